@@ -1,0 +1,53 @@
+# make suite SUITE=bert [ARGS="-j 2"] [EXTRAS=openvino]    make test    make test-heavy    make lint
+PYTHON ?= python3
+VENV ?= .venv
+SUITE ?= quickstart
+EXTRAS ?=
+BIN := $(VENV)/bin
+EVERYTHING := onnxruntime openvino torch litert paddle cluster sst2 resnet dev
+
+# SUITE is a name or a path: it reaches the shell through the environment, so that it stays text.
+export SUITE
+export PIP_DISABLE_PIP_VERSION_CHECK := 1
+
+comma := ,
+stamps = $(addprefix $(VENV)/.installed-,$(1))
+install = $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[$(subst $() ,$(comma),$(1))]"
+
+.PHONY: suite test test-heavy lint format schemas
+
+suite: $(call stamps,onnxruntime $(filter sst2 resnet,$(SUITE) $(notdir $(SUITE))) $(subst $(comma), ,$(EXTRAS)))
+	@$(BIN)/orchestrator run "$$SUITE" $(ARGS)
+
+test: $(VENV)/.everything
+	$(BIN)/python -m pytest -n auto $(ARGS)
+
+test-heavy: $(VENV)/.everything
+	$(BIN)/python -m pytest -m heavy $(ARGS)
+
+lint: $(VENV)/.everything
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+format: $(VENV)/.everything
+	$(BIN)/ruff format .
+	$(BIN)/ruff check --fix .
+
+schemas: $(call stamps,onnxruntime)
+	$(BIN)/orchestrator schema > schemas/suite.schema.json
+	$(BIN)/orchestrator schema --results > schemas/results.schema.json
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.installed-%: pyproject.toml constraints.txt | $(BIN)/python
+	@echo "Installing into $(VENV), with the extra $*" >&2
+	@$(call install,$*)
+	@touch $@
+
+$(VENV)/.everything: pyproject.toml constraints.txt | $(BIN)/python
+	@echo "Installing every runtime and tool into $(VENV)" >&2
+	@$(call install,$(EVERYTHING))
+	@touch $@ $(call stamps,$(EVERYTHING))

@@ -1,0 +1,26 @@
+"""The kinds of number that keys and options take. One in quotes is still a number; `true` is not."""
+
+import contextlib
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, Field, StrictFloat, StrictInt
+
+
+def _unquoted(value: Any) -> Any:
+    if isinstance(value, str):
+        for kind in (int, float):
+            with contextlib.suppress(ValueError):
+                return kind(value)
+    return value
+
+
+_UNQUOTED = BeforeValidator(_unquoted)
+
+Whole = Annotated[int, Field(ge=0, strict=True), _UNQUOTED]
+Count = Annotated[int, Field(ge=1, strict=True), _UNQUOTED]
+Finite = Annotated[float, Field(allow_inf_nan=False, strict=True), _UNQUOTED]
+Bound = Annotated[float, Field(ge=0, allow_inf_nan=False, strict=True), _UNQUOTED]
+Positive = Annotated[float, Field(gt=0, allow_inf_nan=False, strict=True), _UNQUOTED]
+Correlation = Annotated[float, Field(ge=-1, le=1, strict=True), _UNQUOTED]
+Percentile = Annotated[float, Field(gt=0, le=100, strict=True), _UNQUOTED]
+Real = Annotated[Annotated[StrictFloat, Field(allow_inf_nan=False)] | StrictInt, _UNQUOTED]  # Integers stay exact.

@@ -1,0 +1,239 @@
+"""The versioned record of a run. Every report is rendered from it and from nothing else."""
+
+import math
+from collections import Counter
+from typing import Annotated, Literal, get_args
+
+from pydantic import BaseModel, ConfigDict, Field, PlainSerializer, WithJsonSchema
+
+from orchestrator.errors import Reason
+
+Status = Literal["passed", "failed", "error", "skipped", "xfailed", "xpassed", "not_run"]
+Change = Literal["new", "regressed", "fixed", "same"]
+STATUSES: tuple[Status, ...] = get_args(Status)
+RED: frozenset[Status] = frozenset({"failed", "xpassed", "error", "not_run"})
+VERSION = 1
+
+EXIT_PASSED, EXIT_FAILED, EXIT_INVALID, EXIT_UNJUDGED, EXIT_NOTHING_RAN, EXIT_INTERRUPTED = 0, 1, 2, 3, 4, 130
+
+
+def _spell_nonfinite(value: object) -> object:
+    return str(value) if isinstance(value, float) and not math.isfinite(value) else value
+
+
+_NONFINITE_AS_TEXT = PlainSerializer(_spell_nonfinite, when_used="json")
+_NUMBER_SCHEMA = WithJsonSchema({"anyOf": [{"type": "number"}, {"enum": ["nan", "inf", "-inf"]}]})
+Real = Annotated[float, _NONFINITE_AS_TEXT, _NUMBER_SCHEMA]
+Number = Annotated[int | float, _NONFINITE_AS_TEXT, _NUMBER_SCHEMA]
+Element = Annotated[bool | int | float | str, _NONFINITE_AS_TEXT]
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(defer_build=True)
+
+
+class Mismatch(Record):
+    """One element that broke the rule."""
+
+    index: list[int] = Field(description="Coordinates in the whole output, with batches joined along the first axis.")
+    sample: int | None = None
+    actual: Element
+    expected: Element
+    error: Real = Field(description="In the mode's own measure.")
+    bound: Real
+
+
+class Histogram(Record):
+    """Errors by order of magnitude: `counts[i]` lie above `edges[i]` and up to `edges[i + 1]`."""
+
+    of: Literal["error / bound", "error"]
+    edges: list[Real]
+    counts: list[int]
+    zeros: int
+    nonfinite: int
+    sampled: bool = Field(description="Counted on evenly spaced elements, not on all.")
+
+
+class ErrorMap(Record):
+    """Where mismatches lie, with the output laid out as rows along its last axis."""
+
+    rows: int
+    columns: int
+    cells: list[list[int]] = Field(description="Mismatches seen in each part of that layout.")
+    sampled: bool
+
+
+class Sample(Record):
+    """One row that a row-wise check singles out."""
+
+    row: int
+    kind: Literal["wrong", "lost", "gained", "worst"]
+    text: str | None = None
+    label: int | None = None
+    predicted: int | None = None
+    value: Real | None = None
+
+
+class Explanation(Record):
+    worst: list[Mismatch] = []
+    first: list[Mismatch] = []
+    last: list[Mismatch] = []
+    histogram: Histogram | None = None
+    error_map: ErrorMap | None = None
+    samples: list[Sample] = []
+    patterns: list[str] = []
+
+
+class Check(Record):
+    """One rule's verdict on one output."""
+
+    mode: str
+    output: str | None = None
+    passed: bool
+    metrics: dict[str, Number] = Field(default_factory=dict)
+    message: str = ""
+    warnings: list[str] = Field(default_factory=list)
+    explanation: Explanation | None = None
+
+    def __bool__(self) -> bool:
+        """So that `assert compare(a, e)` means what it says."""
+        return self.passed
+
+    @property
+    def title(self) -> str:
+        return f"{self.mode} on {self.output}" if self.output else self.mode
+
+
+class Latency(Record):
+    iterations: int
+    median_ms: float
+    percentile_ms: float
+    mean_ms: float
+    min_ms: float
+    max_ms: float
+    throughput: Real = Field(description="Samples a second.")
+    duration_ms: float
+    ratio: Real | None = None
+    ratio_low: Real | None = None
+    ratio_high: Real | None = None
+
+
+class LatencyGroup(Latency):
+    shapes: dict[str, list[int]]
+
+
+class LayerTime(Record):
+    name: str
+    status: Literal["NOT_RUN", "OPTIMIZED_OUT", "EXECUTED"] = "EXECUTED"
+    node_type: str
+    exec_type: str
+    real_ms: float
+    cpu_ms: float | None = Field(None, description="Null where the runtime reports no CPU time.")
+
+
+class Benchmark(Latency):
+    load_ms: float
+    first_inference_ms: float
+    percentile: float
+    requests: int
+    peak_rss_mb: float
+    overhead_us: float = Field(description="What the timing loop measures for a call that does nothing.")
+    groups: list[LatencyGroup]
+    distribution: list[int] = Field(description="Calls in equal steps of log latency, from `min_ms` to `max_ms`.")
+    slowest_layers: list[LayerTime] = []
+
+
+class Side(Record):
+    """What really ran, as the runtime itself reports it."""
+
+    runtime: str
+    version: str | None = None
+    device: str
+    precision: str | None = None
+    model: str | None = None
+    model_sha256: str | None = None
+
+
+class Movement(Record):
+    """A figure that differs from the baseline's."""
+
+    figure: str
+    before: Number
+    after: Number
+
+
+class CaseResult(Record):
+    id: str
+    status: Status
+    reason: Reason | None = None
+    message: str = ""
+    seconds: float = 0.0
+    flaky: bool = False
+    runtime: str | None = None
+    device: str | None = None
+    folder: str | None = None
+    warnings: list[str] = Field(default_factory=list)
+    benchmark: Benchmark | None = None
+    checks: list[Check] = Field(default_factory=list)
+    change: Change | None = Field(None, exclude_if=lambda change: change is None)
+    moved: list[Movement] = Field(default_factory=list, exclude_if=lambda moved: not moved)
+    position: int = Field(0, description="Place among the selected cases of all shards.")
+    name: str | None = Field(None, description="The id without its matrix part, for a case of a matrix.")
+    matrix: dict[str, str] = Field(default_factory=dict)
+    description: str | None = None
+    used: Side | None = None
+    reference_used: Side | None = None
+    log_tail: str | None = None
+    command: list[str] | None = Field(
+        None, exclude_if=lambda words: not words, description="Its shard's, if that differs."
+    )
+
+
+class Shards(Record):
+    count: int
+    present: list[int]
+    selection: str = Field(description="A digest of the ids that were split, the same in every shard of a run.")
+    merged: bool = Field(False, description="The record stands for the whole run, so a missing shard is red.")
+
+    @property
+    def missing(self) -> list[int]:
+        return sorted(set(range(1, self.count + 1)) - set(self.present)) if self.merged else []
+
+
+class Baseline(Record):
+    source: str
+    gone: list[str] = Field(description="Cases of the baseline that the suite no longer has.")
+
+
+class Results(Record):
+    """A whole run, as stored in `results.json`."""
+
+    version: Literal[1] = 1
+    suite: str
+    exit_code: int = EXIT_UNJUDGED
+    summary: dict[Status, int] = {}
+    environment: dict[str, str] = {}
+    description: str | None = None
+    started: str | None = None
+    seconds: float = 0.0
+    finished: bool = False
+    command: list[str] = Field([], description="Reruns a case once `-k ID` is added.")
+    shards: Shards | None = None
+    baseline: Baseline | None = None
+    cases: list[CaseResult]
+
+    def __bool__(self) -> bool:
+        """So that `assert run(suite)` means what it says."""
+        return self.exit_code == EXIT_PASSED
+
+    def conclude(self) -> None:
+        """Count the cases and set the exit code."""
+        counts = Counter(case.status for case in self.cases)
+        self.summary = {status: counts[status] for status in STATUSES}
+        incomplete = not self.finished or (self.shards is not None and self.shards.missing)
+        if counts["failed"] or counts["xpassed"]:
+            self.exit_code = EXIT_FAILED
+        elif counts["error"] or counts["not_run"] or incomplete:
+            self.exit_code = EXIT_UNJUDGED
+        else:
+            self.exit_code = EXIT_PASSED if counts["passed"] or counts["xfailed"] else EXIT_NOTHING_RAN

@@ -1,0 +1,82 @@
+"""How numbers, names and users' text are put into messages."""
+
+import difflib
+import fnmatch
+import hashlib
+import re
+import signal
+from collections.abc import Iterable, Sequence
+
+_UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+_UNSAFE_IN_FILE_NAMES = re.compile(r"[^A-Za-z0-9_.=-]+")
+
+
+def printable(text: str) -> str:
+    """Control characters spelt out, so that text can't steer a terminal or break XML."""
+    return _UNPRINTABLE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+
+
+def one_line(text: str, limit: int = 200) -> str:
+    return shorten(printable(" ".join(text.split())), limit)
+
+
+def shorten(text: str, limit: int) -> str:
+    return text if len(text) <= limit else text[: limit - 1] + "…"
+
+
+def number(value: object, digits: int = 6) -> str:
+    if isinstance(value, float):
+        return f"{value:.{digits}g}"
+    return f"{value:,}" if type(value) is int else str(value)
+
+
+def percent(share: float) -> str:
+    return f"{100 * share:.4g}%"
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def shape_text(shape: Sequence[object]) -> str:
+    return f"[{', '.join('?' if size is None else str(size) for size in shape)}]"
+
+
+def listing(names: Iterable[object], limit: int = 12) -> str:
+    shown = [str(name) for name in names]
+    rest = f" and {len(shown) - limit:,} more" if len(shown) > limit else ""
+    return (", ".join(shown[:limit]) + rest) or "none"
+
+
+def suggest(name: str, valid: Iterable[str]) -> str:
+    """The end of a sentence about an unknown name: the nearest valid one, else all of them."""
+    by_lower = {each.lower(): each for each in valid}
+    nearest = difflib.get_close_matches(name.lower(), by_lower, n=1)
+    return f"did you mean {by_lower[nearest[0]]!r}?" if nearest else f"valid: {listing(by_lower.values(), 40)}"
+
+
+def file_name(text: str, *, unique: bool = False) -> str:
+    """One safe path component. A digest keeps texts apart that read alike, or differ only in letter case."""
+    safe = _UNSAFE_IN_FILE_NAMES.sub("_", text)[:80].strip(".-") or "_"
+    if safe == text and not unique:
+        return safe
+    return f"{safe}-{hashlib.sha256(text.encode(errors='backslashreplace')).hexdigest()[:10]}"
+
+
+def spreadsheet_text(text: str) -> str:
+    """Text that no spreadsheet takes for a formula."""
+    text = printable(text)
+    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) or text.startswith(("\t", "\n")) else text
+
+
+def matches_glob(text: str, glob: str) -> bool:
+    """Only `*` and `?` are special: ids and output names hold brackets."""
+    return fnmatch.fnmatchcase(text, glob.replace("[", "[[]"))
+
+
+def mebibytes(size: float) -> str:
+    return f"{size / 2**20:,.0f} MiB"
+
+
+def signal_name(number: int) -> str:
+    return signal.Signals(number).name if number in set(signal.Signals) else f"signal {number}"
