@@ -1,0 +1,113 @@
+"""What a comparison mode is given, and what it must give back."""
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from fractions import Fraction
+from typing import Annotated, Any, ClassVar
+
+from pydantic import PlainSerializer, PlainValidator, WithJsonSchema
+
+from orchestrator import plugins
+from orchestrator.dtypes import Array, Kind
+from orchestrator.results import Explanation
+
+
+def _parse_share(value: object) -> Fraction:
+    """As the decimal that was typed: 0.58 of 50 is 29, where float arithmetic says 28.999…"""
+    if isinstance(value, Fraction):
+        return value
+    match = re.fullmatch(r"\s*((?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d{1,3})?)\s*(%?)\s*", str(value))
+    share = Fraction(match[1]) / (100 if match[2] else 1) if match else None
+    if share is None or share > 1:
+        raise ValueError('must be a share: a fraction from 0 to 1, or a percentage such as "18%"')
+    return share
+
+
+Share = Annotated[
+    Fraction,
+    PlainValidator(_parse_share),
+    PlainSerializer(float),
+    WithJsonSchema({"anyOf": [{"type": "number", "minimum": 0, "maximum": 1}, {"type": "string", "pattern": "%$"}]}),
+]
+REAL_KINDS: frozenset[Kind] = frozenset({"bool", "int", "float"})
+NUMBER_KINDS: frozenset[Kind] = REAL_KINDS | {"complex"}
+
+
+@dataclass(slots=True)
+class Batch:
+    """One batch of one output. `expected`, where there is one, has `actual`'s shape."""
+
+    actual: Array
+    expected: Array | None = None
+    labels: Array | None = None
+    texts: Sequence[str] | None = None  # What each sample along the first axis is called.
+    origin: tuple[int | range, ...] = ()  # Where each axis lies in the whole output; an int for a dropped axis.
+    full_shape: tuple[int, ...] = ()  # Before `region`.
+    region: tuple[int | slice, ...] | None = None
+
+    def locate(self, index: Sequence[int]) -> list[int]:
+        """Coordinates in the whole output, of an element of `actual`."""
+        remaining = iter(index)
+        return [axis if isinstance(axis, int) else axis[next(remaining)] for axis in self.origin]
+
+    def text_of(self, row: int, rows: int) -> str | None:
+        if not self.texts or rows % len(self.texts):
+            return None
+        return self.texts[row // (rows // len(self.texts))]
+
+
+@dataclass(slots=True)
+class Verdict:
+    passed: bool
+    metrics: dict[str, float] = field(default_factory=dict)
+    message: str = ""
+    warnings: list[str] = field(default_factory=list)
+    explanation: Explanation | None = None
+    zeros_would_pass: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Artefacts:
+    """Where a check may leave files: `prefix` plus an ending of its own."""
+
+    prefix: str
+    all_mismatches: bool = False
+
+
+class Comparator(ABC):
+    """A comparison mode. It sees each batch once, then gives its verdict on them all."""
+
+    Options: ClassVar[type[plugins.Options]] = plugins.Options
+    needs_expected: ClassVar[bool] = True
+    accepts_labels: ClassVar[bool] = False  # In place of `expected`.
+    kinds: ClassVar[frozenset[Kind]] = REAL_KINDS
+    handles_nan: ClassVar[bool] = False  # Otherwise a NaN fails the check, whatever `verdict` says.
+    passes_empty: ClassVar[bool] = False  # Otherwise an output with no elements is an error.
+
+    artefacts: Artefacts | None = None
+
+    def __init__(self, options: Any) -> None:
+        self.options = options
+
+    @classmethod
+    def lacks(cls, options: Any, given: set[str]) -> str | None:
+        """What this check needs that the case lacks. `given` is among `expected`, `reference` and `labels`."""
+        if not cls.needs_expected or given & {"expected", "reference"} or (cls.accepts_labels and "labels" in given):
+            return None
+        return "`labels`, `expected` or `reference`" if cls.accepts_labels else "`expected` or `reference`"
+
+    @property
+    def same_dtype(self) -> bool:
+        """Whether the two sides must have one dtype."""
+        return False
+
+    @abstractmethod
+    def update(self, batch: Batch) -> None: ...
+
+    @abstractmethod
+    def verdict(self) -> Verdict: ...
+
+
+COMPARATORS: plugins.Registry[Comparator] = plugins.Registry("orchestrator.comparators", "mode", Comparator)

@@ -1,0 +1,72 @@
+"""ARM Compute Library's border check: the frame around the last two axes holds a constant, or repeats the edge."""
+
+from typing import Any, Literal
+
+import numpy as np
+from pydantic import Field, field_validator
+
+from orchestrator import dtypes, plugins
+from orchestrator.comparators.base import Batch, Comparator, Verdict
+from orchestrator.comparators.chunks import flat_chunks
+from orchestrator.dtypes import Array
+from orchestrator.errors import DataError
+from orchestrator.fields import Real, Whole
+from orchestrator.wording import number, plural, shape_text
+
+
+class BorderOptions(plugins.Options):
+    size: Whole | tuple[Whole, Whole, Whole, Whole] = Field(description="One width, or [top, right, bottom, left].")
+    fill: Real | Literal["replicate"] = Field(description="A number, or `replicate` for the nearest inner element.")
+
+    @field_validator("size")
+    @classmethod
+    def _has_a_frame(cls, size: Any) -> Any:
+        if not np.any(size):
+            raise ValueError("a frame of size 0 holds nothing to check")
+        return size
+
+
+class Border(Comparator):
+    Options = BorderOptions
+    needs_expected = False
+
+    def __init__(self, options: Any) -> None:
+        super().__init__(options)
+        self._compared = self._mismatches = self._infinite = 0
+        self._first = ""
+
+    def update(self, batch: Batch) -> None:
+        actual, size = batch.actual, self.options.size
+        top, right, bottom, left = (size,) * 4 if isinstance(size, int) else size
+        if actual.ndim < 2:
+            raise DataError(f"a border needs two axes, and the shape is {shape_text(actual.shape)}")
+        height, width = actual.shape[-2:]
+        inner = height - top - bottom, width - left - right
+        if min(inner) < (self.options.fill == "replicate"):
+            raise DataError(f"a frame of {size} leaves no inside in the shape {shape_text(actual.shape)}")
+        frame = np.ones((height, width), bool)
+        frame[top : height - bottom, left : width - right] = False
+        rows, columns = np.nonzero(frame)
+        got: Array = actual[..., rows, columns]
+        if self.options.fill == "replicate":
+            wanted = actual[..., rows.clip(top, height - bottom - 1), columns.clip(left, width - right - 1)]
+        else:
+            wanted = np.broadcast_to(dtypes.convert(np.array(self.options.fill, object), actual.dtype), got.shape)
+        wrong = np.asarray(got != wanted) | np.isinf(got)
+        if wrong.any() and not self._mismatches:
+            *outer, at = first = tuple(int(i) for i in np.unravel_index(wrong.argmax(), wrong.shape))
+            place = shape_text(batch.locate([*outer, int(rows[at]), int(columns[at])]))
+            self._first = f"at {place}: got {number(got[first].item(), 9)}, expected {number(wanted[first].item(), 9)}"
+        self._compared += got.size
+        self._mismatches += int(wrong.sum())
+        self._infinite += sum(int(np.isinf(chunk).sum()) for (chunk,) in flat_chunks(actual))
+
+    def verdict(self) -> Verdict:
+        values = plural(self._compared, "border value")
+        message = (
+            f"{self._mismatches:,} of {values} are wrong; first {self._first}" if self._first else f"{values} match"
+        )
+        if self._infinite:
+            message += f"; infinity in {plural(self._infinite, 'value')}"
+        metrics: dict[str, float] = {"compared": self._compared, "mismatches": self._mismatches}
+        return Verdict(not (self._mismatches or self._infinite), metrics, message)

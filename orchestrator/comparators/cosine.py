@@ -1,0 +1,78 @@
+"""Cosine similarity, of the whole tensor or of its worst row."""
+
+import math
+from fractions import Fraction
+from typing import Any, Literal
+
+import numpy as np
+from pydantic import Field
+
+from orchestrator import plugins
+from orchestrator.comparators import energy
+from orchestrator.comparators.base import NUMBER_KINDS, Batch, Verdict
+from orchestrator.comparators.chunks import flat_chunks, row_chunks
+from orchestrator.comparators.rows import Similarity, WorstRows
+from orchestrator.dtypes import Array
+from orchestrator.fields import Correlation
+
+
+class CosineOptions(plugins.Options):
+    min: Correlation = Field(description="The lowest similarity that passes.")
+    per: Literal["tensor", "row"] = Field("tensor", description="`row` judges the worst vector along the last axis.")
+
+
+class Cosine(Similarity):
+    Options = CosineOptions
+    kinds = NUMBER_KINDS
+
+    def __init__(self, options: Any) -> None:
+        super().__init__(options)
+        self._ae = self._aa = self._ee = Fraction(0)
+        self._worst = WorstRows(lowest=True)
+        self._total = 0.0
+        self._expected_is_zero = True
+
+    def update(self, batch: Batch) -> None:
+        if (expected := self.accept(batch)) is None:
+            return
+        if self.options.per == "row":
+            for start, chunks in row_chunks(batch.actual, expected):
+                a, e = energy.real_pair(*chunks)
+                cosines = _row_cosines(a, e)
+                self._worst.add(batch, start, cosines)
+                self._total += float(cosines.sum())
+                self._expected_is_zero &= not e.any()
+            return
+        for chunks in flat_chunks(batch.actual, expected):
+            a, e = energy.real_pair(*chunks)
+            self._ae += energy.dot(a, e)
+            self._aa += energy.dot(a, a)
+            self._ee += energy.dot(e, e)
+        self._expected_is_zero = not self._ee
+
+    def verdict(self) -> Verdict:
+        if refusal := self.refusal():
+            return refusal
+        if self.options.per == "row":
+            cosine, where = self._worst.value, f" in the worst, {self._worst.place}"
+            metrics = {"cosine": cosine, "mean_cosine": self._total / self._worst.rows, "rows": self._worst.rows}
+        else:
+            cosine, where = self._whole_cosine(), ""
+            metrics = {"cosine": cosine}
+        passed = cosine >= self.options.min
+        message = f"cosine {cosine:.8g}{where}, {'at least' if passed else 'below'} {self.options.min:.10g}"
+        verdict = Verdict(passed, metrics, message, zeros_would_pass=self._expected_is_zero or self.options.min <= 0)
+        return self.explain(verdict, self._worst.samples)
+
+    def _whole_cosine(self) -> float:
+        if not (self._aa and self._ee):
+            return float(self._aa == self._ee)
+        return min(math.sqrt(self._ae**2 / (self._aa * self._ee)), 1.0) * (-1 if self._ae < 0 else 1)
+
+
+def _row_cosines(a: Array, e: Array) -> Array:
+    a, e = energy.normalised(a)[0], energy.normalised(e)[0]
+    aa, ee = (a * a).sum(axis=1), (e * e).sum(axis=1)
+    with np.errstate(invalid="ignore"):
+        cosines: Array = np.where(aa * ee > 0, np.clip((a * e).sum(axis=1) / np.sqrt(aa * ee), -1, 1), aa == ee)
+    return cosines

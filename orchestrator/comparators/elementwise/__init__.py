@@ -1,0 +1,1 @@
+"""The engine behind the modes that judge element by element. Each of them adds only its rule."""

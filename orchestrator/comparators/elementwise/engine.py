@@ -1,0 +1,161 @@
+"""Counts mismatches against a budget, and says what went wrong."""
+
+import dataclasses
+from abc import abstractmethod
+from fractions import Fraction
+from typing import Any, ClassVar, Literal
+
+import numpy as np
+from pydantic import Field
+
+from orchestrator import plugins
+from orchestrator.comparators.base import Batch, Comparator, Share, Verdict
+from orchestrator.comparators.chunks import row_layout
+from orchestrator.comparators.elementwise.error_report import ErrorReport
+from orchestrator.comparators.elementwise.evidence import Evidence
+from orchestrator.comparators.elementwise.rule import NonFinite, Rule, measure
+from orchestrator.comparators.elementwise.scan import BLOCK, Tally, scan
+from orchestrator.dtypes import TEXT, Array, DType
+from orchestrator.results import Mismatch
+from orchestrator.wording import number, percent, plural, shape_text
+
+
+class ElementwiseOptions(plugins.Options):
+    max_mismatch: Share = Field(Fraction(0), description="The share of elements, or rows, that may mismatch.")
+    per: Literal["element", "row"] = Field("element", description="What `max_mismatch` counts.")
+    check_dtype: bool = Field(True, description="Fail when the two dtypes differ.")
+    nonfinite: NonFinite = Field("match_inf", description="Which of NaN and infinity may match their like.")
+
+
+class Elementwise(Comparator):
+    Options: ClassVar[type[plugins.Options]] = ElementwiseOptions
+    handles_nan = True
+    passes_empty = True
+
+    def __init__(self, options: Any) -> None:
+        super().__init__(options)
+        self.tally = Tally()
+        self.evidence = Evidence()
+        self._rules: dict[tuple[DType, DType], Rule] = {}
+        self._report: ErrorReport | None = None
+        self._compared = self._mismatches = self._zero_mismatches = 0
+        self._zeros_may_pass = True
+
+    @abstractmethod
+    def rule(self, actual: DType, expected: DType) -> Rule: ...
+
+    @abstractmethod
+    def limits(self, rule: Rule) -> str:
+        """The rule's bounds, in words."""
+
+    def rate(self, d: Array, larger: Array) -> Array:
+        """The error report's `RateDiff`."""
+        return d / larger
+
+    def add_figures(self, verdict: Verdict, rule: Rule) -> None:
+        """For metrics and advice that only one mode has."""
+
+    @property
+    def same_dtype(self) -> bool:
+        return bool(self.options.check_dtype)
+
+    def allowed(self, compared: int) -> int:
+        share: Fraction = self.options.max_mismatch
+        return compared * share.numerator // share.denominator
+
+    def update(self, batch: Batch) -> None:
+        actual, expected = batch.actual, batch.expected
+        assert expected is not None
+        key = actual.dtype, expected.dtype
+        if key not in self._rules:
+            self._rules[key] = dataclasses.replace(self.rule(*key), nonfinite=self.options.nonfinite)
+        self._rule, self._is_text = self._rules[key], actual.dtype == TEXT
+        per_row = self.options.per == "row"
+        with np.errstate(all="ignore"):
+            found = scan(self._rule, actual, expected)
+            self.tally.add(found.tally)
+            self._compared += row_layout(actual)[0] if per_row else actual.size
+            self._mismatches += found.failing_rows() if per_row else found.tally.mismatches
+            self.evidence.add(batch, found)
+            if self.artefacts:
+                self._report = self._report or ErrorReport(self.artefacts, self.rate)
+                self._report.add(batch, found)
+            if self._zeros_may_pass:
+                self._try_zeros(actual, expected)
+
+    def _try_zeros(self, actual: Array, expected: Array) -> None:
+        """Judge an all-zero output too, for as long as it has a chance."""
+        if self._is_text or self._plainly_rejects_zeros(expected):
+            self._zeros_may_pass = False
+            return
+        zero = np.zeros((), actual.dtype)
+        if actual.size > BLOCK:  # A sample mostly settles it, at a fraction of the cost.
+            _, sample = self.evidence.pairs.joined()
+            sample = sample[:: max(1, len(sample) // 1024)]
+            missed = measure(self._rule, np.broadcast_to(zero, sample.shape), sample).mismatch.mean()
+            if missed > 2 * self.options.max_mismatch:
+                self._zeros_may_pass = False
+                return
+        found = scan(self._rule, np.broadcast_to(zero, actual.shape), expected)
+        self._zero_mismatches += found.failing_rows() if self.options.per == "row" else found.tally.mismatches
+        self._zeros_may_pass = not (self._outright(found.tally) or (found.failing and not self.options.max_mismatch))
+
+    def _plainly_rejects_zeros(self, expected: Array) -> bool:
+        """Mostly one of the first few values shows it, at no cost."""
+        rule = self._rule
+        if self.options.max_mismatch or rule.distance or expected.dtype.kind not in "iuf":
+            return False
+        measured = (rule.formula(abs(x), 0.0, abs(x), rule.constants) for x in map(float, expected.flat[:8].tolist()))
+        return any(error > bound for error, bound in measured)
+
+    def _outright(self, tally: Tally) -> str | None:
+        """Why these mismatches fail whatever the budget."""
+        if tally.unmatched:
+            return f"{tally.unmatched:,} with NaN or infinity"
+        if tally.mismatches and tally.max_mismatch_error >= self._rule.cap:
+            return f"an error of {number(tally.max_mismatch_error, 3)} reaches the cap"
+        return None
+
+    def verdict(self) -> Verdict:
+        allowed, outright = self.allowed(self._compared), self._outright(self.tally)
+        verdict = Verdict(
+            passed=self._mismatches <= allowed and not outright,
+            metrics={"compared": self._compared, "mismatches": self._mismatches},
+            zeros_would_pass=self._zeros_may_pass and self._zero_mismatches <= allowed,
+        )
+        if not self._is_text:
+            verdict.metrics["max_abs_error"] = self.tally.max_abs_error
+        things, limits = (
+            plural(self._compared, "row" if self.options.per == "row" else "value"),
+            self.limits(self._rule),
+        )
+        match = "matches" if self._compared == 1 else "match"
+        if self._mismatches:
+            notes = [percent(self._mismatches / self._compared), f"{allowed:,} allowed" if allowed else None, outright]
+            verdict.message = f"{self._mismatches:,} of {things} mismatch ({', '.join(filter(None, notes))}), {limits}"
+        elif self.tally.max_score:
+            verdict.metrics["bound_used"] = self.tally.max_score
+            verdict.message = f"{things} {match}, {limits}; the worst uses {percent(self.tally.max_score)} of its bound"
+        else:
+            verdict.message = f"{things} {match} exactly"
+        with np.errstate(all="ignore"):
+            if not verdict.passed:
+                verdict.explanation = self.evidence.explain(self._rule)
+                verdict.message += f"; worst {_worst(verdict.explanation.worst[0], self._is_text)}"
+                if where := self.evidence.where():
+                    verdict.message += f"; all within {where}"
+            self.add_figures(verdict, self._rule)
+        if self._report:
+            self._report.close(keep=not verdict.passed)
+        return verdict
+
+
+def _worst(worst: Mismatch, is_text: bool) -> str:
+    place = f"at {shape_text(worst.index)}: " if worst.index else "is the only one: "
+    if is_text:
+        return f"{place}got {worst.actual!r}, expected {worst.expected!r}"
+    digits = 9 if number(worst.actual, 9) != number(worst.expected, 9) else 17
+    values = f"{place}got {number(worst.actual, digits)}, expected {number(worst.expected, digits)}"
+    if not np.isfinite(worst.error):
+        return values
+    return f"{values}, error {number(worst.error, 4)}, allowed {number(worst.bound, 4)}"

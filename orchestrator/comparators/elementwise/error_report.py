@@ -1,0 +1,82 @@
+"""msopst's error report: a CSV row for each mismatch, 50,000 to a file."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+
+from orchestrator.comparators.base import Artefacts, Batch
+from orchestrator.comparators.chunks import flat_take
+from orchestrator.comparators.elementwise import distance
+from orchestrator.comparators.elementwise.scan import Scan
+from orchestrator.dtypes import TEXT, Array
+from orchestrator.wording import spreadsheet_text
+
+ROWS_PER_FILE = 50_000
+HEADER = "Index,ExpectOut,RealOut,FpDiff,RateDiff\n"
+Rate = Callable[[Array, Array], Array]  # (d, the larger of |a| and |e|) → RateDiff
+
+
+class ErrorReport:
+    def __init__(self, artefacts: Artefacts, rate: Rate) -> None:
+        self._artefacts, self._rate = artefacts, rate
+        self._lines: list[str] = []
+        self._files = self._elements_before = 0
+
+    def add(self, batch: Batch, scan: Scan) -> None:
+        for indices, _ in scan.mismatches_in(scan.failing if self._has_room() else ()):
+            self._lines += self._format(batch, scan, indices)
+            if not self._has_room():
+                break
+            if len(self._lines) > ROWS_PER_FILE:
+                self._write(str(self._files))
+        self._elements_before += int(np.prod(batch.full_shape))
+
+    def close(self, *, keep: bool) -> None:
+        if keep:
+            self._write(str(self._files) if self._files else "")
+            return
+        for number in range(self._files):
+            self._path(str(number)).unlink()
+
+    def _has_room(self) -> bool:
+        return self._artefacts.all_mismatches or len(self._lines) < ROWS_PER_FILE
+
+    def _path(self, number: str) -> Path:
+        return Path(f"{self._artefacts.prefix}_error_report{number}.csv")
+
+    def _write(self, number: str) -> None:
+        self._path(number).parent.mkdir(parents=True, exist_ok=True)
+        self._path(number).write_text(HEADER + "".join(self._lines[:ROWS_PER_FILE]), encoding="utf-8")
+        del self._lines[:ROWS_PER_FILE]
+        self._files += 1
+
+    def _format(self, batch: Batch, scan: Scan, indices: Array) -> list[str]:
+        a, e = flat_take(scan.actual, indices), flat_take(scan.expected, indices)
+        positions = (_in_whole_batch(batch, indices) + self._elements_before + 1).tolist()
+        if a.dtype == TEXT:
+            return [f"{at:08d},{_cell(y)},{_cell(x)},,\n" for at, x, y in zip(positions, a, e, strict=True)]
+        d = np.abs(distance.difference(a, e))
+        rate = self._rate(d, np.maximum(np.abs(distance.as_float(a)), np.abs(distance.as_float(e))))
+        rows = zip(positions, _decimals(e), _decimals(a), d.tolist(), rate.tolist(), strict=True)
+        return [f"{at:08d},{y},{x},{gap:.7f},{share:.7f}\n" for at, y, x, gap, share in rows]
+
+
+def _decimals(values: Array) -> list[str]:
+    if distance.is_wide_integer(values):
+        return [f"{value}.0000000" for value in values.tolist()]
+    return [f"{value:.7f}" for value in distance.as_float(values).tolist()]
+
+
+def _cell(text: str) -> str:
+    return '"' + spreadsheet_text(text).replace('"', '""') + '"'
+
+
+def _in_whole_batch(batch: Batch, indices: Array) -> Array:
+    """Flat indices within the region, as flat indices within the batch."""
+    if batch.region is None:
+        return indices
+    kept = iter(np.unravel_index(indices, batch.actual.shape) if batch.actual.ndim else ())
+    axes = [np.arange(size)[part] for size, part in zip(batch.full_shape, batch.region, strict=True)]
+    coordinates = [axis[next(kept)] if axis.ndim else np.full(len(indices), axis) for axis in axes]
+    return np.asarray(np.ravel_multi_index(coordinates, batch.full_shape)) if coordinates else indices

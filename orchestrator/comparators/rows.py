@@ -1,0 +1,72 @@
+"""What the modes that judge whole rows or tensors have in common."""
+
+from typing import Any
+
+import numpy as np
+
+from orchestrator.comparators.base import Batch, Comparator, Verdict
+from orchestrator.comparators.chunks import flat_chunks, row_layout
+from orchestrator.comparators.patterns import find_patterns
+from orchestrator.dtypes import Array
+from orchestrator.results import Explanation, Sample
+from orchestrator.wording import plural, printable, shorten
+
+_WORST_SHOWN = 10
+
+
+class WorstRows:
+    """The rows with the lowest, or the highest, value."""
+
+    def __init__(self, *, lowest: bool) -> None:
+        self._sign = 1 if lowest else -1
+        self.samples: list[Sample] = []
+        self.rows = 0
+
+    def add(self, batch: Batch, start: int, values: Array) -> None:
+        """`values` are those of the batch's rows from `start` on."""
+        for i in np.argsort(self._sign * values, kind="stable")[:_WORST_SHOWN].tolist():
+            text = sample_text(batch, start + i)
+            self.samples.append(Sample(row=self.rows + i, kind="worst", text=text, value=float(values[i])))
+        self.samples = sorted(self.samples, key=lambda sample: self._sign * (sample.value or 0))[:_WORST_SHOWN]
+        self.rows += len(values)
+
+    @property
+    def value(self) -> float:
+        return self.samples[0].value or 0.0
+
+    @property
+    def place(self) -> str:
+        worst = self.samples[0]
+        return f"row {worst.row:,} of {self.rows:,}" + (f" ({shorten(worst.text, 60)!r})" if worst.text else "")
+
+
+def sample_text(batch: Batch, row: int) -> str | None:
+    text = batch.text_of(row, row_layout(batch.actual)[0])
+    return text and printable(shorten(text, 300))
+
+
+class Similarity(Comparator):
+    """A mode that boils two tensors down to one figure, which infinity would make meaningless."""
+
+    def __init__(self, options: Any) -> None:
+        super().__init__(options)
+        self._infinite = 0
+        self._patterns: list[str] | None = None
+
+    def accept(self, batch: Batch) -> Array | None:
+        """The expected tensor, unless the check has failed already."""
+        assert batch.expected is not None
+        self._infinite += sum(
+            int((np.isinf(a) | np.isinf(e)).sum()) for a, e in flat_chunks(batch.actual, batch.expected)
+        )
+        if self._patterns is None:
+            self._patterns = find_patterns(batch.actual, batch.expected)
+        return None if self._infinite else batch.expected
+
+    def refusal(self) -> Verdict | None:
+        return Verdict(False, message=f"infinity in {plural(self._infinite, 'value')}") if self._infinite else None
+
+    def explain(self, verdict: Verdict, samples: list[Sample] | None = None) -> Verdict:
+        if not verdict.passed:
+            verdict.explanation = Explanation(samples=samples or [], patterns=self._patterns or [])
+        return verdict

@@ -1,0 +1,146 @@
+"""Classification accuracy: the label is among a row's k highest scores."""
+
+from collections import Counter
+from collections.abc import Callable
+from fractions import Fraction
+from typing import Any, Literal
+
+import numpy as np
+from pydantic import Field
+
+from orchestrator import dtypes, plugins
+from orchestrator.comparators import confidence
+from orchestrator.comparators.base import Batch, Comparator, Share, Verdict
+from orchestrator.comparators.chunks import row_chunks, row_layout
+from orchestrator.comparators.rows import sample_text
+from orchestrator.dtypes import Array
+from orchestrator.errors import DataError
+from orchestrator.fields import Count
+from orchestrator.results import Explanation, Sample
+from orchestrator.wording import percent, plural, shape_text
+
+_SHOWN_OF_EACH_KIND = 100
+
+
+class TopKOptions(plugins.Options):
+    k: Count = Field(1, description="How many of the highest scores may hold the label.")
+    min_accuracy: Share | None = Field(
+        None, description="The lowest accuracy that passes: 1, or 0 with `min_relative`."
+    )
+    ties: Literal["miss", "first"] = Field(
+        "miss", description="An equal score counts as higher, or the lower index wins."
+    )
+    label_offset: int = Field(0, strict=True, ge=-(2**31), le=2**31, description="Added to the labels.")
+    min_relative: Share | None = Field(None, description="The share of the reference's accuracy to reach.")
+    confidence: float | None = Field(None, ge=0.5, lt=1, description="Judge a one-sided lower bound at this level.")
+
+
+class TopK(Comparator):
+    Options = TopKOptions
+    accepts_labels = True
+
+    def __init__(self, options: Any) -> None:
+        super().__init__(options)
+        self._counts: Counter[str] = Counter()
+        self._samples: list[Sample] = []
+        self._paired = False
+
+    @classmethod
+    def lacks(cls, options: Any, given: set[str]) -> str | None:
+        if options.min_relative is not None and not ("labels" in given and given & {"reference", "expected"}):
+            return "`labels` and a `reference`, for `min_relative`"
+        return super().lacks(options, given)
+
+    def update(self, batch: Batch) -> None:
+        rows, classes = row_layout(batch.actual)
+        if self.options.k >= classes:
+            raise DataError(f"k is {self.options.k} and rows have {plural(classes, 'score')}, so no row could miss")
+        labels = None if batch.labels is None else self._read_labels(batch.labels, batch.actual, rows, classes)
+        self._paired = labels is not None and batch.expected is not None
+        sides = [batch.actual] if batch.expected is None else [batch.actual, batch.expected]
+        for start, chunks in row_chunks(*sides):
+            scores, other = dtypes.widen(chunks[0]), dtypes.widen(chunks[-1])
+            wanted = other.argmax(axis=1) if labels is None else labels[start : start + len(scores)]
+            hit = self._hits(scores, wanted)
+            other_hit = self._hits(other, wanted) if self._paired else hit
+            kinds = {"lost": other_hit & ~hit, "gained": hit & ~other_hit, "wrong": ~hit & ~other_hit}
+            for kind, mask in kinds.items():
+                for i in np.flatnonzero(mask)[: max(_SHOWN_OF_EACH_KIND - self._counts[kind], 0)].tolist():
+                    row, text = self._counts["rows"] + i, sample_text(batch, start + i)
+                    label, predicted = int(wanted[i]), int(scores[i].argmax())
+                    self._samples.append(Sample(row=row, kind=kind, text=text, label=label, predicted=predicted))
+                self._counts[kind] += int(mask.sum())
+            zeros = int((wanted < self.options.k).sum()) if self.options.ties == "first" else 0
+            self._counts.update(rows=len(hit), correct=int(hit.sum()), zeros=zeros)
+
+    def _read_labels(self, labels: Array, actual: Array, rows: int, classes: int) -> Array:
+        if labels.size != rows:
+            raise DataError(f"{plural(labels.size, 'label')} for {plural(rows, 'row')} ({shape_text(actual.shape)})")
+        try:
+            indices: Array = dtypes.convert(labels, np.dtype(np.int64)).reshape(-1) + self.options.label_offset
+        except DataError as error:
+            raise DataError(f"labels must be class indices: {error}") from None
+        outside = np.flatnonzero((indices < 0) | (indices >= classes))
+        if len(outside):
+            raise DataError(
+                f"label {indices[outside[0]]} of row {self._counts['rows'] + outside[0]} is outside 0…{classes - 1}; "
+                "`label_offset` shifts all labels"
+            )
+        return indices
+
+    def _hits(self, scores: Array, labels: Array) -> Array:
+        own = np.take_along_axis(scores, labels[:, None], axis=1)
+        index = np.arange(scores.shape[1])
+        rivals = index < labels[:, None] if self.options.ties == "first" else index != labels[:, None]
+        return np.asarray(((scores > own) | ((scores == own) & rivals)).sum(axis=1) < self.options.k)
+
+    def verdict(self) -> Verdict:
+        options, counts = self.options, self._counts
+        rows, correct, lost, gained = (counts[key] for key in ("rows", "correct", "lost", "gained"))
+        reference = correct + lost - gained
+        relative = options.min_relative is not None
+        floor = Fraction(not relative) if options.min_accuracy is None else options.min_accuracy
+        verdict = Verdict(correct >= floor * rows, {"rows": rows, "correct": correct, "accuracy": correct / rows})
+        verdict.message = f"top-{options.k}: {correct:,} of {rows:,} right ({percent(correct / rows)})"
+        if floor:
+            verdict.message += f", {'at least' if verdict.passed else 'below'} {percent(float(floor))}"
+        if self._paired:
+            verdict.metrics |= {"reference_correct": reference, "lost": lost, "gained": gained}
+            verdict.message += f"; the reference gets {reference:,} ({lost:,} lost, {gained:,} gained)"
+        if relative:
+            if not reference:
+                raise DataError("the reference gets no row right, so `min_relative` asks for nothing; check the labels")
+            reached = correct >= options.min_relative * reference
+            verdict.passed &= reached
+            verdict.metrics["relative"] = correct / reference
+            verdict.message += (
+                f"; that is {percent(correct / reference)} of it, "
+                f"{'at least' if reached else 'below'} {percent(float(options.min_relative))}"
+            )
+        if options.confidence and relative:
+            paired = correct - gained, lost, gained
+            self._require_bound(verdict, options.min_relative, lambda x: _ratio_bound(paired, x, options.confidence))
+        elif options.confidence:
+            level = options.confidence
+            self._require_bound(verdict, floor, lambda x: confidence.accuracy_lower_bound(correct * x, rows * x, level))
+        verdict.zeros_would_pass = counts["zeros"] >= max(floor * rows, (options.min_relative or 0) * reference)
+        shown = self._samples if not verdict.passed else [each for each in self._samples if each.kind != "wrong"]
+        verdict.explanation = Explanation(samples=sorted(shown, key=lambda each: each.row)) if shown else None
+        return verdict
+
+    def _require_bound(self, verdict: Verdict, bar: Fraction, bound_at_scale: Callable[[float], float]) -> None:
+        bound = verdict.metrics["lower_bound"] = bound_at_scale(1)
+        verdict.message += f"; the {percent(self.options.confidence)} lower bound is {percent(bound)}"
+        if verdict.passed and bound < bar:
+            verdict.passed = False
+            needed = confidence.samples_to_decide(self._counts["rows"], bound_at_scale, float(bar))
+            verdict.message += ", so these samples can't decide; " + (
+                f"about {needed:,} samples would" if needed else "no number of them would, at this rate"
+            )
+            if needed:
+                verdict.metrics["samples_needed"] = needed
+
+
+def _ratio_bound(counts: tuple[int, int, int], scale: float, level: float) -> float:
+    both, lost, gained = (count * scale for count in counts)
+    return confidence.ratio_lower_bound(both, lost, gained, level)
