@@ -1,0 +1,65 @@
+"""Tensors cut along their first axis."""
+
+import functools
+from collections.abc import Iterator
+from typing import Literal
+
+from orchestrator.data.datasets.base import Dataset, Feed
+from orchestrator.data.signature import UNKNOWN, TensorInfo, info_for
+from orchestrator.data.sources import Raw, Source
+from orchestrator.data.specs import Tensor, Tensors
+from orchestrator.data.tensors import LABEL_DTYPE, Opener, read_labels, untyped
+from orchestrator.dtypes import Value
+from orchestrator.errors import DataError
+from orchestrator.wording import plural
+
+
+class ArraysDataset(Dataset):
+    format: Literal["arrays"]
+    inputs: Tensors
+    expected: Tensors | None = None
+    labels: Tensor | None = None
+
+    def provides(self) -> set[str]:
+        return self._given(expected=self.expected, labels=self.labels)
+
+    def feeds(self, opener: Opener) -> Iterator[Feed]:
+        inputs = opener.inputs(self.inputs)
+        likes = {name: info_for(name, opener.signature).with_length(None) for name in inputs}
+        if not inputs:
+            return
+        first = next(iter(inputs))
+        count = inputs[first].length(likes[first])
+        for name, source in inputs.items():
+            _require_length(source, likes[name], count)
+        total = self._capped(count)
+        expected = None if self.expected is None else opener.tensors(self.expected, "expected")
+        labels = None if self.labels is None else opener.tensor(self.labels, "labels", "labels")
+        labels_like = TensorInfo(dtype=LABEL_DTYPE, shape=(count,))
+        if labels is not None:
+            _require_length(labels, labels_like, count, total)
+        for start in range(0, total, self.batch):
+            rows = slice(start, min(start + self.batch, total))
+            readers = {
+                name: functools.partial(_read_rows, each, count, total, rows) for name, each in (expected or {}).items()
+            }
+            yield Feed(
+                inputs={name: source.read(likes[name], rows) for name, source in inputs.items()},
+                expected=dict(readers) or None,
+                labels=None if labels is None else read_labels(labels, rows, labels_like),
+                adaptable=untyped(inputs),
+                samples=rows.stop - start,
+                total=total,
+            )
+
+
+def _require_length(source: Source, like: TensorInfo, count: int, total: int | None = None) -> None:
+    """With a `limit`, what was recorded has only the `total` that is used."""
+    if (length := source.length(like)) not in (count, total):
+        raise DataError(f"{source.label} has {plural(length, 'sample')}, and the first input has {count:,}")
+
+
+def _read_rows(source: Source, count: int, total: int, rows: slice, like: TensorInfo = UNKNOWN) -> Value:
+    whole = like.with_length(None if isinstance(source, Raw) else count)
+    _require_length(source, whole, count, total)
+    return source.read(whole, rows)

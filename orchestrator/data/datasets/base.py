@@ -1,0 +1,129 @@
+"""What every dataset format has in common."""
+
+import itertools
+from abc import abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+import numpy as np
+from pydantic import Field
+
+from orchestrator.data.signature import TensorInfo
+from orchestrator.data.sources import Source
+from orchestrator.data.specs import Spec
+from orchestrator.data.tensors import Opener, untyped
+from orchestrator.dtypes import Array, Value, Values
+from orchestrator.errors import DataError
+from orchestrator.fields import Count
+from orchestrator.wording import listing, plural, shape_text
+
+T = TypeVar("T")
+Reader = Callable[[TensorInfo], Value]  # Reads an expected value, given what the actual one is like.
+
+
+@dataclass(slots=True)
+class Feed:
+    """One batch."""
+
+    inputs: Values
+    expected: dict[str, Reader] | None = None
+    labels: Array | None = None
+    texts: Sequence[str] | None = None
+    adaptable: frozenset[str] = frozenset()  # Inputs that came without a dtype.
+    offered: bool = False  # The model gets only those inputs that it declares.
+    samples: int = 1
+    total: int | None = None  # Samples in the dataset, where that is known.
+    rows: int = field(init=False)  # Along the first input's first axis, as the dataset gave it.
+
+    def __post_init__(self) -> None:
+        self.rows = _rows(self.inputs, self.samples)
+
+
+@dataclass(slots=True)
+class Item:
+    """An entry of a format whose entries have a batch axis of their own."""
+
+    inputs: dict[str, Source]
+    expected: dict[str, Source] | None = None
+    labels: Array | None = None
+
+
+class Dataset(Spec):
+    batch: Count = Field(1, description="Samples fed to the model at once.")
+    limit: Count | None = Field(None, description="Use only this many samples, from the start.")
+
+    @abstractmethod
+    def feeds(self, opener: Opener) -> Iterator[Feed]: ...
+
+    @abstractmethod
+    def provides(self) -> set[str]:
+        """Which of `expected` and `labels` its batches may have."""
+
+    def _given(self, **keys: object) -> set[str]:
+        return {key for key, value in keys.items() if value is not None}
+
+    def _capped(self, count: int) -> int:
+        return min(count, self.limit or count)
+
+    def _batched(self, samples: Iterable[T]) -> Iterator[list[T]]:
+        remaining = itertools.islice(samples, self.limit)
+        while batch := list(itertools.islice(remaining, self.batch)):
+            yield batch
+
+    def _joined(self, items: Iterable[Item], opener: Opener, total: int | None = None) -> Iterator[Feed]:
+        for batch in self._batched(items):
+            first = batch[0]
+            if any(_keys(item) != _keys(first) for item in batch):
+                raise DataError("the entries of one batch hold different tensors; use `batch: 1`")
+            read = [opener.read_inputs(item.inputs) for item in batch]
+            labels = [np.atleast_1d(item.labels) for item in batch if item.labels is not None]
+            if len(labels) > 1:
+                _require_aligned(read, labels)
+            yield Feed(
+                inputs={name: _join([each[name] for each in read]) for name in first.inputs},
+                expected={name: _joined_reader(batch, name) for name in first.expected or ()} or None,
+                labels=_join(labels) if labels else None,
+                adaptable=untyped(first.inputs),
+                samples=len(batch),
+                total=total and self._capped(total),
+            )
+
+
+def _rows(inputs: Values, default: int) -> int:
+    shape = getattr(next(iter(inputs.values()), None), "shape", ())
+    return shape[0] if shape else default
+
+
+def _keys(item: Item) -> tuple[object, ...]:
+    return set(item.inputs), set(item.expected or ()), item.labels is None
+
+
+def _require_aligned(inputs: list[Values], labels: list[Array]) -> None:
+    """Once joined, a label too few in one entry and one too many in the next would add up."""
+    rows = [_rows(each, 1) for each in inputs]
+    first = next((i for i, count in enumerate(rows) if count), 0)  # An empty entry sets no ratio.
+    for count, own in zip(rows, labels, strict=True):
+        if len(own) * rows[first] != len(labels[first]) * count:
+            raise DataError(
+                f"one entry has {plural(len(labels[first]), 'label')} for {plural(rows[first], 'sample')}, "
+                f"and another {len(own):,} for {count:,}"
+            )
+
+
+def _joined_reader(batch: list[Item], name: str) -> Reader:
+    def read(like: TensorInfo) -> Any:
+        like = like.with_length(None) if len(batch) > 1 else like
+        return _join([item.expected[name].read(like) for item in batch if item.expected])
+
+    return read
+
+
+def _join(values: list[Any]) -> Any:
+    if len(values) == 1:
+        return values[0]
+    try:
+        return np.concatenate(values)
+    except ValueError:
+        shapes = listing(dict.fromkeys(shape_text(getattr(value, "shape", "?")) for value in values), 4)
+        raise DataError(f"entries of the shapes {shapes} can't be joined into a batch; use `batch: 1`") from None

@@ -1,0 +1,93 @@
+"""Which images a folder holds, and their labels."""
+
+import os
+import re
+import unicodedata
+from pathlib import Path
+
+from orchestrator.data.text_files import class_index, numbered_lines
+from orchestrator.errors import DataError
+from orchestrator.wording import listing, plural, shorten
+
+_SUFFIXES = (
+    ".jpg",
+    ".jpeg",
+    ".jpe",
+    ".jfif",
+    ".png",
+    ".bmp",
+    ".gif",
+    ".tif",
+    ".tiff",
+    ".webp",
+    ".ppm",
+    ".pgm",
+    ".avif",
+)
+_CLUTTER = ("thumbs.db", "desktop.ini", "__macosx")
+_LABEL_LINE = re.compile(r'"?(?P<file>.+?)"?[\s,;|]+"?(?P<index>[-+]?\d[\d.eE+]*)"?[\s,;]*')
+
+Labelled = list[tuple[str, int | None]]  # Paths within the folder.
+
+
+def list_images(folder: Path, labels: Path | None, warnings: list[str]) -> Labelled:
+    if not folder.is_dir():
+        raise DataError(f"no such folder: {folder}")
+    files: list[str] = []
+    others: list[str] = []
+    for parent, folders, names in os.walk(folder, followlinks=True):
+        folders[:] = filter(_is_content, folders)
+        for name in filter(_is_content, names):
+            path = Path(parent, name)
+            if path != labels:
+                (files if _is_image(name) else others).append(path.relative_to(folder).as_posix())
+    if not files:
+        raise DataError(f"{folder} holds no images")
+    if others:
+        warnings.append(f"{plural(len(others), 'file')} in {folder} not read as images: {listing(sorted(others), 3)}")
+    return _by_file(sorted(files), folder, labels) if labels else _by_subfolder(sorted(files), folder)
+
+
+def _is_content(name: str) -> bool:
+    return not name.startswith(".") and name.lower() not in _CLUTTER
+
+
+def _is_image(name: str) -> bool:
+    return name.lower().endswith(_SUFFIXES)
+
+
+def _by_subfolder(files: list[str], folder: Path) -> Labelled:
+    loose = [file for file in files if "/" not in file]
+    if len(loose) == len(files):
+        return [(file, None) for file in files]
+    if loose:
+        raise DataError(f"{folder / loose[0]} has no label: it lies outside the classes' folders")
+    classes = sorted(each.name for each in folder.iterdir() if each.is_dir() and _is_content(each.name))
+    numbered = all(name.isdecimal() for name in classes)
+    index = {name: int(name) if numbered else i for i, name in enumerate(classes)}
+    return [(file, index[file.partition("/")[0]]) for file in files]
+
+
+def _plain(name: str) -> str:
+    return unicodedata.normalize("NFC", name.replace("\\", "/").removeprefix("./")).casefold()
+
+
+def _by_file(files: list[str], folder: Path, labels: Path) -> Labelled:
+    exact, by_plain_name = set(files), {_plain(file): file for file in files}
+    labelled: dict[str, int | None] = {}
+    for number, line in numbered_lines(labels):
+        match = _LABEL_LINE.fullmatch(line)
+        is_heading = not labelled and not any(suffix in line.lower() for suffix in _SUFFIXES)
+        if is_heading or line.startswith("# ") or not line.strip(",;| \t\x1a"):
+            continue
+        if not match or class_index(match["index"]) is None:
+            raise DataError(f"{labels}:{number}: {shorten(line, 60)!r} is not `file index`; is its label missing?")
+        file = match["file"] if match["file"] in exact else by_plain_name.get(_plain(match["file"]))
+        if file is None:
+            raise DataError(f"{labels}:{number}: {folder} has no image {match['file']!r}")
+        if file in labelled:
+            raise DataError(f"{labels}:{number}: {file!r} is listed twice")
+        labelled[file] = class_index(match["index"])
+    if unlabelled := [file for file in files if file not in labelled]:
+        raise DataError(f"{labels} has no label for {listing(unlabelled, 3)} in {folder}")
+    return list(labelled.items())

@@ -1,0 +1,40 @@
+"""The files of Polygraphy's `--save-inputs` and `--save-outputs`."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Literal
+
+from orchestrator.data.datasets.base import Dataset, Feed, Item
+from orchestrator.data.paths import FilePath
+from orchestrator.data.sources import Source
+from orchestrator.data.tensor_files import load_json, source_of
+from orchestrator.data.tensors import Opener
+from orchestrator.errors import DataError
+from orchestrator.wording import plural
+
+
+class PolygraphyDataset(Dataset):
+    format: Literal["polygraphy"]
+    inputs: FilePath
+    expected: FilePath | None = None
+
+    def provides(self) -> set[str]:
+        return self._given(expected=self.expected)
+
+    def feeds(self, opener: Opener) -> Iterator[Feed]:
+        items = [Item(inputs) for inputs in _iterations(opener.fetch(self.inputs))]
+        if self.expected is not None:
+            outputs = _iterations(opener.fetch(self.expected))
+            if len(outputs) != len(items):
+                counts = plural(len(outputs), "iteration"), len(items)
+                raise DataError(f"{self.expected} has {counts[0]}, and {self.inputs} has {counts[1]:,}")
+            for item, expected in zip(items, outputs, strict=True):
+                item.expected = expected
+        return self._joined(items, opener, len(items))
+
+
+def _iterations(path: Path) -> list[dict[str, Source]]:
+    saved = load_json(path)
+    if not (isinstance(saved, list) and all(isinstance(each, dict) for each in saved)):
+        raise DataError(f"{path} is not a file that Polygraphy saved: it holds no list of iterations")
+    return [{name: source_of(value, f"{path}[{name}]") for name, value in each.items()} for each in saved]

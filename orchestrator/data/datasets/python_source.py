@@ -1,0 +1,65 @@
+"""Batches from a user's generator."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, Literal
+
+from pydantic import Field
+
+from orchestrator import user_code
+from orchestrator.data.datasets.base import Dataset, Feed, Item
+from orchestrator.data.paths import Code
+from orchestrator.data.signature import copied
+from orchestrator.data.sources import Source
+from orchestrator.data.tensor_files import source_of
+from orchestrator.data.tensors import Opener, read_labels
+from orchestrator.errors import DataError, describe
+from orchestrator.wording import suggest
+
+_KEYS = ("inputs", "expected", "labels")
+
+
+class PythonDataset(Dataset):
+    format: Literal["python"]
+    source: Code = Field(description="A function that yields `{inputs, expected, labels}` batches.")
+
+    def provides(self) -> set[str]:
+        return {"expected", "labels"}
+
+    def feeds(self, opener: Opener) -> Iterator[Feed]:
+        return self.model_copy(update={"limit": None})._joined(self._items(), opener)
+
+    def _items(self) -> Iterator[Item]:
+        remaining = self.limit
+        for entry in self._entries():
+            if not (isinstance(entry, Mapping) and isinstance(entry.get("inputs"), Mapping)):
+                raise DataError(f"{self.source} must yield dicts whose `inputs` is a dict of arrays")
+            for key in entry.keys() - _KEYS:
+                raise DataError(f"{self.source} yielded the unknown key {key!r}; {suggest(str(key), _KEYS)}")
+            expected, labels = entry.get("expected"), entry.get("labels")
+            if not (expected is None or isinstance(expected, Mapping)):
+                expected = {"output": expected}
+            size = _length(next(iter(entry["inputs"].values()), ()))
+            keep = remaining if remaining is not None and remaining < size else None
+            yield Item(
+                self._sources(entry["inputs"], keep),
+                None if expected is None else self._sources(expected, keep),
+                None if labels is None else read_labels(self._sources({"labels": labels}, keep)["labels"]),
+            )
+            if remaining is not None and (remaining := remaining - size) <= 0:
+                return
+
+    def _entries(self) -> Iterator[Any]:
+        function = user_code.load_object(self.source)
+        try:
+            yield from function()
+        except Exception as error:
+            raise DataError(f"{self.source} raised {describe(error)}") from error
+
+    def _sources(self, values: Mapping[str, Any], keep: int | None) -> dict[str, Source]:
+        """Copied, since a generator may refill one buffer."""
+        cut = {name: value[:keep] if keep and _length(value) > keep else value for name, value in values.items()}
+        return {name: source_of(copied(value), f"{name!r} from {self.source}") for name, value in cut.items()}
+
+
+def _length(value: Any) -> int:
+    return len(value) if isinstance(value, list) or getattr(value, "ndim", False) else 1

@@ -1,0 +1,59 @@
+"""The fields of a suite that name files. Validating with a `Resolver` as context visits each of them."""
+
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, ValidationInfo
+
+from orchestrator.errors import DataError
+from orchestrator.user_code import is_code
+
+Resolver = Callable[[str], str]
+HUB_URL = re.compile(r"hf://(?P<repo>[\w.-]+/[\w.-]+)@(?P<revision>[^/]+)/(?P<file>.+)")
+_LFS_POINTER = b"version https://git-lfs"
+
+
+def _resolve_path(value: Any, info: ValidationInfo) -> str:
+    if isinstance(value, int | float) and not isinstance(value, bool):  # A folder called 2024.
+        value = str(value)
+    if not isinstance(value, str) or not value.strip() or "\0" in value:
+        raise ValueError("must be a path")
+    if value.startswith("hf://"):
+        if not HUB_URL.fullmatch(value):
+            raise ValueError("a hub file is written hf://OWNER/REPO@REVISION/FILE")
+        return str(value)
+    return str(info.context(value) if info.context else value)
+
+
+def resolve_code(value: Any, info: ValidationInfo) -> str:
+    if not (isinstance(value, str) and is_code(value)):
+        raise ValueError("must be written file.py:name")
+    file, _, name = value.rpartition(":")
+    # The text's type says where it was typed, and so what it is relative to.
+    return f"{_resolve_path(type(value)(file), info)}:{name}"
+
+
+def _resolve_model(value: Any, info: ValidationInfo) -> str:
+    if isinstance(value, str) and (".py:" in value or value.endswith(".py")):
+        return resolve_code(value, info)
+    return _resolve_path(value, info)
+
+
+FilePath = Annotated[str, BeforeValidator(_resolve_path)]
+Code = Annotated[str, BeforeValidator(resolve_code)]
+ModelPath = Annotated[str, BeforeValidator(_resolve_model)]
+
+
+def require_file(path: Path) -> None:
+    """Name the ways in which a file is commonly not what it should be."""
+    try:
+        with path.open("rb") as file:
+            start = file.read(len(_LFS_POINTER))
+    except FileNotFoundError:
+        raise DataError(f"no such file: {path}") from None
+    except OSError as error:
+        raise DataError(f"{path}: {error.strerror}") from None
+    if start == _LFS_POINTER:
+        raise DataError(f"{path} is a Git LFS pointer, not the data; run `git lfs pull`")

@@ -1,0 +1,131 @@
+"""What a model takes, and whether given inputs fit it."""
+
+import dataclasses
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+from orchestrator import dtypes
+from orchestrator.dtypes import DType, Value, Values
+from orchestrator.errors import DataError
+from orchestrator.wording import shape_text
+
+Shape = tuple[int | str | None, ...]  # An open dimension is its name, or None.
+
+
+@dataclass(frozen=True, slots=True)
+class TensorInfo:
+    """What is known of a value before it is read. None stands for anything."""
+
+    name: str = ""
+    dtype: DType | None = None
+    shape: Shape | None = None
+    container: Literal["tensor", "sequence", "map"] | None = None
+    required: bool = True
+    also_takes: DType | None = None  # The stored type of a quantised input.
+    floats_as: DType | None = None  # Where any dtype will do, the one for bare fractions.
+    bare: Literal["numbers", "bytes"] | None = None  # What the other side is, if it states no dtype either.
+
+    @classmethod
+    def of(cls, value: Value, name: str = "") -> "TensorInfo":
+        if isinstance(value, np.ndarray):
+            return cls(name, value.dtype, value.shape, "tensor")
+        if value is None:
+            return cls(name, required=False)
+        first = next(iter(value.values() if isinstance(value, dict) else value), None)
+        return cls(name, cls.of(first).dtype, None, "map" if isinstance(value, dict) else "sequence")
+
+    def __str__(self) -> str:
+        parts = [
+            "optional" if not self.required else "",
+            f"{self.container} of" if self.container in ("sequence", "map") else "",
+            dtypes.name_of(self.dtype) if self.dtype is not None else "any dtype",
+            shape_text(self.shape) if self.shape is not None else "",
+        ]
+        return f"{self.name}: {' '.join(filter(None, parts))}"
+
+    def with_length(self, length: int | None) -> "TensorInfo":
+        """The same, but for the size of its first axis."""
+        return dataclasses.replace(self, shape=(length, *self.shape[1:])) if self.shape else self
+
+    def accepts(self, value: Value) -> bool:
+        if value is None:
+            return not self.required or self.container is None
+        given = TensorInfo.of(value)
+        if self.container not in (None, given.container):
+            return False
+        if self.dtype is not None and given.dtype is not None:
+            takes = [dtype for dtype in (self.dtype, self.also_takes) if dtype is not None]
+            if given.dtype not in takes:
+                return False
+        if self.shape is None or given.shape is None:
+            return True
+        return len(self.shape) == len(given.shape) and all(
+            size == wanted or not isinstance(wanted, int) for size, wanted in zip(given.shape, self.shape, strict=True)
+        )
+
+
+UNKNOWN = TensorInfo()
+Signature = Sequence[TensorInfo] | None  # None if the model doesn't say.
+
+
+def info_for(name: str, signature: Signature) -> TensorInfo:
+    return next((info for info in signature or () if info.name == name), TensorInfo(name))
+
+
+def main_inputs(signature: Signature) -> list[TensorInfo]:
+    """Where unnamed data goes: the required inputs, or the first if all are optional, as in Hugging Face's modules."""
+    declared = list(signature or ())
+    return [info for info in declared if info.required] or declared[:1]
+
+
+def named_by_position(names: Sequence[str], signature: Signature) -> list[str]:
+    """The model's names for data whose own names it doesn't know."""
+    main = [info.name for info in main_inputs(signature)]
+    known = set(names) <= {info.name for info in signature or ()}
+    return list(names) if known or len(main) != len(names) else main
+
+
+def fit(inputs: Values, signature: Signature, adaptable: Collection[str] = (), *, offered: bool = False) -> Values:
+    """The model's own copy of the inputs, since it may overwrite them.
+
+    `adaptable` inputs came without a dtype and take the model's. Of `offered` ones, it gets those that it declares.
+    """
+    if signature is None:
+        return {name: copied(value) for name, value in inputs.items()}
+    fitted, fits = {}, True
+    for info in signature:
+        if info.name not in inputs:
+            fits &= not info.required
+            continue
+        value = inputs[info.name]
+        if info.name in adaptable and info.dtype is not None and isinstance(value, np.ndarray):
+            value = _adapt(value, info)
+        fitted[info.name] = copied(value)
+        fits &= info.accepts(value)
+    if not fits or (len(fitted) < len(inputs) and not offered):
+        raise misfit([TensorInfo.of(value, name) for name, value in inputs.items()], signature)
+    return fitted
+
+
+def _adapt(value: dtypes.Array, info: TensorInfo) -> dtypes.Array:
+    assert info.dtype is not None
+    try:
+        return dtypes.convert(value, info.dtype)
+    except DataError as error:
+        raise DataError(f"input {info.name!r}: {error}") from None
+
+
+def misfit(given: Sequence[object], signature: Sequence[TensorInfo]) -> DataError:
+    takes, got = ("; ".join(map(str, each)) or "nothing" for each in (signature, given))
+    return DataError(f"the inputs don't fit the model\n  it takes  {takes}\n  it got    {got}")
+
+
+def copied(value: Any) -> Any:
+    if isinstance(value, np.ndarray):
+        return np.array(value, order="C", subok=False)
+    if isinstance(value, dict):
+        return {key: copied(item) for key, item in value.items()}
+    return [copied(item) for item in value] if isinstance(value, list) else value

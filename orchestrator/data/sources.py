@@ -1,0 +1,242 @@
+"""A tensor that is read only once it is known what the model, or the other side, expects."""
+
+import math
+import mmap
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from orchestrator import dtypes
+from orchestrator.data import packing
+from orchestrator.data.signature import UNKNOWN, Shape, TensorInfo
+from orchestrator.dtypes import Array, DType, Value
+from orchestrator.errors import DataError
+from orchestrator.wording import plural, shape_text
+
+
+class UnstatedError(DataError):
+    """A dtype or a shape is needed that nothing has given."""
+
+
+@dataclass(kw_only=True)
+class Source(ABC):
+    label: str  # Names it in messages.
+    dtype: DType | None = None  # As the suite states them.
+    shape: tuple[int, ...] | None = None
+
+    def read(self, like: TensorInfo = UNKNOWN, rows: slice | None = None) -> Value:
+        """All of it, or some `rows` of the first axis, asked for in order. `like` fills in what isn't stated."""
+        try:
+            return self._read(like, rows)
+        except DataError as error:
+            raise type(error)(f"{self.label}: {error}") from None
+
+    def length(self, like: TensorInfo) -> int:
+        try:
+            shape = self._shape(like)
+        except DataError as error:
+            raise type(error)(f"{self.label}: {error}") from None
+        if not shape:
+            raise DataError(f"{self.label}: a scalar has no first axis to cut")
+        return shape[0]
+
+    @abstractmethod
+    def _read(self, like: TensorInfo, rows: slice | None) -> Value: ...
+
+    @abstractmethod
+    def _shape(self, like: TensorInfo) -> tuple[int, ...]: ...
+
+    @property
+    def own_dtype(self) -> DType | None:
+        """The dtype that the suite or the file states."""
+        return self.dtype
+
+    @property
+    def natural_dtype(self) -> DType | None:
+        """The dtype that it takes with nothing to go by, if it can do without."""
+        return self.own_dtype
+
+    @property
+    def own_shape(self) -> tuple[int, ...] | None:
+        return self.shape if self.shape is not None and -1 not in self.shape else None
+
+    def _dtype(self, like: TensorInfo) -> DType:
+        if (own := self.own_dtype) is not None:
+            return own
+        if like.dtype is not None and not like.bare:
+            return like.dtype
+        natural = self.natural_dtype
+        if natural is None or like.bare == "bytes":  # Bare numbers don't tell what raw bytes are.
+            raise UnstatedError("its dtype is unknown; state it, as in {file: …, dtype: float32} or --dtype float32")
+        if like.dtype is not None:
+            return like.dtype
+        return like.floats_as if like.floats_as is not None and natural == np.float64 else natural
+
+
+@dataclass(kw_only=True)
+class Stored(Source):
+    """Values that have a shape. Unless `typed`, they are bare numbers; a `flexible` one is a table's only line."""
+
+    array: Array
+    typed: bool = True
+    flexible: bool = False
+
+    @property
+    def own_dtype(self) -> DType | None:
+        if self.dtype is not None or not self.typed or _is_void(self.array.dtype):
+            return self.dtype
+        return dtypes.TEXT if self.array.dtype.kind in "OUS" else self.array.dtype.newbyteorder("=")
+
+    @property
+    def natural_dtype(self) -> DType | None:
+        if self.own_dtype is not None or self.typed:
+            return self.own_dtype
+        return dtypes.natural(self.array)
+
+    @property
+    def own_shape(self) -> tuple[int, ...] | None:
+        return super().own_shape if self.flexible or self.shape is not None else self.array.shape
+
+    def _shape(self, like: TensorInfo) -> tuple[int, ...]:
+        if self.shape is not None:
+            return require_shape(self.shape, self.array.size)
+        if (
+            self.flexible
+            and like.shape is not None
+            and (shape := fitting_shape(like.shape, self.array.size)) is not None
+        ):
+            return shape
+        if self.flexible and like.shape is not None and len(like.shape) == 2:
+            return self.array.shape
+        return (self.array.size,) if self.flexible else self.array.shape
+
+    def _read(self, like: TensorInfo, rows: slice | None) -> Value:
+        dtype = self._dtype(like)
+        array = _cut(self.array.reshape(self._shape(like)), rows)
+        if _is_void(array.dtype):
+            if not dtypes.is_narrow(dtype) or dtype.itemsize != array.itemsize:
+                raise DataError(f"numpy saved it without its dtype, which isn't {dtypes.name_of(dtype)}; state `dtype`")
+            return array.view(dtype)
+        if not self.typed:
+            return dtypes.convert(array, dtype)
+        array = dtypes.native(array)
+        holds_bits = array.dtype.kind == "u" and dtypes.is_narrow(dtype) and dtypes.kind_of(dtype) == "float"
+        if holds_bits and array.itemsize == dtype.itemsize:
+            raise DataError(f"its {array.dtype} may be values or the bits of {dtype}; save bits as a raw .bin file")
+        return dtypes.convert(array, dtype)
+
+
+@dataclass(kw_only=True)
+class Raw(Source):
+    """Bytes in this machine's order, with no header."""
+
+    raw: Array
+
+    def _shape(self, like: TensorInfo) -> tuple[int, ...]:
+        dtype, wanted = self._dtype(like), like.shape if self.shape is None else self.shape
+        name = dtypes.name_of(dtype)
+        if dtype == dtypes.TEXT or len(self.raw) % dtype.itemsize:
+            raise DataError(f"its {plural(len(self.raw), 'byte')} are not a whole number of {name} values")
+        size = len(self.raw) // dtype.itemsize * packing.per_byte(dtype)
+        for padding in range(packing.per_byte(dtype)):
+            if (shape := fitting_shape((-1,) if wanted is None else wanted, size - padding)) is not None:
+                return shape
+        raise DataError(f"its {plural(size, f'{name} value')} don't settle the shape {shape_text(wanted or ())}")
+
+    def _read(self, like: TensorInfo, rows: slice | None) -> Value:
+        return _cut(packing.from_bytes(self.raw, self._dtype(like), self._shape(like)), rows)
+
+
+@dataclass(kw_only=True)
+class Ready(Source):
+    """A sequence, a map or an absent optional, read already."""
+
+    value: Value
+
+    def _shape(self, like: TensorInfo) -> tuple[int, ...]:
+        raise DataError("only a tensor can be cut into batches")
+
+    def _read(self, like: TensorInfo, rows: slice | None) -> Value:
+        return self.value
+
+
+@dataclass(kw_only=True)
+class Inline(Source):
+    """Nested lists, as typed in a suite or a JSON file: a tensor, unless a sequence is expected."""
+
+    values: Any
+
+    def __post_init__(self) -> None:
+        self._array = np.array(self.values, dtypes.TEXT)
+
+    def _stored(self) -> Stored:
+        if any(isinstance(item, list | dict) or item is None for item in self._array.flat):
+            raise DataError("its rows differ in length, or it has a gap")
+        return Stored(label=self.label, dtype=self.dtype, shape=self.shape, array=self._array, typed=False)
+
+    @property
+    def natural_dtype(self) -> DType | None:
+        return dtypes.natural(self._array) if self.dtype is None else self.dtype
+
+    @property
+    def own_shape(self) -> tuple[int, ...] | None:
+        return self._array.shape if self.shape is None else super().own_shape
+
+    def _shape(self, like: TensorInfo) -> tuple[int, ...]:
+        return self._stored()._shape(like)
+
+    def _read(self, like: TensorInfo, rows: slice | None) -> Value:
+        return None if self.values is None else self._read_item(self.values, like, rows)
+
+    def _read_item(self, values: Any, like: TensorInfo, rows: slice | None = None) -> Value:
+        element = TensorInfo(dtype=like.dtype)
+        if isinstance(values, dict):
+            return {key: self._read_item(item, element) for key, item in values.items()}
+        if like.container == "sequence" and isinstance(values, list):
+            return [self._read_item(item, element) for item in values]
+        part = self if values is self.values else Inline(label=self.label, dtype=self.dtype, values=values)
+        return part._stored()._read(like, rows)
+
+
+def fitting_shape(wanted: Shape, size: int) -> tuple[int, ...] | None:
+    """`wanted` with its one open dimension filled in, if that makes `size` elements."""
+    fixed = [each if isinstance(each, int) else -1 for each in wanted]
+    known = math.prod(each for each in fixed if each >= 0)
+    if -1 not in fixed:
+        return tuple(fixed) if known == size else None
+    if fixed.count(-1) > 1 or not known or size % known:
+        return None
+    return tuple(size // known if each < 0 else each for each in fixed)
+
+
+def require_shape(wanted: Shape, size: int) -> tuple[int, ...]:
+    if (shape := fitting_shape(wanted, size)) is None:
+        raise DataError(f"its {plural(size, 'value')} don't fill the shape {shape_text(wanted)}")
+    return shape
+
+
+def _is_void(dtype: DType) -> bool:
+    return dtype.type is np.void
+
+
+def _cut(array: Array, rows: slice | None) -> Array:
+    """Pages of a mapped file count as this process's memory until they are given back."""
+    if rows is None:
+        return array
+    owner: Any = array
+    while isinstance(owner, np.ndarray):
+        owner = owner.base
+    if not isinstance(owner, mmap.mmap):
+        return array[rows]
+    if abs(array.strides[0]) == max(map(abs, array.strides)):
+        batch = np.array(array[rows])
+    else:  # Fortran order: a batch is strewn over the whole file, so give pages back along the way.
+        batch = np.empty_like(array[rows], order="C")
+        step = max(1, 2**23 // array.strides[-1])
+        for start in range(0, array.shape[-1], step):
+            batch[..., start : start + step] = array[rows, ..., start : start + step]
+            owner.madvise(mmap.MADV_DONTNEED)
+    owner.madvise(mmap.MADV_DONTNEED)
+    return batch

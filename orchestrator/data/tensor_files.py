@@ -1,0 +1,226 @@
+"""Reads the tensors of a file or a folder. Large ones are mapped, and nothing is unpickled."""
+
+import contextlib
+import json
+import re
+import shutil
+import tempfile
+import urllib.parse
+import zipfile
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from orchestrator import dtypes
+from orchestrator.data import onnx_values, packing, polygraphy_json
+from orchestrator.data.number_table import read_table
+from orchestrator.data.paths import require_file
+from orchestrator.data.sources import Inline, Raw, Source, Stored
+from orchestrator.data.text_files import read_lines, unique_keys
+from orchestrator.dtypes import Array
+from orchestrator.errors import CaseError, DataError, describe
+from orchestrator.wording import listing, shorten
+
+PROVENANCE_SUFFIX = ".recorded.json"
+_MAPPED_FROM = 1 << 20
+_SAFETENSORS_DTYPES = {
+    "BOOL": "bool",
+    "BF16": "bfloat16",
+    "C64": "complex64",
+    "F8_E4M3": "float8_e4m3fn",
+    "F8_E5M2": "float8_e5m2",
+    "F8_E8M0": "float8_e8m0fnu",
+    **{f"{kind[0].upper()}{bits}": f"{kind}{bits}" for kind in ("int", "uint", "float") for bits in (8, 16, 32, 64)},
+}
+
+# A file's tensors by name. A lone tensor that has none is under "".
+Contents = dict[str, Source]
+
+
+@contextlib.contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Whatever a format's library raises about a damaged file becomes an error that names the file."""
+    try:
+        yield
+    except DataError as error:
+        raise error if str(path) in str(error) else DataError(f"{path}: {error}") from None
+    except (CaseError, MemoryError):
+        raise
+    except Exception as error:
+        if "pickle" in str(error).lower() or "Python objects" in str(error):
+            raise DataError(f"{path} is not plain tensor data, and pickled objects are never loaded") from None
+        raise DataError(
+            f"{path} is damaged, cut short or of another format ({shorten(describe(error), 300)})"
+        ) from None
+
+
+def read_file(path: Path, decimal: str | None = None) -> Contents:
+    suffix = path.suffix.lower()
+    require_file(path)
+    if suffix not in SUFFIXES:
+        raise DataError(f"{path}: unknown kind of tensor file; known: {listing(SUFFIXES, 20)}")
+    if suffix not in (".bin", ".raw") and not path.stat().st_size:
+        raise DataError(f"{path} is empty")
+    with reading(path):
+        if suffix in _TABLES:
+            table = read_table(path, decimal)
+            return {"": Stored(label=str(path), array=table, typed=False, flexible=1 in table.shape)}
+        return _READERS[suffix](path)
+
+
+def contents_of(folder: Path) -> list[Path]:
+    entries = sorted(folder.iterdir(), key=natural_order)
+    return [each for each in entries if not (each.name.startswith(".") or each.name.endswith(PROVENANCE_SUFFIX))]
+
+
+def tensor_files_in(folder: Path, suffixes: tuple[str, ...] | None = None) -> list[Path]:
+    return [file for file in contents_of(folder) if file.suffix.lower() in (suffixes or SUFFIXES)]
+
+
+def read_folder(folder: Path, role: str = "", suffixes: tuple[str, ...] | None = None) -> Contents:
+    """Of an ONNX test data set, which holds both, only the `input` or the `output` files."""
+    files = tensor_files_in(folder, suffixes)
+    if role and all(re.fullmatch(r"(input|output)_\d+\.pb", file.name) for file in files):
+        files = [file for file in files if file.name.startswith(role)]
+    contents: Contents = {}
+    for file in files:
+        for key, source in read_file(file).items():
+            name = key or urllib.parse.unquote(file.stem)
+            if name in contents:
+                raise DataError(f"{contents[name].label} and {file} both hold {name!r}")
+            contents[name] = source
+    return contents
+
+
+def natural_order(path: Path) -> list[tuple[int, str]]:
+    """input_2 before input_10."""
+    return [(int(part), "") if part.isdecimal() else (-1, part) for part in re.split(r"(\d+)", str(path))]
+
+
+def load_json(path: Path) -> Any:
+    text = "".join(read_lines(path))
+    with reading(path):
+        return json.loads(text, object_pairs_hook=lambda pairs: polygraphy_json.decode(unique_keys(pairs)))
+
+
+def source_of(value: Any, label: str) -> Source:
+    """For a value in memory: arrays have a dtype, and plain lists have none."""
+    leaf = value
+    while isinstance(leaf, list | tuple) and leaf:
+        leaf = leaf[0]
+    if hasattr(leaf, "dtype"):
+        try:
+            return Stored(label=label, array=dtypes.to_numpy(value))
+        except ValueError as error:
+            raise DataError(f"{label} is not one tensor: {error}") from None
+    return Inline(label=label, values=value)
+
+
+def _load_npy(path: Path | str, size: int) -> Array:
+    array = np.load(path, mmap_mode="r" if size >= _MAPPED_FROM else None, allow_pickle=False)
+    if not isinstance(array, np.ndarray):
+        raise DataError("it is an .npz archive; rename it")
+    if array.dtype.names:
+        raise DataError("it holds records, not a tensor")
+    return np.asarray(array)
+
+
+def _read_npy(path: Path) -> Contents:
+    return {"": Stored(label=str(path), array=_load_npy(path, path.stat().st_size))}
+
+
+def _read_npz(path: Path) -> Contents:
+    contents: Contents = {}
+    with zipfile.ZipFile(path) as archive:
+        for member in archive.infolist():
+            with archive.open(member) as stream:
+                if member.file_size < _MAPPED_FROM:
+                    array = np.lib.format.read_array(stream, allow_pickle=False)
+                else:  # An archive can't be mapped, but its unpacked member can, even once deleted.
+                    with tempfile.NamedTemporaryFile() as unpacked:
+                        shutil.copyfileobj(stream, unpacked)
+                        unpacked.flush()
+                        array = _load_npy(unpacked.name, member.file_size)
+            name = member.filename.removesuffix(".npy")
+            contents[name] = Stored(label=f"{path}[{name}]", array=array)
+    return contents
+
+
+def _bytes_of(path: Path) -> Array:
+    mapped = path.stat().st_size >= _MAPPED_FROM
+    return np.asarray(np.memmap(path, np.uint8, "r")) if mapped else np.fromfile(path, np.uint8)
+
+
+def _read_raw(path: Path) -> Contents:
+    return {"": Raw(label=str(path), raw=_bytes_of(path))}
+
+
+def _read_safetensors(path: Path) -> Contents:
+    import safetensors
+
+    # The library checks the file, but copies what it reads and knows no float8 for numpy.
+    with safetensors.safe_open(path, "numpy") as checked:
+        names = checked.keys()
+    raw = _bytes_of(path)
+    start = 8 + int.from_bytes(raw[:8].tobytes(), "little")
+    header = json.loads(raw[8:start].tobytes())
+    contents: Contents = {}
+    for name in names:
+        entry = header[name]
+        dtype = dtypes.parse(_SAFETENSORS_DTYPES.get(entry["dtype"], entry["dtype"]))
+        array = packing.from_bytes(raw[start:][slice(*entry["data_offsets"])], dtype, tuple(entry["shape"]))
+        contents[name] = Stored(label=f"{path}[{name}]", array=array)
+    return contents
+
+
+def _read_pb(path: Path) -> Contents:
+    name, value = onnx_values.read_pb(path)
+    return {name: source_of(value, str(path))}
+
+
+def _read_pt(path: Path) -> Contents:
+    try:
+        import torch
+    except ImportError:
+        raise DataError("reading it needs PyTorch: pip install torch") from None
+    try:
+        value = torch.load(path, map_location="cpu", weights_only=True, mmap=zipfile.is_zipfile(path))
+    except Exception as error:
+        if "Weights only" in str(error):
+            raise DataError("it holds more than tensors, and pickled objects are never loaded") from None
+        raise
+    if isinstance(value, list | tuple):
+        value = {f"output_{i}": item for i, item in enumerate(value)}
+    return _named(value, path)
+
+
+def _read_json(path: Path) -> Contents:
+    value = load_json(path)
+    if isinstance(value, list) and value and all(isinstance(item, dict) for item in value):
+        if len(value) > 1:
+            raise DataError(f"it holds {len(value)} iterations; read it with `dataset: {{format: polygraphy}}`")
+        value = value[0]
+    return _named(value, path)
+
+
+def _named(value: Any, path: Path) -> Contents:
+    if isinstance(value, dict):
+        return {str(name): source_of(item, f"{path}[{name}]") for name, item in value.items()}
+    return {"": source_of(value, str(path))}
+
+
+_TABLES = (".csv", ".tsv", ".txt")
+_READERS: dict[str, Callable[[Path], Contents]] = {
+    ".npy": _read_npy,
+    ".npz": _read_npz,
+    ".safetensors": _read_safetensors,
+    ".pb": _read_pb,
+    ".bin": _read_raw,
+    ".raw": _read_raw,
+    ".pt": _read_pt,
+    ".pth": _read_pt,
+    ".json": _read_json,
+}
+SUFFIXES = (*_READERS, *_TABLES)

@@ -1,0 +1,101 @@
+"""From what a suite says about tensors to sources that can be read."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from orchestrator import dtypes
+from orchestrator.data import tensor_files
+from orchestrator.data.generators import Generated
+from orchestrator.data.signature import UNKNOWN, Signature, TensorInfo, info_for, misfit, named_by_position
+from orchestrator.data.sources import Inline, Source
+from orchestrator.data.specs import TensorSpec
+from orchestrator.dtypes import Array, Values
+from orchestrator.errors import DataError
+from orchestrator.wording import listing, suggest
+
+RECORD_ADVICE = "`orchestrator record` writes missing `expected` files"
+LABEL_DTYPE = np.dtype(np.int64)
+
+
+@dataclass
+class Opener:
+    """Opens one case's data."""
+
+    fetch: Callable[[str], Path] = Path  # Makes a hub file local.
+    signature: Signature = None
+    seed_shift: int = 0  # For fresh draws from the same distributions.
+    warnings: list[str] = field(default_factory=list)
+
+    def tensor(self, spec: TensorSpec, name: str, role: str) -> Source:
+        source: Source
+        if spec.file is not None:
+            source = _pick(self._contents(spec.file, role, spec.decimal), spec, name)
+        elif spec.random is not None or spec.fill is not None:
+            if self.seed_shift:
+                spec = spec.model_copy(update={"seed": spec.seed + self.seed_shift})
+            source = Generated(label=f"{role} {name!r}", spec=spec, name=name)
+        else:
+            source = Inline(label=f"{role} {name!r}", values=spec.values)
+        source.dtype = dtypes.parse(spec.dtype) if spec.dtype else None
+        source.shape = None if spec.shape is None else tuple(spec.shape)
+        return source
+
+    def tensors(self, specs: dict[str, TensorSpec] | str, role: str) -> dict[str, Source]:
+        if isinstance(specs, dict):
+            return {name: self.tensor(spec, name, role) for name, spec in specs.items()}
+        contents = self._contents(specs, role)
+        if not contents:
+            raise DataError(f"{specs} holds no tensor")
+        return {name or Path(specs).stem: source for name, source in contents.items()}
+
+    def inputs(self, specs: dict[str, TensorSpec] | str) -> dict[str, Source]:
+        """Files needn't know the model's names: a lone tensor, or input_0, input_1…, go by position."""
+        sources = self.tensors(specs, "input")
+        numbered = all(re.fullmatch(rf"(input|arr)_{i}", name) for i, name in enumerate(sources))
+        if isinstance(specs, str) and (numbered or len(sources) == 1):
+            return dict(zip(named_by_position(list(sources), self.signature), sources.values(), strict=True))
+        return sources
+
+    def read_inputs(self, sources: dict[str, Source]) -> Values:
+        try:
+            return {name: source.read(info_for(name, self.signature)) for name, source in sources.items()}
+        except DataError:
+            if self.signature is not None and not set(sources) <= {info.name for info in self.signature}:
+                raise misfit(list(sources), self.signature) from None  # The wrong name is the real cause.
+            raise
+
+    def _contents(self, file: str, role: str, decimal: str | None = None) -> tensor_files.Contents:
+        path = self.fetch(file)
+        if path.is_dir():
+            entries = tensor_files.contents_of(path)
+            if unread := [each.name for each in entries if each.suffix.lower() not in tensor_files.SUFFIXES]:
+                self.warnings.append(f"not read, in {path}: {listing(unread)}")
+            return tensor_files.read_folder(path, "input" if role == "input" else "output")
+        if role == "expected" and not path.exists():
+            raise DataError(f"no such file: {path}; {RECORD_ADVICE}")
+        return tensor_files.read_file(path, decimal)
+
+
+def _pick(contents: tensor_files.Contents, spec: TensorSpec, name: str) -> Source:
+    if spec.key is not None and spec.key not in contents:
+        raise DataError(f"{spec.file} has no tensor {spec.key!r}; {suggest(spec.key, filter(None, contents))}")
+    if spec.key is None and len(contents) == 1:
+        return next(iter(contents.values()))
+    if (key := spec.key or name) not in contents:
+        raise DataError(f"{spec.file} holds {listing(contents)}; say which with `key`")
+    return contents[key]
+
+
+def untyped(sources: dict[str, Source]) -> frozenset[str]:
+    return frozenset(name for name, source in sources.items() if source.own_dtype is None)
+
+
+def read_labels(source: Source, rows: slice | None = None, like: TensorInfo = UNKNOWN) -> Array:
+    labels = source.read(TensorInfo(dtype=LABEL_DTYPE, shape=like.shape), rows)
+    if not isinstance(labels, np.ndarray):
+        raise DataError(f"{source.label}: labels must be one tensor")
+    return labels
