@@ -1,0 +1,1 @@
+"""The runtimes. Each imports its framework only when a worker uses it."""

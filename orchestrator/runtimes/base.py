@@ -1,0 +1,143 @@
+"""What a runtime must do, and how one is chosen for a model."""
+
+import functools
+import importlib
+import importlib.util
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar
+
+from orchestrator import plugins, user_code
+from orchestrator.data.signature import Signature
+from orchestrator.dtypes import Values
+from orchestrator.errors import UnavailableError, UsageError, describe
+from orchestrator.results import LayerTime
+from orchestrator.wording import listing
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    """What to load, and where."""
+
+    model: str  # A local path or `file.py:function`; empty for a runtime that needs none.
+    device: str
+    threads: int | None  # None leaves it to the runtime.
+    options: Any
+    folder: Path  # The suite's.
+    requests: int = 1  # Calls that a benchmark will keep in flight.
+    takes_turns: bool = True  # With another model, so its threads should rest between calls.
+
+
+class Runtime(ABC):
+    """A loaded model. The constructor loads it."""
+
+    Options: ClassVar[type[plugins.Options]] = plugins.Options
+    module: ClassVar[str | None] = None  # The framework to import…
+    package: ClassVar[str | None] = None  # …and what to install if that fails.
+    suffixes: ClassVar[tuple[str, ...]] = ()  # Models for which this runtime is the default.
+    also_loads: ClassVar[tuple[str, ...] | None] = None  # Other suffixes that it can load; None for any.
+    needs_model: ClassVar[bool] = True
+    honest_options: ClassVar[tuple[dict[str, Any], ...]] = ()  # Settings that may change rounding, and nothing else.
+    is_slow: ClassVar[bool] = False  # Too slow to try on a large model unasked.
+
+    signature: Signature = None
+    precision: str | None = None
+
+    def __init__(self, request: Request) -> None:
+        self.request = request
+        self.device = request.device  # Set it to what the framework says that it uses.
+        self.warnings: list[str] = []
+
+    @abstractmethod
+    def infer(self, inputs: Values) -> Values:
+        """Outputs by name. They must stay as they are when it is called again."""
+
+    def bind(self, inputs: Values) -> Callable[[], object]:
+        """A call that does one inference to its end and as little else as can be. Each thread binds its own."""
+        return functools.partial(self.infer, inputs)
+
+    def profile(self, inputs: Values, runs: int) -> list[list[LayerTime]] | None:
+        """The layers' times in each run, or None if the runtime has no such counters."""
+        return None
+
+    @classmethod
+    def framework(cls) -> Any:
+        if cls.module is None:
+            return None
+        try:
+            return importlib.import_module(cls.module)
+        except Exception as error:
+            if not cls.is_installed():
+                raise UnavailableError(f"{cls.module} is not installed: pip install {cls.package}") from None
+            raise UnavailableError(f"{cls.module} is installed, but can't be imported: {describe(error)}") from error
+
+    @classmethod
+    def is_installed(cls) -> bool:
+        return cls.module is None or importlib.util.find_spec(cls.module.partition(".")[0]) is not None
+
+    @classmethod
+    def version(cls) -> str | None:
+        return cls.module and getattr(importlib.import_module(cls.module.partition(".")[0]), "__version__", None)
+
+    @classmethod
+    def devices(cls) -> list[str]:
+        """Those that work here."""
+        return ["cpu"]
+
+    @classmethod
+    def absent_devices(cls) -> dict[str, str]:
+        """Devices that the runtime can use elsewhere, and why it can't here."""
+        return {}
+
+    @classmethod
+    def require_device(cls, device: str, options: Any) -> None:
+        present = cls.devices()
+        if device not in present and f"{device}:0" not in present and device.removesuffix(":0") not in present:
+            why = cls.absent_devices().get(device.partition(":")[0])
+            raise UnavailableError(f"device {device!r} is absent{f' ({why})' if why else ''}; here: {listing(present)}")
+
+    @classmethod
+    def files_needed(cls, model: Path | None, options: Any, folder: Path) -> list[Path]:
+        """What must travel to another machine, besides the model's own file."""
+        return []
+
+
+RUNTIMES: plugins.Registry[Runtime] = plugins.Registry("orchestrator.runtimes", "runtime", Runtime)
+
+
+def suffix_of(model: str) -> str:
+    return ".py" if user_code.is_code(model) else "." + model.rpartition(".")[2].lower()
+
+
+def can_load(runtime: str, model: str) -> bool:
+    kind = RUNTIMES[runtime]
+    return kind.also_loads is None or suffix_of(model) in kind.suffixes + kind.also_loads
+
+
+def default_runtime(model: str) -> str:
+    if (name := _default_for(suffix_of(model))) is None:
+        raise UsageError(f"no runtime is the default for {Path(model).name!r}; name a `runtime`")
+    return name
+
+
+@functools.cache
+def _default_for(suffix: str) -> str | None:
+    for name in RUNTIMES.names():
+        try:
+            if suffix in RUNTIMES[name].suffixes:
+                return name
+        except UsageError:  # A broken plugin is reported to those who name it.
+            continue
+    return None
+
+
+def split_device(device: str) -> tuple[str, int]:
+    kind, _, index = device.partition(":")
+    return kind, int(index or 0)
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -1,0 +1,107 @@
+"""Any program as a runtime: a vendor's binary, or a script that reaches a board over ssh or adb."""
+
+import re
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+from pydantic import Field
+
+from orchestrator import dtypes, plugins
+from orchestrator.data import tensor_files, tensor_writer
+from orchestrator.data.sources import Raw, Source
+from orchestrator.data.specs import DTypeName, Text
+from orchestrator.dtypes import Values
+from orchestrator.errors import CaseError, DataError, UnavailableError
+from orchestrator.runtimes.base import Request, Runtime, usable_cores
+from orchestrator.wording import signal_name
+
+
+class RawOutput(plugins.Options):
+    dtype: DTypeName | None = None
+    shape: list[int] | None = None
+
+
+class CommandOptions(plugins.Options):
+    argv: list[Text] = Field(min_length=1, description="With {model}, {inputs}, {outputs}, {device} and {threads}.")
+    format: Literal["npy", "bin"] = Field("npy", description="Of the files in the two folders.")
+    outputs: dict[str, RawOutput] = Field({}, description="What raw outputs hold, where `expected` doesn't say.")
+
+
+class Command(Runtime):
+    Options = CommandOptions
+    needs_model = False
+
+    def __init__(self, request: Request) -> None:
+        super().__init__(request)
+        program = request.options.argv[0]
+        if "{" not in program and not shutil.which(request.folder / program if "/" in program else program):
+            raise UnavailableError(f"no program {program!r} can be run here")
+        if request.device != "cpu":
+            self.warnings.append(f"that {request.device} ran it rests on the command's word")
+
+    @classmethod
+    def require_device(cls, device: str, options: Any) -> None:
+        """The device may be on another machine, so only the command can tell."""
+
+    def _prepare(self, folder: Path, inputs: Values) -> list[str]:
+        for each in ("inputs", "outputs"):
+            (folder / each).mkdir()
+        for name, value in inputs.items():
+            if not isinstance(value, np.ndarray):
+                raise DataError(f"a command takes only tensors, and input {name!r} is not one")
+            file = folder / "inputs" / tensor_writer.file_name_for(name, f".{self.request.options.format}")
+            tensor_writer.write_tensor(file, value)
+        fields = {
+            "model": self.request.model,
+            "inputs": folder / "inputs",
+            "outputs": folder / "outputs",
+            "device": self.request.device,
+            "threads": self.request.threads or usable_cores(),
+        }
+        pattern = re.compile(rf"\{{({'|'.join(fields)})\}}")
+        return [pattern.sub(lambda match: str(fields[match[1]]), word) for word in self.request.options.argv]
+
+    def _execute(self, argv: list[str]) -> None:
+        code = subprocess.run(argv, cwd=self.request.folder, stdin=subprocess.DEVNULL, check=False).returncode
+        if code:
+            how = f"was killed by {signal_name(-code)}" if code < 0 else f"exited with {code}"
+            raise CaseError("run", f"{argv[0]} {how}")
+
+    def infer(self, inputs: Values) -> Values:
+        options = self.request.options
+        with tempfile.TemporaryDirectory() as folder:
+            self._execute(self._prepare(Path(folder), inputs))
+            sources = tensor_files.read_folder(Path(folder, "outputs"), suffixes=(f".{options.format}",))
+        if not sources:
+            raise CaseError("run", f"{options.argv[0]} wrote no NAME.{options.format} into {{outputs}}")
+        return {name: self._read(name, source) for name, source in sources.items()}
+
+    def _read(self, name: str, source: Source) -> Any:
+        """A raw output that `options.outputs` leaves open stays unread, to take after the other side."""
+        stated = self.request.options.outputs.get(name, RawOutput())
+        source.label = f"the command's output {name!r}"
+        source.dtype = dtypes.parse(stated.dtype) if stated.dtype else None
+        source.shape = None if stated.shape is None else tuple(stated.shape)
+        is_open = source.own_dtype is None or (isinstance(source, Raw) and source.shape is None)
+        return source if is_open else source.read()
+
+    def bind(self, inputs: Values) -> Callable[[], object]:
+        folder = tempfile.TemporaryDirectory()
+        argv = self._prepare(Path(folder.name), inputs)
+        self.warnings.append("a command's latency includes starting it, and its reading and writing of files")
+
+        def call() -> object:
+            self._execute(argv)
+            return folder  # It lasts for as long as this holds it.
+
+        return call
+
+    @classmethod
+    def files_needed(cls, model: Path | None, options: Any, folder: Path) -> list[Path]:
+        words = [word for word in options.argv if not word.startswith("/") and len(word) < 255]
+        return [folder / word for word in words if (folder / word).is_file()]

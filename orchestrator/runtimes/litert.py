@@ -1,0 +1,148 @@
+"""LiteRT (TensorFlow Lite). A quantised model takes and gives real numbers, like its float reference."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from pydantic import Field
+
+from orchestrator import dtypes, plugins
+from orchestrator.data.signature import TensorInfo
+from orchestrator.dtypes import Array, Values
+from orchestrator.errors import DataError, UnavailableError
+from orchestrator.runtimes.base import Request, Runtime, usable_cores
+
+Details = dict[str, Any]
+
+
+class LiteRtOptions(plugins.Options):
+    dequantize: bool = Field(True, description="Give quantised outputs as the float32 values that they stand for.")
+    xnnpack: bool = Field(True, description="Use the default CPU delegate.")
+    signature: str | None = Field(None, description="Whose names the tensors go by, if the model has several.")
+    delegate: str | None = Field(None, description="The shared library of the delegate for `device`.")
+    delegate_options: dict[str, str | int | float | bool] = Field({}, description="For that delegate.")
+
+
+class LiteRt(Runtime):
+    Options = LiteRtOptions
+    module = "ai_edge_litert.interpreter"
+    package = "ai-edge-litert"
+    suffixes = (".tflite",)
+    also_loads = ()
+    honest_options = ({"xnnpack": False},)
+
+    def __init__(self, request: Request) -> None:
+        super().__init__(request)
+        # A reference on the CPU inherits the options, and must not run on the same delegate.
+        self._delegated = bool(request.options.delegate) and request.device != "cpu"
+        self._interpreter = self._open()
+        if self._delegated:
+            if all(op["op_name"] != "DELEGATE" for op in self._interpreter._get_ops_details()):
+                raise UnavailableError(f"{request.options.delegate} took no node of this model")
+            self.warnings.append("LiteRT doesn't say which nodes the delegate left on the CPU")
+        self._inputs = {each["name"]: each for each in self._interpreter.get_input_details()}
+        self._outputs = {each["name"]: each for each in self._interpreter.get_output_details()}
+        self._use_signature_names()
+        self.signature = [_describe(name, details) for name, details in self._inputs.items()]
+        stored = {np.dtype(each["dtype"]).name for each in self._interpreter.get_tensor_details() if _scales(each).size}
+        self.precision = ", ".join(sorted(stored - {"int32"})) or "the model's own"
+
+    def _open(self) -> Any:
+        lite, options = self.framework(), self.request.options
+        plain = self._delegated or not options.xnnpack
+        interpreter = lite.Interpreter(
+            model_path=self.request.model,
+            num_threads=self.request.threads or usable_cores(),
+            experimental_delegates=[_load_delegate(options)] if self._delegated else None,
+            experimental_op_resolver_type=lite.OpResolverType["BUILTIN_WITHOUT_DEFAULT_DELEGATES" if plain else "AUTO"],
+        )
+        interpreter.allocate_tensors()
+        return interpreter
+
+    def _use_signature_names(self) -> None:
+        """A converter calls tensors `serving_default_x:0`; the signature has the names that the author gave."""
+        keys, chosen = list(self._interpreter.get_signature_list()), self.request.options.signature
+        if chosen or len(keys) == 1:
+            runner = self._interpreter.get_signature_runner(chosen or keys[0])
+            if runner._subgraph_index:
+                raise ValueError(f"signature {chosen!r} is not the model's first subgraph, the only one that can run")
+            self._inputs, self._outputs = runner.get_input_details(), runner.get_output_details()
+
+    def _fill(self, interpreter: Any, inputs: Values) -> Any:
+        shapes = {each["index"]: tuple(each["shape"]) for each in interpreter.get_input_details()}
+        resized = [name for name, value in inputs.items() if shapes[self._inputs[name]["index"]] != value.shape]
+        for name in resized:
+            interpreter.resize_tensor_input(self._inputs[name]["index"], inputs[name].shape)
+        if resized:
+            interpreter.allocate_tensors()
+        stored = {self._inputs[name]["index"]: _quantised(value, self._inputs[name]) for name, value in inputs.items()}
+
+        def call() -> None:
+            for index, value in stored.items():  # Each time: a run may reuse its inputs' memory.
+                interpreter.set_tensor(index, value)
+            interpreter.invoke()
+
+        return call
+
+    def infer(self, inputs: Values) -> Values:
+        self._fill(self._interpreter, inputs)()
+        outputs = {}
+        for name, details in self._outputs.items():
+            value = dtypes.to_numpy(self._interpreter.get_tensor(details["index"]))
+            if self.request.options.dequantize and _scales(details).size:
+                scale, zero = _parameters(details, value.ndim)
+                value = np.asarray((value - zero) * scale, np.float32)
+            outputs[name] = value
+        return outputs
+
+    def bind(self, inputs: Values) -> Callable[[], object]:
+        call: Callable[[], object] = self._fill(self._open(), inputs)  # An interpreter serves one thread.
+        return call
+
+    @classmethod
+    def absent_devices(cls) -> dict[str, str]:
+        return dict.fromkeys(("gpu", "npu"), "it needs a delegate's library in `options.delegate`")
+
+    @classmethod
+    def require_device(cls, device: str, options: Any) -> None:
+        if options.delegate and device != "cpu":
+            _load_delegate(options)
+        else:
+            super().require_device(device, options)
+
+
+def _load_delegate(options: LiteRtOptions) -> Any:
+    try:
+        return LiteRt.framework().load_delegate(options.delegate, options.delegate_options)
+    except (OSError, ValueError, AttributeError) as error:
+        raise UnavailableError(f"the delegate can't be loaded: {error}") from None
+
+
+def _scales(details: Details) -> Array:
+    return np.asarray(details["quantization_parameters"]["scales"])
+
+
+def _parameters(details: Details, rank: int) -> tuple[Array, Array]:
+    """Scale and zero point, shaped to broadcast along the quantised axis."""
+    parameters = details["quantization_parameters"]
+    shape = [-1 if axis == parameters["quantized_dimension"] else 1 for axis in range(rank)]
+    return _scales(details).reshape(shape), np.asarray(parameters["zero_points"], np.int64).reshape(shape)
+
+
+def _describe(name: str, details: Details) -> TensorInfo:
+    shape = tuple(int(size) if size >= 0 else None for size in details["shape_signature"])
+    stored = dtypes.parse(dtypes.name_of(np.dtype(details["dtype"])))
+    if _scales(details).size:
+        return TensorInfo(name, np.dtype(np.float32), shape, "tensor", also_takes=stored)
+    return TensorInfo(name, stored, shape, "tensor")
+
+
+def _quantised(value: Array, details: Details) -> Array:
+    if value.dtype == details["dtype"] or not _scales(details).size:
+        return value
+    if np.isnan(value).any():
+        raise DataError(f"input {details['name']!r} holds NaN, which has no quantised value")
+    scale, zero = _parameters(details, value.ndim)
+    steps = value.astype(np.float64) / scale
+    nearest = np.trunc(steps + np.copysign(0.5, steps))  # Halves away from zero, as LiteRT's own kernel rounds.
+    return np.asarray(np.clip(nearest + zero, *dtypes.integer_range(np.dtype(details["dtype"]))), details["dtype"])

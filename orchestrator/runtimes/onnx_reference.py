@@ -1,0 +1,35 @@
+"""The evaluator that ships with onnx: plain numpy, slow, and the standard's own reading of each operator."""
+
+from pathlib import Path
+from typing import Any
+
+from orchestrator.data import onnx_values
+from orchestrator.data.signature import copied
+from orchestrator.dtypes import Values
+from orchestrator.runtimes.base import Request, Runtime
+
+
+class OnnxReference(Runtime):
+    module = "onnx.reference"
+    package = "onnx"
+    also_loads = (".onnx",)
+    is_slow = True
+    precision = "the model's own"
+
+    def __init__(self, request: Request) -> None:
+        super().__init__(request)
+        import onnx
+
+        model = onnx.load(request.model)
+        self.signature = onnx_values.graph_inputs(model.graph)
+        self._evaluator = self.framework().ReferenceEvaluator(model)
+
+    def infer(self, inputs: Values) -> Values:
+        absent = {info.name: None for info in self.signature or ()}
+        outputs = self._evaluator.run(None, absent | inputs)
+        names = self._evaluator.output_names
+        return {name: copied(onnx_values.as_value(value)) for name, value in zip(names, outputs, strict=True)}
+
+    @classmethod
+    def files_needed(cls, model: Path | None, options: Any, folder: Path) -> list[Path]:
+        return onnx_values.weight_files(model)

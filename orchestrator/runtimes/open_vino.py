@@ -1,0 +1,215 @@
+"""OpenVINO, for ONNX and IR models."""
+
+import functools
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from pydantic import ConfigDict, model_validator
+
+from orchestrator import dtypes, plugins
+from orchestrator.data import onnx_values, packing
+from orchestrator.data.signature import TensorInfo
+from orchestrator.dtypes import Array, DType, Values
+from orchestrator.errors import CaseError, UnavailableError
+from orchestrator.results import LayerTime
+from orchestrator.runtimes.base import Request, Runtime, split_device
+
+_DTYPES = {
+    "boolean": "bool",
+    "string": "str",
+    "bf16": "bfloat16",
+    "f8e4m3": "float8_e4m3fn",
+    "f8e5m2": "float8_e5m2",
+    "f8e8m0": "float8_e8m0fnu",
+    "f4e2m1": "float4_e2m1fn",
+    "u2": "uint2",
+    **{f"f{bits}": f"float{bits}" for bits in (16, 32, 64)},
+    **{f"{kind[0]}{bits}": f"{kind}{bits}" for kind in ("int", "uint") for bits in (4, 8, 16, 32, 64)},
+}
+_PRECISION = "INFERENCE_PRECISION_HINT"
+_WRAP_WARNING = "an int64 input is outside the int32 range, and OpenVINO computes with 32 bits"
+
+
+class OpenVinoOptions(plugins.Options):
+    """OpenVINO's own properties, such as `INFERENCE_PRECISION_HINT: bf16`."""
+
+    model_config = ConfigDict(extra="allow")
+
+    @model_validator(mode="after")
+    def _are_properties(self) -> Self:
+        for key, value in (self.model_extra or {}).items():
+            if not key.isupper() or not isinstance(value, str | int | float):
+                raise ValueError(f"{key!r}: options are OpenVINO's properties, such as {_PRECISION}: bf16")
+        return self
+
+
+class OpenVino(Runtime):
+    Options = OpenVinoOptions
+    module = package = "openvino"
+    suffixes = (".xml",)
+    also_loads = (".onnx", ".tflite", ".pdmodel")
+
+    @classmethod
+    def framework(cls) -> Any:
+        # OpenVINO reports its own import, unless importing this fails.
+        sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]
+        return super().framework()
+
+    def __init__(self, request: Request) -> None:
+        super().__init__(request)
+        self._ov = self.framework()
+        kind, index = split_device(request.device)
+        self._target = kind.upper() + (f".{index}" if index else "")
+        self._compiled = self._compile()
+        self._request = self._compiled.create_infer_request()
+        used = self._compiled.get_property("EXECUTION_DEVICES")
+        self.device = ",".join(map(_device_name, [used] if isinstance(used, str) else used))
+        if not self.device.startswith(kind):
+            raise UnavailableError(f"OpenVINO put the model on {self.device}, not on {request.device}")
+        if _PRECISION in self._compiled.get_property("SUPPORTED_PROPERTIES"):
+            self.precision = _DTYPES.get(self._compiled.get_property(_PRECISION).get_type_name(), "the model's own")
+        self._read_ports()
+
+    def _compile(self, **more: str) -> Any:
+        # Left to itself, it computes in bfloat16 or float16 wherever the device can.
+        config = {"PERFORMANCE_HINT": "LATENCY", "EXECUTION_MODE_HINT": "ACCURACY"}
+        given = self.request.options.model_extra or {}
+        if self._target == "CPU" and "EXECUTION_MODE_HINT" not in given:
+            config[_PRECISION] = "f32"
+        if self._target == "CPU" and self.request.threads:  # Pinned, every worker would take the same cores.
+            config |= {"INFERENCE_NUM_THREADS": str(self.request.threads), "ENABLE_CPU_PINNING": "NO"}
+        if self.request.requests > 1:
+            config["NUM_STREAMS"] = str(self.request.requests)
+        config |= {key: ("NO", "YES")[value] if isinstance(value, bool) else str(value) for key, value in given.items()}
+        return _core().compile_model(_core().read_model(self.request.model), self._target, config | more)
+
+    def _read_ports(self) -> None:
+        """A port has the names of every tensor merged into it. For ONNX, the graph says which one is meant."""
+        inputs, outputs = self._compiled.inputs, self._compiled.outputs
+        self.signature = [_describe(port, f"input_{i}") for i, port in enumerate(inputs)]
+        self._outputs = [_describe(port, f"output_{i}").name for i, port in enumerate(outputs)]
+        self._ports = {info.name: i for i, info in enumerate(self.signature)}
+        if self.request.model.lower().endswith(".onnx"):
+            import onnx
+
+            graph = onnx.load(self.request.model, load_external_data=False).graph
+            self.signature = onnx_values.graph_inputs(graph)
+            if len(inputs) == len(self.signature):
+                self._ports = {info.name: i for i, info in enumerate(self.signature)}
+            else:  # It dropped inputs that nothing reads.
+                self._ports = {name: i for i, port in enumerate(inputs) for name in port.get_names()}
+            if len(outputs) == len(graph.output):
+                self._outputs = [value.name for value in graph.output]
+
+    def _fill(self, request: Any, inputs: Values) -> Any:
+        for name, value in inputs.items():
+            if name not in self._ports:
+                continue
+            if not isinstance(value, np.ndarray):
+                raise CaseError("run", f"OpenVINO takes only tensors, and input {name!r} is not one")
+            wraps = value.dtype == np.int64 and value.size and (value.min() < -(2**31) or value.max() >= 2**31)
+            if wraps and _WRAP_WARNING not in self.warnings:
+                self.warnings.append(_WRAP_WARNING)
+            request.set_input_tensor(self._ports[name], self._to_tensor(value))
+        return request
+
+    def _to_tensor(self, value: Array) -> Any:
+        if value.dtype == dtypes.TEXT:
+            return self._ov.Tensor(value.astype(str))
+        name = next((key for key, each in _DTYPES.items() if each == value.dtype.name), None)
+        if name is None:
+            raise CaseError("run", f"OpenVINO has no dtype {value.dtype}")
+        tensor = self._ov.Tensor(getattr(self._ov.Type, name), self._ov.Shape(list(value.shape)))
+        if value.size:
+            tensor.data.reshape(-1).view(np.uint8)[:] = packing.to_bytes(value)
+        return tensor
+
+    def infer(self, inputs: Values) -> Values:
+        self._run(self._fill(self._request, inputs))()
+        return {name: _from_tensor(self._request.get_output_tensor(i)) for i, name in enumerate(self._outputs)}
+
+    @staticmethod
+    def _run(request: Any) -> Callable[[], object]:
+        return functools.partial(request.infer, share_outputs=True, decode_strings=False)
+
+    def bind(self, inputs: Values) -> Callable[[], object]:
+        return self._run(self._fill(self._compiled.create_infer_request(), inputs))
+
+    def profile(self, inputs: Values, runs: int) -> list[list[LayerTime]]:
+        request = self._fill(self._compile(PERF_COUNT="YES").create_infer_request(), inputs)
+        timed = []
+        for _ in range(2 * runs):  # The CPU plugin reports running means, so the cold start must fade first.
+            self._run(request)()
+            timed.append(request.get_profiling_info())
+        return [list(map(_layer_time, layers)) for layers in timed[runs:]]
+
+    @classmethod
+    def devices(cls) -> list[str]:
+        return list(_devices())
+
+    @classmethod
+    def absent_devices(cls) -> dict[str, str]:
+        present = {split_device(device)[0] for device in _devices()}
+        return {
+            kind: "OpenVINO finds no such device, or no driver for it" for kind in ("gpu", "npu") if kind not in present
+        }
+
+    @classmethod
+    def files_needed(cls, model: Path | None, options: Any, folder: Path) -> list[Path]:
+        if model and (beside := {".xml": ".bin", ".pdmodel": ".pdiparams"}.get(model.suffix.lower())):
+            return [model.with_suffix(beside)]
+        return onnx_values.weight_files(model)
+
+
+@functools.cache
+def _core() -> Any:
+    return OpenVino.framework().Core()
+
+
+@functools.cache
+def _devices() -> tuple[str, ...]:
+    return tuple(map(_device_name, _core().available_devices))
+
+
+def _device_name(name: str) -> str:
+    return name.lower().replace(".", ":")
+
+
+def _dtype_of(element_type: Any) -> DType | None:
+    name = _DTYPES.get(element_type.get_type_name())
+    return None if name is None else dtypes.parse(name)
+
+
+def _describe(port: Any, fallback: str) -> TensorInfo:
+    names, own = sorted(port.get_names()), port.get_node().get_friendly_name().partition("/sink_port")[0]
+    partial = port.get_partial_shape()
+    shape = tuple(dim.get_length() if dim.is_static else None for dim in partial) if partial.rank.is_static else None
+    return TensorInfo(
+        own if own in names else next(iter(names), fallback), _dtype_of(port.get_element_type()), shape, "tensor"
+    )
+
+
+def _from_tensor(tensor: Any) -> Array:
+    """A copy, since the request reuses its buffers; and by its true type, since numpy's view mislabels some."""
+    dtype, shape = _dtype_of(tensor.element_type), tuple(tensor.shape)
+    if dtype is None:
+        raise CaseError("run", f"outputs of OpenVINO's type {tensor.element_type.get_type_name()} can't be read")
+    if dtype == dtypes.TEXT:
+        return dtypes.native(np.asarray(tensor.str_data)).reshape(shape)
+    if not tensor.size:
+        return np.empty(shape, dtype)
+    return packing.from_bytes(np.array(tensor.data).reshape(-1).view(np.uint8), dtype, shape)
+
+
+def _layer_time(info: Any) -> LayerTime:
+    return LayerTime(
+        name=info.node_name,
+        status=str(info.status).rpartition(".")[2],
+        node_type=info.node_type,
+        exec_type=info.exec_type,
+        real_ms=1000 * info.real_time.total_seconds(),
+        cpu_ms=1000 * info.cpu_time.total_seconds(),
+    )

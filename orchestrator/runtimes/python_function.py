@@ -1,0 +1,69 @@
+"""A Python function as a model."""
+
+import contextlib
+import functools
+import inspect
+from collections.abc import Callable, Collection
+from typing import Any
+
+from orchestrator import user_code
+from orchestrator.data.signature import Signature, TensorInfo
+from orchestrator.dtypes import DType, Values
+from orchestrator.errors import CaseError, UnavailableError
+from orchestrator.runtimes.base import Request, Runtime, usable_cores
+from orchestrator.runtimes.returned import named_outputs
+
+
+class PythonFunction(Runtime):
+    suffixes = (".py",)
+    also_loads = ()
+
+    def __init__(self, request: Request) -> None:
+        super().__init__(request)
+        if not user_code.is_code(request.model):
+            raise CaseError("load", f"runtime python needs `file.py:function`, not {request.model}")
+        self._function = user_code.load_object(request.model)
+        if not callable(self._function):
+            raise CaseError("load", f"{request.model} is not a function")
+        with contextlib.suppress(ValueError):  # A built-in may not say what it takes.
+            self.signature = parameters_of(inspect.signature(self._function).parameters.values())
+        self._folder = user_code.file_of(request.model).absolute().parent
+        _thread_pools.cache_clear()  # The file may have loaded another BLAS.
+        _limit_threads.cache_clear()
+
+    @classmethod
+    def require_device(cls, device: str, options: Any) -> None:
+        if device.removesuffix(":0") != "cpu":
+            raise UnavailableError(f"runtime python can't show that {device!r} ran a function; use torch or a plugin")
+
+    def infer(self, inputs: Values) -> Values:
+        return named_outputs(self.bind(inputs)())
+
+    def bind(self, inputs: Values) -> Callable[[], object]:
+        def call() -> object:
+            # These belong to the process, and the other side may have set them its own way.
+            user_code.enter_folder(self._folder)
+            _limit_threads(self.request.threads)
+            return self._function(**inputs)
+
+        _limit_threads(self.request.threads)
+        return call
+
+
+def parameters_of(parameters: Collection[inspect.Parameter], floats_as: DType | None = None) -> Signature:
+    if any(each.kind is each.VAR_KEYWORD for each in parameters):
+        return None
+    named = [each for each in parameters if each.kind is not each.VAR_POSITIONAL]
+    return [TensorInfo(each.name, required=each.default is each.empty, floats_as=floats_as) for each in named]
+
+
+@functools.lru_cache(maxsize=1)
+def _limit_threads(threads: int | None) -> None:
+    _thread_pools().limit(limits=threads or usable_cores())
+
+
+@functools.cache
+def _thread_pools() -> Any:
+    import threadpoolctl
+
+    return threadpoolctl.ThreadpoolController()
