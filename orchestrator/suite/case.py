@@ -1,0 +1,216 @@
+"""The keys of a case."""
+
+import dataclasses
+import functools
+import json
+import re
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    ByteSize,
+    ConfigDict,
+    Field,
+    TypeAdapter,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
+
+from orchestrator import user_code
+from orchestrator.comparators.base import COMPARATORS
+from orchestrator.comparators.region import parse_region
+from orchestrator.data.datasets import AnyDataset
+from orchestrator.data.paths import Code, FilePath, resolve_code
+from orchestrator.data.specs import ModelSpec, Spec, Tensor, Tensors, Text
+from orchestrator.errors import Reason
+from orchestrator.fields import Count, Percentile, Positive, Whole
+from orchestrator.runtimes.base import RUNTIMES
+
+
+def _known_runtime(name: str) -> str:
+    if user_code.is_code(name):
+        raise ValueError("a runtime is named by its entry point; for a function, set `model: file.py:function`")
+    RUNTIMES[name]
+    return name
+
+
+def _device(name: str) -> str:
+    if not re.fullmatch(r"[a-z][\w.-]*(:\d{1,4})?", name := name.strip().lower()):
+        raise ValueError("a device is written like cpu, cuda or cuda:1")
+    return name
+
+
+def _as_list(value: Any) -> Any:
+    return value if isinstance(value, list) else [value]
+
+
+def _reason(value: Any) -> Any:
+    """`skip: false` must not skip."""
+    if value is False:
+        return None
+    if isinstance(value, str) and value.strip().lower() in ("", "no", "off"):
+        raise ValueError("give a reason, or null to turn it off")
+    return value
+
+
+RuntimeName = Annotated[str, AfterValidator(_known_runtime)]
+Device = Annotated[str, AfterValidator(_device)]
+
+
+class CheckSpec(Spec):
+    """Any other key is an option of the mode."""
+
+    model_config = ConfigDict(extra="allow")
+
+    mode: str = Field(description="A mode's name, or `file.py:Class`.")
+    output: Text | None = Field(None, description="A glob on the names of the outputs to check.")
+    region: Text | None = Field(None, description='A numpy slice, such as "..., 1:-1".')
+
+    @field_validator("mode")
+    @classmethod
+    def _is_known(cls, mode: str) -> str:
+        if not user_code.is_code(mode):
+            COMPARATORS[mode]
+        return mode
+
+    @model_validator(mode="before")
+    @classmethod
+    def _spell_out(cls, value: Any, info: ValidationInfo) -> Any:
+        value = {"mode": value} if isinstance(value, str) else value
+        if isinstance(value, dict) and isinstance(value.get("mode"), str) and user_code.is_code(value["mode"]):
+            return {**value, "mode": resolve_code(value["mode"], info)}
+        return value
+
+    @field_validator("region")
+    @classmethod
+    def _is_a_slice(cls, region: str | None) -> str | None:
+        if region is not None:
+            parse_region(region)
+        return region
+
+    @model_validator(mode="after")
+    def _has_valid_options(self) -> Self:
+        if not user_code.is_code(self.mode):  # The suite's own Python loads only in a worker.
+            _ = self.options
+        return self
+
+    @functools.cached_property
+    def options(self) -> Any:
+        return COMPARATORS[self.mode].Options.model_validate(self.model_extra)
+
+
+class ReferenceSpec(Spec):
+    """A second run on the same inputs, given as the keys that differ."""
+
+    model: ModelSpec | None = None
+    runtime: RuntimeName | None = None
+    device: Device | None = None
+    threads: Count | None = None
+    options: dict[str, Any] | None = None
+    postprocess: Code | None = None
+
+
+class Xfail(Spec):
+    reason: Text
+    when: Literal["failed", Reason] = Field("failed", description="How it fails; any other way is a plain failure.")
+
+
+def _spell_out_xfail(value: Any) -> Any:
+    value = _reason(value)
+    return value if value is None or isinstance(value, dict | Xfail) else {"reason": value}
+
+
+XfailField = Annotated[Xfail | None, BeforeValidator(_spell_out_xfail, json_schema_input_type=Xfail | str | bool)]
+
+
+class BenchmarkSpec(Spec):
+    warmup: Whole = Field(5, description="Calls before the timed ones.")
+    iterations: Count | None = Field(None, description="Timed calls for each group; 100 unless `seconds` is given.")
+    seconds: Positive | None = Field(None, description="Time each group for this long.")
+    percentile: Percentile = 50
+    requests: Count = Field(1, description="Calls in flight at once.")
+    shapes: list[dict[str, list[Count]]] | None = Field(None, min_length=1, description="A latency group each.")
+    counters: Literal["average", "detailed"] | None = Field(None, description="Also time each layer.")
+    max_latency_ms: Positive | None = Field(None, description="At the percentile.")
+    min_throughput: Positive | None = Field(None, description="Samples a second.")
+    max_ratio: Positive | None = Field(None, description="Of the model's latency to the reference's.")
+
+    @model_validator(mode="after")
+    def _has_one_length(self) -> Self:
+        if self.iterations and self.seconds:
+            raise ValueError("give `iterations` or `seconds`, not both")
+        return self
+
+
+def _key(description: str, **constraints: Any) -> Any:
+    return Field(description=description, **constraints)
+
+
+@dataclass(slots=True)
+class Case:
+    """Each key is validated by itself, so that one shared by many cases is validated once."""
+
+    name: Annotated[Text, _key("The start of the case's id.", min_length=1)] = ""
+    description: Text | None = None
+    tags: Annotated[list[Text], BeforeValidator(_as_list, json_schema_input_type=list[str] | str)] | None = None
+    model: Annotated[ModelSpec | None, _key("A path, hf://OWNER/REPO@REVISION/FILE, file.py:function or a build.")] = (
+        None
+    )
+    runtime: Annotated[RuntimeName | None, _key("By default, from the model's suffix.")] = None
+    device: Annotated[Device, _key("cpu, cuda, cuda:1, gpu, npu…")] = "cpu"
+    threads: Annotated[Count | None, _key("By default, the cores shared out among the workers.")] = None
+    options: Annotated[dict[str, Any] | None, _key("The runtime's own.")] = None
+    inputs: Annotated[Tensors | None, _key("Tensors by name, or a file or folder of them.")] = None
+    dataset: Annotated[AnyDataset | None, _key("Inputs in batches.")] = None
+    actual: Annotated[Tensors | None, _key("Outputs made elsewhere, in place of a model.")] = None
+    expected: Annotated[Tensors | None, _key("Stored outputs to compare with.")] = None
+    reference: ReferenceSpec | None = None
+    labels: Annotated[Tensor | None, _key("Class indices.")] = None
+    preprocess: Annotated[Code | None, _key("f(inputs) -> inputs")] = None
+    postprocess: Annotated[Code | None, _key("f(outputs, inputs) -> outputs")] = None
+    rename: Annotated[dict[str, Text] | None, _key("{actual name: expected name}")] = None
+    compare: Annotated[list[CheckSpec], Field(min_length=1), BeforeValidator(_as_list)] | None = None
+    benchmark: BenchmarkSpec | None = None
+    timeout: Annotated[Positive, _key("Seconds; downloads and builds don't count.")] = 600
+    memory: Annotated[Annotated[ByteSize, Field(ge=2**20)] | None, _key("A cap such as 2GiB on resident memory.")] = (
+        None
+    )
+    retries: Annotated[Whole, _key("Reruns; a late pass is marked flaky.")] = 0
+    xfail: Annotated[XfailField, _key("Why it is expected to fail.")] = None
+    skip: Annotated[Text | None, BeforeValidator(_reason), _key("Why it isn't run.")] = None
+    if_unavailable: Annotated[Literal["error", "skip"], _key("When the runtime or device is absent.")] = "error"
+    files: Annotated[list[FilePath] | None, _key("Other files and folders that a cluster's workers need.")] = None
+
+    @property
+    def allows_nan(self) -> bool:
+        return any((check.model_extra or {}).get("nonfinite") == "match_all" for check in self.compare or ())
+
+
+KEY_TYPES: dict[str, Any] = {field.name: field.type for field in dataclasses.fields(Case)}
+STRUCTURE_KEYS = ("matrix", "overrides", "discover")  # These make cases, and are gone from each one made.
+CASE_KEYS = (*KEY_TYPES, *STRUCTURE_KEYS)
+
+
+@functools.cache
+def adapter(key: str) -> TypeAdapter[Any]:
+    return TypeAdapter(KEY_TYPES[key])
+
+
+def encode(key: str, value: Any) -> str:
+    return json.dumps(adapter(key).dump_python(value, exclude_unset=True))
+
+
+def decode(encoded: dict[str, str]) -> Case:
+    return Case(
+        **{key: _decode_short(key, text) if len(text) < 4096 else _decode(key, text) for key, text in encoded.items()}
+    )
+
+
+def _decode(key: str, text: str) -> Any:
+    return adapter(key).validate_python(json.loads(text))
+
+
+_decode_short = functools.lru_cache(maxsize=512)(_decode)

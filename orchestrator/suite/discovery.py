@@ -1,0 +1,48 @@
+"""`discover`: a case for each ONNX test folder."""
+
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+from orchestrator.data.tensor_files import load_json, natural_order, reading
+from orchestrator.data.text_files import numbered_lines
+from orchestrator.errors import DataError
+
+NODE_TESTS = "onnx://node"
+_CONFIG_KEYS = {"per_sample_tolerance": "atol", "relative_per_sample_tolerance": "rtol", "atol": "atol", "rtol": "rtol"}
+
+
+def find_test_folders(root: Path) -> dict[str, Path]:
+    """By their path below `root`. One that lacks its model or its data is kept, to fail as a case."""
+    found = []
+    for parent, folders, files in os.walk(root, followlinks=True):
+        if "model.onnx" in files or any(name.startswith("test_data_set_") for name in folders):
+            found.append(Path(parent))
+            folders.clear()
+        folders[:] = [name for name in folders if not name.startswith(".")]
+    return {
+        each.relative_to(root).as_posix() if each != root else root.name: each
+        for each in sorted(found, key=natural_order)
+    }
+
+
+def keys_for(folder: Path) -> dict[str, Any]:
+    return {"model": str(folder / "model.onnx"), "dataset": {"format": "onnx", "folder": str(folder)}}
+
+
+def default_check(folder: Path) -> dict[str, Any]:
+    bounds: dict[str, Any] = {"rtol": 1e-3, "atol": 1e-7}
+    if (file := folder / "data.json").exists():
+        stated = load_json(file)
+        with reading(file):
+            bounds |= {key: float(stated[key]) for key in bounds if key in stated}
+    elif (file := folder / "config.txt").exists():  # ONNX Runtime's `key:value` lines.
+        for number, line in numbered_lines(file):
+            key, *rest = re.split(r"\s*[:=]\s*", line, maxsplit=1)
+            if key in _CONFIG_KEYS:
+                try:
+                    bounds[_CONFIG_KEYS[key]] = float(*rest or [""])
+                except ValueError:
+                    raise DataError(f"{file}:{number}: {key} needs a number") from None
+    return {"mode": "tolerance", **bounds, "nonfinite": "match_all"}

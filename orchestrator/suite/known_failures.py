@@ -1,0 +1,93 @@
+"""The file of cases that are expected to fail: exact id → `xfail`."""
+
+import os
+import shutil
+from collections.abc import Mapping
+from pathlib import Path
+
+import yaml
+from pydantic import ValidationError
+
+from orchestrator.suite.case import KEY_TYPES, Xfail, adapter
+from orchestrator.suite.document import Document
+from orchestrator.suite.messages import explain
+from orchestrator.suite.problems import Problem
+
+_AT_FIRST = " | at first: "
+_HEADING = "# Cases that are expected to fail. `orchestrator run --update-known-failures` keeps this true.\n"
+
+
+def read_known_failures(path: Path, problems: set[Problem]) -> dict[str, Xfail]:
+    if not path.exists():
+        return {}
+    document = Document(path, problems)
+    if not isinstance(document.data, dict | None):
+        document.report((), "known failures are a mapping of case ids to reasons")
+        return {}
+    entries = {}
+    for case_id, value in (document.data or {}).items():
+        try:
+            if xfail := adapter("xfail").validate_python(value):
+                entries[case_id] = xfail
+            else:
+                document.report((case_id,), "give the reason why it fails", at_key=True)
+        except ValidationError as error:
+            for route, message, at_key in explain(error, KEY_TYPES["xfail"], value):
+                document.report((case_id, *route), message, at_key=at_key)
+    return entries
+
+
+def update_known_failures(path: Path, changes: Mapping[str, Xfail | None]) -> tuple[int, int]:
+    """Set or, for None, drop entries, and say how many of each. The others keep their text and comments."""
+    before = read_known_failures(path, set())
+    added = {case_id: _replacing(before.get(case_id), xfail) for case_id, xfail in changes.items() if xfail}
+    text = _without(path, changes) if path.exists() else _HEADING
+    text += "".join(_entry(case_id, xfail) for case_id, xfail in added.items())
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name}.{os.getpid()}")
+    partial.write_text(text, encoding="utf-8")
+    if path.exists():
+        shutil.copymode(path, partial)
+    partial.replace(path.resolve())
+    return len(added), len((changes.keys() - added.keys()) & before.keys())
+
+
+def _replacing(old: Xfail | None, new: Xfail) -> Xfail:
+    """It fails in another way now, but the first reason may be someone's own note."""
+    if old is None:
+        return new
+    return Xfail(reason=f"{new.reason}{_AT_FIRST}{old.reason.rpartition(_AT_FIRST)[2]}", when=new.when)
+
+
+def _without(path: Path, dropped: Mapping[str, object]) -> str:
+    document = Document(path, set())
+    root, lines = yaml.compose(document.raw, yaml.SafeLoader), document.lines
+    if root is None:
+        return "\n".join(lines).rstrip("\n") + "\n" if "".join(lines).strip() else _HEADING
+    is_plain = isinstance(root, yaml.MappingNode) and not root.flow_style and lines and not root.start_mark.column
+    if not is_plain or any(isinstance(event, yaml.AliasEvent) for event in yaml.parse(document.raw, yaml.SafeLoader)):
+        # Its entries share lines or anchors, so one can't be cut out by itself.
+        kept = read_known_failures(path, set())
+        comments = "".join(line + "\n" for line in lines if line.startswith("#"))
+        return (comments or _HEADING) + "".join(_entry(key, xfail) for key, xfail in kept.items() if key not in dropped)
+    ends = [key.start_mark.line for key, _ in root.value[1:]] + [len(lines)]
+    cut = {
+        number
+        for (key, _), end in zip(root.value, ends, strict=True)
+        if key.value in dropped
+        for number in range(key.start_mark.line, end)
+        if lines[number].strip() and not lines[number].startswith("#")
+    }
+    return (
+        "\n".join(line for number, line in enumerate(lines) if number not in cut and line != "...").rstrip("\n") + "\n"
+    )
+
+
+def _entry(case_id: str, xfail: Xfail) -> str:
+    # Always quoted: PyYAML would leave `1e3` plain, which YAML 1.2 reads as a number.
+    key, reason = (
+        yaml.safe_dump(each, default_style='"', width=2**31 - 1, allow_unicode=True).strip()
+        for each in (case_id, xfail.reason)
+    )
+    key = f"? {key}\n" if len(key) > 1000 else key
+    return f"{key}: {reason}\n" if xfail.when == "failed" else f"{key}: {{when: {xfail.when}, reason: {reason}}}\n"

@@ -1,0 +1,83 @@
+"""Pydantic's errors, in a suite author's words."""
+
+import re
+import typing
+from collections.abc import Iterator
+from typing import Any
+
+from pydantic import BaseModel, ValidationError
+
+from orchestrator.comparators.base import COMPARATORS
+from orchestrator.suite.document import Route
+from orchestrator.wording import shorten, suggest
+
+Mistake = tuple[Route, str, bool]  # Where, what, and whether the key rather than its value is wrong.
+
+
+def explain(error: ValidationError, annotation: Any, value: Any) -> Iterator[Mistake]:
+    """`value` failed to validate as `annotation`."""
+    seen: set[Route] = set()
+    for each in error.errors(include_url=False):
+        route = _within(value, each["loc"])
+        if each["type"] == "missing":
+            yield route, f"`{each['loc'][-1]}` is missing", False
+        elif each["type"] == "extra_forbidden":
+            key = str(each["loc"][-1])
+            yield route, f"unknown key {key!r}; {suggest(key, _valid_keys(annotation, value, each['loc'][:-1]))}", True
+        elif route not in seen:  # Of a union, the first member's complaint will do.
+            seen.add(route)
+            yield (*route, "format") if each["type"] == "union_tag_invalid" else route, _reword(each), False
+
+
+def _reword(error: Any) -> str:
+    context, given = error.get("ctx", {}), shorten(repr(error["input"]), 60)
+    choices = re.findall(r"'([^']*)'", context.get("expected") or context.get("expected_tags") or "")
+    match error["type"]:
+        case "value_error":
+            return str(context["error"])
+        case "literal_error" if choices:
+            return f"{given} is not allowed; {suggest(str(error['input']), choices)}"
+        case "union_tag_invalid":
+            return f"unknown format {context['tag']!r}; {suggest(context['tag'], choices)}"
+        case "union_tag_not_found":
+            return "`format` is missing"
+        case "model_type" | "dict_type" | "model_attributes_type":
+            return f"must be a mapping, not {given}"
+        case "too_short" if context["min_length"] == 1:
+            return "must not be empty"
+    is_decimal_comma = isinstance(error["input"], str) and re.fullmatch(r"-?\d+,\d+", error["input"])
+    advice = "; write the decimal mark as a point" if is_decimal_comma else ""
+    return f"{re.sub(r'^(Input|Value) should', 'must', error['msg']).replace('a valid', 'a')}, not {given}{advice}"
+
+
+def _within(value: Any, location: Route) -> Route:
+    """The location without the steps that only Pydantic takes: unions' tags, and shorthands spelt out."""
+    route: list[str | int] = []
+    for step in location:
+        if (isinstance(value, dict) and step in value) or (isinstance(value, list) and step in range(len(value))):
+            route.append(step)
+            value = value[step]  # type: ignore[index]
+    return tuple(route)
+
+
+def _valid_keys(annotation: Any, value: Any, location: Route) -> list[str]:
+    models = _models_in(annotation)
+    for step in location:
+        fields = [model.model_fields[str(step)] for model in models if step in model.model_fields]
+        tagged = [
+            m
+            for m in models
+            if "format" in m.model_fields and step in typing.get_args(m.model_fields["format"].annotation)
+        ]
+        models = tagged or [model for field in fields for model in _models_in(field.annotation)] or models
+    for step in _within(value, location):
+        value = value[step]
+    if any("mode" in model.model_fields for model in models) and value.get("mode") in COMPARATORS.names():
+        models = [*models, COMPARATORS[value["mode"]].Options]
+    return [name for model in models for name in model.model_fields]
+
+
+def _models_in(annotation: Any) -> list[type[BaseModel]]:
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        return [annotation]
+    return [model for argument in typing.get_args(annotation) for model in _models_in(argument)]

@@ -1,0 +1,112 @@
+"""The JSON Schema of a suite, from the same models that validate one."""
+
+import copy
+from typing import Any
+
+from pydantic import TypeAdapter
+from pydantic.json_schema import GenerateJsonSchema
+
+from orchestrator.comparators.base import COMPARATORS
+from orchestrator.runtimes.base import RUNTIMES
+from orchestrator.suite.case import Case, CheckSpec
+from orchestrator.suite.suite_file import Header
+
+Schema = dict[str, Any]
+DIALECT = "https://json-schema.org/draft/2020-12/schema"
+_VARIABLE = {"$ref": "#/$defs/Variable"}
+_NULL = {"type": "null"}
+
+
+class _WithoutTitles(GenerateJsonSchema):
+    def field_title_should_be_set(self, schema: Any) -> bool:
+        return False
+
+
+def suite_schema() -> Schema:
+    types = {
+        "header": Header,
+        "case": Case,
+        "check": CheckSpec,
+        **{f"mode {name}": COMPARATORS[name].Options for name in COMPARATORS.names()},
+        **{f"runtime {name}": RUNTIMES[name].Options for name in RUNTIMES.names()},
+    }
+    adapters: list[Any] = [(key, "validation", TypeAdapter(each)) for key, each in types.items()]
+    references, shared = TypeAdapter.json_schemas(adapters, schema_generator=_WithoutTitles)
+    definitions = shared["$defs"]
+
+    def inline(key: str) -> Schema:
+        return dict(copy.deepcopy(definitions[references[key, "validation"]["$ref"].rpartition("/")[2]]))
+
+    header, keys, common = inline("header"), inline("case")["properties"], inline("check")["properties"]
+    checks = [_check(name, common, inline(f"mode {name}")) for name in COMPARATORS.names()]
+    for name in ("Header", "Case", "CheckSpec", *(COMPARATORS[each].Options.__name__ for each in COMPARATORS.names())):
+        definitions.pop(name, None)
+    own_mode = {"type": "string", "pattern": r"\.py:\w+$|\$\{"}
+    names = {"anyOf": [{"enum": COMPARATORS.names()}, own_mode]}
+    definitions["Check"] = {
+        "anyOf": [names, *checks, {"type": "object", "properties": {"mode": own_mode}, "required": ["mode"]}]
+    }
+    check = {"$ref": "#/$defs/Check"}
+    keys["compare"] = {"anyOf": [check, {"type": "array", "items": check, "minItems": 1}]}
+    keys["runtime"] = {"enum": RUNTIMES.names(), "description": keys["runtime"]["description"]}
+    keys = {key: _or(schema, _NULL) for key, schema in keys.items()}
+    when = {"type": "object", "description": "Values of matrix axes or variables."}
+    override = {**_mapping({"when": when, **{key: keys[key] for key in keys if key != "name"}}), "required": ["when"]}
+    definitions["CaseKeys"] = _mapping(
+        {
+            **keys,
+            "matrix": {"type": ["object", "null"], "description": "A case key is set; any other name is a variable."},
+            "overrides": {"type": ["array", "null"], "items": override},
+            "discover": {"type": ["string", "null"], "description": "A folder of ONNX test folders, or onnx://node."},
+        }
+    )
+    by_runtime = [
+        {
+            "if": {"properties": {"runtime": {"const": name}}, "required": ["runtime"]},
+            "then": {
+                "properties": {"options": {"anyOf": [references[f"runtime {name}", "validation"], _NULL, _VARIABLE]}}
+            },
+        }
+        for name in RUNTIMES.names()
+    ]
+    top = _mapping(
+        {
+            **header["properties"],
+            "vars": {"type": "object", "description": "Values for ${name}; null must be given with --var."},
+            "defaults": {"$ref": "#/$defs/CaseKeys"},
+            "cases": {"type": "array", "items": {"$ref": "#/$defs/CaseKeys", "required": ["name"]}},
+        }
+    )
+    _allow_variables(definitions)
+    definitions["CaseKeys"]["allOf"] = by_runtime
+    definitions["Variable"] = {"type": "string", "pattern": r"\$\{"}
+    return {"$schema": DIALECT, "title": "orchestrator suite", **top, "$defs": dict(sorted(definitions.items()))}
+
+
+def _mapping(properties: Schema) -> Schema:
+    return {"type": "object", "properties": properties, "additionalProperties": False}
+
+
+def _check(mode: str, common: Schema, options: Schema) -> Schema:
+    properties = {**copy.deepcopy(common), "mode": {"const": mode}, **options["properties"]}
+    return {**_mapping(properties), "title": mode, "required": ["mode", *options.get("required", [])]}
+
+
+def _or(schema: Schema, other: Schema) -> Schema:
+    notes: Schema = {key: schema[key] for key in ("description", "default") if key in schema}
+    rest = {key: value for key, value in schema.items() if key not in notes}
+    choices = rest["anyOf"] if rest.keys() == {"anyOf"} else [rest]
+    return {"anyOf": choices if other in choices else [*choices, other], **notes}
+
+
+def _allow_variables(schema: Any) -> None:
+    """Any value may be written as `${name}`."""
+    for child in schema.values() if isinstance(schema, dict) else schema if isinstance(schema, list) else ():
+        _allow_variables(child)
+    if isinstance(schema, dict) and schema.get("type") in ("object", "array"):
+        for key, each in schema.get("properties", {}).items():
+            schema["properties"][key] = each if "const" in each else _or(each, _VARIABLE)
+        if isinstance(schema.get("items"), dict):
+            schema["items"] = _or(schema["items"], _VARIABLE)
+    if isinstance(schema, dict):
+        schema.pop("discriminator", None)

@@ -1,0 +1,155 @@
+"""`${name}`, `${env:NAME}` and the literal `$${`."""
+
+import os
+import re
+from collections.abc import Callable, Mapping
+from typing import Any, NoReturn
+
+from orchestrator.suite import limits
+from orchestrator.suite.document import Route
+from orchestrator.suite.scalars import as_text, as_typed, read_scalar
+from orchestrator.wording import suggest
+
+_REFERENCE = re.compile(r"\$\$\{|\$\{([^{}]*)\}|\$\{")
+Report = Callable[[Route, str], None]
+
+
+class FromCommandLine(str):
+    """Text that starts with a `--var` value: as a path, it is relative to the current folder."""
+
+    __slots__ = ()
+
+
+class UnresolvedError(Exception):
+    """A variable has no value. The mistake is reported already."""
+
+
+def command_line_value(text: str) -> Any:
+    if len(text) > 1 and text[0] == text[-1] and text[0] in "'\"":
+        return FromCommandLine(text[1:-1])
+    value = read_scalar(text) if text else text
+    if isinstance(value, int | float) and not isinstance(value, bool):  # It may be a folder's name, too.
+        return as_typed(value, FromCommandLine(text))
+    return FromCommandLine(value) if isinstance(value, str) else value
+
+
+def mentions_variable(value: Any) -> bool:
+    if isinstance(value, str):
+        return "${" in value
+    items = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+    return any(map(mentions_variable, items))
+
+
+class Variables:
+    """One file's `vars`, with the command line's values over them. A variable may use the others."""
+
+    def __init__(self, declared: Mapping[str, Any], given: Mapping[str, Any], report: Report, about: str = "") -> None:
+        self._declared, self._report, self._about = declared, report, about
+        self._values = {name: value for name, value in given.items() if name in declared}
+        self._resolving: list[str] = []
+        self._budget = limits.NODES
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._declared
+
+    def names(self) -> list[str]:
+        return list(self._declared)
+
+    def substitute(self, value: Any, route: Route, local: Mapping[str, Any]) -> Any:
+        """`local` holds a matrix point's variables."""
+        self._budget = limits.NODES if not self._resolving else self._budget
+        return self._walk(value, route, local)
+
+    def _walk(self, value: Any, route: Route, local: Mapping[str, Any]) -> Any:
+        if isinstance(value, str):
+            return self._fill(value, route, local) if "${" in value else value
+        if not isinstance(value, dict | list):
+            return value
+        done, unresolved = {}, False
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            try:
+                done[key] = self._walk(item, (*route, key), local)
+            except UnresolvedError:  # Go on, to report the others too.
+                unresolved = True
+        if unresolved:
+            raise UnresolvedError
+        return done if isinstance(value, dict) else list(done.values())
+
+    def _fill(self, text: str, route: Route, local: Mapping[str, Any]) -> Any:
+        whole = _REFERENCE.fullmatch(text)
+        if whole and whole[1] is not None:
+            value = self.value_of(whole[1].strip(), route, local)
+            self._spend(value, route, len(route))
+            return value
+        kind: type[str] = str
+
+        def replace(match: re.Match[str]) -> str:
+            nonlocal kind
+            if match[0] == "$${":
+                return "${"
+            if match[1] is None:
+                self._fail(route, "`${` is never closed; write `$${` to mean it literally")
+            value = self.value_of(match[1].strip(), route, local)
+            if isinstance(value, dict | list):
+                self._fail(route, f"variable {match[1]!r} is a list or a map, so it can't be part of a text")
+            if match.start() == 0 and isinstance(getattr(value, "text", value), FromCommandLine):
+                kind = FromCommandLine
+            self._spend(value, route, 0)
+            return as_text(value)
+
+        filled = _REFERENCE.sub(replace, text)
+        return kind(filled)
+
+    def _spend(self, value: Any, route: Route, depth: int) -> None:
+        """Variables can multiply one another as aliases do, so the same limits hold."""
+        self._budget -= max(len(value), 1) if isinstance(value, str) else 1
+        if self._budget < 0 or depth > limits.DEPTH:
+            self._fail(
+                route, f"past the limit of {limits.NODES:,} nodes or {limits.DEPTH} deep, once variables are filled in"
+            )
+        for item in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
+            self._spend(item, route, depth + 1)
+
+    def value_of(self, name: str, route: Route, local: Mapping[str, Any]) -> Any:
+        if name in local:
+            return local[name]
+        if name.startswith("env:"):
+            if name[4:] not in os.environ:
+                self._fail(route, f"the environment variable {name[4:]} is not set")
+            return _environment_value(os.environ[name[4:]])
+        if name not in self._declared:
+            known = [*local, *self._declared]
+            self._fail(
+                route, f"undeclared variable {name!r}; {suggest(name, known) if known else 'declare it in `vars`'}"
+            )
+        if name not in self._values:
+            self._values[name] = self._resolve(name)
+        if self._values[name] is UnresolvedError:
+            raise UnresolvedError
+        return self._values[name]
+
+    def _resolve(self, name: str) -> Any:
+        route = ("vars", name)
+        try:
+            if self._declared[name] is None:
+                self._fail(route, f"variable {name!r} has no value; give it with --var {name}=VALUE{self._about}")
+            if name in self._resolving or len(self._resolving) > limits.DEPTH:
+                self._fail(route, f"variables refer to one another without end: {' → '.join([*self._resolving, name])}")
+            self._budget = limits.NODES if not self._resolving else self._budget
+            self._resolving.append(name)
+            try:
+                return self._walk(self._declared[name], route, {})
+            finally:
+                self._resolving.pop()
+        except UnresolvedError:
+            return UnresolvedError
+
+    def _fail(self, route: Route, message: str) -> NoReturn:
+        self._report(route, message)
+        raise UnresolvedError
+
+
+def _environment_value(text: str) -> Any:
+    """A number stays one, so that `atol: ${env:ATOL}` works; it still reads as typed within a text."""
+    value = read_scalar(text)
+    return value if isinstance(value, int | float) else text
