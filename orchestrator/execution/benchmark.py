@@ -1,0 +1,183 @@
+"""Measures a case's latency, on its first batch."""
+
+import dataclasses
+import functools
+import math
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from orchestrator import dtypes
+from orchestrator.data.datasets.base import Feed
+from orchestrator.data.specs import MOST_GENERATED_BYTES
+from orchestrator.dtypes import Array, Values
+from orchestrator.errors import DataError
+from orchestrator.execution import gates, memory, timing
+from orchestrator.execution.side import Side, input_digest
+from orchestrator.execution.steps import Execution
+from orchestrator.reports import benchmark_app
+from orchestrator.results import Benchmark, Check, LatencyGroup, LayerTime
+from orchestrator.suite.case import BenchmarkSpec
+from orchestrator.wording import suggest
+
+_DEFAULT_ITERATIONS = 100
+_MOST_PAIRS, _MOST_MS_BEFORE_DOUBLING = 800, 15_000
+_PROFILED_RUNS = 10, 50  # At least, and at most.
+_SLOWEST_LAYERS = 15
+_DISTRIBUTION_BINS = 40
+
+
+def run_benchmark(execution: Execution, spec: BenchmarkSpec, feed: Feed) -> tuple[Benchmark, list[Check]]:
+    job, model = execution.job, execution.model
+    assert model is not None
+    feeds = [_reshaped(feed, shapes) for shapes in spec.shapes or [{}]]
+    first_ms, overwrites = _first_inference(model, feeds[0])
+    bind = functools.partial(_bind, restore=overwrites)
+
+    measured = [_time_group(execution, model, spec, each, bind) for each in feeds]
+    groups = [group for group, _ in measured]
+    latencies = np.concatenate([each for _, each in measured])
+    duration = sum(group.duration_ms for group in groups)
+    samples = sum(group.throughput * group.duration_ms / 1000 for group in groups)
+    edges = np.geomspace(max(latencies.min(), 1e-6), max(latencies.max(), 1e-6) * (1 + 1e-9), _DISTRIBUTION_BINS + 1)
+    figures = Benchmark(
+        **_figures(latencies, duration, samples, spec.percentile),
+        **gates.worst_ratio(groups).model_dump(include={"ratio", "ratio_low", "ratio_high"}),
+        load_ms=model.loaded.load_ms,
+        first_inference_ms=first_ms,
+        percentile=spec.percentile,
+        requests=spec.requests,
+        peak_rss_mb=max(memory.peak_bytes(), memory.peak_bytes_of_children()) / 2**20,
+        overhead_us=timing.overhead_us(),
+        groups=groups,
+        distribution=np.histogram(latencies.clip(min=1e-6), edges)[0].tolist(),
+    )
+    runs = _profile(model, feeds[0], groups[0].iterations) if spec.counters else []
+    executed = [layer for layer in benchmark_app.average(runs) if layer.status == "EXECUTED"]
+    figures.slowest_layers = sorted(executed, key=lambda layer: -layer.real_ms)[:_SLOWEST_LAYERS]
+    if job.task.artefacts:
+        job.enter("writing the benchmark's reports", "run")
+        settings = spec.model_dump(exclude_none=True, exclude={"shapes"})
+        benchmark_app.write(Path(job.task.artefacts), figures, model.loaded.used, settings, runs)
+    return figures, (_nan_checks(execution, model, feeds) if spec.shapes else []) + gates.judge_gates(spec, groups)
+
+
+def _first_inference(model: Side, feed: Feed) -> tuple[float, bool]:
+    """Its milliseconds, and whether it wrote into its inputs."""
+    inputs = model.own_inputs(feed)
+    before = input_digest(inputs)
+    model.job.enter("benchmarking", "run")
+    call = model.runtime.bind(inputs)
+    started = time.perf_counter()
+    call()
+    elapsed = 1000 * (time.perf_counter() - started)
+    if overwrites := input_digest(inputs) != before:
+        model.job.warn("the model overwrites its inputs, so its latency includes restoring them")
+    return elapsed, overwrites
+
+
+def _bind(side: Side, feed: Feed, *, restore: bool) -> timing.Call:
+    inputs, originals = side.own_inputs(feed), side.own_inputs(feed) if restore else {}
+    side.job.enter("benchmarking", "run")
+    call = side.runtime.bind(inputs)
+
+    def restoring() -> object:
+        for name, original in originals.items():
+            np.copyto(inputs[name], original)
+        return call()
+
+    return restoring if restore else call
+
+
+def _nan_checks(execution: Execution, model: Side, feeds: list[Feed]) -> list[Check]:
+    """The case's checks see only its own batches, but a shape at which the model gives NaN is never a pass."""
+    if execution.case.allows_nan:
+        return []
+    return [
+        Check(mode="range", output=name, passed=False, message=f"the output holds NaN in group {number} of `shapes`")
+        for number, feed in enumerate(feeds, 1)
+        for name, value in model.runtime.infer(model.own_inputs(feed)).items()
+        if dtypes.holds_nan(value)
+    ]
+
+
+def _time_group(
+    execution: Execution, model: Side, spec: BenchmarkSpec, feed: Feed, bind: Callable[[Side, Feed], timing.Call]
+) -> tuple[LatencyGroup, Array]:
+    inputs = model.own_inputs(feed)
+    calls = [bind(model, feed) for _ in range(spec.requests)]
+    length = timing.Length(spec.iterations or _DEFAULT_ITERATIONS, spec.seconds)
+    ratio: dict[str, float] = {}
+    if spec.max_ratio and execution.reference:
+        latencies, interval = _time_ratio(calls[0], bind(execution.reference, feed), spec, length)
+        duration = float(latencies.sum())
+        ratio = dict(zip(("ratio", "ratio_low", "ratio_high"), interval, strict=True))
+    if not ratio or spec.requests > 1:
+        latencies, duration = timing.time_calls(calls, spec.warmup, length)
+    shapes = {name: list(value.shape) for name, value in inputs.items() if isinstance(value, np.ndarray)}
+    figures = _figures(latencies, duration, _samples(inputs) * len(latencies), spec.percentile)
+    return LatencyGroup(**figures, **ratio, shapes=shapes), latencies
+
+
+def _time_ratio(
+    own: timing.Call, other: timing.Call, spec: BenchmarkSpec, length: timing.Length
+) -> tuple[Array, tuple[float, float, float]]:
+    """Where the suite leaves the length open, pairs are doubled for as long as noise keeps the gate from deciding."""
+    pairs = np.array(timing.time_pairs(own, other, spec.warmup, length))
+    while True:
+        _, low, high = interval = timing.median_with_interval(pairs[0] / np.maximum(pairs[1], 1e-6))
+        has_room = pairs.shape[1] < _MOST_PAIRS and pairs.sum() < _MOST_MS_BEFORE_DOUBLING
+        if spec.iterations or spec.seconds or not (has_room and low <= (spec.max_ratio or 0) < high):
+            return pairs[0], interval
+        pairs = np.hstack([pairs, timing.time_pairs(own, other, 0, timing.Length(pairs.shape[1]))])
+
+
+def _samples(inputs: Values) -> int:
+    shape = getattr(next(iter(inputs.values()), None), "shape", ())
+    return shape[0] if shape else 1
+
+
+def _figures(latencies: Array, duration_ms: float, samples: float, percentile: float) -> dict[str, Any]:
+    ordered = np.sort(latencies)
+    return {
+        "iterations": len(ordered),
+        "median_ms": timing.nearest_rank(ordered, 50),
+        "percentile_ms": timing.nearest_rank(ordered, percentile),
+        "mean_ms": float(ordered.mean()),
+        "min_ms": float(ordered[0]),
+        "max_ms": float(ordered[-1]),
+        "throughput": 1000 * samples / max(duration_ms, 1e-6),
+        "duration_ms": duration_ms,
+    }
+
+
+def _reshaped(feed: Feed, shapes: dict[str, list[int]]) -> Feed:
+    """The batch's own values, repeated or cut along each axis, so that token ids and masks stay valid."""
+    inputs = dict(feed.inputs)
+    for name, shape in shapes.items():
+        value = inputs.get(name)
+        if not isinstance(value, np.ndarray) or not value.size:
+            raise DataError(f"`shapes` names {name!r}, which is not an input with values; {suggest(name, inputs)}")
+        if math.prod(shape) * value.itemsize > MOST_GENERATED_BYTES:
+            raise DataError(f"`shapes` makes {name!r} larger than the limit of 8 GiB for a generated tensor")
+        if value.ndim == len(shape) > 0:
+            inputs[name] = value[np.ix_(*(np.arange(new) % old for new, old in zip(shape, value.shape, strict=True)))]
+        else:
+            inputs[name] = np.resize(value, shape)
+    return dataclasses.replace(feed, inputs=inputs)
+
+
+def _profile(model: Side, feed: Feed, iterations: int) -> list[list[LayerTime]]:
+    """A pass of its own, so that profiling doesn't colour the latency."""
+    inputs, name = model.own_inputs(feed), model.loaded.used.runtime
+    model.job.enter("profiling layers", "run")
+    runs = model.runtime.profile(inputs, min(max(iterations, _PROFILED_RUNS[0]), _PROFILED_RUNS[1])) or []
+    if not any(runs):
+        model.job.warn(f"runtime {name} has no per-layer counters")
+        return []
+    if all(layer.cpu_ms is None for layer in runs[0]):
+        model.job.warn(f"runtime {name} reports no CPU time, so the counters leave it empty")
+    return runs

@@ -1,0 +1,1 @@
+"""Which case runs where and when, in workers that may do anything."""

@@ -1,0 +1,108 @@
+"""Runs tasks on lanes until they are done or the run is stopped."""
+
+import dataclasses
+import math
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from typing import Protocol
+
+from orchestrator.execution.task import Outcome, Task
+from orchestrator.runtimes.base import usable_cores
+from orchestrator.scheduler.process import WorkerProcess
+from orchestrator.scheduler.queue import TaskQueue
+from orchestrator.scheduler.slot import Slot
+
+_TICK = 0.1
+Activity = tuple[str, str, int, int]  # A case's id, its stage, and how many samples are done of how many.
+
+
+class Lane(Protocol):
+    def run(self, task: Task) -> Outcome: ...
+    def progress(self) -> tuple[str, int, int]: ...
+    def abort(self) -> None: ...
+    def close(self) -> None: ...
+
+
+@dataclasses.dataclass
+class Pool:
+    lanes: Sequence[Lane]
+    slots_of: Callable[[str], float]
+
+
+def device_key(device: str) -> str:
+    """One name for one piece of hardware."""
+    kind, _, index = device.partition(":")
+    return "cpu" if kind == "cpu" else f"{'cuda' if kind in ('tensorrt', 'gpu') else kind}:{int(index or 0)}"
+
+
+def slot_counts(stated: Mapping[str, int]) -> Callable[[str], float]:
+    slots = {device_key(device): count for device, count in stated.items()}
+    return lambda device: slots.get(device, math.inf if device == "cpu" else 1)
+
+
+def lane_count(tasks: Sequence[Task], jobs: int | None) -> int:
+    return max(min(jobs or usable_cores(), sum(not task.alone for task in tasks)), 1)
+
+
+def local_pool(
+    tasks: Sequence[Task], jobs: int | None, slots: Mapping[str, int], first: WorkerProcess | None = None
+) -> Pool:
+    count = lane_count(tasks, jobs)
+    for task in tasks:
+        task.threads = None if task.alone else max(usable_cores() // count, 1)
+    return Pool([Slot(first if i == 0 else None, count) for i in range(count)], slot_counts(slots))
+
+
+def dispatch(
+    tasks: Sequence[Task],
+    pool: Pool,
+    on_outcome: Callable[[int, Outcome], None],
+    stop: threading.Event,
+    on_tick: Callable[[list[Activity]], None] = lambda _: None,
+) -> None:
+    """`on_outcome` is called for one task at a time. Tasks that `stop` keeps from starting get no call."""
+    queue = TaskQueue(tasks, len(pool.lanes), pool.slots_of)
+    reporting, all_done = threading.Lock(), threading.Event()
+    current: dict[int, str] = {}
+    errors: list[BaseException] = []
+    finished: list[int] = []
+
+    def drive(number: int, lane: Lane) -> None:
+        try:
+            while not stop.is_set() and (index := queue.take(number)) is not None:
+                current[number] = tasks[index].id
+                for other in (
+                    pool.lanes if tasks[index].alone else ()
+                ):  # They are idle, but what they started may not be.
+                    if other is not lane:
+                        other.close()
+                outcome = lane.run(tasks[index])
+                del current[number]
+                with reporting:
+                    on_outcome(index, outcome)
+                queue.finish(index)
+        except BaseException as error:
+            errors.append(error)
+            stop.set()
+        finally:
+            lane.close()
+            finished.append(number)
+            if len(finished) == len(pool.lanes):
+                all_done.set()
+
+    for number, lane in enumerate(pool.lanes):
+        threading.Thread(target=drive, args=(number, lane), daemon=True).start()
+    try:
+        while not stop.is_set():
+            activities = [(case, *pool.lanes[number].progress()) for number, case in current.copy().items()]
+            with reporting:
+                on_tick(activities)
+            if all_done.wait(_TICK):
+                break
+    finally:
+        queue.close()
+        for lane in pool.lanes:
+            lane.abort()
+        all_done.wait()
+    if errors:
+        raise errors[0]

@@ -1,0 +1,102 @@
+"""Which task a lane gets next. A lane is a thread that feeds one worker."""
+
+import threading
+import time
+from collections import Counter, deque
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+from orchestrator.execution.task import Task
+
+# An idle lane joins another's model only if that is likely to repay loading it again.
+_JOIN_AFTER_SECONDS = 0.5
+_JOIN_AT_ONCE_FROM = 64
+
+
+@dataclass(eq=False)
+class _Group:
+    """Tasks that share a model and devices."""
+
+    devices: tuple[str, ...]
+    waiting: deque[int] = field(default_factory=deque)
+
+
+class TaskQueue:
+    def __init__(self, tasks: Sequence[Task], lanes: int, slots_of: Callable[[str], float]) -> None:
+        self._tasks, self._slots_of = tasks, slots_of
+        self._changed = threading.Condition()
+        self._in_use: Counter[str] = Counter()
+        self._running = 0
+        self._closed = False
+        self._held: dict[int, _Group] = {}
+        self._unclaimed: dict[tuple[str, ...], deque[_Group]] = {}
+        self._shared: list[_Group] = []
+        self._left = 0
+        # These run one at a time: with one lane all of them, in order; else those that must be alone, last.
+        self._in_turn: deque[int] = deque()
+        groups: dict[tuple[object, ...], _Group] = {}
+        for index, task in enumerate(tasks):
+            if lanes == 1 or task.alone:
+                self._in_turn.append(index)
+                continue
+            devices = tuple(task.devices)
+            if (key := (task.case.get("model"), devices)) not in groups:
+                groups[key] = _Group(devices)
+                self._unclaimed.setdefault(devices, deque()).append(groups[key])
+            groups[key].waiting.append(index)
+            self._left += 1
+
+    def take(self, lane: int) -> int | None:
+        """Waits for a task that may start; None when there will be no more."""
+        idle_since = time.monotonic()
+        with self._changed:
+            while not self._closed and (self._left or self._in_turn):
+                index = self._pick(lane, time.monotonic() - idle_since)
+                if index is not None:
+                    self._running += 1
+                    for device in self._tasks[index].devices:
+                        self._in_use[device] += 1
+                    return index
+                self._changed.wait(_JOIN_AFTER_SECONDS / 4)
+            return None
+
+    def finish(self, index: int) -> None:
+        with self._changed:
+            self._running -= 1
+            for device in self._tasks[index].devices:
+                self._in_use[device] -= 1
+            self._changed.notify_all()
+
+    def close(self) -> None:
+        with self._changed:
+            self._closed = True
+            self._changed.notify_all()
+
+    def _is_free(self, devices: tuple[str, ...]) -> bool:
+        return all(self._in_use[device] < self._slots_of(device) for device in devices)
+
+    def _pick(self, lane: int, idle_seconds: float) -> int | None:
+        if not self._left:
+            return None if self._running else self._in_turn.popleft()
+        group = self._held.get(lane)
+        if not (group and group.waiting and self._is_free(group.devices)):
+            group = self._claim() or self._join(idle_seconds)
+            if group is None:
+                return None
+            self._held[lane] = group
+        self._left -= 1
+        return group.waiting.popleft()
+
+    def _claim(self) -> _Group | None:
+        ready = [groups for devices, groups in self._unclaimed.items() if groups and self._is_free(devices)]
+        if not ready:
+            return None
+        group = min(ready, key=lambda groups: groups[0].waiting[0]).popleft()
+        self._shared = [each for each in self._shared if each.waiting] + [group]
+        return group
+
+    def _join(self, idle_seconds: float) -> _Group | None:
+        ready = [group for group in self._shared if group.waiting and self._is_free(group.devices)]
+        group = max(ready, key=lambda each: len(each.waiting), default=None)
+        worthwhile = group and (len(group.waiting) >= _JOIN_AT_ONCE_FROM or idle_seconds >= _JOIN_AFTER_SECONDS)
+        return group if worthwhile else None
