@@ -1,0 +1,1 @@
+"""A module per format. Each reads the record of a run and nothing else."""

@@ -1,0 +1,120 @@
+"""A benchmark's figures in the formats of OpenVINO's `benchmark_app`, so that scripts for those keep working."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+from orchestrator.results import Benchmark, LatencyGroup, LayerTime, Side
+from orchestrator.wording import spreadsheet_text
+
+Runs = Sequence[Sequence[LayerTime]]
+_COUNTER_COLUMNS = ("layerName", "execStatus", "layerType", "execType", "realTime (ms)", "cpuTime (ms)")
+
+
+def write(folder: Path, figures: Benchmark, used: Side, settings: dict[str, Any], runs: Runs) -> None:
+    files = _summary(figures, used, settings)
+    if runs:
+        files |= _counters(settings["counters"], runs)
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, text in files.items():
+        (folder / name).write_text(text, encoding="utf-8", errors="backslashreplace")
+
+
+def average(runs: Runs) -> list[LayerTime]:
+    """Each layer's time in a mean run. One in a loop comes up many times in each."""
+    seen: dict[tuple[str, str], list[LayerTime]] = defaultdict(list)
+    for layer in (layer for run in runs for layer in run):
+        seen[layer.name, layer.node_type].append(layer)
+    means = []
+    for layers in seen.values():
+        real, cpu = _totals(layers)
+        means.append(layers[-1].model_copy(update={"real_ms": real / len(runs), "cpu_ms": cpu and cpu / len(runs)}))
+    return means
+
+
+def _totals(layers: Sequence[LayerTime]) -> tuple[float, float | None]:
+    cpu = [layer.cpu_ms for layer in layers if layer.cpu_ms is not None]
+    return sum(layer.real_ms for layer in layers), sum(cpu) if cpu else None
+
+
+def _field(value: object) -> str:
+    """Scripts split these lines on `;`, so text loses its own rather than being quoted."""
+    if isinstance(value, str):
+        return spreadsheet_text(" ".join(value.replace(";", ",").replace('"', "'").split()))
+    return "" if value is None else f"{value:.6f}" if isinstance(value, float) else str(value)
+
+
+def _lines(rows: Iterable[Iterable[object]]) -> str:
+    return "".join("".join(f"{_field(value)};" for value in row) + "\n" for row in rows)
+
+
+def _data_shape(group: LatencyGroup) -> str:
+    return " ".join(f"{name}: [{','.join(map(str, shape))}]" for name, shape in group.shapes.items())
+
+
+def _summary(figures: Benchmark, used: Side, settings: dict[str, Any]) -> dict[str, str]:
+    options = {"m": used.model or "", "d": used.device, **settings}
+    # (name in the CSV, key in the JSON, value)
+    setup: list[tuple[str, str, Any]] = [
+        ("topology", "topology", Path(used.model or "").stem),
+        ("runtime", "runtime", f"{used.runtime} {used.version or ''}".strip()),
+        ("target device", "target_device", used.device.upper()),
+        ("API", "api", "async" if figures.requests > 1 else "sync"),
+        ("precision", "precision", used.precision or "UNSPECIFIED"),
+        ("batch size", "batch_size", (next(iter(figures.groups[0].shapes.values()), None) or [1])[0]),
+        ("number of iterations", "iterations_num", figures.iterations),
+        ("number of parallel infer requests", "nireq", figures.requests),
+        ("duration (ms)", "duration", round(1000 * settings.get("seconds", 0))),
+    ]
+    boundary = int(figures.percentile) if figures.percentile.is_integer() else figures.percentile
+    # benchmark_app puts the chosen percentile where it says median.
+    label = "latency (ms)" if boundary == 50 else f"latency ({boundary} percentile) (ms)"
+    measured: list[tuple[str, str, Any]] = [
+        ("compile model time (ms)", "load_model_time", figures.load_ms),
+        ("first inference time (ms)", "first_inference_time", figures.first_inference_ms),
+        ("total execution time (ms)", "execution_time", figures.duration_ms),
+        ("total number of iterations", "iterations_num", figures.iterations),
+        (label, "latency_median", figures.percentile_ms),
+        ("Percentile boundary", "percentile_boundary", boundary),
+        ("Average latency (ms)", "latency_avg", figures.mean_ms),
+        ("Min latency (ms)", "latency_min", figures.min_ms),
+        ("Max latency (ms)", "latency_max", figures.max_ms),
+        ("throughput", "throughput", figures.throughput),
+    ]
+    groups = [
+        (_data_shape(each), each.percentile_ms, each.mean_ms, each.min_ms, each.max_ms) for each in figures.groups
+    ]
+    sections: dict[str, Iterable[Iterable[object]]] = {
+        "Command line parameters": options.items(),
+        "Configuration setup": [(name, value) for name, _, value in setup],
+        "Execution results": [(name, value) for name, _, value in measured],
+        "Group Latencies": [("Data shape", "Median", "Average", "Min", "Max"), *groups],
+    }
+    group_keys = ("data_shape", "latency_median", "latency_average", "latency_min", "latency_max")
+    report = {
+        "cmd_options": options,
+        "configuration_setup": {key: value for _, key, value in setup},
+        "execution_results": {key: value for _, key, value in measured}
+        | {"group_latencies": [dict(zip(group_keys, group, strict=True)) for group in groups]},
+    }
+    return {
+        "benchmark_report.csv": "".join(_lines([[title], *rows, []]) for title, rows in sections.items()),
+        "benchmark_report.json": json.dumps(report, indent=2),
+    }
+
+
+def _counters(kind: str, runs: Runs) -> dict[str, str]:
+    tables = [average(runs)] if kind == "average" else runs
+    text, performances = "", []
+    for layers in tables:
+        rows = [(each.name, each.status, each.node_type, each.exec_type, each.real_ms, each.cpu_ms) for each in layers]
+        real, cpu = _totals(layers)
+        text += _lines([_COUNTER_COLUMNS, *rows, ("Total", "", "", "", real, cpu), ()])
+        keys = ("name", "status", "node_type", "exec_type", "real_time", "cpu_time")
+        nodes = [dict(zip(keys, row, strict=True)) for row in rows]
+        performances.append({"nodes": nodes, "total_real_time": real, "total_cpu_time": cpu})
+    content = {"avg_performance": performances[0]} if kind == "average" else {"detailed_performance": performances}
+    stem = f"benchmark_{kind}_counters_report"
+    return {f"{stem}.csv": text, f"{stem}.json": json.dumps({"report_type": kind, **content}, indent=1)}

@@ -1,0 +1,51 @@
+"""`junit.xml`. It is red whenever the run is."""
+
+from collections.abc import Iterator
+from xml.etree import ElementTree
+
+from orchestrator.reports import verdict
+from orchestrator.results import EXIT_PASSED, RED, CaseResult, Results
+from orchestrator.wording import one_line, printable
+
+_TAGS = {
+    "failed": "failure",
+    "xpassed": "failure",
+    "error": "error",
+    "not_run": "error",
+    "skipped": "skipped",
+    "xfailed": "skipped",
+}
+
+
+def render(run: Results) -> Iterator[str]:
+    cases = run.cases
+    if run.exit_code != EXIT_PASSED and not any(case.status in RED for case in cases):
+        cases = [*cases, CaseResult(id="(the run)", status="error", message=" ".join(verdict.caveats(run)))]
+    tags = [_TAGS.get(case.status) for case in cases]
+    totals = {
+        "tests": len(cases),
+        "failures": tags.count("failure"),
+        "errors": tags.count("error"),
+        "skipped": tags.count("skipped"),
+    }
+    attributes = {
+        "name": printable(run.suite),
+        **{key: str(n) for key, n in totals.items()},
+        "time": f"{run.seconds:.3f}",
+    }
+    root = ElementTree.Element("testsuites", attributes)
+    suite = ElementTree.SubElement(root, "testsuite", attributes)
+    for case, tag in zip(cases, tags, strict=True):
+        element = ElementTree.SubElement(
+            suite, "testcase", classname=attributes["name"], name=printable(case.id), time=f"{case.seconds:.3f}"
+        )
+        if tag:
+            child = ElementTree.SubElement(
+                element, tag, type=case.reason or case.status, message=one_line(case.message, 1000)
+            )
+            if case.status in RED:
+                child.text = printable(f"{case.message}\n\nRerun: {verdict.rerun_command(run, case)}")
+        if output := [*(f"warning: {each}" for each in case.warnings), *filter(None, [case.log_tail])]:
+            ElementTree.SubElement(element, "system-out").text = printable("\n".join(output))
+    yield '<?xml version="1.0" encoding="utf-8"?>\n'
+    yield ElementTree.tostring(root, encoding="unicode")

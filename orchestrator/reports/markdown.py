@@ -1,0 +1,46 @@
+"""`summary.md`, short enough for a comment on a pull request."""
+
+import html
+import re
+from collections.abc import Iterator
+
+from orchestrator.reports import verdict
+from orchestrator.results import EXIT_PASSED, Results
+from orchestrator.wording import listing, one_line, plural
+
+_FAILURES_SHOWN = 15
+_MARKUP = re.compile(r"[\\`*\[\]|~$#!]|(?<![^\W_])_|_(?![^\W_])")
+_AUTOLINK = re.compile(r"@|://|www\.|(?<=:)(?=\w+:)")
+
+
+def _text(text: str, limit: int = 300) -> str:
+    escaped = _MARKUP.sub(r"\\\g<0>", html.escape(one_line(text, limit), quote=False))
+    return _AUTOLINK.sub(lambda match: f"{match[0][:1]}\u200b{match[0][1:]}", escaped)  # No mention, link or emoji.
+
+
+def render(run: Results) -> Iterator[str]:
+    mark = "✅" if run.exit_code == EXIT_PASSED else "❌"
+    yield f"### {mark} {_text(run.suite)}: {verdict.verdict_word(run).lower()}\n\n"
+    yield f"{verdict.tally(run)} in {run.seconds:.1f} s. {' '.join(verdict.caveats(run))}".rstrip() + "\n"
+    if run.baseline:
+        changed = {
+            change: [case.id for case in run.cases if case.change == change] for change in ("regressed", "fixed", "new")
+        }
+        lines = [
+            f"- {change}: {_text(listing(ids, 8), 600)}\n"
+            for change, ids in (changed | {"gone": run.baseline.gone}).items()
+            if ids
+        ]
+        yield "\nAgainst the baseline:\n\n" + "".join(lines) if lines else "\nNo case changed against the baseline.\n"
+    failures = verdict.failures(run)
+    if failures:
+        yield "\n| case | status | why |\n| --- | --- | --- |\n"
+        for case in failures[:_FAILURES_SHOWN]:
+            status = verdict.status_word(case) + (f", {case.change}" if case.change else "")
+            yield f"| {_text(case.id, 150)} | {status} | {_text(case.message)} |\n"
+        if len(failures) > _FAILURES_SHOWN:
+            yield f"\n…and {len(failures) - _FAILURES_SHOWN:,} more, in `summary.html`.\n"
+        command = html.escape(one_line(verdict.rerun_command(run, failures[0]), 2000), quote=False)
+        yield f"\nTo rerun the first:\n\n<pre>{command}</pre>\n"
+    if warned := sum(bool(case.warnings) for case in run.cases):
+        yield f"\n{plural(warned, 'case')} with warnings: see `summary.html`.\n"

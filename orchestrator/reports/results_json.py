@@ -1,0 +1,21 @@
+"""`results.json`, and its schema."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from orchestrator.results import Results
+
+
+def render(run: Results) -> Iterator[str]:
+    """A case a line: it stays readable and diffable, and is never in memory twice."""
+    yield run.model_dump_json(indent=1, exclude={"cases"}).removesuffix("\n}") + ',\n "cases": ['
+    for i, case in enumerate(run.cases):
+        yield f"{',' if i else ''}\n  {case.model_dump_json()}"
+    yield "\n ]\n}\n"
+
+
+def schema() -> dict[str, Any]:
+    return {
+        "$schema": "https://json-schema.org/draft/2020-12/schema",
+        **Results.model_json_schema(mode="serialization"),
+    }

@@ -1,0 +1,39 @@
+"""Jinja2, set up so that users' text stays text."""
+
+import functools
+import math
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from orchestrator import wording
+
+_OWN = Path(__file__).parent / "templates"
+
+
+@functools.cache
+def environment(overrides: Path | None = None) -> jinja2.Environment:
+    """A template in `overrides` replaces ours of that name, which it can still extend as `default/NAME`."""
+    own = jinja2.FileSystemLoader(_OWN)
+    loaders = [*([jinja2.FileSystemLoader(overrides)] if overrides else []), own, jinja2.PrefixLoader({"default": own})]
+    jinja = jinja2.Environment(
+        loader=jinja2.ChoiceLoader(loaders),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        finalize=_finalize,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    jinja.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "ensure_ascii": False}
+    jinja.filters |= {
+        "number": wording.number,
+        "shape": wording.shape_text,
+        "line": wording.one_line,
+        "log10": math.log10,
+    }
+    return jinja
+
+
+def _finalize(value: Any) -> Any:
+    return wording.printable(value) if type(value) is str else "" if value is None else value

@@ -1,0 +1,70 @@
+"""The words that every summary uses for a run and its cases."""
+
+import shlex
+
+from orchestrator import results
+from orchestrator.results import RED, CaseResult, Results
+from orchestrator.wording import listing, plural
+
+_WORDS = {
+    results.EXIT_PASSED: "Passed",
+    results.EXIT_FAILED: "Failed",
+    results.EXIT_UNJUDGED: "Not judged",
+    results.EXIT_NOTHING_RAN: "Nothing ran",
+    results.EXIT_INTERRUPTED: "Interrupted",
+}
+_MOST_URGENT_FIRST = ("failed", "xpassed", "error", "not_run", "passed", "xfailed", "skipped")
+
+
+def verdict_word(run: Results) -> str:
+    return _WORDS.get(run.exit_code, "Invalid")
+
+
+def status_word(case: CaseResult) -> str:
+    word = case.status.replace("_", " ")
+    return f"{word} ({case.reason})" if case.reason and case.status != "skipped" else word
+
+
+def counts(run: Results) -> list[tuple[str, int]]:
+    summary = {str(status): count for status, count in run.summary.items()}
+    return [(status, summary[status]) for status in _MOST_URGENT_FIRST if summary.get(status)]
+
+
+def tally(run: Results) -> str:
+    parts = [
+        plural(n, status) if status == "error" else f"{n:,} {status.replace('_', ' ')}" for status, n in counts(run)
+    ]
+    return ", ".join(parts) or "no cases"
+
+
+def caveats(run: Results) -> list[str]:
+    """What keeps a run from being green, other than its cases."""
+    notes = []
+    if run.exit_code == results.EXIT_NOTHING_RAN:
+        notes.append("No case was judged: none was selected, or all were skipped.")
+    if any(case.command for case in run.cases):
+        notes.append("Its shards were run with different suites or variables.")
+    if not run.finished:
+        notes.append("The run didn't finish.")
+    if run.shards and run.shards.missing:
+        notes.append(f"Of {plural(run.shards.count, 'shard')}, this lacks: {listing(run.shards.missing)}.")
+    return notes
+
+
+def failures(run: Results) -> list[CaseResult]:
+    """What is new comes first, and what never ran comes last."""
+    red = [case for case in run.cases if case.status in RED]
+    return sorted(red, key=lambda case: (case.status == "not_run", case.change == "same"))
+
+
+def locate_command(run: Results, case: CaseResult) -> str | None:
+    """For a failure between two ONNX runs."""
+    models = [side.model or "" for side in (case.used, case.reference_used) if side]
+    differs = any(not check.passed and check.mode != "latency" for check in case.checks)
+    if not (differs and run.command and len(models) == 2 and all(each.lower().endswith(".onnx") for each in models)):
+        return None
+    return shlex.join([run.command[0], "locate", *(case.command or run.command)[2:], "-k", case.id])
+
+
+def rerun_command(run: Results, case: CaseResult) -> str:
+    return shlex.join([*(case.command or run.command or ["orchestrator", "run", run.suite]), "-k", case.id])

@@ -1,0 +1,153 @@
+"""The folder that a run writes to. Only a run's own files there are ever touched."""
+
+import contextlib
+import fcntl
+import functools
+import os
+import shutil
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+
+from orchestrator.errors import OutputError, UsageError, describe
+from orchestrator.reports import junit, markdown, results_json, summary_csv
+from orchestrator.results import CaseResult, Results
+from orchestrator.session.stored_runs import JOURNAL, PREVIOUS, RESULTS, read_run, record_in
+from orchestrator.wording import file_name
+
+CASES = "cases"
+HTML = "summary.html"
+_SUMMARIES = (HTML, "summary.csv", "summary.md", "junit.xml")
+
+
+def case_folder(case_id: str) -> str:
+    return f"{CASES}/{file_name(case_id, unique=True)}"
+
+
+@contextlib.contextmanager
+def writing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OutputError:
+        raise
+    except OSError as error:
+        raise OutputError(f"can't write to {path}: {error.strerror or error}") from None
+
+
+def write_whole(path: Path, parts: Iterable[str]) -> None:
+    """The file appears complete, or not at all."""
+    partial = path.with_name(f".{path.name}.partial")
+    try:
+        with writing(path):
+            with partial.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
+                file.writelines(parts)
+            partial.replace(path)
+    finally:
+        with contextlib.suppress(OSError):
+            partial.unlink()
+
+
+def holds_reports(folder: Path) -> bool:
+    """Whether a run wrote here, as opposed to something else that uses the same file names."""
+    for name, mark in ((HTML, b'content="orchestrator"'), (RESULTS, b'"suite"'), (JOURNAL, b'"suite"')):
+        with contextlib.suppress(OSError), (folder / name).open("rb") as file:
+            if mark in file.read(300):
+                return True
+    return False
+
+
+class OutFolder:
+    """Holds a lock on the folder until it is closed."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._journal: int | None = None
+        with writing(path):
+            path.mkdir(parents=True, exist_ok=True)
+            self._lock = os.open(path, os.O_RDONLY)
+        try:
+            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            os.close(self._lock)
+            raise UsageError(f"another run is writing to {path}; give this one its own --out") from None
+        except OSError:  # A file system without locks.
+            pass
+
+    def close(self) -> None:
+        for fd in (self._journal, self._lock):
+            if fd is not None:
+                os.close(fd)
+
+    def retire_last_run(self) -> None:
+        """From here on, nothing in the folder reads as green until this run says so."""
+        record = record_in(self.path)
+        with writing(self.path):
+            for name in _SUMMARIES:
+                (self.path / name).unlink(missing_ok=True)
+            if record is None:
+                return
+            last = None
+            if record.name == JOURNAL or (self.path / CASES).is_dir():
+                with contextlib.suppress(UsageError):
+                    last = read_run(record)
+            self.keep_last_record()
+            if record.name == JOURNAL and last is not None:
+                write_whole(self.path / PREVIOUS, results_json.render(last))
+            (self.path / JOURNAL).unlink(missing_ok=True)
+            self.remove_case_folders(case.id for case in (() if last is None else last.cases))
+
+    def keep_last_record(self) -> None:
+        if (self.path / RESULTS).exists():
+            (self.path / RESULTS).replace(self.path / PREVIOUS)
+
+    def remove_case_folders(self, ids: Iterable[str]) -> None:
+        cases = self.path / CASES
+        if cases.is_dir():
+            for folder in set(map(case_folder, ids)) & {f"{CASES}/{each.name}" for each in cases.iterdir()}:
+                shutil.rmtree(self.path / folder, ignore_errors=True)
+            with contextlib.suppress(OSError):
+                cases.rmdir()
+
+    def start_journal(self, run: Results) -> None:
+        write_whole(self.path / JOURNAL, [run.model_dump_json(exclude_unset=True), "\n"])
+        with writing(self.path / JOURNAL):
+            self._journal = os.open(self.path / JOURNAL, os.O_WRONLY | os.O_APPEND)
+
+    def journal(self, case: CaseResult) -> None:
+        assert self._journal is not None
+        line = f"{case.model_dump_json(exclude_unset=True)}\n".encode()
+        try:
+            while line:
+                line = line[os.write(self._journal, line) :]
+        except OSError:
+            with writing(self.path / JOURNAL):
+                raise
+
+    def publish(self, run: Results, templates: Path | None = None) -> None:
+        """The record comes last, and if anything fails the summaries go again: the journal then tells the truth."""
+        from orchestrator.reports import summary_html
+
+        html = functools.partial(summary_html.render, templates=templates)
+        renderers: tuple[Callable[[Results], Iterable[str]], ...] = (
+            html,
+            summary_csv.render,
+            markdown.render,
+            junit.render,
+        )
+        try:
+            for name, render in zip(_SUMMARIES, renderers, strict=True):
+                write_whole(self.path / name, render(run))
+            write_whole(self.path / RESULTS, results_json.render(run))
+        except Exception as error:
+            for name in _SUMMARIES:
+                with contextlib.suppress(OSError):
+                    (self.path / name).unlink()
+            if templates and not isinstance(error, OutputError):
+                raise OutputError(f"a template in {templates} is wrong: {describe(error)}") from None
+            raise
+        (self.path / JOURNAL).unlink(missing_ok=True)
+
+
+def add_to_step_summary(run: Results) -> None:
+    if target := os.environ.get("GITHUB_STEP_SUMMARY"):
+        with writing(Path(target)), Path(target).open("a", encoding="utf-8") as file:
+            file.writelines([*markdown.render(run), "\n"])

@@ -1,0 +1,31 @@
+"""`report`: renders stored runs again, merging shards and recovering a killed run."""
+
+import contextlib
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+
+from orchestrator.results import Results
+from orchestrator.session.out_folder import OutFolder, add_to_step_summary, case_folder, writing
+from orchestrator.session.stored_runs import merge, read_run
+
+
+def report(locations: Sequence[Path], out: Path, templates: Path | None) -> Results:
+    runs = [(location, read_run(location)) for location in locations]
+    merged = merge(runs)
+    folders = [location if location.is_dir() else location.parent for location in locations]
+    with contextlib.closing(OutFolder(out)) as folder, writing(out):
+        if not any(each.samefile(out) for each in folders):
+            folder.retire_last_run()
+        elif len(runs) > 1 or not locations[0].is_dir():
+            folder.keep_last_record()
+        for source, (_, run) in zip(folders, runs, strict=True):
+            for case in run.cases:
+                # By its id, never by the stored path: a record from elsewhere must not name files to copy.
+                name = case_folder(case.id)
+                if case.folder and (source / name).is_dir() and not source.samefile(out):
+                    shutil.copytree(source / name, out / name, symlinks=True, dirs_exist_ok=True)
+                case.folder = name if case.folder and (out / name).is_dir() else None
+        folder.publish(merged, templates)
+    add_to_step_summary(merged)
+    return merged
