@@ -1,0 +1,46 @@
+"""Runs parts of one side's graph, on that side's runtime."""
+
+import dataclasses
+import tempfile
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import Any
+
+from orchestrator.analysis.locate.graph import OWN, Graph, save
+from orchestrator.analysis.spread import Spread
+from orchestrator.data.datasets.base import Feed
+from orchestrator.data.signature import copied
+from orchestrator.dtypes import Array, Values
+from orchestrator.execution.side import Side
+
+
+class Probe:
+    def __init__(self, side: Side, feed: Feed, renamed: Mapping[str, str]) -> None:
+        self.side, self.inputs = side, side.own_inputs(feed)
+        self.graph = Graph(side.runtime.request.model, self.inputs, renamed)
+        self._renamed = renamed
+
+    def outputs(self) -> Values:
+        """Of the graph as it is, with its fusions."""
+        return {self._renamed.get(name, name): x for name, x in self.side.runtime.infer(copied(self.inputs)).items()}
+
+    def tensors(self, names: Collection[str], given: Mapping[str, Array] | None = None) -> Values:
+        made = [name for name in names if name not in self.inputs]
+        outputs = self.run(self.graph.part(made, given), given or {}) if made else {}
+        return {name: self.inputs[name] for name in names if name in self.inputs} | outputs
+
+    def run(self, model: Any, given: Mapping[str, Array]) -> Values:
+        self.side.job.enter(f"probing the {self.side.role}", "run")
+        known = {**self.inputs, **given}
+        inputs = {value.name: copied(known[value.name]) for value in model.graph.input if value.name in known}
+        with tempfile.TemporaryDirectory() as folder:
+            save(model, path := Path(folder, "part.onnx"))
+            del model
+            runtime = type(self.side.runtime)(dataclasses.replace(self.side.runtime.request, model=str(path)))
+            return {name.removesuffix(OWN): value for name, value in runtime.infer(inputs).items()}
+
+
+def spread_between(actual: Any, expected: Any) -> Spread:
+    spread = Spread()
+    spread.add(actual, expected)
+    return spread

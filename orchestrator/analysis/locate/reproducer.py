@@ -1,0 +1,86 @@
+"""A suite that fails by itself: the smallest part of both graphs that shows the error, with its inputs."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from orchestrator import dtypes
+from orchestrator.analysis.locate.graph import is_shape_like, save, value_info
+from orchestrator.analysis.locate.layers import Layer
+from orchestrator.analysis.locate.probe import Probe, spread_between
+from orchestrator.data.tensor_writer import write_tensors
+from orchestrator.dtypes import Values
+
+FILES = ("suite.yaml", "model.onnx", "reference.onnx", "inputs.npz", "model.onnx.data", "reference.onnx.data")
+
+
+def write_reproducer(
+    folder: Path, model: Probe, reference: Probe, culprit: Layer, layers: list[Layer]
+) -> dict[str, Any] | None:
+    """Starts from the culprit's own nodes, and takes in those before them until the error shows."""
+    name, sides = culprit.tensor, (model, reference)
+    cuts = {layer.tensor for layer in layers} - {name}
+    while True:
+        read = {each for side in sides for each in side.graph.nodes_for([name], cuts)[1]}
+        given = reference.tensors(sorted(read & (cuts | reference.inputs.keys())))
+        own = model.tensors(list(given))
+        fed_as = {
+            key: key if own[key].dtype == x.dtype else f"{key}.fed" for key, x in given.items() if not is_shape_like(x)
+        }
+        fed = {outer: given[key] for key, outer in fed_as.items()}
+        parts = [_standalone(side, name, given, types, fed_as) for side, types in ((model, own), (reference, given))]
+        outputs = [side.run(part, fed)[name] for side, part in zip(sides, parts, strict=True)]
+        spread = spread_between(*outputs)
+        if spread.relative > 0 and spread.relative >= min(culprit.own_error / 10, 1):
+            break
+        if not read & cuts:
+            return None
+        cuts -= read
+    folder.mkdir(parents=True, exist_ok=True)
+    for part, output, file in zip(parts, outputs, FILES[1:3], strict=True):
+        part.graph.output[0].CopyFrom(value_info(name, output))
+        save(part, folder / file)
+    write_tensors(folder / "inputs.npz", fed)
+    check = {"mode": "tolerance", "atol": float(f"{spread.max_abs_error / 10:.2g}"), "check_dtype": False}
+    inputs = {key: {"file": "inputs.npz", "dtype": dtypes.name_of(value.dtype)} for key, value in fed.items()}
+    (folder / "suite.yaml").write_text(_suite(culprit, model, reference, inputs, check), encoding="utf-8")
+    size = sum((folder / file).stat().st_size for file in FILES if (folder / file).exists())
+    return {"suite": "repro/suite.yaml", "nodes": len(parts[0].graph.node), "bytes": size}
+
+
+def _standalone(side: Probe, name: str, given: Values, own: Values, fed_as: dict[str, str]) -> Any:
+    """Both sides take the same inputs, whichever they read and in whatever precision they compute."""
+    import onnx
+
+    part = side.graph.part([name], {key: np.asarray(value, own[key].dtype) for key, value in given.items()})
+    del part.graph.input[:]
+    for key, outer in fed_as.items():
+        part.graph.input.append(value_info(outer, given[key]))
+        if outer != key:
+            to = onnx.helper.np_dtype_to_tensor_dtype(own[key].dtype)
+            part.graph.node.insert(0, onnx.helper.make_node("Cast", [outer], [key], to=to))
+    return part
+
+
+def _suite(culprit: Layer, model: Probe, reference: Probe, inputs: dict[str, Any], check: dict[str, Any]) -> str:
+    def keys(probe: Probe, file: str) -> dict[str, Any]:
+        spec = probe.side.spec
+        return {
+            "model": file,
+            "runtime": probe.side.loaded.used.runtime,
+            "device": spec.device,
+            "options": spec.options,
+        }
+
+    case = {
+        "name": culprit.node,
+        **keys(model, FILES[1]),
+        "inputs": inputs,
+        "reference": keys(reference, FILES[2]),
+        "compare": check,
+    }
+    lines = [f"{key}: {json.dumps(value)}" for key, value in case.items()]
+    heading = "# The bound is a tenth of the error that was found. To see it fail: orchestrator run suite.yaml\n"
+    return f"{heading}name: repro\ncases:\n  - " + "\n    ".join(lines).replace("${", "$${") + "\n"

@@ -1,0 +1,131 @@
+"""The task behind `locate`."""
+
+import dataclasses
+import statistics
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from orchestrator.analysis.locate.bisection import first_bad_layer
+from orchestrator.analysis.locate.layers import Layer, measure_layers
+from orchestrator.analysis.locate.probe import Probe, spread_between
+from orchestrator.analysis.locate.reproducer import write_reproducer
+from orchestrator.errors import DataError
+from orchestrator.execution.job import Job
+from orchestrator.execution.judge import Judge
+from orchestrator.execution.pairing import Step
+from orchestrator.execution.steps import Execution
+from orchestrator.wording import number
+
+HANDLER = f"{__name__}:locate_case"
+_ROUNDING = 1e-5  # A relative error that float32 arithmetic explains.
+_NOISY_LAYERS = 5
+
+
+def locate_case(job: Job) -> dict[str, Any]:
+    execution = Execution(job)
+    sides = execution.model, execution.reference
+    assert sides[0] is not None and sides[1] is not None
+    failing, worst = _judge_and_find_worst_batch(execution)
+    passed = not failing
+    found: dict[str, Any] = {
+        "case": job.task.id,
+        "passed": passed,
+        "culprit": None,
+        "layers": [],
+        "notes": [],
+        "repro": None,
+    }
+    if passed:
+        found["notes"].append("The sides agree: the case passes.")
+        if not job.task.params["always"]:
+            return found
+    for side in sides:
+        if side and not side.runtime.request.model.lower().endswith(".onnx"):
+            raise DataError(f"locate looks into ONNX graphs, and the {side.role} is not one")
+    # The reference's outputs take the model's names, wherever the case pairs them by others.
+    own_names = {new: old for old, new in (job.case.rename or {}).items()}
+    renamed = {} if job.case.postprocess else own_names or {other: own for own, other in worst.aliases.items()}
+    model, reference = Probe(sides[0], worst.feed, {}), Probe(sides[1], worst.feed, renamed)
+    outputs = [name for name in (renamed.get(each, each) for each in failing) if name in model.graph.outputs]
+    layers = measure_layers(model, reference)
+    if not layers:
+        raise DataError("the two graphs have no tensor's name in common, so nothing can be matched")
+    found["layers"] = list(map(dataclasses.asdict, layers))
+    culprit = (
+        None if passed else _find_culprit(model, reference, layers, outputs or model.graph.outputs, found["notes"])
+    )
+    if culprit:
+        found["culprit"] = dataclasses.asdict(culprit) | {
+            "weights": _differing_weights(model, reference, culprit, layers)
+        }
+        found["repro"] = write_reproducer(Path(job.task.params["repro"]), model, reference, culprit, layers)
+    return found
+
+
+def _judge_and_find_worst_batch(execution: Execution) -> tuple[list[str], Step]:
+    """With the outputs that fail."""
+    judge, worst = Judge(execution.case.compare), None
+    for step in execution.steps():
+        judge.update(step)
+        error = max(
+            (spread_between(step.actual[name], x).relative for name, x in (step.expected or {}).items()), default=0
+        )
+        if worst is None or error > worst[0]:
+            worst = error, step
+    assert worst is not None
+    return [check.output or "" for check in judge.results() if not check.passed], worst[1]
+
+
+def _find_culprit(
+    model: Probe, reference: Probe, layers: list[Layer], outputs: list[str], notes: list[str]
+) -> Layer | None:
+    exposed = {layer.tensor: layer.error for layer in layers if layer.tensor in outputs}
+    plain = model.outputs(), reference.outputs()
+    errors = {name: spread_between(plain[0][name], plain[1][name]).relative for name in exposed if name in plain[1]}
+    # An error that later cancels out, as a rescaled weight's does, or that leads elsewhere, isn't the cause.
+    negligible = min(_ROUNDING, max(exposed.values(), default=0) / 100)
+    nodes, _ = model.graph.nodes_for(outputs, {layer.tensor for layer in layers if layer.error <= negligible})
+    reaching = {name for i in nodes for name in model.graph.nodes[i].output}
+    worst = max([layer for layer in layers if layer.tensor in reaching] or layers, key=lambda layer: layer.own_error)
+    if errors:
+        output = max(errors, key=errors.__getitem__)
+        unexplained = worst.own_error < _ROUNDING and errors[output] > 100 * max(worst.own_error, _ROUNDING)
+        if exposed[output] < errors[output] / 10 or unexplained:
+            notes.append(
+                "The failure vanishes when every tensor is exposed, which turns fusions off: it comes from a fusion or "
+                "another optimisation. The culprit was found by exposing one tensor at a time; it ends the fused part."
+            )
+            return first_bad_layer(model, reference, layers, output, errors[output])
+    if not worst.own_error:
+        notes.append(
+            "The graphs agree on every tensor that they share: look at the hooks, the labels or the other outputs."
+        )
+        return None
+    if worst.own_error < _ROUNDING:
+        notes.append(
+            "No node adds more than rounding. The check may be too tight: `orchestrator calibrate` measures that."
+        )
+    elif len(noisy := [each for each in layers if each.own_error > worst.own_error / 10]) >= _NOISY_LAYERS:
+        typical = number(statistics.median(each.own_error for each in noisy), 2)
+        notes.append(
+            f"{len(noisy)} layers each add an error near {typical}, as in a quantised model: go by the ranking."
+        )
+    return worst
+
+
+def _differing_weights(model: Probe, reference: Probe, culprit: Layer, layers: list[Layer]) -> list[dict[str, Any]]:
+    from onnx.numpy_helper import to_array
+
+    nodes, _ = model.graph.nodes_for([culprit.tensor], {layer.tensor for layer in layers})
+    differing = []
+    for name in model.graph.weights_read(nodes):
+        if name in reference.graph.weights:
+            ours, theirs = to_array(model.graph.weights[name]), to_array(reference.graph.weights[name])
+            if (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype) and (
+                differs := np.asarray(ours != theirs)
+            ).any():
+                first = [int(i) for i in np.unravel_index(differs.argmax(), differs.shape)]
+                differing.append({"name": name, "differing": int(differs.sum()), "of": ours.size, "first": first})
+    return differing

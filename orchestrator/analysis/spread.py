@@ -1,0 +1,87 @@
+"""How far one run's outputs lie from another's, and the checks that this much spread calls for."""
+
+import decimal
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from orchestrator import dtypes
+from orchestrator.comparators.chunks import flat_chunks
+from orchestrator.comparators.elementwise.distance import as_float, difference
+from orchestrator.comparators.region import index_per_axis
+from orchestrator.dtypes import Array, DType
+
+MARGIN = 4
+FAR_OUTSIDE = 5  # Times the proposed bound.
+
+
+@dataclass
+class Spread:
+    """Of one output, over every batch. Only finite pairs are measured."""
+
+    region: str | None = None
+    dtype: DType | None = None
+    max_abs_error: float = 0.0
+    peak: float = 0.0  # Of the values that differ: a mask of -1e9 that both sides agree on says nothing of rounding.
+    typical: float = 0.0
+    noise: float = 0.0
+    signal: float = 0.0
+    incomparable: bool = False  # Another shape, other text, or NaN on one side.
+
+    def add(self, actual: Any, expected: Any) -> None:
+        if isinstance(actual, list) and isinstance(expected, list) and len(actual) == len(expected):
+            for pair in zip(actual, expected, strict=True):
+                self.add(*pair)
+        elif not (isinstance(actual, np.ndarray) and isinstance(expected, np.ndarray)):
+            return
+        elif actual.shape != expected.shape or dtypes.TEXT in (actual.dtype, expected.dtype):
+            self.incomparable |= not np.array_equal(actual, expected)
+        else:
+            self.dtype = expected.dtype
+            if self.region is not None:
+                index = index_per_axis(self.region, actual.shape)
+                actual, expected = actual[*index, ...], expected[*index, ...]
+            with np.errstate(all="ignore"):
+                for a, e in flat_chunks(actual, expected):
+                    self._add_numbers(a, e)
+
+    def _add_numbers(self, a: Array, e: Array) -> None:
+        gap, size = np.abs(difference(a, e)), np.abs(as_float(e))
+        finite = np.isfinite(gap)
+        self.incomparable |= bool((~finite & (as_float(a) != as_float(e)) & ~(np.isnan(a) & np.isnan(e))).any())
+        gap, size = gap[finite], size[finite]
+        self.max_abs_error = max(self.max_abs_error, float(gap.max(initial=0)))
+        self.peak = max(self.peak, float(size.max(where=gap > 0, initial=0)))
+        if not self.typical and size.any():
+            self.typical = 4 * float(np.quantile(size[size > 0], 0.25))
+        self.noise += float(np.square(gap).sum())
+        self.signal += float(np.square(size).sum())
+
+    @property
+    def relative(self) -> float:
+        """‖a − e‖ / ‖e‖; against zeros, ‖a − e‖ itself."""
+        return math.inf if self.incomparable else math.sqrt(self.noise / (self.signal or 1))
+
+    @property
+    def rounding(self) -> float:
+        """What another machine may differ by, even where the runs here agree to the bit."""
+        is_float = self.dtype is not None and dtypes.kind_of(self.dtype) in ("float", "complex")
+        return (
+            float(dtypes.float_info(self.dtype).eps) * (self.peak or self.typical)
+            if is_float and self.dtype is not None
+            else 0.0
+        )
+
+
+def honest_bound(spread: Spread) -> float:
+    bound = MARGIN * max(spread.max_abs_error, spread.rounding)
+    return float(decimal.Context(prec=2, rounding=decimal.ROUND_UP).create_decimal(repr(bound)))
+
+
+def lossy_check(spread: Spread) -> dict[str, Any] | None:
+    """For a model that is meant to differ: allow twice the noise that it has now."""
+    if not 0 < spread.relative < 0.5:
+        return None
+    return {"mode": "snr", "min_db": math.floor(-20 * math.log10(2 * spread.relative))}
