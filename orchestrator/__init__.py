@@ -1,0 +1,44 @@
+"""Checks on every commit that a model's numbers are still right and still fast.
+
+The names in `__all__` are the public API. Everything else is private.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from orchestrator.api import assert_matches, compare, run
+    from orchestrator.comparators.base import Batch, Comparator, Verdict
+    from orchestrator.errors import UsageError
+    from orchestrator.plugins import Options
+    from orchestrator.runtimes.base import Request, Runtime
+
+__all__ = [
+    "Batch",
+    "Comparator",
+    "Options",
+    "Request",
+    "Runtime",
+    "UsageError",
+    "Verdict",
+    "assert_matches",
+    "compare",
+    "run",
+]
+
+# Imported on first use, so that `--help` and a worker's guardian start at once.
+_HOMES = {
+    **dict.fromkeys(("assert_matches", "compare", "run"), "api"),
+    **dict.fromkeys(("Batch", "Comparator", "Verdict"), "comparators.base"),
+    **dict.fromkeys(("Request", "Runtime"), "runtimes.base"),
+    "Options": "plugins",
+    "UsageError": "errors",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name == "__version__":
+        return importlib.import_module("importlib.metadata").version(__name__)
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)

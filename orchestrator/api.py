@@ -1,0 +1,69 @@
+"""For people who stay in Python."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from orchestrator.data.datasets.base import Feed
+from orchestrator.data.tensor_files import source_of
+from orchestrator.data.tensors import read_labels
+from orchestrator.execution.judge import Judge
+from orchestrator.execution.pairing import pair
+from orchestrator.results import Check, Results
+from orchestrator.suite.single_check import parse_check
+from orchestrator.suite.variables import FromCommandLine
+
+
+def compare(actual: Any, expected: Any = None, mode: str = "tolerance", *, labels: Any = None, **options: Any) -> Check:
+    """Judge one tensor, and return the check: `passed`, `metrics` and `message`.
+
+    Tensors are numpy arrays, torch tensors or nested lists. A wrong option, or data that can't be judged, raises
+    ValueError.
+    """
+    options = {name: value.item() if isinstance(value, np.generic) else value for name, value in options.items()}
+    judge = Judge([parse_check({"mode": mode, **options})])
+    feed = Feed({}, labels=None if labels is None else read_labels(source_of(labels, "labels")))
+    readers = None if expected is None else {"output": source_of(expected, "expected").read}
+    judge.update(pair(feed, {"output": source_of(actual, "actual")}, readers, None))
+    return judge.results()[0]
+
+
+def assert_matches(actual: Any, expected: Any = None, mode: str = "tolerance", **options: Any) -> None:
+    """As `compare`, but raises AssertionError if the check fails."""
+    __tracebackhide__ = True  # pytest then points at the caller.
+    check = compare(actual, expected, mode, **options)
+    if not check.passed:
+        raise AssertionError(f"{check.mode}: {check.message}")
+
+
+def run(
+    suite: str | os.PathLike[str],
+    *,
+    out: str | os.PathLike[str] | None = None,
+    jobs: int | None = None,
+    select: str | Sequence[str] = (),
+    tags: str | Sequence[str] = (),
+    variables: Mapping[str, Any] | None = None,
+) -> Results:
+    """Run a suite and write its reports. The record returned has `exit_code`, `summary` and `cases`.
+
+    An invalid suite raises UsageError.
+    """
+    from orchestrator.session.run import RunOptions, run_suite
+
+    given = {
+        name: FromCommandLine(os.fspath(value)) if isinstance(value, str | os.PathLike) else value
+        for name, value in (variables or {}).items()
+    }
+    options = RunOptions(
+        suite=os.fspath(suite),
+        variables=given,
+        globs=[select] if isinstance(select, str) else select,
+        tags=[tags] if isinstance(tags, str) else tags,
+        out=None if out is None else Path(out),
+        jobs=jobs,
+    )
+    return run_suite(options)[0]

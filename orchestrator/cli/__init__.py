@@ -1,0 +1,71 @@
+"""The command line. A command's module parses, calls and prints; it imports the heavy parts only when it runs."""
+
+import signal
+import sys
+from typing import Annotated
+
+import typer
+
+from orchestrator.cli import audit, calibrate, compare, devices, init, inspect_suite, locate, record, report, run
+from orchestrator.cli.terminal import say
+from orchestrator.errors import CaseError, NothingSelectedError, UsageError
+
+app = typer.Typer(
+    help="Check on every commit that a model's numbers are still right and still fast.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for command in (
+    run.run,
+    inspect_suite.validate,
+    inspect_suite.list_cases,
+    compare.compare,
+    report.report,
+    init.init,
+    record.record,
+    locate.locate,
+    audit.audit,
+    calibrate.calibrate,
+    devices.devices,
+    inspect_suite.schema,
+):
+    app.command(command.__name__.partition("_")[0])(command)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        from importlib import metadata
+
+        print(f"orchestrator {metadata.version('orchestrator')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    pass
+
+
+# By what went wrong, most particular first. The codes are those of `results`, which is too heavy for `--help`.
+_EXIT_CODES = ((UsageError, 2), (NothingSelectedError, 4), (CaseError, 3), (OSError, 3))
+
+
+def main() -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for stream in (sys.stdout, sys.stderr):
+        stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    try:
+        app(prog_name="orchestrator")
+    except (UsageError, NothingSelectedError, CaseError, OSError) as error:
+        say(("error: ", "red"), str(error))
+        sys.exit(next(code for kind, code in _EXIT_CODES if isinstance(error, kind)))
+    except Exception:  # Python's own exit code, 1, would read as a failed case.
+        sys.excepthook(*sys.exc_info())
+        say(("error: ", "red"), "this is a bug in orchestrator; nothing was judged")
+        sys.exit(3)

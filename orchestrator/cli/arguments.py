@@ -1,0 +1,38 @@
+"""Arguments that several commands share."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from orchestrator.errors import UsageError
+
+Suite = Annotated[
+    str,
+    typer.Argument(metavar="SUITE", help="A YAML file, a folder with suite.yaml, or a name under ./suites or shipped."),
+]
+Globs = Annotated[
+    list[str] | None, typer.Option("-k", metavar="GLOB", help="Only ids that match; [ and ] are literal.")
+]
+Tags = Annotated[list[str] | None, typer.Option("--tag", metavar="TAG", help="Only cases with this tag.")]
+Variables = Annotated[
+    list[str] | None, typer.Option("--var", metavar="NAME=VALUE", help="Set one of the suite's vars.")
+]
+Out = Annotated[Path | None, typer.Option("--out", metavar="DIR", help="Where to write. [default: reports/NAME]")]
+Jobs = Annotated[int | None, typer.Option("-j", "--jobs", min=1, metavar="N", help="Workers. [default: the cores]")]
+Templates = Annotated[
+    Path | None,
+    typer.Option(metavar="DIR", exists=True, file_okay=False, help="Jinja2 templates that replace the report's own."),
+]
+
+
+def assignments(texts: list[str] | None, flag: str = "--var") -> dict[str, Any]:
+    from orchestrator.suite.variables import command_line_value
+
+    values = {}
+    for text in texts or ():
+        name, equals, value = text.partition("=")
+        if not (name and equals):
+            raise UsageError(f"{flag} {text}: write it as NAME=VALUE")
+        values[name.strip()] = command_line_value(value)
+    return values

@@ -1,0 +1,60 @@
+"""`orchestrator calibrate`."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+import typer
+
+from orchestrator.cli import arguments
+from orchestrator.cli.terminal import show
+from orchestrator.errors import NothingSelectedError
+from orchestrator.wording import listing, number, one_line, plural
+
+
+def calibrate(
+    suite: arguments.Suite,
+    globs: arguments.Globs = None,
+    variables: arguments.Variables = None,
+    out: arguments.Out = None,
+) -> None:
+    """Measure how far honest runs differ, and print checks to paste. Exit 1 if a model looks wrong or lossy."""
+    from orchestrator.analysis.commands import Analysis
+
+    entries = Analysis(suite, arguments.assignments(variables), globs or (), out).calibrate()
+    for entry in entries:
+        show(f"- name: {json.dumps(entry['id'])}")
+        for remark in _remarks(entry):
+            show((f"  # {one_line(remark, 600)}", "dim"))
+        if entry["compare"]:
+            show("  compare:", *(f"\n    - {_flow(check)}" for check in entry["compare"]))
+    if all("skipped" in entry for entry in entries):
+        raise NothingSelectedError("no case could be calibrated")
+    suspect = any(entry.get("verdict") == "wrong_or_lossy" for entry in entries)
+    raise typer.Exit(1 if suspect else 3 if any("error" in entry for entry in entries) else 0)
+
+
+def _flow(check: dict[str, Any]) -> str:
+    import yaml
+
+    return yaml.safe_dump(check, default_flow_style=True, sort_keys=False, width=10_000).strip()
+
+
+def _remarks(entry: dict[str, Any]) -> Iterator[str]:
+    if trouble := entry.get("error") or entry.get("skipped"):
+        yield f"Not calibrated: {trouble}"
+        return
+    if "outputs" not in entry:
+        yield f"Each bar is the accuracy reached now, rounded down, less {plural(entry['points_spared'], 'point')}."
+    else:
+        seeds = f", on {plural(entry['seeds'], 'seed')}" if entry["seeds"] > 1 else ""
+        yield f"Honest variants{seeds}: {'; '.join(entry['variants']) or 'none could run'}."
+        yield from (f"Left out, {label}: {why}" for label, why in entry["left_out"].items())
+        for name, each in entry["outputs"].items():
+            honest, own = number(each["honest_max_abs_error"], 3), number(each["model_max_abs_error"], 3)
+            yield f"{name}: they differ by up to {honest}, and the model by {own}."
+        yield f"The margin is {entry['margin']}× the honest error, or the dtype's rounding if that is more."
+    if entry["verdict"] == "wrong_or_lossy":
+        yield "The model is far outside that spread: it looks wrong or lossy, and fails these checks. See `locate`."
+        yield from (f"If it is lossy on purpose: {_flow(check)}" for check in entry["if_lossy_on_purpose"])
+    yield f"Catches: {listing(entry['caught'])}. Misses: {listing(entry['missed'])}."

@@ -1,0 +1,78 @@
+"""`orchestrator compare`."""
+
+import os
+import re
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from orchestrator.cli import arguments
+from orchestrator.cli.terminal import say, show
+from orchestrator.errors import UsageError
+from orchestrator.wording import listing, number, shape_text, suggest
+
+if TYPE_CHECKING:
+    from orchestrator.results import Check
+
+
+def compare(
+    actual: Annotated[str, typer.Argument(help="A tensor file, or a folder of them.")],
+    expected: Annotated[str, typer.Argument(help="What it should hold.")],
+    mode: Annotated[str, typer.Option(metavar="M", help="A mode's name, or file.py:Class.")] = "tolerance",
+    settings: Annotated[
+        list[str] | None, typer.Option("--set", metavar="OPTION=VALUE", help="An option of the mode.")
+    ] = None,
+    dtype: Annotated[str | None, typer.Option(help="For files that don't state theirs, such as two raw dumps.")] = None,
+) -> None:
+    """Compare two tensor files or folders, without a suite."""
+    from orchestrator import dtypes
+    from orchestrator.data.datasets.base import Feed
+    from orchestrator.data.tensors import Opener
+    from orchestrator.execution.judge import Judge
+    from orchestrator.execution.pairing import pair
+    from orchestrator.suite.single_check import parse_check
+
+    options = {name: _listed(value) for name, value in arguments.assignments(settings, "--set").items()}
+    judge = Judge([parse_check({"mode": mode, **options})])
+    if dtype and dtype.lower() not in dtypes.NAMES:
+        raise UsageError(f"unknown dtype {dtype!r}; {suggest(dtype, dtypes.NAMES)}")
+    for path in (actual, expected):
+        if not os.path.exists(path):  # noqa: PTH110 (it doesn't raise on a name that is too long)
+            raise UsageError(f"no such file: {path}")
+    opener = Opener()
+    sides = [opener.tensors(path, "output") for path in (actual, expected)]
+    for source in (source for side in sides for source in side.values()):
+        if dtype and source.own_dtype is None:
+            source.dtype = dtypes.parse(dtype)
+    judge.update(pair(Feed({}), sides[0], {name: source.read for name, source in sides[1].items()}, None))
+    checks = judge.results()
+    for check in checks:
+        _print_check(check)
+    uncovered = [f"not compared: {listing(judge.uncovered)}"] if judge.uncovered else []
+    for warning in opener.warnings + judge.errors + uncovered:
+        say(("warning: ", "yellow"), warning)
+    raise typer.Exit(0 if all(check.passed for check in checks) else 1)
+
+
+def _listed(value: Any) -> Any:
+    """`size=[0,1,1,0]` is a list of numbers; a region in brackets stays text."""
+    from orchestrator.suite.scalars import read_scalar
+
+    if isinstance(value, str) and re.fullmatch(r"\[[\d\s]+(,[\d\s]+){3}\]", value):
+        return [read_scalar(item.strip()) for item in value[1:-1].split(",")]
+    return value
+
+
+def _print_check(check: "Check") -> None:
+    show(("passed", "green") if check.passed else ("FAILED", "red"), f" {check.title}: {check.message}")
+    for warning in check.warnings:
+        say(("warning: ", "yellow"), warning)
+    why = check.explanation
+    if why is None or not why.worst:
+        return
+    tables = {"worst": why.worst} | ({"first": why.first, "last": why.last} if why.first != why.last else {})
+    for title, mismatches in tables.items():
+        show((f"  {title:<22}{'got':>17}{'expected':>17}{'error':>12}{'allowed':>12}", "dim"))
+        for each in mismatches:
+            values = f"{number(each.actual, 9):>17}{number(each.expected, 9):>17}"
+            show(f"  {shape_text(each.index):<22}{values}{number(each.error, 4):>12}{number(each.bound, 4):>12}")

@@ -1,0 +1,73 @@
+"""A run's progress: a bar on a terminal, plain lines anywhere else."""
+
+import os
+import sys
+import time
+
+from orchestrator.cli.summary import COLOURS
+from orchestrator.cli.terminal import is_terminal, say
+from orchestrator.reports.verdict import status_word
+from orchestrator.results import RED, CaseResult
+from orchestrator.scheduler.dispatch import Activity
+from orchestrator.session.run import Watcher
+from orchestrator.wording import one_line
+
+_LINE_FOR_EACH_UP_TO = 200
+_QUIET_SECONDS = 10
+
+
+def watcher_for_stderr() -> Watcher:
+    return Bar() if is_terminal(sys.stderr) and not os.environ.get("CI") else Lines()
+
+
+def _doing(activities: list[Activity]) -> str:
+    def samples(done: int, total: int) -> str:
+        return f", sample {done:,} of {total:,}" if total else f", sample {done:,}" if done else ""
+
+    return "; ".join(
+        f"{one_line(case, 80)}: {stage}{samples(done, total)}" for case, stage, done, total in activities[:3]
+    )
+
+
+class Lines(Watcher):
+    def start(self, total: int) -> None:
+        self.total, self.done, self._red = total, 0, 0
+        self._spoke = time.monotonic()
+
+    def finish_case(self, result: CaseResult) -> None:
+        self.done += 1
+        self._red += result.status in RED
+        if self.total <= _LINE_FOR_EACH_UP_TO or (result.status in RED and self._red <= _LINE_FOR_EACH_UP_TO):
+            status = f"{status_word(result) + ', flaky' * result.flaky:<8}", COLOURS[result.status]
+            say(status, f" {one_line(result.id, 300)} ", (f"{result.seconds:.2f} s", "dim"))
+            self._spoke = time.monotonic()
+
+    def tick(self, activities: list[Activity]) -> None:
+        if time.monotonic() - self._spoke > _QUIET_SECONDS:
+            self._spoke = time.monotonic()
+            say(f"{self.done:,} of {self.total:,} cases done; {_doing(activities)}")
+
+    def note(self, message: str) -> None:
+        say(message)
+
+
+class Bar(Lines):
+    def start(self, total: int) -> None:
+        from rich import console, progress, table
+
+        super().start(total)
+        doing = progress.TextColumn(
+            "{task.description}", markup=False, table_column=table.Column(no_wrap=True, ratio=1)
+        )
+        columns = progress.BarColumn(20), progress.MofNCompleteColumn(), progress.TimeElapsedColumn(), doing
+        self._bar = progress.Progress(
+            *columns, console=console.Console(stderr=True), transient=True, auto_refresh=False, expand=True
+        )
+        self._task = self._bar.add_task("", total=total)
+        self._bar.start()
+
+    def tick(self, activities: list[Activity]) -> None:
+        self._bar.update(self._task, completed=self.done, description=_doing(activities), refresh=True)
+
+    def stop(self) -> None:
+        self._bar.stop()

@@ -1,0 +1,99 @@
+"""The end of a run on the terminal. The failures come last, where the eye is."""
+
+import re
+import shlex
+from pathlib import Path
+
+from orchestrator.cli.terminal import indented, say
+from orchestrator.reports import verdict
+from orchestrator.results import EXIT_FAILED, EXIT_PASSED, CaseResult, Results
+from orchestrator.session.out_folder import HTML
+from orchestrator.wording import listing, number, one_line, shorten
+
+COLOURS = {
+    "passed": "green",
+    "failed": "red",
+    "xpassed": "red",
+    "error": "yellow",
+    "not_run": "yellow",
+    "skipped": "dim",
+    "xfailed": "dim",
+}
+_SHOWN = 20
+_LOG_LINES = 6
+
+
+def print_summary(run: Results, folder: Path) -> None:
+    if len(run.cases) <= _SHOWN:
+        say()
+        for case in run.cases:
+            _print_figures(case)
+    warnings = [
+        f"{one_line(case.id)}: {each}" for case in run.cases if case.status != "xfailed" for each in case.warnings
+    ]
+    for warning in warnings[:_SHOWN]:
+        say(("warning: ", "yellow"), warning)
+    if len(warnings) > _SHOWN:
+        say(f"…and {len(warnings) - _SHOWN:,} more warnings")
+    colour = {EXIT_PASSED: "green", EXIT_FAILED: "red"}.get(run.exit_code, "yellow")
+    say(
+        "\n",
+        (verdict.verdict_word(run), colour),
+        f": {verdict.tally(run)} in {run.seconds:.1f} s. Report: {folder / HTML}",
+    )
+    for note in verdict.caveats(run):
+        say(note)
+    if run.baseline:
+        _print_changes(run, run.baseline.gone)
+    failures = [
+        case for case in verdict.failures(run) if case.reason != "interrupted" and not case.message.startswith("--fail")
+    ]
+    for case in failures[:_SHOWN]:
+        _print_failure(run, case)
+    if len(failures) > _SHOWN:
+        say(
+            f"\n…and {len(failures) - _SHOWN:,} more. To rerun them all:\n  ",
+            shlex.join([*run.command, "--failed", str(folder)]),
+        )
+
+
+def _print_figures(case: CaseResult) -> None:
+    lines = [f"{check.title}: {check.message}" for check in case.checks[:6]] if case.status == "passed" else []
+    if case.benchmark:
+        lines.append(
+            f"median {number(case.benchmark.median_ms, 4)} ms, {number(case.benchmark.throughput, 5)} samples a second"
+        )
+    if case.status == "skipped":
+        lines.append(f"skipped: {one_line(case.message)}")
+    if lines:
+        say((one_line(case.id), "bold"), "\n", (indented("\n".join(lines)), "dim"))
+
+
+def _print_changes(run: Results, gone: list[str]) -> None:
+    changes = {
+        change: [case.id for case in run.cases if case.change == change] for change in ("regressed", "fixed", "new")
+    }
+    parts = [f"{change}: {listing(ids, 5)}" for change, ids in (changes | {"gone": gone}).items() if ids]
+    say(f"Against the baseline, {'; '.join(parts) or 'no case changed'}")
+    moves = [(case.id, move) for case in run.cases for move in case.moved]
+    for case_id, move in moves[:_SHOWN]:
+        say((f"  {one_line(case_id)}: {move.figure} {number(move.before)} → {number(move.after)}", "dim"))
+
+
+def _print_failure(run: Results, case: CaseResult) -> None:
+    change = {"same": " (as before)", None: ""}.get(case.change, f" ({case.change})")
+    say(
+        "\n",
+        (verdict.status_word(case).replace(case.status, case.status.upper(), 1), COLOURS[case.status]),
+        " ",
+        (one_line(case.id, 300), "bold"),
+        change,
+    )
+    say(indented(shorten(case.message, 2000)))
+    if case.log_tail and case.status == "error" and "Traceback" not in case.log_tail:
+        printed = re.split(r"Fatal Python error|(?:Current t|T)hread 0x|Stack \(most|\n?--- a", case.log_tail)[0]
+        for line in printed.splitlines()[-_LOG_LINES:]:
+            say((f"  | {shorten(line, 200)}", "dim"))
+    if command := verdict.locate_command(run, case):
+        say(("  which node: ", "dim"), command)
+    say(("  rerun: ", "dim"), verdict.rerun_command(run, case))
