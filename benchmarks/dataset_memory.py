@@ -1,0 +1,71 @@
+"""A run's peak memory on a dataset, and on one ten times as large."""
+
+import contextlib
+import json
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import psutil
+from PIL import Image
+
+from timing import ORCHESTRATOR, bert_file, print_table
+
+MODELS = (
+    "def same(x): return x\ndef mean(image): return image.mean(axis=(2, 3))\ndef ids(input_ids): return input_ids\n"
+)
+
+
+def arrays(folder, scale, save=np.save, name="x.npy"):
+    save(folder / name, np.random.default_rng(0).standard_normal((2000 * scale, 8192), np.float32))
+    return {"model": "models.py:same", "dataset": {"format": "arrays", "inputs": name, "expected": name, "batch": 64}}
+
+
+def images(folder, scale):
+    for i in range(200 * scale):
+        (folder / f"images/{i % 3}").mkdir(parents=True, exist_ok=True)
+        Image.new("RGB", (320, 240), ("red", "lime", "blue")[i % 3]).save(folder / f"images/{i % 3}/{i}.jpg")
+    return {"model": "models.py:mean", "dataset": {"format": "images", "folder": "images", "crop": 224, "batch": 16}}
+
+
+def text(folder, scale):
+    (folder / "text.tsv").write_text(
+        "text\n" + "".join(f"sentence number {i} of a long file\n" for i in range(20_000 * scale))
+    )
+    dataset = {
+        "format": "text",
+        "file": "text.tsv",
+        "column": "text",
+        "tokenizer": str(bert_file("tokenizer.json")),
+        "batch": 64,
+    }
+    return {"model": "models.py:ids", "dataset": dataset, "reference": {}}
+
+
+def peak_mib(make_case, scale):
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        (folder / "models.py").write_text(MODELS)
+        (folder / "suite.yaml").write_text(json.dumps({"cases": [{"name": "a", **make_case(folder, scale)}]}))
+        run, peak = subprocess.Popen([*ORCHESTRATOR, "run", "."], cwd=folder, stderr=subprocess.DEVNULL), 0
+        while run.poll() is None:
+            with contextlib.suppress(psutil.Error):
+                parent = psutil.Process(run.pid)
+                peak = max(peak, sum(each.memory_info().rss for each in (parent, *parent.children(recursive=True))))
+            time.sleep(0.01)
+        assert run.returncode == 0
+    return peak / 2**20
+
+
+if __name__ == "__main__":
+    datasets = {
+        "arrays, `.npy`, 66 MB": arrays,
+        "arrays, `.npz`, 66 MB": lambda folder, scale: arrays(folder, scale, np.savez, "x.npz"),
+        "images, 200": images,
+        "text, 20,000 rows": text,
+    }
+    peaks = {title: (peak_mib(make, 1), peak_mib(make, 10)) for title, make in datasets.items()}
+    rows = [(title, f"{small:.0f}", f"{large:.0f}", f"{large / small:.2f}×") for title, (small, large) in peaks.items()]
+    print_table(("dataset", "peak, MiB", "at ten times the size", "ratio"), rows)
