@@ -1,0 +1,66 @@
+import yaml
+
+from models import SAMPLE, nudge, save_chain
+from project import failing, passing
+
+
+def entries(done, name):
+    return {case["id"]: case for case in done.load(name)["cases"]}
+
+
+def test_audit_sorts_faults_into_caught_missed_and_moot(project):
+    noise = {"y": {"random": "normal", "shape": [8, 8], "dtype": "float32"}}
+    stored = {"actual": noise, "expected": noise}
+    cases = [
+        passing("tight", **stored),
+        passing("direction", **stored, compare={"mode": "cosine", "min": 0.999}),
+        passing("bounds", **stored, compare="range"),
+        passing("zeros", actual={"y": [0, 0]}, expected={"y": [0, 0]}),
+    ]
+    project.write("suite.yaml", [*cases, failing("red")])
+    done = project.cli("audit", "suite.yaml", out="out")
+    found = entries(done, "audit.json")
+    assert done.code == 1
+    assert (len(found["tight"]["caught"]), found["tight"]["missed"]) == (8, [])
+    assert found["direction"]["missed"] == ["scaled_1_percent", "half_precision"]
+    assert found["bounds"]["caught"] == ["nan"]
+    assert found["zeros"]["caught"] == found["zeros"]["missed"] == []
+    assert [project.cli("audit", "suite.yaml", "-k", glob, out="out").code for glob in ("direction", "red")] == [0, 3]
+
+
+def test_calibrate_blesses_an_honest_model_and_not_a_wrong_one(project):
+    shared = {"inputs": SAMPLE, "reference": {"model": save_chain(project / "good.onnx", 5), "runtime": "onnx"}}
+    cases = [
+        {"name": "good", "model": "good.onnx"},
+        {"name": "bad", "model": save_chain(project / "bad.onnx", 5, nudge("w4"))},
+    ]
+    before = project.write("suite.yaml", {"defaults": shared, "cases": cases}).read_bytes()
+    done = project.cli("calibrate", "suite.yaml", out="out")
+    found = entries(done, "calibrate.json")
+    assert (done.code, found["good"]["verdict"], found["bad"]["verdict"]) == (1, "ok", "wrong_or_lossy")
+    assert {"openvino", "onnxruntime"} <= set(found["good"]["variants"])
+    assert found["good"]["missed"] == []
+    assert "wrong or lossy" in done.stdout
+    assert (project / "suite.yaml").read_bytes() == before
+    pasted = [case | printed for case, printed in zip(cases, yaml.safe_load(done.stdout), strict=True)]
+    fresh = {**shared, "inputs": {"x": {**SAMPLE["x"], "seed": "${seed}"}}, "matrix": {"seed": list(range(100, 120))}}
+    assert list(project.run({"defaults": fresh, "cases": pasted}).ends.values()) == ["passed"] * 20 + ["failed"] * 20
+
+
+def test_a_large_mask_does_not_widen_the_proposal(project):
+    project.write("code.py", "def f(x, by=1): return (x * by + [-1e9, 0, 0, 0]).astype('f4')\ndef g(x): return f(x, 2)")
+    inputs = {"x": {"random": "normal", "shape": [8, 4]}}
+    project.write(
+        "suite.yaml", [{"name": "a", "model": "code.py:g", "reference": {"model": "code.py:f"}, "inputs": inputs}]
+    )
+    found = entries(project.cli("calibrate", "suite.yaml", out="out"), "calibrate.json")["a"]
+    assert (found["verdict"], found["compare"][0]["atol"] < 1e-4) == ("wrong_or_lossy", True)
+
+
+def test_calibrate_with_labels_alone_proposes_an_accuracy(project):
+    project.write("code.py", "def f(x): return x")
+    project.write(
+        "suite.yaml", [{"name": "a", "model": "code.py:f", "inputs": {"x": [[0, 1]] * 4}, "labels": [1, 1, 1, 0]}]
+    )
+    found = entries(project.cli("calibrate", "suite.yaml", out="out"), "calibrate.json")
+    assert found["a"]["compare"] == [{"mode": "top_k", "min_accuracy": 0.74}]

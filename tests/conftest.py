@@ -1,0 +1,33 @@
+import os
+import sys
+from pathlib import Path
+
+import hypothesis
+import pytest
+
+os.environ.update(ORT_DISABLE_TELEMETRY="1", HF_HUB_DISABLE_TELEMETRY="1")
+os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+os.environ.pop("GITHUB_STEP_SUMMARY", None)
+sys.modules["openvino_telemetry"] = None
+
+from project import Project
+
+hypothesis.settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=150)
+hypothesis.settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_cache(tmp_path_factory):
+    os.environ["ORCHESTRATOR_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return Project(tmp_path)
+
+
+@pytest.fixture(scope="module")
+def module_project(tmp_path_factory):
+    """For a run that several tests look at."""
+    return Project(tmp_path_factory.mktemp("project"))

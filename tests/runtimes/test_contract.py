@@ -1,0 +1,140 @@
+"""Every runtime, on a real model of y = x @ WEIGHTS.T. Registering a runtime enrols it."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from orchestrator.runtimes.base import RUNTIMES
+
+from models import save_onnx, save_tflite
+
+WEIGHTS = np.array([[1, 2, -1], [0.5, 0, 3]], "f4")
+X = np.array([[1, 2, 3], [-2, 0.5, 1], [0, 1, 0], [4, -1, 2]], "f4")
+CODE = f"""
+import sys
+import numpy as np
+WEIGHTS = np.array({WEIGHTS.tolist()}, "f4")
+buffer = np.zeros((8, 2), "f4")
+
+def reuses_its_buffer(x):
+    buffer[: len(x)] = x @ WEIGHTS.T
+    x[:] = 0
+    return buffer[: len(x)]
+
+def from_inputs(outputs, inputs):
+    return inputs["x"] @ WEIGHTS.T
+
+def module():
+    import torch
+    class Net(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.weights, self.drop = torch.nn.Parameter(torch.tensor(WEIGHTS)), torch.nn.Dropout(0.5)
+        def forward(self, x):
+            return self.drop(x) @ self.weights.T
+    return Net()
+
+def export_torch():
+    import torch
+    net, x = module().eval(), torch.ones(2, 3)
+    torch.jit.trace(net, x).save("m.pt")
+    torch.export.save(torch.export.export(net, (x,), dynamic_shapes=[{{0: torch.export.Dim.DYNAMIC}}]), "m.pt2")
+
+def export_paddle():
+    import paddle
+    class Net(paddle.nn.Layer):
+        def __init__(self):
+            super().__init__()
+            self.linear = paddle.nn.Linear(3, 2, bias_attr=False)
+            self.linear.weight.set_value(WEIGHTS.T.copy())
+        def forward(self, x):
+            return self.linear(x)
+    paddle.jit.save(Net(), "paddle/m", input_spec=[paddle.static.InputSpec([None, 3], "float32", "x")])
+
+def export_ir():
+    sys.modules["openvino_telemetry"] = None
+    import openvino
+    openvino.save_model(openvino.Core().read_model("m.onnx"), "m.xml", compress_to_fp16=False)
+
+def board(inputs, outputs):
+    np.save(outputs + "/y.npy", np.load(inputs + "/x.npy") @ WEIGHTS.T)
+
+if __name__ == "__main__":
+    globals()[sys.argv[1]](*sys.argv[2:])
+"""
+MODELS = {
+    "onnxruntime": [{"model": "m.onnx"}],
+    "onnx": [{"model": "m.onnx"}],
+    "openvino": [{"model": "m.onnx"}, {"model": "m.xml"}],
+    "torch": [{"model": "nets.py:module"}, {"model": "m.pt"}, {"model": "m.pt2"}],
+    "litert": [{"model": "m.tflite"}],
+    "paddle": [{"model": "paddle/m.json"}, {"model": "paddle"}],
+    "python": [{"model": "nets.py:reuses_its_buffer"}],
+    "command": [{"options": {"argv": [sys.executable, "nets.py", "board", "{inputs}", "{outputs}"]}}],
+}
+WITH_COUNTERS = ("onnxruntime", "openvino", "torch")
+
+
+@pytest.mark.parametrize("runtime", RUNTIMES.names())
+def test_contract(project, runtime):
+    project.write("nets.py", CODE)
+    save_onnx(project / "m.onnx", "g (float[n, 3] x) => (float[n, 2] y) { y = MatMul(x, w) }", {"w": WEIGHTS.T})
+    if runtime == "litert":
+        save_tflite(project / "m.tflite", WEIGHTS)
+    if export := {"torch": "export_torch", "paddle": "export_paddle", "openvino": "export_ir"}.get(runtime):
+        subprocess.run([sys.executable, "nets.py", export], check=True, capture_output=True)
+    np.save(project / "x.npy", X)
+    np.save(project / "y.npy", X @ WEIGHTS.T)
+    first = {**MODELS[runtime][0], "inputs": {"x": "x.npy"}}
+    batches = {"format": "arrays", "inputs": {"x": "x.npy"}, "expected": "y.npy", "batch": 2}
+    timing = {"warmup": 1, "iterations": 4, "requests": 1 if runtime == "python" else 2, "counters": "detailed"}
+    cases = [
+        *({"name": f"right{i}", **keys, "dataset": batches} for i, keys in enumerate(MODELS[runtime])),
+        {"name": "wrong", **first, "expected": {"y": {"fill": 1}}},
+        {"name": "inputs-survive", **first, "reference": {"postprocess": "nets.py:from_inputs"}},
+        {"name": "timed", **first, "expected": "y.npy", "benchmark": timing},
+    ]
+    if runtime != "command":
+        cases += [
+            {"name": "absent", **first, "device": "cuda:63", "expected": "y.npy"},
+            {"name": "misnamed", **first, "inputs": {"z": "x.npy"}, "expected": "y.npy"},
+        ]
+    run = project.run({"defaults": {"runtime": runtime, "compare": "exact"}, "cases": cases}, "-j", 1)
+    wanted = {"wrong": "failed", "absent": "unavailable", "misnamed": "data"}
+    assert run.ends == {case["name"]: wanted.get(case["name"], "passed") for case in cases}, run.stderr
+    used, timed = run["right0"]["used"], run["timed"]
+    assert (used["runtime"], used["device"]) == (runtime, "cpu")
+    assert bool(used["version"]) == (runtime not in ("python", "command"))
+    assert timed["benchmark"]["iterations"] == 4
+    assert bool(timed["benchmark"]["slowest_layers"]) == (runtime in WITH_COUNTERS)
+    assert any("no per-layer counters" in each for each in timed["warnings"]) == (runtime not in WITH_COUNTERS)
+
+
+@pytest.fixture(scope="module")
+def devices_here(module_project):
+    lines = [
+        line.partition("(")[0].replace(",", " ").split() for line in module_project.cli("devices").stdout.splitlines()
+    ]
+    return {runtime: devices for runtime, *devices in lines if runtime != "no"}
+
+
+def test_devices_lists_every_runtime(devices_here):
+    assert {name: "cpu" in devices for name, devices in devices_here.items()} == dict.fromkeys(RUNTIMES.names(), True)
+
+
+@pytest.mark.parametrize("runtime", ["onnxruntime", "openvino", "torch", "paddle"])
+def test_an_accelerator_agrees_with_the_cpu(project, devices_here, runtime):
+    devices = [each for each in devices_here[runtime] if each != "cpu"]
+    if not devices:
+        pytest.skip(f"{runtime} finds no accelerator here")
+    project.write("nets.py", CODE)
+    save_onnx(project / "m.onnx", "g (float[n, 3] x) => (float[n, 2] y) { y = MatMul(x, w) }", {"w": WEIGHTS.T})
+    if runtime == "paddle":
+        subprocess.run([sys.executable, "nets.py", "export_paddle"], check=True, capture_output=True)
+    inputs = {"x": {"random": "normal", "dtype": "float32", "shape": [256, 3]}}
+    case = {"name": "a", **MODELS[runtime][0], "runtime": runtime, "inputs": inputs, "reference": {"device": "cpu"}}
+    run = project.run([{**case, "matrix": {"device": devices}}])
+    assert run.code == 0, run.stderr
+    assert all(case["used"]["device"] != "cpu" for case in run.load()["cases"])

@@ -1,0 +1,83 @@
+"""Runs every example in the docs, a page at a time, in a folder of its own."""
+
+import os
+import re
+import subprocess
+import sys
+
+import pytest
+import typer
+import yaml
+
+from orchestrator.cli import app
+from orchestrator.comparators.base import COMPARATORS
+from orchestrator.runtimes.base import RUNTIMES
+from orchestrator.suite.case import CASE_KEYS, BenchmarkSpec
+from orchestrator.suite.suite_file import TOP_KEYS
+
+from project import ROOT
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+BLOCK = re.compile(r'(?:<!-- run by (\S+) -->\n)?^```(\w*)(?: title="(.+?)")?\n(.*?)^```$', re.MULTILINE | re.DOTALL)
+
+
+def run_line(line, project):
+    # What an example installs goes into a folder of the page's own.
+    site = str(project / ".site")
+    env = {**os.environ, "PYTHONPATH": site, "PIP_TARGET": site, "PIP_NO_BUILD_ISOLATION": "0", "PIP_NO_INDEX": "1"}
+    done = subprocess.run(line, shell=True, cwd=project.root, env=env, capture_output=True, text=True)
+    assert done.returncode == int(line.partition("# exits ")[2] or 0), f"{line}\n{done.stdout}{done.stderr}"
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if "```" in page.read_text()], ids=lambda page: page.name)
+def test_examples(project, page):
+    unused = []
+    for elsewhere, language, title, text in BLOCK.findall(page.read_text()):
+        if elsewhere:
+            assert page.name in (ROOT / elsewhere).read_text()
+        elif title and title.startswith("."):  # A CI job: run its own commands, but for the install.
+            assert yaml.safe_load(text)
+            (command,) = re.findall(r"orchestrator run .*", text)
+            run_line(command, project)
+            assert (project / "report/junit.xml").exists()
+        elif title:
+            (project / title).parent.mkdir(exist_ok=True)
+            (project / title).write_text(text)
+            unused.append(title)
+        elif language == "python":
+            subprocess.run([sys.executable, "-c", text], check=True)
+        else:
+            assert language == "sh", f"nothing runs this block:\n{text}"
+            unused.clear()
+            for line in text.splitlines():
+                run_line(line, project)
+    assert not unused
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links(page):
+    for file, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / file if file else page
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings]
+
+
+def test_the_reference_is_complete():
+    commands = typer.main.get_command(app).commands
+    flags = [flag for command in commands.values() for each in command.params for flag in each.opts if flag[0] == "-"]
+
+    def with_options(registry):
+        return [word for name in registry.names() for word in (name, *registry[name].Options.model_fields)]
+
+    wanted = {
+        "commands": [*commands, *flags],
+        "suites": [*TOP_KEYS, *CASE_KEYS],
+        "checks": with_options(COMPARATORS),
+        "runtimes": with_options(RUNTIMES),
+        "speed": BenchmarkSpec.model_fields,
+    }
+    for page, names in wanted.items():
+        text = (ROOT / f"docs/{page}.md").read_text()
+        assert not [name for name in names if not re.search(rf"`{name}\b", text)], page

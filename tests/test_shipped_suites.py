@@ -1,0 +1,104 @@
+import importlib.util
+
+import numpy as np
+import onnx
+import pytest
+from PIL import Image
+
+from orchestrator.data.tensors import Opener
+from orchestrator.suite.loader import load_suite
+
+from project import ROOT, bert_file
+
+
+@pytest.mark.parametrize("name", ["quickstart", "rules", "bert"])
+def test_it_passes_and_so_does_its_audit(project, name):
+    run = project.cli("run", name, out="out")
+    assert (run.code, run.load()["summary"]["skipped"]) == (0, 0), run.stderr
+    assert name == "rules" or project.cli("audit", name, out="out").code == 0
+
+
+def test_bert_goes_red_when_a_weight_is_corrupted_and_locate_finds_it(project):
+    model = onnx.load(bert_file("onnx/model.onnx"))
+    node = next(each for each in model.graph.node if each.name == "/encoder/layer.3/output/dense/MatMul")
+    tensor = next(each for each in model.graph.initializer if each.name == node.input[1])
+    values = onnx.numpy_helper.to_array(tensor).copy()
+    values[:, 7] += 1
+    tensor.CopyFrom(onnx.numpy_helper.from_array(values, tensor.name))
+    onnx.save(model, project / "corrupt.onnx")
+    words = "bert", "--var", "fp32=corrupt.onnx", "-k", "int8-keeps-embeddings"
+    assert project.cli("run", *words, out="out").code == 1
+    assert (
+        project.cli("locate", *words, out="out").load("locate.json")["culprit"]["module"]
+        == "encoder.layer.3.output.dense"
+    )
+
+
+def test_berts_stored_topics_are_the_models_own(project):
+    spec = importlib.util.spec_from_file_location("hooks", ROOT / "suites/bert/hooks.py")
+    hooks = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(hooks)
+    project.write("topics.tsv", "\n".join(["topic", *hooks.TOPICS]))
+    dataset = {"format": "text", "file": "topics.tsv", "column": "topic", "tokenizer": str(bert_file("tokenizer.json"))}
+    case = {
+        "name": "a",
+        "model": str(bert_file("onnx/model.onnx")),
+        "dataset": dataset,
+        "postprocess": f"{hooks.__file__}:embed",
+    }
+    assert project.run([{**case, "expected": str(ROOT / "suites/bert/topics.npy")}]).code == 0
+
+
+def test_sst2_says_where_its_data_is(project):
+    done = project.cli("run", "sst2")
+    assert (done.code, "gluebenchmark.com" in done.stderr, "--var data=" in done.stderr) == (2, True, True)
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize(("runtime", "fewest"), [("onnxruntime", 1720), ("openvino", 1539)])
+def test_onnx_node_tests(project, runtime, fewest):
+    run = project.cli("run", "onnx", "--var", f"runtime={runtime}", out="out")
+    assert run.load()["summary"]["passed"] >= fewest
+    assert run.load()["summary"]["not_run"] == 0
+    assert runtime != "onnxruntime" or run.code == 0, run.stderr
+
+
+@pytest.mark.heavy
+def test_sst2_exports_quantises_and_agrees(project):
+    """The real data isn't ours to ship, so these are model-written and model-labelled."""
+    things = "film", "story", "cast", "script", "ending", "score", "dialogue", "direction", "pacing", "acting"
+    praise, blame = (
+        ("wonderful", "superb", "a delight", "brilliant", "charming"),
+        ("awful", "dull", "a mess", "dreadful", "tedious"),
+    )
+    rows = [f"the {thing} is {word} .\t{int(word in praise)}" for thing in things for word in praise + blame]
+    project.write("dev.tsv", "\n".join(["sentence\tlabel", *rows, *(f"frankly , {row}" for row in rows)]))
+    run = project.cli("run", "sst2", "--var", "data=dev.tsv", out="out")
+    assert list(run.ends.values()) == ["passed"] * 4, run.stderr
+    assert project.cli("audit", "sst2", "--var", "data=dev.tsv", out="out").code == 0
+
+
+@pytest.mark.heavy
+def test_resnet_and_its_preprocessing(project):
+    import transformers
+
+    run = project.cli("run", "resnet", out="out")
+    assert list(run.ends.values()) == ["passed"] * 3 + ["skipped"] * 4, run.stderr
+    assert project.cli("audit", "resnet", out="out").code == 0
+
+    random = np.random.default_rng(0)
+    images = [
+        Image.fromarray(random.integers(0, 256, (*size, 3), "u1")) for size in ((375, 500), (333, 211), (97, 130))
+    ]
+    (project / "images").mkdir()
+    for i, image in enumerate(images):
+        image.save(project / f"images/{i}.png")
+    project.write("labels.txt", "0.png 1\n1.png 2\n2.png 3\n")
+    given = {"images": str(project / "images"), "labels": str(project / "labels.txt")}
+    (feed,) = load_suite("resnet", given).cases[-1].case.dataset.feeds(Opener())
+    processor = transformers.ConvNextImageProcessorPil.from_pretrained("microsoft/resnet-50")
+    np.testing.assert_allclose(feed.inputs["image"], processor(images, return_tensors="np")["pixel_values"], atol=1e-6)
+
+    words = [word for name, value in given.items() for word in ("--var", f"{name}={value}")]
+    scored = project.cli("run", "resnet", "-k", "accuracy*", *words, out="out")
+    assert [(each, scored.metrics(name, 1)["rows"]) for name, each in scored.ends.items()] == [("failed", 3)] * 4
