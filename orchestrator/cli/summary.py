@@ -44,7 +44,7 @@ def print_summary(run: Results, folder: Path) -> None:
     for note in verdict.caveats(run):
         say(note)
     if run.baseline:
-        _print_changes(run, run.baseline.gone)
+        _print_changes(run)
     failures = [
         case for case in verdict.failures(run) if case.reason != "interrupted" and not case.message.startswith("--fail")
     ]
@@ -69,11 +69,8 @@ def _print_figures(case: CaseResult) -> None:
         say((one_line(case.id), "bold"), "\n", (indented("\n".join(lines)), "dim"))
 
 
-def _print_changes(run: Results, gone: list[str]) -> None:
-    changes = {
-        change: [case.id for case in run.cases if case.change == change] for change in ("regressed", "fixed", "new")
-    }
-    parts = [f"{change}: {listing(ids, 5)}" for change, ids in (changes | {"gone": gone}).items() if ids]
+def _print_changes(run: Results) -> None:
+    parts = [f"{change}: {listing(ids, 5)}" for change, ids in verdict.changes(run).items()]
     say(f"Against the baseline, {'; '.join(parts) or 'no case changed'}")
     moves = [(case.id, move) for case in run.cases for move in case.moved]
     for case_id, move in moves[:_SHOWN]:

@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 
 from orchestrator import dtypes
-from orchestrator.data.datasets.base import Feed
+from orchestrator.data.datasets.base import Feed, rows_in
 from orchestrator.data.specs import MOST_GENERATED_BYTES
-from orchestrator.dtypes import Array, Values
+from orchestrator.dtypes import Array
 from orchestrator.errors import DataError
 from orchestrator.execution import gates, memory, timing
 from orchestrator.execution.side import Side, input_digest
@@ -118,7 +118,7 @@ def _time_group(
     if not ratio or spec.requests > 1:
         latencies, duration = timing.time_calls(calls, spec.warmup, length)
     shapes = {name: list(value.shape) for name, value in inputs.items() if isinstance(value, np.ndarray)}
-    figures = _figures(latencies, duration, _samples(inputs) * len(latencies), spec.percentile)
+    figures = _figures(latencies, duration, rows_in(inputs) * len(latencies), spec.percentile)
     return LatencyGroup(**figures, **ratio, shapes=shapes), latencies
 
 
@@ -133,11 +133,6 @@ def _time_ratio(
         if spec.iterations or spec.seconds or not (has_room and low <= (spec.max_ratio or 0) < high):
             return pairs[0], interval
         pairs = np.hstack([pairs, timing.time_pairs(own, other, 0, timing.Length(pairs.shape[1]))])
-
-
-def _samples(inputs: Values) -> int:
-    shape = getattr(next(iter(inputs.values()), None), "shape", ())
-    return shape[0] if shape else 1
 
 
 def _figures(latencies: Array, duration_ms: float, samples: float, percentile: float) -> dict[str, Any]:

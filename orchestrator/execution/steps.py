@@ -40,8 +40,8 @@ class Execution:
         job.warn(*opener.warnings, *(self.model.runtime.warnings if self.model else ()))
         job.warn(*(f"reference: {each}" for each in (self.reference.runtime.warnings if self.reference else ())))
 
-    def steps(self, seed_shift: int = 0) -> Iterator[Step]:
-        return map(self.step, self.feeds(seed_shift))
+    def steps(self) -> Iterator[Step]:
+        return map(self.step, self.feeds())
 
     def step(self, feed: Feed) -> Step:
         actual = self.model.run(feed) if self.model else self._stored_outputs(feed)

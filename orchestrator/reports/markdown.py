@@ -23,14 +23,7 @@ def render(run: Results) -> Iterator[str]:
     yield f"### {mark} {_text(run.suite)}: {verdict.verdict_word(run).lower()}\n\n"
     yield f"{verdict.tally(run)} in {run.seconds:.1f} s. {' '.join(verdict.caveats(run))}".rstrip() + "\n"
     if run.baseline:
-        changed = {
-            change: [case.id for case in run.cases if case.change == change] for change in ("regressed", "fixed", "new")
-        }
-        lines = [
-            f"- {change}: {_text(listing(ids, 8), 600)}\n"
-            for change, ids in (changed | {"gone": run.baseline.gone}).items()
-            if ids
-        ]
+        lines = [f"- {change}: {_text(listing(ids, 8), 600)}\n" for change, ids in verdict.changes(run).items()]
         yield "\nAgainst the baseline:\n\n" + "".join(lines) if lines else "\nNo case changed against the baseline.\n"
     failures = verdict.failures(run)
     if failures:

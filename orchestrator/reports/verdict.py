@@ -57,6 +57,13 @@ def failures(run: Results) -> list[CaseResult]:
     return sorted(red, key=lambda case: (case.status == "not_run", case.change == "same"))
 
 
+def changes(run: Results) -> dict[str, list[str]]:
+    """The ids that differ from the baseline, under each kind of change that there is."""
+    ids = {kind: [case.id for case in run.cases if case.change == kind] for kind in ("regressed", "fixed", "new")}
+    ids["gone"] = run.baseline.gone if run.baseline else []
+    return {kind: each for kind, each in ids.items() if each}
+
+
 def locate_command(run: Results, case: CaseResult) -> str | None:
     """For a failure between two ONNX runs."""
     models = [side.model or "" for side in (case.used, case.reference_used) if side]

@@ -44,12 +44,16 @@ def lane_count(tasks: Sequence[Task], jobs: int | None) -> int:
     return max(min(jobs or usable_cores(), sum(not task.alone for task in tasks)), 1)
 
 
+def thread_share(task: Task, lanes: int) -> int | None:
+    return None if task.alone else max(usable_cores() // lanes, 1)
+
+
 def local_pool(
     tasks: Sequence[Task], jobs: int | None, slots: Mapping[str, int], first: WorkerProcess | None = None
 ) -> Pool:
     count = lane_count(tasks, jobs)
     for task in tasks:
-        task.threads = None if task.alone else max(usable_cores() // count, 1)
+        task.threads = thread_share(task, count)
     return Pool([Slot(first if i == 0 else None, count) for i in range(count)], slot_counts(slots))
 
 

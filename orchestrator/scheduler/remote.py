@@ -11,7 +11,7 @@ from typing import Any
 
 from orchestrator.data.cache import cache_folder, file_digest
 from orchestrator.execution.task import Task
-from orchestrator.runtimes.base import usable_cores
+from orchestrator.scheduler.dispatch import thread_share
 from orchestrator.scheduler.shipping import Manifest, mirrored
 from orchestrator.scheduler.slot import Slot
 
@@ -121,7 +121,7 @@ def run_task(run_id: str, task_json: bytes, manifest_json: str, share: int | Non
         with run.lock:
             _lay_out(task, manifest)
     share = share or int(worker.state.nthreads)
-    task.threads = None if task.alone else max(usable_cores() // share, 1)
+    task.threads = thread_share(task, share)
     with tempfile.TemporaryDirectory() as folder:
         task.artefacts = f"{folder}/case"
         slot = run.borrow(task, share)

@@ -37,7 +37,7 @@ class Feed:
     rows: int = field(init=False)  # Along the first input's first axis, as the dataset gave it.
 
     def __post_init__(self) -> None:
-        self.rows = _rows(self.inputs, self.samples)
+        self.rows = rows_in(self.inputs, self.samples)
 
 
 @dataclass(slots=True)
@@ -90,7 +90,7 @@ class Dataset(Spec):
             )
 
 
-def _rows(inputs: Values, default: int) -> int:
+def rows_in(inputs: Values, default: int = 1) -> int:
     shape = getattr(next(iter(inputs.values()), None), "shape", ())
     return shape[0] if shape else default
 
@@ -101,7 +101,7 @@ def _keys(item: Item) -> tuple[object, ...]:
 
 def _require_aligned(inputs: list[Values], labels: list[Array]) -> None:
     """Once joined, a label too few in one entry and one too many in the next would add up."""
-    rows = [_rows(each, 1) for each in inputs]
+    rows = [rows_in(each) for each in inputs]
     first = next((i for i, count in enumerate(rows) if count), 0)  # An empty entry sets no ratio.
     for count, own in zip(rows, labels, strict=True):
         if len(own) * rows[first] != len(labels[first]) * count:
