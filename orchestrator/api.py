@@ -7,13 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from orchestrator.data.datasets.base import Feed
+from orchestrator import verdict
+from orchestrator.data.datasets.base import DataBatch
 from orchestrator.data.tensor_files import source_of
 from orchestrator.data.tensors import read_labels
-from orchestrator.execution.judge import Judge
+from orchestrator.execution.checker import Checker
 from orchestrator.execution.pairing import pair
+from orchestrator.plan.plans import Plan
+from orchestrator.plan.single_check import parse_check
 from orchestrator.results import Check, Results
-from orchestrator.suite.single_check import parse_check
 from orchestrator.suite.variables import FromCommandLine
 
 
@@ -24,11 +26,12 @@ def compare(actual: Any, expected: Any = None, mode: str = "tolerance", *, label
     ValueError.
     """
     options = {name: value.item() if isinstance(value, np.generic) else value for name, value in options.items()}
-    judge = Judge([parse_check({"mode": mode, **options})])
-    feed = Feed({}, labels=None if labels is None else read_labels(source_of(labels, "labels")))
-    readers = None if expected is None else {"output": source_of(expected, "expected").read}
-    judge.update(pair(feed, {"output": source_of(actual, "actual")}, readers, None))
-    return judge.results()[0]
+    plan = Plan(compare=[parse_check({"mode": mode, **options})])
+    batch = DataBatch({}, labels=None if labels is None else read_labels(source_of(labels, "labels")))
+    wanted = None if expected is None else {"output": source_of(expected, "expected")}
+    checker = Checker(plan)
+    checker.update(pair(batch, {"output": source_of(actual, "actual")}, wanted, plan))
+    return verdict.judged_checks(checker.finish())[0]
 
 
 def assert_matches(actual: Any, expected: Any = None, mode: str = "tolerance", **options: Any) -> None:
@@ -47,6 +50,7 @@ def run(
     select: str | Sequence[str] = (),
     tags: str | Sequence[str] = (),
     variables: Mapping[str, Any] | None = None,
+    strict: bool = False,
 ) -> Results:
     """Run a suite and write its reports. The record returned has `exit_code`, `summary` and `cases`.
 
@@ -65,5 +69,8 @@ def run(
         tags=[tags] if isinstance(tags, str) else tags,
         out=None if out is None else Path(out),
         jobs=jobs,
+        strict=strict,
     )
-    return run_suite(options)[0]
+    finished = run_suite(options)
+    assert finished is not None
+    return finished[0]

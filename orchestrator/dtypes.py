@@ -66,6 +66,11 @@ def is_narrow(dtype: DType) -> bool:
     return name_of(dtype) in NARROW_BITS
 
 
+def is_narrow_float(dtype: DType) -> bool:
+    """Whether it is a float of fewer than 32 bits, which rounds most numbers that people type."""
+    return dtype.itemsize < 4 and "float" in name_of(dtype)
+
+
 def integer_range(dtype: DType) -> tuple[int, int]:
     name = name_of(dtype)
     if name == "bool":
@@ -81,9 +86,16 @@ def float_info(dtype: DType) -> Any:
 
 
 def holds_nan(value: object) -> bool:
-    return (
-        isinstance(value, np.ndarray) and kind_of(value.dtype) in ("float", "complex") and bool(np.isnan(value).any())
-    )
+    """Anywhere in a tensor, a sequence or a map."""
+    if isinstance(value, list | dict):
+        return any(map(holds_nan, value.values() if isinstance(value, dict) else value))
+    if not (
+        isinstance(value, np.ndarray) and value.size and (value.dtype.kind in "fc" or is_narrow_float(value.dtype))
+    ):
+        return False
+    with np.errstate(invalid="ignore"):
+        # The maximum of IEEE floats is NaN if any is, and needs no copy.
+        return bool(np.isnan(value.max() if value.dtype.type in (np.float32, np.float64) else value).any())
 
 
 def widen(array: Array) -> Array:

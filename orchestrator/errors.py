@@ -1,5 +1,6 @@
 """The ways in which things go wrong without it being a bug of ours."""
 
+import errno
 from typing import Literal
 
 Reason = Literal["crash", "timeout", "memory", "unavailable", "load", "run", "data", "interrupted"]
@@ -37,6 +38,23 @@ class UnavailableError(CaseError):
 
     def __init__(self, message: str) -> None:
         super().__init__("unavailable", message)
+
+
+_SHORTAGES = {
+    errno.ENOSPC: "the disk is full",
+    errno.EDQUOT: "the disk is full",
+    errno.EMFILE: "too many files are open; raise the limit with `ulimit -n`",
+    errno.ENFILE: "too many files are open on this machine",
+    errno.ENOMEM: "there is not enough memory",
+}
+
+
+def shortage_behind(error: BaseException | None) -> str | None:
+    """What the machine ran out of, if that is the error's cause: the file at hand is then not to blame."""
+    if error is None:
+        return None
+    own = _SHORTAGES.get(error.errno or 0) if isinstance(error, OSError) else None
+    return own or shortage_behind(error.__cause__ or error.__context__)
 
 
 def describe(error: BaseException) -> str:

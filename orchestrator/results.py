@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from collections.abc import Iterable
 from typing import Annotated, Literal, get_args
 
 from pydantic import BaseModel, ConfigDict, Field, PlainSerializer, WithJsonSchema
@@ -13,6 +14,7 @@ Change = Literal["new", "regressed", "fixed", "same"]
 STATUSES: tuple[Status, ...] = get_args(Status)
 RED: frozenset[Status] = frozenset({"failed", "xpassed", "error", "not_run"})
 VERSION = 1
+LATENCY, STRICT = "latency", "strict"  # The modes of checks that don't look at outputs.
 
 EXIT_PASSED, EXIT_FAILED, EXIT_INVALID, EXIT_UNJUDGED, EXIT_NOTHING_RAN, EXIT_INTERRUPTED = 0, 1, 2, 3, 4, 130
 
@@ -36,7 +38,7 @@ class Mismatch(Record):
     """One element that broke the rule."""
 
     index: list[int] = Field(description="Coordinates in the whole output, with batches joined along the first axis.")
-    sample: int | None = None
+    sample: int | None = Field(None, description="Null where the first axis doesn't count samples.")
     actual: Element
     expected: Element
     error: Real = Field(description="In the mode's own measure.")
@@ -104,6 +106,16 @@ class Check(Record):
         return f"{self.mode} on {self.output}" if self.output else self.mode
 
 
+def titles_of(checks: Iterable[Check]) -> list[str]:
+    """What a case's checks are called: `MODE on OUTPUT`, with ` #2` for a repeat."""
+    seen: Counter[str] = Counter()
+    titles = []
+    for check in checks:
+        seen[check.title] += 1
+        titles.append(check.title + (f" #{seen[check.title]}" if seen[check.title] > 1 else ""))
+    return titles
+
+
 class Latency(Record):
     iterations: int
     median_ms: float
@@ -143,7 +155,7 @@ class Benchmark(Latency):
     slowest_layers: list[LayerTime] = []
 
 
-class Side(Record):
+class SideRecord(Record):
     """What really ran, as the runtime itself reports it."""
 
     runtime: str
@@ -152,6 +164,9 @@ class Side(Record):
     precision: str | None = None
     model: str | None = None
     model_sha256: str | None = None
+    revision: str | None = Field(
+        None, exclude_if=lambda commit: not commit, description="The hub's commit, if `model` names a branch or a tag."
+    )
 
 
 class Movement(Record):
@@ -172,7 +187,10 @@ class CaseResult(Record):
     runtime: str | None = None
     device: str | None = None
     folder: str | None = None
-    warnings: list[str] = Field(default_factory=list)
+    warnings: list[str] = Field(default_factory=list, description="Each ends with its code, in brackets.")
+    notes: list[str] = Field(
+        default_factory=list, exclude_if=lambda notes: not notes, description="They need no action."
+    )
     benchmark: Benchmark | None = None
     checks: list[Check] = Field(default_factory=list)
     change: Change | None = Field(None, exclude_if=lambda change: change is None)
@@ -181,8 +199,8 @@ class CaseResult(Record):
     name: str | None = Field(None, description="The id without its matrix part, for a case of a matrix.")
     matrix: dict[str, str] = Field(default_factory=dict)
     description: str | None = None
-    used: Side | None = None
-    reference_used: Side | None = None
+    used: SideRecord | None = None
+    reference_used: SideRecord | None = None
     log_tail: str | None = None
     command: list[str] | None = Field(
         None, exclude_if=lambda words: not words, description="Its shard's, if that differs."
@@ -194,6 +212,9 @@ class Shards(Record):
     present: list[int]
     selection: str = Field(description="A digest of the ids that were split, the same in every shard of a run.")
     merged: bool = Field(False, description="The record stands for the whole run, so a missing shard is red.")
+    contents: dict[str, str] = Field(
+        {}, description="Digests of the suite's files, code and models, by their paths from the suite's folder."
+    )
 
     @property
     def missing(self) -> list[int]:
@@ -220,20 +241,12 @@ class Results(Record):
     command: list[str] = Field([], description="Reruns a case once `-k ID` is added.")
     shards: Shards | None = None
     baseline: Baseline | None = None
+    warnings: list[str] = Field([], description="About the suite and the command.")
+    selected_by: list[str] = Field([], description="The flags that made this a partial run.")
+    still_red: list[str] = Field([], description="Ids that were red in the record before, and that this run left out.")
+    failed_fast: bool = Field(False, description="`--fail-fast` stopped it.")
     cases: list[CaseResult]
 
     def __bool__(self) -> bool:
         """So that `assert run(suite)` means what it says."""
         return self.exit_code == EXIT_PASSED
-
-    def conclude(self) -> None:
-        """Count the cases and set the exit code."""
-        counts = Counter(case.status for case in self.cases)
-        self.summary = {status: counts[status] for status in STATUSES}
-        incomplete = not self.finished or (self.shards is not None and self.shards.missing)
-        if counts["failed"] or counts["xpassed"]:
-            self.exit_code = EXIT_FAILED
-        elif counts["error"] or counts["not_run"] or incomplete:
-            self.exit_code = EXIT_UNJUDGED
-        else:
-            self.exit_code = EXIT_PASSED if counts["passed"] or counts["xfailed"] else EXIT_NOTHING_RAN

@@ -78,5 +78,9 @@ def mebibytes(size: float) -> str:
     return f"{size / 2**20:,.0f} MiB"
 
 
-def signal_name(number: int) -> str:
-    return signal.Signals(number).name if number in set(signal.Signals) else f"signal {number}"
+def how_it_ended(exit_code: int) -> str:
+    """Of a process. The code is negative for a signal."""
+    if exit_code >= 0:
+        return f"exited with code {exit_code}"
+    name = signal.Signals(-exit_code).name if -exit_code in set(signal.Signals) else f"signal {-exit_code}"
+    return f"was killed by {name}" + (" (as the system does when memory runs out)" if name == "SIGKILL" else "")

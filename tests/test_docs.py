@@ -11,8 +11,8 @@ import yaml
 
 from orchestrator.cli import app
 from orchestrator.comparators.base import COMPARATORS
+from orchestrator.plan.keys import CASE_KEYS, BenchmarkSpec
 from orchestrator.runtimes.base import RUNTIMES
-from orchestrator.suite.case import CASE_KEYS, BenchmarkSpec
 from orchestrator.suite.suite_file import TOP_KEYS
 
 from project import ROOT

@@ -95,9 +95,9 @@ def test_resnet_and_its_preprocessing(project):
         image.save(project / f"images/{i}.png")
     project.write("labels.txt", "0.png 1\n1.png 2\n2.png 3\n")
     given = {"images": str(project / "images"), "labels": str(project / "labels.txt")}
-    (feed,) = load_suite("resnet", given).cases[-1].case.dataset.feeds(Opener())
+    (batch,) = load_suite("resnet", given).cases[-1].plan.dataset.batches(Opener())
     processor = transformers.ConvNextImageProcessorPil.from_pretrained("microsoft/resnet-50")
-    np.testing.assert_allclose(feed.inputs["image"], processor(images, return_tensors="np")["pixel_values"], atol=1e-6)
+    np.testing.assert_allclose(batch.inputs["image"], processor(images, return_tensors="np")["pixel_values"], atol=1e-6)
 
     words = [word for name, value in given.items() for word in ("--var", f"{name}={value}")]
     scored = project.cli("run", "resnet", "-k", "accuracy*", *words, out="out")

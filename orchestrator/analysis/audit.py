@@ -1,40 +1,41 @@
 """Could this case fail at all? Plants faults in its outputs, and sees which its checks let through."""
 
 import dataclasses
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from orchestrator import dtypes
+from orchestrator import dtypes, verdict
 from orchestrator.analysis.faults import FAULTS, GROSS, ONCE
+from orchestrator.analysis_records import Audited
+from orchestrator.execution.case_run import CaseRun
+from orchestrator.execution.checker import Checker
 from orchestrator.execution.job import Job
-from orchestrator.execution.judge import Judge
-from orchestrator.execution.pairing import Step
-from orchestrator.execution.steps import Execution
-from orchestrator.suite.case import CheckSpec
+from orchestrator.execution.pairing import Pairing
+from orchestrator.plan.plans import Plan
+from orchestrator.results import Check
 
 HANDLER = f"{__name__}:audit_case"
 
 
 class Audit:
-    """A judge for each fault, and one for the outputs as they are."""
+    """A checker for each fault, and one for the outputs as they are."""
 
-    def __init__(self, specs: Sequence[CheckSpec] | None) -> None:
-        self.honest = Judge(specs)
-        self._judges = {name: Judge(specs) for name in FAULTS}
+    def __init__(self, plan: Plan) -> None:
+        self.honest = Checker(plan)
+        self._checkers = {name: Checker(plan) for name in FAULTS}
         self._changed: dict[str, set[str]] = {name: set() for name in FAULTS}
         self._random = np.random.default_rng(0)
 
-    def update(self, step: Step) -> None:
-        self.honest.update(step)
+    def update(self, pairing: Pairing) -> None:
+        self.honest.update(pairing)
         # With no check at all, as in a bare benchmark, every output is there to be missed.
-        outputs = self.honest.covered or list(step.actual)
+        outputs = self.honest.covered or list(pairing.actual)
         with np.errstate(all="ignore"):
-            for fault, judge in self._judges.items():
+            for fault, checker in self._checkers.items():
                 wanted = [name for name in outputs if fault not in ONCE or name not in self._changed[fault]]
-                planted = {name: self._plant(fault, name, step.actual[name]) for name in wanted}
-                judge.update(dataclasses.replace(step, actual=step.actual | planted))
+                planted = {name: self._plant(fault, name, pairing.actual[name]) for name in wanted}
+                checker.update(dataclasses.replace(pairing, actual=pairing.actual | planted))
 
     def _plant(self, fault: str, output: str, value: Any) -> Any:
         if isinstance(value, list):
@@ -48,30 +49,34 @@ class Audit:
             self._changed[fault].add(output)
         return faulty
 
-    def findings(self) -> dict[str, Any]:
-        """A fault is caught if it is caught in each output that it changed. One that changed nothing is neither."""
+    def finish(self, case_id: str) -> tuple[Audited, list[Check]]:
+        """With the checks of the outputs as they are.
+
+        A fault is caught if it is caught in each output that it changed. One that changed nothing is neither.
+        """
         caught, missed_in = [], {}
-        for fault, judge in self._judges.items():
-            checks = judge.results()
-            slipped = sorted(self._changed[fault] - {check.output for check in checks if not check.passed})
-            if slipped and (checks or fault != "nan"):  # NaN fails even a case that has no check.
+        for fault, checker in self._checkers.items():
+            failed = {check.output for check in verdict.all_checks(checker.finish()) if not check.passed}
+            if slipped := sorted(self._changed[fault] - failed):
                 missed_in[fault] = slipped
             elif self._changed[fault]:
                 caught.append(fault)
-        return {"caught": caught, "missed": list(missed_in), "missed_in": missed_in, "unchecked": self.honest.uncovered}
+        honest = self.honest.finish()
+        found = Audited(
+            id=case_id, caught=caught, missed=list(missed_in), missed_in=missed_in, unchecked=honest.uncovered
+        )
+        return found, verdict.judged_checks(honest)
 
 
-def audit_case(job: Job) -> dict[str, Any] | None:
-    audit = Audit(job.case.compare)
-    for step in Execution(job).steps():
+def audit_case(job: Job) -> Audited | None:
+    """None if the case fails as it is."""
+    audit = Audit(job.plan)
+    for pairing in CaseRun(job).pairings():
         job.enter("planting faults", "run")
-        audit.update(step)
-    if failed := [check for check in audit.honest.results() if not check.passed]:
-        job.result.status = "failed"
-        job.result.message = f"it fails with no fault planted, so catching one shows nothing: {failed[0].message}"
-        return None
-    return audit.findings()
+        audit.update(pairing)
+    found, job.findings.checks = audit.finish(job.task.id)
+    return found if all(job.findings.checks) else None
 
 
-def gross_misses(findings: dict[str, Any]) -> list[str]:
-    return [fault for fault in findings["missed"] if fault in GROSS]
+def gross_misses(found: Audited) -> list[str]:
+    return [fault for fault in found.missed if fault in GROSS]

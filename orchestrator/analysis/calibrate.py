@@ -1,23 +1,26 @@
 """Which tolerance? Measures how far honest runs differ, and proposes checks with a margin over that."""
 
+import contextlib
 import dataclasses
 import time
 from collections.abc import Iterator
 from typing import Any
 
+from orchestrator import verdict
 from orchestrator.analysis.audit import Audit
 from orchestrator.analysis.spread import FAR_OUTSIDE, MARGIN, Spread, honest_bound, lossy_check
+from orchestrator.analysis_records import Calibrated, OutputErrors
 from orchestrator.comparators.base import COMPARATORS
 from orchestrator.errors import CaseError, DataError, describe
+from orchestrator.execution.case_run import CaseRun
+from orchestrator.execution.checker import Checker
 from orchestrator.execution.job import Job
-from orchestrator.execution.judge import Judge
-from orchestrator.execution.pairing import as_readers, pair
+from orchestrator.execution.pairing import Pairing, pair
 from orchestrator.execution.side import Side
-from orchestrator.execution.steps import Execution
+from orchestrator.plan.keys import CheckSpec
+from orchestrator.plan.plans import Plan, SidePlan
 from orchestrator.runtimes.base import RUNTIMES, suffix_of, usable_cores
-from orchestrator.suite.case import Case, CheckSpec
-from orchestrator.suite.sides import SideSpec
-from orchestrator.wording import matches_glob, one_line
+from orchestrator.wording import one_line
 
 HANDLER = f"{__name__}:calibrate_case"
 _SEEDS = 32
@@ -30,11 +33,11 @@ _POINTS_SPARED = 1  # Of accuracy.
 class _Spreads(dict[str, Spread]):
     """By output, each within the region that the case compares."""
 
-    def __init__(self, case: Case) -> None:
-        self._specs = [spec for spec in case.compare or () if not _is_kept(spec)]
+    def __init__(self, plan: Plan) -> None:
+        self._specs = [spec for spec in plan.compare or () if not _is_kept(spec)]
 
     def __missing__(self, name: str) -> Spread:
-        region = next((spec.region for spec in self._specs if matches_glob(name, spec.output or "*")), None)
+        region = next((spec.region for spec in self._specs if spec.selects(name)), None)
         return self.setdefault(name, Spread(region))
 
 
@@ -44,26 +47,28 @@ def _is_kept(spec: CheckSpec) -> bool:
     return kind.accepts_labels or not kind.needs_expected
 
 
-def calibrate_case(job: Job) -> dict[str, Any]:
-    execution = Execution(job)
-    base = execution.reference or execution.model
+def calibrate_case(job: Job) -> Calibrated:
+    run = CaseRun(job)
+    base = run.reference or run.model
     if base is None:
         raise DataError("it runs no model, so there is no variation to measure")
-    honest, own = _Spreads(job.case), _Spreads(job.case)
+    honest, own = _Spreads(job.plan), _Spreads(job.plan)
     seeds, started = 0, time.monotonic()
-    while seeds < (_SEEDS if _is_random(job.case) else 1):
+    while seeds < (_SEEDS if _is_random(job.plan) else 1):
         if seeds >= _FEWEST_SEEDS and time.monotonic() - started > _SECONDS_FOR_SEEDS:
             break
-        for feed in execution.feeds(seed_shift=seeds):
-            if execution.reference or not seeds:  # Stored outputs belong to the stated seed alone.
-                step = execution.step(feed)
-                for name, value in step.actual.items():
-                    own[name].add(value, (step.expected or step.actual).get(name, value))
+        run.reset()
+        for batch in run.batches(seed_shift=seeds):
+            if run.reference or not seeds:  # Stored outputs belong to the stated seed alone.
+                pairing = run.run(batch)
+                for name, value in pairing.actual.items():
+                    own[name].add(value, (pairing.expected or pairing.actual).get(name, value))
         seeds += 1
     tried, left_out = [], {}
     for label, spec in _honest_variants(base):
         try:  # One at a time, so that memory holds three models at most.
-            found = _spread_of(execution, base, Side(job, spec, "variant", keep=False), seeds)
+            with contextlib.closing(Side(job, spec, "variant", keep=False)) as variant:
+                found = _spread_of(run, base, variant, seeds)
         except Exception as error:
             left_out[label] = one_line(str(error) if isinstance(error, CaseError) else describe(error))
             continue
@@ -74,20 +79,22 @@ def calibrate_case(job: Job) -> dict[str, Any]:
         for name, spread in found.items():
             if spread.max_abs_error >= honest[name].max_abs_error:
                 honest[name] = spread
-    return {**_proposal(execution, own, honest), "variants": tried, "left_out": left_out, "seeds": seeds}
+    proposal = _proposal(run, own, honest)
+    proposal.variants, proposal.left_out, proposal.seeds = tried, left_out, seeds
+    return proposal
 
 
-def _is_random(case: Case) -> bool:
-    inputs = getattr(case.dataset, "inputs", case.inputs)
-    return case.actual is None and isinstance(inputs, dict) and any(spec.random for spec in inputs.values())
+def _is_random(plan: Plan) -> bool:
+    inputs = getattr(plan.dataset, "inputs", plan.inputs)
+    return plan.actual is None and isinstance(inputs, dict) and any(spec.random for spec in inputs.values())
 
 
-def _honest_variants(base: Side) -> Iterator[tuple[str, SideSpec]]:
+def _honest_variants(base: Side) -> Iterator[tuple[str, SidePlan]]:
     """The same model, run in every other way at hand."""
     own, model = base.loaded.used.runtime, base.runtime.request.model
-    spec = dataclasses.replace(base.spec, model=model or None, runtime=own)
+    spec = base.plan.model_copy(update={"model": model or None, "runtime": own})
     threads = 1 if (base.runtime.request.threads or usable_cores()) > 1 else 2
-    yield f"{own}, threads: {threads}", dataclasses.replace(spec, threads=threads)
+    yield f"{own}, threads: {threads}", spec.model_copy(update={"threads": threads})
     for name in RUNTIMES.names():
         kind = RUNTIMES[name]
         shares_format = suffix_of(model) in kind.suffixes + (kind.also_loads or ()) and suffix_of(model) != ".py"
@@ -95,81 +102,90 @@ def _honest_variants(base: Side) -> Iterator[tuple[str, SideSpec]]:
             continue
         if name != own and kind.is_slow and base.loaded.file_bytes > _SMALL_MODEL_BYTES:
             continue
-        start = spec if name == own else dataclasses.replace(spec, runtime=name, device="cpu", options={})
+        start = spec if name == own else spec.model_copy(update={"runtime": name, "device": "cpu", "options": {}})
         for options in (*([] if name == own else [{}]), *kind.honest_options):
             label = ", ".join([name, *(f"{key}: {value}" for key, value in options.items())])
-            yield label, dataclasses.replace(start, options=start.options | options)
+            yield label, start.model_copy(update={"options": start.options | options})
 
 
-def _spread_of(execution: Execution, base: Side, variant: Side, seeds: int) -> dict[str, Spread]:
-    spreads = _Spreads(execution.case)
+def _spread_of(run: CaseRun, base: Side, variant: Side, seeds: int) -> dict[str, Spread]:
+    spreads = _Spreads(run.plan)
     for seed in range(seeds):
-        for feed in execution.feeds(seed_shift=seed):
-            step = pair(feed, variant.run(feed), as_readers(base.run(feed, remember=True)), None)
-            for name, value in (step.expected or {}).items():
-                spreads[name].add(step.actual[name], value)
+        base.reset()
+        variant.reset()
+        for batch in run.batches(seed_shift=seed):
+            outputs = variant.infer(batch), base.infer(batch, remember=True)
+            pairing = pair(batch, *outputs, Plan(unchecked=run.plan.unchecked))
+            for name, value in (pairing.expected or {}).items():
+                spreads[name].add(pairing.actual[name], value)
     return spreads
 
 
-def _proposal(execution: Execution, own: dict[str, Spread], honest: dict[str, Spread]) -> dict[str, Any]:
-    first = next(execution.steps())
+def _proposal(run: CaseRun, own: dict[str, Spread], honest: dict[str, Spread]) -> Calibrated:
+    first = next(run.pairings())
     if first.expected is None:
-        return _accuracy_proposal(execution)
-    compare, lossy, outputs, verdict = [], [], {}, "ok"
+        return _accuracy_proposal(run)
+    proposal, outputs = Calibrated(id=run.job.task.id, verdict="ok", margin=MARGIN), {}
     for name in first.expected:
         spread = honest.get(name) or honest[first.aliases.get(name, name)]
+        if name in first.as_typed:  # It is the output that rounds, however many digits were typed.
+            own[name].dtype = getattr(first.actual[name], "dtype", own[name].dtype)
         spread.dtype, spread.peak, spread.typical = own[name].dtype, max(spread.peak, own[name].peak), own[name].typical
         bound = honest_bound(spread)
         is_far = own[name].incomparable or own[name].max_abs_error > FAR_OUTSIDE * bound
         if is_far:
-            verdict = "wrong_or_lossy"
+            proposal.verdict = "wrong_or_lossy"
         else:  # The model is one more honest run.
             bound = max(bound, honest_bound(own[name]))
         target: dict[str, Any] = {"output": name} if len(first.expected) > 1 else {}
         target |= {"region": own[name].region} if own[name].region else {}
-        target |= {"nonfinite": "match_all"} if execution.case.allows_nan else {}
-        if getattr(first.actual[name], "dtype", None) != getattr(first.expected[name], "dtype", None):
-            target |= {"check_dtype": False}
         check = {"mode": "tolerance", "atol": bound} if bound else {"mode": "exact"}
-        compare.append(check | target)
+        proposal.compare.append(check | target | _leniencies(name, first, run.plan))
         if is_far and (alternative := lossy_check(own[name])):
-            lossy.append(alternative | {key: value for key, value in target.items() if key in ("output", "region")})
-        outputs[name] = {"honest_max_abs_error": spread.max_abs_error, "model_max_abs_error": own[name].max_abs_error}
-    compare += [spec.model_dump(exclude_unset=True) for spec in execution.case.compare or () if _is_kept(spec)]
-    proposal = {
-        "compare": compare,
-        "verdict": verdict,
-        "margin": MARGIN,
-        "outputs": outputs,
-        "if_lossy_on_purpose": lossy,
-    }
-    return proposal | _audited(execution, compare, on_expected=verdict != "ok")
-
-
-def _accuracy_proposal(execution: Execution) -> dict[str, Any]:
-    """With labels alone, the checks stay as they are, and each bar goes a little below what is reached now."""
-    specs = [spec for spec in execution.case.compare or [CheckSpec(mode="top_k")] if spec.mode == "top_k"]
-    if not specs or next(execution.feeds()).labels is None:
-        raise DataError("it has no `reference`, `expected` or labels, so there is no bound to propose")
-    judges = [Judge([spec]) for spec in specs]
-    for step in execution.steps():
-        for judge in judges:
-            judge.update(step)
-    compare = []
-    for spec, judge in zip(specs, judges, strict=True):
-        reached = min(check.metrics.get("lower_bound", check.metrics.get("accuracy", 0)) for check in judge.results())
-        compare.append(
-            spec.model_dump(exclude_unset=True) | {"min_accuracy": max(int(100 * reached) - _POINTS_SPARED, 0) / 100}
+            proposal.if_lossy_on_purpose.append(alternative | target)
+        outputs[name] = OutputErrors(
+            honest_max_abs_error=spread.max_abs_error, model_max_abs_error=own[name].max_abs_error
         )
-    return {"compare": compare, "verdict": "ok", "points_spared": _POINTS_SPARED} | _audited(execution, compare)
+    proposal.outputs = outputs
+    proposal.compare += [spec.model_dump(exclude_unset=True) for spec in run.plan.compare or () if _is_kept(spec)]
+    return _audited(run, proposal)
 
 
-def _audited(execution: Execution, compare: list[dict[str, Any]], *, on_expected: bool = False) -> dict[str, Any]:
-    """What the proposal still catches. Of a model that it rejects, that is tried on the reference's outputs."""
-    audit = Audit([CheckSpec.model_validate(check) for check in compare])
-    for step in execution.steps():
-        audit.update(dataclasses.replace(step, actual=dict(step.expected or {})) if on_expected else step)
-    if failed := [check for check in audit.honest.results() if not check.passed and not on_expected]:
+def _leniencies(name: str, first: Pairing, plan: Plan) -> dict[str, Any]:
+    """What an elementwise check of this output must allow, whatever its bound."""
+    options: dict[str, Any] = {"nonfinite": "match_all"} if plan.lets_nan_match(*first.names_of(name)) else {}
+    own, other = (getattr(side[name], "dtype", None) for side in (first.actual, first.expected or {}))
+    return options | {"check_dtype": False} if own != other and name not in first.as_typed else options
+
+
+def _accuracy_proposal(run: CaseRun) -> Calibrated:
+    """With labels alone, the checks stay as they are, and each bar goes a little below what is reached now."""
+    specs = [spec for spec in run.plan.compare or [CheckSpec(mode="top_k")] if spec.mode == "top_k"]
+    if not specs or next(run.batches()).labels is None:
+        raise DataError("it has no `reference`, `expected` or labels, so there is no bound to propose")
+    checkers = [Checker(dataclasses.replace(run.plan, compare=[spec])) for spec in specs]
+    for pairing in run.pairings():
+        for checker in checkers:
+            checker.update(pairing)
+    proposal = Calibrated(id=run.job.task.id, verdict="ok", points_spared=_POINTS_SPARED)
+    for spec, checker in zip(specs, checkers, strict=True):
+        checks = verdict.judged_checks(checker.finish())
+        reached = min(check.metrics.get("lower_bound", check.metrics.get("accuracy", 0)) for check in checks)
+        bar = max(int(100 * reached) - _POINTS_SPARED, 0) / 100
+        proposal.compare.append(spec.model_dump(exclude_unset=True) | {"min_accuracy": bar})
+    return _audited(run, proposal)
+
+
+def _audited(run: CaseRun, proposal: Calibrated) -> Calibrated:
+    """Adds what it still catches. Of a model that it rejects, that is tried on the reference's outputs."""
+    audit = Audit(dataclasses.replace(run.plan, compare=list(map(CheckSpec.model_validate, proposal.compare))))
+    is_rejected = proposal.verdict != "ok"
+    for pairing in run.pairings():
+        audit.update(
+            dataclasses.replace(pairing, actual=dict(pairing.expected or {}), also=None) if is_rejected else pairing
+        )
+    found, checks = audit.finish(proposal.id)
+    if failed := [check for check in checks if not check.passed and not is_rejected]:
         raise DataError(f"no tolerance would make it pass: {failed[0].title}: {failed[0].message}")
-    findings = audit.findings()
-    return {"caught": findings["caught"], "missed": findings["missed"]}
+    proposal.caught, proposal.missed = found.caught, found.missed
+    return proposal

@@ -2,24 +2,26 @@
 
 import contextlib
 import json
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
+from orchestrator import verdict
 from orchestrator.analysis import audit, calibrate
 from orchestrator.analysis.locate import reproducer, search
+from orchestrator.analysis_records import Audited, Calibrated, CaseAnalysis, Located
 from orchestrator.errors import CaseError, UsageError
 from orchestrator.execution.task import Task
 from orchestrator.reports import locate_html
 from orchestrator.scheduler.tasks import task_for
-from orchestrator.session.errands import is_excused, perform, selected_cases
 from orchestrator.session.out_folder import write_whole, writing
-from orchestrator.session.run import default_out
-from orchestrator.suite.template import ResolvedCase
+from orchestrator.session.stale_reports import default_out
+from orchestrator.session.worker_tasks import Workers, selected_cases
+from orchestrator.suite.template import PlannedCase
 
 _TIME_ALLOWED = 20  # An analysis runs a case many times over, so it gets this many of the case's timeouts.
+Found = TypeVar("Found", bound=CaseAnalysis)
 
 
 @dataclass
@@ -28,55 +30,59 @@ class Analysis:
     variables: Mapping[str, Any]
     globs: Sequence[str]
     out: Path | None
+    setup_timeout: float | None
 
     def __post_init__(self) -> None:
         self.suite, self.cases = selected_cases(self.suite_name, self.variables, self.globs)
         self.folder = self.out or default_out(self.suite.name)
+        self._workers = Workers(self.suite.device_slots, self.setup_timeout)
 
-    def audit(self) -> list[dict[str, Any]]:
-        return self._for_each_case(audit.HANDLER, "audit.json", {"caught": [], "missed": []})
+    def audit(self) -> list[Audited]:
+        return self._for_each_case(audit.HANDLER, "audit.json", Audited)
 
-    def calibrate(self) -> list[dict[str, Any]]:
+    def calibrate(self) -> list[Calibrated]:
         # One at a time and with every core, since thread counts are among what it varies.
-        return self._for_each_case(calibrate.HANDLER, "calibrate.json", {"compare": []}, jobs=1)
+        return self._for_each_case(calibrate.HANDLER, "calibrate.json", Calibrated, jobs=1)
 
-    def _for_each_case(
-        self, handler: str, file: str, blank: dict[str, Any], jobs: int | None = None
-    ) -> list[dict[str, Any]]:
-        """A case that can't be analysed has an `error`, or is `skipped` if the suite expects as much."""
+    def _for_each_case(self, handler: str, file: str, kind: type[Found], jobs: int | None = None) -> list[Found]:
         self._clear(file)
         entries = []
-        outcomes = perform([_task(case, handler) for case in self.cases], self.suite.device_slots, jobs)
-        for case, outcome in zip(self.cases, outcomes, strict=True):
-            excused = is_excused(case, outcome) or (outcome.result.status == "failed" and case.case.xfail)
-            trouble = {"skipped" if excused else "error": outcome.result.message}
-            entries.append({"id": case.id, **(outcome.payload or blank | trouble)})
-        self._write(file, {"cases": entries})
+        tasks = [_task(case, handler) for case in self.cases]
+        for case, findings in zip(self.cases, self._workers.perform(tasks, jobs), strict=True):
+            if findings.fault is None and findings.payload is not None:
+                entries.append(kind.model_validate(findings.payload))
+                continue
+            why = verdict.weigh(findings).message
+            why = why if findings.fault else f"it fails with no fault planted, so catching one shows nothing: {why}"
+            is_expected = verdict.is_expected(case.plan, findings)
+            entries.append(kind(id=case.id, skipped=why) if is_expected else kind(id=case.id, error=why))
+        self._write(file, {"cases": [entry.model_dump(mode="json", exclude_none=True) for entry in entries]})
         return entries
 
-    def locate(self) -> dict[str, Any]:
+    def locate(self) -> Located:
         """In the first case that fails. A lone case gets its layers ranked even if it passes."""
-        cases = [case for case in self.cases if case.case.reference and case.case.actual is None]
+        cases = [case for case in self.cases if case.plan.model and case.plan.reference]
         if not cases:
             raise UsageError("locate needs a case with a `model` and a `reference`; none is selected")
-        cases.sort(key=lambda case: case.case.xfail is not None)  # What is red comes before what is known.
+        cases.sort(key=lambda case: case.plan.xfail is not None)  # What is red comes before what is known.
         self._clear("locate.json", "locate.html", *(f"repro/{name}" for name in reproducer.FILES))
         found, error = None, None
         for case in cases:
             task = _task(case, search.HANDLER, repro=str(self.folder.absolute() / "repro"), always=len(cases) == 1)
-            (outcome,) = perform([task])
-            if outcome.payload is None and not (len(cases) > 1 and is_excused(case, outcome)):
-                error = error or CaseError(outcome.result.reason or "run", f"{case.id}: {outcome.result.message}")
-            found = outcome.payload or found
-            if found and not found["passed"]:
+            (findings,) = self._workers.perform([task])
+            if findings.fault is None:
+                found = Located.model_validate(findings.payload)
+            elif len(cases) == 1 or not verdict.is_expected(case.plan, findings):
+                error = error or CaseError(findings.fault.reason or "run", f"{case.id}: {findings.fault.message}")
+            if found and not found.passed:
                 break
-        if error and (found is None or found["passed"]):
+        if error and (found is None or found.passed):
             raise error
         if found is None:
             raise CaseError("unavailable", "none of the selected cases can run here")
-        self._write("locate.json", found)
+        self._write("locate.json", found.model_dump(mode="json"))
         write_whole(self.folder / "locate.html", locate_html.render(found))
-        return dict(found)
+        return found
 
     def _clear(self, *names: str) -> None:
         with writing(self.folder):
@@ -87,19 +93,10 @@ class Analysis:
             (self.folder / "repro").rmdir()
 
     def _write(self, file: str, content: dict[str, Any]) -> None:
-        write_whole(self.folder / file, [json.dumps({"version": 1, **_plain(content)}, indent=1), "\n"])
+        write_whole(self.folder / file, [json.dumps({"version": 1, **content}, indent=1), "\n"])
 
 
-def _task(case: ResolvedCase, handler: str, **params: Any) -> Task:
+def _task(case: PlannedCase, handler: str, **params: Any) -> Task:
     task = task_for(case, handler, **params)
     task.timeout, task.memory = task.timeout * _TIME_ALLOWED, None
     return task
-
-
-def _plain(value: Any) -> Any:
-    """Non-finite numbers as text, as in `results.json`."""
-    if isinstance(value, dict):
-        return {key: _plain(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_plain(item) for item in value]
-    return str(value) if isinstance(value, float) and not math.isfinite(value) else value

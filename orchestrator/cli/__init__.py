@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from orchestrator.cli import audit, calibrate, compare, devices, init, inspect_suite, locate, record, report, run
-from orchestrator.cli.terminal import say
+from orchestrator.cli.terminal import prepare_streams, say
 from orchestrator.errors import CaseError, NothingSelectedError, UsageError
 
 app = typer.Typer(
@@ -18,8 +18,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
+app.command(cls=run.RunCommand)(run.run)
 for command in (
-    run.run,
     inspect_suite.validate,
     inspect_suite.list_cases,
     compare.compare,
@@ -58,8 +58,7 @@ _EXIT_CODES = ((UsageError, 2), (NothingSelectedError, 4), (CaseError, 3), (OSEr
 
 def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    for stream in (sys.stdout, sys.stderr):
-        stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    prepare_streams()
     try:
         app(prog_name="orchestrator")
     except (UsageError, NothingSelectedError, CaseError, OSError) as error:

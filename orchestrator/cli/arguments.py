@@ -20,6 +20,19 @@ Variables = Annotated[
 ]
 Out = Annotated[Path | None, typer.Option("--out", metavar="DIR", help="Where to write. [default: reports/NAME]")]
 Jobs = Annotated[int | None, typer.Option("-j", "--jobs", min=1, metavar="N", help="Workers. [default: the cores]")]
+Strict = Annotated[bool, typer.Option("--strict", help="Fail on any warning that `allow_warnings` doesn't list.")]
+
+
+def _positive(seconds: float | None) -> float | None:
+    if seconds is not None and not seconds > 0:
+        raise typer.BadParameter("must be more than 0")
+    return seconds
+
+
+SetupTimeout = Annotated[
+    float | None,
+    typer.Option("--setup-timeout", metavar="SECONDS", callback=_positive, help="A limit for each download or build."),
+]
 Templates = Annotated[
     Path | None,
     typer.Option(metavar="DIR", exists=True, file_okay=False, help="Jinja2 templates that replace the report's own."),

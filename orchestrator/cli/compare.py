@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from orchestrator.cli import arguments
-from orchestrator.cli.terminal import say, show
+from orchestrator.cli.terminal import show, warn
 from orchestrator.errors import UsageError
-from orchestrator.wording import listing, number, shape_text, suggest
+from orchestrator.wording import number, shape_text, suggest
 
 if TYPE_CHECKING:
     from orchestrator.results import Check
@@ -25,15 +25,16 @@ def compare(
     dtype: Annotated[str | None, typer.Option(help="For files that don't state theirs, such as two raw dumps.")] = None,
 ) -> None:
     """Compare two tensor files or folders, without a suite."""
-    from orchestrator import dtypes
-    from orchestrator.data.datasets.base import Feed
+    from orchestrator import dtypes, verdict
+    from orchestrator.data.datasets.base import DataBatch
     from orchestrator.data.tensors import Opener
-    from orchestrator.execution.judge import Judge
+    from orchestrator.execution.checker import Checker
     from orchestrator.execution.pairing import pair
-    from orchestrator.suite.single_check import parse_check
+    from orchestrator.plan.plans import Plan
+    from orchestrator.plan.single_check import parse_check
 
     options = {name: _listed(value) for name, value in arguments.assignments(settings, "--set").items()}
-    judge = Judge([parse_check({"mode": mode, **options})])
+    plan = Plan(compare=[parse_check({"mode": mode, **options})])
     if dtype and dtype.lower() not in dtypes.NAMES:
         raise UsageError(f"unknown dtype {dtype!r}; {suggest(dtype, dtypes.NAMES)}")
     for path in (actual, expected):
@@ -44,13 +45,13 @@ def compare(
     for source in (source for side in sides for source in side.values()):
         if dtype and source.own_dtype is None:
             source.dtype = dtypes.parse(dtype)
-    judge.update(pair(Feed({}), sides[0], {name: source.read for name, source in sides[1].items()}, None))
-    checks = judge.results()
+    checker = Checker(plan)
+    checker.update(pair(DataBatch({}), sides[0], sides[1], plan))
+    findings = checker.finish()
+    checks = verdict.judged_checks(findings)
     for check in checks:
         _print_check(check)
-    uncovered = [f"not compared: {listing(judge.uncovered)}"] if judge.uncovered else []
-    for warning in opener.warnings + judge.errors + uncovered:
-        say(("warning: ", "yellow"), warning)
+    warn(*opener.notices, *verdict.notices_of(findings))
     raise typer.Exit(0 if all(check.passed for check in checks) else 1)
 
 
@@ -65,8 +66,6 @@ def _listed(value: Any) -> Any:
 
 def _print_check(check: "Check") -> None:
     show(("passed", "green") if check.passed else ("FAILED", "red"), f" {check.title}: {check.message}")
-    for warning in check.warnings:
-        say(("warning: ", "yellow"), warning)
     why = check.explanation
     if why is None or not why.worst:
         return

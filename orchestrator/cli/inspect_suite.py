@@ -6,16 +6,19 @@ from typing import Annotated
 import typer
 
 from orchestrator.cli import arguments
-from orchestrator.cli.terminal import say, show
+from orchestrator.cli.terminal import say, show, warn
 from orchestrator.errors import NothingSelectedError
 from orchestrator.wording import plural
 
 
-def validate(suite: arguments.Suite, variables: arguments.Variables = None) -> None:
+def validate(suite: arguments.Suite, variables: arguments.Variables = None, strict: arguments.Strict = False) -> None:
     """Show every mistake in a suite, missing files too. Nothing is downloaded or run."""
     from orchestrator.suite.loader import load_suite
 
     loaded = load_suite(suite, arguments.assignments(variables), "validate")
+    if strict:
+        loaded.require_no_warnings()
+    warn(*loaded.warnings)
     say(f"{loaded.name} is valid: {plural(len(loaded.cases), 'case')}")
 
 
@@ -27,11 +30,12 @@ def list_cases(
 ) -> None:
     """Print a suite's case ids, one a line."""
     from orchestrator.suite.loader import load_suite
-    from orchestrator.suite.selection import select, why_none
+    from orchestrator.suite.selection import select_in, why_none
 
-    cases = load_suite(suite, arguments.assignments(variables)).cases
-    if not (selected := select(cases, globs or (), tags or ())):
-        raise NothingSelectedError(why_none(cases, globs or (), tags or ()))
+    loaded = load_suite(suite, arguments.assignments(variables))
+    if not (selected := select_in(loaded, globs or (), tags or ())):
+        raise NothingSelectedError(why_none(loaded.cases, globs or (), tags or ()))
+    warn(*loaded.warnings)
     show("\n".join(case.id for case in selected))
 
 

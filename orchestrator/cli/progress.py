@@ -6,7 +6,7 @@ import time
 
 from orchestrator.cli.summary import COLOURS
 from orchestrator.cli.terminal import is_terminal, say
-from orchestrator.reports.verdict import status_word
+from orchestrator.reports.phrases import status_word
 from orchestrator.results import RED, CaseResult
 from orchestrator.scheduler.dispatch import Activity
 from orchestrator.session.run import Watcher

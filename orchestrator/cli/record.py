@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from orchestrator.cli import arguments
-from orchestrator.cli.terminal import indented, say
+from orchestrator.cli.terminal import indented, say, warn
 from orchestrator.errors import NothingSelectedError
 from orchestrator.wording import plural
 
@@ -16,12 +16,16 @@ def record(
     globs: arguments.Globs = None,
     tags: arguments.Tags = None,
     variables: arguments.Variables = None,
+    setup_timeout: arguments.SetupTimeout = None,
 ) -> None:
     """Write each case's missing `expected` files, from its reference or else its model."""
-    from orchestrator.session.recording import record_suite
+    from orchestrator.session.recording import record_cases
+    from orchestrator.session.worker_tasks import Workers, selected_cases
     from orchestrator.suite.problems import shown_path
 
-    done = record_suite(suite, arguments.assignments(variables), globs or (), tags or (), force=force)
+    loaded, cases = selected_cases(suite, arguments.assignments(variables), globs or (), tags or (), "record")
+    warn(*loaded.warnings)
+    done = record_cases(cases, Workers(loaded.device_slots, setup_timeout), force=force)
     for file in done.written:
         say(("recorded ", "green"), shown_path(file))
     if done.kept:

@@ -3,14 +3,45 @@
 import gc
 import re
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
 from orchestrator.cli import arguments
 from orchestrator.cli.terminal import say
 from orchestrator.errors import UsageError
 from orchestrator.scheduler.process import WorkerProcess
+
+
+class RunCommand(TyperCommand):
+    """A flag that is refused keeps the run from starting, so the last run's reports must go as well."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        try:
+            return super().parse_args(ctx, list(args))
+        except typer.Exit:  # After --help.
+            raise
+        except Exception:
+            from orchestrator.session.stale_reports import retire_reports
+
+            retire_reports(*self._suite_and_out(ctx, args))
+            raise
+
+    def _suite_and_out(self, ctx: Any, args: list[str]) -> tuple[str | None, Path | None]:
+        takes_value = {
+            flag for each in self.get_params(ctx) if not getattr(each, "is_flag", True) for flag in each.opts
+        }
+        words, suite, out = iter(args), None, None
+        for word in words:
+            flag, equals, value = word.partition("=")
+            if flag in takes_value and not equals:
+                value = next(words, "")
+            if flag == "--out" and value:
+                out = Path(value)
+            elif not word.startswith("-") and (suite is None or Path(word).exists()):  # It may be a bad flag's value.
+                suite = word
+        return suite, out
 
 
 def run(
@@ -20,6 +51,8 @@ def run(
     globs: arguments.Globs = None,
     tags: arguments.Tags = None,
     variables: arguments.Variables = None,
+    strict: arguments.Strict = False,
+    setup_timeout: arguments.SetupTimeout = None,
     fail_fast: Annotated[bool, typer.Option("--fail-fast", help="Stop at the first failure or error.")] = False,
     shard: Annotated[str | None, typer.Option(metavar="I/N", help="Run the I-th of N even parts, from 1.")] = None,
     failed: Annotated[Path | None, typer.Option(metavar="DIR", help="Only what was red in that run.")] = None,
@@ -45,11 +78,11 @@ def run(
 
     from orchestrator.cli.progress import watcher_for_stderr
     from orchestrator.cli.summary import print_summary
-    from orchestrator.results import EXIT_PASSED
-    from orchestrator.session.run import RunOptions, retire_reports, run_suite
+    from orchestrator.session.run import RunOptions, run_suite
+    from orchestrator.session.stale_reports import retired_on_failure
     from orchestrator.session.stored_runs import read_run
 
-    try:
+    with retired_on_failure(suite, out):
         options = RunOptions(
             suite=suite,
             variables=arguments.assignments(variables),
@@ -57,7 +90,9 @@ def run(
             tags=tags or (),
             out=out,
             jobs=jobs,
+            strict=strict,
             fail_fast=fail_fast,
+            setup_timeout=setup_timeout,
             shard=_parse_shard(shard) if shard is not None else None,
             failed=read_run(failed) if failed else None,
             baseline=(str(baseline), read_run(baseline)) if baseline else None,
@@ -66,13 +101,10 @@ def run(
             cluster=cluster,
             templates=templates,
         )
-    except UsageError:
-        retire_reports(suite, out)
-        raise
-    if options.failed is not None and options.failed.exit_code == EXIT_PASSED:
+    if (finished := run_suite(options, watcher_for_stderr(), worker)) is None:
         say(f"the run in {failed} was green, so there is nothing to rerun")
         return
-    results, folder = run_suite(options, watcher_for_stderr(), worker)
+    results, folder = finished
     print_summary(results, folder)
     gc.freeze()  # Or Python would walk the whole record once more on its way out.
     raise typer.Exit(results.exit_code)

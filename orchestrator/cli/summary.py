@@ -4,8 +4,8 @@ import re
 import shlex
 from pathlib import Path
 
-from orchestrator.cli.terminal import indented, say
-from orchestrator.reports import verdict
+from orchestrator.cli.terminal import indented, say, warn
+from orchestrator.reports import phrases
 from orchestrator.results import EXIT_FAILED, EXIT_PASSED, CaseResult, Results
 from orchestrator.session.out_folder import HTML
 from orchestrator.wording import listing, number, one_line, shorten
@@ -28,26 +28,23 @@ def print_summary(run: Results, folder: Path) -> None:
         say()
         for case in run.cases:
             _print_figures(case)
-    warnings = [
+    warnings = run.warnings + [
         f"{one_line(case.id)}: {each}" for case in run.cases if case.status != "xfailed" for each in case.warnings
     ]
-    for warning in warnings[:_SHOWN]:
-        say(("warning: ", "yellow"), warning)
+    warn(*warnings[:_SHOWN])
     if len(warnings) > _SHOWN:
         say(f"…and {len(warnings) - _SHOWN:,} more warnings")
     colour = {EXIT_PASSED: "green", EXIT_FAILED: "red"}.get(run.exit_code, "yellow")
     say(
         "\n",
-        (verdict.verdict_word(run), colour),
-        f": {verdict.tally(run)} in {run.seconds:.1f} s. Report: {folder / HTML}",
+        (phrases.verdict_word(run), colour),
+        f": {phrases.tally(run)} in {run.seconds:.1f} s. Report: {folder / HTML}",
     )
-    for note in verdict.caveats(run):
+    for note in phrases.caveats(run):
         say(note)
     if run.baseline:
         _print_changes(run)
-    failures = [
-        case for case in verdict.failures(run) if case.reason != "interrupted" and not case.message.startswith("--fail")
-    ]
+    failures = [case for case in phrases.failures(run) if not _was_only_cut_short(case, run)]
     for case in failures[:_SHOWN]:
         _print_failure(run, case)
     if len(failures) > _SHOWN:
@@ -57,12 +54,17 @@ def print_summary(run: Results, folder: Path) -> None:
         )
 
 
+def _was_only_cut_short(case: CaseResult, run: Results) -> bool:
+    return case.status == "not_run" and (case.reason == "interrupted" or run.failed_fast)
+
+
 def _print_figures(case: CaseResult) -> None:
     lines = [f"{check.title}: {check.message}" for check in case.checks[:6]] if case.status == "passed" else []
     if case.benchmark:
         lines.append(
             f"median {number(case.benchmark.median_ms, 4)} ms, {number(case.benchmark.throughput, 5)} samples a second"
         )
+    lines += [f"note: {note}" for note in case.notes]
     if case.status == "skipped":
         lines.append(f"skipped: {one_line(case.message)}")
     if lines:
@@ -70,7 +72,7 @@ def _print_figures(case: CaseResult) -> None:
 
 
 def _print_changes(run: Results) -> None:
-    parts = [f"{change}: {listing(ids, 5)}" for change, ids in verdict.changes(run).items()]
+    parts = [f"{change}: {listing(ids, 5)}" for change, ids in phrases.changes(run).items()]
     say(f"Against the baseline, {'; '.join(parts) or 'no case changed'}")
     moves = [(case.id, move) for case in run.cases for move in case.moved]
     for case_id, move in moves[:_SHOWN]:
@@ -81,7 +83,7 @@ def _print_failure(run: Results, case: CaseResult) -> None:
     change = {"same": " (as before)", None: ""}.get(case.change, f" ({case.change})")
     say(
         "\n",
-        (verdict.status_word(case).replace(case.status, case.status.upper(), 1), COLOURS[case.status]),
+        (phrases.status_word(case).replace(case.status, case.status.upper(), 1), COLOURS[case.status]),
         " ",
         (one_line(case.id, 300), "bold"),
         change,
@@ -91,6 +93,6 @@ def _print_failure(run: Results, case: CaseResult) -> None:
         printed = re.split(r"Fatal Python error|(?:Current t|T)hread 0x|Stack \(most|\n?--- a", case.log_tail)[0]
         for line in printed.splitlines()[-_LOG_LINES:]:
             say((f"  | {shorten(line, 200)}", "dim"))
-    if command := verdict.locate_command(run, case):
+    if command := phrases.locate_command(run, case):
         say(("  which node: ", "dim"), command)
-    say(("  rerun: ", "dim"), verdict.rerun_command(run, case))
+    say(("  rerun: ", "dim"), phrases.rerun_command(run, case))

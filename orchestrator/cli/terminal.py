@@ -1,15 +1,36 @@
 """Prints for people. Users' text never steers the terminal, and NO_COLOR is respected."""
 
 import contextlib
+import io
 import os
 import sys
-from typing import TextIO
+from typing import Any, TextIO
 
 import typer
 
 from orchestrator.wording import printable
 
 Part = str | tuple[str, str]  # Text, or text and its colour: `bold`, `dim` or a name.
+
+
+class _Forgiving(io.FileIO):
+    def write(self, data: Any) -> int:
+        with contextlib.suppress(OSError):
+            if (written := super().write(data)) is not None:
+                return written
+        return len(data)
+
+
+def prepare_streams() -> None:
+    """A message that can't be written, to a full disk or a closed stream, must not change the exit code."""
+    while (spare := os.open(os.devnull, os.O_RDWR)) <= 2:  # Or a pipe to a worker would get a closed stream's number.
+        os.set_inheritable(spare, True)
+    os.close(spare)
+    encoding = getattr(sys.stderr, "encoding", None)
+    stderr = io.BufferedWriter(_Forgiving(2, "w", closefd=False))
+    sys.stderr = io.TextIOWrapper(stderr, encoding, "backslashreplace", line_buffering=True)
+    sys.stdout = sys.stdout or os.fdopen(1, "w")
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
 
 
 def is_terminal(stream: TextIO) -> bool:
@@ -39,6 +60,11 @@ def _print(stream: TextIO, parts: tuple[Part, ...]) -> None:
 def say(*parts: Part) -> None:
     """Messages and progress, on stderr."""
     _print(sys.stderr, parts)
+
+
+def warn(*warnings: object) -> None:
+    for warning in warnings:
+        say(("warning: ", "yellow"), str(warning))
 
 
 def show(*parts: Part) -> None:

@@ -42,10 +42,11 @@ class Batch:
     actual: Array
     expected: Array | None = None
     labels: Array | None = None
-    texts: Sequence[str] | None = None  # What each sample along the first axis is called.
+    texts: Sequence[str] | None = None  # What each sample is called, if the first axis counts samples.
     origin: tuple[int | range, ...] = ()  # Where each axis lies in the whole output; an int for a dropped axis.
     full_shape: tuple[int, ...] = ()  # Before `region`.
     region: tuple[int | slice, ...] | None = None
+    counts_samples: bool = True  # Whether the first axis does, as far as is known.
 
     def locate(self, index: Sequence[int]) -> list[int]:
         """Coordinates in the whole output, of an element of `actual`."""
@@ -85,6 +86,7 @@ class Comparator(ABC):
     kinds: ClassVar[frozenset[Kind]] = REAL_KINDS
     handles_nan: ClassVar[bool] = False  # Otherwise a NaN fails the check, whatever `verdict` says.
     passes_empty: ClassVar[bool] = False  # Otherwise an output with no elements is an error.
+    rounds_typed_numbers: ClassVar[bool] = False  # To the other side's narrow dtype. Otherwise they keep their digits.
 
     artefacts: Artefacts | None = None
 

@@ -1,7 +1,7 @@
 """One check on one output: structure, shape, dtype and region are settled here, before the mode."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,8 +10,9 @@ from orchestrator.comparators.base import Artefacts, Batch, Comparator, Verdict
 from orchestrator.comparators.chunks import flat_chunks
 from orchestrator.comparators.patterns import transposition
 from orchestrator.comparators.region import index_per_axis
-from orchestrator.dtypes import Array, Value
+from orchestrator.dtypes import Array, DType, Value
 from orchestrator.errors import DataError
+from orchestrator.notices import Code, Notice
 from orchestrator.results import Check, Explanation
 from orchestrator.wording import listing, plural, shape_text
 
@@ -23,6 +24,14 @@ class Absent:
 ABSENT = Absent()
 
 
+class Samples(NamedTuple):
+    """What is known of a batch's samples."""
+
+    labels: Array | None = None
+    texts: Sequence[str] | None = None
+    size: int | None = None  # How many there are; known for a dataset's.
+
+
 class OutputCheck:
     def __init__(
         self,
@@ -32,10 +41,12 @@ class OutputCheck:
         region: str | None = None,
         artefacts: Artefacts | None = None,
     ) -> None:
-        self._mode, self._comparator, self._output, self._region = mode, comparator, output, region
+        self.mode, self._comparator, self.output, self.region = mode, comparator, output, region
         comparator.artefacts = artefacts
         self.compares = comparator.needs_expected
-        self._samples = self._elements = 0
+        self.notices: list[Notice] = []  # Known once there is a result.
+        self._rows = self._elements = 0
+        self._counts_samples = True
         self._fault: Verdict | None = None
 
     def fail(self, message: str, patterns: Sequence[str] = ()) -> None:
@@ -44,72 +55,67 @@ class OutputCheck:
             explanation = Explanation(patterns=list(patterns)) if patterns else None
             self._fault = Verdict(False, message=message, explanation=explanation)
 
-    def update(
-        self,
-        actual: Value,
-        expected: Value | Absent = ABSENT,
-        labels: Array | None = None,
-        texts: Sequence[str] | None = None,
-    ) -> None:
+    def update(self, actual: Value, expected: Value | Absent, samples: Samples, *, as_typed: bool = False) -> None:
+        """With `as_typed`, a side without a dtype of its own may be in float64, to keep its digits."""
         if self._fault:
             return
         if not isinstance(expected, Absent) and _structure(actual) != _structure(expected):
             self.fail(f"got {_structure(actual)}, expected {_structure(expected)}")
         elif isinstance(actual, np.ndarray):
-            self._update_tensor(actual, expected if isinstance(expected, np.ndarray) else None, labels, texts)
+            self._update_tensor(actual, expected if isinstance(expected, np.ndarray) else None, samples, as_typed)
         elif isinstance(actual, dict):
-            self._update_map(actual, expected, labels)
+            own, other = _as_rows(actual, expected)
+            self.update(own, other, Samples(samples.labels), as_typed=as_typed)
         elif actual is not None:
+            labels = samples.labels
             per_item = labels is not None and labels.shape == (len(actual),)
             for i, item in enumerate(actual):
                 label = labels[i : i + 1] if labels is not None and per_item else labels
-                self.update(item, expected[i] if isinstance(expected, list) else ABSENT, label)
+                other = expected[i] if isinstance(expected, list) else ABSENT
+                self.update(item, other, Samples(label), as_typed=as_typed)
 
-    def _update_map(self, actual: dict[Any, Any], expected: Value | Absent, labels: Array | None) -> None:
-        """A map of scalars, such as a classifier's probabilities, is one row in the order of its keys."""
-        sides: list[Any] = [actual, expected] if isinstance(expected, dict) else [actual]
-        items = [[value for _, value in sorted(side.items(), key=_key_order)] for side in sides]
-        if actual and all(isinstance(item, np.ndarray) and item.ndim == 0 for side in items for item in side):
-            sides = [np.stack(side)[None] for side in items]
-        else:
-            sides = items
-        self.update(sides[0], sides[1] if len(sides) > 1 else ABSENT, labels)
-
-    def _update_tensor(
-        self, actual: Array, expected: Array | None, labels: Array | None, texts: Sequence[str] | None
-    ) -> None:
-        if expected is not None and not self._sides_fit(actual, expected):
-            return
+    def _update_tensor(self, actual: Array, expected: Array | None, samples: Samples, as_typed: bool) -> None:
+        if expected is not None:
+            narrow = _narrow_beside_float64(actual, expected) if as_typed and actual.dtype != expected.dtype else None
+            if narrow is not None and self._comparator.rounds_typed_numbers:
+                actual, expected = dtypes.convert(actual, narrow), dtypes.convert(expected, narrow)
+            if not self._sides_fit(actual, expected, any_dtype=narrow is not None):
+                return
         for side in (actual, expected):
             if side is not None and dtypes.kind_of(side.dtype) not in self._comparator.kinds:
-                raise DataError(f"mode {self._mode} makes no sense for {dtypes.name_of(side.dtype)} values")
-        shape = actual.shape
+                raise DataError(f"mode {self.mode} makes no sense for {dtypes.name_of(side.dtype)} values")
+        shape, labels = actual.shape, samples.labels
+        # Where samples have unequal numbers of rows, nothing tells whose a row is.
+        counts_samples = samples.size is None or shape[:1] == (samples.size,)
+        texts = samples.texts if counts_samples or samples.size == 1 else None
         origin: tuple[int | range, ...] = tuple(map(range, shape))
         if shape:
-            origin = (range(self._samples, self._samples + shape[0]), *origin[1:])
-        self._samples += shape[0] if shape else 1
+            origin = (range(self._rows, self._rows + shape[0]), *origin[1:])
+        self._rows += shape[0] if shape else 1
+        self._counts_samples &= counts_samples
         index = None
-        if self._region is not None:
-            index = index_per_axis(self._region, shape)
+        if self.region is not None:
+            index = index_per_axis(self.region, shape)
             origin = tuple(axis[part] for axis, part in zip(origin, index, strict=True) if isinstance(axis, range))
             actual, expected = actual[*index, ...], None if expected is None else expected[*index, ...]
             if labels is not None and labels.shape == shape[:-1]:
                 labels = labels[*index[:-1], ...]
-            texts = texts[index[0]] if texts and index and isinstance(index[0], slice) else None
+            if texts and index and counts_samples:
+                texts = texts[index[0]] if isinstance(index[0], slice) else [texts[index[0]]]
         if actual.size == 0 and (labels is None or labels.size == 0):
             return
         self._elements += actual.size
         if not self._comparator.handles_nan:
             self._fail_on_nan(actual, expected)
         if not self._fault:
-            self._comparator.update(Batch(actual, expected, labels, texts, origin, shape, index))
+            self._comparator.update(Batch(actual, expected, labels, texts, origin, shape, index, self._counts_samples))
 
-    def _sides_fit(self, actual: Array, expected: Array) -> bool:
+    def _sides_fit(self, actual: Array, expected: Array, *, any_dtype: bool) -> bool:
         if actual.shape != expected.shape:
-            where = f" from sample {self._samples:,}" if self._samples else ""
+            where = f" from {'sample' if self._counts_samples else 'row'} {self._rows:,}" if self._rows else ""
             message = f"shape {shape_text(actual.shape)}, expected {shape_text(expected.shape)}{where}"
             self.fail(message, transposition(actual, expected))
-        elif actual.dtype != expected.dtype:
+        elif actual.dtype != expected.dtype and not any_dtype:
             names = dtypes.name_of(actual.dtype), dtypes.name_of(expected.dtype)
             if "str" in names:
                 self.fail("dtype {}, expected {}".format(*names))
@@ -126,25 +132,40 @@ class OutputCheck:
 
     def result(self) -> Check:
         verdict = self._fault or (self._comparator.verdict() if self._elements else self._nothing_compared())
-        warnings = list(verdict.warnings)
+        self.notices += [Notice(str(text), Code.FROM_MODE) for text in verdict.warnings]
         if verdict.passed and verdict.zeros_would_pass:
-            warnings.append("an all-zero output would have passed as well")
+            self.notices.append(Notice("an all-zero output would have passed as well", Code.ZEROS_PASS))
         patterns = verdict.explanation.patterns if verdict.explanation else []
         return Check(
-            mode=self._mode,
-            output=self._output,
+            mode=self.mode,
+            output=self.output,
             passed=bool(verdict.passed),
             metrics={key: x.item() if isinstance(x, np.generic) else x for key, x in verdict.metrics.items()},
             message="; ".join([verdict.message, *patterns]),
-            warnings=warnings,
+            warnings=[notice.text for notice in self.notices],
             explanation=verdict.explanation,
         )
 
     def _nothing_compared(self) -> Verdict:
         if not self._comparator.passes_empty:
-            raise DataError(f"the output is empty, so mode {self._mode} has nothing to judge")
+            raise DataError(f"the output is empty, so mode {self.mode} has nothing to judge")
         metrics: dict[str, float] = {"compared": 0, "mismatches": 0, "max_abs_error": 0}
-        return Verdict(True, metrics, "both sides are empty", ["both sides are empty, so no value was compared"])
+        self.notices.append(Notice("both sides are empty, so no value was compared", Code.EMPTY_OUTPUT))
+        return Verdict(True, metrics, "both sides are empty")
+
+
+def _narrow_beside_float64(actual: Array, expected: Array) -> DType | None:
+    narrow, wide = sorted((actual.dtype, expected.dtype), key=lambda dtype: dtype.itemsize)
+    return narrow if wide == np.float64 and dtypes.is_narrow_float(narrow) else None
+
+
+def _as_rows(actual: dict[Any, Any], expected: Value | Absent) -> tuple[Value, Value | Absent]:
+    """A map of scalars, such as a classifier's probabilities, is one row in the order of its keys."""
+    maps = [actual, expected] if isinstance(expected, dict) else [actual]
+    sides: list[Any] = [[value for _, value in sorted(each.items(), key=_key_order)] for each in maps]
+    if actual and all(isinstance(item, np.ndarray) and item.ndim == 0 for side in sides for item in side):
+        sides = [np.stack(side)[None] for side in sides]
+    return sides[0], sides[1] if len(sides) > 1 else ABSENT
 
 
 def _key_order(item: tuple[Any, Any]) -> tuple[int, Any]:

@@ -7,6 +7,7 @@ from orchestrator.dtypes import DType
 
 
 class Exact(Elementwise):
+    rounds_typed_numbers = True
     kinds = NUMBER_KINDS | {"str"}
 
     def rule(self, actual: DType, expected: DType) -> Rule:

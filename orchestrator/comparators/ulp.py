@@ -21,6 +21,7 @@ class UlpOptions(ElementwiseOptions):
 
 class Ulp(Elementwise):
     Options = UlpOptions
+    rounds_typed_numbers = True
     kinds = frozenset({"int", "float"})
 
     def rule(self, actual: DType, expected: DType) -> Rule:

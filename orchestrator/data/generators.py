@@ -8,7 +8,7 @@ import numpy as np
 
 from orchestrator import dtypes
 from orchestrator.data.signature import TensorInfo
-from orchestrator.data.sources import Source, UnstatedError
+from orchestrator.data.sources import Extent, Source
 from orchestrator.data.specs import MOST_GENERATED_BYTES, TensorSpec
 from orchestrator.dtypes import Array, DType, Value
 from orchestrator.errors import DataError
@@ -29,17 +29,21 @@ class Generated(Source):
             return self.dtype
         return np.dtype(np.float64) if self.spec.random else dtypes.natural(np.array(self.spec.fill, dtypes.TEXT))
 
+    @property
+    def extent(self) -> Extent:
+        return Extent.NOTHING if self.shape is None or -1 in self.shape else Extent.SHAPE
+
     def _shape(self, like: TensorInfo) -> tuple[int, ...]:
         shape = list((like.shape or ()) if self.shape is None else self.shape)
         if self.shape is None and like.shape is None:
-            raise UnstatedError("its shape is unknown; state `shape`")
+            raise DataError("its shape is unknown; state `shape`")
         sizes = []
         for axis, size in enumerate(shape):
             if size == -1 and like.shape is not None and len(like.shape) == len(shape):
                 size = like.shape[axis]
             if not isinstance(size, int) or size < 0:
                 named = f"{size!r}" if isinstance(size, str) else f"{axis}"
-                raise UnstatedError(f"dimension {named} of {shape_text(like.shape or shape)} is open; state `shape`")
+                raise DataError(f"dimension {named} of {shape_text(like.shape or shape)} is open; state `shape`")
             sizes.append(size)
         return tuple(sizes)
 
@@ -50,7 +54,7 @@ class Generated(Source):
         if math.prod(shape) * dtype.itemsize > MOST_GENERATED_BYTES:
             raise DataError(f"the shape {shape_text(shape)} is past the limit of 8 GiB for a generated tensor")
         if self.spec.random is None:
-            return np.broadcast_to(dtypes.convert(np.array(self.spec.fill, dtypes.TEXT), dtype), shape)
+            return np.broadcast_to(self._converted(np.array(self.spec.fill, dtypes.TEXT), like), shape)
         if self._state is None or rows is None or rows.start == 0:
             # RandomState, because numpy never changes what it draws: recorded outputs depend on that.
             digest = hashlib.sha256(f"{self.spec.seed}:{self.name}".encode()).digest()

@@ -5,6 +5,7 @@ import itertools
 import re
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -24,20 +25,34 @@ _PROBED_LINES = 200
 Row = tuple[int, list[str]]
 
 
-def read_table(path: Path, decimal: str | None = None) -> Array:
-    """A matrix of int64, uint64 or float64."""
+class Table(NamedTuple):
+    values: Array  # A matrix of int64, uint64 or float64.
+    titles: list[str]  # The lines above it, but for its header.
+
+
+def read_table(path: Path, decimal: str | None = None) -> Table:
     separator = _separator(path, decimal)
     may_hold_commas = separator != "," or any('"' in line for _, line in itertools.islice(_lines(path), _PROBED_LINES))
     mark = decimal or (_decimal_mark(path, separator) if may_hold_commas else ".")
     parts, pending = [], []
-    for row in _data_rows(path, separator):
+    rows = _data_rows(path, separator)
+    first = next(rows)
+    for row in itertools.chain([first], rows):
         pending.append(row)
         if len(pending) * len(row[1]) >= _CELLS_AT_ONCE:
             parts.append(_parse(path, pending, mark))
             pending = []
     if pending:
         parts.append(_parse(path, pending, mark))
-    return np.concatenate(parts)
+    return Table(np.concatenate(parts), _titles_above(first, path, separator))
+
+
+def _titles_above(first: Row, path: Path, separator: str | None) -> list[str]:
+    above = [line for _, line in itertools.takewhile(lambda each: each[0] < first[0], _lines(path))]
+    names = [cell for cell in _split(above[-1], separator) if cell] if above else []
+    if len(names) == len(first[1]) and not names[0].endswith(":"):  # A header has a name for each column.
+        above.pop()
+    return [shorten(line.strip(), 80) for line in above if not line.startswith("sep=")]
 
 
 def _lines(path: Path) -> Iterator[tuple[int, str]]:

@@ -1,5 +1,6 @@
 """ONNX's own description of types, and its `.pb` files."""
 
+import os
 from pathlib import Path
 from typing import Any
 
@@ -7,6 +8,8 @@ from orchestrator import dtypes
 from orchestrator.data.signature import TensorInfo
 from orchestrator.dtypes import Value
 from orchestrator.errors import DataError
+
+_CHUNK_BYTES = 2**20
 
 
 def graph_inputs(graph: Any) -> list[TensorInfo]:
@@ -66,9 +69,11 @@ def as_value(value: Any) -> Value:
     return None if value is None else dtypes.to_numpy(value)
 
 
-def weight_files(model: Path | None) -> list[Path]:
+def weight_files(model: Path) -> list[Path]:
     """The files beside a model in which it keeps its weights."""
-    if model is None or model.suffix.lower() != ".onnx":
+    if model.suffix.lower() != ".onnx":
+        return []
+    if not _mentions(model, b"location"):  # Most have none, and this is much quicker than to parse them.
         return []
     import onnx
 
@@ -80,3 +85,13 @@ def weight_files(model: Path | None) -> list[Path]:
         if entry.key == "location"
     }
     return [model.parent / location for location in sorted(locations)]
+
+
+def _mentions(path: Path, word: bytes) -> bool:
+    with path.open("rb") as file:
+        while chunk := file.read(_CHUNK_BYTES):
+            if word in chunk:
+                return True
+            if len(chunk) == _CHUNK_BYTES:
+                file.seek(-len(word), os.SEEK_CUR)
+    return False

@@ -7,12 +7,20 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, ValidationInfo
 
-from orchestrator.errors import DataError
+from orchestrator.errors import DataError, shortage_behind
 from orchestrator.user_code import is_code
 
-Resolver = Callable[[str], str]
-HUB_URL = re.compile(r"hf://(?P<repo>[\w.-]+/[\w.-]+)@(?P<revision>[^/]+)/(?P<file>.+)")
+Resolver = Callable[[str], str]  # It gets hub files too.
+HUB_URL = re.compile(r"hf://(?P<kind>datasets/)?(?P<repo>[\w.-]+/[\w.-]+)@(?P<revision>[^/]+)/(?P<file>.+)")
 _LFS_POINTER = b"version https://git-lfs"
+
+
+class MissingFileError(ValueError):
+    """From a resolver that asks for files to be there."""
+
+
+def is_on_hub(path: object) -> bool:
+    return isinstance(path, str) and path.startswith("hf://")
 
 
 def _resolve_path(value: Any, info: ValidationInfo) -> str:
@@ -20,10 +28,8 @@ def _resolve_path(value: Any, info: ValidationInfo) -> str:
         value = str(value)
     if not isinstance(value, str) or not value.strip() or "\0" in value:
         raise ValueError("must be a path")
-    if value.startswith("hf://"):
-        if not HUB_URL.fullmatch(value):
-            raise ValueError("a hub file is written hf://OWNER/REPO@REVISION/FILE")
-        return str(value)
+    if is_on_hub(value) and not HUB_URL.fullmatch(value):
+        raise ValueError("a hub file is written hf://OWNER/REPO@REVISION/FILE, or hf://datasets/OWNER/…")
     return str(info.context(value) if info.context else value)
 
 
@@ -54,6 +60,6 @@ def require_file(path: Path) -> None:
     except FileNotFoundError:
         raise DataError(f"no such file: {path}") from None
     except OSError as error:
-        raise DataError(f"{path}: {error.strerror}") from None
+        raise DataError(f"{path} can't be read: {shortage_behind(error) or error.strerror}") from None
     if start == _LFS_POINTER:
         raise DataError(f"{path} is a Git LFS pointer, not the data; run `git lfs pull`")

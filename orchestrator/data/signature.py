@@ -26,16 +26,16 @@ class TensorInfo:
     required: bool = True
     also_takes: DType | None = None  # The stored type of a quantised input.
     floats_as: DType | None = None  # Where any dtype will do, the one for bare fractions.
-    bare: Literal["numbers", "bytes"] | None = None  # What the other side is, if it states no dtype either.
+    as_typed: bool = False  # Bare numbers that a narrow `dtype` would round are to keep their digits.
 
     @classmethod
-    def of(cls, value: Value, name: str = "") -> "TensorInfo":
+    def of(cls, value: Value, name: str = "", *, as_typed: bool = False) -> "TensorInfo":
         if isinstance(value, np.ndarray):
-            return cls(name, value.dtype, value.shape, "tensor")
+            return cls(name, value.dtype, value.shape, "tensor", as_typed=as_typed)
         if value is None:
             return cls(name, required=False)
         first = next(iter(value.values() if isinstance(value, dict) else value), None)
-        return cls(name, cls.of(first).dtype, None, "map" if isinstance(value, dict) else "sequence")
+        return cls(name, cls.of(first).dtype, None, "map" if isinstance(value, dict) else "sequence", as_typed=as_typed)
 
     def __str__(self) -> str:
         parts = [
@@ -88,10 +88,10 @@ def named_by_position(names: Sequence[str], signature: Signature) -> list[str]:
     return list(names) if known or len(main) != len(names) else main
 
 
-def fit(inputs: Values, signature: Signature, adaptable: Collection[str] = (), *, offered: bool = False) -> Values:
-    """The model's own copy of the inputs, since it may overwrite them.
+def fit(inputs: Values, signature: Signature, adaptable: Collection[str] = ()) -> Values:
+    """The model's own copy of the inputs that it declares, since it may overwrite them.
 
-    `adaptable` inputs came without a dtype and take the model's. Of `offered` ones, it gets those that it declares.
+    `adaptable` inputs came without a dtype and take the model's.
     """
     if signature is None:
         return {name: copied(value) for name, value in inputs.items()}
@@ -105,8 +105,8 @@ def fit(inputs: Values, signature: Signature, adaptable: Collection[str] = (), *
             value = _adapt(value, info)
         fitted[info.name] = copied(value)
         fits &= info.accepts(value)
-    if not fits or (len(fitted) < len(inputs) and not offered):
-        raise misfit([TensorInfo.of(value, name) for name, value in inputs.items()], signature)
+    if not fits:
+        raise misfit(described(inputs), signature)
     return fitted
 
 
@@ -118,9 +118,13 @@ def _adapt(value: dtypes.Array, info: TensorInfo) -> dtypes.Array:
         raise DataError(f"input {info.name!r}: {error}") from None
 
 
-def misfit(given: Sequence[object], signature: Sequence[TensorInfo]) -> DataError:
+def described(inputs: Values) -> list[TensorInfo]:
+    return [TensorInfo.of(value, name) for name, value in inputs.items()]
+
+
+def misfit(given: Sequence[object], signature: Sequence[TensorInfo], why: str = "") -> DataError:
     takes, got = ("; ".join(map(str, each)) or "nothing" for each in (signature, given))
-    return DataError(f"the inputs don't fit the model\n  it takes  {takes}\n  it got    {got}")
+    return DataError(f"the inputs don't fit the model{why and ': '}{why}\n  it takes  {takes}\n  it got    {got}")
 
 
 def copied(value: Any) -> Any:

@@ -3,21 +3,28 @@
 import math
 import mmap
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from enum import IntEnum
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from orchestrator import dtypes
-from orchestrator.data import packing
+from orchestrator.data import packing, typed_numbers
 from orchestrator.data.signature import UNKNOWN, Shape, TensorInfo
 from orchestrator.dtypes import Array, DType, Value
 from orchestrator.errors import DataError
-from orchestrator.wording import plural, shape_text
+from orchestrator.notices import Code, Notice
+from orchestrator.wording import listing, plural, shape_text
 
 
-class UnstatedError(DataError):
-    """A dtype or a shape is needed that nothing has given."""
+class Extent(IntEnum):
+    """How much a source knows of its own shape."""
+
+    NOTHING = 0  # A constant, which fills any shape.
+    SIZE = 1  # Raw bytes, or a table's only line.
+    SHAPE = 2
 
 
 @dataclass(kw_only=True)
@@ -25,19 +32,21 @@ class Source(ABC):
     label: str  # Names it in messages.
     dtype: DType | None = None  # As the suite states them.
     shape: tuple[int, ...] | None = None
+    origin: tuple[int, int, str] | None = None  # Its file's device and inode, and its key there.
+    titles: Sequence[str] = ()  # The lines of its table that were left out.
 
     def read(self, like: TensorInfo = UNKNOWN, rows: slice | None = None) -> Value:
         """All of it, or some `rows` of the first axis, asked for in order. `like` fills in what isn't stated."""
         try:
             return self._read(like, rows)
         except DataError as error:
-            raise type(error)(f"{self.label}: {error}") from None
+            raise DataError(f"{self.label}: {error}") from None
 
     def length(self, like: TensorInfo) -> int:
         try:
             shape = self._shape(like)
         except DataError as error:
-            raise type(error)(f"{self.label}: {error}") from None
+            raise DataError(f"{self.label}: {error}") from None
         if not shape:
             raise DataError(f"{self.label}: a scalar has no first axis to cut")
         return shape[0]
@@ -59,20 +68,42 @@ class Source(ABC):
         return self.own_dtype
 
     @property
-    def own_shape(self) -> tuple[int, ...] | None:
-        return self.shape if self.shape is not None and -1 not in self.shape else None
+    def extent(self) -> Extent:
+        return Extent.SHAPE
+
+    def titles_left_out(self) -> list[Notice]:
+        """For when nothing shows that the rest is whole: a title may be an error message, in place of some rows."""
+        if not self.titles:
+            return []
+        text = f"{self.label}: left out as a title: {listing(map(repr, self.titles), 3)}; state its `shape`"
+        return [] if self.shape and -1 not in self.shape else [Notice(text, Code.UNREAD_LINES)]
 
     def _dtype(self, like: TensorInfo) -> DType:
         if (own := self.own_dtype) is not None:
             return own
-        if like.dtype is not None and not like.bare:
-            return like.dtype
-        natural = self.natural_dtype
-        if natural is None or like.bare == "bytes":  # Bare numbers don't tell what raw bytes are.
-            raise UnstatedError("its dtype is unknown; state it, as in {file: …, dtype: float32} or --dtype float32")
         if like.dtype is not None:
             return like.dtype
+        if (natural := self.natural_dtype) is None:
+            raise DataError("its dtype is unknown; state it, as in {file: …, dtype: float32} or --dtype float32")
         return like.floats_as if like.floats_as is not None and natural == np.float64 else natural
+
+    def _converted(self, numbers: Array, like: TensorInfo) -> Array:
+        """Numbers that came without a dtype."""
+        dtype = self._dtype(like)
+        if like.as_typed and self.dtype is None and dtypes.is_narrow_float(dtype):
+            return typed_numbers.without_rounding(numbers, dtype)
+        return dtypes.convert(numbers, dtype)
+
+
+class Unread(NamedTuple):
+    """A source, or one batch's part of it, that waits to learn what the other side is like."""
+
+    source: Source
+    read: Callable[[TensorInfo], Value]
+
+    @classmethod
+    def whole(cls, source: Source) -> "Unread":
+        return cls(source, source.read)
 
 
 @dataclass(kw_only=True)
@@ -96,8 +127,8 @@ class Stored(Source):
         return dtypes.natural(self.array)
 
     @property
-    def own_shape(self) -> tuple[int, ...] | None:
-        return super().own_shape if self.flexible or self.shape is not None else self.array.shape
+    def extent(self) -> Extent:
+        return Extent.SIZE if self.flexible and self.shape is None else Extent.SHAPE
 
     def _shape(self, like: TensorInfo) -> tuple[int, ...]:
         if self.shape is not None:
@@ -120,7 +151,7 @@ class Stored(Source):
                 raise DataError(f"numpy saved it without its dtype, which isn't {dtypes.name_of(dtype)}; state `dtype`")
             return array.view(dtype)
         if not self.typed:
-            return dtypes.convert(array, dtype)
+            return self._converted(array, like)
         array = dtypes.native(array)
         holds_bits = array.dtype.kind == "u" and dtypes.is_narrow(dtype) and dtypes.kind_of(dtype) == "float"
         if holds_bits and array.itemsize == dtype.itemsize:
@@ -133,6 +164,10 @@ class Raw(Source):
     """Bytes in this machine's order, with no header."""
 
     raw: Array
+
+    @property
+    def extent(self) -> Extent:
+        return Extent.SIZE if self.shape is None else Extent.SHAPE
 
     def _shape(self, like: TensorInfo) -> tuple[int, ...]:
         dtype, wanted = self._dtype(like), like.shape if self.shape is None else self.shape
@@ -180,10 +215,6 @@ class Inline(Source):
     def natural_dtype(self) -> DType | None:
         return dtypes.natural(self._array) if self.dtype is None else self.dtype
 
-    @property
-    def own_shape(self) -> tuple[int, ...] | None:
-        return self._array.shape if self.shape is None else super().own_shape
-
     def _shape(self, like: TensorInfo) -> tuple[int, ...]:
         return self._stored()._shape(like)
 
@@ -191,7 +222,7 @@ class Inline(Source):
         return None if self.values is None else self._read_item(self.values, like, rows)
 
     def _read_item(self, values: Any, like: TensorInfo, rows: slice | None = None) -> Value:
-        element = TensorInfo(dtype=like.dtype)
+        element = TensorInfo(dtype=like.dtype, as_typed=like.as_typed)
         if isinstance(values, dict):
             return {key: self._read_item(item, element) for key, item in values.items()}
         if like.container == "sequence" and isinstance(values, list):

@@ -122,6 +122,7 @@ Tensors = Annotated[
 class BuildSpec(Spec):
     build: Code = Field(description="`function(folder, **args)` writes a model into `folder` and returns its path.")
     args: dict[str, Any] = Field({}, description="Its arguments; one that is itself a build arrives as a path.")
+    files: list[FilePath] = Field([], description="Other files and folders whose change calls for a new build.")
 
     @model_validator(mode="before")
     @classmethod

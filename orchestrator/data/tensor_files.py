@@ -1,6 +1,7 @@
 """Reads the tensors of a file or a folder. Large ones are mapped, and nothing is unpickled."""
 
 import contextlib
+import errno
 import json
 import re
 import shutil
@@ -20,11 +21,12 @@ from orchestrator.data.paths import require_file
 from orchestrator.data.sources import Inline, Raw, Source, Stored
 from orchestrator.data.text_files import read_lines, unique_keys
 from orchestrator.dtypes import Array
-from orchestrator.errors import CaseError, DataError, describe
+from orchestrator.errors import CaseError, DataError, describe, shortage_behind
 from orchestrator.wording import listing, shorten
 
 PROVENANCE_SUFFIX = ".recorded.json"
 _MAPPED_FROM = 1 << 20
+_NOT_ITS_FAULT = (errno.EACCES, errno.EPERM, errno.EIO, errno.EROFS, errno.EFBIG, errno.ESTALE)
 _SAFETENSORS_DTYPES = {
     "BOOL": "bool",
     "BF16": "bfloat16",
@@ -49,6 +51,10 @@ def reading(path: Path) -> Iterator[None]:
     except (CaseError, MemoryError):
         raise
     except Exception as error:
+        if why := shortage_behind(error) or (
+            isinstance(error, OSError) and error.errno in _NOT_ITS_FAULT and error.strerror
+        ):
+            raise DataError(f"{path} can't be read: {why}") from None
         if "pickle" in str(error).lower() or "Python objects" in str(error):
             raise DataError(f"{path} is not plain tensor data, and pickled objects are never loaded") from None
         raise DataError(
@@ -61,13 +67,19 @@ def read_file(path: Path, decimal: str | None = None) -> Contents:
     require_file(path)
     if suffix not in SUFFIXES:
         raise DataError(f"{path}: unknown kind of tensor file; known: {listing(SUFFIXES, 20)}")
-    if suffix not in (".bin", ".raw") and not path.stat().st_size:
+    status = path.stat()
+    if suffix not in (".bin", ".raw") and not status.st_size:
         raise DataError(f"{path} is empty")
     with reading(path):
-        if suffix in _TABLES:
-            table = read_table(path, decimal)
-            return {"": Stored(label=str(path), array=table, typed=False, flexible=1 in table.shape)}
-        return _READERS[suffix](path)
+        contents = _read_table(path, decimal) if suffix in _TABLES else _READERS[suffix](path)
+    for key, source in contents.items():
+        source.origin = status.st_dev, status.st_ino, key
+    return contents
+
+
+def _read_table(path: Path, decimal: str | None) -> Contents:
+    values, titles = read_table(path, decimal)
+    return {"": Stored(label=str(path), array=values, typed=False, flexible=1 in values.shape, titles=titles)}
 
 
 def contents_of(folder: Path) -> list[Path]:

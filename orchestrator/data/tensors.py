@@ -15,6 +15,7 @@ from orchestrator.data.sources import Inline, Source
 from orchestrator.data.specs import TensorSpec
 from orchestrator.dtypes import Array, Values
 from orchestrator.errors import DataError
+from orchestrator.notices import Code, Notice
 from orchestrator.wording import listing, suggest
 
 RECORD_ADVICE = "`orchestrator record` writes missing `expected` files"
@@ -28,7 +29,8 @@ class Opener:
     fetch: Callable[[str], Path] = Path  # Makes a hub file local.
     signature: Signature = None
     seed_shift: int = 0  # For fresh draws from the same distributions.
-    warnings: list[str] = field(default_factory=list)
+    notices: list[Notice] = field(default_factory=list)
+    titled_inputs: dict[str, Source] = field(default_factory=dict)  # Tables of which lines were left out.
 
     def tensor(self, spec: TensorSpec, name: str, role: str) -> Source:
         source: Source
@@ -57,7 +59,8 @@ class Opener:
         sources = self.tensors(specs, "input")
         numbered = all(re.fullmatch(rf"(input|arr)_{i}", name) for i, name in enumerate(sources))
         if isinstance(specs, str) and (numbered or len(sources) == 1):
-            return dict(zip(named_by_position(list(sources), self.signature), sources.values(), strict=True))
+            sources = dict(zip(named_by_position(list(sources), self.signature), sources.values(), strict=True))
+        self.titled_inputs |= {name: source for name, source in sources.items() if source.titles}
         return sources
 
     def read_inputs(self, sources: dict[str, Source]) -> Values:
@@ -73,7 +76,7 @@ class Opener:
         if path.is_dir():
             entries = tensor_files.contents_of(path)
             if unread := [each.name for each in entries if each.suffix.lower() not in tensor_files.SUFFIXES]:
-                self.warnings.append(f"not read, in {path}: {listing(unread)}")
+                self.notices.append(Notice(f"not read, in {path}: {listing(unread)}", Code.UNREAD_FILES))
             return tensor_files.read_folder(path, "input" if role == "input" else "output")
         if role == "expected" and not path.exists():
             raise DataError(f"no such file: {path}; {RECORD_ADVICE}")

@@ -1,1 +1,1 @@
-"""One case from start to verdict, inside a worker: feed, infer, compare, time."""
+"""One case inside a worker, from its plan to its findings: feed, infer, compare, time."""

@@ -11,16 +11,19 @@ from typing import Any
 import numpy as np
 
 from orchestrator import dtypes
-from orchestrator.data.datasets.base import Feed, rows_in
+from orchestrator.data.datasets.base import DataBatch, rows_in
 from orchestrator.data.specs import MOST_GENERATED_BYTES
 from orchestrator.dtypes import Array
 from orchestrator.errors import DataError
 from orchestrator.execution import gates, memory, timing
-from orchestrator.execution.side import Side, input_digest
-from orchestrator.execution.steps import Execution
+from orchestrator.execution.case_run import CaseRun
+from orchestrator.execution.remembered_outputs import input_digest
+from orchestrator.execution.side import Side
+from orchestrator.findings import NanSighting
+from orchestrator.notices import Code, Notice, note
+from orchestrator.plan.keys import BenchmarkSpec
 from orchestrator.reports import benchmark_app
 from orchestrator.results import Benchmark, Check, LatencyGroup, LayerTime
-from orchestrator.suite.case import BenchmarkSpec
 from orchestrator.wording import suggest
 
 _DEFAULT_ITERATIONS = 100
@@ -30,14 +33,14 @@ _SLOWEST_LAYERS = 15
 _DISTRIBUTION_BINS = 40
 
 
-def run_benchmark(execution: Execution, spec: BenchmarkSpec, feed: Feed) -> tuple[Benchmark, list[Check]]:
-    job, model = execution.job, execution.model
+def run_benchmark(run: CaseRun, spec: BenchmarkSpec, batch: DataBatch) -> tuple[Benchmark, list[Check]]:
+    job, model = run.job, run.model
     assert model is not None
-    feeds = [_reshaped(feed, shapes) for shapes in spec.shapes or [{}]]
-    first_ms, overwrites = _first_inference(model, feeds[0])
+    batches = [_reshaped(batch, shapes) for shapes in spec.shapes or [{}]]
+    first_ms, overwrites = _first_inference(model, batches[0])
     bind = functools.partial(_bind, restore=overwrites)
 
-    measured = [_time_group(execution, model, spec, each, bind) for each in feeds]
+    measured = [_time_group(run, model, spec, each, bind) for each in batches]
     groups = [group for group, _ in measured]
     latencies = np.concatenate([each for _, each in measured])
     duration = sum(group.duration_ms for group in groups)
@@ -55,19 +58,22 @@ def run_benchmark(execution: Execution, spec: BenchmarkSpec, feed: Feed) -> tupl
         groups=groups,
         distribution=np.histogram(latencies.clip(min=1e-6), edges)[0].tolist(),
     )
-    runs = _profile(model, feeds[0], groups[0].iterations) if spec.counters else []
+    runs = _profile(model, batches[0], groups[0].iterations) if spec.counters else []
     executed = [layer for layer in benchmark_app.average(runs) if layer.status == "EXECUTED"]
     figures.slowest_layers = sorted(executed, key=lambda layer: -layer.real_ms)[:_SLOWEST_LAYERS]
     if job.task.artefacts:
         job.enter("writing the benchmark's reports", "run")
         settings = spec.model_dump(exclude_none=True, exclude={"shapes"})
         benchmark_app.write(Path(job.task.artefacts), figures, model.loaded.used, settings, runs)
-    return figures, (_nan_checks(execution, model, feeds) if spec.shapes else []) + gates.judge_gates(spec, groups)
+    if spec.shapes:
+        _look_for_nan(model, batches)
+    job.findings.notice(*gates.doubts(spec, groups))
+    return figures, gates.check_gates(spec, groups)
 
 
-def _first_inference(model: Side, feed: Feed) -> tuple[float, bool]:
+def _first_inference(model: Side, batch: DataBatch) -> tuple[float, bool]:
     """Its milliseconds, and whether it wrote into its inputs."""
-    inputs = model.own_inputs(feed)
+    inputs = model.own_inputs(batch)
     before = input_digest(inputs)
     model.job.enter("benchmarking", "run")
     call = model.runtime.bind(inputs)
@@ -75,12 +81,12 @@ def _first_inference(model: Side, feed: Feed) -> tuple[float, bool]:
     call()
     elapsed = 1000 * (time.perf_counter() - started)
     if overwrites := input_digest(inputs) != before:
-        model.job.warn("the model overwrites its inputs, so its latency includes restoring them")
+        model.job.findings.notice(note("the model overwrites its inputs, so its latency includes restoring them"))
     return elapsed, overwrites
 
 
-def _bind(side: Side, feed: Feed, *, restore: bool) -> timing.Call:
-    inputs, originals = side.own_inputs(feed), side.own_inputs(feed) if restore else {}
+def _bind(side: Side, batch: DataBatch, *, restore: bool) -> timing.Call:
+    inputs, originals = side.own_inputs(batch), side.own_inputs(batch) if restore else {}
     side.job.enter("benchmarking", "run")
     call = side.runtime.bind(inputs)
 
@@ -92,27 +98,27 @@ def _bind(side: Side, feed: Feed, *, restore: bool) -> timing.Call:
     return restoring if restore else call
 
 
-def _nan_checks(execution: Execution, model: Side, feeds: list[Feed]) -> list[Check]:
-    """The case's checks see only its own batches, but a shape at which the model gives NaN is never a pass."""
-    if execution.case.allows_nan:
-        return []
-    return [
-        Check(mode="range", output=name, passed=False, message=f"the output holds NaN in group {number} of `shapes`")
-        for number, feed in enumerate(feeds, 1)
-        for name, value in model.runtime.infer(model.own_inputs(feed)).items()
-        if dtypes.holds_nan(value)
-    ]
+def _look_for_nan(model: Side, batches: list[DataBatch]) -> None:
+    """The case's checks see only its own batches."""
+    plan = model.job.plan
+    for group, batch in enumerate(batches, 1):
+        inputs = model.own_inputs(batch)
+        model.enter("running", "run")
+        for name, value in model.runtime.infer(inputs).items():
+            names = name, (plan.rename or {}).get(name, name)
+            if dtypes.holds_nan(value) and not plan.leaves_unchecked(*names):
+                model.job.findings.see_nan(NanSighting(name, "shapes", plan.lets_nan_match(*names), group))
 
 
 def _time_group(
-    execution: Execution, model: Side, spec: BenchmarkSpec, feed: Feed, bind: Callable[[Side, Feed], timing.Call]
+    run: CaseRun, model: Side, spec: BenchmarkSpec, batch: DataBatch, bind: Callable[[Side, DataBatch], timing.Call]
 ) -> tuple[LatencyGroup, Array]:
-    inputs = model.own_inputs(feed)
-    calls = [bind(model, feed) for _ in range(spec.requests)]
+    inputs = model.own_inputs(batch)
+    calls = [bind(model, batch) for _ in range(spec.requests)]
     length = timing.Length(spec.iterations or _DEFAULT_ITERATIONS, spec.seconds)
     ratio: dict[str, float] = {}
-    if spec.max_ratio and execution.reference:
-        latencies, interval = _time_ratio(calls[0], bind(execution.reference, feed), spec, length)
+    if spec.max_ratio and run.reference:
+        latencies, interval = _time_ratio(calls[0], bind(run.reference, batch), spec, length)
         duration = float(latencies.sum())
         ratio = dict(zip(("ratio", "ratio_low", "ratio_high"), interval, strict=True))
     if not ratio or spec.requests > 1:
@@ -149,9 +155,9 @@ def _figures(latencies: Array, duration_ms: float, samples: float, percentile: f
     }
 
 
-def _reshaped(feed: Feed, shapes: dict[str, list[int]]) -> Feed:
+def _reshaped(batch: DataBatch, shapes: dict[str, list[int]]) -> DataBatch:
     """The batch's own values, repeated or cut along each axis, so that token ids and masks stay valid."""
-    inputs = dict(feed.inputs)
+    inputs = dict(batch.inputs)
     for name, shape in shapes.items():
         value = inputs.get(name)
         if not isinstance(value, np.ndarray) or not value.size:
@@ -162,17 +168,17 @@ def _reshaped(feed: Feed, shapes: dict[str, list[int]]) -> Feed:
             inputs[name] = value[np.ix_(*(np.arange(new) % old for new, old in zip(shape, value.shape, strict=True)))]
         else:
             inputs[name] = np.resize(value, shape)
-    return dataclasses.replace(feed, inputs=inputs)
+    return dataclasses.replace(batch, inputs=inputs)
 
 
-def _profile(model: Side, feed: Feed, iterations: int) -> list[list[LayerTime]]:
+def _profile(model: Side, batch: DataBatch, iterations: int) -> list[list[LayerTime]]:
     """A pass of its own, so that profiling doesn't colour the latency."""
-    inputs, name = model.own_inputs(feed), model.loaded.used.runtime
+    inputs, name = model.own_inputs(batch), model.loaded.used.runtime
     model.job.enter("profiling layers", "run")
     runs = model.runtime.profile(inputs, min(max(iterations, _PROFILED_RUNS[0]), _PROFILED_RUNS[1])) or []
     if not any(runs):
-        model.job.warn(f"runtime {name} has no per-layer counters")
+        model.job.findings.notice(Notice(f"runtime {name} has no per-layer counters", Code.NO_COUNTERS))
         return []
     if all(layer.cpu_ms is None for layer in runs[0]):
-        model.job.warn(f"runtime {name} reports no CPU time, so the counters leave it empty")
+        model.job.findings.notice(note(f"runtime {name} reports no CPU time, so the counters leave it empty"))
     return runs

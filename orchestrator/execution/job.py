@@ -1,43 +1,75 @@
-"""A task in a worker's hands."""
+"""A task in a worker's hands: its plan, the stage that it is at, and its findings so far."""
 
+import contextlib
 import os
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Literal
 
-from orchestrator.data import builds, hub
+from orchestrator.data import hub
+from orchestrator.data.builds import Builder, Built
+from orchestrator.data.paths import is_on_hub
 from orchestrator.data.specs import BuildSpec
-from orchestrator.errors import Reason
-from orchestrator.execution.task import BUILDING, DOWNLOADING, Board, Task
-from orchestrator.results import CaseResult
-from orchestrator.suite.case import decode
+from orchestrator.errors import CaseError, Reason
+from orchestrator.execution.board import Board, Clock
+from orchestrator.execution.task import Task
+from orchestrator.findings import Findings
+from orchestrator.notices import Code, Notice
+from orchestrator.plan.encoding import decode
+
+Role = Literal["model", "reference", "variant"]
 
 
 class Job:
     def __init__(self, task: Task, board: Board) -> None:
         self.task, self._board, self._pid = task, board, os.getpid()
-        self.result = CaseResult(id=task.id, status="passed", warnings=[])
-        self.done = self.total = 0
+        self.findings = Findings()
+        self.on_close: list[Callable[[], None]] = []
+        self.done = self.total = self._setups = 0
         self.enter("reading the case", "data")
-        self.case = decode(task.case)
+        self.plan = decode(task.plan)
 
-    def enter(self, stage: str, reason: Reason) -> None:
-        """Say what is going on, and what an exception from here on is put down to."""
-        self.stage, self.reason = stage, reason
-        self._board.write(self._pid, stage, self.done, self.total)
+    def enter(self, stage: str, reason: Reason, role: Role | None = None, clock: Clock = Clock.CASE) -> None:
+        """Say what is going on, and so what an exception from here on is put down to, and which side."""
+        self.stage, self.reason, self.role, self._clock = stage, reason, role, clock
+        self._board.write(stage, clock, self._pid, self._setups, self.done, self.total)
 
-    def warn(self, *warnings: str) -> None:
-        self.result.warnings += [each for each in dict.fromkeys(warnings) if each not in self.result.warnings]
+    def close(self) -> None:
+        while self.on_close:
+            self.on_close.pop(0)()
+
+    def _begin_setup(self, stage: str, reason: Reason) -> None:
+        self._setups += 1
+        self.enter(stage, reason, self.role, Clock.SETUP)
+
+    @contextlib.contextmanager
+    def setting_up(self, stage: str, reason: Reason) -> Iterator[None]:
+        """For a download or a build, which don't count against the case's own limits."""
+        resume = self.stage, self.reason, self.role, self._clock
+        self._begin_setup(stage, reason)
+        yield
+        self.enter(*resume)
 
     def fetch(self, path: str, reason: Reason = "data") -> Path:
-        if not path.startswith("hf://"):
+        """A file that may be on the hub."""
+        if not is_on_hub(path):
             return Path(path)
-        resume = self.stage, self.reason
-        self.enter(DOWNLOADING, reason)
-        local = hub.download(path, reason)
-        self.enter(*resume)
-        return local
+        file = hub.HubFile.at(path)
+        with self.setting_up("downloading", reason):
+            return hub.download(file, self.commit_of(file, reason), reason)
 
-    def local_model(self, model: BuildSpec | str | None) -> str:
-        if isinstance(model, BuildSpec):
-            self.enter(BUILDING, "load")
-            return str(builds.build(model, self.task.mirror))
-        return str(self.fetch(model, "load")) if model and model.startswith("hf://") else model or ""
+    def commit_of(self, file: hub.HubFile, reason: Reason = "load") -> str:
+        if not file.can_move:
+            return file.revision
+        if fault := self.task.unresolved.get(file.url):
+            raise CaseError(reason if fault.reason == "load" else fault.reason or reason, fault.message)
+        commit = self.task.commits[file.branch]
+        if hub.is_offline():
+            text = f"{file.branch} is the cached commit {commit[:12]}, which may be out of date: HF_HUB_OFFLINE is set"
+            self.findings.notice(Notice(text, Code.CACHED_REVISION))
+        return commit
+
+    def build(self, spec: BuildSpec) -> Built:
+        builder = Builder(self.fetch, lambda: self._begin_setup("building", "load"), self.task.mirror)
+        with self.setting_up("building", "load"):
+            return builder.build(spec)

@@ -1,71 +1,46 @@
-"""What crosses between the parent and a worker: JSON for a task and its outcome, shared memory for progress."""
+"""What the parent hands to a worker, as JSON."""
 
 import json
-import mmap
-import struct
 from dataclasses import dataclass, field
 from typing import Any
 
-from orchestrator.results import CaseResult
+from orchestrator.findings import Fault
+from orchestrator.plan.encoding import Encoded
 
-JUDGE = "orchestrator.execution.verdict:judge_case"
+EXAMINE = "orchestrator.execution.examination:examine"
 
 
 @dataclass(slots=True)
 class Task:
     id: str
-    case: dict[str, str]  # Key → its value as JSON.
+    plan: Encoded
     folder: str  # The suite's.
-    artefacts: str | None = None  # The case's own folder, made when something is written there.
-    handler: str = JUDGE  # `module:function`, which takes a Job.
-    params: dict[str, Any] = field(default_factory=dict)
+    handler: str = EXAMINE  # `module:function`, which takes a Job and may return a payload.
+    params: dict[str, Any] = field(default_factory=dict)  # The handler's own.
+    # Where and when it may run:
+    devices: list[str] = field(default_factory=list)
+    alone: bool = False  # It needs a fresh worker, and the machine to itself.
+    model_key: str = ""  # The same for tasks that load the same model.
     threads: int | None = None  # The worker's share of the cores.
+    mirror: str = ""  # On a cluster, the folder below which the client's files lie.
+    # How it is supervised:
     timeout: float = 600
+    setup_timeout: float | None = None  # For each download or build.
     memory: int | None = None
     retries: int = 0
-    alone: bool = False  # It needs a fresh worker, and the machine to itself.
-    devices: list[str] = field(default_factory=list)
-    mirror: str = ""  # On a cluster, the folder below which the client's files lie.
+    # What the run asks of it, or has settled for it:
+    artefacts: str | None = None  # The case's own folder, made when something is written there.
+    all_mismatches: bool = False
+    lists_contents: bool = False  # The findings are to say which models and code ran, by content.
+    shares_reference: bool = False  # Other cases give its reference the same inputs.
+    commits: dict[str, str] = field(default_factory=dict)  # A branch on the hub → the commit that it is in this run.
+    unresolved: dict[str, Fault] = field(default_factory=dict)  # A hub file → why its branch has no commit.
 
     def to_json(self) -> bytes:
-        return json.dumps({name: getattr(self, name) for name in self.__slots__}).encode()
+        return json.dumps([getattr(self, name) for name in self.__slots__]).encode()
 
     @classmethod
     def from_json(cls, text: bytes) -> "Task":
-        return cls(**json.loads(text))
-
-
-@dataclass(slots=True)
-class Outcome:
-    result: CaseResult
-    payload: Any = None  # What a handler other than the judge has to say.
-
-    def to_json(self) -> bytes:
-        return f"{self.result.model_dump_json(exclude_unset=True)}\t{json.dumps(self.payload)}".encode()
-
-    @classmethod
-    def from_json(cls, text: bytes) -> "Outcome":
-        result, payload = text.split(b"\t")
-        return cls(CaseResult.model_validate_json(result), None if payload == b"null" else json.loads(payload))
-
-
-# Stages that a case's timeout and memory cap leave out.
-STARTING, IMPORTING, DOWNLOADING, BUILDING = "starting a worker", "importing the runtime", "downloading", "building"
-
-
-class Board:
-    """The worker writes what it is doing, and the parent reads it when it likes: also after a crash."""
-
-    _LAYOUT = struct.Struct("qqq64p")
-    SIZE = _LAYOUT.size
-
-    def __init__(self, fd: int) -> None:
-        self._memory = mmap.mmap(fd, self.SIZE)
-
-    def write(self, pid: int, stage: str, done: int = 0, total: int = 0) -> None:
-        self._LAYOUT.pack_into(self._memory, 0, pid, done, total, stage.encode())
-
-    def read(self) -> tuple[int, str, int, int]:
-        """The worker's pid, its stage, and how many samples are done of how many."""
-        pid, done, total, stage = self._LAYOUT.unpack_from(self._memory)
-        return pid, stage.decode(errors="replace"), done, total
+        task = cls(*json.loads(text))
+        task.unresolved = {url: Fault(*fault) for url, fault in task.unresolved.items()}
+        return task

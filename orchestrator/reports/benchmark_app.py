@@ -6,14 +6,14 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from orchestrator.results import Benchmark, LatencyGroup, LayerTime, Side
+from orchestrator.results import Benchmark, LatencyGroup, LayerTime, SideRecord
 from orchestrator.wording import spreadsheet_text
 
 Runs = Sequence[Sequence[LayerTime]]
 _COUNTER_COLUMNS = ("layerName", "execStatus", "layerType", "execType", "realTime (ms)", "cpuTime (ms)")
 
 
-def write(folder: Path, figures: Benchmark, used: Side, settings: dict[str, Any], runs: Runs) -> None:
+def write(folder: Path, figures: Benchmark, used: SideRecord, settings: dict[str, Any], runs: Runs) -> None:
     files = _summary(figures, used, settings)
     if runs:
         files |= _counters(settings["counters"], runs)
@@ -54,7 +54,7 @@ def _data_shape(group: LatencyGroup) -> str:
     return " ".join(f"{name}: [{','.join(map(str, shape))}]" for name, shape in group.shapes.items())
 
 
-def _summary(figures: Benchmark, used: Side, settings: dict[str, Any]) -> dict[str, str]:
+def _summary(figures: Benchmark, used: SideRecord, settings: dict[str, Any]) -> dict[str, str]:
     options = {"m": used.model or "", "d": used.device, **settings}
     # (name in the CSV, key in the JSON, value)
     setup: list[tuple[str, str, Any]] = [

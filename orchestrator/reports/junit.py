@@ -1,9 +1,9 @@
 """`junit.xml`. It is red whenever the run is."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from xml.etree import ElementTree
 
-from orchestrator.reports import verdict
+from orchestrator.reports import phrases
 from orchestrator.results import EXIT_PASSED, RED, CaseResult, Results
 from orchestrator.wording import one_line, printable
 
@@ -20,7 +20,7 @@ _TAGS = {
 def render(run: Results) -> Iterator[str]:
     cases = run.cases
     if run.exit_code != EXIT_PASSED and not any(case.status in RED for case in cases):
-        cases = [*cases, CaseResult(id="(the run)", status="error", message=" ".join(verdict.caveats(run)))]
+        cases = [*cases, CaseResult(id="(the run)", status="error", message=" ".join(phrases.caveats(run)))]
     tags = [_TAGS.get(case.status) for case in cases]
     totals = {
         "tests": len(cases),
@@ -44,8 +44,15 @@ def render(run: Results) -> Iterator[str]:
                 element, tag, type=case.reason or case.status, message=one_line(case.message, 1000)
             )
             if case.status in RED:
-                child.text = printable(f"{case.message}\n\nRerun: {verdict.rerun_command(run, case)}")
-        if output := [*(f"warning: {each}" for each in case.warnings), *filter(None, [case.log_tail])]:
-            ElementTree.SubElement(element, "system-out").text = printable("\n".join(output))
+                child.text = printable(f"{case.message}\n\nRerun: {phrases.rerun_command(run, case)}")
+        if case.warnings or case.notes or case.log_tail:
+            _add_output(element, case.warnings, [*(f"note: {each}" for each in case.notes), case.log_tail])
+    if run.warnings or phrases.caveats(run):
+        _add_output(suite, run.warnings, phrases.caveats(run))
     yield '<?xml version="1.0" encoding="utf-8"?>\n'
     yield ElementTree.tostring(root, encoding="unicode")
+
+
+def _add_output(element: ElementTree.Element, warnings: list[str], more: Iterable[str | None]) -> None:
+    lines = [*(f"warning: {each}" for each in warnings), *filter(None, more)]
+    ElementTree.SubElement(element, "system-out").text = printable("\n".join(lines))

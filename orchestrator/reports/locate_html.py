@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Iterator
-from typing import Any
+from typing import NamedTuple
 
+from orchestrator.analysis_records import Layer, Located
 from orchestrator.reports import templating
 
 _WIDTH, _HEIGHT = 900, 260
@@ -11,28 +12,32 @@ _LOWEST, _HIGHEST = -9, 1  # Powers of ten on the plot; errors beyond lie on its
 RANKED = 25
 
 
-def ranking(found: dict[str, Any]) -> list[dict[str, Any]]:
-    return sorted((layer for layer in found["layers"] if layer["own_error"]), key=lambda layer: -layer["own_error"])
+class _Point(NamedTuple):
+    x: float
+    y: float
+    own: float
+    layer: Layer
 
 
-def render(found: dict[str, Any]) -> Iterator[str]:
-    step = _WIDTH / max(len(found["layers"]), 1)
+def render(found: Located) -> Iterator[str]:
+    step = _WIDTH / max(len(found.layers), 1)
     points = [
-        {
-            "x": round((layer["depth"] + 0.5) * step, 1),
-            "y": _height(layer["error"]),
-            "own": _height(layer["own_error"]),
-            "layer": layer,
-        }
-        for layer in found["layers"]
+        _Point(round((layer.depth + 0.5) * step, 1), _height(layer.error), _height(layer.own_error), layer)
+        for layer in found.layers
     ]
     # Shape arithmetic stays exact after a fault, and would drag the line to the floor and back.
-    first = next((i for i, point in enumerate(points) if point["layer"]["error"]), len(points))
-    line = [point for i, point in enumerate(points) if i < first or point["layer"]["error"]]
+    first = next((i for i, point in enumerate(points) if point.layer.error), len(points))
+    line = [point for i, point in enumerate(points) if i < first or point.layer.error]
     ticks = [(f"1e{power}", _height(10.0**power)) for power in range(_LOWEST + 1, _HIGHEST + 1, 2)]
     page = templating.environment().get_template("locate.html")
     return page.generate(
-        found=found, points=points, line=line, ticks=ticks, ranked=ranking(found)[:RANKED], width=_WIDTH, height=_HEIGHT
+        found=found,
+        points=points,
+        line=line,
+        ticks=ticks,
+        ranked=found.ranking()[:RANKED],
+        width=_WIDTH,
+        height=_HEIGHT,
     )
 
 

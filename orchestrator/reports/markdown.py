@@ -4,7 +4,7 @@ import html
 import re
 from collections.abc import Iterator
 
-from orchestrator.reports import verdict
+from orchestrator.reports import phrases
 from orchestrator.results import EXIT_PASSED, Results
 from orchestrator.wording import listing, one_line, plural
 
@@ -20,20 +20,22 @@ def _text(text: str, limit: int = 300) -> str:
 
 def render(run: Results) -> Iterator[str]:
     mark = "✅" if run.exit_code == EXIT_PASSED else "❌"
-    yield f"### {mark} {_text(run.suite)}: {verdict.verdict_word(run).lower()}\n\n"
-    yield f"{verdict.tally(run)} in {run.seconds:.1f} s. {' '.join(verdict.caveats(run))}".rstrip() + "\n"
+    yield f"### {mark} {_text(run.suite)}: {phrases.verdict_word(run).lower()}\n\n"
+    yield f"{phrases.tally(run)} in {run.seconds:.1f} s. {_text(' '.join(phrases.caveats(run)), 1500)}".rstrip() + "\n"
+    for warning in run.warnings[:_FAILURES_SHOWN]:
+        yield f"\nWarning: {_text(warning, 600)}\n"
     if run.baseline:
-        lines = [f"- {change}: {_text(listing(ids, 8), 600)}\n" for change, ids in verdict.changes(run).items()]
+        lines = [f"- {change}: {_text(listing(ids, 8), 600)}\n" for change, ids in phrases.changes(run).items()]
         yield "\nAgainst the baseline:\n\n" + "".join(lines) if lines else "\nNo case changed against the baseline.\n"
-    failures = verdict.failures(run)
+    failures = phrases.failures(run)
     if failures:
         yield "\n| case | status | why |\n| --- | --- | --- |\n"
         for case in failures[:_FAILURES_SHOWN]:
-            status = verdict.status_word(case) + (f", {case.change}" if case.change else "")
+            status = phrases.status_word(case) + (f", {case.change}" if case.change else "")
             yield f"| {_text(case.id, 150)} | {status} | {_text(case.message)} |\n"
         if len(failures) > _FAILURES_SHOWN:
             yield f"\n…and {len(failures) - _FAILURES_SHOWN:,} more, in `summary.html`.\n"
-        command = html.escape(one_line(verdict.rerun_command(run, failures[0]), 2000), quote=False)
+        command = html.escape(one_line(phrases.rerun_command(run, failures[0]), 2000), quote=False)
         yield f"\nTo rerun the first:\n\n<pre>{command}</pre>\n"
     if warned := sum(bool(case.warnings) for case in run.cases):
         yield f"\n{plural(warned, 'case')} with warnings: see `summary.html`.\n"

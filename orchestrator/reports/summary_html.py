@@ -8,7 +8,7 @@ from pathlib import Path
 
 import jinja2
 
-from orchestrator.reports import templating, verdict
+from orchestrator.reports import phrases, templating
 from orchestrator.results import RED, CaseResult, Results
 from orchestrator.wording import one_line
 
@@ -38,7 +38,7 @@ def prepare(templates: Path | None) -> None:
 
 
 def render(run: Results, templates: Path | None = None) -> Iterator[str]:
-    failures = verdict.failures(run)
+    failures = phrases.failures(run)
     notable = [case for case in run.cases if case.status not in RED and _is_notable(case)]
     in_full = _within_budget([case for case in failures if case.status != "not_run"])
     notable_in_full = _within_budget(notable)
@@ -47,7 +47,7 @@ def render(run: Results, templates: Path | None = None) -> Iterator[str]:
     page = templating.environment(templates).get_template("summary.html")
     return page.generate(
         run=run,
-        verdict=verdict,
+        verdict=phrases,  # The name that users' templates know.
         failures=in_full,
         open_count=_OPEN,
         other_failures=[case for case in failures if case.id not in anchors][:_ONE_LINE_EACH],
@@ -63,7 +63,7 @@ def render(run: Results, templates: Path | None = None) -> Iterator[str]:
 
 def _is_notable(case: CaseResult) -> bool:
     explained = case.status == "passed" and any(check.explanation for check in case.checks)
-    return bool(case.benchmark or case.warnings or explained)
+    return bool(case.benchmark or case.warnings or case.notes or explained)
 
 
 def _within_budget(cases: list[CaseResult]) -> list[CaseResult]:

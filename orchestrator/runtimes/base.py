@@ -4,6 +4,7 @@ import functools
 import importlib
 import importlib.util
 import os
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -13,7 +14,8 @@ from typing import Any, ClassVar
 from orchestrator import plugins, user_code
 from orchestrator.data.signature import Signature
 from orchestrator.dtypes import Values
-from orchestrator.errors import UnavailableError, UsageError, describe
+from orchestrator.errors import CaseError, UnavailableError, UsageError, describe
+from orchestrator.notices import Notice
 from orchestrator.results import LayerTime
 from orchestrator.wording import listing
 
@@ -42,18 +44,26 @@ class Runtime(ABC):
     needs_model: ClassVar[bool] = True
     honest_options: ClassVar[tuple[dict[str, Any], ...]] = ()  # Settings that may change rounding, and nothing else.
     is_slow: ClassVar[bool] = False  # Too slow to try on a large model unasked.
+    only_cpu: ClassVar[bool] = False  # On any machine, so a reference on it inherits no device.
+    knows_devices: ClassVar[bool] = True  # Otherwise `device` is any name that the user likes.
 
     signature: Signature = None
     precision: str | None = None
+    # Whether one call can affect the next; None if that is unknown. With state, each side gets an instance of its
+    # own. Only without may outputs be remembered.
+    keeps_state: bool | None = None
 
     def __init__(self, request: Request) -> None:
         self.request = request
         self.device = request.device  # Set it to what the framework says that it uses.
-        self.warnings: list[str] = []
+        self.warnings: list[str | Notice] = []
 
     @abstractmethod
     def infer(self, inputs: Values) -> Values:
         """Outputs by name. They must stay as they are when it is called again."""
+
+    def reset_state(self) -> None:  # noqa: B027 (most have none)
+        """Forget what earlier calls left behind."""
 
     def bind(self, inputs: Values) -> Callable[[], object]:
         """A call that does one inference to its end and as little else as can be. Each thread binds its own."""
@@ -70,9 +80,9 @@ class Runtime(ABC):
         try:
             return importlib.import_module(cls.module)
         except Exception as error:
-            if not cls.is_installed():
+            if _is_absent(cls.module, error):
                 raise UnavailableError(f"{cls.module} is not installed: pip install {cls.package}") from None
-            raise UnavailableError(f"{cls.module} is installed, but can't be imported: {describe(error)}") from error
+            raise CaseError("load", f"{cls.module} is installed, but can't be imported: {describe(error)}") from error
 
     @classmethod
     def is_installed(cls) -> bool:
@@ -100,9 +110,37 @@ class Runtime(ABC):
             raise UnavailableError(f"device {device!r} is absent{f' ({why})' if why else ''}; here: {listing(present)}")
 
     @classmethod
-    def files_needed(cls, model: Path | None, options: Any, folder: Path) -> list[Path]:
-        """What must travel to another machine, besides the model's own file."""
+    def weight_files(cls, model: Path) -> list[Path]:
+        """The files beside a model that are part of it."""
         return []
+
+    @classmethod
+    def program_files(cls, options: dict[str, Any], folder: Path) -> list[Path]:
+        """The files in the suite's folder that the options name."""
+        return []
+
+    @classmethod
+    def would_run(cls, model: object, options: dict[str, Any], own_options: dict[str, Any] | None) -> bool:
+        """Whether a reference with this model can inherit the runtime: OpenVINO can't run `reference.py:f`."""
+        return not isinstance(model, str) or cls.also_loads is None or suffix_of(model) in cls.suffixes + cls.also_loads
+
+    @classmethod
+    def ignored_keys(cls, options: dict[str, Any]) -> dict[str, str]:
+        """Those of a side's keys that have no effect with these options, each with the reason."""
+        return {}
+
+    @classmethod
+    def idle_options(cls, device: str, options: dict[str, Any]) -> dict[str, str]:
+        """Likewise for options."""
+        return {}
+
+
+def _is_absent(module: str, error: Exception) -> bool:
+    """As opposed to being there and broken, which `if_unavailable` must not excuse."""
+    if not (isinstance(error, ModuleNotFoundError) and f"{module}.".startswith(f"{error.name}.")):
+        return False
+    parent = sys.modules.get(str(error.name).rpartition(".")[0])
+    return getattr(parent, "__file__", None) is None  # A namespace, such as `google`, is no part of an install.
 
 
 RUNTIMES: plugins.Registry[Runtime] = plugins.Registry("orchestrator.runtimes", "runtime", Runtime)
@@ -110,11 +148,6 @@ RUNTIMES: plugins.Registry[Runtime] = plugins.Registry("orchestrator.runtimes", 
 
 def suffix_of(model: str) -> str:
     return ".py" if user_code.is_code(model) else "." + model.rpartition(".")[2].lower()
-
-
-def can_load(runtime: str, model: str) -> bool:
-    kind = RUNTIMES[runtime]
-    return kind.also_loads is None or suffix_of(model) in kind.suffixes + kind.also_loads
 
 
 def default_runtime(model: str) -> str:

@@ -11,14 +11,15 @@ from typing import Any, Literal
 import numpy as np
 from pydantic import Field
 
-from orchestrator import dtypes, plugins
+from orchestrator import dtypes, plugins, user_code
 from orchestrator.data import tensor_files, tensor_writer
 from orchestrator.data.sources import Raw, Source
 from orchestrator.data.specs import DTypeName, Text
 from orchestrator.dtypes import Values
 from orchestrator.errors import CaseError, DataError, UnavailableError
+from orchestrator.notices import Code, Notice, note
 from orchestrator.runtimes.base import Request, Runtime, usable_cores
-from orchestrator.wording import signal_name
+from orchestrator.wording import how_it_ended, listing
 
 
 class RawOutput(plugins.Options):
@@ -35,6 +36,7 @@ class CommandOptions(plugins.Options):
 class Command(Runtime):
     Options = CommandOptions
     needs_model = False
+    knows_devices = False
 
     def __init__(self, request: Request) -> None:
         super().__init__(request)
@@ -42,7 +44,8 @@ class Command(Runtime):
         if "{" not in program and not shutil.which(request.folder / program if "/" in program else program):
             raise UnavailableError(f"no program {program!r} can be run here")
         if request.device != "cpu":
-            self.warnings.append(f"that {request.device} ran it rests on the command's word")
+            text = f"that {request.device} ran it rests on the command's word"
+            self.warnings.append(Notice(text, Code.UNVERIFIED_DEVICE))
 
     @classmethod
     def require_device(cls, device: str, options: Any) -> None:
@@ -69,8 +72,7 @@ class Command(Runtime):
     def _execute(self, argv: list[str]) -> None:
         code = subprocess.run(argv, cwd=self.request.folder, stdin=subprocess.DEVNULL, check=False).returncode
         if code:
-            how = f"was killed by {signal_name(-code)}" if code < 0 else f"exited with {code}"
-            raise CaseError("run", f"{argv[0]} {how}")
+            raise CaseError("run", f"{argv[0]} {how_it_ended(code)}")
 
     def infer(self, inputs: Values) -> Values:
         options = self.request.options
@@ -79,6 +81,9 @@ class Command(Runtime):
             sources = tensor_files.read_folder(Path(folder, "outputs"), suffixes=(f".{options.format}",))
         if not sources:
             raise CaseError("run", f"{options.argv[0]} wrote no NAME.{options.format} into {{outputs}}")
+        if unwritten := sorted(options.outputs.keys() - sources.keys()):
+            text = f"`options.outputs` names {listing(unwritten)}, which the command didn't write"
+            self.warnings.append(Notice(text, Code.UNUSED_OPTION))
         return {name: self._read(name, source) for name, source in sources.items()}
 
     def _read(self, name: str, source: Source) -> Any:
@@ -93,7 +98,7 @@ class Command(Runtime):
     def bind(self, inputs: Values) -> Callable[[], object]:
         folder = tempfile.TemporaryDirectory()
         argv = self._prepare(Path(folder.name), inputs)
-        self.warnings.append("a command's latency includes starting it, and its reading and writing of files")
+        self.warnings.append(note("a command's latency includes starting it, and its reading and writing of files"))
 
         def call() -> object:
             self._execute(argv)
@@ -102,6 +107,25 @@ class Command(Runtime):
         return call
 
     @classmethod
-    def files_needed(cls, model: Path | None, options: Any, folder: Path) -> list[Path]:
-        words = [word for word in options.argv if not word.startswith("/") and len(word) < 255]
+    def program_files(cls, options: dict[str, Any], folder: Path) -> list[Path]:
+        words = [word for word in _words_of(options) if not word.startswith("/") and len(word) < 255]
         return [folder / word for word in words if (folder / word).is_file()]
+
+    @classmethod
+    def would_run(cls, model: object, options: dict[str, Any], own_options: dict[str, Any] | None) -> bool:
+        if own_options and "argv" in own_options:
+            return True
+        return not ("model" in cls.ignored_keys(options) or (isinstance(model, str) and user_code.is_code(model)))
+
+    @classmethod
+    def ignored_keys(cls, options: dict[str, Any]) -> dict[str, str]:
+        return {
+            key: f"`{key}` has no effect: the command's `argv` holds no {{{key}}}"
+            for key in ("model", "device", "threads")
+            if not any(f"{{{key}}}" in word for word in _words_of(options))
+        }
+
+
+def _words_of(options: dict[str, Any]) -> list[str]:
+    argv = options.get("argv")
+    return list(map(str, argv)) if isinstance(argv, list) else []

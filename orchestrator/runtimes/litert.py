@@ -10,6 +10,7 @@ from orchestrator import dtypes, plugins
 from orchestrator.data.signature import TensorInfo
 from orchestrator.dtypes import Array, Values
 from orchestrator.errors import DataError, UnavailableError
+from orchestrator.notices import note
 from orchestrator.runtimes.base import Request, Runtime, usable_cores
 
 Details = dict[str, Any]
@@ -29,6 +30,7 @@ class LiteRt(Runtime):
     package = "ai-edge-litert"
     suffixes = (".tflite",)
     also_loads = ()
+    keeps_state = True  # A fused LSTM does, even where the model declares none.
     honest_options = ({"xnnpack": False},)
 
     def __init__(self, request: Request) -> None:
@@ -39,13 +41,16 @@ class LiteRt(Runtime):
         if self._delegated:
             if all(op["op_name"] != "DELEGATE" for op in self._interpreter._get_ops_details()):
                 raise UnavailableError(f"{request.options.delegate} took no node of this model")
-            self.warnings.append("LiteRT doesn't say which nodes the delegate left on the CPU")
+            self.warnings.append(note("LiteRT doesn't say which nodes the delegate left on the CPU"))
         self._inputs = {each["name"]: each for each in self._interpreter.get_input_details()}
         self._outputs = {each["name"]: each for each in self._interpreter.get_output_details()}
         self._use_signature_names()
         self.signature = [_describe(name, details) for name, details in self._inputs.items()]
         stored = {np.dtype(each["dtype"]).name for each in self._interpreter.get_tensor_details() if _scales(each).size}
         self.precision = ", ".join(sorted(stored - {"int32"})) or "the model's own"
+
+    def reset_state(self) -> None:
+        self._interpreter.reset_all_variables()
 
     def _open(self) -> Any:
         lite, options = self.framework(), self.request.options
@@ -98,6 +103,11 @@ class LiteRt(Runtime):
     def bind(self, inputs: Values) -> Callable[[], object]:
         call: Callable[[], object] = self._fill(self._open(), inputs)  # An interpreter serves one thread.
         return call
+
+    @classmethod
+    def idle_options(cls, device: str, options: dict[str, Any]) -> dict[str, str]:
+        is_idle = device == "cpu" and options.get("delegate")
+        return {"delegate": "`delegate` has no effect on the CPU; name its `device`"} if is_idle else {}
 
     @classmethod
     def absent_devices(cls) -> dict[str, str]:

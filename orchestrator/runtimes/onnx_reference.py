@@ -1,7 +1,6 @@
 """The evaluator that ships with onnx: plain numpy, slow, and the standard's own reading of each operator."""
 
 from pathlib import Path
-from typing import Any
 
 from orchestrator.data import onnx_values
 from orchestrator.data.signature import copied
@@ -14,6 +13,8 @@ class OnnxReference(Runtime):
     package = "onnx"
     also_loads = (".onnx",)
     is_slow = True
+    only_cpu = True
+    keeps_state = False
     precision = "the model's own"
 
     def __init__(self, request: Request) -> None:
@@ -31,5 +32,5 @@ class OnnxReference(Runtime):
         return {name: copied(onnx_values.as_value(value)) for name, value in zip(names, outputs, strict=True)}
 
     @classmethod
-    def files_needed(cls, model: Path | None, options: Any, folder: Path) -> list[Path]:
+    def weight_files(cls, model: Path) -> list[Path]:
         return onnx_values.weight_files(model)

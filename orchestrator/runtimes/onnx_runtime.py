@@ -16,7 +16,8 @@ from orchestrator import dtypes, plugins
 from orchestrator.data import onnx_values
 from orchestrator.data.signature import TensorInfo
 from orchestrator.dtypes import Values
-from orchestrator.errors import UnavailableError
+from orchestrator.errors import CaseError, UnavailableError
+from orchestrator.notices import Code, Notice
 from orchestrator.results import LayerTime
 from orchestrator.runtimes import onnx_runtime_values as ort_values
 from orchestrator.runtimes.base import Request, Runtime, split_device
@@ -26,6 +27,7 @@ CPU = "CPUExecutionProvider"
 _SUFFIX = "ExecutionProvider"
 _FAMILIES = {"gpu": ("cuda", "migraphx", "rocm", "dml", "webgpu"), "npu": ("qnn", "vitisai", "cann", "rknpu", "vsinpu")}
 _LEVELS = {"disable": "DISABLE_ALL", "basic": "ENABLE_BASIC", "extended": "ENABLE_EXTENDED", "all": "ENABLE_ALL"}
+_NAME_THE_HARDWARE = ("device_id", "device_type", "backend_type", "backend_path")
 Setting = str | bool | int | float
 
 
@@ -40,6 +42,7 @@ class OnnxRuntime(Runtime):
     module = package = "onnxruntime"
     suffixes = (".onnx", ".ort")
     also_loads = ()
+    keeps_state = False
     honest_options = ({"graph_optimization_level": "disable"}, {"graph_optimization_level": "basic"})
 
     def __init__(self, request: Request) -> None:
@@ -78,7 +81,7 @@ class OnnxRuntime(Runtime):
     def _check_placement(self) -> None:
         wanted = self._providers[0][0]
         if self._session.get_providers()[0] != wanted:
-            raise UnavailableError(f"{wanted} didn't start, and ONNX Runtime fell back to the CPU")
+            raise CaseError("load", f"{wanted} works here, but didn't start with this model and these options")
         if wanted == CPU:
             return
         self.device = f"{_short(wanted)}:{split_device(self.request.device)[1]}"
@@ -91,7 +94,8 @@ class OnnxRuntime(Runtime):
         if all(provider != wanted for provider, _ in placed):
             raise UnavailableError(f"{wanted} took no node of this model, so the device would run none of it")
         if on_cpu:
-            self.warnings.append(f"{on_cpu.total()} of {len(placed)} nodes run on the CPU: {listing(on_cpu, 8)}")
+            text = f"{on_cpu.total()} of {len(placed)} nodes run on the CPU: {listing(on_cpu, 8)}"
+            self.warnings.append(Notice(text, Code.CPU_FALLBACK))
 
     def _inputs(self) -> list[TensorInfo]:
         inputs = [ort_values.describe_input(each) for each in self._session.get_inputs()]
@@ -152,8 +156,9 @@ class OnnxRuntime(Runtime):
     def require_device(cls, device: str, options: Any) -> None:
         if device.startswith("tensorrt"):  # Its provider has no option for TF32.
             os.environ.setdefault("NVIDIA_TF32_OVERRIDE", "0")
-        if device != "cpu":
-            _probe(json.dumps(_providers(device, options.provider_options)))
+        if device != "cpu":  # Only with what names the hardware, or a misspelt option would read as an absent device.
+            hardware = {key: value for key, value in options.provider_options.items() if key in _NAME_THE_HARDWARE}
+            _probe(json.dumps(_providers(device, hardware)))
 
     @classmethod
     def devices(cls) -> list[str]:
@@ -167,7 +172,7 @@ class OnnxRuntime(Runtime):
         return {name: why for name in sorted(names) if (why := _why_absent(name))}
 
     @classmethod
-    def files_needed(cls, model: Path | None, options: Any, folder: Path) -> list[Path]:
+    def weight_files(cls, model: Path) -> list[Path]:
         return onnx_values.weight_files(model)
 
 

@@ -1,7 +1,6 @@
 """OpenVINO, for ONNX and IR models."""
 
 import functools
-import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Self
@@ -14,8 +13,10 @@ from orchestrator.data import onnx_values, packing
 from orchestrator.data.signature import TensorInfo
 from orchestrator.dtypes import Array, DType, Values
 from orchestrator.errors import CaseError, UnavailableError
+from orchestrator.notices import Code, Notice
 from orchestrator.results import LayerTime
 from orchestrator.runtimes.base import Request, Runtime, split_device
+from orchestrator.telemetry import block_openvino_telemetry
 
 _DTYPES = {
     "boolean": "bool",
@@ -30,7 +31,9 @@ _DTYPES = {
     **{f"{kind[0]}{bits}": f"{kind}{bits}" for kind in ("int", "uint") for bits in (4, 8, 16, 32, 64)},
 }
 _PRECISION = "INFERENCE_PRECISION_HINT"
-_WRAP_WARNING = "an int64 input is outside the int32 range, and OpenVINO computes with 32 bits"
+_WRAP_WARNING = Notice(
+    "an int64 input is outside the int32 range, and OpenVINO computes with 32 bits", Code.INT64_WRAPS
+)
 
 
 class OpenVinoOptions(plugins.Options):
@@ -54,8 +57,7 @@ class OpenVino(Runtime):
 
     @classmethod
     def framework(cls) -> Any:
-        # OpenVINO reports its own import, unless importing this fails.
-        sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]
+        block_openvino_telemetry()
         return super().framework()
 
     def __init__(self, request: Request) -> None:
@@ -71,7 +73,11 @@ class OpenVino(Runtime):
             raise UnavailableError(f"OpenVINO put the model on {self.device}, not on {request.device}")
         if _PRECISION in self._compiled.get_property("SUPPORTED_PROPERTIES"):
             self.precision = _DTYPES.get(self._compiled.get_property(_PRECISION).get_type_name(), "the model's own")
+        self.keeps_state = bool(self._request.query_state())
         self._read_ports()
+
+    def reset_state(self) -> None:
+        self._request.reset_state()
 
     def _compile(self, **more: str) -> Any:
         # Left to itself, it computes in bfloat16 or float16 wherever the device can.
@@ -158,8 +164,8 @@ class OpenVino(Runtime):
         }
 
     @classmethod
-    def files_needed(cls, model: Path | None, options: Any, folder: Path) -> list[Path]:
-        if model and (beside := {".xml": ".bin", ".pdmodel": ".pdiparams"}.get(model.suffix.lower())):
+    def weight_files(cls, model: Path) -> list[Path]:
+        if beside := {".xml": ".bin", ".pdmodel": ".pdiparams"}.get(model.suffix.lower()):
             return [model.with_suffix(beside)]
         return onnx_values.weight_files(model)
 

@@ -30,6 +30,7 @@ class Paddle(Runtime):
     package = "paddlepaddle setuptools"
     suffixes = (".pdmodel", ".json")
     honest_options = ({"ir_optim": False},)
+    keeps_state = False
     precision = "the model's own"
 
     @classmethod
@@ -102,8 +103,8 @@ class Paddle(Runtime):
         super().require_device(device.replace("gpu", "cuda"), options)
 
     @classmethod
-    def files_needed(cls, model: Path | None, options: Any, folder: Path) -> list[Path]:
-        return [model.with_suffix(".pdiparams")] if model else []
+    def weight_files(cls, model: Path) -> list[Path]:
+        return [model.with_suffix(".pdiparams")] if model.is_file() else []
 
 
 def _program_file(model: Path) -> Path:

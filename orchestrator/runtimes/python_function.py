@@ -17,6 +17,7 @@ from orchestrator.runtimes.returned import named_outputs
 class PythonFunction(Runtime):
     suffixes = (".py",)
     also_loads = ()
+    only_cpu = True
 
     def __init__(self, request: Request) -> None:
         super().__init__(request)
@@ -27,7 +28,7 @@ class PythonFunction(Runtime):
             raise CaseError("load", f"{request.model} is not a function")
         with contextlib.suppress(ValueError):  # A built-in may not say what it takes.
             self.signature = parameters_of(inspect.signature(self._function).parameters.values())
-        self._folder = user_code.file_of(request.model).absolute().parent
+        self._scope = user_code.scope_of(request.model)
         _thread_pools.cache_clear()  # The file may have loaded another BLAS.
         _limit_threads.cache_clear()
 
@@ -42,9 +43,9 @@ class PythonFunction(Runtime):
     def bind(self, inputs: Values) -> Callable[[], object]:
         def call() -> object:
             # These belong to the process, and the other side may have set them its own way.
-            user_code.enter_folder(self._folder)
             _limit_threads(self.request.threads)
-            return self._function(**inputs)
+            with self._scope:
+                return self._function(**inputs)
 
         _limit_threads(self.request.threads)
         return call

@@ -4,7 +4,7 @@ import copy
 import inspect
 import warnings
 from collections.abc import Callable, Mapping
-from pathlib import Path
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from orchestrator import dtypes, plugins, user_code
 from orchestrator.data.signature import TensorInfo
 from orchestrator.dtypes import DType, Values
 from orchestrator.errors import CaseError, describe
+from orchestrator.notices import Code, Notice
 from orchestrator.results import LayerTime
 from orchestrator.runtimes.base import Request, Runtime, split_device, usable_cores
 from orchestrator.runtimes.python_function import parameters_of
@@ -39,7 +40,7 @@ class Torch(Runtime):
         self._device = torch.device(kind) if kind == "cpu" else torch.device(kind, index)
         self._positional: list[str] = []
         self._constants: dict[str, Any] = {}
-        self._folder: Path | None = None
+        self._scope: AbstractContextManager[None] = nullcontext()
         if user_code.is_code(request.model):
             self._load_module()
         elif request.model.lower().endswith(".pt2"):
@@ -52,8 +53,12 @@ class Torch(Runtime):
 
     def _load_module(self) -> None:
         found = user_code.load_object(self.request.model)
-        self._folder = user_code.file_of(self.request.model).absolute().parent
-        module = found if isinstance(found, self._torch.nn.Module) else found(**self.request.options.args)
+        self._scope = user_code.scope_of(self.request.model)
+        if isinstance(found, self._torch.nn.Module):
+            module = found
+            self._warn_of_idle_args()
+        else:
+            module = user_code.call(self.request.model, **self.request.options.args)
         if self._device.type != "cpu":  # It may be one that the other side holds too, and `to` moves in place.
             module = copy.deepcopy(module)
         if not isinstance(module, self._torch.nn.Module):
@@ -71,7 +76,12 @@ class Torch(Runtime):
         if any(each.kind is not each.VAR_POSITIONAL for each in named):
             self.signature = parameters_of(named, self._float_dtype())
 
+    def _warn_of_idle_args(self) -> None:
+        if self.request.options.args:
+            self.warnings.append(Notice("`args` has no effect: the model is not a function", Code.UNUSED_OPTION))
+
     def _load_script(self) -> None:
+        self._warn_of_idle_args()
         try:
             with warnings.catch_warnings(action="ignore"):
                 self._module = self._torch.jit.load(self.request.model, map_location=self._device).eval()
@@ -91,6 +101,7 @@ class Torch(Runtime):
     def _load_exported(self) -> None:
         from torch.export.passes import move_to_device_pass
 
+        self._warn_of_idle_args()
         program = move_to_device_pass(self._torch.export.load(self.request.model), self._device)
         self._module = program.module()
         examples = {node.name: node.meta.get("val") for node in program.graph.nodes if node.op == "placeholder"}
@@ -129,15 +140,13 @@ class Torch(Runtime):
 
         def call() -> Any:
             # These belong to the process, and the other side may have set them its own way.
-            if self._folder:
-                user_code.enter_folder(self._folder)
             if torch.get_num_threads() != threads:
                 torch.set_num_threads(threads)
             if not on_cpu:
                 torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = (
                     self.request.options.allow_tf32
                 )
-            with torch.inference_mode():
+            with self._scope, torch.inference_mode():
                 returned = self._module(*args, **named)
             if not on_cpu:
                 torch.accelerator.synchronize(self._device)
@@ -151,7 +160,7 @@ class Torch(Runtime):
             returned = {name: value for name, value in returned.items() if not type(value).__name__.endswith("Cache")}
         if self._device.type != "cpu":
             leaves = self._torch.utils._pytree.tree_leaves(returned)
-            warning = "an output came back on the CPU, so part of the module may have run there"
+            warning = Notice("an output came back on the CPU, so the module may run there in part", Code.CPU_FALLBACK)
             if any(getattr(leaf, "is_cpu", False) for leaf in leaves) and warning not in self.warnings:
                 self.warnings.append(warning)
         return named_outputs(returned)

@@ -15,9 +15,9 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from orchestrator.errors import Reason, UsageError, describe
-from orchestrator.execution.task import Outcome, Task
-from orchestrator.results import CaseResult, Status
+from orchestrator.errors import UsageError, describe
+from orchestrator.execution.task import Task
+from orchestrator.findings import INTERRUPTED, Fault, Findings
 from orchestrator.scheduler import remote
 from orchestrator.scheduler.dispatch import Pool, device_key, lane_count, slot_counts
 from orchestrator.scheduler.shipping import Manifest, manifest_of
@@ -102,19 +102,19 @@ class ClusterLane:
         self._aborted = threading.Event()
         self._case = ""
 
-    def run(self, task: Task) -> Outcome:
+    def run(self, task: Task) -> Findings:
         cluster, self._case, trouble = self._cluster, task.id, ""
         if task.devices != ["cpu"] and cluster.workers and not cluster.placements(task):
             wanted = " ".join(f"{device}=1" for device in task.devices if device != "cpu")
-            return _unjudged(
-                task, "error", "unavailable", f'no worker has the device; start one with --resources "{wanted}"'
+            return Findings(
+                fault=Fault("unavailable", f'no worker has the device; start one with --resources "{wanted}"')
             )
         manifest = None if cluster.local_share else manifest_of(task)
         reply = None
         for _ in range(_MOST_SUBMISSIONS):
             try:
                 reply = self._submit(task, manifest)
-                if reply is None or "outcome" in reply:
+                if reply is None or "findings" in reply:
                     break
                 self._home, paths = reply["worker"], {digest: path for path, digest in (manifest or {}).items()}
                 for digest in reply["missing"]:
@@ -122,11 +122,11 @@ class ClusterLane:
             except (Exception, CancelledError) as error:  # Dask blames a task for its workers' deaths; we don't.
                 trouble = f": {one_line(describe(error), 400)}"
                 self._aborted.wait(0.5)
-        if reply and "outcome" in reply:
+        if reply and "findings" in reply:
             return _unpack(task, reply)
         if self._aborted.is_set():
-            return _unjudged(task, "not_run", "interrupted", "the run was stopped")
-        return _unjudged(task, "not_run", None, f"the scheduler, or every worker that could run it, is gone{trouble}")
+            return Findings(fault=INTERRUPTED)
+        return Findings(fault=Fault(None, f"the scheduler, or every worker that could run it, is gone{trouble}"))
 
     def _submit(self, task: Task, manifest: Manifest | None) -> Any:
         """None if the run is stopped, or no worker is left: Dask would wait for one for ever."""
@@ -166,15 +166,11 @@ class ClusterLane:
         """The slots belong to the run on each worker, and end with it."""
 
 
-def _unjudged(task: Task, status: Status, reason: Reason | None, message: str) -> Outcome:
-    return Outcome(CaseResult(id=task.id, status=status, reason=reason, message=message))
-
-
-def _unpack(task: Task, reply: dict[str, Any]) -> Outcome:
+def _unpack(task: Task, reply: dict[str, Any]) -> Findings:
     for name, content in reply["files"].items() if task.artefacts else ():
         Path(str(task.artefacts)).mkdir(parents=True, exist_ok=True)
         Path(str(task.artefacts), Path(name).name).write_bytes(content)
-    return Outcome.from_json(reply["outcome"])
+    return Findings.model_validate_json(reply["findings"])
 
 
 @contextlib.contextmanager

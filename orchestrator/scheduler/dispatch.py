@@ -6,10 +6,12 @@ import threading
 from collections.abc import Callable, Mapping, Sequence
 from typing import Protocol
 
-from orchestrator.execution.task import Outcome, Task
+from orchestrator.execution.task import Task
+from orchestrator.findings import Findings
 from orchestrator.runtimes.base import usable_cores
 from orchestrator.scheduler.process import WorkerProcess
 from orchestrator.scheduler.queue import TaskQueue
+from orchestrator.scheduler.revisions import Revisions
 from orchestrator.scheduler.slot import Slot
 
 _TICK = 0.1
@@ -17,7 +19,7 @@ Activity = tuple[str, str, int, int]  # A case's id, its stage, and how many sam
 
 
 class Lane(Protocol):
-    def run(self, task: Task) -> Outcome: ...
+    def run(self, task: Task) -> Findings: ...
     def progress(self) -> tuple[str, int, int]: ...
     def abort(self) -> None: ...
     def close(self) -> None: ...
@@ -60,11 +62,12 @@ def local_pool(
 def dispatch(
     tasks: Sequence[Task],
     pool: Pool,
-    on_outcome: Callable[[int, Outcome], None],
+    on_findings: Callable[[int, Findings], None],
     stop: threading.Event,
+    revisions: Revisions,
     on_tick: Callable[[list[Activity]], None] = lambda _: None,
 ) -> None:
-    """`on_outcome` is called for one task at a time. Tasks that `stop` keeps from starting get no call."""
+    """`on_findings` is called for one task at a time. Tasks that `stop` keeps from starting get no call."""
     queue = TaskQueue(tasks, len(pool.lanes), pool.slots_of)
     reporting, all_done = threading.Lock(), threading.Event()
     current: dict[int, str] = {}
@@ -80,10 +83,11 @@ def dispatch(
                 ):  # They are idle, but what they started may not be.
                     if other is not lane:
                         other.close()
-                outcome = lane.run(tasks[index])
+                revisions.settle(tasks[index], lane.run)
+                findings = lane.run(tasks[index])
                 del current[number]
                 with reporting:
-                    on_outcome(index, outcome)
+                    on_findings(index, findings)
                 queue.finish(index)
         except BaseException as error:
             errors.append(error)

@@ -10,8 +10,9 @@ import tempfile
 import threading
 from collections.abc import Mapping
 
+from orchestrator.telemetry import NO_TELEMETRY
+
 BOARD_BYTES = 4096
-NO_TELEMETRY = {"ORT_DISABLE_TELEMETRY": "1", "HF_HUB_DISABLE_TELEMETRY": "1", "DISABLE_TELEMETRY": "1"}
 _QUIET = {"HF_HUB_DISABLE_PROGRESS_BARS": "1", "PYTHONUNBUFFERED": "1", "PYTHONIOENCODING": "utf-8:backslashreplace"}
 _GRACE_SECONDS = 5
 

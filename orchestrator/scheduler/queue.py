@@ -40,7 +40,7 @@ class TaskQueue:
                 self._in_turn.append(index)
                 continue
             devices = tuple(task.devices)
-            if (key := (task.case.get("model"), devices)) not in groups:
+            if (key := (task.model_key, devices)) not in groups:
                 groups[key] = _Group(devices)
                 self._unclaimed.setdefault(devices, deque()).append(groups[key])
             groups[key].waiting.append(index)

@@ -9,8 +9,9 @@ import time
 from pathlib import Path
 from typing import Any
 
-from orchestrator.data.cache import cache_folder, file_digest
+from orchestrator.data.cache import cache_folder
 from orchestrator.execution.task import Task
+from orchestrator.fingerprint import content_digest, file_digest
 from orchestrator.scheduler.dispatch import thread_share
 from orchestrator.scheduler.shipping import Manifest, mirrored
 from orchestrator.scheduler.slot import Slot
@@ -25,14 +26,14 @@ class _Run:
     def __init__(self) -> None:
         self.folder = tempfile.mkdtemp(prefix="orchestrator-run-")
         self.renewed = time.monotonic()
-        self.idle: list[tuple[str | None, Slot]] = []
+        self.idle: list[tuple[str, Slot]] = []
         self.busy: dict[str, Slot] = {}
         self.lock = threading.Lock()
         self.ended = False
 
     def borrow(self, task: Task, share: int) -> Slot:
         with self.lock:
-            best = next((each for each in self.idle if each[0] == task.case.get("model")), next(iter(self.idle), None))
+            best = next((each for each in self.idle if each[0] == task.model_key), next(iter(self.idle), None))
             if best:
                 self.idle.remove(best)
             environment = {
@@ -46,7 +47,7 @@ class _Run:
     def give_back(self, task: Task, slot: Slot) -> None:
         with self.lock:
             self.busy.pop(task.id, None)
-            self.idle.append((task.case.get("model"), slot))
+            self.idle.append((task.model_key, slot))
         if self.ended:
             self.end()
 
@@ -109,7 +110,7 @@ def receive(sender: str, digest: str, offset: int, data: bytes, is_last: bool) -
 
 
 def run_task(run_id: str, task_json: bytes, manifest_json: str, share: int | None) -> dict[str, Any]:
-    """Returns the outcome and the case's files, or the digests of files that must be sent first."""
+    """Returns the findings and the case's files, or the digests of files that must be sent first."""
     from distributed import get_worker
 
     worker, run, task = get_worker(), _run_of(run_id), Task.from_json(task_json)
@@ -126,13 +127,13 @@ def run_task(run_id: str, task_json: bytes, manifest_json: str, share: int | Non
         task.artefacts = f"{folder}/case"
         slot = run.borrow(task, share)
         try:
-            outcome = slot.run(task).to_json()
+            findings = slot.run(task).to_json()
         finally:
             run.give_back(task, slot)
         if run.ended:  # Its lease ran out. A client that is still there sends the task again.
             return {"worker": worker.address, "missing": []}
         files = {file.name: file.read_bytes() for file in Path(task.artefacts).glob("*") if file.is_file()}
-    return {"worker": worker.address, "outcome": outcome.replace(task.mirror.encode(), b""), "files": files}
+    return {"worker": worker.address, "findings": findings.replace(task.mirror.encode(), b""), "files": files}
 
 
 def _is_here(task: Task, manifest: Manifest) -> bool:
@@ -148,6 +149,8 @@ def _lay_out(task: Task, manifest: Manifest) -> None:
     for path, digest in manifest.items():
         target = Path(task.mirror + path)
         target.parent.mkdir(parents=True, exist_ok=True)
-        if not target.exists():  # A copy: onnx refuses weights behind a link, and a case may write to its files.
+        if content_digest(target) != digest:
+            target.unlink(missing_ok=True)  # Another case may still be reading the old one.
+            # A copy: onnx refuses weights behind a link, and a case may write to its files.
             shutil.copyfile(_stored(digest), target)
             target.chmod(0o755)

@@ -1,4 +1,4 @@
-"""A supervised worker: whatever a task does to it, the slot returns an outcome and is ready for the next."""
+"""A supervised worker: whatever a task does to it, the slot returns findings and is ready for the next."""
 
 import contextlib
 import os
@@ -11,12 +11,15 @@ import time
 from collections.abc import Mapping
 from pathlib import Path
 
+from orchestrator import verdict
 from orchestrator.errors import Reason
-from orchestrator.execution.task import BUILDING, DOWNLOADING, IMPORTING, STARTING, Board, Outcome, Task
-from orchestrator.results import CaseResult
+from orchestrator.execution.board import Board, Clock, Progress
+from orchestrator.execution.task import Task
+from orchestrator.findings import INTERRUPTED, Fault, Findings
+from orchestrator.notices import Code, Notice
 from orchestrator.scheduler.log import Log
 from orchestrator.scheduler.process import WorkerProcess
-from orchestrator.wording import mebibytes, signal_name
+from orchestrator.wording import how_it_ended, mebibytes
 
 _TICK = 0.05
 _STARTUP_SECONDS = 600  # Starting and importing don't count against a case, but can't last for ever.
@@ -25,9 +28,22 @@ _STACK_LINES = 6
 
 
 class _FaultError(Exception):
-    def __init__(self, reason: Reason, message: str) -> None:
-        super().__init__(message)
-        self.reason = reason
+    def __init__(self, reason: Reason | None, message: str) -> None:
+        self.fault = Fault(reason, message)
+
+
+class _Clocks:
+    """How long a task has spent on each kind of stage."""
+
+    def __init__(self, task: Task) -> None:
+        self._limits = {Clock.START: _STARTUP_SECONDS, Clock.CASE: task.timeout, Clock.SETUP: task.setup_timeout}
+        self._spent: dict[tuple[Clock, int], float] = {}
+
+    def limit_passed(self, progress: Progress, elapsed: float) -> float | None:
+        clock = Clock(progress.clock)
+        key, limit = (clock, progress.setups if clock == Clock.SETUP else 0), self._limits[clock]
+        self._spent[key] = self._spent.get(key, 0) + elapsed
+        return limit if limit is not None and self._spent[key] > limit else None
 
 
 class Slot:
@@ -41,72 +57,67 @@ class Slot:
         self._is_fresh = True
         self._checked_for_leaks = time.monotonic()
 
-    def run(self, task: Task) -> Outcome:
+    def run(self, task: Task) -> Findings:
         log = Log()
-        outcome = self._attempt_twice(task, log, fresh=task.alone)
+        findings = self._attempt_twice(task, log, fresh=task.alone)
         for attempt in range(2, task.retries + 2):
-            if outcome.result.status not in ("failed", "error") or outcome.result.reason == "unavailable":
+            if not verdict.deserves_retry(findings):
                 break
-            first_line = outcome.result.message.partition("\n")[0]
-            log.add(f"\n--- attempt {attempt}, after: {first_line}\n".encode())
-            outcome = self._attempt_twice(task, log, fresh=True)
-            if outcome.result.status == "passed":
-                outcome.result.flaky = True
-                outcome.result.warnings = [
-                    *outcome.result.warnings,
-                    f"it passed on attempt {attempt}, after: {first_line}",
-                ]
-        if log and outcome.result.status != "passed":
-            outcome.result.log_tail = log.tail()
+            first_line = verdict.weigh(findings).message.partition("\n")[0]
+            log.add(f"\n--- attempt {attempt}, after: {first_line}\n".encode(errors="backslashreplace"))
+            findings = self._attempt_twice(task, log, fresh=True)
+            if verdict.weigh(findings).status == "passed":
+                findings.flaky = True
+                findings.notice(Notice(f"it passed on attempt {attempt}, after: {first_line}", Code.FLAKY))
+        if log:
+            findings.log_tail = log.tail()
         if log and task.artefacts:
             log.save(Path(task.artefacts))
-        return outcome
+        return findings
 
-    def _attempt_twice(self, task: Task, log: Log, *, fresh: bool) -> Outcome:
+    def _attempt_twice(self, task: Task, log: Log, *, fresh: bool) -> Findings:
         """An earlier case may have corrupted the heap or filled the memory, so these faults must repeat to count."""
         had_company = not (fresh or self._is_fresh)
         first = self._attempt(task, log, fresh=fresh)
-        if first.result.reason not in ("crash", "memory"):
+        if first.needs_fresh_worker:
+            return self._attempt_twice(task, log, fresh=True)
+        if first.fault is None or first.fault.reason not in ("crash", "memory"):
             return first
         log.add(b"\n--- again, in a fresh worker\n")
         second = self._attempt(task, log, fresh=True)
-        if first.result.reason == "crash" and second.result.status in ("passed", "failed"):
+        if first.fault.reason == "crash" and second.fault is None:
             whose = "a worker that had run other cases" if had_company else "its first worker"
-            second.result.warnings = [*second.result.warnings, f"it crashed {whose}, but not a fresh one"]
-            second.result.flaky = second.result.status == "passed" and not had_company
+            second.notice(Notice(f"it crashed {whose}, but not a fresh one", Code.FLAKY))
+            second.flaky = not had_company
         return second
 
-    def _attempt(self, task: Task, log: Log, *, fresh: bool) -> Outcome:
+    def _attempt(self, task: Task, log: Log, *, fresh: bool) -> Findings:
         if (fresh and not self._is_fresh) or self._has_leaked():
             self.close()
         if fresh and task.artefacts:
             shutil.rmtree(task.artefacts, ignore_errors=True)
         worker = self._worker = self._worker or WorkerProcess(self._environment)
         board = self._board = self._board or Board(worker.board_file.fileno())
-        board.write(0, STARTING)
+        board.write("starting a worker", Clock.START)
         self._is_fresh, started = False, time.monotonic()
         try:
-            outcome = Outcome.from_json(self._exchange(worker, board, task, log))
-        except _FaultError as fault:
+            findings = Findings.model_validate_json(self._exchange(worker, board, task, log))
+        except _FaultError as error:
             self.close()
-            status = "not_run" if fault.reason == "interrupted" else "error"
-            seconds = time.monotonic() - started
-            return Outcome(
-                CaseResult(id=task.id, status=status, reason=fault.reason, message=str(fault), seconds=seconds)
-            )
-        if outcome.result.reason == "run" and task.devices != ["cpu"]:  # A device's context may stay broken.
-            self.close()
-        return outcome
+            return Findings(fault=error.fault, seconds=time.monotonic() - started)
+        if findings.fault and findings.fault.reason == "run" and task.devices != ["cpu"]:
+            self.close()  # A device's context may stay broken.
+        return findings
 
     def _exchange(self, worker: WorkerProcess, board: Board, task: Task, log: Log) -> bytes:
         unsent, reply = memoryview(task.to_json() + b"\n"), bytearray()
         poll = select.poll()
         for fd in (worker.replies, worker.log):
             poll.register(fd, select.POLLIN)
-        clocks, last_tick = {"case": 0.0, "start": 0.0}, time.monotonic()
+        clocks, last_tick = None, time.monotonic()
         while not reply.endswith(b"\n"):
             if self._aborted.is_set():
-                raise _FaultError("interrupted", "the run was stopped")
+                raise _FaultError(*INTERRUPTED)
             if unsent:
                 with contextlib.suppress(BlockingIOError, BrokenPipeError):
                     unsent = unsent[os.write(worker.tasks, unsent) :]
@@ -118,41 +129,38 @@ class Slot:
                     raise self._crash(worker, board, log)
                 reply += data
             elif (now := time.monotonic()) - last_tick >= _TICK:
+                clocks = clocks or _Clocks(task)
                 self._supervise(worker, board, task, log, clocks, now - last_tick)
                 last_tick = now
         return bytes(reply[:-1])
 
     def _supervise(
-        self, worker: WorkerProcess, board: Board, task: Task, log: Log, clocks: dict[str, float], elapsed: float
+        self, worker: WorkerProcess, board: Board, task: Task, log: Log, clocks: _Clocks, elapsed: float
     ) -> None:
-        pid, stage, _, _ = board.read()
+        progress = board.read()
+        stage, is_setup = progress.stage, progress.clock == Clock.SETUP
         if worker.has_ended():
             raise self._crash(worker, board, log)
-        if stage in (DOWNLOADING, BUILDING):
-            return
-        clock, limit = ("start", _STARTUP_SECONDS) if stage in (STARTING, IMPORTING) else ("case", task.timeout)
-        clocks[clock] += elapsed
-        if clocks[clock] > limit:
-            if pid:
+        if limit := clocks.limit_passed(progress, elapsed):
+            if progress.pid and not is_setup:
                 with contextlib.suppress(OSError):
-                    os.kill(pid, signal.SIGUSR1)
+                    os.kill(progress.pid, signal.SIGUSR1)
                 time.sleep(4 * _TICK)
             _drain(worker, log)
-            raise _FaultError("timeout", f"no result after {limit:g} s, while {stage}; see `timeout`{_stack(log)}")
-        if task.memory and (used := _resident_bytes(worker)) > task.memory:
+            setting = "--setup-timeout" if is_setup else "`timeout`"
+            raise _FaultError("timeout", f"no result after {limit:g} s, while {stage}; see {setting}{_stack(log)}")
+        if task.memory and not is_setup and (used := _resident_bytes(worker)) > task.memory:
             raise _FaultError(
                 "memory", f"it used {mebibytes(used)} while {stage}, past the cap of {mebibytes(task.memory)}"
             )
 
     def _crash(self, worker: WorkerProcess, board: Board, log: Log) -> _FaultError:
         if self._aborted.is_set():
-            return _FaultError("interrupted", "the run was stopped")
+            return _FaultError(*INTERRUPTED)
         time.sleep(_TICK)  # Its pipes close a moment before it ends; killing it now would hide how it did.
         code = worker.wait()
         _drain(worker, log)
-        how = f"exited with code {code}" if code >= 0 else f"was killed by {signal_name(-code)}"
-        advice = " (as the system does when memory runs out)" if code == -signal.SIGKILL else ""
-        return _FaultError("crash", f"the worker {how}{advice} while {board.read()[1]}{_stack(log)}")
+        return _FaultError("crash", f"the worker {how_it_ended(code)} while {board.read().stage}{_stack(log)}")
 
     def _has_leaked(self) -> bool:
         if self._worker is None or time.monotonic() - self._checked_for_leaks < _LEAK_CHECK_SECONDS:
@@ -162,8 +170,8 @@ class Slot:
         return _resident_bytes(self._worker) > physical / 2 / self._share
 
     def progress(self) -> tuple[str, int, int]:
-        board = self._board
-        return board.read()[1:] if board else ("", 0, 0)
+        progress = board.read() if (board := self._board) else Progress("")
+        return progress.stage, progress.done, progress.total
 
     def abort(self) -> None:
         """From another thread: end the task at hand, and refuse any more."""

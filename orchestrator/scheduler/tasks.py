@@ -1,43 +1,36 @@
-"""From resolved cases to tasks."""
+"""From planned cases to tasks."""
 
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from orchestrator.execution.task import JUDGE, Task
+from orchestrator.execution.task import EXAMINE, Task
 from orchestrator.scheduler.dispatch import device_key
-from orchestrator.suite.sides import reference_side
-from orchestrator.suite.template import ResolvedCase
+from orchestrator.suite.template import PlannedCase
 
 
-def task_for(resolved: ResolvedCase, handler: str = JUDGE, artefacts: str | None = None, **params: Any) -> Task:
-    case = resolved.case
-    devices = {case.device if case.actual is None else "cpu"}
-    if case.reference:
-        devices.add(case.reference.device or ("cpu" if "device" in case.reference.model_fields_set else case.device))
+def task_for(case: PlannedCase, handler: str = EXAMINE, **params: Any) -> Task:
+    plan = case.plan
+    devices = {device_key(side.device) for side in plan.sides} | ({"cpu"} if plan.model is None else set())
     return Task(
-        id=resolved.id,
-        case=resolved.encoded,
-        folder=str(resolved.folder),
-        artefacts=artefacts,
+        id=case.id,
+        plan=case.encoded,
+        folder=str(case.folder),
         handler=handler,
         params=params,
-        timeout=case.timeout,
-        memory=case.memory and int(case.memory),
-        retries=case.retries if handler == JUDGE and not case.xfail else 0,
-        alone=handler == JUDGE and case.benchmark is not None,
-        devices=sorted(set(map(device_key, devices))),
+        devices=sorted(devices),
+        alone=handler == EXAMINE and plan.benchmark is not None,
+        model_key=str(plan.model.model) if plan.model else "",
+        timeout=plan.timeout,
+        memory=plan.memory,
+        retries=plan.retries if handler == EXAMINE and not plan.xfail else 0,
     )
 
 
-def mark_shared_references(cases: Sequence[ResolvedCase], tasks: Sequence[Task]) -> None:
-    """Where several cases run one reference on the same data, a worker keeps its outputs."""
-    keys = [
-        each.case.reference
-        and (repr(reference_side(each.case)), each.encoded.get("inputs"), each.encoded.get("dataset"))
-        for each in cases
-    ]
+def mark_shared_references(tasks: Sequence[Task]) -> None:
+    """Where several cases run one reference on the same data, a worker may keep its outputs."""
+    with_reference = [task for task in tasks if "reference" in task.plan]
+    keys = [tuple(map(task.plan.get, ("reference", "inputs", "dataset"))) for task in with_reference]
     counts = Counter(keys)
-    for key, task in zip(keys, tasks, strict=True):
-        if key and counts[key] > 1:
-            task.params["shared_reference"] = True
+    for key, task in zip(keys, with_reference, strict=True):
+        task.shares_reference = counts[key] > 1

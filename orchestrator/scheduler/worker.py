@@ -2,7 +2,6 @@
 
 import contextlib
 import ctypes
-import errno
 import faulthandler
 import gc
 import importlib
@@ -12,14 +11,19 @@ import signal
 import sys
 import time
 import traceback
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 
-from orchestrator.errors import CaseError, Reason, describe
-from orchestrator.execution import memory, verdict
+from orchestrator.errors import CaseError, describe, shortage_behind
+from orchestrator.execution import examination, memory
+from orchestrator.execution.board import Board
 from orchestrator.execution.job import Job
-from orchestrator.execution.task import Board, Outcome, Task
+from orchestrator.execution.task import EXAMINE, Task
+from orchestrator.findings import Fault, Findings
+from orchestrator.telemetry import block_openvino_telemetry
+from orchestrator.user_code.imports import IMPORTER
 from orchestrator.wording import mebibytes, printable, shorten
 
 _LONGEST_MESSAGE = 4000
@@ -27,6 +31,7 @@ _LONGEST_MESSAGE = 4000
 
 def serve(tasks: int, replies: int, board_fd: int) -> None:
     resource.setrlimit(resource.RLIMIT_CORE, (0, resource.getrlimit(resource.RLIMIT_CORE)[1]))
+    block_openvino_telemetry()
     faulthandler.enable()
     faulthandler.register(signal.SIGUSR1)  # Shows where a hang is, even in native code.
     board, libc, pid = Board(board_fd), ctypes.CDLL(None), os.getpid()
@@ -35,14 +40,14 @@ def serve(tasks: int, replies: int, board_fd: int) -> None:
     with open(tasks, "rb") as incoming, open(replies, "wb") as outgoing:
         for line in incoming:
             with np.errstate():  # What one case changes here must not trip the next.
-                outcome = perform(Task.from_json(line), board)
+                findings = perform(Task.from_json(line), board)
             _restore_streams()
             with contextlib.suppress(OSError):
                 os.chdir(folder)
             if os.getpid() != pid:  # A model forked, and its child came back here.
                 os._exit(0)
             libc.fflush(None)  # What C code printed belongs in this case's log.
-            outgoing.write(outcome.to_json() + b"\n")
+            outgoing.write(findings.to_json() + b"\n")
             outgoing.flush()
 
 
@@ -52,35 +57,46 @@ def _restore_streams() -> None:
             setattr(sys, name, open(fd, "w", 1, "utf-8", "backslashreplace", closefd=False))  # noqa: SIM115
 
 
-def perform(task: Task, board: Board) -> Outcome:
+def perform(task: Task, board: Board) -> Findings:
+    if not IMPORTER.loaded.is_current():
+        return Findings(needs_fresh_worker=True)
     started = time.perf_counter()
     job = Job(task, board)
-    outcome, result = Outcome(job.result), job.result
+    findings = job.findings
     watch_peak = task.memory is not None and memory.forget_peak()
     try:
-        module, _, function = task.handler.partition(":")
-        handler = (
-            verdict.judge_case if module == verdict.__name__ else getattr(importlib.import_module(module), function)
-        )
-        outcome.payload = handler(job)
+        with contextlib.closing(job):
+            if (payload := _handler_of(task)(job)) is not None:
+                findings.payload = payload
         if watch_peak and task.memory and (peak := memory.peak_bytes()) > task.memory:  # Too brief for polling to see.
             raise CaseError("memory", f"it used {mebibytes(peak)}, past the cap of {mebibytes(task.memory)}")
     except BaseException as error:  # SystemExit too: a model's sys.exit(0) is no pass.
-        result.status, result.checks = "error", []
-        result.reason, result.message = _blame(error, job)
-    result.message = printable(shorten(result.message, _LONGEST_MESSAGE))
-    result.warnings = [printable(shorten(each, _LONGEST_MESSAGE)) for each in result.warnings]
-    result.seconds = time.perf_counter() - started
-    return outcome
+        fault = _blame(error, job)
+        findings.fault, findings.checks = (
+            fault._replace(message=printable(shorten(fault.message, _LONGEST_MESSAGE))),
+            [],
+        )
+    if task.lists_contents:
+        findings.contents |= IMPORTER.loaded.files
+    findings.seconds = time.perf_counter() - started
+    return findings
 
 
-def _blame(error: BaseException, job: Job) -> tuple[Reason, str]:
+def _handler_of(task: Task) -> Callable[[Job], object]:
+    if task.handler == EXAMINE:
+        return examination.examine
+    module, _, function = task.handler.partition(":")
+    handler: Callable[[Job], object] = getattr(importlib.import_module(module), function)
+    return handler
+
+
+def _blame(error: BaseException, job: Job) -> Fault:
     foreign = error.__cause__ if isinstance(error, CaseError) else error
     if foreign is not None:
         with contextlib.suppress(OSError, ValueError):
             traceback.print_exception(foreign, file=sys.__stderr__)
     if isinstance(error, CaseError):
-        return error.reason, f"the reference: {error}" if job.stage.endswith("reference") else str(error)
-    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
-        return job.reason, f"the disk is full ({job.stage})"
-    return "memory" if isinstance(error, MemoryError) else job.reason, f"{job.stage}: {describe(error)}"
+        return Fault(error.reason, f"the reference: {error}" if job.role == "reference" else str(error))
+    if shortage := shortage_behind(error):
+        return Fault(job.reason, f"{shortage} ({job.stage})")
+    return Fault("memory" if isinstance(error, MemoryError) else job.reason, f"{job.stage}: {describe(error)}")

@@ -14,6 +14,7 @@ import numpy as np
 from orchestrator.results import CaseResult
 from orchestrator.runtimes.base import usable_cores
 
+GIT_COMMIT = "git commit"
 _MODELS_LISTED = 20
 
 
@@ -26,7 +27,7 @@ def machine(suite_folder: Path) -> dict[str, str]:
         "cpu": f"{_processor()}, {usable_cores()} cores",
     }
     commit = _commit(suite_folder) or _commit(Path.cwd())
-    return facts | {"git commit": commit} if commit else facts
+    return facts | {GIT_COMMIT: commit} if commit else facts
 
 
 def software_and_models(cases: Iterable[CaseResult]) -> dict[str, str]:

@@ -11,7 +11,7 @@ from pathlib import Path
 from orchestrator.errors import OutputError, UsageError, describe
 from orchestrator.reports import junit, markdown, results_json, summary_csv
 from orchestrator.results import CaseResult, Results
-from orchestrator.session.stored_runs import JOURNAL, PREVIOUS, RESULTS, read_run, record_in
+from orchestrator.session.stored_runs import JOURNAL, PREVIOUS, RESULTS, has_verdicts, is_record, read_run, record_in
 from orchestrator.wording import file_name
 
 CASES = "cases"
@@ -48,10 +48,12 @@ def write_whole(path: Path, parts: Iterable[str]) -> None:
 
 def holds_reports(folder: Path) -> bool:
     """Whether a run wrote here, as opposed to something else that uses the same file names."""
-    for name, mark in ((HTML, b'content="orchestrator"'), (RESULTS, b'"suite"'), (JOURNAL, b'"suite"')):
-        with contextlib.suppress(OSError), (folder / name).open("rb") as file:
-            if mark in file.read(300):
-                return True
+    return _holds_our_page(folder) or is_record(folder / RESULTS) or is_record(folder / JOURNAL)
+
+
+def _holds_our_page(folder: Path) -> bool:
+    with contextlib.suppress(OSError), (folder / HTML).open("rb") as file:
+        return b'content="orchestrator"' in file.read(300)
     return False
 
 
@@ -77,27 +79,45 @@ class OutFolder:
             if fd is not None:
                 os.close(fd)
 
+    def last_record(self) -> Results | None:
+        """The latest that is here, which after a run that couldn't start is the previous one."""
+        with contextlib.suppress(UsageError):
+            return read_run(record_in(self.path) or self.path / PREVIOUS)
+        return None
+
     def retire_last_run(self) -> None:
         """From here on, nothing in the folder reads as green until this run says so."""
-        record = record_in(self.path)
         with writing(self.path):
-            for name in _SUMMARIES:
-                (self.path / name).unlink(missing_ok=True)
-            if record is None:
+            if _holds_our_page(self.path):
+                self._remove_summaries()
+            self._require_no_strangers()
+            self._remove_summaries()
+            if (record := record_in(self.path)) is None:
                 return
-            last = None
-            if record.name == JOURNAL or (self.path / CASES).is_dir():
-                with contextlib.suppress(UsageError):
-                    last = read_run(record)
-            self.keep_last_record()
+            last = self.last_record() if record.name == JOURNAL or (self.path / CASES).is_dir() else None
             if record.name == JOURNAL and last is not None:
-                write_whole(self.path / PREVIOUS, results_json.render(last))
+                write_whole(self.path / RESULTS, results_json.render(last))
+            self.keep_last_record()
             (self.path / JOURNAL).unlink(missing_ok=True)
             self.remove_case_folders(case.id for case in (() if last is None else last.cases))
 
+    def _remove_summaries(self) -> None:
+        for name in _SUMMARIES:
+            (self.path / name).unlink(missing_ok=True)
+
+    def _require_no_strangers(self) -> None:
+        for path in (self.path / name for name in (RESULTS, PREVIOUS, JOURNAL)):
+            if path.is_file() and not is_record(path):
+                raise UsageError(f"{path} is not the record of a run, so it is not replaced; choose another --out")
+
     def keep_last_record(self) -> None:
-        if (self.path / RESULTS).exists():
-            (self.path / RESULTS).replace(self.path / PREVIOUS)
+        """As the previous one, unless that would put a run that judged nothing in the place of an older one."""
+        self._require_no_strangers()
+        last, previous = self.path / RESULTS, self.path / PREVIOUS
+        if last.exists() and previous.exists() and not has_verdicts(last):
+            last.unlink()
+        elif last.exists():
+            last.replace(previous)
 
     def remove_case_folders(self, ids: Iterable[str]) -> None:
         cases = self.path / CASES

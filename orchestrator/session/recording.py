@@ -1,13 +1,15 @@
 """`record`: which golden files are to be written, and by which case."""
 
-from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
+from orchestrator import verdict
 from orchestrator.execution import record
+from orchestrator.execution.golden_files import Golden, Place, goldens_of
+from orchestrator.safe_files import remove_drafts
 from orchestrator.scheduler.tasks import task_for
-from orchestrator.session.errands import is_excused, perform, selected_cases
+from orchestrator.session.worker_tasks import Workers
+from orchestrator.suite.template import PlannedCase
 
 
 @dataclass
@@ -17,30 +19,37 @@ class Recorded:
     errors: dict[str, str] = field(default_factory=dict)
 
 
-def record_suite(
-    name: str, variables: Mapping[str, Any], globs: Sequence[str], tags: Sequence[str], *, force: bool
-) -> Recorded:
-    suite, cases = selected_cases(name, variables, globs, tags, "record")
+def record_cases(cases: list[PlannedCase], workers: Workers, *, force: bool) -> Recorded:
+    cases = [case for case in cases if case.plan.sides]
+    goldens = {case.id: goldens_of(case.plan) for case in cases}
+    try:
+        return _record(cases, goldens, workers, force=force)
+    finally:  # A worker that is stopped or crashes can't clean up after itself.
+        for target in {golden.lock_target for each in goldens.values() for golden in each}:
+            remove_drafts(target)
+
+
+def _record(waiting: list[PlannedCase], goldens: dict[str, list[Golden]], workers: Workers, *, force: bool) -> Recorded:
     done = Recorded()
+    wanted: dict[str, set[Place]] = {}
+    for case_id, each in goldens.items():
+        wanted[case_id] = {place for golden in each for place in golden.places(only_missing=not force)}
+        done.kept |= {golden.file for golden in each} - {file for file, _ in wanted[case_id]}
     # Cases that share a tensor, as a matrix's do, are to be compared with one recording: the first that works.
-    waiting = [case for case in cases if case.case.actual is None or case.case.reference]
-    taken: set[tuple[str, str | None]] = set()
-    wanted = {case.id: record.wanted_by(case.case, force=force) for case in waiting}
-    for case in waiting:
-        done.kept |= record.targets_of(case.case).keys() - {file for file, _ in wanted[case.id]}
+    taken: set[Place] = set()
     while waiting := [case for case in waiting if wanted[case.id] - taken]:
-        busy: set[str] = set()
+        claimed: set[Place] = set()
         turn = []
         for case in waiting:
-            if not busy & (files := {file for file, _ in wanted[case.id]}):
+            if not claimed & (places := wanted[case.id] - taken):
                 turn.append(case)
-            busy |= files
-        tasks = [task_for(case, record.HANDLER, targets=sorted(wanted[case.id] - taken, key=str)) for case in turn]
-        for case, outcome in zip(turn, perform(tasks, suite.device_slots), strict=True):
-            if outcome.result.status == "passed":
+            claimed |= places
+        tasks = [task_for(case, record.HANDLER, places=sorted(wanted[case.id] - taken, key=str)) for case in turn]
+        for case, findings in zip(turn, workers.perform(tasks), strict=True):
+            if findings.fault is None:
                 taken |= wanted[case.id]
                 done.written |= dict.fromkeys(Path(file) for file, _ in sorted(wanted[case.id], key=str))
-            elif not is_excused(case, outcome):
-                done.errors[case.id] = outcome.result.message
+            elif not verdict.is_expected(case.plan, findings):
+                done.errors[case.id] = findings.fault.message
             wanted[case.id] = set()
     return done

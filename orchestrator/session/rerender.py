@@ -5,15 +5,23 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
+from orchestrator.errors import UsageError
 from orchestrator.results import Results
 from orchestrator.session.out_folder import OutFolder, add_to_step_summary, case_folder, writing
-from orchestrator.session.stored_runs import merge, read_run
+from orchestrator.session.shards import merge
+from orchestrator.session.stale_reports import retire_reports
+from orchestrator.session.stored_runs import read_run
 
 
 def report(locations: Sequence[Path], out: Path, templates: Path | None) -> Results:
-    runs = [(location, read_run(location)) for location in locations]
-    merged = merge(runs)
-    folders = [location if location.is_dir() else location.parent for location in locations]
+    folders = [location.parent if location.is_file() else location for location in locations]
+    try:
+        runs = [(location, read_run(location)) for location in locations]
+        merged = merge(runs)
+    except UsageError:
+        if out.resolve() not in [folder.resolve() for folder in folders]:  # The last merge may have been green.
+            retire_reports(None, out)
+        raise
     with contextlib.closing(OutFolder(out)) as folder, writing(out):
         if not any(each.samefile(out) for each in folders):
             folder.retire_last_run()

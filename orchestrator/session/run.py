@@ -2,9 +2,7 @@
 
 import contextlib
 import datetime
-import hashlib
 import os
-import re
 import time
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -12,24 +10,27 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from orchestrator import verdict
 from orchestrator.errors import UsageError
-from orchestrator.execution.task import Outcome
-from orchestrator.results import EXIT_INTERRUPTED, RED, Baseline, CaseResult, Results, Shards
+from orchestrator.execution.task import Task
+from orchestrator.findings import Findings
+from orchestrator.plan.keys import Xfail
+from orchestrator.results import EXIT_INTERRUPTED, RED, Baseline, CaseResult, Results
 from orchestrator.scheduler.dispatch import Activity, dispatch, local_pool
 from orchestrator.scheduler.process import WorkerProcess
+from orchestrator.scheduler.revisions import Revisions
 from orchestrator.scheduler.tasks import mark_shared_references, task_for
-from orchestrator.session import environment, statuses
+from orchestrator.session import environment, partial_runs, shards
+from orchestrator.session.baseline import compare_with_baseline
 from orchestrator.session.interrupts import Stop, stop_on_signals
-from orchestrator.session.out_folder import OutFolder, add_to_step_summary, case_folder, holds_reports, writing
-from orchestrator.suite.case import Xfail
-from orchestrator.suite.finder import find_suite, likely_name
+from orchestrator.session.out_folder import OutFolder, add_to_step_summary, case_folder, writing
+from orchestrator.session.stale_reports import default_out, retired_on_failure
 from orchestrator.suite.known_failures import update_known_failures
 from orchestrator.suite.loader import Suite, load_suite
 from orchestrator.suite.scalars import as_text
-from orchestrator.suite.selection import select, why_none
-from orchestrator.wording import file_name, listing, plural, printable
-
-_STOPPED = "the run was stopped"
+from orchestrator.suite.selection import select_in, why_none
+from orchestrator.suite.template import PlannedCase
+from orchestrator.wording import listing, plural, printable
 
 
 @dataclass
@@ -40,7 +41,9 @@ class RunOptions:
     tags: Sequence[str] = ()
     out: Path | None = None
     jobs: int | None = None
+    strict: bool = False
     fail_fast: bool = False
+    setup_timeout: float | None = None
     shard: tuple[int, int] | None = None
     failed: Results | None = None
     baseline: tuple[str, Results] | None = None
@@ -48,6 +51,13 @@ class RunOptions:
     all_mismatches: bool = False
     cluster: str | None = None
     templates: Path | None = None
+
+    def command(self) -> list[str]:
+        """That reruns a case, and to the same end, once `-k ID` is added."""
+        words = ["orchestrator", "run", self.suite]
+        words += [word for name, value in self.variables.items() for word in ("--var", f"{name}={as_text(value)}")]
+        words += ["--setup-timeout", f"{self.setup_timeout:g}"] if self.setup_timeout else []
+        return [printable(word) for word in words] + (["--strict"] if self.strict else [])
 
 
 class Watcher:
@@ -60,35 +70,23 @@ class Watcher:
     def stop(self) -> None: ...
 
 
-def default_out(name: str) -> Path:
-    return Path("reports", name if re.fullmatch(r"\w[\w .-]{0,60}", name) else file_name(name))
-
-
-def retire_reports(suite: str, out: Path | None) -> None:
-    """For a run that can't start: the last one's green report must not be taken for its own."""
-    with contextlib.suppress(UsageError, OSError):
-        folder = out or default_out(likely_name(find_suite(suite)))
-        if holds_reports(folder):
-            with contextlib.closing(OutFolder(folder)) as locked:
-                locked.retire_last_run()
-
-
 def run_suite(
     options: RunOptions, watcher: Watcher | None = None, worker: WorkerProcess | None = None
-) -> tuple[Results, Path]:
-    """`worker` is one that was started early; it is used if the run is local."""
+) -> tuple[Results, Path] | None:
+    """`worker` is one that was started early; it is used if the run is local. None if `failed` was green."""
     started = time.monotonic()
     with stop_on_signals() as stop:
-        try:
+        with retired_on_failure(options.suite, options.out):
             suite = load_suite(options.suite, options.variables)
+            selected = select_in(suite, options.globs, options.tags)
             if options.update_known_failures and not any(case.known_failures for case in suite.cases):
                 raise UsageError("--update-known-failures needs `known_failures: FILE` in the suite")
-        except BaseException:
-            retire_reports(options.suite, options.out)
-            raise
+            if options.strict:
+                suite.require_no_warnings()
+            if options.failed is not None and partial_runs.leaves_nothing_to_rerun(options.failed, suite):
+                return None
         with contextlib.closing(OutFolder(options.out or default_out(suite.name))) as folder:
-            folder.retire_last_run()
-            run = _Run(options, suite, folder, watcher or Watcher(), stop)
+            run = _Run(options, suite, selected, folder, watcher or Watcher(), stop)
             run.execute(worker)
             run.results.seconds = time.monotonic() - started
             run.conclude()
@@ -96,67 +94,82 @@ def run_suite(
 
 
 class _Run:
-    def __init__(self, options: RunOptions, suite: Suite, folder: OutFolder, watcher: Watcher, stop: Stop) -> None:
+    def __init__(
+        self,
+        options: RunOptions,
+        suite: Suite,
+        selected: list[PlannedCase],
+        folder: OutFolder,
+        watcher: Watcher,
+        stop: Stop,
+    ) -> None:
         self.options, self.suite, self.folder, self.watcher, self.stop = options, suite, folder, watcher, stop
+        selected_by = partial_runs.flags_that_select(options.globs, options.tags, failed=options.failed is not None)
+        replaced = folder.last_record() if selected_by else None
+        folder.retire_last_run()
         self.before = {case.id: case for case in options.baseline[1].cases} if options.baseline else None
-        selected = select(suite.cases, options.globs, options.tags)
-        if options.failed is not None:
-            red = {case.id for case in options.failed.cases if case.status in RED}
-            wanted = set(red)
-            if options.failed.shards and options.failed.shards.missing:  # Their cases never ran, and have no record.
-                wanted |= {case.id for case in selected} - {case.id for case in options.failed.cases}
-            selected = [case for case in selected if case.id in wanted]
-            if gone := sorted(red - {case.id for case in suite.cases}):
-                watcher.note(f"warning: red in that run, and no longer in the suite: {listing(gone)}")
+        self.revisions = Revisions()
+        self.known_failure_changes: dict[Path, dict[int, Xfail | None]] = defaultdict(dict)
+        selected, gone = self._only_failed(selected)
         if not selected:
             watcher.note(why_none(suite.cases, options.globs, options.tags))
         index, count = options.shard or (1, 1)
         self.positions = range(len(selected))[index - 1 :: count]
         self.cases = selected[index - 1 :: count]
-        variables = [
-            word for name, value in options.variables.items() for word in ("--var", f"{name}={as_text(value)}")
-        ]
         self.results = Results(
             version=1,
             suite=suite.name,
             description=suite.description,
             started=datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
             environment=environment.machine(suite.path.parent),
-            command=[printable(word) for word in ("orchestrator", "run", options.suite, *variables)],
-            cases=[self._placeholder(i) for i in range(len(self.cases))],
+            command=options.command(),
+            warnings=[printable(str(each)) for each in suite.warnings],
+            selected_by=list(map(printable, selected_by)),
+            cases=[self._placed(verdict.before_running(case.id, case.plan), i) for i, case in enumerate(self.cases)],
         )
+        if replaced is not None:
+            settled = gone.union(case.id for case in self.cases)
+            self.results.still_red = [each for each in partial_runs.red_ids(replaced, suite) if each not in settled]
         if options.shard:
-            digest = hashlib.sha256("\n".join(case.id for case in selected).encode()).hexdigest()
-            self.results.shards = Shards(count=count, present=[index], selection=digest)
+            self.results.shards = shards.start_shard(index, count, suite, selected)
         if options.baseline and self.before is not None:
             ids = {case.id for case in suite.cases}
             self.results.baseline = Baseline(
                 source=options.baseline[0], gone=[each for each in self.before if each not in ids]
             )
 
-    def _placeholder(self, i: int) -> CaseResult:
-        """What the record says of a case unless it gets to run."""
-        case = self.cases[i]
-        if case.case.skip:
-            return self._described(CaseResult(id=case.id, status="skipped", message=case.case.skip), i)
-        return self._described(CaseResult(id=case.id, status="not_run", reason="interrupted", message=_STOPPED), i)
+    def _only_failed(self, selected: list[PlannedCase]) -> tuple[list[PlannedCase], set[str]]:
+        """With the ids that were red, and that the suite no longer has."""
+        if self.options.failed is None:
+            return selected, set()
+        red = set(partial_runs.red_ids(self.options.failed, self.suite))
+        if gone := red - {case.id for case in self.suite.cases}:
+            self.watcher.note(f"red in that run, and no longer in the suite: {listing(sorted(gone))}")
+        return [case for case in selected if case.id in red], gone
 
-    def _described(self, result: CaseResult, i: int) -> CaseResult:
-        statuses.describe_case(result, self.cases[i], self.positions[i])
+    def _placed(self, result: CaseResult, i: int) -> CaseResult:
+        """Adds what the suite and the baseline know. It is set only where there is something, for a short journal."""
+        case = self.cases[i]
+        result.position = self.positions[i]
+        if case.matrix:
+            result.name, result.matrix = case.base_id, case.matrix
+        if case.description:
+            result.description = case.description
+        if result.status != "not_run" and (side := result.used or case.plan.model):
+            result.runtime, result.device = side.runtime, side.device
         if self.before is not None:
-            statuses.compare_with_baseline(result, self.before.get(result.id))
+            compare_with_baseline(result, self.before.get(result.id))
         return result
 
     def execute(self, worker: WorkerProcess | None) -> None:
-        options, root = self.options, self.folder.path.absolute()
+        options, root = self.options, str(self.folder.path.absolute())
         self.folder.remove_case_folders(case.id for case in self.cases)
-        to_run = [i for i, case in enumerate(self.cases) if not case.case.skip]
-        params: dict[str, Any] = {"all_mismatches": True} if options.all_mismatches else {}
-        tasks = [task_for(self.cases[i], artefacts=f"{root}/{case_folder(self.cases[i].id)}", **params) for i in to_run]
-        mark_shared_references([self.cases[i] for i in to_run], tasks)
+        to_run = [i for i, case in enumerate(self.cases) if not case.plan.skip]
+        tasks = [self._task_for(self.cases[i], root) for i in to_run]
+        mark_shared_references(tasks)
 
-        def on_outcome(index: int, outcome: Outcome) -> None:
-            self._finish_case(to_run[index], outcome.result, str(tasks[index].artefacts))
+        def on_findings(index: int, findings: Findings) -> None:
+            self._finish_case(to_run[index], findings, str(tasks[index].artefacts))
 
         with contextlib.ExitStack() as stack:
             if options.cluster and tasks:
@@ -169,7 +182,13 @@ class _Run:
             self.watcher.start(len(tasks))
             stack.callback(self.watcher.stop)
             with writing(self.folder.path):
-                dispatch(tasks, pool, on_outcome, self.stop, self._tick)
+                dispatch(tasks, pool, on_findings, self.stop, self.revisions, self._tick)
+
+    def _task_for(self, case: PlannedCase, root: str) -> Task:
+        task, options = task_for(case), self.options
+        task.artefacts, task.all_mismatches = f"{root}/{case_folder(case.id)}", options.all_mismatches
+        task.setup_timeout, task.lists_contents = options.setup_timeout, options.shard is not None
+        return task
 
     def _tick(self, activities: list[Activity]) -> None:
         from orchestrator.reports import summary_html
@@ -177,12 +196,19 @@ class _Run:
         summary_html.prepare(self.options.templates)  # While there is nothing to do but wait.
         self.watcher.tick(activities)
 
-    def _finish_case(self, i: int, result: CaseResult, artefacts: str) -> None:
-        statuses.apply_expectations(result, self.cases[i])
+    def _finish_case(self, i: int, findings: Findings, artefacts: str) -> None:
+        case = self.cases[i]
+        result = verdict.judge(case.id, case.plan, findings, strict=self.options.strict)
         if os.path.isdir(artefacts):  # noqa: PTH112 (pathlib is slow for 100,000 cases)
             result.folder = case_folder(result.id)
-        self.results.cases[i] = self._described(result, i)
+        self.results.cases[i] = self._placed(result, i)
         self.folder.journal(result)
+        if self.results.shards:
+            shards.add_contents(self.results.shards, self.suite, findings.contents)
+        if self.options.update_known_failures and case.known_failures:
+            entry = verdict.known_failure_of(case.plan, findings)
+            if entry != case.plan.xfail:
+                self.known_failure_changes[case.known_failures][i] = entry
         if result.reason != "interrupted":
             self.watcher.finish_case(result)
         if self.options.fail_fast and result.status in RED:
@@ -191,26 +217,19 @@ class _Run:
     def conclude(self) -> None:
         results = self.results
         results.finished = not self.stop.interrupted
-        if results.finished:
-            for case in results.cases:
-                if case.status == "not_run" and case.reason == "interrupted":
-                    case.reason, case.message = None, "--fail-fast stopped the run before it finished"
-        results.environment |= environment.software_and_models(results.cases)
-        results.conclude()
+        for case in results.cases if results.finished else ():
+            if case.status == "not_run" and case.reason == "interrupted":
+                case.reason, case.message = None, "--fail-fast stopped the run before it finished"
+                results.failed_fast = True
+        results.environment |= environment.software_and_models(results.cases) | self.revisions.commits
+        if results.shards:
+            results.shards.contents |= self.revisions.commits
+        verdict.conclude(results)
         if self.stop.interrupted:
             results.exit_code = EXIT_INTERRUPTED
         self.folder.publish(results, self.options.templates)
         add_to_step_summary(results)
-        if self.options.update_known_failures:
-            self._update_known_failures()
-
-    def _update_known_failures(self) -> None:
-        changes: dict[Path, dict[str, Xfail | None]] = defaultdict(dict)
-        for case, result in zip(self.cases, self.results.cases, strict=True):
-            if case.known_failures and result.status in ("failed", "error", "xpassed"):
-                entry = None if result.status == "xpassed" else statuses.as_known_failure(result)
-                changes[case.known_failures][case.id] = entry
-        for path, entries in changes.items():
+        for path, entries in self.known_failure_changes.items():
             with writing(path):
-                added, dropped = update_known_failures(path, entries)
+                added, dropped = update_known_failures(path, {self.cases[i].id: entries[i] for i in sorted(entries)})
             self.watcher.note(f"{path}: {plural(added, 'failure')} noted, {dropped:,} dropped")

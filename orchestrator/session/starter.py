@@ -3,18 +3,20 @@
 import json
 import re
 from pathlib import Path
-from typing import Any
 
 from pydantic import ValidationError
 
 from orchestrator import dtypes, user_code
+from orchestrator.data.paths import is_on_hub
 from orchestrator.errors import UsageError
-from orchestrator.execution.inspection import SIGNATURE
+from orchestrator.execution.inspection import SIGNATURE, Input, RequiredInputs
 from orchestrator.execution.task import Task
+from orchestrator.plan.encoding import encode
+from orchestrator.plan.keys import adapter
+from orchestrator.plan.mistakes import explain
+from orchestrator.plan.plans import SidePlan
 from orchestrator.runtimes.base import RUNTIMES, default_runtime
-from orchestrator.session.errands import perform
-from orchestrator.suite.case import adapter, encode
-from orchestrator.suite.messages import explain
+from orchestrator.session.worker_tasks import Workers
 from orchestrator.wording import one_line
 
 _OPEN_SIZES = 1, 16  # For the first axis, and for any other.
@@ -23,24 +25,27 @@ _OPEN_IMAGE_SIDE = 224
 
 def starter_suite(model: str, runtime: str | None) -> str:
     try:
-        located = adapter("model").validate_python(model, context=lambda path: str(Path(path).absolute()))
+        located = adapter("model").validate_python(model, context=_located)
     except ValidationError as error:
-        raise UsageError(f"{model}: {next(explain(error, str, model))[1]}") from None
+        raise UsageError(f"{model}: {next(explain(error, str, model)).message}") from None
     name = runtime or default_runtime(model)
     if runtime is None and not RUNTIMES[name].is_installed() and model.lower().endswith(".onnx"):
         name = runtime = "onnx"
     RUNTIMES[name]
-    keys = {"model": encode("model", located), "runtime": encode("runtime", name)}
-    (outcome,) = perform([Task("init", keys, str(Path.cwd()), handler=SIGNATURE, devices=["cpu"])])
-    if outcome.result.status != "passed":
-        raise UsageError(outcome.result.message)
+    plan = {"model": encode("model", SidePlan(model=located, runtime=name))}
+    (findings,) = Workers().perform([Task("init", plan, str(Path.cwd()), SIGNATURE, devices=["cpu"])])
+    if findings.fault:
+        raise UsageError(findings.fault.message)
+    required = RequiredInputs.model_validate(findings.payload).inputs
     sizes: dict[str, int] = {}  # A named dimension has one size wherever it stands.
-    inputs = [f"    {_quoted_key(each['name'])}: {_tensor(each, sizes)}\n" for each in outcome.payload or ()]
+    inputs = [f"    {_quoted_key(each.name)}: {_tensor(each, sizes)}\n" for each in required]
     stem = model.rpartition(":")[2] if user_code.is_code(model) else Path(model).stem
     variant = next(iter(RUNTIMES[name].honest_options), None)
     return "".join(
         [
-            "# Save this in the folder where you ran `init`, as paths are relative; then: orchestrator run FILE\n",
+            "# Save this in the folder where you ran `init`, as paths are relative. Then, here and in CI:\n",
+            "#   orchestrator run FILE --strict\n",
+            "# With --strict a warning fails its case, unless `allow_warnings` lists its code.\n",
             f"name: {_quoted(stem)}\n\ndefaults:\n  model: {_quoted(model)}\n",
             f"  runtime: {name}\n" if runtime else "",
             "  # Made-up inputs are a start. Real ones, from a file or a `dataset`, find more.\n",
@@ -53,6 +58,10 @@ def starter_suite(model: str, runtime: str | None) -> str:
     )
 
 
+def _located(path: str) -> str:
+    return path if is_on_hub(path) else str(Path(path).absolute())
+
+
 def _quoted(text: str) -> str:
     return _quoted_key(text.replace("${", "$${"))
 
@@ -62,19 +71,17 @@ def _quoted_key(text: str) -> str:
     return text if is_plain else json.dumps(text, ensure_ascii=not text.isprintable())
 
 
-def _tensor(info: dict[str, Any], named: dict[str, int]) -> str:
-    dtype, declared = info["dtype"] or "float32", info["shape"]
+def _tensor(info: Input, named: dict[str, int]) -> str:
+    dtype, declared = info.dtype or "float32", info.shape
     kind = dtypes.kind_of(dtypes.parse(dtype))
-    if info["container"] in ("sequence", "map"):
+    if info.container in ("sequence", "map"):
         one = '"a"' if kind == "str" else 1
-        return (
-            f"{{values: {f'[[{one}]]' if info['container'] == 'sequence' else f'{{0: {one}}}'}}}  # a guess: check it"
-        )
+        return f"{{values: {f'[[{one}]]' if info.container == 'sequence' else f'{{0: {one}}}'}}}  # a guess: check it"
     sizes = [_size(size, axis, len(declared)) for axis, size in enumerate(declared)] if declared is not None else [1, 4]
     for axis, size in enumerate(declared or ()):
         if isinstance(size, str):
             sizes[axis] = named.setdefault(size, sizes[axis])
-    name = info["name"].lower()
+    name = info.name.lower()
     if kind == "str":
         how = "fill: text"
     elif "mask" not in name and (dtype == "uint8" or (kind == "int" and "input_ids" in name)):

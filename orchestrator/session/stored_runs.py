@@ -1,20 +1,46 @@
-"""Reads the record of an earlier run, finished or killed, and merges shards."""
+"""Reads the record of an earlier run, finished or killed."""
 
+import contextlib
 import json
-from collections.abc import Sequence
+import re
 from pathlib import Path
 
 from pydantic import ValidationError
 
+from orchestrator import verdict
 from orchestrator.errors import UsageError
-from orchestrator.results import VERSION, CaseResult, Results, Shards
+from orchestrator.results import EXIT_FAILED, EXIT_PASSED, VERSION, CaseResult, Results
 from orchestrator.wording import one_line
 
 RESULTS, PREVIOUS, JOURNAL = "results.json", "results.previous.json", "journal.jsonl"
+# How a record and a journal begin as we write them, which even a damaged one or a later release's shows.
+_OPENING = re.compile(rb'{\s*"version": ?\d+,\s*"suite": ?"(?:\\.|[^"\\])*",\s*"(?:environment"|exit_code": ?(\d+))')
 
 
 def record_in(folder: Path) -> Path | None:
     return next((folder / name for name in (RESULTS, JOURNAL) if (folder / name).is_file()), None)
+
+
+def _opening_of(path: Path) -> re.Match[bytes] | None:
+    with path.open("rb") as file:
+        return _OPENING.match(file.read(4096))
+
+
+def is_record(path: Path) -> bool:
+    """As opposed to another program's file of the same name."""
+    with contextlib.suppress(OSError, UsageError):
+        return bool(_opening_of(path)) or {"exit_code", "summary"} <= read_run(path).model_fields_set
+    return False
+
+
+def has_verdicts(path: Path) -> bool:
+    """Whether a record is of a run that judged something. One that can't be read may be."""
+    opening = _opening_of(path)
+    if opening and opening[1] and int(opening[1]) in (EXIT_PASSED, EXIT_FAILED):  # No need to read it all.
+        return True
+    with contextlib.suppress(UsageError):
+        return verdict.has_judged(read_run(path))
+    return True
 
 
 def read_run(location: Path) -> Results:
@@ -52,45 +78,5 @@ def _read_journal(path: Path) -> Results:
                 break
             cases[case.id] = case
     run.cases, run.seconds = list(cases.values()), sum(case.seconds for case in cases.values())
-    run.conclude()
+    verdict.conclude(run)
     return run
-
-
-def merge(runs: Sequence[tuple[Path, Results]]) -> Results:
-    first = runs[0][1]
-    if len(runs) > 1:
-        _require_shards_of_one_run(runs)
-    merged = first.model_copy()
-    merged.cases = sorted((case for _, run in runs for case in run.cases), key=lambda case: case.position)
-    merged.finished = all(run.finished for _, run in runs)
-    merged.seconds = max(run.seconds for _, run in runs)
-    merged.environment = {}
-    for _, run in runs:
-        for case in run.cases if run.command != first.command else ():
-            case.command = case.command or run.command
-        for key, value in run.environment.items():
-            seen = merged.environment.setdefault(key, value)
-            merged.environment[key] = seen if value in seen.split(" | ") or value == seen else f"{seen} | {value}"
-    if first.shards:
-        present = sorted(number for _, run in runs if run.shards for number in run.shards.present)
-        merged.shards = Shards(count=first.shards.count, present=present, selection=first.shards.selection, merged=True)
-    merged.conclude()
-    return merged
-
-
-def _require_shards_of_one_run(runs: Sequence[tuple[Path, Results]]) -> None:
-    first_path, first = runs[0]
-    owners: dict[int, Path] = {}
-    for path, run in runs:
-        if run.shards is None or first.shards is None:
-            raise UsageError(f"{path} is a whole run; only the shards of one run (--shard) can be merged")
-        if (run.suite, run.shards.count, run.shards.selection) != (
-            first.suite,
-            first.shards.count,
-            first.shards.selection,
-        ):
-            raise UsageError(f"{path} and {first_path} are not shards of one run: they split different cases")
-        for number in run.shards.present:
-            if number in owners:
-                raise UsageError(f"{path} and {owners[number]} both hold shard {number}")
-            owners[number] = path

@@ -1,1 +1,1 @@
-"""From YAML to a flat list of resolved cases, with every mistake placed on its line."""
+"""From YAML to a flat list of planned cases, with every mistake placed on its line."""

@@ -10,11 +10,11 @@ from typing import Any, NoReturn
 import yaml
 
 from orchestrator.errors import UsageError
+from orchestrator.plan.mistakes import Route
 from orchestrator.suite import limits
-from orchestrator.suite.problems import Problem, SuiteError
+from orchestrator.suite.problems import Problem, SuiteError, shown_path
 from orchestrator.suite.scalars import read_scalar
 
-Route = tuple[str | int, ...]  # The keys and indices that lead to a part.
 _Loader: Any = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _CORE_TAG = re.compile(r"!|tag:yaml\.org,2002:(str|int|float|bool|null|map|seq)")
 _MERGE = object()
@@ -54,13 +54,21 @@ class Document:
 
     def report(self, route: Route, message: str, *, at_key: bool = False) -> None:
         """Note a mistake at the deepest part of `route` that the file holds."""
+        self._note(self._mark_of(route, at_key=at_key), message)
+
+    def place_of(self, route: Route) -> str:
+        """Of a key, as `file:line:column`."""
+        mark = self._mark_of(route, at_key=True)
+        return f"{shown_path(self.path)}:{mark.line + 1}:{mark.column + 1}"
+
+    def _mark_of(self, route: Route, *, at_key: bool) -> Any:
         key = node = self._root
         for step in route:
             if isinstance(node, yaml.MappingNode) and step in self._entries(node):
                 key, node = self._entries(node)[str(step)]
             elif isinstance(node, yaml.SequenceNode) and isinstance(step, int) and step < len(node.value):
                 key = node = node.value[step]
-        self._note((key if at_key else node).start_mark if node else None, message)
+        return (key if at_key else node).start_mark if node else None
 
     @functools.cached_property
     def _root(self) -> Any:

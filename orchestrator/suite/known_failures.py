@@ -1,17 +1,16 @@
 """The file of cases that are expected to fail: exact id → `xfail`."""
 
-import os
-import shutil
 from collections.abc import Mapping
 from pathlib import Path
 
 import yaml
 from pydantic import ValidationError
 
-from orchestrator.suite.case import KEY_TYPES, Xfail, adapter
+from orchestrator.plan.keys import KEY_TYPES, Xfail, adapter
+from orchestrator.plan.mistakes import explain
+from orchestrator.safe_files import rewriting
 from orchestrator.suite.document import Document
-from orchestrator.suite.messages import explain
-from orchestrator.suite.problems import Problem
+from orchestrator.suite.problems import Problem, SuiteError
 
 _AT_FIRST = " | at first: "
 _HEADING = "# Cases that are expected to fail. `orchestrator run --update-known-failures` keeps this true.\n"
@@ -32,31 +31,29 @@ def read_known_failures(path: Path, problems: set[Problem]) -> dict[str, Xfail]:
             else:
                 document.report((case_id,), "give the reason why it fails", at_key=True)
         except ValidationError as error:
-            for route, message, at_key in explain(error, KEY_TYPES["xfail"], value):
-                document.report((case_id, *route), message, at_key=at_key)
+            for mistake in explain(error, KEY_TYPES["xfail"], value):
+                document.report((case_id, *mistake.route), mistake.message, at_key=mistake.at_key)
     return entries
 
 
 def update_known_failures(path: Path, changes: Mapping[str, Xfail | None]) -> tuple[int, int]:
     """Set or, for None, drop entries, and say how many of each. The others keep their text and comments."""
-    before = read_known_failures(path, set())
-    added = {case_id: _replacing(before.get(case_id), xfail) for case_id, xfail in changes.items() if xfail}
-    text = _without(path, changes) if path.exists() else _HEADING
-    text += "".join(_entry(case_id, xfail) for case_id, xfail in added.items())
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.{os.getpid()}")
-    partial.write_text(text, encoding="utf-8")
-    if path.exists():
-        shutil.copymode(path, partial)
-    partial.replace(path.resolve())
+    with rewriting(path) as rewrite:
+        before = read_known_failures(path, problems := set[Problem]())
+        if problems:  # It was edited during the run, and what can't be read would be lost.
+            raise SuiteError(problems)
+        added = {case_id: _replacing(before.get(case_id), xfail) for case_id, xfail in changes.items() if xfail}
+        text = _without(path, changes) if path.exists() else _HEADING
+        text += "".join(_entry(case_id, xfail) for case_id, xfail in added.items())
+        rewrite.draft_of(path).write_text(text, encoding="utf-8")
     return len(added), len((changes.keys() - added.keys()) & before.keys())
 
 
 def _replacing(old: Xfail | None, new: Xfail) -> Xfail:
     """It fails in another way now, but the first reason may be someone's own note."""
-    if old is None:
+    if old is None or old.reason == new.reason:
         return new
-    return Xfail(reason=f"{new.reason}{_AT_FIRST}{old.reason.rpartition(_AT_FIRST)[2]}", when=new.when)
+    return new.model_copy(update={"reason": f"{new.reason}{_AT_FIRST}{old.reason.rpartition(_AT_FIRST)[2]}"})
 
 
 def _without(path: Path, dropped: Mapping[str, object]) -> str:
@@ -84,10 +81,13 @@ def _without(path: Path, dropped: Mapping[str, object]) -> str:
 
 
 def _entry(case_id: str, xfail: Xfail) -> str:
-    # Always quoted: PyYAML would leave `1e3` plain, which YAML 1.2 reads as a number.
-    key, reason = (
-        yaml.safe_dump(each, default_style='"', width=2**31 - 1, allow_unicode=True).strip()
-        for each in (case_id, xfail.reason)
-    )
+    key, reason = _quoted(case_id), _quoted(xfail.reason)
     key = f"? {key}\n" if len(key) > 1000 else key
+    if xfail.checks:
+        return f"{key}: {{checks: [{', '.join(map(_quoted, xfail.checks))}], reason: {reason}}}\n"
     return f"{key}: {reason}\n" if xfail.when == "failed" else f"{key}: {{when: {xfail.when}, reason: {reason}}}\n"
+
+
+def _quoted(text: str) -> str:
+    """Always: PyYAML would leave `1e3` plain, which YAML 1.2 reads as a number."""
+    return yaml.safe_dump(text, default_style='"', width=2**31 - 1, allow_unicode=True).strip()

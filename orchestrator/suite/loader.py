@@ -1,4 +1,4 @@
-"""Reads a suite and its includes into a flat list of cases, or reports every mistake in them."""
+"""Reads a suite and its includes into a flat list of planned cases, or reports every mistake in them."""
 
 import contextlib
 import gc
@@ -8,13 +8,17 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.errors import UsageError
+from orchestrator.notices import Code, Notice
+from orchestrator.plan.keys import CASE_KEYS, KEY_TYPES, Xfail
+from orchestrator.plan.planner import Planner
 from orchestrator.suite import limits
-from orchestrator.suite.case import CASE_KEYS, KEY_TYPES, Xfail
+from orchestrator.suite.entries import layer_of
 from orchestrator.suite.finder import default_name, find_suite
 from orchestrator.suite.known_failures import read_known_failures
-from orchestrator.suite.problems import Problem, SuiteError
+from orchestrator.suite.problems import Problem, SuiteError, SuiteWarning
 from orchestrator.suite.suite_file import SuiteFile
-from orchestrator.suite.template import Purpose, ResolvedCase, Template
+from orchestrator.suite.template import PlannedCase, Purpose, Template
+from orchestrator.verdict import why_strict_refuses
 from orchestrator.wording import suggest
 
 Chain = tuple[SuiteFile, ...]  # From the root to a file, through the includes.
@@ -25,8 +29,21 @@ class Suite:
     name: str
     path: Path
     description: str | None
-    cases: list[ResolvedCase]
+    cases: list[PlannedCase]
     device_slots: dict[str, int]
+    files: list[Path]  # This one, and those that it includes.
+    warnings: list[SuiteWarning]
+    allow_warnings: list[Code]
+
+    def warn(self, message: str, code: Code) -> None:
+        """Of the command, which is allowed by the suite's top level or by every one of its cases."""
+        is_allowed = code in self.allow_warnings or all(code in case.plan.allow_warnings for case in self.cases)
+        self.warnings.append(SuiteWarning(Notice(message, code), is_allowed))
+
+    def require_no_warnings(self) -> None:
+        """For `--strict`."""
+        if refused := [each.notice for each in self.warnings if not each.is_allowed]:
+            raise UsageError(f"--strict: {why_strict_refuses(refused)}")
 
 
 @contextlib.contextmanager
@@ -52,7 +69,8 @@ def load_suite(name: str, variables: Mapping[str, Any], purpose: Purpose = "run"
             advice = suggest(given, declared) if declared else "it has no `vars`"
             raise UsageError(f"--var {given}: the suite declares no such variable; {advice}")
 
-    templates = [(chain, each) for chain in chains for each in _templates(chain[-1], purpose)]
+    planner = Planner(recording=purpose == "record")
+    templates = [(chain, each) for chain in chains for each in _templates(chain[-1], planner, purpose)]
     count = 0
     for _, template in templates:
         if (count := count + len(template)) > limits.CASES:
@@ -62,7 +80,7 @@ def load_suite(name: str, variables: Mapping[str, Any], purpose: Purpose = "run"
             raise SuiteError(problems)
 
     listed = {file: read_known_failures(file, problems) for chain in chains for file in _known_failure_files(chain)}
-    cases: dict[str, ResolvedCase] = {}
+    cases: dict[str, PlannedCase] = {}
     for chain, template in templates:
         lists = {file: listed[file] for file in _known_failure_files(chain)} if listed else {}
         for case in template.cases():
@@ -72,8 +90,25 @@ def load_suite(name: str, variables: Mapping[str, Any], purpose: Purpose = "run"
                 _apply_known_failures(case, lists)
     if problems:
         raise SuiteError(problems)
-    slots = {device: each.slots for chain in reversed(chains) for device, each in chain[-1].header.devices.items()}
-    return Suite(root.header.name or default_name(path), path, root.header.description, list(cases.values()), slots)
+    return _suite_of([chain[-1] for chain in chains], list(cases.values()), variables)
+
+
+def _suite_of(files: list[SuiteFile], cases: list[PlannedCase], variables: Mapping[str, Any]) -> Suite:
+    root = files[0]
+    suite = Suite(
+        name=root.header.name or default_name(root.document.path),
+        path=root.document.path,
+        description=root.header.description,
+        cases=cases,
+        device_slots={device: each.slots for file in reversed(files) for device, each in file.header.devices.items()},
+        files=[file.document.path for file in files],
+        warnings=[warning for file in files for warning in file.warnings.values()],
+        allow_warnings=root.allow_warnings,
+    )
+    for name in variables:
+        if not any(name in file.variables.used for file in files):
+            suite.warn(f"--var {name} has no effect: no case reads it", Code.UNUSED_VARIABLE)
+    return suite
 
 
 def _with_includes(chain: Chain, variables: Mapping[str, Any], seen: set[Path]) -> Iterator[Chain]:
@@ -89,22 +124,24 @@ def _with_includes(chain: Chain, variables: Mapping[str, Any], seen: set[Path]) 
             file.report(("include", i), f"past the limit of nesting {limits.DEPTH} deep")
         else:
             seen.add(path.resolve())
-            yield from _with_includes((*chain, SuiteFile(path, variables, file.document.problems)), variables, seen)
+            included = SuiteFile(path, variables, file.document.problems, includer=file)
+            yield from _with_includes((*chain, included), variables, seen)
 
 
-def _templates(file: SuiteFile, purpose: Purpose) -> Iterator[Template]:
+def _templates(file: SuiteFile, planner: Planner, purpose: Purpose) -> Iterator[Template]:
     file.known_keys(file.defaults, ("defaults",), CASE_KEYS)
-    for key, raw in file.defaults.items():  # A default is checked even if every case replaces it.
-        if key in KEY_TYPES and not file.varies(raw):
-            file.case_value(key, raw, ("defaults", key), {}, need_files=False)
-    return (Template(file, index, purpose) for index in range(len(file.cases)))
+    defaults = layer_of(file, file.defaults, ("defaults",), CASE_KEYS)
+    for key, entry in defaults.items():  # A default is checked even if every case replaces it.
+        if key in KEY_TYPES and not entry.varies:
+            entry.validated({}, need_files=False)
+    return (Template(file, defaults, i, planner, need_files=purpose == "validate") for i in range(len(file.cases)))
 
 
 def _known_failure_files(chain: Chain) -> list[Path]:
     return [Path(file.header.known_failures) for file in chain if file.header.known_failures]
 
 
-def _apply_known_failures(case: ResolvedCase, lists: dict[Path, dict[str, Xfail]]) -> None:
+def _apply_known_failures(case: PlannedCase, lists: dict[Path, dict[str, Xfail]]) -> None:
     """A new entry goes to the outermost suite's file; an old one stays where it is."""
     case.known_failures = next((file for file, entries in lists.items() if case.id in entries), next(iter(lists)))
-    case.case.xfail = lists[case.known_failures].get(case.id, case.case.xfail)
+    case.plan.xfail = lists[case.known_failures].get(case.id, case.plan.xfail)

@@ -1,10 +1,11 @@
-"""Mistakes in a suite, each shown with its place and its line."""
+"""Mistakes in a suite, each shown with its place and its line, and warnings about it."""
 
 import os
 from dataclasses import dataclass
 from pathlib import Path
 
 from orchestrator.errors import UsageError
+from orchestrator.notices import Notice
 from orchestrator.wording import plural, printable
 
 _SHOWN = 500
@@ -29,6 +30,15 @@ class Problem:
             for part in (self.source[start : self.column], self.source[self.column :][:_EXCERPT])
         )
         return f"{heading}\n    {before}{rest}\n    {' ' * len(before)}^"
+
+
+@dataclass
+class SuiteWarning:
+    notice: Notice
+    is_allowed: bool = True  # By `allow_warnings`.
+
+    def __str__(self) -> str:
+        return str(self.notice)
 
 
 def shown_path(path: Path) -> str:

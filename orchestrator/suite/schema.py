@@ -7,8 +7,8 @@ from pydantic import TypeAdapter
 from pydantic.json_schema import GenerateJsonSchema
 
 from orchestrator.comparators.base import COMPARATORS
+from orchestrator.plan.keys import Case, CheckSpec
 from orchestrator.runtimes.base import RUNTIMES
-from orchestrator.suite.case import Case, CheckSpec
 from orchestrator.suite.suite_file import Header
 
 Schema = dict[str, Any]

@@ -3,25 +3,37 @@
 import difflib
 from collections.abc import Collection, Sequence
 
-from orchestrator.suite.template import ResolvedCase
+from orchestrator.notices import Code
+from orchestrator.suite.loader import Suite
+from orchestrator.suite.template import PlannedCase
 from orchestrator.wording import listing, matches_glob
 
 
-def select(cases: list[ResolvedCase], globs: Sequence[str] = (), tags: Collection[str] = ()) -> list[ResolvedCase]:
+def _select(cases: list[PlannedCase], globs: Sequence[str] = (), tags: Collection[str] = ()) -> list[PlannedCase]:
     """Those that match any of the globs, and have any of the tags."""
     if globs:
         cases = [case for case in cases if any(matches_glob(case.id, glob) for glob in globs)]
     if tags:
-        cases = [case for case in cases if any(tag in tags for tag in case.case.tags or ())]
+        cases = [case for case in cases if any(tag in tags for tag in case.tags or ())]
     return cases
 
 
-def why_none(cases: list[ResolvedCase], globs: Sequence[str], tags: Collection[str]) -> str:
-    if globs and not select(cases, globs):
+def select_in(suite: Suite, globs: Sequence[str], tags: Sequence[str]) -> list[PlannedCase]:
+    """A mistyped selector gets a warning: while another selects some, it would leave its cases out in silence."""
+    selected = _select(suite.cases, globs, tags)
+    idle = [f"-k {glob}" for glob in globs if not any(matches_glob(case.id, glob) for case in selected)]
+    idle += [f"--tag {tag}" for tag in tags if not any(tag in (case.tags or ()) for case in selected)]
+    for selector in idle if selected else ():
+        suite.warn(f"{selector} selects no case", Code.UNUSED_SELECTOR)
+    return selected
+
+
+def why_none(cases: list[PlannedCase], globs: Sequence[str], tags: Collection[str]) -> str:
+    if globs and not _select(cases, globs):
         ids = [case.id for case in cases]
         nearest = [each for each in ids if globs[0] in each] or difflib.get_close_matches(globs[0], ids[:5000])
         return f"no case matches -k {listing(globs)}, a glob on whole ids; near it: {listing(nearest, 3)}"
     if tags:
-        known = sorted({tag for case in cases for tag in case.case.tags or ()})
+        known = sorted({tag for case in cases for tag in case.tags or ()})
         return f"no case is selected with --tag {listing(tags)}; the suite's tags: {listing(known)}"
     return "no case is selected"

@@ -1,22 +1,23 @@
 """One suite file's top level, and the validation of values that it holds."""
 
+import functools
 import os
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import Field, ValidationError
 
-from orchestrator.data.paths import FilePath
+from orchestrator.data.paths import FilePath, MissingFileError, is_on_hub
 from orchestrator.data.specs import Spec, Text
 from orchestrator.data.tensors import RECORD_ADVICE
 from orchestrator.fields import Count
-from orchestrator.suite.case import KEY_TYPES, Device, adapter, encode
-from orchestrator.suite.document import Document, Route
-from orchestrator.suite.messages import explain
-from orchestrator.suite.problems import Problem, shown_path
-from orchestrator.suite.variables import FromCommandLine, UnresolvedError, Variables, mentions_variable
+from orchestrator.notices import Code, Notice
+from orchestrator.plan.keys import Device, WarningCodes
+from orchestrator.plan.mistakes import Route, explain
+from orchestrator.suite.document import Document
+from orchestrator.suite.problems import Problem, SuiteWarning, shown_path
+from orchestrator.suite.variables import FromCommandLine, UnresolvedError, Variables, mentions_variable, variables_in
 from orchestrator.wording import suggest
 
 
@@ -35,26 +36,21 @@ class Header(Spec):
     include: list[FilePath] = Field([], description="Suite files whose cases are added.")
     known_failures: FilePath | None = Field(None, description="A YAML file: exact case id → `xfail`.")
     devices: dict[Device, DeviceSettings] = Field({}, description="An accelerator has one slot unless told.")
+    allow_warnings: WarningCodes = Field([], description="Warnings that --strict lets pass, here and in includes.")
 
 
 _BODY = {"vars": dict, "defaults": dict, "cases": list}
 TOP_KEYS = (*Header.model_fields, *_BODY)
 
 
-@dataclass(frozen=True, slots=True)
-class Valid:
-    value: Any
-    encoded: str
-
-
 class SuiteFile:
-    def __init__(self, path: Path, given: Mapping[str, Any], problems: set[Problem]) -> None:
+    def __init__(
+        self, path: Path, given: Mapping[str, Any], problems: set[Problem], includer: "SuiteFile | None" = None
+    ) -> None:
         self.document = Document(path, problems)
         self.report = self.document.report
         self.folder = path.parent
-        self._valid: dict[tuple[str, int, bool], Valid | None] = {}
-        self._varies: dict[int, bool] = {}
-        self._wrong: set[object] = set()
+        self.warnings: dict[tuple[Route, Code], SuiteWarning] = {}
         data = self.document.data
         if not isinstance(data, dict):
             self.report((), "the suite is empty" if data is None else "a suite is a mapping, with a list of `cases`")
@@ -68,6 +64,7 @@ class SuiteFile:
         about = f"\n  {about.strip()}" if isinstance(about, str) else ""
         self.variables = Variables(self._part(data, "vars"), given, self.report, about)
         self.header = self._header({key: data[key] for key in Header.model_fields if data.get(key) is not None})
+        self.allow_warnings: list[Code] = [*(includer.allow_warnings if includer else ()), *self.header.allow_warnings]
 
     def _part(self, data: dict[str, Any], key: str) -> Any:
         kind, value = _BODY[key], data.get(key)
@@ -87,7 +84,7 @@ class SuiteFile:
                 }
             except UnresolvedError:
                 continue
-            if header := self._validate(Header, Header.model_validate, one, (), self.resolve_path):
+            if header := self.validate(Header, Header.model_validate, one, ()):
                 values[key] = getattr(header[0], key)
         return Header.model_construct(**values)
 
@@ -98,56 +95,42 @@ class SuiteFile:
         return not unknown
 
     def resolve_path(self, text: str) -> str:
+        if is_on_hub(text):
+            return text
         base = Path.cwd() if isinstance(text, FromCommandLine) else self.folder
         path = os.path.join(base, os.path.expanduser(text))  # noqa: PTH111, PTH118 (pathlib is slow for 100,000 cases)
         return os.path.normpath(path) if ".." not in text else path
 
     def varies(self, raw: Any) -> bool:
         """Whether a value of this file may differ from one matrix point to the next."""
-        if not self.document.has_variables:
-            return False
-        if id(raw) not in self._varies:
-            self._varies[id(raw)] = mentions_variable(raw)
-        return self._varies[id(raw)]
+        return self.document.has_variables and mentions_variable(raw)
 
-    def case_value(
-        self, key: str, raw: Any, route: Route, local: Mapping[str, Any], *, need_files: bool
-    ) -> Valid | None:
-        """A case key's value that stands in this file, or None once its mistakes are reported."""
-        if self.varies(raw):
-            try:
-                filled = self.variables.substitute(raw, route, local)
-            except UnresolvedError:
-                return None
-            return self.made_value(key, filled, route, need_files=need_files)
-        # Small numbers and short texts are one object wherever they stand, so a mistake isn't remembered.
-        if (valid := self._valid.get(memo := (key, id(raw), need_files))) is None and (memo, route) not in self._wrong:
-            valid = self._valid[memo] = self.made_value(key, raw, route, need_files=need_files)
-            if valid is None:
-                self._wrong.add((memo, route))
-        return valid
+    @functools.cached_property
+    def variables_read(self) -> set[str]:
+        """The names that stand as `${name}` anywhere in the file."""
+        return set(variables_in(self.document.data))
 
-    def made_value(self, key: str, value: Any, route: Route, *, need_files: bool) -> Valid | None:
-        if value is None:
-            return UNSET
-        resolver = self._existing_path if need_files else self.resolve_path
-        checked = self._validate(KEY_TYPES[key], adapter(key).validate_python, value, route, resolver)
-        return None if checked is None else Valid(checked[0], encode(key, checked[0]))
+    def warn(self, route: Route, message: str, code: Code, allowed: Collection[Code]) -> None:
+        """Of the key at `route`. Where many cases share it, it is allowed only if they all allow it."""
+        if (route, code) not in self.warnings:
+            self.warnings[route, code] = SuiteWarning(Notice(f"{self.document.place_of(route)}: {message}", code))
+        self.warnings[route, code].is_allowed &= code in allowed
 
     def _existing_path(self, text: str) -> str:
-        path = Path(self.resolve_path(text))
-        if not os.path.exists(path):  # noqa: PTH110 (it doesn't raise on a name that is too long)
-            raise ValueError(f"no such file: {shown_path(path)}")
-        return str(path)
+        path = self.resolve_path(text)
+        if not (is_on_hub(path) or os.path.exists(path)):  # noqa: PTH110 (it doesn't raise on a name that is too long)
+            raise MissingFileError(f"no such file: {shown_path(Path(path))}")
+        return path
 
-    def _validate(self, annotation: Any, validate: Any, value: Any, route: Route, resolver: Any) -> tuple[Any] | None:
+    def validate(
+        self, annotation: Any, validator: Callable[..., Any], value: Any, route: Route, *, need_files: bool = False
+    ) -> tuple[Any] | None:
+        """The valid value, in a tuple since it may be None itself; or None once its mistakes are reported."""
         try:
-            return (validate(value, context=resolver),)
+            return (validator(value, context=self._existing_path if need_files else self.resolve_path),)
         except ValidationError as error:
-            for inner, message, at_key in explain(error, annotation, value):
-                is_golden = "expected" in (*route, *inner) and message.startswith("no such file")
-                self.report((*route, *inner), f"{message}; {RECORD_ADVICE}" if is_golden else message, at_key=at_key)
+            for mistake in explain(error, annotation, value):
+                place = (*route, *mistake.route)
+                advice = f"; {RECORD_ADVICE}" if mistake.is_missing_file and "expected" in place else ""
+                self.report(place, mistake.message + advice, at_key=mistake.at_key)
             return None
-
-
-UNSET = Valid(None, "null")

@@ -2,11 +2,11 @@
 
 import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NoReturn
 
+from orchestrator.plan.mistakes import Route
 from orchestrator.suite import limits
-from orchestrator.suite.document import Route
 from orchestrator.suite.scalars import as_text, as_typed, read_scalar
 from orchestrator.wording import suggest
 
@@ -40,12 +40,20 @@ def mentions_variable(value: Any) -> bool:
     return any(map(mentions_variable, items))
 
 
+def variables_in(value: Any) -> Iterator[str]:
+    if isinstance(value, str) and "${" in value:
+        yield from (name.strip() for name in _REFERENCE.findall(value) if name)
+    for item in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
+        yield from variables_in(item)
+
+
 class Variables:
     """One file's `vars`, with the command line's values over them. A variable may use the others."""
 
     def __init__(self, declared: Mapping[str, Any], given: Mapping[str, Any], report: Report, about: str = "") -> None:
         self._declared, self._report, self._about = declared, report, about
         self._values = {name: value for name, value in given.items() if name in declared}
+        self.used: set[str] = set()
         self._resolving: list[str] = []
         self._budget = limits.NODES
 
@@ -122,6 +130,7 @@ class Variables:
             self._fail(
                 route, f"undeclared variable {name!r}; {suggest(name, known) if known else 'declare it in `vars`'}"
             )
+        self.used.add(name)
         if name not in self._values:
             self._values[name] = self._resolve(name)
         if self._values[name] is UnresolvedError:

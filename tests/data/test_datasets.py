@@ -7,7 +7,7 @@ from PIL import Image
 
 from orchestrator.data.tensors import Opener
 from orchestrator.errors import DataError
-from orchestrator.suite.case import adapter
+from orchestrator.plan.keys import adapter
 
 from models import save_onnx
 from project import bert_file
@@ -15,16 +15,16 @@ from project import bert_file
 ROWS = [('She said "no", twice', 1), ("NA", 0), ("café; 2,5", 1)]
 
 
-def feeds(**keys):
+def batches_of(**keys):
     keys = {
         key: str(value) if key in ("file", "folder", "labels", "tokenizer") else value for key, value in keys.items()
     }
-    return list(adapter("dataset").validate_python(keys).feeds(Opener()))
+    return list(adapter("dataset").validate_python(keys).batches(Opener()))
 
 
 def samples(path, **keys):
-    batches = feeds(format="text", file=path, column="text", label="label", batch=2, **keys)
-    return [row for feed in batches for row in zip(feed.inputs["text"].tolist(), feed.labels.tolist(), strict=True)]
+    batches = batches_of(format="text", file=path, column="text", label="label", batch=2, **keys)
+    return [row for batch in batches for row in zip(batch.inputs["text"].tolist(), batch.labels.tolist(), strict=True)]
 
 
 @pytest.mark.parametrize(
@@ -82,11 +82,11 @@ def test_a_repeated_json_key_is_refused(tmp_path):
 def test_a_batch_is_padded_to_its_longest_and_cut_only_if_asked(tmp_path, tokenizer):
     (tmp_path / "a.tsv").write_text(f"a\tb\nHello\tx\n{'word ' * 200}\ty\n")
     keys = {"format": "text", "file": tmp_path / "a.tsv", "tokenizer": bert_file(tokenizer)}
-    short, _ = feeds(**keys, column="a")
+    short, _ = batches_of(**keys, column="a")
     assert short.inputs["input_ids"].tolist() == [[101, 7592, 102]]
-    assert feeds(**keys, column="a", batch=2)[0].inputs["attention_mask"].sum(axis=1).tolist() == [3, 202]
-    assert feeds(**keys, column="a", batch=2, max_length=8)[0].inputs["input_ids"].shape == (2, 8)
-    assert feeds(**keys, column=["a", "b"], limit=1)[0].inputs["token_type_ids"].tolist() == [[0, 0, 0, 1, 1]]
+    assert batches_of(**keys, column="a", batch=2)[0].inputs["attention_mask"].sum(axis=1).tolist() == [3, 202]
+    assert batches_of(**keys, column="a", batch=2, max_length=8)[0].inputs["input_ids"].shape == (2, 8)
+    assert batches_of(**keys, column=["a", "b"], limit=1)[0].inputs["token_type_ids"].tolist() == [[0, 0, 0, 1, 1]]
 
 
 def test_every_kind_of_image_gives_the_same_pixels(tmp_path):
@@ -99,15 +99,15 @@ def test_every_kind_of_image_gives_the_same_pixels(tmp_path):
     }
     for name, image in {**kinds, "deep.png": Image.fromarray(np.full((4, 6), 51 * 257, "u2"))}.items():
         image.save(tmp_path / name)
-    (feed,) = feeds(format="images", folder=tmp_path, batch=9, layout="NHWC")
-    np.testing.assert_allclose(feed.inputs["image"], np.full((5, 4, 6, 3), 0.2, "f4"), strict=True)
+    (batch,) = batches_of(format="images", folder=tmp_path, batch=9, layout="NHWC")
+    np.testing.assert_allclose(batch.inputs["image"], np.full((5, 4, 6, 3), 0.2, "f4"), strict=True)
 
 
 def test_a_photo_is_turned_upright_and_its_channels_ordered(tmp_path):
     exif = Image.Exif()
     exif[0x0112] = 6
     Image.new("RGB", (6, 4), "red").save(tmp_path / "a.png", exif=exif)
-    pixels = feeds(format="images", folder=tmp_path, channels="BGR", mean=0.5, std=[1, 1, 0.25])[0].inputs["image"]
+    pixels = batches_of(format="images", folder=tmp_path, channels="BGR", mean=0.5, std=[1, 1, 0.25])[0].inputs["image"]
     assert (pixels.shape, pixels[0, :, 0, 0].tolist()) == ((1, 3, 6, 4), [-0.5, -0.5, 2])
 
 
@@ -118,8 +118,8 @@ def test_labels_of_images(tmp_path):
 
     def labels(text=None):
         keys = {"labels": tmp_path / "labels.txt"} if text and (tmp_path / "labels.txt").write_text(text) else {}
-        (feed,) = feeds(format="images", folder=tmp_path / "in", batch=2, **keys)
-        return dict(zip(feed.texts, feed.labels.tolist(), strict=True))
+        (batch,) = batches_of(format="images", folder=tmp_path / "in", batch=2, **keys)
+        return dict(zip(batch.texts, batch.labels.tolist(), strict=True))
 
     assert labels() == {"10/a b.jpg": 10, "2/c.jpg": 2}
     assert labels('Set 1\nfile;label\n"10\\A B.JPG";4\r\n\n2/c.jpg\t5') == {"10/a b.jpg": 4, "2/c.jpg": 5}

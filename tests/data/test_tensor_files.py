@@ -97,7 +97,7 @@ def test_a_bad_file_is_named_with_its_cause(tmp_path, name, content, words):
 )
 def test_tables_as_they_are_saved(tmp_path, text):
     (tmp_path / "t.csv").write_text(text, newline="")
-    assert read_table(tmp_path / "t.csv").tolist() == VALUES
+    assert read_table(tmp_path / "t.csv").values.tolist() == VALUES
 
 
 @pytest.mark.parametrize(
@@ -126,7 +126,7 @@ def test_a_doubtful_table_is_refused(tmp_path, text, words):
 
 def test_a_first_row_of_nan_is_no_header(tmp_path):
     (tmp_path / "t.txt").write_text("-nan(ind)\n0.5\n")
-    np.testing.assert_array_equal(read_table(tmp_path / "t.txt"), [[np.nan], [0.5]])
+    np.testing.assert_array_equal(read_table(tmp_path / "t.txt").values, [[np.nan], [0.5]])
 
 
 def test_a_single_line_takes_any_shape_and_keeps_its_digits(tmp_path):

@@ -59,7 +59,7 @@ def test_a_matrix_runs_its_reference_once(project, notes):
 
 
 def task(model, device="cpu", alone=False):
-    return Task("", {"model": model}, "", devices=[device], alone=alone)
+    return Task("", {}, "", model_key=model, devices=[device], alone=alone)
 
 
 def test_lanes_keep_to_their_model_and_an_accelerator_has_one_slot():

@@ -17,12 +17,12 @@ STORED = "actual: {y: [1]}, expected: {y: [1]}"
 
 def load(project, suite, purpose="run", **variables):
     given = {name: command_line_value(text) for name, text in variables.items()}
-    return {each.id: each.case for each in load_suite(str(project.write("s/suite.yaml", suite)), given, purpose).cases}
+    return {each.id: each for each in load_suite(str(project.write("s/suite.yaml", suite)), given, purpose).cases}
 
 
 def test_layers_apply_in_order_and_null_unsets(project):
     cases = load(project, """
-        defaults: {timeout: 1, retries: 1, threads: 1, tags: [a], actual: {y: [1]}, expected: {y: [1]}}
+        defaults: {timeout: 1, retries: 1, threads: 1, tags: [a], model: m.onnx, expected: {y: [1]}}
         cases:
           - name: c
             retries: 2
@@ -31,7 +31,9 @@ def test_layers_apply_in_order_and_null_unsets(project):
             matrix: {threads: [3, 4], n: [0.50]}
             overrides: [{when: {threads: 4}, threads: 5, description: "n is ${n}, not $${n}"}]
     """)  # fmt: skip
-    assert {key: (c.timeout, c.retries, c.threads, c.tags, c.description) for key, c in cases.items()} == {
+    assert {
+        key: (c.plan.timeout, c.plan.retries, c.plan.model.threads, c.tags, c.description) for key, c in cases.items()
+    } == {
         "c[threads=3,n=0.50]": (1, 2, 3, None, None),
         "c[threads=4,n=0.50]": (1, 2, 5, None, "n is 0.50, not ${n}"),
     }
@@ -47,13 +49,13 @@ def test_paths_are_relative_to_where_they_were_typed(project, monkeypatch):
         "cases": [passing("root", actual="${file}")],
     }
     cases = load(project, suite)
-    assert [case.actual for case in cases.values()] == [
+    assert [case.plan.actual for case in cases.values()] == [
         str(project / "s/here/env.npy"),
         str(project / "s/sub/own/a.npy"),
     ]
-    assert cases["included"].timeout == 600
-    assert load(project, suite, dir="2024")["root"].actual == str(project / "2024/env.npy")
-    assert [case.actual for case in load(project, suite, dir="x").values()] == [
+    assert cases["included"].plan.timeout == 600
+    assert load(project, suite, dir="2024")["root"].plan.actual == str(project / "2024/env.npy")
+    assert [case.plan.actual for case in load(project, suite, dir="x").values()] == [
         str(project / "x/env.npy"),
         str(project / "x/a.npy"),
     ]
@@ -66,8 +68,11 @@ def test_yaml_1_2_anchors_and_merges(project):
           - {name: quoted, <<: *first, timeout: "1.5"}
           - {name: 1.10, <<: *first}
     """)  # fmt: skip
-    assert (list(cases), cases["quoted"].timeout) == (["no", "quoted", "1.10"], 1.5)
-    assert (cases["1.10"].actual["on"].values, cases["1.10"].skip) == ([10, 1000.0, 31, float("inf"), "1"], None)
+    assert (list(cases), cases["quoted"].plan.timeout) == (["no", "quoted", "1.10"], 1.5)
+    assert (cases["1.10"].plan.actual["on"].values, cases["1.10"].plan.skip) == (
+        [10, 1000.0, 31, float("inf"), "1"],
+        None,
+    )
 
 
 def test_every_mistake_is_shown_with_its_place_its_line_and_the_nearest_name(project):

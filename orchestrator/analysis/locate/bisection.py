@@ -1,9 +1,7 @@
 """For a failure that exposing tensors cures: expose one at a time, which keeps the fusions before it."""
 
-import dataclasses
-
-from orchestrator.analysis.locate.layers import Layer
 from orchestrator.analysis.locate.probe import Probe, spread_between
+from orchestrator.analysis_records import Layer
 
 
 def first_bad_layer(model: Probe, reference: Probe, layers: list[Layer], output: str, failure: float) -> Layer:
@@ -13,15 +11,15 @@ def first_bad_layer(model: Probe, reference: Probe, layers: list[Layer], output:
     def ancestors(name: str) -> set[str]:
         return {made for i in model.graph.nodes_for([name])[0] for made in model.graph.nodes[i].output}
 
-    bad = dataclasses.replace(by_tensor[output], error=failure, own_error=failure)
+    bad = by_tensor[output].model_copy(update={"error": failure, "own_error": failure})
     above = ancestors(output) - {output}
     suspects = [name for name in by_tensor if name in above]
     while suspects:
         name = suspects[len(suspects) // 2]
         spread, above = spread_between(model.tensors([name])[name], reference.tensors([name])[name]), ancestors(name)
         if spread.relative > max(10 * by_tensor[name].error, failure / 1000):
-            error = spread.relative
-            bad = dataclasses.replace(by_tensor[name], error=error, own_error=error, max_abs_error=spread.max_abs_error)
+            errors = {"error": spread.relative, "own_error": spread.relative, "max_abs_error": spread.max_abs_error}
+            bad = by_tensor[name].model_copy(update=errors)
             suspects = [each for each in suspects if each in above and each != name]
         else:
             suspects = [each for each in suspects if each not in above]

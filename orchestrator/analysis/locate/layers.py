@@ -2,27 +2,15 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
 
 from orchestrator import dtypes
 from orchestrator.analysis.locate.graph import module_of
 from orchestrator.analysis.locate.probe import Probe, spread_between
+from orchestrator.analysis_records import Layer
 
 WINDOW_BYTES = 128 * 2**20  # Of tensors exposed at once; three such sets are in memory.
-
-
-@dataclass
-class Layer:
-    node: str
-    op_type: str
-    tensor: str
-    module: str | None
-    depth: int
-    error: float  # ‖a − e‖ / ‖e‖, with what it inherits.
-    own_error: float  # The same, when its nodes are fed the reference's tensors.
-    max_abs_error: float  # Of the own error.
 
 
 def measure_layers(model: Probe, reference: Probe) -> list[Layer]:
@@ -43,8 +31,17 @@ def measure_layers(model: Probe, reference: Probe) -> list[Layer]:
         )
         for name in window:
             node, spread = model.graph.producer(name), spread_between(own[name], expected[name])
-            place = node.name or name, node.op_type, name, module_of(node) or module_of(reference.graph.producer(name))
-            layers.append(Layer(*place, len(layers), totals[name], spread.relative, spread.max_abs_error))
+            layer = Layer(
+                node=node.name or name,
+                op_type=node.op_type,
+                tensor=name,
+                module=module_of(node) or module_of(reference.graph.producer(name)),
+                depth=len(layers),
+                error=totals[name],
+                own_error=spread.relative,
+                max_abs_error=spread.max_abs_error,
+            )
+            layers.append(layer)
     return layers
 
 

@@ -8,15 +8,15 @@ from typing import Any
 
 from orchestrator.analysis.locate.graph import OWN, Graph, save
 from orchestrator.analysis.spread import Spread
-from orchestrator.data.datasets.base import Feed
+from orchestrator.data.datasets.base import DataBatch
 from orchestrator.data.signature import copied
 from orchestrator.dtypes import Array, Values
 from orchestrator.execution.side import Side
 
 
 class Probe:
-    def __init__(self, side: Side, feed: Feed, renamed: Mapping[str, str]) -> None:
-        self.side, self.inputs = side, side.own_inputs(feed)
+    def __init__(self, side: Side, batch: DataBatch, renamed: Mapping[str, str]) -> None:
+        self.side, self.inputs = side, side.own_inputs(batch)
         self.graph = Graph(side.runtime.request.model, self.inputs, renamed)
         self._renamed = renamed
 
@@ -30,7 +30,7 @@ class Probe:
         return {name: self.inputs[name] for name in names if name in self.inputs} | outputs
 
     def run(self, model: Any, given: Mapping[str, Array]) -> Values:
-        self.side.job.enter(f"probing the {self.side.role}", "run")
+        self.side.enter("probing", "run")
         known = {**self.inputs, **given}
         inputs = {value.name: copied(known[value.name]) for value in model.graph.input if value.name in known}
         with tempfile.TemporaryDirectory() as folder:

@@ -8,8 +8,8 @@ import numpy as np
 
 from orchestrator import dtypes
 from orchestrator.analysis.locate.graph import is_shape_like, save, value_info
-from orchestrator.analysis.locate.layers import Layer
 from orchestrator.analysis.locate.probe import Probe, spread_between
+from orchestrator.analysis_records import Layer, Reproducer
 from orchestrator.data.tensor_writer import write_tensors
 from orchestrator.dtypes import Values
 
@@ -18,7 +18,7 @@ FILES = ("suite.yaml", "model.onnx", "reference.onnx", "inputs.npz", "model.onnx
 
 def write_reproducer(
     folder: Path, model: Probe, reference: Probe, culprit: Layer, layers: list[Layer]
-) -> dict[str, Any] | None:
+) -> Reproducer | None:
     """Starts from the culprit's own nodes, and takes in those before them until the error shows."""
     name, sides = culprit.tensor, (model, reference)
     cuts = {layer.tensor for layer in layers} - {name}
@@ -47,7 +47,7 @@ def write_reproducer(
     inputs = {key: {"file": "inputs.npz", "dtype": dtypes.name_of(value.dtype)} for key, value in fed.items()}
     (folder / "suite.yaml").write_text(_suite(culprit, model, reference, inputs, check), encoding="utf-8")
     size = sum((folder / file).stat().st_size for file in FILES if (folder / file).exists())
-    return {"suite": "repro/suite.yaml", "nodes": len(parts[0].graph.node), "bytes": size}
+    return Reproducer(suite="repro/suite.yaml", nodes=len(parts[0].graph.node), bytes=size)
 
 
 def _standalone(side: Probe, name: str, given: Values, own: Values, fed_as: dict[str, str]) -> Any:
@@ -66,7 +66,7 @@ def _standalone(side: Probe, name: str, given: Values, own: Values, fed_as: dict
 
 def _suite(culprit: Layer, model: Probe, reference: Probe, inputs: dict[str, Any], check: dict[str, Any]) -> str:
     def keys(probe: Probe, file: str) -> dict[str, Any]:
-        spec = probe.side.spec
+        spec = probe.side.plan
         return {
             "model": file,
             "runtime": probe.side.loaded.used.runtime,

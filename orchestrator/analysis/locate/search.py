@@ -1,21 +1,21 @@
 """The task behind `locate`."""
 
-import dataclasses
 import statistics
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
+from orchestrator import verdict
 from orchestrator.analysis.locate.bisection import first_bad_layer
-from orchestrator.analysis.locate.layers import Layer, measure_layers
+from orchestrator.analysis.locate.layers import measure_layers
 from orchestrator.analysis.locate.probe import Probe, spread_between
 from orchestrator.analysis.locate.reproducer import write_reproducer
+from orchestrator.analysis_records import Culprit, DifferingWeight, Layer, Located
 from orchestrator.errors import DataError
+from orchestrator.execution.case_run import CaseRun
+from orchestrator.execution.checker import Checker
 from orchestrator.execution.job import Job
-from orchestrator.execution.judge import Judge
-from orchestrator.execution.pairing import Step
-from orchestrator.execution.steps import Execution
+from orchestrator.execution.pairing import Pairing
 from orchestrator.wording import number
 
 HANDLER = f"{__name__}:locate_case"
@@ -23,59 +23,49 @@ _ROUNDING = 1e-5  # A relative error that float32 arithmetic explains.
 _NOISY_LAYERS = 5
 
 
-def locate_case(job: Job) -> dict[str, Any]:
-    execution = Execution(job)
-    sides = execution.model, execution.reference
+def locate_case(job: Job) -> Located:
+    run = CaseRun(job)
+    sides = run.model, run.reference
     assert sides[0] is not None and sides[1] is not None
-    failing, worst = _judge_and_find_worst_batch(execution)
+    failing, worst = _check_and_find_worst_batch(run)
     passed = not failing
-    found: dict[str, Any] = {
-        "case": job.task.id,
-        "passed": passed,
-        "culprit": None,
-        "layers": [],
-        "notes": [],
-        "repro": None,
-    }
+    found = Located(case=job.task.id, passed=passed)
     if passed:
-        found["notes"].append("The sides agree: the case passes.")
+        found.notes.append("The sides agree: the case passes.")
         if not job.task.params["always"]:
             return found
     for side in sides:
         if side and not side.runtime.request.model.lower().endswith(".onnx"):
             raise DataError(f"locate looks into ONNX graphs, and the {side.role} is not one")
     # The reference's outputs take the model's names, wherever the case pairs them by others.
-    own_names = {new: old for old, new in (job.case.rename or {}).items()}
-    renamed = {} if job.case.postprocess else own_names or {other: own for own, other in worst.aliases.items()}
-    model, reference = Probe(sides[0], worst.feed, {}), Probe(sides[1], worst.feed, renamed)
+    own_names = {new: old for old, new in (job.plan.rename or {}).items()}
+    renamed = {} if job.plan.postprocess else own_names or {other: own for own, other in worst.aliases.items()}
+    model, reference = Probe(sides[0], worst.batch, {}), Probe(sides[1], worst.batch, renamed)
     outputs = [name for name in (renamed.get(each, each) for each in failing) if name in model.graph.outputs]
     layers = measure_layers(model, reference)
     if not layers:
         raise DataError("the two graphs have no tensor's name in common, so nothing can be matched")
-    found["layers"] = list(map(dataclasses.asdict, layers))
-    culprit = (
-        None if passed else _find_culprit(model, reference, layers, outputs or model.graph.outputs, found["notes"])
-    )
+    found.layers = layers
+    culprit = None if passed else _find_culprit(model, reference, layers, outputs or model.graph.outputs, found.notes)
     if culprit:
-        found["culprit"] = dataclasses.asdict(culprit) | {
-            "weights": _differing_weights(model, reference, culprit, layers)
-        }
-        found["repro"] = write_reproducer(Path(job.task.params["repro"]), model, reference, culprit, layers)
+        found.culprit = Culprit(**dict(culprit), weights=_differing_weights(model, reference, culprit, layers))
+        found.repro = write_reproducer(Path(job.task.params["repro"]), model, reference, culprit, layers)
     return found
 
 
-def _judge_and_find_worst_batch(execution: Execution) -> tuple[list[str], Step]:
+def _check_and_find_worst_batch(run: CaseRun) -> tuple[list[str], Pairing]:
     """With the outputs that fail."""
-    judge, worst = Judge(execution.case.compare), None
-    for step in execution.steps():
-        judge.update(step)
+    checker, worst = Checker(run.plan), None
+    for pairing in run.pairings():
+        checker.update(pairing)
         error = max(
-            (spread_between(step.actual[name], x).relative for name, x in (step.expected or {}).items()), default=0
+            (spread_between(pairing.actual[name], x).relative for name, x in (pairing.expected or {}).items()),
+            default=0,
         )
         if worst is None or error > worst[0]:
-            worst = error, step
+            worst = error, pairing
     assert worst is not None
-    return [check.output or "" for check in judge.results() if not check.passed], worst[1]
+    return [check.output or "" for check in verdict.judged_checks(checker.finish()) if not check.passed], worst[1]
 
 
 def _find_culprit(
@@ -115,7 +105,7 @@ def _find_culprit(
     return worst
 
 
-def _differing_weights(model: Probe, reference: Probe, culprit: Layer, layers: list[Layer]) -> list[dict[str, Any]]:
+def _differing_weights(model: Probe, reference: Probe, culprit: Layer, layers: list[Layer]) -> list[DifferingWeight]:
     from onnx.numpy_helper import to_array
 
     nodes, _ = model.graph.nodes_for([culprit.tensor], {layer.tensor for layer in layers})
@@ -127,5 +117,5 @@ def _differing_weights(model: Probe, reference: Probe, culprit: Layer, layers: l
                 differs := np.asarray(ours != theirs)
             ).any():
                 first = [int(i) for i in np.unravel_index(differs.argmax(), differs.shape)]
-                differing.append({"name": name, "differing": int(differs.sum()), "of": ours.size, "first": first})
+                differing.append(DifferingWeight(name=name, differing=int(differs.sum()), of=ours.size, first=first))
     return differing

@@ -172,7 +172,14 @@ def _describe(batch: Batch, scan: Scan, indices: Array) -> list[Mismatch]:
     places = [batch.locate([int(i) for i in np.unravel_index(flat, scan.actual.shape)]) for flat in indices]
     columns = places, dtypes.widen(a).tolist(), dtypes.widen(e).tolist(), errors.tolist(), measured.bound.tolist()
     return [
-        Mismatch(index=at, sample=at[0] if at else None, actual=_plain(x), expected=_plain(y), error=error, bound=bound)
+        Mismatch(
+            index=at,
+            sample=at[0] if at and batch.counts_samples else None,
+            actual=_plain(x),
+            expected=_plain(y),
+            error=error,
+            bound=bound,
+        )
         for at, x, y, error, bound in zip(*columns, strict=True)
     ]
 

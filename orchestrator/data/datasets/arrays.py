@@ -4,9 +4,9 @@ import functools
 from collections.abc import Iterator
 from typing import Literal
 
-from orchestrator.data.datasets.base import Dataset, Feed
+from orchestrator.data.datasets.base import DataBatch, Dataset
 from orchestrator.data.signature import UNKNOWN, TensorInfo, info_for
-from orchestrator.data.sources import Raw, Source
+from orchestrator.data.sources import Raw, Source, Unread
 from orchestrator.data.specs import Tensor, Tensors
 from orchestrator.data.tensors import LABEL_DTYPE, Opener, read_labels, untyped
 from orchestrator.dtypes import Value
@@ -20,10 +20,10 @@ class ArraysDataset(Dataset):
     expected: Tensors | None = None
     labels: Tensor | None = None
 
-    def provides(self) -> set[str]:
+    def may_provide(self) -> set[str]:
         return self._given(expected=self.expected, labels=self.labels)
 
-    def feeds(self, opener: Opener) -> Iterator[Feed]:
+    def batches(self, opener: Opener) -> Iterator[DataBatch]:
         inputs = opener.inputs(self.inputs)
         likes = {name: info_for(name, opener.signature).with_length(None) for name in inputs}
         if not inputs:
@@ -41,11 +41,12 @@ class ArraysDataset(Dataset):
         for start in range(0, total, self.batch):
             rows = slice(start, min(start + self.batch, total))
             readers = {
-                name: functools.partial(_read_rows, each, count, total, rows) for name, each in (expected or {}).items()
+                name: Unread(each, functools.partial(_read_rows, each, count, total, rows))
+                for name, each in (expected or {}).items()
             }
-            yield Feed(
+            yield DataBatch(
                 inputs={name: source.read(likes[name], rows) for name, source in inputs.items()},
-                expected=dict(readers) or None,
+                expected=readers or None,
                 labels=None if labels is None else read_labels(labels, rows, labels_like),
                 adaptable=untyped(inputs),
                 samples=rows.stop - start,

@@ -2,7 +2,7 @@
 
 import itertools
 from abc import abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -10,28 +10,29 @@ import numpy as np
 from pydantic import Field
 
 from orchestrator.data.signature import TensorInfo
-from orchestrator.data.sources import Source
+from orchestrator.data.sources import Source, Unread
 from orchestrator.data.specs import Spec
 from orchestrator.data.tensors import Opener, untyped
-from orchestrator.dtypes import Array, Value, Values
+from orchestrator.dtypes import Array, Values
 from orchestrator.errors import DataError
 from orchestrator.fields import Count
 from orchestrator.wording import listing, plural, shape_text
 
 T = TypeVar("T")
-Reader = Callable[[TensorInfo], Value]  # Reads an expected value, given what the actual one is like.
 
 
 @dataclass(slots=True)
-class Feed:
-    """One batch."""
+class DataBatch:
+    """One batch, as the data gives it."""
 
     inputs: Values
-    expected: dict[str, Reader] | None = None
+    expected: dict[str, Unread] | None = None
+    also_expected: dict[str, Unread] | None = None  # The dataset's own, where the case states `expected` too.
     labels: Array | None = None
     texts: Sequence[str] | None = None
     adaptable: frozenset[str] = frozenset()  # Inputs that came without a dtype.
-    offered: bool = False  # The model gets only those inputs that it declares.
+    optional: frozenset[str] = frozenset()  # Inputs that nobody asked for by name, so that no side need take them.
+    labels_are_optional: bool = False  # Likewise, no check need read them.
     samples: int = 1
     total: int | None = None  # Samples in the dataset, where that is known.
     rows: int = field(init=False)  # Along the first input's first axis, as the dataset gave it.
@@ -54,11 +55,15 @@ class Dataset(Spec):
     limit: Count | None = Field(None, description="Use only this many samples, from the start.")
 
     @abstractmethod
-    def feeds(self, opener: Opener) -> Iterator[Feed]: ...
+    def batches(self, opener: Opener) -> Iterator[DataBatch]: ...
 
     @abstractmethod
-    def provides(self) -> set[str]:
+    def may_provide(self) -> set[str]:
         """Which of `expected` and `labels` its batches may have."""
+
+    def states(self) -> set[str]:
+        """Which of those the suite itself asks for."""
+        return self.may_provide()
 
     def _given(self, **keys: object) -> set[str]:
         return {key for key, value in keys.items() if value is not None}
@@ -71,7 +76,7 @@ class Dataset(Spec):
         while batch := list(itertools.islice(remaining, self.batch)):
             yield batch
 
-    def _joined(self, items: Iterable[Item], opener: Opener, total: int | None = None) -> Iterator[Feed]:
+    def _joined(self, items: Iterable[Item], opener: Opener, total: int | None = None) -> Iterator[DataBatch]:
         for batch in self._batched(items):
             first = batch[0]
             if any(_keys(item) != _keys(first) for item in batch):
@@ -80,9 +85,9 @@ class Dataset(Spec):
             labels = [np.atleast_1d(item.labels) for item in batch if item.labels is not None]
             if len(labels) > 1:
                 _require_aligned(read, labels)
-            yield Feed(
+            yield DataBatch(
                 inputs={name: _join([each[name] for each in read]) for name in first.inputs},
-                expected={name: _joined_reader(batch, name) for name in first.expected or ()} or None,
+                expected={name: _joined_expected(batch, name) for name in first.expected or ()} or None,
                 labels=_join(labels) if labels else None,
                 adaptable=untyped(first.inputs),
                 samples=len(batch),
@@ -111,12 +116,14 @@ def _require_aligned(inputs: list[Values], labels: list[Array]) -> None:
             )
 
 
-def _joined_reader(batch: list[Item], name: str) -> Reader:
+def _joined_expected(batch: list[Item], name: str) -> Unread:
+    sources = [item.expected[name] for item in batch if item.expected]
+
     def read(like: TensorInfo) -> Any:
         like = like.with_length(None) if len(batch) > 1 else like
-        return _join([item.expected[name].read(like) for item in batch if item.expected])
+        return _join([source.read(like) for source in sources])
 
-    return read
+    return Unread(sources[0], read)
 
 
 def _join(values: list[Any]) -> Any:

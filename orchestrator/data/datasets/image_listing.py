@@ -7,6 +7,7 @@ from pathlib import Path
 
 from orchestrator.data.text_files import class_index, numbered_lines
 from orchestrator.errors import DataError
+from orchestrator.notices import Code, Notice
 from orchestrator.wording import listing, plural, shorten
 
 _SUFFIXES = (
@@ -30,7 +31,7 @@ _LABEL_LINE = re.compile(r'"?(?P<file>.+?)"?[\s,;|]+"?(?P<index>[-+]?\d[\d.eE+]*
 Labelled = list[tuple[str, int | None]]  # Paths within the folder.
 
 
-def list_images(folder: Path, labels: Path | None, warnings: list[str]) -> Labelled:
+def list_images(folder: Path, labels: Path | None, notices: list[Notice]) -> Labelled:
     if not folder.is_dir():
         raise DataError(f"no such folder: {folder}")
     files: list[str] = []
@@ -44,7 +45,8 @@ def list_images(folder: Path, labels: Path | None, warnings: list[str]) -> Label
     if not files:
         raise DataError(f"{folder} holds no images")
     if others:
-        warnings.append(f"{plural(len(others), 'file')} in {folder} not read as images: {listing(sorted(others), 3)}")
+        text = f"{plural(len(others), 'file')} in {folder} not read as images: {listing(sorted(others), 3)}"
+        notices.append(Notice(text, Code.UNREAD_FILES))
     return _by_file(sorted(files), folder, labels) if labels else _by_subfolder(sorted(files), folder)
 
 

@@ -7,7 +7,7 @@ from typing import Any, Literal, Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from orchestrator.data.datasets.base import Dataset, Feed
+from orchestrator.data.datasets.base import DataBatch, Dataset
 from orchestrator.data.datasets.image_listing import list_images
 from orchestrator.data.paths import FilePath, require_file
 from orchestrator.data.signature import main_inputs
@@ -37,12 +37,15 @@ class ImagesDataset(Dataset):
                 raise ValueError(f"`{key}` needs one number, or one for each channel of {self.channels}")
         return self
 
-    def provides(self) -> set[str]:
+    def may_provide(self) -> set[str]:
         return {"labels"}
 
-    def feeds(self, opener: Opener) -> Iterator[Feed]:
+    def states(self) -> set[str]:
+        return self._given(labels=self.labels)
+
+    def batches(self, opener: Opener) -> Iterator[DataBatch]:
         folder = Path(self.folder)
-        images = list_images(folder, opener.fetch(self.labels) if self.labels else None, opener.warnings)
+        images = list_images(folder, opener.fetch(self.labels) if self.labels else None, opener.notices)
         target = next(iter(main_inputs(opener.signature)), None)
         name = target.name if target else "image"
         takes_bytes = target is not None and target.dtype == np.uint8 and not {"mean", "std"} & self.model_fields_set
@@ -55,9 +58,10 @@ class ImagesDataset(Dataset):
             values = np.stack(pixels)
             if not takes_bytes:
                 values = (values / np.float32(255) - np.array(self.mean, np.float32)) / np.array(self.std, np.float32)
-            yield Feed(
+            yield DataBatch(
                 {name: np.ascontiguousarray(values.transpose(0, 3, 1, 2)) if self.layout == "NCHW" else values},
                 labels=None if batch[0][1] is None else np.array([label for _, label in batch], np.int64),
+                labels_are_optional=self.labels is None,
                 texts=files,
                 adaptable=frozenset({name}),
                 samples=len(batch),

@@ -9,7 +9,7 @@ import numpy as np
 from pydantic import Field
 
 from orchestrator.data import onnx_values
-from orchestrator.data.datasets.base import Dataset, Feed, Item
+from orchestrator.data.datasets.base import DataBatch, Dataset, Item
 from orchestrator.data.paths import FilePath, require_file
 from orchestrator.data.sources import Ready, Source, Stored
 from orchestrator.data.tensor_files import natural_order, reading
@@ -21,10 +21,13 @@ class OnnxTestDataset(Dataset):
     format: Literal["onnx"]
     folder: FilePath = Field(description="Holds `model.onnx` and `test_data_set_N/`.")
 
-    def provides(self) -> set[str]:
+    def may_provide(self) -> set[str]:
         return {"expected"}
 
-    def feeds(self, opener: Opener) -> Iterator[Feed]:
+    def states(self) -> set[str]:
+        return set()
+
+    def batches(self, opener: Opener) -> Iterator[DataBatch]:
         import onnx
 
         model = Path(self.folder) / "model.onnx"

@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 from pydantic import Field
 
-from orchestrator.data.datasets.base import Dataset, Feed, Item
+from orchestrator.data.datasets.base import DataBatch, Dataset, Item
 from orchestrator.data.number_table import read_table
 from orchestrator.data.paths import FilePath
 from orchestrator.data.sources import Source, Stored
@@ -22,13 +22,13 @@ class PaddleDataset(Dataset):
     file: FilePath = Field(description="A sample a line: `shape:values` for each input in order, joined by `;`.")
     expected: FilePath | None = Field(None, description="A row of numbers for each sample.")
 
-    def provides(self) -> set[str]:
+    def may_provide(self) -> set[str]:
         return self._given(expected=self.expected)
 
-    def feeds(self, opener: Opener) -> Iterator[Feed]:
+    def batches(self, opener: Opener) -> Iterator[DataBatch]:
         path = opener.fetch(self.file)
         count = sum(1 for _ in numbered_lines(path))
-        table = None if self.expected is None else read_table(opener.fetch(self.expected))
+        table = None if self.expected is None else read_table(opener.fetch(self.expected)).values
         if table is not None and len(table) != count:
             raise DataError(
                 f"{self.expected} has {plural(len(table), 'row')}, and {path} has {plural(count, 'sample')}"

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Literal
 
-from orchestrator.data.datasets.base import Dataset, Feed, Item
+from orchestrator.data.datasets.base import DataBatch, Dataset, Item
 from orchestrator.data.paths import FilePath
 from orchestrator.data.sources import Source
 from orchestrator.data.tensor_files import load_json, source_of
@@ -18,10 +18,10 @@ class PolygraphyDataset(Dataset):
     inputs: FilePath
     expected: FilePath | None = None
 
-    def provides(self) -> set[str]:
+    def may_provide(self) -> set[str]:
         return self._given(expected=self.expected)
 
-    def feeds(self, opener: Opener) -> Iterator[Feed]:
+    def batches(self, opener: Opener) -> Iterator[DataBatch]:
         items = [Item(inputs) for inputs in _iterations(opener.fetch(self.inputs))]
         if self.expected is not None:
             outputs = _iterations(opener.fetch(self.expected))

@@ -6,7 +6,7 @@ from typing import Any, Literal
 from pydantic import Field
 
 from orchestrator import user_code
-from orchestrator.data.datasets.base import Dataset, Feed, Item
+from orchestrator.data.datasets.base import DataBatch, Dataset, Item
 from orchestrator.data.paths import Code
 from orchestrator.data.signature import copied
 from orchestrator.data.sources import Source
@@ -16,16 +16,20 @@ from orchestrator.errors import DataError, describe
 from orchestrator.wording import suggest
 
 _KEYS = ("inputs", "expected", "labels")
+_END = object()
 
 
 class PythonDataset(Dataset):
     format: Literal["python"]
     source: Code = Field(description="A function that yields `{inputs, expected, labels}` batches.")
 
-    def provides(self) -> set[str]:
+    def may_provide(self) -> set[str]:
         return {"expected", "labels"}
 
-    def feeds(self, opener: Opener) -> Iterator[Feed]:
+    def states(self) -> set[str]:
+        return set()
+
+    def batches(self, opener: Opener) -> Iterator[DataBatch]:
         return self.model_copy(update={"limit": None})._joined(self._items(), opener)
 
     def _items(self) -> Iterator[Item]:
@@ -49,9 +53,16 @@ class PythonDataset(Dataset):
                 return
 
     def _entries(self) -> Iterator[Any]:
-        function = user_code.load_object(self.source)
+        function, scope = user_code.load_object(self.source), user_code.scope_of(self.source)
         try:
-            yield from function()
+            with scope:
+                entries = iter(function())
+            while True:
+                with scope:  # The model's code has run in the meantime.
+                    entry = next(entries, _END)
+                if entry is _END:
+                    return
+                yield entry
         except Exception as error:
             raise DataError(f"{self.source} raised {describe(error)}") from error
 

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, Self
 import numpy as np
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
-from orchestrator.data.datasets.base import Dataset, Feed
+from orchestrator.data.datasets.base import DataBatch, Dataset
 from orchestrator.data.datasets.records import Record, read_records
 from orchestrator.data.paths import FilePath, require_file
 from orchestrator.data.signature import named_by_position
@@ -19,6 +19,7 @@ from orchestrator.data.text_files import class_index, numbered_lines
 from orchestrator.dtypes import TEXT, Values
 from orchestrator.errors import DataError
 from orchestrator.fields import Count
+from orchestrator.notices import Code, Notice
 from orchestrator.wording import plural, suggest
 
 _ENCODING_FIELDS = {"input_ids": "ids", "attention_mask": "attention_mask", "token_type_ids": "type_ids"}
@@ -59,10 +60,10 @@ class TextDataset(Dataset):
             raise ValueError("`max_length` needs `tokenizer`")
         return self
 
-    def provides(self) -> set[str]:
+    def may_provide(self) -> set[str]:
         return self._given(labels=self.label)
 
-    def feeds(self, opener: Opener) -> Iterator[Feed]:
+    def batches(self, opener: Opener) -> Iterator[DataBatch]:
         path, count = opener.fetch(self.file), len(self.column)
         tokenizer = _load_tokenizer(opener.fetch(self.tokenizer), self.max_length) if self.tokenizer else None
         columns = [*self.column, *([self.label] if self.label else [])]
@@ -85,19 +86,22 @@ class TextDataset(Dataset):
                     name: np.array([getattr(each, field) for each in encoded], np.int64)
                     for name, field in _ENCODING_FIELDS.items()
                 }
-            yield Feed(
+            yield DataBatch(
                 inputs,
                 labels=np.array([row[-1] for row in rows], np.int64) if self.label else None,
                 texts=[" | ".join(row[:count]) for row in rows],
                 adaptable=frozenset(inputs),
-                offered=True,
+                optional=frozenset(inputs if tokenizer else ()),
                 samples=len(rows),
                 total=total,
             )
         if empty:
-            opener.warnings.append(f"{plural(empty, 'sample')} of {path.name} with an empty text")
+            opener.notices.append(
+                Notice(f"{plural(empty, 'sample')} of {path.name} with an empty text", Code.EMPTY_TEXT)
+            )
         if cut:
-            opener.warnings.append(f"{plural(cut, 'sample')} cut to `max_length`, {self.max_length} tokens")
+            text = f"{plural(cut, 'sample')} cut to `max_length`, {self.max_length} tokens"
+            opener.notices.append(Notice(text, Code.CUT_TEXT))
 
     def _plain_inputs(self, rows: list[list[Any]], opener: Opener) -> Values:
         names = named_by_position(self.column, opener.signature)

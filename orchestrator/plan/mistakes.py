@@ -1,17 +1,24 @@
-"""Pydantic's errors, in a suite author's words."""
+"""What is wrong with a value, and where in it; Pydantic's errors are put in a suite author's words."""
 
 import re
 import typing
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic import BaseModel, ValidationError
 
 from orchestrator.comparators.base import COMPARATORS
-from orchestrator.suite.document import Route
+from orchestrator.data.paths import MissingFileError
 from orchestrator.wording import shorten, suggest
 
-Mistake = tuple[Route, str, bool]  # Where, what, and whether the key rather than its value is wrong.
+Route = tuple[str | int, ...]  # The keys and indices that lead to a part.
+
+
+class Mistake(NamedTuple):
+    route: Route
+    message: str
+    at_key: bool = False  # The key is wrong, rather than its value.
+    is_missing_file: bool = False
 
 
 def explain(error: ValidationError, annotation: Any, value: Any) -> Iterator[Mistake]:
@@ -20,13 +27,20 @@ def explain(error: ValidationError, annotation: Any, value: Any) -> Iterator[Mis
     for each in error.errors(include_url=False):
         route = _within(value, each["loc"])
         if each["type"] == "missing":
-            yield route, f"`{each['loc'][-1]}` is missing", False
+            yield Mistake(route, f"`{each['loc'][-1]}` is missing")
         elif each["type"] == "extra_forbidden":
             key = str(each["loc"][-1])
-            yield route, f"unknown key {key!r}; {suggest(key, _valid_keys(annotation, value, each['loc'][:-1]))}", True
+            advice = suggest(key, _valid_keys(annotation, value, each["loc"][:-1]))
+            yield Mistake(route, f"unknown key {key!r}; {advice}", at_key=True)
         elif route not in seen:  # Of a union, the first member's complaint will do.
             seen.add(route)
-            yield (*route, "format") if each["type"] == "union_tag_invalid" else route, _reword(each), False
+            place = (*route, "format") if each["type"] == "union_tag_invalid" else route
+            cause = each.get("ctx", {}).get("error")
+            yield Mistake(place, _reword(each), is_missing_file=isinstance(cause, MissingFileError))
+
+
+def in_one_line(error: ValidationError, annotation: Any, value: Any) -> str:
+    return "; ".join(mistake.message for mistake in explain(error, annotation, value))
 
 
 def _reword(error: Any) -> str:
@@ -35,7 +49,7 @@ def _reword(error: Any) -> str:
     match error["type"]:
         case "value_error":
             return str(context["error"])
-        case "literal_error" if choices:
+        case "literal_error" | "enum" if choices:
             return f"{given} is not allowed; {suggest(str(error['input']), choices)}"
         case "union_tag_invalid":
             return f"unknown format {context['tag']!r}; {suggest(context['tag'], choices)}"

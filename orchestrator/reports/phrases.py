@@ -38,16 +38,20 @@ def tally(run: Results) -> str:
 
 
 def caveats(run: Results) -> list[str]:
-    """What keeps a run from being green, other than its cases."""
+    """What there is to know of a run, other than its cases."""
     notes = []
     if run.exit_code == results.EXIT_NOTHING_RAN:
-        notes.append("No case was judged: none was selected, or all were skipped.")
+        notes.append("No case was judged: none was selected, or each was skipped or erred as expected.")
     if any(case.command for case in run.cases):
         notes.append("Its shards were run with different suites or variables.")
     if not run.finished:
         notes.append("The run didn't finish.")
     if run.shards and run.shards.missing:
         notes.append(f"Of {plural(run.shards.count, 'shard')}, this lacks: {listing(run.shards.missing)}.")
+    if run.selected_by:
+        notes.append(f"This is a partial run: {listing(run.selected_by, 5)}.")
+    if run.still_red:
+        notes.append(f"Red before, and not run now: {listing(run.still_red, 5)}.")
     return notes
 
 
@@ -67,10 +71,11 @@ def changes(run: Results) -> dict[str, list[str]]:
 def locate_command(run: Results, case: CaseResult) -> str | None:
     """For a failure between two ONNX runs."""
     models = [side.model or "" for side in (case.used, case.reference_used) if side]
-    differs = any(not check.passed and check.mode != "latency" for check in case.checks)
+    differs = any(not check.passed and check.mode not in (results.LATENCY, results.STRICT) for check in case.checks)
     if not (differs and run.command and len(models) == 2 and all(each.lower().endswith(".onnx") for each in models)):
         return None
-    return shlex.join([run.command[0], "locate", *(case.command or run.command)[2:], "-k", case.id])
+    words = [word for word in (case.command or run.command)[2:] if word != "--strict"]
+    return shlex.join([run.command[0], "locate", *words, "-k", case.id])
 
 
 def rerun_command(run: Results, case: CaseResult) -> str:

@@ -1,8 +1,7 @@
-"""The keys of a case."""
+"""The keys of a case, as a suite states them."""
 
 import dataclasses
 import functools
-import json
 import re
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal, Self
@@ -13,6 +12,7 @@ from pydantic import (
     ByteSize,
     ConfigDict,
     Field,
+    StrictStr,
     TypeAdapter,
     ValidationInfo,
     field_validator,
@@ -27,7 +27,9 @@ from orchestrator.data.paths import Code, FilePath, resolve_code
 from orchestrator.data.specs import ModelSpec, Spec, Tensor, Tensors, Text
 from orchestrator.errors import Reason
 from orchestrator.fields import Count, Percentile, Positive, Whole
+from orchestrator.notices import Code as WarningCode
 from orchestrator.runtimes.base import RUNTIMES
+from orchestrator.wording import matches_glob
 
 
 def _known_runtime(name: str) -> str:
@@ -47,6 +49,10 @@ def _as_list(value: Any) -> Any:
     return value if isinstance(value, list) else [value]
 
 
+def _text_as_list(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
+
+
 def _reason(value: Any) -> Any:
     """`skip: false` must not skip."""
     if value is False:
@@ -58,6 +64,10 @@ def _reason(value: Any) -> Any:
 
 RuntimeName = Annotated[str, AfterValidator(_known_runtime)]
 Device = Annotated[str, AfterValidator(_device)]
+_ONE_OR_MORE = BeforeValidator(_text_as_list, json_schema_input_type=list[str] | str)
+WarningCodes = Annotated[
+    list[WarningCode], BeforeValidator(_text_as_list, json_schema_input_type=list[WarningCode] | WarningCode)
+]
 
 
 class CheckSpec(Spec):
@@ -101,6 +111,20 @@ class CheckSpec(Spec):
     def options(self) -> Any:
         return COMPARATORS[self.mode].Options.model_validate(self.model_extra)
 
+    @property
+    def name(self) -> str:
+        """The mode without its folder."""
+        return self.mode.rpartition("/")[2]
+
+    def selects(self, *names: str) -> bool:
+        """Whether it is meant for the output that goes by these names."""
+        return self.output is None or any(matches_glob(name, self.output) for name in names)
+
+    def unmet_need(self, given: set[str]) -> str | None:
+        """Why it can't work with what is `given`, among `expected`, `reference` and `labels`."""
+        lack = COMPARATORS[self.mode].lacks(self.options, given)
+        return lack and f"mode {self.name} needs {lack}"
+
 
 class ReferenceSpec(Spec):
     """A second run on the same inputs, given as the keys that differ."""
@@ -116,6 +140,15 @@ class ReferenceSpec(Spec):
 class Xfail(Spec):
     reason: Text
     when: Literal["failed", Reason] = Field("failed", description="How it fails; any other way is a plain failure.")
+    checks: Annotated[list[StrictStr], Field(min_length=1), _ONE_OR_MORE] | None = Field(
+        None, description="Those that are expected to fail, each as `MODE on OUTPUT`, with ` #2` for a repeat."
+    )
+
+    @model_validator(mode="after")
+    def _checks_can_fail(self) -> Self:
+        if self.checks and self.when != "failed":
+            raise ValueError(f"`checks` has no effect with `when: {self.when}`, since an error fails no check")
+        return self
 
 
 def _spell_out_xfail(value: Any) -> Any:
@@ -173,6 +206,7 @@ class Case:
     postprocess: Annotated[Code | None, _key("f(outputs, inputs) -> outputs")] = None
     rename: Annotated[dict[str, Text] | None, _key("{actual name: expected name}")] = None
     compare: Annotated[list[CheckSpec], Field(min_length=1), BeforeValidator(_as_list)] | None = None
+    unchecked: Annotated[Annotated[list[Text], _ONE_OR_MORE] | None, _key("Globs of outputs left unjudged.")] = None
     benchmark: BenchmarkSpec | None = None
     timeout: Annotated[Positive, _key("Seconds; downloads and builds don't count.")] = 600
     memory: Annotated[Annotated[ByteSize, Field(ge=2**20)] | None, _key("A cap such as 2GiB on resident memory.")] = (
@@ -182,35 +216,16 @@ class Case:
     xfail: Annotated[XfailField, _key("Why it is expected to fail.")] = None
     skip: Annotated[Text | None, BeforeValidator(_reason), _key("Why it isn't run.")] = None
     if_unavailable: Annotated[Literal["error", "skip"], _key("When the runtime or device is absent.")] = "error"
+    allow_warnings: Annotated[WarningCodes | None, _key("The codes of warnings that --strict lets pass.")] = None
     files: Annotated[list[FilePath] | None, _key("Other files and folders that a cluster's workers need.")] = None
-
-    @property
-    def allows_nan(self) -> bool:
-        return any((check.model_extra or {}).get("nonfinite") == "match_all" for check in self.compare or ())
 
 
 KEY_TYPES: dict[str, Any] = {field.name: field.type for field in dataclasses.fields(Case)}
 STRUCTURE_KEYS = ("matrix", "overrides", "discover")  # These make cases, and are gone from each one made.
 CASE_KEYS = (*KEY_TYPES, *STRUCTURE_KEYS)
+LATER_KEYS = frozenset({"unchecked", "allow_warnings"})  # Suites older than these may have variables of such names.
 
 
 @functools.cache
 def adapter(key: str) -> TypeAdapter[Any]:
     return TypeAdapter(KEY_TYPES[key])
-
-
-def encode(key: str, value: Any) -> str:
-    return json.dumps(adapter(key).dump_python(value, exclude_unset=True))
-
-
-def decode(encoded: dict[str, str]) -> Case:
-    return Case(
-        **{key: _decode_short(key, text) if len(text) < 4096 else _decode(key, text) for key, text in encoded.items()}
-    )
-
-
-def _decode(key: str, text: str) -> Any:
-    return adapter(key).validate_python(json.loads(text))
-
-
-_decode_short = functools.lru_cache(maxsize=512)(_decode)

@@ -1,4 +1,4 @@
-"""The tensors that a case states itself: `inputs`, `actual`, `expected` and `labels`."""
+"""A case's batches: its dataset's, or one of its `inputs`, each with its part of `expected` and `labels`."""
 
 import dataclasses
 import functools
@@ -6,31 +6,32 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from orchestrator.data.datasets.base import Feed, Reader
+from orchestrator.data.datasets.base import DataBatch
 from orchestrator.data.generators import Generated
 from orchestrator.data.signature import TensorInfo
-from orchestrator.data.sources import Source
+from orchestrator.data.sources import Source, Unread
 from orchestrator.data.tensors import LABEL_DTYPE, Opener, read_labels, untyped
 from orchestrator.dtypes import Value
 from orchestrator.errors import DataError
-from orchestrator.suite.case import Case
+from orchestrator.notices import Code, Notice
+from orchestrator.plan.plans import Plan
 from orchestrator.wording import plural
 
 _ENDLESS = 2**62
 
 
-def feeds_of(case: Case, opener: Opener, others: Iterable["Cutter"] = ()) -> Iterator[Feed]:
+def batches_of(plan: Plan, opener: Opener, others: Iterable["Cutter"] = ()) -> Iterator[DataBatch]:
     """The case's batches, with its own `expected` and `labels` cut to match where it has a dataset.
 
     Those, and the `others` that the caller cuts, must end where the dataset does.
     """
-    expected = None if case.expected is None else opener.tensors(case.expected, "expected")
-    labels = None if case.labels is None else opener.tensor(case.labels, "labels", "labels")
-    if case.dataset is None:
-        inputs = {} if case.inputs is None else opener.inputs(case.inputs)
-        yield Feed(
+    expected = None if plan.expected is None else opener.tensors(plan.expected, "expected")
+    labels = None if plan.labels is None else opener.tensor(plan.labels, "labels", "labels")
+    if plan.dataset is None:
+        inputs = {} if plan.inputs is None else opener.inputs(plan.inputs)
+        yield DataBatch(
             opener.read_inputs(inputs),
-            expected={name: source.read for name, source in expected.items()} if expected else None,
+            expected={name: Unread.whole(source) for name, source in expected.items()} if expected else None,
             labels=read_labels(labels) if labels else None,
             adaptable=untyped(inputs),
         )
@@ -38,16 +39,20 @@ def feeds_of(case: Case, opener: Opener, others: Iterable["Cutter"] = ()) -> Ite
     cutters = {name: Cutter(source) for name, source in (expected or {}).items()}
     label_cutter = Cutter(labels) if labels else None
     seen = 0
-    for feed in case.dataset.feeds(opener):
+    for batch in plan.dataset.batches(opener):
         if cutters:
-            feed.expected = {name: cutter.reader(feed) for name, cutter in cutters.items()}
+            batch.also_expected = batch.expected
+            batch.expected = {name: cutter.next_rows(batch) for name, cutter in cutters.items()}
         if label_cutter:
-            feed.labels = np.asarray(label_cutter.reader(feed)(TensorInfo(dtype=LABEL_DTYPE)))
-        seen += max(feed.samples, feed.rows)
-        yield feed
+            if batch.labels is not None and not (batch.labels_are_optional or seen):
+                opener.notices.append(Notice("the dataset's labels give way to the case's", Code.UNUSED_LABELS))
+            batch.labels = np.asarray(label_cutter.next_rows(batch).read(TensorInfo(dtype=LABEL_DTYPE)))
+            batch.labels_are_optional = False
+        seen += max(batch.samples, batch.rows)
+        yield batch
     if not seen:
         raise DataError("the dataset holds no samples")
-    if case.dataset.limit is None or seen < case.dataset.limit:
+    if plan.dataset.limit is None or seen < plan.dataset.limit:
         for cutter in (*cutters.values(), *others, *([label_cutter] if label_cutter else [])):
             cutter.require_all_used()
 
@@ -60,9 +65,9 @@ class Cutter:
         self._used = 0
         self._length: int | None = None
 
-    def reader(self, feed: Feed) -> Reader:
-        rows, self._used = slice(self._used, self._used + feed.rows), self._used + feed.rows
-        return functools.partial(self._read, rows)
+    def next_rows(self, batch: DataBatch) -> Unread:
+        rows, self._used = slice(self._used, self._used + batch.rows), self._used + batch.rows
+        return Unread(self.source, functools.partial(self._read, rows))
 
     def _read(self, rows: slice, like: TensorInfo) -> Value:
         if self._length is None:

@@ -5,8 +5,8 @@ from typing import Any
 from pydantic import ValidationError
 
 from orchestrator.errors import UsageError
-from orchestrator.suite.case import CheckSpec
-from orchestrator.suite.messages import explain
+from orchestrator.plan.keys import CheckSpec
+from orchestrator.plan.mistakes import explain
 
 
 def parse_check(keys: dict[str, Any]) -> CheckSpec:
@@ -14,5 +14,5 @@ def parse_check(keys: dict[str, Any]) -> CheckSpec:
         return CheckSpec.model_validate(keys)
     except ValidationError as error:
         mistakes = explain(error, CheckSpec, keys)
-        lines = [f"{route[0]}: {message}" if route and not at_key else message for route, message, at_key in mistakes]
+        lines = [f"{x.route[0]}: {x.message}" if x.route and not x.at_key else x.message for x in mistakes]
         raise UsageError("; ".join(lines)) from None

@@ -1,0 +1,37 @@
+"""Shared memory in which a worker writes what it is doing. The parent reads it when it likes: also after a crash."""
+
+import mmap
+import struct
+from enum import IntEnum
+from typing import NamedTuple
+
+
+class Clock(IntEnum):
+    """Which limit a stage counts against."""
+
+    START = 0  # Starting a worker, and importing a runtime.
+    CASE = 1  # `timeout`
+    SETUP = 2  # `--setup-timeout`, anew for each download or build.
+
+
+class Progress(NamedTuple):
+    stage: str
+    clock: int = Clock.START
+    pid: int = 0
+    setups: int = 0  # How many downloads and builds have begun.
+    done: int = 0  # Samples…
+    total: int = 0  # …of how many, where that is known.
+
+
+class Board:
+    _LAYOUT = struct.Struct("64p5q")
+
+    def __init__(self, fd: int) -> None:
+        self._memory = mmap.mmap(fd, self._LAYOUT.size)
+
+    def write(self, stage: str, clock: Clock, pid: int = 0, setups: int = 0, done: int = 0, total: int = 0) -> None:
+        self._LAYOUT.pack_into(self._memory, 0, stage.encode(), clock, pid, setups, done, total)
+
+    def read(self) -> Progress:
+        stage, *numbers = self._LAYOUT.unpack_from(self._memory)
+        return Progress(stage.decode(errors="replace"), *numbers)

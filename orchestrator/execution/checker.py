@@ -1,0 +1,213 @@
+"""Applies a plan's checks to its outputs, batch after batch, and notes what they leave uncovered."""
+
+import contextlib
+import functools
+import itertools
+from dataclasses import dataclass
+
+from pydantic import ValidationError
+
+from orchestrator import dtypes, user_code
+from orchestrator.comparators.base import COMPARATORS, Artefacts, Comparator
+from orchestrator.comparators.check import ABSENT, OutputCheck, Samples
+from orchestrator.errors import CaseError, DataError, UsageError
+from orchestrator.execution.pairing import Pairing
+from orchestrator.findings import Findings, NanSighting
+from orchestrator.notices import Code, Notice
+from orchestrator.plan.keys import CheckSpec
+from orchestrator.plan.mistakes import in_one_line
+from orchestrator.plan.plans import Plan
+from orchestrator.results import Check
+from orchestrator.wording import file_name, listing, suggest
+
+_OF_THE_DATASET = "against the dataset's own `expected`: "
+
+
+@dataclass(slots=True)
+class _Running:
+    """One check of one output."""
+
+    spec: CheckSpec
+    check: OutputCheck
+    output: str
+    is_also: bool  # It reads `Pairing.also`.
+    given_up: str | None = None
+
+    def scope(self) -> contextlib.AbstractContextManager[None]:
+        mode = self.spec.mode
+        return user_code.scope_of(mode) if user_code.is_code(mode) else contextlib.nullcontext()
+
+
+class Checker:
+    def __init__(
+        self, plan: Plan, findings: Findings | None = None, folder: str | None = None, *, all_mismatches: bool = False
+    ) -> None:
+        self._plan, self._folder, self._all_mismatches = plan, folder, all_mismatches
+        self._findings = findings or Findings()
+        self._running: list[_Running] = []
+        self._missing: list[Check] = []
+        self._blind_spots: list[NanSighting] = []  # Where NaN would go unseen by the checks.
+        self._layout: object = None  # Of the first batch, which the others must share.
+        self._prefixes: set[str] = set()
+
+    @property
+    def covered(self) -> list[str]:
+        return list(dict.fromkeys(each.output for each in self._running if not each.is_also))
+
+    def update(self, pairing: Pairing) -> None:
+        if self._layout is None:
+            self._layout = _layout_of(pairing)
+            self._start(pairing)
+        elif self._layout != _layout_of(pairing):
+            raise DataError(
+                f"a batch with the outputs {listing(pairing.actual)} differs from the first: "
+                "in its outputs, in which of them are expected, or in whether it has labels"
+            )
+        batch = pairing.batch
+        samples = Samples(batch.labels, batch.texts, batch.rows if self._plan.dataset else None)
+        for each in self._running:
+            if each.given_up is None:
+                self._update(each, pairing.also if each.is_also and pairing.also else pairing, samples)
+        for spot in self._blind_spots:
+            if dtypes.holds_nan(pairing.actual[spot.output]):
+                self._findings.see_nan(spot)
+        if pairing.notices:
+            self._findings.notice(*pairing.notices)
+
+    def _update(self, running: _Running, pairing: Pairing, samples: Samples) -> None:
+        name, check = running.output, running.check
+        expected = (pairing.expected or {}).get(name, ABSENT) if check.compares else ABSENT
+        try:
+            with running.scope():
+                check.update(pairing.actual[name], expected, samples, as_typed=name in pairing.as_typed)
+        except DataError as error:  # The other checks go on, so that this hides no failure of theirs.
+            running.given_up = str(error)
+            if all(each.given_up for each in self._running) and not self._missing:
+                raise DataError(f"output {self._running[0].output!r}: {self._running[0].given_up}") from None
+
+    def _start(self, pairing: Pairing) -> None:
+        if not (pairing.actual or pairing.missing or self._plan.unchecked):
+            raise CaseError("run", "there are no outputs to judge")
+        specs = _default_checks(pairing, self._plan) if self._plan.compare is None else self._plan.compare
+        for spec in specs:
+            self._add_checks(spec, self._outputs_for(spec, pairing), is_also=False)
+        self._add_missing(pairing, specs, "")
+        if also := pairing.also:
+            for spec in specs:
+                names = [name for name in also.expected or () if spec.selects(*also.names_of(name))]
+                self._add_checks(spec, names if COMPARATORS[spec.mode].needs_expected else [], is_also=True)
+            self._add_missing(also, specs, _OF_THE_DATASET)
+        self._note_what_is_uncovered(pairing, specs)
+
+    def _add_checks(self, spec: CheckSpec, outputs: list[str], *, is_also: bool) -> None:
+        for name in outputs:
+            check = OutputCheck(spec.name, _comparator(spec), name, spec.region, self._artefacts(name))
+            self._running.append(_Running(spec, check, name, is_also))
+
+    def _add_missing(self, pairing: Pairing, specs: list[CheckSpec], prefix: str) -> None:
+        mode = specs[0].name if specs else "tolerance"
+        for name in pairing.missing:
+            message = f"expected output {name!r} is missing; the outputs are {listing(pairing.actual)} (see `rename`)"
+            self._missing.append(Check(mode=mode, output=name, passed=False, message=prefix + message))
+
+    def _outputs_for(self, spec: CheckSpec, pairing: Pairing) -> list[str]:
+        comparator = _comparator(spec)
+        given = {
+            key for key, has in (("expected", pairing.expected), ("labels", pairing.batch.labels)) if has is not None
+        }
+        if need := spec.unmet_need(given):  # Planning can't tell for a user's own mode, or a dataset that may lack it.
+            raise DataError(f"{need}, and the batch has none")
+        stands_alone = comparator.lacks(comparator.options, given - {"expected"}) is None
+        usable = pairing.actual if stands_alone else pairing.expected or {}
+        selected = [name for name in usable if spec.selects(*pairing.names_of(name))]
+        if selected or any(spec.selects(*pairing.names_of(name)) for name in pairing.missing):
+            return selected
+        subject = f"mode {spec.name}" if spec.output is None else f"`output: {spec.output}`"
+        if any(spec.selects(*pairing.names_of(name)) for name in pairing.actual):
+            raise DataError(f"{subject} finds no output that has an expected value")
+        but = " but for `unchecked` ones" if self._plan.unchecked else ""
+        advice = f"; {suggest(spec.output, pairing.actual)}" if spec.output and pairing.actual else ""
+        raise DataError(f"{subject} matches no output{but}{advice}")
+
+    def _note_what_is_uncovered(self, pairing: Pairing, specs: list[CheckSpec]) -> None:
+        checks = [each.check for each in self._running if not each.is_also]
+        seen, seen_whole = {each.output for each in checks}, {each.output for each in checks if each.region is None}
+        compared = {each.output for each in checks if each.compares}
+        for name in pairing.actual:
+            if name not in seen:
+                self._blind_spots.append(NanSighting(name, "uncovered"))
+            elif name not in seen_whole:
+                may_match = self._plan.lets_nan_match(*pairing.names_of(name))
+                self._blind_spots.append(NanSighting(name, "outside region", may_match))
+            # `range` says nothing of `expected`. A bare benchmark asks about no output at all.
+            if specs and name not in (compared if name in (pairing.expected or ()) else seen):
+                self._findings.uncovered.append(name)
+        batch = pairing.batch
+        if batch.labels is not None and not batch.labels_are_optional and not any(map(_may_read_labels, specs)):
+            self._findings.notice(Notice("no check reads the labels", Code.UNUSED_LABELS))
+
+    def _artefacts(self, name: str) -> Artefacts | None:
+        """Two checks on one output, or names that differ only in letter case, must not share a file."""
+        if self._folder is None:
+            return None
+        prefix = stem = file_name(name)
+        for number in itertools.count(2):
+            if prefix.lower() not in self._prefixes:
+                break
+            prefix = f"{stem}_{number}"
+        self._prefixes.add(prefix.lower())
+        return Artefacts(f"{self._folder}/{prefix}", self._all_mismatches)
+
+    def finish(self) -> Findings:
+        """Once, after the last batch."""
+        self._findings.checks = [*self._missing, *map(self._result_of, self._running)]
+        return self._findings
+
+    def _result_of(self, running: _Running) -> Check:
+        prefix = _OF_THE_DATASET if running.is_also else ""
+        try:
+            if running.given_up is not None:
+                raise DataError(running.given_up)
+            with running.scope():
+                result = running.check.result()
+        except DataError as error:
+            self._findings.given_up.append(f"output {running.output!r}: {prefix}{error}")
+            return Check(mode=running.spec.name, output=running.output, passed=False, message=f"not judged: {error}")
+        if prefix:
+            result.message = prefix + result.message
+        if running.check.notices:
+            self._findings.notice(*(notice.about(result.title) for notice in running.check.notices))
+        return result
+
+
+def _layout_of(pairing: Pairing) -> object:
+    expected = None if pairing.expected is None else {*pairing.expected, *pairing.missing}
+    return set(pairing.actual), expected, pairing.batch.labels is None, pairing.also and _layout_of(pairing.also)
+
+
+@functools.cache
+def _plain_check(mode: str) -> CheckSpec:
+    return CheckSpec(mode=mode)
+
+
+def _default_checks(pairing: Pairing, plan: Plan) -> list[CheckSpec]:
+    if plan.unchecked and not (pairing.actual or pairing.missing):
+        return []
+    if pairing.batch.labels is not None:
+        return [_plain_check("top_k")]
+    return [] if pairing.expected is None else [_plain_check("tolerance")]
+
+
+def _may_read_labels(spec: CheckSpec) -> bool:
+    kind = COMPARATORS[spec.mode]
+    return kind.accepts_labels or not kind.__module__.startswith("orchestrator.")
+
+
+def _comparator(spec: CheckSpec) -> Comparator:
+    try:
+        return COMPARATORS[spec.mode](spec.options)
+    except UsageError as error:
+        raise CaseError("load", str(error)) from None
+    except ValidationError as error:
+        mistakes = in_one_line(error, COMPARATORS[spec.mode].Options, spec.model_extra)
+        raise CaseError("load", f"options of {spec.name}: {mistakes}") from None

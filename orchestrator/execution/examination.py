@@ -1,0 +1,24 @@
+"""The usual task: run a case on all of its data, and gather its findings."""
+
+from orchestrator.execution.case_run import CaseRun
+from orchestrator.execution.checker import Checker
+from orchestrator.execution.job import Job
+from orchestrator.results import Check
+
+
+def examine(job: Job) -> None:
+    run, findings = CaseRun(job), job.findings
+    checker = Checker(job.plan, findings, job.task.artefacts, all_mismatches=job.task.all_mismatches)
+    gates: list[Check] = []
+    for batch in run.batches():
+        if job.plan.benchmark and findings.benchmark is None:  # First, since it times the very first inference.
+            from orchestrator.execution.benchmark import run_benchmark
+
+            findings.benchmark, gates = run_benchmark(run, job.plan.benchmark, batch)
+            run.reset()
+        pairing = run.run(batch)
+        job.enter("comparing", "run")
+        checker.update(pairing)
+    job.enter("comparing", "run")
+    checker.finish()
+    findings.checks += gates

@@ -1,0 +1,76 @@
+"""The files that a case names as `expected`, and which of their tensors are still to be recorded."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+from orchestrator.data import tensor_files
+from orchestrator.data.datasets.arrays import ArraysDataset
+from orchestrator.data.paths import is_on_hub
+from orchestrator.data.specs import TensorSpec
+from orchestrator.errors import DataError
+from orchestrator.plan.plans import Plan
+
+_HOLD_SEVERAL = (".npz", ".safetensors", ".json")
+Place = tuple[str, str | None]  # A file or folder, and a key if other cases may keep theirs there too.
+
+
+class Golden(NamedTuple):
+    """A file or folder, and the outputs that belong in it."""
+
+    file: str
+    outputs: dict[str, TensorSpec] | None  # None stands for every output.
+
+    @property
+    def is_folder(self) -> bool:
+        return self.outputs is None and Path(self.file).suffix.lower() not in tensor_files.SUFFIXES
+
+    @property
+    def may_be_shared(self) -> bool:
+        return self.outputs is not None and Path(self.file).suffix.lower() in _HOLD_SEVERAL
+
+    @property
+    def provenance(self) -> Path:
+        """The note of what made it."""
+        stem = f"{self.file}/outputs" if self.is_folder else self.file
+        return Path(stem + tensor_files.PROVENANCE_SUFFIX)
+
+    @property
+    def lock_target(self) -> Path:
+        """What those who rewrite it wait for."""
+        return self.provenance if self.is_folder else Path(self.file)
+
+    def place_of(self, output: str) -> Place:
+        key = (self.outputs or {})[output].key or output
+        return self.file, key if self.may_be_shared else None
+
+    def places(self, *, only_missing: bool = False) -> set[Place]:
+        places: set[Place] = {self.place_of(name) for name in self.outputs} if self.outputs else {(self.file, None)}
+        path = Path(self.file)
+        if not only_missing or not path.exists() or (path.is_dir() and not tensor_files.tensor_files_in(path)):
+            return places
+        if not self.may_be_shared:
+            return set()
+        try:
+            held = tensor_files.read_file(path)
+        except DataError:  # It is someone's data all the same.
+            return set()
+        return set() if len(held) == 1 and self.takes_any_lone_tensor else {x for x in places if x[1] not in held}
+
+    @property
+    def takes_any_lone_tensor(self) -> bool:
+        return [spec.key for spec in (self.outputs or {}).values()] == [None]
+
+
+def expected_of(plan: Plan) -> dict[str, TensorSpec] | str | None:
+    return plan.expected or (plan.dataset.expected if isinstance(plan.dataset, ArraysDataset) else None)
+
+
+def goldens_of(plan: Plan) -> list[Golden]:
+    expected = expected_of(plan)
+    if not isinstance(expected, dict):
+        return [] if expected is None or is_on_hub(expected) else [Golden(expected, None)]
+    files: dict[str, dict[str, TensorSpec]] = {}
+    for name, spec in expected.items():
+        if spec.file and not is_on_hub(spec.file):
+            files.setdefault(spec.file, {})[name] = spec
+    return [Golden(file, outputs) for file, outputs in files.items()]

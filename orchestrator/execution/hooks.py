@@ -1,0 +1,34 @@
+"""`preprocess` and `postprocess`."""
+
+from collections.abc import Mapping
+
+from orchestrator import dtypes, user_code
+from orchestrator.data.datasets.base import DataBatch
+from orchestrator.data.signature import UNKNOWN, copied
+from orchestrator.data.sources import Source, Unread
+from orchestrator.dtypes import Values
+from orchestrator.errors import CaseError
+from orchestrator.execution.job import Job, Role
+from orchestrator.findings import NanSighting
+from orchestrator.runtimes.returned import named_outputs
+
+
+def preprocess(job: Job, hook: str, batch: DataBatch) -> None:
+    job.enter("preprocessing", "run")
+    returned = user_code.call(hook, copied(batch.inputs))
+    if not isinstance(returned, Mapping):
+        raise CaseError("run", f"{hook} must return a dict of inputs")
+    if batch.texts is not None:  # The hook may hand on the text or the image that it made its tensors from.
+        batch.optional = batch.optional.union(batch.inputs)
+    batch.inputs = named_outputs(returned)
+
+
+def postprocess(job: Job, hook: str | None, outputs: Values, batch: DataBatch, role: Role = "model") -> Values:
+    if hook is None:
+        return outputs
+    outputs = {name: x.read(UNKNOWN) if isinstance(x, Source | Unread) else x for name, x in outputs.items()}
+    for name, value in outputs.items() if role == "model" else ():
+        if not job.plan.leaves_unchecked(name) and dtypes.holds_nan(value):  # An argmax would hide it.
+            job.findings.see_nan(NanSighting(name, "before postprocess", job.plan.lets_nan_match(name)))
+    job.enter("postprocessing", "run", role)
+    return named_outputs(user_code.call(hook, copied(outputs), copied(batch.inputs)))

@@ -1,0 +1,166 @@
+"""Loads a side's model, and keeps the latest ones loaded for as long as their files stay the same."""
+
+import contextlib
+import dataclasses
+import itertools
+import json
+import time
+from collections import OrderedDict
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from pydantic import ValidationError
+
+from orchestrator import user_code
+from orchestrator.data import hub
+from orchestrator.data.paths import is_on_hub, require_file
+from orchestrator.data.specs import BuildSpec
+from orchestrator.errors import CaseError, DataError
+from orchestrator.execution.board import Clock
+from orchestrator.execution.job import Job, Role
+from orchestrator.fingerprint import Fingerprint, paths_named
+from orchestrator.plan.mistakes import in_one_line
+from orchestrator.plan.plans import SidePlan
+from orchestrator.results import SideRecord
+from orchestrator.runtimes.base import RUNTIMES, Request, Runtime, default_runtime
+
+_MOST_MODELS = 8
+_MOST_BYTES = 2**30  # As their files weigh.
+
+
+class _Key(NamedTuple):
+    model: str
+    runtime: str | None
+    device: str
+    threads: int | None
+    options: str
+    folder: str
+    files: str | None  # The case's, which Python code may load.
+    is_second: bool = False  # For a reference that is the model once more, and must not share its state.
+
+
+@dataclass(slots=True)
+class Loaded:
+    runtime: Runtime
+    used: SideRecord
+    load_ms: float
+    file_bytes: int
+    fingerprint: Fingerprint  # Of all that it was loaded from.
+    sources: dict[str, str]  # Digests of those files that are the user's own, and so the same on any machine.
+    key: _Key
+    serial: int = field(default_factory=itertools.count().__next__)
+
+
+_loaded: OrderedDict[_Key, Loaded] = OrderedDict()
+
+
+def load(job: Job, side: SidePlan, role: Role, *, other: Loaded | None = None, keep: bool = True) -> Loaded:
+    """`other` is what the case's other side has loaded."""
+    options = json.dumps(side.options, sort_keys=True) if side.options else ""
+    model, threads = str(side.model), side.threads or job.task.threads
+    files = job.task.plan.get("files") if user_code.is_code(model) else None
+    key = _Key(model, side.runtime, side.device, threads, options, job.task.folder, files)
+    if other and other.key == key and other.runtime.keeps_state:
+        key = key._replace(is_second=True)
+    loaded = _loaded.pop(key, None)
+    if loaded is None or not loaded.fingerprint.is_current():
+        del loaded  # Before its successor takes as much memory again.
+        loaded = _load(job, side, role, key, make_room=keep)
+    elif is_on_hub(model):
+        job.commit_of(hub.HubFile.at(model))  # For its warning, which holds for this case too.
+    if keep:
+        _loaded[key] = loaded
+    return loaded
+
+
+def _load(job: Job, side: SidePlan, role: Role, key: _Key, *, make_room: bool) -> Loaded:
+    # The device comes first: nothing is downloaded or built for a case that can't run here.
+    options = _require_available(job, side.runtime, side, role) if side.runtime else None
+    job.enter(f"loading the {role}", "load", role)
+    built = job.build(side.model) if isinstance(side.model, BuildSpec) else None
+    model = str(built.model if built else side.model or "")
+    name = side.runtime or default_runtime(model)
+    options = options or _require_available(job, name, side, role)
+    on_hub = hub.HubFile.at(model) if is_on_hub(model) else None
+    if on_hub:
+        model = _download(job, on_hub, RUNTIMES[name])
+    file = _checked_file(model)
+    size = file.stat().st_size if file else 0
+    own = Fingerprint.of(_files_of(job, model, side, RUNTIMES[name]))
+    if make_room:
+        _make_room(size)
+    request = Request(model, side.device, key.threads, options, Path(job.task.folder))
+    if timing := job.plan.benchmark:
+        takes_turns = role != "model" or timing.max_ratio is not None
+        request = dataclasses.replace(request, requests=timing.requests, takes_turns=takes_turns)
+    started = time.perf_counter()
+    runtime = RUNTIMES[name](request)
+    load_ms = 1000 * (time.perf_counter() - started)
+    used = SideRecord(
+        runtime=name,
+        version=runtime.version(),
+        device=runtime.device,
+        precision=runtime.precision,
+        model=side.model if isinstance(side.model, str) else model or None,
+        model_sha256=file and own.files[str(file)],
+        revision=job.commit_of(on_hub) if on_hub and on_hub.can_move else None,
+    )
+    sources = built.fingerprint.files if built else {} if on_hub else own.files
+    return Loaded(runtime, used, load_ms, size, own | built.fingerprint if built else own, sources, key)
+
+
+def _require_available(job: Job, name: str, side: SidePlan, role: Role) -> Any:
+    """Returns the runtime's options, validated."""
+    job.enter("importing the runtime", "load", role, Clock.START)
+    kind = RUNTIMES[name]
+    try:
+        options = kind.Options.model_validate(side.options)
+    except ValidationError as error:  # Planning can't see these for a built model, whose runtime it doesn't know.
+        raise CaseError(
+            "load", f"options of runtime {name}: {in_one_line(error, kind.Options, side.options)}"
+        ) from None
+    kind.framework()
+    kind.require_device(side.device, options)
+    job.enter(f"loading the {role}", "load", role)
+    return options
+
+
+def _download(job: Job, file: hub.HubFile, kind: type[Runtime]) -> str:
+    model = job.fetch(file.url, "load")
+    if weights := weights_of(model, kind):
+        with job.setting_up("downloading", "load"):
+            model = hub.with_files_beside(file, job.commit_of(file), weights)
+    return str(model)
+
+
+def weights_of(model: Path, kind: type[Runtime]) -> list[Path]:
+    with contextlib.suppress(Exception):  # A damaged model is for its runtime to report.
+        return kind.weight_files(model)
+    return []
+
+
+def _files_of(job: Job, model: str, side: SidePlan, kind: type[Runtime]) -> list[Path]:
+    path, folder = user_code.file_of(model), Path(job.task.folder)
+    if user_code.is_code(model):  # It may load a checkpoint.
+        stated = [Path(each) for each in job.plan.files or () if Path(each).is_file()]
+        return [path, *stated, *paths_named(side.options, folder), *paths_named(side.options, Path.cwd())]
+    return [path, *weights_of(path, kind)] if path.is_file() else list(paths_named(model, folder))
+
+
+def _checked_file(model: str) -> Path | None:
+    path = user_code.file_of(model)
+    if not model or path.is_dir():
+        return None
+    try:
+        require_file(path)
+    except DataError as error:
+        raise CaseError("load", str(error)) from None
+    return path
+
+
+def _make_room(size: int) -> None:
+    while _loaded and (
+        len(_loaded) >= _MOST_MODELS or size + sum(x.file_bytes for x in _loaded.values()) > _MOST_BYTES
+    ):
+        _loaded.popitem(last=False)

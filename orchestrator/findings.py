@@ -1,0 +1,57 @@
+"""What a worker reports of a case. These are facts only: `verdict` says what they amount to."""
+
+from typing import Any, Literal, NamedTuple
+
+from pydantic import Field
+
+from orchestrator.errors import Reason
+from orchestrator.notices import Notice
+from orchestrator.results import Benchmark, Check, Record, SideRecord
+
+
+class Fault(NamedTuple):
+    """What kept a task from its end."""
+
+    reason: Reason | None  # None if it never reached a worker.
+    message: str
+
+
+INTERRUPTED = Fault("interrupted", "the run was stopped")
+
+
+class NanSighting(NamedTuple):
+    """NaN where no check looks."""
+
+    output: str
+    place: Literal["uncovered", "outside region", "before postprocess", "shapes", "recording"]
+    may_match: bool = False  # A check of this output has `nonfinite: match_all`.
+    group: int | None = None  # Of `shapes`, from 1.
+
+
+class Findings(Record):
+    fault: Fault | None = None
+    checks: list[Check] = Field(default_factory=list)
+    given_up: list[str] = Field(default_factory=list, description="Why some of the failed checks couldn't be judged.")
+    nans: list[NanSighting] = Field(default_factory=list)
+    uncovered: list[str] = Field(default_factory=list, description="Outputs that no check covers.")
+    notices: list[Notice] = Field(default_factory=list)
+    benchmark: Benchmark | None = None
+    used: SideRecord | None = None
+    reference_used: SideRecord | None = None
+    contents: dict[str, str] = Field(default_factory=dict, description="Digests of the models and code that ran.")
+    seconds: float = 0.0
+    log_tail: str | None = None
+    flaky: bool = Field(False, description="An earlier attempt went wrong by itself.")
+    needs_fresh_worker: bool = Field(False, description="It didn't start: code that this worker imported has changed.")
+    payload: Any = Field(None, description="What a task other than a case's examination has to say.")
+
+    def to_json(self) -> bytes:
+        return self.model_dump_json(exclude_defaults=True).encode()
+
+    def see_nan(self, sighting: NanSighting) -> None:
+        if sighting not in self.nans:
+            self.nans.append(sighting)
+
+    def notice(self, *notices: Notice) -> None:
+        if notices:
+            self.notices = list(dict.fromkeys([*self.notices, *(each.printable() for each in notices)]))

@@ -1,0 +1,101 @@
+"""What something depends on: files by their content, and libraries by their versions."""
+
+import functools
+import hashlib
+import json
+import os
+import stat
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+ABSENT = "absent"
+
+
+@dataclass(frozen=True, slots=True)
+class Fingerprint:
+    files: dict[str, str] = field(default_factory=dict)  # A file's or a folder's path → the digest of its content.
+    libraries: dict[str, str] = field(default_factory=dict)  # A distribution's name → its version.
+
+    @classmethod
+    def of(cls, paths: Iterable[Path | str], libraries: Iterable[str] = ()) -> "Fingerprint":
+        return cls({str(path): content_digest(path) for path in paths}, {name: _version(name) for name in libraries})
+
+    def __or__(self, other: "Fingerprint") -> "Fingerprint":
+        return Fingerprint(self.files | other.files, self.libraries | other.libraries)
+
+    def is_current(self) -> bool:
+        """Cheap to ask again: a file is read only once it has been touched."""
+        return all(content_digest(path) == digest for path, digest in self.files.items()) and all(
+            _version(name) == version for name, version in self.libraries.items()
+        )
+
+    def relative_to(self, folder: Path) -> "Fingerprint":
+        """So that it holds for a copy of `folder` in another place."""
+        return Fingerprint({os.path.relpath(path, folder): each for path, each in self.files.items()}, self.libraries)
+
+    def placed_in(self, folder: Path) -> "Fingerprint":
+        """Undoes `relative_to`."""
+        return Fingerprint({os.path.normpath(folder / path): each for path, each in self.files.items()}, self.libraries)
+
+
+def digest_of(facts: Any) -> str:
+    """A short name for plain data."""
+    return hashlib.sha256(json.dumps(facts, sort_keys=True, default=str).encode()).hexdigest()[:20]
+
+
+def content_digest(path: Path | str) -> str:
+    """Of a file, or of all that a folder holds."""
+    try:
+        status = os.stat(path)  # noqa: PTH116 (pathlib is slow for 100,000 cases)
+        if stat.S_ISDIR(status.st_mode):
+            return digest_of({str(file.relative_to(path)): content_digest(file) for file in files_in(Path(path))})
+        return _sha256(str(path), _stamp(status)) if stat.S_ISREG(status.st_mode) else ABSENT
+    except (FileNotFoundError, NotADirectoryError, PermissionError):
+        return ABSENT
+
+
+def file_digest(path: Path) -> str:
+    """SHA-256 of a file that must be there."""
+    return _sha256(str(path), _stamp(path.stat()))
+
+
+def _stamp(status: os.stat_result) -> tuple[int, ...]:
+    """With the time of change, which `cp -p` and archives can't set back."""
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+@functools.cache
+def _sha256(path: str, _stamp: tuple[int, ...]) -> str:
+    with Path(path).open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+@functools.cache
+def _version(library: str) -> str:
+    from importlib import metadata
+
+    try:
+        return metadata.version(library)
+    except metadata.PackageNotFoundError:
+        return ABSENT
+
+
+def files_in(folder: Path) -> Iterator[Path]:
+    """At any depth, but for hidden folders and Python's caches."""
+    for parent, folders, names in os.walk(folder, followlinks=True):
+        folders[:] = [name for name in folders if not name.startswith(".") and name != "__pycache__"]
+        yield from (Path(parent, name) for name in names if Path(parent, name).is_file())
+
+
+def paths_named(value: Any, folder: Path) -> Iterator[Path]:
+    """The files and folders that the texts within `value` name, as seen from `folder`."""
+    if isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from paths_named(item, folder)
+    elif isinstance(value, str) and value and os.path.exists(path := folder / value):  # noqa: PTH110 (any text is safe)
+        if not (path.is_dir() and folder.resolve().is_relative_to(path.resolve())):
+            yield path
+        elif os.access(path, os.R_OK):  # Such as "." or "/": far more lies below it than is meant.
+            yield from (each for each in path.iterdir() if each.is_file())

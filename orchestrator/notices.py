@@ -1,0 +1,62 @@
+"""Warnings and notes. A warning says that a pass may mean less than it seems; a note needs no action."""
+
+from enum import StrEnum
+from typing import NamedTuple
+
+from orchestrator import wording
+
+
+class Code(StrEnum):
+    """The kinds of warning. Suites name these in `allow_warnings`, so a code never changes."""
+
+    UNCOVERED_OUTPUT = "uncovered-output"
+    HIDDEN_NAN = "hidden-nan"
+    ZEROS_PASS = "zeros-pass"
+    EMPTY_OUTPUT = "empty-output"
+    SAME_FILE = "same-file"
+    UNUSED_LABELS = "unused-labels"
+    UNUSED_INPUT = "unused-input"
+    UNUSED_OPTION = "unused-option"
+    UNREAD_FILES = "unread-files"
+    UNREAD_LINES = "unread-lines"
+    EMPTY_TEXT = "empty-text"
+    CUT_TEXT = "cut-text"
+    CACHED_REVISION = "cached-revision"
+    BORROWED_CODE = "borrowed-code"
+    CPU_FALLBACK = "cpu-fallback"
+    UNVERIFIED_DEVICE = "unverified-device"
+    INT64_WRAPS = "int64-wraps"
+    NO_COUNTERS = "no-counters"
+    FLAKY = "flaky"
+    FROM_MODE = "from-mode"
+    FROM_RUNTIME = "from-runtime"
+    # About the suite:
+    UNUSED_SELECTOR = "unused-selector"
+    UNUSED_AXIS = "unused-axis"
+    UNUSED_VARIABLE = "unused-variable"
+    UNUSED_KEY = "unused-key"
+
+
+class Notice(NamedTuple):
+    """A warning or, with no code, a note."""
+
+    text: str
+    code: Code | None
+
+    def __str__(self) -> str:
+        return f"{self.text} [{self.code}]" if self.code else self.text
+
+    def printable(self) -> "Notice":
+        return Notice(wording.printable(self.text), self.code)
+
+    def about(self, subject: str) -> "Notice":
+        return Notice(f"{subject}: {self.text}", self.code)
+
+
+def note(text: str) -> Notice:
+    return Notice(text, None)
+
+
+def as_notice(warning: Notice | str, code: Code) -> Notice:
+    """Plugins warn in plain text, which gets `code`."""
+    return warning if isinstance(warning, Notice) else Notice(str(warning), code)

@@ -1,0 +1,63 @@
+"""A plan as JSON, a field at a time, so that one shared by many cases is written and read once."""
+
+import dataclasses
+import functools
+import json
+from typing import Any
+
+from pydantic import TypeAdapter
+
+from orchestrator.data.paths import Resolver
+from orchestrator.plan.plans import Plan
+
+Encoded = dict[str, str]  # A field's name → its value as JSON.
+_TYPES: dict[str, Any] = {field.name: field.type for field in dataclasses.fields(Plan)}
+# The fields that cross to a worker just as the suite states them. The sides cross too.
+AS_STATED = frozenset(
+    {"inputs", "dataset", "preprocess", "actual", "postprocess", "expected", "labels", "rename"}
+    | {"compare", "unchecked", "benchmark", "files"}
+)
+_LONGEST_CACHED = 4096
+
+
+@functools.cache
+def _adapter(field: str) -> TypeAdapter[Any]:
+    return TypeAdapter(_TYPES[field])
+
+
+def encode(field: str, value: Any) -> str:
+    return json.dumps(_adapter(field).dump_python(value, exclude_unset=True))
+
+
+def decode(encoded: Encoded) -> Plan:
+    return Plan(
+        **{
+            field: _decode_cached(field, text) if len(text) < _LONGEST_CACHED else _decode(field, text)
+            for field, text in encoded.items()
+        }
+    )
+
+
+def _decode(field: str, text: str, resolver: Resolver | None = None) -> Any:
+    return _adapter(field).validate_python(json.loads(text), context=resolver)
+
+
+_decode_cached = functools.lru_cache(maxsize=512)(_decode)
+
+
+def with_paths(encoded: Encoded, resolver: Resolver) -> Encoded:
+    """With each path, and each hub file, replaced by what `resolver` makes of it."""
+    return {field: encode(field, _decode(field, text, resolver)) for field, text in encoded.items()}
+
+
+@functools.lru_cache(maxsize=512)
+def paths_in(field: str, text: str) -> list[str]:
+    """The paths and hub files that one field names."""
+    named: list[str] = []
+
+    def note(path: str) -> str:
+        named.append(path)
+        return path
+
+    _decode(field, text, note)
+    return named

@@ -1,0 +1,100 @@
+"""Makes a case's plan. Keys that don't go together are refused here, and those with no effect are named."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from orchestrator import user_code
+from orchestrator.plan.encoding import AS_STATED, Encoded
+from orchestrator.plan.keys import Case
+from orchestrator.plan.mistakes import Mistake
+from orchestrator.plan.plans import Plan
+from orchestrator.plan.sides import SIDE_KEYS, Sides, plan_sides
+
+_EXCLUSIVE = (("inputs", "dataset"), ("model", "actual"), ("expected", "reference"), ("actual", "benchmark"))
+
+
+class Planned(NamedTuple):
+    """Routes start at a key of the case; an empty one means the case itself."""
+
+    plan: Plan
+    encoded: Encoded
+    mistakes: list[Mistake]
+    idle_keys: list[Mistake]
+
+
+class Planner:
+    def __init__(self, *, recording: bool = False) -> None:
+        self._recording = recording
+        self._sides: dict[tuple[object, ...], Sides] = {}  # Many cases share theirs.
+
+    def plan(self, case: Case, stated: Encoded) -> Planned:
+        """`stated` holds the case's keys as JSON."""
+        alike = (case.actual is None, *map(stated.get, SIDE_KEYS))
+        sides = self._sides.get(alike) or self._sides.setdefault(alike, plan_sides(case))
+        plan = Plan(
+            model=sides.model,
+            reference=sides.reference,
+            inputs=case.inputs,
+            dataset=case.dataset,
+            preprocess=case.preprocess,
+            actual=case.actual,
+            postprocess=case.postprocess,
+            expected=case.expected,
+            labels=case.labels,
+            rename=case.rename,
+            compare=case.compare,
+            unchecked=case.unchecked,
+            benchmark=case.benchmark,
+            files=case.files,
+            timeout=case.timeout,
+            memory=case.memory and int(case.memory),
+            retries=case.retries,
+            skip=case.skip,
+            xfail=case.xfail,
+            if_unavailable=case.if_unavailable,
+            allow_warnings=case.allow_warnings or (),
+        )
+        encoded = {key: text for key, text in stated.items() if key in AS_STATED} | sides.encoded
+        mistakes = list(sides.mistakes)
+        if not (self._recording and case.reference):  # There, the reference is what makes the expected outputs.
+            mistakes += [*_clashing_keys(case), *_checks_that_cannot_work(case)]
+        return Planned(plan, encoded, mistakes, [*sides.idle_keys, *_idle_keys(case)])
+
+
+def _clashing_keys(case: Case) -> Iterator[Mistake]:
+    for first, second in _EXCLUSIVE:
+        if getattr(case, first) is not None and getattr(case, second) is not None:
+            message = f"a case has `{first}` or `{second}`, not both; `null` unsets an inherited one"
+            yield Mistake((second,), message, at_key=True)
+    if case.dataset:
+        for key, other in (("expected", "expected"), ("reference", "expected"), ("labels", "labels")):
+            if getattr(case, key) is not None and other in case.dataset.states():
+                message = f"the dataset has its own `{other}`, so the case can't have `{key}` too"
+                yield Mistake((key,), message, at_key=True)
+    for key in ("expected", "actual"):
+        if getattr(case, key) == {}:
+            yield Mistake((key,), "must name at least one output")
+    if case.benchmark and case.benchmark.max_ratio and case.reference is None:
+        yield Mistake(("benchmark", "max_ratio"), "`max_ratio` needs a `reference` to be timed against", at_key=True)
+    if case.rename and len(set(case.rename.values())) < len(case.rename):
+        yield Mistake(("rename",), "two outputs are renamed to one name")
+
+
+def _checks_that_cannot_work(case: Case) -> Iterator[Mistake]:
+    given = {key for key in ("expected", "reference", "labels") if getattr(case, key) is not None}
+    given |= case.dataset.may_provide() if case.dataset else set()
+    if case.compare is None and not given and case.benchmark is None:
+        advice = "`expected`, `reference`, `labels`, a `benchmark`, or a check that stands alone, such as `range`"
+        yield Mistake((), f"this case could never fail: give it {advice}")
+    for i, check in enumerate(case.compare or ()):
+        if not user_code.is_code(check.mode) and (need := check.unmet_need(given)):
+            yield Mistake(("compare", i), need)
+
+
+def _idle_keys(case: Case) -> Iterator[Mistake]:
+    if case.actual is not None and case.reference is None:
+        idle = [key for key in ("runtime", "threads", "options") if getattr(case, key) is not None]
+        idle += ["device"] if case.device != "cpu" else []
+        idle += [key for key in ("inputs", "preprocess") if getattr(case, key) is not None and not case.postprocess]
+        for key in idle:
+            yield Mistake((key,), f"`{key}` has no effect: the outputs are stored as `actual`, and nothing runs", True)

@@ -1,0 +1,121 @@
+"""What a case's model is run with, and what its reference inherits of that."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from pydantic import ValidationError
+
+from orchestrator.errors import UsageError
+from orchestrator.plan.encoding import Encoded, encode
+from orchestrator.plan.keys import Case, ReferenceSpec
+from orchestrator.plan.mistakes import Mistake, Route, explain
+from orchestrator.plan.plans import SidePlan
+from orchestrator.runtimes.base import RUNTIMES, default_runtime
+
+SIDE_KEYS = ("model", "runtime", "device", "threads", "options", "postprocess", "reference")
+
+
+@dataclass
+class Sides:
+    model: SidePlan | None = None
+    reference: SidePlan | None = None
+    encoded: Encoded = field(default_factory=dict)
+    mistakes: list[Mistake] = field(default_factory=list)
+    idle_keys: list[Mistake] = field(default_factory=list)  # Stated, and with no effect.
+
+
+def plan_sides(case: Case) -> Sides:
+    """It depends on `SIDE_KEYS`, and on whether there is an `actual`."""
+    sides = Sides()
+    if case.actual is None:
+        keys = {key: getattr(case, key) for key in SidePlan.model_fields}
+        sides.model = _plan_side(keys, (), sides)
+    if case.reference is not None and not sides.mistakes:  # It would only repeat them.
+        sides.reference = _plan_side(_reference_keys(case, case.reference, sides.model), ("reference",), sides)
+    if sides.model and sides.reference and not sides.mistakes:
+        sides.mistakes += _unseen_differences(sides.model, sides.reference)
+    if not sides.mistakes:
+        sides.idle_keys += _idle_keys(sides.model, case, ())
+        sides.idle_keys += _idle_keys(sides.reference, case.reference, ("reference",))
+    for role, side in (("model", sides.model), ("reference", sides.reference)):
+        if side:
+            sides.encoded[role] = encode(role, side)
+    return sides
+
+
+def _plan_side(keys: dict[str, Any], route: Route, sides: Sides) -> SidePlan | None:
+    try:
+        keys["runtime"] = keys["runtime"] or _default_for(keys["model"])
+    except UsageError as error:
+        sides.mistakes.append(Mistake((*route, "model"), str(error)))
+        return None
+    side = SidePlan.model_construct(**{key: value for key, value in keys.items() if value is not None})
+    sides.mistakes += [mistake._replace(route=(*route, *mistake.route)) for mistake in _mistakes_in(side)]
+    return side
+
+
+def _idle_keys(side: SidePlan | None, stated: Case | ReferenceSpec | None, route: Route) -> Iterator[Mistake]:
+    """A `device` is never idle: it says which slot to wait for."""
+    if side is None or side.runtime is None or stated is None:
+        return
+    kind = RUNTIMES[side.runtime]
+    for key, why in kind.ignored_keys(side.options).items():
+        if key != "device" and getattr(stated, key) is not None:
+            yield Mistake((*route, key), why, at_key=True)
+    for option, why in kind.idle_options(side.device, stated.options or {}).items():
+        yield Mistake((*route, "options", option), why, at_key=True)
+
+
+def _default_for(model: object) -> str | None:
+    return default_runtime(model) if isinstance(model, str) else None
+
+
+def _mistakes_in(side: SidePlan) -> Iterator[Mistake]:
+    if side.model is None and (side.runtime is None or RUNTIMES[side.runtime].needs_model):
+        yield Mistake((), "there is nothing to run: give a `model`, or stored outputs as `actual`")
+    elif side.runtime is not None:
+        options = RUNTIMES[side.runtime].Options
+        try:
+            options.model_validate(side.options)
+        except ValidationError as error:
+            for each in explain(error, options, side.options):
+                yield Mistake(
+                    ("options", *each.route), f"options of runtime {side.runtime}: {each.message}", each.at_key
+                )
+
+
+def _reference_keys(case: Case, reference: ReferenceSpec, model: SidePlan | None) -> dict[str, Any]:
+    """The reference's own keys, and those of the case that can mean the same for it."""
+    own = {key: getattr(reference, key) for key in reference.model_fields_set}
+    keys = {key: getattr(case, key) for key in SidePlan.model_fields} | own
+    if case.runtime and "model" in own and "runtime" not in own:
+        kind = RUNTIMES[case.runtime]
+        if own["model"] is not None and not kind.would_run(own["model"], case.options or {}, own.get("options")):
+            keys |= {"runtime": None, "options": own.get("options")}
+            if not kind.knows_devices:  # Such as a board's name, which means nothing to another runtime.
+                keys["device"] = own.get("device")
+    try:
+        runtime = keys["runtime"] or _default_for(keys["model"])
+    except UsageError:
+        return keys
+    # A built model's runtime may yet turn out to be the same.
+    may_be_same = model is not None and "runtime" not in own and None in (model.runtime, runtime)
+    if not (may_be_same or (model is not None and model.runtime == runtime)):
+        keys["options"] = own.get("options")
+    if runtime and RUNTIMES[runtime].only_cpu:
+        keys["device"] = own.get("device")
+    return keys
+
+
+def _unseen_differences(model: SidePlan, reference: SidePlan) -> Iterator[Mistake]:
+    """A reference that differs only in what its runtime never looks at is the model once more."""
+    if model.runtime is None or (model.runtime, model.options) != (reference.runtime, reference.options):
+        return
+    ignored = RUNTIMES[model.runtime].ignored_keys(model.options)
+    differing = [key for key in SidePlan.model_fields if getattr(model, key) != getattr(reference, key)]
+    if differing and all(key in ignored for key in differing):
+        for key in differing:
+            yield Mistake(
+                ("reference", key), f"{ignored[key]}, so the model would be compared with itself", at_key=True
+            )

@@ -1,0 +1,39 @@
+"""Makes a branch on the hub mean one commit for a whole run, on every worker."""
+
+import threading
+from collections.abc import Callable
+
+from orchestrator.data.hub import HubFile
+from orchestrator.data.paths import is_on_hub
+from orchestrator.execution.inspection import COMMIT
+from orchestrator.execution.task import Task
+from orchestrator.findings import Fault, Findings
+from orchestrator.plan.encoding import paths_in
+
+
+class Revisions:
+    def __init__(self) -> None:
+        self.commits: dict[str, str] = {}  # By branch.
+        self._faults: dict[str, Fault] = {}  # By file, since it may be only the file that is missing.
+        self._lock = threading.Lock()
+
+    def settle(self, task: Task, run: Callable[[Task], Findings]) -> None:
+        """Tell `task` its commits. The first task that needs one has it looked up, by a task of its own."""
+        # Most fields name no hub file, which is far quicker to see than to decode them.
+        paths = [path for field, text in task.plan.items() if "hf://" in text for path in paths_in(field, text)]
+        for file in (HubFile.at(path) for path in paths if is_on_hub(path)):
+            if file.can_move:
+                with self._lock:
+                    if file.branch not in self.commits and file.url not in self._faults:
+                        self._look_up(file, task, run)
+                    if file.url in self._faults:
+                        task.unresolved[file.url] = self._faults[file.url]
+                    else:
+                        task.commits[file.branch] = self.commits[file.branch]
+
+    def _look_up(self, file: HubFile, task: Task, run: Callable[[Task], Findings]) -> None:
+        findings = run(Task(file.url, {}, task.folder, COMMIT, devices=["cpu"], setup_timeout=task.setup_timeout))
+        if findings.fault:
+            self._faults[file.url] = findings.fault
+        else:
+            self.commits[file.branch] = findings.payload

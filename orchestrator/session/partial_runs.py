@@ -1,0 +1,28 @@
+"""Keeps a run of some cases from forgetting that others are red."""
+
+from collections.abc import Sequence
+
+from orchestrator.errors import UsageError
+from orchestrator.results import EXIT_PASSED, RED, Results
+from orchestrator.suite.loader import Suite
+
+
+def red_ids(run: Results, suite: Suite) -> list[str]:
+    """Those of its own cases, and those that it carries on from the runs before it."""
+    red = [*run.still_red, *(case.id for case in run.cases if case.status in RED)]
+    if run.shards and run.shards.missing:  # Their cases never ran, and have no record.
+        recorded = {case.id for case in run.cases}
+        red += [case.id for case in suite.cases if case.id not in recorded]
+    return list(dict.fromkeys(red))
+
+
+def leaves_nothing_to_rerun(run: Results, suite: Suite) -> bool:
+    if run.exit_code != EXIT_PASSED or run.still_red:
+        return False
+    if run.suite != suite.name:
+        raise UsageError(f"--failed names a green run of {run.suite!r}, which says nothing of {suite.name!r}")
+    return True
+
+
+def flags_that_select(globs: Sequence[str], tags: Sequence[str], *, failed: bool) -> list[str]:
+    return [*(f"-k {glob}" for glob in globs), *(f"--tag {tag}" for tag in tags), *(["--failed"] if failed else [])]

@@ -1,0 +1,93 @@
+"""What a shard notes about itself, and the merging of shards that belong together."""
+
+import hashlib
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from orchestrator import verdict
+from orchestrator.errors import UsageError
+from orchestrator.fingerprint import Fingerprint
+from orchestrator.results import Results, Shards
+from orchestrator.session.environment import GIT_COMMIT
+from orchestrator.suite.loader import Suite
+from orchestrator.suite.template import PlannedCase
+
+
+def start_shard(index: int, count: int, suite: Suite, selected: Sequence[PlannedCase]) -> Shards:
+    selection = hashlib.sha256("\n".join(case.id for case in selected).encode()).hexdigest()
+    shards = Shards(count=count, present=[index], selection=selection, contents={})
+    add_contents(shards, suite, Fingerprint.of(suite.files).files)
+    shards.contents["the suite"] = shards.contents.pop(suite.path.name)  # Whatever its file is called.
+    return shards
+
+
+def add_contents(shards: Shards, suite: Suite, files: Mapping[str, str]) -> None:
+    """By paths that are the same in every checkout."""
+    shards.contents |= Fingerprint(dict(files)).relative_to(suite.path.parent).files
+
+
+def merge(runs: Sequence[tuple[Path, Results]]) -> Results:
+    first, records = runs[0][1], [run for _, run in runs]
+    if len(runs) > 1:
+        _require_parts_of_one_split(runs)
+        _require_the_same_contents(runs)
+    merged = first.model_copy()
+    merged.cases = sorted((case for run in records for case in run.cases), key=lambda case: case.position)
+    merged.finished = all(run.finished for run in records)
+    merged.failed_fast = any(run.failed_fast for run in records)
+    merged.seconds = max(run.seconds for run in records)
+    merged.warnings = list(dict.fromkeys(each for run in records for each in run.warnings))
+    ran = {case.id for case in merged.cases}
+    merged.still_red = list(dict.fromkeys(each for run in records for each in run.still_red if each not in ran))
+    merged.environment = {}
+    for run in records:
+        for case in run.cases if run.command != first.command else ():
+            case.command = case.command or run.command
+        for key, value in run.environment.items():
+            seen = merged.environment.setdefault(key, value)
+            merged.environment[key] = seen if value in seen.split(" | ") or value == seen else f"{seen} | {value}"
+    if first.shards:
+        parts = [run.shards for run in records if run.shards]
+        present = sorted(number for part in parts for number in part.present)
+        contents = {name: digest for part in parts for name, digest in part.contents.items()}
+        merged.shards = first.shards.model_copy(update={"present": present, "contents": contents, "merged": True})
+    verdict.conclude(merged)
+    return merged
+
+
+def _require_parts_of_one_split(runs: Sequence[tuple[Path, Results]]) -> None:
+    splits: dict[tuple[str, int, str], Path] = {}
+    owners: dict[int, Path] = {}
+    for path, run in runs:
+        if run.shards is None:
+            raise UsageError(f"{path} is a whole run; only the shards of one run (--shard) can be merged")
+        splits.setdefault((run.suite, run.shards.count, run.shards.selection), path)
+        if len(splits) > 1:
+            raise UsageError(f"{path} and {runs[0][0]} are not shards of one run: they split different cases")
+        for number in run.shards.present:
+            if number in owners:
+                raise UsageError(f"{path} and {owners[number]} both hold shard {number}")
+            owners[number] = path
+
+
+def _require_the_same_contents(runs: Sequence[tuple[Path, Results]]) -> None:
+    seen: dict[str, tuple[str, Path]] = {}
+    for path, run in runs:
+        for name, digest in _contents_of(run).items():
+            other_digest, other = seen.setdefault(name, (digest, path))
+            if digest != other_digest:
+                raise UsageError(
+                    f"{path} and {other} are not shards of one run: {name} differs "
+                    f"({digest[:12]} against {other_digest[:12]}); run them again on the same files"
+                )
+
+
+def _contents_of(run: Results) -> dict[str, str]:
+    contents = dict(run.shards.contents) if run.shards else {}
+    if not contents:  # The first release noted only its models.
+        sides = (side for case in run.cases for side in (case.used, case.reference_used) if side)
+        contents = {side.model: side.model_sha256 for side in sides if side.model and side.model_sha256}
+    if commit := re.match(r"\w+", run.environment.get(GIT_COMMIT, "")):  # Without "-dirty", which a run may cause.
+        contents = {"the commit": commit[0], **contents}
+    return contents

@@ -1,0 +1,59 @@
+"""A case key where it stands in a file, and its value once that is validated."""
+
+import functools
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from orchestrator.plan.keys import KEY_TYPES, adapter
+from orchestrator.plan.mistakes import Route
+from orchestrator.suite.suite_file import SuiteFile
+from orchestrator.suite.variables import UnresolvedError
+
+
+class Valid:
+    """A key's value. None unsets the key."""
+
+    def __init__(self, key: str, value: Any) -> None:
+        self._key, self.value = key, value
+
+    @functools.cached_property
+    def encoded(self) -> str:
+        return json.dumps(adapter(self._key).dump_python(self.value, exclude_unset=True))
+
+
+class Entry:
+    """Cases that share a default, or an axis's value, share its entry, which is then validated once for them all."""
+
+    __slots__ = ("_by_need", "_file", "_key", "raw", "route", "varies")
+
+    def __init__(self, file: SuiteFile, key: str, raw: Any, route: Route, *, is_filled: bool = False) -> None:
+        """With `is_filled`, `raw` has had its variables filled in already."""
+        self._file, self._key, self.raw, self.route = file, key, raw, route
+        self.varies = not is_filled and file.varies(raw)
+        self._by_need: dict[bool, Valid | None] = {}
+
+    def validated(self, point: Mapping[str, Any], *, need_files: bool) -> Valid | None:
+        """At a point of the matrix. None once its mistakes are reported."""
+        if self.varies:
+            try:
+                return self._validate(self._file.variables.substitute(self.raw, self.route, point), need_files)
+            except UnresolvedError:
+                return None
+        if need_files not in self._by_need:
+            self._by_need[need_files] = self._validate(self.raw, need_files)
+        return self._by_need[need_files]
+
+    def _validate(self, raw: Any, need_files: bool) -> Valid | None:
+        if raw is None:
+            return Valid(self._key, None)
+        validate = adapter(self._key).validate_python
+        checked = self._file.validate(KEY_TYPES[self._key], validate, raw, self.route, need_files=need_files)
+        return None if checked is None else Valid(self._key, checked[0])
+
+
+Layer = dict[str, Entry]
+
+
+def layer_of(file: SuiteFile, mapping: dict[str, Any], route: Route, keys: tuple[str, ...]) -> Layer:
+    return {key: Entry(file, key, raw, (*route, key)) for key, raw in mapping.items() if key in keys}

@@ -1,0 +1,151 @@
+"""A case's `matrix` and `overrides`: the points that they make, and the keys that each point sets."""
+
+import difflib
+import itertools
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic import ValidationError
+
+from orchestrator.plan.keys import CASE_KEYS, KEY_TYPES, LATER_KEYS, adapter
+from orchestrator.plan.mistakes import Route
+from orchestrator.suite.entries import Entry, Layer, layer_of
+from orchestrator.suite.scalars import as_text
+from orchestrator.suite.suite_file import SuiteFile
+from orchestrator.suite.variables import UnresolvedError, variables_in
+from orchestrator.wording import suggest
+
+Point = dict[str, Any]  # Axis → its value.
+_OVERRIDE_KEYS = tuple(key for key in KEY_TYPES if key != "name")
+
+
+@dataclass(slots=True)
+class _Override:
+    when: dict[str, list[Any]]
+    keys: Layer
+
+
+class Matrix:
+    def __init__(self, file: SuiteFile, keys: Layer, axes: Entry | None, overrides: Entry | None) -> None:
+        """`keys` are the case's others."""
+        self._file, self._keys = file, keys
+        self._axes: dict[str, list[Any]] = {}
+        self._key_axes: dict[str, list[Entry]] = {}  # Those that set a key, rather than a variable.
+        self._fixed_axes: set[str] = set()  # Those whose values no variable changes.
+        self._overrides: list[_Override] = []
+        self.route = axes.route if axes else ()
+        self.is_sound = True
+        for entry, read in ((axes, self._read_axes), (overrides, self._read_overrides)):
+            try:
+                if entry and entry.raw is not None:
+                    read(entry.raw, entry.route)
+            except UnresolvedError:
+                self.is_sound = False
+        self.unused_axes = self._find_unused_axes([*keys.values(), *filter(None, [overrides])]) if self._axes else []
+
+    def __len__(self) -> int:
+        return min(math.prod(map(len, self._axes.values())), 2**62)
+
+    def _refuse(self, route: Route, message: str, *, at_key: bool = False) -> None:
+        self._file.report(route, message, at_key=at_key)
+        self.is_sound = False
+
+    def _read_axes(self, raw: Any, route: Route) -> None:
+        matrix = self._file.variables.substitute(raw, route, {})
+        if not isinstance(matrix, dict):
+            self._refuse(route, "a matrix is a mapping of names to lists")
+            return
+        for key, values in matrix.items():
+            if key == "name" or (key in CASE_KEYS and key not in KEY_TYPES):
+                self._refuse((*route, key), f"`{key}` can't be an axis of a matrix", at_key=True)
+            elif values == [] or isinstance(values, dict):
+                self._refuse((*route, key), "an axis needs a list of one or more values")
+            else:
+                self._axes[key] = values if isinstance(values, list) else [values]
+        self._fixed_axes = {key for key in self._axes if isinstance(raw, dict) and not self._file.varies(raw[key])}
+        self._key_axes = {
+            key: [Entry(self._file, key, value, (*route, key, i), is_filled=True) for i, value in enumerate(values)]
+            for key, values in self._axes.items()
+            if self._sets_a_key(key, values)
+        }
+
+    def _sets_a_key(self, axis: str, values: list[Any]) -> bool:
+        if axis not in LATER_KEYS:
+            return axis in KEY_TYPES
+        try:  # It was a variable before it was a key, and suites that use it so must go on working.
+            for value in values:
+                adapter(axis).validate_python(value)
+        except ValidationError:
+            return False
+        return axis not in self._file.variables_read
+
+    def _read_overrides(self, raw: Any, route: Route) -> None:
+        if not isinstance(raw, list):
+            self._refuse(route, "`overrides` must be a list")
+            return
+        for i, entry in enumerate(raw):
+            here = (*route, i)
+            if not (isinstance(entry, dict) and isinstance(entry.get("when"), dict)):
+                self._refuse(here, "an override is a mapping with `when: {axis: value}`")
+                continue
+            self.is_sound &= self._file.known_keys(entry, here, ("when", *_OVERRIDE_KEYS))
+            when = self._file.variables.substitute(entry["when"], (*here, "when"), {})
+            wanted = {key: self._choices(key, value) for key, value in when.items()}
+            if route[0] != "defaults":  # One that all cases share needn't apply to each.
+                self._check_when(wanted, (*here, "when"))
+            self._overrides.append(_Override(wanted, layer_of(self._file, entry, here, _OVERRIDE_KEYS)))
+
+    def _choices(self, key: str, value: Any) -> list[Any]:
+        """A list means any of its items, unless it is itself one of the axis's values."""
+        return value if isinstance(value, list) and value not in self._axes.get(key, ()) else [value]
+
+    def _check_when(self, wanted: dict[str, list[Any]], route: Route) -> None:
+        for key, choices in wanted.items():
+            if key not in self._axes and key not in self._file.variables and key not in self._keys:
+                advice = suggest(key, [*self._axes, *self._file.variables.names()])
+                self._refuse((*route, key), f"{key!r} is not in the matrix or in `vars`; {advice}", at_key=True)
+            elif key in self._fixed_axes:
+                for choice in choices:
+                    if choice not in self._axes[key]:
+                        advice = suggest(as_text(choice), map(as_text, self._axes[key]))
+                        self._refuse((*route, key), f"the matrix has no {key} {as_text(choice)!r}; {advice}")
+
+    def _find_unused_axes(self, entries: list[Entry]) -> list[str]:
+        """With `backend: [cpu, cuda]` as a variable that nothing reads, the CPU would pass for both."""
+        used = {*self._key_axes, *(key for each in self._overrides for key in each.when)}
+        used |= {name for entry in entries if entry.varies for name in variables_in(entry.raw)}
+        unused = [axis for axis in self._axes if axis not in used]
+        for axis in unused:
+            near = difflib.get_close_matches(axis.lower(), KEY_TYPES.keys() - LATER_KEYS, n=1, cutoff=0.8)
+            if near and axis not in self._file.variables_read:
+                message = f"the axis {axis!r} is no case key, and nothing uses it; did you mean {near[0]!r}?"
+                self._refuse((*self.route, axis), message, at_key=True)
+        return unused
+
+    def points(self) -> Iterator[tuple[Point, Layer]]:
+        """Each with the case's keys as they are there."""
+        for indices in itertools.product(*(range(len(values)) for values in self._axes.values())):
+            chosen = dict(zip(self._axes, indices, strict=True))
+            point = {axis: self._axes[axis][i] for axis, i in chosen.items()}
+            keys = self._keys | {axis: entries[chosen[axis]] for axis, entries in self._key_axes.items()}
+            for override in self._overrides:
+                if self._applies(override, point):
+                    keys |= override.keys
+            yield point, keys
+
+    def _applies(self, override: _Override, point: Point) -> bool:
+        variables = self._file.variables
+        for key, choices in override.when.items():
+            try:
+                if key in point or key in variables:
+                    value = variables.value_of(key, self.route, point)
+                else:
+                    entry = self._keys.get(key)
+                    value = entry and variables.substitute(entry.raw, entry.route, point)
+            except UnresolvedError:
+                return False
+            if value not in choices:
+                return False
+        return True

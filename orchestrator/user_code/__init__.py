@@ -1,0 +1,43 @@
+"""Loads `file.py:name`, and runs that code with imports of its own."""
+
+from pathlib import Path
+from typing import Any
+
+from orchestrator.errors import CaseError, describe
+from orchestrator.user_code.imports import IMPORTER, Scope
+from orchestrator.wording import suggest
+
+
+def is_code(reference: str) -> bool:
+    """Whether this reads `file.py:name`."""
+    file, _, name = reference.rpartition(":")
+    return file.lower().endswith(".py") and name.isidentifier()
+
+
+def file_of(reference: str) -> Path:
+    return Path(reference.rpartition(":")[0] if is_code(reference) else reference)
+
+
+def scope_of(reference: str) -> Scope:
+    """Call the file's code `with` this, since it may import more as it goes."""
+    return IMPORTER.scope_of(file_of(reference).absolute())
+
+
+def load_object(reference: str) -> Any:
+    scope, name = scope_of(reference), reference.rpartition(":")[2]
+    if scope.module is None and not scope.file.is_file():
+        raise CaseError("load", f"no such file: {scope.file}")
+    try:
+        module = scope.load()
+    except Exception as error:
+        raise CaseError("load", f"{scope.file} can't be imported: {describe(error)}") from error
+    if not hasattr(module, name):
+        public = [key for key, value in vars(module).items() if callable(value) and not key.startswith("_")]
+        raise CaseError("load", f"{scope.file} has no {name!r}; {suggest(name, public)}")
+    return getattr(module, name)
+
+
+def call(reference: str, /, *args: Any, **kwargs: Any) -> Any:
+    function = load_object(reference)
+    with scope_of(reference):
+        return function(*args, **kwargs)

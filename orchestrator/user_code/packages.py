@@ -1,0 +1,62 @@
+"""Top-level modules with all that was imported below them, and where they come from."""
+
+import functools
+import site
+import sys
+import sysconfig
+from dataclasses import dataclass, field
+from importlib.machinery import EXTENSION_SUFFIXES, ModuleSpec
+from pathlib import Path
+from types import ModuleType
+
+
+@dataclass
+class Package:
+    """It can be taken out of `sys.modules`, to make way for a namesake, and put back."""
+
+    name: str
+    place: str | None  # Its file or, for a namespace package, its folder.
+    modules: dict[str, ModuleType] = field(default_factory=dict)
+
+    @classmethod
+    def imported(cls, name: str) -> "Package":
+        attributes = getattr(sys.modules[name], "__dict__", {})
+        # A namespace package's `_path` is read as it is: iterating over `__path__` would look it up again.
+        folders = getattr(attributes.get("__path__"), "_path", None) or [None]
+        return cls(name, attributes.get("__file__") or folders[0], _members(name))
+
+    def take_out(self) -> "Package":
+        self.modules = _members(self.name)
+        for name in self.modules:
+            del sys.modules[name]
+        return self
+
+    @property
+    def is_native(self) -> bool:
+        """Compiled code can't be loaded twice."""
+        files = (getattr(module, "__dict__", {}).get("__file__") or "" for module in self.modules.values())
+        return any(file.endswith(tuple(EXTENSION_SUFFIXES)) for file in files)
+
+
+def _members(top: str) -> dict[str, ModuleType]:
+    if top not in sys.modules:
+        return {}
+    if "__path__" not in getattr(sys.modules[top], "__dict__", ()):
+        return {top: sys.modules[top]}
+    prefix = f"{top}."
+    return {name: module for name, module in list(sys.modules.items()) if name == top or name.startswith(prefix)}
+
+
+def place_of(spec: ModuleSpec) -> str | None:
+    return spec.origin or next(iter(spec.submodule_search_locations or ()), None)
+
+
+def is_installed(path: str) -> bool:
+    """Whether it belongs to Python or to an installed library, rather than to the user."""
+    return any(Path(path).is_relative_to(folder) for folder in _library_folders())
+
+
+@functools.cache
+def _library_folders() -> list[str]:
+    own = [sysconfig.get_path(name) for name in ("stdlib", "platstdlib")]
+    return [*own, *site.getsitepackages(), site.getusersitepackages()]

@@ -1,0 +1,199 @@
+"""The one place where findings become a case's status, and statuses a run's exit code.
+
+A case passes only on evidence. In order, its findings are:
+
+1. weighed: a fault or a lack of evidence is an error; a failed check, or NaN where none looks, is a failure;
+2. held against what the suite expects: `if_unavailable` and `xfail`;
+3. under `--strict`, failed for their warnings.
+"""
+
+import re
+from collections import Counter
+from typing import NamedTuple
+
+from orchestrator import results
+from orchestrator.errors import DataError, Reason
+from orchestrator.findings import INTERRUPTED, Findings, NanSighting
+from orchestrator.notices import Code, Notice
+from orchestrator.plan.keys import Xfail
+from orchestrator.plan.plans import Plan
+from orchestrator.results import CaseResult, Check, Results, Status, titles_of
+from orchestrator.wording import listing, one_line, printable, shorten
+
+_FAILURES_IN_MESSAGE = 3
+_LONGEST_MESSAGE = 4000
+_NOTHING_CHECKED = "nothing was checked: the data has no labels and no expected outputs, or all outputs are `unchecked`"
+
+
+class Weighed(NamedTuple):
+    """How a case ended, whatever was expected of it."""
+
+    status: Status  # `passed`, `failed`, `error` or `not_run`.
+    reason: Reason | None
+    message: str
+    checks: list[Check]
+
+    @property
+    def failing(self) -> list[str]:
+        return [title for title, check in zip(titles_of(self.checks), self.checks, strict=True) if not check.passed]
+
+
+def weigh(findings: Findings) -> Weighed:
+    if fault := findings.fault:
+        return Weighed("not_run" if fault.reason in (None, "interrupted") else "error", *fault, [])
+    checks = all_checks(findings)
+    failed = [check for check in checks if not check.passed]
+    if len(failed) > len(findings.given_up):  # One check that can't be judged must not hide another's failure.
+        return Weighed("failed", None, _failures_in_words(failed), checks)
+    if failed:
+        return Weighed("error", "data", findings.given_up[0], [])
+    if checks or findings.benchmark:
+        return Weighed("passed", None, "", checks)
+    return Weighed("error", "data", _NOTHING_CHECKED, [])
+
+
+def all_checks(findings: Findings) -> list[Check]:
+    """The case's own, and a failed one for each NaN that none of those looks at."""
+    return findings.checks + [_nan_check(each) for each in findings.nans if is_fatal(each)]
+
+
+def judged_checks(findings: Findings) -> list[Check]:
+    """For a comparison outside a run, where what can't be judged is an exception."""
+    if findings.given_up and (weighed := weigh(findings)).status == "error":
+        raise DataError(weighed.message)
+    return all_checks(findings)
+
+
+def is_fatal(nan: NanSighting) -> bool:
+    """A `region` or a hook may leave NaN out on purpose, so there it only gets a warning."""
+    return nan.place == "uncovered" or (nan.place in ("shapes", "recording") and not nan.may_match)
+
+
+def notices_of(findings: Findings) -> list[Notice]:
+    notices = list(findings.notices)
+    if findings.uncovered:
+        text = f"no check covers {listing(findings.uncovered)}; add one, or list it under `unchecked`"
+        notices.append(Notice(text, Code.UNCOVERED_OUTPUT))
+    for nan in findings.nans:
+        if not (is_fatal(nan) or nan.may_match or nan.place == "shapes"):
+            where = "outside its checks' `region`" if nan.place == "outside region" else "before `postprocess`"
+            notices.append(Notice(f"output {nan.output!r} holds NaN {where}", Code.HIDDEN_NAN))
+    return notices
+
+
+def _nan_check(nan: NanSighting) -> Check:
+    where = f" in group {nan.group} of `shapes`" if nan.group else ", and no check covers it"
+    message = f"the output holds NaN{where}; if that is meant, list it under `unchecked`"
+    return Check(mode="range", output=nan.output, passed=False, message=message)
+
+
+def _failures_in_words(failed: list[Check]) -> str:
+    lines = [f"{check.title}: {check.message}" for check in failed[:_FAILURES_IN_MESSAGE]]
+    if len(failed) > len(lines):
+        lines.append(f"and {len(failed) - len(lines):,} more failed checks")
+    return "\n".join(lines)
+
+
+def deserves_retry(findings: Findings) -> bool:
+    weighed = weigh(findings)
+    return weighed.status in ("failed", "error") and weighed.reason != "unavailable"
+
+
+def before_running(case_id: str, plan: Plan) -> CaseResult:
+    """What the record says of a case until there are findings."""
+    if plan.skip:
+        return CaseResult(id=case_id, status="skipped", message=plan.skip)
+    return CaseResult(id=case_id, status="not_run", reason=INTERRUPTED.reason, message=INTERRUPTED.message)
+
+
+def judge(case_id: str, plan: Plan, findings: Findings, *, strict: bool = False) -> CaseResult:
+    weighed, notices = weigh(findings), notices_of(findings)
+    status, message = _against_expectations(weighed, plan)
+    checks = weighed.checks
+    refused = [each for each in notices if each.code and each.code not in plan.allow_warnings]
+    if strict and status == "passed" and refused:
+        checks = [*checks, Check(mode=results.STRICT, passed=False, message=why_strict_refuses(refused))]
+        status, message = "failed", _failures_in_words(checks[-1:])
+    # A field is set only where there is something to say, to keep the journal short.
+    result = CaseResult(id=case_id, status=status, checks=checks, seconds=findings.seconds)
+    if message:
+        result.reason, result.message = weighed.reason, _tidy(message)
+    if notices:
+        result.warnings = [_tidy(str(each)) for each in notices if each.code]
+        result.notes = [_tidy(each.text) for each in notices if not each.code]
+    if findings.used:
+        result.used = findings.used
+    if findings.reference_used:
+        result.reference_used = findings.reference_used
+    if findings.benchmark:
+        result.benchmark = findings.benchmark
+    if findings.flaky and weighed.status == "passed":
+        result.flaky = True
+    if findings.log_tail and weighed.status != "passed" and status != "xfailed":  # The case's folder has the log.
+        result.log_tail = findings.log_tail
+    return result
+
+
+def _tidy(text: str) -> str:
+    return printable(shorten(text, _LONGEST_MESSAGE))
+
+
+def _against_expectations(weighed: Weighed, plan: Plan) -> tuple[Status, str]:
+    xfail = plan.xfail
+    if weighed.reason == "unavailable" and plan.if_unavailable == "skip":
+        return "skipped", weighed.message
+    if xfail is None or weighed.status == "not_run":
+        return weighed.status, weighed.message
+    if weighed.status == "passed":
+        advice = "remove its `xfail`, or its known failure"
+        return "xpassed", f"it passed, but is expected to fail ({xfail.reason}); {advice}"
+    if xfail.when != (weighed.reason or "failed"):
+        surprise = f"it is expected to fail in another way: `when: {xfail.when}`"
+    elif xfail.checks and (others := [title for title in weighed.failing if title not in xfail.checks]):
+        surprise = f"{listing(others)} is not among the checks that are expected to fail: {listing(xfail.checks)}"
+    else:
+        return "xfailed", f"{xfail.reason}\n{weighed.message}"
+    return weighed.status, f"{weighed.message}\n{surprise} ({xfail.reason})"
+
+
+def is_expected(plan: Plan, findings: Findings) -> bool:
+    """Whether the suite itself expects this failure or error."""
+    return _against_expectations(weigh(findings), plan)[0] in ("skipped", "xfailed")
+
+
+def why_strict_refuses(warnings: list[Notice]) -> str:
+    codes = ", ".join(dict.fromkeys(str(each.code) for each in warnings))
+    return f"{'; '.join(map(str, warnings[:10]))}; to let that pass, set `allow_warnings: [{codes}]`"
+
+
+def known_failure_of(plan: Plan, findings: Findings) -> Xfail | None:
+    """The entry that makes these findings expected: the case's own where that is true, and None if it passed."""
+    weighed, old = weigh(findings), plan.xfail
+    status = _against_expectations(weighed, plan)[0]
+    if status in ("passed", "xpassed"):
+        return None
+    if status == "xfailed" and old and old.checks and set(old.checks) != set(weighed.failing):  # Some pass again.
+        return Xfail(reason=old.reason, checks=weighed.failing)
+    if status not in ("failed", "error"):
+        return old
+    # Paths differ between machines, and say nothing that the id doesn't.
+    reason = one_line(re.sub(r"(?<![\w.])/(?:[^\s/:'\"]+/)+", "", weighed.message), 240) or status
+    return Xfail(reason=reason, when=weighed.reason or "failed", checks=weighed.failing or None)
+
+
+def conclude(run: Results) -> None:
+    """Count the cases and set the exit code."""
+    counts = Counter(case.status for case in run.cases)
+    run.summary = {status: counts[status] for status in results.STATUSES}
+    incomplete = not run.finished or (run.shards is not None and run.shards.missing)
+    if counts["failed"] or counts["xpassed"]:
+        run.exit_code = results.EXIT_FAILED
+    elif counts["error"] or counts["not_run"] or incomplete:
+        run.exit_code = results.EXIT_UNJUDGED
+    else:
+        run.exit_code = results.EXIT_PASSED if has_judged(run) else results.EXIT_NOTHING_RAN
+
+
+def has_judged(run: Results) -> bool:
+    """An error judges nothing, even if it was expected."""
+    return any(case.status not in ("skipped", "not_run") and case.reason is None for case in run.cases)
