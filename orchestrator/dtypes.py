@@ -18,6 +18,7 @@ Value = Array | list[Any] | dict[Any, Any] | None
 Values = dict[str, Any]
 
 TEXT = np.dtype(object)
+_PLAIN_NUMBERS = frozenset({bool, int, float})
 NARROW_BITS = {
     "bfloat16": 16,
     **dict.fromkeys(("float8_e4m3fn", "float8_e4m3fnuz", "float8_e5m2", "float8_e5m2fnuz", "float8_e8m0fnu"), 8),
@@ -61,11 +62,13 @@ def kind_of(dtype: DType) -> Kind:
     raise DataError(f"dtype {dtype} is not a dtype that can be judged")
 
 
+@functools.cache
 def is_narrow(dtype: DType) -> bool:
     """Whether numpy knows this type only through ml_dtypes."""
     return name_of(dtype) in NARROW_BITS
 
 
+@functools.cache
 def is_narrow_float(dtype: DType) -> bool:
     """Whether it is a float of fewer than 32 bits, which rounds most numbers that people type."""
     return dtype.itemsize < 4 and "float" in name_of(dtype)
@@ -155,7 +158,7 @@ def convert(values: Array, dtype: DType) -> Array:
         return values
     if values.dtype == dtype:
         return values
-    if values.dtype == TEXT and not set(map(type, values.flat)) <= {bool, int, float}:
+    if values.dtype == TEXT and not _PLAIN_NUMBERS.issuperset(map(type, values.flat)):
         values = np.array([_as_number(item, kind) for item in values.flat], TEXT).reshape(values.shape)
     elif kind_of(values.dtype) == "complex" and kind != "complex":
         raise DataError(f"complex values don't fit {name_of(dtype)}")

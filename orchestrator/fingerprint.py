@@ -27,9 +27,10 @@ class Fingerprint:
 
     def is_current(self) -> bool:
         """Cheap to ask again: a file is read only once it has been touched."""
-        return all(content_digest(path) == digest for path, digest in self.files.items()) and all(
-            _version(name) == version for name, version in self.libraries.items()
-        )
+        for path, digest in self.files.items():
+            if content_digest(path) != digest:
+                return False
+        return not self.libraries or self.libraries == {name: _version(name) for name in self.libraries}
 
     def relative_to(self, folder: Path) -> "Fingerprint":
         """So that it holds for a copy of `folder` in another place."""

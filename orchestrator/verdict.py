@@ -9,7 +9,7 @@ A case passes only on evidence. In order, its findings are:
 
 import re
 from collections import Counter
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from orchestrator import results
 from orchestrator.errors import DataError, Reason
@@ -110,28 +110,24 @@ def judge(case_id: str, plan: Plan, findings: Findings, *, strict: bool = False)
     weighed, notices = weigh(findings), notices_of(findings)
     status, message = _against_expectations(weighed, plan)
     checks = weighed.checks
-    refused = [each for each in notices if each.code and each.code not in plan.allow_warnings]
-    if strict and status == "passed" and refused:
+    refused = [each for each in notices if each.code and each.code not in plan.allow_warnings] if strict else []
+    if refused and status == "passed":
         checks = [*checks, Check(mode=results.STRICT, passed=False, message=why_strict_refuses(refused))]
         status, message = "failed", _failures_in_words(checks[-1:])
-    # A field is set only where there is something to say, to keep the journal short.
-    result = CaseResult(id=case_id, status=status, checks=checks, seconds=findings.seconds)
-    if message:
-        result.reason, result.message = weighed.reason, _tidy(message)
-    if notices:
-        result.warnings = [_tidy(str(each)) for each in notices if each.code]
-        result.notes = [_tidy(each.text) for each in notices if not each.code]
-    if findings.used:
-        result.used = findings.used
-    if findings.reference_used:
-        result.reference_used = findings.reference_used
-    if findings.benchmark:
-        result.benchmark = findings.benchmark
-    if findings.flaky and weighed.status == "passed":
-        result.flaky = True
-    if findings.log_tail and weighed.status != "passed" and status != "xfailed":  # The case's folder has the log.
-        result.log_tail = findings.log_tail
-    return result
+    has_passed = weighed.status == "passed"
+    fields: dict[str, Any] = {
+        "reason": weighed.reason,
+        "message": _tidy(message),
+        "flaky": findings.flaky and has_passed,
+        "warnings": [_tidy(str(each)) for each in notices if each.code],
+        "notes": [_tidy(each.text) for each in notices if not each.code],
+        "benchmark": findings.benchmark,
+        "used": findings.used,
+        "reference_used": findings.reference_used,
+        "log_tail": None if has_passed or status == "xfailed" else findings.log_tail,  # The case's folder has the log.
+    }
+    stated = {name: value for name, value in fields.items() if value}  # That keeps the journal short.
+    return CaseResult(id=case_id, status=status, checks=checks, seconds=findings.seconds, **stated)
 
 
 def _tidy(text: str) -> str:

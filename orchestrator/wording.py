@@ -2,6 +2,7 @@
 
 import difflib
 import fnmatch
+import functools
 import hashlib
 import re
 import signal
@@ -13,6 +14,8 @@ _UNSAFE_IN_FILE_NAMES = re.compile(r"[^A-Za-z0-9_.=-]+")
 
 def printable(text: str) -> str:
     """Control characters spelt out, so that text can't steer a terminal or break XML."""
+    if text.isprintable():  # As most is, and this is far quicker.
+        return text
     return _UNPRINTABLE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
 
 
@@ -55,6 +58,7 @@ def suggest(name: str, valid: Iterable[str]) -> str:
     return f"did you mean {by_lower[nearest[0]]!r}?" if nearest else f"valid: {listing(by_lower.values(), 40)}"
 
 
+@functools.lru_cache(maxsize=64)
 def file_name(text: str, *, unique: bool = False) -> str:
     """One safe path component. A digest keeps texts apart that read alike, or differ only in letter case."""
     safe = _UNSAFE_IN_FILE_NAMES.sub("_", text)[:80].strip(".-") or "_"
@@ -63,6 +67,7 @@ def file_name(text: str, *, unique: bool = False) -> str:
     return f"{safe}-{hashlib.sha256(text.encode(errors='backslashreplace')).hexdigest()[:10]}"
 
 
+@functools.lru_cache(maxsize=256)  # Most columns repeat a few values.
 def spreadsheet_text(text: str) -> str:
     """Text that no spreadsheet takes for a formula."""
     text = printable(text)

@@ -18,6 +18,8 @@ from orchestrator.errors import DataError
 from orchestrator.notices import Code, Notice
 from orchestrator.wording import listing, plural, shape_text
 
+_NOT_ELEMENTS = frozenset({list, dict, type(None)})
+
 
 class Extent(IntEnum):
     """How much a source knows of its own shape."""
@@ -190,6 +192,10 @@ class Ready(Source):
 
     value: Value
 
+    @property
+    def own_dtype(self) -> DType | None:
+        return TensorInfo.of(self.value).dtype
+
     def _shape(self, like: TensorInfo) -> tuple[int, ...]:
         raise DataError("only a tensor can be cut into batches")
 
@@ -207,7 +213,7 @@ class Inline(Source):
         self._array = np.array(self.values, dtypes.TEXT)
 
     def _stored(self) -> Stored:
-        if any(isinstance(item, list | dict) or item is None for item in self._array.flat):
+        if not _NOT_ELEMENTS.isdisjoint(map(type, self._array.flat)):
             raise DataError("its rows differ in length, or it has a gap")
         return Stored(label=self.label, dtype=self.dtype, shape=self.shape, array=self._array, typed=False)
 

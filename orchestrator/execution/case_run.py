@@ -109,8 +109,10 @@ class CaseRun:
         known = [side.runtime.signature for side in self.sides if side.runtime.signature is not None]
         if not known:
             return None
-        others = {info.name: info for info in known[-1]}
-        signature = [others.get(info.name, info) if info.dtype is None else info for info in known[0]]
+        signature = known[0]
+        if len(known) > 1:
+            others = {info.name: info for info in known[1]}
+            signature = [others.get(info.name, info) if info.dtype is None else info for info in signature]
         groups = self.plan.benchmark.shapes if self.plan.benchmark else None
         if groups and self.plan.dataset is None:  # The first group's shapes serve for inputs that state none.
             return [_with_shape(info, groups[0].get(info.name), self.plan.inputs) for info in signature]

@@ -31,11 +31,8 @@ class _Running:
     check: OutputCheck
     output: str
     is_also: bool  # It reads `Pairing.also`.
+    scope: contextlib.AbstractContextManager[None]  # A user's own mode may import as it goes.
     given_up: str | None = None
-
-    def scope(self) -> contextlib.AbstractContextManager[None]:
-        mode = self.spec.mode
-        return user_code.scope_of(mode) if user_code.is_code(mode) else contextlib.nullcontext()
 
 
 class Checker:
@@ -78,7 +75,7 @@ class Checker:
         name, check = running.output, running.check
         expected = (pairing.expected or {}).get(name, ABSENT) if check.compares else ABSENT
         try:
-            with running.scope():
+            with running.scope:
                 check.update(pairing.actual[name], expected, samples, as_typed=name in pairing.as_typed)
         except DataError as error:  # The other checks go on, so that this hides no failure of theirs.
             running.given_up = str(error)
@@ -100,9 +97,10 @@ class Checker:
         self._note_what_is_uncovered(pairing, specs)
 
     def _add_checks(self, spec: CheckSpec, outputs: list[str], *, is_also: bool) -> None:
+        scope = user_code.scope_of(spec.mode) if user_code.is_code(spec.mode) else contextlib.nullcontext()
         for name in outputs:
-            check = OutputCheck(spec.name, _comparator(spec), name, spec.region, self._artefacts(name))
-            self._running.append(_Running(spec, check, name, is_also))
+            check = OutputCheck(spec.name, _mode_of(spec)(spec.options), name, spec.region, self._artefacts(name))
+            self._running.append(_Running(spec, check, name, is_also, scope))
 
     def _add_missing(self, pairing: Pairing, specs: list[CheckSpec], prefix: str) -> None:
         mode = specs[0].name if specs else "tolerance"
@@ -111,13 +109,13 @@ class Checker:
             self._missing.append(Check(mode=mode, output=name, passed=False, message=prefix + message))
 
     def _outputs_for(self, spec: CheckSpec, pairing: Pairing) -> list[str]:
-        comparator = _comparator(spec)
+        kind = _mode_of(spec)
         given = {
             key for key, has in (("expected", pairing.expected), ("labels", pairing.batch.labels)) if has is not None
         }
         if need := spec.unmet_need(given):  # Planning can't tell for a user's own mode, or a dataset that may lack it.
             raise DataError(f"{need}, and the batch has none")
-        stands_alone = comparator.lacks(comparator.options, given - {"expected"}) is None
+        stands_alone = kind.lacks(spec.options, given - {"expected"}) is None
         usable = pairing.actual if stands_alone else pairing.expected or {}
         selected = [name for name in usable if spec.selects(*pairing.names_of(name))]
         if selected or any(spec.selects(*pairing.names_of(name)) for name in pairing.missing):
@@ -168,7 +166,7 @@ class Checker:
         try:
             if running.given_up is not None:
                 raise DataError(running.given_up)
-            with running.scope():
+            with running.scope:
                 result = running.check.result()
         except DataError as error:
             self._findings.given_up.append(f"output {running.output!r}: {prefix}{error}")
@@ -203,9 +201,11 @@ def _may_read_labels(spec: CheckSpec) -> bool:
     return kind.accepts_labels or not kind.__module__.startswith("orchestrator.")
 
 
-def _comparator(spec: CheckSpec) -> Comparator:
+def _mode_of(spec: CheckSpec) -> type[Comparator]:
+    """A user's own is loaded only here, so this is where its options turn out to be wrong."""
     try:
-        return COMPARATORS[spec.mode](spec.options)
+        _ = spec.options
+        return COMPARATORS[spec.mode]
     except UsageError as error:
         raise CaseError("load", str(error)) from None
     except ValidationError as error:

@@ -1,5 +1,6 @@
 """Which output is compared with which, and what a stored one learns from the other side."""
 
+import dataclasses
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -85,8 +86,9 @@ def _read_both(name: str, actual: Any, expected: Any, pairing: Pairing) -> tuple
     own, other = _as_unread(actual), _as_unread(expected)
     if own and other:
         leader = own if own.source.extent > other.source.extent else other
-        led = leader.read(TensorInfo(dtype=_dtype_for(own.source, other.source), as_typed=True))
-        like = TensorInfo.of(led, as_typed=True)
+        dtype = _dtype_for(own.source, other.source)
+        led = leader.read(TensorInfo(dtype=dtype, as_typed=True))
+        like = dataclasses.replace(TensorInfo.of(led, as_typed=True), dtype=dtype)
         actual, expected = (led, other.read(like)) if leader is own else (own.read(like), led)
         pairing.notices += _doubts_about(name, own.source, other.source)
     elif own:

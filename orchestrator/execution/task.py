@@ -1,6 +1,7 @@
 """What the parent hands to a worker, as JSON."""
 
 import json
+import operator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -37,10 +38,13 @@ class Task:
     unresolved: dict[str, Fault] = field(default_factory=dict)  # A hub file → why its branch has no commit.
 
     def to_json(self) -> bytes:
-        return json.dumps([getattr(self, name) for name in self.__slots__]).encode()
+        return json.dumps(_fields_of(self)).encode()
 
     @classmethod
     def from_json(cls, text: bytes) -> "Task":
-        task = cls(*json.loads(text))
+        task = cls(*json.loads(text.decode()))
         task.unresolved = {url: Fault(*fault) for url, fault in task.unresolved.items()}
         return task
+
+
+_fields_of = operator.attrgetter(*Task.__slots__)

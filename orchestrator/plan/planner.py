@@ -10,6 +10,7 @@ from orchestrator.plan.mistakes import Mistake
 from orchestrator.plan.plans import Plan
 from orchestrator.plan.sides import SIDE_KEYS, Sides, plan_sides
 
+ENCODED_KEYS = AS_STATED.union(SIDE_KEYS)
 _EXCLUSIVE = (("inputs", "dataset"), ("model", "actual"), ("expected", "reference"), ("actual", "benchmark"))
 
 
@@ -28,7 +29,7 @@ class Planner:
         self._sides: dict[tuple[object, ...], Sides] = {}  # Many cases share theirs.
 
     def plan(self, case: Case, stated: Encoded) -> Planned:
-        """`stated` holds the case's keys as JSON."""
+        """`stated` holds those of the case's keys that are `ENCODED_KEYS`, as JSON."""
         alike = (case.actual is None, *map(stated.get, SIDE_KEYS))
         sides = self._sides.get(alike) or self._sides.setdefault(alike, plan_sides(case))
         plan = Plan(

@@ -1,25 +1,19 @@
 """A case key where it stands in a file, and its value once that is validated."""
 
-import functools
 import json
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from orchestrator.plan.keys import KEY_TYPES, adapter
 from orchestrator.plan.mistakes import Route
+from orchestrator.plan.planner import ENCODED_KEYS
 from orchestrator.suite.suite_file import SuiteFile
 from orchestrator.suite.variables import UnresolvedError
 
 
-class Valid:
-    """A key's value. None unsets the key."""
-
-    def __init__(self, key: str, value: Any) -> None:
-        self._key, self.value = key, value
-
-    @functools.cached_property
-    def encoded(self) -> str:
-        return json.dumps(adapter(self._key).dump_python(self.value, exclude_unset=True))
+class Valid(NamedTuple):
+    value: Any  # None unsets the key.
+    encoded: str | None = None  # As JSON, if the plan is made from that.
 
 
 class Entry:
@@ -46,10 +40,15 @@ class Entry:
 
     def _validate(self, raw: Any, need_files: bool) -> Valid | None:
         if raw is None:
-            return Valid(self._key, None)
+            return Valid(None)
         validate = adapter(self._key).validate_python
         checked = self._file.validate(KEY_TYPES[self._key], validate, raw, self.route, need_files=need_files)
-        return None if checked is None else Valid(self._key, checked[0])
+        if checked is None:
+            return None
+        (value,) = checked
+        if self._key not in ENCODED_KEYS:
+            return Valid(value)
+        return Valid(value, json.dumps(adapter(self._key).dump_python(value, exclude_unset=True)))
 
 
 Layer = dict[str, Entry]

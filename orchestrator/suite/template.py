@@ -8,12 +8,11 @@ from typing import Literal
 from orchestrator.data.onnx_node_tests import node_tests_folder
 from orchestrator.errors import DataError
 from orchestrator.notices import Code
-from orchestrator.plan.encoding import AS_STATED, Encoded
+from orchestrator.plan.encoding import Encoded
 from orchestrator.plan.keys import CASE_KEYS, Case
 from orchestrator.plan.mistakes import Mistake, Route
 from orchestrator.plan.planner import Planner
 from orchestrator.plan.plans import Plan
-from orchestrator.plan.sides import SIDE_KEYS
 from orchestrator.suite import discovery
 from orchestrator.suite.entries import Entry, Layer, layer_of
 from orchestrator.suite.matrix import Matrix, Point
@@ -22,7 +21,6 @@ from orchestrator.suite.suite_file import SuiteFile
 from orchestrator.suite.variables import UnresolvedError
 
 Purpose = Literal["run", "validate", "record"]  # To `validate`, a missing file is a mistake too.
-_ENCODED_KEYS = AS_STATED.union(SIDE_KEYS)
 
 
 @dataclass(slots=True)
@@ -110,7 +108,7 @@ class Template:
         checked = {key: entry.validated(point, need_files=need_files) for key, entry in keys.items()}
         valid = {key: each for key, each in checked.items() if each is not None and each.value is not None}
         case = Case(**{key: each.value for key, each in valid.items()})
-        stated = {key: each.encoded for key, each in valid.items() if key in _ENCODED_KEYS}
+        stated = {key: each.encoded for key, each in valid.items() if each.encoded}
         plan, encoded, mistakes, idle_keys = self._planner.plan(case, stated)
         plan.allow_warnings = (*self.file.allow_warnings, *plan.allow_warnings)
         if self._is_sound and None not in checked.values():

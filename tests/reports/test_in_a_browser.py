@@ -4,6 +4,7 @@ import shutil
 import pytest
 from playwright.sync_api import sync_playwright
 
+from orchestrator import verdict
 from orchestrator.reports import summary_html
 from orchestrator.results import Results
 
@@ -102,7 +103,7 @@ def test_ten_thousand_failures_stay_small(browser, run, tmp_path):
     results.cases = [
         results.cases[i % 3].model_copy(update={"id": f"a/rather/long/name[number={i}]"}) for i in range(10_000)
     ]
-    results.conclude()
+    verdict.conclude(results)
     (tmp_path / "big.html").write_text("".join(summary_html.render(results)))
     assert (tmp_path / "big.html").stat().st_size < 10e6
     page = visit(browser, tmp_path / "big.html")

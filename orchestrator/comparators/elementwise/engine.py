@@ -68,7 +68,8 @@ class Elementwise(Comparator):
         assert expected is not None
         key = actual.dtype, expected.dtype
         if key not in self._rules:
-            self._rules[key] = dataclasses.replace(self.rule(*key), nonfinite=self.options.nonfinite)
+            rule, nonfinite = self.rule(*key), self.options.nonfinite
+            self._rules[key] = rule if rule.nonfinite == nonfinite else dataclasses.replace(rule, nonfinite=nonfinite)
         self._rule, self._is_text = self._rules[key], actual.dtype == TEXT
         per_row = self.options.per == "row"
         with np.errstate(all="ignore"):

@@ -1,5 +1,6 @@
 """msopst's error report: a CSV row for each mismatch, 50,000 to a file."""
 
+import math
 from collections.abc import Callable
 from pathlib import Path
 
@@ -30,7 +31,7 @@ class ErrorReport:
                 break
             if len(self._lines) > ROWS_PER_FILE:
                 self._write(str(self._files))
-        self._elements_before += int(np.prod(batch.full_shape))
+        self._elements_before += math.prod(batch.full_shape)
 
     def close(self, *, keep: bool) -> None:
         if keep:
