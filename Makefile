@@ -19,7 +19,9 @@ install = $(BIN)/python -m pip install --quiet --constraint constraints.txt --ed
 suite: $(call stamps,onnxruntime $(filter sst2 resnet,$(SUITE) $(notdir $(SUITE))) $(subst $(comma), ,$(EXTRAS)))
 	@$(BIN)/orchestrator run "$$SUITE" $(ARGS)
 
+# The tests start hundreds of processes, which would each compile the package where Python writes no bytecode.
 test: $(VENV)/.everything
+	@$(BIN)/python -m compileall -q orchestrator
 	$(BIN)/python -m pytest -n auto $(ARGS)
 
 test-heavy: $(VENV)/.everything

@@ -11,6 +11,7 @@ import yaml
 
 from orchestrator.cli import app
 from orchestrator.comparators.base import COMPARATORS
+from orchestrator.notices import Code
 from orchestrator.plan.keys import CASE_KEYS, BenchmarkSpec
 from orchestrator.runtimes.base import RUNTIMES
 from orchestrator.suite.suite_file import TOP_KEYS
@@ -74,6 +75,7 @@ def test_the_reference_is_complete():
     wanted = {
         "commands": [*commands, *flags],
         "suites": [*TOP_KEYS, *CASE_KEYS],
+        "verdicts": list(Code),
         "checks": with_options(COMPARATORS),
         "runtimes": with_options(RUNTIMES),
         "speed": BenchmarkSpec.model_fields,

@@ -29,7 +29,9 @@ def _opening_of(path: Path) -> re.Match[bytes] | None:
 def is_record(path: Path) -> bool:
     """As opposed to another program's file of the same name."""
     with contextlib.suppress(OSError, UsageError):
-        return bool(_opening_of(path)) or {"exit_code", "summary"} <= read_run(path).model_fields_set
+        if _opening_of(path):
+            return True
+        return path.name != JOURNAL and {"exit_code", "summary"} <= read_run(path).model_fields_set  # Reformatted.
     return False
 
 

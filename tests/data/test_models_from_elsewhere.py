@@ -1,18 +1,15 @@
-"""Builds, the hub and discovered test folders."""
+"""Builds and discovered test folders."""
 
-import hashlib
-import http.server
 import os
-import socket
-import threading
 from pathlib import Path
 
 import numpy as np
 import onnx
-import pytest
+
+import orchestrator
 
 from models import SAMPLE, save_chain, save_onnx
-from project import BERT, eventually
+from project import eventually, passing
 
 RECIPE = """
     import pathlib, shutil, time
@@ -56,41 +53,49 @@ def test_a_killed_build_leaves_no_half_model(project):
     assert project.run([built("a", note="x")]).code == 0
 
 
-def from_hub(name, revision, file):
-    return {"name": name, "model": f"hf://{BERT[0]}@{revision}/{file}", "inputs": SAMPLE, "compare": "range"}
+READS = """
+    import json, pathlib, shutil, library, neighbour
+    def copy(folder, checkpoint):
+        with open("calls", "a") as calls:
+            calls.write(".")
+        pathlib.Path("config.json").read_text()
+        return shutil.copy("m.onnx", folder)
+    def aborts(folder): import os; os.abort()
+    def hangs(folder): import time; time.sleep(300)
+"""
 
 
-def test_the_hub_says_what_is_missing(project):
-    run = project.run([from_hub("file", BERT[1], "onnx/modl.onnx"), from_hub("revision", "0" * 40, "onnx/model.onnx")])
-    assert "has no file 'onnx/modl.onnx'; did you mean 'onnx/model.onnx'" in run["file"]["message"]
-    assert "has no revision" in run["revision"]["message"]
+def test_a_build_follows_all_that_went_into_it(project, monkeypatch):
+    save_chain(project / "m.onnx")
+    inputs = {
+        "weights/part.bin": "1",
+        "named.txt": "1",
+        "config.json": "1",
+        "neighbour.py": "N = 1",
+        "site/library-1.dist-info/METADATA": "Name: library\nVersion: 1",
+    }
+    others = {"code.py": READS, "site/library.py": "", "site/library-1.dist-info/top_level.txt": "library"}
+    for name, text in (inputs | others).items():
+        project.write(name, text)
+    monkeypatch.setenv("PYTHONPATH", str(project / "site"))
+    model = {"build": "code.py:copy", "args": {"checkpoint": {"folder": "weights"}}, "files": ["named.txt"]}
+    project.write("suite.yaml", [{**built("a"), "model": model, "runtime": "onnx"}])
+
+    def builds_after_a_run():
+        assert orchestrator.run("suite.yaml")
+        return len((project / "calls").read_text())
+
+    assert builds_after_a_run() == builds_after_a_run() == 1
+    for count, (name, text) in enumerate(inputs.items(), 2):
+        project.write(name, text.replace("1", "2"))
+        assert builds_after_a_run() == count, name
 
 
-@pytest.mark.heavy
-def test_no_network_is_told_from_a_missing_file(project):
-    with socket.socket() as unanswered:
-        unanswered.bind(("127.0.0.1", 0))
-        env = {"HF_ENDPOINT": f"http://127.0.0.1:{unanswered.getsockname()[1]}"}
-        run = project.run([from_hub(name, BERT[1], f"{name}.onnx") for name in "ab"], "-j", 1, env=env)
-    assert [("no network" in case["message"], case["status"]) for case in run.load()["cases"]] == [(True, "error")] * 2
-
-
-def test_a_hub_models_weights_come_with_it(project):
-    class Hub(http.server.SimpleHTTPRequestHandler):
-        def end_headers(self):
-            self.send_header("X-Repo-Commit", "a" * 40)
-            self.send_header("ETag", hashlib.sha256((project / self.path[1:]).read_bytes()).hexdigest())
-            super().end_headers()
-
-    external = {"save_as_external_data": True, "location": "m.onnx_data", "size_threshold": 0}
-    save_chain(project / "me/net/resolve/main/onnx/m.onnx", **external)
-    case = {"name": "a", "model": "hf://me/net@main/onnx/m.onnx", "inputs": SAMPLE, "compare": "range"}
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        env = {"HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}", "HF_HOME": str(project / "home")}
-        run = project.run([{**case, "matrix": {"runtime": ["onnxruntime", "openvino", "onnx"]}}], "-j", 1, env=env)
-        server.shutdown()
-    assert run.code == 0, run.stderr
+def test_a_build_that_hangs_or_crashes_costs_its_case(project):
+    project.write("code.py", READS.replace(", library, neighbour", ""))
+    cases = [{**built(name), "model": {"build": f"code.py:{name}"}} for name in ("hangs", "aborts")]
+    run = project.run([*cases, passing("next")], "--setup-timeout", 4)
+    assert list(run.ends.values()) == ["timeout", "crash", "passed"]
 
 
 def test_discovered_folders_bring_their_own_tolerance(project):

@@ -70,7 +70,7 @@ def test_requests_are_in_flight_together(run):
 
 def test_the_ratio_fails_only_when_the_interval_is_above_it(run):
     assert (run.ends["slower"], run.ends["unsure"]) == ("failed", "passed")
-    assert "too wide" in run["unsure"]["warnings"][0]
+    assert "too wide" in run["unsure"]["notes"][0]
     assert run["unsure"]["benchmark"]["ratio_high"] == "inf"
 
 

@@ -142,5 +142,7 @@ def test_how_it_ends(run, end, words, name):
 
 
 def test_an_output_that_no_check_covers_is_named(run):
-    assert run["uncovered"]["warnings"] == ["no check covers b"]
-    assert run["unread"]["warnings"][0].endswith("z.dat")
+    assert run["uncovered"]["warnings"] == [
+        "no check covers b; add one, or list it under `unchecked` [uncovered-output]"
+    ]
+    assert run["unread"]["warnings"][0].endswith("z.dat [unread-files]")

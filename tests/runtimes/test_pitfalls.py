@@ -98,10 +98,26 @@ def test_openvino_computes_in_float32_unless_asked_and_warns_of_int64(project):
         {"name": "plain", **case},
         {"name": "unknown", **case, "options": {"NO_SUCH_PROPERTY": 1}},
         {"name": "wide", "model": wide, "inputs": {"x": [2**40]}, "compare": "range"},
+        {"name": "small", "model": wide, "inputs": {"x": [2]}, "compare": "range"},
     ]
-    run = project.run({"defaults": {"runtime": "openvino"}, "cases": cases})
+    run = project.run({"defaults": {"runtime": "openvino"}, "cases": cases}, "-j", 1)
     assert (run.ends["plain"], run["plain"]["used"]["precision"], run.ends["unknown"]) == ("passed", "float32", "load")
-    assert "32 bits" in run["wide"]["warnings"][0]
+    assert ("32 bits" in run["wide"]["warnings"][0], run["small"]["warnings"]) == (True, [])
+
+
+def test_each_case_and_each_side_starts_with_fresh_state(project):
+    import openvino as ov
+    from openvino import opset6, opset13
+
+    info = ov.op.util.VariableInfo()
+    info.data_shape, info.data_type, info.variable_id = ov.PartialShape([1]), ov.Type.f32, "total"
+    variable, x = ov.op.util.Variable(info), opset13.parameter([1], np.float32, name="x")
+    total = opset13.add(opset6.read_value(opset13.constant(np.zeros(1, "f4")), variable), x)
+    ov.save_model(ov.Model([opset13.result(total)], [opset6.assign(total, variable)], [x]), project / "sum.xml")
+    sums = {"expected": {"y": [1, 3]}}
+    cases = [{"name": "first", **sums}, {"name": "second", **sums}, {"name": "itself", "reference": {}}]
+    defaults = {"model": "sum.xml", "dataset": {"format": "arrays", "inputs": {"x": [1, 2]}}}
+    assert project.run({"defaults": defaults, "cases": cases}, "-j", 1).code == 0
 
 
 def test_nothing_phones_home(project):

@@ -6,6 +6,7 @@ from orchestrator.execution.task import Task
 from orchestrator.scheduler.dispatch import slot_counts
 from orchestrator.scheduler.queue import TaskQueue
 
+from models import save_onnx
 from project import echoing, failing, passing
 
 CODE = """
@@ -47,15 +48,15 @@ def test_slots_bound_a_device(project, notes):
     assert notes() == ["in", "out"] * 2
 
 
-def test_a_matrix_runs_its_reference_once(project, notes):
-    case = echoing(
-        "same",
-        expected=None,
-        reference={"model": "code.py:counted"},
-        matrix={"model": ["code.py:same", "code.py:other"]},
-    )
-    assert project.run([case], "-j", 1).code == 0
-    assert notes() == ["reference"]
+def test_a_matrix_runs_its_reference_once_only_if_that_keeps_no_state(project, notes):
+    graph = "g (double[2] x) => (double[2] y) { y = RandomNormalLike(x) }"
+    case = echoing("same", expected=None, matrix={"model": ["code.py:same", "code.py:other"]})
+    cases = [
+        {**case, "name": "function", "reference": {"model": "code.py:counted"}},
+        {**case, "name": "graph", "reference": {"model": save_onnx(project / "noise.onnx", graph)}},
+    ]
+    first, second = (case["message"] for case in project.run(cases, "-j", 1).load()["cases"][2:])
+    assert (notes(), "mismatch" in first, first) == (["reference"] * 2, True, second)
 
 
 def task(model, device="cpu", alone=False):

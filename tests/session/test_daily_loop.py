@@ -168,7 +168,8 @@ def test_init_writes_a_suite_that_passes_with_its_comments_uncommented_too(proje
         { y = Where(mask, input_ids, input_ids) s = Identity("a: ${b}") z = Neg(scale) }"""
     save_onnx(project / "my models/no.onnx", graph)
     text = project.cli("init", "my models/no.onnx").stdout
-    assert project.run(text).code == 0
+    assert "run FILE --strict" in text
+    assert project.run(text, "--strict").code == 0
     project.write("suite.yaml", text.replace("  # - name", "  - name").replace("  #   ", "    "))
     assert project.cli("record", "suite.yaml").code == 0
     assert list(project.cli("run", "suite.yaml", out="out").ends.values()) == ["passed"] * 4

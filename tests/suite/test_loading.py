@@ -13,6 +13,7 @@ from orchestrator.suite.variables import command_line_value
 from project import ROOT, passing
 
 STORED = "actual: {y: [1]}, expected: {y: [1]}"
+BOARD = "runtime: command, options: {argv: [board]}"
 
 
 def load(project, suite, purpose="run", **variables):
@@ -59,6 +60,34 @@ def test_paths_are_relative_to_where_they_were_typed(project, monkeypatch):
         str(project / "x/env.npy"),
         str(project / "x/a.npy"),
     ]
+
+
+@pytest.mark.parametrize(
+    ("keys", "unchecked"),
+    [
+        ({"matrix": {"unchecked": [["a"], "b"]}}, [["a"], ["b"]]),
+        ({"matrix": {"unchecked": ["a", "b"]}, "description": "${unchecked}"}, [None, None]),
+        ({"matrix": {"unchecked": [True, False]}}, [None, None]),
+    ],
+)
+def test_an_axis_named_like_a_later_key_stays_a_variable_where_it_was_one(project, keys, unchecked):
+    assert [case.plan.unchecked for case in load(project, [passing("a", **keys)]).values()] == unchecked
+
+
+@pytest.mark.parametrize(
+    ("argv", "reference", "runs_on"),
+    [
+        ("{model}", {"model": "r.onnx"}, ("command", "npu")),
+        ("{model}", {"model": "r.py:f"}, ("python", "cpu")),
+        ("{inputs}", {"model": "r.onnx"}, ("onnxruntime", "cpu")),
+        ("{inputs}", {"model": {"build": "r.py:f"}}, (None, "cpu")),
+        ("{inputs}", {"model": "r.onnx", "options": {"argv": ["simulator", "{model}"]}}, ("command", "npu")),
+    ],
+)
+def test_a_reference_inherits_a_command_only_if_that_would_run_its_model(project, argv, reference, runs_on):
+    case = {"name": "a", "runtime": "command", "device": "npu", "options": {"argv": ["board", argv]}}
+    side = load(project, [{**case, "reference": reference}])["a"].plan.reference
+    assert ((side.runtime, side.device), bool(side.options)) == (runs_on, runs_on[0] == "command")
 
 
 def test_yaml_1_2_anchors_and_merges(project):
@@ -112,6 +141,11 @@ def test_every_mistake_is_shown_with_its_place_its_line_and_the_nearest_name(pro
         ("actual: {y: [1]}, labels: [0], compare: {mode: top_k, min_relative: 99%}", "a `reference`"),
         ("model: m.onnx, expected: {y: [1]}, reference: {}", "not both"),
         ("model: m.onnx, benchmark: {max_ratio: 1}", "needs a `reference`"),
+        (BOARD + ", reference: {runtime: command, model: r.bin}", "compared with itself"),
+        (BOARD + ", device: npu, reference: {device: cpu}", "holds no {device}"),
+        ("discover: ., matrix: {model: [a.onnx, b.onnx]}", "`model` can't be set"),
+        (STORED + ", allow_warnings: [zero-pass]", "did you mean 'zeros-pass'"),
+        (STORED + ", xfail: {reason: r, when: data, checks: [exact on y]}", "`checks` has no effect"),
         ("model: m.bin, compare: range", "name a `runtime`"),
         ("model: m.py, compare: range", "file.py:name"),
         ("model: hf://a/b/m.onnx, compare: range", "OWNER/REPO@REVISION/FILE"),
