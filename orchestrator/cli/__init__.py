@@ -18,8 +18,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-app.command(cls=run.RunCommand)(run.run)
 for command in (
+    run.run,
     inspect_suite.validate,
     inspect_suite.list_cases,
     compare.compare,
@@ -56,11 +56,21 @@ def _options(
 _EXIT_CODES = ((UsageError, 2), (NothingSelectedError, 4), (CaseError, 3), (OSError, 3))
 
 
+def _dispatch(args: list[str]) -> None:
+    try:
+        app(args, prog_name="orchestrator")
+    except SystemExit as ending:
+        commands = getattr(typer.main.get_command(app), "commands", {}) if ending.code == 2 else {}
+        if next((word for word in args if word in commands), None) == "run":  # A flag was refused.
+            run.retire_reports_of(commands["run"], [word for i, word in enumerate(args) if i != args.index("run")])
+        raise
+
+
 def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     prepare_streams()
     try:
-        app(prog_name="orchestrator")
+        _dispatch(sys.argv[1:])
     except (UsageError, NothingSelectedError, CaseError, OSError) as error:
         say(("error: ", "red"), str(error))
         sys.exit(next(code for kind, code in _EXIT_CODES if isinstance(error, kind)))

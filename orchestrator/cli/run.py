@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
-from typer.core import TyperCommand
 
 from orchestrator.cli import arguments
 from orchestrator.cli.terminal import say
@@ -14,34 +13,21 @@ from orchestrator.errors import UsageError
 from orchestrator.scheduler.process import WorkerProcess
 
 
-class RunCommand(TyperCommand):
-    """A flag that is refused keeps the run from starting, so the last run's reports must go as well."""
+def retire_reports_of(command: Any, args: list[str]) -> None:
+    """For a command line that was refused, and so can't be parsed. The last run's reports must go all the same."""
+    from orchestrator.session.stale_reports import retire_reports
 
-    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        try:
-            return super().parse_args(ctx, list(args))
-        except typer.Exit:  # After --help.
-            raise
-        except Exception:
-            from orchestrator.session.stale_reports import retire_reports
-
-            retire_reports(*self._suite_and_out(ctx, args))
-            raise
-
-    def _suite_and_out(self, ctx: Any, args: list[str]) -> tuple[str | None, Path | None]:
-        takes_value = {
-            flag for each in self.get_params(ctx) if not getattr(each, "is_flag", True) for flag in each.opts
-        }
-        words, suite, out = iter(args), None, None
-        for word in words:
-            flag, equals, value = word.partition("=")
-            if flag in takes_value and not equals:
-                value = next(words, "")
-            if flag == "--out" and value:
-                out = Path(value)
-            elif not word.startswith("-") and (suite is None or Path(word).exists()):  # It may be a bad flag's value.
-                suite = word
-        return suite, out
+    takes_value = {flag for each in command.params if not getattr(each, "is_flag", True) for flag in each.opts}
+    words, suite, out = iter(args), None, None
+    for word in words:
+        flag, equals, value = word.partition("=")
+        if flag in takes_value and not equals:
+            value = next(words, "")
+        if flag == "--out" and value:
+            out = Path(value)
+        elif not word.startswith("-") and (suite is None or Path(word).exists()):  # It may be a wrong flag's value.
+            suite = word
+    retire_reports(suite, out)
 
 
 def run(

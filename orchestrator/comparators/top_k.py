@@ -43,7 +43,7 @@ class TopK(Comparator):
         super().__init__(options)
         self._counts: Counter[str] = Counter()
         self._samples: list[Sample] = []
-        self._paired = False
+        self._paired = self._has_labels = False
 
     @classmethod
     def lacks(cls, options: Any, given: set[str]) -> str | None:
@@ -56,6 +56,7 @@ class TopK(Comparator):
         if self.options.k >= classes:
             raise DataError(f"k is {self.options.k} and rows have {plural(classes, 'score')}, so no row could miss")
         labels = None if batch.labels is None else self._read_labels(batch.labels, batch.actual, rows, classes)
+        self._has_labels = labels is not None
         self._paired = labels is not None and batch.expected is not None
         sides = [batch.actual] if batch.expected is None else [batch.actual, batch.expected]
         for start, chunks in row_chunks(*sides):
@@ -123,6 +124,8 @@ class TopK(Comparator):
         elif options.confidence:
             level = options.confidence
             self._require_bound(verdict, floor, lambda x: confidence.accuracy_lower_bound(correct * x, rows * x, level))
+        if options.label_offset and not self._has_labels:
+            verdict.warnings.append("`label_offset` has no effect: there are no labels")
         verdict.zeros_would_pass = counts["zeros"] >= max(floor * rows, (options.min_relative or 0) * reference)
         shown = self._samples if not verdict.passed else [each for each in self._samples if each.kind != "wrong"]
         verdict.explanation = Explanation(samples=sorted(shown, key=lambda each: each.row)) if shown else None

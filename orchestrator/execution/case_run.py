@@ -97,11 +97,13 @@ class CaseRun:
         for name in sorted(batch.inputs.keys() - declared - batch.optional) if signatures else ():
             unfed = sorted(declared - batch.inputs.keys())
             why = f"no side declares {name!r}" + (f"; {suggest(name, unfed)}" if unfed else "")
-            is_for_postprocess = self.plan.preprocess and any(side.plan.postprocess for side in self.sides)
-            if not is_for_postprocess and len(signatures) == len(self.sides):
+            looks_misspelt = bool(difflib.get_close_matches(name, unfed))
+            may_be_for_postprocess = self.plan.preprocess and any(side.plan.postprocess for side in self.sides)
+            a_side_takes_any = len(signatures) < len(self.sides)
+            if not may_be_for_postprocess and (looks_misspelt or not a_side_takes_any):
                 self.job.enter("feeding the model", "data")
                 raise misfit(described(batch.inputs), signatures[0], why)
-            if not is_for_postprocess or difflib.get_close_matches(name, unfed):
+            if looks_misspelt or not may_be_for_postprocess:
                 self.job.findings.notice(Notice(why, Code.UNUSED_INPUT))
 
     def _signature(self) -> Signature:

@@ -130,7 +130,9 @@ class Checker:
     def _note_what_is_uncovered(self, pairing: Pairing, specs: list[CheckSpec]) -> None:
         checks = [each.check for each in self._running if not each.is_also]
         seen, seen_whole = {each.output for each in checks}, {each.output for each in checks if each.region is None}
-        compared = {each.output for each in checks if each.compares}
+        # With labels, the default check only reports on `expected`, and nobody chose that.
+        goes_by_labels = self._plan.compare is None and pairing.batch.labels is not None
+        compared = {each.output for each in checks if each.compares and not goes_by_labels}
         for name in pairing.actual:
             if name not in seen:
                 self._blind_spots.append(NanSighting(name, "uncovered"))

@@ -45,7 +45,9 @@ def _record(waiting: list[PlannedCase], goldens: dict[str, list[Golden]], worker
                 turn.append(case)
             claimed |= places
         tasks = [task_for(case, record.HANDLER, places=sorted(wanted[case.id] - taken, key=str)) for case in turn]
-        for case, findings in zip(turn, workers.perform(tasks), strict=True):
+        files = [file for case in turn for file in {file for file, _ in wanted[case.id] - taken}]
+        jobs = 1 if len(set(files)) < len(files) else None  # So that a shared file's keys keep the suite's order.
+        for case, findings in zip(turn, workers.perform(tasks, jobs), strict=True):
             if findings.fault is None:
                 taken |= wanted[case.id]
                 done.written |= dict.fromkeys(Path(file) for file, _ in sorted(wanted[case.id], key=str))

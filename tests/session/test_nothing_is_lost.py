@@ -65,15 +65,15 @@ def test_another_programs_file_is_never_replaced(project, name):
 
 @pytest.mark.parametrize(
     "words",
-    [["--jobs=0", "suite.yaml"], ["--tagg", "quick", "suite.yaml"], ["suite.yaml", "-k"], ["renamed"]],
+    [["--strict", "run", "suite.yaml"], ["run", "--tagg", "quick", "suite.yaml", "-k"], ["run", "./suite.yaml"]],
     ids=" ".join,
 )
 def test_no_green_report_outlives_a_command_that_is_refused(project, words):
     project.write("suite.yaml", {"name": "mine", "cases": [passing("a")]})
     assert orchestrator.run("suite.yaml")
-    if words == ["renamed"]:
-        words = [(project / "suite.yaml").rename("renamed.yaml") and "./suite.yaml"]
-    assert project.cli("run", *words).code == 2
+    if "./suite.yaml" in words:
+        (project / "suite.yaml").rename("renamed.yaml")
+    assert project.cli(*words).code == 2
     assert [each.name for each in (project / "reports/mine").iterdir()] == ["results.previous.json"]
 
 

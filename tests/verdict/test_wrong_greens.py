@@ -161,6 +161,12 @@ CASES = [
     ),
     ("passed", "hidden-nan", echoing("nan_first", "nan-outside-region", compare={"mode": "exact", "region": "1:"})),
     ("passed", "hidden-nan", echoing("nan_first", "nan-before-postprocess", postprocess="code.py:hides")),
+    (
+        "passed",
+        "uncovered-output",
+        passing("expected-unread", actual={"y": [[1, 9]]}, expected={"y": [[1, 2]]}, labels=[1]),
+    ),
+    ("passed", "from-mode", passing("offset-unread", compare={"mode": "top_k", "label_offset": 1})),
     ("passed", "zeros-pass", passing("vacuous", compare={"mode": "tolerance", "atol": 9})),
     ("passed", "unused-labels", on({**TEXT, "label": "label"}, "reads_text", "labels-unread", compare="range")),
     ("passed", "unread-lines", {"name": "title", "actual": "lost.txt", "compare": "range"}),
