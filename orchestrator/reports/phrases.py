@@ -25,6 +25,12 @@ def status_word(case: CaseResult) -> str:
     return f"{word} ({case.reason})" if case.reason and case.status != "skipped" else word
 
 
+def message_beside_checks(case: CaseResult) -> str:
+    """The message, less the lines that only repeat a check."""
+    repeated = {line for check in case.checks for line in f"{check.title}: {check.message}".splitlines()}
+    return "\n".join(line for line in case.message.splitlines() if line not in repeated)
+
+
 def counts(run: Results) -> list[tuple[str, int]]:
     summary = {str(status): count for status, count in run.summary.items()}
     return [(status, summary[status]) for status in _MOST_URGENT_FIRST if summary.get(status)]

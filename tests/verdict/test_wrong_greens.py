@@ -262,6 +262,10 @@ def test_a_failure_says_what_to_do(run):
     assert "ERROR: device lost" in run["title"]["warnings"][0]
 
 
+def test_the_page_says_why_a_known_failure_is_red(run):
+    assert '<p class="message">tolerance on b is not among the checks' in (run.folder / "summary.html").read_text()
+
+
 def test_a_row_is_put_down_to_a_sample_only_where_that_is_certain(run):
     def blamed(name):
         by_row, by_element = (check["explanation"] for check in run[name]["checks"])
