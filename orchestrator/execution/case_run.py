@@ -70,6 +70,8 @@ class CaseRun:
         also_expected = batch.also_expected
         if self.reference:
             expected, also_expected = self.reference.infer(batch, remember=self.job.task.shares_reference), expected
+            if self.model and self.model.scope and self.reference.scope:
+                self.model.scope.require_apart_from(self.reference.scope)
         self.job.enter("reading expected outputs", "data")
         return pair(batch, actual, expected, self.plan, also_expected)
 

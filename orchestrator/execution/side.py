@@ -17,6 +17,10 @@ class Side:
     def __init__(self, job: Job, plan: SidePlan, role: Role, *, other: Loaded | None = None, keep: bool = True) -> None:
         """`other` is what the case's other side has loaded. Without `keep`, later cases load the model anew."""
         self.job, self.plan, self.role = job, plan, role
+        is_code = isinstance(plan.model, str) and user_code.is_code(plan.model)
+        self.scope = user_code.scope_of(str(plan.model)) if is_code else None
+        if self.scope:
+            self.scope.is_a_side = True
         self.loaded = loaded_models.load(job, plan, role, other=other, keep=keep)
         self.runtime = self.loaded.runtime
         self._warnings_of_loading = len(self.runtime.warnings)
@@ -52,10 +56,8 @@ class Side:
         """Hands in what there is to say of this side. The warnings of its calls don't go on to the next case."""
         notices = [as_notice(each, Code.FROM_RUNTIME) for each in self.runtime.warnings]
         del self.runtime.warnings[self._warnings_of_loading :]
-        if isinstance(self.plan.model, str) and user_code.is_code(self.plan.model):
-            for name, place in user_code.scope_of(self.plan.model).borrowed.items():
-                text = f"it got {name!r} from {place}, which its own sys.path doesn't lead to"
-                notices.append(Notice(text, Code.BORROWED_CODE))
+        if self.scope:
+            notices += [Notice(text, Code.BORROWED_CODE) for text in self.scope.doubts()]
         if notices:
             self.job.findings.notice(*(each if self.role == "model" else each.about(self.role) for each in notices))
         if self.job.task.lists_contents:

@@ -4,7 +4,8 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.errors import CaseError, describe
-from orchestrator.user_code.imports import IMPORTER, Scope
+from orchestrator.user_code.imports import IMPORTER
+from orchestrator.user_code.scope import Scope
 from orchestrator.wording import suggest
 
 

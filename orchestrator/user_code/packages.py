@@ -4,10 +4,28 @@ import functools
 import site
 import sys
 import sysconfig
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from importlib.machinery import EXTENSION_SUFFIXES, ModuleSpec
+from importlib.abc import MetaPathFinder
+from importlib.machinery import EXTENSION_SUFFIXES, ModuleSpec, SourceFileLoader
 from pathlib import Path
 from types import ModuleType
+from typing import Any
+
+NEVER_THE_USERS = sys.stdlib_module_names | {"orchestrator", "__main__"}
+
+
+class UsersSource(SourceFileLoader):
+    """Loads one of the user's modules, always from its source: bytecode misses an edit made within a second."""
+
+    def __init__(self, name: str, file: str, on_load: Callable[[str], None]) -> None:
+        super().__init__(name, file)
+        self.imports: dict[str, str | None] = {}  # The top-level names that it imported, each with its place.
+        self._on_load = on_load
+
+    def get_code(self, fullname: str) -> Any:
+        self._on_load(self.path)
+        return self.source_to_code(self.get_data(self.path), self.path)
 
 
 @dataclass
@@ -32,6 +50,13 @@ class Package:
         return self
 
     @property
+    def imports(self) -> dict[str, str | None]:
+        loaders = (getattr(module, "__dict__", {}).get("__loader__") for module in self.modules.values())
+        return {
+            name: place for each in loaders if isinstance(each, UsersSource) for name, place in each.imports.items()
+        }
+
+    @property
     def is_native(self) -> bool:
         """Compiled code can't be loaded twice."""
         files = (getattr(module, "__dict__", {}).get("__file__") or "" for module in self.modules.values())
@@ -47,10 +72,21 @@ def _members(top: str) -> dict[str, ModuleType]:
     return {name: module for name, module in list(sys.modules.items()) if name == top or name.startswith(prefix)}
 
 
+class ChoosingFinder(MetaPathFinder):
+    """Chooses among what the other finders find, so `resolve` doesn't ask it."""
+
+
+def resolve(name: str, path: Sequence[str] | None = None) -> ModuleSpec | None:
+    """What Python itself would import."""
+    finders = [each for each in sys.meta_path if hasattr(each, "find_spec") and not isinstance(each, ChoosingFinder)]
+    return next(filter(None, (finder.find_spec(name, path) for finder in finders)), None)
+
+
 def place_of(spec: ModuleSpec) -> str | None:
     return spec.origin or next(iter(spec.submodule_search_locations or ()), None)
 
 
+@functools.cache
 def is_installed(path: str) -> bool:
     """Whether it belongs to Python or to an installed library, rather than to the user."""
     return any(Path(path).is_relative_to(folder) for folder in _library_folders())

@@ -1,0 +1,153 @@
+"""One of a suite's Python files, with the `sys.path` and the imports that are its own."""
+
+import importlib
+import sys
+from collections import Counter
+from importlib.machinery import PathFinder
+from importlib.util import module_from_spec, spec_from_loader
+from pathlib import Path
+from types import ModuleType
+from typing import TYPE_CHECKING, NamedTuple
+
+from orchestrator.errors import CaseError
+from orchestrator.fingerprint import digest_of
+from orchestrator.user_code.packages import NEVER_THE_USERS, Package, UsersSource, is_installed, place_of, resolve
+
+if TYPE_CHECKING:
+    from orchestrator.user_code.imports import Importer
+
+
+class Import(NamedTuple):
+    """The places of what an import statement got, and of the namesake that it passed over, if there is one."""
+
+    got: str | None
+    passed_over: str | None
+
+
+class Scope:
+    """Its path and packages stay in force until another's are."""
+
+    def __init__(self, file: Path, importer: "Importer") -> None:
+        self.file, self.folder, self._importer = file, str(file.parent), importer
+        self.is_a_side = False
+        self.module: ModuleType | None = None
+        self.path: list[str] = []
+        self.packages: dict[str, Package] = {}
+        self._imports: dict[str, Import] = {}
+        self._prepared: set[tuple[str, ...]] = set()  # A name, and the path that it was looked up on.
+        self.borrowed: dict[str, str] = {}  # Packages from where its own path doesn't lead, each with its place.
+
+    def load(self) -> ModuleType:
+        if self.module is None:
+            self._importer.switch_to(self)
+            try:
+                module = self._import()
+            except Exception:
+                if not self._must_start_over():
+                    raise
+                self.module = self._import()
+            else:
+                self.module = self._import() if self._must_start_over() else module
+        return self.module
+
+    def _must_start_over(self) -> bool:
+        """Whether it put a checkout in front of a package that was imported already, and so may have got that one."""
+        if shadowed := [each.name for each in self._adopt_path() if each.name not in self.packages]:
+            for package in self.packages.values():
+                package.take_out()
+            self.packages, self._prepared = {}, set()
+            for name in shadowed:
+                self._importer.make_way_for(name, self)
+        return bool(shadowed)
+
+    def _import(self) -> ModuleType:
+        name = self.file.stem
+        spec = resolve(name) if name.isidentifier() else None
+        is_taken = name in sys.modules and Package.imported(name).place != str(self.file)
+        if spec and spec.origin == str(self.file) and not is_taken:
+            return importlib.import_module(name)  # By its own name, so that a spawned process finds it too.
+        loader = UsersSource(f"suite_code_{digest_of(str(self.file))}", str(self.file), self._importer.note_loaded)
+        spec = spec_from_loader(loader.name, loader)
+        assert spec is not None
+        module = sys.modules[loader.name] = module_from_spec(spec)
+        loader.exec_module(module)
+        return module
+
+    def __enter__(self) -> None:
+        self._importer.switch_to(self)
+
+    def __exit__(self, *_: object) -> None:
+        for package in self._adopt_path():
+            self._refuse_a_second(package)
+            self.borrowed[package.name] = str(package.place)
+
+    def _refuse_a_second(self, package: Package) -> None:
+        if package.name in self.packages:
+            raise CaseError(
+                "load",
+                f"{self.file} put another {package.name!r} on sys.path after it had imported {package.place}; "
+                "give each checkout a file of its own",
+            )
+
+    def _adopt_path(self) -> list[Package]:
+        """Take over what its code did to `sys.path`. Returns the packages that this puts out of reach."""
+        if sys.path == self.path or self._importer.current is not self:
+            return []
+        sys.path[:] = self.path = list(dict.fromkeys(sys.path))
+        roots = self._importer.roots(sys.path)
+        names = {name for name in sys.modules if "." not in name} - NEVER_THE_USERS
+        return [package for name in names if (package := self._shadowed(name, roots))]
+
+    def _shadowed(self, name: str, entries: list[str]) -> Package | None:
+        """The imported package of that name, if these entries of the path now put another in front of it."""
+        own = PathFinder.find_spec(name, entries)
+        if not (own and (spec := resolve(name))) or place_of(spec) != place_of(own):
+            return None
+        package = Package.imported(name)
+        if package.place != place_of(spec) and package.is_native:
+            self.borrowed[name] = str(package.place)
+        elif package.place != place_of(spec):
+            return package
+        return None
+
+    def prepare_import(self, name: str) -> str | None:
+        """Called at each import statement, since the path may be put back right after it. Returns the place."""
+        if (name, *sys.path) not in self._prepared:
+            added = list(Counter(sys.path) - Counter(self.path))
+            if name in sys.modules and (package := self._shadowed(name, added)):
+                self._refuse_a_second(package)
+                self._importer.make_way_for(name, self)
+            if name not in self._imports or name not in sys.modules:
+                got = place_of(spec) if (spec := resolve(name)) else None
+                self._imports[name] = Import(got, self._passed_over(name, got, added))
+            self._prepared.add((name, *sys.path))
+        return self._imports[name].got
+
+    def _passed_over(self, name: str, got: str | None, added: list[str]) -> str | None:
+        entries = [each for each in sys.path if each in added or self._importer.is_own(each, self)]
+        own = PathFinder.find_spec(name, entries)
+        if got is None or own is None or own.origin in (None, got, str(self.file)):
+            return None
+        # A neighbour `onnx.py`, or `backends/onnx/__init__.py`, is named after a library and is no checkout of it.
+        may_be_a_checkout = own.submodule_search_locations and not (self.file.parent / "__init__.py").exists()
+        return own.origin if may_be_a_checkout or not is_installed(got) else None
+
+    def doubts(self) -> list[str]:
+        """About packages that may not be the ones that were meant."""
+        doubts = {name: f"{place}, which its own sys.path doesn't lead to" for name, place in self.borrowed.items()}
+        for name, (got, passed_over) in self._imports.items():
+            if passed_over:
+                doubts[name] = f"{got}, which is in front of {passed_over} on sys.path"
+        return [f"it got {name!r} from {doubt}" for name, doubt in doubts.items()]
+
+    def require_apart_from(self, other: "Scope") -> None:
+        """Two sides that each have a checkout must not both get one that is installed, or on PYTHONPATH."""
+        for name in self._imports.keys() & other._imports.keys():
+            own, others = self._imports[name], other._imports[name]
+            if own.got == others.got and own.passed_over != others.passed_over:
+                scope, place = (self, own.passed_over) if own.passed_over else (other, others.passed_over)
+                raise CaseError(
+                    "load",
+                    f"both sides got {name!r} from {own.got}, which is in front of {place}; "
+                    f"have {scope.file} insert its checkout at the start of sys.path",
+                )
