@@ -40,6 +40,10 @@ class UnavailableError(CaseError):
         super().__init__("unavailable", message)
 
 
+class StaleWorkerError(Exception):
+    """Code that this worker has imported may hold an earlier version of a file, so the task needs a fresh worker."""
+
+
 _SHORTAGES = {
     errno.ENOSPC: "the disk is full",
     errno.EDQUOT: "the disk is full",

@@ -42,7 +42,7 @@ class Findings(Record):
     seconds: float = 0.0
     log_tail: str | None = None
     flaky: bool = Field(False, description="An earlier attempt went wrong by itself.")
-    needs_fresh_worker: bool = Field(False, description="It didn't start: code that this worker imported has changed.")
+    needs_fresh_worker: bool = Field(False, description="It didn't run: what this worker imported has changed.")
     payload: Any = Field(None, description="What a task other than a case's examination has to say.")
 
     def to_json(self) -> bytes:

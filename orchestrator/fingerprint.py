@@ -5,7 +5,7 @@ import hashlib
 import json
 import os
 import stat
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -17,28 +17,42 @@ ABSENT = "absent"
 class Fingerprint:
     files: dict[str, str] = field(default_factory=dict)  # A file's or a folder's path → the digest of its content.
     libraries: dict[str, str] = field(default_factory=dict)  # A distribution's name → its version.
+    listings: dict[str, str] = field(default_factory=dict)  # A folder's path → the digest of the names in it.
 
     @classmethod
-    def of(cls, paths: Iterable[Path | str], libraries: Iterable[str] = ()) -> "Fingerprint":
-        return cls({str(path): content_digest(path) for path in paths}, {name: _version(name) for name in libraries})
+    def of(
+        cls, paths: Iterable[Path | str], libraries: Iterable[str] = (), listings: Iterable[Path] = ()
+    ) -> "Fingerprint":
+        return cls(
+            {str(path): content_digest(path) for path in paths},
+            {name: _version(name) for name in libraries},
+            {str(folder): _listing_digest(folder) for folder in listings},
+        )
 
     def __or__(self, other: "Fingerprint") -> "Fingerprint":
-        return Fingerprint(self.files | other.files, self.libraries | other.libraries)
+        return Fingerprint(self.files | other.files, self.libraries | other.libraries, self.listings | other.listings)
 
     def is_current(self) -> bool:
         """Cheap to ask again: a file is read only once it has been touched."""
         for path, digest in self.files.items():
             if content_digest(path) != digest:
                 return False
+        for folder, digest in self.listings.items():
+            if _listing_digest(Path(folder)) != digest:
+                return False
         return not self.libraries or self.libraries == {name: _version(name) for name in self.libraries}
 
     def relative_to(self, folder: Path) -> "Fingerprint":
         """So that it holds for a copy of `folder` in another place."""
-        return Fingerprint({os.path.relpath(path, folder): each for path, each in self.files.items()}, self.libraries)
+        return self._moved(lambda path: os.path.relpath(path, folder))
 
     def placed_in(self, folder: Path) -> "Fingerprint":
         """Undoes `relative_to`."""
-        return Fingerprint({os.path.normpath(folder / path): each for path, each in self.files.items()}, self.libraries)
+        return self._moved(lambda path: os.path.normpath(folder / path))
+
+    def _moved(self, move: Callable[[str], str]) -> "Fingerprint":
+        files = {move(path): digest for path, digest in self.files.items()}
+        return Fingerprint(files, self.libraries, {move(path): digest for path, digest in self.listings.items()})
 
 
 def digest_of(facts: Any) -> str:
@@ -55,6 +69,14 @@ def content_digest(path: Path | str) -> str:
         return _sha256(str(path), _stamp(status)) if stat.S_ISREG(status.st_mode) else ABSENT
     except (FileNotFoundError, NotADirectoryError, PermissionError):
         return ABSENT
+
+
+def _listing_digest(folder: Path) -> str:
+    return digest_of(sorted(path.name for path in folder.glob("*") if not _is_hidden(path.name)))
+
+
+def _is_hidden(name: str) -> bool:
+    return name.startswith(".") or name == "__pycache__"
 
 
 def file_digest(path: Path) -> str:
@@ -86,7 +108,7 @@ def _version(library: str) -> str:
 def files_in(folder: Path) -> Iterator[Path]:
     """At any depth, but for hidden folders and Python's caches."""
     for parent, folders, names in os.walk(folder, followlinks=True):
-        folders[:] = [name for name in folders if not name.startswith(".") and name != "__pycache__"]
+        folders[:] = [name for name in folders if not _is_hidden(name)]
         yield from (Path(parent, name) for name in names if Path(parent, name).is_file())
 
 
@@ -95,7 +117,10 @@ def paths_named(value: Any, folder: Path) -> Iterator[Path]:
     if isinstance(value, dict | list):
         for item in value.values() if isinstance(value, dict) else value:
             yield from paths_named(item, folder)
-    elif isinstance(value, str) and value and os.path.exists(path := folder / value):  # noqa: PTH110 (any text is safe)
+    elif isinstance(value, str) and value:
+        path = folder / os.path.expanduser(value)  # noqa: PTH111 (unlike pathlib, these two take any text)
+        if not os.path.exists(path):  # noqa: PTH110
+            return
         if not (path.is_dir() and folder.resolve().is_relative_to(path.resolve())):
             yield path
         elif os.access(path, os.R_OK):  # Such as "." or "/": far more lies below it than is meant.

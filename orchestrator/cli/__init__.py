@@ -60,9 +60,10 @@ def _dispatch(args: list[str]) -> None:
     try:
         app(args, prog_name="orchestrator")
     except SystemExit as ending:
-        commands = getattr(typer.main.get_command(app), "commands", {}) if ending.code == 2 else {}
-        if next((word for word in args if word in commands), None) == "run":  # A flag was refused.
-            run.retire_reports_of(commands["run"], [word for i, word in enumerate(args) if i != args.index("run")])
+        if ending.code == 2:
+            from orchestrator.cli.refused import retire_reports_of
+
+            retire_reports_of(args, getattr(typer.main.get_command(app), "commands", {}))
         raise
 
 

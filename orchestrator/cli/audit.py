@@ -27,7 +27,11 @@ def audit(
             show(("not audited ", "yellow" if entry.error else "dim"), entry.id, "\n", indented(trouble))
             continue
         if not (entry.caught or entry.missed):
-            show(("untested ", "yellow"), entry.id, "\n  no fault changes its outputs, which are constant or empty")
+            show(
+                ("untested ", "yellow"),
+                entry.id,
+                "\n  no fault changes its outputs: they are constant, empty or `unchecked`",
+            )
             continue
         show(("WEAK  ", "red") if gross_misses(entry) else ("sound ", "green"), entry.id)
         show((f"  caught: {listing(entry.caught)}", "dim"))

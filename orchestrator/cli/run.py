@@ -3,7 +3,7 @@
 import gc
 import re
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -11,23 +11,6 @@ from orchestrator.cli import arguments
 from orchestrator.cli.terminal import say
 from orchestrator.errors import UsageError
 from orchestrator.scheduler.process import WorkerProcess
-
-
-def retire_reports_of(command: Any, args: list[str]) -> None:
-    """For a command line that was refused, and so can't be parsed. The last run's reports must go all the same."""
-    from orchestrator.session.stale_reports import retire_reports
-
-    takes_value = {flag for each in command.params if not getattr(each, "is_flag", True) for flag in each.opts}
-    words, suite, out = iter(args), None, None
-    for word in words:
-        flag, equals, value = word.partition("=")
-        if flag in takes_value and not equals:
-            value = next(words, "")
-        if flag == "--out" and value:
-            out = Path(value)
-        elif not word.startswith("-") and (suite is None or Path(word).exists()):  # It may be a wrong flag's value.
-            suite = word
-    retire_reports(suite, out)
 
 
 def run(

@@ -6,17 +6,14 @@ import json
 import os
 import sys
 import traceback
-from importlib import metadata
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from orchestrator import user_code
 from orchestrator.data.cache import cache_folder
+from orchestrator.data.recipe_watch import RecipeWatch
 from orchestrator.errors import CaseError, describe, shortage_behind
-from orchestrator.fingerprint import Fingerprint
 from orchestrator.telemetry import block_openvino_telemetry
-from orchestrator.user_code.imports import IMPORTER
-from orchestrator.user_code.packages import is_installed
 
 RECEIPT = ".built"  # In the build's folder: the model's path and fingerprint, or an error.
 BUILT = "build"  # An argument {BUILT: path} arrives as a Path.
@@ -29,36 +26,6 @@ class Order(NamedTuple):
     named: list[str]  # The recipe's file, and those that the suite names for it.
 
 
-class _Watch:
-    """Sees the files that Python opens. Those that native code opens must be named by the suite."""
-
-    def __init__(self) -> None:
-        self._read: set[str] = set()
-        self._written: set[str] = set()
-        self._modules_before = set(sys.modules)
-        sys.addaudithook(self._hear)
-
-    def _hear(self, event: str, details: tuple[Any, ...]) -> None:
-        if event == "open" and not isinstance(details[0], int):
-            is_read = details[2] & os.O_ACCMODE == os.O_RDONLY
-            (self._read if is_read else self._written).add(os.path.abspath(os.fsdecode(details[0])))  # noqa: PTH100
-
-    def fingerprint(self, folders: set[Path]) -> Fingerprint:
-        """Of the modules and libraries imported, and of the files read within `folders`."""
-        read = [Path(file) for file in self._read - self._written if not file.endswith(".pyc")]
-        files = [str(file) for file in read if file.is_file() and any(map(file.is_relative_to, folders))]
-        modules = {name: sys.modules[name] for name in sys.modules.keys() - self._modules_before}
-        files += [getattr(module, "__dict__", {}).get("__file__") or "" for module in modules.values()]
-        own = [
-            x
-            for x in files
-            if Path(x).is_absolute() and not (is_installed(x) or Path(x).is_relative_to(cache_folder()))
-        ]
-        providers = metadata.packages_distributions()
-        libraries = {library for name in modules for library in providers.get(name, ())}
-        return Fingerprint.of(sorted(filter(os.path.isfile, own)), sorted(libraries)) | IMPORTER.loaded
-
-
 def _as_argument(value: Any) -> Any:
     if isinstance(value, dict) and BUILT in value:
         return Path(value[BUILT])
@@ -66,7 +33,7 @@ def _as_argument(value: Any) -> Any:
 
 
 def _run(order: Order) -> dict[str, Any]:
-    folder, home, watch = Path(order.folder), user_code.file_of(order.function).parent, _Watch()
+    folder, home, watch = Path(order.folder), user_code.file_of(order.function).parent, RecipeWatch()
     user_code.load_object(order.function)
     os.chdir(home)
     returned = user_code.call(order.function, folder, **{name: _as_argument(x) for name, x in order.args.items()})

@@ -169,7 +169,8 @@ class Raw(Source):
 
     @property
     def extent(self) -> Extent:
-        return Extent.SIZE if self.shape is None else Extent.SHAPE
+        is_open = self.shape is None or (-1 in self.shape and not len(self.raw))  # -1 doesn't say that it is empty.
+        return Extent.SIZE if is_open else Extent.SHAPE
 
     def _shape(self, like: TensorInfo) -> tuple[int, ...]:
         dtype, wanted = self._dtype(like), like.shape if self.shape is None else self.shape

@@ -12,7 +12,7 @@ from orchestrator.dtypes import Values
 from orchestrator.execution import hooks
 from orchestrator.execution.batches import Cutter, batches_of
 from orchestrator.execution.job import Job, Role
-from orchestrator.execution.pairing import Pairing, pair
+from orchestrator.execution.pairing import Pairing, pair, same_file_warnings
 from orchestrator.execution.side import Side
 from orchestrator.notices import Code, Notice
 from orchestrator.plan.plans import SidePlan
@@ -82,9 +82,18 @@ class CaseRun:
             name: cutter.next_rows(batch) if self.plan.dataset else Unread.whole(cutter.source)
             for name, cutter in self._stored.items()
         }
-        if self.plan.postprocess:  # What the hook makes of a table no longer shows whether rows were missing.
-            self.job.findings.notice(*(each for unread in outputs.values() for each in unread.source.titles_left_out()))
+        if self.plan.postprocess:
+            self._warn_before_postprocess(batch)
         return hooks.postprocess(self.job, self.plan.postprocess, outputs, batch)
+
+    def _warn_before_postprocess(self, batch: DataBatch) -> None:
+        """What the hook makes of stored outputs no longer shows their files, or whether rows were missing."""
+        unread = (each for each in (batch.expected or {}).values() if isinstance(each, Unread))
+        expected = {each.source.origin: each.source for each in unread}
+        for name, cutter in self._stored.items():
+            self.job.findings.notice(*cutter.source.titles_left_out())
+            if namesake := expected.get(cutter.source.origin):
+                self.job.findings.notice(*same_file_warnings(name, cutter.source, namesake))
 
     def _warn_of_titles(self, opener: Opener) -> None:
         for name, source in opener.titled_inputs.items():

@@ -16,7 +16,7 @@ from orchestrator import user_code
 from orchestrator.data import hub
 from orchestrator.data.paths import is_on_hub, require_file
 from orchestrator.data.specs import BuildSpec
-from orchestrator.errors import CaseError, DataError
+from orchestrator.errors import CaseError, DataError, StaleWorkerError
 from orchestrator.execution.board import Clock
 from orchestrator.execution.job import Job, Role
 from orchestrator.fingerprint import Fingerprint, paths_named
@@ -53,6 +53,7 @@ class Loaded:
 
 
 _loaded: OrderedDict[_Key, Loaded] = OrderedDict()
+_seen_by_code: dict[str, str] = {}  # Digests of the files that earlier jobs' Python models may have read.
 
 
 def load(job: Job, side: SidePlan, role: Role, *, other: Loaded | None = None, keep: bool = True) -> Loaded:
@@ -67,8 +68,9 @@ def load(job: Job, side: SidePlan, role: Role, *, other: Loaded | None = None, k
     if loaded is None or not loaded.fingerprint.is_current():
         del loaded  # Before its successor takes as much memory again.
         loaded = _load(job, side, role, key, make_room=keep)
-    elif is_on_hub(model):
-        job.commit_of(hub.HubFile.at(model))  # For its warning, which holds for this case too.
+    elif job.task.commits:
+        for url in filter(is_on_hub, side.model.files if isinstance(side.model, BuildSpec) else [model]):
+            job.commit_of(hub.HubFile.at(url))  # For its warning, which holds for this case too.
     if keep:
         _loaded[key] = loaded
     return loaded
@@ -88,6 +90,8 @@ def _load(job: Job, side: SidePlan, role: Role, key: _Key, *, make_room: bool) -
     file = _checked_file(model)
     size = file.stat().st_size if file else 0
     own = Fingerprint.of(_files_of(job, model, side, RUNTIMES[name]))
+    if user_code.is_code(model):
+        _require_unchanged_since_import(job, own)
     if make_room:
         _make_room(size)
     request = Request(model, side.device, key.threads, options, Path(job.task.folder))
@@ -108,6 +112,13 @@ def _load(job: Job, side: SidePlan, role: Role, key: _Key, *, make_room: bool) -
     )
     sources = built.fingerprint.files if built else {} if on_hub else own.files
     return Loaded(runtime, used, load_ms, size, own | built.fingerprint if built else own, sources, key)
+
+
+def _require_unchanged_since_import(job: Job, own: Fingerprint) -> None:
+    """A module may read its checkpoint as it is imported, which loading the model again wouldn't repeat."""
+    if any(_seen_by_code.get(path, digest) != digest for path, digest in own.files.items()):
+        raise StaleWorkerError
+    job.on_close.append(lambda: _seen_by_code.update(own.files))
 
 
 def _require_available(job: Job, name: str, side: SidePlan, role: Role) -> Any:
@@ -145,7 +156,8 @@ def _files_of(job: Job, model: str, side: SidePlan, kind: type[Runtime]) -> list
     if user_code.is_code(model):  # It may load a checkpoint.
         stated = [Path(each) for each in job.plan.files or () if Path(each).is_file()]
         return [path, *stated, *paths_named(side.options, folder), *paths_named(side.options, Path.cwd())]
-    return [path, *weights_of(path, kind)] if path.is_file() else list(paths_named(model, folder))
+    own = [path, *weights_of(path, kind)] if path.is_file() else paths_named(model, folder)
+    return [*own, *kind.program_files(side.options, folder)]
 
 
 def _checked_file(model: str) -> Path | None:

@@ -90,7 +90,9 @@ def _read_both(name: str, actual: Any, expected: Any, pairing: Pairing) -> tuple
         led = leader.read(TensorInfo(dtype=dtype, as_typed=True))
         like = dataclasses.replace(TensorInfo.of(led, as_typed=True), dtype=dtype)
         actual, expected = (led, other.read(like)) if leader is own else (own.read(like), led)
-        pairing.notices += _doubts_about(name, own.source, other.source)
+        pairing.notices += same_file_warnings(name, own.source, other.source)
+        if other.source.extent == Extent.NOTHING:
+            pairing.notices += own.source.titles_left_out()
     elif own:
         actual = own.read(TensorInfo.of(expected, as_typed=True))
     elif other:
@@ -114,12 +116,11 @@ def _dtype_for(actual: Source, expected: Source) -> DType | None:
     return other if own in (np.int64, np.bool_) else own  # Whole numbers fit whatever the other side is.
 
 
-def _doubts_about(name: str, actual: Source, expected: Source) -> list[Notice]:
-    doubts = actual.titles_left_out() if expected.extent == Extent.NOTHING else []
-    if actual.origin and actual.origin == expected.origin:
-        text = f"{name!r} is compared with itself: `actual` and `expected` are both {actual.label}"
-        doubts.append(Notice(text, Code.SAME_FILE))
-    return doubts
+def same_file_warnings(name: str, actual: Source, expected: Source) -> list[Notice]:
+    if not actual.origin or actual.origin != expected.origin:
+        return []
+    text = f"{name!r} is compared with itself: `actual` and `expected` are both {actual.label}"
+    return [Notice(text, Code.SAME_FILE)]
 
 
 def _require_emptiness_stated(name: str, shape: tuple[int, ...], extents: list[Extent]) -> None:
@@ -127,5 +128,5 @@ def _require_emptiness_stated(name: str, shape: tuple[int, ...], extents: list[E
     if Extent.NOTHING in extents or extents == [Extent.SIZE, Extent.SIZE]:
         raise DataError(
             f"output {name!r} is empty, {shape_text(shape)}, so nothing would be compared; "
-            "if that is meant, state its `shape` in `expected`"
+            "if that is meant, state the expected shape, with its 0"
         )

@@ -29,7 +29,8 @@ HANDLER = f"{__name__}:record_case"
 _ABOUT_THE_MAKER = ("case", "recorded", "made_by", "options")
 
 
-def record_case(job: Job) -> None:
+def record_case(job: Job) -> list[str]:
+    """Returns the files that it wrote."""
     plan, wanted = job.plan, {(file, key) for file, key in job.task.params["places"]}
     goldens, expected = [each for each in goldens_of(plan) if each.places() & wanted], expected_of(plan)
     dataset = plan.dataset
@@ -43,11 +44,13 @@ def record_case(job: Job) -> None:
         aliases = dict(zip(expected, outputs, strict=True))
         outputs = dict(zip(expected, outputs.values(), strict=True))
     contents = [_tensors_for(golden, outputs, wanted, plan, aliases) for golden in goldens]
-    for golden, tensors in zip(goldens, contents, strict=True):
+    to_write = [(golden, tensors) for golden, tensors in zip(goldens, contents, strict=True) if tensors]
+    for golden, tensors in to_write:
         with rewriting(golden.lock_target) as rewrite:
             is_shared = _write_tensors(rewrite, golden, tensors)
             provenance = _provenance(job, tensors, golden.provenance if is_shared else None)
             rewrite.draft_of(golden.provenance).write_text(json.dumps(provenance, indent=2) + "\n", encoding="utf-8")
+    return sorted(golden.file for golden, _ in to_write)
 
 
 def _outputs(run: CaseRun) -> dict[str, Array]:
@@ -83,6 +86,8 @@ def _tensors_for(
         raise DataError("there is no output to record")
     tensors = {}
     for name in names:
+        if name not in outputs and plan.leaves_unchecked(name):
+            continue
         if name not in outputs:
             raise DataError(f"there is no output {name!r} to record; {suggest(name, outputs)}")
         _refuse_nan(outputs[name], plan, name, aliases.get(name, name))

@@ -9,6 +9,7 @@ from orchestrator.execution import hooks, loaded_models
 from orchestrator.execution.job import Job, Role
 from orchestrator.execution.loaded_models import Loaded
 from orchestrator.execution.remembered_outputs import REMEMBERED, input_digest
+from orchestrator.fingerprint import content_digest
 from orchestrator.notices import Code, Notice, as_notice
 from orchestrator.plan.plans import SidePlan
 
@@ -61,4 +62,5 @@ class Side:
         if notices:
             self.job.findings.notice(*(each if self.role == "model" else each.about(self.role) for each in notices))
         if self.job.task.lists_contents:
-            self.job.findings.contents |= self.loaded.sources
+            sources = self.loaded.sources.items()  # Without those that it writes, such as a log that `argv` names.
+            self.job.findings.contents |= {path: digest for path, digest in sources if content_digest(path) == digest}

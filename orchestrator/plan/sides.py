@@ -11,7 +11,7 @@ from orchestrator.plan.encoding import Encoded, encode
 from orchestrator.plan.keys import Case, ReferenceSpec
 from orchestrator.plan.mistakes import Mistake, Route, explain
 from orchestrator.plan.plans import SidePlan
-from orchestrator.runtimes.base import RUNTIMES, default_runtime
+from orchestrator.runtimes.base import RUNTIMES, Runtime, default_runtime
 
 SIDE_KEYS = ("model", "runtime", "device", "threads", "options", "postprocess", "reference")
 
@@ -108,12 +108,19 @@ def _reference_keys(case: Case, reference: ReferenceSpec, model: SidePlan | None
     return keys
 
 
+def _with_defaults(options: dict[str, Any], kind: type[Runtime]) -> dict[str, Any]:
+    return kind.Options.model_validate(options).model_dump()
+
+
 def _unseen_differences(model: SidePlan, reference: SidePlan) -> Iterator[Mistake]:
     """A reference that differs only in what its runtime never looks at is the model once more."""
-    if model.runtime is None or (model.runtime, model.options) != (reference.runtime, reference.options):
+    if model.runtime is None or model.runtime != reference.runtime:
         return
-    ignored = RUNTIMES[model.runtime].ignored_keys(model.options)
+    kind = RUNTIMES[model.runtime]
+    ignored = kind.ignored_keys(model.options)
     differing = [key for key in SidePlan.model_fields if getattr(model, key) != getattr(reference, key)]
+    if "options" in differing and _with_defaults(model.options, kind) == _with_defaults(reference.options, kind):
+        differing.remove("options")
     if differing and all(key in ignored for key in differing):
         for key in differing:
             yield Mistake(

@@ -1,5 +1,6 @@
 """Any program as a runtime: a vendor's binary, or a script that reaches a board over ssh or adb."""
 
+import os
 import re
 import shutil
 import subprocess
@@ -13,7 +14,7 @@ from pydantic import Field
 
 from orchestrator import dtypes, plugins, user_code
 from orchestrator.data import tensor_files, tensor_writer
-from orchestrator.data.sources import Raw, Source
+from orchestrator.data.sources import Extent, Raw, Source
 from orchestrator.data.specs import DTypeName, Text
 from orchestrator.dtypes import Values
 from orchestrator.errors import CaseError, DataError, UnavailableError
@@ -40,9 +41,7 @@ class Command(Runtime):
 
     def __init__(self, request: Request) -> None:
         super().__init__(request)
-        program = request.options.argv[0]
-        if "{" not in program and not shutil.which(request.folder / program if "/" in program else program):
-            raise UnavailableError(f"no program {program!r} can be run here")
+        _require_program(request.options.argv[0], request.folder)
         if request.device != "cpu":
             text = f"that {request.device} ran it rests on the command's word"
             self.warnings.append(Notice(text, Code.UNVERIFIED_DEVICE))
@@ -92,7 +91,7 @@ class Command(Runtime):
         source.label = f"the command's output {name!r}"
         source.dtype = dtypes.parse(stated.dtype) if stated.dtype else None
         source.shape = None if stated.shape is None else tuple(stated.shape)
-        is_open = source.own_dtype is None or (isinstance(source, Raw) and source.shape is None)
+        is_open = source.own_dtype is None or (isinstance(source, Raw) and source.extent != Extent.SHAPE)
         return source if is_open else source.read()
 
     def bind(self, inputs: Values) -> Callable[[], object]:
@@ -124,6 +123,16 @@ class Command(Runtime):
             for key in ("model", "device", "threads")
             if not any(f"{{{key}}}" in word for word in _words_of(options))
         }
+
+
+def _require_program(program: str, folder: Path) -> None:
+    """Only one that is absent is `unavailable`, since that may skip the case."""
+    name = folder / program if "/" in program else program
+    if "{" in program or shutil.which(name):
+        return
+    if found := shutil.which(name, mode=os.F_OK):
+        raise CaseError("load", f"{found} is not executable; run `chmod +x` on it")
+    raise UnavailableError(f"no program {program!r} can be run here")
 
 
 def _words_of(options: dict[str, Any]) -> list[str]:

@@ -16,7 +16,7 @@ from pathlib import Path
 
 import numpy as np
 
-from orchestrator.errors import CaseError, describe, shortage_behind
+from orchestrator.errors import CaseError, StaleWorkerError, describe, shortage_behind
 from orchestrator.execution import examination, memory
 from orchestrator.execution.board import Board
 from orchestrator.execution.job import Job
@@ -70,6 +70,8 @@ def perform(task: Task, board: Board) -> Findings:
                 findings.payload = payload
         if watch_peak and task.memory and (peak := memory.peak_bytes()) > task.memory:  # Too brief for polling to see.
             raise CaseError("memory", f"it used {mebibytes(peak)}, past the cap of {mebibytes(task.memory)}")
+    except StaleWorkerError:
+        return Findings(needs_fresh_worker=True)
     except BaseException as error:  # SystemExit too: a model's sys.exit(0) is no pass.
         fault = _blame(error, job)
         findings.fault, findings.checks = (

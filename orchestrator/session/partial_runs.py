@@ -7,13 +7,17 @@ from orchestrator.results import EXIT_PASSED, RED, Results
 from orchestrator.suite.loader import Suite
 
 
-def red_ids(run: Results, suite: Suite) -> list[str]:
-    """Those of its own cases, and those that it carries on from the runs before it."""
+def red_ids(run: Results, suite: Suite | None) -> list[str]:
+    """Those of its own cases, those that it carries on and, given the `suite`, those of its missing shards."""
     red = [*run.still_red, *(case.id for case in run.cases if case.status in RED)]
-    if run.shards and run.shards.missing:  # Their cases never ran, and have no record.
+    if suite and run.shards and run.shards.missing:  # Their cases never ran, and have no record.
         recorded = {case.id for case in run.cases}
         red += [case.id for case in suite.cases if case.id not in recorded]
     return list(dict.fromkeys(red))
+
+
+def still_red(earlier: Sequence[Results], settled: set[str], suite: Suite | None) -> list[str]:
+    return list(dict.fromkeys(each for run in earlier for each in red_ids(run, suite) if each not in settled))
 
 
 def leaves_nothing_to_rerun(run: Results, suite: Suite) -> bool:

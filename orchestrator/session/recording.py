@@ -50,7 +50,7 @@ def _record(waiting: list[PlannedCase], goldens: dict[str, list[Golden]], worker
         for case, findings in zip(turn, workers.perform(tasks, jobs), strict=True):
             if findings.fault is None:
                 taken |= wanted[case.id]
-                done.written |= dict.fromkeys(Path(file) for file, _ in sorted(wanted[case.id], key=str))
+                done.written |= dict.fromkeys(map(Path, findings.payload))
             elif not verdict.is_expected(case.plan, findings):
                 done.errors[case.id] = findings.fault.message
             wanted[case.id] = set()

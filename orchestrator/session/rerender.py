@@ -9,7 +9,7 @@ from orchestrator.errors import UsageError
 from orchestrator.results import Results
 from orchestrator.session.out_folder import OutFolder, add_to_step_summary, case_folder, writing
 from orchestrator.session.shards import merge
-from orchestrator.session.stale_reports import retire_reports
+from orchestrator.session.stale_reports import retire_merged_reports
 from orchestrator.session.stored_runs import read_run
 
 
@@ -19,8 +19,7 @@ def report(locations: Sequence[Path], out: Path, templates: Path | None) -> Resu
         runs = [(location, read_run(location)) for location in locations]
         merged = merge(runs)
     except UsageError:
-        if out.resolve() not in [folder.resolve() for folder in folders]:  # The last merge may have been green.
-            retire_reports(None, out)
+        retire_merged_reports(locations, out)
         raise
     with contextlib.closing(OutFolder(out)) as folder, writing(out):
         if not any(each.samefile(out) for each in folders):

@@ -105,7 +105,7 @@ class _Run:
     ) -> None:
         self.options, self.suite, self.folder, self.watcher, self.stop = options, suite, folder, watcher, stop
         selected_by = partial_runs.flags_that_select(options.globs, options.tags, failed=options.failed is not None)
-        replaced = folder.last_record() if selected_by else None
+        replaced = folder.last_record() if selected_by or options.shard else None
         folder.retire_last_run()
         self.before = {case.id: case for case in options.baseline[1].cases} if options.baseline else None
         self.revisions = Revisions()
@@ -115,7 +115,7 @@ class _Run:
             watcher.note(why_none(suite.cases, options.globs, options.tags))
         index, count = options.shard or (1, 1)
         self.positions = range(len(selected))[index - 1 :: count]
-        self.cases = selected[index - 1 :: count]
+        self.selected, self.cases = selected, selected[index - 1 :: count]
         self.results = Results(
             version=1,
             suite=suite.name,
@@ -127,9 +127,9 @@ class _Run:
             selected_by=list(map(printable, selected_by)),
             cases=[self._placed(verdict.before_running(case.id, case.plan), i) for i, case in enumerate(self.cases)],
         )
-        if replaced is not None:
+        if earlier := [run for run in (replaced, options.failed) if run is not None]:
             settled = gone.union(case.id for case in self.cases)
-            self.results.still_red = [each for each in partial_runs.red_ids(replaced, suite) if each not in settled]
+            self.results.still_red = partial_runs.still_red(earlier, settled, suite if selected_by else None)
         if options.shard:
             self.results.shards = shards.start_shard(index, count, suite, selected)
         if options.baseline and self.before is not None:
@@ -224,6 +224,7 @@ class _Run:
         results.environment |= environment.software_and_models(results.cases) | self.revisions.commits
         if results.shards:
             results.shards.contents |= self.revisions.commits
+            shards.add_models(results.shards, self.selected, results.cases)
         verdict.conclude(results)
         if self.stop.interrupted:
             results.exit_code = EXIT_INTERRUPTED

@@ -4,11 +4,13 @@ import hashlib
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from orchestrator import verdict
+from orchestrator.data.specs import BuildSpec
 from orchestrator.errors import UsageError
-from orchestrator.fingerprint import Fingerprint
-from orchestrator.results import Results, Shards
+from orchestrator.fingerprint import Fingerprint, digest_of
+from orchestrator.results import CaseResult, Results, Shards
 from orchestrator.session.environment import GIT_COMMIT
 from orchestrator.suite.loader import Suite
 from orchestrator.suite.template import PlannedCase
@@ -25,6 +27,31 @@ def start_shard(index: int, count: int, suite: Suite, selected: Sequence[Planned
 def add_contents(shards: Shards, suite: Suite, files: Mapping[str, str]) -> None:
     """By paths that are the same in every checkout."""
     shards.contents |= Fingerprint(dict(files)).relative_to(suite.path.parent).files
+
+
+def add_models(shards: Shards, selected: Sequence[PlannedCase], results: Sequence[CaseResult]) -> None:
+    """Each by the first case that has it, since a `--var` may give each shard another path, or other `args`."""
+    names: dict[str, str] = {}
+    for case in selected:
+        for role, side in (("model", case.plan.model), ("reference", case.plan.reference)):
+            if side and str(side.model) not in names:
+                name = names[str(side.model)] = f"the {role} of {case.id}"
+                if isinstance(side.model, BuildSpec):
+                    shards.contents[name] = digest_of(_without_folders(side.model.args))
+    for result in results:
+        plan = selected[result.position].plan
+        for side, used in ((plan.model, result.used), (plan.reference, result.reference_used)):
+            if side and isinstance(side.model, str) and used and used.model_sha256:
+                shards.contents[names[side.model]] = used.model_sha256
+
+
+def _without_folders(value: Any) -> Any:
+    """They differ from machine to machine."""
+    if isinstance(value, dict):
+        return {str(key): _without_folders(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_without_folders(item) for item in value]
+    return Path(value).name if isinstance(value, str) and Path(value).is_absolute() else value
 
 
 def merge(runs: Sequence[tuple[Path, Results]]) -> Results:

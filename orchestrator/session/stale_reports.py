@@ -3,7 +3,7 @@
 import contextlib
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from orchestrator.errors import UsageError
@@ -35,6 +35,12 @@ def retire_reports(suite: str | None, out: Path | None) -> None:
             if holds_reports(folder):
                 with contextlib.closing(OutFolder(folder)) as locked:
                     locked.retire_last_run()
+
+
+def retire_merged_reports(runs: Sequence[Path], out: Path) -> None:
+    """Unless `out` is the folder of one of the runs that were to be merged into it."""
+    if out.resolve() not in [(run.parent if run.is_file() else run).resolve() for run in runs]:
+        retire_reports(None, out)
 
 
 def _default_folders(suite: str) -> list[Path]:

@@ -6,8 +6,6 @@ from pathlib import Path
 import numpy as np
 import onnx
 
-import orchestrator
-
 from models import SAMPLE, save_chain, save_onnx
 from project import eventually, passing
 
@@ -53,46 +51,57 @@ def test_a_killed_build_leaves_no_half_model(project):
     assert project.run([built("a", note="x")]).code == 0
 
 
-READS = """
-    import json, pathlib, shutil, library, neighbour
-    def copy(folder, checkpoint):
+BECOMES_ITS_NUMBER = """
+    import glob, os, pathlib, subprocess
+    def made(folder, number):
         with open("calls", "a") as calls:
             calls.write(".")
-        pathlib.Path("config.json").read_text()
-        return shutil.copy("m.onnx", folder)
-    def aborts(folder): import os; os.abort()
-    def hangs(folder): import time; time.sleep(300)
+        (folder / "m.sh").write_text(f'echo {number} > "$1/y.bin"')
+        return folder / "m.sh"
+    def read(path): return pathlib.Path(path).read_text()
+    def unseen(path): return subprocess.check_output(["sh"], input=f"cat {path}", text=True)
 """
+# What a recipe gets its number from: the file that holds it, the suite's keys, and the recipe's code.
+SOURCES = {
+    "argument": ("recipes/weights/part", {"args": {"checkpoint": {"folder": "weights"}}}, "unseen('weights/part')"),
+    "files": ("recipes/named", {"files": ["recipes/named"]}, "unseen('named')"),
+    "neighbour": ("recipes/neighbour.py", {}, "__import__('neighbour') and unseen('neighbour.py')"),
+    "library": ("site/library-1.dist-info/METADATA", {}, "__import__('library').VERSION"),
+    "elsewhere": ("configs/config", {}, "read('../configs/config')"),
+    "to_update": ("recipes/state", {}, "open('state', 'r+').read()"),
+    "program": ("recipes/table", {}, "subprocess.check_output('cat table', shell=True, text=True)"),
+    "native": ("recipes/w.safetensors", {}, "unseen('w.safetensors')"),
+    "listed": ("recipes/steps/{}", {}, "max(glob.glob('steps/*'))[-1]"),
+}
 
 
-def test_a_build_follows_all_that_went_into_it(project, monkeypatch):
-    save_chain(project / "m.onnx")
-    inputs = {
-        "weights/part.bin": "1",
-        "named.txt": "1",
-        "config.json": "1",
-        "neighbour.py": "N = 1",
-        "site/library-1.dist-info/METADATA": "Name: library\nVersion: 1",
-    }
-    others = {"code.py": READS, "site/library.py": "", "site/library-1.dist-info/top_level.txt": "library"}
-    for name, text in (inputs | others).items():
-        project.write(name, text)
-    monkeypatch.setenv("PYTHONPATH", str(project / "site"))
-    model = {"build": "code.py:copy", "args": {"checkpoint": {"folder": "weights"}}, "files": ["named.txt"]}
-    project.write("suite.yaml", [{**built("a"), "model": model, "runtime": "onnx"}])
+def test_a_build_follows_all_that_went_into_it(project):
+    project.write("site/library.py", "from importlib import metadata\nVERSION = metadata.version('library')")
+    project.write("site/library-1.dist-info/top_level.txt", "library")
+    cases = []
+    for name, (_, keys, code) in SOURCES.items():
+        recipe = f"{BECOMES_ITS_NUMBER}    def build(folder, **args): return made(folder, {code})"
+        project.write(f"recipes/{name}_recipe.py", recipe)
+        options = {"argv": ["sh", "{model}", "{outputs}"], "format": "bin", "outputs": {"y": {"dtype": "uint8"}}}
+        model = {"build": f"recipes/{name}_recipe.py:build", **keys}
+        cases.append({"name": name, "model": model, "runtime": "command", "options": options, "inputs": {"x": [0]}})
 
-    def builds_after_a_run():
-        assert orchestrator.run("suite.yaml")
-        return len((project / "calls").read_text())
+    def builds_after_a_run_with(number):
+        for name, (file, _, _) in SOURCES.items():
+            text = f"Name: library\nVersion: {number}" if name == "library" else str(number)
+            project.write(file.format(number), text)
+        suite = {"defaults": {"expected": {"y": list(f"{number}\n".encode())}}, "cases": cases}
+        run = project.run(suite, "-j", 2, env={"PYTHONPATH": str(project / "site")})
+        assert run.ends == dict.fromkeys(SOURCES, "passed")
+        return len((project / "recipes/calls").read_text()) / len(SOURCES)
 
-    assert builds_after_a_run() == builds_after_a_run() == 1
-    for count, (name, text) in enumerate(inputs.items(), 2):
-        project.write(name, text.replace("1", "2"))
-        assert builds_after_a_run() == count, name
+    assert builds_after_a_run_with(1) == 1
+    project.write("recipes/unrelated.txt", "")
+    assert [builds_after_a_run_with(number) for number in (1, 2)] == [1, 2]
 
 
 def test_a_build_that_hangs_or_crashes_costs_its_case(project):
-    project.write("code.py", READS.replace(", library, neighbour", ""))
+    project.write("code.py", "import os, time\ndef aborts(folder): os.abort()\ndef hangs(folder): time.sleep(300)")
     cases = [{**built(name), "model": {"build": f"code.py:{name}"}} for name in ("hangs", "aborts")]
     run = project.run([*cases, passing("next")], "--setup-timeout", 4)
     assert list(run.ends.values()) == ["timeout", "crash", "passed"]

@@ -33,6 +33,13 @@ def test_partial_runs_remember_what_is_still_red(project):
     assert (again.ends, again.load()["still_red"]) == ({"b": "failed"}, [])
 
 
+def test_what_is_red_is_remembered_in_another_folder_and_by_a_shard(project):
+    project.run([failing("a"), failing("b")])
+    cases = [passing("a"), failing("b")]
+    assert project.run(cases, "--failed", "out", "-k", "a", out="other").load()["still_red"] == ["b"]
+    assert project.run(cases, "--shard", "1/2").load()["still_red"] == ["b"]
+
+
 def test_a_green_run_of_one_suite_says_nothing_of_another(project):
     orchestrator.run(project.write("mine.yaml", [passing("a")]), out="out")
     project.write("other.yaml", [failing("a")])
@@ -116,6 +123,28 @@ def test_shards_of_other_commits_suites_or_models_do_not_merge(project):
     assert refusal_of_second_shard(cases) == "the commit"
 
 
+def test_shards_know_a_model_by_its_content_wherever_it_lies(project):
+    for name, edit in (("good", None), ("copy", None), ("bad", nudge("w0"))):
+        save_chain(project / f"{name}.onnx", edit=edit)
+    project.write("board.sh", 'cp "$1/x.npy" "$2/y.npy"; echo $$ >> "$3"')
+    project.write("board.log", "")
+    argv = ["sh", "board.sh", "{inputs}", "{outputs}", "board.log"]
+    cases = [{"name": name, "model": "${m}.onnx", "inputs": SAMPLE, "compare": "range"} for name in "ab"]
+    cases += [echoing("", name, model=None, runtime="command", options={"argv": argv}) for name in "cd"]
+
+    def refusal_of_second_shard(model):
+        project.run({"vars": {"m": ""}, "cases": cases}, "--var", f"m={model}", "--shard", "2/2", out="second")
+        return project.cli("report", "first", "second", out="whole").stderr.partition("one run: ")[2]
+
+    project.run({"vars": {"m": ""}, "cases": cases}, "--var", "m=good", "--shard", "1/2", out="first")
+    assert refusal_of_second_shard("copy") == ""
+    assert project.cli("report", "first", "second", "--typo", out="whole").code == 2
+    assert not (project / "whole/junit.xml").exists()
+    assert refusal_of_second_shard("bad").startswith("the model of a differs")
+    project.write("board.sh", 'cp "$1/x.npy" "$2/y.npy"')
+    assert refusal_of_second_shard("good").startswith("board.sh differs")
+
+
 def test_a_model_or_its_weights_replaced_during_the_run(project):
     external = {"save_as_external_data": True, "location": "m.data", "size_threshold": 0}
     for folder, edit in (("good", None), ("bad", nudge("w0")), (".", None)):
@@ -172,6 +201,13 @@ def test_recording_into_a_shared_file_changes_nothing_else_in_it(project):
     for file in files:
         assert (project / file).stat().st_mode & 0o777 == 0o664
         assert sorted(json.loads((project / f"{file}.recorded.json").read_text())["outputs"]) == ["a", "b"]
+
+
+def test_recording_passes_over_an_unchecked_output_that_is_missing(project):
+    project.write("code.py", "def same(x): return {'y': x}")
+    project.write("suite.yaml", [echoing("same", expected={"y": "y.npy", "gone": "gone.npy"}, unchecked=["gone"])])
+    done = project.cli("record", "suite.yaml")
+    assert (done.code, (project / "y.npy").exists(), "gone.npy" in done.stdout + done.stderr) == (0, True, False)
 
 
 def test_an_interrupted_recording_leaves_nothing_behind(project):

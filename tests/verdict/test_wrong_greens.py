@@ -40,6 +40,11 @@ CODE = """
     def by_word_rightly(text): return by_word(text, None)
 """
 BOARD = {"runtime": "command", "options": {"argv": ["sh", "board.sh", "{inputs}", "{outputs}"]}, "model": None}
+DUMPS_NOTHING = {
+    "argv": ["touch", "{outputs}/y.bin"],
+    "format": "bin",
+    "outputs": {"y": {"dtype": "float32", "shape": [-1]}},
+}
 TYPED = {"inputs": {"x": [1.2345678]}, "expected": {"y": [1.2345678]}}
 TIGHT = {"mode": "tolerance", "atol": 1e-6}
 TEXT = {"format": "text", "file": "t.tsv", "column": "text", "batch": 3}
@@ -125,6 +130,7 @@ CASES = [
         echoing("float16", "shortest", inputs={"x": [0.1]}, expected={"y": [0.1]}, compare={**TIGHT, "atol": 0}),
     ),
     ("passed", "same-file", passing("one-file", actual="y.txt", expected={"y": "link.txt"})),
+    ("passed", "same-file", passing("and-a-hook", actual="y.txt", expected="y.txt", postprocess="code.py:passes_on")),
     (
         "passed",
         "",
@@ -135,6 +141,12 @@ CASES = [
     # Nothing is compared.
     ("data", "", passing("no-dump", actual=NO_DUMP, expected={"y": {"fill": 1}})),
     ("data", "", passing("no-dumps", actual=NO_DUMP, expected={"y": "also-empty.bin"})),
+    (
+        "data",
+        "",
+        passing("any-length", actual={"y": {**NO_DUMP["y"], "shape": [-1]}}, expected={"y": "also-empty.bin"}),
+    ),
+    ("data", "", against({}, "boards-dump-nothing", **{**BOARD, "options": DUMPS_NOTHING})),
     ("data", "", echoing("empty", expected={"y": {"fill": 1, "shape": [-1]}})),
     ("passed", "empty-output", passing("meant-to-be-empty", actual=NO_DUMP, expected={"y": {"fill": 1, "shape": [0]}})),
     ("data", "", against({"model": "code.py:no_outputs"}, "silent-reference", compare=["exact", "range"])),
@@ -215,6 +227,7 @@ CASES = [
         ),
     ),
     ("load", "", echoing("", "broken-import", model="m.tflite", if_unavailable="skip")),
+    ("load", "", echoing("", "no-chmod", **{**BOARD, "options": {"argv": ["./board.sh"]}}, if_unavailable="skip")),
 ]
 BY_WORD = {"reference": {"model": "code.py:by_word_rightly"}, "compare": [{"mode": "kl", "max": 0.1}, "exact"]}
 
