@@ -18,6 +18,7 @@ def test_it_passes_and_so_does_its_audit(project, name):
     assert name == "rules" or project.cli("audit", name, out="out").code == 0
 
 
+@pytest.mark.heavy
 def test_bert_goes_red_when_a_weight_is_corrupted_and_locate_finds_it(project):
     model = onnx.load(bert_file("onnx/model.onnx"))
     node = next(each for each in model.graph.node if each.name == "/encoder/layer.3/output/dense/MatMul")

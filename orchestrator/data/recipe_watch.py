@@ -17,6 +17,7 @@ from orchestrator.user_code.packages import is_installed
 _SYSTEM_FOLDERS = ("/proc", "/sys", "/dev", "/etc", "/run", "/bin", "/lib", "/usr/bin", "/usr/lib", "/usr/share")
 _MODULE_FINDERS = ("importlib", "_frozen_importlib", "pkgutil", "pkg_resources")
 _READ_NATIVELY = (".safetensors", ".onnx", ".pt", ".pth", ".ckpt", ".bin", ".h5", ".keras", ".pb", ".tflite", ".gguf")
+_OUR_PACKAGE = Path(__file__).parent.parent  # Exporters read the sources on the stack, and ours may be a checkout.
 _SHELL_WORD = re.compile(r"""[^\s'"=<>|;&]+""")
 
 
@@ -80,7 +81,7 @@ def _absolute(path: Any) -> Path:
 
 
 def _is_the_users(path: Path) -> bool:
-    return not (is_installed(str(path)) or path.is_relative_to(cache_folder()))
+    return not (is_installed(str(path)) or path.is_relative_to(cache_folder()) or path.is_relative_to(_OUR_PACKAGE))
 
 
 def _checkpoints_named_in(sources: Iterable[str]) -> Iterator[Path]:

@@ -73,6 +73,7 @@ def test_a_quantised_models_layers_are_ranked(project):
     assert sum(layer["own_error"] > 1e-4 for layer in found["layers"]) == 6
 
 
+@pytest.mark.heavy
 def test_memory_is_bounded_by_working_in_windows(project):
     """Each tensor weighs 50 MB, so they can't all be exposed at once."""
     bad, good = save_chain(project / "bad.onnx", 2, nudge("w1")), save_chain(project / "good.onnx", 2)

@@ -1,10 +1,13 @@
 """Builds and discovered test folders."""
 
+import json
 import os
 from pathlib import Path
 
 import numpy as np
 import onnx
+
+from orchestrator.data.recipe_process import RECEIPT
 
 from models import SAMPLE, save_chain, save_onnx
 from project import eventually, passing
@@ -98,6 +101,16 @@ def test_a_build_follows_all_that_went_into_it(project):
     assert builds_after_a_run_with(1) == 1
     project.write("recipes/unrelated.txt", "")
     assert [builds_after_a_run_with(number) for number in (1, 2)] == [1, 2]
+
+
+def test_our_own_sources_are_no_input_of_a_build(project):
+    recipe = "    def build(folder): return traceback.format_stack() and shutil.copy('m.onnx', folder)"
+    project.write("code.py", f"    import shutil, traceback\n{recipe}")
+    save_chain(project / "m.onnx")
+    run = project.run([{**built("a"), "model": {"build": "code.py:build"}}], env={"ORCHESTRATOR_CACHE": "cache"})
+    (receipt,) = (project / "cache").glob(f"builds/*/*/{RECEIPT}")
+    read = {Path(file).name for file in json.loads(receipt.read_bytes())["fingerprint"]["files"]}
+    assert (run.code, read) == (0, {"code.py", "m.onnx"})
 
 
 def test_a_build_that_hangs_or_crashes_costs_its_case(project):
