@@ -75,6 +75,7 @@ class Located(Record):
     case: str
     passed: bool
     culprit: Culprit | None = None
+    overflow: str | None = Field(None, description="The first float16 tensor whose overflow does harm.")
     layers: list[Layer] = Field([])
     notes: list[str] = Field([])
     repro: Reproducer | None = None

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from orchestrator import verdict
+from orchestrator.comparators.base import COMPARATORS
 from orchestrator.data.datasets.base import DataBatch
 from orchestrator.data.tensor_files import source_of
 from orchestrator.data.tensors import read_labels
@@ -22,12 +23,15 @@ from orchestrator.suite.variables import FromCommandLine
 def compare(actual: Any, expected: Any = None, mode: str = "tolerance", *, labels: Any = None, **options: Any) -> Check:
     """Judge one tensor, and return the check: `passed`, `metrics` and `message`.
 
-    Tensors are numpy arrays, torch tensors or nested lists. A wrong option, or data that can't be judged, raises
-    ValueError.
+    Tensors, and a `mask`, are numpy arrays, torch tensors or nested lists. A wrong option, or data that can't be
+    judged, raises ValueError.
     """
     options = {name: value.item() if isinstance(value, np.generic) else value for name, value in options.items()}
+    inputs = {}
+    if not isinstance(options.get("mask"), str | None) and "mask" not in COMPARATORS[mode].Options.model_fields:
+        inputs["mask"], options["mask"] = source_of(options["mask"], "mask").read(), "mask"
     plan = Plan(compare=[parse_check({"mode": mode, **options})])
-    batch = DataBatch({}, labels=None if labels is None else read_labels(source_of(labels, "labels")))
+    batch = DataBatch(inputs, labels=None if labels is None else read_labels(source_of(labels, "labels")))
     wanted = None if expected is None else {"output": source_of(expected, "expected")}
     checker = Checker(plan)
     checker.update(pair(batch, {"output": source_of(actual, "actual")}, wanted, plan))

@@ -101,6 +101,25 @@ def holds_nan(value: object) -> bool:
         return bool(np.isnan(value.max() if value.dtype.type in (np.float32, np.float64) else value).any())
 
 
+def in_key_order(values: dict[Any, Any]) -> list[tuple[Any, Any]]:
+    """A map's items, with numbers as keys in their own order even where they are spelt as text."""
+    return sorted(values.items(), key=lambda item: (0, int(key)) if (key := str(item[0])).isdecimal() else (1, key))
+
+
+def is_list_of_maps(value: object) -> bool:
+    """As a classifier converted from scikit-learn gives its scores: a map for each sample."""
+    return isinstance(value, list) and bool(value) and all(isinstance(item, dict) for item in value)
+
+
+def as_matrix(value: Any) -> Any:
+    """Such maps as rows, in the order of their keys. Any other value stays as it is."""
+    if not is_list_of_maps(value) or any(item.keys() != value[0].keys() for item in value):
+        return value
+    rows = [[each for _, each in in_key_order(item)] for item in value]
+    is_flat = rows[0] and all(isinstance(each, np.ndarray) and not each.ndim for row in rows for each in row)
+    return np.stack([np.stack(row) for row in rows]) if is_flat else value
+
+
 def widen(array: Array) -> Array:
     """The same values, in a type that numpy can sort and compute with."""
     if is_narrow(array.dtype):

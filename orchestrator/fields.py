@@ -16,6 +16,7 @@ def _unquoted(value: Any) -> Any:
 
 _UNQUOTED = BeforeValidator(_unquoted)
 
+Integer = Annotated[int, Field(ge=-(2**63), lt=2**63, strict=True), _UNQUOTED]
 Whole = Annotated[int, Field(ge=0, strict=True), _UNQUOTED]
 Count = Annotated[int, Field(ge=1, strict=True), _UNQUOTED]
 Finite = Annotated[float, Field(allow_inf_nan=False, strict=True), _UNQUOTED]

@@ -27,10 +27,16 @@ class Code(StrEnum):
     UNVERIFIED_DEVICE = "unverified-device"
     INT64_WRAPS = "int64-wraps"
     NO_COUNTERS = "no-counters"
+    UNSTATED_STATE = "unstated-state"
+    UNSTATED_AXIS = "unstated-axis"
+    CLASS_IDS = "class-ids"
+    NO_PAD_TOKEN = "no-pad-token"
+    FLOAT16_WIDENED = "float16-widened"
+    TRAINING_MODE = "training-mode"
     FLAKY = "flaky"
     FROM_MODE = "from-mode"
     FROM_RUNTIME = "from-runtime"
-    # About the suite:
+    # About the suite or, where only a run shows it, about a case:
     UNUSED_SELECTOR = "unused-selector"
     UNUSED_AXIS = "unused-axis"
     UNUSED_VARIABLE = "unused-variable"

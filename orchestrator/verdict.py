@@ -23,6 +23,11 @@ from orchestrator.wording import listing, one_line, printable, shorten
 _FAILURES_IN_MESSAGE = 3
 _LONGEST_MESSAGE = 4000
 _NOTHING_CHECKED = "nothing was checked: the data has no labels and no expected outputs, or all outputs are `unchecked`"
+_HIDING_PLACES = {
+    "outside region": "outside its checks' `region`",
+    "left out": "among the values that are left out",
+    "before postprocess": "before `postprocess`",
+}
 
 
 class Weighed(NamedTuple):
@@ -65,7 +70,7 @@ def judged_checks(findings: Findings) -> list[Check]:
 
 
 def is_fatal(nan: NanSighting) -> bool:
-    """A `region` or a hook may leave NaN out on purpose, so there it only gets a warning."""
+    """A `region`, a `mask` or a hook may leave NaN out on purpose, so there it only gets a warning."""
     return nan.place == "uncovered" or (nan.place in ("shapes", "recording") and not nan.may_match)
 
 
@@ -76,8 +81,7 @@ def notices_of(findings: Findings) -> list[Notice]:
         notices.append(Notice(text, Code.UNCOVERED_OUTPUT))
     for nan in findings.nans:
         if not (is_fatal(nan) or nan.may_match or nan.place == "shapes"):
-            where = "outside its checks' `region`" if nan.place == "outside region" else "before `postprocess`"
-            notices.append(Notice(f"output {nan.output!r} holds NaN {where}", Code.HIDDEN_NAN))
+            notices.append(Notice(f"output {nan.output!r} holds NaN {_HIDING_PLACES[nan.place]}", Code.HIDDEN_NAN))
     return notices
 
 

@@ -4,6 +4,7 @@ import difflib
 import fnmatch
 import functools
 import hashlib
+import json
 import re
 import signal
 from collections.abc import Iterable, Sequence
@@ -49,6 +50,20 @@ def listing(names: Iterable[object], limit: int = 12) -> str:
     shown = [str(name) for name in names]
     rest = f" and {len(shown) - limit:,} more" if len(shown) > limit else ""
     return (", ".join(shown[:limit]) + rest) or "none"
+
+
+def flow_yaml(value: object) -> str:
+    """On one line, to be pasted into a suite."""
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{yaml_key(key)}: {flow_yaml(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, list):
+        return f"[{', '.join(map(flow_yaml, value))}]"
+    return yaml_key(value.replace("${", "$${")) if isinstance(value, str) else json.dumps(value)
+
+
+def yaml_key(text: str) -> str:
+    is_plain = re.fullmatch(r"[A-Za-z_/][\w./@-]*", text) and text.lower() not in ("null", "true", "false")
+    return text if is_plain else json.dumps(text, ensure_ascii=not text.isprintable())
 
 
 def suggest(name: str, valid: Iterable[str]) -> str:

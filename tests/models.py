@@ -35,53 +35,14 @@ def nudge(name):
     return edit
 
 
-def save_tflite(path, weights, *, quantised=False):
-    """y = x @ weights.T, built from the schema that LiteRT ships."""
-    import flatbuffers
-    from ai_edge_litert import schema_py_generated as schema
+def save_ir_sum(path):
+    """y is the sum of every x so far, which OpenVINO keeps in a variable."""
+    import openvino as ov
+    from openvino import opset6, opset13
 
-    def make(kind, **fields):
-        made = kind()
-        vars(made).update(fields)
-        return made
-
-    def tensor(name, shape, buffer, scale):
-        parameters = make(schema.QuantizationParametersT, scale=[scale], zeroPoint=[0 if buffer else 3])
-        kind = schema.TensorType.INT8 if quantised else schema.TensorType.FLOAT32
-        signature = shape if buffer else [-1, shape[1]]
-        return make(
-            schema.TensorT,
-            name=name,
-            shape=shape,
-            shapeSignature=signature,
-            buffer=buffer,
-            type=kind,
-            quantization=parameters if quantised else None,
-        )
-
-    stored = np.round(weights / 0.25).astype("i1") if quantised else weights.astype("f4")
-    outputs, inputs = weights.shape
-    code = schema.BuiltinOperator.FULLY_CONNECTED
-    operator = make(
-        schema.OperatorT,
-        inputs=[0, 1, -1],
-        outputs=[2],
-        builtinOptionsType=schema.BuiltinOptions.FullyConnectedOptions,
-        builtinOptions=schema.FullyConnectedOptionsT(),
-    )
-    tensors = [
-        tensor("x", [1, inputs], 0, 0.05),
-        tensor("w", [outputs, inputs], 1, 0.25),
-        tensor("y", [1, outputs], 0, 0.25),
-    ]
-    model = make(
-        schema.ModelT,
-        version=3,
-        operatorCodes=[make(schema.OperatorCodeT, builtinCode=code, deprecatedBuiltinCode=code, version=4)],
-        subgraphs=[make(schema.SubGraphT, tensors=tensors, inputs=[0], outputs=[2], operators=[operator])],
-        buffers=[schema.BufferT(), make(schema.BufferT, data=np.frombuffer(stored.tobytes(), np.uint8))],
-    )
-    builder = flatbuffers.Builder()
-    builder.Finish(model.Pack(builder), b"TFL3")
-    path.write_bytes(builder.Output())
+    info = ov.op.util.VariableInfo()
+    info.data_shape, info.data_type, info.variable_id = ov.PartialShape([1, 1]), ov.Type.f32, "total"
+    variable, x = ov.op.util.Variable(info), opset13.parameter([1, 1], np.float32, name="x")
+    total = opset13.add(opset6.read_value(opset13.constant(np.zeros((1, 1), "f4")), variable), x)
+    ov.save_model(ov.Model([opset13.result(total)], [opset6.assign(total, variable)], [x]), path)
     return str(path)

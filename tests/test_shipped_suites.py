@@ -84,7 +84,7 @@ def test_resnet_and_its_preprocessing(project):
     import transformers
 
     run = project.cli("run", "resnet", out="out")
-    assert list(run.ends.values()) == ["passed"] * 3 + ["skipped"] * 4, run.stderr
+    assert list(run.ends.values()) == ["passed"] * 3 + ["skipped"] * 5, run.stderr
     assert project.cli("audit", "resnet", out="out").code == 0
 
     random = np.random.default_rng(0)

@@ -22,7 +22,7 @@ class Audit:
     """A checker for each fault, and one for the outputs as they are."""
 
     def __init__(self, plan: Plan) -> None:
-        self.honest = Checker(plan)
+        self._plan, self.honest = plan, Checker(plan)
         self._checkers = {name: Checker(plan) for name in FAULTS}
         self._changed: dict[str, set[str]] = {name: set() for name in FAULTS}
         self._random = np.random.default_rng(0)
@@ -34,8 +34,16 @@ class Audit:
         with np.errstate(all="ignore"):
             for fault, checker in self._checkers.items():
                 wanted = [name for name in outputs if fault not in ONCE or name not in self._changed[fault]]
-                planted = {name: self._plant(fault, name, pairing.actual[name]) for name in wanted}
+                planted = {name: self._plant_where_judged(fault, name, pairing) for name in wanted}
                 checker.update(dataclasses.replace(pairing, actual=pairing.actual | planted))
+
+    def _plant_where_judged(self, fault: str, output: str, pairing: Pairing) -> Any:
+        value, judged = pairing.actual[output], pairing.judged(output, self._plan)
+        if judged is None:
+            return self._plant(fault, output, value)
+        faulty = value.copy()
+        faulty[judged] = self._plant(fault, output, value[judged])
+        return faulty
 
     def _plant(self, fault: str, output: str, value: Any) -> Any:
         if isinstance(value, list):

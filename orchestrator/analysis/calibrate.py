@@ -62,12 +62,13 @@ def calibrate_case(job: Job) -> Calibrated:
             if run.reference or not seeds:  # Stored outputs belong to the stated seed alone.
                 pairing = run.run(batch)
                 for name, value in pairing.actual.items():
-                    own[name].add(value, (pairing.expected or pairing.actual).get(name, value))
+                    expected = (pairing.expected or pairing.actual).get(name, value)
+                    own[name].add(value, expected, pairing.judged(name, job.plan))
         seeds += 1
     tried, left_out = [], {}
     for label, spec in _honest_variants(base):
         try:  # One at a time, so that memory holds three models at most.
-            with contextlib.closing(Side(job, spec, "variant", keep=False)) as variant:
+            with contextlib.closing(base.variant(spec)) as variant:
                 found = _spread_of(run, base, variant, seeds)
         except Exception as error:
             left_out[label] = one_line(str(error) if isinstance(error, CaseError) else describe(error))
@@ -117,7 +118,7 @@ def _spread_of(run: CaseRun, base: Side, variant: Side, seeds: int) -> dict[str,
             outputs = variant.infer(batch), base.infer(batch, remember=True)
             pairing = pair(batch, *outputs, Plan(unchecked=run.plan.unchecked))
             for name, value in (pairing.expected or {}).items():
-                spreads[name].add(pairing.actual[name], value)
+                spreads[name].add(pairing.actual[name], value, pairing.judged(name, run.plan))
     return spreads
 
 
@@ -139,6 +140,7 @@ def _proposal(run: CaseRun, own: dict[str, Spread], honest: dict[str, Spread]) -
             bound = max(bound, honest_bound(own[name]))
         target: dict[str, Any] = {"output": name} if len(first.expected) > 1 else {}
         target |= {"region": own[name].region} if own[name].region else {}
+        target |= {"mask": mask} if (mask := first.mask_for(name, run.plan)) else {}
         check = {"mode": "tolerance", "atol": bound} if bound else {"mode": "exact"}
         proposal.compare.append(check | target | _leniencies(name, first, run.plan))
         if is_far and (alternative := lossy_check(own[name])):

@@ -30,10 +30,17 @@ class Spread:
     signal: float = 0.0
     incomparable: bool = False  # Another shape, other text, or NaN on one side.
 
-    def add(self, actual: Any, expected: Any) -> None:
+    def add(self, actual: Any, expected: Any, judged: Array | None = None) -> None:
+        """`judged` starts their shape, and is false where they may differ."""
+        if judged is not None and getattr(expected, "shape", None) == actual.shape:
+            actual = np.where(judged.reshape(judged.shape + (1,) * (actual.ndim - judged.ndim)), actual, expected)
         if isinstance(actual, list) and isinstance(expected, list) and len(actual) == len(expected):
             for pair in zip(actual, expected, strict=True):
                 self.add(*pair)
+        elif isinstance(actual, dict) and isinstance(expected, dict):
+            self.incomparable |= len(actual) != len(expected)
+            for (_, own), (_, other) in zip(dtypes.in_key_order(actual), dtypes.in_key_order(expected), strict=False):
+                self.add(own, other)
         elif not (isinstance(actual, np.ndarray) and isinstance(expected, np.ndarray)):
             return
         elif actual.shape != expected.shape or dtypes.TEXT in (actual.dtype, expected.dtype):

@@ -1,16 +1,19 @@
 """What a comparison mode is given, and what it must give back."""
 
+import math
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from fractions import Fraction
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, NamedTuple
 
+import numpy as np
 from pydantic import PlainSerializer, PlainValidator, WithJsonSchema
 
 from orchestrator import plugins
 from orchestrator.dtypes import Array, Kind
+from orchestrator.notices import Notice
 from orchestrator.results import Explanation
 
 
@@ -35,6 +38,11 @@ REAL_KINDS: frozenset[Kind] = frozenset({"bool", "int", "float"})
 NUMBER_KINDS: frozenset[Kind] = REAL_KINDS | {"complex"}
 
 
+class Kept(NamedTuple):
+    indices: Array  # Flat, over the leading axes that were merged into one.
+    among: tuple[int, ...]  # The shape before.
+
+
 @dataclass(slots=True)
 class Batch:
     """One batch of one output. `expected`, where there is one, has `actual`'s shape."""
@@ -47,13 +55,31 @@ class Batch:
     full_shape: tuple[int, ...] = ()  # Before `region`.
     region: tuple[int | slice, ...] | None = None
     counts_samples: bool = True  # Whether the first axis does, as far as is known.
+    rows_before: int = 0  # In earlier batches, with those that were left out.
+    kept: Kept | None = None  # Where values were left out, and the rest lie along the first axis.
+
+    def unravel(self, flat: Any) -> tuple[Any, ...]:
+        """Flat indices into `actual`, as coordinates before any values were left out."""
+        if self.kept is None:
+            return np.unravel_index(flat, self.actual.shape)
+        inner = math.prod(self.actual.shape[1:])
+        return np.unravel_index(self.kept.indices[flat // inner] * inner + flat % inner, self.kept.among)
 
     def locate(self, index: Sequence[int]) -> list[int]:
-        """Coordinates in the whole output, of an element of `actual`."""
+        """Those coordinates, in the whole output."""
         remaining = iter(index)
         return [axis if isinstance(axis, int) else axis[next(remaining)] for axis in self.origin]
 
+    def row_number(self, row: int) -> int:
+        """Of a row of `actual`, among all batches' rows."""
+        if self.kept is None:
+            return self.rows_before + row
+        first = self.unravel(row * self.actual.shape[-1])
+        return self.rows_before + int(np.ravel_multi_index(first, self.kept.among)) // self.kept.among[-1]
+
     def text_of(self, row: int, rows: int) -> str | None:
+        if self.kept is not None:
+            row, rows = self.row_number(row) - self.rows_before, math.prod(self.kept.among[:-1])
         if not self.texts or rows % len(self.texts):
             return None
         return self.texts[row // (rows // len(self.texts))]
@@ -64,7 +90,7 @@ class Verdict:
     passed: bool
     metrics: dict[str, float] = field(default_factory=dict)
     message: str = ""
-    warnings: list[str] = field(default_factory=list)
+    warnings: list[str | Notice] = field(default_factory=list)
     explanation: Explanation | None = None
     zeros_would_pass: bool = False
 
@@ -87,6 +113,7 @@ class Comparator(ABC):
     handles_nan: ClassVar[bool] = False  # Otherwise a NaN fails the check, whatever `verdict` says.
     passes_empty: ClassVar[bool] = False  # Otherwise an output with no elements is an error.
     rounds_typed_numbers: ClassVar[bool] = False  # To the other side's narrow dtype. Otherwise they keep their digits.
+    whole_axes: ClassVar[int] = 0  # How many of the last axes no mask may cut into.
 
     artefacts: Artefacts | None = None
 
@@ -104,6 +131,16 @@ class Comparator(ABC):
     def same_dtype(self) -> bool:
         """Whether the two sides must have one dtype."""
         return False
+
+    @property
+    def reads_classes(self) -> bool:
+        """Whether it judges vectors of scores. They lie along `options.axis`, and it gets them along the last."""
+        return False
+
+    @property
+    def blank_in_a_row(self) -> float | None:
+        """If it judges whole rows: the value that can stand on both sides for one that is left out."""
+        return -math.inf if self.reads_classes else None
 
     @abstractmethod
     def update(self, batch: Batch) -> None: ...

@@ -29,6 +29,7 @@ class BorderOptions(plugins.Options):
 class Border(Comparator):
     Options = BorderOptions
     needs_expected = False
+    whole_axes = 2
 
     def __init__(self, options: Any) -> None:
         super().__init__(options)
@@ -55,7 +56,8 @@ class Border(Comparator):
         wrong = np.asarray(got != wanted) | np.isinf(got)
         if wrong.any() and not self._mismatches:
             *outer, at = first = tuple(int(i) for i in np.unravel_index(wrong.argmax(), wrong.shape))
-            place = shape_text(batch.locate([*outer, int(rows[at]), int(columns[at])]))
+            flat = np.ravel_multi_index([*outer, rows[at], columns[at]], actual.shape)
+            place = shape_text(batch.locate([int(i) for i in batch.unravel(flat)]))
             self._first = f"at {place}: got {number(got[first].item(), 9)}, expected {number(wanted[first].item(), 9)}"
         self._compared += got.size
         self._mismatches += int(wrong.sum())

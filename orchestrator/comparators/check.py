@@ -7,12 +7,12 @@ import numpy as np
 
 from orchestrator import dtypes
 from orchestrator.comparators.base import Artefacts, Batch, Comparator, Verdict
-from orchestrator.comparators.chunks import flat_chunks
+from orchestrator.comparators.chunks import flat_chunks, row_layout
 from orchestrator.comparators.patterns import transposition
-from orchestrator.comparators.region import index_per_axis
+from orchestrator.comparators.selection import LeftOut, Selection
 from orchestrator.dtypes import Array, DType, Value
 from orchestrator.errors import DataError
-from orchestrator.notices import Code, Notice
+from orchestrator.notices import Code, Notice, as_notice
 from orchestrator.results import Check, Explanation
 from orchestrator.wording import listing, plural, shape_text
 
@@ -30,6 +30,8 @@ class Samples(NamedTuple):
     labels: Array | None = None
     texts: Sequence[str] | None = None
     size: int | None = None  # How many there are; known for a dataset's.
+    mask: Array | None = None  # The check's own: false where nothing is judged.
+    unpadded: Any = None  # Likewise, for padding that is left out. For a sequence, a list of those.
 
 
 class OutputCheck:
@@ -40,12 +42,17 @@ class OutputCheck:
         output: str | None = None,
         region: str | None = None,
         artefacts: Artefacts | None = None,
+        *,
+        left_out: LeftOut,
     ) -> None:
+        self.left_out = left_out
+        self.advice_on_integers: str | None = None  # A runtime's, for when only one side gives those.
         self.mode, self._comparator, self.output, self.region = mode, comparator, output, region
         comparator.artefacts = artefacts
         self.compares = comparator.needs_expected
         self.notices: list[Notice] = []  # Known once there is a result.
-        self._rows = self._elements = 0
+        self.hides_nan = self._had_values = False
+        self._rows = self._vectors = self._elements = 0
         self._counts_samples = True
         self._fault: Verdict | None = None
 
@@ -65,14 +72,15 @@ class OutputCheck:
             self._update_tensor(actual, expected if isinstance(expected, np.ndarray) else None, samples, as_typed)
         elif isinstance(actual, dict):
             own, other = _as_rows(actual, expected)
-            self.update(own, other, Samples(samples.labels), as_typed=as_typed)
+            self.update(own, other, Samples(samples.labels, mask=samples.mask), as_typed=as_typed)
         elif actual is not None:
             labels = samples.labels
             per_item = labels is not None and labels.shape == (len(actual),)
             for i, item in enumerate(actual):
                 label = labels[i : i + 1] if labels is not None and per_item else labels
                 other = expected[i] if isinstance(expected, list) else ABSENT
-                self.update(item, other, Samples(label), as_typed=as_typed)
+                unpadded = samples.unpadded[i] if isinstance(samples.unpadded, list) else None
+                self.update(item, other, Samples(label, mask=samples.mask, unpadded=unpadded), as_typed=as_typed)
 
     def _update_tensor(self, actual: Array, expected: Array | None, samples: Samples, as_typed: bool) -> None:
         if expected is not None:
@@ -84,7 +92,38 @@ class OutputCheck:
         for side in (actual, expected):
             if side is not None and dtypes.kind_of(side.dtype) not in self._comparator.kinds:
                 raise DataError(f"mode {self.mode} makes no sense for {dtypes.name_of(side.dtype)} values")
-        shape, labels = actual.shape, samples.labels
+        batch = self._select(actual, expected, samples)
+        if batch.actual.size == 0 and (batch.labels is None or batch.labels.size == 0):
+            return
+        self._elements += batch.actual.size
+        if not self._comparator.handles_nan:
+            self._fail_on_nan(batch.actual, batch.expected)
+        if not self._fault:
+            self._comparator.update(batch)
+
+    def _select(self, actual: Array, expected: Array | None, samples: Samples) -> Batch:
+        mode, batch = self._comparator, self._whole_batch(actual, expected, samples)
+        selection = Selection(batch)
+        if mode.reads_classes and mode.options.axis is not None:
+            selection.set_class_axis(mode.options.axis)
+        if samples.unpadded is not None and not mode.whole_axes:
+            selection.keep_where(samples.unpadded, "the padding")
+        if samples.mask is not None:
+            selection.keep_where(samples.mask, f"mask {self.left_out.mask!r}")
+        if self.left_out.ignore is not None and batch.labels is not None:
+            selection.keep_where(np.asarray(batch.labels != self.left_out.ignore), "the labels", for_rows=True)
+        if self.region is not None:
+            selection.cut_to(self.region)
+        selection.move_classes_last()
+        if mode.reads_classes and batch.actual.size:
+            self._require_classes(batch)
+        self._vectors += row_layout(batch.actual)[0]
+        self._had_values |= bool(batch.actual.size)
+        self.hides_nan |= selection.leave_out(mode)
+        return batch
+
+    def _whole_batch(self, actual: Array, expected: Array | None, samples: Samples) -> Batch:
+        shape = actual.shape
         # Where samples have unequal numbers of rows, nothing tells whose a row is.
         counts_samples = samples.size is None or shape[:1] == (samples.size,)
         texts = samples.texts if counts_samples or samples.size == 1 else None
@@ -93,22 +132,18 @@ class OutputCheck:
             origin = (range(self._rows, self._rows + shape[0]), *origin[1:])
         self._rows += shape[0] if shape else 1
         self._counts_samples &= counts_samples
-        index = None
-        if self.region is not None:
-            index = index_per_axis(self.region, shape)
-            origin = tuple(axis[part] for axis, part in zip(origin, index, strict=True) if isinstance(axis, range))
-            actual, expected = actual[*index, ...], None if expected is None else expected[*index, ...]
-            if labels is not None and labels.shape == shape[:-1]:
-                labels = labels[*index[:-1], ...]
-            if texts and index and counts_samples:
-                texts = texts[index[0]] if isinstance(index[0], slice) else [texts[index[0]]]
-        if actual.size == 0 and (labels is None or labels.size == 0):
-            return
-        self._elements += actual.size
-        if not self._comparator.handles_nan:
-            self._fail_on_nan(actual, expected)
-        if not self._fault:
-            self._comparator.update(Batch(actual, expected, labels, texts, origin, shape, index, self._counts_samples))
+        return Batch(actual, expected, samples.labels, texts, origin, shape, None, self._counts_samples, self._vectors)
+
+    def _require_classes(self, batch: Batch) -> None:
+        shape = batch.full_shape
+        if row_layout(batch.actual)[1] < 2:
+            raise DataError(
+                f"mode {self.mode} needs two or more values in a row, and in {shape_text(shape)} it finds one; "
+                "say with `axis` where the classes lie"
+            )
+        if batch.actual.ndim >= 4 and self._comparator.options.axis is None and not self.notices:
+            text = f"the classes are taken to lie on the last axis of {shape_text(shape)}; state `axis`"
+            self.notices.append(Notice(text, Code.UNSTATED_AXIS))
 
     def _sides_fit(self, actual: Array, expected: Array, *, any_dtype: bool) -> bool:
         if actual.shape != expected.shape:
@@ -120,7 +155,10 @@ class OutputCheck:
             if "str" in names:
                 self.fail("dtype {}, expected {}".format(*names))
             elif self._comparator.same_dtype:
-                self.fail("dtype {}, expected {}; set `check_dtype: false` if that is meant".format(*names))
+                advice = "set `check_dtype: false` if that is meant"
+                if self.advice_on_integers and "int" in map(dtypes.kind_of, (actual.dtype, expected.dtype)):
+                    advice = self.advice_on_integers
+                self.fail("dtype {}, expected {}; {}".format(*names, advice))
         return self._fault is None
 
     def _fail_on_nan(self, actual: Array, expected: Array | None) -> None:
@@ -132,7 +170,7 @@ class OutputCheck:
 
     def result(self) -> Check:
         verdict = self._fault or (self._comparator.verdict() if self._elements else self._nothing_compared())
-        self.notices += [Notice(str(text), Code.FROM_MODE) for text in verdict.warnings]
+        self.notices += [as_notice(each, Code.FROM_MODE) for each in verdict.warnings]
         if verdict.passed and verdict.zeros_would_pass:
             self.notices.append(Notice("an all-zero output would have passed as well", Code.ZEROS_PASS))
         patterns = verdict.explanation.patterns if verdict.explanation else []
@@ -147,6 +185,8 @@ class OutputCheck:
         )
 
     def _nothing_compared(self) -> Verdict:
+        if self._had_values:
+            raise DataError("every value is left out, by `mask`, by `ignore` or as padding, so nothing is judged")
         if not self._comparator.passes_empty:
             raise DataError(f"the output is empty, so mode {self.mode} has nothing to judge")
         metrics: dict[str, float] = {"compared": 0, "mismatches": 0, "max_abs_error": 0}
@@ -162,15 +202,12 @@ def _narrow_beside_float64(actual: Array, expected: Array) -> DType | None:
 def _as_rows(actual: dict[Any, Any], expected: Value | Absent) -> tuple[Value, Value | Absent]:
     """A map of scalars, such as a classifier's probabilities, is one row in the order of its keys."""
     maps = [actual, expected] if isinstance(expected, dict) else [actual]
-    sides: list[Any] = [[value for _, value in sorted(each.items(), key=_key_order)] for each in maps]
+    sides: list[Any] = [[value for _, value in dtypes.in_key_order(each)] for each in maps]
     if actual and all(isinstance(item, np.ndarray) and item.ndim == 0 for side in sides for item in side):
         sides = [np.stack(side)[None] for side in sides]
+        if {side.dtype.name for side in sides} == {"float32", "float64"}:  # Python has only the one kind of float.
+            sides = [side.astype(np.float64) for side in sides]
     return sides[0], sides[1] if len(sides) > 1 else ABSENT
-
-
-def _key_order(item: tuple[Any, Any]) -> tuple[int, Any]:
-    key = str(item[0])
-    return (0, int(key)) if key.isdecimal() else (1, key)
 
 
 def _structure(value: Value) -> str:

@@ -2,23 +2,29 @@
 
 import math
 from fractions import Fraction
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import numpy as np
-from pydantic import Field
+from pydantic import Field, model_validator
 
-from orchestrator import plugins
 from orchestrator.comparators import energy
 from orchestrator.comparators.base import NUMBER_KINDS, Batch, Verdict
 from orchestrator.comparators.chunks import flat_chunks, row_chunks
 from orchestrator.comparators.rows import Similarity, WorstRows
+from orchestrator.comparators.selection import ClassOptions
 from orchestrator.dtypes import Array
 from orchestrator.fields import Correlation
 
 
-class CosineOptions(plugins.Options):
+class CosineOptions(ClassOptions):
     min: Correlation = Field(description="The lowest similarity that passes.")
-    per: Literal["tensor", "row"] = Field("tensor", description="`row` judges the worst vector along the last axis.")
+    per: Literal["tensor", "row"] = Field("tensor", description="`row` judges the worst vector along `axis`.")
+
+    @model_validator(mode="after")
+    def _axis_has_an_effect(self) -> Self:
+        if self.axis is not None and self.per != "row":
+            raise ValueError("`axis` has no effect on the whole tensor's cosine; add `per: row`")
+        return self
 
 
 class Cosine(Similarity):
@@ -31,6 +37,14 @@ class Cosine(Similarity):
         self._worst = WorstRows(lowest=True)
         self._total = 0.0
         self._expected_is_zero = True
+
+    @property
+    def reads_classes(self) -> bool:
+        return bool(self.options.per == "row")
+
+    @property
+    def blank_in_a_row(self) -> float | None:
+        return 0 if self.reads_classes else None
 
     def update(self, batch: Batch) -> None:
         if (expected := self.accept(batch)) is None:

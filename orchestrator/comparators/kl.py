@@ -5,21 +5,20 @@ from typing import Any
 import numpy as np
 from pydantic import Field
 
-from orchestrator import plugins
-from orchestrator.comparators.base import Batch, Comparator, Verdict
-from orchestrator.comparators.chunks import row_chunks, row_layout
-from orchestrator.comparators.rows import WorstRows
+from orchestrator.comparators.base import Batch, Verdict
+from orchestrator.comparators.chunks import row_chunks
+from orchestrator.comparators.rows import ClassScores, WorstRows
+from orchestrator.comparators.selection import ClassOptions
 from orchestrator.dtypes import Array
-from orchestrator.errors import DataError
 from orchestrator.fields import Bound
 from orchestrator.results import Explanation
 
 
-class KlOptions(plugins.Options):
+class KlOptions(ClassOptions):
     max: Bound = Field(description="The largest divergence that passes, in nats.")
 
 
-class Kl(Comparator):
+class Kl(ClassScores):
     Options = KlOptions
     kinds = frozenset({"int", "float"})
 
@@ -30,14 +29,12 @@ class Kl(Comparator):
 
     def update(self, batch: Batch) -> None:
         assert batch.expected is not None
-        if row_layout(batch.actual)[1] < 2:
-            raise DataError("kl needs two or more scores along the last axis: the softmax of one is always 1")
         with np.errstate(all="ignore"):
             for start, (a, e) in row_chunks(batch.actual, batch.expected):
                 log_p = _log_softmax(e)
                 self._worst.add(batch, start, _divergence(log_p, _log_softmax(a)))
                 if self._zeros_would_pass:
-                    uniform = _log_softmax(np.zeros(e.shape[1:]))
+                    uniform = _log_softmax(np.where((a == -np.inf) & (e == -np.inf), -np.inf, 0.0))
                     self._zeros_would_pass = bool(_divergence(log_p, uniform).max() <= self.options.max)
 
     def verdict(self) -> Verdict:

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 from pydantic import Field
 
-from orchestrator import dtypes, plugins
-from orchestrator.comparators.base import Batch, Comparator, Share, Verdict
-from orchestrator.comparators.chunks import row_chunks, row_layout
-from orchestrator.comparators.rows import sample_text
+from orchestrator import dtypes
+from orchestrator.comparators.base import Batch, Share, Verdict
+from orchestrator.comparators.chunks import row_chunks
+from orchestrator.comparators.rows import ClassScores, sample_text
+from orchestrator.comparators.selection import ClassOptions
 from orchestrator.dtypes import Array
-from orchestrator.errors import DataError
 from orchestrator.fields import Count
 from orchestrator.results import Explanation, Sample
 from orchestrator.wording import percent, plural
@@ -19,12 +19,12 @@ from orchestrator.wording import percent, plural
 _SHOWN = 100
 
 
-class RankingOptions(plugins.Options):
+class RankingOptions(ClassOptions):
     k: Count | None = Field(None, description="How many of the highest scores must keep their place; all if unset.")
     min_accuracy: Share = Field(Fraction(1), description="The share of rows that must keep their order.")
 
 
-class Ranking(Comparator):
+class Ranking(ClassScores):
     Options = RankingOptions
 
     def __init__(self, options: Any) -> None:
@@ -34,14 +34,13 @@ class Ranking(Comparator):
 
     def update(self, batch: Batch) -> None:
         assert batch.expected is not None
-        if row_layout(batch.actual)[1] < 2:
-            raise DataError("ranking needs two or more scores along the last axis")
         for start, chunks in row_chunks(batch.actual, batch.expected):
             a, e = map(dtypes.widen, chunks)
             kept = _keeps_order(a, e, self.options.k)
             for i in np.flatnonzero(~kept)[: _SHOWN - len(self._wrong)].tolist():
                 best, wanted, text = int(a[i].argmax()), int(e[i].argmax()), sample_text(batch, start + i)
-                self._wrong.append(Sample(row=self._rows + i, kind="wrong", text=text, label=wanted, predicted=best))
+                row = batch.row_number(start + i)
+                self._wrong.append(Sample(row=row, kind="wrong", text=text, label=wanted, predicted=best))
             self._rows += len(kept)
             self._correct += int(kept.sum())
             self._unordered += int((e == e[:, :1]).all(axis=1).sum())

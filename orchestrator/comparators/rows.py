@@ -21,14 +21,18 @@ class WorstRows:
         self._sign = 1 if lowest else -1
         self.samples: list[Sample] = []
         self.rows = 0
+        self._counts_all = True  # No row was left out.
 
     def add(self, batch: Batch, start: int, values: Array) -> None:
         """`values` are those of the batch's rows from `start` on."""
         for i in np.argsort(self._sign * values, kind="stable")[:_WORST_SHOWN].tolist():
             text = sample_text(batch, start + i)
-            self.samples.append(Sample(row=self.rows + i, kind="worst", text=text, value=float(values[i])))
+            self.samples.append(
+                Sample(row=batch.row_number(start + i), kind="worst", text=text, value=float(values[i]))
+            )
         self.samples = sorted(self.samples, key=lambda sample: self._sign * (sample.value or 0))[:_WORST_SHOWN]
         self.rows += len(values)
+        self._counts_all &= batch.kept is None and batch.row_number(start + len(values)) == self.rows
 
     @property
     def value(self) -> float:
@@ -37,12 +41,21 @@ class WorstRows:
     @property
     def place(self) -> str:
         worst = self.samples[0]
-        return f"row {worst.row:,} of {self.rows:,}" + (f" ({shorten(worst.text, 60)!r})" if worst.text else "")
+        total = f" of {self.rows:,}" if self._counts_all else ""
+        return f"row {worst.row:,}{total}" + (f" ({shorten(worst.text, 60)!r})" if worst.text else "")
 
 
 def sample_text(batch: Batch, row: int) -> str | None:
     text = batch.text_of(row, row_layout(batch.actual)[0])
     return text and printable(shorten(text, 300))
+
+
+class ClassScores(Comparator):
+    """A mode for which a row is a score for each class."""
+
+    @property
+    def reads_classes(self) -> bool:
+        return True
 
 
 class Similarity(Comparator):

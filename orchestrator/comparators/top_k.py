@@ -8,21 +8,23 @@ from typing import Any, Literal
 import numpy as np
 from pydantic import Field
 
-from orchestrator import dtypes, plugins
+from orchestrator import dtypes
 from orchestrator.comparators import confidence
-from orchestrator.comparators.base import Batch, Comparator, Share, Verdict
+from orchestrator.comparators.base import Batch, Share, Verdict
 from orchestrator.comparators.chunks import row_chunks, row_layout
-from orchestrator.comparators.rows import sample_text
+from orchestrator.comparators.rows import ClassScores, sample_text
+from orchestrator.comparators.selection import ClassOptions
 from orchestrator.dtypes import Array
 from orchestrator.errors import DataError
 from orchestrator.fields import Count
+from orchestrator.notices import Code, Notice
 from orchestrator.results import Explanation, Sample
 from orchestrator.wording import percent, plural, shape_text
 
 _SHOWN_OF_EACH_KIND = 100
 
 
-class TopKOptions(plugins.Options):
+class TopKOptions(ClassOptions):
     k: Count = Field(1, description="How many of the highest scores may hold the label.")
     min_accuracy: Share | None = Field(
         None, description="The lowest accuracy that passes: 1, or 0 with `min_relative`."
@@ -35,7 +37,7 @@ class TopKOptions(plugins.Options):
     confidence: float | None = Field(None, ge=0.5, lt=1, description="Judge a one-sided lower bound at this level.")
 
 
-class TopK(Comparator):
+class TopK(ClassScores):
     Options = TopKOptions
     accepts_labels = True
 
@@ -44,6 +46,7 @@ class TopK(Comparator):
         self._counts: Counter[str] = Counter()
         self._samples: list[Sample] = []
         self._paired = self._has_labels = False
+        self._may_be_ids = self._is_one_hot = True
 
     @classmethod
     def lacks(cls, options: Any, given: set[str]) -> str | None:
@@ -54,8 +57,12 @@ class TopK(Comparator):
     def update(self, batch: Batch) -> None:
         rows, classes = row_layout(batch.actual)
         if self.options.k >= classes:
-            raise DataError(f"k is {self.options.k} and rows have {plural(classes, 'score')}, so no row could miss")
-        labels = None if batch.labels is None else self._read_labels(batch.labels, batch.actual, rows, classes)
+            raise DataError(
+                f"k is {self.options.k} and rows have {plural(classes, 'score')}, so no row could miss; "
+                "lower `k`, or say with `axis` where the classes lie"
+            )
+        labels = None if batch.labels is None else self._read_labels(batch.labels, batch, rows, classes)
+        self._note_whether_ids(batch.actual)
         self._has_labels = labels is not None
         self._paired = labels is not None and batch.expected is not None
         sides = [batch.actual] if batch.expected is None else [batch.actual, batch.expected]
@@ -67,16 +74,31 @@ class TopK(Comparator):
             kinds = {"lost": other_hit & ~hit, "gained": hit & ~other_hit, "wrong": ~hit & ~other_hit}
             for kind, mask in kinds.items():
                 for i in np.flatnonzero(mask)[: max(_SHOWN_OF_EACH_KIND - self._counts[kind], 0)].tolist():
-                    row, text = self._counts["rows"] + i, sample_text(batch, start + i)
+                    row, text = batch.row_number(start + i), sample_text(batch, start + i)
                     label, predicted = int(wanted[i]), int(scores[i].argmax())
                     self._samples.append(Sample(row=row, kind=kind, text=text, label=label, predicted=predicted))
                 self._counts[kind] += int(mask.sum())
             zeros = int((wanted < self.options.k).sum()) if self.options.ties == "first" else 0
-            self._counts.update(rows=len(hit), correct=int(hit.sum()), zeros=zeros)
+            tied = self._misses_by_a_tie(scores[~hit], wanted[~hit])
+            self._counts.update(rows=len(hit), correct=int(hit.sum()), zeros=zeros, tied=tied)
 
-    def _read_labels(self, labels: Array, actual: Array, rows: int, classes: int) -> Array:
+    def _misses_by_a_tie(self, scores: Array, labels: Array) -> int:
+        higher = (scores > np.take_along_axis(scores, labels[:, None], axis=1)).sum(axis=1)
+        return int((higher < self.options.k).sum())
+
+    def _note_whether_ids(self, actual: Array) -> None:
+        """Narrower integers are likely to be quantised scores, and a lone 1 in each row is a score too."""
+        if actual.dtype.kind not in "iu" or actual.itemsize < 4 or actual.min() < 0:
+            self._may_be_ids = False
+        elif (actual.sum(axis=-1) != 1).any():
+            self._is_one_hot = False
+
+    def _read_labels(self, labels: Array, batch: Batch, rows: int, classes: int) -> Array:
         if labels.size != rows:
-            raise DataError(f"{plural(labels.size, 'label')} for {plural(rows, 'row')} ({shape_text(actual.shape)})")
+            counts = f"{plural(labels.size, 'label')} for {plural(rows, 'row')} ({shape_text(batch.actual.shape)})"
+            if labels.size == batch.actual.size:
+                raise DataError(f"{counts}; the output may hold class ids, which `exact` compares, and not scores")
+            raise DataError(counts + ("; `axis` says where the classes lie" if batch.actual.ndim > 2 else ""))
         try:
             indices: Array = dtypes.convert(labels, np.dtype(np.int64)).reshape(-1) + self.options.label_offset
         except DataError as error:
@@ -84,8 +106,8 @@ class TopK(Comparator):
         outside = np.flatnonzero((indices < 0) | (indices >= classes))
         if len(outside):
             raise DataError(
-                f"label {indices[outside[0]]} of row {self._counts['rows'] + outside[0]} is outside 0…{classes - 1}; "
-                "`label_offset` shifts all labels"
+                f"label {indices[outside[0]]} of row {batch.row_number(int(outside[0]))} is outside 0…{classes - 1}; "
+                "`label_offset` shifts all labels, and `ignore` leaves one out"
             )
         return indices
 
@@ -105,6 +127,13 @@ class TopK(Comparator):
         verdict.message = f"top-{options.k}: {correct:,} of {rows:,} right ({percent(correct / rows)})"
         if floor:
             verdict.message += f", {'at least' if verdict.passed else 'below'} {percent(float(floor))}"
+        if tied := counts["tied"]:
+            verdict.metrics["tied"] = tied
+            advice = ", which `ties: first` gives to the lower index" if options.ties == "miss" else ""
+            verdict.message += f"; {tied:,} of the {rows - correct:,} missed only by ties{advice}"
+        if self._may_be_ids and not self._is_one_hot:
+            text = "the scores are whole numbers from 0 up, like class ids; if they are those, use `exact`"
+            verdict.warnings.append(Notice(text, Code.CLASS_IDS))
         if self._paired:
             verdict.metrics |= {"reference_correct": reference, "lost": lost, "gained": gained}
             verdict.message += f"; the reference gets {reference:,} ({lost:,} lost, {gained:,} gained)"

@@ -43,7 +43,7 @@ class Range(Comparator):
             values = dtypes.widen(chunk)
             outside = np.flatnonzero(~self._inside(values))
             if len(outside) and not self._outside:
-                index = batch.locate([int(x) for x in np.unravel_index(i * CHUNK + outside[0], batch.actual.shape)])
+                index = batch.locate([int(x) for x in batch.unravel(i * CHUNK + outside[0])])
                 self._first = f"{number(values[outside[0]].item(), 9)} at {shape_text(index)}"
             self._compared += len(values)
             self._outside += len(outside)

@@ -1,7 +1,7 @@
 """What a model takes, and whether given inputs fit it."""
 
 import dataclasses
-from collections.abc import Collection, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -26,6 +26,7 @@ class TensorInfo:
     required: bool = True
     also_takes: DType | None = None  # The stored type of a quantised input.
     floats_as: DType | None = None  # Where any dtype will do, the one for bare fractions.
+    aliases: tuple[str, ...] = ()  # Other names by which a viewer may show it.
     as_typed: bool = False  # Bare numbers that a narrow `dtype` would round are to keep their digits.
 
     @classmethod
@@ -38,13 +39,17 @@ class TensorInfo:
         return cls(name, cls.of(first).dtype, None, "map" if isinstance(value, dict) else "sequence", as_typed=as_typed)
 
     def __str__(self) -> str:
+        return f"{self.name}: {self.type_text}"
+
+    @property
+    def type_text(self) -> str:
         parts = [
             "optional" if not self.required else "",
             f"{self.container} of" if self.container in ("sequence", "map") else "",
             dtypes.name_of(self.dtype) if self.dtype is not None else "any dtype",
             shape_text(self.shape) if self.shape is not None else "",
         ]
-        return f"{self.name}: {' '.join(filter(None, parts))}"
+        return " ".join(filter(None, parts))
 
     def with_length(self, length: int | None) -> "TensorInfo":
         """The same, but for the size of its first axis."""
@@ -56,15 +61,19 @@ class TensorInfo:
         given = TensorInfo.of(value)
         if self.container not in (None, given.container):
             return False
-        if self.dtype is not None and given.dtype is not None:
-            takes = [dtype for dtype in (self.dtype, self.also_takes) if dtype is not None]
-            if given.dtype not in takes:
-                return False
-        if self.shape is None or given.shape is None:
-            return True
-        return len(self.shape) == len(given.shape) and all(
-            size == wanted or not isinstance(wanted, int) for size, wanted in zip(given.shape, self.shape, strict=True)
-        )
+        return (given.dtype is None or self.takes_dtype(given.dtype)) and shapes_agree(self.shape, given.shape)
+
+    def takes_dtype(self, dtype: DType) -> bool:
+        return self.dtype is None or dtype in [each for each in (self.dtype, self.also_takes) if each is not None]
+
+
+def shapes_agree(first: Shape | None, second: Shape | None) -> bool:
+    if first is None or second is None:
+        return True
+    return len(first) == len(second) and all(
+        size == other or not (isinstance(size, int) and isinstance(other, int))
+        for size, other in zip(first, second, strict=True)
+    )
 
 
 UNKNOWN = TensorInfo()
@@ -88,43 +97,18 @@ def named_by_position(names: Sequence[str], signature: Signature) -> list[str]:
     return list(names) if known or len(main) != len(names) else main
 
 
-def fit(inputs: Values, signature: Signature, adaptable: Collection[str] = ()) -> Values:
-    """The model's own copy of the inputs that it declares, since it may overwrite them.
-
-    `adaptable` inputs came without a dtype and take the model's.
-    """
-    if signature is None:
-        return {name: copied(value) for name, value in inputs.items()}
-    fitted, fits = {}, True
-    for info in signature:
-        if info.name not in inputs:
-            fits &= not info.required
-            continue
-        value = inputs[info.name]
-        if info.name in adaptable and info.dtype is not None and isinstance(value, np.ndarray):
-            value = _adapt(value, info)
-        fitted[info.name] = copied(value)
-        fits &= info.accepts(value)
-    if not fits:
-        raise misfit(described(inputs), signature)
-    return fitted
-
-
-def _adapt(value: dtypes.Array, info: TensorInfo) -> dtypes.Array:
-    assert info.dtype is not None
-    try:
-        return dtypes.convert(value, info.dtype)
-    except DataError as error:
-        raise DataError(f"input {info.name!r}: {error}") from None
-
-
 def described(inputs: Values) -> list[TensorInfo]:
     return [TensorInfo.of(value, name) for name, value in inputs.items()]
 
 
-def misfit(given: Sequence[object], signature: Sequence[TensorInfo], why: str = "") -> DataError:
+def misfit(
+    given: Sequence[object], signature: Sequence[TensorInfo], why: str = "", more: Mapping[str, str] | None = None
+) -> DataError:
     takes, got = ("; ".join(map(str, each)) or "nothing" for each in (signature, given))
-    return DataError(f"the inputs don't fit the model{why and ': '}{why}\n  it takes  {takes}\n  it got    {got}")
+    lines = {"it takes": takes, "it got": got, **(more or {})}
+    width = max(map(len, lines))
+    table = "".join(f"\n  {title:{width}}  {text}" for title, text in lines.items())
+    return DataError(f"the inputs don't fit the model{why and ': '}{why}{table}")
 
 
 def copied(value: Any) -> Any:

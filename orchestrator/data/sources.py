@@ -1,5 +1,6 @@
 """A tensor that is read only once it is known what the model, or the other side, expects."""
 
+import contextlib
 import math
 import mmap
 from abc import ABC, abstractmethod
@@ -52,6 +53,11 @@ class Source(ABC):
         if not shape:
             raise DataError(f"{self.label}: a scalar has no first axis to cut")
         return shape[0]
+
+    def is_scalar(self, like: TensorInfo) -> bool:
+        with contextlib.suppress(DataError):  # Whoever reads it will meet that again.
+            return self._shape(like) == ()
+        return False
 
     @abstractmethod
     def _read(self, like: TensorInfo, rows: slice | None) -> Value: ...

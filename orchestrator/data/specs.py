@@ -1,6 +1,7 @@
 """How a suite describes a tensor, a set of tensors and a model."""
 
 import math
+from collections.abc import Callable
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -19,6 +20,7 @@ from pydantic import (
 from orchestrator import dtypes
 from orchestrator.data.paths import Code, FilePath, ModelPath
 from orchestrator.fields import Positive, Real, Whole
+from orchestrator.user_code import is_code
 
 MOST_GENERATED_BYTES = 8 * 2**30
 Distribution = Literal["uniform", "normal", "beta", "laplace", "triangular", "relu", "sigmoid", "softmax", "tanh"]
@@ -136,10 +138,36 @@ def is_build(value: Any) -> bool:
     return isinstance(value, dict) and "build" in value
 
 
-def _nested(value: Any, info: ValidationInfo) -> Any:
-    if is_build(value):
+def is_built_option(value: Any) -> bool:
+    """Among a runtime's options, `build` may also be an ordinary key."""
+    return is_build(value) and is_code(str(value["build"]))
+
+
+def built_args(options: dict[str, Any]) -> list[BuildSpec]:
+    """The builds among a runtime's `args`."""
+    args = options.get("args")
+    pending, found = list(args.values()) if isinstance(args, dict) else [], []
+    while pending:
+        if is_built_option(value := pending.pop()):
+            found.append(BuildSpec.model_validate(value))
+        elif isinstance(value, list):
+            pending += value
+    return found
+
+
+def _nested(value: Any, info: ValidationInfo, is_meant: Callable[[Any], bool] = is_build) -> Any:
+    if is_meant(value):
         return BuildSpec.model_validate(value, context=info.context).model_dump()
-    return [_nested(item, info) for item in value] if isinstance(value, list) else value
+    return [_nested(item, info, is_meant) for item in value] if isinstance(value, list) else value
+
+
+def _resolve_built_args(options: Any, info: ValidationInfo) -> Any:
+    if not (isinstance(options, dict) and isinstance(options.get("args"), dict)):
+        return options
+    return {**options, "args": {name: _nested(arg, info, is_built_option) for name, arg in options["args"].items()}}
+
+
+RuntimeOptions = Annotated[dict[str, Any], BeforeValidator(_resolve_built_args)]
 
 
 def _build_or_path(value: Any) -> str:

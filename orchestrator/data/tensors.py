@@ -28,9 +28,13 @@ class Opener:
 
     fetch: Callable[[str], Path] = Path  # Makes a hub file local.
     signature: Signature = None
+    other_signature: Signature = None  # For data that only the other side takes.
     seed_shift: int = 0  # For fresh draws from the same distributions.
     notices: list[Notice] = field(default_factory=list)
     titled_inputs: dict[str, Source] = field(default_factory=dict)  # Tables of which lines were left out.
+
+    def info(self, name: str) -> TensorInfo:
+        return info_for(name, [*(self.signature or ()), *(self.other_signature or ())])
 
     def tensor(self, spec: TensorSpec, name: str, role: str) -> Source:
         source: Source
@@ -65,10 +69,12 @@ class Opener:
 
     def read_inputs(self, sources: dict[str, Source]) -> Values:
         try:
-            return {name: source.read(info_for(name, self.signature)) for name, source in sources.items()}
+            return {name: source.read(self.info(name)) for name, source in sources.items()}
         except DataError:
-            if self.signature is not None and not set(sources) <= {info.name for info in self.signature}:
-                raise misfit(list(sources), self.signature) from None  # The wrong name is the real cause.
+            declared = {info.name for info in (*(self.signature or ()), *(self.other_signature or ()))}
+            if self.signature is not None and not set(sources) <= declared:  # The wrong name is the real cause.
+                advice = {"try": "the model's names for the data, or `feed: {INPUT: DATA}`"}
+                raise misfit(list(sources), self.signature, more=advice) from None
             raise
 
     def _contents(self, file: str, role: str, decimal: str | None = None) -> tensor_files.Contents:

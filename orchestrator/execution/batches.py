@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -20,10 +20,10 @@ from orchestrator.wording import plural
 _ENDLESS = 2**62
 
 
-def batches_of(plan: Plan, opener: Opener, others: Iterable["Cutter"] = ()) -> Iterator[DataBatch]:
+def batches_of(plan: Plan, opener: Opener, to_use_up: list["Cutter"]) -> Iterator[DataBatch]:
     """The case's batches, with its own `expected` and `labels` cut to match where it has a dataset.
 
-    Those, and the `others` that the caller cuts, must end where the dataset does.
+    Their cutters are added to `to_use_up`, all of which must end where the dataset does. A `limit` empties it.
     """
     expected = None if plan.expected is None else opener.tensors(plan.expected, "expected")
     labels = None if plan.labels is None else opener.tensor(plan.labels, "labels", "labels")
@@ -38,7 +38,8 @@ def batches_of(plan: Plan, opener: Opener, others: Iterable["Cutter"] = ()) -> I
         return
     cutters = {name: Cutter(source) for name, source in (expected or {}).items()}
     label_cutter = Cutter(labels) if labels else None
-    seen = 0
+    to_use_up += [*cutters.values(), *([label_cutter] if label_cutter else [])]
+    seen = full = 0
     for batch in plan.dataset.batches(opener):
         if cutters:
             batch.also_expected = batch.expected
@@ -49,12 +50,13 @@ def batches_of(plan: Plan, opener: Opener, others: Iterable["Cutter"] = ()) -> I
             batch.labels = np.asarray(label_cutter.next_rows(batch).read(TensorInfo(dtype=LABEL_DTYPE)))
             batch.labels_are_optional = False
         seen += max(batch.samples, batch.rows)
+        full = max(full, batch.rows * plan.dataset.batch // max(batch.samples, 1))
+        batch.may_be_filled = batch.rows < full
         yield batch
     if not seen:
         raise DataError("the dataset holds no samples")
-    if plan.dataset.limit is None or seen < plan.dataset.limit:
-        for cutter in (*cutters.values(), *others, *([label_cutter] if label_cutter else [])):
-            cutter.require_all_used()
+    if plan.dataset.limit is not None and seen >= plan.dataset.limit:
+        to_use_up.clear()
 
 
 class Cutter:

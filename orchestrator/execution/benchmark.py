@@ -36,7 +36,7 @@ _DISTRIBUTION_BINS = 40
 def run_benchmark(run: CaseRun, spec: BenchmarkSpec, batch: DataBatch) -> tuple[Benchmark, list[Check]]:
     job, model = run.job, run.model
     assert model is not None
-    batches = [_reshaped(batch, shapes) for shapes in spec.shapes or [{}]]
+    batches = [_reshaped(batch, model.feed.data_shapes(shapes, batch.inputs)) for shapes in spec.shapes or [{}]]
     first_ms, overwrites = _first_inference(model, batches[0])
     bind = functools.partial(_bind, restore=overwrites)
 
@@ -64,11 +64,19 @@ def run_benchmark(run: CaseRun, spec: BenchmarkSpec, batch: DataBatch) -> tuple[
     if job.task.artefacts:
         job.enter("writing the benchmark's reports", "run")
         settings = spec.model_dump(exclude_none=True, exclude={"shapes"})
-        benchmark_app.write(Path(job.task.artefacts), figures, model.loaded.used, settings, runs)
+        benchmark_app.write(
+            Path(job.task.artefacts), figures, model.loaded.used, settings, runs, _batch_size(run, model, batches[0])
+        )
     if spec.shapes:
         _look_for_nan(model, batches)
     job.findings.notice(*gates.doubts(spec, groups))
     return figures, gates.check_gates(spec, groups)
+
+
+def _batch_size(run: CaseRun, model: Side, batch: DataBatch) -> int:
+    """As benchmark_app has it: the size of an axis that is known to count samples, else 1."""
+    first = next(iter(model.own_inputs(batch).values()), None)
+    return rows_in(batch.inputs) if run.plan.dataset or getattr(first, "ndim", 0) == 4 else 1
 
 
 def _first_inference(model: Side, batch: DataBatch) -> tuple[float, bool]:
@@ -88,20 +96,30 @@ def _first_inference(model: Side, batch: DataBatch) -> tuple[float, bool]:
 def _bind(side: Side, batch: DataBatch, *, restore: bool) -> timing.Call:
     inputs, originals = side.own_inputs(batch), side.own_inputs(batch) if restore else {}
     side.job.enter("benchmarking", "run")
-    call = side.runtime.bind(inputs)
+    resets = side.plan.state == "reset" and side.runtime.keeps_state is not False and side.runtime.can_reset
+    call, reset = side.runtime.bind_with_reset(inputs) if resets else (side.runtime.bind(inputs), None)
 
     def restoring() -> object:
         for name, original in originals.items():
             np.copyto(inputs[name], original)
         return call()
 
-    return restoring if restore else call
+    return timing.Call(restoring if restore else call, reset)
+
+
+def _in_turn(calls: list[timing.Call]) -> timing.Call:
+    """A reference with its own `batch` takes several calls for the samples of one."""
+    if len(calls) == 1:
+        return calls[0]
+    resets = [call.before for call in calls if call.before]
+    return timing.Call(lambda: [call.timed() for call in calls], lambda: [reset() for reset in resets])
 
 
 def _look_for_nan(model: Side, batches: list[DataBatch]) -> None:
     """The case's checks see only its own batches."""
     plan = model.job.plan
     for group, batch in enumerate(batches, 1):
+        model.reset()
         inputs = model.own_inputs(batch)
         model.enter("running", "run")
         for name, value in model.runtime.infer(inputs).items():
@@ -113,18 +131,23 @@ def _look_for_nan(model: Side, batches: list[DataBatch]) -> None:
 def _time_group(
     run: CaseRun, model: Side, spec: BenchmarkSpec, batch: DataBatch, bind: Callable[[Side, DataBatch], timing.Call]
 ) -> tuple[LatencyGroup, Array]:
+    run.reset()
     inputs = model.own_inputs(batch)
     calls = [bind(model, batch) for _ in range(spec.requests)]
     length = timing.Length(spec.iterations or _DEFAULT_ITERATIONS, spec.seconds)
     ratio: dict[str, float] = {}
     if spec.max_ratio and run.reference:
-        latencies, interval = _time_ratio(calls[0], bind(run.reference, batch), spec, length)
+        other = _in_turn([bind(run.reference, each) for each in run.intake.reference_batches(batch)])
+        latencies, interval = _time_ratio(calls[0], other, spec, length)
         duration = float(latencies.sum())
         ratio = dict(zip(("ratio", "ratio_low", "ratio_high"), interval, strict=True))
     if not ratio or spec.requests > 1:
         latencies, duration = timing.time_calls(calls, spec.warmup, length)
     shapes = {name: list(value.shape) for name, value in inputs.items() if isinstance(value, np.ndarray)}
-    figures = _figures(latencies, duration, rows_in(inputs) * len(latencies), spec.percentile)
+    fed = {
+        source: batch.inputs[source] for source in model.feed.sources(batch.inputs).values() if source in batch.inputs
+    }
+    figures = _figures(latencies, duration, rows_in(fed) * len(latencies), spec.percentile)
     return LatencyGroup(**figures, **ratio, shapes=shapes), latencies
 
 
@@ -160,19 +183,24 @@ def _reshaped(batch: DataBatch, shapes: dict[str, list[int]]) -> DataBatch:
     inputs = dict(batch.inputs)
     for name, shape in shapes.items():
         value = inputs.get(name)
-        if not isinstance(value, np.ndarray) or not value.size:
-            raise DataError(f"`shapes` names {name!r}, which is not an input with values; {suggest(name, inputs)}")
+        if not isinstance(value, np.ndarray):
+            raise DataError(f"`shapes` names {name!r}, which is not a tensor among the inputs; {suggest(name, inputs)}")
         if math.prod(shape) * value.itemsize > MOST_GENERATED_BYTES:
             raise DataError(f"`shapes` makes {name!r} larger than the limit of 8 GiB for a generated tensor")
-        if value.ndim == len(shape) > 0:
+        if not value.size:  # Such as a cache at its first step.
+            inputs[name] = (
+                np.full(shape, "", value.dtype) if value.dtype == dtypes.TEXT else np.zeros(shape, value.dtype)
+            )
+        elif value.ndim == len(shape) > 0:
             inputs[name] = value[np.ix_(*(np.arange(new) % old for new, old in zip(shape, value.shape, strict=True)))]
         else:
             inputs[name] = np.resize(value, shape)
-    return dataclasses.replace(batch, inputs=inputs)
+    return dataclasses.replace(batch, inputs=inputs, may_be_filled=batch.may_be_filled and not shapes)
 
 
 def _profile(model: Side, batch: DataBatch, iterations: int) -> list[list[LayerTime]]:
     """A pass of its own, so that profiling doesn't colour the latency."""
+    model.reset()
     inputs, name = model.own_inputs(batch), model.loaded.used.runtime
     model.job.enter("profiling layers", "run")
     runs = model.runtime.profile(inputs, min(max(iterations, _PROFILED_RUNS[0]), _PROFILED_RUNS[1])) or []

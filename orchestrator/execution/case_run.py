@@ -1,22 +1,20 @@
 """Runs a case's sides on its batches. Examining, recording and the analyses all start from here."""
 
 import dataclasses
-import difflib
 from collections.abc import Iterator
 
 from orchestrator.data.datasets.base import DataBatch
-from orchestrator.data.signature import Signature, TensorInfo, described, info_for, misfit
+from orchestrator.data.signature import Signature, TensorInfo
 from orchestrator.data.sources import Unread
 from orchestrator.data.tensors import Opener
 from orchestrator.dtypes import Values
 from orchestrator.execution import hooks
 from orchestrator.execution.batches import Cutter, batches_of
+from orchestrator.execution.intake import Intake
 from orchestrator.execution.job import Job, Role
 from orchestrator.execution.pairing import Pairing, pair, same_file_warnings
 from orchestrator.execution.side import Side
-from orchestrator.notices import Code, Notice
 from orchestrator.plan.plans import SidePlan
-from orchestrator.wording import suggest
 
 
 class CaseRun:
@@ -28,6 +26,9 @@ class CaseRun:
         self.reference = self._open(self.plan.reference, "reference")
         if self.reference:
             job.findings.reference_used = self.reference.loaded.used
+        if self.model and self.reference:
+            self.model.feed.other, self.reference.feed.other = self.reference.feed, self.model.feed
+        self.intake = Intake(job, self.model, self.reference)
 
     def _open(self, plan: SidePlan | None, role: Role) -> Side | None:
         if plan is None:
@@ -44,20 +45,26 @@ class CaseRun:
     def batches(self, seed_shift: int = 0) -> Iterator[DataBatch]:
         job, plan = self.job, self.plan
         job.enter("reading data", "data")
-        opener = Opener(job.fetch, self._signature(), seed_shift)
+        signature, other_signature = self.intake.signatures()
+        opener = Opener(job.fetch, self._with_timed_shapes(signature), other_signature, seed_shift)
         stored = {} if plan.actual is None else opener.tensors(plan.actual, "actual")
         self._stored = {name: Cutter(source) for name, source in stored.items()}
-        for batch in batches_of(plan, opener, self._stored.values()):
-            job.total = batch.total or 0
-            if opener.titled_inputs and batch.expected is None and batch.labels is None:
-                self._warn_of_titles(opener)
-            if plan.preprocess:
-                hooks.preprocess(job, plan.preprocess, batch)
-            self._require_inputs_taken(batch)
+        to_use_up = list(self._stored.values())
+        for batch in self.intake.readied(self._read(opener, to_use_up)):
             yield batch
             job.done += batch.samples if plan.dataset else 0
-            job.enter("reading data", "data")
+        job.enter("reading data", "data")
+        for cutter in to_use_up:
+            cutter.require_all_used()
         job.findings.notice(*opener.notices)
+
+    def _read(self, opener: Opener, to_use_up: list[Cutter]) -> Iterator[DataBatch]:
+        for batch in batches_of(self.plan, opener, to_use_up):
+            self.job.total = batch.total or 0
+            if opener.titled_inputs and batch.expected is None and batch.labels is None:
+                self._warn_of_titles(opener)
+            yield batch
+            self.job.enter("reading data", "data")
 
     def pairings(self) -> Iterator[Pairing]:
         """Of every batch, from a fresh start."""
@@ -73,7 +80,9 @@ class CaseRun:
             if self.model and self.model.scope and self.reference.scope:
                 self.model.scope.require_apart_from(self.reference.scope)
         self.job.enter("reading expected outputs", "data")
-        return pair(batch, actual, expected, self.plan, also_expected)
+        pairing = pair(batch, actual, expected, self.plan, also_expected)
+        pairing.dtype_advice = next(filter(None, (side.runtime.dtype_advice for side in self.sides)), None)
+        return pairing
 
     def actual_outputs(self, batch: DataBatch) -> Values:
         if self.model:
@@ -97,39 +106,17 @@ class CaseRun:
 
     def _warn_of_titles(self, opener: Opener) -> None:
         for name, source in opener.titled_inputs.items():
-            shape = info_for(name, opener.signature).shape
+            shape = opener.info(name).shape
             if shape is None or not all(isinstance(size, int) for size in shape):
                 self.job.findings.notice(*source.titles_left_out())
 
-    def _require_inputs_taken(self, batch: DataBatch) -> None:
-        """Each side takes the inputs that it declares, so a misspelt one would be dropped in silence."""
-        signatures = [side.runtime.signature for side in self.sides if side.runtime.signature is not None]
-        declared = {info.name for signature in signatures for info in signature}
-        for name in sorted(batch.inputs.keys() - declared - batch.optional) if signatures else ():
-            unfed = sorted(declared - batch.inputs.keys())
-            why = f"no side declares {name!r}" + (f"; {suggest(name, unfed)}" if unfed else "")
-            looks_misspelt = bool(difflib.get_close_matches(name, unfed))
-            may_be_for_postprocess = self.plan.preprocess and any(side.plan.postprocess for side in self.sides)
-            a_side_takes_any = len(signatures) < len(self.sides)
-            if not may_be_for_postprocess and (looks_misspelt or not a_side_takes_any):
-                self.job.enter("feeding the model", "data")
-                raise misfit(described(batch.inputs), signatures[0], why)
-            if looks_misspelt or not may_be_for_postprocess:
-                self.job.findings.notice(Notice(why, Code.UNUSED_INPUT))
-
-    def _signature(self) -> Signature:
-        """The model's. What it leaves open, as a Python function does, the reference's may settle."""
-        known = [side.runtime.signature for side in self.sides if side.runtime.signature is not None]
-        if not known:
-            return None
-        signature = known[0]
-        if len(known) > 1:
-            others = {info.name: info for info in known[1]}
-            signature = [others.get(info.name, info) if info.dtype is None else info for info in signature]
+    def _with_timed_shapes(self, signature: Signature) -> Signature:
+        """The first group of `shapes` serves for generated inputs that state none."""
         groups = self.plan.benchmark.shapes if self.plan.benchmark else None
-        if groups and self.plan.dataset is None:  # The first group's shapes serve for inputs that state none.
-            return [_with_shape(info, groups[0].get(info.name), self.plan.inputs) for info in signature]
-        return signature
+        if signature is None or not groups or self.plan.dataset is not None or self.model is None:
+            return signature
+        shapes = self.model.feed.data_shapes(groups[0], [info.name for info in signature])
+        return [_with_shape(info, shapes.get(info.name), self.plan.inputs) for info in signature]
 
 
 def _with_shape(info: TensorInfo, shape: list[int] | None, inputs: object) -> TensorInfo:

@@ -13,7 +13,7 @@ from orchestrator.comparators.check import ABSENT, OutputCheck, Samples
 from orchestrator.errors import CaseError, DataError, UsageError
 from orchestrator.execution.pairing import Pairing
 from orchestrator.findings import Findings, NanSighting
-from orchestrator.notices import Code, Notice
+from orchestrator.notices import Code, Notice, note
 from orchestrator.plan.keys import CheckSpec
 from orchestrator.plan.mistakes import in_one_line
 from orchestrator.plan.plans import Plan
@@ -63,7 +63,7 @@ class Checker:
         batch = pairing.batch
         samples = Samples(batch.labels, batch.texts, batch.rows if self._plan.dataset else None)
         for each in self._running:
-            if each.given_up is None:
+            if each.given_up is None and each.output not in pairing.unjudged:
                 self._update(each, pairing.also if each.is_also and pairing.also else pairing, samples)
         for spot in self._blind_spots:
             if dtypes.holds_nan(pairing.actual[spot.output]):
@@ -75,8 +75,15 @@ class Checker:
         name, check = running.output, running.check
         expected = (pairing.expected or {}).get(name, ABSENT) if check.compares else ABSENT
         try:
+            if check.left_out.mask or pairing.unpadded:
+                mask = pairing.mask(check.left_out.mask) if check.left_out.mask else None
+                samples = samples._replace(mask=mask, unpadded=pairing.unpadded.get(name))
             with running.scope:
                 check.update(pairing.actual[name], expected, samples, as_typed=name in pairing.as_typed)
+            if check.hides_nan:
+                self._findings.see_nan(
+                    NanSighting(name, "left out", self._plan.lets_nan_match(*pairing.names_of(name)))
+                )
         except DataError as error:  # The other checks go on, so that this hides no failure of theirs.
             running.given_up = str(error)
             if all(each.given_up for each in self._running) and not self._missing:
@@ -87,19 +94,21 @@ class Checker:
             raise CaseError("run", "there are no outputs to judge")
         specs = _default_checks(pairing, self._plan) if self._plan.compare is None else self._plan.compare
         for spec in specs:
-            self._add_checks(spec, self._outputs_for(spec, pairing), is_also=False)
+            self._add_checks(spec, self._outputs_for(spec, pairing), pairing, is_also=False)
         self._add_missing(pairing, specs, "")
         if also := pairing.also:
             for spec in specs:
                 names = [name for name in also.expected or () if spec.selects(*also.names_of(name))]
-                self._add_checks(spec, names if COMPARATORS[spec.mode].needs_expected else [], is_also=True)
+                self._add_checks(spec, names if COMPARATORS[spec.mode].needs_expected else [], pairing, is_also=True)
             self._add_missing(also, specs, _OF_THE_DATASET)
         self._note_what_is_uncovered(pairing, specs)
 
-    def _add_checks(self, spec: CheckSpec, outputs: list[str], *, is_also: bool) -> None:
+    def _add_checks(self, spec: CheckSpec, outputs: list[str], pairing: Pairing, *, is_also: bool) -> None:
         scope = user_code.scope_of(spec.mode) if user_code.is_code(spec.mode) else contextlib.nullcontext()
         for name in outputs:
-            check = OutputCheck(spec.name, _mode_of(spec)(spec.options), name, spec.region, self._artefacts(name))
+            mode, artefacts = _mode_of(spec)(spec.options), self._artefacts(name)
+            check = OutputCheck(spec.name, mode, name, spec.region, artefacts, left_out=spec.left_out)
+            check.advice_on_integers = pairing.dtype_advice
             self._running.append(_Running(spec, check, name, is_also, scope))
 
     def _add_missing(self, pairing: Pairing, specs: list[CheckSpec], prefix: str) -> None:
@@ -118,6 +127,8 @@ class Checker:
         stands_alone = kind.lacks(spec.options, given - {"expected"}) is None
         usable = pairing.actual if stands_alone else pairing.expected or {}
         selected = [name for name in usable if spec.selects(*pairing.names_of(name))]
+        if spec.output is None and kind.accepts_labels:  # State holds no scores.
+            selected = [name for name in selected if name not in pairing.carried]
         if selected or any(spec.selects(*pairing.names_of(name)) for name in pairing.missing):
             return selected
         subject = f"mode {spec.name}" if spec.output is None else f"`output: {spec.output}`"
@@ -140,7 +151,9 @@ class Checker:
                 may_match = self._plan.lets_nan_match(*pairing.names_of(name))
                 self._blind_spots.append(NanSighting(name, "outside region", may_match))
             # `range` says nothing of `expected`. A bare benchmark asks about no output at all.
-            if specs and name not in (compared if name in (pairing.expected or ()) else seen):
+            if name in pairing.carried and name not in seen:
+                self._findings.notice(note(f"output {name!r} feeds the `state`, and is judged only by its effect"))
+            elif specs and name not in (compared if name in (pairing.expected or ()) else seen):
                 self._findings.uncovered.append(name)
         batch = pairing.batch
         if batch.labels is not None and not batch.labels_are_optional and not any(map(_may_read_labels, specs)):
@@ -200,13 +213,13 @@ def _default_checks(pairing: Pairing, plan: Plan) -> list[CheckSpec]:
 
 def _may_read_labels(spec: CheckSpec) -> bool:
     kind = COMPARATORS[spec.mode]
-    return kind.accepts_labels or not kind.__module__.startswith("orchestrator.")
+    return kind.accepts_labels or spec.left_out.ignore is not None or not kind.__module__.startswith("orchestrator.")
 
 
 def _mode_of(spec: CheckSpec) -> type[Comparator]:
     """A user's own is loaded only here, so this is where its options turn out to be wrong."""
     try:
-        _ = spec.options
+        _ = spec.options, spec.left_out
         return COMPARATORS[spec.mode]
     except UsageError as error:
         raise CaseError("load", str(error)) from None

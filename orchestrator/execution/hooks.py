@@ -13,14 +13,14 @@ from orchestrator.findings import NanSighting
 from orchestrator.runtimes.returned import named_outputs
 
 
-def preprocess(job: Job, hook: str, batch: DataBatch) -> None:
-    job.enter("preprocessing", "run")
+def preprocess(job: Job, hook: str, batch: DataBatch, role: Role | None = None) -> None:
+    job.enter("preprocessing", "run", role)
     returned = user_code.call(hook, copied(batch.inputs))
     if not isinstance(returned, Mapping):
         raise CaseError("run", f"{hook} must return a dict of inputs")
     if batch.texts is not None:  # The hook may hand on the text or the image that it made its tensors from.
         batch.optional = batch.optional.union(batch.inputs)
-    batch.inputs = named_outputs(returned)
+    batch.inputs, batch.picture = named_outputs(returned), None
 
 
 def postprocess(job: Job, hook: str | None, outputs: Values, batch: DataBatch, role: Role = "model") -> Values:

@@ -14,8 +14,9 @@ from pydantic import ValidationError
 
 from orchestrator import user_code
 from orchestrator.data import hub
+from orchestrator.data.builds import Built
 from orchestrator.data.paths import is_on_hub, require_file
-from orchestrator.data.specs import BuildSpec
+from orchestrator.data.specs import BuildSpec, built_args, is_built_option
 from orchestrator.errors import CaseError, DataError, StaleWorkerError
 from orchestrator.execution.board import Clock
 from orchestrator.execution.job import Job, Role
@@ -63,6 +64,8 @@ def load(job: Job, side: SidePlan, role: Role, *, other: Loaded | None = None, k
     files = job.task.plan.get("files") if user_code.is_code(model) else None
     key = _Key(model, side.runtime, side.device, threads, options, job.task.folder, files)
     if other and other.key == key and other.runtime.keeps_state:
+        if twin := other.runtime.twin():
+            return dataclasses.replace(other, runtime=twin)
         key = key._replace(is_second=True)
     loaded = _loaded.pop(key, None)
     if loaded is None or not loaded.fingerprint.is_current():
@@ -84,6 +87,10 @@ def _load(job: Job, side: SidePlan, role: Role, key: _Key, *, make_room: bool) -
     model = str(built.model if built else side.model or "")
     name = side.runtime or default_runtime(model)
     options = options or _require_available(job, name, side, role)
+    builds = [built] if built else []
+    if built_args(side.options):
+        args = {key: _with_builds_done(job, value, builds) for key, value in side.options["args"].items()}
+        options = RUNTIMES[name].Options.model_validate(side.options | {"args": args})
     on_hub = hub.HubFile.at(model) if is_on_hub(model) else None
     if on_hub:
         model = _download(job, on_hub, RUNTIMES[name])
@@ -110,8 +117,17 @@ def _load(job: Job, side: SidePlan, role: Role, key: _Key, *, make_room: bool) -
         model_sha256=file and own.files[str(file)],
         revision=job.commit_of(on_hub) if on_hub and on_hub.can_move else None,
     )
-    sources = built.fingerprint.files if built else {} if on_hub else own.files
-    return Loaded(runtime, used, load_ms, size, own | built.fingerprint if built else own, sources, key)
+    sources, fingerprint = {} if built or on_hub else own.files, own
+    for each in builds:
+        sources, fingerprint = sources | each.fingerprint.files, fingerprint | each.fingerprint
+    return Loaded(runtime, used, load_ms, size, fingerprint, sources, key)
+
+
+def _with_builds_done(job: Job, value: Any, done: list[Built]) -> Any:
+    if is_built_option(value):
+        done.append(job.build(BuildSpec.model_validate(value)))
+        return done[-1].model
+    return [_with_builds_done(job, item, done) for item in value] if isinstance(value, list) else value
 
 
 def _require_unchanged_since_import(job: Job, own: Fingerprint) -> None:

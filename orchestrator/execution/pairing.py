@@ -7,14 +7,20 @@ from typing import Any
 
 import numpy as np
 
+from orchestrator import dtypes
+from orchestrator.comparators.base import COMPARATORS
 from orchestrator.data.datasets.base import DataBatch
 from orchestrator.data.signature import UNKNOWN, TensorInfo
-from orchestrator.data.sources import Extent, Source, Unread
-from orchestrator.dtypes import DType, Value, Values
+from orchestrator.data.sources import Extent, Inline, Ready, Source, Unread
+from orchestrator.dtypes import Array, DType, Value, Values
 from orchestrator.errors import DataError
+from orchestrator.execution.flattening import flattened
+from orchestrator.execution.regrouping import Gathered
 from orchestrator.notices import Code, Notice
-from orchestrator.plan.plans import Plan
+from orchestrator.plan.plans import Plan, SidePlan
 from orchestrator.wording import shape_text, suggest
+
+UNJUDGED = np.empty(0)  # Stands for a state output from which the filler can't be cut.
 
 
 @dataclass(slots=True)
@@ -29,35 +35,97 @@ class Pairing:
     as_typed: set[str] = field(default_factory=set)  # Outputs of which one side came without a dtype.
     notices: list[Notice] = field(default_factory=list)
     also: "Pairing | None" = None  # With the dataset's own expected outputs, where the case has others too.
+    carried: set[str] = field(default_factory=set)  # Outputs that feed the `state`, beside others.
+    unpadded: dict[str, Any] = field(default_factory=dict)  # By output, where its padding is left out.
+    dtype_advice: str | None = None
+    unjudged: set[str] = field(default_factory=set)  # In this batch alone.
 
     def names_of(self, output: str) -> tuple[str, str]:
         return output, self.aliases.get(output, output)
+
+    def mask(self, name: str) -> Array:
+        mask = self.batch.input_named(name)
+        if mask is None:
+            raise DataError(f"`mask` names {name!r}, which is not an input; {suggest(name, self.batch.inputs)}")
+        if not isinstance(mask, np.ndarray) or mask.dtype == dtypes.TEXT:
+            raise DataError(f"`mask` names {name!r}, which is not a tensor of numbers")
+        return np.asarray(mask != 0)
+
+    def mask_for(self, output: str, plan: Plan) -> str | None:
+        """The one that all of its checks share, of those that compare it with something."""
+        specs = [spec for spec in plan.compare or () if spec.selects(*self.names_of(output))]
+        masks = {spec.left_out.mask for spec in specs if COMPARATORS[spec.mode].needs_expected}
+        return masks.pop() if len(masks) == 1 else None
+
+    def judged(self, output: str, plan: Plan) -> Array | None:
+        """Where its values are neither padding nor masked for every check; None for everywhere.
+
+        The shape starts the output's. A mask of another shape, which only a check's `axis` explains, is passed over.
+        """
+        value, common = self.actual[output], self.mask_for(output, plan)
+        if not isinstance(value, np.ndarray):
+            return None
+        parts = [self.unpadded.get(output), self.mask(common) if common else None]
+        fitting = [part for part in parts if part is not None and part.shape == value.shape[: part.ndim]]
+        if len(fitting) < 2:
+            return fitting[0] if fitting else None
+        short, long = sorted(fitting, key=np.ndim)
+        return np.asarray(long & short.reshape(short.shape + (1,) * (long.ndim - short.ndim)))
 
 
 def pair(batch: DataBatch, actual: Values, expected: Values | None, plan: Plan, also: Values | None = None) -> Pairing:
     """Each output is a value, or a source that is still to be read."""
     pairing = Pairing(batch, {}, None if expected is None else {})
-    if plan.rename:
-        actual = _renamed(actual, plan.rename)
-        pairing.aliases = {new: old for old, new in plan.rename.items()}
-    if expected is not None and len(actual) == len(expected) == 1 and actual.keys() != expected.keys():
-        (own, value), (other, wanted) = next(iter(actual.items())), next(iter(expected.items()))
-        # `output` is only what a function's bare array is called.
-        name, alias = (other, own) if own == "output" else (own, other)
-        actual, expected, pairing.aliases = {name: value}, {name: wanted}, {name: alias}
+    rename = plan.rename or {}
+    actual = flattened(actual, [*rename, *(expected or ())])
+    if rename:
+        actual = _renamed(actual, rename)
+        pairing.aliases = {new: old for old, new in rename.items()}
+    expected = expected and flattened(expected, actual)
+    pairing.carried = _carried(actual, plan.model, rename)
+    if expected is not None:
+        actual, expected = _matched(actual, expected, _carried(expected, plan.reference, {}), pairing)
     if plan.unchecked:
         unchecked = {name for name in (*actual, *(expected or ())) if plan.leaves_unchecked(*pairing.names_of(name))}
         actual = {name: value for name, value in actual.items() if name not in unchecked}
         expected = expected and {name: value for name, value in expected.items() if name not in unchecked}
     for name, value in actual.items():
+        if value is UNJUDGED or (expected and expected.get(name) is UNJUDGED):
+            pairing.unjudged.add(name)
         if expected is not None and pairing.expected is not None and name in expected:
+            if name in pairing.unjudged:
+                pairing.actual[name] = pairing.expected[name] = UNJUDGED
+                continue
             pairing.actual[name], pairing.expected[name] = _read_both(name, value, expected[name], pairing)
         else:
             pairing.actual[name] = _read_alone(value, pairing)
     pairing.missing = [name for name in expected or () if name not in actual]
     if also is not None:
         pairing.also = pair(batch, pairing.actual, also, Plan(unchecked=plan.unchecked))
+        pairing.also.unpadded, pairing.also.carried = pairing.unpadded, pairing.carried
     return pairing
+
+
+def _carried(outputs: Values, side: SidePlan | None, rename: Mapping[str, str]) -> set[str]:
+    """Where all outputs feed the state, they are the model's answer too, and like any others."""
+    if side is None or not side.carried:
+        return set()
+    names = {rename.get(name, name) for name in side.carried_outputs}
+    carried = {name for name in outputs if name in names or any(each.startswith(f"{name}.") for each in names)}
+    return carried if len(carried) < len(outputs) else set()
+
+
+def _matched(actual: Values, expected: Values, their_state: set[str], pairing: Pairing) -> tuple[Values, Values]:
+    """Lone outputs pair whatever their names. State that only one side gives out doesn't count."""
+    expected = {name: value for name, value in expected.items() if name in actual or name not in their_state}
+    state = {name for name in actual if name in pairing.carried and (name in their_state or name not in expected)}
+    answers = [[name for name in side if name not in state] for side in (actual, expected)]
+    if not len(answers[0]) == len(answers[1]) == 1 or answers[0] == answers[1]:
+        return actual, expected
+    (own,), (other,) = answers
+    name, alias = (other, own) if own == "output" else (own, other)  # `output` is only what a bare array is called.
+    pairing.aliases = {new: old for new, old in pairing.aliases.items() if new != own} | {name: alias}
+    return _renamed(actual, {own: name}), _renamed(expected, {other: name})
 
 
 def _renamed(actual: Values, rename: Mapping[str, str]) -> Values:
@@ -74,6 +142,8 @@ def _as_unread(output: Any) -> Unread | None:
 
 
 def _read_alone(output: Any, pairing: Pairing) -> Any:
+    if isinstance(output, Gathered):
+        return output.joined()[0]
     if (unread := _as_unread(output)) is None:
         return output
     if pairing.batch.labels is None:
@@ -83,7 +153,15 @@ def _read_alone(output: Any, pairing: Pairing) -> Any:
 
 def _read_both(name: str, actual: Any, expected: Any, pairing: Pairing) -> tuple[Value, Value]:
     """The side that knows more of its shape leads, and the other takes what it lacks from that one."""
+    if isinstance(actual, Gathered):
+        actual = actual.joined()[0]
+    if isinstance(expected, Gathered):
+        expected, pairing.unpadded[name] = expected.joined(actual)
     own, other = _as_unread(actual), _as_unread(expected)
+    if _is_tensor(other.source if other else expected):
+        actual = dtypes.as_matrix(actual)
+    if _is_tensor(own.source if own else actual):
+        expected = dtypes.as_matrix(expected)
     if own and other:
         leader = own if own.source.extent > other.source.extent else other
         dtype = _dtype_for(own.source, other.source)
@@ -103,6 +181,12 @@ def _read_both(name: str, actual: Any, expected: Any, pairing: Pairing) -> tuple
     if isinstance(actual, np.ndarray) and isinstance(expected, np.ndarray) and not (actual.size or expected.size):
         _require_emptiness_stated(name, actual.shape, [source.extent for source in sources])
     return actual, expected
+
+
+def _is_tensor(output: Any) -> bool:
+    if isinstance(output, Inline):
+        return not (isinstance(output.values, dict) or dtypes.is_list_of_maps(output.values))
+    return isinstance(output, np.ndarray | Source) and not isinstance(output, Ready)
 
 
 def _dtype_for(actual: Source, expected: Source) -> DType | None:

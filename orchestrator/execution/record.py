@@ -20,6 +20,7 @@ from orchestrator.execution.case_run import CaseRun
 from orchestrator.execution.golden_files import Golden, Place, expected_of, goldens_of
 from orchestrator.execution.job import Job
 from orchestrator.execution.pairing import pair
+from orchestrator.execution.regrouping import Gathered
 from orchestrator.findings import NanSighting
 from orchestrator.plan.plans import Plan
 from orchestrator.safe_files import Rewrite, rewriting
@@ -57,9 +58,15 @@ def _outputs(run: CaseRun) -> dict[str, Array]:
     parts: dict[str, list[Array]] = defaultdict(list)
     for batch in run.batches():
         made = run.reference.infer(batch) if run.reference else run.actual_outputs(batch)
-        for name, value in pair(
-            batch, made, None, Plan(rename=None if run.reference else run.plan.rename)
-        ).actual.items():
+        plan = Plan(model=run.plan.sides[-1] if run.sides else None, rename=None if run.reference else run.plan.rename)
+        made = {
+            name: x for name, x in made.items() if not (isinstance(x, Gathered) and run.plan.leaves_unchecked(name))
+        }
+        pairing = pair(batch, made, None, plan)
+        for name, output in pairing.actual.items():
+            value = dtypes.as_matrix(output)
+            if name in pairing.carried and run.plan.dataset:  # It has no row for each sample, or only by chance.
+                continue
             if not isinstance(value, np.ndarray):
                 problem = "is not a tensor, and only tensors can be recorded"
             elif run.plan.dataset and value.shape[:1] != (batch.rows,):

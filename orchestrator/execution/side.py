@@ -1,23 +1,31 @@
 """The model or the reference. Its life is four calls: open, which is its constructor; reset; infer; and close."""
 
+import functools
+
 from orchestrator import user_code
-from orchestrator.data.datasets.base import DataBatch
-from orchestrator.data.signature import fit
+from orchestrator.data.datasets.base import DataBatch, rows_in
+from orchestrator.data.signature import UNKNOWN, TensorInfo
+from orchestrator.data.sources import Source
 from orchestrator.dtypes import Values
-from orchestrator.errors import CaseError, Reason
-from orchestrator.execution import hooks, loaded_models
+from orchestrator.errors import CaseError, DataError, Reason
+from orchestrator.execution import hooks, loaded_models, misfit, regrouping
+from orchestrator.execution.feed import Feed, MisfitError
+from orchestrator.execution.filler import Filler
 from orchestrator.execution.job import Job, Role
 from orchestrator.execution.loaded_models import Loaded
+from orchestrator.execution.pairing import UNJUDGED
 from orchestrator.execution.remembered_outputs import REMEMBERED, input_digest
+from orchestrator.execution.state import CarriedState
 from orchestrator.fingerprint import content_digest
 from orchestrator.notices import Code, Notice, as_notice
 from orchestrator.plan.plans import SidePlan
+from orchestrator.wording import listing
 
 
 class Side:
     def __init__(self, job: Job, plan: SidePlan, role: Role, *, other: Loaded | None = None, keep: bool = True) -> None:
         """`other` is what the case's other side has loaded. Without `keep`, later cases load the model anew."""
-        self.job, self.plan, self.role = job, plan, role
+        self.job, self.plan, self.role, self.is_reference = job, plan, role, role == "reference"
         is_code = isinstance(plan.model, str) and user_code.is_code(plan.model)
         self.scope = user_code.scope_of(str(plan.model)) if is_code else None
         if self.scope:
@@ -25,23 +33,118 @@ class Side:
         self.loaded = loaded_models.load(job, plan, role, other=other, keep=keep)
         self.runtime = self.loaded.runtime
         self._warnings_of_loading = len(self.runtime.warnings)
+        self.enter("feeding", "data")
+        self.feed = Feed(plan, self.runtime.signature, job.plan.masks)
+        self._carried = CarriedState(self.feed.carried, self.runtime.signature)
+        self.last_state: Values = {}  # What `state` fed its latest call.
+        self._warn_of_idle_state()
         self.reset()
+
+    def variant(self, plan: SidePlan) -> "Side":
+        """Another way to run this side, on the same data."""
+        side = Side(self.job, plan, "variant", keep=False)
+        side.is_reference, side.feed.other = self.is_reference, self.feed.other
+        return side
 
     def enter(self, doing: str, reason: Reason) -> None:
         self.job.enter(f"{doing} the {self.role}", reason, self.role)
 
+    def warn(self, notice: Notice) -> None:
+        self.job.findings.notice(notice if self.role == "model" else notice.about(self.role))
+
+    def _warn_of_idle_state(self) -> None:
+        if self.plan.state == "keep" and self.runtime.keeps_state is False:
+            text = "`state: keep` has no effect: the model keeps none, unless in tensors: `state: {INPUT: OUTPUT}`"
+            self.warn(Notice(text, Code.UNUSED_KEY))
+        if self.plan.state == "reset" and self.runtime.keeps_state is not False and not self.runtime.can_reset:
+            text = f"`state: reset` has no effect: runtime {self.loaded.used.runtime} can't reset what a model keeps"
+            self.warn(Notice(text, Code.UNUSED_KEY))
+
     def reset(self) -> None:
+        self._has_run = self._was_filled = False
+        self._last_group: tuple[DataBatch, Values] | None = None
+        self._carried.reset()
         if self.runtime.keeps_state is not False:
             self.enter("resetting", "run")
             self.runtime.reset_state()
 
     def own_inputs(self, batch: DataBatch) -> Values:
+        """Of one call. A reference's `batch` must be one of its own."""
+        filler = self._filler_for(batch)
+        return self._fed(filler.added_to(batch) if filler else batch)
+
+    def misfit(self, why: str, batch: DataBatch) -> DataError:
         self.enter("feeding", "data")
-        return fit(batch.inputs, self.runtime.signature, batch.adaptable)
+        has_dataset = self.job.plan.dataset is not None
+        return misfit.explained(why, self.feed, batch, is_reference=self.is_reference, has_dataset=has_dataset)
+
+    def _fed(self, batch: DataBatch) -> Values:
+        self.enter("feeding", "data")
+        try:
+            inputs = self.feed.adapted(batch)
+        except MisfitError as error:
+            raise self.misfit(str(error), batch) from None
+        if batch.inputs and self.feed.inputs and not inputs:
+            names = listing(info.name for info in self.feed.inputs)
+            self.warn(Notice(f"it takes none of the data; `feed` can give some to {names}", Code.UNUSED_INPUT))
+        if self.feed.carried:
+            self.last_state = self._carried.inputs(inputs, rows_in(batch.inputs))
+        return inputs | self.last_state
+
+    def _filler_for(self, batch: DataBatch) -> Filler | None:
+        rows = rows_in(batch.inputs)
+        if not (batch.may_be_filled and rows):
+            return None
+        size = self.feed.fixed_rows(batch.inputs, rows) or self._carried.rows or 0
+        return Filler(rows, size) if size > rows else None
 
     def infer(self, batch: DataBatch, *, remember: bool = False) -> Values:
         """With `remember`, a model that is known to keep no state isn't run twice on the same inputs."""
-        inputs = self.own_inputs(batch)
+        own = batch.for_reference if self.is_reference else None
+        if isinstance(own, list):
+            return regrouping.gathered(own, functools.partial(self._infer_group, remember=remember), batch)
+        return self._infer_once(own or batch, remember)
+
+    def _infer_group(self, group: DataBatch, remember: bool) -> Values:
+        if self._last_group is None or self._last_group[0] is not group:
+            self._last_group = group, self._infer_once(group, remember)
+        return self._last_group[1]
+
+    def _infer_once(self, batch: DataBatch, remember: bool) -> Values:
+        if self._has_run:
+            self._between_batches()
+        filler = self._filler_for(batch)
+        filled = filler.added_to(batch) if filler else batch
+        outputs = self._call(self._fed(filled), remember)
+        self._has_run, self._was_filled = True, filler is not None
+        if self.feed.carried:
+            self.enter("feeding", "data")
+            self._carried.take(outputs)
+        if filler is None:
+            return hooks.postprocess(self.job, self.plan.postprocess, outputs, batch, self.role)
+        if self.plan.postprocess and not all(map(filler.can_cut, outputs.values())):  # The hook may give them rows.
+            outputs = hooks.postprocess(self.job, self.plan.postprocess, outputs, filled, self.role)
+            return self._without(filler, outputs)
+        return hooks.postprocess(self.job, self.plan.postprocess, self._without(filler, outputs), batch, self.role)
+
+    def _between_batches(self) -> None:
+        state, runtime = self.plan.state, self.runtime
+        keeps = state != "reset" and runtime.keeps_state is not False and runtime.holds_declared_state()
+        if self._was_filled and (keeps or state not in (None, "reset")):
+            self.enter("feeding", "data")
+            raise DataError("a short batch that isn't the last was filled up, and the filler would enter the `state`")
+        if runtime.keeps_state is False or state == "keep":
+            return
+        self.enter("resetting", "run")
+        if state == "reset":
+            runtime.reset_state()
+            return
+        runtime.drop_leftovers()
+        if keeps:
+            text = "the model's variables carry on from batch to batch; say `state: keep` or `state: reset`"
+            self.warn(Notice(text, Code.UNSTATED_STATE))
+
+    def _call(self, inputs: Values, remember: bool) -> Values:
         digest = input_digest(inputs) if remember and self.runtime.keeps_state is False else None
         outputs = REMEMBERED.get((self.loaded.serial, digest)) if digest else None
         if outputs is None:
@@ -51,16 +154,38 @@ class Side:
                 raise CaseError("run", f"{type(self.runtime).__name__}.infer must return a dict of outputs")
             if digest:
                 REMEMBERED.add((self.loaded.serial, digest), outputs)
-        return hooks.postprocess(self.job, self.plan.postprocess, outputs, batch, self.role)
+        return outputs
+
+    def _without(self, filler: Filler, outputs: Values) -> Values:
+        plan, cut = self.job.plan, {}
+        for name, value in outputs.items():
+            value = value.read(UNKNOWN) if isinstance(value, Source) else value
+            if filler.can_cut(value):
+                cut[name] = filler.cut_from(value)
+            elif name in self.plan.carried_outputs:
+                cut[name] = UNJUDGED
+            elif plan.leaves_unchecked(name, (plan.rename or {}).get(name, name)):
+                cut[name] = value
+            else:
+                self.enter("feeding", "data")
+                raise DataError(
+                    f"a batch of {filler.rows} was filled up to {filler.size}, and the filler can't be cut from the "
+                    f"output {TensorInfo.of(value, name)}, which has no row for each sample; give it those in "
+                    "`postprocess`, list it as `unchecked`, or end the dataset on a whole batch with `limit`"
+                )
+        return cut
 
     def close(self) -> None:
         """Hands in what there is to say of this side. The warnings of its calls don't go on to the next case."""
         notices = [as_notice(each, Code.FROM_RUNTIME) for each in self.runtime.warnings]
         del self.runtime.warnings[self._warnings_of_loading :]
+        model = self.job.plan.model
+        if self.is_reference and model and model.options == self.plan.options:  # They were meant for the model.
+            notices = [each for each in notices if each.code != Code.UNUSED_OPTION]
         if self.scope:
             notices += [Notice(text, Code.BORROWED_CODE) for text in self.scope.doubts()]
-        if notices:
-            self.job.findings.notice(*(each if self.role == "model" else each.about(self.role) for each in notices))
+        for notice in notices:
+            self.warn(notice)
         if self.job.task.lists_contents:
             sources = self.loaded.sources.items()  # Without those that it writes, such as a log that `argv` names.
             self.job.findings.contents |= {path: digest for path, digest in sources if content_digest(path) == digest}

@@ -12,12 +12,16 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from fractions import Fraction
+from typing import NamedTuple
 
 import numpy as np
 
 from orchestrator.dtypes import Array
 
-Call = Callable[[], object]
+
+class Call(NamedTuple):
+    timed: Callable[[], object]
+    before: Callable[[], object] | None = None  # Each time, off the clock.
 
 
 @dataclass(frozen=True)
@@ -48,9 +52,12 @@ def _undisturbed() -> Iterator[None]:
 
 def _loop(call: Call, go_on: Callable[[], bool]) -> "array[int]":
     nanoseconds, clock = array("q"), time.perf_counter_ns
+    timed, before = call
     while go_on():
+        if before:
+            before()
         start = clock()
-        call()
+        timed()
         nanoseconds.append(clock() - start)
     return nanoseconds
 
@@ -80,6 +87,8 @@ def time_calls(calls: Sequence[Call], warmup: int, length: Length) -> tuple[Arra
         others = [pool.submit(work, call) for call in calls[1:]]
         parts = [work(calls[0]), *(other.result() for other in others)]
         elapsed = time.perf_counter() - started
+    if calls[0].before:
+        elapsed = max(map(sum, parts)) / 1e9
     return np.concatenate(parts) / 1e6, 1000 * elapsed
 
 
@@ -89,7 +98,7 @@ def time_pairs(first: Call, second: Call, warmup: int, length: Length) -> tuple[
     nanoseconds = array("q"), array("q")
     with _undisturbed():
         for call in calls * warmup:
-            call()
+            _loop(call, Length(1).tickets())
         go_on, orders = length.tickets(), [(0, 1), (1, 0)]
         for turn in itertools.count():
             if not go_on():
@@ -97,14 +106,17 @@ def time_pairs(first: Call, second: Call, warmup: int, length: Length) -> tuple[
             if turn % 2 == 0:  # Each order comes equally often.
                 shuffler.shuffle(orders)
             for side in orders[turn % 2]:
+                timed, before = calls[side]
+                if before:
+                    before()
                 start = clock()
-                calls[side]()
+                timed()
                 nanoseconds[side].append(clock() - start)
     return np.array(nanoseconds[0]) / 1e6, np.array(nanoseconds[1]) / 1e6
 
 
 def overhead_us() -> float:
-    return float(np.median(_loop(lambda: None, Length(1000).tickets()))) / 1000
+    return float(np.median(_loop(Call(lambda: None), Length(1000).tickets()))) / 1000
 
 
 def nearest_rank(ordered: Array, percentile: float) -> float:

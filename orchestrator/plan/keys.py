@@ -22,12 +22,14 @@ from pydantic import (
 from orchestrator import user_code
 from orchestrator.comparators.base import COMPARATORS
 from orchestrator.comparators.region import parse_region
+from orchestrator.comparators.selection import LeftOut
 from orchestrator.data.datasets import AnyDataset
 from orchestrator.data.paths import Code, FilePath, resolve_code
-from orchestrator.data.specs import ModelSpec, Spec, Tensor, Tensors, Text
+from orchestrator.data.specs import ModelSpec, RuntimeOptions, Spec, Tensor, Tensors, Text
 from orchestrator.errors import Reason
 from orchestrator.fields import Count, Percentile, Positive, Whole
 from orchestrator.notices import Code as WarningCode
+from orchestrator.plan.feed_keys import FeedKey, StateKey
 from orchestrator.runtimes.base import RUNTIMES
 from orchestrator.wording import matches_glob
 
@@ -71,7 +73,7 @@ WarningCodes = Annotated[
 
 
 class CheckSpec(Spec):
-    """Any other key is an option of the mode."""
+    """Any other key is an option of the mode or, unless the mode has one of that name, of `LeftOut`."""
 
     model_config = ConfigDict(extra="allow")
 
@@ -104,12 +106,22 @@ class CheckSpec(Spec):
     @model_validator(mode="after")
     def _has_valid_options(self) -> Self:
         if not user_code.is_code(self.mode):  # The suite's own Python loads only in a worker.
-            _ = self.options
+            _ = self.options, self.left_out
         return self
 
     @functools.cached_property
     def options(self) -> Any:
-        return COMPARATORS[self.mode].Options.model_validate(self.model_extra)
+        own = {key: value for key, value in (self.model_extra or {}).items() if not self._is_common(key)}
+        return COMPARATORS[self.mode].Options.model_validate(own)
+
+    @functools.cached_property
+    def left_out(self) -> LeftOut:
+        return LeftOut.model_validate({key: x for key, x in (self.model_extra or {}).items() if self._is_common(key)})
+
+    def _is_common(self, key: str) -> bool:
+        options = COMPARATORS[self.mode].Options
+        own = [field.alias or name for name, field in options.model_fields.items()]
+        return key in LeftOut.model_fields and key not in own and options.model_config.get("extra") != "allow"
 
     @property
     def name(self) -> str:
@@ -123,6 +135,8 @@ class CheckSpec(Spec):
     def unmet_need(self, given: set[str]) -> str | None:
         """Why it can't work with what is `given`, among `expected`, `reference` and `labels`."""
         lack = COMPARATORS[self.mode].lacks(self.options, given)
+        if not lack and self.left_out.ignore is not None and "labels" not in given:
+            lack = "`labels`, for `ignore`"
         return lack and f"mode {self.name} needs {lack}"
 
 
@@ -133,8 +147,12 @@ class ReferenceSpec(Spec):
     runtime: RuntimeName | None = None
     device: Device | None = None
     threads: Count | None = None
-    options: dict[str, Any] | None = None
+    options: RuntimeOptions | None = None
+    preprocess: Code | None = None
     postprocess: Code | None = None
+    feed: FeedKey | None = None
+    state: StateKey | None = None
+    batch: Count | None = Field(None, description="Run the same samples in batches of this size.")
 
 
 class Xfail(Spec):
@@ -195,7 +213,9 @@ class Case:
     runtime: Annotated[RuntimeName | None, _key("By default, from the model's suffix.")] = None
     device: Annotated[Device, _key("cpu, cuda, cuda:1, gpu, npu…")] = "cpu"
     threads: Annotated[Count | None, _key("By default, the cores shared out among the workers.")] = None
-    options: Annotated[dict[str, Any] | None, _key("The runtime's own.")] = None
+    options: Annotated[RuntimeOptions | None, _key("The runtime's own.")] = None
+    feed: Annotated[FeedKey | None, _key("{the model's input: the data's name, or {from, transpose, dtype}}")] = None
+    state: Annotated[StateKey | None, _key("Between batches: reset, keep, or {input: the output fed back}.")] = None
     inputs: Annotated[Tensors | None, _key("Tensors by name, or a file or folder of them.")] = None
     dataset: Annotated[AnyDataset | None, _key("Inputs in batches.")] = None
     actual: Annotated[Tensors | None, _key("Outputs made elsewhere, in place of a model.")] = None
@@ -223,7 +243,8 @@ class Case:
 KEY_TYPES: dict[str, Any] = {field.name: field.type for field in dataclasses.fields(Case)}
 STRUCTURE_KEYS = ("matrix", "overrides", "discover")  # These make cases, and are gone from each one made.
 CASE_KEYS = (*KEY_TYPES, *STRUCTURE_KEYS)
-LATER_KEYS = frozenset({"unchecked", "allow_warnings"})  # Suites older than these may have variables of such names.
+# Suites older than these may have variables of such names.
+LATER_KEYS = frozenset({"unchecked", "allow_warnings", "feed", "state"})
 
 
 @functools.cache

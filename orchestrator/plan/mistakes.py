@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from pydantic import BaseModel, ValidationError
 
 from orchestrator.comparators.base import COMPARATORS
+from orchestrator.comparators.selection import LeftOut
 from orchestrator.data.paths import MissingFileError
 from orchestrator.wording import shorten, suggest
 
@@ -87,8 +88,8 @@ def _valid_keys(annotation: Any, value: Any, location: Route) -> list[str]:
     for step in _within(value, location):
         value = value[step]
     if any("mode" in model.model_fields for model in models) and value.get("mode") in COMPARATORS.names():
-        models = [*models, COMPARATORS[value["mode"]].Options]
-    return [name for model in models for name in model.model_fields]
+        models = [*models, COMPARATORS[value["mode"]].Options, LeftOut]
+    return [field.alias or name for model in models for name, field in model.model_fields.items()]
 
 
 def _models_in(annotation: Any) -> list[type[BaseModel]]:

@@ -77,6 +77,10 @@ def _clashing_keys(case: Case) -> Iterator[Mistake]:
             yield Mistake((key,), "must name at least one output")
     if case.benchmark and case.benchmark.max_ratio and case.reference is None:
         yield Mistake(("benchmark", "max_ratio"), "`max_ratio` needs a `reference` to be timed against", at_key=True)
+    timing, reference = case.benchmark, case.reference
+    if timing and timing.shapes and timing.max_ratio and reference and "preprocess" in reference.model_fields_set:
+        message = "`shapes` can't reach a reference with its own `preprocess`; use `feed`, or a case for each shape"
+        yield Mistake(("benchmark", "shapes"), message, at_key=True)
     if case.rename and len(set(case.rename.values())) < len(case.rename):
         yield Mistake(("rename",), "two outputs are renamed to one name")
 
@@ -88,14 +92,23 @@ def _checks_that_cannot_work(case: Case) -> Iterator[Mistake]:
         advice = "`expected`, `reference`, `labels`, a `benchmark`, or a check that stands alone, such as `range`"
         yield Mistake((), f"this case could never fail: give it {advice}")
     for i, check in enumerate(case.compare or ()):
-        if not user_code.is_code(check.mode) and (need := check.unmet_need(given)):
+        if user_code.is_code(check.mode):
+            continue
+        if need := check.unmet_need(given):
             yield Mistake(("compare", i), need)
+        if check.left_out.mask and case.inputs is None and case.dataset is None and case.preprocess is None:
+            yield Mistake(("compare", i, "mask"), "`mask` names an input, and the case has no `inputs` or `dataset`")
 
 
 def _idle_keys(case: Case) -> Iterator[Mistake]:
     if case.actual is not None and case.reference is None:
         idle = [key for key in ("runtime", "threads", "options") if getattr(case, key) is not None]
         idle += ["device"] if case.device != "cpu" else []
-        idle += [key for key in ("inputs", "preprocess") if getattr(case, key) is not None and not case.postprocess]
+        reads_inputs = case.postprocess or any("mask" in (check.model_extra or ()) for check in case.compare or ())
+        idle += [key for key in ("inputs", "preprocess") if getattr(case, key) is not None and not reads_inputs]
         for key in idle:
             yield Mistake((key,), f"`{key}` has no effect: the outputs are stored as `actual`, and nothing runs", True)
+    if case.actual is not None:
+        for key in ("feed", "state"):
+            if getattr(case, key) is not None:
+                yield Mistake((key,), f"`{key}` has no effect beside `actual`; a reference states its own", True)

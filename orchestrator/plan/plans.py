@@ -2,14 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
 
 from pydantic import Field
 
 from orchestrator.data.datasets import AnyDataset
 from orchestrator.data.paths import Code, FilePath
-from orchestrator.data.specs import ModelSpec, Spec, Tensor, Tensors
+from orchestrator.data.specs import ModelSpec, RuntimeOptions, Spec, Tensor, Tensors
 from orchestrator.notices import Code as WarningCode
+from orchestrator.plan.feed_keys import CarrySpec, FeedKey, StateKey
 from orchestrator.plan.keys import BenchmarkSpec, CheckSpec, Xfail
 from orchestrator.wording import matches_glob
 
@@ -21,8 +22,23 @@ class SidePlan(Spec):
     runtime: str | None = None  # None until a built model shows its suffix.
     device: str = "cpu"
     threads: int | None = None
-    options: dict[str, Any] = Field({})
+    options: RuntimeOptions = Field({})
     postprocess: Code | None = None
+    feed: FeedKey | None = None
+    state: StateKey | None = None
+    # Only for a reference:
+    batch: int | None = None
+    starts_from_raw_data: bool = False  # Before the case's `preprocess`…
+    preprocess: Code | None = None  # …and with this in its place.
+
+    @property
+    def carried(self) -> dict[str, CarrySpec]:
+        """The inputs that its own outputs feed."""
+        return self.state if isinstance(self.state, dict) else {}
+
+    @property
+    def carried_outputs(self) -> set[str]:
+        return {spec.source for spec in self.carried.values()}
 
 
 @dataclass(slots=True)
@@ -55,6 +71,18 @@ class Plan:
     @property
     def sides(self) -> list[SidePlan]:
         return [side for side in (self.model, self.reference) if side]
+
+    @property
+    def masks(self) -> set[str]:
+        """The inputs that checks take as their `mask`. For a user's own mode, only a worker can tell."""
+        stated = (check for check in self.compare or () if "mask" in (check.model_extra or ()))
+        return {check.left_out.mask for check in stated if check.left_out.mask}
+
+    @property
+    def judges_padding(self) -> bool:
+        if self.reference and self.reference.batch:
+            return False
+        return not (self.compare and all("mask" in (check.model_extra or ()) for check in self.compare))
 
     def leaves_unchecked(self, *names: str) -> bool:
         """Whether `unchecked` lists the output that goes by these names."""

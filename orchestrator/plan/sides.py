@@ -13,7 +13,9 @@ from orchestrator.plan.mistakes import Mistake, Route, explain
 from orchestrator.plan.plans import SidePlan
 from orchestrator.runtimes.base import RUNTIMES, Runtime, default_runtime
 
-SIDE_KEYS = ("model", "runtime", "device", "threads", "options", "postprocess", "reference")
+_SHARED_KEYS = ("model", "runtime", "device", "threads", "options", "postprocess", "feed", "state")
+SIDE_KEYS = (*_SHARED_KEYS, "reference")
+_USUAL_FOR_A_BUILD = "onnxruntime"  # A build has no runtime yet when its device's slot is taken.
 
 
 @dataclass
@@ -29,7 +31,7 @@ def plan_sides(case: Case) -> Sides:
     """It depends on `SIDE_KEYS`, and on whether there is an `actual`."""
     sides = Sides()
     if case.actual is None:
-        keys = {key: getattr(case, key) for key in SidePlan.model_fields}
+        keys = {key: getattr(case, key) for key in _SHARED_KEYS}
         sides.model = _plan_side(keys, (), sides)
     if case.reference is not None and not sides.mistakes:  # It would only repeat them.
         sides.reference = _plan_side(_reference_keys(case, case.reference, sides.model), ("reference",), sides)
@@ -50,6 +52,13 @@ def _plan_side(keys: dict[str, Any], route: Route, sides: Sides) -> SidePlan | N
     except UsageError as error:
         sides.mistakes.append(Mistake((*route, "model"), str(error)))
         return None
+    if keys["options"] and keys["device"]:
+        try:
+            keys["device"] = RUNTIMES[keys["runtime"] or _USUAL_FOR_A_BUILD].device_meant(
+                keys["device"], keys["options"]
+            )
+        except UsageError as error:
+            sides.mistakes.append(Mistake((*route, "device"), str(error)))
     side = SidePlan.model_construct(**{key: value for key, value in keys.items() if value is not None})
     sides.mistakes += [mistake._replace(route=(*route, *mistake.route)) for mistake in _mistakes_in(side)]
     return side
@@ -72,6 +81,8 @@ def _default_for(model: object) -> str | None:
 
 
 def _mistakes_in(side: SidePlan) -> Iterator[Mistake]:
+    for name in side.carried.keys() & (side.feed or {}).keys():
+        yield Mistake(("feed", name), f"input {name!r} is fed by `state` already", at_key=True)
     if side.model is None and (side.runtime is None or RUNTIMES[side.runtime].needs_model):
         yield Mistake((), "there is nothing to run: give a `model`, or stored outputs as `actual`")
     elif side.runtime is not None:
@@ -88,7 +99,11 @@ def _mistakes_in(side: SidePlan) -> Iterator[Mistake]:
 def _reference_keys(case: Case, reference: ReferenceSpec, model: SidePlan | None) -> dict[str, Any]:
     """The reference's own keys, and those of the case that can mean the same for it."""
     own = {key: getattr(reference, key) for key in reference.model_fields_set}
-    keys = {key: getattr(case, key) for key in SidePlan.model_fields} | own
+    keys = {key: getattr(case, key) for key in _SHARED_KEYS} | own
+    if "preprocess" in own:
+        keys["starts_from_raw_data"] = True
+    if "model" in own:  # These name the inputs and outputs of another model.
+        keys |= {"feed": own.get("feed"), "state": own.get("state")}
     if case.runtime and "model" in own and "runtime" not in own:
         kind = RUNTIMES[case.runtime]
         if own["model"] is not None and not kind.would_run(own["model"], case.options or {}, own.get("options")):

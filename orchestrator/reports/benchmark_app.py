@@ -13,8 +13,10 @@ Runs = Sequence[Sequence[LayerTime]]
 _COUNTER_COLUMNS = ("layerName", "execStatus", "layerType", "execType", "realTime (ms)", "cpuTime (ms)")
 
 
-def write(folder: Path, figures: Benchmark, used: SideRecord, settings: dict[str, Any], runs: Runs) -> None:
-    files = _summary(figures, used, settings)
+def write(
+    folder: Path, figures: Benchmark, used: SideRecord, settings: dict[str, Any], runs: Runs, batch_size: int
+) -> None:
+    files = _summary(figures, used, settings, batch_size)
     if runs:
         files |= _counters(settings["counters"], runs)
     folder.mkdir(parents=True, exist_ok=True)
@@ -54,7 +56,7 @@ def _data_shape(group: LatencyGroup) -> str:
     return " ".join(f"{name}: [{','.join(map(str, shape))}]" for name, shape in group.shapes.items())
 
 
-def _summary(figures: Benchmark, used: SideRecord, settings: dict[str, Any]) -> dict[str, str]:
+def _summary(figures: Benchmark, used: SideRecord, settings: dict[str, Any], batch_size: int) -> dict[str, str]:
     options = {"m": used.model or "", "d": used.device, **settings}
     # (name in the CSV, key in the JSON, value)
     setup: list[tuple[str, str, Any]] = [
@@ -63,7 +65,7 @@ def _summary(figures: Benchmark, used: SideRecord, settings: dict[str, Any]) -> 
         ("target device", "target_device", used.device.upper()),
         ("API", "api", "async" if figures.requests > 1 else "sync"),
         ("precision", "precision", used.precision or "UNSPECIFIED"),
-        ("batch size", "batch_size", (next(iter(figures.groups[0].shapes.values()), None) or [1])[0]),
+        ("batch size", "batch_size", batch_size),
         ("number of iterations", "iterations_num", figures.iterations),
         ("number of parallel infer requests", "nireq", figures.requests),
         ("duration (ms)", "duration", round(1000 * settings.get("seconds", 0))),
@@ -77,6 +79,8 @@ def _summary(figures: Benchmark, used: SideRecord, settings: dict[str, Any]) -> 
         ("total execution time (ms)", "execution_time", figures.duration_ms),
         ("total number of iterations", "iterations_num", figures.iterations),
         (label, "latency_median", figures.percentile_ms),
+        # Its Python tool writes the line above, and its C++ tool this one.
+        ("Median latency (ms)", "latency_median", figures.percentile_ms),
         ("Percentile boundary", "percentile_boundary", boundary),
         ("Average latency (ms)", "latency_avg", figures.mean_ms),
         ("Min latency (ms)", "latency_min", figures.min_ms),

@@ -33,7 +33,8 @@ def render(run: Results) -> Iterator[str]:
         **{key: str(n) for key, n in totals.items()},
         "time": f"{run.seconds:.3f}",
     }
-    root = ElementTree.Element("testsuites", attributes)
+    # Jenkins' schema has no `skipped` here.
+    root = ElementTree.Element("testsuites", {key: x for key, x in attributes.items() if key != "skipped"})
     suite = ElementTree.SubElement(root, "testsuite", attributes)
     for case, tag in zip(cases, tags, strict=True):
         element = ElementTree.SubElement(

@@ -52,6 +52,7 @@ class Runtime(ABC):
     # Whether one call can affect the next; None if that is unknown. With state, each side gets an instance of its
     # own. Only without may outputs be remembered.
     keeps_state: bool | None = None
+    dtype_advice: str | None = None  # For a check that meets its outputs beside integers.
 
     def __init__(self, request: Request) -> None:
         self.request = request
@@ -65,9 +66,28 @@ class Runtime(ABC):
     def reset_state(self) -> None:  # noqa: B027 (most have none)
         """Forget what earlier calls left behind."""
 
+    @property
+    def can_reset(self) -> bool:
+        return type(self).reset_state is not Runtime.reset_state
+
+    def holds_declared_state(self) -> bool:
+        """Whether earlier calls have set variables that the model declares."""
+        return bool(self.keeps_state)
+
+    def drop_leftovers(self) -> None:  # noqa: B027 (most have none)
+        """Forget what earlier calls left behind that the model never meant to keep."""
+
+    def twin(self) -> "Runtime | None":
+        """Another with a state of its own, where that can be had without loading the model again."""
+        return None
+
     def bind(self, inputs: Values) -> Callable[[], object]:
         """A call that does one inference to its end and as little else as can be. Each thread binds its own."""
         return functools.partial(self.infer, inputs)
+
+    def bind_with_reset(self, inputs: Values) -> tuple[Callable[[], object], Callable[[], object]]:
+        """That call, and one that resets the state on which it works."""
+        return self.bind(inputs), self.reset_state
 
     def profile(self, inputs: Values, runs: int) -> list[list[LayerTime]] | None:
         """The layers' times in each run, or None if the runtime has no such counters."""
@@ -108,6 +128,11 @@ class Runtime(ABC):
         if device not in present and f"{device}:0" not in present and device.removesuffix(":0") not in present:
             why = cls.absent_devices().get(device.partition(":")[0])
             raise UnavailableError(f"device {device!r} is absent{f' ({why})' if why else ''}; here: {listing(present)}")
+
+    @classmethod
+    def device_meant(cls, device: str, options: dict[str, Any]) -> str:
+        """With the ordinal, where the options give that. Raises UsageError if the two disagree."""
+        return device
 
     @classmethod
     def weight_files(cls, model: Path) -> list[Path]:

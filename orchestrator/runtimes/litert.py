@@ -45,12 +45,26 @@ class LiteRt(Runtime):
         self._inputs = {each["name"]: each for each in self._interpreter.get_input_details()}
         self._outputs = {each["name"]: each for each in self._interpreter.get_output_details()}
         self._use_signature_names()
+        operators = {op["op_name"] for op in self._interpreter._get_ops_details()}
+        self._has_variables, self._has_run = "VAR_HANDLE" in operators, False
+        if request.options.dequantize and any(_scales(each).size for each in self._outputs.values()):
+            self.dtype_advice = (
+                "LiteRT gives quantised outputs as float32; `options: {dequantize: false}` keeps them as stored"
+            )
         self.signature = [_describe(name, details) for name, details in self._inputs.items()]
         stored = {np.dtype(each["dtype"]).name for each in self._interpreter.get_tensor_details() if _scales(each).size}
         self.precision = ", ".join(sorted(stored - {"int32"})) or "the model's own"
 
     def reset_state(self) -> None:
+        if self._has_variables and self._has_run:  # `reset_all_variables` leaves the model's own as they are.
+            self._interpreter, self._has_run = self._open(), False
+        self.drop_leftovers()
+
+    def drop_leftovers(self) -> None:
         self._interpreter.reset_all_variables()
+
+    def holds_declared_state(self) -> bool:
+        return self._has_variables
 
     def _open(self) -> Any:
         lite, options = self.framework(), self.request.options
@@ -90,6 +104,7 @@ class LiteRt(Runtime):
         return call
 
     def infer(self, inputs: Values) -> Values:
+        self._has_run = True
         self._fill(self._interpreter, inputs)()
         outputs = {}
         for name, details in self._outputs.items():
@@ -103,6 +118,16 @@ class LiteRt(Runtime):
     def bind(self, inputs: Values) -> Callable[[], object]:
         call: Callable[[], object] = self._fill(self._open(), inputs)  # An interpreter serves one thread.
         return call
+
+    def bind_with_reset(self, inputs: Values) -> tuple[Callable[[], object], Callable[[], object]]:
+        interpreter = self._open()
+        call = self._fill(interpreter, inputs)
+
+        def reopen() -> None:
+            nonlocal call
+            call = self.bind(inputs)
+
+        return (lambda: call(), reopen) if self._has_variables else (call, interpreter.reset_all_variables)
 
     @classmethod
     def idle_options(cls, device: str, options: dict[str, Any]) -> dict[str, str]:
@@ -142,9 +167,10 @@ def _parameters(details: Details, rank: int) -> tuple[Array, Array]:
 def _describe(name: str, details: Details) -> TensorInfo:
     shape = tuple(int(size) if size >= 0 else None for size in details["shape_signature"])
     stored = dtypes.parse(dtypes.name_of(np.dtype(details["dtype"])))
+    aliases = () if details["name"] == name else (details["name"],)
     if _scales(details).size:
-        return TensorInfo(name, np.dtype(np.float32), shape, "tensor", also_takes=stored)
-    return TensorInfo(name, stored, shape, "tensor")
+        return TensorInfo(name, np.dtype(np.float32), shape, "tensor", also_takes=stored, aliases=aliases)
+    return TensorInfo(name, stored, shape, "tensor", aliases=aliases)
 
 
 def _quantised(value: Array, details: Details) -> Array:

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from orchestrator.data import onnx_values
+from orchestrator.data.linked_weights import without_links
 from orchestrator.data.signature import copied
 from orchestrator.dtypes import Values
 from orchestrator.runtimes.base import Request, Runtime
@@ -21,7 +22,7 @@ class OnnxReference(Runtime):
         super().__init__(request)
         import onnx
 
-        model = onnx.load(request.model)
+        model = onnx.load(without_links(request.model))
         self.signature = onnx_values.graph_inputs(model.graph)
         self._evaluator = self.framework().ReferenceEvaluator(model)
 

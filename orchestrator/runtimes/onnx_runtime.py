@@ -2,9 +2,7 @@
 
 import functools
 import json
-import os
 import tempfile
-from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Literal
@@ -14,27 +12,33 @@ from pydantic import Field
 
 from orchestrator import dtypes, plugins
 from orchestrator.data import onnx_values
+from orchestrator.data.linked_weights import without_links
 from orchestrator.data.signature import TensorInfo
 from orchestrator.dtypes import Values
-from orchestrator.errors import CaseError, UnavailableError
-from orchestrator.notices import Code, Notice
+from orchestrator.errors import CaseError, UnavailableError, UsageError
+from orchestrator.notices import Code, Notice, note
 from orchestrator.results import LayerTime
+from orchestrator.runtimes import libraries, onnx_float16, onnx_runtime_profile, tf32
+from orchestrator.runtimes import onnx_runtime_providers as providers
 from orchestrator.runtimes import onnx_runtime_values as ort_values
 from orchestrator.runtimes.base import Request, Runtime, split_device
-from orchestrator.wording import listing, one_line, suggest
+from orchestrator.runtimes.onnx_runtime_providers import CPU, CUDA, TENSORRT, Setting, short
 
-CPU = "CPUExecutionProvider"
-_SUFFIX = "ExecutionProvider"
-_FAMILIES = {"gpu": ("cuda", "migraphx", "rocm", "dml", "webgpu"), "npu": ("qnn", "vitisai", "cann", "rknpu", "vsinpu")}
 _LEVELS = {"disable": "DISABLE_ALL", "basic": "ENABLE_BASIC", "extended": "ENABLE_EXTENDED", "all": "ENABLE_ALL"}
-_NAME_THE_HARDWARE = ("device_id", "device_type", "backend_type", "backend_path")
-Setting = str | bool | int | float
+_WIDENED = Notice(
+    "the CPU computes this float16 model in float32, so nothing inside it rounds or overflows as on a float16 device; "
+    "`options: {round_float16: true}` makes it",
+    Code.FLOAT16_WIDENED,
+)
 
 
 class OnnxRuntimeOptions(plugins.Options):
     graph_optimization_level: Literal["disable", "basic", "extended", "all"] = "all"
     provider_options: dict[str, Setting] = Field({}, description="For the device's execution provider.")
     config: dict[str, Setting] = Field({}, description="Session configuration entries.")
+    round_float16: bool = Field(False, description="Round every float16 tensor, as a float16 device does.")
+    custom_ops: libraries.Libraries = Field([], description="Shared libraries of operators.")
+    provider_library: str | None = Field(None, description="The shared library of the provider for `device`.")
 
 
 class OnnxRuntime(Runtime):
@@ -47,65 +51,105 @@ class OnnxRuntime(Runtime):
 
     def __init__(self, request: Request) -> None:
         super().__init__(request)
-        self._ort = self.framework()
-        self._providers = _providers(request.device, request.options.provider_options)
+        self._ort, self._is_onnx = self.framework(), not request.model.lower().endswith(".ort")
+        self._choose_providers()
+        self._rounds = request.options.round_float16 and self._can_round()
         self._session = self._open(self._ort.SessionOptions())
-        self._check_placement()
+        self._fallbacks = self._check_placement()
         overridable = self._session.get_overridable_initializers()
         self._types = {each.name: each.type for each in (*self._session.get_inputs(), *overridable)}
         self._outputs = {each.name: each.type for each in self._session.get_outputs()}
         self._narrow = any(map(ort_values.is_narrow, self._outputs.values()))
         self.signature = self._inputs() + [ort_values.describe_input(each, required=False) for each in overridable]
-        settings = {key: value for _, each in self._providers for key, value in each.items()}
-        shortcuts = [
-            key for key in ("use_tf32", "trt_fp16_enable", "trt_int8_enable") if settings.get(key) in ("1", "True")
-        ]
-        self.precision = ", ".join(shortcuts) or "the model's own"
+        self.precision = self._precision()
+
+    def _choose_providers(self) -> None:
+        request, options, self._plugin = self.request, self.request.options, None
+        # A reference on the CPU inherits the options, and must not run on the same provider.
+        if options.provider_library and request.device != "cpu":
+            library = libraries.located(options.provider_library, request.folder)
+            self._plugin = providers.plugged_in(self._ort, library, request.device)
+            self._providers = [(self._plugin.ep_name, providers.as_text(options.provider_options)), (CPU, {})]
+        else:
+            self._providers = providers.built_in(self._ort, request.device, options.provider_options)
+        self._provider, settings = self._providers[0]
+        if self._provider == CUDA:
+            self.warnings += tf32.use_cuda(allows_tf32=settings.get("use_tf32") == "1")
+
+    def _graph(self) -> Any:
+        import onnx
+
+        return onnx.load(self.request.model, format="protobuf", load_external_data=False)
+
+    def _can_round(self) -> bool:
+        if not self._is_onnx:
+            raise CaseError("load", "`round_float16` rewrites the graph, so it needs the .onnx file, not an .ort")
+        if not (can := onnx_float16.computes_in_float16(self._graph())):
+            self.warnings.append(
+                Notice("`round_float16` has no effect: nothing is computed in float16", Code.UNUSED_OPTION)
+            )
+        return can
+
+    def _precision(self) -> str:
+        if self._rounds:
+            return "float16"
+        if self._provider == CPU and self._has_float16():
+            self.warnings.append(_WIDENED)
+            return "float32"
+        return ", ".join(providers.shortcuts(self._providers[0])) or "the model's own"
+
+    def _has_float16(self) -> bool:
+        at_its_ends = "tensor(float16)" in (*self._types.values(), *self._outputs.values())
+        if not self._is_onnx:
+            return at_its_ends
+        may_have = at_its_ends or onnx_float16.may_hold_float16(Path(self.request.model))
+        return may_have and onnx_float16.computes_in_float16(self._graph())
 
     def _open(self, settings: Any) -> Any:
-        options = self.request.options
-        settings.graph_optimization_level = getattr(
-            self._ort.GraphOptimizationLevel, f"ORT_{_LEVELS[options.graph_optimization_level]}"
-        )
+        options, model = self.request.options, self.request.model
+        level = "disable" if self._rounds else options.graph_optimization_level
+        settings.graph_optimization_level = getattr(self._ort.GraphOptimizationLevel, f"ORT_{_LEVELS[level]}")
         settings.intra_op_num_threads = self.request.threads or 0
         settings.log_severity_level = 3
         # Threads that spin after a call nearly double the other side's latency.
-        config = {
+        config: dict[str, Setting] = {
             "session.force_spinning_stop": self.request.takes_turns,
             "session.record_ep_graph_assignment_info": len(self._providers) > 1,
         }
+        if self._rounds:
+            onnx_float16.keep_rounding(graph := self._graph())
+            config["session.model_external_initializers_file_folder_path"] = str(Path(without_links(model)).parent)
+            model = graph.SerializeToString()
         for key, value in (config | options.config).items():
             settings.add_session_config_entry(key, str(int(value) if isinstance(value, bool) else value))
-        return self._ort.InferenceSession(self.request.model, settings, self._providers, enable_fallback=0)
+        for library in options.custom_ops:
+            settings.register_custom_ops_library(libraries.located(library, self.request.folder))
+        if self._plugin is not None:
+            settings.add_provider_for_devices([self._plugin], self._providers[0][1])
+        named = self._providers if self._plugin is None else None
+        return self._ort.InferenceSession(model, settings, named, enable_fallback=0)
 
-    def _check_placement(self) -> None:
-        wanted = self._providers[0][0]
-        if self._session.get_providers()[0] != wanted:
-            raise CaseError("load", f"{wanted} works here, but didn't start with this model and these options")
-        if wanted == CPU:
-            return
-        self.device = f"{_short(wanted)}:{split_device(self.request.device)[1]}"
-        placed = [
-            (part.ep_name, node.op_type)
-            for part in self._session.get_provider_graph_assignment_info()
-            for node in part.get_nodes()
-        ]
-        on_cpu = Counter(op_type for provider, op_type in placed if provider == CPU)
-        if all(provider != wanted for provider, _ in placed):
-            raise UnavailableError(f"{wanted} took no node of this model, so the device would run none of it")
-        if on_cpu:
-            text = f"{on_cpu.total()} of {len(placed)} nodes run on the CPU: {listing(on_cpu, 8)}"
-            self.warnings.append(Notice(text, Code.CPU_FALLBACK))
+    def _check_placement(self) -> list[Notice] | None:
+        """The warnings about it. None for an .ort model, of which only a run tells."""
+        if self._session.get_providers()[0] != self._provider:
+            raise CaseError("load", f"{self._provider} works here, but didn't start with this model and these options")
+        if self._provider == CPU:
+            return []
+        self.device = f"{short(self._provider)}:{split_device(self.request.device)[1]}"
+        parts = self._session.get_provider_graph_assignment_info()
+        placed = [(part.ep_name, node.op_type) for part in parts for node in part.get_nodes()]
+        return providers.fallbacks(self._provider, placed) if self._is_onnx else None
+
+    def _warn_of_fallbacks(self, inputs: Values) -> None:
+        if self._fallbacks is None:
+            (layers,) = onnx_runtime_profile.layer_times(self._profiled(inputs, 1))
+            self._fallbacks = providers.fallbacks(self._provider, [(x.exec_type, x.node_type) for x in layers])
+        self.warnings += [each for each in self._fallbacks if each not in self.warnings]
 
     def _inputs(self) -> list[TensorInfo]:
         inputs = [ort_values.describe_input(each) for each in self._session.get_inputs()]
-        if self.request.model.lower().endswith(".onnx") and any(
-            i.container == "tensor" and not i.shape for i in inputs
-        ):
-            import onnx
-
-            # Only the file tells a scalar from a tensor of unknown rank.
-            return onnx_values.graph_inputs(onnx.load(self.request.model, load_external_data=False).graph)
+        if self._is_onnx and any(info.container == "tensor" and not info.shape for info in inputs):
+            return onnx_values.graph_inputs(self._graph().graph)  # Only it tells a scalar from an unknown rank.
         return inputs
 
     def _bind_to(self, session: Any, inputs: Values) -> Callable[[], Any]:
@@ -116,106 +160,99 @@ class OnnxRuntime(Runtime):
         return functools.partial(session.run_with_ort_values if wrap else session.run, list(self._outputs), feeds)
 
     def bind(self, inputs: Values) -> Callable[[], Any]:
-        return self._bind_to(self._session, inputs)
+        """Off the CPU, inputs and outputs stay on the device, so that no copy is timed."""
+        self._warn_of_fallbacks(inputs)
+        types = [*(self._types[name] for name in inputs), *self._outputs.values()]
+        if self._provider == CPU or not all(map(ort_values.is_plain_tensor, types)):
+            return self._bind_to(self._session, inputs)
+        binding = self._session.io_binding()
+        for name, value in inputs.items():
+            binding.bind_cpu_input(name, value)  # It is copied to the device here, once.
+        place = ("cuda", split_device(self.device)[1]) if self._provider in (CUDA, TENSORRT) else ("cpu", 0)
+        for name in self._outputs:
+            binding.bind_output(name, *place)
+        binding.synchronize_inputs()
+
+        def call() -> Values:
+            self._session.run_with_iobinding(binding)
+            binding.synchronize_outputs()
+            return inputs  # The binding may point into them, so they must last as long as this.
+
+        return call
 
     def infer(self, inputs: Values) -> Values:
+        self._warn_of_fallbacks(inputs)
         outputs: Values = {}
-        for (name, type_text), value in zip(self._outputs.items(), self.bind(inputs)(), strict=True):
+        for (name, type_text), value in zip(self._outputs.items(), self._bind_to(self._session, inputs)(), strict=True):
             if isinstance(value, self._ort.OrtValue):
                 outputs[name] = ort_values.from_ort_value(value)
             elif self._narrow and type_text.startswith("tensor(float8"):
                 outputs[name] = value.view(ort_values.element_dtype(type_text))
+            elif "map(" in type_text:
+                outputs[name] = ort_values.from_maps(value, type_text)
             else:
                 outputs[name] = onnx_values.as_value(value)
         return outputs
 
-    def profile(self, inputs: Values, runs: int) -> list[list[LayerTime]]:
+    def _profiled(self, inputs: Values, runs: int) -> list[onnx_runtime_profile.Event]:
         # A folder of its own: profiles started in the same second get the same name.
         with tempfile.TemporaryDirectory() as folder:
             settings = self._ort.SessionOptions()
             settings.enable_profiling, settings.profile_file_prefix = True, f"{folder}/profile"
             session = self._open(settings)
             call = self._bind_to(session, inputs)
-            for _ in range(runs + 1):
+            for _ in range(runs):
                 call()
-            events = json.loads(Path(session.end_profiling()).read_bytes())
-        timed: list[list[LayerTime]] = [[]]
-        for event in events:
-            if event["name"] == "model_run":
-                timed.append([])
-            elif event["cat"] == "Node" and event["name"].endswith("_kernel_time"):
-                name, args = event["name"].removesuffix("_kernel_time"), event["args"]
-                timed[-1].append(
-                    LayerTime(
-                        name=name, node_type=args["op_name"], exec_type=args["provider"], real_ms=event["dur"] / 1000
-                    )
-                )
-        return timed[1:-1]  # The first run was cold.
+            return list(json.loads(Path(session.end_profiling()).read_bytes()))
+
+    def profile(self, inputs: Values, runs: int) -> list[list[LayerTime]]:
+        events = self._profiled(inputs, runs + 1)
+        if self._provider == CUDA and not onnx_runtime_profile.has_device_times(events):
+            self.warnings.append(note("the counters show the time to launch each kernel on the GPU, not to run it"))
+        return onnx_runtime_profile.layer_times(events)[1:]  # The first run was cold.
 
     @classmethod
     def require_device(cls, device: str, options: Any) -> None:
-        if device.startswith("tensorrt"):  # Its provider has no option for TF32.
-            os.environ.setdefault("NVIDIA_TF32_OVERRIDE", "0")
-        if device != "cpu":  # Only with what names the hardware, or a misspelt option would read as an absent device.
-            hardware = {key: value for key, value in options.provider_options.items() if key in _NAME_THE_HARDWARE}
-            _probe(json.dumps(_providers(device, hardware)))
+        if device != "cpu" and not options.provider_library:
+            providers.require_to_start(cls.framework(), device)
+
+    @classmethod
+    def device_meant(cls, device: str, options: dict[str, Any]) -> str:
+        settings = options.get("provider_options")
+        ordinal = str(settings.get("device_id", "")) if isinstance(settings, dict) else ""
+        kind, colon, index = device.partition(":")
+        if kind == "cpu" or not ordinal.isdecimal():
+            return device
+        if colon and int(index) != int(ordinal):
+            raise UsageError(f"`device` is {device}, and `provider_options.device_id` is {ordinal}; state only one")
+        return f"{kind}:{int(ordinal)}"
+
+    @classmethod
+    def idle_options(cls, device: str, options: dict[str, Any]) -> dict[str, str]:
+        idle = [key for key in ("provider_options", "provider_library") if device == "cpu" and options.get(key)]
+        reasons = {key: f"`{key}` has no effect on the CPU; name the provider's `device`" for key in idle}
+        if options.get("round_float16") and options.get("graph_optimization_level", "disable") != "disable":
+            reasons["graph_optimization_level"] = "`round_float16` turns a float16 model's optimisations off"
+        return reasons
 
     @classmethod
     def devices(cls) -> list[str]:
         # Azure's provider only calls remote endpoints.
-        built = [_short(each) for each in cls.framework().get_available_providers() if _short(each) != "azure"]
+        built = [short(each) for each in cls.framework().get_available_providers() if short(each) != "azure"]
         return [name for name in built if name == "cpu" or not _why_absent(name)]
 
     @classmethod
     def absent_devices(cls) -> dict[str, str]:
-        names = {"cuda", "tensorrt", *map(_short, cls.framework().get_available_providers())} - {"cpu", "azure"}
+        names = {"cuda", "tensorrt", *map(short, cls.framework().get_available_providers())} - {"cpu", "azure"}
         return {name: why for name in sorted(names) if (why := _why_absent(name))}
 
     @classmethod
     def weight_files(cls, model: Path) -> list[Path]:
         return onnx_values.weight_files(model)
 
-
-def _short(provider: str) -> str:
-    return provider.removesuffix(_SUFFIX).lower()
-
-
-def _providers(device: str, options: dict[str, Setting]) -> list[tuple[str, dict[str, str]]]:
-    kind, index = split_device(device)
-    settings = {key: str(int(value) if key == "use_tf32" else value) for key, value in options.items()}
-    if kind == "cpu" and not index:
-        return [(CPU, settings)]
-    ort = OnnxRuntime.framework()
-    built = {_short(each): each for each in ort.get_available_providers() if each != CPU}
-    provider = next((built[name] for name in _FAMILIES.get(kind, (kind,)) if name in built), None)
-    if provider is None:
-        known = [*map(_short, ort.get_all_providers()), *_FAMILIES]
-        advice = "; onnxruntime-gpu has it" if kind in ("cuda", "tensorrt", "gpu") else ""
-        why = f"this build of ONNX Runtime has no provider for it{advice}" if kind in known else suggest(kind, known)
-        raise UnavailableError(f"device {device!r} is absent: {why}")
-    ordinal = {"device_id": str(index)} if index else {}
-    cuda = ("CUDA" + _SUFFIX, {"use_tf32": "0", **ordinal})
-    if provider == cuda[0]:
-        return [(provider, cuda[1] | settings), (CPU, {})]
-    return [(provider, ordinal | settings), *([cuda] if kind == "tensorrt" else []), (CPU, {})]
-
-
-@functools.cache
-def _probe(providers_json: str) -> None:
-    """A provider that is built in may still lack its driver or its device; only starting it tells."""
-    import onnx.parser
-
-    providers = [tuple(each) for each in json.loads(providers_json)]
-    ort, wanted = OnnxRuntime.framework(), providers[0][0]
-    model = onnx.parser.parse_model(
-        '<ir_version: 8, opset_import: ["": 17]> g (float[1] x) => (float[1] y) {y = Relu(x)}'
-    )
-    try:
-        session = ort.InferenceSession(model.SerializeToString(), providers=providers, enable_fallback=0)
-    except Exception as error:
-        raise UnavailableError(f"{wanted} can't start: {one_line(str(error), 400)}") from None
-    if session.get_providers()[0] != wanted:
-        raise UnavailableError(f"{wanted} can't start: its libraries or its driver are missing")
+    @classmethod
+    def program_files(cls, options: dict[str, Any], folder: Path) -> list[Path]:
+        return libraries.in_folder(options, ("custom_ops", "provider_library"), folder)
 
 
 def _why_absent(device: str) -> str | None:

@@ -37,6 +37,10 @@ def is_narrow(type_text: str) -> bool:
     return dtype is not None and dtypes.is_narrow(dtype)
 
 
+def is_plain_tensor(type_text: str) -> bool:
+    return type_text.startswith("tensor") and type_text != "tensor(string)" and not is_narrow(type_text)
+
+
 def describe_input(argument: Any, *, required: bool = True) -> TensorInfo:
     inner = argument.type.removeprefix("optional(")
     dtype, required = element_dtype(inner), required and inner == argument.type
@@ -64,6 +68,13 @@ def as_feed(ort: Any, value: Any, type_text: str, *, wrap: bool) -> Any:
             ctypes.memmove(wrapped.data_ptr(), raw.ctypes.data, min(raw.size, wrapped.tensor_size_in_bytes()))
         return wrapped
     return ort.OrtValue.ortvalue_from_numpy(value) if wrap else value
+
+
+def from_maps(value: Any, type_text: str) -> Any:
+    """Their values come as Python's own numbers, which have lost their dtype."""
+    if isinstance(value, list):
+        return [from_maps(item, type_text) for item in value]
+    return value and {key: np.array(item, element_dtype(type_text)) for key, item in value.items()}
 
 
 def from_ort_value(value: Any) -> Array:

@@ -6,15 +6,17 @@ from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
-from pydantic import ConfigDict, model_validator
+from pydantic import ConfigDict, Field, model_validator
 
 from orchestrator import dtypes, plugins
 from orchestrator.data import onnx_values, packing
+from orchestrator.data.linked_weights import without_links
 from orchestrator.data.signature import TensorInfo
 from orchestrator.dtypes import Array, DType, Values
 from orchestrator.errors import CaseError, UnavailableError
 from orchestrator.notices import Code, Notice
 from orchestrator.results import LayerTime
+from orchestrator.runtimes import libraries
 from orchestrator.runtimes.base import Request, Runtime, split_device
 from orchestrator.telemetry import block_openvino_telemetry
 
@@ -34,12 +36,19 @@ _PRECISION = "INFERENCE_PRECISION_HINT"
 _WRAP_WARNING = Notice(
     "an int64 input is outside the int32 range, and OpenVINO computes with 32 bits", Code.INT64_WRAPS
 )
+_WIDENED = Notice(
+    "OpenVINO computes this float16 model in float32, so nothing inside it rounds or overflows as on a float16 device; "
+    "`round_float16` on runtime onnxruntime shows that",
+    Code.FLOAT16_WIDENED,
+)
 
 
 class OpenVinoOptions(plugins.Options):
     """OpenVINO's own properties, such as `INFERENCE_PRECISION_HINT: bf16`."""
 
     model_config = ConfigDict(extra="allow")
+
+    extensions: libraries.Libraries = Field([], description="Shared libraries of operators.")
 
     @model_validator(mode="after")
     def _are_properties(self) -> Self:
@@ -65,7 +74,10 @@ class OpenVino(Runtime):
         self._ov = self.framework()
         kind, index = split_device(request.device)
         self._target = kind.upper() + (f".{index}" if index else "")
-        self._compiled = self._compile()
+        self._core = _core(*(libraries.located(each, request.folder) for each in request.options.extensions))
+        model = self._read()
+        has_float16 = _computes_in_float16(model)
+        self._compiled = self._compile(model)
         self._request = self._compiled.create_infer_request()
         used = self._compiled.get_property("EXECUTION_DEVICES")
         self.device = ",".join(map(_device_name, [used] if isinstance(used, str) else used))
@@ -73,13 +85,18 @@ class OpenVino(Runtime):
             raise UnavailableError(f"OpenVINO put the model on {self.device}, not on {request.device}")
         if _PRECISION in self._compiled.get_property("SUPPORTED_PROPERTIES"):
             self.precision = _DTYPES.get(self._compiled.get_property(_PRECISION).get_type_name(), "the model's own")
+        if has_float16 and self.precision == "float32":
+            self.warnings.append(_WIDENED)
         self.keeps_state = bool(self._request.query_state())
         self._read_ports()
 
     def reset_state(self) -> None:
         self._request.reset_state()
 
-    def _compile(self, **more: str) -> Any:
+    def _read(self) -> Any:
+        return self._core.read_model(without_links(self.request.model))
+
+    def _compile(self, model: Any, **more: str) -> Any:
         # Left to itself, it computes in bfloat16 or float16 wherever the device can.
         config = {"PERFORMANCE_HINT": "LATENCY", "EXECUTION_MODE_HINT": "ACCURACY"}
         given = self.request.options.model_extra or {}
@@ -90,7 +107,7 @@ class OpenVino(Runtime):
         if self.request.requests > 1:
             config["NUM_STREAMS"] = str(self.request.requests)
         config |= {key: ("NO", "YES")[value] if isinstance(value, bool) else str(value) for key, value in given.items()}
-        return _core().compile_model(_core().read_model(self.request.model), self._target, config | more)
+        return self._core.compile_model(model, self._target, config | more)
 
     def _read_ports(self) -> None:
         """A port has the names of every tensor merged into it. For ONNX, the graph says which one is meant."""
@@ -144,8 +161,12 @@ class OpenVino(Runtime):
     def bind(self, inputs: Values) -> Callable[[], object]:
         return self._run(self._fill(self._compiled.create_infer_request(), inputs))
 
+    def bind_with_reset(self, inputs: Values) -> tuple[Callable[[], object], Callable[[], object]]:
+        request = self._fill(self._compiled.create_infer_request(), inputs)
+        return self._run(request), request.reset_state
+
     def profile(self, inputs: Values, runs: int) -> list[list[LayerTime]]:
-        request = self._fill(self._compile(PERF_COUNT="YES").create_infer_request(), inputs)
+        request = self._fill(self._compile(self._read(), PERF_COUNT="YES").create_infer_request(), inputs)
         timed = []
         for _ in range(2 * runs):  # The CPU plugin reports running means, so the cold start must fade first.
             self._run(request)()
@@ -169,10 +190,30 @@ class OpenVino(Runtime):
             return [model.with_suffix(beside)]
         return onnx_values.weight_files(model)
 
+    @classmethod
+    def program_files(cls, options: dict[str, Any], folder: Path) -> list[Path]:
+        return libraries.in_folder(options, ("extensions",), folder)
+
 
 @functools.cache
-def _core() -> Any:
-    return OpenVino.framework().Core()
+def _core(*extensions: str) -> Any:
+    """One for each set of extensions, so that no case passes on those of another."""
+    core = OpenVino.framework().Core()
+    for library in extensions:
+        core.add_extension(library)
+    return core
+
+
+def _computes_in_float16(model: Any) -> bool:
+    """As opposed to storing weights in it, or scaling stored ones."""
+    varying = {each.get_name() for each in model.get_parameters()}
+    for operation in model.get_ordered_ops():
+        if any(port.get_node().get_name() in varying for port in operation.input_values()):
+            varying.add(operation.get_name())
+            is_half = any(port.get_element_type().get_type_name() == "f16" for port in operation.outputs())
+            if is_half and operation.get_type_name() not in ("Convert", "ConvertLike", "Result"):
+                return True
+    return False
 
 
 @functools.cache
@@ -193,9 +234,9 @@ def _describe(port: Any, fallback: str) -> TensorInfo:
     names, own = sorted(port.get_names()), port.get_node().get_friendly_name().partition("/sink_port")[0]
     partial = port.get_partial_shape()
     shape = tuple(dim.get_length() if dim.is_static else None for dim in partial) if partial.rank.is_static else None
-    return TensorInfo(
-        own if own in names else next(iter(names), fallback), _dtype_of(port.get_element_type()), shape, "tensor"
-    )
+    name = own if own in names else next(iter(names), fallback)
+    aliases = tuple(each for each in names if each != name)
+    return TensorInfo(name, _dtype_of(port.get_element_type()), shape, "tensor", aliases=aliases)
 
 
 def _from_tensor(tensor: Any) -> Array:

@@ -1,7 +1,6 @@
 """Paddle Inference: a `.json` or `.pdmodel` program, with its `.pdiparams` beside it."""
 
 import json
-import os
 import warnings
 from collections.abc import Callable
 from pathlib import Path
@@ -14,6 +13,7 @@ from orchestrator import dtypes, plugins
 from orchestrator.data.signature import TensorInfo
 from orchestrator.dtypes import Array, Values
 from orchestrator.errors import CaseError
+from orchestrator.runtimes import tf32
 from orchestrator.runtimes.base import Request, Runtime, split_device, usable_cores
 
 _GPU_POOL_MB = 256
@@ -35,7 +35,6 @@ class Paddle(Runtime):
 
     @classmethod
     def framework(cls) -> Any:
-        os.environ.setdefault("NVIDIA_TF32_OVERRIDE", "0")
         with warnings.catch_warnings(action="ignore"):  # It asks for ccache, which inference doesn't use.
             return super().framework()
 
@@ -49,6 +48,7 @@ class Paddle(Runtime):
         config.set_cpu_math_library_num_threads(request.threads or usable_cores())
         kind, index = split_device(request.device)
         if kind != "cpu":
+            tf32.override()
             config.enable_use_gpu(_GPU_POOL_MB, index)
         elif request.options.onednn:
             config.enable_onednn()
@@ -75,7 +75,7 @@ class Paddle(Runtime):
         def call() -> Any:
             outputs = predictor.run(tensors)
             if self.device != "cpu":
-                paddle.device.synchronize()
+                paddle.device.synchronize(place)
             return outputs
 
         return call

@@ -1,20 +1,28 @@
 """A Python function as a model."""
 
 import contextlib
+import copy
 import functools
 import inspect
 from collections.abc import Callable, Collection
 from typing import Any
 
-from orchestrator import user_code
+from pydantic import Field
+
+from orchestrator import plugins, user_code
 from orchestrator.data.signature import Signature, TensorInfo
 from orchestrator.dtypes import DType, Values
-from orchestrator.errors import CaseError, UnavailableError
+from orchestrator.errors import CaseError, DataError, UnavailableError
 from orchestrator.runtimes.base import Request, Runtime, usable_cores
 from orchestrator.runtimes.returned import named_outputs
 
 
+class PythonOptions(plugins.Options):
+    args: dict[str, Any] = Field({}, description="Keyword arguments for each call, beside the inputs.")
+
+
 class PythonFunction(Runtime):
+    Options = PythonOptions
     suffixes = (".py",)
     also_loads = ()
     only_cpu = True
@@ -28,9 +36,19 @@ class PythonFunction(Runtime):
             raise CaseError("load", f"{request.model} is not a function")
         with contextlib.suppress(ValueError):  # A built-in may not say what it takes.
             self.signature = parameters_of(inspect.signature(self._function).parameters.values())
+        if args := request.options.args:
+            self._take_args(args)
         self._scope = user_code.scope_of(request.model)
         _thread_pools.cache_clear()  # The file may have loaded another BLAS.
         _limit_threads.cache_clear()
+
+    def _take_args(self, args: dict[str, Any]) -> None:
+        if self.signature is not None:
+            for name in sorted(args.keys() - {info.name for info in self.signature}):
+                advice = "a reference inherits the case's unless it has `options: {}`"
+                raise CaseError("load", f"`args` names {name!r}, which {self.request.model} doesn't take; {advice}")
+            self.signature = [info for info in self.signature if info.name not in args]
+        self._function = functools.partial(self._function, **copy.deepcopy(args))
 
     @classmethod
     def require_device(cls, device: str, options: Any) -> None:
@@ -41,6 +59,9 @@ class PythonFunction(Runtime):
         return named_outputs(self.bind(inputs)())
 
     def bind(self, inputs: Values) -> Callable[[], object]:
+        for name in sorted(inputs.keys() & self.request.options.args.keys()):
+            raise DataError(f"{name!r} is both an input and one of `args`")
+
         def call() -> object:
             # These belong to the process, and the other side may have set them its own way.
             _limit_threads(self.request.threads)

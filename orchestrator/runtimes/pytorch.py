@@ -5,7 +5,7 @@ import inspect
 import warnings
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from pydantic import Field
@@ -16,9 +16,12 @@ from orchestrator.dtypes import DType, Values
 from orchestrator.errors import CaseError, describe
 from orchestrator.notices import Code, Notice
 from orchestrator.results import LayerTime
+from orchestrator.runtimes import tf32
 from orchestrator.runtimes.base import Request, Runtime, split_device, usable_cores
 from orchestrator.runtimes.python_function import parameters_of
+from orchestrator.runtimes.pytorch_state import SharedModule
 from orchestrator.runtimes.returned import named_outputs
+from orchestrator.wording import listing
 
 
 class TorchOptions(plugins.Options):
@@ -31,6 +34,8 @@ class Torch(Runtime):
     module = package = "torch"
     suffixes = (".pt2", ".pt", ".pth", ".ts", ".torchscript")
     also_loads = (".py",)
+    keeps_state = True  # In buffers and attributes.
+    _flags_set_for: ClassVar[bool | None] = None
 
     def __init__(self, request: Request) -> None:
         super().__init__(request)
@@ -38,6 +43,9 @@ class Torch(Runtime):
         kind, index = split_device(request.device)
         kind = split_device(self.devices()[1])[0] if kind == "gpu" else kind
         self._device = torch.device(kind) if kind == "cpu" else torch.device(kind, index)
+        if kind == "cuda":
+            self.warnings += tf32.use_cuda(allows_tf32=request.options.allow_tf32)
+        self._uses_tf32 = kind == "cuda" and request.options.allow_tf32 and not tf32.is_overridden()
         self._positional: list[str] = []
         self._constants: dict[str, Any] = {}
         self._scope: AbstractContextManager[None] = nullcontext()
@@ -49,7 +57,20 @@ class Torch(Runtime):
             self._load_script()
         self.device = str(self._device)
         floats = sorted({str(each.dtype).removeprefix("torch.") for each in self._module.parameters()})
-        self.precision = ", ".join(floats + ["tf32"] * request.options.allow_tf32) or None
+        self.precision = ", ".join(floats + ["tf32"] * self._uses_tf32) or None
+        self._shared = SharedModule.of(torch, self._module)
+
+    def reset_state(self) -> None:
+        self._shared.reset_for(self)
+
+    def holds_declared_state(self) -> bool:
+        return self._shared.buffers_have_changed(self)
+
+    def twin(self) -> Runtime:
+        """On the same weights, which a function that draws them at random wouldn't give twice."""
+        twin = copy.copy(self)
+        twin.warnings = list(self.warnings)
+        return twin
 
     def _load_module(self) -> None:
         found = user_code.load_object(self.request.model)
@@ -104,6 +125,9 @@ class Torch(Runtime):
         self._warn_of_idle_args()
         program = move_to_device_pass(self._torch.export.load(self.request.model), self._device)
         self._module = program.module()
+        if training := _training_operators(program):
+            text = f"it was exported in training mode, so it keeps its {listing(training)}; export it after `eval()`"
+            self.warnings.append(Notice(text, Code.TRAINING_MODE))
         examples = {node.name: node.meta.get("val") for node in program.graph.nodes if node.op == "placeholder"}
         given = [each.arg for each in program.graph_signature.input_specs if each.kind.name == "USER_INPUT"]
         args, kwargs = program.call_spec.in_spec.unflatten([getattr(x, "value", examples.get(x.name)) for x in given])
@@ -137,15 +161,15 @@ class Torch(Runtime):
         positional = list(named) if self.signature is None else self._positional
         args = [named.pop(name) for name in positional]
         threads, on_cpu = self.request.threads or usable_cores(), self._device.type == "cpu"
+        self._shared.hand_to(self)
+        self._set_precision()
 
         def call() -> Any:
             # These belong to the process, and the other side may have set them its own way.
             if torch.get_num_threads() != threads:
                 torch.set_num_threads(threads)
-            if not on_cpu:
-                torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = (
-                    self.request.options.allow_tf32
-                )
+            if Torch._flags_set_for != self._uses_tf32:
+                self._set_precision()
             with self._scope, torch.inference_mode():
                 returned = self._module(*args, **named)
             if not on_cpu:
@@ -153,6 +177,18 @@ class Torch(Runtime):
             return returned
 
         return call
+
+    def _set_precision(self) -> None:
+        """Both the old flags and the new, since torch refuses to read the old ones once they disagree."""
+        backends, allowed = self._torch.backends, self._uses_tf32
+        self._torch.set_float32_matmul_precision("high" if allowed else "highest")
+        backends.cuda.matmul.allow_tf32 = backends.cudnn.allow_tf32 = allowed
+        if hasattr(backends, "fp32_precision"):
+            for each in (backends.cuda.matmul, backends.cudnn.conv, backends.cudnn.rnn):
+                each.fp32_precision = "tf32" if allowed else "ieee"
+            for each in (backends.mkldnn.matmul, backends.mkldnn.conv, backends.mkldnn.rnn):
+                each.fp32_precision = "ieee"
+        Torch._flags_set_for = allowed
 
     def infer(self, inputs: Values) -> Values:
         returned = self.bind(inputs)()
@@ -205,6 +241,17 @@ class Torch(Runtime):
         kind, index = split_device(device)
         present = cls.devices()
         super().require_device(present[index + 1] if kind == "gpu" and index + 1 < len(present) else device, options)
+
+
+def _training_operators(program: Any) -> list[str]:
+    found = set()
+    for node in program.graph.nodes:
+        names = [argument.name for argument in node.target._schema.arguments] if hasattr(node.target, "_schema") else []
+        given = dict(zip(names, node.args, strict=False)) | node.kwargs
+        is_random = (given.get("train") and given.get("p", given.get("dropout"))) or given.get("dropout_p")
+        if is_random or (given.get("training") and given.get("running_mean") is not None):
+            found.add(node.target._schema.name.rpartition("::")[2])
+    return sorted(found)
 
 
 def _dtype_of(tensor: Any) -> DType:

@@ -110,17 +110,19 @@ class ClusterLane:
                 fault=Fault("unavailable", f'no worker has the device; start one with --resources "{wanted}"')
             )
         manifest = None if cluster.local_share else manifest_of(task)
-        reply = None
+        reply, has_files = None, False
         for _ in range(_MOST_SUBMISSIONS):
             try:
-                reply = self._submit(task, manifest)
+                reply = self._submit(task, manifest, has_files=has_files)
                 if reply is None or "findings" in reply:
                     break
                 self._home, paths = reply["worker"], {digest: path for path, digest in (manifest or {}).items()}
                 for digest in reply["missing"]:
                     cluster.send(reply["worker"], digest, paths[digest])
+                has_files = True
             except (Exception, CancelledError) as error:  # Dask blames a task for its workers' deaths; we don't.
                 trouble = f": {one_line(describe(error), 400)}"
+                has_files = False
                 self._aborted.wait(0.5)
         if reply and "findings" in reply:
             return _unpack(task, reply)
@@ -128,9 +130,10 @@ class ClusterLane:
             return Findings(fault=INTERRUPTED)
         return Findings(fault=Fault(None, f"the scheduler, or every worker that could run it, is gone{trouble}"))
 
-    def _submit(self, task: Task, manifest: Manifest | None) -> Any:
+    def _submit(self, task: Task, manifest: Manifest | None, *, has_files: bool) -> Any:
         """None if the run is stopped, or no worker is left: Dask would wait for one for ever."""
         cluster, future, last_seen = self._cluster, None, time.monotonic()
+        home, is_pinned = "", False
         while not self._aborted.is_set():
             if places := cluster.placements(task):
                 last_seen = time.monotonic()
@@ -140,13 +143,16 @@ class ClusterLane:
                 break
             if future is None and places:
                 home = self._home if self._home in places else next(iter(places))
+                # `allow_other_workers` would loosen `resources` too, so a device's task is pinned or has no home.
+                is_pinned = bool(places[home]) and has_files and home == self._home
+                has_home = is_pinned or (home == self._home and not places[home])
                 future = cluster.client.submit(
                     remote.run_task,
                     *(cluster.run_id, task.to_json(), json.dumps(manifest), cluster.local_share),
                     pure=False,
                     resources=places[home] or None,
-                    workers=[home] if home == self._home else None,
-                    allow_other_workers=home == self._home,
+                    workers=[home] if has_home else None,
+                    allow_other_workers=has_home and not is_pinned,
                 )
                 done = threading.Event()
                 future.add_done_callback(lambda _, done=done: done.set())
@@ -154,6 +160,9 @@ class ClusterLane:
                 self._aborted.wait(0.2)
             elif done.wait(0.2):
                 return future.result()
+            elif is_pinned and home not in places:
+                future.cancel()
+                future = None
         return None
 
     def progress(self) -> tuple[str, int, int]:

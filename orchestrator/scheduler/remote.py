@@ -17,7 +17,13 @@ from orchestrator.scheduler.shipping import Manifest, mirrored
 from orchestrator.scheduler.slot import Slot
 
 LEASE_SECONDS = 20  # A client that is silent for this long was killed, and its workers go too.
-_SET_BY_DASK = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
+# Dask's nanny sets these for its own sake, and they would colour a benchmark. Any other value is the user's.
+_SET_BY_DASK = {
+    "OMP_NUM_THREADS": "1",
+    "MKL_NUM_THREADS": "1",
+    "OPENBLAS_NUM_THREADS": "1",
+    "MALLOC_TRIM_THRESHOLD_": "65536",
+}
 
 
 class _Run:
@@ -36,9 +42,7 @@ class _Run:
             best = next((each for each in self.idle if each[0] == task.model_key), next(iter(self.idle), None))
             if best:
                 self.idle.remove(best)
-            environment = {
-                key: value for key, value in os.environ.items() if not (key in _SET_BY_DASK and value == "1")
-            }
+            environment = {key: value for key, value in os.environ.items() if _SET_BY_DASK.get(key) != value}
             slot = self.busy[task.id] = best[1] if best else Slot(None, share, environment)
             if self.ended:
                 slot.abort()

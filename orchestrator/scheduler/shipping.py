@@ -7,7 +7,7 @@ from pathlib import Path
 
 from orchestrator.data.builds import files_named_by_args
 from orchestrator.data.paths import is_on_hub
-from orchestrator.data.specs import BuildSpec
+from orchestrator.data.specs import BuildSpec, built_args
 from orchestrator.execution.loaded_models import weights_of
 from orchestrator.execution.task import Task
 from orchestrator.fingerprint import Fingerprint, files_in
@@ -28,6 +28,8 @@ def manifest_of(task: Task) -> Manifest:
     for side in decode(task.plan).sides:
         if isinstance(side.model, BuildSpec):
             named += files_named_by_args(side.model)
+        for build in built_args(side.options):
+            named += files_named_by_args(build)
         if side.runtime:
             named += RUNTIMES[side.runtime].program_files(side.options, Path(task.folder))
         if side.runtime and isinstance(side.model, str):

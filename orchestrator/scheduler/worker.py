@@ -22,6 +22,7 @@ from orchestrator.execution.board import Board
 from orchestrator.execution.job import Job
 from orchestrator.execution.task import EXAMINE, Task
 from orchestrator.findings import Fault, Findings
+from orchestrator.runtimes import tf32
 from orchestrator.telemetry import block_openvino_telemetry
 from orchestrator.user_code.imports import IMPORTER
 from orchestrator.wording import mebibytes, printable, shorten
@@ -61,6 +62,7 @@ def perform(task: Task, board: Board) -> Findings:
     if not IMPORTER.loaded.is_current():
         return Findings(needs_fresh_worker=True)
     started = time.perf_counter()
+    tf32.begin_case()
     job = Job(task, board)
     findings = job.findings
     watch_peak = task.memory is not None and memory.forget_peak()

@@ -7,6 +7,7 @@ from pydantic import TypeAdapter
 from pydantic.json_schema import GenerateJsonSchema
 
 from orchestrator.comparators.base import COMPARATORS
+from orchestrator.comparators.selection import LeftOut
 from orchestrator.plan.keys import Case, CheckSpec
 from orchestrator.runtimes.base import RUNTIMES
 from orchestrator.suite.suite_file import Header
@@ -27,6 +28,7 @@ def suite_schema() -> Schema:
         "header": Header,
         "case": Case,
         "check": CheckSpec,
+        "left out": LeftOut,
         **{f"mode {name}": COMPARATORS[name].Options for name in COMPARATORS.names()},
         **{f"runtime {name}": RUNTIMES[name].Options for name in RUNTIMES.names()},
     }
@@ -38,8 +40,15 @@ def suite_schema() -> Schema:
         return dict(copy.deepcopy(definitions[references[key, "validation"]["$ref"].rpartition("/")[2]]))
 
     header, keys, common = inline("header"), inline("case")["properties"], inline("check")["properties"]
+    common |= inline("left out")["properties"]
     checks = [_check(name, common, inline(f"mode {name}")) for name in COMPARATORS.names()]
-    for name in ("Header", "Case", "CheckSpec", *(COMPARATORS[each].Options.__name__ for each in COMPARATORS.names())):
+    for name in (
+        "Header",
+        "Case",
+        "CheckSpec",
+        "LeftOut",
+        *(COMPARATORS[each].Options.__name__ for each in COMPARATORS.names()),
+    ):
         definitions.pop(name, None)
     own_mode = {"type": "string", "pattern": r"\.py:\w+$|\$\{"}
     names = {"anyOf": [{"enum": COMPARATORS.names()}, own_mode]}

@@ -27,6 +27,11 @@ cases:
     reference: {options: {graph_optimization_level: disable}}
     compare: {mode: tolerance, atol: 1e-4}
 
+  - name: batch-and-padding-change-nothing
+    description: Each sentence gives the same alone as it does padded, in a batch of ten.
+    reference: {batch: 1}
+    compare: {mode: tolerance, atol: 1e-4}
+
   - name: openvino-matches-onnxruntime
     runtime: openvino
     if_unavailable: skip

@@ -16,3 +16,4 @@ cases:
     runtime: ${runtime}
     device: ${device}
     timeout: 60
+    allow_warnings: [float16-widened]      # each is one node, so there is nothing between nodes to round

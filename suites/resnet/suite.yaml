@@ -8,6 +8,7 @@ vars:
   labels: none
   top1: 75%
   top5: 92%
+  keeps: 99%                               # of float32's top-1 accuracy, in int8
   checkpoint: {repo: microsoft/resnet-50, revision: 34c2154c194f829b11125337b98c8f5f9965ff19}
   fp32: {build: resnet50.py:export, args: "${checkpoint}"}
   int8: {build: resnet50.py:quantise, args: {source: "${fp32}"}}
@@ -59,3 +60,16 @@ cases:
     compare:
       - {mode: top_k, k: 1, min_accuracy: "${top1}"}
       - {mode: top_k, k: 5, min_accuracy: "${top5}"}
+
+  - name: int8-keeps-accuracy
+    description: Photo by photo against float32, so that it holds however hard the photos are.
+    model: ${int8}
+    reference: {model: "${fp32}"}
+    inputs: null
+    dataset: *images
+    overrides:
+      - when: {images: none}
+        skip: name a folder with --var images=DIR
+      - when: {labels: none}
+        dataset: {<<: *images, labels: null}
+    compare: {mode: top_k, min_relative: "${keeps}"}

@@ -158,6 +158,10 @@ def test_cosine(pair, per):
     a, e = finite_rows(pair)
     if per == "tensor":
         a, e = ([[value for row in side for value in row]] for side in (a, e))
+    elif len(a[0]) == 1:
+        with pytest.raises(ValueError, match="`axis`"):
+            compare(*pair, "cosine", min=0.5, per=per)
+        return
     got = compare(*pair, "cosine", min=0.5, per=per).metrics["cosine"]
     assert got == pytest.approx(min(map(cosine, a, e)), abs=1e-12)
 

@@ -79,7 +79,7 @@ def test_a_pass_shows_its_headroom():
         ({"atol": 1, "max_mismatch": 0.5}, {"atol": 1, "max_mismatch": 0.1}),
         ({"mode": "cosine", "min": 0}, {"mode": "cosine", "min": 0.5}),
         ({"mode": "psnr", "min_db": 20, "peak": 255}, {"mode": "psnr", "min_db": 20, "peak": 1}),
-        ({"mode": "kl", "max": 5}, {"mode": "kl", "max": 0.01}),
+        ({"mode": "kl", "max": 5, "axis": -1}, {"mode": "kl", "max": 0.01, "axis": -1}),
     ],
 )
 @pytest.mark.parametrize("copies", [1, 200])

@@ -1,3 +1,5 @@
+import base64
+import io
 import json
 
 import numpy as np
@@ -5,6 +7,7 @@ import pyarrow.parquet
 import pytest
 from PIL import Image
 
+from orchestrator.data.signature import TensorInfo
 from orchestrator.data.tensors import Opener
 from orchestrator.errors import DataError
 from orchestrator.plan.keys import adapter
@@ -49,7 +52,9 @@ def test_parquet_other_encodings_and_named_classes(tmp_path):
     texts, labels = zip(*ROWS, strict=True)
     pyarrow.parquet.write_table(pyarrow.table({"text": texts, "label": labels}), tmp_path / "a.parquet")
     (tmp_path / "a.tsv").write_text("text\tlabel\ncafé\tGood \n", "cp1252")
-    assert samples(tmp_path / "a.parquet") == ROWS
+    binary = pyarrow.table({"text": [text.encode() for text in texts], "label": labels})
+    pyarrow.parquet.write_table(binary, tmp_path / "binary.parquet")
+    assert samples(tmp_path / "a.parquet") == samples(tmp_path / "binary.parquet") == ROWS
     assert samples(tmp_path / "a.tsv", encoding="cp1252", classes=["bad", "good"]) == [("café", 1)]
     with pytest.raises(DataError, match="name its `encoding`"):
         samples(tmp_path / "a.tsv")
@@ -99,8 +104,10 @@ def test_every_kind_of_image_gives_the_same_pixels(tmp_path):
     }
     for name, image in {**kinds, "deep.png": Image.fromarray(np.full((4, 6), 51 * 257, "u2"))}.items():
         image.save(tmp_path / name)
+    for peak in (65535, 1000):
+        (tmp_path / f"{peak}.pgm").write_bytes(b"P5 6 4 %d\n" % peak + np.full(24, peak // 5, ">u2").tobytes())
     (batch,) = batches_of(format="images", folder=tmp_path, batch=9, layout="NHWC")
-    np.testing.assert_allclose(batch.inputs["image"], np.full((5, 4, 6, 3), 0.2, "f4"), strict=True)
+    np.testing.assert_allclose(batch.inputs["image"], np.full((7, 4, 6, 3), 0.2, "f4"), strict=True)
 
 
 def test_a_photo_is_turned_upright_and_its_channels_ordered(tmp_path):
@@ -116,13 +123,15 @@ def test_labels_of_images(tmp_path):
         (tmp_path / "in" / name).parent.mkdir(parents=True)
         Image.new("RGB", (2, 2)).save(tmp_path / "in" / name)
 
-    def labels(text=None):
+    def labels(text=None, limit=None):
         keys = {"labels": tmp_path / "labels.txt"} if text and (tmp_path / "labels.txt").write_text(text) else {}
-        (batch,) = batches_of(format="images", folder=tmp_path / "in", batch=2, **keys)
+        (batch,) = batches_of(format="images", folder=tmp_path / "in", batch=2, limit=limit, **keys)
         return dict(zip(batch.texts, batch.labels.tolist(), strict=True))
 
     assert labels() == {"10/a b.jpg": 10, "2/c.jpg": 2}
     assert labels('Set 1\nfile;label\n"10\\A B.JPG";4\r\n\n2/c.jpg\t5') == {"10/a b.jpg": 4, "2/c.jpg": 5}
+    assert labels("c.jpg 1\na b.jpg 0") == {"2/c.jpg": 1, "10/a b.jpg": 0}
+    assert labels("c.jpg 1", limit=1) == labels("c.jpg 1\nelsewhere.jpg 0", limit=1) == {"2/c.jpg": 1}
     for text, words in {
         "2/c.jpg 1": "no label for 10/a b.jpg",
         "2/c.jpg": "label missing",
@@ -130,6 +139,27 @@ def test_labels_of_images(tmp_path):
     }.items():
         with pytest.raises(DataError, match=words):
             labels(text)
+    Image.new("RGB", (2, 2)).save(tmp_path / "in/10/c.jpg")
+    with pytest.raises(DataError, match=r"could be 10/c\.jpg, 2/c\.jpg"):
+        labels("c.jpg 1", limit=1)
+
+
+def test_polygraphys_folder_has_a_file_for_each_iteration(tmp_path):
+    for i in range(11):
+        np.save(stream := io.BytesIO(), np.array([i]))
+        array = {"polygraphy_class": "ndarray", "array": base64.b64encode(stream.getvalue()).decode()}
+        iteration = {
+            "polygraphy_class": "IterationResult",
+            "outputs": {"y": {"polygraphy_class": "LazyArray", "values": array}},
+        }
+        for folder, saved in {
+            "in": {"x": array},
+            "out": {"polygraphy_class": "RunResults", "lst": [["ort", [iteration]]]},
+        }.items():
+            (tmp_path / folder).mkdir(exist_ok=True)
+            (tmp_path / folder / f"{i:010}.json").write_text(json.dumps(saved))
+    (batch,) = batches_of(format="polygraphy", inputs=str(tmp_path / "in"), expected=str(tmp_path / "out"), batch=11)
+    assert batch.inputs["x"].tolist() == batch.expected["y"].read(TensorInfo()).tolist() == list(range(11))
 
 
 def test_unnamed_data_goes_to_the_first_of_inputs_that_are_all_optional(project):

@@ -33,6 +33,18 @@ def test_what_is_written_reads_back(tmp_path, suffix, name):
     assert (got.dtype, got.shape, got.tobytes()) == (array.dtype, array.shape, array.tobytes())
 
 
+def test_safetensors_of_rare_floats(tmp_path):
+    import safetensors.torch
+    import torch
+
+    halves = torch.tensor([0x21, 0x7C], dtype=torch.uint8).view(torch.float4_e2m1fn_x2)
+    tensors = {"f4": halves, "fnuz": torch.tensor([0.5, -3]).to(torch.float8_e4m3fnuz)}
+    safetensors.torch.save_file(tensors, tmp_path / "t.safetensors")
+    sources = Opener().tensors(str(tmp_path / "t.safetensors"), "input")
+    values = {name: source.read().astype("f4").tolist() for name, source in sources.items()}
+    assert values == {"f4": [0.5, 1, -2, 6], "fnuz": [0.5, -3]}
+
+
 def test_int4_is_packed_in_a_raw_file(tmp_path):
     (tmp_path / "t.raw").write_bytes(bytes([0xF1, 0x07]))
     assert read(file=tmp_path / "t.raw", dtype="int4", shape=[3]).tolist() == [1, -1, 7]

@@ -1,6 +1,7 @@
 """Nothing here depends on how fast the machine is: models sleep, and only lower bounds and order are asserted."""
 
 import json
+import time
 
 import numpy as np
 import pytest
@@ -21,6 +22,9 @@ CODE = """
     def by_rows(x): time.sleep(0.004 * len(x)); return x
     def a(x): note("a"); return x
     def b(x): note("b"); return x
+    def counts_rows(x, past):
+        with pathlib.Path(__file__).with_name("rows").open("a") as file: file.write(str(len(x)))
+        return x
     def meets(x):
         if 1 <= next(turn) <= 3:  # The three calls after the first inference.
             meeting.wait()
@@ -43,6 +47,14 @@ def run(module_project):
             against("slower", "slow", "quick", iterations=8, warmup=0, max_ratio=1.05),
             against("unsure", "slow", "quick", iterations=3, warmup=0, max_ratio=1.05),
             against("paired", "a", "b", iterations=40, warmup=0, max_ratio=1000),
+            {
+                "name": "fed",
+                "model": "code.py:counts_rows",
+                "feed": {"x": "data"},
+                "inputs": {"data": [1.0, 2.0, 3.0], "past": {"fill": 0, "shape": [0]}},
+                "reference": {"batch": 2},
+                "benchmark": {"iterations": 1, "warmup": 0, "max_ratio": 1000, "shapes": [{"x": [5], "past": [8]}]},
+            },
             {**onnx_case, "benchmark": {"iterations": 5, "counters": "average"}},
         ]
     )
@@ -80,6 +92,19 @@ def test_pairs_are_interleaved_in_both_orders(run):
     assert (pairs.count("ab"), pairs.count("ba")) == (20, 20)
 
 
+def test_a_reference_is_timed_on_the_same_samples_in_its_own_batches(run, module_project):
+    assert run["fed"]["benchmark"]["groups"][0]["shapes"] == {"x": [5], "past": [8]}
+    first, *timed = (module_project / "rows").read_text()[:5]
+    assert (run.ends["fed"], first, sorted(timed)) == ("passed", "5", ["1", "2", "2", "5"])
+
+
+def test_resets_between_calls_are_off_the_clock():
+    steps = []
+    call = timing.Call(lambda: steps.append("call"), lambda: (steps.append("reset"), time.sleep(0.01)))
+    latencies, duration = timing.time_calls([call], 1, timing.Length(2))
+    assert (steps, duration) == (["reset", "call"] * 3, pytest.approx(latencies.sum()))
+
+
 def test_benchmark_apps_formats(run):
     folder = run.files("counted")
     lines = (folder / "benchmark_report.csv").read_text().splitlines()
@@ -90,6 +115,8 @@ def test_benchmark_apps_formats(run):
         "Execution results;",
         "Group Latencies;",
     ]
+    assert "batch size;1;" in lines  # Nothing says that the 4 of [4, 16] counts samples.
+    assert {"latency (ms)", "Median latency (ms)"} <= {line.partition(";")[0] for line in lines}
     results = json.loads((folder / "benchmark_report.json").read_text())["execution_results"]
     assert results["latency_avg"] == run["counted"]["benchmark"]["mean_ms"]
     counters = json.loads((folder / "benchmark_average_counters_report.json").read_text())["avg_performance"]

@@ -46,6 +46,7 @@ def test_csv_has_a_row_per_check_and_no_formula(run):
 def test_junit_is_valid_whatever_was_printed(run):
     suite = ElementTree.parse(run.folder / "junit.xml").find("testsuite")
     assert [suite.get(key) for key in ("tests", "failures", "errors", "skipped")] == ["13", "9", "2", "1"]
+    assert "skipped" not in ElementTree.parse(run.folder / "junit.xml").getroot().attrib
     assert "]]>" in suite.find("testcase[@name='f']/system-out").text
 
 

@@ -8,7 +8,8 @@ import pytest
 
 from orchestrator.runtimes.base import RUNTIMES
 
-from models import save_onnx, save_tflite
+from models import save_ir_sum, save_onnx
+from tflite_models import save_declared_sum, save_fused_sum, save_tflite
 
 WEIGHTS = np.array([[1, 2, -1], [0.5, 0, 3]], "f4")
 X = np.array([[1, 2, 3], [-2, 0.5, 1], [0, 1, 0], [4, -1, 2]], "f4")
@@ -36,8 +37,36 @@ def module():
             return self.drop(x) @ self.weights.T
     return Net()
 
+def sums(in_place=False):
+    import torch
+    class Sum(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("total", torch.zeros(1, 1))
+            self.in_place = in_place
+        def forward(self, x):
+            if self.in_place:
+                self.total.add_(x)
+            else:
+                self.total = self.total + x
+            return self.total + 0
+    return Sum()
+
+def counts():
+    import torch
+    class Count(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.seen = []
+        def forward(self, x):
+            self.seen.append(x)
+            return sum(self.seen)
+    return Count()
+
 def export_torch():
     import torch
+    torch.jit.script(sums()).save("sum.pt")
+    torch.export.save(torch.export.export(sums(True), (torch.ones(1, 1),)), "sum.pt2")
     net, x = module().eval(), torch.ones(2, 3)
     torch.jit.trace(net, x).save("m.pt")
     torch.export.save(torch.export.export(net, (x,), dynamic_shapes=[{{0: torch.export.Dim.DYNAMIC}}]), "m.pt2")
@@ -74,7 +103,29 @@ MODELS = {
     "python": [{"model": "nets.py:reuses_its_buffer"}],
     "command": [{"options": {"argv": [sys.executable, "nets.py", "board", "{inputs}", "{outputs}"]}}],
 }
+# Models whose y is the sum of every x so far, and whether they declare that.
+WITH_STATE = {
+    "openvino": {"sum.xml": True},
+    "torch": {"nets.py:sums": True, "sum.pt": True, "sum.pt2": True, "nets.py:counts": None},
+    "litert": {"declared.tflite": True, "fused.tflite": False},
+}
 WITH_COUNTERS = ("onnxruntime", "openvino", "torch")
+
+
+def cases_on_state(model, is_declared):
+    """Each follows another that left a sum behind."""
+    kept, fresh = {"y": [[1], [2], [3]]}, {"y": [[1], [1], [1]]}
+    cases = {
+        "keep": {"state": "keep", "expected": kept},
+        "reset": {"state": "reset", "expected": fresh},
+        "unstated": {"expected": fresh if is_declared is False else kept},
+        "itself": {"state": "keep", "reference": {}},
+        "timed": {"state": "keep", "expected": kept, "benchmark": {"iterations": 2}},
+    }
+    if model.startswith(("sum.pt", "nets.py:counts")):  # A benchmark costs a fresh worker, and one shows it.
+        del cases["timed"]
+    ones = {"format": "arrays", "inputs": {"x": {"fill": 1, "dtype": "float32", "shape": [3, 1]}}}
+    return [{"name": f"{model} {name}", "model": model, "dataset": ones, **keys} for name, keys in cases.items()]
 
 
 @pytest.mark.parametrize("runtime", RUNTIMES.names())
@@ -83,6 +134,10 @@ def test_contract(project, runtime):
     save_onnx(project / "m.onnx", "g (float[n, 3] x) => (float[n, 2] y) { y = MatMul(x, w) }", {"w": WEIGHTS.T})
     if runtime == "litert":
         save_tflite(project / "m.tflite", WEIGHTS)
+        save_declared_sum(project / "declared.tflite")
+        save_fused_sum(project / "fused.tflite")
+    if runtime == "openvino":
+        save_ir_sum(project / "sum.xml")
     if export := {"torch": "export_torch", "paddle": "export_paddle", "openvino": "export_ir"}.get(runtime):
         subprocess.run([sys.executable, "nets.py", export], check=True, capture_output=True)
     np.save(project / "x.npy", X)
@@ -96,6 +151,11 @@ def test_contract(project, runtime):
         {"name": "inputs-survive", **first, "reference": {"postprocess": "nets.py:from_inputs"}},
         {"name": "timed", **first, "expected": "y.npy", "benchmark": timing},
     ]
+    np.save(project / "twice.npy", X[[0, 0]])
+    twice = {"format": "arrays", "inputs": {"x": "twice.npy"}, "expected": {"y": [(X[0] @ WEIGHTS.T).tolist()] * 2}}
+    cases.append({"name": "same-after-a-reset", **MODELS[runtime][0], "dataset": twice, "state": "reset"})
+    for model, is_declared in WITH_STATE.get(runtime, {}).items():
+        cases += cases_on_state(model, is_declared)
     if runtime != "command":
         cases += [
             {"name": "absent", **first, "device": "cuda:63", "expected": "y.npy"},
@@ -104,6 +164,8 @@ def test_contract(project, runtime):
     run = project.run({"defaults": {"runtime": runtime, "compare": "exact"}, "cases": cases}, "-j", 1)
     wanted = {"wrong": "failed", "absent": "unavailable", "misnamed": "data"}
     assert run.ends == {case["name"]: wanted.get(case["name"], "passed") for case in cases}, run.stderr
+    warned = {case["id"] for case in run.load()["cases"] if "[unstated-state]" in str(case["warnings"])}
+    assert warned == {f"{model} unstated" for model, declared in WITH_STATE.get(runtime, {}).items() if declared}
     used, timed = run["right0"]["used"], run["timed"]
     assert (used["runtime"], used["device"]) == (runtime, "cpu")
     assert bool(used["version"]) == (runtime not in ("python", "command"))

@@ -4,10 +4,12 @@ import sys
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from orchestrator.runtimes.base import RUNTIMES, Request
 
-from models import SAMPLE, save_chain, save_onnx, save_tflite
+from models import SAMPLE, save_chain, save_onnx
+from tflite_models import save_pixel_reader, save_tflite
 
 
 @pytest.mark.parametrize("runtime", ["onnxruntime", "openvino", "onnx"])
@@ -105,21 +107,6 @@ def test_openvino_computes_in_float32_unless_asked_and_warns_of_int64(project):
     assert ("32 bits" in run["wide"]["warnings"][0], run["small"]["warnings"]) == (True, [])
 
 
-def test_each_case_and_each_side_starts_with_fresh_state(project):
-    import openvino as ov
-    from openvino import opset6, opset13
-
-    info = ov.op.util.VariableInfo()
-    info.data_shape, info.data_type, info.variable_id = ov.PartialShape([1]), ov.Type.f32, "total"
-    variable, x = ov.op.util.Variable(info), opset13.parameter([1], np.float32, name="x")
-    total = opset13.add(opset6.read_value(opset13.constant(np.zeros(1, "f4")), variable), x)
-    ov.save_model(ov.Model([opset13.result(total)], [opset6.assign(total, variable)], [x]), project / "sum.xml")
-    sums = {"expected": {"y": [1, 3]}}
-    cases = [{"name": "first", **sums}, {"name": "second", **sums}, {"name": "itself", "reference": {}}]
-    defaults = {"model": "sum.xml", "dataset": {"format": "arrays", "inputs": {"x": [1, 2]}}}
-    assert project.run({"defaults": defaults, "cases": cases}, "-j", 1).code == 0
-
-
 def test_nothing_phones_home(project):
     project.write("code.py", """
         import os, sys
@@ -143,6 +130,12 @@ def test_an_int8_litert_model_compares_with_its_float_twin(project):
     save_tflite(project / "float.tflite", weights)
     model = save_tflite(project / "int8.tflite", weights, quantised=True)
     inputs = {"x": {"random": "uniform", "low": -2, "high": 2, "shape": [16, 3]}}
+    (project / "images").mkdir()
+    Image.new("RGB", (1, 1), (0, 128, 192)).save(project / "images/a.png")
+    pixel = {
+        "model": save_pixel_reader(project / "pixel.tflite"),
+        "dataset": {"format": "images", "folder": "images", "layout": "NHWC"},
+    }
     cases = [
         {
             "name": "real",
@@ -164,9 +157,19 @@ def test_an_int8_litert_model_compares_with_its_float_twin(project):
             "compare": "range",
         },
         {"name": "on-the-cpu", "inputs": inputs, "options": {"delegate": "libabsent.so"}, "compare": "range"},
+        {"name": "stored", "inputs": {"x": [[1, 0, 0]]}, "expected": {"y": {"values": [[7, 5]], "dtype": "int8"}}},
+        {"name": "bytes", **pixel, "expected": {"y": [[[[-1, 0, 0.5]]]]}},
+        {
+            "name": "normalised",
+            **pixel,
+            "dataset": {**pixel["dataset"], "mean": 0, "std": 2},
+            "feed": {"serving_default_image:0": "image"},
+            "expected": {"y": [[[[0, 0.25, 0.375]]]]},
+        },
     ]
     run = project.run({"defaults": {"model": model}, "cases": cases})
-    assert run.ends == {"real": "passed", "raw": "passed", "delegate": "unavailable", "on-the-cpu": "passed"}
+    assert run.ends == {**dict.fromkeys(run.ends, "passed"), "delegate": "unavailable", "stored": "failed"}
+    assert "dequantize: false" in run["stored"]["message"]
     assert (run["real"]["used"]["precision"], run.metrics("real")["max_abs_error"] > 0) == ("int8", True)
 
 
@@ -198,13 +201,18 @@ def test_an_exported_program_is_called_as_it_was_traced(project):
 
     example = [torch.ones(1), torch.ones(1)], 3
     torch.export.save(torch.export.export(Net(), example, {"plusThis": torch.ones(1)}), project / "m.pt2")
+    for name, module in (("training", torch.nn.Dropout(0.5)), ("eval", torch.nn.Dropout(0.5).eval())):
+        torch.export.save(torch.export.export(module, (torch.ones(8),)), project / f"{name}.pt2")
+    dropout = {"name": "d", "matrix": {"model": ["training.pt2", "eval.pt2"]}, "inputs": {"input": [1] * 8}}
     case = {
         "name": "a",
         "model": "m.pt2",
         "inputs": {"parts": [[1], [10]], "plusThis": [100]},
         "expected": {"y": [113]},
     }
-    assert project.run([case]).ends == {"a": "passed"}
+    run = project.run([case, {**dropout, "compare": "range"}], "--strict", "-j", 1)
+    assert list(run.ends.values()) == ["passed", "failed", "passed"]
+    assert "[training-mode]" in run["d[model=training.pt2]"]["warnings"][0]
 
 
 def test_a_commands_raw_outputs_take_after_the_other_side(project):

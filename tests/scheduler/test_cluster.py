@@ -99,6 +99,27 @@ def test_files_travel_artefacts_return_and_a_lost_worker_costs_a_rerun(project, 
     assert list((home / "cache/files").iterdir()) == stored
 
 
+@pytest.mark.heavy
+def test_a_devices_tasks_stay_on_its_worker_and_the_nannys_settings_stay_out(project, tmp_path_factory):
+    import distributed
+
+    project.write(
+        "board.sh", 'test -z "$MALLOC_TRIM_THRESHOLD_" && test "$HAS_DEVICE" = yes && sleep 0.3 && cp "$1"/* "$2"'
+    )
+    case = echoing("", "a", model=None, runtime="command", device="cuda", matrix={"n": list(range(12))})
+    case |= {"options": {"argv": ["sh", "board.sh", "{inputs}", "{outputs}", "{device}"]}, "description": "${n}"}
+    hidden = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    worker = {**hidden, "nthreads": 4, "local_directory": str(tmp_path_factory.mktemp("dask"))}
+    with_device = {**worker, "resources": {"cuda:0": 1}, "env": {"HAS_DEVICE": "yes"}}
+    with distributed.SpecCluster(
+        scheduler={"cls": distributed.Scheduler, "options": {**hidden, "dashboard": False}},
+        workers={i: {"cls": distributed.Nanny, "options": each} for i, each in enumerate([with_device, worker])},
+    ) as cluster:
+        run = project.run([case], "--cluster", cluster.scheduler_address)
+        assert list(run.ends.values()) == ["passed"] * 12, run.stderr
+        assert not cluster.scheduler.get_events("worker-fail-hard")
+
+
 def test_a_local_cluster_listens_on_loopback_only(project):
     project.write("code.py", """
         import psutil

@@ -176,9 +176,9 @@ CASES = [
     (
         "passed",
         "uncovered-output",
-        passing("expected-unread", actual={"y": [[1, 9]]}, expected={"y": [[1, 2]]}, labels=[1]),
+        passing("expected-unread", actual={"y": [[0.5, 9]]}, expected={"y": [[0.5, 2]]}, labels=[1]),
     ),
-    ("passed", "from-mode", passing("offset-unread", compare={"mode": "top_k", "label_offset": 1})),
+    ("passed", "class-ids from-mode", passing("offset-unread", compare={"mode": "top_k", "label_offset": 1})),
     ("passed", "zeros-pass", passing("vacuous", compare={"mode": "tolerance", "atol": 9})),
     ("passed", "unused-labels", on({**TEXT, "label": "label"}, "reads_text", "labels-unread", compare="range")),
     ("passed", "unread-lines", {"name": "title", "actual": "lost.txt", "compare": "range"}),

@@ -6,6 +6,7 @@ from collections.abc import Collection, Container, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from orchestrator.data.linked_weights import without_links
 from orchestrator.dtypes import Array
 
 OWN = "::own"  # Marks a tensor that was computed from the reference's inputs.
@@ -23,8 +24,8 @@ class Graph:
         """`inputs` may override weights. `renamed` outputs take the other side's names."""
         import onnx
 
-        self._model = onnx.load(path)
-        graph = self._model.graph
+        self.model = onnx.load(without_links(path))
+        graph = self.model.graph
         for tensor in graph.initializer:
             if tensor.name in inputs:
                 tensor.CopyFrom(onnx.numpy_helper.from_array(inputs[tensor.name], tensor.name))
@@ -43,6 +44,10 @@ class Graph:
 
     def producer(self, name: str) -> Any:
         return self.nodes[self._producer[name]]
+
+    def reads_of(self, name: str) -> list[str]:
+        """What the node that makes this tensor reads."""
+        return self._reads[self._producer[name]]
 
     def activations(self) -> list[str]:
         """The tensors that depend on the inputs and reach an output, in the order they are made."""
@@ -84,11 +89,11 @@ class Graph:
 
         given = given or {}
         kept, read = self.nodes_for(outputs, given)
-        model = onnx.ModelProto(ir_version=max(self._model.ir_version, 4))
-        model.opset_import.extend(self._model.opset_import)
-        model.functions.extend(self._model.functions)
+        model = onnx.ModelProto(ir_version=max(self.model.ir_version, 4))
+        model.opset_import.extend(self.model.opset_import)
+        model.functions.extend(self.model.functions)
         graph = model.graph
-        graph.name = self._model.graph.name or "part"
+        graph.name = self.model.graph.name or "part"
         graph.node.extend(self.nodes[i] for i in kept)
         graph.initializer.extend(self.weights[name] for name in self.weights_read(kept))
         for node in graph.node:

@@ -18,7 +18,7 @@ def measure_layers(model: Probe, reference: Probe) -> list[Layer]:
     names = [name for name in model.graph.activations() if name in theirs]
     dtype_of: dict[str, dtypes.DType] = {}  # Of the tensors found to mean the same on both sides.
     layers: list[Layer] = []
-    for window in _windows(names, reference):
+    for window in windows(names, reference):
         actual, expected = model.tensors(window), reference.tensors(window)
         window = [name for name in window if _mean_the_same(name, actual[name], expected[name], model, reference)]
         dtype_of |= {name: actual[name].dtype for name in window}
@@ -45,8 +45,8 @@ def measure_layers(model: Probe, reference: Probe) -> list[Layer]:
     return layers
 
 
-def _windows(names: list[str], reference: Probe) -> Iterator[list[str]]:
-    shapes = reference.run(reference.graph.shapes_of(names), {})
+def windows(names: list[str], side: Probe) -> Iterator[list[str]]:
+    shapes = side.run(side.graph.shapes_of(names), {})
     window: list[str] = []
     size = 0
     for name in names:

@@ -15,8 +15,9 @@ from orchestrator.execution.side import Side
 
 
 class Probe:
-    def __init__(self, side: Side, batch: DataBatch, renamed: Mapping[str, str]) -> None:
-        self.side, self.inputs = side, side.own_inputs(batch)
+    def __init__(self, side: Side, batch: DataBatch, renamed: Mapping[str, str], state: Values) -> None:
+        side.reset()
+        self.side, self.inputs = side, side.own_inputs(batch) | state
         self.graph = Graph(side.runtime.request.model, self.inputs, renamed)
         self._renamed = renamed
 
@@ -40,7 +41,7 @@ class Probe:
             return {name.removesuffix(OWN): value for name, value in runtime.infer(inputs).items()}
 
 
-def spread_between(actual: Any, expected: Any) -> Spread:
+def spread_between(actual: Any, expected: Any, judged: Array | None = None) -> Spread:
     spread = Spread()
-    spread.add(actual, expected)
+    spread.add(actual, expected, judged)
     return spread

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from orchestrator import dtypes
-from orchestrator.analysis.locate.graph import is_shape_like, save, value_info
+from orchestrator.analysis.locate.graph import save, value_info
 from orchestrator.analysis.locate.probe import Probe, spread_between
 from orchestrator.analysis_records import Layer, Reproducer
 from orchestrator.data.tensor_writer import write_tensors
@@ -23,14 +23,16 @@ def write_reproducer(
     name, sides = culprit.tensor, (model, reference)
     cuts = {layer.tensor for layer in layers} - {name}
     while True:
-        read = {each for side in sides for each in side.graph.nodes_for([name], cuts)[1]}
-        given = reference.tensors(sorted(read & (cuts | reference.inputs.keys())))
-        own = model.tensors(list(given))
-        fed_as = {
-            key: key if own[key].dtype == x.dtype else f"{key}.fed" for key, x in given.items() if not is_shape_like(x)
-        }
-        fed = {outer: given[key] for key, outer in fed_as.items()}
-        parts = [_standalone(side, name, given, types, fed_as) for side, types in ((model, own), (reference, given))]
+        reads = [side.graph.nodes_for([name], cuts)[1] for side in sides]
+        read = {*reads[0], *reads[1]}
+        shared = reference.tensors(sorted(read & cuts))
+        own = model.tensors(list(shared))
+        givens = [{key: np.asarray(x, own[key].dtype) for key, x in shared.items()}, shared]
+        fed: Values = {}
+        parts = [
+            _standalone(side, name, given | {key: side.inputs[key] for key in keys if key in side.inputs}, fed)
+            for side, given, keys in zip(sides, givens, reads, strict=True)
+        ]
         outputs = [side.run(part, fed)[name] for side, part in zip(sides, parts, strict=True)]
         spread = spread_between(*outputs)
         if spread.relative > 0 and spread.relative >= min(culprit.own_error / 10, 1):
@@ -50,17 +52,19 @@ def write_reproducer(
     return Reproducer(suite="repro/suite.yaml", nodes=len(parts[0].graph.node), bytes=size)
 
 
-def _standalone(side: Probe, name: str, given: Values, own: Values, fed_as: dict[str, str]) -> Any:
-    """Both sides take the same inputs, whichever they read and in whatever precision they compute."""
+def _standalone(side: Probe, name: str, given: Values, fed: Values) -> Any:
+    """Adds its inputs to `fed`, under new names where the other side's of the same name differ."""
     import onnx
 
-    part = side.graph.part([name], {key: np.asarray(value, own[key].dtype) for key, value in given.items()})
-    del part.graph.input[:]
-    for key, outer in fed_as.items():
-        part.graph.input.append(value_info(outer, given[key]))
-        if outer != key:
-            to = onnx.helper.np_dtype_to_tensor_dtype(own[key].dtype)
-            part.graph.node.insert(0, onnx.helper.make_node("Cast", [outer], [key], to=to))
+    part = side.graph.part([name], given)
+    for declared in part.graph.input:
+        key = outer = declared.name
+        if key not in given:  # An optional one.
+            continue
+        if key in fed and not (fed[key].dtype == given[key].dtype and np.array_equal(fed[key], given[key])):
+            declared.name = outer = f"{key}.{side.side.role}"
+            part.graph.node.insert(0, onnx.helper.make_node("Identity", [outer], [key]))
+        fed[outer] = given[key]
     return part
 
 

@@ -2,15 +2,19 @@
 
 import statistics
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from orchestrator import verdict
 from orchestrator.analysis.locate.bisection import first_bad_layer
 from orchestrator.analysis.locate.layers import measure_layers
+from orchestrator.analysis.locate.overflow import as_layer, first_overflow
 from orchestrator.analysis.locate.probe import Probe, spread_between
 from orchestrator.analysis.locate.reproducer import write_reproducer
 from orchestrator.analysis_records import Culprit, DifferingWeight, Layer, Located
+from orchestrator.data.signature import copied
+from orchestrator.dtypes import Values
 from orchestrator.errors import DataError
 from orchestrator.execution.case_run import CaseRun
 from orchestrator.execution.checker import Checker
@@ -27,7 +31,7 @@ def locate_case(job: Job) -> Located:
     run = CaseRun(job)
     sides = run.model, run.reference
     assert sides[0] is not None and sides[1] is not None
-    failing, worst = _check_and_find_worst_batch(run)
+    failing, (_, worst, states) = _check_and_find_worst_batch(run)
     passed = not failing
     found = Located(case=job.task.id, passed=passed)
     if passed:
@@ -40,32 +44,64 @@ def locate_case(job: Job) -> Located:
     # The reference's outputs take the model's names, wherever the case pairs them by others.
     own_names = {new: old for old, new in (job.plan.rename or {}).items()}
     renamed = {} if job.plan.postprocess else own_names or {other: own for own, other in worst.aliases.items()}
-    model, reference = Probe(sides[0], worst.batch, {}), Probe(sides[1], worst.batch, renamed)
+    model = Probe(sides[0], worst.batch, {}, _in_common(*states))
+    reference = Probe(sides[1], run.intake.undivided(worst.batch), renamed, states[1])
+    if run.intake.regroups:
+        found.notes.append(
+            "Both graphs were run on the model's batch, so what `reference.batch` changes isn't seen here."
+        )
     outputs = [name for name in (renamed.get(each, each) for each in failing) if name in model.graph.outputs]
     layers = measure_layers(model, reference)
-    if not layers:
+    overflow = None if passed else first_overflow(model, reference)
+    if not (layers or overflow):
         raise DataError("the two graphs have no tensor's name in common, so nothing can be matched")
     found.layers = layers
-    culprit = None if passed else _find_culprit(model, reference, layers, outputs or model.graph.outputs, found.notes)
+    if overflow:
+        culprit: Layer | None = as_layer(overflow, model, layers)
+        found.overflow = overflow
+        found.notes.append(
+            f"{overflow} is the first tensor that overflows float16, whose largest value is 65,504. "
+            "Keep this node and those that read it in float32, or scale its input down."
+        )
+    else:
+        culprit = (
+            None if passed else _find_culprit(model, reference, layers, outputs or model.graph.outputs, found.notes)
+        )
     if culprit:
         found.culprit = Culprit(**dict(culprit), weights=_differing_weights(model, reference, culprit, layers))
+    if culprit and any(layer.tensor == culprit.tensor for layer in layers):
         found.repro = write_reproducer(Path(job.task.params["repro"]), model, reference, culprit, layers)
     return found
 
 
-def _check_and_find_worst_batch(run: CaseRun) -> tuple[list[str], Pairing]:
+class _Worst(NamedTuple):
+    error: float
+    pairing: Pairing
+    states: list[Values]  # What `state` fed each side.
+
+
+def _check_and_find_worst_batch(run: CaseRun) -> tuple[list[str], _Worst]:
     """With the outputs that fail."""
     checker, worst = Checker(run.plan), None
     for pairing in run.pairings():
         checker.update(pairing)
-        error = max(
-            (spread_between(pairing.actual[name], x).relative for name, x in (pairing.expected or {}).items()),
-            default=0,
+        spreads = (
+            spread_between(pairing.actual[name], expected, pairing.judged(name, run.plan))
+            for name, expected in (pairing.expected or {}).items()
         )
-        if worst is None or error > worst[0]:
-            worst = error, pairing
+        error = max((spread.relative for spread in spreads), default=0)
+        if worst is None or error > worst.error:
+            worst = _Worst(error, pairing, [copied(side.last_state) for side in run.sides])
     assert worst is not None
-    return [check.output or "" for check in verdict.judged_checks(checker.finish()) if not check.passed], worst[1]
+    return [check.output or "" for check in verdict.judged_checks(checker.finish()) if not check.passed], worst
+
+
+def _in_common(own: Values, theirs: Values) -> Values:
+    """The reference's state where it fits, so that what earlier batches got wrong isn't blamed on its first reader."""
+    return {
+        name: theirs[name].astype(value.dtype) if name in theirs and theirs[name].shape == value.shape else value
+        for name, value in own.items()
+    }
 
 
 def _find_culprit(

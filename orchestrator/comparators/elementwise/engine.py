@@ -59,6 +59,10 @@ class Elementwise(Comparator):
     def same_dtype(self) -> bool:
         return bool(self.options.check_dtype)
 
+    @property
+    def blank_in_a_row(self) -> float | None:
+        return 0 if self.options.per == "row" else None
+
     def allowed(self, compared: int) -> int:
         share: Fraction = self.options.max_mismatch
         return compared * share.numerator // share.denominator

@@ -74,10 +74,11 @@ def _cell(text: str) -> str:
 
 
 def _in_whole_batch(batch: Batch, indices: Array) -> Array:
-    """Flat indices within the region, as flat indices within the batch."""
-    if batch.region is None:
+    """Flat indices among the values that are judged, as flat indices within the batch."""
+    if batch.region is None and batch.kept is None:
         return indices
-    kept = iter(np.unravel_index(indices, batch.actual.shape) if batch.actual.ndim else ())
-    axes = [np.arange(size)[part] for size, part in zip(batch.full_shape, batch.region, strict=True)]
+    kept = iter(batch.unravel(indices) if batch.actual.ndim else ())
+    region = batch.region or (slice(None),) * len(batch.full_shape)
+    axes = [np.arange(size)[part] for size, part in zip(batch.full_shape, region, strict=True)]
     coordinates = [axis[next(kept)] if axis.ndim else np.full(len(indices), axis) for axis in axes]
     return np.asarray(np.ravel_multi_index(coordinates, batch.full_shape)) if coordinates else indices

@@ -124,7 +124,7 @@ class Evidence:
     def _grow_box(self, batch: Batch, spots: Array) -> None:
         if batch.actual.ndim == 0:
             return
-        coordinates = np.unravel_index(spots, batch.actual.shape)
+        coordinates = batch.unravel(spots)
         corners = [batch.locate([int(end(axis)) for axis in coordinates]) for end in (np.min, np.max)]
         if self._box is not None and self._box.shape[1] != len(corners[0]):
             self._box_is_whole = False
@@ -169,7 +169,7 @@ def _describe(batch: Batch, scan: Scan, indices: Array) -> list[Mismatch]:
     a, e = flat_take(scan.actual, indices), flat_take(scan.expected, indices)
     measured = measure(scan.rule, a, e)
     errors = measured.error if measured.unmatched is None else np.where(measured.unmatched, np.inf, measured.error)
-    places = [batch.locate([int(i) for i in np.unravel_index(flat, scan.actual.shape)]) for flat in indices]
+    places = [batch.locate([int(i) for i in batch.unravel(flat)]) for flat in indices]
     columns = places, dtypes.widen(a).tolist(), dtypes.widen(e).tolist(), errors.tolist(), measured.bound.tolist()
     return [
         Mismatch(

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Literal
 
 from orchestrator.data.datasets.base import DataBatch, Dataset
-from orchestrator.data.signature import UNKNOWN, TensorInfo, info_for
+from orchestrator.data.signature import UNKNOWN, TensorInfo
 from orchestrator.data.sources import Raw, Source, Unread
 from orchestrator.data.specs import Tensor, Tensors
 from orchestrator.data.tensors import LABEL_DTYPE, Opener, read_labels, untyped
@@ -25,7 +25,11 @@ class ArraysDataset(Dataset):
 
     def batches(self, opener: Opener) -> Iterator[DataBatch]:
         inputs = opener.inputs(self.inputs)
-        likes = {name: info_for(name, opener.signature).with_length(None) for name in inputs}
+        adaptable = untyped(inputs)
+        scalars = {name: source for name, source in inputs.items() if source.is_scalar(opener.info(name))}
+        constants = opener.read_inputs(scalars) if len(scalars) < len(inputs) else {}  # Such as a sample rate.
+        inputs = {name: source for name, source in inputs.items() if name not in constants}
+        likes = {name: opener.info(name).with_length(None) for name in inputs}
         if not inputs:
             return
         first = next(iter(inputs))
@@ -45,10 +49,10 @@ class ArraysDataset(Dataset):
                 for name, each in (expected or {}).items()
             }
             yield DataBatch(
-                inputs={name: source.read(likes[name], rows) for name, source in inputs.items()},
+                inputs={name: source.read(likes[name], rows) for name, source in inputs.items()} | constants,
                 expected=readers or None,
                 labels=None if labels is None else read_labels(labels, rows, labels_like),
-                adaptable=untyped(inputs),
+                adaptable=adaptable,
                 samples=rows.stop - start,
                 total=total,
             )

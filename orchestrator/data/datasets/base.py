@@ -2,9 +2,9 @@
 
 import itertools
 from abc import abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from pydantic import Field
@@ -21,6 +21,29 @@ from orchestrator.wording import listing, plural, shape_text
 T = TypeVar("T")
 
 
+class Padding(NamedTuple):
+    """How a tokenizer pads."""
+
+    values: Mapping[str, Any]  # By input; 0 for any other.
+    on_left: bool = False
+    has_token: bool = True  # Otherwise the id is that of some word.
+
+
+class Picture(NamedTuple):
+    """An input that holds images, which each side takes in its own form."""
+
+    name: str
+    grey_axis: int | None  # Of a lone channel.
+    is_unit_range: bool  # Its values are bytes over 255.
+
+
+class Place(NamedTuple):
+    """Of a sample, among the reference's own batches."""
+
+    batch: "DataBatch"
+    row: int
+
+
 @dataclass(slots=True)
 class DataBatch:
     """One batch, as the data gives it."""
@@ -35,10 +58,19 @@ class DataBatch:
     labels_are_optional: bool = False  # Likewise, no check need read them.
     samples: int = 1
     total: int | None = None  # Samples in the dataset, where that is known.
+    padding: Padding | None = None
+    picture: Picture | None = None
+    may_be_filled: bool = False  # Up to a model's fixed size.
+    raw: "DataBatch | None" = None  # Before `preprocess`.
+    for_reference: "DataBatch | list[Place] | None" = None  # Where the reference doesn't take it as it is.
     rows: int = field(init=False)  # Along the first input's first axis, as the dataset gave it.
 
     def __post_init__(self) -> None:
         self.rows = rows_in(self.inputs, self.samples)
+
+    def input_named(self, name: str) -> Any:
+        """After `preprocess` or, failing that, before. None if there is no such input."""
+        return self.inputs.get(name, self.raw and self.raw.inputs.get(name))
 
 
 @dataclass(slots=True)

@@ -3,6 +3,7 @@
 import os
 import re
 import unicodedata
+from collections import defaultdict
 from pathlib import Path
 
 from orchestrator.data.text_files import class_index, numbered_lines
@@ -31,7 +32,7 @@ _LABEL_LINE = re.compile(r'"?(?P<file>.+?)"?[\s,;|]+"?(?P<index>[-+]?\d[\d.eE+]*
 Labelled = list[tuple[str, int | None]]  # Paths within the folder.
 
 
-def list_images(folder: Path, labels: Path | None, notices: list[Notice]) -> Labelled:
+def list_images(folder: Path, labels: Path | None, notices: list[Notice], limit: int | None = None) -> Labelled:
     if not folder.is_dir():
         raise DataError(f"no such folder: {folder}")
     files: list[str] = []
@@ -47,7 +48,7 @@ def list_images(folder: Path, labels: Path | None, notices: list[Notice]) -> Lab
     if others:
         text = f"{plural(len(others), 'file')} in {folder} not read as images: {listing(sorted(others), 3)}"
         notices.append(Notice(text, Code.UNREAD_FILES))
-    return _by_file(sorted(files), folder, labels) if labels else _by_subfolder(sorted(files), folder)
+    return _by_file(sorted(files), folder, labels, limit) if labels else _by_subfolder(sorted(files), folder)
 
 
 def _is_content(name: str) -> bool:
@@ -74,8 +75,11 @@ def _plain(name: str) -> str:
     return unicodedata.normalize("NFC", name.replace("\\", "/").removeprefix("./")).casefold()
 
 
-def _by_file(files: list[str], folder: Path, labels: Path) -> Labelled:
-    exact, by_plain_name = set(files), {_plain(file): file for file in files}
+def _by_file(files: list[str], folder: Path, labels: Path, limit: int | None) -> Labelled:
+    """With a `limit`, the list and the folder need agree only on that many of the first lines."""
+    exact, by_plain_name, by_bare_name = set(files), {_plain(file): file for file in files}, defaultdict(list)
+    for path in files:
+        by_bare_name[_plain(path).rpartition("/")[2]].append(path)
     labelled: dict[str, int | None] = {}
     for number, line in numbered_lines(labels):
         match = _LABEL_LINE.fullmatch(line)
@@ -85,11 +89,21 @@ def _by_file(files: list[str], folder: Path, labels: Path) -> Labelled:
         if not match or class_index(match["index"]) is None:
             raise DataError(f"{labels}:{number}: {shorten(line, 60)!r} is not `file index`; is its label missing?")
         file = match["file"] if match["file"] in exact else by_plain_name.get(_plain(match["file"]))
-        if file is None:
-            raise DataError(f"{labels}:{number}: {folder} has no image {match['file']!r}")
+        namesakes = [file] if file else by_bare_name.get(_plain(match["file"]), [])
+        if not namesakes:
+            advice = "; `limit` uses only the first lines" if labelled else ""
+            raise DataError(f"{labels}:{number}: {folder} has no image {match['file']!r}{advice}")
+        if len(namesakes) > 1:
+            raise DataError(
+                f"{labels}:{number}: {match['file']!r} could be {listing(namesakes, 3)}; write its folder too"
+            )
+        (file,) = namesakes
         if file in labelled:
             raise DataError(f"{labels}:{number}: {file!r} is listed twice")
         labelled[file] = class_index(match["index"])
+        if len(labelled) == limit:
+            return list(labelled.items())
     if unlabelled := [file for file in files if file not in labelled]:
-        raise DataError(f"{labels} has no label for {listing(unlabelled, 3)} in {folder}")
+        advice = f"; `limit: {len(labelled)}` uses only those listed" if labelled else ""
+        raise DataError(f"{labels} has no label for {listing(unlabelled, 3)} in {folder}{advice}")
     return list(labelled.items())

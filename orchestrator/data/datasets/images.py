@@ -7,7 +7,7 @@ from typing import Any, Literal, Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from orchestrator.data.datasets.base import DataBatch, Dataset
+from orchestrator.data.datasets.base import DataBatch, Dataset, Picture
 from orchestrator.data.datasets.image_listing import list_images
 from orchestrator.data.paths import FilePath, require_file
 from orchestrator.data.signature import main_inputs
@@ -45,10 +45,12 @@ class ImagesDataset(Dataset):
 
     def batches(self, opener: Opener) -> Iterator[DataBatch]:
         folder = Path(self.folder)
-        images = list_images(folder, opener.fetch(self.labels) if self.labels else None, opener.notices)
+        images = list_images(folder, opener.fetch(self.labels) if self.labels else None, opener.notices, self.limit)
         target = next(iter(main_inputs(opener.signature)), None)
         name = target.name if target else "image"
-        takes_bytes = target is not None and target.dtype == np.uint8 and not {"mean", "std"} & self.model_fields_set
+        is_unscaled = not {"mean", "std"} & self.model_fields_set
+        takes_bytes = target is not None and target.dtype == np.uint8 and is_unscaled
+        grey_axis = self.layout.index("C") if self.channels == "L" else None
         for batch in self._batched(images):
             files = [file for file, _ in batch]
             pixels = [self._load(folder / file) for file in files]
@@ -64,6 +66,7 @@ class ImagesDataset(Dataset):
                 labels_are_optional=self.labels is None,
                 texts=files,
                 adaptable=frozenset({name}),
+                picture=Picture(name, grey_axis, is_unscaled and not takes_bytes),
                 samples=len(batch),
                 total=self._capped(len(images)),
             )
@@ -75,7 +78,8 @@ class ImagesDataset(Dataset):
         require_file(path)
         with reading(path), Image.open(path) as stored:
             image: Any = ImageOps.exif_transpose(stored)
-            if image.mode in ("I", "F"):
+            is_16_bit_pgm = stored.format == "PPM" and image.mode == "I"  # Pillow widens those, on 0…65535.
+            if image.mode in ("I", "F") and not is_16_bit_pgm:
                 raise DataError("its 32-bit pixels have no fixed range; save it with 8 or 16 bits, or as a tensor")
             if image.mode.startswith("I"):  # Pillow would clip 16 bits to 8, turning nearly everything white.
                 image = Image.fromarray((np.asarray(image) / 257).round().clip(0, 255).astype(np.uint8))

@@ -7,7 +7,7 @@ from typing import Literal
 from orchestrator.data.datasets.base import DataBatch, Dataset, Item
 from orchestrator.data.paths import FilePath
 from orchestrator.data.sources import Source
-from orchestrator.data.tensor_files import load_json, source_of
+from orchestrator.data.tensor_files import load_json, source_of, tensor_files_in
 from orchestrator.data.tensors import Opener
 from orchestrator.errors import DataError
 from orchestrator.wording import plural
@@ -34,7 +34,13 @@ class PolygraphyDataset(Dataset):
 
 
 def _iterations(path: Path) -> list[dict[str, Source]]:
+    if path.is_dir():  # Newer releases write a file for each iteration.
+        files = tensor_files_in(path, (".json",))
+        if not files:
+            raise DataError(f"{path} holds none of Polygraphy's .json files")
+        return [iteration for file in files for iteration in _iterations(file)]
     saved = load_json(path)
+    saved = [saved] if isinstance(saved, dict) else saved
     if not (isinstance(saved, list) and all(isinstance(each, dict) for each in saved)):
         raise DataError(f"{path} is not a file that Polygraphy saved: it holds no list of iterations")
     return [{name: source_of(value, f"{path}[{name}]") for name, value in each.items()} for each in saved]

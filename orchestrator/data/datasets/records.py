@@ -21,7 +21,7 @@ _LONGEST_CELL = 2**31 - 1
 def read_records(path: Path, columns: Sequence[str], encoding: str) -> Iterator[Record]:
     suffix = path.suffix.lower()
     if suffix == ".parquet":
-        return _parquet(path, columns)
+        return _parquet(path, columns, encoding)
     lines = read_lines(path, encoding, "save it as UTF-8, or name its `encoding`")
     if suffix in (".jsonl", ".ndjson", ".json"):
         return _json_lines(path, lines, columns)
@@ -108,7 +108,7 @@ def _json_lines(path: Path, lines: Iterator[str], columns: Sequence[str]) -> Ite
         yield where, [values[i] for i in _find(list(record), columns, where)]
 
 
-def _parquet(path: Path, columns: Sequence[str]) -> Iterator[Record]:
+def _parquet(path: Path, columns: Sequence[str], encoding: str) -> Iterator[Record]:
     import pyarrow.parquet
 
     require_file(path)
@@ -117,4 +117,13 @@ def _parquet(path: Path, columns: Sequence[str]) -> Iterator[Record]:
         names = [file.schema_arrow.names[i] for i in _find(file.schema_arrow.names, columns, str(path))]
         batches = file.iter_batches(1024, columns=list(dict.fromkeys(names)), use_threads=False)
         for number, row in enumerate(itertools.chain.from_iterable(batch.to_pylist() for batch in batches), 1):
-            yield f"{path}, row {number}", [row[name] for name in names]
+            where = f"{path}, row {number}"
+            yield where, [_decoded(row[name], encoding, where) for name in names]
+
+
+def _decoded(cell: Any, encoding: str, where: str) -> Any:
+    """Some writers store text as a binary column."""
+    try:
+        return cell.decode(encoding) if isinstance(cell, bytes) else cell
+    except UnicodeError:
+        raise DataError(f"{where}: a binary cell is not text in this `encoding`") from None

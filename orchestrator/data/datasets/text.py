@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, Self
 import numpy as np
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
-from orchestrator.data.datasets.base import DataBatch, Dataset
+from orchestrator.data.datasets.base import DataBatch, Dataset, Padding
 from orchestrator.data.datasets.records import Record, read_records
 from orchestrator.data.paths import FilePath, require_file
 from orchestrator.data.signature import named_by_position
@@ -39,6 +39,7 @@ class TextDataset(Dataset):
     classes: list[Text] | None = Field(None, description="The labels' names, in index order.")
     tokenizer: FilePath | None = Field(None, description="A `tokenizer.json` or a WordPiece `vocab.txt`.")
     max_length: Count | None = Field(None, description="Cut each sample to this many tokens.")
+    pad_token: Text | None = Field(None, description="The token to pad with, where the tokenizer has none.")
     encoding: str = "utf-8"
 
     @field_validator("encoding")
@@ -56,8 +57,9 @@ class TextDataset(Dataset):
             raise ValueError("`classes` needs `label`")
         if self.classes and len(set(self.classes)) < len(self.classes):
             raise ValueError("`classes` names a class twice")
-        if self.max_length and not self.tokenizer:
-            raise ValueError("`max_length` needs `tokenizer`")
+        for key in ("max_length", "pad_token"):
+            if getattr(self, key) is not None and not self.tokenizer:
+                raise ValueError(f"`{key}` needs `tokenizer`")
         return self
 
     def may_provide(self) -> set[str]:
@@ -66,6 +68,7 @@ class TextDataset(Dataset):
     def batches(self, opener: Opener) -> Iterator[DataBatch]:
         path, count = opener.fetch(self.file), len(self.column)
         tokenizer = _load_tokenizer(opener.fetch(self.tokenizer), self.max_length) if self.tokenizer else None
+        padding = None if tokenizer is None else _enable_padding(tokenizer, self.pad_token)
         columns = [*self.column, *([self.label] if self.label else [])]
         encoding = "utf-8-sig" if self.encoding == "utf-8" else self.encoding
         # A first pass finds a bad row before any model time is spent, and gives progress its total.
@@ -94,6 +97,7 @@ class TextDataset(Dataset):
                 optional=frozenset(inputs if tokenizer else ()),
                 samples=len(rows),
                 total=total,
+                padding=padding,
             )
         if empty:
             opener.notices.append(
@@ -145,17 +149,25 @@ def _load_tokenizer(path: Path, max_length: int | None) -> Any:
             tokenizer = tokenizers.BertWordPieceTokenizer(str(path), lowercase=not cased)
         else:
             tokenizer = tokenizers.Tokenizer.from_file(str(path))
-    # A saved tokenizer may pad and cut to a length of its own, in silence.
-    padding = {
-        key: value for key, value in (tokenizer.padding or {}).items() if key.startswith(("pad_id", "pad_t", "dir"))
-    }
-    for token in ("[PAD]", "<pad>"):
-        if not padding and tokenizer.token_to_id(token) is not None:
-            padding = {"pad_token": token, "pad_id": tokenizer.token_to_id(token)}
-    padding.pop("pad_to_multiple_of", None)
-    tokenizer.enable_padding(**padding)
     if max_length:
         tokenizer.enable_truncation(max_length)
-    else:
+    else:  # A saved tokenizer may cut to a length of its own, in silence.
         tokenizer.no_truncation()
     return tokenizer
+
+
+def _enable_padding(tokenizer: Any, stated: str | None) -> Padding:
+    """To the batch's longest, whatever length was saved with the tokenizer."""
+    saved = tokenizer.padding or {}
+    if stated is not None and tokenizer.token_to_id(stated) is None:
+        raise DataError(f"`pad_token` is {stated!r}, which the tokenizer doesn't have")
+    usual = (token for token in ("[PAD]", "<pad>") if tokenizer.token_to_id(token) is not None)
+    token = stated or saved.get("pad_token") or next(usual, None)
+    pad_id = tokenizer.token_to_id(token) if token else None
+    if saved and stated is None:
+        pad_id = saved["pad_id"]
+    direction, type_id = saved.get("direction", "right"), saved.get("pad_type_id", 0)
+    tokenizer.enable_padding(direction=direction, pad_id=pad_id or 0, pad_type_id=type_id)
+    # `enable_padding()` with no arguments saves [PAD] as id 0, whether there is such a token or not.
+    has_token = bool(pad_id) or (token is not None and tokenizer.token_to_id(token) == 0)
+    return Padding({"input_ids": pad_id or 0, "token_type_ids": type_id}, direction == "left", has_token)

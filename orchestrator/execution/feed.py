@@ -1,0 +1,157 @@
+"""Which data each input of a side takes, and what is done to it on the way."""
+
+import dataclasses
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import numpy as np
+
+from orchestrator import dtypes
+from orchestrator.data.datasets.base import DataBatch, Picture
+from orchestrator.data.signature import Signature, TensorInfo, copied, info_for
+from orchestrator.dtypes import Array, Values
+from orchestrator.errors import DataError
+from orchestrator.execution import padding
+from orchestrator.plan.feed_keys import FeedSpec
+from orchestrator.plan.plans import SidePlan
+from orchestrator.wording import listing, shape_text, suggest
+
+_AS_IT_IS = FeedSpec()
+
+
+class MisfitError(DataError):
+    """The data doesn't fit a side. `misfit.explained` adds what the user needs to mend that."""
+
+
+class Feed:
+    def __init__(self, plan: SidePlan, signature: Signature, masks: Collection[str]) -> None:
+        self.signature, self._masks = signature, masks
+        self.stated = {_declared_name(name, signature, "feed"): spec for name, spec in (plan.feed or {}).items()}
+        self.carried = {_declared_name(name, signature, "state"): spec for name, spec in plan.carried.items()}
+        self.inputs = None if signature is None else [info for info in signature if info.name not in self.carried]
+        self.wants = None if self.inputs is None else [self.as_data(info) for info in self.inputs]
+        self.other: Feed | None = None  # The other side's.
+
+    def as_data(self, info: TensorInfo) -> TensorInfo:
+        """The data that would become this input."""
+        if (spec := self.stated.get(info.name)) is None:
+            return info
+        info = dataclasses.replace(info, name=spec.source or info.name, aliases=())
+        if spec.transpose is not None and info.shape is not None:
+            fits = len(spec.transpose) == len(info.shape)
+            shape = tuple(info.shape[axis] for axis in np.argsort(spec.transpose)) if fits else None
+            info = dataclasses.replace(info, shape=shape)
+        if spec.dtype:
+            info = dataclasses.replace(info, dtype=None, also_takes=None, floats_as=np.dtype(np.float32))
+        return info
+
+    def takes_by_name(self, name: str) -> bool:
+        return self.wants is None or any(name in (info.name, *info.aliases) for info in self.wants)
+
+    def sources(self, data: Collection[str]) -> dict[str, str]:
+        """The name of the data for each input, whether there is such data or not."""
+        stated = {name: spec.source or name for name, spec in self.stated.items()}
+        if self.inputs is None:
+            spoken_for = {*stated, *stated.values(), *self.carried}
+            return stated | {name: name for name in data if name not in spoken_for}
+        sources = {
+            info.name: next((name for name in (info.name, *info.aliases) if name in data), info.name)
+            for info in self.inputs
+        } | stated
+        required = [info.name for info in self.inputs if info.required]
+        lone = [name for name in data if name not in self._masks]
+        if len(required) == len(lone) == 1 and required[0] not in stated and sources[required[0]] not in data:
+            is_free = lone[0] not in sources.values() and lone[0] not in self.carried
+            if is_free and self.other and self.other.takes_by_name(lone[0]):
+                sources[required[0]] = lone[0]
+        return sources
+
+    def data_shapes(self, shapes: Mapping[str, list[int]], data: Collection[str]) -> dict[str, list[int]]:
+        """Shapes by the names of the data or of the inputs, as the data's."""
+        sources, found = self.sources(data), {}
+        for name, shape in shapes.items():
+            if name in sources and (name not in data or sources[name] == name):
+                order = self.stated.get(name, _AS_IT_IS).transpose
+                is_moved = order is not None and len(order) == len(shape)
+                found[sources[name]] = [shape[axis] for axis in np.argsort(order or [])] if is_moved else shape
+            else:
+                found[name] = shape
+        return found
+
+    def fixed_rows(self, data: Values, rows: int) -> int | None:
+        """The size that the model has fixed for the data's first axis, if that is more than `rows`."""
+        sources = self.sources(data)
+        for info, wanted in zip(self.inputs or (), self.wants or (), strict=True):
+            size = wanted.shape[0] if wanted.shape else None
+            if isinstance(size, int) and size > rows and padding.has_rows(data.get(sources[info.name]), rows):
+                return size
+        return None
+
+    @property
+    def fixed_length(self) -> int | None:
+        """Of a text, in tokens."""
+        shape = info_for(padding.IDS, self.wants).shape
+        return shape[1] if shape and len(shape) == 2 and isinstance(shape[1], int) else None
+
+    def adapted(self, batch: DataBatch) -> Values:
+        """The side's own copy, since a model may overwrite its inputs."""
+        inputs, unfed, unfit = {}, [], []
+        declared = {info.name: info for info in self.inputs or ()}
+        for name, source in self.sources(batch.inputs).items():
+            info = declared.get(name) or TensorInfo(name)
+            is_needed = info.required or name in self.stated
+            if source in batch.inputs:
+                inputs[name] = self._converted(batch.inputs[source], info, batch, source)
+            elif is_needed and source == padding.POSITIONS and (made := padding.positions(batch)) is not None:
+                inputs[name] = self._converted(made, info, batch, source)
+            elif name in self.stated:
+                raise MisfitError(f"`feed` gives {name!r} the data {source!r}; {suggest(source, batch.inputs)}")
+            elif is_needed:
+                unfed.append(repr(name))
+            if name in inputs and not info.accepts(inputs[name]):
+                unfit.append(f"{name!r} can't take {TensorInfo.of(inputs[name]).type_text}")
+        if unfed or unfit:
+            raise MisfitError("; ".join([f"nothing feeds {listing(unfed)}"] * bool(unfed) + unfit))
+        return inputs
+
+    def _converted(self, value: Any, info: TensorInfo, batch: DataBatch, source: str) -> Any:
+        spec = self.stated.get(info.name, _AS_IT_IS)
+        if not isinstance(value, np.ndarray):
+            if spec.transpose is not None or spec.dtype:
+                raise DataError(f"`feed` can change only a tensor, and {source!r} is not one")
+            return copied(value)
+        dtype = dtypes.parse(spec.dtype) if spec.dtype else None
+        rank = len(spec.transpose) if spec.transpose is not None else info.shape and len(info.shape)
+        if batch.picture and batch.picture.name == source:
+            takes_bytes = np.uint8 in ((info.dtype, info.also_takes) if dtype is None else (dtype,))
+            value = _as_picture(value, batch.picture, rank == 3, takes_bytes=takes_bytes)
+            dtype = value.dtype if dtype is None and takes_bytes and value.dtype == np.uint8 else dtype
+        if dtype is None and (source in batch.adaptable or source not in batch.inputs):
+            dtype = info.dtype
+        if value.dtype == dtypes.TEXT and value.ndim == 1 and rank == 2:
+            value = value[:, None]
+        if spec.transpose is not None:
+            if len(spec.transpose) != value.ndim:
+                raise MisfitError(f"`transpose` is {spec.transpose}, and {source!r} is {shape_text(value.shape)}")
+            value = value.transpose(spec.transpose)
+        try:
+            return copied(value if dtype is None else dtypes.convert(value, dtype))
+        except DataError as error:
+            raise DataError(f"input {info.name!r}: {error}") from None
+
+
+def _as_picture(pixels: Array, picture: Picture, has_no_channels: bool, *, takes_bytes: bool) -> Array:
+    if has_no_channels and picture.grey_axis is not None and pixels.ndim == 4:
+        pixels = pixels.squeeze(picture.grey_axis)
+    return np.rint(pixels * 255).astype(np.uint8) if takes_bytes and picture.is_unit_range else pixels
+
+
+def _declared_name(name: str, signature: Signature, key: str) -> str:
+    if signature is None:
+        return name
+    by_any_name = {alias: info.name for info in signature for alias in info.aliases} | {
+        x.name: x.name for x in signature
+    }
+    if name not in by_any_name:
+        raise DataError(f"`{key}` names {name!r}, which is not an input; {suggest(name, (x.name for x in signature))}")
+    return by_any_name[name]

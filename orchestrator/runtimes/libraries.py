@@ -1,0 +1,29 @@
+"""Shared libraries that a runtime's options name."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator
+
+from orchestrator.errors import CaseError
+
+Libraries = Annotated[
+    list[str],
+    BeforeValidator(lambda value: [value] if isinstance(value, str) else value, json_schema_input_type=str | list[str]),
+]
+
+
+def located(library: str, folder: Path) -> str:
+    """A path starts from the suite's folder. A bare name that isn't there is left to the system's loader."""
+    path = folder / Path(library).expanduser()
+    if path.is_file():
+        return str(path)
+    if "/" in library:
+        raise CaseError("load", f"no such library: {path}")
+    return library
+
+
+def in_folder(options: dict[str, Any], keys: tuple[str, ...], folder: Path) -> list[Path]:
+    values = [options.get(key) for key in keys]
+    names = [name for value in values for name in (value if isinstance(value, list) else [value])]
+    return [folder / x for x in names if isinstance(x, str) and not x.startswith("/") and (folder / x).is_file()]

@@ -1,0 +1,93 @@
+"""float16 graphs on a CPU, which computes them in float32 and so never rounds or overflows between nodes."""
+
+import mmap
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+_FLOAT16 = 10  # In TensorProto.DataType.
+# As protobuf writes `Cast<to=10>`, and a float16 weight's type before its name. To parse a large model doubles its
+# memory, and most hold neither.
+_MARKS = (rb"\x0a\x02to\x18\x0a", rb"\x10\x0aB(?:[\x06-\x7f][\w./:-]{6}|[\x01-\x05][\w.]{1,5}J)")
+_ONLY_CONVERT = ("Cast", "CastLike", "Identity", "Constant")
+
+
+def may_hold_float16(model: Path) -> bool:
+    """In a tensor other than its inputs and outputs."""
+    with model.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+        return any(_occurs(mark, content) for mark in _MARKS)
+
+
+def _occurs(mark: bytes, content: mmap.mmap) -> bool:
+    step = 2**22
+    for start in range(0, len(content), step):
+        if re.search(mark, content[start : start + step + 16]):
+            return True
+        content.madvise(mmap.MADV_DONTNEED)
+    return False
+
+
+def computes_in_float16(model: Any) -> bool:
+    """As opposed to storing weights in it."""
+    halves: set[str] = set()
+    for body in _bodies(model):
+        halves.update(x.name for x in getattr(body, "initializer", ()) if x.data_type == _FLOAT16)
+        halves.update(x.name for x in body.input if not isinstance(x, str) and _element_type(x) == _FLOAT16)
+        for node in body.node:
+            settings = {each.name: each for each in node.attribute}
+            if node.op_type not in _ONLY_CONVERT and halves.intersection(node.input):
+                return True
+            if (
+                ("to" in settings and settings["to"].i == _FLOAT16)
+                or ("value" in settings and settings["value"].t.data_type == _FLOAT16)
+                or (node.op_type in ("Identity", "CastLike") and node.input[-1] in halves)
+            ):
+                halves.update(node.output)
+    return False
+
+
+def keep_rounding(model: Any) -> None:
+    """Two `Identity` nodes after a tensor make ONNX Runtime store it as float16, if its optimisations are off."""
+    import onnx
+
+    types = _element_types(model)
+    for body in reversed(list(_bodies(model))):  # The innermost first, since nodes are copied with their bodies.
+        nodes = []
+        for node in body.node:
+            nodes.append(node)
+            for i, name in enumerate(node.output):
+                if name and node.op_type != "Constant" and types.get(name, _FLOAT16) == _FLOAT16:
+                    node.output[i], between = f"{name}::unrounded", f"{name}::rounding"
+                    nodes.append(onnx.helper.make_node("Identity", [node.output[i]], [between]))
+                    nodes.append(onnx.helper.make_node("Identity", [between], [name]))
+        copies = [onnx.NodeProto.FromString(node.SerializeToString()) for node in nodes]
+        del body.node[:]
+        body.node.extend(copies)
+
+
+def _element_types(model: Any) -> dict[str, int]:
+    """0 for a sequence or a map. A tensor of unknown type is absent."""
+    import onnx
+
+    types: dict[str, int] = {}
+    for body in _bodies(onnx.shape_inference.infer_shapes(model)):
+        for value in (*body.value_info, *body.output) if isinstance(body, onnx.GraphProto) else ():
+            is_known = _element_type(value) or value.type.WhichOneof("value") not in ("tensor_type", None)
+            if is_known and types.get(value.name) != _FLOAT16:  # Two branches may use one name.
+                types[value.name] = _element_type(value)
+    return types
+
+
+def _element_type(value: Any) -> int:
+    return int(value.type.tensor_type.elem_type)
+
+
+def _bodies(model: Any) -> Iterator[Any]:
+    """The graph and the functions, each before the branches and loops within it."""
+    pending = [model.graph, *model.functions]
+    while pending:
+        yield (body := pending.pop(0))
+        for node in body.node:
+            for attribute in node.attribute:
+                pending += [*attribute.graphs, *([attribute.g] if attribute.HasField("g") else [])]

@@ -1,0 +1,45 @@
+"""`NVIDIA_TF32_OVERRIDE=0`, for runtimes that have no option to turn TF32 off.
+
+CUDA's libraries read it once in a process, and it overrules every option. So cases that differ in it can't share a
+worker.
+"""
+
+import os
+from typing import Literal
+
+from orchestrator.errors import StaleWorkerError
+from orchestrator.notices import Code, Notice
+
+_VARIABLE = "NVIDIA_TF32_OVERRIDE"
+_Use = Literal["overrides", "uses cuda"]
+_by_earlier_cases: set[_Use] = set()
+_by_this_case: set[_Use] = set()
+
+
+def begin_case() -> None:
+    _by_earlier_cases.update(_by_this_case)
+    _by_this_case.clear()
+
+
+def override() -> None:
+    """Before the runtime starts CUDA. The user's own value stays."""
+    if _VARIABLE in os.environ:
+        return
+    if _by_earlier_cases:
+        raise StaleWorkerError
+    _by_this_case.add("overrides")
+    os.environ[_VARIABLE] = "0"
+
+
+def use_cuda(*, allows_tf32: bool) -> list[Notice]:
+    """For a runtime that has an option. Returns a warning if that has no effect."""
+    if allows_tf32 and "overrides" in _by_earlier_cases:
+        raise StaleWorkerError
+    _by_this_case.add("uses cuda")
+    if allows_tf32 and is_overridden():
+        return [Notice(f"TF32 stays off whatever the options say: {_VARIABLE} is 0", Code.UNUSED_OPTION)]
+    return []
+
+
+def is_overridden() -> bool:
+    return os.environ.get(_VARIABLE) == "0"

@@ -1,0 +1,1 @@
+"""`init`: a first suite, from what models say of themselves."""

@@ -1,0 +1,72 @@
+"""Looks at the models that `init` is given, in a worker."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from orchestrator import user_code
+from orchestrator.data.paths import is_on_hub
+from orchestrator.data.signature import TensorInfo
+from orchestrator.errors import UsageError
+from orchestrator.execution.inspection import SIGNATURE, Tensors
+from orchestrator.execution.task import Task
+from orchestrator.findings import Findings
+from orchestrator.notices import Code
+from orchestrator.plan.encoding import encode
+from orchestrator.plan.keys import adapter
+from orchestrator.plan.mistakes import explain
+from orchestrator.plan.plans import SidePlan
+from orchestrator.runtimes.base import RUNTIMES, default_runtime
+from orchestrator.session.worker_tasks import Workers
+
+HEADING = """\
+# Save this in the folder where you ran `init`, as paths are relative. Then, here and in CI:
+#   orchestrator run FILE --strict
+# With --strict a warning fails its case, unless `allow_warnings` lists its code.
+"""
+
+
+@dataclass
+class Model:
+    path: str  # As it was typed.
+    side: SidePlan
+    names_runtime: bool  # Its suffix doesn't lead to it.
+    inputs: list[TensorInfo]
+    is_widened: bool  # It is float16, and the CPU computes it in float32.
+
+    @property
+    def stem(self) -> str:
+        return self.path.rpartition(":")[2] if user_code.is_code(self.path) else Path(self.path).stem
+
+    @property
+    def required(self) -> list[TensorInfo]:
+        return [info for info in self.inputs if info.required]
+
+
+def look_at(path: str, runtime: str | None) -> Model:
+    try:
+        located = adapter("model").validate_python(path, context=_located)
+    except ValidationError as error:
+        raise UsageError(f"{path}: {next(explain(error, str, path)).message}") from None
+    name = runtime or default_runtime(path)
+    if runtime is None and not RUNTIMES[name].is_installed() and path.lower().endswith(".onnx"):
+        name = runtime = "onnx"
+    RUNTIMES[name]
+    side = SidePlan(model=located, runtime=name)
+    findings = perform(SIGNATURE, model=side)
+    if findings.fault:
+        raise UsageError(findings.fault.message)
+    is_widened = any(notice.code == Code.FLOAT16_WIDENED for notice in findings.notices)
+    return Model(path, side, runtime is not None, Tensors.model_validate(findings.payload).infos(), is_widened)
+
+
+def perform(handler: str, **plan: Any) -> Findings:
+    encoded = {field: encode(field, value) for field, value in plan.items()}
+    (findings,) = Workers().perform([Task("init", encoded, str(Path.cwd()), handler, devices=["cpu"])])
+    return findings
+
+
+def _located(path: str) -> str:
+    return path if is_on_hub(path) else str(Path(path).absolute())

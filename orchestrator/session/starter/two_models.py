@@ -1,0 +1,139 @@
+"""A suite that compares a converted model with its source."""
+
+import dataclasses
+from typing import Any
+
+from orchestrator.data.matching import Match, match
+from orchestrator.data.signature import TensorInfo
+from orchestrator.execution.inspection import OUTPUTS, Tensors
+from orchestrator.notices import Code
+from orchestrator.plan.keys import adapter
+from orchestrator.session.starter import made_up_inputs
+from orchestrator.session.starter.made_up_inputs import MadeUp
+from orchestrator.session.starter.models import HEADING, Model, perform
+from orchestrator.wording import flow_yaml, one_line, yaml_key
+
+_NEXT_STEPS = """
+  # To gate on speed:
+  # - name: no-slower-than-its-source
+  #   benchmark: {max_ratio: 1.1}
+"""
+
+
+def starter_suite(model: Model, reference: Model) -> str:
+    matches = match(model.required, _offered_by(reference, model))
+    inputs = made_up_inputs.make_up(_data_for(model, reference, matches))
+    for name in inputs.keys() - {each.source for each in matches.values()} if reference.inputs else ():
+        taker = "reference" if any(info.name == name for info in reference.required) else "model"
+        inputs[name] = inputs[name]._replace(remark=f"only the {taker} takes this: check its value")
+    feed = {name: each for name, each in matches.items() if each.as_feed() != name}
+    is_half = model.is_widened or reference.is_widened
+    outputs, same_dtypes = _outputs(model, reference, feed, inputs)
+    bound = "1e-2" if is_half else "1e-3"
+    dtype_rule = "" if same_dtypes else ", check_dtype: false"
+    still_widened = any(each.is_widened and not _options(each) for each in (model, reference))
+    return "".join(
+        [
+            HEADING,
+            f"name: {flow_yaml(model.stem)}\n\ndefaults:\n",
+            *(f"  {key}: {flow_yaml(value)}\n" for key, value in _keys(model).items()),
+            f"  reference: {flow_yaml(_keys(reference, beside=model))}\n",
+            made_up_inputs.as_yaml(inputs),
+            _block("feed", {name: (each.as_feed(), _remark_on(each)) for name, each in feed.items()}),
+            outputs,
+            f"  allow_warnings: [{Code.FLOAT16_WIDENED}]  # this CPU computes float16 in float32\n" * still_widened,
+            f"  compare: {{mode: tolerance, atol: {bound}, rtol: {bound}{dtype_rule}}}",
+            "  # a guess: `orchestrator calibrate` measures one\n",
+            "\ncases:\n  - name: matches-its-source\n",
+            _NEXT_STEPS,
+        ]
+    )
+
+
+def _offered_by(reference: Model, model: Model) -> list[TensorInfo]:
+    """An optional input counts if the model has one of its name, or if all are optional, as in Hugging Face's."""
+    names = {info.name for info in model.inputs}
+    return [info for info in reference.inputs if info.required or info.name in names or not reference.required]
+
+
+def _data_for(model: Model, reference: Model, matches: dict[str, Match]) -> list[TensorInfo]:
+    """As the reference takes it, with what only the model settles."""
+    takers = {matches[info.name].source: info for info in model.required if info.name in matches}
+    data = []
+    for info in reference.inputs:
+        if taker := takers.get(info.name):
+            data.append(_settled(info, taker, matches[taker.name].transpose))
+        elif info.required:
+            data.append(info)
+    return data + [info for info in model.required if info.name not in matches]
+
+
+def _settled(info: TensorInfo, taker: TensorInfo, order: list[int] | None) -> TensorInfo:
+    shape = taker.shape
+    if shape is not None and order is not None:
+        shape = tuple(shape[order.index(axis)] for axis in range(len(order)))
+    if info.shape is not None and shape is not None and len(shape) == len(info.shape):
+        shape = tuple(
+            b if isinstance(b, int) and not isinstance(a, int) else a for a, b in zip(info.shape, shape, strict=True)
+        )
+    elif info.shape is not None:
+        shape = info.shape
+    dtype = taker.dtype if info.dtype is None else info.dtype
+    return dataclasses.replace(info, dtype=dtype, shape=shape, container=info.container or taker.container)
+
+
+def _options(model: Model) -> dict[str, Any]:
+    return {"round_float16": True} if model.is_widened and model.side.runtime == "onnxruntime" else {}
+
+
+def _keys(model: Model, beside: Model | None = None) -> dict[str, Any]:
+    """A reference states what it would otherwise inherit from the model `beside` it."""
+    keys: dict[str, Any] = {"model": model.path}
+    if model.names_runtime or (beside and beside.names_runtime):
+        keys["runtime"] = model.side.runtime
+    if _options(model) or (beside and _options(beside)):
+        keys["options"] = _options(model)
+    return keys
+
+
+def _outputs(model: Model, reference: Model, feed: dict[str, Match], inputs: dict[str, MadeUp]) -> tuple[str, bool]:
+    """`rename` and `unchecked`, from a trial run; and whether the outputs that pair have the same dtypes."""
+    stated = adapter("feed").validate_python({name: each.as_feed() for name, each in feed.items()})
+    findings = perform(
+        OUTPUTS,
+        model=model.side.model_copy(update={"feed": stated}),
+        reference=reference.side,
+        inputs=adapter("inputs").validate_python({name: each.spec for name, each in inputs.items()}),
+    )
+    if findings.fault:
+        return f"  # A trial run failed, so outputs aren't matched: {one_line(findings.fault.message, 400)}\n", True
+    own, theirs = (Tensors.model_validate(each).infos() for each in findings.payload)
+    matches = match(own, theirs)
+    if len(own) == len(theirs) == 1 and not matches:
+        return "", True
+    paired = {*matches, *(each.source for each in matches.values())}
+    rename = {
+        name: (
+            each.source,
+            _remark_on(each) + ("; its axes differ too, which a `postprocess` can mend" * bool(each.transpose)),
+        )
+        for name, each in matches.items()
+        if each.source != name and (len(own) > 1 or len(theirs) > 1 or each.transpose)
+    }
+    unpaired = [info.name for info in (*own, *theirs) if info.name not in paired] if matches else []
+    unchecked = f"  unchecked: {flow_yaml(unpaired)}  # a guess: the other side seems to have nothing like these\n"
+    return _block("rename", rename) + unchecked * bool(unpaired), not any(each.dtype for each in matches.values())
+
+
+def _remark_on(found: Match) -> str:
+    if found.clue != "name":
+        return f"a guess, by {found.clue}"
+    return "the order of axes is a guess" if found.transpose else ""
+
+
+def _block(key: str, entries: dict[str, tuple[Any, str]]) -> str:
+    lines = [
+        f"    {yaml_key(name)}: {flow_yaml(value)}" + (f"  # {remark}" if remark else "") + "\n"
+        for name, (value, remark) in entries.items()
+    ]
+    return "".join([f"  {key}:\n", *lines]) if lines else ""

@@ -1,0 +1,62 @@
+"""A float16 model on a CPU, and `locate` on it."""
+
+import numpy as np
+import pytest
+
+from models import save_onnx
+
+NORM = "s = Mul({0}, {0}) m = ReduceMean(s) r = Sqrt(m) {1} = Div({0}, r)"
+HALF = NORM.format("h", "q")
+BRANCH = f"branch () => (float16[1,4] q) {{ {HALF} }}"
+BODIES = {
+    "single": NORM.format("x", "y"),
+    "half": f"h = Cast<to=10>(x) {HALF} y = Cast<to=1>(q)",
+    "in-a-branch": f"h = Cast<to=10>(x) o = If<then_branch={BRANCH}, else_branch={BRANCH}>(yes) y = Cast<to=1>(o)",
+    # Its mask overflows first, which does no harm.
+    "masked": "h = Cast<to=10>(x) low = Mul(h, bias) p = Softmax(low) none = Sub(p, p) g = Add(h, none) "
+    + NORM.format("g", "q")
+    + " y = Cast<to=1>(q)",
+    "stored-only": "w = Cast<to=1>(ones) c = Mul(x, w) " + NORM.format("c", "y"),
+}
+WEIGHTS = {"yes": np.array(True), "bias": np.array([-6e4, 0, 0, 0], "f2"), "ones": np.ones(4, "f2")}
+ROUNDED = {"options": {"round_float16": True}}
+
+
+@pytest.fixture(scope="module")
+def run(module_project):
+    external = {"save_as_external_data": True, "size_threshold": 0}
+    for name, body in BODIES.items():
+        weights = {key: value for key, value in WEIGHTS.items() if key in body}
+        how = {**external, "location": "masked.data"} if name == "masked" else {}
+        save_onnx(module_project / f"{name}.onnx", f"g (float[1,4] x) => (float[1,4] y) {{ {body} }}", weights, **how)
+    cases = [
+        *({"name": name, "model": f"{name}.onnx"} for name in BODIES),
+        *({"name": f"{name} rounded", "model": f"{name}.onnx", **ROUNDED} for name in BODIES),
+        {"name": "in range", "model": "half.onnx", **ROUNDED, "inputs": {"x": [[3, 4, 1, 2]]}},
+        {"name": "openvino", "model": "half.onnx", "runtime": "openvino"},
+    ]
+    defaults = {"reference": {"model": "single.onnx"}, "inputs": {"x": [[300, 400, 1, 2]]}}
+    return module_project.run(
+        {"defaults": {**defaults, "compare": {"mode": "snr", "min_db": 40}}, "cases": cases}, "-j", 1
+    )
+
+
+@pytest.mark.parametrize("name", ["half", "in-a-branch", "masked"])
+def test_an_overflow_shows_only_with_rounding(run, name):
+    widened, rounded = run[name], run[f"{name} rounded"]
+    assert (widened["status"], widened["used"]["precision"]) == ("passed", "float32")
+    assert "round_float16" in widened["warnings"][0]
+    assert (rounded["status"], rounded["used"]["precision"], rounded["warnings"]) == ("failed", "float16", [])
+
+
+def test_nothing_else_is_failed_or_warned_of(run):
+    for name in ("single", "stored-only", "in range"):
+        assert (run[name]["status"], run[name]["warnings"]) == ("passed", [])
+    assert "[unused-option]" in run["stored-only rounded"]["warnings"][0]
+    assert "[float16-widened]" in run["openvino"]["warnings"][0]
+
+
+def test_locate_names_the_first_overflow_that_does_harm(run, module_project):
+    found = module_project.cli("locate", "suite.yaml", "-k", "masked rounded", out="located").load("locate.json")
+    assert (found["overflow"], found["culprit"]["tensor"]) == ("s", "s")
+    assert list(module_project.cli("run", "located/repro/suite.yaml", out="repro").ends.values()) == ["failed"]
