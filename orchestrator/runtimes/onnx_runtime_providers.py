@@ -4,6 +4,7 @@ import functools
 import json
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from orchestrator.errors import CaseError, UnavailableError
@@ -73,7 +74,7 @@ def _preload(ort: Any) -> None:
 def plugged_in(ort: Any, library: str, device: str) -> Any:
     """The device, as a provider that comes in a library of its own offers it."""
     kind, index = split_device(device)
-    offered = _register(ort, library, kind)
+    offered = _register(ort, library)
     matching = [each for each in offered if kind in (short(each.ep_name), each.device.type.name.lower())]
     if index >= len(matching):
         found = listing(f"{short(each.ep_name)} ({each.device.type.name})" for each in offered)
@@ -84,11 +85,12 @@ def plugged_in(ort: Any, library: str, device: str) -> Any:
 _registered: dict[str, set[str]] = {}  # A library → its providers.
 
 
-def _register(ort: Any, library: str, kind: str) -> list[Any]:
+def _register(ort: Any, library: str) -> list[Any]:
     if library not in _registered:
         before = Counter(each.ep_name for each in ort.get_ep_devices())
-        # Some providers go by the name under which they are registered.
-        name = next((x for x in ort.get_all_providers() if short(x) in _FAMILIES.get(kind, (kind,))), kind)
+        # Some providers take the name under which they are registered, so it must not come from `device`.
+        stem = Path(library).name.partition(".")[0]
+        name = next((each for each in ort.get_all_providers() if short(each) in stem.lower().split("_")), stem)
         try:
             ort.register_execution_provider_library(f"{name}{len(_registered)}" if name in before else name, library)
         except Exception as error:

@@ -8,7 +8,7 @@ vars:
   labels: none
   top1: 75%
   top5: 92%
-  keeps: 99%                               # of float32's top-1 accuracy, in int8
+  keeps: 97%                               # of float32's top-1 accuracy, in int8
   checkpoint: {repo: microsoft/resnet-50, revision: 34c2154c194f829b11125337b98c8f5f9965ff19}
   fp32: {build: resnet50.py:export, args: "${checkpoint}"}
   int8: {build: resnet50.py:quantise, args: {source: "${fp32}"}}

@@ -66,7 +66,7 @@ def test_real_libraries(project):
     cases = [
         {"name": "registered", **upper, "options": {"custom_ops": str(operators.relative_to(project.root))}},
         {"name": "unregistered", **upper},
-        {"name": "no-such-device", **plugged, "device": "npu"},
+        {"name": "no-such-device", **plugged, "device": "cuda"},
         {"name": "simulated", **plugged, "device": "qnn", "compare": {"mode": "tolerance", "atol": 0.01}},
     ]
     run = project.run(cases, "-j", 1)
