@@ -48,7 +48,7 @@ class Intake:
         if not self.regroups:
             return [self.undivided(batch)]
         (own,) = (each.for_reference for each in self._regrouped([dataclasses.replace(batch)]))
-        return [group for group, row in own if row == 0] if isinstance(own, list) else [own or batch]
+        return [group for group, row, _ in own if row == 0] if isinstance(own, list) else [own or batch]
 
     def undivided(self, batch: DataBatch) -> DataBatch:
         """As the reference would take it with no `batch` of its own."""
@@ -100,7 +100,8 @@ class Intake:
         differs = False
         for batch in batches:
             if not differs and isinstance(batch.for_reference, list):
-                differs = any(_extent(group) != _extent(batch) for group, _ in batch.for_reference)
+                ends = batch.for_reference[0].batch, batch.for_reference[-1].batch
+                differs = any(_extent(group) != _extent(batch) for group in ends)
             yield batch
         if not differs and self._reference and self._reference.plan.batch:
             text = (

@@ -31,8 +31,9 @@ def regrouped(
         group = padding.joined([sample for _, sample in members])
         group.may_be_filled |= size is not None
         prepare(group)
+        real = padding.real_tokens(group)
         for row, (places, _) in enumerate(members):
-            places.append(Place(group, row))
+            places.append(Place(group, row, None if real is None or len(real) != count else real[row]))
 
     for batch, source in batches:
         places: list[Place] = []
@@ -54,19 +55,18 @@ class Piece(NamedTuple):
     value: Any
     row: int
     rows: int
-    real: Array | None  # Which of the group's tokens are this sample's own.
+    real: Array | None
 
 
 def gathered(places: Sequence[Place], run: Callable[[DataBatch], Values], batch: DataBatch) -> Values:
     pieces: dict[str, list[Piece]] = {}
-    for group, row in places:
-        real = padding.real_tokens(group)
+    for group, row, real in places:
         for name, value in run(group).items():
-            pieces.setdefault(name, []).append(Piece(value, row, group.rows, None if real is None else real[row]))
+            pieces.setdefault(name, []).append(Piece(value, row, group.rows, real))
     if unsteady := [name for name, each in pieces.items() if len(each) != len(places)]:
         raise DataError(f"only some of its batches have the output {listing(unsteady)}")
-    real = padding.real_tokens(batch)
-    return {name: Gathered(name, each, real) for name, each in pieces.items()}
+    in_the_models = padding.real_tokens(batch)
+    return {name: Gathered(name, each, in_the_models) for name, each in pieces.items()}
 
 
 @dataclass(slots=True)

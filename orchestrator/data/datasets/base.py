@@ -42,6 +42,7 @@ class Place(NamedTuple):
 
     batch: "DataBatch"
     row: int
+    real: Array | None  # Which of that batch's tokens are this sample's own.
 
 
 @dataclass(slots=True)
