@@ -140,7 +140,7 @@ def _proposal(run: CaseRun, own: dict[str, Spread], honest: dict[str, Spread]) -
             bound = max(bound, honest_bound(own[name]))
         target: dict[str, Any] = {"output": name} if len(first.expected) > 1 else {}
         target |= {"region": own[name].region} if own[name].region else {}
-        target |= {"mask": mask} if (mask := first.mask_for(name, run.plan)) else {}
+        target |= {key: value for key, (value, _) in first.left_out_by_all(name, run.plan).items()}
         check = {"mode": "tolerance", "atol": bound} if bound else {"mode": "exact"}
         proposal.compare.append(check | target | _leniencies(name, first, run.plan))
         if is_far and (alternative := lossy_check(own[name])):

@@ -31,7 +31,7 @@ class Samples(NamedTuple):
     texts: Sequence[str] | None = None
     size: int | None = None  # How many there are; known for a dataset's.
     mask: Array | None = None  # The check's own: false where nothing is judged.
-    unpadded: Any = None  # Likewise, for padding that is left out. For a sequence, a list of those.
+    unpadded: Any = None  # Likewise, for padding that is left out. For a sequence or a map, a list of those.
 
 
 class OutputCheck:
@@ -72,7 +72,8 @@ class OutputCheck:
             self._update_tensor(actual, expected if isinstance(expected, np.ndarray) else None, samples, as_typed)
         elif isinstance(actual, dict):
             own, other = _as_rows(actual, expected)
-            self.update(own, other, Samples(samples.labels, mask=samples.mask), as_typed=as_typed)
+            unpadded = samples.unpadded if isinstance(own, list) else None
+            self.update(own, other, Samples(samples.labels, mask=samples.mask, unpadded=unpadded), as_typed=as_typed)
         elif actual is not None:
             labels = samples.labels
             per_item = labels is not None and labels.shape == (len(actual),)

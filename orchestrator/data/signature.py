@@ -102,9 +102,11 @@ def described(inputs: Values) -> list[TensorInfo]:
 
 
 def misfit(
-    given: Sequence[object], signature: Sequence[TensorInfo], why: str = "", more: Mapping[str, str] | None = None
+    given: Sequence[object], signature: Signature, why: str = "", more: Mapping[str, str] | None = None
 ) -> DataError:
-    takes, got = ("; ".join(map(str, each)) or "nothing" for each in (signature, given))
+    takes, got = (
+        "; ".join(map(str, each)) or "nothing" for each in (["any inputs"] if signature is None else signature, given)
+    )
     lines = {"it takes": takes, "it got": got, **(more or {})}
     width = max(map(len, lines))
     table = "".join(f"\n  {title:{width}}  {text}" for title, text in lines.items())

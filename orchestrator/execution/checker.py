@@ -46,6 +46,8 @@ class Checker:
         self._blind_spots: list[NanSighting] = []  # Where NaN would go unseen by the checks.
         self._layout: object = None  # Of the first batch, which the others must share.
         self._prefixes: set[str] = set()
+        self._unjudged_state: list[str] = []  # Outputs that only one side has.
+        self._batches = 0
 
     @property
     def covered(self) -> list[str]:
@@ -60,6 +62,7 @@ class Checker:
                 f"a batch with the outputs {listing(pairing.actual)} differs from the first: "
                 "in its outputs, in which of them are expected, or in whether it has labels"
             )
+        self._batches += 1
         batch = pairing.batch
         samples = Samples(batch.labels, batch.texts, batch.rows if self._plan.dataset else None)
         for each in self._running:
@@ -151,8 +154,8 @@ class Checker:
                 may_match = self._plan.lets_nan_match(*pairing.names_of(name))
                 self._blind_spots.append(NanSighting(name, "outside region", may_match))
             # `range` says nothing of `expected`. A bare benchmark asks about no output at all.
-            if name in pairing.carried and name not in seen:
-                self._findings.notice(note(f"output {name!r} feeds the `state`, and is judged only by its effect"))
+            if specs and name in pairing.carried and name not in seen and not pairing.their_unpaired_state:
+                self._unjudged_state.append(name)
             elif specs and name not in (compared if name in (pairing.expected or ()) else seen):
                 self._findings.uncovered.append(name)
         batch = pairing.batch
@@ -173,6 +176,11 @@ class Checker:
 
     def finish(self) -> Findings:
         """Once, after the last batch."""
+        for name in self._unjudged_state:
+            if self._batches > 1:
+                self._findings.notice(note(f"output {name!r} feeds the `state`, and is judged by its effect"))
+            else:
+                self._findings.uncovered.append(name)
         self._findings.checks = [*self._missing, *map(self._result_of, self._running)]
         return self._findings
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from orchestrator import dtypes
-from orchestrator.data.datasets.base import DataBatch, Picture
+from orchestrator.data.datasets.base import DataBatch, Picture, rows_in
 from orchestrator.data.signature import Signature, TensorInfo, copied, info_for
 from orchestrator.dtypes import Array, Values
 from orchestrator.errors import DataError
@@ -78,14 +78,21 @@ class Feed:
                 found[name] = shape
         return found
 
-    def fixed_rows(self, data: Values, rows: int) -> int | None:
-        """The size that the model has fixed for the data's first axis, if that is more than `rows`."""
-        sources = self.sources(data)
-        for info, wanted in zip(self.inputs or (), self.wants or (), strict=True):
-            size = wanted.shape[0] if wanted.shape else None
-            if isinstance(size, int) and size > rows and padding.has_rows(data.get(sources[info.name]), rows):
-                return size
-        return None
+    def _first_sizes(self, data: Values) -> dict[str, int | None]:
+        """As declared, None where open, for the data that seems to have a row for each sample. In the data's order."""
+        sources, rows = self.sources(data), rows_in(data)
+        shapes = {sources[info.name]: x.shape for info, x in zip(self.inputs or (), self.wants or (), strict=True)}
+        sizes = {name: shape[0] for name in data if (shape := shapes.get(name)) and padding.has_rows(data[name], rows)}
+        return {name: size if isinstance(size, int) else None for name, size in sizes.items()}
+
+    def fixed_rows(self, data: Values) -> int | None:
+        """The batch size, if the model has fixed it."""
+        return next(iter(self._first_sizes(data).values()), None)
+
+    def constants(self, data: Values) -> set[str]:
+        """The data for inputs whose first size is fixed, and not as the batch's is."""
+        batch_size = self.fixed_rows(data)
+        return {name for name, size in self._first_sizes(data).items() if size not in (None, batch_size)}
 
     @property
     def fixed_length(self) -> int | None:

@@ -5,9 +5,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from orchestrator.data.datasets.base import DataBatch
-from orchestrator.dtypes import is_list_of_maps
-from orchestrator.execution.padding import has_rows
+from orchestrator import dtypes
+from orchestrator.data.datasets.base import DataBatch, rows_in
+from orchestrator.dtypes import Array, is_list_of_maps
+from orchestrator.execution.padding import by_sample, has_rows
+
+
+def with_rows(batch: DataBatch, order: Array) -> DataBatch:
+    inputs = batch.inputs | {name: batch.inputs[name][order] for name in by_sample(batch)}
+    return dataclasses.replace(batch, inputs=inputs, raw=batch.raw and _raw_with_rows(batch.raw, batch, order))
+
+
+def _raw_with_rows(raw: DataBatch, batch: DataBatch, order: Array) -> DataBatch | None:
+    """A hook may have made another number of rows."""
+    return with_rows(raw, order) if rows_in(raw.inputs) == rows_in(batch.inputs) else None
 
 
 class Filler(NamedTuple):
@@ -16,16 +27,23 @@ class Filler(NamedTuple):
 
     def added_to(self, batch: DataBatch) -> DataBatch:
         """Copies of the last sample, which the model is known to take, as it may not take zeros."""
-        order = np.arange(self.size).clip(max=self.rows - 1)
-        inputs = {name: x[order] if has_rows(x, self.rows) else x for name, x in batch.inputs.items()}
-        return dataclasses.replace(batch, inputs=inputs, raw=batch.raw and self.added_to(batch.raw))
+        return with_rows(batch, np.arange(self.size).clip(max=self.rows - 1))
 
     def can_cut(self, value: Any) -> bool:
         if is_list_of_maps(value):
             return len(value) == self.size
         if isinstance(value, list | dict):
             return all(map(self.can_cut, value.values() if isinstance(value, dict) else value))
-        return value is None or has_rows(value, self.size)
+        return value is None or (has_rows(value, self.size) and not self._lies_on_another_axis(value))
+
+    def _lies_on_another_axis(self, value: Array) -> bool:
+        """The first axis may have the batch's size by chance, as in [layers, N, width]. The copies show where it is."""
+        axes = [axis for axis, size in enumerate(value.shape) if size == self.size]
+        if len(axes) == 1 or value.dtype == dtypes.TEXT:
+            return False
+        wide = dtypes.widen(value)
+        repeats = [np.allclose(wide.take(-1, axis), wide.take(self.rows - 1, axis), 1e-3, 0, True) for axis in axes]
+        return not repeats[0] and any(repeats)
 
     def cut_from(self, value: Any) -> Any:
         if isinstance(value, dict):

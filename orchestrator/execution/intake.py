@@ -71,6 +71,8 @@ class Intake:
         if self._plan.preprocess:
             hooks.preprocess(self._job, self._plan.preprocess, batch)
         self._pad(batch, self._length)
+        if self.regroups or batch.may_be_filled:
+            batch.constants = frozenset().union(*(side.feed.constants(batch.inputs) for side in self._sides))
         takers = [side for side in self._sides if not side.plan.starts_from_raw_data]
         if not self._plan.preprocess:  # A reference with no hook at all takes the same.
             takers = [side for side in self._sides if self._hook_of(side) is None]
@@ -88,6 +90,8 @@ class Intake:
             hooks.preprocess(self._job, hook, batch, "reference")
         self._reference.enter("feeding", "data")
         self._pad(batch, self._reference_length)
+        if self._has_own_start and batch.may_be_filled:
+            batch.constants = frozenset(self._reference.feed.constants(batch.inputs))
         if hook or (self._has_own_start and self._plan.preprocess):
             self._require_taken(batch, [self._reference], hook)
 

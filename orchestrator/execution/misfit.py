@@ -23,7 +23,7 @@ def explained(why: str, feed: Feed, batch: DataBatch, *, is_reference: bool, has
         advice.append(f"`batch: {size}`{where or ' in `dataset`'}")
     if advice:
         more["try"] = ", and ".join(advice)
-    return misfit(described(batch.inputs), feed.signature or (), why, more)
+    return misfit(described(batch.inputs), feed.signature, why, more)
 
 
 def _feed_advice(feed: Feed, batch: DataBatch) -> Iterator[str]:
@@ -53,10 +53,9 @@ def _feed_advice(feed: Feed, batch: DataBatch) -> Iterator[str]:
 
 
 def _other_batch_size(feed: Feed, batch: DataBatch) -> int | None:
-    rows, sources = rows_in(batch.inputs), feed.sources(batch.inputs)
-    for info, wanted in zip(feed.inputs or (), feed.wants or (), strict=True):
-        value, size = batch.inputs.get(sources[info.name]), wanted.shape[0] if wanted.shape else None
-        fits_otherwise = TensorInfo(shape=wanted.shape).with_length(None).accepts(value)
-        if isinstance(size, int) and size != rows and padding.has_rows(value, rows) and fits_otherwise:
-            return size
-    return None
+    size, sources = feed.fixed_rows(batch.inputs), feed.sources(batch.inputs)
+    fits_otherwise = all(
+        TensorInfo(shape=wanted.shape).with_length(None).accepts(batch.inputs.get(sources[info.name]))
+        for info, wanted in zip(feed.inputs or (), feed.wants or (), strict=True)
+    )
+    return size if fits_otherwise and size != rows_in(batch.inputs) else None

@@ -31,6 +31,12 @@ def has_rows(value: object, rows: int) -> bool:
     return isinstance(value, np.ndarray) and value.shape[:1] == (rows,)
 
 
+def by_sample(batch: DataBatch) -> list[str]:
+    """The inputs that have a row for each sample. The others, such as a sample rate, are the same for all."""
+    rows = rows_in(batch.inputs)
+    return [name for name, value in batch.inputs.items() if has_rows(value, rows) and name not in batch.constants]
+
+
 def real_tokens(batch: DataBatch) -> Array | None:
     """[samples, tokens], false at padding. A hook may have dropped the mask and kept its shape."""
     mask = batch.input_named(MASK)
@@ -65,9 +71,7 @@ def joined(samples: Sequence[Sample], length: int | None = None) -> DataBatch:
     """Padded to `length`, or to the longest of them."""
     first = samples[0].batch
     inputs, padding = dict(first.inputs), first.padding or _padding_seen_in(samples)
-    for name, value in first.inputs.items():
-        if not has_rows(value, rows_in(first.inputs)):  # The same for all, such as a sample rate.
-            continue
+    for name in by_sample(first):
         rows = [sample.value_of(name) for sample in samples]
         if name in samples[0].by_token:
             width = length or max(row.shape[1] for row in rows)

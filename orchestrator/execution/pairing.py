@@ -1,6 +1,7 @@
 """Which output is compared with which, and what a stored one learns from the other side."""
 
 import dataclasses
+import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -36,6 +37,7 @@ class Pairing:
     notices: list[Notice] = field(default_factory=list)
     also: "Pairing | None" = None  # With the dataset's own expected outputs, where the case has others too.
     carried: set[str] = field(default_factory=set)  # Outputs that feed the `state`, beside others.
+    their_unpaired_state: Sequence[str] = ()
     unpadded: dict[str, Any] = field(default_factory=dict)  # By output, where its padding is left out.
     dtype_advice: str | None = None
     unjudged: set[str] = field(default_factory=set)  # In this batch alone.
@@ -51,26 +53,34 @@ class Pairing:
             raise DataError(f"`mask` names {name!r}, which is not a tensor of numbers")
         return np.asarray(mask != 0)
 
-    def mask_for(self, output: str, plan: Plan) -> str | None:
-        """The one that all of its checks share, of those that compare it with something."""
+    def left_out_by_all(self, output: str, plan: Plan) -> dict[str, tuple[Any, Array]]:
+        """The `mask` and the `ignore` that all checks share which compare it, each with where it lets values be.
+
+        One whose shape doesn't start the output's, which only a check's `axis` explains, is passed over.
+        """
         specs = [spec for spec in plan.compare or () if spec.selects(*self.names_of(output))]
-        masks = {spec.left_out.mask for spec in specs if COMPARATORS[spec.mode].needs_expected}
-        return masks.pop() if len(masks) == 1 else None
+        stated = [spec.left_out for spec in specs if COMPARATORS[spec.mode].needs_expected]
+        masks, ignored = {each.mask for each in stated}, {each.ignore for each in stated}
+        found: dict[str, tuple[Any, Array]] = {}
+        if len(masks) == 1 and (mask := masks.pop()):
+            found["mask"] = mask, self.mask(mask)
+        if len(ignored) == 1 and (label := ignored.pop()) is not None and self.batch.labels is not None:
+            found["ignore"] = label, np.asarray(self.batch.labels != label)
+        shape = getattr(self.actual[output], "shape", ())
+        return {key: (value, kept) for key, (value, kept) in found.items() if kept.shape == shape[: kept.ndim]}
 
     def judged(self, output: str, plan: Plan) -> Array | None:
-        """Where its values are neither padding nor masked for every check; None for everywhere.
-
-        The shape starts the output's. A mask of another shape, which only a check's `axis` explains, is passed over.
-        """
-        value, common = self.actual[output], self.mask_for(output, plan)
-        if not isinstance(value, np.ndarray):
+        """Where its values are neither padding nor left out, in a shape that starts its own. None for everywhere."""
+        if not isinstance(self.actual[output], np.ndarray):
             return None
-        parts = [self.unpadded.get(output), self.mask(common) if common else None]
-        fitting = [part for part in parts if part is not None and part.shape == value.shape[: part.ndim]]
-        if len(fitting) < 2:
-            return fitting[0] if fitting else None
-        short, long = sorted(fitting, key=np.ndim)
-        return np.asarray(long & short.reshape(short.shape + (1,) * (long.ndim - short.ndim)))
+        parts = [kept for _, kept in self.left_out_by_all(output, plan).values()]
+        if (unpadded := self.unpadded.get(output)) is not None and self.actual[output].shape[
+            : unpadded.ndim
+        ] == unpadded.shape:
+            parts.append(unpadded)
+        rank = max((part.ndim for part in parts), default=0)
+        aligned = [part.reshape(part.shape + (1,) * (rank - part.ndim)) for part in parts]
+        return functools.reduce(np.logical_and, aligned) if aligned else None
 
 
 def pair(batch: DataBatch, actual: Values, expected: Values | None, plan: Plan, also: Values | None = None) -> Pairing:
@@ -117,6 +127,7 @@ def _carried(outputs: Values, side: SidePlan | None, rename: Mapping[str, str]) 
 
 def _matched(actual: Values, expected: Values, their_state: set[str], pairing: Pairing) -> tuple[Values, Values]:
     """Lone outputs pair whatever their names. State that only one side gives out doesn't count."""
+    pairing.their_unpaired_state = sorted(their_state - actual.keys())
     expected = {name: value for name, value in expected.items() if name in actual or name not in their_state}
     state = {name for name in actual if name in pairing.carried and (name in their_state or name not in expected)}
     answers = [[name for name in side if name not in state] for side in (actual, expected)]

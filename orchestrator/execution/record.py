@@ -56,6 +56,7 @@ def record_case(job: Job) -> list[str]:
 
 def _outputs(run: CaseRun) -> dict[str, Array]:
     parts: dict[str, list[Array]] = defaultdict(list)
+    left_out: set[str] = set()
     for batch in run.batches():
         made = run.reference.infer(batch) if run.reference else run.actual_outputs(batch)
         plan = Plan(model=run.plan.sides[-1] if run.sides else None, rename=None if run.reference else run.plan.rename)
@@ -65,8 +66,6 @@ def _outputs(run: CaseRun) -> dict[str, Array]:
         pairing = pair(batch, made, None, plan)
         for name, output in pairing.actual.items():
             value = dtypes.as_matrix(output)
-            if name in pairing.carried and run.plan.dataset:  # It has no row for each sample, or only by chance.
-                continue
             if not isinstance(value, np.ndarray):
                 problem = "is not a tensor, and only tensors can be recorded"
             elif run.plan.dataset and value.shape[:1] != (batch.rows,):
@@ -74,8 +73,13 @@ def _outputs(run: CaseRun) -> dict[str, Array]:
             else:
                 parts[name].append(value)
                 continue
-            if not run.plan.leaves_unchecked(name):
+            if name not in pairing.carried and not run.plan.leaves_unchecked(name):
                 raise DataError(f"output {name!r} {problem}")
+            left_out.add(name)
+        for name in pairing.carried:  # State may grow, or have a part for each sample on another axis.
+            if name in left_out or len({each.shape[1:] for each in parts[name][:1] + parts[name][-1:]}) > 1:
+                left_out.add(name)
+                parts.pop(name, None)
     try:
         return {name: arrays[0] if len(arrays) == 1 else np.concatenate(arrays) for name, arrays in parts.items()}
     except ValueError:

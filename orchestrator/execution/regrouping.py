@@ -10,7 +10,7 @@ import numpy as np
 from orchestrator.data.datasets.base import DataBatch, Place
 from orchestrator.data.signature import TensorInfo
 from orchestrator.data.sources import Source
-from orchestrator.dtypes import Array, Values, is_list_of_maps
+from orchestrator.dtypes import Array, Values, in_key_order, is_list_of_maps
 from orchestrator.errors import DataError
 from orchestrator.execution import padding
 from orchestrator.wording import listing, shape_text
@@ -98,7 +98,9 @@ class Gathered:
             others = dict(enumerate(like)) if isinstance(like, list) else like if isinstance(like, dict) else {}
             parts = {key: item.joined(others.get(key)) for key, item in items.items()}
             if isinstance(first, dict):
-                return {key: value for key, (value, _) in parts.items()}, None
+                return {key: value for key, (value, _) in parts.items()}, [
+                    unpadded for _, (_, unpadded) in in_key_order(parts)
+                ]
             return [value for value, _ in parts.values()], [unpadded for _, unpadded in parts.values()]
         pieces = [self._read(piece, like) for piece in self.pieces]
         if isinstance(first, list):
@@ -106,7 +108,8 @@ class Gathered:
         axes = self._token_axes(pieces, getattr(like, "shape", None))
         shapes = {tuple(n for axis, n in enumerate(x.value.shape) if axis and axis not in axes) for x in pieces}
         if len(shapes) > 1:
-            raise self._unjoinable("changes its shape from batch to batch")
+            hint = f", and no input {padding.MASK!r} says which tokens are padding" if self.real is None else ""
+            raise self._unjoinable(f"changes its shape from batch to batch{hint}")
         if not axes:
             return np.concatenate([piece.value[piece.row : piece.row + 1] for piece in pieces]), None
         return self._placed(pieces, axes)

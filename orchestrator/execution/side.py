@@ -95,7 +95,7 @@ class Side:
         rows = rows_in(batch.inputs)
         if not (batch.may_be_filled and rows):
             return None
-        size = self.feed.fixed_rows(batch.inputs, rows) or self._carried.rows or 0
+        size = self.feed.fixed_rows(batch.inputs) or self._carried.rows or 0
         return Filler(rows, size) if size > rows else None
 
     def infer(self, batch: DataBatch, *, remember: bool = False) -> Values:

@@ -192,7 +192,17 @@ class OnnxRuntime(Runtime):
                 outputs[name] = ort_values.from_maps(value, type_text)
             else:
                 outputs[name] = onnx_values.as_value(value)
+        if self._rounds:
+            self._warn_of_infinity(outputs)
         return outputs
+
+    def _warn_of_infinity(self, outputs: Values) -> None:
+        """A reference that inherits `round_float16` overflows too, and equal infinities match."""
+        for name, value in outputs.items():
+            warning = f"with `round_float16`, output {name!r} holds infinity, which may be an overflow"
+            is_float = isinstance(value, np.ndarray) and value.dtype.kind == "f"
+            if is_float and warning not in self.warnings and np.isinf(value).any():
+                self.warnings.append(warning)
 
     def _profiled(self, inputs: Values, runs: int) -> list[onnx_runtime_profile.Event]:
         # A folder of its own: profiles started in the same second get the same name.

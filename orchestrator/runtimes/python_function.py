@@ -37,18 +37,17 @@ class PythonFunction(Runtime):
         with contextlib.suppress(ValueError):  # A built-in may not say what it takes.
             self.signature = parameters_of(inspect.signature(self._function).parameters.values())
         if args := request.options.args:
-            self._take_args(args)
+            self._leave_out(args)
         self._scope = user_code.scope_of(request.model)
         _thread_pools.cache_clear()  # The file may have loaded another BLAS.
         _limit_threads.cache_clear()
 
-    def _take_args(self, args: dict[str, Any]) -> None:
+    def _leave_out(self, args: dict[str, Any]) -> None:
         if self.signature is not None:
             for name in sorted(args.keys() - {info.name for info in self.signature}):
                 advice = "a reference inherits the case's unless it has `options: {}`"
                 raise CaseError("load", f"`args` names {name!r}, which {self.request.model} doesn't take; {advice}")
             self.signature = [info for info in self.signature if info.name not in args]
-        self._function = functools.partial(self._function, **copy.deepcopy(args))
 
     @classmethod
     def require_device(cls, device: str, options: Any) -> None:
@@ -61,12 +60,13 @@ class PythonFunction(Runtime):
     def bind(self, inputs: Values) -> Callable[[], object]:
         for name in sorted(inputs.keys() & self.request.options.args.keys()):
             raise DataError(f"{name!r} is both an input and one of `args`")
+        arguments = inputs | copy.deepcopy(self.request.options.args)  # The function may change them.
 
         def call() -> object:
             # These belong to the process, and the other side may have set them its own way.
             _limit_threads(self.request.threads)
             with self._scope:
-                return self._function(**inputs)
+                return self._function(**arguments)
 
         _limit_threads(self.request.threads)
         return call

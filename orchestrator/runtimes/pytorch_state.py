@@ -1,11 +1,18 @@
-"""What a torch module keeps between calls: its buffers and plain attributes. Its parameters are left alone."""
+"""What a torch module keeps between calls: its buffers and attributes. Its parameters are left alone."""
 
 import copy
 import functools
+import sys
 import weakref
-from collections.abc import Callable, Iterator
+from collections import OrderedDict, defaultdict, deque
+from collections.abc import Callable, Iterable
+from types import SimpleNamespace
 from typing import Any, ClassVar
 
+import numpy as np
+
+_IMMUTABLE = (int, float, str, bytes, type(None))
+_DEEPEST = 8
 _LARGEST_SAVED = 16 * 2**20  # A larger tensor that doesn't start as zeros is taken for weights.
 
 
@@ -16,54 +23,63 @@ class Snapshot:
         self._undo: list[Callable[[], object]] = []
         self._saved: dict[int, tuple[Any, Any]] = {}  # A tensor, and its values or None for zeros.
         self._buffers = dict(module.named_buffers())
-        for each in module.modules():
-            if isinstance(each, torch.jit.ScriptModule):
-                self._save_script(each)
-            else:
-                self._save_mapping(each._buffers, frozenset())
-                self._save_mapping(vars(each), _bookkeeping(torch))
+        self._seen: set[int] = set()
+        self._save(module, 0)
 
-    def _save_script(self, module: Any) -> None:
+    def _save(self, value: Any, depth: int) -> None:
+        """With all that it holds. `depth` counts from the nearest module."""
+        if isinstance(value, _IMMUTABLE) or id(value) in self._seen or depth > _DEEPEST:
+            return
+        self._seen.add(id(value))
+        if isinstance(value, self._torch.Tensor):
+            self._save_tensor(value)
+        elif isinstance(value, self._torch.nn.Module):
+            for held in self._save_module(value):
+                self._save(held, 1)
+        else:
+            for held in self._save_contents(value):
+                self._save(held, depth + 1)
+
+    def _save_module(self, module: Any) -> list[Any]:
+        """Returns what it holds."""
+        own = _bookkeeping(self._torch)
+        if not isinstance(module, self._torch.jit.ScriptModule):
+            attributes = {name: value for name, value in vars(module).items() if name not in own}
+            self._undo.append(functools.partial(_reset_attributes, vars(module), attributes, own))
+            return [module._buffers, *attributes.values(), *module.children()]
+        held = list(module.children())
         for name, value in self._torch._C._jit_debug_module_iterators(module._c)["named_attributes"]:
             is_plain = isinstance(value, int | float | str | list | dict | tuple | self._torch.Tensor | None)
-            if is_plain and name not in module._parameters and name not in _bookkeeping(self._torch):
-                self._save_tensors(value)
+            if is_plain and name not in module._parameters and name not in own:
                 self._undo.append(functools.partial(module._c.setattr, name, value))
+                held.append(value)
+        return held
 
-    def _save_mapping(self, mapping: dict[str, Any], left_alone: frozenset[str]) -> None:
-        saved = {name: value for name, value in mapping.items() if name not in left_alone}
-        for value in saved.values():
-            self._save_tensors(value)
-            if type(value) in (list, dict):
-                self._undo.append(functools.partial(_refill, value, copy.copy(value)))
+    def _save_contents(self, value: Any) -> Iterable[Any]:
+        """Of a container, or of a helper such as a cache. Returns what it holds."""
+        if type(value) in (list, set, deque, dict, OrderedDict, defaultdict):
+            self._undo.append(functools.partial(_refill, value, saved := copy.copy(value)))
+            return saved.values() if isinstance(saved, dict) else saved
+        if isinstance(value, np.ndarray) and value.flags.writeable and value.nbytes <= _LARGEST_SAVED:
+            self._undo.append(functools.partial(np.copyto, value, value.copy()))
+        if isinstance(value, tuple):
+            return value
+        home = type(value).__module__.partition(".")[0]
+        is_helper = isinstance(value, SimpleNamespace) or (home != "torch" and home not in sys.stdlib_module_names)
+        return [value.__dict__] if is_helper and hasattr(value, "__dict__") and not isinstance(value, type) else []
 
-        def undo() -> None:
-            for name in mapping.keys() - saved.keys() - left_alone:
-                del mapping[name]
-            mapping.update(saved)
-
-        self._undo.append(undo)
-
-    def _save_tensors(self, value: Any) -> None:
-        for tensor in self._tensors_in(value):
-            if id(tensor) in self.weights or id(tensor) in self._saved:
-                continue
-            if tensor.nbytes <= _LARGEST_SAVED or not self._is_first:
-                self._saved[id(tensor)] = tensor, tensor.detach().clone()
-            elif tensor.reshape(-1).view(self._torch.uint8).any():
-                self.weights.add(id(tensor))
-            else:
-                self._saved[id(tensor)] = tensor, None
-
-    def _tensors_in(self, value: Any) -> Iterator[Any]:
+    def _save_tensor(self, tensor: Any) -> None:
         torch = self._torch
-        if type(value) is torch.Tensor:
-            is_dense = value.layout == torch.strided and not (value.is_meta or value.is_quantized or value.is_nested)
-            if is_dense and 0 not in value.stride():  # An expanded one can't be written to.
-                yield value
-        elif type(value) in (list, tuple, dict):
-            for item in value.values() if isinstance(value, dict) else value:
-                yield from self._tensors_in(item) if isinstance(item, torch.Tensor | tuple) else ()
+        if type(tensor) is not torch.Tensor or id(tensor) in self.weights or tensor.layout != torch.strided:
+            return
+        if tensor.is_meta or tensor.is_quantized or tensor.is_nested or 0 in tensor.stride():  # None can be written to.
+            return
+        if tensor.nbytes <= _LARGEST_SAVED or not self._is_first:
+            self._saved[id(tensor)] = tensor, tensor.detach().clone()
+        elif tensor.reshape(-1).view(torch.uint8).any():
+            self.weights.add(id(tensor))
+        else:
+            self._saved[id(tensor)] = tensor, None
 
     def restore(self) -> None:
         with self._torch.inference_mode():
@@ -133,6 +149,15 @@ def _bookkeeping(torch: Any) -> frozenset[str]:
     return frozenset(vars(torch.nn.Module()))
 
 
+def _reset_attributes(attributes: dict[str, Any], saved: dict[str, Any], left_alone: frozenset[str]) -> None:
+    for name in attributes.keys() - saved.keys() - left_alone:
+        del attributes[name]
+    attributes.update(saved)
+
+
 def _refill(container: Any, saved: Any) -> None:
-    container.clear()
-    (container.extend if isinstance(container, list) else container.update)(saved)
+    if isinstance(container, dict):  # Never empty on the way, since a benchmark's other threads may be reading it.
+        _reset_attributes(container, saved, frozenset())
+    else:
+        container.clear()
+        (container.update if isinstance(container, set) else container.extend)(saved)

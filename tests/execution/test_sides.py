@@ -40,6 +40,12 @@ CODE = """
     def nan_in_padding(input_ids, attention_mask): return np.where(attention_mask, input_ids, np.nan)
     def wrong_last_token(input_ids): return np.where((input_ids == 3) & (len(input_ids) > 1), 4, input_ids)
     def wide(input_ids): return np.ones((len(input_ids), 5)) + np.eye(5)[4] * (len(input_ids) > 1)
+    def other_total(x, h): return {"y": x + h, "hidden": x + h}
+    def in_a_map(input_ids): return {"y": {"b": input_ids + 1, "a": input_ids.sum(axis=1)}}
+    def adds_weights(inputs): return {**inputs, "w": np.float32([1, 2, 3])}
+    def appends(x, seen):
+        seen.append(x)
+        return x * len(seen)
     def matrix(x): return x
 """
 HALVES = "g (float[2,3] x) => (float[2,3] y) { y = Neg(x) }"
@@ -54,6 +60,8 @@ GRAPHS = {
     "fixed": HALVES,
     "open": HALVES.replace("[2,", "[N,"),
     "pools": "g (float[2,3] x) => (float[1,3] y) { y = ReduceSum(x, zero) }",
+    "layers": "g (float[2,3] x) => (float[2,2,3] y) { a = Unsqueeze(x, zero) b = Neg(a) y = Concat<axis=0>(a, b) }",
+    "weighted": "g (float[N,3] x, float[3] w) => (float[N,3] y) { y = Mul(x, w) }",
     "columns": "g (float[2,3] x) => (float[3,2] y) { n = Neg(x) y = Transpose(n) }",
     "streams": "g (float[N,1] x, float[1,?,1] h) => (float[N,1] y, float[1,?,1] next) {next=Add(x,h) y=Squeeze(next,zero)}",
     "grows": "g (float[1,1] x, float[P,1] past) => (float[1,1] y, float[Q,1] now) {now=Concat<axis=0>(past,x) y=ReduceMin(now)}",
@@ -143,6 +151,13 @@ CASES = {
     "filled-alone": ("passed", "", "15 values", {"model": "fixed.onnx", "dataset": rows(2), **ALONE}),
     "filled-then-hook": ("passed", "", "15 values", {"model": "columns.onnx", "dataset": rows(2), "postprocess": "code.py:transposed", "expected": "negated.npy"}),
     "filler-mixed-in": ("data", "", "filler can't be cut", {"model": "pools.onnx", "dataset": rows(2), "compare": "range"}),
+    "filler-on-another-axis": ("data", "", "filler can't be cut", {"model": "layers.onnx", "dataset": rows(2), "compare": "range"}),
+    "constant-as-long-as-the-batch": ("passed", "", "15 values", {"model": "weighted.onnx", "preprocess": "code.py:adds_weights", "dataset": rows(3), **ALONE}),
+    "states-of-other-names": ("passed", "uncovered-output", "", code("total", state={"h": "next"}, dataset=rows(1), reference={"model": "code.py:other_total", "state": {"h": "hidden"}})),
+    "state-with-no-next-batch": ("passed", "uncovered-output", "", code("total", state={"h": "next"}, expected={"y": [1, 2]}, **X)),
+    "padding-in-a-map": ("passed", "", "15 values", code("in_a_map", dataset=text(), **ALONE)),
+    "args-stay-as-stated": ("passed", "", "", code("appends", options={"args": {"seen": []}}, dataset=stream(1, 2, 4))),
+    "ignored": ("passed", "", "", code("same", inputs={"x": [[0.5, 1], [9, 0]]}, expected={"y": [[0.5, 1], [0, 0]]}, labels=[1, -100], compare={"mode": "exact", "ignore": -100})),
     "other-batch": ("data", "", "`batch: 2` in `dataset`", {"model": "fixed.onnx", "dataset": rows(1), "compare": "range"}),
     "batch-leaks": ("failed", "", "", code("mean_of_batch", dataset=rows(2), **ALONE)),
     "larger-batches": ("failed", "", "4 of 5", code("batch_size", dataset=rows(2), reference={"batch": 3})),
@@ -209,13 +224,13 @@ def test_how_it_ends(run, name):
 
 
 def test_analyses_and_recording_feed_each_side_as_a_run_does(run, module_project):
-    names = "mapped", "carried", "padding-left-out", "filled-alone", "maps-and-matrix"
+    names = "mapped", "carried", "padding-left-out", "filled-alone", "maps-and-matrix", "ignored"
     selected = [word for name in names for word in ("-k", name)]
     audited = module_project.cli("audit", "suite.yaml", *selected, out="analysis")
     assert [case["missed"] for case in audited.load("audit.json")["cases"] if case["id"] == "padding-left-out"] == [[]]
     assert audited.code == 0, audited.stdout
     calibrated = module_project.cli("calibrate", "suite.yaml", *selected, out="analysis").load("calibrate.json")
-    assert [case.get("verdict") for case in calibrated["cases"]] == ["ok"] * 5, calibrated
+    assert [case.get("verdict") for case in calibrated["cases"]] == ["ok"] * 6, calibrated
 
     cases = [
         {"name": "filled", "model": "fixed.onnx", "dataset": rows(2), "expected": "filled.npz"},
@@ -226,7 +241,17 @@ def test_analyses_and_recording_feed_each_side_as_a_run_does(run, module_project
     assert module_project.cli("record", "recorded.yaml").code == 0
     assert np.array_equal(np.load(module_project / "filled.npz")["y"], -ROWS)
     assert np.load(module_project / "maps.npz")["p"].dtype == "f4"
-    assert {name: x.tolist() for name, x in np.load(module_project / "streams.npz").items()} == {"y": [[1], [3], [7]]}
+    assert np.load(module_project / "streams.npz")["y"].tolist() == [[1], [3], [7]]
+
+
+def test_locate_gives_both_graphs_the_batch_size_that_one_has_fixed(project):
+    graph = "g (float[{0},3] x) => (float[{0},3] y) {{ a = {1}(x) y = Neg(a) }}"
+    save_onnx(project / "open.onnx", graph.format("N", "Relu"))
+    save_onnx(project / "fixed.onnx", graph.format(2, "Abs"))
+    np.save(project / "rows.npy", ROWS * np.float32([[1], [1], [-1], [1], [1]]))
+    case = {"name": "a", "model": "open.onnx", "reference": {"model": "fixed.onnx", "batch": 2}, "dataset": rows(3)}
+    project.write("suite.yaml", [case])
+    assert project.cli("locate", "suite.yaml", out="out").load("locate.json")["culprit"]["tensor"] == "a"
 
 
 def test_init_matches_inputs_and_outputs_and_marks_its_guesses(project):

@@ -14,7 +14,7 @@ from tflite_models import save_declared_sum, save_fused_sum, save_tflite
 WEIGHTS = np.array([[1, 2, -1], [0.5, 0, 3]], "f4")
 X = np.array([[1, 2, 3], [-2, 0.5, 1], [0, 1, 0], [4, -1, 2]], "f4")
 CODE = f"""
-import sys
+import collections, sys
 import numpy as np
 WEIGHTS = np.array({WEIGHTS.tolist()}, "f4")
 buffer = np.zeros((8, 2), "f4")
@@ -52,15 +52,19 @@ def sums(in_place=False):
             return self.total + 0
     return Sum()
 
+class Cache:
+    def __init__(self):
+        self.layers = [collections.deque()]
+
 def counts():
     import torch
     class Count(torch.nn.Module):
         def __init__(self):
             super().__init__()
-            self.seen = []
+            self.cache = Cache()
         def forward(self, x):
-            self.seen.append(x)
-            return sum(self.seen)
+            self.cache.layers[0].append(x)
+            return sum(self.cache.layers[0])
     return Count()
 
 def export_torch():

@@ -16,6 +16,7 @@ BODIES = {
     "masked": "h = Cast<to=10>(x) low = Mul(h, bias) p = Softmax(low) none = Sub(p, p) g = Add(h, none) "
     + NORM.format("g", "q")
     + " y = Cast<to=1>(q)",
+    "infinite": "h = Cast<to=10>(x) s = Mul(h, h) y = Cast<to=1>(s)",
     "stored-only": "w = Cast<to=1>(ones) c = Mul(x, w) " + NORM.format("c", "y"),
 }
 WEIGHTS = {"yes": np.array(True), "bias": np.array([-6e4, 0, 0, 0], "f2"), "ones": np.ones(4, "f2")}
@@ -33,6 +34,7 @@ def run(module_project):
         *({"name": name, "model": f"{name}.onnx"} for name in BODIES),
         *({"name": f"{name} rounded", "model": f"{name}.onnx", **ROUNDED} for name in BODIES),
         {"name": "in range", "model": "half.onnx", **ROUNDED, "inputs": {"x": [[3, 4, 1, 2]]}},
+        {"name": "both overflow", "model": "infinite.onnx", **ROUNDED, "reference": {}, "compare": "exact"},
         {"name": "openvino", "model": "half.onnx", "runtime": "openvino"},
     ]
     defaults = {"reference": {"model": "single.onnx"}, "inputs": {"x": [[300, 400, 1, 2]]}}
@@ -47,6 +49,10 @@ def test_an_overflow_shows_only_with_rounding(run, name):
     assert (widened["status"], widened["used"]["precision"]) == ("passed", "float32")
     assert "round_float16" in widened["warnings"][0]
     assert (rounded["status"], rounded["used"]["precision"], rounded["warnings"]) == ("failed", "float16", [])
+
+
+def test_an_overflow_that_matches_itself_gets_a_warning(run):
+    assert "holds infinity" in run["both overflow"]["warnings"][0]
 
 
 def test_nothing_else_is_failed_or_warned_of(run):

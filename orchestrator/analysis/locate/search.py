@@ -13,14 +13,17 @@ from orchestrator.analysis.locate.overflow import as_layer, first_overflow
 from orchestrator.analysis.locate.probe import Probe, spread_between
 from orchestrator.analysis.locate.reproducer import write_reproducer
 from orchestrator.analysis_records import Culprit, DifferingWeight, Layer, Located
+from orchestrator.data.datasets.base import DataBatch, rows_in
 from orchestrator.data.signature import copied
 from orchestrator.dtypes import Values
 from orchestrator.errors import DataError
 from orchestrator.execution.case_run import CaseRun
 from orchestrator.execution.checker import Checker
+from orchestrator.execution.filler import with_rows
 from orchestrator.execution.job import Job
+from orchestrator.execution.padding import has_rows
 from orchestrator.execution.pairing import Pairing
-from orchestrator.wording import number
+from orchestrator.wording import listing, number
 
 HANDLER = f"{__name__}:locate_case"
 _ROUNDING = 1e-5  # A relative error that float32 arithmetic explains.
@@ -44,12 +47,16 @@ def locate_case(job: Job) -> Located:
     # The reference's outputs take the model's names, wherever the case pairs them by others.
     own_names = {new: old for old, new in (job.plan.rename or {}).items()}
     renamed = {} if job.plan.postprocess else own_names or {other: own for own, other in worst.aliases.items()}
-    model = Probe(sides[0], worst.batch, {}, _in_common(*states))
-    reference = Probe(sides[1], run.intake.undivided(worst.batch), renamed, states[1])
-    if run.intake.regroups:
+    batches = _of_one_size(run, worst)
+    model = Probe(sides[0], batches[0], {}, _in_common(*states))
+    reference = Probe(sides[1], batches[1], renamed, states[1])
+    if differing := _differing_inputs(model, reference):
         found.notes.append(
-            "Both graphs were run on the model's batch, so what `reference.batch` changes isn't seen here."
+            f"The sides get different values for {listing(differing)}, and the nodes that read those are blamed for "
+            "it: look at `feed` and `preprocess` first."
         )
+    if run.intake.regroups:
+        found.notes.append("Both graphs were run on one batch, so what `reference.batch` changes isn't seen here.")
     outputs = [name for name in (renamed.get(each, each) for each in failing) if name in model.graph.outputs]
     layers = measure_layers(model, reference)
     overflow = None if passed else first_overflow(model, reference)
@@ -94,6 +101,31 @@ def _check_and_find_worst_batch(run: CaseRun) -> tuple[list[str], _Worst]:
             worst = _Worst(error, pairing, [copied(side.last_state) for side in run.sides])
     assert worst is not None
     return [check.output or "" for check in verdict.judged_checks(checker.finish()) if not check.passed], worst
+
+
+def _of_one_size(run: CaseRun, worst: Pairing) -> list[DataBatch]:
+    """For each side. Tensors match only if both have as many rows, so a size that either has fixed holds for both."""
+    batches = [worst.batch, run.intake.undivided(worst.batch)]
+    if not (run.intake.regroups or worst.batch.may_be_filled):
+        return batches
+    sizes = {side.feed.fixed_rows(batch.inputs) for side, batch in zip(run.sides, batches, strict=True)} - {None}
+    if len(sizes) > 1:
+        raise DataError("the two graphs have different fixed batch sizes, so their tensors can't be matched")
+    rows, size = rows_in(worst.batch.inputs), next(iter(sizes), None)
+    if size is None or size == rows:
+        return batches
+    errors = np.zeros(rows)
+    for name, expected in (worst.expected or {}).items():
+        if has_rows(worst.actual[name], rows) and has_rows(expected, rows):
+            errors += [spread_between(worst.actual[name][i : i + 1], expected[i : i + 1]).relative for i in range(rows)]
+    worst_first = np.argsort(-errors, kind="stable")
+    return [with_rows(batch, np.resize(np.sort(worst_first[:size]), size)) for batch in batches]
+
+
+def _differing_inputs(model: Probe, reference: Probe) -> list[str]:
+    """By more than a narrower dtype explains."""
+    shared = [name for name in model.inputs.keys() & reference.inputs.keys() if name not in model.side.last_state]
+    return sorted(name for name in shared if spread_between(model.inputs[name], reference.inputs[name]).relative > 0.01)
 
 
 def _in_common(own: Values, theirs: Values) -> Values:

@@ -61,6 +61,7 @@ class DataBatch:
     total: int | None = None  # Samples in the dataset, where that is known.
     padding: Padding | None = None
     picture: Picture | None = None
+    constants: frozenset[str] = frozenset()  # Inputs whose first axis doesn't count samples, whatever its size.
     may_be_filled: bool = False  # Up to a model's fixed size.
     raw: "DataBatch | None" = None  # Before `preprocess`.
     for_reference: "DataBatch | list[Place] | None" = None  # Where the reference doesn't take it as it is.

@@ -22,7 +22,15 @@ _NEXT_STEPS = """
 
 def starter_suite(model: Model, reference: Model) -> str:
     matches = match(model.required, _offered_by(reference, model))
+    # Fractions don't fit integers. Data that states no dtype takes the model's, and then the reference's.
+    to_integers = [name for name, each in matches.items() if "int" in (each.dtype or "")]
+    matches |= {name: matches[name]._replace(dtype=None) for name in to_integers}
     inputs = made_up_inputs.make_up(_data_for(model, reference, matches))
+    for source in (matches[name].source for name in to_integers):
+        spec = inputs[source].spec
+        if str(spec.pop("dtype", "")).startswith(("float", "bfloat")):
+            whole = {"random": "uniform", "low": 1, "high": 100, "shape": spec["shape"]}
+            inputs[source] = MadeUp(whole, "a guess: both sides get these whole numbers, unscaled")
     for name in inputs.keys() - {each.source for each in matches.values()} if reference.inputs else ():
         taker = "reference" if any(info.name == name for info in reference.required) else "model"
         inputs[name] = inputs[name]._replace(remark=f"only the {taker} takes this: check its value")
@@ -120,9 +128,12 @@ def _outputs(model: Model, reference: Model, feed: dict[str, Match], inputs: dic
         for name, each in matches.items()
         if each.source != name and (len(own) > 1 or len(theirs) > 1 or each.transpose)
     }
-    unpaired = [info.name for info in (*own, *theirs) if info.name not in paired] if matches else []
-    unchecked = f"  unchecked: {flow_yaml(unpaired)}  # a guess: the other side seems to have nothing like these\n"
-    return _block("rename", rename) + unchecked * bool(unpaired), not any(each.dtype for each in matches.values())
+    extra, lost = ([info.name for info in side if matches and info.name not in paired] for side in (own, theirs))
+    if lost:  # That may be the very fault, so the case fails until the user says otherwise.
+        unchecked = f"  # unchecked: {flow_yaml(extra + lost)}  # these found no match: uncomment if that is meant\n"
+    else:
+        unchecked = f"  unchecked: {flow_yaml(extra)}  # a guess: the reference has nothing like these\n" * bool(extra)
+    return _block("rename", rename) + unchecked, not any(each.dtype for each in matches.values())
 
 
 def _remark_on(found: Match) -> str:
