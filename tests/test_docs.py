@@ -30,7 +30,14 @@ def run_line(line, project):
     assert done.returncode == int(line.partition("# exits ")[2] or 0), f"{line}\n{done.stdout}{done.stderr}"
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if "```" in page.read_text()], ids=lambda page: page.name)
+WITH_EXAMPLES = [
+    pytest.param(page, id=page.name, marks=[pytest.mark.heavy] if page.name == "tutorial.md" else [])
+    for page in PAGES
+    if "```" in page.read_text()
+]
+
+
+@pytest.mark.parametrize("page", WITH_EXAMPLES)
 def test_examples(project, page):
     unused = []
     for elsewhere, language, title, text in BLOCK.findall(page.read_text()):

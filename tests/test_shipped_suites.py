@@ -12,10 +12,14 @@ from project import ROOT, bert_file
 
 
 @pytest.mark.parametrize("name", ["quickstart", "rules", "bert"])
-def test_it_passes_and_so_does_its_audit(project, name):
+def test_it_passes(project, name):
     run = project.cli("run", name, "--strict", out="out")
     assert (run.code, run.load()["summary"]["skipped"]) == (0, 0), run.stderr
-    assert name == "rules" or project.cli("audit", name, out="out").code == 0
+
+
+@pytest.mark.parametrize("name", ["quickstart", pytest.param("bert", marks=pytest.mark.heavy)])
+def test_its_audit_passes(project, name):
+    assert project.cli("audit", name, out="out").code == 0
 
 
 @pytest.mark.heavy

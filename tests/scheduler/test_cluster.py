@@ -60,6 +60,7 @@ def cluster(project, tmp_path_factory):
         yield address, home, processes[1:]
 
 
+@pytest.mark.heavy
 def test_files_travel_artefacts_return_and_a_lost_worker_costs_a_rerun(project, cluster):
     address, home, workers = cluster
     for name, text in {"code.py": CODE, "neighbour.py": "ONE = 1", "factor.txt": "1"}.items():
