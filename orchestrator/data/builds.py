@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from orchestrator import user_code
 from orchestrator.data import recipe_process
 from orchestrator.data.cache import cache_folder, filling
-from orchestrator.data.specs import BuildSpec, is_build
+from orchestrator.data.specs import BuildSpec, is_build, is_built_option
 from orchestrator.errors import CaseError
 from orchestrator.fingerprint import Fingerprint, digest_of, paths_named
 from orchestrator.wording import how_it_ended
@@ -66,6 +66,13 @@ def _named_by_args(spec: BuildSpec) -> list[Path]:
 def _flattened(value: Any) -> Iterator[Any]:
     for item in value:
         yield from _flattened(item) if isinstance(item, list) else [item]
+
+
+def built_args(options: dict[str, Any]) -> list[BuildSpec]:
+    """The builds among a runtime's `args`."""
+    args = options.get("args")
+    values = _flattened(args.values() if isinstance(args, dict) else ())
+    return [BuildSpec.model_validate(value) for value in values if is_built_option(value)]
 
 
 def files_named_by_args(spec: BuildSpec) -> Iterator[Path]:

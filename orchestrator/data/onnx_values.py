@@ -1,6 +1,7 @@
 """ONNX's own description of types, and its `.pb` files."""
 
 import os
+import re
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ from orchestrator.dtypes import Value
 from orchestrator.errors import DataError
 
 _CHUNK_BYTES = 2**20
+_LONGEST_MATCH = 16
 
 
 def graph_inputs(graph: Any) -> list[TensorInfo]:
@@ -73,7 +75,7 @@ def weight_files(model: Path) -> list[Path]:
     """The files beside a model in which it keeps its weights."""
     if model.suffix.lower() != ".onnx":
         return []
-    if not _mentions(model, b"location"):  # Most have none, and this is much quicker than to parse them.
+    if not mentions(model, b"location"):  # Most have none, and this is much quicker than to parse them.
         return []
     import onnx
 
@@ -87,11 +89,12 @@ def weight_files(model: Path) -> list[Path]:
     return [model.parent / location for location in sorted(locations)]
 
 
-def _mentions(path: Path, word: bytes) -> bool:
+def mentions(path: Path, *patterns: bytes) -> bool:
+    """Whether its bytes match one of these regular expressions, none of which matches more than a few."""
     with path.open("rb") as file:
         while chunk := file.read(_CHUNK_BYTES):
-            if word in chunk:
+            if any(re.search(pattern, chunk) for pattern in patterns):
                 return True
             if len(chunk) == _CHUNK_BYTES:
-                file.seek(-len(word), os.SEEK_CUR)
+                file.seek(-_LONGEST_MATCH, os.SEEK_CUR)
     return False

@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from orchestrator.errors import DataError
 from orchestrator.wording import shape_text
 
 Shape = tuple[int | str | None, ...]  # An open dimension is its name, or None.
+Size = TypeVar("Size")
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,6 +75,10 @@ def shapes_agree(first: Shape | None, second: Shape | None) -> bool:
         size == other or not (isinstance(size, int) and isinstance(other, int))
         for size, other in zip(first, second, strict=True)
     )
+
+
+def before_transposing(shape: Sequence[Size], order: Sequence[int]) -> tuple[Size, ...]:
+    return tuple(shape[order.index(axis)] for axis in range(len(order)))
 
 
 UNKNOWN = TensorInfo()

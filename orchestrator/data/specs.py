@@ -143,18 +143,6 @@ def is_built_option(value: Any) -> bool:
     return is_build(value) and is_code(str(value["build"]))
 
 
-def built_args(options: dict[str, Any]) -> list[BuildSpec]:
-    """The builds among a runtime's `args`."""
-    args = options.get("args")
-    pending, found = list(args.values()) if isinstance(args, dict) else [], []
-    while pending:
-        if is_built_option(value := pending.pop()):
-            found.append(BuildSpec.model_validate(value))
-        elif isinstance(value, list):
-            pending += value
-    return found
-
-
 def _nested(value: Any, info: ValidationInfo, is_meant: Callable[[Any], bool] = is_build) -> Any:
     if is_meant(value):
         return BuildSpec.model_validate(value, context=info.context).model_dump()

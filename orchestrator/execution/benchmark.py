@@ -65,7 +65,12 @@ def run_benchmark(run: CaseRun, spec: BenchmarkSpec, batch: DataBatch) -> tuple[
         job.enter("writing the benchmark's reports", "run")
         settings = spec.model_dump(exclude_none=True, exclude={"shapes"})
         benchmark_app.write(
-            Path(job.task.artefacts), figures, model.loaded.used, settings, runs, _batch_size(run, model, batches[0])
+            Path(job.task.artefacts),
+            figures,
+            model.loaded.used,
+            settings,
+            runs,
+            _batch_size(run, groups[0], batches[0]),
         )
     if spec.shapes:
         _look_for_nan(model, batches)
@@ -73,10 +78,10 @@ def run_benchmark(run: CaseRun, spec: BenchmarkSpec, batch: DataBatch) -> tuple[
     return figures, gates.check_gates(spec, groups)
 
 
-def _batch_size(run: CaseRun, model: Side, batch: DataBatch) -> int:
+def _batch_size(run: CaseRun, group: LatencyGroup, batch: DataBatch) -> int:
     """As benchmark_app has it: the size of an axis that is known to count samples, else 1."""
-    first = next(iter(model.own_inputs(batch).values()), None)
-    return rows_in(batch.inputs) if run.plan.dataset or getattr(first, "ndim", 0) == 4 else 1
+    first_shape = next(iter(group.shapes.values()), [])
+    return rows_in(batch.inputs) if run.plan.dataset or len(first_shape) == 4 else 1
 
 
 def _first_inference(model: Side, batch: DataBatch) -> tuple[float, bool]:

@@ -11,7 +11,7 @@ from orchestrator import dtypes, user_code
 from orchestrator.comparators.base import COMPARATORS, Artefacts, Comparator
 from orchestrator.comparators.check import ABSENT, OutputCheck, Samples
 from orchestrator.errors import CaseError, DataError, UsageError
-from orchestrator.execution.pairing import Pairing
+from orchestrator.execution.pairing import UNJUDGED, Pairing
 from orchestrator.findings import Findings, NanSighting
 from orchestrator.notices import Code, Notice, note
 from orchestrator.plan.keys import CheckSpec
@@ -66,7 +66,7 @@ class Checker:
         batch = pairing.batch
         samples = Samples(batch.labels, batch.texts, batch.rows if self._plan.dataset else None)
         for each in self._running:
-            if each.given_up is None and each.output not in pairing.unjudged:
+            if each.given_up is None:
                 self._update(each, pairing.also if each.is_also and pairing.also else pairing, samples)
         for spot in self._blind_spots:
             if dtypes.holds_nan(pairing.actual[spot.output]):
@@ -76,6 +76,8 @@ class Checker:
 
     def _update(self, running: _Running, pairing: Pairing, samples: Samples) -> None:
         name, check = running.output, running.check
+        if pairing.actual[name] is UNJUDGED:
+            return
         expected = (pairing.expected or {}).get(name, ABSENT) if check.compares else ABSENT
         try:
             if check.left_out.mask or pairing.unpadded:

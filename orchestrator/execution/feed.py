@@ -8,7 +8,7 @@ import numpy as np
 
 from orchestrator import dtypes
 from orchestrator.data.datasets.base import DataBatch, Picture, rows_in
-from orchestrator.data.signature import Signature, TensorInfo, copied, info_for
+from orchestrator.data.signature import Signature, TensorInfo, before_transposing, copied, info_for
 from orchestrator.dtypes import Array, Values
 from orchestrator.errors import DataError
 from orchestrator.execution import padding
@@ -29,17 +29,17 @@ class Feed:
         self.stated = {_declared_name(name, signature, "feed"): spec for name, spec in (plan.feed or {}).items()}
         self.carried = {_declared_name(name, signature, "state"): spec for name, spec in plan.carried.items()}
         self.inputs = None if signature is None else [info for info in signature if info.name not in self.carried]
-        self.wants = None if self.inputs is None else [self.as_data(info) for info in self.inputs]
+        self.wants = None if self.inputs is None else [self._as_data(info) for info in self.inputs]
         self.other: Feed | None = None  # The other side's.
 
-    def as_data(self, info: TensorInfo) -> TensorInfo:
+    def _as_data(self, info: TensorInfo) -> TensorInfo:
         """The data that would become this input."""
         if (spec := self.stated.get(info.name)) is None:
             return info
         info = dataclasses.replace(info, name=spec.source or info.name, aliases=())
         if spec.transpose is not None and info.shape is not None:
             fits = len(spec.transpose) == len(info.shape)
-            shape = tuple(info.shape[axis] for axis in np.argsort(spec.transpose)) if fits else None
+            shape = before_transposing(info.shape, spec.transpose) if fits else None
             info = dataclasses.replace(info, shape=shape)
         if spec.dtype:
             info = dataclasses.replace(info, dtype=None, also_takes=None, floats_as=np.dtype(np.float32))
@@ -70,12 +70,13 @@ class Feed:
         """Shapes by the names of the data or of the inputs, as the data's."""
         sources, found = self.sources(data), {}
         for name, shape in shapes.items():
-            if name in sources and (name not in data or sources[name] == name):
-                order = self.stated.get(name, _AS_IT_IS).transpose
-                is_moved = order is not None and len(order) == len(shape)
-                found[sources[name]] = [shape[axis] for axis in np.argsort(order or [])] if is_moved else shape
-            else:
+            order = self.stated.get(name, _AS_IT_IS).transpose
+            if name not in sources or (name in data and sources[name] != name):
                 found[name] = shape
+            elif order is not None and len(order) == len(shape):
+                found[sources[name]] = list(before_transposing(shape, order))
+            else:
+                found[sources[name]] = shape
         return found
 
     def _first_sizes(self, data: Values) -> dict[str, int | None]:
@@ -117,8 +118,10 @@ class Feed:
                 unfed.append(repr(name))
             if name in inputs and not info.accepts(inputs[name]):
                 unfit.append(f"{name!r} can't take {TensorInfo.of(inputs[name]).type_text}")
-        if unfed or unfit:
-            raise MisfitError("; ".join([f"nothing feeds {listing(unfed)}"] * bool(unfed) + unfit))
+        if unfed:
+            unfit.insert(0, f"nothing feeds {listing(unfed)}")
+        if unfit:
+            raise MisfitError("; ".join(unfit))
         return inputs
 
     def _converted(self, value: Any, info: TensorInfo, batch: DataBatch, source: str) -> Any:
@@ -156,9 +159,8 @@ def _as_picture(pixels: Array, picture: Picture, has_no_channels: bool, *, takes
 def _declared_name(name: str, signature: Signature, key: str) -> str:
     if signature is None:
         return name
-    by_any_name = {alias: info.name for info in signature for alias in info.aliases} | {
-        x.name: x.name for x in signature
-    }
+    by_any_name = {alias: info.name for info in signature for alias in info.aliases}
+    by_any_name |= {info.name: info.name for info in signature}
     if name not in by_any_name:
         raise DataError(f"`{key}` names {name!r}, which is not an input; {suggest(name, (x.name for x in signature))}")
     return by_any_name[name]

@@ -42,7 +42,10 @@ class Filler(NamedTuple):
         if len(axes) == 1 or value.dtype == dtypes.TEXT:
             return False
         wide = dtypes.widen(value)
-        repeats = [np.allclose(wide.take(-1, axis), wide.take(self.rows - 1, axis), 1e-3, 0, True) for axis in axes]
+        repeats = [
+            np.allclose(wide.take(-1, axis), wide.take(self.rows - 1, axis), rtol=1e-3, atol=0, equal_nan=True)
+            for axis in axes
+        ]
         return not repeats[0] and any(repeats)
 
     def cut_from(self, value: Any) -> Any:

@@ -14,9 +14,9 @@ from pydantic import ValidationError
 
 from orchestrator import user_code
 from orchestrator.data import hub
-from orchestrator.data.builds import Built
+from orchestrator.data.builds import Built, built_args
 from orchestrator.data.paths import is_on_hub, require_file
-from orchestrator.data.specs import BuildSpec, built_args, is_built_option
+from orchestrator.data.specs import BuildSpec, is_built_option
 from orchestrator.errors import CaseError, DataError, StaleWorkerError
 from orchestrator.execution.board import Clock
 from orchestrator.execution.job import Job, Role

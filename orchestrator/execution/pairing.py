@@ -40,7 +40,6 @@ class Pairing:
     their_unpaired_state: Sequence[str] = ()
     unpadded: dict[str, Any] = field(default_factory=dict)  # By output, where its padding is left out.
     dtype_advice: str | None = None
-    unjudged: set[str] = field(default_factory=set)  # In this batch alone.
 
     def names_of(self, output: str) -> tuple[str, str]:
         return output, self.aliases.get(output, output)
@@ -74,9 +73,8 @@ class Pairing:
         if not isinstance(self.actual[output], np.ndarray):
             return None
         parts = [kept for _, kept in self.left_out_by_all(output, plan).values()]
-        if (unpadded := self.unpadded.get(output)) is not None and self.actual[output].shape[
-            : unpadded.ndim
-        ] == unpadded.shape:
+        unpadded, shape = self.unpadded.get(output), self.actual[output].shape
+        if unpadded is not None and unpadded.shape == shape[: unpadded.ndim]:
             parts.append(unpadded)
         rank = max((part.ndim for part in parts), default=0)
         aligned = [part.reshape(part.shape + (1,) * (rank - part.ndim)) for part in parts]
@@ -100,12 +98,7 @@ def pair(batch: DataBatch, actual: Values, expected: Values | None, plan: Plan, 
         actual = {name: value for name, value in actual.items() if name not in unchecked}
         expected = expected and {name: value for name, value in expected.items() if name not in unchecked}
     for name, value in actual.items():
-        if value is UNJUDGED or (expected and expected.get(name) is UNJUDGED):
-            pairing.unjudged.add(name)
         if expected is not None and pairing.expected is not None and name in expected:
-            if name in pairing.unjudged:
-                pairing.actual[name] = pairing.expected[name] = UNJUDGED
-                continue
             pairing.actual[name], pairing.expected[name] = _read_both(name, value, expected[name], pairing)
         else:
             pairing.actual[name] = _read_alone(value, pairing)
@@ -164,6 +157,8 @@ def _read_alone(output: Any, pairing: Pairing) -> Any:
 
 def _read_both(name: str, actual: Any, expected: Any, pairing: Pairing) -> tuple[Value, Value]:
     """The side that knows more of its shape leads, and the other takes what it lacks from that one."""
+    if actual is UNJUDGED or expected is UNJUDGED:
+        return UNJUDGED, UNJUDGED
     if isinstance(actual, Gathered):
         actual = actual.joined()[0]
     if isinstance(expected, Gathered):

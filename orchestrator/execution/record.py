@@ -57,9 +57,9 @@ def record_case(job: Job) -> list[str]:
 def _outputs(run: CaseRun) -> dict[str, Array]:
     parts: dict[str, list[Array]] = defaultdict(list)
     left_out: set[str] = set()
+    plan = Plan(model=run.plan.sides[-1] if run.sides else None, rename=None if run.reference else run.plan.rename)
     for batch in run.batches():
         made = run.reference.infer(batch) if run.reference else run.actual_outputs(batch)
-        plan = Plan(model=run.plan.sides[-1] if run.sides else None, rename=None if run.reference else run.plan.rename)
         made = {
             name: x for name, x in made.items() if not (isinstance(x, Gathered) and run.plan.leaves_unchecked(name))
         }

@@ -97,11 +97,9 @@ class Gathered:
         if (items := self.items()) is not None:
             others = dict(enumerate(like)) if isinstance(like, list) else like if isinstance(like, dict) else {}
             parts = {key: item.joined(others.get(key)) for key, item in items.items()}
-            if isinstance(first, dict):
-                return {key: value for key, (value, _) in parts.items()}, [
-                    unpadded for _, (_, unpadded) in in_key_order(parts)
-                ]
-            return [value for value, _ in parts.values()], [unpadded for _, unpadded in parts.values()]
+            values = {key: value for key, (value, _) in parts.items()}
+            unpadded = [each for _, (_, each) in in_key_order(parts)]
+            return values if isinstance(first, dict) else list(values.values()), unpadded
         pieces = [self._read(piece, like) for piece in self.pieces]
         if isinstance(first, list):
             return [piece.value[piece.row] for piece in pieces], None

@@ -129,7 +129,7 @@ class Side:
 
     def _between_batches(self) -> None:
         state, runtime = self.plan.state, self.runtime
-        keeps = state != "reset" and runtime.keeps_state is not False and runtime.holds_declared_state()
+        keeps = state not in ("reset", "keep") and runtime.keeps_state is not False and runtime.holds_declared_state()
         if self._was_filled and (keeps or state not in (None, "reset")):
             self.enter("feeding", "data")
             raise DataError("a short batch that isn't the last was filled up, and the filler would enter the `state`")

@@ -1,10 +1,10 @@
 """float16 graphs on a CPU, which computes them in float32 and so never rounds or overflows between nodes."""
 
-import mmap
-import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
+
+from orchestrator.data.onnx_values import mentions
 
 _FLOAT16 = 10  # In TensorProto.DataType.
 # As protobuf writes `Cast<to=10>`, and a float16 weight's type before its name. To parse a large model doubles its
@@ -15,17 +15,7 @@ _ONLY_CONVERT = ("Cast", "CastLike", "Identity", "Constant")
 
 def may_hold_float16(model: Path) -> bool:
     """In a tensor other than its inputs and outputs."""
-    with model.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
-        return any(_occurs(mark, content) for mark in _MARKS)
-
-
-def _occurs(mark: bytes, content: mmap.mmap) -> bool:
-    step = 2**22
-    for start in range(0, len(content), step):
-        if re.search(mark, content[start : start + step + 16]):
-            return True
-        content.madvise(mmap.MADV_DONTNEED)
-    return False
+    return mentions(model, *_MARKS)
 
 
 def computes_in_float16(model: Any) -> bool:

@@ -5,9 +5,9 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from orchestrator.data.builds import files_named_by_args
+from orchestrator.data.builds import built_args, files_named_by_args
 from orchestrator.data.paths import is_on_hub
-from orchestrator.data.specs import BuildSpec, built_args
+from orchestrator.data.specs import BuildSpec
 from orchestrator.execution.loaded_models import weights_of
 from orchestrator.execution.task import Task
 from orchestrator.fingerprint import Fingerprint, files_in

@@ -63,17 +63,15 @@ def locate_case(job: Job) -> Located:
     if not (layers or overflow):
         raise DataError("the two graphs have no tensor's name in common, so nothing can be matched")
     found.layers = layers
+    culprit = None
     if overflow:
-        culprit: Layer | None = as_layer(overflow, model, layers)
-        found.overflow = overflow
+        culprit, found.overflow = as_layer(overflow, model, layers), overflow
         found.notes.append(
             f"{overflow} is the first tensor that overflows float16, whose largest value is 65,504. "
             "Keep this node and those that read it in float32, or scale its input down."
         )
-    else:
-        culprit = (
-            None if passed else _find_culprit(model, reference, layers, outputs or model.graph.outputs, found.notes)
-        )
+    elif not passed:
+        culprit = _find_culprit(model, reference, layers, outputs or model.graph.outputs, found.notes)
     if culprit:
         found.culprit = Culprit(**dict(culprit), weights=_differing_weights(model, reference, culprit, layers))
     if culprit and any(layer.tensor == culprit.tensor for layer in layers):

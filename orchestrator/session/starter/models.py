@@ -26,6 +26,9 @@ HEADING = """\
 #   orchestrator run FILE --strict
 # With --strict a warning fails its case, unless `allow_warnings` lists its code.
 """
+ALLOW_WIDENED = (
+    f"  allow_warnings: [{Code.FLOAT16_WIDENED}]  # this CPU computes float16 in float32; see `round_float16`\n"
+)
 
 
 @dataclass

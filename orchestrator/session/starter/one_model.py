@@ -1,9 +1,8 @@
 """A suite that holds one model against itself."""
 
-from orchestrator.notices import Code
 from orchestrator.runtimes.base import RUNTIMES
 from orchestrator.session.starter import made_up_inputs
-from orchestrator.session.starter.models import HEADING, Model
+from orchestrator.session.starter.models import ALLOW_WIDENED, HEADING, Model
 from orchestrator.wording import flow_yaml
 
 
@@ -14,7 +13,7 @@ def starter_suite(model: Model) -> str:
             HEADING,
             f"name: {flow_yaml(model.stem)}\n\ndefaults:\n  model: {flow_yaml(model.path)}\n",
             f"  runtime: {model.side.runtime}\n" if model.names_runtime else "",
-            _WIDENED if model.is_widened else "",
+            ALLOW_WIDENED if model.is_widened else "",
             made_up_inputs.as_yaml(made_up_inputs.make_up(model.required)),
             _CASES,
             _VARIANT.format(options=flow_yaml(variant)) if variant else "",
@@ -23,7 +22,6 @@ def starter_suite(model: Model) -> str:
     )
 
 
-_WIDENED = f"  allow_warnings: [{Code.FLOAT16_WIDENED}]  # this CPU computes float16 in float32; see `round_float16`\n"
 _CASES = """
 cases:
   - name: two-runs-agree

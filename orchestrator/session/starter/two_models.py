@@ -3,14 +3,14 @@
 import dataclasses
 from typing import Any
 
+from orchestrator import dtypes
 from orchestrator.data.matching import Match, match
-from orchestrator.data.signature import TensorInfo
+from orchestrator.data.signature import TensorInfo, before_transposing
 from orchestrator.execution.inspection import OUTPUTS, Tensors
-from orchestrator.notices import Code
 from orchestrator.plan.keys import adapter
 from orchestrator.session.starter import made_up_inputs
 from orchestrator.session.starter.made_up_inputs import MadeUp
-from orchestrator.session.starter.models import HEADING, Model, perform
+from orchestrator.session.starter.models import ALLOW_WIDENED, HEADING, Model, perform
 from orchestrator.wording import flow_yaml, one_line, yaml_key
 
 _NEXT_STEPS = """
@@ -22,18 +22,7 @@ _NEXT_STEPS = """
 
 def starter_suite(model: Model, reference: Model) -> str:
     matches = match(model.required, _offered_by(reference, model))
-    # Fractions don't fit integers. Data that states no dtype takes the model's, and then the reference's.
-    to_integers = [name for name, each in matches.items() if "int" in (each.dtype or "")]
-    matches |= {name: matches[name]._replace(dtype=None) for name in to_integers}
-    inputs = made_up_inputs.make_up(_data_for(model, reference, matches))
-    for source in (matches[name].source for name in to_integers):
-        spec = inputs[source].spec
-        if str(spec.pop("dtype", "")).startswith(("float", "bfloat")):
-            whole = {"random": "uniform", "low": 1, "high": 100, "shape": spec["shape"]}
-            inputs[source] = MadeUp(whole, "a guess: both sides get these whole numbers, unscaled")
-    for name in inputs.keys() - {each.source for each in matches.values()} if reference.inputs else ():
-        taker = "reference" if any(info.name == name for info in reference.required) else "model"
-        inputs[name] = inputs[name]._replace(remark=f"only the {taker} takes this: check its value")
+    matches, inputs = _made_up(model, reference, matches)
     feed = {name: each for name, each in matches.items() if each.as_feed() != name}
     is_half = model.is_widened or reference.is_widened
     outputs, same_dtypes = _outputs(model, reference, feed, inputs)
@@ -49,13 +38,30 @@ def starter_suite(model: Model, reference: Model) -> str:
             made_up_inputs.as_yaml(inputs),
             _block("feed", {name: (each.as_feed(), _remark_on(each)) for name, each in feed.items()}),
             outputs,
-            f"  allow_warnings: [{Code.FLOAT16_WIDENED}]  # this CPU computes float16 in float32\n" * still_widened,
+            ALLOW_WIDENED if still_widened else "",
             f"  compare: {{mode: tolerance, atol: {bound}, rtol: {bound}{dtype_rule}}}",
             "  # a guess: `orchestrator calibrate` measures one\n",
             "\ncases:\n  - name: matches-its-source\n",
             _NEXT_STEPS,
         ]
     )
+
+
+def _made_up(model: Model, reference: Model, matches: dict[str, Match]) -> tuple[dict[str, Match], dict[str, MadeUp]]:
+    """The inputs, and the matches without the conversions that those make needless."""
+    inputs, matches = made_up_inputs.make_up(_data_for(model, reference, matches)), dict(matches)
+    for name, found in matches.items():
+        # Fractions don't fit integers. Data that states no dtype takes the model's, and then the reference's.
+        if found.dtype and dtypes.kind_of(dtypes.parse(found.dtype)) == "int":
+            matches[name], spec = found._replace(dtype=None), inputs[found.source].spec
+            if dtypes.kind_of(dtypes.parse(spec.pop("dtype", found.dtype))) == "float":
+                whole = {"random": "uniform", "low": 1, "high": 100, "shape": spec["shape"]}
+                inputs[found.source] = MadeUp(whole, "a guess: both sides get these whole numbers, unscaled")
+    if reference.inputs:
+        for name in inputs.keys() - {each.source for each in matches.values()}:
+            taker = "reference" if any(info.name == name for info in reference.required) else "model"
+            inputs[name] = inputs[name]._replace(remark=f"only the {taker} takes this: check its value")
+    return matches, inputs
 
 
 def _offered_by(reference: Model, model: Model) -> list[TensorInfo]:
@@ -79,7 +85,7 @@ def _data_for(model: Model, reference: Model, matches: dict[str, Match]) -> list
 def _settled(info: TensorInfo, taker: TensorInfo, order: list[int] | None) -> TensorInfo:
     shape = taker.shape
     if shape is not None and order is not None:
-        shape = tuple(shape[order.index(axis)] for axis in range(len(order)))
+        shape = before_transposing(shape, order)
     if info.shape is not None and shape is not None and len(shape) == len(info.shape):
         shape = tuple(
             b if isinstance(b, int) and not isinstance(a, int) else a for a, b in zip(info.shape, shape, strict=True)
@@ -120,19 +126,19 @@ def _outputs(model: Model, reference: Model, feed: dict[str, Match], inputs: dic
     if len(own) == len(theirs) == 1 and not matches:
         return "", True
     paired = {*matches, *(each.source for each in matches.values())}
-    rename = {
-        name: (
-            each.source,
-            _remark_on(each) + ("; its axes differ too, which a `postprocess` can mend" * bool(each.transpose)),
-        )
-        for name, each in matches.items()
-        if each.source != name and (len(own) > 1 or len(theirs) > 1 or each.transpose)
-    }
+    needs_names = len(own) > 1 or len(theirs) > 1
+    rename = {}
+    for name, each in matches.items():
+        if each.source != name and (needs_names or each.transpose):
+            axes = "; its axes differ too, which a `postprocess` can mend" if each.transpose else ""
+            rename[name] = each.source, _remark_on(each) + axes
     extra, lost = ([info.name for info in side if matches and info.name not in paired] for side in (own, theirs))
     if lost:  # That may be the very fault, so the case fails until the user says otherwise.
         unchecked = f"  # unchecked: {flow_yaml(extra + lost)}  # these found no match: uncomment if that is meant\n"
     else:
-        unchecked = f"  unchecked: {flow_yaml(extra)}  # a guess: the reference has nothing like these\n" * bool(extra)
+        unchecked = (
+            f"  unchecked: {flow_yaml(extra)}  # a guess: the reference has nothing like these\n" if extra else ""
+        )
     return _block("rename", rename) + unchecked, not any(each.dtype for each in matches.values())
 
 
