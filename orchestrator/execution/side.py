@@ -6,7 +6,7 @@ from orchestrator import user_code
 from orchestrator.data.datasets.base import DataBatch, rows_in
 from orchestrator.data.signature import UNKNOWN, TensorInfo
 from orchestrator.data.sources import Source
-from orchestrator.dtypes import Values
+from orchestrator.dtypes import Values, holds_nan
 from orchestrator.errors import CaseError, DataError, Reason
 from orchestrator.execution import hooks, loaded_models, misfit, regrouping
 from orchestrator.execution.feed import Feed, MisfitError
@@ -16,6 +16,7 @@ from orchestrator.execution.loaded_models import Loaded
 from orchestrator.execution.pairing import UNJUDGED
 from orchestrator.execution.remembered_outputs import REMEMBERED, input_digest
 from orchestrator.execution.state import CarriedState
+from orchestrator.findings import NanSighting
 from orchestrator.fingerprint import content_digest
 from orchestrator.notices import Code, Notice, as_notice
 from orchestrator.plan.plans import SidePlan
@@ -160,11 +161,14 @@ class Side:
         plan, cut = self.job.plan, {}
         for name, value in outputs.items():
             value = value.read(UNKNOWN) if isinstance(value, Source) else value
+            names = name, (plan.rename or {}).get(name, name)
             if filler.can_cut(value):
                 cut[name] = filler.cut_from(value)
             elif name in self.plan.carried_outputs:
                 cut[name] = UNJUDGED
-            elif plan.leaves_unchecked(name, (plan.rename or {}).get(name, name)):
+                if not self.is_reference and not plan.leaves_unchecked(*names) and holds_nan(value):
+                    self.job.findings.see_nan(NanSighting(names[1], "uncovered"))
+            elif plan.leaves_unchecked(*names):
                 cut[name] = value
             else:
                 self.enter("feeding", "data")

@@ -64,6 +64,7 @@ GRAPHS = {
     "weighted": "g (float[N,3] x, float[3] w) => (float[N,3] y) { y = Mul(x, w) }",
     "columns": "g (float[2,3] x) => (float[3,2] y) { n = Neg(x) y = Transpose(n) }",
     "streams": "g (float[N,1] x, float[1,?,1] h) => (float[N,1] y, float[1,?,1] next) {next=Add(x,h) y=Squeeze(next,zero)}",
+    "roots": "g (float[N,1] x, float[1,?,1] h) => (float[N,1] y, float[1,?,1] next) {s=Add(x,h) next=Sqrt(s) y=Identity(x)}",
     "grows": "g (float[1,1] x, float[P,1] past) => (float[1,1] y, float[Q,1] now) {now=Concat<axis=0>(past,x) y=ReduceMin(now)}",
     "words": "g (string[N,1] sentence) => (string[N,1] y) { y = Identity(sentence) }",
     "zipmap": "g (float[N,3] x) => (seq(map(int64,float)) p) { p = ai.onnx.ml.ZipMap<classlabels_int64s=[2,9,10]>(x) }",
@@ -142,6 +143,7 @@ CASES = {
     "no-such-output": ("data", "", "did you mean 'next'", code("total", state={"h": "nxt"}, dataset=stream(1, 3, 7))),
     "data-for-state": ("data", "", "`state` feeds 'h'", code("total", state={"h": "next"}, inputs={"x": [1], "h": [1]}, compare="range")),
     "parallel-streams": ("passed", "", "", {"model": "streams.onnx", "state": {"h": "next"}, "dataset": stream(1, 2, 5, batch=2)}),
+    "nan-in-a-filled-state": ("failed", "", "NaN", {"model": "roots.onnx", "state": {"h": "next"}, "dataset": {**stream(1, 2, -4, batch=2), "inputs": {"x": [[1], [2], [-4]]}}}),
     "growing-state": ("data", "", "shape", {"model": "grows.onnx", "state": {"past": "now"}, "dataset": stream(1, 1, 1)}),
     "growing-from-empty": ("passed", "", "", {"model": "grows.onnx", "state": {"past": {"from": "now", "shape": [0, 1]}}, "dataset": stream(1, 1, 1)}),
     "nothing-to-keep": ("passed", "unused-key", "", {"model": "open.onnx", "state": "keep", "dataset": rows(2), "compare": "range"}),
@@ -252,6 +254,11 @@ def test_locate_gives_both_graphs_the_batch_size_that_one_has_fixed(project):
     case = {"name": "a", "model": "open.onnx", "reference": {"model": "fixed.onnx", "batch": 2}, "dataset": rows(3)}
     project.write("suite.yaml", [case])
     assert project.cli("locate", "suite.yaml", out="out").load("locate.json")["culprit"]["tensor"] == "a"
+
+
+def test_a_reproducer_feeds_each_side_by_its_own_names(run, module_project):
+    assert module_project.cli("locate", "suite.yaml", "-k", "crossed", out="located").code == 1
+    assert list(module_project.cli("run", "located/repro/suite.yaml", out="repro").ends.values()) == ["failed"]
 
 
 def test_init_matches_inputs_and_outputs_and_marks_its_guesses(project):

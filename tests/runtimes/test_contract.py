@@ -126,6 +126,8 @@ def cases_on_state(model, is_declared):
         "itself": {"state": "keep", "reference": {}},
         "timed": {"state": "keep", "expected": kept, "benchmark": {"iterations": 2}},
     }
+    if model.endswith((".xml", ".tflite")):  # These reset a benchmark's call in a way of their own.
+        cases["reset"]["benchmark"] = {"iterations": 2}
     if model.startswith(("sum.pt", "nets.py:counts")):  # A benchmark costs a fresh worker, and one shows it.
         del cases["timed"]
     ones = {"format": "arrays", "inputs": {"x": {"fill": 1, "dtype": "float32", "shape": [3, 1]}}}

@@ -183,13 +183,23 @@ def test_torch_takes_hugging_face_outputs_and_no_pickles(project):
         class Net(torch.nn.Module):
             def forward(self, x, unused=None, **more):
                 return SequenceClassifierOutput(logits=x.bfloat16(), hidden_states=(x, x[:1]))
+        class Hasty(Net):
+            def __init__(self):
+                super().__init__()
+                torch.backends.mkldnn.matmul.fp32_precision = "bf16"
+                torch.backends.cuda.matmul.fp32_precision = torch.backends.cudnn.conv.fp32_precision = "tf32"
+            def forward(self, x):
+                for each in (torch.backends.mkldnn.matmul, torch.backends.cuda.matmul, torch.backends.cudnn.conv):
+                    assert each.fp32_precision == "ieee"
+                return super().forward(x)
     """)  # fmt: skip
     expected = {"logits": {"values": [1, 2], "dtype": "bfloat16"}, "hidden_states": [[1, 2], [1]]}
     cases = [{"name": "hf", "model": "code.py:Net"}, {"name": "pickled", "model": "pickled.pt"}]
+    cases.append({"name": "full-precision", "model": "code.py:Hasty"})
     run = project.run(
         {"defaults": {"runtime": "torch", "inputs": {"x": [1.0, 2.0]}, "expected": expected}, "cases": cases}, "-j", 1
     )
-    assert run.ends == {"hf": "passed", "pickled": "load"}
+    assert run.ends == {"hf": "passed", "pickled": "load", "full-precision": "passed"}
 
 
 def test_an_exported_program_is_called_as_it_was_traced(project):
