@@ -4,7 +4,10 @@ VENV ?= .venv
 SUITE ?= quickstart
 EXTRAS ?=
 BIN := $(VENV)/bin
-EVERYTHING := onnxruntime openvino torch litert paddle cluster sst2 resnet dev
+EVERYTHING := onnxruntime openvino torch litert paddle cluster metrics audio export dev
+# What the shipped suites need beside ONNX Runtime.
+NEEDS := $(if $(filter sst2 resnet ner squad detr speech,$(SUITE) $(notdir $(SUITE))),export) \
+	$(if $(filter speech,$(SUITE) $(notdir $(SUITE))),audio metrics)
 
 # SUITE is a name or a path: it reaches the shell through the environment, so that it stays text.
 export SUITE
@@ -16,7 +19,7 @@ install = $(BIN)/python -m pip install --quiet --constraint constraints.txt --ed
 
 .PHONY: suite test test-heavy lint format schemas
 
-suite: $(call stamps,onnxruntime $(filter sst2 resnet,$(SUITE) $(notdir $(SUITE))) $(subst $(comma), ,$(EXTRAS)))
+suite: $(call stamps,onnxruntime $(NEEDS) $(subst $(comma), ,$(EXTRAS)))
 	@$(BIN)/orchestrator run "$$SUITE" $(ARGS)
 
 # The tests start hundreds of processes, which would each compile the package where Python writes no bytecode.

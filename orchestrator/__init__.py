@@ -10,12 +10,14 @@ if TYPE_CHECKING:
     from orchestrator.api import assert_matches, compare, run
     from orchestrator.comparators.base import Batch, Comparator, Verdict
     from orchestrator.errors import UsageError
+    from orchestrator.metrics.custom import Metric
     from orchestrator.plugins import Options
     from orchestrator.runtimes.base import Request, Runtime
 
 __all__ = [
     "Batch",
     "Comparator",
+    "Metric",
     "Options",
     "Request",
     "Runtime",
@@ -31,6 +33,7 @@ _HOMES = {
     **dict.fromkeys(("assert_matches", "compare", "run"), "api"),
     **dict.fromkeys(("Batch", "Comparator", "Verdict"), "comparators.base"),
     **dict.fromkeys(("Request", "Runtime"), "runtimes.base"),
+    "Metric": "metrics.custom",
     "Options": "plugins",
     "UsageError": "errors",
 }

@@ -33,9 +33,9 @@ class Calibrated(CaseAnalysis):
     compare: list[dict[str, Any]] = Field([], description="The checks proposed.")
     verdict: Literal["ok", "wrong_or_lossy"] | None = None
     margin: int | None = None
-    outputs: dict[str, OutputErrors] | None = Field(None, description="Absent where only an accuracy is proposed.")
+    outputs: dict[str, OutputErrors] | None = Field(None, description="Absent where only bars are proposed.")
     if_lossy_on_purpose: list[dict[str, Any]] = Field([])
-    points_spared: int | None = Field(None, description="Of accuracy.")
+    points_spared: int | None = Field(None, description="Of an accuracy, or of a metric.")
     caught: list[str] = Field([])
     missed: list[str] = Field([])
     variants: list[str] = Field([])

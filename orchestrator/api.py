@@ -10,9 +10,10 @@ import numpy as np
 from orchestrator import verdict
 from orchestrator.comparators.base import COMPARATORS
 from orchestrator.data.datasets.base import DataBatch
-from orchestrator.data.tensor_files import source_of
-from orchestrator.data.tensors import read_labels
+from orchestrator.data.labels import read_labels
+from orchestrator.data.tensor_files import source_by_sample, source_of
 from orchestrator.execution.checker import Checker
+from orchestrator.execution.modes import has_a_metric
 from orchestrator.execution.pairing import pair
 from orchestrator.plan.plans import Plan
 from orchestrator.plan.single_check import parse_check
@@ -31,10 +32,11 @@ def compare(actual: Any, expected: Any = None, mode: str = "tolerance", *, label
     if not isinstance(options.get("mask"), str | None) and "mask" not in COMPARATORS[mode].Options.model_fields:
         inputs["mask"], options["mask"] = source_of(options["mask"], "mask").read(), "mask"
     plan = Plan(compare=[parse_check({"mode": mode, **options})])
-    batch = DataBatch(inputs, labels=None if labels is None else read_labels(source_of(labels, "labels")))
-    wanted = None if expected is None else {"output": source_of(expected, "expected")}
+    batch = DataBatch(inputs, labels=None if labels is None else read_labels(source_by_sample(labels, "labels")))
+    source = source_by_sample if has_a_metric(plan) else source_of
+    wanted = None if expected is None else {"output": source(expected, "expected")}
     checker = Checker(plan)
-    checker.update(pair(batch, {"output": source_of(actual, "actual")}, wanted, plan))
+    checker.update(pair(batch, {"output": source(actual, "actual")}, wanted, plan))
     return verdict.judged_checks(checker.finish())[0]
 
 

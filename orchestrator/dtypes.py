@@ -17,6 +17,14 @@ Kind = Literal["bool", "int", "float", "complex", "str"]
 Value = Array | list[Any] | dict[Any, Any] | None
 Values = dict[str, Any]
 
+
+class PerSample(list[Any]):
+    """A batch whose samples no one tensor can hold: an item for each, of any size."""
+
+
+Labels = Array | PerSample
+LabelKind = Literal["class", "number", "text"]
+
 TEXT = np.dtype(object)
 _PLAIN_NUMBERS = frozenset({bool, int, float})
 NARROW_BITS = {

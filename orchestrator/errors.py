@@ -1,7 +1,8 @@
 """The ways in which things go wrong without it being a bug of ours."""
 
 import errno
-from typing import Literal
+import importlib
+from typing import Any, Literal
 
 Reason = Literal["crash", "timeout", "memory", "unavailable", "load", "run", "data", "interrupted"]
 
@@ -42,6 +43,15 @@ class UnavailableError(CaseError):
 
 class StaleWorkerError(Exception):
     """Code that this worker has imported may hold an earlier version of a file, so the task needs a fresh worker."""
+
+
+def library(module: str) -> Any:
+    """One that comes with an extra, in a package of the same name."""
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError:
+        package = module.partition(".")[0]
+        raise UnavailableError(f"{package} is not installed: pip install {package}") from None
 
 
 _SHORTAGES = {

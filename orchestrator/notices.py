@@ -33,6 +33,7 @@ class Code(StrEnum):
     NO_PAD_TOKEN = "no-pad-token"
     FLOAT16_WIDENED = "float16-widened"
     TRAINING_MODE = "training-mode"
+    FADED_BOXES = "faded-boxes"
     FLAKY = "flaky"
     FROM_MODE = "from-mode"
     FROM_RUNTIME = "from-runtime"

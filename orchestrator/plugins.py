@@ -11,6 +11,10 @@ from orchestrator.user_code import is_code, load_object
 from orchestrator.wording import suggest
 
 T = TypeVar("T")
+_NAMES_OF_THE_FIRST_RELEASE = frozenset(
+    {"exact", "tolerance", "relative", "dual_threshold", "ulp", "top_k", "ranking", "cosine", "snr", "psnr", "kl"}
+    | {"range", "border", "onnxruntime", "onnx", "openvino", "torch", "litert", "paddle", "python", "command"}
+)
 
 
 class Options(BaseModel):
@@ -27,14 +31,14 @@ def _entry_points() -> Any:
 class Registry(Generic[T]):
     """The plugins of one entry-point group, each imported on first use."""
 
-    def __init__(self, group: str, noun: str, base: type) -> None:
+    def __init__(self, group: str, noun: str, base: type, public_bases: str | None = None) -> None:
         self._group, self._noun, self._base = group, noun, base
+        self._public_bases = public_bases or f"orchestrator.{base.__name__}"
         self._loaded: dict[str, type[T]] = {}
 
     @functools.cached_property
     def _entries(self) -> dict[str, metadata.EntryPoint]:
-        # Ours come last and so win a name: installing a package must not change what `tolerance` means.
-        found = sorted(_entry_points().select(group=self._group), key=_is_built_in)
+        found = sorted(_entry_points().select(group=self._group), key=_claim_to_its_name)
         return {entry.name: entry for entry in found}
 
     def names(self) -> list[str]:
@@ -59,8 +63,15 @@ class Registry(Generic[T]):
                     f"the plugin for {self._noun} {name!r} can't be imported: {describe(error)}"
                 ) from error
         if not (isinstance(plugin, type) and issubclass(plugin, self._base)):
-            raise UsageError(f"{self._noun} {name!r} must be a subclass of orchestrator.{self._base.__name__}")
+            raise UsageError(f"{self._noun} {name!r} must be a subclass of {self._public_bases}")
         return cast("type[T]", plugin)
+
+
+def _claim_to_its_name(entry: metadata.EntryPoint) -> int:
+    """Installing a package must not change what `tolerance` means, nor an upgrade what a user's `wer` means."""
+    if not _is_built_in(entry):
+        return 1
+    return 2 if entry.name in _NAMES_OF_THE_FIRST_RELEASE else 0
 
 
 def _is_built_in(entry: metadata.EntryPoint) -> bool:

@@ -30,6 +30,10 @@ Number = Annotated[int | float, _NONFINITE_AS_TEXT, _NUMBER_SCHEMA]
 Element = Annotated[bool | int | float | str, _NONFINITE_AS_TEXT]
 
 
+def _is_none(value: object) -> bool:
+    return value is None
+
+
 class Record(BaseModel):
     model_config = ConfigDict(defer_build=True)
 
@@ -66,7 +70,7 @@ class ErrorMap(Record):
 
 
 class Sample(Record):
-    """One row that a row-wise check singles out."""
+    """One row, or one sample, that a check singles out."""
 
     row: int
     kind: Literal["wrong", "lost", "gained", "worst"]
@@ -74,6 +78,11 @@ class Sample(Record):
     label: int | None = None
     predicted: int | None = None
     value: Real | None = None
+    # Only of a metric:
+    reference_value: Real | None = Field(None, exclude_if=_is_none, description="As `value`: the sample's own score.")
+    truth: str | None = Field(None, exclude_if=_is_none, description="The label in words, with classes by name.")
+    answer: str | None = Field(None, exclude_if=_is_none)
+    reference_answer: str | None = Field(None, exclude_if=_is_none)
 
 
 class Explanation(Record):
@@ -193,7 +202,7 @@ class CaseResult(Record):
     )
     benchmark: Benchmark | None = None
     checks: list[Check] = Field(default_factory=list)
-    change: Change | None = Field(None, exclude_if=lambda change: change is None)
+    change: Change | None = Field(None, exclude_if=_is_none)
     moved: list[Movement] = Field(default_factory=list, exclude_if=lambda moved: not moved)
     position: int = Field(0, description="Place among the selected cases of all shards.")
     name: str | None = Field(None, description="The id without its matrix part, for a case of a matrix.")

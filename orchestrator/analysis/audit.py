@@ -1,5 +1,6 @@
 """Could this case fail at all? Plants faults in its outputs, and sees which its checks let through."""
 
+import contextlib
 import dataclasses
 from typing import Any
 
@@ -8,6 +9,7 @@ import numpy as np
 from orchestrator import dtypes, verdict
 from orchestrator.analysis.faults import FAULTS, GROSS, ONCE
 from orchestrator.analysis_records import Audited
+from orchestrator.errors import DataError
 from orchestrator.execution.case_run import CaseRun
 from orchestrator.execution.checker import Checker
 from orchestrator.execution.job import Job
@@ -35,7 +37,8 @@ class Audit:
             for fault, checker in self._checkers.items():
                 wanted = [name for name in outputs if fault not in ONCE or name not in self._changed[fault]]
                 planted = {name: self._plant_where_judged(fault, name, pairing) for name in wanted}
-                checker.update(dataclasses.replace(pairing, actual=pairing.actual | planted))
+                with contextlib.suppress(DataError):  # The fault left nothing to judge, which is no pass either.
+                    checker.update(dataclasses.replace(pairing, actual=pairing.actual | planted))
 
     def _plant_where_judged(self, fault: str, output: str, pairing: Pairing) -> Any:
         value, judged = pairing.actual[output], pairing.judged(output, self._plan)
@@ -64,7 +67,8 @@ class Audit:
         """
         caught, missed_in = [], {}
         for fault, checker in self._checkers.items():
-            failed = {check.output for check in verdict.all_checks(checker.finish()) if not check.passed}
+            checks = verdict.all_checks(checker.finish())
+            failed = {name for check in checks if not check.passed for name in checker.outputs_behind(check)}
             if slipped := sorted(self._changed[fault] - failed):
                 missed_in[fault] = slipped
             elif self._changed[fault]:

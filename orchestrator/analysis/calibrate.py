@@ -6,15 +6,14 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
-from orchestrator import verdict
 from orchestrator.analysis.audit import Audit
+from orchestrator.analysis.bars import POINTS_SPARED, Bars, bars_for
 from orchestrator.analysis.spread import FAR_OUTSIDE, MARGIN, Spread, honest_bound, lossy_check
 from orchestrator.analysis_records import Calibrated, OutputErrors
-from orchestrator.comparators.base import COMPARATORS
 from orchestrator.errors import CaseError, DataError, describe
 from orchestrator.execution.case_run import CaseRun
-from orchestrator.execution.checker import Checker
 from orchestrator.execution.job import Job
+from orchestrator.execution.modes import has_a_metric, is_a_metric, mode_of
 from orchestrator.execution.pairing import Pairing, pair
 from orchestrator.execution.side import Side
 from orchestrator.plan.keys import CheckSpec
@@ -27,7 +26,6 @@ _SEEDS = 32
 _FEWEST_SEEDS, _SECONDS_FOR_SEEDS = 4, 20
 _SMALL_MODEL_BYTES = 8 * 2**20
 _HONEST_AT_MOST = 0.05  # Relative error.
-_POINTS_SPARED = 1  # Of accuracy.
 
 
 class _Spreads(dict[str, Spread]):
@@ -43,12 +41,14 @@ class _Spreads(dict[str, Spread]):
 
 def _is_kept(spec: CheckSpec) -> bool:
     """Checks that ask something else than how close two tensors are stay in the proposal as they are."""
-    kind = COMPARATORS[spec.mode]
-    return kind.accepts_labels or not kind.needs_expected
+    kind = mode_of(spec)
+    return kind.accepts_labels or not kind.needs_expected or is_a_metric(spec)
 
 
 def calibrate_case(job: Job) -> Calibrated:
     run = CaseRun(job)
+    if has_a_metric(job.plan) and all(map(_is_kept, job.plan.compare or ())):
+        return _bars_proposal(run)
     base = run.reference or run.model
     if base is None:
         raise DataError("it runs no model, so there is no variation to measure")
@@ -125,7 +125,7 @@ def _spread_of(run: CaseRun, base: Side, variant: Side, seeds: int) -> dict[str,
 def _proposal(run: CaseRun, own: dict[str, Spread], honest: dict[str, Spread]) -> Calibrated:
     first = next(run.pairings())
     if first.expected is None:
-        return _accuracy_proposal(run)
+        return _bars_proposal(run)
     proposal, outputs = Calibrated(id=run.job.task.id, verdict="ok", margin=MARGIN), {}
     for name in first.expected:
         spread = honest.get(name) or honest[first.aliases.get(name, name)]
@@ -149,7 +149,8 @@ def _proposal(run: CaseRun, own: dict[str, Spread], honest: dict[str, Spread]) -
             honest_max_abs_error=spread.max_abs_error, model_max_abs_error=own[name].max_abs_error
         )
     proposal.outputs = outputs
-    proposal.compare += [spec.model_dump(exclude_unset=True) for spec in run.plan.compare or () if _is_kept(spec)]
+    kept = [spec for spec in run.plan.compare or () if _is_kept(spec)]
+    _add_with_bars(proposal, run, kept, [spec for spec in kept if is_a_metric(spec)])
     return _audited(run, proposal)
 
 
@@ -160,22 +161,27 @@ def _leniencies(name: str, first: Pairing, plan: Plan) -> dict[str, Any]:
     return options | {"check_dtype": False} if own != other and name not in first.as_typed else options
 
 
-def _accuracy_proposal(run: CaseRun) -> Calibrated:
-    """With labels alone, the checks stay as they are, and each bar goes a little below what is reached now."""
-    specs = [spec for spec in run.plan.compare or [CheckSpec(mode="top_k")] if spec.mode == "top_k"]
-    if not specs or next(run.batches()).labels is None:
+def _bars_proposal(run: CaseRun) -> Calibrated:
+    """With no tensors to compare, the checks stay as they are but for their bars."""
+    first, stated = next(run.pairings()), run.plan.compare or [CheckSpec(mode="top_k")]
+    has_labels_alone = first.batch.labels is not None and first.expected is None
+    with_bars = [spec for spec in stated if is_a_metric(spec) or (spec.mode == "top_k" and has_labels_alone)]
+    if not with_bars:
         raise DataError("it has no `reference`, `expected` or labels, so there is no bound to propose")
-    checkers = [Checker(dataclasses.replace(run.plan, compare=[spec])) for spec in specs]
-    for pairing in run.pairings():
-        for checker in checkers:
-            checker.update(pairing)
-    proposal = Calibrated(id=run.job.task.id, verdict="ok", points_spared=_POINTS_SPARED)
-    for spec, checker in zip(specs, checkers, strict=True):
-        checks = verdict.judged_checks(checker.finish())
-        reached = min(check.metrics.get("lower_bound", check.metrics.get("accuracy", 0)) for check in checks)
-        bar = max(int(100 * reached) - _POINTS_SPARED, 0) / 100
-        proposal.compare.append(spec.model_dump(exclude_unset=True) | {"min_accuracy": bar})
+    proposal = Calibrated(id=run.job.task.id, verdict="ok")
+    _add_with_bars(proposal, run, stated, with_bars)
     return _audited(run, proposal)
+
+
+def _add_with_bars(proposal: Calibrated, run: CaseRun, specs: list[CheckSpec], with_bars: list[CheckSpec]) -> None:
+    found = iter(bars_for(run, with_bars))
+    for spec in specs:
+        bars = next(found) if spec in with_bars else Bars(spec.model_dump(exclude_unset=True))
+        proposal.compare.append(bars.proposed)
+        if bars.if_lossy_on_purpose:
+            proposal.verdict = "wrong_or_lossy"
+            proposal.if_lossy_on_purpose.append(bars.if_lossy_on_purpose)
+    proposal.points_spared = POINTS_SPARED if with_bars else None
 
 
 def _audited(run: CaseRun, proposal: Calibrated) -> Calibrated:

@@ -50,9 +50,9 @@ def _remarks(entry: "Calibrated") -> Iterator[str]:
     if trouble := entry.trouble:
         yield f"Not calibrated: {trouble}"
         return
-    if entry.outputs is None:
-        yield f"Each bar is the accuracy reached now, rounded down, less {plural(entry.points_spared or 0, 'point')}."
-    else:
+    if entry.points_spared:
+        yield f"Each bar is what is reached now, rounded, with {plural(entry.points_spared, 'point')} to spare."
+    if entry.outputs is not None:
         seeds = f", on {plural(entry.seeds, 'seed')}" if entry.seeds and entry.seeds > 1 else ""
         yield f"Honest variants{seeds}: {'; '.join(entry.variants) or 'none could run'}."
         yield from (f"Left out, {label}: {why}" for label, why in entry.left_out.items())
@@ -61,6 +61,6 @@ def _remarks(entry: "Calibrated") -> Iterator[str]:
             yield f"{name}: they differ by up to {honest}, and the model by {own}."
         yield f"The margin is {entry.margin}× the honest error, or the dtype's rounding if that is more."
     if entry.verdict == "wrong_or_lossy":
-        yield "The model is far outside that spread: it looks wrong or lossy, and fails these checks. See `locate`."
+        yield "The model is far from its reference: it looks wrong or lossy, and fails these checks. See `locate`."
         yield from (f"If it is lossy on purpose: {_flow(check)}" for check in entry.if_lossy_on_purpose)
     yield f"Catches: {listing(entry.caught)}. Misses: {listing(entry.missed)}."

@@ -29,6 +29,7 @@ def compare(
     from orchestrator.data.datasets.base import DataBatch
     from orchestrator.data.tensors import Opener
     from orchestrator.execution.checker import Checker
+    from orchestrator.execution.modes import has_a_metric
     from orchestrator.execution.pairing import pair
     from orchestrator.plan.plans import Plan
     from orchestrator.plan.single_check import parse_check
@@ -40,7 +41,7 @@ def compare(
     for path in (actual, expected):
         if not os.path.exists(path):  # noqa: PTH110 (it doesn't raise on a name that is too long)
             raise UsageError(f"no such file: {path}")
-    opener = Opener()
+    opener = Opener(outputs_may_be_uneven=has_a_metric(plan))
     sides = [opener.tensors(path, "output") for path in (actual, expected)]
     for source in (source for side in sides for source in side.values()):
         if dtype and source.own_dtype is None:

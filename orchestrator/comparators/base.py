@@ -12,7 +12,7 @@ import numpy as np
 from pydantic import PlainSerializer, PlainValidator, WithJsonSchema
 
 from orchestrator import plugins
-from orchestrator.dtypes import Array, Kind
+from orchestrator.dtypes import Array, Kind, LabelKind
 from orchestrator.notices import Notice
 from orchestrator.results import Explanation
 
@@ -103,19 +103,13 @@ class Artefacts:
     all_mismatches: bool = False
 
 
-class Comparator(ABC):
-    """A comparison mode. It sees each batch once, then gives its verdict on them all."""
+class Mode(ABC):  # noqa: B024 (its two kinds have the abstract methods)
+    """What a check's `mode` names: a comparator, or a metric."""
 
     Options: ClassVar[type[plugins.Options]] = plugins.Options
     needs_expected: ClassVar[bool] = True
     accepts_labels: ClassVar[bool] = False  # In place of `expected`.
-    kinds: ClassVar[frozenset[Kind]] = REAL_KINDS
-    handles_nan: ClassVar[bool] = False  # Otherwise a NaN fails the check, whatever `verdict` says.
-    passes_empty: ClassVar[bool] = False  # Otherwise an output with no elements is an error.
-    rounds_typed_numbers: ClassVar[bool] = False  # To the other side's narrow dtype. Otherwise they keep their digits.
-    whole_axes: ClassVar[int] = 0  # How many of the last axes no mask may cut into.
-
-    artefacts: Artefacts | None = None
+    label_kind: ClassVar[LabelKind | None] = None  # What a table's labels are read as, if it takes only one kind.
 
     def __init__(self, options: Any) -> None:
         self.options = options
@@ -126,6 +120,18 @@ class Comparator(ABC):
         if not cls.needs_expected or given & {"expected", "reference"} or (cls.accepts_labels and "labels" in given):
             return None
         return "`labels`, `expected` or `reference`" if cls.accepts_labels else "`expected` or `reference`"
+
+
+class Comparator(Mode):
+    """A comparison mode. It sees each batch once, then gives its verdict on them all."""
+
+    kinds: ClassVar[frozenset[Kind]] = REAL_KINDS
+    handles_nan: ClassVar[bool] = False  # Otherwise a NaN fails the check, whatever `verdict` says.
+    passes_empty: ClassVar[bool] = False  # Otherwise an output with no elements is an error.
+    rounds_typed_numbers: ClassVar[bool] = False  # To the other side's narrow dtype. Otherwise they keep their digits.
+    whole_axes: ClassVar[int] = 0  # How many of the last axes no mask may cut into.
+
+    artefacts: Artefacts | None = None
 
     @property
     def same_dtype(self) -> bool:
@@ -149,4 +155,6 @@ class Comparator(ABC):
     def verdict(self) -> Verdict: ...
 
 
-COMPARATORS: plugins.Registry[Comparator] = plugins.Registry("orchestrator.comparators", "mode", Comparator)
+COMPARATORS: plugins.Registry[Mode] = plugins.Registry(
+    "orchestrator.comparators", "mode", Mode, "orchestrator.Comparator or orchestrator.Metric"
+)

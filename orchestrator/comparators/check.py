@@ -9,11 +9,11 @@ from orchestrator import dtypes
 from orchestrator.comparators.base import Artefacts, Batch, Comparator, Verdict
 from orchestrator.comparators.chunks import flat_chunks, row_layout
 from orchestrator.comparators.patterns import transposition
+from orchestrator.comparators.running_check import RunningCheck
 from orchestrator.comparators.selection import LeftOut, Selection
-from orchestrator.dtypes import Array, DType, Value
+from orchestrator.dtypes import Array, DType, Labels, PerSample, Value
 from orchestrator.errors import DataError
-from orchestrator.notices import Code, Notice, as_notice
-from orchestrator.results import Check, Explanation
+from orchestrator.notices import Code, Notice
 from orchestrator.wording import listing, plural, shape_text
 
 
@@ -27,61 +27,75 @@ ABSENT = Absent()
 class Samples(NamedTuple):
     """What is known of a batch's samples."""
 
-    labels: Array | None = None
+    labels: Labels | None = None
     texts: Sequence[str] | None = None
     size: int | None = None  # How many there are; known for a dataset's.
     mask: Array | None = None  # The check's own: false where nothing is judged.
     unpadded: Any = None  # Likewise, for padding that is left out. For a sequence or a map, a list of those.
+    ignore: int | None = None  # The label whose rows aren't judged.
 
 
-class OutputCheck:
+class OutputCheck(RunningCheck):
     def __init__(
         self,
         mode: str,
         comparator: Comparator,
-        output: str | None = None,
+        output: str,
         region: str | None = None,
         artefacts: Artefacts | None = None,
         *,
         left_out: LeftOut,
     ) -> None:
-        self.left_out = left_out
+        super().__init__(mode, comparator, output, region, left_out)
         self.advice_on_integers: str | None = None  # A runtime's, for when only one side gives those.
-        self.mode, self._comparator, self.output, self.region = mode, comparator, output, region
+        self._comparator = comparator
         comparator.artefacts = artefacts
-        self.compares = comparator.needs_expected
-        self.notices: list[Notice] = []  # Known once there is a result.
-        self.hides_nan = self._had_values = False
+        self._had_values = False
         self._rows = self._vectors = self._elements = 0
         self._counts_samples = True
-        self._fault: Verdict | None = None
-
-    def fail(self, message: str, patterns: Sequence[str] = ()) -> None:
-        """Fail whatever the values are. The first fault is the one reported."""
-        if self._fault is None:
-            explanation = Explanation(patterns=list(patterns)) if patterns else None
-            self._fault = Verdict(False, message=message, explanation=explanation)
 
     def update(self, actual: Value, expected: Value | Absent, samples: Samples, *, as_typed: bool = False) -> None:
         """With `as_typed`, a side without a dtype of its own may be in float64, to keep its digits."""
         if self._fault:
             return
-        if not isinstance(expected, Absent) and _structure(actual) != _structure(expected):
+        if self._goes_by_sample(actual, expected, samples):
+            self._update_each_sample(actual, expected, samples, as_typed)
+        elif not isinstance(expected, Absent) and _structure(actual) != _structure(expected):
             self.fail(f"got {_structure(actual)}, expected {_structure(expected)}")
         elif isinstance(actual, np.ndarray):
             self._update_tensor(actual, expected if isinstance(expected, np.ndarray) else None, samples, as_typed)
         elif isinstance(actual, dict):
             own, other = _as_rows(actual, expected)
             unpadded = samples.unpadded if isinstance(own, list) else None
-            self.update(own, other, Samples(samples.labels, mask=samples.mask, unpadded=unpadded), as_typed=as_typed)
+            self.update(own, other, samples._replace(texts=None, size=None, unpadded=unpadded), as_typed=as_typed)
         elif actual is not None:
-            labels = samples.labels
-            per_item = labels is not None and labels.shape == (len(actual),)
+            labels: Any = samples.labels
+            per_item = isinstance(labels, np.ndarray) and labels.shape == (len(actual),)
             for i, item in enumerate(actual):
                 label = labels[i : i + 1] if labels is not None and per_item else labels
                 other = expected[i] if isinstance(expected, list) else ABSENT
                 unpadded = samples.unpadded[i] if isinstance(samples.unpadded, list) else None
-                self.update(item, other, Samples(label, mask=samples.mask, unpadded=unpadded), as_typed=as_typed)
+                of_item = Samples(label, mask=samples.mask, unpadded=unpadded, ignore=samples.ignore)
+                self.update(item, other, of_item, as_typed=as_typed)
+
+    def _goes_by_sample(self, actual: Value, expected: Value | Absent, samples: Samples) -> bool:
+        """Where the labels, or what is expected, have an item for each sample, the output must have one too."""
+        reads_labels = self._comparator.accepts_labels or samples.ignore is not None
+        return isinstance(expected, PerSample) or (reads_labels and isinstance(samples.labels, PerSample))
+
+    def _update_each_sample(self, actual: Any, expected: Any, samples: Samples, as_typed: bool) -> None:
+        count = len(expected if isinstance(expected, PerSample) else samples.labels or ())
+        if not all(_has_items(side, count) for side in (actual, expected) if not isinstance(side, Absent)):
+            self.fail(f"got {_structure(actual)}, expected an item for each of {plural(count, 'sample')}")
+            return
+        for i in range(count):
+            whole = actual, expected, samples.labels, samples.mask, samples.unpadded
+            own, other, label, mask, unpadded = (_as_a_batch(each, i, count) for each in whole)
+            if self._comparator.accepts_labels and not isinstance(label, np.ndarray | None):
+                raise DataError(f"mode {self.mode} needs labels that are tensors")
+            label = label if isinstance(label, np.ndarray) else None
+            texts = samples.texts[i : i + 1] if samples.texts and len(samples.texts) == count else None
+            self.update(own, other, Samples(label, texts, 1, mask, unpadded, samples.ignore), as_typed=as_typed)
 
     def _update_tensor(self, actual: Array, expected: Array | None, samples: Samples, as_typed: bool) -> None:
         if expected is not None:
@@ -111,8 +125,8 @@ class OutputCheck:
             selection.keep_where(samples.unpadded, "the padding")
         if samples.mask is not None:
             selection.keep_where(samples.mask, f"mask {self.left_out.mask!r}")
-        if self.left_out.ignore is not None and batch.labels is not None:
-            selection.keep_where(np.asarray(batch.labels != self.left_out.ignore), "the labels", for_rows=True)
+        if samples.ignore is not None and batch.labels is not None:
+            selection.keep_where(np.asarray(batch.labels != samples.ignore), "the labels", for_rows=True)
         if self.region is not None:
             selection.cut_to(self.region)
         selection.move_classes_last()
@@ -133,7 +147,8 @@ class OutputCheck:
             origin = (range(self._rows, self._rows + shape[0]), *origin[1:])
         self._rows += shape[0] if shape else 1
         self._counts_samples &= counts_samples
-        return Batch(actual, expected, samples.labels, texts, origin, shape, None, self._counts_samples, self._vectors)
+        labels = samples.labels if isinstance(samples.labels, np.ndarray) else None
+        return Batch(actual, expected, labels, texts, origin, shape, None, self._counts_samples, self._vectors)
 
     def _require_classes(self, batch: Batch) -> None:
         shape = batch.full_shape
@@ -169,21 +184,8 @@ class OutputCheck:
                 if count:
                     self.fail(f"{name} holds {plural(count, 'NaN')} among {plural(side.size, 'value')}")
 
-    def result(self) -> Check:
-        verdict = self._fault or (self._comparator.verdict() if self._elements else self._nothing_compared())
-        self.notices += [as_notice(each, Code.FROM_MODE) for each in verdict.warnings]
-        if verdict.passed and verdict.zeros_would_pass:
-            self.notices.append(Notice("an all-zero output would have passed as well", Code.ZEROS_PASS))
-        patterns = verdict.explanation.patterns if verdict.explanation else []
-        return Check(
-            mode=self.mode,
-            output=self.output,
-            passed=bool(verdict.passed),
-            metrics={key: x.item() if isinstance(x, np.generic) else x for key, x in verdict.metrics.items()},
-            message="; ".join([verdict.message, *patterns]),
-            warnings=[notice.text for notice in self.notices],
-            explanation=verdict.explanation,
-        )
+    def verdict(self) -> Verdict:
+        return self._comparator.verdict() if self._elements else self._nothing_compared()
 
     def _nothing_compared(self) -> Verdict:
         if self._had_values:
@@ -193,6 +195,18 @@ class OutputCheck:
         metrics: dict[str, float] = {"compared": 0, "mismatches": 0, "max_abs_error": 0}
         self.notices.append(Notice("both sides are empty, so no value was compared", Code.EMPTY_OUTPUT))
         return Verdict(True, metrics, "both sides are empty")
+
+
+def _has_items(value: Any, count: int) -> bool:
+    return len(value) == count if isinstance(value, list) else getattr(value, "shape", ())[:1] == (count,)
+
+
+def _as_a_batch(value: Any, i: int, count: int) -> Any:
+    """One sample of it, if it has an item for each."""
+    if not _has_items(value, count):
+        return value
+    item = value[i] if isinstance(value, list) else value[i, ...]
+    return item[None] if isinstance(item, np.ndarray) else item
 
 
 def _narrow_beside_float64(actual: Array, expected: Array) -> DType | None:

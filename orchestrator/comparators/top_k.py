@@ -40,6 +40,7 @@ class TopKOptions(ClassOptions):
 class TopK(ClassScores):
     Options = TopKOptions
     accepts_labels = True
+    label_kind = "class"
 
     def __init__(self, options: Any) -> None:
         super().__init__(options)
@@ -97,7 +98,9 @@ class TopK(ClassScores):
         if labels.size != rows:
             counts = f"{plural(labels.size, 'label')} for {plural(rows, 'row')} ({shape_text(batch.actual.shape)})"
             if labels.size == batch.actual.size:
-                raise DataError(f"{counts}; the output may hold class ids, which `exact` compares, and not scores")
+                raise DataError(
+                    f"{counts}; the output may hold class ids, which `accuracy` and `exact` take, and not scores"
+                )
             raise DataError(counts + ("; `axis` says where the classes lie" if batch.actual.ndim > 2 else ""))
         try:
             indices: Array = dtypes.convert(labels, np.dtype(np.int64)).reshape(-1) + self.options.label_offset

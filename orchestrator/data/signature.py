@@ -8,7 +8,7 @@ from typing import Any, Literal, TypeVar
 import numpy as np
 
 from orchestrator import dtypes
-from orchestrator.dtypes import DType, Value, Values
+from orchestrator.dtypes import DType, PerSample, Value, Values
 from orchestrator.errors import DataError
 from orchestrator.wording import shape_text
 
@@ -123,4 +123,6 @@ def copied(value: Any) -> Any:
         return np.array(value, order="C", subok=False)
     if isinstance(value, dict):
         return {key: copied(item) for key, item in value.items()}
+    if isinstance(value, PerSample):
+        return PerSample(map(copied, value))
     return [copied(item) for item in value] if isinstance(value, list) else value

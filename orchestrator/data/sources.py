@@ -1,6 +1,7 @@
 """A tensor that is read only once it is known what the model, or the other side, expects."""
 
 import contextlib
+import functools
 import math
 import mmap
 from abc import ABC, abstractmethod
@@ -14,7 +15,7 @@ import numpy as np
 from orchestrator import dtypes
 from orchestrator.data import packing, typed_numbers
 from orchestrator.data.signature import UNKNOWN, Shape, TensorInfo
-from orchestrator.dtypes import Array, DType, Value
+from orchestrator.dtypes import Array, DType, PerSample, Value
 from orchestrator.errors import DataError
 from orchestrator.notices import Code, Notice
 from orchestrator.wording import listing, plural, shape_text
@@ -79,6 +80,10 @@ class Source(ABC):
     def extent(self) -> Extent:
         return Extent.SHAPE
 
+    def holds_whole_numbers(self) -> bool:
+        """Whether one that has no dtype of its own could be read as integers."""
+        return False
+
     def titles_left_out(self) -> list[Notice]:
         """For when nothing shows that the rest is whole: a title may be an error message, in place of some rows."""
         if not self.titles:
@@ -133,6 +138,9 @@ class Stored(Source):
         if self.own_dtype is not None or self.typed:
             return self.own_dtype
         return dtypes.natural(self.array)
+
+    def holds_whole_numbers(self) -> bool:
+        return _are_whole(self.array)
 
     @property
     def extent(self) -> Extent:
@@ -195,7 +203,7 @@ class Raw(Source):
 
 @dataclass(kw_only=True)
 class Ready(Source):
-    """A sequence, a map or an absent optional, read already."""
+    """A sequence, a map, an absent optional or an item for each sample, read already."""
 
     value: Value
 
@@ -204,10 +212,12 @@ class Ready(Source):
         return TensorInfo.of(self.value).dtype
 
     def _shape(self, like: TensorInfo) -> tuple[int, ...]:
+        if isinstance(self.value, PerSample):
+            return (len(self.value),)
         raise DataError("only a tensor can be cut into batches")
 
     def _read(self, like: TensorInfo, rows: slice | None) -> Value:
-        return self.value
+        return PerSample(self.value[rows]) if rows and isinstance(self.value, PerSample) else self.value
 
 
 @dataclass(kw_only=True)
@@ -219,14 +229,21 @@ class Inline(Source):
     def __post_init__(self) -> None:
         self._array = np.array(self.values, dtypes.TEXT)
 
+    @functools.cached_property
+    def _is_a_tensor(self) -> bool:
+        return _NOT_ELEMENTS.isdisjoint(map(type, self._array.flat))
+
     def _stored(self) -> Stored:
-        if not _NOT_ELEMENTS.isdisjoint(map(type, self._array.flat)):
+        if not self._is_a_tensor:
             raise DataError("its rows differ in length, or it has a gap")
         return Stored(label=self.label, dtype=self.dtype, shape=self.shape, array=self._array, typed=False)
 
     @property
     def natural_dtype(self) -> DType | None:
         return dtypes.natural(self._array) if self.dtype is None else self.dtype
+
+    def holds_whole_numbers(self) -> bool:
+        return _are_whole(self._array)
 
     def _shape(self, like: TensorInfo) -> tuple[int, ...]:
         return self._stored()._shape(like)
@@ -239,7 +256,7 @@ class Inline(Source):
         if isinstance(values, dict):
             return {key: self._read_item(item, element) for key, item in values.items()}
         if like.container == "sequence" and isinstance(values, list):
-            return [self._read_item(item, element) for item in values]
+            return [self._read_item(item, element) for item in values[rows or slice(None)]]
         part = self if values is self.values else Inline(label=self.label, dtype=self.dtype, values=values)
         return part._stored()._read(like, rows)
 
@@ -259,6 +276,13 @@ def require_shape(wanted: Shape, size: int) -> tuple[int, ...]:
     if (shape := fitting_shape(wanted, size)) is None:
         raise DataError(f"its {plural(size, 'value')} don't fill the shape {shape_text(wanted)}")
     return shape
+
+
+def _are_whole(numbers: Array) -> bool:
+    with contextlib.suppress(DataError):
+        dtypes.convert(numbers, np.dtype(np.int64))
+        return True
+    return False
 
 
 def _is_void(dtype: DType) -> bool:

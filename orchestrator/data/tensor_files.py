@@ -8,19 +8,19 @@ import shutil
 import tempfile
 import urllib.parse
 import zipfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from orchestrator import dtypes
-from orchestrator.data import onnx_values, packing, polygraphy_json
+from orchestrator.data import onnx_values, packing, polygraphy_json, uneven
 from orchestrator.data.number_table import read_table
 from orchestrator.data.paths import require_file
-from orchestrator.data.sources import Inline, Raw, Source, Stored
+from orchestrator.data.sources import Inline, Raw, Ready, Source, Stored
 from orchestrator.data.text_files import read_lines, unique_keys
-from orchestrator.dtypes import Array
+from orchestrator.dtypes import Array, PerSample
 from orchestrator.errors import CaseError, DataError, describe, shortage_behind
 from orchestrator.wording import listing, shorten
 
@@ -131,6 +131,17 @@ def source_of(value: Any, label: str) -> Source:
         except ValueError as error:
             raise DataError(f"{label} is not one tensor: {error}") from None
     return Inline(label=label, values=value)
+
+
+def source_by_sample(value: Any, label: str) -> Source:
+    """Likewise, where it may be a map, or have an item of any size for each sample."""
+    if not (isinstance(value, Mapping) or uneven.is_uneven(value)):
+        return source_of(value, label)
+    try:
+        read = uneven.as_value(value)
+    except ValueError as error:
+        raise DataError(f"{label}: {error}") from None
+    return Ready(label=label, value=PerSample(read) if isinstance(read, list) else read)
 
 
 def _load_npy(path: Path | str, size: int) -> Array:

@@ -5,21 +5,18 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import numpy as np
-
 from orchestrator import dtypes
-from orchestrator.data import tensor_files
+from orchestrator.data import tensor_files, uneven
 from orchestrator.data.generators import Generated
-from orchestrator.data.signature import UNKNOWN, Signature, TensorInfo, info_for, misfit, named_by_position
+from orchestrator.data.signature import Signature, TensorInfo, info_for, misfit, named_by_position
 from orchestrator.data.sources import Inline, Source
 from orchestrator.data.specs import TensorSpec
-from orchestrator.dtypes import Array, Values
+from orchestrator.dtypes import LabelKind, Values
 from orchestrator.errors import DataError
 from orchestrator.notices import Code, Notice
 from orchestrator.wording import listing, suggest
 
 RECORD_ADVICE = "`orchestrator record` writes missing `expected` files"
-LABEL_DTYPE = np.dtype(np.int64)
 
 
 @dataclass
@@ -30,6 +27,8 @@ class Opener:
     signature: Signature = None
     other_signature: Signature = None  # For data that only the other side takes.
     seed_shift: int = 0  # For fresh draws from the same distributions.
+    label_kind: LabelKind | None = None  # What the checks need a table's labels to be.
+    outputs_may_be_uneven: bool = False  # Otherwise rows of unequal lengths are a mistake.
     notices: list[Notice] = field(default_factory=list)
     titled_inputs: dict[str, Source] = field(default_factory=dict)  # Tables of which lines were left out.
 
@@ -48,6 +47,12 @@ class Opener:
             source = Inline(label=f"{role} {name!r}", values=spec.values)
         source.dtype = dtypes.parse(spec.dtype) if spec.dtype else None
         source.shape = None if spec.shape is None else tuple(spec.shape)
+        return self._by_sample(source, role)
+
+    def _by_sample(self, source: Source, role: str) -> Source:
+        may_be_uneven = role == "labels" or (self.outputs_may_be_uneven and role != "input")
+        if may_be_uneven and isinstance(source, Inline) and source.shape is None and uneven.is_uneven(source.values):
+            return tensor_files.source_by_sample(source.values, source.label)
         return source
 
     def tensors(self, specs: dict[str, TensorSpec] | str, role: str) -> dict[str, Source]:
@@ -56,7 +61,7 @@ class Opener:
         contents = self._contents(specs, role)
         if not contents:
             raise DataError(f"{specs} holds no tensor")
-        return {name or Path(specs).stem: source for name, source in contents.items()}
+        return {name or Path(specs).stem: self._by_sample(source, role) for name, source in contents.items()}
 
     def inputs(self, specs: dict[str, TensorSpec] | str) -> dict[str, Source]:
         """Files needn't know the model's names: a lone tensor, or input_0, input_1…, go by position."""
@@ -101,10 +106,3 @@ def _pick(contents: tensor_files.Contents, spec: TensorSpec, name: str) -> Sourc
 
 def untyped(sources: dict[str, Source]) -> frozenset[str]:
     return frozenset(name for name, source in sources.items() if source.own_dtype is None)
-
-
-def read_labels(source: Source, rows: slice | None = None, like: TensorInfo = UNKNOWN) -> Array:
-    labels = source.read(TensorInfo(dtype=LABEL_DTYPE, shape=like.shape), rows)
-    if not isinstance(labels, np.ndarray):
-        raise DataError(f"{source.label}: labels must be one tensor")
-    return labels

@@ -3,14 +3,14 @@
 import dataclasses
 import functools
 from collections.abc import Iterator
-
-import numpy as np
+from typing import Any
 
 from orchestrator.data.datasets.base import DataBatch
 from orchestrator.data.generators import Generated
+from orchestrator.data.labels import as_labels, label_info, read_labels
 from orchestrator.data.signature import TensorInfo
 from orchestrator.data.sources import Source, Unread
-from orchestrator.data.tensors import LABEL_DTYPE, Opener, read_labels, untyped
+from orchestrator.data.tensors import Opener, untyped
 from orchestrator.dtypes import Value
 from orchestrator.errors import DataError
 from orchestrator.notices import Code, Notice
@@ -27,36 +27,49 @@ def batches_of(plan: Plan, opener: Opener, to_use_up: list["Cutter"]) -> Iterato
     """
     expected = None if plan.expected is None else opener.tensors(plan.expected, "expected")
     labels = None if plan.labels is None else opener.tensor(plan.labels, "labels", "labels")
+    has_hooks = plan.preprocess or plan.postprocess or any(side.preprocess or side.postprocess for side in plan.sides)
     if plan.dataset is None:
         inputs = {} if plan.inputs is None else opener.inputs(plan.inputs)
-        yield DataBatch(
+        batch = DataBatch(
             opener.read_inputs(inputs),
             expected={name: Unread.whole(source) for name, source in expected.items()} if expected else None,
             labels=read_labels(labels) if labels else None,
             adaptable=untyped(inputs),
         )
+        if has_hooks:
+            batch.details = _details_of(batch, 0)
+        yield batch
         return
     cutters = {name: Cutter(source) for name, source in (expected or {}).items()}
     label_cutter = Cutter(labels) if labels else None
     to_use_up += [*cutters.values(), *([label_cutter] if label_cutter else [])]
+    labels_like = label_info(labels) if labels else None
     seen = full = 0
     for batch in plan.dataset.batches(opener):
         if cutters:
             batch.also_expected = batch.expected
             batch.expected = {name: cutter.next_rows(batch) for name, cutter in cutters.items()}
-        if label_cutter:
+        if label_cutter and labels_like:
             if batch.labels is not None and not (batch.labels_are_optional or seen):
                 opener.notices.append(Notice("the dataset's labels give way to the case's", Code.UNUSED_LABELS))
-            batch.labels = np.asarray(label_cutter.next_rows(batch).read(TensorInfo(dtype=LABEL_DTYPE)))
+            batch.labels = as_labels(label_cutter.next_rows(batch).read(labels_like), label_cutter.source)
             batch.labels_are_optional = False
+        if has_hooks:
+            batch.details = _details_of(batch, seen)
         seen += max(batch.samples, batch.rows)
-        full = max(full, batch.rows * plan.dataset.batch // max(batch.samples, 1))
+        entries = batch.rows if batch.windows else max(batch.samples, 1)
+        full = max(full, batch.rows * plan.dataset.batch // entries)
         batch.may_be_filled = batch.rows < full
         yield batch
     if not seen:
         raise DataError("the dataset holds no samples")
     if plan.dataset.limit is not None and seen >= plan.dataset.limit:
         to_use_up.clear()
+
+
+def _details_of(batch: DataBatch, start: int) -> list[dict[str, Any]]:
+    names = batch.texts or [f"sample {start + row}" for row in range(batch.rows)]
+    return [{"name": name, **known} for name, known in zip(names, batch.details or [{}] * len(names), strict=True)]
 
 
 class Cutter:

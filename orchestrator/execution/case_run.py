@@ -8,7 +8,7 @@ from orchestrator.data.signature import Signature, TensorInfo
 from orchestrator.data.sources import Unread
 from orchestrator.data.tensors import Opener
 from orchestrator.dtypes import Values
-from orchestrator.execution import hooks
+from orchestrator.execution import hooks, modes
 from orchestrator.execution.batches import Cutter, batches_of
 from orchestrator.execution.intake import Intake
 from orchestrator.execution.job import Job, Role
@@ -47,6 +47,7 @@ class CaseRun:
         job.enter("reading data", "data")
         signature, other_signature = self.intake.signatures()
         opener = Opener(job.fetch, self._with_timed_shapes(signature), other_signature, seed_shift)
+        opener.label_kind, opener.outputs_may_be_uneven = modes.label_kind(plan), modes.has_a_metric(plan)
         stored = {} if plan.actual is None else opener.tensors(plan.actual, "actual")
         self._stored = {name: Cutter(source) for name, source in stored.items()}
         to_use_up = list(self._stored.values())

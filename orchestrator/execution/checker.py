@@ -4,18 +4,23 @@ import contextlib
 import functools
 import itertools
 from dataclasses import dataclass
+from typing import Any
 
-from pydantic import ValidationError
+import numpy as np
 
 from orchestrator import dtypes, user_code
 from orchestrator.comparators.base import COMPARATORS, Artefacts, Comparator
 from orchestrator.comparators.check import ABSENT, OutputCheck, Samples
-from orchestrator.errors import CaseError, DataError, UsageError
+from orchestrator.dtypes import Array, Values
+from orchestrator.errors import CaseError, DataError
+from orchestrator.execution import padding
+from orchestrator.execution.modes import mode_of
 from orchestrator.execution.pairing import UNJUDGED, Pairing
 from orchestrator.findings import Findings, NanSighting
+from orchestrator.metrics.base import TaskMetric
+from orchestrator.metrics.check import MetricCheck
 from orchestrator.notices import Code, Notice, note
 from orchestrator.plan.keys import CheckSpec
-from orchestrator.plan.mistakes import in_one_line
 from orchestrator.plan.plans import Plan
 from orchestrator.results import Check
 from orchestrator.wording import file_name, listing, suggest
@@ -25,11 +30,11 @@ _OF_THE_DATASET = "against the dataset's own `expected`: "
 
 @dataclass(slots=True)
 class _Running:
-    """One check of one output."""
+    """One check, of one output or of those that a metric reads together."""
 
     spec: CheckSpec
-    check: OutputCheck
-    output: str
+    check: OutputCheck | MetricCheck
+    outputs: list[str]
     is_also: bool  # It reads `Pairing.also`.
     scope: contextlib.AbstractContextManager[None]  # A user's own mode may import as it goes.
     given_up: str | None = None
@@ -51,7 +56,12 @@ class Checker:
 
     @property
     def covered(self) -> list[str]:
-        return list(dict.fromkeys(each.output for each in self._running if not each.is_also))
+        return list(dict.fromkeys(name for each in self._running if not each.is_also for name in each.outputs))
+
+    def outputs_behind(self, check: Check) -> set[str]:
+        """A check goes by the name of the first."""
+        alike = (each for each in self._running if (each.spec.name, each.check.output) == (check.mode, check.output))
+        return {check.output or "", *(name for each in alike for name in each.outputs)}
 
     def update(self, pairing: Pairing) -> None:
         if self._layout is None:
@@ -63,28 +73,26 @@ class Checker:
                 "in its outputs, in which of them are expected, or in whether it has labels"
             )
         self._batches += 1
-        batch = pairing.batch
-        samples = Samples(batch.labels, batch.texts, batch.rows if self._plan.dataset else None)
         for each in self._running:
             if each.given_up is None:
-                self._update(each, pairing.also if each.is_also and pairing.also else pairing, samples)
+                self._update(each, pairing.also if each.is_also and pairing.also else pairing)
         for spot in self._blind_spots:
             if dtypes.holds_nan(pairing.actual[spot.output]):
                 self._findings.see_nan(spot)
         if pairing.notices:
             self._findings.notice(*pairing.notices)
 
-    def _update(self, running: _Running, pairing: Pairing, samples: Samples) -> None:
-        name, check = running.output, running.check
+    def _update(self, running: _Running, pairing: Pairing) -> None:
+        name, check = running.check.output, running.check
         if pairing.actual[name] is UNJUDGED:
             return
-        expected = (pairing.expected or {}).get(name, ABSENT) if check.compares else ABSENT
         try:
-            if check.left_out.mask or pairing.unpadded:
-                mask = pairing.mask(check.left_out.mask) if check.left_out.mask else None
-                samples = samples._replace(mask=mask, unpadded=pairing.unpadded.get(name))
+            mask = pairing.mask(check.left_out.mask) if check.left_out.mask else None
             with running.scope:
-                check.update(pairing.actual[name], expected, samples, as_typed=name in pairing.as_typed)
+                if isinstance(check, MetricCheck):
+                    self._update_metric(check, running.outputs, pairing, mask)
+                else:
+                    self._update_comparator(check, pairing, mask)
             if check.hides_nan:
                 self._findings.see_nan(
                     NanSighting(name, "left out", self._plan.lets_nan_match(*pairing.names_of(name)))
@@ -92,7 +100,22 @@ class Checker:
         except DataError as error:  # The other checks go on, so that this hides no failure of theirs.
             running.given_up = str(error)
             if all(each.given_up for each in self._running) and not self._missing:
-                raise DataError(f"output {self._running[0].output!r}: {self._running[0].given_up}") from None
+                raise DataError(f"output {self._running[0].check.output!r}: {self._running[0].given_up}") from None
+
+    def _update_comparator(self, check: OutputCheck, pairing: Pairing, mask: Array | None) -> None:
+        name, batch = check.output, pairing.batch
+        expected = (pairing.expected or {}).get(name, ABSENT) if check.compares else ABSENT
+        size, ignore = batch.rows if self._plan.dataset else None, check.ignored_label(batch.unlabelled)
+        samples = Samples(batch.labels, batch.texts, size, mask, pairing.unpadded.get(name), ignore)
+        check.update(pairing.actual[name], expected, samples, as_typed=name in pairing.as_typed)
+
+    def _update_metric(self, check: MetricCheck, outputs: list[str], pairing: Pairing, mask: Array | None) -> None:
+        if isinstance(pairing.unpadded.get(check.output), np.ndarray):
+            real = padding.real_tokens(pairing.batch)
+            mask = mask & real if mask is not None and real is not None and mask.shape == real.shape else mask
+            mask = real if mask is None else mask
+        own, theirs = (_outputs_among(side or {}, outputs) for side in (pairing.actual, pairing.expected))
+        check.update(own, theirs, mask, pairing.batch, has_dataset=self._plan.dataset is not None)
 
     def _start(self, pairing: Pairing) -> None:
         if not (pairing.actual or pairing.missing or self._plan.unchecked):
@@ -110,11 +133,19 @@ class Checker:
 
     def _add_checks(self, spec: CheckSpec, outputs: list[str], pairing: Pairing, *, is_also: bool) -> None:
         scope = user_code.scope_of(spec.mode) if user_code.is_code(spec.mode) else contextlib.nullcontext()
-        for name in outputs:
-            mode, artefacts = _mode_of(spec)(spec.options), self._artefacts(name)
-            check = OutputCheck(spec.name, mode, name, spec.region, artefacts, left_out=spec.left_out)
-            check.advice_on_integers = pairing.dtype_advice
-            self._running.append(_Running(spec, check, name, is_also, scope))
+        for names in _grouped(spec, outputs, pairing):
+            mode, left_out = mode_of(spec)(spec.options), spec.left_out
+            check: OutputCheck | MetricCheck
+            if isinstance(mode, TaskMetric):
+                mode.know_classes(pairing.batch.classes or {})
+                check = MetricCheck(spec.name, mode, names[0], spec.region, left_out=left_out)
+            else:
+                assert isinstance(mode, Comparator)
+                check = OutputCheck(
+                    spec.name, mode, names[0], spec.region, self._artefacts(names[0]), left_out=left_out
+                )
+                check.advice_on_integers = pairing.dtype_advice
+            self._running.append(_Running(spec, check, names, is_also, scope))
 
     def _add_missing(self, pairing: Pairing, specs: list[CheckSpec], prefix: str) -> None:
         mode = specs[0].name if specs else "tolerance"
@@ -123,7 +154,7 @@ class Checker:
             self._missing.append(Check(mode=mode, output=name, passed=False, message=prefix + message))
 
     def _outputs_for(self, spec: CheckSpec, pairing: Pairing) -> list[str]:
-        kind = _mode_of(spec)
+        kind = mode_of(spec)
         given = {
             key for key, has in (("expected", pairing.expected), ("labels", pairing.batch.labels)) if has is not None
         }
@@ -144,11 +175,11 @@ class Checker:
         raise DataError(f"{subject} matches no output{but}{advice}")
 
     def _note_what_is_uncovered(self, pairing: Pairing, specs: list[CheckSpec]) -> None:
-        checks = [each.check for each in self._running if not each.is_also]
-        seen, seen_whole = {each.output for each in checks}, {each.output for each in checks if each.region is None}
+        checks = [(name, each.check) for each in self._running if not each.is_also for name in each.outputs]
+        seen, seen_whole = {name for name, _ in checks}, {name for name, check in checks if check.region is None}
         # With labels, the default check only reports on `expected`, and nobody chose that.
         goes_by_labels = self._plan.compare is None and pairing.batch.labels is not None
-        compared = {each.output for each in checks if each.compares and not goes_by_labels}
+        compared = {name for name, check in checks if check.compares and not goes_by_labels}
         for name in pairing.actual:
             if name not in seen:
                 self._blind_spots.append(NanSighting(name, "uncovered"))
@@ -194,13 +225,30 @@ class Checker:
             with running.scope:
                 result = running.check.result()
         except DataError as error:
-            self._findings.given_up.append(f"output {running.output!r}: {prefix}{error}")
-            return Check(mode=running.spec.name, output=running.output, passed=False, message=f"not judged: {error}")
+            output = running.check.output
+            self._findings.given_up.append(f"output {output!r}: {prefix}{error}")
+            return Check(mode=running.spec.name, output=output, passed=False, message=f"not judged: {error}")
         if prefix:
             result.message = prefix + result.message
         if running.check.notices:
             self._findings.notice(*(notice.about(result.title) for notice in running.check.notices))
         return result
+
+
+def _grouped(spec: CheckSpec, outputs: list[str], pairing: Pairing) -> list[list[str]]:
+    """The outputs of each check that a spec comes to."""
+    if outputs and issubclass(kind := mode_of(spec), TaskMetric):
+        selected = {name: pairing.actual[name] for name in outputs if name in pairing.actual}
+        if together := kind.outputs_read_together(spec.options, selected):
+            return [together]
+    return [[name] for name in outputs]
+
+
+def _outputs_among(side: Values, names: list[str]) -> Any:
+    """Several as a dict, and None if the side lacks one."""
+    if not all(name in side for name in names):
+        return None
+    return side[names[0]] if len(names) == 1 else {name: side[name] for name in names}
 
 
 def _layout_of(pairing: Pairing) -> object:
@@ -224,15 +272,3 @@ def _default_checks(pairing: Pairing, plan: Plan) -> list[CheckSpec]:
 def _may_read_labels(spec: CheckSpec) -> bool:
     kind = COMPARATORS[spec.mode]
     return kind.accepts_labels or spec.left_out.ignore is not None or not kind.__module__.startswith("orchestrator.")
-
-
-def _mode_of(spec: CheckSpec) -> type[Comparator]:
-    """A user's own is loaded only here, so this is where its options turn out to be wrong."""
-    try:
-        _ = spec.options, spec.left_out
-        return COMPARATORS[spec.mode]
-    except UsageError as error:
-        raise CaseError("load", str(error)) from None
-    except ValidationError as error:
-        mistakes = in_one_line(error, COMPARATORS[spec.mode].Options, spec.model_extra)
-        raise CaseError("load", f"options of {spec.name}: {mistakes}") from None

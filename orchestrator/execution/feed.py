@@ -9,7 +9,7 @@ import numpy as np
 from orchestrator import dtypes
 from orchestrator.data.datasets.base import DataBatch, Picture, rows_in
 from orchestrator.data.signature import Signature, TensorInfo, before_transposing, copied, info_for
-from orchestrator.dtypes import Array, Values
+from orchestrator.dtypes import Array, PerSample, Values
 from orchestrator.errors import DataError
 from orchestrator.execution import padding
 from orchestrator.plan.feed_keys import FeedSpec
@@ -116,7 +116,9 @@ class Feed:
                 raise MisfitError(f"`feed` gives {name!r} the data {source!r}; {suggest(source, batch.inputs)}")
             elif is_needed:
                 unfed.append(repr(name))
-            if name in inputs and not info.accepts(inputs[name]):
+            if isinstance(inputs.get(name), PerSample) and not info.accepts(inputs[name]):
+                unfit.append(f"the samples for {name!r} differ in shape; set `batch: 1`, or pad them in `preprocess`")
+            elif name in inputs and not info.accepts(inputs[name]):
                 unfit.append(f"{name!r} can't take {TensorInfo.of(inputs[name]).type_text}")
         if unfed:
             unfit.insert(0, f"nothing feeds {listing(unfed)}")

@@ -7,13 +7,19 @@ import numpy as np
 
 from orchestrator import dtypes
 from orchestrator.data.datasets.base import DataBatch, rows_in
-from orchestrator.dtypes import Array, is_list_of_maps
+from orchestrator.dtypes import Array, PerSample, is_list_of_maps
 from orchestrator.execution.padding import by_sample, has_rows
 
 
 def with_rows(batch: DataBatch, order: Array) -> DataBatch:
-    inputs = batch.inputs | {name: batch.inputs[name][order] for name in by_sample(batch)}
-    return dataclasses.replace(batch, inputs=inputs, raw=batch.raw and _raw_with_rows(batch.raw, batch, order))
+    inputs = batch.inputs | {name: _in_order(batch.inputs[name], order) for name in by_sample(batch)}
+    details = _in_order(batch.details, order) if len(batch.details or ()) == rows_in(batch.inputs) else batch.details
+    raw = batch.raw and _raw_with_rows(batch.raw, batch, order)
+    return dataclasses.replace(batch, inputs=inputs, details=details, raw=raw)
+
+
+def _in_order(rows: Any, order: Array) -> Any:
+    return rows[order] if isinstance(rows, np.ndarray) else PerSample(rows[i] for i in order)
 
 
 def _raw_with_rows(raw: DataBatch, batch: DataBatch, order: Array) -> DataBatch | None:

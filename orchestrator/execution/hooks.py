@@ -1,6 +1,8 @@
 """`preprocess` and `postprocess`."""
 
+import inspect
 from collections.abc import Mapping
+from typing import Any
 
 from orchestrator import dtypes, user_code
 from orchestrator.data.datasets.base import DataBatch
@@ -15,7 +17,7 @@ from orchestrator.runtimes.returned import named_outputs
 
 def preprocess(job: Job, hook: str, batch: DataBatch, role: Role | None = None) -> None:
     job.enter("preprocessing", "run", role)
-    returned = user_code.call(hook, copied(batch.inputs))
+    returned = _call(hook, batch, copied(batch.inputs))
     if not isinstance(returned, Mapping):
         raise CaseError("run", f"{hook} must return a dict of inputs")
     if batch.texts is not None:  # The hook may hand on the text or the image that it made its tensors from.
@@ -31,4 +33,18 @@ def postprocess(job: Job, hook: str | None, outputs: Values, batch: DataBatch, r
         if not job.plan.leaves_unchecked(name) and dtypes.holds_nan(value):  # An argmax would hide it.
             job.findings.see_nan(NanSighting(name, "before postprocess", job.plan.lets_nan_match(name)))
     job.enter("postprocessing", "run", role)
-    return named_outputs(user_code.call(hook, copied(outputs), copied(batch.inputs)))
+    return named_outputs(_call(hook, batch, copied(outputs), copied(batch.inputs)))
+
+
+def _call(hook: str, batch: DataBatch, *usual: Values) -> Any:
+    if _takes_samples(user_code.load_object(hook), len(usual)):
+        return user_code.call(hook, *usual, samples=[dict(each) for each in batch.details or ()])
+    return user_code.call(hook, *usual)
+
+
+def _takes_samples(function: Any, usual: int) -> bool:
+    """As a further parameter: one of the usual ones may have that name too."""
+    try:
+        return "samples" in list(inspect.signature(function).parameters)[usual:]
+    except (TypeError, ValueError):  # A built-in may not say what it takes.
+        return False

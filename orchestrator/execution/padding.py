@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from orchestrator.data import uneven
 from orchestrator.data.datasets.base import DataBatch, Padding, rows_in
-from orchestrator.dtypes import Array, Values
+from orchestrator.dtypes import Array, PerSample, Values
 from orchestrator.errors import DataError
 from orchestrator.wording import shorten
 
@@ -23,7 +24,8 @@ class Sample(NamedTuple):
     by_token: frozenset[str] = frozenset()  # The inputs that have a value for each token.
 
     def value_of(self, name: str) -> Any:
-        row = self.batch.inputs[name][self.row : self.row + 1]
+        value = self.batch.inputs[name]
+        row = value[self.row][None] if isinstance(value, PerSample) else value[self.row : self.row + 1]
         return row[:, self.tokens] if name in self.by_token else row
 
 
@@ -34,7 +36,11 @@ def has_rows(value: object, rows: int) -> bool:
 def by_sample(batch: DataBatch) -> list[str]:
     """The inputs that have a row for each sample. The others, such as a sample rate, are the same for all."""
     rows = rows_in(batch.inputs)
-    return [name for name, value in batch.inputs.items() if has_rows(value, rows) and name not in batch.constants]
+    return [
+        name
+        for name, value in batch.inputs.items()
+        if isinstance(value, PerSample) or (has_rows(value, rows) and name not in batch.constants)
+    ]
 
 
 def real_tokens(batch: DataBatch) -> Array | None:
@@ -76,12 +82,15 @@ def joined(samples: Sequence[Sample], length: int | None = None) -> DataBatch:
         if name in samples[0].by_token:
             width = length or max(row.shape[1] for row in rows)
             rows = [_padded(row, width, padding.values.get(name, 0), on_left=padding.on_left) for row in rows]
-        if len({row.shape for row in rows}) > 1:
-            raise DataError(f"samples of {name!r} differ in shape, so `reference.batch` can't join them; lower it")
-        inputs[name] = np.concatenate(rows)
-    has_texts = all(sample.batch.texts and len(sample.batch.texts) > sample.row for sample in samples)
-    texts = [(sample.batch.texts or ())[sample.row] for sample in samples] if has_texts else None
-    return dataclasses.replace(first, inputs=inputs, texts=texts, samples=len(samples), raw=None, for_reference=None)
+        inputs[name] = uneven.joined(rows)
+    known = {field: _of_each(samples, field) for field in ("texts", "details")}
+    return dataclasses.replace(first, inputs=inputs, samples=len(samples), raw=None, for_reference=None, **known)
+
+
+def _of_each(samples: Sequence[Sample], field: str) -> Any:
+    columns = [getattr(sample.batch, field) or () for sample in samples]
+    pairs = list(zip(columns, samples, strict=True))
+    return [column[sample.row] for column, sample in pairs] if all(len(c) > each.row for c, each in pairs) else None
 
 
 def pad_to(batch: DataBatch, length: int | None) -> None:
@@ -100,10 +109,12 @@ def pad_to(batch: DataBatch, length: int | None) -> None:
         if MASK not in batch.inputs:  # It must go on saying where the real tokens lie.
             batch.inputs, batch.optional = batch.inputs | {MASK: batch.input_named(MASK)}, batch.optional | {MASK}
         batch.inputs = joined(samples_of(batch), length).inputs
+        if batch.unlabelled is not None and getattr(batch.labels, "shape", None) == real.shape:
+            batch.labels = _padded(np.asarray(batch.labels)[:, :length], length, batch.unlabelled, on_left=False)
 
 
 def _padded(row: Array, width: int, value: Any, *, on_left: bool) -> Array:
-    filler = np.full((1, width - row.shape[1], *row.shape[2:]), value, row.dtype)
+    filler = np.full((len(row), width - row.shape[1], *row.shape[2:]), value, row.dtype)
     return np.concatenate([filler, row] if on_left else [row, filler], axis=1)
 
 

@@ -15,6 +15,7 @@ from orchestrator.data.signature import UNKNOWN, TensorInfo
 from orchestrator.data.sources import Extent, Inline, Ready, Source, Unread
 from orchestrator.dtypes import Array, DType, Value, Values
 from orchestrator.errors import DataError
+from orchestrator.execution import padding
 from orchestrator.execution.flattening import flattened
 from orchestrator.execution.regrouping import Gathered
 from orchestrator.notices import Code, Notice
@@ -63,7 +64,7 @@ class Pairing:
         found: dict[str, tuple[Any, Array]] = {}
         if len(masks) == 1 and (mask := masks.pop()):
             found["mask"] = mask, self.mask(mask)
-        if len(ignored) == 1 and (label := ignored.pop()) is not None and self.batch.labels is not None:
+        if len(ignored) == 1 and (label := ignored.pop()) is not None and isinstance(self.batch.labels, np.ndarray):
             found["ignore"] = label, np.asarray(self.batch.labels != label)
         shape = getattr(self.actual[output], "shape", ())
         return {key: (value, kept) for key, (value, kept) in found.items() if kept.shape == shape[: kept.ndim]}
@@ -103,6 +104,9 @@ def pair(batch: DataBatch, actual: Values, expected: Values | None, plan: Plan, 
         else:
             pairing.actual[name] = _read_alone(value, pairing)
     pairing.missing = [name for name in expected or () if name not in actual]
+    if plan.dataset and plan.dataset.leaves_padding_out and (real := padding.real_tokens(batch)) is not None:
+        by_token = (name for name, value in pairing.actual.items() if getattr(value, "shape", ())[:2] == real.shape)
+        pairing.unpadded |= dict.fromkeys(by_token, real)
     if also is not None:
         pairing.also = pair(batch, pairing.actual, also, Plan(unchecked=plan.unchecked))
         pairing.also.unpadded, pairing.also.carried = pairing.unpadded, pairing.carried

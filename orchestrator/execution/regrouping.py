@@ -94,6 +94,8 @@ class Gathered:
         first = self.pieces[0].value
         if first is None:
             return None, None
+        if self._has_an_item_for_each_sample(like):
+            return [piece.value[piece.row] for piece in self.pieces], None
         if (items := self.items()) is not None:
             others = dict(enumerate(like)) if isinstance(like, list) else like if isinstance(like, dict) else {}
             parts = {key: item.joined(others.get(key)) for key, item in items.items()}
@@ -111,6 +113,14 @@ class Gathered:
         if not axes:
             return np.concatenate([piece.value[piece.row : piece.row + 1] for piece in pieces]), None
         return self._placed(pieces, axes)
+
+    def _has_an_item_for_each_sample(self, like: Any) -> bool:
+        """As opposed to a sequence of tensors, which is as long in any batch, and has a row for each sample in each."""
+        if not (isinstance(like, list) and len(like) == len(self.pieces)):
+            return False
+        if not all(isinstance(piece.value, list) and len(piece.value) == piece.rows for piece in self.pieces):
+            return False
+        return not all(x.rows == len(like) and padding.has_rows(item, x.rows) for x in self.pieces for item in x.value)
 
     def _read(self, piece: Piece, like: Any) -> Piece:
         value = piece.value

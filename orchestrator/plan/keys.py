@@ -112,7 +112,7 @@ class CheckSpec(Spec):
     @functools.cached_property
     def options(self) -> Any:
         own = {key: value for key, value in (self.model_extra or {}).items() if not self._is_common(key)}
-        return COMPARATORS[self.mode].Options.model_validate(own)
+        return COMPARATORS[self.mode].Options.model_validate(own, context=COMPARATORS[self.mode])
 
     @functools.cached_property
     def left_out(self) -> LeftOut:
@@ -221,9 +221,9 @@ class Case:
     actual: Annotated[Tensors | None, _key("Outputs made elsewhere, in place of a model.")] = None
     expected: Annotated[Tensors | None, _key("Stored outputs to compare with.")] = None
     reference: ReferenceSpec | None = None
-    labels: Annotated[Tensor | None, _key("Class indices.")] = None
-    preprocess: Annotated[Code | None, _key("f(inputs) -> inputs")] = None
-    postprocess: Annotated[Code | None, _key("f(outputs, inputs) -> outputs")] = None
+    labels: Annotated[Tensor | None, _key("Class ids, numbers, text, masks, tags or boxes.")] = None
+    preprocess: Annotated[Code | None, _key("f(inputs[, samples]) -> inputs")] = None
+    postprocess: Annotated[Code | None, _key("f(outputs, inputs[, samples]) -> outputs")] = None
     rename: Annotated[dict[str, Text] | None, _key("{actual name: expected name}")] = None
     compare: Annotated[list[CheckSpec], Field(min_length=1), BeforeValidator(_as_list)] | None = None
     unchecked: Annotated[Annotated[list[Text], _ONE_OR_MORE] | None, _key("Globs of outputs left unjudged.")] = None

@@ -80,7 +80,7 @@ class Plan:
 
     @property
     def judges_padding(self) -> bool:
-        if self.reference and self.reference.batch:
+        if (self.reference and self.reference.batch) or (self.dataset and self.dataset.leaves_padding_out):
             return False
         return not (self.compare and all("mask" in (check.model_extra or ()) for check in self.compare))
 

@@ -1,5 +1,6 @@
 """The files that a task needs on another machine, and the task as it reads there."""
 
+import contextlib
 import dataclasses
 import os
 from collections.abc import Iterator
@@ -8,6 +9,7 @@ from pathlib import Path
 from orchestrator.data.builds import built_args, files_named_by_args
 from orchestrator.data.paths import is_on_hub
 from orchestrator.data.specs import BuildSpec
+from orchestrator.errors import DataError
 from orchestrator.execution.loaded_models import weights_of
 from orchestrator.execution.task import Task
 from orchestrator.fingerprint import Fingerprint, files_in
@@ -25,7 +27,10 @@ def mirrored(task: Task, root: str) -> Task:
 
 def manifest_of(task: Task) -> Manifest:
     named = [Path(path) for field, text in task.plan.items() for path in paths_in(field, text) if not is_on_hub(path)]
-    for side in decode(task.plan).sides:
+    plan = decode(task.plan)
+    with contextlib.suppress(DataError):  # The case will say so itself.
+        named += plan.dataset.files_within() if plan.dataset else ()
+    for side in plan.sides:
         if isinstance(side.model, BuildSpec):
             named += files_named_by_args(side.model)
         for build in built_args(side.options):

@@ -1,27 +1,6 @@
-"""The checkpoint, and the build steps that export and quantise it. They need the `resnet` extra."""
+"""How ResNet-50 is quantised, and how its logits are compared."""
 
 import numpy as np
-
-
-def load(repo, revision):
-    import transformers
-
-    return transformers.AutoModelForImageClassification.from_pretrained(repo, revision=revision, use_safetensors=True)
-
-
-def export(folder, repo, revision):
-    import torch
-
-    torch.onnx.export(
-        load(repo, revision).eval(),
-        kwargs={"pixel_values": torch.zeros(2, 3, 224, 224)},
-        f=folder / "fp32.onnx",
-        output_names=["logits"],
-        dynamic_shapes={"pixel_values": {0: "batch"}},
-        external_data=False,
-        verbose=False,
-    )
-    return folder / "fp32.onnx"
 
 
 def quantise(folder, source):

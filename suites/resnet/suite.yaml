@@ -9,8 +9,10 @@ vars:
   top1: 75%
   top5: 92%
   keeps: 97%                               # of float32's top-1 accuracy, in int8
-  checkpoint: {repo: microsoft/resnet-50, revision: 34c2154c194f829b11125337b98c8f5f9965ff19}
-  fp32: {build: resnet50.py:export, args: "${checkpoint}"}
+  checkpoint: {repo: microsoft/resnet-50, revision: 34c2154c194f829b11125337b98c8f5f9965ff19, task: ImageClassification}
+  fp32:
+    build: ../_recipes/checkpoints.py:export
+    args: {checkpoint: "${checkpoint}", inputs: {pixel_values: [{batch: 2}, 3, 224, 224]}, outputs: [logits]}
   int8: {build: resnet50.py:quantise, args: {source: "${fp32}"}}
 
 defaults:
@@ -23,7 +25,7 @@ cases:
     matrix: {runtime: [onnxruntime, openvino]}
     overrides:
       - {when: {runtime: openvino}, if_unavailable: skip}
-    reference: {runtime: torch, model: "resnet50.py:load", options: {args: "${checkpoint}"}}
+    reference: {runtime: torch, model: "../_recipes/checkpoints.py:load", options: {args: "${checkpoint}"}}
     compare: {mode: tolerance, atol: 1e-3}
 
   - name: int8-keeps-logits
@@ -53,7 +55,7 @@ cases:
         dataset: {<<: *images, labels: null}
       - when: {variant: pytorch}
         runtime: torch
-        model: resnet50.py:load
+        model: ../_recipes/checkpoints.py:load
         options: {args: "${checkpoint}"}
       - {when: {variant: openvino}, runtime: openvino, if_unavailable: skip}
       - {when: {variant: int8}, model: "${int8}"}

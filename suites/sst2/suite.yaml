@@ -8,9 +8,12 @@ vars:
   data: null
   repo: distilbert/distilbert-base-uncased-finetuned-sst-2-english
   revision: 714eb0fa89d2f80546fda750413ed43d93601a13
-  checkpoint: {repo: "${repo}", revision: "${revision}"}
-  fp32: {build: distilbert.py:export, args: "${checkpoint}"}
-  int8: {build: distilbert.py:quantise, args: {source: "${fp32}"}}
+  checkpoint: {repo: "${repo}", revision: "${revision}", task: SequenceClassification}
+  tokens: [{batch: 2}, {tokens: 8}]
+  fp32:
+    build: ../_recipes/checkpoints.py:export
+    args: {checkpoint: "${checkpoint}", inputs: {input_ids: "${tokens}", attention_mask: "${tokens}"}, outputs: [logits]}
+  int8: {build: ../_recipes/checkpoints.py:quantise, args: {source: "${fp32}"}}
 
 defaults:
   timeout: 1200
@@ -26,7 +29,7 @@ cases:
   - name: pytorch
     description: The checkpoint itself gets the published 794 of 872.
     runtime: torch
-    model: distilbert.py:load
+    model: ../_recipes/checkpoints.py:load
     options: {args: "${checkpoint}"}
     compare: {mode: top_k, min_accuracy: 91%}
 
@@ -36,7 +39,7 @@ cases:
     overrides:
       - {when: {runtime: openvino}, if_unavailable: skip}
     model: ${fp32}
-    reference: {runtime: torch, model: "distilbert.py:load", options: {args: "${checkpoint}"}}
+    reference: {runtime: torch, model: "../_recipes/checkpoints.py:load", options: {args: "${checkpoint}"}}
     compare:
       - {mode: top_k, min_accuracy: 91%}
       - {mode: tolerance, atol: 1e-3}

@@ -5,10 +5,11 @@ from collections.abc import Iterator
 from typing import Literal
 
 from orchestrator.data.datasets.base import DataBatch, Dataset
+from orchestrator.data.labels import as_labels, label_info
 from orchestrator.data.signature import UNKNOWN, TensorInfo
 from orchestrator.data.sources import Raw, Source, Unread
 from orchestrator.data.specs import Tensor, Tensors
-from orchestrator.data.tensors import LABEL_DTYPE, Opener, read_labels, untyped
+from orchestrator.data.tensors import Opener, untyped
 from orchestrator.dtypes import Value
 from orchestrator.errors import DataError
 from orchestrator.wording import plural
@@ -39,7 +40,7 @@ class ArraysDataset(Dataset):
         total = self._capped(count)
         expected = None if self.expected is None else opener.tensors(self.expected, "expected")
         labels = None if self.labels is None else opener.tensor(self.labels, "labels", "labels")
-        labels_like = TensorInfo(dtype=LABEL_DTYPE, shape=(count,))
+        labels_like = UNKNOWN if labels is None else label_info(labels, count)
         if labels is not None:
             _require_length(labels, labels_like, count, total)
         for start in range(0, total, self.batch):
@@ -51,7 +52,7 @@ class ArraysDataset(Dataset):
             yield DataBatch(
                 inputs={name: source.read(likes[name], rows) for name, source in inputs.items()} | constants,
                 expected=readers or None,
-                labels=None if labels is None else read_labels(labels, rows, labels_like),
+                labels=None if labels is None else as_labels(labels.read(labels_like, rows), labels),
                 adaptable=adaptable,
                 samples=rows.stop - start,
                 total=total,

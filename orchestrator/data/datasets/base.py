@@ -4,16 +4,18 @@ import itertools
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeVar
+from pathlib import Path
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import numpy as np
 from pydantic import Field
 
+from orchestrator.data import uneven
 from orchestrator.data.signature import TensorInfo
 from orchestrator.data.sources import Source, Unread
 from orchestrator.data.specs import Spec
 from orchestrator.data.tensors import Opener, untyped
-from orchestrator.dtypes import Array, Values
+from orchestrator.dtypes import Array, Labels, PerSample, Values
 from orchestrator.errors import DataError
 from orchestrator.fields import Count
 from orchestrator.wording import listing, plural, shape_text
@@ -45,6 +47,17 @@ class Place(NamedTuple):
     real: Array | None  # Which of that batch's tokens are this sample's own.
 
 
+class Window(NamedTuple):
+    """A row that shows a question with a part of its passage."""
+
+    context: str  # The whole passage.
+    first: int  # Where the part starts, among the row's tokens.
+    offsets: Sequence[tuple[int, int]]  # In the passage, for each token of the part.
+    tokens: int  # In the row, without padding.
+    is_last: bool  # Of this question.
+    may_be_empty: bool  # Some questions of the dataset have no answer.
+
+
 @dataclass(slots=True)
 class DataBatch:
     """One batch, as the data gives it."""
@@ -52,8 +65,12 @@ class DataBatch:
     inputs: Values
     expected: dict[str, Unread] | None = None
     also_expected: dict[str, Unread] | None = None  # The dataset's own, where the case states `expected` too.
-    labels: Array | None = None
-    texts: Sequence[str] | None = None
+    labels: Labels | None = None
+    unlabelled: int | None = None  # Where labels go by token: the one for a token that has none.
+    classes: Mapping[int, str] | None = None  # Their names.
+    texts: Sequence[str] | None = None  # What each row is called.
+    details: Sequence[dict[str, Any]] | None = None  # What else is known of each, for hooks.
+    windows: Sequence[Window] | None = None  # Where a sample may take several rows.
     adaptable: frozenset[str] = frozenset()  # Inputs that came without a dtype.
     optional: frozenset[str] = frozenset()  # Inputs that nobody asked for by name, so that no side need take them.
     labels_are_optional: bool = False  # Likewise, no check need read them.
@@ -81,12 +98,14 @@ class Item:
 
     inputs: dict[str, Source]
     expected: dict[str, Source] | None = None
-    labels: Array | None = None
+    labels: Labels | None = None
 
 
 class Dataset(Spec):
     batch: Count = Field(1, description="Samples fed to the model at once.")
     limit: Count | None = Field(None, description="Use only this many samples, from the start.")
+
+    leaves_padding_out: ClassVar[bool] = False
 
     @abstractmethod
     def batches(self, opener: Opener) -> Iterator[DataBatch]: ...
@@ -98,6 +117,10 @@ class Dataset(Spec):
     def states(self) -> set[str]:
         """Which of those the suite itself asks for."""
         return self.may_provide()
+
+    def files_within(self) -> Iterator[Path]:
+        """Those that its own files name, and no key does."""
+        return iter(())
 
     def _given(self, **keys: object) -> set[str]:
         return {key for key, value in keys.items() if value is not None}
@@ -116,7 +139,7 @@ class Dataset(Spec):
             if any(_keys(item) != _keys(first) for item in batch):
                 raise DataError("the entries of one batch hold different tensors; use `batch: 1`")
             read = [opener.read_inputs(item.inputs) for item in batch]
-            labels = [np.atleast_1d(item.labels) for item in batch if item.labels is not None]
+            labels = [_with_an_axis(item.labels) for item in batch if item.labels is not None]
             if len(labels) > 1:
                 _require_aligned(read, labels)
             yield DataBatch(
@@ -130,15 +153,20 @@ class Dataset(Spec):
 
 
 def rows_in(inputs: Values, default: int = 1) -> int:
-    shape = getattr(next(iter(inputs.values()), None), "shape", ())
+    first = next(iter(inputs.values()), None)
+    shape = (len(first),) if isinstance(first, PerSample) else getattr(first, "shape", ())
     return shape[0] if shape else default
+
+
+def _with_an_axis(labels: Labels) -> Labels:
+    return np.atleast_1d(labels) if isinstance(labels, np.ndarray) else labels
 
 
 def _keys(item: Item) -> tuple[object, ...]:
     return set(item.inputs), set(item.expected or ()), item.labels is None
 
 
-def _require_aligned(inputs: list[Values], labels: list[Array]) -> None:
+def _require_aligned(inputs: list[Values], labels: list[Labels]) -> None:
     """Once joined, a label too few in one entry and one too many in the next would add up."""
     rows = [rows_in(each) for each in inputs]
     first = next((i for i, count in enumerate(rows) if count), 0)  # An empty entry sets no ratio.
@@ -155,7 +183,9 @@ def _joined_expected(batch: list[Item], name: str) -> Unread:
 
     def read(like: TensorInfo) -> Any:
         like = like.with_length(None) if len(batch) > 1 else like
-        return _join([source.read(like) for source in sources])
+        parts = [source.read(like) for source in sources]
+        # An output that is a list for a batch of several entries has an item for each sample.
+        return uneven.listed(parts) if like.container == "sequence" and len(parts) > 1 else _join(parts)
 
     return Unread(sources[0], read)
 
@@ -163,8 +193,7 @@ def _joined_expected(batch: list[Item], name: str) -> Unread:
 def _join(values: list[Any]) -> Any:
     if len(values) == 1:
         return values[0]
-    try:
-        return np.concatenate(values)
-    except ValueError:
+    if not all(map(uneven.has_items, values)):
         shapes = listing(dict.fromkeys(shape_text(getattr(value, "shape", "?")) for value in values), 4)
-        raise DataError(f"entries of the shapes {shapes} can't be joined into a batch; use `batch: 1`") from None
+        raise DataError(f"entries of the shapes {shapes} can't be joined into a batch; use `batch: 1`")
+    return uneven.joined(values)

@@ -33,22 +33,51 @@ Labelled = list[tuple[str, int | None]]  # Paths within the folder.
 
 
 def list_images(folder: Path, labels: Path | None, notices: list[Notice], limit: int | None = None) -> Labelled:
+    files = images_in(folder, notices, but=labels)
+    return _by_file(files, folder, labels, limit) if labels else _by_subfolder(files, folder)
+
+
+def masks_of(files: list[str], folder: Path, notices: list[Notice], *, are_all: bool) -> dict[str, str]:
+    """For each image, the mask that has its stem: in the same sub-folder or, failing that, in any."""
+    masks, by_stem, found = images_in(folder, notices), defaultdict(list), {}
+    for mask in masks:
+        for stem in dict.fromkeys(_stems(mask)):
+            by_stem[stem].append(mask)
+    for file in files:
+        namesakes = next(filter(None, map(by_stem.get, _stems(file))), [])
+        if len(namesakes) != 1:
+            which = f"could have the masks {listing(namesakes, 3)}" if namesakes else "has no mask with its stem"
+            raise DataError(f"the image {file} {which} in {folder}")
+        found[file] = namesakes[0]
+    if are_all and (unused := sorted(set(masks) - set(found.values()))):
+        notices.append(Notice(f"no image for {listing(unused, 3)} in {folder}", Code.UNREAD_FILES))
+    return found
+
+
+def _stems(file: str) -> tuple[str, str]:
+    """With its folders, and without."""
+    stem = _plain(file).rpartition(".")[0]
+    return f"/{stem}", stem.rpartition("/")[2]
+
+
+def images_in(folder: Path, notices: list[Notice], but: Path | None = None) -> list[str]:
+    """Their paths within it, in order, leaving out one file or sub-folder."""
     if not folder.is_dir():
         raise DataError(f"no such folder: {folder}")
     files: list[str] = []
     others: list[str] = []
     for parent, folders, names in os.walk(folder, followlinks=True):
-        folders[:] = filter(_is_content, folders)
+        folders[:] = [name for name in folders if _is_content(name) and Path(parent, name) != but]
         for name in filter(_is_content, names):
             path = Path(parent, name)
-            if path != labels:
+            if path != but:
                 (files if _is_image(name) else others).append(path.relative_to(folder).as_posix())
     if not files:
         raise DataError(f"{folder} holds no images")
     if others:
         text = f"{plural(len(others), 'file')} in {folder} not read as images: {listing(sorted(others), 3)}"
         notices.append(Notice(text, Code.UNREAD_FILES))
-    return _by_file(sorted(files), folder, labels, limit) if labels else _by_subfolder(sorted(files), folder)
+    return sorted(files)
 
 
 def _is_content(name: str) -> bool:

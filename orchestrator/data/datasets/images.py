@@ -1,4 +1,4 @@
-"""A folder of images, resized, cropped and normalised."""
+"""A folder of images, each with a class or a mask."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -7,96 +7,70 @@ from typing import Any, Literal, Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from orchestrator.data.datasets.base import DataBatch, Dataset, Picture
-from orchestrator.data.datasets.image_listing import list_images
+from orchestrator.data.datasets.base import DataBatch
+from orchestrator.data.datasets.image_listing import images_in, list_images, masks_of
+from orchestrator.data.datasets.pixels import PixelsDataset
 from orchestrator.data.paths import FilePath, require_file
-from orchestrator.data.signature import main_inputs
 from orchestrator.data.tensor_files import reading
 from orchestrator.data.tensors import Opener
 from orchestrator.dtypes import Array
 from orchestrator.errors import DataError
-from orchestrator.fields import Count, Positive, Real
 
 
-class ImagesDataset(Dataset):
+class ImagesDataset(PixelsDataset):
     format: Literal["images"]
-    folder: FilePath
     labels: FilePath | None = Field(None, description="Lines of `file index`. Without it, sub-folders are classes.")
-    resize: Count | tuple[Count, Count] | None = Field(None, description="The shorter side, or [height, width].")
-    crop: Count | tuple[Count, Count] | None = Field(None, description="The centre's side, or [height, width].")
-    interpolation: Literal["nearest", "bilinear", "bicubic", "lanczos", "box"] = "bilinear"
-    mean: Real | list[Real] = Field(0, description="Subtracted from pixels on 0…1; one number, or one a channel.")
-    std: Positive | list[Positive] = Field(1, description="What pixels are then divided by.")
-    layout: Literal["NCHW", "NHWC"] = "NCHW"
-    channels: Literal["RGB", "BGR", "L"] = Field("RGB", description="`L` is one grey channel.")
+    masks: FilePath | None = Field(None, description="A folder of label images with the same stems.")
 
     @model_validator(mode="after")
-    def _has_a_value_per_channel(self) -> Self:
-        for key, value in (("mean", self.mean), ("std", self.std)):
-            if isinstance(value, list) and len(value) not in (1, len(self.channels)):
-                raise ValueError(f"`{key}` needs one number, or one for each channel of {self.channels}")
+    def _has_one_kind_of_labels(self) -> Self:
+        if self.labels and self.masks:
+            raise ValueError("give `labels` or `masks`, not both")
         return self
 
     def may_provide(self) -> set[str]:
         return {"labels"}
 
     def states(self) -> set[str]:
-        return self._given(labels=self.labels)
+        return self._given(labels=self.labels or self.masks)
 
     def batches(self, opener: Opener) -> Iterator[DataBatch]:
-        folder = Path(self.folder)
-        images = list_images(folder, opener.fetch(self.labels) if self.labels else None, opener.notices, self.limit)
-        target = next(iter(main_inputs(opener.signature)), None)
-        name = target.name if target else "image"
-        is_unscaled = not {"mean", "std"} & self.model_fields_set
-        takes_bytes = target is not None and target.dtype == np.uint8 and is_unscaled
-        grey_axis = self.layout.index("C") if self.channels == "L" else None
-        for batch in self._batched(images):
-            files = [file for file, _ in batch]
-            pixels = [self._load(folder / file) for file in files]
-            for file, each in zip(files, pixels, strict=True):
-                if each.shape != pixels[0].shape:
-                    raise DataError(f"{folder / file} and {files[0]} differ in size; set `crop`, or `batch: 1`")
-            values = np.stack(pixels)
-            if not takes_bytes:
-                values = (values / np.float32(255) - np.array(self.mean, np.float32)) / np.array(self.std, np.float32)
-            yield DataBatch(
-                {name: np.ascontiguousarray(values.transpose(0, 3, 1, 2)) if self.layout == "NCHW" else values},
-                labels=None if batch[0][1] is None else np.array([label for _, label in batch], np.int64),
-                labels_are_optional=self.labels is None,
-                texts=files,
-                adaptable=frozenset({name}),
-                picture=Picture(name, grey_axis, is_unscaled and not takes_bytes),
-                samples=len(batch),
-                total=self._capped(len(images)),
-            )
+        return self._with_masks(Path(self.masks), opener) if self.masks else self._with_classes(opener)
 
-    def _load(self, path: Path) -> Array:
-        """Height × width × channels, in bytes."""
+    def _with_classes(self, opener: Opener) -> Iterator[DataBatch]:
+        labels = opener.fetch(self.labels) if self.labels else None
+        images = list_images(Path(self.folder), labels, opener.notices, self.limit)
+        classes = {index: file.partition("/")[0] for file, index in images if index is not None and not labels}
+        for some in self._batched(images):
+            batch = self._batch_of([file for file, _ in some], len(images), opener)
+            batch.labels = None if some[0][1] is None else np.array([label for _, label in some], np.int64)
+            batch.labels_are_optional, batch.classes = labels is None, classes
+            yield batch
+
+    def _with_masks(self, folder: Path, opener: Opener) -> Iterator[DataBatch]:
+        files = images_in(Path(self.folder), opener.notices, but=folder)
+        masks = masks_of(files[: self.limit], folder, opener.notices, are_all=len(files) == self._capped(len(files)))
+        for some in self._batched(files):
+            batch = self._batch_of(some, len(files), opener)
+            pairs = zip(some, batch.details or (), strict=True)
+            batch.labels = np.stack([self._load_mask(folder / masks[file], image) for file, image in pairs])
+            yield batch
+
+    def _load_mask(self, path: Path, image: dict[str, Any]) -> Array:
+        """A palette's indices are the classes. It is resized and cropped as its image is."""
         from PIL import Image, ImageOps
 
         require_file(path)
         with reading(path), Image.open(path) as stored:
-            image: Any = ImageOps.exif_transpose(stored)
-            is_16_bit_pgm = stored.format == "PPM" and image.mode == "I"  # Pillow widens those, on 0…65535.
-            if image.mode in ("I", "F") and not is_16_bit_pgm:
-                raise DataError("its 32-bit pixels have no fixed range; save it with 8 or 16 bits, or as a tensor")
-            if image.mode.startswith("I"):  # Pillow would clip 16 bits to 8, turning nearly everything white.
-                image = Image.fromarray((np.asarray(image) / 257).round().clip(0, 255).astype(np.uint8))
-            image = image.convert("L" if self.channels == "L" else "RGB")
-        if self.resize:
-            image = image.resize(self._resized(*image.size), Image.Resampling[self.interpolation.upper()])
-        if self.crop:
-            height, width = (self.crop, self.crop) if isinstance(self.crop, int) else self.crop
-            left, top = (image.width - width) // 2, (image.height - height) // 2
-            if min(left, top) < 0:
-                raise DataError(f"{path} is {image.width}×{image.height}, smaller than `crop`; set `resize`")
-            image = image.crop((left, top, left + width, top + height))
-        pixels = np.atleast_3d(np.asarray(image))
-        return pixels[..., ::-1] if self.channels == "BGR" else pixels
-
-    def _resized(self, width: int, height: int) -> tuple[int, int]:
-        if isinstance(self.resize, tuple):
-            return self.resize[1], self.resize[0]
-        assert self.resize is not None
-        return self.resize * width // min(width, height), self.resize * height // min(width, height)
+            if stored.format == "JPEG":
+                raise DataError("JPEG blurs class ids; save masks as PNG")
+            ids = np.asarray(ImageOps.exif_transpose(stored))
+            if ids.ndim == 3:
+                colours = ids[..., : 1 if stored.mode == "LA" else 3]
+                if (colours != colours[..., :1]).any():
+                    raise DataError("it holds colours, not class ids; save masks as grey or with a palette")
+                ids = ids[..., 0]
+        if ids.shape != (image["height"], image["width"]):
+            sizes = f"{ids.shape[1]}×{ids.shape[0]}, and its image is {image['width']}×{image['height']}"
+            raise DataError(f"{path} is {sizes}")
+        return self._fitted(Image.fromarray(ids.astype(np.int32)), "nearest", path).astype(np.int64)

@@ -7,11 +7,13 @@ from pydantic import Field
 
 from orchestrator import user_code
 from orchestrator.data.datasets.base import DataBatch, Dataset, Item
+from orchestrator.data.labels import read_labels
 from orchestrator.data.paths import Code
 from orchestrator.data.signature import copied
 from orchestrator.data.sources import Source
-from orchestrator.data.tensor_files import source_of
-from orchestrator.data.tensors import Opener, read_labels
+from orchestrator.data.tensor_files import source_by_sample, source_of
+from orchestrator.data.tensors import Opener
+from orchestrator.data.uneven import is_uneven
 from orchestrator.errors import DataError, describe
 from orchestrator.wording import suggest
 
@@ -40,6 +42,7 @@ class PythonDataset(Dataset):
             for key in entry.keys() - _KEYS:
                 raise DataError(f"{self.source} yielded the unknown key {key!r}; {suggest(str(key), _KEYS)}")
             expected, labels = entry.get("expected"), entry.get("labels")
+            labels = [labels] if isinstance(labels, Mapping) else labels  # Of a lone sample.
             if not (expected is None or isinstance(expected, Mapping)):
                 expected = {"output": expected}
             size = _length(next(iter(entry["inputs"].values()), ()))
@@ -69,7 +72,10 @@ class PythonDataset(Dataset):
     def _sources(self, values: Mapping[str, Any], keep: int | None) -> dict[str, Source]:
         """Copied, since a generator may refill one buffer."""
         cut = {name: value[:keep] if keep and _length(value) > keep else value for name, value in values.items()}
-        return {name: source_of(copied(value), f"{name!r} from {self.source}") for name, value in cut.items()}
+        return {
+            name: (source_by_sample if is_uneven(value) else source_of)(copied(value), f"{name!r} from {self.source}")
+            for name, value in cut.items()
+        }
 
 
 def _length(value: Any) -> int:

@@ -1,0 +1,81 @@
+"""For `calibrate`: the bars of checks that score a whole dataset, each a little short of what is reached now."""
+
+import dataclasses
+import decimal
+from typing import Any, NamedTuple
+
+from orchestrator import verdict
+from orchestrator.errors import DataError
+from orchestrator.execution.case_run import CaseRun
+from orchestrator.execution.checker import Checker
+from orchestrator.execution.modes import mode_of
+from orchestrator.metrics.base import TaskMetric
+from orchestrator.metrics.gates import Gate
+from orchestrator.plan.keys import CheckSpec
+from orchestrator.results import Check
+
+POINTS_SPARED = 1
+_POINTS_OF_A_REAL_LOSS = 5
+Keys = dict[str, Any]
+
+
+class Bars(NamedTuple):
+    """For one check."""
+
+    proposed: Keys
+    if_lossy_on_purpose: Keys | None = None  # Where the model is far behind its reference, and fails the proposal.
+
+
+def bars_for(run: CaseRun, specs: list[CheckSpec]) -> list[Bars]:
+    """Of metrics, and of `top_k`."""
+    if not specs:
+        return []
+    plans = [dataclasses.replace(run.plan, compare=[spec]) for spec in specs]
+    of_the_model, of_the_reference = list(map(Checker, plans)), list(map(Checker, plans))
+    for pairing in run.pairings():
+        for own, theirs in zip(of_the_model, of_the_reference, strict=True):
+            own.update(pairing)
+            if pairing.expected and pairing.expected.keys() >= set(own.covered):
+                theirs.update(dataclasses.replace(pairing, actual=pairing.expected, also=None))
+    return list(map(_bars, specs, of_the_model, of_the_reference))
+
+
+def _bars(spec: CheckSpec, own: Checker, theirs: Checker) -> Bars:
+    keys, kind, checks = spec.model_dump(exclude_unset=True), mode_of(spec), _scored(own)
+    if not issubclass(kind, TaskMetric):
+        reached = min(check.metrics.get("lower_bound", check.metrics["accuracy"]) for check in checks)
+        return Bars(keys | {"min_accuracy": max(int(100 * reached) - POINTS_SPARED, 0) / 100})
+
+    def gated_by(checks: list[Check]) -> Keys:
+        return keys | {gate.key: _limit(gate, checks, kind) for gate in spec.options.stated}
+
+    if any(check.metrics.get("drop", 0) > _POINTS_OF_A_REAL_LOSS * _point(check, kind) for check in checks):
+        return Bars(gated_by(_scored(theirs)), gated_by(checks))
+    return Bars(gated_by(checks))
+
+
+def _scored(checker: Checker) -> list[Check]:
+    checks = verdict.judged_checks(checker.finish())
+    for check in checks:
+        if not (check.passed or check.metrics):
+            raise DataError(f"no bar would make it pass: {check.title}: {check.message}")
+    return checks
+
+
+def _point(check: Check, kind: type[TaskMetric[Any]]) -> float:
+    """A hundredth of the metric's scale which, where it has none, is the reference's value or else its own."""
+    if kind.is_a_fraction:
+        return 0.01
+    return 0.01 * abs(check.metrics.get("reference_value") or check.metrics["value"])
+
+
+def _limit(gate: Gate, checks: list[Check], kind: type[TaskMetric[Any]]) -> float:
+    sign, limits = -1 if gate.is_floor else 1, []
+    for check in checks:
+        names = gate.figure, f"{gate.figure}_bound", f"{gate.figure}_other_bound"
+        reached = max(sign * check.metrics[name] for name in names if name in check.metrics)
+        if gate.figure != "value":  # To be ahead of the reference today is luck, and no duty.
+            reached = max(reached, sign * (gate.figure == "relative"))
+        limits.append(reached + POINTS_SPARED * (0.01 if gate.figure == "relative" else _point(check, kind)))
+    loosest = decimal.Context(prec=3, rounding=decimal.ROUND_CEILING).create_decimal(f"{max(limits):.12g}")
+    return sign * float(loosest) + 0.0

@@ -1,0 +1,42 @@
+"""SQuAD's two scores: the words that an answer shares with its best label, and whether it matches one."""
+
+import re
+import string
+from collections import Counter
+
+from orchestrator.dtypes import Values
+from orchestrator.errors import DataError
+from orchestrator.metrics.spans import END, START
+from orchestrator.metrics.sums import Numbers, Share
+from orchestrator.metrics.texts import TextMetric
+
+_WITHOUT_PUNCTUATION = str.maketrans("", "", string.punctuation)
+
+
+class AnswerMatch(Share, TextMetric):
+    @classmethod
+    def outputs_read_together(cls, options: object, outputs: Values) -> list[str]:
+        return [START, END] if START in outputs and END in outputs else []
+
+    def read(self, output: object, label: list[str]) -> str:
+        if isinstance(output, dict) and START in output:
+            raise DataError(f"only a `squad` dataset knows the text that {START} and {END} point into")
+        return super().read(output, label)
+
+    def statistics(self, answer: str, label: list[str]) -> Numbers:
+        said, accepted = _words(answer), list(filter(None, map(_words, label))) or [[]]
+        return max(self.agreement(said, wanted) for wanted in accepted), 1
+
+    def agreement(self, said: list[str], wanted: list[str]) -> float:
+        return float(said == wanted)
+
+
+class AnswerF1(AnswerMatch):
+    def agreement(self, said: list[str], wanted: list[str]) -> float:
+        if not (said and wanted):
+            return super().agreement(said, wanted)
+        return 2 * (Counter(said) & Counter(wanted)).total() / (len(said) + len(wanted))
+
+
+def _words(text: str) -> list[str]:
+    return re.sub(r"\b(a|an|the)\b", " ", text.lower().translate(_WITHOUT_PUNCTUATION)).split()

@@ -1,0 +1,97 @@
+"""A metric is statistics for each sample, and a formula over those in which each sample has a weight."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
+
+from orchestrator import plugins
+from orchestrator.comparators.base import Mode
+from orchestrator.dtypes import Array, Values
+from orchestrator.metrics.class_names import ClassNames
+from orchestrator.metrics.gates import Gates
+from orchestrator.notices import Notice
+
+Statistics = TypeVar("Statistics", bound=Hashable)
+Scorer = Callable[[Array], Array]  # Weights, [samples, draws] → the value in each draw; NaN where there is none.
+
+
+class Extremes(NamedTuple, Generic[Statistics]):
+    """Of a sample that counts as much as any: answered wholly wrongly, and perfectly."""
+
+    worst: Statistics
+    best: Statistics
+
+
+class TaskMetric(Mode, Generic[Statistics]):
+    """One instance scores both sides of one check, a sample at a time."""
+
+    Options: ClassVar[type[plugins.Options]] = Gates
+    accepts_labels = True
+    higher_is_better: ClassVar[bool] = True
+    perfect: ClassVar[float | None] = 1.0  # The `score_of` a sample with nothing wrong.
+    is_a_fraction: ClassVar[bool] = True  # Otherwise it has the scale of its data.
+    takes_infinity: ClassVar[bool] = False
+    undefined_when: ClassVar[str] = "its formula gives no number"
+
+    def __init__(self, options: Any) -> None:
+        super().__init__(options)
+        self.names = ClassNames()
+        self.notices: list[Notice] = []
+
+    @classmethod
+    def lacks(cls, options: Any, given: set[str]) -> str | None:
+        if options.compare_sides and not given & {"reference", "expected"}:
+            return f"a `reference`, for `{options.compare_sides[0]}`"
+        return super().lacks(options, given)
+
+    def know_classes(self, names: Mapping[int, str]) -> None:
+        """The dataset's, before the first sample."""
+        self.names = ClassNames(names)
+
+    @classmethod
+    def outputs_read_together(cls, options: Any, outputs: Values) -> list[str]:
+        """If it reads several, which then reach `read` as a dict. Otherwise each output gets a check of its own."""
+        return []
+
+    def is_one_sample(self, output: Any, labels: Any) -> bool:
+        """Whether these lack the first axis that would count samples. It is asked only where there is no dataset."""
+        return False
+
+    @abstractmethod
+    def read_label(self, label: Any) -> Any: ...
+
+    @abstractmethod
+    def read(self, output: Any, label: Any) -> Any:
+        """A side's answer. `label` has been through `read_label`."""
+
+    def stand_in(self, output: Any) -> Any:
+        """The reference's answer, as a label."""
+        return self.read_label(output)
+
+    @abstractmethod
+    def statistics(self, answer: Any, label: Any) -> Statistics: ...
+
+    @abstractmethod
+    def scorer(self, samples: Sequence[Statistics]) -> Scorer: ...
+
+    @abstractmethod
+    def extremes(self, samples: Sequence[Statistics], counts: Array) -> Extremes[Statistics]:
+        """A bound allows for one more sample, which the model gets wrong and the reference right."""
+
+    @abstractmethod
+    def score_of(self, sample: Statistics) -> float:
+        """How well one sample did, in the metric's direction. It ranks those that got worse and better."""
+
+    @abstractmethod
+    def describe(self, answer: Any) -> str:
+        """An answer or a label, in words."""
+
+    def worthless(self) -> float | None:
+        """The value of answers that say nothing."""
+        return 0.0
+
+    def more_figures(self, samples: Sequence[Statistics], counts: Array) -> dict[str, float]:
+        return {}
+
+    def finish(self) -> None:
+        """After the last sample: the place to refuse, or warn of, what only all of them show."""

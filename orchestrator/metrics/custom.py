@@ -1,0 +1,102 @@
+"""The public base of a user's own metric."""
+
+import contextlib
+import math
+from abc import abstractmethod
+from collections import deque
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from orchestrator import dtypes
+from orchestrator.dtypes import Array
+from orchestrator.errors import DataError
+from orchestrator.metrics.base import Extremes
+from orchestrator.metrics.gates import Gates
+from orchestrator.metrics.sums import Numbers, Summed
+
+
+class Metric(Summed):
+    """Measure each sample, and give a formula over the sums. The gates and their bounds come with it."""
+
+    is_a_fraction = False
+    perfect = None
+    takes_infinity = True
+
+    @abstractmethod
+    def measure(self, answer: Any, label: Any) -> Sequence[float]:
+        """The same few numbers for each sample."""
+
+    @abstractmethod
+    def formula(self, *totals: float) -> float:
+        """The value, from the sum of each of those numbers."""
+
+    def __init_subclass__(cls) -> None:
+        if not issubclass(cls.Options, Gates):
+            raise TypeError(f"{cls.__name__}.Options must derive from orchestrator.Metric.Options, which has the gates")
+
+    def __init__(self, options: Any) -> None:
+        super().__init__(options)
+        self._width: int | None = None
+        self._latest: deque[Any] = deque(maxlen=2)  # One of each side.
+        self._if_wrong: dict[Numbers, None] = {}
+
+    def read_label(self, label: Any) -> Any:
+        return label[()] if isinstance(label, np.ndarray) else label
+
+    def read(self, output: Any, label: Any) -> Any:
+        return self.read_label(output)
+
+    def statistics(self, answer: Any, label: Any) -> Numbers:
+        measured = self._measured(answer, label)
+        if self.options.confidence:
+            for wrong in (_opposite(answer), *self._latest):
+                with contextlib.suppress(Exception), np.errstate(all="ignore"):  # It may not fit this label.
+                    self._if_wrong[self._measured(wrong, label)] = None
+            self._latest.append(answer)
+        return measured
+
+    def _measured(self, answer: Any, label: Any) -> Numbers:
+        measured = tuple(np.asarray(self.measure(answer, label), np.float64).reshape(-1).tolist())
+        self._width = self._width or len(measured)
+        if len(measured) != self._width or not all(map(math.isfinite, measured)) or not measured:
+            raise DataError(f"`measure` must give the same count of finite numbers for each sample, not {measured}")
+        return measured
+
+    def values_of(self, totals: Array) -> Array:
+        return np.array([self.formula(*draw) for draw in totals.T], np.float64)
+
+    def score_of(self, sample: Numbers) -> float:
+        with contextlib.suppress(ArithmeticError, ValueError):  # A formula needn't hold for a single sample.
+            return super().score_of(sample)
+        return math.nan
+
+    def extremes(self, samples: Sequence[Numbers], counts: Array) -> Extremes[Numbers]:
+        totals, sign = counts @ np.array(samples), 1 if self.higher_is_better else -1
+        candidates = list(dict.fromkeys([*samples, *self._if_wrong]))
+        with_each = sign * self.values_of((totals + np.array(candidates)).T)
+        if not np.nanmin(with_each) < sign * self.formula(*totals):
+            raise DataError("`confidence` needs to know a wrong answer, and none that was tried makes the value worse")
+        return Extremes(candidates[np.nanargmin(with_each)], candidates[np.nanargmax(with_each)])
+
+    def describe(self, answer: Any) -> str:
+        with np.printoptions(threshold=20, precision=4):
+            return str(answer)
+
+    def worthless(self) -> float | None:
+        return None
+
+
+def _opposite(answer: Any) -> Any:
+    """No text; and 1 − x, which swaps two classes and turns the order of scores around."""
+    if isinstance(answer, dict):
+        return {key: _opposite(part) for key, part in answer.items()}
+    if isinstance(answer, list):
+        return [_opposite(part) for part in answer]
+    if isinstance(answer, str):
+        return ""
+    if answer.dtype == dtypes.TEXT:
+        return np.full(answer.shape, "", dtypes.TEXT)
+    with np.errstate(all="ignore"):
+        return ~answer if answer.dtype == bool else 1 - answer

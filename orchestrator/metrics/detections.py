@@ -1,0 +1,56 @@
+"""Whether two sides find the same boxes, in any order: the share of all their boxes that have a partner."""
+
+from typing import Any
+
+import numpy as np
+from pydantic import Field
+
+from orchestrator.dtypes import Array
+from orchestrator.fields import Finite
+from orchestrator.metrics.boxes import Boxes, BoxMetric, BoxOptions, overlaps
+from orchestrator.metrics.sums import Numbers, Share
+from orchestrator.notices import Code, Notice
+
+
+class DetectionsOptions(BoxOptions):
+    iou: Finite = Field(0.9, gt=0, le=1, description="How much two boxes of a class overlap to be partners.")
+    min_score: Finite = Field(0, description="A box that scores less needs no partner.")
+
+
+class Detections(Share, BoxMetric[Numbers]):
+    Options = DetectionsOptions
+    accepts_labels = False
+    undefined_when = "neither side has a box that reaches `min_score`"
+
+    def __init__(self, options: Any) -> None:
+        super().__init__(options)
+        self._faded = 0
+
+    def statistics(self, answer: Boxes, label: Boxes) -> Numbers:
+        """A box is the partner of one other at most, so a duplicate has none."""
+        from scipy.optimize import linear_sum_assignment
+
+        assert answer.scores is not None and label.scores is not None
+        own, theirs = (int(np.count_nonzero(each >= self.options.min_score)) for each in (answer.scores, label.scores))
+        # Those that need a partner come first. Of the rest, only the ones that could be a partner matter.
+        rows = np.append(np.arange(own), own + self._near(answer, own, label, theirs))
+        columns = np.append(np.arange(theirs), theirs + self._near(label, theirs, answer, own))
+        gains = self._fit(answer, rows, label, columns) * ((rows < own)[:, None] + (columns < theirs).astype(int))
+        chosen = linear_sum_assignment(gains, maximize=True)
+        lower = np.minimum(answer.scores[rows[chosen[0]]], label.scores[columns[chosen[1]]])
+        self._faded += int(np.count_nonzero((gains[chosen] == 1) & (lower < self.options.min_score / 2)))
+        return int(gains[chosen].sum()), own + theirs
+
+    def _near(self, boxes: Boxes, start: int, others: Boxes, count: int) -> Array:
+        """Which of the boxes from `start` on fit one of the first `count` others."""
+        return np.flatnonzero(self._fit(boxes, slice(start, None), others, slice(count)).any(axis=1))
+
+    def _fit(self, first: Boxes, rows: Any, second: Boxes, columns: Any) -> Array:
+        a, b = first.corners[rows], second.corners[columns]
+        is_close = (overlaps(a, b) >= self.options.iou) | (a[:, None] == b).all(axis=-1)  # Even with no area.
+        return np.asarray(is_close & (first.classes[rows, None] == second.classes[columns]))
+
+    def finish(self) -> None:
+        if self._faded:
+            text = f"{self._faded:,} of the boxes have a partner that scores under half of `min_score`"
+            self.notices.append(Notice(text, Code.FADED_BOXES))

@@ -1,0 +1,40 @@
+"""Loads a Hugging Face checkpoint, exports it to ONNX and quantises it. Needs the `export` extra."""
+
+
+def load(repo, revision, task, **options):
+    """`task` completes the name of a class of transformers: AutoModelFor…"""
+    import transformers
+
+    kind = getattr(transformers, f"AutoModelFor{task}")
+    return kind.from_pretrained(repo, revision=revision, use_safetensors=True, **options)
+
+
+def export(folder, checkpoint, inputs, outputs):
+    """`inputs` has a shape for each, in which an axis of any size is {its name: a size to trace with}."""
+    import torch
+
+    examples, open_axes = {}, {}
+    for name, shape in inputs.items():
+        open_axes[name] = {axis: next(iter(size)) for axis, size in enumerate(shape) if isinstance(size, dict)}
+        sizes = [next(iter(size.values())) if isinstance(size, dict) else size for size in shape]
+        examples[name] = torch.ones(sizes, dtype=torch.float32 if name.endswith("_values") else torch.int64)
+    if "attention_mask" in examples:
+        examples["attention_mask"][-1, -1] = 0  # With padding, so that the masking is traced.
+    program = torch.onnx.export(
+        load(**checkpoint).eval(), kwargs=examples, output_names=outputs, dynamic_shapes=open_axes, verbose=False
+    )
+    while len(program.model.graph.outputs) > len(outputs):  # Such as hidden states.
+        program.model.graph.outputs.pop()
+    program.save(folder / "fp32.onnx", external_data=False)
+    return folder / "fp32.onnx"
+
+
+def quantise(folder, source, **options):
+    """Dynamically: activations get their scales from each batch, so results depend on what shares one."""
+    import onnx
+    from onnxruntime import quantization
+
+    model = onnx.load(source)
+    del model.graph.value_info[:]  # The quantiser transposes weights, and then trips over their recorded shapes.
+    quantization.quantize_dynamic(model, folder / "int8.onnx", weight_type=quantization.QuantType.QInt8, **options)
+    return folder / "int8.onnx"
