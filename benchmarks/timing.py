@@ -1,5 +1,6 @@
 """What the benchmarks share. Each reports ratios to a peer that is measured in the same run."""
 
+import itertools
 import os
 import statistics
 import subprocess
@@ -39,5 +40,5 @@ def bert_file(name):
 
 
 def print_table(header, rows):
-    for row in (header, ["---"] * len(header), *rows):
+    for row in itertools.chain([header, ["---"] * len(header)], rows):
         print(f"| {' | '.join(map(str, row))} |", flush=True)

@@ -109,6 +109,20 @@ def holds_nan(value: object) -> bool:
         return bool(np.isnan(value.max() if value.dtype.type in (np.float32, np.float64) else value).any())
 
 
+def item_count(value: Any) -> int | None:
+    """Of a list, or along a tensor's first axis. None for anything else."""
+    return len(value) if isinstance(value, list) or getattr(value, "ndim", False) else None
+
+
+def item_of(value: Any, index: int) -> Any:
+    """A tensor's item is a tensor, even one with no axes."""
+    return value[index] if isinstance(value, list) else value[index, ...]
+
+
+def items_of(value: Any) -> list[Any]:
+    return [item_of(value, index) for index in range(len(value))]
+
+
 def in_key_order(values: dict[Any, Any]) -> list[tuple[Any, Any]]:
     """A map's items, with numbers as keys in their own order even where they are spelt as text."""
     return sorted(values.items(), key=lambda item: (0, int(key)) if (key := str(item[0])).isdecimal() else (1, key))

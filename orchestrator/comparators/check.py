@@ -11,7 +11,7 @@ from orchestrator.comparators.chunks import flat_chunks, row_layout
 from orchestrator.comparators.patterns import transposition
 from orchestrator.comparators.running_check import RunningCheck
 from orchestrator.comparators.selection import LeftOut, Selection
-from orchestrator.dtypes import Array, DType, Labels, PerSample, Value
+from orchestrator.dtypes import Array, DType, Labels, PerSample, Value, item_count, item_of
 from orchestrator.errors import DataError
 from orchestrator.notices import Code, Notice
 from orchestrator.wording import listing, plural, shape_text
@@ -58,8 +58,8 @@ class OutputCheck(RunningCheck):
         """With `as_typed`, a side without a dtype of its own may be in float64, to keep its digits."""
         if self._fault:
             return
-        if self._goes_by_sample(actual, expected, samples):
-            self._update_each_sample(actual, expected, samples, as_typed)
+        if count := self._count_if_by_sample(actual, expected, samples):
+            self._update_each_sample(actual, expected, samples, count, as_typed)
         elif not isinstance(expected, Absent) and _structure(actual) != _structure(expected):
             self.fail(f"got {_structure(actual)}, expected {_structure(expected)}")
         elif isinstance(actual, np.ndarray):
@@ -78,14 +78,17 @@ class OutputCheck(RunningCheck):
                 of_item = Samples(label, mask=samples.mask, unpadded=unpadded, ignore=samples.ignore)
                 self.update(item, other, of_item, as_typed=as_typed)
 
-    def _goes_by_sample(self, actual: Value, expected: Value | Absent, samples: Samples) -> bool:
-        """Where the labels, or what is expected, have an item for each sample, the output must have one too."""
-        reads_labels = self._comparator.accepts_labels or samples.ignore is not None
-        return isinstance(expected, PerSample) or (reads_labels and isinstance(samples.labels, PerSample))
+    def _count_if_by_sample(self, actual: Value, expected: Value | Absent, samples: Samples) -> int | None:
+        """Samples of unequal sizes come as a list, on one side or both, and are judged one by one."""
+        if isinstance(expected, PerSample):
+            return len(expected)
+        if isinstance(samples.labels, PerSample) and (self._comparator.accepts_labels or samples.ignore is not None):
+            return len(samples.labels)
+        is_mixed = {type(actual), type(expected)} == {list, np.ndarray}
+        return samples.size if is_mixed and item_count(actual) == item_count(expected) == samples.size else None
 
-    def _update_each_sample(self, actual: Any, expected: Any, samples: Samples, as_typed: bool) -> None:
-        count = len(expected if isinstance(expected, PerSample) else samples.labels or ())
-        if not all(_has_items(side, count) for side in (actual, expected) if not isinstance(side, Absent)):
+    def _update_each_sample(self, actual: Any, expected: Any, samples: Samples, count: int, as_typed: bool) -> None:
+        if any(item_count(side) != count for side in (actual, expected) if not isinstance(side, Absent)):
             self.fail(f"got {_structure(actual)}, expected an item for each of {plural(count, 'sample')}")
             return
         for i in range(count):
@@ -197,15 +200,11 @@ class OutputCheck(RunningCheck):
         return Verdict(True, metrics, "both sides are empty")
 
 
-def _has_items(value: Any, count: int) -> bool:
-    return len(value) == count if isinstance(value, list) else getattr(value, "shape", ())[:1] == (count,)
-
-
 def _as_a_batch(value: Any, i: int, count: int) -> Any:
     """One sample of it, if it has an item for each."""
-    if not _has_items(value, count):
+    if item_count(value) != count:
         return value
-    item = value[i] if isinstance(value, list) else value[i, ...]
+    item = item_of(value, i)
     return item[None] if isinstance(item, np.ndarray) else item
 
 

@@ -20,10 +20,9 @@ _DTYPES: dict[LabelKind, dtypes.DType] = {"class": LABEL_DTYPE, "number": np.dty
 
 def label_info(source: Source, count: int | None = None) -> TensorInfo:
     """How to read them: numbers that come without a dtype are class ids if all of them can be."""
-    shape = None if count is None else (count,)
-    if source.own_dtype is None and source.natural_dtype not in (None, np.bool_, LABEL_DTYPE):
-        return TensorInfo(dtype=LABEL_DTYPE if source.holds_whole_numbers() else source.natural_dtype, shape=shape)
-    return TensorInfo(dtype=LABEL_DTYPE, shape=shape)
+    natural = source.natural_dtype
+    are_ids = natural is None or natural.kind in "biu" or source.holds_whole_numbers()
+    return TensorInfo(dtype=LABEL_DTYPE if are_ids else natural, shape=None if count is None else (count,))
 
 
 def read_labels(source: Source) -> Labels:

@@ -140,7 +140,7 @@ class Stored(Source):
         return dtypes.natural(self.array)
 
     def holds_whole_numbers(self) -> bool:
-        return _are_whole(self.array)
+        return not self.typed and _are_whole(self.array)
 
     @property
     def extent(self) -> Extent:

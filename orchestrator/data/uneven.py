@@ -41,10 +41,6 @@ def _shape_of(value: Any) -> tuple[int, ...] | None:
     return None if shapes or shape is None else (len(value), *shape)
 
 
-def has_items(value: Any) -> bool:
-    return isinstance(value, list) or bool(getattr(value, "ndim", 0))
-
-
 def joined(parts: Sequence[Any]) -> Any:
     """Batches as one: a tensor if their samples have one shape, and otherwise a list."""
     are_tensors = all(isinstance(part, np.ndarray) for part in parts)
@@ -54,8 +50,4 @@ def joined(parts: Sequence[Any]) -> Any:
 
 
 def listed(parts: Sequence[Any]) -> PerSample:
-    return PerSample(item for part in parts for item in _items_of(part))
-
-
-def _items_of(part: Any) -> list[Any]:
-    return [part[i, ...] for i in range(len(part))] if isinstance(part, np.ndarray) else list(part)
+    return PerSample(item for part in parts for item in dtypes.items_of(part))

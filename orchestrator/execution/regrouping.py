@@ -10,7 +10,7 @@ import numpy as np
 from orchestrator.data.datasets.base import DataBatch, Place
 from orchestrator.data.signature import TensorInfo
 from orchestrator.data.sources import Source
-from orchestrator.dtypes import Array, Values, in_key_order, is_list_of_maps
+from orchestrator.dtypes import Array, PerSample, Values, in_key_order, is_list_of_maps, item_count, item_of
 from orchestrator.errors import DataError
 from orchestrator.execution import padding
 from orchestrator.wording import listing, shape_text
@@ -95,7 +95,7 @@ class Gathered:
         if first is None:
             return None, None
         if self._has_an_item_for_each_sample(like):
-            return [piece.value[piece.row] for piece in self.pieces], None
+            return PerSample(item_of(piece.value, piece.row) for piece in self.pieces), None
         if (items := self.items()) is not None:
             others = dict(enumerate(like)) if isinstance(like, list) else like if isinstance(like, dict) else {}
             parts = {key: item.joined(others.get(key)) for key, item in items.items()}
@@ -116,11 +116,14 @@ class Gathered:
 
     def _has_an_item_for_each_sample(self, like: Any) -> bool:
         """As opposed to a sequence of tensors, which is as long in any batch, and has a row for each sample in each."""
-        if not (isinstance(like, list) and len(like) == len(self.pieces)):
+        sized = [(like, len(self.pieces)), *((piece.value, piece.rows) for piece in self.pieces)]
+        if not all(item_count(value) == count for value, count in sized):
             return False
-        if not all(isinstance(piece.value, list) and len(piece.value) == piece.rows for piece in self.pieces):
-            return False
-        return not all(x.rows == len(like) and padding.has_rows(item, x.rows) for x in self.pieces for item in x.value)
+        lists = [value for value, _ in sized if isinstance(value, list) and not is_list_of_maps(value)]
+        is_a_sequence = len(lists) == len(sized) and all(
+            count == len(like) and padding.has_rows(item, count) for value, count in sized for item in value
+        )
+        return bool(lists) and not is_a_sequence
 
     def _read(self, piece: Piece, like: Any) -> Piece:
         value = piece.value

@@ -90,6 +90,10 @@ class TaskMetric(Mode, Generic[Statistics]):
         """The value of answers that say nothing."""
         return 0.0
 
+    def optimism(self, samples: Sequence[Statistics]) -> float:
+        """By how much so few samples may raise the value, in a way that resampling them can't show."""
+        return 0.0
+
     def more_figures(self, samples: Sequence[Statistics], counts: Array) -> dict[str, float]:
         return {}
 

@@ -17,7 +17,7 @@ from orchestrator.dtypes import Array
 from orchestrator.metrics.base import TaskMetric
 from orchestrator.metrics.gates import Figure, Gate, figures_of
 
-_FEWEST_DRAWS, _MOST_DRAWS = 1000, 10_000
+_FEWEST_DRAWS, _MOST_DRAWS = 1000, 4000
 _WEIGHTS_IN_ALL = 2_000_000  # Between those two, the draws are as many as this allows.
 _WEIGHTS_AT_ONCE = 1_000_000
 _GRID = 2.0**20  # Sums of weights on this grid are exact, so that a recall of 1 stays 1.
@@ -77,6 +77,7 @@ def bounds_of(
         sides["model at its best"] = [*own, best]
     values, extra_weights = _drawn(metric, sides, np.append(counts, 1), confidence)
     drawn = figures_of(values["model"], values.get("reference"), higher_is_better=rises)
+    drawn["value"] = drawn["value"] - metric.optimism(own)
     draws = {(name, rises and name != "drop"): each for name, each in drawn.items() if name in figures}
     if "model at its best" in values:
         draws["value", not rises] = values["model at its best"]

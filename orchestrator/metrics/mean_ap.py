@@ -64,6 +64,11 @@ class MeanAp(BoxMetric[Matches]):
         scores, none = np.full(len(wanted), np.inf), np.zeros((len(wanted), len(_THRESHOLDS)), bool)
         return Extremes(*(Matches(None, wanted, wanted, scores, hits, none) for hits in (none, ~none)))
 
+    def optimism(self, samples: Sequence[Matches]) -> float:
+        """It takes the best precision beyond each recall, which in simulations is worth less than a box a class."""
+        _, sizes = np.unique(np.concatenate([each.wanted for each in samples]), return_counts=True)
+        return float(np.mean(1 / (sizes + 1)))
+
     def score_of(self, sample: Matches) -> float:
         """The average precision of this image alone, with all classes as one."""
         if not len(sample.wanted):

@@ -7,7 +7,6 @@ import numpy as np
 
 from orchestrator import dtypes
 from orchestrator.comparators.region import index_per_axis
-from orchestrator.data.uneven import has_items
 from orchestrator.dtypes import Array
 from orchestrator.errors import DataError
 from orchestrator.wording import plural, shape_text
@@ -79,7 +78,7 @@ def with_classes_last(sample: Parts, axis: int) -> Parts:
 def length_of(value: Any) -> int:
     if isinstance(value, dict):
         return length_of(next(iter(value.values()), None))
-    return len(value) if has_items(value) else 1
+    return 1 if (count := dtypes.item_count(value)) is None else count
 
 
 def taken_apart(batch: Parts, count: int) -> Iterator[Parts]:
@@ -94,10 +93,8 @@ def _items_of(value: Any, count: int, subject: str) -> Sequence[Any]:
     if isinstance(value, dict):
         columns = {key: _items_of(part, count, f"{subject} {key!r}") for key, part in value.items()}
         return [{key: column[i] for key, column in columns.items()} for i in range(count)]
-    if isinstance(value, list) and len(value) == count:
-        return [_as_item(item) for item in value]
-    if isinstance(value, np.ndarray) and value.shape[:1] == (count,):
-        return [value[i, ...] for i in range(count)]
+    if dtypes.item_count(value) == count:
+        return list(map(_as_item, dtypes.items_of(value)))
     if count == 1:  # A lone sample needs no axis of its own.
         return [_as_item(value)]
     has = plural(len(value), "item") if isinstance(value, list) else f"the shape {shape_text(value.shape)}"

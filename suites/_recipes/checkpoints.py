@@ -5,6 +5,8 @@ def load(repo, revision, task, **options):
     """`task` completes the name of a class of transformers: AutoModelFor…"""
     import transformers
 
+    if "backbone_config" in options:
+        options["backbone_config"] = transformers.AutoConfig.for_model(**options["backbone_config"])
     kind = getattr(transformers, f"AutoModelFor{task}")
     return kind.from_pretrained(repo, revision=revision, use_safetensors=True, **options)
 
@@ -38,3 +40,8 @@ def quantise(folder, source, **options):
     del model.graph.value_info[:]  # The quantiser transposes weights, and then trips over their recorded shapes.
     quantization.quantize_dynamic(model, folder / "int8.onnx", weight_type=quantization.QuantType.QInt8, **options)
     return folder / "int8.onnx"
+
+
+def quantise_products(folder, source):
+    """Convolutions stay in float32. Weights get seven bits, since eight can overflow on a CPU without VNNI."""
+    return quantise(folder, source, op_types_to_quantize=["MatMul"], per_channel=True, reduce_range=True)

@@ -35,9 +35,7 @@ vars:
           \.downsample\.1\.: .shortcut.normalization.
       inputs: {pixel_values: [1, 3, {height: 480}, {width: 640}]}
       outputs: [logits, pred_boxes]
-  int8:                                    # its transformer; the backbone's convolutions stay in float32
-    build: ../_recipes/checkpoints.py:quantise
-    args: {source: "${fp32}", per_channel: true, op_types_to_quantize: [MatMul]}
+  int8: {build: ../_recipes/checkpoints.py:quantise_products, args: {source: "${fp32}"}}
 
 defaults:
   timeout: 36000

@@ -7,7 +7,7 @@ description: >
 vars:
   data: null
   f1: 90.8%                                # the model's card gives 91.3% on the test set
-  keeps: 98%                               # of float32's F1, in int8
+  keeps: 97%                               # of float32's F1, in int8
   repo: dslim/bert-base-NER
   revision: d1a3e8f13f8c3566299d95fcfc9a8d2382a9affc
   tokens: [{batch: 2}, {tokens: 8}]
@@ -17,7 +17,7 @@ vars:
       checkpoint: {repo: "${repo}", revision: "${revision}", task: TokenClassification}
       inputs: {input_ids: "${tokens}", attention_mask: "${tokens}"}
       outputs: [logits]
-  int8: {build: ../_recipes/checkpoints.py:quantise, args: {source: "${fp32}", per_channel: true}}
+  int8: {build: ../_recipes/checkpoints.py:quantise_products, args: {source: "${fp32}"}}
 
 defaults:
   timeout: 3600

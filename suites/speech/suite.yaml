@@ -6,7 +6,7 @@ description: >
 
 vars:
   data: null
-  wer: 5%                                  # the model's card gives 3.4% on LibriSpeech's test-clean
+  wer: 10%                                 # the model's card gives 3.4% and 8.6% on LibriSpeech's two test sets
   loses: 2%                                # of the words at most, in int8
   fp32:
     build: ../_recipes/checkpoints.py:export
@@ -14,9 +14,7 @@ vars:
       checkpoint: {repo: facebook/wav2vec2-base-960h, revision: 22aad52d435eb6dbaf354bdad9b0da84ce7d6156, task: CTC}
       inputs: {input_values: [1, {samples: 16000}]}
       outputs: [logits]
-  int8:                                    # its transformer; the convolutions before it stay in float32
-    build: ../_recipes/checkpoints.py:quantise
-    args: {source: "${fp32}", per_channel: true, op_types_to_quantize: [MatMul]}
+  int8: {build: ../_recipes/checkpoints.py:quantise_products, args: {source: "${fp32}"}}
 
 defaults:
   timeout: 36000

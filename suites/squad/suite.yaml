@@ -18,7 +18,7 @@ vars:
       checkpoint: {repo: "${repo}", revision: "${revision}", task: QuestionAnswering}
       inputs: {input_ids: "${tokens}", attention_mask: "${tokens}"}
       outputs: [start_logits, end_logits]
-  int8: {build: ../_recipes/checkpoints.py:quantise, args: {source: "${fp32}", per_channel: true}}
+  int8: {build: ../_recipes/checkpoints.py:quantise_products, args: {source: "${fp32}"}}
 
 defaults:
   timeout: 7200

@@ -15,7 +15,7 @@ from orchestrator.data.signature import TensorInfo
 from orchestrator.data.sources import Source, Unread
 from orchestrator.data.specs import Spec
 from orchestrator.data.tensors import Opener, untyped
-from orchestrator.dtypes import Array, Labels, PerSample, Values
+from orchestrator.dtypes import Array, Labels, PerSample, Values, item_count
 from orchestrator.errors import DataError
 from orchestrator.fields import Count
 from orchestrator.wording import listing, plural, shape_text
@@ -193,7 +193,7 @@ def _joined_expected(batch: list[Item], name: str) -> Unread:
 def _join(values: list[Any]) -> Any:
     if len(values) == 1:
         return values[0]
-    if not all(map(uneven.has_items, values)):
+    if None in map(item_count, values):
         shapes = listing(dict.fromkeys(shape_text(getattr(value, "shape", "?")) for value in values), 4)
         raise DataError(f"entries of the shapes {shapes} can't be joined into a batch; use `batch: 1`")
     return uneven.joined(values)

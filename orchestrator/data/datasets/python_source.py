@@ -14,6 +14,7 @@ from orchestrator.data.sources import Source
 from orchestrator.data.tensor_files import source_by_sample, source_of
 from orchestrator.data.tensors import Opener
 from orchestrator.data.uneven import is_uneven
+from orchestrator.dtypes import item_count
 from orchestrator.errors import DataError, describe
 from orchestrator.wording import suggest
 
@@ -79,4 +80,4 @@ class PythonDataset(Dataset):
 
 
 def _length(value: Any) -> int:
-    return len(value) if isinstance(value, list) or getattr(value, "ndim", False) else 1
+    return 1 if (count := item_count(value)) is None else count
