@@ -30,6 +30,17 @@ def images(folder, scale):
     return {"model": "models.py:mean", "dataset": {"format": "images", "folder": "images", "crop": 224, "batch": 16}}
 
 
+def masks(folder, scale):
+    ids = np.random.default_rng(0).integers(0, 3, (256, 256), "u1")
+    for name, pixels in (("images", 255 * np.eye(3, dtype="u1")[ids]), ("masks", ids)):
+        (folder / name).mkdir()
+        for i in range(100 * scale):
+            Image.fromarray(np.roll(pixels, i, axis=0)[: 256 - i % 100]).save(folder / f"{name}/{i}.png")
+    dataset = {"format": "images", "folder": "images", "masks": "masks"}
+    compare = {"mode": "iou", "axis": 1, "min": 0.5, "confidence": 0.95}
+    return {"model": "models.py:same", "reference": {}, "dataset": dataset, "compare": compare}
+
+
 def text(folder, scale):
     (folder / "text.tsv").write_text(
         "text\n" + "".join(f"sentence number {i} of a long file\n" for i in range(20_000 * scale))
@@ -64,6 +75,7 @@ if __name__ == "__main__":
         "arrays, `.npy`, 66 MB": arrays,
         "arrays, `.npz`, 66 MB": lambda folder, scale: arrays(folder, scale, np.savez, "x.npz"),
         "images, 200": images,
+        "`iou` with a bound, 100 masks": masks,
         "text, 20,000 rows": text,
     }
     peaks = {title: (peak_mib(make, 1), peak_mib(make, 10)) for title, make in datasets.items()}

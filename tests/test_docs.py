@@ -4,6 +4,7 @@ import os
 import re
 import subprocess
 import sys
+from typing import get_args
 
 import pytest
 import typer
@@ -11,6 +12,8 @@ import yaml
 
 from orchestrator.cli import app
 from orchestrator.comparators.base import COMPARATORS
+from orchestrator.data.datasets import AnyDataset
+from orchestrator.metrics.base import TaskMetric
 from orchestrator.notices import Code
 from orchestrator.plan.keys import CASE_KEYS, BenchmarkSpec
 from orchestrator.runtimes.base import RUNTIMES
@@ -76,15 +79,19 @@ def test_the_reference_is_complete():
     commands = typer.main.get_command(app).commands
     flags = [flag for command in commands.values() for each in command.params for flag in each.opts if flag[0] == "-"]
 
-    def with_options(registry):
-        return [word for name in registry.names() for word in (name, *registry[name].Options.model_fields)]
+    def with_options(registry, names):
+        return [word for name in names for word in (name, *registry[name].Options.model_fields)]
+
+    metrics = {name for name in COMPARATORS.names() if issubclass(COMPARATORS[name], TaskMetric)}
 
     wanted = {
         "commands": [*commands, *flags],
         "suites": [*TOP_KEYS, *CASE_KEYS],
         "verdicts": list(Code),
-        "checks": with_options(COMPARATORS),
-        "runtimes": with_options(RUNTIMES),
+        "checks": with_options(COMPARATORS, set(COMPARATORS.names()) - metrics),
+        "metrics": with_options(COMPARATORS, metrics),
+        "data": [key for kind in get_args(get_args(AnyDataset)[0]) for key in kind.model_fields],
+        "runtimes": with_options(RUNTIMES, RUNTIMES.names()),
         "speed": BenchmarkSpec.model_fields,
     }
     for page, names in wanted.items():

@@ -1,4 +1,5 @@
 import importlib.util
+import json
 
 import numpy as np
 import onnx
@@ -54,9 +55,10 @@ def test_berts_stored_topics_are_the_models_own(project):
     assert project.run([{**case, "expected": str(ROOT / "suites/bert/topics.npy")}]).code == 0
 
 
-def test_sst2_says_where_its_data_is(project):
-    done = project.cli("run", "sst2")
-    assert (done.code, "gluebenchmark.com" in done.stderr, "--var data=" in done.stderr) == (2, True, True)
+@pytest.mark.parametrize("name", ["sst2", "ner", "squad", "detr", "speech"])
+def test_it_says_where_its_data_is(project, name):
+    done = project.cli("run", name)
+    assert (done.code, "https://" in done.stderr, "--var data=" in done.stderr) == (2, True, True)
 
 
 @pytest.mark.heavy
@@ -107,3 +109,60 @@ def test_resnet_and_its_preprocessing(project):
     words = [word for name, value in given.items() for word in ("--var", f"{name}={value}")]
     scored = project.cli("run", "resnet", "-k", "accuracy*", *words, out="out")
     assert [(each, scored.metrics(name, 1)["rows"]) for name, each in scored.ends.items()] == [("failed", 3)] * 4
+
+
+# The real data of the next four isn't ours to ship, so theirs is model-written and model-labelled.
+PLACES = ["Paris", "Berlin", "Lisbon", "Nairobi", "Tokyo", "Lima", "Oslo", "Cairo", "Madrid", "Sydney"]
+
+
+@pytest.mark.heavy
+def test_ner_finds_places(project):
+    trips = (f"We O\nflew O\nfrom O\n{a} I-LOC\nto O\n{b} I-LOC\n. O\n\n" for a in PLACES for b in PLACES)
+    project.write("test.txt", "".join(trips))
+    run = project.cli("run", "ner", "--var", "data=test.txt", "--var", "keeps=95%", "--strict", out="out")
+    assert (run.code, run.metrics("float32")["value"]) == (0, 1), run.stderr
+
+
+@pytest.mark.heavy
+def test_squad_finds_answers_beyond_the_first_window(project):
+    def paragraph(place, days_before):
+        asked = {"question": "Where did the ship sink?", "answers": [{"text": place}, {"text": f"near {place}"}]}
+        return {"context": "The sea was calm that day. " * days_before + f"The ship sank near {place}.", "qas": [asked]}
+
+    paragraphs = [paragraph(place, 70 * (i == 0)) for i, place in enumerate(PLACES)]
+    project.write("dev.json", json.dumps({"data": [{"paragraphs": paragraphs}]}))
+    run = project.cli("run", "squad", "--var", "data=dev.json", out="out")
+    assert run.ends == {"float32": "passed", "int8": "failed"}, run.stderr
+    assert run.metrics("float32")["value"] == run.metrics("int8")["value"] == 1
+    assert run.metrics("int8")["samples_needed"] > 10
+
+
+@pytest.mark.heavy
+def test_detr_finds_a_drawn_stop_sign(project):
+    from PIL import ImageDraw, ImageFont
+
+    image = Image.new("RGB", (400, 300), "skyblue")
+    draw = ImageDraw.Draw(image)
+    draw.rectangle((145, 180, 155, 300), "grey")
+    draw.regular_polygon((150, 120, 87), 8, fill="firebrick", outline="white", width=4)
+    draw.text((150, 120), "STOP", "white", ImageFont.load_default(52), anchor="mm", stroke_width=1)
+    image.save(project / "sign.png")
+    boxes = {
+        "images": [{"id": 1, "file_name": "sign.png"}],
+        "annotations": [{"image_id": 1, "category_id": 13, "bbox": [70, 40, 160, 160]}],
+        "categories": [{"id": 13, "name": "stop sign"}],
+    }
+    project.write("boxes.json", json.dumps(boxes))
+    words = "--var", "data=boxes.json", "--var", "images=.", "--var", "loses=20%"
+    run = project.cli("run", "detr", *words, "--strict", out="out")
+    assert (run.code, run.metrics("float32")["map75"]) == (0, 1), run.stderr
+
+
+@pytest.mark.heavy
+def test_speech_hears_nothing_in_silence(project):
+    import soundfile
+
+    soundfile.write(project / "quiet.flac", np.zeros(8000), 8000)
+    project.write("clips.tsv", "clip\twords\nquiet.flac\tgood morning\n")
+    run = project.cli("run", "speech", "--var", "data=clips.tsv", out="out")
+    assert (run.ends["float32"], run.metrics("int8")["reference_value"]) == ("failed", 1), run.stderr

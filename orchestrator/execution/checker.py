@@ -178,7 +178,7 @@ class Checker:
         checks = [(name, each.check) for each in self._running if not each.is_also for name in each.outputs]
         seen, seen_whole = {name for name, _ in checks}, {name for name, check in checks if check.region is None}
         # With labels, the default check only reports on `expected`, and nobody chose that.
-        goes_by_labels = self._plan.compare is None and pairing.batch.labels is not None
+        goes_by_labels = self._plan.compare is None and _has_class_ids(pairing)
         compared = {name for name, check in checks if check.compares and not goes_by_labels}
         for name in pairing.actual:
             if name not in seen:
@@ -264,9 +264,15 @@ def _plain_check(mode: str) -> CheckSpec:
 def _default_checks(pairing: Pairing, plan: Plan) -> list[CheckSpec]:
     if plan.unchecked and not (pairing.actual or pairing.missing):
         return []
-    if pairing.batch.labels is not None:
+    if _has_class_ids(pairing):
         return [_plain_check("top_k")]
+    if pairing.batch.labels is not None and pairing.expected is None and plan.benchmark is None:
+        raise DataError("the labels aren't class ids, so there is no default check; name a metric in `compare`")
     return [] if pairing.expected is None else [_plain_check("tolerance")]
+
+
+def _has_class_ids(pairing: Pairing) -> bool:
+    return isinstance(labels := pairing.batch.labels, np.ndarray) and labels.dtype != dtypes.TEXT
 
 
 def _may_read_labels(spec: CheckSpec) -> bool:

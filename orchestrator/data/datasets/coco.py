@@ -73,7 +73,7 @@ class CocoDataset(PixelsDataset):
                     size = f"{found['width']}×{found['height']}, and {path} says {image.width}×{image.height}"
                     raise DataError(f"{found['file']} is {size}, so its boxes wouldn't fit")
             batch.labels = PerSample(_label(by_image[image.id], index_of, places[image.id]) for image in images)
-            batch.classes = names
+            batch.classes, batch.labels_are_optional = names, True
             yield batch
 
     def _indices(self, file: _File, path: Path) -> dict[int, int]:
