@@ -103,7 +103,7 @@ suite, given = sys.argv[1], dict(each.split("=", 1) for each in sys.argv[2:])
 with tempfile.TemporaryDirectory() as out:
     float32, int8 = orchestrator.run(suite, out=out, variables=given).cases
 for case in (float32, int8):
-    print(case.id, case.status, case.message, *(f"\n  {check.title}: {check.message}" for check in case.checks))
+    print(case.id, case.status, *(f"\n  {check.title}: {check.message}" for check in case.checks))
 theirs = {"ner": ner, "squad": squad, "detr": detr, "speech": speech}[suite](plain_loop(float32.used.model), **given)
 rows = [(suite, each.mode, f"{each.metrics['value']:.6f}", f"{theirs[each.mode]:.6f}") for each in float32.checks]
 print_table(["suite", "metric", "orchestrator", "library"], rows)

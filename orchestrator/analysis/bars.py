@@ -63,10 +63,12 @@ def _scored(checker: Checker) -> list[Check]:
 
 
 def _point(check: Check, kind: type[TaskMetric[Any]]) -> float:
-    """A hundredth of the metric's scale which, where it has none, is the reference's value or else its own."""
+    """A hundredth of the metric's scale or, where it has none, of the first of these figures that isn't 0."""
     if kind.is_a_fraction:
         return 0.01
-    return 0.01 * abs(check.metrics.get("reference_value") or check.metrics["value"])
+    stands_in = check.metrics.get("reference_value") == 0
+    scales = ["value_of_zeros" if stands_in else "reference_value", "value"]
+    return 0.01 * abs(next(filter(None, map(check.metrics.get, scales)), 0))
 
 
 def _limit(gate: Gate, checks: list[Check], kind: type[TaskMetric[Any]]) -> float:

@@ -32,7 +32,7 @@ class Samples(NamedTuple):
     size: int | None = None  # How many there are; known for a dataset's.
     mask: Array | None = None  # The check's own: false where nothing is judged.
     unpadded: Any = None  # Likewise, for padding that is left out. For a sequence or a map, a list of those.
-    ignore: int | None = None  # The label whose rows aren't judged.
+    ignore: tuple[int, ...] = ()  # The labels whose rows aren't judged.
 
 
 class OutputCheck(RunningCheck):
@@ -82,7 +82,7 @@ class OutputCheck(RunningCheck):
         """Samples of unequal sizes come as a list, on one side or both, and are judged one by one."""
         if isinstance(expected, PerSample):
             return len(expected)
-        if isinstance(samples.labels, PerSample) and (self._comparator.accepts_labels or samples.ignore is not None):
+        if isinstance(samples.labels, PerSample) and (self._comparator.accepts_labels or samples.ignore):
             return len(samples.labels)
         is_mixed = {type(actual), type(expected)} == {list, np.ndarray}
         return samples.size if is_mixed and item_count(actual) == item_count(expected) == samples.size else None
@@ -128,8 +128,10 @@ class OutputCheck(RunningCheck):
             selection.keep_where(samples.unpadded, "the padding")
         if samples.mask is not None:
             selection.keep_where(samples.mask, f"mask {self.left_out.mask!r}")
-        if samples.ignore is not None and batch.labels is not None:
-            selection.keep_where(np.asarray(batch.labels != samples.ignore), "the labels", for_rows=True)
+        if samples.ignore and batch.labels is not None:
+            selection.keep_where(
+                np.asarray(np.isin(batch.labels, samples.ignore, invert=True)), "the labels", for_rows=True
+            )
         if self.region is not None:
             selection.cut_to(self.region)
         selection.move_classes_last()

@@ -19,8 +19,10 @@ class RunningCheck(ABC):
         self.hides_nan = False
         self._fault: Verdict | None = None
 
-    def ignored_label(self, of_the_dataset: int | None) -> int | None:
-        return of_the_dataset if self.left_out.ignore is None and self._reads_labels else self.left_out.ignore
+    def ignored_labels(self, of_the_dataset: int | None) -> tuple[int, ...]:
+        if self.left_out.ignore is None and not self._reads_labels:
+            return ()
+        return tuple(label for label in (self.left_out.ignore, of_the_dataset) if label is not None)
 
     def fail(self, message: str, patterns: Sequence[str] = ()) -> None:
         """Fail whatever the values are. The first fault is the one reported."""

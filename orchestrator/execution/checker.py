@@ -105,7 +105,7 @@ class Checker:
     def _update_comparator(self, check: OutputCheck, pairing: Pairing, mask: Array | None) -> None:
         name, batch = check.output, pairing.batch
         expected = (pairing.expected or {}).get(name, ABSENT) if check.compares else ABSENT
-        size, ignore = batch.rows if self._plan.dataset else None, check.ignored_label(batch.unlabelled)
+        size, ignore = batch.rows if self._plan.dataset else None, check.ignored_labels(batch.unlabelled)
         samples = Samples(batch.labels, batch.texts, size, mask, pairing.unpadded.get(name), ignore)
         check.update(pairing.actual[name], expected, samples, as_typed=name in pairing.as_typed)
 

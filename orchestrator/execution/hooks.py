@@ -43,8 +43,9 @@ def _call(hook: str, batch: DataBatch, *usual: Values) -> Any:
 
 
 def _takes_samples(function: Any, usual: int) -> bool:
-    """As a further parameter: one of the usual ones may have that name too."""
+    """One of the usual parameters may have that name too, and so may a setting of the hook's own: `samples=3`."""
     try:
-        return "samples" in list(inspect.signature(function).parameters)[usual:]
+        further = list(inspect.signature(function).parameters.values())[usual:]
     except (TypeError, ValueError):  # A built-in may not say what it takes.
         return False
+    return any(each.name == "samples" and not isinstance(each.default, int | float) for each in further)

@@ -84,7 +84,8 @@ def _outputs(run: CaseRun) -> dict[str, Array]:
         return {name: arrays[0] if len(arrays) == 1 else np.concatenate(arrays) for name, arrays in parts.items()}
     except ValueError:
         raise DataError(
-            "the batches' outputs differ in shape, so they can't be stored as one; pool them in `postprocess`"
+            "the batches' outputs differ in shape, so they can't be stored as one; "
+            "pool or pad them in `postprocess`, or compare with a `reference`"
         ) from None
 
 

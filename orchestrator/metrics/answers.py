@@ -4,6 +4,7 @@ import re
 import string
 from collections import Counter
 
+from orchestrator import dtypes
 from orchestrator.dtypes import Values
 from orchestrator.errors import DataError
 from orchestrator.metrics.spans import END, START
@@ -21,6 +22,8 @@ class AnswerMatch(Share, TextMetric):
     def read(self, output: object, label: list[str]) -> str:
         if isinstance(output, dict) and START in output:
             raise DataError(f"only a `squad` dataset knows the text that {START} and {END} point into")
+        if getattr(output, "dtype", dtypes.TEXT).kind == "f" and dtypes.item_count(output):
+            raise DataError(f"this metric needs text, or the outputs {START} and {END}; `rename` can name them so")
         return super().read(output, label)
 
     def statistics(self, answer: str, label: list[str]) -> Numbers:

@@ -27,6 +27,8 @@ class Auc(ClassMetric[Pairs]):
         self.require_labels_below(2, label, "this metric is for the classes")
         if scores.shape[-1:] == (2,) and squeezed(scores.shape[:-1]) == squeezed(label.shape):
             scores = scores[..., 1]
+        else:
+            self.require_one_label(label.size)
         if scores.dtype == dtypes.TEXT or squeezed(scores.shape) != squeezed(label.shape):
             kind = f"{dtypes.name_of(scores.dtype)} {shape_text(scores.shape)}"
             raise DataError(f"this metric needs one score for a label, or two, and the output is {kind}")

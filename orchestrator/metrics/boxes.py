@@ -11,7 +11,7 @@ from orchestrator.dtypes import Array, Values
 from orchestrator.errors import DataError
 from orchestrator.metrics.base import Statistics, TaskMetric
 from orchestrator.metrics.gates import Gates
-from orchestrator.metrics.samples import tensor
+from orchestrator.metrics.samples import squeezed, tensor
 from orchestrator.wording import listing, number, plural, shape_text
 
 _DESCRIBED = 6
@@ -31,7 +31,7 @@ class Boxes(NamedTuple):
     classes: Array
     scores: Array | None = None
     crowd: Array | None = None
-    image_id: int | None = None
+    image_id: int = 0
 
 
 class BoxMetric(TaskMetric[Statistics]):
@@ -68,7 +68,8 @@ class BoxMetric(TaskMetric[Statistics]):
             raise DataError("a label's box ends before it starts, or isn't finite; labels are xyxy")
         classes = self.names.ids(_one_for_each(label["classes"], corners, "classes"), "a label's classes")
         crowd = _one_for_each(label["crowd"], corners, "`crowd`") != 0 if "crowd" in label else None
-        return Boxes(corners, classes, crowd=crowd, image_id=int(label["id"]) if "id" in label else None)
+        image_id = label.get("id", np.array(0))
+        return Boxes(corners, classes, crowd=crowd, image_id=image_id.item() if image_id.dtype.kind in "iu" else 0)
 
     def describe(self, answer: Boxes) -> str:
         shown = [
@@ -98,8 +99,8 @@ def _numbers(values: Array, subject: str) -> Array:
 
 def _corners(value: Any, box_format: str) -> Array:
     boxes = _numbers(tensor(value, "the boxes"), "the boxes")
-    if boxes.size and boxes.shape[-1:] != (4,):
-        raise DataError(f"a box is four numbers, and the boxes are {shape_text(boxes.shape)}")
+    if boxes.size and (boxes.shape[-1:] != (4,) or squeezed(boxes.shape[:-2])):
+        raise DataError(f"one image's boxes are rows of four numbers, not {shape_text(boxes.shape)}")
     boxes = boxes.reshape(-1, 4)
     if box_format == "cxcywh":
         boxes[:, :2] -= boxes[:, 2:] / 2

@@ -36,13 +36,13 @@ class MetricCheck(RunningCheck):
         """`reference` is None where there is none."""
         if self._fault:
             return
-        ignore = self.ignored_label(batch.unlabelled)
+        ignore = self.ignored_labels(batch.unlabelled)
         parts = Parts(output, reference, batch.labels if self._metric.accepts_labels else None, keep)
         may_be_nonfinite = self._nonfinite_in([output, reference])
         for i, whole in enumerate(self._samples_of(parts, batch.rows if has_dataset else None)):
             name = batch.texts[i] if batch.texts and len(batch.texts) == batch.rows else None
             try:
-                sample = samples.narrowed(whole, ignore if whole.label is not None else None)
+                sample = samples.narrowed(whole, ignore)
                 if sample and may_be_nonfinite and self._fails_as_nonfinite(sample, name):
                     return
                 if sample and batch.windows:

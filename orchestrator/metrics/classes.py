@@ -27,6 +27,29 @@ class ClassMetricOptions(Gates, ClassOptions):
     classes: list[Text] | None = Field(None, description="Their names in index order, unless the dataset has them.")
 
 
+class _BinaryRows:
+    """Flags for many classes would pass for ids 0 and 1, and nearly all of their zeros are easy to get right."""
+
+    _FEWEST = 20  # Below this, rows may be one-hot by chance.
+
+    def __init__(self) -> None:
+        self._count, self._width, self._are_alike, self._are_one_hot = 0, 0, True, True
+
+    def add(self, label: Array) -> None:
+        if self._are_alike:
+            self._count, self._width = self._count + 1, self._width or label.size
+            self._are_alike = 1 < label.size == self._width and _are_binary(label)
+            self._are_one_hot &= _is_one_hot(label)
+
+    def doubts(self) -> list[Notice]:
+        if not (self._count and self._are_alike):
+            return []
+        if self._are_one_hot and self._count >= self._FEWEST:
+            raise DataError("the labels, or the reference's answers, are one-hot rows; give class ids, or state `axis`")
+        text = f"each sample's {self._width:,} labels are pooled as ids 0 and 1, not taken as a flag for each class"
+        return [Notice(text, Code.POOLED_LABELS)]
+
+
 class ClassMetric(TaskMetric[Statistics]):
     Options: ClassVar[type[plugins.Options]] = ClassMetricOptions
     takes_infinity = True
@@ -35,7 +58,9 @@ class ClassMetric(TaskMetric[Statistics]):
     def __init__(self, options: Any) -> None:
         super().__init__(options)
         self._has_threshold = "threshold" in options.model_fields_set
-        self._took_scores = self._took_floats_as_ids = self._labels_are_names = False
+        self._took_scores = self._took_floats_as_ids = self._labels_are_names = self._saw_fractions = False
+        self._readings: set[bool] = set()  # Whether the reference's answers were taken for scores.
+        self._rows = _BinaryRows()
 
     def know_classes(self, names: Mapping[int, str]) -> None:
         own = dict(enumerate(self.options.classes or ()))
@@ -49,26 +74,39 @@ class ClassMetric(TaskMetric[Statistics]):
         return self.names.ids(label, "labels")
 
     def stand_in(self, output: Any) -> Array:
-        if isinstance(output, dict):
-            return self.read_label(_best_key(output))
-        output = tensor(output)
-        has_axis = self.options.axis is not None
-        if output.dtype.kind == "f" and not (has_axis or self._has_threshold) and output.size > 1:
-            if len(squeezed(output.shape)) >= (2 if self.is_for_pixels else 3):
-                raise DataError(f"with no labels, state `axis` or `threshold` for scores of {shape_text(output.shape)}")
-            has_axis = True
-        if has_axis and output.ndim and output.shape[-1] > 1:
+        output = tensor(_best_key(output) if isinstance(output, dict) else output)
+        if output.size > 1 and output.shape[-1] > 1 and self._has_a_class_axis(output):
             return np.asarray(output.argmax(axis=-1))
         self._labels_are_names = output.dtype == dtypes.TEXT
-        return self._in_the_labels_shape(output)
+        return self._as_ids(output)
+
+    def _has_a_class_axis(self, output: Array) -> bool:
+        """With no label, no shape tells."""
+        if self.options.axis is not None or self._has_threshold:
+            return self.options.axis is not None
+        rank, is_float = len(squeezed(output.shape)), output.dtype.kind == "f"
+        self._saw_fractions |= is_float and not _are_whole(output)
+        is_one_hot = is_float and _is_one_hot(output) and not self.is_for_pixels
+        self._readings.add(are_scores := self._saw_fractions or is_one_hot)
+        if are_scores:
+            is_unclear = rank >= (2 if self.is_for_pixels else 3)
+        else:  # Bytes are likely to be quantised scores, unless they make a mask.
+            is_unclear = output.dtype.kind in "iu" and output.itemsize == 1 and not (self.is_for_pixels and rank == 2)
+        if is_unclear or len(self._readings) > 1:
+            raise DataError(
+                f"with no labels, nothing tells how to read {dtypes.name_of(output.dtype)} {shape_text(output.shape)}; "
+                "state `axis` or `threshold` for scores, or give class ids as int32 or int64"
+            )
+        return are_scores
 
     def read(self, output: Any, label: Array) -> Array:
         output = tensor(_best_key(output) if isinstance(output, dict) else output)
         self._require_one_kind(output, label)
         if squeezed(output.shape) == squeezed(label.shape):
-            ids = self._in_the_labels_shape(output.reshape(label.shape))
+            ids = self._as_ids(output.reshape(label.shape))
             if self._took_scores and output.dtype.kind == "f":
                 self.require_labels_below(2, label, "one score tells apart only the classes")
+            self._rows.add(label)
             return ids
         if squeezed(output.shape[:-1]) != squeezed(label.shape) or output.dtype == dtypes.TEXT:
             raise DataError(
@@ -92,24 +130,27 @@ class ClassMetric(TaskMetric[Statistics]):
     def require_labels_below(self, end: int, label: Array, why: str) -> None:
         if label.size and not (label.min() >= 0 and label.max() < end):
             outside = label[(label < 0) | (label >= end)][0]
-            raise DataError(f"a label is {self.names[int(outside)]}, and {why} 0 to {end - 1}; `ignore` leaves one out")
+            advice = "`classes` gives names their ids" if self.names.without_id(label) else "`ignore` leaves one out"
+            raise DataError(f"a label is {self.names[int(outside)]}, and {why} 0 to {end - 1}; {advice}")
 
-    def _in_the_labels_shape(self, output: Array) -> Array:
+    def require_one_label(self, size: int) -> None:
+        """Of a sample whose output has one score for each."""
+        if size > 1 and not self.is_for_pixels:
+            raise DataError(
+                f"it has {size:,} labels, each with one score; give a class id in place of a one-hot row. "
+                "For several labels at once, a check with a `region` can take each column"
+            )
+
+    def _as_ids(self, output: Array) -> Array:
+        """Of an output that has one value for each label."""
         if output.dtype == dtypes.TEXT or not (self._has_threshold or output.dtype.kind == "f"):
             return self.names.ids(output, "the output")
-        if not (self._has_threshold or self._took_scores):
-            with np.errstate(invalid="ignore"):
-                are_ids = bool(((output % 1 == 0) & (output >= 0)).all())
-            if are_ids:
-                self._took_floats_as_ids |= bool((output > 1).any())
-                return self.names.ids(output, "the output")
+        if not (self._has_threshold or self._took_scores) and _are_whole(output):
+            self._took_floats_as_ids |= not _are_binary(output)
+            return self.names.ids(output, "the output")
         if self._took_floats_as_ids:
             raise DataError("the output held class ids, and now a score; if all are scores, state `threshold`")
-        if output.size > 1 and not (self._has_threshold or self.is_for_pixels):
-            raise DataError(
-                f"the scores have the label's own shape, {shape_text(output.shape)}; give class ids as labels, "
-                "not one-hot rows, or state `threshold` to judge each score by itself"
-            )
+        self.require_one_label(output.size)
         self._took_scores = True
         return np.asarray(output > self.options.threshold, np.int64)
 
@@ -117,12 +158,26 @@ class ClassMetric(TaskMetric[Statistics]):
         if self._has_threshold and not self._took_scores:
             text = "`threshold` has no effect: no output holds one score for a label"
             self.notices.append(Notice(text, Code.UNUSED_OPTION))
+        if not self.is_for_pixels:
+            self.notices += self._rows.doubts()
 
     def describe(self, answer: Array) -> str:
         if answer.size <= _SPELT_OUT and not (self.is_for_pixels and answer.size > 1):
             return " ".join(self.names[each] for each in answer.reshape(-1).tolist())
         shares = (f"{self.names[each]} {percent(n / answer.size)}" for each, n in counts_of(answer).most_common(8))
         return f"of {plural(answer.size, 'value')}: {', '.join(shares)}"
+
+
+def _are_whole(values: Array) -> bool:
+    return bool((np.isfinite(values) & (np.rint(values) == values)).all())
+
+
+def _are_binary(values: Array) -> bool:
+    return bool(((values == 0) | (values == 1)).all())
+
+
+def _is_one_hot(values: Array) -> bool:
+    return bool(values.ndim and _are_binary(values) and (values.sum(axis=-1) == 1).all())
 
 
 def counts_of(ids: Array) -> Counter[int]:

@@ -1,7 +1,7 @@
 """Pearson's correlation of the answers with the labels, and Spearman's, which is that of their ranks."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,11 +10,24 @@ from orchestrator.metrics import ranks
 from orchestrator.metrics.base import Extremes, Scorer, Statistics
 from orchestrator.metrics.numbers import NumberMetric
 from orchestrator.metrics.ranks import Pairs
+from orchestrator.notices import Code, Notice
 
 
 class Correlation(NumberMetric[Statistics]):
     perfect = None
     undefined_when = "the labels or the answers are all the same"
+
+    _widest = 1
+
+    def read_label(self, label: Any) -> Array:
+        values = super().read_label(label)
+        self._widest = max(self._widest, values.size)
+        return values
+
+    def finish(self) -> None:
+        if self._widest > 1:
+            text = "all values of a sample are pooled, so columns of different means correlate; `region` picks one"
+            self.notices.append(Notice(text, Code.POOLED_LABELS))
 
     def _extremes_of(self, size: int) -> Extremes[Statistics]:
         """The highest label, with the lowest answer and with the highest."""

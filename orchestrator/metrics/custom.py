@@ -11,7 +11,7 @@ import numpy as np
 
 from orchestrator import dtypes
 from orchestrator.dtypes import Array
-from orchestrator.errors import DataError
+from orchestrator.errors import DataError, describe
 from orchestrator.metrics.base import Extremes
 from orchestrator.metrics.gates import Gates
 from orchestrator.metrics.sums import Numbers, Summed
@@ -52,13 +52,16 @@ class Metric(Summed):
         measured = self._measured(answer, label)
         if self.options.confidence:
             for wrong in (_opposite(answer), *self._latest):
-                with contextlib.suppress(Exception), np.errstate(all="ignore"):  # It may not fit this label.
+                with contextlib.suppress(DataError), np.errstate(all="ignore"):  # It may not fit this label.
                     self._if_wrong[self._measured(wrong, label)] = None
             self._latest.append(answer)
         return measured
 
     def _measured(self, answer: Any, label: Any) -> Numbers:
-        measured = tuple(np.asarray(self.measure(answer, label), np.float64).reshape(-1).tolist())
+        try:
+            measured = tuple(np.asarray(self.measure(answer, label), np.float64).reshape(-1).tolist())
+        except Exception as error:
+            raise DataError(f"{type(self).__name__}.measure raised {describe(error)}") from error
         self._width = self._width or len(measured)
         if len(measured) != self._width or not all(map(math.isfinite, measured)) or not measured:
             raise DataError(f"`measure` must give the same count of finite numbers for each sample, not {measured}")

@@ -24,7 +24,7 @@ class Detections(Share, BoxMetric[Numbers]):
 
     def __init__(self, options: Any) -> None:
         super().__init__(options)
-        self._faded = 0
+        self._faded, self._saw_a_negative_score = 0, False
 
     def statistics(self, answer: Boxes, label: Boxes) -> Numbers:
         """A box is the partner of one other at most, so a duplicate has none."""
@@ -32,6 +32,7 @@ class Detections(Share, BoxMetric[Numbers]):
 
         assert answer.scores is not None and label.scores is not None
         own, theirs = (int(np.count_nonzero(each >= self.options.min_score)) for each in (answer.scores, label.scores))
+        self._saw_a_negative_score |= bool((answer.scores < 0).any())
         # Those that need a partner come first. Of the rest, only the ones that could be a partner matter.
         rows = np.append(np.arange(own), own + self._near(answer, own, label, theirs))
         columns = np.append(np.arange(theirs), theirs + self._near(label, theirs, answer, own))
@@ -53,4 +54,6 @@ class Detections(Share, BoxMetric[Numbers]):
     def finish(self) -> None:
         if self._faded:
             text = f"{self._faded:,} of the boxes have a partner that scores under half of `min_score`"
-            self.notices.append(Notice(text, Code.FADED_BOXES))
+            self.notices.append(Notice(text, Code.LOW_SCORES))
+        if self._saw_a_negative_score and "min_score" not in self.options.model_fields_set:
+            self.notices.append(Notice("boxes that score under 0 need no partner; state `min_score`", Code.LOW_SCORES))

@@ -21,7 +21,7 @@ _RECALL_STEPS = 100
 class Matches:
     """Of one image, with its detections from the highest score down."""
 
-    image_id: int | None
+    image_id: int
     wanted: Array  # The class of each labelled box that isn't a crowd.
     classes: Array
     scores: Array
@@ -62,7 +62,7 @@ class MeanAp(BoxMetric[Matches]):
         _, classes, sizes = np.unique(wanted, return_inverse=True, return_counts=True)
         wanted = samples[int(np.bincount(owners, 1 / sizes[classes]).argmax())].wanted
         scores, none = np.full(len(wanted), np.inf), np.zeros((len(wanted), len(_THRESHOLDS)), bool)
-        return Extremes(*(Matches(None, wanted, wanted, scores, hits, none) for hits in (none, ~none)))
+        return Extremes(*(Matches(0, wanted, wanted, scores, hits, none) for hits in (none, ~none)))
 
     def optimism(self, samples: Sequence[Matches]) -> float:
         """It takes the best precision beyond each recall, which in simulations is worth less than a box a class."""
@@ -139,7 +139,7 @@ def _curves(samples: Sequence[Matches]) -> Iterator[_Curve]:
     scores, hits, in_a_crowd = (
         np.concatenate([getattr(each, name) for each in samples]) for name in ("scores", "hits", "in_a_crowd")
     )
-    image_ids = np.array([each.image_id or 0 for each in samples])  # They break ties, as in pycocotools.
+    image_ids = np.array([each.image_id for each in samples])  # They break ties, as in pycocotools.
     order = np.lexsort((image_ids[owners], -scores, classes))
     classes = classes[order]
     for each in np.unique(wanted):

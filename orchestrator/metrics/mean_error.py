@@ -44,6 +44,9 @@ class Mae(Summed, NumberMetric[Numbers]):
         error, size = sample
         return float((error / max(size, 1)) ** (1 / self.power))
 
+    def more_figures(self, samples: Sequence[Numbers], counts: Array) -> dict[str, float]:
+        return {"value_of_zeros": self.worthless()}
+
     def worthless(self) -> float:
         return self.score_of(tuple(self._of_zeros))
 

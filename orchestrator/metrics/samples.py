@@ -108,19 +108,19 @@ def _as_item(value: Any) -> Any:
     return np.empty(0) if value is None or (isinstance(value, list) and not value) else value
 
 
-def narrowed(sample: Parts, ignore: int | None) -> Parts | None:
-    """None if nothing of it is left. Labels that are as many as the mask keeps have no padding to lose."""
+def narrowed(sample: Parts, ignore: Sequence[int]) -> Parts | None:
+    """None if nothing of it is left."""
     output, reference, label, keep = sample
     if keep is not None and not keep.all():
         if not keep.any():
             return None
         output, reference = (_where(each, keep, "the mask") for each in (output, reference))
-        if isinstance(label, np.ndarray) and label.ndim and label.size >= keep.size:
+        if isinstance(label, np.ndarray) and label.size >= keep.size:  # A smaller one has no padding to lose.
             label = _where(label, keep, "the mask")
-    if ignore is not None:
+    if ignore and label is not None:
         if not isinstance(label, np.ndarray) or label.dtype == dtypes.TEXT:
             raise DataError("`ignore` names a label by its number, and these labels aren't numbers")
-        if not (wanted := np.asarray(label != ignore)).all():
+        if not (wanted := np.asarray(np.isin(label, ignore, invert=True))).all():
             if not wanted.any():
                 return None
             output, reference, label = (_where(each, wanted, "the label") for each in (output, reference, label))
@@ -132,6 +132,11 @@ def _where(value: Any, keep: Array, subject: str) -> Any:
         return None
     if isinstance(value, dict):
         return {key: _where(part, keep, subject) for key, part in value.items()}
+    length = dtypes.item_count(value)
+    if keep.ndim == 1 and length is not None and length < len(keep):  # It has lost some of what is left out already.
+        if length == keep.sum():
+            return value
+        keep = keep if keep[length:].any() else keep[:length]
     shape, wanted = squeezed(getattr(value, "shape", ())), squeezed(keep.shape)
     if shape[: len(wanted)] != wanted:
         raise DataError(

@@ -51,7 +51,7 @@ class Spans:
             elif output is not None and not window.is_last:
                 raise DataError(
                     f"its passage takes several windows, and only {START} and {END} can tell which has the answer; "
-                    "raise `max_length`"
+                    "`rename` the outputs so, or raise `max_length`"
                 )
         if not window.is_last:
             return None

@@ -45,3 +45,25 @@ def quantise(folder, source, **options):
 def quantise_products(folder, source):
     """Convolutions stay in float32. Weights get seven bits, since eight can overflow on a CPU without VNNI."""
     return quantise(folder, source, op_types_to_quantize=["MatMul"], per_channel=True, reduce_range=True)
+
+
+def quantise_weights(folder, source):
+    """With a scale for each channel. Activations stay in float32, so it needs no data to calibrate on."""
+    import numpy as np
+    import onnx
+
+    model = onnx.load(source)
+    channel_axes = {"Conv": 0, "Gemm": 0, "MatMul": -1}
+    axis_of = {node.input[1]: channel_axes[node.op_type] for node in model.graph.node if node.op_type in channel_axes}
+    for tensor in [each for each in model.graph.initializer if each.name in axis_of]:
+        name, weights = tensor.name, onnx.numpy_helper.to_array(tensor)
+        axis = axis_of[name] % weights.ndim
+        others = tuple(each for each in range(weights.ndim) if each != axis)
+        scale = np.abs(weights).max(axis=others, keepdims=True).clip(min=1e-12) / 127
+        tensor.CopyFrom(onnx.numpy_helper.from_array(np.round(weights / scale).astype(np.int8), f"{name}.int8"))
+        model.graph.initializer.append(onnx.numpy_helper.from_array(scale.ravel(), f"{name}.scale"))
+        inputs = [f"{name}.int8", f"{name}.scale"]
+        node = onnx.helper.make_node("DequantizeLinear", inputs, [name], f"{name}.dequantise", axis=axis)
+        model.graph.node.insert(0, node)
+    onnx.save(model, folder / "int8.onnx")
+    return folder / "int8.onnx"

@@ -35,7 +35,8 @@ vars:
           \.downsample\.1\.: .shortcut.normalization.
       inputs: {pixel_values: [1, 3, {height: 480}, {width: 640}]}
       outputs: [logits, pred_boxes]
-  int8: {build: ../_recipes/checkpoints.py:quantise_products, args: {source: "${fp32}"}}
+  # Weights only: `quantise_products`, which takes the activations too, halves its mAP.
+  int8: {build: ../_recipes/checkpoints.py:quantise_weights, args: {source: "${fp32}"}}
 
 defaults:
   timeout: 36000

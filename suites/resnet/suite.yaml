@@ -13,7 +13,7 @@ vars:
   fp32:
     build: ../_recipes/checkpoints.py:export
     args: {checkpoint: "${checkpoint}", inputs: {pixel_values: [{batch: 2}, 3, 224, 224]}, outputs: [logits]}
-  int8: {build: resnet50.py:quantise, args: {source: "${fp32}"}}
+  int8: {build: ../_recipes/checkpoints.py:quantise_weights, args: {source: "${fp32}"}}
 
 defaults:
   model: ${fp32}

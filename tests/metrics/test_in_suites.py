@@ -67,6 +67,7 @@ def test_conll_whatever_the_batch_the_padding_and_the_way_it_was_saved(project):
             case("regrouped", reference={"batch": 1}),
             case("padding", reference={"model": "code.py:noisy"}, compare="exact"),
             case("by word", compare={"mode": "top_k", "min_accuracy": 0.1}),
+            case("names", compare={"mode": "accuracy", "ignore": 0, "min": 0.1}),
         ],
         "--strict",
     )
@@ -74,6 +75,7 @@ def test_conll_whatever_the_batch_the_padding_and_the_way_it_was_saved(project):
     for name in ("clean", "alone", "saved", "fixed", "regrouped"):
         assert (run.metrics(name)["value"], run.metrics(name)["samples"]) == (pytest.approx(2 / 3), 3)
     assert run.metrics("by word")["rows"] == 6
+    assert run.metrics("names")["value"] == 1 / 5
 
 
 def test_squad_finds_an_answer_in_any_window(project):
@@ -235,6 +237,7 @@ def test_labels_of_any_kind_and_entries_of_any_size(project):
         def codes(text): return ["007", "01"]
         def count(x): return [np.arange(n) for n in x]
         def named(outputs, samples): return outputs
+        def setting(inputs, samples=3): return {"text": inputs["text"][: 5 // samples * 2]}
     """,
     )
 
@@ -255,7 +258,7 @@ def test_labels_of_any_kind_and_entries_of_any_size(project):
     run = project.run(
         [
             case("numbers", "length", "mae", table("number"), postprocess="code.py:named"),
-            case("names", "echo", "accuracy", table("word")),
+            case("names", "echo", "accuracy", table("word"), preprocess="code.py:setting"),
             case("digits", "codes", "wer", table("code")),
             case("uneven", "same", "accuracy", uneven),
             case(
@@ -350,15 +353,17 @@ def test_calibrate_proposes_gates_and_blesses_no_real_loss(project):
         case("far", 120, min_relative=0.1),
         case("bound", 180, min=0.1, confidence=0.95),
     ]
+    rounding = {"actual": {"y": [1.000001, 1]}, "expected": {"y": [1.0, 1.0]}, "compare": {"mode": "mae", "max": 9}}
+    cases.append({"name": "rounding", **rounding})
     project.write("suite.yaml", cases)
     done = project.cli("calibrate", "suite.yaml", out="out")
-    close, far, bound = found = done.load("calibrate.json")["cases"]
-    assert (done.code, [each["verdict"] for each in found]) == (1, ["ok", "wrong_or_lossy", "ok"])
+    close, far, bound, _ = found = done.load("calibrate.json")["cases"]
+    assert (done.code, [each["verdict"] for each in found]) == (1, ["ok", "wrong_or_lossy", "ok", "ok"])
     assert close["compare"] == [{"mode": "accuracy", "min": 0.88, "max_drop": 0.02}] and "zeros" in close["caught"]
     assert (far["compare"][0]["min_relative"], far["if_lossy_on_purpose"][0]["min_relative"]) == (0.99, 0.656)
     assert bound["compare"][0]["min"] == pytest.approx(0.848, abs=0.003)
     pasted = [{**each, "compare": proposal["compare"]} for each, proposal in zip(cases, found, strict=True)]
-    assert project.run(pasted).ends == {"close": "passed", "far": "failed", "bound": "passed"}
+    assert project.run(pasted).ends == {"close": "passed", "far": "failed", "bound": "passed", "rounding": "passed"}
 
 
 def test_a_users_plugin_keeps_the_name_of_a_new_metric(project):

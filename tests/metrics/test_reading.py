@@ -21,6 +21,12 @@ def score(mode, answers, labels=None, reference=None, **options):
         ("accuracy", [0, 1], [0, 1, 1], {}, "a row or an item for each"),
         ("accuracy", [[0.9, 0.1], [0.2, 0.8]], [[1, 0], [0, 1]], {}, "one-hot"),
         ("accuracy", [[0.9, 0.1], [0.2, 0.8]], [0, 2], {}, "sample 1: a label is 2"),
+        ("accuracy", np.eye(9)[[1] * 20], np.eye(9, dtype=int)[[2] * 20], {}, "one-hot rows"),
+        ("f1", [[0.1, 0.1, 0.1]], [[0, 0, 1]], {"threshold": 0.5}, "several labels at once"),
+        ("auc", [[0.1, 0.2, 0.3]], [[0, 1, 1]], {}, "several labels at once"),
+        ("f1", ["a", "b"], ["a", "b"], {"average": "binary"}, "`classes` gives names"),
+        ("map", {key: [x, x] for key, x in FOUND.items()}, {key: [x, x] for key, x in BOX.items()}, {}, "one image's"),
+        ("answer_f1", [[0.5, 1.5]], ["a"], {}, "`rename`"),
         ("accuracy", [0.2, 0.8], [0, 2], {}, "one score tells apart only"),
         ("accuracy", [3.0, 0.8], [1, 1], {}, "state `threshold`"),
         ("accuracy", [0, 1], ["cat", "dog"], {}, "`classes` doesn't list 'cat'"),
@@ -99,7 +105,26 @@ def test_the_references_answers_stand_in_for_labels():
     assert score("iou", np.full((1, 4, 4), 0.3), None, np.full((1, 4, 4), 0.7), threshold=0.5).metrics["value"] == 0
 
 
-def test_a_threshold_with_no_effect_gets_a_warning():
+def test_without_labels_whole_numbers_are_not_mistaken():
+    quantised = (255 * np.eye(20)).astype("u1")
+    with pytest.raises(ValueError, match="state `axis`"):
+        score("accuracy", quantised[::-1], None, quantised)
+    assert score("accuracy", quantised[::-1], None, quantised, axis=-1).metrics["value"] == 0
+    assert score("accuracy", np.eye(20)[::-1], None, np.eye(20)).metrics["value"] == 0
+    assert score("accuracy", [[1.0, 2, 3]], None, [[0.0, 1, 3]]).metrics["value"] == 1 / 3
+    assert score("accuracy", [1.0, -1.0], [1, -1]).passed
+
+
+def test_an_output_may_have_lost_its_padding_or_all_that_has_no_label():
+    labels = [[-100, 1, -100, 0, -100, -100], [-100, 2, 2, 2, 2, -100]]
+    for answers in ([[0, 1, 0, 1, 0], [0, 2, 2, 2, 2, 0]], [[1, 1], [2, 2, 2, 2]]):
+        assert score("accuracy", answers, labels, ignore=-100).metrics["value"] == 5 / 6
+
+
+def test_what_may_not_mean_what_it_seems_gets_a_warning():
+    assert "pooled" in score("accuracy", [[0, 0, 0]] * 2, [[0, 1, 1], [0, 0, 0]]).warnings[0]
+    assert "pooled" in score("pearson", [[0, 101], [1, 100]], [[1, 100], [0, 101]]).warnings[0]
+    assert "under 0" in score("detections", boxes((0, 1, 1), (300, -1, 1)), None, boxes((0, 1, 1))).warnings[0]
     assert "no effect" in score("accuracy", [[0.1, 0.9]], [1], threshold=0.95).warnings[0]
 
 

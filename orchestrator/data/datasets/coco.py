@@ -16,7 +16,6 @@ from orchestrator.data.specs import Text
 from orchestrator.data.tensors import Opener
 from orchestrator.dtypes import Array, PerSample
 from orchestrator.errors import DataError
-from orchestrator.fields import Integer
 from orchestrator.wording import suggest
 
 
@@ -29,13 +28,13 @@ class _Image(Entry):
 
 class _Annotation(Entry):
     image_id: int | str = Field(union_mode="left_to_right")
-    category_id: Integer
+    category_id: int
     bbox: tuple[float, float, float, float]
     iscrowd: bool = False
 
 
 class _Category(Entry):
-    id: Integer
+    id: int = Field(ge=-(2**31), lt=2**31)
     name: str
 
 
