@@ -1,7 +1,6 @@
 """Applies a plan's checks to its outputs, batch after batch, and notes what they leave uncovered."""
 
 import contextlib
-import functools
 import itertools
 from dataclasses import dataclass
 from typing import Any
@@ -13,7 +12,7 @@ from orchestrator.comparators.base import COMPARATORS, Artefacts, Comparator
 from orchestrator.comparators.check import ABSENT, OutputCheck, Samples
 from orchestrator.dtypes import Array, Values
 from orchestrator.errors import CaseError, DataError
-from orchestrator.execution import padding
+from orchestrator.execution import check_choice, padding
 from orchestrator.execution.modes import mode_of
 from orchestrator.execution.pairing import UNJUDGED, Pairing
 from orchestrator.findings import Findings, NanSighting
@@ -23,7 +22,7 @@ from orchestrator.notices import Code, Notice, note
 from orchestrator.plan.keys import CheckSpec
 from orchestrator.plan.plans import Plan
 from orchestrator.results import Check
-from orchestrator.wording import file_name, listing, suggest
+from orchestrator.wording import file_name, listing
 
 _OF_THE_DATASET = "against the dataset's own `expected`: "
 
@@ -120,9 +119,9 @@ class Checker:
     def _start(self, pairing: Pairing) -> None:
         if not (pairing.actual or pairing.missing or self._plan.unchecked):
             raise CaseError("run", "there are no outputs to judge")
-        specs = _default_checks(pairing, self._plan) if self._plan.compare is None else self._plan.compare
+        specs = check_choice.default_checks(pairing, self._plan) if self._plan.compare is None else self._plan.compare
         for spec in specs:
-            self._add_checks(spec, self._outputs_for(spec, pairing), pairing, is_also=False)
+            self._add_checks(spec, check_choice.outputs_for(spec, pairing, self._plan), pairing, is_also=False)
         self._add_missing(pairing, specs, "")
         if also := pairing.also:
             for spec in specs:
@@ -133,7 +132,7 @@ class Checker:
 
     def _add_checks(self, spec: CheckSpec, outputs: list[str], pairing: Pairing, *, is_also: bool) -> None:
         scope = user_code.scope_of(spec.mode) if user_code.is_code(spec.mode) else contextlib.nullcontext()
-        for names in _grouped(spec, outputs, pairing):
+        for names in check_choice.grouped(spec, outputs, pairing):
             mode, left_out = mode_of(spec)(spec.options), spec.left_out
             check: OutputCheck | MetricCheck
             if isinstance(mode, TaskMetric):
@@ -153,32 +152,11 @@ class Checker:
             message = f"expected output {name!r} is missing; the outputs are {listing(pairing.actual)} (see `rename`)"
             self._missing.append(Check(mode=mode, output=name, passed=False, message=prefix + message))
 
-    def _outputs_for(self, spec: CheckSpec, pairing: Pairing) -> list[str]:
-        kind = mode_of(spec)
-        given = {
-            key for key, has in (("expected", pairing.expected), ("labels", pairing.batch.labels)) if has is not None
-        }
-        if need := spec.unmet_need(given):  # Planning can't tell for a user's own mode, or a dataset that may lack it.
-            raise DataError(f"{need}, and the batch has none")
-        stands_alone = kind.lacks(spec.options, given - {"expected"}) is None
-        usable = pairing.actual if stands_alone else pairing.expected or {}
-        selected = [name for name in usable if spec.selects(*pairing.names_of(name))]
-        if spec.output is None and kind.accepts_labels:  # State holds no scores.
-            selected = [name for name in selected if name not in pairing.carried]
-        if selected or any(spec.selects(*pairing.names_of(name)) for name in pairing.missing):
-            return selected
-        subject = f"mode {spec.name}" if spec.output is None else f"`output: {spec.output}`"
-        if any(spec.selects(*pairing.names_of(name)) for name in pairing.actual):
-            raise DataError(f"{subject} finds no output that has an expected value")
-        but = " but for `unchecked` ones" if self._plan.unchecked else ""
-        advice = f"; {suggest(spec.output, pairing.actual)}" if spec.output and pairing.actual else ""
-        raise DataError(f"{subject} matches no output{but}{advice}")
-
     def _note_what_is_uncovered(self, pairing: Pairing, specs: list[CheckSpec]) -> None:
         checks = [(name, each.check) for each in self._running if not each.is_also for name in each.outputs]
         seen, seen_whole = {name for name, _ in checks}, {name for name, check in checks if check.region is None}
         # With labels, the default check only reports on `expected`, and nobody chose that.
-        goes_by_labels = self._plan.compare is None and _has_class_ids(pairing)
+        goes_by_labels = self._plan.compare is None and check_choice.has_class_ids(pairing)
         compared = {name for name, check in checks if check.compares and not goes_by_labels}
         for name in pairing.actual:
             if name not in seen:
@@ -192,7 +170,11 @@ class Checker:
             elif specs and name not in (compared if name in (pairing.expected or ()) else seen):
                 self._findings.uncovered.append(name)
         batch = pairing.batch
-        if batch.labels is not None and not batch.labels_are_optional and not any(map(_may_read_labels, specs)):
+        if (
+            batch.labels is not None
+            and not batch.labels_are_optional
+            and not any(map(check_choice.may_read_labels, specs))
+        ):
             self._findings.notice(Notice("no check reads the labels", Code.UNUSED_LABELS))
 
     def _artefacts(self, name: str) -> Artefacts | None:
@@ -235,15 +217,6 @@ class Checker:
         return result
 
 
-def _grouped(spec: CheckSpec, outputs: list[str], pairing: Pairing) -> list[list[str]]:
-    """The outputs of each check that a spec comes to."""
-    if outputs and issubclass(kind := mode_of(spec), TaskMetric):
-        selected = {name: pairing.actual[name] for name in outputs if name in pairing.actual}
-        if together := kind.outputs_read_together(spec.options, selected):
-            return [together]
-    return [[name] for name in outputs]
-
-
 def _outputs_among(side: Values, names: list[str]) -> Any:
     """Several as a dict, and None if the side lacks one."""
     if not all(name in side for name in names):
@@ -254,27 +227,3 @@ def _outputs_among(side: Values, names: list[str]) -> Any:
 def _layout_of(pairing: Pairing) -> object:
     expected = None if pairing.expected is None else {*pairing.expected, *pairing.missing}
     return set(pairing.actual), expected, pairing.batch.labels is None, pairing.also and _layout_of(pairing.also)
-
-
-@functools.cache
-def _plain_check(mode: str) -> CheckSpec:
-    return CheckSpec(mode=mode)
-
-
-def _default_checks(pairing: Pairing, plan: Plan) -> list[CheckSpec]:
-    if plan.unchecked and not (pairing.actual or pairing.missing):
-        return []
-    if _has_class_ids(pairing):
-        return [_plain_check("top_k")]
-    if pairing.batch.labels is not None and pairing.expected is None and plan.benchmark is None:
-        raise DataError("the labels aren't class ids, so there is no default check; name a metric in `compare`")
-    return [] if pairing.expected is None else [_plain_check("tolerance")]
-
-
-def _has_class_ids(pairing: Pairing) -> bool:
-    return isinstance(labels := pairing.batch.labels, np.ndarray) and labels.dtype != dtypes.TEXT
-
-
-def _may_read_labels(spec: CheckSpec) -> bool:
-    kind = COMPARATORS[spec.mode]
-    return kind.accepts_labels or spec.left_out.ignore is not None or not kind.__module__.startswith("orchestrator.")

@@ -28,6 +28,8 @@ class MetricCheck(RunningCheck):
         self, mode: str, metric: TaskMetric[Any], output: str, region: str | None, *, left_out: LeftOut
     ) -> None:
         super().__init__(mode, metric, output, region, left_out)
+        if left_out.ignore is not None and not metric.accepts_labels:
+            raise DataError(f"`ignore` names a label, and mode {mode} reads none")
         self._metric, self._changes, self._spans = metric, Changes(metric), Spans()
         self._tally: Tally = Counter()
         self._row = 0

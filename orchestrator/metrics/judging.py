@@ -71,10 +71,9 @@ def _add_bounds(verdict: Verdict, bounds: dict[tuple[Figure, bool], Bound], gate
 def _apply(gate: Gate, figure: float, bound: Bound | None, verdict: Verdict) -> None:
     holds = gate.admits(figure if bound is None else bound.value)
     verdict.passed &= holds
-    text = f"{gate.figure} {gate.show(figure)}"
-    if bound:
-        text += f", whose {percent(bound.confidence)} bound is {gate.show(bound.value)}"
-    verdict.message += f"; {text}, {gate.stance(holds)}"
+    subject = "the value" if gate.figure == "value" else f"{gate.figure} {gate.show(figure)}"
+    link = f"has the {percent(bound.confidence)} bound {gate.show(bound.value)}," if bound else "is"
+    verdict.message += f"; {subject} {link} {gate.stance(holds)}"
 
 
 def _say_what_would_decide(verdict: Verdict, gates: list[Gate], bounds: dict[tuple[Figure, bool], Bound]) -> None:

@@ -1,0 +1,68 @@
+"""Which checks a case gets, and on which outputs. Only its first batch can tell."""
+
+import functools
+
+import numpy as np
+
+from orchestrator import dtypes
+from orchestrator.comparators.base import COMPARATORS
+from orchestrator.errors import DataError
+from orchestrator.execution.modes import mode_of
+from orchestrator.execution.pairing import Pairing
+from orchestrator.metrics.base import TaskMetric
+from orchestrator.plan.keys import CheckSpec
+from orchestrator.plan.plans import Plan
+from orchestrator.wording import suggest
+
+
+@functools.cache
+def _plain_check(mode: str) -> CheckSpec:
+    return CheckSpec(mode=mode)
+
+
+def default_checks(pairing: Pairing, plan: Plan) -> list[CheckSpec]:
+    if plan.unchecked and not (pairing.actual or pairing.missing):
+        return []
+    if has_class_ids(pairing):
+        return [_plain_check("top_k")]
+    if pairing.batch.labels is not None and pairing.expected is None and plan.benchmark is None:
+        raise DataError("the labels aren't class ids, so there is no default check; name a metric in `compare`")
+    return [] if pairing.expected is None else [_plain_check("tolerance")]
+
+
+def has_class_ids(pairing: Pairing) -> bool:
+    return isinstance(labels := pairing.batch.labels, np.ndarray) and labels.dtype != dtypes.TEXT
+
+
+def may_read_labels(spec: CheckSpec) -> bool:
+    kind = COMPARATORS[spec.mode]
+    return kind.accepts_labels or spec.left_out.ignore is not None or not kind.__module__.startswith("orchestrator.")
+
+
+def outputs_for(spec: CheckSpec, pairing: Pairing, plan: Plan) -> list[str]:
+    kind = mode_of(spec)
+    given = {key for key, has in (("expected", pairing.expected), ("labels", pairing.batch.labels)) if has is not None}
+    if need := spec.unmet_need(given):  # Planning can't tell for a user's own mode, or a dataset that may lack it.
+        raise DataError(f"{need}, and the batch has none")
+    stands_alone = kind.lacks(spec.options, given - {"expected"}) is None
+    usable = pairing.actual if stands_alone else pairing.expected or {}
+    selected = [name for name in usable if spec.selects(*pairing.names_of(name))]
+    if spec.output is None and kind.accepts_labels:  # State holds no scores.
+        selected = [name for name in selected if name not in pairing.carried]
+    if selected or any(spec.selects(*pairing.names_of(name)) for name in pairing.missing):
+        return selected
+    subject = f"mode {spec.name}" if spec.output is None else f"`output: {spec.output}`"
+    if any(spec.selects(*pairing.names_of(name)) for name in pairing.actual):
+        raise DataError(f"{subject} finds no output that has an expected value")
+    but = " but for `unchecked` ones" if plan.unchecked else ""
+    advice = f"; {suggest(spec.output, pairing.actual)}" if spec.output and pairing.actual else ""
+    raise DataError(f"{subject} matches no output{but}{advice}")
+
+
+def grouped(spec: CheckSpec, outputs: list[str], pairing: Pairing) -> list[list[str]]:
+    """The outputs of each check that a spec comes to."""
+    if outputs and issubclass(kind := mode_of(spec), TaskMetric):
+        selected = {name: pairing.actual[name] for name in outputs if name in pairing.actual}
+        if together := kind.outputs_read_together(spec.options, selected):
+            return [together]
+    return [[name] for name in outputs]
