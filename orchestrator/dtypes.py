@@ -1,6 +1,7 @@
 """Element types: their names, their families, and conversions that lose nothing in silence."""
 
 import functools
+from collections.abc import Iterator
 from typing import Any, Literal
 
 import numpy as np
@@ -119,8 +120,8 @@ def item_of(value: Any, index: int) -> Any:
     return value[index] if isinstance(value, list) else value[index, ...]
 
 
-def items_of(value: Any) -> list[Any]:
-    return [item_of(value, index) for index in range(len(value))]
+def items_of(value: Any) -> Iterator[Any]:
+    return (item_of(value, index) for index in range(len(value)))
 
 
 def in_key_order(values: dict[Any, Any]) -> list[tuple[Any, Any]]:

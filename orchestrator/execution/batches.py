@@ -13,6 +13,7 @@ from orchestrator.data.sources import Source, Unread
 from orchestrator.data.tensors import Opener, untyped
 from orchestrator.dtypes import Value
 from orchestrator.errors import DataError
+from orchestrator.execution import hooks
 from orchestrator.notices import Code, Notice
 from orchestrator.plan.plans import Plan
 from orchestrator.wording import plural
@@ -27,7 +28,7 @@ def batches_of(plan: Plan, opener: Opener, to_use_up: list["Cutter"]) -> Iterato
     """
     expected = None if plan.expected is None else opener.tensors(plan.expected, "expected")
     labels = None if plan.labels is None else opener.tensor(plan.labels, "labels", "labels")
-    has_hooks = plan.preprocess or plan.postprocess or any(side.preprocess or side.postprocess for side in plan.sides)
+    needs_details = hooks.any_takes_samples(plan)
     if plan.dataset is None:
         inputs = {} if plan.inputs is None else opener.inputs(plan.inputs)
         batch = DataBatch(
@@ -36,7 +37,7 @@ def batches_of(plan: Plan, opener: Opener, to_use_up: list["Cutter"]) -> Iterato
             labels=read_labels(labels) if labels else None,
             adaptable=untyped(inputs),
         )
-        if has_hooks:
+        if needs_details:
             batch.details = _details_of(batch, 0)
         yield batch
         return
@@ -54,7 +55,7 @@ def batches_of(plan: Plan, opener: Opener, to_use_up: list["Cutter"]) -> Iterato
                 opener.notices.append(Notice("the dataset's labels give way to the case's", Code.UNUSED_LABELS))
             batch.labels = as_labels(label_cutter.next_rows(batch).read(labels_like), label_cutter.source)
             batch.labels_are_optional = False
-        if has_hooks:
+        if needs_details:
             batch.details = _details_of(batch, seen)
         seen += max(batch.samples, batch.rows)
         entries = batch.rows if batch.windows else max(batch.samples, 1)

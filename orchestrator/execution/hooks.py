@@ -12,6 +12,7 @@ from orchestrator.dtypes import Values
 from orchestrator.errors import CaseError
 from orchestrator.execution.job import Job, Role
 from orchestrator.findings import NanSighting
+from orchestrator.plan.plans import Plan
 from orchestrator.runtimes.returned import named_outputs
 
 
@@ -36,16 +37,23 @@ def postprocess(job: Job, hook: str | None, outputs: Values, batch: DataBatch, r
     return named_outputs(_call(hook, batch, copied(outputs), copied(batch.inputs)))
 
 
+def any_takes_samples(plan: Plan) -> bool:
+    before = [plan.preprocess, *(side.preprocess for side in plan.sides)]
+    after = [plan.postprocess, *(side.postprocess for side in plan.sides)]
+    with_usual_counts = [(hook, 1) for hook in before] + [(hook, 2) for hook in after]
+    return any(_takes_samples(hook, usual) for hook, usual in with_usual_counts if hook)
+
+
 def _call(hook: str, batch: DataBatch, *usual: Values) -> Any:
-    if _takes_samples(user_code.load_object(hook), len(usual)):
+    if _takes_samples(hook, len(usual)):
         return user_code.call(hook, *usual, samples=[dict(each) for each in batch.details or ()])
     return user_code.call(hook, *usual)
 
 
-def _takes_samples(function: Any, usual: int) -> bool:
+def _takes_samples(hook: str, usual: int) -> bool:
     """One of the usual parameters may have that name too, and so may a setting of the hook's own: `samples=3`."""
     try:
-        further = list(inspect.signature(function).parameters.values())[usual:]
+        further = list(inspect.signature(user_code.load_object(hook)).parameters.values())[usual:]
     except (TypeError, ValueError):  # A built-in may not say what it takes.
         return False
     return any(each.name == "samples" and not isinstance(each.default, int | float) for each in further)

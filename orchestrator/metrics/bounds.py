@@ -17,8 +17,8 @@ from orchestrator.dtypes import Array
 from orchestrator.metrics.base import TaskMetric
 from orchestrator.metrics.gates import Figure, Gate, figures_of
 
-_FEWEST_DRAWS, _MOST_DRAWS = 1000, 4000
-_WEIGHTS_IN_ALL = 2_000_000  # Between those two, the draws are as many as this allows.
+_FEWEST_DRAWS, _MOST_DRAWS = 1000, 20_000
+_WEIGHTS_IN_ALL = 400_000  # Between those two, the draws are as many as this allows.
 _WEIGHTS_AT_ONCE = 1_000_000
 _GRID = 2.0**20  # Sums of weights on this grid are exact, so that a recall of 1 stays 1.
 

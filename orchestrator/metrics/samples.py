@@ -1,6 +1,7 @@
 """Takes a batch apart into its samples, each without what is left out of it."""
 
-from collections.abc import Iterator, Sequence
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -87,14 +88,14 @@ def taken_apart(batch: Parts, count: int) -> Iterator[Parts]:
     return map(Parts, *columns)
 
 
-def _items_of(value: Any, count: int, subject: str) -> Sequence[Any]:
+def _items_of(value: Any, count: int, subject: str) -> Iterable[Any]:
     if value is None:
-        return [None] * count
+        return itertools.repeat(None, count)
     if isinstance(value, dict):
-        columns = {key: _items_of(part, count, f"{subject} {key!r}") for key, part in value.items()}
-        return [{key: column[i] for key, column in columns.items()} for i in range(count)]
+        columns = [_items_of(part, count, f"{subject} {key!r}") for key, part in value.items()]
+        return (dict(zip(value, parts, strict=True)) for _, *parts in zip(range(count), *columns, strict=True))
     if dtypes.item_count(value) == count:
-        return list(map(_as_item, dtypes.items_of(value)))
+        return map(_as_item, dtypes.items_of(value))
     if count == 1:  # A lone sample needs no axis of its own.
         return [_as_item(value)]
     has = plural(len(value), "item") if isinstance(value, list) else f"the shape {shape_text(value.shape)}"
