@@ -5,12 +5,14 @@ import time
 import numpy as np
 
 import orchestrator
+from orchestrator.metrics import judging
+from orchestrator.metrics.bounds import bounds_of
 
 import oracles
 from timing import alternately, print_table
 
 IMAGES, SAMPLES = 5000, 100_000
-random = np.random.default_rng(0)
+random, seconds_in_bounds = np.random.default_rng(0), []
 
 
 def photos(strays):
@@ -52,14 +54,20 @@ def texts():
     ]
 
 
+def timed_bounds(*args):
+    """Timed from within, since the difference between two whole runs would be mostly noise."""
+    start = time.perf_counter()
+    found = bounds_of(*args)
+    seconds_in_bounds.append(time.perf_counter() - start)
+    return found
+
+
 def with_a_bound(mode, data, **options):
     answers, reference, labels = data
-    seconds = []
-    for more in ({}, {"confidence": 0.95}):
-        start = time.perf_counter()
-        orchestrator.compare(answers, reference, mode, labels=labels, max_drop=0.1, **options, **more)
-        seconds.append(time.perf_counter() - start)
-    return f"`{mode}`", f"{len(labels):,}", f"{seconds[0]:.1f}", f"{seconds[1] - seconds[0]:.1f}"
+    start = time.perf_counter()
+    orchestrator.compare(answers, reference, mode, labels=labels, max_drop=0.1, confidence=0.95, **options)
+    whole, bound = time.perf_counter() - start, seconds_in_bounds.pop()
+    return f"`{mode}`", f"{len(labels):,}", f"{whole - bound:.1f}", f"{bound:.1f}"
 
 
 def bounds():
@@ -74,7 +82,7 @@ def bounds():
     yield from (with_a_bound(mode, said) for mode in ("wer", "bleu", "rouge", "answer_f1"))
 
 
-dense = photos(186)
+dense, judging.bounds_of = photos(186), timed_bounds
 print_table(
     ["detections", "orchestrator, s", "pycocotools, s", "ratio"],
     [beside_pycocotools(*each) for each in (photos(2), dense)],

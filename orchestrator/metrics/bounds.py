@@ -17,8 +17,7 @@ from orchestrator.dtypes import Array
 from orchestrator.metrics.base import TaskMetric
 from orchestrator.metrics.gates import Figure, Gate, figures_of
 
-_FEWEST_DRAWS, _MOST_DRAWS = 1000, 20_000
-_WEIGHTS_IN_ALL = 400_000  # Between those two, the draws are as many as this allows.
+_FEWEST_DRAWS, _MOST_DRAWS = 500, 36_000
 _WEIGHTS_AT_ONCE = 1_000_000
 _GRID = 2.0**20  # Sums of weights on this grid are exact, so that a recall of 1 stays 1.
 
@@ -91,8 +90,9 @@ def _drawn(
     metric: TaskMetric[Any], sides: dict[str, list[Any]], counts: Array, confidence: float
 ) -> tuple[dict[str, Array], Array]:
     """Each side's value in each draw, and the weights of the last sample."""
-    draws = min(max(_WEIGHTS_IN_ALL // len(counts), _FEWEST_DRAWS), _MOST_DRAWS)
-    draws, step = max(draws, round(10 / (1 - confidence))), max(_WEIGHTS_AT_ONCE // len(counts), 1)
+    # More samples make a draw dearer and the bound narrower, so that fewer draws place it well enough.
+    draws = round(max(_MOST_DRAWS / math.sqrt(len(counts)), _FEWEST_DRAWS, 10 / (1 - confidence)))
+    step = max(_WEIGHTS_AT_ONCE // len(counts), 1)
     scorers = {side: metric.scorer(samples) for side, samples in sides.items()}
     values: dict[str, list[Array]] = {side: [] for side in sides}
     random, last = np.random.default_rng(0), []

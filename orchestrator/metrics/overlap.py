@@ -43,7 +43,7 @@ class F1(ClassMetric[Counts]):
     def scorer(self, samples: Sequence[Counts]) -> Scorer:
         from scipy import sparse
 
-        table = np.array([each for sample in samples for each in sample], np.int64).reshape(-1, 4)
+        table = np.fromiter((count for sample in samples for each in sample for count in each), np.int64).reshape(-1, 4)
         owners = np.repeat(np.arange(len(samples)), [len(sample) for sample in samples])
         if self.options.average == "binary":
             table, owners = table[table[:, 0] == 1], owners[table[:, 0] == 1]
