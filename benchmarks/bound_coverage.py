@@ -5,11 +5,15 @@ from functools import partial
 import simulations as populations
 from timing import print_table
 
-TRIALS = 200
 RARE_CLASS = {"kinds": (0.6, 0.35, 0.05), "only_in": 2}
 TAGS = {"classes": ["O", "B-X", "I-X"]}
-ROWS = [
+COMMON_LOSSES = [
     ("accuracy", "5% lost, 20% of the wrong gained", partial(populations.classes, losses=0.05, gains=0.2), 500, {}),
+    ("f1", "5% lost, 20% of the wrong gained", partial(populations.classes, losses=0.05, gains=0.2), 500, {}),
+    ("auc", "20% of class 1 put last", partial(populations.chances, losses=0.2), 300, {}),
+    ("rmse", "20% with the wrong sign", partial(populations.numbers, losses=0.2), 300, {}),
+]
+RARE_LOSSES = [
     ("accuracy", "0.5% lost", partial(populations.classes, losses=0.005), 500, {}),
     ("accuracy", "1% of sentences lost whole", partial(populations.tokens, losses=0.01), 200, {}),
     ("f1", "a tenth of a rare class lost", partial(populations.classes, losses=0.1, **RARE_CLASS), 300, {}),
@@ -26,9 +30,12 @@ ROWS = [
 ]
 
 
-def row(mode, about, population, count, options):
-    wrong = populations.shares_wrong(mode, population, count, TRIALS, 200 * count, **options)
-    return f"`{mode}`", about, count, *(f"{share:.1%}" for share in wrong.values())
+def row(trials, mode, about, population, count, options):
+    wrong = populations.shares_wrong(mode, population, count, trials, trials * count, **options)
+    return f"`{mode}`", about, count, f"{trials:,}", *(f"{share:.1%}" for share in wrong.values())
 
 
-print_table(["metric", "population", "samples", "`value`", "`relative`", "`drop`"], (row(*each) for each in ROWS))
+# With common losses a bound is tight, and it takes many trials to tell 5% from 7%.
+rows = [(2000, *each) for each in COMMON_LOSSES] + [(200, *each) for each in RARE_LOSSES]
+header = ["metric", "population", "samples", "trials", "`value`", "`relative`", "`drop`"]
+print_table(header, (row(*each) for each in rows))

@@ -47,8 +47,8 @@ def quantise_products(folder, source):
     return quantise(folder, source, op_types_to_quantize=["MatMul"], per_channel=True, reduce_range=True)
 
 
-def quantise_weights(folder, source):
-    """With a scale for each channel. Activations stay in float32, so it needs no data to calibrate on."""
+def quantise_weights(folder, source, smallest=0):
+    """With a scale for each channel. Activations stay in float32, as do weights of fewer values than `smallest`."""
     import numpy as np
     import onnx
 
@@ -57,6 +57,8 @@ def quantise_weights(folder, source):
     axis_of = {node.input[1]: channel_axes[node.op_type] for node in model.graph.node if node.op_type in channel_axes}
     for tensor in [each for each in model.graph.initializer if each.name in axis_of]:
         name, weights = tensor.name, onnx.numpy_helper.to_array(tensor)
+        if weights.size < smallest:
+            continue
         axis = axis_of[name] % weights.ndim
         others = tuple(each for each in range(weights.ndim) if each != axis)
         scale = np.abs(weights).max(axis=others, keepdims=True).clip(min=1e-12) / 127

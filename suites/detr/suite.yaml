@@ -7,8 +7,8 @@ vars:
   data: null
   images: null
   map: 40%                                 # its paper gives 42.0% on all of val2017
-  loses: 3%                                # of mAP at most, in int8
-  agree: 80%                               # of the confident boxes, between int8 and float32
+  loses: 2%                                # of mAP at most, in int8
+  agree: 95%                               # of the confident boxes, between int8 and float32
   fp32:
     build: ../_recipes/checkpoints.py:export
     args:
@@ -35,8 +35,8 @@ vars:
           \.downsample\.1\.: .shortcut.normalization.
       inputs: {pixel_values: [1, 3, {height: 480}, {width: 640}]}
       outputs: [logits, pred_boxes]
-  # Weights only: `quantise_products`, which takes the activations too, halves its mAP.
-  int8: {build: ../_recipes/checkpoints.py:quantise_weights, args: {source: "${fp32}"}}
+  # Only the large weights. With the small ones it loses 6 points of mAP, and `quantise_products` halves it.
+  int8: {build: ../_recipes/checkpoints.py:quantise_weights, args: {source: "${fp32}", smallest: 100000}}
 
 defaults:
   timeout: 36000
