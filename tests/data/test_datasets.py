@@ -18,11 +18,11 @@ from project import bert_file
 ROWS = [('She said "no", twice', 1), ("NA", 0), ("café; 2,5", 1)]
 
 
-def batches_of(**keys):
+def batches_of(label_kind=None, **keys):
     keys = {
         key: str(value) if key in ("file", "folder", "labels", "tokenizer") else value for key, value in keys.items()
     }
-    return list(adapter("dataset").validate_python(keys).batches(Opener()))
+    return list(adapter("dataset").validate_python(keys).batches(Opener(label_kind=label_kind)))
 
 
 def samples(path, **keys):
@@ -74,7 +74,7 @@ def test_parquet_other_encodings_and_named_classes(tmp_path):
 def test_no_sample_is_dropped_in_silence(tmp_path, content, words):
     (tmp_path / "a.csv").write_text(content)
     with pytest.raises(DataError, match=words):
-        samples(tmp_path / "a.csv")
+        samples(tmp_path / "a.csv", label_kind="class")
 
 
 def test_a_repeated_json_key_is_refused(tmp_path):
