@@ -76,7 +76,7 @@ class ClassMetric(TaskMetric[Statistics]):
     def stand_in(self, output: Any) -> Array:
         output = tensor(_best_key(output) if isinstance(output, dict) else output)
         if output.size > 1 and output.shape[-1] > 1 and self._has_a_class_axis(output):
-            return np.asarray(output.argmax(axis=-1))
+            return _best_class(output)
         self._labels_are_names = output.dtype == dtypes.TEXT
         return self._as_ids(output)
 
@@ -114,7 +114,7 @@ class ClassMetric(TaskMetric[Statistics]):
                 "it needs that shape, or one more axis of scores, which `axis` names"
             )
         self.require_labels_below(output.shape[-1], label, "the output has scores only for the classes")
-        return np.asarray(output.argmax(axis=-1)).reshape(label.shape)
+        return _best_class(output).reshape(label.shape)
 
     def _require_one_kind(self, output: Array, label: Array) -> None:
         """Names on one side and bare ids on the other would never match."""
@@ -166,6 +166,15 @@ class ClassMetric(TaskMetric[Statistics]):
             return " ".join(self.names[each] for each in answer.reshape(-1).tolist())
         shares = (f"{self.names[each]} {percent(n / answer.size)}" for each, n in counts_of(answer).most_common(8))
         return f"of {plural(answer.size, 'value')}: {', '.join(shares)}"
+
+
+def _best_class(scores: Array) -> Array:
+    """Scores that all overflowed would otherwise read as class 0."""
+    if scores.dtype.kind == "f" and (is_infinite := np.isinf(scores)).any():
+        is_best = scores == scores.max(axis=-1, keepdims=True)
+        if ((is_best & is_infinite).sum(axis=-1) > 1).any():
+            raise DataError("several classes share an infinite best score, so none of them is the answer")
+    return np.asarray(scores.argmax(axis=-1))
 
 
 def _are_whole(values: Array) -> bool:

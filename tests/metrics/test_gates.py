@@ -120,6 +120,7 @@ def test_a_loss_beyond_the_limit_asks_for_no_more_samples():
     assert not re.search("decide", right_in(80, 100, 90, max_drop=0.05, confidence=0.95).message)
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize(
     ("mode", "population"),
     [

@@ -79,6 +79,13 @@ def test_nan_on_either_side_fails(mode, right, broken, labels):
         assert not check.passed and " holds " in check.message
 
 
+@pytest.mark.parametrize("overflowed", [[-np.inf] * 3, [np.inf, np.inf, 0]])
+def test_scores_that_overflowed_are_not_class_0(overflowed):
+    assert score("accuracy", [[0.5, -np.inf, -np.inf], [0, np.inf, -np.inf]], [0, 1]).passed
+    with pytest.raises(ValueError, match="infinite best score"):
+        score("accuracy", [overflowed], [0])
+
+
 def test_what_is_left_out_is_not_judged():
     scores = np.array([[[0, 1], [1, 0], [NAN, NAN]], [[1, 0], [0, 1], [0, 1]]])
     mask = [[1, 1, 0], [1, 1, 1]]
