@@ -27,8 +27,9 @@ test: $(VENV)/.everything
 	@$(BIN)/python -m compileall -q orchestrator
 	$(BIN)/python -m pytest -n auto $(ARGS)
 
+# Two at a time on any machine: an export or an install keeps one core busy, and an export takes gigabytes.
 test-heavy: $(VENV)/.everything
-	$(BIN)/python -m pytest -m heavy $(ARGS)
+	$(BIN)/python -m pytest -m heavy -n 2 --dist worksteal $(ARGS)
 
 lint: $(VENV)/.everything
 	$(BIN)/ruff check .
