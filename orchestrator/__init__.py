@@ -13,10 +13,12 @@ if TYPE_CHECKING:
     from orchestrator.metrics.custom import Metric
     from orchestrator.plugins import Options
     from orchestrator.runtimes.base import Request, Runtime
+    from orchestrator.runtimes.decoder import Decoder
 
 __all__ = [
     "Batch",
     "Comparator",
+    "Decoder",
     "Metric",
     "Options",
     "Request",
@@ -33,6 +35,7 @@ _HOMES = {
     **dict.fromkeys(("assert_matches", "compare", "run"), "api"),
     **dict.fromkeys(("Batch", "Comparator", "Verdict"), "comparators.base"),
     **dict.fromkeys(("Request", "Runtime"), "runtimes.base"),
+    "Decoder": "runtimes.decoder",
     "Metric": "metrics.custom",
     "Options": "plugins",
     "UsageError": "errors",

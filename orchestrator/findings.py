@@ -23,9 +23,10 @@ class NanSighting(NamedTuple):
     """NaN where no check looks."""
 
     output: str
-    place: Literal["uncovered", "outside region", "left out", "before postprocess", "shapes", "recording"]
+    place: Literal["uncovered", "outside region", "left out", "before postprocess", "shapes", "recording", "decoding"]
     may_match: bool = False  # A check of this output has `nonfinite: match_all`.
     group: int | None = None  # Of `shapes`, from 1.
+    is_the_references: bool = False
 
 
 class Findings(Record):

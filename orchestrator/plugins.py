@@ -42,8 +42,8 @@ class Registry(Generic[T]):
         return {entry.name: entry for entry in found}
 
     def names(self) -> list[str]:
-        """Built-ins first, so that a search for a default seldom imports a stranger's code."""
-        return sorted(self._entries, key=lambda name: (not _is_built_in(self._entries[name]), name))
+        """By their claims, so that a search for a default seldom imports a stranger's code, and keeps its result."""
+        return sorted(self._entries, key=lambda name: (-_claim_to_its_name(self._entries[name]), name))
 
     def __getitem__(self, name: str) -> type[T]:
         if name not in self._loaded:

@@ -85,6 +85,42 @@ class Sample(Record):
     reference_answer: str | None = Field(None, exclude_if=_is_none)
 
 
+class WorstToken(Record):
+    """A place in a text where a language model's prediction is far from the reference's."""
+
+    sample: int
+    position: int = Field(description="In the window, or in the answer.")
+    value: Real
+    context: str = Field(description="The text that leads up to it.")
+    token: str = Field(description="The model's likeliest next token.")
+    probability: Real
+    reference_token: str
+    reference_probability: Real
+
+
+class ByPosition(Record):
+    """The mean over all texts: `mean[i]` is that of the `step` positions from `first + i × step` on."""
+
+    first: int
+    step: int
+    mean: list[Real]
+
+
+class Parting(Record):
+    """An answer that isn't the reference's. The two texts are `common` and then each one's rest."""
+
+    sample: int
+    prompt: str
+    step: int = Field(description="How many tokens they have in common.")
+    gap: Real = Field(description="Between the reference's log-probabilities of the two tokens.")
+    near_tie: bool
+    token: str
+    reference_token: str
+    common: str
+    rest: str
+    reference_rest: str
+
+
 class Explanation(Record):
     worst: list[Mismatch] = []
     first: list[Mismatch] = []
@@ -93,6 +129,10 @@ class Explanation(Record):
     error_map: ErrorMap | None = None
     samples: list[Sample] = []
     patterns: list[str] = []
+    # Only of a language model:
+    tokens: list[WorstToken] = Field([], exclude_if=lambda tokens: not tokens)
+    by_position: ByPosition | None = Field(None, exclude_if=_is_none)
+    partings: list[Parting] = Field([], exclude_if=lambda partings: not partings)
 
 
 class Check(Record):
@@ -137,6 +177,10 @@ class Latency(Record):
     ratio: Real | None = None
     ratio_low: Real | None = None
     ratio_high: Real | None = None
+    # Only under `generate`, where a call is an answer:
+    ttft_ms: float | None = Field(None, exclude_if=_is_none, description="To the first token, at the percentile.")
+    tpot_ms: float | None = Field(None, exclude_if=_is_none, description="For each later token, at the percentile.")
+    tokens_per_second: Real | None = Field(None, exclude_if=_is_none, description="Of all answers together.")
 
 
 class LatencyGroup(Latency):

@@ -71,7 +71,7 @@ def judged_checks(findings: Findings) -> list[Check]:
 
 def is_fatal(nan: NanSighting) -> bool:
     """A `region`, a `mask` or a hook may leave NaN out on purpose, so there it only gets a warning."""
-    return nan.place == "uncovered" or (nan.place in ("shapes", "recording") and not nan.may_match)
+    return nan.place in ("uncovered", "decoding") or (nan.place in ("shapes", "recording") and not nan.may_match)
 
 
 def notices_of(findings: Findings) -> list[Notice]:
@@ -86,6 +86,10 @@ def notices_of(findings: Findings) -> list[Notice]:
 
 
 def _nan_check(nan: NanSighting) -> Check:
+    if nan.place == "decoding":
+        whose = "reference's" if nan.is_the_references else "model's"
+        message = f"the {whose} logits hold NaN or overflow at a step, so the answer that follows means nothing"
+        return Check(mode="range", output=nan.output, passed=False, message=message)
     where = f" in group {nan.group} of `shapes`" if nan.group else ", and no check covers it"
     message = f"the output holds NaN{where}; if that is meant, list it under `unchecked`"
     return Check(mode="range", output=nan.output, passed=False, message=message)

@@ -10,11 +10,12 @@ from orchestrator.analysis.audit import Audit
 from orchestrator.analysis.bars import POINTS_SPARED, Bars, bars_for
 from orchestrator.analysis.spread import FAR_OUTSIDE, MARGIN, Spread, honest_bound, lossy_check
 from orchestrator.analysis_records import Calibrated, OutputErrors
+from orchestrator.comparators.base import Comparator
 from orchestrator.errors import CaseError, DataError, describe
 from orchestrator.execution.case_run import CaseRun
 from orchestrator.execution.job import Job
 from orchestrator.execution.modes import has_a_metric, is_a_metric, mode_of
-from orchestrator.execution.pairing import Pairing, pair
+from orchestrator.execution.pairing import Pairing
 from orchestrator.execution.side import Side
 from orchestrator.plan.keys import CheckSpec
 from orchestrator.plan.plans import Plan, SidePlan
@@ -42,7 +43,7 @@ class _Spreads(dict[str, Spread]):
 def _is_kept(spec: CheckSpec) -> bool:
     """Checks that ask something else than how close two tensors are stay in the proposal as they are."""
     kind = mode_of(spec)
-    return kind.accepts_labels or not kind.needs_expected or is_a_metric(spec)
+    return kind.accepts_labels or not kind.needs_expected or not issubclass(kind, Comparator)
 
 
 def calibrate_case(job: Job) -> Calibrated:
@@ -111,14 +112,16 @@ def _honest_variants(base: Side) -> Iterator[tuple[str, SidePlan]]:
 
 def _spread_of(run: CaseRun, base: Side, variant: Side, seeds: int) -> dict[str, Spread]:
     spreads = _Spreads(run.plan)
+    plan = Plan(unchecked=run.plan.unchecked, dataset=run.plan.dataset, generate=run.plan.generate)
     for seed in range(seeds):
         base.reset()
         variant.reset()
         for batch in run.batches(seed_shift=seed):
-            outputs = variant.infer(batch), base.infer(batch, remember=True)
-            pairing = pair(batch, *outputs, Plan(unchecked=run.plan.unchecked))
+            pairing = run.pair_of(variant, base, dataclasses.replace(batch, expected=None), plan, remember=True)
             for name, value in (pairing.expected or {}).items():
                 spreads[name].add(pairing.actual[name], value, pairing.judged(name, run.plan))
+    if run.generating:
+        run.generating.forget(variant)
     return spreads
 
 

@@ -9,7 +9,7 @@ from orchestrator.errors import UsageError
 
 
 def init(
-    model: Annotated[str, typer.Argument(help="A path, hf://OWNER/REPO@REVISION/FILE or file.py:function.")],
+    model: Annotated[str, typer.Argument(help="A path, hf://OWNER/REPO@REVISION[/FILE] or file.py:function.")],
     runtime: Annotated[str | None, typer.Option(metavar="NAME", help="[default: from the model's suffix]")] = None,
     reference: Annotated[
         str | None, typer.Option(metavar="MODEL", help="The model that it was converted from.")
@@ -17,13 +17,16 @@ def init(
     reference_runtime: Annotated[str | None, typer.Option(metavar="NAME", help="[default: from its suffix]")] = None,
 ) -> None:
     """Print a working suite for a model, or one that compares it with its source."""
-    from orchestrator.session.starter import models, one_model, two_models
+    from orchestrator.session.starter import decoder, models, one_model, two_models
 
     if reference_runtime and not reference:
         raise UsageError("--reference-runtime needs --reference")
     seen = models.look_at(model, runtime)
-    if reference is None:
+    source = models.look_at(reference, reference_runtime) if reference else None
+    if seen.decoder:
+        suite = decoder.starter_suite(seen, source)
+    elif source is None:
         suite = one_model.starter_suite(seen)
     else:
-        suite = two_models.starter_suite(seen, models.look_at(reference, reference_runtime))
+        suite = two_models.starter_suite(seen, source)
     show(suite.rstrip("\n"))

@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from fractions import Fraction
-from typing import Annotated, Any, ClassVar, NamedTuple
+from typing import Annotated, Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
 from pydantic import PlainSerializer, PlainValidator, WithJsonSchema
@@ -38,6 +38,20 @@ REAL_KINDS: frozenset[Kind] = frozenset({"bool", "int", "float"})
 NUMBER_KINDS: frozenset[Kind] = REAL_KINDS | {"complex"}
 
 
+LED_ANSWERS = "led answers"  # What `generate` with a model and a reference gives.
+
+
+class Passages(Protocol):
+    """The texts behind a batch of a language model's logits, [samples, positions, vocabulary]."""
+
+    real: Array  # [samples, positions], false at padding.
+
+    def spell(self, ids: list[int]) -> str: ...
+
+    def before(self, sample: int, position: int) -> str:
+        """The end of the text from which that row predicts."""
+
+
 class Kept(NamedTuple):
     indices: Array  # Flat, over the leading axes that were merged into one.
     among: tuple[int, ...]  # The shape before.
@@ -57,6 +71,8 @@ class Batch:
     counts_samples: bool = True  # Whether the first axis does, as far as is known.
     rows_before: int = 0  # In earlier batches, with those that were left out.
     kept: Kept | None = None  # Where values were left out, and the rest lie along the first axis.
+    passages: Passages | None = None  # Only for a mode that reads classes.
+    samples_before: int = 0  # In earlier batches.
 
     def unravel(self, flat: Any) -> tuple[Any, ...]:
         """Flat indices into `actual`, as coordinates before any values were left out."""
@@ -77,7 +93,24 @@ class Batch:
         first = self.unravel(row * self.actual.shape[-1])
         return self.rows_before + int(np.ravel_multi_index(first, self.kept.among)) // self.kept.among[-1]
 
+    def places_of(self, rows: Array) -> list[Array]:
+        """Rows of `actual`, as coordinates on all but the last axis of the whole output."""
+        index = iter(self.unravel(rows * self.actual.shape[-1]))
+        return [
+            np.full(len(rows), axis) if isinstance(axis, int) else axis.start + axis.step * next(index)
+            for axis in self.origin[:-1]
+        ]
+
+    def owners_of(self, rows: Array) -> Array:
+        """Which of this batch's samples each row belongs to. Where nothing tells, all are taken for one's."""
+        index = self.unravel(rows * self.actual.shape[-1])
+        can_tell = self.counts_samples and len(index) > 1 and not any(isinstance(x, int) for x in self.origin[:1])
+        return np.asarray(index[0]) if can_tell else np.zeros_like(rows)
+
     def text_of(self, row: int, rows: int) -> str | None:
+        if self.passages is not None:
+            sample, position = (int(each[0]) for each in self.places_of(np.array([row])))
+            return self.passages.before(sample - self.samples_before, position)
         if self.kept is not None:
             row, rows = self.row_number(row) - self.rows_before, math.prod(self.kept.among[:-1])
         if not self.texts or rows % len(self.texts):
@@ -116,7 +149,7 @@ class Mode(ABC):  # noqa: B024 (its two kinds have the abstract methods)
 
     @classmethod
     def lacks(cls, options: Any, given: set[str]) -> str | None:
-        """What this check needs that the case lacks. `given` is among `expected`, `reference` and `labels`."""
+        """What it needs that the case lacks. `given` is among `expected`, `reference`, `labels` and `LED_ANSWERS`."""
         if not cls.needs_expected or given & {"expected", "reference"} or (cls.accepts_labels and "labels" in given):
             return None
         return "`labels`, `expected` or `reference`" if cls.accepts_labels else "`expected` or `reference`"

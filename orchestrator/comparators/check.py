@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from orchestrator import dtypes
-from orchestrator.comparators.base import Artefacts, Batch, Comparator, Verdict
+from orchestrator.comparators.base import Artefacts, Batch, Comparator, Passages, Verdict
 from orchestrator.comparators.chunks import flat_chunks, row_layout
 from orchestrator.comparators.patterns import transposition
 from orchestrator.comparators.running_check import RunningCheck
@@ -33,6 +33,7 @@ class Samples(NamedTuple):
     mask: Array | None = None  # The check's own: false where nothing is judged.
     unpadded: Any = None  # Likewise, for padding that is left out. For a sequence or a map, a list of those.
     ignore: tuple[int, ...] = ()  # The labels whose rows aren't judged.
+    passages: Passages | None = None
 
 
 class OutputCheck(RunningCheck):
@@ -122,6 +123,8 @@ class OutputCheck(RunningCheck):
     def _select(self, actual: Array, expected: Array | None, samples: Samples) -> Batch:
         mode, batch = self._comparator, self._whole_batch(actual, expected, samples)
         selection = Selection(batch)
+        if mode.reads_classes and actual.ndim == 3 and mode.options.axis in (None, -1, 2):
+            batch.passages, batch.samples_before = samples.passages, self._rows - len(actual)
         if mode.reads_classes and mode.options.axis is not None:
             selection.set_class_axis(mode.options.axis)
         if samples.unpadded is not None and not mode.whole_axes:
@@ -136,6 +139,7 @@ class OutputCheck(RunningCheck):
             selection.cut_to(self.region)
         selection.move_classes_last()
         if mode.reads_classes and batch.actual.size:
+            batch.passages = batch.passages if isinstance(batch.origin[-1], range) else None
             self._require_classes(batch)
         self._vectors += row_layout(batch.actual)[0]
         self._had_values |= bool(batch.actual.size)

@@ -1,21 +1,39 @@
-"""The worst row's KL(softmax e ‖ softmax a), in nats."""
+"""KL(softmax e ‖ softmax a) of each row, in nats: the worst, the mean and the 99th percentile."""
 
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from orchestrator.comparators.base import Batch, Verdict
+from orchestrator.comparators.by_token import TokenEvidence
 from orchestrator.comparators.chunks import row_chunks
-from orchestrator.comparators.rows import ClassScores, WorstRows
+from orchestrator.comparators.row_figures import RowFigures
+from orchestrator.comparators.rows import ClassScores, WorstRows, log_softmax
 from orchestrator.comparators.selection import ClassOptions
 from orchestrator.dtypes import Array
 from orchestrator.fields import Bound
 from orchestrator.results import Explanation
+from orchestrator.wording import percent, plural
 
 
 class KlOptions(ClassOptions):
-    max: Bound = Field(description="The largest divergence that passes, in nats.")
+    max: Bound | None = Field(None, description="The largest divergence of any row that passes, in nats.")
+    max_mean: Bound | None = Field(None, description="Likewise for the mean over all rows.")
+    max_p99: Bound | None = Field(None, description="Likewise for the 99th percentile, by nearest rank.")
+    confidence: float | None = Field(None, ge=0.5, le=0.9999, description="Judge the mean's upper bound at this level.")
+
+    @model_validator(mode="after")
+    def _can_fail(self) -> Self:
+        if self.max is None and self.max_mean is None and self.max_p99 is None:
+            raise ValueError("kl needs a gate: `max`, `max_mean` or `max_p99`")
+        if self.confidence and self.max_mean is None:
+            raise ValueError("`confidence` bounds the mean, so it needs `max_mean`")
+        return self
+
+    def admits(self, figures: RowFigures) -> bool:
+        gates = (self.max, figures.highest), (self.max_mean, figures.mean), (self.max_p99, figures.p99)
+        return all(limit is None or figure <= limit for limit, figure in gates)
 
 
 class Kl(ClassScores):
@@ -24,38 +42,62 @@ class Kl(ClassScores):
 
     def __init__(self, options: Any) -> None:
         super().__init__(options)
-        self._worst = WorstRows(lowest=False)
-        self._zeros_would_pass = True
+        self._worst, self._tokens = WorstRows(lowest=False), TokenEvidence()
+        self._figures, self._of_zeros = RowFigures(by_sample=bool(options.confidence)), RowFigures()
+        self._same_best = 0
 
     def update(self, batch: Batch) -> None:
         assert batch.expected is not None
+        parts, of_zeros = [], []
         with np.errstate(all="ignore"):
-            for start, (a, e) in row_chunks(batch.actual, batch.expected):
-                log_p = _log_softmax(e)
-                self._worst.add(batch, start, _divergence(log_p, _log_softmax(a)))
-                if self._zeros_would_pass:
-                    uniform = _log_softmax(np.where((a == -np.inf) & (e == -np.inf), -np.inf, 0.0))
-                    self._zeros_would_pass = bool(_divergence(log_p, uniform).max() <= self.options.max)
+            for _, (a, e) in row_chunks(batch.actual, batch.expected):
+                log_p, log_q = log_softmax(e), log_softmax(a)
+                p = np.exp(log_p)
+                parts.append(_divergence(p, log_p, log_q))
+                possible = ((log_p != -np.inf) | (log_q != -np.inf)).sum(axis=1, keepdims=True)
+                of_zeros.append(_divergence(p, log_p, -np.log(possible)))
+                self._same_best += int((log_p.argmax(axis=1) == log_q.argmax(axis=1)).sum())
+        values = np.concatenate(parts)
+        self._worst.add(batch, 0, values)
+        self._tokens.add(batch, values)
+        self._figures.add(values, batch)
+        self._of_zeros.add(np.concatenate(of_zeros), batch)
 
     def verdict(self) -> Verdict:
-        kl = self._worst.value
-        passed = kl <= self.options.max
-        message = (
-            f"KL {kl:.6g} in the worst, {self._worst.place}, {'within' if passed else 'above'} {self.options.max:g}"
-        )
-        explanation = None if passed else Explanation(samples=self._worst.samples)
-        return Verdict(passed, {"kl": kl}, message, explanation=explanation, zeros_would_pass=self._zeros_would_pass)
+        options, figures = self.options, self._figures
+        metrics = {"kl": figures.highest, "mean_kl": figures.mean, "p99_kl": figures.p99, "rows": figures.rows}
+        verdict = Verdict(options.admits(figures), metrics | {"top1_agreement": self._same_best / figures.rows})
+        parts = []
+        if options.max_mean is not None:
+            parts.append(f"mean KL {figures.mean:.4g} over {plural(figures.rows, 'row')}{self._of_the_mean(verdict)}")
+        if options.max_p99 is not None:
+            parts.append(f"99th-percentile KL {figures.p99:.4g}{_stance(figures.p99, options.max_p99)}")
+        if options.max is not None or not verdict.passed:
+            place = self._tokens.worst_in_words() or self._worst.place
+            parts.append(f"KL {figures.highest:.6g} in the worst, {place}{_stance(figures.highest, options.max)}")
+        verdict.message, verdict.zeros_would_pass = "; ".join(parts), options.admits(self._of_zeros)
+        verdict.explanation = self._tokens.explanation(passed=verdict.passed)
+        if verdict.explanation is None and not verdict.passed:
+            verdict.explanation = Explanation(samples=self._worst.samples)
+        return verdict
+
+    def _of_the_mean(self, verdict: Verdict) -> str:
+        limit, level, figures = self.options.max_mean, self.options.confidence, self._figures
+        if not level:
+            return _stance(figures.mean, limit)
+        bound = verdict.metrics["mean_kl_bound"] = figures.mean_bound(level)
+        verdict.metrics["samples"] = figures.samples
+        verdict.passed &= bound <= limit
+        text = f" has the {percent(level)} bound {bound:.4g}{_stance(bound, limit)}"
+        if figures.mean <= limit < bound:
+            text += f", so {plural(figures.samples, 'sample')} can't decide; use more"
+        return text
 
 
-def _log_softmax(scores: Array) -> Array:
-    """Scores of +inf share all the mass. A row of only −inf has no distribution, and comes out as NaN."""
-    scores = scores.astype(np.float64)
-    shifted = np.where(scores == np.inf, 0.0, scores - scores.max(axis=-1, keepdims=True))
-    log_p: Array = shifted - np.log(np.exp(shifted).sum(axis=-1, keepdims=True))
-    return log_p
+def _stance(figure: float, limit: float | None) -> str:
+    return "" if limit is None else f", {'within' if figure <= limit else 'above'} {limit:g}"
 
 
-def _divergence(log_p: Array, log_q: Array) -> Array:
-    terms = np.where(log_p == -np.inf, 0.0, np.exp(log_p) * (log_p - log_q))
-    total = terms.sum(axis=-1)
+def _divergence(p: Array, log_p: Array, log_q: Array) -> Array:
+    total = np.where(log_p == -np.inf, 0.0, p * (log_p - log_q)).sum(axis=-1)
     return np.where(np.isnan(total), np.inf, np.maximum(total, 0))

@@ -64,6 +64,10 @@ class Ranking(ClassScores):
 def _keeps_order(a: Array, e: Array, k: int | None) -> Array:
     """Per row, in n log n. Scores that tie with the k-th highest count among the k."""
     width = e.shape[1]
+    if k == 1 and a.dtype.kind == "f":  # Sorting a language model's rows takes longer than running it.
+        is_best = e == e.max(axis=1, keepdims=True)
+        lowest_best, highest_other = a.min(1, where=is_best, initial=np.inf), a.max(1, where=~is_best, initial=-np.inf)
+        return np.asarray(is_best.all(axis=1) | (lowest_best > highest_other))
     order = np.argsort(e, axis=1, kind="stable")
     a, e = np.take_along_axis(a, order, axis=1), np.take_along_axis(e, order, axis=1)
     starts_a_tie = np.concatenate([np.ones((len(e), 1), bool), e[:, 1:] != e[:, :-1]], axis=1)

@@ -50,6 +50,14 @@ def sample_text(batch: Batch, row: int) -> str | None:
     return text and printable(shorten(text, 300))
 
 
+def log_softmax(scores: Array) -> Array:
+    """Scores of +inf share all the mass. A row of only −inf has no distribution, and comes out as NaN."""
+    scores = scores.astype(np.float64)
+    shifted = np.where(scores == np.inf, 0.0, scores - scores.max(axis=-1, keepdims=True))
+    log_p: Array = shifted - np.log(np.exp(shifted).sum(axis=-1, keepdims=True))
+    return log_p
+
+
 class ClassScores(Comparator):
     """A mode for which a row is a score for each class."""
 

@@ -26,14 +26,14 @@ class HubFile(NamedTuple):
     repo_type: str | None
     repo: str
     revision: str
-    name: str
+    name: str  # Empty for the whole repository.
 
     @classmethod
     def at(cls, url: str) -> "HubFile":
         match = HUB_URL.fullmatch(url)
         assert match is not None
         revision = urllib.parse.unquote(match["revision"])
-        return cls(url, match["kind"] and "dataset", match["repo"], revision, match["file"])
+        return cls(url, match["kind"] and "dataset", match["repo"], revision, match["file"] or "")
 
     @property
     def can_move(self) -> bool:
@@ -45,6 +45,10 @@ class HubFile(NamedTuple):
         """The URL without the file."""
         return self.url.removesuffix(f"/{self.name}")
 
+    def sibling(self, name: str) -> "HubFile":
+        """`name` starts from the repository's root."""
+        return self._replace(url=f"{self.branch}/{name}", name=name)
+
 
 def is_offline() -> bool:
     from huggingface_hub import constants
@@ -54,6 +58,7 @@ def is_offline() -> bool:
 
 def current_commit(file: HubFile) -> str:
     """That its revision stands for, as the hub says now or, offline, as the cache remembers."""
+    file = file.sibling(file.name or "config.json")  # Every checkpoint has one.
     try:
         commit = _snapshot_of(_fetch(file, file.revision), file).name if is_offline() else _ask_for(file, file.revision)
     except Exception as error:
@@ -80,6 +85,25 @@ def download(file: HubFile, commit: str, reason: Reason) -> Path:
     if file.can_move:
         _remember(_snapshot_of(path, file), file.revision)
     return path
+
+
+def download_if_there(file: HubFile, commit: str, reason: Reason) -> Path | None:
+    """Offline, a file that isn't in the cache counts as absent."""
+    import huggingface_hub
+
+    try:
+        cached = huggingface_hub.try_to_load_from_cache(file.repo, file.name, revision=commit, repo_type=file.repo_type)
+        is_there = isinstance(cached, str) or (not is_offline() and file.name in _names_in(file.sibling(""), commit))
+    except Exception as error:
+        raise CaseError(reason, f"{file.url}: {_diagnose(error, file)}") from None
+    return download(file, commit, reason) if is_there else None
+
+
+@functools.cache
+def _names_in(repository: HubFile, commit: str) -> list[str]:
+    import huggingface_hub
+
+    return huggingface_hub.list_repo_files(repository.repo, revision=commit, repo_type=repository.repo_type)
 
 
 def with_files_beside(file: HubFile, commit: str, beside: list[Path]) -> Path:

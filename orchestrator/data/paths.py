@@ -11,7 +11,7 @@ from orchestrator.errors import DataError, shortage_behind
 from orchestrator.user_code import is_code
 
 Resolver = Callable[[str], str]  # It gets hub files too.
-HUB_URL = re.compile(r"hf://(?P<kind>datasets/)?(?P<repo>[\w.-]+/[\w.-]+)@(?P<revision>[^/]+)/(?P<file>.+)")
+HUB_URL = re.compile(r"hf://(?P<kind>datasets/)?(?P<repo>[\w.-]+/[\w.-]+)@(?P<revision>[^/]+)(/(?P<file>.+))?")
 _LFS_POINTER = b"version https://git-lfs"
 
 
@@ -23,12 +23,18 @@ def is_on_hub(path: object) -> bool:
     return isinstance(path, str) and path.startswith("hf://")
 
 
+def is_a_repository(path: str) -> bool:
+    """On the hub, as opposed to a file in one."""
+    match = HUB_URL.fullmatch(path)
+    return bool(match and not match["file"] and not match["kind"])
+
+
 def _resolve_path(value: Any, info: ValidationInfo) -> str:
     if isinstance(value, int | float) and not isinstance(value, bool):  # A folder called 2024.
         value = str(value)
     if not isinstance(value, str) or not value.strip() or "\0" in value:
         raise ValueError("must be a path")
-    if is_on_hub(value) and not HUB_URL.fullmatch(value):
+    if is_on_hub(value) and not ((match := HUB_URL.fullmatch(value)) and match["file"]):
         raise ValueError("a hub file is written hf://OWNER/REPO@REVISION/FILE, or hf://datasets/OWNER/…")
     return str(info.context(value) if info.context else value)
 
@@ -44,12 +50,19 @@ def resolve_code(value: Any, info: ValidationInfo) -> str:
 def _resolve_model(value: Any, info: ValidationInfo) -> str:
     if isinstance(value, str) and (".py:" in value or value.endswith(".py")):
         return resolve_code(value, info)
+    if isinstance(value, str) and is_a_repository(repository := value.removesuffix("/")):
+        return str(info.context(repository) if info.context else repository)
     return _resolve_path(value, info)
 
 
 FilePath = Annotated[str, BeforeValidator(_resolve_path)]
 Code = Annotated[str, BeforeValidator(resolve_code)]
 ModelPath = Annotated[str, BeforeValidator(_resolve_model)]
+
+
+def beside(path: str, name: str) -> str:
+    """Another file in the same folder, here or on the hub."""
+    return f"{path.rpartition('/')[0]}/{name}" if is_on_hub(path) else str(Path(path).with_name(name))
 
 
 def require_file(path: Path) -> None:

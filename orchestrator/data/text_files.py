@@ -1,10 +1,11 @@
 """Lines of a user's text file, and the labels and JSON objects on them."""
 
+import contextlib
 import re
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 from orchestrator.data.paths import require_file
 from orchestrator.errors import DataError
@@ -12,10 +13,25 @@ from orchestrator.errors import DataError
 
 def read_lines(path: Path, encoding: str = "utf-8-sig", advice: str = "save it as UTF-8") -> Iterator[str]:
     """With their line ends, as `csv` wants them."""
+    with _opened(path, encoding, advice, newline="") as file:
+        yield from file
+
+
+def read_pieces(path: Path, characters: int) -> Iterator[str]:
+    """With any line end as a line feed."""
+    with _opened(path, "utf-8-sig", "save it as UTF-8", newline=None) as file:
+        while piece := file.read(characters):
+            if "\0" in piece:
+                raise DataError(f"{path} holds zero bytes, so it is not plain text; save it as UTF-8")
+            yield piece
+
+
+@contextlib.contextmanager
+def _opened(path: Path, encoding: str, advice: str, newline: str | None) -> Iterator[TextIO]:
     require_file(path)
     try:
-        with path.open(encoding=encoding, newline="") as file:
-            yield from file
+        with path.open(encoding=encoding, newline=newline) as file:
+            yield file
     except UnicodeError:
         raise DataError(f"{path} is not {encoding.removesuffix('-sig').upper()} text; {advice}") from None
 

@@ -6,17 +6,19 @@ import math
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from orchestrator import dtypes
 from orchestrator.data.datasets.base import DataBatch, rows_in
 from orchestrator.data.specs import MOST_GENERATED_BYTES
-from orchestrator.dtypes import Array
+from orchestrator.dtypes import Array, Values
 from orchestrator.errors import DataError
 from orchestrator.execution import gates, memory, timing
 from orchestrator.execution.case_run import CaseRun
+from orchestrator.execution.decoding.prompts import as_prompts
+from orchestrator.execution.decoding.timed_answers import TimedAnswer, token_figures
 from orchestrator.execution.remembered_outputs import input_digest
 from orchestrator.execution.side import Side
 from orchestrator.findings import NanSighting
@@ -26,7 +28,7 @@ from orchestrator.reports import benchmark_app
 from orchestrator.results import Benchmark, Check, LatencyGroup, LayerTime
 from orchestrator.wording import suggest
 
-_DEFAULT_ITERATIONS = 100
+_DEFAULT_ITERATIONS, _DEFAULT_ANSWERS = 100, 20
 _MOST_PAIRS, _MOST_MS_BEFORE_DOUBLING = 800, 15_000
 _PROFILED_RUNS = 10, 50  # At least, and at most.
 _SLOWEST_LAYERS = 15
@@ -41,13 +43,13 @@ def run_benchmark(run: CaseRun, spec: BenchmarkSpec, batch: DataBatch) -> tuple[
     bind = functools.partial(_bind, restore=overwrites)
 
     measured = [_time_group(run, model, spec, each, bind) for each in batches]
-    groups = [group for group, _ in measured]
-    latencies = np.concatenate([each for _, each in measured])
+    groups = [each.group for each in measured]
+    latencies = np.concatenate([each.latencies for each in measured])
     duration = sum(group.duration_ms for group in groups)
     samples = sum(group.throughput * group.duration_ms / 1000 for group in groups)
     edges = np.geomspace(max(latencies.min(), 1e-6), max(latencies.max(), 1e-6) * (1 + 1e-9), _DISTRIBUTION_BINS + 1)
     figures = Benchmark(
-        **_figures(latencies, duration, samples, spec.percentile),
+        **_figures(run, latencies, [part for each in measured for part in each.answers], duration, samples),
         **gates.worst_ratio(groups).model_dump(include={"ratio", "ratio_low", "ratio_high"}),
         load_ms=model.loaded.load_ms,
         first_inference_ms=first_ms,
@@ -78,6 +80,12 @@ def run_benchmark(run: CaseRun, spec: BenchmarkSpec, batch: DataBatch) -> tuple[
     return figures, gates.check_gates(spec, groups)
 
 
+class _Measured(NamedTuple):
+    group: LatencyGroup
+    latencies: Array
+    answers: list[tuple[float, float]]  # Under `generate`, the two parts of each latency.
+
+
 def _batch_size(run: CaseRun, group: LatencyGroup, batch: DataBatch) -> int:
     """As benchmark_app has it: the size of an axis that is known to count samples, else 1."""
     first_shape = next(iter(group.shapes.values()), [])
@@ -86,10 +94,11 @@ def _batch_size(run: CaseRun, group: LatencyGroup, batch: DataBatch) -> int:
 
 def _first_inference(model: Side, batch: DataBatch) -> tuple[float, bool]:
     """Its milliseconds, and whether it wrote into its inputs."""
-    inputs = model.own_inputs(batch)
+    generates = model.job.plan.generate is not None
+    inputs = {} if generates else model.own_inputs(batch)
     before = input_digest(inputs)
     model.job.enter("benchmarking", "run")
-    call = model.runtime.bind(inputs)
+    call = _bind(model, batch, restore=False).timed if generates else model.runtime.bind(inputs)
     started = time.perf_counter()
     call()
     elapsed = 1000 * (time.perf_counter() - started)
@@ -99,9 +108,13 @@ def _first_inference(model: Side, batch: DataBatch) -> tuple[float, bool]:
 
 
 def _bind(side: Side, batch: DataBatch, *, restore: bool) -> timing.Call:
+    if generate := side.job.plan.generate:
+        answer = TimedAnswer(side, batch, generate.max_new_tokens)
+        side.job.enter("benchmarking", "run")
+        return timing.Call(answer)
     inputs, originals = side.own_inputs(batch), side.own_inputs(batch) if restore else {}
     side.job.enter("benchmarking", "run")
-    resets = side.plan.state == "reset" and side.runtime.keeps_state is not False and side.runtime.can_reset
+    resets = side.starts_each_call_fresh(batch) and side.runtime.keeps_state is not False and side.runtime.can_reset
     call, reset = side.runtime.bind_with_reset(inputs) if resets else (side.runtime.bind(inputs), None)
 
     def restoring() -> object:
@@ -120,12 +133,17 @@ def _in_turn(calls: list[timing.Call]) -> timing.Call:
     return timing.Call(lambda: [call.timed() for call in calls], lambda: [reset() for reset in resets])
 
 
+def _inputs_of_a_call(model: Side, batch: DataBatch) -> Values:
+    """Under `generate`, of the first."""
+    return model.own_inputs(as_prompts(batch) if model.job.plan.generate else batch)
+
+
 def _look_for_nan(model: Side, batches: list[DataBatch]) -> None:
     """The case's checks see only its own batches."""
     plan = model.job.plan
     for group, batch in enumerate(batches, 1):
         model.reset()
-        inputs = model.own_inputs(batch)
+        inputs = _inputs_of_a_call(model, batch)
         model.enter("running", "run")
         for name, value in model.runtime.infer(inputs).items():
             names = name, (plan.rename or {}).get(name, name)
@@ -135,25 +153,32 @@ def _look_for_nan(model: Side, batches: list[DataBatch]) -> None:
 
 def _time_group(
     run: CaseRun, model: Side, spec: BenchmarkSpec, batch: DataBatch, bind: Callable[[Side, DataBatch], timing.Call]
-) -> tuple[LatencyGroup, Array]:
+) -> _Measured:
     run.reset()
-    inputs = model.own_inputs(batch)
+    inputs = _inputs_of_a_call(model, batch)
     calls = [bind(model, batch) for _ in range(spec.requests)]
-    length = timing.Length(spec.iterations or _DEFAULT_ITERATIONS, spec.seconds)
+    length = timing.Length(
+        spec.iterations or (_DEFAULT_ANSWERS if run.plan.generate else _DEFAULT_ITERATIONS), spec.seconds
+    )
     ratio: dict[str, float] = {}
     if spec.max_ratio and run.reference:
         other = _in_turn([bind(run.reference, each) for each in run.intake.reference_batches(batch)])
         latencies, interval = _time_ratio(calls[0], other, spec, length)
         duration = float(latencies.sum())
         ratio = dict(zip(("ratio", "ratio_low", "ratio_high"), interval, strict=True))
+    answers = [call.timed for call in calls if isinstance(call.timed, TimedAnswer)]
     if not ratio or spec.requests > 1:
+        for answer in answers:
+            answer.seconds.clear()
         latencies, duration = timing.time_calls(calls, spec.warmup, length)
-    shapes = {name: list(value.shape) for name, value in inputs.items() if isinstance(value, np.ndarray)}
+    supplied = model.feed.supplied(batch.inputs)
+    shapes = {name: list(x.shape) for name, x in inputs.items() if isinstance(x, np.ndarray) and name not in supplied}
     fed = {
         source: batch.inputs[source] for source in model.feed.sources(batch.inputs).values() if source in batch.inputs
     }
-    figures = _figures(latencies, duration, rows_in(fed) * len(latencies), spec.percentile)
-    return LatencyGroup(**figures, **ratio, shapes=shapes), latencies
+    parts = [part for answer in answers for part in answer.seconds[spec.warmup :]]
+    figures = _figures(run, latencies, parts, duration, rows_in(fed) * len(latencies))
+    return _Measured(LatencyGroup(**figures, **ratio, shapes=shapes), latencies, parts)
 
 
 def _time_ratio(
@@ -169,16 +194,21 @@ def _time_ratio(
         pairs = np.hstack([pairs, timing.time_pairs(own, other, 0, timing.Length(pairs.shape[1]))])
 
 
-def _figures(latencies: Array, duration_ms: float, samples: float, percentile: float) -> dict[str, Any]:
-    ordered = np.sort(latencies)
+def _figures(
+    run: CaseRun, latencies: Array, answers: list[tuple[float, float]], duration_ms: float, samples: float
+) -> dict[str, Any]:
+    assert run.plan.benchmark is not None
+    ordered, percentile, generate = np.sort(latencies), run.plan.benchmark.percentile, run.plan.generate
+    throughput = 1000 * samples / max(duration_ms, 1e-6)
     return {
+        **(token_figures(answers, generate.max_new_tokens, throughput, percentile) if generate else {}),
         "iterations": len(ordered),
         "median_ms": timing.nearest_rank(ordered, 50),
         "percentile_ms": timing.nearest_rank(ordered, percentile),
         "mean_ms": float(ordered.mean()),
         "min_ms": float(ordered[0]),
         "max_ms": float(ordered[-1]),
-        "throughput": 1000 * samples / max(duration_ms, 1e-6),
+        "throughput": throughput,
         "duration_ms": duration_ms,
     }
 
@@ -206,7 +236,7 @@ def _reshaped(batch: DataBatch, shapes: dict[str, list[int]]) -> DataBatch:
 def _profile(model: Side, batch: DataBatch, iterations: int) -> list[list[LayerTime]]:
     """A pass of its own, so that profiling doesn't colour the latency."""
     model.reset()
-    inputs, name = model.own_inputs(batch), model.loaded.used.runtime
+    inputs, name = _inputs_of_a_call(model, batch), model.loaded.used.runtime
     model.job.enter("profiling layers", "run")
     runs = model.runtime.profile(inputs, min(max(iterations, _PROFILED_RUNS[0]), _PROFILED_RUNS[1])) or []
     if not any(runs):

@@ -10,11 +10,12 @@ from orchestrator.data.tensors import Opener
 from orchestrator.dtypes import Values
 from orchestrator.execution import hooks, modes
 from orchestrator.execution.batches import Cutter, batches_of
+from orchestrator.execution.decoding.generating import Generating, with_answers_read
 from orchestrator.execution.intake import Intake
 from orchestrator.execution.job import Job, Role
 from orchestrator.execution.pairing import Pairing, pair, same_file_warnings
 from orchestrator.execution.side import Side
-from orchestrator.plan.plans import SidePlan
+from orchestrator.plan.plans import Plan, SidePlan
 
 
 class CaseRun:
@@ -29,6 +30,7 @@ class CaseRun:
         if self.model and self.reference:
             self.model.feed.other, self.reference.feed.other = self.reference.feed, self.model.feed
         self.intake = Intake(job, self.model, self.reference)
+        self.generating = Generating(job, self.plan.generate) if self.plan.generate else None
 
     def _open(self, plan: SidePlan | None, role: Role) -> Side | None:
         if plan is None:
@@ -48,6 +50,7 @@ class CaseRun:
         signature, other_signature = self.intake.signatures()
         opener = Opener(job.fetch, self._with_timed_shapes(signature), other_signature, seed_shift)
         opener.label_kind, opener.outputs_may_be_uneven = modes.label_kind(plan), modes.has_a_metric(plan)
+        opener.outputs_may_be_uneven |= plan.generate is not None
         stored = {} if plan.actual is None else opener.tensors(plan.actual, "actual")
         self._stored = {name: Cutter(source) for name, source in stored.items()}
         to_use_up = list(self._stored.values())
@@ -62,6 +65,8 @@ class CaseRun:
     def _read(self, opener: Opener, to_use_up: list[Cutter]) -> Iterator[DataBatch]:
         for batch in batches_of(self.plan, opener, to_use_up):
             self.job.total = batch.total or 0
+            if self.generating and batch.unlabelled is not None:  # They are those of the prompts' own tokens.
+                batch.labels = batch.unlabelled = None
             if opener.titled_inputs and batch.expected is None and batch.labels is None:
                 self._warn_of_titles(opener)
             yield batch
@@ -73,21 +78,37 @@ class CaseRun:
         return map(self.run, self.batches())
 
     def run(self, batch: DataBatch) -> Pairing:
-        actual = self.actual_outputs(batch)
-        expected: Values | None = batch.expected
-        also_expected = batch.also_expected
-        if self.reference:
-            expected, also_expected = self.reference.infer(batch, remember=self.job.task.shares_reference), expected
-            if self.model and self.model.scope and self.reference.scope:
-                self.model.scope.require_apart_from(self.reference.scope)
-        self.job.enter("reading expected outputs", "data")
-        pairing = pair(batch, actual, expected, self.plan, also_expected)
+        pairing = self.pair_of(self.model, self.reference, batch, self.plan, remember=self.job.task.shares_reference)
+        if self.model and self.reference and self.model.scope and self.reference.scope:
+            self.model.scope.require_apart_from(self.reference.scope)
         pairing.dtype_advice = next(filter(None, (side.runtime.dtype_advice for side in self.sides)), None)
         return pairing
 
-    def actual_outputs(self, batch: DataBatch) -> Values:
-        if self.model:
-            return self.model.infer(batch)
+    def pair_of(
+        self, side: Side | None, reference: Side | None, batch: DataBatch, plan: Plan, *, remember: bool
+    ) -> Pairing:
+        """With no `side`, the stored outputs stand in for it; with no `reference`, the expected ones."""
+        passages = None
+        if self.generating and side:
+            actual, theirs, passages = self.generating.outputs(side, reference, batch)
+        else:
+            actual = self.outputs_of(side, batch)
+            theirs = self.outputs_of(reference, batch, remember=remember) if reference else None
+        expected: Values | None = theirs if reference else batch.expected
+        self.job.enter("reading expected outputs", "data")
+        if self.generating and expected:
+            actual, expected = with_answers_read(actual, expected), with_answers_read(expected, actual)
+        pairing = pair(batch, actual, expected, plan, batch.expected if reference else batch.also_expected)
+        if passages:
+            pairing.passages, pairing.by_step = passages, frozenset(pairing.leave_out_padding(passages.real))
+        return pairing
+
+    def outputs_of(self, side: Side | None, batch: DataBatch, *, remember: bool = False) -> Values:
+        """With no side, the stored ones."""
+        if side and self.generating:
+            return self.generating.outputs(side, None, batch).own
+        if side:
+            return side.infer(batch, remember=remember)
         outputs = {
             name: cutter.next_rows(batch) if self.plan.dataset else Unread.whole(cutter.source)
             for name, cutter in self._stored.items()

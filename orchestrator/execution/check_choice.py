@@ -5,11 +5,12 @@ import functools
 import numpy as np
 
 from orchestrator import dtypes
-from orchestrator.comparators.base import COMPARATORS
+from orchestrator.comparators.base import COMPARATORS, LED_ANSWERS, Comparator, Mode
 from orchestrator.errors import DataError
 from orchestrator.execution.modes import mode_of
 from orchestrator.execution.pairing import Pairing
 from orchestrator.metrics.base import TaskMetric
+from orchestrator.metrics.generation import LOGITS, TEXT, TOKENS, Generation
 from orchestrator.plan.keys import CheckSpec
 from orchestrator.plan.plans import Plan
 from orchestrator.wording import suggest
@@ -23,7 +24,13 @@ def _plain_check(mode: str) -> CheckSpec:
 def default_checks(pairing: Pairing, plan: Plan) -> list[CheckSpec]:
     if plan.unchecked and not (pairing.actual or pairing.missing):
         return []
-    if has_class_ids(pairing):
+    if plan.generate and plan.model and plan.reference:
+        return [_plain_check("generation")]
+    if plan.models_language:  # Nobody predicts every next token, and no answer is word for word its label.
+        if pairing.expected is None and plan.benchmark is None:
+            example = "wer" if plan.generate else "perplexity"
+            raise DataError(f"with no `reference` there is no default check; name one, such as {example}, in `compare`")
+    elif has_class_ids(pairing):
         return [_plain_check("top_k")]
     if pairing.batch.labels is not None and pairing.expected is None and plan.benchmark is None:
         raise DataError("the labels aren't class ids, so there is no default check; name a metric in `compare`")
@@ -41,12 +48,18 @@ def may_read_labels(spec: CheckSpec) -> bool:
 
 def outputs_for(spec: CheckSpec, pairing: Pairing, plan: Plan) -> list[str]:
     kind = mode_of(spec)
-    given = {key for key, has in (("expected", pairing.expected), ("labels", pairing.batch.labels)) if has is not None}
+    meant = _meant_for(kind) if plan.generate and spec.output is None else None
+    named = [name for name in pairing.actual if spec.selects(*pairing.names_of(name)) and meant in (None, name)]
+    labels = None if named and pairing.by_step.issuperset(named) else pairing.batch.labels
+    given = {key for key, has in (("expected", pairing.expected), ("labels", labels)) if has is not None}
+    given |= {LED_ANSWERS} if plan.generate and plan.model and plan.reference else set()
     if need := spec.unmet_need(given):  # Planning can't tell for a user's own mode, or a dataset that may lack it.
         raise DataError(f"{need}, and the batch has none")
     stands_alone = kind.lacks(spec.options, given - {"expected"}) is None
     usable = pairing.actual if stands_alone else pairing.expected or {}
     selected = [name for name in usable if spec.selects(*pairing.names_of(name))]
+    if meant in selected:
+        return [str(meant)]
     if spec.output is None and kind.accepts_labels:  # State holds no scores.
         selected = [name for name in selected if name not in pairing.carried]
     if selected or any(spec.selects(*pairing.names_of(name)) for name in pairing.missing):
@@ -59,8 +72,19 @@ def outputs_for(spec: CheckSpec, pairing: Pairing, plan: Plan) -> list[str]:
     raise DataError(f"{subject} matches no output{but}{advice}")
 
 
+def _meant_for(kind: type[Mode]) -> str | None:
+    """Which of the outputs of `generate` a check reads, if it names none. None for all."""
+    if issubclass(kind, TaskMetric):
+        return LOGITS if kind.reads_logits else TEXT
+    return LOGITS if issubclass(kind, Comparator) and "str" not in kind.kinds else None
+
+
 def grouped(spec: CheckSpec, outputs: list[str], pairing: Pairing) -> list[list[str]]:
     """The outputs of each check that a spec comes to."""
+    if issubclass(mode_of(spec), Generation):
+        if not {TOKENS, LOGITS} <= pairing.actual.keys() & (pairing.expected or {}).keys():
+            raise DataError(f"mode {spec.name} needs {TOKENS!r} and {LOGITS!r}; see `unchecked` and `postprocess`")
+        return [[name for name in (TOKENS, TEXT, LOGITS) if name in pairing.actual]]
     if outputs and issubclass(kind := mode_of(spec), TaskMetric):
         selected = {name: pairing.actual[name] for name in outputs if name in pairing.actual}
         if together := kind.outputs_read_together(spec.options, selected):

@@ -18,6 +18,7 @@ from orchestrator.execution.pairing import UNJUDGED, Pairing
 from orchestrator.findings import Findings, NanSighting
 from orchestrator.metrics.base import TaskMetric
 from orchestrator.metrics.check import MetricCheck
+from orchestrator.metrics.generation import LOGITS, TEXT, TOKENS, Generation, GenerationCheck
 from orchestrator.notices import Code, Notice, note
 from orchestrator.plan.keys import CheckSpec
 from orchestrator.plan.plans import Plan
@@ -32,7 +33,7 @@ class _Running:
     """One check, of one output or of those that a metric reads together."""
 
     spec: CheckSpec
-    check: OutputCheck | MetricCheck
+    check: OutputCheck | MetricCheck | GenerationCheck
     outputs: list[str]
     is_also: bool  # It reads `Pairing.also`.
     scope: contextlib.AbstractContextManager[None]  # A user's own mode may import as it goes.
@@ -90,6 +91,9 @@ class Checker:
             with running.scope:
                 if isinstance(check, MetricCheck):
                     self._update_metric(check, running.outputs, pairing, mask)
+                elif isinstance(check, GenerationCheck):
+                    assert pairing.expected and pairing.passages
+                    check.update(pairing.actual, pairing.expected, pairing.batch, pairing.passages)
                 else:
                     self._update_comparator(check, pairing, mask)
             if check.hides_nan:
@@ -102,19 +106,21 @@ class Checker:
                 raise DataError(f"output {self._running[0].check.output!r}: {self._running[0].given_up}") from None
 
     def _update_comparator(self, check: OutputCheck, pairing: Pairing, mask: Array | None) -> None:
-        name, batch = check.output, pairing.batch
+        name, batch = check.output, pairing.batch_for(check.output)
         expected = (pairing.expected or {}).get(name, ABSENT) if check.compares else ABSENT
         size, ignore = batch.rows if self._plan.dataset else None, check.ignored_labels(batch.unlabelled)
-        samples = Samples(batch.labels, batch.texts, size, mask, pairing.unpadded.get(name), ignore)
+        unpadded = pairing.unpadded.get(name)
+        passages = pairing.passages if unpadded is pairing.real else None
+        samples = Samples(batch.labels, batch.texts, size, mask, unpadded, ignore, passages)
         check.update(pairing.actual[name], expected, samples, as_typed=name in pairing.as_typed)
 
     def _update_metric(self, check: MetricCheck, outputs: list[str], pairing: Pairing, mask: Array | None) -> None:
         if isinstance(pairing.unpadded.get(check.output), np.ndarray):
-            real = padding.real_tokens(pairing.batch)
+            real = padding.real_tokens(pairing.batch) if pairing.real is None else pairing.real
             mask = mask & real if mask is not None and real is not None and mask.shape == real.shape else mask
             mask = real if mask is None else mask
         own, theirs = (_outputs_among(side or {}, outputs) for side in (pairing.actual, pairing.expected))
-        check.update(own, theirs, mask, pairing.batch, has_dataset=self._plan.dataset is not None)
+        check.update(own, theirs, mask, pairing.batch_for(check.output), has_dataset=self._plan.dataset is not None)
 
     def _start(self, pairing: Pairing) -> None:
         if not (pairing.actual or pairing.missing or self._plan.unchecked):
@@ -126,6 +132,8 @@ class Checker:
         if also := pairing.also:
             for spec in specs:
                 names = [name for name in also.expected or () if spec.selects(*also.names_of(name))]
+                if issubclass(mode_of(spec), Generation):  # It has no logits.
+                    continue
                 self._add_checks(spec, names if COMPARATORS[spec.mode].needs_expected else [], pairing, is_also=True)
             self._add_missing(also, specs, _OF_THE_DATASET)
         self._note_what_is_uncovered(pairing, specs)
@@ -134,10 +142,12 @@ class Checker:
         scope = user_code.scope_of(spec.mode) if user_code.is_code(spec.mode) else contextlib.nullcontext()
         for names in check_choice.grouped(spec, outputs, pairing):
             mode, left_out = mode_of(spec)(spec.options), spec.left_out
-            check: OutputCheck | MetricCheck
+            check: OutputCheck | MetricCheck | GenerationCheck
             if isinstance(mode, TaskMetric):
                 mode.know_classes(pairing.batch.classes or {})
                 check = MetricCheck(spec.name, mode, names[0], spec.region, left_out=left_out)
+            elif isinstance(mode, Generation):
+                check = GenerationCheck(spec.name, mode, spec.region, left_out)
             else:
                 assert isinstance(mode, Comparator)
                 check = OutputCheck(
@@ -156,8 +166,10 @@ class Checker:
         checks = [(name, each.check) for each in self._running if not each.is_also for name in each.outputs]
         seen, seen_whole = {name for name, _ in checks}, {name for name, check in checks if check.region is None}
         # With labels, the default check only reports on `expected`, and nobody chose that.
-        goes_by_labels = self._plan.compare is None and check_choice.has_class_ids(pairing)
+        goes_by_labels = self._plan.compare is None and any(spec.mode == "top_k" for spec in specs)
         compared = {name for name, check in checks if check.compares and not goes_by_labels}
+        views = {TOKENS, TEXT, LOGITS} if self._plan.generate else set()  # Of one answer, so any stands for all.
+        really_seen, really_compared = (each | views if each & views else each for each in (seen, compared))
         for name in pairing.actual:
             if name not in seen:
                 self._blind_spots.append(NanSighting(name, "uncovered"))
@@ -167,7 +179,7 @@ class Checker:
             # `range` says nothing of `expected`. A bare benchmark asks about no output at all.
             if specs and name in pairing.carried and name not in seen and not pairing.their_unpaired_state:
                 self._unjudged_state.append(name)
-            elif specs and name not in (compared if name in (pairing.expected or ()) else seen):
+            elif specs and name not in (really_compared if name in (pairing.expected or ()) else really_seen):
                 self._findings.uncovered.append(name)
         batch = pairing.batch
         if (

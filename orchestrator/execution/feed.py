@@ -14,6 +14,7 @@ from orchestrator.errors import DataError
 from orchestrator.execution import padding
 from orchestrator.plan.feed_keys import FeedSpec
 from orchestrator.plan.plans import SidePlan
+from orchestrator.runtimes.cache_ports import CachePorts
 from orchestrator.wording import listing, shape_text, suggest
 
 _AS_IT_IS = FeedSpec()
@@ -30,6 +31,9 @@ class Feed:
         self.carried = {_declared_name(name, signature, "state"): spec for name, spec in plan.carried.items()}
         self.inputs = None if signature is None else [info for info in signature if info.name not in self.carried]
         self.wants = None if self.inputs is None else [self._as_data(info) for info in self.inputs]
+        self.cache = CachePorts(signature)
+        wanted = zip(self.inputs or (), self.wants or (), strict=True)
+        self.required_data = {data.name for info, data in wanted if info.required or info.name in self.stated}
         self.other: Feed | None = None  # The other side's.
 
     def _as_data(self, info: TensorInfo) -> TensorInfo:
@@ -47,6 +51,14 @@ class Feed:
 
     def takes_by_name(self, name: str) -> bool:
         return self.wants is None or any(name in (info.name, *info.aliases) for info in self.wants)
+
+    def stated_cache(self, data: Collection[str]) -> frozenset[str]:
+        """The inputs for a decoder's cache that the case itself supplies."""
+        return self.cache.names.intersection([*data, *self.stated, *self.carried])
+
+    def supplied(self, data: Collection[str]) -> frozenset[str]:
+        """Those that it leaves to us: all or none."""
+        return frozenset() if self.stated_cache(data) else self.cache.names
 
     def sources(self, data: Collection[str]) -> dict[str, str]:
         """The name of the data for each input, whether there is such data or not."""
@@ -104,14 +116,16 @@ class Feed:
     def adapted(self, batch: DataBatch) -> Values:
         """The side's own copy, since a model may overwrite its inputs."""
         inputs, unfed, unfit = {}, [], []
-        declared = {info.name: info for info in self.inputs or ()}
+        declared, supplied = {info.name: info for info in self.inputs or ()}, self.supplied(batch.inputs)
         for name, source in self.sources(batch.inputs).items():
+            if name in supplied:
+                continue
             info = declared.get(name) or TensorInfo(name)
             is_needed = info.required or name in self.stated
             if source in batch.inputs:
                 inputs[name] = self._converted(batch.inputs[source], info, batch, source)
-            elif is_needed and source == padding.POSITIONS and (made := padding.positions(batch)) is not None:
-                inputs[name] = self._converted(made, info, batch, source)
+            elif is_needed and (value := made(source, batch, for_a_decoder=bool(supplied))) is not None:
+                inputs[name] = self._converted(value, info, batch, source)
             elif name in self.stated:
                 raise MisfitError(f"`feed` gives {name!r} the data {source!r}; {suggest(source, batch.inputs)}")
             elif is_needed:
@@ -150,6 +164,20 @@ class Feed:
             return copied(value if dtype is None else dtypes.convert(value, dtype))
         except DataError as error:
             raise DataError(f"input {info.name!r}: {error}") from None
+
+
+def made(name: str, batch: DataBatch, *, for_a_decoder: bool) -> Array | None:
+    """An input that follows from the tokens."""
+    if name == padding.POSITIONS:
+        return padding.positions(batch)
+    if not (for_a_decoder and isinstance(ids := batch.inputs.get(padding.IDS), np.ndarray) and ids.ndim == 2):
+        return None
+    real = padding.real_tokens(batch)
+    return {
+        padding.MASK: np.ones(ids.shape, np.int64) if real is None else real.astype(np.int64),
+        padding.TYPES: np.zeros(ids.shape, np.int64),
+        padding.CACHE_POSITIONS: np.arange(ids.shape[1]),
+    }.get(name)
 
 
 def _as_picture(pixels: Array, picture: Picture, has_no_channels: bool, *, takes_bytes: bool) -> Array:

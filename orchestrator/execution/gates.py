@@ -1,9 +1,27 @@
 """A benchmark's gates. Each is a check of mode `latency`, judged on its worst group."""
 
+import operator
+from typing import NamedTuple
+
 from orchestrator.notices import Notice, note
 from orchestrator.plan.keys import BenchmarkSpec
 from orchestrator.results import LATENCY, Check, LatencyGroup
 from orchestrator.wording import number, shape_text
+
+
+class _Gate(NamedTuple):
+    key: str
+    figure: str
+    is_floor: bool
+    wording: str
+
+
+_GATES = (
+    _Gate("max_latency_ms", "percentile_ms", False, "p{percentile:g} is {} ms"),
+    _Gate("min_throughput", "throughput", True, "{} samples a second"),
+    _Gate("max_ttft_ms", "ttft_ms", False, "the first token takes {} ms at p{percentile:g}"),
+    _Gate("min_tokens_per_second", "tokens_per_second", True, "{} tokens a second"),
+)
 
 
 def check_gates(spec: BenchmarkSpec, groups: list[LatencyGroup]) -> list[Check]:
@@ -12,24 +30,15 @@ def check_gates(spec: BenchmarkSpec, groups: list[LatencyGroup]) -> list[Check]:
         return f" with {shapes}" if len(groups) > 1 else ""
 
     checks = []
-    if spec.max_latency_ms:
-        worst = max(groups, key=lambda group: group.percentile_ms)
-        passed = worst.percentile_ms <= spec.max_latency_ms
-        message = (
-            f"p{spec.percentile:g} is {number(worst.percentile_ms, 4)} ms{where(worst)}, "
-            f"{'within' if passed else 'above'} {spec.max_latency_ms:g} ms"
-        )
-        checks.append(
-            Check(mode=LATENCY, passed=passed, metrics={"percentile_ms": worst.percentile_ms}, message=message)
-        )
-    if spec.min_throughput:
-        worst = min(groups, key=lambda group: group.throughput)
-        passed = worst.throughput >= spec.min_throughput
-        message = (
-            f"{number(worst.throughput, 5)} samples a second{where(worst)}, "
-            f"{'at least' if passed else 'below'} {spec.min_throughput:g}"
-        )
-        checks.append(Check(mode=LATENCY, passed=passed, metrics={"throughput": worst.throughput}, message=message))
+    for gate in _GATES:
+        if limit := getattr(spec, gate.key):
+            worst = (min if gate.is_floor else max)(groups, key=operator.attrgetter(gate.figure))
+            figure = getattr(worst, gate.figure)
+            passed = figure >= limit if gate.is_floor else figure <= limit
+            stance = ("at least" if passed else "below") if gate.is_floor else ("within" if passed else "above")
+            found = gate.wording.format(number(figure, 5 if gate.is_floor else 4), percentile=spec.percentile)
+            message = f"{found}{where(worst)}, {stance} {limit:g}{'' if gate.is_floor else ' ms'}"
+            checks.append(Check(mode=LATENCY, passed=passed, metrics={gate.figure: figure}, message=message))
     if spec.max_ratio:
         worst = worst_ratio(groups)
         checks.append(_check_ratio(spec.max_ratio, worst, where(worst)))

@@ -5,15 +5,18 @@ from typing import Literal
 
 from orchestrator import dtypes
 from orchestrator.data import hub
-from orchestrator.data.signature import TensorInfo, described
+from orchestrator.data.signature import TensorInfo, described, info_for
 from orchestrator.dtypes import Values
-from orchestrator.errors import UnavailableError
+from orchestrator.errors import CaseError, UnavailableError
+from orchestrator.execution import padding
 from orchestrator.execution.board import Clock
 from orchestrator.execution.case_run import CaseRun
 from orchestrator.execution.flattening import flattened
 from orchestrator.execution.job import Job
+from orchestrator.execution.side import Side
 from orchestrator.results import Record
 from orchestrator.runtimes.base import RUNTIMES
+from orchestrator.runtimes.lookup_tables import onnx_nodes
 
 SIGNATURE, OUTPUTS = f"{__name__}:read_signature", f"{__name__}:try_both_sides"
 DEVICES, COMMIT = f"{__name__}:list_devices", f"{__name__}:resolve_revision"
@@ -64,9 +67,51 @@ class Devices(Record):
     absent: dict[str, str]
 
 
-def read_signature(job: Job) -> Tensors:
+class DecoderFacts(Record):
+    context: int | None
+    vocabulary: int | None
+    has_cache: bool
+    takes_padding: bool  # It is told where padding lies, and what the positions are.
+    scales_by_batch: bool
+
+
+class Inspected(Record):
+    inputs: Tensors
+    decoder: DecoderFacts | None
+
+
+def read_signature(job: Job) -> Inspected:
     (model,) = CaseRun(job).sides
-    return Tensors.of(model.runtime.signature or ())
+    return Inspected(inputs=Tensors.of(model.runtime.signature or ()), decoder=_decoder_facts(model))
+
+
+def _decoder_facts(model: Side) -> DecoderFacts | None:
+    feed, runtime = model.feed, model.runtime
+    if not (feed.takes_by_name(padding.IDS) and (feed.cache.names or runtime.takes_only_tokens)) or feed.fixed_length:
+        return None
+    try:
+        feed.cache.require_no_encoder()
+        feed.cache.empty(1)
+        has_cache = runtime.new_decoder().has_cache
+    except CaseError:  # It is treated like any other model.
+        return None
+    knows_positions = runtime.takes_only_tokens or feed.takes_by_name(padding.POSITIONS)
+    has_open_batch = not isinstance((info_for(padding.IDS, feed.wants).shape or [None])[0], int)
+    return DecoderFacts(
+        **model.loaded.limits()._asdict(),
+        has_cache=has_cache,
+        takes_padding=feed.takes_by_name(padding.MASK) and knows_positions and has_open_batch,
+        scales_by_batch=_is_quantised_dynamically(runtime.request.model),
+    )
+
+
+def _is_quantised_dynamically(model: str) -> bool:
+    import onnx
+
+    if not model.lower().endswith(".onnx"):
+        return False
+    nodes = onnx_nodes(onnx.load(model, format="protobuf", load_external_data=False).graph)
+    return any(node.operator.startswith("DynamicQuantize") for node in nodes)
 
 
 def try_both_sides(job: Job) -> list[Tensors]:

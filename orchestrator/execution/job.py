@@ -58,6 +58,13 @@ class Job:
         with self.setting_up("downloading", reason):
             return hub.download(file, self.commit_of(file, reason), reason)
 
+    def fetch_if_there(self, path: str, reason: Reason = "data") -> Path | None:
+        if not is_on_hub(path):
+            return Path(path) if Path(path).is_file() else None
+        file = hub.HubFile.at(path)
+        with self.setting_up("downloading", reason):
+            return hub.download_if_there(file, self.commit_of(file, reason), reason)
+
     def commit_of(self, file: hub.HubFile, reason: Reason = "load") -> str:
         if not file.can_move:
             return file.revision

@@ -2,10 +2,12 @@
 
 import contextlib
 import dataclasses
+import functools
 import itertools
 import json
 import time
 from collections import OrderedDict
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -25,6 +27,7 @@ from orchestrator.plan.mistakes import in_one_line
 from orchestrator.plan.plans import SidePlan
 from orchestrator.results import SideRecord
 from orchestrator.runtimes.base import RUNTIMES, Request, Runtime, default_runtime
+from orchestrator.runtimes.decoder import Limits
 
 _MOST_MODELS = 8
 _MOST_BYTES = 2**30  # As their files weigh.
@@ -50,6 +53,7 @@ class Loaded:
     fingerprint: Fingerprint  # Of all that it was loaded from.
     sources: dict[str, str]  # Digests of those files that are the user's own, and so the same on any machine.
     key: _Key
+    limits: Callable[[], Limits]
     serial: int = field(default_factory=itertools.count().__next__)
 
 
@@ -95,7 +99,7 @@ def _load(job: Job, side: SidePlan, role: Role, key: _Key, *, make_room: bool) -
     if on_hub:
         model = _download(job, on_hub, RUNTIMES[name])
     file = _checked_file(model)
-    size = file.stat().st_size if file else 0
+    size = file.stat().st_size if file else _size_of_checkpoint(model)
     own = Fingerprint.of(_files_of(job, model, side, RUNTIMES[name]))
     if user_code.is_code(model):
         _require_unchanged_since_import(job, own)
@@ -120,7 +124,7 @@ def _load(job: Job, side: SidePlan, role: Role, key: _Key, *, make_room: bool) -
     sources, fingerprint = {} if built or on_hub else own.files, own
     for each in builds:
         sources, fingerprint = sources | each.fingerprint.files, fingerprint | each.fingerprint
-    return Loaded(runtime, used, load_ms, size, fingerprint, sources, key)
+    return Loaded(runtime, used, load_ms, size, fingerprint, sources, key, functools.cache(runtime.token_limits))
 
 
 def _with_builds_done(job: Job, value: Any, done: list[Built]) -> Any:
@@ -154,6 +158,9 @@ def _require_available(job: Job, name: str, side: SidePlan, role: Role) -> Any:
 
 
 def _download(job: Job, file: hub.HubFile, kind: type[Runtime]) -> str:
+    if not file.name:
+        job.commit_of(file)  # Its files' URLs don't show that it couldn't be resolved.
+        return str(kind.fetch_repository(lambda name: job.fetch_if_there(file.sibling(name).url, "load")))
     model = job.fetch(file.url, "load")
     if weights := weights_of(model, kind):
         with job.setting_up("downloading", "load"):
@@ -185,6 +192,10 @@ def _checked_file(model: str) -> Path | None:
     except DataError as error:
         raise CaseError("load", str(error)) from None
     return path
+
+
+def _size_of_checkpoint(folder: str) -> int:
+    return sum(file.stat().st_size for file in Path(folder).glob("*.safetensors")) if folder else 0
 
 
 def _make_room(size: int) -> None:

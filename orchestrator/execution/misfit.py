@@ -5,10 +5,9 @@ from collections.abc import Iterator
 
 from orchestrator.data.datasets.base import DataBatch, rows_in
 from orchestrator.data.matching import Match, match
-from orchestrator.data.signature import TensorInfo, described, misfit
+from orchestrator.data.signature import Signature, TensorInfo, described, misfit
 from orchestrator.errors import DataError
-from orchestrator.execution import padding
-from orchestrator.execution.feed import Feed
+from orchestrator.execution.feed import Feed, made
 from orchestrator.wording import flow_yaml
 
 
@@ -16,14 +15,19 @@ def explained(why: str, feed: Feed, batch: DataBatch, *, is_reference: bool, has
     more = {}
     if feed.other and feed.other.signature is not None and feed.other.signature != feed.signature:
         other = "model" if is_reference else "reference"
-        more[f"the {other} takes"] = "; ".join(map(str, feed.other.signature)) or "nothing"
+        more[f"the {other} takes"] = "; ".join(map(str, _to_be_fed(feed.other, batch) or ())) or "nothing"
     where = " in `reference`" if is_reference else ""
     advice = [f"{each}{where}" for each in _feed_advice(feed, batch)]
     if (size := _other_batch_size(feed, batch)) and (is_reference or has_dataset):
         advice.append(f"`batch: {size}`{where or ' in `dataset`'}")
     if advice:
         more["try"] = ", and ".join(advice)
-    return misfit(described(batch.inputs), feed.signature, why, more)
+    return misfit(described(batch.inputs), _to_be_fed(feed, batch), why, more)
+
+
+def _to_be_fed(feed: Feed, batch: DataBatch) -> Signature:
+    supplied = feed.supplied(batch.inputs)
+    return feed.signature and [info for info in feed.signature if info.name not in supplied]
 
 
 def _feed_advice(feed: Feed, batch: DataBatch) -> Iterator[str]:
@@ -39,8 +43,12 @@ def _feed_advice(feed: Feed, batch: DataBatch) -> Iterator[str]:
     for info in fed:  # These keep their data, which may need a change.
         found |= match([dataclasses.replace(info, aliases=(sources[info.name],))], [by_name[sources[info.name]]])
     unfed = [x for x in takers if x.name not in found and (x.required or x.name in feed.stated)]
-    if padding.positions(batch) is not None:
-        unfed = [info for info in unfed if sources[info.name] != padding.POSITIONS]
+    supplied = feed.supplied(batch.inputs)
+    unfed = [
+        x
+        for x in unfed
+        if x.name not in supplied and made(sources[x.name], batch, for_a_decoder=bool(supplied)) is None
+    ]
     found |= match(unfed, [info for info in given if info.name not in sources.values()])
     proposed = {name: each.as_feed() for name, each in found.items() if each.as_feed() != name}
     stated = {name: spec.model_dump(exclude_none=True) for name, spec in feed.stated.items()}

@@ -33,6 +33,8 @@ def has_a_metric(plan: Plan) -> bool:
 
 def label_kind(plan: Plan) -> LabelKind | None:
     """The narrowest that a check needs. Unless some check could take others, they are class ids."""
+    if plan.generate:
+        return "text"
     modes = [mode_of(spec) for spec in plan.compare or ()]
     if all(issubclass(mode, Comparator) and "str" not in mode.kinds for mode in modes):
         return "class"

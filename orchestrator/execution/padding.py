@@ -13,6 +13,7 @@ from orchestrator.errors import DataError
 from orchestrator.wording import shorten
 
 IDS, MASK, POSITIONS = "input_ids", "attention_mask", "position_ids"
+TYPES, CACHE_POSITIONS = "token_type_ids", "cache_position"
 
 
 class Sample(NamedTuple):
@@ -103,7 +104,7 @@ def pad_to(batch: DataBatch, length: int | None) -> None:
         text = repr(shorten(batch.texts[longest], 60)) if batch.texts and longest < len(batch.texts) else "a text"
         raise DataError(
             f"{text} has {counts[longest]} tokens, and input {IDS!r} takes {length}; "
-            f"`max_length: {length}` in `dataset` cuts texts to that"
+            f"`{batch.padding.length_key}: {length}` in `dataset` cuts texts to that"
         )
     if real.shape[1] != length:
         if MASK not in batch.inputs:  # It must go on saying where the real tokens lie.

@@ -9,13 +9,14 @@ from typing import Any
 import numpy as np
 
 from orchestrator import dtypes
-from orchestrator.comparators.base import COMPARATORS
+from orchestrator.comparators.base import COMPARATORS, Passages
 from orchestrator.data.datasets.base import DataBatch
 from orchestrator.data.signature import UNKNOWN, TensorInfo
 from orchestrator.data.sources import Extent, Inline, Ready, Source, Unread
 from orchestrator.dtypes import Array, DType, Value, Values
 from orchestrator.errors import DataError
 from orchestrator.execution import padding
+from orchestrator.execution.decoding.passages import TokenPassages
 from orchestrator.execution.flattening import flattened
 from orchestrator.execution.regrouping import Gathered
 from orchestrator.notices import Code, Notice
@@ -41,6 +42,19 @@ class Pairing:
     their_unpaired_state: Sequence[str] = ()
     unpadded: dict[str, Any] = field(default_factory=dict)  # By output, where its padding is left out.
     dtype_advice: str | None = None
+    real: Array | None = None  # [samples, tokens]. With `generate`, the tokens are those of the answers.
+    passages: Passages | None = None
+    by_step: frozenset[str] = frozenset()  # Outputs with a row for each step of an answer.
+
+    def batch_for(self, output: str) -> DataBatch:
+        """An answer's label says nothing of its steps."""
+        return dataclasses.replace(self.batch, labels=None) if output in self.by_step else self.batch
+
+    def leave_out_padding(self, real: Array) -> list[str]:
+        """Of the outputs that have a row for each token. Returns those."""
+        by_token = [name for name, value in self.actual.items() if getattr(value, "shape", ())[:2] == real.shape]
+        self.real, self.unpadded = real, self.unpadded | dict.fromkeys(by_token, real)
+        return by_token
 
     def names_of(self, output: str) -> tuple[str, str]:
         return output, self.aliases.get(output, output)
@@ -104,9 +118,11 @@ def pair(batch: DataBatch, actual: Values, expected: Values | None, plan: Plan, 
         else:
             pairing.actual[name] = _read_alone(value, pairing)
     pairing.missing = [name for name in expected or () if name not in actual]
-    if plan.dataset and plan.dataset.leaves_padding_out and (real := padding.real_tokens(batch)) is not None:
-        by_token = (name for name, value in pairing.actual.items() if getattr(value, "shape", ())[:2] == real.shape)
-        pairing.unpadded |= dict.fromkeys(by_token, real)
+    if plan.dataset and plan.dataset.leaves_padding_out and not plan.generate:
+        if (real := padding.real_tokens(batch)) is not None:
+            pairing.leave_out_padding(real)
+        if plan.dataset.is_running_text:
+            pairing.passages = TokenPassages.of_windows(batch)
     if also is not None:
         pairing.also = pair(batch, pairing.actual, also, Plan(unchecked=plan.unchecked))
         pairing.also.unpadded, pairing.also.carried = pairing.unpadded, pairing.carried

@@ -17,6 +17,7 @@ from orchestrator.data.paths import is_on_hub
 from orchestrator.dtypes import Array
 from orchestrator.errors import DataError
 from orchestrator.execution.case_run import CaseRun
+from orchestrator.execution.decoding.generating import as_stored
 from orchestrator.execution.golden_files import Golden, Place, expected_of, goldens_of
 from orchestrator.execution.job import Job
 from orchestrator.execution.pairing import pair
@@ -59,7 +60,8 @@ def _outputs(run: CaseRun) -> dict[str, Array]:
     left_out: set[str] = set()
     plan = Plan(model=run.plan.sides[-1] if run.sides else None, rename=None if run.reference else run.plan.rename)
     for batch in run.batches():
-        made = run.reference.infer(batch) if run.reference else run.actual_outputs(batch)
+        made = run.outputs_of(run.reference or run.model, batch)
+        made = as_stored(made, run.plan.generate) if run.plan.generate else made
         made = {
             name: x for name, x in made.items() if not (isinstance(x, Gathered) and run.plan.leaves_unchecked(name))
         }
@@ -80,6 +82,8 @@ def _outputs(run: CaseRun) -> dict[str, Array]:
             if name in left_out or len({each.shape[1:] for each in parts[name][:1] + parts[name][-1:]}) > 1:
                 left_out.add(name)
                 parts.pop(name, None)
+    if any(nan.place == "decoding" for nan in run.job.findings.nans):
+        raise DataError("the logits hold NaN or overflow, so nothing was recorded")
     try:
         return {name: arrays[0] if len(arrays) == 1 else np.concatenate(arrays) for name, arrays in parts.items()}
     except ValueError:

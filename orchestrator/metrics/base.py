@@ -10,6 +10,8 @@ from orchestrator.dtypes import Array, Values
 from orchestrator.metrics.class_names import ClassNames
 from orchestrator.metrics.gates import Gates
 from orchestrator.notices import Notice
+from orchestrator.results import Sample
+from orchestrator.wording import shorten
 
 Statistics = TypeVar("Statistics", bound=Hashable)
 Scorer = Callable[[Array], Array]  # Weights, [samples, draws] → the value in each draw; NaN where there is none.
@@ -31,6 +33,7 @@ class TaskMetric(Mode, Generic[Statistics]):
     perfect: ClassVar[float | None] = 1.0  # The `score_of` a sample with nothing wrong.
     is_a_fraction: ClassVar[bool] = True  # Otherwise it has the scale of its data.
     takes_infinity: ClassVar[bool] = False
+    reads_logits: ClassVar[bool] = False  # Under `generate`; otherwise it reads the text.
     undefined_when: ClassVar[str] = "its formula gives no number"
 
     def __init__(self, options: Any) -> None:
@@ -85,6 +88,10 @@ class TaskMetric(Mode, Generic[Statistics]):
     @abstractmethod
     def describe(self, answer: Any) -> str:
         """An answer or a label, in words."""
+
+    def miss_in_words(self, sample: Sample) -> str:
+        got, wanted = (shorten(text or "", 80) for text in (sample.answer, sample.truth))
+        return f"got {got!r}, expected {wanted!r}"
 
     def worthless(self) -> float | None:
         """The value of answers that say nothing."""

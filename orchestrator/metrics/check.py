@@ -110,8 +110,7 @@ class MetricCheck(RunningCheck):
         if shown := self._changes.samples(passed=verdict.passed):
             verdict.explanation = Explanation(samples=shown)
         if not verdict.passed and (worst := next((each for each in shown if each.kind != "gained"), None)):
-            got, wanted = (shorten(text or "", 80) for text in (worst.answer, worst.truth))
-            verdict.message += f"; the worst is {_called(worst.row, worst.text)}: got {got!r}, expected {wanted!r}"
+            verdict.message += f"; the worst is {_called(worst.row, worst.text)}: {self._metric.miss_in_words(worst)}"
         return verdict
 
 

@@ -12,6 +12,7 @@ from pydantic import (
     ByteSize,
     ConfigDict,
     Field,
+    StrictBool,
     StrictStr,
     TypeAdapter,
     ValidationInfo,
@@ -133,7 +134,7 @@ class CheckSpec(Spec):
         return self.output is None or any(matches_glob(name, self.output) for name in names)
 
     def unmet_need(self, given: set[str]) -> str | None:
-        """Why it can't work with what is `given`, among `expected`, `reference` and `labels`."""
+        """Why it can't work with what is `given`, as `Mode.lacks` has it."""
         lack = COMPARATORS[self.mode].lacks(self.options, given)
         if not lack and self.left_out.ignore is not None and "labels" not in given:
             lack = "`labels`, for `ignore`"
@@ -152,6 +153,7 @@ class ReferenceSpec(Spec):
     postprocess: Code | None = None
     feed: FeedKey | None = None
     state: StateKey | None = None
+    kv_cache: StrictBool | None = None
     batch: Count | None = Field(None, description="Run the same samples in batches of this size.")
 
 
@@ -177,6 +179,19 @@ def _spell_out_xfail(value: Any) -> Any:
 XfailField = Annotated[Xfail | None, BeforeValidator(_spell_out_xfail, json_schema_input_type=Xfail | str | bool)]
 
 
+_StopToken = Annotated[int, Field(ge=0, lt=2**31, strict=True)] | Annotated[StrictStr, Field(min_length=1)]
+
+
+class GenerateSpec(Spec):
+    """Greedy decoding."""
+
+    max_new_tokens: Annotated[Count, Field(le=2**20)] = Field(description="The most tokens in an answer.")
+    stop: (
+        Annotated[list[_StopToken], BeforeValidator(_as_list, json_schema_input_type=list[int | str] | int | str)]
+        | None
+    ) = Field(None, description="Ids or tokens that end an answer. By default, the tokenizer's `eos_token`.")
+
+
 class BenchmarkSpec(Spec):
     warmup: Whole = Field(5, description="Calls before the timed ones.")
     iterations: Count | None = Field(None, description="Timed calls for each group; 100 unless `seconds` is given.")
@@ -188,6 +203,8 @@ class BenchmarkSpec(Spec):
     max_latency_ms: Positive | None = Field(None, description="At the percentile.")
     min_throughput: Positive | None = Field(None, description="Samples a second.")
     max_ratio: Positive | None = Field(None, description="Of the model's latency to the reference's.")
+    max_ttft_ms: Positive | None = Field(None, description="Under `generate`: to the first token, at the percentile.")
+    min_tokens_per_second: Positive | None = Field(None, description="Under `generate`: of all answers together.")
 
     @model_validator(mode="after")
     def _has_one_length(self) -> Self:
@@ -207,15 +224,17 @@ class Case:
     name: Annotated[Text, _key("The start of the case's id.", min_length=1)] = ""
     description: Text | None = None
     tags: Annotated[list[Text], BeforeValidator(_as_list, json_schema_input_type=list[str] | str)] | None = None
-    model: Annotated[ModelSpec | None, _key("A path, hf://OWNER/REPO@REVISION/FILE, file.py:function or a build.")] = (
-        None
-    )
+    model: Annotated[
+        ModelSpec | None, _key("A path, hf://OWNER/REPO@REVISION[/FILE], file.py:function or a build.")
+    ] = None
     runtime: Annotated[RuntimeName | None, _key("By default, from the model's suffix.")] = None
     device: Annotated[Device, _key("cpu, cuda, cuda:1, gpu, npu…")] = "cpu"
     threads: Annotated[Count | None, _key("By default, the cores shared out among the workers.")] = None
     options: Annotated[RuntimeOptions | None, _key("The runtime's own.")] = None
     feed: Annotated[FeedKey | None, _key("{the model's input: the data's name, or {from, transpose, dtype}}")] = None
     state: Annotated[StateKey | None, _key("Between batches: reset, keep, or {input: the output fed back}.")] = None
+    generate: Annotated[GenerateSpec | None, _key("Let a language model answer each prompt.")] = None
+    kv_cache: Annotated[StrictBool | None, _key("Under `generate`; if false, each step starts anew.")] = None
     inputs: Annotated[Tensors | None, _key("Tensors by name, or a file or folder of them.")] = None
     dataset: Annotated[AnyDataset | None, _key("Inputs in batches.")] = None
     actual: Annotated[Tensors | None, _key("Outputs made elsewhere, in place of a model.")] = None
@@ -244,7 +263,7 @@ KEY_TYPES: dict[str, Any] = {field.name: field.type for field in dataclasses.fie
 STRUCTURE_KEYS = ("matrix", "overrides", "discover")  # These make cases, and are gone from each one made.
 CASE_KEYS = (*KEY_TYPES, *STRUCTURE_KEYS)
 # Suites older than these may have variables of such names.
-LATER_KEYS = frozenset({"unchecked", "allow_warnings", "feed", "state"})
+LATER_KEYS = frozenset({"unchecked", "allow_warnings", "feed", "state", "generate", "kv_cache"})
 
 
 @functools.cache

@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from orchestrator import user_code
+from orchestrator.comparators.base import LED_ANSWERS
+from orchestrator.plan import decoding_keys
 from orchestrator.plan.encoding import AS_STATED, Encoded
 from orchestrator.plan.keys import Case
 from orchestrator.plan.mistakes import Mistake
@@ -38,6 +40,7 @@ class Planner:
             inputs=case.inputs,
             dataset=case.dataset,
             preprocess=case.preprocess,
+            generate=case.generate,
             actual=case.actual,
             postprocess=case.postprocess,
             expected=case.expected,
@@ -59,7 +62,8 @@ class Planner:
         mistakes = list(sides.mistakes)
         if not (self._recording and case.reference):  # There, the reference is what makes the expected outputs.
             mistakes += [*_clashing_keys(case), *_checks_that_cannot_work(case)]
-        return Planned(plan, encoded, mistakes, [*sides.idle_keys, *_idle_keys(case)])
+        mistakes += decoding_keys.mistakes(case, sides)
+        return Planned(plan, encoded, mistakes, [*sides.idle_keys, *_idle_keys(case), *decoding_keys.idle(case)])
 
 
 def _clashing_keys(case: Case) -> Iterator[Mistake]:
@@ -88,6 +92,8 @@ def _clashing_keys(case: Case) -> Iterator[Mistake]:
 def _checks_that_cannot_work(case: Case) -> Iterator[Mistake]:
     given = {key for key in ("expected", "reference", "labels") if getattr(case, key) is not None}
     given |= case.dataset.may_provide() if case.dataset else set()
+    if case.generate and case.reference and case.actual is None:
+        given.add(LED_ANSWERS)
     if case.compare is None and not given and case.benchmark is None:
         advice = "`expected`, `reference`, `labels`, a `benchmark`, or a check that stands alone, such as `range`"
         yield Mistake((), f"this case could never fail: give it {advice}")

@@ -11,7 +11,7 @@ from orchestrator.data.paths import Code, FilePath
 from orchestrator.data.specs import ModelSpec, RuntimeOptions, Spec, Tensor, Tensors
 from orchestrator.notices import Code as WarningCode
 from orchestrator.plan.feed_keys import CarrySpec, FeedKey, StateKey
-from orchestrator.plan.keys import BenchmarkSpec, CheckSpec, Xfail
+from orchestrator.plan.keys import BenchmarkSpec, CheckSpec, GenerateSpec, Xfail
 from orchestrator.wording import matches_glob
 
 
@@ -26,6 +26,7 @@ class SidePlan(Spec):
     postprocess: Code | None = None
     feed: FeedKey | None = None
     state: StateKey | None = None
+    kv_cache: bool = True
     # Only for a reference:
     batch: int | None = None
     starts_from_raw_data: bool = False  # Before the case's `preprocess`…
@@ -49,6 +50,7 @@ class Plan:
     inputs: Tensors | None = None
     dataset: AnyDataset | None = None
     preprocess: Code | None = None
+    generate: GenerateSpec | None = None
     actual: Tensors | None = None
     postprocess: Code | None = None  # For `actual`; a side has its own.
     expected: Tensors | None = None
@@ -79,7 +81,13 @@ class Plan:
         return {check.left_out.mask for check in stated if check.left_out.mask}
 
     @property
+    def models_language(self) -> bool:
+        return bool(self.generate or (self.dataset and self.dataset.is_running_text))
+
+    @property
     def judges_padding(self) -> bool:
+        if self.generate:
+            return False
         if (self.reference and self.reference.batch) or (self.dataset and self.dataset.leaves_padding_out):
             return False
         return not (self.compare and all("mask" in (check.model_extra or ()) for check in self.compare))

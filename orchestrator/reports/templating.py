@@ -32,6 +32,7 @@ def environment(overrides: Path | None = None) -> jinja2.Environment:
         "line": wording.one_line,
         "log10": math.log10,
     }
+    jinja.tests["finite"] = math.isfinite
     return jinja
 
 

@@ -12,11 +12,13 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from orchestrator import plugins, user_code
+from orchestrator.data.paths import is_a_repository
 from orchestrator.data.signature import Signature
 from orchestrator.dtypes import Values
 from orchestrator.errors import CaseError, UnavailableError, UsageError, describe
 from orchestrator.notices import Notice
 from orchestrator.results import LayerTime
+from orchestrator.runtimes.decoder import Decoder, GraphDecoder, Limits
 from orchestrator.wording import listing
 
 
@@ -45,6 +47,7 @@ class Runtime(ABC):
     honest_options: ClassVar[tuple[dict[str, Any], ...]] = ()  # Settings that may change rounding, and nothing else.
     is_slow: ClassVar[bool] = False  # Too slow to try on a large model unasked.
     only_cpu: ClassVar[bool] = False  # On any machine, so a reference on it inherits no device.
+    takes_only_tokens: ClassVar[bool] = False  # Every model is a language model, whose `token_limits` always hold.
     knows_devices: ClassVar[bool] = True  # Otherwise `device` is any name that the user likes.
 
     signature: Signature = None
@@ -93,6 +96,14 @@ class Runtime(ABC):
         """The layers' times in each run, or None if the runtime has no such counters."""
         return None
 
+    def new_decoder(self) -> Decoder:
+        """For `generate`. Each thread gets its own."""
+        return GraphDecoder(self.infer, self.signature, self.reset_state)
+
+    def token_limits(self) -> Limits:
+        """If it is a language model. It is asked once."""
+        return Limits()
+
     @classmethod
     def framework(cls) -> Any:
         if cls.module is None:
@@ -140,6 +151,11 @@ class Runtime(ABC):
         return []
 
     @classmethod
+    def fetch_repository(cls, fetch: Callable[[str], Path | None]) -> Path:
+        """The model in a whole repository on the hub. `fetch` gives each file, or None if there is no such file."""
+        raise CaseError("load", "this runtime loads a file, not a repository: write hf://OWNER/REPO@REVISION/FILE")
+
+    @classmethod
     def program_files(cls, options: dict[str, Any], folder: Path) -> list[Path]:
         """The files in the suite's folder that the options name."""
         return []
@@ -176,6 +192,8 @@ def suffix_of(model: str) -> str:
 
 
 def default_runtime(model: str) -> str:
+    if is_a_repository(model):
+        return "transformers"
     if (name := _default_for(suffix_of(model))) is None:
         raise UsageError(f"no runtime is the default for {Path(model).name!r}; name a `runtime`")
     return name

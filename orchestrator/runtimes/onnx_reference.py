@@ -6,7 +6,9 @@ from orchestrator.data import onnx_values
 from orchestrator.data.linked_weights import without_links
 from orchestrator.data.signature import copied
 from orchestrator.dtypes import Values
+from orchestrator.runtimes import lookup_tables
 from orchestrator.runtimes.base import Request, Runtime
+from orchestrator.runtimes.decoder import Limits
 
 
 class OnnxReference(Runtime):
@@ -31,6 +33,9 @@ class OnnxReference(Runtime):
         outputs = self._evaluator.run(None, absent | inputs)
         names = self._evaluator.output_names
         return {name: copied(onnx_values.as_value(value)) for name, value in zip(names, outputs, strict=True)}
+
+    def token_limits(self) -> Limits:
+        return lookup_tables.limits_of(self.request.model, lookup_tables.onnx_nodes(self._evaluator.proto_.graph))
 
     @classmethod
     def weight_files(cls, model: Path) -> list[Path]:

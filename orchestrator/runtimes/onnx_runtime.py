@@ -18,10 +18,11 @@ from orchestrator.dtypes import Values
 from orchestrator.errors import CaseError, UnavailableError, UsageError
 from orchestrator.notices import Code, Notice, note
 from orchestrator.results import LayerTime
-from orchestrator.runtimes import libraries, onnx_float16, onnx_runtime_profile, tf32
+from orchestrator.runtimes import libraries, lookup_tables, onnx_float16, onnx_runtime_profile, tf32
 from orchestrator.runtimes import onnx_runtime_providers as providers
 from orchestrator.runtimes import onnx_runtime_values as ort_values
 from orchestrator.runtimes.base import Request, Runtime, split_device
+from orchestrator.runtimes.decoder import Limits
 from orchestrator.runtimes.onnx_runtime_providers import CPU, CUDA, TENSORRT, Setting, short
 
 _LEVELS = {"disable": "DISABLE_ALL", "basic": "ENABLE_BASIC", "extended": "ENABLE_EXTENDED", "all": "ENABLE_ALL"}
@@ -195,6 +196,11 @@ class OnnxRuntime(Runtime):
         if self._rounds:
             self._warn_of_infinity(outputs)
         return outputs
+
+    def token_limits(self) -> Limits:
+        return lookup_tables.limits_of(
+            self.request.model, lookup_tables.onnx_nodes(self._graph().graph) if self._is_onnx else ()
+        )
 
     def _warn_of_infinity(self, outputs: Values) -> None:
         """A reference that inherits `round_float16` overflows too, and equal infinities match."""

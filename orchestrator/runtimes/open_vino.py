@@ -1,7 +1,8 @@
 """OpenVINO, for ONNX and IR models."""
 
+import copy
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, Self
 
@@ -16,8 +17,9 @@ from orchestrator.dtypes import Array, DType, Values
 from orchestrator.errors import CaseError, UnavailableError
 from orchestrator.notices import Code, Notice
 from orchestrator.results import LayerTime
-from orchestrator.runtimes import libraries
+from orchestrator.runtimes import libraries, lookup_tables
 from orchestrator.runtimes.base import Request, Runtime, split_device
+from orchestrator.runtimes.decoder import Decoder, GraphDecoder, Limits
 from orchestrator.telemetry import block_openvino_telemetry
 
 _DTYPES = {
@@ -32,7 +34,7 @@ _DTYPES = {
     **{f"f{bits}": f"float{bits}" for bits in (16, 32, 64)},
     **{f"{kind[0]}{bits}": f"{kind}{bits}" for kind in ("int", "uint") for bits in (4, 8, 16, 32, 64)},
 }
-_PRECISION = "INFERENCE_PRECISION_HINT"
+_PRECISION, _CACHE_PRECISION = "INFERENCE_PRECISION_HINT", "KV_CACHE_PRECISION"
 _WRAP_WARNING = Notice(
     "an int64 input is outside the int32 range, and OpenVINO computes with 32 bits", Code.INT64_WRAPS
 )
@@ -89,6 +91,24 @@ class OpenVino(Runtime):
             self.warnings.append(_WIDENED)
         self.keeps_state = bool(self._request.query_state())
         self._read_ports()
+        if self.keeps_state and "input_ids" in self._ports:
+            self._note_cache_precision()
+
+    def _note_cache_precision(self) -> None:
+        """Without the hint for accuracy, the CPU keeps a decoder's cache in 8 bits."""
+        if _CACHE_PRECISION in self._compiled.get_property("SUPPORTED_PROPERTIES"):
+            cache = _DTYPES.get(self._compiled.get_property(_CACHE_PRECISION).get_type_name(), "the model's own")
+            self.precision = f"{self.precision}, cache in {cache}"
+
+    def new_decoder(self) -> Decoder:
+        own = copy.copy(self)
+        own._request = self._compiled.create_infer_request()
+        decoder = GraphDecoder(own.infer, self.signature, own.reset_state)
+        decoder.has_cache |= bool(self.keeps_state)
+        return decoder
+
+    def token_limits(self) -> Limits:
+        return lookup_tables.limits_of(self.request.model, _nodes(self._read()))
 
     def reset_state(self) -> None:
         self._request.reset_state()
@@ -214,6 +234,20 @@ def _computes_in_float16(model: Any) -> bool:
             if is_half and operation.get_type_name() not in ("Convert", "ConvertLike", "Result"):
                 return True
     return False
+
+
+def _nodes(model: Any) -> Iterator[lookup_tables.Node]:
+    def name_of(port: Any) -> str:
+        known = port.get_names() & {"input_ids", "position_ids"}
+        return str(min(known)) if known else f"{port.get_node().get_name()}:{port.get_index()}"
+
+    for operation in model.get_ordered_ops():
+        kind, inputs, rows = operation.get_type_name(), operation.input_values(), None
+        if kind == "Gather" and (shape := inputs[0].get_partial_shape()).is_static and len(shape) == 2:
+            made = operation.get_output_partial_shape(0)
+            gathers_rows = made.rank.is_static and len(made) > 1 and made[len(made) - 1] == shape[1]
+            rows = shape[0].get_length() if gathers_rows else None
+        yield lookup_tables.Node(kind, list(map(name_of, inputs)), list(map(name_of, operation.outputs())), rows)
 
 
 @functools.cache

@@ -15,6 +15,7 @@ from orchestrator.execution.task import Task
 from orchestrator.fingerprint import Fingerprint, files_in
 from orchestrator.plan.encoding import decode, paths_in, with_paths
 from orchestrator.runtimes.base import RUNTIMES
+from orchestrator.runtimes.lookup_tables import CONFIG
 
 Manifest = dict[str, str]  # Path on the client → the SHA-256 of what it holds.
 
@@ -39,6 +40,8 @@ def manifest_of(task: Task) -> Manifest:
             named += RUNTIMES[side.runtime].program_files(side.options, Path(task.folder))
         if side.runtime and isinstance(side.model, str):
             named += weights_of(Path(side.model), RUNTIMES[side.runtime])
+        if plan.models_language and isinstance(side.model, str):
+            named.append(Path(side.model).parent / CONFIG)
     return Fingerprint.of(file for path in named for file in _files_of(path) if os.access(file, os.R_OK)).files
 
 

@@ -4,7 +4,7 @@ import math
 
 from orchestrator.results import RED, CaseResult, Change, Movement, titles_of
 
-_TIMINGS = ("median_ms", "percentile_ms", "throughput", "peak_rss_mb")
+_TIMINGS = ("median_ms", "percentile_ms", "throughput", "peak_rss_mb", "ttft_ms", "tpot_ms", "tokens_per_second")
 
 
 def compare_with_baseline(result: CaseResult, before: CaseResult | None) -> None:
@@ -27,7 +27,8 @@ def _change(result: CaseResult, before: CaseResult | None) -> Change:
 
 
 def _figures(result: CaseResult) -> dict[str, float]:
-    figures: dict[str, float] = {name: getattr(result.benchmark, name) for name in _TIMINGS if result.benchmark}
+    timings = {name: getattr(result.benchmark, name, None) for name in _TIMINGS}
+    figures: dict[str, float] = {name: value for name, value in timings.items() if value is not None}
     for title, check in zip(titles_of(result.checks), result.checks, strict=True):
         figures |= {f"{title}: {name}": value for name, value in check.metrics.items()}
     return figures

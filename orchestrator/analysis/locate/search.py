@@ -19,6 +19,7 @@ from orchestrator.dtypes import Values
 from orchestrator.errors import DataError
 from orchestrator.execution.case_run import CaseRun
 from orchestrator.execution.checker import Checker
+from orchestrator.execution.decoding.prompts import as_prompts
 from orchestrator.execution.filler import with_rows
 from orchestrator.execution.job import Job
 from orchestrator.execution.padding import has_rows
@@ -48,6 +49,7 @@ def locate_case(job: Job) -> Located:
     own_names = {new: old for old, new in (job.plan.rename or {}).items()}
     renamed = {} if job.plan.postprocess else own_names or {other: own for own, other in worst.aliases.items()}
     batches = _of_one_size(run, worst)
+    batches = list(map(as_prompts, batches)) if job.plan.generate else batches
     model = Probe(sides[0], batches[0], {}, _in_common(*states))
     reference = Probe(sides[1], batches[1], renamed, states[1])
     if differing := _differing_inputs(model, reference):
@@ -57,6 +59,8 @@ def locate_case(job: Job) -> Located:
         )
     if run.intake.regroups:
         found.notes.append("Both graphs were run on one batch, so what `reference.batch` changes isn't seen here.")
+    if job.plan.generate:
+        found.notes.append("Both graphs were run on the prompts alone, so a fault in a later step isn't seen here.")
     outputs = [name for name in (renamed.get(each, each) for each in failing) if name in model.graph.outputs]
     layers = measure_layers(model, reference)
     overflow = None if passed else first_overflow(model, reference)

@@ -8,6 +8,7 @@ from orchestrator.data.datasets.arrays import ArraysDataset
 from orchestrator.data.datasets.audio import AudioDataset
 from orchestrator.data.datasets.coco import CocoDataset
 from orchestrator.data.datasets.conll import ConllDataset
+from orchestrator.data.datasets.corpus import CorpusDataset
 from orchestrator.data.datasets.images import ImagesDataset
 from orchestrator.data.datasets.onnx_test import OnnxTestDataset
 from orchestrator.data.datasets.paddle_lite import PaddleDataset
@@ -18,6 +19,7 @@ from orchestrator.data.datasets.text import TextDataset
 
 AnyDataset = Annotated[
     TextDataset
+    | CorpusDataset
     | ConllDataset
     | SquadDataset
     | ImagesDataset

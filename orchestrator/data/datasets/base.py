@@ -11,6 +11,7 @@ import numpy as np
 from pydantic import Field
 
 from orchestrator.data import uneven
+from orchestrator.data.datasets.vocabulary import Vocabulary
 from orchestrator.data.signature import TensorInfo
 from orchestrator.data.sources import Source, Unread
 from orchestrator.data.specs import Spec
@@ -29,6 +30,7 @@ class Padding(NamedTuple):
     values: Mapping[str, Any]  # By input; 0 for any other.
     on_left: bool = False
     has_token: bool = True  # Otherwise the id is that of some word.
+    length_key: str = "max_length"  # The dataset's, which cuts its texts.
 
 
 class Picture(NamedTuple):
@@ -77,6 +79,7 @@ class DataBatch:
     samples: int = 1
     total: int | None = None  # Samples in the dataset, where that is known.
     padding: Padding | None = None
+    vocabulary: Vocabulary | None = None
     picture: Picture | None = None
     constants: frozenset[str] = frozenset()  # Inputs whose first axis doesn't count samples, whatever its size.
     may_be_filled: bool = False  # Up to a model's fixed size.
@@ -106,6 +109,7 @@ class Dataset(Spec):
     limit: Count | None = Field(None, description="Use only this many samples, from the start.")
 
     leaves_padding_out: ClassVar[bool] = False
+    is_running_text: ClassVar[bool] = False  # For a language model to predict.
 
     @abstractmethod
     def batches(self, opener: Opener) -> Iterator[DataBatch]: ...

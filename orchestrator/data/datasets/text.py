@@ -9,7 +9,8 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from orchestrator.data.datasets.base import DataBatch
 from orchestrator.data.datasets.table import TableDataset
-from orchestrator.data.datasets.tokenizer import batch_of_tokens, load_tokenizer, take_over_padding
+from orchestrator.data.datasets.tokenizer import batch_of_tokens, files_beside, load_tokenizer, take_over_padding
+from orchestrator.data.datasets.vocabulary import Vocabulary
 from orchestrator.data.paths import FilePath
 from orchestrator.data.signature import named_by_position
 from orchestrator.data.specs import Text
@@ -46,12 +47,16 @@ class TextDataset(TableDataset):
         if None in cells:
             raise DataError(f"{where}: the text is missing")
 
+    def files_within(self) -> Iterator[Path]:
+        return files_beside(self.tokenizer)
+
     def batches(self, opener: Opener) -> Iterator[DataBatch]:
         path = opener.fetch(self.file)
         tokenizer = load_tokenizer(opener.fetch(self.tokenizer)) if self.tokenizer else None
         padding = None if tokenizer is None else take_over_padding(tokenizer, self.pad_token)
         if tokenizer is not None and self.max_length:
             tokenizer.enable_truncation(self.max_length)
+        vocabulary = Vocabulary(tokenizer, self.tokenizer) if self.tokenizer else None
         cut = empty = 0
         classes = dict(enumerate(self.classes or ()))
         for rows, labels, total in self._rows(path, self.column, opener):
@@ -63,7 +68,7 @@ class TextDataset(TableDataset):
             else:
                 encoded = tokenizer.encode_batch([row[0] if len(row) == 1 else tuple(row) for row in rows])
                 cut += sum(bool(each.overflowing) for each in encoded)
-                batch = batch_of_tokens(encoded, padding)
+                batch = batch_of_tokens(encoded, padding, vocabulary=vocabulary)
             batch.labels, batch.classes, batch.total = labels, classes, total
             batch.texts = [" | ".join(row) for row in rows]
             batch.details = [{"text": text} for text in batch.texts]

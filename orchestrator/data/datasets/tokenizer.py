@@ -1,13 +1,14 @@
 """A dataset's tokenizer, and the tensors that it gives."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from orchestrator.data.datasets.base import DataBatch, Padding
-from orchestrator.data.paths import require_file
+from orchestrator.data.datasets.vocabulary import config_beside
+from orchestrator.data.paths import is_on_hub, require_file
 from orchestrator.data.tensor_files import reading
 from orchestrator.data.text_files import numbered_lines
 from orchestrator.errors import DataError
@@ -28,6 +29,12 @@ def load_tokenizer(path: Path) -> Any:
             tokenizer = tokenizers.Tokenizer.from_file(str(path))
     tokenizer.no_truncation()
     return tokenizer
+
+
+def files_beside(tokenizer: str | None) -> Iterator[Path]:
+    """Those that may be read with it."""
+    if tokenizer and not is_on_hub(tokenizer):
+        yield Path(config_beside(tokenizer))
 
 
 def take_over_padding(tokenizer: Any, stated: str | None = None) -> Padding:

@@ -7,10 +7,10 @@ from typing import Any
 from pydantic import ValidationError
 
 from orchestrator import user_code
-from orchestrator.data.paths import is_on_hub
+from orchestrator.data.paths import is_a_repository, is_on_hub
 from orchestrator.data.signature import TensorInfo
 from orchestrator.errors import UsageError
-from orchestrator.execution.inspection import SIGNATURE, Tensors
+from orchestrator.execution.inspection import SIGNATURE, DecoderFacts, Inspected
 from orchestrator.execution.task import Task
 from orchestrator.findings import Findings
 from orchestrator.notices import Code
@@ -38,9 +38,12 @@ class Model:
     names_runtime: bool  # Its suffix doesn't lead to it.
     inputs: list[TensorInfo]
     is_widened: bool  # It is float16, and the CPU computes it in float32.
+    decoder: DecoderFacts | None
 
     @property
     def stem(self) -> str:
+        if is_a_repository(self.path):
+            return self.path.partition("@")[0].rpartition("/")[2]
         return self.path.rpartition(":")[2] if user_code.is_code(self.path) else Path(self.path).stem
 
     @property
@@ -62,7 +65,8 @@ def look_at(path: str, runtime: str | None) -> Model:
     if findings.fault:
         raise UsageError(findings.fault.message)
     is_widened = any(notice.code == Code.FLOAT16_WIDENED for notice in findings.notices)
-    return Model(path, side, runtime is not None, Tensors.model_validate(findings.payload).infos(), is_widened)
+    seen = Inspected.model_validate(findings.payload)
+    return Model(path, side, runtime is not None, seen.inputs.infos(), is_widened, seen.decoder)
 
 
 def perform(handler: str, **plan: Any) -> Findings:

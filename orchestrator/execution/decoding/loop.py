@@ -1,0 +1,130 @@
+"""Greedy decoding, a token at a time, on any runtime's `Decoder`."""
+
+import dataclasses
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from orchestrator import dtypes
+from orchestrator.data.datasets.base import DataBatch
+from orchestrator.dtypes import Array, Values
+from orchestrator.errors import DataError
+from orchestrator.execution.decoding import limits
+from orchestrator.execution.decoding.prompts import as_prompts
+from orchestrator.execution.padding import CACHE_POSITIONS, IDS, MASK, POSITIONS, TYPES
+from orchestrator.execution.side import Side
+from orchestrator.findings import NanSighting
+from orchestrator.notices import Code, Notice, note
+from orchestrator.runtimes.decoder import LOGITS
+from orchestrator.wording import shape_text
+
+
+@dataclass(slots=True)
+class Answer:
+    chosen: list[int] = field(default_factory=list)  # The likeliest token at each step, a stop token too.
+    logits: list[Array] = field(default_factory=list)
+
+
+class DecodingLoop:
+    """One side's decoder, and one batch of texts as they grow."""
+
+    def __init__(self, side: Side, most_new_tokens: int) -> None:
+        self._side, self._most_new_tokens = side, most_new_tokens
+        side.enter("loading", "load")
+        self._limits, self._decoder = side.loaded.limits(), side.runtime.new_decoder()
+        self._uses_cache = side.plan.kv_cache and self._decoder.has_cache
+        if not self._decoder.has_cache and side.plan.kv_cache:
+            side.warn(note("it has no cache, so every step is computed from the start"))
+        elif not self._decoder.has_cache:
+            side.warn(Notice("`kv_cache: false` has no effect: the model has no cache", Code.UNUSED_KEY))
+
+    def take(self, batch: DataBatch) -> None:
+        """As its prompts."""
+        side = self._side
+        side.enter("feeding", "data")
+        self.prompts = as_prompts(side.filled(batch))
+        if stated := side.feed.stated_cache(batch.inputs):
+            raise DataError(f"the case supplies {min(stated)!r}, and `generate` keeps the cache itself")
+        limits.require_within(self._limits, self.prompts)
+        ids, mask = self.prompts.inputs[IDS], self.prompts.inputs[MASK]
+        self._width, self._lengths = ids.shape[1], mask.sum(axis=1)
+        room = (0, 0), (0, min(self._most_new_tokens, self._limits.context or self._most_new_tokens))
+        self._ids, self._mask = np.pad(ids, room), np.pad(mask, room, constant_values=1)
+        # A text that has stopped runs on beside the others, and must stay within the context.
+        self._positions = (self._mask.cumsum(axis=1) - 1).clip(0, self._limits.context and self._limits.context - 1)
+        if not mask.all():
+            self._warn_of_padding()
+
+    def _warn_of_padding(self) -> None:
+        feed, advice = self._side.feed, "`batch: 1` needs none"
+        if not feed.takes_by_name(MASK):
+            self._side.warn(Notice(f"it takes no {MASK!r}, so it reads padding as text; {advice}", Code.UNUSED_INPUT))
+        elif feed.cache.names and not feed.takes_by_name(POSITIONS):
+            self._side.warn(note(f"it takes no {POSITIONS!r}, so padding may shift its positions; {advice}"))
+
+    def logits_at(self, step: int) -> Array:
+        """Steps come in order, from 0, with `extend` between them."""
+        end = self._width + step
+        start = end - 1 if step and self._uses_cache else 0
+        if not start:
+            self._decoder.start(*self._ids.shape)
+        inputs = self._inputs(start, end)
+        with limits.suspecting(self._limits, self.prompts, step):
+            logits = self._decoder.step(inputs)
+        if not step:
+            self._require_logits(logits)
+        return logits
+
+    def extend(self, step: int, tokens: Array, going: Array | bool = True) -> None:
+        """`going` says which texts haven't stopped."""
+        lengths, context = np.where(going, self._lengths, 0), self._limits.context
+        if context and lengths.max() + step + 1 > context:
+            raise DataError(
+                f"the prompt {limits.called(self.prompts, int(lengths.argmax()))} has {lengths.max():,} tokens, and "
+                f"with its answer grows longer than the model's context of {context:,}; lower `max_new_tokens`"
+            )
+        self._ids[:, self._width + step] = tokens
+
+    def _inputs(self, start: int, end: int) -> Values:
+        made = {IDS: self._ids[:, start:end], MASK: self._mask[:, :end], POSITIONS: self._positions[:, start:end]}
+        required = self._side.feed.required_data
+        if TYPES in required:  # GPT-2's modules take them, and would add their embedding.
+            made[TYPES] = np.zeros_like(made[IDS])
+        if CACHE_POSITIONS in required:
+            made[CACHE_POSITIONS] = np.arange(start, end)
+        return self._side.adapted(dataclasses.replace(self.prompts, inputs=self.prompts.inputs | made))
+
+    def _require_logits(self, logits: Array) -> None:
+        shape: tuple[int, ...] = getattr(logits, "shape", ())
+        if len(shape) != 2 or shape[0] != len(self._ids) or shape[1] < 2 or dtypes.kind_of(logits.dtype) == "str":
+            raise DataError(f"`generate` needs a score for each token of the vocabulary, and got {shape_text(shape)}")
+        limits.require_in_vocabulary(shape[1], self.prompts)
+
+    def answers(self, stop: Collection[int], lead: Sequence[Answer] = (), *, keeps_logits: bool = True) -> list[Answer]:
+        """With a `lead`, the texts go on with its tokens, whatever was chosen, and end where it does."""
+        answers, going = [Answer() for _ in self._ids], np.ones(len(self._ids), bool)
+        lead = lead and [*lead, *[lead[-1]] * (len(answers) - len(lead))]  # Filler repeats the last.
+        is_reference = self._side.is_reference
+        for step in range(self._most_new_tokens):
+            self._side.enter("running", "run")
+            logits = self.logits_at(step)
+            tokens = dtypes.widen(logits).argmax(axis=1)
+            for row in np.flatnonzero(going).tolist():
+                answers[row].chosen.append(int(tokens[row]))
+                if keeps_logits:
+                    answers[row].logits.append(logits[row])
+                if not np.isfinite(logits[row, tokens[row]]):  # Any NaN counts as the highest.
+                    self._side.job.findings.see_nan(NanSighting(LOGITS, "decoding", is_the_references=is_reference))
+                if lead:
+                    tokens[row] = self._known(lead[row].chosen[step], logits)
+                going[row] = step + 1 < self._most_new_tokens and tokens[row] not in stop
+            if not going.any():
+                break
+            self.extend(step, tokens, going)
+        return answers
+
+    def _known(self, token: int, logits: Array) -> int:
+        if token >= logits.shape[1]:
+            raise DataError(f"the reference chose token {token:,}, beyond this vocabulary of {logits.shape[1]:,}")
+        return token

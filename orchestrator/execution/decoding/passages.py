@@ -1,0 +1,40 @@
+"""The texts behind a batch of logits, so that a check can show a token in its context."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from orchestrator.data.datasets.base import DataBatch
+from orchestrator.data.datasets.vocabulary import Vocabulary
+from orchestrator.dtypes import Array
+from orchestrator.execution import padding
+from orchestrator.execution.decoding.limits import ids_of
+
+_TOKENS_SHOWN = 16
+
+
+@dataclass(slots=True)
+class TokenPassages:
+    tokens: list[list[int]]
+    given: list[int]  # How many of each text's tokens the first row of logits follows.
+    real: Array  # [samples, positions], false where there is no such row.
+    vocabulary: Vocabulary | None
+
+    @classmethod
+    def of_windows(cls, batch: DataBatch) -> Self | None:
+        ids, real = ids_of(batch), padding.real_tokens(batch)
+        return None if ids is None or real is None else cls(ids.tolist(), [1] * len(ids), real, batch.vocabulary)
+
+    @classmethod
+    def of_answers(cls, prompts: list[list[int]], answers: list[list[int]], batch: DataBatch) -> Self:
+        lengths = np.array(list(map(len, answers)))
+        tokens = [prompt + answer for prompt, answer in zip(prompts, answers, strict=True)]
+        return cls(tokens, list(map(len, prompts)), np.arange(lengths.max()) < lengths[:, None], batch.vocabulary)
+
+    def spell(self, ids: list[int]) -> str:
+        return self.vocabulary.text(ids) if self.vocabulary else " ".join(map(str, ids))
+
+    def before(self, sample: int, position: int) -> str:
+        end = self.given[sample] + position
+        return ("…" if end > _TOKENS_SHOWN else "") + self.spell(self.tokens[sample][max(end - _TOKENS_SHOWN, 0) : end])

@@ -1,0 +1,98 @@
+"""Perplexity: e to the mean negative log-likelihood of the labelled tokens."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from orchestrator import dtypes
+from orchestrator.comparators.chunks import row_chunks, row_layout
+from orchestrator.comparators.rows import log_softmax
+from orchestrator.comparators.selection import ClassOptions
+from orchestrator.dtypes import Array
+from orchestrator.errors import DataError
+from orchestrator.metrics.base import Extremes
+from orchestrator.metrics.gates import Gates
+from orchestrator.metrics.samples import tensor
+from orchestrator.metrics.sums import Numbers, Summed
+from orchestrator.results import Sample
+from orchestrator.wording import number, plural, shape_text
+
+
+class PerplexityOptions(Gates, ClassOptions):
+    pass
+
+
+class Surprise(NamedTuple):
+    nats: float
+    tokens: int
+
+
+class Perplexity(Summed):
+    Options = PerplexityOptions
+    label_kind = "class"
+    higher_is_better = is_a_fraction = False
+    takes_infinity = reads_logits = True
+    perfect = None
+    undefined_when = "a labelled token has no probability at all"
+
+    _vocabulary = 0
+
+    def read_label(self, label: Any) -> Array:
+        try:
+            return dtypes.convert(tensor(label, "a label"), np.dtype(np.int64)).reshape(-1)
+        except DataError as error:
+            raise DataError(f"labels must be token ids: {error}") from None
+
+    def stand_in(self, output: Any) -> Array:
+        return self.read_label(self._logits(output).argmax(axis=-1))
+
+    def _logits(self, output: Any) -> Array:
+        logits = tensor(output)
+        if logits.dtype.kind != "f" or row_layout(logits)[1] < 2:
+            got = f"{dtypes.name_of(logits.dtype)} {shape_text(logits.shape)}"
+            raise DataError(f"perplexity needs logits, a float for each token of the vocabulary, and got {got}")
+        return logits
+
+    def read(self, output: Any, label: Array) -> Surprise:
+        logits = self._logits(output)
+        rows, self._vocabulary = row_layout(logits)
+        if rows != len(label):
+            raise DataError(f"{plural(len(label), 'label')} for {plural(rows, 'row')} of logits")
+        if len(outside := label[(label < 0) | (label >= self._vocabulary)]):
+            advice = "`ignore` leaves a label out" if outside[0] < 0 else "use the model's own `tokenizer`"
+            raise DataError(f"label {outside[0]} is beyond the model's vocabulary of {self._vocabulary:,}; {advice}")
+        nats = 0.0
+        with np.errstate(all="ignore"):
+            for start, (scores,) in row_chunks(logits):
+                nats -= np.take_along_axis(log_softmax(scores), label[start : start + len(scores), None], 1).sum()
+        return Surprise(float(nats), rows)
+
+    def statistics(self, answer: Surprise, label: Array) -> Numbers:
+        return answer
+
+    def values_of(self, totals: Array) -> Array:
+        return np.asarray(np.exp(totals[0] / totals[1]))
+
+    def extremes(self, samples: Sequence[Numbers], counts: Array) -> Extremes[Numbers]:
+        """A loss has no limit, so a bad window is taken to have twice the perplexity, or the worst that was seen."""
+        nats, tokens = np.array(samples).T
+        usual, longest = (nats @ counts) / (tokens @ counts), tokens.max()
+        worst = max(usual + math.log(2), (nats / np.maximum(tokens, 1)).max())
+        return Extremes((worst * longest, longest), (usual * longest, longest))
+
+    def describe(self, answer: Surprise | Array) -> str:
+        if isinstance(answer, Surprise):
+            return f"{number(answer.nats / max(answer.tokens, 1), 4)} nats a token"
+        return plural(len(answer), "token")
+
+    def miss_in_words(self, sample: Sample) -> str:
+        theirs = "" if sample.reference_value is None else f", against {number(sample.reference_value, 4)}"
+        return f"perplexity {number(sample.value, 4)}{theirs}"
+
+    def more_figures(self, samples: Sequence[Numbers], counts: Array) -> dict[str, float]:
+        return {"tokens": round(np.array(samples)[:, 1] @ counts)}
+
+    def worthless(self) -> float:
+        return float(self._vocabulary)

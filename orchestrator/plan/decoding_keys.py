@@ -1,0 +1,41 @@
+"""The keys that go with `generate`, and those that don't."""
+
+from collections.abc import Iterator
+
+from orchestrator.plan.keys import Case
+from orchestrator.plan.mistakes import Mistake
+from orchestrator.plan.plans import SidePlan
+from orchestrator.plan.sides import Sides
+
+_TOKEN_GATES = ("max_ttft_ms", "min_tokens_per_second")
+
+
+def mistakes(case: Case, sides: Sides) -> Iterator[Mistake]:
+    model, reference = sides.model, sides.reference
+    if case.generate is None:
+        for key in _TOKEN_GATES:
+            if getattr(case.benchmark, key, None):
+                yield Mistake(("benchmark", key), f"`{key}` needs `generate`", at_key=True)
+        differs_in_cache = model and reference and model.kv_cache != reference.kv_cache
+        if differs_in_cache and _without_cache(sides.model) == _without_cache(sides.reference):
+            message = "`kv_cache` has no effect without `generate`, so the model would be compared with itself"
+            yield Mistake(("reference", "kv_cache"), message, at_key=True)
+        return
+    if case.inputs is None and case.dataset is None and case.preprocess is None:
+        yield Mistake(("generate",), "`generate` needs prompts: a `dataset`, or `inputs` with `input_ids`", at_key=True)
+    if any(side and side.state not in (None, "reset") for side in (model, reference)):
+        route = ("state",) if case.state else ("reference", "state")
+        yield Mistake(route, "`generate` keeps the cache itself, and starts each answer fresh; remove `state`", True)
+
+
+def _without_cache(side: SidePlan | None) -> object:
+    return side and [getattr(side, key) for key in SidePlan.model_fields if key != "kv_cache"]
+
+
+def idle(case: Case) -> Iterator[Mistake]:
+    if case.generate and case.actual is not None and case.reference is None:
+        yield Mistake(("generate",), "`generate` has no effect: the outputs are stored as `actual`", at_key=True)
+    if case.generate is None:
+        for route, side in (((), case), (("reference",), case.reference)):
+            if side and side.kv_cache is not None:
+                yield Mistake((*route, "kv_cache"), "`kv_cache` has no effect without `generate`", at_key=True)
