@@ -4,9 +4,9 @@ VENV ?= .venv
 SUITE ?= quickstart
 EXTRAS ?=
 BIN := $(VENV)/bin
-EVERYTHING := onnxruntime openvino torch litert paddle cluster metrics audio export dev
+EVERYTHING := onnxruntime openvino torch litert paddle cluster metrics audio transformers export dev
 # What the shipped suites need beside ONNX Runtime.
-NEEDS := $(if $(filter sst2 resnet ner squad detr speech,$(SUITE) $(notdir $(SUITE))),export) \
+NEEDS := $(if $(filter sst2 resnet ner squad detr speech llm,$(SUITE) $(notdir $(SUITE))),export) \
 	$(if $(filter speech,$(SUITE) $(notdir $(SUITE))),audio metrics)
 
 # SUITE is a name or a path: it reaches the shell through the environment, so that it stays text.
@@ -28,7 +28,7 @@ test: $(VENV)/.everything
 	$(BIN)/python -m pytest -n auto $(ARGS)
 
 # Two at a time on any machine: an export or an install keeps one core busy, and an export takes gigabytes.
-test-heavy: $(VENV)/.everything
+test-heavy: $(VENV)/.everything $(call stamps,llama)
 	$(BIN)/python -m pytest -m heavy -n 2 --dist worksteal $(ARGS)
 
 lint: $(VENV)/.everything

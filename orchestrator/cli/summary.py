@@ -64,6 +64,11 @@ def _print_figures(case: CaseResult) -> None:
         lines.append(
             f"median {number(case.benchmark.median_ms, 4)} ms, {number(case.benchmark.throughput, 5)} samples a second"
         )
+    if (timed := case.benchmark) and timed.ttft_ms is not None:
+        later = "" if timed.tpot_ms is None else f", each later one {number(timed.tpot_ms, 4)} ms"
+        lines.append(
+            f"first token {number(timed.ttft_ms, 4)} ms{later}, {number(timed.tokens_per_second, 4)} tokens a second"
+        )
     lines += [f"note: {note}" for note in case.notes]
     if case.status == "skipped":
         lines.append(f"skipped: {one_line(case.message)}")

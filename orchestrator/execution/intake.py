@@ -128,7 +128,8 @@ class Intake:
             return
         taken = {source for side in declaring for source in side.feed.sources(batch.inputs).values()}
         taken |= {spec.source or name for side in sides for name, spec in side.feed.stated.items()}
-        unfed = sorted(taken - batch.inputs.keys())
+        supplied = {name for side in declaring for name in side.feed.supplied(batch.inputs)}
+        unfed = sorted(taken - batch.inputs.keys() - supplied)
         may_be_for_postprocess = hook and any(side.plan.postprocess for side in sides)
         may_be_for_preprocess = not hook and any(map(self._hook_of, self._sides))
         for name in sorted(batch.inputs.keys() - taken - batch.optional - self._plan.masks):

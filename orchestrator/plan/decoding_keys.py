@@ -23,6 +23,8 @@ def mistakes(case: Case, sides: Sides) -> Iterator[Mistake]:
         return
     if case.inputs is None and case.dataset is None and case.preprocess is None:
         yield Mistake(("generate",), "`generate` needs prompts: a `dataset`, or `inputs` with `input_ids`", at_key=True)
+    if case.dataset and getattr(case.dataset, "tokenizer", "") is None and case.preprocess is None:
+        yield Mistake(("dataset",), "`generate` needs the prompts as tokens: give the dataset a `tokenizer`", True)
     if any(side and side.state not in (None, "reset") for side in (model, reference)):
         route = ("state",) if case.state else ("reference", "state")
         yield Mistake(route, "`generate` keeps the cache itself, and starts each answer fresh; remove `state`", True)

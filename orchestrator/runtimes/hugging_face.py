@@ -21,6 +21,7 @@ from orchestrator.runtimes.torch_module import TorchModule
 from orchestrator.wording import listing
 
 _WEIGHTS, _SHARD_INDEX = "model.safetensors", "model.safetensors.index.json"
+_CACHE_NAMES = ("past_key_values", "cache")  # By the version of transformers.
 _NO_WEIGHTS = f"it has no {_WEIGHTS}, and weights in other formats are pickles, which are never loaded"
 
 
@@ -114,14 +115,15 @@ class Transformers(TorchModule):
 class _Decoder(Decoder):
     def __init__(self, bind: Callable[[Values, dict[str, Any]], Callable[[], Any]], parameters: set[str]) -> None:
         self._bind, self._parameters = bind, parameters
-        self.has_cache = "past_key_values" in parameters
+        self._cache_name = next((name for name in _CACHE_NAMES if name in parameters), "")
+        self.has_cache = bool(self._cache_name)
         self._cache = None
 
     def start(self, rows: int, length: int) -> None:
         self._cache = None
 
     def step(self, inputs: Values) -> Array:
-        settings = {"past_key_values": self._cache, "use_cache": self.has_cache, "logits_to_keep": 1}
+        settings = {self._cache_name: self._cache, "use_cache": self.has_cache, "logits_to_keep": 1}
         outputs = self._bind(inputs, {name: x for name, x in settings.items() if name in self._parameters})()
-        self._cache = outputs.get("past_key_values")
+        self._cache = getattr(outputs, self._cache_name, None)
         return dtypes.to_numpy(outputs.logits[:, -1].clone())

@@ -1,5 +1,7 @@
 """Exports a Hugging Face decoder to ONNX with its cache, and quantises its weights. Needs the `export` extra."""
 
+import inspect
+import logging
 import warnings
 
 from checkpoints import load
@@ -11,6 +13,7 @@ def export(folder, repo, revision):
     import transformers
 
     model = load(repo, revision, "CausalLM", dtype=torch.float32, attn_implementation="eager").eval()
+    name = "cache" if "cache" in inspect.signature(model.forward).parameters else "past_key_values"  # By version.
 
     class WithFlatCache(torch.nn.Module):
         def __init__(self):
@@ -22,7 +25,7 @@ def export(folder, repo, revision):
             for layer in range(len(past) // 2):
                 cache.update(past[2 * layer], past[2 * layer + 1], layer)
             logits = self.model(
-                input_ids, attention_mask=attention_mask, position_ids=position_ids, past_key_values=cache
+                input_ids, attention_mask=attention_mask, position_ids=position_ids, **{name: cache}
             ).logits
             return logits, *tensors_of(cache)
 
@@ -32,7 +35,7 @@ def export(folder, repo, revision):
     # Padding, a cache and several new tokens, so that the trace takes no shortcut.
     ids, mask = torch.ones(2, 3, dtype=torch.int64), torch.tensor([[1] * 7, [0] + [1] * 6])
     with torch.no_grad():
-        past = tensors_of(model(torch.ones(2, 4, dtype=torch.int64), use_cache=True).past_key_values)
+        past = tensors_of(model(torch.ones(2, 4, dtype=torch.int64), use_cache=True)[name])
     parts = [f"{layer}.{kind}" for layer in range(len(past) // 2) for kind in ("key", "value")]
     inputs = {"input_ids": {1: "tokens"}, "attention_mask": {1: "all_tokens"}, "position_ids": {1: "tokens"}}
     inputs |= {f"past_key_values.{part}": {2: "past_tokens"} for part in parts}
@@ -44,18 +47,22 @@ def export(folder, repo, revision):
             folder / "fp32.onnx",
             input_names=list(inputs),
             output_names=list(outputs),
-            dynamic_axes={name: {0: "batch", **axes} for name, axes in (inputs | outputs).items()},
+            dynamic_axes={port: {0: "batch", **axes} for port, axes in (inputs | outputs).items()},
             dynamo=False,
         )
     return folder / "fp32.onnx"
 
 
-def quantise_weights(folder, source, bits=8, level=0):
-    """Those of the products, with a scale for each 32 of them. The embedding stays in float32."""
+def quantise(folder, source, bits=8, rounds_activations=True):
+    """The weights of the products, with a scale for each 32 of them. The embedding stays in float32.
+
+    ONNX Runtime's fast kernels round each token's activations to 8 bits as well, likewise 32 at a time.
+    """
     from onnxruntime.quantization import matmul_nbits_quantizer as nbits
 
+    logging.disable(logging.INFO)  # It would log two lines for each node.
     settings = nbits.DefaultWeightOnlyQuantConfig(
-        block_size=32, is_symmetric=True, bits=bits, accuracy_level=level or None
+        block_size=32, is_symmetric=True, bits=bits, accuracy_level=4 if rounds_activations else None
     )
     quantiser = nbits.MatMulNBitsQuantizer(str(source), bits=bits, algo_config=settings)
     quantiser.process()

@@ -19,7 +19,9 @@ def ids_of(batch: DataBatch) -> Array | None:
 
 
 def called(batch: DataBatch, row: int) -> str:
-    return repr(shorten(batch.texts[row], 60)) if batch.texts and row < len(batch.texts) else f"row {row} of the batch"
+    return (
+        repr(shorten(batch.texts[row], 60)) if batch.texts and row < len(batch.texts) else f"in row {row} of its batch"
+    )
 
 
 def require_within(limits: Limits, batch: DataBatch) -> None:
@@ -30,7 +32,7 @@ def require_within(limits: Limits, batch: DataBatch) -> None:
     if limits.context and lengths.max() > limits.context:
         advice = f"; `{batch.padding.length_key}` in `dataset` cuts texts" if batch.padding else ""
         raise DataError(
-            f"{called(batch, int(lengths.argmax()))} has {lengths.max():,} tokens, "
+            f"the text {called(batch, int(lengths.argmax()))} has {lengths.max():,} tokens, "
             f"which is longer than the model's context of {limits.context:,}{advice}"
         )
     if limits.vocabulary:

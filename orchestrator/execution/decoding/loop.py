@@ -43,9 +43,9 @@ class DecodingLoop:
         """As its prompts."""
         side = self._side
         side.enter("feeding", "data")
-        self.prompts = as_prompts(side.filled(batch))
         if stated := side.feed.stated_cache(batch.inputs):
             raise DataError(f"the case supplies {min(stated)!r}, and `generate` keeps the cache itself")
+        self.prompts = as_prompts(side.filled(batch))
         limits.require_within(self._limits, self.prompts)
         ids, mask = self.prompts.inputs[IDS], self.prompts.inputs[MASK]
         self._width, self._lengths = ids.shape[1], mask.sum(axis=1)

@@ -4,6 +4,7 @@ import dataclasses
 
 from orchestrator.data.datasets.base import DataBatch
 from orchestrator.data.datasets.tokenizer import padded
+from orchestrator.data.signature import described
 from orchestrator.dtypes import PerSample
 from orchestrator.errors import DataError
 from orchestrator.execution import padding
@@ -19,7 +20,7 @@ def tokens_of(batch: DataBatch) -> list[list[int]]:
     if not rows or any(row.ndim != 1 or row.dtype.kind not in "iu" for row in rows):
         raise DataError(
             f"`generate` needs prompts as {IDS!r}, whole numbers of the shape [texts, tokens], and the data has "
-            f"{listing(batch.inputs)}; a `text` dataset gives them if it has a `tokenizer`"
+            f"{listing(described(batch.inputs))}"
         )
     if real is None and MASK in batch.inputs:
         raise DataError(f"`generate` needs {MASK!r} in the shape of {IDS!r}")
