@@ -1,9 +1,11 @@
 import importlib.util
 import json
+from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
+import yaml
 from PIL import Image
 
 from orchestrator.data.tensors import Opener
@@ -166,3 +168,51 @@ def test_speech_hears_nothing_in_silence(project):
     project.write("clips.tsv", "clip\twords\nquiet.flac\tgood morning\n")
     run = project.cli("run", "speech", "--var", "data=clips.tsv", out="out")
     assert (run.ends["float32"], run.metrics("int8")["reference_value"]) == ("failed", 1), run.stderr
+
+
+def with_a_fault(model, fault):
+    """Neither shows in one call on a text."""
+    faulty = onnx.ModelProto()
+    faulty.CopyFrom(model)
+    graph = faulty.graph
+    if fault == "cache":  # Two layers read each other's.
+        names = {
+            "past_key_values.10.value": "past_key_values.11.value",
+            "past_key_values.11.value": "past_key_values.10.value",
+        }
+    else:  # Each call counts from 0.
+        names = {"position_ids": "restarted"}
+    for node in graph.node:
+        node.input[:] = [names.get(name, name) for name in node.input]
+    graph.node.insert(0, onnx.helper.make_node("Sub", ["position_ids", "lowest"], ["restarted"]))
+    graph.node.insert(0, onnx.helper.make_node("ReduceMin", ["position_ids"], ["lowest"]))
+    return faulty
+
+
+@pytest.mark.heavy
+def test_llm_passes_and_goes_red_on_a_fault_in_the_cache_or_the_positions(project):
+    run = project.cli("run", "llm", "--strict", "-j", 1, out="out")
+    assert (run.code, run.load()["summary"]["passed"]) == (0, 8), run.stderr
+    model = onnx.load(run["export-answers-alike"]["used"]["model"])
+    for fault in ("cache", "positions"):
+        onnx.save(with_a_fault(model, fault), project / "faulty.onnx")
+        words = "--var", "fp32=faulty.onnx", "-k", "the-cache-changes-nothing[precision=fp32]"
+        run = project.cli("run", "llm", *words, out=fault)
+        assert (run.code, "before position 1 " in run.load()["cases"][0]["message"]) == (1, True), run.stderr
+
+
+@pytest.mark.heavy
+def test_llm_holds_a_gguf_against_the_same_reference(project):
+    import huggingface_hub
+
+    from gguf_models import save_gguf
+
+    stated = yaml.safe_load((ROOT / "suites/llm/suite.yaml").read_text())["vars"]
+    for name in ("config.json", "model.safetensors"):
+        file = huggingface_hub.hf_hub_download(stated["repo"], name, revision=stated["revision"])
+    save_gguf(Path(file).parent, project / "q8.gguf", "Q8_0")
+    words = "--var", "int8=q8.gguf", "--var", "windows=2", "-k", "int8-*-alike", "-j", 1
+    run = project.cli("run", "llm", "--strict", *words, out="out")
+    assert list(run.ends.values()) == ["passed", "passed"], run.stderr
+    assert run["int8-predicts-alike"]["used"]["runtime"] == "llama_cpp"
+    assert run.metrics("int8-predicts-alike")["mean_kl"] > 1e-4

@@ -33,12 +33,15 @@ class TokenEvidence:
                 self._worst.append(_token_at(batch, row, int(samples[row]), int(positions[row]), float(values[row])))
         self._worst = sorted(self._worst, key=lambda token: -token.value)[:_WORST_SHOWN]
 
-    def worst_in_words(self) -> str | None:
+    def worst_in_words(self, *, briefly: bool) -> str | None:
         if not self._worst:
             return None
         worst = self._worst[0]
+        place = f"position {worst.position:,} of sample {worst.sample:,}"
+        if briefly:
+            return place
         return (
-            f"position {worst.position:,} of sample {worst.sample:,}, where after {worst.context!r} the model expects "
+            f"{place}, where after {worst.context!r} the model expects "
             f"{worst.token!r} ({worst.probability:.0%}) and the reference {worst.reference_token!r} "
             f"({worst.reference_probability:.0%})"
         )

@@ -73,7 +73,7 @@ class Kl(ClassScores):
         if options.max_p99 is not None:
             parts.append(f"99th-percentile KL {figures.p99:.4g}{_stance(figures.p99, options.max_p99)}")
         if options.max is not None or not verdict.passed:
-            place = self._tokens.worst_in_words() or self._worst.place
+            place = self._tokens.worst_in_words(briefly=verdict.passed) or self._worst.place
             parts.append(f"KL {figures.highest:.6g} in the worst, {place}{_stance(figures.highest, options.max)}")
         verdict.message, verdict.zeros_would_pass = "; ".join(parts), options.admits(self._of_zeros)
         verdict.explanation = self._tokens.explanation(passed=verdict.passed)

@@ -1,4 +1,7 @@
-"""Every runtime, on a real model of y = x @ WEIGHTS.T. Registering a runtime enrols it."""
+"""Every runtime, on a real model of y = x @ WEIGHTS.T. Registering a runtime enrols it.
+
+Those that run only language models are in tests/decoding.
+"""
 
 import subprocess
 import sys
@@ -134,7 +137,7 @@ def cases_on_state(model, is_declared):
     return [{"name": f"{model} {name}", "model": model, "dataset": ones, **keys} for name, keys in cases.items()]
 
 
-@pytest.mark.parametrize("runtime", RUNTIMES.names())
+@pytest.mark.parametrize("runtime", [name for name in RUNTIMES.names() if not RUNTIMES[name].takes_only_tokens])
 def test_contract(project, runtime):
     project.write("nets.py", CODE)
     save_onnx(project / "m.onnx", "g (float[n, 3] x) => (float[n, 2] y) { y = MatMul(x, w) }", {"w": WEIGHTS.T})
@@ -189,7 +192,8 @@ def devices_here(module_project):
 
 
 def test_devices_lists_every_runtime(devices_here):
-    assert {name: "cpu" in devices for name, devices in devices_here.items()} == dict.fromkeys(RUNTIMES.names(), True)
+    installed = {name for name in RUNTIMES.names() if name != "llama_cpp" or RUNTIMES[name].is_installed()}
+    assert {name for name, devices in devices_here.items() if "cpu" in devices} == installed
 
 
 @pytest.mark.parametrize("runtime", ["onnxruntime", "openvino", "torch", "paddle"])
