@@ -13,9 +13,13 @@ from PIL import Image
 
 from timing import ORCHESTRATOR, bert_file, print_table
 
-MODELS = (
-    "def same(x): return x\ndef mean(image): return image.mean(axis=(2, 3))\ndef ids(input_ids): return input_ids\n"
-)
+MODELS = """
+import numpy as np
+def same(x): return x
+def mean(image): return image.mean(axis=(2, 3))
+def ids(input_ids): return input_ids
+def logits(input_ids): return np.ones((*input_ids.shape, 30522), np.float32)
+"""
 
 
 def arrays(folder, scale, save=np.save, name="x.npy"):
@@ -55,6 +59,13 @@ def text(folder, scale):
     return {"model": "models.py:ids", "dataset": dataset, "reference": {}}
 
 
+def corpus(folder, scale):
+    (folder / "book.txt").write_text("".join(f"Sentence number {i} of a long book.\n" for i in range(600 * scale)))
+    dataset = {"format": "corpus", "file": "book.txt", "tokenizer": str(bert_file("tokenizer.json")), "window": 128}
+    compare = [{"mode": "kl", "max_mean": 1, "confidence": 0.95}, {"mode": "perplexity", "max_relative": 2}]
+    return {"model": "models.py:logits", "dataset": dataset, "reference": {}, "compare": compare}
+
+
 def peak_mib(make_case, scale):
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
@@ -77,6 +88,7 @@ if __name__ == "__main__":
         "images, 200": images,
         "`iou` with a bound, 100 masks": masks,
         "text, 20,000 rows": text,
+        "`kl` and `perplexity` on a corpus, 600 sentences": corpus,
     }
     peaks = {title: (peak_mib(make, 1), peak_mib(make, 10)) for title, make in datasets.items()}
     rows = [(title, f"{small:.0f}", f"{large:.0f}", f"{large / small:.2f}×") for title, (small, large) in peaks.items()]

@@ -34,7 +34,9 @@ def run_line(line, project):
 
 
 WITH_EXAMPLES = [
-    pytest.param(page, id=page.name, marks=[pytest.mark.heavy] if page.name == "tutorial.md" else [])
+    pytest.param(
+        page, id=page.name, marks=[pytest.mark.heavy] if page.name in ("tutorial.md", "language-models.md") else []
+    )
     for page in PAGES
     if "```" in page.read_text()
 ]

@@ -101,11 +101,13 @@ class Batch:
             for axis in self.origin[:-1]
         ]
 
-    def owners_of(self, rows: Array) -> Array:
-        """Which of this batch's samples each row belongs to. Where nothing tells, all are taken for one's."""
+    def sums_by_sample(self, *of_each_row: Array) -> Array:
+        """With a column for each sample that has rows. Where nothing tells whose a row is, all are taken for one's."""
+        rows = np.arange(len(of_each_row[0]))
         index = self.unravel(rows * self.actual.shape[-1])
-        can_tell = self.counts_samples and len(index) > 1 and not any(isinstance(x, int) for x in self.origin[:1])
-        return np.asarray(index[0]) if can_tell else np.zeros_like(rows)
+        can_tell = self.counts_samples and len(index) > 1 and isinstance(self.origin[0], range)
+        owners = np.unique(index[0], return_inverse=True)[1] if can_tell else np.zeros_like(rows)
+        return np.array([np.bincount(owners, values) for values in of_each_row])
 
     def text_of(self, row: int, rows: int) -> str | None:
         if self.passages is not None:

@@ -99,5 +99,8 @@ def _stance(figure: float, limit: float | None) -> str:
 
 
 def _divergence(p: Array, log_p: Array, log_q: Array) -> Array:
-    total = np.where(log_p == -np.inf, 0.0, p * (log_p - log_q)).sum(axis=-1)
+    terms = log_p - log_q
+    terms *= p
+    if np.isnan(total := terms.sum(axis=-1)).any():  # What has no probability adds nothing.
+        total = terms.sum(axis=-1, where=log_p != -np.inf)
     return np.where(np.isnan(total), np.inf, np.maximum(total, 0))

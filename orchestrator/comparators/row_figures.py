@@ -5,10 +5,10 @@ import math
 import numpy as np
 
 from orchestrator.comparators.base import Batch
+from orchestrator.comparators.confidence import bound_on_sums
 from orchestrator.dtypes import Array
 
 _HIGHEST_KEPT = 1_000_000  # Past a hundred times as many rows, the percentile is a higher one, which is cautious.
-_FEWEST_DRAWS, _MOST_DRAWS, _WEIGHTS_AT_ONCE = 500, 36_000, 1_000_000
 
 
 class RowFigures:
@@ -28,9 +28,7 @@ class RowFigures:
             self._kept = [np.partition(np.concatenate(self._kept), -_HIGHEST_KEPT)[-_HIGHEST_KEPT:].copy()]
             self._kept_count = _HIGHEST_KEPT
         if self._by_sample is not None:
-            owners = batch.owners_of(np.arange(len(values)))
-            totals = np.array([np.bincount(owners, values), np.bincount(owners)])
-            self._by_sample.append(totals[:, totals[1] > 0])
+            self._by_sample.append(batch.sums_by_sample(values, np.ones(len(values))))
 
     @property
     def mean(self) -> float:
@@ -56,12 +54,4 @@ class RowFigures:
         if len(rows) < 2 or math.isinf(self.mean):
             return math.inf
         extra = max(self.p99, 2 * float((sums / rows).max()))
-        totals = np.array([np.append(sums, extra * rows.max()), np.append(rows, rows.max())])
-        draws = round(max(_MOST_DRAWS / math.sqrt(len(rows)), _FEWEST_DRAWS, 10 / (1 - confidence)))
-        random, step = np.random.default_rng(0), max(_WEIGHTS_AT_ONCE // len(rows), 1)
-        weighted = [
-            totals @ random.standard_exponential((totals.shape[1], min(step, draws - start)))
-            for start in range(0, draws, step)
-        ]
-        drawn_sums, drawn_rows = np.hstack(weighted)
-        return max(float(np.quantile(drawn_sums / drawn_rows, confidence, method="higher")), self.mean)
+        return bound_on_sums(np.array([sums, rows]), extra, confidence, is_floor=False)

@@ -52,9 +52,11 @@ def sample_text(batch: Batch, row: int) -> str | None:
 
 def log_softmax(scores: Array) -> Array:
     """Scores of +inf share all the mass. A row of only −inf has no distribution, and comes out as NaN."""
-    scores = scores.astype(np.float64)
-    shifted = np.where(scores == np.inf, 0.0, scores - scores.max(axis=-1, keepdims=True))
-    log_p: Array = shifted - np.log(np.exp(shifted).sum(axis=-1, keepdims=True))
+    log_p = scores.astype(np.float64)
+    log_p -= (highest := log_p.max(axis=-1, keepdims=True))
+    if (highest == np.inf).any():
+        log_p[scores == np.inf] = 0
+    log_p -= np.log(np.exp(log_p).sum(axis=-1, keepdims=True))
     return log_p
 
 

@@ -46,6 +46,7 @@ class TopK(ClassScores):
         super().__init__(options)
         self._counts: Counter[str] = Counter()
         self._samples: list[Sample] = []
+        self._by_text: list[Array] = []  # Of a language model: the hits, the reference's, and the rows.
         self._paired = self._has_labels = False
         self._may_be_ids = self._is_one_hot = True
 
@@ -67,11 +68,14 @@ class TopK(ClassScores):
         self._has_labels = labels is not None
         self._paired = labels is not None and batch.expected is not None
         sides = [batch.actual] if batch.expected is None else [batch.actual, batch.expected]
+        hits = np.zeros((2, rows if batch.passages else 0))
         for start, chunks in row_chunks(*sides):
             scores, other = dtypes.widen(chunks[0]), dtypes.widen(chunks[-1])
             wanted = other.argmax(axis=1) if labels is None else labels[start : start + len(scores)]
             hit = self._hits(scores, wanted)
             other_hit = self._hits(other, wanted) if self._paired else hit
+            if batch.passages:
+                hits[:, start : start + len(hit)] = hit, other_hit
             kinds = {"lost": other_hit & ~hit, "gained": hit & ~other_hit, "wrong": ~hit & ~other_hit}
             for kind, mask in kinds.items():
                 for i in np.flatnonzero(mask)[: max(_SHOWN_OF_EACH_KIND - self._counts[kind], 0)].tolist():
@@ -82,6 +86,8 @@ class TopK(ClassScores):
             zeros = int((wanted < self.options.k).sum()) if self.options.ties == "first" else 0
             tied = self._misses_by_a_tie(scores[~hit], wanted[~hit])
             self._counts.update(rows=len(hit), correct=int(hit.sum()), zeros=zeros, tied=tied)
+        if batch.passages:
+            self._by_text.append(batch.sums_by_sample(*hits, np.ones(rows)))
 
     def _misses_by_a_tie(self, scores: Array, labels: Array) -> int:
         higher = (scores > np.take_along_axis(scores, labels[:, None], axis=1)).sum(axis=1)
@@ -150,7 +156,9 @@ class TopK(ClassScores):
                 f"; that is {percent(correct / reference)} of it, "
                 f"{'at least' if reached else 'below'} {percent(float(options.min_relative))}"
             )
-        if options.confidence and relative:
+        if options.confidence and self._by_text:
+            self._require_bound_on_texts(verdict, options.min_relative if relative else floor, relative)
+        elif options.confidence and relative:
             paired = correct - gained, lost, gained
             self._require_bound(verdict, options.min_relative, lambda x: _ratio_bound(paired, x, options.confidence))
         elif options.confidence:
@@ -162,6 +170,15 @@ class TopK(ClassScores):
         shown = self._samples if not verdict.passed else [each for each in self._samples if each.kind != "wrong"]
         verdict.explanation = Explanation(samples=sorted(shown, key=lambda each: each.row)) if shown else None
         return verdict
+
+    def _require_bound_on_texts(self, verdict: Verdict, bar: Fraction, relative: bool) -> None:
+        """The tokens of one text are right and wrong together, so whole texts are resampled."""
+        parts, level = np.hstack(self._by_text)[[0, 1 if relative else 2]], self.options.confidence
+        bound = verdict.metrics["lower_bound"] = confidence.bound_on_sums(parts, 0, level, is_floor=True)
+        verdict.message += f"; the {percent(level)} lower bound is {percent(bound)}"
+        if verdict.passed and bound < bar:
+            verdict.passed = False
+            verdict.message += f", so {plural(parts.shape[1], 'text')} can't decide; use more"
 
     def _require_bound(self, verdict: Verdict, bar: Fraction, bound_at_scale: Callable[[float], float]) -> None:
         bound = verdict.metrics["lower_bound"] = bound_at_scale(1)

@@ -12,13 +12,12 @@ from typing import Any
 
 import numpy as np
 
-from orchestrator.comparators.confidence import samples_to_decide
+from orchestrator.comparators.confidence import random_weights, samples_to_decide
 from orchestrator.dtypes import Array
 from orchestrator.metrics.base import TaskMetric
 from orchestrator.metrics.gates import Figure, Gate, figures_of
 
-_FEWEST_DRAWS, _MOST_DRAWS = 500, 36_000
-_WEIGHTS_AT_ONCE = 1_000_000
+_FEWEST_DRAWS_FOR_A_FORECAST = 250
 _GRID = 2.0**20  # Sums of weights on this grid are exact, so that a recall of 1 stays 1.
 
 
@@ -47,7 +46,7 @@ class Bound:
     def samples_needed(self, gate: Gate) -> int | None:
         """With s times the samples, the extra one pulls 1/s as far, and the rest scatters 1/√s as far."""
         finite = np.isfinite(self.draws)
-        if finite.sum() < _FEWEST_DRAWS // 2:
+        if finite.sum() < _FEWEST_DRAWS_FOR_A_FORECAST:
             return None
         shift, extra = self.draws[finite] - self.figure, self.extra_weights[finite]
         share = extra / (self.samples + extra)
@@ -90,16 +89,11 @@ def _drawn(
     metric: TaskMetric[Any], sides: dict[str, list[Any]], counts: Array, confidence: float
 ) -> tuple[dict[str, Array], Array]:
     """Each side's value in each draw, and the weights of the last sample."""
-    # More samples make a draw dearer and the bound narrower, so that fewer draws place it well enough.
-    draws = round(max(_MOST_DRAWS / math.sqrt(len(counts)), _FEWEST_DRAWS, 10 / (1 - confidence)))
-    step = max(_WEIGHTS_AT_ONCE // len(counts), 1)
     scorers = {side: metric.scorer(samples) for side, samples in sides.items()}
     values: dict[str, list[Array]] = {side: [] for side in sides}
-    random, last = np.random.default_rng(0), []
-    for start in range(0, draws, step):
-        # The exponential weights of n equal samples add up to one gamma weight.
-        weights = random.standard_gamma(counts[:, None], (len(counts), min(step, draws - start)))
-        weights = np.ceil(weights * _GRID) / _GRID
+    last = []
+    for drawn in random_weights(counts, confidence):
+        weights = np.ceil(drawn * _GRID) / _GRID
         last.append(weights[-1].copy())
         for side, scorer in scorers.items():
             values[side].append(scorer(weights))

@@ -99,7 +99,7 @@ def cases():
     scores = [{"mode": "kl", "max_mean": 1}, {"mode": "perplexity", "max_relative": 2}]
     agreement = {"mode": "ranking", "k": 1, "min_accuracy": 0.5}
     yield {"name": "scores", **noisy, "dataset": CORPUS, "compare": [*scores, agreement]}
-    sure = [check | {"confidence": 0.95} for check in scores]
+    sure = [check | {"confidence": 0.95} for check in (*scores, {"mode": "top_k", "k": 20, "min_accuracy": 0.1})]
     for window in (5, 40):
         yield {"name": f"bounds {window}", **noisy, "dataset": CORPUS | {"window": window}, "compare": sure}
     yield {"name": "window", "model": "window.onnx", "reference": GOOD, "dataset": CORPUS, "compare": CLOSE}
@@ -235,6 +235,8 @@ def test_bounds_resample_windows(run):
     assert 1 < kl[0]["mean_kl_bound"] / kl[0]["mean_kl"] < kl[1]["mean_kl_bound"] / kl[1]["mean_kl"]
     many, few = (each["relative_bound"] / each["relative"] for each in perplexity)
     assert 1 < many < few
+    many, few = (run.metrics(f"bounds {window}", 2) for window in (5, 40))
+    assert few["lower_bound"] < 0.5 * few["accuracy"] < many["lower_bound"] < many["accuracy"]
 
 
 def test_a_sliding_window_shows_by_position(run):
