@@ -191,7 +191,7 @@ def with_a_fault(model, fault):
 
 @pytest.mark.heavy
 def test_llm_passes_and_goes_red_on_a_fault_in_the_cache_or_the_positions(project):
-    run = project.cli("run", "llm", "--strict", "-j", 1, out="out")
+    run = project.cli("run", "llm", "--strict", out="out")
     assert (run.code, run.load()["summary"]["passed"]) == (0, 8), run.stderr
     model = onnx.load(run["export-answers-alike"]["used"]["model"])
     for fault in ("cache", "positions"):
@@ -211,7 +211,7 @@ def test_llm_holds_a_gguf_against_the_same_reference(project):
     for name in ("config.json", "model.safetensors"):
         file = huggingface_hub.hf_hub_download(stated["repo"], name, revision=stated["revision"])
     save_gguf(Path(file).parent, project / "q8.gguf", "Q8_0")
-    words = "--var", "int8=q8.gguf", "--var", "windows=2", "-k", "int8-*-alike", "-j", 1
+    words = "--var", "int8=q8.gguf", "--var", "windows=2", "-k", "int8-*-alike"
     run = project.cli("run", "llm", "--strict", *words, out="out")
     assert list(run.ends.values()) == ["passed", "passed"], run.stderr
     assert run["int8-predicts-alike"]["used"]["runtime"] == "llama_cpp"

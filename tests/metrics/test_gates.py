@@ -13,6 +13,7 @@ import simulations
 
 BOX = {"boxes": [[0, 0, 9, 9]], "classes": [1]}
 PERFECT = {
+    "perplexity": (0, 1),
     **dict.fromkeys(("accuracy", "f1", "auc", "iou", "dice"), (0, 1)),
     **dict.fromkeys(("mae", "rmse", "pearson", "spearman"), (0.5, 1.5)),
     **dict.fromkeys(("wer", "cer", "bleu", "rouge", "answer_f1", "answer_match"), ("it is a cat", "it was the dog")),
@@ -97,6 +98,7 @@ def test_a_few_samples_that_agree_prove_little(mode):
     def check(pairs):
         labels = list(PERFECT[mode]) * pairs
         answers = [{**each, "scores": [1]} for each in labels] if labels[0] is BOX else labels
+        answers = 30 * np.eye(2)[labels] if mode == "perplexity" else answers
         given = {} if mode == "detections" else {"labels": labels}
         return orchestrator.compare(answers, answers, mode, max_drop=0.15, confidence=0.95, **given)
 
