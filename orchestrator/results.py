@@ -78,7 +78,7 @@ class Sample(Record):
     label: int | None = None
     predicted: int | None = None
     value: Real | None = None
-    # Only of a metric:
+    # Only of a metric or, for `truth` and `answer`, of a language model:
     reference_value: Real | None = Field(None, exclude_if=_is_none, description="As `value`: the sample's own score.")
     truth: str | None = Field(None, exclude_if=_is_none, description="The label in words, with classes by name.")
     answer: str | None = Field(None, exclude_if=_is_none)

@@ -4,7 +4,7 @@ import numpy as np
 
 from orchestrator.comparators.base import Batch
 from orchestrator.comparators.chunks import flat_slice
-from orchestrator.comparators.rows import log_softmax
+from orchestrator.comparators.rows import log_softmax, token_of
 from orchestrator.dtypes import Array
 from orchestrator.results import ByPosition, Explanation, WorstToken
 from orchestrator.wording import number, printable
@@ -76,8 +76,7 @@ def _lengthened(values: Array, length: int) -> Array:
 
 def _token_at(batch: Batch, row: int, sample: int, position: int, value: float) -> WorstToken:
     assert batch.passages is not None and batch.expected is not None
-    width, ids = batch.actual.shape[-1], batch.origin[-1]
-    assert isinstance(ids, range)
+    width = batch.actual.shape[-1]
     with np.errstate(all="ignore"):
         own, theirs = (
             np.exp(log_softmax(flat_slice(side, row * width, (row + 1) * width)))
@@ -88,8 +87,8 @@ def _token_at(batch: Batch, row: int, sample: int, position: int, value: float) 
         position=position,
         value=value,
         context=printable(batch.passages.before(sample - batch.samples_before, position)),
-        token=printable(batch.passages.spell([ids[own.argmax()]])),
+        token=token_of(batch, int(own.argmax())),
         probability=float(own.max()),
-        reference_token=printable(batch.passages.spell([ids[theirs.argmax()]])),
+        reference_token=token_of(batch, int(theirs.argmax())),
         reference_probability=float(theirs.max()),
     )

@@ -9,7 +9,7 @@ from pydantic import Field
 from orchestrator import dtypes
 from orchestrator.comparators.base import Batch, Share, Verdict
 from orchestrator.comparators.chunks import row_chunks
-from orchestrator.comparators.rows import ClassScores, sample_text
+from orchestrator.comparators.rows import ClassScores, classified
 from orchestrator.comparators.selection import ClassOptions
 from orchestrator.dtypes import Array
 from orchestrator.fields import Count
@@ -38,9 +38,7 @@ class Ranking(ClassScores):
             a, e = map(dtypes.widen, chunks)
             kept = _keeps_order(a, e, self.options.k)
             for i in np.flatnonzero(~kept)[: _SHOWN - len(self._wrong)].tolist():
-                best, wanted, text = int(a[i].argmax()), int(e[i].argmax()), sample_text(batch, start + i)
-                row = batch.row_number(start + i)
-                self._wrong.append(Sample(row=row, kind="wrong", text=text, label=wanted, predicted=best))
+                self._wrong.append(classified(batch, start + i, "wrong", int(e[i].argmax()), int(a[i].argmax())))
             self._rows += len(kept)
             self._correct += int(kept.sum())
             self._unordered += int((e == e[:, :1]).all(axis=1).sum())

@@ -1,6 +1,6 @@
 """What the modes that judge whole rows or tensors have in common."""
 
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from orchestrator.results import Explanation, Sample
 from orchestrator.wording import plural, printable, shorten
 
 _WORST_SHOWN = 10
+Change = Literal["wrong", "lost", "gained"]
 
 
 class WorstRows:
@@ -48,6 +49,22 @@ class WorstRows:
 def sample_text(batch: Batch, row: int) -> str | None:
     text = batch.text_of(row, row_layout(batch.actual)[0])
     return text and printable(shorten(text, 300))
+
+
+def classified(batch: Batch, row: int, kind: Change, label: int, predicted: int) -> Sample:
+    """A language model's classes are tokens, which are spelt out."""
+    sample = Sample(
+        row=batch.row_number(row), kind=kind, text=sample_text(batch, row), label=label, predicted=predicted
+    )
+    if batch.passages:
+        sample.truth, sample.answer = token_of(batch, label), token_of(batch, predicted)
+    return sample
+
+
+def token_of(batch: Batch, column: int) -> str:
+    ids = batch.origin[-1]
+    assert batch.passages is not None and isinstance(ids, range)
+    return printable(batch.passages.spell([ids[column]]))
 
 
 def log_softmax(scores: Array) -> Array:

@@ -12,7 +12,7 @@ from orchestrator import dtypes
 from orchestrator.comparators import confidence
 from orchestrator.comparators.base import Batch, Share, Verdict
 from orchestrator.comparators.chunks import row_chunks, row_layout
-from orchestrator.comparators.rows import ClassScores, sample_text
+from orchestrator.comparators.rows import Change, ClassScores, classified
 from orchestrator.comparators.selection import ClassOptions
 from orchestrator.dtypes import Array
 from orchestrator.errors import DataError
@@ -76,12 +76,14 @@ class TopK(ClassScores):
             other_hit = self._hits(other, wanted) if self._paired else hit
             if batch.passages:
                 hits[:, start : start + len(hit)] = hit, other_hit
-            kinds = {"lost": other_hit & ~hit, "gained": hit & ~other_hit, "wrong": ~hit & ~other_hit}
+            kinds: dict[Change, Array] = {
+                "lost": other_hit & ~hit,
+                "gained": hit & ~other_hit,
+                "wrong": ~hit & ~other_hit,
+            }
             for kind, mask in kinds.items():
                 for i in np.flatnonzero(mask)[: max(_SHOWN_OF_EACH_KIND - self._counts[kind], 0)].tolist():
-                    row, text = batch.row_number(start + i), sample_text(batch, start + i)
-                    label, predicted = int(wanted[i]), int(scores[i].argmax())
-                    self._samples.append(Sample(row=row, kind=kind, text=text, label=label, predicted=predicted))
+                    self._samples.append(classified(batch, start + i, kind, int(wanted[i]), int(scores[i].argmax())))
                 self._counts[kind] += int(mask.sum())
             zeros = int((wanted < self.options.k).sum()) if self.options.ties == "first" else 0
             tied = self._misses_by_a_tie(scores[~hit], wanted[~hit])

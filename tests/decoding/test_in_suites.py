@@ -102,7 +102,8 @@ def cases():
     sure = [check | {"confidence": 0.95} for check in (*scores, {"mode": "top_k", "k": 20, "min_accuracy": 0.1})]
     for window in (5, 40):
         yield {"name": f"bounds {window}", **noisy, "dataset": CORPUS | {"window": window}, "compare": sure}
-    yield {"name": "window", "model": "window.onnx", "reference": GOOD, "dataset": CORPUS, "compare": CLOSE}
+    same_top = [CLOSE, {"mode": "ranking", "k": 1}]
+    yield {"name": "window", "model": "window.onnx", "reference": GOOD, "dataset": CORPUS, "compare": same_top}
     led = [{"mode": "generation", "max_gap": 0}, {"mode": "kl", "max_mean": 1}]
     yield {"name": "parting", **noisy, **TALK, "compare": led}
     yield {"name": "any-gap", **noisy, **TALK, "compare": {"mode": "generation", "max_gap": 100}}
@@ -240,7 +241,9 @@ def test_bounds_resample_windows(run):
 
 
 def test_a_sliding_window_shows_by_position(run):
-    (check,) = run["window"]["checks"]
+    check, ranking = run["window"]["checks"]
+    wrong = ranking["explanation"]["samples"][0]
+    assert (wrong["truth"], wrong["answer"]) == (f"t{wrong['label']}", f"t{wrong['predicted']}")
     assert [mean > 1e-6 for mean in check["explanation"]["by_position"]["mean"]] == [False] * 12 + [True] * 8
     assert "before position 12" in check["message"]
 
