@@ -15,7 +15,8 @@ BODY = """
     sizes = Shape(input_ids)  new = Gather(sizes, one)
     all_sizes = Shape(attention_mask)  total = Gather(all_sizes, one)  old = Sub(total, new)
     counted = Range(old, total, one)  restarted = Range(zero, new, one)  columns = Range(zero, total, one)
-    word = Gather(words, input_ids)  place = Gather(places, {positions})  x = Add(word, place)
+    word = Gather(words, input_ids)  moved = Add({positions}, start)  place = Gather(places, moved)
+    x = Add(word, place)
     before = Cast<to = 1>({past})  flat = Squeeze(before, axis)  seen = Concat<axis = 1>(flat, x)
     rows = Unsqueeze(counted, axis)  distance = Sub(rows, columns)
     is_behind = GreaterOrEqual(distance, zero)  is_near = Less(distance, window)  may = And(is_behind, is_near)
@@ -46,7 +47,18 @@ def answer(prompt, length, noise=0.0):
     return ids[len(prompt) :]
 
 
-def save_decoder(path, *, noise=0.0, fault=None, positions=True, cache="float", merged=False, also="", **values):
+def save_decoder(
+    path,
+    *,
+    noise=0.0,
+    fault=None,
+    positions=True,
+    cache="float",
+    merged=False,
+    also="",
+    positions_as="position_ids",
+    **values,
+):
     """`fault` is cache, positions or padding. `also` declares a further input; `values` replace weights."""
     cache_type = getattr(onnx.TensorProto, (cache or "float").upper())
 
@@ -76,10 +88,15 @@ def save_decoder(path, *, noise=0.0, fault=None, positions=True, cache="float", 
     inputs += [cache and f"{cache}[B, 1, P, {WIDTH}] past", merged and "bool[1] use_cache_branch", also]
     text = f"g ({', '.join(filter(None, inputs))}) => {outputs()} {{ {nodes} }}"
     model = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["" : 21]> {text}')
-    constants = {"window": np.int64(CONTEXT), "unit": np.float32(1), "fade": np.float32(0.5 if fault == "cache" else 1)}
+    constants = {
+        "start": np.int64(0),
+        "window": np.int64(CONTEXT),
+        "unit": np.float32(1),
+        "fade": np.float32(0.5 if fault == "cache" else 1),
+    }
     for name, value in (weights(noise) | constants | values).items():
         model.graph.initializer.append(onnx.numpy_helper.from_array(np.array(value), name))
-    _rename(model.graph, {"past": PAST, "present": PRESENT})
+    _rename(model.graph, {"past": PAST, "present": PRESENT, "position_ids": positions_as})
     onnx.save(model, path)
     return path.name
 

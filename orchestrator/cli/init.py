@@ -23,7 +23,7 @@ def init(
         raise UsageError("--reference-runtime needs --reference")
     seen = models.look_at(model, runtime)
     source = models.look_at(reference, reference_runtime) if reference else None
-    if seen.decoder:
+    if decoder.suits(seen, source):
         suite = decoder.starter_suite(seen, source)
     elif source is None:
         suite = one_model.starter_suite(seen)

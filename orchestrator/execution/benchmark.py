@@ -17,8 +17,9 @@ from orchestrator.dtypes import Array, Values
 from orchestrator.errors import DataError
 from orchestrator.execution import gates, memory, timing
 from orchestrator.execution.case_run import CaseRun
-from orchestrator.execution.decoding.prompts import as_prompts
+from orchestrator.execution.decoding.prompts import as_prompts, stretched
 from orchestrator.execution.decoding.timed_answers import TimedAnswer, token_figures
+from orchestrator.execution.padding import IDS, MASK
 from orchestrator.execution.remembered_outputs import input_digest
 from orchestrator.execution.side import Side
 from orchestrator.findings import NanSighting
@@ -38,7 +39,8 @@ _DISTRIBUTION_BINS = 40
 def run_benchmark(run: CaseRun, spec: BenchmarkSpec, batch: DataBatch) -> tuple[Benchmark, list[Check]]:
     job, model = run.job, run.model
     assert model is not None
-    batches = [_reshaped(batch, model.feed.data_shapes(shapes, batch.inputs)) for shapes in spec.shapes or [{}]]
+    shaped = _reshaped_prompts if run.generating else _reshaped
+    batches = [shaped(batch, model.feed.data_shapes(shapes, batch.inputs)) for shapes in spec.shapes or [{}]]
     first_ms, overwrites = _first_inference(model, batches[0])
     bind = functools.partial(_bind, restore=overwrites)
 
@@ -231,6 +233,15 @@ def _reshaped(batch: DataBatch, shapes: dict[str, list[int]]) -> DataBatch:
         else:
             inputs[name] = np.resize(value, shape)
     return dataclasses.replace(batch, inputs=inputs, may_be_filled=batch.may_be_filled and not shapes)
+
+
+def _reshaped_prompts(batch: DataBatch, shapes: dict[str, list[int]]) -> DataBatch:
+    """Repeated padding would be stripped, and a shorter prompt timed than was asked for."""
+    reshaped = _reshaped(batch, shapes)
+    if IDS not in shapes:
+        return reshaped
+    unpadded = stretched(batch, shapes[IDS]).inputs
+    return dataclasses.replace(reshaped, inputs=reshaped.inputs | {name: unpadded[name] for name in (IDS, MASK)})
 
 
 def _profile(model: Side, batch: DataBatch, iterations: int) -> list[list[LayerTime]]:

@@ -15,6 +15,7 @@ from orchestrator.execution.intake import Intake
 from orchestrator.execution.job import Job, Role
 from orchestrator.execution.pairing import Pairing, pair, same_file_warnings
 from orchestrator.execution.side import Side
+from orchestrator.metrics.generation import VIEWS
 from orchestrator.plan.plans import Plan, SidePlan
 
 
@@ -60,7 +61,7 @@ class CaseRun:
         job.enter("reading data", "data")
         for cutter in to_use_up:
             cutter.require_all_used()
-        job.findings.notice(*opener.notices)
+        job.findings.notice(*opener.notices, *(self.generating.doubts() if self.generating else ()))
 
     def _read(self, opener: Opener, to_use_up: list[Cutter]) -> Iterator[DataBatch]:
         for batch in batches_of(self.plan, opener, to_use_up):
@@ -98,6 +99,8 @@ class CaseRun:
         self.job.enter("reading expected outputs", "data")
         if self.generating and expected:
             actual, expected = with_answers_read(actual, expected), with_answers_read(expected, actual)
+        if self.generating and expected and side is None and VIEWS & actual.keys():  # A dump may hold only the text.
+            expected = {name: value for name, value in expected.items() if name in actual or name not in VIEWS}
         pairing = pair(batch, actual, expected, plan, batch.expected if reference else batch.also_expected)
         if passages:
             pairing.passages, pairing.by_step = passages, frozenset(pairing.leave_out_padding(passages.real))

@@ -10,7 +10,7 @@ from orchestrator.errors import DataError
 from orchestrator.execution.modes import mode_of
 from orchestrator.execution.pairing import Pairing
 from orchestrator.metrics.base import TaskMetric
-from orchestrator.metrics.generation import LOGITS, TEXT, TOKENS, Generation
+from orchestrator.metrics.generation import LOGITS, TEXT, TOKENS, VIEWS, Generation
 from orchestrator.plan.keys import CheckSpec
 from orchestrator.plan.plans import Plan
 from orchestrator.wording import suggest
@@ -60,6 +60,12 @@ def outputs_for(spec: CheckSpec, pairing: Pairing, plan: Plan) -> list[str]:
     selected = [name for name in usable if spec.selects(*pairing.names_of(name))]
     if meant in selected:
         return [str(meant)]
+    if meant in pairing.actual and not stands_alone:
+        raise DataError(f"mode {spec.name} reads {meant!r}, which `expected` lacks; it needs a `reference`")
+    # A softmax of token ids, say, would pass anything. Only what a hook has made may stand in.
+    if meant and not (selected := [name for name in selected if name not in VIEWS]):
+        cause = "`unchecked` and `postprocess`" + (", and whether there is a `tokenizer`" if meant == TEXT else "")
+        raise DataError(f"mode {spec.name} reads {meant!r}, and there is no such output; see {cause}")
     if spec.output is None and kind.accepts_labels:  # State holds no scores.
         selected = [name for name in selected if name not in pairing.carried]
     if selected or any(spec.selects(*pairing.names_of(name)) for name in pairing.missing):

@@ -18,7 +18,7 @@ from orchestrator.execution.pairing import UNJUDGED, Pairing
 from orchestrator.findings import Findings, NanSighting
 from orchestrator.metrics.base import TaskMetric
 from orchestrator.metrics.check import MetricCheck
-from orchestrator.metrics.generation import LOGITS, TEXT, TOKENS, Generation, GenerationCheck
+from orchestrator.metrics.generation import VIEWS, Generation, GenerationCheck
 from orchestrator.notices import Code, Notice, note
 from orchestrator.plan.keys import CheckSpec
 from orchestrator.plan.plans import Plan
@@ -87,6 +87,8 @@ class Checker:
         if pairing.actual[name] is UNJUDGED:
             return
         try:
+            if check.left_out.mask and name in pairing.by_step:
+                raise DataError("`mask` names an input of the prompt, which says nothing of the answer's steps")
             mask = pairing.mask(check.left_out.mask) if check.left_out.mask else None
             with running.scope:
                 if isinstance(check, MetricCheck):
@@ -168,8 +170,11 @@ class Checker:
         # With labels, the default check only reports on `expected`, and nobody chose that.
         goes_by_labels = self._plan.compare is None and any(spec.mode == "top_k" for spec in specs)
         compared = {name for name, check in checks if check.compares and not goes_by_labels}
-        views = {TOKENS, TEXT, LOGITS} if self._plan.generate else set()  # Of one answer, so any stands for all.
-        really_seen, really_compared = (each | views if each & views else each for each in (seen, compared))
+        # Any view of an answer stands for all, but for those that the suite has stored to be compared.
+        really_seen = seen | VIEWS if self._plan.generate and seen & VIEWS else seen
+        really_compared = (
+            compared | VIEWS if self._plan.generate and self._plan.reference and compared & VIEWS else compared
+        )
         for name in pairing.actual:
             if name not in seen:
                 self._blind_spots.append(NanSighting(name, "uncovered"))

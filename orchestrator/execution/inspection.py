@@ -67,9 +67,13 @@ class Devices(Record):
     absent: dict[str, str]
 
 
-class DecoderFacts(Record):
+class TokenFacts(Record):
+    """Of a model that takes texts of any length. If it has a cache, it is a decoder."""
+
     context: int | None
     vocabulary: int | None
+    fixed_rows: int | None
+    other_inputs: list[str]  # That `generate` doesn't supply.
     has_cache: bool
     takes_padding: bool  # It is told where padding lies, and what the positions are.
     scales_by_batch: bool
@@ -77,17 +81,17 @@ class DecoderFacts(Record):
 
 class Inspected(Record):
     inputs: Tensors
-    decoder: DecoderFacts | None
+    tokens: TokenFacts | None
 
 
 def read_signature(job: Job) -> Inspected:
     (model,) = CaseRun(job).sides
-    return Inspected(inputs=Tensors.of(model.runtime.signature or ()), decoder=_decoder_facts(model))
+    return Inspected(inputs=Tensors.of(model.runtime.signature or ()), tokens=_token_facts(model))
 
 
-def _decoder_facts(model: Side) -> DecoderFacts | None:
+def _token_facts(model: Side) -> TokenFacts | None:
     feed, runtime = model.feed, model.runtime
-    if not (feed.takes_by_name(padding.IDS) and (feed.cache.names or runtime.takes_only_tokens)) or feed.fixed_length:
+    if feed.signature is None or not feed.takes_by_name(padding.IDS) or feed.fixed_length:
         return None
     try:
         feed.cache.require_no_encoder()
@@ -96,11 +100,15 @@ def _decoder_facts(model: Side) -> DecoderFacts | None:
     except CaseError:  # It is treated like any other model.
         return None
     knows_positions = runtime.takes_only_tokens or feed.takes_by_name(padding.POSITIONS)
-    has_open_batch = not isinstance((info_for(padding.IDS, feed.wants).shape or [None])[0], int)
-    return DecoderFacts(
-        **model.loaded.limits()._asdict(),
+    rows = (info_for(padding.IDS, feed.wants).shape or [None])[0]
+    supplied = {padding.IDS, padding.MASK, padding.POSITIONS, padding.TYPES, padding.CACHE_POSITIONS}
+    return TokenFacts(
+        context=model.limits.context,
+        vocabulary=model.limits.vocabulary,
+        fixed_rows=rows if isinstance(rows, int) else None,
+        other_inputs=sorted(feed.required_data - supplied - feed.cache.names),
         has_cache=has_cache,
-        takes_padding=feed.takes_by_name(padding.MASK) and knows_positions and has_open_batch,
+        takes_padding=feed.takes_by_name(padding.MASK) and knows_positions,
         scales_by_batch=_is_quantised_dynamically(runtime.request.model),
     )
 

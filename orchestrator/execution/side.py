@@ -21,7 +21,7 @@ from orchestrator.findings import NanSighting
 from orchestrator.fingerprint import content_digest
 from orchestrator.notices import Code, Notice, as_notice
 from orchestrator.plan.plans import SidePlan
-from orchestrator.runtimes.decoder import LOGITS
+from orchestrator.runtimes.decoder import LOGITS, Limits
 from orchestrator.wording import listing
 
 
@@ -43,6 +43,13 @@ class Side:
         self.last_state: Values = {}  # What `state` fed its latest call.
         self._warn_of_idle_state()
         self.reset()
+
+    @functools.cached_property
+    def limits(self) -> Limits:
+        """Of a language model."""
+        own = self.loaded.limits()
+        fed = {spec.source: own.by_input.get(name) for name, spec in self.feed.stated.items()}
+        return Limits(fed.get(padding.POSITIONS) or own.context, fed.get(padding.IDS) or own.vocabulary)
 
     def variant(self, plan: SidePlan) -> "Side":
         """Another way to run this side, on the same data."""
@@ -109,7 +116,7 @@ class Side:
             self.feed.cache.require_no_encoder()
         inputs = self.adapted(batch)
         if self._reads_tokens(batch):
-            limits.require_within(self.loaded.limits(), batch)
+            limits.require_within(self.limits, batch)
         if supplies_cache:
             inputs |= self.feed.cache.empty(rows_in(batch.inputs))
         if batch.inputs and self.feed.inputs and not inputs:
@@ -196,7 +203,7 @@ class Side:
 
     def _call_on_tokens(self, inputs: Values, batch: DataBatch) -> Values:
         """Logits are never remembered: those of a corpus would fill any memory."""
-        with limits.suspecting(self.loaded.limits(), batch):
+        with limits.suspecting(self.limits, batch):
             outputs = self._call(inputs, remember=False)
         shape: tuple[int, ...] = getattr(outputs.get(LOGITS), "shape", ())
         if self.feed.supplied(batch.inputs) and len(shape) == 3:

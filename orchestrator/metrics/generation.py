@@ -16,11 +16,11 @@ from orchestrator.data.datasets.base import DataBatch
 from orchestrator.dtypes import Array, Values
 from orchestrator.errors import DataError
 from orchestrator.fields import Bound
-from orchestrator.notices import Code, Notice
 from orchestrator.results import Explanation, Parting
 from orchestrator.wording import number, percent, plural, printable, shorten
 
 TOKENS, TEXT, LOGITS = "tokens", "text", "logits"
+VIEWS = frozenset({TOKENS, TEXT, LOGITS})  # Of one answer.
 _SHOWN, _LONGEST_TEXT = 50, 400
 
 
@@ -79,7 +79,7 @@ class GenerationCheck(RunningCheck):
                 self._note_parting(own, theirs, common, prompt, passages)
             zeros = _common_start([0] * len(theirs.tokens), theirs.tokens)
             excuses_zeros = zeros == len(theirs.tokens) or theirs.gap_to(0, zeros) <= self._options.max_gap
-            self._counts.update(samples=1, common=common, tokens=len(theirs.tokens), zeros=excuses_zeros)
+            self._counts.update(samples=1, common=common, zeros=excuses_zeros)
 
     def _note_parting(self, own: Said, theirs: Said, step: int, prompt: str, passages: Passages) -> None:
         gap = theirs.gap_to(own.choice_at(step), step)
@@ -112,9 +112,6 @@ class GenerationCheck(RunningCheck):
         )
         if not verdict.passed:
             verdict.message += f"; {self._in_words(self._partings[0])}"
-        if not self._counts["tokens"]:
-            verdict.zeros_would_pass = False
-            verdict.warnings.append(Notice("the reference stops at once on every prompt", Code.EMPTY_OUTPUT))
         verdict.explanation = Explanation(partings=self._partings) if self._partings else None
         return verdict
 
@@ -131,7 +128,7 @@ def _answers_in(outputs: Values, passages: Passages) -> list[Said]:
     tokens, logits = outputs[TOKENS], outputs[LOGITS]
     if getattr(logits, "shape", ())[:-1] != passages.real.shape or dtypes.item_count(tokens) != len(logits):
         raise DataError(f"it needs {TOKENS!r} and {LOGITS!r} in the shapes that `generate` gives them")
-    return [Said(each.tolist(), rows) for each, rows in zip(tokens, dtypes.widen(logits), strict=True)]
+    return [Said(np.ravel(each).tolist(), rows) for each, rows in zip(tokens, dtypes.widen(logits), strict=True)]
 
 
 def _common_start(first: list[int], second: list[int]) -> int:

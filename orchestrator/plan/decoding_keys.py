@@ -34,7 +34,12 @@ def _without_cache(side: SidePlan | None) -> object:
     return side and [getattr(side, key) for key in SidePlan.model_fields if key != "kv_cache"]
 
 
-def idle(case: Case) -> Iterator[Mistake]:
+def idle(case: Case, sides: Sides) -> Iterator[Mistake]:
+    is_the_same = sides.model and sides.reference and sides.model.kv_cache == sides.reference.kv_cache
+    is_stated = case.generate and case.reference and case.reference.kv_cache is not None
+    if is_stated and is_the_same and _without_cache(sides.model) == _without_cache(sides.reference):
+        message = "`kv_cache` is the same on both sides, so the model is compared with itself"
+        yield Mistake(("reference", "kv_cache"), message, at_key=True)
     if case.generate and case.actual is not None and case.reference is None:
         yield Mistake(("generate",), "`generate` has no effect: the outputs are stored as `actual`", at_key=True)
     if case.generate is None:

@@ -63,7 +63,7 @@ class Planner:
         if not (self._recording and case.reference):  # There, the reference is what makes the expected outputs.
             mistakes += [*_clashing_keys(case), *_checks_that_cannot_work(case)]
         mistakes += decoding_keys.mistakes(case, sides)
-        return Planned(plan, encoded, mistakes, [*sides.idle_keys, *_idle_keys(case), *decoding_keys.idle(case)])
+        return Planned(plan, encoded, mistakes, [*sides.idle_keys, *_idle_keys(case), *decoding_keys.idle(case, sides)])
 
 
 def _clashing_keys(case: Case) -> Iterator[Mistake]:

@@ -1,7 +1,7 @@
 """What the decoding loop asks of a runtime, and the decoder that serves for any graph in Optimum's names."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from orchestrator.data.signature import Signature
@@ -18,6 +18,7 @@ class Limits(NamedTuple):
 
     context: int | None = None  # The most tokens in one text.
     vocabulary: int | None = None  # The ids lie below this.
+    by_input: Mapping[str, int] = {}  # What each input's values lie below, for one that goes by another name.
 
 
 class Decoder(ABC):

@@ -19,6 +19,7 @@ from orchestrator.notices import Code, Notice
 from orchestrator.results import LayerTime
 from orchestrator.runtimes import libraries, lookup_tables
 from orchestrator.runtimes.base import Request, Runtime, split_device
+from orchestrator.runtimes.cache_ports import CachePorts
 from orchestrator.runtimes.decoder import Decoder, GraphDecoder, Limits
 from orchestrator.telemetry import block_openvino_telemetry
 
@@ -189,6 +190,8 @@ class OpenVino(Runtime):
         request = self._fill(self._compile(self._read(), PERF_COUNT="YES").create_infer_request(), inputs)
         timed = []
         for _ in range(2 * runs):  # The CPU plugin reports running means, so the cold start must fade first.
+            if CachePorts(self.signature).is_inside:  # Its cache would outgrow the mask.
+                request.reset_state()
             self._run(request)()
             timed.append(request.get_profiling_info())
         return [list(map(_layer_time, layers)) for layers in timed[runs:]]
@@ -238,8 +241,8 @@ def _computes_in_float16(model: Any) -> bool:
 
 def _nodes(model: Any) -> Iterator[lookup_tables.Node]:
     def name_of(port: Any) -> str:
-        known = port.get_names() & {"input_ids", "position_ids"}
-        return str(min(known)) if known else f"{port.get_node().get_name()}:{port.get_index()}"
+        is_an_input = port.get_node().get_type_name() == "Parameter"
+        return _describe(port, "").name if is_an_input else f"{port.get_node().get_name()}:{port.get_index()}"
 
     for operation in model.get_ordered_ops():
         kind, inputs, rows = operation.get_type_name(), operation.input_values(), None
@@ -247,7 +250,12 @@ def _nodes(model: Any) -> Iterator[lookup_tables.Node]:
             made = operation.get_output_partial_shape(0)
             gathers_rows = made.rank.is_static and len(made) > 1 and made[len(made) - 1] == shape[1]
             rows = shape[0].get_length() if gathers_rows else None
-        yield lookup_tables.Node(kind, list(map(name_of, inputs)), list(map(name_of, operation.outputs())), rows)
+        is_a_number = kind == "Constant" and all(size == 1 for size in operation.get_output_shape(0))
+        is_whole = is_a_number and operation.get_output_element_type(0).get_type_name() in ("i32", "i64")
+        number = int(operation.get_vector()[0]) if is_whole else None
+        yield lookup_tables.Node(
+            kind, list(map(name_of, inputs)), list(map(name_of, operation.outputs())), rows, number
+        )
 
 
 @functools.cache

@@ -2,7 +2,9 @@
 
 import inspect
 import logging
+import shutil
 import warnings
+from pathlib import Path
 
 from checkpoints import load
 
@@ -50,6 +52,7 @@ def export(folder, repo, revision):
             dynamic_axes={port: {0: "batch", **axes} for port, axes in (inputs | outputs).items()},
             dynamo=False,
         )
+    model.config.save_pretrained(folder)  # It says how long the context is.
     return folder / "fp32.onnx"
 
 
@@ -67,4 +70,6 @@ def quantise(folder, source, bits=8, rounds_activations=True):
     quantiser = nbits.MatMulNBitsQuantizer(str(source), bits=bits, algo_config=settings)
     quantiser.process()
     quantiser.model.save_model_to_file(str(folder / f"int{bits}.onnx"))
+    for config in Path(source).parent.glob("config.json"):
+        shutil.copy(config, folder)
     return folder / f"int{bits}.onnx"

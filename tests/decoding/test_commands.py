@@ -50,6 +50,13 @@ def test_init_writes_a_suite_that_finds_a_fault_in_the_cache(project):
     assert project.cli("run", "suite.yaml", out="out").ends["the-cache-changes-nothing"] == "failed"
 
 
+def test_init_pairs_a_decoder_with_one_that_has_no_cache_and_a_further_input(project):
+    save_decoder(project / "plain.onnx", cache=None, positions=False, also="float[B] mood")
+    project.write("suite.yaml", project.cli("init", "plain.onnx", "--reference", "good.onnx").stdout)
+    run = project.cli("run", "suite.yaml", "--strict", out="out")
+    assert run.ends == {"two-runs-agree": "passed", "answers-like-its-source": "passed"}, run.stderr
+
+
 def test_locate_finds_the_node_on_a_text(project):
     save_decoder(project / "bad.onnx", head=weights(0.3)["head"])
     case = {"name": "a", "model": "bad.onnx", "reference": {"model": "good.onnx"}, "dataset": CORPUS}

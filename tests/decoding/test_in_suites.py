@@ -60,6 +60,14 @@ REFUSED = {
     "long-on-openvino": (LONG | {"runtime": "openvino"}, "context of 48"),
     "long-stateful": (LONG | {"model": "stateful.xml"}, "context of 48"),
     "long-counting": (LONG | {"model": "counting.onnx", "runtime": "openvino"}, "context of 48"),
+    "long-from-2": (LONG | {"model": "offset.onnx", "feed": {"at": "position_ids"}}, "context of 46"),
+    "long-renamed": (
+        LONG | {"model": "offset.onnx", "feed": {"at": "position_ids"}, "runtime": "openvino"},
+        "context of 46",
+    ),
+    "ids-as-logits": (TALK | {"expected": {"tokens": "answers.npy"}, "compare": CLOSE}, "needs a `reference`"),
+    "ids-alone": (TALK | {"reference": {}, "unchecked": "logits", "compare": CLOSE}, "no such output"),
+    "prompts-mask": (TALK | {"reference": {}, "compare": CLOSE | {"mask": "attention_mask"}}, "says nothing of"),
     "long-merged": (LONG | {"model": "merged.onnx"}, "context of 48"),
     "long-unstated": (LONG | {"model": "code.py:forward"}, "beyond the model's context or its vocabulary"),
     "long-answer": (TALK | {"generate": {"max_new_tokens": CONTEXT}}, "lower `max_new_tokens`"),
@@ -93,7 +101,7 @@ def cases():
                 "compare": CLOSE,
             }
     for name, (keys, _) in REFUSED.items():
-        yield {"name": name, **GOOD, **keys, "compare": "range"}
+        yield {"name": name, **GOOD, "compare": "range", **keys}
     yield {"name": "by default", "model": "cache.onnx", **TALK, "reference": GOOD}
     noisy = {"model": "noisy.onnx", "reference": GOOD}
     scores = [{"mode": "kl", "max_mean": 1}, {"mode": "perplexity", "max_relative": 2}]
@@ -118,11 +126,23 @@ def cases():
     yield {"name": "nan", "model": "nan.onnx", **TALK, "reference": {}, "unchecked": "logits", "compare": "exact"}
     yield {"name": "nan reference", **GOOD, **TALK, "reference": {"model": "nan.onnx"}, "compare": wer | {"max": 9}}
     yield {"name": "nothing to turn off", "model": "uncached.onnx", **TALK, "reference": {"kv_cache": False}}
+    unread = {"expected": {"tokens": "answers.npy"}, "compare": wer}
+    yield {"name": "unread", **GOOD, **ending, **unread}
+    cached = {
+        "model": "cache.onnx",
+        "reference": {"kv_cache": False},
+        "compare": CLOSE,
+        "inputs": {"input_ids": PROMPTS[:1]},
+    }
+    yield {"name": "one step", **cached, "generate": {"max_new_tokens": 1}}
+    yield {"name": "stops at once", **cached, "generate": {"max_new_tokens": 9, "stop": ANSWERS[0][0]}}
+    yield {"name": "dumped", **TALK, "actual": {"tokens": "answers.npy"}, "reference": GOOD, "compare": "exact"}
     logits = {"logits": (log_probabilities([3, 4])[None]).tolist()}
     yield {"name": "one call", **GOOD, "inputs": {"input_ids": [[3, 4]]}, "expected": logits, "compare": CLOSE}
     own = {"input_ids": [[3]], "attention_mask": [[1]], PAST: {"fill": 0, "shape": [1, 1, 0, WIDTH]}}
     yield {"name": "one call with a cache", **GOOD, "inputs": own, "reference": {}}
     timing = {"iterations": 6, "warmup": 1, "max_ttft_ms": 1e5, "min_tokens_per_second": 1e9, "max_ratio": 1e3}
+    timing |= {"shapes": [{"input_ids": [2, 30]}], "counters": "average"}
     yield {
         "name": "timed",
         "model": "stateful.xml",
@@ -141,6 +161,7 @@ def run(module_project):
         "counting": {"positions": False},
         "uncached": {"cache": None},
         "merged": {"merged": True},
+        "offset": {"start": np.int64(2), "positions_as": "at"},
         "window": {"window": 12},
         "asking": {"also": "float[B] mood"},
         "translator": {"also": "float[B, E, 6] encoder_hidden_states"},
@@ -295,8 +316,21 @@ def test_an_answer_from_nan_never_passes(run):
     assert "the reference's logits hold NaN" in run["nan reference"]["message"]
 
 
-def test_turning_off_a_cache_that_isnt_there_gets_a_warning(run):
-    assert "[unused-key]" in run["nothing to turn off"]["warnings"][0]
+@pytest.mark.parametrize(
+    ("name", "code"),
+    [
+        ("nothing to turn off", "unused-key"),
+        ("one step", "unused-key"),
+        ("stops at once", "empty-output"),
+        ("unread", "uncovered-output"),
+    ],
+)
+def test_what_shows_less_than_it_seems_gets_a_warning(run, name, code):
+    assert f"[{code}]" in run[name]["warnings"][0]
+
+
+def test_answers_from_elsewhere_need_no_logits(run):
+    assert_clean_pass(run["dumped"])
 
 
 def test_the_cache_is_hidden_unless_the_case_supplies_it(run):
@@ -309,4 +343,5 @@ def test_speed_by_the_token(run):
     assert [check["passed"] for check in run["timed"]["checks"]] == [True, True, False, True]
     assert figures["tokens_per_second"] == pytest.approx(STEPS * figures["throughput"])
     assert 0 < figures["ttft_ms"] < figures["max_ms"] and 0 < (STEPS - 1) * figures["tpot_ms"] < figures["max_ms"]
+    assert figures["groups"][0]["shapes"]["input_ids"] == [2, 30] and figures["slowest_layers"]
     assert "ttft_ms" in (run.folder / "summary.csv").read_text()

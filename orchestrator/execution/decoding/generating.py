@@ -1,6 +1,6 @@
 """`generate`: each side's own answers, and both sides' logits along the reference's."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -35,6 +35,8 @@ class Generating:
     def __init__(self, job: Job, spec: GenerateSpec) -> None:
         self._job, self._spec = job, spec
         self._stop: frozenset[int] | None = None
+        self._most_steps = 0  # In any answer so far…
+        self._said_anything = False  # …and whether any had a token before its stop.
         self._loops: dict[Side, DecodingLoop] = {}
         self._last_group: tuple[Side, DataBatch, list[Answer]] | None = None
 
@@ -49,9 +51,18 @@ class Generating:
             if any(a.chosen != b.chosen for a, b in zip(led, lead, strict=True)):  # Otherwise it was its own answer.
                 own = self._answers(side, batch, keeps_logits=False)
         self._require_stop_in_reach(lead[0].logits[0].size)
+        self._most_steps = max(self._most_steps, *(len(answer.chosen) for answer in lead))
+        self._said_anything |= any(answer.chosen[0] not in self._stop for answer in lead)
         outputs = self._as_outputs(side, batch, own, led)
         theirs = self._as_outputs(reference, batch, lead, lead) if reference else None
         return Generated(outputs, theirs, TokenPassages.of_answers(tokens_of(batch), [x.chosen for x in lead], batch))
+
+    def doubts(self) -> Iterator[Notice]:
+        """After the last batch."""
+        if self._most_steps and not self._said_anything:
+            yield Notice("every answer stops at once; the prompts may need the model's chat markup", Code.EMPTY_OUTPUT)
+        elif self._most_steps == 1 and not all(side.kv_cache for side in self._job.plan.sides):
+            yield Notice("`kv_cache` has no effect: no answer has a second step, which would use it", Code.UNUSED_KEY)
 
     def forget(self, side: Side) -> None:
         """So that its model can be unloaded."""

@@ -60,7 +60,7 @@ def suspecting(limits: Limits, batch: DataBatch, more_tokens: int = 0) -> Iterat
     except (CaseError, MemoryError):
         raise
     except Exception as error:
-        if None not in limits or (ids := ids_of(batch)) is None:
+        if (limits.context and limits.vocabulary) or (ids := ids_of(batch)) is None:
             raise
         raise CaseError(
             "run",

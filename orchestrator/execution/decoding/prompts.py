@@ -2,6 +2,8 @@
 
 import dataclasses
 
+import numpy as np
+
 from orchestrator.data.datasets.base import DataBatch
 from orchestrator.data.datasets.tokenizer import padded
 from orchestrator.data.signature import described
@@ -42,3 +44,12 @@ def as_prompts(batch: DataBatch) -> DataBatch:
     }
     made = {IDS, MASK, TYPES, padding.POSITIONS, padding.CACHE_POSITIONS}
     return dataclasses.replace(batch, inputs=inputs | others, adaptable=batch.adaptable | made)
+
+
+def stretched(batch: DataBatch, shape: list[int]) -> DataBatch:
+    """Its prompts, each repeated or cut to fill this shape with no padding."""
+    if len(shape) != 2:
+        raise DataError(f"`shapes` must give {IDS!r} as [prompts, tokens]")
+    tokens = tokens_of(prompts := as_prompts(batch))
+    ids = np.array([np.resize(tokens[row % len(tokens)], shape[1]) for row in range(shape[0])])
+    return dataclasses.replace(prompts, inputs=prompts.inputs | {IDS: ids, MASK: np.ones_like(ids)}, texts=None)

@@ -1,24 +1,38 @@
 """A suite for a decoder: its cache and its padding against itself, and its answers against its source."""
 
-from orchestrator.execution.inspection import DecoderFacts
+from orchestrator.execution.inspection import TokenFacts
+from orchestrator.session.starter.made_up_inputs import make_up
 from orchestrator.session.starter.models import ALLOW_WIDENED, HEADING, Model
-from orchestrator.wording import flow_yaml
+from orchestrator.wording import flow_yaml, yaml_key
 
 _PROMPT_LENGTHS = 6, 3
 _NEW_TOKENS = 8
-_HIGHEST_ID = 1000
+_LIKELY_IDS = 16
+
+
+def suits(model: Model, reference: Model | None) -> bool:
+    sides = [side.tokens for side in (model, reference) if side]
+    return all(sides) and any(side and side.has_cache for side in sides)
 
 
 def starter_suite(model: Model, reference: Model | None) -> str:
-    assert model.decoder is not None
-    sides = [model.decoder, *([reference.decoder] if reference and reference.decoder else [])]
+    sides = [side.tokens for side in (model, reference) if side and side.tokens]
     context = min(side.context or 2**31 for side in sides)
     longest = min(max(_PROMPT_LENGTHS), max(context // 2, 1))
-    vocabulary = min(min(side.vocabulary or 16 for side in sides), _HIGHEST_ID)
-    prompts = [[(7 * i + 3 * row + 1) % vocabulary for i in range(longest)] for row in range(len(_PROMPT_LENGTHS))]
-    mask = [[int(i >= longest - length) for i in range(longest)] for length in _PROMPT_LENGTHS]
-    can_pad = all(side.takes_padding for side in sides)
-    inputs = {"input_ids": prompts, "attention_mask": mask} if can_pad else {"input_ids": prompts[:1]}
+    vocabulary = min((side.vocabulary for side in sides if side.vocabulary), default=_LIKELY_IDS)
+    others = [
+        x
+        for side in (model, reference)
+        if side and side.tokens
+        for x in side.inputs
+        if x.name in side.tokens.other_inputs
+    ]
+    fixed_rows = next(filter(None, (side.fixed_rows for side in sides)), None)
+    can_pad = all(side.takes_padding for side in sides) and not (others or fixed_rows)
+    rows = len(_PROMPT_LENGTHS) if can_pad else fixed_rows or 1
+    inputs = {"input_ids": [[(7 * i + 3 * row + 1) % vocabulary for i in range(longest)] for row in range(rows)]}
+    if can_pad:
+        inputs["attention_mask"] = [[int(i >= longest - length) for i in range(longest)] for length in _PROMPT_LENGTHS]
     return "".join(
         [
             HEADING,
@@ -27,17 +41,18 @@ def starter_suite(model: Model, reference: Model | None) -> str:
             ALLOW_WIDENED if model.is_widened or (reference and reference.is_widened) else "",
             _REAL_PROMPTS,
             "  inputs:\n",
-            *(f"    {name}: {flow_yaml(rows)}\n" for name, rows in inputs.items()),
+            *(f"    {name}: {flow_yaml(table)}\n" for name, table in inputs.items()),
+            *(f"    {yaml_key(name)}: {flow_yaml(x.spec)}  # a guess\n" for name, x in make_up(others).items()),
             f"  generate: {{max_new_tokens: {min(_NEW_TOKENS, context - longest)}}}\n",
             _CASES,
-            *_against_itself(model.decoder, can_pad=can_pad),
+            *_against_itself(sides[0], can_pad=can_pad),
             _SOURCE.format(keys=flow_yaml(_reference_keys(model, reference))) if reference else "",
             _NEXT_STEPS,
         ]
     )
 
 
-def _against_itself(decoder: DecoderFacts, *, can_pad: bool) -> list[str]:
+def _against_itself(decoder: TokenFacts, *, can_pad: bool) -> list[str]:
     if decoder.scales_by_batch:
         return [_DYNAMIC]
     return [_CACHE if decoder.has_cache else "", _PADDING if can_pad else ""]

@@ -10,7 +10,7 @@ from orchestrator import user_code
 from orchestrator.data.paths import is_a_repository, is_on_hub
 from orchestrator.data.signature import TensorInfo
 from orchestrator.errors import UsageError
-from orchestrator.execution.inspection import SIGNATURE, DecoderFacts, Inspected
+from orchestrator.execution.inspection import SIGNATURE, Inspected, TokenFacts
 from orchestrator.execution.task import Task
 from orchestrator.findings import Findings
 from orchestrator.notices import Code
@@ -38,7 +38,7 @@ class Model:
     names_runtime: bool  # Its suffix doesn't lead to it.
     inputs: list[TensorInfo]
     is_widened: bool  # It is float16, and the CPU computes it in float32.
-    decoder: DecoderFacts | None
+    tokens: TokenFacts | None
 
     @property
     def stem(self) -> str:
@@ -66,7 +66,7 @@ def look_at(path: str, runtime: str | None) -> Model:
         raise UsageError(findings.fault.message)
     is_widened = any(notice.code == Code.FLOAT16_WIDENED for notice in findings.notices)
     seen = Inspected.model_validate(findings.payload)
-    return Model(path, side, runtime is not None, seen.inputs.infos(), is_widened, seen.decoder)
+    return Model(path, side, runtime is not None, seen.inputs.infos(), is_widened, seen.tokens)
 
 
 def perform(handler: str, **plan: Any) -> Findings:
