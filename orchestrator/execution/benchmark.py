@@ -1,8 +1,6 @@
 """Measures a case's latency, on its first batch."""
 
-import dataclasses
 import functools
-import math
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -12,14 +10,11 @@ import numpy as np
 
 from orchestrator import dtypes
 from orchestrator.data.datasets.base import DataBatch, rows_in
-from orchestrator.data.specs import MOST_GENERATED_BYTES
 from orchestrator.dtypes import Array, Values
-from orchestrator.errors import DataError
-from orchestrator.execution import gates, memory, timing
+from orchestrator.execution import gates, memory, timed_shapes, timing
 from orchestrator.execution.case_run import CaseRun
-from orchestrator.execution.decoding.prompts import as_prompts, stretched
+from orchestrator.execution.decoding.prompts import as_prompts
 from orchestrator.execution.decoding.timed_answers import TimedAnswer, token_figures
-from orchestrator.execution.padding import IDS, MASK
 from orchestrator.execution.remembered_outputs import input_digest
 from orchestrator.execution.side import Side
 from orchestrator.findings import NanSighting
@@ -27,7 +22,6 @@ from orchestrator.notices import Code, Notice, note
 from orchestrator.plan.keys import BenchmarkSpec
 from orchestrator.reports import benchmark_app
 from orchestrator.results import Benchmark, Check, LatencyGroup, LayerTime
-from orchestrator.wording import suggest
 
 _DEFAULT_ITERATIONS, _DEFAULT_ANSWERS = 100, 20
 _MOST_PAIRS, _MOST_MS_BEFORE_DOUBLING = 800, 15_000
@@ -39,7 +33,7 @@ _DISTRIBUTION_BINS = 40
 def run_benchmark(run: CaseRun, spec: BenchmarkSpec, batch: DataBatch) -> tuple[Benchmark, list[Check]]:
     job, model = run.job, run.model
     assert model is not None
-    shaped = _reshaped_prompts if run.generating else _reshaped
+    shaped = timed_shapes.prompts_reshaped if run.generating else timed_shapes.reshaped
     batches = [shaped(batch, model.feed.data_shapes(shapes, batch.inputs)) for shapes in spec.shapes or [{}]]
     first_ms, overwrites = _first_inference(model, batches[0])
     bind = functools.partial(_bind, restore=overwrites)
@@ -213,35 +207,6 @@ def _figures(
         "throughput": throughput,
         "duration_ms": duration_ms,
     }
-
-
-def _reshaped(batch: DataBatch, shapes: dict[str, list[int]]) -> DataBatch:
-    """The batch's own values, repeated or cut along each axis, so that token ids and masks stay valid."""
-    inputs = dict(batch.inputs)
-    for name, shape in shapes.items():
-        value = inputs.get(name)
-        if not isinstance(value, np.ndarray):
-            raise DataError(f"`shapes` names {name!r}, which is not a tensor among the inputs; {suggest(name, inputs)}")
-        if math.prod(shape) * value.itemsize > MOST_GENERATED_BYTES:
-            raise DataError(f"`shapes` makes {name!r} larger than the limit of 8 GiB for a generated tensor")
-        if not value.size:  # Such as a cache at its first step.
-            inputs[name] = (
-                np.full(shape, "", value.dtype) if value.dtype == dtypes.TEXT else np.zeros(shape, value.dtype)
-            )
-        elif value.ndim == len(shape) > 0:
-            inputs[name] = value[np.ix_(*(np.arange(new) % old for new, old in zip(shape, value.shape, strict=True)))]
-        else:
-            inputs[name] = np.resize(value, shape)
-    return dataclasses.replace(batch, inputs=inputs, may_be_filled=batch.may_be_filled and not shapes)
-
-
-def _reshaped_prompts(batch: DataBatch, shapes: dict[str, list[int]]) -> DataBatch:
-    """Repeated padding would be stripped, and a shorter prompt timed than was asked for."""
-    reshaped = _reshaped(batch, shapes)
-    if IDS not in shapes:
-        return reshaped
-    unpadded = stretched(batch, shapes[IDS]).inputs
-    return dataclasses.replace(reshaped, inputs=reshaped.inputs | {name: unpadded[name] for name in (IDS, MASK)})
 
 
 def _profile(model: Side, batch: DataBatch, iterations: int) -> list[list[LayerTime]]:

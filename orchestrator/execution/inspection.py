@@ -103,8 +103,8 @@ def _token_facts(model: Side) -> TokenFacts | None:
     rows = (info_for(padding.IDS, feed.wants).shape or [None])[0]
     supplied = {padding.IDS, padding.MASK, padding.POSITIONS, padding.TYPES, padding.CACHE_POSITIONS}
     return TokenFacts(
-        context=model.limits.context,
-        vocabulary=model.limits.vocabulary,
+        context=model.language.limits.context,
+        vocabulary=model.language.limits.vocabulary,
         fixed_rows=rows if isinstance(rows, int) else None,
         other_inputs=sorted(feed.required_data - supplied - feed.cache.names),
         has_cache=has_cache,

@@ -8,8 +8,8 @@ from orchestrator.data.signature import UNKNOWN, TensorInfo
 from orchestrator.data.sources import Source
 from orchestrator.dtypes import Values, holds_nan
 from orchestrator.errors import CaseError, DataError, Reason
-from orchestrator.execution import hooks, loaded_models, misfit, padding, regrouping
-from orchestrator.execution.decoding import limits
+from orchestrator.execution import hooks, loaded_models, misfit, regrouping
+from orchestrator.execution.decoding.language_side import LanguageSide
 from orchestrator.execution.feed import Feed, MisfitError
 from orchestrator.execution.filler import Filler
 from orchestrator.execution.job import Job, Role
@@ -21,7 +21,6 @@ from orchestrator.findings import NanSighting
 from orchestrator.fingerprint import content_digest
 from orchestrator.notices import Code, Notice, as_notice
 from orchestrator.plan.plans import SidePlan
-from orchestrator.runtimes.decoder import LOGITS, Limits
 from orchestrator.wording import listing
 
 
@@ -38,18 +37,11 @@ class Side:
         self._warnings_of_loading = len(self.runtime.warnings)
         self.enter("feeding", "data")
         self.feed = Feed(plan, self.runtime.signature, job.plan.masks)
-        self._require_a_decoder()
+        self.language = LanguageSide(job, self.feed, self.loaded)
         self._carried = CarriedState(self.feed.carried, self.runtime.signature)
         self.last_state: Values = {}  # What `state` fed its latest call.
         self._warn_of_idle_state()
         self.reset()
-
-    @functools.cached_property
-    def limits(self) -> Limits:
-        """Of a language model."""
-        own = self.loaded.limits()
-        fed = {spec.source: own.by_input.get(name) for name, spec in self.feed.stated.items()}
-        return Limits(fed.get(padding.POSITIONS) or own.context, fed.get(padding.IDS) or own.vocabulary)
 
     def variant(self, plan: SidePlan) -> "Side":
         """Another way to run this side, on the same data."""
@@ -62,17 +54,6 @@ class Side:
 
     def warn(self, notice: Notice) -> None:
         self.job.findings.notice(notice if self.role == "model" else notice.about(self.role))
-
-    def _require_a_decoder(self) -> None:
-        """If the case is one for a language model."""
-        plan, length = self.job.plan, self.feed.fixed_length
-        if plan.models_language:
-            self.feed.cache.require_no_encoder()
-        if length and (plan.generate or (plan.models_language and length == 1)):
-            raise DataError(
-                f"its {padding.IDS!r} has the fixed length {length}; texts of any length need an export in which that "
-                "is open, such as Optimum's merged one"
-            )
 
     def _warn_of_idle_state(self) -> None:
         if self.plan.state == "keep" and self.runtime.keeps_state is False:
@@ -112,22 +93,14 @@ class Side:
 
     def _fed(self, batch: DataBatch) -> Values:
         self.enter("feeding", "data")
-        if supplies_cache := bool(self.feed.supplied(batch.inputs)):
-            self.feed.cache.require_no_encoder()
-        inputs = self.adapted(batch)
-        if self._reads_tokens(batch):
-            limits.require_within(self.limits, batch)
-        if supplies_cache:
-            inputs |= self.feed.cache.empty(rows_in(batch.inputs))
+        cache = self.language.admit(batch)
+        inputs = self.adapted(batch) | cache
         if batch.inputs and self.feed.inputs and not inputs:
             names = listing(info.name for info in self.feed.inputs)
             self.warn(Notice(f"it takes none of the data; `feed` can give some to {names}", Code.UNUSED_INPUT))
         if self.feed.carried:
             self.last_state = self._carried.inputs(inputs, rows_in(batch.inputs))
         return inputs | self.last_state
-
-    def _reads_tokens(self, batch: DataBatch) -> bool:
-        return self.job.plan.models_language or self.runtime.takes_only_tokens or bool(self.feed.supplied(batch.inputs))
 
     def starts_each_call_fresh(self, batch: DataBatch) -> bool:
         """A decoder that keeps its cache inside would read one text as the end of the last."""
@@ -159,8 +132,11 @@ class Side:
         filler = self._filler_for(batch)
         filled = filler.added_to(batch) if filler else batch
         inputs = self._fed(filled)
-        outputs = self._call_on_tokens(inputs, batch) if self._reads_tokens(batch) else self._call(inputs, remember)
-        outputs = self._without_cache(outputs, batch)
+        if self.language.applies_to(batch):  # Logits are never remembered: those of a corpus would fill any memory.
+            outputs = self.language.watched(functools.partial(self._call, inputs, remember=False), batch)
+        else:
+            outputs = self._call(inputs, remember)
+        outputs = self.language.without_cache(outputs, batch)
         self._has_run, self._was_filled = True, filler is not None
         if self.feed.carried:
             self.enter("feeding", "data")
@@ -200,24 +176,6 @@ class Side:
             if digest:
                 REMEMBERED.add((self.loaded.serial, digest), outputs)
         return outputs
-
-    def _call_on_tokens(self, inputs: Values, batch: DataBatch) -> Values:
-        """Logits are never remembered: those of a corpus would fill any memory."""
-        with limits.suspecting(self.limits, batch):
-            outputs = self._call(inputs, remember=False)
-        shape: tuple[int, ...] = getattr(outputs.get(LOGITS), "shape", ())
-        if self.feed.supplied(batch.inputs) and len(shape) == 3:
-            self.enter("feeding", "data")
-            limits.require_in_vocabulary(shape[2], batch)
-        return outputs
-
-    def _without_cache(self, outputs: Values, batch: DataBatch) -> Values:
-        """A graph that takes no cache may still give one out, which the other side has nothing to match."""
-        feeds = [feed for feed in (self.feed, self.feed.other) if feed]
-        is_hidden = self.job.plan.models_language or any(feed.supplied(batch.inputs) for feed in feeds)
-        if not is_hidden or self.feed.stated_cache(batch.inputs):
-            return outputs
-        return {name: value for name, value in outputs.items() if not self.feed.cache.is_output(name)}
 
     def _without(self, filler: Filler, outputs: Values) -> Values:
         plan, cut = self.job.plan, {}

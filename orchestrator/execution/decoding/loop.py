@@ -32,7 +32,7 @@ class DecodingLoop:
     def __init__(self, side: Side, most_new_tokens: int) -> None:
         self._side, self._most_new_tokens = side, most_new_tokens
         side.enter("loading", "load")
-        self._limits, self._decoder = side.limits, side.runtime.new_decoder()
+        self._limits, self._decoder = side.language.limits, side.runtime.new_decoder()
         self._uses_cache = side.plan.kv_cache and self._decoder.has_cache
         if not self._decoder.has_cache and side.plan.kv_cache:
             side.warn(note("it has no cache, so every step is computed from the start"))
