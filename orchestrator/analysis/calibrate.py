@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import math
 import time
 from collections.abc import Iterator
 from typing import Any
@@ -148,9 +149,8 @@ def _proposal(run: CaseRun, own: dict[str, Spread], honest: dict[str, Spread]) -
         proposal.compare.append(check | target | _leniencies(name, first, run.plan))
         if is_far and (alternative := lossy_check(own[name])):
             proposal.if_lossy_on_purpose.append(alternative | target)
-        outputs[name] = OutputErrors(
-            honest_max_abs_error=spread.max_abs_error, model_max_abs_error=own[name].max_abs_error
-        )
+        own_error = math.inf if own[name].incomparable else own[name].max_abs_error
+        outputs[name] = OutputErrors(honest_max_abs_error=spread.max_abs_error, model_max_abs_error=own_error)
     proposal.outputs = outputs
     kept = [spec for spec in run.plan.compare or () if _is_kept(spec)]
     _add_with_bars(proposal, run, kept, [spec for spec in kept if is_a_metric(spec)])

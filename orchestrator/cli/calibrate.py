@@ -1,6 +1,7 @@
 """`orchestrator calibrate`."""
 
 import json
+import math
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -58,7 +59,8 @@ def _remarks(entry: "Calibrated") -> Iterator[str]:
         yield from (f"Left out, {label}: {why}" for label, why in entry.left_out.items())
         for name, each in entry.outputs.items():
             honest, own = number(each.honest_max_abs_error, 3), number(each.model_max_abs_error, 3)
-            yield f"{name}: they differ by up to {honest}, and the model by {own}."
+            how = f"by {own}" if math.isfinite(each.model_max_abs_error) else "in a shape, a text or a NaN"
+            yield f"{name}: they differ by up to {honest}, and the model {how}."
         yield f"The margin is {entry.margin}× the honest error, or the dtype's rounding if that is more."
     if entry.verdict == "wrong_or_lossy":
         yield "The model is far from its reference: it looks wrong or lossy, and fails these checks. See `locate`."

@@ -82,3 +82,12 @@ def test_audit_and_calibrate(project):
     assert project.cli("audit", "suite.yaml", out="out").code == 0
     done = project.cli("calibrate", "suite.yaml", out="out")
     assert (done.code, "generation" in done.stdout) == (0, True), done.stderr
+
+
+def test_calibrate_never_calls_another_text_an_error_of_zero(project):
+    save_decoder(project / "noisy.onnx", noise=3)
+    project.write(
+        "suite.yaml", [TALK | {"model": "noisy.onnx", "reference": {"model": "good.onnx"}, "compare": "tolerance"}]
+    )
+    done = project.cli("calibrate", "suite.yaml", out="out")
+    assert "text: they differ by up to 0, and the model in a shape, a text or a NaN." in done.stdout
