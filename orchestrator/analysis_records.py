@@ -26,7 +26,7 @@ class Audited(CaseAnalysis):
 
 class OutputErrors(Record):
     honest_max_abs_error: Real
-    model_max_abs_error: Real = Field(description="Infinite where a shape, a text or a NaN differs.")
+    model_max_abs_error: Real = Field(description="Infinite where a shape, a text, a NaN or an infinity differs.")
 
 
 class Calibrated(CaseAnalysis):
