@@ -2,20 +2,24 @@
 
 import functools
 from collections.abc import Iterator
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, Union
 
 import numpy as np
-from numpy.typing import NDArray
 
 from orchestrator.errors import DataError
 from orchestrator.wording import suggest
 
-Array = NDArray[Any]
-DType = np.dtype[Any]
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+    Array = NDArray[Any]
+    DType = np.dtype[Any]
+else:  # A far end's numpy may be older than its typing.
+    Array, DType = np.ndarray, np.dtype
 Kind = Literal["bool", "int", "float", "complex", "str"]
 
 # A tensor, or what else a model may take or give: a sequence, a map, or an absent optional.
-Value = Array | list[Any] | dict[Any, Any] | None
+Value = Union[Array, list[Any], dict[Any, Any], None]
 Values = dict[str, Any]
 
 
@@ -23,7 +27,7 @@ class PerSample(list[Any]):
     """A batch whose samples no one tensor can hold: an item for each, of any size."""
 
 
-Labels = Array | PerSample
+Labels = Union[Array, PerSample]
 LabelKind = Literal["class", "number", "text"]
 
 TEXT = np.dtype(object)
@@ -49,15 +53,25 @@ def parse(name: str) -> DType:
     if name not in NAMES:
         raise DataError(f"unknown dtype {name!r}; {suggest(name, NAMES)}")
     if name in NARROW_BITS:
+        return _narrow(name)
+    return TEXT if name == "str" else np.dtype(name)
+
+
+def _narrow(name: str) -> DType:
+    """A far end may lack ml_dtypes. There, the bits are a record's one field, which has the dtype's name."""
+    try:
         import ml_dtypes
 
         narrow: DType = np.dtype(getattr(ml_dtypes, name))
-        return narrow
-    return TEXT if name == "str" else np.dtype(name)
+    except (ImportError, AttributeError):
+        narrow = np.dtype([(name, np.uint16 if NARROW_BITS[name] == 16 else np.uint8)])
+    return narrow
 
 
 @functools.cache
 def name_of(dtype: DType) -> str:
+    if dtype.names and dtype.names[0] in NARROW_BITS:
+        return dtype.names[0]
     return "str" if dtype.kind in "OUST" else dtype.name
 
 
@@ -99,7 +113,7 @@ def float_info(dtype: DType) -> Any:
 
 def holds_nan(value: object) -> bool:
     """Anywhere in a tensor, a sequence or a map."""
-    if isinstance(value, list | dict):
+    if isinstance(value, (list, dict)):
         return any(map(holds_nan, value.values() if isinstance(value, dict) else value))
     if not (
         isinstance(value, np.ndarray) and value.size and (value.dtype.kind in "fc" or is_narrow_float(value.dtype))
@@ -145,6 +159,8 @@ def as_matrix(value: Any) -> Any:
 
 def widen(array: Array) -> Array:
     """The same values, in a type that numpy can sort and compute with."""
+    if array.dtype.names == ("bfloat16",):
+        return np.asarray(array["bfloat16"].astype(np.uint32) << 16).view(np.float32)
     if is_narrow(array.dtype):
         return array.astype(np.float32 if kind_of(array.dtype) == "float" else np.int8)
     return array
@@ -154,7 +170,7 @@ def native(array: Array) -> Array:
     """In this machine's byte order, with text as `str` objects: runtimes misread anything else."""
     if array.dtype.kind in "OUST":
         items = array.ravel().tolist()
-        if not all(isinstance(item, str | bytes) for item in items):
+        if not all(isinstance(item, (str, bytes)) for item in items):
             raise DataError("an array of Python objects is not a tensor")
         texts = [item.decode(errors="backslashreplace") if isinstance(item, bytes) else item for item in items]
         return np.array(texts, TEXT).reshape(array.shape)
@@ -209,7 +225,7 @@ def convert(values: Array, dtype: DType) -> Array:
 
 
 def _as_number(item: object, kind: Kind) -> object:
-    if isinstance(item, bool | int | float):
+    if isinstance(item, (bool, int, float)):
         return item
     if isinstance(item, str):
         try:

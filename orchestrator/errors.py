@@ -41,6 +41,10 @@ class UnavailableError(CaseError):
         super().__init__("unavailable", message)
 
 
+class ReportedError(Exception):
+    """Someone else's exception in another process. Its text is what `describe` made of it there."""
+
+
 class StaleWorkerError(Exception):
     """Code that this worker has imported may hold an earlier version of a file, so the task needs a fresh worker."""
 
@@ -74,6 +78,8 @@ def shortage_behind(error: BaseException | None) -> str | None:
 def describe(error: BaseException) -> str:
     """Someone else's exception, as a message."""
     text = str(error).strip()
+    if isinstance(error, ReportedError):
+        return text
     if isinstance(error, ModuleNotFoundError):
         text += "; install the package that provides it"
     return f"{type(error).__name__}: {text}" if text else type(error).__name__

@@ -13,7 +13,7 @@ from typing import Any
 ABSENT = "absent"
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Fingerprint:
     files: dict[str, str] = field(default_factory=dict)  # A file's or a folder's path → the digest of its content.
     libraries: dict[str, str] = field(default_factory=dict)  # A distribution's name → its version.
@@ -91,8 +91,11 @@ def _stamp(status: os.stat_result) -> tuple[int, ...]:
 
 @functools.cache
 def _sha256(path: str, _stamp: tuple[int, ...]) -> str:
+    digest = hashlib.sha256()
     with Path(path).open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+        while chunk := file.read(2**18):
+            digest.update(chunk)
+    return digest.hexdigest()
 
 
 @functools.cache
@@ -112,9 +115,21 @@ def files_in(folder: Path) -> Iterator[Path]:
         yield from (Path(parent, name) for name in names if Path(parent, name).is_file())
 
 
+def files_to_send(path: Path) -> Iterator[Path]:
+    """What another machine needs to have this file or folder. Python may import its neighbours."""
+    if path.is_dir():
+        yield from files_in(path)
+    elif path.is_file():
+        yield path
+        if path.suffix == ".py":
+            yield from path.parent.glob("*.py")
+            for marker in path.parent.glob("*/__init__.py"):
+                yield from marker.parent.rglob("*.py")
+
+
 def paths_named(value: Any, folder: Path) -> Iterator[Path]:
     """The files and folders that the texts within `value` name, as seen from `folder`."""
-    if isinstance(value, dict | list):
+    if isinstance(value, (dict, list)):
         for item in value.values() if isinstance(value, dict) else value:
             yield from paths_named(item, folder)
     elif isinstance(value, str) and value:

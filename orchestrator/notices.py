@@ -1,13 +1,16 @@
 """Warnings and notes. A warning says that a pass may mean less than it seems; a note needs no action."""
 
-from enum import StrEnum
+from enum import Enum
 from typing import NamedTuple
 
 from orchestrator import wording
 
 
-class Code(StrEnum):
+class Code(str, Enum):
     """The kinds of warning. Suites name these in `allow_warnings`, so a code never changes."""
+
+    def __str__(self) -> str:
+        return self.value
 
     UNCOVERED_OUTPUT = "uncovered-output"
     HIDDEN_NAN = "hidden-nan"
@@ -27,6 +30,7 @@ class Code(StrEnum):
     UNVERIFIED_DEVICE = "unverified-device"
     INT64_WRAPS = "int64-wraps"
     NO_COUNTERS = "no-counters"
+    UNEQUAL_TIMING = "unequal-timing"
     UNSTATED_STATE = "unstated-state"
     UNSTATED_AXIS = "unstated-axis"
     CLASS_IDS = "class-ids"

@@ -181,6 +181,7 @@ class Latency(Record):
     ttft_ms: float | None = Field(None, exclude_if=_is_none, description="To the first token, at the percentile.")
     tpot_ms: float | None = Field(None, exclude_if=_is_none, description="For each later token, at the percentile.")
     tokens_per_second: Real | None = Field(None, exclude_if=_is_none, description="Of all answers together.")
+    growth_mb: float | None = Field(None, exclude_if=_is_none, description="Of resident memory, with `max_growth`.")
 
 
 class LatencyGroup(Latency):
@@ -219,6 +220,9 @@ class SideRecord(Record):
     model_sha256: str | None = None
     revision: str | None = Field(
         None, exclude_if=lambda commit: not commit, description="The hub's commit, if `model` names a branch or a tag."
+    )
+    environment: dict[str, str] = Field(
+        {}, exclude_if=lambda facts: not facts, description="Where it ran, if that was an `environment` of its own."
     )
 
 

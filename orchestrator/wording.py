@@ -10,6 +10,7 @@ import signal
 from collections.abc import Iterable, Sequence
 
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+_STACK_LINES, _OUR_FRAMES = 6, "/orchestrator/(execution|far)/"
 _UNSAFE_IN_FILE_NAMES = re.compile(r"[^A-Za-z0-9_.=-]+")
 
 
@@ -96,6 +97,14 @@ def matches_glob(text: str, glob: str) -> bool:
 
 def mebibytes(size: float) -> str:
     return f"{size / 2**20:,.0f} MiB"
+
+
+def innermost_frames(log: str) -> str:
+    """Of the last stack that faulthandler printed there, down to our own code. Each starts a line."""
+    dump = log[max(log.rfind("Current thread"), 0) :]
+    frames = re.findall(r'^  File "(.*)", line (\d+) in (.*)$', dump, re.MULTILINE)[:_STACK_LINES]
+    ours = next((i for i, (file, _, _) in enumerate(frames) if re.search(_OUR_FRAMES, file)), len(frames))
+    return "".join(f"\n  in {function}, {file}:{line}" for file, line, function in frames[: max(ours, 1)])
 
 
 def how_it_ended(exit_code: int) -> str:

@@ -16,7 +16,7 @@ from orchestrator.data.datasets import AnyDataset
 from orchestrator.metrics.base import TaskMetric
 from orchestrator.notices import Code
 from orchestrator.plan.keys import CASE_KEYS, BenchmarkSpec
-from orchestrator.runtimes.base import RUNTIMES
+from orchestrator.runtimes.registry import RUNTIMES
 from orchestrator.suite.suite_file import TOP_KEYS
 
 from project import ROOT

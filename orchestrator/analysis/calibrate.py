@@ -18,9 +18,11 @@ from orchestrator.execution.job import Job
 from orchestrator.execution.modes import has_a_metric, is_a_metric, mode_of
 from orchestrator.execution.pairing import Pairing
 from orchestrator.execution.side import Side
+from orchestrator.machine import usable_cores
 from orchestrator.plan.keys import CheckSpec
 from orchestrator.plan.plans import Plan, SidePlan
-from orchestrator.runtimes.base import RUNTIMES, suffix_of, usable_cores
+from orchestrator.runtimes.base import suffix_of
+from orchestrator.runtimes.registry import RUNTIMES
 from orchestrator.wording import one_line
 
 HANDLER = f"{__name__}:calibrate_case"
@@ -105,7 +107,8 @@ def _honest_variants(base: Side) -> Iterator[tuple[str, SidePlan]]:
             continue
         if name != own and kind.is_slow and base.loaded.file_bytes > _SMALL_MODEL_BYTES:
             continue
-        start = spec if name == own else spec.model_copy(update={"runtime": name, "device": "cpu", "options": {}})
+        here: dict[str, Any] = {"runtime": name, "device": "cpu", "options": {}, "environment": None}
+        start = spec if name == own else spec.model_copy(update=here)
         for options in (*([] if name == own else [{}]), *kind.honest_options):
             label = ", ".join([name, *(f"{key}: {value}" for key, value in options.items())])
             yield label, start.model_copy(update={"options": start.options | options})

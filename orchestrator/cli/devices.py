@@ -10,7 +10,7 @@ def devices() -> None:
     """Show the runtimes and devices that work here, and why the rest don't."""
     from orchestrator.execution.inspection import DEVICES, Devices
     from orchestrator.execution.task import Task
-    from orchestrator.runtimes.base import RUNTIMES
+    from orchestrator.runtimes.registry import RUNTIMES
     from orchestrator.session.worker_tasks import Workers
 
     # A key of its own gives each runtime its turn on whichever worker is free.

@@ -7,25 +7,32 @@ from pathlib import Path
 from orchestrator.data import onnx_values
 from orchestrator.data.cache import cache_folder, fill_once
 from orchestrator.fingerprint import digest_of, file_digest
+from orchestrator.home import at_home
 
 
 def without_links(model: str) -> str:
-    """The model itself or, if it needs one, a cached copy with plain files."""
-    path = Path(model)
-    weights = onnx_values.weight_files(path)
-    if not all(
-        file.is_file() and Path(os.path.normpath(file)).is_relative_to(os.path.normpath(path.parent))
-        for file in weights
-    ):
-        return model  # For the runtime to refuse.
-    if not weights or not any(file.is_symlink() or file.stat().st_nlink > 1 for file in (path, *weights)):
-        return model
-    names = {file: file.relative_to(path.parent) for file in (path, *weights)}
+    """The model itself or, if it needs one, a cached copy with plain files. One sent to a far end never does."""
+    path, names = Path(model), _names_with_weights(Path(model))
+    has_links = any(file.is_symlink() or file.stat().st_nlink > 1 for file in map(path.parent.joinpath, names))
+    return _plain_copy(path) if has_links else model
+
+
+@at_home
+def _names_with_weights(model: Path) -> list[str]:
+    """Of a model and its weights, from its folder. None if it has no weights, or has some for the runtime to refuse."""
+    weights, folder = onnx_values.weight_files(model), os.path.normpath(model.parent)
+    are_sound = all(file.is_file() and Path(os.path.normpath(file)).is_relative_to(folder) for file in weights)
+    return [str(file.relative_to(model.parent)) for file in (model, *weights)] if weights and are_sound else []
+
+
+@at_home
+def _plain_copy(model: Path) -> str:
+    names = _names_with_weights(model)
 
     def fill(folder: Path) -> None:
-        for file, name in names.items():
+        for name in names:
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(file, folder / name)
+            shutil.copyfile(model.parent / name, folder / name)
 
-    key = digest_of([[str(name), file_digest(file)] for file, name in names.items()])
-    return str(fill_once(cache_folder() / "unlinked" / key, fill) / path.name)
+    key = digest_of([[name, file_digest(model.parent / name)] for name in names])
+    return str(fill_once(cache_folder() / "unlinked" / key, fill) / model.name)

@@ -29,7 +29,7 @@ def is_a_repository(path: str) -> bool:
     return bool(match and not match["file"] and not match["kind"])
 
 
-def _resolve_path(value: Any, info: ValidationInfo) -> str:
+def resolve_path(value: Any, info: ValidationInfo) -> str:
     if isinstance(value, int | float) and not isinstance(value, bool):  # A folder called 2024.
         value = str(value)
     if not isinstance(value, str) or not value.strip() or "\0" in value:
@@ -44,7 +44,7 @@ def resolve_code(value: Any, info: ValidationInfo) -> str:
         raise ValueError("must be written file.py:name")
     file, _, name = value.rpartition(":")
     # The text's type says where it was typed, and so what it is relative to.
-    return f"{_resolve_path(type(value)(file), info)}:{name}"
+    return f"{resolve_path(type(value)(file), info)}:{name}"
 
 
 def _resolve_model(value: Any, info: ValidationInfo) -> str:
@@ -52,10 +52,10 @@ def _resolve_model(value: Any, info: ValidationInfo) -> str:
         return resolve_code(value, info)
     if isinstance(value, str) and is_a_repository(repository := value.removesuffix("/")):
         return str(info.context(repository) if info.context else repository)
-    return _resolve_path(value, info)
+    return resolve_path(value, info)
 
 
-FilePath = Annotated[str, BeforeValidator(_resolve_path)]
+FilePath = Annotated[str, BeforeValidator(resolve_path)]
 Code = Annotated[str, BeforeValidator(resolve_code)]
 ModelPath = Annotated[str, BeforeValidator(_resolve_model)]
 

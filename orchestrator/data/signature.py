@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, Optional, TypeVar, Union
 
 import numpy as np
 
@@ -12,11 +12,11 @@ from orchestrator.dtypes import DType, PerSample, Value, Values
 from orchestrator.errors import DataError
 from orchestrator.wording import shape_text
 
-Shape = tuple[int | str | None, ...]  # An open dimension is its name, or None.
+Shape = tuple[Union[int, str, None], ...]  # An open dimension is its name, or None.
 Size = TypeVar("Size")
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class TensorInfo:
     """What is known of a value before it is read. None stands for anything."""
 
@@ -72,8 +72,7 @@ def shapes_agree(first: Shape | None, second: Shape | None) -> bool:
     if first is None or second is None:
         return True
     return len(first) == len(second) and all(
-        size == other or not (isinstance(size, int) and isinstance(other, int))
-        for size, other in zip(first, second, strict=True)
+        size == other or not (isinstance(size, int) and isinstance(other, int)) for size, other in zip(first, second)
     )
 
 
@@ -82,7 +81,7 @@ def before_transposing(shape: Sequence[Size], order: Sequence[int]) -> tuple[Siz
 
 
 UNKNOWN = TensorInfo()
-Signature = Sequence[TensorInfo] | None  # None if the model doesn't say.
+Signature = Optional[Sequence[TensorInfo]]  # None if the model doesn't say.
 
 
 def info_for(name: str, signature: Signature) -> TensorInfo:

@@ -3,7 +3,6 @@
 import contextlib
 import copy
 import json
-import re
 import shutil
 import zipfile
 from pathlib import Path
@@ -11,15 +10,11 @@ from pathlib import Path
 import numpy as np
 
 from orchestrator import dtypes
-from orchestrator.data import packing, polygraphy_json, tensor_files
+from orchestrator.data import polygraphy_json, tensor_files
+from orchestrator.data.plain_files import savable, write_plain
 from orchestrator.data.text_files import read_lines, unique_keys
 from orchestrator.dtypes import Array
 from orchestrator.errors import DataError
-
-
-def file_name_for(name: str, suffix: str) -> str:
-    """A tensor's name may hold slashes; reading a folder undoes this."""
-    return re.sub(r"[%/\\\x00-\x1f]|^\.", lambda match: f"%{ord(match[0]):02X}", name) + suffix
 
 
 def write_tensor(path: Path, array: Array) -> None:
@@ -56,7 +51,7 @@ def _write_npz(path: Path, tensors: dict[str, Array], keeping: Path | None) -> N
             member = zipfile.ZipInfo(f"{name or 'output'}.npy")
             member.compress_type = zipfile.ZIP_DEFLATED
             with archive.open(member, "w", force_zip64=True) as stream:
-                np.save(stream, _savable(array), allow_pickle=False)
+                np.save(stream, savable(array), allow_pickle=False)
 
 
 def _write_safetensors(path: Path, tensors: dict[str, Array], keeping: Path | None) -> None:
@@ -85,24 +80,13 @@ def _write_json(path: Path, tensors: dict[str, Array], keeping: Path | None) -> 
 
 def _write_one(path: Path, name: str, array: Array) -> None:
     suffix, kind = path.suffix.lower(), dtypes.kind_of(array.dtype)
-    if suffix == ".npy":
-        with path.open("wb") as file:
-            np.save(file, _savable(array), allow_pickle=False)
-    elif suffix == ".pb":
+    if suffix == ".pb":
         import onnx
 
         path.write_bytes(onnx.numpy_helper.from_array(array, name).SerializeToString())
-    elif suffix in (".bin", ".raw") and kind != "str":
-        packing.to_bytes(array).tofile(path)
     elif suffix in (".csv", ".tsv", ".txt") and kind in ("int", "float") and array.ndim <= 2 and array.size:
         separator = "," if suffix == ".csv" else "\t"
         rows = np.atleast_2d(dtypes.widen(array)).tolist()
         path.write_text("".join(separator.join(map(repr, row)) + "\n" for row in rows), encoding="utf-8")
     else:
-        raise DataError(f"{dtypes.name_of(array.dtype)} of rank {array.ndim} can't be written as {suffix}; use .npz")
-
-
-def _savable(array: Array) -> Array:
-    if array.dtype == dtypes.TEXT:
-        return array.astype(str)
-    return array.view(f"V{array.itemsize}") if dtypes.is_narrow(array.dtype) else array
+        write_plain(path, array)

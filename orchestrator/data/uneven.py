@@ -13,7 +13,7 @@ def as_value(value: Any) -> Value:
     """Nested lists of numbers are one tensor if they can be. A list of tensors, or of maps, stays a list."""
     if isinstance(value, Mapping):
         return {key: as_value(item) for key, item in value.items()}
-    if isinstance(value, list | tuple) and (_is_sequence(value) or is_uneven(value)):
+    if isinstance(value, (list, tuple)) and (_is_sequence(value) or is_uneven(value)):
         return [as_value(item) for item in value]
     return None if value is None else dtypes.to_numpy(value)
 
@@ -22,18 +22,18 @@ def _is_sequence(items: list[Any] | tuple[Any, ...]) -> bool:
     if not items:
         return True
     first = items[0]
-    if isinstance(first, list | tuple):
+    if isinstance(first, (list, tuple)):
         return _is_sequence(first)
     return bool(getattr(first, "ndim", isinstance(first, Mapping)))
 
 
 def is_uneven(value: Any) -> bool:
     """Whether it is a list that no tensor can hold, since its items are maps or differ in shape."""
-    return isinstance(value, list | tuple) and _shape_of(value) is None
+    return isinstance(value, (list, tuple)) and _shape_of(value) is None
 
 
 def _shape_of(value: Any) -> tuple[int, ...] | None:
-    if not isinstance(value, list | tuple):
+    if not isinstance(value, (list, tuple)):
         return None if isinstance(value, Mapping) else tuple(getattr(value, "shape", ()))
     are_plain = set(map(type, value)) <= {int, float, bool, str}
     shapes = {()} if are_plain else set(map(_shape_of, value))

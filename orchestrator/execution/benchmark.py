@@ -1,21 +1,21 @@
 """Measures a case's latency, on its first batch."""
 
 import functools
-import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from orchestrator import dtypes
+from orchestrator import dtypes, memory
 from orchestrator.data.datasets.base import DataBatch, rows_in
 from orchestrator.dtypes import Array, Values
-from orchestrator.execution import gates, memory, timed_shapes, timing
+from orchestrator.execution import gates, timed_calls, timed_shapes, timing
 from orchestrator.execution.case_run import CaseRun
+from orchestrator.execution.decoding import limits
+from orchestrator.execution.decoding.loop import DecodingLoop
 from orchestrator.execution.decoding.prompts import as_prompts
 from orchestrator.execution.decoding.timed_answers import TimedAnswer, token_figures
-from orchestrator.execution.remembered_outputs import input_digest
 from orchestrator.execution.side import Side
 from orchestrator.findings import NanSighting
 from orchestrator.notices import Code, Notice, note
@@ -51,8 +51,9 @@ def run_benchmark(run: CaseRun, spec: BenchmarkSpec, batch: DataBatch) -> tuple[
         first_inference_ms=first_ms,
         percentile=spec.percentile,
         requests=spec.requests,
-        peak_rss_mb=max(memory.peak_bytes(), memory.peak_bytes_of_children()) / 2**20,
-        overhead_us=timing.overhead_us(),
+        peak_rss_mb=model.host.call(memory.peak_bytes_with_children) / 2**20,
+        overhead_us=model.host.call(timing.overhead_us),
+        growth_mb=sum(group.growth_mb or 0 for group in groups) if spec.max_growth else None,
         groups=groups,
         distribution=np.histogram(latencies.clip(min=1e-6), edges)[0].tolist(),
     )
@@ -72,8 +73,10 @@ def run_benchmark(run: CaseRun, spec: BenchmarkSpec, batch: DataBatch) -> tuple[
         )
     if spec.shapes:
         _look_for_nan(model, batches)
+    if spec.max_ratio and run.reference and run.reference.runtime.times_overhead and not model.runtime.times_overhead:
+        job.findings.notice(gates.UNEQUAL_TIMING)
     job.findings.notice(*gates.doubts(spec, groups))
-    return figures, gates.check_gates(spec, groups)
+    return figures, gates.check_gates(spec, figures)
 
 
 class _Measured(NamedTuple):
@@ -90,43 +93,39 @@ def _batch_size(run: CaseRun, group: LatencyGroup, batch: DataBatch) -> int:
 
 def _first_inference(model: Side, batch: DataBatch) -> tuple[float, bool]:
     """Its milliseconds, and whether it wrote into its inputs."""
-    generates = model.job.plan.generate is not None
-    inputs = {} if generates else model.own_inputs(batch)
-    before = input_digest(inputs)
+    if generate := model.job.plan.generate:
+        answer = _bind(model, batch, restore=False)
+        with limits.suspecting(model.language.limits, as_prompts(batch), generate.max_new_tokens - 1):
+            return answer() / 1e6, False
+    inputs = model.own_inputs(batch)
     model.job.enter("benchmarking", "run")
-    call = _bind(model, batch, restore=False).timed if generates else model.runtime.bind(inputs)
-    started = time.perf_counter()
-    call()
-    elapsed = 1000 * (time.perf_counter() - started)
-    if overwrites := input_digest(inputs) != before:
+    nanoseconds, overwrites = model.host.call(timed_calls.first_inference, model.runtime, inputs)
+    if overwrites:
         model.job.findings.notice(note("the model overwrites its inputs, so its latency includes restoring them"))
-    return elapsed, overwrites
+    return nanoseconds / 1e6, overwrites
 
 
 def _bind(side: Side, batch: DataBatch, *, restore: bool) -> timing.Call:
+    """The call stays with the side's host, and is timed there."""
     if generate := side.job.plan.generate:
-        answer = TimedAnswer(side, batch, generate.max_new_tokens)
+        (loop := DecodingLoop(side, generate.max_new_tokens)).take(batch)
+        answer = loop.timed_answer()
         side.job.enter("benchmarking", "run")
-        return timing.Call(answer)
-    inputs, originals = side.own_inputs(batch), side.own_inputs(batch) if restore else {}
+        return answer
+    inputs = side.own_inputs(batch)
     side.job.enter("benchmarking", "run")
     resets = side.starts_each_call_fresh(batch) and side.runtime.keeps_state is not False and side.runtime.can_reset
-    call, reset = side.runtime.bind_with_reset(inputs) if resets else (side.runtime.bind(inputs), None)
-
-    def restoring() -> object:
-        for name, original in originals.items():
-            np.copyto(inputs[name], original)
-        return call()
-
-    return timing.Call(restoring if restore else call, reset)
+    return side.host.hold(timed_calls.bound, side.runtime, inputs, resets, restore)
 
 
-def _in_turn(calls: list[timing.Call]) -> timing.Call:
+def _in_turn(calls: list[timing.Call]) -> timing.Measure:
     """A reference with its own `batch` takes several calls for the samples of one."""
-    if len(calls) == 1:
-        return calls[0]
-    resets = [call.before for call in calls if call.before]
-    return timing.Call(lambda: [call.timed() for call in calls], lambda: [reset() for reset in resets])
+    return lambda: sum(call() for call in calls)
+
+
+def _take_seconds(model: Side, calls: list[timing.Call], warmup: int = 0) -> list[tuple[float, float]]:
+    answers = cast("list[TimedAnswer]", calls if model.job.plan.generate else [])
+    return [part for answer in answers for part in model.host.call(TimedAnswer.take_seconds, answer)[warmup:]]
 
 
 def _inputs_of_a_call(model: Side, batch: DataBatch) -> Values:
@@ -160,25 +159,23 @@ def _time_group(
     if spec.max_ratio and run.reference:
         other = _in_turn([bind(run.reference, each) for each in run.intake.reference_batches(batch)])
         latencies, interval = _time_ratio(calls[0], other, spec, length)
-        duration = float(latencies.sum())
+        timed = timing.Timed(latencies, float(latencies.sum()))
         ratio = dict(zip(("ratio", "ratio_low", "ratio_high"), interval, strict=True))
-    answers = [call.timed for call in calls if isinstance(call.timed, TimedAnswer)]
-    if not ratio or spec.requests > 1:
-        for answer in answers:
-            answer.seconds.clear()
-        latencies, duration = timing.time_calls(calls, spec.warmup, length)
+    if not ratio or spec.requests > 1 or spec.max_growth:  # In pairs, the reference's leak would count too.
+        _take_seconds(model, calls)
+        timed = model.host.call(timing.time_calls, calls, spec.warmup, length, bool(spec.max_growth))
     supplied = model.feed.supplied(batch.inputs)
     shapes = {name: list(x.shape) for name, x in inputs.items() if isinstance(x, np.ndarray) and name not in supplied}
     fed = {
         source: batch.inputs[source] for source in model.feed.sources(batch.inputs).values() if source in batch.inputs
     }
-    parts = [part for answer in answers for part in answer.seconds[spec.warmup :]]
-    figures = _figures(run, latencies, parts, duration, rows_in(fed) * len(latencies))
-    return _Measured(LatencyGroup(**figures, **ratio, shapes=shapes), latencies, parts)
+    parts = _take_seconds(model, calls, spec.warmup)
+    figures = _figures(run, timed.latencies, parts, timed.duration_ms, rows_in(fed) * len(timed.latencies))
+    return _Measured(LatencyGroup(**figures, **ratio, growth_mb=timed.growth_mb, shapes=shapes), timed.latencies, parts)
 
 
 def _time_ratio(
-    own: timing.Call, other: timing.Call, spec: BenchmarkSpec, length: timing.Length
+    own: timing.Measure, other: timing.Measure, spec: BenchmarkSpec, length: timing.Length
 ) -> tuple[Array, tuple[float, float, float]]:
     """Where the suite leaves the length open, pairs are doubled for as long as noise keeps the gate from deciding."""
     pairs = np.array(timing.time_pairs(own, other, spec.warmup, length))
@@ -220,4 +217,4 @@ def _profile(model: Side, batch: DataBatch, iterations: int) -> list[list[LayerT
         return []
     if all(layer.cpu_ms is None for layer in runs[0]):
         model.job.findings.notice(note(f"runtime {name} reports no CPU time, so the counters leave it empty"))
-    return runs
+    return [[LayerTime.model_validate(layer, from_attributes=True) for layer in layers] for layers in runs]

@@ -80,8 +80,8 @@ class CaseRun:
 
     def run(self, batch: DataBatch) -> Pairing:
         pairing = self.pair_of(self.model, self.reference, batch, self.plan, remember=self.job.task.shares_reference)
-        if self.model and self.reference and self.model.scope and self.reference.scope:
-            self.model.scope.require_apart_from(self.reference.scope)
+        if self.model and self.reference and self.model.is_code and self.reference.is_code:
+            self.model.imports().require_apart_from(self.reference.imports())
         pairing.dtype_advice = next(filter(None, (side.runtime.dtype_advice for side in self.sides)), None)
         return pairing
 

@@ -12,6 +12,7 @@ from orchestrator.data.signature import Signature, TensorInfo, before_transposin
 from orchestrator.dtypes import Array, PerSample, Values
 from orchestrator.errors import DataError
 from orchestrator.execution import padding
+from orchestrator.execution.token_inputs import CACHE_POSITIONS, IDS, MASK, POSITIONS, TYPES
 from orchestrator.plan.feed_keys import FeedSpec
 from orchestrator.plan.plans import SidePlan
 from orchestrator.runtimes.cache_ports import CachePorts
@@ -110,7 +111,7 @@ class Feed:
     @property
     def fixed_length(self) -> int | None:
         """Of a text, in tokens."""
-        shape = info_for(padding.IDS, self.wants).shape
+        shape = info_for(IDS, self.wants).shape
         return shape[1] if shape and len(shape) == 2 and isinstance(shape[1], int) else None
 
     def adapted(self, batch: DataBatch) -> Values:
@@ -168,15 +169,15 @@ class Feed:
 
 def made(name: str, batch: DataBatch, *, for_a_decoder: bool) -> Array | None:
     """An input that follows from the tokens."""
-    if name == padding.POSITIONS:
+    if name == POSITIONS:
         return padding.positions(batch)
-    if not (for_a_decoder and isinstance(ids := batch.inputs.get(padding.IDS), np.ndarray) and ids.ndim == 2):
+    if not (for_a_decoder and isinstance(ids := batch.inputs.get(IDS), np.ndarray) and ids.ndim == 2):
         return None
     real = padding.real_tokens(batch)
     return {
-        padding.MASK: np.ones(ids.shape, np.int64) if real is None else real.astype(np.int64),
-        padding.TYPES: np.zeros(ids.shape, np.int64),
-        padding.CACHE_POSITIONS: np.arange(ids.shape[1]),
+        MASK: np.ones(ids.shape, np.int64) if real is None else real.astype(np.int64),
+        TYPES: np.zeros(ids.shape, np.int64),
+        CACHE_POSITIONS: np.arange(ids.shape[1]),
     }.get(name)
 
 

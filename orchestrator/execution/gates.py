@@ -1,12 +1,12 @@
-"""A benchmark's gates. Each is a check of mode `latency`, judged on its worst group."""
+"""A benchmark's gates. Each is a check of mode `latency`. Those on time are judged on their worst group."""
 
 import operator
 from typing import NamedTuple
 
-from orchestrator.notices import Notice, note
+from orchestrator.notices import Code, Notice, note
 from orchestrator.plan.keys import BenchmarkSpec
-from orchestrator.results import LATENCY, Check, LatencyGroup
-from orchestrator.wording import number, shape_text
+from orchestrator.results import LATENCY, Benchmark, Check, LatencyGroup
+from orchestrator.wording import number, plural, shape_text
 
 
 class _Gate(NamedTuple):
@@ -24,7 +24,16 @@ _GATES = (
 )
 
 
-def check_gates(spec: BenchmarkSpec, groups: list[LatencyGroup]) -> list[Check]:
+UNEQUAL_TIMING = Notice(
+    "only the reference's time includes starting a program, which flatters the ratio; "
+    "give it `options.resident`, or run it in an `environment` in place of a command",
+    Code.UNEQUAL_TIMING,
+)
+
+
+def check_gates(spec: BenchmarkSpec, figures: Benchmark) -> list[Check]:
+    groups = figures.groups
+
     def where(group: LatencyGroup) -> str:
         shapes = ", ".join(f"{name} {shape_text(shape)}" for name, shape in group.shapes.items())
         return f" with {shapes}" if len(groups) > 1 else ""
@@ -42,7 +51,16 @@ def check_gates(spec: BenchmarkSpec, groups: list[LatencyGroup]) -> list[Check]:
     if spec.max_ratio:
         worst = worst_ratio(groups)
         checks.append(_check_ratio(spec.max_ratio, worst, where(worst)))
+    if spec.max_growth:
+        checks.append(_check_growth(spec.max_growth / 2**20, figures.growth_mb or 0.0, figures.iterations))
     return checks
+
+
+def _check_growth(limit: float, growth: float, calls: int) -> Check:
+    found = f"its memory grew by {number(growth, 4)} MiB over {plural(calls, 'call')}"
+    advice = "look for what each call keeps, or raise `warmup` if a cache is still filling"
+    message = f"{found}, within {limit:.4g} MiB" if growth <= limit else f"{found}, above {limit:.4g} MiB; {advice}"
+    return Check(mode=LATENCY, passed=growth <= limit, metrics={"growth_mb": growth}, message=message)
 
 
 def doubts(spec: BenchmarkSpec, groups: list[LatencyGroup]) -> list[Notice]:

@@ -8,15 +8,15 @@ from orchestrator.data import hub
 from orchestrator.data.signature import TensorInfo, described, info_for
 from orchestrator.dtypes import Values
 from orchestrator.errors import CaseError, UnavailableError
-from orchestrator.execution import padding
 from orchestrator.execution.board import Clock
 from orchestrator.execution.case_run import CaseRun
 from orchestrator.execution.flattening import flattened
 from orchestrator.execution.job import Job
 from orchestrator.execution.side import Side
+from orchestrator.execution.token_inputs import CACHE_POSITIONS, IDS, MASK, POSITIONS, TYPES
 from orchestrator.results import Record
-from orchestrator.runtimes.base import RUNTIMES
 from orchestrator.runtimes.lookup_tables import onnx_nodes
+from orchestrator.runtimes.registry import RUNTIMES
 
 SIGNATURE, OUTPUTS = f"{__name__}:read_signature", f"{__name__}:try_both_sides"
 DEVICES, COMMIT = f"{__name__}:list_devices", f"{__name__}:resolve_revision"
@@ -91,7 +91,7 @@ def read_signature(job: Job) -> Inspected:
 
 def _token_facts(model: Side) -> TokenFacts | None:
     feed, runtime = model.feed, model.runtime
-    if feed.signature is None or not feed.takes_by_name(padding.IDS) or feed.fixed_length:
+    if feed.signature is None or not feed.takes_by_name(IDS) or feed.fixed_length:
         return None
     try:
         feed.cache.require_no_encoder()
@@ -99,16 +99,16 @@ def _token_facts(model: Side) -> TokenFacts | None:
         has_cache = runtime.new_decoder().has_cache
     except CaseError:  # It is treated like any other model.
         return None
-    knows_positions = runtime.takes_only_tokens or feed.takes_by_name(padding.POSITIONS)
-    rows = (info_for(padding.IDS, feed.wants).shape or [None])[0]
-    supplied = {padding.IDS, padding.MASK, padding.POSITIONS, padding.TYPES, padding.CACHE_POSITIONS}
+    knows_positions = runtime.takes_only_tokens or feed.takes_by_name(POSITIONS)
+    rows = (info_for(IDS, feed.wants).shape or [None])[0]
+    supplied = {IDS, MASK, POSITIONS, TYPES, CACHE_POSITIONS}
     return TokenFacts(
         context=model.language.limits.context,
         vocabulary=model.language.limits.vocabulary,
         fixed_rows=rows if isinstance(rows, int) else None,
         other_inputs=sorted(feed.required_data - supplied - feed.cache.names),
         has_cache=has_cache,
-        takes_padding=feed.takes_by_name(padding.MASK) and knows_positions,
+        takes_padding=feed.takes_by_name(MASK) and knows_positions,
         scales_by_batch=_is_quantised_dynamically(runtime.request.model),
     )
 

@@ -12,6 +12,7 @@ from orchestrator.execution import hooks, padding
 from orchestrator.execution.job import Job
 from orchestrator.execution.regrouping import regrouped
 from orchestrator.execution.side import Side
+from orchestrator.execution.token_inputs import MASK
 from orchestrator.notices import Code, Notice
 from orchestrator.wording import suggest
 
@@ -117,7 +118,7 @@ class Intake:
         if batch.padding is None:
             return
         padding.pad_to(batch, length)
-        if not batch.padding.has_token and self._plan.judges_padding and not np.all(batch.input_named(padding.MASK)):
+        if not batch.padding.has_token and self._plan.judges_padding and not np.all(batch.input_named(MASK)):
             text = "the tokenizer has no pad token, so texts are padded with id 0; name one as `dataset.pad_token`"
             self._job.findings.notice(Notice(text, Code.NO_PAD_TOKEN))
 

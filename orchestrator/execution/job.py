@@ -25,18 +25,20 @@ class Job:
         self.task, self._board, self._pid = task, board, os.getpid()
         self.findings = Findings()
         self.on_close: list[Callable[[], None]] = []
+        self.after_close: list[Callable[[], None]] = []  # For the hosts, which the sides need until then.
         self.done = self.total = self._setups = 0
         self.enter("reading the case", "data")
         self.plan = decode(task.plan)
 
     def enter(self, stage: str, reason: Reason, role: Role | None = None, clock: Clock = Clock.CASE) -> None:
         """Say what is going on, and so what an exception from here on is put down to, and which side."""
-        self.stage, self.reason, self.role, self._clock = stage, reason, role, clock
+        self.stage, self.reason, self.role, self.clock = stage, reason, role, clock
         self._board.write(stage, clock, self._pid, self._setups, self.done, self.total)
 
     def close(self) -> None:
-        while self.on_close:
-            self.on_close.pop(0)()
+        with contextlib.ExitStack() as stack:
+            for action in reversed([*self.on_close, *self.after_close]):
+                stack.callback(action)
 
     def _begin_setup(self, stage: str, reason: Reason) -> None:
         self._setups += 1
@@ -45,7 +47,7 @@ class Job:
     @contextlib.contextmanager
     def setting_up(self, stage: str, reason: Reason) -> Iterator[None]:
         """For a download or a build, which don't count against the case's own limits."""
-        resume = self.stage, self.reason, self.role, self._clock
+        resume = self.stage, self.reason, self.role, self.clock
         self._begin_setup(stage, reason)
         yield
         self.enter(*resume)

@@ -5,7 +5,6 @@ import dataclasses
 import functools
 import itertools
 import json
-import time
 from collections import OrderedDict
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -21,13 +20,16 @@ from orchestrator.data.paths import is_on_hub, require_file
 from orchestrator.data.specs import BuildSpec, is_built_option
 from orchestrator.errors import CaseError, DataError, StaleWorkerError
 from orchestrator.execution.board import Clock
+from orchestrator.execution.hosting import pool
+from orchestrator.execution.hosting.host import Host
 from orchestrator.execution.job import Job, Role
 from orchestrator.fingerprint import Fingerprint, paths_named
 from orchestrator.plan.mistakes import in_one_line
 from orchestrator.plan.plans import SidePlan
 from orchestrator.results import SideRecord
-from orchestrator.runtimes.base import RUNTIMES, Request, Runtime, default_runtime
+from orchestrator.runtimes.base import Request, Runtime
 from orchestrator.runtimes.decoder import Limits
+from orchestrator.runtimes.registry import RUNTIMES, default_runtime
 
 _MOST_MODELS = 8
 _MOST_BYTES = 2**30  # As their files weigh.
@@ -41,6 +43,7 @@ class _Key(NamedTuple):
     options: str
     folder: str
     files: str | None  # The case's, which Python code may load.
+    host: Host
     is_second: bool = False  # For a reference that is the model once more, and must not share its state.
 
 
@@ -54,7 +57,18 @@ class Loaded:
     sources: dict[str, str]  # Digests of those files that are the user's own, and so the same on any machine.
     key: _Key
     limits: Callable[[], Limits]
+    kind: type[Runtime]
     serial: int = field(default_factory=itertools.count().__next__)
+
+    @property
+    def host(self) -> Host:
+        return self.key.host
+
+    def another(self, model: Path) -> Runtime:
+        """A temporary model, run in the same way."""
+        request = dataclasses.replace(self.runtime.request, model=str(model))
+        files = [model, *weights_of(model, self.kind)]
+        return self.host.open(self.kind, request, files, once=True).runtime
 
 
 _loaded: OrderedDict[_Key, Loaded] = OrderedDict()
@@ -64,9 +78,13 @@ _seen_by_code: dict[str, str] = {}  # Digests of the files that earlier jobs' Py
 def load(job: Job, side: SidePlan, role: Role, *, other: Loaded | None = None, keep: bool = True) -> Loaded:
     """`other` is what the case's other side has loaded."""
     options = json.dumps(side.options, sort_keys=True) if side.options else ""
-    model, threads = str(side.model), side.threads or job.task.threads
-    files = job.task.plan.get("files") if user_code.is_code(model) else None
-    key = _Key(model, side.runtime, side.device, threads, options, job.task.folder, files)
+    model, environment = str(side.model), side.environment
+    if environment and side.threads and user_code.is_code(model):  # numpy there may have no other way to hear of it.
+        environment = environment.with_threads(side.threads)
+    job.enter(f"loading the {role}", "load", role)
+    host = pool.host_for(job, environment)
+    files = job.task.plan.get("files") if user_code.is_code(model) or environment else None
+    key = _Key(model, side.runtime, side.device, _threads_of(job, side), options, job.task.folder, files, host)
     if other and other.key == key and other.runtime.keeps_state:
         if twin := other.runtime.twin():
             return dataclasses.replace(other, runtime=twin)
@@ -83,14 +101,21 @@ def load(job: Job, side: SidePlan, role: Role, *, other: Loaded | None = None, k
     return loaded
 
 
+def _threads_of(job: Job, side: SidePlan) -> int | None:
+    """The worker's share of this machine's cores says nothing of another's."""
+    if side.threads or side.environment is None:
+        return side.threads or job.task.threads
+    return side.environment.threads or (None if side.environment.launch else job.task.threads)
+
+
 def _load(job: Job, side: SidePlan, role: Role, key: _Key, *, make_room: bool) -> Loaded:
     # The device comes first: nothing is downloaded or built for a case that can't run here.
-    options = _require_available(job, side.runtime, side, role) if side.runtime else None
+    options = _require_available(job, key.host, side.runtime, side, role) if side.runtime else None
     job.enter(f"loading the {role}", "load", role)
     built = job.build(side.model) if isinstance(side.model, BuildSpec) else None
     model = str(built.model if built else side.model or "")
     name = side.runtime or default_runtime(model)
-    options = options or _require_available(job, name, side, role)
+    options = options or _require_available(job, key.host, name, side, role)
     builds = [built] if built else []
     if built_args(side.options):
         args = {key: _with_builds_done(job, value, builds) for key, value in side.options["args"].items()}
@@ -109,22 +134,24 @@ def _load(job: Job, side: SidePlan, role: Role, key: _Key, *, make_room: bool) -
     if timing := job.plan.benchmark:
         takes_turns = role != "model" or timing.max_ratio is not None
         request = dataclasses.replace(request, requests=timing.requests, takes_turns=takes_turns)
-    started = time.perf_counter()
-    runtime = RUNTIMES[name](request)
-    load_ms = 1000 * (time.perf_counter() - started)
+    args_built = [each.model.parent for each in builds if each is not built]  # With what lies beside them.
+    opened = key.host.open(RUNTIMES[name], request, map(Path, [*own.files, *(job.plan.files or ()), *args_built]))
+    runtime = opened.runtime
     used = SideRecord(
         runtime=name,
-        version=runtime.version(),
+        version=opened.version,
         device=runtime.device,
         precision=runtime.precision,
         model=side.model if isinstance(side.model, str) else model or None,
         model_sha256=file and own.files[str(file)],
         revision=job.commit_of(on_hub) if on_hub and on_hub.can_move else None,
+        environment=key.host.facts,
     )
     sources, fingerprint = {} if built or on_hub else own.files, own
     for each in builds:
         sources, fingerprint = sources | each.fingerprint.files, fingerprint | each.fingerprint
-    return Loaded(runtime, used, load_ms, size, fingerprint, sources, key, functools.cache(runtime.token_limits))
+    limits = functools.cache(runtime.token_limits)
+    return Loaded(runtime, used, opened.load_ms, size, fingerprint, sources, key, limits, RUNTIMES[name])
 
 
 def _with_builds_done(job: Job, value: Any, done: list[Built]) -> Any:
@@ -141,7 +168,7 @@ def _require_unchanged_since_import(job: Job, own: Fingerprint) -> None:
     job.on_close.append(lambda: _seen_by_code.update(own.files))
 
 
-def _require_available(job: Job, name: str, side: SidePlan, role: Role) -> Any:
+def _require_available(job: Job, host: Host, name: str, side: SidePlan, role: Role) -> Any:
     """Returns the runtime's options, validated."""
     job.enter("importing the runtime", "load", role, Clock.START)
     kind = RUNTIMES[name]
@@ -151,8 +178,7 @@ def _require_available(job: Job, name: str, side: SidePlan, role: Role) -> Any:
         raise CaseError(
             "load", f"options of runtime {name}: {in_one_line(error, kind.Options, side.options)}"
         ) from None
-    kind.framework()
-    kind.require_device(side.device, options)
+    host.require_available(kind, side.device, options)
     job.enter(f"loading the {role}", "load", role)
     return options
 

@@ -10,10 +10,8 @@ from orchestrator.data import uneven
 from orchestrator.data.datasets.base import DataBatch, Padding, rows_in
 from orchestrator.dtypes import Array, PerSample, Values
 from orchestrator.errors import DataError
+from orchestrator.execution.token_inputs import IDS, MASK
 from orchestrator.wording import shorten
-
-IDS, MASK, POSITIONS = "input_ids", "attention_mask", "position_ids"
-TYPES, CACHE_POSITIONS = "token_type_ids", "cache_position"
 
 
 class Sample(NamedTuple):

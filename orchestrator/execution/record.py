@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from orchestrator import dtypes, verdict
-from orchestrator.data import tensor_files, tensor_writer
+from orchestrator.data import plain_files, tensor_files, tensor_writer
 from orchestrator.data.paths import is_on_hub
 from orchestrator.dtypes import Array
 from orchestrator.errors import DataError
@@ -127,7 +127,7 @@ def _write_tensors(rewrite: Rewrite, golden: Golden, tensors: dict[str, Array]) 
     """Returns whether they went in beside what the file held."""
     path = Path(golden.file)
     if golden.is_folder:
-        files = {path / tensor_writer.file_name_for(name, ".npy"): array for name, array in tensors.items()}
+        files = {path / plain_files.file_name_for(name, ".npy"): array for name, array in tensors.items()}
         if others := [file.name for file in tensor_files.tensor_files_in(path) if file not in files]:
             raise DataError(f"{path} also holds {listing(others)}, which no output replaces; remove those")
         for file, array in files.items():

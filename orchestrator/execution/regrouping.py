@@ -13,6 +13,7 @@ from orchestrator.data.sources import Source
 from orchestrator.dtypes import Array, PerSample, Values, in_key_order, is_list_of_maps, item_count, item_of
 from orchestrator.errors import DataError
 from orchestrator.execution import padding
+from orchestrator.execution.token_inputs import MASK
 from orchestrator.wording import listing, shape_text
 
 
@@ -108,7 +109,7 @@ class Gathered:
         axes = self._token_axes(pieces, getattr(like, "shape", None))
         shapes = {tuple(n for axis, n in enumerate(x.value.shape) if axis and axis not in axes) for x in pieces}
         if len(shapes) > 1:
-            hint = f", and no input {padding.MASK!r} says which tokens are padding" if self.real is None else ""
+            hint = f", and no input {MASK!r} says which tokens are padding" if self.real is None else ""
             raise self._unjoinable(f"changes its shape from batch to batch{hint}")
         if not axes:
             return np.concatenate([piece.value[piece.row : piece.row + 1] for piece in pieces]), None

@@ -21,6 +21,7 @@ from orchestrator.findings import NanSighting
 from orchestrator.fingerprint import content_digest
 from orchestrator.notices import Code, Notice, as_notice
 from orchestrator.plan.plans import SidePlan
+from orchestrator.user_code.scope import Account
 from orchestrator.wording import listing
 
 
@@ -28,12 +29,9 @@ class Side:
     def __init__(self, job: Job, plan: SidePlan, role: Role, *, other: Loaded | None = None, keep: bool = True) -> None:
         """`other` is what the case's other side has loaded. Without `keep`, later cases load the model anew."""
         self.job, self.plan, self.role, self.is_reference = job, plan, role, role == "reference"
-        is_code = isinstance(plan.model, str) and user_code.is_code(plan.model)
-        self.scope = user_code.scope_of(str(plan.model)) if is_code else None
-        if self.scope:
-            self.scope.is_a_side = True
         self.loaded = loaded_models.load(job, plan, role, other=other, keep=keep)
-        self.runtime = self.loaded.runtime
+        self.runtime, self.host = self.loaded.runtime, self.loaded.host
+        self.is_code = isinstance(plan.model, str) and user_code.is_code(plan.model)
         self._warnings_of_loading = len(self.runtime.warnings)
         self.enter("feeding", "data")
         self.feed = Feed(plan, self.runtime.signature, job.plan.masks)
@@ -48,6 +46,10 @@ class Side:
         side = Side(self.job, plan, "variant", keep=False)
         side.is_reference, side.feed.other = self.is_reference, self.feed.other
         return side
+
+    def imports(self) -> Account:
+        """If its model is the user's Python."""
+        return self.host.call(user_code.account_of, self.host.place_of(str(self.plan.model)))
 
     def enter(self, doing: str, reason: Reason) -> None:
         self.job.enter(f"{doing} the {self.role}", reason, self.role)
@@ -70,6 +72,8 @@ class Side:
         if self.runtime.keeps_state is not False:
             self.enter("resetting", "run")
             self.runtime.reset_state()
+        if self.plan.state == "keep" and not self.runtime.can_reset:  # What a benchmark left would count as its state.
+            self.runtime.rest()
 
     def own_inputs(self, batch: DataBatch) -> Values:
         """Of one call. A reference's `batch` must be one of its own."""
@@ -172,7 +176,7 @@ class Side:
             self.enter("running", "run")
             outputs = self.runtime.infer(inputs)
             if not isinstance(outputs, dict):
-                raise CaseError("run", f"{type(self.runtime).__name__}.infer must return a dict of outputs")
+                raise CaseError("run", f"{self.loaded.kind.__name__}.infer must return a dict of outputs")
             if digest:
                 REMEMBERED.add((self.loaded.serial, digest), outputs)
         return outputs
@@ -201,13 +205,14 @@ class Side:
 
     def close(self) -> None:
         """Hands in what there is to say of this side. The warnings of its calls don't go on to the next case."""
+        self.runtime.rest()
         notices = [as_notice(each, Code.FROM_RUNTIME) for each in self.runtime.warnings]
         del self.runtime.warnings[self._warnings_of_loading :]
         model = self.job.plan.model
         if self.is_reference and model and model.options == self.plan.options:  # They were meant for the model.
             notices = [each for each in notices if each.code != Code.UNUSED_OPTION]
-        if self.scope:
-            notices += [Notice(text, Code.BORROWED_CODE) for text in self.scope.doubts()]
+        if self.is_code and self.host.is_alive:
+            notices += [Notice(text, Code.BORROWED_CODE) for text in self.imports().doubts]
         for notice in notices:
             self.warn(notice)
         if self.job.task.lists_contents:

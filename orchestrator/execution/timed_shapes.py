@@ -10,7 +10,7 @@ from orchestrator.data.datasets.base import DataBatch
 from orchestrator.data.specs import MOST_GENERATED_BYTES
 from orchestrator.errors import DataError
 from orchestrator.execution.decoding.prompts import stretched
-from orchestrator.execution.padding import IDS, MASK
+from orchestrator.execution.token_inputs import IDS, MASK
 from orchestrator.wording import suggest
 
 

@@ -16,12 +16,36 @@ from typing import NamedTuple
 
 import numpy as np
 
+from orchestrator import memory
 from orchestrator.dtypes import Array
+from orchestrator.runtimes.base import SelfTimed
+
+Measure = Callable[[], int]  # Makes one call, and returns the nanoseconds that it took.
 
 
-class Call(NamedTuple):
-    timed: Callable[[], object]
-    before: Callable[[], object] | None = None  # Each time, off the clock.
+class Call:
+    """A `Measure`. `before` runs each time, off the clock."""
+
+    def __init__(self, timed: Callable[[], object], before: Callable[[], object] | None = None) -> None:
+        self.timed, self._before = timed, before
+        self._self_timed = timed if isinstance(timed, SelfTimed) else None
+        self.has_gaps = bool(before or self._self_timed)
+
+    def __call__(self) -> int:
+        if self._before:
+            self._before()
+        if self._self_timed:
+            return self._self_timed()
+        timed, clock = self.timed, time.perf_counter_ns
+        start = clock()
+        timed()
+        return clock() - start
+
+
+class Timed(NamedTuple):
+    latencies: Array  # In milliseconds.
+    duration_ms: float
+    growth_mb: float | None = None
 
 
 @dataclass(frozen=True)
@@ -51,24 +75,20 @@ def _undisturbed() -> Iterator[None]:
 
 
 def _loop(call: Call, go_on: Callable[[], bool]) -> "array[int]":
-    nanoseconds, clock = array("q"), time.perf_counter_ns
-    timed, before = call
+    nanoseconds = array("q")
     while go_on():
-        if before:
-            before()
-        start = clock()
-        timed()
-        nanoseconds.append(clock() - start)
+        nanoseconds.append(call())
     return nanoseconds
 
 
-def time_calls(calls: Sequence[Call], warmup: int, length: Length) -> tuple[Array, float]:
-    """Each latency, and the time that they all took, in milliseconds. Each of `calls` gets a thread."""
+def time_calls(calls: Sequence[Call], warmup: int, length: Length, watch_memory: bool = False) -> Timed:
+    """Each of `calls` gets a thread."""
     with _undisturbed(), ThreadPoolExecutor(len(calls)) as pool:
-        started, go_on = 0.0, length.tickets()
+        started, go_on, in_use = 0.0, length.tickets(), 0
 
         def start() -> None:
-            nonlocal started, go_on
+            nonlocal started, go_on, in_use
+            in_use = memory.bytes_in_use() if watch_memory else 0
             started, go_on = time.perf_counter(), length.tickets()
 
         all_warm = threading.Barrier(len(calls), action=start)
@@ -87,18 +107,20 @@ def time_calls(calls: Sequence[Call], warmup: int, length: Length) -> tuple[Arra
         others = [pool.submit(work, call) for call in calls[1:]]
         parts = [work(calls[0]), *(other.result() for other in others)]
         elapsed = time.perf_counter() - started
-    if calls[0].before:
+        our_own = sum(part.itemsize * len(part) for part in parts)
+        growth_mb = (memory.bytes_in_use() - in_use - our_own) / 2**20 if watch_memory else None
+    if calls[0].has_gaps:
         elapsed = max(map(sum, parts)) / 1e9
-    return np.concatenate(parts) / 1e6, 1000 * elapsed
+    return Timed(np.concatenate(parts) / 1e6, 1000 * elapsed, growth_mb)
 
 
-def time_pairs(first: Call, second: Call, warmup: int, length: Length) -> tuple[Array, Array]:
+def time_pairs(first: Measure, second: Measure, warmup: int, length: Length) -> tuple[Array, Array]:
     """Close together, so that both meet the same noise; in random order, so that neither is always the colder."""
-    calls, clock, shuffler = (first, second), time.perf_counter_ns, random.Random()
+    calls, shuffler = (first, second), random.Random()
     nanoseconds = array("q"), array("q")
     with _undisturbed():
         for call in calls * warmup:
-            _loop(call, Length(1).tickets())
+            call()
         go_on, orders = length.tickets(), [(0, 1), (1, 0)]
         for turn in itertools.count():
             if not go_on():
@@ -106,12 +128,7 @@ def time_pairs(first: Call, second: Call, warmup: int, length: Length) -> tuple[
             if turn % 2 == 0:  # Each order comes equally often.
                 shuffler.shuffle(orders)
             for side in orders[turn % 2]:
-                timed, before = calls[side]
-                if before:
-                    before()
-                start = clock()
-                timed()
-                nanoseconds[side].append(clock() - start)
+                nanoseconds[side].append(calls[side]())
     return np.array(nanoseconds[0]) / 1e6, np.array(nanoseconds[1]) / 1e6
 
 

@@ -30,8 +30,9 @@ from orchestrator.data.specs import ModelSpec, RuntimeOptions, Spec, Tensor, Ten
 from orchestrator.errors import Reason
 from orchestrator.fields import Count, Percentile, Positive, Whole
 from orchestrator.notices import Code as WarningCode
+from orchestrator.plan.environment_keys import EnvironmentSpec
 from orchestrator.plan.feed_keys import FeedKey, StateKey
-from orchestrator.runtimes.base import RUNTIMES
+from orchestrator.runtimes.registry import RUNTIMES
 from orchestrator.wording import matches_glob
 
 
@@ -154,6 +155,7 @@ class ReferenceSpec(Spec):
     feed: FeedKey | None = None
     state: StateKey | None = None
     kv_cache: StrictBool | None = None
+    environment: EnvironmentSpec | None = None
     batch: Count | None = Field(None, description="Run the same samples in batches of this size.")
 
 
@@ -192,6 +194,12 @@ class GenerateSpec(Spec):
     ) = Field(None, description="Ids or tokens that end an answer. By default, the tokenizer's `eos_token`.")
 
 
+def _is_measurable(size: ByteSize) -> ByteSize:
+    if size < 2**12:
+        raise ValueError("that is less than one page of memory; give a size with its unit, such as 20MiB")
+    return size
+
+
 class BenchmarkSpec(Spec):
     warmup: Whole = Field(5, description="Calls before the timed ones.")
     iterations: Count | None = Field(None, description="Timed calls for each group; 100 unless `seconds` is given.")
@@ -205,6 +213,9 @@ class BenchmarkSpec(Spec):
     max_ratio: Positive | None = Field(None, description="Of the model's latency to the reference's.")
     max_ttft_ms: Positive | None = Field(None, description="Under `generate`: to the first token, at the percentile.")
     min_tokens_per_second: Positive | None = Field(None, description="Under `generate`: of all answers together.")
+    max_growth: Annotated[ByteSize, AfterValidator(_is_measurable)] | None = Field(
+        None, description="Of the model's resident memory over the timed calls, such as 20MiB."
+    )
 
     @model_validator(mode="after")
     def _has_one_length(self) -> Self:
@@ -231,6 +242,7 @@ class Case:
     device: Annotated[Device, _key("cpu, cuda, cuda:1, gpu, npu…")] = "cpu"
     threads: Annotated[Count | None, _key("By default, the cores shared out among the workers.")] = None
     options: Annotated[RuntimeOptions | None, _key("The runtime's own.")] = None
+    environment: Annotated[EnvironmentSpec | None, _key("Other packages, another Python, or another machine.")] = None
     feed: Annotated[FeedKey | None, _key("{the model's input: the data's name, or {from, transpose, dtype}}")] = None
     state: Annotated[StateKey | None, _key("Between batches: reset, keep, or {input: the output fed back}.")] = None
     generate: Annotated[GenerateSpec | None, _key("Let a language model answer each prompt.")] = None
@@ -263,7 +275,7 @@ KEY_TYPES: dict[str, Any] = {field.name: field.type for field in dataclasses.fie
 STRUCTURE_KEYS = ("matrix", "overrides", "discover")  # These make cases, and are gone from each one made.
 CASE_KEYS = (*KEY_TYPES, *STRUCTURE_KEYS)
 # Suites older than these may have variables of such names.
-LATER_KEYS = frozenset({"unchecked", "allow_warnings", "feed", "state", "generate", "kv_cache"})
+LATER_KEYS = frozenset({"unchecked", "allow_warnings", "feed", "state", "generate", "kv_cache", "environment"})
 
 
 @functools.cache

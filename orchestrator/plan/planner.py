@@ -11,6 +11,7 @@ from orchestrator.plan.keys import Case
 from orchestrator.plan.mistakes import Mistake
 from orchestrator.plan.plans import Plan
 from orchestrator.plan.sides import SIDE_KEYS, Sides, plan_sides
+from orchestrator.runtimes.registry import RUNTIMES
 
 ENCODED_KEYS = AS_STATED.union(SIDE_KEYS)
 _EXCLUSIVE = (("inputs", "dataset"), ("model", "actual"), ("expected", "reference"), ("actual", "benchmark"))
@@ -62,7 +63,7 @@ class Planner:
         mistakes = list(sides.mistakes)
         if not (self._recording and case.reference):  # There, the reference is what makes the expected outputs.
             mistakes += [*_clashing_keys(case), *_checks_that_cannot_work(case)]
-        mistakes += decoding_keys.mistakes(case, sides)
+        mistakes += [*decoding_keys.mistakes(case, sides), *_unmeasurable(case, sides)]
         return Planned(plan, encoded, mistakes, [*sides.idle_keys, *_idle_keys(case), *decoding_keys.idle(case, sides)])
 
 
@@ -89,6 +90,14 @@ def _clashing_keys(case: Case) -> Iterator[Mistake]:
         yield Mistake(("rename",), "two outputs are renamed to one name")
 
 
+def _unmeasurable(case: Case, sides: Sides) -> Iterator[Mistake]:
+    if case.benchmark and sides.model and sides.model.runtime and not sides.mistakes:
+        stated = case.benchmark.model_dump(exclude_defaults=True)
+        for key, why in RUNTIMES[sides.model.runtime].unmeasurable(sides.model.options).items():
+            if key in stated:
+                yield Mistake(("benchmark", key), why, at_key=True)
+
+
 def _checks_that_cannot_work(case: Case) -> Iterator[Mistake]:
     given = {key for key in ("expected", "reference", "labels") if getattr(case, key) is not None}
     given |= case.dataset.may_provide() if case.dataset else set()
@@ -108,7 +117,7 @@ def _checks_that_cannot_work(case: Case) -> Iterator[Mistake]:
 
 def _idle_keys(case: Case) -> Iterator[Mistake]:
     if case.actual is not None and case.reference is None:
-        idle = [key for key in ("runtime", "threads", "options") if getattr(case, key) is not None]
+        idle = [key for key in ("runtime", "threads", "options", "environment") if getattr(case, key) is not None]
         idle += ["device"] if case.device != "cpu" else []
         reads_inputs = case.postprocess or any("mask" in (check.model_extra or ()) for check in case.compare or ())
         idle += [key for key in ("inputs", "preprocess") if getattr(case, key) is not None and not reads_inputs]

@@ -10,6 +10,7 @@ from orchestrator.data.datasets import AnyDataset
 from orchestrator.data.paths import Code, FilePath
 from orchestrator.data.specs import ModelSpec, RuntimeOptions, Spec, Tensor, Tensors
 from orchestrator.notices import Code as WarningCode
+from orchestrator.plan.environment_keys import EnvironmentSpec
 from orchestrator.plan.feed_keys import CarrySpec, FeedKey, StateKey
 from orchestrator.plan.keys import BenchmarkSpec, CheckSpec, GenerateSpec, Xfail
 from orchestrator.wording import matches_glob
@@ -27,6 +28,7 @@ class SidePlan(Spec):
     feed: FeedKey | None = None
     state: StateKey | None = None
     kv_cache: bool = True
+    environment: EnvironmentSpec | None = None
     # Only for a reference:
     batch: int | None = None
     starts_from_raw_data: bool = False  # Before the case's `preprocess`…

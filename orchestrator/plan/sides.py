@@ -11,9 +11,13 @@ from orchestrator.plan.encoding import Encoded, encode
 from orchestrator.plan.keys import Case, ReferenceSpec
 from orchestrator.plan.mistakes import Mistake, Route, explain
 from orchestrator.plan.plans import SidePlan
-from orchestrator.runtimes.base import RUNTIMES, Runtime, default_runtime
+from orchestrator.runtimes.base import Runtime
+from orchestrator.runtimes.registry import RUNTIMES, default_runtime
 
-_SHARED_KEYS = ("model", "runtime", "device", "threads", "options", "postprocess", "feed", "state", "kv_cache")
+_SHARED_KEYS = (
+    *("model", "runtime", "device", "threads", "options", "environment"),
+    *("postprocess", "feed", "state", "kv_cache"),
+)
 SIDE_KEYS = (*_SHARED_KEYS, "reference")
 _USUAL_FOR_A_BUILD = "onnxruntime"  # A build has no runtime yet when its device's slot is taken.
 

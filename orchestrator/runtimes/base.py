@@ -1,28 +1,28 @@
-"""What a runtime must do, and how one is chosen for a model."""
+"""What a runtime must do."""
 
 import functools
 import importlib
 import importlib.util
-import os
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
-from orchestrator import plugins, user_code
-from orchestrator.data.paths import is_a_repository
+from orchestrator import user_code
 from orchestrator.data.signature import Signature
 from orchestrator.dtypes import Values
-from orchestrator.errors import CaseError, UnavailableError, UsageError, describe
+from orchestrator.errors import CaseError, UnavailableError, describe
 from orchestrator.notices import Notice
-from orchestrator.results import LayerTime
 from orchestrator.runtimes.decoder import Decoder, GraphDecoder, Limits
 from orchestrator.wording import listing
 
+if TYPE_CHECKING:
+    from orchestrator import plugins
 
-@dataclass(frozen=True, slots=True)
+
+@dataclass(frozen=True)
 class Request:
     """What to load, and where."""
 
@@ -35,10 +35,39 @@ class Request:
     takes_turns: bool = True  # With another model, so its threads should rest between calls.
 
 
+class LayerTime(NamedTuple):
+    name: str
+    node_type: str
+    exec_type: str
+    real_ms: float
+    cpu_ms: float | None = None
+    status: str = "EXECUTED"
+
+
+@dataclass(frozen=True)
+class SelfTimed:
+    """A bound call that knows its own time better than a clock around it would, and returns it in nanoseconds."""
+
+    call: Callable[[], int]
+
+    def __call__(self) -> int:
+        return self.call()
+
+
+def options_named(name: str) -> Any:
+    """A class of `runtimes.options`, imported only when it is asked for, which a far end never does."""
+
+    class Later:
+        def __get__(self, *_: object) -> Any:
+            return getattr(importlib.import_module("orchestrator.runtimes.options"), name)
+
+    return Later()
+
+
 class Runtime(ABC):
     """A loaded model. The constructor loads it."""
 
-    Options: ClassVar[type[plugins.Options]] = plugins.Options
+    Options: ClassVar[type["plugins.Options"]] = options_named("Options")
     module: ClassVar[str | None] = None  # The framework to import…
     package: ClassVar[str | None] = None  # …and what to install if that fails.
     suffixes: ClassVar[tuple[str, ...]] = ()  # Models for which this runtime is the default.
@@ -56,6 +85,7 @@ class Runtime(ABC):
     # own. Only without may outputs be remembered.
     keeps_state: bool | None = None
     dtype_advice: str | None = None  # For a check that meets its outputs beside integers.
+    times_overhead: bool = False  # A bound call does much more than infer, such as start a program.
 
     def __init__(self, request: Request) -> None:
         self.request = request
@@ -79,6 +109,9 @@ class Runtime(ABC):
 
     def drop_leftovers(self) -> None:  # noqa: B027 (most have none)
         """Forget what earlier calls left behind that the model never meant to keep."""
+
+    def rest(self) -> None:  # noqa: B027 (most have nothing to end)
+        """End what was started for this case. The next call starts it again."""
 
     def twin(self) -> "Runtime | None":
         """Another with a state of its own, where that can be had without loading the model again."""
@@ -175,6 +208,11 @@ class Runtime(ABC):
         """Likewise for options."""
         return {}
 
+    @classmethod
+    def unmeasurable(cls, options: dict[str, Any]) -> dict[str, str]:
+        """The keys of `benchmark` that can't be honoured with these options, each with the reason."""
+        return {}
+
 
 def _is_absent(module: str, error: Exception) -> bool:
     """As opposed to being there and broken, which `if_unavailable` must not excuse."""
@@ -184,36 +222,10 @@ def _is_absent(module: str, error: Exception) -> bool:
     return getattr(parent, "__file__", None) is None  # A namespace, such as `google`, is no part of an install.
 
 
-RUNTIMES: plugins.Registry[Runtime] = plugins.Registry("orchestrator.runtimes", "runtime", Runtime)
-
-
 def suffix_of(model: str) -> str:
     return ".py" if user_code.is_code(model) else "." + model.rpartition(".")[2].lower()
-
-
-def default_runtime(model: str) -> str:
-    if is_a_repository(model):
-        return "transformers"
-    if (name := _default_for(suffix_of(model))) is None:
-        raise UsageError(f"no runtime is the default for {Path(model).name!r}; name a `runtime`")
-    return name
-
-
-@functools.cache
-def _default_for(suffix: str) -> str | None:
-    for name in RUNTIMES.names():
-        try:
-            if suffix in RUNTIMES[name].suffixes:
-                return name
-        except UsageError:  # A broken plugin is reported to those who name it.
-            continue
-    return None
 
 
 def split_device(device: str) -> tuple[str, int]:
     kind, _, index = device.partition(":")
     return kind, int(index or 0)
-
-
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

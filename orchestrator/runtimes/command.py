@@ -5,43 +5,54 @@ import re
 import shutil
 import subprocess
 import tempfile
+import urllib.parse
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, NamedTuple
 
 import numpy as np
-from pydantic import Field
 
-from orchestrator import dtypes, plugins, user_code
-from orchestrator.data import tensor_files, tensor_writer
-from orchestrator.data.sources import Extent, Raw, Source
-from orchestrator.data.specs import DTypeName, Text
-from orchestrator.dtypes import Values
+from orchestrator import home, user_code
+from orchestrator.data import plain_files
+from orchestrator.dtypes import Array, Values
 from orchestrator.errors import CaseError, DataError, UnavailableError
+from orchestrator.machine import usable_cores
 from orchestrator.notices import Code, Notice, note
-from orchestrator.runtimes.base import Request, Runtime, usable_cores
+from orchestrator.runtimes.base import Request, Runtime, SelfTimed, options_named
+from orchestrator.runtimes.decoder import Decoder, GraphDecoder
+from orchestrator.runtimes.resident import Answer, Resident
 from orchestrator.wording import how_it_ended, listing
 
-
-class RawOutput(plugins.Options):
-    dtype: DTypeName | None = None
-    shape: list[int] | None = None
+_FOLDERS = "inputs", "outputs"
 
 
-class CommandOptions(plugins.Options):
-    argv: list[Text] = Field(min_length=1, description="With {model}, {inputs}, {outputs}, {device} and {threads}.")
-    format: Literal["npy", "bin"] = Field("npy", description="Of the files in the two folders.")
-    outputs: dict[str, RawOutput] = Field({}, description="What raw outputs hold, where `expected` doesn't say.")
+class Written(NamedTuple):
+    """What a command gives at a far end, in place of outputs: its files, for the worker to read."""
+
+    files: dict[str, Array]
+    suffix: str
+    stated: dict[str, Any]
+
+
+@home.at_home
+def read_written(written: Written) -> Values:
+    from orchestrator.runtimes.command_outputs import read_copies
+
+    return read_copies(*written)
 
 
 class Command(Runtime):
-    Options = CommandOptions
+    Options = options_named("CommandOptions")
     needs_model = False
     knows_devices = False
 
     def __init__(self, request: Request) -> None:
         super().__init__(request)
         _require_program(request.options.argv[0], request.folder)
+        self._suffix = f".{request.options.format}"
+        self._running: tuple[Resident, tempfile.TemporaryDirectory[str]] | None = None
+        self.keeps_state = request.options.resident or None  # So that each side starts its own.
+        self.times_overhead = not request.options.resident
         if request.device != "cpu":
             text = f"that {request.device} ran it rests on the command's word"
             self.warnings.append(Notice(text, Code.UNVERIFIED_DEVICE))
@@ -50,60 +61,116 @@ class Command(Runtime):
     def require_device(cls, device: str, options: Any) -> None:
         """The device may be on another machine, so only the command can tell."""
 
-    def _prepare(self, folder: Path, inputs: Values) -> list[str]:
-        for each in ("inputs", "outputs"):
-            (folder / each).mkdir()
-        for name, value in inputs.items():
-            if not isinstance(value, np.ndarray):
-                raise DataError(f"a command takes only tensors, and input {name!r} is not one")
-            file = folder / "inputs" / tensor_writer.file_name_for(name, f".{self.request.options.format}")
-            tensor_writer.write_tensor(file, value)
+    def holds_declared_state(self) -> bool:
+        return False
+
+    def _argv(self, folder: Path) -> list[str]:
         fields = {
             "model": self.request.model,
-            "inputs": folder / "inputs",
-            "outputs": folder / "outputs",
+            **{name: folder / name for name in _FOLDERS},
             "device": self.request.device,
             "threads": self.request.threads or usable_cores(),
         }
         pattern = re.compile(rf"\{{({'|'.join(fields)})\}}")
         return [pattern.sub(lambda match: str(fields[match[1]]), word) for word in self.request.options.argv]
 
+    def _prepare(self, folder: Path, inputs: Values) -> None:
+        """Nothing of an earlier batch stays. The folders themselves do, since the program may be in one."""
+        for name in _FOLDERS:
+            (folder / name).mkdir(exist_ok=True)
+            for left in (folder / name).iterdir():
+                if left.is_dir() and not left.is_symlink():
+                    shutil.rmtree(left)
+                else:
+                    left.unlink()
+        for name, value in inputs.items():
+            if not isinstance(value, np.ndarray):
+                raise DataError(f"a command takes only tensors, and input {name!r} is not one")
+            plain_files.write_plain(folder / "inputs" / plain_files.file_name_for(name, self._suffix), value)
+
     def _execute(self, argv: list[str]) -> None:
         code = subprocess.run(argv, cwd=self.request.folder, stdin=subprocess.DEVNULL, check=False).returncode
         if code:
             raise CaseError("run", f"{argv[0]} {how_it_ended(code)}")
 
-    def infer(self, inputs: Values) -> Values:
-        options = self.request.options
-        with tempfile.TemporaryDirectory() as folder:
-            self._execute(self._prepare(Path(folder), inputs))
-            sources = tensor_files.read_folder(Path(folder, "outputs"), suffixes=(f".{options.format}",))
-        if not sources:
-            raise CaseError("run", f"{options.argv[0]} wrote no NAME.{options.format} into {{outputs}}")
-        if unwritten := sorted(options.outputs.keys() - sources.keys()):
-            text = f"`options.outputs` names {listing(unwritten)}, which the command didn't write"
-            self.warnings.append(Notice(text, Code.UNUSED_OPTION))
-        return {name: self._read(name, source) for name, source in sources.items()}
+    def _ask_resident(self, inputs: Values) -> tuple[Path, Answer]:
+        folder = self._running[1] if self._running else tempfile.TemporaryDirectory()
+        path = Path(folder.name)
+        self._prepare(path, inputs)
+        self._running = self._running or (Resident(self._argv(path), self.request.folder), folder)
+        return path, self._running[0].run_batch()
 
-    def _read(self, name: str, source: Source) -> Any:
-        """A raw output that `options.outputs` leaves open stays unread, to take after the other side."""
-        stated = self.request.options.outputs.get(name, RawOutput())
-        source.label = f"the command's output {name!r}"
-        source.dtype = dtypes.parse(stated.dtype) if stated.dtype else None
-        source.shape = None if stated.shape is None else tuple(stated.shape)
-        is_open = source.own_dtype is None or (isinstance(source, Raw) and source.extent != Extent.SHAPE)
-        return source if is_open else source.read()
+    def rest(self) -> None:
+        running, self._running = self._running, None
+        if running:
+            with running[1]:
+                self.warnings += filter(None, [running[0].end()])
+
+    def infer(self, inputs: Values) -> Any:
+        if self.request.options.resident:
+            return self._outputs_in(self._ask_resident(inputs)[0])
+        with tempfile.TemporaryDirectory() as folder:
+            self._prepare(Path(folder), inputs)
+            self._execute(self._argv(Path(folder)))
+            return self._outputs_in(Path(folder))
+
+    def _files_in(self, folder: Path) -> list[Path]:
+        files = [x for x in (folder / "outputs").iterdir() if x.suffix.lower() == self._suffix and x.name[0] != "."]
+        if not files:
+            when = " for this batch, before it printed `ok`" if self.request.options.resident else ""
+            raise CaseError("run", f"{self.request.options.argv[0]} wrote no NAME{self._suffix} into {{outputs}}{when}")
+        return files
+
+    def _outputs_in(self, folder: Path) -> Any:
+        files, stated = self._files_in(folder), self.request.options.outputs
+        if unwritten := sorted(stated.keys() - {urllib.parse.unquote(file.stem) for file in files}):
+            text = f"`options.outputs` names {listing(unwritten)}, which the command didn't write"
+            self._warn_once(Notice(text, Code.UNUSED_OPTION))
+        if home.is_away():
+            return Written({file.name: np.fromfile(file, np.uint8) for file in files}, self._suffix, stated)
+        from orchestrator.runtimes.command_outputs import read_folder
+
+        return read_folder(folder / "outputs", self._suffix, stated)
+
+    def _warn_once(self, notice: Notice) -> None:
+        if notice not in self.warnings:
+            self.warnings.append(notice)
+
+    def new_decoder(self) -> Decoder:
+        def infer(inputs: Values) -> Values:
+            outputs: Values | Written = self.infer(inputs)
+            return read_written(outputs) if isinstance(outputs, Written) else outputs
+
+        return GraphDecoder(infer, None, self.reset_state)
 
     def bind(self, inputs: Values) -> Callable[[], object]:
+        if self.request.options.resident:
+            return SelfTimed(lambda: self._time_resident(inputs))
         folder = tempfile.TemporaryDirectory()
-        argv = self._prepare(Path(folder.name), inputs)
-        self.warnings.append(note("a command's latency includes starting it, and its reading and writing of files"))
+        self._prepare(Path(folder.name), inputs)
+        argv = self._argv(Path(folder.name))
+        self._warn_once(note("a command's latency includes starting it, and its reading and writing of files"))
 
         def call() -> object:
             self._execute(argv)
             return folder  # It lasts for as long as this holds it.
 
         return call
+
+    def _time_resident(self, inputs: Values) -> int:
+        folder, answer = self._ask_resident(inputs)
+        self._files_in(folder)  # An `ok` with no work behind it must not pass for speed.
+        if not answer.is_its_own:
+            self._warn_once(note("with no time after its `ok`, its latency includes its reading and writing of files"))
+        elif not answer.nanoseconds:
+            self._warn_once(Notice("it reports 0 ms, which passes any gate; use a finer clock", Code.FROM_RUNTIME))
+        return answer.nanoseconds
+
+    @classmethod
+    def unmeasurable(cls, options: dict[str, Any]) -> dict[str, str]:
+        if cls.Options.model_validate(options).model_dump()["resident"]:
+            return {"requests": "a resident command takes one batch at a time, so `requests` must be 1"}
+        return {"max_growth": "a command starts anew for each call, so `max_growth` needs `resident: true`"}
 
     @classmethod
     def program_files(cls, options: dict[str, Any], folder: Path) -> list[Path]:

@@ -4,16 +4,15 @@ import inspect
 import json
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
-from pydantic import Field
 
-from orchestrator import dtypes, plugins
+from orchestrator import dtypes
 from orchestrator.data.signature import TensorInfo
 from orchestrator.dtypes import Array, Values
 from orchestrator.errors import CaseError, UnavailableError, UsageError
-from orchestrator.runtimes.base import default_runtime
+from orchestrator.runtimes.base import options_named
 from orchestrator.runtimes.cache_ports import NO_ENCODER_DECODERS
 from orchestrator.runtimes.decoder import Decoder, Limits
 from orchestrator.runtimes.lookup_tables import CONFIG
@@ -25,13 +24,8 @@ _CACHE_NAMES = ("past_key_values", "cache")  # By the version of transformers.
 _NO_WEIGHTS = f"it has no {_WEIGHTS}, and weights in other formats are pickles, which are never loaded"
 
 
-class TransformersOptions(plugins.Options):
-    dtype: Literal["float32", "float16", "bfloat16"] = Field("float32", description="To compute in.")
-    allow_tf32: bool = Field(False, description="Let CUDA round float32 products to TF32.")
-
-
 class Transformers(TorchModule):
-    Options = TransformersOptions
+    Options = options_named("TransformersOptions")
     module = package = "transformers"
     also_loads = ()
     takes_only_tokens = True
@@ -99,6 +93,8 @@ class Transformers(TorchModule):
 
     @classmethod
     def would_run(cls, model: object, options: dict[str, Any], own_options: dict[str, Any] | None) -> bool:
+        from orchestrator.runtimes.registry import default_runtime  # A far end can't import this.
+
         try:
             return not isinstance(model, str) or default_runtime(model) == "transformers"
         except UsageError:  # A folder has no suffix to go by.

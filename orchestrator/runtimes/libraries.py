@@ -1,16 +1,9 @@
 """Shared libraries that a runtime's options name."""
 
 from pathlib import Path
-from typing import Annotated, Any
-
-from pydantic import BeforeValidator
+from typing import Any
 
 from orchestrator.errors import CaseError
-
-Libraries = Annotated[
-    list[str],
-    BeforeValidator(lambda value: [value] if isinstance(value, str) else value, json_schema_input_type=str | list[str]),
-]
 
 
 def located(library: str, folder: Path) -> str:

@@ -4,28 +4,20 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from pydantic import Field
 
-from orchestrator import dtypes, plugins
+from orchestrator import dtypes
 from orchestrator.data.signature import TensorInfo
 from orchestrator.dtypes import Array, Values
 from orchestrator.errors import DataError, UnavailableError
+from orchestrator.machine import usable_cores
 from orchestrator.notices import note
-from orchestrator.runtimes.base import Request, Runtime, usable_cores
+from orchestrator.runtimes.base import Request, Runtime, options_named
 
 Details = dict[str, Any]
 
 
-class LiteRtOptions(plugins.Options):
-    dequantize: bool = Field(True, description="Give quantised outputs as the float32 values that they stand for.")
-    xnnpack: bool = Field(True, description="Use the default CPU delegate.")
-    signature: str | None = Field(None, description="Whose names the tensors go by, if the model has several.")
-    delegate: str | None = Field(None, description="The shared library of the delegate for `device`.")
-    delegate_options: dict[str, str | int | float | bool] = Field({}, description="For that delegate.")
-
-
 class LiteRt(Runtime):
-    Options = LiteRtOptions
+    Options = options_named("LiteRtOptions")
     module = "ai_edge_litert.interpreter"
     package = "ai-edge-litert"
     suffixes = (".tflite",)
@@ -146,7 +138,7 @@ class LiteRt(Runtime):
             super().require_device(device, options)
 
 
-def _load_delegate(options: LiteRtOptions) -> Any:
+def _load_delegate(options: Any) -> Any:
     try:
         return LiteRt.framework().load_delegate(options.delegate, options.delegate_options)
     except (OSError, ValueError, AttributeError) as error:

@@ -4,16 +4,15 @@ import ctypes
 import os
 import weakref
 from collections.abc import Callable
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
-from pydantic import Field
 
-from orchestrator import plugins
 from orchestrator.data.signature import TensorInfo
 from orchestrator.dtypes import Array, Values
 from orchestrator.errors import CaseError
-from orchestrator.runtimes.base import Request, Runtime, usable_cores
+from orchestrator.machine import usable_cores
+from orchestrator.runtimes.base import Request, Runtime, options_named
 from orchestrator.runtimes.cache_ports import NO_ENCODER_DECODERS
 from orchestrator.runtimes.decoder import LOGITS, Decoder, Limits
 
@@ -21,13 +20,8 @@ _CACHE_TYPES = {"float32": "F32", "float16": "F16", "q8_0": "Q8_0", "q4_0": "Q4_
 _TOKENS_AT_ONCE = 512
 
 
-class LlamaOptions(plugins.Options):
-    cache_dtype: Literal["float32", "float16", "q8_0", "q4_0"] = Field("float32", description="Of keys and values.")
-    flash_attention: bool = Field(False, description="A quantised cache needs it.")
-
-
 class LlamaCpp(Runtime):
-    Options = LlamaOptions
+    Options = options_named("LlamaOptions")
     module, package = "llama_cpp", "llama-cpp-python"
     suffixes = (".gguf",)
     also_loads = ()

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from orchestrator.home import at_home
 from orchestrator.runtimes.decoder import Limits
 
 CONFIG = "config.json"
@@ -26,7 +27,7 @@ class Node(NamedTuple):
     number: int | None = None  # If it is a constant, and that is one whole number.
 
 
-def limits_of(model: str, nodes: Iterable[Node]) -> Limits:
+def limits_of(model: Path, nodes: Iterable[Node]) -> Limits:
     """Rotary positions have no table. For those, Optimum saves the configuration beside its export."""
     origins: dict[str, tuple[str, int]] = {}  # A tensor → the one whose values it holds, and what was added to them.
     numbers: dict[str, int] = {}
@@ -44,7 +45,7 @@ def limits_of(model: str, nodes: Iterable[Node]) -> Limits:
         elif node.table_rows:
             origin, added = read[1]
             found[origin] = max(node.table_rows - added, found.get(origin, 0))
-    context = found.get(_POSITIONS) or _context_in(Path(model).with_name(CONFIG))
+    context = found.get(_POSITIONS) or _context_beside(model)
     return Limits(context, found.get("input_ids"), found)
 
 
@@ -75,9 +76,10 @@ def _number_in(tensor: Any) -> int | None:
     return int(onnx.numpy_helper.to_array(tensor).item())
 
 
-def _context_in(config: Path) -> int | None:
+@at_home
+def _context_beside(model: Path) -> int | None:
     try:
-        stated = json.loads(config.read_bytes())
+        stated = json.loads(model.with_name(CONFIG).read_bytes())
         return next((stated[key] for key in _CONTEXT_KEYS if type(stated.get(key)) is int), None)
     except (OSError, ValueError, AttributeError):  # It may be absent, or something else's.
         return None

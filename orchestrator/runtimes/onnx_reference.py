@@ -32,10 +32,10 @@ class OnnxReference(Runtime):
         absent = {info.name: None for info in self.signature or ()}
         outputs = self._evaluator.run(None, absent | inputs)
         names = self._evaluator.output_names
-        return {name: copied(onnx_values.as_value(value)) for name, value in zip(names, outputs, strict=True)}
+        return {name: copied(onnx_values.as_value(value)) for name, value in zip(names, outputs)}
 
     def token_limits(self) -> Limits:
-        return lookup_tables.limits_of(self.request.model, lookup_tables.onnx_nodes(self._evaluator.proto_.graph))
+        return lookup_tables.limits_of(Path(self.request.model), lookup_tables.onnx_nodes(self._evaluator.proto_.graph))
 
     @classmethod
     def weight_files(cls, model: Path) -> list[Path]:

@@ -5,25 +5,23 @@ import json
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
-from pydantic import Field
 
-from orchestrator import dtypes, plugins
+from orchestrator import dtypes
 from orchestrator.data import onnx_values
 from orchestrator.data.linked_weights import without_links
 from orchestrator.data.signature import TensorInfo
 from orchestrator.dtypes import Values
 from orchestrator.errors import CaseError, UnavailableError, UsageError
 from orchestrator.notices import Code, Notice, note
-from orchestrator.results import LayerTime
-from orchestrator.runtimes import libraries, lookup_tables, onnx_float16, onnx_runtime_profile, tf32
+from orchestrator.runtimes import libraries, lookup_tables, onnx_graphs, onnx_runtime_profile, tf32
 from orchestrator.runtimes import onnx_runtime_providers as providers
 from orchestrator.runtimes import onnx_runtime_values as ort_values
-from orchestrator.runtimes.base import Request, Runtime, split_device
+from orchestrator.runtimes.base import LayerTime, Request, Runtime, options_named, split_device
 from orchestrator.runtimes.decoder import Limits
-from orchestrator.runtimes.onnx_runtime_providers import CPU, CUDA, TENSORRT, Setting, short
+from orchestrator.runtimes.onnx_runtime_providers import CPU, CUDA, TENSORRT, short
 
 _LEVELS = {"disable": "DISABLE_ALL", "basic": "ENABLE_BASIC", "extended": "ENABLE_EXTENDED", "all": "ENABLE_ALL"}
 _WIDENED = Notice(
@@ -33,17 +31,8 @@ _WIDENED = Notice(
 )
 
 
-class OnnxRuntimeOptions(plugins.Options):
-    graph_optimization_level: Literal["disable", "basic", "extended", "all"] = "all"
-    provider_options: dict[str, Setting] = Field({}, description="For the device's execution provider.")
-    config: dict[str, Setting] = Field({}, description="Session configuration entries.")
-    round_float16: bool = Field(False, description="Round every float16 tensor, as a float16 device does.")
-    custom_ops: libraries.Libraries = Field([], description="Shared libraries of operators.")
-    provider_library: str | None = Field(None, description="The shared library of the provider for `device`.")
-
-
 class OnnxRuntime(Runtime):
-    Options = OnnxRuntimeOptions
+    Options = options_named("OnnxRuntimeOptions")
     module = package = "onnxruntime"
     suffixes = (".onnx", ".ort")
     also_loads = ()
@@ -53,6 +42,7 @@ class OnnxRuntime(Runtime):
     def __init__(self, request: Request) -> None:
         super().__init__(request)
         self._ort, self._is_onnx = self.framework(), not request.model.lower().endswith(".ort")
+        self._file = Path(request.model)
         self._choose_providers()
         self._rounds = request.options.round_float16 and self._can_round()
         self._session = self._open(self._ort.SessionOptions())
@@ -77,15 +67,10 @@ class OnnxRuntime(Runtime):
         if self._provider == CUDA:
             self.warnings += tf32.use_cuda(allows_tf32=settings.get("use_tf32") == "1")
 
-    def _graph(self) -> Any:
-        import onnx
-
-        return onnx.load(self.request.model, format="protobuf", load_external_data=False)
-
     def _can_round(self) -> bool:
         if not self._is_onnx:
             raise CaseError("load", "`round_float16` rewrites the graph, so it needs the .onnx file, not an .ort")
-        if not (can := onnx_float16.computes_in_float16(self._graph())):
+        if not (can := onnx_graphs.computes_in_float16(self._file, True)):
             self.warnings.append(
                 Notice("`round_float16` has no effect: nothing is computed in float16", Code.UNUSED_OPTION)
             )
@@ -101,26 +86,22 @@ class OnnxRuntime(Runtime):
 
     def _has_float16(self) -> bool:
         at_its_ends = "tensor(float16)" in (*self._types.values(), *self._outputs.values())
-        if not self._is_onnx:
-            return at_its_ends
-        may_have = at_its_ends or onnx_float16.may_hold_float16(Path(self.request.model))
-        return may_have and onnx_float16.computes_in_float16(self._graph())
+        return onnx_graphs.computes_in_float16(self._file, at_its_ends) if self._is_onnx else at_its_ends
 
     def _open(self, settings: Any) -> Any:
-        options, model = self.request.options, self.request.model
+        options = self.request.options
         level = "disable" if self._rounds else options.graph_optimization_level
         settings.graph_optimization_level = getattr(self._ort.GraphOptimizationLevel, f"ORT_{_LEVELS[level]}")
         settings.intra_op_num_threads = self.request.threads or 0
         settings.log_severity_level = 3
         # Threads that spin after a call nearly double the other side's latency.
-        config: dict[str, Setting] = {
+        config: dict[str, Any] = {
             "session.force_spinning_stop": self.request.takes_turns,
             "session.record_ep_graph_assignment_info": len(self._providers) > 1,
         }
         if self._rounds:
-            onnx_float16.keep_rounding(graph := self._graph())
-            config["session.model_external_initializers_file_folder_path"] = str(Path(without_links(model)).parent)
-            model = graph.SerializeToString()
+            weights = Path(without_links(self.request.model)).parent
+            config["session.model_external_initializers_file_folder_path"] = str(weights)
         for key, value in (config | options.config).items():
             settings.add_session_config_entry(key, str(int(value) if isinstance(value, bool) else value))
         for library in options.custom_ops:
@@ -128,18 +109,23 @@ class OnnxRuntime(Runtime):
         if self._plugin is not None:
             settings.add_provider_for_devices([self._plugin], self._providers[0][1])
         named = self._providers if self._plugin is None else None
-        return self._ort.InferenceSession(model, settings, named, enable_fallback=0)
+        model = onnx_graphs.with_rounding_kept(self._file) if self._rounds else self.request.model
+        session = self._ort.InferenceSession(model, settings, named, enable_fallback=0)
+        session.disable_fallback()  # Older versions ignore that argument, and would rerun a failed call on the CPU.
+        return session
 
     def _check_placement(self) -> list[Notice] | None:
-        """The warnings about it. None for an .ort model, of which only a run tells."""
+        """The warnings about it. None where only a run tells: for an .ort model, and in older versions."""
         if self._session.get_providers()[0] != self._provider:
             raise CaseError("load", f"{self._provider} works here, but didn't start with this model and these options")
         if self._provider == CPU:
             return []
         self.device = f"{short(self._provider)}:{split_device(self.request.device)[1]}"
+        if not (self._is_onnx and hasattr(self._session, "get_provider_graph_assignment_info")):
+            return None
         parts = self._session.get_provider_graph_assignment_info()
         placed = [(part.ep_name, node.op_type) for part in parts for node in part.get_nodes()]
-        return providers.fallbacks(self._provider, placed) if self._is_onnx else None
+        return providers.fallbacks(self._provider, placed)
 
     def _warn_of_fallbacks(self, inputs: Values) -> None:
         if self._fallbacks is None:
@@ -150,7 +136,7 @@ class OnnxRuntime(Runtime):
     def _inputs(self) -> list[TensorInfo]:
         inputs = [ort_values.describe_input(each) for each in self._session.get_inputs()]
         if self._is_onnx and any(info.container == "tensor" and not info.shape for info in inputs):
-            return onnx_values.graph_inputs(self._graph().graph)  # Only it tells a scalar from an unknown rank.
+            return onnx_graphs.inputs_and_outputs(self._file)[0]  # Only it tells a scalar from an unknown rank.
         return inputs
 
     def _bind_to(self, session: Any, inputs: Values) -> Callable[[], Any]:
@@ -184,7 +170,7 @@ class OnnxRuntime(Runtime):
     def infer(self, inputs: Values) -> Values:
         self._warn_of_fallbacks(inputs)
         outputs: Values = {}
-        for (name, type_text), value in zip(self._outputs.items(), self._bind_to(self._session, inputs)(), strict=True):
+        for (name, type_text), value in zip(self._outputs.items(), self._bind_to(self._session, inputs)()):
             if isinstance(value, self._ort.OrtValue):
                 outputs[name] = ort_values.from_ort_value(value)
             elif self._narrow and type_text.startswith("tensor(float8"):
@@ -198,9 +184,7 @@ class OnnxRuntime(Runtime):
         return outputs
 
     def token_limits(self) -> Limits:
-        return lookup_tables.limits_of(
-            self.request.model, lookup_tables.onnx_nodes(self._graph().graph) if self._is_onnx else ()
-        )
+        return onnx_graphs.token_limits(self._file) if self._is_onnx else lookup_tables.limits_of(self._file, ())
 
     def _warn_of_infinity(self, outputs: Values) -> None:
         """A reference that inherits `round_float16` overflows too, and equal infinities match."""
@@ -273,7 +257,7 @@ class OnnxRuntime(Runtime):
 
 def _why_absent(device: str) -> str | None:
     try:
-        OnnxRuntime.require_device(device, OnnxRuntimeOptions())
+        providers.require_to_start(OnnxRuntime.framework(), device)
     except UnavailableError as error:
         return str(error).removeprefix(f"device {device!r} is absent: ")
     return None

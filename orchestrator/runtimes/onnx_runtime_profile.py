@@ -3,7 +3,7 @@
 from collections import defaultdict
 from typing import Any
 
-from orchestrator.results import LayerTime
+from orchestrator.runtimes.base import LayerTime
 
 _NODE_SUFFIX = "_kernel_time"
 _WITH_BODIES = ("If", "Loop", "Scan")

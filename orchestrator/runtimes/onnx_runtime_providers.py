@@ -9,7 +9,7 @@ from typing import Any
 
 from orchestrator.errors import CaseError, UnavailableError
 from orchestrator.notices import Code, Notice
-from orchestrator.runtimes import tf32
+from orchestrator.runtimes import onnx_graphs, tf32
 from orchestrator.runtimes.base import split_device
 from orchestrator.wording import listing, one_line, suggest
 
@@ -30,7 +30,6 @@ _SHORTCUTS = {
     ],
     "qnn": [("enable_htp_fp16_precision", "float16", True)],
 }
-Setting = str | bool | int | float
 Provider = tuple[str, dict[str, str]]
 
 
@@ -38,11 +37,11 @@ def short(provider: str) -> str:
     return provider.removesuffix("ExecutionProvider").lower()
 
 
-def as_text(options: Mapping[str, Setting]) -> dict[str, str]:
+def as_text(options: Mapping[str, Any]) -> dict[str, str]:
     return {key: str(int(value) if key == "use_tf32" else value) for key, value in options.items()}
 
 
-def built_in(ort: Any, device: str, options: Mapping[str, Setting]) -> list[Provider]:
+def built_in(ort: Any, device: str, options: Mapping[str, Any]) -> list[Provider]:
     """The device's provider, and then those that take the nodes which it leaves."""
     kind, index = split_device(device)
     if kind == "cpu" and not index:
@@ -68,7 +67,8 @@ def built_in(ort: Any, device: str, options: Mapping[str, Setting]) -> list[Prov
 @functools.cache
 def _preload(ort: Any) -> None:
     """CUDA and cuDNN that pip installed lie where the loader doesn't look."""
-    ort.preload_dlls()
+    if hasattr(ort, "preload_dlls"):  # From 1.21.
+        ort.preload_dlls()
 
 
 def plugged_in(ort: Any, library: str, device: str) -> Any:
@@ -107,15 +107,10 @@ def require_to_start(ort: Any, device: str) -> None:
 @functools.cache
 def _probe(ort: Any, providers_json: str) -> None:
     """A provider that is built in may still lack its driver or its device; only starting it tells."""
-    import onnx.parser
-
     providers = [tuple(each) for each in json.loads(providers_json)]
     wanted = providers[0][0]
-    model = onnx.parser.parse_model(
-        '<ir_version: 8, opset_import: ["": 17]> g (float[1] x) => (float[1] y) {y = Relu(x)}'
-    )
     try:
-        session = ort.InferenceSession(model.SerializeToString(), providers=providers, enable_fallback=0)
+        session = ort.InferenceSession(onnx_graphs.toy_model(), providers=providers, enable_fallback=0)
     except Exception as error:
         raise UnavailableError(f"{wanted} can't start: {one_line(str(error), 400)}") from None
     if session.get_providers()[0] != wanted:
@@ -147,6 +142,6 @@ def fallbacks(wanted: str, placed: Sequence[tuple[str, str]]) -> list[Notice]:
         left = Counter(operator for provider, operator in placed if provider == other)
         where = "the CPU" if other == CPU else f"{short(other)}, not {short(wanted)}"
         notices.append(
-            Notice(f"{left.total()} of {len(placed)} nodes run on {where}: {listing(left, 8)}", Code.CPU_FALLBACK)
+            Notice(f"{sum(left.values())} of {len(placed)} nodes run on {where}: {listing(left, 8)}", Code.CPU_FALLBACK)
         )
     return notices

@@ -12,6 +12,7 @@ from orchestrator import dtypes
 from orchestrator.data import packing
 from orchestrator.data.signature import TensorInfo
 from orchestrator.dtypes import Array, DType
+from orchestrator.runtimes import onnx_graphs
 
 _DTYPE_NAMES = {
     "float": "float32",
@@ -58,11 +59,8 @@ def as_feed(ort: Any, value: Any, type_text: str, *, wrap: bool) -> Any:
     if not isinstance(value, np.ndarray):
         return value
     if dtypes.is_narrow(value.dtype):
-        import onnx
-
-        wrapped = ort.OrtValue.ortvalue_from_shape_and_type(
-            value.shape, int(onnx.helper.np_dtype_to_tensor_dtype(value.dtype))
-        )
+        element_type = onnx_graphs.element_type(dtypes.name_of(value.dtype))
+        wrapped = ort.OrtValue.ortvalue_from_shape_and_type(value.shape, element_type)
         raw = packing.to_bytes(value)
         if raw.size:
             ctypes.memmove(wrapped.data_ptr(), raw.ctypes.data, min(raw.size, wrapped.tensor_size_in_bytes()))

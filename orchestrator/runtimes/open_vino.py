@@ -4,21 +4,19 @@ import copy
 import functools
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
-from pydantic import ConfigDict, Field, model_validator
 
-from orchestrator import dtypes, plugins
+from orchestrator import dtypes
 from orchestrator.data import onnx_values, packing
 from orchestrator.data.linked_weights import without_links
 from orchestrator.data.signature import TensorInfo
 from orchestrator.dtypes import Array, DType, Values
 from orchestrator.errors import CaseError, UnavailableError
 from orchestrator.notices import Code, Notice
-from orchestrator.results import LayerTime
-from orchestrator.runtimes import libraries, lookup_tables
-from orchestrator.runtimes.base import Request, Runtime, split_device
+from orchestrator.runtimes import libraries, lookup_tables, onnx_graphs
+from orchestrator.runtimes.base import LayerTime, Request, Runtime, options_named, split_device
 from orchestrator.runtimes.cache_ports import CachePorts
 from orchestrator.runtimes.decoder import Decoder, GraphDecoder, Limits
 from orchestrator.telemetry import block_openvino_telemetry
@@ -46,23 +44,8 @@ _WIDENED = Notice(
 )
 
 
-class OpenVinoOptions(plugins.Options):
-    """OpenVINO's own properties, such as `INFERENCE_PRECISION_HINT: bf16`."""
-
-    model_config = ConfigDict(extra="allow")
-
-    extensions: libraries.Libraries = Field([], description="Shared libraries of operators.")
-
-    @model_validator(mode="after")
-    def _are_properties(self) -> Self:
-        for key, value in (self.model_extra or {}).items():
-            if not key.isupper() or not isinstance(value, str | int | float):
-                raise ValueError(f"{key!r}: options are OpenVINO's properties, such as {_PRECISION}: bf16")
-        return self
-
-
 class OpenVino(Runtime):
-    Options = OpenVinoOptions
+    Options = options_named("OpenVinoOptions")
     module = package = "openvino"
     suffixes = (".xml",)
     also_loads = (".onnx", ".tflite", ".pdmodel")
@@ -109,7 +92,7 @@ class OpenVino(Runtime):
         return decoder
 
     def token_limits(self) -> Limits:
-        return lookup_tables.limits_of(self.request.model, _nodes(self._read()))
+        return lookup_tables.limits_of(Path(self.request.model), _nodes(self._read()))
 
     def reset_state(self) -> None:
         self._request.reset_state()
@@ -137,16 +120,13 @@ class OpenVino(Runtime):
         self._outputs = [_describe(port, f"output_{i}").name for i, port in enumerate(outputs)]
         self._ports = {info.name: i for i, info in enumerate(self.signature)}
         if self.request.model.lower().endswith(".onnx"):
-            import onnx
-
-            graph = onnx.load(self.request.model, load_external_data=False).graph
-            self.signature = onnx_values.graph_inputs(graph)
+            self.signature, declared = onnx_graphs.inputs_and_outputs(Path(self.request.model))
             if len(inputs) == len(self.signature):
                 self._ports = {info.name: i for i, info in enumerate(self.signature)}
             else:  # It dropped inputs that nothing reads.
                 self._ports = {name: i for i, port in enumerate(inputs) for name in port.get_names()}
-            if len(outputs) == len(graph.output):
-                self._outputs = [value.name for value in graph.output]
+            if len(outputs) == len(declared):
+                self._outputs = declared
 
     def _fill(self, request: Any, inputs: Values) -> Any:
         for name, value in inputs.items():
@@ -163,9 +143,9 @@ class OpenVino(Runtime):
     def _to_tensor(self, value: Array) -> Any:
         if value.dtype == dtypes.TEXT:
             return self._ov.Tensor(value.astype(str))
-        name = next((key for key, each in _DTYPES.items() if each == value.dtype.name), None)
+        name = next((key for key, each in _DTYPES.items() if each == dtypes.name_of(value.dtype)), None)
         if name is None:
-            raise CaseError("run", f"OpenVINO has no dtype {value.dtype}")
+            raise CaseError("run", f"OpenVINO has no dtype {dtypes.name_of(value.dtype)}")
         tensor = self._ov.Tensor(getattr(self._ov.Type, name), self._ov.Shape(list(value.shape)))
         if value.size:
             tensor.data.reshape(-1).view(np.uint8)[:] = packing.to_bytes(value)

@@ -7,25 +7,20 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from pydantic import Field
 
-from orchestrator import dtypes, plugins
+from orchestrator import dtypes
 from orchestrator.data.signature import TensorInfo
 from orchestrator.dtypes import Array, Values
 from orchestrator.errors import CaseError
+from orchestrator.machine import usable_cores
 from orchestrator.runtimes import tf32
-from orchestrator.runtimes.base import Request, Runtime, split_device, usable_cores
+from orchestrator.runtimes.base import Request, Runtime, options_named, split_device
 
 _GPU_POOL_MB = 256
 
 
-class PaddleOptions(plugins.Options):
-    ir_optim: bool = Field(True, description="Run Paddle's graph passes.")
-    onednn: bool = Field(False, description="Use oneDNN's kernels on the CPU.")
-
-
 class Paddle(Runtime):
-    Options = PaddleOptions
+    Options = options_named("PaddleOptions")
     module = "paddle.inference"
     package = "paddlepaddle setuptools"
     suffixes = (".pdmodel", ".json")
@@ -35,7 +30,8 @@ class Paddle(Runtime):
 
     @classmethod
     def framework(cls) -> Any:
-        with warnings.catch_warnings(action="ignore"):  # It asks for ccache, which inference doesn't use.
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # It asks for ccache, which inference doesn't use.
             return super().framework()
 
     def __init__(self, request: Request) -> None:
@@ -69,7 +65,8 @@ class Paddle(Runtime):
         # Paddle keeps bfloat16 in numpy as uint16.
         arrays = [inputs[name] for name in predictor.get_input_names()]
         tensors = [
-            paddle.to_tensor(x.view(np.uint16) if x.dtype.name == "bfloat16" else x, place=place) for x in arrays
+            paddle.to_tensor(x.view(np.uint16) if dtypes.name_of(x.dtype) == "bfloat16" else x, place=place)
+            for x in arrays
         ]
 
         def call() -> Any:
@@ -82,7 +79,7 @@ class Paddle(Runtime):
 
     def infer(self, inputs: Values) -> Values:
         outputs = self._bind_to(self._predictor, inputs)()
-        return dict(zip(self._predictor.get_output_names(), map(_to_numpy, outputs), strict=True))
+        return dict(zip(self._predictor.get_output_names(), map(_to_numpy, outputs)))
 
     def bind(self, inputs: Values) -> Callable[[], object]:
         return self._bind_to(self._predictor.clone() if self.request.requests > 1 else self._predictor, inputs)

@@ -7,22 +7,17 @@ import inspect
 from collections.abc import Callable, Collection
 from typing import Any
 
-from pydantic import Field
-
-from orchestrator import plugins, user_code
+from orchestrator import user_code
 from orchestrator.data.signature import Signature, TensorInfo
 from orchestrator.dtypes import DType, Values
 from orchestrator.errors import CaseError, DataError, UnavailableError
-from orchestrator.runtimes.base import Request, Runtime, usable_cores
+from orchestrator.machine import usable_cores
+from orchestrator.runtimes.base import Request, Runtime, options_named
 from orchestrator.runtimes.returned import named_outputs
 
 
-class PythonOptions(plugins.Options):
-    args: dict[str, Any] = Field({}, description="Keyword arguments for each call, beside the inputs.")
-
-
 class PythonFunction(Runtime):
-    Options = PythonOptions
+    Options = options_named("PythonOptions")
     suffixes = (".py",)
     also_loads = ()
     only_cpu = True
@@ -81,11 +76,14 @@ def parameters_of(parameters: Collection[inspect.Parameter], floats_as: DType | 
 
 @functools.lru_cache(maxsize=1)
 def _limit_threads(threads: int | None) -> None:
-    _thread_pools().limit(limits=threads or usable_cores())
+    if pools := _thread_pools():
+        pools.limit(limits=threads or usable_cores())
 
 
 @functools.cache
 def _thread_pools() -> Any:
-    import threadpoolctl
-
+    try:
+        import threadpoolctl
+    except ModuleNotFoundError:  # At a far end, which was started with OMP_NUM_THREADS if the side has `threads`.
+        return None
     return threadpoolctl.ThreadpoolController()

@@ -6,26 +6,19 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
-from pydantic import Field
-
-from orchestrator import plugins, user_code
+from orchestrator import user_code
 from orchestrator.data.signature import TensorInfo
 from orchestrator.dtypes import Values
 from orchestrator.errors import CaseError, describe
 from orchestrator.notices import Code, Notice
-from orchestrator.runtimes.base import Runtime
+from orchestrator.runtimes.base import Runtime, options_named
 from orchestrator.runtimes.pytorch_state import SharedModule
 from orchestrator.runtimes.torch_module import TorchModule, dtype_of
 from orchestrator.wording import listing
 
 
-class TorchOptions(plugins.Options):
-    args: dict[str, Any] = Field({}, description="Keyword arguments for the function that returns the module.")
-    allow_tf32: bool = Field(False, description="Let CUDA round float32 products to TF32.")
-
-
 class Torch(TorchModule):
-    Options = TorchOptions
+    Options = options_named("TorchOptions")
     suffixes = (".pt2", ".pt", ".pth", ".ts", ".torchscript")
     also_loads = (".py",)
     keeps_state = True  # In buffers and attributes.
@@ -82,7 +75,8 @@ class Torch(TorchModule):
     def _load_script(self) -> None:
         self._warn_of_idle_args()
         try:
-            with warnings.catch_warnings(action="ignore"):
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")
                 self._module = self._torch.jit.load(self.request.model, map_location=self._device).eval()
         except RuntimeError as error:
             advice = "a pickled module or state dict is never loaded: return the module from `file.py:function`"
@@ -110,9 +104,9 @@ class Torch(TorchModule):
         given = [each.arg for each in program.graph_signature.input_specs if each.kind.name == "USER_INPUT"]
         args, kwargs = program.call_spec.in_spec.unflatten([getattr(x, "value", examples.get(x.name)) for x in given])
         self._positional = list(inspect.signature(self._module.forward).parameters)[: len(args)]
-        traced = dict(zip(self._positional, args, strict=True)) | kwargs
+        traced = dict(zip(self._positional, args)) | kwargs
         # An argument that is no tensor was baked in, and must still be passed.
-        self._constants = {name: x for name, x in traced.items() if isinstance(x, int | float | str | None)}
+        self._constants = {name: x for name, x in traced.items() if isinstance(x, (int, float, str, type(None)))}
         self.signature = [_describe(name, example) for name, example in traced.items()]
 
 
@@ -120,7 +114,7 @@ def _training_operators(program: Any) -> list[str]:
     found = set()
     for node in program.graph.nodes:
         names = [argument.name for argument in node.target._schema.arguments] if hasattr(node.target, "_schema") else []
-        given = dict(zip(names, node.args, strict=False)) | node.kwargs
+        given = dict(zip(names, node.args)) | node.kwargs
         is_random = (given.get("train") and given.get("p", given.get("dropout"))) or given.get("dropout_p")
         if is_random or (given.get("training") and given.get("running_mean") is not None):
             found.add(node.target._schema.name.rpartition("::")[2])
@@ -128,7 +122,7 @@ def _training_operators(program: Any) -> list[str]:
 
 
 def _describe(name: str, example: Any) -> TensorInfo:
-    if isinstance(example, list | tuple | dict):
+    if isinstance(example, (list, tuple, dict)):
         first = next(iter(example.values() if isinstance(example, dict) else example), None)
         return TensorInfo(
             name, _describe(name, first).dtype, container="map" if isinstance(example, dict) else "sequence"

@@ -2,7 +2,6 @@
 
 import copy
 import functools
-import sys
 import weakref
 from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable, Iterable
@@ -10,6 +9,8 @@ from types import SimpleNamespace
 from typing import Any, ClassVar
 
 import numpy as np
+
+from orchestrator.user_code.packages import STANDARD_MODULES
 
 _IMMUTABLE = (int, float, str, bytes, type(None))
 _DEEPEST = 8
@@ -49,7 +50,7 @@ class Snapshot:
             return [module._buffers, *attributes.values(), *module.children()]
         held = list(module.children())
         for name, value in self._torch._C._jit_debug_module_iterators(module._c)["named_attributes"]:
-            is_plain = isinstance(value, int | float | str | list | dict | tuple | self._torch.Tensor | None)
+            is_plain = isinstance(value, (*_IMMUTABLE, list, dict, tuple, self._torch.Tensor))
             if is_plain and name not in module._parameters and name not in own:
                 self._undo.append(functools.partial(module._c.setattr, name, value))
                 held.append(value)
@@ -65,7 +66,7 @@ class Snapshot:
         if isinstance(value, tuple):
             return value
         home = type(value).__module__.partition(".")[0]
-        is_helper = isinstance(value, SimpleNamespace) or (home != "torch" and home not in sys.stdlib_module_names)
+        is_helper = isinstance(value, SimpleNamespace) or (home != "torch" and home not in STANDARD_MODULES)
         return [value.__dict__] if is_helper and hasattr(value, "__dict__") and not isinstance(value, type) else []
 
     def _save_tensor(self, tensor: Any) -> None:

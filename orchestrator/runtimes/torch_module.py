@@ -11,10 +11,10 @@ import numpy as np
 from orchestrator import dtypes
 from orchestrator.dtypes import DType, Values
 from orchestrator.errors import CaseError
+from orchestrator.machine import usable_cores
 from orchestrator.notices import Code, Notice
-from orchestrator.results import LayerTime
 from orchestrator.runtimes import tf32
-from orchestrator.runtimes.base import Request, Runtime, split_device, usable_cores
+from orchestrator.runtimes.base import LayerTime, Request, Runtime, split_device
 from orchestrator.runtimes.python_function import parameters_of
 from orchestrator.runtimes.returned import named_outputs
 
@@ -68,10 +68,10 @@ class TorchModule(Runtime):
             return value.tolist()
         if not dtypes.is_narrow(value.dtype):
             return self._torch.from_numpy(value).to(self._device)
-        if not value.dtype.name.startswith(("bfloat16", "float8")):
-            raise CaseError("run", f"PyTorch has no tensors of {value.dtype}")
+        if not (name := dtypes.name_of(value.dtype)).startswith(("bfloat16", "float8")):
+            raise CaseError("run", f"PyTorch has no tensors of {name}")
         bits = self._torch.from_numpy(value.view(f"i{value.itemsize}"))
-        return bits.view(getattr(self._torch, value.dtype.name)).to(self._device)
+        return bits.view(getattr(self._torch, name)).to(self._device)
 
     def bind(self, inputs: Values) -> Callable[[], Any]:
         return self._call(inputs, {})
@@ -83,6 +83,7 @@ class TorchModule(Runtime):
         positional = list(named) if self.signature is None else self._positional
         args = [named.pop(name) for name in positional]
         threads, on_cpu = self.request.threads or usable_cores(), self._device.type == "cpu"
+        accelerator = _accelerator(torch)
         self._set_precision()
 
         def call() -> Any:
@@ -94,7 +95,7 @@ class TorchModule(Runtime):
             with self._scope, torch.inference_mode():
                 returned = self._module(*args, **named, **settings)
             if not on_cpu:
-                torch.accelerator.synchronize(self._device)
+                accelerator.synchronize(self._device)
             return returned
 
         return call
@@ -146,9 +147,11 @@ class TorchModule(Runtime):
 
     @classmethod
     def devices(cls) -> list[str]:
-        accelerator = TorchModule.framework().accelerator
-        count = accelerator.device_count() if accelerator.is_available() else 0
-        return ["cpu", *(f"{accelerator.current_accelerator().type}:{i}" for i in range(count))]
+        torch = TorchModule.framework()
+        if not (accelerator := _accelerator(torch)).is_available():
+            return ["cpu"]
+        kind = "cuda" if accelerator is torch.cuda else accelerator.current_accelerator().type
+        return ["cpu", *(f"{kind}:{i}" for i in range(accelerator.device_count()))]
 
     @classmethod
     def absent_devices(cls) -> dict[str, str]:
@@ -162,6 +165,10 @@ class TorchModule(Runtime):
         kind, index = split_device(device)
         present = cls.devices()
         super().require_device(present[index + 1] if kind == "gpu" and index + 1 < len(present) else device, options)
+
+
+def _accelerator(torch: Any) -> Any:
+    return getattr(torch, "accelerator", torch.cuda)  # Before 2.6, each kind of device has its own module.
 
 
 def dtype_of(tensor: Any) -> DType:

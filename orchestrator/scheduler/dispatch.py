@@ -8,7 +8,7 @@ from typing import Protocol
 
 from orchestrator.execution.task import Task
 from orchestrator.findings import Findings
-from orchestrator.runtimes.base import usable_cores
+from orchestrator.machine import usable_cores
 from orchestrator.scheduler.process import WorkerProcess
 from orchestrator.scheduler.queue import TaskQueue
 from orchestrator.scheduler.revisions import Revisions

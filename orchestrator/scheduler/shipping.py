@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import os
-from collections.abc import Iterator
 from pathlib import Path
 
 from orchestrator.data.builds import built_args, files_named_by_args
@@ -12,10 +11,10 @@ from orchestrator.data.specs import BuildSpec
 from orchestrator.errors import DataError
 from orchestrator.execution.loaded_models import weights_of
 from orchestrator.execution.task import Task
-from orchestrator.fingerprint import Fingerprint, files_in
+from orchestrator.fingerprint import Fingerprint, files_to_send
 from orchestrator.plan.encoding import decode, paths_in, with_paths
-from orchestrator.runtimes.base import RUNTIMES
 from orchestrator.runtimes.lookup_tables import CONFIG
+from orchestrator.runtimes.registry import RUNTIMES
 
 Manifest = dict[str, str]  # Path on the client → the SHA-256 of what it holds.
 
@@ -42,15 +41,4 @@ def manifest_of(task: Task) -> Manifest:
             named += weights_of(Path(side.model), RUNTIMES[side.runtime])
         if plan.models_language and isinstance(side.model, str):
             named.append(Path(side.model).parent / CONFIG)
-    return Fingerprint.of(file for path in named for file in _files_of(path) if os.access(file, os.R_OK)).files
-
-
-def _files_of(path: Path) -> Iterator[Path]:
-    if path.is_dir():
-        yield from files_in(path)
-    elif path.is_file():
-        yield path
-        if path.suffix == ".py":  # It may import its neighbours.
-            yield from path.parent.glob("*.py")
-            for marker in path.parent.glob("*/__init__.py"):
-                yield from marker.parent.rglob("*.py")
+    return Fingerprint.of(file for path in named for file in files_to_send(path) if os.access(file, os.R_OK)).files

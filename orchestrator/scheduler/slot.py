@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import re
 import select
 import shutil
 import signal
@@ -19,12 +18,11 @@ from orchestrator.findings import INTERRUPTED, Fault, Findings
 from orchestrator.notices import Code, Notice
 from orchestrator.scheduler.log import Log
 from orchestrator.scheduler.process import WorkerProcess
-from orchestrator.wording import how_it_ended, mebibytes
+from orchestrator.wording import how_it_ended, innermost_frames, mebibytes
 
 _TICK = 0.05
 _STARTUP_SECONDS = 600  # Starting and importing don't count against a case, but can't last for ever.
 _LEAK_CHECK_SECONDS = 2
-_STACK_LINES = 6
 
 
 class _FaultError(Exception):
@@ -85,6 +83,8 @@ class Slot:
             return first
         log.add(b"\n--- again, in a fresh worker\n")
         second = self._attempt(task, log, fresh=True)
+        if second.fault and second.fault.reason == "unavailable":  # It took its board down, which must not skip it.
+            return first
         if first.fault.reason == "crash" and second.fault is None:
             whose = "a worker that had run other cases" if had_company else "its first worker"
             second.notice(Notice(f"it crashed {whose}, but not a fresh one", Code.FLAKY))
@@ -208,9 +208,4 @@ def _resident_bytes(worker: WorkerProcess) -> int:
 
 
 def _stack(log: Log) -> str:
-    """The innermost Python frames that faulthandler printed, down to our own."""
-    latest = log.tail().rpartition("\n--- ")[2]
-    dump = latest[max(latest.rfind("Current thread"), 0) :]
-    frames = re.findall(r'^  File "(.*)", line (\d+) in (.*)$', dump, re.MULTILINE)[:_STACK_LINES]
-    ours = next((i for i, (file, _, _) in enumerate(frames) if "/orchestrator/execution/" in file), len(frames))
-    return "".join(f"\n  in {function}, {file}:{line}" for file, line, function in frames[: max(ours, 1)])
+    return innermost_frames(log.tail().rpartition("\n--- ")[2])

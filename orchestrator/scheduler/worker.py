@@ -1,12 +1,8 @@
 """A worker's loop: read a task, do it, reply. Frameworks and users' code load only here."""
 
 import contextlib
-import ctypes
-import faulthandler
 import gc
 import importlib
-import os
-import resource
 import signal
 import sys
 import time
@@ -14,48 +10,33 @@ import traceback
 from collections.abc import Callable
 from pathlib import Path
 
-import numpy as np
-
+from orchestrator import memory
 from orchestrator.errors import CaseError, StaleWorkerError, describe, shortage_behind
-from orchestrator.execution import examination, memory
+from orchestrator.execution import examination
 from orchestrator.execution.board import Board
+from orchestrator.execution.hosting import pool
 from orchestrator.execution.job import Job
 from orchestrator.execution.task import EXAMINE, Task
 from orchestrator.findings import Fault, Findings
+from orchestrator.housekeeping import Housekeeping
 from orchestrator.runtimes import tf32
-from orchestrator.telemetry import block_openvino_telemetry
 from orchestrator.user_code.imports import IMPORTER
-from orchestrator.wording import mebibytes, printable, shorten
+from orchestrator.wording import printable, shorten
 
 _LONGEST_MESSAGE = 4000
 
 
 def serve(tasks: int, replies: int, board_fd: int) -> None:
-    resource.setrlimit(resource.RLIMIT_CORE, (0, resource.getrlimit(resource.RLIMIT_CORE)[1]))
-    block_openvino_telemetry()
-    faulthandler.enable()
-    faulthandler.register(signal.SIGUSR1)  # Shows where a hang is, even in native code.
-    board, libc, pid = Board(board_fd), ctypes.CDLL(None), os.getpid()
-    folder = Path.cwd()
+    signal.signal(signal.SIGUSR1, lambda *_: pool.cut_all())  # At a timeout, so that far ends show their stacks too.
+    house, board, folder = Housekeeping(), Board(board_fd), Path.cwd()
     gc.freeze()  # What is imported stays, so collections needn't walk it.
     with open(tasks, "rb") as incoming, open(replies, "wb") as outgoing:
         for line in incoming:
-            with np.errstate():  # What one case changes here must not trip the next.
-                findings = perform(Task.from_json(line), board)
-            _restore_streams()
-            with contextlib.suppress(OSError):
-                os.chdir(folder)
-            if os.getpid() != pid:  # A model forked, and its child came back here.
-                os._exit(0)
-            libc.fflush(None)  # What C code printed belongs in this case's log.
+            findings = perform(Task.from_json(line), board)
+            house.end_if_forked()
+            house.tidy_up(folder)
             outgoing.write(findings.to_json() + b"\n")
             outgoing.flush()
-
-
-def _restore_streams() -> None:
-    for name, fd in (("stdout", 1), ("stderr", 2)):
-        if getattr(getattr(sys, name), "closed", False):
-            setattr(sys, name, open(fd, "w", 1, "utf-8", "backslashreplace", closefd=False))  # noqa: SIM115
 
 
 def perform(task: Task, board: Board) -> Findings:
@@ -70,8 +51,8 @@ def perform(task: Task, board: Board) -> Findings:
         with contextlib.closing(job):
             if (payload := _handler_of(task)(job)) is not None:
                 findings.payload = payload
-        if watch_peak and task.memory and (peak := memory.peak_bytes()) > task.memory:  # Too brief for polling to see.
-            raise CaseError("memory", f"it used {mebibytes(peak)}, past the cap of {mebibytes(task.memory)}")
+        if watch_peak and task.memory:
+            memory.require_peak_within(task.memory)
     except StaleWorkerError:
         return Findings(needs_fresh_worker=True)
     except BaseException as error:  # SystemExit too: a model's sys.exit(0) is no pass.

@@ -9,7 +9,7 @@ from pydantic.json_schema import GenerateJsonSchema
 from orchestrator.comparators.base import COMPARATORS
 from orchestrator.comparators.selection import LeftOut
 from orchestrator.plan.keys import Case, CheckSpec
-from orchestrator.runtimes.base import RUNTIMES
+from orchestrator.runtimes.registry import RUNTIMES
 from orchestrator.suite.suite_file import Header
 
 Schema = dict[str, Any]

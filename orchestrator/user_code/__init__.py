@@ -5,7 +5,7 @@ from typing import Any
 
 from orchestrator.errors import CaseError, describe
 from orchestrator.user_code.imports import IMPORTER
-from orchestrator.user_code.scope import Scope
+from orchestrator.user_code.scope import Account, Scope
 from orchestrator.wording import suggest
 
 
@@ -22,6 +22,15 @@ def file_of(reference: str) -> Path:
 def scope_of(reference: str) -> Scope:
     """Call the file's code `with` this, since it may import more as it goes."""
     return IMPORTER.scope_of(file_of(reference).absolute())
+
+
+def mark_as_a_side(reference: str) -> None:
+    if is_code(reference):
+        scope_of(reference).is_a_side = True
+
+
+def account_of(reference: str) -> Account:
+    return scope_of(reference).account()
 
 
 def load_object(reference: str) -> Any:

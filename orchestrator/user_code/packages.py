@@ -12,7 +12,19 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-NEVER_THE_USERS = sys.stdlib_module_names | {"orchestrator", "__main__"}
+
+def _standard_modules() -> frozenset[str]:
+    if hasattr(sys, "stdlib_module_names"):  # From Python 3.10.
+        return sys.stdlib_module_names
+    import pkgutil
+
+    folder = sysconfig.get_path("stdlib")
+    found = pkgutil.iter_modules([folder, f"{folder}/lib-dynload"])
+    return frozenset({*sys.builtin_module_names, *(module.name for module in found)})
+
+
+STANDARD_MODULES = _standard_modules()
+NEVER_THE_USERS = STANDARD_MODULES | {"orchestrator", "__main__"}
 
 
 class UsersSource(SourceFileLoader):

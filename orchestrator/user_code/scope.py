@@ -24,6 +24,26 @@ class Import(NamedTuple):
     passed_over: str | None
 
 
+class Account(NamedTuple):
+    """What one file's code has imported, in whatever process."""
+
+    file: str
+    imports: dict[str, Import]
+    doubts: list[str]  # About packages that may not be the ones that were meant.
+
+    def require_apart_from(self, other: "Account") -> None:
+        """Two sides that each have a checkout must not both get one that is installed, or on PYTHONPATH."""
+        for name in self.imports.keys() & other.imports.keys():
+            own, others = self.imports[name], other.imports[name]
+            if own.got == others.got and own.passed_over != others.passed_over:
+                file, place = (self.file, own.passed_over) if own.passed_over else (other.file, others.passed_over)
+                raise CaseError(
+                    "load",
+                    f"both sides got {name!r} from {own.got}, which is in front of {place}; "
+                    f"have {file} insert its checkout at the start of sys.path",
+                )
+
+
 class Scope:
     """Its path and packages stay in force until another's are."""
 
@@ -132,22 +152,9 @@ class Scope:
         may_be_a_checkout = own.submodule_search_locations and not (self.file.parent / "__init__.py").exists()
         return own.origin if may_be_a_checkout or not is_installed(got) else None
 
-    def doubts(self) -> list[str]:
-        """About packages that may not be the ones that were meant."""
+    def account(self) -> Account:
         doubts = {name: f"{place}, which its own sys.path doesn't lead to" for name, place in self.borrowed.items()}
         for name, (got, passed_over) in self._imports.items():
             if passed_over:
                 doubts[name] = f"{got}, which is in front of {passed_over} on sys.path"
-        return [f"it got {name!r} from {doubt}" for name, doubt in doubts.items()]
-
-    def require_apart_from(self, other: "Scope") -> None:
-        """Two sides that each have a checkout must not both get one that is installed, or on PYTHONPATH."""
-        for name in self._imports.keys() & other._imports.keys():
-            own, others = self._imports[name], other._imports[name]
-            if own.got == others.got and own.passed_over != others.passed_over:
-                scope, place = (self, own.passed_over) if own.passed_over else (other, others.passed_over)
-                raise CaseError(
-                    "load",
-                    f"both sides got {name!r} from {own.got}, which is in front of {place}; "
-                    f"have {scope.file} insert its checkout at the start of sys.path",
-                )
+        return Account(str(self.file), self._imports, [f"it got {name!r} from {x}" for name, x in doubts.items()])

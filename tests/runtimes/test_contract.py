@@ -9,7 +9,7 @@ import sys
 import numpy as np
 import pytest
 
-from orchestrator.runtimes.base import RUNTIMES
+from orchestrator.runtimes.registry import RUNTIMES
 
 from models import save_ir_sum, save_onnx
 from tflite_models import save_declared_sum, save_fused_sum, save_tflite

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from orchestrator.runtimes.base import RUNTIMES, Request
+from orchestrator.runtimes.base import Request
+from orchestrator.runtimes.registry import RUNTIMES
 
 from models import SAMPLE, save_chain, save_onnx
 from tflite_models import save_pixel_reader, save_tflite

@@ -1,6 +1,5 @@
 """Runs parts of one side's graph, on that side's runtime."""
 
-import dataclasses
 import tempfile
 from collections.abc import Collection, Mapping
 from pathlib import Path
@@ -37,7 +36,7 @@ class Probe:
         with tempfile.TemporaryDirectory() as folder:
             save(model, path := Path(folder, "part.onnx"))
             del model
-            runtime = type(self.side.runtime)(dataclasses.replace(self.side.runtime.request, model=str(path)))
+            runtime = self.side.loaded.another(path)
             return {name.removesuffix(OWN): value for name, value in runtime.infer(inputs).items()}
 
 

@@ -69,6 +69,8 @@ def _standalone(side: Probe, name: str, given: Values, fed: Values) -> Any:
 
 
 def _suite(culprit: Layer, model: Probe, reference: Probe, inputs: dict[str, Any], check: dict[str, Any]) -> str:
+    is_far = model.side.plan.environment or reference.side.plan.environment
+
     def keys(probe: Probe, file: str) -> dict[str, Any]:
         spec = probe.side.plan
         return {
@@ -76,6 +78,7 @@ def _suite(culprit: Layer, model: Probe, reference: Probe, inputs: dict[str, Any
             "runtime": probe.side.loaded.used.runtime,
             "device": spec.device,
             "options": spec.options,
+            **({"environment": spec.environment and spec.environment.model_dump(exclude_unset=True)} if is_far else {}),
         }
 
     case = {

@@ -10,7 +10,7 @@ from orchestrator.execution.decoding import limits
 from orchestrator.execution.feed import Feed
 from orchestrator.execution.job import Job
 from orchestrator.execution.loaded_models import Loaded
-from orchestrator.execution.padding import IDS, POSITIONS
+from orchestrator.execution.token_inputs import IDS, POSITIONS
 from orchestrator.runtimes.decoder import LOGITS, Limits
 
 

@@ -9,12 +9,13 @@ from orchestrator.data.datasets.base import DataBatch
 from orchestrator.dtypes import Array
 from orchestrator.errors import CaseError, DataError, describe
 from orchestrator.execution import padding
+from orchestrator.execution.token_inputs import IDS
 from orchestrator.runtimes.decoder import Limits
 from orchestrator.wording import shorten
 
 
 def ids_of(batch: DataBatch) -> Array | None:
-    ids = batch.inputs.get(padding.IDS)
+    ids = batch.inputs.get(IDS)
     return ids if isinstance(ids, np.ndarray) and ids.ndim == 2 and ids.size and ids.dtype.kind in "iu" else None
 
 

@@ -11,13 +11,14 @@ from orchestrator.data.datasets.base import DataBatch
 from orchestrator.dtypes import Array, Values
 from orchestrator.errors import DataError
 from orchestrator.execution.decoding import limits
+from orchestrator.execution.decoding.growing_texts import GrowingTexts
 from orchestrator.execution.decoding.prompts import as_prompts
-from orchestrator.execution.padding import CACHE_POSITIONS, IDS, MASK, POSITIONS, TYPES
+from orchestrator.execution.decoding.timed_answers import Route, TimedAnswer
 from orchestrator.execution.side import Side
+from orchestrator.execution.token_inputs import IDS, MASK, POSITIONS
 from orchestrator.findings import NanSighting
 from orchestrator.notices import Code, Notice, note
 from orchestrator.runtimes.decoder import LOGITS
-from orchestrator.wording import shape_text
 
 
 @dataclass(slots=True)
@@ -48,11 +49,13 @@ class DecodingLoop:
         self.prompts = as_prompts(side.filled(batch))
         limits.require_within(self._limits, self.prompts)
         ids, mask = self.prompts.inputs[IDS], self.prompts.inputs[MASK]
-        self._width, self._lengths = ids.shape[1], mask.sum(axis=1)
-        room = (0, 0), (0, min(self._most_new_tokens, self._limits.context or self._most_new_tokens))
-        self._ids, self._mask = np.pad(ids, room), np.pad(mask, room, constant_values=1)
+        width, self._lengths, context = ids.shape[1], mask.sum(axis=1), self._limits.context
+        room = (0, 0), (0, min(self._most_new_tokens, context or self._most_new_tokens))
+        ids, mask = np.pad(ids, room), np.pad(mask, room, constant_values=1)
         # A text that has stopped runs on beside the others, and must stay within the context.
-        self._positions = (self._mask.cumsum(axis=1) - 1).clip(0, self._limits.context and self._limits.context - 1)
+        positions = (mask.cumsum(axis=1) - 1).clip(0, context and context - 1)
+        required = sorted(side.feed.required_data)
+        self._texts = GrowingTexts(self._decoder, self._uses_cache, required, width, ids, mask, positions)
         if not mask.all():
             self._warn_of_padding()
 
@@ -63,52 +66,45 @@ class DecodingLoop:
         elif feed.cache.names and not feed.takes_by_name(POSITIONS):
             self._side.warn(note(f"it takes no {POSITIONS!r}, so padding may shift its positions; {advice}"))
 
-    def logits_at(self, step: int) -> Array:
-        """Steps come in order, from 0, with `extend` between them."""
-        end = self._width + step
-        start = end - 1 if step and self._uses_cache else 0
-        if not start:
-            self._decoder.start(*self._ids.shape)
-        inputs = self._inputs(start, end)
+    def _logits_at(self, step: int) -> Array:
         with limits.suspecting(self._limits, self.prompts, step):
-            logits = self._decoder.step(inputs)
+            logits = self._texts.logits_at(step, self._as_inputs)
         if not step:
-            self._require_logits(logits)
+            limits.require_in_vocabulary(logits.shape[1], self.prompts)
         return logits
 
-    def extend(self, step: int, tokens: Array, going: Array | bool = True) -> None:
+    def _require_room(self, new_tokens: int, going: Array | bool = True) -> None:
         """`going` says which texts haven't stopped."""
         lengths, context = np.where(going, self._lengths, 0), self._limits.context
-        if context and lengths.max() + step + 1 > context:
+        if context and lengths.max() + new_tokens > context:
             raise DataError(
                 f"the prompt {limits.called(self.prompts, int(lengths.argmax()))} has {lengths.max():,} tokens, and "
                 f"with its answer grows longer than the model's context of {context:,}; lower `max_new_tokens`"
             )
-        self._ids[:, self._width + step] = tokens
 
-    def _inputs(self, start: int, end: int) -> Values:
-        made = {IDS: self._ids[:, start:end], MASK: self._mask[:, :end], POSITIONS: self._positions[:, start:end]}
-        required = self._side.feed.required_data
-        if TYPES in required:  # GPT-2's modules take them, and would add their embedding.
-            made[TYPES] = np.zeros_like(made[IDS])
-        if CACHE_POSITIONS in required:
-            made[CACHE_POSITIONS] = np.arange(start, end)
+    def _as_inputs(self, made: Values) -> Values:
         return self._side.adapted(dataclasses.replace(self.prompts, inputs=self.prompts.inputs | made))
 
-    def _require_logits(self, logits: Array) -> None:
-        shape: tuple[int, ...] = getattr(logits, "shape", ())
-        if len(shape) != 2 or shape[0] != len(self._ids) or shape[1] < 2 or dtypes.kind_of(logits.dtype) == "str":
-            raise DataError(f"`generate` needs a score for each token of the vocabulary, and got {shape_text(shape)}")
-        limits.require_in_vocabulary(shape[1], self.prompts)
+    def timed_answer(self) -> TimedAnswer:
+        """It is made where the model is, so that no step's way there and back is timed."""
+        self._require_room(self._most_new_tokens - 1)
+        feed, made = self._side.feed, self._texts.data(0, self._texts.width)
+        inputs, sources = self._as_inputs(made), feed.sources(self.prompts.inputs | made)
+        routes = {
+            name: Route(sources[name], feed.stated[name].transpose if name in feed.stated else None, value.dtype)
+            for name, value in inputs.items()
+            if sources[name] in made
+        }
+        return self._side.host.hold(TimedAnswer, self._texts, self._most_new_tokens, routes, inputs)
 
     def answers(self, stop: Collection[int], lead: Sequence[Answer] = (), *, keeps_logits: bool = True) -> list[Answer]:
         """With a `lead`, the texts go on with its tokens, whatever was chosen, and end where it does."""
-        answers, going = [Answer() for _ in self._ids], np.ones(len(self._ids), bool)
+        answers, going = [Answer() for _ in self._lengths], np.ones(len(self._lengths), bool)
         lead = lead and [*lead, *[lead[-1]] * (len(answers) - len(lead))]  # Filler repeats the last.
         is_reference = self._side.is_reference
         for step in range(self._most_new_tokens):
             self._side.enter("running", "run")
-            logits = self.logits_at(step)
+            logits = self._logits_at(step)
             tokens = dtypes.widen(logits).argmax(axis=1)
             for row in np.flatnonzero(going).tolist():
                 answers[row].chosen.append(int(tokens[row]))
@@ -121,7 +117,8 @@ class DecodingLoop:
                 going[row] = step + 1 < self._most_new_tokens and tokens[row] not in stop
             if not going.any():
                 break
-            self.extend(step, tokens, going)
+            self._require_room(step + 1, going)
+            self._texts.extend(step, tokens)
         return answers
 
     def _known(self, token: int, logits: Array) -> int:

@@ -11,7 +11,7 @@ from orchestrator.dtypes import PerSample
 from orchestrator.errors import DataError
 from orchestrator.execution import padding
 from orchestrator.execution.decoding.limits import called
-from orchestrator.execution.padding import IDS, MASK, TYPES
+from orchestrator.execution.token_inputs import CACHE_POSITIONS, IDS, MASK, POSITIONS, TYPES
 from orchestrator.wording import listing
 
 
@@ -35,14 +35,14 @@ def as_prompts(batch: DataBatch) -> DataBatch:
         raise DataError(f"the prompt {called(batch, tokens.index([]))} has no tokens, so there is nothing to continue")
     others = {name: value for name, value in batch.inputs.items() if name not in (IDS, MASK, TYPES)}
     for name, value in others.items():
-        if name == padding.POSITIONS or getattr(value, "shape", ())[:2] == getattr(batch.inputs[IDS], "shape", None):
+        if name == POSITIONS or getattr(value, "shape", ())[:2] == getattr(batch.inputs[IDS], "shape", None):
             raise DataError(f"{name!r} has a value for each token, and `generate` can't supply those of new tokens")
     pad = batch.padding.values.get(IDS, 0) if batch.padding else 0
     inputs = {
         IDS: padded(tokens, pad, on_left=True),
         MASK: padded([[1] * len(each) for each in tokens], 0, on_left=True),
     }
-    made = {IDS, MASK, TYPES, padding.POSITIONS, padding.CACHE_POSITIONS}
+    made = {IDS, MASK, TYPES, POSITIONS, CACHE_POSITIONS}
     return dataclasses.replace(batch, inputs=inputs | others, adaptable=batch.adaptable | made)
 
 

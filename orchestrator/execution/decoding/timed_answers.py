@@ -1,32 +1,52 @@
 """What a benchmark times under `generate`: whole answers, with a note of when each first token came."""
 
 import time
+from typing import NamedTuple
 
 import numpy as np
 
 from orchestrator import dtypes
-from orchestrator.data.datasets.base import DataBatch
+from orchestrator.data.signature import copied
+from orchestrator.dtypes import DType, Values
 from orchestrator.execution import timing
-from orchestrator.execution.decoding.loop import DecodingLoop
-from orchestrator.execution.side import Side
+from orchestrator.execution.decoding.growing_texts import GrowingTexts
 
 
-class TimedAnswer:
+class Route(NamedTuple):
+    """How a side's `Feed` makes an input of the data that changes with each step."""
+
+    source: str
+    transpose: list[int] | None
+    dtype: DType
+
+
+class TimedAnswer(timing.Call):
     """No token stops it, so that every model does the same work."""
 
-    def __init__(self, side: Side, batch: DataBatch, tokens: int) -> None:
-        self._loop, self._tokens = DecodingLoop(side, tokens), tokens
-        self._loop.take(batch)
-        self.seconds: list[tuple[float, float]] = []  # Of each call: to its first token, and from there to its end.
+    def __init__(self, texts: GrowingTexts, tokens: int, routes: dict[str, Route], first_inputs: Values) -> None:
+        super().__init__(self._answer)
+        self._texts, self._tokens, self._routes, self._first_inputs = texts, tokens, routes, first_inputs
+        self._seconds: list[tuple[float, float]] = []
 
-    def __call__(self) -> None:
-        loop, started = self._loop, time.perf_counter()
-        chosen = dtypes.widen(loop.logits_at(0)).argmax(axis=1)
+    def take_seconds(self) -> list[tuple[float, float]]:
+        """Of each call since this was last asked: to its first token, and from there to its end."""
+        seconds, self._seconds = self._seconds, []
+        return seconds
+
+    def _as_inputs(self, data: Values) -> Values:
+        inputs = dict(self._first_inputs)
+        for name, (source, transpose, dtype) in self._routes.items():
+            inputs[name] = (data[source].transpose(transpose) if transpose else data[source]).astype(dtype, copy=False)
+        return dict(copied(inputs))
+
+    def _answer(self) -> None:
+        texts, started = self._texts, time.perf_counter()
+        chosen = dtypes.widen(texts.logits_at(0, self._as_inputs)).argmax(axis=1)
         first = time.perf_counter()
         for step in range(1, self._tokens):
-            loop.extend(step - 1, chosen)
-            chosen = dtypes.widen(loop.logits_at(step)).argmax(axis=1)
-        self.seconds.append((first - started, time.perf_counter() - first))
+            texts.extend(step - 1, chosen)
+            chosen = dtypes.widen(texts.logits_at(step, self._as_inputs)).argmax(axis=1)
+        self._seconds.append((first - started, time.perf_counter() - first))
 
 
 def token_figures(

@@ -18,7 +18,7 @@ from orchestrator.plan.encoding import encode
 from orchestrator.plan.keys import adapter
 from orchestrator.plan.mistakes import explain
 from orchestrator.plan.plans import SidePlan
-from orchestrator.runtimes.base import RUNTIMES, default_runtime
+from orchestrator.runtimes.registry import RUNTIMES, default_runtime
 from orchestrator.session.worker_tasks import Workers
 
 HEADING = """\

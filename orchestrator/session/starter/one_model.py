@@ -1,6 +1,6 @@
 """A suite that holds one model against itself."""
 
-from orchestrator.runtimes.base import RUNTIMES
+from orchestrator.runtimes.registry import RUNTIMES
 from orchestrator.session.starter import made_up_inputs
 from orchestrator.session.starter.models import ALLOW_WIDENED, HEADING, Model
 from orchestrator.wording import flow_yaml

@@ -1,0 +1,150 @@
+"""A far end as a host. It turns the worker's paths, options and limits into the far end's."""
+
+import dataclasses
+import os
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any, cast
+
+from orchestrator import home
+from orchestrator.errors import CaseError
+from orchestrator.execution.board import Clock
+from orchestrator.execution.hosting import hosted
+from orchestrator.execution.hosting.host import Args, Host, Result
+from orchestrator.execution.hosting.proxies import FarRuntime, Held
+from orchestrator.execution.job import Job
+from orchestrator.far import mirror, packages, server, wire
+from orchestrator.far.guardian import LONGEST_WAIT
+from orchestrator.far.launching import launch_of
+from orchestrator.far.link import Link
+from orchestrator.fingerprint import file_digest, files_to_send
+from orchestrator.plan.environment_keys import EnvironmentSpec
+from orchestrator.runtimes.base import Request, Runtime
+from orchestrator.user_code.imports import IMPORTER
+
+_LEAST_SECONDS_TO_ANSWER = 60
+_SECONDS_PAST_TIMEOUT = 5  # The worker's supervisor should be the first to act.
+_LINKED_FROM_BYTES = 2**24
+
+
+class FarHost(Host):
+    def __init__(self, job: Job, spec: EnvironmentSpec, made_python: str | None) -> None:
+        self.job: Job | None = None
+        patience = None if job.task.setup_timeout else max(job.task.timeout, _LEAST_SECONDS_TO_ANSWER)
+        self.link = Link(launch_of(spec, made_python, job.task.folder), patience, self._run_errand)
+        self._root = f"{self.link.scratch}/files" if spec.launch else ""  # Below which our files lie there.
+        self._sent: dict[str, tuple[Path, str]] = {}  # A file's place there → the file here, and its digest.
+        self.facts = self.call(hosted.facts, packages.names_in(spec.packages or []))
+
+    @property
+    def is_alive(self) -> bool:  # type: ignore[override]
+        return self.link.is_open
+
+    def begin(self, job: Job) -> None:
+        if self.job is not job:
+            self.job = job
+            self.ask(server.Server.begin_case, (server.ITSELF, Path(self.place_of(str(Path.cwd()))), job.task.memory))
+            job.after_close.append(self._end)
+
+    def _end(self) -> None:
+        self.job = None
+        if self.is_alive:
+            modules = self.ask(server.Server.end_case, (server.ITSELF,))
+            self.link.log.wait_for_end_of_case()
+            for file in filter(None, map(self._own_file, modules)):  # So that an edit to one calls for a fresh worker.
+                if str(file) not in IMPORTER.loaded.files:
+                    IMPORTER.note_loaded(str(file))
+
+    def ask(self, function: Callable[..., Any], args: tuple[Any, ...], hold_as: int = 0) -> Any:
+        job = self.job
+        if job and job.clock == Clock.CASE:
+            self.link.limits = job.task.timeout + _SECONDS_PAST_TIMEOUT, job.task.memory or 0
+        else:
+            self.link.limits = LONGEST_WAIT, 0
+        try:
+            value = self.link.call(function, args, hold_as)
+            if isinstance(value, wire.Failure):
+                raise value.as_error()
+        except Exception as error:  # The user knows their files by their own paths.
+            error.args = tuple(each.replace(self._root, "") if self._root else each for each in map(str, error.args))
+            raise
+        return value
+
+    def call(self, function: Callable[[*Args], Result], *args: *Args) -> Result:
+        return cast("Result", self.ask(function, args))
+
+    def hold(self, function: Callable[[*Args], Result], *args: *Args) -> Result:
+        return cast("Result", Held(self, function, *args))
+
+    def place_of(self, path: str) -> str:
+        return self._root + os.path.normpath(path) if self._root and path else path
+
+    def _own_file(self, place: str) -> Path | None:
+        if not self._root:
+            return Path(place)
+        return self._sent[place][0] if place in self._sent else None
+
+    def _run_errand(self, name: str, args: tuple[Any, ...]) -> Any:
+        """Another machine gets to know of no file but those that were sent to it."""
+        own = [self._own_file(str(each)) if isinstance(each, Path) else each for each in args]
+        if any(isinstance(each, Path) and file is None for each, file in zip(args, own, strict=True)):
+            raise CaseError("load", "the far end asked for a file that wasn't sent to it")
+        return home.ERRANDS[name](*own)
+
+    def _send(self, files: Iterable[Path], *, may_link: bool, keep: bool) -> None:
+        assert self.job is not None
+        unsent = []
+        for file in dict.fromkeys(each for path in files for each in files_to_send(path) if os.access(each, os.R_OK)):
+            place, content = self.place_of(str(file)), (file, file_digest(file))
+            if self._sent.get(place) != content:
+                self._sent[place] = content
+                is_large = file.stat().st_size >= _LINKED_FROM_BYTES
+                unsent.append(mirror.Sent(Path(place), content[1], may_link and is_large, os.access(file, os.X_OK)))
+        try:
+            with self.job.setting_up("sending files", "load"):
+                self.call(mirror.place, unsent, keep)
+        except Exception:
+            for each in unsent:
+                del self._sent[str(each.path)]
+            raise
+
+    def _options(self, options: Any) -> Any:
+        """A built-in's cross as plain data. A plugin's are its own class, which is installed there with it."""
+        if type(options).__module__.startswith("orchestrator."):
+            return SimpleNamespace(**self._moved(options.model_dump()), model_extra=options.model_extra)
+        stated = options.model_dump(mode="json", by_alias=True, exclude_unset=True)
+        return Held(self, server.call_method, self._class(type(options)), "model_validate", stated)
+
+    def _moved(self, value: Any) -> Any:
+        """With each built model at its place."""
+        if isinstance(value, dict):
+            return {key: self._moved(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return list(map(self._moved, value))
+        return Path(self.place_of(str(value))) if isinstance(value, Path) else value
+
+    def _class(self, kind: type) -> Any:
+        return Held(self, server.named, wire.name_of(kind))
+
+    def require_available(self, kind: type[Runtime], device: str, options: Any) -> None:
+        try:
+            self.call(hosted.require_available, self._class(kind), device, self._options(options))
+        except CaseError as error:
+            raise CaseError(error.reason, f"in its `environment`, {error}") from None
+
+    def open(
+        self, kind: type[Runtime], request: Request, files: Iterable[Path], *, once: bool = False
+    ) -> hosted.Opened:
+        model, folder = self.place_of(request.model), Path(self.place_of(str(request.folder)))
+        if self._root:
+            files = list(files)
+            has_weights_beside = request.model.lower().endswith(".onnx") and len(files) > 1  # Links are refused then.
+            self._send(files, may_link=not has_weights_beside, keep=not once)
+            self.call(os.makedirs, str(folder), 0o700, True)
+        there = dataclasses.replace(request, model=model, folder=folder, options=self._options(request.options))
+        opened = self.hold(hosted.opened, self._class(kind), there)
+        if self._root and once:
+            self.call(mirror.remove, [self.place_of(str(file)) for file in files])
+        runtime = FarRuntime(self, kind, request, getattr, opened, "runtime")
+        return hosted.Opened(runtime, self.call(getattr, opened, "load_ms"), self.call(getattr, opened, "version"))

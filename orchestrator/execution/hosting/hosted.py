@@ -1,0 +1,60 @@
+"""What is done to a runtime wherever it runs. Each function takes and gives plain data, or a held object."""
+
+import dataclasses
+import platform
+import time
+from typing import Any, NamedTuple
+
+from orchestrator import user_code
+from orchestrator.data.signature import Signature
+from orchestrator.fingerprint import ABSENT, Fingerprint
+from orchestrator.machine import machine_facts
+from orchestrator.notices import Notice
+from orchestrator.runtimes.base import Request, Runtime
+
+
+@dataclasses.dataclass
+class Opened:
+    runtime: Runtime
+    load_ms: float
+    version: str | None
+
+
+class Traits(NamedTuple):
+    """A runtime's attributes of these names, once it has loaded its model."""
+
+    device: str
+    precision: str | None
+    signature: Signature
+    keeps_state: bool | None
+    dtype_advice: str | None
+    times_overhead: bool
+    takes_only_tokens: bool
+
+
+def require_available(kind: type[Runtime], device: str, options: Any) -> None:
+    kind.framework()
+    kind.require_device(device, options)
+
+
+def opened(kind: type[Runtime], request: Request) -> Opened:
+    user_code.mark_as_a_side(request.model)
+    started = time.perf_counter()
+    runtime = kind(request)
+    return Opened(runtime, 1000 * (time.perf_counter() - started), runtime.version())
+
+
+def traits_of(runtime: Runtime) -> Traits:
+    return Traits(*(getattr(runtime, name) for name in Traits._fields))
+
+
+def take_warnings(runtime: Runtime) -> list[str | Notice]:
+    taken, runtime.warnings[:] = list(runtime.warnings), []
+    return [each if isinstance(each, Notice) else str(each) for each in taken]
+
+
+def facts(packages: list[str]) -> dict[str, str]:
+    """Of this machine, with the versions of these packages."""
+    versions = {name: version for name, version in Fingerprint.of((), packages).libraries.items() if version != ABSENT}
+    listed = ", ".join(f"{name}=={version}" for name, version in versions.items())
+    return {"host": platform.node(), **machine_facts()} | ({"packages": listed} if listed else {})

@@ -1,0 +1,26 @@
+"""Lets code that runs at a far end have the worker do what needs more than numpy, such as parse an ONNX graph."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+ERRANDS: dict[str, Callable[..., Any]] = {}  # All that a far end may ask of a worker.
+ask_home: Callable[[str, tuple[Any, ...]], Any] | None = None  # Set at a far end.
+
+
+def at_home(function: Function) -> Function:
+    """It always runs in the worker. It takes and gives plain data; a `Path` that it takes is a file that was sent."""
+    name = f"{function.__module__}:{function.__name__}"
+    ERRANDS[name] = function
+
+    @functools.wraps(function)
+    def call(*args: Any) -> Any:
+        return ask_home(name, args) if ask_home else function(*args)
+
+    return cast("Function", call)
+
+
+def is_away() -> bool:
+    return ask_home is not None

@@ -1,0 +1,97 @@
+"""`environment`: the process of its own in which a side runs."""
+
+import contextlib
+import re
+from typing import Annotated, Any, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, StrictStr, ValidationInfo, model_validator
+
+from orchestrator.data.paths import MissingFileError, resolve_path
+from orchestrator.data.specs import Spec, Text
+
+COMMAND = "{command}"
+_THREADS = "OMP_NUM_THREADS"
+_VERSION = re.compile(r"\d+(\.\d+){0,2}")
+_LOCAL_PACKAGE = re.compile(r"(?P<path>[.~/].*?|[^@:;]+(?:/[^@:;]*?|\.whl|\.tar\.gz|\.zip))(?P<extras>\[[\w, -]*\])?")
+
+
+def local_path(requirement: str) -> str | None:
+    """The wheel or the folder that it names, if it names one."""
+    match = _LOCAL_PACKAGE.fullmatch(requirement)
+    return match["path"] if match else None
+
+
+def _word(text: str) -> str:
+    if "\0" in text:
+        raise ValueError("must not hold a NUL character")
+    return text
+
+
+def _requirement(text: Any, info: ValidationInfo) -> Any:
+    if not (isinstance(text, str) and text.strip()) or text.strip().startswith("-"):
+        raise ValueError("must be a requirement, such as onnxruntime==1.22.0, or the path of a wheel or a project")
+    path = local_path(text)
+    return resolve_path(type(text)(path), info) + text[len(path) :] if path else text.strip()
+
+
+def _not_a_number(value: Any) -> Any:
+    if isinstance(value, int | float):
+        raise ValueError(f'a version must be quoted, as in "{value}", since YAML reads 3.10 as the number 3.1')
+    return value
+
+
+def _variable_name(name: str) -> str:
+    if not re.fullmatch(r"[^-=\0][^=\0]*", name):
+        raise ValueError(f"{name!r} can't be the name of an environment variable")
+    return name
+
+
+def _as_list(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
+
+
+_Word = Annotated[Text, AfterValidator(_word)]
+_Requirement = Annotated[str, BeforeValidator(_requirement), AfterValidator(_word)]
+_Packages = Annotated[
+    list[_Requirement], Field(min_length=1), BeforeValidator(_as_list, json_schema_input_type=list[str] | str)
+]
+_Python = Annotated[StrictStr, Field(min_length=1), BeforeValidator(_not_a_number), AfterValidator(_word)]
+
+
+class EnvironmentSpec(Spec):
+    """The side runs in a process of its own."""
+
+    packages: _Packages | None = Field(None, description="Requirements, installed once into a cached environment.")
+    python: _Python | None = Field(None, description='A path, a command or, with `packages`, a version such as "3.9".')
+    launch: Annotated[list[_Word], Field(min_length=1)] | None = Field(
+        None, description="The command to start it through. Our words are appended, or replace {command} as one line."
+    )
+    variables: dict[Annotated[str, AfterValidator(_variable_name)], _Word] = Field({})
+
+    @model_validator(mode="before")
+    @classmethod
+    def _resolve_python(cls, value: Any, info: ValidationInfo) -> Any:
+        """Behind a launcher, a path is the other machine's."""
+        if not (isinstance(value, dict) and isinstance(python := value.get("python"), str) and "/" in python):
+            return value
+        if (value.get("packages") or not value.get("launch")) and not python.startswith("/"):
+            with contextlib.suppress(MissingFileError):  # That makes the case unavailable, not the suite invalid.
+                return value | {"python": resolve_path(python, info)}
+        return value
+
+    @model_validator(mode="after")
+    def _can_be_started(self) -> Self:
+        if self.python and _VERSION.fullmatch(self.python) and not self.packages:
+            raise ValueError(f"a version as `python` needs `packages`; otherwise name a command: python{self.python}")
+        if self.launch and COMMAND in self.launch[0]:
+            raise ValueError(f"`launch` starts with a program; for a shell, write [sh, -c, '… {COMMAND}']")
+        return self
+
+    @property
+    def threads(self) -> int | None:
+        """As its variables state them, which our own share of the cores must not overrule."""
+        stated = self.variables.get(_THREADS, "")
+        return int(stated) or None if stated.isdecimal() else None
+
+    def with_threads(self, threads: int) -> Self:
+        return self.model_copy(update={"variables": self.variables | {_THREADS: str(threads)}})

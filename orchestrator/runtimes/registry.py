@@ -1,0 +1,30 @@
+"""Finds a runtime by its name, or by a model's suffix."""
+
+import functools
+from pathlib import Path
+
+from orchestrator import plugins
+from orchestrator.data.paths import is_a_repository
+from orchestrator.errors import UsageError
+from orchestrator.runtimes.base import Runtime, suffix_of
+
+RUNTIMES: plugins.Registry[Runtime] = plugins.Registry("orchestrator.runtimes", "runtime", Runtime)
+
+
+def default_runtime(model: str) -> str:
+    if is_a_repository(model):
+        return "transformers"
+    if (name := _default_for(suffix_of(model))) is None:
+        raise UsageError(f"no runtime is the default for {Path(model).name!r}; name a `runtime`")
+    return name
+
+
+@functools.cache
+def _default_for(suffix: str) -> str | None:
+    for name in RUNTIMES.names():
+        try:
+            if suffix in RUNTIMES[name].suffixes:
+                return name
+        except UsageError:  # A broken plugin is reported to those who name it.
+            continue
+    return None
