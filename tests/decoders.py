@@ -57,6 +57,7 @@ def save_decoder(
     merged=False,
     also="",
     positions_as="position_ids",
+    versions=(10, 21),
     **values,
 ):
     """`fault` is cache, positions or padding. `also` declares a further input; `values` replace weights."""
@@ -87,7 +88,7 @@ def save_decoder(
     inputs = ["int64[B, S] input_ids", "int64[B, T] attention_mask", positions and "int64[B, S] position_ids"]
     inputs += [cache and f"{cache}[B, 1, P, {WIDTH}] past", merged and "bool[1] use_cache_branch", also]
     text = f"g ({', '.join(filter(None, inputs))}) => {outputs()} {{ {nodes} }}"
-    model = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["" : 21]> {text}')
+    model = onnx.parser.parse_model(f'<ir_version: {versions[0]}, opset_import: ["" : {versions[1]}]> {text}')
     constants = {
         "start": np.int64(0),
         "window": np.int64(CONTEXT),

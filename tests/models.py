@@ -6,8 +6,8 @@ import onnx
 SAMPLE = {"x": {"random": "normal", "shape": [4, 16]}}
 
 
-def save_onnx(path, graph, weights=None, opsets='"": 21', **how):
-    model = onnx.parser.parse_model(f"<ir_version: 10, opset_import: [{opsets}]> {graph}")
+def save_onnx(path, graph, weights=None, opsets='"": 21', ir_version=10, **how):
+    model = onnx.parser.parse_model(f"<ir_version: {ir_version}, opset_import: [{opsets}]> {graph}")
     for name, values in (weights or {}).items():
         model.graph.initializer.append(onnx.numpy_helper.from_array(np.asarray(values), name))
     for node in model.graph.node:

@@ -58,6 +58,9 @@ class Finished:
     def files(self, case_id):
         return self.folder / self[case_id]["folder"]
 
+    def log(self, case_id):
+        return (self.files(case_id) / "log.txt").read_text(errors="replace").strip() if self[case_id]["folder"] else ""
+
 
 class Project:
     def __init__(self, root):

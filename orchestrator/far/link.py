@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 from orchestrator import processes
-from orchestrator.errors import CaseError, UnavailableError
+from orchestrator.errors import CaseError, Reason, UnavailableError
 from orchestrator.far import frames, server, wire
 from orchestrator.far.launching import Launch
 from orchestrator.wording import how_it_ended, innermost_frames, mebibytes
@@ -21,6 +21,10 @@ _SECONDS_TO_END = 2
 
 class EndedError(CaseError):
     """The far end has gone."""
+
+    def __init__(self, reason: Reason, what: str, details: str = "") -> None:
+        super().__init__(reason, what + details)
+        self.what, self.details = what, details
 
 
 class _Log:
@@ -156,7 +160,7 @@ class Link:
     def _ended(self, what: str) -> EndedError:
         self.close()
         said = self.log.last_words()
-        return EndedError("crash", what + (innermost_frames(said) or (said and f":\n{said}")))
+        return EndedError("crash", what, innermost_frames(said) or (said and f":\n{said}"))
 
     def cut(self) -> None:
         """The far end then ends by itself. A signal's handler may call this in the middle of a write."""

@@ -74,6 +74,11 @@ def changes(run: Results) -> dict[str, list[str]]:
     return {kind: each for kind, each in ids.items() if each}
 
 
+def far_end(side: results.SideRecord) -> str:
+    forms = {"python": "Python {}", "numpy": "numpy {}", "packages": "{}", "host": "on {}", "cpu": "{}"}
+    return "; ".join(form.format(side.environment[key]) for key, form in forms.items() if key in side.environment)
+
+
 def locate_command(run: Results, case: CaseResult) -> str | None:
     """For a failure between two ONNX runs."""
     models = [side.model or "" for side in (case.used, case.reference_used) if side]

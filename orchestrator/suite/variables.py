@@ -33,6 +33,13 @@ def command_line_value(text: str) -> Any:
     return FromCommandLine(value) if isinstance(value, str) else value
 
 
+def _like(default: Any, given: Any) -> Any:
+    """`[a, b]` on the command line is a list where the variable's own value is one, and otherwise text."""
+    if isinstance(default, list) and isinstance(given, FromCommandLine) and given[:1] + given[-1:] == "[]":
+        return [command_line_value(item.strip()) for item in given[1:-1].split(",") if item.strip()]
+    return given
+
+
 def mentions_variable(value: Any) -> bool:
     if isinstance(value, str):
         return "${" in value
@@ -52,7 +59,7 @@ class Variables:
 
     def __init__(self, declared: Mapping[str, Any], given: Mapping[str, Any], report: Report, about: str = "") -> None:
         self._declared, self._report, self._about = declared, report, about
-        self._values = {name: value for name, value in given.items() if name in declared}
+        self._values = {name: _like(declared[name], value) for name, value in given.items() if name in declared}
         self.used: set[str] = set()
         self._resolving: list[str] = []
         self._budget = limits.NODES

@@ -101,7 +101,7 @@ def test_a_reference_is_timed_on_the_same_samples_in_its_own_batches(run, module
 def test_resets_between_calls_are_off_the_clock():
     steps = []
     call = timing.Call(lambda: steps.append("call"), lambda: (steps.append("reset"), time.sleep(0.01)))
-    latencies, duration = timing.time_calls([call], 1, timing.Length(2))
+    latencies, duration, _ = timing.time_calls([call], 1, timing.Length(2))
     assert (steps, duration) == (["reset", "call"] * 3, pytest.approx(latencies.sum()))
 
 

@@ -11,6 +11,7 @@ import pytest
 
 from orchestrator.runtimes.registry import RUNTIMES
 
+from far_ends import hiding, old
 from models import save_ir_sum, save_onnx
 from tflite_models import save_declared_sum, save_fused_sum, save_tflite
 
@@ -137,8 +138,28 @@ def cases_on_state(model, is_declared):
     return [{"name": f"{model} {name}", "model": model, "dataset": ones, **keys} for name, keys in cases.items()]
 
 
+# For Python 3.9. PyTorch's builds for it bring gigabytes of CUDA, so that runtime stays on our own Python.
+OLD_PACKAGES = {
+    "onnxruntime": "onnxruntime==1.19.2",
+    "onnx": "onnx==1.16.2",
+    "openvino": "openvino==2025.3.0",
+    "litert": "ai-edge-litert==1.2.0",
+    "paddle": "paddlepaddle==3.2.2 setuptools",
+    "python": "",
+    "command": "",
+}
+
+
+def far_end_for(runtime, project):
+    there = old("numpy<2", *OLD_PACKAGES[runtime].split()) if runtime in OLD_PACKAGES else {"python": sys.executable}
+    return there | {"launch": hiding(project.root)}
+
+
+@pytest.mark.parametrize(
+    "is_far", [pytest.param(False, id="here"), pytest.param(True, id="far", marks=pytest.mark.heavy)]
+)
 @pytest.mark.parametrize("runtime", [name for name in RUNTIMES.names() if not RUNTIMES[name].takes_only_tokens])
-def test_contract(project, runtime):
+def test_contract(project, runtime, is_far):
     project.write("nets.py", CODE)
     save_onnx(project / "m.onnx", "g (float[n, 3] x) => (float[n, 2] y) { y = MatMul(x, w) }", {"w": WEIGHTS.T})
     if runtime == "litert":
@@ -170,13 +191,18 @@ def test_contract(project, runtime):
             {"name": "absent", **first, "device": "cuda:63", "expected": "y.npy"},
             {"name": "misnamed", **first, "inputs": {"z": "x.npy"}, "expected": "y.npy"},
         ]
-    run = project.run({"defaults": {"runtime": runtime, "compare": "exact"}, "cases": cases}, "-j", 1)
+    defaults = {
+        "runtime": runtime,
+        "compare": "exact",
+        "environment": far_end_for(runtime, project) if is_far else None,
+    }
+    run = project.run({"defaults": defaults, "cases": cases}, "-j", 1)
     wanted = {"wrong": "failed", "absent": "unavailable", "misnamed": "data"}
     assert run.ends == {case["name"]: wanted.get(case["name"], "passed") for case in cases}, run.stderr
     warned = {case["id"] for case in run.load()["cases"] if "[unstated-state]" in str(case["warnings"])}
     assert warned == {f"{model} unstated" for model, declared in WITH_STATE.get(runtime, {}).items() if declared}
     used, timed = run["right0"]["used"], run["timed"]
-    assert (used["runtime"], used["device"]) == (runtime, "cpu")
+    assert (used["runtime"], used["device"], "environment" in used) == (runtime, "cpu", is_far)
     assert bool(used["version"]) == (runtime not in ("python", "command"))
     assert timed["benchmark"]["iterations"] == 4
     assert bool(timed["benchmark"]["slowest_layers"]) == (runtime in WITH_COUNTERS)

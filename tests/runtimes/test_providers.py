@@ -11,8 +11,9 @@ from orchestrator.errors import StaleWorkerError, UsageError
 from orchestrator.runtimes import onnx_runtime_providers as providers
 from orchestrator.runtimes import tf32
 from orchestrator.runtimes.base import Request
-from orchestrator.runtimes.onnx_runtime import OnnxRuntime, OnnxRuntimeOptions
+from orchestrator.runtimes.onnx_runtime import OnnxRuntime
 from orchestrator.runtimes.onnx_runtime_profile import layer_times
+from orchestrator.runtimes.options import OnnxRuntimeOptions
 
 from models import SAMPLE, save_chain, save_onnx
 

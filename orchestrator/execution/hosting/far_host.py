@@ -17,7 +17,7 @@ from orchestrator.execution.job import Job
 from orchestrator.far import mirror, packages, server, wire
 from orchestrator.far.guardian import LONGEST_WAIT
 from orchestrator.far.launching import launch_of
-from orchestrator.far.link import Link
+from orchestrator.far.link import EndedError, Link
 from orchestrator.fingerprint import file_digest, files_to_send
 from orchestrator.plan.environment_keys import EnvironmentSpec
 from orchestrator.runtimes.base import Request, Runtime
@@ -64,12 +64,15 @@ class FarHost(Host):
             self.link.limits = LONGEST_WAIT, 0
         try:
             value = self.link.call(function, args, hold_as)
-            if isinstance(value, wire.Failure):
-                raise value.as_error()
-        except Exception as error:  # The user knows their files by their own paths.
-            error.args = tuple(each.replace(self._root, "") if self._root else each for each in map(str, error.args))
-            raise
+        except EndedError as error:
+            when = f" while {job.stage}" if job else ""
+            raise EndedError(error.reason, error.what + when, self._with_own_paths(error.details)) from None
+        if isinstance(value, wire.Failure):
+            raise value._replace(text=self._with_own_paths(value.text)).as_error()
         return value
+
+    def _with_own_paths(self, text: str) -> str:
+        return text.replace(self._root, "") if self._root else text
 
     def call(self, function: Callable[[*Args], Result], *args: *Args) -> Result:
         return cast("Result", self.ask(function, args))

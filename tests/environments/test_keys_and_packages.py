@@ -1,0 +1,95 @@
+import zipfile
+
+import pytest
+
+from orchestrator.errors import UsageError
+from orchestrator.suite.loader import load_suite
+from orchestrator.suite.variables import command_line_value
+
+from project import echoing, passing
+
+COMMAND = {"model": None, "runtime": "command", "options": {"argv": ["true"]}}
+RESIDENT = COMMAND | {"options": {"argv": ["true"], "resident": True}}
+
+
+@pytest.mark.parametrize(
+    ("keys", "words"),
+    [
+        ({"environment": {"python": 3.1, "packages": ["a"]}}, "must be quoted"),
+        ({"environment": {"python": "3.9"}}, "needs `packages`"),
+        ({"environment": {"package": ["a"]}}, "did you mean 'packages'"),
+        ({"environment": {"packages": []}}, "packages"),
+        ({"environment": {"packages": ["--index-url=x"]}}, "must be a requirement"),
+        ({"environment": {"launch": ["ssh board {command}"]}}, "starts with a program"),
+        ({"environment": {"variables": {"A=B": 1}}}, "name of an environment variable"),
+        ({"environment": {"variables": {"A": "\0"}}}, "NUL"),
+        ({"benchmark": {"max_growth": 20}}, "with its unit"),
+        (COMMAND | {"benchmark": {"max_growth": "1MiB"}}, "needs `resident: true`"),
+        (RESIDENT | {"benchmark": {"requests": 2}}, "one batch at a time"),
+    ],
+)
+def test_a_mistake_is_named(project, keys, words):
+    project.write("code.py", "")
+    with pytest.raises(UsageError, match=words):
+        load_suite(project.write("suite.yaml", [echoing("f", **keys)]), {})
+
+
+def test_an_axis_named_environment_stays_a_variable_unless_it_holds_environments(project):
+    older = passing("older", matrix={"environment": ["staging"]}, description="${environment}")
+    newer = echoing("newer", matrix={"environment": [None, {"variables": {"A": 1}}]})
+    assert load_suite(project.write("a.yaml", [older]), {}).cases[0].description == "staging"
+    here, there = load_suite(project.write("b.yaml", [newer]), {}).cases
+    assert here.plan.model.environment is None and there.plan.model.environment.variables == {"A": "1"}
+
+
+def test_an_environment_with_nothing_to_run_is_named(project):
+    suite = load_suite(project.write("suite.yaml", [passing("a", environment={"variables": {"A": 1}})]), {})
+    assert "`environment` has no effect" in str(suite.warnings)
+
+
+def test_var_gives_a_list_only_to_a_variable_that_holds_one(project):
+    suite = {"vars": {"all": [1], "text": ""}, "cases": [passing("a${v}${text}", matrix={"v": "${all}"})]}
+    given = {"all": command_line_value("[1.20, 1.22.0]"), "text": command_line_value("[x,y]")}
+    ids = [case.id for case in load_suite(project.write("suite.yaml", suite), given).cases]
+    assert ids == ["a1.20[x,y][v=1.20]", "a1.22.0[x,y][v=1.22.0]"]
+
+
+def save_wheel(project, factor):
+    (project / "my dist").mkdir(exist_ok=True)
+    with zipfile.ZipFile(project / "my dist/scaling-1-py3-none-any.whl", "w") as wheel:
+        wheel.writestr("scaling.py", f"FACTOR = {factor}")
+        wheel.writestr("scaling-1.dist-info/METADATA", "Metadata-Version: 2.1\nName: scaling\nVersion: 1\n")
+        wheel.writestr("scaling-1.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
+        wheel.writestr("scaling-1.dist-info/RECORD", "")
+
+
+def test_packages_are_made_once_and_again_when_a_wheel_changes(project):
+    project.write("code.py", "def f(x):\n    import scaling\n    return x * scaling.FACTOR\ng = f")
+    project.write("shadow/scaling.py", "FACTOR = 1")
+    made = {"packages": ["my dist/scaling-1-py3-none-any.whl"]}
+    cases = [echoing("f", environment=made), echoing("g", environment=made)]
+    env = {"ORCHESTRATOR_CACHE": str(project / "cache"), "PYTHONPATH": str(project / "shadow")}
+    save_wheel(project, 1)
+    assert project.run(cases, "-j", 2, env=env).code == 0
+    assert len(list(project.root.glob("cache/environments/*/bin"))) == 1
+    assert project.run(cases[:1], env=env | {"UV_NO_INDEX": "1", "UV_OFFLINE": "1", "UV_NO_CACHE": "1"}).code == 0
+    save_wheel(project, 2)
+    assert project.run(cases[:1], env=env).ends == {"f": "failed"}
+
+
+def test_variables_and_threads_reach_only_their_side(project):
+    code = """
+        import os, threadpoolctl
+        def f(x):
+            return [float(os.environ.get("A", 0)), *(x["num_threads"] for x in threadpoolctl.threadpool_info()[:1])]
+    """
+    project.write("code.py", code)
+    there = {"variables": {"A": 3, "OMP_NUM_THREADS": 1}}
+    cases = [
+        echoing("f", "there", environment=there, expected={"y": [3, 1]}),
+        echoing("f", "here", threads=1, expected={"y": [0, 1]}),
+        echoing("f", "inherited", environment=there, expected=None, reference={}),
+        echoing("f", "apart", environment=there, expected=None, reference={"environment": None}),
+    ]
+    ends = project.run(cases, "-j", 1).ends
+    assert ends == {"there": "passed", "here": "passed", "inherited": "passed", "apart": "failed"}

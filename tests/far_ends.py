@@ -1,0 +1,28 @@
+"""Real far ends: an old Python with old packages, and a launcher that shares no files."""
+
+import functools
+import subprocess
+import sys
+from pathlib import Path
+
+OLD_IR = {"opsets": '"": 17', "ir_version": 8}  # What onnxruntime 1.17 can load.
+# Like another machine, it has an empty folder in place of the one that follows these words.
+HIDING = ["unshare", "--map-root-user", "--mount", "sh", "-c", 'cd / && mount -t tmpfs none "$0" && exec "$@"']
+
+
+@functools.cache
+def can_hide():
+    return subprocess.run(["sh", "-c", "unshare --map-root-user --mount true"], capture_output=True).returncode == 0
+
+
+def hiding(folder):
+    return [*HIDING, str(folder)] if can_hide() else ["env"]
+
+
+def old(*packages):
+    """With no Python 3.9 at hand, uv downloads one."""
+    return {"python": str(next(Path.home().glob(".pyenv/versions/3.9*/bin/python"), "3.9")), "packages": [*packages]}
+
+
+def through(ssh, **keys):
+    return {"launch": [*ssh, "{command}"], "python": sys.executable, **keys}
