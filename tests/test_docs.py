@@ -15,6 +15,7 @@ from orchestrator.comparators.base import COMPARATORS
 from orchestrator.data.datasets import AnyDataset
 from orchestrator.metrics.base import TaskMetric
 from orchestrator.notices import Code
+from orchestrator.plan.environment_keys import EnvironmentSpec
 from orchestrator.plan.keys import CASE_KEYS, BenchmarkSpec
 from orchestrator.runtimes.registry import RUNTIMES
 from orchestrator.suite.suite_file import TOP_KEYS
@@ -33,10 +34,9 @@ def run_line(line, project):
     assert done.returncode == int(line.partition("# exits ")[2] or 0), f"{line}\n{done.stdout}{done.stderr}"
 
 
+HEAVY = "tutorial.md", "language-models.md", "environments.md"
 WITH_EXAMPLES = [
-    pytest.param(
-        page, id=page.name, marks=[pytest.mark.heavy] if page.name in ("tutorial.md", "language-models.md") else []
-    )
+    pytest.param(page, id=page.name, marks=[pytest.mark.heavy] if page.name in HEAVY else [])
     for page in PAGES
     if "```" in page.read_text()
 ]
@@ -94,6 +94,7 @@ def test_the_reference_is_complete():
         "metrics": with_options(COMPARATORS, metrics),
         "data": [key for kind in get_args(get_args(AnyDataset)[0]) for key in kind.model_fields],
         "runtimes": with_options(RUNTIMES, RUNTIMES.names()),
+        "environments": EnvironmentSpec.model_fields,
         "speed": BenchmarkSpec.model_fields,
     }
     for page, names in wanted.items():

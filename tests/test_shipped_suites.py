@@ -20,6 +20,15 @@ def test_it_passes(project, name):
     assert (run.code, run.load()["summary"]["skipped"]) == (0, 0), run.stderr
 
 
+@pytest.mark.heavy
+def test_upgrade_shows_which_version_changed_the_answer(project):
+    run = project.cli("run", "upgrade", "--var", "versions=[1.22.0, 1.31.1]", "--var", "slower=5", out="out")
+    assert len(run.ends) == 12 and run["same-numbers[precision=int8,version=1.22.0]"]["used"]["version"] > "1.31.1"
+    red = {name for name, end in run.ends.items() if end != "passed"}
+    assert red <= {"same-numbers[precision=int8,version=1.22.0]"}, run.stderr  # Whether int8 moved depends on the CPU.
+    assert run["same-meaning[precision=fp32,version=1.22.0]"]["reference_used"]["version"] == "1.22.0"
+
+
 @pytest.mark.parametrize("name", ["quickstart", pytest.param("bert", marks=pytest.mark.heavy)])
 def test_its_audit_passes(project, name):
     assert project.cli("audit", name, out="out").code == 0

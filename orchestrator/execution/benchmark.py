@@ -75,6 +75,8 @@ def run_benchmark(run: CaseRun, spec: BenchmarkSpec, batch: DataBatch) -> tuple[
         _look_for_nan(model, batches)
     if spec.max_ratio and run.reference and run.reference.runtime.times_overhead and not model.runtime.times_overhead:
         job.findings.notice(gates.UNEQUAL_TIMING)
+    if spec.max_growth and not model.loaded.kind.knows_devices:
+        job.findings.notice(note("`growth_mb` covers the command's own processes, and no board that they reach"))
     job.findings.notice(*gates.doubts(spec, groups))
     return figures, gates.check_gates(spec, figures)
 

@@ -134,7 +134,7 @@ def _load(job: Job, side: SidePlan, role: Role, key: _Key, *, make_room: bool) -
     if timing := job.plan.benchmark:
         takes_turns = role != "model" or timing.max_ratio is not None
         request = dataclasses.replace(request, requests=timing.requests, takes_turns=takes_turns)
-    args_built = [each.model.parent for each in builds if each is not built]  # With what lies beside them.
+    args_built = [x.model if x.model.is_dir() else x.model.parent for x in builds if x is not built]
     opened = key.host.open(RUNTIMES[name], request, map(Path, [*own.files, *(job.plan.files or ()), *args_built]))
     runtime = opened.runtime
     used = SideRecord(

@@ -42,11 +42,16 @@ def launch_of(spec: EnvironmentSpec, made_python: str | None, folder: str) -> La
         words = ["env", *(f"{name}={value}" for name, value in spec.variables.items()), *words]
     advice = ["`packages` are installed on this machine, so another one needs its own `python`"] if made_python else []
     if any(COMMAND in word for word in spec.launch):
-        argv = [word.replace(COMMAND, shlex.join(words)) for word in spec.launch]
+        argv = [word.replace(COMMAND, " ".join(map(_quoted, words))) for word in spec.launch]
     else:
         argv = [*spec.launch, *words]
         advice.append(f'a launcher must pass standard input on; one that goes through a shell needs "{COMMAND}"')
     return Launch(argv, inherited, folder, boot + package, "; ".join(advice))
+
+
+def _quoted(word: str) -> str:
+    """A home folder is left for the other machine's shell to fill in."""
+    return "~/" + shlex.quote(word[2:]) if word.startswith("~/") else shlex.quote(word)
 
 
 @functools.cache

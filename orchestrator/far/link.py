@@ -46,7 +46,7 @@ class _Log:
         self._tail = (self._tail + text)[-_LAST_WORDS:]
         with contextlib.suppress(OSError):
             os.write(2, text)
-        if text != data:
+        if text != data or server.END_OF_LOG in self._tail:  # It may come in two parts.
             self._has_ended_case.set()
 
     def wait_for_end_of_case(self) -> None:

@@ -28,7 +28,7 @@ def place(files: list[Sent], keep: bool) -> None:
     """Without `keep`, the contents will never be asked for again."""
     store = _store() if keep else None
     for path, digest, may_be_a_link, is_executable in files:
-        path.parent.mkdir(parents=True, exist_ok=True)
+        make_folder(path.parent)
         path.unlink(missing_ok=True)
         if store is None:
             _fetch(path, digest, path)
@@ -38,6 +38,10 @@ def place(files: list[Sent], keep: bool) -> None:
             shutil.copyfile(_stored(store, path, digest), path)
         if is_executable:
             path.chmod(0o700)
+
+
+def make_folder(folder: Path) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
 
 
 def remove(places: list[str]) -> None:

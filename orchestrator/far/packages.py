@@ -33,13 +33,13 @@ def python_with(packages: list[str], python: str | None) -> str:
     fresh = ["--refresh"] if local else []
 
     def fill(partial: Path) -> None:
-        # From an empty folder, so that no project's settings for uv can override a pin.
         for words in (
-            ["venv", "--relocatable", "--no-project", "--python", base or str(python), "."],
-            ["pip", "install", "--python", "bin/python", *fresh, "--", *packages, "numpy"],
+            ["venv", "--relocatable", "--no-project", "--python", base or str(python), str(partial)],
+            ["pip", "install", "--python", str(partial / "bin/python"), *fresh, "--", *packages, "numpy"],
         ):
             argv = [library("uv").find_uv_bin(), "--color", "never", "--no-progress", *words]
-            done = subprocess.run(argv, cwd=partial, capture_output=True, text=True, errors="replace", check=False)
+            # Outside any project, whose settings for uv could override a pin.
+            done = subprocess.run(argv, cwd="/", capture_output=True, text=True, errors="replace", check=False)
             if done.returncode:
                 said = done.stderr.strip()[-_LAST_WORDS:]
                 _failures[folder] = f"an environment of {listing(packages)} can't be made; uv says:\n{said}"

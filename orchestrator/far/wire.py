@@ -6,7 +6,7 @@ Nothing is pickled. Besides plain data, only the package's own records can be ma
 import dataclasses
 import enum
 import functools
-import pkgutil
+import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from types import SimpleNamespace
@@ -42,8 +42,10 @@ def encode(value: Any) -> tuple[Any, list[Array]]:
 
 
 def _encode(value: Any, buffers: list[Array]) -> Any:
-    if isinstance(value, (np.ndarray, np.generic)):
-        return _encode_tensor(np.asarray(value), buffers)
+    if isinstance(value, np.ndarray):
+        return _encode_tensor(value, buffers)
+    if isinstance(value, np.generic):
+        return ["scalar", _encode_tensor(np.asarray(value), buffers)]
     if _is_record(type(value)):
         return ["record", name_of(type(value)), [_encode(each, buffers) for each in _fields_of(value)]]
     if value is None or isinstance(value, (bool, int, float, str)):
@@ -84,6 +86,8 @@ def decode(encoded: Any, buffers: Sequence[Array], held: Callable[[int], Any]) -
         return _SEQUENCES[kind](map(inner, first))
     if kind == "record":
         return _record_named(first)(*map(inner, rest[0]))
+    if kind == "scalar":
+        return inner(first)[()]
     if kind == "namespace":
         return SimpleNamespace(**inner(first))
     makers: dict[str, Callable[[Any], Any]] = {"handle": held, "bytes": bytes, "dtype": _dtype_from, "path": Path}
@@ -121,7 +125,8 @@ def _fields_of(record: Any) -> Sequence[Any]:
 
 @functools.cache
 def _record_named(name: str) -> Any:
-    if not (name.startswith("orchestrator.") and _is_record(kind := pkgutil.resolve_name(name))):
+    module, _, attribute = name.partition(":")
+    if not _is_record(kind := getattr(sys.modules.get(module), attribute, None)):
         raise CaseError("run", f"the far end sent a {name}, which is no record of ours")
     return kind
 

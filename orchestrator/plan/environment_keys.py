@@ -46,11 +46,17 @@ def _variable_name(name: str) -> str:
     return name
 
 
+def _not_a_map(value: Any) -> Any:
+    if isinstance(value, dict):
+        raise ValueError(f'YAML reads braces as a map; put them in quotes: "{COMMAND}"')
+    return value
+
+
 def _as_list(value: Any) -> Any:
     return [value] if isinstance(value, str) else value
 
 
-_Word = Annotated[Text, AfterValidator(_word)]
+_Word = Annotated[Text, BeforeValidator(_not_a_map), AfterValidator(_word)]
 _Requirement = Annotated[str, BeforeValidator(_requirement), AfterValidator(_word)]
 _Packages = Annotated[
     list[_Requirement], Field(min_length=1), BeforeValidator(_as_list, json_schema_input_type=list[str] | str)

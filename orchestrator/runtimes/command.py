@@ -24,6 +24,7 @@ from orchestrator.runtimes.resident import Answer, Resident
 from orchestrator.wording import how_it_ended, listing
 
 _FOLDERS = "inputs", "outputs"
+_CLIENTS = "ssh", "adb", "docker", "kubectl"
 
 
 class Written(NamedTuple):
@@ -168,9 +169,12 @@ class Command(Runtime):
 
     @classmethod
     def unmeasurable(cls, options: dict[str, Any]) -> dict[str, str]:
-        if cls.Options.model_validate(options).model_dump()["resident"]:
-            return {"requests": "a resident command takes one batch at a time, so `requests` must be 1"}
-        return {"max_growth": "a command starts anew for each call, so `max_growth` needs `resident: true`"}
+        if not cls.Options.model_validate(options).model_dump()["resident"]:
+            return {"max_growth": "a command starts anew for each call, so `max_growth` needs `resident: true`"}
+        reasons = {"requests": "a resident command takes one batch at a time, so `requests` must be 1"}
+        if (program := Path(_words_of(options)[0]).name) in _CLIENTS:
+            reasons["max_growth"] = f"`max_growth` would measure {program} itself, not the program that it reaches"
+        return reasons
 
     @classmethod
     def program_files(cls, options: dict[str, Any], folder: Path) -> list[Path]:

@@ -157,7 +157,7 @@ class OpenVino(Runtime):
 
     @staticmethod
     def _run(request: Any) -> Callable[[], object]:
-        return functools.partial(request.infer, share_outputs=True, decode_strings=False)
+        return functools.partial(request.infer, **_without_copies(request.infer))
 
     def bind(self, inputs: Values) -> Callable[[], object]:
         return self._run(self._fill(self._compiled.create_infer_request(), inputs))
@@ -205,6 +205,12 @@ def _core(*extensions: str) -> Any:
     for library in extensions:
         core.add_extension(library)
     return core
+
+
+def _without_copies(infer: Any) -> dict[str, bool]:
+    """Those of these arguments of `infer` that this version has."""
+    settings = {"share_outputs": True, "decode_strings": False}
+    return {name: value for name, value in settings.items() if name in infer.__code__.co_varnames}
 
 
 def _computes_in_float16(model: Any) -> bool:

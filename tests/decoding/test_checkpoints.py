@@ -2,11 +2,13 @@
 
 import json
 import shutil
+import sys
 
 import numpy as np
 import pytest
 
 from decoders import VOCABULARY, save_tokenizer, spell
+from far_ends import hiding
 
 PROMPTS, STEPS, CONTEXT = [[3, 1, 4, 1, 5], [9], [2, 6, 5]], 6, 32
 BOOK = np.random.default_rng(3).integers(0, VOCABULARY, 48).tolist()
@@ -79,6 +81,19 @@ def test_transformers(module_project, truth):
         assert (run.ends[case["name"]], words in run[case["name"]]["message"]) == ("load", True)
     assert (run["half"]["used"]["precision"], run["half"]["reference_used"]["precision"]) == ("bfloat16", "float32")
     assert run.metrics("half")["kl"] > 0
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("side", [CHECKPOINT, {"model": "far.gguf"}], ids=["transformers", "llama_cpp"])
+def test_at_a_far_end(module_project, truth, side):
+    from gguf_models import save_gguf
+
+    save_gguf(module_project / "llama", module_project / "far.gguf")
+    far = {"launch": hiding(module_project.root), "python": sys.executable}
+    cases = [*cases_of_any_decoder(truth[1]), {"name": "timed", **TALK, "benchmark": {"iterations": 4, "requests": 2}}]
+    run = module_project.run({"defaults": side | {"environment": far}, "cases": cases}, "-j", 1)
+    assert_a_sound_decoder(run, truth[0])
+    assert run["timed"]["benchmark"]["tokens_per_second"] > 0
 
 
 @pytest.mark.heavy

@@ -42,6 +42,7 @@ def assert_nothing_is_left(project, board):
     eventually(lambda: not any(map(is_alive, far_pids(project))) and not any((board / "tmp").iterdir()), 15)
 
 
+@pytest.mark.heavy
 def test_each_fault_costs_one_case(project, ssh, board):
     ends = {"segfaults": "crash", "exits": "crash", "quits": "run", "returns_nan": "failed", "cuts_the_line": "crash"}
     ends |= {"hangs": "timeout", "floods_memory": "memory", "works": "passed"}
@@ -79,6 +80,7 @@ def test_a_connection_that_dies_without_a_word_leaves_no_process(project, ssh, b
             session.kill()
 
 
+@pytest.mark.heavy
 def test_what_cant_be_started_is_unavailable_in_its_own_words(project, ssh):
     project.write("code.py", CODE)
     project.write("once.sh", '[ -e used ] && { echo "host is down" >&2; exit 255; }\ntouch used; exec "$@"')

@@ -6,9 +6,12 @@ from orchestrator.errors import UsageError
 from orchestrator.suite.loader import load_suite
 from orchestrator.suite.variables import command_line_value
 
+from far_ends import OLD_IR, old
+from models import SAMPLE, save_chain
 from project import echoing, passing
 
 COMMAND = {"model": None, "runtime": "command", "options": {"argv": ["true"]}}
+HERE = {"environment": None}
 RESIDENT = COMMAND | {"options": {"argv": ["true"], "resident": True}}
 
 
@@ -21,11 +24,13 @@ RESIDENT = COMMAND | {"options": {"argv": ["true"], "resident": True}}
         ({"environment": {"packages": []}}, "packages"),
         ({"environment": {"packages": ["--index-url=x"]}}, "must be a requirement"),
         ({"environment": {"launch": ["ssh board {command}"]}}, "starts with a program"),
+        ({"environment": {"launch": ["ssh", {"command": None}]}}, "put them in quotes"),
         ({"environment": {"variables": {"A=B": 1}}}, "name of an environment variable"),
         ({"environment": {"variables": {"A": "\0"}}}, "NUL"),
         ({"benchmark": {"max_growth": 20}}, "with its unit"),
         (COMMAND | {"benchmark": {"max_growth": "1MiB"}}, "needs `resident: true`"),
         (RESIDENT | {"benchmark": {"requests": 2}}, "one batch at a time"),
+        (COMMAND | {"options": {"argv": ["ssh"], "resident": True}, "benchmark": {"max_growth": "1MiB"}}, "ssh itself"),
     ],
 )
 def test_a_mistake_is_named(project, keys, words):
@@ -63,6 +68,7 @@ def save_wheel(project, factor):
         wheel.writestr("scaling-1.dist-info/RECORD", "")
 
 
+@pytest.mark.heavy
 def test_packages_are_made_once_and_again_when_a_wheel_changes(project):
     project.write("code.py", "def f(x):\n    import scaling\n    return x * scaling.FACTOR\ng = f")
     project.write("shadow/scaling.py", "FACTOR = 1")
@@ -74,7 +80,46 @@ def test_packages_are_made_once_and_again_when_a_wheel_changes(project):
     assert len(list(project.root.glob("cache/environments/*/bin"))) == 1
     assert project.run(cases[:1], env=env | {"UV_NO_INDEX": "1", "UV_OFFLINE": "1", "UV_NO_CACHE": "1"}).code == 0
     save_wheel(project, 2)
-    assert project.run(cases[:1], env=env).ends == {"f": "failed"}
+    script = "import sys, numpy, scaling; numpy.save(sys.argv[1] + '/y.npy', [scaling.FACTOR])"
+    command = COMMAND | {"options": {"argv": ["python", "-c", script, "{outputs}"]}, "expected": {"y": [2]}}
+    run = project.run([cases[0], cases[1] | command], env=env)
+    assert run.ends == {"f": "failed", "g": "passed"}
+
+
+PLUGIN = """
+import orchestrator
+
+class Settings(orchestrator.Options):
+    factor: float
+
+class Scale(orchestrator.Runtime):
+    Options, needs_model = Settings, False
+
+    def infer(self, inputs):
+        self.warnings.append("a doubt")
+        return {"y": inputs["x"] * self.request.options.model_dump()["factor"]}
+"""
+
+
+@pytest.mark.heavy
+def test_a_plugin_runs_where_it_is_installed(project):
+    project.write("site/scale.py", PLUGIN)
+    project.write("site/scale-1.dist-info/METADATA", "Name: scale\nVersion: 1\n")
+    project.write("site/scale-1.dist-info/entry_points.txt", "[orchestrator.runtimes]\nscale = scale:Scale\n")
+    keys = {"model": None, "runtime": "scale", "options": {"factor": 1}}
+    cases = [echoing("there", **keys, environment={}), echoing("absent", **keys, environment={"packages": "numpy"})]
+    run = project.run(cases, env={"PYTHONPATH": str(project / "site")})
+    assert run.ends == {"there": "passed", "absent": "unavailable"}, run.stderr
+    assert run["there"]["warnings"] == ["a doubt [from-runtime]"]
+
+
+@pytest.mark.heavy
+def test_audit_calibrate_and_a_cluster_take_a_far_side(project):
+    case = {"name": "a", "model": save_chain(project / "m.onnx", **OLD_IR), "inputs": SAMPLE}
+    project.write("suite.yaml", [case | {"environment": old("onnxruntime==1.17.3", "numpy<2"), "reference": HERE}])
+    assert project.cli("audit", "suite.yaml", out="audited").code == 0
+    assert project.cli("calibrate", "suite.yaml", out="calibrated").code == 0
+    assert project.cli("run", "suite.yaml", "--cluster", "local", out="out")["a"]["used"]["version"] == "1.17.3"
 
 
 def test_variables_and_threads_reach_only_their_side(project):

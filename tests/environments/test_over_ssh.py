@@ -20,9 +20,9 @@ def echo(x):
     print("printed by", x[0]); os.write(1, b"\\x1e \\xff raw\\n"); print(sys.stdin.read(), file=sys.stderr)
     return x
 
-def facts(x, file):
+def facts(x, files):
     absent = [name for name in ("pydantic", "onnx", "ml_dtypes", "psutil") if not importlib.util.find_spec(name)]
-    told = [os.environ["ODD"], os.environ["ORT_DISABLE_TELEMETRY"], neighbour.NAME, open(file).read()]
+    told = [os.environ["ODD"], os.environ["ORT_DISABLE_TELEMETRY"], neighbour.NAME, *(open(x).read() for x in files)]
     return {"told": np.array(told), "absent": len(absent), "sees_the_suite": os.path.exists(SUITE)}
 
 def pid(x):
@@ -65,6 +65,7 @@ def folder(tmp_path_factory):
     project.write("code.py", CODE + f"SUITE = {str(project / 'suite.yaml')!r}\n")
     project.write("neighbour.py", "NAME = 'neighbour'")
     project.write("data/note.txt", "a note")
+    project.write("other.txt", "another")
     project.write("copy.sh", '#!/bin/sh\nwhile read -r _; do cp "$1/x.bin" "$2/y.bin"; echo ok 2; done').chmod(0o755)
     return project
 
@@ -79,7 +80,8 @@ def suite(folder, ssh):
     half = {"model": "half.onnx", "inputs": {"x": 1.001}, "compare": {"mode": "range", "max": 1.00196}}
     doubles = {"x": {"values": [1, 2], "dtype": "float64"}}
     command = {"argv": ["./copy.sh", "{inputs}", "{outputs}"], "format": "bin", "resident": True}
-    facts = {"told": [ODD, "1", "neighbour", "a note"], "absent": 4, "sees_the_suite": not can_hide()}
+    facts = {"told": [ODD, "1", "neighbour", "a note", "another"], "absent": 4, "sees_the_suite": not can_hide()}
+    notes = ["data/note.txt", str(folder / "other.txt")]
     timing = {"iterations": 30, "max_ratio": 1000, "counters": "average", "max_growth": "20MiB", "requests": 2}
     cases = {
         "good": {"model": "good.onnx", **chain},
@@ -88,7 +90,7 @@ def suite(folder, ssh):
         "prints": {"model": "code.py:echo", **ECHO},
         "raises": {"model": "code.py:raises", **ECHO},
         "second": {"model": "code.py:pid", **ECHO},
-        "facts": {"model": "code.py:facts", **ECHO, "expected": facts, "options": {"args": {"file": "data/note.txt"}}},
+        "facts": {"model": "code.py:facts", **ECHO, "expected": facts, "options": {"args": {"files": notes}}},
         "values": {"model": "code.py:values", "inputs": VALUES, "expected": VALUES, "compare": "exact"},
         "state": {"model": "sum.onnx", "dataset": ones | {"expected": {"y": [1, 2, 3]}}, "state": {"s": "y"}},
         "metric": {"model": "good.onnx", **chain, "compare": {"mode": "accuracy", "min": 1}},
@@ -161,6 +163,7 @@ def test_files_cross_once_and_a_damaged_copy_is_replaced(run, folder, suite, boa
     assert {file: (file.read_bytes(), file.stat().st_ino) for file in received} == received
 
 
+@pytest.mark.heavy
 def test_locate_and_its_reproducer_keep_each_side_where_it_is(run, folder, suite):
     folder.write("suite.yaml", suite)
     located = folder.cli("locate", "suite.yaml", "-k", "bad", out="located")

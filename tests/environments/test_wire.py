@@ -14,12 +14,13 @@ TENSORS = arrays.arrays(
     st.sampled_from([dtypes.parse(name) for name in dtypes.NAMES if name not in ("str", *dtypes.NARROW_BITS)]),
     arrays.array_shapes(min_dims=0, min_side=0, max_side=3),
 )
+KEYS = st.text() | st.integers() | st.integers(0, 9).map(np.int64)
 LEAVES = st.none() | st.integers() | st.text() | st.binary() | TENSORS | TENSORS.map(np.transpose)
 
 
 def containers(items):
     lists = st.lists(items, max_size=3)
-    return lists | lists.map(tuple) | lists.map(dtypes.PerSample) | st.dictionaries(st.text() | st.integers(), items)
+    return lists | lists.map(tuple) | lists.map(dtypes.PerSample) | st.dictionaries(KEYS, items)
 
 
 def framed(value):

@@ -2,7 +2,7 @@
 
 import dataclasses
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, cast
@@ -35,6 +35,8 @@ class FarHost(Host):
         self.link = Link(launch_of(spec, made_python, job.task.folder), patience, self._run_errand)
         self._root = f"{self.link.scratch}/files" if spec.launch else ""  # Below which our files lie there.
         self._sent: dict[str, tuple[Path, str]] = {}  # A file's place there → the file here, and its digest.
+        if (spec.packages or spec.python) and "PATH" not in spec.variables:
+            self.call(hosted.put_python_on_path)
         self.facts = self.call(hosted.facts, packages.names_in(spec.packages or []))
 
     @property
@@ -112,19 +114,21 @@ class FarHost(Host):
                 del self._sent[str(each.path)]
             raise
 
-    def _options(self, options: Any) -> Any:
+    def _options(self, options: Any, sent: Collection[Path] = ()) -> Any:
         """A built-in's cross as plain data. A plugin's are its own class, which is installed there with it."""
         if type(options).__module__.startswith("orchestrator."):
-            return SimpleNamespace(**self._moved(options.model_dump()), model_extra=options.model_extra)
+            return SimpleNamespace(**self._moved(options.model_dump(), sent), model_extra=options.model_extra)
         stated = options.model_dump(mode="json", by_alias=True, exclude_unset=True)
         return Held(self, server.call_method, self._class(type(options)), "model_validate", stated)
 
-    def _moved(self, value: Any) -> Any:
-        """With each built model at its place."""
+    def _moved(self, value: Any, sent: Collection[Path]) -> Any:
+        """With each built model at its place, and each file that was sent. Relative paths hold there as they are."""
         if isinstance(value, dict):
-            return {key: self._moved(item) for key, item in value.items()}
+            return {key: self._moved(item, sent) for key, item in value.items()}
         if isinstance(value, list):
-            return list(map(self._moved, value))
+            return [self._moved(item, sent) for item in value]
+        if isinstance(value, str) and Path(whole := os.path.expanduser(value)) in sent:  # noqa: PTH111 (any text)
+            return self.place_of(whole)
         return Path(self.place_of(str(value))) if isinstance(value, Path) else value
 
     def _class(self, kind: type) -> Any:
@@ -140,14 +144,14 @@ class FarHost(Host):
         self, kind: type[Runtime], request: Request, files: Iterable[Path], *, once: bool = False
     ) -> hosted.Opened:
         model, folder = self.place_of(request.model), Path(self.place_of(str(request.folder)))
+        sent = [path for path in dict.fromkeys(files) if path.is_file() or path.is_dir()] if self._root else []
         if self._root:
-            files = list(files)
-            has_weights_beside = request.model.lower().endswith(".onnx") and len(files) > 1  # Links are refused then.
-            self._send(files, may_link=not has_weights_beside, keep=not once)
-            self.call(os.makedirs, str(folder), 0o700, True)
-        there = dataclasses.replace(request, model=model, folder=folder, options=self._options(request.options))
+            has_weights_beside = request.model.lower().endswith(".onnx") and len(sent) > 1  # Links are refused then.
+            self._send(sent, may_link=not has_weights_beside, keep=not once)
+            self.call(mirror.make_folder, folder)
+        there = dataclasses.replace(request, model=model, folder=folder, options=self._options(request.options, sent))
         opened = self.hold(hosted.opened, self._class(kind), there)
-        if self._root and once:
-            self.call(mirror.remove, [self.place_of(str(file)) for file in files])
+        if sent and once:
+            self.call(mirror.remove, [self.place_of(str(file)) for file in sent])
         runtime = FarRuntime(self, kind, request, getattr, opened, "runtime")
         return hosted.Opened(runtime, self.call(getattr, opened, "load_ms"), self.call(getattr, opened, "version"))

@@ -1,8 +1,11 @@
 """What is done to a runtime wherever it runs. Each function takes and gives plain data, or a held object."""
 
 import dataclasses
+import os
 import platform
+import sys
 import time
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from orchestrator import user_code
@@ -51,6 +54,11 @@ def traits_of(runtime: Runtime) -> Traits:
 def take_warnings(runtime: Runtime) -> list[str | Notice]:
     taken, runtime.warnings[:] = list(runtime.warnings), []
     return [each if isinstance(each, Notice) else str(each) for each in taken]
+
+
+def put_python_on_path() -> None:
+    """Or a command's `python` would be another one, with other packages."""
+    os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ.get('PATH', os.defpath)}"
 
 
 def facts(packages: list[str]) -> dict[str, str]:
