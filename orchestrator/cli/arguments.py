@@ -31,7 +31,9 @@ def _positive(seconds: float | None) -> float | None:
 
 SetupTimeout = Annotated[
     float | None,
-    typer.Option("--setup-timeout", metavar="SECONDS", callback=_positive, help="A limit for each download or build."),
+    typer.Option(
+        "--setup-timeout", metavar="SECONDS", callback=_positive, help="For each download, build or environment."
+    ),
 ]
 Templates = Annotated[
     Path | None,

@@ -259,16 +259,16 @@ class Case:
     compare: Annotated[list[CheckSpec], Field(min_length=1), BeforeValidator(_as_list)] | None = None
     unchecked: Annotated[Annotated[list[Text], _ONE_OR_MORE] | None, _key("Globs of outputs left unjudged.")] = None
     benchmark: BenchmarkSpec | None = None
-    timeout: Annotated[Positive, _key("Seconds; downloads and builds don't count.")] = 600
+    timeout: Annotated[Positive, _key("Seconds; downloads, builds and environments don't count.")] = 600
     memory: Annotated[Annotated[ByteSize, Field(ge=2**20)] | None, _key("A cap such as 2GiB on resident memory.")] = (
         None
     )
     retries: Annotated[Whole, _key("Reruns; a late pass is marked flaky.")] = 0
     xfail: Annotated[XfailField, _key("Why it is expected to fail.")] = None
     skip: Annotated[Text | None, BeforeValidator(_reason), _key("Why it isn't run.")] = None
-    if_unavailable: Annotated[Literal["error", "skip"], _key("When the runtime or device is absent.")] = "error"
+    if_unavailable: Annotated[Literal["error", "skip"], _key("For an absent runtime, device or environment.")] = "error"
     allow_warnings: Annotated[WarningCodes | None, _key("The codes of warnings that --strict lets pass.")] = None
-    files: Annotated[list[FilePath] | None, _key("Other files and folders that a cluster's workers need.")] = None
+    files: Annotated[list[FilePath] | None, _key("Other files and folders to send to a cluster or a board.")] = None
 
 
 KEY_TYPES: dict[str, Any] = {field.name: field.type for field in dataclasses.fields(Case)}
