@@ -75,7 +75,7 @@ def changes(run: Results) -> dict[str, list[str]]:
 
 
 def far_end(side: results.SideRecord) -> str:
-    forms = {"python": "Python {}", "numpy": "numpy {}", "packages": "{}", "host": "on {}", "cpu": "{}"}
+    forms = {"python": "Python {}", "packages": "{}", "host": "on {}", "cpu": "{}"}
     return "; ".join(form.format(side.environment[key]) for key, form in forms.items() if key in side.environment)
 
 

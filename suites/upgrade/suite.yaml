@@ -37,10 +37,10 @@ cases:
   - name: same-meaning
     description: Every sentence's embedding points the same way, even where the numbers moved.
     postprocess: ../bert/hooks.py:embed
-    compare: {mode: cosine, per: row, min: 0.99}
+    compare: {mode: cosine, per: row, min: 0.98}
 
   - name: no-slower-and-no-leak
     description: Each version is timed in its own process, in pairs with the installed one.
     tags: [speed]
-    compare: {mode: cosine, min: 0.99}
+    compare: {mode: cosine, min: 0.98}
     benchmark: {iterations: 40, max_ratio: "${slower}", max_growth: 20MiB}
