@@ -16,6 +16,7 @@ from orchestrator.execution.job import Job, Role
 from orchestrator.execution.pairing import Pairing, pair, same_file_warnings
 from orchestrator.execution.side import Side
 from orchestrator.metrics.generation import VIEWS
+from orchestrator.notices import Notice, note
 from orchestrator.plan.plans import Plan, SidePlan
 
 
@@ -30,6 +31,7 @@ class CaseRun:
             job.findings.reference_used = self.reference.loaded.used
         if self.model and self.reference:
             self.model.feed.other, self.reference.feed.other = self.reference.feed, self.model.feed
+            job.findings.notice(*_same_version(self.model, self.reference))
         self.intake = Intake(job, self.model, self.reference)
         self.generating = Generating(job, self.plan.generate) if self.plan.generate else None
 
@@ -142,6 +144,16 @@ class CaseRun:
             return signature
         shapes = self.model.feed.data_shapes(groups[0], [info.name for info in signature])
         return [_with_shape(info, shapes.get(info.name), self.plan.inputs) for info in signature]
+
+
+def _same_version(model: Side, reference: Side) -> Iterator[Notice]:
+    """Only a note: a matrix over versions may well hold the installed one."""
+    own, other = model.loaded.used, reference.loaded.used
+    is_meant_to_differ = model.host is not reference.host and any(
+        side.plan.environment and side.plan.environment.has_own_python for side in (model, reference)
+    )
+    if is_meant_to_differ and own.version and (own.runtime, own.version) == (other.runtime, other.version):
+        yield note(f"both sides ran {own.runtime} {own.version}")
 
 
 def _with_shape(info: TensorInfo, shape: list[int] | None, inputs: object) -> TensorInfo:

@@ -83,7 +83,7 @@ def load(job: Job, side: SidePlan, role: Role, *, other: Loaded | None = None, k
         environment = environment.with_threads(side.threads)
     job.enter(f"loading the {role}", "load", role)
     host = pool.host_for(job, environment)
-    files = job.task.plan.get("files") if user_code.is_code(model) or environment else None
+    files = job.task.plan.get("files") if user_code.is_code(model) else None
     key = _Key(model, side.runtime, side.device, _threads_of(job, side), options, job.task.folder, files, host)
     if other and other.key == key and other.runtime.keeps_state:
         if twin := other.runtime.twin():

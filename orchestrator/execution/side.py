@@ -49,7 +49,9 @@ class Side:
 
     def imports(self) -> Account:
         """If its model is the user's Python."""
-        return self.host.call(user_code.account_of, self.host.place_of(str(self.plan.model)))
+        account = self.host.call(user_code.account_of, self.host.place_of(str(self.plan.model)))
+        self.host.require_sent(account)
+        return account
 
     def enter(self, doing: str, reason: Reason) -> None:
         self.job.enter(f"{doing} the {self.role}", reason, self.role)

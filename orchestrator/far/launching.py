@@ -11,11 +11,13 @@ from typing import NamedTuple
 
 from orchestrator.plan.environment_keys import COMMAND, EnvironmentSpec
 
+READY = "orchestrator-far-end-is-ready"
 # Any Python can run this much. The current folder leaves the path, since a file there must not stand in for a package.
 _FIRST_LINE = (
     "import sys; sys.path[:] = filter(None, sys.path); "
     "sys.version_info < (3, 9) and sys.exit('Python 3.9 or later is needed, and this is ' + sys.version.split()[0]); "
     "sys.stdin.isatty() and sys.exit('the launcher must not open a terminal; leave out its -t'); "
+    f"print('{READY}'); "
     "exec(sys.stdin.buffer.read({size}))"
 )
 _OF_OUR_OWN_PYTHON = ("PYTHONPATH", "PYTHONHOME")
@@ -25,7 +27,7 @@ class Launch(NamedTuple):
     argv: list[str]
     variables: dict[str, str]
     folder: str
-    code: bytes  # For its standard input.
+    code: bytes  # For its standard input, once it has printed `READY`.
     advice: str  # For when it doesn't answer.
 
 
@@ -34,10 +36,11 @@ def launch_of(spec: EnvironmentSpec, made_python: str | None, folder: str) -> La
     boot, package = _code()
     python = made_python or spec.python or ("python3" if spec.launch else sys.executable)
     words = [python, "-u", "-c", _FIRST_LINE.format(size=len(boot)), str(len(package))]
-    # PYTHONPATH would put our packages in front of the pinned ones.
-    inherited = {name: x for name, x in os.environ.items() if not (made_python and name in _OF_OUR_OWN_PYTHON)}
+    left_out = _OF_OUR_OWN_PYTHON if spec.has_own_python else ()  # They would put our packages in front of its own.
+    inherited = {name: value for name, value in os.environ.items() if name not in left_out}
     if not spec.launch:
-        return Launch(words, inherited | spec.variables, folder, boot + package, "")
+        hint = "`python` names a folder; the interpreter in a virtual environment is its bin/python"
+        return Launch(words, inherited | spec.variables, folder, boot + package, hint if Path(python).is_dir() else "")
     if spec.variables:
         words = ["env", *(f"{name}={value}" for name, value in spec.variables.items()), *words]
     advice = ["`packages` are installed on this machine, so another one needs its own `python`"] if made_python else []

@@ -7,12 +7,13 @@ import subprocess
 import threading
 import weakref
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 from orchestrator import processes
 from orchestrator.errors import CaseError, Reason, UnavailableError
 from orchestrator.far import frames, server, wire
-from orchestrator.far.launching import Launch
+from orchestrator.far.launching import READY, Launch
 from orchestrator.wording import how_it_ended, innermost_frames, mebibytes
 
 _LAST_WORDS = 1500
@@ -81,7 +82,8 @@ class Link:
                 process_group=0,
             )
         except OSError as error:
-            raise UnavailableError(f"its `environment` can't be started: {self._name}: {error.strerror}") from None
+            why = f"{self._name}: {error.strerror}" + (f"\n{launch.advice}" if Path(self._name).is_dir() else "")
+            raise UnavailableError(f"its `environment` can't be started: {why}") from None
         assert self._process.stdin is not None
         self._outgoing = self._process.stdin
         self.log = _Log(self._process.stderr)
@@ -94,10 +96,10 @@ class Link:
         if patience:
             giving_up.start()
         try:
-            with contextlib.suppress(BrokenPipeError):  # What it printed says more.
+            with contextlib.suppress(EOFError, BrokenPipeError, frames.GarbledError):  # What it printed says more.
+                self._wait_until_ready()
                 self._outgoing.write(launch.code)
                 self._outgoing.flush()
-            with contextlib.suppress(EOFError, frames.GarbledError):
                 if "value" in (message := frames.receive(self._process.stdout, wire.allocate, self.log.add)[0]):
                     return message["value"]
             how = f"gave no answer in {patience:g} s" if giving_up.finished.is_set() else how_it_ended(self.close())
@@ -108,6 +110,15 @@ class Link:
         raise UnavailableError(
             f"its `environment` can't be reached: {self._name} {how}:\n{said}\n{launch.advice}".strip()
         )
+
+    def _wait_until_ready(self) -> None:
+        """A terminal would echo our code all over its own complaint."""
+        for line in self._process.stdout or ():
+            if line.rstrip().endswith(ready := READY.encode()):
+                self.log.add(line.rpartition(ready)[0])
+                return
+            self.log.add(line)
+        raise EOFError
 
     def new_number(self, handle: wire.Handle) -> int:
         """What the far end holds under it is released once the handle has gone."""

@@ -28,6 +28,8 @@ def place(files: list[Sent], keep: bool) -> None:
     """Without `keep`, the contents will never be asked for again."""
     store = _store() if keep else None
     for path, digest, may_be_a_link, is_executable in files:
+        if content_digest(path) == digest and (may_be_a_link or not path.is_symlink()):
+            continue
         make_folder(path.parent)
         path.unlink(missing_ok=True)
         if store is None:

@@ -94,6 +94,10 @@ class EnvironmentSpec(Spec):
         return self
 
     @property
+    def has_own_python(self) -> bool:
+        return bool(self.packages or self.python)
+
+    @property
     def threads(self) -> int | None:
         """As its variables state them, which our own share of the cores must not overrule."""
         stated = self.variables.get(_THREADS, "")

@@ -178,8 +178,8 @@ class Command(Runtime):
 
     @classmethod
     def program_files(cls, options: dict[str, Any], folder: Path) -> list[Path]:
-        words = [word for word in _words_of(options) if not word.startswith("/") and len(word) < 255]
-        return [folder / word for word in words if (folder / word).is_file()]
+        named = [folder / word for word in _words_of(options) if len(word) < 255]
+        return [path for path in named if path.is_relative_to(folder) and path.is_file()]
 
     @classmethod
     def would_run(cls, model: object, options: dict[str, Any], own_options: dict[str, Any] | None) -> bool:

@@ -13,10 +13,10 @@ from typing import NamedTuple
 from orchestrator.errors import CaseError
 from orchestrator.wording import how_it_ended, one_line
 
-_OK = re.compile(rb"\s*ok(?:\s+(\d+\.?\d*(?:[eE][-+]?\d\d?)?|\.\d+)\s*(?:ms)?)?\s*")
-_MEANT_AS_OK = re.compile(rb"\s*ok\s+(?:[-+.\d]\S*|nan|inf)\s*")
+_OK = re.compile(rb"\s*ok(?:\s+(\d{1,9}(?:\.\d*)?(?:[eE]-\d+|[eE]\+?0?\d)?|\.\d+)\s*(?:ms)?)?\s*")
+_MEANT_AS_OK = re.compile(rb"\s*ok\s+(?:[-+.\d]\S*|nan|inf)\s*(?:[un]?s|sec|seconds)?\s*")
 _LONGEST_LINE = 2**16
-_TICK, _SECONDS_TO_END = 0.1, 5
+_TICK, _SECONDS_TO_END, _SECONDS_BEFORE_A_HINT = 0.1, 5, 2
 
 
 class Answer(NamedTuple):
@@ -34,7 +34,7 @@ class Resident:
         self._input, self._output = self._process.stdin, self._process.stdout
         self._poll = select.poll()
         self._poll.register(self._output, select.POLLIN)
-        self._has_failed = False
+        self._has_failed, self._may_need_a_hint = False, True
 
     def run_batch(self) -> Answer:
         if self._next_ok(0):
@@ -45,10 +45,14 @@ class Resident:
         while True:
             code = self._process.poll()  # Before its last words are read. What it started may keep the pipe open.
             if match := self._next_ok(_TICK):
-                own = match[1] and round(1e6 * float(match[1]))
+                self._may_need_a_hint = False
+                own = match[1] and min(round(1e6 * float(match[1])), 2**62)
                 return Answer(time.perf_counter_ns() - started if own is None else int(own), own is not None)
             if code is not None:
                 raise self._failure(f"{how_it_ended(code)} before it printed `ok`; it must stay until its input closes")
+            if self._may_need_a_hint and time.perf_counter_ns() - started > 1e9 * _SECONDS_BEFORE_A_HINT:
+                self._may_need_a_hint = False
+                print(f"waiting for {self._name} to print `ok`: in lower case, on a whole line, and flushed")
 
     def _next_ok(self, patience: float) -> re.Match[bytes] | None:
         """Other lines go to the log."""

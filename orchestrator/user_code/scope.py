@@ -30,6 +30,7 @@ class Account(NamedTuple):
     file: str
     imports: dict[str, Import]
     doubts: list[str]  # About packages that may not be the ones that were meant.
+    not_found_in: dict[str, list[str]]  # For each import, the entries of its own path that had no such module.
 
     def require_apart_from(self, other: "Account") -> None:
         """Two sides that each have a checkout must not both get one that is installed, or on PYTHONPATH."""
@@ -54,6 +55,7 @@ class Scope:
         self.path: list[str] = []
         self.packages: dict[str, Package] = {}
         self._imports: dict[str, Import] = {}
+        self._not_found_in: dict[str, list[str]] = {}
         self._prepared: set[tuple[str, ...]] = set()  # A name, and the path that it was looked up on.
         self.borrowed: dict[str, str] = {}  # Packages from where its own path doesn't lead, each with its place.
 
@@ -139,12 +141,13 @@ class Scope:
                 self._importer.make_way_for(name, self)
             if name not in self._imports or name not in sys.modules:
                 got = place_of(spec) if (spec := resolve(name)) else None
-                self._imports[name] = Import(got, self._passed_over(name, got, added))
+                own = [each for each in sys.path if each in added or self._importer.is_own(each, self)]
+                self._imports[name] = Import(got, self._passed_over(name, got, own))
+                self._not_found_in[name] = [each for each in own if not PathFinder.find_spec(name, [each])]
             self._prepared.add((name, *sys.path))
         return self._imports[name].got
 
-    def _passed_over(self, name: str, got: str | None, added: list[str]) -> str | None:
-        entries = [each for each in sys.path if each in added or self._importer.is_own(each, self)]
+    def _passed_over(self, name: str, got: str | None, entries: list[str]) -> str | None:
         own = PathFinder.find_spec(name, entries)
         if got is None or own is None or own.origin in (None, got, str(self.file)):
             return None
@@ -157,4 +160,5 @@ class Scope:
         for name, (got, passed_over) in self._imports.items():
             if passed_over:
                 doubts[name] = f"{got}, which is in front of {passed_over} on sys.path"
-        return Account(str(self.file), self._imports, [f"it got {name!r} from {x}" for name, x in doubts.items()])
+        texts = [f"it got {name!r} from {doubt}" for name, doubt in doubts.items()]
+        return Account(str(self.file), self._imports, texts, self._not_found_in)

@@ -87,6 +87,8 @@ def test_what_cant_be_started_is_unavailable_in_its_own_words(project, ssh):
     project.write("bare", f'#!/bin/sh\nexec {sys.executable} -S "$@"').chmod(0o755)
     said = {
         "Permission denied": through([*ssh[:-1], "-lnobody", ssh[-1]]),
+        "leave out its -t": through([*ssh[:-1], "-tt", ssh[-1]]),
+        "its bin/python": {"python": sys.prefix},
         'needs "{command}"': {"launch": ssh},
         "absent/python: No such file": {"python": "./absent/python"},
         "numpy": {"python": "./bare"},

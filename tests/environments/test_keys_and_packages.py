@@ -82,8 +82,26 @@ def test_packages_are_made_once_and_again_when_a_wheel_changes(project):
     save_wheel(project, 2)
     script = "import sys, numpy, scaling; numpy.save(sys.argv[1] + '/y.npy', [scaling.FACTOR])"
     command = COMMAND | {"options": {"argv": ["python", "-c", script, "{outputs}"]}, "expected": {"y": [2]}}
+    command["environment"] = made | {"variables": {"PATH": "${env:PATH}"}}
     run = project.run([cases[0], cases[1] | command], env=env)
     assert run.ends == {"f": "failed", "g": "passed"}
+
+
+@pytest.mark.heavy
+def test_a_project_is_built_from_its_sources_alone_and_no_pin_is_overruled(project):
+    project.write("pyproject.toml", '[project]\nname = "scaling"\nversion = "1"\n')
+    project.write("src/scaling/__init__.py", "from scaling.factor import FACTOR")
+    project.write("src/scaling/factor.py", "FACTOR = 1")
+    project.write("build/lib/scaling/factor.py", "FACTOR = 1")
+    project.write("code.py", "def f(x):\n    import scaling\n    return x * scaling.FACTOR\ng = f")
+    project.write(".overrides", "six==1.17.0")
+    cases = [echoing(name, environment={"packages": [".", "six==1.16.0"]}) for name in "fg"]
+    env = {"ORCHESTRATOR_CACHE": str(project / ".cache"), "UV_OVERRIDE": str(project / ".overrides")}
+    for _ in range(2):
+        assert project.run(cases, "-j", 1, env=env)["g"]["used"]["environment"]["packages"] == "six==1.16.0"
+    assert len(list(project.root.glob(".cache/environments/*/bin"))) == 1
+    (project / "src/scaling/factor.py").unlink()
+    assert project.run(cases[:1], env=env).ends == {"f": "run"}
 
 
 PLUGIN = """

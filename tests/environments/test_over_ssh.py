@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from decoders import answer, save_decoder
-from far_ends import OLD_IR, can_hide, hiding, old
+from far_ends import OLD_IR, can_hide, hiding, old, through
 from models import SAMPLE, nudge, save_chain, save_onnx
 from project import Project
 
@@ -79,7 +79,7 @@ def suite(folder, ssh):
     ones = {"format": "arrays", "inputs": {"x": [1.0] * 3}}
     half = {"model": "half.onnx", "inputs": {"x": 1.001}, "compare": {"mode": "range", "max": 1.00196}}
     doubles = {"x": {"values": [1, 2], "dtype": "float64"}}
-    command = {"argv": ["./copy.sh", "{inputs}", "{outputs}"], "format": "bin", "resident": True}
+    command = {"argv": [str(folder / "copy.sh"), "{inputs}", "{outputs}"], "format": "bin", "resident": True}
     facts = {"told": [ODD, "1", "neighbour", "a note", "another"], "absent": 4, "sees_the_suite": not can_hide()}
     notes = ["data/note.txt", str(folder / "other.txt")]
     timing = {"iterations": 30, "max_ratio": 1000, "counters": "average", "max_growth": "20MiB", "requests": 2}
@@ -119,7 +119,7 @@ def test_each_case_ends_as_it_would_here(run):
     assert run.ends == {name: wanted.get(name, "passed") for name in run.ends}, run.stderr
     assert "[float16-widened]" in run["widened"]["warnings"][0]
     assert "context of 48" in run["too long"]["message"]
-    assert "in its `environment`, openvino is not installed" in run["no runtime"]["message"]
+    assert "bin/python), openvino is not installed" in run["no runtime"]["message"]
 
 
 def test_the_record_says_what_ran_there(run):
@@ -166,10 +166,28 @@ def test_files_cross_once_and_a_damaged_copy_is_replaced(run, folder, suite, boa
 @pytest.mark.heavy
 def test_locate_and_its_reproducer_keep_each_side_where_it_is(run, folder, suite):
     folder.write("suite.yaml", suite)
-    located = folder.cli("locate", "suite.yaml", "-k", "bad", out="located")
+    located = folder.cli("locate", "suite.yaml", "-k", "bad", out="located", env={"SECRET": ODD})
+    assert '"ODD": "${env:SECRET}"' in (folder / "located/repro/suite.yaml").read_text()
     assert located.load("locate.json")["culprit"]["tensor"] == "p1"
-    (case,) = folder.cli("run", "located/repro/suite.yaml", out="repro").load()["cases"]
+    (case,) = folder.cli("run", "located/repro/suite.yaml", out="repro", env={"SECRET": ODD}).load()["cases"]
     assert case["status"] == "failed" and case["used"]["version"] == "1.17.3" != case["reference_used"]["version"]
+
+
+def test_a_checkout_that_wasnt_sent_is_never_replaced_by_an_installed_one(project, ssh):
+    project.write("installed/lib.py", "FACTOR = 1")
+    project.write("src/lib.py", "FACTOR = 999")
+    code = """
+        import os, sys
+        sys.path.insert(0, os.path.join(os.path.dirname(__file__), "../src"))
+        import lib
+        def f(x): return x * lib.FACTOR
+    """
+    project.write("checks/code.py", code)
+    far = through(ssh, variables={"PYTHONPATH": str(project / "installed")})
+    case = {"model": "checks/code.py:f", "environment": far, **ECHO}
+    run = project.run([case | {"name": "forgotten"}, case | {"name": "listed", "files": ["src"]}], "-j", 1)
+    assert run.ends == {"forgotten": "load", "listed": "failed"}
+    assert f"{project / 'src/lib.py'}, which its `environment` lacks" in run["forgotten"]["message"]
 
 
 def test_record_stores_the_far_sides_outputs(folder, suite):

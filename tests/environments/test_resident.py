@@ -14,6 +14,8 @@ LOOPS = {
     "twice": f"while read -r _; do {COPY}; printf 'ok\\nok\\n'; done",
     "comma": f"while read -r _; do {COPY}; echo ok 12,5; done",
     "negative": f"while read -r _; do {COPY}; echo ok -1; done",
+    "seconds": f"while read -r _; do {COPY}; echo ok 12.5 s; done",
+    "huge": f"while read -r _; do {COPY}; echo ok 1e30; done",
     "dies": f"sleep 600 & echo $! > orphan; read -r _; {COPY}; echo ok; read -r _; exit 3",
     "ends badly": f"while read -r _; do {COPY}; echo ok; done; exit 3",
     "hangs": "read -r _; sleep 600",
@@ -40,7 +42,7 @@ def run(module_project):
     counting = {"options": {"argv": [sys.executable, "-c", COUNTING, "{outputs}"], "resident": True}}
     counts = counting | {"expected": {"y": [[0], [1], [2]]}}
     started_anew = {"options": {"argv": ["sh", "-c", COPY, "-", "{inputs}", "{outputs}"]}}
-    cases = [on(name) for name in ("lazy", "twice", "comma", "negative", "dies", "ends badly")]
+    cases = [on(name) for name in ("lazy", "twice", "comma", "negative", "seconds", "huge", "dies", "ends badly")]
     cases += [
         on("sound", **TIMED),
         on("zero", **TIMED),
@@ -57,7 +59,7 @@ def run(module_project):
 
 
 def test_only_fresh_outputs_pass(run):
-    errors = ("lazy", "lazy when timed", "twice", "comma", "negative", "dies")
+    errors = ("lazy", "lazy when timed", "twice", "comma", "negative", "seconds", "huge", "dies")
     wanted = dict.fromkeys(errors, "run") | {"forgets one": "data", "hangs": "timeout", "leaks": "failed"}
     assert run.ends == {name: wanted.get(name, "passed") for name in run.ends}, run.stderr
     assert "as in `ok 12.5`" in run["comma"]["message"] and "exited with code 3" in run["dies"]["message"]

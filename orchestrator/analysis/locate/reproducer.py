@@ -1,6 +1,7 @@
 """A suite that fails by itself: the smallest part of both graphs that shows the error, with its inputs."""
 
 import json
+import os
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from orchestrator.data.tensor_writer import write_tensors
 from orchestrator.dtypes import Values
 
 FILES = ("suite.yaml", "model.onnx", "reference.onnx", "inputs.npz", "model.onnx.data", "reference.onnx.data")
+_SHORTEST_SECRET = 6
 
 
 def write_reproducer(
@@ -90,4 +92,15 @@ def _suite(culprit: Layer, model: Probe, reference: Probe, inputs: dict[str, Any
     }
     lines = [f"{key}: {json.dumps(value)}" for key, value in case.items()]
     heading = "# The bound is a tenth of the error that was found. To see it fail: orchestrator run suite.yaml\n"
-    return f"{heading}name: repro\ncases:\n  - " + "\n    ".join(lines).replace("${", "$${") + "\n"
+    body = "\n    ".join(lines).replace("${", "$${")
+    return f"{heading}name: repro\ncases:\n  - {_without_secrets(body, [model, reference])}\n"
+
+
+def _without_secrets(text: str, sides: list[Probe]) -> str:
+    """People share this file, so a side's variable that came from our own environment is only named."""
+    environments = filter(None, (each.side.plan.environment for each in sides))
+    stated = [value for environment in environments for value in environment.variables.values()]
+    for name, value in sorted(os.environ.items(), key=lambda item: -len(item[1])):
+        if len(value) >= _SHORTEST_SECRET and value in stated:
+            text = text.replace(json.dumps(value), json.dumps(f"${{env:{name}}}"))
+    return text

@@ -3,6 +3,7 @@
 import dataclasses
 import os
 from collections.abc import Callable, Collection, Iterable
+from importlib.machinery import PathFinder
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, cast
@@ -22,6 +23,7 @@ from orchestrator.fingerprint import file_digest, files_to_send
 from orchestrator.plan.environment_keys import EnvironmentSpec
 from orchestrator.runtimes.base import Request, Runtime
 from orchestrator.user_code.imports import IMPORTER
+from orchestrator.user_code.scope import Account
 
 _LEAST_SECONDS_TO_ANSWER = 60
 _SECONDS_PAST_TIMEOUT = 5  # The worker's supervisor should be the first to act.
@@ -34,9 +36,10 @@ class FarHost(Host):
         patience = None if job.task.setup_timeout else max(job.task.timeout, _LEAST_SECONDS_TO_ANSWER)
         self.link = Link(launch_of(spec, made_python, job.task.folder), patience, self._run_errand)
         self._root = f"{self.link.scratch}/files" if spec.launch else ""  # Below which our files lie there.
-        self._sent: dict[str, tuple[Path, str]] = {}  # A file's place there → the file here, and its digest.
-        if (spec.packages or spec.python) and "PATH" not in spec.variables:
+        self._sent: dict[str, Path] = {}  # A file's place there → the file here.
+        if spec.has_own_python:
             self.call(hosted.put_python_on_path)
+        self._python = self.call(hosted.interpreter)
         self.facts = self.call(hosted.facts, packages.names_in(spec.packages or []))
 
     @property
@@ -88,7 +91,14 @@ class FarHost(Host):
     def _own_file(self, place: str) -> Path | None:
         if not self._root:
             return Path(place)
-        return self._sent[place][0] if place in self._sent else None
+        return self._sent.get(place)
+
+    def require_sent(self, account: Account) -> None:
+        for name, entries in account.not_found_in.items() if self._root else ():
+            own = [os.path.normpath(entry.removeprefix(self._root)) for entry in entries]
+            if (found := PathFinder.find_spec(name, own)) and found.origin:
+                advice = "list its folder in `files`, and find it from `__file__`"
+                raise CaseError("load", f"sys.path leads to {found.origin}, which its `environment` lacks; {advice}")
 
     def _run_errand(self, name: str, args: tuple[Any, ...]) -> Any:
         """Another machine gets to know of no file but those that were sent to it."""
@@ -99,20 +109,14 @@ class FarHost(Host):
 
     def _send(self, files: Iterable[Path], *, may_link: bool, keep: bool) -> None:
         assert self.job is not None
-        unsent = []
-        for file in dict.fromkeys(each for path in files for each in files_to_send(path) if os.access(each, os.R_OK)):
-            place, content = self.place_of(str(file)), (file, file_digest(file))
-            if self._sent.get(place) != content:
-                self._sent[place] = content
-                is_large = file.stat().st_size >= _LINKED_FROM_BYTES
-                unsent.append(mirror.Sent(Path(place), content[1], may_link and is_large, os.access(file, os.X_OK)))
-        try:
-            with self.job.setting_up("sending files", "load"):
-                self.call(mirror.place, unsent, keep)
-        except Exception:
-            for each in unsent:
-                del self._sent[str(each.path)]
-            raise
+        found = {x: None for path in files for x in files_to_send(path) if os.access(x, os.R_OK)}
+        self._sent |= {self.place_of(str(file)): file for file in found}
+        with self.job.setting_up("sending files", "load"):
+            self.call(mirror.place, [self._as_sent(file, may_link=may_link) for file in found], keep)
+
+    def _as_sent(self, file: Path, *, may_link: bool) -> mirror.Sent:
+        is_linked = may_link and file.stat().st_size >= _LINKED_FROM_BYTES
+        return mirror.Sent(Path(self.place_of(str(file))), file_digest(file), is_linked, os.access(file, os.X_OK))
 
     def _options(self, options: Any, sent: Collection[Path] = ()) -> Any:
         """A built-in's cross as plain data. A plugin's are its own class, which is installed there with it."""
@@ -138,7 +142,7 @@ class FarHost(Host):
         try:
             self.call(hosted.require_available, self._class(kind), device, self._options(options))
         except CaseError as error:
-            raise CaseError(error.reason, f"in its `environment`, {error}") from None
+            raise CaseError(error.reason, f"in its `environment` ({self._python}), {error}") from None
 
     def open(
         self, kind: type[Runtime], request: Request, files: Iterable[Path], *, once: bool = False

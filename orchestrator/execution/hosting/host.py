@@ -6,6 +6,7 @@ from typing import Any, TypeVar, TypeVarTuple
 
 from orchestrator.execution.hosting import hosted
 from orchestrator.runtimes.base import Request, Runtime
+from orchestrator.user_code.scope import Account
 
 Args = TypeVarTuple("Args")
 Result = TypeVar("Result")
@@ -35,6 +36,9 @@ class Host:
     ) -> hosted.Opened:
         """`files` are all that it may read. With `once`, they won't be needed again."""
         return hosted.opened(kind, request)
+
+    def require_sent(self, account: Account) -> None:
+        """Code that misses its checkout there would get whatever is installed in its place."""
 
     def place_of(self, path: str) -> str:
         """Where the host has that file."""

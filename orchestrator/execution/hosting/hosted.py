@@ -61,6 +61,10 @@ def put_python_on_path() -> None:
     os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ.get('PATH', os.defpath)}"
 
 
+def interpreter() -> str:
+    return sys.executable
+
+
 def facts(packages: list[str]) -> dict[str, str]:
     """Of this machine, with the versions of these packages."""
     versions = {name: version for name, version in Fingerprint.of((), packages).libraries.items() if version != ABSENT}

@@ -1,8 +1,10 @@
 """The far ends that a worker keeps, the latest used last."""
 
 import contextlib
+import time
 from typing import TYPE_CHECKING
 
+from orchestrator.errors import UnavailableError
 from orchestrator.execution.hosting.host import HERE, Host
 from orchestrator.execution.job import Job
 from orchestrator.plan.environment_keys import EnvironmentSpec
@@ -11,12 +13,26 @@ if TYPE_CHECKING:
     from orchestrator.execution.hosting.far_host import FarHost
 
 _MOST_HOSTS = 8
-_hosts: dict[tuple[str, str | None, str], "FarHost"] = {}
+_SLOW_FAILURE_SECONDS = 5
+_hosts: dict[tuple[str | None, ...], "FarHost"] = {}
+_failures: dict[tuple[str, str], str] = {}  # So that a thousand cases don't each ask the index, or wait for a board.
 
 
 def host_for(job: Job, spec: EnvironmentSpec | None) -> Host:
     if spec is None:
         return HERE
+    stated, started = (spec.model_dump_json(), job.task.folder), time.monotonic()
+    if stated in _failures:
+        raise UnavailableError(_failures[stated])
+    try:
+        return _far_host(job, spec)
+    except UnavailableError as error:
+        if (spec.packages and not spec.launch) or time.monotonic() - started > _SLOW_FAILURE_SECONDS:
+            _failures[stated] = str(error)
+        raise
+
+
+def _far_host(job: Job, spec: EnvironmentSpec) -> Host:
     # Most workers never need these.
     from orchestrator.execution.hosting.far_host import FarHost
     from orchestrator.far import packages
@@ -24,7 +40,8 @@ def host_for(job: Job, spec: EnvironmentSpec | None) -> Host:
 
     with job.setting_up("making its environment", "load"):
         python = packages.python_with(spec.packages, spec.python) if spec.packages else None
-    key = spec.model_dump_json(), python, job.task.folder
+    # What another case sent must not stand in for what this one's `files` forgot, nor hide what they bring.
+    key = spec.model_dump_json(), python, job.task.folder, job.task.plan.get("files") if spec.launch else None
     if host := _hosts.pop(key, None):
         with contextlib.suppress(EndedError):  # It went between two cases, which costs neither.
             host.begin(job)
