@@ -120,7 +120,7 @@ def _bind(side: Side, batch: DataBatch, *, restore: bool) -> timing.Call:
     return side.host.hold(timed_calls.bound, side.runtime, inputs, resets, restore)
 
 
-def _in_turn(calls: list[timing.Call]) -> timing.Measure:
+def _in_turn(calls: list[timing.Measure]) -> timing.Measure:
     """A reference with its own `batch` takes several calls for the samples of one."""
     return lambda: sum(call() for call in calls)
 
@@ -159,8 +159,12 @@ def _time_group(
     )
     ratio: dict[str, float] = {}
     if spec.max_ratio and run.reference:
-        other = _in_turn([bind(run.reference, each) for each in run.intake.reference_batches(batch)])
-        latencies, interval = _time_ratio(calls[0], other, spec, length)
+        own: timing.Measure = calls[0]
+        others: list[timing.Measure] = [bind(run.reference, each) for each in run.intake.reference_batches(batch)]
+        if model.host is not run.reference.host:  # Each then sleeps through the other's turn.
+            own = model.host.hold(timing.warmed, own)
+            others = [run.reference.host.hold(timing.warmed, each) for each in others]
+        latencies, interval = _time_ratio(own, _in_turn(others), spec, length)
         timed = timing.Timed(latencies, float(latencies.sum()))
         ratio = dict(zip(("ratio", "ratio_low", "ratio_high"), interval, strict=True))
     if not ratio or spec.requests > 1 or spec.max_growth:  # In pairs, the reference's leak would count too.

@@ -20,6 +20,7 @@ from orchestrator import memory
 from orchestrator.dtypes import Array
 from orchestrator.runtimes.base import SelfTimed
 
+_SHORT_NANOSECONDS, _MOST_TO_WARM = 500_000, 5
 Measure = Callable[[], int]  # Makes one call, and returns the nanoseconds that it took.
 
 
@@ -112,6 +113,18 @@ def time_calls(calls: Sequence[Call], warmup: int, length: Length, watch_memory:
     if calls[0].has_gaps:
         elapsed = max(map(sum, parts)) / 1e9
     return Timed(np.concatenate(parts) / 1e6, 1000 * elapsed, growth_mb)
+
+
+def warmed(call: Measure) -> Measure:
+    """A process that has just woken is slower for a few microseconds. So of short calls, only the last counts."""
+
+    def measure() -> int:
+        for _ in range(_MOST_TO_WARM):
+            if (nanoseconds := call()) > _SHORT_NANOSECONDS:
+                break
+        return nanoseconds
+
+    return measure
 
 
 def time_pairs(first: Measure, second: Measure, warmup: int, length: Length) -> tuple[Array, Array]:

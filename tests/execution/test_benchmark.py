@@ -98,6 +98,11 @@ def test_a_reference_is_timed_on_the_same_samples_in_its_own_batches(run, module
     assert (run.ends["fed"], first, sorted(timed)) == ("passed", "5", ["1", "2", "2", "5"])
 
 
+def test_only_short_calls_are_repeated_to_warm_a_process():
+    assert timing.warmed(iter([900, 50, 40, 30, 20, 10]).__next__)() == 20
+    assert timing.warmed(iter([600_000, 10]).__next__)() == 600_000
+
+
 def test_resets_between_calls_are_off_the_clock():
     steps = []
     call = timing.Call(lambda: steps.append("call"), lambda: (steps.append("reset"), time.sleep(0.01)))
