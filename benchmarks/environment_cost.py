@@ -14,7 +14,7 @@ import onnx
 from local_sshd import local_sshd
 from timing import ORCHESTRATOR, bert_file, call, print_table
 
-ROUNDS, SMALL_BATCHES, LARGE_BATCHES, LARGE_BYTES = 7, 3000, 12, 2**26
+ROUNDS, SMALL_BATCHES, LARGE_BATCHES, LARGE_BYTES = 5, 3000, 12, 2**26
 TOKENS = {name: {"fill": 1, "shape": [1, 128]} for name in ("input_ids", "attention_mask", "token_type_ids")}
 # It reads a whole tensor, and then sends it back.
 BARE_PIPE = f"""
@@ -61,9 +61,10 @@ def latency_row(folder, model, inputs, iterations, environment):
         case = run(folder, **keys, environment=environment, reference={"environment": None}, benchmark=timing)
         return case["benchmark"]["ratio"]
 
-    rounds = [(median_ms(), median_ms(environment=environment), paired()) for _ in range(ROUNDS)]
-    columns = [(here, far / here, ratio) for here, far, ratio in rounds]
-    return [f"{statistics.median(column):.3f}" for column in zip(*columns, strict=True)]
+    # A shared machine changes speed from one run to the next, and only pairs are safe from that.
+    rounds = [(median_ms(), median_ms(environment=environment)) for _ in range(2 * ROUNDS)]
+    here, far = map(min, zip(*rounds, strict=True))
+    return [f"{each:.3f}" for each in (here, far / here, statistics.median(paired() for _ in range(ROUNDS)))]
 
 
 def added_seconds(folder, count, size, environment):
