@@ -36,8 +36,9 @@ class Job:
         self._board.write(stage, clock, self._pid, self._setups, self.done, self.total)
 
     def close(self) -> None:
+        actions, self.on_close, self.after_close = [*self.on_close, *self.after_close], [], []
         with contextlib.ExitStack() as stack:
-            for action in reversed([*self.on_close, *self.after_close]):
+            for action in reversed(actions):
                 stack.callback(action)
 
     def _begin_setup(self, stage: str, reason: Reason) -> None:

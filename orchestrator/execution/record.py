@@ -40,6 +40,7 @@ def record_case(job: Job) -> list[str]:
         dataset = dataset.model_copy(update={"expected": None})
     job.plan = dataclasses.replace(plan, expected=None, dataset=dataset, benchmark=None)
     outputs = _outputs(CaseRun(job))
+    job.close()  # Some faults show only then, and nothing may have been written.
     job.enter("writing outputs", "data")
     aliases: dict[str, str] = {}
     if isinstance(expected, dict) and len(expected) == len(outputs) == 1:  # They pair whatever their names.

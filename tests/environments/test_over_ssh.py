@@ -188,6 +188,8 @@ def test_a_checkout_that_wasnt_sent_is_never_replaced_by_an_installed_one(projec
     run = project.run([case | {"name": "forgotten"}, case | {"name": "listed", "files": ["src"]}], "-j", 1)
     assert run.ends == {"forgotten": "load", "listed": "failed"}
     assert f"{project / 'src/lib.py'}, which its `environment` lacks" in run["forgotten"]["message"]
+    project.write("suite.yaml", [case | {"name": "a", "expected": "y.npz"}])
+    assert project.cli("record", "suite.yaml").code == 3 and not (project / "y.npz").exists()
 
 
 def test_record_stores_the_far_sides_outputs(folder, suite):
