@@ -1,4 +1,4 @@
-"""The kinds of number that keys and options take. One in quotes is still a number; `true` is not."""
+"""The kinds of value that keys and options take. A number in quotes is still a number; `true` is not."""
 
 import contextlib
 from typing import Annotated, Any
@@ -25,3 +25,10 @@ Positive = Annotated[float, Field(gt=0, allow_inf_nan=False, strict=True), _UNQU
 Correlation = Annotated[float, Field(ge=-1, le=1, strict=True), _UNQUOTED]
 Percentile = Annotated[float, Field(gt=0, le=100, strict=True), _UNQUOTED]
 Real = Annotated[Annotated[StrictFloat, Field(allow_inf_nan=False)] | StrictInt, _UNQUOTED]  # Integers stay exact.
+
+
+def text_as_list(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
+
+
+ONE_OR_MORE = BeforeValidator(text_as_list, json_schema_input_type=list[str] | str)

@@ -57,12 +57,15 @@ class Loaded:
     sources: dict[str, str]  # Digests of those files that are the user's own, and so the same on any machine.
     key: _Key
     limits: Callable[[], Limits]
-    kind: type[Runtime]
     serial: int = field(default_factory=itertools.count().__next__)
 
     @property
     def host(self) -> Host:
         return self.key.host
+
+    @property
+    def kind(self) -> type[Runtime]:
+        return RUNTIMES[self.used.runtime]
 
     def another(self, model: Path) -> Runtime:
         """A temporary model, run in the same way."""
@@ -151,7 +154,7 @@ def _load(job: Job, side: SidePlan, role: Role, key: _Key, *, make_room: bool) -
     for each in builds:
         sources, fingerprint = sources | each.fingerprint.files, fingerprint | each.fingerprint
     limits = functools.cache(runtime.token_limits)
-    return Loaded(runtime, used, opened.load_ms, size, fingerprint, sources, key, limits, RUNTIMES[name])
+    return Loaded(runtime, used, opened.load_ms, size, fingerprint, sources, key, limits)
 
 
 def _with_builds_done(job: Job, value: Any, done: list[Built]) -> Any:

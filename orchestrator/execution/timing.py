@@ -28,7 +28,7 @@ class Call:
     """A `Measure`. `before` runs each time, off the clock."""
 
     def __init__(self, timed: Callable[[], object], before: Callable[[], object] | None = None) -> None:
-        self.timed, self._before = timed, before
+        self._timed, self._before = timed, before
         self._self_timed = timed if isinstance(timed, SelfTimed) else None
         self.has_gaps = bool(before or self._self_timed)
 
@@ -37,7 +37,7 @@ class Call:
             self._before()
         if self._self_timed:
             return self._self_timed()
-        timed, clock = self.timed, time.perf_counter_ns
+        timed, clock = self._timed, time.perf_counter_ns
         start = clock()
         timed()
         return clock() - start

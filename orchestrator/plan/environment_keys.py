@@ -8,6 +8,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, StrictStr, Validati
 
 from orchestrator.data.paths import MissingFileError, resolve_path
 from orchestrator.data.specs import Spec, Text
+from orchestrator.fields import ONE_OR_MORE
 
 COMMAND = "{command}"
 _THREADS = "OMP_NUM_THREADS"
@@ -52,15 +53,9 @@ def _not_a_map(value: Any) -> Any:
     return value
 
 
-def _as_list(value: Any) -> Any:
-    return [value] if isinstance(value, str) else value
-
-
 _Word = Annotated[Text, BeforeValidator(_not_a_map), AfterValidator(_word)]
 _Requirement = Annotated[str, BeforeValidator(_requirement), AfterValidator(_word)]
-_Packages = Annotated[
-    list[_Requirement], Field(min_length=1), BeforeValidator(_as_list, json_schema_input_type=list[str] | str)
-]
+_Packages = Annotated[list[_Requirement], Field(min_length=1), ONE_OR_MORE]
 _Python = Annotated[StrictStr, Field(min_length=1), BeforeValidator(_not_a_number), AfterValidator(_word)]
 
 

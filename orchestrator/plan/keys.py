@@ -28,7 +28,7 @@ from orchestrator.data.datasets import AnyDataset
 from orchestrator.data.paths import Code, FilePath, resolve_code
 from orchestrator.data.specs import ModelSpec, RuntimeOptions, Spec, Tensor, Tensors, Text
 from orchestrator.errors import Reason
-from orchestrator.fields import Count, Percentile, Positive, Whole
+from orchestrator.fields import ONE_OR_MORE, Count, Percentile, Positive, Whole, text_as_list
 from orchestrator.notices import Code as WarningCode
 from orchestrator.plan.environment_keys import EnvironmentSpec
 from orchestrator.plan.feed_keys import FeedKey, StateKey
@@ -53,10 +53,6 @@ def _as_list(value: Any) -> Any:
     return value if isinstance(value, list) else [value]
 
 
-def _text_as_list(value: Any) -> Any:
-    return [value] if isinstance(value, str) else value
-
-
 def _reason(value: Any) -> Any:
     """`skip: false` must not skip."""
     if value is False:
@@ -68,9 +64,8 @@ def _reason(value: Any) -> Any:
 
 RuntimeName = Annotated[str, AfterValidator(_known_runtime)]
 Device = Annotated[str, AfterValidator(_device)]
-_ONE_OR_MORE = BeforeValidator(_text_as_list, json_schema_input_type=list[str] | str)
 WarningCodes = Annotated[
-    list[WarningCode], BeforeValidator(_text_as_list, json_schema_input_type=list[WarningCode] | WarningCode)
+    list[WarningCode], BeforeValidator(text_as_list, json_schema_input_type=list[WarningCode] | WarningCode)
 ]
 
 
@@ -162,7 +157,7 @@ class ReferenceSpec(Spec):
 class Xfail(Spec):
     reason: Text
     when: Literal["failed", Reason] = Field("failed", description="How it fails; any other way is a plain failure.")
-    checks: Annotated[list[StrictStr], Field(min_length=1), _ONE_OR_MORE] | None = Field(
+    checks: Annotated[list[StrictStr], Field(min_length=1), ONE_OR_MORE] | None = Field(
         None, description="Those that are expected to fail, each as `MODE on OUTPUT`, with ` #2` for a repeat."
     )
 
@@ -257,7 +252,7 @@ class Case:
     postprocess: Annotated[Code | None, _key("f(outputs, inputs[, samples]) -> outputs")] = None
     rename: Annotated[dict[str, Text] | None, _key("{actual name: expected name}")] = None
     compare: Annotated[list[CheckSpec], Field(min_length=1), BeforeValidator(_as_list)] | None = None
-    unchecked: Annotated[Annotated[list[Text], _ONE_OR_MORE] | None, _key("Globs of outputs left unjudged.")] = None
+    unchecked: Annotated[Annotated[list[Text], ONE_OR_MORE] | None, _key("Globs of outputs left unjudged.")] = None
     benchmark: BenchmarkSpec | None = None
     timeout: Annotated[Positive, _key("Seconds; downloads, builds and environments don't count.")] = 600
     memory: Annotated[Annotated[ByteSize, Field(ge=2**20)] | None, _key("A cap such as 2GiB on resident memory.")] = (

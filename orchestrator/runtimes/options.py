@@ -5,13 +5,11 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, ConfigDict, Field, model_validator
 
 from orchestrator.data.specs import DTypeName, Text
+from orchestrator.fields import text_as_list
 from orchestrator.plugins import Options as Options
 
 Setting = str | bool | int | float
-Libraries = Annotated[
-    list[str],
-    BeforeValidator(lambda value: [value] if isinstance(value, str) else value, json_schema_input_type=str | list[str]),
-]
+Libraries = Annotated[list[str], BeforeValidator(text_as_list, json_schema_input_type=str | list[str])]
 
 
 class OnnxRuntimeOptions(Options):
