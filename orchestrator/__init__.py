@@ -1,15 +1,18 @@
 """Checks on every commit that a model's numbers are still right and still fast.
 
 The names in `__all__` are the public API. Everything else is private.
+
+PYTEST_DONT_REWRITE: or pytest would warn a program that imports this package before it starts pytest.
 """
 
 import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from orchestrator.api import assert_matches, compare, run
+    from orchestrator.api import assert_matches, compare, load_results, run
     from orchestrator.comparators.base import Batch, Comparator, Verdict
     from orchestrator.errors import UsageError
+    from orchestrator.history.tables import load_history
     from orchestrator.metrics.custom import Metric
     from orchestrator.plugins import Options
     from orchestrator.runtimes.base import Request, Runtime
@@ -27,12 +30,15 @@ __all__ = [
     "Verdict",
     "assert_matches",
     "compare",
+    "load_history",
+    "load_results",
     "run",
 ]
 
 # Imported on first use, so that `--help` and a worker's guardian start at once.
 _HOMES = {
-    **dict.fromkeys(("assert_matches", "compare", "run"), "api"),
+    **dict.fromkeys(("assert_matches", "compare", "load_results", "run"), "api"),
+    "load_history": "history.tables",
     **dict.fromkeys(("Batch", "Comparator", "Verdict"), "comparators.base"),
     **dict.fromkeys(("Request", "Runtime"), "runtimes.base"),
     "Decoder": "runtimes.decoder",

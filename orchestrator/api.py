@@ -1,9 +1,10 @@
 """For people who stay in Python."""
 
+import logging
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -17,8 +18,39 @@ from orchestrator.execution.modes import has_a_metric
 from orchestrator.execution.pairing import pair
 from orchestrator.plan.plans import Plan
 from orchestrator.plan.single_check import parse_check
-from orchestrator.results import Check, Results
+from orchestrator.reports import phrases, summary_csv
+from orchestrator.results import LONGEST_REPR, Check, Results
 from orchestrator.suite.variables import FromCommandLine
+from orchestrator.wording import one_line
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+# Silent unless someone listens. pytest does, and shows it when a test fails.
+_LOG = logging.getLogger("orchestrator")
+_LOG.addHandler(logging.NullHandler())
+_FAILURES_LOGGED = 20
+
+
+class Run(Results):
+    """The record of a run, as `run` and `load_results` return it."""
+
+    @classmethod
+    def of(cls, results: Results) -> "Run":
+        return cls.model_construct(results.model_fields_set, **dict(results))
+
+    def to_dataframe(self) -> "pd.DataFrame":
+        """A row for each check, or for each case that has none, as in `summary.csv`."""
+        import pandas as pd
+
+        header, *rows = summary_csv.rows(self)
+        return pd.DataFrame(rows, columns=header)
+
+    def __repr__(self) -> str:
+        """What pytest shows of a failed `assert`."""
+        first = [f"{case.id}: {case.message}" for case in phrases.failures(self)[:1]] or phrases.caveats(self)
+        text = " ".join([f"{phrases.verdict_word(self)}: {phrases.tally(self)}.", *first])
+        return f"<{one_line(text, LONGEST_REPR)}>"
 
 
 def compare(actual: Any, expected: Any = None, mode: str = "tolerance", *, labels: Any = None, **options: Any) -> Check:
@@ -57,7 +89,7 @@ def run(
     tags: str | Sequence[str] = (),
     variables: Mapping[str, Any] | None = None,
     strict: bool = False,
-) -> Results:
+) -> Run:
     """Run a suite and write its reports. The record returned has `exit_code`, `summary` and `cases`.
 
     An invalid suite raises UsageError.
@@ -79,4 +111,14 @@ def run(
     )
     finished = run_suite(options)
     assert finished is not None
-    return finished[0]
+    results = finished[0]
+    for case in phrases.failures(results)[:_FAILURES_LOGGED]:
+        _LOG.warning("%s %s", one_line(case.id), phrases.failure_text(results, case))
+    return Run.of(results)
+
+
+def load_results(location: str | os.PathLike[str]) -> Run:
+    """The record in a run's folder, or in a `results.json`. One that can't be read raises UsageError."""
+    from orchestrator.session.stored_runs import read_run
+
+    return Run.of(read_run(Path(location)))

@@ -40,6 +40,7 @@ class Findings(Record):
     used: SideRecord | None = None
     reference_used: SideRecord | None = None
     contents: dict[str, str] = Field(default_factory=dict, description="Digests of the models and code that ran.")
+    digests: dict[str, str] = Field(default_factory=dict, description="By role, of what each side was loaded from.")
     seconds: float = 0.0
     log_tail: str | None = None
     flaky: bool = Field(False, description="An earlier attempt went wrong by itself.")

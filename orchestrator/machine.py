@@ -18,8 +18,12 @@ def machine_facts() -> dict[str, str]:
         "python": platform.python_version(),
         "numpy": np.__version__,
         "system": f"{platform.system()} {platform.release()} {platform.machine()}",
-        "cpu": f"{_processor()}, {usable_cores()} cores",
+        "cpu": cpu(),
     }
+
+
+def cpu() -> str:
+    return f"{_processor()}, {usable_cores()} cores"
 
 
 def _processor() -> str:

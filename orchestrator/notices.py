@@ -47,6 +47,8 @@ class Code(str, Enum):
     UNUSED_AXIS = "unused-axis"
     UNUSED_VARIABLE = "unused-variable"
     UNUSED_KEY = "unused-key"
+    NO_BASELINE = "no-baseline"
+    DAMAGED_HISTORY = "damaged-history"
 
 
 class Notice(NamedTuple):

@@ -8,6 +8,7 @@ from typing import Annotated, Literal, get_args
 from pydantic import BaseModel, ConfigDict, Field, PlainSerializer, WithJsonSchema
 
 from orchestrator.errors import Reason
+from orchestrator.wording import one_line
 
 Status = Literal["passed", "failed", "error", "skipped", "xfailed", "xpassed", "not_run"]
 Change = Literal["new", "regressed", "fixed", "same"]
@@ -15,6 +16,7 @@ STATUSES: tuple[Status, ...] = get_args(Status)
 RED: frozenset[Status] = frozenset({"failed", "xpassed", "error", "not_run"})
 VERSION = 1
 LATENCY, STRICT = "latency", "strict"  # The modes of checks that don't look at outputs.
+LONGEST_REPR = 210  # pytest cuts the middle out of one past 240 characters.
 
 EXIT_PASSED, EXIT_FAILED, EXIT_INVALID, EXIT_UNJUDGED, EXIT_NOTHING_RAN, EXIT_INTERRUPTED = 0, 1, 2, 3, 4, 130
 
@@ -145,10 +147,15 @@ class Check(Record):
     message: str = ""
     warnings: list[str] = Field(default_factory=list)
     explanation: Explanation | None = None
+    higher_is_better: bool | None = Field(None, exclude_if=_is_none, description="Of a metric's `value`.")
 
     def __bool__(self) -> bool:
         """So that `assert compare(a, e)` means what it says."""
         return self.passed
+
+    def __repr__(self) -> str:
+        """What pytest shows of a failed `assert`."""
+        return f"<{self.mode} {'passed' if self.passed else 'failed'}: {one_line(self.message, LONGEST_REPR)}>"
 
     @property
     def title(self) -> str:
@@ -207,6 +214,7 @@ class Benchmark(Latency):
     groups: list[LatencyGroup]
     distribution: list[int] = Field(description="Calls in equal steps of log latency, from `min_ms` to `max_ms`.")
     slowest_layers: list[LayerTime] = []
+    cpu: str | None = Field(None, exclude_if=_is_none, description="That it was timed on, unless it is the run's own.")
 
 
 class SideRecord(Record):
@@ -258,6 +266,11 @@ class CaseResult(Record):
     description: str | None = None
     used: SideRecord | None = None
     reference_used: SideRecord | None = None
+    digests: dict[str, str] = Field(
+        default_factory=dict,
+        exclude_if=lambda digests: not digests,
+        description="Of its `model`, `reference`, `data` and `checks`. One that changes tells of an edit.",
+    )
     log_tail: str | None = None
     command: list[str] | None = Field(
         None, exclude_if=lambda words: not words, description="Its shard's, if that differs."
@@ -293,6 +306,7 @@ class Results(Record):
     environment: dict[str, str] = {}
     description: str | None = None
     started: str | None = None
+    started_ms: int | None = Field(None, exclude_if=_is_none, description="The milliseconds that `started` leaves out.")
     seconds: float = 0.0
     finished: bool = False
     command: list[str] = Field([], description="Reruns a case once `-k ID` is added.")

@@ -6,7 +6,19 @@ from typing import Annotated
 
 import typer
 
-from orchestrator.cli import audit, calibrate, compare, devices, init, inspect_suite, locate, record, report, run
+from orchestrator.cli import (
+    audit,
+    calibrate,
+    compare,
+    devices,
+    history,
+    init,
+    inspect_suite,
+    locate,
+    record,
+    report,
+    run,
+)
 from orchestrator.cli.terminal import prepare_streams, say
 from orchestrator.errors import CaseError, NothingSelectedError, UsageError
 
@@ -24,6 +36,7 @@ for command in (
     inspect_suite.list_cases,
     compare.compare,
     report.report,
+    history.history,
     init.init,
     record.record,
     locate.locate,

@@ -5,8 +5,6 @@ from typing import Annotated, Any
 
 import typer
 
-from orchestrator.errors import UsageError
-
 Suite = Annotated[
     str,
     typer.Argument(metavar="SUITE", help="A YAML file, a folder with suite.yaml, or a name under ./suites or shipped."),
@@ -42,12 +40,6 @@ Templates = Annotated[
 
 
 def assignments(texts: list[str] | None, flag: str = "--var") -> dict[str, Any]:
-    from orchestrator.suite.variables import command_line_value
+    from orchestrator.suite import variables
 
-    values = {}
-    for text in texts or ():
-        name, equals, value = text.partition("=")
-        if not (name and equals):
-            raise UsageError(f"{flag} {text}: write it as NAME=VALUE")
-        values[name.strip()] = command_line_value(value)
-    return values
+    return variables.assignments(texts, flag)

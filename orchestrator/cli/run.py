@@ -25,7 +25,11 @@ def run(
     fail_fast: Annotated[bool, typer.Option("--fail-fast", help="Stop at the first failure or error.")] = False,
     shard: Annotated[str | None, typer.Option(metavar="I/N", help="Run the I-th of N even parts, from 1.")] = None,
     failed: Annotated[Path | None, typer.Option(metavar="DIR", help="Only what was red in that run.")] = None,
-    baseline: Annotated[Path | None, typer.Option(metavar="DIR", help="Show what changed since that run.")] = None,
+    baseline: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="Show what changed since that run, or a history's nearest commit."),
+    ] = None,
+    history: Annotated[Path | None, typer.Option(metavar="DIR", help="Add this run to the history there.")] = None,
     update_known_failures: Annotated[
         bool, typer.Option("--update-known-failures", help="Add this run's failures to that file, and drop its passes.")
     ] = False,
@@ -47,11 +51,14 @@ def run(
 
     from orchestrator.cli.progress import watcher_for_stderr
     from orchestrator.cli.summary import print_summary
+    from orchestrator.history import running
     from orchestrator.session.run import RunOptions, run_suite
     from orchestrator.session.stale_reports import retired_on_failure
     from orchestrator.session.stored_runs import read_run
 
     with retired_on_failure(suite, out):
+        if history:
+            running.prepare(history, out)
         options = RunOptions(
             suite=suite,
             variables=arguments.assignments(variables),
@@ -64,7 +71,7 @@ def run(
             setup_timeout=setup_timeout,
             shard=_parse_shard(shard) if shard is not None else None,
             failed=read_run(failed) if failed else None,
-            baseline=(str(baseline), read_run(baseline)) if baseline else None,
+            find_baseline=running.baseline_finder(baseline, history),
             update_known_failures=update_known_failures,
             all_mismatches=all_mismatches,
             cluster=cluster,
@@ -75,6 +82,8 @@ def run(
         return
     results, folder = finished
     print_summary(results, folder)
+    if history:
+        running.keep(results, history)
     gc.freeze()  # Or Python would walk the whole record once more on its way out.
     raise typer.Exit(results.exit_code)
 

@@ -1,6 +1,5 @@
 """The end of a run on the terminal. The failures come last, where the eye is."""
 
-import re
 import shlex
 from pathlib import Path
 
@@ -20,7 +19,6 @@ COLOURS = {
     "xfailed": "dim",
 }
 _SHOWN = 20
-_LOG_LINES = 6
 
 
 def print_summary(run: Results, folder: Path) -> None:
@@ -59,17 +57,7 @@ def _was_only_cut_short(case: CaseResult, run: Results) -> bool:
 
 
 def _print_figures(case: CaseResult) -> None:
-    lines = [f"{check.title}: {check.message}" for check in case.checks[:6]] if case.status == "passed" else []
-    if case.benchmark:
-        lines.append(
-            f"median {number(case.benchmark.median_ms, 4)} ms, {number(case.benchmark.throughput, 5)} samples a second"
-        )
-    if (timed := case.benchmark) and timed.ttft_ms is not None:
-        later = "" if timed.tpot_ms is None else f", each later one {number(timed.tpot_ms, 4)} ms"
-        lines.append(
-            f"first token {number(timed.ttft_ms, 4)} ms{later}, {number(timed.tokens_per_second, 4)} tokens a second"
-        )
-    lines += [f"note: {note}" for note in case.notes]
+    lines = phrases.figure_lines(case)
     if case.status == "skipped":
         lines.append(f"skipped: {one_line(case.message)}")
     if lines:
@@ -94,10 +82,7 @@ def _print_failure(run: Results, case: CaseResult) -> None:
         change,
     )
     say(indented(shorten(case.message, 2000)))
-    if case.log_tail and case.status == "error" and "Traceback" not in case.log_tail:
-        printed = re.split(r"Fatal Python error|(?:Current t|T)hread 0x|Stack \(most|\n?--- a", case.log_tail)[0]
-        for line in printed.splitlines()[-_LOG_LINES:]:
-            say((f"  | {shorten(line, 200)}", "dim"))
-    if command := phrases.locate_command(run, case):
-        say(("  which node: ", "dim"), command)
-    say(("  rerun: ", "dim"), phrases.rerun_command(run, case))
+    for line in phrases.last_words(case):
+        say((f"  {line}", "dim"))
+    for purpose, command in phrases.next_steps(run, case).items():
+        say((f"  {purpose}: ", "dim"), command)

@@ -12,6 +12,8 @@ from orchestrator.results import Check, Explanation
 
 
 class RunningCheck(ABC):
+    higher_is_better: bool | None = None  # Only a metric knows.
+
     def __init__(self, name: str, mode: Mode, output: str, region: str | None, left_out: LeftOut) -> None:
         self.mode, self.output, self.region, self.left_out = name, output, region, left_out
         self.compares, self._reads_labels = mode.needs_expected, mode.accepts_labels
@@ -48,4 +50,5 @@ class RunningCheck(ABC):
             message="; ".join([verdict.message, *patterns]),
             warnings=[notice.text for notice in self.notices],
             explanation=verdict.explanation,
+            higher_is_better=self.higher_is_better,
         )

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from orchestrator import dtypes, memory
+from orchestrator import dtypes, machine, memory
 from orchestrator.data.datasets.base import DataBatch, rows_in
 from orchestrator.dtypes import Array, Values
 from orchestrator.execution import gates, timed_calls, timed_shapes, timing
@@ -55,6 +55,7 @@ def run_benchmark(run: CaseRun, spec: BenchmarkSpec, batch: DataBatch) -> tuple[
         overhead_us=model.host.call(timing.overhead_us),
         growth_mb=sum(group.growth_mb or 0 for group in groups) if spec.max_growth else None,
         groups=groups,
+        cpu=model.host.call(machine.cpu),
         distribution=np.histogram(latencies.clip(min=1e-6), edges)[0].tolist(),
     )
     runs = _profile(model, batches[0], groups[0].iterations) if spec.counters else []

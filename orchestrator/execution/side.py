@@ -217,6 +217,8 @@ class Side:
             notices += [Notice(text, Code.BORROWED_CODE) for text in self.imports().doubts]
         for notice in notices:
             self.warn(notice)
+        # Without those that it writes, such as a log that `argv` names.
+        sources = {path: digest for path, digest in self.loaded.sources.items() if content_digest(path) == digest}
+        self.job.findings.digests[self.role] = "".join([*sources.values(), self.loaded.used.revision or ""])
         if self.job.task.lists_contents:
-            sources = self.loaded.sources.items()  # Without those that it writes, such as a log that `argv` names.
-            self.job.findings.contents |= {path: digest for path, digest in sources if content_digest(path) == digest}
+            self.job.findings.contents |= sources

@@ -31,6 +31,7 @@ class MetricCheck(RunningCheck):
         if left_out.ignore is not None and not metric.accepts_labels:
             raise DataError(f"`ignore` names a label, and mode {mode} reads none")
         self._metric, self._changes, self._spans = metric, Changes(metric), Spans()
+        self.higher_is_better = metric.higher_is_better
         self._tally: Tally = Counter()
         self._row = 0
 

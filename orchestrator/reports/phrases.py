@@ -1,10 +1,11 @@
 """The words that every summary uses for a run and its cases."""
 
+import re
 import shlex
 
 from orchestrator import results
 from orchestrator.results import RED, CaseResult, Results
-from orchestrator.wording import listing, plural
+from orchestrator.wording import listing, number, plural, printable, shorten
 
 _WORDS = {
     results.EXIT_PASSED: "Passed",
@@ -14,6 +15,7 @@ _WORDS = {
     results.EXIT_INTERRUPTED: "Interrupted",
 }
 _MOST_URGENT_FIRST = ("failed", "xpassed", "error", "not_run", "passed", "xfailed", "skipped")
+_LOG_LINES = 6
 
 
 def verdict_word(run: Results) -> str:
@@ -72,6 +74,38 @@ def changes(run: Results) -> dict[str, list[str]]:
     ids = {kind: [case.id for case in run.cases if case.change == kind] for kind in ("regressed", "fixed", "new")}
     ids["gone"] = run.baseline.gone if run.baseline else []
     return {kind: each for kind, each in ids.items() if each}
+
+
+def figure_lines(case: CaseResult) -> list[str]:
+    """What there is to say of a case, other than why it is red."""
+    lines = [f"{check.title}: {check.message}" for check in case.checks[:6]] if case.status == "passed" else []
+    if timed := case.benchmark:
+        lines.append(f"median {number(timed.median_ms, 4)} ms, {number(timed.throughput, 5)} samples a second")
+    if timed and timed.ttft_ms is not None:
+        later = "" if timed.tpot_ms is None else f", each later one {number(timed.tpot_ms, 4)} ms"
+        lines.append(
+            f"first token {number(timed.ttft_ms, 4)} ms{later}, {number(timed.tokens_per_second, 4)} tokens a second"
+        )
+    return lines + [f"note: {note}" for note in case.notes]
+
+
+def last_words(case: CaseResult) -> list[str]:
+    """The end of what a case printed before an error that has no traceback."""
+    if not (case.log_tail and case.status == "error") or "Traceback" in case.log_tail:
+        return []
+    printed = re.split(r"Fatal Python error|(?:Current t|T)hread 0x|Stack \(most|\n?--- a", case.log_tail)[0]
+    return [f"| {shorten(line, 200)}" for line in printed.splitlines()[-_LOG_LINES:]]
+
+
+def next_steps(run: Results, case: CaseResult) -> dict[str, str]:
+    """Commands, by what they are for."""
+    commands = {"which node": locate_command(run, case), "rerun": rerun_command(run, case)}
+    return {purpose: command for purpose, command in commands.items() if command}
+
+
+def failure_text(run: Results, case: CaseResult) -> str:
+    steps = [f"{purpose}: {command}" for purpose, command in next_steps(run, case).items()]
+    return printable("\n".join([f"{status_word(case)}: {case.message}", *last_words(case), *steps]))
 
 
 def far_end(side: results.SideRecord) -> str:

@@ -2,7 +2,8 @@
 
 import csv
 import io
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 from orchestrator.results import Check, Results
 from orchestrator.wording import spreadsheet_text
@@ -14,29 +15,28 @@ _TOKEN_COLUMNS = ("ttft_ms", "tpot_ms", "tokens_per_second")
 
 
 def render(run: Results) -> Iterator[str]:
+    text = io.StringIO()
+    text.write("\ufeff")  # Without it, Excel doesn't read UTF-8.
+    csv.writer(text).writerows(rows(run, spreadsheet_text))
+    yield text.getvalue()
+
+
+def rows(run: Results, written: Callable[[str], str] = str) -> Iterator[list[Any]]:
+    """The header comes first. Users' texts go through `written`."""
     names = dict.fromkeys(name for case in run.cases for check in case.checks for name in check.metrics)
     if any(case.benchmark for case in run.cases):
         names |= dict.fromkeys(_BENCHMARK_COLUMNS)
     if any(case.benchmark and case.benchmark.ttft_ms is not None for case in run.cases):
         names |= dict.fromkeys(_TOKEN_COLUMNS)
     figures = [name for name in names if name not in _TEXT_COLUMNS + _CASE_COLUMNS]
-    text = io.StringIO()
-    text.write("\ufeff")  # Without it, Excel doesn't read UTF-8.
-    writer = csv.writer(text)
-    writer.writerow([*_TEXT_COLUMNS, *map(spreadsheet_text, figures), *_CASE_COLUMNS])
+    yield [*_TEXT_COLUMNS, *map(written, figures), *_CASE_COLUMNS]
     for case in run.cases:
         timing = case.benchmark.model_dump(include={*_BENCHMARK_COLUMNS, *_TOKEN_COLUMNS}) if case.benchmark else {}
-        about = [case.reason, case.change, *(spreadsheet_text(each or "") for each in (case.runtime, case.device))]
+        about = [case.reason, case.change, *(each and written(each) for each in (case.runtime, case.device))]
         checks: Sequence[Check | None] = case.checks
         for check in checks or [None]:
             values = timing if check is None else timing | check.metrics
-            texts = (
-                case.id,
-                case.status,
-                *(("", "", case.message) if check is None else (check.mode, check.output or "", check.message)),
-            )
+            own = (None, None, case.message) if check is None else (check.mode, check.output, check.message)
+            texts = [each and written(each) for each in (case.id, case.status, *own)]
             passed = None if check is None else check.passed
-            writer.writerow(
-                [*map(spreadsheet_text, texts), *map(values.get, figures), passed, *about, round(case.seconds, 4)]
-            )
-    yield text.getvalue()
+            yield [*texts, *map(values.get, figures), passed, *about, round(case.seconds, 4)]

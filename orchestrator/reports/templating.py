@@ -2,6 +2,7 @@
 
 import functools
 import math
+import urllib.parse
 from pathlib import Path
 from typing import Any
 
@@ -31,7 +32,9 @@ def environment(overrides: Path | None = None) -> jinja2.Environment:
         "shape": wording.shape_text,
         "line": wording.one_line,
         "log10": math.log10,
+        "quoted": functools.partial(urllib.parse.quote, safe="", errors="replace"),
     }
+    jinja.globals["plural"] = wording.plural
     jinja.tests["finite"] = math.isfinite
     return jinja
 

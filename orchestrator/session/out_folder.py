@@ -48,11 +48,11 @@ def write_whole(path: Path, parts: Iterable[str]) -> None:
 
 def holds_reports(folder: Path) -> bool:
     """Whether a run wrote here, as opposed to something else that uses the same file names."""
-    return _holds_our_page(folder) or is_record(folder / RESULTS) or is_record(folder / JOURNAL)
+    return is_our_page(folder / HTML) or is_record(folder / RESULTS) or is_record(folder / JOURNAL)
 
 
-def _holds_our_page(folder: Path) -> bool:
-    with contextlib.suppress(OSError), (folder / HTML).open("rb") as file:
+def is_our_page(path: Path) -> bool:
+    with contextlib.suppress(OSError), path.open("rb") as file:
         return b'content="orchestrator"' in file.read(300)
     return False
 
@@ -88,7 +88,7 @@ class OutFolder:
     def retire_last_run(self) -> None:
         """From here on, nothing in the folder reads as green until this run says so."""
         with writing(self.path):
-            if _holds_our_page(self.path):
+            if is_our_page(self.path / HTML):
                 self._remove_summaries()
             self._require_no_strangers()
             self._remove_summaries()

@@ -5,7 +5,7 @@ import datetime
 import os
 import time
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -21,7 +21,8 @@ from orchestrator.scheduler.process import WorkerProcess
 from orchestrator.scheduler.revisions import Revisions
 from orchestrator.scheduler.tasks import mark_shared_references, task_for
 from orchestrator.session import environment, partial_runs, shards
-from orchestrator.session.baseline import compare_with_baseline
+from orchestrator.session.baseline import Earlier, compare_with_baseline
+from orchestrator.session.digests import Digests
 from orchestrator.session.interrupts import Stop, stop_on_signals
 from orchestrator.session.out_folder import OutFolder, add_to_step_summary, case_folder, writing
 from orchestrator.session.stale_reports import default_out, retired_on_failure
@@ -46,7 +47,7 @@ class RunOptions:
     setup_timeout: float | None = None
     shard: tuple[int, int] | None = None
     failed: Results | None = None
-    baseline: tuple[str, Results] | None = None
+    find_baseline: Callable[[Suite], Earlier | None] = lambda _: None
     update_known_failures: bool = False
     all_mismatches: bool = False
     cluster: str | None = None
@@ -81,12 +82,13 @@ def run_suite(
             selected = select_in(suite, options.globs, options.tags)
             if options.update_known_failures and not any(case.known_failures for case in suite.cases):
                 raise UsageError("--update-known-failures needs `known_failures: FILE` in the suite")
+            baseline = options.find_baseline(suite)
             if options.strict:
                 suite.require_no_warnings()
             if options.failed is not None and partial_runs.leaves_nothing_to_rerun(options.failed, suite):
                 return None
         with contextlib.closing(OutFolder(options.out or default_out(suite.name))) as folder:
-            run = _Run(options, suite, selected, folder, watcher or Watcher(), stop)
+            run = _Run(options, suite, selected, baseline, folder, watcher or Watcher(), stop)
             run.execute(worker)
             run.results.seconds = time.monotonic() - started
             run.conclude()
@@ -99,6 +101,7 @@ class _Run:
         options: RunOptions,
         suite: Suite,
         selected: list[PlannedCase],
+        baseline: Earlier | None,
         folder: OutFolder,
         watcher: Watcher,
         stop: Stop,
@@ -107,8 +110,7 @@ class _Run:
         selected_by = partial_runs.flags_that_select(options.globs, options.tags, failed=options.failed is not None)
         replaced = folder.last_record() if selected_by or options.shard else None
         folder.retire_last_run()
-        self.before = {case.id: case for case in options.baseline[1].cases} if options.baseline else None
-        self.revisions = Revisions()
+        self.baseline, self.revisions, self.digests = baseline, Revisions(), Digests()
         self.known_failure_changes: dict[Path, dict[int, Xfail | None]] = defaultdict(dict)
         selected, gone = self._only_failed(selected)
         if not selected:
@@ -116,11 +118,13 @@ class _Run:
         index, count = options.shard or (1, 1)
         self.positions = range(len(selected))[index - 1 :: count]
         self.selected, self.cases = selected, selected[index - 1 :: count]
+        now = datetime.datetime.now(datetime.UTC)
         self.results = Results(
             version=1,
             suite=suite.name,
             description=suite.description,
-            started=datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
+            started=now.isoformat(timespec="seconds"),
+            started_ms=now.microsecond // 1000,
             environment=environment.machine(suite.path.parent),
             command=options.command(),
             warnings=[printable(str(each)) for each in suite.warnings],
@@ -132,10 +136,10 @@ class _Run:
             self.results.still_red = partial_runs.still_red(earlier, settled, suite if selected_by else None)
         if options.shard:
             self.results.shards = shards.start_shard(index, count, suite, selected)
-        if options.baseline and self.before is not None:
+        if baseline:
             ids = {case.id for case in suite.cases}
             self.results.baseline = Baseline(
-                source=options.baseline[0], gone=[each for each in self.before if each not in ids]
+                source=baseline.source, gone=[each for each in baseline.outcomes if each not in ids]
             )
 
     def _only_failed(self, selected: list[PlannedCase]) -> tuple[list[PlannedCase], set[str]]:
@@ -157,8 +161,8 @@ class _Run:
             result.description = case.description
         if result.status != "not_run" and (side := result.used or case.plan.model):
             result.runtime, result.device = side.runtime, side.device
-        if self.before is not None:
-            compare_with_baseline(result, self.before.get(result.id))
+        if self.baseline:
+            compare_with_baseline(result, self.baseline.outcomes.get(result.id))
         return result
 
     def execute(self, worker: WorkerProcess | None) -> None:
@@ -201,6 +205,9 @@ class _Run:
         result = verdict.judge(case.id, case.plan, findings, strict=self.options.strict)
         if os.path.isdir(artefacts):  # noqa: PTH112 (pathlib is slow for 100,000 cases)
             result.folder = case_folder(result.id)
+        result.digests = self.digests.of(case, findings)
+        if result.benchmark and result.benchmark.cpu == self.results.environment[environment.CPU]:
+            result.benchmark.cpu = None
         self.results.cases[i] = self._placed(result, i)
         self.folder.journal(result)
         if self.results.shards:

@@ -11,7 +11,7 @@ from orchestrator.data.specs import BuildSpec
 from orchestrator.errors import UsageError
 from orchestrator.fingerprint import Fingerprint, digest_of
 from orchestrator.results import CaseResult, Results, Shards
-from orchestrator.session.environment import GIT_COMMIT
+from orchestrator.session.environment import CPU, GIT_COMMIT
 from orchestrator.suite.loader import Suite
 from orchestrator.suite.template import PlannedCase
 
@@ -71,6 +71,9 @@ def merge(runs: Sequence[tuple[Path, Results]]) -> Results:
     for run in records:
         for case in run.cases if run.command != first.command else ():
             case.command = case.command or run.command
+        if any(other.environment.get(CPU) != run.environment.get(CPU) for other in records):
+            for timed in filter(None, (case.benchmark for case in run.cases)):
+                timed.cpu = timed.cpu or run.environment.get(CPU)
         for key, value in run.environment.items():
             seen = merged.environment.setdefault(key, value)
             merged.environment[key] = seen if value in seen.split(" | ") or value == seen else f"{seen} | {value}"

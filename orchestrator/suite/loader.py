@@ -93,6 +93,12 @@ def load_suite(name: str, variables: Mapping[str, Any], purpose: Purpose = "run"
     return _suite_of([chain[-1] for chain in chains], list(cases.values()), variables)
 
 
+def declared_variables(name: str) -> set[str]:
+    path = find_suite(name)
+    chains = _with_includes((SuiteFile(path, {}, set()),), {}, {path.resolve()})
+    return {variable for chain in chains for variable in chain[-1].variables.names()}
+
+
 def _suite_of(files: list[SuiteFile], cases: list[PlannedCase], variables: Mapping[str, Any]) -> Suite:
     root = files[0]
     suite = Suite(

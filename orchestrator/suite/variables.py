@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NoReturn
 
+from orchestrator.errors import UsageError
 from orchestrator.plan.mistakes import Route
 from orchestrator.suite import limits
 from orchestrator.suite.scalars import as_text, as_typed, read_scalar
@@ -169,3 +170,13 @@ def _environment_value(text: str) -> Any:
     """A number stays one, so that `atol: ${env:ATOL}` works; it still reads as typed within a text."""
     value = read_scalar(text)
     return value if isinstance(value, int | float) else text
+
+
+def assignments(texts: list[str] | None, flag: str) -> dict[str, Any]:
+    values = {}
+    for text in texts or ():
+        name, equals, value = text.partition("=")
+        if not (name and equals):
+            raise UsageError(f"{flag} {text}: write it as NAME=VALUE")
+        values[name.strip()] = command_line_value(value)
+    return values

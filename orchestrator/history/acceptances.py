@@ -1,0 +1,65 @@
+"""Changes for the worse that a team meant."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from orchestrator.errors import UsageError
+from orchestrator.history.entries import Acceptance, AcceptedChange
+from orchestrator.history.records import Change, Review
+from orchestrator.history.tables import Tables
+from orchestrator.wording import listing, matches_glob, printable
+
+ALL = "all"
+
+
+def accept(tables: Tables, review: Review, commits: Sequence[str], globs: Sequence[str], reason: str) -> Acceptance:
+    """Of the standing changes that began at these commits, in the cases that match."""
+    chosen = [change for commit in commits for change in _at(commit, review.standing)]
+    for glob in globs:
+        if not any(matches_glob(change.id, glob) for change in chosen):
+            ids = listing(dict.fromkeys(change.id for change in chosen))
+            raise UsageError(f"-k {glob} matches no case with a change to accept there; those are: {ids}")
+    changes = [_accepted(x) for x in chosen if not globs or any(matches_glob(x.id, glob) for glob in globs)]
+    return Acceptance(version=1, kind="acceptance", as_of=tables.starts[-1], reason=printable(reason), changes=changes)
+
+
+def _at(typed: str, standing: list[Change]) -> list[Change]:
+    if not standing:
+        raise UsageError(f"--accept {typed}: no change for the worse stands")
+    if typed == ALL:
+        return standing
+    commits = dict.fromkeys(change.commit for change in standing if change.commit)
+    matching = [typed] if typed in commits else [each for each in commits if typed and each.startswith(typed.lower())]
+    if len(matching) != 1:
+        problem = "several commits start like that" if matching else "no standing change began at that commit"
+        raise UsageError(f"--accept {typed}: {problem}; give one of: {listing([*(matching or commits), ALL])}")
+    return [change for change in standing if change.commit == matching[0]]
+
+
+def _accepted(change: Change) -> AcceptedChange:
+    low, high = sorted((change.before, change.after))
+    facts = change.model_dump(include={"suite", "id", "figure", "machine", "commit"})
+    return AcceptedChange(**facts, low=low - change.margin, high=high + change.margin)
+
+
+def apply(acceptances: list[Acceptance], standing: list[Change]) -> None:
+    by_case: dict[tuple[str, str], list[Change]] = defaultdict(list)
+    for change in standing:
+        by_case[change.suite, change.id].append(change)
+    for acceptance in acceptances:
+        accepted: dict[tuple[str, str], list[AcceptedChange]] = defaultdict(list)
+        for each in acceptance.changes:
+            accepted[each.suite, each.id].append(each)
+        for case, of_the_case in accepted.items():
+            for change in by_case[case]:
+                if change.started <= acceptance.as_of and _covers(of_the_case, change):
+                    change.state, change.reason = "accepted", acceptance.reason or None
+
+
+def _covers(accepted: list[AcceptedChange], change: Change) -> bool:
+    low, high = sorted((change.before, change.after))
+    own = [each for each in accepted if each.figure == change.figure and each.machine in (None, change.machine)]
+    if own:
+        return any(each.low <= low and high <= each.high for each in own)
+    # The same step may show in a timing only some runs later.
+    return not change.creep and any(change.commit and each.commit == change.commit for each in accepted)

@@ -1,0 +1,66 @@
+"""`--baseline` on a history: the latest run of the nearest ancestor commit."""
+
+from collections import defaultdict
+from pathlib import Path
+
+from orchestrator.history import folder as stored
+from orchestrator.history.entries import Entry
+from orchestrator.notices import Code
+from orchestrator.session.baseline import Earlier, Outcome
+from orchestrator.session.environment import DIRTY, ask_git
+from orchestrator.suite.loader import Suite
+
+_MOST_COMMITS = 100_000
+_GIT_SECONDS = 60
+
+
+def nearest_ancestor(folder: Path, suite: Suite) -> Earlier | None:
+    """If there is none, or a file is damaged, the suite gets a warning."""
+    # In this order, no commit comes before one that descends from it.
+    listed = ask_git(suite.path.parent, "rev-list", "--date-order", f"-{_MOST_COMMITS}", "HEAD", patience=_GIT_SECONDS)
+    if not listed:
+        suite.warn(f"there is no baseline: {folder} is a history, and git knows of no commit here", Code.NO_BASELINE)
+        return None
+    runs, ancestors = _Runs(folder, suite), listed.split()
+    # Uncommitted edits make a run say less of its commit.
+    if earlier := runs.nearest(ancestors) or runs.nearest([commit + DIRTY for commit in ancestors]):
+        return earlier
+    why = f"{folder} has no run of the suite {suite.name!r} at this commit or an ancestor"
+    is_shallow = ask_git(suite.path.parent, "rev-parse", "--is-shallow-repository") == "true"
+    advice = "; this clone is shallow, so fetch more with `git fetch --unshallow`" if is_shallow else ""
+    suite.warn(f"there is no baseline: {why}{advice}", Code.NO_BASELINE)
+    return None
+
+
+class _Runs:
+    """A suite's runs by commit. A file whose name shows its commit is read only if that one is asked for."""
+
+    def __init__(self, folder: Path, suite: Suite) -> None:
+        self._folder, self._suite = folder, suite
+        self._unread: dict[str | None, list[Path]] = defaultdict(list)
+        self._read: dict[str | None, list[Entry]] = defaultdict(list)
+        for path in stored.files_of(folder):
+            self._unread[stored.commit_in_name(path)].append(path)
+
+    def _latest_first(self, commit: str) -> list[Entry]:
+        files = self._unread.pop(None, []) + self._unread.pop(commit[: stored.COMMIT_IN_NAMES], [])
+        for entry in stored.read_all(files, lambda problem: self._suite.warn(problem, Code.DAMAGED_HISTORY)):
+            if isinstance(entry, Entry) and entry.suite == self._suite.name:
+                self._read[entry.commit].append(entry)
+        return sorted(self._read.pop(commit, []), key=lambda entry: entry.started, reverse=True)
+
+    def nearest(self, commits: list[str]) -> Earlier | None:
+        """Cases that a shard or a partial run left out come from the runs before it."""
+        outcomes: dict[str, Outcome] = {}
+        source = ""
+        for commit in commits:
+            entries = self._latest_first(commit)
+            for entry in entries:
+                for case in (case for case in entry.cases if case.status != "not_run"):
+                    outcomes.setdefault(case.id, Outcome(case.status, case.figures()))
+                    source = source or f"{self._folder}, at commit {commit}"
+                if entry.scope == "whole":
+                    break
+            if any(entry.scope != "partial" for entry in entries):
+                break
+        return Earlier(source, outcomes) if outcomes else None

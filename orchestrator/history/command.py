@@ -1,0 +1,79 @@
+"""`history`: from a folder of runs to a folder of reports."""
+
+import contextlib
+import shlex
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from orchestrator.errors import NothingSelectedError, UsageError
+from orchestrator.history import acceptances, flat_csv, page, phrases
+from orchestrator.history import folder as stored
+from orchestrator.history.entries import entry_of
+from orchestrator.history.records import Review
+from orchestrator.history.review import review_of
+from orchestrator.history.series import series_of
+from orchestrator.history.tables import read_tables
+from orchestrator.session.out_folder import OutFolder, is_our_page, write_whole, writing
+from orchestrator.session.stored_runs import read_run
+from orchestrator.wording import plural
+
+HTML, _CSV, _JSON = "history.html", "history.csv", "history.json"
+
+
+@dataclass
+class HistoryOptions:
+    folder: Path
+    out: Path
+    add: Sequence[Path]
+    gate: bool
+    accept: Sequence[str]
+    globs: Sequence[str]
+    reason: str
+
+    @property
+    def accept_command(self) -> str:
+        """Once a commit is added."""
+        return shlex.join(["orchestrator", "history", str(self.folder), "--accept"])
+
+
+def review_history(options: HistoryOptions, tell: Callable[[str], None]) -> Review:
+    stored.require_apart(options.folder, options.out)
+    retire_reports(options.out)
+    if (options.globs or options.reason) and not options.accept:
+        raise UsageError("-k and --reason go with --accept")
+    if options.add:
+        tell(_add(options.add, options.folder))
+    tables = read_tables(options.folder)
+    if tables.runs.empty:
+        advice = f"{options.folder} holds no run; add some with `run --history` or `history --add`"
+        raise NothingSelectedError("\n".join([*tables.passed_over, advice]))
+    all_series = list(series_of(tables))
+    review = review_of(tables, all_series)
+    if options.accept:
+        acceptance = acceptances.accept(tables, review, options.accept, options.globs, options.reason)
+        stored.add(options.folder, acceptance)
+        before = len(phrases.by_case_and_commit(review.standing))
+        acceptances.apply([acceptance], review.standing)
+        tell(f"accepted {plural(before - len(phrases.by_case_and_commit(review.standing)), 'change')}")
+    with contextlib.closing(OutFolder(options.out)):
+        write_whole(options.out / HTML, page.render(tables, all_series, review, options.accept_command))
+        write_whole(options.out / _CSV, flat_csv.render(tables))
+        write_whole(options.out / _JSON, [review.model_dump_json(indent=1), "\n"])
+    if options.gate and not all_series:
+        raise NothingSelectedError(f"no run in {options.folder} has a figure, so the gate has nothing to judge")
+    return review
+
+
+def retire_reports(out: Path) -> None:
+    """The last ones must not be taken for those of a command that failed."""
+    if is_our_page(out / HTML):
+        with writing(out):
+            for name in (_JSON, _CSV, HTML):
+                (out / name).unlink(missing_ok=True)
+
+
+def _add(reports: Sequence[Path], folder: Path) -> str:
+    added = sum(stored.add(folder, entry_of(read_run(report), report)) for report in reports)
+    known = f"; {len(reports) - added:,} there already" if added < len(reports) else ""
+    return f"added {plural(added, 'run')} to {folder}{known}"

@@ -1,0 +1,64 @@
+"""What happened to each case, apart from its figures: edits, flakiness, and its removal."""
+
+from collections import defaultdict
+
+import pandas as pd
+
+from orchestrator.history.records import Edit, Flake
+from orchestrator.history.tables import CASE, Tables
+from orchestrator.results import RED
+from orchestrator.session.environment import DIRTY
+
+Case = tuple[str, str]  # Its suite and its id.
+_JUDGED_RED, _GREEN = RED - {"not_run"}, {"passed", "xfailed"}
+
+
+def edits_in(tables: Tables) -> list[Edit]:
+    """A run that doesn't know a part's digest is passed over."""
+    known: dict[Case, dict[str, str]] = defaultdict(dict)
+    edits = []
+    for run, suite, case_id, digests in tables.cases[["run", *CASE, "digests"]].itertuples(index=False):
+        last = known[suite, case_id]
+        if edited := [part for part, digest in digests if last.get(part, digest) != digest]:
+            edits.append(Edit(id=case_id, commit=tables.commits[run], edited=edited, suite=suite, run=run))
+        last.update(digests)
+    return edits
+
+
+def flakes_in(tables: Tables) -> list[Flake]:
+    flakes: dict[Case, Flake] = {}
+
+    def flake_of(suite: str, case_id: str) -> Flake:
+        return flakes.setdefault((suite, case_id), Flake(suite=suite, id=case_id, retries=[], commits=[]))
+
+    cases = tables.cases.join(tables.runs["commit"], on="run")
+    for run, suite, case_id in cases.loc[cases["flaky"], ["run", *CASE]].itertuples(index=False):
+        flake_of(suite, case_id).retries.append(run)
+    # Two runs with uncommitted edits needn't have run the same code.
+    clean = cases[cases["commit"].isin([x for x in cases["commit"].cat.categories if not x.endswith(DIRTY)])]
+    red, green = (
+        clean.loc[clean["status"].isin(statuses), [*CASE, "commit", "device"]].drop_duplicates()
+        for statuses in (_JUDGED_RED, _GREEN)
+    )
+    for suite, case_id, commit in red.merge(green)[[*CASE, "commit"]].drop_duplicates().itertuples(index=False):
+        flake_of(suite, case_id).commits.append(commit)
+    return list(flakes.values())
+
+
+def latest_runs(cases: pd.DataFrame) -> dict[Case, int]:
+    latest = cases.drop_duplicates(CASE, keep="last")
+    return dict(zip(zip(latest["suite"], latest["id"], strict=True), latest["run"], strict=True))
+
+
+def removed_cases(tables: Tables) -> set[Case]:
+    """Those that no run has had since the commit of their suite's latest whole run."""
+    runs = tables.runs
+    since = {}
+    for run, suite, commit in runs[runs["scope"] == "whole"].groupby("suite").tail(1)[["suite", "commit"]].itertuples():
+        since[suite] = min([run, *runs.index[(runs["suite"] == suite) & (runs["commit"] == commit)]])
+    return {case for case, run in latest_runs(tables.cases).items() if run < since.get(case[0], 0)}
+
+
+def red_at_last(tables: Tables) -> list[Case]:
+    latest = tables.cases[tables.cases["status"] != "not_run"].drop_duplicates(CASE, keep="last")
+    return list(latest.loc[latest["status"].isin(RED), CASE].itertuples(index=False, name=None))

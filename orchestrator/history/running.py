@@ -1,0 +1,43 @@
+"""What `run` does with a history. None of this imports pandas."""
+
+import functools
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+from orchestrator.history import folder as stored
+from orchestrator.history.ancestor import nearest_ancestor
+from orchestrator.history.entries import entry_of
+from orchestrator.results import Results
+from orchestrator.session.baseline import Earlier
+from orchestrator.session.out_folder import writing
+from orchestrator.session.stored_runs import PREVIOUS, read_run, record_in
+from orchestrator.suite.loader import Suite
+
+
+def prepare(history: Path, out: Path | None) -> None:
+    """Better to learn now than after a long run that it can't be kept."""
+    stored.require_apart(history, out)
+    stored.create(history)
+    with writing(history):
+        tempfile.TemporaryFile(dir=history).close()
+
+
+def keep(run: Results, history: Path) -> None:
+    stored.add(history, entry_of(run, "this run"))
+
+
+def baseline_finder(location: Path | None, history: Path | None) -> Callable[[Suite], Earlier | None]:
+    """A run's record is read at once, since the new run may replace it."""
+    if location is None:
+        return lambda _: None
+    if _is_history(location) or (history and location.resolve() == history.resolve()):  # That one may be empty yet.
+        return functools.partial(nearest_ancestor, location)
+    earlier = Earlier.of(str(location), read_run(location))
+    return lambda _: earlier
+
+
+def _is_history(location: Path) -> bool:
+    if not location.is_dir() or record_in(location) or (location / PREVIOUS).exists():
+        return False
+    return any(stored.read_all(stored.files_of(location), lambda _: None))

@@ -1,0 +1,62 @@
+"""Where a series of values moved to another level, and stayed there."""
+
+import itertools
+from typing import NamedTuple
+
+import numpy as np
+
+from orchestrator.dtypes import Array
+
+_ROUNDING = 1e-9  # Relative.
+_CREEP_FROM = 3  # Steps one way, in as many runs.
+
+
+class Shift(NamedTuple):
+    start: int  # The first value that has left the old level.
+    end: int  # The first at the new one. For a step, that is `start`.
+    before: float
+    after: float
+    margin: float = 0.0  # Levels that differ by no more can't be told apart.
+
+
+def are_equal(values: Array | float, others: Array | float) -> Array:
+    return np.isclose(values, others, rtol=_ROUNDING, atol=0)
+
+
+def _starts_of_levels(values: Array) -> Array:
+    return np.flatnonzero(np.r_[True, ~are_equal(values[1:], values[:-1])])
+
+
+def jitters(values: Array) -> bool:
+    """Whether a figure that should have no noise has some: it turns round in a quarter of the runs, and 4 or more."""
+    levels = values[_starts_of_levels(values)]
+    rises = levels[1:] > levels[:-1]
+    return int(np.count_nonzero(rises[1:] != rises[:-1])) >= max(4, len(values) / 4)
+
+
+def exact_shifts(values: Array) -> list[Shift]:
+    """With no noise, each step counts unless the next run takes it back."""
+    steps: list[Shift] = []
+    for start in map(int, _starts_of_levels(values)[1:]):
+        if steps and steps[-1].start == start - 1 and are_equal(values[start], values[start - 2]):
+            steps.pop()
+        else:
+            steps.append(Shift(start, start, float(values[start - 1]), float(values[start])))
+    return [shift for streak in _streaks(steps) for shift in _as_creep(streak)]
+
+
+def _streaks(steps: list[Shift]) -> list[list[Shift]]:
+    """Steps that go the same way in one run after another."""
+    streaks = [steps[:1]]
+    for last, step in itertools.pairwise(steps):
+        if step.start == last.start + 1 and (step.after > step.before) == (last.after > last.before):
+            streaks[-1].append(step)
+        else:
+            streaks.append([step])
+    return streaks
+
+
+def _as_creep(streak: list[Shift]) -> list[Shift]:
+    if len(streak) < _CREEP_FROM:
+        return streak
+    return [Shift(streak[0].start, streak[-1].end, streak[0].before, streak[-1].after)]

@@ -1,0 +1,144 @@
+"""Which suites pytest runs, and their cases as its items."""
+
+import contextlib
+import os
+import re
+from collections.abc import Generator, Iterator
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from orchestrator.errors import UsageError
+from orchestrator.pytest_plugin.items import CaseItem, Runner, SuiteWarning
+from orchestrator.pytest_plugin.outcome import Outcome
+from orchestrator.pytest_plugin.turns import Turns
+from orchestrator.scheduler.tasks import mark_shared_references
+from orchestrator.session.run import RunOptions
+from orchestrator.suite.finder import find_suite
+from orchestrator.suite.loader import Suite, declared_variables, load_suite
+from orchestrator.suite.variables import assignments
+from orchestrator.wording import printable
+
+# As marks, these would change how a test runs or ends: a tag `xfail` must not excuse a failure.
+_MARKS_THAT_ACT = frozenset(
+    {"skip", "skipif", "xfail", "parametrize", "usefixtures", "filterwarnings", "tryfirst", "trylast"}
+    | {"timeout", "flaky", "forked", "xdist_group"}
+)
+
+
+def register(config: pytest.Config) -> None:
+    turns = Turns(config)
+    try:
+        suites = Suites(config, Runner(turns))
+    except UsageError as error:
+        raise pytest.UsageError(printable(str(error))) from None
+    config.add_cleanup(suites.runner.close)
+    for plugin in (suites, turns, Outcome()):
+        config.pluginmanager.register(plugin)
+
+
+class Suites:
+    def __init__(self, config: pytest.Config, runner: Runner) -> None:
+        self.runner, self._config = runner, config
+        here, home = config.invocation_params.dir, (config.inipath.parent if config.inipath else config.rootpath)
+        self._of_flags = [_found(name, here) for name in config.option.orchestrator_suite or ()]
+        self._of_the_ini = [_found(name, home) for name in config.getini("orchestrator_suites")]
+        self._paths = list(dict.fromkeys([*self._of_flags, *self._of_the_ini]))
+        self._variables = assignments(config.option.orchestrator_var, "--orchestrator-var")
+        self._declared = {path: declared_variables(str(path)) for path in self._paths} if self._variables else {}
+
+    def pytest_collect_file(self, file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:
+        """For a suite that an argument names, as in `pytest suite.yaml::case`."""
+        return self._collector(file_path, parent) if file_path in self._paths and self._is_named(file_path) else None
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_make_collect_report(
+        self, collector: pytest.Collector
+    ) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
+        """For the others, which may lie where pytest doesn't look."""
+        report = yield
+        if isinstance(collector, pytest.Session):
+            wanted = [path for path in self._paths if self._is_wanted(path) and not self._is_named(path)]
+            report.result.extend(self._collector(path, collector) for path in wanted)
+        return report
+
+    def _arguments(self) -> list[Path]:
+        here = self._config.invocation_params.dir
+        return [Path(os.path.normpath(here / argument.partition("::")[0])) for argument in self._config.args]
+
+    def _is_named(self, path: Path) -> bool:
+        """pytest drops an argument that lies within another."""
+        arguments = self._arguments()
+        return path in arguments and not any(folder in path.parents for folder in arguments)
+
+    def _is_wanted(self, path: Path) -> bool:
+        """As with `testpaths`, arguments narrow down what the ini file lists."""
+        config = self._config
+        is_whole = config.args_source != config.ArgsSource.ARGS and config.invocation_params.dir == config.rootpath
+        return (
+            path in self._of_flags
+            or is_whole
+            or any(x == config.rootpath or x in path.parents for x in self._arguments())
+        )
+
+    def _collector(self, path: Path, parent: pytest.Collector) -> "SuiteCollector":
+        # A variable that no suite declares is left in, for the loader to refuse.
+        of_others = set().union(*self._declared.values()) - self._declared.get(path, set())
+        options = RunOptions(
+            suite=os.path.relpath(path, self._config.invocation_params.dir),
+            variables={name: value for name, value in self._variables.items() if name not in of_others},
+            strict=self._config.option.orchestrator_strict,
+        )
+        nodeid = os.path.relpath(path, self._config.rootpath)
+        return SuiteCollector.from_parent(
+            parent, name=path.name, path=path, nodeid=nodeid, run=options, runner=self.runner
+        )
+
+
+def _found(name: str, folder: Path) -> Path:
+    with contextlib.chdir(folder):
+        return Path(os.path.normpath(find_suite(name)))
+
+
+class SuiteCollector(pytest.Collector):
+    def __init__(self, *, run: RunOptions, runner: Runner, **keys: Any) -> None:
+        super().__init__(**keys)
+        self._options, self._runner = run, runner
+
+    def collect(self) -> Iterator[CaseItem]:
+        suite = self._load()
+        for warning in suite.warnings:
+            self.warn(SuiteWarning(printable(str(warning))))
+        marks = {tag: _mark_name(tag) for case in suite.cases for tag in case.tags or ()}
+        for name in set(marks.values()):
+            self.config.addinivalue_line("markers", f"{name}: a tag of a suite's cases")
+        items = [
+            CaseItem.from_parent(
+                self, name=printable(case.id), case=case, suite=suite, run=self._options, runner=self._runner
+            )
+            for case in suite.cases
+        ]
+        mark_shared_references([item.task for item in items])
+        for item in items:
+            for tag in item.case.tags or ():
+                item.add_marker(marks[tag])
+            if item.case.plan.skip:
+                item.add_marker(pytest.mark.skip(reason=printable(item.case.plan.skip)))
+            yield item
+
+    def _load(self) -> Suite:
+        try:
+            suite = load_suite(str(self.path), self._options.variables)
+            if self._options.strict:
+                suite.require_no_warnings()
+        except UsageError as error:
+            raise self.CollectError(printable(str(error))) from None
+        if not suite.cases:
+            raise self.CollectError(f"{self.path} has no cases")
+        return suite
+
+
+def _mark_name(tag: str) -> str:
+    name = re.sub(r"[^\w./+-]", "_", tag)
+    return f"tag_{name}" if name in _MARKS_THAT_ACT or not name[:1].isalnum() else name

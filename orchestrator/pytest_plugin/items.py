@@ -1,0 +1,82 @@
+"""A case as a test. It runs in a worker that stays from one case to the next, with its models loaded."""
+
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from orchestrator import verdict
+from orchestrator.execution.task import Task
+from orchestrator.findings import Findings
+from orchestrator.pytest_plugin.turns import Turns
+from orchestrator.reports import phrases
+from orchestrator.results import RED, CaseResult, Results
+from orchestrator.scheduler.dispatch import slot_counts, thread_share
+from orchestrator.scheduler.revisions import Revisions
+from orchestrator.scheduler.slot import Slot
+from orchestrator.scheduler.tasks import task_for
+from orchestrator.session.run import RunOptions
+from orchestrator.suite.loader import Suite
+from orchestrator.suite.template import PlannedCase
+from orchestrator.wording import one_line
+
+
+class SuiteWarning(UserWarning):
+    """About a suite, or one of its cases."""
+
+
+class Runner:
+    def __init__(self, turns: Turns) -> None:
+        self._turns, self._revisions = turns, Revisions()
+        self._slot = Slot(share=turns.processes)
+
+    def run(self, task: Task, suite: Suite) -> Findings:
+        task.threads = thread_share(task, self._turns.processes)
+        slots_of = slot_counts(suite.device_slots)
+        try:
+            with self._turns.holding({device: slots_of(device) for device in task.devices}):
+                self._revisions.settle(task, self._slot.run)
+                return self._slot.run(task)
+        except BaseException:  # Such as another plugin's timeout. The next case must not get this one's reply.
+            self.close()
+            raise
+
+    def close(self) -> None:
+        self._slot.close()
+
+
+class CaseItem(pytest.Item):
+    def __init__(self, *, case: PlannedCase, suite: Suite, run: RunOptions, runner: Runner, **keys: Any) -> None:
+        super().__init__(**keys)
+        self.case, self._suite, self._options, self._runner = case, suite, run, runner
+        self.task = task_for(case)
+        self.needs_the_machine = self.task.alone and not case.plan.skip
+        self.was_judged = False
+
+    def runtest(self) -> None:
+        findings = self._runner.run(self.task, self._suite)
+        result = verdict.judge(self.case.id, self.case.plan, findings, strict=self._options.strict)
+        run = Results(suite=self._suite.name, command=self._options.command(), cases=[result])
+        self.was_judged = verdict.has_judged(run)
+        self._show(result)
+        if result.status in RED:
+            pytest.fail(phrases.failure_text(run, result), pytrace=False)
+        if result.status == "xfailed":
+            pytest.xfail(one_line(result.message, 500))
+        for warning in result.warnings:
+            self.warn(SuiteWarning(f"{one_line(self.case.id)}: {warning}"))
+        if result.status == "skipped":
+            pytest.skip(one_line(result.message, 500))
+
+    def _show(self, result: CaseResult) -> None:
+        """For `-rP`, and beneath a failure."""
+        lines = phrases.figure_lines(result) + [f"warning: {each}" for each in result.warnings]
+        self.add_report_section("call", "figures", "\n".join(lines))
+
+    def repr_failure(self, excinfo: pytest.ExceptionInfo[BaseException], style: Any = None) -> Any:
+        if isinstance(excinfo.value, SuiteWarning):  # Under `-W error`.
+            return str(excinfo.value)
+        return super().repr_failure(excinfo, style)
+
+    def reportinfo(self) -> tuple[Path, int, str]:
+        return self.path, 0, self.name
