@@ -7,6 +7,8 @@ import pytest
 
 os.environ.update(ORT_DISABLE_TELEMETRY="1", HF_HUB_DISABLE_TELEMETRY="1")
 os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+os.environ.update(GIT_AUTHOR_NAME="test", GIT_AUTHOR_EMAIL="test@localhost")
+os.environ.update(GIT_COMMITTER_NAME="test", GIT_COMMITTER_EMAIL="test@localhost")
 os.environ.pop("GITHUB_STEP_SUMMARY", None)
 sys.modules["openvino_telemetry"] = None
 

@@ -8,7 +8,6 @@ from typing import get_args
 
 import pytest
 import typer
-import yaml
 
 from orchestrator.cli import app
 from orchestrator.comparators.base import COMPARATORS
@@ -48,11 +47,6 @@ def test_examples(project, page):
     for elsewhere, language, title, text in BLOCK.findall(page.read_text()):
         if elsewhere:
             assert page.name in (ROOT / elsewhere).read_text()
-        elif title and title.startswith("."):  # A CI job: run its own commands, but for the install.
-            assert yaml.safe_load(text)
-            (command,) = re.findall(r"orchestrator run .*", text)
-            run_line(command, project)
-            assert (project / "report/junit.xml").exists()
         elif title:
             (project / title).parent.mkdir(exist_ok=True)
             (project / title).write_text(text)

@@ -23,6 +23,7 @@ _MARGIN = 3
 # By how many variances a model with more parameters must lower the squared error:
 _COST_OF_A_SLOPE = 12
 _COST_OF_A_STEP = 7
+_COST_OF_A_STEP_IN_CREEP = 20  # Noise along a slope often looks like one.
 
 
 def noisy_shifts(values: Array, least: float) -> list[Shift]:
@@ -123,7 +124,8 @@ class _Series:
             return None
         slope = best_ramp(self.values, low, high)
         loss = self._misfit([slope], low, high) - self._misfit([first, second], low, high)
-        return slope if loss < _COST_OF_A_STEP else None
+        is_creeping = first.start < first.end or second.start < second.end
+        return slope if loss < (_COST_OF_A_STEP_IN_CREEP if is_creeping else _COST_OF_A_STEP) else None
 
     def _misfit(self, ramps: list[Ramp], low: int, high: int) -> float:
         places = [place for ramp in ramps for place in (ramp.start - 1, ramp.end)]

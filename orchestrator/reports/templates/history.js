@@ -64,20 +64,22 @@
     return finite.length ? [finite.reduce((a, b) => Math.min(a, b)), finite.reduce((a, b) => Math.max(a, b))] : [];
   }
 
-  function axisLabels(low, high, yOf) {
+  function axisLabels(low, high, infinities, yOf) {
     let digits = 3;
     while (digits < 8 && low !== high && low.toPrecision(digits) === high.toPrecision(digits)) digits++;
     const written = (value) => (value && Math.abs(value) < 1e-3 ? value.toExponential(digits - 1) : +value.toPrecision(digits + 1));
-    const label = (value) => svg("text", { x: CHART.left - 5, y: yOf(value) + 4, "text-anchor": "end" }, written(value));
-    return [...new Set([low, high])].filter(Number.isFinite).map(label);
+    const label = (value, text) => svg("text", { x: CHART.left - 5, y: yOf(value) + 4, "text-anchor": "end" }, text);
+    const ends = [...new Set([low, high])].filter(Number.isFinite);
+    return [...ends.map((value) => label(value, written(value))), ...infinities.map((each) => label(each, each))];
   }
 
   function chart(trend, edits) {
     const values = unpacked(trend.points), present = runsWithValues(values), [low, high] = rangeOf(values);
     const xOf = (run) => +(CHART.left + (PLOT.width * (run + 0.5)) / runs.length).toFixed(2);
+    const infinities = ["∞", "−∞"].filter((each) => values.includes(each)), margin = infinities.length ? 0.22 : 0.08;
     function yOf(value) {
       if (!Number.isFinite(value)) return value === "∞" ? CHART.top : CHART.bottom;
-      const share = low === high ? 0.5 : 0.08 + (0.84 * (value - low)) / (high - low);
+      const share = low === high ? 0.5 : margin + ((1 - 2 * margin) * (value - low)) / (high - low);
       return +(CHART.bottom - PLOT.height * share).toFixed(1);
     }
     const points = present.map((run) => `${xOf(run)},${yOf(values[run])}`);
@@ -88,7 +90,7 @@
     const picture = svg(
       "svg", { viewBox: `0 0 ${CHART.width} ${CHART.height}`, role: "img", tabindex: 0, "aria-label": `Trend of ${trend.figure}` },
       svg("rect", { class: "ground", ...PLOT }),
-      ...axisLabels(low, high, yOf),
+      ...axisLabels(low, high, infinities, yOf),
       svg("text", { x: CHART.left, y: CHART.height - 6 }, runs[0][0]),
       svg("text", { x: CHART.right, y: CHART.height - 6, "text-anchor": "end" }, runs.at(-1)[0]),
       ...trend.changes.map(mark),
