@@ -1,4 +1,4 @@
-"""How often `history` flags a steady timing, and how often it finds a change. The peer is a rule that many teams use."""
+"""How often `history` flags a steady timing, and how often it finds a change. The peer is a simple rule."""
 
 import numpy as np
 

@@ -98,6 +98,14 @@ class Project:
             finally:
                 process.kill()
 
+    def git(self, *words):
+        return subprocess.run(["git", *words], cwd=self.root, check=True, capture_output=True, text=True).stdout.strip()
+
+    def commit(self):
+        """Of all that git tracks."""
+        self.git("commit", "--all", "--allow-empty", "--message", str(time.time_ns()))
+        return self.git("rev-parse", "HEAD")
+
     def finished(self, process):
         return Finished(subprocess.CompletedProcess([], process.wait(120), "", ""), self.root / "out")
 

@@ -12,9 +12,9 @@ from typing import Any
 
 import pytest
 
-from orchestrator.wording import file_name
+from orchestrator.wording import file_name, plural
 
-_FOLDER = "orchestrator_locks"
+_FOLDER, _RAN_ALONE = "orchestrator_locks", "orchestrator_ran_alone"
 _POLL_SECONDS = 0.02
 
 
@@ -23,7 +23,7 @@ class Turns:
         given = getattr(config, "workerinput", {})
         self.processes: int = given.get("workercount", 1)
         self._folder: str | None = given.get(_FOLDER)
-        self._is_needed = False
+        self._is_needed, self._benchmarks = False, 0
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_configure_node(self, node: Any) -> None:
@@ -33,8 +33,20 @@ class Turns:
             node.config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
         node.workerinput[_FOLDER] = self._folder
 
-    def pytest_report_header(self) -> list[str]:
-        return ["orchestrator: while a benchmark runs, the other xdist workers wait"] if self._folder else []
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_makereport(self, item: pytest.Item) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        report = yield
+        if self._is_needed and report.when == "call" and _needs_the_machine(item):
+            setattr(report, _RAN_ALONE, True)
+        return report
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        self._benchmarks += hasattr(report, _RAN_ALONE)
+
+    def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
+        if self._benchmarks:
+            count = plural(self._benchmarks, "benchmark")
+            terminalreporter.line(f"orchestrator: {count} ran alone, while the other xdist workers waited")
 
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         self._is_needed = self._folder is not None and any(map(_needs_the_machine, session.items))

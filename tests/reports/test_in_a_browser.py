@@ -1,25 +1,11 @@
-import os
-import shutil
-
 import pytest
-from playwright.sync_api import sync_playwright
 
 from orchestrator import verdict
 from orchestrator.reports import summary_html
 from orchestrator.results import Results
 
+from pages import ATTACK, visit
 from project import echoing, failing, passing
-
-ATTACK = "</script><img src=x onerror=alert(1)>"
-
-
-@pytest.fixture(scope="module")
-def browser():
-    path = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
-    if path is None:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("no Chromium on PATH")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path)
 
 
 @pytest.fixture(scope="module")
@@ -45,16 +31,6 @@ def run(module_project):
             echoing("h", benchmark={"iterations": 5}),
         ]
     )
-
-
-def visit(browser, path, **settings):
-    page, trouble = browser.new_page(**settings), []
-    page.on("pageerror", lambda error: trouble.append(error))
-    page.on("dialog", lambda dialog: trouble.append(dialog))
-    page.on("request", lambda request: request.url == path.as_uri() or trouble.append(request))
-    page.goto(path.as_uri())
-    assert not trouble
-    return page
 
 
 def ids(page):

@@ -1,0 +1,18 @@
+import pytest
+
+from orchestrator.history.command import HistoryOptions, review_history
+
+
+@pytest.fixture
+def kept(tmp_path):
+    return tmp_path / "kept"
+
+
+@pytest.fixture
+def review(kept, tmp_path):
+    """`history` on the folder `kept`, without a process of its own."""
+
+    def call(*, add=(), gate=False, accept=(), globs=(), reason=""):
+        return review_history(HistoryOptions(kept, tmp_path / "trend", add, gate, accept, globs, reason), print)
+
+    return call

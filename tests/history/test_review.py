@@ -1,0 +1,166 @@
+"""Which changes stand, in made-up histories."""
+
+import numpy as np
+import pytest
+
+from orchestrator import UsageError
+from orchestrator.comparators.base import COMPARATORS
+from orchestrator.errors import NothingSelectedError
+from orchestrator.history.kinds import kind_of_metric
+from orchestrator.metrics.base import TaskMetric
+
+from made_up_runs import add_run, case, commit, latencies
+
+
+def add_accuracies(kept, values, first=0):
+    for number, accuracy in enumerate(values, first):
+        add_run(kept, number, [case("a", accuracy=accuracy)])
+
+
+def add_timings(kept, levels, first=0):
+    for number, ms in enumerate(latencies(np.random.default_rng(first), np.array(levels)), first):
+        add_run(kept, number, [case("a", ms)])
+
+
+def states(review):
+    return [change.state for change in review.changes]
+
+
+@pytest.mark.parametrize(
+    ("levels", "expected"),
+    [
+        ([10, 13], ["stands"]),
+        ([13, 10], [None]),
+        ([10, 13, 10], ["undone", None]),
+        ([10, 16, 12], ["stands", None]),
+        ([16, 10, 13], [None, "stands"]),
+        ([10, 13, 10, 13], ["undone", None, "stands"]),
+        ([10, 13, 20, 13], ["stands", "undone", None]),
+        ([10, 20, 14, 10], ["undone", None, None]),
+    ],
+)
+@pytest.mark.parametrize("is_timed", [True, False])
+def test_a_change_stands_until_its_level_is_back(kept, review, levels, expected, is_timed):
+    if is_timed:
+        add_timings(kept, np.repeat(levels, 15))
+    else:
+        add_accuracies(kept, 1 / np.repeat(levels, 2))
+    assert states(review()) == expected
+
+
+def test_only_removal_makes_a_change_gone(kept, review):
+    names = "removed", "skipped", "erring", "unchecked", "stays"
+    for number, accuracy in enumerate([0.9, 0.8]):
+        add_run(kept, number, [case(name, accuracy=accuracy) for name in names])
+    add_run(kept, 2, [case("stays", accuracy=0.8)], scope="partial")
+    add_run(kept, 3, [case("removed", accuracy=0.9)], suite="another")
+    assert states(review()) == ["stands"] * 5
+    left = [case("skipped", status="skipped"), case("erring", status="error"), case("unchecked", 1)]
+    add_run(kept, 4, [*left, case("stays", accuracy=0.8)])
+    found = review()
+    assert {change.id for change in found.standing} == {"skipped", "erring", "stays"}
+    assert "Red in their latest run: erring." in found.notes
+
+
+def test_machines(kept, review):
+    random = np.random.default_rng(0)
+    for number in range(40):
+        cpu, noise = number // 2 % 2, latencies(random, np.ones(3))
+        cases = [
+            case("steady", (10, 20)[cpu] * noise[0]),
+            case("slower-on-one", (20 if cpu and number >= 20 else 10) * noise[1]),
+            case("moved-to-a-gpu", (1, 50)[number < 20] * noise[2], device="cuda" if number < 20 else "cpu"),
+            case("rounds-by-cpu", accuracy=(0.9, 0.8999)[cpu]),
+            case("wronger", accuracy=0.9 if number < 22 else 0.8),
+        ]
+        add_run(kept, number, cases, f"cpu {cpu}")
+    found = {(change.id, change.machine, change.commit) for change in review().changes}
+    assert found == {("slower-on-one", "cpu 1", commit(22)), ("wronger", None, commit(22))}
+
+
+def test_an_acceptance_covers_what_was_seen_and_no_more(kept, review):
+    for number, accuracy in enumerate([0.9, 0.8, 0.8, 0.7]):
+        add_run(kept, number, [case("a", accuracy=accuracy), case("b", accuracy=accuracy)])
+    files = {path: path.read_bytes() for path in kept.iterdir()}
+    review(accept=[commit(1)[:7]], globs=["a"], reason="meant")
+    assert [(x.id, x.run, x.reason) for x in review().changes if x.state == "accepted"] == [("a", 1, "meant")]
+    assert not review(accept=["all"]).standing
+    add_accuracies(kept, [0.9, 0.9, 0.8], 4)
+    assert [change.run for change in review().standing] == [6]
+    assert files.items() < {path: path.read_bytes() for path in kept.iterdir()}.items()
+
+
+def test_accepted_creep_stands_again_if_it_goes_on(kept, review):
+    add_timings(kept, 10 * 1.005 ** np.arange(60))
+    assert states(review(accept=["all"])) == ["accepted"]
+    add_timings(kept, 10 * 1.005 ** np.arange(60, 100), 60)
+    assert review().standing
+
+
+def test_an_accepted_step_stays_accepted_as_runs_come(kept, review):
+    add_timings(kept, [10] * 30 + [11.5] * 5)
+    review(accept=["all"])
+    add_timings(kept, [11.5] * 40, 35)
+    assert states(review()) == ["accepted"]
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        ({"accept": [commit(0)]}, "no standing change began"),
+        ({"accept": [""]}, "no standing change began"),
+        ({"accept": ["all"], "globs": ["a", "z*"]}, r"-k z\* matches no case"),
+        ({"reason": "why"}, "go with --accept"),
+    ],
+)
+def test_an_acceptance_without_effect_is_refused(kept, review, flags, words):
+    add_accuracies(kept, [0.9, 0.8])
+    with pytest.raises(UsageError, match=words):
+        review(**flags)
+    assert len(list(kept.iterdir())) == 2
+
+
+def test_a_gate_needs_something_to_judge(kept, review):
+    kept.mkdir()
+    with pytest.raises(NothingSelectedError, match="holds no run"):
+        review(gate=True)
+    add_run(kept, 0, [case("a", status="error")])
+    with pytest.raises(NothingSelectedError, match="nothing to judge"):
+        review(gate=True)
+    add_run(kept, 1, [case("a", 10)])
+    assert "have fewer: a." in review(gate=True).notes[0]
+
+
+def test_directions(kept, review):
+    for number, x in enumerate([0.1, 0.2]):
+        checks = {
+            "wer on text": {"value": x, "drop": x, "samples": x},
+            "f1 on y": {"value": x},
+            "m.py:Cost on y": {"value": x},
+            "m.py:Mode on y": {"mean_error": x, "fit_score": x, "value": x},
+        }
+        add_run(kept, number, [case("a", checks=checks, higher_is_better={"m.py:Cost on y": False})])
+    found = review()
+    assert {change.figure for change in found.changes if change.worse} == {
+        "wer on text: value",
+        "wer on text: drop",
+        "m.py:Cost on y: value",
+        "m.py:Mode on y: mean_error",
+    }
+    assert {x.figure for x in found.changes if x.better} == {"f1 on y: value", "m.py:Mode on y: fit_score"}
+    assert len(found.warnings) == 1 and "unknown for m.py:Mode on y: value;" in found.warnings[0]
+
+
+def test_each_built_in_metric_has_its_direction():
+    metrics = [name for name in COMPARATORS.names() if issubclass(COMPARATORS[name], TaskMetric)]
+    lower = {name for name in metrics if kind_of_metric(f"{name} on y", "relative", None).higher_is_better is False}
+    assert lower == {"mae", "rmse", "wer", "cer", "perplexity"}
+
+
+def test_flaky_cases(kept, review):
+    pairs = {"flips": "failed", "crashes": "error", "cut-short": "not_run", "steady": "passed"}
+    for first, same in [(0, commit(0)), (2, commit(1) + "-dirty"), (4, None)]:
+        add_run(kept, first, [case(f"{name}-{first}") for name in pairs], commit=same)
+        add_run(kept, first + 1, [case(f"{name}-{first}", status=x) for name, x in pairs.items()], commit=same)
+    add_run(kept, 6, [case("retried", flaky=True), case("steady-0", status="failed")])
+    assert sorted(review().flaky) == ["crashes-0", "flips-0", "retried"]
