@@ -1,6 +1,6 @@
 """What a case costs, beside pytest doing the same work with JUnit output.
 
-python benchmarks/scheduler_cost.py [start] [small] [large] [nodes]
+python benchmarks/scheduler_cost.py [start] [small] [large] [nodes] [plugin] [unused]
 """
 
 import os
@@ -13,6 +13,7 @@ import onnx
 from timing import ORCHESTRATOR, alternately, call, print_table
 
 PYTEST = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "--junitxml=junit.xml"]
+WITH_PLUGIN = [*PYTEST, "-p", "orchestrator"]
 PEER = """
 import numpy as np, onnxruntime, pytest
 
@@ -65,11 +66,23 @@ def node_tests(folder):
     )
 
 
+def through_the_plugin(folder):
+    _, peer = small_cases(folder, 10_000)
+    return lambda: call([*WITH_PLUGIN, "--orchestrator-suite=suite.yaml", "--ignore=test_peer.py"], folder), peer
+
+
+def plugin_unused(folder):
+    (folder / "test_nothing.py").write_text("def test_nothing(): pass")
+    return lambda: call(WITH_PLUGIN, folder), lambda: call(PYTEST, folder)
+
+
 JOBS = {
     "start": ("1 case", 9, lambda folder: small_cases(folder, 1)),
     "small": ("10,000 small ONNX cases", 3, lambda folder: small_cases(folder, 10_000)),
     "large": ("100,000 small ONNX cases", 1, lambda folder: small_cases(folder, 100_000)),
     "nodes": ("ONNX's node tests", 1, node_tests),
+    "plugin": ("10,000 small ONNX cases, as pytest's tests", 3, through_the_plugin),
+    "unused": ("one plain test, with the plugin loaded and unused", 41, plugin_unused),
 }
 
 

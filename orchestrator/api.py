@@ -113,7 +113,7 @@ def run(
     assert finished is not None
     results = finished[0]
     for case in phrases.failures(results)[:_FAILURES_LOGGED]:
-        _LOG.warning("%s %s", one_line(case.id), phrases.failure_text(results, case))
+        _LOG.warning("%s: %s", one_line(case.id), phrases.failure_text(results, case))
     return Run.of(results)
 
 

@@ -42,6 +42,7 @@ def test_cases_are_tests(project):
     cases = [
         echoing("same", matrix={"n": [1, 2]}, description="${n}"),
         failing("differs", tags=["xfail", "two words"]),
+        failing("also", matrix={"retries": [0]}),
         echoing("crashes"),
         passing("later", skip="why"),
         failing("known", xfail="why"),
@@ -51,7 +52,7 @@ def test_cases_are_tests(project):
     project.write("suite.yaml", cases)
     project.write("pytest.ini", "[pytest]\norchestrator_suites = suite.yaml\naddopts = --strict-markers")
     done, ends = run_pytest(project)
-    passed, failed = ("same[n=1]", "same[n=2]", "doubtful"), ("differs", "crashes", "mended")
+    passed, failed = ("same[n=1]", "same[n=2]", "doubtful"), ("differs", "also[retries=0]", "crashes", "mended")
     assert ends == dict.fromkeys(passed, "passed") | dict.fromkeys(failed, "failure") | {
         "later": "skip",
         "known": "xfail",
@@ -67,7 +68,7 @@ def test_cases_are_tests(project):
     workers = (project / "imports").read_text().split()
     assert len(workers) == 2  # One until the crash, and one to confirm it.
     assert not any(is_alive(int(pid)) for pid in workers)
-    assert run_pytest(project, "--lf", "-x")[1] == {"differs": "failure"}
+    assert list(run_pytest(project, "--lf", "--maxfail=2")[1]) == ["differs", "also[retries=0]"]
     words = "-m", "two_words and tag_xfail", "--collect-only", "-q"
     assert run_pytest(project, *words)[0].stdout.startswith("suite.yaml::differs\n\n")
 
@@ -89,14 +90,27 @@ def test_several_suites_wherever_they_lie(project):
     [
         (erring("a", xfail={"reason": "why", "when": "data"}), "-q", 5, "no case was judged"),
         (passing("a", colour=1), "-q", 2, "suite.yaml:"),
-        (passing("a"), "--orchestrator-var=x=1", 2, "no such variable"),
+        (passing("a"), "--orchestrator-var=x=1", 4, "no suite declares it"),
+        (failing("a", xfail="why"), "--runxfail", 1, "mismatch"),
         (passing("a", actual={"y": [0, 0]}, expected={"y": [0, 0]}), "--orchestrator-strict", 1, "zeros-pass"),
     ],
 )
 def test_no_wrong_green(project, case, flag, code, words):
     project.write("suite.yaml", [case])
     done, _ = run_pytest(project, "--orchestrator-suite=suite.yaml", flag)
-    assert (done.returncode, words in done.stdout) == (code, True), done.stdout
+    assert (done.returncode, words in done.stdout + done.stderr) == (code, True), done.stdout
+
+
+@pytest.mark.heavy
+def test_arguments_narrow_down_the_ini_key(project):
+    project.write("suites/a.yaml", [passing("a")])
+    project.write("tests/test_mine.py", "def test_mine(): pass")
+    project.write("pytest.ini", "[pytest]\norchestrator_suites = suites/a.yaml\ntestpaths = tests")
+    assert set(run_pytest(project, "-n", "1")[1]) == {"a", "test_mine"}
+    assert set(run_pytest(project, "--ignore=suites")[1]) == {"test_mine"}
+    assert set(run_pytest(project, folder="suites")[1]) == {"a"}
+    done, ends = run_pytest(project, "tests", "--orchestrator-strict")
+    assert set(ends) == {"test_mine"} and "has no effect" in done.stdout
 
 
 def test_an_interrupted_case_leaves_no_answer_for_the_next(project):

@@ -58,8 +58,5 @@ def apply(acceptances: list[Acceptance], standing: list[Change]) -> None:
 
 def _covers(accepted: list[AcceptedChange], change: Change) -> bool:
     low, high = sorted((change.before, change.after))
-    own = [each for each in accepted if each.figure == change.figure and each.machine in (None, change.machine)]
-    if own:
-        return any(each.low <= low and high <= each.high for each in own)
-    # The same step may show in a timing only some runs later.
-    return not change.creep and any(change.commit and each.commit == change.commit for each in accepted)
+    own = (each for each in accepted if each.figure == change.figure and each.machine in (None, change.machine))
+    return any(each.low <= low and high <= each.high for each in own)

@@ -1,6 +1,7 @@
 """`--baseline` on a history: the latest run of the nearest ancestor commit."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 from pathlib import Path
 
 from orchestrator.history import folder as stored
@@ -53,14 +54,19 @@ class _Runs:
         """Cases that a shard or a partial run left out come from the runs before it."""
         outcomes: dict[str, Outcome] = {}
         source = ""
-        for commit in commits:
-            entries = self._latest_first(commit)
-            for entry in entries:
-                for case in (case for case in entry.cases if case.status != "not_run"):
-                    outcomes.setdefault(case.id, Outcome(case.status, case.figures()))
-                    source = source or f"{self._folder}, at commit {commit}"
-                if entry.scope == "whole":
-                    break
-            if any(entry.scope != "partial" for entry in entries):
-                break
+        for commit, entry in self._up_to_a_whole_run(commits):
+            for case in (case for case in entry.cases if case.status != "not_run"):
+                outcomes.setdefault(case.id, Outcome(case.status, case.figures()))
+                source = source or f"{self._folder}, at commit {commit}"
         return Earlier(source, outcomes) if outcomes else None
+
+    def _up_to_a_whole_run(self, commits: list[str]) -> Iterator[tuple[str, Entry]]:
+        """All shards of one commit are as good as one."""
+        for commit in commits:
+            shards: dict[int | None, set[int]] = defaultdict(set)
+            for entry in self._latest_first(commit):
+                yield commit, entry
+                if entry.scope == "shard":
+                    shards[entry.shard_count].update(entry.shards)
+                if entry.scope == "whole" or len(shards[entry.shard_count]) == entry.shard_count:
+                    return

@@ -3,7 +3,7 @@
 import datetime
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator, Field, ValidationError
+from pydantic import AfterValidator, ConfigDict, Field, ValidationError
 
 from orchestrator.errors import UsageError
 from orchestrator.fingerprint import digest_of
@@ -26,7 +26,11 @@ def _in_utc(moment: datetime.datetime) -> datetime.datetime:
 Moment = Annotated[datetime.datetime, AfterValidator(_in_utc)]
 
 
-class CaseEntry(Record):
+class _Stored(Record):
+    model_config = ConfigDict(str_max_length=2**20)  # With a limit, Pydantic also refuses what isn't Unicode.
+
+
+class CaseEntry(_Stored):
     id: str
     status: Status
     flaky: bool = False
@@ -44,7 +48,7 @@ class CaseEntry(Record):
         }
 
 
-class Entry(Record):
+class Entry(_Stored):
     """One run."""
 
     version: Literal[1]
@@ -54,6 +58,8 @@ class Entry(Record):
     started: Moment
     commit: str | None = None
     scope: Literal["whole", "shard", "partial"]
+    shards: list[int] = Field(default_factory=list, description="Those that it holds, if it was split.")
+    shard_count: int | None = None
     environment: dict[str, str] = Field(default_factory=dict)
     cases: list[CaseEntry]
 
@@ -68,13 +74,20 @@ def entry_of(run: Results, source: object) -> Entry:
             started=run.started,
             commit=run.environment.get(GIT_COMMIT, "").partition(" | ")[0] or None,  # Shards list what each one saw.
             scope=_scope_of(run),
+            shards=run.shards.present if run.shards else [],
+            shard_count=run.shards and run.shards.count,
             environment={k: x for k, x in run.environment.items() if k != GIT_COMMIT and not k.startswith(MODEL)},
             cases=[_case_entry(case, run.environment.get(CPU)) for case in run.cases],
         )
-    except ValidationError:
-        raise UsageError(f"{source} has no place in a history: its `started` is not a time") from None
+    except ValidationError as error:
+        raise UsageError(f"{source} has no place in a history: {first_mistake(error)}") from None
     entry.started += datetime.timedelta(milliseconds=(run.started_ms or 0) % 1000)
     return entry
+
+
+def first_mistake(error: ValidationError) -> str:
+    first = error.errors()[0]
+    return f"{'.'.join(map(str, first['loc']))}: {first['msg']}"
 
 
 def _key_of(run: Results) -> str:
@@ -124,7 +137,7 @@ def _digests_of_model_files(case: CaseResult) -> dict[str, str]:
     return {part: side.model_sha256[:8] for part, side in sides.items() if side and side.model_sha256}
 
 
-class AcceptedChange(Record):
+class AcceptedChange(_Stored):
     """By its levels, since later runs may put it down to a neighbouring commit."""
 
     suite: str
@@ -136,7 +149,7 @@ class AcceptedChange(Record):
     high: Number
 
 
-class Acceptance(Record):
+class Acceptance(_Stored):
     """A team's word that some changes were meant."""
 
     version: Literal[1]

@@ -12,7 +12,7 @@ from pydantic import ValidationError
 
 from orchestrator.errors import UsageError
 from orchestrator.fingerprint import digest_of
-from orchestrator.history.entries import VERSION, Acceptance, Entry, entry_of
+from orchestrator.history.entries import VERSION, Acceptance, Entry, entry_of, first_mistake
 from orchestrator.session.out_folder import writing
 from orchestrator.session.stored_runs import read_run
 from orchestrator.wording import one_line
@@ -80,8 +80,7 @@ def _read(path: Path) -> Stored:
     try:
         return _KINDS[stored["kind"]].model_validate(stored)
     except ValidationError as error:
-        first = error.errors()[0]
-        raise UsageError(f"{path} is damaged: {'.'.join(map(str, first['loc']))}: {first['msg']}") from None
+        raise UsageError(f"{path} is damaged: {first_mistake(error)}") from None
 
 
 def add(folder: Path, stored: Stored) -> bool:

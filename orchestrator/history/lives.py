@@ -5,9 +5,8 @@ from collections import defaultdict
 import pandas as pd
 
 from orchestrator.history.records import Edit, Flake
-from orchestrator.history.tables import CASE, Tables
+from orchestrator.history.tables import CASE, Tables, is_clean
 from orchestrator.results import RED
-from orchestrator.session.environment import DIRTY
 
 Case = tuple[str, str]  # Its suite and its id.
 _JUDGED_RED, _GREEN = RED - {"not_run"}, {"passed", "xfailed"}
@@ -17,7 +16,7 @@ def edits_in(tables: Tables) -> list[Edit]:
     """A run that doesn't know a part's digest is passed over."""
     known: dict[Case, dict[str, str]] = defaultdict(dict)
     edits = []
-    for run, suite, case_id, digests in tables.cases[["run", *CASE, "digests"]].itertuples(index=False):
+    for run, suite, case_id, digests in tables.current[["run", *CASE, "digests"]].itertuples(index=False):
         last = known[suite, case_id]
         if edited := [part for part, digest in digests if last.get(part, digest) != digest]:
             edits.append(Edit(id=case_id, commit=tables.commits[run], edited=edited, suite=suite, run=run))
@@ -34,8 +33,7 @@ def flakes_in(tables: Tables) -> list[Flake]:
     cases = tables.cases.join(tables.runs["commit"], on="run")
     for run, suite, case_id in cases.loc[cases["flaky"], ["run", *CASE]].itertuples(index=False):
         flake_of(suite, case_id).retries.append(run)
-    # Two runs with uncommitted edits needn't have run the same code.
-    clean = cases[cases["commit"].isin([x for x in cases["commit"].cat.categories if not x.endswith(DIRTY)])]
+    clean = cases[is_clean(cases["commit"])]
     red, green = (
         clean.loc[clean["status"].isin(statuses), [*CASE, "commit", "device"]].drop_duplicates()
         for statuses in (_JUDGED_RED, _GREEN)
@@ -59,6 +57,6 @@ def removed_cases(tables: Tables) -> set[Case]:
     return {case for case, run in latest_runs(tables.cases).items() if run < since.get(case[0], 0)}
 
 
-def red_at_last(tables: Tables) -> list[Case]:
-    latest = tables.cases[tables.cases["status"] != "not_run"].drop_duplicates(CASE, keep="last")
-    return list(latest.loc[latest["status"].isin(RED), CASE].itertuples(index=False, name=None))
+def latest_statuses(tables: Tables) -> dict[Case, str]:
+    latest = tables.current[tables.current["status"] != "not_run"].drop_duplicates(CASE, keep="last")
+    return dict(zip(zip(latest["suite"], latest["id"], strict=True), latest["status"], strict=True))

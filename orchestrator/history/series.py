@@ -1,5 +1,6 @@
 """A series is one figure of one case, over the runs that can be compared."""
 
+import functools
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -8,13 +9,14 @@ import numpy as np
 from orchestrator.dtypes import Array
 from orchestrator.history.kinds import Kind
 from orchestrator.history.noisy_shifts import noisy_shifts
-from orchestrator.history.shifts import Shift, are_equal, exact_shifts, jitters
+from orchestrator.history.shifts import Shift, are_equal, exact_shifts
 from orchestrator.history.tables import CASE, Tables, rows_of_each
+from orchestrator.history.wobbles import is_wobble, wobbling_shifts
 
-# The least that counts as a change, where there is noise:
+# The least that counts as a change:
 _OF_A_TIMING = 0.03  # Relative.
 _OF_GROWTH = 1.0  # MiB.
-_OF_ANY_OTHER = 0.01  # Of its whole range.
+_RETURNS_THAT_TELL = 3  # Fewer may be a commit and its revert.
 
 
 @dataclass
@@ -26,17 +28,22 @@ class Series:
     machine: str | None  # None if it spans all.
     runs: Array
     values: Array
+    last_seen: int = 0  # The latest run with this figure, on any machine, and even as NaN.
+
+    @functools.cached_property
+    def _steps(self) -> list[Shift]:
+        return exact_shifts(self.values)
+
+    @property
+    def wobbles(self) -> bool:
+        return not self.kind.is_timing and is_wobble(self._steps, len(self.values))
 
     def shifts(self) -> list[Shift]:
-        if not self.kind.is_timing and not jitters(self.values):
-            return exact_shifts(self.values)
         if self.kind.is_growth:
             return noisy_shifts(self.values, _OF_GROWTH)
         if self.kind.is_timing:  # Its noise grows with it.
             return [_out_of_logarithms(each) for each in noisy_shifts(np.log(self.values), np.log1p(_OF_A_TIMING))]
-        finite = self.values[np.isfinite(self.values)]
-        values = self.values.clip(finite.min(), finite.max()) if len(finite) else np.sign(self.values)
-        return noisy_shifts(values, _OF_ANY_OTHER * np.ptp(values)) if np.ptp(values) else []
+        return wobbling_shifts(self.values) if self.wobbles else self._steps
 
 
 def _out_of_logarithms(shift: Shift) -> Shift:
@@ -49,21 +56,16 @@ def series_of(tables: Tables) -> Iterator[Series]:
     owners, values = figures["case"].to_numpy(), figures["value"].to_numpy()
     runs, machines = cases["run"].to_numpy(), cases["machine"].cat.codes.to_numpy()
     suites, ids, machine_names = cases["suite"].array, cases["id"].array, list(cases["machine"].cat.categories)
+    is_current = ~cases["is_late"].to_numpy()
     case_numbers = cases.groupby(CASE, observed=True, sort=False).ngroup().to_numpy()
-    names, kinds = list(tables.kinds), list(tables.kinds.values())
-    keys = case_numbers[owners] * len(names) + figures["figure"].cat.codes.to_numpy()
+    keys = case_numbers[owners] * len(tables.kinds) + figures["kind"].to_numpy()
     for key, all_rows in rows_of_each(figures.groupby(keys)).items():
-        figure, kind, first = names[key % len(names)], kinds[key % len(names)], owners[all_rows[0]]
-        rows = all_rows[_are_usable(values[all_rows], kind)]
-        where = machines[owners[rows]]
-        if kind.is_timing or _depends_on_the_machine(values[rows], where):
-            parts: dict[str | None, Array] = {
-                machine_names[machine]: rows[where == machine] for machine in np.unique(where)
-            }
-        else:
-            parts = {None: rows} if len(rows) else {}
-        for machine, part in parts.items():
-            yield Series(suites[first], ids[first], figure, kind, machine, runs[owners[part]], values[part])
+        figure, kind = tables.kinds[key % len(tables.kinds)]
+        rows = all_rows[_are_usable(values[all_rows], kind) & is_current[owners[all_rows]]]
+        last = owners[all_rows[-1]]
+        for machine, places in _by_machine(values[rows], machines[owners[rows]], kind):
+            part, name = rows[places], None if machine is None else machine_names[machine]
+            yield Series(suites[last], ids[last], figure, kind, name, runs[owners[part]], values[part], runs[last])
 
 
 def _are_usable(values: Array, kind: Kind) -> Array:
@@ -72,13 +74,18 @@ def _are_usable(values: Array, kind: Kind) -> Array:
     return ~np.isnan(values)
 
 
-def _depends_on_the_machine(values: Array, machines: Array) -> bool:
-    """Whether a value ever came back with its machine, after another machine had another one. Rounding does that."""
-    if not np.any(machines[1:] != machines[:-1]):
-        return False
-    for machine in np.unique(machines):
-        own = np.flatnonzero(machines == machine)
-        last, back = own[:-1], own[1:]
-        if np.any(are_equal(values[back], values[last]) & ~are_equal(values[back], values[back - 1])):
-            return True
-    return False
+def _by_machine(values: Array, machines: Array, kind: Kind) -> list[tuple[int | None, Array]]:
+    """The places of the values that can be compared with one another."""
+    places = {int(machine): np.flatnonzero(machines == machine) for machine in np.unique(machines)}
+    if kind.is_timing:
+        return list(places.items())
+    if len(places) > 1 and sum(_returns(values, own) for own in places.values()) >= _RETURNS_THAT_TELL:
+        # Each starts from the run before its first, or a loss that comes with a new machine would never show.
+        return [(machine, np.r_[own[0] - 1, own] if own[0] else own) for machine, own in places.items()]
+    return [(None, np.arange(len(values)))] if places else []
+
+
+def _returns(values: Array, own: Array) -> int:
+    """How often a value came back with its machine, after another machine had another one. Rounding does that."""
+    last, back = own[:-1], own[1:]
+    return int(np.sum(are_equal(values[back], values[last]) & ~are_equal(values[back], values[back - 1])))

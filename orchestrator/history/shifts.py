@@ -18,26 +18,19 @@ class Shift(NamedTuple):
     after: float
     margin: float = 0.0  # Levels that differ by no more can't be told apart.
 
+    @property
+    def rises(self) -> bool:
+        return self.after > self.before
+
 
 def are_equal(values: Array | float, others: Array | float) -> Array:
     return np.isclose(values, others, rtol=_ROUNDING, atol=0)
 
 
-def _starts_of_levels(values: Array) -> Array:
-    return np.flatnonzero(np.r_[True, ~are_equal(values[1:], values[:-1])])
-
-
-def jitters(values: Array) -> bool:
-    """Whether a figure that should have no noise has some: it turns round in a quarter of the runs, and 4 or more."""
-    levels = values[_starts_of_levels(values)]
-    rises = levels[1:] > levels[:-1]
-    return int(np.count_nonzero(rises[1:] != rises[:-1])) >= max(4, len(values) / 4)
-
-
 def exact_shifts(values: Array) -> list[Shift]:
     """With no noise, each step counts unless the next run takes it back."""
     steps: list[Shift] = []
-    for start in map(int, _starts_of_levels(values)[1:]):
+    for start in map(int, np.flatnonzero(~are_equal(values[1:], values[:-1])) + 1):
         if steps and steps[-1].start == start - 1 and are_equal(values[start], values[start - 2]):
             steps.pop()
         else:
@@ -49,7 +42,7 @@ def _streaks(steps: list[Shift]) -> list[list[Shift]]:
     """Steps that go the same way in one run after another."""
     streaks = [steps[:1]]
     for last, step in itertools.pairwise(steps):
-        if step.start == last.start + 1 and (step.after > step.before) == (last.after > last.before):
+        if step.start == last.start + 1 and step.rises == last.rises:
             streaks[-1].append(step)
         else:
             streaks.append([step])

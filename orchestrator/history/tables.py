@@ -18,7 +18,7 @@ from orchestrator.history import folder as stored
 from orchestrator.history.entries import Acceptance, CaseEntry, Entry
 from orchestrator.history.kinds import Kind, kind_of_metric, kind_of_timing
 from orchestrator.session.baseline import figure_name
-from orchestrator.session.environment import CPU
+from orchestrator.session.environment import CPU, DIRTY
 
 CASE = ["suite", "id"]  # The columns that tell cases apart.
 _OF_A_RUN = ["started", "commit", "suite", "scope", "environment"]
@@ -29,8 +29,8 @@ _OF_A_CASE = ["run", "suite", "id", "status", "flaky", "device", "machine", "dig
 class Tables:
     runs: pd.DataFrame  # In order of their start, which the index counts.
     cases: pd.DataFrame  # A row for each case of each run, in that order.
-    figures: pd.DataFrame  # `figure`, `value`, and `case`: its row of `cases`. In that order too.
-    kinds: dict[str, Kind]  # By figure.
+    figures: pd.DataFrame  # `figure`, `value`, and its places in `cases` and `kinds`. In that order too.
+    kinds: list[tuple[str, Kind]]  # With the figure's name, which two modes of users' own may share.
     acceptances: list[Acceptance]
     passed_over: list[str]
 
@@ -41,6 +41,11 @@ class Tables:
         runs = self.runs[["started", "commit"]].iloc[cases["run"]].reset_index(drop=True)
         parts = [runs, cases[["id"]], figures[["figure", "value"]], cases[["suite", "status", "machine"]]]
         return pd.concat(parts, axis=1)
+
+    @functools.cached_property
+    def current(self) -> pd.DataFrame:
+        """`cases`, without late repeats of old commits."""
+        return self.cases[~self.cases["is_late"]]
 
     # Columns of `runs` as lists, for looking up one run at a time.
 
@@ -79,7 +84,7 @@ def read_tables(folder: Path) -> Tables:
             rows.add(each)
         else:
             acceptances.append(each)
-    return Tables(*rows.in_order(), rows.kinds, acceptances, passed_over)
+    return Tables(*rows.in_order(), list(rows.kinds), acceptances, passed_over)
 
 
 @dataclass
@@ -88,11 +93,11 @@ class _Rows:
 
     runs: list[tuple[Any, ...]] = field(default_factory=list)
     cases: list[tuple[Any, ...]] = field(default_factory=list)
-    kinds: dict[str, Kind] = field(default_factory=dict)
+    kinds: dict[tuple[str, Kind], int] = field(default_factory=dict)  # Each with its place.
     owners: "array[int]" = field(default_factory=lambda: array("i"))
-    names: "array[int]" = field(default_factory=lambda: array("i"))  # Places in `kinds`.
+    codes: "array[int]" = field(default_factory=lambda: array("i"))  # Places in `kinds`.
     values: "array[float]" = field(default_factory=lambda: array("d"))
-    _codes: dict[tuple[str | None, str], int] = field(default_factory=dict)
+    _known: dict[tuple[str | None, str, bool | None], int] = field(default_factory=dict)
     _shared: dict[Any, Any] = field(default_factory=dict)
 
     def add(self, entry: Entry) -> None:
@@ -107,20 +112,13 @@ class _Rows:
 
     def _add_figures(self, case: CaseEntry) -> None:
         for title, figures in [(None, case.timings), *case.checks.items()]:
+            direction = None if title is None else case.higher_is_better.get(title)
             for name in figures:
-                if (title, name) not in self._codes:
-                    self._learn(case, title, name)
-                self.names.append(self._codes[title, name])
+                if (key := (title, name, direction)) not in self._known:
+                    self._known[key] = self.kinds.setdefault(_named_kind(*key), len(self.kinds))
+                self.codes.append(self._known[key])
             self.values.extend(figures.values())
             self.owners.extend([len(self.cases)] * len(figures))
-
-    def _learn(self, case: CaseEntry, title: str | None, name: str) -> None:
-        if title is None:
-            figure, kind = name, kind_of_timing(name)
-        else:
-            figure, kind = figure_name(title, name), kind_of_metric(title, name, case.higher_is_better.get(title))
-        self._codes[title, name] = list(self.kinds).index(figure) if figure in self.kinds else len(self.kinds)
-        self.kinds[figure] = kind
 
     def in_order(self) -> tuple[pd.DataFrame, pd.DataFrame, pd.DataFrame]:
         runs = pd.DataFrame(self.runs, columns=_OF_A_RUN).astype(
@@ -128,11 +126,34 @@ class _Rows:
         )
         cases = pd.DataFrame(self.cases, columns=_OF_A_CASE).astype({"run": "int32", "flaky": "bool"})
         cases = cases.astype(dict.fromkeys(("suite", "id", "status", "device", "machine"), "category"))
-        names = pd.Categorical.from_codes(np.asarray(self.names), pd.Index(self.kinds, dtype="str"))
-        figures = pd.DataFrame({"case": np.asarray(self.owners), "figure": names, "value": np.asarray(self.values)})
+        codes = np.asarray(self.codes)
+        names = pd.Categorical([name for name, _ in self.kinds]).take(codes)
+        figures = pd.DataFrame(
+            {"case": np.asarray(self.owners), "kind": codes, "figure": names, "value": np.asarray(self.values)}
+        )
         runs = _sorted(runs, "started", cases, "run")
         cases = _sorted(cases, "run", figures, "case")
+        cases["is_late"] = _are_late(cases.join(runs["commit"], on="run"))
         return runs, cases, figures.sort_values("case", kind="stable", ignore_index=True)
+
+
+def _named_kind(title: str | None, name: str, higher_is_better: bool | None) -> tuple[str, Kind]:
+    """A timing has no title."""
+    if title is None:
+        return name, kind_of_timing(name)
+    return figure_name(title, name), kind_of_metric(title, name, higher_is_better)
+
+
+def _are_late(cases: pd.DataFrame) -> "pd.Series[bool]":
+    """Whether each repeats a commit after the case has run on a newer one. That says nothing of how things stand."""
+    first = cases.groupby([*CASE, "commit"], observed=True)["run"].transform("min")
+    first = first.where(is_clean(cases["commit"]), cases["run"])
+    return first < first.groupby([cases[column] for column in CASE], observed=True).cummax()
+
+
+def is_clean(commits: "pd.Series[str]") -> "pd.Series[bool]":
+    """Two runs with uncommitted edits, or with no commit, needn't have run the same code."""
+    return commits.isin([commit for commit in commits.cat.categories if not commit.endswith(DIRTY)])
 
 
 def _sorted(frame: pd.DataFrame, by: str, dependent: pd.DataFrame, pointer: str) -> pd.DataFrame:

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import re
+import warnings
 from collections.abc import Generator, Iterator
 from pathlib import Path
 from typing import Any
@@ -18,7 +19,7 @@ from orchestrator.session.run import RunOptions
 from orchestrator.suite.finder import find_suite
 from orchestrator.suite.loader import Suite, declared_variables, load_suite
 from orchestrator.suite.variables import assignments
-from orchestrator.wording import printable
+from orchestrator.wording import printable, suggest
 
 # As marks, these would change how a test runs or ends: a tag `xfail` must not excuse a failure.
 _MARKS_THAT_ACT = frozenset(
@@ -47,6 +48,9 @@ class Suites:
         self._paths = list(dict.fromkeys([*self._of_flags, *self._of_the_ini]))
         self._variables = assignments(config.option.orchestrator_var, "--orchestrator-var")
         self._declared = {path: declared_variables(str(path)) for path in self._paths} if self._variables else {}
+        declared = set[str]().union(*self._declared.values())
+        for name in self._variables.keys() - declared:
+            raise UsageError(f"--orchestrator-var {name}: no suite declares it; {suggest(name, sorted(declared))}")
 
     def pytest_collect_file(self, file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:
         """For a suite that an argument names, as in `pytest suite.yaml::case`."""
@@ -59,35 +63,39 @@ class Suites:
         """For the others, which may lie where pytest doesn't look."""
         report = yield
         if isinstance(collector, pytest.Session):
-            wanted = [path for path in self._paths if self._is_wanted(path) and not self._is_named(path)]
+            wanted = [path for path in self._paths if self._is_run(path) and not self._is_named(path)]
             report.result.extend(self._collector(path, collector) for path in wanted)
+            option = self._config.option
+            if (option.orchestrator_var or option.orchestrator_strict) and not any(map(self._is_run, self._paths)):
+                warnings.warn(SuiteWarning("no suite is selected, so --orchestrator-… has no effect"), stacklevel=1)
         return report
 
+    def _absolute(self, typed: str) -> Path:
+        return Path(os.path.normpath(self._config.invocation_params.dir / typed))
+
     def _arguments(self) -> list[Path]:
-        here = self._config.invocation_params.dir
-        return [Path(os.path.normpath(here / argument.partition("::")[0])) for argument in self._config.args]
+        return [self._absolute(argument.partition("::")[0]) for argument in self._config.args]
 
     def _is_named(self, path: Path) -> bool:
         """pytest drops an argument that lies within another."""
         arguments = self._arguments()
         return path in arguments and not any(folder in path.parents for folder in arguments)
 
-    def _is_wanted(self, path: Path) -> bool:
+    def _is_run(self, path: Path) -> bool:
         """As with `testpaths`, arguments narrow down what the ini file lists."""
-        config = self._config
-        is_whole = config.args_source != config.ArgsSource.ARGS and config.invocation_params.dir == config.rootpath
-        return (
-            path in self._of_flags
-            or is_whole
-            or any(x == config.rootpath or x in path.parents for x in self._arguments())
-        )
+        config, arguments = self._config, self._arguments()
+        if path in self._of_flags or path in arguments:
+            return True
+        if any(path.is_relative_to(self._absolute(each)) for each in config.getoption("ignore") or ()):
+            return False
+        if config.args_source == config.ArgsSource.TESTPATHS:
+            return True
+        return any(each == config.rootpath or each in path.parents for each in arguments)
 
     def _collector(self, path: Path, parent: pytest.Collector) -> "SuiteCollector":
-        # A variable that no suite declares is left in, for the loader to refuse.
-        of_others = set().union(*self._declared.values()) - self._declared.get(path, set())
         options = RunOptions(
             suite=os.path.relpath(path, self._config.invocation_params.dir),
-            variables={name: value for name, value in self._variables.items() if name not in of_others},
+            variables={name: value for name, value in self._variables.items() if name in self._declared[path]},
             strict=self._config.option.orchestrator_strict,
         )
         nodeid = os.path.relpath(path, self._config.rootpath)

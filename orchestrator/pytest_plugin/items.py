@@ -47,7 +47,8 @@ class Runner:
 
 class CaseItem(pytest.Item):
     def __init__(self, *, case: PlannedCase, suite: Suite, run: RunOptions, runner: Runner, **keys: Any) -> None:
-        super().__init__(**keys)
+        # As text, so that pytest takes it apart as it does the ids that `--lf` has stored.
+        super().__init__(nodeid=f"{keys['parent'].nodeid}::{keys['name']}", **keys)
         self.case, self._suite, self._options, self._runner = case, suite, run, runner
         self.task = task_for(case)
         self.needs_the_machine = self.task.alone and not case.plan.skip
@@ -59,10 +60,10 @@ class CaseItem(pytest.Item):
         run = Results(suite=self._suite.name, command=self._options.command(), cases=[result])
         self.was_judged = verdict.has_judged(run)
         self._show(result)
-        if result.status in RED:
-            pytest.fail(phrases.failure_text(run, result), pytrace=False)
         if result.status == "xfailed":
-            pytest.xfail(one_line(result.message, 500))
+            pytest.xfail(one_line(result.message, 500))  # Under --runxfail, this returns.
+        if result.status in (*RED, "xfailed"):
+            pytest.fail(phrases.failure_text(run, result), pytrace=False)
         for warning in result.warnings:
             self.warn(SuiteWarning(f"{one_line(self.case.id)}: {warning}"))
         if result.status == "skipped":

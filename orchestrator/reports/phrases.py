@@ -105,7 +105,8 @@ def next_steps(run: Results, case: CaseResult) -> dict[str, str]:
 
 def failure_text(run: Results, case: CaseResult) -> str:
     steps = [f"{purpose}: {command}" for purpose, command in next_steps(run, case).items()]
-    return printable("\n".join([f"{status_word(case)}: {case.message}", *last_words(case), *steps]))
+    why = case.message if case.status == "failed" else f"{status_word(case)}: {case.message}"
+    return printable("\n".join([why, *last_words(case), *steps]))
 
 
 def far_end(side: results.SideRecord) -> str:

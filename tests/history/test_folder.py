@@ -37,6 +37,7 @@ def test_damaged_files_are_named_and_left_alone(kept, review):
         "deep.json": "[" * 100_000,
         "later.json": json.dumps({**entry, "version": 2}),
         "undated.json": json.dumps({**entry, "started": "0001-01-01T00:00:00+05:00"}),
+        "surrogate.json": json.dumps({**entry, "cases": [{"id": "\ud800", "status": "passed"}]}),
         "wrong.json": json.dumps({**entry, "cases": [{"id": "a", "status": "fine"}]}),
     }
     for name, text in {**damaged, "README.md": "The history."}.items():

@@ -100,10 +100,11 @@ def test_the_nearest_ancestor(project, kept):
     assert baseline() == ({"a": 4, "b": 4}, [])
     add_run(kept, 6, [case("a", 6), case("b", status="not_run")], commit=mine, scope="partial")
     assert baseline() == ({"a": 6, "b": 4}, [])
-    for number, name in [(7, "a"), (8, "b")]:
-        add_run(kept, number, [case(name, number)], commit=mine, scope="shard")
+    add_run(kept, 7, [case("a", 7)], commit=mine, scope="shard", shards=[1], shard_count=2)
+    assert baseline() == ({"a": 7, "b": 4}, [])
+    add_run(kept, 8, [case("c", 8)], commit=mine, scope="shard", shards=[2], shard_count=2)
     (kept / "cut.json").write_text("{")
-    assert baseline() == ({"a": 7, "b": 8}, ["damaged-history"])
+    assert baseline() == ({"a": 7, "c": 8}, ["damaged-history"])
 
 
 def test_each_shard_keeps_its_own_cpu():

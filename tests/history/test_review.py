@@ -59,7 +59,15 @@ def test_only_removal_makes_a_change_gone(kept, review):
     add_run(kept, 4, [*left, case("stays", accuracy=0.8)])
     found = review()
     assert {change.id for change in found.standing} == {"skipped", "erring", "stays"}
-    assert "Red in their latest run: erring." in found.notes
+    named = [note.rpartition(": ")[2] for note in found.notes]
+    assert named == ["erring.", "skipped.", "unchecked.", "removed, unchecked."]
+
+
+def test_neither_nan_nor_a_rerun_of_an_old_commit_clears_a_change(kept, review):
+    add_accuracies(kept, [0.9, 0.5, float("nan")])
+    add_run(kept, 3, [case("a", accuracy=0.9)], commit=commit(0))
+    add_run(kept, 4, [case("a", 1)], commit=commit(0))
+    assert states(review()) == ["stands"]
 
 
 def test_machines(kept, review):
@@ -75,7 +83,27 @@ def test_machines(kept, review):
         ]
         add_run(kept, number, cases, f"cpu {cpu}")
     found = {(change.id, change.machine, change.commit) for change in review().changes}
-    assert found == {("slower-on-one", "cpu 1", commit(22)), ("wronger", None, commit(22))}
+    assert found == {
+        ("slower-on-one", "cpu 1", commit(22)),
+        ("wronger", None, commit(22)),
+        ("rounds-by-cpu", "cpu 1", commit(2)),
+    }
+    add_run(kept, 40, [case("rounds-by-cpu", accuracy=0.3)], "cpu 2", scope="partial")
+    assert (review().standing[-1].machine, review().standing[-1].after) == ("cpu 2", 0.3)
+
+
+def test_a_revert_is_not_taken_for_the_cpus_doing(kept, review):
+    for number, cpu in enumerate("AABAABB"):
+        add_run(kept, number, [case("a", accuracy=0.9 if cpu == "A" else 0.8)], cpu)
+    assert [(change.run, change.machine) for change in review().standing] == [(5, None)]
+
+
+def test_an_acceptance_leaves_a_slowdown_that_had_not_shown_yet(kept, review):
+    for number in range(30):
+        add_run(kept, number, [case("a", *((10, 0.9) if number < 20 else (30, 0.89)))])
+        if number == 20:
+            review(accept=[commit(20)])
+    assert [change.figure for change in review().standing] == ["median_ms"]
 
 
 def test_an_acceptance_covers_what_was_seen_and_no_more(kept, review):
@@ -139,7 +167,8 @@ def test_directions(kept, review):
             "m.py:Cost on y": {"value": x},
             "m.py:Mode on y": {"mean_error": x, "fit_score": x, "value": x},
         }
-        add_run(kept, number, [case("a", checks=checks, higher_is_better={"m.py:Cost on y": False})])
+        namesake = case("b", checks={"m.py:Cost on y": {"value": -x}}, higher_is_better={"m.py:Cost on y": True})
+        add_run(kept, number, [case("a", checks=checks, higher_is_better={"m.py:Cost on y": False}), namesake])
     found = review()
     assert {change.figure for change in found.changes if change.worse} == {
         "wer on text: value",

@@ -160,7 +160,7 @@
     );
     const describe = (run) => [statusWord(codes[run]), ...editsAt(item.edits, run)];
     return [
-      html("a", { href: linkTo(item.name), title: item.name }, item.name),
+      html("a", { href: linkTo(item.name) }, item.name),
       makeReadable(picture, { present: runsWithValues(codes), xOf: (run) => run + 0.5, top: 0, bottom: 1, describe }),
     ];
   }

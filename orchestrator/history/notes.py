@@ -1,0 +1,39 @@
+"""What a green gate doesn't say."""
+
+from collections.abc import Iterable
+
+from orchestrator.history import lives
+from orchestrator.history.noisy_shifts import FEWEST_RUNS
+from orchestrator.history.records import Change
+from orchestrator.history.series import Series
+from orchestrator.history.tables import Tables
+from orchestrator.results import RED
+from orchestrator.wording import listing, plural
+
+
+def doubts(tables: Tables, changes: list[Change]) -> list[str]:
+    unknown = {figure for figure, kind in tables.kinds if not kind.is_known}
+    changed = dict.fromkeys(x.figure for x in changes if x.figure in unknown and not (x.worse or x.better))
+    advice = "end a name with `error` or `score`, so that the gate can judge it"
+    return [f"which way is worse is unknown for {listing(changed, 5)}; {advice}"] if changed else []
+
+
+def notes(tables: Tables, current: list[Series], changes: list[Change], removed: set[lives.Case]) -> list[str]:
+    """`current` are the series that aren't gone."""
+    statuses = {case: status for case, status in lives.latest_statuses(tables).items() if case not in removed}
+    ids: dict[str, Iterable[str]] = {
+        "Red in their latest run": (case[1] for case, status in statuses.items() if status in RED),
+        "Skipped in their latest run, so their figures are old": (
+            series.id for series in current if statuses.get((series.suite, series.id)) == "skipped"
+        ),
+        f"Timings are judged from {FEWEST_RUNS} runs on one CPU, and these have fewer": (
+            x.id for x in current if x.kind.is_timing and x.runs[-1] == x.last_seen and len(x.runs) < FEWEST_RUNS
+        ),
+        "Their metrics go up and down, so a small loss counts only once it lasts": (x.id for x in current if x.wobbles),
+        "A figure of theirs got worse, and then it or its case was removed": (
+            change.id for change in changes if change.state == "gone"
+        ),
+    }
+    found = [f"{text}: {listing(names, 5)}." for text, each in ids.items() if (names := dict.fromkeys(each))]
+    unplaced = tables.commits.count(None)
+    return found + ([f"Git knew of no commit for {plural(unplaced, 'run')}."] if unplaced else [])
