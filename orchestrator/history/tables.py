@@ -14,6 +14,7 @@ import pandas as pd
 from pandas.api.typing import DataFrameGroupBy
 
 from orchestrator.dtypes import Array
+from orchestrator.garbage import collector_paused
 from orchestrator.history import folder as stored
 from orchestrator.history.entries import Acceptance, CaseEntry, Entry
 from orchestrator.history.kinds import Kind, kind_of_metric, kind_of_timing
@@ -77,6 +78,7 @@ def load_history(folder: str | os.PathLike[str]) -> pd.DataFrame:
     return tables.flat()
 
 
+@collector_paused()
 def read_tables(folder: Path) -> Tables:
     rows, acceptances, passed_over = _Rows(), list[Acceptance](), list[str]()
     for each in stored.read_all(stored.files_of(folder), passed_over.append):
@@ -94,10 +96,10 @@ class _Rows:
     runs: list[tuple[Any, ...]] = field(default_factory=list)
     cases: list[tuple[Any, ...]] = field(default_factory=list)
     kinds: dict[tuple[str, Kind], int] = field(default_factory=dict)  # Each with its place.
-    owners: "array[int]" = field(default_factory=lambda: array("i"))
+    ends: list[int] = field(default_factory=list)  # Of each case's figures.
     codes: "array[int]" = field(default_factory=lambda: array("i"))  # Places in `kinds`.
     values: "array[float]" = field(default_factory=lambda: array("d"))
-    _known: dict[tuple[str | None, str, bool | None], int] = field(default_factory=dict)
+    _known: dict[tuple[object, ...], "array[int]"] = field(default_factory=dict)  # The codes of a check's metrics.
     _shared: dict[Any, Any] = field(default_factory=dict)
 
     def add(self, entry: Entry) -> None:
@@ -113,12 +115,12 @@ class _Rows:
     def _add_figures(self, case: CaseEntry) -> None:
         for title, figures in [(None, case.timings), *case.checks.items()]:
             direction = None if title is None else case.higher_is_better.get(title)
-            for name in figures:
-                if (key := (title, name, direction)) not in self._known:
-                    self._known[key] = self.kinds.setdefault(_named_kind(*key), len(self.kinds))
-                self.codes.append(self._known[key])
-            self.values.extend(figures.values())
-            self.owners.extend([len(self.cases)] * len(figures))
+            if (key := (title, direction, *figures)) not in self._known:
+                kinds = [_named_kind(title, name, direction) for name in figures]
+                self._known[key] = array("i", [self.kinds.setdefault(each, len(self.kinds)) for each in kinds])
+            self.codes += self._known[key]
+            self.values.fromlist(list(figures.values()))
+        self.ends.append(len(self.values))
 
     def in_order(self) -> tuple[pd.DataFrame, pd.DataFrame, pd.DataFrame]:
         runs = pd.DataFrame(self.runs, columns=_OF_A_RUN).astype(
@@ -127,10 +129,9 @@ class _Rows:
         cases = pd.DataFrame(self.cases, columns=_OF_A_CASE).astype({"run": "int32", "flaky": "bool"})
         cases = cases.astype(dict.fromkeys(("suite", "id", "status", "device", "machine"), "category"))
         codes = np.asarray(self.codes)
+        owners = np.repeat(np.arange(len(cases), dtype=np.int32), np.diff([0, *self.ends]))
         names = pd.Categorical([name for name, _ in self.kinds]).take(codes)
-        figures = pd.DataFrame(
-            {"case": np.asarray(self.owners), "kind": codes, "figure": names, "value": np.asarray(self.values)}
-        )
+        figures = pd.DataFrame({"case": owners, "kind": codes, "figure": names, "value": np.asarray(self.values)})
         runs = _sorted(runs, "started", cases, "run")
         cases = _sorted(cases, "run", figures, "case")
         cases["is_late"] = _are_late(cases.join(runs["commit"], on="run"))

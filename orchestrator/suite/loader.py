@@ -1,13 +1,12 @@
 """Reads a suite and its includes into a flat list of planned cases, or reports every mistake in them."""
 
-import contextlib
-import gc
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from orchestrator.errors import UsageError
+from orchestrator.garbage import collector_paused
 from orchestrator.notices import Code, Notice
 from orchestrator.plan.keys import CASE_KEYS, KEY_TYPES, Xfail
 from orchestrator.plan.planner import Planner
@@ -46,19 +45,7 @@ class Suite:
             raise UsageError(f"--strict: {why_strict_refuses(refused)}")
 
 
-@contextlib.contextmanager
-def _collector_paused() -> Iterator[None]:
-    """Loading makes millions of objects and no garbage; the collector would more than double its time."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
-
-
-@_collector_paused()
+@collector_paused()
 def load_suite(name: str, variables: Mapping[str, Any], purpose: Purpose = "run") -> Suite:
     path, problems = find_suite(name), set[Problem]()
     root = SuiteFile(path, variables, problems)
