@@ -16,23 +16,19 @@ def ours(values):
     return [shift.start for shift in series.shifts()]
 
 
-def against_the_last_run(values):
-    """Flags each run that is over 5% slower than the one before it."""
-    return np.flatnonzero(values[1:] > 1.05 * values[:-1]) + 1
-
-
 def row(title, levels_with, random):
     """`levels_with` gives the true levels for a change at some run, and whether that run is to be named."""
-    flagged, named = np.zeros(2), np.zeros(2)
+    flagged = named = flagged_by_the_peer = 0
     for _ in range(TRIALS):
         at = random.integers(10, RUNS - 9)
         levels, has_a_place = levels_with(at)
         values = latencies(random, levels)
-        for i, starts in enumerate([ours(values), against_the_last_run(values)]):
-            flagged[i] += len(starts) > 0
-            named[i] += len(starts) == 1 and abs(starts[0] - at) <= 2
-    shares = [f"{count / TRIALS:.2%}" for count in (flagged[0], named[0], flagged[1], named[1])]
-    return title, *(share if has_a_place or i % 2 == 0 else "" for i, share in enumerate(shares))
+        starts = ours(values)
+        flagged += len(starts) > 0
+        named += len(starts) == 1 and abs(starts[0] - at) <= 2
+        flagged_by_the_peer += np.any(values[1:] > 1.05 * values[:-1])
+    shares = [f"{count / TRIALS:.2%}" for count in (flagged, named, flagged_by_the_peer)]
+    return title, shares[0], shares[1] if has_a_place else "", shares[2]
 
 
 SERIES = {
@@ -47,5 +43,5 @@ SERIES = {
 
 if __name__ == "__main__":
     random = np.random.default_rng(0)
-    header = "series", "flagged", "named", "the 5% rule: flagged", "named"
+    header = "series", "flagged", "named", "flagged by the peer"
     print_table(header, (row(title, levels_with, random) for title, levels_with in SERIES.items()))

@@ -19,6 +19,9 @@ def history(
     out: Annotated[Path, typer.Option("--out", metavar="DIR", help="Where to write.")] = Path("reports/history"),
     add: Annotated[list[Path] | None, typer.Option(metavar="REPORT", help="First add this stored run.")] = None,
     gate: Annotated[bool, typer.Option("--gate", help="Exit 1 while a change for the worse stands.")] = False,
+    noisy_machine: Annotated[
+        bool, typer.Option("--noisy-machine", help="Its speed drifts, so of all speeds only `ratio` counts.")
+    ] = False,
     accept: Annotated[
         list[str] | None, typer.Option(metavar="COMMIT", help="The changes that began there were meant; or `all`.")
     ] = None,
@@ -29,7 +32,7 @@ def history(
     from orchestrator.history import phrases
     from orchestrator.history.command import HTML, HistoryOptions, review_history
 
-    options = HistoryOptions(folder, out, add or (), gate, accept or (), globs or (), reason)
+    options = HistoryOptions(folder, out, add or (), gate, noisy_machine, accept or (), globs or (), reason)
     review = review_history(options, say)
     warn(*review.warnings)
     headline = phrases.headline(review), "red" if review.standing else "green"

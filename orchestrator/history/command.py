@@ -25,11 +25,12 @@ HTML, _CSV, _JSON = "history.html", "history.csv", "history.json"
 class HistoryOptions:
     folder: Path
     out: Path
-    add: Sequence[Path]
-    gate: bool
-    accept: Sequence[str]
-    globs: Sequence[str]
-    reason: str
+    add: Sequence[Path] = ()
+    gate: bool = False
+    noisy_machine: bool = False
+    accept: Sequence[str] = ()
+    globs: Sequence[str] = ()
+    reason: str = ""
 
     @property
     def accept_command(self) -> str:
@@ -49,7 +50,7 @@ def review_history(options: HistoryOptions, tell: Callable[[str], None]) -> Revi
         advice = f"{options.folder} holds no run; add some with `run --history` or `history --add`"
         raise NothingSelectedError("\n".join([*tables.passed_over, advice]))
     all_series = list(series_of(tables))
-    review = review_of(tables, all_series)
+    review = review_of(tables, all_series, ignore_speeds=options.noisy_machine)
     if options.accept:
         acceptance = acceptances.accept(tables, review, options.accept, options.globs, options.reason)
         stored.add(options.folder, acceptance)
@@ -60,8 +61,10 @@ def review_history(options: HistoryOptions, tell: Callable[[str], None]) -> Revi
         write_whole(options.out / HTML, page.render(tables, all_series, review, options.accept_command))
         write_whole(options.out / _CSV, flat_csv.render(tables))
         write_whole(options.out / _JSON, [review.model_dump_json(indent=1), "\n"])
-    if options.gate and not all_series:
-        raise NothingSelectedError(f"no run in {options.folder} has a figure, so the gate has nothing to judge")
+    if options.gate and all(options.noisy_machine and series.kind.is_a_speed for series in all_series):
+        raise NothingSelectedError(
+            f"no run in {options.folder} has a figure that counts, so the gate has nothing to judge"
+        )
     return review
 
 

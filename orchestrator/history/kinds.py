@@ -6,6 +6,7 @@ from orchestrator.comparators.base import COMPARATORS
 from orchestrator.metrics.base import TaskMetric
 
 _HIGHER_TIMINGS = frozenset({"throughput", "tokens_per_second"})
+_NO_SPEEDS = frozenset({"ratio", "peak_rss_mb", "growth_mb"})
 _HIGHER = frozenset(
     {"correct", "relative", "lower_bound", "cosine", "mean_cosine", "db", "top1_agreement"}
     | {"map50", "map75", "same", "mean_prefix"}
@@ -26,10 +27,14 @@ class Kind(NamedTuple):
     is_timing: bool = False
     is_known: bool = True  # If not, it may well have a direction, but only its author can tell.
     is_growth: bool = False
+    is_a_speed: bool = False  # It moves with the machine's own.
 
 
 def kind_of_timing(figure: str) -> Kind:
-    return Kind(figure in _HIGHER_TIMINGS, is_timing=True, is_growth=figure == "growth_mb")
+    name = figure.rpartition(": ")[2]  # A group's has its shapes in front.
+    return Kind(
+        name in _HIGHER_TIMINGS, is_timing=True, is_growth=name == "growth_mb", is_a_speed=name not in _NO_SPEEDS
+    )
 
 
 def kind_of_metric(title: str, name: str, higher_is_better: bool | None) -> Kind:

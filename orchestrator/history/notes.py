@@ -30,6 +30,7 @@ def notes(tables: Tables, current: list[Series], changes: list[Change], removed:
             x.id for x in current if x.kind.is_timing and x.runs[-1] == x.last_seen and len(x.runs) < FEWEST_RUNS
         ),
         "Their metrics go up and down, so a small loss counts only once it lasts": (x.id for x in current if x.wobbles),
+        "Slower, which --noisy-machine leaves out of the gate": (x.id for x in changes if x.state == "ignored"),
         "A figure of theirs got worse, and then it or its case was removed": (
             change.id for change in changes if change.state == "gone"
         ),

@@ -7,7 +7,7 @@ from pydantic import Field
 
 from orchestrator.results import Real, Record
 
-State = Literal["stands", "undone", "accepted", "gone"]
+State = Literal["stands", "undone", "accepted", "gone", "ignored"]
 
 
 class Change(Record):

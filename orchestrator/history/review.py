@@ -4,15 +4,15 @@ import bisect
 from collections import defaultdict
 
 from orchestrator.history import acceptances, lives, notes
-from orchestrator.history.records import Change, Edit, Review
+from orchestrator.history.records import Change, Edit, Review, State
 from orchestrator.history.series import Series
 from orchestrator.history.shifts import Shift, are_equal
 from orchestrator.history.tables import Tables
 
 
-def review_of(tables: Tables, all_series: list[Series]) -> Review:
+def review_of(tables: Tables, all_series: list[Series], *, ignore_speeds: bool) -> Review:
     edits, flakes = lives.edits_in(tables), lives.flakes_in(tables)
-    finder = _Finder(tables, edits)
+    finder = _Finder(tables, edits, ignore_speeds=ignore_speeds)
     changes = sorted((change for series in all_series for change in finder.changes(series)), key=lambda x: x.run)
     review = Review(
         runs=len(tables.runs),
@@ -28,7 +28,8 @@ def review_of(tables: Tables, all_series: list[Series]) -> Review:
 
 
 class _Finder:
-    def __init__(self, tables: Tables, edits: list[Edit]) -> None:
+    def __init__(self, tables: Tables, edits: list[Edit], *, ignore_speeds: bool) -> None:
+        self._ignore_speeds = ignore_speeds
         self._tables, self.removed = tables, lives.removed_cases(tables)
         self._last_passes = lives.latest_runs(tables.current[tables.current["status"] == "passed"])
         self._edits: dict[lives.Case, list[Edit]] = defaultdict(list)
@@ -45,14 +46,17 @@ class _Finder:
         best_later: Shift | None = None
         for shift in reversed(shifts):
             change = self._change(series, shift)
-            if change.worse and best_later and _undoes(best_later, shift):
-                change.state = "undone"
-            elif change.worse:
-                change.state = "gone" if self.is_gone(series) else "stands"
+            if change.worse:
+                change.state = "undone" if best_later and _undoes(best_later, shift) else self._unless_undone(series)
             if best_later is None or (shift.after > best_later.after) == series.kind.higher_is_better:
                 best_later = shift
             changes.append(change)
         return changes[::-1]
+
+    def _unless_undone(self, series: Series) -> State:
+        if self.is_gone(series):
+            return "gone"
+        return "ignored" if self._ignore_speeds and series.kind.is_a_speed else "stands"
 
     def _change(self, series: Series, shift: Shift) -> Change:
         tables, rose, is_good = self._tables, shift.rises, series.kind.higher_is_better

@@ -12,7 +12,4 @@ def kept(tmp_path):
 def review(kept, tmp_path):
     """`history` on the folder `kept`, without a process of its own."""
 
-    def call(*, add=(), gate=False, accept=(), globs=(), reason=""):
-        return review_history(HistoryOptions(kept, tmp_path / "trend", add, gate, accept, globs, reason), print)
-
-    return call
+    return lambda **flags: review_history(HistoryOptions(kept, tmp_path / "trend", **flags), print)

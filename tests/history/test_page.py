@@ -20,7 +20,7 @@ def path(module_project):
             case("breaks", status="failed" if number >= 30 else "passed"),
         ]
         add_run(kept, number, cases)
-    review_history(HistoryOptions(kept, module_project / "trend", (), False, (), (), ""), print)
+    review_history(HistoryOptions(kept, module_project / "trend"), print)
     return module_project / "trend/history.html"
 
 

@@ -159,6 +159,16 @@ def test_a_gate_needs_something_to_judge(kept, review):
     assert "have fewer: a." in review(gate=True).notes[0]
 
 
+def test_on_a_noisy_machine_only_a_ratio_counts_as_speed(kept, review):
+    add_timings(kept, [10] * 10 + [20] * 10)
+    with pytest.raises(NothingSelectedError):
+        review(gate=True, noisy_machine=True)
+    for number in range(20, 40):
+        add_run(kept, number, [case("a", timings={"median_ms": 20, "x[1, 8]: ratio": 1 if number < 30 else 1.2})])
+    found = review(gate=True, noisy_machine=True)
+    assert states(found) == ["ignored", "stands"] and found.notes[0].startswith("Slower")
+
+
 def test_directions(kept, review):
     for number, x in enumerate([0.1, 0.2]):
         checks = {
