@@ -1,7 +1,7 @@
 """Changes for the worse that a team meant."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from orchestrator.errors import UsageError
 from orchestrator.history.entries import Acceptance, AcceptedChange
@@ -15,12 +15,18 @@ ALL = "all"
 def accept(tables: Tables, review: Review, commits: Sequence[str], globs: Sequence[str], reason: str) -> Acceptance:
     """Of the standing changes that began at these commits, in the cases that match."""
     chosen = [change for commit in commits for change in _at(commit, review.standing)]
-    for glob in globs:
-        if not any(matches_glob(change.id, glob) for change in chosen):
-            ids = listing(dict.fromkeys(change.id for change in chosen))
-            raise UsageError(f"-k {glob} matches no case with a change to accept there; those are: {ids}")
-    changes = [_accepted(x) for x in chosen if not globs or any(matches_glob(x.id, glob) for glob in globs)]
+    ids = dict.fromkeys(change.id for change in chosen)
+    wanted = {case_id for glob in globs for case_id in _matching(glob, ids)} if globs else ids.keys()
+    changes = [_accepted(change) for change in chosen if change.id in wanted]
     return Acceptance(version=1, kind="acceptance", as_of=tables.starts[-1], reason=printable(reason), changes=changes)
+
+
+def _matching(glob: str, ids: Collection[str]) -> list[str]:
+    """An id that holds `*` means only itself."""
+    matching = [glob] if glob in ids else [case_id for case_id in ids if matches_glob(case_id, glob)]
+    if not matching:
+        raise UsageError(f"-k {glob} matches no case with a change to accept there; those are: {listing(ids)}")
+    return matching
 
 
 def _at(typed: str, standing: list[Change]) -> list[Change]:

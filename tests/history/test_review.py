@@ -108,10 +108,10 @@ def test_an_acceptance_leaves_a_slowdown_that_had_not_shown_yet(kept, review):
 
 def test_an_acceptance_covers_what_was_seen_and_no_more(kept, review):
     for number, accuracy in enumerate([0.9, 0.8, 0.8, 0.7]):
-        add_run(kept, number, [case("a", accuracy=accuracy), case("b", accuracy=accuracy)])
+        add_run(kept, number, [case(name, accuracy=accuracy) for name in ("a", "b*", "b2")])
     files = {path: path.read_bytes() for path in kept.iterdir()}
-    review(accept=[commit(1)[:7]], globs=["a"], reason="meant")
-    assert [(x.id, x.run, x.reason) for x in review().changes if x.state == "accepted"] == [("a", 1, "meant")]
+    review(accept=[commit(1)[:7]], globs=["b*"], reason="meant")
+    assert [(x.id, x.run, x.reason) for x in review().changes if x.state == "accepted"] == [("b*", 1, "meant")]
     assert not review(accept=["all"]).standing
     add_accuracies(kept, [0.9, 0.9, 0.8], 4)
     assert [change.run for change in review().standing] == [6]

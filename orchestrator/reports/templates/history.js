@@ -56,7 +56,7 @@
     }
     const listeners = { pointermove: point, pointerdown: point, keydown: step, focus: show, pointerleave: hide, blur: hide };
     for (const [type, listener] of Object.entries(listeners)) picture.addEventListener(type, listener);
-    return picture;
+    return filled(picture, { role: "img", tabindex: 0 }, []);
   }
 
   function rangeOf(values) {
@@ -67,7 +67,8 @@
   function axisLabels(low, high, infinities, yOf) {
     let digits = 3;
     while (digits < 8 && low !== high && low.toPrecision(digits) === high.toPrecision(digits)) digits++;
-    const written = (value) => (value && Math.abs(value) < 1e-3 ? value.toExponential(digits - 1) : +value.toPrecision(digits + 1));
+    const isTiny = (value) => value !== 0 && Math.abs(value) < 1e-3;
+    const written = (value) => (isTiny(value) ? value.toExponential(digits - 1) : +value.toPrecision(digits + 1));
     const label = (value, text) => svg("text", { x: CHART.left - 5, y: yOf(value) + 4, "text-anchor": "end" }, text);
     const ends = [...new Set([low, high])].filter(Number.isFinite);
     return [...ends.map((value) => label(value, written(value))), ...infinities.map((each) => label(each, each))];
@@ -88,7 +89,7 @@
       d: `M${xOf(first)},${CHART.top}V${CHART.bottom}H${xOf(last)}V${CHART.top}Z`,
     });
     const picture = svg(
-      "svg", { viewBox: `0 0 ${CHART.width} ${CHART.height}`, role: "img", tabindex: 0, "aria-label": `Trend of ${trend.figure}` },
+      "svg", { viewBox: `0 0 ${CHART.width} ${CHART.height}`, "aria-label": `Trend of ${trend.figure}` },
       svg("rect", { class: "ground", ...PLOT }),
       ...axisLabels(low, high, infinities, yOf),
       svg("text", { x: CHART.left, y: CHART.height - 6 }, runs[0][0]),
@@ -100,7 +101,9 @@
     );
     const describe = (run) => [
       `${trend.figure} = ${values[run]}`,
-      ...trend.changes.filter(([first, last]) => first <= run && run <= last).map(([, , verdict, move]) => `${verdict}: ${move}`),
+      ...trend.changes
+        .filter(([first, last]) => first <= run && run <= last)
+        .map(([, , verdict, movement]) => `${verdict}: ${movement}`),
       ...editsAt(edits, run),
     ];
     const about = [trend.better && `${trend.better} is better`, trend.machine].filter(Boolean).map((text) => " · " + text);
@@ -155,8 +158,8 @@
       first += count;
     });
     const picture = svg(
-      "svg", { viewBox: `0 0 ${runs.length} 1`, preserveAspectRatio: "none", role: "img", tabindex: 0, "aria-label": `Statuses of ${item.name}` },
-      ...outlines.flatMap((d, code) => (d ? [svg("path", { class: statuses[code], "data-status": statuses[code], d })] : [])),
+      "svg", { viewBox: `0 0 ${runs.length} 1`, preserveAspectRatio: "none", "aria-label": `Statuses of ${item.name}` },
+      ...outlines.flatMap((d, code) => (d ? [svg("path", { class: `status ${statuses[code]}`, d })] : [])),
     );
     const describe = (run) => [statusWord(codes[run]), ...editsAt(item.edits, run)];
     return [
