@@ -1,5 +1,7 @@
 """Makes each case of a suite a pytest test. pytest imports this at every start, so the rest loads only if needed."""
 
+from __future__ import annotations  # An old pytest lacks these types, and must still start.
+
 import pytest
 
 

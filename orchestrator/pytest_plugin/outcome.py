@@ -32,7 +32,7 @@ class Outcome:
         if is_empty and session.exitstatus == pytest.ExitCode.OK:
             session.exitstatus = pytest.ExitCode.NO_TESTS_COLLECTED
 
-    def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter, exitstatus: int) -> None:
+    def pytest_terminal_summary(self, terminalreporter: "pytest.TerminalReporter", exitstatus: int) -> None:
         if self._has_cases and not self._has_judged and exitstatus != pytest.ExitCode.INTERRUPTED:
             terminalreporter.line(
                 "orchestrator: no case was judged; each was skipped or erred as expected", yellow=True

@@ -43,7 +43,7 @@ class Turns:
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         self._benchmarks += hasattr(report, _RAN_ALONE)
 
-    def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
+    def pytest_terminal_summary(self, terminalreporter: "pytest.TerminalReporter") -> None:
         if self._benchmarks:
             count = plural(self._benchmarks, "benchmark")
             terminalreporter.line(f"orchestrator: {count} ran alone, while the other xdist workers waited")
