@@ -40,7 +40,7 @@ class HistoryOptions:
 
 def review_history(options: HistoryOptions, tell: Callable[[str], None]) -> Review:
     stored.require_apart(options.folder, options.out)
-    retire_reports(options.out)
+    _retire_reports(options.out)
     if (options.globs or options.reason) and not options.accept:
         raise UsageError("-k and --reason go with --accept")
     if options.add:
@@ -68,7 +68,7 @@ def review_history(options: HistoryOptions, tell: Callable[[str], None]) -> Revi
     return review
 
 
-def retire_reports(out: Path) -> None:
+def _retire_reports(out: Path) -> None:
     """The last ones must not be taken for those of a command that failed."""
     if is_our_page(out / HTML):
         with writing(out):

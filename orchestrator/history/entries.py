@@ -93,9 +93,8 @@ def first_mistake(error: ValidationError) -> str:
 def _key_of(run: Results) -> str:
     """From fields that every release has, so that each finds the same."""
     cases = [
-        [case.id, case.status, case.seconds, [check.metrics for check in case.checks], timed and timed.median_ms]
-        for case in run.cases
-        for timed in [case.benchmark]
+        [x.id, x.status, x.seconds, [check.metrics for check in x.checks], x.benchmark and x.benchmark.median_ms]
+        for x in run.cases
     ]
     return digest_of([run.suite, run.started, run.seconds, run.environment, cases])
 

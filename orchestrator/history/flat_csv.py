@@ -1,4 +1,4 @@
-"""`history.csv`: the rows of `load_history`. There may be millions, which Arrow writes ten times as fast as pandas."""
+"""`history.csv`: the rows of `load_history`. There may be millions, so Arrow writes them, a part at a time."""
 
 import io
 from collections.abc import Iterator

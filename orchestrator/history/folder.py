@@ -4,7 +4,6 @@ import itertools
 import json
 import os
 import re
-import secrets
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
@@ -13,6 +12,7 @@ from pydantic import ValidationError
 from orchestrator.errors import UsageError
 from orchestrator.fingerprint import digest_of
 from orchestrator.history.entries import VERSION, Acceptance, Entry, entry_of, first_mistake
+from orchestrator.safe_files import rewriting
 from orchestrator.session.out_folder import writing
 from orchestrator.session.stored_runs import read_run
 from orchestrator.wording import one_line
@@ -93,13 +93,8 @@ def add(folder: Path, stored: Stored) -> bool:
             break
         if any(read_all([path], lambda _: None)):  # Otherwise it is damaged, and stays as it is.
             return False
-    draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}")  # Another job may be adding the same run.
-    with writing(path):
-        try:
-            draft.write_text(stored.model_dump_json(exclude_defaults=True) + "\n", encoding="utf-8")
-            draft.replace(path)
-        finally:
-            draft.unlink(missing_ok=True)
+    with writing(path), rewriting(path) as rewrite:  # Another job may be adding the same run.
+        rewrite.draft_of(path).write_text(stored.model_dump_json(exclude_defaults=True) + "\n", encoding="utf-8")
     return True
 
 

@@ -1,6 +1,7 @@
 """What happened to each case, apart from its figures: edits, flakiness, and its removal."""
 
 from collections import defaultdict
+from typing import Any
 
 import pandas as pd
 
@@ -30,7 +31,7 @@ def flakes_in(tables: Tables) -> list[Flake]:
     def flake_of(suite: str, case_id: str) -> Flake:
         return flakes.setdefault((suite, case_id), Flake(suite=suite, id=case_id, retries=[], commits=[]))
 
-    cases = tables.cases.join(tables.runs["commit"], on="run")
+    cases = tables.cases
     for run, suite, case_id in cases.loc[cases["flaky"], ["run", *CASE]].itertuples(index=False):
         flake_of(suite, case_id).retries.append(run)
     clean = cases[is_clean(cases["commit"])]
@@ -43,9 +44,10 @@ def flakes_in(tables: Tables) -> list[Flake]:
     return list(flakes.values())
 
 
-def latest_runs(cases: pd.DataFrame) -> dict[Case, int]:
-    latest = cases.drop_duplicates(CASE, keep="last")
-    return dict(zip(zip(latest["suite"], latest["id"], strict=True), latest["run"], strict=True))
+def latest(cases: pd.DataFrame, column: str) -> dict[Case, Any]:
+    """What the last of each case's rows holds there."""
+    rows = cases.drop_duplicates(CASE, keep="last")[[*CASE, column]]
+    return {(suite, case_id): value for suite, case_id, value in rows.itertuples(index=False)}
 
 
 def removed_cases(tables: Tables) -> set[Case]:
@@ -54,9 +56,4 @@ def removed_cases(tables: Tables) -> set[Case]:
     since = {}
     for run, suite, commit in runs[runs["scope"] == "whole"].groupby("suite").tail(1)[["suite", "commit"]].itertuples():
         since[suite] = min([run, *runs.index[(runs["suite"] == suite) & (runs["commit"] == commit)]])
-    return {case for case, run in latest_runs(tables.cases).items() if run < since.get(case[0], 0)}
-
-
-def latest_statuses(tables: Tables) -> dict[Case, str]:
-    latest = tables.current[tables.current["status"] != "not_run"].drop_duplicates(CASE, keep="last")
-    return dict(zip(zip(latest["suite"], latest["id"], strict=True), latest["status"], strict=True))
+    return {case for case, run in latest(tables.cases, "run").items() if run < since.get(case[0], 0)}

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from orchestrator.dtypes import Array
-from orchestrator.history.ramps import Ramp, best_ramp
+from orchestrator.history.ramps import best_ramp
 from orchestrator.history.shifts import Shift
 
 LASTING = 4  # Runs. Fewer in a row may be spikes.
@@ -105,36 +105,36 @@ class _Series:
         costs = np.cumsum(old - new)[LASTING - 1 : -LASTING]
         return low + LASTING + int(costs.argmin())
 
-    def _with_slopes(self, cuts: list[int]) -> list[Ramp]:
-        ramps: list[Ramp] = []
+    def _with_slopes(self, cuts: list[int]) -> list[Shift]:
+        ramps: list[Shift] = []
         for cut, high in itertools.pairwise([*cuts, len(self.values)]):
             ramps.append(self._step_or_slope(_after(ramps), cut, high))
             while len(ramps) > 1 and (joined := self._joined(_after(ramps[:-2]), ramps[-2], ramps[-1], high)):
                 ramps[-2:] = [joined]
         return [ramp for ramp in ramps if abs(ramp.after - ramp.before) >= self.least]
 
-    def _step_or_slope(self, low: int, cut: int, high: int) -> Ramp:
-        step = Ramp(cut, cut, self.values[low:cut].mean(), self.values[cut:high].mean())
+    def _step_or_slope(self, low: int, cut: int, high: int) -> Shift:
+        step = Shift(cut, cut, self.values[low:cut].mean(), self.values[cut:high].mean())
         slope = best_ramp(self.values, low, high)
         gain = self._misfit([step], low, high) - self._misfit([slope], low, high)
         return slope if gain > _COST_OF_A_SLOPE and slope.end - slope.start >= LASTING else step
 
-    def _joined(self, low: int, first: Ramp, second: Ramp, high: int) -> Ramp | None:
-        if (first.after > first.before) != (second.after > second.before):
+    def _joined(self, low: int, first: Shift, second: Shift, high: int) -> Shift | None:
+        if first.rises != second.rises:
             return None
         slope = best_ramp(self.values, low, high)
         loss = self._misfit([slope], low, high) - self._misfit([first, second], low, high)
         is_creeping = first.start < first.end or second.start < second.end
         return slope if loss < (_COST_OF_A_STEP_IN_CREEP if is_creeping else _COST_OF_A_STEP) else None
 
-    def _misfit(self, ramps: list[Ramp], low: int, high: int) -> float:
+    def _misfit(self, ramps: list[Shift], low: int, high: int) -> float:
         places = [place for ramp in ramps for place in (ramp.start - 1, ramp.end)]
         levels = [level for ramp in ramps for level in (ramp.before, ramp.after)]
         fitted = np.interp(np.arange(low, high), places, levels)
         return float(np.sum((self.values[low:high] - fitted) ** 2)) / self.noise**2
 
-    def _shift(self, ramps: list[Ramp], i: int) -> Shift:
-        start, end, before, after = ramps[i]
+    def _shift(self, ramps: list[Shift], i: int) -> Shift:
+        start, end, before, after, _ = ramps[i]
         low, high = _after(ramps[:i]), ramps[i + 1].start if i + 1 < len(ramps) else len(self.values)
         if start == end:
             before, after = float(np.median(self.raw[low:start])), float(np.median(self.raw[start:high]))
@@ -142,5 +142,5 @@ class _Series:
         return Shift(start, end, before, after, max(self.least, _MARGIN * float(error)))
 
 
-def _after(ramps: list[Ramp]) -> int:
+def _after(ramps: list[Shift]) -> int:
     return ramps[-1].end if ramps else 0

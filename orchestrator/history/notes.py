@@ -20,7 +20,8 @@ def doubts(tables: Tables, changes: list[Change]) -> list[str]:
 
 def notes(tables: Tables, current: list[Series], changes: list[Change], removed: set[lives.Case]) -> list[str]:
     """`current` are the series that aren't gone."""
-    statuses = {case: status for case, status in lives.latest_statuses(tables).items() if case not in removed}
+    ran = tables.current[tables.current["status"] != "not_run"]
+    statuses = {case: status for case, status in lives.latest(ran, "status").items() if case not in removed}
     ids: dict[str, Iterable[str]] = {
         "Red in their latest run": (case[1] for case, status in statuses.items() if status in RED),
         "Skipped in their latest run, so their figures are old": (

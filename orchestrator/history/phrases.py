@@ -67,8 +67,9 @@ def circumstances(group: list[Change]) -> list[str]:
 
 
 def accepting(accept_command: str, change: Change) -> str:
-    commit = (change.commit or ALL) if (change.commit or "").endswith(DIRTY) else short(change.commit or ALL)
-    return f"{accept_command} {shlex.join([commit, '-k', change.id])}"
+    commit = change.commit or ALL
+    start = commit if commit.endswith(DIRTY) else short(commit)  # `short` would cut out the middle of the first.
+    return f"{accept_command} {shlex.join([start, '-k', change.id])}"
 
 
 def verdict_on(change: Change) -> str:

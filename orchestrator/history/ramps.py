@@ -1,22 +1,14 @@
 """Fits a level, a slope and another level to a stretch of values."""
 
-from typing import NamedTuple
-
 import numpy as np
 
 from orchestrator.dtypes import Array
+from orchestrator.history.shifts import Shift
 
 _TRIED_AT_ONCE = 24
 
 
-class Ramp(NamedTuple):
-    start: int  # The first value that has left the old level.
-    end: int  # The first at the new one.
-    before: float
-    after: float
-
-
-def best_ramp(values: Array, low: int, high: int) -> Ramp:
+def best_ramp(values: Array, low: int, high: int) -> Shift:
     """By least squares on `values[low:high]`. Its ends are sought on a grid, and then on finer ones."""
     stretch = values[low:high]
     deviations, last = stretch - stretch.mean(), len(stretch) - 1
@@ -33,7 +25,7 @@ def best_ramp(values: Array, low: int, high: int) -> Ramp:
         reach = spacing if spacing > 1 else 0
     rise = float(products[best] / squares[best])
     before = float(stretch.mean() - rise * mean[best])
-    return Ramp(low + start, low + end, before, before + rise)
+    return Shift(low + start, low + end, before, before + rise)
 
 
 def _moments(deviations: Array, starts: Array, ends: Array) -> tuple[Array, Array, Array]:

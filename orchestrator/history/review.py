@@ -31,7 +31,9 @@ class _Finder:
     def __init__(self, tables: Tables, edits: list[Edit], *, ignore_speeds: bool) -> None:
         self._ignore_speeds = ignore_speeds
         self._tables, self.removed = tables, lives.removed_cases(tables)
-        self._last_passes = lives.latest_runs(tables.current[tables.current["status"] == "passed"])
+        self._last_passes: dict[lives.Case, int] = lives.latest(
+            tables.current[tables.current["status"] == "passed"], "run"
+        )
         self._edits: dict[lives.Case, list[Edit]] = defaultdict(list)
         for edit in edits:
             self._edits[edit.suite, edit.id].append(edit)

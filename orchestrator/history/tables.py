@@ -133,8 +133,8 @@ class _Rows:
         names = pd.Categorical([name for name, _ in self.kinds]).take(codes)
         figures = pd.DataFrame({"case": owners, "kind": codes, "figure": names, "value": np.asarray(self.values)})
         runs = _sorted(runs, "started", cases, "run")
-        cases = _sorted(cases, "run", figures, "case")
-        cases["is_late"] = _are_late(cases.join(runs["commit"], on="run"))
+        cases = _sorted(cases, "run", figures, "case").join(runs["commit"], on="run")
+        cases["is_late"] = _are_late(cases)
         return runs, cases, figures.sort_values("case", kind="stable", ignore_index=True)
 
 

@@ -33,13 +33,9 @@ class Runner:
     def run(self, task: Task, suite: Suite) -> Findings:
         task.threads = thread_share(task, self._turns.processes)
         slots_of = slot_counts(suite.device_slots)
-        try:
-            with self._turns.holding({device: slots_of(device) for device in task.devices}):
-                self._revisions.settle(task, self._slot.run)
-                return self._slot.run(task)
-        except BaseException:  # Such as another plugin's timeout. The next case must not get this one's reply.
-            self.close()
-            raise
+        with self._turns.holding({device: slots_of(device) for device in task.devices}):
+            self._revisions.settle(task, self._slot.run)
+            return self._slot.run(task)
 
     def close(self) -> None:
         self._slot.close()

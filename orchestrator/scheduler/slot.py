@@ -105,6 +105,9 @@ class Slot:
         except _FaultError as error:
             self.close()
             return Findings(fault=error.fault, seconds=time.monotonic() - started)
+        except BaseException:  # Such as from a signal's handler. The next task must not get this one's reply.
+            self.close()
+            raise
         if findings.fault and findings.fault.reason == "run" and task.devices != ["cpu"]:
             self.close()  # A device's context may stay broken.
         return findings
