@@ -21,7 +21,7 @@ from orchestrator.suite.suite_file import TOP_KEYS
 
 from project import ROOT
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 BLOCK = re.compile(r'(?:<!-- run by (\S+) -->\n)?^```(\w*)(?: title="(.+?)")?\n(.*?)^```$', re.MULTILINE | re.DOTALL)
 
 
@@ -33,7 +33,7 @@ def run_line(line, project):
     assert done.returncode == int(line.partition("# exits ")[2] or 0), f"{line}\n{done.stdout}{done.stderr}"
 
 
-HEAVY = "tutorial.md", "language-models.md", "environments.md", "history.md", "pytest.md"
+HEAVY = "first-suite.md", "language-models.md", "environments.md", "history.md", "pytest.md"
 WITH_EXAMPLES = [
     pytest.param(page, id=page.name, marks=[pytest.mark.heavy] if page.name in HEAVY else [])
     for page in PAGES
@@ -92,5 +92,5 @@ def test_the_reference_is_complete():
         "speed": BenchmarkSpec.model_fields,
     }
     for page, names in wanted.items():
-        text = (ROOT / f"docs/{page}.md").read_text()
+        text = (ROOT / f"docs/reference/{page}.md").read_text()
         assert not [name for name in names if not re.search(rf"`{name}\b", text)], page

@@ -10,7 +10,7 @@ import yaml
 
 from project import ROOT, Project, passing
 
-PAGE = (ROOT / "docs/ci.md").read_text()
+PAGE = (ROOT / "docs/guides/ci.md").read_text()
 FILES = dict(re.findall(r'^```\w+ title="(.+?)"\n(.*?)^```$', PAGE, re.MULTILINE | re.DOTALL))
 WORKFLOW = ".github/workflows/models.yml"
 pytestmark = pytest.mark.heavy

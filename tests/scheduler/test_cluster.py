@@ -33,7 +33,7 @@ CODE = """
 
 def documented(program, address):
     """The docs' own command, with loopback for each machine's address."""
-    line = re.findall(rf"^{program} .*", (ROOT / "docs/cluster.md").read_text(), re.MULTILINE)[-1]
+    line = re.findall(rf"^{program} .*", (ROOT / "docs/reference/cluster.md").read_text(), re.MULTILINE)[-1]
     line = re.sub(r"tcp://\S+", address, line).replace("8786", address.rpartition(":")[2])
     return shlex.split(re.sub(r"--host \S+", "--host 127.0.0.1", line))
 
