@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from orchestrator.results import Real, Record
+from orchestrator.record_types import Real, Record
 
 
 class CaseAnalysis(Record):

@@ -6,7 +6,8 @@ from pydantic import Field
 
 from orchestrator.errors import Reason
 from orchestrator.notices import Notice
-from orchestrator.results import Benchmark, Check, Record, SideRecord
+from orchestrator.record_types import Record
+from orchestrator.results import Benchmark, Check, SideRecord
 
 
 class Fault(NamedTuple):

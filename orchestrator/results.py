@@ -1,140 +1,50 @@
 """The versioned record of a run. Every report is rendered from it and from nothing else."""
 
-import math
 from collections import Counter
 from collections.abc import Iterable
-from typing import Annotated, Literal, get_args
+from typing import Literal, get_args
 
-from pydantic import BaseModel, ConfigDict, Field, PlainSerializer, WithJsonSchema
+from pydantic import Field
 
 from orchestrator.errors import Reason
-from orchestrator.wording import one_line
+from orchestrator.explanations import Explanation
+from orchestrator.record_types import Number, Real, Record, is_empty, is_none
+from orchestrator.wording import one_line, shape_text
 
 Status = Literal["passed", "failed", "error", "skipped", "xfailed", "xpassed", "not_run"]
-Change = Literal["new", "regressed", "fixed", "same"]
+Change = Literal["new", "regressed", "fixed", "changed", "same", "unknown"]
 STATUSES: tuple[Status, ...] = get_args(Status)
 RED: frozenset[Status] = frozenset({"failed", "xpassed", "error", "not_run"})
 VERSION = 1
 LATENCY, STRICT = "latency", "strict"  # The modes of checks that don't look at outputs.
+OF_THE_REFERENCE = "of the reference's"  # The figure of a relative gate's margin.
 LONGEST_REPR = 210  # pytest cuts the middle out of one past 240 characters.
 
 EXIT_PASSED, EXIT_FAILED, EXIT_INVALID, EXIT_UNJUDGED, EXIT_NOTHING_RAN, EXIT_INTERRUPTED = 0, 1, 2, 3, 4, 130
 
 
-def _spell_nonfinite(value: object) -> object:
-    return str(value) if isinstance(value, float) and not math.isfinite(value) else value
+class Margin(Record):
+    """A figure, beside the limit that a check puts on it."""
 
+    figure: str
+    value: Number
+    limit: Number
+    holds: bool
+    is_floor: bool = Field(False, exclude_if=is_empty, description="The figure must reach the limit, not stay below.")
+    is_share: bool = Field(False, exclude_if=is_empty, description="It reads best as a percentage.")
+    bound: Real | None = Field(None, exclude_if=is_none, description="A confidence bound, judged in place of `value`.")
 
-_NONFINITE_AS_TEXT = PlainSerializer(_spell_nonfinite, when_used="json")
-_NUMBER_SCHEMA = WithJsonSchema({"anyOf": [{"type": "number"}, {"enum": ["nan", "inf", "-inf"]}]})
-Real = Annotated[float, _NONFINITE_AS_TEXT, _NUMBER_SCHEMA]
-Number = Annotated[int | float, _NONFINITE_AS_TEXT, _NUMBER_SCHEMA]
-Element = Annotated[bool | int | float | str, _NONFINITE_AS_TEXT]
+    @classmethod
+    def at_most(cls, figure: str, value: float, limit: float, *, is_share: bool = False) -> "Margin":
+        return cls(figure=figure, value=value, limit=limit, holds=bool(value <= limit), is_share=is_share)
 
+    @classmethod
+    def at_least(cls, figure: str, value: float, limit: float, *, is_share: bool = False) -> "Margin":
+        holds = bool(value >= limit)
+        return cls(figure=figure, value=value, limit=limit, holds=holds, is_floor=True, is_share=is_share)
 
-def _is_none(value: object) -> bool:
-    return value is None
-
-
-class Record(BaseModel):
-    model_config = ConfigDict(defer_build=True)
-
-
-class Mismatch(Record):
-    """One element that broke the rule."""
-
-    index: list[int] = Field(description="Coordinates in the whole output, with batches joined along the first axis.")
-    sample: int | None = Field(None, description="Null where the first axis doesn't count samples.")
-    actual: Element
-    expected: Element
-    error: Real = Field(description="In the mode's own measure.")
-    bound: Real
-
-
-class Histogram(Record):
-    """Errors by order of magnitude: `counts[i]` lie above `edges[i]` and up to `edges[i + 1]`."""
-
-    of: Literal["error / bound", "error"]
-    edges: list[Real]
-    counts: list[int]
-    zeros: int
-    nonfinite: int
-    sampled: bool = Field(description="Counted on evenly spaced elements, not on all.")
-
-
-class ErrorMap(Record):
-    """Where mismatches lie, with the output laid out as rows along its last axis."""
-
-    rows: int
-    columns: int
-    cells: list[list[int]] = Field(description="Mismatches seen in each part of that layout.")
-    sampled: bool
-
-
-class Sample(Record):
-    """One row, or one sample, that a check singles out."""
-
-    row: int
-    kind: Literal["wrong", "lost", "gained", "worst"]
-    text: str | None = None
-    label: int | None = None
-    predicted: int | None = None
-    value: Real | None = None
-    # Only of a metric or, for `truth` and `answer`, of a language model:
-    reference_value: Real | None = Field(None, exclude_if=_is_none, description="As `value`: the sample's own score.")
-    truth: str | None = Field(None, exclude_if=_is_none, description="The label in words, with classes by name.")
-    answer: str | None = Field(None, exclude_if=_is_none)
-    reference_answer: str | None = Field(None, exclude_if=_is_none)
-
-
-class WorstToken(Record):
-    """A place in a text where a language model's prediction is far from the reference's."""
-
-    sample: int
-    position: int = Field(description="In the window, or in the answer.")
-    value: Real
-    context: str = Field(description="The text that leads up to it.")
-    token: str = Field(description="The model's likeliest next token.")
-    probability: Real
-    reference_token: str
-    reference_probability: Real
-
-
-class ByPosition(Record):
-    """The mean over all texts: `mean[i]` is that of the `step` positions from `first + i × step` on."""
-
-    first: int
-    step: int
-    mean: list[Real]
-
-
-class Parting(Record):
-    """An answer that isn't the reference's. The two texts are `common` and then each one's rest."""
-
-    sample: int
-    prompt: str
-    step: int = Field(description="How many tokens they have in common.")
-    gap: Real = Field(description="Between the reference's log-probabilities of the two tokens.")
-    near_tie: bool
-    token: str
-    reference_token: str
-    common: str
-    rest: str
-    reference_rest: str
-
-
-class Explanation(Record):
-    worst: list[Mismatch] = []
-    first: list[Mismatch] = []
-    last: list[Mismatch] = []
-    histogram: Histogram | None = None
-    error_map: ErrorMap | None = None
-    samples: list[Sample] = []
-    patterns: list[str] = []
-    # Only of a language model:
-    tokens: list[WorstToken] = Field([], exclude_if=lambda tokens: not tokens)
-    by_position: ByPosition | None = Field(None, exclude_if=_is_none)
-    partings: list[Parting] = Field([], exclude_if=lambda partings: not partings)
+    def judge_by(self, bound: float) -> None:
+        self.bound, self.holds = bound, self.holds and (bound >= self.limit if self.is_floor else bound <= self.limit)
 
 
 class Check(Record):
@@ -147,7 +57,8 @@ class Check(Record):
     message: str = ""
     warnings: list[str] = Field(default_factory=list)
     explanation: Explanation | None = None
-    higher_is_better: bool | None = Field(None, exclude_if=_is_none, description="Of a metric's `value`.")
+    higher_is_better: bool | None = Field(None, exclude_if=is_none, description="Of a metric's `value`.")
+    margins: list[Margin] = Field(default_factory=list, exclude_if=is_empty)
 
     def __bool__(self) -> bool:
         """So that `assert compare(a, e)` means what it says."""
@@ -172,6 +83,10 @@ def titles_of(checks: Iterable[Check]) -> list[str]:
     return titles
 
 
+def failing_titles(checks: list[Check]) -> list[str]:
+    return [title for title, check in zip(titles_of(checks), checks, strict=True) if not check.passed]
+
+
 class Latency(Record):
     iterations: int
     median_ms: float
@@ -185,14 +100,21 @@ class Latency(Record):
     ratio_low: Real | None = None
     ratio_high: Real | None = None
     # Only under `generate`, where a call is an answer:
-    ttft_ms: float | None = Field(None, exclude_if=_is_none, description="To the first token, at the percentile.")
-    tpot_ms: float | None = Field(None, exclude_if=_is_none, description="For each later token, at the percentile.")
-    tokens_per_second: Real | None = Field(None, exclude_if=_is_none, description="Of all answers together.")
-    growth_mb: float | None = Field(None, exclude_if=_is_none, description="Of resident memory, with `max_growth`.")
+    ttft_ms: float | None = Field(None, exclude_if=is_none, description="To the first token, at the percentile.")
+    tpot_ms: float | None = Field(None, exclude_if=is_none, description="For each later token, at the percentile.")
+    tokens_per_second: Real | None = Field(None, exclude_if=is_none, description="Of all answers together.")
+    growth_mb: float | None = Field(None, exclude_if=is_none, description="Of resident memory, with `max_growth`.")
 
 
 class LatencyGroup(Latency):
     shapes: dict[str, list[int]]
+    median_interval_ms: tuple[Real, Real] | None = Field(None, exclude_if=is_none, description="At 95%.")
+    reference_median_ms: float | None = Field(None, exclude_if=is_none, description="With `max_ratio`.")
+    distribution: list[int] = Field([], exclude_if=is_empty, description="As the benchmark's, if it has other groups.")
+
+    @property
+    def title(self) -> str:
+        return ", ".join(f"{name} {shape_text(shape)}" for name, shape in self.shapes.items())
 
 
 class LayerTime(Record):
@@ -213,8 +135,8 @@ class Benchmark(Latency):
     overhead_us: float = Field(description="What the timing loop measures for a call that does nothing.")
     groups: list[LatencyGroup]
     distribution: list[int] = Field(description="Calls in equal steps of log latency, from `min_ms` to `max_ms`.")
-    slowest_layers: list[LayerTime] = []
-    cpu: str | None = Field(None, exclude_if=_is_none, description="That it was timed on, unless it is the run's own.")
+    slowest_layers: list[LayerTime] = Field([], description="In the first group.")
+    cpu: str | None = Field(None, exclude_if=is_none, description="That it was timed on, unless it is the run's own.")
 
 
 class SideRecord(Record):
@@ -227,10 +149,10 @@ class SideRecord(Record):
     model: str | None = None
     model_sha256: str | None = None
     revision: str | None = Field(
-        None, exclude_if=lambda commit: not commit, description="The hub's commit, if `model` names a branch or a tag."
+        None, exclude_if=is_empty, description="The hub's commit, if `model` names a branch or a tag."
     )
     environment: dict[str, str] = Field(
-        {}, exclude_if=lambda facts: not facts, description="Where it ran, if that was an `environment` of its own."
+        {}, exclude_if=is_empty, description="Where it ran, if that was an `environment` of its own."
     )
 
 
@@ -240,6 +162,14 @@ class Movement(Record):
     figure: str
     before: Number
     after: Number
+
+
+class Ending(Record):
+    """How a case ended, without the figures."""
+
+    status: Status
+    reason: Reason | None = None
+    failing: list[str] = Field([], exclude_if=is_empty, description="The titles of its failed checks, where known.")
 
 
 class CaseResult(Record):
@@ -252,29 +182,32 @@ class CaseResult(Record):
     runtime: str | None = None
     device: str | None = None
     folder: str | None = None
+    files: list[str] = Field(default_factory=list, exclude_if=is_empty, description="Those in its `folder`.")
     warnings: list[str] = Field(default_factory=list, description="Each ends with its code, in brackets.")
-    notes: list[str] = Field(
-        default_factory=list, exclude_if=lambda notes: not notes, description="They need no action."
-    )
+    notes: list[str] = Field(default_factory=list, exclude_if=is_empty, description="They need no action.")
     benchmark: Benchmark | None = None
     checks: list[Check] = Field(default_factory=list)
-    change: Change | None = Field(None, exclude_if=_is_none)
-    moved: list[Movement] = Field(default_factory=list, exclude_if=lambda moved: not moved)
+    change: Change | None = Field(None, exclude_if=is_none)
+    before: Ending | None = Field(None, exclude_if=is_none, description="In the baseline, if that was otherwise.")
+    moved: list[Movement] = Field(default_factory=list, exclude_if=is_empty)
     position: int = Field(0, description="Place among the selected cases of all shards.")
     name: str | None = Field(None, description="The id without its matrix part, for a case of a matrix.")
     matrix: dict[str, str] = Field(default_factory=dict)
     description: str | None = None
+    stated: dict[str, dict[str, str]] = Field(
+        default_factory=dict,
+        exclude_if=is_empty,
+        description="The suite's keys for its `model`, `reference`, `data` and `checks`, as YAML. Long ones are cut.",
+    )
     used: SideRecord | None = None
     reference_used: SideRecord | None = None
     digests: dict[str, str] = Field(
         default_factory=dict,
-        exclude_if=lambda digests: not digests,
+        exclude_if=is_empty,
         description="Of its `model`, `reference`, `data` and `checks`. One that changes tells of an edit.",
     )
     log_tail: str | None = None
-    command: list[str] | None = Field(
-        None, exclude_if=lambda words: not words, description="Its shard's, if that differs."
-    )
+    command: list[str] | None = Field(None, exclude_if=is_empty, description="Its shard's, if that differs.")
 
 
 class Shards(Record):
@@ -302,11 +235,11 @@ class Results(Record):
     version: Literal[1] = 1
     suite: str
     exit_code: int = EXIT_UNJUDGED
-    summary: dict[Status, int] = {}
-    environment: dict[str, str] = {}
+    summary: dict[Status, int] = Field({})
+    environment: dict[str, str] = Field({})
     description: str | None = None
     started: str | None = None
-    started_ms: int | None = Field(None, exclude_if=_is_none, description="The milliseconds that `started` leaves out.")
+    started_ms: int | None = Field(None, exclude_if=is_none, description="The milliseconds that `started` leaves out.")
     seconds: float = 0.0
     finished: bool = False
     command: list[str] = Field([], description="Reruns a case once `-k ID` is added.")

@@ -17,8 +17,8 @@ from orchestrator.findings import INTERRUPTED, Findings, NanSighting
 from orchestrator.notices import Code, Notice
 from orchestrator.plan.keys import Xfail
 from orchestrator.plan.plans import Plan
-from orchestrator.results import CaseResult, Check, Results, Status, titles_of
-from orchestrator.wording import listing, one_line, printable, shorten
+from orchestrator.results import CaseResult, Check, Results, Status, failing_titles
+from orchestrator.wording import listing, one_line, plural, printable, shorten
 
 _FAILURES_IN_MESSAGE = 3
 _LONGEST_MESSAGE = 4000
@@ -40,7 +40,7 @@ class Weighed(NamedTuple):
 
     @property
     def failing(self) -> list[str]:
-        return [title for title, check in zip(titles_of(self.checks), self.checks, strict=True) if not check.passed]
+        return failing_titles(self.checks)
 
 
 def weigh(findings: Findings) -> Weighed:
@@ -98,7 +98,7 @@ def _nan_check(nan: NanSighting) -> Check:
 def _failures_in_words(failed: list[Check]) -> str:
     lines = [f"{check.title}: {check.message}" for check in failed[:_FAILURES_IN_MESSAGE]]
     if len(failed) > len(lines):
-        lines.append(f"and {len(failed) - len(lines):,} more failed checks")
+        lines.append(f"and {plural(len(failed) - len(lines), 'more failed check')}")
     return "\n".join(lines)
 
 
@@ -132,7 +132,7 @@ def judge(case_id: str, plan: Plan, findings: Findings, *, strict: bool = False)
         "benchmark": findings.benchmark,
         "used": findings.used,
         "reference_used": findings.reference_used,
-        "log_tail": None if has_passed or status == "xfailed" else findings.log_tail,  # The case's folder has the log.
+        "log_tail": None if has_passed else findings.log_tail,  # The case's folder has the log.
     }
     stated = {name: value for name, value in fields.items() if value}  # That keeps the journal short.
     return CaseResult(id=case_id, status=status, checks=checks, seconds=findings.seconds, **stated)

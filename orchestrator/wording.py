@@ -5,9 +5,11 @@ import fnmatch
 import functools
 import hashlib
 import json
+import math
+import os
 import re
 import signal
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 _STACK_LINES, _OUR_FRAMES = 6, "/orchestrator/(execution|far)/"
@@ -35,8 +37,31 @@ def number(value: object, digits: int = 6) -> str:
     return f"{value:,}" if type(value) is int else str(value)
 
 
-def percent(share: float) -> str:
-    return f"{100 * share:.4g}%"
+def number_beside(value: object, *others: object) -> str:
+    """With four digits, or as many as show how far it lies from the nearest of the others."""
+    if not isinstance(value, float):
+        return number(value)
+    gaps = [abs(value - other) for other in others if isinstance(other, (int, float))]
+    nearest = min((gap for gap in gaps if 0 < gap < math.inf), default=0)
+    digits = math.floor(math.log10(abs(value))) - math.floor(math.log10(nearest)) + 2 if value and nearest else 0
+    return repr(value).removesuffix(".0") if digits > 15 else number(value, max(digits, 4))
+
+
+def percent(share: float, *beside: float) -> str:
+    return number_beside(100.0 * share, *(100.0 * each for each in beside)) + "%"
+
+
+def got_and_expected(got: object, expected: object) -> str:
+    if isinstance(got, str) and isinstance(expected, str):
+        return "got {!r}, expected {!r}".format(*where_they_differ([got, expected], 80))
+    return f"got {number_beside(got, expected)}, expected {number_beside(expected, got)}"
+
+
+def where_they_differ(texts: Sequence[str], limit: int) -> list[str]:
+    """Shortened so that the first difference still shows, for which a long common start is left out."""
+    common = len(os.path.commonprefix(list(texts))) if len(set(texts)) > 1 else 0  # noqa: RUF071 (not of paths)
+    start = common - limit // 4 if common > limit // 2 and max(map(len, texts)) > limit else 0
+    return [shorten(f"…{text[start:]}" if start else text, limit) for text in texts]
 
 
 def plural(count: int, noun: str) -> str:
@@ -93,6 +118,16 @@ def spreadsheet_text(text: str) -> str:
 def matches_glob(text: str, glob: str) -> bool:
     """Only `*` and `?` are special: ids and output names hold brackets."""
     return fnmatch.fnmatchcase(text, glob.replace("[", "[[]"))
+
+
+def ids_matching(glob: str, ids: Collection[str]) -> list[str]:
+    """An id that holds `*` or `?` means only itself."""
+    return [glob] if glob in ids else [each for each in ids if matches_glob(each, glob)]
+
+
+def as_glob(case_id: str) -> str:
+    """That can be shown and pasted, whatever the id holds."""
+    return _UNPRINTABLE.sub("?", case_id).replace("\t", "?")
 
 
 def mebibytes(size: float) -> str:

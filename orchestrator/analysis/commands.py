@@ -15,7 +15,8 @@ from orchestrator.errors import CaseError, UsageError
 from orchestrator.execution.task import Task
 from orchestrator.reports import locate_html
 from orchestrator.scheduler.tasks import task_for
-from orchestrator.session.out_folder import write_whole, writing
+from orchestrator.session.located import update_link
+from orchestrator.session.out_folder import LOCATE_HTML, LOCATE_JSON, write_whole, writing
 from orchestrator.session.stale_reports import default_out
 from orchestrator.session.worker_tasks import Workers, selected_cases
 from orchestrator.suite.template import PlannedCase
@@ -65,7 +66,8 @@ class Analysis:
         if not cases:
             raise UsageError("locate needs a case with a `model` and a `reference`; none is selected")
         cases.sort(key=lambda case: case.plan.xfail is not None)  # What is red comes before what is known.
-        self._clear("locate.json", "locate.html", *(f"repro/{name}" for name in reproducer.FILES))
+        self._clear(LOCATE_JSON, LOCATE_HTML, *(f"repro/{name}" for name in reproducer.FILES))
+        update_link(self.folder)
         found, error = None, None
         for case in cases:
             task = _task(case, search.HANDLER, repro=str(self.folder.absolute() / "repro"), always=len(cases) == 1)
@@ -80,8 +82,9 @@ class Analysis:
             raise error
         if found is None:
             raise CaseError("unavailable", "none of the selected cases can run here")
-        self._write("locate.json", found.model_dump(mode="json"))
-        write_whole(self.folder / "locate.html", locate_html.render(found))
+        self._write(LOCATE_JSON, found.model_dump(mode="json"))
+        write_whole(self.folder / LOCATE_HTML, locate_html.render(found, self.folder))
+        update_link(self.folder)
         return found
 
     def _clear(self, *names: str) -> None:

@@ -10,7 +10,7 @@ from orchestrator.reports.phrases import status_word
 from orchestrator.results import RED, CaseResult
 from orchestrator.scheduler.dispatch import Activity
 from orchestrator.session.run import Watcher
-from orchestrator.wording import one_line
+from orchestrator.wording import one_line, plural
 
 _LINE_FOR_EACH_UP_TO = 200
 _QUIET_SECONDS = 10
@@ -45,7 +45,7 @@ class Lines(Watcher):
     def tick(self, activities: list[Activity]) -> None:
         if time.monotonic() - self._spoke > _QUIET_SECONDS:
             self._spoke = time.monotonic()
-            say(f"{self.done:,} of {self.total:,} cases done; {_doing(activities)}")
+            say(f"{self.done:,} of {plural(self.total, 'case')} done; {_doing(activities)}")
 
     def note(self, message: str) -> None:
         say(message)

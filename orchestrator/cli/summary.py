@@ -7,7 +7,7 @@ from orchestrator.cli.terminal import indented, say, warn
 from orchestrator.reports import phrases
 from orchestrator.results import EXIT_FAILED, EXIT_PASSED, CaseResult, Results
 from orchestrator.session.out_folder import HTML
-from orchestrator.wording import listing, number, one_line, shorten
+from orchestrator.wording import listing, number_beside, one_line, plural
 
 COLOURS = {
     "passed": "green",
@@ -18,7 +18,7 @@ COLOURS = {
     "skipped": "dim",
     "xfailed": "dim",
 }
-_SHOWN = 20
+_SHOWN, _LONGEST_BRIEF = 20, 160
 
 
 def print_summary(run: Results, folder: Path) -> None:
@@ -31,7 +31,7 @@ def print_summary(run: Results, folder: Path) -> None:
     ]
     warn(*warnings[:_SHOWN])
     if len(warnings) > _SHOWN:
-        say(f"…and {len(warnings) - _SHOWN:,} more warnings")
+        say(f"…and {plural(len(warnings) - _SHOWN, 'more warning')}")
     colour = {EXIT_PASSED: "green", EXIT_FAILED: "red"}.get(run.exit_code, "yellow")
     say(
         "\n",
@@ -44,12 +44,17 @@ def print_summary(run: Results, folder: Path) -> None:
         _print_changes(run)
     failures = [case for case in phrases.failures(run) if not _was_only_cut_short(case, run)]
     for case in failures[:_SHOWN]:
-        _print_failure(run, case)
-    if len(failures) > _SHOWN:
-        say(
-            f"\n…and {len(failures) - _SHOWN:,} more. To rerun them all:\n  ",
-            shlex.join([*run.command, "--failed", str(folder)]),
-        )
+        _print_failure(run, case, folder)
+    if rest := failures[_SHOWN:]:
+        say(f"\n…and {len(rest):,} more, in brief:")
+        say(indented("\n".join(line for case in rest for line in _in_brief(case))))
+        say("\nTo rerun them all:\n  ", shlex.join([*run.command, "--failed", str(folder)]))
+
+
+def _in_brief(case: CaseResult) -> list[str]:
+    lines = phrases.check_lines(check for check in case.checks if not check.passed)
+    lines = lines or [f"{phrases.status_word(case)}: {case.message}"]
+    return [f"{one_line(case.id)}: {one_line(line, _LONGEST_BRIEF)}" for line in lines]
 
 
 def _was_only_cut_short(case: CaseResult, run: Results) -> bool:
@@ -69,20 +74,23 @@ def _print_changes(run: Results) -> None:
     say(f"Against the baseline, {'; '.join(parts) or 'no case changed'}")
     moves = [(case.id, move) for case in run.cases for move in case.moved]
     for case_id, move in moves[:_SHOWN]:
-        say((f"  {one_line(case_id)}: {move.figure} {number(move.before)} → {number(move.after)}", "dim"))
+        before, after = number_beside(move.before, move.after), number_beside(move.after, move.before)
+        say((f"  {one_line(case_id)}: {move.figure} {before} → {after}", "dim"))
+    if len(moves) > _SHOWN:
+        say((f"  …and {plural(len(moves) - _SHOWN, 'more figure')}", "dim"))
 
 
-def _print_failure(run: Results, case: CaseResult) -> None:
-    change = {"same": " (as before)", None: ""}.get(case.change, f" ({case.change})")
+def _print_failure(run: Results, case: CaseResult, folder: Path) -> None:
+    change = phrases.change_words(case)
     say(
         "\n",
         (phrases.status_word(case).replace(case.status, case.status.upper(), 1), COLOURS[case.status]),
         " ",
         (one_line(case.id, 300), "bold"),
-        change,
+        change and f" ({change})",
     )
-    say(indented(shorten(case.message, 2000)))
+    say(indented(phrases.why_red(case)))
     for line in phrases.last_words(case):
         say((f"  {line}", "dim"))
-    for purpose, command in phrases.next_steps(run, case).items():
+    for purpose, command in phrases.next_steps(run, case, folder).items():
         say((f"  {purpose}: ", "dim"), command)

@@ -3,7 +3,7 @@
 import math
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from fractions import Fraction
 from typing import Annotated, Any, ClassVar, NamedTuple, Protocol
@@ -13,8 +13,9 @@ from pydantic import PlainSerializer, PlainValidator, WithJsonSchema
 
 from orchestrator import plugins
 from orchestrator.dtypes import Array, Kind, LabelKind
+from orchestrator.explanations import Explanation
 from orchestrator.notices import Notice
-from orchestrator.results import Explanation
+from orchestrator.results import Margin
 
 
 def _parse_share(value: object) -> Fraction:
@@ -73,6 +74,7 @@ class Batch:
     kept: Kept | None = None  # Where values were left out, and the rest lie along the first axis.
     passages: Passages | None = None  # Only for a mode that reads classes.
     samples_before: int = 0  # In earlier batches.
+    classes: Mapping[int, str] | None = None  # The dataset's names for its labels.
 
     def unravel(self, flat: Any) -> tuple[Any, ...]:
         """Flat indices into `actual`, as coordinates before any values were left out."""
@@ -128,6 +130,7 @@ class Verdict:
     warnings: list[str | Notice] = field(default_factory=list)
     explanation: Explanation | None = None
     zeros_would_pass: bool = False
+    margins: list[Margin] = field(default_factory=list)
 
 
 @dataclass(frozen=True, slots=True)

@@ -11,7 +11,8 @@ from orchestrator.comparators.chunks import flat_chunks
 from orchestrator.dtypes import Array
 from orchestrator.errors import DataError
 from orchestrator.fields import Real, Whole
-from orchestrator.wording import number, plural, shape_text
+from orchestrator.results import Margin
+from orchestrator.wording import got_and_expected, plural, shape_text
 
 
 class BorderOptions(plugins.Options):
@@ -58,7 +59,7 @@ class Border(Comparator):
             *outer, at = first = tuple(int(i) for i in np.unravel_index(wrong.argmax(), wrong.shape))
             flat = np.ravel_multi_index([*outer, rows[at], columns[at]], actual.shape)
             place = shape_text(batch.locate([int(i) for i in batch.unravel(flat)]))
-            self._first = f"at {place}: got {number(got[first].item(), 9)}, expected {number(wanted[first].item(), 9)}"
+            self._first = f"at {place}: {got_and_expected(got[first].item(), wanted[first].item())}"
         self._compared += got.size
         self._mismatches += int(wrong.sum())
         self._infinite += sum(int(np.isinf(chunk).sum()) for (chunk,) in flat_chunks(actual))
@@ -71,4 +72,5 @@ class Border(Comparator):
         if self._infinite:
             message += f"; infinity in {plural(self._infinite, 'value')}"
         metrics: dict[str, float] = {"compared": self._compared, "mismatches": self._mismatches}
-        return Verdict(not (self._mismatches or self._infinite), metrics, message)
+        margins = [Margin.at_most("wrong or infinite values", max(self._mismatches, self._infinite), 0)]
+        return Verdict(margins[0].holds, metrics, message, margins=margins)

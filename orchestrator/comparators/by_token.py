@@ -6,7 +6,7 @@ from orchestrator.comparators.base import Batch
 from orchestrator.comparators.chunks import flat_slice
 from orchestrator.comparators.rows import log_softmax, token_of
 from orchestrator.dtypes import Array
-from orchestrator.results import ByPosition, Explanation, WorstToken
+from orchestrator.explanations import ByPosition, Explanation, WorstToken
 from orchestrator.wording import number, printable
 
 _WORST_SHOWN = 10

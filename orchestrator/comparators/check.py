@@ -1,6 +1,6 @@
 """One check on one output: structure, shape, dtype and region are settled here, before the mode."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -34,6 +34,7 @@ class Samples(NamedTuple):
     unpadded: Any = None  # Likewise, for padding that is left out. For a sequence or a map, a list of those.
     ignore: tuple[int, ...] = ()  # The labels whose rows aren't judged.
     passages: Passages | None = None
+    classes: Mapping[int, str] | None = None
 
 
 class OutputCheck(RunningCheck):
@@ -76,7 +77,7 @@ class OutputCheck(RunningCheck):
                 label = labels[i : i + 1] if labels is not None and per_item else labels
                 other = expected[i] if isinstance(expected, list) else ABSENT
                 unpadded = samples.unpadded[i] if isinstance(samples.unpadded, list) else None
-                of_item = Samples(label, mask=samples.mask, unpadded=unpadded, ignore=samples.ignore)
+                of_item = samples._replace(labels=label, texts=None, size=None, unpadded=unpadded, passages=None)
                 self.update(item, other, of_item, as_typed=as_typed)
 
     def _count_if_by_sample(self, actual: Value, expected: Value | Absent, samples: Samples) -> int | None:
@@ -99,7 +100,8 @@ class OutputCheck(RunningCheck):
                 raise DataError(f"mode {self.mode} needs labels that are tensors")
             label = label if isinstance(label, np.ndarray) else None
             texts = samples.texts[i : i + 1] if samples.texts and len(samples.texts) == count else None
-            self.update(own, other, Samples(label, texts, 1, mask, unpadded, samples.ignore), as_typed=as_typed)
+            one = Samples(label, texts, 1, mask, unpadded, samples.ignore, classes=samples.classes)
+            self.update(own, other, one, as_typed=as_typed)
 
     def _update_tensor(self, actual: Array, expected: Array | None, samples: Samples, as_typed: bool) -> None:
         if expected is not None:
@@ -122,7 +124,7 @@ class OutputCheck(RunningCheck):
 
     def _select(self, actual: Array, expected: Array | None, samples: Samples) -> Batch:
         mode, batch = self._comparator, self._whole_batch(actual, expected, samples)
-        selection = Selection(batch)
+        selection, batch.classes = Selection(batch), samples.classes
         if mode.reads_classes and actual.ndim == 3 and mode.options.axis in (None, -1, 2):
             batch.passages, batch.samples_before = samples.passages, self._rows - len(actual)
         if mode.reads_classes and mode.options.axis is not None:

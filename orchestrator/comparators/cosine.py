@@ -14,6 +14,8 @@ from orchestrator.comparators.rows import Similarity, WorstRows
 from orchestrator.comparators.selection import ClassOptions
 from orchestrator.dtypes import Array
 from orchestrator.fields import Correlation
+from orchestrator.results import Margin
+from orchestrator.wording import number_beside
 
 
 class CosineOptions(ClassOptions):
@@ -74,8 +76,10 @@ class Cosine(Similarity):
             cosine, where = self._whole_cosine(), ""
             metrics = {"cosine": cosine}
         passed = cosine >= self.options.min
-        message = f"cosine {cosine:.8g}{where}, {'at least' if passed else 'below'} {self.options.min:.10g}"
+        found = number_beside(cosine, self.options.min)
+        message = f"cosine {found}{where}, {'at least' if passed else 'below'} {self.options.min:.10g}"
         verdict = Verdict(passed, metrics, message, zeros_would_pass=self._expected_is_zero or self.options.min <= 0)
+        verdict.margins = [Margin.at_least("worst row's cosine" if where else "cosine", cosine, self.options.min)]
         return self.explain(verdict, self._worst.samples)
 
     def _whole_cosine(self) -> float:

@@ -12,9 +12,10 @@ from orchestrator.comparators.row_figures import RowFigures
 from orchestrator.comparators.rows import ClassScores, WorstRows, log_softmax
 from orchestrator.comparators.selection import ClassOptions
 from orchestrator.dtypes import Array
+from orchestrator.explanations import Explanation
 from orchestrator.fields import Bound
-from orchestrator.results import Explanation
-from orchestrator.wording import percent, plural
+from orchestrator.results import Margin
+from orchestrator.wording import number_beside, percent, plural
 
 
 class KlOptions(ClassOptions):
@@ -31,9 +32,17 @@ class KlOptions(ClassOptions):
             raise ValueError("`confidence` bounds the mean, so it needs `max_mean`")
         return self
 
+    def margins(self, figures: RowFigures) -> list[Margin]:
+        """That of the mean comes first."""
+        gates = {
+            "mean KL": (figures.mean, self.max_mean),
+            "99th-percentile KL": (figures.p99, self.max_p99),
+            "worst row's KL": (figures.highest, self.max),
+        }
+        return [Margin.at_most(name, figure, limit) for name, (figure, limit) in gates.items() if limit is not None]
+
     def admits(self, figures: RowFigures) -> bool:
-        gates = (self.max, figures.highest), (self.max_mean, figures.mean), (self.max_p99, figures.p99)
-        return all(limit is None or figure <= limit for limit, figure in gates)
+        return all(margin.holds for margin in self.margins(figures))
 
 
 class Kl(ClassScores):
@@ -67,14 +76,17 @@ class Kl(ClassScores):
         options, figures = self.options, self._figures
         metrics = {"kl": figures.highest, "mean_kl": figures.mean, "p99_kl": figures.p99, "rows": figures.rows}
         verdict = Verdict(options.admits(figures), metrics | {"top1_agreement": self._same_best / figures.rows})
-        parts = []
+        verdict.margins, parts = options.margins(figures), []
         if options.max_mean is not None:
-            parts.append(f"mean KL {figures.mean:.4g} over {plural(figures.rows, 'row')}{self._of_the_mean(verdict)}")
+            mean = number_beside(figures.mean, options.max_mean)
+            parts.append(f"mean KL {mean} over {plural(figures.rows, 'row')}{self._of_the_mean(verdict)}")
         if options.max_p99 is not None:
-            parts.append(f"99th-percentile KL {figures.p99:.4g}{_stance(figures.p99, options.max_p99)}")
+            p99 = number_beside(figures.p99, options.max_p99)
+            parts.append(f"99th-percentile KL {p99}{_stance(figures.p99, options.max_p99)}")
         if options.max is not None or not verdict.passed:
             place = self._tokens.worst_in_words(briefly=verdict.passed) or self._worst.place
-            parts.append(f"KL {figures.highest:.6g} in the worst, {place}{_stance(figures.highest, options.max)}")
+            highest = number_beside(figures.highest, options.max)
+            parts.append(f"KL {highest} in the worst, {place}{_stance(figures.highest, options.max)}")
         verdict.message, verdict.zeros_would_pass = "; ".join(parts), options.admits(self._of_zeros)
         verdict.explanation = self._tokens.explanation(passed=verdict.passed)
         if verdict.explanation is None and not verdict.passed:
@@ -88,7 +100,8 @@ class Kl(ClassScores):
         bound = verdict.metrics["mean_kl_bound"] = figures.mean_bound(level)
         verdict.metrics["samples"] = figures.samples
         verdict.passed &= bound <= limit
-        text = f" has the {percent(level)} bound {bound:.4g}{_stance(bound, limit)}"
+        verdict.margins[0].judge_by(bound)
+        text = f" has the {percent(level)} bound {number_beside(bound, limit)}{_stance(bound, limit)}"
         if figures.mean <= limit < bound:
             text += f", so {plural(figures.samples, 'sample')} can't decide; use more"
         return text

@@ -12,11 +12,10 @@ from orchestrator.comparators.chunks import row_chunks
 from orchestrator.comparators.rows import ClassScores, classified
 from orchestrator.comparators.selection import ClassOptions
 from orchestrator.dtypes import Array
+from orchestrator.explanations import MOST_SAMPLES, Explanation, Sample
 from orchestrator.fields import Count
-from orchestrator.results import Explanation, Sample
+from orchestrator.results import Margin
 from orchestrator.wording import percent, plural
-
-_SHOWN = 100
 
 
 class RankingOptions(ClassOptions):
@@ -34,27 +33,31 @@ class Ranking(ClassScores):
 
     def update(self, batch: Batch) -> None:
         assert batch.expected is not None
+        names = batch.classes if batch.classes and len(batch.classes) == batch.actual.shape[-1] else {}
         for start, chunks in row_chunks(batch.actual, batch.expected):
             a, e = map(dtypes.widen, chunks)
             kept = _keeps_order(a, e, self.options.k)
-            for i in np.flatnonzero(~kept)[: _SHOWN - len(self._wrong)].tolist():
-                self._wrong.append(classified(batch, start + i, "wrong", int(e[i].argmax()), int(a[i].argmax())))
+            for i in np.flatnonzero(~kept)[: MOST_SAMPLES["wrong"] - len(self._wrong)].tolist():
+                ids = int(e[i].argmax()), int(a[i].argmax())
+                self._wrong.append(classified(batch, start + i, "wrong", ids, lambda each: names.get(each, str(each))))
             self._rows += len(kept)
             self._correct += int(kept.sum())
             self._unordered += int((e == e[:, :1]).all(axis=1).sum())
 
     def verdict(self) -> Verdict:
         needed, accuracy = self.options.min_accuracy * self._rows, self._correct / self._rows
-        passed = self._correct >= needed
+        passed, floor = self._correct >= needed, float(self.options.min_accuracy)
+        wrong = Explanation(samples=self._wrong, totals={"wrong": self._rows - self._correct})
         message = (
-            f"{self._correct:,} of {plural(self._rows, 'row')} in the expected order ({percent(accuracy)}), "
-            f"{'at least' if passed else 'below'} {percent(float(self.options.min_accuracy))}"
+            f"{self._correct:,} of {plural(self._rows, 'row')} in the expected order ({percent(accuracy, floor)}), "
+            f"{'at least' if passed else 'below'} {percent(floor, accuracy)}"
         )
         return Verdict(
             passed,
             {"rows": self._rows, "correct": self._correct, "accuracy": accuracy},
             message if passed else f"{message}; the first that isn't is row {self._wrong[0].row:,}",
-            explanation=None if passed else Explanation(samples=self._wrong),
+            explanation=None if passed else wrong,
+            margins=[Margin.at_least("rows in order", accuracy, floor, is_share=True)],
             zeros_would_pass=self._unordered >= needed,
         )
 

@@ -1,6 +1,7 @@
 """What the modes that judge whole rows or tensors have in common."""
 
-from typing import Any, Literal
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -8,11 +9,10 @@ from orchestrator.comparators.base import Batch, Comparator, Verdict
 from orchestrator.comparators.chunks import flat_chunks, row_layout
 from orchestrator.comparators.patterns import find_patterns
 from orchestrator.dtypes import Array
-from orchestrator.results import Explanation, Sample
+from orchestrator.explanations import Explanation, Sample, SampleKind
 from orchestrator.wording import plural, printable, shorten
 
 _WORST_SHOWN = 10
-Change = Literal["wrong", "lost", "gained"]
 
 
 class WorstRows:
@@ -51,14 +51,17 @@ def sample_text(batch: Batch, row: int) -> str | None:
     return text and printable(shorten(text, 300))
 
 
-def classified(batch: Batch, row: int, kind: Change, label: int, predicted: int) -> Sample:
-    """A language model's classes are tokens, which are spelt out."""
-    sample = Sample(
-        row=batch.row_number(row), kind=kind, text=sample_text(batch, row), label=label, predicted=predicted
+def classified(batch: Batch, row: int, kind: SampleKind, ids: Sequence[int], name_of: Callable[[int], str]) -> Sample:
+    """`ids` are the label, the model's class and any reference's. A language model's are tokens, and are spelt out."""
+    names = [token_of(batch, each) if batch.passages else printable(name_of(each)) for each in ids]
+    return Sample(
+        row=batch.row_number(row),
+        kind=kind,
+        text=sample_text(batch, row),
+        label=ids[0],
+        predicted=ids[1],
+        **dict(zip(("truth", "answer", "reference_answer"), names, strict=False)),
     )
-    if batch.passages:
-        sample.truth, sample.answer = token_of(batch, label), token_of(batch, predicted)
-    return sample
 
 
 def token_of(batch: Batch, column: int) -> str:

@@ -7,8 +7,9 @@ import numpy as np
 
 from orchestrator.comparators.base import Mode, Verdict
 from orchestrator.comparators.selection import LeftOut
+from orchestrator.explanations import Explanation
 from orchestrator.notices import Code, Notice, as_notice
-from orchestrator.results import Check, Explanation
+from orchestrator.results import Check
 
 
 class RunningCheck(ABC):
@@ -51,4 +52,5 @@ class RunningCheck(ABC):
             warnings=[notice.text for notice in self.notices],
             explanation=verdict.explanation,
             higher_is_better=self.higher_is_better,
+            margins=verdict.margins,
         )

@@ -13,6 +13,8 @@ from orchestrator.comparators.chunks import flat_chunks
 from orchestrator.comparators.elementwise.distance import difference
 from orchestrator.comparators.rows import Similarity
 from orchestrator.fields import Finite, Positive
+from orchestrator.results import Margin
+from orchestrator.wording import number_beside
 
 
 class SnrOptions(plugins.Options):
@@ -52,9 +54,10 @@ class Snr(Similarity):
         if refusal := self.refusal():
             return refusal
         db, bar = energy.decibels(self.signal(), self._noise), self.options.min_db
-        message = f"{db:.6g} dB, {'at least' if db >= bar else 'below'} {bar:g} dB"
+        message = f"{number_beside(db, bar)} dB, {'at least' if db >= bar else 'below'} {bar:g} dB"
         zeros_would_pass = energy.decibels(self.signal(), self._energy) >= bar
-        return self.explain(Verdict(db >= bar, {"db": db}, message, zeros_would_pass=zeros_would_pass))
+        margins = [Margin.at_least("dB", db, bar)]
+        return self.explain(Verdict(db >= bar, {"db": db}, message, zeros_would_pass=zeros_would_pass, margins=margins))
 
 
 class Psnr(Snr):

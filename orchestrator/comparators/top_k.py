@@ -1,7 +1,7 @@
 """Classification accuracy: the label is among a row's k highest scores."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from fractions import Fraction
 from typing import Any, Literal
 
@@ -12,16 +12,16 @@ from orchestrator import dtypes
 from orchestrator.comparators import confidence
 from orchestrator.comparators.base import Batch, Share, Verdict
 from orchestrator.comparators.chunks import row_chunks, row_layout
-from orchestrator.comparators.rows import Change, ClassScores, classified
+from orchestrator.comparators.confusion import ConfusionCounts
+from orchestrator.comparators.rows import ClassScores, classified
 from orchestrator.comparators.selection import ClassOptions
 from orchestrator.dtypes import Array
 from orchestrator.errors import DataError
+from orchestrator.explanations import MOST_SAMPLES, Explanation, Sample, SampleKind
 from orchestrator.fields import Count
 from orchestrator.notices import Code, Notice
-from orchestrator.results import Explanation, Sample
+from orchestrator.results import OF_THE_REFERENCE, Margin
 from orchestrator.wording import percent, plural, shape_text
-
-_SHOWN_OF_EACH_KIND = 100
 
 
 class TopKOptions(ClassOptions):
@@ -46,6 +46,8 @@ class TopK(ClassScores):
         super().__init__(options)
         self._counts: Counter[str] = Counter()
         self._samples: list[Sample] = []
+        self._confusion = ConfusionCounts()
+        self._names: Mapping[int, str] = {}
         self._by_text: list[Array] = []  # Of a language model: the hits, the reference's, and the rows.
         self._paired = self._has_labels = False
         self._may_be_ids = self._is_one_hot = True
@@ -65,7 +67,7 @@ class TopK(ClassScores):
             )
         labels = None if batch.labels is None else self._read_labels(batch.labels, batch, rows, classes)
         self._note_whether_ids(batch.actual)
-        self._has_labels = labels is not None
+        self._has_labels, self._names = labels is not None, (labels is not None and batch.classes) or {}
         self._paired = labels is not None and batch.expected is not None
         sides = [batch.actual] if batch.expected is None else [batch.actual, batch.expected]
         hits = np.zeros((2, rows if batch.passages else 0))
@@ -76,20 +78,27 @@ class TopK(ClassScores):
             other_hit = self._hits(other, wanted) if self._paired else hit
             if batch.passages:
                 hits[:, start : start + len(hit)] = hit, other_hit
-            kinds: dict[Change, Array] = {
+            answers = [side.argmax(axis=1) for side in (scores, other)[: 1 + self._paired]]
+            if not batch.passages:
+                self._confusion.add(wanted, answers[0], answers[1] if self._paired else None)
+            kinds: dict[SampleKind, Array] = {
                 "lost": other_hit & ~hit,
                 "gained": hit & ~other_hit,
                 "wrong": ~hit & ~other_hit,
             }
             for kind, mask in kinds.items():
-                for i in np.flatnonzero(mask)[: max(_SHOWN_OF_EACH_KIND - self._counts[kind], 0)].tolist():
-                    self._samples.append(classified(batch, start + i, kind, int(wanted[i]), int(scores[i].argmax())))
+                for i in np.flatnonzero(mask)[: max(MOST_SAMPLES[kind] - self._counts[kind], 0)].tolist():
+                    ids = [int(each[i]) for each in (wanted, *answers)]
+                    self._samples.append(classified(batch, start + i, kind, ids, self._name_of))
                 self._counts[kind] += int(mask.sum())
             zeros = int((wanted < self.options.k).sum()) if self.options.ties == "first" else 0
             tied = self._misses_by_a_tie(scores[~hit], wanted[~hit])
             self._counts.update(rows=len(hit), correct=int(hit.sum()), zeros=zeros, tied=tied)
         if batch.passages:
             self._by_text.append(batch.sums_by_sample(*hits, np.ones(rows)))
+
+    def _name_of(self, index: int) -> str:
+        return self._names.get(index - self.options.label_offset, str(index))
 
     def _misses_by_a_tie(self, scores: Array, labels: Array) -> int:
         higher = (scores > np.take_along_axis(scores, labels[:, None], axis=1)).sum(axis=1)
@@ -135,9 +144,11 @@ class TopK(ClassScores):
         relative = options.min_relative is not None
         floor = Fraction(not relative) if options.min_accuracy is None else options.min_accuracy
         verdict = Verdict(correct >= floor * rows, {"rows": rows, "correct": correct, "accuracy": correct / rows})
-        verdict.message = f"top-{options.k}: {correct:,} of {rows:,} right ({percent(correct / rows)})"
+        verdict.message = f"top-{options.k}: {correct:,} of {rows:,} right ({percent(correct / rows, float(floor))})"
+        if floor or not relative:
+            verdict.margins.append(Margin.at_least("accuracy", correct / rows, float(floor), is_share=True))
         if floor:
-            verdict.message += f", {'at least' if verdict.passed else 'below'} {percent(float(floor))}"
+            verdict.message += f", {'at least' if verdict.passed else 'below'} {percent(float(floor), correct / rows)}"
         if tied := counts["tied"]:
             verdict.metrics["tied"] = tied
             advice = ", which `ties: first` gives to the lower index" if options.ties == "miss" else ""
@@ -153,11 +164,11 @@ class TopK(ClassScores):
                 raise DataError("the reference gets no row right, so `min_relative` asks for nothing; check the labels")
             reached = correct >= options.min_relative * reference
             verdict.passed &= reached
-            verdict.metrics["relative"] = correct / reference
-            verdict.message += (
-                f"; that is {percent(correct / reference)} of it, "
-                f"{'at least' if reached else 'below'} {percent(float(options.min_relative))}"
-            )
+            share, bar = correct / reference, float(options.min_relative)
+            verdict.metrics["relative"] = share
+            verdict.margins.append(Margin.at_least(OF_THE_REFERENCE, share, bar, is_share=True))
+            stance = "at least" if reached else "below"
+            verdict.message += f"; that is {percent(share, bar)} of it, {stance} {percent(bar, share)}"
         if options.confidence and self._by_text:
             self._require_bound_on_texts(verdict, options.min_relative if relative else floor, relative)
         elif options.confidence and relative:
@@ -166,25 +177,32 @@ class TopK(ClassScores):
         elif options.confidence:
             level = options.confidence
             self._require_bound(verdict, floor, lambda x: confidence.accuracy_lower_bound(correct * x, rows * x, level))
+        if options.confidence:
+            verdict.margins[-1].judge_by(verdict.metrics["lower_bound"])
         if options.label_offset and not self._has_labels:
             verdict.warnings.append("`label_offset` has no effect: there are no labels")
         verdict.zeros_would_pass = counts["zeros"] >= max(floor * rows, (options.min_relative or 0) * reference)
-        shown = self._samples if not verdict.passed else [each for each in self._samples if each.kind != "wrong"]
-        verdict.explanation = Explanation(samples=sorted(shown, key=lambda each: each.row)) if shown else None
+        verdict.explanation = self._explanation(passed=verdict.passed)
         return verdict
+
+    def _explanation(self, *, passed: bool) -> Explanation | None:
+        shown = sorted((each for each in self._samples if each.kind != "wrong" or not passed), key=lambda x: x.row)
+        confusion = self._confusion.matrix(self._name_of, has_labels=self._has_labels)
+        totals = {each.kind: self._counts[each.kind] for each in shown}
+        return Explanation(samples=shown, totals=totals, confusion=confusion) if shown or confusion else None
 
     def _require_bound_on_texts(self, verdict: Verdict, bar: Fraction, relative: bool) -> None:
         """The tokens of one text are right and wrong together, so whole texts are resampled."""
         parts, level = np.hstack(self._by_text)[[0, 1 if relative else 2]], self.options.confidence
         bound = verdict.metrics["lower_bound"] = confidence.bound_on_sums(parts, 0, level, is_floor=True)
-        verdict.message += f"; the {percent(level)} lower bound is {percent(bound)}"
+        verdict.message += f"; the {percent(level)} lower bound is {percent(bound, float(bar))}"
         if verdict.passed and bound < bar:
             verdict.passed = False
             verdict.message += f", so {plural(parts.shape[1], 'text')} can't decide; use more"
 
     def _require_bound(self, verdict: Verdict, bar: Fraction, bound_at_scale: Callable[[float], float]) -> None:
         bound = verdict.metrics["lower_bound"] = bound_at_scale(1)
-        verdict.message += f"; the {percent(self.options.confidence)} lower bound is {percent(bound)}"
+        verdict.message += f"; the {percent(self.options.confidence)} lower bound is {percent(bound, float(bar))}"
         if verdict.passed and bound < bar:
             verdict.passed = False
             needed = confidence.samples_to_decide(self._counts["rows"], bound_at_scale, float(bar))

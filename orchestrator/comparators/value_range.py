@@ -12,7 +12,8 @@ from orchestrator.comparators.chunks import CHUNK, flat_chunks
 from orchestrator.dtypes import Array
 from orchestrator.errors import DataError
 from orchestrator.fields import Finite
-from orchestrator.wording import number, plural, shape_text
+from orchestrator.results import Margin
+from orchestrator.wording import number_beside, plural, shape_text
 
 
 class RangeOptions(plugins.Options):
@@ -44,7 +45,8 @@ class Range(Comparator):
             outside = np.flatnonzero(~self._inside(values))
             if len(outside) and not self._outside:
                 index = batch.locate([int(x) for x in batch.unravel(i * CHUNK + outside[0])])
-                self._first = f"{number(values[outside[0]].item(), 9)} at {shape_text(index)}"
+                value = number_beside(values[outside[0]].item(), self.options.min, self.options.max)
+                self._first = f"{value} at {shape_text(index)}"
             self._compared += len(values)
             self._outside += len(outside)
 
@@ -79,7 +81,13 @@ class Range(Comparator):
         message = f"{self._outside:,} of {values} are not {wanted}" if self._outside else f"{values}, all {wanted}"
         if self._outside:
             message += f"; the first is {self._first}"
+        margins = [Margin.at_most("values outside", self._outside, 0)] if self._outside else []
         if self._lowest <= self._highest:
+            if self.options.min is not None:
+                margins.append(Margin.at_least("lowest value", self._lowest, self.options.min))
+            if self.options.max is not None:
+                margins.append(Margin.at_most("highest value", self._highest, self.options.max))
             metrics |= {"min": self._lowest, "max": self._highest}
-            message += f"; they span {number(self._lowest)} to {number(self._highest)}"
-        return Verdict(not self._outside, metrics, message)
+            lowest = number_beside(self._lowest, self._highest, self.options.min)
+            message += f"; they span {lowest} to {number_beside(self._highest, self._lowest, self.options.max)}"
+        return Verdict(not self._outside, metrics, message, margins=margins)

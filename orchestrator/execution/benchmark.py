@@ -1,6 +1,7 @@
 """Measures a case's latency, on its first batch."""
 
 import functools
+import math
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple, cast
@@ -43,7 +44,8 @@ def run_benchmark(run: CaseRun, spec: BenchmarkSpec, batch: DataBatch) -> tuple[
     latencies = np.concatenate([each.latencies for each in measured])
     duration = sum(group.duration_ms for group in groups)
     samples = sum(group.throughput * group.duration_ms / 1000 for group in groups)
-    edges = np.geomspace(max(latencies.min(), 1e-6), max(latencies.max(), 1e-6) * (1 + 1e-9), _DISTRIBUTION_BINS + 1)
+    for each in measured if len(measured) > 1 else ():
+        each.group.distribution = _distribution_of(each.latencies)
     figures = Benchmark(
         **_figures(run, latencies, [part for each in measured for part in each.answers], duration, samples),
         **gates.worst_ratio(groups).model_dump(include={"ratio", "ratio_low", "ratio_high"}),
@@ -56,7 +58,7 @@ def run_benchmark(run: CaseRun, spec: BenchmarkSpec, batch: DataBatch) -> tuple[
         growth_mb=sum(group.growth_mb or 0 for group in groups) if spec.max_growth else None,
         groups=groups,
         cpu=model.host.call(machine.cpu),
-        distribution=np.histogram(latencies.clip(min=1e-6), edges)[0].tolist(),
+        distribution=_distribution_of(latencies),
     )
     runs = _profile(model, batches[0], groups[0].iterations) if spec.counters else []
     executed = [layer for layer in benchmark_app.average(runs) if layer.status == "EXECUTED"]
@@ -86,6 +88,12 @@ class _Measured(NamedTuple):
     group: LatencyGroup
     latencies: Array
     answers: list[tuple[float, float]]  # Under `generate`, the two parts of each latency.
+
+
+def _distribution_of(latencies: Array) -> list[int]:
+    latencies = latencies.clip(min=1e-6)
+    edges = np.geomspace(latencies.min(), latencies.max() * (1 + 1e-9), _DISTRIBUTION_BINS + 1)
+    return list(np.histogram(latencies, edges)[0].tolist())
 
 
 def _batch_size(run: CaseRun, group: LatencyGroup, batch: DataBatch) -> int:
@@ -165,9 +173,10 @@ def _time_group(
         if model.host is not run.reference.host:  # Each then sleeps through the other's turn.
             own = model.host.hold(timing.warmed, own)
             others = [run.reference.host.hold(timing.warmed, each) for each in others]
-        latencies, interval = _time_ratio(own, _in_turn(others), spec, length)
+        (latencies, theirs), interval = _time_ratio(own, _in_turn(others), spec, length)
         timed = timing.Timed(latencies, float(latencies.sum()))
         ratio = dict(zip(("ratio", "ratio_low", "ratio_high"), interval, strict=True))
+        ratio["reference_median_ms"] = timing.nearest_rank(np.sort(theirs), 50)
     if not ratio or spec.requests > 1 or spec.max_growth:  # In pairs, the reference's leak would count too.
         _take_seconds(model, calls)
         timed = model.host.call(timing.time_calls, calls, spec.warmup, length, bool(spec.max_growth))
@@ -178,7 +187,10 @@ def _time_group(
     }
     parts = _take_seconds(model, calls, spec.warmup)
     figures = _figures(run, timed.latencies, parts, timed.duration_ms, rows_in(fed) * len(timed.latencies))
-    return _Measured(LatencyGroup(**figures, **ratio, growth_mb=timed.growth_mb, shapes=shapes), timed.latencies, parts)
+    _, low, high = timing.median_with_interval(timed.latencies)
+    interval_ms = (low, high) if high < math.inf else None
+    group = LatencyGroup(**figures, **ratio, growth_mb=timed.growth_mb, shapes=shapes, median_interval_ms=interval_ms)
+    return _Measured(group, timed.latencies, parts)
 
 
 def _time_ratio(
@@ -190,7 +202,7 @@ def _time_ratio(
         _, low, high = interval = timing.median_with_interval(pairs[0] / np.maximum(pairs[1], 1e-6))
         has_room = pairs.shape[1] < _MOST_PAIRS and pairs.sum() < _MOST_MS_BEFORE_DOUBLING
         if spec.iterations or spec.seconds or not (has_room and low <= (spec.max_ratio or 0) < high):
-            return pairs[0], interval
+            return pairs, interval
         pairs = np.hstack([pairs, timing.time_pairs(own, other, 0, timing.Length(pairs.shape[1]))])
 
 

@@ -113,7 +113,7 @@ class Checker:
         size, ignore = batch.rows if self._plan.dataset else None, check.ignored_labels(batch.unlabelled)
         unpadded = pairing.unpadded.get(name)
         passages = pairing.passages if unpadded is pairing.real else None
-        samples = Samples(batch.labels, batch.texts, size, mask, unpadded, ignore, passages)
+        samples = Samples(batch.labels, batch.texts, size, mask, unpadded, ignore, passages, batch.classes)
         check.update(pairing.actual[name], expected, samples, as_typed=name in pairing.as_typed)
 
     def _update_metric(self, check: MetricCheck, outputs: list[str], pairing: Pairing, mask: Array | None) -> None:

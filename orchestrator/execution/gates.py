@@ -5,22 +5,23 @@ from typing import NamedTuple
 
 from orchestrator.notices import Code, Notice, note
 from orchestrator.plan.keys import BenchmarkSpec
-from orchestrator.results import LATENCY, Benchmark, Check, LatencyGroup
-from orchestrator.wording import number, plural, shape_text
+from orchestrator.results import LATENCY, Benchmark, Check, LatencyGroup, Margin
+from orchestrator.wording import number, number_beside, plural
 
 
 class _Gate(NamedTuple):
     key: str
     figure: str
     is_floor: bool
+    name: str
     wording: str
 
 
 _GATES = (
-    _Gate("max_latency_ms", "percentile_ms", False, "p{percentile:g} is {} ms"),
-    _Gate("min_throughput", "throughput", True, "{} samples a second"),
-    _Gate("max_ttft_ms", "ttft_ms", False, "the first token takes {} ms at p{percentile:g}"),
-    _Gate("min_tokens_per_second", "tokens_per_second", True, "{} tokens a second"),
+    _Gate("max_latency_ms", "percentile_ms", False, "p{percentile:g}, ms", "p{percentile:g} is {} ms"),
+    _Gate("min_throughput", "throughput", True, "samples a second", "{} samples a second"),
+    _Gate("max_ttft_ms", "ttft_ms", False, "first token, ms", "the first token takes {} ms at p{percentile:g}"),
+    _Gate("min_tokens_per_second", "tokens_per_second", True, "tokens a second", "{} tokens a second"),
 )
 
 
@@ -35,19 +36,20 @@ def check_gates(spec: BenchmarkSpec, figures: Benchmark) -> list[Check]:
     groups = figures.groups
 
     def where(group: LatencyGroup) -> str:
-        shapes = ", ".join(f"{name} {shape_text(shape)}" for name, shape in group.shapes.items())
-        return f" with {shapes}" if len(groups) > 1 else ""
+        return f" with {group.title}" if len(groups) > 1 else ""
 
     checks = []
     for gate in _GATES:
         if limit := getattr(spec, gate.key):
             worst = (min if gate.is_floor else max)(groups, key=operator.attrgetter(gate.figure))
             figure = getattr(worst, gate.figure)
-            passed = figure >= limit if gate.is_floor else figure <= limit
+            name = gate.name.format(percentile=spec.percentile)
+            margin = (Margin.at_least if gate.is_floor else Margin.at_most)(name, figure, limit)
+            passed = margin.holds
             stance = ("at least" if passed else "below") if gate.is_floor else ("within" if passed else "above")
-            found = gate.wording.format(number(figure, 5 if gate.is_floor else 4), percentile=spec.percentile)
+            found = gate.wording.format(number_beside(figure, limit), percentile=spec.percentile)
             message = f"{found}{where(worst)}, {stance} {limit:g}{'' if gate.is_floor else ' ms'}"
-            checks.append(Check(mode=LATENCY, passed=passed, metrics={gate.figure: figure}, message=message))
+            checks.append(_check_of(margin, {gate.figure: figure}, message))
     if spec.max_ratio:
         worst = worst_ratio(groups)
         checks.append(_check_ratio(spec.max_ratio, worst, where(worst)))
@@ -60,7 +62,11 @@ def _check_growth(limit: float, growth: float, calls: int) -> Check:
     found = f"its memory grew by {number(growth, 4)} MiB over {plural(calls, 'call')}"
     advice = "look for what each call keeps, or raise `warmup` if a cache is still filling"
     message = f"{found}, within {limit:.4g} MiB" if growth <= limit else f"{found}, above {limit:.4g} MiB; {advice}"
-    return Check(mode=LATENCY, passed=growth <= limit, metrics={"growth_mb": growth}, message=message)
+    return _check_of(Margin.at_most("growth, MiB", growth, limit), {"growth_mb": growth}, message)
+
+
+def _check_of(margin: Margin, metrics: dict[str, float], message: str) -> Check:
+    return Check(mode=LATENCY, passed=margin.holds, metrics=metrics, message=message, margins=[margin])
 
 
 def doubts(spec: BenchmarkSpec, groups: list[LatencyGroup]) -> list[Notice]:
@@ -81,9 +87,5 @@ def _check_ratio(limit: float, group: LatencyGroup, where: str) -> Check:
         f"{ratio:.3f}× the reference's latency{where} (95% interval {low:.3f} to {high:.3f}), "
         f"{'above' if low > limit else 'within' if high <= limit else 'not clearly above'} {limit:g}×"
     )
-    return Check(
-        mode=LATENCY,
-        passed=low <= limit,
-        metrics={"ratio": ratio, "ratio_low": low, "ratio_high": high},
-        message=message,
-    )
+    margin = Margin(figure="× the reference's latency", value=ratio, limit=limit, holds=low <= limit, bound=low)
+    return _check_of(margin, {"ratio": ratio, "ratio_low": low, "ratio_high": high}, message)

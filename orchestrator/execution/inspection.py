@@ -14,7 +14,7 @@ from orchestrator.execution.flattening import flattened
 from orchestrator.execution.job import Job
 from orchestrator.execution.side import Side
 from orchestrator.execution.token_inputs import CACHE_POSITIONS, IDS, MASK, POSITIONS, TYPES
-from orchestrator.results import Record
+from orchestrator.record_types import Record
 from orchestrator.runtimes.lookup_tables import onnx_nodes
 from orchestrator.runtimes.registry import RUNTIMES
 

@@ -7,7 +7,7 @@ from orchestrator.errors import UsageError
 from orchestrator.history.entries import Acceptance, AcceptedChange
 from orchestrator.history.records import Change, Review
 from orchestrator.history.tables import Tables
-from orchestrator.wording import listing, matches_glob, printable
+from orchestrator.wording import ids_matching, listing, printable
 
 ALL = "all"
 
@@ -22,8 +22,7 @@ def accept(tables: Tables, review: Review, commits: Sequence[str], globs: Sequen
 
 
 def _matching(glob: str, ids: Collection[str]) -> list[str]:
-    """An id that holds `*` means only itself."""
-    matching = [glob] if glob in ids else [case_id for case_id in ids if matches_glob(case_id, glob)]
+    matching = ids_matching(glob, ids)
     if not matching:
         raise UsageError(f"-k {glob} matches no case with a change to accept there; those are: {listing(ids)}")
     return matching

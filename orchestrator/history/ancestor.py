@@ -7,6 +7,7 @@ from pathlib import Path
 from orchestrator.history import folder as stored
 from orchestrator.history.entries import Entry
 from orchestrator.notices import Code
+from orchestrator.results import Ending
 from orchestrator.session.baseline import Earlier, Outcome
 from orchestrator.session.environment import DIRTY, ask_git
 from orchestrator.suite.loader import Suite
@@ -56,7 +57,7 @@ class _Runs:
         source = ""
         for commit, entry in self._up_to_a_whole_run(commits):
             for case in (case for case in entry.cases if case.status != "not_run"):
-                outcomes.setdefault(case.id, Outcome(case.status, case.figures()))
+                outcomes.setdefault(case.id, Outcome(Ending(status=case.status), case.figures()))
                 source = source or f"{self._folder}, at commit {commit}"
         return Earlier(source, outcomes) if outcomes else None
 

@@ -7,14 +7,13 @@ from pydantic import AfterValidator, ConfigDict, Field, ValidationError
 
 from orchestrator.errors import UsageError
 from orchestrator.fingerprint import digest_of
-from orchestrator.results import LATENCY, Benchmark, CaseResult, Number, Record, Results, Status, titles_of
+from orchestrator.record_types import Number, Record
+from orchestrator.results import LATENCY, Benchmark, CaseResult, Results, Status, titles_of
 from orchestrator.session import baseline
 from orchestrator.session.environment import CPU, GIT_COMMIT, MODEL
-from orchestrator.wording import shape_text
 
 VERSION = 1
 _TIMINGS = (*baseline.TIMINGS, "ratio", "growth_mb", "load_ms")
-_TIMINGS_OF_A_GROUP = ("median_ms", "ratio")
 
 
 def _in_utc(moment: datetime.datetime) -> datetime.datetime:
@@ -124,9 +123,7 @@ def _case_entry(case: CaseResult, cpu_of_the_run: str | None) -> CaseEntry:
 
 def _timings(timed: Benchmark) -> dict[str, float]:
     timings = {name: getattr(timed, name) for name in _TIMINGS}
-    for group in timed.groups if len(timed.groups) > 1 else ():
-        shapes = ", ".join(name + shape_text(shape) for name, shape in group.shapes.items())
-        timings |= {baseline.figure_name(shapes, name): getattr(group, name) for name in _TIMINGS_OF_A_GROUP}
+    timings |= baseline.timings_by_group(timed)
     return {name: value for name, value in timings.items() if value is not None}
 
 

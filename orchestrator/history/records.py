@@ -5,7 +5,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from orchestrator.results import Real, Record
+from orchestrator.record_types import Real, Record
 
 State = Literal["stands", "undone", "accepted", "gone", "ignored"]
 

@@ -18,6 +18,7 @@ from orchestrator.wording import number, shape_text
 
 class Auc(ClassMetric[Pairs]):
     perfect = None
+    answers_in_classes = False
     undefined_when = "the labels hold only one class"
 
     def read(self, output: Any, label: Array) -> Array:

@@ -7,11 +7,11 @@ from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 from orchestrator import plugins
 from orchestrator.comparators.base import Mode
 from orchestrator.dtypes import Array, Values
+from orchestrator.explanations import Sample
 from orchestrator.metrics.class_names import ClassNames
 from orchestrator.metrics.gates import Gates
 from orchestrator.notices import Notice
-from orchestrator.results import Sample
-from orchestrator.wording import shorten
+from orchestrator.wording import got_and_expected
 
 Statistics = TypeVar("Statistics", bound=Hashable)
 Scorer = Callable[[Array], Array]  # Weights, [samples, draws] → the value in each draw; NaN where there is none.
@@ -34,6 +34,8 @@ class TaskMetric(Mode, Generic[Statistics]):
     is_a_fraction: ClassVar[bool] = True  # Otherwise it has the scale of its data.
     takes_infinity: ClassVar[bool] = False
     reads_logits: ClassVar[bool] = False  # Under `generate`; otherwise it reads the text.
+    answers_in_words: ClassVar[bool] = False  # Which a report can compare word by word.
+    answers_in_classes: ClassVar[bool] = False  # As an id for each label.
     undefined_when: ClassVar[str] = "its formula gives no number"
 
     def __init__(self, options: Any) -> None:
@@ -89,9 +91,12 @@ class TaskMetric(Mode, Generic[Statistics]):
     def describe(self, answer: Any) -> str:
         """An answer or a label, in words."""
 
+    def describe_in(self, name: str | None, answer: Any) -> str:
+        """Likewise, for a metric whose answers point into the sample's own text."""
+        return self.describe(answer)
+
     def miss_in_words(self, sample: Sample) -> str:
-        got, wanted = (shorten(text or "", 80) for text in (sample.answer, sample.truth))
-        return f"got {got!r}, expected {wanted!r}"
+        return got_and_expected(sample.answer, sample.truth)
 
     def worthless(self) -> float | None:
         """The value of answers that say nothing."""

@@ -3,17 +3,15 @@
 import heapq
 import math
 from collections import Counter
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from orchestrator.explanations import MOST_SAMPLES, Sample, SampleKind
 from orchestrator.metrics.base import TaskMetric
-from orchestrator.results import Sample
-from orchestrator.wording import printable, shorten
+from orchestrator.wording import printable, shorten, where_they_differ
 
-_SHOWN_OF_EACH_KIND = 100
-_LONGEST_TEXT = 300
-Kind = Literal["lost", "gained", "wrong", "worst"]
+_LONGEST_NAME, _LONGEST_ANSWER = 300, 600
 
 
 class Scored(NamedTuple):
@@ -23,42 +21,51 @@ class Scored(NamedTuple):
     statistics: Any
 
 
+class Rank(NamedTuple):
+    """The higher, the worse."""
+
+    is_lost: bool
+    size: float
+
+
 class Changes:
     """Keeps those of each kind that differ most."""
 
     def __init__(self, metric: TaskMetric[Any]) -> None:
         self._metric, self._sign = metric, 1 if metric.higher_is_better else -1
-        self.counts: Counter[Kind] = Counter()
-        self._kept: dict[Kind, list[tuple[float, int, Sample]]] = {"lost": [], "gained": [], "wrong": [], "worst": []}
+        self.counts: Counter[SampleKind] = Counter()
+        self._kept: dict[SampleKind, list[tuple[float, int, Sample]]] = {kind: [] for kind in MOST_SAMPLES}
 
-    def add(self, row: int, name: str | None, label: Any, own: Scored, theirs: Scored | None) -> None:
+    def add(self, row: int, name: str | None, label: Any, own: Scored, theirs: Scored | None) -> Rank | None:
+        """Returns how bad it is, if the model got it wrong and no better than the reference."""
         metric = self._metric
         score = metric.score_of(own.statistics)
         their_score = None if theirs is None else metric.score_of(theirs.statistics)
         kind, size = self._kind_of(score, their_score)
         if kind is None:
-            return
+            return None
         self.counts[kind] += 1
-        kept = self._kept[kind]
-        if len(kept) == _SHOWN_OF_EACH_KIND:
+        kept, rank = self._kept[kind], None if kind == "gained" else Rank(kind == "lost", size)
+        if len(kept) == MOST_SAMPLES[kind]:
             if size <= kept[0][0]:
-                return
+                return rank
             heapq.heappop(kept)
+        answers = [label, own.answer, *([theirs.answer] if theirs else [])]
+        texts = where_they_differ([metric.describe_in(name, each) for each in answers], _LONGEST_ANSWER)
         sample = Sample(
             row=row,
             kind=kind,
-            text=name and _as_text(name),
+            text=name and printable(shorten(name, _LONGEST_NAME)),
             label=self._class_of(label),
             predicted=self._class_of(own.answer),
             value=score,
             reference_value=their_score,
-            truth=_as_text(metric.describe(label)),
-            answer=_as_text(metric.describe(own.answer)),
-            reference_answer=theirs and _as_text(metric.describe(theirs.answer)),
+            **dict(zip(("truth", "answer", "reference_answer"), map(printable, texts), strict=False)),
         )
         heapq.heappush(kept, (size, -row, sample))
+        return rank
 
-    def _kind_of(self, score: float, their_score: float | None) -> tuple[Kind | None, float]:
+    def _kind_of(self, score: float, their_score: float | None) -> tuple[SampleKind | None, float]:
         if math.isnan(score):
             return None, 0
         if their_score is not None and not (math.isclose(score, their_score) or math.isnan(their_score)):
@@ -74,9 +81,5 @@ class Changes:
 
     def samples(self, *, passed: bool) -> list[Sample]:
         """By kind, and within that from the largest difference down."""
-        kinds: list[Kind] = ["lost", "gained"] if passed else list(self._kept)
+        kinds: list[SampleKind] = ["lost", "gained"] if passed else list(self._kept)
         return [sample for kind in kinds for *_, sample in sorted(self._kept[kind], reverse=True)]
-
-
-def _as_text(text: str) -> str:
-    return printable(shorten(text, _LONGEST_TEXT))

@@ -8,18 +8,20 @@ import numpy as np
 
 from orchestrator import dtypes
 from orchestrator.comparators.base import Verdict
+from orchestrator.comparators.confusion import ConfusionCounts
 from orchestrator.comparators.running_check import RunningCheck
 from orchestrator.comparators.selection import LeftOut
 from orchestrator.data.datasets.base import DataBatch
 from orchestrator.dtypes import Array
 from orchestrator.errors import DataError
+from orchestrator.explanations import Explanation
 from orchestrator.metrics import samples
 from orchestrator.metrics.base import TaskMetric
-from orchestrator.metrics.changes import Changes, Scored
+from orchestrator.metrics.changes import Changes, Rank, Scored
 from orchestrator.metrics.judging import Tally, judge
-from orchestrator.metrics.samples import Parts
+from orchestrator.metrics.samples import Parts, judged_pixels
+from orchestrator.metrics.scenes import Layers, Scenes, Subject
 from orchestrator.metrics.spans import Spans
-from orchestrator.results import Explanation
 from orchestrator.wording import shorten
 
 
@@ -33,6 +35,7 @@ class MetricCheck(RunningCheck):
         self._metric, self._changes, self._spans = metric, Changes(metric), Spans()
         self.higher_is_better = metric.higher_is_better
         self._tally: Tally = Counter()
+        self._confusion, self._scenes, self._has_labels = ConfusionCounts(), Scenes(metric), False
         self._row = 0
 
     def update(self, output: Any, reference: Any, keep: Array | None, batch: DataBatch, *, has_dataset: bool) -> None:
@@ -51,7 +54,10 @@ class MetricCheck(RunningCheck):
                 if sample and batch.windows:
                     sample = self._spans.joined(sample, batch.windows[i])
                 if sample:
-                    self._score(sample, name)
+                    rank, layers = self._score(sample, name)
+                    if rank and self._scenes.wants(rank, layers):
+                        photo = batch.photos[i] if batch.photos and len(batch.photos) == batch.rows else None
+                        self._scenes.add(Subject(rank, self._row, name, layers, photo), judged_pixels(whole, ignore))
             except DataError as error:
                 raise DataError(f"{_called(self._row, name)}: {error}") from None
             self._row += batch.windows[i].is_last if batch.windows else 1
@@ -82,8 +88,9 @@ class MetricCheck(RunningCheck):
                 self.fail(f"{side} holds {kind} for {_called(self._row, name)}")
         return self._fault is not None
 
-    def _score(self, sample: Parts, name: str | None) -> None:
-        metric = self._metric
+    def _score(self, sample: Parts, name: str | None) -> tuple[Rank | None, Layers]:
+        """Returns how bad it is, with what a picture of it would show."""
+        metric, self._has_labels = self._metric, sample.label is not None
         label = metric.stand_in(sample.reference) if sample.label is None else metric.read_label(sample.label)
         own = self._scored(sample.output, label)
         try:
@@ -91,7 +98,13 @@ class MetricCheck(RunningCheck):
         except DataError as error:
             raise DataError(f"of the reference: {error}") from None
         self._tally[own.statistics, theirs and theirs.statistics] += 1
-        self._changes.add(self._row, name, label, own, theirs)
+        compared = theirs.answer if theirs and self._has_labels else None
+        if metric.answers_in_classes:
+            self._confusion.add(label, own.answer, compared)
+        layers: Layers = {"label" if self._has_labels else "reference": label, "model": own.answer}
+        if compared is not None:
+            layers["reference"] = compared
+        return self._changes.add(self._row, name, label, own, theirs), layers
 
     def _scored(self, output: Any, label: Any) -> Scored:
         answer = self._metric.read(output, label)
@@ -108,8 +121,15 @@ class MetricCheck(RunningCheck):
             lost, gained = self._changes.counts["lost"], self._changes.counts["gained"]
             verdict.metrics |= {"lost": lost, "gained": gained}
             verdict.message += f"; {lost:,} got worse and {gained:,} better"
-        if shown := self._changes.samples(passed=verdict.passed):
-            verdict.explanation = Explanation(samples=shown)
+        shown = self._changes.samples(passed=verdict.passed)
+        explanation = Explanation(
+            samples=shown,
+            totals={each.kind: self._changes.counts[each.kind] for each in shown},
+            answers_are_words=self._metric.answers_in_words,
+            confusion=self._confusion.matrix(self._metric.names.__getitem__, has_labels=self._has_labels),
+            scenes=self._scenes.drawn(),
+        )
+        verdict.explanation = explanation if shown or explanation.confusion or explanation.scenes else None
         if not verdict.passed and (worst := next((each for each in shown if each.kind != "gained"), None)):
             verdict.message += f"; the worst is {_called(worst.row, worst.text)}: {self._metric.miss_in_words(worst)}"
         return verdict

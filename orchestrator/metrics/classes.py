@@ -52,7 +52,7 @@ class _BinaryRows:
 
 class ClassMetric(TaskMetric[Statistics]):
     Options: ClassVar[type[plugins.Options]] = ClassMetricOptions
-    takes_infinity = True
+    takes_infinity = answers_in_classes = True
     is_for_pixels: ClassVar[bool] = False
 
     def __init__(self, options: Any) -> None:

@@ -29,6 +29,7 @@ class Entity(NamedTuple):
 
 
 class EntityF1(Share, ClassMetric[Numbers]):
+    answers_in_words = True
     undefined_when = "there is no entity in any label or answer"
 
     def is_one_sample(self, output: Any, labels: Any) -> bool:
@@ -59,6 +60,12 @@ class EntityF1(Share, ClassMetric[Numbers]):
         """By the words that each spans, counted from 1."""
         spans = ((kind, f"{start + 1}" + f"–{end}" * (end > start + 1)) for start, end, kind in self._entities(answer))
         return ", ".join(f"{kind} at {span}" for kind, span in spans) or "no entity"
+
+    def describe_in(self, name: str | None, answer: Array) -> str:
+        if len(words := (name or "").split(" ")) != answer.size or not name:
+            return self.describe(answer)
+        spelt = (f"{' '.join(words[start:end])} ({kind})" for start, end, kind in self._entities(answer))
+        return ", ".join(spelt) or "no entity"
 
 
 @functools.cache

@@ -9,7 +9,8 @@ from pydantic import BeforeValidator, Field, ValidationInfo, model_validator
 
 from orchestrator import plugins
 from orchestrator.dtypes import Array
-from orchestrator.wording import number, percent
+from orchestrator.results import OF_THE_REFERENCE, Margin
+from orchestrator.wording import number_beside, percent
 
 Figure = Literal["value", "relative", "drop"]
 _ROUNDING = 1e-12  # Relative. Limits include their ends, and 0.03 − 0.02 isn't 0.01 in floats.
@@ -40,11 +41,24 @@ class Gate(NamedTuple):
         return is_within or math.isclose(figure, self.limit, rel_tol=1000 * _ROUNDING)
 
     def show(self, figure: float) -> str:
-        return percent(figure) if self.figure == "relative" else number(figure, 4)
+        return percent(figure, self.limit) if self.figure == "relative" else number_beside(figure, self.limit)
+
+    def margin(self, figure: float, bound: float | None) -> Margin:
+        is_relative = self.figure == "relative"
+        return Margin(
+            figure=OF_THE_REFERENCE if is_relative else self.figure,
+            value=figure,
+            limit=self.limit,
+            holds=self.admits(figure if bound is None else bound),
+            is_floor=self.is_floor,
+            is_share=is_relative,
+            bound=bound,
+        )
 
     def stance(self, holds: bool) -> str:
         words = ("at least", "below") if self.is_floor else ("within", "above")
-        return f"{words[0] if holds else words[1]} {self.show(self.limit)}"
+        limit = f"{100 * self.limit:.10g}%" if self.figure == "relative" else f"{self.limit:.10g}"
+        return f"{words[0] if holds else words[1]} {limit}"
 
 
 _GATES: dict[str, tuple[Figure, bool]] = {

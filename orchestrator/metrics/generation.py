@@ -15,8 +15,9 @@ from orchestrator.comparators.selection import LeftOut
 from orchestrator.data.datasets.base import DataBatch
 from orchestrator.dtypes import Array, Values
 from orchestrator.errors import DataError
+from orchestrator.explanations import Explanation, Parting
 from orchestrator.fields import Bound
-from orchestrator.results import Explanation, Parting
+from orchestrator.results import Margin
 from orchestrator.wording import number, percent, plural, printable, shorten
 
 TOKENS, TEXT, LOGITS = "tokens", "text", "logits"
@@ -105,10 +106,11 @@ class GenerationCheck(RunningCheck):
         needed = self._options.min_accuracy * samples
         metrics = {"samples": samples, "same": same, "near_ties": near, "mean_prefix": self._counts["common"] / samples}
         verdict = Verdict(same + near >= needed, metrics, zeros_would_pass=self._counts["zeros"] >= needed)
+        share, floor = (same + near) / samples, float(self._options.min_accuracy)
+        verdict.margins = [Margin.at_least("answers that count", share, floor, is_share=True)]
         verdict.message = (
             f"of {plural(samples, 'answer')}, {same:,} the same and {near:,} parting at a near tie "
-            f"({percent((same + near) / samples)}), {'at least' if verdict.passed else 'below'} "
-            f"{percent(float(self._options.min_accuracy))}"
+            f"({percent(share, floor)}), {'at least' if verdict.passed else 'below'} {percent(floor, share)}"
         )
         if not verdict.passed:
             verdict.message += f"; {self._in_words(self._partings[0])}"

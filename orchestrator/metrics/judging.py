@@ -11,7 +11,7 @@ from orchestrator.errors import DataError
 from orchestrator.metrics.base import TaskMetric
 from orchestrator.metrics.bounds import Bound, bounds_of
 from orchestrator.metrics.gates import Figure, Gate, figures_of
-from orchestrator.wording import number, percent, plural
+from orchestrator.wording import number, number_beside, percent, plural
 
 # How many samples have each pair of statistics: the model's, and the reference's or None.
 Tally = Counter[tuple[Any, Any]]
@@ -28,7 +28,8 @@ def judge(metric: TaskMetric[Any], tally: Tally) -> Verdict:
         if gate.figure not in figures:
             why = "no value" if reference is None else f"the value {number(reference)}; use `max_drop`"
             raise DataError(f"`{gate.key}` has nothing to go by, since the reference has {why}")
-    verdict = Verdict(True, {"value": value}, f"{number(value, 4)} on {plural(tally.total(), 'sample')}")
+    limits = [gate.limit for gate in gates if gate.figure == "value"]
+    verdict = Verdict(True, {"value": value}, f"{number_beside(value, *limits)} on {plural(tally.total(), 'sample')}")
     if reference is not None:
         verdict.metrics["reference_value"] = reference
         verdict.message += f", against the reference's {number(reference, 4)}"
@@ -69,11 +70,11 @@ def _add_bounds(verdict: Verdict, bounds: dict[tuple[Figure, bool], Bound], gate
 
 
 def _apply(gate: Gate, figure: float, bound: Bound | None, verdict: Verdict) -> None:
-    holds = gate.admits(figure if bound is None else bound.value)
-    verdict.passed &= holds
+    verdict.margins.append(margin := gate.margin(figure, bound.value if bound else None))
+    verdict.passed &= margin.holds
     subject = "the value" if gate.figure == "value" else f"{gate.figure} {gate.show(figure)}"
     link = f"has the {percent(bound.confidence)} bound {gate.show(bound.value)}," if bound else "is"
-    verdict.message += f"; {subject} {link} {gate.stance(holds)}"
+    verdict.message += f"; {subject} {link} {gate.stance(margin.holds)}"
 
 
 def _say_what_would_decide(verdict: Verdict, gates: list[Gate], bounds: dict[tuple[Figure, bool], Bound]) -> None:

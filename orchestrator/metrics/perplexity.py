@@ -12,11 +12,11 @@ from orchestrator.comparators.rows import log_softmax
 from orchestrator.comparators.selection import ClassOptions
 from orchestrator.dtypes import Array
 from orchestrator.errors import DataError
+from orchestrator.explanations import Sample
 from orchestrator.metrics.base import Extremes
 from orchestrator.metrics.gates import Gates
 from orchestrator.metrics.samples import tensor
 from orchestrator.metrics.sums import Numbers, Summed
-from orchestrator.results import Sample
 from orchestrator.wording import number, plural, shape_text
 
 

@@ -128,6 +128,14 @@ def narrowed(sample: Parts, ignore: Sequence[int]) -> Parts | None:
     return Parts(output, reference, label)
 
 
+def judged_pixels(sample: Parts, ignore: Sequence[int]) -> Array | None:
+    """What `narrowed` keeps, if its label or its mask shows that the sample is a plane."""
+    has_ids = isinstance(sample.label, np.ndarray) and sample.label.dtype != dtypes.TEXT
+    parts = [np.isin(sample.label, ignore, invert=True) if has_ids else None, sample.keep]
+    planes = [np.squeeze(each) for each in parts if each is not None and len(squeezed(each.shape)) == 2]
+    return np.logical_and.reduce(planes) if len({plane.shape for plane in planes}) == 1 else None
+
+
 def _where(value: Any, keep: Array, subject: str) -> Any:
     if value is None:
         return None

@@ -12,6 +12,7 @@ from orchestrator.wording import plural
 
 class TextMetric(TaskMetric[Numbers]):
     label_kind = "text"
+    answers_in_words = True
 
     def read_label(self, label: Any) -> list[str]:
         """No text at all, as for a question with no answer, is the empty one."""

@@ -45,7 +45,7 @@ def render(run: Results) -> Iterator[str]:
                 element, tag, type=case.reason or case.status, message=one_line(case.message, 1000)
             )
             if case.status in RED:
-                child.text = printable(f"{case.message}\n\nRerun: {phrases.rerun_command(run, case)}")
+                child.text = printable(f"{phrases.why_red(case)}\n\nRerun: {phrases.rerun_command(run, case)}")
         if case.warnings or case.notes or case.log_tail:
             _add_output(element, case.warnings, [*(f"note: {each}" for each in case.notes), case.log_tail])
     if run.warnings or phrases.caveats(run):

@@ -1,7 +1,10 @@
 """`locate.html`: the culprit, and a plot of error against depth."""
 
 import math
+import re
+import shlex
 from collections.abc import Iterator
+from pathlib import Path
 from typing import NamedTuple
 
 from orchestrator.analysis_records import Layer, Located
@@ -10,6 +13,7 @@ from orchestrator.reports import templating
 _WIDTH, _HEIGHT = 900, 260
 _LOWEST, _HIGHEST = -9, 1  # Powers of ten on the plot; errors beyond lie on its edges.
 RANKED = 25
+_PLACE_FOR_THE_LINK = re.compile(r"(?<=<!--locate-->).*?(?=<!--/locate-->)", re.DOTALL)
 
 
 class _Point(NamedTuple):
@@ -19,7 +23,7 @@ class _Point(NamedTuple):
     layer: Layer
 
 
-def render(found: Located) -> Iterator[str]:
+def render(found: Located, folder: Path) -> Iterator[str]:
     step = _WIDTH / max(len(found.layers), 1)
     points = [
         _Point(round((layer.depth + 0.5) * step, 1), _height(layer.error), _height(layer.own_error), layer)
@@ -32,6 +36,9 @@ def render(found: Located) -> Iterator[str]:
     page = templating.environment().get_template("locate.html")
     return page.generate(
         found=found,
+        has_summary=(folder / "summary.html").is_file(),
+        # In full, so that it runs from any folder.
+        command=found.repro and shlex.join(["orchestrator", "run", str(folder.absolute() / found.repro.suite)]),
         points=points,
         line=line,
         ticks=ticks,
@@ -39,6 +46,12 @@ def render(found: Located) -> Iterator[str]:
         width=_WIDTH,
         height=_HEIGHT,
     )
+
+
+def linked_from(summary: str, found: Located | None) -> str:
+    """The summary is edited, not rendered again, since only its own run knew which templates to use."""
+    link = templating.environment().get_template("locate_link.html").render(found=found) if found else ""
+    return _PLACE_FOR_THE_LINK.sub(lambda _: link, summary, count=1)
 
 
 def _height(error: float) -> float:

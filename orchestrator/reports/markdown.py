@@ -31,7 +31,7 @@ def render(run: Results) -> Iterator[str]:
     if failures:
         yield "\n| case | status | why |\n| --- | --- | --- |\n"
         for case in failures[:_FAILURES_SHOWN]:
-            status = phrases.status_word(case) + (f", {case.change}" if case.change else "")
+            status = ", ".join(filter(None, (phrases.status_word(case), phrases.change_words(case))))
             yield f"| {_text(case.id, 150)} | {status} | {_text(case.message)} |\n"
         if len(failures) > _FAILURES_SHOWN:
             yield f"\n…and {len(failures) - _FAILURES_SHOWN:,} more, in `summary.html`.\n"

@@ -2,10 +2,12 @@
 
 import re
 import shlex
+from collections.abc import Iterable
+from pathlib import Path
 
 from orchestrator import results
-from orchestrator.results import RED, CaseResult, Results
-from orchestrator.wording import listing, number, plural, printable, shorten
+from orchestrator.results import RED, Benchmark, CaseResult, Check, Ending, Results
+from orchestrator.wording import as_glob, listing, number, plural, printable, shorten
 
 _WORDS = {
     results.EXIT_PASSED: "Passed",
@@ -15,22 +17,66 @@ _WORDS = {
     results.EXIT_INTERRUPTED: "Interrupted",
 }
 _MOST_URGENT_FIRST = ("failed", "xpassed", "error", "not_run", "passed", "xfailed", "skipped")
-_LOG_LINES = 6
+CHANGE_WORDS = {
+    "regressed": "regressed",
+    "changed": "changed",
+    "fixed": "fixed",
+    "new": "new",
+    "unknown": "not compared",
+}
+_MORE_CHECKS = re.compile(r"and [\d,]+ more failed checks?")  # As a message ends that can't hold them all.
+_LOG_LINES, _LONGEST_LINE, _GROUPS_SHOWN = 6, 2000, 12
 
 
 def verdict_word(run: Results) -> str:
     return _WORDS.get(run.exit_code, "Invalid")
 
 
-def status_word(case: CaseResult) -> str:
+def status_word(case: CaseResult | Ending) -> str:
     word = case.status.replace("_", " ")
     return f"{word} ({case.reason})" if case.reason and case.status != "skipped" else word
 
 
+def change_words(case: CaseResult) -> str:
+    """Empty if there is no baseline, or nothing to tell of it."""
+    was = f"was {status_word(case.before)}" if case.before else ""
+    if case.change == "changed" and case.before and case.before.status == case.status == "failed":
+        return "changed: other checks fail"
+    if case.change in ("changed", "unknown"):
+        return f"{CHANGE_WORDS[case.change]}: {was}"
+    if case.change == "same":
+        return was or ("" if case.status == "passed" else "as before")
+    return case.change or ""
+
+
+def badges(case: CaseResult) -> list[tuple[str, str]]:
+    """Each as its kind and its words. The status comes first."""
+    words = {
+        case.status: status_word(case),
+        case.change or "": change_words(case),
+        "flaky": "flaky" if case.flaky else "",
+        "warning": plural(len(case.warnings), "warning") if case.warnings else "",
+    }
+    return [(kind, text) for kind, text in words.items() if text]
+
+
+def check_lines(checks: Iterable[Check]) -> list[str]:
+    return [f"{check.title}: {check.message}" for check in checks]
+
+
 def message_beside_checks(case: CaseResult) -> str:
-    """The message, less the lines that only repeat a check."""
-    repeated = {line for check in case.checks for line in f"{check.title}: {check.message}".splitlines()}
-    return "\n".join(line for line in case.message.splitlines() if line not in repeated)
+    """The message, less what only repeats its checks."""
+    if not case.message:
+        return ""
+    repeated = "\n".join(check_lines(case.checks)).splitlines()
+    lines = (line for line in case.message.splitlines() if not _MORE_CHECKS.fullmatch(line))
+    return "\n".join(line for line in lines if not any(each.startswith(line.removesuffix("…")) for each in repeated))
+
+
+def why_red(case: CaseResult) -> str:
+    """Unlike its message, with every check that failed."""
+    lines = [*check_lines(check for check in case.checks if not check.passed), message_beside_checks(case)]
+    return printable("\n".join(shorten(line, _LONGEST_LINE) for line in lines if line))
 
 
 def counts(run: Results) -> list[tuple[str, int]]:
@@ -38,11 +84,14 @@ def counts(run: Results) -> list[tuple[str, int]]:
     return [(status, summary[status]) for status in _MOST_URGENT_FIRST if summary.get(status)]
 
 
+def count_words(status: str, count: int) -> str:
+    return plural(count, status) if status == "error" else f"{count:,} {status.replace('_', ' ')}"
+
+
 def tally(run: Results) -> str:
-    parts = [
-        plural(n, status) if status == "error" else f"{n:,} {status.replace('_', ' ')}" for status, n in counts(run)
-    ]
-    return ", ".join(parts) or "no cases"
+    flaky = sum(case.flaky for case in run.cases)
+    parts = [count_words(status, count) for status, count in counts(run)]
+    return (", ".join(parts) or "no cases") + (f" ({flaky:,} flaky)" if flaky else "")
 
 
 def caveats(run: Results) -> list[str]:
@@ -71,16 +120,27 @@ def failures(run: Results) -> list[CaseResult]:
 
 def changes(run: Results) -> dict[str, list[str]]:
     """The ids that differ from the baseline, under each kind of change that there is."""
-    ids = {kind: [case.id for case in run.cases if case.change == kind] for kind in ("regressed", "fixed", "new")}
+    ids = {kind: [case.id for case in run.cases if case.change == kind] for kind in CHANGE_WORDS}
     ids["gone"] = run.baseline.gone if run.baseline else []
-    return {kind: each for kind, each in ids.items() if each}
+    return {CHANGE_WORDS.get(kind, kind): each for kind, each in ids.items() if each}
+
+
+def latency_lines(timed: Benchmark) -> list[str]:
+    """One for each group of `shapes`: their pooled median is that of no real call."""
+    lines = [
+        f"median {number(group.median_ms, 4)} ms, {number(group.throughput, 5)} samples a second"
+        + (f" with {group.title}" if len(timed.groups) > 1 else "")
+        for group in timed.groups
+    ]
+    rest = len(lines) - _GROUPS_SHOWN
+    return lines[:_GROUPS_SHOWN] + ([f"and {plural(rest, 'more group')}"] if rest > 0 else [])
 
 
 def figure_lines(case: CaseResult) -> list[str]:
     """What there is to say of a case, other than why it is red."""
-    lines = [f"{check.title}: {check.message}" for check in case.checks[:6]] if case.status == "passed" else []
+    lines = check_lines(case.checks[:6]) if case.status == "passed" else []
     if timed := case.benchmark:
-        lines.append(f"median {number(timed.median_ms, 4)} ms, {number(timed.throughput, 5)} samples a second")
+        lines += latency_lines(timed)
     if timed and timed.ttft_ms is not None:
         later = "" if timed.tpot_ms is None else f", each later one {number(timed.tpot_ms, 4)} ms"
         lines.append(
@@ -97,15 +157,15 @@ def last_words(case: CaseResult) -> list[str]:
     return [f"| {shorten(line, 200)}" for line in printed.splitlines()[-_LOG_LINES:]]
 
 
-def next_steps(run: Results, case: CaseResult) -> dict[str, str]:
+def next_steps(run: Results, case: CaseResult, out: Path | None = None) -> dict[str, str]:
     """Commands, by what they are for."""
-    commands = {"which node": locate_command(run, case), "rerun": rerun_command(run, case)}
+    commands = {"which node": locate_command(run, case, out), "rerun": rerun_command(run, case)}
     return {purpose: command for purpose, command in commands.items() if command}
 
 
 def failure_text(run: Results, case: CaseResult) -> str:
     steps = [f"{purpose}: {command}" for purpose, command in next_steps(run, case).items()]
-    why = case.message if case.status == "failed" else f"{status_word(case)}: {case.message}"
+    why = why_red(case) if case.status == "failed" else f"{status_word(case)}: {case.message}"
     return printable("\n".join([why, *last_words(case), *steps]))
 
 
@@ -114,15 +174,16 @@ def far_end(side: results.SideRecord) -> str:
     return "; ".join(form.format(side.environment[key]) for key, form in forms.items() if key in side.environment)
 
 
-def locate_command(run: Results, case: CaseResult) -> str | None:
-    """For a failure between two ONNX runs."""
+def locate_command(run: Results, case: CaseResult, out: Path | None = None) -> str | None:
+    """For a failure between two ONNX runs. Its page goes to `out`, beside the run's own."""
     models = [side.model or "" for side in (case.used, case.reference_used) if side]
     differs = any(not check.passed and check.mode not in (results.LATENCY, results.STRICT) for check in case.checks)
     if not (differs and run.command and len(models) == 2 and all(each.lower().endswith(".onnx") for each in models)):
         return None
     words = [word for word in (case.command or run.command)[2:] if word != "--strict"]
-    return shlex.join([run.command[0], "locate", *words, "-k", case.id])
+    words += ["--out", str(out)] if out and out != Path("reports", run.suite) else []
+    return shlex.join([run.command[0], "locate", *words, "-k", as_glob(case.id)])
 
 
 def rerun_command(run: Results, case: CaseResult) -> str:
-    return shlex.join([*(case.command or run.command or ["orchestrator", "run", run.suite]), "-k", case.id])
+    return shlex.join([*(case.command or run.command or ["orchestrator", "run", run.suite]), "-k", as_glob(case.id)])

@@ -2,110 +2,94 @@
 
 import contextlib
 import functools
+from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import jinja2
 
-from orchestrator.reports import phrases, templating
+from orchestrator.reports import case_pages, phrases, templating
+from orchestrator.reports.grids import grids_of
 from orchestrator.results import RED, CaseResult, Results
 from orchestrator.wording import one_line
 
 # What keeps the page small and quick, however many cases there are.
-_IN_FULL = 100
+_IN_FULL, _RECORD_BYTES_IN_FULL = 100, 400_000
 _OPEN = 3
-_CHECKS_IN_FULL = 600
-_ONE_LINE_EACH = 10_000
-_GRID_ROWS, _GRID_COLUMNS = 200, 24
-_TABLE_CHARACTERS = 2_500_000
-
-
-@dataclass
-class Grid:
-    axis: str
-    columns: dict[str, None] = field(default_factory=dict)
-    rows: dict[str, dict[str, CaseResult]] = field(default_factory=dict)
-    hidden: int = 0
+_ONE_LINE_EACH = 500
+_TABLE_CHARACTERS = 1_600_000
+_TEMPLATES = "summary", "page", "case", "evidence", "latency", "charts", "parts"
 
 
 @functools.cache
 def prepare(templates: Path | None) -> None:
     """Compile the templates ahead of time. A mistake in one shows when it is rendered."""
     with contextlib.suppress(jinja2.TemplateError):
-        for name in ("summary.html", "page.html", "case.html", "charts.html", "style.css", "table.js"):
-            templating.environment(templates).get_template(name)
+        for name in _TEMPLATES:
+            templating.environment(templates).get_template(f"{name}.html")
 
 
-def render(run: Results, templates: Path | None = None) -> Iterator[str]:
-    failures = phrases.failures(run)
-    notable = [case for case in run.cases if case.status not in RED and _is_notable(case)]
+def render(run: Results, templates: Path | None = None, out: Path | None = None) -> Iterator[str]:
+    jinja, failures = templating.environment(templates), phrases.failures(run)
+    others = sorted((case for case in run.cases if case.status not in RED), key=lambda case: not _is_notable(case))
+    notable = [case for case in others if _is_notable(case)]
     in_full = _within_budget([case for case in failures if case.status != "not_run"])
-    notable_in_full = _within_budget(notable)
-    anchors = {case.id: f"case-{i}" for i, case in enumerate(in_full + notable_in_full)}
-    room = max(_TABLE_CHARACTERS // max(len(run.cases), 1), 40)
-    page = templating.environment(templates).get_template("summary.html")
-    return page.generate(
-        run=run,
-        verdict=phrases,  # The name that users' templates know.
+    shown = {case.id for case in in_full}
+    room = min(max(_TABLE_CHARACTERS // max(len(run.cases), 1), 40), 600)
+    context = {
+        "run": run,
+        "verdict": phrases,  # The name that users' templates know.
+        "out": out,
+        "anchors": {case.id: f"case={templating.quoted(case.id)}" for case in run.cases},
+    }
+    macros: Any = jinja.get_template("case.html").make_module(context)
+    pages, places = case_pages.paged(failures + others, lambda case: str(macros.case_details(case, True)))
+    rows = [_row(case, places[case.id], room) for case in run.cases]
+    return jinja.get_template("summary.html").generate(
+        **context,
+        marks=Counter(mark for row in rows for mark in row["marks"]),
         failures=in_full,
         open_count=_OPEN,
-        other_failures=[case for case in failures if case.id not in anchors][:_ONE_LINE_EACH],
+        other_failures=[case for case in failures if case.id not in shown][:_ONE_LINE_EACH],
         failure_count=len(failures),
-        notable=notable_in_full,
+        notable=_within_budget(notable),
         notable_count=len(notable),
-        anchors=anchors,
-        grids=_grids(run.cases),
-        room=min(room, 2000),
-        table=[_row(case, anchors, min(room, 2000)) for case in run.cases],
+        grids=grids_of(run.cases),
+        room=room,
+        table={"rows": case_pages.packed_if_large(rows), "pages": pages},
     )
 
 
 def _is_notable(case: CaseResult) -> bool:
-    explained = case.status == "passed" and any(check.explanation for check in case.checks)
-    return bool(case.benchmark or case.warnings or case.notes or explained)
+    evidence = (check.explanation for check in case.checks if check.explanation and case.status == "passed")
+    has_changed_samples = any(why.samples or why.tokens or why.partings or why.scenes for why in evidence)
+    return bool(case.benchmark or case.warnings or case.notes or case.flaky or has_changed_samples)
 
 
 def _within_budget(cases: list[CaseResult]) -> list[CaseResult]:
-    shown, checks = [], 0
+    shown, size = list[CaseResult](), 0
     for case in cases[:_IN_FULL]:
-        if (checks := checks + min(len(case.checks), 12)) > _CHECKS_IN_FULL:
+        size += len(case.model_dump_json())
+        if shown and size > _RECORD_BYTES_IN_FULL:
             break
         shown.append(case)
     return shown
 
 
-def _row(case: CaseResult, anchors: dict[str, str], room: int) -> list[object]:
-    detail = case.message or " · ".join(f"{check.title}: {check.message}" for check in case.checks[:8])
-    if case.benchmark and not case.message:
-        detail = f"median {case.benchmark.median_ms:.4g} ms{detail and ' · '}{detail}"
-    where = " ".join(filter(None, (case.runtime, case.device)))
-    texts = (
-        one_line(case.id, 300),
-        case.status,
-        case.reason or "",
-        case.change or "",
-        one_line(where),
-        one_line(detail, room),
-    )
-    return [*texts, round(case.seconds, 3), anchors.get(case.id, "")]
-
-
-def _grids(cases: list[CaseResult]) -> list[Grid]:
-    """Runtimes across, where a matrix has them; else its last axis."""
-    grids: dict[str, Grid] = {}
-    for case in cases:
-        if case.matrix:
-            axis = "runtime" if "runtime" in case.matrix else list(case.matrix)[-1]
-            rest = ",".join(f"{key}={value}" for key, value in case.matrix.items() if key != axis)
-            grid = grids.setdefault(axis, Grid(axis))
-            grid.columns[case.matrix[axis]] = None
-            grid.rows.setdefault(f"{case.name}[{rest}]" if rest else case.name or "", {})[case.matrix[axis]] = case
-    shown = [grid for grid in grids.values() if len(grid.columns) <= _GRID_COLUMNS][:8]
-    for grid in shown:
-        if len(grid.rows) > _GRID_ROWS:
-            red_first = sorted(
-                grid.rows.items(), key=lambda row: all(case.status not in RED for case in row[1].values())
-            )
-            grid.hidden, grid.rows = len(grid.rows) - _GRID_ROWS, dict(red_first[:_GRID_ROWS])
-    return shown
+def _row(case: CaseResult, page: int, room: int) -> dict[str, Any]:
+    """Of the script's table. `marks` are what it can be filtered by."""
+    latency = phrases.latency_lines(case.benchmark) if case.benchmark else []
+    result = case.message or " · ".join([*latency, *phrases.check_lines(case.checks[:8])])
+    badges = phrases.badges(case)
+    return {
+        "id": case.id,
+        "page": page,
+        "case": one_line(case.id, 300),
+        "badges": badges,
+        "marks": [mark for mark, _ in badges] + ["red"] * (case.status in RED),
+        "ranOn": one_line(" ".join(filter(None, (case.runtime, case.device)))),
+        "result": one_line(result, room),
+        "about": one_line(" ".join([*case.warnings, case.description or ""]), room // 2),
+        "seconds": round(case.seconds, 3),
+    }

@@ -9,6 +9,7 @@ from typing import Any
 import jinja2
 
 from orchestrator import wording
+from orchestrator.reports import differences, plotting, sides
 
 _OWN = Path(__file__).parent / "templates"
 
@@ -32,11 +33,32 @@ def environment(overrides: Path | None = None) -> jinja2.Environment:
         "shape": wording.shape_text,
         "line": wording.one_line,
         "log10": math.log10,
-        "quoted": functools.partial(urllib.parse.quote, safe="", errors="replace"),
+        "quoted": quoted,
+        "beside": wording.number_beside,
+        "compact": _compact,
+        "marked": differences.marked,
+        "visible": differences.visible,
     }
-    jinja.globals["plural"] = wording.plural
+    jinja.globals |= {
+        "plural": wording.plural,
+        "plotting": plotting,
+        "sides": sides,
+        "split_after": differences.split_after,
+    }
     jinja.tests["finite"] = math.isfinite
     return jinja
+
+
+def quoted(text: str) -> str:
+    return urllib.parse.quote(text, safe="", errors="replace")
+
+
+def _compact(count: int) -> str:
+    """In at most five characters."""
+    for size, suffix in ((10**9, "G"), (10**6, "M"), (10**3, "k")):
+        if count >= 10 * size:
+            return f"{count / size:.0f}{suffix}"
+    return str(count)
 
 
 def _finalize(value: Any) -> Any:

@@ -3,13 +3,25 @@
 import math
 from typing import NamedTuple
 
-from orchestrator.results import RED, CaseResult, Change, Movement, Results, Status, titles_of
+from orchestrator.results import (
+    RED,
+    Benchmark,
+    CaseResult,
+    Change,
+    Ending,
+    Movement,
+    Results,
+    failing_titles,
+    titles_of,
+)
+from orchestrator.wording import shape_text
 
 TIMINGS = ("median_ms", "percentile_ms", "throughput", "peak_rss_mb", "ttft_ms", "tpot_ms", "tokens_per_second")
+_TIMINGS_OF_A_GROUP = ("median_ms", "ratio")
 
 
 class Outcome(NamedTuple):
-    status: Status
+    ending: Ending
     figures: dict[str, float]
 
 
@@ -21,7 +33,7 @@ class Earlier(NamedTuple):
 
     @classmethod
     def of(cls, source: str, run: Results) -> "Earlier":
-        return cls(source, {case.id: Outcome(case.status, _figures(case)) for case in run.cases})
+        return cls(source, {case.id: Outcome(_ending_of(case), _figures(case)) for case in run.cases})
 
 
 def figure_name(title: str, metric: str) -> str:
@@ -29,8 +41,10 @@ def figure_name(title: str, metric: str) -> str:
 
 
 def compare_with_baseline(result: CaseResult, before: Outcome | None) -> None:
-    result.change = _change(result, before)
+    result.change = "new" if before is None else _change(_ending_of(result), before.ending)
     if before is not None:
+        if result.change != "same" or before.ending.status != result.status:
+            result.before = before.ending
         old = before.figures
         result.moved = [
             Movement(figure=name, before=old[name], after=value)
@@ -39,16 +53,35 @@ def compare_with_baseline(result: CaseResult, before: Outcome | None) -> None:
         ]
 
 
-def _change(result: CaseResult, before: Outcome | None) -> Change:
-    if before is None:
-        return "new"
-    if result.status in RED and before.status not in RED:
+def _ending_of(result: CaseResult) -> Ending:
+    return Ending(status=result.status, reason=result.reason, failing=failing_titles(result.checks))
+
+
+def _change(now: Ending, before: Ending) -> Change:
+    if "not_run" in (now.status, before.status):
+        return "unknown"
+    if now.status in RED and before.status in RED:
+        # A history keeps only the status.
+        is_known = before.reason or before.failing
+        is_alike = now == before if is_known else now.status == before.status
+        return "same" if is_alike else "changed"
+    if now.status in RED:
         return "regressed"
-    return "fixed" if result.status == "passed" and before.status in (*RED, "xfailed") else "same"
+    return "fixed" if now.status == "passed" and before.status in (*RED, "xfailed") else "same"
+
+
+def timings_by_group(timed: Benchmark) -> dict[str, float | None]:
+    """Where there are several, since their pooled median may not move when one of them does."""
+    timings: dict[str, float | None] = {}
+    for group in timed.groups if len(timed.groups) > 1 else ():
+        shapes = ", ".join(name + shape_text(shape) for name, shape in group.shapes.items())
+        timings |= {figure_name(shapes, name): getattr(group, name) for name in _TIMINGS_OF_A_GROUP}
+    return timings
 
 
 def _figures(result: CaseResult) -> dict[str, float]:
     timings = {name: getattr(result.benchmark, name, None) for name in TIMINGS}
+    timings |= timings_by_group(result.benchmark) if result.benchmark else {}
     figures: dict[str, float] = {name: value for name, value in timings.items() if value is not None}
     for title, check in zip(titles_of(result.checks), result.checks, strict=True):
         figures |= {figure_name(title, name): value for name, value in check.metrics.items()}

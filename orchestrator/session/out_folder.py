@@ -12,10 +12,11 @@ from orchestrator.errors import OutputError, UsageError, describe
 from orchestrator.reports import junit, markdown, results_json, summary_csv
 from orchestrator.results import CaseResult, Results
 from orchestrator.session.stored_runs import JOURNAL, PREVIOUS, RESULTS, has_verdicts, is_record, read_run, record_in
-from orchestrator.wording import file_name
+from orchestrator.wording import file_name, printable
 
 CASES = "cases"
 HTML = "summary.html"
+LOCATE_HTML, LOCATE_JSON = "locate.html", "locate.json"
 _SUMMARIES = (HTML, "summary.csv", "summary.md", "junit.xml")
 
 
@@ -92,6 +93,9 @@ class OutFolder:
                 self._remove_summaries()
             self._require_no_strangers()
             self._remove_summaries()
+            if is_our_page(self.path / LOCATE_HTML):  # It speaks of a model that may have changed.
+                for name in (LOCATE_HTML, LOCATE_JSON):
+                    (self.path / name).unlink(missing_ok=True)
             if (record := record_in(self.path)) is None:
                 return
             last = self.last_record() if record.name == JOURNAL or (self.path / CASES).is_dir() else None
@@ -127,6 +131,12 @@ class OutFolder:
             with contextlib.suppress(OSError):
                 cases.rmdir()
 
+    def note_files_of(self, case: CaseResult) -> None:
+        """By its id, never by a stored path."""
+        name = case_folder(case.id)
+        case.folder = name if (self.path / name).is_dir() else None
+        case.files = sorted(printable(file.name) for file in (self.path / name).iterdir()) if case.folder else []
+
     def start_journal(self, run: Results) -> None:
         write_whole(self.path / JOURNAL, [run.model_dump_json(exclude_unset=True), "\n"])
         with writing(self.path / JOURNAL):
@@ -146,7 +156,7 @@ class OutFolder:
         """The record comes last, and if anything fails the summaries go again: the journal then tells the truth."""
         from orchestrator.reports import summary_html
 
-        html = functools.partial(summary_html.render, templates=templates)
+        html = functools.partial(summary_html.render, templates=templates, out=self.path)
         renderers: tuple[Callable[[Results], Iterable[str]], ...] = (
             html,
             summary_csv.render,

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from orchestrator.errors import UsageError
 from orchestrator.results import Results
+from orchestrator.session.located import update_link
 from orchestrator.session.out_folder import OutFolder, add_to_step_summary, case_folder, writing
 from orchestrator.session.shards import merge
 from orchestrator.session.stale_reports import retire_merged_reports
@@ -32,7 +33,9 @@ def report(locations: Sequence[Path], out: Path, templates: Path | None) -> Resu
                 name = case_folder(case.id)
                 if case.folder and (source / name).is_dir() and not source.samefile(out):
                     shutil.copytree(source / name, out / name, symlinks=True, dirs_exist_ok=True)
-                case.folder = name if case.folder and (out / name).is_dir() else None
+                if case.folder:
+                    folder.note_files_of(case)
         folder.publish(merged, templates)
+    update_link(out)
     add_to_step_summary(merged)
     return merged

@@ -26,6 +26,7 @@ from orchestrator.session.digests import Digests
 from orchestrator.session.interrupts import Stop, stop_on_signals
 from orchestrator.session.out_folder import OutFolder, add_to_step_summary, case_folder, writing
 from orchestrator.session.stale_reports import default_out, retired_on_failure
+from orchestrator.session.stated_keys import StatedKeys
 from orchestrator.suite.known_failures import update_known_failures
 from orchestrator.suite.loader import Suite, load_suite
 from orchestrator.suite.scalars import as_text
@@ -110,7 +111,7 @@ class _Run:
         selected_by = partial_runs.flags_that_select(options.globs, options.tags, failed=options.failed is not None)
         replaced = folder.last_record() if selected_by or options.shard else None
         folder.retire_last_run()
-        self.baseline, self.revisions, self.digests = baseline, Revisions(), Digests()
+        self.baseline, self.revisions, self.digests, self.stated = baseline, Revisions(), Digests(), StatedKeys(suite)
         self.known_failure_changes: dict[Path, dict[int, Xfail | None]] = defaultdict(dict)
         selected, gone = self._only_failed(selected)
         if not selected:
@@ -204,8 +205,8 @@ class _Run:
         case = self.cases[i]
         result = verdict.judge(case.id, case.plan, findings, strict=self.options.strict)
         if os.path.isdir(artefacts):  # noqa: PTH112 (pathlib is slow for 100,000 cases)
-            result.folder = case_folder(result.id)
-        result.digests = self.digests.of(case, findings)
+            self.folder.note_files_of(result)
+        result.digests, result.stated = self.digests.of(case, findings), self.stated.of(case)
         if result.benchmark and result.benchmark.cpu == self.results.environment[environment.CPU]:
             result.benchmark.cpu = None
         self.results.cases[i] = self._placed(result, i)

@@ -33,6 +33,7 @@ class Suite:
     files: list[Path]  # This one, and those that it includes.
     warnings: list[SuiteWarning]
     allow_warnings: list[Code]
+    from_environment: dict[str, str]  # What it reads as `${env:NAME}`.
 
     def warn(self, message: str, code: Code) -> None:
         """Of the command, which is allowed by the suite's top level or by every one of its cases."""
@@ -97,6 +98,7 @@ def _suite_of(files: list[SuiteFile], cases: list[PlannedCase], variables: Mappi
         files=[file.document.path for file in files],
         warnings=[warning for file in files for warning in file.warnings.values()],
         allow_warnings=root.allow_warnings,
+        from_environment={name: text for file in files for name, text in file.variables.from_environment.items()},
     )
     for name in variables:
         if not any(name in file.variables.used for file in files):

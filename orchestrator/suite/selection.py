@@ -6,13 +6,15 @@ from collections.abc import Collection, Sequence
 from orchestrator.notices import Code
 from orchestrator.suite.loader import Suite
 from orchestrator.suite.template import PlannedCase
-from orchestrator.wording import listing, matches_glob
+from orchestrator.wording import ids_matching, listing
 
 
 def _select(cases: list[PlannedCase], globs: Sequence[str] = (), tags: Collection[str] = ()) -> list[PlannedCase]:
     """Those that match any of the globs, and have any of the tags."""
     if globs:
-        cases = [case for case in cases if any(matches_glob(case.id, glob) for glob in globs)]
+        ids = {case.id for case in cases}
+        wanted = {each for glob in globs for each in ids_matching(glob, ids)}
+        cases = [case for case in cases if case.id in wanted]
     if tags:
         cases = [case for case in cases if any(tag in tags for tag in case.tags or ())]
     return cases
@@ -21,7 +23,8 @@ def _select(cases: list[PlannedCase], globs: Sequence[str] = (), tags: Collectio
 def select_in(suite: Suite, globs: Sequence[str], tags: Sequence[str]) -> list[PlannedCase]:
     """A mistyped selector gets a warning: while another selects some, it would leave its cases out in silence."""
     selected = _select(suite.cases, globs, tags)
-    idle = [f"-k {glob}" for glob in globs if not any(matches_glob(case.id, glob) for case in selected)]
+    ids = {case.id for case in selected}
+    idle = [f"-k {glob}" for glob in globs if not ids_matching(glob, ids)]
     idle += [f"--tag {tag}" for tag in tags if not any(tag in (case.tags or ()) for case in selected)]
     for selector in idle if selected else ():
         suite.warn(f"{selector} selects no case", Code.UNUSED_SELECTOR)

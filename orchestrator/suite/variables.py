@@ -62,6 +62,7 @@ class Variables:
         self._declared, self._report, self._about = declared, report, about
         self._values = {name: _like(declared[name], value) for name, value in given.items() if name in declared}
         self.used: set[str] = set()
+        self.from_environment: dict[str, str] = {}  # By name.
         self._resolving: list[str] = []
         self._budget = limits.NODES
 
@@ -132,6 +133,7 @@ class Variables:
         if name.startswith("env:"):
             if name[4:] not in os.environ:
                 self._fail(route, f"the environment variable {name[4:]} is not set")
+            self.from_environment[name[4:]] = os.environ[name[4:]]
             return _environment_value(os.environ[name[4:]])
         if name not in self._declared:
             known = [*local, *self._declared]

@@ -101,3 +101,10 @@ def test_a_broken_template_is_an_error_and_loses_no_result(project):
     run = project.run([passing("a")], "--templates", "mine")
     assert (run.code, "no_such_thing" in run.stderr) == (3, True)
     assert project.cli("report", "out", out="again").ends == {"a": "passed"}
+
+
+def test_the_terminal_names_every_failed_check(project):
+    outputs = {"actual": {f"y{i}": [1] for i in range(6)}, "expected": {f"y{i}": [2] for i in range(6)}}
+    run = project.run([passing(f"case-{i}", **outputs) for i in range(22)])
+    assert [run.stderr.count(f"tolerance on y{i}: ") for i in range(6)] == [22] * 6
+    assert "case-21: tolerance on y5" in run.stderr and "more failed checks" not in run.stderr

@@ -1,6 +1,7 @@
 """Counts mismatches against a budget, and says what went wrong."""
 
 import dataclasses
+import math
 from abc import abstractmethod
 from fractions import Fraction
 from typing import Any, ClassVar, Literal
@@ -13,11 +14,12 @@ from orchestrator.comparators.base import Batch, Comparator, Share, Verdict
 from orchestrator.comparators.chunks import row_layout
 from orchestrator.comparators.elementwise.error_report import ErrorReport
 from orchestrator.comparators.elementwise.evidence import Evidence
-from orchestrator.comparators.elementwise.rule import NonFinite, Rule, measure
+from orchestrator.comparators.elementwise.rule import TINY, NonFinite, Rule, measure
 from orchestrator.comparators.elementwise.scan import BLOCK, Tally, scan
 from orchestrator.dtypes import TEXT, Array, DType
-from orchestrator.results import Mismatch
-from orchestrator.wording import number, percent, plural, shape_text
+from orchestrator.explanations import Mismatch
+from orchestrator.results import Margin
+from orchestrator.wording import got_and_expected, number, number_beside, percent, plural, shape_text
 
 
 class ElementwiseOptions(plugins.Options):
@@ -121,12 +123,28 @@ class Elementwise(Comparator):
             return f"an error of {number(tally.max_mismatch_error, 3)} reaches the cap"
         return None
 
+    def _margins(self, allowed: int) -> list[Margin]:
+        tally, rule = self.tally, self._rule
+        has_bound = bool(rule.absolute or rule.relative) and not self._is_text
+        if has_bound and not allowed and tally.max_score < 1 / math.sqrt(TINY):  # Past that, the bound was 0 there.
+            margins = [Margin.at_most("worst error, of its bound", tally.max_score, 1, is_share=True)]
+            margins[0].holds = tally.mismatches == tally.unmatched
+        else:
+            margins = [Margin.at_most(f"mismatching {self.options.per}s", self._mismatches, allowed)]
+        if tally.unmatched:
+            margins.append(Margin.at_most("NaN or infinite values", tally.unmatched, 0))
+        if tally.mismatches and rule.cap < math.inf:
+            margins.append(Margin.at_most("worst error, against the cap", tally.max_mismatch_error, rule.cap))
+            margins[-1].holds = tally.max_mismatch_error < rule.cap
+        return margins
+
     def verdict(self) -> Verdict:
         allowed, outright = self.allowed(self._compared), self._outright(self.tally)
         verdict = Verdict(
             passed=self._mismatches <= allowed and not outright,
             metrics={"compared": self._compared, "mismatches": self._mismatches},
             zeros_would_pass=self._zeros_may_pass and self._zero_mismatches <= allowed,
+            margins=self._margins(allowed),
         )
         if not self._is_text:
             verdict.metrics["max_abs_error"] = self.tally.max_abs_error
@@ -157,10 +175,8 @@ class Elementwise(Comparator):
 
 def _worst(worst: Mismatch, is_text: bool) -> str:
     place = f"at {shape_text(worst.index)}: " if worst.index else "is the only one: "
-    if is_text:
-        return f"{place}got {worst.actual!r}, expected {worst.expected!r}"
-    digits = 9 if number(worst.actual, 9) != number(worst.expected, 9) else 17
-    values = f"{place}got {number(worst.actual, digits)}, expected {number(worst.expected, digits)}"
-    if not np.isfinite(worst.error):
+    values = place + got_and_expected(worst.actual, worst.expected)
+    if is_text or not np.isfinite(worst.error):
         return values
-    return f"{values}, error {number(worst.error, 4)}, allowed {number(worst.bound, 4)}"
+    error, allowed = number_beside(worst.error, worst.bound), number_beside(worst.bound, worst.error)
+    return f"{values}, error {error}, allowed {allowed}"

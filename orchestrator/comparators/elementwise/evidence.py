@@ -12,13 +12,14 @@ from orchestrator.comparators.elementwise.rule import Measured, Rule, measure
 from orchestrator.comparators.elementwise.scan import BLOCK, Scan
 from orchestrator.comparators.patterns import find_patterns
 from orchestrator.dtypes import Array
-from orchestrator.results import ErrorMap, Explanation, Histogram, Mismatch
-from orchestrator.wording import printable, shorten
+from orchestrator.explanations import ErrorMap, Explanation, Histogram, Mismatch
+from orchestrator.wording import printable, where_they_differ
 
 SHOWN = 10
 _KEPT = 1 << 16
 _SAMPLED = 1 << 13  # Of a batch that is too large to keep.
 _MOST_PARTS = 256
+_LONGEST_TEXT = 200
 _MAP_ROWS, _MAP_COLUMNS = 16, 32
 
 
@@ -175,8 +176,7 @@ def _describe(batch: Batch, scan: Scan, indices: Array) -> list[Mismatch]:
         Mismatch(
             index=at,
             sample=at[0] if at and batch.counts_samples else None,
-            actual=_plain(x),
-            expected=_plain(y),
+            **_plain(x, y),
             error=error,
             bound=bound,
         )
@@ -184,10 +184,12 @@ def _describe(batch: Batch, scan: Scan, indices: Array) -> list[Mismatch]:
     ]
 
 
-def _plain(value: Any) -> Any:
-    if isinstance(value, complex):
-        return str(value).strip("()")
-    return printable(shorten(value, 200)) if isinstance(value, str) else value
+def _plain(*pair: Any) -> dict[str, Any]:
+    if all(isinstance(each, str) for each in pair):
+        values = list(map(printable, where_they_differ(pair, _LONGEST_TEXT)))
+    else:
+        values = [str(each).strip("()") if isinstance(each, complex) else each for each in pair]
+    return dict(zip(("actual", "expected"), values, strict=True))
 
 
 def _is_nan(value: object) -> bool:

@@ -2,7 +2,7 @@
 
 import itertools
 from abc import abstractmethod
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, TypeVar
@@ -72,6 +72,7 @@ class DataBatch:
     classes: Mapping[int, str] | None = None  # Their names.
     texts: Sequence[str] | None = None  # What each row is called.
     details: Sequence[dict[str, Any]] | None = None  # What else is known of each, for hooks.
+    photos: Sequence[Callable[..., Array]] | None = None  # Each reads its row's image, for a report.
     windows: Sequence[Window] | None = None  # Where a sample may take several rows.
     adaptable: frozenset[str] = frozenset()  # Inputs that came without a dtype.
     optional: frozenset[str] = frozenset()  # Inputs that nobody asked for by name, so that no side need take them.

@@ -1,5 +1,6 @@
 """What the formats of images have in common: how each is resized, cropped and normalised."""
 
+import functools
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -53,11 +54,17 @@ class PixelsDataset(Dataset):
             {name: np.ascontiguousarray(values.transpose(0, 3, 1, 2)) if self.layout == "NCHW" else values},
             texts=files,
             details=[{"file": str(path), "height": h, "width": w} for path, (w, h) in zip(paths, sizes, strict=True)],
+            photos=[functools.partial(self._photo, path) for path in paths],
             adaptable=frozenset({name}),
             picture=Picture(name, grey_axis, is_unscaled and not takes_bytes),
             samples=len(files),
             total=self._capped(total),
         )
+
+    def _photo(self, path: Path, *, as_fed: bool) -> Array:
+        """In RGB. `as_fed`, it is resized and cropped."""
+        uncut = {} if as_fed else {"resize": None, "crop": None}
+        return self.model_copy(update={"channels": "RGB", **uncut})._load(path)[0]
 
     def _load(self, path: Path) -> tuple[Array, tuple[int, int]]:
         """Height × width × channels, in bytes; and its width and height before any resizing."""

@@ -1,17 +1,10 @@
 (() => {
-  const byId = (id) => document.getElementById(id);
   const { runs, statuses, cases } = JSON.parse(byId("data").textContent);
   const PAGE = 50, OPEN_AT_FIRST = 3, DOTS_UP_TO = 60;
   const CHART = { width: 360, height: 130, left: 62, right: 354, top: 12, bottom: 110 };
   const PLOT = { x: CHART.left, y: CHART.top, width: CHART.right - CHART.left, height: CHART.bottom - CHART.top };
   let limit = PAGE;
 
-  function filled(element, attributes, children) {
-    for (const [name, value] of Object.entries(attributes)) element.setAttribute(name, value);
-    element.append(...children);
-    return element;
-  }
-  const html = (tag, attributes, ...children) => filled(document.createElement(tag), attributes, children);
   // Taken from parsed markup, so that the page holds no address of any kind.
   const SVG = new DOMParser().parseFromString("<svg></svg>", "text/html").body.firstChild.namespaceURI;
   const svg = (tag, attributes, ...children) => filled(document.createElementNS(SVG, tag), attributes, children);

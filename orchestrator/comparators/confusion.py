@@ -1,0 +1,61 @@
+"""Counts which class is taken for which."""
+
+from collections import Counter
+from collections.abc import Callable
+
+import numpy as np
+
+from orchestrator.dtypes import Array
+from orchestrator.explanations import Confusion
+from orchestrator.wording import one_line
+
+_SHOWN = 16
+_MOST_PAIRS = 100_000  # Past this, the classes are a vocabulary, of which a matrix shows nothing.
+_FEW = 64  # For fewer values, numpy takes longer to start than Python takes to finish.
+Pairs = Counter[tuple[int, int]]
+
+
+class ConfusionCounts:
+    def __init__(self) -> None:
+        self._sides: tuple[Pairs, Pairs] = Counter(), Counter()
+
+    def add(self, labels: Array, answers: Array, reference_answers: Array | None) -> None:
+        for pairs, said in zip(self._sides, (answers, reference_answers), strict=True):
+            if said is not None and self._has_room():
+                pairs.update(_pairs_in(labels.reshape(-1), said.reshape(-1)))
+
+    def _has_room(self) -> bool:
+        return max(map(len, self._sides)) <= _MOST_PAIRS
+
+    def matrix(self, name_of: Callable[[int], str], *, has_labels: bool) -> Confusion | None:
+        """Of the classes that the model confuses most, with all others as one."""
+        confused: Counter[int] = Counter({each: 0 for pairs in self._sides for pair in pairs for each in pair})
+        for (label, answer), count in self._sides[0].items():
+            if label != answer:
+                confused.update({label: count, answer: count})
+        if len(confused) < 2 or not self._has_room():
+            return None
+        room = _SHOWN if len(confused) <= _SHOWN else _SHOWN - 1
+        chosen = sorted(sorted(confused, key=lambda each: (-confused[each], each))[:room])
+        places, merged = {each: i for i, each in enumerate(chosen)}, len(confused) - len(chosen)
+        names = [one_line(name_of(each), 60) for each in chosen] + (["others"] if merged else [])
+        tables = np.zeros((2, len(names), len(names)), np.int64)
+        for table, pairs in zip(tables, self._sides, strict=True):
+            for (label, answer), count in pairs.items():
+                table[places.get(label, -1), places.get(answer, -1)] += count
+        theirs = tables[1].tolist() if self._sides[1] else None
+        return Confusion(
+            classes=names, counts=tables[0].tolist(), reference_counts=theirs, merged=merged, has_labels=has_labels
+        )
+
+
+def _pairs_in(labels: Array, answers: Array) -> Pairs:
+    if labels.size <= _FEW:
+        return Counter(zip(labels.tolist(), answers.tolist(), strict=True))
+    # Masks are long runs of one pair, so each run is counted once.
+    starts = np.flatnonzero(np.r_[True, (labels[1:] != labels[:-1]) | (answers[1:] != answers[:-1])])
+    (rows, row_of), (columns, column_of) = (np.unique(each[starts], return_inverse=True) for each in (labels, answers))
+    cells, cell_of = np.unique(row_of * len(columns) + column_of, return_inverse=True)
+    counts = np.bincount(cell_of, np.diff(starts, append=labels.size)).astype(np.int64)
+    pairs = zip(rows[cells // len(columns)].tolist(), columns[cells % len(columns)].tolist(), strict=True)
+    return Counter(dict(zip(pairs, counts.tolist(), strict=True)))

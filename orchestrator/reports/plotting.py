@@ -1,0 +1,101 @@
+"""The arithmetic behind the pictures: where a figure, its limit and its bound lie, and which cells are shaded."""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from orchestrator.results import Check, Margin
+from orchestrator.wording import number, number_beside, percent
+
+
+class Axis(NamedTuple):
+    low: float
+    high: float
+
+    @classmethod
+    def around(cls, values: Sequence[float], *, from_zero: bool) -> "Axis":
+        """Unless it starts at zero, it is as narrow as shows their distances."""
+        finite = [float(each) for each in values if math.isfinite(each)] or [0.0]
+        low, high = min(finite), max(finite)
+        spread = high - low or abs(high) / 10 or 1
+        start = low - spread / 2 if low < 0 else 0 if from_zero else max(low - spread / 2, 0)
+        return cls(start, high + ((high - start) / 8 or 1))
+
+    def place(self, value: float) -> float:
+        """From 0 to 100."""
+        share = (value - self.low) / (self.high - self.low) if self.high > self.low else 0
+        return 100 if math.isnan(share) else round(100 * min(max(share, 0), 1), 1)
+
+
+class Bar(NamedTuple):
+    value: str
+    about: str
+    start: str  # Empty if the bar starts at zero.
+    value_at: float
+    limit_at: float
+    bound_at: float | None
+
+
+def bar_of(margin: Margin) -> Bar:
+    value, limit, bound = margin.value, margin.limit, margin.bound
+    judged, show = value if bound is None else bound, percent if margin.is_share else number_beside
+    axis = Axis.around([value, limit, judged], from_zero=not margin.is_floor)
+    about = [] if bound is None else [f"bound {show(bound, limit)}"]
+    about.append(f"{'at least' if margin.is_floor else 'at most'} {show(limit, judged)} passes")
+    if (gap := abs(judged - limit)) and math.isfinite(gap):
+        distance = f"{number(100.0 * gap, 3)} points" if margin.is_share else number(gap, 3)
+        about.append(f"{distance} to spare" if margin.holds else f"missed by {distance}")
+    return Bar(
+        show(value, limit),
+        " · ".join(about),
+        show(axis.low, limit) if axis.low else "",
+        axis.place(value),
+        axis.place(limit),
+        None if bound is None else axis.place(bound),
+    )
+
+
+class Score(NamedTuple):
+    name: str
+    value: str
+    at: float
+
+
+def scores_of(check: Check) -> list[Score]:
+    """A metric's value, the reference's and the bound, on one axis. Empty where there is only the value."""
+    figures = check.metrics
+    if check.mode == "top_k" and figures.get("rows") and "reference_correct" in figures:
+        values = {"model": figures["accuracy"], "reference": figures["reference_correct"] / figures["rows"]}
+    elif {"value", "reference_value"} <= figures.keys():
+        values = {"model": figures["value"], "reference": figures["reference_value"]}
+    else:
+        return []
+    if (bound := _bound_as_a_value(check, values["reference"])) is not None:
+        values["bound"] = bound
+    axis, every = Axis.around(list(values.values()), from_zero=False), values.values()
+    return [Score(name, number_beside(value, *every), axis.place(value)) for name, value in values.items()]
+
+
+def _bound_as_a_value(check: Check, reference: float) -> float | None:
+    """One that is relative to the reference is shown as the value that it comes to."""
+    figures = check.metrics
+    if "lower_bound" in figures:
+        return figures["lower_bound"] * (reference if "relative" in figures else 1)
+    if "value_bound" in figures:
+        return figures["value_bound"]
+    if "relative_bound" in figures:
+        return figures["relative_bound"] * reference
+    if "drop_bound" in figures:
+        return reference + figures["drop_bound"] * (1 if check.higher_is_better is False else -1)
+    return None
+
+
+def shaded_cells(cells: list[list[int]]) -> dict[int, str]:
+    """An SVG path for each of four shades, by the quarter of the highest count that a cell reaches."""
+    most, paths = max(map(max, cells)), defaultdict[int, str](str)
+    for y, row in enumerate(cells):
+        for x, count in enumerate(row):
+            if count:
+                paths[math.ceil(4 * count / most)] += f"M{x} {y}h1v1h-1z"
+    return paths

@@ -1,0 +1,15 @@
+// The rows of the table, and the markup of each case. Large parts are deflated JSON, in base64.
+async function unpacked(part) {
+  if (typeof part !== "string") return part;
+  const text = atob(part);
+  const bytes = new Uint8Array(text.length).map((_, i) => text.charCodeAt(i));
+  return new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("deflate"))).json();
+}
+
+const data = JSON.parse(byId("rows").textContent);
+const rows = await unpacked(data.rows);
+const rowsById = new Map(rows.map((row) => [row.id, row]));
+
+async function markupOf(row) {
+  return (await unpacked(data.pages[row.page]))[row.id];
+}

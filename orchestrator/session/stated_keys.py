@@ -1,0 +1,52 @@
+"""What the suite says of a case, for its report: each side's keys, its data and its checks."""
+
+import functools
+import json
+from pathlib import Path
+from typing import Any
+
+from orchestrator.suite.loader import Suite
+from orchestrator.suite.template import PlannedCase
+from orchestrator.wording import flow_yaml, one_line
+
+_SIDES = "model", "reference"
+_PARTS = {
+    **dict.fromkeys(("inputs", "dataset", "preprocess", "generate", "labels", "actual", "expected"), "data"),
+    **dict.fromkeys(("compare", "rename", "unchecked", "benchmark"), "checks"),
+}
+_LONGEST, _MOST_ITEMS, _SHORTEST_SECRET = 400, 12, 6
+
+
+class StatedKeys:
+    """People share reports, so a text that came from an environment variable is only named."""
+
+    def __init__(self, suite: Suite) -> None:
+        secrets = ((text, name) for name, text in suite.from_environment.items() if len(text) >= _SHORTEST_SECRET)
+        self._secrets = sorted(secrets, key=lambda secret: -len(secret[0]))
+        self._of_field = functools.lru_cache(maxsize=512)(self._keys_in)
+
+    def of(self, case: PlannedCase) -> dict[str, dict[str, str]]:
+        stated: dict[str, dict[str, str]] = {}
+        for field, text in case.encoded.items():
+            if part := field if field in _SIDES else _PARTS.get(field):
+                stated.setdefault(part, {}).update(self._of_field(field, text, case.folder))
+        return stated
+
+    def _keys_in(self, field: str, text: str, folder: Path) -> dict[str, str]:
+        keys = json.loads(text) if field in _SIDES else {field: json.loads(text)}
+        if field in _SIDES:
+            keys.pop("starts_from_raw_data", None)
+            if variables := (keys.get("environment") or {}).get("variables"):
+                keys["environment"]["variables"] = list(variables)
+        return {key: one_line(flow_yaml(self._shown(value, folder)), _LONGEST) for key, value in keys.items()}
+
+    def _shown(self, value: Any, folder: Path) -> Any:
+        if isinstance(value, dict):
+            return {self._shown(key, folder): self._shown(item, folder) for key, item in value.items()}
+        if isinstance(value, list):
+            return [self._shown(item, folder) for item in value[:_MOST_ITEMS]] + ["…"] * (len(value) > _MOST_ITEMS)
+        if not isinstance(value, str):
+            return value
+        for secret, name in self._secrets:
+            value = value.replace(secret, f"<env:{name}>")
+        return value.removeprefix(f"{folder}/")
