@@ -17,7 +17,7 @@ STATUSES: tuple[Status, ...] = get_args(Status)
 RED: frozenset[Status] = frozenset({"failed", "xpassed", "error", "not_run"})
 VERSION = 1
 LATENCY, STRICT = "latency", "strict"  # The modes of checks that don't look at outputs.
-OF_THE_REFERENCE = "of the reference's"  # The figure of a relative gate's margin.
+OF_THE_REFERENCE = "share of the reference's"  # The figure of a relative gate's margin.
 LONGEST_REPR = 210  # pytest cuts the middle out of one past 240 characters.
 
 EXIT_PASSED, EXIT_FAILED, EXIT_INVALID, EXIT_UNJUDGED, EXIT_NOTHING_RAN, EXIT_INTERRUPTED = 0, 1, 2, 3, 4, 130

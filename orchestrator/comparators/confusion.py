@@ -28,17 +28,22 @@ class ConfusionCounts:
         return max(map(len, self._sides)) <= _MOST_PAIRS
 
     def matrix(self, name_of: Callable[[int], str], *, has_labels: bool) -> Confusion | None:
-        """Of the classes that the model confuses most, with all others as one."""
-        confused: Counter[int] = Counter({each: 0 for pairs in self._sides for pair in pairs for each in pair})
-        for (label, answer), count in self._sides[0].items():
-            if label != answer:
-                confused.update({label: count, answer: count})
-        if len(confused) < 2 or not self._has_room():
+        """Of the classes that the model confuses most, with all others as one. Ids of one name are one class."""
+        if not self._has_room():
+            return None
+        ids = sorted({each for pairs in self._sides for pair in pairs for each in pair})
+        name_by_id = {each: name_of(each) for each in ids}
+        confused = dict.fromkeys(name_by_id.values(), 0)
+        for pair, count in self._sides[0].items():
+            if len(both := {name_by_id[each] for each in pair}) == 2:
+                confused |= {name: confused[name] + count for name in both}
+        if len(confused) < 2:
             return None
         room = _SHOWN if len(confused) <= _SHOWN else _SHOWN - 1
-        chosen = sorted(sorted(confused, key=lambda each: (-confused[each], each))[:room])
-        places, merged = {each: i for i, each in enumerate(chosen)}, len(confused) - len(chosen)
-        names = [one_line(name_of(each), 60) for each in chosen] + (["others"] if merged else [])
+        chosen = sorted(confused, key=lambda name: -confused[name])[:room]
+        names, merged = [name for name in confused if name in chosen], len(confused) - len(chosen)
+        places = {each: names.index(name) for each, name in name_by_id.items() if name in chosen}
+        names = [one_line(name, 60) for name in names] + (["others"] if merged else [])
         tables = np.zeros((2, len(names), len(names)), np.int64)
         for table, pairs in zip(tables, self._sides, strict=True):
             for (label, answer), count in pairs.items():

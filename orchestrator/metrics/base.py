@@ -95,6 +95,9 @@ class TaskMetric(Mode, Generic[Statistics]):
         """Likewise, for a metric whose answers point into the sample's own text."""
         return self.describe(answer)
 
+    def class_in_a_matrix(self, index: int) -> str:
+        return self.names[index]
+
     def miss_in_words(self, sample: Sample) -> str:
         return got_and_expected(sample.answer, sample.truth)
 

@@ -126,7 +126,7 @@ class MetricCheck(RunningCheck):
             samples=shown,
             totals={each.kind: self._changes.counts[each.kind] for each in shown},
             answers_are_words=self._metric.answers_in_words,
-            confusion=self._confusion.matrix(self._metric.names.__getitem__, has_labels=self._has_labels),
+            confusion=self._confusion.matrix(self._metric.class_in_a_matrix, has_labels=self._has_labels),
             scenes=self._scenes.drawn(),
         )
         verdict.explanation = explanation if shown or explanation.confusion or explanation.scenes else None

@@ -61,6 +61,11 @@ class EntityF1(Share, ClassMetric[Numbers]):
         spans = ((kind, f"{start + 1}" + f"–{end}" * (end > start + 1)) for start, end, kind in self._entities(answer))
         return ", ".join(f"{kind} at {span}" for kind, span in spans) or "no entity"
 
+    def class_in_a_matrix(self, index: int) -> str:
+        """Its type alone: whether an entity starts with B or with I differs between schemes."""
+        kind = _parse(self.names[index]).kind
+        return "O" if kind is None else kind or "entity"
+
     def describe_in(self, name: str | None, answer: Array) -> str:
         if len(words := (name or "").split(" ")) != answer.size or not name:
             return self.describe(answer)

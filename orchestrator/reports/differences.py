@@ -8,8 +8,8 @@ from markupsafe import Markup
 
 from orchestrator.wording import printable
 
-# A word, a character of a script without spaces, or any white space but a lone space between words.
-_UNIT = re.compile(r"[\u2e80-\u9fff]|[^\s\u2e80-\u9fff]+|(?!(?<=\S) \S)\s+")
+# A word, a comma, a character of a script without spaces, or any white space but a lone space between words.
+_UNIT = re.compile(r"[,\u2e80-\u9fff]|[^,\s\u2e80-\u9fff]+|(?!(?<=\S) \S)\s+")
 _SIGNS = {"\n": "↵", "\t": "⇥"}
 
 

@@ -41,7 +41,7 @@ def bar_of(margin: Margin) -> Bar:
     value, limit, bound = margin.value, margin.limit, margin.bound
     judged, show = value if bound is None else bound, percent if margin.is_share else number_beside
     axis = Axis.around([value, limit, judged], from_zero=not margin.is_floor)
-    about = [] if bound is None else [f"bound {show(bound, limit)}"]
+    about = [] if bound is None else [f"confidence bound {show(bound, limit)}"]
     about.append(f"{'at least' if margin.is_floor else 'at most'} {show(limit, judged)} passes")
     if (gap := abs(judged - limit)) and math.isfinite(gap):
         distance = f"{number(100.0 * gap, 3)} points" if margin.is_share else number(gap, 3)
@@ -73,7 +73,8 @@ def scores_of(check: Check) -> list[Score]:
         return []
     if (bound := _bound_as_a_value(check, values["reference"])) is not None:
         values["bound"] = bound
-    axis, every = Axis.around(list(values.values()), from_zero=False), values.values()
+    every = values.values()
+    axis = Axis.around([*every, 0.9 * values["reference"]], from_zero=False)  # A small gap should look small.
     return [Score(name, number_beside(value, *every), axis.place(value)) for name, value in values.items()]
 
 

@@ -38,7 +38,10 @@ class StatedKeys:
             keys.pop("starts_from_raw_data", None)
             if variables := (keys.get("environment") or {}).get("variables"):
                 keys["environment"]["variables"] = list(variables)
-        return {key: one_line(flow_yaml(self._shown(value, folder)), _LONGEST) for key, value in keys.items()}
+        shown: dict[str, Any] = self._shown(keys, folder)
+        return {
+            key: one_line(each if isinstance(each, str) else flow_yaml(each), _LONGEST) for key, each in shown.items()
+        }
 
     def _shown(self, value: Any, folder: Path) -> Any:
         if isinstance(value, dict):

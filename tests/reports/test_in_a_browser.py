@@ -176,12 +176,13 @@ def test_tables_are_readable_on_a_phone(browser, run, case_id):
 
 
 @pytest.mark.parametrize(
-    ("mark", "count", "case_id"), [("warning", "1 with warnings", "uncovered"), ("flaky", "1 flaky", "second_time")]
+    ("mark", "count", "wanted"),
+    [("warning", "2 with warnings", ["uncovered", "second_time"]), ("flaky", "1 flaky", ["second_time"])],
 )
-def test_warnings_and_flaky_passes_are_counted_marked_and_filtered(page, mark, count, case_id):
+def test_warnings_and_flaky_passes_are_counted_marked_and_filtered(page, mark, count, wanted):
     page.locator("header").get_by_text(count).click()
-    assert (page.input_value("#filter"), ids(page)) == (mark, [case_id])
-    assert mark in page.locator("#cases tbody td:nth-child(2)").inner_text()
+    assert (page.input_value("#filter"), ids(page)) == (mark, wanted)
+    assert all(mark in row[1] for row in cells_of(page.locator("#cases")))
 
 
 def test_search_is_one_tab_away_and_forgives_spelling(page):

@@ -74,6 +74,12 @@ def run(module_project):
             "inputs": {"x": {"fill": 1.0}},
             "benchmark": {**timed, "shapes": [{"x": [1, 2]}, {"x": [1, 100]}]},
         },
+        {
+            "name": "entities",
+            "actual": {"tags": [["B-PER", "I-PER", "O", "B-ORG"]]},
+            "labels": [["I-PER", "I-PER", "O", "I-LOC"]],
+            "compare": {"mode": "entity_f1", "min": 1},
+        },
         passing("digits", actual={"y": [1.0000000001]}, expected={"y": [1.0]}, compare="exact"),
         passing(
             "spaces", actual={"y": ["a cat ", "a\u00a0b", LONG + "yes"]}, expected={"y": ["a cat", "a b", LONG + "no"]}
@@ -138,6 +144,13 @@ def test_the_confusion_matrix_and_the_scores(browser, run, case_id):
     assert cells_of(case.get_by_label("Confusion matrix"))[1] == ["dull", "250\n−81", "0\n−3", "84\n+84"]
     model, reference, bound = (float(each) for each in case.locator(".scores .num").all_inner_texts())
     assert (model, reference) == (0.75, 0.99) and 0.7 < bound < model
+
+
+def test_tags_are_confused_by_their_type_whatever_the_scheme(run):
+    stored = run["entities"]["checks"][0]["explanation"]["confusion"]
+    cells = zip(stored["classes"], stored["counts"], strict=True)
+    found = {(label, stored["classes"][i]): n for label, row in cells for i, n in enumerate(row) if n}
+    assert found == {("PER", "PER"): 2, ("O", "O"): 1, ("LOC", "ORG"): 1}
 
 
 def test_each_group_of_shapes_has_its_own_figures(browser, run):
@@ -210,7 +223,7 @@ def test_nothing_overflows_on_a_phone_and_no_label_is_clipped(browser, run):
     assert not what_overflows(page)
     assert not page.evaluate("""() => [...document.querySelectorAll("svg[viewBox] > text")].filter((text) => {
       const [own, all] = [text, text.parentElement].map((each) => each.getBoundingClientRect());
-      return own.left < all.left - 1 || own.right > all.right + 1 || own.top < all.top - 1 || own.bottom > all.bottom + 1;
+      return Math.max(all.left - own.left, own.right - all.right, all.top - own.top, own.bottom - all.bottom) > 1;
     }).map((text) => text.textContent)""")
 
 
