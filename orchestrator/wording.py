@@ -64,6 +64,11 @@ def where_they_differ(texts: Sequence[str], limit: int) -> list[str]:
     return [shorten(f"…{text[start:]}" if start else text, limit) for text in texts]
 
 
+def rate(value: float) -> str:
+    """A large one is written out."""
+    return number(round(value)) if 1000 <= value < 1e15 else number(value, 4)
+
+
 def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 

@@ -33,7 +33,7 @@ def run_line(line, project):
     assert done.returncode == int(line.partition("# exits ")[2] or 0), f"{line}\n{done.stdout}{done.stderr}"
 
 
-HEAVY = "first-suite.md", "language-models.md", "environments.md", "history.md", "pytest.md"
+HEAVY = {"history.md", "pytest.md", *(page.name for page in ROOT.glob("docs/guides/*.md"))}
 WITH_EXAMPLES = [
     pytest.param(page, id=page.name, marks=[pytest.mark.heavy] if page.name in HEAVY else [])
     for page in PAGES

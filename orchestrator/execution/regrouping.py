@@ -172,5 +172,5 @@ class Gathered:
     def _unjoinable(self, why: str) -> DataError:
         return DataError(
             f"the reference's output {self.name!r} {why}, so its batches can't be joined; "
-            "mend that in `postprocess`, or list it as `unchecked`"
+            "fix that in `postprocess`, or list it as `unchecked`"
         )

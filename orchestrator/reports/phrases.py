@@ -7,7 +7,7 @@ from pathlib import Path
 
 from orchestrator import results
 from orchestrator.results import RED, Benchmark, CaseResult, Check, Ending, Results
-from orchestrator.wording import as_glob, listing, number, plural, printable, shorten
+from orchestrator.wording import as_glob, listing, number, plural, printable, rate, shorten
 
 _WORDS = {
     results.EXIT_PASSED: "Passed",
@@ -128,7 +128,7 @@ def changes(run: Results) -> dict[str, list[str]]:
 def latency_lines(timed: Benchmark) -> list[str]:
     """One for each group of `shapes`: their pooled median is that of no real call."""
     lines = [
-        f"median {number(group.median_ms, 4)} ms, {number(group.throughput, 5)} samples a second"
+        f"median {number(group.median_ms, 4)} ms, {rate(group.throughput)} samples a second"
         + (f" with {group.title}" if len(timed.groups) > 1 else "")
         for group in timed.groups
     ]

@@ -1,10 +1,12 @@
 """The arithmetic behind the pictures: where a figure, its limit and its bound lie, and which cells are shaded."""
 
+import itertools
 import math
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from orchestrator.explanations import ErrorMap
 from orchestrator.results import Check, Margin
 from orchestrator.wording import number, number_beside, percent
 
@@ -92,11 +94,24 @@ def _bound_as_a_value(check: Check, reference: float) -> float | None:
     return None
 
 
-def shaded_cells(cells: list[list[int]]) -> dict[int, str]:
-    """An SVG path for each of four shades, by the quarter of the highest count that a cell reaches."""
-    most, paths = max(map(max, cells)), defaultdict[int, str](str)
-    for y, row in enumerate(cells):
-        for x, count in enumerate(row):
-            if count:
-                paths[math.ceil(4 * count / most)] += f"M{x} {y}h1v1h-1z"
+def shaded_cells(error_map: ErrorMap) -> dict[int, str]:
+    """An SVG path for each of four shades. Cells cover unequal numbers of elements, so it goes by their density."""
+    cells = error_map.cells
+    heights = _sizes(error_map.rows, len(cells), offset=0)
+    widths = _sizes(error_map.columns, len(cells[0]), offset=0.5)
+    densities = {
+        f"M{x} {y}h1v1h-1z": count / (heights[y] * widths[x])
+        for y, row in enumerate(cells)
+        for x, count in enumerate(row)
+        if count
+    }
+    most, paths = max(densities.values(), default=1), defaultdict[int, str](str)
+    for square, density in densities.items():
+        paths[math.ceil(4 * density / most)] += square
     return paths
+
+
+def _sizes(length: int, parts: int, offset: float) -> list[int]:
+    """How many of the places `offset`, 1 + `offset` and so on lie in each of these equal parts of `length`."""
+    starts = [math.ceil(length * i / parts - offset) for i in range(parts + 1)]
+    return [max(end - start, 1) for start, end in itertools.pairwise(starts)]

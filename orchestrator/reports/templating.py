@@ -33,6 +33,7 @@ def environment(overrides: Path | None = None) -> jinja2.Environment:
         "shape": wording.shape_text,
         "line": wording.one_line,
         "log10": math.log10,
+        "rate": wording.rate,
         "quoted": quoted,
         "beside": wording.number_beside,
         "compact": _compact,

@@ -176,7 +176,7 @@ def test_values_and_texts_that_look_alike_are_told_apart(browser, run):
 
 def test_a_margin_is_a_bar_against_its_limit(browser, run):
     failed, passed = visit_case(browser, run, "margins").locator("figure.margin").all()
-    for figure, share, words in ((passed, 0.25, "75 points to spare"), (failed, 2, "missed by 100 points")):
+    for figure, share, words in ((passed, 0.25, "0.75 to spare"), (failed, 2, "missed by 1")):
         bar, limit = (figure.locator(name).bounding_box() for name in (".value", ".limit"))
         assert bar["width"] / (limit["x"] + limit["width"] / 2 - bar["x"]) == pytest.approx(share, rel=0.03)
         assert words in figure.inner_text()

@@ -269,7 +269,7 @@ def test_how_it_ends(run, end, codes, name):
 def test_a_failure_says_what_to_do(run):
     assert "no side declares 'maks'; did you mean 'mask'" in run["misspelt"]["message"]
     assert "against the dataset's own `expected`" in run["dataset-and-reference"]["message"]
-    assert "got 1.234375, expected 1.2345678" in run["typed-digits"]["message"]
+    assert "got 1.23438, expected 1.23457" in run["typed-digits"]["message"]
     assert "tolerance on b is not among the checks" in run["one-known"]["message"]
     assert "`unchecked`" in run["spare_nan"]["message"]
     assert "ERROR: device lost" in run["title"]["warnings"][0]

@@ -127,7 +127,7 @@ class Elementwise(Comparator):
         tally, rule = self.tally, self._rule
         has_bound = bool(rule.absolute or rule.relative) and not self._is_text
         if has_bound and not allowed and tally.max_score < 1 / math.sqrt(TINY):  # Past that, the bound was 0 there.
-            margins = [Margin.at_most("worst error, of its bound", tally.max_score, 1, is_share=True)]
+            margins = [Margin.at_most("worst error ÷ what is allowed", tally.max_score, 1)]
             margins[0].holds = tally.mismatches == tally.unmatched
         else:
             margins = [Margin.at_most(f"mismatching {self.options.per}s", self._mismatches, allowed)]
