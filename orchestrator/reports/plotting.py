@@ -31,8 +31,10 @@ class Axis(NamedTuple):
 
 
 class Bar(NamedTuple):
-    value: str
+    title: str
     about: str
+    holds: bool
+    is_floor: bool
     start: str  # Empty if the bar starts at zero.
     value_at: float
     limit_at: float
@@ -49,8 +51,10 @@ def bar_of(margin: Margin) -> Bar:
         distance = f"{number(100.0 * gap, 3)} points" if margin.is_share else number(gap, 3)
         about.append(f"{distance} to spare" if margin.holds else f"missed by {distance}")
     return Bar(
-        show(value, limit),
+        f"{margin.figure}: {show(value, limit)}",
         " · ".join(about),
+        margin.holds,
+        margin.is_floor,
         show(axis.low, limit) if axis.low else "",
         axis.place(value),
         axis.place(limit),

@@ -8,27 +8,25 @@ from orchestrator.results import CaseResult, SideRecord
 _DIGEST_SHOWN = 12
 
 
-class Fact(NamedTuple):
+class Side(NamedTuple):
     name: str
-    values: list[str]  # One for each side, or a single one where they agree.
+    facts: tuple[tuple[str, str], ...]
 
 
-def side_names(case: CaseResult) -> list[str]:
-    sides = {"model": case.used, "reference": case.reference_used}
-    return [name for name, used in sides.items() if used or name in case.stated]
-
-
-def facts_of(case: CaseResult) -> list[Fact]:
+def sides_of(case: CaseResult) -> tuple[Side, ...]:
+    """Those that it has. They can be hashed, since many cases have the same."""
     used = {"model": case.used, "reference": case.reference_used}
-    sides = [_of_a_side(case.stated.get(name, {}), used[name]) for name in side_names(case)]
-    facts = []
-    for name in dict.fromkeys(name for side in sides for name in side):
-        values = [side.get(name, "–") for side in sides]
-        facts.append(Fact(name, values[:1] if len(set(values)) == 1 else values))
-    return facts
+    sides = (Side(name, tuple(_facts_of(case.stated.get(name, {}), used[name]).items())) for name in used)
+    return tuple(side for side in sides if side.facts)
 
 
-def _of_a_side(stated: dict[str, str], used: SideRecord | None) -> dict[str, str]:
+def side_by_side(sides: tuple[Side, ...]) -> dict[str, list[str]]:
+    """Each fact's value on each side, or its single value where they agree."""
+    facts = [dict(side.facts) for side in sides]
+    return {name: list(dict.fromkeys(each.get(name, "–") for each in facts)) for side in facts for name in side}
+
+
+def _facts_of(stated: dict[str, str], used: SideRecord | None) -> dict[str, str]:
     """What really ran counts for more than what was asked for."""
     if used is None:
         return stated
@@ -39,7 +37,7 @@ def _of_a_side(stated: dict[str, str], used: SideRecord | None) -> dict[str, str
         "runtime": f"{used.runtime} {used.version or ''}".strip(),
         "device": used.device,
         "precision": used.precision,
-        "ran with": far_end(used),
+        "ran with": far_end(used) if used.environment else None,
     }
     facts = {name: value for name, value in found.items() if value}
     return facts | {name: value for name, value in stated.items() if name not in facts}

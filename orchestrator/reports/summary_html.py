@@ -9,6 +9,7 @@ from typing import Any
 
 import jinja2
 
+from orchestrator.garbage import collector_paused
 from orchestrator.reports import case_pages, phrases, templating
 from orchestrator.reports.grids import grids_of
 from orchestrator.results import RED, CaseResult, Results
@@ -19,17 +20,18 @@ _IN_FULL, _RECORD_BYTES_IN_FULL = 100, 400_000
 _OPEN = 3
 _ONE_LINE_EACH = 500
 _TABLE_CHARACTERS = 1_600_000
-_TEMPLATES = "summary", "page", "case", "evidence", "latency", "charts", "parts"
+_ALWAYS_NEEDED = "summary.html", "page.html", "case.html", "charts.html", "parts.html", "style.css", "table.js"
 
 
 @functools.cache
 def prepare(templates: Path | None) -> None:
     """Compile the templates ahead of time. A mistake in one shows when it is rendered."""
     with contextlib.suppress(jinja2.TemplateError):
-        for name in _TEMPLATES:
-            templating.environment(templates).get_template(f"{name}.html")
+        for name in _ALWAYS_NEEDED:
+            templating.environment(templates).get_template(name)
 
 
+@collector_paused()
 def render(run: Results, templates: Path | None = None, out: Path | None = None) -> Iterator[str]:
     jinja, failures = templating.environment(templates), phrases.failures(run)
     others = sorted((case for case in run.cases if case.status not in RED), key=lambda case: not _is_notable(case))

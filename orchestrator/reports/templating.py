@@ -46,6 +46,7 @@ def environment(overrides: Path | None = None) -> jinja2.Environment:
         "sides": sides,
         "split_after": differences.split_after,
     }
+    jinja.globals["remembered"] = functools.lru_cache(maxsize=256)  # For a macro that many cases call alike.
     jinja.tests["finite"] = math.isfinite
     return jinja
 

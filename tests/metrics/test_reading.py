@@ -146,8 +146,9 @@ def test_the_record_names_the_samples_that_changed_with_both_answers():
     ]
     assert "the worst is sample 1: got 'eel', expected 'dog'" in check.message
 
-    many = score("mae", np.arange(500.0), np.zeros(500), np.zeros(500))
-    assert (many.metrics["lost"], [each.row for each in many.explanation.samples]) == (499, list(range(499, 399, -1)))
+    many = score("mae", np.arange(1500.0), np.zeros(1500), np.zeros(1500))
+    assert many.metrics["lost"] == many.explanation.totals["lost"] == 1499
+    assert [each.row for each in many.explanation.samples] == list(range(1499, 499, -1))
 
 
 def boxes(*rows):
