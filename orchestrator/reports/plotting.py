@@ -46,7 +46,7 @@ def bar_of(margin: Margin) -> Bar:
     judged, show = value if bound is None else bound, percent if margin.is_share else number_beside
     axis = Axis.around([value, limit, judged], from_zero=not margin.is_floor)
     about = [] if bound is None else [f"confidence bound {show(bound, limit)}"]
-    about.append(f"{'at least' if margin.is_floor else 'at most'} {show(limit, judged)} passes")
+    about.append(f"must be {'at least' if margin.is_floor else 'at most'} {show(limit, judged)}")
     if (gap := abs(judged - limit)) and math.isfinite(gap):
         distance = f"{number(100.0 * gap, 3)} points" if margin.is_share else number(gap, 3)
         about.append(f"{distance} to spare" if margin.holds else f"missed by {distance}")
