@@ -99,7 +99,8 @@ class Confusion(Record):
     classes: list[str]
     counts: list[list[int]]
     reference_counts: list[list[int]] | None = None
-    merged: int = Field(0, description="If not 0, the last class stands for this many, which were confused least.")
+    merged: int = Field(0, description="If not 0, the last class stands for so many, without their right answers.")
+    k: int = Field(1, description="An answer counts as the label if that is among its `k` highest scores.")
     has_labels: bool = Field(True, description="Otherwise the expected answers stand in for them.")
 
 
@@ -115,7 +116,7 @@ class Overlay(Record):
 
     of: Literal["label", "model", "reference", "difference"]
     boxes: list[Box] = Field([])
-    boxes_left_out: int = Field(0, description="Those that score lowest.")
+    boxes_left_out: int = Field(0, description="Those that are faint, or too many to draw.")
     mask: Base64 | None = Field(None, description="A PNG.")
 
 

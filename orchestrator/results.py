@@ -9,7 +9,7 @@ from pydantic import Field
 from orchestrator.errors import Reason
 from orchestrator.explanations import Explanation
 from orchestrator.record_types import Number, Real, Record, is_empty, is_none
-from orchestrator.wording import one_line, shape_text
+from orchestrator.wording import one_line, plural, shape_text
 
 Status = Literal["passed", "failed", "error", "skipped", "xfailed", "xpassed", "not_run"]
 Change = Literal["new", "regressed", "fixed", "changed", "same", "unknown"]
@@ -18,6 +18,7 @@ RED: frozenset[Status] = frozenset({"failed", "xpassed", "error", "not_run"})
 VERSION = 1
 LATENCY, STRICT = "latency", "strict"  # The modes of checks that don't look at outputs.
 OF_THE_REFERENCE = "share of the reference's"  # The figure of a relative gate's margin.
+_FAILURES_IN_MESSAGE = 3
 LONGEST_REPR = 210  # pytest cuts the middle out of one past 240 characters.
 
 EXIT_PASSED, EXIT_FAILED, EXIT_INVALID, EXIT_UNJUDGED, EXIT_NOTHING_RAN, EXIT_INTERRUPTED = 0, 1, 2, 3, 4, 130
@@ -32,7 +33,7 @@ class Margin(Record):
     holds: bool
     is_floor: bool = Field(False, exclude_if=is_empty, description="The figure must reach the limit, not stay below.")
     is_share: bool = Field(False, exclude_if=is_empty, description="It reads best as a percentage.")
-    bound: Real | None = Field(None, exclude_if=is_none, description="A confidence bound, judged in place of `value`.")
+    bound: Real | None = Field(None, exclude_if=is_none, description="A confidence bound on `value`.")
 
     @classmethod
     def at_most(cls, figure: str, value: float, limit: float, *, is_share: bool = False) -> "Margin":
@@ -81,6 +82,17 @@ def titles_of(checks: Iterable[Check]) -> list[str]:
         seen[check.title] += 1
         titles.append(check.title + (f" #{seen[check.title]}" if seen[check.title] > 1 else ""))
     return titles
+
+
+def check_lines(checks: Iterable[Check]) -> list[str]:
+    return [f"{check.title}: {check.message}" for check in checks]
+
+
+def failures_in_words(failed: list[Check]) -> str:
+    """A failed case's message."""
+    rest = failed[_FAILURES_IN_MESSAGE:]
+    ending = [f"and {plural(len(rest), 'more failed check')}"] if rest else []
+    return "\n".join([*check_lines(failed[:_FAILURES_IN_MESSAGE]), *ending])
 
 
 def failing_titles(checks: list[Check]) -> list[str]:

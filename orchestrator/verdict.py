@@ -18,9 +18,8 @@ from orchestrator.notices import Code, Notice
 from orchestrator.plan.keys import Xfail
 from orchestrator.plan.plans import Plan
 from orchestrator.results import CaseResult, Check, Results, Status, failing_titles
-from orchestrator.wording import listing, one_line, plural, printable, shorten
+from orchestrator.wording import listing, one_line, printable, shorten
 
-_FAILURES_IN_MESSAGE = 3
 _LONGEST_MESSAGE = 4000
 _NOTHING_CHECKED = "nothing was checked: the data has no labels and no expected outputs, or all outputs are `unchecked`"
 _HIDING_PLACES = {
@@ -49,7 +48,7 @@ def weigh(findings: Findings) -> Weighed:
     checks = all_checks(findings)
     failed = [check for check in checks if not check.passed]
     if len(failed) > len(findings.given_up):  # One check that can't be judged must not hide another's failure.
-        return Weighed("failed", None, _failures_in_words(failed), checks)
+        return Weighed("failed", None, results.failures_in_words(failed), checks)
     if failed:
         return Weighed("error", "data", findings.given_up[0], [])
     if checks or findings.benchmark:
@@ -95,13 +94,6 @@ def _nan_check(nan: NanSighting) -> Check:
     return Check(mode="range", output=nan.output, passed=False, message=message)
 
 
-def _failures_in_words(failed: list[Check]) -> str:
-    lines = [f"{check.title}: {check.message}" for check in failed[:_FAILURES_IN_MESSAGE]]
-    if len(failed) > len(lines):
-        lines.append(f"and {plural(len(failed) - len(lines), 'more failed check')}")
-    return "\n".join(lines)
-
-
 def deserves_retry(findings: Findings) -> bool:
     weighed = weigh(findings)
     return weighed.status in ("failed", "error") and weighed.reason != "unavailable"
@@ -121,7 +113,7 @@ def judge(case_id: str, plan: Plan, findings: Findings, *, strict: bool = False)
     refused = [each for each in notices if each.code and each.code not in plan.allow_warnings] if strict else []
     if refused and status == "passed":
         checks = [*checks, Check(mode=results.STRICT, passed=False, message=why_strict_refuses(refused))]
-        status, message = "failed", _failures_in_words(checks[-1:])
+        status, message = "failed", results.failures_in_words(checks[-1:])
     has_passed = weighed.status == "passed"
     fields: dict[str, Any] = {
         "reason": weighed.reason,

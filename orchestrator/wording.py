@@ -44,22 +44,38 @@ def number_beside(value: object, *others: object) -> str:
     gaps = [abs(value - other) for other in others if isinstance(other, (int, float))]
     nearest = min((gap for gap in gaps if 0 < gap < math.inf), default=0)
     digits = math.floor(math.log10(abs(value))) - math.floor(math.log10(nearest)) + 2 if value and nearest else 0
-    return repr(value).removesuffix(".0") if digits > 15 else number(value, max(digits, 4))
+    return repr(value).removesuffix(".0") if digits > 15 else number(value, max(digits, _plain_digits(value)))
+
+
+def _plain_digits(value: float) -> int:
+    """Four, or as many as spare a number of thousands its exponent."""
+    return len(str(round(abs(value)))) if 1000 <= abs(value) < 1e9 else 4
+
+
+def figure_beside(value: object, *others: object) -> str:
+    """For a figure that was worked out, in which a difference that is only rounding means nothing."""
+    numbers = [each for each in others if isinstance(each, (int, float))]
+    apart = [each for each in numbers if not (isinstance(value, float) and math.isclose(value, each))]
+    return number_beside(value, *apart)
 
 
 def percent(share: float, *beside: float) -> str:
-    return number_beside(100.0 * share, *(100.0 * each for each in beside)) + "%"
+    return figure_beside(100.0 * share, *(100.0 * each for each in beside)) + "%"
 
 
 def got_and_expected(got: object, expected: object) -> str:
     if isinstance(got, str) and isinstance(expected, str):
-        return "got {!r}, expected {!r}".format(*where_they_differ([got, expected], 80))
+        space = "␣" if got.split() == expected.split() else " "  # A table of messages would collapse them.
+        return "got {!r}, expected {!r}".format(
+            *(x.replace(" ", space) for x in where_they_differ([got, expected], 80))
+        )
     return f"got {number_beside(got, expected)}, expected {number_beside(expected, got)}"
 
 
 def where_they_differ(texts: Sequence[str], limit: int) -> list[str]:
-    """Shortened so that the first difference still shows, for which a long common start is left out."""
-    common = len(os.path.commonprefix(list(texts))) if len(set(texts)) > 1 else 0  # noqa: RUF071 (not of paths)
+    """Shortened so that the first difference of the last two unlike texts shows, by leaving out a long start."""
+    pair = list(dict.fromkeys(reversed(texts)))[:2]
+    common = len(os.path.commonprefix(pair)) if len(pair) > 1 else 0  # noqa: RUF071 (not of paths)
     start = common - limit // 4 if common > limit // 2 and max(map(len, texts)) > limit else 0
     return [shorten(f"…{text[start:]}" if start else text, limit) for text in texts]
 

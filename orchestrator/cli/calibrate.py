@@ -52,7 +52,7 @@ def _remarks(entry: "Calibrated") -> Iterator[str]:
         yield f"Not calibrated: {trouble}"
         return
     if entry.points_spared:
-        yield f"Each bar is what is reached now, rounded, with {plural(entry.points_spared, 'point')} to spare."
+        yield f"Each limit is what is reached now, rounded, with {plural(entry.points_spared, 'point')} to spare."
     if entry.outputs is not None:
         seeds = f", on {plural(entry.seeds, 'seed')}" if entry.seeds and entry.seeds > 1 else ""
         yield f"Honest variants{seeds}: {'; '.join(entry.variants) or 'none could run'}."

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from orchestrator.cli.terminal import indented, say, warn
 from orchestrator.reports import phrases
-from orchestrator.results import EXIT_FAILED, EXIT_PASSED, CaseResult, Results
+from orchestrator.results import EXIT_FAILED, EXIT_PASSED, CaseResult, Results, check_lines
 from orchestrator.session.out_folder import HTML
 from orchestrator.wording import listing, number_beside, one_line, plural
 
@@ -52,7 +52,7 @@ def print_summary(run: Results, folder: Path) -> None:
 
 
 def _in_brief(case: CaseResult) -> list[str]:
-    lines = phrases.check_lines(check for check in case.checks if not check.passed)
+    lines = check_lines(check for check in case.checks if not check.passed)
     lines = lines or [f"{phrases.status_word(case)}: {case.message}"]
     return [f"{one_line(case.id)}: {one_line(line, _LONGEST_BRIEF)}" for line in lines]
 
@@ -71,7 +71,7 @@ def _print_figures(case: CaseResult) -> None:
 
 def _print_changes(run: Results) -> None:
     parts = [f"{change}: {listing(ids, 5)}" for change, ids in phrases.changes(run).items()]
-    say(f"Against the baseline, {'; '.join(parts) or 'no case changed'}")
+    say(f"Against the baseline, {'; '.join(parts) or 'no status changed'}")
     moves = [(case.id, move) for case in run.cases for move in case.moved]
     for case_id, move in moves[:_SHOWN]:
         before, after = number_beside(move.before, move.after), number_beside(move.after, move.before)

@@ -47,7 +47,8 @@ class ConfusionCounts:
         tables = np.zeros((2, len(names), len(names)), np.int64)
         for table, pairs in zip(tables, self._sides, strict=True):
             for (label, answer), count in pairs.items():
-                table[places.get(label, -1), places.get(answer, -1)] += count
+                if label in places or name_by_id[label] != name_by_id[answer]:
+                    table[places.get(label, -1), places.get(answer, -1)] += count
         theirs = tables[1].tolist() if self._sides[1] else None
         return Confusion(
             classes=names, counts=tables[0].tolist(), reference_counts=theirs, merged=merged, has_labels=has_labels

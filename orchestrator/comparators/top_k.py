@@ -78,7 +78,7 @@ class TopK(ClassScores):
             other_hit = self._hits(other, wanted) if self._paired else hit
             if batch.passages:
                 hits[:, start : start + len(hit)] = hit, other_hit
-            answers = [side.argmax(axis=1) for side in (scores, other)[: 1 + self._paired]]
+            answers = [_answers(scores, wanted, hit), *([_answers(other, wanted, other_hit)] if self._paired else [])]
             if not batch.passages:
                 self._confusion.add(wanted, answers[0], answers[1] if self._paired else None)
             kinds: dict[SampleKind, Array] = {
@@ -188,6 +188,8 @@ class TopK(ClassScores):
     def _explanation(self, *, passed: bool) -> Explanation | None:
         shown = sorted((each for each in self._samples if each.kind != "wrong" or not passed), key=lambda x: x.row)
         confusion = self._confusion.matrix(self._name_of, has_labels=self._has_labels)
+        if confusion:
+            confusion.k = self.options.k
         totals = {each.kind: self._counts[each.kind] for each in shown}
         return Explanation(samples=shown, totals=totals, confusion=confusion) if shown or confusion else None
 
@@ -211,6 +213,15 @@ class TopK(ClassScores):
             )
             if needed:
                 verdict.metrics["samples_needed"] = needed
+
+
+def _answers(scores: Array, labels: Array, hit: Array) -> Array:
+    """The label in a row that is right. In any other, the best class but that, which may only tie with it."""
+    answers, missed = labels.copy(), np.flatnonzero(~hit)
+    rivals = scores[missed].astype(np.float64)
+    rivals[np.arange(len(missed)), labels[missed]] = np.nan
+    answers[missed] = (rivals == np.nanmax(rivals, axis=1, keepdims=True)).argmax(axis=1)
+    return answers
 
 
 def _ratio_bound(counts: tuple[int, int, int], scale: float, level: float) -> float:

@@ -87,5 +87,6 @@ def _check_ratio(limit: float, group: LatencyGroup, where: str) -> Check:
         f"{ratio:.3f}× the reference's latency{where} (95% interval {low:.3f} to {high:.3f}), "
         f"{'above' if low > limit else 'within' if high <= limit else 'not clearly above'} {limit:g}×"
     )
-    margin = Margin(figure="times the reference's", value=ratio, limit=limit, holds=low <= limit, bound=low)
+    holds = low <= limit
+    margin = Margin(figure="times the reference's", value=ratio, limit=limit, holds=holds, bound=high if holds else low)
     return _check_of(margin, {"ratio": ratio, "ratio_low": low, "ratio_high": high}, message)

@@ -11,7 +11,7 @@ from orchestrator.explanations import MOST_SAMPLES, Sample, SampleKind
 from orchestrator.metrics.base import TaskMetric
 from orchestrator.wording import printable, shorten, where_they_differ
 
-_LONGEST_NAME, _LONGEST_ANSWER = 300, 600
+_LONGEST_NAME, _LONGEST_ANSWER, _ALL_ANSWERS = 300, 600, 100_000
 
 
 class Scored(NamedTuple):
@@ -82,4 +82,10 @@ class Changes:
     def samples(self, *, passed: bool) -> list[Sample]:
         """By kind, and within that from the largest difference down."""
         kinds: list[SampleKind] = ["lost", "gained"] if passed else list(self._kept)
-        return [sample for kind in kinds for *_, sample in sorted(self._kept[kind], reverse=True)]
+        return [each for kind in kinds for each in _readable([x for *_, x in sorted(self._kept[kind], reverse=True)])]
+
+
+def _readable(samples: list[Sample]) -> list[Sample]:
+    """Of long answers, such as transcripts, fewer are kept."""
+    sizes = np.cumsum([len(f"{each.truth}{each.answer}{each.reference_answer}") for each in samples])
+    return samples[: max(int(np.searchsorted(sizes, _ALL_ANSWERS)), MOST_SAMPLES["wrong"])]

@@ -56,7 +56,8 @@ class MetricCheck(RunningCheck):
                 if sample:
                     rank, layers = self._score(sample, name)
                     if rank and self._scenes.wants(rank, layers):
-                        photo = batch.photos[i] if batch.photos and len(batch.photos) == batch.rows else None
+                        photos = () if self.region else batch.photos or ()  # A region's masks wouldn't fit them.
+                        photo = photos[i] if len(photos) == batch.rows else None
                         self._scenes.add(Subject(rank, self._row, name, layers, photo), judged_pixels(whole, ignore))
             except DataError as error:
                 raise DataError(f"{_called(self._row, name)}: {error}") from None

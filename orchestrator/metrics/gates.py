@@ -10,7 +10,7 @@ from pydantic import BeforeValidator, Field, ValidationInfo, model_validator
 from orchestrator import plugins
 from orchestrator.dtypes import Array
 from orchestrator.results import OF_THE_REFERENCE, Margin
-from orchestrator.wording import number_beside, percent
+from orchestrator.wording import figure_beside, percent
 
 Figure = Literal["value", "relative", "drop"]
 _ROUNDING = 1e-12  # Relative. Limits include their ends, and 0.03 − 0.02 isn't 0.01 in floats.
@@ -41,7 +41,7 @@ class Gate(NamedTuple):
         return is_within or math.isclose(figure, self.limit, rel_tol=1000 * _ROUNDING)
 
     def show(self, figure: float) -> str:
-        return percent(figure, self.limit) if self.figure == "relative" else number_beside(figure, self.limit)
+        return percent(figure, self.limit) if self.figure == "relative" else figure_beside(figure, self.limit)
 
     def margin(self, figure: float, bound: float | None) -> Margin:
         is_relative = self.figure == "relative"

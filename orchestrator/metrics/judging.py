@@ -11,7 +11,7 @@ from orchestrator.errors import DataError
 from orchestrator.metrics.base import TaskMetric
 from orchestrator.metrics.bounds import Bound, bounds_of
 from orchestrator.metrics.gates import Figure, Gate, figures_of
-from orchestrator.wording import number, number_beside, percent, plural
+from orchestrator.wording import figure_beside, number, percent, plural
 
 # How many samples have each pair of statistics: the model's, and the reference's or None.
 Tally = Counter[tuple[Any, Any]]
@@ -29,7 +29,7 @@ def judge(metric: TaskMetric[Any], tally: Tally) -> Verdict:
             why = "no value" if reference is None else f"the value {number(reference)}; use `max_drop`"
             raise DataError(f"`{gate.key}` has nothing to go by, since the reference has {why}")
     limits = [gate.limit for gate in gates if gate.figure == "value"]
-    verdict = Verdict(True, {"value": value}, f"{number_beside(value, *limits)} on {plural(tally.total(), 'sample')}")
+    verdict = Verdict(True, {"value": value}, f"{figure_beside(value, *limits)} on {plural(tally.total(), 'sample')}")
     if reference is not None:
         verdict.metrics["reference_value"] = reference
         verdict.message += f", against the reference's {number(reference, 4)}"

@@ -10,17 +10,16 @@ import numpy as np
 
 from orchestrator.dtypes import Array
 from orchestrator.errors import DataError
-from orchestrator.explanations import Box, Overlay, Scene
+from orchestrator.explanations import Overlay, Scene
 from orchestrator.metrics.base import TaskMetric
-from orchestrator.metrics.boxes import Boxes, overlaps
+from orchestrator.metrics.box_overlays import box_overlays
+from orchestrator.metrics.boxes import Boxes
 from orchestrator.metrics.changes import Rank
 from orchestrator.metrics.samples import squeezed
 from orchestrator.wording import one_line
 
 _SHOWN = 4
 _SIDE = 360  # Of a thumbnail, in pixels.
-_MOST_BOXES = 30
-_FAINT = 0.5  # A box under this share of the image's best score isn't drawn, unless the check has a `min_score`.
 _COLOURS = "#4477aa", "#ee6677", "#228833", "#ccbb44", "#66ccee", "#aa3377", "#ee7733", "#009988", "#332288", "#ffaabb"
 _OTHER_CLASSES, _WRONG, _CLEAR = "#bbbbbb", "#ff1f1f", 255
 
@@ -70,7 +69,7 @@ class Scenes:
             # Boxes are in the image's own pixels, and masks in those of the model's input.
             photo = subject.photo(as_fed=not has_boxes) if subject.photo else None
         if has_boxes:
-            overlays = self._of_boxes(subject.layers)
+            overlays = box_overlays(self._metric, subject.layers)
             width, height = _extent_of(overlays) if photo is None else photo.shape[1::-1]
         else:
             overlays, colours = self._of_masks(subject.layers)
@@ -84,32 +83,6 @@ class Scenes:
             overlays=overlays,
             colours=colours,
         )
-
-    def _of_boxes(self, layers: Layers) -> list[Overlay]:
-        truth, overlays = next(iter(layers.values())), []
-        for of, boxes in layers.items():
-            rivals, count = layers["model"] if boxes is truth else truth, self._count_to_draw(boxes)
-            # The label's box counts as found only by one that is drawn.
-            seen = slice(self._count_to_draw(rivals) if of == "label" else None)
-            fits = overlaps(boxes.corners[:count], rivals.corners[seen]) >= getattr(self._metric.options, "iou", 0.5)
-            is_matched = (fits & (boxes.classes[:count, None] == rivals.classes[seen])).any(axis=1)
-            drawn = [
-                Box(
-                    corners=boxes.corners[i].round(3).tolist(),
-                    name=one_line(self._metric.names[int(boxes.classes[i])], 40),
-                    score=None if boxes.scores is None else round(float(boxes.scores[i]), 2),
-                    is_stray=not is_matched[i],
-                )
-                for i in range(count)
-            ]
-            overlays.append(Overlay(of=of, boxes=drawn, boxes_left_out=len(boxes.corners) - count))
-        return overlays
-
-    def _count_to_draw(self, boxes: Boxes) -> int:
-        if boxes.scores is None or not len(boxes.scores):
-            return min(len(boxes.corners), _MOST_BOXES)
-        floor = getattr(self._metric.options, "min_score", 0) or min(_FAINT * boxes.scores[0], boxes.scores[0])
-        return min(int(np.count_nonzero(boxes.scores >= floor)), _MOST_BOXES)
 
     def _of_masks(self, layers: Layers) -> tuple[list[Overlay], dict[str, str]]:
         """Each is a masked array. The largest classes get a colour of their own."""

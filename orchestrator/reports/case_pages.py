@@ -12,8 +12,9 @@ from orchestrator.wording import shorten
 
 _PAGE_CHARACTERS = 200_000
 _PLAIN_BYTES = 300_000  # So much is left unpacked, which spares a small report the wait.
-# Once the pages hold so many bytes, later cases get less evidence, and then none.
-_IN_FULL_BYTES, _IN_SHORT_BYTES, _BYTES_FOR_A_CASE = 2_000_000, 5_500_000, 330
+# The pages of 10,000 cases may take this much. Room is kept for the later cases, but the first are always whole.
+_ALL_BYTES, _ALWAYS_WHOLE_BYTES = 5_500_000, 2_000_000
+_BYTES_IN_SHORT, _BYTES_IN_OUTLINE = 1000, 330  # Of one case, at most.
 _LEFT_OUT = "to keep this page small, part of its evidence is left out; `results.json` or a rerun shows it all"
 Page = dict[str, str] | str  # By id, or packed.
 
@@ -31,9 +32,9 @@ def paged(cases: Sequence[CaseResult], markup_of: Callable[[CaseResult], str]) -
     page: dict[str, str] = {}
     characters = spent = 0
     for i, case in enumerate(cases):
-        if spent > _IN_FULL_BYTES:
-            has_room = spent + _BYTES_FOR_A_CASE * min(len(cases) - i, 10_000) < _IN_SHORT_BYTES
-            case = _with_a_note(_in_short(case) if has_room else _in_outline(case), case)
+        room = (_ALL_BYTES - spent) / min(len(cases) - i, 10_000)
+        if spent > _ALWAYS_WHOLE_BYTES and room < _BYTES_IN_SHORT:
+            case = _with_a_note(_in_short(case) if room > _BYTES_IN_OUTLINE else _in_outline(case), case)
         page[case.id], places[case.id] = markup_of(case), len(pages)
         characters += len(page[case.id])
         if characters > _PAGE_CHARACTERS or i == len(cases) - 1:

@@ -26,7 +26,7 @@ def render(run: Results) -> Iterator[str]:
         yield f"\nWarning: {_text(warning, 600)}\n"
     if run.baseline:
         lines = [f"- {change}: {_text(listing(ids, 8), 600)}\n" for change, ids in phrases.changes(run).items()]
-        yield "\nAgainst the baseline:\n\n" + "".join(lines) if lines else "\nNo case changed against the baseline.\n"
+        yield "\nAgainst the baseline:\n\n" + "".join(lines) if lines else "\nNo status changed against the baseline.\n"
     failures = phrases.failures(run)
     if failures:
         yield "\n| case | status | why |\n| --- | --- | --- |\n"

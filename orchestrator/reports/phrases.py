@@ -2,11 +2,10 @@
 
 import re
 import shlex
-from collections.abc import Iterable
 from pathlib import Path
 
 from orchestrator import results
-from orchestrator.results import RED, Benchmark, CaseResult, Check, Ending, Results
+from orchestrator.results import RED, Benchmark, CaseResult, Ending, Results, check_lines
 from orchestrator.wording import as_glob, listing, number, plural, printable, rate, shorten
 
 _WORDS = {
@@ -24,7 +23,6 @@ CHANGE_WORDS = {
     "new": "new",
     "unknown": "not compared",
 }
-_MORE_CHECKS = re.compile(r"and [\d,]+ more failed checks?")  # As a message ends that can't hold them all.
 _LOG_LINES, _LONGEST_LINE, _GROUPS_SHOWN = 6, 2000, 12
 
 
@@ -60,17 +58,17 @@ def badges(case: CaseResult) -> list[tuple[str, str]]:
     return [(kind, text) for kind, text in words.items() if text]
 
 
-def check_lines(checks: Iterable[Check]) -> list[str]:
-    return [f"{check.title}: {check.message}" for check in checks]
-
-
 def message_beside_checks(case: CaseResult) -> str:
     """The message, less what only repeats its checks."""
     if not case.message:
         return ""
-    repeated = "\n".join(check_lines(case.checks)).splitlines()
-    lines = (line for line in case.message.splitlines() if not _MORE_CHECKS.fullmatch(line))
-    return "\n".join(line for line in lines if not any(each.startswith(line.removesuffix("…")) for each in repeated))
+    repeated = printable(results.failures_in_words([check for check in case.checks if not check.passed]))
+    lines = repeated.splitlines()
+
+    def is_repeated(line: str) -> bool:
+        return line in lines or (line.endswith("…") and line[:-1] in repeated)  # A long message is cut.
+
+    return "\n".join(line for line in case.message.splitlines() if not is_repeated(line))
 
 
 def why_red(case: CaseResult) -> str:
@@ -179,6 +177,8 @@ def locate_command(run: Results, case: CaseResult, out: Path | None = None) -> s
     models = [side.model or "" for side in (case.used, case.reference_used) if side]
     differs = any(not check.passed and check.mode not in (results.LATENCY, results.STRICT) for check in case.checks)
     if not (differs and run.command and len(models) == 2 and all(each.lower().endswith(".onnx") for each in models)):
+        return None
+    if models[0] == models[1] and "batch" in case.stated.get("reference", {}):  # `locate` gives both one batch.
         return None
     words = [word for word in (case.command or run.command)[2:] if word != "--strict"]
     words += ["--out", str(out)] if out and out != Path("reports", run.suite) else []

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from orchestrator.explanations import ErrorMap
 from orchestrator.results import Check, Margin
-from orchestrator.wording import number, number_beside, percent
+from orchestrator.wording import figure_beside, number, number_beside, percent
 
 
 class Axis(NamedTuple):
@@ -43,13 +43,12 @@ class Bar(NamedTuple):
 
 def bar_of(margin: Margin) -> Bar:
     value, limit, bound = margin.value, margin.limit, margin.bound
-    judged, show = value if bound is None else bound, percent if margin.is_share else number_beside
+    judged = value if bound is None else bound
+    show = percent if margin.is_share else figure_beside if margin.holds else number_beside
     axis = Axis.around([value, limit, judged], from_zero=not margin.is_floor)
     about = [] if bound is None else [f"confidence bound {show(bound, limit)}"]
     about.append(f"must be {'at least' if margin.is_floor else 'at most'} {show(limit, judged)}")
-    if (gap := abs(judged - limit)) and math.isfinite(gap):
-        distance = f"{number(100.0 * gap, 3)} points" if margin.is_share else number(gap, 3)
-        about.append(f"{distance} to spare" if margin.holds else f"missed by {distance}")
+    about += _distance_in_words(margin, judged)
     return Bar(
         f"{margin.figure}: {show(value, limit)}",
         " · ".join(about),
@@ -60,6 +59,17 @@ def bar_of(margin: Margin) -> Bar:
         axis.place(limit),
         None if bound is None else axis.place(bound),
     )
+
+
+def _distance_in_words(margin: Margin, judged: float) -> list[str]:
+    if judged == margin.limit or (margin.holds and math.isclose(judged, margin.limit)):
+        return []
+    if margin.holds and (judged < margin.limit) == margin.is_floor:
+        return ["too noisy to tell, so it passes"]
+    if not math.isfinite(gap := abs(judged - margin.limit)):
+        return []
+    distance = f"{number(100.0 * gap, 3)} points" if margin.is_share else number(gap, 3)
+    return [f"{distance} to spare" if margin.holds else f"missed by {distance}"]
 
 
 class Score(NamedTuple):
@@ -81,7 +91,7 @@ def scores_of(check: Check) -> list[Score]:
         values["bound"] = bound
     every = values.values()
     axis = Axis.around([*every, 0.9 * values["reference"]], from_zero=False)  # A small gap should look small.
-    return [Score(name, number_beside(value, *every), axis.place(value)) for name, value in values.items()]
+    return [Score(name, figure_beside(value, *every), axis.place(value)) for name, value in values.items()]
 
 
 def _bound_as_a_value(check: Check, reference: float) -> float | None:

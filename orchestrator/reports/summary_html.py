@@ -12,15 +12,16 @@ import jinja2
 from orchestrator.garbage import collector_paused
 from orchestrator.reports import case_pages, phrases, templating
 from orchestrator.reports.grids import grids_of
-from orchestrator.results import RED, CaseResult, Results
+from orchestrator.results import RED, CaseResult, Results, check_lines
 from orchestrator.wording import one_line
 
 # What keeps the page small and quick, however many cases there are.
-_IN_FULL, _RECORD_BYTES_IN_FULL = 100, 400_000
+_IN_FULL = 100
+_RECORD_BYTES_IN_FULL, _RECORD_BYTES_OF_ONE, _BYTES_LESS_FOR_EACH_CASE = 800_000, 300_000, 50
 _OPEN = 3
 _ONE_LINE_EACH = 500
-_TABLE_CHARACTERS = 1_600_000
-_ALWAYS_NEEDED = "summary.html", "page.html", "case.html", "charts.html", "parts.html", "style.css", "table.js"
+_TABLE_CHARACTERS, _LONGEST_RESULT, _LONGEST_SEARCHED = 1_600_000, 600, 20_000
+_ALWAYS_NEEDED = "summary.html", "page.html", "case.html", "pictures.html", "parts.html", "style.css", "table.js"
 
 
 @functools.cache
@@ -36,10 +37,10 @@ def render(run: Results, templates: Path | None = None, out: Path | None = None)
     jinja, failures = templating.environment(templates), phrases.failures(run)
     others = sorted((case for case in run.cases if case.status not in RED), key=lambda case: not _is_notable(case))
     notable = [case for case in others if _is_notable(case)]
-    in_full = _within_budget([case for case in failures if case.status != "not_run"])
+    in_full = _within_budget([case for case in failures if case.status != "not_run"], run)
     shown = {case.id for case in in_full}
-    room = min(max(_TABLE_CHARACTERS // max(len(run.cases), 1), 40), 600)
-    context = {
+    room = max(_TABLE_CHARACTERS // max(len(run.cases), 1), 40)
+    context: dict[str, Any] = {
         "run": run,
         "verdict": phrases,  # The name that users' templates know.
         "out": out,
@@ -47,6 +48,7 @@ def render(run: Results, templates: Path | None = None, out: Path | None = None)
     }
     macros: Any = jinja.get_template("case.html").make_module(context)
     pages, places = case_pages.paged(failures + others, lambda case: str(macros.case_details(case, True)))
+    has_own_script = templates is not None and (templates / "table.js").is_file()
     rows = [_row(case, places[case.id], room) for case in run.cases]
     return jinja.get_template("summary.html").generate(
         **context,
@@ -55,11 +57,12 @@ def render(run: Results, templates: Path | None = None, out: Path | None = None)
         open_count=_OPEN,
         other_failures=[case for case in failures if case.id not in shown][:_ONE_LINE_EACH],
         failure_count=len(failures),
-        notable=_within_budget(notable),
+        notable=_within_budget(notable, run),
         notable_count=len(notable),
         grids=grids_of(run.cases),
         room=room,
-        table={"rows": case_pages.packed_if_large(rows), "pages": pages},
+        script_data={"rows": case_pages.packed_if_large(rows), "pages": pages},
+        table=_rows_for_an_own_script(run, rows, context["anchors"]) if has_own_script else [],
     )
 
 
@@ -69,21 +72,23 @@ def _is_notable(case: CaseResult) -> bool:
     return bool(case.benchmark or case.warnings or case.notes or case.flaky or has_changed_samples)
 
 
-def _within_budget(cases: list[CaseResult]) -> list[CaseResult]:
-    shown, size = list[CaseResult](), 0
+def _within_budget(cases: list[CaseResult], run: Results) -> list[CaseResult]:
+    """Those that get a card in the page itself. The others cost nothing until they are opened."""
+    shown, room = [], _RECORD_BYTES_IN_FULL - _BYTES_LESS_FOR_EACH_CASE * min(len(run.cases), 10_000)
     for case in cases[:_IN_FULL]:
-        size += len(case.model_dump_json())
-        if shown and size > _RECORD_BYTES_IN_FULL:
-            break
-        shown.append(case)
+        if (size := len(case.model_dump_json())) <= min(room, _RECORD_BYTES_OF_ONE):
+            shown.append(case)
+            room -= size
     return shown
 
 
 def _row(case: CaseResult, page: int, room: int) -> dict[str, Any]:
     """Of the script's table. `marks` are what it can be filtered by."""
     latency = phrases.latency_lines(case.benchmark) if case.benchmark else []
-    result = case.message or " · ".join([*latency, *phrases.check_lines(case.checks[:8])])
-    badges = phrases.badges(case)
+    result = case.message or " · ".join([*latency, *check_lines(case.checks[:8])])
+    badges, searched = phrases.badges(case), [*case.warnings, case.description]
+    if len(case.checks) > 1 or len(result) > _LONGEST_RESULT:  # The result may not hold them whole.
+        searched += [*check_lines(case.checks), case.message]
     return {
         "id": case.id,
         "page": page,
@@ -91,7 +96,15 @@ def _row(case: CaseResult, page: int, room: int) -> dict[str, Any]:
         "badges": badges,
         "marks": [mark for mark, _ in badges] + ["red"] * (case.status in RED),
         "ranOn": one_line(" ".join(filter(None, (case.runtime, case.device)))),
-        "result": one_line(result, room),
-        "about": one_line(" ".join([*case.warnings, case.description or ""]), room // 2),
+        "result": one_line(result, min(room, _LONGEST_RESULT)),
+        "about": one_line(" ".join(filter(None, searched)), min(room // 2, _LONGEST_SEARCHED)),
         "seconds": round(case.seconds, 3),
     }
+
+
+def _rows_for_an_own_script(run: Results, rows: list[dict[str, Any]], anchors: dict[str, str]) -> list[list[object]]:
+    """In the form that a user's `table.js` has read since the first release."""
+    return [
+        [row["case"], x.status, x.reason or "", x.change or "", row["ranOn"], row["result"], x.seconds, anchors[x.id]]
+        for x, row in zip(run.cases, rows, strict=True)
+    ]

@@ -35,6 +35,7 @@ def environment(overrides: Path | None = None) -> jinja2.Environment:
         "log10": math.log10,
         "rate": wording.rate,
         "quoted": quoted,
+        "figure_beside": wording.figure_beside,
         "beside": wording.number_beside,
         "compact": _compact,
         "marked": differences.marked,

@@ -2,12 +2,14 @@
 
 import functools
 import json
+import os
 from pathlib import Path
 from typing import Any
 
 from orchestrator.suite.loader import Suite
+from orchestrator.suite.scalars import read_scalar
 from orchestrator.suite.template import PlannedCase
-from orchestrator.wording import flow_yaml, one_line
+from orchestrator.wording import flow_yaml, printable, shorten
 
 _SIDES = "model", "reference"
 _PARTS = {
@@ -18,11 +20,17 @@ _LONGEST, _MOST_ITEMS, _SHORTEST_SECRET = 400, 12, 6
 
 
 class StatedKeys:
-    """People share reports, so a text that came from an environment variable is only named."""
+    """People share reports, so a value that came from an environment variable is only named."""
 
     def __init__(self, suite: Suite) -> None:
-        secrets = ((text, name) for name, text in suite.from_environment.items() if len(text) >= _SHORTEST_SECRET)
-        self._secrets = sorted(secrets, key=lambda secret: -len(secret[0]))
+        # As it was given, as a path is tidied, and as a number is read.
+        forms = {
+            form: name
+            for name, text in suite.from_environment.items()
+            for form in (text, os.path.normpath(text), str(read_scalar(text)))
+            if len(form) >= _SHORTEST_SECRET
+        }
+        self._secrets = sorted(forms.items(), key=lambda secret: -len(secret[0]))
         self._of_field = functools.lru_cache(maxsize=512)(self._keys_in)
 
     def of(self, case: PlannedCase) -> dict[str, dict[str, str]]:
@@ -39,17 +47,15 @@ class StatedKeys:
             if variables := (keys.get("environment") or {}).get("variables"):
                 keys["environment"]["variables"] = list(variables)
         shown: dict[str, Any] = self._shown(keys, folder)
-        return {
-            key: one_line(each if isinstance(each, str) else flow_yaml(each), _LONGEST) for key, each in shown.items()
-        }
+        texts = {key: each if isinstance(each, str) else flow_yaml(each) for key, each in shown.items()}
+        return {key: printable(shorten(text, _LONGEST)) for key, text in texts.items()}
 
     def _shown(self, value: Any, folder: Path) -> Any:
         if isinstance(value, dict):
             return {self._shown(key, folder): self._shown(item, folder) for key, item in value.items()}
         if isinstance(value, list):
             return [self._shown(item, folder) for item in value[:_MOST_ITEMS]] + ["…"] * (len(value) > _MOST_ITEMS)
-        if not isinstance(value, str):
-            return value
+        text = str(value)
         for secret, name in self._secrets:
-            value = value.replace(secret, f"<env:{name}>")
-        return value.removeprefix(f"{folder}/")
+            text = text.replace(secret, f"<env:{name}>")
+        return value if text == str(value) and not isinstance(value, str) else text.removeprefix(f"{folder}/")

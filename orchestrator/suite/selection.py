@@ -35,7 +35,8 @@ def why_none(cases: list[PlannedCase], globs: Sequence[str], tags: Collection[st
     if globs and not _select(cases, globs):
         ids = [case.id for case in cases]
         nearest = [each for each in ids if globs[0] in each] or difflib.get_close_matches(globs[0], ids[:5000])
-        return f"no case matches -k {listing(globs)}, a glob on whole ids; near it: {listing(nearest, 3)}"
+        advice = f"near it: {listing(nearest, 3)}" if nearest else f"the ids: {listing(ids, 5)}"
+        return f"no case matches -k {listing(globs)}, a glob on whole ids; {advice}"
     if tags:
         known = sorted({tag for case in cases for tag in case.tags or ()})
         return f"no case is selected with --tag {listing(tags)}; the suite's tags: {listing(known)}"

@@ -2,6 +2,7 @@
 
 import json
 import shlex
+import shutil
 import subprocess
 import urllib.parse
 import urllib.request
@@ -9,9 +10,12 @@ import urllib.request
 import pytest
 from playwright.sync_api import expect
 
+from orchestrator.reports import summary_html
+from orchestrator.results import Results
+
 from models import SAMPLE, nudge, save_chain
 from pages import ATTACK, cells_of, hosted, link_to, open_case, visit, visit_case, what_overflows
-from project import echoing, erring, failing, passing
+from project import ROOT, echoing, erring, failing, passing
 
 CODE = """
 import os, pathlib
@@ -53,7 +57,7 @@ def run(module_project):
             "reference": {"options": {"graph_optimization_level": "disable"}},
             "inputs": SAMPLE,
         },
-        echoing("same", "secret", inputs={"x": [3.0, 4.0], "key": ["${env:SOME_KEY}"]}),
+        echoing("same", "secret", inputs={"x": [3.0, 4.0], "key": ["${env:SOME_KEY}"], "pin": ["${env:SOME_PIN}"]}),
         passing("grid", matrix={"n": [1, 2], "kind": ["a", "b"]}, description="${n} ${kind}"),
         passing("sizes", matrix={"size": list(range(25))}, description="${size}"),
         passing("test_reduce_sum"),
@@ -63,7 +67,7 @@ def run(module_project):
         passing("uncovered", actual={"y": [3, 4], "z": [1]}),
         echoing("second_time", retries=1),
     ]
-    return module_project.run(cases, env={"SOME_KEY": "not-for-sharing"})
+    return module_project.run(cases, env={"SOME_KEY": "not-for-sharing", "SOME_PIN": "4815162342"})
 
 
 @pytest.fixture
@@ -103,7 +107,7 @@ def test_a_passing_case_shows_both_sides_its_data_its_limits_and_its_margin(page
 
 def test_what_came_from_the_environment_is_only_named(run):
     assert "<env:SOME_KEY>" in run["secret"]["stated"]["data"]["inputs"]
-    assert "not-for-sharing" not in json.dumps(run.load())
+    assert not any(secret in json.dumps(run.load()) for secret in ("not-for-sharing", "4815162342"))
 
 
 @pytest.mark.parametrize("case_id", ["known", "the-last-failure"])
@@ -157,6 +161,8 @@ def test_a_view_survives_reloading_sharing_and_going_back(browser, run, page):
 def test_opening_a_failures_card_makes_its_link(page):
     page.locator("summary").get_by_text("filler-7", exact=True).click()
     page.wait_for_url("**#case=filler-7")
+    page.go_back()
+    expect(page.locator("details[id='case=filler-7']")).not_to_have_attribute("open", "")
 
 
 def test_each_file_has_a_link_that_needs_no_folder_listing(browser, run):
@@ -197,7 +203,7 @@ def test_a_copied_command_reruns_that_case_alone(browser, run, module_project):
     case.locator(".command-box", has_text="Rerun this case").get_by_role("button", name="Copy").click()
     expect(case.get_by_text("Copied")).to_be_visible()
     words = shlex.split(case.page.evaluate("navigator.clipboard.readText()"))
-    assert module_project.cli(*words[1:], out="again", env={"SOME_KEY": "x"}).ends == {"a*b": "failed"}
+    assert module_project.cli(*words[1:], out="again", env={"SOME_KEY": "x", "SOME_PIN": "1"}).ends == {"a*b": "failed"}
 
 
 def test_every_matrix_gets_a_grid_whose_cells_open(page):
@@ -228,6 +234,21 @@ def test_blocks_can_be_extended_and_left_out(browser, run, module_project):
     assert page.locator("#search").is_hidden() and not page.trouble
 
 
+RELEASED = sorted((ROOT / "tests/fixtures/templates-1").iterdir())
+
+
+@pytest.mark.parametrize("files", [*([each] for each in RELEASED), RELEASED], ids=lambda x: "+".join(f.name for f in x))
+def test_copies_of_the_first_releases_templates_still_work(browser, run, tmp_path, files):
+    for file in files:
+        shutil.copy(file, tmp_path)
+    record = Results.model_validate(run.load())
+    record.cases = [case for case in record.cases if not case.id.startswith("filler")]
+    (tmp_path / "out.html").write_text("".join(summary_html.render(record, tmp_path)))
+    page = visit(browser, tmp_path / "out.html")
+    page.fill("#search", "reduce_sum")
+    assert ids(page) == ["test_reduce_sum"] and not page.trouble
+
+
 def test_a_baseline_tells_a_new_kind_of_failure_from_the_old_one(browser, project):
     project.write("code.py", CODE)
     checks = {"compare": ["exact", {"mode": "range", "max": 5}]}
@@ -255,7 +276,7 @@ def test_locate_is_linked_its_command_runs_and_its_page_goes_with_the_run(browse
     assert subprocess.run(command.inner_text(), shell=True, capture_output=True).returncode == 1
 
     opened = visit_case(browser, run, "a")
-    opened.get_by_role("link", name="the culprit is /block/p1/MatMul").click()
+    opened.get_by_role("link", name="the culprit is the node /block/p1/MatMul").click()
     command, elsewhere = opened.page.locator("pre.command").inner_text(), tmp_path_factory.mktemp("elsewhere")
     assert subprocess.run(command, shell=True, cwd=elsewhere, capture_output=True).returncode == 1
     project.cli("report", "my reports")

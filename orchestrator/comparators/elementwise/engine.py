@@ -132,7 +132,7 @@ class Elementwise(Comparator):
         else:
             margins = [Margin.at_most(f"mismatching {self.options.per}s", self._mismatches, allowed)]
         if tally.unmatched:
-            margins.append(Margin.at_most("NaN or infinite values", tally.unmatched, 0))
+            margins.insert(0, Margin.at_most("NaN or infinite values", tally.unmatched, 0))
         if tally.mismatches and rule.cap < math.inf:
             margins.append(Margin.at_most("worst error, against the cap", tally.max_mismatch_error, rule.cap))
             margins[-1].holds = tally.max_mismatch_error < rule.cap

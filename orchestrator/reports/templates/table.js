@@ -1,5 +1,6 @@
 (async () => {
-{% for name in ("data", "view", "case_table", "case_panel", "summary") %}
+const data = {{ script_data|tojson }};
+{% for name in ("elements", "copy", "data", "view", "case_table", "case_panel", "summary") %}
 {% include "scripts/" ~ name ~ ".js" %}
 
 {% endfor %}

@@ -3,7 +3,12 @@ const panel = html("section", { id: "case-panel", "aria-label": "The open case" 
 (document.querySelector("main") ?? document.body).prepend(panel);
 const idOfCard = (card) => viewIn("#" + card.id).case;
 const cards = new Map([...document.querySelectorAll("details.case[id]")].map((card) => [idOfCard(card), card]));
+const openAtFirst = new Set([...cards.values()].filter((card) => card.open));
 let inPanel;
+
+function resetCards() {
+  for (const card of cards.values()) card.open = openAtFirst.has(card);
+}
 
 async function fillPanel(id) {
   if (id === inPanel) return;

@@ -1,4 +1,5 @@
-// The rows of the table, and the markup of each case. Large parts are deflated JSON, in base64.
+// `data` holds the rows of the table, and the markup of each case.
+// Large parts are deflated JSON, in base64.
 async function unpacked(part) {
   if (typeof part !== "string") return part;
   const text = atob(part);
@@ -6,7 +7,6 @@ async function unpacked(part) {
   return new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("deflate"))).json();
 }
 
-const data = JSON.parse(byId("rows").textContent);
 const rows = await unpacked(data.rows);
 const rowsById = new Map(rows.map((row) => [row.id, row]));
 

@@ -1,6 +1,8 @@
 // Each thing that the reader does changes the address, and the page is drawn from the address.
 const hasTable = Boolean(byId("cases") && byId("search")); // A template may leave either out.
 
+let opener; // The link that was followed last.
+
 async function show({ goesToCase = false } = {}) {
   const view = viewIn(location.hash);
   document.body.classList.toggle("narrowed", hasTable && Boolean(view.q || view.show));
@@ -24,13 +26,15 @@ function followLink(event, link) {
   const wanted = viewIn(link.hash);
   if (event.ctrlKey || event.metaKey || event.shiftKey || !Object.keys(wanted).length) return;
   event.preventDefault();
+  opener = link;
   change(wanted.case ? wanted : { case: "", q: "", rows: "", ...wanted });
 }
 
 async function closeCase() {
-  const { hash } = new URL(hashOf({ case: viewIn(location.hash).case }), location);
   await change({ case: "" });
-  ([...document.querySelectorAll("#cases a")].find((link) => link.hash === hash) ?? byId("search"))?.focus();
+  // The table has been drawn anew, so its link is another element by now.
+  const links = [opener, ...document.querySelectorAll("#cases a")].filter((link) => link?.isConnected);
+  (links.find((link) => link.hash === opener?.hash) ?? byId("search"))?.focus();
 }
 
 function toggleCard(card) {
@@ -39,6 +43,11 @@ function toggleCard(card) {
   setTimeout(() => {
     if (card.open || viewIn(location.hash).case === id) remember({ case: card.open ? id : "" }, "card");
   });
+}
+
+async function search({ target }) {
+  await change({ q: target.value, rows: "" }, "search");
+  if (viewIn(location.hash).case) target.scrollIntoView(); // Or the open case would push the results out of sight.
 }
 
 function sortBy(button) {
@@ -59,14 +68,18 @@ document.addEventListener("click", (event) => {
 });
 
 if (hasTable) {
-  byId("search").addEventListener("input", (event) => change({ q: event.target.value, rows: "" }, "search"));
+  byId("search").addEventListener("input", search);
   byId("filter").addEventListener("input", (event) => change({ show: event.target.value, rows: "" }));
   document.addEventListener("keydown", (event) => {
     if (event.key !== "/" || event.target.matches("input, select, textarea")) return;
     event.preventDefault();
     byId("search").focus();
   });
-  for (const element of document.querySelectorAll("#browser, .controls")) element.hidden = false;
+  panel.after(byId("search").closest(".controls") ?? ""); // Above the failures, so that the first Tab reaches it.
+  byId("browser")?.removeAttribute("hidden");
 }
-addEventListener("hashchange", () => show({ goesToCase: true }));
+addEventListener("hashchange", () => {
+  resetCards();
+  show({ goesToCase: true });
+});
 await show({ goesToCase: true });
