@@ -1,7 +1,7 @@
 """Counts which class is taken for which."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 
@@ -20,12 +20,13 @@ class ConfusionCounts:
         self._sides: tuple[Pairs, Pairs] = Counter(), Counter()
 
     def add(self, labels: Array, answers: Array, reference_answers: Array | None) -> None:
-        for pairs, said in zip(self._sides, (answers, reference_answers), strict=True):
-            if said is not None and self._has_room():
-                pairs.update(_pairs_in(labels.reshape(-1), said.reshape(-1)))
+        if self._has_room():
+            self._sides[0].update(_pairs_in(labels, answers))
+            if reference_answers is not None:
+                self._sides[1].update(_pairs_in(labels, reference_answers))
 
     def _has_room(self) -> bool:
-        return max(map(len, self._sides)) <= _MOST_PAIRS
+        return len(self._sides[0]) + len(self._sides[1]) <= _MOST_PAIRS
 
     def matrix(self, name_of: Callable[[int], str], *, has_labels: bool) -> Confusion | None:
         """Of the classes that the model confuses most, with all others as one. Ids of one name are one class."""
@@ -55,13 +56,12 @@ class ConfusionCounts:
         )
 
 
-def _pairs_in(labels: Array, answers: Array) -> Pairs:
-    if labels.size <= _FEW:
-        return Counter(zip(labels.tolist(), answers.tolist(), strict=True))
-    # Masks are long runs of one pair, so each run is counted once.
-    starts = np.flatnonzero(np.r_[True, (labels[1:] != labels[:-1]) | (answers[1:] != answers[:-1])])
-    (rows, row_of), (columns, column_of) = (np.unique(each[starts], return_inverse=True) for each in (labels, answers))
-    cells, cell_of = np.unique(row_of * len(columns) + column_of, return_inverse=True)
-    counts = np.bincount(cell_of, np.diff(starts, append=labels.size)).astype(np.int64)
-    pairs = zip(rows[cells // len(columns)].tolist(), columns[cells % len(columns)].tolist(), strict=True)
-    return Counter(dict(zip(pairs, counts.tolist(), strict=True)))
+def _pairs_in(labels: Array, answers: Array) -> Iterable[tuple[int, int]] | dict[tuple[int, int], int]:
+    """Each of them, or their counts."""
+    labels, answers = labels.ravel(), answers.ravel()
+    if labels.size > _FEW and min(labels.min(), answers.min()) >= 0:
+        width = int(max(labels.max(), answers.max())) + 1
+        if width**2 <= 16 * labels.size:  # As in a mask, where a table of all pairs is the quickest way.
+            counts = np.bincount(labels * width + answers)
+            return {divmod(cell, width): int(counts[cell]) for cell in np.flatnonzero(counts).tolist()}
+    return zip(labels.tolist(), answers.tolist(), strict=True)

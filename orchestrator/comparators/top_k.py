@@ -217,10 +217,10 @@ class TopK(ClassScores):
 
 def _answers(scores: Array, labels: Array, hit: Array) -> Array:
     """The label in a row that is right. In any other, the best class but that, which may only tie with it."""
-    answers, missed = labels.copy(), np.flatnonzero(~hit)
-    rivals = scores[missed].astype(np.float64)
-    rivals[np.arange(len(missed)), labels[missed]] = np.nan
-    answers[missed] = (rivals == np.nanmax(rivals, axis=1, keepdims=True)).argmax(axis=1)
+    answers = np.where(hit, labels, scores.argmax(axis=1))
+    tied = np.flatnonzero(~hit & (answers == labels))
+    is_best = scores[tied] == scores[tied, labels[tied]][:, None]
+    answers[tied] = (is_best & (np.arange(scores.shape[1]) != labels[tied, None])).argmax(axis=1)
     return answers
 
 
