@@ -120,8 +120,10 @@ def holds_nan(value: object) -> bool:
     ):
         return False
     with np.errstate(invalid="ignore"):
-        # The maximum of IEEE floats is NaN if any is, and needs no copy.
-        return bool(np.isnan(value.max() if value.dtype.type in (np.float32, np.float64) else value).any())
+        if value.dtype.type in (np.float32, np.float64):  # The maximum is NaN if any value is, and needs no copy.
+            return bool(np.isnan(value.max()))
+        pieces = np.nditer(value, ["external_loop", "buffered"], buffersize=1 << 16)
+        return any(np.isnan(piece).any() for piece in pieces)
 
 
 def item_count(value: Any) -> int | None:

@@ -13,6 +13,7 @@ from pydantic import PlainSerializer, PlainValidator, WithJsonSchema
 
 from orchestrator import plugins
 from orchestrator.dtypes import Array, Kind, LabelKind
+from orchestrator.errors import DataError
 from orchestrator.explanations import Explanation
 from orchestrator.notices import Notice
 from orchestrator.results import Margin
@@ -141,6 +142,13 @@ class Artefacts:
     all_mismatches: bool = False
 
 
+class NanFound(DataError):
+    """From a mode that `finds_nan`."""
+
+    def __init__(self) -> None:
+        super().__init__("there is NaN among the values")
+
+
 class Mode(ABC):  # noqa: B024 (its two kinds have the abstract methods)
     """What a check's `mode` names: a comparator, or a metric."""
 
@@ -165,6 +173,7 @@ class Comparator(Mode):
 
     kinds: ClassVar[frozenset[Kind]] = REAL_KINDS
     handles_nan: ClassVar[bool] = False  # Otherwise a NaN fails the check, whatever `verdict` says.
+    finds_nan: ClassVar[bool] = False  # `update` raises NanFound, which saves reading large tensors twice.
     passes_empty: ClassVar[bool] = False  # Otherwise an output with no elements is an error.
     rounds_typed_numbers: ClassVar[bool] = False  # To the other side's narrow dtype. Otherwise they keep their digits.
     whole_axes: ClassVar[int] = 0  # How many of the last axes no mask may cut into.

@@ -3,8 +3,9 @@
 import numpy as np
 
 from orchestrator.comparators.base import Batch
-from orchestrator.comparators.chunks import flat_slice
-from orchestrator.comparators.rows import log_softmax, token_of
+from orchestrator.comparators.rows import first_in_order, token_of
+from orchestrator.comparators.scores import shift, weigh
+from orchestrator.comparators.sweep import Scratch, rows_of
 from orchestrator.dtypes import Array
 from orchestrator.explanations import ByPosition, Explanation, WorstToken
 from orchestrator.wording import number, printable
@@ -28,7 +29,7 @@ class TokenEvidence:
         self._sums = _lengthened(self._sums, length) + np.bincount(positions, values, length)
         self._counts = _lengthened(self._counts, length) + np.bincount(positions, minlength=length)
         to_beat = self._worst[-1].value if len(self._worst) == _WORST_SHOWN else 0
-        for row in np.argsort(-values, kind="stable")[:_WORST_SHOWN].tolist():
+        for row in first_in_order(-values, _WORST_SHOWN):
             if values[row] > to_beat:
                 self._worst.append(_token_at(batch, row, int(samples[row]), int(positions[row]), float(values[row])))
         self._worst = sorted(self._worst, key=lambda token: -token.value)[:_WORST_SHOWN]
@@ -76,19 +77,22 @@ def _lengthened(values: Array, length: int) -> Array:
 
 def _token_at(batch: Batch, row: int, sample: int, position: int, value: float) -> WorstToken:
     assert batch.passages is not None and batch.expected is not None
-    width = batch.actual.shape[-1]
-    with np.errstate(all="ignore"):
-        own, theirs = (
-            np.exp(log_softmax(flat_slice(side, row * width, (row + 1) * width)))
-            for side in (batch.actual, batch.expected)
-        )
+    token, probability = _likeliest(batch, batch.actual, row)
+    reference_token, reference_probability = _likeliest(batch, batch.expected, row)
     return WorstToken(
         sample=sample,
         position=position,
         value=value,
         context=printable(batch.passages.before(sample - batch.samples_before, position)),
-        token=token_of(batch, int(own.argmax())),
-        probability=float(own.max()),
-        reference_token=token_of(batch, int(theirs.argmax())),
-        reference_probability=float(theirs.max()),
+        token=token,
+        probability=probability,
+        reference_token=reference_token,
+        reference_probability=reference_probability,
     )
+
+
+def _likeliest(batch: Batch, side: Array, row: int) -> tuple[str, float]:
+    scratch = Scratch()
+    with np.errstate(all="ignore"):
+        best, shifted = shift(scratch, rows_of(side, side.shape[-1], row, row + 1))
+        return token_of(batch, int(best[0])), float(1 / weigh(scratch, shifted)[1][0])

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from orchestrator import dtypes
-from orchestrator.comparators.base import Artefacts, Batch, Comparator, Passages, Verdict
+from orchestrator.comparators.base import Artefacts, Batch, Comparator, NanFound, Passages, Verdict
 from orchestrator.comparators.chunks import flat_chunks, row_layout
 from orchestrator.comparators.patterns import transposition
 from orchestrator.comparators.running_check import RunningCheck
@@ -117,10 +117,14 @@ class OutputCheck(RunningCheck):
         if batch.actual.size == 0 and (batch.labels is None or batch.labels.size == 0):
             return
         self._elements += batch.actual.size
-        if not self._comparator.handles_nan:
-            self._fail_on_nan(batch.actual, batch.expected)
-        if not self._fault:
-            self._comparator.update(batch)
+        mode = self._comparator
+        if not (mode.handles_nan or mode.finds_nan) and (nan := _nan_in(batch)):
+            self.fail(nan)
+            return
+        try:
+            mode.update(batch)
+        except NanFound as error:
+            self.fail(_nan_in(batch) or str(error))
 
     def _select(self, actual: Array, expected: Array | None, samples: Samples) -> Batch:
         mode, batch = self._comparator, self._whole_batch(actual, expected, samples)
@@ -188,13 +192,6 @@ class OutputCheck(RunningCheck):
                 self.fail("dtype {}, expected {}; {}".format(*names, advice))
         return self._fault is None
 
-    def _fail_on_nan(self, actual: Array, expected: Array | None) -> None:
-        for name, side in (("the output", actual), ("expected", expected)):
-            if side is not None and dtypes.kind_of(side.dtype) in ("float", "complex"):
-                count = sum(int(np.isnan(chunk).sum()) for (chunk,) in flat_chunks(side))
-                if count:
-                    self.fail(f"{name} holds {plural(count, 'NaN')} among {plural(side.size, 'value')}")
-
     def verdict(self) -> Verdict:
         return self._comparator.verdict() if self._elements else self._nothing_compared()
 
@@ -206,6 +203,14 @@ class OutputCheck(RunningCheck):
         metrics: dict[str, float] = {"compared": 0, "mismatches": 0, "max_abs_error": 0}
         self.notices.append(Notice("both sides are empty, so no value was compared", Code.EMPTY_OUTPUT))
         return Verdict(True, metrics, "both sides are empty")
+
+
+def _nan_in(batch: Batch) -> str | None:
+    for name, side in (("the output", batch.actual), ("expected", batch.expected)):
+        if side is not None and dtypes.holds_nan(side):
+            count = sum(int(np.isnan(chunk).sum()) for (chunk,) in flat_chunks(side))
+            return f"{name} holds {plural(count, 'NaN')} among {plural(side.size, 'value')}"
+    return None
 
 
 def _as_a_batch(value: Any, i: int, count: int) -> Any:

@@ -29,6 +29,15 @@ def flat_take(array: Array, indices: Array) -> Array:
     return array[np.unravel_index(indices, array.shape)]
 
 
+def picked(array: Array, chosen: Array) -> Array:
+    """`array[chosen]`, for flags on its first axes. One unbroken run of them, such as a padded text, isn't copied."""
+    flags = chosen.reshape(-1)
+    first, count = int(flags.argmax()) if flags.size else 0, np.count_nonzero(flags)
+    if array.flags.c_contiguous and count and flags[first : first + count].all():
+        return array.reshape(flags.size, *array.shape[chosen.ndim :])[first : first + count]
+    return np.asarray(array[chosen])
+
+
 def flat_chunks(*arrays: Array) -> Iterator[list[Array]]:
     for start in range(0, arrays[0].size, CHUNK):
         yield [flat_slice(array, start, start + CHUNK) for array in arrays]
@@ -37,14 +46,6 @@ def flat_chunks(*arrays: Array) -> Iterator[list[Array]]:
 def row_layout(array: Array) -> tuple[int, int]:
     """How many rows, and how wide. A row is a vector along the last axis."""
     return math.prod(array.shape[:-1]), array.shape[-1] if array.ndim else 1
-
-
-def row_chunks(*arrays: Array) -> Iterator[tuple[int, list[Array]]]:
-    """The index of a first row, and a matrix of whole rows from each array."""
-    rows, width = row_layout(arrays[0])
-    step = max(1, CHUNK // max(width, 1))
-    for start in range(0, rows if width else 0, step):
-        yield start, [flat_slice(array, start * width, (start + step) * width).reshape(-1, width) for array in arrays]
 
 
 def evenly_spaced(size: int, count: int) -> Array:

@@ -9,9 +9,9 @@ from pydantic import Field, model_validator
 
 from orchestrator.comparators import energy
 from orchestrator.comparators.base import NUMBER_KINDS, Batch, Verdict
-from orchestrator.comparators.chunks import flat_chunks, row_chunks
 from orchestrator.comparators.rows import Similarity, WorstRows
 from orchestrator.comparators.selection import ClassOptions
+from orchestrator.comparators.sweep import Scratch, by_chunks, by_rows, row_dots
 from orchestrator.dtypes import Array
 from orchestrator.fields import Correlation
 from orchestrator.results import Margin
@@ -48,22 +48,15 @@ class Cosine(Similarity):
     def blank_in_a_row(self) -> float | None:
         return 0 if self.reads_classes else None
 
-    def update(self, batch: Batch) -> None:
-        if (expected := self.accept(batch)) is None:
-            return
+    def add(self, batch: Batch, expected: Array) -> None:
         if self.options.per == "row":
-            for start, chunks in row_chunks(batch.actual, expected):
-                a, e = energy.real_pair(*chunks)
-                cosines = _row_cosines(a, e)
-                self._worst.add(batch, start, cosines)
-                self._total += float(cosines.sum())
-                self._expected_is_zero &= not e.any()
+            cosines, is_zero = by_rows(_row_cosines, batch.actual, expected)
+            self._worst.add(batch, cosines)
+            self._total += float(cosines.sum())
+            self._expected_is_zero &= bool(is_zero.all())
             return
-        for chunks in flat_chunks(batch.actual, expected):
-            a, e = energy.real_pair(*chunks)
-            self._ae += energy.dot(a, e)
-            self._aa += energy.dot(a, a)
-            self._ee += energy.dot(e, e)
+        for ae, aa, ee in by_chunks(_products, batch.actual, expected):
+            self._ae, self._aa, self._ee = self._ae + ae, self._aa + aa, self._ee + ee
         self._expected_is_zero = not self._ee
 
     def verdict(self) -> Verdict:
@@ -88,9 +81,22 @@ class Cosine(Similarity):
         return min(math.sqrt(self._ae**2 / (self._aa * self._ee)), 1.0) * (-1 if self._ae < 0 else 1)
 
 
-def _row_cosines(a: Array, e: Array) -> Array:
-    a, e = energy.normalised(a)[0], energy.normalised(e)[0]
-    aa, ee = (a * a).sum(axis=1), (e * e).sum(axis=1)
-    with np.errstate(invalid="ignore"):
-        cosines: Array = np.where(aa * ee > 0, np.clip((a * e).sum(axis=1) / np.sqrt(aa * ee), -1, 1), aa == ee)
-    return cosines
+def _products(scratch: Scratch, a: Array, e: Array) -> tuple[Fraction, Fraction, Fraction]:
+    a, e = energy.real_pair(scratch, a, e)
+    return energy.dot(a, e), energy.dot(a, a), energy.dot(e, e)
+
+
+def _row_cosines(scratch: Scratch, a: Array, e: Array) -> tuple[Array, Array]:
+    """With whether each expected row is all zeros."""
+    a, e = energy.real_pair(scratch, a, e)
+    aa, ee = _squares_once_scaled(a), _squares_once_scaled(e)
+    return np.where(aa * ee > 0, np.clip(row_dots(a, e) / np.sqrt(aa * ee), -1, 1), aa == ee), ee == 0
+
+
+def _squares_once_scaled(rows: Array) -> Array:
+    """Each row's sum of squares. A row whose sum would be out of range is first scaled, in place."""
+    squares = row_dots(rows, rows)
+    if len(unsafe := np.flatnonzero(~energy.is_safe(squares))):
+        rows[unsafe] = scaled = energy.normalised(rows[unsafe])[0]
+        squares[unsafe] = row_dots(scaled, scaled)
+    return squares

@@ -5,32 +5,43 @@ from fractions import Fraction
 
 import numpy as np
 
-from orchestrator.comparators.elementwise.distance import as_float
+from orchestrator.comparators.sweep import Scratch, row_dots
 from orchestrator.dtypes import Array
 
-
-def as_real(values: Array) -> Array:
-    """float64, with a complex number as its two parts."""
-    wide = as_float(values)
-    return np.ascontiguousarray(wide).view(np.float64) if wide.dtype.kind == "c" else wide
+# A plain sum within these bounds has lost nothing that matters to underflow, and two of them can be multiplied.
+_SMALLEST, _LARGEST = 1e-150, 1e150
 
 
-def real_pair(a: Array, e: Array) -> tuple[Array, Array]:
-    if "c" in (a.dtype.kind, e.dtype.kind):
-        a, e = as_float(a).astype(np.complex128), as_float(e).astype(np.complex128)
-    return as_real(a), as_real(e)
+class NotFinite(Exception):
+    pass
+
+
+def real_pair(scratch: Scratch, a: Array, e: Array) -> tuple[Array, Array]:
+    """Copies in float64, with a complex number as its two parts."""
+    wide = np.complex128 if "c" in (a.dtype.kind, e.dtype.kind) else np.float64
+    return scratch.copy("actual", a, wide).view(np.float64), scratch.copy("expected", e, wide).view(np.float64)
+
+
+def is_safe(sums: Array) -> Array:
+    return np.asarray((abs(sums) > _SMALLEST) & (abs(sums) < _LARGEST))
 
 
 def normalised(values: Array) -> tuple[Array, Array]:
     """Each row scaled exactly, by a power of two, to a peak near 1; and those powers."""
-    powers = np.frexp(np.abs(values).max(axis=-1, keepdims=True))[1]
+    peaks = np.abs(values).max(axis=-1, keepdims=True)
+    if not np.isfinite(peaks).all():
+        raise NotFinite
+    powers = np.frexp(peaks)[1]
     return np.ldexp(values, -powers), powers
 
 
 def dot(x: Array, y: Array) -> Fraction:
-    """Of two finite vectors. A fraction has the range that the sum of many chunks may need."""
-    (x_scaled, x_power), (y_scaled, y_power) = (normalised(x),) * 2 if x is y else (normalised(x), normalised(y))
-    return Fraction(float(np.sum(x_scaled * y_scaled))) * Fraction(2) ** int(x_power.item() + y_power.item())
+    """Of two vectors. A fraction has the range that the sum of many chunks may need."""
+    plain = row_dots(x[None], y[None])[0]
+    if is_safe(plain) or (plain == 0 and not (x.any() and y.any())):
+        return Fraction(plain)
+    (x, x_power), (y, y_power) = normalised(x), normalised(y)
+    return Fraction(row_dots(x[None], y[None])[0]) * Fraction(2) ** int(x_power.item() + y_power.item())
 
 
 def decibels(signal: Fraction, noise: Fraction) -> float:

@@ -7,10 +7,11 @@ from pydantic import Field, model_validator
 
 from orchestrator.comparators.base import Batch, Verdict
 from orchestrator.comparators.by_token import TokenEvidence
-from orchestrator.comparators.chunks import row_chunks
 from orchestrator.comparators.row_figures import RowFigures
-from orchestrator.comparators.rows import ClassScores, WorstRows, log_softmax
+from orchestrator.comparators.rows import ClassScores, WorstRows
+from orchestrator.comparators.scores import shift, weigh
 from orchestrator.comparators.selection import ClassOptions
+from orchestrator.comparators.sweep import Scratch, by_rows, row_counts, row_dots
 from orchestrator.dtypes import Array
 from orchestrator.explanations import Explanation
 from orchestrator.fields import Bound
@@ -57,20 +58,12 @@ class Kl(ClassScores):
 
     def update(self, batch: Batch) -> None:
         assert batch.expected is not None
-        parts, of_zeros = [], []
-        with np.errstate(all="ignore"):
-            for _, (a, e) in row_chunks(batch.actual, batch.expected):
-                log_p, log_q = log_softmax(e), log_softmax(a)
-                p = np.exp(log_p)
-                parts.append(_divergence(p, log_p, log_q))
-                possible = ((log_p != -np.inf) | (log_q != -np.inf)).sum(axis=1, keepdims=True)
-                of_zeros.append(_divergence(p, log_p, -np.log(possible)))
-                self._same_best += int((log_p.argmax(axis=1) == log_q.argmax(axis=1)).sum())
-        values = np.concatenate(parts)
-        self._worst.add(batch, 0, values)
+        values, of_zeros, same_best = by_rows(_divergences, batch.actual, batch.expected)
+        self._same_best += int(same_best.sum())
+        self._worst.add(batch, values)
         self._tokens.add(batch, values)
         self._figures.add(values, batch)
-        self._of_zeros.add(np.concatenate(of_zeros), batch)
+        self._of_zeros.add(of_zeros, batch)
 
     def verdict(self) -> Verdict:
         options, figures = self.options, self._figures
@@ -111,9 +104,23 @@ def _stance(figure: float, limit: float | None) -> str:
     return "" if limit is None else f", {'within' if figure <= limit else 'above'} {limit:g}"
 
 
-def _divergence(p: Array, log_p: Array, log_q: Array) -> Array:
-    terms = log_p - log_q
-    terms *= p
-    if np.isnan(total := terms.sum(axis=-1)).any():  # What has no probability adds nothing.
-        total = terms.sum(axis=-1, where=log_p != -np.inf)
-    return np.where(np.isnan(total), np.inf, np.maximum(total, 0))
+def _divergences(scratch: Scratch, a: Array, e: Array) -> tuple[Array, Array, Array]:
+    """Each row's, that which an output of zeros would have, and whether the two sides have one best class."""
+    best_e, shifted = shift(scratch, e)
+    weights, total_e = weigh(scratch, shifted)
+    mean_e = row_dots(weights, shifted) / total_e
+    impossible = shifted == -np.inf if np.isnan(mean_e).any() else None
+    if impossible is not None:  # What has no probability adds nothing.
+        mean_e = row_dots(weights, np.where(impossible, 0, shifted)) / total_e
+
+    best_a, shifted = shift(scratch, a)
+    mean_a = row_dots(weights, shifted if impossible is None else np.where(impossible, 0, shifted)) / total_e
+    classes = e.shape[1] - (0 if impossible is None else row_counts(impossible & (shifted == -np.inf)))
+    _, total_a = weigh(scratch, shifted)
+    own, of_zeros = mean_e - mean_a + np.log(total_a / total_e), mean_e + np.log(classes / total_e)
+    return _settled(own), _settled(of_zeros), best_a == best_e
+
+
+def _settled(divergences: Array) -> Array:
+    """NaN comes of a row with no distribution, and a figure below 0 of rounding."""
+    return np.where(np.isnan(divergences), np.inf, np.maximum(divergences, 0))

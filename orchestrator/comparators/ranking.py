@@ -1,5 +1,6 @@
 """Paddle-Lite's BERT rule: the scores keep the order that they have in `expected`."""
 
+import functools
 from fractions import Fraction
 from typing import Any
 
@@ -7,10 +8,11 @@ import numpy as np
 from pydantic import Field
 
 from orchestrator import dtypes
-from orchestrator.comparators.base import Batch, Share, Verdict
-from orchestrator.comparators.chunks import row_chunks
+from orchestrator.comparators.base import Batch, NanFound, Share, Verdict
 from orchestrator.comparators.rows import ClassScores, classified
+from orchestrator.comparators.scores import score_of
 from orchestrator.comparators.selection import ClassOptions
+from orchestrator.comparators.sweep import CHUNK, Scratch, by_rows, rows_of
 from orchestrator.dtypes import Array
 from orchestrator.explanations import MOST_SAMPLES, Explanation, Sample
 from orchestrator.fields import Count
@@ -34,15 +36,16 @@ class Ranking(ClassScores):
     def update(self, batch: Batch) -> None:
         assert batch.expected is not None
         names = batch.classes if batch.classes and len(batch.classes) == batch.actual.shape[-1] else {}
-        for start, chunks in row_chunks(batch.actual, batch.expected):
-            a, e = map(dtypes.widen, chunks)
-            kept = _keeps_order(a, e, self.options.k)
-            for i in np.flatnonzero(~kept)[: MOST_SAMPLES["wrong"] - len(self._wrong)].tolist():
-                ids = int(e[i].argmax()), int(a[i].argmax())
-                self._wrong.append(classified(batch, start + i, "wrong", ids, lambda each: names.get(each, str(each))))
-            self._rows += len(kept)
-            self._correct += int(kept.sum())
-            self._unordered += int((e == e[:, :1]).all(axis=1).sum())
+        width = batch.actual.shape[-1]
+        k = min(self.options.k or width, width)
+        chunk = CHUNK if _are_few(k, width) else CHUNK // 16  # Sorting takes many temporaries.
+        kept, is_unordered = by_rows(functools.partial(_judge_rows, k), batch.actual, batch.expected, chunk=chunk)
+        for row in np.flatnonzero(~kept)[: MOST_SAMPLES["wrong"] - len(self._wrong)].tolist():
+            ids = [int(rows_of(side, width, row, row + 1).argmax()) for side in (batch.expected, batch.actual)]
+            self._wrong.append(classified(batch, row, "wrong", ids, lambda each: names.get(each, str(each))))
+        self._rows += len(kept)
+        self._correct += int(kept.sum())
+        self._unordered += int(is_unordered.sum())
 
     def verdict(self) -> Verdict:
         needed, accuracy = self.options.min_accuracy * self._rows, self._correct / self._rows
@@ -62,17 +65,47 @@ class Ranking(ClassScores):
         )
 
 
-def _keeps_order(a: Array, e: Array, k: int | None) -> Array:
+def _are_few(count: int, width: int) -> bool:
+    return 16 * count <= width
+
+
+def _judge_rows(k: int, scratch: Scratch, a: Array, e: Array) -> tuple[Array, Array]:
+    """Whether each keeps its order, and whether it has none to keep."""
+    if dtypes.holds_nan([a, e]):
+        raise NanFound
+    if _are_few(k, e.shape[1]) and (columns := _deciding_columns(scratch, a, e, k)) is not None:
+        a, e = np.take_along_axis(a, columns, axis=1), np.take_along_axis(e, columns, axis=1)
+    return _keeps_order(a, e, k), (e == e[:, :1]).all(axis=1)
+
+
+def _deciding_columns(scratch: Scratch, a: Array, e: Array, k: int) -> Array | None:
+    """For each row, those that may be among its k highest, and the strongest of the rest to fill up. None for all.
+
+    Sorting a language model's whole rows takes longer than running it.
+    """
+    rows, width = e.shape
+    peaks = np.maximum.reduceat(e, np.arange(3 * k) * (width // (3 * k)), axis=1)
+    contends = e >= np.sort(peaks, axis=1)[:, [-k]]  # The k-th highest peak is no higher than the k-th highest score.
+    row, column = np.divmod(np.flatnonzero(contends), width)
+    counts = np.bincount(row)
+    if counts.max() == width:
+        return None
+    rest = scratch.copy("rest", a, a.dtype)
+    rest[row, column] = a.min()
+    strongest = rest.argmax(axis=1)
+    strongest = np.where(score_of(contends, strongest), contends.argmin(axis=1), strongest)
+    columns = np.repeat(strongest, counts.max() + 1).reshape(rows, -1)
+    columns[row, np.arange(len(row)) - (np.cumsum(counts) - counts)[row]] = column
+    return columns
+
+
+def _keeps_order(a: Array, e: Array, k: int) -> Array:
     """Per row, in n log n. Scores that tie with the k-th highest count among the k."""
     width = e.shape[1]
-    if k == 1 and a.dtype.kind == "f":  # Sorting a language model's rows takes longer than running it.
-        is_best = e == e.max(axis=1, keepdims=True)
-        lowest_best, highest_other = a.min(1, where=is_best, initial=np.inf), a.max(1, where=~is_best, initial=-np.inf)
-        return np.asarray(is_best.all(axis=1) | (lowest_best > highest_other))
-    order = np.argsort(e, axis=1, kind="stable")
+    order = np.argsort(e, axis=1)
     a, e = np.take_along_axis(a, order, axis=1), np.take_along_axis(e, order, axis=1)
     starts_a_tie = np.concatenate([np.ones((len(e), 1), bool), e[:, 1:] != e[:, :-1]], axis=1)
     strictly_below = np.maximum.accumulate(np.where(starts_a_tie, np.arange(width), 0), axis=1)
     best_below = np.take_along_axis(np.maximum.accumulate(a, axis=1), np.maximum(strictly_below - 1, 0), axis=1)
-    matters = (strictly_below > 0) & (e >= e[:, [max(width - (k or width), 0)]])
+    matters = (strictly_below > 0) & (e >= e[:, [-k]])
     return np.asarray((~matters | (a > best_below)).all(axis=1))

@@ -1,12 +1,15 @@
 """What the modes that judge whole rows or tensors have in common."""
 
+from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from orchestrator.comparators.base import Batch, Comparator, Verdict
+from orchestrator import dtypes
+from orchestrator.comparators.base import Batch, Comparator, NanFound, Verdict
 from orchestrator.comparators.chunks import flat_chunks, row_layout
+from orchestrator.comparators.energy import NotFinite
 from orchestrator.comparators.patterns import find_patterns
 from orchestrator.dtypes import Array
 from orchestrator.explanations import Explanation, Sample, SampleKind
@@ -24,16 +27,14 @@ class WorstRows:
         self.rows = 0
         self._counts_all = True  # No row was left out.
 
-    def add(self, batch: Batch, start: int, values: Array) -> None:
-        """`values` are those of the batch's rows from `start` on."""
-        for i in np.argsort(self._sign * values, kind="stable")[:_WORST_SHOWN].tolist():
-            text = sample_text(batch, start + i)
-            self.samples.append(
-                Sample(row=batch.row_number(start + i), kind="worst", text=text, value=float(values[i]))
-            )
+    def add(self, batch: Batch, values: Array) -> None:
+        """Those of all the batch's rows."""
+        for row in first_in_order(self._sign * values, _WORST_SHOWN):
+            text = sample_text(batch, row)
+            self.samples.append(Sample(row=batch.row_number(row), kind="worst", text=text, value=float(values[row])))
         self.samples = sorted(self.samples, key=lambda sample: self._sign * (sample.value or 0))[:_WORST_SHOWN]
         self.rows += len(values)
-        self._counts_all &= batch.kept is None and batch.row_number(start + len(values)) == self.rows
+        self._counts_all &= batch.kept is None and batch.row_number(len(values)) == self.rows
 
     @property
     def value(self) -> float:
@@ -44,6 +45,15 @@ class WorstRows:
         worst = self.samples[0]
         total = f" of {self.rows:,}" if self._counts_all else ""
         return f"row {worst.row:,}{total}" + (f" ({shorten(worst.text, 60)!r})" if worst.text else "")
+
+
+def first_in_order(values: Array, count: int) -> list[int]:
+    """As a stable `argsort` starts, without sorting the rest."""
+    if len(values) <= count:
+        return list(np.argsort(values, kind="stable").tolist())
+    last = np.partition(values, count - 1)[count - 1]
+    below, level = np.flatnonzero(values < last), np.flatnonzero(values == last)[:count]
+    return [*below[np.argsort(values[below], kind="stable")].tolist(), *level.tolist()][:count]
 
 
 def sample_text(batch: Batch, row: int) -> str | None:
@@ -70,18 +80,10 @@ def token_of(batch: Batch, column: int) -> str:
     return printable(batch.passages.spell([ids[column]]))
 
 
-def log_softmax(scores: Array) -> Array:
-    """Scores of +inf share all the mass. A row of only −inf has no distribution, and comes out as NaN."""
-    log_p = scores.astype(np.float64)
-    log_p -= (highest := log_p.max(axis=-1, keepdims=True))
-    if (highest == np.inf).any():
-        log_p[scores == np.inf] = 0
-    log_p -= np.log(np.exp(log_p).sum(axis=-1, keepdims=True))
-    return log_p
-
-
 class ClassScores(Comparator):
     """A mode for which a row is a score for each class."""
+
+    finds_nan = True
 
     @property
     def reads_classes(self) -> bool:
@@ -91,20 +93,28 @@ class ClassScores(Comparator):
 class Similarity(Comparator):
     """A mode that boils two tensors down to one figure, which infinity would make meaningless."""
 
+    finds_nan = True
+
     def __init__(self, options: Any) -> None:
         super().__init__(options)
         self._infinite = 0
         self._patterns: list[str] | None = None
 
-    def accept(self, batch: Batch) -> Array | None:
-        """The expected tensor, unless the check has failed already."""
-        assert batch.expected is not None
-        self._infinite += sum(
-            int((np.isinf(a) | np.isinf(e)).sum()) for a, e in flat_chunks(batch.actual, batch.expected)
-        )
+    @abstractmethod
+    def add(self, batch: Batch, expected: Array) -> None:
+        """Raises NotFinite if a value isn't."""
+
+    def update(self, batch: Batch) -> None:
+        actual, expected = batch.actual, batch.expected
+        assert expected is not None
+        try:
+            self.add(batch, expected)
+        except NotFinite:
+            if dtypes.holds_nan([actual, expected]):
+                raise NanFound from None
+            self._infinite += sum(int((np.isinf(a) | np.isinf(e)).sum()) for a, e in flat_chunks(actual, expected))
         if self._patterns is None:
-            self._patterns = find_patterns(batch.actual, batch.expected)
-        return None if self._infinite else batch.expected
+            self._patterns = find_patterns(actual, expected)
 
     def refusal(self) -> Verdict | None:
         return Verdict(False, message=f"infinity in {plural(self._infinite, 'value')}") if self._infinite else None

@@ -8,6 +8,7 @@ from pydantic import Field
 
 from orchestrator import dtypes, plugins
 from orchestrator.comparators.base import Batch, Comparator, Kept
+from orchestrator.comparators.chunks import picked
 from orchestrator.comparators.region import index_per_axis
 from orchestrator.dtypes import Array
 from orchestrator.errors import DataError
@@ -113,7 +114,7 @@ class Selection:
         if keep is None:
             return False
         shape = batch.actual.shape
-        hides_nan = dtypes.holds_nan(batch.actual) and bool((np.isnan(batch.actual) & ~keep).any())
+        hides_nan = not keep.all() and dtypes.holds_nan(batch.actual) and bool((np.isnan(batch.actual) & ~keep).any())
         if shape and keep.shape[-1] > 1 and (blank := mode.blank_in_a_row) is not None:
             batch.actual = _blanked(batch.actual, keep, blank)
             batch.expected = None if batch.expected is None else _blanked(batch.expected, keep, blank)
@@ -124,8 +125,8 @@ class Selection:
         chosen = np.broadcast_to(keep.reshape(keep.shape[:merged]), shape[:merged])
         if not (merged == 0 and chosen):
             batch.labels = self._labels_where(chosen, mode)
-            batch.actual = batch.actual[chosen]
-            batch.expected = None if batch.expected is None else batch.expected[chosen]
+            batch.actual = picked(batch.actual, chosen)
+            batch.expected = None if batch.expected is None else picked(batch.expected, chosen)
             batch.kept = Kept(np.flatnonzero(chosen), shape)
         return hides_nan
 

@@ -9,9 +9,10 @@ from pydantic import Field
 from orchestrator import plugins
 from orchestrator.comparators import energy
 from orchestrator.comparators.base import NUMBER_KINDS, Batch, Verdict
-from orchestrator.comparators.chunks import flat_chunks
-from orchestrator.comparators.elementwise.distance import difference
+from orchestrator.comparators.elementwise.distance import difference, is_wide_integer
 from orchestrator.comparators.rows import Similarity
+from orchestrator.comparators.sweep import Scratch, by_chunks
+from orchestrator.dtypes import Array
 from orchestrator.fields import Finite, Positive
 from orchestrator.results import Margin
 from orchestrator.wording import number_beside
@@ -34,18 +35,11 @@ class Snr(Similarity):
         self._energy = self._noise = Fraction(0)
         self._count = 0
 
-    def update(self, batch: Batch) -> None:
-        if (expected := self.accept(batch)) is None:
-            return
+    def add(self, batch: Batch, expected: Array) -> None:
         self._count += expected.size
-        for a, e in flat_chunks(batch.actual, expected):
-            with np.errstate(over="ignore"):
-                gap, shrunk = energy.as_real(difference(a, e)), 1
-            if np.isinf(gap).any():
-                gap, shrunk = energy.as_real(difference(a / 2, e / 2)), 4
-            signal = energy.as_real(e)
-            self._noise += shrunk * energy.dot(gap, gap)
-            self._energy += energy.dot(signal, signal)
+        for signal, noise in by_chunks(_energies, batch.actual, expected):
+            self._energy += signal
+            self._noise += noise
 
     def signal(self) -> Fraction:
         return self._energy
@@ -65,3 +59,18 @@ class Psnr(Snr):
 
     def signal(self) -> Fraction:
         return self._count * Fraction(self.options.peak) ** 2
+
+
+def _energies(scratch: Scratch, a: Array, e: Array) -> tuple[Fraction, Fraction]:
+    """Of the signal and of the noise."""
+    wide_a, wide_e = energy.real_pair(scratch, a, e)
+    signal = energy.dot(wide_e, wide_e)
+    if is_wide_integer(a) or is_wide_integer(e):
+        gap = difference(a, e).view(np.float64)
+    else:
+        gap = np.subtract(wide_a, wide_e, out=wide_a)
+    try:
+        return signal, energy.dot(gap, gap)
+    except energy.NotFinite:  # The difference of two finite values may overflow, and that of their halves can't.
+        half = difference(a / 2, e / 2).view(np.float64)
+        return signal, 4 * energy.dot(half, half)

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Mapping
 from fractions import Fraction
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from pydantic import Field
@@ -11,10 +11,12 @@ from pydantic import Field
 from orchestrator import dtypes
 from orchestrator.comparators import confidence
 from orchestrator.comparators.base import Batch, Share, Verdict
-from orchestrator.comparators.chunks import row_chunks, row_layout
+from orchestrator.comparators.chunks import row_layout
 from orchestrator.comparators.confusion import ConfusionCounts
 from orchestrator.comparators.rows import ClassScores, classified
+from orchestrator.comparators.scores import best_classes, best_of, score_of
 from orchestrator.comparators.selection import ClassOptions
+from orchestrator.comparators.sweep import Scratch, by_rows, row_counts
 from orchestrator.dtypes import Array
 from orchestrator.errors import DataError
 from orchestrator.explanations import MOST_SAMPLES, Explanation, Sample, SampleKind
@@ -35,6 +37,16 @@ class TopKOptions(ClassOptions):
     label_offset: int = Field(0, strict=True, ge=-(2**31), le=2**31, description="Added to the labels.")
     min_relative: Share | None = Field(None, description="The share of the reference's accuracy to reach.")
     confidence: float | None = Field(None, ge=0.5, lt=1, description="Judge a one-sided lower bound at this level.")
+
+
+class _Placing(NamedTuple):
+    """Where each row puts its label."""
+
+    hit: Array
+    answer: (
+        Array  # The label in a row that is right. In any other, the best class but that, which may only tie with it.
+    )
+    missed_by_a_tie: Array
 
 
 class TopK(ClassScores):
@@ -69,40 +81,48 @@ class TopK(ClassScores):
         self._note_whether_ids(batch.actual)
         self._has_labels, self._names = labels is not None, (labels is not None and batch.classes) or {}
         self._paired = labels is not None and batch.expected is not None
-        sides = [batch.actual] if batch.expected is None else [batch.actual, batch.expected]
-        hits = np.zeros((2, rows if batch.passages else 0))
-        for start, chunks in row_chunks(*sides):
-            scores, other = dtypes.widen(chunks[0]), dtypes.widen(chunks[-1])
-            wanted = other.argmax(axis=1) if labels is None else labels[start : start + len(scores)]
-            hit = self._hits(scores, wanted)
-            other_hit = self._hits(other, wanted) if self._paired else hit
-            if batch.passages:
-                hits[:, start : start + len(hit)] = hit, other_hit
-            answers = [_answers(scores, wanted, hit), *([_answers(other, wanted, other_hit)] if self._paired else [])]
-            if not batch.passages:
-                self._confusion.add(wanted, answers[0], answers[1] if self._paired else None)
-            kinds: dict[SampleKind, Array] = {
-                "lost": other_hit & ~hit,
-                "gained": hit & ~other_hit,
-                "wrong": ~hit & ~other_hit,
-            }
-            for kind, mask in kinds.items():
-                for i in np.flatnonzero(mask)[: max(MOST_SAMPLES[kind] - self._counts[kind], 0)].tolist():
-                    ids = [int(each[i]) for each in (wanted, *answers)]
-                    self._samples.append(classified(batch, start + i, kind, ids, self._name_of))
-                self._counts[kind] += int(mask.sum())
-            zeros = int((wanted < self.options.k).sum()) if self.options.ties == "first" else 0
-            tied = self._misses_by_a_tie(scores[~hit], wanted[~hit])
-            self._counts.update(rows=len(hit), correct=int(hit.sum()), zeros=zeros, tied=tied)
+        if labels is None:
+            assert batch.expected is not None
+            wanted, theirs = best_classes(batch.expected)[0], None
+        else:
+            wanted, theirs = labels, None if batch.expected is None else self._place(batch.expected, labels)
+        own = self._place(batch.actual, wanted)
+        hit, other_hit = own.hit, (theirs or own).hit
         if batch.passages:
-            self._by_text.append(batch.sums_by_sample(*hits, np.ones(rows)))
+            self._by_text.append(batch.sums_by_sample(hit, other_hit, np.ones(rows)))
+        else:
+            self._confusion.add(wanted, own.answer, theirs.answer if theirs else None)
+        kinds: dict[SampleKind, Array] = {
+            "lost": other_hit & ~hit,
+            "gained": hit & ~other_hit,
+            "wrong": ~hit & ~other_hit,
+        }
+        for kind, mask in kinds.items():
+            for i in np.flatnonzero(mask)[: max(MOST_SAMPLES[kind] - self._counts[kind], 0)].tolist():
+                ids = [int(wanted[i]), *(int(side.answer[i]) for side in (own, theirs) if side)]
+                self._samples.append(classified(batch, i, kind, ids, self._name_of))
+            self._counts[kind] += int(mask.sum())
+        zeros = int((wanted < self.options.k).sum()) if self.options.ties == "first" else 0
+        self._counts.update(rows=rows, correct=int(hit.sum()), zeros=zeros, tied=int(own.missed_by_a_tie.sum()))
+
+    def _place(self, scores: Array, labels: Array) -> _Placing:
+        return _Placing(*by_rows(self._place_chunk, scores, labels))
+
+    def _place_chunk(self, _: Scratch, scores: Array, column: Array) -> _Placing:
+        labels = column[:, 0]
+        best, own = best_of(scores)[0], score_of(scores, labels)[:, None]
+        higher, is_level = row_counts(scores > own), scores == own
+        is_level[np.arange(len(labels)), labels] = False
+        rivals: Array | int = 0
+        if is_level.any():
+            counts_against = np.arange(scores.shape[1]) < column if self.options.ties == "first" else True
+            rivals = row_counts(is_level & counts_against)
+            best = np.where(best == labels, is_level.argmax(axis=1), best)
+        hit = higher + rivals < self.options.k
+        return _Placing(hit, np.where(hit, labels, best), ~hit & (higher < self.options.k))
 
     def _name_of(self, index: int) -> str:
         return self._names.get(index - self.options.label_offset, str(index))
-
-    def _misses_by_a_tie(self, scores: Array, labels: Array) -> int:
-        higher = (scores > np.take_along_axis(scores, labels[:, None], axis=1)).sum(axis=1)
-        return int((higher < self.options.k).sum())
 
     def _note_whether_ids(self, actual: Array) -> None:
         """Narrower integers are likely to be quantised scores, and a lone 1 in each row is a score too."""
@@ -130,12 +150,6 @@ class TopK(ClassScores):
                 "`label_offset` shifts all labels, and `ignore` leaves one out"
             )
         return indices
-
-    def _hits(self, scores: Array, labels: Array) -> Array:
-        own = np.take_along_axis(scores, labels[:, None], axis=1)
-        index = np.arange(scores.shape[1])
-        rivals = index < labels[:, None] if self.options.ties == "first" else index != labels[:, None]
-        return np.asarray(((scores > own) | ((scores == own) & rivals)).sum(axis=1) < self.options.k)
 
     def verdict(self) -> Verdict:
         options, counts = self.options, self._counts
@@ -213,15 +227,6 @@ class TopK(ClassScores):
             )
             if needed:
                 verdict.metrics["samples_needed"] = needed
-
-
-def _answers(scores: Array, labels: Array, hit: Array) -> Array:
-    """The label in a row that is right. In any other, the best class but that, which may only tie with it."""
-    answers = np.where(hit, labels, scores.argmax(axis=1))
-    tied = np.flatnonzero(~hit & (answers == labels))
-    is_best = scores[tied] == scores[tied, labels[tied]][:, None]
-    answers[tied] = (is_best & (np.arange(scores.shape[1]) != labels[tied, None])).argmax(axis=1)
-    return answers
 
 
 def _ratio_bound(counts: tuple[int, int, int], scale: float, level: float) -> float:

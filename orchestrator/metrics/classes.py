@@ -8,6 +8,8 @@ import numpy as np
 from pydantic import Field
 
 from orchestrator import dtypes, plugins
+from orchestrator.comparators.chunks import flat_chunks
+from orchestrator.comparators.scores import best_classes
 from orchestrator.comparators.selection import ClassOptions
 from orchestrator.data.specs import Text
 from orchestrator.dtypes import Array
@@ -170,19 +172,20 @@ class ClassMetric(TaskMetric[Statistics]):
 
 def _best_class(scores: Array) -> Array:
     """Scores that all overflowed would otherwise read as class 0."""
-    if scores.dtype.kind == "f" and (is_infinite := np.isinf(scores)).any():
-        is_best = scores == scores.max(axis=-1, keepdims=True)
-        if ((is_best & is_infinite).sum(axis=-1) > 1).any():
+    best, highest = best_classes(scores)
+    if np.isinf(highest).any():
+        is_shared = (scores == highest.reshape(*scores.shape[:-1], 1)).sum(axis=-1) > 1
+        if (np.isinf(highest) & is_shared.reshape(-1)).any():
             raise DataError("several classes share an infinite best score, so none of them is the answer")
-    return np.asarray(scores.argmax(axis=-1))
+    return best.reshape(scores.shape[:-1])
 
 
 def _are_whole(values: Array) -> bool:
-    return bool((np.isfinite(values) & (np.rint(values) == values)).all())
+    return all((np.isfinite(chunk) & (np.rint(chunk) == chunk)).all() for (chunk,) in flat_chunks(values))
 
 
 def _are_binary(values: Array) -> bool:
-    return bool(((values == 0) | (values == 1)).all())
+    return all(((chunk == 0) | (chunk == 1)).all() for (chunk,) in flat_chunks(values))
 
 
 def _is_one_hot(values: Array) -> bool:

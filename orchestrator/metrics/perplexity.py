@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from orchestrator import dtypes
-from orchestrator.comparators.chunks import row_chunks, row_layout
-from orchestrator.comparators.rows import log_softmax
+from orchestrator.comparators.chunks import row_layout
+from orchestrator.comparators.scores import best_classes, score_of, shift, weigh
 from orchestrator.comparators.selection import ClassOptions
+from orchestrator.comparators.sweep import Scratch, by_rows
 from orchestrator.dtypes import Array
 from orchestrator.errors import DataError
 from orchestrator.explanations import Sample
@@ -46,7 +47,7 @@ class Perplexity(Summed):
             raise DataError(f"labels must be token ids: {error}") from None
 
     def stand_in(self, output: Any) -> Array:
-        return self.read_label(self._logits(output).argmax(axis=-1))
+        return self.read_label(best_classes(self._logits(output))[0])
 
     def _logits(self, output: Any) -> Array:
         logits = tensor(output)
@@ -63,11 +64,7 @@ class Perplexity(Summed):
         if len(outside := label[(label < 0) | (label >= self._vocabulary)]):
             advice = "`ignore` leaves a label out" if outside[0] < 0 else "use the model's own `tokenizer`"
             raise DataError(f"label {outside[0]} is beyond the model's vocabulary of {self._vocabulary:,}; {advice}")
-        nats = 0.0
-        with np.errstate(all="ignore"):
-            for start, (scores,) in row_chunks(logits):
-                nats -= np.take_along_axis(log_softmax(scores), label[start : start + len(scores), None], 1).sum()
-        return Surprise(float(nats), rows)
+        return Surprise(float(by_rows(_nats, logits, label)[0].sum()) if rows else 0.0, rows)
 
     def statistics(self, answer: Surprise, label: Array) -> Numbers:
         return answer
@@ -96,3 +93,8 @@ class Perplexity(Summed):
 
     def worthless(self) -> float:
         return float(self._vocabulary)
+
+
+def _nats(scratch: Scratch, scores: Array, labels: Array) -> tuple[Array]:
+    _, shifted = shift(scratch, scores)
+    return (np.log(weigh(scratch, shifted)[1]) - score_of(shifted, labels[:, 0]),)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from orchestrator import dtypes
+from orchestrator.comparators.chunks import picked
 from orchestrator.comparators.region import index_per_axis
 from orchestrator.dtypes import Array
 from orchestrator.errors import DataError
@@ -152,7 +153,7 @@ def _where(value: Any, keep: Array, subject: str) -> Any:
             f"the shape of {subject}, {shape_text(keep.shape)}, doesn't start that of the output, "
             f"{shape_text(shape)}; `axis` says where the classes lie"
         )
-    return value.reshape(shape)[keep.reshape(wanted)]
+    return picked(value.reshape(shape), keep.reshape(wanted))
 
 
 def squeezed(shape: tuple[int, ...]) -> tuple[int, ...]:

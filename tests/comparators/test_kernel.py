@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from orchestrator import compare, dtypes
-from orchestrator.comparators.elementwise import kernel, scan
+from orchestrator.comparators.elementwise import compiled, kernel, scan
 
 SHAPE = 37, 2311
 CHECKS = [
@@ -21,11 +21,11 @@ CHECKS = [
 def by_both_paths(monkeypatch, a, e, check):
     calls, real = [], kernel.summarise_blocks
     monkeypatch.setattr(kernel, "summarise_blocks", lambda *args: calls.append(1) or real(*args))
-    compiled = compare(a, e, **check)
+    by_kernel = compare(a, e, **check)
     assert calls
     with monkeypatch.context() as patch:
         patch.setattr(scan, "_kernel_applies", lambda *_: False)
-        return compiled.model_dump_json(), compare(a, e, **check).model_dump_json()
+        return by_kernel.model_dump_json(), compare(a, e, **check).model_dump_json()
 
 
 @pytest.mark.parametrize("check", CHECKS, ids=lambda check: check["mode"])
@@ -41,15 +41,71 @@ def test_paths_agree(monkeypatch, name, check):
         a[5, :4], other[5, :4] = [np.nan, np.inf, np.inf, np.nan], [np.nan, np.inf, -np.inf, 1]
         pairs.append((a, other))
     for a, other in pairs:
-        compiled, plain = by_both_paths(monkeypatch, a, other, check)
-        assert compiled == plain
+        by_kernel, plain = by_both_paths(monkeypatch, a, other, check)
+        assert by_kernel == plain
+
+
+def any_bits(name, seed):
+    dtype = dtypes.parse(name)
+    return np.random.default_rng(seed).integers(0, 256, 70_000 * dtype.itemsize, np.uint8).view(dtype)
+
+
+def few_steps_from(values):
+    codes = values.view(f"u{values.itemsize}")
+    return (codes + np.random.default_rng(0).integers(0, 4, len(codes)).astype(codes.dtype)).view(values.dtype)
+
+
+@pytest.mark.parametrize(
+    ("name", "check"),
+    [
+        *((name, {"mode": "ulp", "max_ulp": 2}) for name in ("float16", "bfloat16", "float32", "int64", "uint8")),
+        ("float64", {"mode": "ulp", "max_ulp": 2**63 + 2**11, "nonfinite": "match_all"}),
+        ("uint64", {"mode": "tolerance", "atol": 2.5}),
+        ("int64", {"mode": "tolerance", "atol": 2.0**64}),
+        ("int64", {"mode": "tolerance", "atol": 2.0**62, "rtol": 0.5}),
+        ("float16", {"mode": "tolerance", "rtol": 1e-3}),
+    ],
+    ids=str,
+)
+def test_paths_agree_on_any_bits(monkeypatch, name, check):
+    e = any_bits(name, 0)
+    far = any_bits(name, 1)
+    if name == "float64":  # Or their difference overflows, which is left to numpy.
+        e, far = (np.clip(each, -1e300, 1e300) for each in (e, far))
+    for a in (e.copy(), few_steps_from(e), far):
+        by_kernel, plain = by_both_paths(monkeypatch, a, e, check)
+        assert by_kernel == plain
+
+
+def test_paths_agree_on_steps_from_a_wider_reference(monkeypatch):
+    e = np.random.default_rng(0).normal(0, 3, SHAPE)
+    e[3, 4] = 1e300
+    check = {"mode": "ulp", "max_ulp": 2, "check_dtype": False}
+    by_kernel, plain = by_both_paths(monkeypatch, few_steps_from(e.ravel().clip(max=9).astype("f4")), e.ravel(), check)
+    assert by_kernel == plain
+
+
+def test_one_step_among_large_integers_is_seen(monkeypatch):
+    e = np.full(SHAPE, 2**62 + 1)
+    a = e.copy()
+    a[-1, -1] += 1
+    by_kernel, plain = by_both_paths(monkeypatch, a, e, {"mode": "exact"})
+    assert by_kernel == plain
+    assert '"mismatches":1,"max_abs_error":1' in by_kernel
+
+
+def test_float16_on_a_processor_with_no_instruction_for_it(monkeypatch):
+    monkeypatch.delitem(compiled._READERS, "float16", raising=False)
+    e = any_bits("float16", 0)
+    by_kernel, plain = by_both_paths(monkeypatch, few_steps_from(e), e, {"mode": "tolerance", "rtol": 1e-3})
+    assert by_kernel == plain
 
 
 def test_a_difference_that_overflows_is_left_to_numpy(monkeypatch):
     e = np.full(SHAPE, 1e308)
-    compiled, plain = by_both_paths(monkeypatch, -e, e, {"mode": "tolerance", "rtol": 1.9})
-    assert compiled == plain
-    assert '"passed":false' in compiled
+    by_kernel, plain = by_both_paths(monkeypatch, -e, e, {"mode": "tolerance", "rtol": 1.9})
+    assert by_kernel == plain
+    assert '"passed":false' in by_kernel
 
 
 def test_temporaries_stay_small_when_everything_mismatches():

@@ -1,9 +1,11 @@
-"""|a − e| for any two dtypes, without overflow and without losing digits."""
+"""How far apart two values of any dtypes are, without overflow and without losing digits."""
+
+import functools
 
 import numpy as np
 
 from orchestrator import dtypes
-from orchestrator.dtypes import Array
+from orchestrator.dtypes import Array, DType
 
 
 def is_wide_integer(array: Array) -> bool:
@@ -49,3 +51,27 @@ def have_exact_distance(a: Array, e: Array) -> bool:
     return (is_wide_integer(a) or is_wide_integer(e)) and (
         not dtypes.is_narrow(a.dtype) and not dtypes.is_narrow(e.dtype) and np.result_type(a, e).kind in "iu"
     )
+
+
+def steps_between(a: Array, e: Array) -> Array:
+    """How many representable values apart, in the actual dtype, to which a wider expected value is rounded."""
+    return integer_distance(_ordinal(a), _ordinal(e.astype(a.dtype, copy=False)))
+
+
+def _ordinal(values: Array) -> Array:
+    """Each value's place among those of its dtype, with both zeros at one place."""
+    if dtypes.kind_of(values.dtype) == "int":
+        return dtypes.widen(values)
+    if values.itemsize == 1:
+        return np.searchsorted(_all_values(values.dtype), values.astype(np.float64))
+    bits = np.ascontiguousarray(values).view(f"i{values.itemsize}").astype(np.int64)
+    magnitude = bits & (2 ** (8 * values.itemsize - 1) - 1)
+    ordinal: Array = np.where(bits < 0, -magnitude, magnitude)
+    return ordinal
+
+
+@functools.cache
+def _all_values(dtype: DType) -> Array:
+    """One-byte floats differ in where their sign, zero and NaN are, so they are simply listed."""
+    codes = np.arange(2 ** dtypes.NARROW_BITS.get(dtypes.name_of(dtype), 8), dtype=np.uint8)
+    return np.unique(codes.view(dtype).astype(np.float64))

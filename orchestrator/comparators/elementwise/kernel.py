@@ -1,141 +1,112 @@
 """The compiled twin of `scan.tally_of(rule.measure(…))`: one fused, vectorised pass at the speed of memory."""
 
-import contextlib
 import functools
 import hashlib
-import marshal
-import os
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+import inspect
 from typing import Any
 
-import numba
 import numpy as np
-from numba.extending import intrinsic, register_jitable
 
 from orchestrator import dtypes
 from orchestrator.comparators.chunks import flat_slice
-from orchestrator.comparators.elementwise.rule import TINY, Formula, Rule
-from orchestrator.dtypes import Array, DType
+from orchestrator.comparators.elementwise import compiled
+from orchestrator.comparators.elementwise.compiled import bits_of, float_of, rounded_up
+from orchestrator.comparators.elementwise.distance import have_exact_distance
+from orchestrator.comparators.elementwise.rule import TINY, Formula, Rule, within_sum
+from orchestrator.comparators.sweep import Scratch, share_out
+from orchestrator.dtypes import Array
 
 _COLUMNS = 6
-_BLOCKS_PER_CALL = 64
-_MOST_THREADS = 4  # A few threads saturate the memory bus.
+_VALUES_PER_CALL = 1 << 19
 _INFINITY_BITS = int(np.float64(np.inf).view(np.int64))
 
 
-def _bit_cast(source: Any, target: Any) -> Any:
-    def typed(_context: Any, _value: Any) -> Any:
-        return target(source), lambda context, builder, _, args: builder.bitcast(
-            args[0], context.get_value_type(target)
-        )
-
-    return intrinsic(typed)
-
-
-# Non-negative floats order as their bits do, with NaN above all. An integer maximum vectorises; a float one doesn't.
-_bits = _bit_cast(numba.float64, numba.int64)
-_float = _bit_cast(numba.int64, numba.float64)
-
-
-def _compile(function: Callable[..., None]) -> Any:
-    compiled = numba.njit(nogil=True, error_model="numpy")(function)
-    with contextlib.suppress(RuntimeError):  # There may be nowhere to write.
-        compiled.enable_caching()
-    return compiled
-
-
 @functools.cache
-def _kernel_for(formula: Formula) -> Any:
-    register_jitable(error_model="numpy", inline="always")(formula)
-    # numba's cache watches this file only, and the closure: this ties it to the formula's code too.
-    fingerprint = hashlib.sha256(marshal.dumps((formula.__code__.co_code, formula.__code__.co_consts), 2)).digest()[0:7]
-    version = int.from_bytes(fingerprint)
+def _kernel_for(formula: Formula, read_a: Any, read_e: Any, steps_of: Any, has_one_bound: bool) -> Any:
+    """With `has_one_bound`, a block's figures all follow from its steps, and no value needs the formula."""
+    compiled.inlined(formula)
+    # numba's cache watches this file only, and the closure: this ties it to the code that is inlined too.
+    version = int.from_bytes(
+        hashlib.sha256((inspect.getsource(formula) + inspect.getsource(compiled)).encode()).digest()[:7]
+    )
+    counts_steps, are_integers = steps_of is not compiled.no_steps, steps_of is compiled.integer_steps
 
-    def kernel(
-        actual: Array, expected: Array, block: int, constants: Any, match_inf: bool, match_nan: bool, out: Array
-    ) -> None:
+    def kernel(sides: Any, block: int, limits: Any, policy: Any, out: Array, farthest: Array) -> None:
         _ = version
-        for row in range(len(out)):
-            a, e = actual[row * block : (row + 1) * block], expected[row * block : (row + 1) * block]
+        (constants, steps_allowed, mask), (match_inf, match_nan) = limits, policy
+
+        def summarise(row: int, with_care: bool) -> bool:
+            part = slice(row * block, (row + 1) * block)
+            a, e, codes_a, codes_e = sides[0][part], sides[1][part], sides[2][part], sides[3][part]
             count = unmatched = largest = score = excess = mismatch_error = 0
+            most_steps = np.uint64(0)
             for i in range(len(a)):
-                x, y = np.float64(a[i]), np.float64(e[i])
-                d = abs(x - y)
-                error, bound = formula(d, abs(x), abs(y), constants)
-                count += error > bound
-                largest = max(largest, _bits(d))
-                score = max(score, _bits(error / (bound if bound > TINY else TINY)))
-                excess = max(excess, _bits(error - bound))
-                mismatch_error = max(mismatch_error, _bits(error) if error > bound else 0)
-            if largest >= _INFINITY_BITS:  # Rare, so NaN and infinity get a loop of their own.
-                count = largest = score = excess = mismatch_error = 0
-                for i in range(len(a)):
-                    x, y = np.float64(a[i]), np.float64(e[i])
+                x, y, steps = read_a(a[i]), read_e(e[i]), steps_of(codes_a[i], codes_e[i], mask)
+                if with_care:
                     finite = (abs(x) < np.inf) & (abs(y) < np.inf)
                     unmatched += not (finite | (match_inf & (x == y)) | (match_nan & (x != x) & (y != y)))
-                    x, y = (x, y) if finite else (np.float64(0), np.float64(0))
-                    d = abs(x - y)
-                    error, bound = formula(d, abs(x), abs(y), constants)
-                    count += error > bound
-                    largest = max(largest, _bits(d))
-                    score = max(score, _bits(error / (bound if bound > TINY else TINY)))
-                    excess = max(excess, _bits(error - bound))
-                    mismatch_error = max(mismatch_error, _bits(error) if error > bound else 0)
-            out[row, 0], out[row, 1], out[row, 2] = count + unmatched, unmatched, _float(largest)
-            out[row, 3], out[row, 4], out[row, 5] = _float(score), _float(excess), _float(mismatch_error)
+                    x, y, steps = (x, y, steps) if finite else (np.float64(0), np.float64(0), np.uint64(0))
+                d, most_steps = abs(x - y), max(most_steps, steps)
+                largest = 0 if are_integers else max(largest, bits_of(d))
+                if has_one_bound:
+                    count += steps > steps_allowed
+                    continue
+                error, bound = formula(rounded_up(steps) if counts_steps else d, abs(x), abs(y), constants)
+                count += error > bound
+                score = max(score, bits_of(error / (bound if bound > TINY else TINY)))
+                excess = max(excess, bits_of(error - bound))
+                mismatch_error = max(mismatch_error, bits_of(error) if error > bound else 0)
+            if has_one_bound:
+                error, bound = rounded_up(most_steps), constants[0]
+                score, excess = bits_of(error / max(bound, TINY)), max(bits_of(error - bound), 0)
+                mismatch_error = bits_of(error) if count else 0
+            out[row, 0], out[row, 1], farthest[row] = count + unmatched, unmatched, most_steps
+            out[row, 2] = rounded_up(most_steps) if are_integers else float_of(largest)
+            out[row, 3], out[row, 4], out[row, 5] = float_of(score), float_of(excess), float_of(mismatch_error)
+            return largest < _INFINITY_BITS
 
-    return _compile(kernel)
+        for row in range(len(out)):
+            if not summarise(row, False):  # Rare, so NaN and infinity get a pass of their own.
+                summarise(row, True)
 
-
-@_compile
-def _look_up(codes: Array, table: Array, out: Array) -> None:
-    for i in range(len(codes)):
-        out[i] = table[codes[i]]
-
-
-@functools.cache
-def _value_table(dtype: DType) -> Array:
-    with np.errstate(all="ignore"):
-        return np.arange(256**dtype.itemsize).astype(f"u{dtype.itemsize}").view(dtype).astype(np.float32)
-
-
-def _needs_table(array: Array) -> bool:
-    return array.dtype == np.float16 or dtypes.is_narrow(array.dtype)
+    return compiled.compiled(kernel)
 
 
-def _readable(chunk: Array, scratch: Array) -> Array:
-    """As the one kind of array that the kernel is compiled for: contiguous, read-only, of a type numba knows."""
-    if not (chunk.flags.c_contiguous and chunk.flags.aligned):
-        chunk = chunk.copy()
-    if _needs_table(chunk):
-        _look_up(chunk.view(f"u{chunk.itemsize}"), _value_table(chunk.dtype), scratch)
-        chunk = scratch[: len(chunk)]
-    chunk = chunk.view()
-    chunk.flags.writeable = False
-    return chunk
+def summarise_blocks(rule: Rule, actual: Array, expected: Array, block: int) -> tuple[Array, int]:
+    """A row per block: mismatches, unmatched, and the maxima of d, score, excess and a mismatch's error.
 
-
-def summarise_blocks(rule: Rule, actual: Array, expected: Array, block: int) -> Array:
-    """A row per block: mismatches, unmatched, and the maxima of d, score, excess and a mismatch's error."""
-    kernel = _kernel_for(rule.formula)
+    With the most steps between two values, which is exact for `ulp` and 64-bit integers.
+    """
+    has_one_bound = rule.formula is within_sum and not rule.relative
+    steps_of, counted_in = _way_to_count(rule, actual, expected, has_one_bound)
+    readers = compiled.reader_for(actual.dtype), compiled.reader_for(expected.dtype)
+    kernel = _kernel_for(rule.formula, *readers, steps_of, has_one_bound and counted_in is not None)
     out = np.zeros((-(-actual.size // block), _COLUMNS))
+    farthest = np.zeros(len(out), np.uint64)
+    steps_allowed, mask = np.uint64(int(min(rule.absolute, 2**64 - 1))), 2 ** (8 * actual.itemsize - 1) - 1
+    limits = tuple(map(float, rule.constants)), steps_allowed, mask
     policy = rule.nonfinite != "reject", rule.nonfinite == "match_all"
-    constants = tuple(map(float, rule.constants))
-    firsts = iter(range(0, len(out), _BLOCKS_PER_CALL))  # Shared: a thread that is held up takes fewer.
 
-    def work() -> None:
-        scratch = [np.empty(_BLOCKS_PER_CALL * block * _needs_table(side), np.float32) for side in (actual, expected)]
-        for first in firsts:
-            start, stop = first * block, (first + _BLOCKS_PER_CALL) * block
-            a = _readable(flat_slice(actual, start, stop), scratch[0])
-            e = _readable(flat_slice(expected, start, stop), scratch[1])
-            kernel(a, e, block, constants, *policy, out[first : first + _BLOCKS_PER_CALL])
+    def work(scratch: Scratch, start: int) -> None:
+        a, e = (flat_slice(side, start, start + _VALUES_PER_CALL) for side in (actual, expected))
+        values = compiled.readable(a, scratch, "actual"), compiled.readable(e, scratch, "expected")
+        codes = values if counted_in is None else (_codes(a, counted_in), _codes(e, counted_in))
+        rows = slice(start // block, (start + _VALUES_PER_CALL) // block)
+        kernel((*values, *codes), block, limits, policy, out[rows], farthest[rows])
 
-    helpers = min(os.cpu_count() or 1, _MOST_THREADS, len(out) // _BLOCKS_PER_CALL) - 1
-    with ThreadPoolExecutor(max(helpers, 1)) as pool:
-        running = [pool.submit(work) for _ in range(helpers)]
-        work()
-        for helper in running:
-            helper.result()
-    return out
+    share_out(work, range(0, actual.size, _VALUES_PER_CALL), actual.size)
+    return out, int(farthest.max())
+
+
+def _way_to_count(rule: Rule, actual: Array, expected: Array, has_one_bound: bool) -> tuple[Any, Any]:
+    """The function that counts the steps between two values, and the dtype in which it does."""
+    if rule.distance and dtypes.kind_of(actual.dtype) == "float":
+        return compiled.float_steps, actual.dtype
+    are_integers = actual.dtype.kind in "iu" and expected.dtype.kind in "iu"
+    if have_exact_distance(actual, expected) or (are_integers and has_one_bound):
+        return compiled.integer_steps, np.result_type(actual, expected)
+    return compiled.no_steps, None
+
+
+def _codes(chunk: Array, dtype: Any) -> Array:
+    return compiled.viewed(chunk.astype(dtype, copy=False), dtype if dtype.kind in "iu" else f"i{dtype.itemsize}")

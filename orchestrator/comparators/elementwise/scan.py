@@ -8,7 +8,7 @@ import numpy as np
 
 from orchestrator import dtypes
 from orchestrator.comparators.chunks import flat_slice, row_layout
-from orchestrator.comparators.elementwise.distance import is_wide_integer
+from orchestrator.comparators.elementwise.distance import have_exact_distance, is_wide_integer, steps_between
 from orchestrator.comparators.elementwise.rule import Measured, Rule, measure
 from orchestrator.dtypes import Array
 
@@ -100,29 +100,35 @@ def _measure_block(rule: Rule, actual: Array, expected: Array, block: int) -> Me
     return measure(rule, flat_slice(actual, start, stop), flat_slice(expected, start, stop))
 
 
-def _kernel_applies(rule: Rule, *sides: Array) -> bool:
+def _kernel_applies(rule: Rule, actual: Array, expected: Array) -> bool:
     global _elements_seen
-    if rule.distance is not None or any(_is_awkward(side) for side in sides):
+    if not _kernel_can(rule, actual, expected):
         return False
-    _elements_seen += sides[0].size if sides[0].size >= _LARGE else 0
+    _elements_seen += actual.size if actual.size >= _LARGE else 0
     return _elements_seen >= KERNEL_PAYS_AFTER or _KERNEL_MODULE in sys.modules
 
 
-def _is_awkward(side: Array) -> bool:
-    return is_wide_integer(side) or side.dtype.itemsize > 8 or dtypes.kind_of(side.dtype) in ("complex", "str")
+def _kernel_can(rule: Rule, a: Array, e: Array) -> bool:
+    if {dtypes.kind_of(a.dtype), dtypes.kind_of(e.dtype)} & {"complex", "str"}:
+        return False
+    if rule.distance is not None:
+        return rule.distance is steps_between and not (dtypes.is_narrow(a.dtype) and a.itemsize == 1)
+    return have_exact_distance(a, e) or not (is_wide_integer(a) or is_wide_integer(e))
 
 
 def _scan_with_kernel(result: Scan) -> range:
     """Returns the blocks that are left to numpy."""
     from orchestrator.comparators.elementwise.kernel import summarise_blocks
 
-    blocks = summarise_blocks(result.rule, result.actual, result.expected, BLOCK)
+    blocks, steps = summarise_blocks(result.rule, result.actual, result.expected, BLOCK)
     mismatches, unmatched, largest, score, excess, mismatch_error = blocks.T
     if np.isinf(largest).any():  # Finite values whose difference overflows.
         return range(len(blocks))
-    peak = largest.max().item()
+    peak = steps if have_exact_distance(result.actual, result.expected) else largest.max().item()
     maxima = (column.max().item() for column in (score, excess, mismatch_error))
-    result.tally = Tally(int(mismatches.sum()), int(unmatched.sum()), peak, peak, *maxima)
+    result.tally = Tally(
+        int(mismatches.sum()), int(unmatched.sum()), peak, steps if result.rule.distance else peak, *maxima
+    )
     failing = np.flatnonzero(mismatches)
     result.failing, result.scores = failing.tolist(), np.where(unmatched > 0, np.inf, score)[failing].tolist()
     return range(0)
