@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from orchestrator import dtypes
-from orchestrator.comparators.base import Artefacts, Batch, Comparator, NanFound, Passages, Verdict
+from orchestrator.comparators.base import Artefacts, Batch, Comparator, Passages, Verdict
 from orchestrator.comparators.chunks import flat_chunks, row_layout
 from orchestrator.comparators.patterns import transposition
 from orchestrator.comparators.running_check import RunningCheck
@@ -123,8 +123,10 @@ class OutputCheck(RunningCheck):
             return
         try:
             mode.update(batch)
-        except NanFound as error:
-            self.fail(_nan_in(batch) or str(error))
+        except DataError:  # NanFound is one, and NaN outranks any other.
+            if not (mode.finds_nan and (nan := _nan_in(batch))):
+                raise
+            self.fail(nan)
 
     def _select(self, actual: Array, expected: Array | None, samples: Samples) -> Batch:
         mode, batch = self._comparator, self._whole_batch(actual, expected, samples)
