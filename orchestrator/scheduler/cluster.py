@@ -102,7 +102,7 @@ class ClusterLane:
         self._aborted = threading.Event()
         self._case = ""
 
-    def run(self, task: Task) -> Findings:
+    def run(self, task: Task, ahead: Sequence[Task] = ()) -> Findings:
         cluster, self._case, trouble = self._cluster, task.id, ""
         if task.devices != ["cpu"] and cluster.workers and not cluster.placements(task):
             wanted = " ".join(f"{device}=1" for device in task.devices if device != "cpu")

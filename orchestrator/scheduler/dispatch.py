@@ -1,8 +1,10 @@
 """Runs tasks on lanes until they are done or the run is stopped."""
 
 import dataclasses
+import itertools
 import math
 import threading
+from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from typing import Protocol
 
@@ -15,11 +17,13 @@ from orchestrator.scheduler.revisions import Revisions
 from orchestrator.scheduler.slot import Slot
 
 _TICK = 0.1
+# Handing a quick task over costs as much as doing it, so a lane that meets many sends some ahead.
+_QUICK_SECONDS, _MOST_AHEAD = 0.02, 128
 Activity = tuple[str, str, int, int]  # A case's id, its stage, and how many samples are done of how many.
 
 
 class Lane(Protocol):
-    def run(self, task: Task) -> Findings: ...
+    def run(self, task: Task, ahead: Sequence[Task] = ()) -> Findings: ...
     def progress(self) -> tuple[str, int, int]: ...
     def abort(self) -> None: ...
     def close(self) -> None: ...
@@ -59,6 +63,13 @@ def local_pool(
     return Pool([Slot(first if i == 0 else None, count) for i in range(count)], slot_counts(slots))
 
 
+def _close_all_but(lane: Lane, pool: Pool) -> None:
+    """The others are idle, but what they started may not be."""
+    for other in pool.lanes:
+        if other is not lane:
+            other.close()
+
+
 def dispatch(
     tasks: Sequence[Task],
     pool: Pool,
@@ -75,20 +86,24 @@ def dispatch(
     finished: list[int] = []
 
     def drive(number: int, lane: Lane) -> None:
+        quick_in_a_row = 0
         try:
-            while not stop.is_set() and (index := queue.take(number)) is not None:
-                current[number] = tasks[index].id
-                for other in (
-                    pool.lanes if tasks[index].alone else ()
-                ):  # They are idle, but what they started may not be.
-                    if other is not lane:
-                        other.close()
-                revisions.settle(tasks[index], lane.run)
-                findings = lane.run(tasks[index])
-                del current[number]
-                with reporting:
-                    on_findings(index, findings)
-                queue.finish(index)
+            while not stop.is_set() and (first := queue.take(number)) is not None:
+                taken = [first, *queue.take_followers(number, first, min(quick_in_a_row // 8, _MOST_AHEAD))]
+                ahead = deque(tasks[index] for index in taken)
+                current[number] = ahead[0].id
+                if ahead[0].alone:
+                    _close_all_but(lane, pool)
+                for task in ahead:
+                    revisions.settle(task, lane.run)
+                for index in itertools.takewhile(lambda _: not stop.is_set(), taken):
+                    current[number] = tasks[index].id
+                    findings = lane.run(ahead.popleft(), ahead)
+                    del current[number]
+                    quick_in_a_row = quick_in_a_row + 1 if findings.seconds < _QUICK_SECONDS else 0
+                    with reporting:
+                        on_findings(index, findings)
+                queue.finish(*taken)
         except BaseException as error:
             errors.append(error)
             stop.set()

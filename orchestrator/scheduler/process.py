@@ -13,6 +13,7 @@ from collections.abc import Mapping
 from orchestrator.telemetry import NO_TELEMETRY
 
 BOARD_BYTES = 4096
+END_OF_LOG = b"\0\x1eend of a task\x1e\0"
 _QUIET = {"HF_HUB_DISABLE_PROGRESS_BARS": "1", "PYTHONUNBUFFERED": "1", "PYTHONIOENCODING": "utf-8:backslashreplace"}
 _GRACE_SECONDS = 5
 

@@ -1,16 +1,18 @@
 """Which task a lane gets next. A lane is a thread that feeds one worker."""
 
+import math
 import threading
 import time
 from collections import Counter, deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
-from orchestrator.execution.task import Task
+from orchestrator.execution.task import EXAMINE, Task
 
 # An idle lane joins another's model only if that is likely to repay loading it again.
 _JOIN_AFTER_SECONDS = 0.5
 _JOIN_AT_ONCE_FROM = 64
+_SHARES_OF_A_LANE = 4
 
 
 @dataclass(eq=False)
@@ -23,7 +25,7 @@ class _Group:
 
 class TaskQueue:
     def __init__(self, tasks: Sequence[Task], lanes: int, slots_of: Callable[[str], float]) -> None:
-        self._tasks, self._slots_of = tasks, slots_of
+        self._tasks, self._lanes, self._slots_of = tasks, lanes, slots_of
         self._changed = threading.Condition()
         self._in_use: Counter[str] = Counter()
         self._running = 0
@@ -53,18 +55,41 @@ class TaskQueue:
             while not self._closed and (self._left or self._in_turn):
                 index = self._pick(lane, time.monotonic() - idle_since)
                 if index is not None:
-                    self._running += 1
-                    for device in self._tasks[index].devices:
-                        self._in_use[device] += 1
+                    self._start(index)
                     return index
                 self._changed.wait(_JOIN_AFTER_SECONDS / 4)
             return None
 
-    def finish(self, index: int) -> None:
+    def take_followers(self, lane: int, first: int, most: int) -> list[int]:
+        """Tasks that may queue up in a worker behind the one that the lane has just taken.
+
+        They are a small share of those that wait, lest they turn out slow and the other lanes run dry.
+        """
+        taken: list[int] = []
+        if most and self._may_queue_up(first):
+            with self._changed:
+                waiting = self._held[lane].waiting if self._lanes > 1 else self._in_turn
+                most = min(most, len(waiting) // (_SHARES_OF_A_LANE * self._lanes))
+                while len(taken) < most and self._may_queue_up(waiting[0]):
+                    taken.append(waiting.popleft())
+                    self._start(taken[-1])
+                self._left -= len(taken) if self._lanes > 1 else 0
+        return taken
+
+    def _may_queue_up(self, index: int) -> bool:
+        task = self._tasks[index]
+        is_plain = task.handler == EXAMINE and not (task.alone or task.retries or task.memory)
+        return is_plain and all(self._slots_of(device) == math.inf for device in task.devices)
+
+    def _start(self, index: int) -> None:
+        self._running += 1
+        for device in self._tasks[index].devices:
+            self._in_use[device] += 1
+
+    def finish(self, *indices: int) -> None:
         with self._changed:
-            self._running -= 1
-            for device in self._tasks[index].devices:
-                self._in_use[device] -= 1
+            self._running -= len(indices)
+            self._in_use.subtract(device for index in indices for device in self._tasks[index].devices)
             self._changed.notify_all()
 
     def close(self) -> None:

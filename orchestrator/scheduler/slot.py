@@ -2,12 +2,11 @@
 
 import contextlib
 import os
-import select
 import shutil
 import signal
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from orchestrator import verdict
@@ -16,6 +15,7 @@ from orchestrator.execution.board import Board, Clock, Progress
 from orchestrator.execution.task import Task
 from orchestrator.findings import INTERRUPTED, Fault, Findings
 from orchestrator.notices import Code, Notice
+from orchestrator.scheduler.exchange import Exchange
 from orchestrator.scheduler.log import Log
 from orchestrator.scheduler.process import WorkerProcess
 from orchestrator.wording import how_it_ended, innermost_frames, mebibytes
@@ -44,20 +44,26 @@ class _Clocks:
         return limit if limit is not None and self._spent[key] > limit else None
 
 
+class _Worker:
+    def __init__(self, process: WorkerProcess) -> None:
+        self.process, self.board, self.exchange = process, Board(process.board_file.fileno()), Exchange(process)
+
+
 class Slot:
     def __init__(
         self, worker: WorkerProcess | None = None, share: int = 1, environment: Mapping[str, str] | None = None
     ) -> None:
         """`share` is how many slots the machine has."""
-        self._worker, self._share, self._environment = worker, share, environment
-        self._board: Board | None = None
+        self._worker = _Worker(worker) if worker else None
+        self._share, self._environment = share, environment
         self._aborted, self._closing = threading.Event(), threading.Lock()
         self._is_fresh = True
         self._checked_for_leaks = time.monotonic()
 
-    def run(self, task: Task) -> Findings:
+    def run(self, task: Task, ahead: Sequence[Task] = ()) -> Findings:
+        """The worker may go on to those `ahead` at once. They must be the next that are run, in that order."""
         log = Log()
-        findings = self._attempt_twice(task, log, fresh=task.alone)
+        findings = self._attempt_twice(task, log, ahead, fresh=task.alone)
         for attempt in range(2, task.retries + 2):
             if not verdict.deserves_retry(findings):
                 break
@@ -73,10 +79,10 @@ class Slot:
             log.save(Path(task.artefacts))
         return findings
 
-    def _attempt_twice(self, task: Task, log: Log, *, fresh: bool) -> Findings:
+    def _attempt_twice(self, task: Task, log: Log, ahead: Sequence[Task] = (), *, fresh: bool) -> Findings:
         """An earlier case may have corrupted the heap or filled the memory, so these faults must repeat to count."""
         had_company = not (fresh or self._is_fresh)
-        first = self._attempt(task, log, fresh=fresh)
+        first = self._attempt(task, log, ahead, fresh=fresh)
         if first.needs_fresh_worker:
             return self._attempt_twice(task, log, fresh=True)
         if first.fault is None or first.fault.reason not in ("crash", "memory"):
@@ -91,17 +97,19 @@ class Slot:
             second.flaky = not had_company
         return second
 
-    def _attempt(self, task: Task, log: Log, *, fresh: bool) -> Findings:
+    def _attempt(self, task: Task, log: Log, ahead: Sequence[Task] = (), *, fresh: bool) -> Findings:
         if (fresh and not self._is_fresh) or self._has_leaked():
             self.close()
         if fresh and task.artefacts:
             shutil.rmtree(task.artefacts, ignore_errors=True)
-        worker = self._worker = self._worker or WorkerProcess(self._environment)
-        board = self._board = self._board or Board(worker.board_file.fileno())
-        board.write("starting a worker", Clock.START)
+        worker = self._worker = self._worker or _Worker(WorkerProcess(self._environment))
+        if not worker.exchange.sent:
+            worker.board.write("starting a worker", Clock.START)
+            worker.exchange.send([task, *ahead])
+        assert worker.exchange.sent[0] is task
         self._is_fresh, started = False, time.monotonic()
         try:
-            findings = Findings.model_validate_json(self._exchange(worker, board, task, log))
+            findings = Findings.model_validate_json(self._await_reply(worker, task, log))
         except _FaultError as error:
             self.close()
             return Findings(fault=error.fault, seconds=time.monotonic() - started)
@@ -112,91 +120,69 @@ class Slot:
             self.close()  # A device's context may stay broken.
         return findings
 
-    def _exchange(self, worker: WorkerProcess, board: Board, task: Task, log: Log) -> bytes:
-        unsent, reply = memoryview(task.to_json() + b"\n"), bytearray()
-        poll = select.poll()
-        for fd in (worker.replies, worker.log):
-            poll.register(fd, select.POLLIN)
+    def _await_reply(self, worker: _Worker, task: Task, log: Log) -> bytes:
         clocks, last_tick = None, time.monotonic()
-        while not reply.endswith(b"\n"):
-            if self._aborted.is_set():
-                raise _FaultError(*INTERRUPTED)
-            if unsent:
-                with contextlib.suppress(BlockingIOError, BrokenPipeError):
-                    unsent = unsent[os.write(worker.tasks, unsent) :]
-            ready = dict(poll.poll(1 if unsent else 1000 * _TICK))
-            if worker.log in ready and not _drain(worker, log):
-                poll.unregister(worker.log)
-            if worker.replies in ready:
-                if not (data := os.read(worker.replies, 2**16)):
-                    raise self._crash(worker, board, log)
-                reply += data
-            elif (now := time.monotonic()) - last_tick >= _TICK:
+        while not self._aborted.is_set():
+            if (reply := worker.exchange.reply(log, _TICK)) is not None:
+                return reply
+            if worker.exchange.has_closed:
+                raise self._crash(worker, log)
+            if (now := time.monotonic()) - last_tick >= _TICK:
                 clocks = clocks or _Clocks(task)
-                self._supervise(worker, board, task, log, clocks, now - last_tick)
+                self._supervise(worker, task, log, clocks, now - last_tick)
                 last_tick = now
-        return bytes(reply[:-1])
+        raise _FaultError(*INTERRUPTED)
 
-    def _supervise(
-        self, worker: WorkerProcess, board: Board, task: Task, log: Log, clocks: _Clocks, elapsed: float
-    ) -> None:
-        progress = board.read()
+    def _supervise(self, worker: _Worker, task: Task, log: Log, clocks: _Clocks, elapsed: float) -> None:
+        progress = worker.board.read()
         stage, is_setup = progress.stage, progress.clock == Clock.SETUP
-        if worker.has_ended():
-            raise self._crash(worker, board, log)
+        if worker.process.has_ended() and not worker.exchange.has_news():
+            raise self._crash(worker, log)
         if limit := clocks.limit_passed(progress, elapsed):
             if progress.pid and not is_setup:
                 with contextlib.suppress(OSError):
                     os.kill(progress.pid, signal.SIGUSR1)
                 time.sleep(4 * _TICK)
-            _drain(worker, log)
+            worker.exchange.drain_all(log)
             setting = "--setup-timeout" if is_setup else "`timeout`"
             raise _FaultError("timeout", f"no result after {limit:g} s, while {stage}; see {setting}{_stack(log)}")
-        if task.memory and not is_setup and (used := _resident_bytes(worker)) > task.memory:
+        if task.memory and not is_setup and (used := _resident_bytes(worker.process)) > task.memory:
             raise _FaultError(
                 "memory", f"it used {mebibytes(used)} while {stage}, past the cap of {mebibytes(task.memory)}"
             )
 
-    def _crash(self, worker: WorkerProcess, board: Board, log: Log) -> _FaultError:
+    def _crash(self, worker: _Worker, log: Log) -> _FaultError:
         if self._aborted.is_set():
             return _FaultError(*INTERRUPTED)
         time.sleep(_TICK)  # Its pipes close a moment before it ends; killing it now would hide how it did.
-        code = worker.wait()
-        _drain(worker, log)
-        return _FaultError("crash", f"the worker {how_it_ended(code)} while {board.read().stage}{_stack(log)}")
+        code = worker.process.wait()
+        worker.exchange.drain_all(log)
+        return _FaultError("crash", f"the worker {how_it_ended(code)} while {worker.board.read().stage}{_stack(log)}")
 
     def _has_leaked(self) -> bool:
-        if self._worker is None or time.monotonic() - self._checked_for_leaks < _LEAK_CHECK_SECONDS:
+        if self._worker is None or self._worker.exchange.sent:
+            return False
+        if time.monotonic() - self._checked_for_leaks < _LEAK_CHECK_SECONDS:
             return False
         self._checked_for_leaks = time.monotonic()
         physical = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-        return _resident_bytes(self._worker) > physical / 2 / self._share
+        return _resident_bytes(self._worker.process) > physical / 2 / self._share
 
     def progress(self) -> tuple[str, int, int]:
-        progress = board.read() if (board := self._board) else Progress("")
+        progress = worker.board.read() if (worker := self._worker) else Progress("")
         return progress.stage, progress.done, progress.total
 
     def abort(self) -> None:
         """From another thread: end the task at hand, and refuse any more."""
         self._aborted.set()
         if worker := self._worker:
-            worker.cut()
+            worker.process.cut()
 
     def close(self) -> None:
         with self._closing:
-            worker, self._worker, self._board, self._is_fresh = self._worker, None, None, True
+            worker, self._worker, self._is_fresh = self._worker, None, True
             if worker:
-                worker.close()
-
-
-def _drain(worker: WorkerProcess, log: Log) -> bool:
-    """Whether the pipe is still open. The reads are few, so that a flood can't keep the slot from its watch."""
-    with contextlib.suppress(BlockingIOError):
-        for _ in range(16):
-            if not (data := os.read(worker.log, 2**16)):
-                return False
-            log.add(data)
-    return True
+                worker.process.close()
 
 
 def _resident_bytes(worker: WorkerProcess) -> int:

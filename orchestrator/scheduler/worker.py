@@ -3,6 +3,7 @@
 import contextlib
 import gc
 import importlib
+import os
 import signal
 import sys
 import time
@@ -20,6 +21,7 @@ from orchestrator.execution.task import EXAMINE, Task
 from orchestrator.findings import Fault, Findings
 from orchestrator.housekeeping import Housekeeping
 from orchestrator.runtimes import tf32
+from orchestrator.scheduler.process import END_OF_LOG
 from orchestrator.user_code.imports import IMPORTER
 from orchestrator.wording import printable, shorten
 
@@ -29,12 +31,14 @@ _LONGEST_MESSAGE = 4000
 def serve(tasks: int, replies: int, board_fd: int) -> None:
     signal.signal(signal.SIGUSR1, lambda *_: pool.cut_all())  # At a timeout, so that far ends show their stacks too.
     house, board, folder = Housekeeping(), Board(board_fd), Path.cwd()
+    log = os.dup(sys.stdout.fileno())  # A model may close or redirect the first.
     gc.freeze()  # What is imported stays, so collections needn't walk it.
     with open(tasks, "rb") as incoming, open(replies, "wb") as outgoing:
         for line in incoming:
             findings = perform(Task.from_json(line), board)
             house.end_if_forked()
             house.tidy_up(folder)
+            os.write(log, END_OF_LOG)
             outgoing.write(findings.to_json() + b"\n")
             outgoing.flush()
 
