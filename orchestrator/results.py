@@ -84,6 +84,10 @@ def titles_of(checks: Iterable[Check]) -> list[str]:
     return titles
 
 
+def failed_among(checks: Iterable[Check]) -> list[Check]:
+    return [check for check in checks if not check.passed]
+
+
 def check_lines(checks: Iterable[Check]) -> list[str]:
     return [f"{check.title}: {check.message}" for check in checks]
 

@@ -46,7 +46,7 @@ def weigh(findings: Findings) -> Weighed:
     if fault := findings.fault:
         return Weighed("not_run" if fault.reason in (None, "interrupted") else "error", *fault, [])
     checks = all_checks(findings)
-    failed = [check for check in checks if not check.passed]
+    failed = results.failed_among(checks)
     if len(failed) > len(findings.given_up):  # One check that can't be judged must not hide another's failure.
         return Weighed("failed", None, results.failures_in_words(failed), checks)
     if failed:

@@ -105,7 +105,9 @@ def flow_yaml(value: object) -> str:
         return "{" + ", ".join(f"{yaml_key(key)}: {flow_yaml(item)}" for key, item in value.items()) + "}"
     if isinstance(value, list):
         return f"[{', '.join(map(flow_yaml, value))}]"
-    return yaml_key(value.replace("${", "$${")) if isinstance(value, str) else json.dumps(value)
+    if isinstance(value, str):
+        return yaml_key(value.replace("${", "$${"))
+    return str(value) if type(value) is int else json.dumps(value)
 
 
 def yaml_key(text: str) -> str:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from orchestrator.cli.terminal import indented, say, warn
 from orchestrator.reports import phrases
-from orchestrator.results import EXIT_FAILED, EXIT_PASSED, CaseResult, Results, check_lines
+from orchestrator.results import EXIT_FAILED, EXIT_PASSED, CaseResult, Results, check_lines, failed_among
 from orchestrator.session.out_folder import HTML
 from orchestrator.wording import listing, number_beside, one_line, plural
 
@@ -52,7 +52,7 @@ def print_summary(run: Results, folder: Path) -> None:
 
 
 def _in_brief(case: CaseResult) -> list[str]:
-    lines = check_lines(check for check in case.checks if not check.passed)
+    lines = check_lines(failed_among(case.checks))
     lines = lines or [f"{phrases.status_word(case)}: {case.message}"]
     return [f"{one_line(case.id)}: {one_line(line, _LONGEST_BRIEF)}" for line in lines]
 

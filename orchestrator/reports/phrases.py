@@ -62,7 +62,7 @@ def message_beside_checks(case: CaseResult) -> str:
     """The message, less what only repeats its checks."""
     if not case.message:
         return ""
-    repeated = printable(results.failures_in_words([check for check in case.checks if not check.passed]))
+    repeated = printable(results.failures_in_words(results.failed_among(case.checks)))
     lines = repeated.splitlines()
 
     def is_repeated(line: str) -> bool:
@@ -73,7 +73,7 @@ def message_beside_checks(case: CaseResult) -> str:
 
 def why_red(case: CaseResult) -> str:
     """Unlike its message, with every check that failed."""
-    lines = [*check_lines(check for check in case.checks if not check.passed), message_beside_checks(case)]
+    lines = [*check_lines(results.failed_among(case.checks)), message_beside_checks(case)]
     return printable("\n".join(shorten(line, _LONGEST_LINE) for line in lines if line))
 
 

@@ -35,8 +35,11 @@ def prepare(templates: Path | None) -> None:
 @collector_paused()
 def render(run: Results, templates: Path | None = None, out: Path | None = None) -> Iterator[str]:
     jinja, failures = templating.environment(templates), phrases.failures(run)
-    others = sorted((case for case in run.cases if case.status not in RED), key=lambda case: not _is_notable(case))
-    notable = [case for case in others if _is_notable(case)]
+    notable: list[CaseResult] = []
+    plain: list[CaseResult] = []
+    for case in run.cases:
+        if case.status not in RED:
+            (notable if _is_notable(case) else plain).append(case)
     in_full = _within_budget([case for case in failures if case.status != "not_run"], run)
     shown = {case.id for case in in_full}
     room = max(_TABLE_CHARACTERS // max(len(run.cases), 1), 40)
@@ -47,7 +50,7 @@ def render(run: Results, templates: Path | None = None, out: Path | None = None)
         "anchors": {case.id: f"case={templating.quoted(case.id)}" for case in run.cases},
     }
     macros: Any = jinja.get_template("case.html").make_module(context)
-    pages, places = case_pages.paged(failures + others, lambda case: str(macros.case_details(case, True)))
+    pages, places = case_pages.paged(failures + notable + plain, lambda case: str(macros.case_details(case, True)))
     has_own_script = templates is not None and (templates / "table.js").is_file()
     rows = [_row(case, places[case.id], room) for case in run.cases]
     return jinja.get_template("summary.html").generate(

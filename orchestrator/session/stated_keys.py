@@ -55,6 +55,8 @@ class StatedKeys:
             return {self._shown(key, folder): self._shown(item, folder) for key, item in value.items()}
         if isinstance(value, list):
             return [self._shown(item, folder) for item in value[:_MOST_ITEMS]] + ["…"] * (len(value) > _MOST_ITEMS)
+        if not (self._secrets or isinstance(value, str)):
+            return value
         text = str(value)
         for secret, name in self._secrets:
             text = text.replace(secret, f"<env:{name}>")
