@@ -51,9 +51,9 @@ class Findings(Record):
     def to_json(self) -> bytes:
         return self.model_dump_json(exclude_defaults=True).encode()
 
-    def see_nan(self, sighting: NanSighting) -> None:
-        if sighting not in self.nans:
-            self.nans.append(sighting)
+    def see_nan(self, *sightings: NanSighting) -> None:
+        if sightings:
+            self.nans = list(dict.fromkeys([*self.nans, *sightings]))
 
     def notice(self, *notices: Notice) -> None:
         if notices:

@@ -145,8 +145,8 @@ def _against_expectations(weighed: Weighed, plan: Plan) -> tuple[Status, str]:
         return "xpassed", f"it passed, but is expected to fail ({xfail.reason}); {advice}"
     if xfail.when != (weighed.reason or "failed"):
         surprise = f"it is expected to fail in another way: `when: {xfail.when}`"
-    elif xfail.checks and (others := [title for title in weighed.failing if title not in xfail.checks]):
-        surprise = f"{listing(others)} is not among the checks that are expected to fail: {listing(xfail.checks)}"
+    elif (excused := set(xfail.checks or ())) and (others := [x for x in weighed.failing if x not in excused]):
+        surprise = f"{listing(others)} is not among the checks that are expected to fail: {listing(xfail.checks or ())}"
     else:
         return "xfailed", f"{xfail.reason}\n{weighed.message}"
     return weighed.status, f"{weighed.message}\n{surprise} ({xfail.reason})"

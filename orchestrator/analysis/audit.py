@@ -30,7 +30,8 @@ class Audit:
         self._random = np.random.default_rng(0)
 
     def update(self, pairing: Pairing) -> None:
-        self.honest.update(pairing)
+        is_last = self._plan.dataset is None
+        self.honest.update(pairing, is_last=is_last)
         # With no check at all, as in a bare benchmark, every output is there to be missed.
         outputs = self.honest.covered or list(pairing.actual)
         with np.errstate(all="ignore"):
@@ -38,7 +39,7 @@ class Audit:
                 wanted = [name for name in outputs if fault not in ONCE or name not in self._changed[fault]]
                 planted = {name: self._plant_where_judged(fault, name, pairing) for name in wanted}
                 with contextlib.suppress(DataError):  # The fault left nothing to judge, which is no pass either.
-                    checker.update(dataclasses.replace(pairing, actual=pairing.actual | planted))
+                    checker.update(dataclasses.replace(pairing, actual=pairing.actual | planted), is_last=is_last)
 
     def _plant_where_judged(self, fault: str, output: str, pairing: Pairing) -> Any:
         value, judged = pairing.actual[output], pairing.judged(output, self._plan)
@@ -68,7 +69,7 @@ class Audit:
         caught, missed_in = [], {}
         for fault, checker in self._checkers.items():
             checks = verdict.all_checks(checker.finish())
-            failed = {name for check in checks if not check.passed for name in checker.outputs_behind(check)}
+            failed = checker.outputs_behind(check for check in checks if not check.passed)
             if slipped := sorted(self._changed[fault] - failed):
                 missed_in[fault] = slipped
             elif self._changed[fault]:

@@ -36,10 +36,10 @@ class _Spreads(dict[str, Spread]):
     """By output, each within the region that the case compares."""
 
     def __init__(self, plan: Plan) -> None:
-        self._specs = [spec for spec in plan.compare or () if not _is_kept(spec)]
+        self._plan = plan
 
     def __missing__(self, name: str) -> Spread:
-        region = next((spec.region for spec in self._specs if spec.selects(name)), None)
+        region = next((spec.region for spec in self._plan.checks_of(name) if not _is_kept(spec)), None)
         return self.setdefault(name, Spread(region))
 
 
@@ -180,9 +180,9 @@ def _bars_proposal(run: CaseRun) -> Calibrated:
 
 
 def _add_with_bars(proposal: Calibrated, run: CaseRun, specs: list[CheckSpec], with_bars: list[CheckSpec]) -> None:
-    found = iter(bars_for(run, with_bars))
+    found = dict(zip(map(id, with_bars), bars_for(run, with_bars), strict=True))
     for spec in specs:
-        bars = next(found) if spec in with_bars else Bars(spec.model_dump(exclude_unset=True))
+        bars = found.get(id(spec)) or Bars(spec.model_dump(exclude_unset=True))
         proposal.compare.append(bars.proposed)
         if bars.if_lossy_on_purpose:
             proposal.verdict = "wrong_or_lossy"

@@ -47,7 +47,7 @@ def compare(
         if dtype and source.own_dtype is None:
             source.dtype = dtypes.parse(dtype)
     checker = Checker(plan)
-    checker.update(pair(DataBatch({}), sides[0], sides[1], plan))
+    checker.update(pair(DataBatch({}), sides[0], sides[1], plan), is_last=True)
     findings = checker.finish()
     checks = verdict.judged_checks(findings)
     for check in checks:

@@ -1,6 +1,7 @@
 """Labels as a suite or a dataset gives them: class ids, numbers, text, or an item of any size for each sample."""
 
 import contextlib
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -44,6 +45,11 @@ class LabelColumn:
 
     def __init__(self, classes: Sequence[str] | None, kind: LabelKind | None) -> None:
         self._classes, self._kind = classes or [], "class" if classes else kind
+        self._exact = {name: i for i, name in enumerate(self._classes)}
+        self._alike: dict[str, list[int]] = defaultdict(list)
+        for i, name in enumerate(self._classes):
+            self._alike[name.casefold()].append(i)
+        self._has_numbers_as_names = any(name.isdecimal() for name in self._classes)
 
     def settle_kind(self, cells: Iterable[tuple[str, object]]) -> None:
         """Checks each cell, given with where it stands. If no check says, the kind is the first that fits them all."""
@@ -81,15 +87,14 @@ class LabelColumn:
 
     def class_of(self, cell: object) -> int:
         label, classes = str(cell).strip(), self._classes
-        if label in classes:
-            return classes.index(label)
-        alike = [i for i, name in enumerate(classes) if name.casefold() == label.casefold()]
-        if len(alike) == 1:
+        if label in self._exact:
+            return self._exact[label]
+        if len(alike := self._alike.get(label.casefold(), [])) == 1:
             return alike[0]
         if isinstance(cell, bool):
             return int(cell)
         index = class_index(label)
-        if index is not None and not any(name.isdecimal() for name in classes):
+        if index is not None and not self._has_numbers_as_names:
             return index
         advice = suggest(label, classes) if classes else "list the names in `classes`"
         raise DataError(f"the label {label!r} is not a class; {advice}")

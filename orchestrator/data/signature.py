@@ -88,6 +88,11 @@ def info_for(name: str, signature: Signature) -> TensorInfo:
     return next((info for info in signature or () if info.name == name), TensorInfo(name))
 
 
+def by_name(signature: Signature) -> dict[str, TensorInfo]:
+    """For many look-ups. Of two with one name, the first."""
+    return {info.name: info for info in reversed(signature or ())}
+
+
 def main_inputs(signature: Signature) -> list[TensorInfo]:
     """Where unnamed data goes: the required inputs, or the first if all are optional, as in Hugging Face's modules."""
     declared = list(signature or ())

@@ -1,9 +1,9 @@
 """A tensor that is read only once it is known what the model, or the other side, expects."""
 
 import contextlib
+import dataclasses
 import functools
 import math
-import mmap
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -17,6 +17,7 @@ from orchestrator.data import packing, typed_numbers
 from orchestrator.data.signature import UNKNOWN, Shape, TensorInfo
 from orchestrator.dtypes import Array, DType, PerSample, Value
 from orchestrator.errors import DataError
+from orchestrator.mapped_files import is_mapped, release_pages
 from orchestrator.notices import Code, Notice
 from orchestrator.wording import listing, plural, shape_text
 
@@ -160,8 +161,10 @@ class Stored(Source):
         return (self.array.size,) if self.flexible else self.array.shape
 
     def _read(self, like: TensorInfo, rows: slice | None) -> Value:
-        dtype = self._dtype(like)
-        array = _cut(self.array.reshape(self._shape(like)), rows)
+        dtype, shape = self._dtype(like), self._shape(like)
+        if shape != self.array.shape:  # Otherwise `reshape` may copy all of it for each batch.
+            self.array = np.asarray(self.array, order="C")
+        array = _cut(self.array.reshape(shape), rows)
         if _is_void(array.dtype):
             if not dtypes.is_narrow(dtype) or dtype.itemsize != array.itemsize:
                 raise DataError(f"numpy saved it without its dtype, which isn't {dtypes.name_of(dtype)}; state `dtype`")
@@ -198,7 +201,14 @@ class Raw(Source):
         raise DataError(f"its {plural(size, f'{name} value')} don't settle the shape {shape_text(wanted or ())}")
 
     def _read(self, like: TensorInfo, rows: slice | None) -> Value:
-        return _cut(packing.from_bytes(self.raw, self._dtype(like), self._shape(like)), rows)
+        dtype, shape = self._dtype(like), self._shape(like)
+        if rows is None or (per_byte := packing.per_byte(dtype)) == 1:
+            return _cut(packing.from_bytes(self.raw, dtype, shape), rows)
+        wanted, width = range(shape[0])[rows], math.prod(shape[1:])
+        first_byte, skipped = divmod(wanted.start * width, per_byte)
+        count = skipped + len(wanted) * width
+        raw = _cut(self.raw, slice(first_byte, first_byte + packing.byte_count(dtype, count)))
+        return packing.from_bytes(raw, dtype, (count,))[skipped:].reshape(len(wanted), *shape[1:])
 
 
 @dataclass(kw_only=True)
@@ -238,9 +248,13 @@ class Inline(Source):
             raise DataError("its rows differ in length, or it has a gap")
         return Stored(label=self.label, dtype=self.dtype, shape=self.shape, array=self._array, typed=False)
 
+    @functools.cached_property
+    def _dtype_of_values(self) -> DType:
+        return dtypes.natural(self._array)
+
     @property
     def natural_dtype(self) -> DType | None:
-        return dtypes.natural(self._array) if self.dtype is None else self.dtype
+        return self._dtype_of_values if self.dtype is None else self.dtype
 
     def holds_whole_numbers(self) -> bool:
         return _are_whole(self._array)
@@ -258,7 +272,8 @@ class Inline(Source):
         if like.container == "sequence" and isinstance(values, list):
             return [self._read_item(item, element) for item in values[rows or slice(None)]]
         part = self if values is self.values else Inline(label=self.label, dtype=self.dtype, values=values)
-        return part._stored()._read(like, rows)
+        stored = part._stored()
+        return stored._read(dataclasses.replace(like, dtype=part._dtype(like)) if like.dtype is None else like, rows)
 
 
 def fitting_shape(wanted: Shape, size: int) -> tuple[int, ...] | None:
@@ -290,13 +305,9 @@ def _is_void(dtype: DType) -> bool:
 
 
 def _cut(array: Array, rows: slice | None) -> Array:
-    """Pages of a mapped file count as this process's memory until they are given back."""
     if rows is None:
         return array
-    owner: Any = array
-    while isinstance(owner, np.ndarray):
-        owner = owner.base
-    if not isinstance(owner, mmap.mmap):
+    if not is_mapped(array):
         return array[rows]
     if abs(array.strides[0]) == max(map(abs, array.strides)):
         batch = np.array(array[rows])
@@ -305,6 +316,6 @@ def _cut(array: Array, rows: slice | None) -> Array:
         step = max(1, 2**23 // array.strides[-1])
         for start in range(0, array.shape[-1], step):
             batch[..., start : start + step] = array[rows, ..., start : start + step]
-            owner.madvise(mmap.MADV_DONTNEED)
-    owner.madvise(mmap.MADV_DONTNEED)
+            release_pages(array)
+    release_pages(array)
     return batch

@@ -22,10 +22,12 @@ from orchestrator.data.sources import Inline, Raw, Ready, Source, Stored
 from orchestrator.data.text_files import read_lines, unique_keys
 from orchestrator.dtypes import Array, PerSample
 from orchestrator.errors import CaseError, DataError, describe, shortage_behind
+from orchestrator.mapped_files import map_bytes
 from orchestrator.wording import listing, shorten
 
 PROVENANCE_SUFFIX = ".recorded.json"
-_MAPPED_FROM = 1 << 20
+HOLD_SEVERAL = (".npz", ".safetensors", ".json", ".pt", ".pth")
+_MAPPED_FROM = 1 << 16
 _NOT_ITS_FAULT = (errno.EACCES, errno.EPERM, errno.EIO, errno.EROFS, errno.EFBIG, errno.ESTALE)
 _SAFETENSORS_DTYPES = {
     "BOOL": "bool",
@@ -150,7 +152,9 @@ def _load_npy(path: Path | str, size: int) -> Array:
         raise DataError("it is an .npz archive; rename it")
     if array.dtype.names:
         raise DataError("it holds records, not a tensor")
-    return np.asarray(array)
+    if isinstance(array, np.memmap):  # numpy has checked the file, but its own map would keep it open.
+        return np.ndarray(array.shape, array.dtype, _bytes_of(Path(path)), array.offset, array.strides)
+    return array
 
 
 def _read_npy(path: Path) -> Contents:
@@ -175,8 +179,8 @@ def _read_npz(path: Path) -> Contents:
 
 
 def _bytes_of(path: Path) -> Array:
-    mapped = path.stat().st_size >= _MAPPED_FROM
-    return np.asarray(np.memmap(path, np.uint8, "r")) if mapped else np.fromfile(path, np.uint8)
+    with path.open("rb") as file:
+        return map_bytes(file) if path.stat().st_size >= _MAPPED_FROM else np.fromfile(file, np.uint8)
 
 
 def _read_raw(path: Path) -> Contents:

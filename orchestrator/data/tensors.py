@@ -1,5 +1,7 @@
 """From what a suite says about tensors to sources that can be read."""
 
+import copy
+import functools
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -8,7 +10,8 @@ from pathlib import Path
 from orchestrator import dtypes
 from orchestrator.data import tensor_files, uneven
 from orchestrator.data.generators import Generated
-from orchestrator.data.signature import Signature, TensorInfo, info_for, misfit, named_by_position
+from orchestrator.data.shared_archives import read_shared
+from orchestrator.data.signature import Signature, TensorInfo, by_name, misfit, named_by_position
 from orchestrator.data.sources import Inline, Source
 from orchestrator.data.specs import TensorSpec
 from orchestrator.dtypes import LabelKind, Values
@@ -17,6 +20,7 @@ from orchestrator.notices import Code, Notice
 from orchestrator.wording import listing, suggest
 
 RECORD_ADVICE = "`orchestrator record` writes missing `expected` files"
+_Opened = dict[tuple[str, str | None], tensor_files.Contents]  # By file and decimal mark.
 
 
 @dataclass
@@ -32,13 +36,22 @@ class Opener:
     notices: list[Notice] = field(default_factory=list)
     titled_inputs: dict[str, Source] = field(default_factory=dict)  # Tables of which lines were left out.
 
+    @functools.cached_property
+    def _declared(self) -> dict[str, TensorInfo]:
+        return by_name(self.other_signature) | by_name(self.signature)
+
     def info(self, name: str) -> TensorInfo:
-        return info_for(name, [*(self.signature or ()), *(self.other_signature or ())])
+        return self._declared.get(name) or TensorInfo(name)
 
     def tensor(self, spec: TensorSpec, name: str, role: str) -> Source:
+        return self._tensor(spec, name, role, {})
+
+    def _tensor(self, spec: TensorSpec, name: str, role: str, opened: _Opened) -> Source:
         source: Source
         if spec.file is not None:
-            source = _pick(self._contents(spec.file, role, spec.decimal), spec, name)
+            if (key := (spec.file, spec.decimal)) not in opened:
+                opened[key] = self._contents(spec.file, role, spec.decimal)
+            source = copy.copy(_pick(opened[key], spec, name))
         elif spec.random is not None or spec.fill is not None:
             if self.seed_shift:
                 spec = spec.model_copy(update={"seed": spec.seed + self.seed_shift})
@@ -57,11 +70,12 @@ class Opener:
 
     def tensors(self, specs: dict[str, TensorSpec] | str, role: str) -> dict[str, Source]:
         if isinstance(specs, dict):
-            return {name: self.tensor(spec, name, role) for name, spec in specs.items()}
+            opened: _Opened = {}
+            return {name: self._tensor(spec, name, role, opened) for name, spec in specs.items()}
         contents = self._contents(specs, role)
         if not contents:
             raise DataError(f"{specs} holds no tensor")
-        return {name or Path(specs).stem: self._by_sample(source, role) for name, source in contents.items()}
+        return {name or Path(specs).stem: self._by_sample(copy.copy(x), role) for name, x in contents.items()}
 
     def inputs(self, specs: dict[str, TensorSpec] | str) -> dict[str, Source]:
         """Files needn't know the model's names: a lone tensor, or input_0, input_1…, go by position."""
@@ -76,13 +90,13 @@ class Opener:
         try:
             return {name: source.read(self.info(name)) for name, source in sources.items()}
         except DataError:
-            declared = {info.name for info in (*(self.signature or ()), *(self.other_signature or ()))}
-            if self.signature is not None and not set(sources) <= declared:  # The wrong name is the real cause.
+            if self.signature is not None and sources.keys() - self._declared.keys():  # The name is the real cause.
                 advice = {"try": "the model's names for the data, or `feed: {INPUT: DATA}`"}
                 raise misfit(list(sources), self.signature, more=advice) from None
             raise
 
     def _contents(self, file: str, role: str, decimal: str | None = None) -> tensor_files.Contents:
+        """Its sources are shared, so only copies of them may be used."""
         path = self.fetch(file)
         if path.is_dir():
             entries = tensor_files.contents_of(path)
@@ -91,7 +105,7 @@ class Opener:
             return tensor_files.read_folder(path, "input" if role == "input" else "output")
         if role == "expected" and not path.exists():
             raise DataError(f"no such file: {path}; {RECORD_ADVICE}")
-        return tensor_files.read_file(path, decimal)
+        return read_shared(path, decimal)
 
 
 def _pick(contents: tensor_files.Contents, spec: TensorSpec, name: str) -> Source:

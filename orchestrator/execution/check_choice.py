@@ -1,6 +1,7 @@
 """Which checks a case gets, and on which outputs. Only its first batch can tell."""
 
 import functools
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from orchestrator.execution.modes import mode_of
 from orchestrator.execution.pairing import Pairing
 from orchestrator.metrics.base import TaskMetric
 from orchestrator.metrics.generation import LOGITS, TEXT, TOKENS, VIEWS, Generation
+from orchestrator.plan.globs import Globs
 from orchestrator.plan.keys import CheckSpec
 from orchestrator.plan.plans import Plan
 from orchestrator.wording import suggest
@@ -46,10 +48,22 @@ def may_read_labels(spec: CheckSpec) -> bool:
     return kind.accepts_labels or spec.left_out.ignore is not None or not kind.__module__.startswith("orchestrator.")
 
 
-def outputs_for(spec: CheckSpec, pairing: Pairing, plan: Plan) -> list[str]:
+def matches_of(specs: list[CheckSpec], outputs: Iterable[str], pairing: Pairing) -> list[list[str]]:
+    """For each spec, the outputs that its `output` matches."""
+    if all(spec.output is None for spec in specs):
+        return [list(outputs)] * len(specs)
+    globs, matches = Globs(spec.output for spec in specs), [list[str]() for _ in specs]
+    for name in outputs:
+        for position in globs.matching(*pairing.names_of(name)):
+            matches[position].append(name)
+    return matches
+
+
+def outputs_for(spec: CheckSpec, matches: list[str], pairing: Pairing, plan: Plan) -> list[str]:
+    """Those that it judges, of the actual and the missing outputs that it `matches`."""
     kind = mode_of(spec)
     meant = _meant_for(kind) if plan.generate and spec.output is None else None
-    named = [name for name in pairing.actual if spec.selects(*pairing.names_of(name)) and meant in (None, name)]
+    named = [name for name in matches if name in pairing.actual and meant in (None, name)]
     labels = None if named and pairing.by_step.issuperset(named) else pairing.batch.labels
     given = {key for key, has in (("expected", pairing.expected), ("labels", labels)) if has is not None}
     given |= {LED_ANSWERS} if plan.generate and plan.model and plan.reference else set()
@@ -57,7 +71,7 @@ def outputs_for(spec: CheckSpec, pairing: Pairing, plan: Plan) -> list[str]:
         raise DataError(f"{need}, and the batch has none")
     stands_alone = kind.lacks(spec.options, given - {"expected"}) is None
     usable = pairing.actual if stands_alone else pairing.expected or {}
-    selected = [name for name in usable if spec.selects(*pairing.names_of(name))]
+    selected = [name for name in matches if name in usable]
     if meant in selected:
         return [str(meant)]
     if meant in pairing.actual and not stands_alone:
@@ -68,10 +82,10 @@ def outputs_for(spec: CheckSpec, pairing: Pairing, plan: Plan) -> list[str]:
         raise DataError(f"mode {spec.name} reads {meant!r}, and there is no such output; see {cause}")
     if spec.output is None and kind.accepts_labels:  # State holds no scores.
         selected = [name for name in selected if name not in pairing.carried]
-    if selected or any(spec.selects(*pairing.names_of(name)) for name in pairing.missing):
+    if selected or any(name not in pairing.actual for name in matches):
         return selected
     subject = f"mode {spec.name}" if spec.output is None else f"`output: {spec.output}`"
-    if any(spec.selects(*pairing.names_of(name)) for name in pairing.actual):
+    if matches:
         raise DataError(f"{subject} finds no output that has an expected value")
     but = " but for `unchecked` ones" if plan.unchecked else ""
     advice = f"; {suggest(spec.output, pairing.actual)}" if spec.output and pairing.actual else ""

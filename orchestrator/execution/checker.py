@@ -1,9 +1,10 @@
 """Applies a plan's checks to its outputs, batch after batch, and notes what they leave uncovered."""
 
 import contextlib
-import itertools
+from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from orchestrator.execution import check_choice, padding
 from orchestrator.execution.modes import mode_of
 from orchestrator.execution.pairing import UNJUDGED, Pairing
 from orchestrator.findings import Findings, NanSighting
+from orchestrator.mapped_files import release_pages
 from orchestrator.metrics.base import TaskMetric
 from orchestrator.metrics.check import MetricCheck
 from orchestrator.metrics.generation import VIEWS, Generation, GenerationCheck
@@ -28,13 +30,22 @@ from orchestrator.wording import file_name, listing
 _OF_THE_DATASET = "against the dataset's own `expected`: "
 
 
+class _Concluded(NamedTuple):
+    """All that is kept of a check once it has seen its last batch."""
+
+    result: Check
+    notices: list[Notice]
+    why_unjudged: str | None = None
+
+
 @dataclass(slots=True)
 class _Running:
     """One check, of one output or of those that a metric reads together."""
 
     spec: CheckSpec
-    check: OutputCheck | MetricCheck | GenerationCheck
+    check: OutputCheck | MetricCheck | GenerationCheck | _Concluded
     outputs: list[str]
+    compares: bool  # With what is expected.
     is_also: bool  # It reads `Pairing.also`.
     scope: contextlib.AbstractContextManager[None]  # A user's own mode may import as it goes.
     given_up: str | None = None
@@ -51,19 +62,22 @@ class Checker:
         self._blind_spots: list[NanSighting] = []  # Where NaN would go unseen by the checks.
         self._layout: object = None  # Of the first batch, which the others must share.
         self._prefixes: set[str] = set()
+        self._repeats: Counter[str] = Counter()  # Of a prefix.
         self._unjudged_state: list[str] = []  # Outputs that only one side has.
-        self._batches = 0
+        self._batches = self._given_up = 0
 
     @property
     def covered(self) -> list[str]:
         return list(dict.fromkeys(name for each in self._running if not each.is_also for name in each.outputs))
 
-    def outputs_behind(self, check: Check) -> set[str]:
-        """A check goes by the name of the first."""
-        alike = (each for each in self._running if (each.spec.name, each.check.output) == (check.mode, check.output))
-        return {check.output or "", *(name for each in alike for name in each.outputs)}
+    def outputs_behind(self, checks: Iterable[Check]) -> set[str]:
+        """A check goes by the name of its first."""
+        titles = {(check.mode, check.output) for check in checks}
+        alike = (each for each in self._running if (each.spec.name, each.outputs[0]) in titles)
+        return {output or "" for _, output in titles} | {name for each in alike for name in each.outputs}
 
-    def update(self, pairing: Pairing) -> None:
+    def update(self, pairing: Pairing, *, is_last: bool = False) -> None:
+        """With `is_last`, each check lets go of its evidence before the next one gathers any."""
         if self._layout is None:
             self._layout = _layout_of(pairing)
             self._start(pairing)
@@ -73,19 +87,34 @@ class Checker:
                 "in its outputs, in which of them are expected, or in whether it has labels"
             )
         self._batches += 1
+        nans = []
         for each in self._running:
+            own = pairing.also if each.is_also and pairing.also else pairing
             if each.given_up is None:
-                self._update(each, pairing.also if each.is_also and pairing.also else pairing)
+                nans += self._update(each, own)
+            if is_last:
+                each.check = _concluded(each)
+            self._release(each.outputs, own)
         for spot in self._blind_spots:
             if dtypes.holds_nan(pairing.actual[spot.output]):
-                self._findings.see_nan(spot)
+                nans.append(spot)
+            self._release([spot.output], pairing)
+        self._findings.see_nan(*nans)
         if pairing.notices:
             self._findings.notice(*pairing.notices)
 
-    def _update(self, running: _Running, pairing: Pairing) -> None:
-        name, check = running.check.output, running.check
+    def _release(self, outputs: list[str], pairing: Pairing) -> None:
+        """Or all the files of a dump would end up in memory together."""
+        for name in outputs if len(pairing.actual) > 1 else ():
+            release_pages(pairing.actual[name])
+            release_pages((pairing.expected or {}).get(name))
+
+    def _update(self, running: _Running, pairing: Pairing) -> list[NanSighting]:
+        """Returns the NaN among what the check leaves out."""
+        name, check = running.outputs[0], running.check
+        assert not isinstance(check, _Concluded)
         if pairing.actual[name] is UNJUDGED:
-            return
+            return []
         try:
             if check.left_out.mask and name in pairing.by_step:
                 raise DataError("`mask` names an input of the prompt, which says nothing of the answer's steps")
@@ -99,13 +128,12 @@ class Checker:
                 else:
                     self._update_comparator(check, pairing, mask)
             if check.hides_nan:
-                self._findings.see_nan(
-                    NanSighting(name, "left out", self._plan.lets_nan_match(*pairing.names_of(name)))
-                )
+                return [NanSighting(name, "left out", self._plan.lets_nan_match(*pairing.names_of(name)))]
         except DataError as error:  # The other checks go on, so that this hides no failure of theirs.
-            running.given_up = str(error)
-            if all(each.given_up for each in self._running) and not self._missing:
-                raise DataError(f"output {self._running[0].check.output!r}: {self._running[0].given_up}") from None
+            running.given_up, self._given_up = str(error), self._given_up + 1
+            if self._given_up == len(self._running) and not self._missing:
+                raise DataError(f"output {self._running[0].outputs[0]!r}: {self._running[0].given_up}") from None
+        return []
 
     def _update_comparator(self, check: OutputCheck, pairing: Pairing, mask: Array | None) -> None:
         name, batch = check.output, pairing.batch_for(check.output)
@@ -128,12 +156,12 @@ class Checker:
         if not (pairing.actual or pairing.missing or self._plan.unchecked):
             raise CaseError("run", "there are no outputs to judge")
         specs = check_choice.default_checks(pairing, self._plan) if self._plan.compare is None else self._plan.compare
-        for spec in specs:
-            self._add_checks(spec, check_choice.outputs_for(spec, pairing, self._plan), pairing, is_also=False)
+        matches = check_choice.matches_of(specs, [*pairing.actual, *pairing.missing], pairing)
+        for spec, names in zip(specs, matches, strict=True):
+            self._add_checks(spec, check_choice.outputs_for(spec, names, pairing, self._plan), pairing, is_also=False)
         self._add_missing(pairing, specs, "")
         if also := pairing.also:
-            for spec in specs:
-                names = [name for name in also.expected or () if spec.selects(*also.names_of(name))]
+            for spec, names in zip(specs, check_choice.matches_of(specs, also.expected or (), also), strict=True):
                 if issubclass(mode_of(spec), Generation):  # It has no logits.
                     continue
                 self._add_checks(spec, names if COMPARATORS[spec.mode].needs_expected else [], pairing, is_also=True)
@@ -156,20 +184,21 @@ class Checker:
                     spec.name, mode, names[0], spec.region, self._artefacts(names[0]), left_out=left_out
                 )
                 check.advice_on_integers = pairing.dtype_advice
-            self._running.append(_Running(spec, check, names, is_also, scope))
+            self._running.append(_Running(spec, check, names, check.compares, is_also, scope))
 
     def _add_missing(self, pairing: Pairing, specs: list[CheckSpec], prefix: str) -> None:
         mode = specs[0].name if specs else "tolerance"
+        present = listing(pairing.actual) if pairing.missing else ""
         for name in pairing.missing:
-            message = f"expected output {name!r} is missing; the outputs are {listing(pairing.actual)} (see `rename`)"
+            message = f"expected output {name!r} is missing; the outputs are {present} (see `rename`)"
             self._missing.append(Check(mode=mode, output=name, passed=False, message=prefix + message))
 
     def _note_what_is_uncovered(self, pairing: Pairing, specs: list[CheckSpec]) -> None:
-        checks = [(name, each.check) for each in self._running if not each.is_also for name in each.outputs]
-        seen, seen_whole = {name for name, _ in checks}, {name for name, check in checks if check.region is None}
+        checks = [(name, each) for each in self._running if not each.is_also for name in each.outputs]
+        seen, seen_whole = {name for name, _ in checks}, {name for name, each in checks if each.spec.region is None}
         # With labels, the default check only reports on `expected`, and nobody chose that.
         goes_by_labels = self._plan.compare is None and any(spec.mode == "top_k" for spec in specs)
-        compared = {name for name, check in checks if check.compares and not goes_by_labels}
+        compared = {name for name, each in checks if each.compares and not goes_by_labels}
         # Any view of an answer stands for all, but for those that the suite has stored to be compared.
         really_seen = seen | VIEWS if self._plan.generate and seen & VIEWS else seen
         really_compared = (
@@ -199,39 +228,41 @@ class Checker:
         if self._folder is None:
             return None
         prefix = stem = file_name(name)
-        for number in itertools.count(2):
-            if prefix.lower() not in self._prefixes:
-                break
-            prefix = f"{stem}_{number}"
+        while prefix.lower() in self._prefixes:
+            self._repeats[stem] += 1
+            prefix = f"{stem}_{self._repeats[stem] + 1}"
         self._prefixes.add(prefix.lower())
         return Artefacts(f"{self._folder}/{prefix}", self._all_mismatches)
 
     def finish(self) -> Findings:
         """Once, after the last batch."""
-        for name in self._unjudged_state:
-            if self._batches > 1:
-                self._findings.notice(note(f"output {name!r} feeds the `state`, and is judged by its effect"))
-            else:
-                self._findings.uncovered.append(name)
-        self._findings.checks = [*self._missing, *map(self._result_of, self._running)]
-        return self._findings
+        findings, concluded = self._findings, list(map(_concluded, self._running))
+        if self._batches > 1:
+            text = "output {!r} feeds the `state`, and is judged by its effect"
+            findings.notice(*(note(text.format(name)) for name in self._unjudged_state))
+        else:
+            findings.uncovered += self._unjudged_state
+        findings.checks = [*self._missing, *(each.result for each in concluded)]
+        findings.given_up += [each.why_unjudged for each in concluded if each.why_unjudged]
+        findings.notice(*(notice for each in concluded for notice in each.notices))
+        return findings
 
-    def _result_of(self, running: _Running) -> Check:
-        prefix = _OF_THE_DATASET if running.is_also else ""
-        try:
-            if running.given_up is not None:
-                raise DataError(running.given_up)
-            with running.scope:
-                result = running.check.result()
-        except DataError as error:
-            output = running.check.output
-            self._findings.given_up.append(f"output {output!r}: {prefix}{error}")
-            return Check(mode=running.spec.name, output=output, passed=False, message=f"not judged: {error}")
-        if prefix:
-            result.message = prefix + result.message
-        if running.check.notices:
-            self._findings.notice(*(notice.about(result.title) for notice in running.check.notices))
-        return result
+
+def _concluded(running: _Running) -> _Concluded:
+    check, prefix = running.check, _OF_THE_DATASET if running.is_also else ""
+    if isinstance(check, _Concluded):
+        return check
+    try:
+        if running.given_up is not None:
+            raise DataError(running.given_up)
+        with running.scope:
+            result = check.result()
+    except DataError as error:
+        result = Check(mode=running.spec.name, output=check.output, passed=False, message=f"not judged: {error}")
+        return _Concluded(result, [], f"output {check.output!r}: {prefix}{error}")
+    if prefix:
+        result.message = prefix + result.message
+    return _Concluded(result, [notice.about(result.title) for notice in check.notices])
 
 
 def _outputs_among(side: Values, names: list[str]) -> Any:

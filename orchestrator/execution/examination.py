@@ -18,7 +18,7 @@ def examine(job: Job) -> None:
             run.reset()
         pairing = run.run(batch)
         job.enter("comparing", "run")
-        checker.update(pairing)
+        checker.update(pairing, is_last=job.plan.dataset is None)
     job.enter("comparing", "run")
     checker.finish()
     findings.checks += gates

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Collection, Mapping
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -19,6 +19,7 @@ from orchestrator.runtimes.cache_ports import CachePorts
 from orchestrator.wording import listing, shape_text, suggest
 
 _AS_IT_IS = FeedSpec()
+T = TypeVar("T")
 
 
 class MisfitError(DataError):
@@ -28,8 +29,8 @@ class MisfitError(DataError):
 class Feed:
     def __init__(self, plan: SidePlan, signature: Signature, masks: Collection[str]) -> None:
         self.signature, self._masks = signature, masks
-        self.stated = {_declared_name(name, signature, "feed"): spec for name, spec in (plan.feed or {}).items()}
-        self.carried = {_declared_name(name, signature, "state"): spec for name, spec in plan.carried.items()}
+        self.stated = _by_declared_name(plan.feed or {}, signature, "feed")
+        self.carried = _by_declared_name(plan.carried, signature, "state")
         self.inputs = None if signature is None else [info for info in signature if info.name not in self.carried]
         self.wants = None if self.inputs is None else [self._as_data(info) for info in self.inputs]
         self.cache = CachePorts(signature)
@@ -187,11 +188,11 @@ def _as_picture(pixels: Array, picture: Picture, has_no_channels: bool, *, takes
     return np.rint(pixels * 255).astype(np.uint8) if takes_bytes and picture.is_unit_range else pixels
 
 
-def _declared_name(name: str, signature: Signature, key: str) -> str:
-    if signature is None:
-        return name
+def _by_declared_name(specs: Mapping[str, T], signature: Signature, key: str) -> dict[str, T]:
+    if signature is None or not specs:
+        return dict(specs)
     by_any_name = {alias: info.name for info in signature for alias in info.aliases}
     by_any_name |= {info.name: info.name for info in signature}
-    if name not in by_any_name:
+    for name in (name for name in specs if name not in by_any_name):
         raise DataError(f"`{key}` names {name!r}, which is not an input; {suggest(name, (x.name for x in signature))}")
-    return by_any_name[name]
+    return {by_any_name[name]: spec for name, spec in specs.items()}

@@ -1,7 +1,7 @@
 """Exporters flatten a sequence into an output for each item. `NAME.0`, `NAME.1`… name those of a whole one."""
 
 import dataclasses
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from typing import Any
 
 from orchestrator.data.sources import Inline, Ready, Unread
@@ -12,16 +12,22 @@ from orchestrator.execution.regrouping import Gathered
 def flattened(outputs: Values, wanted: Collection[str]) -> Values:
     """With those taken apart of which `wanted` names an item."""
     absent = [name for name in wanted if "." in name and name not in outputs]
-    if not absent:
-        return outputs
-    parents = {name[:at] for name in absent for at, character in enumerate(name) if character == "."}
+    return _taken_apart(outputs, parents_of(absent)) if absent else outputs
+
+
+def parents_of(names: Iterable[str]) -> set[str]:
+    """The sequences and maps of which these could be items, at any depth."""
+    return {name[:at] for name in names for at, character in enumerate(name) if character == "."}
+
+
+def _taken_apart(outputs: Values, parents: set[str]) -> Values:
     flat: Values = {}
     for name, value in outputs.items():
         items = _items_of(value) if name in parents else None
         if items is None:
             flat[name] = value
         else:
-            flat |= flattened({f"{name}.{key}": item for key, item in items.items()}, absent)
+            flat |= _taken_apart({f"{name}.{key}": item for key, item in items.items()}, parents)
     return flat
 
 

@@ -1,5 +1,6 @@
 """The files that a case names as `expected`, and which of their tensors are still to be recorded."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -43,22 +44,38 @@ class Golden(NamedTuple):
         key = (self.outputs or {})[output].key or output
         return self.file, key if self.may_be_shared else None
 
-    def places(self, *, only_missing: bool = False) -> set[Place]:
-        places: set[Place] = {self.place_of(name) for name in self.outputs} if self.outputs else {(self.file, None)}
-        path = Path(self.file)
-        if not only_missing or not path.exists() or (path.is_dir() and not tensor_files.tensor_files_in(path)):
+    def places(self) -> set[Place]:
+        return {self.place_of(name) for name in self.outputs} if self.outputs else {(self.file, None)}
+
+    def missing_places(self, keys_in: Callable[[Path], set[str] | None]) -> set[Place]:
+        """`keys_in` is the function of that name, or a cache of it."""
+        places, path = self.places(), Path(self.file)
+        if not path.exists() or (path.is_dir() and not tensor_files.tensor_files_in(path)):
             return places
-        if not self.may_be_shared:
-            return set()
-        try:
-            held = tensor_files.read_file(path)
-        except DataError:  # It is someone's data all the same.
+        if not self.may_be_shared or (held := keys_in(path)) is None:
             return set()
         return set() if len(held) == 1 and self.takes_any_lone_tensor else {x for x in places if x[1] not in held}
 
     @property
     def takes_any_lone_tensor(self) -> bool:
         return [spec.key for spec in (self.outputs or {}).values()] == [None]
+
+
+def keys_in(path: Path) -> set[str] | None:
+    """None if it can't be read. It is someone's data all the same."""
+    try:
+        return set(tensor_files.read_file(path))
+    except DataError:
+        return None
+
+
+def places_read(plan: Plan) -> set[Place]:
+    """Where its inputs and labels come from. With no key, that may be any part of the file."""
+    stated = [plan.inputs, plan.labels]
+    if isinstance(plan.dataset, ArraysDataset):
+        stated += [plan.dataset.inputs, plan.dataset.labels]
+    parts = [part for each in stated for part in (each.values() if isinstance(each, dict) else [each]) if part]
+    return {(part, None) if isinstance(part, str) else (part.file or "", part.key) for part in parts}
 
 
 def expected_of(plan: Plan) -> dict[str, TensorSpec] | str | None:

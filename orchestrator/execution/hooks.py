@@ -30,9 +30,9 @@ def postprocess(job: Job, hook: str | None, outputs: Values, batch: DataBatch, r
     if hook is None:
         return outputs
     outputs = {name: x.read(UNKNOWN) if isinstance(x, Source | Unread) else x for name, x in outputs.items()}
-    for name, value in outputs.items() if role == "model" else ():
-        if not job.plan.leaves_unchecked(name) and dtypes.holds_nan(value):  # An argmax would hide it.
-            job.findings.see_nan(NanSighting(name, "before postprocess", job.plan.lets_nan_match(name)))
+    if role == "model":  # An argmax would hide NaN.
+        names = (name for name, x in outputs.items() if not job.plan.leaves_unchecked(name) and dtypes.holds_nan(x))
+        job.findings.see_nan(*(NanSighting(x, "before postprocess", job.plan.lets_nan_match(x)) for x in names))
     job.enter("postprocessing", "run", role)
     return named_outputs(_call(hook, batch, copied(outputs), copied(batch.inputs)))
 

@@ -17,7 +17,7 @@ from orchestrator.dtypes import Array, DType, Value, Values
 from orchestrator.errors import DataError
 from orchestrator.execution import padding
 from orchestrator.execution.decoding.passages import TokenPassages
-from orchestrator.execution.flattening import flattened
+from orchestrator.execution.flattening import flattened, parents_of
 from orchestrator.execution.regrouping import Gathered
 from orchestrator.notices import Code, Notice
 from orchestrator.plan.plans import Plan, SidePlan
@@ -72,7 +72,7 @@ class Pairing:
 
         One whose shape doesn't start the output's, which only a check's `axis` explains, is passed over.
         """
-        specs = [spec for spec in plan.compare or () if spec.selects(*self.names_of(output))]
+        specs = plan.checks_of(*self.names_of(output))
         stated = [spec.left_out for spec in specs if COMPARATORS[spec.mode].needs_expected]
         masks, ignored = {each.mask for each in stated}, {each.ignore for each in stated}
         found: dict[str, tuple[Any, Array]] = {}
@@ -134,7 +134,7 @@ def _carried(outputs: Values, side: SidePlan | None, rename: Mapping[str, str]) 
     if side is None or not side.carried:
         return set()
     names = {rename.get(name, name) for name in side.carried_outputs}
-    carried = {name for name in outputs if name in names or any(each.startswith(f"{name}.") for each in names)}
+    carried = outputs.keys() & (names | parents_of(names))
     return carried if len(carried) < len(outputs) else set()
 
 

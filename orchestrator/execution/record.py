@@ -1,38 +1,32 @@
 """The task behind `record`: stores a case's golden outputs, and what made them."""
 
-import contextlib
 import dataclasses
 import datetime
-import json
 import os
-from collections import defaultdict
-from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from orchestrator import dtypes, verdict
-from orchestrator.data import plain_files, tensor_files, tensor_writer
 from orchestrator.data.paths import is_on_hub
+from orchestrator.data.stacking import Stack
 from orchestrator.dtypes import Array
 from orchestrator.errors import DataError
 from orchestrator.execution.case_run import CaseRun
 from orchestrator.execution.decoding.generating import as_stored
 from orchestrator.execution.golden_files import Golden, Place, expected_of, goldens_of
+from orchestrator.execution.golden_writing import Note, write_golden
 from orchestrator.execution.job import Job
 from orchestrator.execution.pairing import pair
 from orchestrator.execution.regrouping import Gathered
 from orchestrator.findings import NanSighting
 from orchestrator.plan.plans import Plan
-from orchestrator.safe_files import Rewrite, rewriting
-from orchestrator.wording import listing, suggest
+from orchestrator.wording import suggest
 
 HANDLER = f"{__name__}:record_case"
-_ABOUT_THE_MAKER = ("case", "recorded", "made_by", "options")
 
 
 def record_case(job: Job) -> list[str]:
-    """Returns the files that it wrote."""
+    """Returns the files that it wrote. For those in `parts`, it writes to the path there, to be merged later."""
     plan, wanted = job.plan, {(file, key) for file, key in job.task.params["places"]}
     goldens, expected = [each for each in goldens_of(plan) if each.places() & wanted], expected_of(plan)
     dataset = plan.dataset
@@ -49,16 +43,15 @@ def record_case(job: Job) -> list[str]:
     contents = [_tensors_for(golden, outputs, wanted, plan, aliases) for golden in goldens]
     to_write = [(golden, tensors) for golden, tensors in zip(goldens, contents, strict=True) if tensors]
     for golden, tensors in to_write:
-        with rewriting(golden.lock_target) as rewrite:
-            is_shared = _write_tensors(rewrite, golden, tensors)
-            provenance = _provenance(job, tensors, golden.provenance if is_shared else None)
-            rewrite.draft_of(golden.provenance).write_text(json.dumps(provenance, indent=2) + "\n", encoding="utf-8")
+        file = job.task.params["parts"].get(golden.file, golden.file)
+        write_golden(golden._replace(file=file), tensors, _provenance(job, tensors))
     return sorted(golden.file for golden, _ in to_write)
 
 
 def _outputs(run: CaseRun) -> dict[str, Array]:
-    parts: dict[str, list[Array]] = defaultdict(list)
+    stacks: dict[str, Stack] = {}
     left_out: set[str] = set()
+    uneven: set[str] = set()
     plan = Plan(model=run.plan.sides[-1] if run.sides else None, rename=None if run.reference else run.plan.rename)
     for batch in run.batches():
         made = run.outputs_of(run.reference or run.model, batch)
@@ -74,24 +67,28 @@ def _outputs(run: CaseRun) -> dict[str, Array]:
             elif run.plan.dataset and value.shape[:1] != (batch.rows,):
                 problem = "has no row for each sample, so its batches can't be stored as one"
             else:
-                parts[name].append(value)
+                if name not in stacks:
+                    stacks[name] = Stack(value)
+                elif stacks[name].fits(value):
+                    stacks[name].add(value)
+                else:
+                    uneven.add(name)
                 continue
             if name not in pairing.carried and not run.plan.leaves_unchecked(name):
                 raise DataError(f"output {name!r} {problem}")
             left_out.add(name)
         for name in pairing.carried:  # State may grow, or have a part for each sample on another axis.
-            if name in left_out or len({each.shape[1:] for each in parts[name][:1] + parts[name][-1:]}) > 1:
+            if name in left_out or name in uneven:
                 left_out.add(name)
-                parts.pop(name, None)
+                stacks.pop(name, None)
     if any(nan.place == "decoding" for nan in run.job.findings.nans):
         raise DataError("the logits hold NaN or overflow, so nothing was recorded")
-    try:
-        return {name: arrays[0] if len(arrays) == 1 else np.concatenate(arrays) for name, arrays in parts.items()}
-    except ValueError:
+    if uneven & stacks.keys():
         raise DataError(
             "the batches' outputs differ in shape, so they can't be stored as one; "
             "pool or pad them in `postprocess`, or compare with a `reference`"
-        ) from None
+        )
+    return {name: stack.joined() for name, stack in stacks.items()}
 
 
 def _tensors_for(
@@ -124,25 +121,7 @@ def _refuse_nan(value: Array, plan: Plan, *names: str) -> None:
         )
 
 
-def _write_tensors(rewrite: Rewrite, golden: Golden, tensors: dict[str, Array]) -> bool:
-    """Returns whether they went in beside what the file held."""
-    path = Path(golden.file)
-    if golden.is_folder:
-        files = {path / plain_files.file_name_for(name, ".npy"): array for name, array in tensors.items()}
-        if others := [file.name for file in tensor_files.tensor_files_in(path) if file not in files]:
-            raise DataError(f"{path} also holds {listing(others)}, which no output replaces; remove those")
-        for file, array in files.items():
-            tensor_writer.write_tensor(rewrite.draft_of(file), array)
-        return False
-    is_shared = golden.may_be_shared and path.exists()
-    if is_shared and golden.takes_any_lone_tensor and list(tensor_files.read_file(path)) == [""]:
-        is_shared = False  # All that it holds is the tensor that is being replaced.
-    tensor_writer.write_tensors(rewrite.draft_of(path), tensors, keeping=path if is_shared else None)
-    return is_shared
-
-
-def _provenance(job: Job, tensors: dict[str, Array], earlier: Path | None) -> dict[str, Any]:
-    """Its top level is about the latest recording; an output from an earlier one has its own such keys."""
+def _provenance(job: Job, tensors: dict[str, Array]) -> Note:
     used = job.findings.reference_used or job.findings.used
     made_by = used.model_dump() if used else {}
     if used and used.model and not is_on_hub(used.model):
@@ -154,13 +133,5 @@ def _provenance(job: Job, tensors: dict[str, Array], earlier: Path | None) -> di
         "recorded": datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
         "made_by": made_by,
         "options": job.plan.sides[-1].options,
-        "outputs": (_earlier_outputs(earlier) if earlier else {}) | outputs,
+        "outputs": outputs,
     }
-
-
-def _earlier_outputs(note: Path) -> dict[str, Any]:
-    with contextlib.suppress(FileNotFoundError, ValueError, LookupError, TypeError, AttributeError):
-        stored = json.loads(note.read_bytes())
-        maker = {key: stored[key] for key in _ABOUT_THE_MAKER}
-        return {name: maker | about for name, about in stored["outputs"].items()}
-    return {}

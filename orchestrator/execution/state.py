@@ -6,7 +6,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from orchestrator import dtypes
-from orchestrator.data.signature import Signature, TensorInfo, copied, info_for
+from orchestrator.data.signature import Signature, TensorInfo, by_name, copied
 from orchestrator.data.sources import Source
 from orchestrator.data.specs import MOST_GENERATED_BYTES
 from orchestrator.dtypes import Array, Values
@@ -19,6 +19,8 @@ from orchestrator.wording import flow_yaml, shape_text, suggest
 class CarriedState:
     def __init__(self, specs: Mapping[str, CarrySpec], signature: Signature) -> None:
         self._specs, self._signature = specs, signature
+        declared = by_name(signature)
+        self._infos = {name: declared.get(name) or TensorInfo(name) for name in specs}
         self.reset()
 
     def reset(self) -> None:
@@ -39,7 +41,7 @@ class CarriedState:
         return {name: self._zeros(name, sizes, rows) for name in self._specs}
 
     def _zeros(self, name: str, sizes: dict[str, int], rows: int) -> Array:
-        spec, info = self._specs[name], info_for(name, self._signature)
+        spec, info = self._specs[name], self._infos[name]
         if info.container in ("sequence", "map"):
             raise DataError(f"`state` carries only tensors, and input {name!r} is a {info.container}")
         declared = (info.shape or ()) if spec.shape is None else spec.shape
@@ -66,7 +68,7 @@ class CarriedState:
                 raise DataError(
                     f"`state` names {spec.source!r}, which is not an output; {suggest(spec.source, outputs)}"
                 )
-            info, value = info_for(name, self._signature), outputs[spec.source]
+            info, value = self._infos[name], outputs[spec.source]
             if isinstance(value, Source):
                 stated = TensorInfo(
                     name, dtypes.parse(spec.dtype or "float32"), (spec.shape and tuple(spec.shape)) or None

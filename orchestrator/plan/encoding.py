@@ -11,7 +11,7 @@ from orchestrator.data.paths import Resolver
 from orchestrator.plan.plans import Plan
 
 Encoded = dict[str, str]  # A field's name → its value as JSON.
-_TYPES: dict[str, Any] = {field.name: field.type for field in dataclasses.fields(Plan)}
+_TYPES: dict[str, Any] = {field.name: field.type for field in dataclasses.fields(Plan) if field.init}
 # The fields that cross to a worker just as the suite states them. The sides cross too.
 AS_STATED = frozenset(
     {"inputs", "dataset", "preprocess", "actual", "postprocess", "expected", "labels", "rename"}

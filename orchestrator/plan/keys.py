@@ -33,7 +33,6 @@ from orchestrator.notices import Code as WarningCode
 from orchestrator.plan.environment_keys import EnvironmentSpec
 from orchestrator.plan.feed_keys import FeedKey, StateKey
 from orchestrator.runtimes.registry import RUNTIMES
-from orchestrator.wording import matches_glob
 
 
 def _known_runtime(name: str) -> str:
@@ -124,10 +123,6 @@ class CheckSpec(Spec):
     def name(self) -> str:
         """The mode without its folder."""
         return self.mode.rpartition("/")[2]
-
-    def selects(self, *names: str) -> bool:
-        """Whether it is meant for the output that goes by these names."""
-        return self.output is None or any(matches_glob(name, self.output) for name in names)
 
     def unmet_need(self, given: set[str]) -> str | None:
         """Why it can't work with what is `given`, as `Mode.lacks` has it."""

@@ -1,7 +1,7 @@
 """What a case comes to, once nothing is left to inherit or to default."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from pydantic import Field
@@ -12,8 +12,8 @@ from orchestrator.data.specs import ModelSpec, RuntimeOptions, Spec, Tensor, Ten
 from orchestrator.notices import Code as WarningCode
 from orchestrator.plan.environment_keys import EnvironmentSpec
 from orchestrator.plan.feed_keys import CarrySpec, FeedKey, StateKey
+from orchestrator.plan.globs import Globs
 from orchestrator.plan.keys import BenchmarkSpec, CheckSpec, GenerateSpec, Xfail
-from orchestrator.wording import matches_glob
 
 
 class SidePlan(Spec):
@@ -71,6 +71,9 @@ class Plan:
     xfail: Xfail | None = None
     if_unavailable: Literal["error", "skip"] = "error"
     allow_warnings: Sequence[WarningCode] = ()
+    # Made when first needed:
+    _check_globs: Globs | None = field(default=None, init=False, repr=False, compare=False)
+    _unchecked_globs: Globs | None = field(default=None, init=False, repr=False, compare=False)
 
     @property
     def sides(self) -> list[SidePlan]:
@@ -96,9 +99,18 @@ class Plan:
 
     def leaves_unchecked(self, *names: str) -> bool:
         """Whether `unchecked` lists the output that goes by these names."""
-        return any(matches_glob(name, glob) for glob in self.unchecked or () for name in names)
+        if not self.unchecked:
+            return False
+        self._unchecked_globs = self._unchecked_globs or Globs(self.unchecked)
+        return bool(self._unchecked_globs.matching(*names))
+
+    def checks_of(self, *names: str) -> list[CheckSpec]:
+        """Those stated that are meant for the output that goes by these names."""
+        if not self.compare:
+            return []
+        self._check_globs = self._check_globs or Globs(check.output for check in self.compare)
+        return [self.compare[position] for position in self._check_globs.matching(*names)]
 
     def lets_nan_match(self, *names: str) -> bool:
         """Whether a check of the output that goes by these names takes NaN for a value like any other."""
-        lenient = (check for check in self.compare or () if (check.model_extra or {}).get("nonfinite") == "match_all")
-        return any(check.selects(*names) for check in lenient)
+        return any((check.model_extra or {}).get("nonfinite") == "match_all" for check in self.checks_of(*names))

@@ -1,13 +1,20 @@
 """`record`: which golden files are to be written, and by which case."""
 
+import functools
+import tempfile
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from orchestrator import verdict
+from orchestrator.errors import CaseError, describe
 from orchestrator.execution import record
-from orchestrator.execution.golden_files import Golden, Place, goldens_of
+from orchestrator.execution.golden_files import Golden, Place, goldens_of, keys_in, places_read
+from orchestrator.execution.golden_writing import merge_parts
+from orchestrator.findings import Fault, Findings
 from orchestrator.safe_files import remove_drafts
 from orchestrator.scheduler.tasks import task_for
+from orchestrator.session.interrupts import stop_on_signals
 from orchestrator.session.worker_tasks import Workers
 from orchestrator.suite.template import PlannedCase
 
@@ -32,8 +39,9 @@ def record_cases(cases: list[PlannedCase], workers: Workers, *, force: bool) -> 
 def _record(waiting: list[PlannedCase], goldens: dict[str, list[Golden]], workers: Workers, *, force: bool) -> Recorded:
     done = Recorded()
     wanted: dict[str, set[Place]] = {}
+    known_keys = functools.cache(keys_in)
     for case_id, each in goldens.items():
-        wanted[case_id] = {place for golden in each for place in golden.places(only_missing=not force)}
+        wanted[case_id] = {place for x in each for place in (x.places() if force else x.missing_places(known_keys))}
         done.kept |= {golden.file for golden in each} - {file for file, _ in wanted[case_id]}
     # Cases that share a tensor, as a matrix's do, are to be compared with one recording: the first that works.
     taken: set[Place] = set()
@@ -44,10 +52,8 @@ def _record(waiting: list[PlannedCase], goldens: dict[str, list[Golden]], worker
             if not claimed & (places := wanted[case.id] - taken):
                 turn.append(case)
             claimed |= places
-        tasks = [task_for(case, record.HANDLER, places=sorted(wanted[case.id] - taken, key=str)) for case in turn]
-        files = [file for case in turn for file in {file for file, _ in wanted[case.id] - taken}]
-        jobs = 1 if len(set(files)) < len(files) else None  # So that a shared file's keys keep the suite's order.
-        for case, findings in zip(turn, workers.perform(tasks, jobs), strict=True):
+        places_of = {case.id: wanted[case.id] - taken for case in turn}
+        for case, findings in zip(turn, _take_turn(turn, goldens, places_of, workers), strict=True):
             if findings.fault is None:
                 taken |= wanted[case.id]
                 done.written |= dict.fromkeys(map(Path, findings.payload))
@@ -55,3 +61,52 @@ def _record(waiting: list[PlannedCase], goldens: dict[str, list[Golden]], worker
                 done.errors[case.id] = findings.fault.message
             wanted[case.id] = set()
     return done
+
+
+def _take_turn(
+    turn: list[PlannedCase], goldens: dict[str, list[Golden]], places: dict[str, set[Place]], workers: Workers
+) -> list[Findings]:
+    """Cases that share a file each write a part of their own, and the file is rewritten once."""
+    writers = Counter(file for case in turn for file in {file for file, _ in places[case.id]})
+    shared = {file for file, count in writers.items() if count > 1}
+    in_parts = shared - _needed_at_once(turn, places)
+    parts: dict[str, dict[str, Golden]] = defaultdict(dict)  # By file and case.
+    with tempfile.TemporaryDirectory() as folder:
+        tasks = []
+        for number, case in enumerate(turn):
+            paths: dict[str, str] = {}
+            for golden in (x for x in goldens[case.id] if x.file in in_parts and x.places() & places[case.id]):
+                paths[golden.file] = f"{folder}/{number}-{len(paths)}{Path(golden.file).suffix}"
+                parts[golden.file][case.id] = golden._replace(file=paths[golden.file])
+            tasks.append(task_for(case, record.HANDLER, places=sorted(places[case.id], key=str), parts=paths))
+        try:
+            findings = workers.perform(tasks, 1 if shared else None)  # One may read what an earlier one records.
+        finally:  # After an interrupt too, so that finished work is kept.
+            with stop_on_signals() as stop:
+                faults = _merge(parts)
+    if stop.interrupted:
+        raise KeyboardInterrupt
+    for case, each in zip(turn, findings, strict=True):
+        each.fault = each.fault or faults.get(case.id)
+    return findings
+
+
+def _needed_at_once(turn: list[PlannedCase], places: dict[str, set[Place]]) -> set[str]:
+    """The files that a case writes whole, or may read before the others have finished."""
+    written = {place for each in places.values() for place in each}
+    read = {place for case in turn for place in places_read(case.plan)}
+    return {file for file, key in written | read if key is None} | {file for file, _ in written & read}
+
+
+def _merge(parts: dict[str, dict[str, Golden]]) -> dict[str, Fault]:
+    """Returns, by case, why its part couldn't be added."""
+    faults: dict[str, Fault] = {}
+    for file, by_case in parts.items():
+        finished = {case_id: part for case_id, part in by_case.items() if part.provenance.exists()}
+        try:
+            if finished:
+                merge_parts(file, list(finished.values()))
+        except Exception as error:  # Whatever a format's library raises, the other files are still to be written.
+            why = str(error) if isinstance(error, CaseError) else f"{file} can't be written: {describe(error)}"
+            faults |= dict.fromkeys(finished, Fault("data", why))
+    return faults

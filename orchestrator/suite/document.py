@@ -12,6 +12,7 @@ import yaml
 from orchestrator.errors import UsageError
 from orchestrator.plan.mistakes import Route
 from orchestrator.suite import limits
+from orchestrator.suite.node_count import surely_has_more_nodes
 from orchestrator.suite.problems import Problem, SuiteError, shown_path
 from orchestrator.suite.scalars import read_scalar
 
@@ -43,6 +44,8 @@ class Document:
             raise UsageError(f"{path}: {error.strerror}") from None
         if len(self.raw) > limits.FILE_BYTES:
             raise UsageError(f"{path} is past the limit of 16 MiB for a suite file; keep large tensors in files")
+        if surely_has_more_nodes(self.raw, limits.NODES):
+            raise UsageError(f"{path} is past the limit of {limits.NODES:,} nodes; keep large tensors in files")
         self.has_variables = False
         self._children: dict[int, dict[str, tuple[Any, Any]]] = {}
         try:

@@ -61,7 +61,8 @@ def locate_case(job: Job) -> Located:
         found.notes.append("Both graphs were run on one batch, so what `reference.batch` changes isn't seen here.")
     if job.plan.generate:
         found.notes.append("Both graphs were run on the prompts alone, so a fault in a later step isn't seen here.")
-    outputs = [name for name in (renamed.get(each, each) for each in failing) if name in model.graph.outputs]
+    graph_outputs = set(model.graph.outputs)
+    outputs = [name for name in (renamed.get(each, each) for each in failing) if name in graph_outputs]
     layers = measure_layers(model, reference)
     overflow = None if passed else first_overflow(model, reference)
     if not (layers or overflow):
@@ -93,7 +94,7 @@ def _check_and_find_worst_batch(run: CaseRun) -> tuple[list[str], _Worst]:
     """With the outputs that fail."""
     checker, worst = Checker(run.plan), None
     for pairing in run.pairings():
-        checker.update(pairing)
+        checker.update(pairing, is_last=run.plan.dataset is None)
         spreads = (
             spread_between(pairing.actual[name], expected, pairing.judged(name, run.plan))
             for name, expected in (pairing.expected or {}).items()
@@ -141,7 +142,8 @@ def _in_common(own: Values, theirs: Values) -> Values:
 def _find_culprit(
     model: Probe, reference: Probe, layers: list[Layer], outputs: list[str], notes: list[str]
 ) -> Layer | None:
-    exposed = {layer.tensor: layer.error for layer in layers if layer.tensor in outputs}
+    failing = set(outputs)
+    exposed = {layer.tensor: layer.error for layer in layers if layer.tensor in failing}
     plain = model.outputs(), reference.outputs()
     errors = {name: spread_between(plain[0][name], plain[1][name]).relative for name in exposed if name in plain[1]}
     # An error that later cancels out, as a rescaled weight's does, or that leads elsewhere, isn't the cause.

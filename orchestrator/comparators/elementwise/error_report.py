@@ -10,6 +10,7 @@ from orchestrator.comparators.base import Artefacts, Batch
 from orchestrator.comparators.chunks import flat_take
 from orchestrator.comparators.elementwise import distance
 from orchestrator.comparators.elementwise.scan import Scan
+from orchestrator.comparators.elementwise.spool import Spool
 from orchestrator.dtypes import TEXT, Array
 from orchestrator.wording import spreadsheet_text
 
@@ -21,16 +22,18 @@ Rate = Callable[[Array, Array], Array]  # (d, the larger of |a| and |e|) → Rat
 class ErrorReport:
     def __init__(self, artefacts: Artefacts, rate: Rate) -> None:
         self._artefacts, self._rate = artefacts, rate
-        self._lines: list[str] = []
-        self._files = self._elements_before = 0
+        self._pending = Spool()  # The next file's rows.
+        self._rows = self._files = self._elements_before = 0
 
     def add(self, batch: Batch, scan: Scan) -> None:
         for indices, _ in scan.mismatches_in(scan.failing if self._has_room() else ()):
-            self._lines += self._format(batch, scan, indices)
+            lines, room = self._format(batch, scan, indices), ROWS_PER_FILE - self._rows
+            self._append(lines[:room])
             if not self._has_room():
                 break
-            if len(self._lines) > ROWS_PER_FILE:
+            if len(lines) > room:
                 self._write(str(self._files))
+                self._append(lines[room:])
         self._elements_before += math.prod(batch.full_shape)
 
     def close(self, *, keep: bool) -> None:
@@ -40,16 +43,20 @@ class ErrorReport:
         for number in range(self._files):
             self._path(str(number)).unlink()
 
+    def _append(self, lines: list[str]) -> None:
+        self._pending.write("".join(lines).encode())
+        self._rows += len(lines)
+
     def _has_room(self) -> bool:
-        return self._artefacts.all_mismatches or len(self._lines) < ROWS_PER_FILE
+        return self._artefacts.all_mismatches or self._rows < ROWS_PER_FILE
 
     def _path(self, number: str) -> Path:
         return Path(f"{self._artefacts.prefix}_error_report{number}.csv")
 
     def _write(self, number: str) -> None:
         self._path(number).parent.mkdir(parents=True, exist_ok=True)
-        self._path(number).write_text(HEADER + "".join(self._lines[:ROWS_PER_FILE]), encoding="utf-8")
-        del self._lines[:ROWS_PER_FILE]
+        self._path(number).write_bytes(HEADER.encode() + self._pending.read())
+        self._pending, self._rows = Spool(), 0
         self._files += 1
 
     def _format(self, batch: Batch, scan: Scan, indices: Array) -> list[str]:

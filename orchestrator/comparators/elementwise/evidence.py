@@ -10,6 +10,7 @@ from orchestrator.comparators.base import Batch
 from orchestrator.comparators.chunks import evenly_spaced, flat_take, row_layout
 from orchestrator.comparators.elementwise.rule import Measured, Rule, measure
 from orchestrator.comparators.elementwise.scan import BLOCK, Scan
+from orchestrator.comparators.elementwise.spool import Spool
 from orchestrator.comparators.patterns import find_patterns
 from orchestrator.dtypes import Array
 from orchestrator.explanations import ErrorMap, Explanation, Histogram, Mismatch
@@ -60,6 +61,24 @@ class Pairs:
         return np.concatenate([a for a, _ in alike]), np.concatenate([e for _, e in alike])
 
 
+class _Spots:
+    """Where mismatches lie or, past a limit, an even sample of that: a row, and a place along it from 0 to 1."""
+
+    def __init__(self) -> None:
+        self._spool, self._count = Spool(), 0
+
+    def add(self, places: Array) -> None:
+        if self._count + len(places) >= 2 * _KEPT:
+            places = np.concatenate([self.joined(), places])
+            places = places[evenly_spaced(len(places), _KEPT)]
+            self._spool, self._count = Spool(), 0
+        self._spool.write(places.tobytes())
+        self._count += len(places)
+
+    def joined(self) -> Array:
+        return np.frombuffer(self._spool.read(), np.float64).reshape(-1, 2)
+
+
 class Evidence:
     def __init__(self) -> None:
         self.pairs = Pairs()
@@ -67,7 +86,7 @@ class Evidence:
         self._first: list[Mismatch] = []
         self._last: list[Mismatch] = []
         self._patterns: list[str] | None = None
-        self._spots = np.empty((0, 2))  # Row, and place along the row from 0 to 1.
+        self._spots = _Spots()
         self._spots_seen = self._rows = self._columns = 0
         self._box: Array | None = None  # The lowest and highest coordinates, while every mismatch has been seen.
         self._box_is_whole = True
@@ -118,9 +137,7 @@ class Evidence:
             hit = measure(scan.rule, flat_take(scan.actual, probes), flat_take(scan.expected, probes)).mismatch
             spots = np.concatenate([probes[hit], *(indices[:1] for indices, _ in found.values())])
         self._spots_seen += scan.tally.mismatches
-        places = np.column_stack([self._rows + spots // width, (spots % width + 0.5) / width])
-        self._spots = np.concatenate([self._spots, places])
-        self._spots = self._spots[evenly_spaced(len(self._spots), _KEPT)]
+        self._spots.add(np.column_stack([self._rows + spots // width, (spots % width + 0.5) / width]))
 
     def _grow_box(self, batch: Batch, spots: Array) -> None:
         if batch.actual.ndim == 0:
@@ -148,9 +165,8 @@ class Evidence:
         if any(_is_nan(each.actual) and _is_nan(each.expected) for each in worst + self._first):
             patterns.append("the reference has NaN there too: check the inputs, or set `nonfinite: match_all`")
         rows, columns = min(self._rows, _MAP_ROWS), min(self._columns, _MAP_COLUMNS)
-        cells = np.histogram2d(
-            self._spots[:, 0], self._spots[:, 1], bins=(rows, columns), range=((0, self._rows), (0, 1))
-        )[0]
+        spots = self._spots.joined()
+        cells = np.histogram2d(spots[:, 0], spots[:, 1], bins=(rows, columns), range=((0, self._rows), (0, 1)))[0]
         return Explanation(
             worst=worst,
             first=self._first,
@@ -160,7 +176,7 @@ class Evidence:
                 rows=self._rows,
                 columns=self._columns,
                 cells=cells.astype(int).tolist(),
-                sampled=len(self._spots) < self._spots_seen,
+                sampled=len(spots) < self._spots_seen,
             ),
             patterns=patterns,
         )

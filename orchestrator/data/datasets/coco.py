@@ -86,11 +86,12 @@ class CocoDataset(PixelsDataset):
         if self.classes is None:
             return {each: each for each in used}
         plain = [_plain(name) for name in self.classes]
+        counts, places = Counter(plain), {name: i for i, name in enumerate(plain)}
         for name in used.values():
-            if (count := plain.count(_plain(name))) != 1:
+            if (count := counts[_plain(name)]) != 1:
                 why = f"lists {name!r} {count} times" if count else f"lacks {name!r}; {suggest(name, self.classes)}"
                 raise DataError(f"{path} has boxes of a category that needs one place in `classes`, which {why}")
-        return {each: plain.index(_plain(name)) for each, name in used.items()}
+        return {each: places[_plain(name)] for each, name in used.items()}
 
 
 def _plain(name: str) -> str:

@@ -47,6 +47,7 @@ class ConllDataset(Dataset):
         total = sum(map(len, self._batched(self._sentences(path))))  # A bad line is found before any model runs.
         if not total:
             raise DataError(f"{path} holds no sentences")
+        classes = dict(enumerate(self.classes))
         for sentences in self._batched(self._sentences(path)):
             encodings = [_encoded(sentence, tokenizer, path) for sentence in sentences]
             texts = [" ".join(word.text for word in sentence) for sentence in sentences]
@@ -56,7 +57,7 @@ class ConllDataset(Dataset):
                 labels=padded(list(map(_tags_by_token, sentences, encodings)), _UNLABELLED),
                 unlabelled=_UNLABELLED,
                 labels_are_optional=True,
-                classes=dict(enumerate(self.classes)),
+                classes=classes,
                 texts=texts,
                 details=[{"text": text} for text in texts],
                 total=total,

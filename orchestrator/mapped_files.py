@@ -1,0 +1,52 @@
+"""A file as an array that holds no descriptor, and takes memory only while it is being read.
+
+Before Python 3.13, `mmap` keeps a descriptor for each map, and a dump has more files than a process may open.
+"""
+
+import ctypes
+import mmap
+import os
+import weakref
+from typing import IO
+
+import numpy as np
+
+from orchestrator.dtypes import Array
+
+_LIBC = ctypes.CDLL(None, use_errno=True)
+_LIBC.mmap.restype = ctypes.c_void_p
+_LIBC.mmap.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int, ctypes.c_int, ctypes.c_int, ctypes.c_long
+_LIBC.munmap.argtypes = ctypes.c_void_p, ctypes.c_size_t
+_LIBC.madvise.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
+_FAILED = ctypes.c_void_p(-1).value
+
+
+class _Map:
+    """It lasts as long as any array that views it."""
+
+    def __init__(self, descriptor: int) -> None:
+        size = os.fstat(descriptor).st_size
+        address = _LIBC.mmap(None, size, mmap.PROT_READ, mmap.MAP_SHARED, descriptor, 0)
+        if address == _FAILED:
+            raise OSError(code := ctypes.get_errno(), os.strerror(code))
+        weakref.finalize(self, _LIBC.munmap, address, size).atexit = False
+        self.__array_interface__ = {"version": 3, "typestr": "|u1", "shape": (size,), "data": (address, True)}
+
+
+def map_bytes(file: IO[bytes]) -> Array:
+    """Read-only. The file must not be empty, and may be closed and deleted afterwards."""
+    return np.asarray(_Map(file.fileno()))
+
+
+def is_mapped(value: object) -> bool:
+    while isinstance(value, np.ndarray):
+        value = value.base
+    return isinstance(value, _Map)
+
+
+def release_pages(value: object) -> None:
+    """Those of a mapped array count as this process's memory until they are given back. It can still be read."""
+    if isinstance(value, np.ndarray) and is_mapped(value) and value.size:
+        start, stop = np.lib.array_utils.byte_bounds(value)
+        start -= start % mmap.PAGESIZE
+        _LIBC.madvise(start, stop - start, mmap.MADV_DONTNEED)
