@@ -101,7 +101,7 @@ def cost(make_job, size, code):
             with contextlib.suppress(psutil.Error):
                 parent = psutil.Process(run.pid)
                 peak = max(peak, sum(each.memory_info().rss for each in (parent, *parent.children(recursive=True))))
-            time.sleep(0.02)
+            time.sleep(0.05)
         if run.returncode not in code:
             log.seek(0)
             raise SystemExit(f"{argv} exited with {run.returncode}:\n{log.read()[-2000:]}")

@@ -2,7 +2,8 @@
 
 import itertools
 import re
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Container, Sequence
 from typing import Any, Literal, NamedTuple
 
 from orchestrator import dtypes
@@ -24,19 +25,36 @@ class Match(NamedTuple):
         return {"from": self.source, **changes} if changes else self.source
 
 
+class _Namesakes:
+    """Finds the few tensors whose names are like one's own, of thousands."""
+
+    def __init__(self, infos: Sequence[TensorInfo]) -> None:
+        self._by_name: dict[str, list[TensorInfo]] = defaultdict(list)
+        for info in infos:
+            for name in (info.name, *info.aliases):
+                self._by_name[_plain(name)].append(info)
+
+    def of(self, info: TensorInfo, among: Container[TensorInfo]) -> set[TensorInfo]:
+        return {each for name in (info.name, *info.aliases) for each in self._by_name[_plain(name)] if each in among}
+
+
 def match(takers: Sequence[TensorInfo], given: Sequence[TensorInfo]) -> dict[str, Match]:
     """For each taker that one can be found for, one of `given`. Surer clues go first."""
     found: dict[str, Match] = {}
-    free = _in_order(given)
+    free = dict.fromkeys(_in_order(given))
+    given_by_name, takers_by_name = _Namesakes(given), _Namesakes(takers)
 
     def pair_up(clue: Clue, fits: Callable[[TensorInfo, TensorInfo], bool]) -> None:
-        waiting = [taker for taker in _in_order(takers) if taker.name not in found]
+        waiting = dict.fromkeys(taker for taker in _in_order(takers) if taker.name not in found)
+        goes_by_name = clue in ("name", "a like name")
         for taker in waiting:
-            candidates = [each for each in free if fits(taker, each)]
-            if candidates and (
-                clue == "order" or len(candidates) == 1 == sum(fits(other, candidates[0]) for other in waiting)
-            ):
-                free.remove(source := candidates[0])
+            offered = given_by_name.of(taker, among=free) if goes_by_name else free
+            candidates = (each for each in offered if fits(taker, each))
+            if (source := next(candidates, None)) is None:
+                continue
+            rivals = takers_by_name.of(source, among=waiting) if goes_by_name else waiting
+            if clue == "order" or not (any(candidates) or any(fits(x, source) for x in rivals if x is not taker)):
+                del free[source]
                 found[taker.name] = Match(source.name, clue, _transposition(taker, source), _conversion(taker, source))
 
     pair_up("name", lambda taker, each: each.name in (taker.name, *taker.aliases))

@@ -49,7 +49,8 @@ def _feed_advice(feed: Feed, batch: DataBatch) -> Iterator[str]:
         for x in unfed
         if x.name not in supplied and made(sources[x.name], batch, for_a_decoder=bool(supplied)) is None
     ]
-    found |= match(unfed, [info for info in given if info.name not in sources.values()])
+    taken = set(sources.values())
+    found |= match(unfed, [info for info in given if info.name not in taken])
     proposed = {name: each.as_feed() for name, each in found.items() if each.as_feed() != name}
     stated = {name: spec.model_dump(exclude_none=True) for name, spec in feed.stated.items()}
     spelt_out = {name: {"from": each} if isinstance(each, str) else each for name, each in proposed.items()}

@@ -48,20 +48,20 @@ def _accepted(change: Change) -> AcceptedChange:
 
 
 def apply(acceptances: list[Acceptance], standing: list[Change]) -> None:
-    by_case: dict[tuple[str, str], list[Change]] = defaultdict(list)
+    by_figure: dict[tuple[str, str, str], list[Change]] = defaultdict(list)
     for change in standing:
-        by_case[change.suite, change.id].append(change)
+        by_figure[change.suite, change.id, change.figure].append(change)
     for acceptance in acceptances:
-        accepted: dict[tuple[str, str], list[AcceptedChange]] = defaultdict(list)
+        accepted: dict[tuple[str, str, str], list[AcceptedChange]] = defaultdict(list)
         for each in acceptance.changes:
-            accepted[each.suite, each.id].append(each)
-        for case, of_the_case in accepted.items():
-            for change in by_case[case]:
-                if change.started <= acceptance.as_of and _covers(of_the_case, change):
+            accepted[each.suite, each.id, each.figure].append(each)
+        for figure, of_the_figure in accepted.items():
+            for change in by_figure[figure]:
+                if change.started <= acceptance.as_of and _covers(of_the_figure, change):
                     change.state, change.reason = "accepted", acceptance.reason or None
 
 
 def _covers(accepted: list[AcceptedChange], change: Change) -> bool:
     low, high = sorted((change.before, change.after))
-    own = (each for each in accepted if each.figure == change.figure and each.machine in (None, change.machine))
+    own = (each for each in accepted if each.machine in (None, change.machine))
     return any(each.low <= low and high <= each.high for each in own)

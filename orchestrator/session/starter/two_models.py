@@ -58,8 +58,9 @@ def _made_up(model: Model, reference: Model, matches: dict[str, Match]) -> tuple
                 whole = {"random": "uniform", "low": 1, "high": 100, "shape": spec["shape"]}
                 inputs[found.source] = MadeUp(whole, "a guess: both sides get these whole numbers, unscaled")
     if reference.inputs:
+        of_the_reference = {info.name for info in reference.required}
         for name in inputs.keys() - {each.source for each in matches.values()}:
-            taker = "reference" if any(info.name == name for info in reference.required) else "model"
+            taker = "reference" if name in of_the_reference else "model"
             inputs[name] = inputs[name]._replace(remark=f"only the {taker} takes this: check its value")
     return matches, inputs
 
