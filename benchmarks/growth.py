@@ -1,4 +1,7 @@
-"""The CPU time of jobs at one size and at ten times that size, and the peak memory of those that handle much data."""
+"""The CPU time of jobs at one size and at ten times that size, and the peak memory of those that handle much data.
+
+Words on the command line choose the jobs whose titles hold them.
+"""
 
 import contextlib
 import functools
@@ -91,7 +94,7 @@ def inline_values(folder, values):
     return ["list", "suite.yaml"]
 
 
-def cost(make_job, size, code):
+def cost(make_job, size, codes):
     """CPU seconds, and the peak MiB of all its processes together."""
     with tempfile.TemporaryDirectory() as name, tempfile.TemporaryFile("w+") as log:
         argv = ["sh", "-c", f'ulimit -n {OPEN_FILES}; exec "$@"', "sh", *ORCHESTRATOR, *make_job(Path(name), size)]
@@ -102,14 +105,14 @@ def cost(make_job, size, code):
                 parent = psutil.Process(run.pid)
                 peak = max(peak, sum(each.memory_info().rss for each in (parent, *parent.children(recursive=True))))
             time.sleep(0.05)
-        if run.returncode not in code:
+        if run.returncode not in codes:
             log.seek(0)
             raise SystemExit(f"{argv} exited with {run.returncode}:\n{log.read()[-2000:]}")
         return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before, peak / 2**20
 
 
-def row(title, make_job, size, code=(0,)):
-    (small, small_peak), (large, large_peak) = (cost(make_job, each, code) for each in (size, 10 * size))
+def row(title, make_job, size, codes=(0,)):
+    (small, small_peak), (large, large_peak) = (cost(make_job, each, codes) for each in (size, 10 * size))
     peaks = f"{small_peak:.0f} → {large_peak:.0f}" if make_job in (large_recording, failing_dump) else ""
     return title.format(f"{size:,}"), f"{small:.1f}", f"{large:.1f}", f"{large / small:.1f}×", peaks
 
@@ -117,10 +120,10 @@ def row(title, make_job, size, code=(0,)):
 JOBS = [
     ("a JSON dataset of {} batches", json_golden, 300),
     ("one archive, named by each of {} outputs", archive_by_output, 300),
-    ("one archive, named by each of {} cases", archive_by_case, 300),
+    ("one archive, named by each of {} cases", archive_by_case, 200),
     ("{} outputs, each with a check that names it", checks, 300),
     ("{} outputs, each with a check that has a glob", functools.partial(checks, output="*r{}.*"), 300),
-    ("`audit` of {} outputs", functools.partial(analysis, "audit"), 100),
+    ("`audit` of {} outputs", functools.partial(analysis, "audit"), 50),
     ("`calibrate` of {} outputs", functools.partial(analysis, "calibrate"), 100),
     ("`record` of {} cases into one file", shared_recording, 100),
     ("`record` of {} MiB", large_recording, 50),

@@ -19,6 +19,7 @@ _LIBC.mmap.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int, ctypes.c_i
 _LIBC.munmap.argtypes = ctypes.c_void_p, ctypes.c_size_t
 _LIBC.madvise.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
 _FAILED = ctypes.c_void_p(-1).value
+_READ_AROUND = 2 << 20  # With a page that is read, the system may bring in its neighbours.
 
 
 class _Map:
@@ -30,6 +31,7 @@ class _Map:
         if address == _FAILED:
             raise OSError(code := ctypes.get_errno(), os.strerror(code))
         weakref.finalize(self, _LIBC.munmap, address, size).atexit = False
+        self.start, self.stop = address, address + size
         self.__array_interface__ = {"version": 3, "typestr": "|u1", "shape": (size,), "data": (address, True)}
 
 
@@ -38,15 +40,19 @@ def map_bytes(file: IO[bytes]) -> Array:
     return np.asarray(_Map(file.fileno()))
 
 
-def is_mapped(value: object) -> bool:
+def _map_behind(value: object) -> _Map | None:
     while isinstance(value, np.ndarray):
         value = value.base
-    return isinstance(value, _Map)
+    return value if isinstance(value, _Map) else None
+
+
+def is_mapped(value: object) -> bool:
+    return _map_behind(value) is not None
 
 
 def release_pages(value: object) -> None:
     """Those of a mapped array count as this process's memory until they are given back. It can still be read."""
-    if isinstance(value, np.ndarray) and is_mapped(value) and value.size:
+    if isinstance(value, np.ndarray) and value.size and (whole := _map_behind(value)):
         start, stop = np.lib.array_utils.byte_bounds(value)
-        start -= start % mmap.PAGESIZE
-        _LIBC.madvise(start, stop - start, mmap.MADV_DONTNEED)
+        start = max(start - start % mmap.PAGESIZE - _READ_AROUND, whole.start)
+        _LIBC.madvise(start, min(stop + _READ_AROUND, whole.stop) - start, mmap.MADV_DONTNEED)

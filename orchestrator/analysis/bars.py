@@ -7,8 +7,10 @@ from typing import Any, NamedTuple
 from orchestrator import verdict
 from orchestrator.errors import DataError
 from orchestrator.execution.case_run import CaseRun
+from orchestrator.execution.check_choice import matches_of
 from orchestrator.execution.checker import Checker
 from orchestrator.execution.modes import mode_of
+from orchestrator.execution.pairing import Pairing
 from orchestrator.metrics.base import TaskMetric
 from orchestrator.metrics.gates import Gate
 from orchestrator.plan.keys import CheckSpec
@@ -32,12 +34,21 @@ def bars_for(run: CaseRun, specs: list[CheckSpec]) -> list[Bars]:
         return []
     plans = [dataclasses.replace(run.plan, compare=[spec]) for spec in specs]
     of_the_model, of_the_reference = list(map(Checker, plans)), list(map(Checker, plans))
-    for pairing in run.pairings():
-        for own, theirs in zip(of_the_model, of_the_reference, strict=True):
-            own.update(pairing)
+    for whole in run.pairings():
+        matches = matches_of(specs, whole.actual, whole)
+        for outputs, own, theirs in zip(matches, of_the_model, of_the_reference, strict=True):
+            own.update(pairing := _narrowed(whole, outputs))
             if pairing.expected and pairing.expected.keys() >= set(own.covered):
                 theirs.update(dataclasses.replace(pairing, actual=pairing.expected, also=None))
     return list(map(_bars, specs, of_the_model, of_the_reference))
+
+
+def _narrowed(pairing: Pairing, outputs: list[str]) -> Pairing:
+    """Or each checker would look through all outputs. With none, the error is to name those that there are."""
+    if not outputs or pairing.passages:  # The views of an answer are read together.
+        return pairing
+    expected = pairing.expected and {name: pairing.expected[name] for name in outputs if name in pairing.expected}
+    return dataclasses.replace(pairing, actual={name: pairing.actual[name] for name in outputs}, expected=expected)
 
 
 def _bars(spec: CheckSpec, own: Checker, theirs: Checker) -> Bars:
