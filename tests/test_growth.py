@@ -216,3 +216,24 @@ def test_an_interrupted_recording_keeps_the_cases_that_had_finished(project):
             process.send_signal(signal.SIGTERM)
     assert (process.returncode, held(project / "all.npz")) == (130, {"old": [7], "a": [1], "b": [2]})
     assert not list(project.root.glob(".*draft"))
+
+
+def test_a_users_mode_may_change_a_mapped_array_and_the_file_stays(project):
+    np.save(project / "y.npy", np.ones(50_000, "f4"))
+    project.write(
+        "modes.py",
+        """
+        import orchestrator
+
+        class InPlace(orchestrator.Comparator):
+            def update(self, batch):
+                batch.actual -= 1
+                self.largest = float(abs(batch.actual).max())
+
+            def verdict(self):
+                return orchestrator.Verdict(self.largest == 0)
+        """,
+    )
+    case = {"name": "a", "actual": "y.npy", "expected": {"y": {"fill": 1}}, "compare": {"mode": "modes.py:InPlace"}}
+    assert project.run([case]).ends == {"a": "passed"}
+    assert np.load(project / "y.npy").min() == 1

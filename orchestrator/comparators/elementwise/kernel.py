@@ -69,6 +69,9 @@ def _kernel_for(formula: Formula, read_a: Any, read_e: Any, steps_of: Any, has_o
             if not summarise(row, False):  # Rare, so NaN and infinity get a pass of their own.
                 summarise(row, True)
 
+    # The name picks the cache's files. Kernels that shared them could be swapped when two processes write at once.
+    parts = [each.__name__.strip("_") for each in (formula, read_a, read_e, steps_of)]
+    kernel.__qualname__ = ".".join([*parts, str(has_one_bound)])
     return compiled.compiled(kernel)
 
 
