@@ -15,7 +15,7 @@ export PIP_DISABLE_PIP_VERSION_CHECK := 1
 
 comma := ,
 stamps = $(addprefix $(VENV)/.installed-,$(1))
-install = $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[$(subst $() ,$(comma),$(1))]"
+install = $(BIN)/python tools/install.py $(1)
 
 .PHONY: suite test test-heavy lint format schemas
 
