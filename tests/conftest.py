@@ -13,6 +13,7 @@ os.environ.update(GIT_COMMITTER_NAME="test", GIT_COMMITTER_EMAIL="test@localhost
 os.environ.pop("GITHUB_STEP_SUMMARY", None)
 sys.modules["openvino_telemetry"] = None
 
+from needs import require
 from project import Project
 
 hypothesis.settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=150)
@@ -41,7 +42,6 @@ def browser():
     from playwright.sync_api import sync_playwright
 
     path = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
-    if path is None:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("no Chromium on PATH")
+    require(path, "Chromium on PATH")
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=path)

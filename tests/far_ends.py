@@ -1,22 +1,21 @@
 """Real far ends: an old Python with old packages, and a launcher that shares no files."""
 
-import functools
-import subprocess
+import os
 import sys
 from pathlib import Path
+
+from needs import can_mount, require_mounts
 
 OLD_IR = {"opsets": '"": 17', "ir_version": 8}  # What onnxruntime 1.17 can load.
 # Like another machine, it has an empty folder in place of the one that follows these words.
 HIDING = ["unshare", "--map-root-user", "--mount", "sh", "-c", 'cd / && mount -t tmpfs none "$0" && exec "$@"']
 
 
-@functools.cache
-def can_hide():
-    return subprocess.run(["sh", "-c", "unshare --map-root-user --mount true"], capture_output=True).returncode == 0
-
-
 def hiding(folder):
-    return [*HIDING, str(folder)] if can_hide() else ["env"]
+    """Where nothing can be hidden, the rest of a test is still worth running, but CI must not settle for that."""
+    if os.environ.get("CI"):
+        require_mounts()
+    return [*HIDING, str(folder)] if can_mount() else ["env"]
 
 
 def old(*packages):

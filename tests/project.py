@@ -35,6 +35,12 @@ def echoing(function, name=None, **keys):
     return {**case, "expected": {"y": [3.0, 4.0]}, **keys}
 
 
+def environment_with(variables):
+    """PYTHONPATH is added to, as it may be what leads to this checkout."""
+    paths = filter(None, (each.get("PYTHONPATH") for each in (variables, os.environ)))
+    return {**os.environ, **variables, "PYTHONPATH": os.pathsep.join(paths)}
+
+
 class Finished:
     def __init__(self, process, folder):
         self.code, self.stdout, self.stderr, self.folder = process.returncode, process.stdout, process.stderr, folder
@@ -80,7 +86,7 @@ class Project:
     def cli(self, *words, out=None, env=None):
         argv = [*COMMAND, *map(str, words), *(("--out", out) if out else ())]
         process = subprocess.run(
-            argv, cwd=self.root, env={**os.environ, **(env or {})}, capture_output=True, text=True, timeout=1800
+            argv, cwd=self.root, env=environment_with(env or {}), capture_output=True, text=True, timeout=1800
         )
         return Finished(process, self.root / (out or "."))
 

@@ -73,23 +73,31 @@ def test_a_quantised_models_layers_are_ranked(project):
     assert sum(layer["own_error"] > 1e-4 for layer in found["layers"]) == 6
 
 
+NOTING = """
+    import pathlib
+    from orchestrator.runtimes.onnx_runtime import OnnxRuntime
+    class Noting(OnnxRuntime):
+        def infer(self, inputs):
+            outputs = super().infer(inputs)
+            with pathlib.Path(__file__).with_name("bytes").open("a") as file:
+                print(sum(each.nbytes for each in outputs.values()), file=file)
+            return outputs
+"""
+
+
 @pytest.mark.heavy
-def test_memory_is_bounded_by_working_in_windows(project):
-    """Each tensor weighs 50 MB, so they can't all be exposed at once."""
-    bad, good = save_chain(project / "bad.onnx", 2, nudge("w1")), save_chain(project / "good.onnx", 2)
-    project.write(
-        "suite.yaml",
-        [
-            {
-                "name": "a",
-                "model": bad,
-                "reference": {"model": good},
-                "inputs": {"x": {"fill": 1, "shape": [800_000, 16]}},
-            }
-        ],
-    )
-    found = project.cli("locate", "suite.yaml", out="out").load("locate.json")
-    assert [layer["tensor"] for layer in found["layers"] if layer["own_error"]] == ["p1"]
+def test_no_more_than_a_window_of_tensors_is_asked_for_at_once(project):
+    """Each of the six weighs 51 MB, so a window holds two."""
+    project.write("site/noting.py", NOTING)
+    project.write("site/noting-1.dist-info/METADATA", "Name: noting\nVersion: 1\n")
+    project.write("site/noting-1.dist-info/entry_points.txt", "[orchestrator.runtimes]\nnoting = noting:Noting\n")
+    bad, good = save_chain(project / "bad.onnx", 3, nudge("w1")), save_chain(project / "good.onnx", 3)
+    case = {"name": "a", "model": bad, "runtime": "noting", "reference": {"model": good, "runtime": "noting"}}
+    project.write("suite.yaml", [{**case, "inputs": {"x": {"fill": 1, "shape": [800_000, 16]}}}])
+    done = project.cli("locate", "suite.yaml", out="out", env={"PYTHONPATH": str(project / "site")})
+    layers = done.load("locate.json")["layers"]
+    assert (len(layers), [layer["tensor"] for layer in layers if layer["own_error"]]) == (6, ["p1"])
+    assert 2**26 < max(map(int, (project / "site/bytes").read_text().split())) <= 2**27
 
 
 def test_errors_that_cancel_or_lead_elsewhere_are_not_blamed(project):

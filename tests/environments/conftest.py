@@ -1,8 +1,7 @@
-import os
-
 import pytest
 
 from local_sshd import SSHD, local_sshd
+from needs import require
 
 
 @pytest.fixture(scope="module")
@@ -13,7 +12,6 @@ def board(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def ssh(board):
-    if not SSHD and not os.environ.get("CI"):
-        pytest.skip("it needs OpenSSH's server")
+    require(SSHD, "OpenSSH's server")
     with local_sshd(board) as words:
         yield words

@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 
 from decoders import answer, save_decoder
-from far_ends import OLD_IR, can_hide, hiding, old, through
+from far_ends import OLD_IR, hiding, old, through
 from models import SAMPLE, nudge, save_chain, save_onnx
+from needs import can_mount
 from project import Project
 
 ODD = """it's "$HOME" & `id`; \\ é"""
@@ -80,7 +81,7 @@ def suite(folder, ssh):
     half = {"model": "half.onnx", "inputs": {"x": 1.001}, "compare": {"mode": "range", "max": 1.00196}}
     doubles = {"x": {"values": [1, 2], "dtype": "float64"}}
     command = {"argv": [str(folder / "copy.sh"), "{inputs}", "{outputs}"], "format": "bin", "resident": True}
-    facts = {"told": [ODD, "1", "neighbour", "a note", "another"], "absent": 4, "sees_the_suite": not can_hide()}
+    facts = {"told": [ODD, "1", "neighbour", "a note", "another"], "absent": 4, "sees_the_suite": not can_mount()}
     notes = ["data/note.txt", str(folder / "other.txt")]
     timing = {"iterations": 30, "max_ratio": 1000, "counters": "average", "max_growth": "20MiB", "requests": 2}
     cases = {

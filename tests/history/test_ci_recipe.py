@@ -8,6 +8,7 @@ import subprocess
 import pytest
 import yaml
 
+from needs import require
 from project import ROOT, Project, passing
 
 PAGE = (ROOT / "docs/guides/ci.md").read_text()
@@ -63,7 +64,7 @@ def test_both_services_run_the_script():
     assert job["script"] == ['sh ci/models.sh "$KEEP"'] and job["script"][0] in [step.get("run") for step in steps]
 
 
-@pytest.mark.skipif(not shutil.which("actionlint"), reason="no actionlint on PATH")
 def test_the_workflow_passes_actionlint():
+    require(shutil.which("actionlint"), "actionlint on PATH")
     done = subprocess.run(["actionlint", "-"], input=FILES[WORKFLOW], capture_output=True, text=True)
     assert (done.returncode, done.stdout) == (0, "")

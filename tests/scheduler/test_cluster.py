@@ -14,6 +14,7 @@ import psutil
 import pytest
 
 from models import SAMPLE, nudge, save_chain
+from needs import require_mounts
 from project import ROOT, echoing, eventually, failing, is_alive
 
 CODE = """
@@ -41,8 +42,7 @@ def documented(program, address):
 @pytest.fixture
 def cluster(project, tmp_path_factory):
     """Two workers that can't see the project's folder."""
-    if subprocess.run(["unshare", "-rm", "true"], capture_output=True).returncode:
-        pytest.skip("a folder can't be hidden from a process here")
+    require_mounts()
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         address = f"tcp://127.0.0.1:{probe.getsockname()[1]}"

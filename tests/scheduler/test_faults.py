@@ -3,6 +3,7 @@ import subprocess
 
 import pytest
 
+from needs import require_mounts
 from project import COMMAND, echoing, eventually, failing, is_alive, passing
 
 CODE = """
@@ -110,13 +111,12 @@ def test_a_stopped_run_is_never_green_and_keeps_what_it_did(project, number):
 
 
 def test_a_full_disk_is_a_clear_error(project):
+    require_mounts()
     project.write("suite.yaml", [failing(f"c{i}") for i in range(300)])
     (project / "out").mkdir()
     script = 'mount -t tmpfs -o size=96k none out || exit 99; "$@"; code=$?; ls out; exit $code'
     argv = ["unshare", "-rm", "sh", "-c", script, "-", *COMMAND, "run", "suite.yaml", "--out", "out"]
     done = subprocess.run(argv, capture_output=True, text=True)
-    if done.returncode == 99 or "unshare" in done.stderr:
-        pytest.skip("a small file system can't be mounted here")
     assert done.returncode == 3
     assert "No space left" in done.stderr
     assert "Traceback" not in done.stderr
