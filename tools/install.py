@@ -4,10 +4,13 @@ uv does the work, in a fraction of pip's time. It reads none of pip's settings, 
 """
 
 import ast
+import compileall
 import math
 import os
+import re
 import subprocess
 import sys
+import sysconfig
 from pathlib import Path
 
 PIP = [sys.executable, "-m", "pip", "--disable-pip-version-check"]
@@ -66,8 +69,6 @@ def as_uvs_variables(name: str, value: str) -> dict[str, str] | None:
 def uvs_environment(settings: dict[str, str]) -> dict[str, str] | None:
     """None if only pip can honour the settings. What the user has told uv itself stands."""
     variables = {"UV_SYSTEM_CERTS": "1"}
-    # Python compiles a module when it first imports it. Where it may not keep the result, every start would.
-    variables["UV_COMPILE_BYTECODE"] = str(int(sys.dont_write_bytecode))
     if bundle := os.environ.get("REQUESTS_CA_BUNDLE") or os.environ.get("CURL_CA_BUNDLE"):
         variables["SSL_CERT_FILE"] = bundle
     for name, value in settings.items():
@@ -78,13 +79,25 @@ def uvs_environment(settings: dict[str, str]) -> dict[str, str] | None:
     return {**os.environ, **variables} | {key: text for key, text in os.environ.items() if key.startswith("UV_")}
 
 
+def compile_packages() -> None:
+    """Python compiles a module on its first import. Where it may not keep the result, it would do so at every start.
+
+    The packages' own tests are nearly half of their code, and are never imported.
+    """
+    site = sysconfig.get_path("purelib")
+    compileall.compile_dir(site, rx=re.compile(f"{re.escape(site)}/.*/tests/"), quiet=2, workers=0)
+
+
 def install(extras: list[str]) -> int:
     project = [*PINNED, "--editable", f".[{','.join(extras)}]"]
     if (environment := uvs_environment(pips_settings())) is None:
         return subprocess.call([*PIP, "install", *project])
     if not UV.exists() and (code := subprocess.call([*PIP, "install", *PINNED, "uv"])):
         return code
-    return subprocess.call([UV, "pip", "install", "--python", sys.executable, *project], env=environment)
+    code = subprocess.call([UV, "pip", "install", "--python", sys.executable, *project], env=environment)
+    if code == 0 and sys.dont_write_bytecode:
+        compile_packages()
+    return code
 
 
 if __name__ == "__main__":
