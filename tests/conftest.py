@@ -10,6 +10,8 @@ os.environ.update(ORT_DISABLE_TELEMETRY="1", HF_HUB_DISABLE_TELEMETRY="1")
 os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
 os.environ.update(GIT_AUTHOR_NAME="test", GIT_AUTHOR_EMAIL="test@localhost")
 os.environ.update(GIT_COMMITTER_NAME="test", GIT_COMMITTER_EMAIL="test@localhost")
+# Idle threads of numpy and PyTorch would spin, in every process, on the core that another test needs.
+os.environ.update(OPENBLAS_THREAD_TIMEOUT="4", OMP_WAIT_POLICY="passive")
 os.environ.pop("GITHUB_STEP_SUMMARY", None)
 sys.modules["openvino_telemetry"] = None
 
@@ -38,10 +40,18 @@ def module_project(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def browser():
+def _chromium():
     from playwright.sync_api import sync_playwright
+
+    from pages import Browser
 
     path = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
     require(path, "Chromium on PATH")
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path)
+        yield Browser(playwright.chromium.launch(executable_path=path))
+
+
+@pytest.fixture
+def browser(_chromium):
+    yield _chromium
+    _chromium.take_back()

@@ -9,18 +9,52 @@ import urllib.parse
 from playwright.sync_api import expect
 
 ATTACK = "</script><img src=x onerror=alert(1)>"
+DESKTOP = {"width": 1280, "height": 720}
+
+
+class Browser:
+    """Lends tabs, and takes them back after each test: a new one costs five times as much as loading a page."""
+
+    def __init__(self, chromium):
+        self._context = functools.cache(lambda scripts: chromium.new_context(java_script_enabled=scripts))
+        self._lent, self._free = [], []
+
+    def tab(self, java_script_enabled=True, viewport=DESKTOP, color_scheme="light", permissions=()):
+        context = self._context(java_script_enabled)
+        if page := next((each for each in self._free if each.context == context), None):
+            self._free.remove(page)
+            page.goto("about:blank")  # Or an address that differs only in its fragment would load nothing.
+        else:
+            page = _watched(context.new_page())
+        self._lent.append(page)
+        page.set_viewport_size(viewport)
+        page.emulate_media(color_scheme=color_scheme)
+        if permissions:
+            context.grant_permissions(permissions)
+        return page
+
+    def take_back(self):
+        for page in self._lent:
+            page.context.clear_permissions()
+            page.mouse.move(0, 0)
+        self._lent, self._free = [], self._free + self._lent
+
+
+def _watched(page):
+    """Notes errors, dialogs, and requests for anything but its `address`."""
+    page.address, page.trouble = None, []
+    page.on("pageerror", lambda error: page.trouble.append(error))
+    page.on("dialog", lambda dialog: (page.trouble.append(dialog), dialog.dismiss()))
+    page.on("request", lambda request: request.url.partition("#")[0] == page.address or page.trouble.append(request))
+    return page
 
 
 def visit(browser, path, fragment="", **settings):
     """`path` may be an address."""
-    page, trouble = browser.new_page(**settings), []
-    address = path if isinstance(path, str) else path.as_uri()
-    page.on("pageerror", lambda error: trouble.append(error))
-    page.on("dialog", lambda dialog: trouble.append(dialog))
-    page.on("request", lambda request: request.url.partition("#")[0] == address or trouble.append(request))
-    page.goto(address + fragment)
-    assert not trouble
-    page.trouble = trouble
+    page = browser.tab(**settings)
+    page.address, page.trouble = path if isinstance(path, str) else path.as_uri(), []
+    page.goto(page.address + fragment)
+    assert not page.trouble
     return page
 
 

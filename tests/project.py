@@ -12,6 +12,8 @@ from pathlib import Path
 import psutil
 import yaml
 
+import warm_start
+
 ROOT = Path(__file__).parent.parent
 COMMAND = [sys.executable, "-P", "-m", "orchestrator"]
 BERT = "Xenova/all-MiniLM-L6-v2", "751bff37182d3f1213fa05d7196b954e230abad9"
@@ -84,15 +86,19 @@ class Project:
         return path
 
     def cli(self, *words, out=None, env=None):
-        argv = [*COMMAND, *map(str, words), *(("--out", out) if out else ())]
-        process = subprocess.run(
-            argv, cwd=self.root, env=environment_with(env or {}), capture_output=True, text=True, timeout=1800
-        )
+        words, variables = [*map(str, words), *(("--out", out) if out else ())], environment_with(env or {})
+        if any(name.startswith("PYTHON") for name in env or ()):  # Python reads these as it starts.
+            how = {"capture_output": True, "text": True, "timeout": warm_start.PATIENCE_SECONDS}
+            process = subprocess.run([*COMMAND, *words], cwd=self.root, env=variables, **how)
+        else:
+            process = warm_start.run(words, self.root, variables)
         return Finished(process, self.root / (out or "."))
 
     def run(self, suite, *words, out="out", env=None):
+        """With one worker unless `words` say otherwise: starting a second costs more than it saves."""
         self.write("suite.yaml", suite)
-        return self.cli("run", "suite.yaml", *words, out=out, env=env)
+        jobs = () if {"-j", "--jobs", "--cluster"} & set(words) else ("-j", 1)
+        return self.cli("run", "suite.yaml", *jobs, *words, out=out, env=env)
 
     @contextlib.contextmanager
     def running(self, suite, *words):

@@ -75,7 +75,6 @@ def page(browser, run):
     page = visit(browser, run.folder / "summary.html")
     yield page
     assert not page.trouble
-    page.close()
 
 
 def ids(page):
