@@ -16,6 +16,7 @@ import warm_start
 
 ROOT = Path(__file__).parent.parent
 COMMAND = [sys.executable, "-P", "-m", "orchestrator"]
+STARTS_WARM = sys.platform == "linux" and not os.environ.get("COLD_STARTS")
 BERT = "Xenova/all-MiniLM-L6-v2", "751bff37182d3f1213fa05d7196b954e230abad9"
 
 
@@ -71,8 +72,12 @@ class Finished:
 
 
 class Project:
-    def __init__(self, root):
-        self.root = root
+    def __init__(self, root, is_warm=STARTS_WARM):
+        self.root, self.is_warm = root, is_warm
+
+    def cold(self):
+        """For a test of how processes start and end, or of what must hold from one hash seed to another."""
+        return Project(self.root, is_warm=False)
 
     def __truediv__(self, name):
         return self.root / name
@@ -87,7 +92,7 @@ class Project:
 
     def cli(self, *words, out=None, env=None):
         words, variables = [*map(str, words), *(("--out", out) if out else ())], environment_with(env or {})
-        if any(name.startswith("PYTHON") for name in env or ()):  # Python reads these as it starts.
+        if not self.is_warm or any(name.startswith("PYTHON") for name in env or ()):  # Those are read at its start.
             how = {"capture_output": True, "text": True, "timeout": warm_start.PATIENCE_SECONDS}
             process = subprocess.run([*COMMAND, *words], cwd=self.root, env=variables, **how)
         else:
@@ -95,10 +100,8 @@ class Project:
         return Finished(process, self.root / (out or "."))
 
     def run(self, suite, *words, out="out", env=None):
-        """With one worker unless `words` say otherwise: starting a second costs more than it saves."""
         self.write("suite.yaml", suite)
-        jobs = () if {"-j", "--jobs", "--cluster"} & set(words) else ("-j", 1)
-        return self.cli("run", "suite.yaml", *jobs, *words, out=out, env=env)
+        return self.cli("run", "suite.yaml", *words, out=out, env=env)
 
     @contextlib.contextmanager
     def running(self, suite, *words):

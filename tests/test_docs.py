@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 import subprocess
 import sys
 from typing import get_args
@@ -23,14 +24,21 @@ from project import ROOT
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 BLOCK = re.compile(r'(?:<!-- run by (\S+) -->\n)?^```(\w*)(?: title="(.+?)")?\n(.*?)^```$', re.MULTILINE | re.DOTALL)
+# It needs no shell, and a guide starts it cold, so the reference may start it warm.
+PLAIN_COMMAND = re.compile(r"orchestrator (run|validate|init|record|locate|audit|calibrate) [\w ./=:,-]+")
 
 
 def run_line(line, project):
+    command, _, code = line.partition("# exits ")
+    if project.is_warm and PLAIN_COMMAND.fullmatch(command) and not (project / ".site").exists():
+        done = project.cli(*shlex.split(command)[1:])
+        assert done.code == int(code or 0), f"{line}\n{done.stdout}{done.stderr}"
+        return
     # What an example installs goes into a folder of the page's own.
     site = str(project / ".site")
     env = {**os.environ, "PYTHONPATH": site, "PIP_TARGET": site, "PIP_NO_BUILD_ISOLATION": "0", "PIP_NO_INDEX": "1"}
     done = subprocess.run(line, shell=True, cwd=project.root, env=env, capture_output=True, text=True)
-    assert done.returncode == int(line.partition("# exits ")[2] or 0), f"{line}\n{done.stdout}{done.stderr}"
+    assert done.returncode == int(code or 0), f"{line}\n{done.stdout}{done.stderr}"
 
 
 HEAVY = {"history.md", "pytest.md", *(page.name for page in ROOT.glob("docs/guides/*.md"))}
@@ -43,6 +51,8 @@ WITH_EXAMPLES = [
 
 @pytest.mark.parametrize("page", WITH_EXAMPLES)
 def test_examples(project, page):
+    if page.parent.name != "reference":
+        project = project.cold()
     unused = []
     for elsewhere, language, title, text in BLOCK.findall(page.read_text()):
         if elsewhere:

@@ -27,7 +27,8 @@ def run_pytest(project, *words, folder="."):
     """Returns the process, and how each test ended."""
     junit = project / "junit.xml"
     junit.unlink(missing_ok=True)
-    argv = [sys.executable, "-P", "-m", "pytest", "-p", "no:hypothesispytest", f"--junitxml={junit}", *words]
+    quickly = "-p", "no:hypothesispytest", "--assert=plain"  # Rewriting the other plugins' asserts is half of a start.
+    argv = [sys.executable, "-P", "-m", "pytest", *quickly, f"--junitxml={junit}", *words]
     done = subprocess.run(argv, cwd=project / folder, capture_output=True, text=True, timeout=300)
     tests = list(ElementTree.parse(junit).iter("testcase")) if junit.exists() else []
     ends = {

@@ -14,7 +14,7 @@ from orchestrator.suite.loader import load_suite
 from project import ROOT, bert_file
 
 
-@pytest.mark.parametrize("name", ["quickstart", "rules", "bert"])
+@pytest.mark.parametrize("name", ["quickstart", "rules", pytest.param("bert", marks=pytest.mark.heavy)])
 def test_it_passes(project, name):
     run = project.cli("run", name, "--strict", out="out")
     assert (run.code, run.load()["summary"]["skipped"]) == (0, 0), run.stderr
@@ -51,6 +51,7 @@ def test_bert_goes_red_when_a_weight_is_corrupted_and_locate_finds_it(project):
     )
 
 
+@pytest.mark.heavy
 def test_berts_stored_topics_are_the_models_own(project):
     spec = importlib.util.spec_from_file_location("hooks", ROOT / "suites/bert/hooks.py")
     hooks = importlib.util.module_from_spec(spec)

@@ -36,8 +36,8 @@ def test_builds_nest_are_cached_and_do_not_count_against_the_timeout(project):
     project.write("code.py", RECIPE)
     inner = {"build": "code.py:copy", "args": {"note": "slow"}}
     cases = [{**built(name, source=inner, note=f"-{name}"), "timeout": 1} for name in "ab"]
-    for _ in range(2):
-        assert project.run(cases, "-j", 2).code == 0
+    for each in (project, project.cold()):
+        assert each.run(cases, "-j", 2).code == 0
         assert sorted((project / "calls").read_text().split("-")) == ["a", "b", "slow"]
     project.write("code.py", RECIPE + "    # edited\n")
     project.run(cases[:1])

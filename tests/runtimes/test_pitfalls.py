@@ -123,7 +123,7 @@ def test_nothing_phones_home(project):
         "compare": "range",
     }
     cases = [first, {"name": "b", "model": "code.py:f", "expected": {"y": [True, True]}}]
-    assert project.run(cases, "-j", 1, env={"ORT_DISABLE_TELEMETRY": "0"}).code == 0
+    assert project.cold().run(cases, "-j", 1, env={"ORT_DISABLE_TELEMETRY": "0"}).code == 0
 
 
 def test_an_int8_litert_model_compares_with_its_float_twin(project):

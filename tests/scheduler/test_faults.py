@@ -55,7 +55,7 @@ def all_gone(project):
 def test_each_fault_costs_one_case_and_says_what_happened(project):
     capped = [echoing(name, memory="400MiB") for name in ("spikes", "child_hogs")]
     simple = map(echoing, ("bad_pointer", "quits", "exits", "asks", "shouts", "same"))
-    run = project.run([*simple, *capped, echoing("sticks", timeout=2)])
+    run = project.cold().run([*simple, *capped, echoing("sticks", timeout=2)])
     assert list(run.ends.values()) == [
         "crash",
         "crash",
@@ -79,7 +79,7 @@ def test_each_fault_costs_one_case_and_says_what_happened(project):
 
 
 def test_what_a_passing_case_left_running_ends_with_the_run(project):
-    assert project.run([echoing("litters")]).code == 0
+    assert project.cold().run([echoing("litters")]).code == 0
     assert all_gone(project)
 
 

@@ -122,7 +122,7 @@ def test_record_overwrites_nothing_unasked(project, keys):
 
     def after_recording(*words):
         assert project.cli("record", "suite.yaml", *words).code == 0
-        return orchestrator.run("suite.yaml", out="out").exit_code
+        return project.cli("run", "suite.yaml", out="out").code
 
     assert after_recording() == 0
     (note,) = project.root.rglob("*.recorded.json")

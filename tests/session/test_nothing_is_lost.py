@@ -114,7 +114,7 @@ def test_shards_of_other_commits_suites_or_models_do_not_merge(project):
     model = save_chain(project / "m.onnx", **external)
     cases = [{"name": name, "model": model, "inputs": SAMPLE, "compare": "range"} for name in "ab"]
     commit()
-    project.run(cases, "--shard", "1/2", out="first")
+    project.cold().run(cases, "--shard", "1/2", out="first")
     assert refusal_of_second_shard(cases) == ""
     assert refusal_of_second_shard([cases[0], {**cases[1], "timeout": 99}]) == "the suite"
     (project / "m.data").write_bytes(bytes(len((project / "m.data").read_bytes())))

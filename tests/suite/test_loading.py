@@ -1,3 +1,4 @@
+import functools
 import json
 
 import jsonschema
@@ -212,9 +213,17 @@ def test_the_stored_schemas_are_current(name, make):
     )
 
 
+@functools.cache
+def validator_of(file):
+    schema = json.loads(file.read_text())
+    kind = jsonschema.validators.validator_for(schema)
+    kind.check_schema(schema)
+    return kind(schema)
+
+
 @pytest.mark.parametrize("path", sorted(ROOT.glob("suites/*/suite.yaml")), ids=lambda path: path.parent.name)
 def test_shipped_suites_point_to_the_schema_and_fit_it(path):
     text = path.read_text()
     schema = path.parent / text.partition("\n")[0].partition("$schema=")[2]
     # An editor reads YAML 1.2, where these are numbers.
-    jsonschema.validate(yaml.safe_load(text.replace(": 1e-", ": 1.0e-")), json.loads(schema.read_text()))
+    validator_of(schema.resolve()).validate(yaml.safe_load(text.replace(": 1e-", ": 1.0e-")))
