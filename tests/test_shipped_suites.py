@@ -13,6 +13,8 @@ from orchestrator.suite.loader import load_suite
 
 from project import ROOT, bert_file
 
+NODE_TESTS = 2228
+
 
 @pytest.mark.parametrize("name", ["quickstart", "rules", pytest.param("bert", marks=pytest.mark.heavy)])
 def test_it_passes(project, name):
@@ -74,12 +76,18 @@ def test_it_says_where_its_data_is(project, name):
 
 
 @pytest.mark.heavy
-@pytest.mark.parametrize(("runtime", "fewest"), [("onnxruntime", 1720), ("openvino", 1539)])
-def test_onnx_node_tests(project, runtime, fewest):
-    run = project.cli("run", "onnx", "--var", f"runtime={runtime}", out="out")
-    assert run.load()["summary"]["passed"] >= fewest
-    assert run.load()["summary"]["not_run"] == 0
-    assert runtime != "onnxruntime" or run.code == 0, run.stderr
+def test_onnx_runtime_passes_every_node_test_but_the_known_failures(project):
+    run = project.cli("run", "onnx", out="out")
+    assert (run.code, run.load()["summary"]["passed"], len(run.ends)) == (0, 1747, NODE_TESTS), run.stderr
+
+
+@pytest.mark.heavy
+def test_openvino_loses_no_node_test(project):
+    lines = (ROOT / "tests/fixtures/openvino-node-failures.txt").read_text().splitlines()
+    excused = {f"node/{line}" for line in lines if not line.startswith("#")}
+    ends = project.cli("run", "onnx", "--var", "runtime=openvino", out="out").ends
+    assert len(ends) == NODE_TESTS and "not_run" not in ends.values()
+    assert {name: end for name, end in ends.items() if end != "passed" and name not in excused} == {}
 
 
 @pytest.mark.heavy
