@@ -47,6 +47,12 @@ def test_make_sets_everything_up_and_leaves_the_tree_clean(clone):
     succeed("make suite SUITE=suites/rules/suite.yaml ARGS='-k arm/labels'", clone)
     assert succeed("git status --porcelain", clone) == ""
 
+    (clone / "empty").mkdir()
+    settings = f"PIP_CONFIG_FILE=/dev/null PIP_FIND_LINKS=absent PIP_INDEX_URL={(clone / 'empty').as_uri()}"
+    refused = shell(f"{settings} make suite EXTRAS=audio", clone)
+    assert refused.returncode and "No solution found" in refused.stderr  # Those are uv's words.
+    assert not (clone / ".venv/.installed-audio").exists()
+
 
 def test_a_plain_install_works_outside_the_checkout(clone, tmp_path):
     venv, elsewhere = tmp_path / "venv", tmp_path / "elsewhere"
