@@ -11,6 +11,7 @@ from models import SAMPLE, nudge, save_chain, save_onnx
 from needs import can_mount
 from project import Project
 
+pytestmark = pytest.mark.heavy
 ODD = """it's "$HOME" & `id`; \\ é"""
 CODE = """
 import importlib.util, os, sys
@@ -164,7 +165,6 @@ def test_files_cross_once_and_a_damaged_copy_is_replaced(run, folder, suite, boa
     assert {file: (file.read_bytes(), file.stat().st_ino) for file in received} == received
 
 
-@pytest.mark.heavy
 def test_locate_and_its_reproducer_keep_each_side_where_it_is(run, folder, suite):
     folder.write("suite.yaml", suite)
     located = folder.cli("locate", "suite.yaml", "-k", "bad", out="located", env={"SECRET": ODD})

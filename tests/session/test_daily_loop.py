@@ -33,7 +33,7 @@ from project import ROOT, erring, failing, passing
     ],
 )
 def test_exit_codes(project, cases, code):
-    assert orchestrator.run(project.write("suite.yaml", cases), out="out").exit_code == code
+    assert project.run(cases).code == code
 
 
 def test_selection(project):

@@ -48,12 +48,7 @@ def test_a_green_run_of_one_suite_says_nothing_of_another(project):
 
 def test_runs_that_judge_nothing_push_out_no_record(project):
     project.write("suite.yaml", [failing("a"), erring("b")])
-    assert [orchestrator.run("suite.yaml", out="out", select=glob).exit_code for glob in ("*", "z", "b", "z")] == [
-        1,
-        4,
-        3,
-        4,
-    ]
+    assert [project.cli("run", "suite.yaml", "-k", glob, out="out").code for glob in "*zbz"] == [1, 4, 3, 4]
     assert [case["id"] for case in json.loads((project / "out/results.previous.json").read_text())["cases"]] == [
         "a",
         "b",
@@ -77,7 +72,7 @@ def test_another_programs_file_is_never_replaced(project, name):
 )
 def test_no_green_report_outlives_a_command_that_is_refused(project, words):
     project.write("suite.yaml", {"name": "mine", "cases": [passing("a")]})
-    assert orchestrator.run("suite.yaml")
+    assert project.cli("run", "suite.yaml").code == 0
     if "./suite.yaml" in words:
         (project / "suite.yaml").rename("renamed.yaml")
     assert project.cli(*words).code == 2
@@ -173,7 +168,7 @@ def test_known_failures_note_their_checks_and_runs_side_by_side_lose_none(projec
     assert (project / "known.yaml").read_text().count('checks: ["tolerance on a", "tolerance on b"]') == 3
     suite(2, 1)
     assert project.cli(*update).code == 0
-    assert orchestrator.run(suite(2, np.nan)).summary["failed"] == 3
+    assert project.cli("run", suite(2, np.nan), out="out").load()["summary"]["failed"] == 3
     assert ((project / "known.yaml").stat().st_mode & 0o777, list(project.root.glob(".*"))) == (0o640, [])
 
 
