@@ -17,10 +17,10 @@ PIP = [sys.executable, "-m", "pip", "--disable-pip-version-check"]
 UV = Path(sys.executable).with_name("uv")
 PINNED = ["--quiet", "--constraint", "constraints.txt"]
 
-# pip's settings that change nothing of what is installed, or from where.
-COSMETIC = {
+# pip's settings that uv needn't know.
+IRRELEVANT = {
     *("quiet", "verbose", "progress-bar", "no-color", "no-input", "disable-pip-version-check", "cache-dir"),
-    *("root-user-action", "require-virtualenv", "break-system-packages", "no-warn-script-location"),
+    *("root-user-action", "require-virtualenv", "break-system-packages", "no-warn-script-location", "config-file"),
 }
 
 
@@ -63,7 +63,7 @@ def as_uvs_variables(name: str, value: str) -> dict[str, str] | None:
             return {"UV_HTTP_RETRIES": value}
         case "no-cache-dir":  # pip reads any value as yes.
             return {"UV_NO_CACHE": "1"}
-    return {} if name in COSMETIC else None
+    return {} if name in IRRELEVANT else None
 
 
 def uvs_environment(settings: dict[str, str]) -> dict[str, str] | None:
