@@ -12,8 +12,11 @@ from pathlib import Path
 import psutil
 import yaml
 
+import warm_start
+
 ROOT = Path(__file__).parent.parent
 COMMAND = [sys.executable, "-P", "-m", "orchestrator"]
+STARTS_WARM = sys.platform == "linux" and not os.environ.get("COLD_STARTS")
 BERT = "Xenova/all-MiniLM-L6-v2", "751bff37182d3f1213fa05d7196b954e230abad9"
 
 
@@ -33,6 +36,12 @@ def echoing(function, name=None, **keys):
     """A case on a function of code.py that should hand back its input."""
     case = {"name": name or function, "model": f"code.py:{function}", "inputs": {"x": [3.0, 4.0]}}
     return {**case, "expected": {"y": [3.0, 4.0]}, **keys}
+
+
+def environment_with(variables):
+    """PYTHONPATH is added to, as it may be what leads to this checkout."""
+    paths = filter(None, (each.get("PYTHONPATH") for each in (variables, os.environ)))
+    return {**os.environ, **variables, "PYTHONPATH": os.pathsep.join(paths)}
 
 
 class Finished:
@@ -63,8 +72,12 @@ class Finished:
 
 
 class Project:
-    def __init__(self, root):
-        self.root = root
+    def __init__(self, root, is_warm=STARTS_WARM):
+        self.root, self.is_warm = root, is_warm
+
+    def cold(self):
+        """For a test of how processes start and end, or of what must hold from one hash seed to another."""
+        return Project(self.root, is_warm=False)
 
     def __truediv__(self, name):
         return self.root / name
@@ -78,10 +91,12 @@ class Project:
         return path
 
     def cli(self, *words, out=None, env=None):
-        argv = [*COMMAND, *map(str, words), *(("--out", out) if out else ())]
-        process = subprocess.run(
-            argv, cwd=self.root, env={**os.environ, **(env or {})}, capture_output=True, text=True, timeout=1800
-        )
+        words, variables = [*map(str, words), *(("--out", out) if out else ())], environment_with(env or {})
+        if not self.is_warm or any(name.startswith("PYTHON") for name in env or ()):  # Those are read at its start.
+            how = {"capture_output": True, "text": True, "timeout": warm_start.PATIENCE_SECONDS}
+            process = subprocess.run([*COMMAND, *words], cwd=self.root, env=variables, **how)
+        else:
+            process = warm_start.run(words, self.root, variables)
         return Finished(process, self.root / (out or "."))
 
     def run(self, suite, *words, out="out", env=None):

@@ -6,10 +6,12 @@ import numpy as np
 import pytest
 
 from decoders import answer, save_decoder
-from far_ends import OLD_IR, can_hide, hiding, old, through
+from far_ends import OLD_IR, hiding, old, through
 from models import SAMPLE, nudge, save_chain, save_onnx
+from needs import can_mount
 from project import Project
 
+pytestmark = pytest.mark.heavy
 ODD = """it's "$HOME" & `id`; \\ é"""
 CODE = """
 import importlib.util, os, sys
@@ -80,7 +82,7 @@ def suite(folder, ssh):
     half = {"model": "half.onnx", "inputs": {"x": 1.001}, "compare": {"mode": "range", "max": 1.00196}}
     doubles = {"x": {"values": [1, 2], "dtype": "float64"}}
     command = {"argv": [str(folder / "copy.sh"), "{inputs}", "{outputs}"], "format": "bin", "resident": True}
-    facts = {"told": [ODD, "1", "neighbour", "a note", "another"], "absent": 4, "sees_the_suite": not can_hide()}
+    facts = {"told": [ODD, "1", "neighbour", "a note", "another"], "absent": 4, "sees_the_suite": not can_mount()}
     notes = ["data/note.txt", str(folder / "other.txt")]
     timing = {"iterations": 30, "max_ratio": 1000, "counters": "average", "max_growth": "20MiB", "requests": 2}
     cases = {
@@ -163,7 +165,6 @@ def test_files_cross_once_and_a_damaged_copy_is_replaced(run, folder, suite, boa
     assert {file: (file.read_bytes(), file.stat().st_ino) for file in received} == received
 
 
-@pytest.mark.heavy
 def test_locate_and_its_reproducer_keep_each_side_where_it_is(run, folder, suite):
     folder.write("suite.yaml", suite)
     located = folder.cli("locate", "suite.yaml", "-k", "bad", out="located", env={"SECRET": ODD})
