@@ -48,6 +48,11 @@ class Findings(Record):
     needs_fresh_worker: bool = Field(False, description="It didn't run: what this worker imported has changed.")
     payload: Any = Field(None, description="What a task other than a case's examination has to say.")
 
+    @property
+    def spoil_their_worker(self) -> bool:
+        """It then starts no other task, not even one that was sent ahead."""
+        return self.needs_fresh_worker or (self.fault is not None and self.fault.reason in ("crash", "memory"))
+
     def to_json(self) -> bytes:
         return self.model_dump_json(exclude_defaults=True).encode()
 

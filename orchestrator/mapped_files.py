@@ -19,7 +19,6 @@ _LIBC.mmap.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int, ctypes.c_i
 _LIBC.munmap.argtypes = ctypes.c_void_p, ctypes.c_size_t
 _LIBC.madvise.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
 _FAILED = ctypes.c_void_p(-1).value
-_READ_ONLY_FROM = 1 << 20  # Users' modes may work in place on a smaller array. No write reaches the file.
 _READ_AROUND = 2 << 20  # With a page that is read, the system may bring in its neighbours.
 
 
@@ -28,14 +27,12 @@ class _Map:
 
     def __init__(self, descriptor: int) -> None:
         size = os.fstat(descriptor).st_size
-        is_read_only = size >= _READ_ONLY_FROM
-        access = mmap.PROT_READ if is_read_only else mmap.PROT_READ | mmap.PROT_WRITE
-        address = _LIBC.mmap(None, size, access, mmap.MAP_PRIVATE, descriptor, 0)
+        address = _LIBC.mmap(None, size, mmap.PROT_READ, mmap.MAP_PRIVATE, descriptor, 0)
         if address == _FAILED:
             raise OSError(code := ctypes.get_errno(), os.strerror(code))
         weakref.finalize(self, _LIBC.munmap, address, size).atexit = False
         self.start, self.stop = address, address + size
-        self.__array_interface__ = {"version": 3, "typestr": "|u1", "shape": (size,), "data": (address, is_read_only)}
+        self.__array_interface__ = {"version": 3, "typestr": "|u1", "shape": (size,), "data": (address, True)}
 
 
 def map_bytes(file: IO[bytes]) -> Array:

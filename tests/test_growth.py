@@ -218,22 +218,65 @@ def test_an_interrupted_recording_keeps_the_cases_that_had_finished(project):
     assert not list(project.root.glob(".*draft"))
 
 
-def test_a_users_mode_may_change_a_mapped_array_and_the_file_stays(project):
-    np.save(project / "y.npy", np.ones(50_000, "f4"))
+@pytest.mark.parametrize("listed", ["kept/all.npz", "kept"])
+def test_code_that_lists_a_shared_file_reads_what_an_earlier_case_records(project, listed):
     project.write(
-        "modes.py",
+        "code.py",
         """
-        import orchestrator
+        import numpy as np
 
-        class InPlace(orchestrator.Comparator):
-            def update(self, batch):
-                batch.actual -= 1
-                self.largest = float(abs(batch.actual).max())
-
-            def verdict(self):
-                return orchestrator.Verdict(self.largest == 0)
+        def same(x): return x
+        def on_top(x): return x + np.load("kept/all.npz")["a"]
         """,
     )
-    case = {"name": "a", "actual": "y.npy", "expected": {"y": {"fill": 1}}, "compare": {"mode": "modes.py:InPlace"}}
-    assert project.run([case]).ends == {"a": "passed"}
-    assert np.load(project / "y.npy").min() == 1
+    (project / "kept").mkdir()
+    np.savez(project / "kept/all.npz", a=[100])
+    later = into("kept/all.npz", "b", 1, "on_top") | {"name": "b", "files": [listed]}
+    project.write("suite.yaml", [into("kept/all.npz", "a", 2, "same") | {"name": "a"}, later])
+    assert project.cli("record", "suite.yaml", "--force").code == 0
+    assert held(project / "kept/all.npz") == {"a": [2], "b": [3]}
+
+
+IN_PLACE = """
+import orchestrator
+
+class Mode(orchestrator.Comparator):
+    def update(self, batch):
+        batch.actual[...] = batch.expected[...] = 0
+
+    def verdict(self):
+        return orchestrator.Verdict(True)
+
+class Metric(orchestrator.Metric):
+    higher_is_better = True
+
+    def measure(self, answer, label):
+        answer[...] = label[...] = 1
+        return [1]
+
+    def formula(self, total):
+        return total
+"""
+
+
+@pytest.mark.parametrize("size", [4, 500_000])
+def test_a_mode_that_works_in_place_changes_no_later_case(project, size):
+    np.savez(project / "all.npz", ones=np.ones(size, "f4"), zeros=np.zeros(size, "f4"))
+    project.write("modes.py", IN_PLACE)
+    sides = {
+        "actual": {"y": {"file": "all.npz", "key": "zeros"}},
+        "expected": {"y": {"file": "all.npz", "key": "ones"}},
+    }
+    cases = [{"name": f"own{i}", **sides, "compare": {"mode": "modes.py:Mode"}} for i in range(4)]
+    ends = project.run([*cases, {"name": "plain", **sides}], "-j", 1).ends
+    assert list(ends.values()) == ["passed"] * 4 + ["failed"]
+
+
+@pytest.mark.parametrize("own", [{"mode": "modes.py:Mode"}, {"mode": "modes.py:Metric", "min": 1}])
+def test_a_mode_that_works_in_place_changes_no_other_check(project, own):
+    project.write("modes.py", IN_PLACE)
+    project.write("code.py", "def f(x, m): return 5.0 * x")
+    case = {"name": "a", "model": "code.py:f", "inputs": {"x": [[1, 1, 1]], "m": [[1, 1, 0]]}}
+    case |= {"expected": {"y": [[1.0, 1, 1]]}, "labels": [[1.0, 1, 1]]}
+    case["compare"] = [own | {"mask": "m"}, {"mode": "tolerance", "mask": "m"}]
+    assert [check["passed"] for check in project.run([case])["a"]["checks"]] == [True, False]

@@ -1,5 +1,7 @@
 """One check on one output: structure, shape, dtype and region are settled here, before the mode."""
 
+import copy
+import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -122,7 +124,7 @@ class OutputCheck(RunningCheck):
             self.fail(nan)
             return
         try:
-            mode.update(batch)
+            mode.update(batch if type(mode).__module__.startswith("orchestrator.") else _with_own_arrays(batch))
         except DataError:  # NanFound is one, and NaN outranks any other.
             if not (mode.finds_nan and (nan := _nan_in(batch))):
                 raise
@@ -147,8 +149,8 @@ class OutputCheck(RunningCheck):
             selection.cut_to(self.region)
         selection.move_classes_last()
         if mode.reads_classes and batch.actual.size:
-            batch.passages = batch.passages if isinstance(batch.origin[-1], range) else None
             self._require_classes(batch)
+            batch.passages = batch.passages if isinstance(batch.origin[-1], range) else None
         self._vectors += row_layout(batch.actual)[0]
         self._had_values |= bool(batch.actual.size)
         self.hides_nan |= selection.leave_out(mode)
@@ -205,6 +207,13 @@ class OutputCheck(RunningCheck):
         metrics: dict[str, float] = {"compared": 0, "mismatches": 0, "max_abs_error": 0}
         self.notices.append(Notice("both sides are empty, so no value was compared", Code.EMPTY_OUTPUT))
         return Verdict(True, metrics, "both sides are empty")
+
+
+def _with_own_arrays(batch: Batch) -> Batch:
+    """A user's mode may work in place, and other checks and cases read the same arrays."""
+    return dataclasses.replace(
+        batch, actual=batch.actual.copy(), expected=copy.copy(batch.expected), labels=copy.copy(batch.labels)
+    )
 
 
 def _nan_in(batch: Batch) -> str | None:

@@ -49,11 +49,12 @@ def match(takers: Sequence[TensorInfo], given: Sequence[TensorInfo]) -> dict[str
         goes_by_name = clue in ("name", "a like name")
         for taker in waiting:
             offered = given_by_name.of(taker, among=free) if goes_by_name else free
-            candidates = (each for each in offered if fits(taker, each))
-            if (source := next(candidates, None)) is None:
+            candidates = list(itertools.islice((each for each in offered if fits(taker, each)), 2))
+            if not candidates:
                 continue
+            source = candidates[0]
             rivals = takers_by_name.of(source, among=waiting) if goes_by_name else waiting
-            if clue == "order" or not (any(candidates) or any(fits(x, source) for x in rivals if x is not taker)):
+            if clue == "order" or not (candidates[1:] or any(fits(x, source) for x in rivals if x is not taker)):
                 del free[source]
                 found[taker.name] = Match(source.name, clue, _transposition(taker, source), _conversion(taker, source))
 

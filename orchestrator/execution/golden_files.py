@@ -9,9 +9,10 @@ from orchestrator.data.datasets.arrays import ArraysDataset
 from orchestrator.data.paths import is_on_hub
 from orchestrator.data.specs import TensorSpec
 from orchestrator.errors import DataError
+from orchestrator.plan.encoding import Encoded, paths_in
 from orchestrator.plan.plans import Plan
 
-_HOLD_SEVERAL = (".npz", ".safetensors", ".json")
+_CAN_BE_ADDED_TO = (".npz", ".safetensors", ".json")
 Place = tuple[str, str | None]  # A file or folder, and a key if other cases may keep theirs there too.
 
 
@@ -27,7 +28,7 @@ class Golden(NamedTuple):
 
     @property
     def may_be_shared(self) -> bool:
-        return self.outputs is not None and Path(self.file).suffix.lower() in _HOLD_SEVERAL
+        return self.outputs is not None and Path(self.file).suffix.lower() in _CAN_BE_ADDED_TO
 
     @property
     def provenance(self) -> Path:
@@ -69,13 +70,15 @@ def keys_in(path: Path) -> set[str] | None:
         return None
 
 
-def places_read(plan: Plan) -> set[Place]:
-    """Where its inputs and labels come from. With no key, that may be any part of the file."""
-    stated = [plan.inputs, plan.labels]
+def places_read(plan: Plan, encoded: Encoded) -> set[Place]:
+    """All that a case names, but for its goldens. With no key, that may be any part of the file or folder."""
+    stated, other_fields = [plan.inputs, plan.labels], encoded.keys() - {"inputs", "labels", "expected"}
     if isinstance(plan.dataset, ArraysDataset):
         stated += [plan.dataset.inputs, plan.dataset.labels]
+        other_fields.remove("dataset")
     parts = [part for each in stated for part in (each.values() if isinstance(each, dict) else [each]) if part]
-    return {(part, None) if isinstance(part, str) else (part.file or "", part.key) for part in parts}
+    places = {(part, None) if isinstance(part, str) else (part.file or "", part.key) for part in parts}
+    return places | {(path, None) for field in other_fields for path in paths_in(field, encoded[field])}
 
 
 def expected_of(plan: Plan) -> dict[str, TensorSpec] | str | None:

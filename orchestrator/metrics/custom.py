@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from orchestrator import dtypes
+from orchestrator.data.signature import copied
 from orchestrator.dtypes import Array
 from orchestrator.errors import DataError, describe
 from orchestrator.metrics.base import Extremes
@@ -58,6 +59,7 @@ class Metric(Summed):
         return measured
 
     def _measured(self, answer: Any, label: Any) -> Numbers:
+        answer, label = copied(answer), copied(label)  # `measure` may work in place.
         try:
             measured = tuple(np.asarray(self.measure(answer, label), np.float64).reshape(-1).tolist())
         except Exception as error:

@@ -97,8 +97,9 @@ def dispatch(
                 for task in ahead:
                     revisions.settle(task, lane.run)
                 for index in itertools.takewhile(lambda _: not stop.is_set(), taken):
-                    current[number] = tasks[index].id
-                    findings = lane.run(ahead.popleft(), ahead)
+                    task = ahead.popleft()
+                    current[number] = task.id
+                    findings = lane.run(task, ahead)
                     del current[number]
                     quick_in_a_row = quick_in_a_row + 1 if findings.seconds < _QUICK_SECONDS else 0
                     with reporting:

@@ -66,20 +66,22 @@ class TaskQueue:
         They are a small share of those that wait, lest they turn out slow and the other lanes run dry.
         """
         taken: list[int] = []
-        if most and self._may_queue_up(first):
+        model_key = self._tasks[first].model_key
+        if most and self._may_queue_up(first, model_key):
             with self._changed:
                 waiting = self._held[lane].waiting if self._lanes > 1 else self._in_turn
                 most = min(most, len(waiting) // (_SHARES_OF_A_LANE * self._lanes))
-                while len(taken) < most and self._may_queue_up(waiting[0]):
+                while len(taken) < most and self._may_queue_up(waiting[0], model_key):
                     taken.append(waiting.popleft())
                     self._start(taken[-1])
                 self._left -= len(taken) if self._lanes > 1 else 0
         return taken
 
-    def _may_queue_up(self, index: int) -> bool:
+    def _may_queue_up(self, index: int, model_key: str) -> bool:
         task = self._tasks[index]
-        is_plain = task.handler == EXAMINE and not (task.alone or task.retries or task.memory)
-        return is_plain and all(self._slots_of(device) == math.inf for device in task.devices)
+        if task.model_key != model_key or task.handler != EXAMINE or task.alone or task.retries or task.memory:
+            return False
+        return all(self._slots_of(device) == math.inf for device in task.devices)
 
     def _start(self, index: int) -> None:
         self._running += 1

@@ -116,8 +116,9 @@ class Slot:
         except BaseException:  # Such as from a signal's handler. The next task must not get this one's reply.
             self.close()
             raise
-        if findings.fault and findings.fault.reason == "run" and task.devices != ["cpu"]:
-            self.close()  # A device's context may stay broken.
+        may_have_broken_a_device = findings.fault and findings.fault.reason == "run" and task.devices != ["cpu"]
+        if findings.spoil_their_worker or may_have_broken_a_device:
+            self.close()
         return findings
 
     def _await_reply(self, worker: _Worker, task: Task, log: Log) -> bytes:

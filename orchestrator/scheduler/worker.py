@@ -41,6 +41,8 @@ def serve(tasks: int, replies: int, board_fd: int) -> None:
             os.write(log, END_OF_LOG)
             outgoing.write(findings.to_json() + b"\n")
             outgoing.flush()
+            if findings.spoil_their_worker:
+                incoming.read()  # Until the slot ends it.
 
 
 def perform(task: Task, board: Board) -> Findings:

@@ -94,8 +94,11 @@ def _take_turn(
 def _needed_at_once(turn: list[PlannedCase], places: dict[str, set[Place]]) -> set[str]:
     """The files that a case writes whole, or may read before the others have finished."""
     written = {place for each in places.values() for place in each}
-    read = {place for case in turn for place in places_read(case.plan)}
-    return {file for file, key in written | read if key is None} | {file for file, _ in written & read}
+    read = {place for case in turn for place in places_read(case.plan, case.encoded)}
+    whole = {file for file, key in written | read if key is None}
+    files = {file for file, _ in written}
+    in_folders = {file for file in files if not whole.isdisjoint(map(str, Path(file).absolute().parents))}
+    return whole | in_folders | {file for file, _ in written & read}
 
 
 def _merge(parts: dict[str, dict[str, Golden]]) -> dict[str, Fault]:

@@ -229,6 +229,8 @@ class _Run:
             if case.status == "not_run" and case.reason == "interrupted":
                 case.reason, case.message = None, "--fail-fast stopped the run before it finished"
                 results.failed_fast = True
+        if self.stop.is_set():  # A worker may have gone on to cases that were sent ahead.
+            self.folder.remove_case_folders(x.id for x in results.cases if x.status == "not_run" and not x.folder)
         results.environment |= environment.software_and_models(results.cases) | self.revisions.commits
         if results.shards:
             results.shards.contents |= self.revisions.commits

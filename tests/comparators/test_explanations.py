@@ -104,6 +104,8 @@ def test_nonfinite_values_fail_the_loosest_check(mode, bad):
         ([1.0], {"atoll": 1}, "did you mean 'atol'"),
         ([], {"mode": "cosine", "min": 1}, "nothing to judge"),
         ([[1.0], [2.0]], {"mode": "kl", "max": 1}, "two or more"),
+        (1.0, {"mode": "kl", "max": 1}, "two or more"),
+        (1.0, {"mode": "top_k"}, "two or more"),
     ],
 )
 def test_what_cannot_be_judged_is_an_error(values, options, words):

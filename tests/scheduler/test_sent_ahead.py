@@ -23,6 +23,8 @@ def f(x):
         os.kill(os.getpid(), signal.SIGSEGV)
     if i == 500:
         time.sleep(600)
+    if i == 1000:
+        raise MemoryError
     return x + (i == 700)
 """
 COUNT = 1200
@@ -42,13 +44,13 @@ def run(module_project):
 
 def test_a_fault_is_put_down_to_its_own_case(run):
     red = {case: end for case, end in run.ends.items() if end != "passed"}
-    assert red == {"c300": "crash", "c500": "timeout", "c700": "failed"}
+    assert red == {"c300": "crash", "c500": "timeout", "c700": "failed", "c1000": "memory"}
     assert "running the model" in run["c500"]["message"]
 
 
-def test_each_case_runs_once_but_for_the_crash(run, module_project):
+def test_each_case_runs_once_but_for_those_that_spoil_a_worker(run, module_project):
     calls = collections.Counter(map(int, (module_project / "calls.txt").read_text().split()))
-    assert calls == dict.fromkeys(range(COUNT), 1) | {300: 2}
+    assert calls == dict.fromkeys(range(COUNT), 1) | {300: 2, 1000: 2}
 
 
 def test_each_log_holds_what_its_own_case_printed(run):
@@ -58,15 +60,16 @@ def test_each_log_holds_what_its_own_case_printed(run):
         if case["folder"]
     }
     assert logs.pop("c150") == "x" * 200_000
-    assert "code.py" in logs.pop("c300")
-    assert "code.py" in logs.pop("c500")
+    for case in ("c300", "c500", "c1000"):
+        assert "code.py" in logs.pop(case)
     assert logs == {f"c{i}": f"case {i}" for i in range(0, COUNT, 7)}
 
 
 def test_fail_fast_reports_nothing_after_the_failure(project):
-    project.write("code.py", "def f(x): return x + (x[0] == 250)")
-    ends = list(project.run(cases(), "-j", 1, "--fail-fast").ends.values())
-    assert ends == ["passed"] * 250 + ["failed"] + ["not_run"] * (COUNT - 251)
+    project.write("code.py", "def f(x): return x + (x[0] >= 250)")
+    run = project.run(cases(), "-j", 1, "--fail-fast")
+    assert list(run.ends.values()) == ["passed"] * 250 + ["failed"] + ["not_run"] * (COUNT - 251)
+    assert list((run.folder / "cases").iterdir()) == [run.folder / run["c250"]["folder"]]
 
 
 @pytest.mark.parametrize(
@@ -75,6 +78,7 @@ def test_fail_fast_reports_nothing_after_the_failure(project):
         ({}, {}, [1, 2, 3, 4]),
         ({"retries": 1}, {}, [1, 2]),
         ({"memory": 2**30}, {}, [1, 2]),
+        ({"model_key": "another"}, {}, [1, 2, 4, 5]),
         ({}, {"cpu": 2}, []),
     ],
 )
