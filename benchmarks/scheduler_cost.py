@@ -78,7 +78,7 @@ def plugin_unused(folder):
 
 JOBS = {
     "start": ("1 case", 9, lambda folder: small_cases(folder, 1)),
-    "small": ("10,000 small ONNX cases", 3, lambda folder: small_cases(folder, 10_000)),
+    "small": ("10,000 small ONNX cases", 5, lambda folder: small_cases(folder, 10_000)),
     "large": ("100,000 small ONNX cases", 1, lambda folder: small_cases(folder, 100_000)),
     "nodes": ("ONNX's node tests", 1, node_tests),
     "plugin": ("10,000 small ONNX cases, as pytest's tests", 3, through_the_plugin),

@@ -88,9 +88,21 @@ def _products(scratch: Scratch, a: Array, e: Array) -> tuple[Fraction, Fraction,
 
 def _row_cosines(scratch: Scratch, a: Array, e: Array) -> tuple[Array, Array]:
     """With whether each expected row is all zeros."""
+    if (cosines := _cosines_from_the_gap(scratch, a, e)) is not None:
+        return cosines, np.zeros(len(e), bool)
     a, e = energy.real_pair(scratch, a, e)
     aa, ee = _squares_once_scaled(a), _squares_once_scaled(e)
     return np.where(aa * ee > 0, np.clip(row_dots(a, e) / np.sqrt(aa * ee), -1, 1), aa == ee), ee == 0
+
+
+def _cosines_from_the_gap(scratch: Scratch, a: Array, e: Array) -> Array | None:
+    """Float32 gives 1 − cosine to five digits, if each row's gap is small and isn't mostly a change of scale."""
+    if (gap := energy.gap_in_float32(scratch, a, e)) is None or (gap.noise > gap.signal / 16).any():
+        return None
+    along = row_dots(gap.values, e)
+    if (along**2 > gap.signal * gap.noise / 2).any():
+        return None
+    return np.minimum((gap.signal + along) / np.sqrt(gap.signal * (gap.signal + 2 * along + gap.noise)), 1.0)
 
 
 def _squares_once_scaled(rows: Array) -> Array:

@@ -2,6 +2,7 @@
 
 import math
 from fractions import Fraction
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,6 +11,8 @@ from orchestrator.dtypes import Array
 
 # A plain sum within these bounds has lost nothing that matters to underflow, and two of them can be multiplied.
 _SMALLEST, _LARGEST = 1e-150, 1e150
+_SMALLEST_IN_FLOAT32 = 1e-24
+_FLOAT32_PAYS_FROM = 1 << 17
 
 
 class NotFinite(Exception):
@@ -20,6 +23,27 @@ def real_pair(scratch: Scratch, a: Array, e: Array) -> tuple[Array, Array]:
     """Copies in float64, with a complex number as its two parts."""
     wide = np.complex128 if "c" in (a.dtype.kind, e.dtype.kind) else np.float64
     return scratch.copy("actual", a, wide).view(np.float64), scratch.copy("expected", e, wide).view(np.float64)
+
+
+class Gap(NamedTuple):
+    values: Array  # The output less what is expected.
+    signal: Array  # Each row's sum of squares: of what is expected…
+    noise: Array  # …and of the gap.
+
+
+def gap_in_float32(scratch: Scratch, a: Array, e: Array) -> Gap | None:
+    """For large matrices of float32, where widening would take most of the time. The sums have six digits.
+
+    None for others, and where a sum is out of range.
+    """
+    if not (a.dtype == e.dtype == np.float32 and a.size >= _FLOAT32_PAYS_FROM):
+        return None
+    gap = np.subtract(a, e, out=scratch.like("gap", a, np.float32))
+    signal, noise = row_dots(e, e), row_dots(gap, gap)
+    is_in_range = np.isfinite(signal + noise).all() and signal.min() > _SMALLEST_IN_FLOAT32
+    if is_in_range and (noise.min() > _SMALLEST_IN_FLOAT32 or not gap[noise <= _SMALLEST_IN_FLOAT32].any()):
+        return Gap(gap, signal, noise)
+    return None
 
 
 def is_safe(sums: Array) -> Array:

@@ -63,6 +63,8 @@ class Psnr(Snr):
 
 def _energies(scratch: Scratch, a: Array, e: Array) -> tuple[Fraction, Fraction]:
     """Of the signal and of the noise."""
+    if quick := energy.gap_in_float32(scratch, a[None], e[None]):
+        return Fraction(quick.signal[0]), Fraction(quick.noise[0])
     wide_a, wide_e = energy.real_pair(scratch, a, e)
     signal = energy.dot(wide_e, wide_e)
     if is_wide_integer(a) or is_wide_integer(e):

@@ -89,12 +89,12 @@ def rows_of(array: Array, width: int, start: int, stop: int) -> Array:
 
 
 def row_dots(x: Array, y: Array) -> Array:
-    """Of two float64 matrices."""
+    """Of two matrices of floats, in float64. A long row is summed in pieces, each in its own precision."""
     if x.shape[1] <= _LONGEST_DOT:
-        return np.asarray(np.vecdot(x, y))
+        return np.asarray(np.vecdot(x, y), np.float64)
     whole = x.shape[1] // _LONGEST_DOT * _LONGEST_DOT
     pieces = (each[:, :whole].reshape(len(x), -1, _LONGEST_DOT) for each in (x, y))
-    return np.asarray(np.vecdot(*pieces).sum(axis=1) + np.vecdot(x[:, whole:], y[:, whole:]))
+    return np.asarray(np.vecdot(*pieces).sum(axis=1, dtype=np.float64) + np.vecdot(x[:, whole:], y[:, whole:]))
 
 
 def row_counts(flags: Array) -> Array:

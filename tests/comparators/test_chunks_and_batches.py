@@ -9,6 +9,7 @@ from orchestrator.comparators.sweep import CHUNK
 
 # Many chunks on several threads; rows longer than a chunk; and more rows than one chunk takes.
 SHAPES = [(3, 37, 20_011), (3, CHUNK + 77), (40_001, 7)]
+DECIBELS_IN_FLOAT32 = 1e-5
 CHECKS = {
     "kl": {"mode": "kl", "max": 1e-3},
     "rows": {"mode": "cosine", "min": 0.9999, "per": "row"},
@@ -49,7 +50,8 @@ def figures_of_the_whole(a, e):
 
 
 def assert_figures(metrics, wanted):
-    assert {key: metrics[key] for key in wanted} == pytest.approx(wanted, rel=1e-10)
+    closeness = {"abs": DECIBELS_IN_FLOAT32} if "db" in wanted else {"rel": 1e-10}
+    assert {key: metrics[key] for key in wanted} == pytest.approx(wanted, **closeness)
 
 
 @pytest.mark.parametrize("shape", SHAPES, ids=str)
@@ -60,6 +62,19 @@ def test_figures_across_chunks(shape):
         assert_figures(compare(a, e, **CHECKS[name]).metrics, wanted)
         assert_figures(compare(np.asfortranarray(a), e, **CHECKS[name]).metrics, wanted)
     np.testing.assert_array_equal((a, e), before)
+
+
+@pytest.mark.parametrize("noise", [1e-4, 1e-2, 0.5, 5])
+@pytest.mark.parametrize("gain", [1, 1.05])
+@pytest.mark.parametrize("scale", [1e-30, 1e-12, 1, 1e25])
+def test_float32_keeps_the_digits_of_a_small_gap(noise, gain, scale):
+    a, e = logits((8, CHUNK // 8), noise)
+    a, e = a * np.float32(gain * scale), e * np.float32(scale)
+    wide = a.astype(np.float64), e.astype(np.float64)
+    cosine, exact = (compare(*sides, **CHECKS["rows"]).metrics["cosine"] for sides in ((a, e), wide))
+    assert 1 - cosine == pytest.approx(1 - exact, rel=1e-5, abs=0)
+    db, exact = (compare(*sides, **CHECKS["snr"]).metrics["db"] for sides in ((a, e), wide))
+    assert db == pytest.approx(exact, abs=DECIBELS_IN_FLOAT32)
 
 
 def test_figures_across_batches(project):

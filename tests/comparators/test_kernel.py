@@ -45,6 +45,18 @@ def test_paths_agree(monkeypatch, name, check):
         assert by_kernel == plain
 
 
+@pytest.mark.parametrize("name", ["float32", "float16", "bfloat16", "int8", "uint64"])
+@pytest.mark.parametrize("rtol", [0, 0.125])
+@pytest.mark.parametrize(("expected", "actual"), [(8, 10), (8, 11), (8, 12), (2, 4), (64, 73), (64, 75)], ids=str)
+def test_one_late_value_among_blocks_that_are_all_alike(monkeypatch, name, rtol, expected, actual):
+    e = np.full(SHAPE, 8, dtypes.parse(name))
+    a = np.full_like(e, 9)
+    e[30, 5], a[30, 5] = expected, actual
+    by_kernel, plain = by_both_paths(monkeypatch, a, e, {"atol": 2, "rtol": rtol})
+    assert by_kernel == plain
+    assert compare(a, e, atol=2, rtol=rtol).passed == (actual - expected <= 2 + rtol * expected)
+
+
 def any_bits(name, seed):
     dtype = dtypes.parse(name)
     return np.random.default_rng(seed).integers(0, 256, 70_000 * dtype.itemsize, np.uint8).view(dtype)

@@ -81,10 +81,18 @@ def reader_for(dtype: DType) -> Any:
     return _READERS.get(dtypes.name_of(dtype), _read_plain)
 
 
+def _is_looked_up(dtype: DType) -> bool:
+    return dtypes.name_of(dtype) not in _READERS and (dtype == np.float16 or dtypes.is_narrow(dtype))
+
+
+def is_read_in_place(array: Array) -> bool:
+    return array.flags.c_contiguous and array.flags.aligned and not _is_looked_up(array.dtype)
+
+
 def readable(chunk: Array, scratch: Scratch, name: str) -> Array:
     if dtypes.name_of(chunk.dtype) in _READERS:
         return viewed(chunk, np.uint16)
-    if chunk.dtype == np.float16 or dtypes.is_narrow(chunk.dtype):
+    if _is_looked_up(chunk.dtype):
         wide = scratch.like(name, chunk, np.float32)
         _look_up(viewed(chunk, f"u{chunk.itemsize}"), _value_table(chunk.dtype), wide)
         return viewed(wide, np.float32)

@@ -17,7 +17,8 @@ from orchestrator.comparators.sweep import Scratch, share_out
 from orchestrator.dtypes import Array
 
 _COLUMNS = 6
-_VALUES_PER_CALL = 1 << 19
+_VALUES_PER_CALL, _COPIED_PER_CALL = 1 << 21, 1 << 19
+_JUST_OVER_1 = 1 + 2.0**-51  # So that rounding doesn't make a record of a tie.
 _INFINITY_BITS = int(np.float64(np.inf).view(np.int64))
 
 
@@ -34,6 +35,25 @@ def _kernel_for(formula: Formula, read_a: Any, read_e: Any, steps_of: Any, has_o
     def kernel(sides: Any, block: int, limits: Any, policy: Any, out: Array, farthest: Array) -> None:
         _ = version
         (constants, steps_allowed, mask), (match_inf, match_nan) = limits, policy
+
+        def is_unremarkable(row: int, largest: float, score: float, most_steps: Any) -> bool:
+            """Most blocks hold no mismatch and beat no earlier one, which is far quicker to see than their figures."""
+            part = slice(row * block, (row + 1) * block)
+            a, e, codes_a, codes_e = sides[0][part], sides[1][part], sides[2][part], sides[3][part]
+            if are_integers and has_one_bound:
+                narrow = type(steps_allowed)  # A vector holds more of those.
+                most = narrow(0)
+                for i in range(len(a)):
+                    most = max(most, narrow(steps_of(codes_a[i], codes_e[i], mask)))
+                return bool(most <= min(most_steps, steps_allowed))
+            if counts_steps:
+                return False
+            share, within = min(score * _JUST_OVER_1, 1.0), 0
+            for i in range(len(a)):
+                x, y = read_a(a[i]), read_e(e[i])
+                error, bound = formula(abs(x - y), abs(x), abs(y), constants)
+                within += (error <= share * bound) & (abs(x - y) <= largest)
+            return within == len(a)
 
         def summarise(row: int, with_care: bool) -> bool:
             part = slice(row * block, (row + 1) * block)
@@ -65,9 +85,14 @@ def _kernel_for(formula: Formula, read_a: Any, read_e: Any, steps_of: Any, has_o
             out[row, 3], out[row, 4], out[row, 5] = float_of(score), float_of(excess), float_of(mismatch_error)
             return largest < _INFINITY_BITS
 
+        largest_yet, score_yet, steps_yet, follows_a_mismatch = 0.0, 0.0, np.uint64(0), False
         for row in range(len(out)):
+            if not follows_a_mismatch and is_unremarkable(row, largest_yet, score_yet, steps_yet):
+                continue
             if not summarise(row, False):  # Rare, so NaN and infinity get a pass of their own.
                 summarise(row, True)
+            largest_yet, score_yet = max(largest_yet, out[row, 2]), max(score_yet, out[row, 3])
+            steps_yet, follows_a_mismatch = max(steps_yet, farthest[row]), out[row, 0] > 0
 
     # The name picks the cache's files. Kernels that shared them could be swapped when two processes write at once.
     parts = [each.__name__.strip("_") for each in (formula, read_a, read_e, steps_of)]
@@ -78,6 +103,7 @@ def _kernel_for(formula: Formula, read_a: Any, read_e: Any, steps_of: Any, has_o
 def summarise_blocks(rule: Rule, actual: Array, expected: Array, block: int) -> tuple[Array, int]:
     """A row per block: mismatches, unmatched, and the maxima of d, score, excess and a mismatch's error.
 
+    A block with no mismatch and none of the whole's maxima may be left as zeros.
     With the most steps between two values, which is exact for `ulp` and 64-bit integers.
     """
     has_one_bound = rule.formula is within_sum and not rule.relative
@@ -86,18 +112,21 @@ def summarise_blocks(rule: Rule, actual: Array, expected: Array, block: int) -> 
     kernel = _kernel_for(rule.formula, *readers, steps_of, has_one_bound and counted_in is not None)
     out = np.zeros((-(-actual.size // block), _COLUMNS))
     farthest = np.zeros(len(out), np.uint64)
-    steps_allowed, mask = np.uint64(int(min(rule.absolute, 2**64 - 1))), 2 ** (8 * actual.itemsize - 1) - 1
-    limits = tuple(map(float, rule.constants)), steps_allowed, mask
+    unsigned = np.dtype(np.uint64 if counted_in is None else f"u{counted_in.itemsize}")
+    steps_allowed = unsigned.type(int(min(rule.absolute, np.iinfo(unsigned).max)))
+    limits = tuple(map(float, rule.constants)), steps_allowed, 2 ** (8 * actual.itemsize - 1) - 1
+    is_read_in_place = actual.dtype == expected.dtype and all(map(compiled.is_read_in_place, (actual, expected)))
+    step = _VALUES_PER_CALL if is_read_in_place else _COPIED_PER_CALL
     policy = rule.nonfinite != "reject", rule.nonfinite == "match_all"
 
     def work(scratch: Scratch, start: int) -> None:
-        a, e = (flat_slice(side, start, start + _VALUES_PER_CALL) for side in (actual, expected))
+        a, e = (flat_slice(side, start, start + step) for side in (actual, expected))
         values = compiled.readable(a, scratch, "actual"), compiled.readable(e, scratch, "expected")
         codes = values if counted_in is None else (_codes(a, counted_in), _codes(e, counted_in))
-        rows = slice(start // block, (start + _VALUES_PER_CALL) // block)
+        rows = slice(start // block, (start + step) // block)
         kernel((*values, *codes), block, limits, policy, out[rows], farthest[rows])
 
-    share_out(work, range(0, actual.size, _VALUES_PER_CALL), actual.size)
+    share_out(work, range(0, actual.size, step), actual.size)
     return out, int(farthest.max())
 
 
