@@ -41,7 +41,8 @@ def run_line(line, project):
     assert done.returncode == int(code or 0), f"{line}\n{done.stdout}{done.stderr}"
 
 
-HEAVY = {"history.md", "pytest.md", "python.md", *(page.name for page in ROOT.glob("docs/guides/*.md"))}
+HEAVY = {"converted-models.md", "history.md", "pytest.md", "python.md", "runtimes.md"}
+HEAVY |= {page.name for page in ROOT.glob("docs/guides/*.md")}
 WITH_EXAMPLES = [
     pytest.param(page, id=page.name, marks=[pytest.mark.heavy] if page.name in HEAVY else [])
     for page in PAGES

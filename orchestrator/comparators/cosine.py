@@ -102,7 +102,8 @@ def _cosines_from_the_gap(scratch: Scratch, a: Array, e: Array) -> Array | None:
     along = row_dots(gap.values, e)
     if (along**2 > gap.signal * gap.noise / 2).any():
         return None
-    return np.minimum((gap.signal + along) / np.sqrt(gap.signal * (gap.signal + 2 * along + gap.noise)), 1.0)
+    ae, aa = gap.signal + along, gap.signal + 2 * along + gap.noise
+    return np.asarray(np.minimum(ae / np.sqrt(aa * gap.signal), 1.0))
 
 
 def _squares_once_scaled(rows: Array) -> Array:

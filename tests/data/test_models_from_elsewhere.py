@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+import pytest
 
 from orchestrator.data.recipe_process import RECEIPT
 
@@ -78,6 +79,7 @@ SOURCES = {
 }
 
 
+@pytest.mark.heavy
 def test_a_build_follows_all_that_went_into_it(project):
     project.write("site/library.py", "from importlib import metadata\nVERSION = metadata.version('library')")
     project.write("site/library-1.dist-info/top_level.txt", "library")

@@ -2,7 +2,6 @@
 
 import json
 import os
-import resource
 import signal
 import subprocess
 
@@ -85,13 +84,28 @@ def test_the_exit_code_does_not_depend_on_stderr(project, redirection):
     assert subprocess.run(["sh", "-c", f'"$@" {redirection}', "-", *COMMAND, "run", "suite.yaml"]).returncode == 0
 
 
+LEAKS_EVERY_DESCRIPTOR = """
+import contextlib, os, resource
+
+def f(x):
+    resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64))
+    with contextlib.suppress(OSError):
+        while x[0]:
+            os.open(os.devnull, os.O_RDONLY)
+    return x
+"""
+
+
 def test_too_many_open_files_are_not_a_damaged_file(project):
-    np.savez(project / "many.npz", **{f"y{i}": np.zeros(2**18 + 1, "f4") for i in range(40)})
-    limit = lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (32, 32))  # noqa: E731
-    done = subprocess.run(
-        [*COMMAND, "compare", "many.npz", "many.npz"], capture_output=True, text=True, preexec_fn=limit
-    )
-    assert (done.returncode, "ulimit -n" in done.stderr, "damaged" in done.stderr) == (3, True, False)
+    np.savez(project / "y.npz", y=[0])
+    project.write("code.py", LEAKS_EVERY_DESCRIPTOR)
+    cases = [
+        {"name": name, "model": "code.py:f", "inputs": {"x": [leaks]}, "expected": expected}
+        for name, leaks, expected in (("before", 0, "y.npz"), ("leaks", 1, {"y": [1]}), ("after", 0, "y.npz"))
+    ]
+    run = project.run(cases, "-j", 1)
+    assert (run.code, run.ends["before"]) == (3, "passed")
+    assert ("ulimit -n" in run["after"]["message"], "damaged" in run["after"]["message"]) == (True, False)
 
 
 def test_shards_of_other_commits_suites_or_models_do_not_merge(project):
