@@ -8,18 +8,18 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from orchestrator import verdict
+from orchestrator import float_mode
 from orchestrator.comparators.base import COMPARATORS
 from orchestrator.data.datasets.base import DataBatch
 from orchestrator.data.labels import read_labels
 from orchestrator.data.tensor_files import source_by_sample, source_of
-from orchestrator.execution.checker import Checker
+from orchestrator.execution.checking.comparison import judge_pairing, parse_codes
 from orchestrator.execution.modes import has_a_metric
 from orchestrator.execution.pairing import pair
 from orchestrator.plan.plans import Plan
 from orchestrator.plan.single_check import parse_check
 from orchestrator.reports import phrases, summary_csv
-from orchestrator.results import LONGEST_REPR, Check, Results
+from orchestrator.results import LONGEST_REPR, Check, Results, failed_among
 from orchestrator.suite.variables import FromCommandLine
 from orchestrator.wording import one_line
 
@@ -53,23 +53,35 @@ class Run(Results):
         return f"<{one_line(text, LONGEST_REPR)}>"
 
 
-def compare(actual: Any, expected: Any = None, mode: str = "tolerance", *, labels: Any = None, **options: Any) -> Check:
+@float_mode.standard()
+def compare(
+    actual: Any,
+    expected: Any = None,
+    mode: str = "tolerance",
+    *,
+    labels: Any = None,
+    allow_warnings: str | Sequence[str] = (),
+    **options: Any,
+) -> Check:
     """Judge one tensor, and return the check: `passed`, `metrics` and `message`.
 
-    Tensors, and a `mask`, are numpy arrays, torch tensors or nested lists. A wrong option, or data that can't be
-    judged, raises ValueError.
+    Tensors, and a `mask`, are numpy arrays, torch tensors or nested lists. A doubt fails the check, unless
+    `allow_warnings` has its code. A wrong option, or data that can't be judged, raises ValueError.
     """
     options = {name: value.item() if isinstance(value, np.generic) else value for name, value in options.items()}
     inputs = {}
     if not isinstance(options.get("mask"), str | None) and "mask" not in COMPARATORS[mode].Options.model_fields:
         inputs["mask"], options["mask"] = source_of(options["mask"], "mask").read(), "mask"
-    plan = Plan(compare=[parse_check({"mode": mode, **options})])
+    plan = Plan(compare=[parse_check({"mode": mode, **options})], allow_warnings=parse_codes(allow_warnings))
     batch = DataBatch(inputs, labels=None if labels is None else read_labels(source_by_sample(labels, "labels")))
     source = source_by_sample if has_a_metric(plan) else source_of
     wanted = None if expected is None else {"output": source(expected, "expected")}
-    checker = Checker(plan)
-    checker.update(pair(batch, {"output": source(actual, "actual")}, wanted, plan))
-    return verdict.judged_checks(checker.finish())[0]
+    pairing = pair(batch, {"output": source(actual, "actual")}, wanted, plan)
+    (check, *further), notices = judge_pairing(plan, pairing, 'pass allow_warnings="{}"')
+    check.warnings = [str(notice) for notice in notices if notice.code]
+    if check.passed and (failed := failed_among(further)):
+        check.passed, check.message = False, f"{failed[0].message}; {check.message}"
+    return check
 
 
 def assert_matches(actual: Any, expected: Any = None, mode: str = "tolerance", **options: Any) -> None:

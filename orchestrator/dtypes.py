@@ -126,6 +126,20 @@ def holds_nan(value: object) -> bool:
         return any(np.isnan(piece).any() for piece in pieces)
 
 
+def are_identical(first: Any, second: Any) -> bool:
+    """Tell whether two tensors, sequences or maps hold the same values. NaN equals NaN here."""
+    if isinstance(first, dict) and isinstance(second, dict):
+        return first.keys() == second.keys() and all(are_identical(item, second[key]) for key, item in first.items())
+    if isinstance(first, list) and isinstance(second, list):
+        return len(first) == len(second) and all(map(are_identical, first, second))
+    if not (isinstance(first, np.ndarray) and isinstance(second, np.ndarray)):
+        return first is second
+    if first.dtype != second.dtype or first.shape != second.shape:
+        return False
+    first, second = widen(first), widen(second)
+    return np.array_equal(first, second) or (holds_nan(first) and np.array_equal(first, second, equal_nan=True))
+
+
 def item_count(value: Any) -> int | None:
     """Of a list, or along a tensor's first axis. None for anything else."""
     return len(value) if isinstance(value, list) or getattr(value, "ndim", False) else None

@@ -16,6 +16,10 @@ class Fault(NamedTuple):
     reason: Reason | None  # None if it never reached a worker.
     message: str
 
+    @property
+    def breaks_a_worker(self) -> bool:
+        return self.reason in ("crash", "memory")
+
 
 INTERRUPTED = Fault("interrupted", "the run was stopped")
 
@@ -28,6 +32,13 @@ class NanSighting(NamedTuple):
     may_match: bool = False  # A check of this output has `nonfinite: match_all`.
     group: int | None = None  # Of `shapes`, from 1.
     is_the_references: bool = False
+
+
+class Breakdown(NamedTuple):
+    """A crash, or a passed memory cap, that didn't come again in a fresh worker."""
+
+    fault: Fault
+    suspects: list[str]  # The cases that the worker had run before, the latest first.
 
 
 class Findings(Record):
@@ -45,13 +56,19 @@ class Findings(Record):
     seconds: float = 0.0
     log_tail: str | None = None
     flaky: bool = Field(False, description="An earlier attempt went wrong by itself.")
+    breakdown: Breakdown | None = None
     needs_fresh_worker: bool = Field(False, description="It didn't run: what this worker imported has changed.")
+    changed_its_worker: bool = Field(False, description="In a way that would reach later cases.")
     payload: Any = Field(None, description="What a task other than a case's examination has to say.")
 
     @property
     def spoil_their_worker(self) -> bool:
         """It then starts no other task, not even one that was sent ahead."""
-        return self.needs_fresh_worker or (self.fault is not None and self.fault.reason in ("crash", "memory"))
+        return (
+            self.needs_fresh_worker
+            or self.changed_its_worker
+            or (self.fault is not None and self.fault.breaks_a_worker)
+        )
 
     def to_json(self) -> bytes:
         return self.model_dump_json(exclude_defaults=True).encode()

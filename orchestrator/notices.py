@@ -1,4 +1,7 @@
-"""Warnings and notes. A warning says that a pass may mean less than it seems; a note needs no action."""
+"""Doubts, warnings and notes.
+
+A doubt says that a pass would mean nothing, so it is red. A warning can't hide a wrong model. A note needs no action.
+"""
 
 from enum import Enum
 from typing import NamedTuple
@@ -7,7 +10,7 @@ from orchestrator import wording
 
 
 class Code(str, Enum):
-    """The kinds of warning. Suites name these in `allow_warnings`, so a code never changes."""
+    """The kinds of doubt and warning. Suites name these in `allow_warnings`, so a code never changes."""
 
     def __str__(self) -> str:
         return self.value
@@ -15,6 +18,7 @@ class Code(str, Enum):
     UNCOVERED_OUTPUT = "uncovered-output"
     HIDDEN_NAN = "hidden-nan"
     ZEROS_PASS = "zeros-pass"
+    CONSTANT_PASS = "constant-pass"
     EMPTY_OUTPUT = "empty-output"
     SAME_FILE = "same-file"
     UNUSED_LABELS = "unused-labels"
@@ -51,26 +55,52 @@ class Code(str, Enum):
     DAMAGED_HISTORY = "damaged-history"
 
 
+# Any other code is a doubt, unless the place that raises it knows better.
+_USUALLY_HARMLESS = frozenset(
+    {
+        *(Code.HIDDEN_NAN, Code.UNUSED_INPUT, Code.UNUSED_OPTION, Code.UNREAD_FILES, Code.EMPTY_TEXT, Code.CUT_TEXT),
+        *(Code.CACHED_REVISION, Code.CPU_FALLBACK, Code.UNVERIFIED_DEVICE, Code.INT64_WRAPS, Code.NO_COUNTERS),
+        *(Code.UNSTATED_STATE, Code.NO_PAD_TOKEN, Code.FROM_MODE, Code.FROM_RUNTIME),
+        *(Code.NO_BASELINE, Code.DAMAGED_HISTORY),
+    }
+)
+
+
 class Notice(NamedTuple):
-    """A warning or, with no code, a note."""
+    """A doubt or a warning or, with no code, a note."""
 
     text: str
     code: Code | None
+    voids_a_pass: bool | None = None  # None leaves that to its code.
+
+    @property
+    def is_doubt(self) -> bool:
+        if self.voids_a_pass is not None:
+            return self.voids_a_pass
+        return self.code is not None and self.code not in _USUALLY_HARMLESS
 
     def __str__(self) -> str:
         return f"{self.text} [{self.code}]" if self.code else self.text
 
     def printable(self) -> "Notice":
-        return Notice(wording.printable(self.text), self.code)
+        return self._replace(text=wording.printable(self.text))
 
     def about(self, subject: str) -> "Notice":
-        return Notice(f"{subject}: {self.text}", self.code)
+        return self._replace(text=f"{subject}: {self.text}")
+
+
+def doubt(text: str, code: Code) -> Notice:
+    return Notice(text, code, voids_a_pass=True)
+
+
+def warning(text: str, code: Code) -> Notice:
+    return Notice(text, code, voids_a_pass=False)
 
 
 def note(text: str) -> Notice:
     return Notice(text, None)
 
 
-def as_notice(warning: Notice | str, code: Code) -> Notice:
+def as_notice(raised: Notice | str, code: Code) -> Notice:
     """Plugins warn in plain text, which gets `code`."""
-    return warning if isinstance(warning, Notice) else Notice(str(warning), code)
+    return raised if isinstance(raised, Notice) else Notice(str(raised), code)

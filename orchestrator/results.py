@@ -13,10 +13,11 @@ from orchestrator.wording import one_line, plural, shape_text
 
 Status = Literal["passed", "failed", "error", "skipped", "xfailed", "xpassed", "not_run"]
 Change = Literal["new", "regressed", "fixed", "changed", "same", "unknown"]
+FailureKind = Literal["values", "structure", "nan"]
 STATUSES: tuple[Status, ...] = get_args(Status)
 RED: frozenset[Status] = frozenset({"failed", "xpassed", "error", "not_run"})
 VERSION = 1
-LATENCY, STRICT = "latency", "strict"  # The modes of checks that don't look at outputs.
+LATENCY, DOUBT, STRICT = "latency", "doubt", "strict"  # The modes of checks that don't look at outputs.
 OF_THE_REFERENCE = "share of the reference's"  # The figure of a relative gate's margin.
 _FAILURES_IN_MESSAGE = 3
 LONGEST_REPR = 210  # pytest cuts the middle out of one past 240 characters.
@@ -60,6 +61,9 @@ class Check(Record):
     explanation: Explanation | None = None
     higher_is_better: bool | None = Field(None, exclude_if=is_none, description="Of a metric's `value`.")
     margins: list[Margin] = Field(default_factory=list, exclude_if=is_empty)
+    failed_on: FailureKind | None = Field(
+        None, exclude_if=is_none, description="NaN in the model's output, its structure, or else its values."
+    )
 
     def __bool__(self) -> bool:
         """So that `assert compare(a, e)` means what it says."""
@@ -100,7 +104,13 @@ def failures_in_words(failed: list[Check]) -> str:
 
 
 def failing_titles(checks: list[Check]) -> list[str]:
-    return [title for title, check in zip(titles_of(checks), checks, strict=True) if not check.passed]
+    return list(failure_kinds(checks))
+
+
+def failure_kinds(checks: list[Check]) -> dict[str, FailureKind]:
+    """Map the title of each failed check to what it failed on."""
+    titled = zip(titles_of(checks), checks, strict=True)
+    return {title: check.failed_on or "values" for title, check in titled if not check.passed}
 
 
 class Latency(Record):
@@ -195,11 +205,16 @@ class CaseResult(Record):
     message: str = ""
     seconds: float = 0.0
     flaky: bool = False
+    suspects: list[str] = Field(
+        default_factory=list,
+        exclude_if=is_empty,
+        description="The cases that ran before it in a worker that crashed, the latest first.",
+    )
     runtime: str | None = None
     device: str | None = None
     folder: str | None = None
     files: list[str] = Field(default_factory=list, exclude_if=is_empty, description="Those in its `folder`.")
-    warnings: list[str] = Field(default_factory=list, description="Each ends with its code, in brackets.")
+    warnings: list[str] = Field(default_factory=list, description="With its doubts. Each ends with its [code].")
     notes: list[str] = Field(default_factory=list, exclude_if=is_empty, description="They need no action.")
     benchmark: Benchmark | None = None
     checks: list[Check] = Field(default_factory=list)

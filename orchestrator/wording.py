@@ -11,23 +11,28 @@ import re
 import signal
 from collections.abc import Collection, Iterable, Sequence
 
+from orchestrator.masking import is_placeholder, mask
+
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 _STACK_LINES, _OUR_FRAMES = 6, "/orchestrator/(execution|far)/"
+_VARIABLE = re.compile(r"(\$\{env:[^{}]*\})")
 _UNSAFE_IN_FILE_NAMES = re.compile(r"[^A-Za-z0-9_.=-]+")
 
 
 def printable(text: str) -> str:
-    """Control characters spelt out, so that text can't steer a terminal or break XML."""
+    """Mask secrets, and spell out control characters, so that text can't steer a terminal or break XML."""
+    text = mask(text)
     if text.isprintable():  # As most is, and this is far quicker.
         return text
     return _UNPRINTABLE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
 
 
 def one_line(text: str, limit: int = 200) -> str:
-    return shorten(printable(" ".join(text.split())), limit)
+    return shorten(printable(" ".join(mask(text).split())), limit)
 
 
 def shorten(text: str, limit: int) -> str:
+    text = mask(text)  # Or the start of a secret would be left.
     return text if len(text) <= limit else text[: limit - 1] + "…"
 
 
@@ -74,6 +79,7 @@ def got_and_expected(got: object, expected: object) -> str:
 
 def where_they_differ(texts: Sequence[str], limit: int) -> list[str]:
     """Shortened so that the first difference of the last two unlike texts shows, by leaving out a long start."""
+    texts = list(map(mask, texts))
     pair = list(dict.fromkeys(reversed(texts)))[:2]
     common = len(os.path.commonprefix(pair)) if len(pair) > 1 else 0  # noqa: RUF071 (not of paths)
     start = common - limit // 4 if common > limit // 2 and max(map(len, texts)) > limit else 0
@@ -106,8 +112,13 @@ def flow_yaml(value: object) -> str:
     if isinstance(value, list):
         return f"[{', '.join(map(flow_yaml, value))}]"
     if isinstance(value, str):
-        return yaml_key(value.replace("${", "$${"))
+        return yaml_key(escape_variables(value))
     return str(value) if type(value) is int else json.dumps(value)
+
+
+def escape_variables(text: str) -> str:
+    """Make a suite read the text as it is. A masked secret is left to be read from its variable."""
+    return "".join(part if is_placeholder(part) else part.replace("${", "$${") for part in _VARIABLE.split(text))
 
 
 def yaml_key(text: str) -> str:
@@ -122,16 +133,19 @@ def suggest(name: str, valid: Iterable[str]) -> str:
     return f"did you mean {by_lower[nearest[0]]!r}?" if nearest else f"valid: {listing(by_lower.values(), 40)}"
 
 
-@functools.lru_cache(maxsize=64)
 def file_name(text: str, *, unique: bool = False) -> str:
     """One safe path component. A digest keeps texts apart that read alike, or differ only in letter case."""
+    return _file_name(mask(text), unique)
+
+
+@functools.lru_cache(maxsize=64)
+def _file_name(text: str, unique: bool) -> str:
     safe = _UNSAFE_IN_FILE_NAMES.sub("_", text)[:80].strip(".-") or "_"
     if safe == text and not unique:
         return safe
     return f"{safe}-{hashlib.sha256(text.encode(errors='backslashreplace')).hexdigest()[:10]}"
 
 
-@functools.lru_cache(maxsize=256)  # Most columns repeat a few values.
 def spreadsheet_text(text: str) -> str:
     """Text that no spreadsheet takes for a formula."""
     text = printable(text)
@@ -145,6 +159,7 @@ def matches_glob(text: str, glob: str) -> bool:
 
 def ids_matching(glob: str, ids: Collection[str]) -> list[str]:
     """An id that holds `*` or `?` means only itself."""
+    glob = mask(glob)  # As ids are.
     return [glob] if glob in ids else [each for each in ids if matches_glob(each, glob)]
 
 

@@ -1,7 +1,6 @@
 """Could this case fail at all? Plants faults in its outputs, and sees which its checks let through."""
 
-import contextlib
-import dataclasses
+import functools
 from typing import Any
 
 import numpy as np
@@ -9,9 +8,10 @@ import numpy as np
 from orchestrator import dtypes, verdict
 from orchestrator.analysis.faults import FAULTS, GROSS, ONCE
 from orchestrator.analysis_records import Audited
-from orchestrator.errors import DataError
+from orchestrator.dtypes import Array
 from orchestrator.execution.case_run import CaseRun
-from orchestrator.execution.checker import Checker
+from orchestrator.execution.checking.checker import Checker
+from orchestrator.execution.checking.trial import Trial, plant
 from orchestrator.execution.job import Job
 from orchestrator.execution.pairing import Pairing
 from orchestrator.plan.plans import Plan
@@ -21,43 +21,38 @@ HANDLER = f"{__name__}:audit_case"
 
 
 class Audit:
-    """A checker for each fault, and one for the outputs as they are."""
+    """A checker for the outputs as they are, and a trial for each fault."""
 
     def __init__(self, plan: Plan) -> None:
-        self._plan, self.honest = plan, Checker(plan)
-        self._checkers = {name: Checker(plan) for name in FAULTS}
+        self._plan, self._honest = plan, Checker(plan)
+        self._trials: dict[str, Trial] = {}
         self._changed: dict[str, set[str]] = {name: set() for name in FAULTS}
         self._random = np.random.default_rng(0)
 
     def update(self, pairing: Pairing) -> None:
-        is_last = self._plan.dataset is None
-        self.honest.update(pairing, is_last=is_last)
-        # With no check at all, as in a bare benchmark, every output is there to be missed.
-        outputs = self.honest.covered or list(pairing.actual)
+        self._honest.update(pairing)
+        if not self._trials:
+            self._trials = {name: Trial(self._honest.runs, has_one_batch=self._plan.dataset is None) for name in FAULTS}
         with np.errstate(all="ignore"):
-            for fault, checker in self._checkers.items():
+            for fault, trial in self._trials.items():
+                # With no check at all, as in a bare benchmark, every output is there to be missed.
+                outputs = trial.open_outputs if self._honest.runs else list(pairing.actual)
                 wanted = [name for name in outputs if fault not in ONCE or name not in self._changed[fault]]
-                planted = {name: self._plant_where_judged(fault, name, pairing) for name in wanted}
-                with contextlib.suppress(DataError):  # The fault left nothing to judge, which is no pass either.
-                    checker.update(dataclasses.replace(pairing, actual=pairing.actual | planted), is_last=is_last)
+                trial.update(pairing, {name: self._plant_where_judged(fault, name, pairing) for name in wanted})
 
     def _plant_where_judged(self, fault: str, output: str, pairing: Pairing) -> Any:
         value, judged = pairing.actual[output], pairing.judged(output, self._plan)
+        spoil = functools.partial(self._spoil, fault, output)
         if judged is None:
-            return self._plant(fault, output, value)
+            return plant(value, spoil)
         faulty = value.copy()
-        faulty[judged] = self._plant(fault, output, value[judged])
+        faulty[judged] = plant(value[judged], spoil)
         return faulty
 
-    def _plant(self, fault: str, output: str, value: Any) -> Any:
-        if isinstance(value, list):
-            return [self._plant(fault, output, item) for item in value]
-        if isinstance(value, dict):
-            return {key: self._plant(fault, output, item) for key, item in value.items()}
-        faulty = FAULTS[fault](value, self._random) if value is not None and value.size else None
-        if faulty is None:
-            return value
-        if not np.array_equal(dtypes.widen(faulty), dtypes.widen(value), equal_nan=value.dtype != dtypes.TEXT):
+    def _spoil(self, fault: str, output: str, tensor: Array) -> Array:
+        if (faulty := FAULTS[fault](tensor, self._random)) is None:
+            return tensor
+        if not dtypes.are_identical(faulty, tensor):
             self._changed[fault].add(output)
         return faulty
 
@@ -67,14 +62,13 @@ class Audit:
         A fault is caught if it is caught in each output that it changed. One that changed nothing is neither.
         """
         caught, missed_in = [], {}
-        for fault, checker in self._checkers.items():
-            checks = verdict.all_checks(checker.finish())
-            failed = checker.outputs_behind(check for check in checks if not check.passed)
-            if slipped := sorted(self._changed[fault] - failed):
+        for fault, trial in self._trials.items():
+            needs_no_check = fault == "nan" and not self._honest.runs  # NaN that no check covers fails any case.
+            if not needs_no_check and (slipped := sorted(self._changed[fault] - trial.finish())):
                 missed_in[fault] = slipped
             elif self._changed[fault]:
                 caught.append(fault)
-        honest = self.honest.finish()
+        honest = self._honest.finish()
         found = Audited(
             id=case_id, caught=caught, missed=list(missed_in), missed_in=missed_in, unchecked=honest.uncovered
         )

@@ -5,14 +5,14 @@ import decimal
 from typing import Any, NamedTuple
 
 from orchestrator import verdict
+from orchestrator.comparators.gating.gates import Gate
 from orchestrator.errors import DataError
 from orchestrator.execution.case_run import CaseRun
-from orchestrator.execution.check_choice import matches_of
-from orchestrator.execution.checker import Checker
+from orchestrator.execution.checking.check_choice import matches_of
+from orchestrator.execution.checking.checker import Checker
 from orchestrator.execution.modes import mode_of
 from orchestrator.execution.pairing import Pairing
 from orchestrator.metrics.base import TaskMetric
-from orchestrator.metrics.gates import Gate
 from orchestrator.plan.keys import CheckSpec
 from orchestrator.results import Check
 
@@ -55,7 +55,9 @@ def _bars(spec: CheckSpec, own: Checker, theirs: Checker) -> Bars:
     keys, kind, checks = spec.model_dump(exclude_unset=True), mode_of(spec), _scored(own)
     if not issubclass(kind, TaskMetric):
         reached = min(check.metrics.get("lower_bound", check.metrics["accuracy"]) for check in checks)
-        return Bars(keys | {"min_accuracy": max(int(100 * reached) - POINTS_SPARED, 0) / 100})
+        return Bars(
+            keys | {"min" if "min" in keys else "min_accuracy": max(int(100 * reached) - POINTS_SPARED, 0) / 100}
+        )
 
     def gated_by(checks: list[Check]) -> Keys:
         return keys | {gate.key: _limit(gate, checks, kind) for gate in spec.options.stated}

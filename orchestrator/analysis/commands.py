@@ -13,8 +13,10 @@ from orchestrator.analysis.locate import reproducer, search
 from orchestrator.analysis_records import Audited, Calibrated, CaseAnalysis, Located
 from orchestrator.errors import CaseError, UsageError
 from orchestrator.execution.task import Task
+from orchestrator.masking import mask_record
 from orchestrator.reports import locate_html
 from orchestrator.scheduler.tasks import task_for
+from orchestrator.session import own_files
 from orchestrator.session.located import update_link
 from orchestrator.session.out_folder import LOCATE_HTML, LOCATE_JSON, write_whole, writing
 from orchestrator.session.stale_reports import default_out
@@ -57,6 +59,8 @@ class Analysis:
             why = why if findings.fault else f"it fails with no fault planted, so catching one shows nothing: {why}"
             is_expected = verdict.is_expected(case.plan, findings)
             entries.append(kind(id=case.id, skipped=why) if is_expected else kind(id=case.id, error=why))
+        for entry in entries:
+            mask_record(entry)
         self._write(file, {"cases": [entry.model_dump(mode="json", exclude_none=True) for entry in entries]})
         return entries
 
@@ -66,7 +70,8 @@ class Analysis:
         if not cases:
             raise UsageError("locate needs a case with a `model` and a `reference`; none is selected")
         cases.sort(key=lambda case: case.plan.xfail is not None)  # What is red comes before what is known.
-        self._clear(LOCATE_JSON, LOCATE_HTML, *(f"repro/{name}" for name in reproducer.FILES))
+        self._clear(LOCATE_JSON, LOCATE_HTML)
+        self._clear_reproducer()
         update_link(self.folder)
         found, error = None, None
         for case in cases:
@@ -82,6 +87,7 @@ class Analysis:
             raise error
         if found is None:
             raise CaseError("unavailable", "none of the selected cases can run here")
+        mask_record(found)
         self._write(LOCATE_JSON, found.model_dump(mode="json"))
         write_whole(self.folder / LOCATE_HTML, locate_html.render(found, self.folder))
         update_link(self.folder)
@@ -90,10 +96,20 @@ class Analysis:
     def _clear(self, *names: str) -> None:
         with writing(self.folder):
             self.folder.mkdir(parents=True, exist_ok=True)
-            for name in names:
-                (self.folder / name).unlink(missing_ok=True)
+            own_files.require_no_strangers(self.folder, names)
+            own_files.remove_ours(self.folder, names)
+
+    def _clear_reproducer(self) -> None:
+        """Its suite vouches for the other files."""
+        folder = self.folder / "repro"
+        files = [folder / name for name in reproducer.FILES if (folder / name).exists()]
+        if files and not own_files.is_ours(folder / "suite.yaml"):
+            own_files.refuse(files[0])
+        with writing(folder):
+            for file in reversed(files):
+                file.unlink()
         with contextlib.suppress(OSError):
-            (self.folder / "repro").rmdir()
+            folder.rmdir()
 
     def _write(self, file: str, content: dict[str, Any]) -> None:
         write_whole(self.folder / file, [json.dumps({"version": 1, **content}, indent=1), "\n"])

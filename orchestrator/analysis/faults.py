@@ -6,6 +6,7 @@ import numpy as np
 
 from orchestrator import dtypes
 from orchestrator.dtypes import Array
+from orchestrator.execution.checking.trial import make_zeros
 
 Fault = Callable[[Array, np.random.Generator], Array | None]
 GROSS = ("zeros", "constant", "shuffled", "nan")
@@ -13,10 +14,6 @@ GROSS = ("zeros", "constant", "shuffled", "nan")
 
 def _is_float(x: Array) -> bool:
     return dtypes.kind_of(x.dtype) in ("float", "complex")
-
-
-def _zeros(x: Array, _: np.random.Generator) -> Array:
-    return np.full(x.shape, "", x.dtype) if x.dtype == dtypes.TEXT else np.zeros(x.shape, x.dtype)
 
 
 def _constant(x: Array, _: np.random.Generator) -> Array:
@@ -66,7 +63,7 @@ def _half_precision(x: Array, _: np.random.Generator) -> Array | None:
 
 
 FAULTS: dict[str, Fault] = {
-    "zeros": _zeros,
+    "zeros": lambda x, _: make_zeros(x),
     "constant": _constant,
     "shuffled": _shuffled,
     "nan": _nan,

@@ -2,6 +2,7 @@
 
 import signal
 import sys
+import traceback
 from typing import Annotated
 
 import typer
@@ -89,6 +90,6 @@ def main() -> None:
         say(("error: ", "red"), str(error))
         sys.exit(next(code for kind, code in _EXIT_CODES if isinstance(error, kind)))
     except Exception:  # Python's own exit code, 1, would read as a failed case.
-        sys.excepthook(*sys.exc_info())
+        say(traceback.format_exc().rstrip())
         say(("error: ", "red"), "this is a bug in orchestrator; nothing was judged")
         sys.exit(3)

@@ -18,7 +18,7 @@ Variables = Annotated[
 ]
 Out = Annotated[Path | None, typer.Option("--out", metavar="DIR", help="Where to write. [default: reports/NAME]")]
 Jobs = Annotated[int | None, typer.Option("-j", "--jobs", min=1, metavar="N", help="Workers. [default: the cores]")]
-Strict = Annotated[bool, typer.Option("--strict", help="Fail on any warning that `allow_warnings` doesn't list.")]
+Strict = Annotated[bool, typer.Option("--strict", help="Fail on warnings too, and not only on doubts.")]
 
 
 def _positive(seconds: float | None) -> float | None:

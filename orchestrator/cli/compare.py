@@ -23,36 +23,39 @@ def compare(
         list[str] | None, typer.Option("--set", metavar="OPTION=VALUE", help="An option of the mode.")
     ] = None,
     dtype: Annotated[str | None, typer.Option(help="For files that don't state theirs, such as two raw dumps.")] = None,
+    allow_warnings: Annotated[
+        list[str] | None, typer.Option("--allow-warnings", metavar="CODE", help="A doubt to accept.")
+    ] = None,
 ) -> None:
     """Compare two tensor files or folders, without a suite."""
-    from orchestrator import dtypes, verdict
+    from orchestrator import dtypes
     from orchestrator.data.datasets.base import DataBatch
     from orchestrator.data.tensors import Opener
-    from orchestrator.execution.checker import Checker
+    from orchestrator.execution.checking import unread_files
+    from orchestrator.execution.checking.comparison import judge_pairing, parse_codes
     from orchestrator.execution.modes import has_a_metric
     from orchestrator.execution.pairing import pair
     from orchestrator.plan.plans import Plan
     from orchestrator.plan.single_check import parse_check
 
     options = {name: _listed(value) for name, value in arguments.assignments(settings, "--set").items()}
-    plan = Plan(compare=[parse_check({"mode": mode, **options})])
+    plan = Plan(compare=[parse_check({"mode": mode, **options})], allow_warnings=parse_codes(allow_warnings or ()))
     if dtype and dtype.lower() not in dtypes.NAMES:
         raise UsageError(f"unknown dtype {dtype!r}; {suggest(dtype, dtypes.NAMES)}")
     for path in (actual, expected):
         if not os.path.exists(path):  # noqa: PTH110 (it doesn't raise on a name that is too long)
             raise UsageError(f"no such file: {path}")
     opener = Opener(outputs_may_be_uneven=has_a_metric(plan))
-    sides = [opener.tensors(path, "output") for path in (actual, expected)]
+    sides = opener.tensors(actual, "actual"), opener.tensors(expected, "expected")
     for source in (source for side in sides for source in side.values()):
         if dtype and source.own_dtype is None:
             source.dtype = dtypes.parse(dtype)
-    checker = Checker(plan)
-    checker.update(pair(DataBatch({}), sides[0], sides[1], plan), is_last=True)
-    findings = checker.finish()
-    checks = verdict.judged_checks(findings)
+    pairing = pair(DataBatch({}), sides[0], sides[1], plan)
+    pairing.notices += [*opener.notices, *unread_files.doubts_about(opener.unread_outputs, pairing, plan)]
+    checks, notices = judge_pairing(plan, pairing, 'add --allow-warnings "{}"')
     for check in checks:
         _print_check(check)
-    warn(*opener.notices, *verdict.notices_of(findings))
+    warn(*(notice for notice in notices if checks[-1].passed or not notice.is_doubt))
     raise typer.Exit(0 if all(check.passed for check in checks) else 1)
 
 

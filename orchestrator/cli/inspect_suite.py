@@ -16,8 +16,7 @@ def validate(suite: arguments.Suite, variables: arguments.Variables = None, stri
     from orchestrator.suite.loader import load_suite
 
     loaded = load_suite(suite, arguments.assignments(variables), "validate")
-    if strict:
-        loaded.require_no_warnings()
+    loaded.require_no_doubts(strict=strict)
     warn(*loaded.warnings)
     say(f"{loaded.name} is valid: {plural(len(loaded.cases), 'case')}")
 

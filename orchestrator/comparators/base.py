@@ -48,7 +48,11 @@ class Passages(Protocol):
 
     real: Array  # [samples, positions], false at padding.
 
-    def spell(self, ids: list[int]) -> str: ...
+    def spell(self, ids: list[int]) -> str:
+        """Tokens at either end that hold only a part of a character are shown by their ids."""
+
+    def spell_whole_characters(self, ids: list[int]) -> str:
+        """Such parts are left out."""
 
     def before(self, sample: int, position: int) -> str:
         """The end of the text from which that row predicts."""
@@ -130,7 +134,9 @@ class Verdict:
     message: str = ""
     warnings: list[str | Notice] = field(default_factory=list)
     explanation: Explanation | None = None
-    zeros_would_pass: bool = False
+    zeros_would_pass: bool = False  # Only of a mode that `judges_zeros`.
+    why_zeros_pass: str | None = None  # With what to do, unless a limit is simply too loose.
+    is_own_choice: bool = False  # If worthless outputs pass, the user set the limit so, knowing what it measures.
     margins: list[Margin] = field(default_factory=list)
 
 
@@ -156,6 +162,8 @@ class Mode(ABC):  # noqa: B024 (its two kinds have the abstract methods)
     needs_expected: ClassVar[bool] = True
     accepts_labels: ClassVar[bool] = False  # In place of `expected`.
     label_kind: ClassVar[LabelKind | None] = None  # What a table's labels are read as, if it takes only one kind.
+    # It works out on the way whether zeros would pass, which spares the control a second pass over the values.
+    judges_zeros: ClassVar[bool] = False
 
     def __init__(self, options: Any) -> None:
         self.options = options
@@ -179,6 +187,16 @@ class Comparator(Mode):
     whole_axes: ClassVar[int] = 0  # How many of the last axes no mask may cut into.
 
     artefacts: Artefacts | None = None
+
+    @property
+    def has_failed(self) -> bool:
+        """Whether the batches so far fail it, whatever follows. Saying so only lets a control end early."""
+        return False
+
+    @property
+    def met_nonfinite(self) -> bool:
+        """Whether a mode that `handles_nan` has failed on NaN or infinity."""
+        return False
 
     @property
     def same_dtype(self) -> bool:

@@ -2,18 +2,18 @@
 
 import copy
 import dataclasses
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from orchestrator import dtypes
-from orchestrator.comparators.base import Artefacts, Batch, Comparator, Passages, Verdict
+from orchestrator.comparators.base import Batch, Comparator, Verdict
 from orchestrator.comparators.chunks import flat_chunks, row_layout
+from orchestrator.comparators.glances import are_all_zero, holds_finite
 from orchestrator.comparators.patterns import transposition
-from orchestrator.comparators.running_check import RunningCheck
-from orchestrator.comparators.selection import LeftOut, Selection
-from orchestrator.dtypes import Array, DType, Labels, PerSample, Value, item_count, item_of
+from orchestrator.comparators.running_check import RunningCheck, Samples, Setting
+from orchestrator.comparators.selection import Selection
+from orchestrator.dtypes import Array, DType, PerSample, Value, Values, item_count, item_of
 from orchestrator.errors import DataError
 from orchestrator.notices import Code, Notice
 from orchestrator.wording import listing, plural, shape_text
@@ -26,52 +26,40 @@ class Absent:
 ABSENT = Absent()
 
 
-class Samples(NamedTuple):
-    """What is known of a batch's samples."""
-
-    labels: Labels | None = None
-    texts: Sequence[str] | None = None
-    size: int | None = None  # How many there are; known for a dataset's.
-    mask: Array | None = None  # The check's own: false where nothing is judged.
-    unpadded: Any = None  # Likewise, for padding that is left out. For a sequence or a map, a list of those.
-    ignore: tuple[int, ...] = ()  # The labels whose rows aren't judged.
-    passages: Passages | None = None
-    classes: Mapping[int, str] | None = None
-
-
 class OutputCheck(RunningCheck):
-    def __init__(
-        self,
-        mode: str,
-        comparator: Comparator,
-        output: str,
-        region: str | None = None,
-        artefacts: Artefacts | None = None,
-        *,
-        left_out: LeftOut,
-    ) -> None:
-        super().__init__(mode, comparator, output, region, left_out)
-        self.advice_on_integers: str | None = None  # A runtime's, for when only one side gives those.
-        self._comparator = comparator
-        comparator.artefacts = artefacts
+    runs = Comparator
+
+    def __init__(self, comparator: Comparator, setting: Setting) -> None:
+        super().__init__(comparator, setting)
+        self._comparator, comparator.artefacts = comparator, setting.artefacts
+        self.compared, self.expects_zeros = "nothing", True
         self._had_values = False
         self._rows = self._vectors = self._elements = 0
         self._counts_samples = True
 
-    def update(self, actual: Value, expected: Value | Absent, samples: Samples, *, as_typed: bool = False) -> None:
-        """With `as_typed`, a side without a dtype of its own may be in float64, to keep its digits."""
+    @property
+    def has_failed(self) -> bool:
+        return self.has_fault or self._comparator.has_failed
+
+    def update(self, actual: Values, expected: Values | None, samples: Samples) -> None:
+        wanted = (expected or {}).get(self.output, ABSENT) if self._comparator.needs_expected else ABSENT
+        if samples.passages and samples.unpadded is not samples.real:  # This output has no row for each token.
+            samples = samples._replace(passages=None)
+        self._update_value(actual[self.output], wanted, samples)
+
+    def _update_value(self, actual: Value, expected: Value | Absent, samples: Samples) -> None:
         if self._fault:
             return
         if count := self._count_if_by_sample(actual, expected, samples):
-            self._update_each_sample(actual, expected, samples, count, as_typed)
+            self._update_each_sample(actual, expected, samples, count)
         elif not isinstance(expected, Absent) and _structure(actual) != _structure(expected):
-            self.fail(f"got {_structure(actual)}, expected {_structure(expected)}")
+            self.fail(f"got {_structure(actual)}, expected {_structure(expected)}", "structure")
         elif isinstance(actual, np.ndarray):
-            self._update_tensor(actual, expected if isinstance(expected, np.ndarray) else None, samples, as_typed)
+            self._update_tensor(actual, expected if isinstance(expected, np.ndarray) else None, samples)
         elif isinstance(actual, dict):
             own, other = _as_rows(actual, expected)
             unpadded = samples.unpadded if isinstance(own, list) else None
-            self.update(own, other, samples._replace(texts=None, size=None, unpadded=unpadded), as_typed=as_typed)
+            self._update_value(own, other, samples._replace(texts=None, size=None, unpadded=unpadded))
         elif actual is not None:
             labels: Any = samples.labels
             per_item = isinstance(labels, np.ndarray) and labels.shape == (len(actual),)
@@ -80,7 +68,7 @@ class OutputCheck(RunningCheck):
                 other = expected[i] if isinstance(expected, list) else ABSENT
                 unpadded = samples.unpadded[i] if isinstance(samples.unpadded, list) else None
                 of_item = samples._replace(labels=label, texts=None, size=None, unpadded=unpadded, passages=None)
-                self.update(item, other, of_item, as_typed=as_typed)
+                self._update_value(item, other, of_item)
 
     def _count_if_by_sample(self, actual: Value, expected: Value | Absent, samples: Samples) -> int | None:
         """Samples of unequal sizes come as a list, on one side or both, and are judged one by one."""
@@ -91,9 +79,9 @@ class OutputCheck(RunningCheck):
         is_mixed = {type(actual), type(expected)} == {list, np.ndarray}
         return samples.size if is_mixed and item_count(actual) == item_count(expected) == samples.size else None
 
-    def _update_each_sample(self, actual: Any, expected: Any, samples: Samples, count: int, as_typed: bool) -> None:
+    def _update_each_sample(self, actual: Any, expected: Any, samples: Samples, count: int) -> None:
         if any(item_count(side) != count for side in (actual, expected) if not isinstance(side, Absent)):
-            self.fail(f"got {_structure(actual)}, expected an item for each of {plural(count, 'sample')}")
+            self.fail(f"got {_structure(actual)}, expected an item for each of {plural(count, 'sample')}", "structure")
             return
         for i in range(count):
             whole = actual, expected, samples.labels, samples.mask, samples.unpadded
@@ -102,12 +90,13 @@ class OutputCheck(RunningCheck):
                 raise DataError(f"mode {self.mode} needs labels that are tensors")
             label = label if isinstance(label, np.ndarray) else None
             texts = samples.texts[i : i + 1] if samples.texts and len(samples.texts) == count else None
-            one = Samples(label, texts, 1, mask, unpadded, samples.ignore, classes=samples.classes)
-            self.update(own, other, one, as_typed=as_typed)
+            one = Samples(1, 1, label, texts, mask, unpadded, ignore=samples.ignore, as_typed=samples.as_typed)
+            self._update_value(own, other, one)
 
-    def _update_tensor(self, actual: Array, expected: Array | None, samples: Samples, as_typed: bool) -> None:
+    def _update_tensor(self, actual: Array, expected: Array | None, samples: Samples) -> None:
         if expected is not None:
-            narrow = _narrow_beside_float64(actual, expected) if as_typed and actual.dtype != expected.dtype else None
+            may_differ = samples.as_typed and actual.dtype != expected.dtype
+            narrow = _narrow_beside_float64(actual, expected) if may_differ else None
             if narrow is not None and self._comparator.rounds_typed_numbers:
                 actual, expected = dtypes.convert(actual, narrow), dtypes.convert(expected, narrow)
             if not self._sides_fit(actual, expected, any_dtype=narrow is not None):
@@ -119,20 +108,32 @@ class OutputCheck(RunningCheck):
         if batch.actual.size == 0 and (batch.labels is None or batch.labels.size == 0):
             return
         self._elements += batch.actual.size
+        self._note_what_is_expected(batch.expected)
         mode = self._comparator
-        if not (mode.handles_nan or mode.finds_nan) and (nan := _nan_in(batch)):
-            self.fail(nan)
+        if not (mode.handles_nan or mode.finds_nan) and self._fails_on_nan(batch):
             return
         try:
             mode.update(batch if type(mode).__module__.startswith("orchestrator.") else _with_own_arrays(batch))
         except DataError:  # NanFound is one, and NaN outranks any other.
-            if not (mode.finds_nan and (nan := _nan_in(batch))):
+            if not (mode.finds_nan and self._fails_on_nan(batch)):
                 raise
+        if mode.met_nonfinite and not self.met_nan:
+            self.met_nan = _holds_stray_nan(batch, may_match=getattr(mode.options, "nonfinite", None) == "match_all")
+
+    def _note_what_is_expected(self, expected: Array | None) -> None:
+        self.expects_zeros = self.expects_zeros and expected is not None and are_all_zero(expected)
+        if self.compared != "values":
+            self.compared = "values" if expected is None or holds_finite(expected) else "only nonfinite values"
+
+    def _fails_on_nan(self, batch: Batch) -> bool:
+        if nan := _nan_in(batch):
             self.fail(nan)
+            self.met_nan = dtypes.holds_nan(batch.actual)
+        return nan is not None
 
     def _select(self, actual: Array, expected: Array | None, samples: Samples) -> Batch:
         mode, batch = self._comparator, self._whole_batch(actual, expected, samples)
-        selection, batch.classes = Selection(batch), samples.classes
+        selection, batch.classes = Selection(batch), self.setting.classes
         if mode.reads_classes and actual.ndim == 3 and mode.options.axis in (None, -1, 2):
             batch.passages, batch.samples_before = samples.passages, self._rows - len(actual)
         if mode.reads_classes and mode.options.axis is not None:
@@ -177,23 +178,23 @@ class OutputCheck(RunningCheck):
                 "say with `axis` where the classes lie"
             )
         if batch.actual.ndim >= 4 and self._comparator.options.axis is None and not self.notices:
-            text = f"the classes are taken to lie on the last axis of {shape_text(shape)}; state `axis`"
+            text = f"the classes are taken to lie on the last axis of {shape_text(shape)}; state `axis` (1, or -1)"
             self.notices.append(Notice(text, Code.UNSTATED_AXIS))
 
     def _sides_fit(self, actual: Array, expected: Array, *, any_dtype: bool) -> bool:
         if actual.shape != expected.shape:
             where = f" from {'sample' if self._counts_samples else 'row'} {self._rows:,}" if self._rows else ""
             message = f"shape {shape_text(actual.shape)}, expected {shape_text(expected.shape)}{where}"
-            self.fail(message, transposition(actual, expected))
+            self.fail(message, "structure", transposition(actual, expected))
         elif actual.dtype != expected.dtype and not any_dtype:
             names = dtypes.name_of(actual.dtype), dtypes.name_of(expected.dtype)
             if "str" in names:
-                self.fail("dtype {}, expected {}".format(*names))
+                self.fail("dtype {}, expected {}".format(*names), "structure")
             elif self._comparator.same_dtype:
                 advice = "set `check_dtype: false` if that is meant"
-                if self.advice_on_integers and "int" in map(dtypes.kind_of, (actual.dtype, expected.dtype)):
-                    advice = self.advice_on_integers
-                self.fail("dtype {}, expected {}; {}".format(*names, advice))
+                if self.setting.advice_on_integers and "int" in map(dtypes.kind_of, (actual.dtype, expected.dtype)):
+                    advice = self.setting.advice_on_integers
+                self.fail("dtype {}, expected {}; {}".format(*names, advice), "structure")
         return self._fault is None
 
     def verdict(self) -> Verdict:
@@ -205,7 +206,6 @@ class OutputCheck(RunningCheck):
         if not self._comparator.passes_empty:
             raise DataError(f"the output is empty, so mode {self.mode} has nothing to judge")
         metrics: dict[str, float] = {"compared": 0, "mismatches": 0, "max_abs_error": 0}
-        self.notices.append(Notice("both sides are empty, so no value was compared", Code.EMPTY_OUTPUT))
         return Verdict(True, metrics, "both sides are empty")
 
 
@@ -222,6 +222,12 @@ def _nan_in(batch: Batch) -> str | None:
             count = sum(int(np.isnan(chunk).sum()) for (chunk,) in flat_chunks(side))
             return f"{name} holds {plural(count, 'NaN')} among {plural(side.size, 'value')}"
     return None
+
+
+def _holds_stray_nan(batch: Batch, *, may_match: bool) -> bool:
+    if not (may_match and batch.expected is not None and dtypes.holds_nan(batch.expected)):
+        return dtypes.holds_nan(batch.actual)
+    return any((np.isnan(a) & ~np.isnan(e)).any() for a, e in flat_chunks(batch.actual, batch.expected))
 
 
 def _as_a_batch(value: Any, i: int, count: int) -> Any:

@@ -11,6 +11,7 @@ from orchestrator.wording import one_line
 
 _SHOWN = 16
 _MOST_PAIRS = 100_000  # Past this, the classes are a vocabulary, of which a matrix shows nothing.
+_LEAST_KAPPA, _FEWEST_TO_TELL = 0.1, 20
 _FEW = 64  # For fewer values, numpy takes longer to start than Python takes to finish.
 Pairs = Counter[tuple[int, int]]
 
@@ -27,6 +28,18 @@ class ConfusionCounts:
 
     def _has_room(self) -> bool:
         return len(self._sides[0]) + len(self._sides[1]) <= _MOST_PAIRS
+
+    def reference_guesses(self) -> bool:
+        """Tell whether the reference's answers fit the labels hardly better than they would in any other order."""
+        labels, answers, right = Counter[int](), Counter[int](), 0
+        for (label, answer), count in self._sides[1].items():
+            labels[label] += count
+            answers[answer] += count
+            right += count * (label == answer)
+        if len(labels) < 2 or not self._has_room() or (len(answers) > 1 and labels.total() < _FEWEST_TO_TELL):
+            return False
+        by_chance = sum(count * answers[label] for label, count in labels.items()) / labels.total()
+        return right - by_chance < _LEAST_KAPPA * (labels.total() - by_chance)
 
     def matrix(self, name_of: Callable[[int], str], *, has_labels: bool) -> Confusion | None:
         """Of the classes that the model confuses most, with all others as one. Ids of one name are one class."""

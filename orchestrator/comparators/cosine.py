@@ -48,6 +48,10 @@ class Cosine(Similarity):
     def blank_in_a_row(self) -> float | None:
         return 0 if self.reads_classes else None
 
+    @property
+    def has_failed(self) -> bool:
+        return bool(self._worst.rows and self._worst.value < self.options.min)
+
     def add(self, batch: Batch, expected: Array) -> None:
         if self.options.per == "row":
             cosines, is_zero = by_rows(_row_cosines, batch.actual, expected)

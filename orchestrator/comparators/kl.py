@@ -1,5 +1,6 @@
 """KL(softmax e ‖ softmax a) of each row, in nats: the worst, the mean and the 99th percentile."""
 
+import dataclasses
 from typing import Any, Self
 
 import numpy as np
@@ -7,10 +8,10 @@ from pydantic import Field, model_validator
 
 from orchestrator.comparators.base import Batch, Verdict
 from orchestrator.comparators.by_token import TokenEvidence
+from orchestrator.comparators.probabilities import ScoreOptions, ScoreReader
 from orchestrator.comparators.row_figures import RowFigures
 from orchestrator.comparators.rows import ClassScores, WorstRows
 from orchestrator.comparators.scores import shift, weigh
-from orchestrator.comparators.selection import ClassOptions
 from orchestrator.comparators.sweep import Scratch, by_rows, row_counts, row_dots
 from orchestrator.dtypes import Array
 from orchestrator.explanations import Explanation
@@ -19,7 +20,7 @@ from orchestrator.results import Margin
 from orchestrator.wording import number_beside, percent, plural
 
 
-class KlOptions(ClassOptions):
+class KlOptions(ScoreOptions):
     max: Bound | None = Field(None, description="The largest divergence of any row that passes, in nats.")
     max_mean: Bound | None = Field(None, description="Likewise for the mean over all rows.")
     max_p99: Bound | None = Field(None, description="Likewise for the 99th percentile, by nearest rank.")
@@ -54,11 +55,21 @@ class Kl(ClassScores):
         super().__init__(options)
         self._worst, self._tokens = WorstRows(lowest=False), TokenEvidence()
         self._figures, self._of_zeros = RowFigures(by_sample=bool(options.confidence)), RowFigures()
+        self._readers = ScoreReader(options.scores), ScoreReader(options.scores)
         self._same_best = 0
+
+    @property
+    def has_failed(self) -> bool:
+        return self.options.max is not None and self._figures.highest > self.options.max
 
     def update(self, batch: Batch) -> None:
         assert batch.expected is not None
-        values, of_zeros, same_best = by_rows(_divergences, batch.actual, batch.expected)
+        actual, expected = (
+            reader.read_logits(side, may_lack_classes=batch.region is not None)
+            for reader, side in zip(self._readers, (batch.actual, batch.expected), strict=True)
+        )
+        batch = dataclasses.replace(batch, actual=actual, expected=expected)
+        values, of_zeros, same_best = by_rows(_divergences, actual, expected)
         self._same_best += int(same_best.sum())
         self._worst.add(batch, values)
         self._tokens.add(batch, values)

@@ -33,6 +33,10 @@ class Ranking(ClassScores):
         self._rows = self._correct = self._unordered = 0
         self._wrong: list[Sample] = []
 
+    @property
+    def has_failed(self) -> bool:
+        return bool(self.options.min_accuracy == 1 and self._correct < self._rows)
+
     def update(self, batch: Batch) -> None:
         assert batch.expected is not None
         names = batch.classes if batch.classes and len(batch.classes) == batch.actual.shape[-1] else {}
@@ -62,6 +66,7 @@ class Ranking(ClassScores):
             explanation=None if passed else wrong,
             margins=[Margin.at_least("rows in order", accuracy, floor, is_share=True)],
             zeros_would_pass=self._unordered >= needed,
+            is_own_choice=not self.options.min_accuracy,
         )
 
 

@@ -83,7 +83,7 @@ def token_of(batch: Batch, column: int) -> str:
 class ClassScores(Comparator):
     """A mode for which a row is a score for each class."""
 
-    finds_nan = True
+    finds_nan = judges_zeros = True
 
     @property
     def reads_classes(self) -> bool:
@@ -93,7 +93,7 @@ class ClassScores(Comparator):
 class Similarity(Comparator):
     """A mode that boils two tensors down to one figure, which infinity would make meaningless."""
 
-    finds_nan = True
+    finds_nan = judges_zeros = True
 
     def __init__(self, options: Any) -> None:
         super().__init__(options)

@@ -1,5 +1,6 @@
 """|a − e| ≤ atol + rtol·|e|."""
 
+import dataclasses
 import decimal
 import math
 
@@ -11,6 +12,7 @@ from orchestrator.comparators.base import NUMBER_KINDS, Verdict
 from orchestrator.comparators.elementwise import distance
 from orchestrator.comparators.elementwise.engine import Elementwise, ElementwiseOptions
 from orchestrator.comparators.elementwise.rule import Rule, measure, within_sum
+from orchestrator.comparators.glances import largest_finite_magnitude
 from orchestrator.dtypes import Array, DType
 from orchestrator.errors import DataError
 from orchestrator.fields import Bound, Positive
@@ -24,6 +26,7 @@ DEFAULTS = {
     "float64": (1e-7, 1e-7),
     "complex128": (1e-7, 1e-7),
 }
+_MOST_OF_THE_PEAK = 0.01  # That a default `atol` may be.
 
 
 class ToleranceOptions(ElementwiseOptions):
@@ -36,6 +39,8 @@ class Tolerance(Elementwise):
     Options = ToleranceOptions
     kinds = NUMBER_KINDS | {"str"}  # It is the default mode, so text must equal rather than be refused.
 
+    _widest_atol = 0.0  # Of any batch.
+
     def rule(self, actual: DType, expected: DType) -> Rule:
         rtol, atol = self.options.rtol or 0.0, self.options.atol or 0.0
         if self.options.rtol is None and self.options.atol is None:
@@ -43,6 +48,15 @@ class Tolerance(Elementwise):
         if self.options.wrap and "complex" in (dtypes.kind_of(actual), dtypes.kind_of(expected)):
             raise DataError("`wrap` makes no sense for complex values")
         return Rule(within_sum, atol, rtol, distance=self._wrapped if self.options.wrap else None)
+
+    def fit_rule(self, rule: Rule, expected: Array) -> Rule:
+        """The default `atol` is for values near 1, and would let anything pass among far smaller ones."""
+        if self.options.atol is None and rule.absolute:
+            peak = largest_finite_magnitude(expected, enough=rule.absolute / _MOST_OF_THE_PEAK)
+            if 0 < _MOST_OF_THE_PEAK * peak < rule.absolute:
+                rule = dataclasses.replace(rule, absolute=_MOST_OF_THE_PEAK * peak)
+        self._widest_atol = max(self._widest_atol, rule.absolute)
+        return rule
 
     def _wrapped(self, a: Array, e: Array) -> Array:
         period = self.options.wrap
@@ -61,12 +75,12 @@ class Tolerance(Elementwise):
     def add_figures(self, verdict: Verdict, rule: Rule) -> None:
         if verdict.passed or self.tally.unmatched or "max_abs_error" not in verdict.metrics:
             return
-        excess = self.tally.max_excess
+        atol, excess = self._widest_atol, self.tally.max_excess
         allowed = self.allowed(int(verdict.metrics["compared"]))
         if allowed and self.options.per == "element" and self.evidence.pairs.stride == 1:
-            measured = measure(rule, *self.evidence.pairs.joined())
+            atol, measured = rule.absolute, measure(rule, *self.evidence.pairs.joined())
             excess = np.sort(measured.error - measured.bound)[-min(allowed + 1, len(measured.error))].item()
-        needed = rule.absolute + excess
+        needed = atol + excess
         if rule.absolute or rule.relative:  # Sums round; the advice must still pass when it is followed.
             needed += 4 * math.ulp(max(needed, self.tally.max_mismatch_error))
         if math.isfinite(needed):

@@ -1,18 +1,19 @@
 """Classification accuracy: the label is among a row's k highest scores."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping
-from fractions import Fraction
-from typing import Any, Literal, NamedTuple
+from collections.abc import Iterator, Mapping
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from orchestrator import dtypes
-from orchestrator.comparators import confidence
 from orchestrator.comparators.base import Batch, Share, Verdict
 from orchestrator.comparators.chunks import row_layout
 from orchestrator.comparators.confusion import ConfusionCounts
+from orchestrator.comparators.gating.gates import Gate, Gates
+from orchestrator.comparators.gating.judging import Tally, apply_gates, score_sides
+from orchestrator.comparators.gating.scoring import ShareScoring
 from orchestrator.comparators.rows import ClassScores, classified
 from orchestrator.comparators.scores import best_classes, best_of, score_of
 from orchestrator.comparators.selection import ClassOptions
@@ -22,21 +23,34 @@ from orchestrator.errors import DataError
 from orchestrator.explanations import MOST_SAMPLES, Explanation, Sample, SampleKind
 from orchestrator.fields import Count
 from orchestrator.notices import Code, Notice
-from orchestrator.results import OF_THE_REFERENCE, Margin
 from orchestrator.wording import percent, plural, shape_text
 
 
-class TopKOptions(ClassOptions):
+class TopKOptions(Gates, ClassOptions):
     k: Count = Field(1, description="How many of the highest scores may hold the label.")
-    min_accuracy: Share | None = Field(
-        None, description="The lowest accuracy that passes: 1, or 0 with `min_relative`."
-    )
+    min_accuracy: Share | None = Field(None, description="The lowest accuracy that passes: 1, if it has no other gate.")
     ties: Literal["miss", "first"] = Field(
         "miss", description="An equal score counts as higher, or the lower index wins."
     )
     label_offset: int = Field(0, strict=True, ge=-(2**31), le=2**31, description="Added to the labels.")
-    min_relative: Share | None = Field(None, description="The share of the reference's accuracy to reach.")
-    confidence: float | None = Field(None, ge=0.5, lt=1, description="Judge a one-sided lower bound at this level.")
+
+    @model_validator(mode="after")
+    def _has_one_floor(self) -> Self:
+        if self.min is not None and self.min_accuracy is not None:
+            raise ValueError("`min` and `min_accuracy` mean the same; state one")
+        return self
+
+    @property
+    def stated(self) -> list[Gate]:
+        gates = super().stated
+        if self.min_accuracy is not None or not gates:
+            floor = 1.0 if self.min_accuracy is None else float(self.min_accuracy)
+            gates.insert(0, Gate("min_accuracy", "value", True, floor))
+        return [gate._replace(share_name="accuracy") if gate.figure == "value" else gate for gate in gates]
+
+    @property
+    def floor(self) -> float:
+        return max((gate.limit for gate in self.stated if gate.figure == "value" and gate.is_floor), default=0)
 
 
 class _Placing(NamedTuple):
@@ -49,10 +63,11 @@ class _Placing(NamedTuple):
     missed_by_a_tie: Array
 
 
-class TopK(ClassScores):
+class TopK(ClassScores, ShareScoring):
     Options = TopKOptions
     accepts_labels = True
     label_kind = "class"
+    value_name = "accuracy"
 
     def __init__(self, options: Any) -> None:
         super().__init__(options)
@@ -60,15 +75,19 @@ class TopK(ClassScores):
         self._samples: list[Sample] = []
         self._confusion = ConfusionCounts()
         self._names: Mapping[int, str] = {}
-        self._by_text: list[Array] = []  # Of a language model: the hits, the reference's, and the rows.
+        self._by_sample: Counter[tuple[int, ...]] = Counter()  # Of the hits, the reference's, and the rows.
         self._paired = self._has_labels = False
         self._may_be_ids = self._is_one_hot = True
 
     @classmethod
     def lacks(cls, options: Any, given: set[str]) -> str | None:
-        if options.min_relative is not None and not ("labels" in given and given & {"reference", "expected"}):
-            return "`labels` and a `reference`, for `min_relative`"
+        if options.compare_sides and not ("labels" in given and given & {"reference", "expected"}):
+            return f"`labels` and a `reference`, for `{options.compare_sides[0]}`"
         return super().lacks(options, given)
+
+    @property
+    def has_failed(self) -> bool:
+        return bool(self._counts["correct"] < self._counts["rows"] and self.options.floor >= 1)
 
     def update(self, batch: Batch) -> None:
         rows, classes = row_layout(batch.actual)
@@ -88,9 +107,11 @@ class TopK(ClassScores):
             wanted, theirs = labels, None if batch.expected is None else self._place(batch.expected, labels)
         own = self._place(batch.actual, wanted)
         hit, other_hit = own.hit, (theirs or own).hit
-        if batch.passages:
-            self._by_text.append(batch.sums_by_sample(hit, other_hit, np.ones(rows)))
-        else:
+        if self.options.confidence:  # The rows of one sample are right and wrong together.
+            sums = batch.sums_by_sample(hit, other_hit, np.ones(rows)).astype(np.int64)
+            distinct, repeats = np.unique(sums.T, axis=0, return_counts=True)
+            self._by_sample.update(dict(zip(map(tuple, distinct.tolist()), repeats.tolist(), strict=True)))
+        if not batch.passages:
             self._confusion.add(wanted, own.answer, theirs.answer if theirs else None)
         kinds: dict[SampleKind, Array] = {
             "lost": other_hit & ~hit,
@@ -151,53 +172,41 @@ class TopK(ClassScores):
             )
         return indices
 
+    def worthless(self) -> float:
+        return self._counts["zeros"] / self._counts["rows"]
+
     def verdict(self) -> Verdict:
         options, counts = self.options, self._counts
         rows, correct, lost, gained = (counts[key] for key in ("rows", "correct", "lost", "gained"))
         reference = correct + lost - gained
-        relative = options.min_relative is not None
-        floor = Fraction(not relative) if options.min_accuracy is None else options.min_accuracy
-        verdict = Verdict(correct >= floor * rows, {"rows": rows, "correct": correct, "accuracy": correct / rows})
-        verdict.message = f"top-{options.k}: {correct:,} of {rows:,} right ({percent(correct / rows, float(floor))})"
-        if floor or not relative:
-            verdict.margins.append(Margin.at_least("accuracy", correct / rows, float(floor), is_share=True))
-        if floor:
-            verdict.message += f", {'at least' if verdict.passed else 'below'} {percent(float(floor), correct / rows)}"
+        verdict = Verdict(True, {"rows": rows, "correct": correct, "accuracy": correct / rows})
+        verdict.message = f"top-{options.k}: {correct:,} of {rows:,} right ({percent(correct / rows, options.floor)})"
         if tied := counts["tied"]:
             verdict.metrics["tied"] = tied
             advice = ", which `ties: first` gives to the lower index" if options.ties == "miss" else ""
             verdict.message += f"; {tied:,} of the {rows - correct:,} missed only by ties{advice}"
-        if self._may_be_ids and not self._is_one_hot:
-            text = "the scores are whole numbers from 0 up, like class ids; if they are those, use `exact`"
-            verdict.warnings.append(Notice(text, Code.CLASS_IDS))
         if self._paired:
             verdict.metrics |= {"reference_correct": reference, "lost": lost, "gained": gained}
             verdict.message += f"; the reference gets {reference:,} ({lost:,} lost, {gained:,} gained)"
-        if relative:
-            if not reference:
-                raise DataError("the reference gets no row right, so `min_relative` asks for nothing; check the labels")
-            reached = correct >= options.min_relative * reference
-            verdict.passed &= reached
-            share, bar = correct / reference, float(options.min_relative)
-            verdict.metrics["relative"] = share
-            verdict.margins.append(Margin.at_least(OF_THE_REFERENCE, share, bar, is_share=True))
-            stance = "at least" if reached else "below"
-            verdict.message += f"; that is {percent(share, bar)} of it, {stance} {percent(bar, share)}"
-        if options.confidence and self._by_text:
-            self._require_bound_on_texts(verdict, options.min_relative if relative else floor, relative)
-        elif options.confidence and relative:
-            paired = correct - gained, lost, gained
-            self._require_bound(verdict, options.min_relative, lambda x: _ratio_bound(paired, x, options.confidence))
-        elif options.confidence:
-            level = options.confidence
-            self._require_bound(verdict, floor, lambda x: confidence.accuracy_lower_bound(correct * x, rows * x, level))
+        tally: Tally = Counter()
+        for (own, theirs, size), repeats in (self._by_sample or {(correct, reference, rows): 1}).items():
+            tally[(own, size), (theirs, size) if self._paired else None] += repeats
+        apply_gates(verdict, self, score_sides(self, tally), reference_guesses=self._confusion.reference_guesses())
         if options.confidence:
-            verdict.margins[-1].judge_by(verdict.metrics["lower_bound"])
-        if options.label_offset and not self._has_labels:
-            verdict.warnings.append("`label_offset` has no effect: there are no labels")
-        verdict.zeros_would_pass = counts["zeros"] >= max(floor * rows, (options.min_relative or 0) * reference)
+            figure = "accuracy" if options.min_relative is None else "relative"
+            verdict.metrics["lower_bound"] = verdict.metrics[f"{figure}_bound"]
+        if not self._has_labels:  # It then compares two outputs, and scores no task.
+            verdict.is_own_choice = not options.floor
+        verdict.warnings += self._notices()
         verdict.explanation = self._explanation(passed=verdict.passed)
         return verdict
+
+    def _notices(self) -> Iterator[Notice | str]:
+        if self._may_be_ids and not self._is_one_hot:
+            text = "the scores are whole numbers from 0 up, like class ids; if they are those, use `exact`"
+            yield Notice(text, Code.CLASS_IDS)
+        if self.options.label_offset and not self._has_labels:
+            yield "`label_offset` has no effect: there are no labels"
 
     def _explanation(self, *, passed: bool) -> Explanation | None:
         shown = sorted((each for each in self._samples if each.kind != "wrong" or not passed), key=lambda x: x.row)
@@ -206,29 +215,3 @@ class TopK(ClassScores):
             confusion.k = self.options.k
         totals = {each.kind: self._counts[each.kind] for each in shown}
         return Explanation(samples=shown, totals=totals, confusion=confusion) if shown or confusion else None
-
-    def _require_bound_on_texts(self, verdict: Verdict, bar: Fraction, relative: bool) -> None:
-        """The tokens of one text are right and wrong together, so whole texts are resampled."""
-        parts, level = np.hstack(self._by_text)[[0, 1 if relative else 2]], self.options.confidence
-        bound = verdict.metrics["lower_bound"] = confidence.bound_on_sums(parts, 0, level, is_floor=True)
-        verdict.message += f"; the {percent(level)} lower bound is {percent(bound, float(bar))}"
-        if verdict.passed and bound < bar:
-            verdict.passed = False
-            verdict.message += f", so {plural(parts.shape[1], 'text')} can't decide; use more"
-
-    def _require_bound(self, verdict: Verdict, bar: Fraction, bound_at_scale: Callable[[float], float]) -> None:
-        bound = verdict.metrics["lower_bound"] = bound_at_scale(1)
-        verdict.message += f"; the {percent(self.options.confidence)} lower bound is {percent(bound, float(bar))}"
-        if verdict.passed and bound < bar:
-            verdict.passed = False
-            needed = confidence.samples_to_decide(self._counts["rows"], bound_at_scale, float(bar))
-            verdict.message += ", so these samples can't decide; " + (
-                f"about {needed:,} samples would" if needed else "no number of them would, at this rate"
-            )
-            if needed:
-                verdict.metrics["samples_needed"] = needed
-
-
-def _ratio_bound(counts: tuple[int, int, int], scale: float, level: float) -> float:
-    both, lost, gained = (count * scale for count in counts)
-    return confidence.ratio_lower_bound(both, lost, gained, level)

@@ -39,6 +39,14 @@ class Range(Comparator):
         self._lowest, self._highest = math.inf, -math.inf
         self._first = ""
 
+    @property
+    def has_failed(self) -> bool:
+        return bool(self._outside)
+
+    @property
+    def met_nonfinite(self) -> bool:
+        return self.has_failed  # It doesn't count those apart.
+
     def update(self, batch: Batch) -> None:
         for i, (chunk,) in enumerate(flat_chunks(batch.actual)):
             values = dtypes.widen(chunk)

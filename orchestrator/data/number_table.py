@@ -27,7 +27,7 @@ Row = tuple[int, list[str]]
 
 class Table(NamedTuple):
     values: Array  # A matrix of int64, uint64 or float64.
-    titles: list[str]  # The lines above it, but for its header.
+    titles: list[str]  # The lines above it, unless a header shows where it starts.
 
 
 def read_table(path: Path, decimal: str | None = None) -> Table:
@@ -51,7 +51,7 @@ def _titles_above(first: Row, path: Path, separator: str | None) -> list[str]:
     above = [line for _, line in itertools.takewhile(lambda each: each[0] < first[0], _lines(path))]
     names = [cell for cell in _split(above[-1], separator) if cell] if above else []
     if len(names) == len(first[1]) and not names[0].endswith(":"):  # A header has a name for each column.
-        above.pop()
+        return []
     return [shorten(line.strip(), 80) for line in above if not line.startswith("sep=")]
 
 

@@ -89,7 +89,8 @@ class Source(ABC):
         """For when nothing shows that the rest is whole: a title may be an error message, in place of some rows."""
         if not self.titles:
             return []
-        text = f"{self.label}: left out as a title: {listing(map(repr, self.titles), 3)}; state its `shape`"
+        advice = "state its `shape`, to show that no rows are missing"
+        text = f"{self.label}: left out as a title: {listing(map(repr, self.titles), 3)}; {advice}"
         return [] if self.shape and -1 not in self.shape else [Notice(text, Code.UNREAD_LINES)]
 
     def _dtype(self, like: TensorInfo) -> DType:

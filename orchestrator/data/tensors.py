@@ -34,6 +34,7 @@ class Opener:
     label_kind: LabelKind | None = None  # What the checks need a table's labels to be.
     outputs_may_be_uneven: bool = False  # Otherwise rows of unequal lengths are a mistake.
     notices: list[Notice] = field(default_factory=list)
+    unread_outputs: dict[str, list[Path]] = field(default_factory=dict)  # By role, the files of unknown formats.
     titled_inputs: dict[str, Source] = field(default_factory=dict)  # Tables of which lines were left out.
 
     @functools.cached_property
@@ -100,8 +101,11 @@ class Opener:
         path = self.fetch(file)
         if path.is_dir():
             entries = tensor_files.contents_of(path)
-            if unread := [each.name for each in entries if each.suffix.lower() not in tensor_files.SUFFIXES]:
-                self.notices.append(Notice(f"not read, in {path}: {listing(unread)}", Code.UNREAD_FILES))
+            if unread := [each for each in entries if each.suffix.lower() not in tensor_files.SUFFIXES]:
+                names = listing(each.name for each in unread)
+                self.notices.append(Notice(f"not read, in {path}: {names}", Code.UNREAD_FILES))
+                if role in ("actual", "expected"):
+                    self.unread_outputs.setdefault(role, []).extend(unread)
             return tensor_files.read_folder(path, "input" if role == "input" else "output")
         if role == "expected" and not path.exists():
             raise DataError(f"no such file: {path}; {RECORD_ADVICE}")

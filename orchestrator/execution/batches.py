@@ -14,7 +14,7 @@ from orchestrator.data.tensors import Opener, untyped
 from orchestrator.dtypes import Value
 from orchestrator.errors import DataError
 from orchestrator.execution import hooks
-from orchestrator.notices import Code, Notice
+from orchestrator.notices import Code, warning
 from orchestrator.plan.plans import Plan
 from orchestrator.wording import plural
 
@@ -52,7 +52,7 @@ def batches_of(plan: Plan, opener: Opener, to_use_up: list["Cutter"]) -> Iterato
             batch.expected = {name: cutter.next_rows(batch) for name, cutter in cutters.items()}
         if label_cutter and labels_like:
             if batch.labels is not None and not (batch.labels_are_optional or seen):
-                opener.notices.append(Notice("the dataset's labels give way to the case's", Code.UNUSED_LABELS))
+                opener.notices.append(warning("the dataset's labels give way to the case's", Code.UNUSED_LABELS))
             batch.labels = as_labels(label_cutter.next_rows(batch).read(labels_like), label_cutter.source)
             batch.labels_are_optional = False
         if needs_details:

@@ -25,6 +25,7 @@ from orchestrator.reports import benchmark_app
 from orchestrator.results import Benchmark, Check, LatencyGroup, LayerTime
 
 _DEFAULT_ITERATIONS, _DEFAULT_ANSWERS = 100, 20
+_FEWEST_PAIRS = 6  # That have a 95% interval.
 _MOST_PAIRS, _MOST_MS_BEFORE_DOUBLING = 800, 15_000
 _PROFILED_RUNS = 10, 50  # At least, and at most.
 _SLOWEST_LAYERS = 15
@@ -80,7 +81,7 @@ def run_benchmark(run: CaseRun, spec: BenchmarkSpec, batch: DataBatch) -> tuple[
         job.findings.notice(gates.UNEQUAL_TIMING)
     if spec.max_growth and not model.loaded.kind.knows_devices:
         job.findings.notice(note("`growth_mb` covers the command's own processes, and no board that they reach"))
-    job.findings.notice(*gates.doubts(spec, groups))
+    job.findings.notice(*gates.notes_on(spec, groups))
     return figures, gates.check_gates(spec, figures)
 
 
@@ -196,14 +197,16 @@ def _time_group(
 def _time_ratio(
     own: timing.Measure, other: timing.Measure, spec: BenchmarkSpec, length: timing.Length
 ) -> tuple[Array, tuple[float, float, float]]:
-    """Where the suite leaves the length open, pairs are doubled for as long as noise keeps the gate from deciding."""
+    """The length is a minimum: pairs are doubled for as long as noise keeps the gate from deciding."""
     pairs = np.array(timing.time_pairs(own, other, spec.warmup, length))
     while True:
         _, low, high = interval = timing.median_with_interval(pairs[0] / np.maximum(pairs[1], 1e-6))
-        has_room = pairs.shape[1] < _MOST_PAIRS and pairs.sum() < _MOST_MS_BEFORE_DOUBLING
-        if spec.iterations or spec.seconds or not (has_room and low <= (spec.max_ratio or 0) < high):
+        count = pairs.shape[1]
+        has_room = count < _FEWEST_PAIRS or (count < _MOST_PAIRS and pairs.sum() < _MOST_MS_BEFORE_DOUBLING)
+        if not (has_room and low <= (spec.max_ratio or 0) < high):
             return pairs, interval
-        pairs = np.hstack([pairs, timing.time_pairs(own, other, 0, timing.Length(pairs.shape[1]))])
+        more = _FEWEST_PAIRS - count if count < _FEWEST_PAIRS else min(count, _MOST_PAIRS - count)
+        pairs = np.hstack([pairs, timing.time_pairs(own, other, 0, timing.Length(more))])
 
 
 def _figures(

@@ -10,6 +10,7 @@ from orchestrator.data.tensors import Opener
 from orchestrator.dtypes import Values
 from orchestrator.execution import hooks, modes
 from orchestrator.execution.batches import Cutter, batches_of
+from orchestrator.execution.checking import unread_files
 from orchestrator.execution.decoding.generating import Generating, with_answers_read
 from orchestrator.execution.intake import Intake
 from orchestrator.execution.job import Job, Role
@@ -54,6 +55,7 @@ class CaseRun:
         opener = Opener(job.fetch, self._with_timed_shapes(signature), other_signature, seed_shift)
         opener.label_kind, opener.outputs_may_be_uneven = modes.label_kind(plan), modes.has_a_metric(plan)
         opener.outputs_may_be_uneven |= plan.generate is not None
+        self._unread = opener.unread_outputs
         stored = {} if plan.actual is None else opener.tensors(plan.actual, "actual")
         self._stored = {name: Cutter(source) for name, source in stored.items()}
         to_use_up = list(self._stored.values())
@@ -85,6 +87,8 @@ class CaseRun:
         if self.model and self.reference and self.model.is_code and self.reference.is_code:
             self.model.imports().require_apart_from(self.reference.imports())
         pairing.dtype_advice = next(filter(None, (side.runtime.dtype_advice for side in self.sides)), None)
+        if self._unread:
+            pairing.notices += unread_files.doubts_about(self._unread, pairing, self.plan)
         return pairing
 
     def pair_of(

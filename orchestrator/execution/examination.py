@@ -1,7 +1,8 @@
 """The usual task: run a case on all of its data, and gather its findings."""
 
 from orchestrator.execution.case_run import CaseRun
-from orchestrator.execution.checker import Checker
+from orchestrator.execution.checking.checker import Checker
+from orchestrator.execution.checking.controls import Controls
 from orchestrator.execution.job import Job
 from orchestrator.results import Check
 
@@ -9,7 +10,7 @@ from orchestrator.results import Check
 def examine(job: Job) -> None:
     run, findings = CaseRun(job), job.findings
     checker = Checker(job.plan, findings, job.task.artefacts, all_mismatches=job.task.all_mismatches)
-    gates: list[Check] = []
+    controls, gates = Controls(checker), list[Check]()
     for batch in run.batches():
         if job.plan.benchmark and findings.benchmark is None:  # First, since it times the very first inference.
             from orchestrator.execution.benchmark import run_benchmark
@@ -18,7 +19,9 @@ def examine(job: Job) -> None:
             run.reset()
         pairing = run.run(batch)
         job.enter("comparing", "run")
-        checker.update(pairing, is_last=job.plan.dataset is None)
+        checker.update(pairing)
+        controls.update(pairing)
     job.enter("comparing", "run")
     checker.finish()
+    findings.notice(*controls.notices())
     findings.checks += gates

@@ -69,24 +69,22 @@ def _check_of(margin: Margin, metrics: dict[str, float], message: str) -> Check:
     return Check(mode=LATENCY, passed=margin.holds, metrics=metrics, message=message, margins=[margin])
 
 
-def doubts(spec: BenchmarkSpec, groups: list[LatencyGroup]) -> list[Notice]:
-    """Notes, not warnings: on a busy machine, `--strict` would otherwise make the gate flicker."""
-    limit = spec.max_ratio
-    if not limit or (worst_ratio(groups).ratio_low or 0) > limit or all((x.ratio_high or 0) <= limit for x in groups):
+def notes_on(spec: BenchmarkSpec, groups: list[LatencyGroup]) -> list[Notice]:
+    worst = worst_ratio(groups)
+    if not (spec.max_ratio and (worst.ratio_low or 0) <= spec.max_ratio < (worst.ratio_high or 0)):
         return []
-    return [note(f"the interval is too wide to tell the ratio from {limit:g}; raise `iterations`")]
+    return [note(f"the ratio's interval still holds {spec.max_ratio:g}, so its median decides; raise `iterations`")]
 
 
 def worst_ratio(groups: list[LatencyGroup]) -> LatencyGroup:
-    return max(groups, key=lambda group: (group.ratio_low or 0, group.ratio or 0))
+    return max(groups, key=lambda group: group.ratio or 0)
 
 
 def _check_ratio(limit: float, group: LatencyGroup, where: str) -> Check:
     ratio, low, high = group.ratio or 0.0, group.ratio_low or 0.0, group.ratio_high or 0.0
-    message = (
-        f"{ratio:.3f}× the reference's latency{where} (95% interval {low:.3f} to {high:.3f}), "
-        f"{'above' if low > limit else 'within' if high <= limit else 'not clearly above'} {limit:g}×"
-    )
-    holds = low <= limit
-    margin = Margin(figure="times the reference's", value=ratio, limit=limit, holds=holds, bound=high if holds else low)
+    margin = Margin.at_most("times the reference's", ratio, limit)
+    if not low <= limit < high:
+        margin.bound = high if margin.holds else low
+    stance = ("within" if margin.holds else "above") + (", by its median," if margin.bound is None else "")
+    message = f"{ratio:.3f}× the reference's latency{where} (95% interval {low:.3f} to {high:.3f}), {stance} {limit:g}×"
     return _check_of(margin, {"ratio": ratio, "ratio_low": low, "ratio_high": high}, message)

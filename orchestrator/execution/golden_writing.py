@@ -10,6 +10,7 @@ from orchestrator.data import plain_files, tensor_files, tensor_writer
 from orchestrator.dtypes import Array
 from orchestrator.errors import DataError
 from orchestrator.execution.golden_files import Golden
+from orchestrator.masking import mask_stated
 from orchestrator.safe_files import Rewrite, rewriting
 from orchestrator.wording import listing
 
@@ -54,7 +55,7 @@ def _write_folder(rewrite: Rewrite, folder: Path, tensors: dict[str, Array]) -> 
 def _write_note(rewrite: Rewrite, golden: Golden, latest: Note, earlier: Sequence[Golden]) -> None:
     """Its top level is about the latest recording; an output from an earlier one has its own such keys."""
     outputs = {name: about for each in earlier for name, about in _outputs_noted(each.provenance).items()}
-    note = latest | {"outputs": outputs | latest["outputs"]}
+    note = mask_stated(latest | {"outputs": outputs | latest["outputs"]})
     rewrite.draft_of(golden.provenance).write_text(json.dumps(note, indent=2) + "\n", encoding="utf-8")
 
 

@@ -1,7 +1,7 @@
 """`preprocess` and `postprocess`."""
 
 import inspect
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from orchestrator import dtypes, user_code
@@ -30,11 +30,17 @@ def postprocess(job: Job, hook: str | None, outputs: Values, batch: DataBatch, r
     if hook is None:
         return outputs
     outputs = {name: x.read(UNKNOWN) if isinstance(x, Source | Unread) else x for name, x in outputs.items()}
-    if role == "model":  # An argmax would hide NaN.
-        names = (name for name, x in outputs.items() if not job.plan.leaves_unchecked(name) and dtypes.holds_nan(x))
-        job.findings.see_nan(*(NanSighting(x, "before postprocess", job.plan.lets_nan_match(x)) for x in names))
+    job.findings.see_nan(*_nans_in(outputs, job.plan, is_reference=role == "reference"))
     job.enter("postprocessing", "run", role)
     return named_outputs(_call(hook, batch, copied(outputs), copied(batch.inputs)))
+
+
+def _nans_in(outputs: Values, plan: Plan, *, is_reference: bool) -> Iterator[NanSighting]:
+    """An argmax would hide them."""
+    for name, value in outputs.items():
+        names = name, name if is_reference else (plan.rename or {}).get(name, name)
+        if not plan.leaves_unchecked(*names) and dtypes.holds_nan(value):
+            yield NanSighting(name, "before postprocess", plan.lets_nan_match(*names), is_the_references=is_reference)
 
 
 def any_takes_samples(plan: Plan) -> bool:

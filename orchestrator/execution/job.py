@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Literal
 
+from orchestrator import float_mode
 from orchestrator.data import hub
 from orchestrator.data.builds import Builder, Built
 from orchestrator.data.paths import is_on_hub
@@ -26,6 +27,8 @@ class Job:
         self.findings = Findings()
         self.on_close: list[Callable[[], None]] = []
         self.after_close: list[Callable[[], None]] = []  # For the hosts, which the sides need until then.
+        self._float_modes: dict[Role | None, bytes] = {}  # Of the sides that changed theirs; None for other code.
+        self._float_owner: Role | None = None
         self.done = self.total = self._setups = 0
         self.enter("reading the case", "data")
         self.plan = decode(task.plan)
@@ -33,13 +36,24 @@ class Job:
     def enter(self, stage: str, reason: Reason, role: Role | None = None, clock: Clock = Clock.CASE) -> None:
         """Say what is going on, and so what an exception from here on is put down to, and which side."""
         self.stage, self.reason, self.role, self.clock = stage, reason, role, clock
+        self._hand_float_mode_to(role if reason in ("load", "run") else None)
         self._board.write(stage, clock, self._pid, self._setups, self.done, self.total)
+
+    def _hand_float_mode_to(self, owner: Role | None) -> None:
+        """A side keeps the mode that it set, and all else is computed in the standard one."""
+        if (mode := float_mode.take()) is not None:
+            self._float_modes[self._float_owner] = mode
+            # It may be set only once in a process, or be left in a pool of threads.
+            self.findings.changed_its_worker = True
+        self._float_owner = owner
+        float_mode.restore(owner and self._float_modes.get(owner))
 
     def close(self) -> None:
         actions, self.on_close, self.after_close = [*self.on_close, *self.after_close], [], []
         with contextlib.ExitStack() as stack:
             for action in reversed(actions):
                 stack.callback(action)
+        self._hand_float_mode_to(None)
 
     def _begin_setup(self, stage: str, reason: Reason) -> None:
         self._setups += 1

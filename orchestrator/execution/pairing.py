@@ -19,6 +19,7 @@ from orchestrator.execution import padding
 from orchestrator.execution.decoding.passages import TokenPassages
 from orchestrator.execution.flattening import flattened, parents_of
 from orchestrator.execution.regrouping import Gathered
+from orchestrator.mapped_files import release_pages
 from orchestrator.notices import Code, Notice
 from orchestrator.plan.plans import Plan, SidePlan
 from orchestrator.wording import shape_text, suggest
@@ -55,6 +56,18 @@ class Pairing:
         by_token = [name for name, value in self.actual.items() if getattr(value, "shape", ())[:2] == real.shape]
         self.real, self.unpadded = real, self.unpadded | dict.fromkeys(by_token, real)
         return by_token
+
+    def release_pages(self, outputs: Sequence[str]) -> None:
+        """Or all the files of a dump would end up in memory together."""
+        for name in outputs if len(self.actual) > 1 else ():
+            release_pages(self.actual[name])
+            release_pages((self.expected or {}).get(name))
+
+    def with_actual(self, outputs: Values) -> "Pairing":
+        """Return a copy in which these stand in for the model's own."""
+        return dataclasses.replace(
+            self, actual=self.actual | outputs, also=self.also and self.also.with_actual(outputs)
+        )
 
     def names_of(self, output: str) -> tuple[str, str]:
         return output, self.aliases.get(output, output)
@@ -229,7 +242,7 @@ def _dtype_for(actual: Source, expected: Source) -> DType | None:
 def same_file_warnings(name: str, actual: Source, expected: Source) -> list[Notice]:
     if not actual.origin or actual.origin != expected.origin:
         return []
-    text = f"{name!r} is compared with itself: `actual` and `expected` are both {actual.label}"
+    text = f"{name!r} is compared with itself: `actual` and `expected` are both {actual.label}; name another file"
     return [Notice(text, Code.SAME_FILE)]
 
 

@@ -19,6 +19,7 @@ from orchestrator.execution.job import Job
 from orchestrator.execution.pairing import pair
 from orchestrator.execution.regrouping import Gathered
 from orchestrator.findings import NanSighting
+from orchestrator.masking import mask
 from orchestrator.plan.plans import Plan
 from orchestrator.wording import suggest
 
@@ -81,8 +82,8 @@ def _outputs(run: CaseRun) -> dict[str, Array]:
             if name in left_out or name in uneven:
                 left_out.add(name)
                 stacks.pop(name, None)
-    if any(nan.place == "decoding" for nan in run.job.findings.nans):
-        raise DataError("the logits hold NaN or overflow, so nothing was recorded")
+    if nan := next(filter(verdict.is_fatal, run.job.findings.nans), None):
+        raise DataError(f"nothing was recorded: {verdict.describe_nan(nan)}")
     if uneven & stacks.keys():
         raise DataError(
             "the batches' outputs differ in shape, so they can't be stored as one; "
@@ -124,7 +125,7 @@ def _refuse_nan(value: Array, plan: Plan, *names: str) -> None:
 def _provenance(job: Job, tensors: dict[str, Array]) -> Note:
     used = job.findings.reference_used or job.findings.used
     made_by = used.model_dump() if used else {}
-    if used and used.model and not is_on_hub(used.model):
+    if used and used.model and not is_on_hub(used.model) and mask(used.model) == used.model:
         made_by["model"] = os.path.relpath(used.model, job.task.folder)
     outputs = {name: {"dtype": dtypes.name_of(x.dtype), "shape": x.shape} for name, x in tensors.items()}
     return {

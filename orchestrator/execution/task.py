@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from orchestrator.findings import Fault
+from orchestrator.masking import known_secrets, learn_secrets
 from orchestrator.plan.encoding import Encoded
 
 EXAMINE = "orchestrator.execution.examination:examine"
@@ -36,6 +37,7 @@ class Task:
     shares_reference: bool = False  # Other cases give its reference the same inputs.
     commits: dict[str, str] = field(default_factory=dict)  # A branch on the hub → the commit that it is in this run.
     unresolved: dict[str, Fault] = field(default_factory=dict)  # A hub file → why its branch has no commit.
+    secrets: dict[str, str] = field(default_factory=known_secrets)  # For the worker to mask too.
 
     def to_json(self) -> bytes:
         return json.dumps(_fields_of(self)).encode()
@@ -43,6 +45,7 @@ class Task:
     @classmethod
     def from_json(cls, text: bytes) -> "Task":
         task = cls(*json.loads(text.decode()))
+        learn_secrets(task.secrets)
         task.unresolved = {url: Fault(*fault) for url, fault in task.unresolved.items()}
         return task
 

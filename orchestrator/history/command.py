@@ -14,7 +14,8 @@ from orchestrator.history.records import Review
 from orchestrator.history.review import review_of
 from orchestrator.history.series import series_of
 from orchestrator.history.tables import read_tables
-from orchestrator.session.out_folder import OutFolder, is_our_page, write_whole, writing
+from orchestrator.session.out_folder import OutFolder, write_whole, writing
+from orchestrator.session.own_files import is_ours
 from orchestrator.session.stored_runs import read_run
 from orchestrator.wording import plural
 
@@ -70,7 +71,7 @@ def review_history(options: HistoryOptions, tell: Callable[[str], None]) -> Revi
 
 def _retire_reports(out: Path) -> None:
     """The last ones must not be taken for those of a command that failed."""
-    if is_our_page(out / HTML):
+    if is_ours(out / HTML):
         with writing(out):
             for name in (_JSON, _CSV, HTML):
                 (out / name).unlink(missing_ok=True)

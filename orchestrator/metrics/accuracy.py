@@ -2,9 +2,10 @@
 
 import numpy as np
 
+from orchestrator.comparators.gating.scoring import Numbers
 from orchestrator.dtypes import Array
 from orchestrator.metrics.classes import ClassMetric
-from orchestrator.metrics.sums import Numbers, Share
+from orchestrator.metrics.sums import Share
 
 
 class Accuracy(Share, ClassMetric[Numbers]):

@@ -5,10 +5,11 @@ import string
 from collections import Counter
 
 from orchestrator import dtypes
+from orchestrator.comparators.gating.scoring import Numbers
 from orchestrator.dtypes import Values
 from orchestrator.errors import DataError
 from orchestrator.metrics.spans import END, START
-from orchestrator.metrics.sums import Numbers, Share
+from orchestrator.metrics.sums import Share
 from orchestrator.metrics.texts import TextMetric
 
 _WITHOUT_PUNCTUATION = str.maketrans("", "", string.punctuation)

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from orchestrator import dtypes
+from orchestrator.comparators.gating.scoring import Extremes, Scorer
 from orchestrator.dtypes import Array
 from orchestrator.errors import DataError
 from orchestrator.metrics import ranks
-from orchestrator.metrics.base import Extremes, Scorer
 from orchestrator.metrics.classes import ClassMetric
 from orchestrator.metrics.ranks import Pairs
 from orchestrator.metrics.samples import squeezed, tensor
@@ -21,13 +21,15 @@ class Auc(ClassMetric[Pairs]):
     answers_in_classes = False
     undefined_when = "the labels hold only one class"
 
+    _even = 0.5  # The score that favours neither class.
+
     def read(self, output: Any, label: Array) -> Array:
         scores = tensor(dtypes.as_matrix([output]) if isinstance(output, dict) else output)
         if (name := self.names.without_id(label)) is not None:
             raise DataError(f"a label is {name!r}; list both classes in `classes`, with the one that scores high last")
         self.require_labels_below(2, label, "this metric is for the classes")
         if scores.shape[-1:] == (2,) and squeezed(scores.shape[:-1]) == squeezed(label.shape):
-            scores = scores[..., 1]
+            scores, self._even = _difference(scores), 0.0
         else:
             self.require_one_label(label.size)
         if scores.dtype == dtypes.TEXT or squeezed(scores.shape) != squeezed(label.shape):
@@ -60,9 +62,9 @@ class Auc(ClassMetric[Pairs]):
         return Extremes(Pairs.of(-right, own), Pairs.of(right, own))
 
     def score_of(self, sample: Pairs) -> float:
-        """How far its scores lie on their own side of the threshold."""
+        """How far its scores lie on their own class's side."""
         scores, labels = sample.arrays()
-        return float((scores - self.options.threshold) @ (2 * labels - 1)) / max(len(labels), 1)
+        return float((scores - self._even) @ (2 * labels - 1)) / max(len(labels), 1)
 
     def describe(self, answer: Array) -> str:
         if answer.dtype.kind != "f":
@@ -71,3 +73,14 @@ class Auc(ClassMetric[Pairs]):
 
     def worthless(self) -> float:
         return 0.5
+
+
+def _difference(scores: Array) -> Array:
+    """Two logits mean something only beside each other. Two probabilities rank by it as the second does alone."""
+    if scores.dtype == dtypes.TEXT:
+        return scores[..., 1]
+    with np.errstate(invalid="ignore"):
+        difference = np.asarray(scores[..., 1].astype(np.float64) - scores[..., 0])
+    if np.isnan(difference).any():
+        raise DataError("both classes have the same infinite score, so neither is the answer")
+    return difference

@@ -1,42 +1,30 @@
 """A metric is statistics for each sample, and a formula over those in which each sample has a weight."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar
 
 from orchestrator import plugins
 from orchestrator.comparators.base import Mode
+from orchestrator.comparators.gating.gates import Gates
+from orchestrator.comparators.gating.scoring import Scoring, Statistics
 from orchestrator.dtypes import Array, Values
 from orchestrator.explanations import Sample
 from orchestrator.metrics.class_names import ClassNames
-from orchestrator.metrics.gates import Gates
 from orchestrator.notices import Notice
 from orchestrator.wording import got_and_expected
 
-Statistics = TypeVar("Statistics", bound=Hashable)
-Scorer = Callable[[Array], Array]  # Weights, [samples, draws] → the value in each draw; NaN where there is none.
 
-
-class Extremes(NamedTuple, Generic[Statistics]):
-    """Of a sample that counts as much as any: answered wholly wrongly, and perfectly."""
-
-    worst: Statistics
-    best: Statistics
-
-
-class TaskMetric(Mode, Generic[Statistics]):
+class TaskMetric(Mode, Scoring[Statistics]):
     """One instance scores both sides of one check, a sample at a time."""
 
     Options: ClassVar[type[plugins.Options]] = Gates
-    accepts_labels = True
-    higher_is_better: ClassVar[bool] = True
+    accepts_labels = judges_zeros = True
     perfect: ClassVar[float | None] = 1.0  # The `score_of` a sample with nothing wrong.
-    is_a_fraction: ClassVar[bool] = True  # Otherwise it has the scale of its data.
     takes_infinity: ClassVar[bool] = False
     reads_logits: ClassVar[bool] = False  # Under `generate`; otherwise it reads the text.
     answers_in_words: ClassVar[bool] = False  # Which a report can compare word by word.
     answers_in_classes: ClassVar[bool] = False  # As an id for each label.
-    undefined_when: ClassVar[str] = "its formula gives no number"
 
     def __init__(self, options: Any) -> None:
         super().__init__(options)
@@ -77,13 +65,6 @@ class TaskMetric(Mode, Generic[Statistics]):
     def statistics(self, answer: Any, label: Any) -> Statistics: ...
 
     @abstractmethod
-    def scorer(self, samples: Sequence[Statistics]) -> Scorer: ...
-
-    @abstractmethod
-    def extremes(self, samples: Sequence[Statistics], counts: Array) -> Extremes[Statistics]:
-        """A bound allows for one more sample, which the model gets wrong and the reference right."""
-
-    @abstractmethod
     def score_of(self, sample: Statistics) -> float:
         """How well one sample did, in the metric's direction. It ranks those that got worse and better."""
 
@@ -100,14 +81,6 @@ class TaskMetric(Mode, Generic[Statistics]):
 
     def miss_in_words(self, sample: Sample) -> str:
         return got_and_expected(sample.answer, sample.truth)
-
-    def worthless(self) -> float | None:
-        """The value of answers that say nothing."""
-        return 0.0
-
-    def optimism(self, samples: Sequence[Statistics]) -> float:
-        """By how much so few samples may raise the value, in a way that resampling them can't show."""
-        return 0.0
 
     def more_figures(self, samples: Sequence[Statistics], counts: Array) -> dict[str, float]:
         return {}

@@ -6,11 +6,11 @@ from typing import Any, Literal
 import numpy as np
 from pydantic import Field
 
+from orchestrator.comparators.gating.gates import Gates
+from orchestrator.comparators.gating.scoring import Extremes, Numbers
 from orchestrator.dtypes import Array
 from orchestrator.errors import library
-from orchestrator.metrics.base import Extremes
-from orchestrator.metrics.gates import Gates
-from orchestrator.metrics.sums import Numbers, Summed
+from orchestrator.metrics.sums import Summed
 from orchestrator.metrics.texts import TextMetric
 
 _ORDERS = 4

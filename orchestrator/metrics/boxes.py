@@ -6,11 +6,12 @@ import numpy as np
 from pydantic import Field
 
 from orchestrator import dtypes, plugins
+from orchestrator.comparators.gating.gates import Gates
+from orchestrator.comparators.gating.scoring import Statistics
 from orchestrator.data.specs import Text
 from orchestrator.dtypes import Array, Values
 from orchestrator.errors import DataError
-from orchestrator.metrics.base import Statistics, TaskMetric
-from orchestrator.metrics.gates import Gates
+from orchestrator.metrics.base import TaskMetric
 from orchestrator.metrics.samples import squeezed, tensor
 from orchestrator.wording import listing, number, plural, shape_text
 

@@ -9,43 +9,39 @@ import numpy as np
 from orchestrator import dtypes
 from orchestrator.comparators.base import Verdict
 from orchestrator.comparators.confusion import ConfusionCounts
-from orchestrator.comparators.running_check import RunningCheck
-from orchestrator.comparators.selection import LeftOut
-from orchestrator.data.datasets.base import DataBatch
-from orchestrator.dtypes import Array
+from orchestrator.comparators.gating.judging import Scores, Tally, apply_gates, score_sides
+from orchestrator.comparators.running_check import RunningCheck, Samples, Setting
+from orchestrator.dtypes import Array, Values
 from orchestrator.errors import DataError
 from orchestrator.explanations import Explanation
 from orchestrator.metrics import samples
 from orchestrator.metrics.base import TaskMetric
 from orchestrator.metrics.changes import Changes, Rank, Scored
-from orchestrator.metrics.judging import Tally, judge
 from orchestrator.metrics.samples import Parts, judged_pixels
 from orchestrator.metrics.scenes import Layers, Scenes, Subject
 from orchestrator.metrics.spans import Spans
-from orchestrator.wording import shorten
+from orchestrator.wording import figure_beside, number, plural, shorten
 
 
 class MetricCheck(RunningCheck):
-    def __init__(
-        self, mode: str, metric: TaskMetric[Any], output: str, region: str | None, *, left_out: LeftOut
-    ) -> None:
-        super().__init__(mode, metric, output, region, left_out)
-        if left_out.ignore is not None and not metric.accepts_labels:
-            raise DataError(f"`ignore` names a label, and mode {mode} reads none")
+    runs = TaskMetric
+
+    def __init__(self, metric: TaskMetric[Any], setting: Setting) -> None:
+        super().__init__(metric, setting)
+        if setting.left_out.ignore is not None and not metric.accepts_labels:
+            raise DataError(f"`ignore` names a label, and mode {setting.name} reads none")
+        metric.know_classes(setting.classes or {})
         self._metric, self._changes, self._spans = metric, Changes(metric), Spans()
         self.higher_is_better = metric.higher_is_better
         self._tally: Tally = Counter()
         self._confusion, self._scenes, self._has_labels = ConfusionCounts(), Scenes(metric), False
         self._row = 0
 
-    def update(self, output: Any, reference: Any, keep: Array | None, batch: DataBatch, *, has_dataset: bool) -> None:
-        """`reference` is None where there is none."""
-        if self._fault:
-            return
-        ignore = self.ignored_labels(batch.unlabelled)
-        parts = Parts(output, reference, batch.labels if self._metric.accepts_labels else None, keep)
+    def update(self, actual: Values, expected: Values | None, batch: Samples) -> None:
+        output, reference, ignore = self._own_among(actual), self._own_among(expected or {}), batch.ignore
+        parts = Parts(output, reference, batch.labels if self._metric.accepts_labels else None, _judged_in(batch))
         may_be_nonfinite = self._nonfinite_in([output, reference])
-        for i, whole in enumerate(self._samples_of(parts, batch.rows if has_dataset else None)):
+        for i, whole in enumerate(self._samples_of(parts, batch.size)):
             name = batch.texts[i] if batch.texts and len(batch.texts) == batch.rows else None
             try:
                 sample = samples.narrowed(whole, ignore)
@@ -63,6 +59,13 @@ class MetricCheck(RunningCheck):
                 raise DataError(f"{_called(self._row, name)}: {error}") from None
             self._row += batch.windows[i].is_last if batch.windows else 1
         self.hides_nan |= bool(may_be_nonfinite) and dtypes.holds_nan(output)
+
+    def _own_among(self, side: Values) -> Any:
+        """Return several outputs as a dict, and None if the side lacks one."""
+        names = self.setting.outputs
+        if not all(name in side for name in names):
+            return None
+        return side[names[0]] if len(names) == 1 else {name: side[name] for name in names}
 
     def _samples_of(self, parts: Parts, count: int | None) -> Iterator[Parts]:
         axis = getattr(self._metric.options, "axis", None)
@@ -87,7 +90,8 @@ class MetricCheck(RunningCheck):
         for side, value in (("the output", sample.output), ("the reference's output", sample.reference)):
             if kind := self._nonfinite_in(value):
                 self.fail(f"{side} holds {kind} for {_called(self._row, name)}")
-        return self._fault is not None
+        self.met_nan = dtypes.holds_nan(sample.output)
+        return self.has_fault
 
     def _score(self, sample: Parts, name: str | None) -> tuple[Rank | None, Layers]:
         """Returns how bad it is, with what a picture of it would show."""
@@ -116,7 +120,9 @@ class MetricCheck(RunningCheck):
             why = "every sample is left out, by `mask` or by `ignore`" if self._row else "the output is empty"
             raise DataError(f"{why}, so nothing is judged")
         self._metric.finish()
-        verdict = judge(self._metric, self._tally)
+        scores = score_sides(self._metric, self._tally)
+        verdict = self._values_in(scores)
+        apply_gates(verdict, self._metric, scores, reference_guesses=self._confusion.reference_guesses())
         verdict.warnings += self._metric.notices
         if "reference_value" in verdict.metrics:
             lost, gained = self._changes.counts["lost"], self._changes.counts["gained"]
@@ -134,6 +140,25 @@ class MetricCheck(RunningCheck):
         if not verdict.passed and (worst := next((each for each in shown if each.kind != "gained"), None)):
             verdict.message += f"; the worst is {_called(worst.row, worst.text)}: {self._metric.miss_in_words(worst)}"
         return verdict
+
+    def _values_in(self, scores: Scores) -> Verdict:
+        limits = [gate.limit for gate in self._metric.options.stated if gate.figure == "value"]
+        message = f"{figure_beside(scores.value, *limits)} on {plural(self._tally.total(), 'sample')}"
+        verdict = Verdict(True, {"value": scores.value}, message)
+        if scores.reference is not None:
+            verdict.metrics["reference_value"] = scores.reference
+            verdict.message += f", against the reference's {number(scores.reference, 4)}"
+        with np.errstate(all="ignore"):
+            verdict.metrics |= {"samples": self._tally.total()} | self._metric.more_figures(scores.own, scores.counts)
+        return verdict
+
+
+def _judged_in(batch: Samples) -> Array | None:
+    """Return the check's own mask, without the padding where that is left out."""
+    mask, real = batch.mask, batch.real if isinstance(batch.unpadded, np.ndarray) else None
+    if mask is None or real is None:
+        return real if mask is None else mask
+    return mask & real if mask.shape == real.shape else mask
 
 
 def _called(row: int, name: str | None) -> str:

@@ -9,23 +9,24 @@ from pydantic import Field
 
 from orchestrator import dtypes, plugins
 from orchestrator.comparators.chunks import flat_chunks
+from orchestrator.comparators.gating.gates import Gates
+from orchestrator.comparators.gating.scoring import Statistics
 from orchestrator.comparators.scores import best_classes
 from orchestrator.comparators.selection import ClassOptions
 from orchestrator.data.specs import Text
 from orchestrator.dtypes import Array
 from orchestrator.errors import DataError
 from orchestrator.fields import Finite
-from orchestrator.metrics.base import Statistics, TaskMetric
-from orchestrator.metrics.gates import Gates
+from orchestrator.metrics.base import TaskMetric
 from orchestrator.metrics.samples import squeezed, tensor
-from orchestrator.notices import Code, Notice
+from orchestrator.notices import Code, Notice, doubt
 from orchestrator.wording import percent, plural, shape_text
 
 _SPELT_OUT = 40  # More labels than this in a sample are described by their shares.
 
 
 class ClassMetricOptions(Gates, ClassOptions):
-    threshold: Finite = Field(0.5, description="A lone score above this means class 1.")
+    threshold: Finite = Field(0.5, description="A lone score above this means class 1. Needed outside 0…1.")
     classes: list[Text] | None = Field(None, description="Their names in index order, unless the dataset has them.")
 
 
@@ -48,7 +49,10 @@ class _BinaryRows:
             return []
         if self._are_one_hot and self._count >= self._FEWEST:
             raise DataError("the labels, or the reference's answers, are one-hot rows; give class ids, or state `axis`")
-        text = f"each sample's {self._width:,} labels are pooled as ids 0 and 1, not taken as a flag for each class"
+        text = (
+            f"each sample's {self._width:,} labels are pooled as ids 0 and 1, not taken as a flag for each class; "
+            "give each column a check of its own, with `region`"
+        )
         return [Notice(text, Code.POOLED_LABELS)]
 
 
@@ -153,13 +157,19 @@ class ClassMetric(TaskMetric[Statistics]):
         if self._took_floats_as_ids:
             raise DataError("the output held class ids, and now a score; if all are scores, state `threshold`")
         self.require_one_label(output.size)
+        if not self._has_threshold and output.size and not 0 <= output.min() <= output.max() <= 1:
+            outside = output.min() if output.min() < 0 else output.max()
+            raise DataError(
+                f"a lone score of {outside:.4g} is no probability, so nothing tells where class 1 begins; "
+                "state `threshold`, which for a logit is 0"
+            )
         self._took_scores = True
         return np.asarray(output > self.options.threshold, np.int64)
 
     def finish(self) -> None:
         if self._has_threshold and not self._took_scores:
-            text = "`threshold` has no effect: no output holds one score for a label"
-            self.notices.append(Notice(text, Code.UNUSED_OPTION))
+            text = "`threshold` has no effect: no output holds one score for a label; remove it, or use `region`"
+            self.notices.append(doubt(text, Code.UNUSED_OPTION))
         if not self.is_for_pixels:
             self.notices += self._rows.doubts()
 

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from orchestrator.comparators.gating.scoring import Extremes, Scorer, Statistics
 from orchestrator.dtypes import Array
 from orchestrator.metrics import ranks
-from orchestrator.metrics.base import Extremes, Scorer, Statistics
 from orchestrator.metrics.numbers import NumberMetric
 from orchestrator.metrics.ranks import Pairs
 from orchestrator.notices import Code, Notice

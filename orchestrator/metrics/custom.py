@@ -4,18 +4,18 @@ import contextlib
 import math
 from abc import abstractmethod
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from orchestrator import dtypes
+from orchestrator.comparators.gating.gates import Gates
+from orchestrator.comparators.gating.scoring import Extremes, Numbers
 from orchestrator.data.signature import copied
 from orchestrator.dtypes import Array
 from orchestrator.errors import DataError, describe
-from orchestrator.metrics.base import Extremes
-from orchestrator.metrics.gates import Gates
-from orchestrator.metrics.sums import Numbers, Summed
+from orchestrator.metrics.sums import Summed
 
 
 class Metric(Summed):
@@ -42,6 +42,8 @@ class Metric(Summed):
         self._width: int | None = None
         self._latest: deque[Any] = deque(maxlen=2)  # One of each side.
         self._if_wrong: dict[Numbers, None] = {}
+        # Only a gate that goes by the reference needs to know what zeros score. None if they can't be measured.
+        self._totals_of_zeros: Any = 0.0 if options.compare_sides else None
 
     def read_label(self, label: Any) -> Any:
         return label[()] if isinstance(label, np.ndarray) else label
@@ -51,12 +53,21 @@ class Metric(Summed):
 
     def statistics(self, answer: Any, label: Any) -> Numbers:
         measured = self._measured(answer, label)
+        if self._totals_of_zeros is not None:
+            self._measure_zeros(answer, label)
         if self.options.confidence:
-            for wrong in (_opposite(answer), *self._latest):
+            for wrong in (_spoil(answer, _opposite), *self._latest):
                 with contextlib.suppress(DataError), np.errstate(all="ignore"):  # It may not fit this label.
                     self._if_wrong[self._measured(wrong, label)] = None
             self._latest.append(answer)
         return measured
+
+    def _measure_zeros(self, answer: Any, label: Any) -> None:
+        try:
+            with np.errstate(all="ignore"):  # Each sample comes once for each side.
+                self._totals_of_zeros += np.array(self._measured(_spoil(answer, np.zeros_like), label)) / 2
+        except DataError:
+            self._totals_of_zeros = None
 
     def _measured(self, answer: Any, label: Any) -> Numbers:
         answer, label = copied(answer), copied(label)  # `measure` may work in place.
@@ -90,18 +101,22 @@ class Metric(Summed):
             return str(answer)
 
     def worthless(self) -> float | None:
-        return None
+        value = math.nan if self._totals_of_zeros is None else self.score_of(tuple(self._totals_of_zeros))
+        return value if math.isfinite(value) else None
 
 
-def _opposite(answer: Any) -> Any:
-    """No text; and 1 − x, which swaps two classes and turns the order of scores around."""
+def _spoil(answer: Any, change: Callable[[Any], Any]) -> Any:
+    """Return a wrong answer of the same form: no text, and numbers as `change` makes them."""
     if isinstance(answer, dict):
-        return {key: _opposite(part) for key, part in answer.items()}
+        return {key: _spoil(part, change) for key, part in answer.items()}
     if isinstance(answer, list):
-        return [_opposite(part) for part in answer]
+        return [_spoil(part, change) for part in answer]
     if isinstance(answer, str):
         return ""
-    if answer.dtype == dtypes.TEXT:
-        return np.full(answer.shape, "", dtypes.TEXT)
+    return np.full(answer.shape, "", dtypes.TEXT) if answer.dtype == dtypes.TEXT else change(answer)[()]
+
+
+def _opposite(numbers: Any) -> Any:
+    """1 − x swaps two classes, and turns the order of scores around."""
     with np.errstate(all="ignore"):
-        return ~answer if answer.dtype == bool else 1 - answer
+        return ~numbers if numbers.dtype == bool else 1 - numbers

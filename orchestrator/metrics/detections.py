@@ -5,16 +5,20 @@ from typing import Any
 import numpy as np
 from pydantic import Field
 
+from orchestrator.comparators.gating.scoring import Numbers
 from orchestrator.dtypes import Array
-from orchestrator.fields import Finite
+from orchestrator.fields import Bound, Finite
 from orchestrator.metrics.boxes import Boxes, BoxMetric, BoxOptions, overlaps
-from orchestrator.metrics.sums import Numbers, Share
+from orchestrator.metrics.sums import Share
 from orchestrator.notices import Code, Notice
+
+_ROUNDING = 1e-6  # Limits include their ends, and scores come in float32.
 
 
 class DetectionsOptions(BoxOptions):
     iou: Finite = Field(0.9, gt=0, le=1, description="How much two boxes of a class overlap to be partners.")
     min_score: Finite = Field(0, description="A box that scores less needs no partner.")
+    max_score_gap: Bound = Field(0.25, description="By how much the scores of partners may differ.")
 
 
 class Detections(Share, BoxMetric[Numbers]):
@@ -49,11 +53,14 @@ class Detections(Share, BoxMetric[Numbers]):
     def _fit(self, first: Boxes, rows: Any, second: Boxes, columns: Any) -> Array:
         a, b = first.corners[rows], second.corners[columns]
         is_close = (overlaps(a, b) >= self.options.iou) | (a[:, None] == b).all(axis=-1)  # Even with no area.
+        assert first.scores is not None and second.scores is not None
+        gaps = np.abs(first.scores[rows, None] - second.scores[columns])
+        is_close &= gaps <= self.options.max_score_gap * (1 + _ROUNDING)
         return np.asarray(is_close & (first.classes[rows, None] == second.classes[columns]))
 
     def finish(self) -> None:
         if self._faded:
-            text = f"{self._faded:,} of the boxes have a partner that scores under half of `min_score`"
+            text = f"{self._faded:,} boxes have a partner that scores under half of `min_score`; lower `max_score_gap`"
             self.notices.append(Notice(text, Code.LOW_SCORES))
         if self._saw_a_negative_score and "min_score" not in self.options.model_fields_set:
             self.notices.append(Notice("boxes that score under 0 need no partner; state `min_score`", Code.LOW_SCORES))

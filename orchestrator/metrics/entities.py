@@ -6,11 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from orchestrator.comparators.gating.scoring import Numbers
 from orchestrator.dtypes import Array
 from orchestrator.errors import DataError
 from orchestrator.metrics.classes import ClassMetric
 from orchestrator.metrics.samples import squeezed
-from orchestrator.metrics.sums import Numbers, Share
+from orchestrator.metrics.sums import Share
 from orchestrator.wording import shape_text
 
 _TAG = re.compile(r"(?P<place>[BIESLU])(?:[-_](?P<kind>.+))?|O", re.IGNORECASE)

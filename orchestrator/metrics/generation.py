@@ -1,6 +1,7 @@
-"""Whether a model's answers are the reference's. They may part only where the reference itself nearly did."""
+"""Whether a model's answers are the reference's. At each step, it may choose otherwise only at a near tie."""
 
 import math
+import os
 from collections import Counter
 from fractions import Fraction
 from typing import Any, NamedTuple
@@ -10,9 +11,9 @@ from pydantic import Field
 
 from orchestrator import dtypes, plugins
 from orchestrator.comparators.base import LED_ANSWERS, Mode, Passages, Share, Verdict
-from orchestrator.comparators.running_check import RunningCheck
-from orchestrator.comparators.selection import LeftOut
-from orchestrator.data.datasets.base import DataBatch
+from orchestrator.comparators.probabilities import as_logits
+from orchestrator.comparators.running_check import RunningCheck, Samples, Setting
+from orchestrator.comparators.scores import score_of
 from orchestrator.dtypes import Array, Values
 from orchestrator.errors import DataError
 from orchestrator.explanations import Explanation, Parting
@@ -22,7 +23,7 @@ from orchestrator.wording import number, percent, plural, printable, shorten
 
 TOKENS, TEXT, LOGITS = "tokens", "text", "logits"
 VIEWS = frozenset({TOKENS, TEXT, LOGITS})  # Of one answer.
-_SHOWN, _LONGEST_TEXT = 50, 400
+_SHOWN, _LONGEST_TEXT, _MOST_BYTES_IN_A_CHARACTER = 50, 400, 4
 
 
 class GenerationOptions(plugins.Options):
@@ -32,6 +33,7 @@ class GenerationOptions(plugins.Options):
 
 class Generation(Mode):
     Options = GenerationOptions
+    judges_zeros = True
 
     @classmethod
     def lacks(cls, options: Any, given: set[str]) -> str | None:
@@ -42,7 +44,7 @@ class Said(NamedTuple):
     """One side's part in one sample."""
 
     tokens: list[int]
-    logits: Array  # Along the reference's answer.
+    logits: Array  # For each step along the reference's answer, with that of its stop token.
 
     def choice_at(self, step: int) -> int:
         """Where the two answers still have all earlier tokens in common. Past its end, that is a stop token."""
@@ -54,21 +56,42 @@ class Said(NamedTuple):
         is_a_rival = token != chosen and 0 <= token < len(scores)
         return abs(float(scores[chosen]) - float(scores[token])) if is_a_rival else math.inf
 
+    def gaps_to(self, tokens: Array) -> Array:
+        """Return how far one token for each step lies below the best."""
+        return np.asarray(self.logits.max(axis=1) - score_of(self.logits, tokens).astype(np.float64))
+
+
+class Departure(NamedTuple):
+    """A step at which the model chooses another token than the reference."""
+
+    step: int
+    token: int
+    gap: float
+    answer: list[int]  # The reference's up to there, and what is known of the model's from there on.
+
 
 class GenerationCheck(RunningCheck):
-    def __init__(self, name: str, mode: Generation, region: str | None, left_out: LeftOut) -> None:
-        super().__init__(name, mode, TOKENS, region, left_out)
-        if region or left_out.mask or left_out.ignore is not None:
-            raise DataError(f"mode {name} judges whole answers, so it takes no `region`, `mask` or `ignore`")
+    runs = Generation
+
+    def __init__(self, mode: Generation, setting: Setting) -> None:
+        super().__init__(mode, setting)
+        if setting.region or setting.left_out.mask or setting.left_out.ignore is not None:
+            raise DataError(f"mode {setting.name} judges whole answers, so it takes no `region`, `mask` or `ignore`")
         self._options = mode.options
         self._counts: Counter[str] = Counter()
         self._partings: list[Parting] = []
 
-    def update(self, actual: Values, expected: Values, batch: DataBatch, passages: Passages) -> None:
-        for side, outputs in (("the model's", actual), ("the reference's", expected)):
-            if dtypes.holds_nan(outputs[LOGITS]):
-                self.fail(f"{side} logits hold NaN")
-        if self._fault:
+    @property
+    def has_failed(self) -> bool:
+        has_lost_one = self._counts["same"] + self._counts["near_ties"] < self._counts["samples"]
+        return self.has_fault or (has_lost_one and self._options.min_accuracy == 1)
+
+    def update(self, actual: Values, expected: Values | None, batch: Samples) -> None:
+        passages = batch.passages
+        assert expected and passages
+        self.met_nan = dtypes.holds_nan(actual[LOGITS])
+        if self.met_nan or dtypes.holds_nan(expected[LOGITS]):
+            self.fail(f"the {'model' if self.met_nan else 'reference'}'s logits hold NaN")
             return
         pairs = zip(_answers_in(actual, passages), _answers_in(expected, passages), strict=True)
         for row, (own, theirs) in enumerate(pairs):
@@ -77,29 +100,27 @@ class GenerationCheck(RunningCheck):
                 self._counts["same"] += 1
             else:
                 prompt = batch.texts[row] if batch.texts else passages.before(row, 0)
-                self._note_parting(own, theirs, common, prompt, passages)
-            zeros = _common_start([0] * len(theirs.tokens), theirs.tokens)
-            excuses_zeros = zeros == len(theirs.tokens) or theirs.gap_to(0, zeros) <= self._options.max_gap
-            self._counts.update(samples=1, common=common, zeros=excuses_zeros)
+                self._note_parting(_worst_departure(own, theirs, common), theirs, prompt, passages)
+            excuses_zeros = theirs.gaps_to(np.zeros(len(theirs.logits), np.int64)).max() <= self._options.max_gap
+            self._counts.update(samples=1, common=common, zeros=int(excuses_zeros))
 
-    def _note_parting(self, own: Said, theirs: Said, step: int, prompt: str, passages: Passages) -> None:
-        gap = theirs.gap_to(own.choice_at(step), step)
-        self._counts["near_ties"] += (is_near := gap <= self._options.max_gap)
+    def _note_parting(self, worst: Departure, theirs: Said, prompt: str, passages: Passages) -> None:
+        self._counts["near_ties"] += (is_near := worst.gap <= self._options.max_gap)
+        step, start = worst.step, theirs.tokens[: worst.step]
+        # Each is spelt whole, since a token may hold only a part of a character.
+        own_text, their_text = passages.spell(worst.answer), passages.spell(theirs.tokens)
+        common = os.path.commonprefix([passages.spell_whole_characters(start), own_text, their_text])  # noqa: RUF071
         texts = {
             "prompt": prompt,
-            "token": passages.spell([own.choice_at(step)]),
-            "reference_token": passages.spell([theirs.choice_at(step)]),
-            "rest": passages.spell(own.tokens[step:]),
-            "reference_rest": passages.spell(theirs.tokens[step:]),
+            "token": _spell_token(worst.token, worst.answer, step, common, passages),
+            "reference_token": _spell_token(theirs.choice_at(step), theirs.tokens, step, common, passages),
+            "rest": own_text[len(common) :],
+            "reference_rest": their_text[len(common) :],
         }
-        common = passages.spell(own.tokens[:step])
-        for name, side in (("rest", own), ("reference_rest", theirs)):  # Spelt alone, it may lose its leading space.
-            if (whole := passages.spell(side.tokens)).startswith(common):
-                texts[name] = whole.removeprefix(common)
         shown = {name: printable(shorten(text, _LONGEST_TEXT)) for name, text in texts.items()}
-        shown["common"] = printable(_end_of(common, _LONGEST_TEXT))
-        self._partings.append(Parting(sample=self._counts["samples"], step=step, gap=gap, near_tie=is_near, **shown))
-        self._partings = sorted(self._partings, key=lambda parting: -parting.gap)[:_SHOWN]
+        shown["common"] = _end_of(printable(common), _LONGEST_TEXT)
+        parting = Parting(sample=self._counts["samples"], step=step, gap=worst.gap, near_tie=is_near, **shown)
+        self._partings = sorted([*self._partings, parting], key=lambda each: -each.gap)[:_SHOWN]
 
     def verdict(self) -> Verdict:
         samples, same, near = (self._counts[key] for key in ("samples", "same", "near_ties"))
@@ -107,6 +128,7 @@ class GenerationCheck(RunningCheck):
         metrics = {"samples": samples, "same": same, "near_ties": near, "mean_prefix": self._counts["common"] / samples}
         verdict = Verdict(same + near >= needed, metrics, zeros_would_pass=self._counts["zeros"] >= needed)
         share, floor = (same + near) / samples, float(self._options.min_accuracy)
+        verdict.is_own_choice = not floor
         verdict.margins = [Margin.at_least("answers that count", share, floor, is_share=True)]
         verdict.message = (
             f"of {plural(samples, 'answer')}, {same:,} the same and {near:,} parting at a near tie "
@@ -126,11 +148,35 @@ class GenerationCheck(RunningCheck):
         )
 
 
+def _worst_departure(own: Said, theirs: Said, step: int) -> Departure:
+    """`step` is where the answers part. The model was led on along the reference's, so its later choices count too."""
+    first = Departure(step, own.choice_at(step), theirs.gap_to(own.choice_at(step), step), own.tokens)
+    choices = own.logits.argmax(axis=1)
+    # A token beyond the reference's vocabulary has no score there.
+    width = theirs.logits.shape[1]
+    gaps = np.where(choices < width, theirs.gaps_to(choices.clip(max=width - 1)), np.inf)
+    later = int(gaps.argmax())
+    if later <= step or gaps[later] <= first.gap:
+        return first
+    token = int(choices[later])
+    return Departure(later, token, float(gaps[later]), [*theirs.tokens[:later], token])
+
+
+def _spell_token(token: int, answer: list[int], step: int, common: str, passages: Passages) -> str:
+    """A token that holds a part of a character is shown as that character."""
+    alone = passages.spell([token])
+    if passages.spell_whole_characters([token]) == alone:
+        return alone
+    ends = range(step + 1, min(step + _MOST_BYTES_IN_A_CHARACTER, len(answer)) + 1)
+    return next(filter(None, (passages.spell_whole_characters(answer[:end])[len(common) :] for end in ends)), alone)
+
+
 def _answers_in(outputs: Values, passages: Passages) -> list[Said]:
     tokens, logits = outputs[TOKENS], outputs[LOGITS]
     if getattr(logits, "shape", ())[:-1] != passages.real.shape or dtypes.item_count(tokens) != len(logits):
         raise DataError(f"it needs {TOKENS!r} and {LOGITS!r} in the shapes that `generate` gives them")
-    return [Said(np.ravel(each).tolist(), rows) for each, rows in zip(tokens, dtypes.widen(logits), strict=True)]
+    parts = zip(tokens, dtypes.widen(logits), passages.real.sum(axis=1), strict=True)
+    return [Said(np.ravel(each).tolist(), as_logits(rows[:steps])) for each, rows, steps in parts]
 
 
 def _common_start(first: list[int], second: list[int]) -> int:
@@ -139,4 +185,4 @@ def _common_start(first: list[int], second: list[int]) -> int:
 
 
 def _end_of(text: str, limit: int) -> str:
-    return shorten(text[::-1], limit)[::-1]
+    return text if len(text) <= limit else "…" + text[1 - limit :]

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from orchestrator.comparators.gating.scoring import Extremes, Scorer
 from orchestrator.dtypes import Array
 from orchestrator.errors import DataError
-from orchestrator.metrics.base import Extremes, Scorer
 from orchestrator.metrics.boxes import Boxes, BoxMetric, overlaps
 from orchestrator.metrics.ranks import ties_by_sample
 

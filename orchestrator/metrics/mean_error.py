@@ -5,10 +5,10 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from orchestrator.comparators.gating.scoring import Extremes, Numbers
 from orchestrator.dtypes import Array
-from orchestrator.metrics.base import Extremes
 from orchestrator.metrics.numbers import NumberMetric
-from orchestrator.metrics.sums import Numbers, Summed
+from orchestrator.metrics.sums import Summed
 
 
 class Mae(Summed, NumberMetric[Numbers]):

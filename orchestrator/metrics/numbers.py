@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from orchestrator import dtypes
+from orchestrator.comparators.gating.scoring import Statistics
 from orchestrator.dtypes import Array
 from orchestrator.errors import DataError
-from orchestrator.metrics.base import Statistics, TaskMetric
+from orchestrator.metrics.base import TaskMetric
 from orchestrator.metrics.samples import squeezed, tensor
 from orchestrator.wording import number, shape_text
 

@@ -7,8 +7,8 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from pydantic import Field
 
+from orchestrator.comparators.gating.scoring import Extremes, Scorer
 from orchestrator.dtypes import Array
-from orchestrator.metrics.base import Extremes, Scorer
 from orchestrator.metrics.classes import ClassMetric, ClassMetricOptions, counts_of
 
 

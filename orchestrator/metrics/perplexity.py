@@ -8,20 +8,20 @@ import numpy as np
 
 from orchestrator import dtypes
 from orchestrator.comparators.chunks import row_layout
+from orchestrator.comparators.gating.gates import Gates
+from orchestrator.comparators.gating.scoring import Extremes, Numbers
+from orchestrator.comparators.probabilities import ScoreOptions, as_logits
 from orchestrator.comparators.scores import best_classes, score_of, shift, weigh
-from orchestrator.comparators.selection import ClassOptions
 from orchestrator.comparators.sweep import Scratch, by_rows
 from orchestrator.dtypes import Array
 from orchestrator.errors import DataError
 from orchestrator.explanations import Sample
-from orchestrator.metrics.base import Extremes
-from orchestrator.metrics.gates import Gates
 from orchestrator.metrics.samples import tensor
-from orchestrator.metrics.sums import Numbers, Summed
+from orchestrator.metrics.sums import Summed
 from orchestrator.wording import number, plural, shape_text
 
 
-class PerplexityOptions(Gates, ClassOptions):
+class PerplexityOptions(Gates, ScoreOptions):
     pass
 
 
@@ -57,7 +57,7 @@ class Perplexity(Summed):
         return logits
 
     def read(self, output: Any, label: Array) -> Surprise:
-        logits = self._logits(output)
+        logits = as_logits(self._logits(output), self.options.scores)
         rows, self._vocabulary = row_layout(logits)
         if rows != len(label):
             raise DataError(f"{plural(len(label), 'label')} for {plural(rows, 'row')} of logits")

@@ -3,8 +3,9 @@
 import unicodedata
 from typing import Any
 
+from orchestrator.comparators.gating.scoring import Numbers
 from orchestrator.errors import library
-from orchestrator.metrics.sums import Numbers, Share
+from orchestrator.metrics.sums import Share
 from orchestrator.metrics.texts import TextMetric
 
 

@@ -3,10 +3,10 @@
 from typing import Any
 
 from orchestrator import dtypes
+from orchestrator.comparators.gating.scoring import Numbers
 from orchestrator.errors import DataError
 from orchestrator.metrics.base import TaskMetric
 from orchestrator.metrics.samples import tensor
-from orchestrator.metrics.sums import Numbers
 from orchestrator.wording import plural
 
 

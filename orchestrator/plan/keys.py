@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import re
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import (
     AfterValidator,
@@ -32,6 +32,7 @@ from orchestrator.fields import ONE_OR_MORE, Count, Percentile, Positive, Whole,
 from orchestrator.notices import Code as WarningCode
 from orchestrator.plan.environment_keys import EnvironmentSpec
 from orchestrator.plan.feed_keys import FeedKey, StateKey
+from orchestrator.results import FailureKind
 from orchestrator.runtimes.registry import RUNTIMES
 
 
@@ -149,17 +150,31 @@ class ReferenceSpec(Spec):
     batch: Count | None = Field(None, description="Run the same samples in batches of this size.")
 
 
+_Titles = Annotated[list[StrictStr], Field(min_length=1), ONE_OR_MORE]
+_KindsByTitle = Annotated[dict[StrictStr, FailureKind], Field(min_length=1)]
+
+
 class Xfail(Spec):
     reason: Text
-    when: Literal["failed", Reason] = Field("failed", description="How it fails; any other way is a plain failure.")
-    checks: Annotated[list[StrictStr], Field(min_length=1), ONE_OR_MORE] | None = Field(
-        None, description="Those that are expected to fail, each as `MODE on OUTPUT`, with ` #2` for a repeat."
+    when: Literal["failed", FailureKind, Reason] = Field(
+        "failed", description="How it fails; any other way is a plain failure. Only `nan` excuses NaN."
     )
+    checks: _Titles | _KindsByTitle | None = Field(
+        None,
+        description="Those that are expected to fail, each as `MODE on OUTPUT`, with ` #2` for a repeat. "
+        "A map says what each fails on.",
+    )
+
+    @property
+    def expects_an_error(self) -> bool:
+        return self.when not in ("failed", *get_args(FailureKind))
 
     @model_validator(mode="after")
     def _checks_can_fail(self) -> Self:
-        if self.checks and self.when != "failed":
+        if self.checks and self.expects_an_error:
             raise ValueError(f"`checks` has no effect with `when: {self.when}`, since an error fails no check")
+        if isinstance(self.checks, dict) and self.when != ("nan" if "nan" in self.checks.values() else "failed"):
+            raise ValueError("beside a map of `checks`, write `when: nan` if one fails on NaN, and otherwise no `when`")
         return self
 
 
@@ -257,7 +272,7 @@ class Case:
     xfail: Annotated[XfailField, _key("Why it is expected to fail.")] = None
     skip: Annotated[Text | None, BeforeValidator(_reason), _key("Why it isn't run.")] = None
     if_unavailable: Annotated[Literal["error", "skip"], _key("For an absent runtime, device or environment.")] = "error"
-    allow_warnings: Annotated[WarningCodes | None, _key("The codes of warnings that --strict lets pass.")] = None
+    allow_warnings: Annotated[WarningCodes | None, _key("The codes of doubts and warnings to accept.")] = None
     files: Annotated[list[FilePath] | None, _key("Other files and folders to send to a cluster or a board.")] = None
 
 

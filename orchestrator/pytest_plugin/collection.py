@@ -138,8 +138,7 @@ class SuiteCollector(pytest.Collector):
     def _load(self) -> Suite:
         try:
             suite = load_suite(str(self.path), self._options.variables)
-            if self._options.strict:
-                suite.require_no_warnings()
+            suite.require_no_doubts(strict=self._options.strict)
         except UsageError as error:
             raise self.CollectError(printable(str(error))) from None
         if not suite.cases:

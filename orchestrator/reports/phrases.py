@@ -23,7 +23,8 @@ CHANGE_WORDS = {
     "new": "new",
     "unknown": "not compared",
 }
-_LOG_LINES, _LONGEST_LINE, _GROUPS_SHOWN = 6, 2000, 12
+_NOT_ON_OUTPUTS = (results.LATENCY, results.DOUBT, results.STRICT)
+_LOG_LINES, _LONGEST_LINE, _GROUPS_SHOWN, _CRASHES_SHOWN = 6, 2000, 12, 3
 
 
 def verdict_word(run: Results) -> str:
@@ -99,6 +100,11 @@ def caveats(run: Results) -> list[str]:
         notes.append("No case was judged: none was selected, or each was skipped or erred as expected.")
     if any(case.command for case in run.cases):
         notes.append("Its shards were run with different suites or variables.")
+    for case in [case for case in run.cases if case.suspects][:_CRASHES_SHOWN]:
+        notes.append(
+            f"A worker crashed in {case.id}, which ran well in a fresh one. An earlier case may have corrupted it: "
+            f"{listing(case.suspects, 10)}. Run each of those before it, with -j 1, to find which."
+        )
     if not run.finished:
         notes.append("The run didn't finish.")
     if run.shards and run.shards.missing:
@@ -175,7 +181,7 @@ def far_end(side: results.SideRecord) -> str:
 def locate_command(run: Results, case: CaseResult, out: Path | None = None) -> str | None:
     """For a failure between two ONNX runs. Its page goes to `out`, beside the run's own."""
     models = [side.model or "" for side in (case.used, case.reference_used) if side]
-    differs = any(not check.passed and check.mode not in (results.LATENCY, results.STRICT) for check in case.checks)
+    differs = any(not check.passed and check.mode not in _NOT_ON_OUTPUTS for check in case.checks)
     if not (differs and run.command and len(models) == 2 and all(each.lower().endswith(".onnx") for each in models)):
         return None
     if models[0] == models[1] and "batch" in case.stated.get("reference", {}):  # `locate` gives both one batch.

@@ -1,7 +1,9 @@
 """What a case printed, capped: its start and its end."""
 
+import os
 from pathlib import Path
 
+from orchestrator.masking import known_secrets, mask_bytes
 from orchestrator.wording import printable
 
 KEPT_AT_EACH_END = 256 * 2**10
@@ -26,8 +28,12 @@ class Log:
             self._dropped += excess
 
     def _bytes(self) -> bytes:
-        gap = f"\n[… {self._dropped:,} bytes left out …]\n".encode() if self._dropped else b""
-        return bytes(self._head + gap + self._tail)
+        if not self._dropped:
+            return mask_bytes(bytes(self._head + self._tail))
+        head, tail = mask_bytes(bytes(self._head)), mask_bytes(bytes(self._tail))
+        cut = max(map(len, map(os.fsencode, known_secrets())), default=0)  # A secret may reach into the gap.
+        gap = f"\n[… {self._dropped + 2 * cut:,} bytes left out …]\n".encode()
+        return head[: len(head) - cut] + gap + tail[cut:]
 
     def tail(self) -> str:
         return printable(self._bytes()[-_TAIL:].decode(errors="replace").replace("\r\n", "\n")).strip()[-_TAIL:]

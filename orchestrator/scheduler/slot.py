@@ -6,15 +6,16 @@ import shutil
 import signal
 import threading
 import time
+from collections import deque
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from orchestrator import verdict
 from orchestrator.errors import Reason
 from orchestrator.execution.board import Board, Clock, Progress
-from orchestrator.execution.task import Task
-from orchestrator.findings import INTERRUPTED, Fault, Findings
-from orchestrator.notices import Code, Notice
+from orchestrator.execution.task import EXAMINE, Task
+from orchestrator.findings import INTERRUPTED, Breakdown, Fault, Findings
+from orchestrator.notices import Code, warning
 from orchestrator.scheduler.exchange import Exchange
 from orchestrator.scheduler.log import Log
 from orchestrator.scheduler.process import WorkerProcess
@@ -23,6 +24,7 @@ from orchestrator.wording import how_it_ended, innermost_frames, mebibytes
 _TICK = 0.05
 _STARTUP_SECONDS = 600  # Starting and importing don't count against a case, but can't last for ever.
 _LEAK_CHECK_SECONDS = 2
+_MOST_SUSPECTS = 100
 
 
 class _FaultError(Exception):
@@ -58,6 +60,7 @@ class Slot:
         self._share, self._environment = share, environment
         self._aborted, self._closing = threading.Event(), threading.Lock()
         self._is_fresh = True
+        self._company: deque[str] = deque(maxlen=_MOST_SUSPECTS)  # The latest cases that this worker has run.
         self._checked_for_leaks = time.monotonic()
 
     def run(self, task: Task, ahead: Sequence[Task] = ()) -> Findings:
@@ -72,7 +75,7 @@ class Slot:
             findings = self._attempt_twice(task, log, fresh=True)
             if verdict.weigh(findings).status == "passed":
                 findings.flaky = True
-                findings.notice(Notice(f"it passed on attempt {attempt}, after: {first_line}", Code.FLAKY))
+                findings.notice(warning(f"it passed on attempt {attempt}, after: {first_line}", Code.FLAKY))
         if log:
             findings.log_tail = log.tail()
         if log and task.artefacts:
@@ -80,26 +83,25 @@ class Slot:
         return findings
 
     def _attempt_twice(self, task: Task, log: Log, ahead: Sequence[Task] = (), *, fresh: bool) -> Findings:
-        """An earlier case may have corrupted the heap or filled the memory, so these faults must repeat to count."""
-        had_company = not (fresh or self._is_fresh)
+        """An earlier case may have corrupted the heap or filled the memory, so after these faults it runs again."""
+        if (fresh and not self._is_fresh) or self._has_leaked():
+            self.close()
+        company = self._company
         first = self._attempt(task, log, ahead, fresh=fresh)
         if first.needs_fresh_worker:
             return self._attempt_twice(task, log, fresh=True)
-        if first.fault is None or first.fault.reason not in ("crash", "memory"):
+        if not (first.fault and first.fault.breaks_a_worker):
             return first
         log.add(b"\n--- again, in a fresh worker\n")
         second = self._attempt(task, log, fresh=True)
         if second.fault and second.fault.reason == "unavailable":  # It took its board down, which must not skip it.
             return first
-        if first.fault.reason == "crash" and second.fault is None:
-            whose = "a worker that had run other cases" if had_company else "its first worker"
-            second.notice(Notice(f"it crashed {whose}, but not a fresh one", Code.FLAKY))
-            second.flaky = not had_company
+        was_crowded = first.fault.reason == "memory" and company  # What earlier cases keep is no fault of theirs.
+        if not (was_crowded or (second.fault and second.fault.breaks_a_worker)):
+            second.breakdown = Breakdown(first.fault, [each for each in reversed(company) if each != task.id])
         return second
 
     def _attempt(self, task: Task, log: Log, ahead: Sequence[Task] = (), *, fresh: bool) -> Findings:
-        if (fresh and not self._is_fresh) or self._has_leaked():
-            self.close()
         if fresh and task.artefacts:
             shutil.rmtree(task.artefacts, ignore_errors=True)
         worker = self._worker = self._worker or _Worker(WorkerProcess(self._environment))
@@ -116,6 +118,8 @@ class Slot:
         except BaseException:  # Such as from a signal's handler. The next task must not get this one's reply.
             self.close()
             raise
+        if task.handler == EXAMINE and not (findings.fault and findings.fault.breaks_a_worker):
+            self._company.append(task.id)
         may_have_broken_a_device = findings.fault and findings.fault.reason == "run" and task.devices != ["cpu"]
         if findings.spoil_their_worker or may_have_broken_a_device:
             self.close()
@@ -182,6 +186,7 @@ class Slot:
     def close(self) -> None:
         with self._closing:
             worker, self._worker, self._is_fresh = self._worker, None, True
+            self._company = deque(maxlen=_MOST_SUSPECTS)
             if worker:
                 worker.process.close()
 

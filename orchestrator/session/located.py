@@ -7,7 +7,8 @@ from pydantic import ValidationError
 
 from orchestrator.analysis_records import Located
 from orchestrator.errors import UsageError
-from orchestrator.session.out_folder import HTML, LOCATE_HTML, LOCATE_JSON, OutFolder, is_our_page, write_whole
+from orchestrator.session.out_folder import HTML, LOCATE_HTML, LOCATE_JSON, OutFolder, write_whole
+from orchestrator.session.own_files import is_ours
 
 
 def update_link(folder: Path) -> None:
@@ -16,11 +17,11 @@ def update_link(folder: Path) -> None:
 
     found = None
     with contextlib.suppress(OSError, ValidationError):
-        if is_our_page(folder / LOCATE_HTML):
+        if is_ours(folder / LOCATE_HTML):
             found = Located.model_validate_json((folder / LOCATE_JSON).read_bytes())
     # A run that holds the folder is about to replace both.
     with contextlib.suppress(UsageError), contextlib.closing(OutFolder(folder)):
-        if is_our_page(folder / HTML):
+        if is_ours(folder / HTML):
             summary = (folder / HTML).read_bytes().decode()
             if (linked := locate_html.linked_from(summary, found)) != summary:
                 write_whole(folder / HTML, [linked])

@@ -11,13 +11,15 @@ from pathlib import Path
 from orchestrator.errors import OutputError, UsageError, describe
 from orchestrator.reports import junit, markdown, results_json, summary_csv
 from orchestrator.results import CaseResult, Results
-from orchestrator.session.stored_runs import JOURNAL, PREVIOUS, RESULTS, has_verdicts, is_record, read_run, record_in
+from orchestrator.session.own_files import PAGE_MARK, is_ours, remove_ours, require_no_strangers
+from orchestrator.session.stored_runs import JOURNAL, PREVIOUS, RESULTS, has_verdicts, read_run, record_in
 from orchestrator.wording import file_name, printable
 
 CASES = "cases"
 HTML = "summary.html"
 LOCATE_HTML, LOCATE_JSON = "locate.html", "locate.json"
-_SUMMARIES = (HTML, "summary.csv", "summary.md", "junit.xml")
+_RECORDS = RESULTS, PREVIOUS, JOURNAL
+_SUMMARIES = "junit.xml", "summary.csv", "summary.md", HTML
 
 
 def case_folder(case_id: str) -> str:
@@ -49,13 +51,7 @@ def write_whole(path: Path, parts: Iterable[str]) -> None:
 
 def holds_reports(folder: Path) -> bool:
     """Whether a run wrote here, as opposed to something else that uses the same file names."""
-    return is_our_page(folder / HTML) or is_record(folder / RESULTS) or is_record(folder / JOURNAL)
-
-
-def is_our_page(path: Path) -> bool:
-    with contextlib.suppress(OSError), path.open("rb") as file:
-        return b'content="orchestrator"' in file.read(300)
-    return False
+    return any(is_ours(folder / name) for name in (*_SUMMARIES, RESULTS, JOURNAL))
 
 
 class OutFolder:
@@ -89,15 +85,14 @@ class OutFolder:
     def retire_last_run(self) -> None:
         """From here on, nothing in the folder reads as green until this run says so."""
         with writing(self.path):
-            if is_our_page(self.path / HTML):
-                self._remove_summaries()
-            self._require_no_strangers()
-            self._remove_summaries()
-            if is_our_page(self.path / LOCATE_HTML):  # It speaks of a model that may have changed.
-                for name in (LOCATE_HTML, LOCATE_JSON):
-                    (self.path / name).unlink(missing_ok=True)
-            if (record := record_in(self.path)) is None:
-                return
+            # What `locate` found speaks of a model that may have changed.
+            remove_ours(self.path, (*_SUMMARIES, LOCATE_HTML, LOCATE_JSON))
+            self._retire_record()
+            require_no_strangers(self.path, _SUMMARIES)
+
+    def _retire_record(self) -> None:
+        require_no_strangers(self.path, _RECORDS)
+        if (record := record_in(self.path)) is not None:
             last = self.last_record() if record.name == JOURNAL or (self.path / CASES).is_dir() else None
             if record.name == JOURNAL and last is not None:
                 write_whole(self.path / RESULTS, results_json.render(last))
@@ -105,18 +100,9 @@ class OutFolder:
             (self.path / JOURNAL).unlink(missing_ok=True)
             self.remove_case_folders(case.id for case in (() if last is None else last.cases))
 
-    def _remove_summaries(self) -> None:
-        for name in _SUMMARIES:
-            (self.path / name).unlink(missing_ok=True)
-
-    def _require_no_strangers(self) -> None:
-        for path in (self.path / name for name in (RESULTS, PREVIOUS, JOURNAL)):
-            if path.is_file() and not is_record(path):
-                raise UsageError(f"{path} is not the record of a run, so it is not replaced; choose another --out")
-
     def keep_last_record(self) -> None:
         """As the previous one, unless that would put a run that judged nothing in the place of an older one."""
-        self._require_no_strangers()
+        require_no_strangers(self.path, _RECORDS)
         last, previous = self.path / RESULTS, self.path / PREVIOUS
         if last.exists() and previous.exists() and not has_verdicts(last):
             last.unlink()
@@ -153,28 +139,32 @@ class OutFolder:
                 raise
 
     def publish(self, run: Results, templates: Path | None = None) -> None:
-        """The record comes last, and if anything fails the summaries go again: the journal then tells the truth."""
-        from orchestrator.reports import summary_html
-
-        html = functools.partial(summary_html.render, templates=templates, out=self.path)
+        """The record comes first and the page last, so that no fault in a summary costs the run's results."""
+        require_no_strangers(self.path, _RECORDS)
+        write_whole(self.path / RESULTS, results_json.render(run))
+        with writing(self.path):
+            (self.path / JOURNAL).unlink(missing_ok=True)
+            remove_ours(self.path, _SUMMARIES)
+        require_no_strangers(self.path, _SUMMARIES)  # One may have come during the run.
         renderers: tuple[Callable[[Results], Iterable[str]], ...] = (
-            html,
+            junit.render,
             summary_csv.render,
             markdown.render,
-            junit.render,
+            functools.partial(self._render_page, templates=templates),
         )
+        for name, render in zip(_SUMMARIES, renderers, strict=True):
+            write_whole(self.path / name, render(run))
+
+    def _render_page(self, run: Results, templates: Path | None) -> Iterator[str]:
+        from orchestrator.reports import summary_html
+
         try:
-            for name, render in zip(_SUMMARIES, renderers, strict=True):
-                write_whole(self.path / name, render(run))
-            write_whole(self.path / RESULTS, results_json.render(run))
+            yield from summary_html.render(run, templates, self.path)
         except Exception as error:
-            for name in _SUMMARIES:
-                with contextlib.suppress(OSError):
-                    (self.path / name).unlink()
-            if templates and not isinstance(error, OutputError):
-                raise OutputError(f"a template in {templates} is wrong: {describe(error)}") from None
-            raise
-        (self.path / JOURNAL).unlink(missing_ok=True)
+            cause = f"a template in {templates} is wrong" if templates else f"a bug in orchestrator cost {HTML}"
+            raise OutputError(f"{cause}: {describe(error)}; the results are in {self.path / RESULTS}") from None
+        if templates:
+            yield f"\n<!-- {PAGE_MARK} -->\n"
 
 
 def add_to_step_summary(run: Results) -> None:

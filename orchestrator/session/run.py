@@ -14,6 +14,7 @@ from orchestrator import verdict
 from orchestrator.errors import UsageError
 from orchestrator.execution.task import Task
 from orchestrator.findings import Findings
+from orchestrator.masking import mask_record, mask_stated
 from orchestrator.plan.keys import Xfail
 from orchestrator.results import EXIT_INTERRUPTED, RED, Baseline, CaseResult, Results
 from orchestrator.scheduler.dispatch import Activity, dispatch, local_pool
@@ -84,8 +85,7 @@ def run_suite(
             if options.update_known_failures and not any(case.known_failures for case in suite.cases):
                 raise UsageError("--update-known-failures needs `known_failures: FILE` in the suite")
             baseline = options.find_baseline(suite)
-            if options.strict:
-                suite.require_no_warnings()
+            suite.require_no_doubts(strict=options.strict)
             if options.failed is not None and partial_runs.leaves_nothing_to_rerun(options.failed, suite):
                 return None
         with contextlib.closing(OutFolder(options.out or default_out(suite.name))) as folder:
@@ -111,7 +111,7 @@ class _Run:
         selected_by = partial_runs.flags_that_select(options.globs, options.tags, failed=options.failed is not None)
         replaced = folder.last_record() if selected_by or options.shard else None
         folder.retire_last_run()
-        self.baseline, self.revisions, self.digests, self.stated = baseline, Revisions(), Digests(), StatedKeys(suite)
+        self.baseline, self.revisions, self.digests, self.stated = baseline, Revisions(), Digests(), StatedKeys()
         self.known_failure_changes: dict[Path, dict[int, Xfail | None]] = defaultdict(dict)
         selected, gone = self._only_failed(selected)
         if not selected:
@@ -162,6 +162,7 @@ class _Run:
             result.description = case.description
         if result.status != "not_run" and (side := result.used or case.plan.model):
             result.runtime, result.device = side.runtime, side.device
+        mask_record(result, but=("folder", "files", "digests"))
         if self.baseline:
             compare_with_baseline(result, self.baseline.outcomes.get(result.id))
         return result
@@ -183,11 +184,16 @@ class _Run:
                 pool = stack.enter_context(cluster_pool(options.cluster, tasks, options.jobs, self.suite.device_slots))
             else:
                 pool = local_pool(tasks, options.jobs, self.suite.device_slots, worker)
+            self._mask_heading()
             self.folder.start_journal(self.results)
             self.watcher.start(len(tasks))
             stack.callback(self.watcher.stop)
             with writing(self.folder.path):
                 dispatch(tasks, pool, on_findings, self.stop, self.revisions, self._tick)
+
+    def _mask_heading(self) -> None:
+        """The time and the commit come from the clock and from git, and a history needs them whole."""
+        mask_record(self.results, but=("cases", "started", "environment"))
 
     def _task_for(self, case: PlannedCase, root: str) -> Task:
         task, options = task_for(case), self.options
@@ -214,7 +220,7 @@ class _Run:
         if self.results.shards:
             shards.add_contents(self.results.shards, self.suite, findings.contents)
         if self.options.update_known_failures and case.known_failures:
-            entry = verdict.known_failure_of(case.plan, findings)
+            entry = verdict.known_failure_of(case.plan, findings, is_listed=case.is_known_failure)
             if entry != case.plan.xfail:
                 self.known_failure_changes[case.known_failures][i] = entry
         if result.reason != "interrupted":
@@ -231,10 +237,11 @@ class _Run:
                 results.failed_fast = True
         if self.stop.is_set():  # A worker may have gone on to cases that were sent ahead.
             self.folder.remove_case_folders(x.id for x in results.cases if x.status == "not_run" and not x.folder)
-        results.environment |= environment.software_and_models(results.cases) | self.revisions.commits
+        results.environment |= environment.software_and_models(results.cases) | mask_stated(self.revisions.commits)
         if results.shards:
             results.shards.contents |= self.revisions.commits
             shards.add_models(results.shards, self.selected, results.cases)
+        self._mask_heading()
         verdict.conclude(results)
         if self.stop.interrupted:
             results.exit_code = EXIT_INTERRUPTED

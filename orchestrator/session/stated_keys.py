@@ -2,12 +2,10 @@
 
 import functools
 import json
-import os
 from pathlib import Path
 from typing import Any
 
-from orchestrator.suite.loader import Suite
-from orchestrator.suite.scalars import read_scalar
+from orchestrator.masking import mask, mask_stated
 from orchestrator.suite.template import PlannedCase
 from orchestrator.wording import flow_yaml, printable, shorten
 
@@ -16,21 +14,11 @@ _PARTS = {
     **dict.fromkeys(("inputs", "dataset", "preprocess", "generate", "labels", "actual", "expected"), "data"),
     **dict.fromkeys(("compare", "rename", "unchecked", "benchmark"), "checks"),
 }
-_LONGEST, _MOST_ITEMS, _SHORTEST_SECRET = 400, 12, 6
+_LONGEST, _MOST_ITEMS = 400, 12
 
 
 class StatedKeys:
-    """People share reports, so a value that came from an environment variable is only named."""
-
-    def __init__(self, suite: Suite) -> None:
-        # As it was given, as a path is tidied, and as a number is read.
-        forms = {
-            form: name
-            for name, text in suite.from_environment.items()
-            for form in (text, os.path.normpath(text), str(read_scalar(text)))
-            if len(form) >= _SHORTEST_SECRET
-        }
-        self._secrets = sorted(forms.items(), key=lambda secret: -len(secret[0]))
+    def __init__(self) -> None:
         self._of_field = functools.lru_cache(maxsize=512)(self._keys_in)
 
     def of(self, case: PlannedCase) -> dict[str, dict[str, str]]:
@@ -55,9 +43,5 @@ class StatedKeys:
             return {self._shown(key, folder): self._shown(item, folder) for key, item in value.items()}
         if isinstance(value, list):
             return [self._shown(item, folder) for item in value[:_MOST_ITEMS]] + ["…"] * (len(value) > _MOST_ITEMS)
-        if not (self._secrets or isinstance(value, str)):
-            return value
-        text = str(value)
-        for secret, name in self._secrets:
-            text = text.replace(secret, f"<env:{name}>")
-        return value if text == str(value) and not isinstance(value, str) else text.removeprefix(f"{folder}/")
+        shown = mask_stated(value)
+        return shown.removeprefix(f"{mask(str(folder))}/") if isinstance(shown, str) else shown

@@ -6,6 +6,7 @@ from pathlib import Path
 import yaml
 from pydantic import ValidationError
 
+from orchestrator.masking import mask
 from orchestrator.plan.keys import KEY_TYPES, Xfail, adapter
 from orchestrator.plan.mistakes import explain
 from orchestrator.safe_files import rewriting
@@ -27,7 +28,7 @@ def read_known_failures(path: Path, problems: set[Problem]) -> dict[str, Xfail]:
     for case_id, value in (document.data or {}).items():
         try:
             if xfail := adapter("xfail").validate_python(value):
-                entries[case_id] = xfail
+                entries[mask(case_id)] = xfail
             else:
                 document.report((case_id,), "give the reason why it fails", at_key=True)
         except ValidationError as error:
@@ -71,7 +72,7 @@ def _without(path: Path, dropped: Mapping[str, object]) -> str:
     cut = {
         number
         for (key, _), end in zip(root.value, ends, strict=True)
-        if key.value in dropped
+        if mask(key.value) in dropped
         for number in range(key.start_mark.line, end)
         if lines[number].strip() and not lines[number].startswith("#")
     }
@@ -83,11 +84,14 @@ def _without(path: Path, dropped: Mapping[str, object]) -> str:
 def _entry(case_id: str, xfail: Xfail) -> str:
     key, reason = _quoted(case_id), _quoted(xfail.reason)
     key = f"? {key}\n" if len(key) > 1000 else key
-    if xfail.checks:
-        return f"{key}: {{checks: [{', '.join(map(_quoted, xfail.checks))}], reason: {reason}}}\n"
-    return f"{key}: {reason}\n" if xfail.when == "failed" else f"{key}: {{when: {xfail.when}, reason: {reason}}}\n"
+    fields = [] if xfail.when == "failed" else [f"when: {xfail.when}"]
+    if isinstance(xfail.checks, dict):
+        fields.append(f"checks: {{{', '.join(f'{_quoted(title)}: {kind}' for title, kind in xfail.checks.items())}}}")
+    elif xfail.checks:
+        fields.append(f"checks: [{', '.join(map(_quoted, xfail.checks))}]")
+    return f"{key}: {{{', '.join(fields)}, reason: {reason}}}\n" if fields else f"{key}: {reason}\n"
 
 
 def _quoted(text: str) -> str:
     """Always: PyYAML would leave `1e3` plain, which YAML 1.2 reads as a number."""
-    return yaml.safe_dump(text, default_style='"', width=2**31 - 1, allow_unicode=True).strip()
+    return yaml.safe_dump(mask(text), default_style='"', width=2**31 - 1, allow_unicode=True).strip()

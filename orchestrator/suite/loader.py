@@ -7,6 +7,7 @@ from typing import Any
 
 from orchestrator.errors import UsageError
 from orchestrator.garbage import collector_paused
+from orchestrator.masking import mask
 from orchestrator.notices import Code, Notice
 from orchestrator.plan.keys import CASE_KEYS, KEY_TYPES, Xfail
 from orchestrator.plan.planner import Planner
@@ -17,7 +18,7 @@ from orchestrator.suite.known_failures import read_known_failures
 from orchestrator.suite.problems import Problem, SuiteError, SuiteWarning
 from orchestrator.suite.suite_file import SuiteFile
 from orchestrator.suite.template import PlannedCase, Purpose, Template
-from orchestrator.verdict import why_strict_refuses
+from orchestrator.verdict import refused_among, why_refused
 from orchestrator.wording import suggest
 
 Chain = tuple[SuiteFile, ...]  # From the root to a file, through the includes.
@@ -33,17 +34,17 @@ class Suite:
     files: list[Path]  # This one, and those that it includes.
     warnings: list[SuiteWarning]
     allow_warnings: list[Code]
-    from_environment: dict[str, str]  # What it reads as `${env:NAME}`.
 
     def warn(self, message: str, code: Code) -> None:
         """Of the command, which is allowed by the suite's top level or by every one of its cases."""
         is_allowed = code in self.allow_warnings or all(code in case.plan.allow_warnings for case in self.cases)
         self.warnings.append(SuiteWarning(Notice(message, code), is_allowed))
 
-    def require_no_warnings(self) -> None:
-        """For `--strict`."""
-        if refused := [each.notice for each in self.warnings if not each.is_allowed]:
-            raise UsageError(f"--strict: {why_strict_refuses(refused)}")
+    def require_no_doubts(self, *, strict: bool) -> None:
+        """With `strict`, it may have no warnings either."""
+        notices = (each.notice for each in self.warnings if not each.is_allowed)
+        if refused := refused_among(notices, (), strict=strict):
+            raise UsageError(("--strict: " if strict else "") + why_refused(refused))
 
 
 @collector_paused()
@@ -67,11 +68,13 @@ def load_suite(name: str, variables: Mapping[str, Any], purpose: Purpose = "run"
             )
             raise SuiteError(problems)
 
+    planned = [list(template.cases()) for _, template in templates]  # Only then are all secrets known.
     listed = {file: read_known_failures(file, problems) for chain in chains for file in _known_failure_files(chain)}
     cases: dict[str, PlannedCase] = {}
-    for chain, template in templates:
+    for (chain, template), own_cases in zip(templates, planned, strict=True):
         lists = {file: listed[file] for file in _known_failure_files(chain)} if listed else {}
-        for case in template.cases():
+        for case in own_cases:
+            case.id = mask(case.id)
             if cases.setdefault(case.id, case) is not case:
                 template.file.report((*template.route, "name"), f"duplicate id {case.id!r}")
             if lists:
@@ -90,7 +93,7 @@ def declared_variables(name: str) -> set[str]:
 def _suite_of(files: list[SuiteFile], cases: list[PlannedCase], variables: Mapping[str, Any]) -> Suite:
     root = files[0]
     suite = Suite(
-        name=root.header.name or default_name(root.document.path),
+        name=mask(root.header.name or default_name(root.document.path)),
         path=root.document.path,
         description=root.header.description,
         cases=cases,
@@ -98,11 +101,13 @@ def _suite_of(files: list[SuiteFile], cases: list[PlannedCase], variables: Mappi
         files=[file.document.path for file in files],
         warnings=[warning for file in files for warning in file.warnings.values()],
         allow_warnings=root.allow_warnings,
-        from_environment={name: text for file in files for name, text in file.variables.from_environment.items()},
     )
     for name in variables:
         if not any(name in file.variables.used for file in files):
-            suite.warn(f"--var {name} has no effect: no case reads it", Code.UNUSED_VARIABLE)
+            suite.warn(
+                f"--var {name} has no effect: no case reads it as ${{{name}}}",
+                Code.UNUSED_VARIABLE,
+            )
     return suite
 
 
@@ -139,4 +144,5 @@ def _known_failure_files(chain: Chain) -> list[Path]:
 def _apply_known_failures(case: PlannedCase, lists: dict[Path, dict[str, Xfail]]) -> None:
     """A new entry goes to the outermost suite's file; an old one stays where it is."""
     case.known_failures = next((file for file, entries in lists.items() if case.id in entries), next(iter(lists)))
+    case.is_known_failure = case.id in lists[case.known_failures]
     case.plan.xfail = lists[case.known_failures].get(case.id, case.plan.xfail)

@@ -21,13 +21,13 @@ def _select(cases: list[PlannedCase], globs: Sequence[str] = (), tags: Collectio
 
 
 def select_in(suite: Suite, globs: Sequence[str], tags: Sequence[str]) -> list[PlannedCase]:
-    """A mistyped selector gets a warning: while another selects some, it would leave its cases out in silence."""
+    """A mistyped selector is a doubt: while another selects some, it would leave its cases out in silence."""
     selected = _select(suite.cases, globs, tags)
     ids = {case.id for case in selected}
     idle = [f"-k {glob}" for glob in globs if not ids_matching(glob, ids)]
     idle += [f"--tag {tag}" for tag in tags if not any(tag in (case.tags or ()) for case in selected)]
     for selector in idle if selected else ():
-        suite.warn(f"{selector} selects no case", Code.UNUSED_SELECTOR)
+        suite.warn(f"{selector} selects no case; `orchestrator list` prints the ids", Code.UNUSED_SELECTOR)
     return selected
 
 

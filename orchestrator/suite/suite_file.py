@@ -36,7 +36,7 @@ class Header(Spec):
     include: list[FilePath] = Field([], description="Suite files whose cases are added.")
     known_failures: FilePath | None = Field(None, description="A YAML file: exact case id → `xfail`.")
     devices: dict[Device, DeviceSettings] = Field({}, description="An accelerator has one slot unless told.")
-    allow_warnings: WarningCodes = Field([], description="Warnings that --strict lets pass, here and in includes.")
+    allow_warnings: WarningCodes = Field([], description="Doubts and warnings to accept, here and in includes.")
 
 
 _BODY = {"vars": dict, "defaults": dict, "cases": list}

@@ -34,6 +34,7 @@ class PlannedCase:
     description: str | None
     tags: list[str] | None
     known_failures: Path | None = None
+    is_known_failure: bool = False  # That file lists it.
 
 
 class Template:

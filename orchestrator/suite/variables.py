@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NoReturn
 
 from orchestrator.errors import UsageError
+from orchestrator.masking import keep_secret
 from orchestrator.plan.mistakes import Route
 from orchestrator.suite import limits
 from orchestrator.suite.scalars import as_text, as_typed, read_scalar
@@ -62,7 +63,6 @@ class Variables:
         self._declared, self._report, self._about = declared, report, about
         self._values = {name: _like(declared[name], value) for name, value in given.items() if name in declared}
         self.used: set[str] = set()
-        self.from_environment: dict[str, str] = {}  # By name.
         self._resolving: list[str] = []
         self._budget = limits.NODES
 
@@ -133,8 +133,9 @@ class Variables:
         if name.startswith("env:"):
             if name[4:] not in os.environ:
                 self._fail(route, f"the environment variable {name[4:]} is not set")
-            self.from_environment[name[4:]] = os.environ[name[4:]]
-            return _environment_value(os.environ[name[4:]])
+            value = _environment_value(text := os.environ[name[4:]])
+            keep_secret(name[4:], text, str(value))
+            return value
         if name not in self._declared:
             known = [*local, *self._declared]
             self._fail(

@@ -13,7 +13,7 @@ cases:
     actual: {y: [1.0, .nan]}
     expected: {y: [1.0, 2.0]}
     compare: {mode: dual_threshold, max_mismatch: 50%}
-    xfail: NaN is outside any budget
+    xfail: {when: nan, reason: NaN is outside any budget}
 
   - name: arm/tolerance-with-a-share
     description: AbsoluteTolerance<uint8_t>(1), with a tolerance_number of 0.25.

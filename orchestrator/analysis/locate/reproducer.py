@@ -1,7 +1,6 @@
 """A suite that fails by itself: the smallest part of both graphs that shows the error, with its inputs."""
 
 import json
-import os
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +12,11 @@ from orchestrator.analysis.locate.probe import Probe, spread_between
 from orchestrator.analysis_records import Layer, Reproducer
 from orchestrator.data.tensor_writer import write_tensors
 from orchestrator.dtypes import Values
+from orchestrator.masking import mask_stated
+from orchestrator.wording import escape_variables
 
 FILES = ("suite.yaml", "model.onnx", "reference.onnx", "inputs.npz", "model.onnx.data", "reference.onnx.data")
-_SHORTEST_SECRET = 6
+HEADING = "# The bound is a tenth of the error that was found. To see it fail: orchestrator run suite.yaml\n"
 
 
 def write_reproducer(
@@ -43,13 +44,13 @@ def write_reproducer(
             return None
         cuts -= read
     folder.mkdir(parents=True, exist_ok=True)
+    check = {"mode": "tolerance", "atol": float(f"{spread.max_abs_error / 10:.2g}"), "check_dtype": False}
+    inputs = {key: {"file": "inputs.npz", "dtype": dtypes.name_of(value.dtype)} for key, value in fed.items()}
+    (folder / "suite.yaml").write_text(_suite(culprit, model, reference, inputs, check), encoding="utf-8")
     for part, output, file in zip(parts, outputs, FILES[1:3], strict=True):
         part.graph.output[0].CopyFrom(value_info(name, output))
         save(part, folder / file)
     write_tensors(folder / "inputs.npz", fed)
-    check = {"mode": "tolerance", "atol": float(f"{spread.max_abs_error / 10:.2g}"), "check_dtype": False}
-    inputs = {key: {"file": "inputs.npz", "dtype": dtypes.name_of(value.dtype)} for key, value in fed.items()}
-    (folder / "suite.yaml").write_text(_suite(culprit, model, reference, inputs, check), encoding="utf-8")
     size = sum((folder / file).stat().st_size for file in FILES if (folder / file).exists())
     return Reproducer(suite="repro/suite.yaml", nodes=len(parts[0].graph.node), bytes=size)
 
@@ -90,17 +91,5 @@ def _suite(culprit: Layer, model: Probe, reference: Probe, inputs: dict[str, Any
         "reference": keys(reference, FILES[2]),
         "compare": check,
     }
-    lines = [f"{key}: {json.dumps(value)}" for key, value in case.items()]
-    heading = "# The bound is a tenth of the error that was found. To see it fail: orchestrator run suite.yaml\n"
-    body = "\n    ".join(lines).replace("${", "$${")
-    return f"{heading}name: repro\ncases:\n  - {_without_secrets(body, [model, reference])}\n"
-
-
-def _without_secrets(text: str, sides: list[Probe]) -> str:
-    """People share this file, so a side's variable that came from our own environment is only named."""
-    environments = filter(None, (each.side.plan.environment for each in sides))
-    stated = [value for environment in environments for value in environment.variables.values()]
-    for name, value in sorted(os.environ.items(), key=lambda item: -len(item[1])):
-        if len(value) >= _SHORTEST_SECRET and value in stated:
-            text = text.replace(json.dumps(value), json.dumps(f"${{env:{name}}}"))
-    return text
+    body = "\n    ".join(f"{key}: {json.dumps(value)}" for key, value in mask_stated(case).items())
+    return f"{HEADING}name: repro\ncases:\n  - {escape_variables(body)}\n"

@@ -18,7 +18,7 @@ from orchestrator.data.signature import copied
 from orchestrator.dtypes import Values
 from orchestrator.errors import DataError
 from orchestrator.execution.case_run import CaseRun
-from orchestrator.execution.checker import Checker
+from orchestrator.execution.checking.checker import Checker
 from orchestrator.execution.decoding.prompts import as_prompts
 from orchestrator.execution.filler import with_rows
 from orchestrator.execution.job import Job
@@ -94,7 +94,7 @@ def _check_and_find_worst_batch(run: CaseRun) -> tuple[list[str], _Worst]:
     """With the outputs that fail."""
     checker, worst = Checker(run.plan), None
     for pairing in run.pairings():
-        checker.update(pairing, is_last=run.plan.dataset is None)
+        checker.update(pairing)
         spreads = (
             spread_between(pairing.actual[name], expected, pairing.judged(name, run.plan))
             for name, expected in (pairing.expected or {}).items()

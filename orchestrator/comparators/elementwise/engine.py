@@ -33,6 +33,7 @@ class Elementwise(Comparator):
     Options: ClassVar[type[plugins.Options]] = ElementwiseOptions
     handles_nan = True
     passes_empty = True
+    judges_zeros = True
 
     def __init__(self, options: Any) -> None:
         super().__init__(options)
@@ -50,6 +51,10 @@ class Elementwise(Comparator):
     def limits(self, rule: Rule) -> str:
         """The rule's bounds, in words."""
 
+    def fit_rule(self, rule: Rule, expected: Array) -> Rule:
+        """Return the rule for one batch, where that depends on its values."""
+        return rule
+
     def rate(self, d: Array, larger: Array) -> Array:
         """The error report's `RateDiff`."""
         return d / larger
@@ -65,6 +70,14 @@ class Elementwise(Comparator):
     def blank_in_a_row(self) -> float | None:
         return 0 if self.options.per == "row" else None
 
+    @property
+    def has_failed(self) -> bool:
+        return bool(self.tally.unmatched or (self._mismatches and not self.options.max_mismatch))
+
+    @property
+    def met_nonfinite(self) -> bool:
+        return bool(self.tally.unmatched)
+
     def allowed(self, compared: int) -> int:
         share: Fraction = self.options.max_mismatch
         return compared * share.numerator // share.denominator
@@ -76,10 +89,12 @@ class Elementwise(Comparator):
         if key not in self._rules:
             rule, nonfinite = self.rule(*key), self.options.nonfinite
             self._rules[key] = rule if rule.nonfinite == nonfinite else dataclasses.replace(rule, nonfinite=nonfinite)
-        self._rule, self._is_text = self._rules[key], actual.dtype == TEXT
+        rule, self._is_text = self.fit_rule(self._rules[key], expected), actual.dtype == TEXT
+        if not self._mismatches:  # The message gives the bounds under which the first mismatch arose.
+            self._rule = rule
         per_row = self.options.per == "row"
         with np.errstate(all="ignore"):
-            found = scan(self._rule, actual, expected)
+            found = scan(rule, actual, expected)
             self.tally.add(found.tally)
             self._compared += row_layout(actual)[0] if per_row else actual.size
             self._mismatches += found.failing_rows() if per_row else found.tally.mismatches
@@ -88,28 +103,27 @@ class Elementwise(Comparator):
                 self._report = self._report or ErrorReport(self.artefacts, self.rate)
                 self._report.add(batch, found)
             if self._zeros_may_pass:
-                self._try_zeros(actual, expected)
+                self._try_zeros(rule, actual, expected)
 
-    def _try_zeros(self, actual: Array, expected: Array) -> None:
+    def _try_zeros(self, rule: Rule, actual: Array, expected: Array) -> None:
         """Judge an all-zero output too, for as long as it has a chance."""
-        if self._is_text or self._plainly_rejects_zeros(expected):
+        if self._plainly_rejects_zeros(rule, expected):
             self._zeros_may_pass = False
             return
-        zero = np.zeros((), actual.dtype)
+        zero = np.full((), "", TEXT) if self._is_text else np.zeros((), actual.dtype)
         if actual.size > BLOCK:  # A sample mostly settles it, at a fraction of the cost.
             _, sample = self.evidence.pairs.joined()
             sample = sample[:: max(1, len(sample) // 1024)]
-            missed = measure(self._rule, np.broadcast_to(zero, sample.shape), sample).mismatch.mean()
+            missed = measure(rule, np.broadcast_to(zero, sample.shape), sample).mismatch.mean()
             if missed > 2 * self.options.max_mismatch:
                 self._zeros_may_pass = False
                 return
-        found = scan(self._rule, np.broadcast_to(zero, actual.shape), expected)
+        found = scan(rule, np.broadcast_to(zero, actual.shape), expected)
         self._zero_mismatches += found.failing_rows() if self.options.per == "row" else found.tally.mismatches
         self._zeros_may_pass = not (self._outright(found.tally) or (found.failing and not self.options.max_mismatch))
 
-    def _plainly_rejects_zeros(self, expected: Array) -> bool:
+    def _plainly_rejects_zeros(self, rule: Rule, expected: Array) -> bool:
         """Mostly one of the first few values shows it, at no cost."""
-        rule = self._rule
         if self.options.max_mismatch or rule.distance or expected.dtype.kind not in "iuf":
             return False
         measured = (rule.formula(abs(x), 0.0, abs(x), rule.constants) for x in map(float, expected.flat[:8].tolist()))

@@ -1,5 +1,6 @@
 """Which images a folder holds, and their labels."""
 
+import itertools
 import os
 import re
 import unicodedata
@@ -34,7 +35,7 @@ Labelled = list[tuple[str, int | None]]  # Paths within the folder.
 
 def list_images(folder: Path, labels: Path | None, notices: list[Notice], limit: int | None = None) -> Labelled:
     files = images_in(folder, notices, but=labels)
-    return _by_file(files, folder, labels, limit) if labels else _by_subfolder(files, folder)
+    return _by_file(files, folder, labels, limit) if labels else _in_turn(_by_subfolder(files, folder), limit)
 
 
 def masks_of(files: list[str], folder: Path, notices: list[Notice], *, are_all: bool) -> dict[str, str]:
@@ -98,6 +99,16 @@ def _by_subfolder(files: list[str], folder: Path) -> Labelled:
     numbered = all(name.isdecimal() for name in classes)
     index = {name: int(name) if numbered else i for i, name in enumerate(classes)}
     return [(file, index[file.partition("/")[0]]) for file in files]
+
+
+def _in_turn(images: Labelled, limit: int | None) -> Labelled:
+    """If only the first are to be used, put each class's first image ahead of any second one, and so on."""
+    if limit is None or limit >= len(images):
+        return images
+    by_class = defaultdict(list)
+    for image in images:
+        by_class[image[1]].append(image)
+    return [image for turn in itertools.zip_longest(*by_class.values()) for image in turn if image]
 
 
 def _plain(name: str) -> str:

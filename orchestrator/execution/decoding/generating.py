@@ -59,7 +59,7 @@ class Generating:
 
     def doubts(self) -> Iterator[Notice]:
         """After the last batch."""
-        if self._most_steps and not self._said_anything:
+        if self._most_steps and not self._said_anything and self._job.plan.expected is None:
             yield Notice("every answer stops at once; the prompts may need the model's chat markup", Code.EMPTY_OUTPUT)
         elif self._most_steps == 1 and not all(side.kv_cache for side in self._job.plan.sides):
             yield Notice("`kv_cache` has no effect: no answer has a second step, which would use it", Code.UNUSED_KEY)

@@ -12,6 +12,7 @@ from orchestrator.execution import padding
 from orchestrator.execution.decoding.limits import ids_of
 
 _TOKENS_SHOWN = 16
+_BROKEN = "\N{REPLACEMENT CHARACTER}"  # What a tokenizer makes of a part of a character.
 
 
 @dataclass(slots=True)
@@ -33,6 +34,26 @@ class TokenPassages:
         return cls(tokens, list(map(len, prompts)), np.arange(lengths.max()) < lengths[:, None], batch.vocabulary)
 
     def spell(self, ids: list[int]) -> str:
+        text = self._decode(ids)
+        if not (text.startswith(_BROKEN) or text.endswith(_BROKEN)):
+            return text
+        start, end = self._whole_characters_in(ids)
+        before, after = ("".join(f"<id {each}>" for each in part) for part in (ids[:start], ids[end:]))
+        return before + self._decode(ids[start:end]) + after
+
+    def spell_whole_characters(self, ids: list[int]) -> str:
+        start, end = self._whole_characters_in(ids)
+        return self._decode(ids[start:end])
+
+    def _whole_characters_in(self, ids: list[int]) -> tuple[int, int]:
+        start, end = 0, len(ids)
+        while start < end and self._decode(ids[start:end]).endswith(_BROKEN):
+            end -= 1
+        while start < end and self._decode(ids[start:end]).startswith(_BROKEN):
+            start += 1
+        return start, end
+
+    def _decode(self, ids: list[int]) -> str:
         return self.vocabulary.text(ids) if self.vocabulary else " ".join(map(str, ids))
 
     def before(self, sample: int, position: int) -> str:

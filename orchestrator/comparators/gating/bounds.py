@@ -13,9 +13,9 @@ from typing import Any
 import numpy as np
 
 from orchestrator.comparators.confidence import random_weights, samples_to_decide
+from orchestrator.comparators.gating.gates import Figure, Gate, figures_of
+from orchestrator.comparators.gating.scoring import Scoring
 from orchestrator.dtypes import Array
-from orchestrator.metrics.base import TaskMetric
-from orchestrator.metrics.gates import Figure, Gate, figures_of
 
 _FEWEST_DRAWS_FOR_A_FORECAST = 250
 _GRID = 2.0**20  # Sums of weights on this grid are exact, so that a recall of 1 stays 1.
@@ -61,7 +61,7 @@ class Bound:
 
 
 def bounds_of(
-    metric: TaskMetric[Any],
+    metric: Scoring[Any],
     own: Sequence[Any],
     theirs: Sequence[Any] | None,
     counts: Array,
@@ -86,7 +86,7 @@ def bounds_of(
 
 
 def _drawn(
-    metric: TaskMetric[Any], sides: dict[str, list[Any]], counts: Array, confidence: float
+    metric: Scoring[Any], sides: dict[str, list[Any]], counts: Array, confidence: float
 ) -> tuple[dict[str, Array], Array]:
     """Each side's value in each draw, and the weights of the last sample."""
     scorers = {side: metric.scorer(samples) for side, samples in sides.items()}

@@ -1,4 +1,4 @@
-"""The limits that any metric takes, and the figures that they apply to."""
+"""The limits that `top_k` and any metric take, and the figures that they apply to."""
 
 import math
 from decimal import Decimal, InvalidOperation
@@ -35,29 +35,33 @@ class Gate(NamedTuple):
     figure: Figure
     is_floor: bool
     limit: float
+    share_name: str | None = None  # What a `value` is called, if it reads best as a percentage.
+
+    @property
+    def is_share(self) -> bool:
+        return self.figure == "relative" or self.share_name is not None
 
     def admits(self, figure: float) -> bool:
         is_within = figure >= self.limit if self.is_floor else figure <= self.limit
         return is_within or math.isclose(figure, self.limit, rel_tol=1000 * _ROUNDING)
 
     def show(self, figure: float) -> str:
-        return percent(figure, self.limit) if self.figure == "relative" else figure_beside(figure, self.limit)
+        return percent(figure, self.limit) if self.is_share else figure_beside(figure, self.limit)
 
     def margin(self, figure: float, bound: float | None) -> Margin:
-        is_relative = self.figure == "relative"
         return Margin(
-            figure=OF_THE_REFERENCE if is_relative else self.figure,
+            figure=OF_THE_REFERENCE if self.figure == "relative" else self.share_name or self.figure,
             value=figure,
             limit=self.limit,
             holds=self.admits(figure if bound is None else bound),
             is_floor=self.is_floor,
-            is_share=is_relative,
+            is_share=self.is_share,
             bound=bound,
         )
 
     def stance(self, holds: bool) -> str:
         words = ("at least", "below") if self.is_floor else ("within", "above")
-        limit = f"{100 * self.limit:.10g}%" if self.figure == "relative" else f"{self.limit:.10g}"
+        limit = f"{100 * self.limit:.10g}%" if self.is_share else f"{self.limit:.10g}"
         return f"{words[0] if holds else words[1]} {limit}"
 
 

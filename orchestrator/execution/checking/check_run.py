@@ -1,0 +1,143 @@
+"""One of a case's checks, from its first batch to its conclusion."""
+
+import contextlib
+from typing import NamedTuple
+
+import numpy as np
+
+from orchestrator import dtypes, user_code
+from orchestrator.comparators.check import OutputCheck
+from orchestrator.comparators.running_check import Compared, RunningCheck, Samples, Setting
+from orchestrator.errors import DataError
+from orchestrator.execution import padding
+from orchestrator.execution.modes import mode_of
+from orchestrator.execution.pairing import UNJUDGED, Pairing
+from orchestrator.findings import NanSighting
+from orchestrator.metrics.check import MetricCheck
+from orchestrator.metrics.generation import GenerationCheck
+from orchestrator.notices import Notice
+from orchestrator.plan.keys import CheckSpec
+from orchestrator.plan.plans import Plan
+from orchestrator.results import Check
+
+OF_THE_DATASET = "against the dataset's own `expected`: "
+_KINDS_OF_CHECK: tuple[type[RunningCheck], ...] = (OutputCheck, MetricCheck, GenerationCheck)
+
+
+class Conclusion(NamedTuple):
+    """All that is kept of a check once it has seen its last batch."""
+
+    result: Check
+    notices: list[Notice]
+    why_unjudged: str | None = None
+    # What the controls need to know:
+    compared: Compared = "values"
+    expects_zeros: bool = False
+    zeros_would_pass: bool = False
+    why_zeros_pass: str | None = None
+    is_own_choice: bool = False
+
+
+class CheckRun:
+    """It judges one output, or those that a metric reads together."""
+
+    def __init__(self, plan: Plan, spec: CheckSpec, setting: Setting, *, is_also: bool) -> None:
+        """With `is_also`, it compares with the dataset's own expected outputs, in a case that has others too."""
+        self._plan, self.spec, self._setting, self.is_also = plan, spec, setting, is_also
+        self.outputs, self.mode = setting.outputs, mode_of(spec)
+        # A user's own mode may import as it goes.
+        self._scope = user_code.scope_of(spec.mode) if user_code.is_code(spec.mode) else contextlib.nullcontext()
+        kind = next(kind for kind in _KINDS_OF_CHECK if issubclass(self.mode, kind.runs))
+        self._check: RunningCheck | None = kind(self.mode(spec.options), setting)
+        self.given_up: str | None = None
+        self.conclusion: Conclusion | None = None
+
+    def start_twin(self) -> "CheckRun":
+        """Return the same check, with no batch seen and no files to write."""
+        return CheckRun(self._plan, self.spec, self._setting._replace(artefacts=None), is_also=self.is_also)
+
+    @property
+    def expects_stored_values(self) -> bool:
+        """As opposed to a reference's outputs."""
+        return self.is_also or self._plan.reference is None
+
+    @property
+    def has_failed(self) -> bool:
+        """Whether the batches so far fail it, whatever follows."""
+        if self._check is None:
+            return not self.conclude().result.passed
+        return self.given_up is not None or self._check.has_failed
+
+    def part_of(self, pairing: Pairing) -> Pairing:
+        return pairing.also if self.is_also and pairing.also else pairing
+
+    def update(self, pairing: Pairing) -> list[NanSighting]:
+        """Return the NaN among what the check leaves out."""
+        pairing, name, check = self.part_of(pairing), self.outputs[0], self._check
+        assert check is not None
+        if pairing.actual[name] is UNJUDGED:
+            return []
+        if not (self.given_up or check.has_fault):
+            try:
+                with self._scope:
+                    check.update(pairing.actual, pairing.expected, self._samples_in(pairing, check))
+            except DataError as error:  # The other checks go on, so that this hides no failure of theirs.
+                self.given_up = str(error)
+        if (self.given_up or check.has_fault) and not (check.met_nan or self._lets_nan_match(pairing)):
+            # It reads no further, and an `xfail` must not excuse the NaN that it would have met.
+            check.met_nan = dtypes.holds_nan([pairing.actual[each] for each in self.outputs])
+        return [NanSighting(name, "left out", self._lets_nan_match(pairing))] if check.hides_nan else []
+
+    def _lets_nan_match(self, pairing: Pairing) -> bool:
+        return self._plan.lets_nan_match(*pairing.names_of(self.outputs[0]))
+
+    def _samples_in(self, pairing: Pairing, check: RunningCheck) -> Samples:
+        name, mask = self.outputs[0], self._setting.left_out.mask
+        if mask and name in pairing.by_step:
+            raise DataError("`mask` names an input of the prompt, which says nothing of the answer's steps")
+        batch, unpadded = pairing.batch_for(name), pairing.unpadded.get(name)
+        is_regrouped = pairing.real is None and isinstance(unpadded, np.ndarray)
+        return Samples(
+            rows=batch.rows,
+            size=batch.rows if self._plan.dataset else None,
+            labels=batch.labels,
+            texts=batch.texts,
+            mask=pairing.mask(mask) if mask else None,
+            unpadded=unpadded,
+            real=padding.real_tokens(batch) if is_regrouped else pairing.real,
+            ignore=check.ignored_labels(batch.unlabelled),
+            passages=pairing.passages,
+            windows=batch.windows,
+            photos=batch.photos,
+            as_typed=name in pairing.as_typed,
+        )
+
+    def conclude(self) -> Conclusion:
+        """The first call also lets go of the evidence."""
+        if self.conclusion is None:
+            assert self._check is not None
+            self.conclusion, self._check = self._conclusion_of(self._check), None
+        return self.conclusion
+
+    def _conclusion_of(self, check: RunningCheck) -> Conclusion:
+        prefix = OF_THE_DATASET if self.is_also else ""
+        try:
+            if self.given_up is not None:
+                raise DataError(self.given_up)
+            with self._scope:
+                result, verdict = check.conclude()
+        except DataError as error:
+            result = Check(mode=self.spec.name, output=check.output, passed=False, message=f"not judged: {error}")
+            result.failed_on = "nan" if check.met_nan else "structure"
+            return Conclusion(result, [], f"output {check.output!r}: {prefix}{error}")
+        if prefix:
+            result.message = prefix + result.message
+        return Conclusion(
+            result,
+            [notice.about(result.title) for notice in check.notices],
+            compared=check.compared,
+            expects_zeros=check.expects_zeros,
+            zeros_would_pass=verdict.zeros_would_pass,
+            why_zeros_pass=verdict.why_zeros_pass,
+            is_own_choice=verdict.is_own_choice or not self.mode.needs_expected,
+        )

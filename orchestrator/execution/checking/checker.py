@@ -1,0 +1,122 @@
+"""Applies a plan's checks to its outputs, batch after batch, and notes what they leave uncovered."""
+
+from collections import Counter
+
+from orchestrator import dtypes
+from orchestrator.comparators.base import COMPARATORS, Artefacts, Comparator
+from orchestrator.comparators.running_check import Setting
+from orchestrator.errors import CaseError, DataError
+from orchestrator.execution.checking import check_choice
+from orchestrator.execution.checking.check_run import OF_THE_DATASET, CheckRun
+from orchestrator.execution.checking.coverage import Coverage
+from orchestrator.execution.modes import mode_of
+from orchestrator.execution.pairing import Pairing
+from orchestrator.findings import Findings
+from orchestrator.metrics.generation import Generation
+from orchestrator.plan.keys import CheckSpec
+from orchestrator.plan.plans import Plan
+from orchestrator.results import Check
+from orchestrator.wording import file_name, listing
+
+
+class Checker:
+    def __init__(
+        self, plan: Plan, findings: Findings | None = None, folder: str | None = None, *, all_mismatches: bool = False
+    ) -> None:
+        self.plan, self._folder, self._all_mismatches = plan, folder, all_mismatches
+        self._findings = findings or Findings()
+        self.runs: list[CheckRun] = []  # Known from the first batch on.
+        self._missing: list[Check] = []
+        self._coverage: Coverage | None = None
+        self._layout: object = None  # Of the first batch, which the others must share.
+        self._prefixes: set[str] = set()
+        self._repeats: Counter[str] = Counter()  # Of a prefix.
+        self._batches = 0
+
+    @property
+    def covered(self) -> list[str]:
+        return list(dict.fromkeys(name for run in self.runs if not run.is_also for name in run.outputs))
+
+    def update(self, pairing: Pairing) -> None:
+        if self._coverage is None:
+            self._layout, self._coverage = _layout_of(pairing), self._start(pairing)
+        elif self._layout != _layout_of(pairing):
+            raise DataError(
+                f"a batch with the outputs {listing(pairing.actual)} differs from the first: "
+                "in its outputs, in which of them are expected, or in whether it has labels"
+            )
+        self._batches += 1
+        nans = []
+        for run in self.runs:
+            nans += run.update(pairing)
+            if self.plan.dataset is None:  # Each check lets go of its evidence before the next one gathers any.
+                run.conclude()
+            run.part_of(pairing).release_pages(run.outputs)
+        if self.runs and not self._missing and all(run.given_up is not None for run in self.runs):
+            raise DataError(f"output {self.runs[0].outputs[0]!r}: {self.runs[0].given_up}")
+        for spot in self._coverage.blind_spots:
+            if dtypes.holds_nan(pairing.actual[spot.output]):
+                nans.append(spot)
+            pairing.release_pages([spot.output])
+        self._findings.see_nan(*nans)
+        if pairing.notices:
+            self._findings.notice(*pairing.notices)
+
+    def _start(self, pairing: Pairing) -> Coverage:
+        if not (pairing.actual or pairing.missing or self.plan.unchecked):
+            raise CaseError("run", "there are no outputs to judge")
+        specs = check_choice.default_checks(pairing, self.plan) if self.plan.compare is None else self.plan.compare
+        matches = check_choice.matches_of(specs, [*pairing.actual, *pairing.missing], pairing)
+        for spec, names in zip(specs, matches, strict=True):
+            self._add_checks(spec, check_choice.outputs_for(spec, names, pairing, self.plan), pairing, is_also=False)
+        self._add_missing(pairing, specs, "")
+        if also := pairing.also:
+            for spec, names in zip(specs, check_choice.matches_of(specs, also.expected or (), also), strict=True):
+                if issubclass(mode_of(spec), Generation):  # It has no logits.
+                    continue
+                self._add_checks(spec, names if COMPARATORS[spec.mode].needs_expected else [], pairing, is_also=True)
+            self._add_missing(also, specs, OF_THE_DATASET)
+        return Coverage(self.plan, pairing, specs, self.runs)
+
+    def _add_checks(self, spec: CheckSpec, outputs: list[str], pairing: Pairing, *, is_also: bool) -> None:
+        for names in check_choice.grouped(spec, outputs, pairing):
+            artefacts = self._artefacts(names[0]) if issubclass(mode_of(spec), Comparator) else None
+            classes, advice = pairing.batch.classes, pairing.dtype_advice
+            setting = Setting(spec.name, names, spec.region, spec.left_out, classes, artefacts, advice)
+            self.runs.append(CheckRun(self.plan, spec, setting, is_also=is_also))
+
+    def _add_missing(self, pairing: Pairing, specs: list[CheckSpec], prefix: str) -> None:
+        mode = specs[0].name if specs else "tolerance"
+        present = listing(pairing.actual) if pairing.missing else ""
+        for name in pairing.missing:
+            message = f"expected output {name!r} is missing; the outputs are {present} (see `rename`)"
+            self._missing.append(
+                Check(mode=mode, output=name, passed=False, message=prefix + message, failed_on="structure")
+            )
+
+    def _artefacts(self, name: str) -> Artefacts | None:
+        """Two checks on one output, or names that differ only in letter case, must not share a file."""
+        if self._folder is None:
+            return None
+        prefix = stem = file_name(name)
+        while prefix.lower() in self._prefixes:
+            self._repeats[stem] += 1
+            prefix = f"{stem}_{self._repeats[stem] + 1}"
+        self._prefixes.add(prefix.lower())
+        return Artefacts(f"{self._folder}/{prefix}", self._all_mismatches)
+
+    def finish(self) -> Findings:
+        """Once, after the last batch."""
+        findings, conclusions = self._findings, [run.conclude() for run in self.runs]
+        if self._coverage:
+            findings.uncovered += self._coverage.uncovered(self._batches)
+            findings.notice(*self._coverage.notices(self._batches))
+        findings.checks = [*self._missing, *(each.result for each in conclusions)]
+        findings.given_up += [each.why_unjudged for each in conclusions if each.why_unjudged]
+        findings.notice(*(notice for each in conclusions for notice in each.notices))
+        return findings
+
+
+def _layout_of(pairing: Pairing) -> object:
+    expected = None if pairing.expected is None else {*pairing.expected, *pairing.missing}
+    return set(pairing.actual), expected, pairing.batch.labels is None, pairing.also and _layout_of(pairing.also)

@@ -1,0 +1,31 @@
+"""A comparison outside any suite: on the command line, or in Python."""
+
+from collections.abc import Iterable
+
+from orchestrator import verdict
+from orchestrator.errors import UsageError
+from orchestrator.execution.checking.checker import Checker
+from orchestrator.execution.checking.controls import Controls
+from orchestrator.execution.pairing import Pairing
+from orchestrator.notices import Code, Notice
+from orchestrator.plan.plans import Plan
+from orchestrator.results import Check
+from orchestrator.wording import suggest
+
+
+def judge_pairing(plan: Plan, pairing: Pairing, how_to_accept: str) -> tuple[list[Check], list[Notice]]:
+    checker = Checker(plan)
+    controls = Controls(checker)
+    checker.update(pairing)
+    controls.update(pairing)
+    findings = checker.finish()
+    findings.notice(*controls.notices())
+    return verdict.judge_comparison(findings, plan.allow_warnings, how_to_accept)
+
+
+def parse_codes(names: str | Iterable[str]) -> list[Code]:
+    codes = {str(code): code for code in Code}
+    wanted = [part.strip() for name in ([names] if isinstance(names, str) else names) for part in name.split(",")]
+    if unknown := [name for name in wanted if name not in codes]:
+        raise UsageError(f"no doubt or warning has the code {unknown[0]!r}; {suggest(unknown[0], codes)}")
+    return [codes[name] for name in wanted]

@@ -1,0 +1,145 @@
+"""Would worthless outputs pass too? If all checks of an output let them, the model's pass says nothing of it."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from orchestrator import dtypes
+from orchestrator.execution.checking.check_run import CheckRun
+from orchestrator.execution.checking.checker import Checker
+from orchestrator.execution.checking.first_answer import FirstAnswer, Variety
+from orchestrator.execution.checking.trial import Trial, make_zeros, plant
+from orchestrator.execution.pairing import Pairing
+from orchestrator.metrics.generation import TOKENS, VIEWS
+from orchestrator.notices import Code, Notice
+from orchestrator.wording import listing
+
+_ZEROS_PASS = "an all-zero output would have passed as well"
+_CONSTANT_PASS = "a model that always gave the first sample's answer would have passed as well"
+_TOO_LOOSE = "tighten the limit, which `orchestrator calibrate` helps with"
+_TOO_ALIKE = "check how the inputs are prepared, use more varied ones, or tighten the limit"
+_IF_MEANT = "check the inputs or, if that is meant, state it in `expected` or list the output under `unchecked`"
+
+
+class _Weakness(NamedTuple):
+    """A control that all checks of one output let through."""
+
+    text: str
+    code: Code
+    exact_in: list[CheckRun]  # The checks whose expected values are themselves just that.
+
+
+class Controls:
+    """It follows a checker: give it each pairing after the checker has had it."""
+
+    def __init__(self, checker: Checker) -> None:
+        self._checker, self._plan = checker, checker.plan
+        self._by_subject: dict[str, list[CheckRun]] | None = None
+        self._zeros: Trial | None = None
+        self._constant: _ConstantControl | None = None
+
+    def update(self, pairing: Pairing) -> None:
+        if self._by_subject is None:
+            self._start(pairing)
+        if self._zeros and (outputs := self._zeros.open_outputs):
+            self._zeros.update(pairing, {name: plant(pairing.actual[name], make_zeros) for name in outputs})
+        if self._constant:
+            self._constant.update(pairing)
+
+    def _start(self, pairing: Pairing) -> None:
+        groups = defaultdict(list)
+        for run in self._checker.runs:
+            # The views of an answer are one output.
+            for subject in {TOKENS if self._plan.generate and name in VIEWS else name for name in run.outputs}:
+                groups[subject].append(run)
+        # An output that is compared with nothing is the user's own choice.
+        self._by_subject = {x: runs for x, runs in groups.items() if any(run.mode.needs_expected for run in runs)}
+        undecided = (runs for runs in self._by_subject.values() if not any(map(_has_rejected_zeros, runs)))
+        if untried := dict.fromkeys(run for runs in undecided for run in runs if not run.mode.judges_zeros):
+            self._zeros = Trial(untried, has_one_batch=self._plan.dataset is None)
+        runs = list(dict.fromkeys(run for runs in self._by_subject.values() for run in runs))
+        if self._plan.dataset and not _are_labels_read(pairing, runs):
+            self._constant = _ConstantControl(runs, pairing)
+
+    def notices(self) -> Iterator[Notice]:
+        """Call it after the checker's `finish`."""
+        passing = [runs for runs in (self._by_subject or {}).values() if all(run.conclude().result for run in runs)]
+        caught = self._zeros.finish() if self._zeros else set()
+        weaknesses = [self._weakness_of(runs, caught) for runs in passing]
+        # An output that fails shows as well as any that the case can tell wrong from right.
+        has_a_sound_output = None in weaknesses or len(passing) < len(self._by_subject or ())
+        for runs, weakness in zip(passing, weaknesses, strict=True):
+            if weakness is None or any(run.expects_stored_values for run in weakness.exact_in):
+                continue
+            has_overflowed = any(run.conclude().compared == "only nonfinite values" for run in weakness.exact_in)
+            if weakness.exact_in and has_a_sound_output and not has_overflowed:
+                continue
+            is_chosen = weakness.code != Code.EMPTY_OUTPUT and all(run.conclude().is_own_choice for run in runs)
+            titles = listing(dict.fromkeys(run.conclude().result.title for run in runs), 4)
+            yield Notice(f"{titles}: {weakness.text}", weakness.code, voids_a_pass=not is_chosen)
+
+    def _weakness_of(self, runs: list[CheckRun], caught_zeros: set[str]) -> _Weakness | None:
+        comparing = [run for run in runs if run.mode.needs_expected]
+        if "values" not in (compared := {run.conclude().compared for run in comparing}):
+            state = "empty" if compared == {"nothing"} else "infinite or NaN throughout"
+            text = f"both sides are {state}, so no value was compared; {_IF_MEANT}"
+            return _Weakness(text, Code.EMPTY_OUTPUT, comparing)
+        if not any(_has_rejected_zeros(run) or caught_zeros.intersection(run.outputs) for run in runs):
+            exact_in = [run for run in comparing if run.conclude().expects_zeros]
+            why = next(filter(None, (run.conclude().why_zeros_pass for run in runs)), _TOO_LOOSE)
+            why = f"the reference's is all zeros, so {_IF_MEANT}" if exact_in else why
+            return _Weakness(f"{_ZEROS_PASS}; {why}", Code.ZEROS_PASS, exact_in)
+        if self._constant and self._constant.passes(runs):
+            exact_in = [run for run in comparing if self._constant.is_expected_by(run)]
+            why = f"the reference's never changes, so {_IF_MEANT}" if exact_in else _TOO_ALIKE
+            return _Weakness(f"{_CONSTANT_PASS}; {why}", Code.CONSTANT_PASS, exact_in)
+        return None
+
+
+def _has_rejected_zeros(run: CheckRun) -> bool:
+    """Tell whether it has come to its end, and worked that out by itself."""
+    conclusion = run.conclusion
+    if conclusion is None or conclusion.compared == "nothing":
+        return False
+    return run.mode.judges_zeros and not conclusion.zeros_would_pass
+
+
+def _are_labels_read(pairing: Pairing, runs: list[CheckRun]) -> bool:
+    has_labels = (pairing.batch_for(run.outputs[0]).labels is not None for run in runs)
+    return any(has and run.mode.accepts_labels for run, has in zip(runs, has_labels, strict=True))
+
+
+class _ConstantControl:
+    def __init__(self, runs: list[CheckRun], first: Pairing) -> None:
+        rows, self._variety = first.batch.rows, Variety()
+        self._trial = Trial(runs if rows else (), has_one_batch=False)
+        self._answers = {name: FirstAnswer(first.actual[name], rows) for name in self._trial.open_outputs}
+        # For as long as a check's expected values have been the same for every sample.
+        self._unchanged = {
+            run: FirstAnswer(expected[run.outputs[0]], rows)
+            for run in runs
+            if rows and run.outputs[0] in (expected := run.part_of(first).expected or {})
+        }
+
+    def update(self, pairing: Pairing) -> None:
+        if not (outputs := self._trial.open_outputs):
+            return
+        rows = pairing.batch.rows
+        self._trial.update(pairing, {name: self._answers[name].repeat(rows) for name in outputs})
+        self._variety.add(pairing.batch)
+        self._answers = {name: self._answers[name] for name in self._trial.open_outputs}
+        self._unchanged = {
+            run: answer
+            for run, answer in self._unchanged.items()
+            if run.outputs[0] in self._answers
+            and dtypes.are_identical(answer.repeat(rows), (run.part_of(pairing).expected or {})[run.outputs[0]])
+        }
+
+    def passes(self, runs: list[CheckRun]) -> bool:
+        outputs = {name for run in runs for name in run.outputs}
+        if not self._answers.keys() >= outputs or self._trial.finish() & outputs:
+            return False
+        return all(self._variety.is_enough_for(self._answers[name]) for name in outputs)
+
+    def is_expected_by(self, run: CheckRun) -> bool:
+        return run in self._unchanged

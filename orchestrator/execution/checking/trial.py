@@ -1,0 +1,59 @@
+"""Runs a case's checks once more, on outputs that are wrong on purpose. The controls and `audit` are such trials."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+
+from orchestrator.dtypes import TEXT, Array, Values
+from orchestrator.execution.checking.check_run import CheckRun
+from orchestrator.execution.pairing import Pairing
+
+
+class Trial:
+    def __init__(self, runs: Iterable[CheckRun], *, has_one_batch: bool) -> None:
+        self._twins, self._has_one_batch = [run.start_twin() for run in runs], has_one_batch
+        self._caught: set[str] = set()
+
+    @property
+    def open_outputs(self) -> list[str]:
+        """Those that some check still reads. A check stops once each of its outputs is caught."""
+        return list(dict.fromkeys(name for twin in self._twins for name in twin.outputs))
+
+    def update(self, pairing: Pairing, planted: Values) -> None:
+        faulty = pairing.with_actual(planted)
+        self._advance(lambda twin: twin.update(faulty))
+
+    def finish(self) -> set[str]:
+        """Return the outputs in which a check has caught what was planted."""
+        self._advance(CheckRun.conclude)
+        return self._caught
+
+    def _advance(self, step: Callable[[CheckRun], object]) -> None:
+        for twin in self._twins:
+            if not self._caught.issuperset(twin.outputs) and self._fails_in(step, twin):
+                self._caught.update(twin.outputs)
+        self._twins = [twin for twin in self._twins if not self._caught.issuperset(twin.outputs)]
+
+    def _fails_in(self, step: Callable[[CheckRun], object], twin: CheckRun) -> bool:
+        try:
+            with np.errstate(all="ignore"):
+                step(twin)
+                if self._has_one_batch and not twin.has_failed:  # So that evidence doesn't pile up.
+                    twin.conclude()
+        except Exception:  # A user's mode may divide by these zeros, which is no pass either.
+            return True
+        return twin.has_failed
+
+
+def plant(value: Any, fault: Callable[[Array], Array]) -> Any:
+    """Apply a fault to each tensor of an output, which may be a sequence or a map."""
+    if isinstance(value, list):
+        return type(value)(plant(item, fault) for item in value)
+    if isinstance(value, dict):
+        return {key: plant(item, fault) for key, item in value.items()}
+    return fault(value) if isinstance(value, np.ndarray) and value.size else value
+
+
+def make_zeros(like: Array) -> Array:
+    return np.full(like.shape, "", TEXT) if like.dtype == TEXT else np.zeros(like.shape, like.dtype)

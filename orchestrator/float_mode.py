@@ -1,0 +1,49 @@
+"""The processor's floating-point mode: whether a thread flushes denormals to zero, and how it rounds.
+
+Frameworks change it for the calling thread. Left so, it would change our comparisons, and other models' results.
+"""
+
+import contextlib
+import ctypes
+import functools
+import sys
+from collections.abc import Iterator
+
+_ROOM = 128  # More than any platform's `fenv_t` takes.
+# As variables, so that Python can't work the probes out when it compiles them.
+_DENORMAL, _ONE, _SPECK = 5e-324, 1.0, 1e-20
+
+
+@functools.cache
+def _c_library() -> ctypes.CDLL:
+    return ctypes.CDLL(None)
+
+
+def is_standard() -> bool:
+    return _DENORMAL * _ONE != 0 and _ONE + _SPECK == _ONE == _ONE - _SPECK
+
+
+def take() -> bytes | None:
+    """Return this thread's mode, or None for the standard one, and go back to that."""
+    if is_standard():
+        return None
+    library, mode = _c_library(), ctypes.create_string_buffer(_ROOM)
+    library.fegetenv(mode)
+    is_a_symbol = sys.platform == "darwin"  # `FE_DFL_ENV` is a macro, which Linux defines as -1.
+    library.fesetenv(ctypes.byref(ctypes.c_char.in_dll(library, "_FE_DFL_ENV")) if is_a_symbol else ctypes.c_void_p(-1))
+    return mode.raw
+
+
+def restore(mode: bytes | None) -> None:
+    """Give this thread a mode that `take` returned."""
+    if mode is not None:
+        _c_library().fesetenv(mode)
+
+
+@contextlib.contextmanager
+def standard() -> Iterator[None]:
+    mode = take()
+    try:
+        yield
+    finally:
+        restore(mode)
