@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from orchestrator.history.kinds import kind_of_timing
+from orchestrator.history.kinds import Kind, kind_of_timing
 from orchestrator.history.series import Series
 
 from made_up_runs import latencies, step
@@ -41,7 +41,42 @@ SERIES = {
     "creep of 0.1% a run": lambda _: (1.001 ** np.arange(RUNS), False),
 }
 
+
+def draw_timings(random, count):
+    return latencies(random, np.ones(count)), kind_of_timing("median_ms")
+
+
+def draw_accuracies(random, count):
+    """The model is right 90% of the time, and each run tests it on 1,000 new samples."""
+    return random.binomial(1000, 0.9, count) / 1000, Kind(True)
+
+
+def latest_row(title, draw, factors, random):
+    """Count the series in which a change for the worse is found, once `factors` have scaled their runs."""
+    shares = []
+    for count in LENGTHS:
+        flagged = 0
+        for _ in range(TRIALS):
+            values, kind = draw(random, count)
+            shifts = Series("", "", "", kind, None, np.arange(count), values * factors(np.arange(count))).shifts()
+            flagged += any(shift.rises != kind.higher_is_better for shift in shifts)
+        shares.append(f"{flagged / TRIALS:.2%}")
+    return title, *shares
+
+
+LENGTHS = 5, 10, 20, 50
+SHORT_SERIES = {
+    "a steady timing": (draw_timings, np.ones_like),
+    "30% slower from the 4th run": (draw_timings, lambda runs: 1.3 ** (runs >= 3)),
+    "100 times as slow from the 4th run": (draw_timings, lambda runs: 100.0 ** (runs >= 3)),
+    "10 times as slow in the last run": (draw_timings, lambda runs: 10.0 ** (runs == runs[-1])),
+    "a steady accuracy with noise": (draw_accuracies, np.ones_like),
+    "that accuracy, a tenth lower in the last 2 runs": (draw_accuracies, lambda runs: 0.9 ** (runs >= runs[-2])),
+}
+
 if __name__ == "__main__":
     random = np.random.default_rng(0)
     header = "series", "flagged", "named", "flagged by the peer"
     print_table(header, (row(title, levels_with, random) for title, levels_with in SERIES.items()))
+    header = "series", *(f"{count} runs" for count in LENGTHS)
+    print_table(header, (latest_row(title, *how, random) for title, how in SHORT_SERIES.items()))

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from orchestrator.cli.terminal import say, warn
+from orchestrator.errors import DataError
 from orchestrator.wording import listing, one_line, plural
 
 if TYPE_CHECKING:
@@ -35,11 +36,13 @@ def history(
     options = HistoryOptions(folder, out, add or (), gate, noisy_machine, accept or (), globs or (), reason)
     review = review_history(options, say)
     warn(*review.warnings)
-    headline = phrases.headline(review), "red" if review.standing else "green"
+    headline = phrases.headline(review), "red" if review.standing or not review.is_complete else "green"
     say("\n", headline, f" in {plural(review.runs, 'run')}. Report: {out / HTML}")
     for note in [*review.notes, *([f"Flaky: {listing(review.flaky, 5)}."] if review.flaky else [])]:
         say(note)
     _print_standing(review, options.accept_command)
+    if gate and not review.is_complete:
+        raise DataError("the gate can't judge a history that it can't see whole; mend what the warnings above name")
     raise typer.Exit(1 if gate and review.standing else 0)
 
 

@@ -6,32 +6,44 @@ from pathlib import Path
 
 from orchestrator.history import folder as stored
 from orchestrator.history.entries import Entry
+from orchestrator.history.lineage import hash_of
 from orchestrator.notices import Code
 from orchestrator.results import Ending
 from orchestrator.session.baseline import Earlier, Outcome
-from orchestrator.session.environment import DIRTY, ask_git
+from orchestrator.session.environment import DIRTY, GitError, find_checkout_of_suite
 from orchestrator.suite.loader import Suite
 
 _MOST_COMMITS = 100_000
-_GIT_SECONDS = 60
 
 
 def nearest_ancestor(folder: Path, suite: Suite) -> Earlier | None:
     """If there is none, or a file is damaged, the suite gets a warning."""
-    # In this order, no commit comes before one that descends from it.
-    listed = ask_git(suite.path.parent, "rev-list", "--date-order", f"-{_MOST_COMMITS}", "HEAD", patience=_GIT_SECONDS)
-    if not listed:
+    try:
+        return _search(folder, suite)
+    except GitError as error:
+        suite.warn(f"there is no baseline: {error}", Code.NO_BASELINE)
+        return None
+
+
+def _search(folder: Path, suite: Suite) -> Earlier | None:
+    checkout = find_checkout_of_suite(suite.path.parent)
+    if not checkout:
         suite.warn(f"there is no baseline: {folder} is a history, and git knows of no commit here", Code.NO_BASELINE)
         return None
-    runs, ancestors = _Runs(folder, suite), listed.split()
+    # In this order, no commit comes before one that descends from it.
+    ancestors = checkout.ask("rev-list", "--date-order", f"-{_MOST_COMMITS}", "HEAD", "--").split()
+    runs = _Runs(folder, suite)
     # Uncommitted edits make a run say less of its commit.
     if earlier := runs.nearest(ancestors) or runs.nearest([commit + DIRTY for commit in ancestors]):
         return earlier
     why = f"{folder} has no run of the suite {suite.name!r} at this commit or an ancestor"
-    is_shallow = ask_git(suite.path.parent, "rev-parse", "--is-shallow-repository") == "true"
-    advice = "; this clone is shallow, so fetch more with `git fetch --unshallow`" if is_shallow else ""
+    advice = "; this clone is shallow, so fetch more with `git fetch --unshallow`" if checkout.is_shallow() else ""
     suite.warn(f"there is no baseline: {why}{advice}", Code.NO_BASELINE)
     return None
+
+
+def _identify(commit: str) -> tuple[str | None, bool]:
+    return hash_of(commit), commit.endswith(DIRTY)
 
 
 class _Runs:
@@ -40,7 +52,7 @@ class _Runs:
     def __init__(self, folder: Path, suite: Suite) -> None:
         self._folder, self._suite = folder, suite
         self._unread: dict[str | None, list[Path]] = defaultdict(list)
-        self._read: dict[str | None, list[Entry]] = defaultdict(list)
+        self._read: dict[tuple[str | None, bool], list[Entry]] = defaultdict(list)
         for path in stored.files_of(folder):
             self._unread[stored.commit_in_name(path)].append(path)
 
@@ -48,8 +60,8 @@ class _Runs:
         files = self._unread.pop(None, []) + self._unread.pop(commit[: stored.COMMIT_IN_NAMES], [])
         for entry in stored.read_all(files, lambda problem: self._suite.warn(problem, Code.DAMAGED_HISTORY)):
             if isinstance(entry, Entry) and entry.suite == self._suite.name:
-                self._read[entry.commit].append(entry)
-        return sorted(self._read.pop(commit, []), key=lambda entry: entry.started, reverse=True)
+                self._read[_identify(entry.commit or "")].append(entry)
+        return sorted(self._read.pop(_identify(commit), []), key=lambda entry: entry.started, reverse=True)
 
     def nearest(self, commits: list[str]) -> Earlier | None:
         """Cases that a shard or a partial run left out come from the runs before it."""

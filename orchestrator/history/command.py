@@ -6,14 +6,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from orchestrator.errors import NothingSelectedError, UsageError
+from orchestrator.errors import DataError, NothingSelectedError, UsageError
 from orchestrator.history import acceptances, flat_csv, page, phrases
 from orchestrator.history import folder as stored
 from orchestrator.history.entries import entry_of
 from orchestrator.history.records import Review
 from orchestrator.history.review import review_of
-from orchestrator.history.series import series_of
-from orchestrator.history.tables import read_tables
+from orchestrator.history.series import Series, series_of
+from orchestrator.history.tables import Tables, read_tables
 from orchestrator.session.out_folder import OutFolder, is_our_page, write_whole, writing
 from orchestrator.session.stored_runs import read_run
 from orchestrator.wording import plural
@@ -48,24 +48,35 @@ def review_history(options: HistoryOptions, tell: Callable[[str], None]) -> Revi
     tables = read_tables(options.folder)
     if tables.runs.empty:
         advice = f"{options.folder} holds no run; add some with `run --history` or `history --add`"
-        raise NothingSelectedError("\n".join([*tables.passed_over, advice]))
+        failure = DataError if options.gate and tables.passed_over else NothingSelectedError
+        raise failure("\n".join([*tables.passed_over, advice]))
     all_series = list(series_of(tables))
     review = review_of(tables, all_series, ignore_speeds=options.noisy_machine)
     if options.accept:
         acceptance = acceptances.accept(tables, review, options.accept, options.globs, options.reason)
         stored.add(options.folder, acceptance)
         before = len(phrases.by_case_and_commit(review.standing))
-        acceptances.apply([acceptance], review.standing)
+        acceptances.apply(tables, [acceptance], review.standing)
         tell(f"accepted {plural(before - len(phrases.by_case_and_commit(review.standing)), 'change')}")
     with contextlib.closing(OutFolder(options.out)):
         write_whole(options.out / HTML, page.render(tables, all_series, review, options.accept_command))
         write_whole(options.out / _CSV, flat_csv.render(tables))
         write_whole(options.out / _JSON, [review.model_dump_json(indent=1), "\n"])
-    if options.gate and all(options.noisy_machine and series.kind.is_a_speed for series in all_series):
+    if options.gate and review.is_complete:
+        _require_something_to_judge(options, tables, all_series)
+    return review
+
+
+def _require_something_to_judge(options: HistoryOptions, tables: Tables, all_series: list[Series]) -> None:
+    if tables.lineage.is_unrelated:
+        raise NothingSelectedError(
+            f"no run in {options.folder} is of the checkout or of an ancestor, so the gate has nothing to judge; "
+            "check out the branch that the history follows, or run the suite here with --history"
+        )
+    if all(options.noisy_machine and series.kind.is_a_speed for series in all_series):
         raise NothingSelectedError(
             f"no run in {options.folder} has a figure that counts, so the gate has nothing to judge"
         )
-    return review
 
 
 def _retire_reports(out: Path) -> None:

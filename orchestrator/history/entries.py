@@ -10,7 +10,7 @@ from orchestrator.fingerprint import digest_of
 from orchestrator.record_types import Number, Record
 from orchestrator.results import LATENCY, Benchmark, CaseResult, Results, Status, titles_of
 from orchestrator.session import baseline
-from orchestrator.session.environment import CPU, GIT_COMMIT, MODEL
+from orchestrator.session.environment import CPU, GIT_COMMIT, GIT_ERROR, MODEL
 
 VERSION = 1
 _TIMINGS = (*baseline.TIMINGS, "ratio", "growth_mb", "load_ms")
@@ -64,6 +64,8 @@ class Entry(_Stored):
 
 
 def entry_of(run: Results, source: object) -> Entry:
+    if GIT_ERROR in run.environment:
+        raise UsageError(f"{source} has no place in a history, as its commit is unknown: {run.environment[GIT_ERROR]}")
     try:
         entry = Entry(
             version=1,
@@ -150,6 +152,6 @@ class Acceptance(_Stored):
 
     version: Literal[1]
     kind: Literal["acceptance"]
-    as_of: Moment = Field(description="The start of the latest run then. It covers no change that began later.")
+    as_of: Moment = Field(description="The start of the latest run then. It covers no change at a later commit.")
     reason: str = ""
     changes: list[AcceptedChange]

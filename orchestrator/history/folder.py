@@ -55,7 +55,7 @@ def read_all(files: Iterable[Path], pass_over: Callable[[str], None]) -> Iterato
         try:
             stored = _read(path)
         except UsageError as error:
-            pass_over(f"{error}; it is passed over")
+            pass_over(f"{error}; it is passed over until you restore it, or move it out of the history")
             continue
         if not isinstance(stored, Entry):
             yield stored
@@ -76,7 +76,7 @@ def _read(path: Path) -> Stored:
     if not (isinstance(stored, dict) and str(stored.get("kind")) in _KINDS):
         return entry_of(read_run(path), path)  # Someone may have copied a `results.json` here.
     if isinstance(stored.get("version"), int) and stored["version"] > VERSION:
-        raise UsageError(f"{path} has format version {stored['version']}; a newer orchestrator wrote it")
+        raise UsageError(f"{path} has format version {stored['version']}; upgrade orchestrator to read it")
     try:
         return _KINDS[stored["kind"]].model_validate(stored)
     except ValidationError as error:

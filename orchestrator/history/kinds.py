@@ -7,6 +7,9 @@ from orchestrator.metrics.base import TaskMetric
 
 _HIGHER_TIMINGS = frozenset({"throughput", "tokens_per_second"})
 _NO_SPEEDS = frozenset({"ratio", "peak_rss_mb", "growth_mb"})
+# In milliseconds, or MiB for memory. A median shrugs off a stall; a tail, a mean and a single loading don't.
+_JITTERS = {"median_ms": 0.01, "ratio": 0.0, "peak_rss_mb": 0.0, "growth_mb": 10.0, "load_ms": 500.0}
+_JITTER_OF_OTHERS = 20.0
 _HIGHER = frozenset(
     {"correct", "relative", "lower_bound", "cosine", "mean_cosine", "db", "top1_agreement"}
     | {"map50", "map75", "same", "mean_prefix"}
@@ -28,12 +31,17 @@ class Kind(NamedTuple):
     is_known: bool = True  # If not, it may well have a direction, but only its author can tell.
     is_growth: bool = False
     is_a_speed: bool = False  # It moves with the machine's own.
+    jitter: float = 0.0  # What chance may add to one run's timing, however small that is.
 
 
 def kind_of_timing(figure: str) -> Kind:
     name = figure.rpartition(": ")[2]  # A group's has its shapes in front.
     return Kind(
-        name in _HIGHER_TIMINGS, is_timing=True, is_growth=name == "growth_mb", is_a_speed=name not in _NO_SPEEDS
+        name in _HIGHER_TIMINGS,
+        is_timing=True,
+        is_growth=name == "growth_mb",
+        is_a_speed=name not in _NO_SPEEDS,
+        jitter=_JITTERS.get(name, _JITTER_OF_OTHERS),
     )
 
 

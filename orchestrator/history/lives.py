@@ -52,8 +52,8 @@ def latest(cases: pd.DataFrame, column: str) -> dict[Case, Any]:
 
 def removed_cases(tables: Tables) -> set[Case]:
     """Those that no run has had since the commit of their suite's latest whole run."""
-    runs = tables.runs
+    runs = tables.runs[~tables.runs["is_foreign"]]
     since = {}
     for run, suite, commit in runs[runs["scope"] == "whole"].groupby("suite").tail(1)[["suite", "commit"]].itertuples():
         since[suite] = min([run, *runs.index[(runs["suite"] == suite) & (runs["commit"] == commit)]])
-    return {case for case, run in latest(tables.cases, "run").items() if run < since.get(case[0], 0)}
+    return {case for case, run in latest(tables.current, "run").items() if run < since.get(case[0], 0)}

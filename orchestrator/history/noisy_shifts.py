@@ -20,6 +20,7 @@ FEWEST_RUNS = 2 * LASTING
 _SPIKE = 3
 _CLEAR = 5
 _MARGIN = 3
+_FAR_ABOVE_USUAL = 10  # Times the median difference between neighbours.
 # By how many variances a model with more parameters must lower the squared error:
 _COST_OF_A_SLOPE = 12
 _COST_OF_A_STEP = 7
@@ -33,10 +34,12 @@ def noisy_shifts(values: Array, least: float) -> list[Shift]:
     return _Series(values, least).shifts()
 
 
-def _noise_of(values: Array, least: float) -> float:
+def estimate_noise(values: Array, least: float) -> float:
     """From the differences between neighbours, which a shift hardly touches. The largest fifth are cut down."""
     gaps = np.abs(np.diff(values))
-    clipped = np.minimum(gaps, np.quantile(gaps, 0.8, method="lower"))
+    usual, large = np.quantile(gaps, [0.5, 0.8], method="lower")
+    # Where over a fifth of the differences are shifts, they must still not pass for noise.
+    clipped = np.minimum(gaps, large if usual == 0 or large < _FAR_ABOVE_USUAL * usual else 2 * usual)
     of_normal_noise = 1.163  # What this gives for a standard deviation of 1.
     return max(math.sqrt(np.mean(clipped**2)) / of_normal_noise, least / 100)
 
@@ -49,7 +52,7 @@ def _without_spikes(values: Array, noise: float) -> Array:
 
 class _Series:
     def __init__(self, values: Array, least: float) -> None:
-        self.raw, self.least, self.noise = values, least, _noise_of(values, least)
+        self.raw, self.least, self.noise = values, least, estimate_noise(values, least)
         self.values = _without_spikes(values, self.noise)
         self.sums = np.r_[0, np.cumsum(self.values)]
         self.clear = _CLEAR * (1 + 2 / len(values))  # A short series knows its own noise badly.
@@ -111,7 +114,19 @@ class _Series:
             ramps.append(self._step_or_slope(_after(ramps), cut, high))
             while len(ramps) > 1 and (joined := self._joined(_after(ramps[:-2]), ramps[-2], ramps[-1], high)):
                 ramps[-2:] = [joined]
-        return [ramp for ramp in ramps if abs(ramp.after - ramp.before) >= self.least]
+        return self._add_up_small(ramps)
+
+    def _add_up_small(self, ramps: list[Shift]) -> list[Shift]:
+        """Drop the ramps that are too small to count, unless several in a row come to enough. Those are creep."""
+        kept: list[Shift] = []
+        small: list[Shift] = []
+        for ramp in ramps:
+            small = [ramp] if abs(ramp.after - ramp.before) >= self.least else [*small, ramp]
+            first = max(small, key=lambda each: abs(ramp.after - each.before))
+            if abs(ramp.after - first.before) >= self.least:
+                kept.append(Shift(first.start, ramp.end, first.before, ramp.after))
+                small = []
+        return kept
 
     def _step_or_slope(self, low: int, cut: int, high: int) -> Shift:
         step = Shift(cut, cut, self.values[low:cut].mean(), self.values[cut:high].mean())
@@ -134,7 +149,7 @@ class _Series:
         return float(np.sum((self.values[low:high] - fitted) ** 2)) / self.noise**2
 
     def _shift(self, ramps: list[Shift], i: int) -> Shift:
-        start, end, before, after, _ = ramps[i]
+        start, end, before, after, *_ = ramps[i]
         low, high = _after(ramps[:i]), ramps[i + 1].start if i + 1 < len(ramps) else len(self.values)
         if start == end:
             before, after = float(np.median(self.raw[low:start])), float(np.median(self.raw[start:high]))

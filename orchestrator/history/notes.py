@@ -27,15 +27,16 @@ def notes(tables: Tables, current: list[Series], changes: list[Change], removed:
         "Skipped in their latest run, so their figures are old": (
             series.id for series in current if statuses.get((series.suite, series.id)) == "skipped"
         ),
-        f"Timings are judged from {FEWEST_RUNS} runs on one CPU, and these have fewer": (
+        f"Only a large slowdown shows before {FEWEST_RUNS} runs on one CPU, and these have fewer": (
             x.id for x in current if x.kind.is_timing and x.runs[-1] == x.last_seen and len(x.runs) < FEWEST_RUNS
         ),
         "Their metrics go up and down, so a small loss counts only once it lasts": (x.id for x in current if x.wobbles),
         "Slower, which --noisy-machine leaves out of the gate": (x.id for x in changes if x.state == "ignored"),
-        "A figure of theirs got worse, and then it or its case was removed": (
-            change.id for change in changes if change.state == "gone"
-        ),
     }
     found = [f"{text}: {listing(names, 5)}." for text, each in ids.items() if (names := dict.fromkeys(each))]
     unplaced = tables.commits.count(None)
-    return found + ([f"Git knew of no commit for {plural(unplaced, 'run')}."] if unplaced else [])
+    if unplaced:
+        found.append(f"Git knew of no commit for {plural(unplaced, 'run')}.")
+    if foreign := sum(tables.lineage.is_foreign):
+        found.append(f"Left out, as the checkout doesn't descend from their commits: {plural(foreign, 'run')}.")
+    return found + tables.lineage.notes

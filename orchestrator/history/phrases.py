@@ -15,7 +15,7 @@ _MOST_TELLING_FIRST = ("value", "accuracy", "median_ms")
 def headline(review: Review) -> str:
     standing = len(by_case_and_commit(review.standing))
     if not standing:
-        return "No change for the worse stands"
+        return "No change for the worse stands" if review.is_complete else "A change for the worse may be hidden"
     return f"{plural(standing, 'change')} for the worse {'stands' if standing == 1 else 'stand'}"
 
 
@@ -61,6 +61,8 @@ def circumstances(group: list[Change]) -> list[str]:
     differences = {key: pair for change in group for key, pair in change.environment.items()}
     return [
         *([f"edited: {', '.join(edited)}"] if edited else []),
+        *(f"renamed from: {name}" for name in dict.fromkeys(change.formerly for change in group) if name),
+        *(["no longer measured, so no run can undo it"] if any(x.vanished and x.worse for x in group) else []),
         *(f"{key}: {old} → {new}" for key, (old, new) in differences.items()),
         *(f"accepted: {reason}" for reason in dict.fromkeys(change.reason for change in group) if reason),
     ]

@@ -7,7 +7,7 @@ from pydantic import Field
 
 from orchestrator.record_types import Real, Record
 
-State = Literal["stands", "undone", "accepted", "gone", "ignored"]
+State = Literal["stands", "undone", "accepted", "ignored"]
 
 
 class Change(Record):
@@ -23,6 +23,8 @@ class Change(Record):
     better: bool = Field(description="A figure with no direction is neither.")
     state: State | None = Field(None, description="Of a change for the worse.")
     reason: str | None = Field(None, description="Why it was accepted.")
+    vanished: bool = Field(False, description="The figure or its case is gone, so no run can undo the change.")
+    formerly: str | None = Field(None, description="The figure or case that `before` is from, if it was renamed.")
     creep: bool = False
     last_commit: str | None = Field(description="Of the first run at the new level. For a step, that is `commit`.")
     edited: list[str] = Field(description="The parts of the case that were edited meanwhile.")
@@ -32,7 +34,7 @@ class Change(Record):
     started: datetime.datetime
     run: int = Field(description="The place of `commit`'s run among all, from 0.")
     last_run: int
-    margin: Real = Field(exclude=True)
+    span: tuple[Real, Real] = Field(exclude=True)
 
 
 class Edit(Record):
@@ -58,6 +60,7 @@ class Review(Record):
     warnings: list[str]
     notes: list[str]
     flakes: list[Flake] = Field(exclude=True)
+    is_complete: bool = Field(description="False if a file couldn't be read, or git couldn't be asked.")
 
     @property
     def standing(self) -> list[Change]:

@@ -1,6 +1,7 @@
 """From a history's series to its changes, and which of those still stand."""
 
 import bisect
+import math
 from collections import defaultdict
 
 from orchestrator.history import acceptances, lives, notes
@@ -19,11 +20,12 @@ def review_of(tables: Tables, all_series: list[Series], *, ignore_speeds: bool) 
         changes=changes,
         flaky=list(dict.fromkeys(flake.id for flake in flakes)),
         flakes=flakes,
+        is_complete=not tables.blind_spots,
         edits=edits,
-        warnings=[*tables.passed_over, *notes.doubts(tables, changes)],
+        warnings=[*tables.blind_spots, *notes.doubts(tables, changes)],
         notes=notes.notes(tables, [x for x in all_series if not finder.is_gone(x)], changes, finder.removed),
     )
-    acceptances.apply(tables.acceptances, review.standing)
+    acceptances.apply(tables, tables.acceptances, review.standing)
     return review
 
 
@@ -50,18 +52,18 @@ class _Finder:
             change = self._change(series, shift)
             if change.worse:
                 change.state = "undone" if best_later and _undoes(best_later, shift) else self._unless_undone(series)
-            if best_later is None or (shift.after > best_later.after) == series.kind.higher_is_better:
+            is_best = best_later is None or (shift.after > best_later.after) == series.kind.higher_is_better
+            if is_best and not math.isnan(shift.after):
                 best_later = shift
             changes.append(change)
         return changes[::-1]
 
     def _unless_undone(self, series: Series) -> State:
-        if self.is_gone(series):
-            return "gone"
         return "ignored" if self._ignore_speeds and series.kind.is_a_speed else "stands"
 
     def _change(self, series: Series, shift: Shift) -> Change:
-        tables, rose, is_good = self._tables, shift.rises, series.kind.higher_is_better
+        tables, is_good = self._tables, series.kind.higher_is_better
+        rose = not is_good if math.isnan(shift.after) else shift.rises
         previous, run, last = (int(series.runs[i]) for i in (shift.start - 1, shift.start, shift.end))
         old, new = (tables.environments[each] for each in (previous, last))
         edits = self._edits[series.suite, series.id]
@@ -75,6 +77,8 @@ class _Finder:
             after=shift.after,
             worse=is_good is not None and rose != is_good,
             better=rose == is_good,
+            vanished=self.is_gone(series),
+            formerly=series.formerly if shift.start <= series.inherited else None,
             creep=last > run,
             last_commit=tables.commits[last],
             edited=list(dict.fromkeys(part for edit in edits[first:stop] for part in edit.edited)),
@@ -84,7 +88,7 @@ class _Finder:
             started=tables.starts[run],
             run=run,
             last_run=last,
-            margin=shift.margin,
+            span=shift.span,
         )
 
 

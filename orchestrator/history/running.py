@@ -5,11 +5,13 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
+from orchestrator.errors import UsageError
 from orchestrator.history import folder as stored
 from orchestrator.history.ancestor import nearest_ancestor
 from orchestrator.history.entries import entry_of
 from orchestrator.results import Results
 from orchestrator.session.baseline import Earlier
+from orchestrator.session.environment import GitError, find_checkout_of_suite
 from orchestrator.session.out_folder import writing
 from orchestrator.session.stored_runs import PREVIOUS, read_run, record_in
 from orchestrator.suite.loader import Suite
@@ -28,6 +30,20 @@ def keep(run: Results, history: Path) -> None:
 
 
 def baseline_finder(location: Path | None, history: Path | None) -> Callable[[Suite], Earlier | None]:
+    """Return what is called once the suite has loaded. It also refuses a run that `history` couldn't place."""
+    find_baseline = _choose_finder(location, history)
+
+    def check_and_find(suite: Suite) -> Earlier | None:
+        try:
+            find_checkout_of_suite(suite.path.parent)
+        except GitError as error:
+            raise UsageError(f"--history needs this run's commit, but {error}") from None
+        return find_baseline(suite)
+
+    return check_and_find if history else find_baseline
+
+
+def _choose_finder(location: Path | None, history: Path | None) -> Callable[[Suite], Earlier | None]:
     """A run's record is read at once, since the new run may replace it."""
     if location is None:
         return lambda _: None

@@ -1,6 +1,7 @@
 """A series is one figure of one case, over the runs that can be compared."""
 
 import functools
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -8,15 +9,15 @@ import numpy as np
 
 from orchestrator.dtypes import Array
 from orchestrator.history.kinds import Kind
-from orchestrator.history.noisy_shifts import noisy_shifts
+from orchestrator.history.noisy_shifts import LASTING
+from orchestrator.history.renames import Track, link_renamed
 from orchestrator.history.shifts import Shift, are_equal, exact_shifts
-from orchestrator.history.tables import CASE, Tables, rows_of_each
-from orchestrator.history.wobbles import is_wobble, wobbling_shifts
+from orchestrator.history.tables import CASE, Tables, is_clean, rows_of_each
+from orchestrator.history.timing_shifts import find_timing_shifts
+from orchestrator.history.wobbles import count_wobbling_runs, wobbling_shifts
 
-# The least that counts as a change:
-_OF_A_TIMING = 0.03  # Relative.
-_OF_GROWTH = 1.0  # MiB.
 _RETURNS_THAT_TELL = 3  # Fewer may be a commit and its revert.
+_GAINS_THAT_ARE_NOISE = 3  # Each lost in the next run.
 
 
 @dataclass
@@ -29,49 +30,111 @@ class Series:
     runs: Array
     values: Array
     last_seen: int = 0  # The latest run with this figure, on any machine, and even as NaN.
+    inherited: int = 0  # So many values at the start are from before a renaming.
+    formerly: str | None = None
+    may_be_luck: Array | None = None  # Whether the next value is from another machine, or a neighbour is a rerun.
 
     @functools.cached_property
-    def _steps(self) -> list[Shift]:
-        return exact_shifts(self.values)
+    def _wobbling_runs(self) -> int:
+        return (
+            0 if self.kind.is_timing else count_wobbling_runs(self.values[: self._numbers], self.kind.higher_is_better)
+        )
+
+    @functools.cached_property
+    def _numbers(self) -> int:
+        """How many values are numbers. Only the last can be NaN."""
+        return len(self.values) - int(np.isnan(self.values[-1]))
 
     @property
     def wobbles(self) -> bool:
-        return not self.kind.is_timing and is_wobble(self._steps, len(self.values))
+        return self._wobbling_runs == self._numbers
 
     def shifts(self) -> list[Shift]:
-        if self.kind.is_growth:
-            return noisy_shifts(self.values, _OF_GROWTH)
-        if self.kind.is_timing:  # Its noise grows with it.
-            return [_out_of_logarithms(each) for each in noisy_shifts(np.log(self.values), np.log1p(_OF_A_TIMING))]
-        return wobbling_shifts(self.values) if self.wobbles else self._steps
+        """Return its shifts, but for those that its former name answers for."""
+        if self.kind.is_timing:  # The last runs under that name may have been too few to show one.
+            return [x for x in find_timing_shifts(self.values, self.kind) if x.end > self.inherited - LASTING]
+        noisy, count = self._wobbling_runs, self._numbers
+        shifts = wobbling_shifts(self.values[:noisy], self.kind.higher_is_better) if noisy else []
+        shifts += self._find_exact_shifts(max(noisy - 1, 0), count)
+        if count < len(self.values):
+            shifts.append(Shift(count, count, float(self.values[count - 1]), math.nan))
+        return [shift for shift in shifts if shift.end >= self.inherited]
 
+    def _find_exact_shifts(self, start: int, stop: int) -> list[Shift]:
+        values = self.values[start:stop]
+        lost_gains = {int(place) - start for place in self._find_lost_gains()}
+        return [shift.moved_by(start) for shift in exact_shifts(values, lost_gains)]
 
-def _out_of_logarithms(shift: Shift) -> Shift:
-    before, after = (float(f"{np.exp(level):.12g}") for level in (shift.before, shift.after))
-    return shift._replace(before=before, after=after, margin=min(before, after) * float(np.expm1(shift.margin)))
+    def _find_lost_gains(self) -> Array:
+        """Find the gains that the next run lost again. Unlike a loss that is mended at once, that is a regression."""
+        before, value, after = self.values[:-2], self.values[1:-1], self.values[2:]
+        is_better = value > before if self.kind.higher_is_better else value < before
+        is_lost = is_better & are_equal(before, after) & ~are_equal(before, value)
+        is_lost[1:] &= ~are_equal(value[1:], self.values[:-3])  # That one only mended a loss.
+        if self.may_be_luck is not None:
+            is_lost &= ~self.may_be_luck[1:-1]
+        places = np.flatnonzero(is_lost) + 1
+        return places if self.kind.higher_is_better is not None and len(places) < _GAINS_THAT_ARE_NOISE else places[:0]
 
 
 def series_of(tables: Tables) -> Iterator[Series]:
-    cases, figures = tables.cases, tables.figures
-    owners, values = figures["case"].to_numpy(), figures["value"].to_numpy()
+    cases = tables.cases
+    owners, values = tables.figures["case"].to_numpy(), tables.figures["value"].to_numpy()
     runs, machines = cases["run"].to_numpy(), cases["machine"].cat.codes.to_numpy()
-    suites, ids, machine_names = cases["suite"].array, cases["id"].array, list(cases["machine"].cat.categories)
-    is_current = ~cases["is_late"].to_numpy()
+    commits = np.where(is_clean(cases["commit"]), cases["commit"].cat.codes, -1 - runs)
+    machine_names = list(cases["machine"].cat.categories)
+    tracks = list(_find_tracks(tables))
+    link_renamed(tracks, tables)
+    for track in tracks:
+        all_rows = track.gather_rows()
+        rows = all_rows[_are_usable(values[all_rows], track.kind)]
+        for machine, places in _by_machine(values[rows], machines[owners[rows]], track.kind):
+            part = rows[places]
+            inherited, own = int(np.searchsorted(part, track.rows[0])), owners[part]
+            if inherited == len(part) or np.isnan(values[part[0]]):
+                continue
+            yield Series(
+                track.suite,
+                track.id,
+                track.figure,
+                track.kind,
+                None if machine is None else machine_names[machine],
+                runs[own],
+                values[part],
+                last_seen=runs[owners[track.rows[-1]]],
+                inherited=inherited,
+                formerly=track.former_name,
+                may_be_luck=_may_be_luck(machines[own], commits[own]),
+            )
+
+
+def _find_tracks(tables: Tables) -> Iterator[Track]:
+    cases, figures = tables.cases, tables.figures
+    owners, counts = figures["case"].to_numpy(), cases["counts"].to_numpy()
+    suites, ids = cases["suite"].array, cases["id"].array
     case_numbers = cases.groupby(CASE, observed=True, sort=False).ngroup().to_numpy()
     keys = case_numbers[owners] * len(tables.kinds) + figures["kind"].to_numpy()
     for key, all_rows in rows_of_each(figures.groupby(keys)).items():
-        figure, kind = tables.kinds[key % len(tables.kinds)]
-        rows = all_rows[_are_usable(values[all_rows], kind) & is_current[owners[all_rows]]]
-        last = owners[all_rows[-1]]
-        for machine, places in _by_machine(values[rows], machines[owners[rows]], kind):
-            part, name = rows[places], None if machine is None else machine_names[machine]
-            yield Series(suites[last], ids[last], figure, kind, name, runs[owners[part]], values[part], runs[last])
+        is_counted = counts[owners[all_rows]]
+        if is_counted.any():
+            owner, rows = owners[all_rows[0]], all_rows if is_counted.all() else all_rows[is_counted]
+            figure, kind = tables.kinds[key % len(tables.kinds)]
+            yield Track(suites[owner], ids[owner], figure, kind, rows)
+
+
+def _may_be_luck(machines: Array, commits: Array) -> Array:
+    is_rerun = commits[1:] == commits[:-1]
+    return np.asarray(np.r_[is_rerun | (machines[1:] != machines[:-1]), False] | np.r_[False, is_rerun])
 
 
 def _are_usable(values: Array, kind: Kind) -> Array:
+    """Leave out what is no measurement. If a check's figure has turned NaN and still is, the first of those stays."""
     if kind.is_timing:
         return np.isfinite(values) & ((values > 0) | kind.is_growth)
-    return ~np.isnan(values)
+    is_usable = ~np.isnan(values)
+    if is_usable.any() and not is_usable[-1] and kind.higher_is_better is not None:
+        is_usable[np.flatnonzero(is_usable)[-1] + 1] = True
+    return is_usable
 
 
 def _by_machine(values: Array, machines: Array, kind: Kind) -> list[tuple[int | None, Array]]:

@@ -18,6 +18,7 @@ from orchestrator.garbage import collector_paused
 from orchestrator.history import folder as stored
 from orchestrator.history.entries import Acceptance, CaseEntry, Entry
 from orchestrator.history.kinds import Kind, kind_of_metric, kind_of_timing
+from orchestrator.history.lineage import Lineage, Run, trace_lineage
 from orchestrator.session.baseline import figure_name
 from orchestrator.session.environment import CPU, DIRTY
 
@@ -28,12 +29,13 @@ _OF_A_CASE = ["run", "suite", "id", "status", "flaky", "device", "machine", "dig
 
 @dataclass
 class Tables:
-    runs: pd.DataFrame  # In order of their start, which the index counts.
+    runs: pd.DataFrame  # In the order of their commits and then of their start, which the index counts.
     cases: pd.DataFrame  # A row for each case of each run, in that order.
     figures: pd.DataFrame  # `figure`, `value`, and its places in `cases` and `kinds`. In that order too.
     kinds: list[tuple[str, Kind]]  # With the figure's name, which two modes of users' own may share.
     acceptances: list[Acceptance]
     passed_over: list[str]
+    lineage: Lineage
 
     def flat(self, rows: slice = slice(None)) -> pd.DataFrame:
         """`figures`, with what users want to know of each."""
@@ -45,8 +47,13 @@ class Tables:
 
     @functools.cached_property
     def current(self) -> pd.DataFrame:
-        """`cases`, without late repeats of old commits."""
-        return self.cases[~self.cases["is_late"]]
+        """`cases`, without other branches' runs and late repeats of old commits."""
+        return self.cases[self.cases["counts"]]
+
+    @property
+    def blind_spots(self) -> list[str]:
+        """What keeps the history from being seen whole and in order."""
+        return [*self.passed_over, *filter(None, [self.lineage.refusal])]
 
     # Columns of `runs` as lists, for looking up one run at a time.
 
@@ -73,7 +80,7 @@ def load_history(folder: str | os.PathLike[str]) -> pd.DataFrame:
     A damaged file is passed over with a warning.
     """
     tables = read_tables(Path(folder))
-    for problem in tables.passed_over:
+    for problem in tables.blind_spots:
         warnings.warn(problem, stacklevel=2)
     return tables.flat()
 
@@ -86,7 +93,9 @@ def read_tables(folder: Path) -> Tables:
             rows.add(each)
         else:
             acceptances.append(each)
-    return Tables(*rows.in_order(), list(rows.kinds), acceptances, passed_over)
+    by_start = sorted(range(len(rows.runs)), key=lambda i: rows.runs[i][0])
+    lineage = trace_lineage([Run(suite=rows.runs[i][2], commit=rows.runs[i][1]) for i in by_start], folder)
+    return Tables(*rows.in_order(by_start, lineage), list(rows.kinds), acceptances, passed_over, lineage)
 
 
 @dataclass
@@ -122,7 +131,7 @@ class _Rows:
             self.values.fromlist(list(figures.values()))
         self.ends.append(len(self.values))
 
-    def in_order(self) -> tuple[pd.DataFrame, pd.DataFrame, pd.DataFrame]:
+    def in_order(self, by_start: list[int], lineage: Lineage) -> tuple[pd.DataFrame, pd.DataFrame, pd.DataFrame]:
         runs = pd.DataFrame(self.runs, columns=_OF_A_RUN).astype(
             {"started": "datetime64[ms, UTC]", "commit": "category"}
         )
@@ -132,9 +141,11 @@ class _Rows:
         owners = np.repeat(np.arange(len(cases), dtype=np.int32), np.diff([0, *self.ends]))
         names = pd.Categorical([name for name, _ in self.kinds]).take(codes)
         figures = pd.DataFrame({"case": owners, "kind": codes, "figure": names, "value": np.asarray(self.values)})
-        runs = _sorted(runs, "started", cases, "run")
-        cases = _sorted(cases, "run", figures, "case").join(runs["commit"], on="run")
-        cases["is_late"] = _are_late(cases)
+        places = {"rank": lineage.ranks, "is_ancestor": lineage.is_ancestor, "is_foreign": lineage.is_foreign}
+        runs = runs.join(pd.DataFrame(places, index=by_start).astype({"is_ancestor": bool, "is_foreign": bool}))
+        runs = _sorted(runs, ["rank", "started"], cases, "run")
+        cases = _sorted(cases, ["run"], figures, "case").join(runs[["commit", "is_ancestor", "is_foreign"]], on="run")
+        cases["counts"] = ~cases["is_foreign"] & (cases["is_ancestor"] | ~_are_late(cases))
         return runs, cases, figures.sort_values("case", kind="stable", ignore_index=True)
 
 
@@ -148,7 +159,7 @@ def _named_kind(title: str | None, name: str, higher_is_better: bool | None) -> 
 def _are_late(cases: pd.DataFrame) -> "pd.Series[bool]":
     """Whether each repeats a commit after the case has run on a newer one. That says nothing of how things stand."""
     first = cases.groupby([*CASE, "commit"], observed=True)["run"].transform("min")
-    first = first.where(is_clean(cases["commit"]), cases["run"])
+    first = first.where(is_clean(cases["commit"]) & ~cases["is_foreign"])
     return first < first.groupby([cases[column] for column in CASE], observed=True).cummax()
 
 
@@ -157,7 +168,7 @@ def is_clean(commits: "pd.Series[str]") -> "pd.Series[bool]":
     return commits.isin([commit for commit in commits.cat.categories if not commit.endswith(DIRTY)])
 
 
-def _sorted(frame: pd.DataFrame, by: str, dependent: pd.DataFrame, pointer: str) -> pd.DataFrame:
+def _sorted(frame: pd.DataFrame, by: list[str], dependent: pd.DataFrame, pointer: str) -> pd.DataFrame:
     """Also renumbers the column of `dependent` that points to its rows."""
     frame = frame.sort_values(by, kind="stable")
     dependent[pointer] = np.argsort(frame.index).astype("int32")[dependent[pointer]]

@@ -48,7 +48,7 @@ def test_a_change_stands_until_its_level_is_back(kept, review, levels, expected,
     assert states(review()) == expected
 
 
-def test_only_removal_makes_a_change_gone(kept, review):
+def test_a_change_stands_when_its_figure_vanishes(kept, review):
     names = "removed", "skipped", "erring", "unchecked", "stays"
     for number, accuracy in enumerate([0.9, 0.8]):
         add_run(kept, number, [case(name, accuracy=accuracy) for name in names])
@@ -58,16 +58,19 @@ def test_only_removal_makes_a_change_gone(kept, review):
     left = [case("skipped", status="skipped"), case("erring", status="error"), case("unchecked", 1)]
     add_run(kept, 4, [*left, case("stays", accuracy=0.8)])
     found = review()
-    assert {change.id for change in found.standing} == {"skipped", "erring", "stays"}
-    named = [note.rpartition(": ")[2] for note in found.notes]
-    assert named == ["erring.", "skipped.", "unchecked.", "removed, unchecked."]
+    assert {change.id: change.vanished for change in found.standing} == {
+        name: name in ("removed", "unchecked") for name in names
+    }
+    named = [note.rpartition(": ")[2] for note in found.notes[:3]]
+    assert named == ["erring.", "skipped.", "unchecked."]
+    assert not review(accept=["all"]).standing
 
 
 def test_neither_nan_nor_a_rerun_of_an_old_commit_clears_a_change(kept, review):
     add_accuracies(kept, [0.9, 0.5, float("nan")])
     add_run(kept, 3, [case("a", accuracy=0.9)], commit=commit(0))
     add_run(kept, 4, [case("a", 1)], commit=commit(0))
-    assert states(review()) == ["stands"]
+    assert [(change.run, change.state) for change in review().changes] == [(1, "stands"), (2, "stands")]
 
 
 def test_machines(kept, review):
