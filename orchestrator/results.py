@@ -13,6 +13,7 @@ from orchestrator.wording import one_line, plural, shape_text
 
 Status = Literal["passed", "failed", "error", "skipped", "xfailed", "xpassed", "not_run"]
 Change = Literal["new", "regressed", "fixed", "changed", "same", "unknown"]
+Direction = Literal["higher", "lower", "neither"]  # Which is better, for a figure.
 FailureKind = Literal["values", "structure", "nan"]
 STATUSES: tuple[Status, ...] = get_args(Status)
 RED: frozenset[Status] = frozenset({"failed", "xpassed", "error", "not_run"})
@@ -60,6 +61,9 @@ class Check(Record):
     warnings: list[str] = Field(default_factory=list)
     explanation: Explanation | None = None
     higher_is_better: bool | None = Field(None, exclude_if=is_none, description="Of a metric's `value`.")
+    directions: dict[str, Direction] = Field(
+        default_factory=dict, exclude_if=is_empty, description="Of its figures, as a user's own mode declares them."
+    )
     margins: list[Margin] = Field(default_factory=list, exclude_if=is_empty)
     failed_on: FailureKind | None = Field(
         None, exclude_if=is_none, description="NaN in the model's output, its structure, or else its values."

@@ -16,7 +16,7 @@ from orchestrator.dtypes import Array, Kind, LabelKind
 from orchestrator.errors import DataError
 from orchestrator.explanations import Explanation
 from orchestrator.notices import Notice
-from orchestrator.results import Margin
+from orchestrator.results import Direction, Margin
 
 
 def _parse_share(value: object) -> Fraction:
@@ -41,6 +41,12 @@ NUMBER_KINDS: frozenset[Kind] = REAL_KINDS | {"complex"}
 
 
 LED_ANSWERS = "led answers"  # What `generate` with a model and a reference gives.
+
+
+def declare_directions(*, higher: str = "", lower: str = "", neither: str = "") -> Mapping[str, Direction]:
+    """Each argument names figures, with spaces between them."""
+    groups: dict[Direction, str] = {"higher": higher, "lower": lower, "neither": neither}
+    return {figure: direction for direction, figures in groups.items() for figure in figures.split()}
 
 
 class Passages(Protocol):
@@ -164,9 +170,18 @@ class Mode(ABC):  # noqa: B024 (its two kinds have the abstract methods)
     label_kind: ClassVar[LabelKind | None] = None  # What a table's labels are read as, if it takes only one kind.
     # It works out on the way whether zeros would pass, which spares the control a second pass over the values.
     judges_zeros: ClassVar[bool] = False
+    directions: ClassVar[Mapping[str, Direction]] = {}  # Of its figures, for a history.
 
     def __init__(self, options: Any) -> None:
         self.options = options
+
+    @classmethod
+    def is_built_in(cls) -> bool:
+        return cls.__module__.startswith("orchestrator.")
+
+    @classmethod
+    def direction_of(cls, figure: str) -> Direction | None:
+        return cls.directions.get(figure)
 
     @classmethod
     def lacks(cls, options: Any, given: set[str]) -> str | None:

@@ -6,7 +6,7 @@ import numpy as np
 from pydantic import Field, field_validator
 
 from orchestrator import dtypes, plugins
-from orchestrator.comparators.base import Batch, Comparator, Verdict
+from orchestrator.comparators.base import Batch, Comparator, Verdict, declare_directions
 from orchestrator.comparators.chunks import flat_chunks
 from orchestrator.dtypes import Array
 from orchestrator.errors import DataError
@@ -31,6 +31,7 @@ class Border(Comparator):
     Options = BorderOptions
     needs_expected = False
     whole_axes = 2
+    directions = declare_directions(lower="mismatches", neither="compared")
 
     def __init__(self, options: Any) -> None:
         super().__init__(options)

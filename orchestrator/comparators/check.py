@@ -113,7 +113,7 @@ class OutputCheck(RunningCheck):
         if not (mode.handles_nan or mode.finds_nan) and self._fails_on_nan(batch):
             return
         try:
-            mode.update(batch if type(mode).__module__.startswith("orchestrator.") else _with_own_arrays(batch))
+            mode.update(batch if mode.is_built_in() else _with_own_arrays(batch))
         except DataError:  # NanFound is one, and NaN outranks any other.
             if not (mode.finds_nan and self._fails_on_nan(batch)):
                 raise

@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from orchestrator.comparators import energy
-from orchestrator.comparators.base import NUMBER_KINDS, Batch, Verdict
+from orchestrator.comparators.base import NUMBER_KINDS, Batch, Verdict, declare_directions
 from orchestrator.comparators.rows import Similarity, WorstRows
 from orchestrator.comparators.selection import ClassOptions
 from orchestrator.comparators.sweep import Scratch, by_chunks, by_rows, row_dots
@@ -32,6 +32,7 @@ class CosineOptions(ClassOptions):
 class Cosine(Similarity):
     Options = CosineOptions
     kinds = NUMBER_KINDS
+    directions = declare_directions(higher="cosine mean_cosine", neither="rows")
 
     def __init__(self, options: Any) -> None:
         super().__init__(options)

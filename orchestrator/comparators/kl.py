@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from orchestrator.comparators.base import Batch, Verdict
+from orchestrator.comparators.base import Batch, Verdict, declare_directions
 from orchestrator.comparators.by_token import TokenEvidence
 from orchestrator.comparators.probabilities import ScoreOptions, ScoreReader
 from orchestrator.comparators.row_figures import RowFigures
@@ -49,6 +49,9 @@ class KlOptions(ScoreOptions):
 
 class Kl(ClassScores):
     Options = KlOptions
+    directions = declare_directions(
+        higher="top1_agreement", lower="kl mean_kl p99_kl mean_kl_bound", neither="rows samples"
+    )
     kinds = frozenset({"int", "float"})
 
     def __init__(self, options: Any) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import Field
 
 from orchestrator import dtypes
-from orchestrator.comparators.base import Batch, NanFound, Share, Verdict
+from orchestrator.comparators.base import Batch, NanFound, Share, Verdict, declare_directions
 from orchestrator.comparators.rows import ClassScores, classified
 from orchestrator.comparators.scores import score_of
 from orchestrator.comparators.selection import ClassOptions
@@ -27,6 +27,7 @@ class RankingOptions(ClassOptions):
 
 class Ranking(ClassScores):
     Options = RankingOptions
+    directions = declare_directions(higher="correct accuracy", neither="rows")
 
     def __init__(self, options: Any) -> None:
         super().__init__(options)

@@ -8,7 +8,7 @@ from pydantic import Field
 
 from orchestrator import plugins
 from orchestrator.comparators import energy
-from orchestrator.comparators.base import NUMBER_KINDS, Batch, Verdict
+from orchestrator.comparators.base import NUMBER_KINDS, Batch, Verdict, declare_directions
 from orchestrator.comparators.elementwise.distance import difference, is_wide_integer
 from orchestrator.comparators.rows import Similarity
 from orchestrator.comparators.sweep import Scratch, by_chunks
@@ -29,6 +29,7 @@ class PsnrOptions(SnrOptions):
 class Snr(Similarity):
     Options: ClassVar[type[plugins.Options]] = SnrOptions
     kinds = NUMBER_KINDS
+    directions = declare_directions(higher="db")
 
     def __init__(self, options: Any) -> None:
         super().__init__(options)

@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from orchestrator import dtypes
-from orchestrator.comparators.base import Batch, Share, Verdict
+from orchestrator.comparators.base import Batch, Share, Verdict, declare_directions
 from orchestrator.comparators.chunks import row_layout
 from orchestrator.comparators.confusion import ConfusionCounts
 from orchestrator.comparators.gating.gates import Gate, Gates
@@ -68,6 +68,11 @@ class TopK(ClassScores, ShareScoring):
     accepts_labels = True
     label_kind = "class"
     value_name = "accuracy"
+    directions = declare_directions(
+        higher="correct accuracy accuracy_bound accuracy_other_bound relative relative_bound lower_bound",
+        lower="drop drop_bound",
+        neither="rows tied reference_correct lost gained samples_needed",
+    )
 
     def __init__(self, options: Any) -> None:
         super().__init__(options)

@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from orchestrator import dtypes, plugins
-from orchestrator.comparators.base import NUMBER_KINDS, Batch, Comparator, Verdict
+from orchestrator.comparators.base import NUMBER_KINDS, Batch, Comparator, Verdict, declare_directions
 from orchestrator.comparators.chunks import CHUNK, flat_chunks
 from orchestrator.dtypes import Array
 from orchestrator.errors import DataError
@@ -32,6 +32,7 @@ class Range(Comparator):
     needs_expected = False
     kinds = NUMBER_KINDS
     handles_nan = True
+    directions = declare_directions(lower="mismatches", neither="compared min max")
 
     def __init__(self, options: Any) -> None:
         super().__init__(options)

@@ -7,8 +7,8 @@ from pydantic import AfterValidator, ConfigDict, Field, ValidationError
 
 from orchestrator.errors import UsageError
 from orchestrator.fingerprint import digest_of
-from orchestrator.record_types import Number, Record
-from orchestrator.results import LATENCY, Benchmark, CaseResult, Results, Status, titles_of
+from orchestrator.record_types import Number, Record, is_empty
+from orchestrator.results import LATENCY, Benchmark, CaseResult, Direction, Results, Status, titles_of
 from orchestrator.session import baseline
 from orchestrator.session.environment import CPU, GIT_COMMIT, GIT_ERROR, MODEL
 
@@ -38,6 +38,9 @@ class CaseEntry(_Stored):
     timings: dict[str, Number] = Field(default_factory=dict)
     checks: dict[str, dict[str, Number]] = Field(default_factory=dict, description="Each one's metrics, by its title.")
     higher_is_better: dict[str, bool] = Field(default_factory=dict, description="By title, where a check says so.")
+    directions: dict[str, dict[str, Direction]] = Field(
+        default_factory=dict, exclude_if=is_empty, description="By title and figure, of a user's own modes."
+    )
     digests: dict[str, str] = Field(default_factory=dict)
 
     def figures(self) -> dict[str, float]:
@@ -119,6 +122,7 @@ def _case_entry(case: CaseResult, cpu_of_the_run: str | None) -> CaseEntry:
         timings=_timings(case.benchmark) if case.benchmark else {},
         checks={title: check.metrics for title, check in checks.items() if check.metrics},
         higher_is_better={title: x.higher_is_better for title, x in checks.items() if x.higher_is_better is not None},
+        directions={title: check.directions for title, check in checks.items() if check.directions},
         digests=case.digests or _digests_of_model_files(case),
     )
 

@@ -11,10 +11,10 @@ from orchestrator.results import RED
 from orchestrator.wording import listing, plural
 
 
-def doubts(tables: Tables, changes: list[Change]) -> list[str]:
+def unknown_directions(tables: Tables, changes: list[Change]) -> list[str]:
     unknown = {figure for figure, kind in tables.kinds if not kind.is_known}
-    changed = dict.fromkeys(x.figure for x in changes if x.figure in unknown and not (x.worse or x.better))
-    advice = "end a name with `error` or `score`, so that the gate can judge it"
+    changed = dict.fromkeys(x.figure for x in changes if x.figure in unknown and x.state == "stands")
+    advice = "any change counts as worse until its mode declares `directions`"
     return [f"which way is worse is unknown for {listing(changed, 5)}; {advice}"] if changed else []
 
 

@@ -22,7 +22,7 @@ def review_of(tables: Tables, all_series: list[Series], *, ignore_speeds: bool) 
         flakes=flakes,
         is_complete=not tables.blind_spots,
         edits=edits,
-        warnings=[*tables.blind_spots, *notes.doubts(tables, changes)],
+        warnings=[*tables.blind_spots, *notes.unknown_directions(tables, changes)],
         notes=notes.notes(tables, [x for x in all_series if not finder.is_gone(x)], changes, finder.removed),
     )
     acceptances.apply(tables, tables.acceptances, review.standing)
@@ -75,7 +75,7 @@ class _Finder:
             previous_commit=tables.commits[previous],
             before=shift.before,
             after=shift.after,
-            worse=is_good is not None and rose != is_good,
+            worse=not series.kind.is_known or (is_good is not None and rose != is_good),
             better=rose == is_good,
             vanished=self.is_gone(series),
             formerly=series.formerly if shift.start <= series.inherited else None,

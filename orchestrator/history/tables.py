@@ -19,6 +19,8 @@ from orchestrator.history import folder as stored
 from orchestrator.history.entries import Acceptance, CaseEntry, Entry
 from orchestrator.history.kinds import Kind, kind_of_metric, kind_of_timing
 from orchestrator.history.lineage import Lineage, Run, trace_lineage
+from orchestrator.metrics.base import directions_of_a_metric
+from orchestrator.results import Direction
 from orchestrator.session.baseline import figure_name
 from orchestrator.session.environment import CPU, DIRTY
 
@@ -123,9 +125,10 @@ class _Rows:
 
     def _add_figures(self, case: CaseEntry) -> None:
         for title, figures in [(None, case.timings), *case.checks.items()]:
-            direction = None if title is None else case.higher_is_better.get(title)
-            if (key := (title, direction, *figures)) not in self._known:
-                kinds = [_named_kind(title, name, direction) for name in figures]
+            of_the_value, declared = case.higher_is_better.get(title or ""), case.directions.get(title or "", {})
+            if (key := (title, of_the_value, *figures, *declared.items())) not in self._known:
+                usual = {} if of_the_value is None else directions_of_a_metric(higher_is_better=of_the_value)
+                kinds = [_named_kind(title, name, {**usual, **declared}) for name in figures]
                 self._known[key] = array("i", [self.kinds.setdefault(each, len(self.kinds)) for each in kinds])
             self.codes += self._known[key]
             self.values.fromlist(list(figures.values()))
@@ -149,11 +152,11 @@ class _Rows:
         return runs, cases, figures.sort_values("case", kind="stable", ignore_index=True)
 
 
-def _named_kind(title: str | None, name: str, higher_is_better: bool | None) -> tuple[str, Kind]:
+def _named_kind(title: str | None, name: str, directions: dict[str, Direction]) -> tuple[str, Kind]:
     """A timing has no title."""
     if title is None:
         return name, kind_of_timing(name)
-    return figure_name(title, name), kind_of_metric(title, name, higher_is_better)
+    return figure_name(title, name), kind_of_metric(title, name, directions)
 
 
 def _are_late(cases: pd.DataFrame) -> "pd.Series[bool]":

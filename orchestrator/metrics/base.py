@@ -5,14 +5,25 @@ from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
 from orchestrator import plugins
-from orchestrator.comparators.base import Mode
+from orchestrator.comparators.base import Mode, declare_directions
 from orchestrator.comparators.gating.gates import Gates
 from orchestrator.comparators.gating.scoring import Scoring, Statistics
 from orchestrator.dtypes import Array, Values
 from orchestrator.explanations import Sample
 from orchestrator.metrics.class_names import ClassNames
 from orchestrator.notices import Notice
+from orchestrator.results import Direction
 from orchestrator.wording import got_and_expected
+
+
+def directions_of_a_metric(*, higher_is_better: bool) -> Mapping[str, Direction]:
+    """Return those of the figures that every metric has."""
+    as_the_value = "value value_bound value_other_bound relative relative_bound"
+    return declare_directions(
+        higher=as_the_value if higher_is_better else "",
+        lower="drop drop_bound " + ("" if higher_is_better else as_the_value),
+        neither="samples samples_needed reference_value lost gained",
+    )
 
 
 class TaskMetric(Mode, Scoring[Statistics]):
@@ -30,6 +41,10 @@ class TaskMetric(Mode, Scoring[Statistics]):
         super().__init__(options)
         self.names = ClassNames()
         self.notices: list[Notice] = []
+
+    @classmethod
+    def direction_of(cls, figure: str) -> Direction | None:
+        return super().direction_of(figure) or directions_of_a_metric(higher_is_better=cls.higher_is_better).get(figure)
 
     @classmethod
     def lacks(cls, options: Any, given: set[str]) -> str | None:

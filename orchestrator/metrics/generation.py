@@ -10,7 +10,7 @@ import numpy as np
 from pydantic import Field
 
 from orchestrator import dtypes, plugins
-from orchestrator.comparators.base import LED_ANSWERS, Mode, Passages, Share, Verdict
+from orchestrator.comparators.base import LED_ANSWERS, Mode, Passages, Share, Verdict, declare_directions
 from orchestrator.comparators.probabilities import as_logits
 from orchestrator.comparators.running_check import RunningCheck, Samples, Setting
 from orchestrator.comparators.scores import score_of
@@ -34,6 +34,7 @@ class GenerationOptions(plugins.Options):
 class Generation(Mode):
     Options = GenerationOptions
     judges_zeros = True
+    directions = declare_directions(higher="same mean_prefix", neither="samples near_ties")
 
     @classmethod
     def lacks(cls, options: Any, given: set[str]) -> str | None:

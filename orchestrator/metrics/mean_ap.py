@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from orchestrator.comparators.base import declare_directions
 from orchestrator.comparators.gating.scoring import Extremes, Scorer
 from orchestrator.dtypes import Array
 from orchestrator.errors import DataError
@@ -30,6 +31,7 @@ class Matches:
 
 
 class MeanAp(BoxMetric[Matches]):
+    directions = declare_directions(higher="map50 map75")
     undefined_when = "the labels hold no box"
 
     def statistics(self, answer: Boxes, label: Boxes) -> Matches:

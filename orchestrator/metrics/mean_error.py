@@ -5,6 +5,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from orchestrator.comparators.base import declare_directions
 from orchestrator.comparators.gating.scoring import Extremes, Numbers
 from orchestrator.dtypes import Array
 from orchestrator.metrics.numbers import NumberMetric
@@ -15,6 +16,7 @@ class Mae(Summed, NumberMetric[Numbers]):
     higher_is_better = False
     is_a_fraction = False
     perfect = 0.0
+    directions = declare_directions(neither="value_of_zeros")
     undefined_when = "the labels are empty, or the errors overflow"
     power: ClassVar[int] = 1
 

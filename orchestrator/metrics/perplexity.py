@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from orchestrator import dtypes
+from orchestrator.comparators.base import declare_directions
 from orchestrator.comparators.chunks import row_layout
 from orchestrator.comparators.gating.gates import Gates
 from orchestrator.comparators.gating.scoring import Extremes, Numbers
@@ -36,6 +37,7 @@ class Perplexity(Summed):
     higher_is_better = is_a_fraction = False
     takes_infinity = reads_logits = True
     perfect = None
+    directions = declare_directions(neither="tokens")
     undefined_when = "a labelled token has no probability at all"
 
     _vocabulary = 0

@@ -188,6 +188,7 @@ def test_directions(kept, review):
         "wer on text: drop",
         "m.py:Cost on y: value",
         "m.py:Mode on y: mean_error",
+        "m.py:Mode on y: value",  # Nobody said which way is worse.
     }
     assert {x.figure for x in found.changes if x.better} == {"f1 on y: value", "m.py:Mode on y: fit_score"}
     assert len(found.warnings) == 1 and "unknown for m.py:Mode on y: value;" in found.warnings[0]
@@ -195,7 +196,7 @@ def test_directions(kept, review):
 
 def test_each_built_in_metric_has_its_direction():
     metrics = [name for name in COMPARATORS.names() if issubclass(COMPARATORS[name], TaskMetric)]
-    lower = {name for name in metrics if kind_of_metric(f"{name} on y", "relative", None).higher_is_better is False}
+    lower = {name for name in metrics if kind_of_metric(f"{name} on y", "relative", {}).higher_is_better is False}
     assert lower == {"mae", "rmse", "wer", "cer", "perplexity"}
 
 

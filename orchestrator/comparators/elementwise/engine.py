@@ -10,7 +10,7 @@ import numpy as np
 from pydantic import Field
 
 from orchestrator import plugins
-from orchestrator.comparators.base import Batch, Comparator, Share, Verdict
+from orchestrator.comparators.base import Batch, Comparator, Share, Verdict, declare_directions
 from orchestrator.comparators.chunks import row_layout
 from orchestrator.comparators.elementwise.error_report import ErrorReport
 from orchestrator.comparators.elementwise.evidence import Evidence
@@ -34,6 +34,9 @@ class Elementwise(Comparator):
     handles_nan = True
     passes_empty = True
     judges_zeros = True
+    directions = declare_directions(
+        lower="mismatches max_abs_error max_ulp", neither="compared bound_used passing_atol"
+    )
 
     def __init__(self, options: Any) -> None:
         super().__init__(options)

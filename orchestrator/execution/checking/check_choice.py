@@ -45,7 +45,7 @@ def has_class_ids(pairing: Pairing) -> bool:
 
 def may_read_labels(spec: CheckSpec) -> bool:
     kind = COMPARATORS[spec.mode]
-    return kind.accepts_labels or spec.left_out.ignore is not None or not kind.__module__.startswith("orchestrator.")
+    return kind.accepts_labels or spec.left_out.ignore is not None or not kind.is_built_in()
 
 
 def matches_of(specs: list[CheckSpec], outputs: Iterable[str], pairing: Pairing) -> list[list[str]]:
