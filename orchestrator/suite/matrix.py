@@ -7,9 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from pydantic import ValidationError
-
-from orchestrator.plan.keys import CASE_KEYS, KEY_TYPES, LATER_KEYS, adapter
+from orchestrator.plan.keys import CASE_KEYS, KEY_TYPES
 from orchestrator.plan.mistakes import Route
 from orchestrator.suite.entries import Entry, Layer, layer_of
 from orchestrator.suite.scalars import as_text
@@ -32,7 +30,7 @@ class Matrix:
         """`keys` are the case's others."""
         self._file, self._keys = file, keys
         self._axes: dict[str, list[Any]] = {}
-        self._key_axes: dict[str, list[Entry]] = {}  # Those that set a key, rather than a variable.
+        self._key_axes: dict[str, list[Entry]] = {}  # Those that set a key, besides being a variable.
         self._fixed_axes: set[str] = set()  # Those whose values no variable changes.
         self._overrides: list[_Override] = []
         self.route = axes.route if axes else ()
@@ -68,18 +66,8 @@ class Matrix:
         self._key_axes = {
             key: [Entry(self._file, key, value, (*route, key, i), is_filled=True) for i, value in enumerate(values)]
             for key, values in self._axes.items()
-            if self._sets_a_key(key, values)
+            if key in KEY_TYPES
         }
-
-    def _sets_a_key(self, axis: str, values: list[Any]) -> bool:
-        if axis not in LATER_KEYS:
-            return axis in KEY_TYPES
-        try:  # It was a variable before it was a key, and suites that use it so must go on working.
-            for value in values:
-                adapter(axis).validate_python(value)
-        except ValidationError:
-            return False
-        return axis not in self._file.variables_read
 
     def _read_overrides(self, raw: Any, route: Route) -> None:
         if not isinstance(raw, list):
@@ -118,7 +106,7 @@ class Matrix:
         used |= {name for entry in entries if entry.varies for name in variables_in(entry.raw)}
         unused = [axis for axis in self._axes if axis not in used]
         for axis in unused:
-            near = difflib.get_close_matches(axis.lower(), KEY_TYPES.keys() - LATER_KEYS, n=1, cutoff=0.8)
+            near = difflib.get_close_matches(axis.lower(), KEY_TYPES, n=1, cutoff=0.8)
             if near and axis not in self._file.variables_read:
                 message = f"the axis {axis!r} is no case key, and nothing uses it; did you mean {near[0]!r}?"
                 self._refuse((*self.route, axis), message, at_key=True)

@@ -39,10 +39,11 @@ def test_a_mistake_is_named(project, keys, words):
         load_suite(project.write("suite.yaml", [echoing("f", **keys)]), {})
 
 
-def test_an_axis_named_environment_stays_a_variable_unless_it_holds_environments(project):
-    older = passing("older", matrix={"environment": ["staging"]}, description="${environment}")
+def test_an_axis_named_environment_holds_environments(project):
+    named = passing("named", matrix={"environment": ["staging"]}, description="${environment}")
+    with pytest.raises(UsageError, match="environment"):
+        load_suite(project.write("a.yaml", [named]), {})
     newer = echoing("newer", matrix={"environment": [None, {"variables": {"A": 1}}]})
-    assert load_suite(project.write("a.yaml", [older]), {}).cases[0].description == "staging"
     here, there = load_suite(project.write("b.yaml", [newer]), {}).cases
     assert here.plan.model.environment is None and there.plan.model.environment.variables == {"A": "1"}
 

@@ -67,11 +67,10 @@ def test_paths_are_relative_to_where_they_were_typed(project, monkeypatch):
     ("keys", "unchecked"),
     [
         ({"matrix": {"unchecked": [["a"], "b"]}}, [["a"], ["b"]]),
-        ({"matrix": {"unchecked": ["a", "b"]}, "description": "${unchecked}"}, [None, None]),
-        ({"matrix": {"unchecked": [True, False]}}, [None, None]),
+        ({"matrix": {"unchecked": ["a", "b"]}, "description": "${unchecked}"}, [["a"], ["b"]]),
     ],
 )
-def test_an_axis_named_like_a_later_key_stays_a_variable_where_it_was_one(project, keys, unchecked):
+def test_an_axis_named_after_a_key_sets_it_even_if_it_is_read(project, keys, unchecked):
     assert [case.plan.unchecked for case in load(project, [passing("a", **keys)]).values()] == unchecked
 
 
