@@ -264,8 +264,6 @@ class Case:
 KEY_TYPES: dict[str, Any] = {field.name: field.type for field in dataclasses.fields(Case)}
 STRUCTURE_KEYS = ("matrix", "overrides", "discover")  # These make cases, and are gone from each one made.
 CASE_KEYS = (*KEY_TYPES, *STRUCTURE_KEYS)
-# Suites older than these may have variables of such names.
-LATER_KEYS = frozenset({"unchecked", "allow_warnings", "feed", "state", "generate", "kv_cache", "environment"})
 
 
 @functools.cache
