@@ -8,13 +8,9 @@ from pydantic import BaseModel, ConfigDict
 
 from orchestrator.errors import UsageError, describe
 from orchestrator.user_code import is_code, load_object
-from orchestrator.wording import suggest
+from orchestrator.wording import listing, suggest
 
 T = TypeVar("T")
-_NAMES_OF_THE_FIRST_RELEASE = frozenset(
-    {"exact", "tolerance", "relative", "dual_threshold", "ulp", "top_k", "ranking", "cosine", "snr", "psnr", "kl"}
-    | {"range", "border", "onnxruntime", "onnx", "openvino", "torch", "litert", "paddle", "python", "command"}
-)
 
 
 class Options(BaseModel):
@@ -37,13 +33,16 @@ class Registry(Generic[T]):
         self._loaded: dict[str, type[T]] = {}
 
     @functools.cached_property
-    def _entries(self) -> dict[str, metadata.EntryPoint]:
-        found = sorted(_entry_points().select(group=self._group), key=_claim_to_its_name)
-        return {entry.name: entry for entry in found}
+    def _entries(self) -> dict[str, list[metadata.EntryPoint]]:
+        """Each name with the entry points that claim it."""
+        entries: dict[str, list[metadata.EntryPoint]] = {}
+        for entry in _entry_points().select(group=self._group):
+            entries.setdefault(entry.name, []).append(entry)
+        return entries
 
     def names(self) -> list[str]:
-        """By their claims, so that a search for a default seldom imports a stranger's code, and keeps its result."""
-        return sorted(self._entries, key=lambda name: (-_claim_to_its_name(self._entries[name]), name))
+        """List the built-ins' names first, so that a search for a default seldom imports a stranger's code."""
+        return sorted(self._entries, key=lambda name: (not any(map(_is_built_in, self._entries[name])), name))
 
     def __getitem__(self, name: str) -> type[T]:
         if name not in self._loaded:
@@ -56,8 +55,9 @@ class Registry(Generic[T]):
         elif name not in self._entries:
             raise UsageError(f"unknown {self._noun} {name!r}; {suggest(name, self.names())}")
         else:
+            entry = self._choose_entry(name)
             try:
-                plugin = self._entries[name].load()
+                plugin = entry.load()
             except Exception as error:
                 raise UsageError(
                     f"the plugin for {self._noun} {name!r} can't be imported: {describe(error)}"
@@ -66,13 +66,19 @@ class Registry(Generic[T]):
             raise UsageError(f"{self._noun} {name!r} must be a subclass of {self._public_bases}")
         return cast("type[T]", plugin)
 
+    def _choose_entry(self, name: str) -> metadata.EntryPoint:
+        """An installed plugin wins over a built-in, and nothing decides between two plugins."""
+        installed = {entry.value: entry for entry in self._entries[name] if not _is_built_in(entry)}
+        if len(installed) > 1:
+            raise UsageError(f"{self._noun} {name!r} is claimed by {listing(sorted(installed))}; uninstall all but one")
+        return next(iter(installed.values()), self._entries[name][0])
 
-def _claim_to_its_name(entry: metadata.EntryPoint) -> int:
-    """Installing a package must not change what `tolerance` means, nor an upgrade what a user's `wer` means."""
-    if not _is_built_in(entry):
-        return 1
-    return 2 if entry.name in _NAMES_OF_THE_FIRST_RELEASE else 0
+
+@functools.cache
+def _is_ours(distribution: metadata.Distribution | None) -> bool:
+    return distribution is not None and distribution.name == "orchestrator"
 
 
 def _is_built_in(entry: metadata.EntryPoint) -> bool:
-    return entry.module.startswith("orchestrator.")
+    """A plugin may give one of our classes another name, so the module alone doesn't tell."""
+    return entry.module.startswith("orchestrator.") and _is_ours(entry.dist)

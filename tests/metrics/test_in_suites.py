@@ -366,7 +366,7 @@ def test_calibrate_proposes_gates_and_blesses_no_real_loss(project):
     assert project.run(pasted).ends == {"close": "passed", "far": "failed", "bound": "passed", "rounding": "passed"}
 
 
-def test_a_users_plugin_keeps_the_name_of_a_new_metric(project):
+def test_a_plugin_wins_over_any_built_in_but_not_over_another_plugin(project):
     project.write(
         "site/theirs.py",
         """
@@ -386,4 +386,8 @@ def test_a_users_plugin_keeps_the_name_of_a_new_metric(project):
         {"name": mode, "actual": {"y": ["abc"]}, "expected": {"y": ["x"]}, "compare": mode} for mode in ("wer", "exact")
     ]
     run = project.run(cases, env={"PYTHONPATH": str(project / "site")})
-    assert (run.ends, run.metrics("wer")) == ({"wer": "passed", "exact": "failed"}, {"length": 3})
+    assert (run.ends, run.metrics("wer")) == ({"wer": "passed", "exact": "passed"}, {"length": 3})
+    project.write("site/other-1.dist-info/METADATA", "Name: other\nVersion: 1\n")
+    project.write("site/other-1.dist-info/entry_points.txt", "[orchestrator.comparators]\nexact = other:Other\n")
+    run = project.run(cases, env={"PYTHONPATH": str(project / "site")})
+    assert (run.code, "other:Other" in run.stderr) == (2, True)
