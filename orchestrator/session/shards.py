@@ -92,6 +92,8 @@ def _require_parts_of_one_split(runs: Sequence[tuple[Path, Results]]) -> None:
     for path, run in runs:
         if run.shards is None:
             raise UsageError(f"{path} is a whole run; only the shards of one run (--shard) can be merged")
+        if not run.shards.contents:
+            raise UsageError(f"{path} doesn't record which files it ran on, so it can't be merged; run it again")
         splits.setdefault((run.suite, run.shards.count, run.shards.selection), path)
         if len(splits) > 1:
             raise UsageError(f"{path} and {runs[0][0]} are not shards of one run: they split different cases")
@@ -115,9 +117,6 @@ def _require_the_same_contents(runs: Sequence[tuple[Path, Results]]) -> None:
 
 def _contents_of(run: Results) -> dict[str, str]:
     contents = dict(run.shards.contents) if run.shards else {}
-    if not contents:  # The first release noted only its models.
-        sides = (side for case in run.cases for side in (case.used, case.reference_used) if side)
-        contents = {side.model: side.model_sha256 for side in sides if side.model and side.model_sha256}
     if commit := re.match(r"\w+", run.environment.get(GIT_COMMIT, "")):  # Without "-dirty", which a run may cause.
         contents = {"the commit": commit[0], **contents}
     return contents

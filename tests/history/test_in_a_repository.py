@@ -113,7 +113,8 @@ def test_each_shard_keeps_its_own_cpu():
     parts = []
     for number in (1, 2):
         part = Results.model_validate({**stored, "cases": [{**timed, "id": str(number)}]})
-        part.environment["cpu"], part.shards = f"cpu {number}", Shards(count=2, present=[number], selection="")
+        part.environment["cpu"] = f"cpu {number}"
+        part.shards = Shards(count=2, present=[number], selection="", contents={"the suite": "same"})
         parts.append((Path(), part))
     assert entry_of(parts[0][1], "").scope == "shard"
     merged = entry_of(shards.merge(parts), "")

@@ -1,3 +1,4 @@
+import json
 import threading
 
 import pytest
@@ -108,3 +109,13 @@ def test_shards_merge_only_into_the_whole(project):
     assert project.cli("report", "s1", "s1", out="twice").code == 2
     project.run(cases[:2], "--shard", "2/4", out="s2")
     assert "not shards of one run" in project.cli("report", "s1", "s2", out="mixed").stderr
+
+
+def test_a_shard_that_names_no_files_opens_but_does_not_merge(project):
+    for i in (1, 2):
+        record = project.run([passing("a"), passing("b")], "--shard", f"{i}/2", out=f"s{i}").load()
+    del record["shards"]["contents"]
+    project.write("s2/results.json", json.dumps(record))
+    refused = project.cli("report", "s1", "s2", out="whole")
+    assert (refused.code, "which files it ran on" in refused.stderr) == (2, True)
+    assert project.cli("report", "s2", out="alone").ends == {"b": "passed"}
