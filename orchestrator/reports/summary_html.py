@@ -45,13 +45,11 @@ def render(run: Results, templates: Path | None = None, out: Path | None = None)
     room = max(_TABLE_CHARACTERS // max(len(run.cases), 1), 40)
     context: dict[str, Any] = {
         "run": run,
-        "verdict": phrases,  # The name that users' templates know.
         "out": out,
         "anchors": {case.id: f"case={templating.quoted(case.id)}" for case in run.cases},
     }
     macros: Any = jinja.get_template("case.html").make_module(context)
     pages, places = case_pages.paged(failures + notable + plain, lambda case: str(macros.case_details(case, True)))
-    has_own_script = templates is not None and (templates / "table.js").is_file()
     rows = [_row(case, places[case.id], room) for case in run.cases]
     return jinja.get_template("summary.html").generate(
         **context,
@@ -65,7 +63,6 @@ def render(run: Results, templates: Path | None = None, out: Path | None = None)
         grids=grids_of(run.cases),
         room=room,
         script_data={"rows": case_pages.packed_if_large(rows), "pages": pages},
-        table=_rows_for_an_own_script(run, rows, context["anchors"]) if has_own_script else [],
     )
 
 
@@ -103,11 +100,3 @@ def _row(case: CaseResult, page: int, room: int) -> dict[str, Any]:
         "about": one_line(" ".join(filter(None, searched)), min(room // 2, _LONGEST_SEARCHED)),
         "seconds": round(case.seconds, 3),
     }
-
-
-def _rows_for_an_own_script(run: Results, rows: list[dict[str, Any]], anchors: dict[str, str]) -> list[list[object]]:
-    """In the form that a user's `table.js` has read since the first release."""
-    return [
-        [row["case"], x.status, x.reason or "", x.change or "", row["ranOn"], row["result"], x.seconds, anchors[x.id]]
-        for x, row in zip(run.cases, rows, strict=True)
-    ]

@@ -9,7 +9,7 @@ from typing import Any
 import jinja2
 
 from orchestrator import wording
-from orchestrator.reports import differences, plotting, sides
+from orchestrator.reports import differences, phrases, plotting, sides
 
 _OWN = Path(__file__).parent / "templates"
 
@@ -43,6 +43,7 @@ def environment(overrides: Path | None = None) -> jinja2.Environment:
     }
     jinja.globals |= {
         "plural": wording.plural,
+        "phrases": phrases,
         "plotting": plotting,
         "sides": sides,
         "split_after": differences.split_after,

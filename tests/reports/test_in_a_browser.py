@@ -2,7 +2,6 @@
 
 import json
 import shlex
-import shutil
 import subprocess
 import urllib.parse
 import urllib.request
@@ -10,12 +9,9 @@ import urllib.request
 import pytest
 from playwright.sync_api import expect
 
-from orchestrator.reports import summary_html
-from orchestrator.results import Results
-
 from models import SAMPLE, nudge, save_chain
 from pages import ATTACK, cells_of, hosted, link_to, open_case, visit, visit_case, what_overflows
-from project import ROOT, echoing, erring, failing, passing
+from project import echoing, erring, failing, passing
 
 CODE = """
 import os, pathlib
@@ -224,28 +220,13 @@ def test_light_and_dark(browser, run):
 def test_blocks_can_be_extended_and_left_out(browser, run, module_project):
     blocks = "header", "failures", "grids", "changes", "notable", "environment"
     extended = "".join(f"{{% block {x} %}}{{{{ super() }}}}<p>our {x}</p>{{% endblock %}}" for x in blocks)
-    own = "{% block cases %}{{ verdict.tally(run) }}{{ case_details(failures[0], true) }}{% endblock %}"
+    own = "{% block cases %}{{ run.suite }}{{ case_details(failures[0], true) }}{% endblock %}"
     start = '{% extends "default/summary.html" %}{% from "case.html" import case_details with context %}'
     module_project.write("ours/summary.html", start + extended + own)
     again = module_project.cli("report", "out", "--templates", "ours", out="branded")
     page = visit_case(browser, again, "close").page
     assert all(f"our {name}" in page.inner_text("body") for name in blocks)
     assert page.locator("#search").is_hidden() and not page.trouble
-
-
-RELEASED = sorted((ROOT / "tests/fixtures/templates-1").iterdir())
-
-
-@pytest.mark.parametrize("files", [*([each] for each in RELEASED), RELEASED], ids=lambda x: "+".join(f.name for f in x))
-def test_copies_of_the_first_releases_templates_still_work(browser, run, tmp_path, files):
-    for file in files:
-        shutil.copy(file, tmp_path)
-    record = Results.model_validate(run.load())
-    record.cases = [case for case in record.cases if not case.id.startswith("filler")]
-    (tmp_path / "out.html").write_text("".join(summary_html.render(record, tmp_path)))
-    page = visit(browser, tmp_path / "out.html")
-    page.fill("#search", "reduce_sum")
-    assert ids(page) == ["test_reduce_sum"] and not page.trouble
 
 
 def test_a_baseline_tells_a_new_kind_of_failure_from_the_old_one(browser, project):
