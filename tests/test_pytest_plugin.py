@@ -102,6 +102,26 @@ def test_no_wrong_green(project, case, flag, code, words):
     assert (done.returncode, words in done.stdout + done.stderr) == (code, True), done.stdout
 
 
+@pytest.mark.parametrize(
+    ("words", "code"),
+    [
+        (["--orchestrator-suite=idle.yaml"], 5),
+        (["--orchestrator-suite=idle.yaml", "-n", "2"], 5),
+        (["--orchestrator-suite=idle.yaml", "--collect-only"], 0),
+        (["--orchestrator-suite=mixed.yaml", "-k", "test_mine"], 5),
+        (["--orchestrator-suite=mixed.yaml", "-n", "2"], 0),
+        (["-k", "test_mine"], 0),
+    ],
+)
+def test_other_tests_do_not_vouch_for_a_suite_that_judged_nothing(project, words, code):
+    project.write("idle.yaml", [passing("idle", skip="why")])
+    project.write("mixed.yaml", [passing("judged"), passing("later", skip="why")])
+    project.write("pytest.ini", "[pytest]\norchestrator_suites = mixed.yaml")
+    project.write("test_mine.py", "def test_mine(): pass")
+    done, _ = run_pytest(project, *words)
+    assert (done.returncode, "no case was judged" in done.stdout) == (code, code == 5), done.stdout
+
+
 @pytest.mark.heavy
 def test_arguments_narrow_down_the_ini_key(project):
     project.write("suites/a.yaml", [passing("a")])

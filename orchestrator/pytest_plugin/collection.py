@@ -35,7 +35,7 @@ def register(config: pytest.Config) -> None:
     except UsageError as error:
         raise pytest.UsageError(printable(str(error))) from None
     config.add_cleanup(suites.runner.close)
-    for plugin in (suites, turns, Outcome()):
+    for plugin in (suites, turns, Outcome(config, suites.list_named())):
         config.pluginmanager.register(plugin)
 
 
@@ -51,6 +51,12 @@ class Suites:
         declared = set[str]().union(*self._declared.values())
         for name in self._variables.keys() - declared:
             raise UsageError(f"--orchestrator-var {name}: no suite declares it; {suggest(name, sorted(declared))}")
+
+    def list_named(self) -> list[str]:
+        """List the suites that the command line asks for, by a flag or as an argument."""
+        arguments = [self._absolute(each.partition("::")[0]) for each in self._config.option.file_or_dir or ()]
+        named = [path for path in self._paths if path in self._of_flags or path in arguments]
+        return [os.path.relpath(path, self._config.rootpath) for path in named]
 
     def pytest_collect_file(self, file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:
         """For a suite that an argument names, as in `pytest suite.yaml::case`."""

@@ -1,39 +1,50 @@
-"""Keeps pytest from ending green when it had cases to run and judged nothing."""
+"""Keeps pytest from ending green when a suite judged nothing, whatever the other tests and suites did."""
 
 from collections.abc import Generator
 
 import pytest
 
 from orchestrator.pytest_plugin.items import CaseItem
+from orchestrator.wording import printable
 
-_JUDGED = "orchestrator_judged"  # An attribute of a case's reports, since those are all that xdist sends back.
+# An attribute of a case's reports, since those are all that xdist sends back: its suite, and whether it was judged.
+_JUDGED = "orchestrator_judged"
+_RUN_NO_TESTS = "collectonly", "setuponly", "setupplan", "showfixtures", "show_fixtures_per_test", "cacheshow"
 
 
 class Outcome:
-    def __init__(self) -> None:
-        self._has_cases = self._has_judged = self._other_tests_passed = False
+    def __init__(self, config: pytest.Config, named_suites: list[str]) -> None:
+        """`named_suites` are those that the command line asks for."""
+        runs_tests = not any(config.getoption(name, False) for name in _RUN_NO_TESTS)
+        self._decides = runs_tests and not hasattr(config, "workerinput")  # One of xdist's workers sees only a part.
+        self._named_suites = [] if config.getoption("lf", False) else named_suites  # Their cases may all have passed.
+        self._has_judged: dict[str, bool] = {}  # By each suite that had a case selected.
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_makereport(self, item: pytest.Item) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         report = yield
-        if isinstance(item, CaseItem) and not item.config.getoption("setuponly", False):
-            setattr(report, _JUDGED, item.was_judged)
+        if isinstance(item, CaseItem) and item.parent:
+            setattr(report, _JUDGED, (item.parent.nodeid, item.was_judged))
         return report
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if hasattr(report, _JUDGED):
-            self._has_cases = True
-            self._has_judged |= getattr(report, _JUDGED) or report.failed
-        elif report.when == "call" and report.passed:
-            self._other_tests_passed = True
+            suite, was_judged = getattr(report, _JUDGED)
+            self._has_judged[suite] = self._has_judged.get(suite, False) or was_judged or report.failed
+
+    def _list_complaints(self) -> list[str]:
+        if not self._decides:
+            return []
+        if not self._has_judged:
+            return [f"{suite}: no case was judged; none was selected" for suite in self._named_suites]
+        idle = [suite for suite, has_judged in self._has_judged.items() if not has_judged]
+        return [f"{suite}: no case was judged; each was skipped or erred as expected" for suite in idle]
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
-        is_empty = self._has_cases and not self._has_judged and not self._other_tests_passed
-        if is_empty and session.exitstatus == pytest.ExitCode.OK:
+        if session.exitstatus == pytest.ExitCode.OK and self._list_complaints():
             session.exitstatus = pytest.ExitCode.NO_TESTS_COLLECTED
 
     def pytest_terminal_summary(self, terminalreporter: "pytest.TerminalReporter", exitstatus: int) -> None:
-        if self._has_cases and not self._has_judged and exitstatus != pytest.ExitCode.INTERRUPTED:
-            terminalreporter.line(
-                "orchestrator: no case was judged; each was skipped or erred as expected", yellow=True
-            )
+        if exitstatus in (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED):
+            for complaint in self._list_complaints():
+                terminalreporter.line(f"orchestrator: {printable(complaint)}", red=True)
