@@ -1,10 +1,12 @@
 """Loads `file.py:name`, and runs that code with imports of its own."""
 
+import pkgutil
 from pathlib import Path
 from typing import Any
 
 from orchestrator.errors import CaseError, describe
 from orchestrator.user_code.imports import IMPORTER
+from orchestrator.user_code.packages import resolve_on
 from orchestrator.user_code.scope import Account, Scope
 from orchestrator.wording import suggest
 
@@ -31,6 +33,13 @@ def mark_as_a_side(reference: str) -> None:
 
 def account_of(reference: str) -> Account:
     return scope_of(reference).account()
+
+
+def list_rivals_beside(reference: str) -> list[str]:
+    """List the modules beside that file which its imports would get in place of a library."""
+    folder = str(file_of(reference).absolute().parent)
+    entries = [each for each in IMPORTER.library_path() if each != folder]
+    return sorted(each.name for each in pkgutil.iter_modules([folder]) if resolve_on(each.name, entries))
 
 
 def load_object(reference: str) -> Any:

@@ -7,7 +7,8 @@ import sysconfig
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from importlib.abc import MetaPathFinder
-from importlib.machinery import EXTENSION_SUFFIXES, ModuleSpec, SourceFileLoader
+from importlib.machinery import EXTENSION_SUFFIXES, ModuleSpec, PathFinder, SourceFileLoader
+from importlib.util import spec_from_file_location
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -24,7 +25,9 @@ def _standard_modules() -> frozenset[str]:
 
 
 STANDARD_MODULES = _standard_modules()
-NEVER_THE_USERS = STANDARD_MODULES | {"orchestrator", "__main__"}
+OUR_MODULES = frozenset({"orchestrator", "__main__"})
+NEVER_THE_USERS = STANDARD_MODULES | OUR_MODULES
+ALIAS = "__of_the_suite"  # Ends the name under which a library's mere namesake is imported, so that both can be.
 
 
 class UsersSource(SourceFileLoader):
@@ -34,6 +37,10 @@ class UsersSource(SourceFileLoader):
         super().__init__(name, file)
         self.imports: dict[str, str | None] = {}  # The top-level names that it imported, each with its place.
         self._on_load = on_load
+
+    @property
+    def is_in_a_package(self) -> bool:
+        return "." in self.name or self.is_package(self.name)
 
     def get_code(self, fullname: str) -> Any:
         self._on_load(self.path)
@@ -90,8 +97,20 @@ class ChoosingFinder(MetaPathFinder):
 
 def resolve(name: str, path: Sequence[str] | None = None) -> ModuleSpec | None:
     """What Python itself would import."""
-    finders = [each for each in sys.meta_path if hasattr(each, "find_spec") and not isinstance(each, ChoosingFinder)]
-    return next(filter(None, (finder.find_spec(name, path) for finder in finders)), None)
+    if path is None and name.endswith(ALIAS):
+        spec = resolve(name.removesuffix(ALIAS))
+        return spec_from_file_location(name, spec.origin) if spec and spec.has_location else None
+    return next(filter(None, (finder.find_spec(name, path) for finder in _list_finders())), None)
+
+
+def resolve_on(name: str, entries: Sequence[str]) -> ModuleSpec | None:
+    """Find what Python itself would import, if `sys.path` had only these entries."""
+    specs = (finder.find_spec(name, entries if finder is PathFinder else None) for finder in _list_finders())
+    return next(filter(None, specs), None)
+
+
+def _list_finders() -> list[Any]:
+    return [each for each in sys.meta_path if hasattr(each, "find_spec") and not isinstance(each, ChoosingFinder)]
 
 
 def place_of(spec: ModuleSpec) -> str | None:

@@ -1,8 +1,8 @@
 """One of a suite's Python files, with the `sys.path` and the imports that are its own."""
 
-import importlib
 import sys
 from collections import Counter
+from importlib import import_module  # Python's own, which the importer doesn't hear.
 from importlib.machinery import PathFinder
 from importlib.util import module_from_spec, spec_from_loader
 from pathlib import Path
@@ -11,7 +11,16 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from orchestrator.errors import CaseError
 from orchestrator.fingerprint import digest_of
-from orchestrator.user_code.packages import NEVER_THE_USERS, Package, UsersSource, is_installed, place_of, resolve
+from orchestrator.user_code.packages import (
+    NEVER_THE_USERS,
+    OUR_MODULES,
+    Package,
+    UsersSource,
+    is_installed,
+    place_of,
+    resolve,
+)
+from orchestrator.user_code.rivals import Rival
 
 if TYPE_CHECKING:
     from orchestrator.user_code.imports import Importer
@@ -61,15 +70,15 @@ class Scope:
 
     def load(self) -> ModuleType:
         if self.module is None:
-            self._importer.switch_to(self)
-            try:
-                module = self._import()
-            except Exception:
-                if not self._must_start_over():
-                    raise
-                self.module = self._import()
-            else:
-                self.module = self._import() if self._must_start_over() else module
+            with self:
+                try:
+                    module = self._import()
+                except Exception:
+                    if not self._must_start_over():
+                        raise
+                    self.module = self._import()
+                else:
+                    self.module = self._import() if self._must_start_over() else module
         return self.module
 
     def _must_start_over(self) -> bool:
@@ -83,11 +92,12 @@ class Scope:
         return bool(shadowed)
 
     def _import(self) -> ModuleType:
-        name = self.file.stem
-        spec = resolve(name) if name.isidentifier() else None
+        name, spec = self.file.stem, None
+        if name.isidentifier() and name not in OUR_MODULES:
+            spec = resolve(name := self._importer.claim(name, self))
         is_taken = name in sys.modules and Package.imported(name).place != str(self.file)
         if spec and spec.origin == str(self.file) and not is_taken:
-            return importlib.import_module(name)  # By its own name, so that a spawned process finds it too.
+            return import_module(name)  # By its own name, so that a spawned process finds it too.
         loader = UsersSource(f"suite_code_{digest_of(str(self.file))}", str(self.file), self._importer.note_loaded)
         spec = spec_from_loader(loader.name, loader)
         assert spec is not None
@@ -97,11 +107,14 @@ class Scope:
 
     def __enter__(self) -> None:
         self._importer.switch_to(self)
+        self._importer.running.append(self)
 
     def __exit__(self, *_: object) -> None:
+        self._importer.running.pop()
         for package in self._adopt_path():
             self._refuse_a_second(package)
-            self.borrowed[package.name] = str(package.place)
+            if package.name in self._imports:
+                self.borrowed[package.name] = str(package.place)
 
     def _refuse_a_second(self, package: Package) -> None:
         if package.name in self.packages:
@@ -116,7 +129,7 @@ class Scope:
         if sys.path == self.path or self._importer.current is not self:
             return []
         sys.path[:] = self.path = list(dict.fromkeys(sys.path))
-        roots = self._importer.roots(sys.path)
+        roots = [each for each in self._importer.roots(sys.path) if each != self.folder]
         names = {name for name in sys.modules if "." not in name} - NEVER_THE_USERS
         return [package for name in names if (package := self._shadowed(name, roots))]
 
@@ -125,11 +138,13 @@ class Scope:
         own = PathFinder.find_spec(name, entries)
         if not (own and (spec := resolve(name))) or place_of(spec) != place_of(own):
             return None
-        package = Package.imported(name)
-        if package.place != place_of(spec) and package.is_native:
-            self.borrowed[name] = str(package.place)
-        elif package.place != place_of(spec):
+        package, rival = Package.imported(name), self._importer.find_rival(name)
+        if package.place == place_of(spec) or (rival and not rival.may_be_a_copy):
+            return None
+        if not package.is_native:
             return package
+        if name in self._imports or name in self.packages:
+            self.borrowed[name] = str(package.place)
         return None
 
     def prepare_import(self, name: str) -> str | None:
@@ -144,21 +159,39 @@ class Scope:
                 own = [each for each in sys.path if each in added or self._importer.is_own(each, self)]
                 self._imports[name] = Import(got, self._passed_over(name, got, own))
                 self._not_found_in[name] = [each for each in own if not PathFinder.find_spec(name, [each])]
+            self._note_copies_held_by(name)
             self._prepared.add((name, *sys.path))
         return self._imports[name].got
 
+    def _note_copies_held_by(self, library: str) -> None:
+        """A library is imported once, and keeps the modules that it got for whichever file came first."""
+        waiting, seen = [] if library in self.packages else [library], {library, *self.packages}
+        while waiting:
+            for name, place in list(self._importer.held_by_libraries.get(waiting.pop(), {}).items()):
+                if self._differs(name, place):
+                    self.borrowed[name] = f"{place} (through {library!r})"
+                if name not in seen:
+                    seen.add(name)
+                    waiting.append(name)
+
+    def _differs(self, name: str, place: str) -> bool:
+        """Tell whether a library that was imported now would get another module of that name."""
+        if rival := self._importer.find_rival(name):
+            return place != (rival.own if rival.may_be_a_copy else rival.library).origin
+        return not is_installed(place) and (spec := resolve(name)) is not None and spec.origin != place
+
     def _passed_over(self, name: str, got: str | None, entries: list[str]) -> str | None:
-        own = PathFinder.find_spec(name, entries)
-        if got is None or own is None or own.origin in (None, got, str(self.file)):
+        own, spec = PathFinder.find_spec(name, entries), resolve(name)
+        if got is None or spec is None or own is None or own.origin in (None, got, str(self.file)):
             return None
-        # A neighbour `onnx.py`, or `backends/onnx/__init__.py`, is named after a library and is no checkout of it.
-        may_be_a_checkout = own.submodule_search_locations and not (self.file.parent / "__init__.py").exists()
-        return own.origin if may_be_a_checkout or not is_installed(got) else None
+        is_the_same = Path(got).resolve() == Path(str(own.origin)).resolve()
+        return own.origin if Rival(own, spec).may_be_a_copy and not is_the_same else None
 
     def account(self) -> Account:
         doubts = {name: f"{place}, which its own sys.path doesn't lead to" for name, place in self.borrowed.items()}
         for name, (got, passed_over) in self._imports.items():
             if passed_over:
                 doubts[name] = f"{got}, which is in front of {passed_over} on sys.path"
-        texts = [f"it got {name!r} from {doubt}" for name, doubt in doubts.items()]
+        advice = "put the copy that it means beside it, or at the start of sys.path"
+        texts = [f"it got {name!r} from {doubt}; {advice}" for name, doubt in doubts.items()]
         return Account(str(self.file), self._imports, texts, self._not_found_in)

@@ -46,7 +46,12 @@ def run(module_project):
             f"by_hand_{checkout}.py": BY_HAND.format(checkout) + USES.format("by_hand"),
             f"{checkout}/beside.py": USES.format("installed"),
         }
+        files |= {
+            f"behind_{checkout}.py": BACK.format(checkout) + USES.format("installed"),
+            f"{checkout}/through.py": "from installed_wrapper import f",
+        }
     files |= {
+        "site/installed_wrapper.py": USES.format("installed"),
         "site/installed/__init__.py": "",
         "site/installed/layers.py": "FACTOR = 2",
         "from_site.py": USES_LATE.format("installed") + "import installed",
@@ -75,7 +80,9 @@ def run(module_project):
         sides("installed", "from_site.py:f", "over_site.py:f"),
         echoing("", "installed-again", model="from_site.py:f", expected={"y": [6, 8]}),
         sides("wrapped", "wrapped_site.py:f", "wrapped_new.py:f"),
-        sides("passed-over", "new/beside.py:f", "old/beside.py:f"),
+        sides("beside", "new/beside.py:f", "old/beside.py:f"),
+        sides("passed-over", "behind_new.py:f", "behind_old.py:f"),
+        sides("held", "new/through.py:f", "old/through.py:f"),
         sides("borrowed", "lends.py:f", "borrows.py:f"),
         sides("switched", "switches.py:new", "switches.py:old"),
         echoing("", "before-the-edit", model="reads_factor.py:f"),
@@ -91,7 +98,7 @@ def run(module_project):
 
 @pytest.mark.parametrize(
     ("name", "got", "expected"),
-    [*((way, 12, 4) for way in WAYS), ("installed", 8, 12), ("wrapped", 8, 12)],
+    [*((way, 12, 4) for way in (*WAYS, "beside")), ("installed", 8, 12), ("wrapped", 8, 12)],
 )
 def test_two_checkouts_of_one_package_stay_two(run, name, got, expected):
     assert f"got {got}, expected {expected}," in run[name]["message"]
@@ -107,6 +114,7 @@ def test_neighbours_are_shared_and_a_hook_may_count_on_the_models_path(run):
 
 def test_what_cannot_be_kept_apart_is_named(run):
     assert "reference: it got 'borrowed' from" in run["borrowed"]["warnings"][0]
+    assert "(through 'installed_wrapper')" in run["held"]["warnings"][0]
     assert (run.ends["switched"], "a file of its own" in run["switched"]["message"]) == ("load", True)
     assert (run.ends["passed-over"], "both sides got 'installed'" in run["passed-over"]["message"]) == ("load", True)
 
