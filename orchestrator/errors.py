@@ -2,6 +2,7 @@
 
 import errno
 import importlib
+import sys
 from typing import Any, Literal
 
 Reason = Literal["crash", "timeout", "memory", "unavailable", "load", "run", "data", "interrupted"]
@@ -35,7 +36,7 @@ class DataError(CaseError, ValueError):
 
 
 class UnavailableError(CaseError):
-    """The runtime or the device is absent from this machine."""
+    """This machine lacks what another one may have. It may skip a case, so a mistake must never raise it."""
 
     def __init__(self, message: str) -> None:
         super().__init__("unavailable", message)
@@ -53,9 +54,19 @@ def library(module: str) -> Any:
     """One that comes with an extra, in a package of the same name."""
     try:
         return importlib.import_module(module)
-    except ModuleNotFoundError:
+    except ModuleNotFoundError as error:
         package = module.partition(".")[0]
+        if not is_absent(module, error):
+            raise CaseError("load", f"{package} is installed, but can't be imported: {describe(error)}") from error
         raise UnavailableError(f"{package} is not installed: pip install {package}") from None
+
+
+def is_absent(module: str, error: Exception) -> bool:
+    """Tell a module that isn't installed from a broken one, which `if_unavailable` must not excuse."""
+    if not (isinstance(error, ModuleNotFoundError) and f"{module}.".startswith(f"{error.name}.")):
+        return False
+    parent = sys.modules.get(str(error.name).rpartition(".")[0])
+    return getattr(parent, "__file__", None) is None  # A namespace, such as `google`, is no part of an install.
 
 
 _SHORTAGES = {

@@ -18,12 +18,13 @@ from orchestrator.data import hub
 from orchestrator.data.builds import Built, built_args
 from orchestrator.data.paths import is_on_hub, require_file
 from orchestrator.data.specs import BuildSpec, is_built_option
-from orchestrator.errors import CaseError, DataError, StaleWorkerError
+from orchestrator.errors import CaseError, DataError, StaleWorkerError, UnavailableError
 from orchestrator.execution.board import Clock
 from orchestrator.execution.hosting import pool
 from orchestrator.execution.hosting.host import Host
 from orchestrator.execution.job import Job, Role
 from orchestrator.fingerprint import Fingerprint, paths_named
+from orchestrator.plan.availability import require_possible_device, require_possible_elsewhere
 from orchestrator.plan.mistakes import in_one_line
 from orchestrator.plan.plans import SidePlan
 from orchestrator.results import SideRecord
@@ -80,6 +81,14 @@ _seen_by_code: dict[str, str] = {}  # Digests of the files that earlier jobs' Py
 
 def load(job: Job, side: SidePlan, role: Role, *, other: Loaded | None = None, keep: bool = True) -> Loaded:
     """`other` is what the case's other side has loaded."""
+    try:
+        return _find_or_load(job, side, role, other, keep=keep)
+    except UnavailableError:
+        require_possible_elsewhere(job.plan)
+        raise
+
+
+def _find_or_load(job: Job, side: SidePlan, role: Role, other: Loaded | None, *, keep: bool) -> Loaded:
     options = json.dumps(side.options, sort_keys=True) if side.options else ""
     model, environment = str(side.model), side.environment
     if environment and side.threads and user_code.is_code(model):  # numpy there may have no other way to hear of it.
@@ -181,7 +190,11 @@ def _require_available(job: Job, host: Host, name: str, side: SidePlan, role: Ro
         raise CaseError(
             "load", f"options of runtime {name}: {in_one_line(error, kind.Options, side.options)}"
         ) from None
-    host.require_available(kind, side.device, options)
+    try:
+        host.require_available(kind, side.device, options)
+    except UnavailableError:
+        require_possible_device(name, side, role)  # The plan doesn't know a built model's runtime.
+        raise
     job.enter(f"loading the {role}", "load", role)
     return options
 

@@ -29,6 +29,7 @@ class Launch(NamedTuple):
     folder: str
     code: bytes  # For its standard input, once it has printed `READY`.
     advice: str  # For when it doesn't answer.
+    has_launcher: bool
 
 
 def launch_of(spec: EnvironmentSpec, made_python: str | None, folder: str) -> Launch:
@@ -40,7 +41,8 @@ def launch_of(spec: EnvironmentSpec, made_python: str | None, folder: str) -> La
     inherited = {name: value for name, value in os.environ.items() if name not in left_out}
     if not spec.launch:
         hint = "`python` names a folder; the interpreter in a virtual environment is its bin/python"
-        return Launch(words, inherited | spec.variables, folder, boot + package, hint if Path(python).is_dir() else "")
+        hint = hint if Path(python).is_dir() else ""
+        return Launch(words, inherited | spec.variables, folder, boot + package, hint, has_launcher=False)
     if spec.variables:
         words = ["env", *(f"{name}={value}" for name, value in spec.variables.items()), *words]
     advice = ["`packages` are installed on this machine, so another one needs its own `python`"] if made_python else []
@@ -49,7 +51,7 @@ def launch_of(spec: EnvironmentSpec, made_python: str | None, folder: str) -> La
     else:
         argv = [*spec.launch, *words]
         advice.append(f'a launcher must pass standard input on; one that goes through a shell needs "{COMMAND}"')
-    return Launch(argv, inherited, folder, boot + package, "; ".join(advice))
+    return Launch(argv, inherited, folder, boot + package, "; ".join(advice), has_launcher=True)
 
 
 def _quoted(word: str) -> str:

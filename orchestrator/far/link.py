@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import os
+import shutil
 import subprocess
 import threading
 import weakref
@@ -18,6 +19,7 @@ from orchestrator.wording import how_it_ended, innermost_frames, mebibytes
 
 _LAST_WORDS = 1500
 _SECONDS_TO_END = 2
+_UNREACHABLE = 255  # The code with which ssh exits when it can't connect.
 
 
 class EndedError(CaseError):
@@ -82,8 +84,7 @@ class Link:
                 process_group=0,
             )
         except OSError as error:
-            why = f"{self._name}: {error.strerror}" + (f"\n{launch.advice}" if Path(self._name).is_dir() else "")
-            raise UnavailableError(f"its `environment` can't be started: {why}") from None
+            raise _explain_no_start(launch, error) from None
         assert self._process.stdin is not None
         self._outgoing = self._process.stdin
         self.log = _Log(self._process.stderr)
@@ -95,21 +96,25 @@ class Link:
         giving_up = threading.Timer(patience or 0, processes.kill, [-self._process.pid])
         if patience:
             giving_up.start()
+        was_reached = False
         try:
             with contextlib.suppress(EOFError, BrokenPipeError, frames.GarbledError):  # What it printed says more.
                 self._wait_until_ready()
+                was_reached = True
                 self._outgoing.write(launch.code)
                 self._outgoing.flush()
                 if "value" in (message := frames.receive(self._process.stdout, wire.allocate, self.log.add)[0]):
                     return message["value"]
-            how = f"gave no answer in {patience:g} s" if giving_up.finished.is_set() else how_it_ended(self.close())
+            gave_up = giving_up.finished.is_set()
         finally:
             giving_up.cancel()
-        self.close()
+        code = self.close()
+        how = f"gave no answer in {patience:g} s" if gave_up else how_it_ended(code)
         said = self.log.last_words() or "(it printed nothing)"
-        raise UnavailableError(
-            f"its `environment` can't be reached: {self._name} {how}:\n{said}\n{launch.advice}".strip()
-        )
+        details = f"{self._name} {how}:\n{said}\n{launch.advice}".strip()
+        if launch.has_launcher and code == _UNREACHABLE and not (was_reached or gave_up):
+            raise UnavailableError(f"its `environment` can't be reached: {details}")
+        raise CaseError("timeout" if gave_up else "load", f"its `environment` didn't start: {details}")
 
     def _wait_until_ready(self) -> None:
         """A terminal would echo our code all over its own complaint."""
@@ -190,6 +195,19 @@ class Link:
             for stream in filter(None, (self._process.stdin, self._process.stdout)):
                 stream.close()
         return self._process.wait()
+
+
+def _explain_no_start(launch: Launch, error: OSError) -> CaseError:
+    """Only a program that is absent may be there on another machine."""
+    name = launch.argv[0]
+    text, place = f"its `environment` can't be started: {name}: {error.strerror}", Path(launch.folder, name)
+    if place.is_dir():
+        return CaseError("load", f"{text}\n{launch.advice}".strip())
+    if shutil.which(place if "/" in name else name, os.F_OK, launch.variables.get("PATH")):
+        return CaseError("load", f"{text}; it must be executable, and a script's first line must name an interpreter")
+    if " " in name and shutil.which(name.split()[0]):
+        return CaseError("load", f"{text}; each argument is an item of its own")
+    return UnavailableError(text) if isinstance(error, FileNotFoundError) else CaseError("load", text)
 
 
 def _no_handles(number: int) -> None:

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator import home, memory
-from orchestrator.errors import CaseError, UnavailableError
+from orchestrator.errors import CaseError, UnavailableError, is_absent
 from orchestrator.far import frames, wire
 from orchestrator.far.guardian import LONGEST_WAIT, Limits
 from orchestrator.housekeeping import Housekeeping
@@ -85,6 +85,8 @@ def named(name: str) -> Any:
     try:
         return pkgutil.resolve_name(name)
     except ModuleNotFoundError as error:  # Only a plugin can be absent.
+        if not is_absent(name.partition(":")[0], error):
+            raise CaseError("load", f"the plugin {name} is installed there, but {error.name} is not") from None
         raise UnavailableError(f"the plugin {name} needs {error.name}, which is not installed there") from None
 
 

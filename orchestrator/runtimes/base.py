@@ -3,9 +3,8 @@
 import functools
 import importlib
 import importlib.util
-import sys
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
@@ -13,10 +12,10 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 from orchestrator import user_code
 from orchestrator.data.signature import Signature
 from orchestrator.dtypes import Values
-from orchestrator.errors import CaseError, UnavailableError, describe
+from orchestrator.errors import CaseError, UnavailableError, describe, is_absent
 from orchestrator.notices import Notice
 from orchestrator.runtimes.decoder import Decoder, GraphDecoder, Limits
-from orchestrator.wording import listing
+from orchestrator.wording import listing, suggest
 
 if TYPE_CHECKING:
     from orchestrator import plugins
@@ -77,6 +76,7 @@ class Runtime(ABC):
     is_slow: ClassVar[bool] = False  # Too slow to try on a large model unasked.
     only_cpu: ClassVar[bool] = False  # On any machine, so a reference on it inherits no device.
     takes_only_tokens: ClassVar[bool] = False  # Every model is a language model, whose `token_limits` always hold.
+    device_kinds: ClassVar[tuple[str, ...]] = ()  # Besides the CPU, those that it can use on some machine.
     knows_devices: ClassVar[bool] = True  # Otherwise `device` is any name that the user likes.
 
     signature: Signature = None
@@ -144,7 +144,7 @@ class Runtime(ABC):
         try:
             return importlib.import_module(cls.module)
         except Exception as error:
-            if _is_absent(cls.module, error):
+            if is_absent(cls.module, error):
                 raise UnavailableError(f"{cls.module} is not installed: pip install {cls.package}") from None
             raise CaseError("load", f"{cls.module} is installed, but can't be imported: {describe(error)}") from error
 
@@ -172,6 +172,12 @@ class Runtime(ABC):
         if device not in present and f"{device}:0" not in present and device.removesuffix(":0") not in present:
             why = cls.absent_devices().get(device.partition(":")[0])
             raise UnavailableError(f"device {device!r} is absent{f' ({why})' if why else ''}; here: {listing(present)}")
+
+    @classmethod
+    def require_possible_device(cls, device: str, options: Any) -> None:
+        """Refuse an absent device that no machine would have. The framework may not be installed."""
+        if cls.knows_devices:
+            require_kind_among(device, cls.device_kinds)
 
     @classmethod
     def device_meant(cls, device: str, options: dict[str, Any]) -> str:
@@ -214,12 +220,13 @@ class Runtime(ABC):
         return {}
 
 
-def _is_absent(module: str, error: Exception) -> bool:
-    """As opposed to being there and broken, which `if_unavailable` must not excuse."""
-    if not (isinstance(error, ModuleNotFoundError) and f"{module}.".startswith(f"{error.name}.")):
-        return False
-    parent = sys.modules.get(str(error.name).rpartition(".")[0])
-    return getattr(parent, "__file__", None) is None  # A namespace, such as `google`, is no part of an install.
+def require_kind_among(device: str, kinds: Sequence[str]) -> None:
+    kind, index = split_device(device)
+    if kind == "cpu" and index:
+        raise CaseError("load", f"there is no device {device!r}; write `cpu`")
+    if kind not in ("cpu", *kinds):
+        advice = suggest(kind, ["cpu", *kinds]) if kinds else "it has only `cpu`"
+        raise CaseError("load", f"it has no device {device!r}; {advice}")
 
 
 def suffix_of(model: str) -> str:

@@ -203,6 +203,8 @@ def _require_program(program: str, folder: Path) -> None:
         return
     if found := shutil.which(name, mode=os.F_OK):
         raise CaseError("load", f"{found} is not executable; run `chmod +x` on it")
+    if (folder / program).is_dir() or (" " in program and shutil.which(program.split()[0])):
+        raise CaseError("load", f"{program!r} is no program; `argv` starts with one, and has an item for each argument")
     raise UnavailableError(f"no program {program!r} can be run here")
 
 

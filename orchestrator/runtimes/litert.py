@@ -1,6 +1,7 @@
 """LiteRT (TensorFlow Lite). A quantised model takes and gives real numbers, like its float reference."""
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -8,10 +9,12 @@ import numpy as np
 from orchestrator import dtypes
 from orchestrator.data.signature import TensorInfo
 from orchestrator.dtypes import Array, Values
-from orchestrator.errors import DataError, UnavailableError
+from orchestrator.errors import CaseError, DataError
 from orchestrator.machine import usable_cores
 from orchestrator.notices import note
+from orchestrator.runtimes import libraries
 from orchestrator.runtimes.base import Request, Runtime, options_named
+from orchestrator.runtimes.litert_delegates import load_delegate
 
 Details = dict[str, Any]
 
@@ -32,7 +35,7 @@ class LiteRt(Runtime):
         self._interpreter = self._open()
         if self._delegated:
             if all(op["op_name"] != "DELEGATE" for op in self._interpreter._get_ops_details()):
-                raise UnavailableError(f"{request.options.delegate} took no node of this model")
+                raise CaseError("load", f"{request.options.delegate} took no node of this model")
             self.warnings.append(note("LiteRT doesn't say which nodes the delegate left on the CPU"))
         self._inputs = {each["name"]: each for each in self._interpreter.get_input_details()}
         self._outputs = {each["name"]: each for each in self._interpreter.get_output_details()}
@@ -64,7 +67,7 @@ class LiteRt(Runtime):
         interpreter = lite.Interpreter(
             model_path=self.request.model,
             num_threads=self.request.threads or usable_cores(),
-            experimental_delegates=[_load_delegate(options)] if self._delegated else None,
+            experimental_delegates=[load_delegate(lite, options, self.request.folder)] if self._delegated else None,
             experimental_op_resolver_type=lite.OpResolverType["BUILTIN_WITHOUT_DEFAULT_DELEGATES" if plain else "AUTO"],
         )
         interpreter.allocate_tensors()
@@ -132,17 +135,18 @@ class LiteRt(Runtime):
 
     @classmethod
     def require_device(cls, device: str, options: Any) -> None:
-        if options.delegate and device != "cpu":
-            _load_delegate(options)
-        else:
+        """A delegate is tried with the model, since its path may start from the suite's folder."""
+        if not options.delegate:
             super().require_device(device, options)
 
+    @classmethod
+    def require_possible_device(cls, device: str, options: Any) -> None:
+        if not options.delegate and device.removesuffix(":0") != "cpu":
+            raise CaseError("load", f"device {device!r} needs a delegate's library in `options.delegate`")
 
-def _load_delegate(options: Any) -> Any:
-    try:
-        return LiteRt.framework().load_delegate(options.delegate, options.delegate_options)
-    except (OSError, ValueError, AttributeError) as error:
-        raise UnavailableError(f"the delegate can't be loaded: {error}") from None
+    @classmethod
+    def program_files(cls, options: dict[str, Any], folder: Path) -> list[Path]:
+        return libraries.in_folder(options, ("delegate",), folder)
 
 
 def _scales(details: Details) -> Array:

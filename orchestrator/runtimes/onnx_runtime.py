@@ -2,6 +2,7 @@
 
 import functools
 import json
+import re
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
@@ -19,7 +20,7 @@ from orchestrator.notices import Code, Notice, note
 from orchestrator.runtimes import libraries, lookup_tables, onnx_graphs, onnx_runtime_profile, tf32
 from orchestrator.runtimes import onnx_runtime_providers as providers
 from orchestrator.runtimes import onnx_runtime_values as ort_values
-from orchestrator.runtimes.base import LayerTime, Request, Runtime, options_named, split_device
+from orchestrator.runtimes.base import LayerTime, Request, Runtime, options_named, require_kind_among, split_device
 from orchestrator.runtimes.decoder import Limits
 from orchestrator.runtimes.onnx_runtime_providers import CPU, CUDA, TENSORRT, short
 
@@ -215,6 +216,11 @@ class OnnxRuntime(Runtime):
     def require_device(cls, device: str, options: Any) -> None:
         if device != "cpu" and not options.provider_library:
             providers.require_to_start(cls.framework(), device)
+
+    @classmethod
+    def require_possible_device(cls, device: str, options: Any) -> None:
+        words = re.split(r"[_.]", Path(options.provider_library or "").name.lower())  # It is named after its provider.
+        require_kind_among(device, [*providers.DEVICE_KINDS, *filter(None, words)])
 
     @classmethod
     def device_meant(cls, device: str, options: dict[str, Any]) -> str:

@@ -11,10 +11,15 @@ from orchestrator.errors import CaseError, UnavailableError
 from orchestrator.notices import Code, Notice
 from orchestrator.runtimes import onnx_graphs, tf32
 from orchestrator.runtimes.base import split_device
-from orchestrator.wording import listing, one_line, suggest
+from orchestrator.wording import listing, one_line
 
 CPU, CUDA, TENSORRT = (f"{name}ExecutionProvider" for name in ("CPU", "CUDA", "Tensorrt"))
 _FAMILIES = {"gpu": ("cuda", "migraphx", "rocm", "dml", "webgpu"), "npu": ("qnn", "vitisai", "cann", "rknpu", "vsinpu")}
+# Every provider that some build has, for when ONNX Runtime itself isn't there to ask. Azure's only calls endpoints.
+DEVICE_KINDS = (
+    *(kind for family, members in _FAMILIES.items() for kind in (family, *members)),
+    *("tensorrt", "nvtensorrtrtx", "openvino", "dnnl", "coreml", "nnapi", "xnnpack", "acl", "armnn", "snpe", "tvm"),
+)
 # By provider: an option, the precision that it turns on, and whether it is on unless stated.
 _SHORTCUTS = {
     "cuda": [("use_tf32", "tf32", False)],
@@ -49,10 +54,10 @@ def built_in(ort: Any, device: str, options: Mapping[str, Any]) -> list[Provider
     built = {short(each): each for each in ort.get_available_providers() if each != CPU}
     provider = next((built[name] for name in _FAMILIES.get(kind, (kind,)) if name in built), None)
     if provider is None:
-        known = [*map(short, ort.get_all_providers()), *_FAMILIES]
         advice = "onnxruntime-gpu has it" if kind in ("cuda", "tensorrt", "gpu") else "see `options.provider_library`"
-        why = f"this build of ONNX Runtime has no provider for it; {advice}" if kind in known else suggest(kind, known)
-        raise UnavailableError(f"device {device!r} is absent: {why}")
+        raise UnavailableError(
+            f"device {device!r} is absent: this build of ONNX Runtime has no provider for it; {advice}"
+        )
     if provider == TENSORRT:
         tf32.override()
     if provider in (CUDA, TENSORRT):
@@ -78,6 +83,8 @@ def plugged_in(ort: Any, library: str, device: str) -> Any:
     matching = [each for each in offered if kind in (short(each.ep_name), each.device.type.name.lower())]
     if index >= len(matching):
         found = listing(f"{short(each.ep_name)} ({each.device.type.name})" for each in offered)
+        if offered and not matching and kind not in _FAMILIES:
+            raise CaseError("load", f"{library} is not the provider for {device!r}: it finds {found}")
         raise UnavailableError(f"device {device!r} is absent: {library} finds {found}")
     return matching[index]
 
@@ -136,7 +143,7 @@ def shortcuts(provider: Provider) -> list[str]:
 def fallbacks(wanted: str, placed: Sequence[tuple[str, str]]) -> list[Notice]:
     """`placed` has each node's provider and operator."""
     if all(provider != wanted for provider, _ in placed):
-        raise UnavailableError(f"{wanted} took no node of this model, so the device would run none of it")
+        raise CaseError("load", f"{wanted} took no node of this model, so the device would run none of it")
     notices = []
     for other in sorted({provider for provider, _ in placed} - {wanted}):
         left = Counter(operator for provider, operator in placed if provider == other)

@@ -13,7 +13,7 @@ from orchestrator.data import onnx_values, packing
 from orchestrator.data.linked_weights import without_links
 from orchestrator.data.signature import TensorInfo
 from orchestrator.dtypes import Array, DType, Values
-from orchestrator.errors import CaseError, UnavailableError
+from orchestrator.errors import CaseError
 from orchestrator.notices import Code, Notice
 from orchestrator.runtimes import libraries, lookup_tables, onnx_graphs
 from orchestrator.runtimes.base import LayerTime, Request, Runtime, options_named, split_device
@@ -49,6 +49,7 @@ class OpenVino(Runtime):
     module = package = "openvino"
     suffixes = (".xml",)
     also_loads = (".onnx", ".tflite", ".pdmodel")
+    device_kinds = ("gpu", "npu")
 
     @classmethod
     def framework(cls) -> Any:
@@ -68,7 +69,7 @@ class OpenVino(Runtime):
         used = self._compiled.get_property("EXECUTION_DEVICES")
         self.device = ",".join(map(_device_name, [used] if isinstance(used, str) else used))
         if not self.device.startswith(kind):
-            raise UnavailableError(f"OpenVINO put the model on {self.device}, not on {request.device}")
+            raise CaseError("load", f"OpenVINO put the model on {self.device}, not on {request.device}")
         if _PRECISION in self._compiled.get_property("SUPPORTED_PROPERTIES"):
             self.precision = _DTYPES.get(self._compiled.get_property(_PRECISION).get_type_name(), "the model's own")
         if has_float16 and self.precision == "float32":
@@ -184,7 +185,9 @@ class OpenVino(Runtime):
     def absent_devices(cls) -> dict[str, str]:
         present = {split_device(device)[0] for device in _devices()}
         return {
-            kind: "OpenVINO finds no such device, or no driver for it" for kind in ("gpu", "npu") if kind not in present
+            kind: "OpenVINO finds no such device, or no driver for it"
+            for kind in cls.device_kinds
+            if kind not in present
         }
 
     @classmethod

@@ -34,6 +34,8 @@ class Paddle(Runtime):
             warnings.simplefilter("ignore")  # It asks for ccache, which inference doesn't use.
             return super().framework()
 
+    device_kinds = ("cuda", "gpu")
+
     def __init__(self, request: Request) -> None:
         super().__init__(request)
         inference, program = self.framework(), _program_file(Path(request.model))

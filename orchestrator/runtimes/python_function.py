@@ -10,7 +10,7 @@ from typing import Any
 from orchestrator import user_code
 from orchestrator.data.signature import Signature, TensorInfo
 from orchestrator.dtypes import DType, Values
-from orchestrator.errors import CaseError, DataError, UnavailableError
+from orchestrator.errors import CaseError, DataError
 from orchestrator.machine import usable_cores
 from orchestrator.runtimes.base import Request, Runtime, options_named
 from orchestrator.runtimes.returned import named_outputs
@@ -47,7 +47,7 @@ class PythonFunction(Runtime):
     @classmethod
     def require_device(cls, device: str, options: Any) -> None:
         if device.removesuffix(":0") != "cpu":
-            raise UnavailableError(f"runtime python can't show that {device!r} ran a function; use torch or a plugin")
+            raise CaseError("load", f"runtime python can't show that {device!r} ran a function; use torch or a plugin")
 
     def infer(self, inputs: Values) -> Values:
         return named_outputs(self.bind(inputs)())

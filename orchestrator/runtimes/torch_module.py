@@ -21,6 +21,7 @@ from orchestrator.runtimes.returned import named_outputs
 
 class TorchModule(Runtime):
     module = package = "torch"
+    device_kinds = ("cuda", "mps", "xpu", "gpu", "mtia", "hpu", "npu")
     _module: Any
     _flags_set_for: ClassVar[bool | None] = None
 

@@ -117,4 +117,4 @@ def test_llama_cpp(module_project, truth):
     run = module_project.run({"defaults": {"model": "m.gguf"}, "cases": cases}, "-j", 1)
     assert_a_sound_decoder(run, truth[0])
     ends = [run.ends[case["name"]] for case in cases[-7:]]
-    assert ends == ["passed", "passed", "failed", "failed", "load", "unavailable", "passed"]
+    assert ends == ["passed", "passed", "failed", "failed", "load", "load", "passed"]

@@ -81,7 +81,7 @@ def test_a_connection_that_dies_without_a_word_leaves_no_process(project, ssh, b
 
 
 @pytest.mark.heavy
-def test_what_cant_be_started_is_unavailable_in_its_own_words(project, ssh):
+def test_what_cant_be_started_says_why_in_its_own_words(project, ssh):
     project.write("code.py", CODE)
     project.write("once.sh", '[ -e used ] && { echo "host is down" >&2; exit 255; }\ntouch used; exec "$@"')
     project.write("bare", f'#!/bin/sh\nexec {sys.executable} -S "$@"').chmod(0o755)
@@ -100,7 +100,8 @@ def test_what_cant_be_started_is_unavailable_in_its_own_words(project, ssh):
     cases += [echoing("segfaults", environment=once, if_unavailable="skip")]
     cases += [echoing("works", "hangs", environment={"launch": ["sh", "-c", "sleep 600"]}), passing("after")]
     run = project.run(cases, "--setup-timeout", 4)
-    wanted = {str(i): "unavailable" for i in range(len(said))}
+    absent = "Permission denied", "absent/python: No such file", "onnxruntime==0.0.77"
+    wanted = {str(i): "unavailable" if words in absent else "load" for i, words in enumerate(said)}
     assert run.ends == wanted | {"segfaults": "crash", "hangs": "timeout", "after": "passed"}, run.stderr
     for i, words in enumerate(said):
         assert words in run[str(i)]["message"]

@@ -128,7 +128,7 @@ def test_a_plugin_runs_where_it_is_installed(project):
     keys = {"model": None, "runtime": "scale", "options": {"factor": 1}}
     cases = [echoing("there", **keys, environment={}), echoing("absent", **keys, environment={"packages": "numpy"})]
     run = project.run(cases, env={"PYTHONPATH": str(project / "site")})
-    assert run.ends == {"there": "passed", "absent": "unavailable"}, run.stderr
+    assert run.ends == {"there": "passed", "absent": "load"}, run.stderr
     assert run["there"]["warnings"] == ["a doubt [from-runtime]"]
 
 

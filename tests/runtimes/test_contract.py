@@ -197,7 +197,8 @@ def test_contract(project, runtime, is_far):
         "environment": far_end_for(runtime, project) if is_far else None,
     }
     run = project.run({"defaults": defaults, "cases": cases}, "-j", 1)
-    wanted = {"wrong": "failed", "absent": "unavailable", "misnamed": "data"}
+    absent = "unavailable" if runtime in ("onnxruntime", "torch", "paddle") else "load"  # The others never have CUDA.
+    wanted = {"wrong": "failed", "absent": absent, "misnamed": "data"}
     assert run.ends == {case["name"]: wanted.get(case["name"], "passed") for case in cases}, run.stderr
     warned = {case["id"] for case in run.load()["cases"] if "[unstated-state]" in str(case["warnings"])}
     assert warned == {f"{model} unstated" for model, declared in WITH_STATE.get(runtime, {}).items() if declared}

@@ -90,7 +90,7 @@ def test_awkward_values_cross_in_both_directions(project):
 def test_a_provider_that_runs_nothing_is_not_a_device(project):
     case = {"name": "a", "model": save_chain(project / "m.onnx"), "inputs": SAMPLE, "compare": "range"}
     run = project.run([{**case, "matrix": {"device": ["azure", "cdua", "cpu:1"]}}])
-    assert set(run.ends.values()) == {"unavailable"}
+    assert set(run.ends.values()) == {"load"}
     assert "did you mean 'cuda'" in run["a[device=cdua]"]["message"]
 
 
@@ -169,7 +169,7 @@ def test_an_int8_litert_model_compares_with_its_float_twin(project):
         },
     ]
     run = project.run({"defaults": {"model": model}, "cases": cases})
-    assert run.ends == {**dict.fromkeys(run.ends, "passed"), "delegate": "unavailable", "stored": "failed"}
+    assert run.ends == {**dict.fromkeys(run.ends, "passed"), "delegate": "load", "stored": "failed"}
     assert "dequantize: false" in run["stored"]["message"]
     assert (run["real"]["used"]["precision"], run.metrics("real")["max_abs_error"] > 0) == ("int8", True)
 

@@ -71,7 +71,7 @@ def test_real_libraries(project):
         {"name": "simulated", **plugged, "device": "qnn", "compare": {"mode": "tolerance", "atol": 0.01}},
     ]
     run = project.run(cases, "-j", 1)
-    assert list(run.ends.values()) == ["passed", "load", "unavailable", "passed"], run.stderr
+    assert list(run.ends.values()) == ["passed", "load", "load", "passed"], run.stderr
     sides = [run["simulated"][side] for side in ("used", "reference_used")]
     assert [(each["device"], each["precision"]) for each in sides] == [("qnn:0", "float16"), ("cpu", "the model's own")]
 

@@ -9,7 +9,7 @@ from types import SimpleNamespace
 from typing import Any, cast
 
 from orchestrator import home
-from orchestrator.errors import CaseError
+from orchestrator.errors import CaseError, UnavailableError
 from orchestrator.execution.board import Clock
 from orchestrator.execution.hosting import hosted
 from orchestrator.execution.hosting.host import Args, Host, Result
@@ -36,6 +36,7 @@ class FarHost(Host):
         patience = None if job.task.setup_timeout else max(job.task.timeout, _LEAST_SECONDS_TO_ANSWER)
         self.link = Link(launch_of(spec, made_python, job.task.folder), patience, self._run_errand)
         self._root = f"{self.link.scratch}/files" if spec.launch else ""  # Below which our files lie there.
+        self._has_packages = bool(spec.packages)
         self._sent: dict[str, Path] = {}  # A file's place there → the file here.
         if spec.has_own_python:
             self.call(hosted.put_python_on_path)
@@ -140,9 +141,18 @@ class FarHost(Host):
 
     def require_available(self, kind: type[Runtime], device: str, options: Any) -> None:
         try:
+            if self._has_packages:
+                self._require_among_packages(kind)
             self.call(hosted.require_available, self._class(kind), device, self._options(options))
         except CaseError as error:
-            raise CaseError(error.reason, f"in its `environment` ({self._python}), {error}") from None
+            raise wire.Failure(f"in its `environment` ({self._python}), {error}", error.reason).as_error() from None
+
+    def _require_among_packages(self, kind: type[Runtime]) -> None:
+        """What `packages` leave out is absent on every machine."""
+        try:
+            self.call(hosted.require_installed, self._class(kind))
+        except UnavailableError as error:
+            raise CaseError("load", f"{str(error).partition(': pip install')[0]}; add it to `packages`") from None
 
     def open(
         self, kind: type[Runtime], request: Request, files: Iterable[Path], *, once: bool = False

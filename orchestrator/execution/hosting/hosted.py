@@ -35,8 +35,12 @@ class Traits(NamedTuple):
     takes_only_tokens: bool
 
 
-def require_available(kind: type[Runtime], device: str, options: Any) -> None:
+def require_installed(kind: type[Runtime]) -> None:
     kind.framework()
+
+
+def require_available(kind: type[Runtime], device: str, options: Any) -> None:
+    require_installed(kind)
     kind.require_device(device, options)
 
 

@@ -4,7 +4,7 @@ import contextlib
 import time
 from typing import TYPE_CHECKING
 
-from orchestrator.errors import UnavailableError
+from orchestrator.errors import CaseError
 from orchestrator.execution.hosting.host import HERE, Host
 from orchestrator.execution.job import Job
 from orchestrator.plan.environment_keys import EnvironmentSpec
@@ -14,8 +14,11 @@ if TYPE_CHECKING:
 
 _MOST_HOSTS = 8
 _SLOW_FAILURE_SECONDS = 5
+_REASONS_NOT_TO_START = "unavailable", "load", "timeout"
 _hosts: dict[tuple[str | None, ...], "FarHost"] = {}
-_failures: dict[tuple[str, str], str] = {}  # So that a thousand cases don't each ask the index, or wait for a board.
+_failures: dict[
+    tuple[str, str], CaseError
+] = {}  # So that a thousand cases don't each ask the index, or wait for a board.
 
 
 def host_for(job: Job, spec: EnvironmentSpec | None) -> Host:
@@ -23,12 +26,13 @@ def host_for(job: Job, spec: EnvironmentSpec | None) -> Host:
         return HERE
     stated, started = (spec.model_dump_json(), job.task.folder), time.monotonic()
     if stated in _failures:
-        raise UnavailableError(_failures[stated])
+        raise _failures[stated].with_traceback(None)
     try:
         return _far_host(job, spec)
-    except UnavailableError as error:
-        if (spec.packages and not spec.launch) or time.monotonic() - started > _SLOW_FAILURE_SECONDS:
-            _failures[stated] = str(error)
+    except CaseError as error:
+        is_lasting = (spec.packages and not spec.launch) or time.monotonic() - started > _SLOW_FAILURE_SECONDS
+        if is_lasting and error.reason in _REASONS_NOT_TO_START:
+            _failures[stated] = error
         raise
 
 

@@ -1,0 +1,70 @@
+"""Holds what was installed against what was required, since an installer's own settings may overrule a pin."""
+
+import re
+from collections.abc import Iterator
+from importlib import metadata
+from pathlib import Path
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
+from packaging.version import InvalidVersion
+
+from orchestrator.plan.environment_keys import local_path
+
+
+def list_unmet(packages: list[str], environment: Path) -> list[str]:
+    """Describe each requirement that the environment doesn't meet: the suite's, and those of what they brought."""
+    folders = map(str, environment.glob("lib/*/site-packages"))
+    installed = {canonicalize_name(each.name): each for each in metadata.distributions(path=list(folders))}
+    markers = _read_markers(environment)
+    unmet, seen = [], set[tuple[str, str]]()
+    named = [requirement for text in packages if not local_path(text) and (requirement := _parse(text))]
+    waiting = [(each, "") for each in named]
+    by_place = [each for each in installed.values() if _is_from_a_place(each)]
+    if len(by_place) < len(places := {text for text in packages if local_path(text)}):
+        unmet.append(f"only {len(by_place)} of its {len(places)} wheels and projects were installed")
+    waiting += [(Requirement(each.name), "") for each in by_place]
+    while waiting:
+        requirement, extra = waiting.pop()
+        if requirement.marker and not requirement.marker.evaluate(markers | {"extra": extra}):
+            continue
+        found = installed.get(name := canonicalize_name(requirement.name))
+        if found is None or not _meets(found, requirement):
+            unmet.append(f"{requirement} is required, and {found.version if found else 'none'} was installed")
+            continue
+        for wanted in ("", *requirement.extras):
+            if (name, wanted) not in seen:
+                seen.add((name, wanted))
+                waiting += [(each, wanted) for each in _requirements_of(found)]
+    return list(dict.fromkeys(unmet))
+
+
+def _parse(text: str) -> Requirement | None:
+    try:
+        return Requirement(text)
+    except InvalidRequirement:  # A bare URL names no package.
+        return None
+
+
+def _requirements_of(distribution: metadata.Distribution) -> Iterator[Requirement]:
+    return filter(None, map(_parse, distribution.requires or ()))
+
+
+def _is_from_a_place(distribution: metadata.Distribution) -> bool:
+    """Tell whether it came from a path or a URL, rather than from an index."""
+    return distribution.read_text("direct_url.json") is not None
+
+
+def _meets(distribution: metadata.Distribution, requirement: Requirement) -> bool:
+    if requirement.url:
+        return _is_from_a_place(distribution)
+    try:
+        return requirement.specifier.contains(distribution.version, prereleases=True)
+    except InvalidVersion:
+        return not requirement.specifier
+
+
+def _read_markers(environment: Path) -> dict[str, str]:
+    """It is on this machine, so only its Python's version differs from ours."""
+    stated = re.search(r"(?m)^version_info = ((\d+\.\d+)[.\d]*)", (environment / "pyvenv.cfg").read_text("utf-8"))
+    return {"python_full_version": stated[1].rstrip("."), "python_version": stated[2]} if stated else {}
