@@ -15,9 +15,11 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from orchestrator.errors import UsageError, describe
+from orchestrator.errors import CaseError, UsageError, describe
 from orchestrator.execution.task import Task
 from orchestrator.findings import INTERRUPTED, Fault, Findings
+from orchestrator.plan.availability import require_possible_elsewhere
+from orchestrator.plan.encoding import decode
 from orchestrator.scheduler import remote
 from orchestrator.scheduler.dispatch import Pool, device_key, lane_count, slot_counts
 from orchestrator.scheduler.shipping import Manifest, manifest_of
@@ -105,6 +107,10 @@ class ClusterLane:
     def run(self, task: Task, ahead: Sequence[Task] = ()) -> Findings:
         cluster, self._case, trouble = self._cluster, task.id, ""
         if task.devices != ["cpu"] and cluster.workers and not cluster.placements(task):
+            try:
+                require_possible_elsewhere(decode(task.plan))
+            except CaseError as error:
+                return Findings(fault=Fault(error.reason, str(error)))
             wanted = " ".join(f"{device}=1" for device in task.devices if device != "cpu")
             return Findings(
                 fault=Fault("unavailable", f'no worker has the device; start one with --resources "{wanted}"')

@@ -80,10 +80,13 @@ def test_files_travel_artefacts_return_and_a_lost_worker_costs_a_rerun(project, 
         echoing("aborts"),
         echoing("", "has-device", **on_device, device="cuda"),
         echoing("", "no-device", **on_device, device="npu"),
+        {"name": "misspelt", **onnx_case, "compare": "range", "device": "cdua", "if_unavailable": "skip"},
     ]
     project.write("suite.yaml", cases)
     run = project.cli(*documented("orchestrator run", address)[1:], out="out")
-    assert list(run.ends.values()) == ["passed", "passed", "failed", "crash", "passed", "unavailable"], run.stderr
+    assert list(run.ends.values()) == ["passed", "passed", "failed", "crash", "passed", "unavailable", "load"], (
+        run.stderr
+    )
     assert (run.files("wrong") / "y_error_report.csv").exists()
     assert str(home) not in json.dumps(run.load())
     assert run["right"]["used"]["model"] == onnx_case["model"]
