@@ -5,6 +5,7 @@ import re
 import shutil
 import subprocess
 import tempfile
+import time
 import urllib.parse
 from collections.abc import Callable
 from pathlib import Path
@@ -25,6 +26,7 @@ from orchestrator.wording import how_it_ended, listing
 
 _FOLDERS = "inputs", "outputs"
 _CLIENTS = "ssh", "adb", "docker", "kubectl"
+_LEAST_NANOSECONDS = 100  # Reading a clock twice takes about as long.
 
 
 class Written(NamedTuple):
@@ -105,7 +107,7 @@ class Command(Runtime):
         running, self._running = self._running, None
         if running:
             with running[1]:
-                self.warnings += filter(None, [running[0].end()])
+                running[0].end()
 
     def infer(self, inputs: Values) -> Any:
         if self.request.options.resident:
@@ -147,25 +149,35 @@ class Command(Runtime):
     def bind(self, inputs: Values) -> Callable[[], object]:
         if self.request.options.resident:
             return SelfTimed(lambda: self._time_resident(inputs))
-        folder = tempfile.TemporaryDirectory()
-        self._prepare(Path(folder.name), inputs)
-        argv = self._argv(Path(folder.name))
         self._warn_once(note("a command's latency includes starting it, and its reading and writing of files"))
+        folder = tempfile.TemporaryDirectory()  # It lasts for as long as the call holds it.
+        return SelfTimed(lambda: self._time_one_run(Path(folder.name), inputs))
 
-        def call() -> object:
-            self._execute(argv)
-            return folder  # It lasts for as long as this holds it.
-
-        return call
+    def _time_one_run(self, folder: Path, inputs: Values) -> int:
+        """Time only the program. It must find nothing of its last run, and must leave outputs."""
+        self._prepare(folder, inputs)
+        argv, started = self._argv(folder), time.perf_counter_ns()
+        self._execute(argv)
+        nanoseconds = time.perf_counter_ns() - started
+        self._require_timed_outputs(folder)
+        return nanoseconds
 
     def _time_resident(self, inputs: Values) -> int:
         folder, answer = self._ask_resident(inputs)
-        self._files_in(folder)  # An `ok` with no work behind it must not pass for speed.
+        self._require_timed_outputs(folder)
         if not answer.is_its_own:
             self._warn_once(note("with no time after its `ok`, its latency includes its reading and writing of files"))
-        elif not answer.nanoseconds:
-            self._warn_once(Notice("it reports 0 ms, which passes any gate; use a finer clock", Code.FROM_RUNTIME))
+        elif answer.nanoseconds < _LEAST_NANOSECONDS:
+            claim = f"{self.request.options.argv[0]} reports {answer.nanoseconds / 1e6:g} ms, which would pass any gate"
+            advice = f"print at least {_LEAST_NANOSECONDS / 1e6:g} ms, from a finer clock, or a bare `ok`"
+            raise CaseError("run", f"{claim}; {advice}")
         return answer.nanoseconds
+
+    def _require_timed_outputs(self, folder: Path) -> None:
+        """A call with no work behind it must not pass for speed."""
+        files = self._files_in(folder)
+        if self._suffix == ".npy" and (empty := [file.name for file in files if not file.stat().st_size]):
+            raise CaseError("run", f"{self.request.options.argv[0]} left {listing(empty)} empty in a timed call")
 
     @classmethod
     def unmeasurable(cls, options: dict[str, Any]) -> dict[str, str]:

@@ -14,7 +14,7 @@ from orchestrator.errors import CaseError
 from orchestrator.wording import how_it_ended, one_line
 
 _OK = re.compile(rb"\s*ok(?:\s+(\d{1,9}(?:\.\d*)?(?:[eE]-\d+|[eE]\+?0?\d)?|\.\d+)\s*(?:ms)?)?\s*")
-_MEANT_AS_OK = re.compile(rb"\s*ok\s+(?:[-+.\d]\S*|nan|inf)\s*(?:[un]?s|sec|seconds)?\s*")
+_MEANT_AS_OK = re.compile(rb"\s*ok\s+(?:[-+.\d]\S*|(?i:nan|inf|infinity))\s*(?:[un]?s|sec|seconds)?\s*")
 _LONGEST_LINE = 2**16
 _TICK, _SECONDS_TO_END, _SECONDS_BEFORE_A_HINT = 0.1, 5, 2
 
@@ -80,8 +80,8 @@ class Resident:
         self._has_failed = True
         return CaseError("run", f"{self._name} {what}")
 
-    def end(self) -> str | None:
-        """Returns what was amiss in the way that it ended."""
+    def end(self) -> None:
+        """Require a clean end, since a program may report only then that something went wrong."""
         self._input.close()
         deadline, code = time.monotonic() + (0 if self._has_failed else _SECONDS_TO_END), None
         while code is None and time.monotonic() < deadline:
@@ -93,6 +93,6 @@ class Resident:
         self._process.wait()
         self._output.close()
         if self._has_failed or code == 0:
-            return None
+            return
         how = f"was killed, since it still ran {_SECONDS_TO_END} s" if code is None else how_it_ended(code)
-        return f"{self._name} {how} after its input was closed"
+        raise CaseError("run", f"{self._name} {how} after its input was closed; it must then exit with code 0")

@@ -9,6 +9,9 @@ LOOPS = {
     "sound": f"echo >> starts; while read -r _; do {COPY}; echo ok then; printf 'ok 12.5\\r\\n'; done; echo bye",
     "untimed": f"while read -r _; do {COPY}; echo ok; done",
     "zero": f"while read -r _; do {COPY}; echo ok 0; done",
+    "tiny": f"while read -r _; do {COPY}; echo ok 1e-6; done",
+    "nan": f"while read -r _; do {COPY}; echo ok NaN; done",
+    "crashes at its end": f"while read -r _; do {COPY}; echo ok; done; kill -SEGV $$",
     "lazy": f"read -r _; {COPY}; echo ok; while read -r _; do echo ok; done",
     "forgets one": f'read -r _; {COPY}; cp "$2/y.npy" "$2/z.npy"; echo ok; while read -r _; do {COPY}; echo ok; done',
     "twice": f"while read -r _; do {COPY}; printf 'ok\\nok\\n'; done",
@@ -42,10 +45,17 @@ def run(module_project):
     counting = {"options": {"argv": [sys.executable, "-c", COUNTING, "{outputs}"], "resident": True}}
     counts = counting | {"expected": {"y": [[0], [1], [2]]}}
     started_anew = {"options": {"argv": ["sh", "-c", COPY, "-", "{inputs}", "{outputs}"]}}
+    on_its_own = {"options": on("ends badly")["options"]}
     cases = [on(name) for name in ("lazy", "twice", "comma", "negative", "seconds", "huge", "dies", "ends badly")]
     cases += [
         on("sound", **TIMED),
         on("zero", **TIMED),
+        on("zero", "zero and untimed"),
+        on("tiny", **TIMED),
+        on("nan"),
+        on("crashes at its end"),
+        on("ends badly", "ends badly afar", environment={}),
+        on("ends badly", "ends badly as the reference", **started_anew, expected=None, reference=on_its_own),
         on("lazy", "lazy when timed", **TIMED, expected=None),
         on("untimed", expected=None, reference=started_anew, benchmark={"iterations": 6, "max_ratio": 1000}),
         on("forgets one", expected={name: [[1.0]] * 3 for name in "yz"}),
@@ -59,7 +69,8 @@ def run(module_project):
 
 
 def test_only_fresh_outputs_pass(run):
-    errors = ("lazy", "lazy when timed", "twice", "comma", "negative", "seconds", "huge", "dies")
+    errors = ("lazy", "lazy when timed", "twice", "comma", "negative", "seconds", "huge", "dies", "zero", "tiny", "nan")
+    errors += ("crashes at its end", "ends badly", "ends badly afar", "ends badly as the reference")
     wanted = dict.fromkeys(errors, "run") | {"forgets one": "data", "hangs": "timeout", "leaks": "failed"}
     assert run.ends == {name: wanted.get(name, "passed") for name in run.ends}, run.stderr
     assert "as in `ok 12.5`" in run["comma"]["message"] and "exited with code 3" in run["dies"]["message"]
@@ -72,8 +83,8 @@ def test_it_starts_once_and_its_own_time_counts(run, module_project):
     assert run["sound"]["warnings"] == [] and run.log("sound").endswith("ok then\nbye")
 
 
-def test_doubtful_times_and_ends_are_warned_of(run):
-    assert "0 ms" in run["zero"]["warnings"][0] and "code 3" in run["ends badly"]["warnings"][0]
+def test_doubtful_times_and_ends_are_named(run):
+    assert "0 ms" in run["zero"]["message"] and "code 3" in run["ends badly"]["message"]
     assert "[unequal-timing]" in run["untimed"]["warnings"][0] and "writing of files" in str(run["untimed"]["notes"])
 
 
@@ -84,3 +95,20 @@ def test_its_leak_is_measured_and_a_benchmark_leaves_no_state(run):
 
 def test_what_it_started_ends_with_it(run, module_project):
     eventually(lambda: not is_alive(int((module_project / "orphan").read_text())))
+
+
+def test_a_timed_command_finds_no_old_outputs_and_must_write_new_ones(project):
+    scripts = {
+        "caches": f'test -e "$2/y.npy" && exit 0; sleep 0.1; {COPY}',
+        "idles": "true",
+        "touches": 'touch "$2/y.npy"',
+    }
+    cases = [
+        {"name": name, "options": {"argv": ["sh", "-c", script, "-", "{inputs}", "{outputs}"]}}
+        for name, script in scripts.items()
+    ]
+    timing = {"iterations": 3, "warmup": 0, "max_latency_ms": 50}
+    defaults = {"runtime": "command", "inputs": {"x": [1.0]}, "benchmark": timing}
+    run = project.run({"defaults": defaults, "cases": cases})
+    assert run.ends == {"caches": "failed", "idles": "run", "touches": "run"}, run.stderr
+    assert run["caches"]["benchmark"]["min_ms"] >= 100
