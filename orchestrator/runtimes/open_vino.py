@@ -16,6 +16,7 @@ from orchestrator.dtypes import Array, DType, Values
 from orchestrator.errors import CaseError
 from orchestrator.notices import Code, Notice
 from orchestrator.runtimes import libraries, lookup_tables, onnx_graphs
+from orchestrator.runtimes import open_vino_compression as compression
 from orchestrator.runtimes.base import LayerTime, Request, Runtime, options_named, split_device
 from orchestrator.runtimes.cache_ports import CachePorts
 from orchestrator.runtimes.decoder import Decoder, GraphDecoder, Limits
@@ -64,6 +65,7 @@ class OpenVino(Runtime):
         self._core = _core(*(libraries.located(each, request.folder) for each in request.options.extensions))
         model = self._read()
         has_float16 = _computes_in_float16(model)
+        self._is_compressed = compression.has_compressed_weights(model)
         self._compiled = self._compile(model)
         self._request = self._compiled.create_infer_request()
         used = self._compiled.get_property("EXECUTION_DEVICES")
@@ -78,6 +80,13 @@ class OpenVino(Runtime):
         self._read_ports()
         if self.keeps_state and "input_ids" in self._ports:
             self._note_cache_precision()
+        if self._is_compressed:
+            self._note_group_size()
+
+    def _note_group_size(self) -> None:
+        is_known = compression.GROUP_SIZE in self._compiled.get_property("SUPPORTED_PROPERTIES")
+        if is_known and (size := self._compiled.get_property(compression.GROUP_SIZE)):
+            self.precision = f"{self.precision}, activations quantised in groups of {size}"
 
     def _note_cache_precision(self) -> None:
         """Without the hint for accuracy, the CPU keeps a decoder's cache in 8 bits."""
@@ -107,6 +116,8 @@ class OpenVino(Runtime):
         given = self.request.options.model_extra or {}
         if self._target == "CPU" and "EXECUTION_MODE_HINT" not in given:
             config[_PRECISION] = "f32"
+        if self._is_compressed and "EXECUTION_MODE_HINT" not in given:
+            config |= compression.find_deployed_group_size(self._core, self._target, model)
         if self._target == "CPU" and self.request.threads:  # Pinned, every worker would take the same cores.
             config |= {"INFERENCE_NUM_THREADS": str(self.request.threads), "ENABLE_CPU_PINNING": "NO"}
         if self.request.requests > 1:

@@ -248,3 +248,28 @@ def test_a_commands_raw_outputs_take_after_the_other_side(project):
     ]
     run = project.run({"defaults": {"runtime": "command", "inputs": x}, "cases": cases})
     assert list(run.ends.values()) == ["passed", "passed", "data", "unavailable"]
+
+
+def test_openvino_runs_compressed_weights_as_they_are_deployed(project):
+    import openvino as ov
+
+    rng, size = np.random.default_rng(0), "DYNAMIC_QUANTIZATION_GROUP_SIZE"
+    weights = {"w": rng.integers(0, 255, (128, 64), "u1"), "s": np.full(64, 0.1, "f4"), "z": np.full(64, 128, "u1")}
+    graph = "g (float[4,128] x) => (float[4,64] y) { d = DequantizeLinear<axis=1>(w, s, z) y = MatMul(x, d) }"
+    core, x = ov.Core(), rng.normal(size=(4, 128)).astype("f4")
+    np.save(project / "x.npy", x)
+    model = core.read_model(save_onnx(project / "plain.onnx", graph, weights))
+    np.save(project / "plain.npy", core.compile_model(model, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})(x)[0])
+    model.set_rt_info("64", ["runtime_options", size])
+    ov.save_model(model, project / "stated.xml", compress_to_fp16=False)
+    np.save(project / "stated.npy", core.compile_model(model, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})(x)[0])
+    cases = [
+        {"name": "plain", "model": "plain.onnx", "expected": {"y": "plain.npy"}},
+        {"name": "stated", "model": "stated.xml", "expected": {"y": "stated.npy"}},
+        {"name": "off", "model": "plain.onnx", "options": {size: 0}, "reference": {"runtime": "onnx"}},
+    ]
+    defaults = {"runtime": "openvino", "inputs": {"x": "x.npy"}, "compare": {"mode": "tolerance", "atol": 0.01}}
+    run = project.run({"defaults": defaults, "cases": cases}, "-j", 1)
+    assert run.code == 0, run.stderr
+    grouped = "float32, activations quantised in groups of"
+    assert [run[name]["used"]["precision"] for name in run.ends] == [f"{grouped} 32", f"{grouped} 64", "float32"]
