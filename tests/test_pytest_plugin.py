@@ -193,3 +193,10 @@ def test_a_failed_assert_says_why(project, caplog):
     assert "rerun: orchestrator run suite.yaml -k c" in caplog.text
     with pytest.raises(AssertionError, match="<exact failed: 1 of 1 value"):
         assert orchestrator.compare([1], [2], "exact")
+
+
+def test_the_figures_of_a_pass_do_not_steer_the_terminal(project):
+    outputs = {"y\x1b]0;title\x07": [1.0]}
+    project.write("suite.yaml", [passing("a", actual=outputs, expected=outputs)])
+    done, _ = run_pytest(project, "--orchestrator-suite=suite.yaml", "-rP", "--color=no")
+    assert (done.returncode, "y\\x1b]0;title" in done.stdout, "\x1b" in done.stdout) == (0, True, False)

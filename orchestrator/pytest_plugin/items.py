@@ -18,7 +18,7 @@ from orchestrator.scheduler.tasks import task_for
 from orchestrator.session.run import RunOptions
 from orchestrator.suite.loader import Suite
 from orchestrator.suite.template import PlannedCase
-from orchestrator.wording import one_line
+from orchestrator.wording import one_line, printable
 
 
 class SuiteWarning(UserWarning):
@@ -68,7 +68,7 @@ class CaseItem(pytest.Item):
     def _show(self, result: CaseResult) -> None:
         """For `-rP`, and beneath a failure."""
         lines = phrases.figure_lines(result) + [f"warning: {each}" for each in result.warnings]
-        self.add_report_section("call", "figures", "\n".join(lines))
+        self.add_report_section("call", "figures", "\n".join(map(printable, lines)))
 
     def repr_failure(self, excinfo: pytest.ExceptionInfo[BaseException], style: Any = None) -> Any:
         if isinstance(excinfo.value, SuiteWarning):  # Under `-W error`.
