@@ -18,6 +18,7 @@ from orchestrator.runtimes.decoder import LOGITS, Decoder, Limits
 
 _CACHE_TYPES = {"float32": "F32", "float16": "F16", "q8_0": "Q8_0", "q4_0": "Q4_0"}
 _TOKENS_AT_ONCE = 512
+_NO_LOGITS = "is no causal language model, so it has no logits; run an embedding model through `python` or `command`"
 
 
 class LlamaCpp(Runtime):
@@ -92,6 +93,8 @@ class _Context(Decoder):
         if not self._handle:
             raise CaseError("run", f"llama.cpp can't make a cache of {rows} × {length} tokens; the case's log says why")
         self._free, self._room = weakref.finalize(self, llama.llama_free, self._handle), (rows, length)
+        if not llama.llama_get_memory(self._handle):  # llama.cpp would encode, and leave the logits unwritten.
+            raise CaseError("load", f"{request.model} {_NO_LOGITS}")
 
     def step(self, inputs: Values) -> Array:
         return self.read(inputs, all_logits=False)[:, -1]

@@ -118,3 +118,34 @@ def test_llama_cpp(module_project, truth):
     assert_a_sound_decoder(run, truth[0])
     ends = [run.ends[case["name"]] for case in cases[-7:]]
     assert ends == ["passed", "passed", "failed", "failed", "load", "load", "passed"]
+
+
+@pytest.mark.heavy
+def test_a_gguf_with_no_logits_is_refused(project):
+    import gguf
+
+    width, rng = 32, np.random.default_rng(0)
+    writer = gguf.GGUFWriter(project / "bert.gguf", "bert")
+    writer.add_block_count(1)
+    writer.add_context_length(width)
+    writer.add_embedding_length(width)
+    writer.add_feed_forward_length(width)
+    writer.add_head_count(2)
+    writer.add_layer_norm_eps(1e-6)
+    writer.add_causal_attention(False)
+    writer.add_tokenizer_model("bert")
+    writer.add_token_list([f"t{i}" for i in range(128)])
+    writer.add_token_type_count(2)
+    shapes = {f"{name}.weight": (rows, width) for name, rows in (("token_embd", 128), ("token_types", 2))}
+    shapes["position_embd.weight"] = width, width
+    layers = [f"blk.0.{name}" for name in ("attn_q", "attn_k", "attn_v", "attn_output", "ffn_up", "ffn_down")]
+    for name in (*layers, "token_embd_norm", "blk.0.attn_output_norm", "blk.0.layer_output_norm"):
+        shapes |= {f"{name}.weight": (width, width) if name in layers else width, f"{name}.bias": width}
+    for name, shape in shapes.items():
+        writer.add_tensor(name, rng.normal(size=shape).astype("f4"))
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+    run = project.run([{"name": "a", "model": "bert.gguf", "inputs": {"input_ids": [[1, 2, 3]]}, "reference": {}}])
+    assert (run.ends, "has no logits" in run["a"]["message"]) == ({"a": "load"}, True), run.stderr
