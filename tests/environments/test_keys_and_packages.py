@@ -41,7 +41,7 @@ def test_a_mistake_is_named(project, keys, words):
 
 def test_an_axis_named_environment_holds_environments(project):
     named = passing("named", matrix={"environment": ["staging"]}, description="${environment}")
-    with pytest.raises(UsageError, match="environment"):
+    with pytest.raises(UsageError, match="must be a mapping"):
         load_suite(project.write("a.yaml", [named]), {})
     newer = echoing("newer", matrix={"environment": [None, {"variables": {"A": 1}}]})
     here, there = load_suite(project.write("b.yaml", [newer]), {}).cases

@@ -78,3 +78,18 @@ def test_a_build_is_made_again_once_a_neighbour_comes_first(project, env):
     assert project.run(cases, env=env).ends == {"built": "passed"}
     project.write("mine.py", "FACTOR = 3")
     assert "got 12, expected 4" in project.run(cases, env=env)["built"]["message"]
+
+
+def test_each_side_has_its_own_namesake_and_shares_it_with_its_hook(project):
+    for side, factor in (("old", 1), ("new", 3)):
+        project.write(f"{side}/statistics.py", f"FACTOR = {factor}")
+        project.write(
+            f"{side}/code.py", "import statistics\ndef f(x):\n    f.seen = x\n    return x * statistics.FACTOR"
+        )
+    project.write("new/hook.py", "import code\ndef f(outputs, inputs): return code.f.seen")
+    cases = [
+        echoing("", "sides", model="new/code.py:f", expected=None, reference={"model": "old/code.py:f"}),
+        echoing("", "hooked", model="new/code.py:f", postprocess="new/hook.py:f"),
+    ]
+    run = project.run(cases, "-j", 1, "--strict")
+    assert "got 12, expected 4" in run["sides"]["message"] and run.ends["hooked"] == "passed", run.stderr
