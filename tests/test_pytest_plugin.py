@@ -102,6 +102,26 @@ def test_no_wrong_green(project, case, flag, code, words):
     assert (done.returncode, words in done.stdout + done.stderr) == (code, True), done.stdout
 
 
+@pytest.mark.parametrize(
+    ("words", "code"),
+    [
+        (["--orchestrator-suite=idle.yaml"], 5),
+        (["--orchestrator-suite=idle.yaml", "-n", "2"], 5),
+        (["--orchestrator-suite=idle.yaml", "--collect-only"], 0),
+        (["--orchestrator-suite=mixed.yaml", "-k", "test_mine"], 5),
+        (["--orchestrator-suite=mixed.yaml", "-n", "2"], 0),
+        (["-k", "test_mine"], 0),
+    ],
+)
+def test_other_tests_do_not_vouch_for_a_suite_that_judged_nothing(project, words, code):
+    project.write("idle.yaml", [passing("idle", skip="why")])
+    project.write("mixed.yaml", [passing("judged"), passing("later", skip="why")])
+    project.write("pytest.ini", "[pytest]\norchestrator_suites = mixed.yaml")
+    project.write("test_mine.py", "def test_mine(): pass")
+    done, _ = run_pytest(project, *words)
+    assert (done.returncode, "no case was judged" in done.stdout) == (code, code == 5), done.stdout
+
+
 @pytest.mark.heavy
 def test_arguments_narrow_down_the_ini_key(project):
     project.write("suites/a.yaml", [passing("a")])
@@ -173,3 +193,10 @@ def test_a_failed_assert_says_why(project, caplog):
     assert "rerun: orchestrator run suite.yaml -k c" in caplog.text
     with pytest.raises(AssertionError, match="<exact failed: 1 of 1 value"):
         assert orchestrator.compare([1], [2], "exact")
+
+
+def test_the_figures_of_a_pass_do_not_steer_the_terminal(project):
+    outputs = {"y\x1b]0;title\x07": [1.0]}
+    project.write("suite.yaml", [passing("a", actual=outputs, expected=outputs)])
+    done, _ = run_pytest(project, "--orchestrator-suite=suite.yaml", "-rP", "--color=no")
+    assert (done.returncode, "y\\x1b]0;title" in done.stdout, "\x1b" in done.stdout) == (0, True, False)
