@@ -130,10 +130,10 @@ def are_identical(first: Any, second: Any) -> bool:
     """Tell whether two tensors, sequences or maps hold the same values. NaN equals NaN here."""
     if isinstance(first, dict) and isinstance(second, dict):
         return first.keys() == second.keys() and all(are_identical(item, second[key]) for key, item in first.items())
-    if isinstance(first, list) and isinstance(second, list):
+    if isinstance(first, (list, tuple)) and isinstance(second, (list, tuple)):
         return len(first) == len(second) and all(map(are_identical, first, second))
     if not (isinstance(first, np.ndarray) and isinstance(second, np.ndarray)):
-        return first is second
+        return first is second or (isinstance(first, (str, int)) and type(first) is type(second) and first == second)
     if first.dtype != second.dtype or first.shape != second.shape:
         return False
     first, second = widen(first), widen(second)

@@ -5,11 +5,16 @@ import importlib
 import sys
 from typing import Any, Literal
 
+from orchestrator.masking import mask
+
 Reason = Literal["crash", "timeout", "memory", "unavailable", "load", "run", "data", "interrupted"]
 
 
 class UsageError(ValueError):
     """The suite or the command is invalid, so nothing runs (exit 2)."""
+
+    def __str__(self) -> str:
+        return mask(super().__str__())  # Python itself prints it, for a caller of the API.
 
 
 class NothingSelectedError(Exception):

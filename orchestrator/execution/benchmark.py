@@ -18,6 +18,8 @@ from orchestrator.execution.decoding.loop import DecodingLoop
 from orchestrator.execution.decoding.prompts import as_prompts
 from orchestrator.execution.decoding.timed_answers import TimedAnswer, token_figures
 from orchestrator.execution.side import Side
+from orchestrator.execution.timed_outputs import TimedOutputs
+from orchestrator.execution.under_load import judge_timed_outputs
 from orchestrator.findings import NanSighting
 from orchestrator.notices import Code, Notice, note
 from orchestrator.plan.keys import BenchmarkSpec
@@ -77,18 +79,21 @@ def run_benchmark(run: CaseRun, spec: BenchmarkSpec, batch: DataBatch) -> tuple[
         )
     if spec.shapes:
         _look_for_nan(model, batches)
+    own_batch = None if spec.shapes else batch
+    wrong = [check for each in measured if each.outputs for check in judge_timed_outputs(run, own_batch, each.outputs)]
     if spec.max_ratio and run.reference and run.reference.runtime.times_overhead and not model.runtime.times_overhead:
         job.findings.notice(gates.UNEQUAL_TIMING)
     if spec.max_growth and not model.loaded.kind.knows_devices:
         job.findings.notice(note("`growth_mb` covers the command's own processes, and no board that they reach"))
     job.findings.notice(*gates.notes_on(spec, groups))
-    return figures, gates.check_gates(spec, figures)
+    return figures, [*wrong, *gates.check_gates(spec, figures)]
 
 
 class _Measured(NamedTuple):
     group: LatencyGroup
     latencies: Array
     answers: list[tuple[float, float]]  # Under `generate`, the two parts of each latency.
+    outputs: list[Values]  # With several `requests`, as `TimedOutputs` keeps them.
 
 
 def _distribution_of(latencies: Array) -> list[int]:
@@ -110,7 +115,7 @@ def _first_inference(model: Side, batch: DataBatch) -> tuple[float, bool]:
         with limits.suspecting(model.language.limits, as_prompts(batch), generate.max_new_tokens - 1):
             return answer() / 1e6, False
     inputs = model.own_inputs(batch)
-    model.job.enter("benchmarking", "run")
+    model.job.enter("benchmarking", "run", "model")
     nanoseconds, overwrites = model.host.call(timed_calls.first_inference, model.runtime, inputs)
     if overwrites:
         model.job.findings.notice(note("the model overwrites its inputs, so its latency includes restoring them"))
@@ -122,11 +127,14 @@ def _bind(side: Side, batch: DataBatch, *, restore: bool) -> timing.Call:
     if generate := side.job.plan.generate:
         (loop := DecodingLoop(side, generate.max_new_tokens)).take(batch)
         answer = loop.timed_answer()
-        side.job.enter("benchmarking", "run")
+        side.job.enter("benchmarking", "run", "model")
         return answer
     inputs = side.own_inputs(batch)
-    side.job.enter("benchmarking", "run")
-    resets = side.starts_each_call_fresh(batch) and side.runtime.keeps_state is not False and side.runtime.can_reset
+    side.job.enter("benchmarking", "run", "model")
+    # Calls in flight together are judged, and so must each start as the case's first does.
+    is_judged = side.runtime.request.requests > 1 and side.runtime.holds_declared_state()
+    starts_fresh = is_judged or side.starts_each_call_fresh(batch)
+    resets = starts_fresh and side.runtime.keeps_state is not False and side.runtime.can_reset
     return side.host.hold(timed_calls.bound, side.runtime, inputs, resets, restore)
 
 
@@ -168,6 +176,7 @@ def _time_group(
         spec.iterations or (_DEFAULT_ANSWERS if run.plan.generate else _DEFAULT_ITERATIONS), spec.seconds
     )
     ratio: dict[str, float] = {}
+    outputs: list[Values] = []
     if spec.max_ratio and run.reference:
         own: timing.Measure = calls[0]
         others: list[timing.Measure] = [bind(run.reference, each) for each in run.intake.reference_batches(batch)]
@@ -179,8 +188,10 @@ def _time_group(
         ratio = dict(zip(("ratio", "ratio_low", "ratio_high"), interval, strict=True))
         ratio["reference_median_ms"] = timing.nearest_rank(np.sort(theirs), 50)
     if not ratio or spec.requests > 1 or spec.max_growth:  # In pairs, the reference's leak would count too.
+        watch = model.host.hold(TimedOutputs, model.runtime, calls, spec.warmup) if spec.requests > 1 else None
         _take_seconds(model, calls)
         timed = model.host.call(timing.time_calls, calls, spec.warmup, length, bool(spec.max_growth))
+        outputs = model.host.call(TimedOutputs.take, watch) if watch else []
     supplied = model.feed.supplied(batch.inputs)
     shapes = {name: list(x.shape) for name, x in inputs.items() if isinstance(x, np.ndarray) and name not in supplied}
     fed = {
@@ -191,7 +202,7 @@ def _time_group(
     _, low, high = timing.median_with_interval(timed.latencies)
     interval_ms = (low, high) if high < math.inf else None
     group = LatencyGroup(**figures, **ratio, growth_mb=timed.growth_mb, shapes=shapes, median_interval_ms=interval_ms)
-    return _Measured(group, timed.latencies, parts)
+    return _Measured(group, timed.latencies, parts, outputs)
 
 
 def _time_ratio(

@@ -4,6 +4,7 @@ from orchestrator.execution.case_run import CaseRun
 from orchestrator.execution.checking.checker import Checker
 from orchestrator.execution.checking.controls import Controls
 from orchestrator.execution.job import Job
+from orchestrator.execution.rounded_pass import RoundedPass
 from orchestrator.results import Check
 
 
@@ -11,6 +12,7 @@ def examine(job: Job) -> None:
     run, findings = CaseRun(job), job.findings
     checker = Checker(job.plan, findings, job.task.artefacts, all_mismatches=job.task.all_mismatches)
     controls, gates = Controls(checker), list[Check]()
+    rounded = RoundedPass(run, run.model) if run.model and run.model.runtime.widens_float16 else None
     for batch in run.batches():
         if job.plan.benchmark and findings.benchmark is None:  # First, since it times the very first inference.
             from orchestrator.execution.benchmark import run_benchmark
@@ -21,7 +23,9 @@ def examine(job: Job) -> None:
         job.enter("comparing", "run")
         checker.update(pairing)
         controls.update(pairing)
+        if rounded:
+            rounded.update(batch, pairing)
     job.enter("comparing", "run")
     checker.finish()
-    findings.notice(*controls.notices())
+    findings.notice(*controls.notices(), *(rounded.notices() if rounded else ()))
     findings.checks += gates

@@ -12,6 +12,7 @@ from orchestrator.execution.board import Clock
 from orchestrator.execution.case_run import CaseRun
 from orchestrator.execution.flattening import flattened
 from orchestrator.execution.job import Job
+from orchestrator.execution.rounded_pass import can_round
 from orchestrator.execution.side import Side
 from orchestrator.execution.token_inputs import CACHE_POSITIONS, IDS, MASK, POSITIONS, TYPES
 from orchestrator.record_types import Record
@@ -82,11 +83,18 @@ class TokenFacts(Record):
 class Inspected(Record):
     inputs: Tensors
     tokens: TokenFacts | None
+    widens_float16: bool
+    can_round_float16: bool
 
 
 def read_signature(job: Job) -> Inspected:
     (model,) = CaseRun(job).sides
-    return Inspected(inputs=Tensors.of(model.runtime.signature or ()), tokens=_token_facts(model))
+    return Inspected(
+        inputs=Tensors.of(model.runtime.signature or ()),
+        tokens=_token_facts(model),
+        widens_float16=model.runtime.widens_float16,
+        can_round_float16=can_round(model.runtime.request.model),
+    )
 
 
 def _token_facts(model: Side) -> TokenFacts | None:

@@ -48,6 +48,16 @@ class Job:
         self._float_owner = owner
         float_mode.restore(owner and self._float_modes.get(owner))
 
+    @contextlib.contextmanager
+    def findings_aside(self) -> Iterator[Findings]:
+        """What is found within the block isn't held against the case."""
+        kept, self.findings = self.findings, Findings()
+        try:
+            yield self.findings
+        finally:
+            kept.changed_its_worker |= self.findings.changed_its_worker
+            self.findings = kept
+
     def close(self) -> None:
         actions, self.on_close, self.after_close = [*self.on_close, *self.after_close], [], []
         with contextlib.ExitStack() as stack:

@@ -1,6 +1,8 @@
 """The model or the reference. Its life is four calls: open, which is its constructor; reset; infer; and close."""
 
+import contextlib
 import functools
+from collections.abc import Iterator
 
 from orchestrator import user_code
 from orchestrator.data.datasets.base import DataBatch, rows_in
@@ -38,6 +40,7 @@ class Side:
         self.language = LanguageSide(job, self.feed, self.loaded)
         self._carried = CarriedState(self.feed.carried, self.runtime.signature)
         self.last_state: Values = {}  # What `state` fed its latest call.
+        self.given_outputs: Values | None = None  # They stand in for its runtime's.
         self._warn_of_idle_state()
         self.reset()
 
@@ -46,6 +49,15 @@ class Side:
         side = Side(self.job, plan, "variant", keep=False)
         side.is_reference, side.feed.other = self.is_reference, self.feed.other
         return side
+
+    @contextlib.contextmanager
+    def answering_with(self, outputs: Values) -> Iterator[None]:
+        """Within the block, the outputs of an earlier call go the way that its own would."""
+        self.given_outputs = outputs
+        try:
+            yield
+        finally:
+            self.given_outputs = None
 
     def imports(self) -> Account:
         """If its model is the user's Python."""
@@ -172,6 +184,8 @@ class Side:
             self.warn(Notice(text, Code.UNSTATED_STATE))
 
     def _call(self, inputs: Values, remember: bool) -> Values:
+        if self.given_outputs is not None:
+            return self.given_outputs
         digest = input_digest(inputs) if remember and self.runtime.keeps_state is False else None
         outputs = REMEMBERED.get((self.loaded.serial, digest)) if digest else None
         if outputs is None:
@@ -207,7 +221,14 @@ class Side:
 
     def close(self) -> None:
         """Hands in what there is to say of this side. The warnings of its calls don't go on to the next case."""
-        self.runtime.rest()
+        try:
+            self.runtime.rest()
+        except CaseError as error:
+            raise CaseError(error.reason, f"ending the {self.role}: {error}") from error.__cause__
+        finally:
+            self._hand_in_findings()
+
+    def _hand_in_findings(self) -> None:
         notices = [as_notice(each, Code.FROM_RUNTIME) for each in self.runtime.warnings]
         del self.runtime.warnings[self._warnings_of_loading :]
         model = self.job.plan.model

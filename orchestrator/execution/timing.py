@@ -12,20 +12,22 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from fractions import Fraction
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from orchestrator import memory
-from orchestrator.dtypes import Array
-from orchestrator.runtimes.base import SelfTimed
+from orchestrator.dtypes import Array, Values
+from orchestrator.runtimes.base import Runtime, SelfTimed
 
 _SHORT_NANOSECONDS, _MOST_TO_WARM = 500_000, 5
 Measure = Callable[[], int]  # Makes one call, and returns the nanoseconds that it took.
 
 
 class Call:
-    """A `Measure`. `before` runs each time, off the clock."""
+    """A `Measure`. `before` runs each time, off the clock, and so does `watch`, with the call's result and time."""
+
+    watch: Callable[[object, int], None] | None = None
 
     def __init__(self, timed: Callable[[], object], before: Callable[[], object] | None = None) -> None:
         self._timed, self._before = timed, before
@@ -36,11 +38,18 @@ class Call:
         if self._before:
             self._before()
         if self._self_timed:
-            return self._self_timed()
-        timed, clock = self._timed, time.perf_counter_ns
-        start = clock()
-        timed()
-        return clock() - start
+            nanoseconds, returned = self._self_timed(), self._self_timed.leaves
+        else:
+            timed, clock = self._timed, time.perf_counter_ns
+            start = clock()
+            returned = timed()
+            nanoseconds = clock() - start
+        if self.watch:
+            self.watch(returned, nanoseconds)
+        return nanoseconds
+
+    def read_outputs(self, runtime: Runtime, returned: Any) -> Values:
+        return runtime.read_outputs(returned)
 
 
 class Timed(NamedTuple):

@@ -49,6 +49,7 @@ class CaseItem(pytest.Item):
         self.task = task_for(case)
         self.needs_the_machine = self.task.alone and not case.plan.skip
         self.was_judged = False
+        self.suspicion: str | None = None  # If it crashed a worker that other cases had used.
 
     def runtest(self) -> None:
         findings = self._runner.run(self.task, self._suite)
@@ -56,6 +57,7 @@ class CaseItem(pytest.Item):
         run = Results(suite=self._suite.name, command=self._options.command(), cases=[result])
         self.was_judged = verdict.has_judged(run)
         self._show(result)
+        self.suspicion = phrases.suspicion(result) if result.suspects else None
         if result.status == "xfailed":
             pytest.xfail(one_line(result.message, 500))  # Under --runxfail, this returns.
         if result.status in (*RED, "xfailed"):
@@ -64,6 +66,11 @@ class CaseItem(pytest.Item):
             self.warn(SuiteWarning(f"{one_line(self.case.id)}: {warning}"))
         if result.status == "skipped":
             pytest.skip(one_line(result.message, 500))
+
+    def teardown(self) -> None:
+        """The case has passed, and the session must be red all the same."""
+        if self.suspicion:
+            pytest.fail(printable(self.suspicion), pytrace=False)
 
     def _show(self, result: CaseResult) -> None:
         """For `-rP`, and beneath a failure."""

@@ -93,6 +93,13 @@ def tally(run: Results) -> str:
     return (", ".join(parts) or "no cases") + (f" ({flaky:,} flaky)" if flaky else "")
 
 
+def suspicion(case: CaseResult) -> str:
+    return (
+        f"A worker crashed in {case.id}, which ran well in a fresh one. An earlier case may have corrupted it: "
+        f"{listing(case.suspects, 10)}. To find which, run each with that one and -j 1; `retries` accepts such a crash."
+    )
+
+
 def caveats(run: Results) -> list[str]:
     """What there is to know of a run, other than its cases."""
     notes = []
@@ -100,11 +107,7 @@ def caveats(run: Results) -> list[str]:
         notes.append("No case was judged: none was selected, or each was skipped or erred as expected.")
     if any(case.command for case in run.cases):
         notes.append("Its shards were run with different suites or variables.")
-    for case in [case for case in run.cases if case.suspects][:_CRASHES_SHOWN]:
-        notes.append(
-            f"A worker crashed in {case.id}, which ran well in a fresh one. An earlier case may have corrupted it: "
-            f"{listing(case.suspects, 10)}. Run each of those before it, with -j 1, to find which."
-        )
+    notes += [suspicion(case) for case in run.cases if case.suspects][:_CRASHES_SHOWN]
     if not run.finished:
         notes.append("The run didn't finish.")
     if run.shards and run.shards.missing:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 from orchestrator import user_code
-from orchestrator.data.signature import Signature
+from orchestrator.data.signature import Signature, copied
 from orchestrator.dtypes import Values
 from orchestrator.errors import CaseError, UnavailableError, describe, is_absent
 from orchestrator.notices import Notice
@@ -48,6 +48,7 @@ class SelfTimed:
     """A bound call that knows its own time better than a clock around it would, and returns it in nanoseconds."""
 
     call: Callable[[], int]
+    leaves: object = None  # What `read_outputs` is given after each call.
 
     def __call__(self) -> int:
         return self.call()
@@ -85,6 +86,7 @@ class Runtime(ABC):
     # own. Only without may outputs be remembered.
     keeps_state: bool | None = None
     dtype_advice: str | None = None  # For a check that meets its outputs beside integers.
+    widens_float16: bool = False  # It computes a float16 model in float32, and the suite says nothing of that.
     times_overhead: bool = False  # A bound call does much more than infer, such as start a program.
 
     def __init__(self, request: Request) -> None:
@@ -120,6 +122,16 @@ class Runtime(ABC):
     def bind(self, inputs: Values) -> Callable[[], object]:
         """A call that does one inference to its end and as little else as can be. Each thread binds its own."""
         return functools.partial(self.infer, inputs)
+
+    def read_outputs(self, returned: Any) -> Values:
+        """Turn what a bound call has just returned into outputs, which must stay as they are after later calls."""
+        if not isinstance(returned, dict):
+            raise CaseError(
+                "run",
+                f"under `requests` the timed calls' outputs are judged, and {type(self).__name__}.bind's function "
+                "returns none; have it return them as a dict, or add `read_outputs`",
+            )
+        return dict(copied(returned))
 
     def bind_with_reset(self, inputs: Values) -> tuple[Callable[[], object], Callable[[], object]]:
         """That call, and one that resets the state on which it works."""

@@ -130,10 +130,15 @@ class Command(Runtime):
             text = f"`options.outputs` names {listing(unwritten)}, which the command didn't write"
             self._warn_once(Notice(text, Code.UNUSED_OPTION))
         if home.is_away():
-            return Written({file.name: np.fromfile(file, np.uint8) for file in files}, self._suffix, stated)
+            return self.read_outputs(folder)
         from orchestrator.runtimes.command_outputs import read_folder
 
         return read_folder(folder / "outputs", self._suffix, stated)
+
+    def read_outputs(self, returned: Path) -> Any:
+        """Return the files in a call's folder as they are, for `read_written`."""
+        files = {file.name: np.fromfile(file, np.uint8) for file in self._files_in(returned)}
+        return Written(files, self._suffix, self.request.options.outputs)
 
     def _warn_once(self, notice: Notice) -> None:
         if notice not in self.warnings:
@@ -151,7 +156,7 @@ class Command(Runtime):
             return SelfTimed(lambda: self._time_resident(inputs))
         self._warn_once(note("a command's latency includes starting it, and its reading and writing of files"))
         folder = tempfile.TemporaryDirectory()  # It lasts for as long as the call holds it.
-        return SelfTimed(lambda: self._time_one_run(Path(folder.name), inputs))
+        return SelfTimed(lambda: self._time_one_run(Path(folder.name), inputs), Path(folder.name))
 
     def _time_one_run(self, folder: Path, inputs: Values) -> int:
         """Time only the program. It must find nothing of its last run, and must leave outputs."""

@@ -91,19 +91,22 @@ class LiteRt(Runtime):
             interpreter.allocate_tensors()
         stored = {self._inputs[name]["index"]: _quantised(value, self._inputs[name]) for name, value in inputs.items()}
 
-        def call() -> None:
+        def call() -> Any:
             for index, value in stored.items():  # Each time: a run may reuse its inputs' memory.
                 interpreter.set_tensor(index, value)
             interpreter.invoke()
+            return interpreter
 
         return call
 
     def infer(self, inputs: Values) -> Values:
         self._has_run = True
-        self._fill(self._interpreter, inputs)()
+        return self.read_outputs(self._fill(self._interpreter, inputs)())
+
+    def read_outputs(self, returned: Any) -> Values:
         outputs = {}
         for name, details in self._outputs.items():
-            value = dtypes.to_numpy(self._interpreter.get_tensor(details["index"]))
+            value = dtypes.to_numpy(returned.get_tensor(details["index"]))
             if self.request.options.dequantize and _scales(details).size:
                 scale, zero = _parameters(details, value.ndim)
                 value = np.asarray((value - zero) * scale, np.float32)

@@ -10,6 +10,7 @@ _FLOAT16 = 10  # In TensorProto.DataType.
 # As protobuf writes `Cast<to=10>`, and a float16 weight's type before its name. To parse a large model doubles its
 # memory, and most hold neither.
 _MARKS = (rb"\x0a\x02to\x18\x0a", rb"\x10\x0aB(?:[\x06-\x7f][\w./:-]{6}|[\x01-\x05][\w.]{1,5}J)")
+PEAK = "::peak"  # Ends the names of the outputs that `watch_peaks` adds.
 _ONLY_CONVERT = ("Cast", "CastLike", "Identity", "Constant")
 
 
@@ -54,6 +55,29 @@ def keep_rounding(model: Any) -> None:
         copies = [onnx.NodeProto.FromString(node.SerializeToString()) for node in nodes]
         del body.node[:]
         body.node.extend(copies)
+
+
+def watch_peaks(model: Any) -> None:
+    """Give out the largest magnitude in each float16 tensor that the main graph computes."""
+    import onnx
+
+    if not any(each.domain in ("", "ai.onnx") for each in model.opset_import):
+        return
+    types, make_node = _element_types(model), onnx.helper.make_node
+    for name in [name for node in model.graph.node if node.op_type != "Constant" for name in node.output]:
+        if types.get(name) == _FLOAT16:
+            wide, size, peak = f"{name}::wide", f"{name}::size", name + PEAK
+            model.graph.node.append(make_node("Cast", [name], [wide], to=onnx.TensorProto.FLOAT))
+            model.graph.node.append(make_node("Abs", [wide], [size]))
+            model.graph.node.append(make_node("ReduceMax", [size], [peak], keepdims=0))
+            model.graph.output.append(onnx.helper.make_tensor_value_info(peak, onnx.TensorProto.FLOAT, []))
+
+
+def hides_tensors(model: Any) -> bool:
+    """Tell whether `watch_peaks` may miss some: within a branch, a loop or a function, or of an unknown type."""
+    types = _element_types(model)
+    is_unknown = (name and name not in types for node in model.graph.node for name in node.output)
+    return len(list(_bodies(model))) > 1 or any(is_unknown)
 
 
 def _element_types(model: Any) -> dict[str, int]:

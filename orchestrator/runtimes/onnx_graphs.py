@@ -32,8 +32,13 @@ def computes_in_float16(model: Path, is_likely: bool) -> bool:
 
 @at_home
 def with_rounding_kept(model: Path) -> bytes:
-    onnx_float16.keep_rounding(graph := _without_weights(model))
+    onnx_float16.watch_peaks(graph := _without_weights(model))
+    onnx_float16.keep_rounding(graph)
     return bytes(graph.SerializeToString())
+
+
+def hides_float16_tensors(model: Path) -> bool:
+    return onnx_float16.hides_tensors(_without_weights(model))
 
 
 @at_home

@@ -6,7 +6,7 @@ import re
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,20 +16,21 @@ from orchestrator.data.linked_weights import without_links
 from orchestrator.data.signature import TensorInfo
 from orchestrator.dtypes import Values
 from orchestrator.errors import CaseError, UnavailableError, UsageError
-from orchestrator.notices import Code, Notice, note
-from orchestrator.runtimes import libraries, lookup_tables, onnx_graphs, onnx_runtime_profile, tf32
+from orchestrator.notices import Code, Notice, doubt, note
+from orchestrator.runtimes import libraries, lookup_tables, onnx_float16, onnx_graphs, onnx_runtime_profile, tf32
 from orchestrator.runtimes import onnx_runtime_providers as providers
 from orchestrator.runtimes import onnx_runtime_values as ort_values
 from orchestrator.runtimes.base import LayerTime, Request, Runtime, options_named, require_kind_among, split_device
 from orchestrator.runtimes.decoder import Limits
 from orchestrator.runtimes.onnx_runtime_providers import CPU, CUDA, TENSORRT, short
+from orchestrator.wording import listing
 
 _LEVELS = {"disable": "DISABLE_ALL", "basic": "ENABLE_BASIC", "extended": "ENABLE_EXTENDED", "all": "ENABLE_ALL"}
-_WIDENED = Notice(
-    "the CPU computes this float16 model in float32, so nothing inside it rounds or overflows as on a float16 device; "
-    "`options: {round_float16: true}` makes it",
-    Code.FLOAT16_WIDENED,
-)
+
+
+class _OnDevice(NamedTuple):
+    binding: Any
+    inputs: Values  # The binding may point into them, so they must last as long as it does.
 
 
 class OnnxRuntime(Runtime):
@@ -45,6 +46,7 @@ class OnnxRuntime(Runtime):
         self._ort, self._is_onnx = self.framework(), not request.model.lower().endswith(".ort")
         self._file = Path(request.model)
         self._choose_providers()
+        self.overflows: dict[str, None] = {}  # With `round_float16`, the tensors that have held infinity.
         self._rounds = request.options.round_float16 and self._can_round()
         self._session = self._open(self._ort.SessionOptions())
         self._fallbacks = self._check_placement()
@@ -81,7 +83,7 @@ class OnnxRuntime(Runtime):
         if self._rounds:
             return "float16"
         if self._provider == CPU and self._has_float16():
-            self.warnings.append(_WIDENED)
+            self.widens_float16 = self.request.options.round_float16 is None
             return "float32"
         return ", ".join(providers.shortcuts(self._providers[0])) or "the model's own"
 
@@ -161,17 +163,21 @@ class OnnxRuntime(Runtime):
             binding.bind_output(name, *place)
         binding.synchronize_inputs()
 
-        def call() -> Values:
+        def call() -> _OnDevice:
             self._session.run_with_iobinding(binding)
             binding.synchronize_outputs()
-            return inputs  # The binding may point into them, so they must last as long as this.
+            return _OnDevice(binding, inputs)
 
         return call
 
     def infer(self, inputs: Values) -> Values:
         self._warn_of_fallbacks(inputs)
+        return self.read_outputs(self._bind_to(self._session, inputs)())
+
+    def read_outputs(self, returned: Any) -> Values:
         outputs: Values = {}
-        for (name, type_text), value in zip(self._outputs.items(), self._bind_to(self._session, inputs)()):
+        values = returned.binding.copy_outputs_to_cpu() if isinstance(returned, _OnDevice) else returned
+        for (name, type_text), value in zip(self._outputs.items(), values):
             if isinstance(value, self._ort.OrtValue):
                 outputs[name] = ort_values.from_ort_value(value)
             elif self._narrow and type_text.startswith("tensor(float8"):
@@ -180,20 +186,24 @@ class OnnxRuntime(Runtime):
                 outputs[name] = ort_values.from_maps(value, type_text)
             else:
                 outputs[name] = onnx_values.as_value(value)
-        if self._rounds:
-            self._warn_of_infinity(outputs)
-        return outputs
+        return self._without_peaks(outputs) if self._rounds else outputs
 
     def token_limits(self) -> Limits:
         return onnx_graphs.token_limits(self._file) if self._is_onnx else lookup_tables.limits_of(self._file, ())
 
-    def _warn_of_infinity(self, outputs: Values) -> None:
-        """A reference that inherits `round_float16` overflows too, and equal infinities match."""
-        for name, value in outputs.items():
-            warning = f"with `round_float16`, output {name!r} holds infinity, which may be an overflow"
+    def _without_peaks(self, outputs: Values) -> Values:
+        """Those are the outputs that show which float16 tensors overflow."""
+        peaks = {name: outputs.pop(name) for name in list(outputs) if name.endswith(onnx_float16.PEAK)}
+        infinite = [name.removesuffix(onnx_float16.PEAK) for name, peak in peaks.items() if peak == np.inf]
+        self.overflows.update(dict.fromkeys(infinite))
+        for name, value in outputs.items() if infinite else ():
+            # A reference that inherits the option overflows alike, and equal infinities match.
+            cause = f"float16 overflows in {listing(infinite, 3)}"
+            notice = doubt(f"output {name!r} holds infinity, as {cause}; keep those in float32", Code.FROM_RUNTIME)
             is_float = isinstance(value, np.ndarray) and value.dtype.kind == "f"
-            if is_float and warning not in self.warnings and np.isinf(value).any():
-                self.warnings.append(warning)
+            if is_float and notice not in self.warnings and np.isinf(value).any():
+                self.warnings.append(notice)
+        return outputs
 
     def _profiled(self, inputs: Values, runs: int) -> list[onnx_runtime_profile.Event]:
         # A folder of its own: profiles started in the same second get the same name.

@@ -38,11 +38,6 @@ _PRECISION, _CACHE_PRECISION = "INFERENCE_PRECISION_HINT", "KV_CACHE_PRECISION"
 _WRAP_WARNING = Notice(
     "an int64 input is outside the int32 range, and OpenVINO computes with 32 bits", Code.INT64_WRAPS
 )
-_WIDENED = Notice(
-    "OpenVINO computes this float16 model in float32, so nothing inside it rounds or overflows as on a float16 device; "
-    "`round_float16` on runtime onnxruntime shows that",
-    Code.FLOAT16_WIDENED,
-)
 
 
 class OpenVino(Runtime):
@@ -74,8 +69,7 @@ class OpenVino(Runtime):
             raise CaseError("load", f"OpenVINO put the model on {self.device}, not on {request.device}")
         if _PRECISION in self._compiled.get_property("SUPPORTED_PROPERTIES"):
             self.precision = _DTYPES.get(self._compiled.get_property(_PRECISION).get_type_name(), "the model's own")
-        if has_float16 and self.precision == "float32":
-            self.warnings.append(_WIDENED)
+        self.widens_float16 = has_float16 and self.precision == "float32"
         self.keeps_state = bool(self._request.query_state())
         self._read_ports()
         if self.keeps_state and "input_ids" in self._ports:
@@ -164,12 +158,20 @@ class OpenVino(Runtime):
         return tensor
 
     def infer(self, inputs: Values) -> Values:
-        self._run(self._fill(self._request, inputs))()
-        return {name: _from_tensor(self._request.get_output_tensor(i)) for i, name in enumerate(self._outputs)}
+        return self.read_outputs(self._run(self._fill(self._request, inputs))())
+
+    def read_outputs(self, returned: Any) -> Values:
+        return {name: _from_tensor(returned.get_output_tensor(i)) for i, name in enumerate(self._outputs)}
 
     @staticmethod
     def _run(request: Any) -> Callable[[], object]:
-        return functools.partial(request.infer, **_without_copies(request.infer))
+        infer = functools.partial(request.infer, **_without_copies(request.infer))
+
+        def call() -> object:
+            infer()
+            return request
+
+        return call
 
     def bind(self, inputs: Values) -> Callable[[], object]:
         return self._run(self._fill(self._compiled.create_infer_request(), inputs))

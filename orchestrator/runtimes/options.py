@@ -16,7 +16,7 @@ class OnnxRuntimeOptions(Options):
     graph_optimization_level: Literal["disable", "basic", "extended", "all"] = "all"
     provider_options: dict[str, Setting] = Field({}, description="For the device's execution provider.")
     config: dict[str, Setting] = Field({}, description="Session configuration entries.")
-    round_float16: bool = Field(False, description="Round every float16 tensor, as a float16 device does.")
+    round_float16: bool | None = Field(None, description="Round every float16 tensor, as a float16 device does.")
     custom_ops: Libraries = Field([], description="Shared libraries of operators.")
     provider_library: str | None = Field(None, description="The shared library of the provider for `device`.")
 

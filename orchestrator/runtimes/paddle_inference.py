@@ -80,8 +80,10 @@ class Paddle(Runtime):
         return call
 
     def infer(self, inputs: Values) -> Values:
-        outputs = self._bind_to(self._predictor, inputs)()
-        return dict(zip(self._predictor.get_output_names(), map(_to_numpy, outputs)))
+        return self.read_outputs(self._bind_to(self._predictor, inputs)())
+
+    def read_outputs(self, returned: Any) -> Values:
+        return dict(zip(self._predictor.get_output_names(), map(_to_numpy, returned)))
 
     def bind(self, inputs: Values) -> Callable[[], object]:
         return self._bind_to(self._predictor.clone() if self.request.requests > 1 else self._predictor, inputs)

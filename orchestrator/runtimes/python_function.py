@@ -50,7 +50,10 @@ class PythonFunction(Runtime):
             raise CaseError("load", f"runtime python can't show that {device!r} ran a function; use torch or a plugin")
 
     def infer(self, inputs: Values) -> Values:
-        return named_outputs(self.bind(inputs)())
+        return self.read_outputs(self.bind(inputs)())
+
+    def read_outputs(self, returned: Any) -> Values:
+        return named_outputs(returned)
 
     def bind(self, inputs: Values) -> Callable[[], object]:
         for name in sorted(inputs.keys() & self.request.options.args.keys()):

@@ -114,7 +114,9 @@ class TorchModule(Runtime):
         TorchModule._flags_set_for = allowed
 
     def infer(self, inputs: Values) -> Values:
-        returned = self.bind(inputs)()
+        return self.read_outputs(self.bind(inputs)())
+
+    def read_outputs(self, returned: Any) -> Values:
         if isinstance(returned, Mapping):  # A Hugging Face output may carry its cache along.
             returned = {name: value for name, value in returned.items() if not type(value).__name__.endswith("Cache")}
         if self._device.type != "cpu":

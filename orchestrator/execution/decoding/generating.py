@@ -1,5 +1,6 @@
 """`generate`: each side's own answers, and both sides' logits along the reference's."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -50,12 +51,17 @@ class Generating:
             led = own = self._answers(side, batch, lead)
             if any(a.chosen != b.chosen for a, b in zip(led, lead, strict=True)):  # Otherwise it was its own answer.
                 own = self._answers(side, batch, keeps_logits=False)
+        if side.given_outputs:  # A timed answer runs on past its stop, and has rows of filler.
+            own = [Answer(self._up_to_its_stop(row)) for row in side.given_outputs[TOKENS][: len(own)].tolist()]
         self._require_stop_in_reach(lead[0].logits[0].size)
         self._most_steps = max(self._most_steps, *(len(answer.chosen) for answer in lead))
         self._said_anything |= any(answer.chosen[0] not in self._stop for answer in lead)
         outputs = self._as_outputs(side, batch, own, led)
         theirs = self._as_outputs(reference, batch, lead, lead) if reference else None
         return Generated(outputs, theirs, TokenPassages.of_answers(tokens_of(batch), [x.chosen for x in lead], batch))
+
+    def _up_to_its_stop(self, tokens: list[int]) -> list[int]:
+        return list(itertools.takewhile(lambda token: token not in (self._stop or ()), tokens))
 
     def doubts(self) -> Iterator[Notice]:
         """After the last batch."""

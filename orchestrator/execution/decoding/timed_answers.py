@@ -1,15 +1,18 @@
 """What a benchmark times under `generate`: whole answers, with a note of when each first token came."""
 
 import time
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from orchestrator import dtypes
 from orchestrator.data.signature import copied
-from orchestrator.dtypes import DType, Values
+from orchestrator.dtypes import Array, DType, Values
 from orchestrator.execution import timing
 from orchestrator.execution.decoding.growing_texts import GrowingTexts
+from orchestrator.runtimes.base import Runtime
+
+TOKENS = "tokens"  # The one output of a timed answer: [texts, steps].
 
 
 class Route(NamedTuple):
@@ -39,14 +42,19 @@ class TimedAnswer(timing.Call):
             inputs[name] = (data[source].transpose(transpose) if transpose else data[source]).astype(dtype, copy=False)
         return dict(copied(inputs))
 
-    def _answer(self) -> None:
+    def read_outputs(self, runtime: Runtime, returned: Any) -> Values:
+        return {TOKENS: np.stack(returned, axis=1)}
+
+    def _answer(self) -> list[Array]:
+        """Return the tokens that were chosen at each step."""
         texts, started = self._texts, time.perf_counter()
-        chosen = dtypes.widen(texts.logits_at(0, self._as_inputs)).argmax(axis=1)
+        chosen = [dtypes.widen(texts.logits_at(0, self._as_inputs)).argmax(axis=1)]
         first = time.perf_counter()
         for step in range(1, self._tokens):
-            texts.extend(step - 1, chosen)
-            chosen = dtypes.widen(texts.logits_at(step, self._as_inputs)).argmax(axis=1)
+            texts.extend(step - 1, chosen[-1])
+            chosen.append(dtypes.widen(texts.logits_at(step, self._as_inputs)).argmax(axis=1))
         self._seconds.append((first - started, time.perf_counter() - first))
+        return chosen
 
 
 def token_figures(

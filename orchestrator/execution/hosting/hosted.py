@@ -31,6 +31,7 @@ class Traits(NamedTuple):
     signature: Signature
     keeps_state: bool | None
     dtype_advice: str | None
+    widens_float16: bool
     times_overhead: bool
     takes_only_tokens: bool
 

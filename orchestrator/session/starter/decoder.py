@@ -38,7 +38,7 @@ def starter_suite(model: Model, reference: Model | None) -> str:
             HEADING,
             f"name: {flow_yaml(model.stem)}\n\ndefaults:\n  model: {flow_yaml(model.path)}\n",
             f"  runtime: {model.side.runtime}\n" if model.names_runtime else "",
-            ALLOW_WIDENED if model.is_widened or (reference and reference.is_widened) else "",
+            ALLOW_WIDENED if model.hides_overflows else "",
             _REAL_PROMPTS,
             "  inputs:\n",
             *(f"    {name}: {flow_yaml(table)}\n" for name, table in inputs.items()),

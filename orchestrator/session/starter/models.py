@@ -23,12 +23,9 @@ from orchestrator.session.worker_tasks import Workers
 
 HEADING = """\
 # Save this in the folder where you ran `init`, as paths are relative. Then, here and in CI:
-#   orchestrator run FILE --strict
-# With --strict a warning fails its case, unless `allow_warnings` lists its code.
+#   orchestrator run FILE
 """
-ALLOW_WIDENED = (
-    f"  allow_warnings: [{Code.FLOAT16_WIDENED}]  # this CPU computes float16 in float32; see `round_float16`\n"
-)
+ALLOW_WIDENED = f"  allow_warnings: [{Code.FLOAT16_WIDENED}]  # only an .onnx file can be tried for float16 overflows\n"
 
 
 @dataclass
@@ -38,6 +35,7 @@ class Model:
     names_runtime: bool  # Its suffix doesn't lead to it.
     inputs: list[TensorInfo]
     is_widened: bool  # It is float16, and the CPU computes it in float32.
+    hides_overflows: bool  # And no rounded pass can be made.
     tokens: TokenFacts | None
 
     @property
@@ -64,9 +62,16 @@ def look_at(path: str, runtime: str | None) -> Model:
     findings = perform(SIGNATURE, model=side)
     if findings.fault:
         raise UsageError(findings.fault.message)
-    is_widened = any(notice.code == Code.FLOAT16_WIDENED for notice in findings.notices)
     seen = Inspected.model_validate(findings.payload)
-    return Model(path, side, runtime is not None, seen.inputs.infos(), is_widened, seen.tokens)
+    return Model(
+        path,
+        side,
+        runtime is not None,
+        seen.inputs.infos(),
+        seen.widens_float16,
+        seen.widens_float16 and not seen.can_round_float16,
+        seen.tokens,
+    )
 
 
 def perform(handler: str, **plan: Any) -> Findings:

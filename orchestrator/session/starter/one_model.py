@@ -13,7 +13,7 @@ def starter_suite(model: Model) -> str:
             HEADING,
             f"name: {flow_yaml(model.stem)}\n\ndefaults:\n  model: {flow_yaml(model.path)}\n",
             f"  runtime: {model.side.runtime}\n" if model.names_runtime else "",
-            ALLOW_WIDENED if model.is_widened else "",
+            ALLOW_WIDENED if model.hides_overflows else "",
             made_up_inputs.as_yaml(made_up_inputs.make_up(model.required)),
             _CASES,
             _VARIANT.format(options=flow_yaml(variant)) if variant else "",

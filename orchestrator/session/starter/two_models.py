@@ -28,7 +28,6 @@ def starter_suite(model: Model, reference: Model) -> str:
     outputs, same_dtypes = _outputs(model, reference, feed, inputs)
     bound = "1e-2" if is_half else "1e-3"
     dtype_rule = "" if same_dtypes else ", check_dtype: false"
-    still_widened = any(each.is_widened and not _options(each) for each in (model, reference))
     return "".join(
         [
             HEADING,
@@ -38,7 +37,7 @@ def starter_suite(model: Model, reference: Model) -> str:
             made_up_inputs.as_yaml(inputs),
             _block("feed", {name: (each.as_feed(), _remark_on(each)) for name, each in feed.items()}),
             outputs,
-            ALLOW_WIDENED if still_widened else "",
+            ALLOW_WIDENED if model.hides_overflows else "",
             f"  compare: {{mode: tolerance, atol: {bound}, rtol: {bound}{dtype_rule}}}",
             "  # a guess: `orchestrator calibrate` measures one\n",
             "\ncases:\n  - name: matches-its-source\n",
