@@ -6,10 +6,12 @@ Frameworks change it for the calling thread. Left so, it would change our compar
 import contextlib
 import ctypes
 import functools
+import platform
 import sys
 from collections.abc import Iterator
 
 _ROOM = 128  # More than any platform's `fenv_t` takes.
+_MXCSR_OFFSET, _FLUSH_BITS = 28, 0x8040  # In Linux's for x86-64: flush to zero, and denormals are zero.
 # As variables, so that Python can't work the probes out when it compiles them.
 _DENORMAL, _ONE, _SPECK = 5e-324, 1.0, 1e-20
 
@@ -40,10 +42,23 @@ def restore(mode: bytes | None) -> None:
         _c_library().fesetenv(mode)
 
 
+@functools.cache
+def flushing() -> bytes | None:
+    """Return the mode in which denormals count as zero, or None where it isn't known how to make that."""
+    if (sys.platform, platform.machine()) != ("linux", "x86_64"):
+        return None
+    with standard():
+        _c_library().fegetenv(mode := ctypes.create_string_buffer(_ROOM))
+    ctypes.c_uint32.from_buffer(mode, _MXCSR_OFFSET).value |= _FLUSH_BITS
+    return mode.raw
+
+
 @contextlib.contextmanager
 def standard() -> Iterator[None]:
+    """Start the block in the standard mode, and end it in the mode of before."""
     mode = take()
     try:
         yield
     finally:
+        take()
         restore(mode)

@@ -50,6 +50,8 @@ def _forms_of(value: str) -> Iterator[str]:
     parts = [value, value.strip(), value.lower(), os.path.normpath(value)]
     parts += [line.strip() for line in value.splitlines() if len(line.strip()) >= _SHORTEST_LINE]
     parts += re.findall(r"://(?:[^/@:]*:)?([^/@]+)@", value)  # The password or token in a URL.
+    if re.search(r"[^\w./:@-]", value, re.ASCII):  # Other programs escape those characters in ways of their own.
+        parts += [word for word in re.findall(r"[\w-]{12,}", value, re.ASCII) if re.search(r"\d", word)]
     for part in parts:
         yield from (part, repr(part)[1:-1], json.dumps(part)[1:-1], part.replace("'", """'"'"'"""))
         yield from (urllib.parse.quote(part, safe, errors="replace") for safe in ("", "/"))

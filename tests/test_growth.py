@@ -267,7 +267,8 @@ def test_a_mode_that_works_in_place_changes_no_later_case(project, size):
         "actual": {"y": {"file": "all.npz", "key": "zeros"}},
         "expected": {"y": {"file": "all.npz", "key": "ones"}},
     }
-    cases = [{"name": f"own{i}", **sides, "compare": {"mode": "modes.py:Mode"}} for i in range(4)]
+    own = {"compare": {"mode": "modes.py:Mode"}, "allow_warnings": "zeros-pass"}
+    cases = [{"name": f"own{i}", **sides, **own} for i in range(4)]
     ends = project.run([*cases, {"name": "plain", **sides}], "-j", 1).ends
     assert list(ends.values()) == ["passed"] * 4 + ["failed"]
 

@@ -93,7 +93,8 @@ def test_several_suites_wherever_they_lie(project):
         (passing("a", colour=1), "-q", 2, "suite.yaml:"),
         (passing("a"), "--orchestrator-var=x=1", 4, "no suite declares it"),
         (failing("a", xfail="why"), "--runxfail", 1, "mismatch"),
-        (passing("a", actual={"y": [0, 0]}, expected={"y": [0, 0]}), "--orchestrator-strict", 1, "zeros-pass"),
+        (passing("a", actual={"y": [3, 4], "z": [1]}), "--orchestrator-strict", 1, "uncovered-output"),
+        (passing("a", compare={"mode": "tolerance", "atol": 9}), "-q", 1, "zeros-pass"),
     ],
 )
 def test_no_wrong_green(project, case, flag, code, words):

@@ -176,7 +176,7 @@ def _time_group(
         spec.iterations or (_DEFAULT_ANSWERS if run.plan.generate else _DEFAULT_ITERATIONS), spec.seconds
     )
     ratio: dict[str, float] = {}
-    outputs: list[Values] = []
+    watch = None
     if spec.max_ratio and run.reference:
         own: timing.Measure = calls[0]
         others: list[timing.Measure] = [bind(run.reference, each) for each in run.intake.reference_batches(batch)]
@@ -191,13 +191,13 @@ def _time_group(
         watch = model.host.hold(TimedOutputs, model.runtime, calls, spec.warmup) if spec.requests > 1 else None
         _take_seconds(model, calls)
         timed = model.host.call(timing.time_calls, calls, spec.warmup, length, bool(spec.max_growth))
-        outputs = model.host.call(TimedOutputs.take, watch) if watch else []
     supplied = model.feed.supplied(batch.inputs)
     shapes = {name: list(x.shape) for name, x in inputs.items() if isinstance(x, np.ndarray) and name not in supplied}
     fed = {
         source: batch.inputs[source] for source in model.feed.sources(batch.inputs).values() if source in batch.inputs
     }
     parts = _take_seconds(model, calls, spec.warmup)
+    outputs = model.host.call(TimedOutputs.finish, watch) if watch else []
     figures = _figures(run, timed.latencies, parts, timed.duration_ms, rows_in(fed) * len(timed.latencies))
     _, low, high = timing.median_with_interval(timed.latencies)
     interval_ms = (low, high) if high < math.inf else None

@@ -63,12 +63,6 @@ class Pairing:
             release_pages(self.actual[name])
             release_pages((self.expected or {}).get(name))
 
-    def with_actual(self, outputs: Values) -> "Pairing":
-        """Return a copy in which these stand in for the model's own."""
-        return dataclasses.replace(
-            self, actual=self.actual | outputs, also=self.also and self.also.with_actual(outputs)
-        )
-
     def names_of(self, output: str) -> tuple[str, str]:
         return output, self.aliases.get(output, output)
 

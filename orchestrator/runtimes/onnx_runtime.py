@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from orchestrator import dtypes
+from orchestrator import dtypes, float_mode
 from orchestrator.data import onnx_values
 from orchestrator.data.linked_weights import without_links
 from orchestrator.data.signature import TensorInfo
@@ -113,7 +113,8 @@ class OnnxRuntime(Runtime):
             settings.add_provider_for_devices([self._plugin], self._providers[0][1])
         named = self._providers if self._plugin is None else None
         model = onnx_graphs.with_rounding_kept(self._file) if self._rounds else self.request.model
-        session = self._ort.InferenceSession(model, settings, named, enable_fallback=0)
+        with float_mode.standard():  # The first session in a process sets the mode of the thread that makes it.
+            session = self._ort.InferenceSession(model, settings, named, enable_fallback=0)
         session.disable_fallback()  # Older versions ignore that argument, and would rerun a failed call on the CPU.
         return session
 
@@ -147,7 +148,9 @@ class OnnxRuntime(Runtime):
             isinstance(value, np.ndarray) and value.dtype != dtypes.TEXT for value in inputs.values()
         )
         feeds = {name: ort_values.as_feed(self._ort, x, self._types[name], wrap=wrap) for name, x in inputs.items()}
-        return functools.partial(session.run_with_ort_values if wrap else session.run, list(self._outputs), feeds)
+        call = functools.partial(session.run_with_ort_values if wrap else session.run, list(self._outputs), feeds)
+        flushes = str(self.request.options.config.get("session.set_denormal_as_zero")) in ("1", "True")
+        return functools.partial(_call_flushing, call) if flushes else call
 
     def bind(self, inputs: Values) -> Callable[[], Any]:
         """Off the CPU, inputs and outputs stay on the device, so that no copy is timed."""
@@ -269,6 +272,13 @@ class OnnxRuntime(Runtime):
     @classmethod
     def program_files(cls, options: dict[str, Any], folder: Path) -> list[Path]:
         return libraries.in_folder(options, ("custom_ops", "provider_library"), folder)
+
+
+def _call_flushing(call: Callable[[], Any]) -> Any:
+    """Run it as if its session were the first in the process, whatever ran before."""
+    with float_mode.standard():
+        float_mode.restore(float_mode.flushing())
+        return call()
 
 
 def _why_absent(device: str) -> str | None:

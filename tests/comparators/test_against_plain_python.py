@@ -1,5 +1,6 @@
 """Each rule beside a slow, plain statement of it."""
 
+import functools
 import math
 from fractions import Fraction
 
@@ -9,8 +10,11 @@ import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
-from orchestrator import compare, dtypes
+import orchestrator
+from orchestrator import dtypes
 
+# These tests are about the arithmetic, under limits that are often wider than the values.
+compare = functools.partial(orchestrator.compare, allow_warnings="zeros-pass")
 FLOATS = ["float16", "float32", "float64", "bfloat16", "float8_e4m3fn", "float8_e5m2", "float8_e4m3fnuz"]
 INTEGERS = ["int8", "uint8", "int32", "int64", "uint64", "int4", "uint4"]
 bounds = st.sampled_from([0, 1e-7, 0.001, 0.25, 1, 1.9, 3, 2.0**53])

@@ -1,9 +1,18 @@
 import numpy as np
 import pytest
 
-from orchestrator.comparators.confidence import accuracy_lower_bound, ratio_lower_bound
+from orchestrator import compare
+
+SCORES = np.eye(2)[::-1]  # By whether a row is right, with labels of 0.
 
 
+def bounds_of(both, lost, gained, neither=0, **gates):
+    counts = both, lost, gained, neither
+    model, reference = (SCORES[np.repeat(right, counts)] for right in ([1, 0, 1, 0], [1, 1, 0, 0]))
+    return compare(model, reference, "top_k", labels=np.zeros(sum(counts), int), confidence=0.95, **gates)
+
+
+@pytest.mark.heavy
 @pytest.mark.parametrize(
     ("rows", "both", "lost", "gained"),
     [
@@ -17,18 +26,38 @@ from orchestrator.comparators.confidence import accuracy_lower_bound, ratio_lowe
 )
 def test_the_ratio_bound_covers_the_truth(rows, both, lost, gained):
     draws = np.random.default_rng(0).multinomial(rows, [both, lost, gained, 1 - both - lost - gained], 4000)
-    outcomes, counts = np.unique(draws[:, :3], axis=0, return_counts=True)
-    covered = [ratio_lower_bound(*each, 0.95) <= (both + gained) / (both + lost) for each in outcomes.tolist()]
-    assert counts[covered].sum() / 4000 >= 0.945
+    outcomes, counts = np.unique(draws, axis=0, return_counts=True)
+    bounds = np.array([bounds_of(*each, min_relative=0).metrics["lower_bound"] for each in outcomes.tolist()])
+    assert counts[bounds <= (both + gained) / (both + lost)].sum() / 4000 >= 0.945
 
 
 def test_a_few_samples_that_all_agree_prove_little():
-    assert ratio_lower_bound(20, 0, 0, 0.95) < 0.9 < ratio_lower_bound(2000, 0, 0, 0.95) < 1
+    few, many = (bounds_of(rows, 0, 0, min_relative=0).metrics["lower_bound"] for rows in (20, 2000))
+    assert few < 0.9 < many < 1
 
 
-def test_clopper_pearson():
-    assert accuracy_lower_bound(50, 50, 0.95) == pytest.approx(0.05 ** (1 / 50))
-    assert accuracy_lower_bound(0, 50, 0.95) == 0
+def test_the_bound_on_an_accuracy_is_clopper_and_pearsons():
+    assert bounds_of(50, 0, 0, min_accuracy=0).metrics["lower_bound"] == pytest.approx(0.05 ** (1 / 50), abs=0.002)
+    assert bounds_of(0, 50, 0, min_accuracy=0).metrics["lower_bound"] == 0
+
+
+@pytest.mark.parametrize("further", [{}, {"min_relative": 0.5}, {"max_drop": 0.5}])
+def test_a_further_gate_never_turns_top_k_green(further):
+    assert not bounds_of(10, 0, 0, min_accuracy=0.95, **further)
+    assert bounds_of(100, 0, 0, min_accuracy=0.95, **further)
+
+
+def test_top_k_has_the_gates_and_the_bounds_of_accuracy():
+    random = np.random.default_rng(0)
+    labels = random.integers(3, size=(40, 50))
+    reference = 3 * np.eye(3)[labels] + random.normal(size=(40, 50, 3))
+    model = reference.copy()
+    model[:4] = np.roll(model[:4], 1, axis=-1)  # Whole samples are wrong, so their rows are not independent.
+    gates = {"labels": labels, "min": 0.5, "min_relative": 0.5, "max_drop": 0.5, "confidence": 0.95}
+    own, metric = (compare(model, reference, mode, **gates).metrics for mode in ("top_k", "accuracy"))
+    bounds = [metric[name] for name in ("value_bound", "relative_bound", "drop_bound")]
+    assert [own[name] for name in ("accuracy_bound", "relative_bound", "drop_bound")] == pytest.approx(bounds, abs=0.01)
+    assert own["relative"] - own["relative_bound"] > 0.08
 
 
 def test_an_undecided_gate_lists_its_samples_and_says_how_many_would_decide(project):

@@ -83,10 +83,11 @@ def test_a_pass_shows_its_headroom():
     ],
 )
 @pytest.mark.parametrize("copies", [1, 200])
-def test_a_check_that_zeros_would_pass_warns(loose, tight, copies):
+def test_a_check_that_zeros_would_pass_fails(loose, tight, copies):
     e = np.tile(IMAGE, (copies, 1, 1, 1))
-    assert compare(e, e, **loose).warnings
-    assert not compare(e, e, **tight).warnings
+    doubted, accepted = compare(e, e, **loose), compare(e, e, **loose, allow_warnings=["zeros-pass"])
+    assert (doubted.passed, accepted.passed, accepted.warnings[0][-12:]) == (False, True, "[zeros-pass]")
+    assert (check := compare(e, e, **tight)).passed and not check.warnings
 
 
 @pytest.mark.parametrize("mode", [{"mode": "cosine", "min": -1}, {"mode": "snr", "min_db": -99}, {"mode": "range"}])

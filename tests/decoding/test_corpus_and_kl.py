@@ -53,8 +53,8 @@ def test_the_figures_of_kl(monkeypatch, rows):
     actual, expected = np.random.default_rng(rows).normal(size=(2, rows, 5))
     kl = np.sort(rel_entr(softmax(expected, 1), softmax(actual, 1)).sum(axis=1))
     for gate, figure in (("max", kl[-1]), ("max_mean", kl.mean()), ("max_p99", kl[math.ceil(99 * rows / 100) - 1])):
-        assert compare(actual, expected, mode="kl", **{gate: figure * 1.000001})
-        assert not compare(actual, expected, mode="kl", **{gate: figure * 0.999999})
+        assert compare(actual, expected, mode="kl", allow_warnings="zeros-pass", **{gate: figure * 1.000001})
+        assert not compare(actual, expected, mode="kl", allow_warnings="zeros-pass", **{gate: figure * 0.999999})
 
 
 def test_one_text_proves_nothing_however_long():

@@ -275,9 +275,11 @@ def test_both_sides_are_led_along_the_references_answer(run):
         rows = [log_probabilities(prompt + theirs[:-1], noise)[-STEPS:] for noise in (0, NOISE)]
         kl += divergence(*rows).tolist()
         if (own := answer(prompt, STEPS, NOISE)) != theirs:
-            step = next(i for i in range(STEPS) if own[i] != theirs[i])
-            gap = pytest.approx(rows[0][step, theirs[step]] - rows[0][step, own[step]], abs=1e-4)
-            partings[sample] = step, gap, spell(own), spell(theirs)
+            choices = rows[1].argmax(axis=1)
+            gaps = rows[0].max(axis=1) - rows[0][np.arange(STEPS), choices]
+            step = gaps.argmax()  # The worst counts, and needn't be the first.
+            known = own if own[:step] == theirs[:step] else [*theirs[:step], choices[step]]
+            partings[sample] = step, pytest.approx(gaps[step], abs=1e-4), spell(known), spell(theirs)
     check = run["parting"]["checks"][0]
     found = {
         x["sample"]: (x["step"], x["gap"], x["common"] + x["rest"], x["common"] + x["reference_rest"])

@@ -6,7 +6,9 @@ import time
 import numpy as np
 import pytest
 
-from orchestrator.execution import timing
+from orchestrator.execution import gates, timing
+from orchestrator.plan.keys import BenchmarkSpec
+from orchestrator.results import Benchmark, LatencyGroup
 
 from models import SAMPLE, save_chain
 from project import echoing
@@ -80,10 +82,17 @@ def test_requests_are_in_flight_together(run):
     assert (run.ends["meets"], run["meets"]["benchmark"]["iterations"]) == ("passed", 9)
 
 
-def test_the_ratio_fails_only_when_the_interval_is_above_it(run):
-    assert (run.ends["slower"], run.ends["unsure"]) == ("failed", "passed")
-    assert "too wide" in run["unsure"]["notes"][0]
-    assert run["unsure"]["benchmark"]["ratio_high"] == "inf"
+def test_too_few_iterations_to_decide_the_ratio_are_made_more(run):
+    assert (run.ends["slower"], run.ends["unsure"]) == ("failed", "failed")
+    assert [run[name]["benchmark"]["iterations"] for name in ("slower", "unsure")] == [8, 6]
+
+
+@pytest.mark.parametrize(("median", "holds"), [(1.09, True), (1.11, False)])
+def test_the_median_decides_a_ratio_that_stays_undecided(median, holds):
+    spec = BenchmarkSpec(max_ratio=1.1)
+    groups = [LatencyGroup.model_construct(ratio=median, ratio_low=0.9, ratio_high=1.3, shapes={})]
+    (check,) = gates.check_gates(spec, Benchmark.model_construct(groups=groups))
+    assert (check.passed, "by its median" in check.message, len(gates.notes_on(spec, groups))) == (holds, True, 1)
 
 
 def test_pairs_are_interleaved_in_both_orders(run):

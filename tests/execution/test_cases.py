@@ -39,8 +39,9 @@ CASES = [
     ),
     ("passed", "", echoing("same", "hooks-on-both", preprocess="code.py:double", expected=None, reference={})),
     ("passed", "", echoing("pair", "renamed", rename={"output_1": "m"}, expected={"m": [-3, -4]})),
-    ("passed", "", passing("own-mode", compare="code.py:Lax")),
-    ("passed", "", passing("uncovered", **TWO, compare=["range", {"mode": "exact", "output": "a"}])),
+    ("passed", "", passing("own-mode", compare="code.py:Lax", allow_warnings="zeros-pass")),
+    ("failed", "zeros-pass", passing("own-mode-that-cannot-fail", compare="code.py:Lax")),
+    ("failed", "uncovered-output", passing("uncovered", **TWO, compare=["range", {"mode": "exact", "output": "a"}])),
     ("failed", "1.5", passing("both-untyped", actual={"y": [1]}, expected={"y": [1.5]})),
     ("failed", "1.5", passing("both-untyped-reversed", actual={"y": [1.5]}, expected={"y": [1]})),
     ("failed", "'b' is missing", passing("missing", actual={"a": [1], "c": [2]}, expected=TWO["expected"])),
@@ -143,6 +144,6 @@ def test_how_it_ends(run, end, words, name):
 
 def test_an_output_that_no_check_covers_is_named(run):
     assert run["uncovered"]["warnings"] == [
-        "no check covers b; add one, or list it under `unchecked` [uncovered-output]"
+        "no check compares b with its `expected` value; add one, or list it under `unchecked` [uncovered-output]"
     ]
     assert run["unread"]["warnings"][0].endswith("z.dat [unread-files]")

@@ -374,7 +374,7 @@ def test_a_plugin_wins_over_any_built_in_but_not_over_another_plugin(project):
         class Theirs(orchestrator.Comparator):
             kinds = {"str"}
             def update(self, batch): self.length = len(batch.actual[0])
-            def verdict(self): return orchestrator.Verdict(True, {"length": self.length})
+            def verdict(self): return orchestrator.Verdict(self.length > 0, {"length": self.length})
     """,
     )
     project.write("site/theirs-1.dist-info/METADATA", "Name: theirs\nVersion: 1\n")

@@ -165,18 +165,20 @@ def boxes(*rows):
         (boxes((0, 0.9, 1), (0, 0.9, 1), (500, 0.8, 2)), 4 / 5),
         (boxes((0, 0.9, 1), (500, 0.8, 1)), 2 / 4),
         (boxes((9, 0.9, 1), (500, 0.8, 2)), 2 / 4),
+        (boxes((0, 0.6, 1), (500, 0.8, 2)), 2 / 4),  # Its score is too far from the other's.
         (boxes(), 0),
     ],
 )
 def test_detections(found, share):
-    check = score("detections", found, None, boxes((0, 0.9, 1), (500, 0.8, 2)), min_score=0.5)
+    check = score("detections", found, None, boxes((0, 0.9, 1), (500, 0.65, 2)), min_score=0.5)
     assert (check.metrics["value"], check.warnings) == (share, [])
 
 
 def test_detections_that_prove_nothing():
     with pytest.raises(ValueError, match="neither side has a box"):
         score("detections", boxes((0, 0.1, 1)), None, boxes((0, 0.1, 1)), min_score=0.5)
-    assert score("detections", boxes((0, 0, 1)), None, boxes((0, 0.9, 1)), min_score=0.5).warnings
+    faded = score("detections", boxes((0, 0, 1)), None, boxes((0, 0.9, 1)), min_score=0.5, max_score_gap=1)
+    assert (faded.passed, faded.metrics["value"], faded.warnings[0][-12:]) == (False, 1, "[low-scores]")
 
 
 class Hits(orchestrator.Metric):

@@ -101,7 +101,7 @@ def test_a_passing_case_shows_both_sides_its_data_its_limits_and_its_margin(page
 
 
 def test_what_came_from_the_environment_is_only_named(run):
-    assert "<env:SOME_KEY>" in run["secret"]["stated"]["data"]["inputs"]
+    assert "${env:SOME_KEY}" in run["secret"]["stated"]["data"]["inputs"]
     assert not any(secret in json.dumps(run.load()) for secret in ("not-for-sharing", "4815162342"))
 
 

@@ -184,6 +184,7 @@ def test_contract(project, runtime, is_far):
     np.save(project / "twice.npy", X[[0, 0]])
     twice = {"format": "arrays", "inputs": {"x": "twice.npy"}, "expected": {"y": [(X[0] @ WEIGHTS.T).tolist()] * 2}}
     cases.append({"name": "same-after-a-reset", **MODELS[runtime][0], "dataset": twice, "state": "reset"})
+    cases[-1]["allow_warnings"] = "unused-key"  # Not every runtime has anything to reset.
     for model, is_declared in WITH_STATE.get(runtime, {}).items():
         cases += cases_on_state(model, is_declared)
     if runtime != "command":

@@ -20,6 +20,8 @@ BODIES = {
     "stored-only": "w = Cast<to=1>(ones) c = Mul(x, w) " + NORM.format("c", "y"),
 }
 WEIGHTS = {"yes": np.array(True), "bias": np.array([-6e4, 0, 0, 0], "f2"), "ones": np.ones(4, "f2")}
+IN_RANGE = {"inputs": {"x": [[3, 4, 1, 2]]}}
+LATE = {"format": "arrays", "inputs": {"x": [[3, 4, 1, 2], [1, 2, 9, 4], [300, 400, 1, 2]]}}
 ROUNDED = {"options": {"round_float16": True}}
 
 
@@ -36,6 +38,14 @@ def run(module_project):
         {"name": "in range", "model": "half.onnx", **ROUNDED, "inputs": {"x": [[3, 4, 1, 2]]}},
         {"name": "both overflow", "model": "infinite.onnx", **ROUNDED, "reference": {}, "compare": "exact"},
         {"name": "openvino", "model": "half.onnx", "runtime": "openvino"},
+        {"name": "stated", "model": "half.onnx", "options": {"round_float16": False}},
+        {"name": "as the reference", "model": "single.onnx", "reference": {"model": "half.onnx"}},
+        *(
+            {"name": f"{name} in range", "model": f"{name}.onnx", **IN_RANGE}
+            for name in ("half", "in-a-branch", "masked")
+        ),
+        {"name": "openvino in range", "model": "half.onnx", "runtime": "openvino", **IN_RANGE},
+        {"name": "late", "model": "half.onnx", "inputs": None, "dataset": LATE},
     ]
     defaults = {"reference": {"model": "single.onnx"}, "inputs": {"x": [[300, 400, 1, 2]]}}
     return module_project.run(
@@ -44,22 +54,28 @@ def run(module_project):
 
 
 @pytest.mark.parametrize("name", ["half", "in-a-branch", "masked"])
-def test_an_overflow_shows_only_with_rounding(run, name):
+def test_an_overflow_is_red_with_or_without_rounding(run, name):
     widened, rounded = run[name], run[f"{name} rounded"]
-    assert (widened["status"], widened["used"]["precision"]) == ("passed", "float32")
+    assert (widened["status"], widened["used"]["precision"]) == ("failed", "float32")
     assert "round_float16" in widened["warnings"][0]
     assert (rounded["status"], rounded["used"]["precision"], rounded["warnings"]) == ("failed", "float16", [])
 
 
-def test_an_overflow_that_matches_itself_gets_a_warning(run):
+def test_the_doubt_names_the_tensor_in_any_batch_and_on_any_runtime(run):
+    for name in ("half", "late", "openvino"):
+        assert (run[name]["status"], "it overflows in s," in run[name]["message"]) == ("failed", True)
+
+
+def test_an_overflow_that_matches_itself_is_red(run):
+    assert run["both overflow"]["status"] == "failed"
     assert "holds infinity" in run["both overflow"]["warnings"][0]
 
 
 def test_nothing_else_is_failed_or_warned_of(run):
-    for name in ("single", "stored-only", "in range"):
+    in_range = [f"{name} in range" for name in ("half", "in-a-branch", "masked", "openvino")]
+    for name in ("single", "stored-only", "in range", "stated", "as the reference", *in_range):
         assert (run[name]["status"], run[name]["warnings"]) == ("passed", [])
     assert "[unused-option]" in run["stored-only rounded"]["warnings"][0]
-    assert "[float16-widened]" in run["openvino"]["warnings"][0]
 
 
 def test_locate_names_the_first_overflow_that_does_harm(run, module_project):

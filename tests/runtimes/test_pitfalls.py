@@ -157,7 +157,13 @@ def test_an_int8_litert_model_compares_with_its_float_twin(project):
             "options": {"delegate": "libabsent.so"},
             "compare": "range",
         },
-        {"name": "on-the-cpu", "inputs": inputs, "options": {"delegate": "libabsent.so"}, "compare": "range"},
+        {
+            "name": "on-the-cpu",
+            "inputs": inputs,
+            "options": {"delegate": "libabsent.so"},
+            "compare": "range",
+            "allow_warnings": "unused-key",
+        },
         {"name": "stored", "inputs": {"x": [[1, 0, 0]]}, "expected": {"y": {"values": [[7, 5]], "dtype": "int8"}}},
         {"name": "bytes", **pixel, "expected": {"y": [[[[-1, 0, 0.5]]]]}},
         {

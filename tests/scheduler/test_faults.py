@@ -83,11 +83,39 @@ def test_what_a_passing_case_left_running_ends_with_the_run(project):
     assert all_gone(project)
 
 
-def test_a_crash_counts_only_if_it_repeats_and_a_late_pass_is_flaky(project):
-    run = project.run([echoing("taints"), echoing("victim"), echoing("third_time", retries=2)], "-j", 1)
-    assert run.code == 0
-    assert [case["flaky"] for case in run.load()["cases"]] == [False, False, True]
+def test_a_late_pass_is_flaky(project):
+    run = project.run([echoing("third_time", retries=2)])
+    assert (run.code, run["third_time"]["flaky"]) == (0, True)
     assert not list(run.files("third_time").glob("*.csv"))
+
+
+@pytest.mark.parametrize(("keys", "exit_code"), [({}, 3), ({"retries": 1}, 0), ({"allow_warnings": "flaky"}, 0)])
+def test_a_crash_after_other_cases_spares_the_case_and_not_the_run(project, keys, exit_code):
+    run = project.run([echoing("taints"), echoing("victim", **keys)], "-j", 1)
+    assert (run.code, run.ends, run["victim"]["flaky"]) == (exit_code, {"taints": "passed", "victim": "passed"}, False)
+    assert run["victim"].get("suspects") == (["taints"] if exit_code else None)
+    assert ("may have corrupted it: taints" in (run.folder / "junit.xml").read_text()) == bool(exit_code)
+    assert project.cli("report", "out").code == exit_code
+
+
+@pytest.mark.parametrize(
+    ("keys", "end"), [({}, "crash"), ({"retries": 1}, "passed"), ({"allow_warnings": "flaky"}, "passed")]
+)
+def test_a_crash_of_a_fresh_worker_is_the_cases_own(project, keys, end):
+    project.write("once.py", """
+        import os, pathlib
+        def crashes(x):
+            if not (mark := pathlib.Path(__file__).with_name("mark")).exists():
+                mark.touch()
+                os.abort()
+            return x
+    """)  # fmt: skip
+    run = project.run([echoing("", "once", model="once.py:crashes", **keys)])
+    assert (run.ends["once"], run["once"]["flaky"], run["once"]["warnings"][0][-7:]) == (
+        end,
+        end == "passed",
+        "[flaky]",
+    )
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL], ids=lambda each: each.name)

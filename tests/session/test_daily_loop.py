@@ -38,7 +38,12 @@ def test_exit_codes(project, cases, code):
 
 def test_selection(project):
     project.write(
-        "suite.yaml", [passing("m", matrix={"n": [1, 2]}, tags="quick"), passing("m1"), passing("z", tags=["quick"])]
+        "suite.yaml",
+        [
+            passing("m", matrix={"n": [1, 2]}, tags="quick", description="${n}"),
+            passing("m1"),
+            passing("z", tags=["quick"]),
+        ],
     )
 
     def ids(**selection):
@@ -168,7 +173,7 @@ def test_init_writes_a_suite_that_passes_with_its_comments_uncommented_too(proje
         { y = Where(mask, input_ids, input_ids) s = Identity("a: ${b}") z = Neg(scale) }"""
     save_onnx(project / "my models/no.onnx", graph)
     text = project.cli("init", "my models/no.onnx").stdout
-    assert "run FILE --strict" in text
+    assert "orchestrator run FILE" in text
     assert project.run(text, "--strict").code == 0
     project.write("suite.yaml", text.replace("  # - name", "  - name").replace("  #   ", "    "))
     assert project.cli("record", "suite.yaml").code == 0

@@ -59,7 +59,7 @@ def test_another_programs_file_is_never_replaced(project, name):
     theirs = [
         project.write(f"out/{each}", '{"version": 1, "suite": "theirs", "cases": []}') for each in (name, "junit.xml")
     ]
-    with pytest.raises(orchestrator.UsageError, match="not the record of a run"):
+    with pytest.raises(orchestrator.UsageError, match="not written by orchestrator"):
         orchestrator.run(project.write("suite.yaml", [passing("a")]), out="out")
     assert all("theirs" in file.read_text() for file in theirs)
 

@@ -122,6 +122,12 @@ def test_a_wrong_model_is_never_green(folder, seed):
         run_keys = any_way_to_run(rng, fault)
         keys = any_data_and_truth(rng, "model" in run_keys(fault)) | any_checks(rng) | any_other_keys(rng)
         known_miss = {"xfail": {"reason": "known", "checks": ["exact on elsewhere"]}} if rng.random() < 0.2 else {}
+        if "actual" in run_keys(fault):  # Nothing runs, so the inputs would have no effect.
+            keys = (
+                keys
+                if "reference" in keys
+                else {key: x for key, x in keys.items() if key not in ("inputs", "preprocess")}
+            )
         cases[f"right-{number}"] = run_keys("right") | keys
         cases[f"wrong-{number}"] = run_keys(fault) | keys | known_miss
     ends = folder.run(json.dumps({"cases": [{"name": name, **keys} for name, keys in cases.items()]})).ends

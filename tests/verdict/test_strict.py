@@ -1,3 +1,4 @@
+import re
 import shlex
 
 import pytest
@@ -11,25 +12,24 @@ VACUOUS = {"compare": {"mode": "tolerance", "atol": 9}}
 BOARD = {"runtime": "command", "options": {"argv": ["board"]}}
 
 
-def test_a_warning_fails_its_case_unless_it_is_allowed(project):
-    project.write("code.py", "def same(x): return x")
-    undecided = {"expected": None, "reference": {}, "benchmark": {"iterations": 3, "max_ratio": 1}}
+@pytest.mark.parametrize(("flags", "mode", "warned"), [((), "doubt", "passed"), (("--strict",), "strict", "failed")])
+def test_a_doubt_fails_its_case_and_a_warning_only_under_strict(project, flags, mode, warned):
     cases = [
         passing("clean"),
-        passing("warned", **VACUOUS),
+        passing("doubted", **VACUOUS),
         passing("allowed", **VACUOUS, allow_warnings=["zeros-pass"]),
         passing("another-allowed", **VACUOUS, allow_warnings="flaky"),
         passing("mended", **VACUOUS, xfail="known"),
-        echoing("same", "noted", **undecided),
+        passing("warned", actual={"y": [3, 4], "spare": [1]}),
     ]
-    run = project.run({"known_failures": "known.yaml", "cases": cases}, "--strict", "--update-known-failures")
-    assert list(run.ends.values()) == ["passed", "failed", "passed", "failed", "xpassed", "passed"]
-    assert "`allow_warnings: [zeros-pass]`" in run["warned"]["message"]
+    run = project.run({"known_failures": "known.yaml", "cases": cases}, *flags, "--update-known-failures")
+    assert list(run.ends.values()) == ["passed", "failed", "passed", "failed", "xpassed", warned]
+    assert "`allow_warnings: [zeros-pass]`" in run["doubted"]["message"]
+    assert [check["mode"] for check in run["doubted"]["checks"]] == ["tolerance", mode]
     assert run["allowed"]["warnings"][0].endswith("[zeros-pass]")
-    assert (run["noted"]["warnings"], "too wide" in run["noted"]["notes"][0]) == ([], True)
-    assert "warned" not in (project / "known.yaml").read_text()
+    assert "doubted" not in (project / "known.yaml").read_text()
     rerun = next(line for line in run.stderr.splitlines() if "rerun: " in line).partition("rerun: ")[2]
-    assert project.cli(*shlex.split(rerun)[1:], out="again").ends == {"warned": "failed"}
+    assert project.cli(*shlex.split(rerun)[1:], out="again").ends == {"doubted": "failed"}
 
 
 def warnings_of(project, suite, **variables):
@@ -64,21 +64,23 @@ def test_a_variable_that_nothing_reads(project):
     assert warnings_of(project, suite, shadowed=3) == [("unused-variable", False)]
 
 
-def test_warnings_about_the_suite_are_stored_and_stop_a_strict_run(project):
+def test_doubts_about_the_suite_stop_the_run_or_else_are_stored(project):
     cases = [passing("a", tags="quick"), passing("b", matrix={"n": [1]})]
-    run = project.run(cases, "-k", "a", "-k", "<typo>", "--tag", "quick", "--tag", "qiuck")
+    allowing = {"allow_warnings": ["unused-axis", "unused-selector"], "cases": cases}
+    run = project.run(allowing, "-k", "a", "-k", "<typo>", "--tag", "quick", "--tag", "qiuck")
     assert run.code == 0
-    assert [each.rpartition(" [")[0].partition(", so")[0] for each in run.load()["warnings"]] == [
-        "suite.yaml:22:5: nothing uses the axis 'n'",
+    assert [re.split(", so|;", each)[0] for each in run.load()["warnings"]] == [
+        "suite.yaml:25:5: nothing uses the axis 'n'",
         "-k <typo> selects no case",
         "--tag qiuck selects no case",
     ]
-    assert "warning: -k <typo> selects no case [unused-selector]" in run.stderr
+    assert "warning: -k <typo> selects no case" in run.stderr
     for name in ("summary.html", "summary.md", "junit.xml"):
         assert "-k &lt;typo&gt; selects no case" in (run.folder / name).read_text()
-    assert project.cli("validate", "suite.yaml", "--strict").code == 2
+    project.write("suite.yaml", cases)
+    assert project.cli("validate", "suite.yaml").code == 2
     with pytest.raises(orchestrator.UsageError, match="unused-axis"):
-        orchestrator.run("suite.yaml", out="out", strict=True)
+        orchestrator.run("suite.yaml", out="out")
     assert not (run.folder / "junit.xml").exists()
 
 

@@ -129,8 +129,8 @@ CASES = [
         "",
         echoing("float16", "shortest", inputs={"x": [0.1]}, expected={"y": [0.1]}, compare={**TIGHT, "atol": 0}),
     ),
-    ("passed", "same-file", passing("one-file", actual="y.txt", expected={"y": "link.txt"})),
-    ("passed", "same-file", passing("and-a-hook", actual="y.txt", expected="y.txt", postprocess="code.py:passes_on")),
+    ("failed", "same-file", passing("one-file", actual="y.txt", expected={"y": "link.txt"})),
+    ("failed", "same-file", passing("and-a-hook", actual="y.txt", expected="y.txt", postprocess="code.py:passes_on")),
     (
         "passed",
         "",
@@ -148,7 +148,7 @@ CASES = [
     ),
     ("data", "", against({}, "boards-dump-nothing", **{**BOARD, "options": DUMPS_NOTHING})),
     ("data", "", echoing("empty", expected={"y": {"fill": 1, "shape": [-1]}})),
-    ("passed", "empty-output", passing("meant-to-be-empty", actual=NO_DUMP, expected={"y": {"fill": 1, "shape": [0]}})),
+    ("passed", "", passing("meant-to-be-empty", actual=NO_DUMP, expected={"y": {"fill": 1, "shape": [0]}})),
     ("data", "", against({"model": "code.py:no_outputs"}, "silent-reference", compare=["exact", "range"])),
     ("failed", "uncovered-output", echoing("spare_nan")),
     (
@@ -172,18 +172,18 @@ CASES = [
         ),
     ),
     ("passed", "hidden-nan", echoing("nan_first", "nan-outside-region", compare={"mode": "exact", "region": "1:"})),
-    ("passed", "hidden-nan", echoing("nan_first", "nan-before-postprocess", postprocess="code.py:hides")),
+    ("failed", "", echoing("nan_first", "nan-before-postprocess", postprocess="code.py:hides")),
     (
-        "passed",
+        "failed",
         "uncovered-output",
         passing("expected-unread", actual={"y": [[0.5, 9]]}, expected={"y": [[0.5, 2]]}, labels=[1]),
     ),
-    ("passed", "class-ids from-mode", passing("offset-unread", compare={"mode": "top_k", "label_offset": 1})),
-    ("passed", "zeros-pass", passing("vacuous", compare={"mode": "tolerance", "atol": 9})),
+    ("failed", "class-ids from-mode", passing("offset-unread", compare={"mode": "top_k", "label_offset": 1})),
+    ("failed", "zeros-pass", passing("vacuous", compare={"mode": "tolerance", "atol": 9})),
     ("passed", "unused-labels", on({**TEXT, "label": "label"}, "reads_text", "labels-unread", compare="range")),
-    ("passed", "unread-lines", {"name": "title", "actual": "lost.txt", "compare": "range"}),
-    ("passed", "unread-lines", passing("title-and-constant", actual={"y": "lost.txt"}, expected={"y": {"fill": 3}})),
-    ("passed", "unread-lines", echoing("same", "title-in-input", inputs="lost.txt", expected=None, reference={})),
+    ("failed", "unread-lines", {"name": "title", "actual": "lost.txt", "compare": "range"}),
+    ("failed", "unread-lines", passing("title-and-constant", actual={"y": "lost.txt"}, expected={"y": {"fill": 3}})),
+    ("failed", "unread-lines", echoing("same", "title-in-input", inputs="lost.txt", expected=None, reference={})),
     ("passed", "", passing("title-vouched-for", actual={"y": "lost.txt"}, expected={"y": [3, 3]})),
     ("passed", "", {"name": "header", "actual": "header.csv", "compare": "range"}),
     (
@@ -229,7 +229,10 @@ CASES = [
     ("load", "", echoing("", "broken-import", model="m.tflite", if_unavailable="skip")),
     ("load", "", echoing("", "no-chmod", **{**BOARD, "options": {"argv": ["./board.sh"]}}, if_unavailable="skip")),
 ]
-BY_WORD = {"reference": {"model": "code.py:by_word_rightly"}, "compare": [{"mode": "kl", "max": 0.1}, "exact"]}
+BY_WORD = {
+    "reference": {"model": "code.py:by_word_rightly"},
+    "compare": [{"mode": "kl", "max": 0.1, "scores": "logits"}, "exact"],
+}
 
 
 @pytest.fixture(scope="module")

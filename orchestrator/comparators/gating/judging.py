@@ -56,8 +56,8 @@ def apply_gates(verdict: Verdict, scoring: Scoring[Any], scores: Scores, *, refe
     figures, gates = _figures(scoring, scores.value, scores.reference), scoring.options.stated
     for gate in gates:
         if gate.figure not in figures:
-            why = "no value" if scores.reference is None else f"the value {number(scores.reference)}"
-            raise DataError(f"`{gate.key}` has nothing to go by, since the reference has {why}; check the labels")
+            why = "no value" if scores.reference is None else f"the value {number(scores.reference)}; use `max_drop`"
+            raise DataError(f"`{gate.key}` has nothing to go by, since the reference has {why}")
     verdict.metrics |= {str(name): figure for name, figure in figures.items() if name != "value"}
     bounds = bounds_of(scoring, scores.own, scores.theirs, scores.counts, figures) if scoring.options.confidence else {}
     _add_bounds(verdict, bounds, gates, scoring.value_name)
@@ -108,8 +108,8 @@ def _try_worthless_answers(verdict: Verdict, scoring: Scoring[Any], reference: f
     if worthless is not None:
         figures = _figures(scoring, worthless, reference)
         verdict.zeros_would_pass = all(gate.admits(figures[gate.figure]) for gate in gates)
-        best = 0 if not scoring.higher_is_better else 1 if scoring.is_a_fraction else worthless
-        is_near = figures.get("drop", math.inf) <= _NEARLY_WORTHLESS * abs(best - worthless)
+        best = 0 if not scoring.higher_is_better else 1 if scoring.is_a_fraction else None
+        is_near = figures.get("drop", math.inf) <= (0 if best is None else _NEARLY_WORTHLESS * abs(best - worthless))
         is_of_no_use |= verdict.zeros_would_pass and is_near and reference != best
     verdict.is_own_choice = not (is_of_no_use and all(gate.figure != "value" for gate in gates))
     if not verdict.is_own_choice:

@@ -49,8 +49,9 @@ class Controls:
     def _start(self, pairing: Pairing) -> None:
         groups = defaultdict(list)
         for run in self._checker.runs:
+            names = {x for name in run.outputs for x in run.part_of(pairing).names_of(name) if x in pairing.actual}
             # The views of an answer are one output.
-            for subject in {TOKENS if self._plan.generate and name in VIEWS else name for name in run.outputs}:
+            for subject in {TOKENS if self._plan.generate and name in VIEWS else name for name in names}:
                 groups[subject].append(run)
         # An output that is compared with nothing is the user's own choice.
         self._by_subject = {x: runs for x, runs in groups.items() if any(run.mode.needs_expected for run in runs)}
@@ -131,13 +132,13 @@ class _ConstantControl:
         self._unchanged = {
             run: answer
             for run, answer in self._unchanged.items()
-            if run.outputs[0] in self._answers
+            if (run.is_also or run.outputs[0] in self._answers)
             and dtypes.are_identical(answer.repeat(rows), (run.part_of(pairing).expected or {})[run.outputs[0]])
         }
 
     def passes(self, runs: list[CheckRun]) -> bool:
-        outputs = {name for run in runs for name in run.outputs}
-        if not self._answers.keys() >= outputs or self._trial.finish() & outputs:
+        outputs = {name for run in runs if not run.is_also for name in run.outputs}
+        if not (outputs and self._answers.keys() >= outputs) or self._trial.finish() & outputs:
             return False
         return all(self._variety.is_enough_for(self._answers[name]) for name in outputs)
 

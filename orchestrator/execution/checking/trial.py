@@ -1,5 +1,6 @@
 """Runs a case's checks once more, on outputs that are wrong on purpose. The controls and `audit` are such trials."""
 
+import dataclasses
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -12,7 +13,8 @@ from orchestrator.execution.pairing import Pairing
 
 class Trial:
     def __init__(self, runs: Iterable[CheckRun], *, has_one_batch: bool) -> None:
-        self._twins, self._has_one_batch = [run.start_twin() for run in runs], has_one_batch
+        # A check against the dataset's own `expected` repeats another, with the same limits.
+        self._twins, self._has_one_batch = [run.start_twin() for run in runs if not run.is_also], has_one_batch
         self._caught: set[str] = set()
 
     @property
@@ -21,7 +23,7 @@ class Trial:
         return list(dict.fromkeys(name for twin in self._twins for name in twin.outputs))
 
     def update(self, pairing: Pairing, planted: Values) -> None:
-        faulty = pairing.with_actual(planted)
+        faulty = dataclasses.replace(pairing, actual=pairing.actual | planted)
         self._advance(lambda twin: twin.update(faulty))
 
     def finish(self) -> set[str]:
