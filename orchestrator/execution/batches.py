@@ -5,6 +5,8 @@ import functools
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
+
 from orchestrator.data.datasets.base import DataBatch
 from orchestrator.data.generators import Generated
 from orchestrator.data.labels import as_labels, label_info, read_labels
@@ -14,7 +16,9 @@ from orchestrator.data.tensors import Opener, untyped
 from orchestrator.dtypes import Value
 from orchestrator.errors import DataError
 from orchestrator.execution import hooks
-from orchestrator.notices import Code, warning
+from orchestrator.execution.checking.first_answer import FEWEST_DIFFERENT
+from orchestrator.execution.modes import mode_of
+from orchestrator.notices import Code, Notice, warning
 from orchestrator.plan.plans import Plan
 from orchestrator.wording import plural
 
@@ -46,6 +50,7 @@ def batches_of(plan: Plan, opener: Opener, to_use_up: list["Cutter"]) -> Iterato
     to_use_up += [*cutters.values(), *([label_cutter] if label_cutter else [])]
     labels_like = label_info(labels) if labels else None
     seen = full = 0
+    classes: set[int] | None = set()
     for batch in plan.dataset.batches(opener):
         if cutters:
             batch.also_expected = batch.expected
@@ -61,11 +66,27 @@ def batches_of(plan: Plan, opener: Opener, to_use_up: list["Cutter"]) -> Iterato
         entries = batch.rows if batch.windows else max(batch.samples, 1)
         full = max(full, batch.rows * plan.dataset.batch // entries)
         batch.may_be_filled = batch.rows < full
+        classes = _classes_with(batch, classes)
         yield batch
     if not seen:
         raise DataError("the dataset holds no samples")
     if plan.dataset.limit is not None and seen >= plan.dataset.limit:
         to_use_up.clear()
+        if classes and len(classes) == 1 and seen >= FEWEST_DIFFERENT and _scores_by_labels(plan):
+            text = f"`limit` leaves only samples of class {min(classes)}, so one constant answer would pass"
+            opener.notices.append(Notice(f"{text}; raise it, or mix the samples", Code.CONSTANT_PASS))
+
+
+def _classes_with(batch: DataBatch, so_far: set[int] | None) -> set[int] | None:
+    """Return the classes that the labels have held, or None once they are anything but one and the same class."""
+    labels = batch.labels
+    if so_far is None or len(so_far) > 1 or not (isinstance(labels, np.ndarray) and labels.dtype.kind in "iu"):
+        return None
+    return so_far | set(labels.ravel().tolist()) if labels.size == batch.rows else None
+
+
+def _scores_by_labels(plan: Plan) -> bool:
+    return plan.compare is None or any(mode_of(spec).accepts_labels for spec in plan.compare)
 
 
 def _details_of(batch: DataBatch, start: int) -> list[dict[str, Any]]:

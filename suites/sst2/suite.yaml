@@ -49,4 +49,6 @@ cases:
     model: ${int8}
     reference: {model: "${fp32}"}
     dataset: {<<: *sentences, batch: 1}  # dynamic int8 picks its scales per batch
-    compare: {mode: top_k, min_accuracy: 89%, min_relative: 97%, confidence: 0.95}
+    compare:
+      - {mode: top_k, min_relative: 97%, confidence: 0.95}
+      - {mode: top_k, min_accuracy: 89%}

@@ -47,3 +47,13 @@ def test_a_header_vouches_for_the_rows_below_a_title(project):
     project.write("bare.csv", "ERROR: rows 0-99 lost\n0.5,0.5\n")
     run = project.run([{"name": name, "actual": f"{name}.csv", "compare": "range"} for name in ("headed", "bare")])
     assert run.ends == {"headed": "passed", "bare": "failed"}
+
+
+@pytest.mark.parametrize(("limit", "end"), [(5, "failed"), (7, "passed")])
+def test_a_limit_that_leaves_one_class_of_sorted_data_is_a_doubt(project, limit, end):
+    project.write("code.py", "def right(x): return (x > 5).astype(int)")
+    dataset = {"format": "arrays", "inputs": {"x": list(range(12))}, "labels": [0] * 6 + [1] * 6, "limit": limit}
+    run = project.run(
+        [{"name": "a", "model": "code.py:right", "dataset": dataset, "compare": {"mode": "accuracy", "min": 1}}]
+    )
+    assert (run.ends["a"], "only samples of class 0" in run["a"]["message"]) == (end, end == "failed")

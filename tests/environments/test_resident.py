@@ -72,6 +72,7 @@ def test_only_fresh_outputs_pass(run):
     errors = ("lazy", "lazy when timed", "twice", "comma", "negative", "seconds", "huge", "dies", "zero", "tiny", "nan")
     errors += ("crashes at its end", "ends badly", "ends badly afar", "ends badly as the reference")
     wanted = dict.fromkeys(errors, "run") | {"forgets one": "data", "hangs": "timeout", "leaks": "failed"}
+    wanted["untimed"] = "failed"  # Only its reference's time includes starting a program.
     assert run.ends == {name: wanted.get(name, "passed") for name in run.ends}, run.stderr
     assert "as in `ok 12.5`" in run["comma"]["message"] and "exited with code 3" in run["dies"]["message"]
 

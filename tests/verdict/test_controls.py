@@ -51,7 +51,11 @@ def scored(answers, labels, **check):
 CASES = {
     "loose": ("failed", "zeros-pass", twice("same", compare=LOOSE)),
     "loose beside exact": ("passed", "", twice("same", compare=[LOOSE, "exact"])),
-    "loose beside a range": ("passed", "", twice("same", batch=6, rows=ROWS[:3], compare=[LOOSE, {"mode": "range", "min": 1}])),
+    "loose beside a range": (
+        "passed",
+        "",
+        twice("same", batch=6, rows=ROWS[:3], compare=[LOOSE, {"mode": "range", "min": 1}]),
+    ),
     "loose beside a wide range": ("failed", "zeros-pass", twice("same", compare=[LOOSE, "range"])),
     "only a range": ("passed", "", twice("ones", compare="range", reference=None)),
     "own mode": ("passed", "", twice("same", compare={"mode": "code.py:Near", "limit": 0.1})),
@@ -64,13 +68,21 @@ CASES = {
     "a constant is stated": ("passed", "", twice("ones", reference=None, expected={"y": {"fill": 1}})),
     "hardly varies": ("failed", "constant-pass", twice("faint", compare=CLOSE)),
     "hardly varies, one at a time": ("failed", "constant-pass", twice("faint", batch=1, compare=CLOSE)),
-    "hardly varies, own mode": ("failed", "constant-pass", twice("faint", compare={"mode": "code.py:Near", "limit": 0.1})),
+    "hardly varies, own mode": (
+        "failed",
+        "constant-pass",
+        twice("faint", compare={"mode": "code.py:Near", "limit": 0.1}),
+    ),
     "three samples": ("passed", "", twice("faint", ROWS[:3], compare=CLOSE)),
     "three samples twice": ("passed", "", twice("faint", 2 * ROWS[:3], compare=CLOSE)),
     "one total of all samples": ("passed", "", twice("total", batch=6)),
     "one class": ("failed", "constant-pass", twice("one_class", compare="top_k")),
     "one class, labelled": ("passed", "", twice("one_class", labels=[0] * 6, compare="top_k")),
-    "one class under a metric": ("passed", "constant-pass", twice("one_class", compare={"mode": "accuracy", "min": 1, "axis": -1})),
+    "one class under a metric": (
+        "passed",
+        "constant-pass",
+        twice("one_class", compare={"mode": "accuracy", "min": 1, "axis": -1}),
+    ),
     "a share of 0": ("passed", "zeros-pass", twice("same", compare={"mode": "ranking", "min_accuracy": 0})),
     "constants beside an answer": ("passed", "", twice("with_count")),
     "a faint output beside an answer": ("failed", "constant-pass", twice("with_faint", compare=CLOSE)),
@@ -83,10 +95,14 @@ CASES = {
     "a wide drop": ("passed", "zeros-pass", scored([1, 0], [1, 0], mode="accuracy", max_drop=1)),
     "a wrong reference": ("failed", "zeros-pass", scored(["a", "b"], ["c", "d"], mode="wer", max_drop=0.01)),
     "a constant reference": ("failed", "zeros-pass", scored([1] * 4, [0, 1] * 2, mode="f1", min_relative=0.99)),
-    "a guessing reference": ("failed", "zeros-pass", scored(10 * [[1.0, 0], [0, 1.0]], [0, 0, 1, 1] * 5, mode="top_k", max_drop=0)),
+    "a guessing reference": (
+        "failed",
+        "zeros-pass",
+        scored(10 * [[1.0, 0], [0, 1.0]], [0, 0, 1, 1] * 5, mode="top_k", max_drop=0),
+    ),
     "own metric, wrong reference": ("failed", "zeros-pass", scored([1, 2], [2, 1], mode="code.py:Hits", max_drop=0)),
     "own metric, right reference": ("passed", "", scored([1, 2], [1, 2], mode="code.py:Hits", max_drop=0)),
-}  # fmt: skip
+}
 
 
 @pytest.fixture(scope="module")
