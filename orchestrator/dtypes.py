@@ -133,7 +133,9 @@ def are_identical(first: Any, second: Any) -> bool:
     if isinstance(first, (list, tuple)) and isinstance(second, (list, tuple)):
         return len(first) == len(second) and all(map(are_identical, first, second))
     if not (isinstance(first, np.ndarray) and isinstance(second, np.ndarray)):
-        return first is second or (isinstance(first, (str, int)) and type(first) is type(second) and first == second)
+        return first is second or (
+            isinstance(first, (str, int, float, np.generic)) and type(first) is type(second) and bool(first == second)
+        )
     if first.dtype != second.dtype or first.shape != second.shape:
         return False
     first, second = widen(first), widen(second)

@@ -87,7 +87,7 @@ def mask_stated(value: Any) -> Any:
         return [mask_stated(item) for item in value]
     if isinstance(value, str):
         return mask(value)
-    return mask(str(value)) if str(value) in _SECRETS.names else value
+    return mask(text) if (text := str(value).removesuffix(".0")) in _SECRETS.names else value
 
 
 def mask_record(record: Any, *, but: Iterable[str] = ()) -> None:

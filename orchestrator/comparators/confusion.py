@@ -1,5 +1,6 @@
 """Counts which class is taken for which."""
 
+import math
 from collections import Counter
 from collections.abc import Callable, Iterable
 
@@ -11,7 +12,7 @@ from orchestrator.wording import one_line
 
 _SHOWN = 16
 _MOST_PAIRS = 100_000  # Past this, the classes are a vocabulary, of which a matrix shows nothing.
-_LEAST_KAPPA, _FEWEST_TO_TELL = 0.1, 20
+_LEAST_KAPPA, _FEWEST_TO_TELL = 0.2, 20
 _FEW = 64  # For fewer values, numpy takes longer to start than Python takes to finish.
 Pairs = Counter[tuple[int, int]]
 
@@ -39,7 +40,8 @@ class ConfusionCounts:
         if len(labels) < 2 or not self._has_room() or (len(answers) > 1 and labels.total() < _FEWEST_TO_TELL):
             return False
         by_chance = sum(count * answers[label] for label, count in labels.items()) / labels.total()
-        return right - by_chance < _LEAST_KAPPA * (labels.total() - by_chance)
+        # Among many classes, a small share of right answers is far more than luck.
+        return right - by_chance < min(_LEAST_KAPPA * (labels.total() - by_chance), 1 + 4 * math.sqrt(by_chance))
 
     def matrix(self, name_of: Callable[[int], str], *, has_labels: bool) -> Confusion | None:
         """Of the classes that the model confuses most, with all others as one. Ids of one name are one class."""

@@ -19,8 +19,8 @@ def _pieces_of(values: Array) -> Iterator[Array]:
 
 
 def are_all_zero(values: Array) -> bool:
-    """An empty text counts as zero."""
-    return not any(map(np.count_nonzero, _pieces_of(values)))
+    """An empty text counts as zero, and what isn't finite is passed over."""
+    return not any(np.count_nonzero(x if x.dtype == TEXT else x[np.isfinite(x)]) for x in _pieces_of(values))
 
 
 def holds_finite(values: Array) -> bool:

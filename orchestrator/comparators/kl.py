@@ -1,6 +1,7 @@
 """KL(softmax e ‖ softmax a) of each row, in nats: the worst, the mean and the 99th percentile."""
 
 import dataclasses
+import math
 from typing import Any, Self
 
 import numpy as np
@@ -94,6 +95,8 @@ class Kl(ClassScores):
             place = self._tokens.worst_in_words(briefly=verdict.passed) or self._worst.place
             highest = number_beside(figures.highest, options.max)
             parts.append(f"KL {highest} in the worst, {place}{_stance(figures.highest, options.max)}")
+        if math.isinf(figures.highest):
+            parts.append("the model rules out a class that the reference doesn't; compare their logits, or use `snr`")
         verdict.message, verdict.zeros_would_pass = "; ".join(parts), options.admits(self._of_zeros)
         verdict.explanation = self._tokens.explanation(passed=verdict.passed)
         if verdict.explanation is None and not verdict.passed:

@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import Field
 
 from orchestrator import dtypes
-from orchestrator.comparators.base import NUMBER_KINDS, Verdict
+from orchestrator.comparators.base import NUMBER_KINDS, Share, Verdict
 from orchestrator.comparators.elementwise import distance
 from orchestrator.comparators.elementwise.engine import Elementwise, ElementwiseOptions
 from orchestrator.comparators.elementwise.rule import Rule, measure, within_sum
@@ -31,6 +31,9 @@ _MOST_OF_THE_PEAK = 0.01  # That a default `atol` may be.
 
 class ToleranceOptions(ElementwiseOptions):
     atol: Bound | None = Field(None, description="Absolute bound. 0 if only `rtol` is given; by dtype if neither is.")
+    max_atol: Share | None = Field(
+        None, description="As a share of the batch's largest expected value. 1% unless `atol` is stated."
+    )
     rtol: Bound | None = Field(None, description="Bound relative to the expected value.")
     wrap: Positive | None = Field(None, description="Values this far apart count as equal.")
 
@@ -51,10 +54,11 @@ class Tolerance(Elementwise):
 
     def fit_rule(self, rule: Rule, expected: Array) -> Rule:
         """The default `atol` is for values near 1, and would let anything pass among far smaller ones."""
-        if self.options.atol is None and rule.absolute:
-            peak = largest_finite_magnitude(expected, enough=rule.absolute / _MOST_OF_THE_PEAK)
-            if 0 < _MOST_OF_THE_PEAK * peak < rule.absolute:
-                rule = dataclasses.replace(rule, absolute=_MOST_OF_THE_PEAK * peak)
+        share = float(self.options.max_atol or (_MOST_OF_THE_PEAK if self.options.atol is None else 0))
+        if share and rule.absolute:
+            peak = largest_finite_magnitude(expected, enough=rule.absolute / share)
+            if 0 < share * peak < rule.absolute:
+                rule = dataclasses.replace(rule, absolute=share * peak)
         self._widest_atol = max(self._widest_atol, rule.absolute)
         return rule
 

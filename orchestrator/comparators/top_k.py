@@ -79,6 +79,7 @@ class TopK(ClassScores, ShareScoring):
         self._counts: Counter[str] = Counter()
         self._samples: list[Sample] = []
         self._confusion = ConfusionCounts()
+        self._first_choices = ConfusionCounts()  # The reference's, which show whether it guesses, whatever `k` is.
         self._names: Mapping[int, str] = {}
         self._by_sample: Counter[tuple[int, ...]] = Counter()  # Of the hits, the reference's, and the rows.
         self._paired = self._has_labels = False
@@ -116,6 +117,9 @@ class TopK(ClassScores, ShareScoring):
             sums = batch.sums_by_sample(hit, other_hit, np.ones(rows)).astype(np.int64)
             distinct, repeats = np.unique(sums.T, axis=0, return_counts=True)
             self._by_sample.update(dict(zip(map(tuple, distinct.tolist()), repeats.tolist(), strict=True)))
+        if self.options.compare_sides and batch.expected is not None:
+            first_choices = best_classes(batch.expected)[0]
+            self._first_choices.add(wanted, first_choices, first_choices)
         if not batch.passages:
             self._confusion.add(wanted, own.answer, theirs.answer if theirs else None)
         kinds: dict[SampleKind, Array] = {
@@ -196,7 +200,7 @@ class TopK(ClassScores, ShareScoring):
         tally: Tally = Counter()
         for (own, theirs, size), repeats in (self._by_sample or {(correct, reference, rows): 1}).items():
             tally[(own, size), (theirs, size) if self._paired else None] += repeats
-        apply_gates(verdict, self, score_sides(self, tally), reference_guesses=self._confusion.reference_guesses())
+        apply_gates(verdict, self, score_sides(self, tally), reference_guesses=self._first_choices.reference_guesses())
         if options.confidence:
             figure = "accuracy" if options.min_relative is None else "relative"
             verdict.metrics["lower_bound"] = verdict.metrics[f"{figure}_bound"]

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,8 +19,17 @@ from orchestrator.runtimes import onnx_graphs
 from orchestrator.runtimes.onnx_runtime import OnnxRuntime
 from orchestrator.wording import listing, one_line
 
-# Of an output's largest value. Rounding alone stays below the first, and a mask's -inf changes nothing.
-_HARM_OF_AN_OVERFLOW, _HARM_BEYOND_ROUNDING = 0.01, 0.1
+
+class _Harm(NamedTuple):
+    """By how much an output must move for that to be more than rounding."""
+
+    of_the_peak: float
+    of_a_value: float  # Or of the lower quartile, where that is larger.
+
+
+# A mask's -inf is an overflow that changes nothing. Where none is seen, the move is all the evidence.
+_OF_AN_OVERFLOW, _OF_AN_UNSEEN_ONE = _Harm(0.01, 0.25), _Harm(0.1, 0.9)
+_SMALLEST_NORMAL = 2.0**-14  # Below it, float16 loses digits without any overflow.
 _WIDENED = "this CPU computes the float16 model in float32"
 _TO_SEE = "`options: {round_float16: true}` on onnxruntime shows that, and `false` accepts it"
 
@@ -75,16 +84,12 @@ class RoundedPass:
             return None
         # Under `generate`, the tokens only follow from the logits.
         widened = {name: x for name, x in (pairing.expected or {}).items() if name in (pairing.by_step or [name])}
-        changes = {
-            name: _change(pairing.actual[name], value, pairing.judged(name, self._run.plan))
-            for name, value in widened.items()
-        }
-        worst = max(changes, key=changes.__getitem__, default=None)
-        enough = _HARM_OF_AN_OVERFLOW if runtime.overflows else _HARM_BEYOND_ROUNDING
-        if not (has_nan or (worst and changes[worst] > enough)):
+        enough, plan = _OF_AN_OVERFLOW if runtime.overflows else _OF_AN_UNSEEN_ONE, self._run.plan
+        spoilt = [x for x in widened if _is_spoilt(pairing.actual[x], widened[x], enough, pairing.judged(x, plan))]
+        if not (has_nan or spoilt):
             return None
         where = f" in {listing(runtime.overflows, 3)}" if runtime.overflows else ""
-        harm = "gives NaN" if has_nan or not worst else f"spoils the output {worst!r}"
+        harm = f"spoils the output {spoilt[0]!r}" if spoilt else "gives NaN"
         return f"on a float16 device it overflows{where}, which {harm}; {_TO_SEE}"
 
     def notices(self) -> Iterator[Notice]:
@@ -94,21 +99,23 @@ class RoundedPass:
             yield note(f"{_WIDENED}; a second pass in float16 showed no overflow that does harm")
 
 
-def _change(rounded: Any, widened: Any, judged: dtypes.Array | None = None) -> float:
-    """Return the largest difference, as a share of the largest value."""
+def _is_spoilt(rounded: Any, widened: Any, enough: _Harm, judged: dtypes.Array | None = None) -> bool:
     if isinstance(widened, dict) and isinstance(rounded, dict):
         rounded, widened = list(rounded.values()), list(widened.values())
     if isinstance(widened, list) and isinstance(rounded, list) and len(widened) == len(rounded):
-        return max(map(_change, rounded, widened), default=0)
+        return any(_is_spoilt(own, wide, enough) for own, wide in zip(rounded, widened, strict=True))
     are_alike = isinstance(widened, np.ndarray) and getattr(rounded, "shape", None) == widened.shape
     if not are_alike or widened.dtype == dtypes.TEXT:
-        return 0 if dtypes.are_identical(rounded, widened) else np.inf
+        return not dtypes.are_identical(rounded, widened)
     if judged is not None:
         rounded, widened = rounded[judged], widened[judged]
-    difference = peak = 0.0
+    largest_move = peak = 0.0
     for chunks in flat_chunks(rounded, widened):
         own, wide = (dtypes.widen(chunk).astype(np.complex128) for chunk in chunks)
         finite = np.isfinite(wide)
-        difference = max(difference, np.nan_to_num(np.abs(own[finite] - wide[finite]), nan=np.inf).max(initial=0))
-        peak = max(peak, np.abs(wide[finite]).max(initial=0))
-    return float(difference / peak) if peak else np.inf if difference else 0
+        moves, sizes = np.nan_to_num(np.abs(own[finite] - wide[finite]), nan=np.inf), np.abs(wide[finite])
+        quartile = max(np.quantile(sizes[sizes > 0], 0.25) if sizes.any() else 0, _SMALLEST_NORMAL)
+        if (moves > enough.of_a_value * np.maximum(sizes, quartile)).any():
+            return True
+        largest_move, peak = max(largest_move, moves.max(initial=0)), max(peak, sizes.max(initial=0))
+    return bool(largest_move > enough.of_the_peak * peak)

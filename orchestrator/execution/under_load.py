@@ -6,6 +6,7 @@ from orchestrator.dtypes import Values
 from orchestrator.errors import DataError
 from orchestrator.execution.case_run import CaseRun
 from orchestrator.execution.checking.checker import Checker
+from orchestrator.execution.modes import mode_of
 from orchestrator.execution.pairing import pair
 from orchestrator.execution.side import Side
 from orchestrator.metrics.generation import LOGITS
@@ -14,7 +15,8 @@ from orchestrator.plan.plans import Plan
 from orchestrator.results import Check, failed_among
 from orchestrator.runtimes.command import Written, read_written
 
-_ADVICE = "look for a buffer or a state that calls share"
+_ADVICE = "look for a buffer or a state that calls share, or list an output that is random under `unchecked`"
+_AT_THE_DEFAULT = CheckSpec.model_validate({"mode": "tolerance", "nonfinite": "match_all"})
 
 
 def judge_timed_outputs(run: CaseRun, batch: DataBatch | None, timed: list[Values]) -> list[Check]:
@@ -72,18 +74,28 @@ def _is_no_worse(check: Check, before: Check) -> bool:
 
 
 def _differences(run: CaseRun, outputs: Values, alone: Values) -> list[Check]:
-    """Hold them to the lone call's, at the default tolerance."""
-    renamed = run.plan.rename or {}
-    unchecked = [name for name in alone if run.plan.leaves_unchecked(name, renamed.get(name, name))]
+    """Hold them to the lone call's: by the case's own checks where those fit, or else at the default tolerance."""
+    plan, renamed = run.plan, run.plan.rename or {}
+    unchecked = [name for name in alone if plan.leaves_unchecked(name, renamed.get(name, name))]
     if len(unchecked) == len(alone):
         return []
-    plan = Plan(
-        compare=[CheckSpec.model_validate({"mode": "tolerance", "nonfinite": "match_all"})], unchecked=unchecked
-    )
-    pairing = pair(DataBatch({}), outputs, alone, plan)
-    checker = Checker(plan)
-    checker.update(pairing)
-    failed = failed_among(checker.finish().checks)
+    is_changed_first = plan.postprocess or plan.rename or plan.generate
+    own = [] if is_changed_first else [spec for spec in plan.compare or () if _needs_only_two_tensors(spec)]
+    try:
+        failed = _failed_against(own or [_AT_THE_DEFAULT], unchecked, outputs, alone)
+    except DataError:
+        failed = _failed_against([_AT_THE_DEFAULT], unchecked, outputs, alone)
     for check in failed:
         check.message = f"against a call made alone, {check.message}"
     return failed
+
+
+def _needs_only_two_tensors(spec: CheckSpec) -> bool:
+    mode = mode_of(spec)
+    return mode.needs_expected and not (mode.accepts_labels or spec.left_out.model_fields_set)
+
+
+def _failed_against(specs: list[CheckSpec], unchecked: list[str], outputs: Values, alone: Values) -> list[Check]:
+    checker = Checker(Plan(compare=specs, unchecked=unchecked))
+    checker.update(pair(DataBatch({}), outputs, alone, checker.plan))
+    return failed_among(verdict.judged_checks(checker.finish()))

@@ -1,6 +1,7 @@
 """Metrics that should have no noise and have some, as when a model is trained anew for each commit."""
 
 import itertools
+import math
 
 import numpy as np
 
@@ -17,6 +18,8 @@ _LEAP = 8  # Times the usual step.
 _BELOW_THE_BEST = 6.5, 5, 4  # Times the usual step.
 _BEYOND_THE_RANGE = 1.5, 0.75, 0.5  # Times the range of the earlier runs.
 _EARLY_STEP = 3  # Times the usual step.
+_STEP_TO_SPREAD = 3  # The most that the usual step may be, in spreads of the best third of the runs.
+_COLLAPSED_SCORE, _EXPLODED_ERROR = 0.75, 10  # Times the best earlier level.
 
 
 def count_wobbling_runs(values: Array, higher_is_better: bool | None) -> int:
@@ -57,6 +60,8 @@ def wobbling_shifts(values: Array, higher_is_better: bool | None) -> list[Shift]
     sizes = _sizes_of_steps(values)
     usual = sizes[(sizes > 0) & np.isfinite(sizes)]
     wobble = float(np.median(usual)) if len(usual) else 0.0
+    if higher_is_better is not None:
+        wobble = min(wobble, _STEP_TO_SPREAD * _spread_of_the_best(values, higher_is_better) or wobble)
     values = _without_blips(values, _LEAP * wobble)
     shifts = _find_shifts_either_way(values, wobble)
     if higher_is_better is None or not wobble:
@@ -64,10 +69,25 @@ def wobbling_shifts(values: Array, higher_is_better: bool | None) -> list[Shift]
 
     def is_leap(costs: Array) -> Array:
         below_the_best = exceeds_best_level(costs, [wobble * times for times in _BELOW_THE_BEST])
-        return np.asarray(below_the_best | exceeds_range(costs, _BEYOND_THE_RANGE))
+        return np.asarray(below_the_best | exceeds_range(costs, _BEYOND_THE_RANGE) | _is_collapse(costs))
 
     costs = -values if higher_is_better else values
     return add_leaps(shifts, values, costs, is_leap, least_early=_EARLY_STEP * wobble, margin=wobble)
+
+
+def _spread_of_the_best(values: Array, higher_is_better: bool) -> float:
+    """Regressions that were mended make the usual step large, and leave the best runs as close as noise has them."""
+    ordered = np.sort(values[np.isfinite(values)])[:: -1 if higher_is_better else 1]
+    return float(np.ptp(ordered[: max(len(ordered) // 3, 3)])) if len(ordered) else 0.0
+
+
+def _is_collapse(costs: Array) -> Array:
+    """Tell where a loss begins that is too large a share of the figure itself to be noise, however much it wobbles."""
+    if (costs < 0).all():
+        return exceeds_best_level(-np.log(-costs), [-math.log(_COLLAPSED_SCORE)])
+    if (costs > 0).all():
+        return exceeds_best_level(np.log(costs), [math.log(_EXPLODED_ERROR)])
+    return np.zeros(len(costs) - 1, bool)
 
 
 def _find_shifts_either_way(values: Array, wobble: float) -> list[Shift]:

@@ -21,15 +21,13 @@ class Auc(ClassMetric[Pairs]):
     answers_in_classes = False
     undefined_when = "the labels hold only one class"
 
-    _even = 0.5  # The score that favours neither class.
-
     def read(self, output: Any, label: Array) -> Array:
         scores = tensor(dtypes.as_matrix([output]) if isinstance(output, dict) else output)
         if (name := self.names.without_id(label)) is not None:
             raise DataError(f"a label is {name!r}; list both classes in `classes`, with the one that scores high last")
         self.require_labels_below(2, label, "this metric is for the classes")
         if scores.shape[-1:] == (2,) and squeezed(scores.shape[:-1]) == squeezed(label.shape):
-            scores, self._even = _difference(scores), 0.0
+            scores = _as_one_score(scores)
         else:
             self.require_one_label(label.size)
         if scores.dtype == dtypes.TEXT or squeezed(scores.shape) != squeezed(label.shape):
@@ -64,7 +62,7 @@ class Auc(ClassMetric[Pairs]):
     def score_of(self, sample: Pairs) -> float:
         """How far its scores lie on their own class's side."""
         scores, labels = sample.arrays()
-        return float((scores - self._even) @ (2 * labels - 1)) / max(len(labels), 1)
+        return float((scores - 0.5) @ (2 * labels - 1)) / max(len(labels), 1)
 
     def describe(self, answer: Array) -> str:
         if answer.dtype.kind != "f":
@@ -74,13 +72,22 @@ class Auc(ClassMetric[Pairs]):
     def worthless(self) -> float:
         return 0.5
 
+    def luck(self, samples: Sequence[Pairs], counts: Array) -> float:
+        """Return three standard errors."""
+        _, labels, owners = ranks.joined(samples)
+        sizes = np.bincount(labels.astype(np.int64), counts[owners])
+        return float(3 * np.sqrt((1 / sizes).sum() / 12))
 
-def _difference(scores: Array) -> Array:
-    """Two logits mean something only beside each other. Two probabilities rank by it as the second does alone."""
+
+def _as_one_score(scores: Array) -> Array:
+    """Rank by the difference, since two logits mean something only beside each other.
+
+    It is scaled so that two probabilities give the second, with its digits even where the first has rounded to 1.
+    """
     if scores.dtype == dtypes.TEXT:
         return scores[..., 1]
     with np.errstate(invalid="ignore"):
-        difference = np.asarray(scores[..., 1].astype(np.float64) - scores[..., 0])
+        difference = np.asarray((scores[..., 1] + (1 - scores[..., 0].astype(np.float64))) / 2)
     if np.isnan(difference).any():
         raise DataError("both classes have the same infinite score, so neither is the answer")
     return difference

@@ -17,6 +17,7 @@ from orchestrator.explanations import Explanation
 from orchestrator.metrics import samples
 from orchestrator.metrics.base import TaskMetric
 from orchestrator.metrics.changes import Changes, Rank, Scored
+from orchestrator.metrics.sameness import Sameness
 from orchestrator.metrics.samples import Parts, judged_pixels
 from orchestrator.metrics.scenes import Layers, Scenes, Subject
 from orchestrator.metrics.spans import Spans
@@ -35,7 +36,7 @@ class MetricCheck(RunningCheck):
         self.higher_is_better = metric.higher_is_better
         self._tally: Tally = Counter()
         self._confusion, self._scenes, self._has_labels = ConfusionCounts(), Scenes(metric), False
-        self._row = 0
+        self._row, self._sameness = 0, Sameness()
 
     def update(self, actual: Values, expected: Values | None, batch: Samples) -> None:
         output, reference, ignore = self._own_among(actual), self._own_among(expected or {}), batch.ignore
@@ -104,6 +105,8 @@ class MetricCheck(RunningCheck):
             raise DataError(f"of the reference: {error}") from None
         self._tally[own.statistics, theirs and theirs.statistics] += 1
         compared = theirs.answer if theirs and self._has_labels else None
+        if compared is not None:
+            self._sameness.add(sample.reference, label)
         if metric.answers_in_classes:
             self._confusion.add(label, own.answer, compared)
         layers: Layers = {"label" if self._has_labels else "reference": label, "model": own.answer}
@@ -122,7 +125,8 @@ class MetricCheck(RunningCheck):
         self._metric.finish()
         scores = score_sides(self._metric, self._tally)
         verdict = self._values_in(scores)
-        apply_gates(verdict, self._metric, scores, reference_guesses=self._confusion.reference_guesses())
+        guesses = self._sameness.ignores_the_labels or self._confusion.reference_guesses()
+        apply_gates(verdict, self._metric, scores, reference_guesses=guesses)
         verdict.warnings += self._metric.notices
         if "reference_value" in verdict.metrics:
             lost, gained = self._changes.counts["lost"], self._changes.counts["gained"]

@@ -24,6 +24,10 @@ class Correlation(NumberMetric[Statistics]):
         self._widest = max(self._widest, values.size)
         return values
 
+    def luck(self, samples: Sequence[Statistics], counts: Array) -> float:
+        """Return three standard errors."""
+        return float(3 / np.sqrt(counts.sum()))
+
     def finish(self) -> None:
         if self._widest > 1:
             text = "all values of a sample are pooled, so columns of different means correlate; `region` picks one"

@@ -7,6 +7,7 @@ from pydantic import Field
 
 from orchestrator.comparators.gating.scoring import Numbers
 from orchestrator.dtypes import Array
+from orchestrator.explanations import Sample
 from orchestrator.fields import Bound, Finite
 from orchestrator.metrics.boxes import Boxes, BoxMetric, BoxOptions, overlaps
 from orchestrator.metrics.sums import Share
@@ -57,6 +58,10 @@ class Detections(Share, BoxMetric[Numbers]):
         gaps = np.abs(first.scores[rows, None] - second.scores[columns])
         is_close &= gaps <= self.options.max_score_gap * (1 + _ROUNDING)
         return np.asarray(is_close & (first.classes[rows, None] == second.classes[columns]))
+
+    def miss_in_words(self, sample: Sample) -> str:
+        rule = f"partners overlap by {self.options.iou:g} (`iou`), and score within {self.options.max_score_gap:g}"
+        return f"{super().miss_in_words(sample)}; {rule} (`max_score_gap`)"
 
     def finish(self) -> None:
         if self._faded:

@@ -11,7 +11,7 @@ from pydantic import Field
 
 from orchestrator import dtypes, plugins
 from orchestrator.comparators.base import LED_ANSWERS, Mode, Passages, Share, Verdict, declare_directions
-from orchestrator.comparators.probabilities import as_logits
+from orchestrator.comparators.probabilities import are_probabilities, as_logits
 from orchestrator.comparators.running_check import RunningCheck, Samples, Setting
 from orchestrator.comparators.scores import score_of
 from orchestrator.dtypes import Array, Values
@@ -177,7 +177,11 @@ def _answers_in(outputs: Values, passages: Passages) -> list[Said]:
     if getattr(logits, "shape", ())[:-1] != passages.real.shape or dtypes.item_count(tokens) != len(logits):
         raise DataError(f"it needs {TOKENS!r} and {LOGITS!r} in the shapes that `generate` gives them")
     parts = zip(tokens, dtypes.widen(logits), passages.real.sum(axis=1), strict=True)
-    return [Said(np.ravel(each).tolist(), as_logits(rows[:steps])) for each, rows, steps in parts]
+    return [Said(np.ravel(each).tolist(), _as_logits(rows[:steps])) for each, rows, steps in parts]
+
+
+def _as_logits(scores: Array) -> Array:
+    return as_logits(scores, "probabilities" if are_probabilities(scores) else "logits")
 
 
 def _common_start(first: list[int], second: list[int]) -> int:

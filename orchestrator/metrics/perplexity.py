@@ -11,7 +11,7 @@ from orchestrator.comparators.base import declare_directions
 from orchestrator.comparators.chunks import row_layout
 from orchestrator.comparators.gating.gates import Gates
 from orchestrator.comparators.gating.scoring import Extremes, Numbers
-from orchestrator.comparators.probabilities import ScoreOptions, as_logits
+from orchestrator.comparators.probabilities import ScoreOptions, as_logits, kind_of_scores
 from orchestrator.comparators.scores import best_classes, score_of, shift, weigh
 from orchestrator.comparators.sweep import Scratch, by_rows
 from orchestrator.dtypes import Array
@@ -59,7 +59,8 @@ class Perplexity(Summed):
         return logits
 
     def read(self, output: Any, label: Array) -> Surprise:
-        logits = as_logits(self._logits(output), self.options.scores)
+        scores = self._logits(output)
+        logits = as_logits(scores, self.options.scores or kind_of_scores(scores))
         rows, self._vocabulary = row_layout(logits)
         if rows != len(label):
             raise DataError(f"{plural(len(label), 'label')} for {plural(rows, 'row')} of logits")

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
+from orchestrator.masking import mask_stated
 from orchestrator.results import Benchmark, LatencyGroup, LayerTime, SideRecord
 from orchestrator.wording import spreadsheet_text
 
@@ -105,7 +106,7 @@ def _summary(figures: Benchmark, used: SideRecord, settings: dict[str, Any], bat
     }
     return {
         "benchmark_report.csv": "".join(_lines([[title], *rows, []]) for title, rows in sections.items()),
-        "benchmark_report.json": json.dumps(report, indent=2),
+        "benchmark_report.json": json.dumps(mask_stated(report), indent=2),
     }
 
 
@@ -121,4 +122,4 @@ def _counters(kind: str, runs: Runs) -> dict[str, str]:
         performances.append({"nodes": nodes, "total_real_time": real, "total_cpu_time": cpu})
     content = {"avg_performance": performances[0]} if kind == "average" else {"detailed_performance": performances}
     stem = f"benchmark_{kind}_counters_report"
-    return {f"{stem}.csv": text, f"{stem}.json": json.dumps({"report_type": kind, **content}, indent=1)}
+    return {f"{stem}.csv": text, f"{stem}.json": json.dumps(mask_stated({"report_type": kind, **content}), indent=1)}

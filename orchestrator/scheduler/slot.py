@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import shutil
 import signal
 import threading
 import time
@@ -11,6 +10,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from orchestrator import verdict
+from orchestrator.case_files import remove_case_files
 from orchestrator.errors import Reason
 from orchestrator.execution.board import Board, Clock, Progress
 from orchestrator.execution.task import EXAMINE, Task
@@ -103,7 +103,7 @@ class Slot:
 
     def _attempt(self, task: Task, log: Log, ahead: Sequence[Task] = (), *, fresh: bool) -> Findings:
         if fresh and task.artefacts:
-            shutil.rmtree(task.artefacts, ignore_errors=True)
+            remove_case_files(Path(task.artefacts))
         worker = self._worker = self._worker or _Worker(WorkerProcess(self._environment))
         if not worker.exchange.sent:
             worker.board.write("starting a worker", Clock.START)

@@ -4,10 +4,10 @@ import contextlib
 import fcntl
 import functools
 import os
-import shutil
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
+from orchestrator.case_files import remove_case_files
 from orchestrator.errors import OutputError, UsageError, describe
 from orchestrator.reports import junit, markdown, results_json, summary_csv
 from orchestrator.results import CaseResult, Results
@@ -113,7 +113,7 @@ class OutFolder:
         cases = self.path / CASES
         if cases.is_dir():
             for folder in set(map(case_folder, ids)) & {f"{CASES}/{each.name}" for each in cases.iterdir()}:
-                shutil.rmtree(self.path / folder, ignore_errors=True)
+                remove_case_files(self.path / folder)
             with contextlib.suppress(OSError):
                 cases.rmdir()
 

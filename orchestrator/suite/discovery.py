@@ -10,6 +10,7 @@ from orchestrator.data.text_files import numbered_lines
 from orchestrator.errors import DataError
 
 NODE_TESTS = "onnx://node"
+_USUAL_ATOL = 1e-7
 _CONFIG_KEYS = {"per_sample_tolerance": "atol", "relative_per_sample_tolerance": "rtol", "atol": "atol", "rtol": "rtol"}
 
 
@@ -32,7 +33,7 @@ def keys_for(folder: Path) -> dict[str, Any]:
 
 
 def default_check(folder: Path) -> dict[str, Any]:
-    bounds: dict[str, Any] = {"rtol": 1e-3, "atol": 1e-7}
+    bounds: dict[str, Any] = {"rtol": 1e-3, "atol": _USUAL_ATOL}
     if (file := folder / "data.json").exists():
         stated = load_json(file)
         with reading(file):
@@ -45,4 +46,6 @@ def default_check(folder: Path) -> dict[str, Any]:
                     bounds[_CONFIG_KEYS[key]] = float(*rest or [""])
                 except ValueError:
                     raise DataError(f"{file}:{number}: {key} needs a number") from None
+    if bounds["atol"] == _USUAL_ATOL:  # Nobody chose it for these values.
+        bounds["max_atol"] = "1%"
     return {"mode": "tolerance", **bounds, "nonfinite": "match_all"}

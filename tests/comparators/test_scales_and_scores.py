@@ -6,6 +6,7 @@ from scipy.special import log_softmax, rel_entr, softmax
 from sklearn.metrics import roc_auc_score
 
 from orchestrator import compare
+from orchestrator.suite.discovery import default_check
 
 RANDOM = np.random.default_rng(0)
 LOGITS, OTHER_LOGITS = RANDOM.normal(size=(2, 30, 5))
@@ -72,3 +73,32 @@ def test_a_lone_logit_needs_a_threshold():
     with pytest.raises(ValueError, match="state `threshold`, which for a logit is 0"):
         compare(logits, None, "accuracy", labels=labels, min=1)
     assert compare(logits, None, "accuracy", labels=labels, min=1, threshold=0)
+
+
+def test_a_row_of_padding_doesnt_turn_probabilities_into_logits():
+    actual, expected = (np.vstack([softmax(x, 1), np.zeros(5)]) for x in (LOGITS, OTHER_LOGITS))
+    wanted = rel_entr(expected, actual).sum(axis=1).mean()
+    assert compare(actual, expected, "kl", max=0).metrics["mean_kl"] == pytest.approx(wanted)
+
+
+def test_probabilities_that_quantising_has_cut_short_are_not_taken_for_logits():
+    rows = np.floor(256 * softmax(2 * np.random.default_rng(1).normal(size=(4, 1000)), 1)) / 256
+    for mode, keys in (("kl", {"expected": rows[::-1]}), ("perplexity", {"labels": [0] * 4})):
+        with pytest.raises(ValueError, match="add up to less than 1; state `scores"):
+            compare(rows, mode=mode, max=1, **keys)
+
+
+def test_a_probability_that_is_too_small_for_float16_isnt_impossible():
+    expected = np.float32([[0.999, 0.001, 1e-9]])
+    assert compare(expected.astype("f2"), expected, "kl", max=1e-4)
+
+
+def test_auc_keeps_the_order_of_tiny_probabilities():
+    scores = np.float32([[1, 1e-24], [1, 1e-23], [1, 1e-22], [1, 1e-21]])
+    assert compare(scores, None, "auc", labels=[0, 0, 1, 1], min=1)
+
+
+def test_a_discovered_folder_has_the_same_cap_on_its_atol(tmp_path):
+    options = default_check(tmp_path)
+    assert not compare(np.float32([1.3e-7, 2.6e-7]), np.float32([1e-7, 2e-7]), **options)
+    assert compare(np.float32([5e-8, 1]), np.float32([0, 1]), **options)

@@ -119,7 +119,7 @@ def test_each_case_ends_as_it_would_here(run):
     wanted = {"bad": "failed", "raises": "run", "too long": "data", "leaks": "failed", "widened": "failed"}
     wanted |= {"no device": "unavailable", "no runtime": "load"}
     assert run.ends == {name: wanted.get(name, "passed") for name in run.ends}, run.stderr
-    assert "[float16-widened]" in run["widened"]["warnings"][0]
+    assert "a second pass in float16 showed no overflow" in run["widened"]["notes"][0]
     assert "context of 48" in run["too long"]["message"]
     assert "bin/python), openvino is not installed" in run["no runtime"]["message"]
 

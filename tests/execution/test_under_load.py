@@ -36,6 +36,7 @@ CASES = {
     "nan with no check": ("failed", echoing("nan", **LOAD, expected=None)),
     "no worse by its metric": ("passed", echoing("jitters", **LOAD, **LABELLED)),
     "worse by its metric": ("failed", echoing("wrong", **LOAD, **LABELLED)),
+    "within its bound in other shapes": ("passed", echoing("jitters", **SHAPED, compare={"mode": "snr", "min_db": 40})),
     "right in other shapes": ("passed", echoing("right", **SHAPED)),
     "wrong in other shapes": ("failed", echoing("wrong", benchmark=LOAD["benchmark"] | {"shapes": [{"x": [4]}]})),
     "right at a far end": ("passed", echoing("right", **LOAD, environment={})),

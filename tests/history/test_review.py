@@ -207,3 +207,19 @@ def test_flaky_cases(kept, review):
         add_run(kept, first + 1, [case(f"{name}-{first}", status=x) for name, x in pairs.items()], commit=same)
     add_run(kept, 6, [case("retried", flaky=True), case("steady-0", status="failed")])
     assert sorted(review().flaky) == ["crashes-0", "flips-0", "retried"]
+
+
+@pytest.mark.parametrize(
+    "accuracies",
+    [
+        [0.9, 0.902, 0.3, 0.899, 0.901, 0.4, 0.903, 0.898, 0.9, 0.901, 0.2],
+        [0.9, 0.902, 0.8, 0.899, 0.901, 0.79, 0.903, 0.898, 0.81, 0.901, 0.8],
+        [0.9, 0.5, 0.91, 0.4, 0.905, 0.2],
+        [0.9, 0.5, 0.5, 0.91, 0.4, 0.4, 0.905, 0.2],
+        [0.9, 0.5, 0.6, 0.9, 0.3, 0.7, 0.9, 0.4, 0.8, 0.9, *[0.2] * 6],
+        [0.3, 0.5, 0.45, 0.7, 0.65, 0.8, 0.78, 0.88, 0.86, 0.91, 0.9, 0.6],
+    ],
+)
+def test_regressions_that_were_not_mended_exactly_hide_no_later_one(kept, review, accuracies):
+    add_accuracies(kept, accuracies)
+    assert accuracies[-1] in [change.after for change in review().standing]

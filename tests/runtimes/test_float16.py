@@ -16,10 +16,13 @@ BODIES = {
     "masked": "h = Cast<to=10>(x) low = Mul(h, bias) p = Softmax(low) none = Sub(p, p) g = Add(h, none) "
     + NORM.format("g", "q")
     + " y = Cast<to=1>(q)",
+    "beside-a-large-value": "h = Cast<to=10>(x) s = Mul(h, h) r = Sqrt(s) q = Div(h, r) "
+    "w = Cast<to=1>(q) y = Mul(w, scales)",
     "infinite": "h = Cast<to=10>(x) s = Mul(h, h) y = Cast<to=1>(s)",
     "stored-only": "w = Cast<to=1>(ones) c = Mul(x, w) " + NORM.format("c", "y"),
 }
 WEIGHTS = {"yes": np.array(True), "bias": np.array([-6e4, 0, 0, 0], "f2"), "ones": np.ones(4, "f2")}
+WEIGHTS["scales"] = np.float32([1, 1, 1000, 1000])
 IN_RANGE = {"inputs": {"x": [[3, 4, 1, 2]]}}
 LATE = {"format": "arrays", "inputs": {"x": [[3, 4, 1, 2], [1, 2, 9, 4], [300, 400, 1, 2]]}}
 ROUNDED = {"options": {"round_float16": True}}
@@ -45,6 +48,7 @@ def run(module_project):
             for name in ("half", "in-a-branch", "masked")
         ),
         {"name": "openvino in range", "model": "half.onnx", "runtime": "openvino", **IN_RANGE},
+        {"name": "small values", "model": "beside-a-large-value.onnx", "reference": {}},
         {"name": "late", "model": "half.onnx", "inputs": None, "dataset": LATE},
     ]
     defaults = {"reference": {"model": "single.onnx"}, "inputs": {"x": [[300, 400, 1, 2]]}}
@@ -62,7 +66,7 @@ def test_an_overflow_is_red_with_or_without_rounding(run, name):
 
 
 def test_the_doubt_names_the_tensor_in_any_batch_and_on_any_runtime(run):
-    for name in ("half", "late", "openvino"):
+    for name in ("half", "late", "openvino", "small values"):
         assert (run[name]["status"], "it overflows in s," in run[name]["message"]) == ("failed", True)
 
 

@@ -3,7 +3,7 @@
 import pytest
 
 from models import SAMPLE, nudge, save_chain
-from project import ROOT, passing
+from project import ROOT, failing, passing
 
 THEIRS = '<?xml version="1.0" encoding="utf-8"?><testsuites><testsuite name="pytest" failures="1"/></testsuites>'
 
@@ -47,3 +47,9 @@ def test_a_page_that_fails_leaves_the_record_and_junit(project):
     run = project.run([passing("a")], "--templates", "mine")
     assert (run.code, run.ends, (run.folder / "junit.xml").exists()) == (3, {"a": "passed"}, True)
     assert (project.cli("report", "out").code, (run.folder / "summary.html").exists()) == (0, True)
+
+
+def test_a_file_that_someone_put_in_a_cases_folder_stays(project):
+    folder = project.run([failing("a")]).files("a")
+    (folder / "notes.txt").write_text("mine")
+    assert (project.run([passing("a")]).code, [file.name for file in folder.iterdir()]) == (0, ["notes.txt"])

@@ -29,6 +29,7 @@ def leaks_in(project, *finished):
 @pytest.mark.parametrize("secret", SECRETS)
 def test_a_run_names_it_only(project, secret):
     project.write("code.py", CODE)
+    project.write(f"../{secret}/code.py", CODE)
     env = {
         "TOKEN": secret,
         "ORCHESTRATOR_CACHE": str(project / "cache"),
@@ -40,6 +41,9 @@ def test_a_run_names_it_only(project, secret):
         passing("skipped", skip="${env:TOKEN}"),
         echoing("tells", options=TOKEN),
         echoing("takes", "timed", options=TOKEN, benchmark={"iterations": 1}),
+        echoing(
+            "", "timed by its path", model="../${env:TOKEN}/code.py:takes", options=TOKEN, benchmark={"iterations": 1}
+        ),
         echoing("", "absent", model="absent/${env:TOKEN}/m.onnx"),
         echoing("", "built", model={"build": "code.py:builds", **TOKEN}),
         echoing("takes", "launched", options=TOKEN, environment={"launch": ["ls", "${env:TOKEN}"]}),

@@ -21,6 +21,8 @@ CODE = """
     def with_count(x): return {"y": x, "count": np.zeros(len(x), int), "anchors": 0 * x + 7, "none": x[:, :0]}
     def with_faint(x): return {"y": x, "z": faint(x)}
     def with_overflow(x): return {"y": x, "z": overflows(x)}
+    def masked(x): return np.where([False, True], -np.inf, x)
+    def faint_by_column(x): return faint(x).T
     def one_class(x): return x * [0, 1] + [99, 0]
     class Near(orchestrator.Comparator):
         class Options(orchestrator.Options):
@@ -57,6 +59,11 @@ CASES = {
         twice("same", batch=6, rows=ROWS[:3], compare=[LOOSE, {"mode": "range", "min": 1}]),
     ),
     "loose beside a wide range": ("failed", "zeros-pass", twice("same", compare=[LOOSE, "range"])),
+    "loose beside a mask's infinity": ("failed", "zeros-pass", twice("masked", compare=LOOSE)),
+    "close beside a mask's infinity": ("passed", "", twice("masked", compare=CLOSE)),
+    "hardly varies, by column": ("failed", "constant-pass", twice("faint_by_column", batch=3, compare=CLOSE)),
+    "one number for all": ("failed", "zeros-pass", scored([40.0] * 4, [49, 50, 51, 50], mode="mae", max_relative=1.01)),
+    "one text for all": ("failed", "zeros-pass", scored(["a b"] * 4, ["a c", "a d"] * 2, mode="wer", max_drop=0.01)),
     "only a range": ("passed", "", twice("ones", compare="range", reference=None)),
     "own mode": ("passed", "", twice("same", compare={"mode": "code.py:Near", "limit": 0.1})),
     "own loose mode": ("failed", "zeros-pass", twice("same", compare={"mode": "code.py:Near", "limit": 99})),
@@ -141,3 +148,27 @@ def test_a_mode_that_judges_zeros_on_its_way_agrees_with_a_real_try():
             tried = orchestrator.compare(0 * values, values, mode, allow_warnings="zeros-pass", **options)
             warnings = orchestrator.compare(values, values, mode, **options).warnings
             assert bool(warnings) == tried.passed, (seed, mode, options)
+
+
+@pytest.mark.parametrize(
+    ("mode", "classes", "options"),
+    [
+        ("top_k", 10, {"k": 5}),
+        ("top_k", 2, {}),
+        ("accuracy", 3, {}),
+        ("auc", 2, {}),
+        ("pearson", 0, {}),
+        ("spearman", 0, {}),
+    ],
+)
+def test_a_reference_that_guesses_is_worthless_however_lucky_and_a_weak_one_is_not(mode, classes, options):
+    for seed in range(10):
+        random = np.random.default_rng(seed)
+        labels = random.integers(classes, size=300) if classes else random.normal(size=300)
+        truth = np.eye(classes)[labels] if classes else labels
+        guesses = random.normal(size=truth.shape)
+        ends = [
+            orchestrator.compare(x, x, mode, labels=labels, max_drop=0.01, **options)
+            for x in (guesses, guesses + truth)
+        ]
+        assert [end.passed for end in ends] == [False, True], seed

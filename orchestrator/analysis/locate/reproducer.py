@@ -1,6 +1,7 @@
 """A suite that fails by itself: the smallest part of both graphs that shows the error, with its inputs."""
 
 import json
+import os
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ from orchestrator.analysis.locate.probe import Probe, spread_between
 from orchestrator.analysis_records import Layer, Reproducer
 from orchestrator.data.tensor_writer import write_tensors
 from orchestrator.dtypes import Values
-from orchestrator.masking import mask_stated
+from orchestrator.masking import keep_secret, mask_stated
 from orchestrator.wording import escape_variables
 
 FILES = ("suite.yaml", "model.onnx", "reference.onnx", "inputs.npz", "model.onnx.data", "reference.onnx.data")
@@ -91,5 +92,15 @@ def _suite(culprit: Layer, model: Probe, reference: Probe, inputs: dict[str, Any
         "reference": keys(reference, FILES[2]),
         "compare": check,
     }
+    _keep_variables_secret([model, reference])
     body = "\n    ".join(f"{key}: {json.dumps(value)}" for key, value in mask_stated(case).items())
     return f"{HEADING}name: repro\ncases:\n  - {escape_variables(body)}\n"
+
+
+def _keep_variables_secret(sides: list[Probe]) -> None:
+    """A side's variable may also have come from our own environment by way of `--var`."""
+    environments = filter(None, (each.side.plan.environment for each in sides))
+    stated = {value for environment in environments for value in environment.variables.values()}
+    for name, value in os.environ.items():
+        if value in stated:
+            keep_secret(name, value)

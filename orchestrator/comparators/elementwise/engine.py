@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 from pydantic import Field
 
-from orchestrator import plugins
+from orchestrator import dtypes, plugins
 from orchestrator.comparators.base import Batch, Comparator, Share, Verdict, declare_directions
 from orchestrator.comparators.chunks import row_layout
 from orchestrator.comparators.elementwise.error_report import ErrorReport
@@ -117,11 +117,11 @@ class Elementwise(Comparator):
         if actual.size > BLOCK:  # A sample mostly settles it, at a fraction of the cost.
             _, sample = self.evidence.pairs.joined()
             sample = sample[:: max(1, len(sample) // 1024)]
-            missed = measure(rule, np.broadcast_to(zero, sample.shape), sample).mismatch.mean()
+            missed = measure(rule, _zeros_beside(sample, zero), sample).mismatch.mean()
             if missed > 2 * self.options.max_mismatch:
                 self._zeros_may_pass = False
                 return
-        found = scan(rule, np.broadcast_to(zero, actual.shape), expected)
+        found = scan(rule, _zeros_beside(expected, zero), expected)
         self._zero_mismatches += found.failing_rows() if self.options.per == "row" else found.tally.mismatches
         self._zeros_may_pass = not (self._outright(found.tally) or (found.failing and not self.options.max_mismatch))
 
@@ -188,6 +188,13 @@ class Elementwise(Comparator):
         if self._report:
             self._report.close(keep=not verdict.passed)
         return verdict
+
+
+def _zeros_beside(expected: Array, zero: Array) -> Array:
+    """A mask's infinity stays, or it alone would tell a wrong output from zeros."""
+    if dtypes.kind_of(expected.dtype) not in ("float", "complex") or (finite := np.isfinite(expected)).all():
+        return np.broadcast_to(zero, expected.shape)
+    return np.where(finite, np.zeros((), expected.dtype), expected)
 
 
 def _worst(worst: Mismatch, is_text: bool) -> str:

@@ -20,7 +20,7 @@ _WORTHLESS_REFERENCE = (
     "its gates go by the reference, whose own answers are worthless; "
     "check the labels and the preprocessing, or add a gate on the value itself"
 )
-_NEARLY_WORTHLESS = 0.1  # Of the way from a worthless value to the best.
+_NEARLY_WORTHLESS, _MOST_BY_LUCK = 0.1, 0.3  # Of the way from a worthless value to the best.
 
 
 class Scores(NamedTuple):
@@ -65,7 +65,7 @@ def apply_gates(verdict: Verdict, scoring: Scoring[Any], scores: Scores, *, refe
         _apply(gate, figures[gate.figure], bounds.get((gate.figure, gate.is_floor)), verdict)
     if not verdict.passed and all(gate.admits(figures[gate.figure]) for gate in gates):
         _say_what_would_decide(verdict, gates, bounds)
-    _try_worthless_answers(verdict, scoring, scores.reference, reference_guesses)
+    _try_worthless_answers(verdict, scoring, scores, reference_guesses)
 
 
 def _figures(scoring: Scoring[Any], value: float, reference: float | None) -> dict[Figure, float]:
@@ -101,16 +101,18 @@ def _say_what_would_decide(verdict: Verdict, gates: list[Gate], bounds: dict[tup
         verdict.message += f"about {most:,} would"
 
 
-def _try_worthless_answers(verdict: Verdict, scoring: Scoring[Any], reference: float | None, guesses: bool) -> None:
+def _try_worthless_answers(verdict: Verdict, scoring: Scoring[Any], scores: Scores, guesses: bool) -> None:
     """A limit is the user's own choice. One that goes by the reference assumes that the reference is of some use."""
     gates, worthless = scoring.options.stated, scoring.worthless()
-    is_of_no_use = guesses
+    is_of_no_use, reference = guesses, scores.reference
     if worthless is not None:
         figures = _figures(scoring, worthless, reference)
         verdict.zeros_would_pass = all(gate.admits(figures[gate.figure]) for gate in gates)
         best = 0 if not scoring.higher_is_better else 1 if scoring.is_a_fraction else None
-        is_near = figures.get("drop", math.inf) <= (0 if best is None else _NEARLY_WORTHLESS * abs(best - worthless))
-        is_of_no_use |= verdict.zeros_would_pass and is_near and reference != best
+        lead, span = figures.get("drop", math.inf), 0 if best is None else abs(best - worthless)
+        is_near = verdict.zeros_would_pass and lead <= _NEARLY_WORTHLESS * span
+        may_be_luck = lead < min(scoring.luck(scores.own, scores.counts), _MOST_BY_LUCK * span)
+        is_of_no_use |= (is_near or may_be_luck) and reference != best
     verdict.is_own_choice = not (is_of_no_use and all(gate.figure != "value" for gate in gates))
     if not verdict.is_own_choice:
         verdict.zeros_would_pass, verdict.why_zeros_pass = True, _WORTHLESS_REFERENCE

@@ -38,6 +38,10 @@ class Scoring(ABC, Generic[Statistics]):
         """Return the value of answers that say nothing."""
         return 0.0
 
+    def luck(self, samples: Sequence[Statistics], counts: Array) -> float:
+        """Return by how much answers that say nothing may beat the worthless value, on so few samples."""
+        return 0.0
+
     def optimism(self, samples: Sequence[Statistics]) -> float:
         """Return by how much so few samples may raise the value, in a way that resampling them can't show."""
         return 0.0

@@ -88,7 +88,7 @@ class Controls:
         if not any(_has_rejected_zeros(run) or caught_zeros.intersection(run.outputs) for run in runs):
             exact_in = [run for run in comparing if run.conclude().expects_zeros]
             why = next(filter(None, (run.conclude().why_zeros_pass for run in runs)), _TOO_LOOSE)
-            why = f"the reference's is all zeros, so {_IF_MEANT}" if exact_in else why
+            why = f"the reference's holds no other number, so {_IF_MEANT}" if exact_in else why
             return _Weakness(f"{_ZEROS_PASS}; {why}", Code.ZEROS_PASS, exact_in)
         if self._constant and self._constant.passes(runs):
             exact_in = [run for run in comparing if self._constant.is_expected_by(run)]

@@ -71,7 +71,7 @@ class Variety:
         self._batches: set[bytes] = set()
 
     def add(self, batch: DataBatch) -> None:
-        if len(self._batches) < FEWEST_DIFFERENT:
+        if len(self._batches) < 2:
             self._batches.add(_digest(batch.inputs))
         columns = [batch.inputs[name] for name in padding.by_sample(batch)]
         for row in range(min(_MOST_ROWS_LOOKED_AT, *map(len, columns))) if columns else ():
@@ -80,7 +80,8 @@ class Variety:
             self._samples.add(_digest([dtypes.item_of(column, row) for column in columns]))
 
     def is_enough_for(self, answer: FirstAnswer) -> bool:
-        return len(self._samples if answer.is_by_sample else self._batches) >= FEWEST_DIFFERENT
+        """The first batch's whole output is sure to pass on that batch, so then it takes another."""
+        return len(self._samples) >= FEWEST_DIFFERENT and (answer.is_by_sample or len(self._batches) > 1)
 
 
 def _digest(value: Any) -> bytes:
