@@ -54,10 +54,11 @@ class Tolerance(Elementwise):
 
     def fit_rule(self, rule: Rule, expected: Array) -> Rule:
         """The default `atol` is for values near 1, and would let anything pass among far smaller ones."""
-        share = float(self.options.max_atol or (_MOST_OF_THE_PEAK if self.options.atol is None else 0))
-        if share and rule.absolute:
-            peak = largest_finite_magnitude(expected, enough=rule.absolute / share)
-            if 0 < share * peak < rule.absolute:
+        usual = _MOST_OF_THE_PEAK if self.options.atol is None else None
+        share = usual if self.options.max_atol is None else float(self.options.max_atol)
+        if share is not None and rule.absolute and expected.dtype != dtypes.TEXT:
+            peak = largest_finite_magnitude(expected, enough=rule.absolute / share if share else math.inf)
+            if peak and share * peak < rule.absolute:
                 rule = dataclasses.replace(rule, absolute=share * peak)
         self._widest_atol = max(self._widest_atol, rule.absolute)
         return rule

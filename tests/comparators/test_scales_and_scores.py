@@ -102,3 +102,4 @@ def test_a_discovered_folder_has_the_same_cap_on_its_atol(tmp_path):
     options = default_check(tmp_path)
     assert not compare(np.float32([1.3e-7, 2.6e-7]), np.float32([1e-7, 2e-7]), **options)
     assert compare(np.float32([5e-8, 1]), np.float32([0, 1]), **options)
+    assert compare(["text"], ["text"], **options)
