@@ -37,6 +37,7 @@ def main(folder):
         save_model(folder / f"{name}.onnx", layers)
     case = {"model": "${kind}.onnx", "inputs": {"h0": {"random": "normal"}}, "compare": "range"}
     trials = {"matrix": {"trial": list(range(TRIALS)), "kind": ["same", "slower"]}, **case}
+    trials["description"] = "Trial ${trial}"
     cases = [
         {"name": "paired", **trials, "reference": {"model": "reference.onnx"}, "benchmark": {"max_ratio": LIMIT}},
         {

@@ -12,6 +12,8 @@ from orchestrator.plan.plans import Plan
 from orchestrator.results import Check
 from orchestrator.wording import suggest
 
+_CODES = {str(code): code for code in Code}
+
 
 def judge_pairing(plan: Plan, pairing: Pairing, how_to_accept: str) -> tuple[list[Check], list[Notice]]:
     checker = Checker(plan)
@@ -24,8 +26,7 @@ def judge_pairing(plan: Plan, pairing: Pairing, how_to_accept: str) -> tuple[lis
 
 
 def parse_codes(names: str | Iterable[str]) -> list[Code]:
-    codes = {str(code): code for code in Code}
     wanted = [part.strip() for name in ([names] if isinstance(names, str) else names) for part in name.split(",")]
-    if unknown := [name for name in wanted if name not in codes]:
-        raise UsageError(f"no doubt or warning has the code {unknown[0]!r}; {suggest(unknown[0], codes)}")
-    return [codes[name] for name in wanted]
+    if unknown := [name for name in wanted if name not in _CODES]:
+        raise UsageError(f"no doubt or warning has the code {unknown[0]!r}; {suggest(unknown[0], _CODES)}")
+    return [_CODES[name] for name in wanted]
