@@ -79,8 +79,11 @@ def run_benchmark(run: CaseRun, spec: BenchmarkSpec, batch: DataBatch) -> tuple[
         )
     if spec.shapes:
         _look_for_nan(model, batches)
-    own_batch = None if spec.shapes else batch
-    wrong = [check for each in measured if each.outputs for check in judge_timed_outputs(run, own_batch, each.outputs)]
+    wrong = []
+    for timed_batch, each in zip(batches, measured, strict=True):
+        if each.outputs:
+            untimed = functools.partial(_infer_untimed, model, timed_batch)
+            wrong += judge_timed_outputs(run, None if spec.shapes else batch, each.outputs, untimed)
     if spec.max_ratio and run.reference and run.reference.runtime.times_overhead and not model.runtime.times_overhead:
         job.findings.notice(gates.UNEQUAL_TIMING)
     if spec.max_growth and not model.loaded.kind.knows_devices:
@@ -153,14 +156,19 @@ def _inputs_of_a_call(model: Side, batch: DataBatch) -> Values:
     return model.own_inputs(as_prompts(batch) if model.job.plan.generate else batch)
 
 
+def _infer_untimed(model: Side, batch: DataBatch) -> Values:
+    """Make one call from a fresh state, as the case itself does."""
+    model.reset()
+    inputs = _inputs_of_a_call(model, batch)
+    model.enter("running", "run")
+    return model.runtime.infer(inputs)
+
+
 def _look_for_nan(model: Side, batches: list[DataBatch]) -> None:
     """The case's checks see only its own batches."""
     plan = model.job.plan
     for group, batch in enumerate(batches, 1):
-        model.reset()
-        inputs = _inputs_of_a_call(model, batch)
-        model.enter("running", "run")
-        for name, value in model.runtime.infer(inputs).items():
+        for name, value in _infer_untimed(model, batch).items():
             names = name, (plan.rename or {}).get(name, name)
             if dtypes.holds_nan(value) and not plan.leaves_unchecked(*names):
                 model.job.findings.see_nan(NanSighting(name, "shapes", plan.lets_nan_match(*names), group))

@@ -1,6 +1,8 @@
 """Judges the outputs of the calls that a benchmark had in flight together."""
 
-from orchestrator import verdict
+from collections.abc import Callable
+
+from orchestrator import dtypes, verdict
 from orchestrator.data.datasets.base import DataBatch
 from orchestrator.dtypes import Values
 from orchestrator.errors import DataError
@@ -19,11 +21,17 @@ _ADVICE = "look for a buffer or a state that calls share, or list an output that
 _AT_THE_DEFAULT = CheckSpec.model_validate({"mode": "tolerance", "nonfinite": "match_all"})
 
 
-def judge_timed_outputs(run: CaseRun, batch: DataBatch | None, timed: list[Values]) -> list[Check]:
+def judge_timed_outputs(
+    run: CaseRun, batch: DataBatch | None, timed: list[Values], infer_untimed: Callable[[], Values]
+) -> list[Check]:
     """Return the checks that one of them fails. The first of `timed` is from a call that was made alone.
 
-    That one's like is what the case's checks see anyway. `batch` is None if the calls had other `shapes`.
+    `batch` is None if the calls had other `shapes`.
     """
+    # The case's checks see what `infer` gives, and `bind` may take another path. A command and a decoder have only one.
+    if not (run.generating or isinstance(timed[0], Written)):
+        untimed = infer_untimed()
+        timed = [untimed, *(each for each in timed if not dtypes.are_identical(each, untimed))]
     alone, *others = (read_written(each) if isinstance(each, Written) else each for each in timed)
     if not others or run.model is None or run.plan.benchmark is None:
         return []

@@ -57,3 +57,30 @@ def test_how_it_ends(run, name):
 
 def test_the_failure_says_that_it_came_under_load(run):
     assert "tolerance on y: with 3 requests in flight, 2 of 2 values mismatch" in run["wrong"]["message"]
+
+
+PLUGIN = """
+    import orchestrator
+    class Right(orchestrator.Runtime):
+        keeps_state = False
+        def infer(self, inputs): return {"y": inputs["x"]}
+    class WrongWhenTimed(Right):
+        def bind(self, inputs): return lambda: {"y": inputs["x"][..., ::-1]}
+"""
+
+
+def test_timed_calls_that_are_all_wrong_in_the_same_way_fail(project):
+    project.write("model.bin", "")
+    project.write("site/bound.py", PLUGIN)
+    project.write("site/bound-1.dist-info/METADATA", "Name: bound\nVersion: 1\n")
+    entries = "[orchestrator.runtimes]\nright = bound:Right\nwrong = bound:WrongWhenTimed\n"
+    project.write("site/bound-1.dist-info/entry_points.txt", entries)
+    shaped = {"benchmark": LOAD["benchmark"] | {"shapes": [{"x": [4]}]}}
+    variants = {"plain": LOAD, "labelled": LOAD | LABELLED, "shaped": shaped}
+    cases = [
+        echoing(f"{runtime} {name}", **keys, model="model.bin", runtime=runtime)
+        for runtime in ("right", "wrong")
+        for name, keys in variants.items()
+    ]
+    run = project.run(cases, env={"PYTHONPATH": str(project / "site")})
+    assert list(run.ends.values()) == ["passed"] * 3 + ["failed"] * 3, run.stderr
