@@ -10,7 +10,7 @@ from orchestrator.history.lineage import hash_of
 from orchestrator.notices import Code
 from orchestrator.results import Ending
 from orchestrator.session.baseline import Earlier, Outcome
-from orchestrator.session.environment import DIRTY, GitError, find_checkout_of_suite
+from orchestrator.session.checkout import DIRTY, GitError, find_checkout_of_suite
 from orchestrator.suite.loader import Suite
 
 _MOST_COMMITS = 100_000

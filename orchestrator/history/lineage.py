@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from orchestrator.session.environment import DIRTY, Checkout, GitError, find_checkout
+from orchestrator.session.checkout import DIRTY, Checkout, GitError, find_checkout
 
 # Earlier releases stored only this much of a SHA-256 name.
 _DIGITS = 40

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from orchestrator.history import lives
-from orchestrator.history.noisy_shifts import FEWEST_RUNS
+from orchestrator.history.changes.noisy_shifts import FEWEST_RUNS
 from orchestrator.history.records import Change
 from orchestrator.history.series import Series
 from orchestrator.history.tables import Tables

@@ -6,7 +6,7 @@ from collections import defaultdict
 
 from orchestrator.history.acceptances import ALL
 from orchestrator.history.records import Change, Review
-from orchestrator.session.environment import DIRTY
+from orchestrator.session.checkout import DIRTY
 from orchestrator.wording import plural
 
 _MOST_TELLING_FIRST = ("value", "accuracy", "median_ms")

@@ -5,9 +5,9 @@ import math
 from collections import defaultdict
 
 from orchestrator.history import acceptances, lives, notes
+from orchestrator.history.changes.shifts import Shift, are_equal
 from orchestrator.history.records import Change, Edit, Review, State
 from orchestrator.history.series import Series
-from orchestrator.history.shifts import Shift, are_equal
 from orchestrator.history.tables import Tables
 
 

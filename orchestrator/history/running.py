@@ -11,7 +11,7 @@ from orchestrator.history.ancestor import nearest_ancestor
 from orchestrator.history.entries import entry_of
 from orchestrator.results import Results
 from orchestrator.session.baseline import Earlier
-from orchestrator.session.environment import GitError, find_checkout_of_suite
+from orchestrator.session.checkout import GitError, find_checkout_of_suite
 from orchestrator.session.out_folder import writing
 from orchestrator.session.stored_runs import PREVIOUS, read_run, record_in
 from orchestrator.suite.loader import Suite

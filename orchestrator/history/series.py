@@ -8,13 +8,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from orchestrator.dtypes import Array
+from orchestrator.history.changes.noisy_shifts import LASTING
+from orchestrator.history.changes.shifts import Shift, are_equal, exact_shifts
+from orchestrator.history.changes.timing_shifts import find_timing_shifts
+from orchestrator.history.changes.wobbles import count_wobbling_runs, wobbling_shifts
 from orchestrator.history.kinds import Kind
-from orchestrator.history.noisy_shifts import LASTING
 from orchestrator.history.renames import Track, link_renamed
-from orchestrator.history.shifts import Shift, are_equal, exact_shifts
 from orchestrator.history.tables import CASE, Tables, is_clean, rows_of_each
-from orchestrator.history.timing_shifts import find_timing_shifts
-from orchestrator.history.wobbles import count_wobbling_runs, wobbling_shifts
 
 _RETURNS_THAT_TELL = 3  # Fewer may be a commit and its revert.
 _GAINS_THAT_ARE_NOISE = 3  # Each lost in the next run.

@@ -22,7 +22,8 @@ from orchestrator.history.lineage import Lineage, Run, trace_lineage
 from orchestrator.metrics.base import directions_of_a_metric
 from orchestrator.results import Direction
 from orchestrator.session.baseline import figure_name
-from orchestrator.session.environment import CPU, DIRTY
+from orchestrator.session.checkout import DIRTY
+from orchestrator.session.environment import CPU
 
 CASE = ["suite", "id"]  # The columns that tell cases apart.
 _OF_A_RUN = ["started", "commit", "suite", "scope", "environment"]

@@ -6,7 +6,7 @@ import time
 import numpy as np
 import pytest
 
-from orchestrator.execution import gates, timing
+from orchestrator.execution.benchmarking import gates, timing
 from orchestrator.plan.keys import BenchmarkSpec
 from orchestrator.results import Benchmark, LatencyGroup
 

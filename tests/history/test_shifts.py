@@ -3,8 +3,8 @@ import numpy as np
 import pytest
 from hypothesis import strategies as st
 
+from orchestrator.history.changes.ramps import best_ramp
 from orchestrator.history.kinds import Kind, kind_of_timing
-from orchestrator.history.ramps import best_ramp
 from orchestrator.history.series import Series
 
 from made_up_runs import latencies, step

@@ -8,7 +8,7 @@ import numpy as np
 from orchestrator import dtypes
 from orchestrator.data.signature import copied
 from orchestrator.dtypes import Array, DType, Values
-from orchestrator.execution import timing
+from orchestrator.execution.benchmarking import timing
 from orchestrator.execution.decoding.growing_texts import GrowingTexts
 from orchestrator.runtimes.base import Runtime
 

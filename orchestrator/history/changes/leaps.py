@@ -10,8 +10,8 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from orchestrator.dtypes import Array
-from orchestrator.history.noisy_shifts import FEWEST_RUNS, LASTING, estimate_noise
-from orchestrator.history.shifts import Shift
+from orchestrator.history.changes.noisy_shifts import FEWEST_RUNS, LASTING, estimate_noise
+from orchestrator.history.changes.shifts import Shift
 
 _CLEAR = 6  # Standard deviations of the noise.
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from orchestrator import dtypes
 from orchestrator.dtypes import Values
-from orchestrator.execution.timing import Call
+from orchestrator.execution.benchmarking.timing import Call
 from orchestrator.runtimes.base import Runtime
 
 _FEWEST_CALLS = 100

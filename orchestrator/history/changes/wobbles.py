@@ -6,9 +6,9 @@ import math
 import numpy as np
 
 from orchestrator.dtypes import Array
-from orchestrator.history.leaps import add_leaps, exceeds_best_level, exceeds_range
-from orchestrator.history.noisy_shifts import LASTING, noisy_shifts
-from orchestrator.history.shifts import Shift, are_equal, exact_shifts
+from orchestrator.history.changes.leaps import add_leaps, exceeds_best_level, exceeds_range
+from orchestrator.history.changes.noisy_shifts import LASTING, noisy_shifts
+from orchestrator.history.changes.shifts import Shift, are_equal, exact_shifts
 
 _FEWEST_TURNS, _RUNS_PER_TURN = 4, 8
 _TURNS_THAT_LEAVE_NO_DOUBT = 10

@@ -5,10 +5,10 @@ import functools
 import numpy as np
 
 from orchestrator.dtypes import Array
+from orchestrator.history.changes.leaps import add_leaps, exceeds_best_level
+from orchestrator.history.changes.noisy_shifts import noisy_shifts
+from orchestrator.history.changes.shifts import Shift
 from orchestrator.history.kinds import Kind
-from orchestrator.history.leaps import add_leaps, exceeds_best_level
-from orchestrator.history.noisy_shifts import noisy_shifts
-from orchestrator.history.shifts import Shift
 
 # The least that counts as a change:
 _OF_A_TIMING = 0.03  # Relative.

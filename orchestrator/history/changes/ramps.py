@@ -3,7 +3,7 @@
 import numpy as np
 
 from orchestrator.dtypes import Array
-from orchestrator.history.shifts import Shift
+from orchestrator.history.changes.shifts import Shift
 
 _TRIED_AT_ONCE = 24
 

@@ -4,8 +4,8 @@ import numpy as np
 
 from orchestrator.data.signature import copied
 from orchestrator.dtypes import Values
+from orchestrator.execution.benchmarking.timing import Call
 from orchestrator.execution.remembered_outputs import input_digest
-from orchestrator.execution.timing import Call
 from orchestrator.runtimes.base import Runtime
 
 

@@ -11,8 +11,8 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from orchestrator.dtypes import Array
-from orchestrator.history.ramps import best_ramp
-from orchestrator.history.shifts import Shift
+from orchestrator.history.changes.ramps import best_ramp
+from orchestrator.history.changes.shifts import Shift
 
 LASTING = 4  # Runs. Fewer in a row may be spikes.
 FEWEST_RUNS = 2 * LASTING

@@ -11,15 +11,15 @@ import numpy as np
 from orchestrator import dtypes, machine, memory
 from orchestrator.data.datasets.base import DataBatch, rows_in
 from orchestrator.dtypes import Array, Values
-from orchestrator.execution import gates, timed_calls, timed_shapes, timing
+from orchestrator.execution.benchmarking import gates, timed_calls, timed_shapes, timing
+from orchestrator.execution.benchmarking.timed_outputs import TimedOutputs
+from orchestrator.execution.benchmarking.under_load import judge_timed_outputs
 from orchestrator.execution.case_run import CaseRun
 from orchestrator.execution.decoding import limits
 from orchestrator.execution.decoding.loop import DecodingLoop
 from orchestrator.execution.decoding.prompts import as_prompts
 from orchestrator.execution.decoding.timed_answers import TimedAnswer, token_figures
 from orchestrator.execution.side import Side
-from orchestrator.execution.timed_outputs import TimedOutputs
-from orchestrator.execution.under_load import judge_timed_outputs
 from orchestrator.findings import NanSighting
 from orchestrator.notices import Code, Notice, note
 from orchestrator.plan.keys import BenchmarkSpec

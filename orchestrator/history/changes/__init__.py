@@ -1,0 +1,1 @@
+"""Finds where a series of values changes its level, with noise or without."""
