@@ -39,9 +39,8 @@ class Builder:
         args = {name: self._with_builds_done(value, inner) for name, value in spec.args.items()}
         self.begin()
         stated = Fingerprint.of([recipe, *files, *_named_by_args(spec)])
-        rivals = user_code.list_rivals_beside(
-            spec.build
-        )  # A new one changes what it imports, and no file that it read.
+        # A new one changes what it imports, and no file that it read.
+        rivals = user_code.list_rivals_beside(spec.build)
         key = digest_of([spec.build.removeprefix(self.mirror), args, list(stated.files.values()), *rivals])
         # What the recipe imports and reads is known only once it has run, so each set of those has a folder here.
         versions = cache_folder() / "builds" / f"{spec.build.rpartition(':')[2]}-{key}"

@@ -199,9 +199,11 @@ class OnnxRuntime(Runtime):
         peaks = {name: outputs.pop(name) for name in list(outputs) if name.endswith(onnx_float16.PEAK)}
         infinite = [name.removesuffix(onnx_float16.PEAK) for name, peak in peaks.items() if peak == np.inf]
         self.overflows.update(dict.fromkeys(infinite))
-        for name, value in outputs.items() if infinite else ():
-            # A reference that inherits the option overflows alike, and equal infinities match.
-            cause = f"float16 overflows in {listing(infinite, 3)}"
+        if not infinite:
+            return outputs
+        # A reference that inherits the option overflows alike, and equal infinities match.
+        cause = f"float16 overflows in {listing(infinite, 3)}"
+        for name, value in outputs.items():
             notice = doubt(f"output {name!r} holds infinity, as {cause}; keep those in float32", Code.FROM_RUNTIME)
             is_float = isinstance(value, np.ndarray) and value.dtype.kind == "f"
             if is_float and notice not in self.warnings and np.isinf(value).any():

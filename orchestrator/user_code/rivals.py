@@ -17,10 +17,10 @@ class Rival(NamedTuple):
     @property
     def may_be_a_copy(self) -> bool:
         """Tell a checkout of a library from a mere namesake, such as a neighbour `onnx.py` or `random.py`."""
-        if not isinstance(self.own.loader, SourceFileLoader):  # Compiled code has no other name than its own.
-            return self.own.name not in STANDARD_MODULES
         if self.own.name in STANDARD_MODULES:
             return False
+        if not isinstance(self.own.loader, SourceFileLoader):  # Compiled code has no other name than its own.
+            return True
         is_a_mere_file = self.library.submodule_search_locations and not self.own.submodule_search_locations
         return not (is_a_mere_file and is_installed(str(place_of(self.library))))
 

@@ -16,9 +16,8 @@ _MOST_HOSTS = 8
 _SLOW_FAILURE_SECONDS = 5
 _REASONS_NOT_TO_START = "unavailable", "load", "timeout"
 _hosts: dict[tuple[str | None, ...], "FarHost"] = {}
-_failures: dict[
-    tuple[str, str], CaseError
-] = {}  # So that a thousand cases don't each ask the index, or wait for a board.
+# So that a thousand cases don't each ask the index, or wait for a board.
+_failures: dict[tuple[str, str], CaseError] = {}
 
 
 def host_for(job: Job, spec: EnvironmentSpec | None) -> Host:
