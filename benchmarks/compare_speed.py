@@ -12,7 +12,7 @@ import torch
 from torch.nn import functional
 
 import orchestrator
-from orchestrator import dtypes
+from orchestrator.common import dtypes
 
 from timing import alternately, print_table
 

@@ -5,11 +5,11 @@ import tempfile
 import time
 
 from orchestrator import verdict
-from orchestrator.execution.board import Board
 from orchestrator.execution.checking.controls import Controls
-from orchestrator.scheduler.process import BOARD_BYTES
+from orchestrator.execution.stage_memory import Board
 from orchestrator.scheduler.tasks import task_for
-from orchestrator.scheduler.worker import perform
+from orchestrator.scheduler.worker.loop import perform
+from orchestrator.scheduler.worker.process import BOARD_BYTES
 from orchestrator.suite.loader import load_suite
 
 from timing import print_table

@@ -5,9 +5,9 @@ from pathlib import Path
 import numpy as np
 import tokenizers
 
-from orchestrator.execution.board import Board
 from orchestrator.execution.case_run import CaseRun
 from orchestrator.execution.job import Job
+from orchestrator.execution.stage_memory import Board
 from orchestrator.execution.task import Task
 from orchestrator.plan.encoding import encode
 from orchestrator.plan.keys import adapter

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from orchestrator.history.kinds import Kind, kind_of_timing
-from orchestrator.history.series import Series
+from orchestrator.history.changes.series import Series
+from orchestrator.history.store.kinds import Kind, kind_of_timing
 
 from made_up_runs import latencies, step
 from timing import print_table

@@ -5,8 +5,8 @@ import hashlib
 
 import numpy as np
 
-from orchestrator.history import folder as stored
-from orchestrator.history.entries import CaseEntry, Entry
+from orchestrator.history.store import folder as stored
+from orchestrator.history.store.entries import CaseEntry, Entry
 
 FIRST = datetime.datetime(2026, 1, 1, tzinfo=datetime.UTC)
 

@@ -5,8 +5,8 @@ import time
 import numpy as np
 
 import orchestrator
-from orchestrator.comparators.gating import judging
-from orchestrator.comparators.gating.bounds import bounds_of
+from orchestrator.checks.gating import judging
+from orchestrator.checks.gating.bounds import bounds_of
 
 import oracles
 from timing import alternately, print_table

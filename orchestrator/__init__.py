@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from orchestrator.api import assert_matches, compare, load_results, run
-    from orchestrator.comparators.base import Batch, Comparator, Verdict
-    from orchestrator.errors import UsageError
-    from orchestrator.history.tables import load_history
-    from orchestrator.metrics.custom import Metric
+    from orchestrator.checks.base import Batch, Comparator, Verdict
+    from orchestrator.checks.metrics.custom import Metric
+    from orchestrator.common.errors import UsageError
+    from orchestrator.history.store.tables import load_history
     from orchestrator.plugins import Options
     from orchestrator.runtimes.base import Request, Runtime
-    from orchestrator.runtimes.decoder import Decoder
+    from orchestrator.runtimes.decoding.decoder import Decoder
 
 __all__ = [
     "Batch",
@@ -38,13 +38,13 @@ __all__ = [
 # Imported on first use, so that `--help` and a worker's guardian start at once.
 _HOMES = {
     **dict.fromkeys(("assert_matches", "compare", "load_results", "run"), "api"),
-    "load_history": "history.tables",
-    **dict.fromkeys(("Batch", "Comparator", "Verdict"), "comparators.base"),
+    "load_history": "history.store.tables",
+    **dict.fromkeys(("Batch", "Comparator", "Verdict"), "checks.base"),
     **dict.fromkeys(("Request", "Runtime"), "runtimes.base"),
-    "Decoder": "runtimes.decoder",
-    "Metric": "metrics.custom",
+    "Decoder": "runtimes.decoding.decoder",
+    "Metric": "checks.metrics.custom",
     "Options": "plugins",
-    "UsageError": "errors",
+    "UsageError": "common.errors",
 }
 
 

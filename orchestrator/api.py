@@ -8,20 +8,20 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from orchestrator import float_mode
-from orchestrator.comparators.base import COMPARATORS
-from orchestrator.data.datasets.base import DataBatch
-from orchestrator.data.labels import read_labels
-from orchestrator.data.tensor_files import source_by_sample, source_of
+from orchestrator.checks.base import COMPARATORS
+from orchestrator.common.wording import one_line
+from orchestrator.datasets.base import DataBatch
 from orchestrator.execution.checking.comparison import judge_pairing, parse_codes
-from orchestrator.execution.modes import has_a_metric
-from orchestrator.execution.pairing import pair
+from orchestrator.execution.checking.modes import has_a_metric
+from orchestrator.execution.checking.pairing import pair
 from orchestrator.plan.plans import Plan
 from orchestrator.plan.single_check import parse_check
+from orchestrator.records.results import LONGEST_REPR, Check, Results, failed_among
 from orchestrator.reports import phrases, summary_csv
-from orchestrator.results import LONGEST_REPR, Check, Results, failed_among
 from orchestrator.suite.variables import FromCommandLine
-from orchestrator.wording import one_line
+from orchestrator.system import float_mode
+from orchestrator.tensors.files.tensor_files import source_by_sample, source_of
+from orchestrator.tensors.labels import read_labels
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -131,6 +131,6 @@ def run(
 
 def load_results(location: str | os.PathLike[str]) -> Run:
     """The record in a run's folder, or in a `results.json`. One that can't be read raises UsageError."""
-    from orchestrator.session.stored_runs import read_run
+    from orchestrator.session.folder.stored_runs import read_run
 
     return Run.of(read_run(Path(location)))

@@ -6,9 +6,9 @@ from typing import Any, Generic, TypeVar, cast
 
 from pydantic import BaseModel, ConfigDict
 
-from orchestrator.errors import UsageError, describe
+from orchestrator.common.errors import UsageError, describe
+from orchestrator.common.wording import listing, suggest
 from orchestrator.user_code import is_code, load_object
-from orchestrator.wording import listing, suggest
 
 T = TypeVar("T")
 

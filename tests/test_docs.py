@@ -10,11 +10,11 @@ from typing import get_args
 import pytest
 import typer
 
+from orchestrator.checks.base import COMPARATORS
+from orchestrator.checks.metrics.base import TaskMetric
 from orchestrator.cli import app
-from orchestrator.comparators.base import COMPARATORS
-from orchestrator.data.datasets import AnyDataset
-from orchestrator.metrics.base import TaskMetric
-from orchestrator.notices import Code
+from orchestrator.common.notices import Code
+from orchestrator.datasets.formats import AnyDataset
 from orchestrator.plan.environment_keys import EnvironmentSpec
 from orchestrator.plan.keys import CASE_KEYS, BenchmarkSpec
 from orchestrator.runtimes.registry import RUNTIMES

@@ -13,19 +13,20 @@ import numpy as np
 import pytest
 import safetensors.numpy
 
-from orchestrator import dtypes
-from orchestrator.comparators.elementwise.spool import Spool
-from orchestrator.data import packing, shared_archives, tensor_files, tensor_writer
-from orchestrator.data.specs import TensorSpec
-from orchestrator.data.stacking import Stack
-from orchestrator.data.tensors import Opener
-from orchestrator.errors import UsageError
-from orchestrator.mapped_files import release_pages
+from orchestrator.checks.comparators.elementwise.spool import Spool
+from orchestrator.common import dtypes
+from orchestrator.common.errors import UsageError
+from orchestrator.common.wording import matches_glob
 from orchestrator.plan.globs import Globs
-from orchestrator.suite import limits
-from orchestrator.suite.document import Document
-from orchestrator.suite.node_count import surely_has_more_nodes
-from orchestrator.wording import matches_glob
+from orchestrator.specs.tensor_specs import TensorSpec
+from orchestrator.suite.yaml import limits
+from orchestrator.suite.yaml.document import Document
+from orchestrator.suite.yaml.node_count import surely_has_more_nodes
+from orchestrator.system.mapped_files import release_pages
+from orchestrator.tensors.files import shared_archives, tensor_files, tensor_writer
+from orchestrator.tensors.from_specs import Opener
+from orchestrator.tensors.plain import packing
+from orchestrator.tensors.stacking import Stack
 
 from project import COMMAND, eventually
 

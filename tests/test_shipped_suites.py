@@ -8,8 +8,8 @@ import pytest
 import yaml
 from PIL import Image
 
-from orchestrator.data.tensors import Opener
 from orchestrator.suite.loader import load_suite
+from orchestrator.tensors.from_specs import Opener
 
 from project import ROOT, bert_file
 

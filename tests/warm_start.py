@@ -19,13 +19,13 @@ import tempfile
 import threading
 from pathlib import Path
 
-from orchestrator.telemetry import NO_TELEMETRY
+from orchestrator.system.telemetry import NO_TELEMETRY
 
 import warm_workers
 
 PATIENCE_SECONDS = 1800
 _PACKAGES = "cli", "session", "suite", "reports", "execution"
-_MODULES = "orchestrator.scheduler.worker", "onnx.reference.ops", "onnxruntime"
+_MODULES = "orchestrator.scheduler.worker.loop", "onnx.reference.ops", "onnxruntime"
 
 
 def run(words, folder, environment):
@@ -54,7 +54,7 @@ def _warm_up():
             importlib.import_module(module.name)
     for name in _MODULES:
         importlib.import_module(name)
-    importlib.import_module("orchestrator.reports.summary_html").prepare(None)
+    importlib.import_module("orchestrator.reports.html.summary_html").prepare(None)
     gc.freeze()  # A collection would write to every page, and so copy it.
 
 

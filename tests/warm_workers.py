@@ -14,7 +14,7 @@ import subprocess
 import sys
 import threading
 
-_WORKER = [sys.executable, "-P", "-m", "orchestrator.scheduler.guardian"]
+_WORKER = [sys.executable, "-P", "-m", "orchestrator.scheduler.worker.guardian"]
 _PR_SET_CHILD_SUBREAPER = 36
 
 

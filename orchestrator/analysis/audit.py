@@ -5,17 +5,18 @@ from typing import Any
 
 import numpy as np
 
-from orchestrator import dtypes, verdict
+from orchestrator import verdict
 from orchestrator.analysis.faults import FAULTS, GROSS, ONCE
-from orchestrator.analysis_records import Audited
-from orchestrator.dtypes import Array
+from orchestrator.common import dtypes
+from orchestrator.common.dtypes import Array
 from orchestrator.execution.case_run import CaseRun
 from orchestrator.execution.checking.checker import Checker
+from orchestrator.execution.checking.pairing import Pairing
 from orchestrator.execution.checking.trial import Trial, plant
 from orchestrator.execution.job import Job
-from orchestrator.execution.pairing import Pairing
 from orchestrator.plan.plans import Plan
-from orchestrator.results import Check
+from orchestrator.records.analyses import Audited
+from orchestrator.records.results import Check
 
 HANDLER = f"{__name__}:audit_case"
 

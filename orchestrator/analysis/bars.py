@@ -5,16 +5,16 @@ import decimal
 from typing import Any, NamedTuple
 
 from orchestrator import verdict
-from orchestrator.comparators.gating.gates import Gate
-from orchestrator.errors import DataError
+from orchestrator.checks.gating.gates import Gate
+from orchestrator.checks.metrics.base import TaskMetric
+from orchestrator.common.errors import DataError
 from orchestrator.execution.case_run import CaseRun
 from orchestrator.execution.checking.check_choice import matches_of
 from orchestrator.execution.checking.checker import Checker
-from orchestrator.execution.modes import mode_of
-from orchestrator.execution.pairing import Pairing
-from orchestrator.metrics.base import TaskMetric
+from orchestrator.execution.checking.modes import mode_of
+from orchestrator.execution.checking.pairing import Pairing
 from orchestrator.plan.keys import CheckSpec
-from orchestrator.results import Check
+from orchestrator.records.results import Check
 
 POINTS_SPARED = 1
 _POINTS_OF_A_REAL_LOSS = 5

@@ -10,20 +10,20 @@ from typing import Any
 from orchestrator.analysis.audit import Audit
 from orchestrator.analysis.bars import POINTS_SPARED, Bars, bars_for
 from orchestrator.analysis.spread import FAR_OUTSIDE, MARGIN, Spread, honest_bound, lossy_check
-from orchestrator.analysis_records import Calibrated, OutputErrors
-from orchestrator.comparators.base import Comparator
-from orchestrator.errors import CaseError, DataError, describe
+from orchestrator.checks.base import Comparator
+from orchestrator.common.errors import CaseError, DataError, describe
+from orchestrator.common.wording import one_line
 from orchestrator.execution.case_run import CaseRun
+from orchestrator.execution.checking.modes import has_a_metric, is_a_metric, mode_of
+from orchestrator.execution.checking.pairing import Pairing
 from orchestrator.execution.job import Job
-from orchestrator.execution.modes import has_a_metric, is_a_metric, mode_of
-from orchestrator.execution.pairing import Pairing
-from orchestrator.execution.side import Side
-from orchestrator.machine import usable_cores
+from orchestrator.execution.sides.side import Side
 from orchestrator.plan.keys import CheckSpec
 from orchestrator.plan.plans import Plan, SidePlan
+from orchestrator.records.analyses import Calibrated, OutputErrors
 from orchestrator.runtimes.base import suffix_of
 from orchestrator.runtimes.registry import RUNTIMES
-from orchestrator.wording import one_line
+from orchestrator.system.machine import usable_cores
 
 HANDLER = f"{__name__}:calibrate_case"
 _SEEDS = 32

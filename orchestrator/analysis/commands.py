@@ -10,16 +10,16 @@ from typing import Any, TypeVar
 from orchestrator import verdict
 from orchestrator.analysis import audit, calibrate
 from orchestrator.analysis.locate import reproducer, search
-from orchestrator.analysis_records import Audited, Calibrated, CaseAnalysis, Located
-from orchestrator.errors import CaseError, UsageError
+from orchestrator.common.errors import CaseError, UsageError
+from orchestrator.common.masking import mask_record
 from orchestrator.execution.task import Task
-from orchestrator.masking import mask_record
-from orchestrator.reports import locate_html
+from orchestrator.records.analyses import Audited, Calibrated, CaseAnalysis, Located
+from orchestrator.reports.html import locate_html
 from orchestrator.scheduler.tasks import task_for
-from orchestrator.session import own_files
-from orchestrator.session.located import update_link
-from orchestrator.session.out_folder import LOCATE_HTML, LOCATE_JSON, write_whole, writing
-from orchestrator.session.stale_reports import default_out
+from orchestrator.session.folder import own_files
+from orchestrator.session.folder.located import update_link
+from orchestrator.session.folder.out_folder import LOCATE_HTML, LOCATE_JSON, write_whole, writing
+from orchestrator.session.folder.stale_reports import default_out
 from orchestrator.session.worker_tasks import Workers, selected_cases
 from orchestrator.suite.template import PlannedCase
 

@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from orchestrator import dtypes
-from orchestrator.dtypes import Array
+from orchestrator.common import dtypes
+from orchestrator.common.dtypes import Array
 from orchestrator.execution.checking.trial import make_zeros
 
 Fault = Callable[[Array, np.random.Generator], Array | None]

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from orchestrator import dtypes
-from orchestrator.comparators.chunks import flat_chunks
-from orchestrator.comparators.elementwise.distance import as_float, difference
-from orchestrator.comparators.region import index_per_axis
-from orchestrator.dtypes import Array, DType
+from orchestrator.checks.comparators.elementwise.distance import as_float, difference
+from orchestrator.checks.numerics.chunks import flat_chunks
+from orchestrator.checks.region import index_per_axis
+from orchestrator.common import dtypes
+from orchestrator.common.dtypes import Array, DType
 
 MARGIN = 4
 FAR_OUTSIDE = 5  # Times the proposed bound.

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from orchestrator.cli import (
+from orchestrator.cli.commands import (
     audit,
     calibrate,
     compare,
@@ -21,7 +21,7 @@ from orchestrator.cli import (
     run,
 )
 from orchestrator.cli.terminal import prepare_streams, say
-from orchestrator.errors import CaseError, NothingSelectedError, UsageError
+from orchestrator.common.errors import CaseError, NothingSelectedError, UsageError
 
 app = typer.Typer(
     help="Check on every commit that a model's numbers are still right and still fast.",

@@ -6,11 +6,11 @@ import time
 
 from orchestrator.cli.summary import COLOURS
 from orchestrator.cli.terminal import is_terminal, say
+from orchestrator.common.wording import one_line, plural
+from orchestrator.records.results import RED, CaseResult
 from orchestrator.reports.phrases import status_word
-from orchestrator.results import RED, CaseResult
 from orchestrator.scheduler.dispatch import Activity
 from orchestrator.session.run import Watcher
-from orchestrator.wording import one_line, plural
 
 _LINE_FOR_EACH_UP_TO = 200
 _QUIET_SECONDS = 10

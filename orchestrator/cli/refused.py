@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from orchestrator.session.stale_reports import retire_merged_reports, retire_reports
+from orchestrator.session.folder.stale_reports import retire_merged_reports, retire_reports
 
 
 def retire_reports_of(args: list[str], commands: Mapping[str, Any]) -> None:

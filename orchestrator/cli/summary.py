@@ -4,10 +4,10 @@ import shlex
 from pathlib import Path
 
 from orchestrator.cli.terminal import indented, say, warn
+from orchestrator.common.wording import listing, number_beside, one_line, plural
+from orchestrator.records.results import EXIT_FAILED, EXIT_PASSED, CaseResult, Results, check_lines, failed_among
 from orchestrator.reports import phrases
-from orchestrator.results import EXIT_FAILED, EXIT_PASSED, CaseResult, Results, check_lines, failed_among
-from orchestrator.session.out_folder import HTML
-from orchestrator.wording import listing, number_beside, one_line, plural
+from orchestrator.session.folder.out_folder import HTML
 
 COLOURS = {
     "passed": "green",

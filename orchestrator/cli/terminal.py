@@ -8,7 +8,7 @@ from typing import Any, TextIO
 
 import typer
 
-from orchestrator.wording import printable
+from orchestrator.common.wording import printable
 
 Part = str | tuple[str, str]  # Text, or text and its colour: `bold`, `dim` or a name.
 

@@ -3,22 +3,22 @@
 import dataclasses
 from collections.abc import Iterator
 
-from orchestrator.data.datasets.base import DataBatch
-from orchestrator.data.signature import Signature, TensorInfo
-from orchestrator.data.sources import Unread
-from orchestrator.data.tensors import Opener
-from orchestrator.dtypes import Values
-from orchestrator.execution import hooks, modes
-from orchestrator.execution.batches import Cutter, batches_of
-from orchestrator.execution.checking import unread_files
+from orchestrator.checks.generation import VIEWS
+from orchestrator.common.dtypes import Values
+from orchestrator.common.notices import Notice, note
+from orchestrator.datasets.base import DataBatch
+from orchestrator.execution.batches import hooks
+from orchestrator.execution.batches.intake import Intake
+from orchestrator.execution.batches.reading import Cutter, batches_of
+from orchestrator.execution.checking import modes, unread_files
+from orchestrator.execution.checking.pairing import Pairing, pair, same_file_warnings
 from orchestrator.execution.decoding.generating import Generating, with_answers_read
-from orchestrator.execution.intake import Intake
 from orchestrator.execution.job import Job, Role
-from orchestrator.execution.pairing import Pairing, pair, same_file_warnings
-from orchestrator.execution.side import Side
-from orchestrator.metrics.generation import VIEWS
-from orchestrator.notices import Notice, note
+from orchestrator.execution.sides.side import Side
 from orchestrator.plan.plans import Plan, SidePlan
+from orchestrator.tensors.from_specs import Opener
+from orchestrator.tensors.plain.signature import Signature, TensorInfo
+from orchestrator.tensors.sources import Unread
 
 
 class CaseRun:

@@ -5,7 +5,7 @@ from orchestrator.execution.checking.checker import Checker
 from orchestrator.execution.checking.controls import Controls
 from orchestrator.execution.job import Job
 from orchestrator.execution.rounded_pass import RoundedPass
-from orchestrator.results import Check
+from orchestrator.records.results import Check
 
 
 def examine(job: Job) -> None:
@@ -15,7 +15,7 @@ def examine(job: Job) -> None:
     rounded = RoundedPass(run, run.model) if run.model and run.model.runtime.widens_float16 else None
     for batch in run.batches():
         if job.plan.benchmark and findings.benchmark is None:  # First, since it times the very first inference.
-            from orchestrator.execution.benchmarking.benchmark import run_benchmark
+            from orchestrator.execution.benchmark.measuring import run_benchmark
 
             findings.benchmark, gates = run_benchmark(run, job.plan.benchmark, batch)
             run.reset()

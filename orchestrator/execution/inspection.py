@@ -3,21 +3,21 @@
 from collections.abc import Iterable
 from typing import Literal
 
-from orchestrator import dtypes
-from orchestrator.data import hub
-from orchestrator.data.signature import TensorInfo, described, info_for
-from orchestrator.dtypes import Values
-from orchestrator.errors import CaseError, UnavailableError
-from orchestrator.execution.board import Clock
+from orchestrator.common import dtypes
+from orchestrator.common.dtypes import Values
+from orchestrator.common.errors import CaseError, UnavailableError
 from orchestrator.execution.case_run import CaseRun
-from orchestrator.execution.flattening import flattened
+from orchestrator.execution.checking.flattening import flattened
 from orchestrator.execution.job import Job
 from orchestrator.execution.rounded_pass import can_round
-from orchestrator.execution.side import Side
-from orchestrator.execution.token_inputs import CACHE_POSITIONS, IDS, MASK, POSITIONS, TYPES
-from orchestrator.record_types import Record
-from orchestrator.runtimes.lookup_tables import onnx_nodes
+from orchestrator.execution.sides.side import Side
+from orchestrator.execution.stage_memory import Clock
+from orchestrator.model_files import hub
+from orchestrator.records.base import Record
+from orchestrator.runtimes.onnx.lookup_tables import onnx_nodes
 from orchestrator.runtimes.registry import RUNTIMES
+from orchestrator.tensors.plain.signature import TensorInfo, described, info_for
+from orchestrator.tensors.plain.token_inputs import CACHE_POSITIONS, IDS, MASK, POSITIONS, TYPES
 
 SIGNATURE, OUTPUTS = f"{__name__}:read_signature", f"{__name__}:try_both_sides"
 DEVICES, COMMIT = f"{__name__}:list_devices", f"{__name__}:resolve_revision"

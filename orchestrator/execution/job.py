@@ -6,17 +6,17 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Literal
 
-from orchestrator import float_mode
-from orchestrator.data import hub
-from orchestrator.data.builds import Builder, Built
-from orchestrator.data.paths import is_on_hub
-from orchestrator.data.specs import BuildSpec
-from orchestrator.errors import CaseError, Reason
-from orchestrator.execution.board import Board, Clock
+from orchestrator.common.errors import CaseError, Reason
+from orchestrator.common.notices import Code, Notice
+from orchestrator.execution.stage_memory import Board, Clock
 from orchestrator.execution.task import Task
-from orchestrator.findings import Findings
-from orchestrator.notices import Code, Notice
+from orchestrator.model_files import hub
+from orchestrator.model_files.builds import Builder, Built
 from orchestrator.plan.encoding import decode
+from orchestrator.records.findings import Findings
+from orchestrator.specs.paths import is_on_hub
+from orchestrator.specs.tensor_specs import BuildSpec
+from orchestrator.system import float_mode
 
 Role = Literal["model", "reference", "variant"]
 

@@ -6,18 +6,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from orchestrator import dtypes
-from orchestrator.comparators.chunks import flat_chunks
-from orchestrator.data.datasets.base import DataBatch
-from orchestrator.errors import CaseError, describe
+from orchestrator.checks.numerics.chunks import flat_chunks
+from orchestrator.common import dtypes
+from orchestrator.common.errors import CaseError, describe
+from orchestrator.common.notices import Code, Notice, note
+from orchestrator.common.wording import listing, one_line
+from orchestrator.datasets.base import DataBatch
 from orchestrator.execution.case_run import CaseRun
-from orchestrator.execution.pairing import Pairing, pair
-from orchestrator.execution.side import Side
-from orchestrator.notices import Code, Notice, note
+from orchestrator.execution.checking.pairing import Pairing, pair
+from orchestrator.execution.sides.side import Side
 from orchestrator.plan.plans import Plan, SidePlan
-from orchestrator.runtimes import onnx_graphs
-from orchestrator.runtimes.onnx_runtime import OnnxRuntime
-from orchestrator.wording import listing, one_line
+from orchestrator.runtimes.onnx import graphs
+from orchestrator.runtimes.onnxruntime.runtime import OnnxRuntime
 
 
 class _Harm(NamedTuple):
@@ -64,7 +64,7 @@ class RoundedPass:
         run, own = self._run, self._run.plan
         if self._rounded is None:
             self._rounded = self._model.variant(self._rounded_plan())
-            self._hides_tensors = onnx_graphs.hides_float16_tensors(Path(self._file))
+            self._hides_tensors = graphs.hides_float16_tensors(Path(self._file))
         plan = Plan(dataset=own.dataset, generate=own.generate, unchecked=own.unchecked, model=own.model)
         if run.generating:  # Its logits must lie along the same answer.
             return run.pair_of(self._rounded, self._model, batch, plan, remember=False)

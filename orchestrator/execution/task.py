@@ -5,9 +5,9 @@ import operator
 from dataclasses import dataclass, field
 from typing import Any
 
-from orchestrator.findings import Fault
-from orchestrator.masking import known_secrets, learn_secrets
+from orchestrator.common.masking import known_secrets, learn_secrets
 from orchestrator.plan.encoding import Encoded
+from orchestrator.records.findings import Fault
 
 EXAMINE = "orchestrator.execution.examination:examine"
 

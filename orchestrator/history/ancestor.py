@@ -4,13 +4,13 @@ from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
-from orchestrator.history import folder as stored
-from orchestrator.history.entries import Entry
-from orchestrator.history.lineage import hash_of
-from orchestrator.notices import Code
-from orchestrator.results import Ending
+from orchestrator.common.notices import Code
+from orchestrator.history.store import folder as stored
+from orchestrator.history.store.entries import Entry
+from orchestrator.history.store.lineage import hash_of
+from orchestrator.records.results import Ending
 from orchestrator.session.baseline import Earlier, Outcome
-from orchestrator.session.checkout import DIRTY, GitError, find_checkout_of_suite
+from orchestrator.session.provenance.checkout import DIRTY, GitError, find_checkout_of_suite
 from orchestrator.suite.loader import Suite
 
 _MOST_COMMITS = 100_000

@@ -6,18 +6,19 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from orchestrator.errors import DataError, NothingSelectedError, UsageError
-from orchestrator.history import acceptances, flat_csv, page, phrases
-from orchestrator.history import folder as stored
-from orchestrator.history.entries import entry_of
-from orchestrator.history.records import Review
-from orchestrator.history.review import review_of
-from orchestrator.history.series import Series, series_of
-from orchestrator.history.tables import Tables, read_tables
-from orchestrator.session import own_files
-from orchestrator.session.out_folder import OutFolder, write_whole, writing
-from orchestrator.session.stored_runs import read_run
-from orchestrator.wording import plural
+from orchestrator.common.errors import DataError, NothingSelectedError, UsageError
+from orchestrator.common.wording import plural
+from orchestrator.history.changes import acceptances
+from orchestrator.history.changes.records import Review
+from orchestrator.history.changes.review import review_of
+from orchestrator.history.changes.series import Series, series_of
+from orchestrator.history.output import flat_csv, page, phrases
+from orchestrator.history.store import folder as stored
+from orchestrator.history.store.entries import entry_of
+from orchestrator.history.store.tables import Tables, read_tables
+from orchestrator.session.folder import own_files
+from orchestrator.session.folder.out_folder import OutFolder, write_whole, writing
+from orchestrator.session.folder.stored_runs import read_run
 
 HTML, _CSV, _JSON = "history.html", "history.csv", "history.json"
 _REPORTS = HTML, _CSV, _JSON

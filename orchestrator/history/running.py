@@ -5,15 +5,15 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
-from orchestrator.errors import UsageError
-from orchestrator.history import folder as stored
+from orchestrator.common.errors import UsageError
 from orchestrator.history.ancestor import nearest_ancestor
-from orchestrator.history.entries import entry_of
-from orchestrator.results import Results
+from orchestrator.history.store import folder as stored
+from orchestrator.history.store.entries import entry_of
+from orchestrator.records.results import Results
 from orchestrator.session.baseline import Earlier
-from orchestrator.session.checkout import GitError, find_checkout_of_suite
-from orchestrator.session.out_folder import writing
-from orchestrator.session.stored_runs import PREVIOUS, read_run, record_in
+from orchestrator.session.folder.out_folder import writing
+from orchestrator.session.folder.stored_runs import PREVIOUS, read_run, record_in
+from orchestrator.session.provenance.checkout import GitError, find_checkout_of_suite
 from orchestrator.suite.loader import Suite
 
 

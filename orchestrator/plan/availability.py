@@ -1,6 +1,6 @@
 """Keeps a mistake from being taken for something that only this machine lacks."""
 
-from orchestrator.errors import CaseError
+from orchestrator.common.errors import CaseError
 from orchestrator.plan.plans import Plan, SidePlan
 from orchestrator.runtimes.registry import RUNTIMES
 

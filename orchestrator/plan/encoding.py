@@ -7,8 +7,8 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
-from orchestrator.data.paths import Resolver
 from orchestrator.plan.plans import Plan
+from orchestrator.specs.paths import Resolver
 
 Encoded = dict[str, str]  # A field's name → its value as JSON.
 _TYPES: dict[str, Any] = {field.name: field.type for field in dataclasses.fields(Plan) if field.init}

@@ -6,9 +6,9 @@ from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, StrictStr, ValidationInfo, model_validator
 
-from orchestrator.data.paths import MissingFileError, resolve_path
-from orchestrator.data.specs import Spec, Text
-from orchestrator.fields import ONE_OR_MORE
+from orchestrator.specs.fields import ONE_OR_MORE
+from orchestrator.specs.paths import MissingFileError, resolve_path
+from orchestrator.specs.tensor_specs import Spec, Text
 
 COMMAND = "{command}"
 _THREADS = "OMP_NUM_THREADS"

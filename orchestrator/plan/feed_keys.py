@@ -4,8 +4,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, ConfigDict, Discriminator, Field, Tag, field_validator
 
-from orchestrator.data.specs import DTypeName, Spec, Text
-from orchestrator.fields import Whole
+from orchestrator.specs.fields import Whole
+from orchestrator.specs.tensor_specs import DTypeName, Spec, Text
 
 
 class FeedSpec(Spec):

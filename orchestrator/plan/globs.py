@@ -4,7 +4,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 
-from orchestrator.wording import matches_glob
+from orchestrator.common.wording import matches_glob
 
 
 class Globs:

@@ -21,19 +21,19 @@ from pydantic import (
 )
 
 from orchestrator import user_code
-from orchestrator.comparators.base import COMPARATORS
-from orchestrator.comparators.region import parse_region
-from orchestrator.comparators.selection import LeftOut
-from orchestrator.data.datasets import AnyDataset
-from orchestrator.data.paths import Code, FilePath, resolve_code
-from orchestrator.data.specs import ModelSpec, RuntimeOptions, Spec, Tensor, Tensors, Text
-from orchestrator.errors import Reason
-from orchestrator.fields import ONE_OR_MORE, Count, Percentile, Positive, Whole, text_as_list
-from orchestrator.notices import Code as WarningCode
+from orchestrator.checks.base import COMPARATORS
+from orchestrator.checks.region import parse_region
+from orchestrator.checks.selection import LeftOut
+from orchestrator.common.errors import Reason
+from orchestrator.common.notices import Code as WarningCode
+from orchestrator.datasets.formats import AnyDataset
 from orchestrator.plan.environment_keys import EnvironmentSpec
 from orchestrator.plan.feed_keys import FeedKey, StateKey
-from orchestrator.results import FailureKind
+from orchestrator.records.results import FailureKind
 from orchestrator.runtimes.registry import RUNTIMES
+from orchestrator.specs.fields import ONE_OR_MORE, Count, Percentile, Positive, Whole, text_as_list
+from orchestrator.specs.paths import Code, FilePath, resolve_code
+from orchestrator.specs.tensor_specs import ModelSpec, RuntimeOptions, Spec, Tensor, Tensors, Text
 
 
 def _known_runtime(name: str) -> str:

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 from pydantic import BaseModel, ValidationError
 
-from orchestrator.comparators.base import COMPARATORS
-from orchestrator.comparators.selection import LeftOut
-from orchestrator.data.paths import MissingFileError
-from orchestrator.wording import shorten, suggest
+from orchestrator.checks.base import COMPARATORS
+from orchestrator.checks.selection import LeftOut
+from orchestrator.common.wording import shorten, suggest
+from orchestrator.specs.paths import MissingFileError
 
 Route = tuple[str | int, ...]  # The keys and indices that lead to a part.
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from orchestrator import user_code
-from orchestrator.comparators.base import LED_ANSWERS
+from orchestrator.checks.base import LED_ANSWERS
 from orchestrator.plan import decoding_keys
 from orchestrator.plan.encoding import AS_STATED, Encoded
 from orchestrator.plan.keys import Case

@@ -6,14 +6,14 @@ from typing import Literal
 
 from pydantic import Field
 
-from orchestrator.data.datasets import AnyDataset
-from orchestrator.data.paths import Code, FilePath
-from orchestrator.data.specs import ModelSpec, RuntimeOptions, Spec, Tensor, Tensors
-from orchestrator.notices import Code as WarningCode
+from orchestrator.common.notices import Code as WarningCode
+from orchestrator.datasets.formats import AnyDataset
 from orchestrator.plan.environment_keys import EnvironmentSpec
 from orchestrator.plan.feed_keys import CarrySpec, FeedKey, StateKey
 from orchestrator.plan.globs import Globs
 from orchestrator.plan.keys import BenchmarkSpec, CheckSpec, GenerateSpec, Xfail
+from orchestrator.specs.paths import Code, FilePath
+from orchestrator.specs.tensor_specs import ModelSpec, RuntimeOptions, Spec, Tensor, Tensors
 
 
 class SidePlan(Spec):

@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from orchestrator.errors import UsageError
+from orchestrator.common.errors import UsageError
 from orchestrator.plan.encoding import Encoded, encode
 from orchestrator.plan.keys import Case, ReferenceSpec
 from orchestrator.plan.mistakes import Mistake, Route, explain

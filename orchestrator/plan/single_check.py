@@ -4,7 +4,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from orchestrator.errors import UsageError
+from orchestrator.common.errors import UsageError
 from orchestrator.plan.keys import CheckSpec
 from orchestrator.plan.mistakes import explain
 

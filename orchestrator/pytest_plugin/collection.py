@@ -10,7 +10,8 @@ from typing import Any
 
 import pytest
 
-from orchestrator.errors import UsageError
+from orchestrator.common.errors import UsageError
+from orchestrator.common.wording import printable, suggest
 from orchestrator.pytest_plugin.items import CaseItem, Runner, SuiteWarning
 from orchestrator.pytest_plugin.outcome import Outcome
 from orchestrator.pytest_plugin.turns import Turns
@@ -19,7 +20,6 @@ from orchestrator.session.run import RunOptions
 from orchestrator.suite.finder import find_suite
 from orchestrator.suite.loader import Suite, declared_variables, load_suite
 from orchestrator.suite.variables import assignments
-from orchestrator.wording import printable, suggest
 
 # As marks, these would change how a test runs or ends: a tag `xfail` must not excuse a failure.
 _MARKS_THAT_ACT = frozenset(

@@ -6,19 +6,19 @@ from typing import Any
 import pytest
 
 from orchestrator import verdict
+from orchestrator.common.wording import one_line, printable
 from orchestrator.execution.task import Task
-from orchestrator.findings import Findings
 from orchestrator.pytest_plugin.turns import Turns
+from orchestrator.records.findings import Findings
+from orchestrator.records.results import RED, CaseResult, Results
 from orchestrator.reports import phrases
-from orchestrator.results import RED, CaseResult, Results
 from orchestrator.scheduler.dispatch import slot_counts, thread_share
 from orchestrator.scheduler.revisions import Revisions
-from orchestrator.scheduler.slot import Slot
 from orchestrator.scheduler.tasks import task_for
+from orchestrator.scheduler.worker.slot import Slot
 from orchestrator.session.run import RunOptions
 from orchestrator.suite.loader import Suite
 from orchestrator.suite.template import PlannedCase
-from orchestrator.wording import one_line, printable
 
 
 class SuiteWarning(UserWarning):

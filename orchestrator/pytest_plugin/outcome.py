@@ -4,8 +4,8 @@ from collections.abc import Generator
 
 import pytest
 
+from orchestrator.common.wording import printable
 from orchestrator.pytest_plugin.items import CaseItem
-from orchestrator.wording import printable
 
 # An attribute of a case's reports, since those are all that xdist sends back: its suite, and whether it was judged.
 _JUDGED = "orchestrator_judged"

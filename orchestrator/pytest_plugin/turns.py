@@ -12,7 +12,7 @@ from typing import Any
 
 import pytest
 
-from orchestrator.wording import file_name, plural
+from orchestrator.common.wording import file_name, plural
 
 _FOLDER, _RAN_ALONE = "orchestrator_locks", "orchestrator_ran_alone"
 _POLL_SECONDS = 0.02

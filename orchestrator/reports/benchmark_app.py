@@ -6,9 +6,9 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from orchestrator.masking import mask_stated
-from orchestrator.results import Benchmark, LatencyGroup, LayerTime, SideRecord
-from orchestrator.wording import spreadsheet_text
+from orchestrator.common.masking import mask_stated
+from orchestrator.common.wording import spreadsheet_text
+from orchestrator.records.results import Benchmark, LatencyGroup, LayerTime, SideRecord
 
 Runs = Sequence[Sequence[LayerTime]]
 _COUNTER_COLUMNS = ("layerName", "execStatus", "layerType", "execType", "realTime (ms)", "cpuTime (ms)")

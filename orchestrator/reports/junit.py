@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Iterator
 from xml.etree import ElementTree
 
+from orchestrator.common.wording import one_line, printable
+from orchestrator.records.results import EXIT_PASSED, RED, CaseResult, Results
 from orchestrator.reports import phrases
-from orchestrator.results import EXIT_PASSED, RED, CaseResult, Results
-from orchestrator.wording import one_line, printable
 
 _TAGS = {
     "failed": "failure",

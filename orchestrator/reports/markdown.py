@@ -4,9 +4,9 @@ import html
 import re
 from collections.abc import Iterator
 
+from orchestrator.common.wording import listing, one_line, plural
+from orchestrator.records.results import EXIT_PASSED, Results
 from orchestrator.reports import phrases
-from orchestrator.results import EXIT_PASSED, Results
-from orchestrator.wording import listing, one_line, plural
 
 _FAILURES_SHOWN = 15
 _MARKUP = re.compile(r"[\\`*\[\]|~$#!]|(?<![^\W_])_|_(?![^\W_])")

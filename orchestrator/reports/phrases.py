@@ -4,9 +4,9 @@ import re
 import shlex
 from pathlib import Path
 
-from orchestrator import results
-from orchestrator.results import RED, Benchmark, CaseResult, Ending, Results, check_lines
-from orchestrator.wording import as_glob, listing, number, plural, printable, rate, shorten
+from orchestrator.common.wording import as_glob, listing, number, plural, printable, rate, shorten
+from orchestrator.records import results
+from orchestrator.records.results import RED, Benchmark, CaseResult, Ending, Results, check_lines
 
 _WORDS = {
     results.EXIT_PASSED: "Passed",

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from orchestrator.results import Results
+from orchestrator.records.results import Results
 
 
 def render(run: Results) -> Iterator[str]:

@@ -5,8 +5,8 @@ import io
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from orchestrator.results import Check, Results
-from orchestrator.wording import spreadsheet_text
+from orchestrator.common.wording import spreadsheet_text
+from orchestrator.records.results import Check, Results
 
 _TEXT_COLUMNS = ("id", "status", "mode", "output", "message")
 _CASE_COLUMNS = ("check_passed", "reason", "change", "runtime", "device", "seconds")

@@ -10,12 +10,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 from orchestrator import user_code
-from orchestrator.data.signature import Signature, copied
-from orchestrator.dtypes import Values
-from orchestrator.errors import CaseError, UnavailableError, describe, is_absent
-from orchestrator.notices import Notice
-from orchestrator.runtimes.decoder import Decoder, GraphDecoder, Limits
-from orchestrator.wording import listing, suggest
+from orchestrator.common.dtypes import Values
+from orchestrator.common.errors import CaseError, UnavailableError, describe, is_absent
+from orchestrator.common.notices import Notice
+from orchestrator.common.wording import listing, suggest
+from orchestrator.runtimes.decoding.decoder import Decoder, GraphDecoder, Limits
+from orchestrator.tensors.plain.signature import Signature, copied
 
 if TYPE_CHECKING:
     from orchestrator import plugins

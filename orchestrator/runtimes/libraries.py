@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from orchestrator.errors import CaseError
+from orchestrator.common.errors import CaseError
 
 
 def located(library: str, folder: Path) -> str:

@@ -4,9 +4,9 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, ConfigDict, Field, model_validator
 
-from orchestrator.data.specs import DTypeName, Text
-from orchestrator.fields import text_as_list
 from orchestrator.plugins import Options as Options
+from orchestrator.specs.fields import text_as_list
+from orchestrator.specs.tensor_specs import DTypeName, Text
 
 Setting = str | bool | int | float
 Libraries = Annotated[list[str], BeforeValidator(text_as_list, json_schema_input_type=str | list[str])]
@@ -31,7 +31,7 @@ class OpenVinoOptions(Options):
     @model_validator(mode="after")
     def _are_properties(self) -> Self:
         for key, value in (self.model_extra or {}).items():
-            if not key.isupper() or not isinstance(value, str | int | float):
+            if not key.isupper() or not isinstance(value, (str, int, float)):
                 raise ValueError(f"{key!r}: options are OpenVINO's properties, such as INFERENCE_PRECISION_HINT: bf16")
         return self
 

@@ -8,12 +8,12 @@ from collections.abc import Callable, Collection
 from typing import Any
 
 from orchestrator import user_code
-from orchestrator.data.signature import Signature, TensorInfo
-from orchestrator.dtypes import DType, Values
-from orchestrator.errors import CaseError, DataError
-from orchestrator.machine import usable_cores
+from orchestrator.common.dtypes import DType, Values
+from orchestrator.common.errors import CaseError, DataError
 from orchestrator.runtimes.base import Request, Runtime, options_named
-from orchestrator.runtimes.returned import named_outputs
+from orchestrator.runtimes.python_outputs import named_outputs
+from orchestrator.system.machine import usable_cores
+from orchestrator.tensors.plain.signature import Signature, TensorInfo
 
 
 class PythonFunction(Runtime):

@@ -4,9 +4,9 @@ import functools
 from pathlib import Path
 
 from orchestrator import plugins
-from orchestrator.data.paths import is_a_repository
-from orchestrator.errors import UsageError
+from orchestrator.common.errors import UsageError
 from orchestrator.runtimes.base import Runtime, suffix_of
+from orchestrator.specs.paths import is_a_repository
 
 RUNTIMES: plugins.Registry[Runtime] = plugins.Registry("orchestrator.runtimes", "runtime", Runtime)
 

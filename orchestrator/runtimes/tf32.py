@@ -7,8 +7,8 @@ worker.
 import os
 from typing import Literal
 
-from orchestrator.errors import StaleWorkerError
-from orchestrator.notices import Code, Notice
+from orchestrator.common.errors import StaleWorkerError
+from orchestrator.common.notices import Code, Notice
 
 _VARIABLE = "NVIDIA_TF32_OVERRIDE"
 _Use = Literal["overrides", "uses cuda"]

@@ -9,12 +9,12 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Protocol
 
 from orchestrator.execution.task import Task
-from orchestrator.findings import Findings
-from orchestrator.machine import usable_cores
-from orchestrator.scheduler.process import WorkerProcess
+from orchestrator.records.findings import Findings
 from orchestrator.scheduler.queue import TaskQueue
 from orchestrator.scheduler.revisions import Revisions
-from orchestrator.scheduler.slot import Slot
+from orchestrator.scheduler.worker.process import WorkerProcess
+from orchestrator.scheduler.worker.slot import Slot
+from orchestrator.system.machine import usable_cores
 
 _TICK = 0.1
 # Handing a quick task over costs as much as doing it, so a lane that meets many sends some ahead.

@@ -3,12 +3,12 @@
 import threading
 from collections.abc import Callable
 
-from orchestrator.data.hub import HubFile
-from orchestrator.data.paths import is_on_hub
 from orchestrator.execution.inspection import COMMIT
 from orchestrator.execution.task import Task
-from orchestrator.findings import Fault, Findings
+from orchestrator.model_files.hub import HubFile
 from orchestrator.plan.encoding import paths_in
+from orchestrator.records.findings import Fault, Findings
+from orchestrator.specs.paths import is_on_hub
 
 
 class Revisions:

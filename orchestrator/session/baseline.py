@@ -3,7 +3,8 @@
 import math
 from typing import NamedTuple
 
-from orchestrator.results import (
+from orchestrator.common.wording import shape_text
+from orchestrator.records.results import (
     RED,
     Benchmark,
     CaseResult,
@@ -14,7 +15,6 @@ from orchestrator.results import (
     failing_titles,
     titles_of,
 )
-from orchestrator.wording import shape_text
 
 TIMINGS = ("median_ms", "percentile_ms", "throughput", "peak_rss_mb", "ttft_ms", "tpot_ms", "tokens_per_second")
 _TIMINGS_OF_A_GROUP = ("median_ms", "ratio")

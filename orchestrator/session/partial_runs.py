@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from orchestrator.errors import UsageError
-from orchestrator.results import EXIT_PASSED, RED, Results
+from orchestrator.common.errors import UsageError
+from orchestrator.records.results import EXIT_PASSED, RED, Results
 from orchestrator.suite.loader import Suite
 
 

@@ -7,16 +7,16 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from orchestrator import verdict
-from orchestrator.errors import CaseError, describe
-from orchestrator.execution import record
-from orchestrator.execution.golden_files import Golden, Place, goldens_of, keys_in, places_read
-from orchestrator.execution.golden_writing import merge_parts
-from orchestrator.findings import Fault, Findings
-from orchestrator.safe_files import remove_drafts
+from orchestrator.common.errors import CaseError, describe
+from orchestrator.execution.goldens import recording
+from orchestrator.execution.goldens.golden_files import Golden, Place, goldens_of, keys_in, places_read
+from orchestrator.execution.goldens.golden_writing import merge_parts
+from orchestrator.records.findings import Fault, Findings
 from orchestrator.scheduler.tasks import task_for
 from orchestrator.session.interrupts import stop_on_signals
 from orchestrator.session.worker_tasks import Workers
 from orchestrator.suite.template import PlannedCase
+from orchestrator.system.safe_files import remove_drafts
 
 
 @dataclass
@@ -78,7 +78,7 @@ def _take_turn(
             for golden in (x for x in goldens[case.id] if x.file in in_parts and x.places() & places[case.id]):
                 paths[golden.file] = f"{folder}/{number}-{len(paths)}{Path(golden.file).suffix}"
                 parts[golden.file][case.id] = golden._replace(file=paths[golden.file])
-            tasks.append(task_for(case, record.HANDLER, places=sorted(places[case.id], key=str), parts=paths))
+            tasks.append(task_for(case, recording.HANDLER, places=sorted(places[case.id], key=str), parts=paths))
         try:
             findings = workers.perform(tasks, 1 if shared else None)  # One may read what an earlier one records.
         finally:  # After an interrupt too, so that finished work is kept.

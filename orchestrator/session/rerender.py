@@ -5,13 +5,13 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
-from orchestrator.errors import UsageError
-from orchestrator.results import Results
-from orchestrator.session.located import update_link
-from orchestrator.session.out_folder import OutFolder, add_to_step_summary, case_folder, writing
+from orchestrator.common.errors import UsageError
+from orchestrator.records.results import Results
+from orchestrator.session.folder.located import update_link
+from orchestrator.session.folder.out_folder import OutFolder, add_to_step_summary, case_folder, writing
+from orchestrator.session.folder.stale_reports import retire_merged_reports
+from orchestrator.session.folder.stored_runs import read_run
 from orchestrator.session.shards import merge
-from orchestrator.session.stale_reports import retire_merged_reports
-from orchestrator.session.stored_runs import read_run
 
 
 def report(locations: Sequence[Path], out: Path, templates: Path | None) -> Results:

@@ -11,29 +11,30 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator import verdict
-from orchestrator.errors import UsageError
+from orchestrator.common.errors import UsageError
+from orchestrator.common.masking import mask_record, mask_stated
+from orchestrator.common.wording import listing, plural, printable
 from orchestrator.execution.task import Task
-from orchestrator.findings import Findings
-from orchestrator.masking import mask_record, mask_stated
 from orchestrator.plan.keys import Xfail
-from orchestrator.results import EXIT_INTERRUPTED, RED, Baseline, CaseResult, Results
+from orchestrator.records.findings import Findings
+from orchestrator.records.results import EXIT_INTERRUPTED, RED, Baseline, CaseResult, Results
 from orchestrator.scheduler.dispatch import Activity, dispatch, local_pool
-from orchestrator.scheduler.process import WorkerProcess
 from orchestrator.scheduler.revisions import Revisions
 from orchestrator.scheduler.tasks import mark_shared_references, task_for
-from orchestrator.session import environment, partial_runs, shards
+from orchestrator.scheduler.worker.process import WorkerProcess
+from orchestrator.session import partial_runs, shards
 from orchestrator.session.baseline import Earlier, compare_with_baseline
-from orchestrator.session.digests import Digests
+from orchestrator.session.folder.out_folder import OutFolder, add_to_step_summary, case_folder, writing
+from orchestrator.session.folder.stale_reports import default_out, retired_on_failure
 from orchestrator.session.interrupts import Stop, stop_on_signals
-from orchestrator.session.out_folder import OutFolder, add_to_step_summary, case_folder, writing
-from orchestrator.session.stale_reports import default_out, retired_on_failure
-from orchestrator.session.stated_keys import StatedKeys
+from orchestrator.session.provenance import environment
+from orchestrator.session.provenance.digests import Digests
+from orchestrator.session.provenance.stated_keys import StatedKeys
 from orchestrator.suite.known_failures import update_known_failures
 from orchestrator.suite.loader import Suite, load_suite
-from orchestrator.suite.scalars import as_text
 from orchestrator.suite.selection import select_in, why_none
 from orchestrator.suite.template import PlannedCase
-from orchestrator.wording import listing, plural, printable
+from orchestrator.suite.yaml.scalars import as_text
 
 
 @dataclass
@@ -179,7 +180,7 @@ class _Run:
 
         with contextlib.ExitStack() as stack:
             if options.cluster and tasks:
-                from orchestrator.scheduler.cluster import cluster_pool
+                from orchestrator.scheduler.cluster.client import cluster_pool
 
                 pool = stack.enter_context(cluster_pool(options.cluster, tasks, options.jobs, self.suite.device_slots))
             else:
@@ -202,7 +203,7 @@ class _Run:
         return task
 
     def _tick(self, activities: list[Activity]) -> None:
-        from orchestrator.reports import summary_html
+        from orchestrator.reports.html import summary_html
 
         summary_html.prepare(self.options.templates)  # While there is nothing to do but wait.
         self.watcher.tick(activities)

@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator import verdict
-from orchestrator.data.specs import BuildSpec
-from orchestrator.errors import UsageError
-from orchestrator.fingerprint import Fingerprint, digest_of
-from orchestrator.results import CaseResult, Results, Shards
-from orchestrator.session.environment import CPU, GIT_COMMIT
+from orchestrator.common.errors import UsageError
+from orchestrator.records.results import CaseResult, Results, Shards
+from orchestrator.session.provenance.environment import CPU, GIT_COMMIT
+from orchestrator.specs.tensor_specs import BuildSpec
 from orchestrator.suite.loader import Suite
 from orchestrator.suite.template import PlannedCase
+from orchestrator.system.fingerprint import Fingerprint, digest_of
 
 
 def start_shard(index: int, count: int, suite: Suite, selected: Sequence[PlannedCase]) -> Shards:

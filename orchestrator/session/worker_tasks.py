@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from orchestrator.errors import NothingSelectedError
+from orchestrator.common.errors import NothingSelectedError
 from orchestrator.execution.task import Task
-from orchestrator.findings import Findings
+from orchestrator.records.findings import Findings
 from orchestrator.scheduler.dispatch import dispatch, local_pool
 from orchestrator.scheduler.revisions import Revisions
 from orchestrator.session.interrupts import stop_on_signals

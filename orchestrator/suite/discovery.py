@@ -5,9 +5,9 @@ import re
 from pathlib import Path
 from typing import Any
 
-from orchestrator.data.tensor_files import load_json, natural_order, reading
-from orchestrator.data.text_files import numbered_lines
-from orchestrator.errors import DataError
+from orchestrator.common.errors import DataError
+from orchestrator.tensors.files.tensor_files import load_json, natural_order, reading
+from orchestrator.tensors.files.text_files import numbered_lines
 
 NODE_TESTS = "onnx://node"
 _USUAL_ATOL = 1e-7

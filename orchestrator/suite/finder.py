@@ -4,8 +4,8 @@ import os
 import re
 from pathlib import Path
 
-from orchestrator.errors import UsageError
-from orchestrator.wording import suggest
+from orchestrator.common.errors import UsageError
+from orchestrator.common.wording import suggest
 
 _FILE_NAMES = ("suite.yaml", "suite.yml")
 

@@ -6,12 +6,12 @@ from pathlib import Path
 import yaml
 from pydantic import ValidationError
 
-from orchestrator.masking import mask
+from orchestrator.common.masking import mask
 from orchestrator.plan.keys import KEY_TYPES, Xfail, adapter
 from orchestrator.plan.mistakes import explain
-from orchestrator.safe_files import rewriting
-from orchestrator.suite.document import Document
-from orchestrator.suite.problems import Problem, SuiteError
+from orchestrator.suite.yaml.document import Document
+from orchestrator.suite.yaml.problems import Problem, SuiteError
+from orchestrator.system.safe_files import rewriting
 
 _AT_FIRST = " | at first: "
 _HEADING = "# Cases that are expected to fail. `orchestrator run --update-known-failures` keeps this true.\n"

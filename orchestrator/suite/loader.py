@@ -5,21 +5,21 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from orchestrator.errors import UsageError
-from orchestrator.garbage import collector_paused
-from orchestrator.masking import mask
-from orchestrator.notices import Code, Notice
+from orchestrator.common.errors import UsageError
+from orchestrator.common.masking import mask
+from orchestrator.common.notices import Code, Notice
+from orchestrator.common.wording import suggest
 from orchestrator.plan.keys import CASE_KEYS, KEY_TYPES, Xfail
 from orchestrator.plan.planner import Planner
-from orchestrator.suite import limits
 from orchestrator.suite.entries import layer_of
 from orchestrator.suite.finder import default_name, find_suite
 from orchestrator.suite.known_failures import read_known_failures
-from orchestrator.suite.problems import Problem, SuiteError, SuiteWarning
 from orchestrator.suite.suite_file import SuiteFile
 from orchestrator.suite.template import PlannedCase, Purpose, Template
+from orchestrator.suite.yaml import limits
+from orchestrator.suite.yaml.problems import Problem, SuiteError, SuiteWarning
+from orchestrator.system.garbage import collector_paused
 from orchestrator.verdict import refused_among, why_refused
-from orchestrator.wording import suggest
 
 Chain = tuple[SuiteFile, ...]  # From the root to a file, through the includes.
 

@@ -7,13 +7,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from orchestrator.common.wording import suggest
 from orchestrator.plan.keys import CASE_KEYS, KEY_TYPES
 from orchestrator.plan.mistakes import Route
 from orchestrator.suite.entries import Entry, Layer, layer_of
-from orchestrator.suite.scalars import as_text
 from orchestrator.suite.suite_file import SuiteFile
 from orchestrator.suite.variables import UnresolvedError, variables_in
-from orchestrator.wording import suggest
+from orchestrator.suite.yaml.scalars import as_text
 
 Point = dict[str, Any]  # Axis → its value.
 _OVERRIDE_KEYS = tuple(key for key in KEY_TYPES if key != "name")

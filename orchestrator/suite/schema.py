@@ -6,8 +6,8 @@ from typing import Any
 from pydantic import TypeAdapter
 from pydantic.json_schema import GenerateJsonSchema
 
-from orchestrator.comparators.base import COMPARATORS
-from orchestrator.comparators.selection import LeftOut
+from orchestrator.checks.base import COMPARATORS
+from orchestrator.checks.selection import LeftOut
 from orchestrator.plan.keys import Case, CheckSpec
 from orchestrator.runtimes.registry import RUNTIMES
 from orchestrator.suite.suite_file import Header

@@ -3,10 +3,10 @@
 import difflib
 from collections.abc import Collection, Sequence
 
-from orchestrator.notices import Code
+from orchestrator.common.notices import Code
+from orchestrator.common.wording import ids_matching, listing
 from orchestrator.suite.loader import Suite
 from orchestrator.suite.template import PlannedCase
-from orchestrator.wording import ids_matching, listing
 
 
 def _select(cases: list[PlannedCase], globs: Sequence[str] = (), tags: Collection[str] = ()) -> list[PlannedCase]:

@@ -8,17 +8,17 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, ValidationError
 
-from orchestrator.data.paths import FilePath, MissingFileError, is_on_hub
-from orchestrator.data.specs import Spec, Text
-from orchestrator.data.tensors import RECORD_ADVICE
-from orchestrator.fields import Count
-from orchestrator.notices import Code, Notice
+from orchestrator.common.notices import Code, Notice
+from orchestrator.common.wording import suggest
 from orchestrator.plan.keys import Device, WarningCodes
 from orchestrator.plan.mistakes import Route, explain
-from orchestrator.suite.document import Document
-from orchestrator.suite.problems import Problem, SuiteWarning, shown_path
+from orchestrator.specs.fields import Count
+from orchestrator.specs.paths import FilePath, MissingFileError, is_on_hub
+from orchestrator.specs.tensor_specs import Spec, Text
 from orchestrator.suite.variables import FromCommandLine, UnresolvedError, Variables, mentions_variable, variables_in
-from orchestrator.wording import suggest
+from orchestrator.suite.yaml.document import Document
+from orchestrator.suite.yaml.problems import Problem, SuiteWarning, shown_path
+from orchestrator.tensors.from_specs import RECORD_ADVICE
 
 
 class DeviceSettings(Spec):

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from orchestrator.data.onnx_node_tests import node_tests_folder
-from orchestrator.errors import DataError
-from orchestrator.notices import Code
+from orchestrator.common.errors import DataError
+from orchestrator.common.notices import Code
+from orchestrator.datasets.dumps.onnx_node_tests import node_tests_folder
 from orchestrator.plan.encoding import Encoded
 from orchestrator.plan.keys import CASE_KEYS, Case
 from orchestrator.plan.mistakes import Mistake, Route
@@ -16,9 +16,9 @@ from orchestrator.plan.plans import Plan
 from orchestrator.suite import discovery
 from orchestrator.suite.entries import Entry, Layer, layer_of
 from orchestrator.suite.matrix import Matrix, Point
-from orchestrator.suite.scalars import as_text
 from orchestrator.suite.suite_file import SuiteFile
 from orchestrator.suite.variables import UnresolvedError
+from orchestrator.suite.yaml.scalars import as_text
 
 Purpose = Literal["run", "validate", "record"]  # To `validate`, a missing file is a mistake too.
 

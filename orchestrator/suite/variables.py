@@ -5,12 +5,12 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NoReturn
 
-from orchestrator.errors import UsageError
-from orchestrator.masking import keep_secret
+from orchestrator.common.errors import UsageError
+from orchestrator.common.masking import keep_secret
+from orchestrator.common.wording import suggest
 from orchestrator.plan.mistakes import Route
-from orchestrator.suite import limits
-from orchestrator.suite.scalars import as_text, as_typed, read_scalar
-from orchestrator.wording import suggest
+from orchestrator.suite.yaml import limits
+from orchestrator.suite.yaml.scalars import as_text, as_typed, read_scalar
 
 _REFERENCE = re.compile(r"\$\$\{|\$\{([^{}]*)\}|\$\{")
 Report = Callable[[Route, str], None]

@@ -4,11 +4,11 @@ import pkgutil
 from pathlib import Path
 from typing import Any
 
-from orchestrator.errors import CaseError, describe
+from orchestrator.common.errors import CaseError, describe
+from orchestrator.common.wording import suggest
 from orchestrator.user_code.imports import IMPORTER
 from orchestrator.user_code.packages import resolve_on
 from orchestrator.user_code.scope import Account, Scope
-from orchestrator.wording import suggest
 
 
 def is_code(reference: str) -> bool:

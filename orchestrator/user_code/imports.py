@@ -15,7 +15,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from orchestrator.fingerprint import Fingerprint
+from orchestrator.system.fingerprint import Fingerprint
 from orchestrator.user_code.hearing import Asker, hear_imports
 from orchestrator.user_code.packages import (
     ALIAS,

@@ -9,8 +9,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, NamedTuple
 
-from orchestrator.errors import CaseError
-from orchestrator.fingerprint import digest_of
+from orchestrator.common.errors import CaseError
+from orchestrator.system.fingerprint import digest_of
 from orchestrator.user_code.packages import (
     NEVER_THE_USERS,
     OUR_MODULES,

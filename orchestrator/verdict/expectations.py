@@ -2,13 +2,13 @@
 
 import re
 
-from orchestrator.findings import Findings
-from orchestrator.masking import mask
+from orchestrator.common.masking import mask
+from orchestrator.common.wording import listing, one_line
 from orchestrator.plan.keys import Xfail
 from orchestrator.plan.plans import Plan
-from orchestrator.results import FailureKind, Status, failure_kinds
+from orchestrator.records.findings import Findings
+from orchestrator.records.results import FailureKind, Status, failure_kinds
 from orchestrator.verdict.weighing import Weighed, weigh_with_breakdown
-from orchestrator.wording import listing, one_line
 
 _EXCUSED_KINDS = {
     "failed": ("values", "structure"),

@@ -4,14 +4,14 @@ from collections import Counter
 from collections.abc import Collection, Iterable
 from typing import Any
 
-from orchestrator import results
-from orchestrator.findings import INTERRUPTED, Findings
-from orchestrator.notices import Code, Notice
+from orchestrator.common.notices import Code, Notice
+from orchestrator.common.wording import printable, shorten
 from orchestrator.plan.plans import Plan
-from orchestrator.results import CaseResult, Check, Results
+from orchestrator.records import results
+from orchestrator.records.findings import INTERRUPTED, Findings
+from orchestrator.records.results import CaseResult, Check, Results
 from orchestrator.verdict.expectations import against_expectations
 from orchestrator.verdict.weighing import accepts_breakdowns, judged_checks, notices_of, weigh_with_breakdown
-from orchestrator.wording import printable, shorten
 
 _LONGEST_MESSAGE = 4000
 

@@ -2,13 +2,13 @@
 
 from typing import NamedTuple
 
-from orchestrator import results
-from orchestrator.errors import DataError, Reason
-from orchestrator.findings import Findings, NanSighting
-from orchestrator.notices import Code, Notice, warning
+from orchestrator.common.errors import DataError, Reason
+from orchestrator.common.notices import Code, Notice, warning
+from orchestrator.common.wording import listing
 from orchestrator.plan.plans import Plan
-from orchestrator.results import Check, Status
-from orchestrator.wording import listing
+from orchestrator.records import results
+from orchestrator.records.findings import Findings, NanSighting
+from orchestrator.records.results import Check, Status
 
 _NOTHING_CHECKED = "nothing was checked: the data has no labels and no expected outputs, or all outputs are `unchecked`"
 _HIDING_PLACES = {"outside region": "outside its checks' `region`", "left out": "among the values that are left out"}

@@ -75,7 +75,7 @@ def test_a_quantised_models_layers_are_ranked(project):
 
 NOTING = """
     import pathlib
-    from orchestrator.runtimes.onnx_runtime import OnnxRuntime
+    from orchestrator.runtimes.onnxruntime.runtime import OnnxRuntime
     class Noting(OnnxRuntime):
         def infer(self, inputs):
             outputs = super().infer(inputs)

@@ -11,7 +11,7 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 import orchestrator
-from orchestrator import dtypes
+from orchestrator.common import dtypes
 
 # These tests are about the arithmetic, under limits that are often wider than the values.
 compare = functools.partial(orchestrator.compare, allow_warnings="zeros-pass")

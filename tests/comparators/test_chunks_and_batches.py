@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 import torch
 
-from orchestrator import compare, dtypes
-from orchestrator.comparators.sweep import CHUNK
+from orchestrator import compare
+from orchestrator.checks.numerics.threaded_chunks import CHUNK
+from orchestrator.common import dtypes
 
 # Many chunks on several threads; rows longer than a chunk; and more rows than one chunk takes.
 SHAPES = [(3, 37, 20_011), (3, CHUNK + 77), (40_001, 7)]

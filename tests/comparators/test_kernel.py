@@ -5,8 +5,9 @@ import tracemalloc
 import numpy as np
 import pytest
 
-from orchestrator import compare, dtypes
-from orchestrator.comparators.elementwise import compiled, kernel, scan
+from orchestrator import compare
+from orchestrator.checks.comparators.elementwise import compiled, kernel, scan
+from orchestrator.common import dtypes
 
 SHAPE = 37, 2311
 CHECKS = [

@@ -7,10 +7,10 @@ import pyarrow.parquet
 import pytest
 from PIL import Image
 
-from orchestrator.data.signature import TensorInfo
-from orchestrator.data.tensors import Opener
-from orchestrator.errors import DataError
+from orchestrator.common.errors import DataError
 from orchestrator.plan.keys import adapter
+from orchestrator.tensors.from_specs import Opener
+from orchestrator.tensors.plain.signature import TensorInfo
 
 from models import save_onnx
 from project import bert_file

@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 import pytest
 
-from orchestrator.data.recipe_process import RECEIPT
+from orchestrator.model_files.recipe_process import RECEIPT
 
 from models import SAMPLE, save_chain, save_onnx
 from project import eventually, passing

@@ -6,13 +6,13 @@ import pickle
 import numpy as np
 import pytest
 
-from orchestrator import dtypes
-from orchestrator.data import tensor_writer
-from orchestrator.data.number_table import read_table
-from orchestrator.data.signature import TensorInfo
-from orchestrator.data.specs import TensorSpec
-from orchestrator.data.tensors import Opener
-from orchestrator.errors import DataError
+from orchestrator.common import dtypes
+from orchestrator.common.errors import DataError
+from orchestrator.specs.tensor_specs import TensorSpec
+from orchestrator.tensors.files import tensor_writer
+from orchestrator.tensors.files.number_table import read_table
+from orchestrator.tensors.from_specs import Opener
+from orchestrator.tensors.plain.signature import TensorInfo
 
 VALUES = [[0.5, -2.0, 3.0], [4.0, 1.5, 6.0]]
 

@@ -1,8 +1,9 @@
 import numpy as np
 import pytest
 
-from orchestrator import compare, dtypes
-from orchestrator.data.typed_numbers import without_rounding
+from orchestrator import compare
+from orchestrator.common import dtypes
+from orchestrator.tensors.typed_numbers import without_rounding
 
 
 def test_numpys_own_spelling_of_a_float16_is_that_value():

@@ -2,7 +2,7 @@
 
 import pytest
 
-from orchestrator.errors import UsageError
+from orchestrator.common.errors import UsageError
 from orchestrator.suite.loader import load_suite
 
 from decoders import answer, save_decoder, save_tokenizer, spell, weights

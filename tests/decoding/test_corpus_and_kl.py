@@ -6,10 +6,10 @@ import tokenizers
 from scipy.special import rel_entr, softmax
 
 from orchestrator import compare
-from orchestrator.comparators import row_figures
-from orchestrator.data.datasets import corpus
-from orchestrator.data.tensors import Opener
-from orchestrator.errors import DataError
+from orchestrator.checks.comparators.rows import row_figures
+from orchestrator.common.errors import DataError
+from orchestrator.datasets.text import corpus
+from orchestrator.tensors.from_specs import Opener
 
 from project import ROOT
 

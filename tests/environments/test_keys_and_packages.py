@@ -2,7 +2,7 @@ import zipfile
 
 import pytest
 
-from orchestrator.errors import UsageError
+from orchestrator.common.errors import UsageError
 from orchestrator.suite.loader import load_suite
 from orchestrator.suite.variables import command_line_value
 

@@ -10,8 +10,17 @@ from far_ends import old
 from project import ROOT, echoing
 
 _PATTERNS = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["ruff"]["per-file-target-version"]
-FILES = subprocess.check_output(["bash", "-c", f"ls {' '.join(_PATTERNS)}"], cwd=ROOT, text=True).split()
-MODULES = [file.removesuffix(".py").removesuffix("/__init__").replace("/", ".") for file in FILES]
+_PLACES = subprocess.check_output(["bash", "-c", f"echo {' '.join(_PATTERNS)}".replace("/**", "")], text=True).split()
+FILES = sorted(
+    str(file.relative_to(ROOT))
+    for place in map(ROOT.joinpath, _PLACES)
+    for file in (place.rglob("*.py") if place.is_dir() else [place])
+)
+# Only the worker imports these, since they validate options with Pydantic.
+_NEED_PYDANTIC = {f"orchestrator/runtimes/{name}.py" for name in ("options", "registry", "command/output_files")}
+MODULES = [
+    file.removesuffix(".py").removesuffix("/__init__").replace("/", ".") for file in FILES if file not in _NEED_PYDANTIC
+]
 
 
 def test_it_imports_with_numpy_alone_and_needs_no_file_that_isnt_listed(project):

@@ -6,8 +6,8 @@ import zipfile
 import numpy as np
 import pytest
 
-from orchestrator.errors import CaseError
-from orchestrator.far.packages import python_with
+from orchestrator.common.errors import CaseError
+from orchestrator.environments.packages import python_with
 
 from models import SAMPLE, save_chain
 from tflite_models import save_tflite

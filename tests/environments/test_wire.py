@@ -6,9 +6,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
-from orchestrator import dtypes
-from orchestrator.errors import CaseError, DataError
-from orchestrator.far import frames, wire
+from orchestrator.common import dtypes
+from orchestrator.common.errors import CaseError, DataError
+from orchestrator.environments.far_end import frames, wire
 
 TENSORS = arrays.arrays(
     st.sampled_from([dtypes.parse(name) for name in dtypes.NAMES if name not in ("str", *dtypes.NARROW_BITS)]),
@@ -71,7 +71,10 @@ def test_a_message_that_is_cut_short_or_written_into_never_arrives():
             received(whole[:i] + b"noise\n" + whole[i:])
 
 
-@pytest.mark.parametrize("name", ["os:system", "orchestrator.far.mirror:remove", "orchestrator.far.mirror:Path"])
+@pytest.mark.parametrize(
+    "name",
+    ["os:system", "orchestrator.environments.far_end.mirror:remove", "orchestrator.environments.far_end.mirror:Path"],
+)
 def test_only_our_records_can_be_made(name):
     with pytest.raises(CaseError, match="no record"):
         wire.decode(["record", name, ["x"]], [], None)

@@ -6,9 +6,10 @@ import time
 import numpy as np
 import pytest
 
-from orchestrator.execution.benchmarking import gates, timing
+from orchestrator.execution.benchmark import gates
+from orchestrator.execution.on_host import timing
 from orchestrator.plan.keys import BenchmarkSpec
-from orchestrator.results import Benchmark, LatencyGroup
+from orchestrator.records.results import Benchmark, LatencyGroup
 
 from models import SAMPLE, save_chain
 from project import echoing

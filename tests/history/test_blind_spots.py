@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 from hypothesis import strategies as st
 
-from orchestrator.history.kinds import Kind
-from orchestrator.history.series import Series
+from orchestrator.history.changes.series import Series
+from orchestrator.history.store.kinds import Kind
 
 from made_up_runs import add_run, case, commit, latencies
 

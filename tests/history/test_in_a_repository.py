@@ -9,10 +9,10 @@ import pandas as pd
 
 import orchestrator
 from orchestrator.history.ancestor import nearest_ancestor
-from orchestrator.history.entries import entry_of
-from orchestrator.results import Results, Shards
+from orchestrator.history.store.entries import entry_of
+from orchestrator.records.results import Results, Shards
 from orchestrator.session import shards
-from orchestrator.session.digests import _MOST_BYTES, _glimpse
+from orchestrator.session.provenance.digests import _MOST_BYTES, _glimpse
 from orchestrator.suite.loader import load_suite
 
 from made_up_runs import add_run, case

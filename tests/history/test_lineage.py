@@ -6,7 +6,7 @@ import os
 import pytest
 
 import orchestrator
-from orchestrator.errors import NothingSelectedError
+from orchestrator.common.errors import NothingSelectedError
 
 from made_up_runs import add_run, case, commit
 from project import passing

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 from orchestrator import UsageError
-from orchestrator.comparators.base import COMPARATORS
-from orchestrator.errors import NothingSelectedError
-from orchestrator.history.kinds import kind_of_metric
-from orchestrator.metrics.base import TaskMetric
+from orchestrator.checks.base import COMPARATORS
+from orchestrator.checks.metrics.base import TaskMetric
+from orchestrator.common.errors import NothingSelectedError
+from orchestrator.history.store.kinds import kind_of_metric
 
 from made_up_runs import add_run, case, commit, latencies
 

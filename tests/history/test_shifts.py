@@ -3,9 +3,9 @@ import numpy as np
 import pytest
 from hypothesis import strategies as st
 
-from orchestrator.history.changes.ramps import best_ramp
-from orchestrator.history.kinds import Kind, kind_of_timing
-from orchestrator.history.series import Series
+from orchestrator.history.changes.series import Series
+from orchestrator.history.shifts.ramps import best_ramp
+from orchestrator.history.store.kinds import Kind, kind_of_timing
 
 from made_up_runs import latencies, step
 

@@ -6,8 +6,8 @@ import pytest
 from scipy import stats
 
 import orchestrator
-from orchestrator.comparators.base import COMPARATORS
-from orchestrator.metrics.base import TaskMetric
+from orchestrator.checks.base import COMPARATORS
+from orchestrator.checks.metrics.base import TaskMetric
 
 import simulations
 

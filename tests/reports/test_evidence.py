@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from orchestrator import compare
-from orchestrator.reports.plotting import bar_of, shaded_cells
-from orchestrator.results import Margin
+from orchestrator.records.results import Margin
+from orchestrator.reports.html.plotting import bar_of, shaded_cells
 
 
 def test_merged_classes_count_only_their_wrong_answers():

@@ -3,8 +3,8 @@ import random
 import pytest
 
 from orchestrator import verdict
-from orchestrator.reports import summary_html
-from orchestrator.results import Results
+from orchestrator.records.results import Results
+from orchestrator.reports.html import summary_html
 
 from pages import link_to, open_case, visit
 from project import passing

@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from orchestrator.reports.differences import marked
-from orchestrator.wording import number_beside, percent, where_they_differ
+from orchestrator.common.wording import number_beside, percent, where_they_differ
+from orchestrator.reports.html.differences import marked
 
 FINITE = st.floats(allow_nan=False, allow_infinity=False)
 

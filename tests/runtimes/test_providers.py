@@ -7,12 +7,12 @@ import sys
 import numpy as np
 import pytest
 
-from orchestrator.errors import StaleWorkerError, UsageError
-from orchestrator.runtimes import onnx_runtime_providers as providers
+from orchestrator.common.errors import StaleWorkerError, UsageError
 from orchestrator.runtimes import tf32
 from orchestrator.runtimes.base import Request
-from orchestrator.runtimes.onnx_runtime import OnnxRuntime
-from orchestrator.runtimes.onnx_runtime_profile import layer_times
+from orchestrator.runtimes.onnxruntime import providers
+from orchestrator.runtimes.onnxruntime.profile_events import layer_times
+from orchestrator.runtimes.onnxruntime.runtime import OnnxRuntime
 from orchestrator.runtimes.options import OnnxRuntimeOptions
 
 from models import SAMPLE, save_chain, save_onnx

@@ -5,7 +5,7 @@ import jsonschema
 import pytest
 import yaml
 
-from orchestrator.errors import UsageError
+from orchestrator.common.errors import UsageError
 from orchestrator.reports import results_json
 from orchestrator.suite.loader import load_suite
 from orchestrator.suite.schema import suite_schema

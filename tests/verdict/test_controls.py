@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import orchestrator
-from orchestrator.comparators.base import COMPARATORS, Comparator
+from orchestrator.checks.base import COMPARATORS, Comparator
 
 from project import passing
 

@@ -6,7 +6,7 @@ import random
 import numpy as np
 import pytest
 
-from orchestrator.notices import Code
+from orchestrator.common.notices import Code
 
 from models import save_onnx
 

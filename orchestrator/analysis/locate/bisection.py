@@ -1,7 +1,7 @@
 """For a failure that exposing tensors cures: expose one at a time, which keeps the fusions before it."""
 
 from orchestrator.analysis.locate.probe import Probe, spread_between
-from orchestrator.analysis_records import Layer
+from orchestrator.records.analyses import Layer
 
 
 def first_bad_layer(model: Probe, reference: Probe, layers: list[Layer], output: str, failure: float) -> Layer:

@@ -6,8 +6,8 @@ from collections.abc import Collection, Container, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from orchestrator.data.linked_weights import without_links
-from orchestrator.dtypes import Array
+from orchestrator.common.dtypes import Array
+from orchestrator.runtimes.onnx.linked_weights import without_links
 
 OWN = "::own"  # Marks a tensor that was computed from the reference's inputs.
 _NOT_TENSORS = (

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from orchestrator import dtypes
 from orchestrator.analysis.locate.graph import module_of
 from orchestrator.analysis.locate.probe import Probe, spread_between
-from orchestrator.analysis_records import Layer
+from orchestrator.common import dtypes
+from orchestrator.records.analyses import Layer
 
 WINDOW_BYTES = 128 * 2**20  # Of tensors exposed at once; three such sets are in memory.
 

@@ -7,8 +7,8 @@ import numpy as np
 from orchestrator.analysis.locate.graph import module_of
 from orchestrator.analysis.locate.layers import windows
 from orchestrator.analysis.locate.probe import Probe
-from orchestrator.analysis_records import Layer
-from orchestrator.runtimes.onnx_float16 import computes_in_float16
+from orchestrator.records.analyses import Layer
+from orchestrator.runtimes.onnx.float16 import computes_in_float16
 
 # These give for infinity what they would for a very large number, as when a mask's -inf goes into a softmax.
 _SATURATING = (

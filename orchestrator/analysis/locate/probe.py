@@ -7,10 +7,10 @@ from typing import Any
 
 from orchestrator.analysis.locate.graph import OWN, Graph, save
 from orchestrator.analysis.spread import Spread
-from orchestrator.data.datasets.base import DataBatch
-from orchestrator.data.signature import copied
-from orchestrator.dtypes import Array, Values
-from orchestrator.execution.side import Side
+from orchestrator.common.dtypes import Array, Values
+from orchestrator.datasets.base import DataBatch
+from orchestrator.execution.sides.side import Side
+from orchestrator.tensors.plain.signature import copied
 
 
 class Probe:

@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from orchestrator import dtypes
 from orchestrator.analysis.locate.graph import save, value_info
 from orchestrator.analysis.locate.probe import Probe, spread_between
-from orchestrator.analysis_records import Layer, Reproducer
-from orchestrator.data.tensor_writer import write_tensors
-from orchestrator.dtypes import Values
-from orchestrator.masking import keep_secret, mask_stated
-from orchestrator.wording import escape_variables
+from orchestrator.common import dtypes
+from orchestrator.common.dtypes import Values
+from orchestrator.common.masking import keep_secret, mask_stated
+from orchestrator.common.wording import escape_variables
+from orchestrator.records.analyses import Layer, Reproducer
+from orchestrator.tensors.files.tensor_writer import write_tensors
 
 FILES = ("suite.yaml", "model.onnx", "reference.onnx", "inputs.npz", "model.onnx.data", "reference.onnx.data")
 HEADING = "# The bound is a tenth of the error that was found. To see it fail: orchestrator run suite.yaml\n"

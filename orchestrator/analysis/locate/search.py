@@ -12,19 +12,19 @@ from orchestrator.analysis.locate.layers import measure_layers
 from orchestrator.analysis.locate.overflow import as_layer, first_overflow
 from orchestrator.analysis.locate.probe import Probe, spread_between
 from orchestrator.analysis.locate.reproducer import write_reproducer
-from orchestrator.analysis_records import Culprit, DifferingWeight, Layer, Located
-from orchestrator.data.datasets.base import DataBatch, rows_in
-from orchestrator.data.signature import copied
-from orchestrator.dtypes import Values
-from orchestrator.errors import DataError
+from orchestrator.common.dtypes import Values
+from orchestrator.common.errors import DataError
+from orchestrator.common.wording import listing, number
+from orchestrator.datasets.base import DataBatch, rows_in
+from orchestrator.execution.batches.filler import with_rows
+from orchestrator.execution.batches.padding import has_rows
 from orchestrator.execution.case_run import CaseRun
 from orchestrator.execution.checking.checker import Checker
+from orchestrator.execution.checking.pairing import Pairing
 from orchestrator.execution.decoding.prompts import as_prompts
-from orchestrator.execution.filler import with_rows
 from orchestrator.execution.job import Job
-from orchestrator.execution.padding import has_rows
-from orchestrator.execution.pairing import Pairing
-from orchestrator.wording import listing, number
+from orchestrator.records.analyses import Culprit, DifferingWeight, Layer, Located
+from orchestrator.tensors.plain.signature import copied
 
 HANDLER = f"{__name__}:locate_case"
 _ROUNDING = 1e-5  # A relative error that float32 arithmetic explains.

@@ -5,17 +5,17 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from orchestrator import dtypes
-from orchestrator.comparators.base import COMPARATORS, LED_ANSWERS, Comparator, Mode
-from orchestrator.errors import DataError
-from orchestrator.execution.modes import mode_of
-from orchestrator.execution.pairing import Pairing
-from orchestrator.metrics.base import TaskMetric
-from orchestrator.metrics.generation import LOGITS, TEXT, TOKENS, VIEWS, Generation
+from orchestrator.checks.base import COMPARATORS, LED_ANSWERS, Comparator, Mode
+from orchestrator.checks.generation import LOGITS, TEXT, TOKENS, VIEWS, Generation
+from orchestrator.checks.metrics.base import TaskMetric
+from orchestrator.common import dtypes
+from orchestrator.common.errors import DataError
+from orchestrator.common.wording import suggest
+from orchestrator.execution.checking.modes import mode_of
+from orchestrator.execution.checking.pairing import Pairing
 from orchestrator.plan.globs import Globs
 from orchestrator.plan.keys import CheckSpec
 from orchestrator.plan.plans import Plan
-from orchestrator.wording import suggest
 
 
 @functools.cache

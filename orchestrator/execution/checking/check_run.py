@@ -5,20 +5,21 @@ from typing import NamedTuple
 
 import numpy as np
 
-from orchestrator import dtypes, user_code
-from orchestrator.comparators.check import OutputCheck
-from orchestrator.comparators.running_check import Compared, RunningCheck, Samples, Setting
-from orchestrator.errors import DataError
-from orchestrator.execution import padding
-from orchestrator.execution.modes import mode_of
-from orchestrator.execution.pairing import UNJUDGED, Pairing
-from orchestrator.findings import NanSighting
-from orchestrator.metrics.check import MetricCheck
-from orchestrator.metrics.generation import GenerationCheck
-from orchestrator.notices import Notice
+from orchestrator import user_code
+from orchestrator.checks.comparators.check import OutputCheck
+from orchestrator.checks.generation import GenerationCheck
+from orchestrator.checks.metrics.check import MetricCheck
+from orchestrator.checks.running_check import Compared, RunningCheck, Samples, Setting
+from orchestrator.common import dtypes
+from orchestrator.common.errors import DataError
+from orchestrator.common.notices import Notice
+from orchestrator.execution.batches import padding
+from orchestrator.execution.checking.modes import mode_of
+from orchestrator.execution.checking.pairing import UNJUDGED, Pairing
 from orchestrator.plan.keys import CheckSpec
 from orchestrator.plan.plans import Plan
-from orchestrator.results import Check
+from orchestrator.records.findings import NanSighting
+from orchestrator.records.results import Check
 
 OF_THE_DATASET = "against the dataset's own `expected`: "
 _KINDS_OF_CHECK: tuple[type[RunningCheck], ...] = (OutputCheck, MetricCheck, GenerationCheck)

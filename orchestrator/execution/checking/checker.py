@@ -2,21 +2,21 @@
 
 from collections import Counter
 
-from orchestrator import dtypes
-from orchestrator.comparators.base import COMPARATORS, Artefacts, Comparator
-from orchestrator.comparators.running_check import Setting
-from orchestrator.errors import CaseError, DataError
+from orchestrator.checks.base import COMPARATORS, Artefacts, Comparator
+from orchestrator.checks.generation import Generation
+from orchestrator.checks.running_check import Setting
+from orchestrator.common import dtypes
+from orchestrator.common.errors import CaseError, DataError
+from orchestrator.common.wording import file_name, listing
 from orchestrator.execution.checking import check_choice
 from orchestrator.execution.checking.check_run import OF_THE_DATASET, CheckRun
 from orchestrator.execution.checking.coverage import Coverage
-from orchestrator.execution.modes import mode_of
-from orchestrator.execution.pairing import Pairing
-from orchestrator.findings import Findings
-from orchestrator.metrics.generation import Generation
+from orchestrator.execution.checking.modes import mode_of
+from orchestrator.execution.checking.pairing import Pairing
 from orchestrator.plan.keys import CheckSpec
 from orchestrator.plan.plans import Plan
-from orchestrator.results import Check
-from orchestrator.wording import file_name, listing
+from orchestrator.records.findings import Findings
+from orchestrator.records.results import Check
 
 
 class Checker:

@@ -3,14 +3,14 @@
 from collections.abc import Iterable
 
 from orchestrator import verdict
-from orchestrator.errors import UsageError
+from orchestrator.common.errors import UsageError
+from orchestrator.common.notices import Code, Notice
+from orchestrator.common.wording import suggest
 from orchestrator.execution.checking.checker import Checker
 from orchestrator.execution.checking.controls import Controls
-from orchestrator.execution.pairing import Pairing
-from orchestrator.notices import Code, Notice
+from orchestrator.execution.checking.pairing import Pairing
 from orchestrator.plan.plans import Plan
-from orchestrator.results import Check
-from orchestrator.wording import suggest
+from orchestrator.records.results import Check
 
 _CODES = {str(code): code for code in Code}
 

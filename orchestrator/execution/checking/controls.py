@@ -4,15 +4,15 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from orchestrator import dtypes
+from orchestrator.checks.generation import TOKENS, VIEWS
+from orchestrator.common import dtypes
+from orchestrator.common.notices import Code, Notice
+from orchestrator.common.wording import listing
 from orchestrator.execution.checking.check_run import CheckRun
 from orchestrator.execution.checking.checker import Checker
 from orchestrator.execution.checking.first_answer import FirstAnswer, Variety
+from orchestrator.execution.checking.pairing import Pairing
 from orchestrator.execution.checking.trial import Trial, make_zeros, plant
-from orchestrator.execution.pairing import Pairing
-from orchestrator.metrics.generation import TOKENS, VIEWS
-from orchestrator.notices import Code, Notice
-from orchestrator.wording import listing
 
 _ZEROS_PASS = "an all-zero output would have passed as well"
 _CONSTANT_PASS = "a model that always gave the first sample's answer would have passed as well"

@@ -2,15 +2,15 @@
 
 from collections.abc import Iterator, Sequence
 
+from orchestrator.checks.generation import VIEWS
+from orchestrator.common.notices import Code, Notice, doubt, note, warning
+from orchestrator.common.wording import listing
 from orchestrator.execution.checking import check_choice
 from orchestrator.execution.checking.check_run import CheckRun
-from orchestrator.execution.pairing import Pairing
-from orchestrator.findings import NanSighting
-from orchestrator.metrics.generation import VIEWS
-from orchestrator.notices import Code, Notice, doubt, note, warning
+from orchestrator.execution.checking.pairing import Pairing
 from orchestrator.plan.keys import CheckSpec
 from orchestrator.plan.plans import Plan
-from orchestrator.wording import listing
+from orchestrator.records.findings import NanSighting
 
 _ADVICE = "add one, or list it under `unchecked`"
 

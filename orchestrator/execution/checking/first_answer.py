@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from orchestrator import dtypes
-from orchestrator.data.datasets.base import DataBatch
-from orchestrator.dtypes import PerSample
-from orchestrator.execution import padding
+from orchestrator.common import dtypes
+from orchestrator.common.dtypes import PerSample
+from orchestrator.datasets.base import DataBatch
+from orchestrator.execution.batches import padding
 
 FEWEST_DIFFERENT = 4  # Fewer samples may well have one answer.
 _MOST_ROWS_LOOKED_AT = 256  # In a batch.

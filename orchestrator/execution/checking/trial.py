@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from orchestrator.dtypes import TEXT, Array, Values
+from orchestrator.common.dtypes import TEXT, Array, Values
 from orchestrator.execution.checking.check_run import CheckRun
-from orchestrator.execution.pairing import Pairing
+from orchestrator.execution.checking.pairing import Pairing
 
 
 class Trial:

@@ -5,10 +5,10 @@ import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from orchestrator.data.plain_files import file_name_for
-from orchestrator.execution.pairing import Pairing
-from orchestrator.notices import Code, Notice, doubt
+from orchestrator.common.notices import Code, Notice, doubt
+from orchestrator.execution.checking.pairing import Pairing
 from orchestrator.plan.plans import Plan
+from orchestrator.tensors.plain.plain_files import file_name_for
 
 _FOR_PEOPLE = (".log", ".md", ".html", ".pdf", ".yaml", ".yml", ".toml")
 

@@ -6,22 +6,22 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from orchestrator import dtypes
-from orchestrator.data.datasets.base import DataBatch
-from orchestrator.data.signature import UNKNOWN
-from orchestrator.data.sources import Unread
-from orchestrator.dtypes import Array, PerSample, Values
-from orchestrator.errors import DataError
-from orchestrator.execution import hooks
+from orchestrator.checks.generation import TEXT, TOKENS
+from orchestrator.common import dtypes
+from orchestrator.common.dtypes import Array, PerSample, Values
+from orchestrator.common.errors import DataError
+from orchestrator.common.notices import Code, Notice, note
+from orchestrator.datasets.base import DataBatch
+from orchestrator.execution.batches import hooks
 from orchestrator.execution.decoding.loop import Answer, DecodingLoop
 from orchestrator.execution.decoding.passages import TokenPassages
 from orchestrator.execution.decoding.prompts import tokens_of
 from orchestrator.execution.job import Job
-from orchestrator.execution.side import Side
-from orchestrator.metrics.generation import TEXT, TOKENS
-from orchestrator.notices import Code, Notice, note
+from orchestrator.execution.sides.side import Side
 from orchestrator.plan.keys import GenerateSpec
-from orchestrator.runtimes.decoder import LOGITS
+from orchestrator.runtimes.decoding.decoder import LOGITS
+from orchestrator.tensors.plain.signature import UNKNOWN
+from orchestrator.tensors.sources import Unread
 
 _NO_TOKEN = -1  # Fills a stored answer up to `max_new_tokens`.
 

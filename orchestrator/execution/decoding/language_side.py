@@ -3,15 +3,15 @@
 import functools
 from collections.abc import Callable
 
-from orchestrator.data.datasets.base import DataBatch, rows_in
-from orchestrator.dtypes import Values
-from orchestrator.errors import DataError
+from orchestrator.common.dtypes import Values
+from orchestrator.common.errors import DataError
+from orchestrator.datasets.base import DataBatch, rows_in
 from orchestrator.execution.decoding import limits
-from orchestrator.execution.feed import Feed
 from orchestrator.execution.job import Job
-from orchestrator.execution.loaded_models import Loaded
-from orchestrator.execution.token_inputs import IDS, POSITIONS
-from orchestrator.runtimes.decoder import LOGITS, Limits
+from orchestrator.execution.sides.feed import Feed
+from orchestrator.execution.sides.loaded_models import Loaded
+from orchestrator.runtimes.decoding.decoder import LOGITS, Limits
+from orchestrator.tensors.plain.token_inputs import IDS, POSITIONS
 
 
 class LanguageSide:

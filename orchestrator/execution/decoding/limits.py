@@ -5,13 +5,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from orchestrator.data.datasets.base import DataBatch
-from orchestrator.dtypes import Array
-from orchestrator.errors import CaseError, DataError, describe
-from orchestrator.execution import padding
-from orchestrator.execution.token_inputs import IDS
-from orchestrator.runtimes.decoder import Limits
-from orchestrator.wording import shorten
+from orchestrator.common.dtypes import Array
+from orchestrator.common.errors import CaseError, DataError, describe
+from orchestrator.common.wording import shorten
+from orchestrator.datasets.base import DataBatch
+from orchestrator.execution.batches import padding
+from orchestrator.runtimes.decoding.decoder import Limits
+from orchestrator.tensors.plain.token_inputs import IDS
 
 
 def ids_of(batch: DataBatch) -> Array | None:

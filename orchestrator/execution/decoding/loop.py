@@ -6,19 +6,19 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from orchestrator import dtypes
-from orchestrator.data.datasets.base import DataBatch
-from orchestrator.dtypes import Array, Values
-from orchestrator.errors import DataError
+from orchestrator.common import dtypes
+from orchestrator.common.dtypes import Array, Values
+from orchestrator.common.errors import DataError
+from orchestrator.common.notices import Code, Notice, note
+from orchestrator.datasets.base import DataBatch
 from orchestrator.execution.decoding import limits
-from orchestrator.execution.decoding.growing_texts import GrowingTexts
 from orchestrator.execution.decoding.prompts import as_prompts
-from orchestrator.execution.decoding.timed_answers import Route, TimedAnswer
-from orchestrator.execution.side import Side
-from orchestrator.execution.token_inputs import IDS, MASK, POSITIONS
-from orchestrator.findings import NanSighting
-from orchestrator.notices import Code, Notice, note
-from orchestrator.runtimes.decoder import LOGITS
+from orchestrator.execution.on_host.decoder_steps import GrowingTexts
+from orchestrator.execution.on_host.timed_answers import Route, TimedAnswer
+from orchestrator.execution.sides.side import Side
+from orchestrator.records.findings import NanSighting
+from orchestrator.runtimes.decoding.decoder import LOGITS
+from orchestrator.tensors.plain.token_inputs import IDS, MASK, POSITIONS
 
 
 @dataclass(slots=True)

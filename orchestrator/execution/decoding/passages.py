@@ -5,10 +5,10 @@ from typing import Self
 
 import numpy as np
 
-from orchestrator.data.datasets.base import DataBatch
-from orchestrator.data.datasets.vocabulary import Vocabulary
-from orchestrator.dtypes import Array
-from orchestrator.execution import padding
+from orchestrator.common.dtypes import Array
+from orchestrator.datasets.base import DataBatch
+from orchestrator.datasets.text.vocabulary import Vocabulary
+from orchestrator.execution.batches import padding
 from orchestrator.execution.decoding.limits import ids_of
 
 _TOKENS_SHOWN = 16

@@ -4,15 +4,15 @@ import dataclasses
 
 import numpy as np
 
-from orchestrator.data.datasets.base import DataBatch
-from orchestrator.data.datasets.tokenizer import padded
-from orchestrator.data.signature import described
-from orchestrator.dtypes import PerSample
-from orchestrator.errors import DataError
-from orchestrator.execution import padding
+from orchestrator.common.dtypes import PerSample
+from orchestrator.common.errors import DataError
+from orchestrator.common.wording import listing
+from orchestrator.datasets.base import DataBatch
+from orchestrator.datasets.text.tokenizer import padded
+from orchestrator.execution.batches import padding
 from orchestrator.execution.decoding.limits import called
-from orchestrator.execution.token_inputs import CACHE_POSITIONS, IDS, MASK, POSITIONS, TYPES
-from orchestrator.wording import listing
+from orchestrator.tensors.plain.signature import described
+from orchestrator.tensors.plain.token_inputs import CACHE_POSITIONS, IDS, MASK, POSITIONS, TYPES
 
 
 def tokens_of(batch: DataBatch) -> list[list[int]]:

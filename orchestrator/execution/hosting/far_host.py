@@ -8,20 +8,21 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, cast
 
-from orchestrator import home
-from orchestrator.errors import CaseError, UnavailableError
-from orchestrator.execution.board import Clock
-from orchestrator.execution.hosting import hosted
+from orchestrator.common import worker_calls
+from orchestrator.common.errors import CaseError, UnavailableError
+from orchestrator.environments import packages
+from orchestrator.environments.far_end import mirror, server, wire
+from orchestrator.environments.far_end.guardian import LONGEST_WAIT
+from orchestrator.environments.launching import launch_of
+from orchestrator.environments.link import EndedError, Link
 from orchestrator.execution.hosting.host import Args, Host, Result
 from orchestrator.execution.hosting.proxies import FarRuntime, Held
 from orchestrator.execution.job import Job
-from orchestrator.far import mirror, packages, server, wire
-from orchestrator.far.guardian import LONGEST_WAIT
-from orchestrator.far.launching import launch_of
-from orchestrator.far.link import EndedError, Link
-from orchestrator.fingerprint import file_digest, files_to_send
+from orchestrator.execution.on_host import runtime_calls
+from orchestrator.execution.stage_memory import Clock
 from orchestrator.plan.environment_keys import EnvironmentSpec
 from orchestrator.runtimes.base import Request, Runtime
+from orchestrator.system.fingerprint import file_digest, files_to_send
 from orchestrator.user_code.imports import IMPORTER
 from orchestrator.user_code.scope import Account
 
@@ -39,9 +40,9 @@ class FarHost(Host):
         self._has_packages = bool(spec.packages)
         self._sent: dict[str, Path] = {}  # A file's place there → the file here.
         if spec.has_own_python:
-            self.call(hosted.put_python_on_path)
-        self._python = self.call(hosted.interpreter)
-        self.facts = self.call(hosted.facts, packages.names_in(spec.packages or []))
+            self.call(runtime_calls.put_python_on_path)
+        self._python = self.call(runtime_calls.interpreter)
+        self.facts = self.call(runtime_calls.facts, packages.names_in(spec.packages or []))
 
     @property
     def is_alive(self) -> bool:  # type: ignore[override]
@@ -106,7 +107,7 @@ class FarHost(Host):
         own = [self._own_file(str(each)) if isinstance(each, Path) else each for each in args]
         if any(isinstance(each, Path) and file is None for each, file in zip(args, own, strict=True)):
             raise CaseError("load", "the far end asked for a file that wasn't sent to it")
-        return home.ERRANDS[name](*own)
+        return worker_calls.ERRANDS[name](*own)
 
     def _send(self, files: Iterable[Path], *, may_link: bool, keep: bool) -> None:
         assert self.job is not None
@@ -143,20 +144,20 @@ class FarHost(Host):
         try:
             if self._has_packages:
                 self._require_among_packages(kind)
-            self.call(hosted.require_available, self._class(kind), device, self._options(options))
+            self.call(runtime_calls.require_available, self._class(kind), device, self._options(options))
         except CaseError as error:
             raise wire.Failure(f"in its `environment` ({self._python}), {error}", error.reason).as_error() from None
 
     def _require_among_packages(self, kind: type[Runtime]) -> None:
         """What `packages` leave out is absent on every machine."""
         try:
-            self.call(hosted.require_installed, self._class(kind))
+            self.call(runtime_calls.require_installed, self._class(kind))
         except UnavailableError as error:
             raise CaseError("load", f"{str(error).partition(': pip install')[0]}; add it to `packages`") from None
 
     def open(
         self, kind: type[Runtime], request: Request, files: Iterable[Path], *, once: bool = False
-    ) -> hosted.Opened:
+    ) -> runtime_calls.Opened:
         model, folder = self.place_of(request.model), Path(self.place_of(str(request.folder)))
         sent = [path for path in dict.fromkeys(files) if path.is_file() or path.is_dir()] if self._root else []
         if self._root:
@@ -164,8 +165,10 @@ class FarHost(Host):
             self._send(sent, may_link=not has_weights_beside, keep=not once)
             self.call(mirror.make_folder, folder)
         there = dataclasses.replace(request, model=model, folder=folder, options=self._options(request.options, sent))
-        opened = self.hold(hosted.opened, self._class(kind), there)
+        opened = self.hold(runtime_calls.opened, self._class(kind), there)
         if sent and once:
             self.call(mirror.remove, [self.place_of(str(file)) for file in sent])
         runtime = FarRuntime(self, kind, request, getattr, opened, "runtime")
-        return hosted.Opened(runtime, self.call(getattr, opened, "load_ms"), self.call(getattr, opened, "version"))
+        return runtime_calls.Opened(
+            runtime, self.call(getattr, opened, "load_ms"), self.call(getattr, opened, "version")
+        )

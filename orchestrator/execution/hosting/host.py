@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, TypeVar, TypeVarTuple
 
-from orchestrator.execution.hosting import hosted
+from orchestrator.execution.on_host import runtime_calls
 from orchestrator.runtimes.base import Request, Runtime
 from orchestrator.user_code.scope import Account
 
@@ -29,13 +29,13 @@ class Host:
         return function(*args)
 
     def require_available(self, kind: type[Runtime], device: str, options: Any) -> None:
-        hosted.require_available(kind, device, options)
+        runtime_calls.require_available(kind, device, options)
 
     def open(
         self, kind: type[Runtime], request: Request, files: Iterable[Path], *, once: bool = False
-    ) -> hosted.Opened:
+    ) -> runtime_calls.Opened:
         """`files` are all that it may read. With `once`, they won't be needed again."""
-        return hosted.opened(kind, request)
+        return runtime_calls.opened(kind, request)
 
     def require_sent(self, account: Account) -> None:
         """Code that misses its checkout there would get whatever is installed in its place."""

@@ -4,7 +4,7 @@ import contextlib
 import time
 from typing import TYPE_CHECKING
 
-from orchestrator.errors import CaseError
+from orchestrator.common.errors import CaseError
 from orchestrator.execution.hosting.host import HERE, Host
 from orchestrator.execution.job import Job
 from orchestrator.plan.environment_keys import EnvironmentSpec
@@ -37,9 +37,9 @@ def host_for(job: Job, spec: EnvironmentSpec | None) -> Host:
 
 def _far_host(job: Job, spec: EnvironmentSpec) -> Host:
     # Most workers never need these.
+    from orchestrator.environments import packages
+    from orchestrator.environments.link import EndedError
     from orchestrator.execution.hosting.far_host import FarHost
-    from orchestrator.far import packages
-    from orchestrator.far.link import EndedError
 
     with job.setting_up("making its environment", "load"):
         python = packages.python_with(spec.packages, spec.python) if spec.packages else None

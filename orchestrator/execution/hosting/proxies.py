@@ -3,12 +3,12 @@
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from orchestrator.dtypes import Array, Values
-from orchestrator.execution.hosting import hosted
-from orchestrator.far import server, wire
+from orchestrator.common.dtypes import Array, Values
+from orchestrator.environments.far_end import server, wire
+from orchestrator.execution.on_host import runtime_calls
 from orchestrator.runtimes.base import LayerTime, Request, Runtime
-from orchestrator.runtimes.command import Written, read_written
-from orchestrator.runtimes.decoder import Decoder, Limits
+from orchestrator.runtimes.command.runtime import Written, read_written
+from orchestrator.runtimes.decoding.decoder import Decoder, Limits
 
 if TYPE_CHECKING:
     from orchestrator.execution.hosting.far_host import FarHost
@@ -39,8 +39,8 @@ class FarRuntime(Runtime, Held):
         Runtime.__init__(self, request)
         Held.__init__(self, host, getter, *args)
         self._kind = kind
-        vars(self).update(host.call(hosted.traits_of, self)._asdict())
-        self.warnings += host.call(hosted.take_warnings, self)
+        vars(self).update(host.call(runtime_calls.traits_of, self)._asdict())
+        self.warnings += host.call(runtime_calls.take_warnings, self)
 
     def _has_own(self, method: str) -> bool:
         """One that it only inherits isn't worth the way there and back, for every batch."""
@@ -70,7 +70,7 @@ class FarRuntime(Runtime, Held):
     def rest(self) -> None:
         if self._host.is_alive:
             self._method("rest")
-            self.warnings += self._host.call(hosted.take_warnings, self)
+            self.warnings += self._host.call(runtime_calls.take_warnings, self)
 
     def twin(self) -> Runtime | None:
         if not self._has_own("twin"):

@@ -1,1 +1,1 @@
-"""Finds where a series of values changes its level, with noise or without."""
+"""These modules work out what changed over a history's runs, and which changes still stand."""

@@ -1,0 +1,262 @@
+"""One check on one output: structure, shape, dtype and region are settled here, before the mode."""
+
+import copy
+import dataclasses
+from typing import Any
+
+import numpy as np
+
+from orchestrator.checks.base import Batch, Comparator, Verdict
+from orchestrator.checks.comparators.patterns import transposition
+from orchestrator.checks.numerics.chunks import flat_chunks, row_layout
+from orchestrator.checks.numerics.quick_tests import are_all_zero, holds_finite
+from orchestrator.checks.running_check import RunningCheck, Samples, Setting
+from orchestrator.checks.selection import Selection
+from orchestrator.common import dtypes
+from orchestrator.common.dtypes import Array, DType, PerSample, Value, Values, item_count, item_of
+from orchestrator.common.errors import DataError
+from orchestrator.common.notices import Code, Notice
+from orchestrator.common.wording import listing, plural, shape_text
+
+
+class Absent:
+    """No expected value; unlike None, which is an optional that is expected to be empty."""
+
+
+ABSENT = Absent()
+
+
+class OutputCheck(RunningCheck):
+    runs = Comparator
+
+    def __init__(self, comparator: Comparator, setting: Setting) -> None:
+        super().__init__(comparator, setting)
+        self._comparator, comparator.artefacts = comparator, setting.artefacts
+        self.compared, self.expects_zeros = "nothing", True
+        self._had_values = False
+        self._rows = self._vectors = self._elements = 0
+        self._counts_samples = True
+
+    @property
+    def has_failed(self) -> bool:
+        return self.has_fault or self._comparator.has_failed
+
+    def update(self, actual: Values, expected: Values | None, samples: Samples) -> None:
+        wanted = (expected or {}).get(self.output, ABSENT) if self._comparator.needs_expected else ABSENT
+        if samples.passages and samples.unpadded is not samples.real:  # This output has no row for each token.
+            samples = samples._replace(passages=None)
+        self._update_value(actual[self.output], wanted, samples)
+
+    def _update_value(self, actual: Value, expected: Value | Absent, samples: Samples) -> None:
+        if self._fault:
+            return
+        if count := self._count_if_by_sample(actual, expected, samples):
+            self._update_each_sample(actual, expected, samples, count)
+        elif not isinstance(expected, Absent) and _structure(actual) != _structure(expected):
+            self.fail(f"got {_structure(actual)}, expected {_structure(expected)}", "structure")
+        elif isinstance(actual, np.ndarray):
+            self._update_tensor(actual, expected if isinstance(expected, np.ndarray) else None, samples)
+        elif isinstance(actual, dict):
+            own, other = _as_rows(actual, expected)
+            unpadded = samples.unpadded if isinstance(own, list) else None
+            self._update_value(own, other, samples._replace(texts=None, size=None, unpadded=unpadded))
+        elif actual is not None:
+            labels: Any = samples.labels
+            per_item = isinstance(labels, np.ndarray) and labels.shape == (len(actual),)
+            for i, item in enumerate(actual):
+                label = labels[i : i + 1] if labels is not None and per_item else labels
+                other = expected[i] if isinstance(expected, list) else ABSENT
+                unpadded = samples.unpadded[i] if isinstance(samples.unpadded, list) else None
+                of_item = samples._replace(labels=label, texts=None, size=None, unpadded=unpadded, passages=None)
+                self._update_value(item, other, of_item)
+
+    def _count_if_by_sample(self, actual: Value, expected: Value | Absent, samples: Samples) -> int | None:
+        """Samples of unequal sizes come as a list, on one side or both, and are judged one by one."""
+        if isinstance(expected, PerSample):
+            return len(expected)
+        if isinstance(samples.labels, PerSample) and (self._comparator.accepts_labels or samples.ignore):
+            return len(samples.labels)
+        is_mixed = {type(actual), type(expected)} == {list, np.ndarray}
+        return samples.size if is_mixed and item_count(actual) == item_count(expected) == samples.size else None
+
+    def _update_each_sample(self, actual: Any, expected: Any, samples: Samples, count: int) -> None:
+        if any(item_count(side) != count for side in (actual, expected) if not isinstance(side, Absent)):
+            self.fail(f"got {_structure(actual)}, expected an item for each of {plural(count, 'sample')}", "structure")
+            return
+        for i in range(count):
+            whole = actual, expected, samples.labels, samples.mask, samples.unpadded
+            own, other, label, mask, unpadded = (_as_a_batch(each, i, count) for each in whole)
+            if self._comparator.accepts_labels and not isinstance(label, np.ndarray | None):
+                raise DataError(f"mode {self.mode} needs labels that are tensors")
+            label = label if isinstance(label, np.ndarray) else None
+            texts = samples.texts[i : i + 1] if samples.texts and len(samples.texts) == count else None
+            one = Samples(1, 1, label, texts, mask, unpadded, ignore=samples.ignore, as_typed=samples.as_typed)
+            self._update_value(own, other, one)
+
+    def _update_tensor(self, actual: Array, expected: Array | None, samples: Samples) -> None:
+        if expected is not None:
+            may_differ = samples.as_typed and actual.dtype != expected.dtype
+            narrow = _narrow_beside_float64(actual, expected) if may_differ else None
+            if narrow is not None and self._comparator.rounds_typed_numbers:
+                actual, expected = dtypes.convert(actual, narrow), dtypes.convert(expected, narrow)
+            if not self._sides_fit(actual, expected, any_dtype=narrow is not None):
+                return
+        for side in (actual, expected):
+            if side is not None and dtypes.kind_of(side.dtype) not in self._comparator.kinds:
+                raise DataError(f"mode {self.mode} makes no sense for {dtypes.name_of(side.dtype)} values")
+        batch = self._select(actual, expected, samples)
+        if batch.actual.size == 0 and (batch.labels is None or batch.labels.size == 0):
+            return
+        self._elements += batch.actual.size
+        self._note_what_is_expected(batch.expected)
+        mode = self._comparator
+        if not (mode.handles_nan or mode.finds_nan) and self._fails_on_nan(batch):
+            return
+        try:
+            mode.update(batch if mode.is_built_in() else _with_own_arrays(batch))
+        except DataError:  # NanFound is one, and NaN outranks any other.
+            if not (mode.finds_nan and self._fails_on_nan(batch)):
+                raise
+        if mode.met_nonfinite and not self.met_nan:
+            self.met_nan = _holds_stray_nan(batch, may_match=getattr(mode.options, "nonfinite", None) == "match_all")
+
+    def _note_what_is_expected(self, expected: Array | None) -> None:
+        self.expects_zeros = self.expects_zeros and expected is not None and are_all_zero(expected)
+        if self.compared != "values":
+            self.compared = "values" if expected is None or holds_finite(expected) else "only nonfinite values"
+
+    def _fails_on_nan(self, batch: Batch) -> bool:
+        if nan := _nan_in(batch):
+            self.fail(nan)
+            self.met_nan = dtypes.holds_nan(batch.actual)
+        return nan is not None
+
+    def _select(self, actual: Array, expected: Array | None, samples: Samples) -> Batch:
+        mode, batch = self._comparator, self._whole_batch(actual, expected, samples)
+        selection, batch.classes = Selection(batch), self.setting.classes
+        if mode.reads_classes and actual.ndim == 3 and mode.options.axis in (None, -1, 2):
+            batch.passages, batch.samples_before = samples.passages, self._rows - len(actual)
+        if mode.reads_classes and mode.options.axis is not None:
+            selection.set_class_axis(mode.options.axis)
+        if samples.unpadded is not None and not mode.whole_axes:
+            selection.keep_where(samples.unpadded, "the padding")
+        if samples.mask is not None:
+            selection.keep_where(samples.mask, f"mask {self.left_out.mask!r}")
+        if samples.ignore and batch.labels is not None:
+            selection.keep_where(
+                np.asarray(np.isin(batch.labels, samples.ignore, invert=True)), "the labels", for_rows=True
+            )
+        if self.region is not None:
+            selection.cut_to(self.region)
+        selection.move_classes_last()
+        if mode.reads_classes and batch.actual.size:
+            self._require_classes(batch)
+            batch.passages = batch.passages if isinstance(batch.origin[-1], range) else None
+        self._vectors += row_layout(batch.actual)[0]
+        self._had_values |= bool(batch.actual.size)
+        self.hides_nan |= selection.leave_out(mode)
+        return batch
+
+    def _whole_batch(self, actual: Array, expected: Array | None, samples: Samples) -> Batch:
+        shape = actual.shape
+        # Where samples have unequal numbers of rows, nothing tells whose a row is.
+        counts_samples = samples.size is None or shape[:1] == (samples.size,)
+        texts = samples.texts if counts_samples or samples.size == 1 else None
+        origin: tuple[int | range, ...] = tuple(map(range, shape))
+        if shape:
+            origin = (range(self._rows, self._rows + shape[0]), *origin[1:])
+        self._rows += shape[0] if shape else 1
+        self._counts_samples &= counts_samples
+        labels = samples.labels if isinstance(samples.labels, np.ndarray) else None
+        return Batch(actual, expected, labels, texts, origin, shape, None, self._counts_samples, self._vectors)
+
+    def _require_classes(self, batch: Batch) -> None:
+        shape = batch.full_shape
+        if row_layout(batch.actual)[1] < 2:
+            raise DataError(
+                f"mode {self.mode} needs two or more values in a row, and in {shape_text(shape)} it finds one; "
+                "say with `axis` where the classes lie"
+            )
+        if batch.actual.ndim >= 4 and self._comparator.options.axis is None and not self.notices:
+            text = f"the classes are taken to lie on the last axis of {shape_text(shape)}; state `axis` (1, or -1)"
+            self.notices.append(Notice(text, Code.UNSTATED_AXIS))
+
+    def _sides_fit(self, actual: Array, expected: Array, *, any_dtype: bool) -> bool:
+        if actual.shape != expected.shape:
+            where = f" from {'sample' if self._counts_samples else 'row'} {self._rows:,}" if self._rows else ""
+            message = f"shape {shape_text(actual.shape)}, expected {shape_text(expected.shape)}{where}"
+            self.fail(message, "structure", transposition(actual, expected))
+        elif actual.dtype != expected.dtype and not any_dtype:
+            names = dtypes.name_of(actual.dtype), dtypes.name_of(expected.dtype)
+            if "str" in names:
+                self.fail("dtype {}, expected {}".format(*names), "structure")
+            elif self._comparator.same_dtype:
+                advice = "set `check_dtype: false` if that is meant"
+                if self.setting.advice_on_integers and "int" in map(dtypes.kind_of, (actual.dtype, expected.dtype)):
+                    advice = self.setting.advice_on_integers
+                self.fail("dtype {}, expected {}; {}".format(*names, advice), "structure")
+        return self._fault is None
+
+    def verdict(self) -> Verdict:
+        return self._comparator.verdict() if self._elements else self._nothing_compared()
+
+    def _nothing_compared(self) -> Verdict:
+        if self._had_values:
+            raise DataError("every value is left out, by `mask`, by `ignore` or as padding, so nothing is judged")
+        if not self._comparator.passes_empty:
+            raise DataError(f"the output is empty, so mode {self.mode} has nothing to judge")
+        metrics: dict[str, float] = {"compared": 0, "mismatches": 0, "max_abs_error": 0}
+        return Verdict(True, metrics, "both sides are empty")
+
+
+def _with_own_arrays(batch: Batch) -> Batch:
+    """A user's mode may work in place, and other checks and cases read the same arrays."""
+    return dataclasses.replace(
+        batch, actual=batch.actual.copy(), expected=copy.copy(batch.expected), labels=copy.copy(batch.labels)
+    )
+
+
+def _nan_in(batch: Batch) -> str | None:
+    for name, side in (("the output", batch.actual), ("expected", batch.expected)):
+        if side is not None and dtypes.holds_nan(side):
+            count = sum(int(np.isnan(chunk).sum()) for (chunk,) in flat_chunks(side))
+            return f"{name} holds {plural(count, 'NaN')} among {plural(side.size, 'value')}"
+    return None
+
+
+def _holds_stray_nan(batch: Batch, *, may_match: bool) -> bool:
+    if not (may_match and batch.expected is not None and dtypes.holds_nan(batch.expected)):
+        return dtypes.holds_nan(batch.actual)
+    return any((np.isnan(a) & ~np.isnan(e)).any() for a, e in flat_chunks(batch.actual, batch.expected))
+
+
+def _as_a_batch(value: Any, i: int, count: int) -> Any:
+    """One sample of it, if it has an item for each."""
+    if item_count(value) != count:
+        return value
+    item = item_of(value, i)
+    return item[None] if isinstance(item, np.ndarray) else item
+
+
+def _narrow_beside_float64(actual: Array, expected: Array) -> DType | None:
+    narrow, wide = sorted((actual.dtype, expected.dtype), key=lambda dtype: dtype.itemsize)
+    return narrow if wide == np.float64 and dtypes.is_narrow_float(narrow) else None
+
+
+def _as_rows(actual: dict[Any, Any], expected: Value | Absent) -> tuple[Value, Value | Absent]:
+    """A map of scalars, such as a classifier's probabilities, is one row in the order of its keys."""
+    maps = [actual, expected] if isinstance(expected, dict) else [actual]
+    sides: list[Any] = [[value for _, value in dtypes.in_key_order(each)] for each in maps]
+    if actual and all(isinstance(item, np.ndarray) and item.ndim == 0 for side in sides for item in side):
+        sides = [np.stack(side)[None] for side in sides]
+        if {side.dtype.name for side in sides} == {"float32", "float64"}:  # Python has only the one kind of float.
+            sides = [side.astype(np.float64) for side in sides]
+    return sides[0], sides[1] if len(sides) > 1 else ABSENT
+
+
+def _structure(value: Value) -> str:
+    if isinstance(value, np.ndarray):
+        return "a tensor"
+    if isinstance(value, dict):
+        return f"a map of {listing(sorted(map(str, value)), len(value))}"
+    return "an empty optional" if value is None else f"a sequence of {len(value)}"

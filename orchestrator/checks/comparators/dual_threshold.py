@@ -1,0 +1,44 @@
+"""msopst's rule: a small absolute or relative error for most elements, and a cap for all."""
+
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+from pydantic import Field
+
+from orchestrator.checks.base import NUMBER_KINDS, Share
+from orchestrator.checks.comparators.elementwise.engine import Elementwise, ElementwiseOptions
+from orchestrator.checks.comparators.elementwise.rule import Rule
+from orchestrator.common.dtypes import Array, DType
+from orchestrator.specs.fields import Bound, Positive
+
+
+class DualThresholdOptions(ElementwiseOptions):
+    threshold: Positive = Field(0.01, description="An error below this matches, absolute or else relative.")
+    max_mismatch: Share = Field(Fraction(5, 100), description="The share of elements, or rows, that may mismatch.")
+    cap: Bound = Field(0.1, description="A mismatch with an error this large fails outright.")
+
+
+def dual_error(d: Any, a: Any, e: Any, constants: tuple[float, float, float]) -> tuple[Any, Any]:
+    threshold, floor = constants[1], constants[2]
+    scale = np.maximum(np.maximum(a, e), floor) + 1e-9
+    return d / ((d < threshold) * 1.0 + (d >= threshold) * scale), threshold
+
+
+class DualThreshold(Elementwise):
+    Options = DualThresholdOptions
+    kinds = NUMBER_KINDS
+
+    @property
+    def _floor(self) -> float:
+        return float(2**-14 / self.options.threshold)
+
+    def rule(self, actual: DType, expected: DType) -> Rule:
+        return Rule(dual_error, relative=self.options.threshold, extra=self._floor, cap=self.options.cap)
+
+    def limits(self, rule: Rule) -> str:
+        return f"threshold {self.options.threshold:g}, cap {self.options.cap:g}"
+
+    def rate(self, d: Array, larger: Array) -> Array:
+        rate: Array = dual_error(d, larger, larger, (0.0, self.options.threshold, self._floor))[0]
+        return rate

@@ -1,0 +1,207 @@
+"""Counts mismatches against a budget, and says what went wrong."""
+
+import dataclasses
+import math
+from abc import abstractmethod
+from fractions import Fraction
+from typing import Any, ClassVar, Literal
+
+import numpy as np
+from pydantic import Field
+
+from orchestrator import plugins
+from orchestrator.checks.base import Batch, Comparator, Share, Verdict, declare_directions
+from orchestrator.checks.comparators.elementwise.error_report import ErrorReport
+from orchestrator.checks.comparators.elementwise.evidence import Evidence
+from orchestrator.checks.comparators.elementwise.rule import TINY, NonFinite, Rule, measure
+from orchestrator.checks.comparators.elementwise.scan import BLOCK, Tally, scan
+from orchestrator.checks.numerics.chunks import row_layout
+from orchestrator.common import dtypes
+from orchestrator.common.dtypes import TEXT, Array, DType
+from orchestrator.common.wording import got_and_expected, number, number_beside, percent, plural, shape_text
+from orchestrator.records.explanations import Mismatch
+from orchestrator.records.results import Margin
+
+
+class ElementwiseOptions(plugins.Options):
+    max_mismatch: Share = Field(Fraction(0), description="The share of elements, or rows, that may mismatch.")
+    per: Literal["element", "row"] = Field("element", description="What `max_mismatch` counts.")
+    check_dtype: bool = Field(True, description="Fail when the two dtypes differ.")
+    nonfinite: NonFinite = Field("match_inf", description="Which of NaN and infinity may match their like.")
+
+
+class Elementwise(Comparator):
+    Options: ClassVar[type[plugins.Options]] = ElementwiseOptions
+    handles_nan = True
+    passes_empty = True
+    judges_zeros = True
+    directions = declare_directions(
+        lower="mismatches max_abs_error max_ulp", neither="compared bound_used passing_atol"
+    )
+
+    def __init__(self, options: Any) -> None:
+        super().__init__(options)
+        self.tally = Tally()
+        self.evidence = Evidence()
+        self._rules: dict[tuple[DType, DType], Rule] = {}
+        self._report: ErrorReport | None = None
+        self._compared = self._mismatches = self._zero_mismatches = 0
+        self._zeros_may_pass = True
+
+    @abstractmethod
+    def rule(self, actual: DType, expected: DType) -> Rule: ...
+
+    @abstractmethod
+    def limits(self, rule: Rule) -> str:
+        """The rule's bounds, in words."""
+
+    def fit_rule(self, rule: Rule, expected: Array) -> Rule:
+        """Return the rule for one batch, where that depends on its values."""
+        return rule
+
+    def rate(self, d: Array, larger: Array) -> Array:
+        """The error report's `RateDiff`."""
+        return d / larger
+
+    def add_figures(self, verdict: Verdict, rule: Rule) -> None:
+        """For metrics and advice that only one mode has."""
+
+    @property
+    def same_dtype(self) -> bool:
+        return bool(self.options.check_dtype)
+
+    @property
+    def blank_in_a_row(self) -> float | None:
+        return 0 if self.options.per == "row" else None
+
+    @property
+    def has_failed(self) -> bool:
+        return bool(self.tally.unmatched or (self._mismatches and not self.options.max_mismatch))
+
+    @property
+    def met_nonfinite(self) -> bool:
+        return bool(self.tally.unmatched)
+
+    def allowed(self, compared: int) -> int:
+        share: Fraction = self.options.max_mismatch
+        return compared * share.numerator // share.denominator
+
+    def update(self, batch: Batch) -> None:
+        actual, expected = batch.actual, batch.expected
+        assert expected is not None
+        key = actual.dtype, expected.dtype
+        if key not in self._rules:
+            rule, nonfinite = self.rule(*key), self.options.nonfinite
+            self._rules[key] = rule if rule.nonfinite == nonfinite else dataclasses.replace(rule, nonfinite=nonfinite)
+        rule, self._is_text = self.fit_rule(self._rules[key], expected), actual.dtype == TEXT
+        if not self._mismatches:  # The message gives the bounds under which the first mismatch arose.
+            self._rule = rule
+        per_row = self.options.per == "row"
+        with np.errstate(all="ignore"):
+            found = scan(rule, actual, expected)
+            self.tally.add(found.tally)
+            self._compared += row_layout(actual)[0] if per_row else actual.size
+            self._mismatches += found.failing_rows() if per_row else found.tally.mismatches
+            self.evidence.add(batch, found)
+            if self.artefacts:
+                self._report = self._report or ErrorReport(self.artefacts, self.rate)
+                self._report.add(batch, found)
+            if self._zeros_may_pass:
+                self._try_zeros(rule, actual, expected)
+
+    def _try_zeros(self, rule: Rule, actual: Array, expected: Array) -> None:
+        """Judge an all-zero output too, for as long as it has a chance."""
+        if self._plainly_rejects_zeros(rule, expected):
+            self._zeros_may_pass = False
+            return
+        zero = np.full((), "", TEXT) if self._is_text else np.zeros((), actual.dtype)
+        if actual.size > BLOCK:  # A sample mostly settles it, at a fraction of the cost.
+            _, sample = self.evidence.pairs.joined()
+            sample = sample[:: max(1, len(sample) // 1024)]
+            missed = measure(rule, _zeros_beside(sample, zero), sample).mismatch.mean()
+            if missed > 2 * self.options.max_mismatch:
+                self._zeros_may_pass = False
+                return
+        found = scan(rule, _zeros_beside(expected, zero), expected)
+        self._zero_mismatches += found.failing_rows() if self.options.per == "row" else found.tally.mismatches
+        self._zeros_may_pass = not (self._outright(found.tally) or (found.failing and not self.options.max_mismatch))
+
+    def _plainly_rejects_zeros(self, rule: Rule, expected: Array) -> bool:
+        """Mostly one of the first few values shows it, at no cost."""
+        if self.options.max_mismatch or rule.distance or expected.dtype.kind not in "iuf":
+            return False
+        measured = (rule.formula(abs(x), 0.0, abs(x), rule.constants) for x in map(float, expected.flat[:8].tolist()))
+        return any(error > bound for error, bound in measured)
+
+    def _outright(self, tally: Tally) -> str | None:
+        """Why these mismatches fail whatever the budget."""
+        if tally.unmatched:
+            return f"{tally.unmatched:,} with NaN or infinity"
+        if tally.mismatches and tally.max_mismatch_error >= self._rule.cap:
+            return f"an error of {number(tally.max_mismatch_error, 3)} reaches the cap"
+        return None
+
+    def _margins(self, allowed: int) -> list[Margin]:
+        tally, rule = self.tally, self._rule
+        has_bound = bool(rule.absolute or rule.relative) and not self._is_text
+        if has_bound and not allowed and tally.max_score < 1 / math.sqrt(TINY):  # Past that, the bound was 0 there.
+            margins = [Margin.at_most("worst error ÷ what is allowed", tally.max_score, 1)]
+            margins[0].holds = tally.mismatches == tally.unmatched
+        else:
+            margins = [Margin.at_most(f"mismatching {self.options.per}s", self._mismatches, allowed)]
+        if tally.unmatched:
+            margins.insert(0, Margin.at_most("NaN or infinite values", tally.unmatched, 0))
+        if tally.mismatches and rule.cap < math.inf:
+            margins.append(Margin.at_most("worst error, against the cap", tally.max_mismatch_error, rule.cap))
+            margins[-1].holds = tally.max_mismatch_error < rule.cap
+        return margins
+
+    def verdict(self) -> Verdict:
+        allowed, outright = self.allowed(self._compared), self._outright(self.tally)
+        verdict = Verdict(
+            passed=self._mismatches <= allowed and not outright,
+            metrics={"compared": self._compared, "mismatches": self._mismatches},
+            zeros_would_pass=self._zeros_may_pass and self._zero_mismatches <= allowed,
+            margins=self._margins(allowed),
+        )
+        if not self._is_text:
+            verdict.metrics["max_abs_error"] = self.tally.max_abs_error
+        things, limits = (
+            plural(self._compared, "row" if self.options.per == "row" else "value"),
+            self.limits(self._rule),
+        )
+        match = "matches" if self._compared == 1 else "match"
+        if self._mismatches:
+            notes = [percent(self._mismatches / self._compared), f"{allowed:,} allowed" if allowed else None, outright]
+            verdict.message = f"{self._mismatches:,} of {things} mismatch ({', '.join(filter(None, notes))}), {limits}"
+        elif self.tally.max_score:
+            verdict.metrics["bound_used"] = self.tally.max_score
+            verdict.message = f"{things} {match}, {limits}; the worst uses {percent(self.tally.max_score)} of its bound"
+        else:
+            verdict.message = f"{things} {match} exactly"
+        with np.errstate(all="ignore"):
+            if not verdict.passed:
+                verdict.explanation = self.evidence.explain(self._rule)
+                verdict.message += f"; worst {_worst(verdict.explanation.worst[0], self._is_text)}"
+                if where := self.evidence.where():
+                    verdict.message += f"; all within {where}"
+            self.add_figures(verdict, self._rule)
+        if self._report:
+            self._report.close(keep=not verdict.passed)
+        return verdict
+
+
+def _zeros_beside(expected: Array, zero: Array) -> Array:
+    """A mask's infinity stays, or it alone would tell a wrong output from zeros."""
+    if dtypes.kind_of(expected.dtype) not in ("float", "complex") or (finite := np.isfinite(expected)).all():
+        return np.broadcast_to(zero, expected.shape)
+    return np.where(finite, np.zeros((), expected.dtype), expected)
+
+
+def _worst(worst: Mismatch, is_text: bool) -> str:
+    place = f"at {shape_text(worst.index)}: " if worst.index else "is the only one: "
+    values = place + got_and_expected(worst.actual, worst.expected)
+    if is_text or not np.isfinite(worst.error):
+        return values
+    error, allowed = number_beside(worst.error, worst.bound), number_beside(worst.bound, worst.error)
+    return f"{values}, error {error}, allowed {allowed}"

@@ -1,0 +1,91 @@
+"""msopst's error report: a CSV row for each mismatch, 50,000 to a file."""
+
+import math
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+
+from orchestrator.checks.base import Artefacts, Batch
+from orchestrator.checks.comparators.elementwise import distance
+from orchestrator.checks.comparators.elementwise.scan import Scan
+from orchestrator.checks.comparators.elementwise.spool import Spool
+from orchestrator.checks.numerics.chunks import flat_take
+from orchestrator.common.dtypes import TEXT, Array
+from orchestrator.common.wording import spreadsheet_text
+
+ROWS_PER_FILE = 50_000
+HEADER = "Index,ExpectOut,RealOut,FpDiff,RateDiff\n"
+Rate = Callable[[Array, Array], Array]  # (d, the larger of |a| and |e|) → RateDiff
+
+
+class ErrorReport:
+    def __init__(self, artefacts: Artefacts, rate: Rate) -> None:
+        self._artefacts, self._rate = artefacts, rate
+        self._pending = Spool()  # The next file's rows.
+        self._rows = self._files = self._elements_before = 0
+
+    def add(self, batch: Batch, scan: Scan) -> None:
+        for indices, _ in scan.mismatches_in(scan.failing if self._has_room() else ()):
+            lines, room = self._format(batch, scan, indices), ROWS_PER_FILE - self._rows
+            self._append(lines[:room])
+            if not self._has_room():
+                break
+            if len(lines) > room:
+                self._write(str(self._files))
+                self._append(lines[room:])
+        self._elements_before += math.prod(batch.full_shape)
+
+    def close(self, *, keep: bool) -> None:
+        if keep:
+            self._write(str(self._files) if self._files else "")
+            return
+        for number in range(self._files):
+            self._path(str(number)).unlink()
+
+    def _append(self, lines: list[str]) -> None:
+        self._pending.write("".join(lines).encode())
+        self._rows += len(lines)
+
+    def _has_room(self) -> bool:
+        return self._artefacts.all_mismatches or self._rows < ROWS_PER_FILE
+
+    def _path(self, number: str) -> Path:
+        return Path(f"{self._artefacts.prefix}_error_report{number}.csv")
+
+    def _write(self, number: str) -> None:
+        self._path(number).parent.mkdir(parents=True, exist_ok=True)
+        self._path(number).write_bytes(HEADER.encode() + self._pending.read())
+        self._pending, self._rows = Spool(), 0
+        self._files += 1
+
+    def _format(self, batch: Batch, scan: Scan, indices: Array) -> list[str]:
+        a, e = flat_take(scan.actual, indices), flat_take(scan.expected, indices)
+        positions = (_in_whole_batch(batch, indices) + self._elements_before + 1).tolist()
+        if a.dtype == TEXT:
+            return [f"{at:08d},{_cell(y)},{_cell(x)},,\n" for at, x, y in zip(positions, a, e, strict=True)]
+        d = np.abs(distance.difference(a, e))
+        rate = self._rate(d, np.maximum(np.abs(distance.as_float(a)), np.abs(distance.as_float(e))))
+        rows = zip(positions, _decimals(e), _decimals(a), d.tolist(), rate.tolist(), strict=True)
+        return [f"{at:08d},{y},{x},{gap:.7f},{share:.7f}\n" for at, y, x, gap, share in rows]
+
+
+def _decimals(values: Array) -> list[str]:
+    if distance.is_wide_integer(values):
+        return [f"{value}.0000000" for value in values.tolist()]
+    return [f"{value:.7f}" for value in distance.as_float(values).tolist()]
+
+
+def _cell(text: str) -> str:
+    return '"' + spreadsheet_text(text).replace('"', '""') + '"'
+
+
+def _in_whole_batch(batch: Batch, indices: Array) -> Array:
+    """Flat indices among the values that are judged, as flat indices within the batch."""
+    if batch.region is None and batch.kept is None:
+        return indices
+    kept = iter(batch.unravel(indices) if batch.actual.ndim else ())
+    region = batch.region or (slice(None),) * len(batch.full_shape)
+    axes = [np.arange(size)[part] for size, part in zip(batch.full_shape, region, strict=True)]
+    coordinates = [axis[next(kept)] if axis.ndim else np.full(len(indices), axis) for axis in axes]
+    return np.asarray(np.ravel_multi_index(coordinates, batch.full_shape)) if coordinates else indices

@@ -1,0 +1,234 @@
+"""Keeps what it takes to explain a failure, in memory that doesn't grow with the data."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from orchestrator.checks.base import Batch
+from orchestrator.checks.comparators.elementwise.rule import Measured, Rule, measure
+from orchestrator.checks.comparators.elementwise.scan import BLOCK, Scan
+from orchestrator.checks.comparators.elementwise.spool import Spool
+from orchestrator.checks.comparators.patterns import find_patterns
+from orchestrator.checks.numerics.chunks import evenly_spaced, flat_take, row_layout
+from orchestrator.common import dtypes
+from orchestrator.common.dtypes import Array
+from orchestrator.common.wording import printable, where_they_differ
+from orchestrator.records.explanations import ErrorMap, Explanation, Histogram, Mismatch
+
+SHOWN = 10
+_KEPT = 1 << 16
+_SAMPLED = 1 << 13  # Of a batch that is too large to keep.
+_MOST_PARTS = 256
+_LONGEST_TEXT = 200
+_MAP_ROWS, _MAP_COLUMNS = 16, 32
+
+
+class Pairs:
+    """Every pair seen or, past a limit, an even sample of them."""
+
+    def __init__(self) -> None:
+        self._parts: list[tuple[Array, Array]] = []
+        self._kept = 0
+        self.stride = 1
+
+    def add(self, actual: Array, expected: Array) -> None:
+        if self.stride == 1 and actual.size <= _KEPT:
+            part = actual.flatten(), expected.flatten()
+        else:
+            while actual.size > _SAMPLED * self.stride:
+                self._thin()
+            indices = evenly_spaced(actual.size, max(1, actual.size // self.stride))
+            part = flat_take(actual, indices), flat_take(expected, indices)
+        self._parts.append(part)
+        self._kept += len(part[0])
+        if self._kept > 2 * _KEPT:
+            self._thin()
+        elif len(self._parts) > _MOST_PARTS:
+            self._parts = [self.joined()]
+
+    def _thin(self) -> None:
+        self.stride *= 2
+        self._parts = [(a[::2].copy(), e[::2].copy()) for a, e in self._parts]
+        self._kept = sum(len(a) for a, _ in self._parts)
+
+    def joined(self) -> tuple[Array, Array]:
+        """Of the parts that have the latest dtypes: a sequence's tensors may differ."""
+        last = self._parts[-1]
+        if len(self._parts) == 1:
+            return last
+        alike = [(a, e) for a, e in self._parts if (a.dtype, e.dtype) == (last[0].dtype, last[1].dtype)]
+        return np.concatenate([a for a, _ in alike]), np.concatenate([e for _, e in alike])
+
+
+class _Spots:
+    """Where mismatches lie or, past a limit, an even sample of that: a row, and a place along it from 0 to 1."""
+
+    def __init__(self) -> None:
+        self._spool, self._count = Spool(), 0
+
+    def add(self, places: Array) -> None:
+        if self._count + len(places) >= 2 * _KEPT:
+            places = np.concatenate([self.joined(), places])
+            places = places[evenly_spaced(len(places), _KEPT)]
+            self._spool, self._count = Spool(), 0
+        self._spool.write(places.tobytes())
+        self._count += len(places)
+
+    def joined(self) -> Array:
+        return np.frombuffer(self._spool.read(), np.float64).reshape(-1, 2)
+
+
+class Evidence:
+    def __init__(self) -> None:
+        self.pairs = Pairs()
+        self._worst: list[tuple[float, Mismatch]] = []
+        self._first: list[Mismatch] = []
+        self._last: list[Mismatch] = []
+        self._patterns: list[str] | None = None
+        self._spots = _Spots()
+        self._spots_seen = self._rows = self._columns = 0
+        self._box: Array | None = None  # The lowest and highest coordinates, while every mismatch has been seen.
+        self._box_is_whole = True
+
+    def add(self, batch: Batch, scan: Scan) -> None:
+        self.pairs.add(scan.actual, scan.expected)
+        rows, width = row_layout(scan.actual)
+        if scan.failing:
+            self._inspect(batch, scan, width)
+        self._rows += rows
+        self._columns = max(self._columns, width)
+
+    def _inspect(self, batch: Batch, scan: Scan, width: int) -> None:
+        """Of a large tensor, only the blocks that hold the worst, first and last mismatches are read again."""
+        found: dict[int, tuple[Array, Array]] = {}
+
+        def collect(blocks: list[int], enough: float) -> tuple[Array, Array]:
+            parts = []
+            for block in blocks:
+                if block not in found:
+                    (found[block],) = scan.mismatches_in([block])
+                parts.append(found[block])
+                if sum(len(indices) for indices, _ in parts) >= enough:
+                    break
+            return np.concatenate([part[0] for part in parts]), np.concatenate([part[1] for part in parts])
+
+        by_score = np.argsort(np.negative(scan.scores), kind="stable")[:SHOWN]
+        indices, scores = collect([scan.failing[i] for i in sorted(by_score)], math.inf)
+        if len(scores) > SHOWN:
+            near_top = scores >= np.partition(scores, -SHOWN)[-SHOWN]
+            indices, scores = indices[near_top], scores[near_top]
+        top = np.argsort(-scores, kind="stable")[:SHOWN]
+        self._worst += zip(scores[top].tolist(), _describe(batch, scan, indices[top]), strict=True)
+        self._worst = sorted(self._worst, key=lambda entry: -entry[0])[:SHOWN]
+        if len(self._first) < SHOWN:
+            self._first += _describe(batch, scan, collect(scan.failing, SHOWN)[0][: SHOWN - len(self._first)])
+        last = np.sort(collect(scan.failing[::-1], SHOWN)[0])[-SHOWN:]
+        self._last = (self._last + _describe(batch, scan, last))[-SHOWN:]
+        if self._patterns is None:
+            self._patterns = find_patterns(scan.actual, scan.expected)
+
+        if len(found) == len(scan.failing):
+            spots = np.concatenate([indices for indices, _ in found.values()])
+            self._grow_box(batch, spots)
+        else:
+            self._box_is_whole = False
+            probes = evenly_spaced(scan.actual.size, BLOCK)
+            hit = measure(scan.rule, flat_take(scan.actual, probes), flat_take(scan.expected, probes)).mismatch
+            spots = np.concatenate([probes[hit], *(indices[:1] for indices, _ in found.values())])
+        self._spots_seen += scan.tally.mismatches
+        self._spots.add(np.column_stack([self._rows + spots // width, (spots % width + 0.5) / width]))
+
+    def _grow_box(self, batch: Batch, spots: Array) -> None:
+        if batch.actual.ndim == 0:
+            return
+        coordinates = batch.unravel(spots)
+        corners = [batch.locate([int(end(axis)) for axis in coordinates]) for end in (np.min, np.max)]
+        if self._box is not None and self._box.shape[1] != len(corners[0]):
+            self._box_is_whole = False
+            return
+        corners += [] if self._box is None else self._box.tolist()
+        self._box = np.array([np.min(corners, axis=0), np.max(corners, axis=0)])
+
+    def where(self) -> str | None:
+        """The slice that holds every mismatch, if all were looked at and it narrows things down."""
+        if self._box is None or not self._box_is_whole or self._spots_seen < 2:
+            return None
+        if 2 * math.prod((self._box[1] - self._box[0] + 1).tolist()) > self._rows * self._columns:
+            return None
+        return f"[{', '.join(str(low) if low == high else f'{low}:{high + 1}' for low, high in self._box.T)}]"
+
+    def explain(self, rule: Rule) -> Explanation:
+        a, e = self.pairs.joined()
+        worst = [mismatch for _, mismatch in self._worst]
+        patterns = list(self._patterns or [])
+        if any(_is_nan(each.actual) and _is_nan(each.expected) for each in worst + self._first):
+            patterns.append("the reference has NaN there too: check the inputs, or set `nonfinite: match_all`")
+        rows, columns = min(self._rows, _MAP_ROWS), min(self._columns, _MAP_COLUMNS)
+        spots = self._spots.joined()
+        cells = np.histogram2d(spots[:, 0], spots[:, 1], bins=(rows, columns), range=((0, self._rows), (0, 1)))[0]
+        return Explanation(
+            worst=worst,
+            first=self._first,
+            last=self._last,
+            histogram=_histogram(measure(rule, a, e), sampled=self.pairs.stride > 1),
+            error_map=ErrorMap(
+                rows=self._rows,
+                columns=self._columns,
+                cells=cells.astype(int).tolist(),
+                sampled=len(spots) < self._spots_seen,
+            ),
+            patterns=patterns,
+        )
+
+
+def _describe(batch: Batch, scan: Scan, indices: Array) -> list[Mismatch]:
+    a, e = flat_take(scan.actual, indices), flat_take(scan.expected, indices)
+    measured = measure(scan.rule, a, e)
+    errors = measured.error if measured.unmatched is None else np.where(measured.unmatched, np.inf, measured.error)
+    places = [batch.locate([int(i) for i in batch.unravel(flat)]) for flat in indices]
+    columns = places, dtypes.widen(a).tolist(), dtypes.widen(e).tolist(), errors.tolist(), measured.bound.tolist()
+    return [
+        Mismatch(
+            index=at,
+            sample=at[0] if at and batch.counts_samples else None,
+            **_plain(x, y),
+            error=error,
+            bound=bound,
+        )
+        for at, x, y, error, bound in zip(*columns, strict=True)
+    ]
+
+
+def _plain(*pair: Any) -> dict[str, Any]:
+    if all(isinstance(each, str) for each in pair):
+        values = list(map(printable, where_they_differ(pair, _LONGEST_TEXT)))
+    else:
+        values = [str(each).strip("()") if isinstance(each, complex) else each for each in pair]
+    return dict(zip(("actual", "expected"), values, strict=True))
+
+
+def _is_nan(value: object) -> bool:
+    return isinstance(value, float) and math.isnan(value)
+
+
+def _histogram(measured: Measured, *, sampled: bool) -> Histogram:
+    has_bound = bool(measured.bound.any())
+    values = measured.score if has_bound else measured.error
+    values = values[measured.error > 0]
+    decades = np.ceil(np.log10(values))
+    high = int(np.clip(decades.max(initial=1 if has_bound else -300), -300, 12)) if len(values) else 1
+    low = max(int(decades.min(initial=0 if has_bound else high)), high - 9)
+    counts = np.bincount((np.clip(decades, low, high) - low).astype(int), minlength=high - low + 1)
+    nonfinite = 0 if measured.unmatched is None else int(measured.unmatched.sum())
+    edges = [10.0**power for power in range(low - 1, high + 1)]
+    edges[0] = edges[0] if decades.min(initial=low) >= low else 0.0
+    edges[-1] = edges[-1] if decades.max(initial=high) <= high else math.inf
+    return Histogram(
+        of="error / bound" if has_bound else "error",
+        edges=edges,
+        counts=counts.tolist(),
+        zeros=len(measured.error) - len(values) - nonfinite,
+        nonfinite=nonfinite,
+        sampled=sampled,
+    )

@@ -1,0 +1,106 @@
+"""A rule says how far off an element is and how far off it may be; `measure` applies it with numpy."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+from orchestrator.checks.comparators.elementwise import distance
+from orchestrator.common.dtypes import TEXT, Array
+
+NonFinite = Literal["reject", "match_inf", "match_all"]
+
+# (d, |a|, |e|, constants) → (error, bound). Arithmetic only, so that one function serves numpy and numba.
+Formula = Callable[[Any, Any, Any, tuple[float, float, float]], tuple[Any, Any]]
+
+TINY = 1e-150  # Stands in for a bound of zero, so that error / bound still ranks the errors.
+_SHRINK = 0.25  # Brings the difference of any two finite values, complex ones too, into range.
+
+
+@dataclass(frozen=True, slots=True)
+class Rule:
+    formula: Formula
+    absolute: float = 0.0  # The formula's first constant, in the units of the values.
+    relative: float = 0.0  # Its second, a pure number.
+    extra: float = 0.0
+    cap: float = np.inf  # A mismatch with an error this large fails whatever the budget.
+    distance: Callable[[Array, Array], Array] | None = None  # In place of |a − e|; float64, or uint64 if exact.
+    nonfinite: NonFinite = "match_inf"
+
+    @property
+    def constants(self) -> tuple[float, float, float]:
+        return self.absolute, self.relative, self.extra
+
+
+def within_sum(d: Any, _a: Any, e: Any, constants: tuple[float, float, float]) -> tuple[Any, Any]:
+    """The formula of every rule that bounds the distance itself."""
+    return d, constants[0] + constants[1] * e
+
+
+@dataclass(slots=True)
+class Measured:
+    """Flat arrays, an entry for each pair. Where a pair isn't finite, its `error` is zero."""
+
+    error: Array
+    bound: Array
+    mismatch: Array
+    unmatched: Array | None  # NaN or infinity without its match; None if every pair is finite.
+    max_abs_error: float
+    max_distance: float
+
+    @property
+    def score(self) -> Array:
+        """How much of its bound each error takes."""
+        score: Array = self.error / np.maximum(self.bound, TINY)
+        return score if self.unmatched is None else np.where(self.unmatched, np.inf, score)
+
+
+def measure(rule: Rule, a: Array, e: Array) -> Measured:
+    """Call it with numpy's warnings off: NaN and overflow are dealt with here."""
+    if a.dtype == TEXT:
+        differs = np.asarray(a != e, bool)
+        return Measured(differs.astype(np.float64), np.zeros(len(a)), differs, None, 0, 0)
+    wide_a, wide_e = distance.as_float(a), distance.as_float(e)
+    if distance.have_exact_distance(a, e):
+        exact = distance.integer_distance(a, e)
+        d, largest = distance.rounded_up(exact), exact.max().item()
+    else:
+        has_wide = distance.is_wide_integer(a) or distance.is_wide_integer(e)
+        d = np.abs(distance.difference(a, e) if has_wide else wide_a - wide_e)
+        largest = d.max().item()
+    size_a, size_e = np.abs(wide_a), np.abs(wide_e)
+    constants: Any = rule.constants
+    finite = unmatched = None
+    if not largest < np.inf or wide_a.dtype.kind == "c" or wide_e.dtype.kind == "c":
+        finite = np.isfinite(wide_a) & np.isfinite(wide_e)
+        largest = d.max(where=finite, initial=0).item()
+        scale = np.where(finite & np.isinf(np.maximum(d, np.maximum(size_a, size_e))), _SHRINK, 1.0)
+        if scale.min() < 1 and rule.distance is None:
+            d = np.where(scale < 1, np.abs(wide_a * scale - wide_e * scale), d)
+            size_a, size_e = np.abs(wide_a * scale), np.abs(wide_e * scale)
+            constants = (rule.absolute * scale, rule.relative, rule.extra)
+        d, size_a, size_e = (np.where(finite, each, 0.0) for each in (d, size_a, size_e))
+        if not finite.all():
+            unmatched = ~finite & ~_matches(rule.nonfinite, wide_a, wide_e)
+    farthest = largest
+    if rule.distance is not None:
+        d = rule.distance(a, e)
+        d = d if finite is None else np.where(finite, d, 0)
+        farthest = d.max().item()
+        d = distance.rounded_up(d) if d.dtype.kind == "u" else d
+    error, bound = rule.formula(d, size_a, size_e, constants)
+    mismatch = ~(error <= bound)
+    if unmatched is not None:
+        mismatch |= unmatched
+    return Measured(error, bound if np.ndim(bound) else np.full(len(a), bound), mismatch, unmatched, largest, farthest)
+
+
+def _matches(policy: NonFinite, a: Array, e: Array) -> Array:
+    if policy == "reject":
+        return np.zeros(len(a), bool)
+    same: Array = a == e
+    if policy == "match_all":
+        real, imaginary = ((x == y) | (np.isnan(x) & np.isnan(y)) for x, y in ((a.real, e.real), (a.imag, e.imag)))
+        same = real & imaginary
+    return same

@@ -1,0 +1,79 @@
+"""Names the mistake behind a failure, where the numbers make it plain."""
+
+import itertools
+
+import numpy as np
+
+from orchestrator.checks.base import REAL_KINDS
+from orchestrator.checks.numerics.chunks import evenly_spaced, flat_chunks, flat_take
+from orchestrator.common import dtypes
+from orchestrator.common.dtypes import Array
+from orchestrator.common.wording import number
+
+_PROBES = 512
+_FEWEST_VALUES = 4  # Below this, anything looks like a pattern.
+_LAYOUTS: dict[tuple[int, ...], str] = {
+    (0, 2, 3, 1): " (NCHW where NHWC is expected)",
+    (0, 3, 1, 2): " (NHWC where NCHW is expected)",
+}
+
+
+def find_patterns(actual: Array, expected: Array) -> list[str]:
+    """For two tensors of one shape."""
+    if not _are_real(actual, expected):
+        return []
+    probes = evenly_spaced(actual.size, _PROBES)
+    a, e = _probe(actual, probes), _probe(expected, probes)
+    if np.isnan(a).all() and not np.isnan(e).any():
+        return ["the output is all NaN"] if all(np.isnan(chunk).all() for (chunk,) in flat_chunks(actual)) else []
+    if not (np.isfinite(a).all() and np.isfinite(e).all()) or (a == e).all():
+        return []
+    if (a == a[0]).all() and all((chunk == a[0]).all() for (chunk,) in flat_chunks(actual)):
+        if a[0] == 0:
+            return ["the output is all zeros"]
+        return [f"the output is {number(float(a[0]))} everywhere"] if len(a) >= _FEWEST_VALUES else []
+    if len(a) < _FEWEST_VALUES:
+        return []
+    with np.errstate(all="ignore"):
+        return _constant_error(a, e) or transposition(actual, expected)
+
+
+def _constant_error(a: Array, e: Array) -> list[str]:
+    small = 0.02 * np.linalg.norm(a - e)
+    factor, offset = float(a @ e / (e @ e)), float(np.mean(a - e))
+    if np.count_nonzero(e) >= _FEWEST_VALUES and np.linalg.norm(a - factor * e) < small:
+        return [f"the output is off by a constant factor of {number(factor)}"]
+    if np.linalg.norm(a - e - offset) < small:
+        return [f"the output is off by a constant offset of {number(offset)}"]
+    return []
+
+
+def transposition(actual: Array, expected: Array) -> list[str]:
+    """Whether `actual` holds the expected values with its axes in another order, whatever shape it claims."""
+    if actual.size != expected.size or actual.size < _FEWEST_VALUES or not _are_real(actual, expected):
+        return []
+    probes = evenly_spaced(expected.size, _PROBES)
+    e = _probe(expected, probes)
+    if not (2 <= expected.ndim <= 5 and np.isfinite(e).all()) or (e == e[0]).all():
+        return []
+    coordinates = np.unravel_index(probes, expected.shape)
+    small = 0.01 * float(np.linalg.norm(e - e.mean()))
+    if np.linalg.norm(_probe(actual, probes) - e) < small:
+        return [] if actual.shape == expected.shape else ["the values agree once reshaped"]
+    orders = sorted(itertools.permutations(range(expected.ndim)), key=lambda order: order not in _LAYOUTS)
+    for order in orders:
+        stored = np.argsort(order)
+        shape = tuple(expected.shape[axis] for axis in stored)
+        if actual.shape in (shape, expected.shape):
+            moved = np.ravel_multi_index([coordinates[axis] for axis in stored], shape)
+            if np.linalg.norm(_probe(actual, moved) - e) < small:
+                return [f"the output is transposed{_LAYOUTS.get(order, '')}: it matches with axes {order}"]
+    return []
+
+
+def _are_real(*arrays: Array) -> bool:
+    return all(dtypes.kind_of(array.dtype) in REAL_KINDS for array in arrays)
+
+
+def _probe(array: Array, indices: Array) -> Array:
+    return flat_take(array, indices).astype(np.float64)

@@ -1,0 +1,1 @@
+"""These comparators judge whole rows or tensors."""

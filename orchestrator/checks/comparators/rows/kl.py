@@ -1,0 +1,143 @@
+"""KL(softmax e ‖ softmax a) of each row, in nats: the worst, the mean and the 99th percentile."""
+
+import dataclasses
+import math
+from typing import Any, Self
+
+import numpy as np
+from pydantic import Field, model_validator
+
+from orchestrator.checks.base import Batch, Verdict, declare_directions
+from orchestrator.checks.comparators.rows.by_token import TokenEvidence
+from orchestrator.checks.comparators.rows.row_comparator import ClassScores, WorstRows
+from orchestrator.checks.comparators.rows.row_figures import RowFigures
+from orchestrator.checks.numerics.probabilities import ScoreOptions, ScoreReader
+from orchestrator.checks.numerics.scores import shift, weigh
+from orchestrator.checks.numerics.threaded_chunks import Scratch, by_rows, row_counts, row_dots
+from orchestrator.common.dtypes import Array
+from orchestrator.common.wording import number_beside, percent, plural
+from orchestrator.records.explanations import Explanation
+from orchestrator.records.results import Margin
+from orchestrator.specs.fields import Bound
+
+
+class KlOptions(ScoreOptions):
+    max: Bound | None = Field(None, description="The largest divergence of any row that passes, in nats.")
+    max_mean: Bound | None = Field(None, description="Likewise for the mean over all rows.")
+    max_p99: Bound | None = Field(None, description="Likewise for the 99th percentile, by nearest rank.")
+    confidence: float | None = Field(None, ge=0.5, le=0.9999, description="Judge the mean's upper bound at this level.")
+
+    @model_validator(mode="after")
+    def _can_fail(self) -> Self:
+        if self.max is None and self.max_mean is None and self.max_p99 is None:
+            raise ValueError("kl needs a gate: `max`, `max_mean` or `max_p99`")
+        if self.confidence and self.max_mean is None:
+            raise ValueError("`confidence` bounds the mean, so it needs `max_mean`")
+        return self
+
+    def margins(self, figures: RowFigures) -> list[Margin]:
+        """That of the mean comes first."""
+        gates = {
+            "mean KL": (figures.mean, self.max_mean),
+            "99th-percentile KL": (figures.p99, self.max_p99),
+            "worst row's KL": (figures.highest, self.max),
+        }
+        return [Margin.at_most(name, figure, limit) for name, (figure, limit) in gates.items() if limit is not None]
+
+    def admits(self, figures: RowFigures) -> bool:
+        return all(margin.holds for margin in self.margins(figures))
+
+
+class Kl(ClassScores):
+    Options = KlOptions
+    directions = declare_directions(
+        higher="top1_agreement", lower="kl mean_kl p99_kl mean_kl_bound", neither="rows samples"
+    )
+    kinds = frozenset({"int", "float"})
+
+    def __init__(self, options: Any) -> None:
+        super().__init__(options)
+        self._worst, self._tokens = WorstRows(lowest=False), TokenEvidence()
+        self._figures, self._of_zeros = RowFigures(by_sample=bool(options.confidence)), RowFigures()
+        self._readers = ScoreReader(options.scores), ScoreReader(options.scores)
+        self._same_best = 0
+
+    @property
+    def has_failed(self) -> bool:
+        return self.options.max is not None and self._figures.highest > self.options.max
+
+    def update(self, batch: Batch) -> None:
+        assert batch.expected is not None
+        actual, expected = (
+            reader.read_logits(side, may_lack_classes=batch.region is not None)
+            for reader, side in zip(self._readers, (batch.actual, batch.expected), strict=True)
+        )
+        batch = dataclasses.replace(batch, actual=actual, expected=expected)
+        values, of_zeros, same_best = by_rows(_divergences, actual, expected)
+        self._same_best += int(same_best.sum())
+        self._worst.add(batch, values)
+        self._tokens.add(batch, values)
+        self._figures.add(values, batch)
+        self._of_zeros.add(of_zeros, batch)
+
+    def verdict(self) -> Verdict:
+        options, figures = self.options, self._figures
+        metrics = {"kl": figures.highest, "mean_kl": figures.mean, "p99_kl": figures.p99, "rows": figures.rows}
+        verdict = Verdict(options.admits(figures), metrics | {"top1_agreement": self._same_best / figures.rows})
+        verdict.margins, parts = options.margins(figures), []
+        if options.max_mean is not None:
+            mean = number_beside(figures.mean, options.max_mean)
+            parts.append(f"mean KL {mean} over {plural(figures.rows, 'row')}{self._of_the_mean(verdict)}")
+        if options.max_p99 is not None:
+            p99 = number_beside(figures.p99, options.max_p99)
+            parts.append(f"99th-percentile KL {p99}{_stance(figures.p99, options.max_p99)}")
+        if options.max is not None or not verdict.passed:
+            place = self._tokens.worst_in_words(briefly=verdict.passed) or self._worst.place
+            highest = number_beside(figures.highest, options.max)
+            parts.append(f"KL {highest} in the worst, {place}{_stance(figures.highest, options.max)}")
+        if math.isinf(figures.highest):
+            parts.append("the model rules out a class that the reference doesn't; compare their logits, or use `snr`")
+        verdict.message, verdict.zeros_would_pass = "; ".join(parts), options.admits(self._of_zeros)
+        verdict.explanation = self._tokens.explanation(passed=verdict.passed)
+        if verdict.explanation is None and not verdict.passed:
+            verdict.explanation = Explanation(samples=self._worst.samples)
+        return verdict
+
+    def _of_the_mean(self, verdict: Verdict) -> str:
+        limit, level, figures = self.options.max_mean, self.options.confidence, self._figures
+        if not level:
+            return _stance(figures.mean, limit)
+        bound = verdict.metrics["mean_kl_bound"] = figures.mean_bound(level)
+        verdict.metrics["samples"] = figures.samples
+        verdict.passed &= bound <= limit
+        verdict.margins[0].judge_by(bound)
+        text = f" has the {percent(level)} bound {number_beside(bound, limit)}{_stance(bound, limit)}"
+        if figures.mean <= limit < bound:
+            text += f", so {plural(figures.samples, 'sample')} can't decide; use more"
+        return text
+
+
+def _stance(figure: float, limit: float | None) -> str:
+    return "" if limit is None else f", {'within' if figure <= limit else 'above'} {limit:g}"
+
+
+def _divergences(scratch: Scratch, a: Array, e: Array) -> tuple[Array, Array, Array]:
+    """Each row's, that which an output of zeros would have, and whether the two sides have one best class."""
+    best_e, shifted = shift(scratch, e)
+    weights, total_e = weigh(scratch, shifted)
+    mean_e = row_dots(weights, shifted) / total_e
+    impossible = shifted == -np.inf if np.isnan(mean_e).any() else None
+    if impossible is not None:  # What has no probability adds nothing.
+        mean_e = row_dots(weights, np.where(impossible, 0, shifted)) / total_e
+
+    best_a, shifted = shift(scratch, a)
+    mean_a = row_dots(weights, shifted if impossible is None else np.where(impossible, 0, shifted)) / total_e
+    classes = e.shape[1] - (0 if impossible is None else row_counts(impossible & (shifted == -np.inf)))
+    _, total_a = weigh(scratch, shifted)
+    own, of_zeros = mean_e - mean_a + np.log(total_a / total_e), mean_e + np.log(classes / total_e)
+    return _settled(own), _settled(of_zeros), best_a == best_e
+
+
+def _settled(divergences: Array) -> Array:
+    """NaN comes of a row with no distribution, and a figure below 0 of rounding."""
+    return np.where(np.isnan(divergences), np.inf, np.maximum(divergences, 0))

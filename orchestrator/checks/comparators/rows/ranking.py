@@ -1,0 +1,117 @@
+"""Paddle-Lite's BERT rule: the scores keep the order that they have in `expected`."""
+
+import functools
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+from pydantic import Field
+
+from orchestrator.checks.base import Batch, NanFound, Share, Verdict, declare_directions
+from orchestrator.checks.comparators.rows.row_comparator import ClassScores, classified
+from orchestrator.checks.numerics.scores import score_of
+from orchestrator.checks.numerics.threaded_chunks import CHUNK, Scratch, by_rows, rows_of
+from orchestrator.checks.selection import ClassOptions
+from orchestrator.common import dtypes
+from orchestrator.common.dtypes import Array
+from orchestrator.common.wording import percent, plural
+from orchestrator.records.explanations import MOST_SAMPLES, Explanation, Sample
+from orchestrator.records.results import Margin
+from orchestrator.specs.fields import Count
+
+
+class RankingOptions(ClassOptions):
+    k: Count | None = Field(None, description="How many of the highest scores must keep their place; all if unset.")
+    min_accuracy: Share = Field(Fraction(1), description="The share of rows that must keep their order.")
+
+
+class Ranking(ClassScores):
+    Options = RankingOptions
+    directions = declare_directions(higher="correct accuracy", neither="rows")
+
+    def __init__(self, options: Any) -> None:
+        super().__init__(options)
+        self._rows = self._correct = self._unordered = 0
+        self._wrong: list[Sample] = []
+
+    @property
+    def has_failed(self) -> bool:
+        return bool(self.options.min_accuracy == 1 and self._correct < self._rows)
+
+    def update(self, batch: Batch) -> None:
+        assert batch.expected is not None
+        names = batch.classes if batch.classes and len(batch.classes) == batch.actual.shape[-1] else {}
+        width = batch.actual.shape[-1]
+        k = min(self.options.k or width, width)
+        chunk = CHUNK if _are_few(k, width) else CHUNK // 16  # Sorting takes many temporaries.
+        kept, is_unordered = by_rows(functools.partial(_judge_rows, k), batch.actual, batch.expected, chunk=chunk)
+        for row in np.flatnonzero(~kept)[: MOST_SAMPLES["wrong"] - len(self._wrong)].tolist():
+            ids = [int(rows_of(side, width, row, row + 1).argmax()) for side in (batch.expected, batch.actual)]
+            self._wrong.append(classified(batch, row, "wrong", ids, lambda each: names.get(each, str(each))))
+        self._rows += len(kept)
+        self._correct += int(kept.sum())
+        self._unordered += int(is_unordered.sum())
+
+    def verdict(self) -> Verdict:
+        needed, accuracy = self.options.min_accuracy * self._rows, self._correct / self._rows
+        passed, floor = self._correct >= needed, float(self.options.min_accuracy)
+        wrong = Explanation(samples=self._wrong, totals={"wrong": self._rows - self._correct})
+        message = (
+            f"{self._correct:,} of {plural(self._rows, 'row')} in the expected order ({percent(accuracy, floor)}), "
+            f"{'at least' if passed else 'below'} {percent(floor, accuracy)}"
+        )
+        return Verdict(
+            passed,
+            {"rows": self._rows, "correct": self._correct, "accuracy": accuracy},
+            message if passed else f"{message}; the first that isn't is row {self._wrong[0].row:,}",
+            explanation=None if passed else wrong,
+            margins=[Margin.at_least("rows in order", accuracy, floor, is_share=True)],
+            zeros_would_pass=self._unordered >= needed,
+            is_own_choice=not self.options.min_accuracy,
+        )
+
+
+def _are_few(count: int, width: int) -> bool:
+    return 16 * count <= width
+
+
+def _judge_rows(k: int, scratch: Scratch, a: Array, e: Array) -> tuple[Array, Array]:
+    """Whether each keeps its order, and whether it has none to keep."""
+    if dtypes.holds_nan([a, e]):
+        raise NanFound
+    if _are_few(k, e.shape[1]) and (columns := _deciding_columns(scratch, a, e, k)) is not None:
+        a, e = np.take_along_axis(a, columns, axis=1), np.take_along_axis(e, columns, axis=1)
+    return _keeps_order(a, e, k), (e == e[:, :1]).all(axis=1)
+
+
+def _deciding_columns(scratch: Scratch, a: Array, e: Array, k: int) -> Array | None:
+    """For each row, those that may be among its k highest, and the strongest of the rest to fill up. None for all.
+
+    Sorting a language model's whole rows takes longer than running it.
+    """
+    rows, width = e.shape
+    peaks = np.maximum.reduceat(e, np.arange(3 * k) * (width // (3 * k)), axis=1)
+    contends = e >= np.sort(peaks, axis=1)[:, [-k]]  # The k-th highest peak is no higher than the k-th highest score.
+    row, column = np.divmod(np.flatnonzero(contends), width)
+    counts = np.bincount(row)
+    if counts.max() == width:
+        return None
+    rest = scratch.copy("rest", a, a.dtype)
+    rest[row, column] = a.min()
+    strongest = rest.argmax(axis=1)
+    strongest = np.where(score_of(contends, strongest), contends.argmin(axis=1), strongest)
+    columns = np.repeat(strongest, counts.max() + 1).reshape(rows, -1)
+    columns[row, np.arange(len(row)) - (np.cumsum(counts) - counts)[row]] = column
+    return columns
+
+
+def _keeps_order(a: Array, e: Array, k: int) -> Array:
+    """Per row, in n log n. Scores that tie with the k-th highest count among the k."""
+    width = e.shape[1]
+    order = np.argsort(e, axis=1)
+    a, e = np.take_along_axis(a, order, axis=1), np.take_along_axis(e, order, axis=1)
+    starts_a_tie = np.concatenate([np.ones((len(e), 1), bool), e[:, 1:] != e[:, :-1]], axis=1)
+    strictly_below = np.maximum.accumulate(np.where(starts_a_tie, np.arange(width), 0), axis=1)
+    best_below = np.take_along_axis(np.maximum.accumulate(a, axis=1), np.maximum(strictly_below - 1, 0), axis=1)
+    matters = (strictly_below > 0) & (e >= e[:, [-k]])
+    return np.asarray((~matters | (a > best_below)).all(axis=1))

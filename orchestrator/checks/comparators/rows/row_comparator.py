@@ -1,0 +1,125 @@
+"""What the modes that judge whole rows or tensors have in common."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from orchestrator.checks.base import Batch, Comparator, NanFound, Verdict
+from orchestrator.checks.comparators.patterns import find_patterns
+from orchestrator.checks.numerics.chunks import flat_chunks, row_layout
+from orchestrator.checks.numerics.energy import NotFinite
+from orchestrator.common import dtypes
+from orchestrator.common.dtypes import Array
+from orchestrator.common.wording import plural, printable, shorten
+from orchestrator.records.explanations import Explanation, Sample, SampleKind
+
+_WORST_SHOWN = 10
+
+
+class WorstRows:
+    """The rows with the lowest, or the highest, value."""
+
+    def __init__(self, *, lowest: bool) -> None:
+        self._sign = 1 if lowest else -1
+        self.samples: list[Sample] = []
+        self.rows = 0
+        self._counts_all = True  # No row was left out.
+
+    def add(self, batch: Batch, values: Array) -> None:
+        """Those of all the batch's rows."""
+        for row in first_in_order(self._sign * values, _WORST_SHOWN):
+            text = sample_text(batch, row)
+            self.samples.append(Sample(row=batch.row_number(row), kind="worst", text=text, value=float(values[row])))
+        self.samples = sorted(self.samples, key=lambda sample: self._sign * (sample.value or 0))[:_WORST_SHOWN]
+        self.rows += len(values)
+        self._counts_all &= batch.kept is None and batch.row_number(len(values)) == self.rows
+
+    @property
+    def value(self) -> float:
+        return self.samples[0].value or 0.0
+
+    @property
+    def place(self) -> str:
+        worst = self.samples[0]
+        total = f" of {self.rows:,}" if self._counts_all else ""
+        return f"row {worst.row:,}{total}" + (f" ({shorten(worst.text, 60)!r})" if worst.text else "")
+
+
+def first_in_order(values: Array, count: int) -> list[int]:
+    """As a stable `argsort` starts, without sorting the rest."""
+    if len(values) <= count:
+        return list(np.argsort(values, kind="stable").tolist())
+    last = np.partition(values, count - 1)[count - 1]
+    below, level = np.flatnonzero(values < last), np.flatnonzero(values == last)[:count]
+    return [*below[np.argsort(values[below], kind="stable")].tolist(), *level.tolist()][:count]
+
+
+def sample_text(batch: Batch, row: int) -> str | None:
+    text = batch.text_of(row, row_layout(batch.actual)[0])
+    return text and printable(shorten(text, 300))
+
+
+def classified(batch: Batch, row: int, kind: SampleKind, ids: Sequence[int], name_of: Callable[[int], str]) -> Sample:
+    """`ids` are the label, the model's class and any reference's. A language model's are tokens, and are spelt out."""
+    names = [token_of(batch, each) if batch.passages else printable(name_of(each)) for each in ids]
+    return Sample(
+        row=batch.row_number(row),
+        kind=kind,
+        text=sample_text(batch, row),
+        label=ids[0],
+        predicted=ids[1],
+        **dict(zip(("truth", "answer", "reference_answer"), names, strict=False)),
+    )
+
+
+def token_of(batch: Batch, column: int) -> str:
+    ids = batch.origin[-1]
+    assert batch.passages is not None and isinstance(ids, range)
+    return printable(batch.passages.spell([ids[column]]))
+
+
+class ClassScores(Comparator):
+    """A mode for which a row is a score for each class."""
+
+    finds_nan = judges_zeros = True
+
+    @property
+    def reads_classes(self) -> bool:
+        return True
+
+
+class Similarity(Comparator):
+    """A mode that boils two tensors down to one figure, which infinity would make meaningless."""
+
+    finds_nan = judges_zeros = True
+
+    def __init__(self, options: Any) -> None:
+        super().__init__(options)
+        self._infinite = 0
+        self._patterns: list[str] | None = None
+
+    @abstractmethod
+    def add(self, batch: Batch, expected: Array) -> None:
+        """Raises NotFinite if a value isn't."""
+
+    def update(self, batch: Batch) -> None:
+        actual, expected = batch.actual, batch.expected
+        assert expected is not None
+        try:
+            self.add(batch, expected)
+        except NotFinite:
+            if dtypes.holds_nan([actual, expected]):
+                raise NanFound from None
+            self._infinite += sum(int((np.isinf(a) | np.isinf(e)).sum()) for a, e in flat_chunks(actual, expected))
+        if self._patterns is None:
+            self._patterns = find_patterns(actual, expected)
+
+    def refusal(self) -> Verdict | None:
+        return Verdict(False, message=f"infinity in {plural(self._infinite, 'value')}") if self._infinite else None
+
+    def explain(self, verdict: Verdict, samples: list[Sample] | None = None) -> Verdict:
+        if not verdict.passed:
+            verdict.explanation = Explanation(samples=samples or [], patterns=self._patterns or [])
+        return verdict

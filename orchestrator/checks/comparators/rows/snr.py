@@ -1,0 +1,79 @@
+"""Signal-to-noise ratio in decibels, against the expected values' energy or against a peak."""
+
+from fractions import Fraction
+from typing import Any, ClassVar
+
+import numpy as np
+from pydantic import Field
+
+from orchestrator import plugins
+from orchestrator.checks.base import NUMBER_KINDS, Batch, Verdict, declare_directions
+from orchestrator.checks.comparators.elementwise.distance import difference, is_wide_integer
+from orchestrator.checks.comparators.rows.row_comparator import Similarity
+from orchestrator.checks.numerics import energy
+from orchestrator.checks.numerics.threaded_chunks import Scratch, by_chunks
+from orchestrator.common.dtypes import Array
+from orchestrator.common.wording import number_beside
+from orchestrator.records.results import Margin
+from orchestrator.specs.fields import Finite, Positive
+
+
+class SnrOptions(plugins.Options):
+    min_db: Finite = Field(description="The lowest ratio that passes, in decibels.")
+
+
+class PsnrOptions(SnrOptions):
+    peak: Positive = Field(description="The largest value that the signal can take, such as 255 or 1.")
+
+
+class Snr(Similarity):
+    Options: ClassVar[type[plugins.Options]] = SnrOptions
+    kinds = NUMBER_KINDS
+    directions = declare_directions(higher="db")
+
+    def __init__(self, options: Any) -> None:
+        super().__init__(options)
+        self._energy = self._noise = Fraction(0)
+        self._count = 0
+
+    def add(self, batch: Batch, expected: Array) -> None:
+        self._count += expected.size
+        for signal, noise in by_chunks(_energies, batch.actual, expected):
+            self._energy += signal
+            self._noise += noise
+
+    def signal(self) -> Fraction:
+        return self._energy
+
+    def verdict(self) -> Verdict:
+        if refusal := self.refusal():
+            return refusal
+        db, bar = energy.decibels(self.signal(), self._noise), self.options.min_db
+        message = f"{number_beside(db, bar)} dB, {'at least' if db >= bar else 'below'} {bar:g} dB"
+        zeros_would_pass = energy.decibels(self.signal(), self._energy) >= bar
+        margins = [Margin.at_least("dB", db, bar)]
+        return self.explain(Verdict(db >= bar, {"db": db}, message, zeros_would_pass=zeros_would_pass, margins=margins))
+
+
+class Psnr(Snr):
+    Options = PsnrOptions
+
+    def signal(self) -> Fraction:
+        return self._count * Fraction(self.options.peak) ** 2
+
+
+def _energies(scratch: Scratch, a: Array, e: Array) -> tuple[Fraction, Fraction]:
+    """Of the signal and of the noise."""
+    if quick := energy.gap_in_float32(scratch, a[None], e[None]):
+        return Fraction(quick.signal[0]), Fraction(quick.noise[0])
+    wide_a, wide_e = energy.real_pair(scratch, a, e)
+    signal = energy.dot(wide_e, wide_e)
+    if is_wide_integer(a) or is_wide_integer(e):
+        gap = difference(a, e).view(np.float64)
+    else:
+        gap = np.subtract(wide_a, wide_e, out=wide_a)
+    try:
+        return signal, energy.dot(gap, gap)
+    except energy.NotFinite:  # The difference of two finite values may overflow, and that of their halves can't.
+        half = difference(a / 2, e / 2).view(np.float64)
+        return signal, 4 * energy.dot(half, half)

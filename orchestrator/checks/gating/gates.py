@@ -1,0 +1,121 @@
+"""The limits that `top_k` and any metric take, and the figures that they apply to."""
+
+import math
+from decimal import Decimal, InvalidOperation
+from typing import Annotated, Any, Literal, NamedTuple, Self
+
+import numpy as np
+from pydantic import BeforeValidator, Field, ValidationInfo, model_validator
+
+from orchestrator import plugins
+from orchestrator.common.dtypes import Array
+from orchestrator.common.wording import figure_beside, percent
+from orchestrator.records.results import OF_THE_REFERENCE, Margin
+
+Figure = Literal["value", "relative", "drop"]
+_ROUNDING = 1e-12  # Relative. Limits include their ends, and 0.03 − 0.02 isn't 0.01 in floats.
+
+
+def _as_fraction(value: Any) -> Any:
+    if not isinstance(value, str):
+        return value
+    try:
+        return float(Decimal(value.strip().removesuffix("%")) / (100 if value.strip().endswith("%") else 1))
+    except (InvalidOperation, ArithmeticError):
+        raise ValueError('must be a number such as 0.015, or a percentage such as "1.5%"') from None
+
+
+Limit = Annotated[
+    float, Field(allow_inf_nan=False, strict=True), BeforeValidator(_as_fraction, json_schema_input_type=float | str)
+]
+
+
+class Gate(NamedTuple):
+    key: str
+    figure: Figure
+    is_floor: bool
+    limit: float
+    share_name: str | None = None  # What a `value` is called, if it reads best as a percentage.
+
+    @property
+    def is_share(self) -> bool:
+        return self.figure == "relative" or self.share_name is not None
+
+    def admits(self, figure: float) -> bool:
+        is_within = figure >= self.limit if self.is_floor else figure <= self.limit
+        return is_within or math.isclose(figure, self.limit, rel_tol=1000 * _ROUNDING)
+
+    def show(self, figure: float) -> str:
+        return percent(figure, self.limit) if self.is_share else figure_beside(figure, self.limit)
+
+    def margin(self, figure: float, bound: float | None) -> Margin:
+        return Margin(
+            figure=OF_THE_REFERENCE if self.figure == "relative" else self.share_name or self.figure,
+            value=figure,
+            limit=self.limit,
+            holds=self.admits(figure if bound is None else bound),
+            is_floor=self.is_floor,
+            is_share=self.is_share,
+            bound=bound,
+        )
+
+    def stance(self, holds: bool) -> str:
+        words = ("at least", "below") if self.is_floor else ("within", "above")
+        limit = f"{100 * self.limit:.10g}%" if self.is_share else f"{self.limit:.10g}"
+        return f"{words[0] if holds else words[1]} {limit}"
+
+
+_GATES: dict[str, tuple[Figure, bool]] = {
+    "min": ("value", True),
+    "max": ("value", False),
+    "min_relative": ("relative", True),
+    "max_relative": ("relative", False),
+    "max_drop": ("drop", False),
+}
+
+
+class Gates(plugins.Options):
+    """A check validates these with its metric's class as the context."""
+
+    min: Limit | None = Field(None, description="The lowest value that passes.")
+    max: Limit | None = Field(None, description="The highest value that passes.")
+    min_relative: Limit | None = Field(None, description="Of the reference's value, where higher is better.")
+    max_relative: Limit | None = Field(None, description="Of the reference's value, where lower is better.")
+    max_drop: Limit | None = Field(None, description="By how much the value may be worse than the reference's.")
+    confidence: Limit | None = Field(None, description="Judge one-sided bounds at this level.")
+
+    @model_validator(mode="after")
+    def _can_fail(self, info: ValidationInfo) -> Self:
+        higher_is_better = getattr(info.context, "higher_is_better", True)
+        end, other_end = ("min", "max") if higher_is_better else ("max", "min")
+        if getattr(self, f"{other_end}_relative") is not None:
+            better = "higher" if higher_is_better else "lower"
+            raise ValueError(f"{better} is better for this metric, so its relative gate is `{end}_relative`")
+        if not self.stated:
+            raise ValueError(f"a metric needs a gate: `{end}` or, with a reference, `{end}_relative` or `max_drop`")
+        if self.min is not None and self.max is not None and self.min > self.max:
+            raise ValueError("`min` is above `max`")
+        if self.confidence is not None and not 0.5 <= self.confidence <= 0.9999:
+            raise ValueError("`confidence` must lie between 0.5 and 0.9999")
+        return self
+
+    @property
+    def stated(self) -> list[Gate]:
+        return [Gate(key, *kind, getattr(self, key)) for key, kind in _GATES.items() if getattr(self, key) is not None]
+
+    @property
+    def compare_sides(self) -> list[str]:
+        """The keys of the gates that need a reference."""
+        return [gate.key for gate in self.stated if gate.figure != "value"]
+
+
+def figures_of(value: Array, reference: Array | None, *, higher_is_better: bool) -> dict[Figure, Array]:
+    """Element by element. `relative` is NaN unless the reference is above 0: two negative values say nothing by it."""
+    if reference is None:
+        return {"value": value}
+    value_or_equal = np.where(np.isclose(value, reference, rtol=_ROUNDING, atol=0), reference, value)
+    return {
+        "value": value,
+        "relative": value_or_equal / np.where(reference > 0, reference, np.nan),
+        "drop": reference - value_or_equal if higher_is_better else value_or_equal - reference,
+    }

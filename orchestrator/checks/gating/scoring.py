@@ -1,0 +1,70 @@
+"""What the gates need to know of a score: a formula over the samples' statistics, in which each has a weight."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
+
+import numpy as np
+
+from orchestrator.common.dtypes import Array
+
+Statistics = TypeVar("Statistics", bound=Hashable)
+Numbers = tuple[float, ...]
+Scorer = Callable[[Array], Array]  # Weights, [samples, draws] → the value in each draw; NaN where there is none.
+
+
+class Extremes(NamedTuple, Generic[Statistics]):
+    """Of a sample that counts as much as any: answered wholly wrongly, and perfectly."""
+
+    worst: Statistics
+    best: Statistics
+
+
+class Scoring(ABC, Generic[Statistics]):
+    options: Any  # With its `Gates`.
+    higher_is_better: ClassVar[bool] = True
+    is_a_fraction: ClassVar[bool] = True  # Otherwise it has the scale of its data.
+    value_name: ClassVar[str] = "value"
+    undefined_when: ClassVar[str] = "its formula gives no number"
+
+    @abstractmethod
+    def scorer(self, samples: Sequence[Statistics]) -> Scorer: ...
+
+    @abstractmethod
+    def extremes(self, samples: Sequence[Statistics], counts: Array) -> Extremes[Statistics]:
+        """A bound allows for one more sample, which the model gets wrong and the reference right."""
+
+    def worthless(self) -> float | None:
+        """Return the value of answers that say nothing."""
+        return 0.0
+
+    def luck(self, samples: Sequence[Statistics], counts: Array) -> float:
+        """Return by how much answers that say nothing may beat the worthless value, on so few samples."""
+        return 0.0
+
+    def optimism(self, samples: Sequence[Statistics]) -> float:
+        """Return by how much so few samples may raise the value, in a way that resampling them can't show."""
+        return 0.0
+
+
+class SumScoring(Scoring[Numbers]):
+    """Its formula needs only the sums of the samples' statistics."""
+
+    @abstractmethod
+    def values_of(self, totals: Array) -> Array:
+        """`totals` has a row for each statistic, and a column for each draw."""
+
+    def scorer(self, samples: Sequence[Numbers]) -> Scorer:
+        table = np.array(samples, np.float64).T
+        return lambda weights: self.values_of(table @ weights)
+
+
+class ShareScoring(SumScoring):
+    """Its statistics are how much of a sample is right, and of how much."""
+
+    def values_of(self, totals: Array) -> Array:
+        return np.asarray(totals[0] / totals[1])
+
+    def extremes(self, samples: Sequence[Numbers], counts: Array) -> Extremes[Numbers]:
+        most = max(whole for _, whole in samples)
+        return Extremes((0, most), (most, most))

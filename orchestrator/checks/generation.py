@@ -1,0 +1,194 @@
+"""Whether a model's answers are the reference's. At each step, it may choose otherwise only at a near tie."""
+
+import math
+import os
+from collections import Counter
+from fractions import Fraction
+from typing import Any, NamedTuple
+
+import numpy as np
+from pydantic import Field
+
+from orchestrator import plugins
+from orchestrator.checks.base import LED_ANSWERS, Mode, Passages, Share, Verdict, declare_directions
+from orchestrator.checks.numerics.probabilities import are_probabilities, as_logits
+from orchestrator.checks.numerics.scores import score_of
+from orchestrator.checks.running_check import RunningCheck, Samples, Setting
+from orchestrator.common import dtypes
+from orchestrator.common.dtypes import Array, Values
+from orchestrator.common.errors import DataError
+from orchestrator.common.wording import number, percent, plural, printable, shorten
+from orchestrator.records.explanations import Explanation, Parting
+from orchestrator.records.results import Margin
+from orchestrator.specs.fields import Bound
+
+TOKENS, TEXT, LOGITS = "tokens", "text", "logits"
+VIEWS = frozenset({TOKENS, TEXT, LOGITS})  # Of one answer.
+_SHOWN, _LONGEST_TEXT, _MOST_BYTES_IN_A_CHARACTER = 50, 400, 4
+
+
+class GenerationOptions(plugins.Options):
+    min_accuracy: Share = Field(Fraction(1), description="The share of answers that are the same, or part at a tie.")
+    max_gap: Bound = Field(0.1, description="Between the reference's log-probabilities of two tokens that nearly tie.")
+
+
+class Generation(Mode):
+    Options = GenerationOptions
+    judges_zeros = True
+    directions = declare_directions(higher="same mean_prefix", neither="samples near_ties")
+
+    @classmethod
+    def lacks(cls, options: Any, given: set[str]) -> str | None:
+        return None if LED_ANSWERS in given else "`generate`, a `model` and a `reference`"
+
+
+class Said(NamedTuple):
+    """One side's part in one sample."""
+
+    tokens: list[int]
+    logits: Array  # For each step along the reference's answer, with that of its stop token.
+
+    def choice_at(self, step: int) -> int:
+        """Where the two answers still have all earlier tokens in common. Past its end, that is a stop token."""
+        return self.tokens[step] if step < len(self.tokens) else int(self.logits[step].argmax())
+
+    def gap_to(self, token: int, step: int) -> float:
+        """From the token that it chose. Logits and log-probabilities differ by the same."""
+        scores, chosen = self.logits[step], self.choice_at(step)
+        is_a_rival = token != chosen and 0 <= token < len(scores)
+        return abs(float(scores[chosen]) - float(scores[token])) if is_a_rival else math.inf
+
+    def gaps_to(self, tokens: Array) -> Array:
+        """Return how far one token for each step lies below the best."""
+        return np.asarray(self.logits.max(axis=1) - score_of(self.logits, tokens).astype(np.float64))
+
+
+class Departure(NamedTuple):
+    """A step at which the model chooses another token than the reference."""
+
+    step: int
+    token: int
+    gap: float
+    answer: list[int]  # The reference's up to there, and what is known of the model's from there on.
+
+
+class GenerationCheck(RunningCheck):
+    runs = Generation
+
+    def __init__(self, mode: Generation, setting: Setting) -> None:
+        super().__init__(mode, setting)
+        if setting.region or setting.left_out.mask or setting.left_out.ignore is not None:
+            raise DataError(f"mode {setting.name} judges whole answers, so it takes no `region`, `mask` or `ignore`")
+        self._options = mode.options
+        self._counts: Counter[str] = Counter()
+        self._partings: list[Parting] = []
+
+    @property
+    def has_failed(self) -> bool:
+        has_lost_one = self._counts["same"] + self._counts["near_ties"] < self._counts["samples"]
+        return self.has_fault or (has_lost_one and self._options.min_accuracy == 1)
+
+    def update(self, actual: Values, expected: Values | None, batch: Samples) -> None:
+        passages = batch.passages
+        assert expected and passages
+        self.met_nan = dtypes.holds_nan(actual[LOGITS])
+        if self.met_nan or dtypes.holds_nan(expected[LOGITS]):
+            self.fail(f"the {'model' if self.met_nan else 'reference'}'s logits hold NaN")
+            return
+        pairs = zip(_answers_in(actual, passages), _answers_in(expected, passages), strict=True)
+        for row, (own, theirs) in enumerate(pairs):
+            common = _common_start(own.tokens, theirs.tokens)
+            if own.tokens == theirs.tokens:
+                self._counts["same"] += 1
+            else:
+                prompt = batch.texts[row] if batch.texts else passages.before(row, 0)
+                self._note_parting(_worst_departure(own, theirs, common), theirs, prompt, passages)
+            excuses_zeros = theirs.gaps_to(np.zeros(len(theirs.logits), np.int64)).max() <= self._options.max_gap
+            self._counts.update(samples=1, common=common, zeros=int(excuses_zeros))
+
+    def _note_parting(self, worst: Departure, theirs: Said, prompt: str, passages: Passages) -> None:
+        self._counts["near_ties"] += (is_near := worst.gap <= self._options.max_gap)
+        step, start = worst.step, theirs.tokens[: worst.step]
+        # Each is spelt whole, since a token may hold only a part of a character.
+        own_text, their_text = passages.spell(worst.answer), passages.spell(theirs.tokens)
+        common = os.path.commonprefix([passages.spell_whole_characters(start), own_text, their_text])  # noqa: RUF071
+        texts = {
+            "prompt": prompt,
+            "token": _spell_token(worst.token, worst.answer, step, common, passages),
+            "reference_token": _spell_token(theirs.choice_at(step), theirs.tokens, step, common, passages),
+            "rest": own_text[len(common) :],
+            "reference_rest": their_text[len(common) :],
+        }
+        shown = {name: printable(shorten(text, _LONGEST_TEXT)) for name, text in texts.items()}
+        shown["common"] = _end_of(printable(common), _LONGEST_TEXT)
+        parting = Parting(sample=self._counts["samples"], step=step, gap=worst.gap, near_tie=is_near, **shown)
+        self._partings = sorted([*self._partings, parting], key=lambda each: -each.gap)[:_SHOWN]
+
+    def verdict(self) -> Verdict:
+        samples, same, near = (self._counts[key] for key in ("samples", "same", "near_ties"))
+        needed = self._options.min_accuracy * samples
+        metrics = {"samples": samples, "same": same, "near_ties": near, "mean_prefix": self._counts["common"] / samples}
+        verdict = Verdict(same + near >= needed, metrics, zeros_would_pass=self._counts["zeros"] >= needed)
+        share, floor = (same + near) / samples, float(self._options.min_accuracy)
+        verdict.is_own_choice = not floor
+        verdict.margins = [Margin.at_least("answers that count", share, floor, is_share=True)]
+        verdict.message = (
+            f"of {plural(samples, 'answer')}, {same:,} the same and {near:,} parting at a near tie "
+            f"({percent(share, floor)}), {'at least' if verdict.passed else 'below'} {percent(floor, share)}"
+        )
+        if not verdict.passed:
+            verdict.message += f"; {self._in_words(self._partings[0])}"
+        verdict.explanation = Explanation(partings=self._partings) if self._partings else None
+        return verdict
+
+    def _in_words(self, worst: Parting) -> str:
+        own, theirs = (_end_of(worst.common, 60) + shorten(rest, 60) for rest in (worst.rest, worst.reference_rest))
+        return (
+            f"the worst is sample {worst.sample:,} ({shorten(worst.prompt, 60)!r}): got {own!r}, expected {theirs!r}; "
+            f"they part after {plural(worst.step, 'token')}, with {worst.token!r} for {worst.reference_token!r}, "
+            f"which the reference puts {number(worst.gap, 3)} apart, above `max_gap`, {self._options.max_gap:g}"
+        )
+
+
+def _worst_departure(own: Said, theirs: Said, step: int) -> Departure:
+    """`step` is where the answers part. The model was led on along the reference's, so its later choices count too."""
+    first = Departure(step, own.choice_at(step), theirs.gap_to(own.choice_at(step), step), own.tokens)
+    choices = own.logits.argmax(axis=1)
+    # A token beyond the reference's vocabulary has no score there.
+    width = theirs.logits.shape[1]
+    gaps = np.where(choices < width, theirs.gaps_to(choices.clip(max=width - 1)), np.inf)
+    later = int(gaps.argmax())
+    if later <= step or gaps[later] <= first.gap:
+        return first
+    token = int(choices[later])
+    return Departure(later, token, float(gaps[later]), [*theirs.tokens[:later], token])
+
+
+def _spell_token(token: int, answer: list[int], step: int, common: str, passages: Passages) -> str:
+    """A token that holds a part of a character is shown as that character."""
+    alone = passages.spell([token])
+    if passages.spell_whole_characters([token]) == alone:
+        return alone
+    ends = range(step + 1, min(step + _MOST_BYTES_IN_A_CHARACTER, len(answer)) + 1)
+    return next(filter(None, (passages.spell_whole_characters(answer[:end])[len(common) :] for end in ends)), alone)
+
+
+def _answers_in(outputs: Values, passages: Passages) -> list[Said]:
+    tokens, logits = outputs[TOKENS], outputs[LOGITS]
+    if getattr(logits, "shape", ())[:-1] != passages.real.shape or dtypes.item_count(tokens) != len(logits):
+        raise DataError(f"it needs {TOKENS!r} and {LOGITS!r} in the shapes that `generate` gives them")
+    parts = zip(tokens, dtypes.widen(logits), passages.real.sum(axis=1), strict=True)
+    return [Said(np.ravel(each).tolist(), _as_logits(rows[:steps])) for each, rows, steps in parts]
+
+
+def _as_logits(scores: Array) -> Array:
+    return as_logits(scores, "probabilities" if are_probabilities(scores) else "logits")
+
+
+def _common_start(first: list[int], second: list[int]) -> int:
+    length = min(len(first), len(second))
+    return int(np.append(np.array(first[:length]) != second[:length], True).argmax())
+
+
+def _end_of(text: str, limit: int) -> str:
+    return text if len(text) <= limit else "…" + text[1 - limit :]

@@ -1,0 +1,1 @@
+"""These metrics score the boxes that a detector finds."""

@@ -1,0 +1,91 @@
+"""The samples that got worse and better than with the reference, and those that are wrong regardless."""
+
+import heapq
+import math
+from collections import Counter
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from orchestrator.checks.metrics.base import TaskMetric
+from orchestrator.common.wording import printable, shorten, where_they_differ
+from orchestrator.records.explanations import MOST_SAMPLES, Sample, SampleKind
+
+_LONGEST_NAME, _LONGEST_ANSWER, _ALL_ANSWERS = 300, 600, 100_000
+
+
+class Scored(NamedTuple):
+    """One side's part in one sample."""
+
+    answer: Any
+    statistics: Any
+
+
+class Rank(NamedTuple):
+    """The higher, the worse."""
+
+    is_lost: bool
+    size: float
+
+
+class Changes:
+    """Keeps those of each kind that differ most."""
+
+    def __init__(self, metric: TaskMetric[Any]) -> None:
+        self._metric, self._sign = metric, 1 if metric.higher_is_better else -1
+        self.counts: Counter[SampleKind] = Counter()
+        self._kept: dict[SampleKind, list[tuple[float, int, Sample]]] = {kind: [] for kind in MOST_SAMPLES}
+
+    def add(self, row: int, name: str | None, label: Any, own: Scored, theirs: Scored | None) -> Rank | None:
+        """Returns how bad it is, if the model got it wrong and no better than the reference."""
+        metric = self._metric
+        score = metric.score_of(own.statistics)
+        their_score = None if theirs is None else metric.score_of(theirs.statistics)
+        kind, size = self._kind_of(score, their_score)
+        if kind is None:
+            return None
+        self.counts[kind] += 1
+        kept, rank = self._kept[kind], None if kind == "gained" else Rank(kind == "lost", size)
+        if len(kept) == MOST_SAMPLES[kind]:
+            if size <= kept[0][0]:
+                return rank
+            heapq.heappop(kept)
+        answers = [label, own.answer, *([theirs.answer] if theirs else [])]
+        texts = where_they_differ([metric.describe_in(name, each) for each in answers], _LONGEST_ANSWER)
+        sample = Sample(
+            row=row,
+            kind=kind,
+            text=name and printable(shorten(name, _LONGEST_NAME)),
+            label=self._class_of(label),
+            predicted=self._class_of(own.answer),
+            value=score,
+            reference_value=their_score,
+            **dict(zip(("truth", "answer", "reference_answer"), map(printable, texts), strict=False)),
+        )
+        heapq.heappush(kept, (size, -row, sample))
+        return rank
+
+    def _kind_of(self, score: float, their_score: float | None) -> tuple[SampleKind | None, float]:
+        if math.isnan(score):
+            return None, 0
+        if their_score is not None and not (math.isclose(score, their_score) or math.isnan(their_score)):
+            gain = self._sign * (score - their_score)
+            return "gained" if gain > 0 else "lost", abs(gain)
+        if self._metric.perfect is None:
+            return "worst", -self._sign * score
+        return None if math.isclose(score, self._metric.perfect) else "wrong", -self._sign * score
+
+    def _class_of(self, answer: Any) -> int | None:
+        is_one_id = isinstance(answer, np.ndarray) and answer.size == 1 and answer.dtype == np.int64
+        return answer.item() if is_one_id and not self._metric.names.without_id(answer) else None
+
+    def samples(self, *, passed: bool) -> list[Sample]:
+        """By kind, and within that from the largest difference down."""
+        kinds: list[SampleKind] = ["lost", "gained"] if passed else list(self._kept)
+        return [each for kind in kinds for each in _readable([x for *_, x in sorted(self._kept[kind], reverse=True)])]
+
+
+def _readable(samples: list[Sample]) -> list[Sample]:
+    """Of long answers, such as transcripts, fewer are kept."""
+    sizes = np.cumsum([len(f"{each.truth}{each.answer}{each.reference_answer}") for each in samples])
+    return samples[: max(int(np.searchsorted(sizes, _ALL_ANSWERS)), MOST_SAMPLES["wrong"])]

@@ -1,0 +1,1 @@
+"""These metrics score classes."""

@@ -1,0 +1,15 @@
+"""The share of labels that the answers match."""
+
+import numpy as np
+
+from orchestrator.checks.gating.scoring import Numbers
+from orchestrator.checks.metrics.classes.class_metric import ClassMetric
+from orchestrator.checks.metrics.sums import Share
+from orchestrator.common.dtypes import Array
+
+
+class Accuracy(Share, ClassMetric[Numbers]):
+    undefined_when = "the labels are empty"
+
+    def statistics(self, answer: Array, label: Array) -> Numbers:
+        return int(np.count_nonzero(answer == label)), label.size

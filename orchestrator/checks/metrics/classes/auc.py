@@ -1,0 +1,93 @@
+"""The area under the ROC curve: how often a sample of class 1 outscores one of class 0."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from orchestrator.checks.gating.scoring import Extremes, Scorer
+from orchestrator.checks.metrics import ranks
+from orchestrator.checks.metrics.classes.class_metric import ClassMetric
+from orchestrator.checks.metrics.ranks import Pairs
+from orchestrator.checks.metrics.samples import squeezed, tensor
+from orchestrator.common import dtypes
+from orchestrator.common.dtypes import Array
+from orchestrator.common.errors import DataError
+from orchestrator.common.wording import number, shape_text
+
+
+class Auc(ClassMetric[Pairs]):
+    perfect = None
+    answers_in_classes = False
+    undefined_when = "the labels hold only one class"
+
+    def read(self, output: Any, label: Array) -> Array:
+        scores = tensor(dtypes.as_matrix([output]) if isinstance(output, dict) else output)
+        if (name := self.names.without_id(label)) is not None:
+            raise DataError(f"a label is {name!r}; list both classes in `classes`, with the one that scores high last")
+        self.require_labels_below(2, label, "this metric is for the classes")
+        if scores.shape[-1:] == (2,) and squeezed(scores.shape[:-1]) == squeezed(label.shape):
+            scores = _as_one_score(scores)
+        else:
+            self.require_one_label(label.size)
+        if scores.dtype == dtypes.TEXT or squeezed(scores.shape) != squeezed(label.shape):
+            kind = f"{dtypes.name_of(scores.dtype)} {shape_text(scores.shape)}"
+            raise DataError(f"this metric needs one score for a label, or two, and the output is {kind}")
+        return scores.astype(np.float64).reshape(label.shape)
+
+    def statistics(self, answer: Array, label: Array) -> Pairs:
+        return Pairs.of(answer, label)
+
+    def scorer(self, samples: Sequence[Pairs]) -> Scorer:
+        scores, labels, owners = ranks.joined(samples)
+        levels, places = np.unique(scores, return_inverse=True)
+        shape = len(levels), len(samples)
+        by_class = [ranks.ties_by_sample(places[labels == each], owners[labels == each], shape) for each in (0, 1)]
+
+        def values(weights: Array) -> Array:
+            negatives, positives = (matrix @ weights for matrix in by_class)
+            wins = np.einsum("ij,ij->j", positives, ranks.midranks(negatives))
+            return np.asarray(wins / (positives.sum(axis=0) * negatives.sum(axis=0)))
+
+        return values
+
+    def extremes(self, samples: Sequence[Pairs], counts: Array) -> Extremes[Pairs]:
+        _, labels, owners = ranks.joined(samples)
+        sizes = np.bincount(labels.astype(np.int64), counts[owners])
+        heaviest = np.bincount(owners, 1 / sizes[labels.astype(np.int64)]).argmax()
+        own = labels[owners == heaviest]
+        right = np.where(own == 1, np.inf, -np.inf)
+        return Extremes(Pairs.of(-right, own), Pairs.of(right, own))
+
+    def score_of(self, sample: Pairs) -> float:
+        """How far its scores lie on their own class's side."""
+        scores, labels = sample.arrays()
+        return float((scores - 0.5) @ (2 * labels - 1)) / max(len(labels), 1)
+
+    def describe(self, answer: Array) -> str:
+        if answer.dtype.kind != "f":
+            return super().describe(answer)
+        return " ".join(number(each) for each in answer.flat[:20].tolist())
+
+    def worthless(self) -> float:
+        return 0.5
+
+    def luck(self, samples: Sequence[Pairs], counts: Array) -> float:
+        """Return three standard errors."""
+        _, labels, owners = ranks.joined(samples)
+        sizes = np.bincount(labels.astype(np.int64), counts[owners])
+        return float(3 * np.sqrt((1 / sizes).sum() / 12))
+
+
+def _as_one_score(scores: Array) -> Array:
+    """Rank by the difference, since two logits mean something only beside each other.
+
+    It is scaled so that two probabilities give the second, with its digits even where the first has rounded to 1.
+    """
+    if scores.dtype == dtypes.TEXT:
+        return scores[..., 1]
+    with np.errstate(invalid="ignore"):
+        difference = np.asarray((scores[..., 1] + (1 - scores[..., 0].astype(np.float64))) / 2)
+    if np.isnan(difference).any():
+        raise DataError("both classes have the same infinite score, so neither is the answer")
+    return difference

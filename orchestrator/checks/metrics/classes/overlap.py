@@ -1,0 +1,91 @@
+"""F1, Dice and IoU: for each class, how far the answers and the labels overlap; then an average."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+from pydantic import Field
+
+from orchestrator.checks.gating.scoring import Extremes, Scorer
+from orchestrator.checks.metrics.classes.class_metric import ClassMetric, ClassMetricOptions, counts_of
+from orchestrator.common.dtypes import Array
+
+
+class OverlapOptions(ClassMetricOptions):
+    average: Literal["macro", "micro", "weighted", "binary"] = Field("macro", description="Over the classes.")
+
+
+class OfClass(NamedTuple):
+    class_id: int
+    both: int
+    labelled: int
+    answered: int
+
+
+Counts = tuple[OfClass, ...]
+
+
+class F1(ClassMetric[Counts]):
+    Options = OverlapOptions
+    undefined_when = "the classes that count are in no label and no answer"
+
+    @staticmethod
+    def overlap(both: Any, labelled: Any, answered: Any) -> Any:
+        return 2 * both / (labelled + answered)
+
+    def statistics(self, answer: Array, label: Array) -> Counts:
+        if self.options.average == "binary":
+            self.require_labels_below(2, label, "`average: binary` is for the classes")
+        both, labelled, answered = counts_of(label[answer == label]), counts_of(label), counts_of(answer)
+        return tuple(OfClass(each, both[each], labelled[each], answered[each]) for each in sorted(labelled | answered))
+
+    def scorer(self, samples: Sequence[Counts]) -> Scorer:
+        from scipy import sparse
+
+        table = np.fromiter((count for sample in samples for each in sample for count in each), np.int64).reshape(-1, 4)
+        owners = np.repeat(np.arange(len(samples)), [len(sample) for sample in samples])
+        if self.options.average == "binary":
+            table, owners = table[table[:, 0] == 1], owners[table[:, 0] == 1]
+        classes, rows = np.unique(table[:, 0] * (self.options.average != "micro"), return_inverse=True)
+        shape = len(classes), len(samples)
+        matrices = [sparse.csc_array((column, (rows, owners)), shape, np.float64) for column in table[:, 1:].T]
+
+        def values(weights: Array) -> Array:
+            both, labelled, answered = (matrix @ weights for matrix in matrices)
+            shares = labelled if self.options.average == "weighted" else np.ones_like(labelled)
+            return np.asarray((shares * self.overlap(both, labelled, answered)).sum(axis=0) / shares.sum(axis=0))
+
+        return values
+
+    def extremes(self, samples: Sequence[Counts], counts: Array) -> Extremes[Counts]:
+        totals: Counter[int] = Counter()
+        for sample, count in zip(samples, counts.tolist(), strict=True):
+            for each in sample:
+                totals[each.class_id] += count * each.labelled
+
+        def influence(each: OfClass) -> float:
+            if self.options.average == "macro":
+                return each.labelled / max(totals[each.class_id], 1)
+            return each.labelled * (self.options.average != "binary" or each.class_id == 1)
+
+        heaviest = max(samples, key=lambda sample: sum(map(influence, sample)))
+        sizes = [(each.class_id, each.labelled) for each in heaviest if each.labelled]
+        return Extremes(
+            tuple(OfClass(each, 0, size, size) for each, size in sizes),
+            tuple(OfClass(each, size, size, size) for each, size in sizes),
+        )
+
+    def score_of(self, sample: Counts) -> float:
+        overlaps = [self.overlap(each.both, each.labelled, each.answered) for each in sample]
+        return sum(overlaps) / len(overlaps) if overlaps else 1.0
+
+
+class Dice(F1):
+    is_for_pixels = True
+
+
+class Iou(Dice):
+    @staticmethod
+    def overlap(both: Any, labelled: Any, answered: Any) -> Any:
+        return both / (labelled + answered - both)

@@ -1,0 +1,57 @@
+"""What the metrics on real numbers share."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from orchestrator.checks.gating.scoring import Statistics
+from orchestrator.checks.metrics.base import TaskMetric
+from orchestrator.checks.metrics.samples import squeezed, tensor
+from orchestrator.common import dtypes
+from orchestrator.common.dtypes import Array
+from orchestrator.common.errors import DataError
+from orchestrator.common.wording import number, shape_text
+
+
+class Range:
+    """Of the values seen so far."""
+
+    def __init__(self) -> None:
+        self.low, self.high = math.inf, -math.inf
+
+    def add(self, values: Array) -> Array:
+        if values.size:
+            low, high = (values.item(),) * 2 if values.size == 1 else (float(values.min()), float(values.max()))
+            if not math.isfinite(high - low):
+                raise DataError("a label is NaN or infinite")
+            self.low, self.high = min(self.low, low), max(self.high, high)
+        return values
+
+
+class NumberMetric(TaskMetric[Statistics]):
+    label_kind = "number"
+
+    def __init__(self, options: Any) -> None:
+        super().__init__(options)
+        self.labels, self.answers = Range(), Range()
+
+    def read_label(self, label: Any) -> Array:
+        return self.labels.add(_numbers(label, "a label").reshape(squeezed(label.shape)))
+
+    def read(self, output: Any, label: Array) -> Array:
+        answer = _numbers(output, "the output")
+        if squeezed(answer.shape) != label.shape:
+            shapes = shape_text(answer.shape), shape_text(label.shape)
+            raise DataError("an output of {} doesn't fit a label of {}".format(*shapes))
+        return self.answers.add(answer.reshape(label.shape))
+
+    def describe(self, answer: Array) -> str:
+        return " ".join(number(each, 8) for each in answer.flat[:20].tolist()) + (" …" if answer.size > 20 else "")
+
+
+def _numbers(value: Any, subject: str) -> Array:
+    values = tensor(value, subject)
+    if values.dtype == dtypes.TEXT:
+        raise DataError(f"{subject} is text, and this metric needs numbers")
+    return values.astype(np.float64)

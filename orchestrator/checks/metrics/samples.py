@@ -1,0 +1,168 @@
+"""Takes a batch apart into its samples, each without what is left out of it."""
+
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from orchestrator.checks.numerics.chunks import picked
+from orchestrator.checks.region import index_per_axis
+from orchestrator.common import dtypes
+from orchestrator.common.dtypes import Array
+from orchestrator.common.errors import DataError
+from orchestrator.common.wording import plural, shape_text
+
+
+class Parts(NamedTuple):
+    """Of a batch or of one sample. Each may be a tensor, a list with an item for each sample, or a dict of those."""
+
+    output: Any
+    reference: Any = None
+    label: Any = None
+    keep: Any = None  # False where nothing is judged. Its shape starts the output's.
+
+
+def within_region(batch: Parts, region: str, axis: int | None) -> tuple[Parts, int | None]:
+    """With the axis on which the classes then lie."""
+    if not all(isinstance(each, np.ndarray | None) for each in (batch.output, batch.reference)):
+        raise DataError("`region` needs an output that is one tensor")
+    shape = batch.output.shape
+    index, class_axis = index_per_axis(region, shape), (-1 if axis is None else axis) % max(len(shape), 1)
+    if index[:1] != (slice(None),):
+        raise DataError(f"region {region!r} cuts the axis that counts samples; the dataset's `limit` can do that")
+    of_rows = index[:class_axis] + index[class_axis + 1 :]
+    row_shape = shape[:class_axis] + shape[class_axis + 1 :]
+
+    def cut(values: Any) -> Any:
+        if isinstance(values, np.ndarray):
+            for whole, parts in ((row_shape, of_rows), (shape, index)):
+                if values.shape == whole[: values.ndim]:
+                    return values[*parts[: values.ndim], ...]
+        return values
+
+    reference = None if batch.reference is None else batch.reference[index_per_axis(region, batch.reference.shape)]
+    if axis is not None:
+        if isinstance(index[class_axis], int):
+            raise DataError(f"region {region!r} drops the `axis` that holds the classes")
+        axis = class_axis - sum(isinstance(part, int) for part in index[:class_axis])
+    return Parts(batch.output[index], reference, cut(batch.label), cut(batch.keep)), axis
+
+
+def axis_in_a_sample(batch: Parts, axis: int) -> int:
+    """Counted from the end wherever it can be, since a lone sample may or may not have an axis of its own."""
+    rank = max(getattr(each, "ndim", 0) for each in (batch.output, batch.reference))
+    if rank and not -rank <= axis < rank:
+        raise DataError(f"`axis` is {axis}, and the output has only {rank} axes")
+    if axis < 0:
+        return axis
+    return axis - rank if rank else axis - 1
+
+
+def with_classes_last(sample: Parts, axis: int) -> Parts:
+    """One side may give class ids, which have no such axis."""
+    rank = max(getattr(each, "ndim", 0) for each in (sample.output, sample.reference))
+
+    def moved(output: Any) -> Any:
+        if not isinstance(output, np.ndarray):
+            return output
+        if isinstance(sample.label, np.ndarray):
+            holds_ids = squeezed(output.shape) == squeezed(sample.label.shape)
+        else:
+            holds_ids = output.ndim < rank
+        if not (holds_ids or -output.ndim <= axis < output.ndim):
+            raise DataError(f"`axis` doesn't lie within a sample, whose shape is {shape_text(output.shape)}")
+        return output if holds_ids else np.moveaxis(output, axis, -1)
+
+    return sample._replace(output=moved(sample.output), reference=moved(sample.reference))
+
+
+def length_of(value: Any) -> int:
+    if isinstance(value, dict):
+        return length_of(next(iter(value.values()), None))
+    return 1 if (count := dtypes.item_count(value)) is None else count
+
+
+def taken_apart(batch: Parts, count: int) -> Iterator[Parts]:
+    subjects = "the output", "the reference's output", "the labels", "the mask"
+    columns = [_items_of(value, count, subject) for value, subject in zip(batch, subjects, strict=True)]
+    return map(Parts, *columns)
+
+
+def _items_of(value: Any, count: int, subject: str) -> Iterable[Any]:
+    if value is None:
+        return itertools.repeat(None, count)
+    if isinstance(value, dict):
+        columns = [_items_of(part, count, f"{subject} {key!r}") for key, part in value.items()]
+        return (dict(zip(value, parts, strict=True)) for _, *parts in zip(range(count), *columns, strict=True))
+    if dtypes.item_count(value) == count:
+        return map(_as_item, dtypes.items_of(value))
+    if count == 1:  # A lone sample needs no axis of its own.
+        return [_as_item(value)]
+    has = plural(len(value), "item") if isinstance(value, list) else f"the shape {shape_text(value.shape)}"
+    raise DataError(f"a batch of {count:,} samples needs a row or an item for each, and {subject} has {has}")
+
+
+def _as_item(value: Any) -> Any:
+    """A sample with nothing in it may come as an empty list."""
+    if isinstance(value, dict):
+        return {key: _as_item(part) for key, part in value.items()}
+    return np.empty(0) if value is None or (isinstance(value, list) and not value) else value
+
+
+def narrowed(sample: Parts, ignore: Sequence[int]) -> Parts | None:
+    """None if nothing of it is left."""
+    output, reference, label, keep = sample
+    if keep is not None and not keep.all():
+        if not keep.any():
+            return None
+        output, reference = (_where(each, keep, "the mask") for each in (output, reference))
+        if isinstance(label, np.ndarray) and label.size >= keep.size:  # A smaller one has no padding to lose.
+            label = _where(label, keep, "the mask")
+    if ignore and label is not None:
+        if not isinstance(label, np.ndarray) or label.dtype == dtypes.TEXT:
+            raise DataError("`ignore` names a label by its number, and these labels aren't numbers")
+        if not (wanted := np.asarray(np.isin(label, ignore, invert=True))).all():
+            if not wanted.any():
+                return None
+            output, reference, label = (_where(each, wanted, "the label") for each in (output, reference, label))
+    return Parts(output, reference, label)
+
+
+def judged_pixels(sample: Parts, ignore: Sequence[int]) -> Array | None:
+    """What `narrowed` keeps, if its label or its mask shows that the sample is a plane."""
+    has_ids = isinstance(sample.label, np.ndarray) and sample.label.dtype != dtypes.TEXT
+    parts = [np.isin(sample.label, ignore, invert=True) if has_ids else None, sample.keep]
+    planes = [np.squeeze(each) for each in parts if each is not None and len(squeezed(each.shape)) == 2]
+    return np.logical_and.reduce(planes) if len({plane.shape for plane in planes}) == 1 else None
+
+
+def _where(value: Any, keep: Array, subject: str) -> Any:
+    if value is None:
+        return None
+    if isinstance(value, dict):
+        return {key: _where(part, keep, subject) for key, part in value.items()}
+    length = dtypes.item_count(value)
+    if keep.ndim == 1 and length is not None and length < len(keep):  # It has lost some of what is left out already.
+        if length == keep.sum():
+            return value
+        keep = keep if keep[length:].any() else keep[:length]
+    shape, wanted = squeezed(getattr(value, "shape", ())), squeezed(keep.shape)
+    if shape[: len(wanted)] != wanted:
+        raise DataError(
+            f"the shape of {subject}, {shape_text(keep.shape)}, doesn't start that of the output, "
+            f"{shape_text(shape)}; `axis` says where the classes lie"
+        )
+    return picked(value.reshape(shape), keep.reshape(wanted))
+
+
+def squeezed(shape: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(size for size in shape if size != 1)
+
+
+def tensor(value: Any, subject: str = "the output") -> Array:
+    if not isinstance(value, np.ndarray):
+        raise DataError(f"{subject} must be a tensor, and is a {'map' if isinstance(value, dict) else 'list'}")
+    if value.dtype.kind == "c":
+        raise DataError(f"{subject} holds complex values")
+    return dtypes.widen(value)

@@ -1,0 +1,64 @@
+"""Word and character error rates: the edits that turn the answers into the labels, over the labels' length."""
+
+import re
+import unicodedata
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from pydantic import Field
+
+from orchestrator.checks.gating.gates import Gates
+from orchestrator.checks.gating.scoring import Extremes, Numbers
+from orchestrator.checks.metrics.sums import Summed
+from orchestrator.checks.metrics.texts.text_metric import TextMetric
+from orchestrator.common.dtypes import Array
+from orchestrator.common.errors import DataError, library
+
+
+class ErrorRateOptions(Gates):
+    normalize: bool = Field(False, description="Lower the case and drop punctuation first.")
+
+
+class Cer(Summed, TextMetric):
+    Options = ErrorRateOptions
+    higher_is_better = False
+    perfect = 0.0
+    undefined_when = "the labels are all empty"
+
+    def __init__(self, options: Any) -> None:
+        super().__init__(options)
+        self._distance = library("rapidfuzz.distance.Levenshtein").distance
+
+    def units(self, text: str) -> Sequence[str]:
+        return text.strip()
+
+    def statistics(self, answer: str, label: list[str]) -> Numbers:
+        if len(label) > 1:
+            raise DataError(f"an error rate needs one label for a sample, not {len(label)}")
+        said, wanted = (self.units(_plain(each) if self.options.normalize else each) for each in (answer, label[0]))
+        return self._distance(said, wanted), len(wanted)
+
+    def values_of(self, totals: Array) -> Array:
+        return np.asarray(totals[0] / totals[1])
+
+    def extremes(self, samples: Sequence[Numbers], counts: Array) -> Extremes[Numbers]:
+        longest = max(length for _, length in samples)
+        return Extremes((max(map(max, samples)), longest), (0, longest))
+
+    def score_of(self, sample: Numbers) -> float:
+        edits, length = sample
+        return edits / max(length, 1)
+
+    def worthless(self) -> float:
+        return 1.0
+
+
+class Wer(Cer):
+    def units(self, text: str) -> Sequence[str]:
+        """As in jiwer, a lone tab or line end is part of a word."""
+        return [word for word in re.split(r"\s{2,}| ", text.strip()) if word]
+
+
+def _plain(text: str) -> str:
+    return " ".join("".join(each for each in text.lower() if unicodedata.category(each)[0] != "P").split())

@@ -1,0 +1,103 @@
+"""Perplexity: e to the mean negative log-likelihood of the labelled tokens."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from orchestrator.checks.base import declare_directions
+from orchestrator.checks.gating.gates import Gates
+from orchestrator.checks.gating.scoring import Extremes, Numbers
+from orchestrator.checks.metrics.samples import tensor
+from orchestrator.checks.metrics.sums import Summed
+from orchestrator.checks.numerics.chunks import row_layout
+from orchestrator.checks.numerics.probabilities import ScoreOptions, as_logits, kind_of_scores
+from orchestrator.checks.numerics.scores import best_classes, score_of, shift, weigh
+from orchestrator.checks.numerics.threaded_chunks import Scratch, by_rows
+from orchestrator.common import dtypes
+from orchestrator.common.dtypes import Array
+from orchestrator.common.errors import DataError
+from orchestrator.common.wording import number, plural, shape_text
+from orchestrator.records.explanations import Sample
+
+
+class PerplexityOptions(Gates, ScoreOptions):
+    pass
+
+
+class Surprise(NamedTuple):
+    nats: float
+    tokens: int
+
+
+class Perplexity(Summed):
+    Options = PerplexityOptions
+    label_kind = "class"
+    higher_is_better = is_a_fraction = False
+    takes_infinity = reads_logits = True
+    perfect = None
+    directions = declare_directions(neither="tokens")
+    undefined_when = "a labelled token has no probability at all"
+
+    _vocabulary = 0
+
+    def read_label(self, label: Any) -> Array:
+        try:
+            return dtypes.convert(tensor(label, "a label"), np.dtype(np.int64)).reshape(-1)
+        except DataError as error:
+            raise DataError(f"labels must be token ids: {error}") from None
+
+    def stand_in(self, output: Any) -> Array:
+        return self.read_label(best_classes(self._logits(output))[0])
+
+    def _logits(self, output: Any) -> Array:
+        logits = tensor(output)
+        if logits.dtype.kind != "f" or row_layout(logits)[1] < 2:
+            got = f"{dtypes.name_of(logits.dtype)} {shape_text(logits.shape)}"
+            raise DataError(f"perplexity needs logits, a float for each token of the vocabulary, and got {got}")
+        return logits
+
+    def read(self, output: Any, label: Array) -> Surprise:
+        scores = self._logits(output)
+        logits = as_logits(scores, self.options.scores or kind_of_scores(scores))
+        rows, self._vocabulary = row_layout(logits)
+        if rows != len(label):
+            raise DataError(f"{plural(len(label), 'label')} for {plural(rows, 'row')} of logits")
+        if len(outside := label[(label < 0) | (label >= self._vocabulary)]):
+            advice = "`ignore` leaves a label out" if outside[0] < 0 else "use the model's own `tokenizer`"
+            raise DataError(f"label {outside[0]} is beyond the model's vocabulary of {self._vocabulary:,}; {advice}")
+        return Surprise(float(by_rows(_nats, logits, label)[0].sum()) if rows else 0.0, rows)
+
+    def statistics(self, answer: Surprise, label: Array) -> Numbers:
+        return answer
+
+    def values_of(self, totals: Array) -> Array:
+        return np.asarray(np.exp(totals[0] / totals[1]))
+
+    def extremes(self, samples: Sequence[Numbers], counts: Array) -> Extremes[Numbers]:
+        """A loss has no limit, so a bad window is taken to have twice the perplexity, or the worst that was seen."""
+        nats, tokens = np.array(samples).T
+        usual, longest = (nats @ counts) / (tokens @ counts), tokens.max()
+        worst = max(usual + math.log(2), (nats / np.maximum(tokens, 1)).max())
+        return Extremes((worst * longest, longest), (usual * longest, longest))
+
+    def describe(self, answer: Surprise | Array) -> str:
+        if isinstance(answer, Surprise):
+            return f"{number(answer.nats / max(answer.tokens, 1), 4)} nats a token"
+        return plural(len(answer), "token")
+
+    def miss_in_words(self, sample: Sample) -> str:
+        theirs = "" if sample.reference_value is None else f", against {number(sample.reference_value, 4)}"
+        return f"perplexity {number(sample.value, 4)}{theirs}"
+
+    def more_figures(self, samples: Sequence[Numbers], counts: Array) -> dict[str, float]:
+        return {"tokens": round(np.array(samples)[:, 1] @ counts)}
+
+    def worthless(self) -> float:
+        return float(self._vocabulary)
+
+
+def _nats(scratch: Scratch, scores: Array, labels: Array) -> tuple[Array]:
+    _, shifted = shift(scratch, scores)
+    return (np.log(weigh(scratch, shifted)[1]) - score_of(shifted, labels[:, 0]),)

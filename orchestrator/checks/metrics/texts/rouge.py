@@ -1,0 +1,25 @@
+"""The mean ROUGE-L F1, which goes by the longest run of words that both texts have in the same order."""
+
+import unicodedata
+from typing import Any
+
+from orchestrator.checks.gating.scoring import Numbers
+from orchestrator.checks.metrics.sums import Share
+from orchestrator.checks.metrics.texts.text_metric import TextMetric
+from orchestrator.common.errors import library
+
+
+class Rouge(Share, TextMetric):
+    def __init__(self, options: Any) -> None:
+        super().__init__(options)
+        self._in_common = library("rapidfuzz.distance.LCSseq").similarity
+
+    def statistics(self, answer: str, label: list[str]) -> Numbers:
+        said = _words(answer)
+        scores = (2 * self._in_common(said, wanted) / max(len(said) + len(wanted), 1) for wanted in map(_words, label))
+        return max(scores), 1
+
+
+def _words(text: str) -> list[str]:
+    """Letters, digits and marks: the vowels of many scripts are marks."""
+    return "".join(each if unicodedata.category(each)[0] in "LNM" else " " for each in text.lower()).split()

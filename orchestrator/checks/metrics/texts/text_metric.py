@@ -1,0 +1,36 @@
+"""What the metrics on text share. A label is one text or, where the metric allows, several that are all right."""
+
+from typing import Any
+
+from orchestrator.checks.gating.scoring import Numbers
+from orchestrator.checks.metrics.base import TaskMetric
+from orchestrator.checks.metrics.samples import tensor
+from orchestrator.common import dtypes
+from orchestrator.common.errors import DataError
+from orchestrator.common.wording import plural
+
+
+class TextMetric(TaskMetric[Numbers]):
+    label_kind = "text"
+    answers_in_words = True
+
+    def read_label(self, label: Any) -> list[str]:
+        """No text at all, as for a question with no answer, is the empty one."""
+        return _texts(label, "a label") or [""]
+
+    def read(self, output: Any, label: list[str]) -> str:
+        texts = _texts(output, "the output") or [""]
+        if len(texts) > 1:
+            raise DataError(f"the output has {plural(len(texts), 'text')} for one sample")
+        return texts[0]
+
+    def describe(self, answer: str | list[str]) -> str:
+        return answer if isinstance(answer, str) else " | ".join(dict.fromkeys(answer))
+
+
+def _texts(value: Any, subject: str) -> list[str]:
+    values = tensor(value, subject)
+    if values.size and values.dtype != dtypes.TEXT:
+        advice = "; `postprocess` can turn it into text" if subject == "the output" else ""
+        raise DataError(f"{subject} holds {dtypes.name_of(values.dtype)} values, and this metric needs text{advice}")
+    return list(values.flat)

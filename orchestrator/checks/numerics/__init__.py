@@ -1,0 +1,1 @@
+"""These modules hold the arithmetic that several modes share."""

@@ -1,0 +1,57 @@
+"""Walks large tensors a piece at a time, so that temporaries stay small."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from orchestrator.common.dtypes import Array
+
+CHUNK = 1 << 16
+
+
+def flat_slice(array: Array, start: int, stop: int) -> Array:
+    """Elements in C order. Of a strided array, little more than those is copied."""
+    if array.flags.c_contiguous or array.ndim <= 1:
+        return array.reshape(-1)[start:stop]
+    stop = min(stop, array.size)
+    step = array.size // len(array)
+    first, last = start // step, -(-stop // step)
+    if (last - first) * step <= 4 * (stop - start):
+        return array[first:last].reshape(-1)[start - first * step : stop - first * step]
+    parts = [flat_slice(array[i], max(start - i * step, 0), stop - i * step) for i in range(first, last)]
+    return np.concatenate(parts)
+
+
+def flat_take(array: Array, indices: Array) -> Array:
+    if array.flags.c_contiguous:
+        return array.reshape(-1)[indices]
+    return array[np.unravel_index(indices, array.shape)]
+
+
+def picked(array: Array, chosen: Array) -> Array:
+    """`array[chosen]`, for flags on its first axes. One unbroken run of them, such as a padded text, isn't copied."""
+    flags = chosen.reshape(-1)
+    first, count = int(flags.argmax()) if flags.size else 0, np.count_nonzero(flags)
+    if array.flags.c_contiguous and count and flags[first : first + count].all():
+        return array.reshape(flags.size, *array.shape[chosen.ndim :])[first : first + count]
+    return np.asarray(array[chosen])
+
+
+def flat_chunks(*arrays: Array) -> Iterator[list[Array]]:
+    for start in range(0, arrays[0].size, CHUNK):
+        yield [flat_slice(array, start, start + CHUNK) for array in arrays]
+
+
+def row_layout(array: Array) -> tuple[int, int]:
+    """How many rows, and how wide. A row is a vector along the last axis."""
+    return math.prod(array.shape[:-1]), array.shape[-1] if array.ndim else 1
+
+
+def evenly_spaced(size: int, count: int) -> Array:
+    """About `count` flat indices, jittered so that they don't fall into step with an axis."""
+    if size <= count:
+        return np.arange(size)
+    step = size // count
+    starts = np.arange(0, size - step + 1, step)
+    return starts + np.random.default_rng(0).integers(0, step, len(starts))

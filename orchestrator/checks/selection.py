@@ -1,0 +1,154 @@
+"""Which of an output's values a check judges: its `region`, its `axis`, and what is left out of them."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from pydantic import Field
+
+from orchestrator import plugins
+from orchestrator.checks.base import Batch, Comparator, Kept
+from orchestrator.checks.numerics.chunks import picked
+from orchestrator.checks.region import index_per_axis
+from orchestrator.common import dtypes
+from orchestrator.common.dtypes import Array
+from orchestrator.common.errors import DataError
+from orchestrator.common.wording import shape_text
+from orchestrator.specs.fields import Integer
+
+Shape = tuple[int, ...]
+
+
+class LeftOut(plugins.Options):
+    mask: str | None = Field(
+        None, description="An input whose shape starts the output's. Where it is 0, nothing is judged."
+    )
+    ignore: Integer | None = Field(None, description="A label whose rows aren't judged.")
+
+
+class ClassOptions(plugins.Options):
+    axis: Integer | None = Field(None, description="Where the classes lie; the last axis unless stated.")
+
+
+@dataclass(slots=True)
+class Selection:
+    """Narrows one batch of one output, a step at a time."""
+
+    batch: Batch
+    class_axis: int | None = None  # Only if it is stated.
+    keep: Array | None = None  # With an axis for each of the batch's, of size 1 where it is all the same.
+
+    def set_class_axis(self, axis: int) -> None:
+        shape, labels = self.batch.actual.shape, self.batch.labels
+        if not -len(shape) <= axis < len(shape):
+            raise DataError(f"`axis` is {axis}, and the shape is {shape_text(shape)}")
+        self.class_axis = axis % len(shape)
+        if labels is not None:
+            is_flat = labels.ndim <= 1 and labels.size == math.prod(self._row_shape)
+            if not (is_flat or _squeezed(labels.shape) == _squeezed(self._row_shape)):
+                raise DataError(
+                    f"with `axis: {axis}`, an output of {shape_text(shape)} needs labels of "
+                    f"{shape_text(self._row_shape)}, not {shape_text(labels.shape)}"
+                )
+            self.batch.labels = labels.reshape(self._row_shape)
+
+    @property
+    def _row_axis(self) -> int:
+        return self.batch.actual.ndim - 1 if self.class_axis is None else self.class_axis
+
+    @property
+    def _row_shape(self) -> Shape:
+        return tuple(size for axis, size in enumerate(self.batch.actual.shape) if axis != self._row_axis)
+
+    def keep_where(self, wanted: Array, subject: str, *, for_rows: bool = False) -> None:
+        """`wanted` starts the output's shape or, `for_rows` or failing that, that shape without the classes."""
+        shape = self.batch.actual.shape
+        if for_rows and shape and wanted.size == math.prod(self._row_shape):
+            wanted = np.expand_dims(wanted.reshape(self._row_shape), self._row_axis)
+        elif wanted.shape != shape[: wanted.ndim]:
+            if wanted.shape != self._row_shape[: wanted.ndim]:
+                raise DataError(
+                    f"the shape of {subject}, {shape_text(wanted.shape)}, doesn't start the output's, "
+                    f"{shape_text(shape)}; the check's `output` can leave this one out"
+                )
+            wanted = np.expand_dims(wanted, self._row_axis)
+        wanted = wanted.reshape(wanted.shape + (1,) * (len(shape) - wanted.ndim))
+        self.keep = wanted if self.keep is None else self.keep & wanted
+
+    def cut_to(self, region: str) -> None:
+        batch, axis, row_shape = self.batch, self._row_axis, self._row_shape
+        batch.region = index = index_per_axis(region, batch.actual.shape)
+        batch.origin = tuple(
+            each[part] for each, part in zip(batch.origin, index, strict=True) if isinstance(each, range)
+        )
+        batch.actual = batch.actual[*index, ...]
+        batch.expected = None if batch.expected is None else batch.expected[*index, ...]
+        if batch.labels is not None and batch.labels.shape == row_shape:
+            batch.labels = batch.labels[*index[:axis], *index[axis + 1 :], ...]
+        if batch.texts and index and len(batch.texts) == batch.full_shape[0]:
+            batch.texts = batch.texts[index[0]] if isinstance(index[0], slice) else [batch.texts[index[0]]]
+        if self.keep is not None:
+            whole = (0 if isinstance(part, int) else slice(None) for part in index)
+            parts = (
+                part if size > 1 else all_of_it
+                for part, all_of_it, size in zip(index, whole, self.keep.shape, strict=True)
+            )
+            self.keep = self.keep[*parts, ...]
+        if self.class_axis is not None:
+            if isinstance(index[axis], int):
+                raise DataError(f"region {region!r} drops the `axis` that holds the classes")
+            self.class_axis -= sum(isinstance(part, int) for part in index[:axis])
+
+    def move_classes_last(self) -> None:
+        batch, axis = self.batch, self.class_axis
+        if axis is None:
+            return
+        batch.actual = np.moveaxis(batch.actual, axis, -1)
+        batch.expected = None if batch.expected is None else np.moveaxis(batch.expected, axis, -1)
+        self.keep = None if self.keep is None else np.moveaxis(self.keep, axis, -1)
+        batch.texts = batch.texts if axis else None
+        self.class_axis = None
+
+    def leave_out(self, mode: Comparator) -> bool:
+        """Returns whether that hid a NaN."""
+        batch, keep = self.batch, self.keep
+        if keep is None:
+            return False
+        shape = batch.actual.shape
+        hides_nan = not keep.all() and dtypes.holds_nan(batch.actual) and bool((np.isnan(batch.actual) & ~keep).any())
+        if shape and keep.shape[-1] > 1 and (blank := mode.blank_in_a_row) is not None:
+            batch.actual = _blanked(batch.actual, keep, blank)
+            batch.expected = None if batch.expected is None else _blanked(batch.expected, keep, blank)
+            keep = np.asarray(keep.any(axis=-1, keepdims=True))
+        merged = max((axis + 1 for axis, size in enumerate(keep.shape) if size > 1), default=0)
+        if merged > max(len(shape) - mode.whole_axes, 0):
+            raise DataError(f"this mode needs the last {mode.whole_axes} axes whole, and part of them is left out")
+        chosen = np.broadcast_to(keep.reshape(keep.shape[:merged]), shape[:merged])
+        if not (merged == 0 and chosen):
+            batch.labels = self._labels_where(chosen, mode)
+            batch.actual = picked(batch.actual, chosen)
+            batch.expected = None if batch.expected is None else picked(batch.expected, chosen)
+            batch.kept = Kept(np.flatnonzero(chosen), shape)
+        return hides_nan
+
+    def _labels_where(self, chosen: Array, mode: Comparator) -> Array | None:
+        labels, shape = self.batch.labels, self.batch.actual.shape
+        if labels is None:
+            return None
+        if labels.size == math.prod(shape[:-1]) and chosen.ndim < len(shape):
+            labels = labels.reshape(shape[:-1])
+        if labels.shape[: chosen.ndim] == chosen.shape:
+            return np.asarray(labels[chosen])
+        if mode.accepts_labels:
+            raise DataError(f"labels of {shape_text(labels.shape)} don't fit an output of {shape_text(shape)}")
+        return None
+
+
+def _squeezed(shape: Shape) -> Shape:
+    return tuple(size for size in shape if size != 1)
+
+
+def _blanked(values: Array, keep: Array, blank: float) -> Array:
+    if math.isinf(blank) and values.dtype.kind != "f":
+        values = values.astype(np.float64)
+    return np.where(keep, values, np.array(blank).astype(values.dtype))

@@ -1,0 +1,1 @@
+"""Each command has a module that parses its arguments, calls the work and prints the result."""

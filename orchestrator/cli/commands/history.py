@@ -1,0 +1,62 @@
+"""`orchestrator history`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from orchestrator.cli.terminal import say, warn
+from orchestrator.common.errors import DataError
+from orchestrator.common.wording import listing, one_line, plural
+
+if TYPE_CHECKING:
+    from orchestrator.history.changes.records import Review
+
+_CHANGES_SHOWN, _FIGURES_SHOWN = 20, 6
+
+
+def history(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="The folder that `run --history` adds to.")],
+    out: Annotated[Path, typer.Option("--out", metavar="DIR", help="Where to write.")] = Path("reports/history"),
+    add: Annotated[list[Path] | None, typer.Option(metavar="REPORT", help="First add this stored run.")] = None,
+    gate: Annotated[bool, typer.Option("--gate", help="Exit 1 while a change for the worse stands.")] = False,
+    noisy_machine: Annotated[
+        bool, typer.Option("--noisy-machine", help="Its speed drifts, so of all speeds only `ratio` counts.")
+    ] = False,
+    accept: Annotated[
+        list[str] | None, typer.Option(metavar="COMMIT", help="The changes that began there were meant; or `all`.")
+    ] = None,
+    globs: Annotated[list[str] | None, typer.Option("-k", metavar="GLOB", help="Accept only ids that match.")] = None,
+    reason: Annotated[str, typer.Option(metavar="TEXT", help="Why they are accepted.")] = "",
+) -> None:
+    """Find the commits at which figures changed, and draw their trends."""
+    from orchestrator.history.command import HTML, HistoryOptions, review_history
+    from orchestrator.history.output import phrases
+
+    options = HistoryOptions(folder, out, add or (), gate, noisy_machine, accept or (), globs or (), reason)
+    review = review_history(options, say)
+    warn(*review.warnings)
+    headline = phrases.headline(review), "red" if review.standing or not review.is_complete else "green"
+    say("\n", headline, f" in {plural(review.runs, 'run')}. Report: {out / HTML}")
+    for note in [*review.notes, *([f"Flaky: {listing(review.flaky, 5)}."] if review.flaky else [])]:
+        say(note)
+    _print_standing(review, options.accept_command)
+    if gate and not review.is_complete:
+        raise DataError("the gate can't judge a history that it can't see whole; mend what the warnings above name")
+    raise typer.Exit(1 if gate and review.standing else 0)
+
+
+def _print_standing(review: "Review", accept_command: str) -> None:
+    from orchestrator.history.output import phrases
+
+    groups = phrases.by_case_and_commit(review.standing)
+    for group in groups[:_CHANGES_SHOWN]:
+        say("\n", ("WORSE ", "red"), (one_line(group[0].id, 300), "bold"), f" {phrases.when(group[0])}")
+        for change in group[:_FIGURES_SHOWN]:
+            where = f" on {change.machine}" if change.machine else ""
+            say(f"  {one_line(change.figure)} {phrases.movement(change)}", (where, "dim"))
+        for line in phrases.circumstances(group):
+            say(f"  {line}")
+        say(("  if it was meant: ", "dim"), phrases.accepting(accept_command, group[0]))
+    if len(groups) > _CHANGES_SHOWN:
+        say(f"\n…and {len(groups) - _CHANGES_SHOWN:,} more, in the report")

@@ -1,0 +1,32 @@
+"""`orchestrator init`."""
+
+from typing import Annotated
+
+import typer
+
+from orchestrator.cli.terminal import show
+from orchestrator.common.errors import UsageError
+
+
+def init(
+    model: Annotated[str, typer.Argument(help="A path, hf://OWNER/REPO@REVISION[/FILE] or file.py:function.")],
+    runtime: Annotated[str | None, typer.Option(metavar="NAME", help="[default: from the model's suffix]")] = None,
+    reference: Annotated[
+        str | None, typer.Option(metavar="MODEL", help="The model that it was converted from.")
+    ] = None,
+    reference_runtime: Annotated[str | None, typer.Option(metavar="NAME", help="[default: from its suffix]")] = None,
+) -> None:
+    """Print a working suite for a model, or one that compares it with its source."""
+    from orchestrator.session.init import decoder, models, one_model, two_models
+
+    if reference_runtime and not reference:
+        raise UsageError("--reference-runtime needs --reference")
+    seen = models.look_at(model, runtime)
+    source = models.look_at(reference, reference_runtime) if reference else None
+    if decoder.suits(seen, source):
+        suite = decoder.starter_suite(seen, source)
+    elif source is None:
+        suite = one_model.starter_suite(seen)
+    else:
+        suite = two_models.starter_suite(seen, source)
+    show(suite.rstrip("\n"))

@@ -1,0 +1,37 @@
+"""`orchestrator record`."""
+
+from typing import Annotated
+
+import typer
+
+from orchestrator.cli import arguments
+from orchestrator.cli.terminal import indented, say, warn
+from orchestrator.common.errors import NothingSelectedError
+from orchestrator.common.wording import plural
+
+
+def record(
+    suite: arguments.Suite,
+    force: Annotated[bool, typer.Option("--force", help="Overwrite files that exist.")] = False,
+    globs: arguments.Globs = None,
+    tags: arguments.Tags = None,
+    variables: arguments.Variables = None,
+    setup_timeout: arguments.SetupTimeout = None,
+) -> None:
+    """Write each case's missing `expected` files, from its reference or else its model."""
+    from orchestrator.session.recording import record_cases
+    from orchestrator.session.worker_tasks import Workers, selected_cases
+    from orchestrator.suite.yaml.problems import shown_path
+
+    loaded, cases = selected_cases(suite, arguments.assignments(variables), globs or (), tags or (), "record")
+    warn(*loaded.warnings)
+    done = record_cases(cases, Workers(loaded.device_slots, setup_timeout), force=force)
+    for file in done.written:
+        say(("recorded ", "green"), shown_path(file))
+    if done.kept:
+        say(f"{plural(len(done.kept), 'file')} kept as recorded before; --force overwrites")
+    for case_id, message in done.errors.items():
+        say(("not recorded ", "yellow"), case_id, "\n", indented(message))
+    if not (done.written or done.kept or done.errors):
+        raise NothingSelectedError("no selected case has a model and names a file or folder as `expected`")
+    raise typer.Exit(3 if done.errors else 0)

@@ -1,0 +1,1 @@
+"""All other packages use these modules: errors, notices, wording, the masking of secrets, and element types."""

@@ -1,0 +1,188 @@
+"""How numbers, names and users' text are put into messages."""
+
+import difflib
+import fnmatch
+import functools
+import hashlib
+import json
+import math
+import os
+import re
+import signal
+from collections.abc import Collection, Iterable, Sequence
+
+from orchestrator.common.masking import is_placeholder, mask
+
+_UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+_STACK_LINES, _OUR_FRAMES = 6, "/orchestrator/(execution|environments)/"
+_VARIABLE = re.compile(r"(\$\{env:[^{}]*\})")
+_UNSAFE_IN_FILE_NAMES = re.compile(r"[^A-Za-z0-9_.=-]+")
+
+
+def printable(text: str) -> str:
+    """Mask secrets, and spell out control characters, so that text can't steer a terminal or break XML."""
+    text = mask(text)
+    if text.isprintable():  # As most is, and this is far quicker.
+        return text
+    return _UNPRINTABLE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+
+
+def one_line(text: str, limit: int = 200) -> str:
+    return shorten(printable(" ".join(mask(text).split())), limit)
+
+
+def shorten(text: str, limit: int) -> str:
+    text = mask(text)  # Or the start of a secret would be left.
+    return text if len(text) <= limit else text[: limit - 1] + "…"
+
+
+def number(value: object, digits: int = 6) -> str:
+    if isinstance(value, float):
+        return f"{value:.{digits}g}"
+    return f"{value:,}" if type(value) is int else str(value)
+
+
+def number_beside(value: object, *others: object) -> str:
+    """With four digits, or as many as show how far it lies from the nearest of the others."""
+    if not isinstance(value, float):
+        return number(value)
+    gaps = [abs(value - other) for other in others if isinstance(other, (int, float))]
+    nearest = min((gap for gap in gaps if 0 < gap < math.inf), default=0)
+    digits = math.floor(math.log10(abs(value))) - math.floor(math.log10(nearest)) + 2 if value and nearest else 0
+    return repr(value).removesuffix(".0") if digits > 15 else number(value, max(digits, _plain_digits(value)))
+
+
+def _plain_digits(value: float) -> int:
+    """Four, or as many as spare a number of thousands its exponent."""
+    return len(str(round(abs(value)))) if 1000 <= abs(value) < 1e9 else 4
+
+
+def figure_beside(value: object, *others: object) -> str:
+    """For a figure that was worked out, in which a difference that is only rounding means nothing."""
+    numbers = [each for each in others if isinstance(each, (int, float))]
+    apart = [each for each in numbers if not (isinstance(value, float) and math.isclose(value, each))]
+    return number_beside(value, *apart)
+
+
+def percent(share: float, *beside: float) -> str:
+    return figure_beside(100.0 * share, *(100.0 * each for each in beside)) + "%"
+
+
+def got_and_expected(got: object, expected: object) -> str:
+    if isinstance(got, str) and isinstance(expected, str):
+        space = "␣" if got.split() == expected.split() else " "  # A table of messages would collapse them.
+        return "got {!r}, expected {!r}".format(
+            *(x.replace(" ", space) for x in where_they_differ([got, expected], 80))
+        )
+    return f"got {number_beside(got, expected)}, expected {number_beside(expected, got)}"
+
+
+def where_they_differ(texts: Sequence[str], limit: int) -> list[str]:
+    """Shortened so that the first difference of the last two unlike texts shows, by leaving out a long start."""
+    texts = list(map(mask, texts))
+    pair = list(dict.fromkeys(reversed(texts)))[:2]
+    common = len(os.path.commonprefix(pair)) if len(pair) > 1 else 0  # noqa: RUF071 (not of paths)
+    start = common - limit // 4 if common > limit // 2 and max(map(len, texts)) > limit else 0
+    return [shorten(f"…{text[start:]}" if start else text, limit) for text in texts]
+
+
+def rate(value: float) -> str:
+    """A large one is written out."""
+    return number(round(value)) if 1000 <= value < 1e15 else number(value, 4)
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def shape_text(shape: Sequence[object]) -> str:
+    return f"[{', '.join('?' if size is None else str(size) for size in shape)}]"
+
+
+def listing(names: Iterable[object], limit: int = 12) -> str:
+    shown = [str(name) for name in names]
+    rest = f" and {len(shown) - limit:,} more" if len(shown) > limit else ""
+    return (", ".join(shown[:limit]) + rest) or "none"
+
+
+def flow_yaml(value: object) -> str:
+    """On one line, to be pasted into a suite."""
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{yaml_key(key)}: {flow_yaml(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, list):
+        return f"[{', '.join(map(flow_yaml, value))}]"
+    if isinstance(value, str):
+        return yaml_key(escape_variables(value))
+    return str(value) if type(value) is int else json.dumps(value)
+
+
+def escape_variables(text: str) -> str:
+    """Make a suite read the text as it is. A masked secret is left to be read from its variable."""
+    return "".join(part if is_placeholder(part) else part.replace("${", "$${") for part in _VARIABLE.split(text))
+
+
+def yaml_key(text: str) -> str:
+    is_plain = re.fullmatch(r"[A-Za-z_/][\w./@-]*", text) and text.lower() not in ("null", "true", "false")
+    return text if is_plain else json.dumps(text, ensure_ascii=not text.isprintable())
+
+
+def suggest(name: str, valid: Iterable[str]) -> str:
+    """The end of a sentence about an unknown name: the nearest valid one, else all of them."""
+    by_lower = {each.lower(): each for each in valid}
+    nearest = difflib.get_close_matches(name.lower(), by_lower, n=1)
+    return f"did you mean {by_lower[nearest[0]]!r}?" if nearest else f"valid: {listing(by_lower.values(), 40)}"
+
+
+def file_name(text: str, *, unique: bool = False) -> str:
+    """One safe path component. A digest keeps texts apart that read alike, or differ only in letter case."""
+    return _file_name(mask(text), unique)
+
+
+@functools.lru_cache(maxsize=64)
+def _file_name(text: str, unique: bool) -> str:
+    safe = _UNSAFE_IN_FILE_NAMES.sub("_", text)[:80].strip(".-") or "_"
+    if safe == text and not unique:
+        return safe
+    return f"{safe}-{hashlib.sha256(text.encode(errors='backslashreplace')).hexdigest()[:10]}"
+
+
+def spreadsheet_text(text: str) -> str:
+    """Text that no spreadsheet takes for a formula."""
+    text = printable(text)
+    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) or text.startswith(("\t", "\n")) else text
+
+
+def matches_glob(text: str, glob: str) -> bool:
+    """Only `*` and `?` are special: ids and output names hold brackets."""
+    return fnmatch.fnmatchcase(text, glob.replace("[", "[[]"))
+
+
+def ids_matching(glob: str, ids: Collection[str]) -> list[str]:
+    """An id that holds `*` or `?` means only itself."""
+    glob = mask(glob)  # As ids are.
+    return [glob] if glob in ids else [each for each in ids if matches_glob(each, glob)]
+
+
+def as_glob(case_id: str) -> str:
+    """That can be shown and pasted, whatever the id holds."""
+    return _UNPRINTABLE.sub("?", case_id).replace("\t", "?")
+
+
+def mebibytes(size: float) -> str:
+    return f"{size / 2**20:,.0f} MiB"
+
+
+def innermost_frames(log: str) -> str:
+    """Of the last stack that faulthandler printed there, down to our own code. Each starts a line."""
+    dump = log[max(log.rfind("Current thread"), 0) :]
+    frames = re.findall(r'^  File "(.*)", line (\d+) in (.*)$', dump, re.MULTILINE)[:_STACK_LINES]
+    ours = next((i for i, (file, _, _) in enumerate(frames) if re.search(_OUR_FRAMES, file)), len(frames))
+    return "".join(f"\n  in {function}, {file}:{line}" for file, line, function in frames[: max(ours, 1)])
+
+
+def how_it_ended(exit_code: int) -> str:
+    """Of a process. The code is negative for a signal."""
+    if exit_code >= 0:
+        return f"exited with code {exit_code}"
+    name = signal.Signals(-exit_code).name if -exit_code in set(signal.Signals) else f"signal {-exit_code}"
+    return f"was killed by {name}" + (" (as the system does when memory runs out)" if name == "SIGKILL" else "")

@@ -1,0 +1,71 @@
+"""Tensors cut along their first axis."""
+
+import functools
+from collections.abc import Iterator
+from typing import Literal
+
+from orchestrator.common.dtypes import Value
+from orchestrator.common.errors import DataError
+from orchestrator.common.wording import plural
+from orchestrator.datasets.base import DataBatch, Dataset
+from orchestrator.specs.tensor_specs import Tensor, Tensors
+from orchestrator.tensors.from_specs import Opener, untyped
+from orchestrator.tensors.labels import as_labels, label_info
+from orchestrator.tensors.plain.signature import UNKNOWN, TensorInfo
+from orchestrator.tensors.sources import Raw, Source, Unread
+
+
+class ArraysDataset(Dataset):
+    format: Literal["arrays"]
+    inputs: Tensors
+    expected: Tensors | None = None
+    labels: Tensor | None = None
+
+    def may_provide(self) -> set[str]:
+        return self._given(expected=self.expected, labels=self.labels)
+
+    def batches(self, opener: Opener) -> Iterator[DataBatch]:
+        inputs = opener.inputs(self.inputs)
+        adaptable = untyped(inputs)
+        scalars = {name: source for name, source in inputs.items() if source.is_scalar(opener.info(name))}
+        constants = opener.read_inputs(scalars) if len(scalars) < len(inputs) else {}  # Such as a sample rate.
+        inputs = {name: source for name, source in inputs.items() if name not in constants}
+        likes = {name: opener.info(name).with_length(None) for name in inputs}
+        if not inputs:
+            return
+        first = next(iter(inputs))
+        count = inputs[first].length(likes[first])
+        for name, source in inputs.items():
+            _require_length(source, likes[name], count)
+        total = self._capped(count)
+        expected = None if self.expected is None else opener.tensors(self.expected, "expected")
+        labels = None if self.labels is None else opener.tensor(self.labels, "labels", "labels")
+        labels_like = UNKNOWN if labels is None else label_info(labels, count)
+        if labels is not None:
+            _require_length(labels, labels_like, count, total)
+        for start in range(0, total, self.batch):
+            rows = slice(start, min(start + self.batch, total))
+            readers = {
+                name: Unread(each, functools.partial(_read_rows, each, count, total, rows))
+                for name, each in (expected or {}).items()
+            }
+            yield DataBatch(
+                inputs={name: source.read(likes[name], rows) for name, source in inputs.items()} | constants,
+                expected=readers or None,
+                labels=None if labels is None else as_labels(labels.read(labels_like, rows), labels),
+                adaptable=adaptable,
+                samples=rows.stop - start,
+                total=total,
+            )
+
+
+def _require_length(source: Source, like: TensorInfo, count: int, total: int | None = None) -> None:
+    """With a `limit`, what was recorded has only the `total` that is used."""
+    if (length := source.length(like)) not in (count, total):
+        raise DataError(f"{source.label} has {plural(length, 'sample')}, and the first input has {count:,}")
+
+
+def _read_rows(source: Source, count: int, total: int, rows: slice, like: TensorInfo = UNKNOWN) -> Value:
+    whole = like.with_length(None if isinstance(source, Raw) else count)
+    _require_length(source, whole, count, total)
+    return source.read(whole, rows)

@@ -1,0 +1,81 @@
+"""Clips that a table names, mixed to mono and resampled."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+from pydantic import Field
+
+from orchestrator.common.dtypes import Array, Values
+from orchestrator.common.errors import DataError, library
+from orchestrator.datasets.base import DataBatch
+from orchestrator.datasets.table import TableDataset
+from orchestrator.specs.fields import Count
+from orchestrator.specs.paths import is_on_hub, require_file
+from orchestrator.specs.tensor_specs import Text
+from orchestrator.tensors.files.tensor_files import reading
+from orchestrator.tensors.from_specs import Opener
+from orchestrator.tensors.plain import uneven
+from orchestrator.tensors.plain.signature import main_inputs
+
+_MASK = "attention_mask"
+
+
+class AudioDataset(TableDataset):
+    format: Literal["audio"]
+    column: Text = Field(description="The column of the clips' paths, from the table's folder.")
+    rate: Count = Field(16000, le=768_000, description="Samples a second, as the model takes them.")
+
+    def files_within(self) -> Iterator[Path]:
+        if not is_on_hub(self.file):
+            for batch in self._records(Path(self.file), [self.column]):
+                yield from (_clip_named(str(cells[0]), Path(self.file)) for _, cells in batch)
+
+    def _check_cells(self, where: str, cells: list[Any], path: Path) -> None:
+        if not (isinstance(cells[0], str) and cells[0].strip()) or "\0" in cells[0]:
+            raise DataError(f"{where}: the clip's path is missing")
+        try:
+            require_file(_clip_named(cells[0], path))
+        except DataError as error:
+            raise DataError(f"{where}: {error}") from None
+
+    def batches(self, opener: Opener) -> Iterator[DataBatch]:
+        path = opener.fetch(self.file)
+        takes_mask = any(info.name == _MASK for info in opener.signature or ())
+        name = next((info.name for info in main_inputs(opener.signature) if info.name != _MASK), "audio")
+        for rows, labels, total in self._rows(path, [self.column], opener):
+            files = [row[0].strip() for row in rows]
+            clips = [self._load(_clip_named(file, path)) for file in files]
+            inputs = _padded(clips, name) if takes_mask else {name: uneven.joined([clip[None] for clip in clips])}
+            yield DataBatch(
+                inputs,
+                labels=labels,
+                classes=dict(enumerate(self.classes or ())),
+                texts=files,
+                details=[{"file": str(_clip_named(file, path))} for file in files],
+                adaptable=frozenset(inputs),
+                samples=len(rows),
+                total=total,
+            )
+
+    def _load(self, path: Path) -> Array:
+        soundfile, soxr = library("soundfile"), library("soxr")
+        with reading(path):
+            channels, rate = soundfile.read(path, dtype="float32", always_2d=True)
+        if not len(channels):
+            raise DataError(f"{path} holds no sound")
+        mono: Array = channels.mean(axis=1)
+        return mono if rate == self.rate else np.asarray(soxr.resample(mono, rate, self.rate))
+
+
+def _clip_named(cell: str, table: Path) -> Path:
+    return table.parent / cell.strip().replace("\\", "/")
+
+
+def _padded(clips: list[Array], name: str) -> Values:
+    lengths = np.array([len(clip) for clip in clips])
+    mask = np.arange(lengths.max()) < lengths[:, None]
+    values = np.zeros(mask.shape, np.float32)
+    values[mask] = np.concatenate(clips)
+    return {name: values, _MASK: mask.astype(np.int64)}

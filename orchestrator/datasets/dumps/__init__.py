@@ -1,0 +1,1 @@
+"""These formats are the inputs and outputs that other tools save."""

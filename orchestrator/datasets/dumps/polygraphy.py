@@ -1,0 +1,46 @@
+"""The files of Polygraphy's `--save-inputs` and `--save-outputs`."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Literal
+
+from orchestrator.common.errors import DataError
+from orchestrator.common.wording import plural
+from orchestrator.datasets.base import DataBatch, Dataset, Item
+from orchestrator.specs.paths import FilePath
+from orchestrator.tensors.files.tensor_files import load_json, source_of, tensor_files_in
+from orchestrator.tensors.from_specs import Opener
+from orchestrator.tensors.sources import Source
+
+
+class PolygraphyDataset(Dataset):
+    format: Literal["polygraphy"]
+    inputs: FilePath
+    expected: FilePath | None = None
+
+    def may_provide(self) -> set[str]:
+        return self._given(expected=self.expected)
+
+    def batches(self, opener: Opener) -> Iterator[DataBatch]:
+        items = [Item(inputs) for inputs in _iterations(opener.fetch(self.inputs))]
+        if self.expected is not None:
+            outputs = _iterations(opener.fetch(self.expected))
+            if len(outputs) != len(items):
+                counts = plural(len(outputs), "iteration"), len(items)
+                raise DataError(f"{self.expected} has {counts[0]}, and {self.inputs} has {counts[1]:,}")
+            for item, expected in zip(items, outputs, strict=True):
+                item.expected = expected
+        return self._joined(items, opener, len(items))
+
+
+def _iterations(path: Path) -> list[dict[str, Source]]:
+    if path.is_dir():  # Newer releases write a file for each iteration.
+        files = tensor_files_in(path, (".json",))
+        if not files:
+            raise DataError(f"{path} holds none of Polygraphy's .json files")
+        return [iteration for file in files for iteration in _iterations(file)]
+    saved = load_json(path)
+    saved = [saved] if isinstance(saved, dict) else saved
+    if not (isinstance(saved, list) and all(isinstance(each, dict) for each in saved)):
+        raise DataError(f"{path} is not a file that Polygraphy saved: it holds no list of iterations")
+    return [{name: source_of(value, f"{path}[{name}]") for name, value in each.items()} for each in saved]

@@ -1,0 +1,83 @@
+"""Batches from a user's generator."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, Literal
+
+from pydantic import Field
+
+from orchestrator import user_code
+from orchestrator.common.dtypes import item_count
+from orchestrator.common.errors import DataError, describe
+from orchestrator.common.wording import suggest
+from orchestrator.datasets.base import DataBatch, Dataset, Item
+from orchestrator.specs.paths import Code
+from orchestrator.tensors.files.tensor_files import source_by_sample, source_of
+from orchestrator.tensors.from_specs import Opener
+from orchestrator.tensors.labels import read_labels
+from orchestrator.tensors.plain.signature import copied
+from orchestrator.tensors.plain.uneven import is_uneven
+from orchestrator.tensors.sources import Source
+
+_KEYS = ("inputs", "expected", "labels")
+_END = object()
+
+
+class PythonDataset(Dataset):
+    format: Literal["python"]
+    source: Code = Field(description="A function that yields `{inputs, expected, labels}` batches.")
+
+    def may_provide(self) -> set[str]:
+        return {"expected", "labels"}
+
+    def states(self) -> set[str]:
+        return set()
+
+    def batches(self, opener: Opener) -> Iterator[DataBatch]:
+        return self.model_copy(update={"limit": None})._joined(self._items(), opener)
+
+    def _items(self) -> Iterator[Item]:
+        remaining = self.limit
+        for entry in self._entries():
+            if not (isinstance(entry, Mapping) and isinstance(entry.get("inputs"), Mapping)):
+                raise DataError(f"{self.source} must yield dicts whose `inputs` is a dict of arrays")
+            for key in entry.keys() - _KEYS:
+                raise DataError(f"{self.source} yielded the unknown key {key!r}; {suggest(str(key), _KEYS)}")
+            expected, labels = entry.get("expected"), entry.get("labels")
+            labels = [labels] if isinstance(labels, Mapping) else labels  # Of a lone sample.
+            if not (expected is None or isinstance(expected, Mapping)):
+                expected = {"output": expected}
+            size = _length(next(iter(entry["inputs"].values()), ()))
+            keep = remaining if remaining is not None and remaining < size else None
+            yield Item(
+                self._sources(entry["inputs"], keep),
+                None if expected is None else self._sources(expected, keep),
+                None if labels is None else read_labels(self._sources({"labels": labels}, keep)["labels"]),
+            )
+            if remaining is not None and (remaining := remaining - size) <= 0:
+                return
+
+    def _entries(self) -> Iterator[Any]:
+        function, scope = user_code.load_object(self.source), user_code.scope_of(self.source)
+        try:
+            with scope:
+                entries = iter(function())
+            while True:
+                with scope:  # The model's code has run in the meantime.
+                    entry = next(entries, _END)
+                if entry is _END:
+                    return
+                yield entry
+        except Exception as error:
+            raise DataError(f"{self.source} raised {describe(error)}") from error
+
+    def _sources(self, values: Mapping[str, Any], keep: int | None) -> dict[str, Source]:
+        """Copied, since a generator may refill one buffer."""
+        cut = {name: value[:keep] if keep and _length(value) > keep else value for name, value in values.items()}
+        return {
+            name: (source_by_sample if is_uneven(value) else source_of)(copied(value), f"{name!r} from {self.source}")
+            for name, value in cut.items()
+        }
+
+
+def _length(value: Any) -> int:
+    return 1 if (count := item_count(value)) is None else count

@@ -1,0 +1,1 @@
+"""These formats hold text, which goes through a tokenizer."""

@@ -1,0 +1,81 @@
+"""A running text, as windows of tokens. Each token's label is the next one."""
+
+import itertools
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, Literal
+
+import numpy as np
+from pydantic import Field
+
+from orchestrator.common.errors import DataError
+from orchestrator.common.wording import one_line
+from orchestrator.datasets.base import DataBatch, Dataset, Padding
+from orchestrator.datasets.text.tokenizer import files_beside, load_tokenizer, padded
+from orchestrator.datasets.text.vocabulary import Vocabulary
+from orchestrator.specs.fields import Count
+from orchestrator.specs.paths import FilePath
+from orchestrator.tensors.files.text_files import read_pieces
+from orchestrator.tensors.from_specs import Opener
+
+_UNLABELLED = -100
+_PIECE, _OVERLAP = 32_000, 1_000  # Characters.
+
+
+class CorpusDataset(Dataset):
+    format: Literal["corpus"]
+    file: FilePath = Field(description="Plain text, in UTF-8.")
+    tokenizer: FilePath = Field(description="A `tokenizer.json` or a WordPiece `vocab.txt`.")
+    window: Annotated[Count, Field(ge=2, le=2**24)] = Field(512, description="Tokens in each sample.")
+
+    leaves_padding_out: ClassVar[bool] = True
+    is_running_text: ClassVar[bool] = True
+
+    def may_provide(self) -> set[str]:
+        return {"labels"}
+
+    def files_within(self) -> Iterator[Path]:
+        return files_beside(self.tokenizer)
+
+    def batches(self, opener: Opener) -> Iterator[DataBatch]:
+        path, tokenizer = opener.fetch(self.file), load_tokenizer(opener.fetch(self.tokenizer))
+        tokenizer.no_padding()
+        vocabulary, tokens = Vocabulary(tokenizer, self.tokenizer), _tokens_of(path, tokenizer)
+        if len(first := list(itertools.islice(tokens, self.window))) < 2:
+            raise DataError(f"{path} holds {'one token' if first else 'no text'}, so there is nothing to predict")
+        later = iter(lambda: list(itertools.islice(tokens, self.window)), [])
+        for windows in self._batched(itertools.chain([first], later)):
+            inputs = {
+                "input_ids": padded(windows, 0),
+                "attention_mask": padded([[1] * len(window) for window in windows], 0),
+            }
+            texts = [vocabulary.text(window) for window in windows]
+            yield DataBatch(
+                inputs,
+                labels=padded([[*window[1:], _UNLABELLED] for window in windows], _UNLABELLED),
+                unlabelled=_UNLABELLED,
+                labels_are_optional=True,
+                texts=[one_line(text, 80) for text in texts],
+                details=[{"text": text} for text in texts],
+                adaptable=frozenset(inputs),
+                optional=frozenset(inputs),
+                samples=len(windows),
+                padding=Padding({}, length_key="window"),
+                vocabulary=vocabulary,
+            )
+
+
+def _tokens_of(path: Path, tokenizer: Any) -> Iterator[int]:
+    """Those of the whole text, which would take a hundred times its size to encode at once.
+
+    A token depends on its neighbours, so each piece is encoded with some text on both sides of the part that counts.
+    """
+    text, done = "", 0  # The tokens that start before `done` have been given.
+    for piece in itertools.chain(read_pieces(path, _PIECE), [""]):
+        text += piece
+        encoding = tokenizer.encode(text, add_special_tokens=False)
+        starts = np.array([start for start, _ in encoding.offsets], np.int64)
+        end = max(len(text) - _OVERLAP, done) if piece else len(text) + 1
+        yield from np.array(encoding.ids, np.int64)[(starts >= done) & (starts < end)].tolist()
+        kept_from = int(starts.max(where=starts <= end - _OVERLAP, initial=0))
+        text, done = text[kept_from:], end - kept_from

@@ -1,0 +1,127 @@
+"""SQuAD's JSON. A passage that is too long for the model is seen through several overlapping windows."""
+
+import itertools
+from collections.abc import Iterator
+from typing import Any, ClassVar, Literal, NamedTuple, Self
+
+import numpy as np
+from pydantic import Field, model_validator
+
+from orchestrator.common import dtypes
+from orchestrator.common.dtypes import PerSample
+from orchestrator.common.errors import DataError
+from orchestrator.datasets.base import DataBatch, Dataset, Window
+from orchestrator.datasets.json_entries import Entry, read_entries
+from orchestrator.datasets.text.tokenizer import batch_of_tokens, load_tokenizer, take_over_padding
+from orchestrator.specs.fields import Count, Whole
+from orchestrator.specs.paths import FilePath
+from orchestrator.tensors.from_specs import Opener
+
+
+class _Answer(Entry):
+    text: str
+
+
+class _Question(Entry):
+    id: str | int | None = None
+    question: str
+    answers: list[_Answer]
+    is_impossible: bool | None = None
+
+
+class _Paragraph(Entry):
+    context: str
+    qas: list[_Question]
+
+
+class _Article(Entry):
+    paragraphs: list[_Paragraph]
+
+
+class _File(Entry):
+    data: list[_Article]
+
+
+class _Asked(NamedTuple):
+    where: str
+    entry: _Question
+    context: str
+
+
+class _Tokens(NamedTuple):
+    """Of one window, under the names that an encoding has for them."""
+
+    ids: list[int]
+    type_ids: list[int]
+    attention_mask: list[int]
+
+
+class SquadDataset(Dataset):
+    """`limit` counts questions, and `batch` windows, so that a model of a fixed size can take them."""
+
+    format: Literal["squad"]
+    file: FilePath
+    tokenizer: FilePath = Field(description="A `tokenizer.json` or a WordPiece `vocab.txt`.")
+    max_length: Count = Field(384, description="Tokens in a window, with the question's.")
+    stride: Whole = Field(128, description="Tokens of the passage that one window shares with the next.")
+
+    leaves_padding_out: ClassVar[bool] = True
+
+    @model_validator(mode="after")
+    def _windows_advance(self) -> Self:
+        if "stride" in self.model_fields_set and self.stride >= self.max_length:
+            raise ValueError("`stride` must be below `max_length`")
+        return self
+
+    def may_provide(self) -> set[str]:
+        return {"labels"}
+
+    def batches(self, opener: Opener) -> Iterator[DataBatch]:
+        path, tokenizer = opener.fetch(self.file), load_tokenizer(opener.fetch(self.tokenizer))
+        padding = take_over_padding(tokenizer)._replace(on_left=False)
+        asked = [
+            _Asked(f"{path}: data[{a}].paragraphs[{p}].qas[{q}]", entry, paragraph.context)
+            for a, article in enumerate(read_entries(path, _File, "SQuAD").data)
+            for p, paragraph in enumerate(article.paragraphs)
+            for q, entry in enumerate(paragraph.qas)
+        ]
+        for where, entry, _ in asked:
+            if not (entry.answers or entry.is_impossible):
+                raise DataError(f"{where} has no answer, and isn't marked `is_impossible`")
+        may_be_empty = any(each.entry.is_impossible for each in asked)
+        asked = asked[: self.limit]
+        rows = ((each, *window) for each in asked for window in self._windows(each, tokenizer, may_be_empty))
+        while batch := list(itertools.islice(rows, self.batch)):
+            questions, tokens, windows = zip(*batch, strict=True)
+            entries = [each.entry for each in questions]
+            yield batch_of_tokens(
+                tokens,
+                padding,
+                labels=PerSample(np.array([each.text for each in entry.answers], dtypes.TEXT) for entry in entries),
+                labels_are_optional=True,
+                windows=windows,
+                texts=[entry.question for entry in entries],
+                details=[{"text": entry.question, "id": entry.id} for entry in entries],
+                samples=sum(window.is_last for window in windows),
+                total=len(asked),
+            )
+
+    def _windows(self, asked: _Asked, tokenizer: Any, may_be_empty: bool) -> Iterator[tuple[_Tokens, Window]]:
+        whole = tokenizer.encode(asked.entry.question.strip(), asked.context)
+        inside = [i for i, sequence in enumerate(whole.sequence_ids) if sequence == 1]
+        if not inside:
+            raise DataError(f"{asked.where}: its passage is empty")
+        first, end, offsets = inside[0], inside[-1] + 1, whole.offsets
+        room = self.max_length - (len(whole) - len(inside))
+        if len(inside) > room and room <= self.stride:
+            raise DataError(
+                f"{asked.where}: the question leaves {max(room, 0)} of {self.max_length} tokens for its passage, "
+                f"and windows share {self.stride}; raise `max_length`, or lower `stride`"
+            )
+        columns = whole.ids, whole.type_ids, whole.attention_mask
+        for start in itertools.count(first, max(room - self.stride, 1)):
+            stop = min(start + room, end)
+            tokens = _Tokens(*(column[:first] + column[start:stop] + column[end:] for column in columns))
+            yield tokens, Window(asked.context, first, offsets[start:stop], len(tokens.ids), stop == end, may_be_empty)
+            if stop == end:
+                return

@@ -1,0 +1,73 @@
+"""A dataset's tokenizer, and the tensors that it gives."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from orchestrator.common.errors import DataError
+from orchestrator.datasets.base import DataBatch, Padding
+from orchestrator.datasets.text.vocabulary import config_beside
+from orchestrator.specs.paths import is_on_hub, require_file
+from orchestrator.tensors.files.tensor_files import reading
+from orchestrator.tensors.files.text_files import numbered_lines
+
+_ENCODING_FIELDS = {"input_ids": "ids", "attention_mask": "attention_mask", "token_type_ids": "type_ids"}
+
+
+def load_tokenizer(path: Path) -> Any:
+    """It cuts nothing: one that was saved may cut to a length of its own, in silence."""
+    import tokenizers
+
+    require_file(path)
+    with reading(path):
+        if path.suffix.lower() == ".txt":
+            cased = any(word != word.lower() for _, word in numbered_lines(path) if not word.startswith("["))
+            tokenizer = tokenizers.BertWordPieceTokenizer(str(path), lowercase=not cased)
+        else:
+            tokenizer = tokenizers.Tokenizer.from_file(str(path))
+    tokenizer.no_truncation()
+    return tokenizer
+
+
+def files_beside(tokenizer: str | None) -> Iterator[Path]:
+    """Those that may be read with it."""
+    if tokenizer and not is_on_hub(tokenizer):
+        yield Path(config_beside(tokenizer))
+
+
+def take_over_padding(tokenizer: Any, stated: str | None = None) -> Padding:
+    """Turns the tokenizer's own padding off, and says how it would pad."""
+    saved = tokenizer.padding or {}
+    tokenizer.no_padding()
+    if stated is not None and tokenizer.token_to_id(stated) is None:
+        raise DataError(f"`pad_token` is {stated!r}, which the tokenizer doesn't have")
+    usual = (token for token in ("[PAD]", "<pad>") if tokenizer.token_to_id(token) is not None)
+    token = stated or saved.get("pad_token") or next(usual, None)
+    pad_id = tokenizer.token_to_id(token) if token else None
+    if saved and stated is None:
+        pad_id = saved["pad_id"]
+    # `enable_padding()` with no arguments saves [PAD] as id 0, whether there is such a token or not.
+    has_token = bool(pad_id) or (token is not None and tokenizer.token_to_id(token) == 0)
+    values = {"input_ids": pad_id or 0, "token_type_ids": saved.get("pad_type_id", 0)}
+    return Padding(values, saved.get("direction") == "left", has_token)
+
+
+def padded(rows: Sequence[Sequence[int]], value: int, *, on_left: bool = False) -> Any:
+    """To the longest."""
+    table = np.full((len(rows), max(map(len, rows))), value, np.int64)
+    for line, row in zip(table, rows, strict=True):
+        start = len(line) - len(row) if on_left else 0
+        line[start : start + len(row)] = row
+    return table
+
+
+def batch_of_tokens(encodings: Sequence[Any], padding: Padding, **known: Any) -> DataBatch:
+    inputs = {
+        name: padded([getattr(each, field) for each in encodings], padding.values.get(name, 0), on_left=padding.on_left)
+        for name, field in _ENCODING_FIELDS.items()
+    }
+    names = frozenset(inputs)
+    known.setdefault("samples", len(encodings))
+    return DataBatch(inputs, adaptable=names, optional=names, padding=padding, **known)

@@ -1,0 +1,149 @@
+"""Which images a folder holds, and their labels."""
+
+import itertools
+import os
+import re
+import unicodedata
+from collections import defaultdict
+from pathlib import Path
+
+from orchestrator.common.errors import DataError
+from orchestrator.common.notices import Code, Notice
+from orchestrator.common.wording import listing, plural, shorten
+from orchestrator.tensors.files.text_files import class_index, numbered_lines
+
+_SUFFIXES = (
+    ".jpg",
+    ".jpeg",
+    ".jpe",
+    ".jfif",
+    ".png",
+    ".bmp",
+    ".gif",
+    ".tif",
+    ".tiff",
+    ".webp",
+    ".ppm",
+    ".pgm",
+    ".avif",
+)
+_CLUTTER = ("thumbs.db", "desktop.ini", "__macosx")
+_LABEL_LINE = re.compile(r'"?(?P<file>.+?)"?[\s,;|]+"?(?P<index>[-+]?\d[\d.eE+]*)"?[\s,;]*')
+
+Labelled = list[tuple[str, int | None]]  # Paths within the folder.
+
+
+def list_images(folder: Path, labels: Path | None, notices: list[Notice], limit: int | None = None) -> Labelled:
+    files = images_in(folder, notices, but=labels)
+    return _by_file(files, folder, labels, limit) if labels else _in_turn(_by_subfolder(files, folder), limit)
+
+
+def masks_of(files: list[str], folder: Path, notices: list[Notice], *, are_all: bool) -> dict[str, str]:
+    """For each image, the mask that has its stem: in the same sub-folder or, failing that, in any."""
+    masks, by_stem, found = images_in(folder, notices), defaultdict(list), {}
+    for mask in masks:
+        for stem in dict.fromkeys(_stems(mask)):
+            by_stem[stem].append(mask)
+    for file in files:
+        namesakes = next(filter(None, map(by_stem.get, _stems(file))), [])
+        if len(namesakes) != 1:
+            which = f"could have the masks {listing(namesakes, 3)}" if namesakes else "has no mask with its stem"
+            raise DataError(f"the image {file} {which} in {folder}")
+        found[file] = namesakes[0]
+    if are_all and (unused := sorted(set(masks) - set(found.values()))):
+        notices.append(Notice(f"no image for {listing(unused, 3)} in {folder}", Code.UNREAD_FILES))
+    return found
+
+
+def _stems(file: str) -> tuple[str, str]:
+    """With its folders, and without."""
+    stem = _plain(file).rpartition(".")[0]
+    return f"/{stem}", stem.rpartition("/")[2]
+
+
+def images_in(folder: Path, notices: list[Notice], but: Path | None = None) -> list[str]:
+    """Their paths within it, in order, leaving out one file or sub-folder."""
+    if not folder.is_dir():
+        raise DataError(f"no such folder: {folder}")
+    files: list[str] = []
+    others: list[str] = []
+    for parent, folders, names in os.walk(folder, followlinks=True):
+        folders[:] = [name for name in folders if _is_content(name) and Path(parent, name) != but]
+        for name in filter(_is_content, names):
+            path = Path(parent, name)
+            if path != but:
+                (files if _is_image(name) else others).append(path.relative_to(folder).as_posix())
+    if not files:
+        raise DataError(f"{folder} holds no images")
+    if others:
+        text = f"{plural(len(others), 'file')} in {folder} not read as images: {listing(sorted(others), 3)}"
+        notices.append(Notice(text, Code.UNREAD_FILES))
+    return sorted(files)
+
+
+def _is_content(name: str) -> bool:
+    return not name.startswith(".") and name.lower() not in _CLUTTER
+
+
+def _is_image(name: str) -> bool:
+    return name.lower().endswith(_SUFFIXES)
+
+
+def _by_subfolder(files: list[str], folder: Path) -> Labelled:
+    loose = [file for file in files if "/" not in file]
+    if len(loose) == len(files):
+        return [(file, None) for file in files]
+    if loose:
+        raise DataError(f"{folder / loose[0]} has no label: it lies outside the classes' folders")
+    classes = sorted(each.name for each in folder.iterdir() if each.is_dir() and _is_content(each.name))
+    numbered = all(name.isdecimal() for name in classes)
+    index = {name: int(name) if numbered else i for i, name in enumerate(classes)}
+    return [(file, index[file.partition("/")[0]]) for file in files]
+
+
+def _in_turn(images: Labelled, limit: int | None) -> Labelled:
+    """If only the first are to be used, put each class's first image ahead of any second one, and so on."""
+    if limit is None or limit >= len(images):
+        return images
+    by_class = defaultdict(list)
+    for image in images:
+        by_class[image[1]].append(image)
+    return [image for turn in itertools.zip_longest(*by_class.values()) for image in turn if image]
+
+
+def _plain(name: str) -> str:
+    return unicodedata.normalize("NFC", name.replace("\\", "/").removeprefix("./")).casefold()
+
+
+def _by_file(files: list[str], folder: Path, labels: Path, limit: int | None) -> Labelled:
+    """With a `limit`, the list and the folder need agree only on that many of the first lines."""
+    exact, by_plain_name, by_bare_name = set(files), {_plain(file): file for file in files}, defaultdict(list)
+    for path in files:
+        by_bare_name[_plain(path).rpartition("/")[2]].append(path)
+    labelled: dict[str, int | None] = {}
+    for number, line in numbered_lines(labels):
+        match = _LABEL_LINE.fullmatch(line)
+        is_heading = not labelled and not any(suffix in line.lower() for suffix in _SUFFIXES)
+        if is_heading or line.startswith("# ") or not line.strip(",;| \t\x1a"):
+            continue
+        if not match or class_index(match["index"]) is None:
+            raise DataError(f"{labels}:{number}: {shorten(line, 60)!r} is not `file index`; is its label missing?")
+        file = match["file"] if match["file"] in exact else by_plain_name.get(_plain(match["file"]))
+        namesakes = [file] if file else by_bare_name.get(_plain(match["file"]), [])
+        if not namesakes:
+            advice = "; `limit` uses only the first lines" if labelled else ""
+            raise DataError(f"{labels}:{number}: {folder} has no image {match['file']!r}{advice}")
+        if len(namesakes) > 1:
+            raise DataError(
+                f"{labels}:{number}: {match['file']!r} could be {listing(namesakes, 3)}; write its folder too"
+            )
+        (file,) = namesakes
+        if file in labelled:
+            raise DataError(f"{labels}:{number}: {file!r} is listed twice")
+        labelled[file] = class_index(match["index"])
+        if len(labelled) == limit:
+            return list(labelled.items())
+    if unlabelled := [file for file in files if file not in labelled]:
+        advice = f"; `limit: {len(labelled)}` uses only those listed" if labelled else ""
+        raise DataError(f"{labels} has no label for {listing(unlabelled, 3)} in {folder}{advice}")
+    return list(labelled.items())

@@ -1,0 +1,76 @@
+"""A folder of images, each with a class or a mask."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, Literal, Self
+
+import numpy as np
+from pydantic import Field, model_validator
+
+from orchestrator.common.dtypes import Array
+from orchestrator.common.errors import DataError
+from orchestrator.datasets.base import DataBatch
+from orchestrator.datasets.vision.image_listing import images_in, list_images, masks_of
+from orchestrator.datasets.vision.pixels import PixelsDataset
+from orchestrator.specs.paths import FilePath, require_file
+from orchestrator.tensors.files.tensor_files import reading
+from orchestrator.tensors.from_specs import Opener
+
+
+class ImagesDataset(PixelsDataset):
+    format: Literal["images"]
+    labels: FilePath | None = Field(None, description="Lines of `file index`. Without it, sub-folders are classes.")
+    masks: FilePath | None = Field(None, description="A folder of label images with the same stems.")
+
+    @model_validator(mode="after")
+    def _has_one_kind_of_labels(self) -> Self:
+        if self.labels and self.masks:
+            raise ValueError("give `labels` or `masks`, not both")
+        return self
+
+    def may_provide(self) -> set[str]:
+        return {"labels"}
+
+    def states(self) -> set[str]:
+        return self._given(labels=self.labels or self.masks)
+
+    def batches(self, opener: Opener) -> Iterator[DataBatch]:
+        return self._with_masks(Path(self.masks), opener) if self.masks else self._with_classes(opener)
+
+    def _with_classes(self, opener: Opener) -> Iterator[DataBatch]:
+        labels = opener.fetch(self.labels) if self.labels else None
+        images = list_images(Path(self.folder), labels, opener.notices, self.limit)
+        classes = {index: file.partition("/")[0] for file, index in images if index is not None and not labels}
+        for some in self._batched(images):
+            batch = self._batch_of([file for file, _ in some], len(images), opener)
+            batch.labels = None if some[0][1] is None else np.array([label for _, label in some], np.int64)
+            batch.labels_are_optional, batch.classes = labels is None, classes
+            yield batch
+
+    def _with_masks(self, folder: Path, opener: Opener) -> Iterator[DataBatch]:
+        files = images_in(Path(self.folder), opener.notices, but=folder)
+        masks = masks_of(files[: self.limit], folder, opener.notices, are_all=len(files) == self._capped(len(files)))
+        for some in self._batched(files):
+            batch = self._batch_of(some, len(files), opener)
+            pairs = zip(some, batch.details or (), strict=True)
+            batch.labels = np.stack([self._load_mask(folder / masks[file], image) for file, image in pairs])
+            yield batch
+
+    def _load_mask(self, path: Path, image: dict[str, Any]) -> Array:
+        """A palette's indices are the classes. It is resized and cropped as its image is."""
+        from PIL import Image, ImageOps
+
+        require_file(path)
+        with reading(path), Image.open(path) as stored:
+            if stored.format == "JPEG":
+                raise DataError("JPEG blurs class ids; save masks as PNG")
+            ids = np.asarray(ImageOps.exif_transpose(stored))
+            if ids.ndim == 3:
+                colours = ids[..., : 1 if stored.mode == "LA" else 3]
+                if (colours != colours[..., :1]).any():
+                    raise DataError("it holds colours, not class ids; save masks as grey or with a palette")
+                ids = ids[..., 0]
+        if ids.shape != (image["height"], image["width"]):
+            sizes = f"{ids.shape[1]}×{ids.shape[0]}, and its image is {image['width']}×{image['height']}"
+            raise DataError(f"{path} is {sizes}")
+        return self._fitted(Image.fromarray(ids.astype(np.int32)), "nearest", path).astype(np.int64)

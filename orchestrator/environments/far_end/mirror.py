@@ -1,0 +1,88 @@
+"""Puts the worker's files in place at a far end. Each content crosses once, and is kept under its SHA-256."""
+
+import contextlib
+import fcntl
+import os
+import shutil
+import tempfile
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+from orchestrator.common.errors import CaseError
+from orchestrator.common.worker_calls import at_home
+from orchestrator.system.fingerprint import content_digest
+
+_CHUNK_BYTES = 2**23
+_KEPT_SECONDS = 14 * 24 * 3600  # Since its last use. A board's disk is small, and every commit may bring a model.
+
+
+class Sent(NamedTuple):
+    path: Path  # At the far end.
+    digest: str
+    may_be_a_link: bool
+    is_executable: bool
+
+
+def place(files: list[Sent], keep: bool) -> None:
+    """Without `keep`, the contents will never be asked for again."""
+    store = _store() if keep else None
+    for path, digest, may_be_a_link, is_executable in files:
+        if content_digest(path) == digest and (may_be_a_link or not path.is_symlink()):
+            continue
+        make_folder(path.parent)
+        path.unlink(missing_ok=True)
+        if store is None:
+            _fetch(path, digest, path)
+        elif may_be_a_link:
+            path.symlink_to(_stored(store, path, digest))
+        else:
+            shutil.copyfile(_stored(store, path, digest), path)
+        if is_executable:
+            path.chmod(0o700)
+
+
+def make_folder(folder: Path) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+
+
+def remove(places: list[str]) -> None:
+    for place in places:
+        Path(place).unlink(missing_ok=True)
+
+
+def _store() -> Path:
+    """A container may have no home to write to. Its files then last as long as this process."""
+    user_cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")  # noqa: PTH111 (it never raises)
+    lasting = Path(os.environ.get("ORCHESTRATOR_CACHE") or f"{user_cache}/orchestrator", "received")
+    with contextlib.suppress(OSError):
+        lasting.mkdir(mode=0o700, parents=True, exist_ok=True)
+        for file in lasting.iterdir():
+            if file.stat().st_mtime < time.time() - _KEPT_SECONDS:
+                file.unlink()
+    return lasting.absolute() if os.access(lasting, os.W_OK) else Path(tempfile.gettempdir())
+
+
+def _stored(store: Path, path: Path, digest: str) -> Path:
+    """It is checked at each use, so one that was cut short or damaged is fetched again."""
+    with (file := store / digest).open("ab") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)  # Another worker's far end may want it too.
+        os.utime(file)
+        if content_digest(file) != digest:
+            _fetch(path, digest, file)
+    return file
+
+
+def _fetch(path: Path, digest: str, into: Path) -> None:
+    with into.open("wb") as file:
+        while chunk := _read(path, file.tell()):
+            file.write(chunk)
+    if content_digest(into) != digest:
+        raise CaseError("load", f"{path} changed while it was being sent")
+
+
+@at_home
+def _read(path: Path, offset: int) -> bytes:
+    with path.open("rb") as file:
+        file.seek(offset)
+        return file.read(_CHUNK_BYTES)

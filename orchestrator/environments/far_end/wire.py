@@ -1,0 +1,156 @@
+"""Values and errors as they cross to a far end and back: JSON, with each tensor as its dtype, shape and bytes.
+
+Nothing is pickled. Besides plain data, only the package's own records can be made.
+"""
+
+import dataclasses
+import enum
+import functools
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from orchestrator.common import dtypes, errors
+from orchestrator.common.dtypes import Array, DType, PerSample
+from orchestrator.common.errors import CaseError, DataError, Reason
+
+_SEQUENCES: dict[str, Any] = {kind.__name__: kind for kind in (list, tuple, PerSample)}
+
+
+class Handle:
+    """Stands for an object that stays at the far end."""
+
+    number = 0
+
+
+def allocate(size: int) -> Array:
+    return np.empty(size, np.uint8)
+
+
+def name_of(named: Any) -> str:
+    return f"{named.__module__}:{named.__qualname__}"
+
+
+def encode(value: Any) -> tuple[Any, list[Array]]:
+    """JSON, in which a list starts with the kind of value that it holds; and the bytes of its tensors."""
+    buffers: list[Array] = []
+    return _encode(value, buffers), buffers
+
+
+def _encode(value: Any, buffers: list[Array]) -> Any:
+    if isinstance(value, np.ndarray):
+        return _encode_tensor(value, buffers)
+    if isinstance(value, np.generic):
+        return ["scalar", _encode_tensor(np.asarray(value), buffers)]
+    if _is_record(type(value)):
+        return ["record", name_of(type(value)), [_encode(each, buffers) for each in _fields_of(value)]]
+    if value is None or isinstance(value, (bool, int, float, str)):
+        return value
+    if isinstance(value, dict):
+        return ["dict", [[_encode(key, buffers), _encode(item, buffers)] for key, item in value.items()]]
+    if isinstance(value, (list, tuple)):
+        kind = "PerSample" if isinstance(value, PerSample) else "list" if isinstance(value, list) else "tuple"
+        return [kind, [_encode(item, buffers) for item in value]]
+    if isinstance(value, Handle):
+        return ["handle", value.number]
+    if isinstance(value, SimpleNamespace):
+        return ["namespace", _encode(vars(value), buffers)]
+    if isinstance(value, bytes):
+        return ["bytes", _encode(np.frombuffer(value, np.uint8), buffers)]
+    if isinstance(value, np.dtype):
+        return ["dtype", _dtype_text(value)]
+    if isinstance(value, Path):
+        return ["path", str(value)]
+    raise DataError(
+        f"a {type(value).__name__} can't cross to or from an `environment`; only tensors and plain data can"
+    )
+
+
+def decode(encoded: Any, buffers: Sequence[Array], held: Callable[[int], Any]) -> Any:
+    """`held` gives the object for a handle's number."""
+    if not isinstance(encoded, list):
+        return encoded
+    inner = functools.partial(decode, buffers=buffers, held=held)
+    kind, first, *rest = encoded
+    if kind == "tensor":
+        return dtypes.native(buffers[rest[1]].view(_dtype_from(first)).reshape(rest[0]))
+    if kind == "texts":
+        return np.array(first, dtypes.TEXT).reshape(rest[0])
+    if kind == "dict":
+        return {inner(key): inner(item) for key, item in first}
+    if kind in _SEQUENCES:
+        return _SEQUENCES[kind](map(inner, first))
+    if kind == "record":
+        return _record_named(first)(*map(inner, rest[0]))
+    if kind == "scalar":
+        return inner(first)[()]
+    if kind == "namespace":
+        return SimpleNamespace(**inner(first))
+    makers: dict[str, Callable[[Any], Any]] = {"handle": held, "bytes": bytes, "dtype": _dtype_from, "path": Path}
+    return makers[kind](inner(first))
+
+
+def _encode_tensor(array: Array, buffers: list[Array]) -> list[Any]:
+    if dtypes.kind_of(array.dtype) == "str":
+        return ["texts", dtypes.native(array).ravel().tolist(), array.shape]
+    buffers.append(np.ascontiguousarray(array).reshape(-1).view(np.uint8))
+    return ["tensor", _dtype_text(array.dtype), array.shape, len(buffers) - 1]
+
+
+def _dtype_text(dtype: DType) -> str:
+    """numpy's own code holds the byte order, which the other machine may not share."""
+    return dtypes.name_of(dtype) if dtypes.is_narrow(dtype) or dtype.kind in "OUST" else dtype.str
+
+
+@functools.cache
+def _dtype_from(text: str) -> DType:
+    return dtypes.parse(text) if text in dtypes.NAMES else np.dtype(text)
+
+
+def _is_record(kind: Any) -> bool:
+    if not (isinstance(kind, type) and kind.__module__.startswith("orchestrator.")):
+        return False
+    return dataclasses.is_dataclass(kind) or hasattr(kind, "_fields") or issubclass(kind, enum.Enum)
+
+
+def _fields_of(record: Any) -> Sequence[Any]:
+    if isinstance(record, enum.Enum):
+        return [record.value]
+    return record if isinstance(record, tuple) else [getattr(record, each.name) for each in dataclasses.fields(record)]
+
+
+@functools.cache
+def _record_named(name: str) -> Any:
+    module, _, attribute = name.partition(":")
+    if not _is_record(kind := getattr(sys.modules.get(module), attribute, None)):
+        raise CaseError("run", f"the far end sent a {name}, which is no record of ours")
+    return kind
+
+
+class Failure(NamedTuple):
+    """An exception, as a value."""
+
+    text: str
+    reason: Reason | None = None  # None for someone else's, which is put down to the stage that the case is at.
+    is_stale: bool = False
+
+    @classmethod
+    def of(cls, error: BaseException) -> "Failure":
+        if isinstance(error, CaseError):
+            return cls(str(error), error.reason)
+        text = errors.shortage_behind(error) or errors.describe(error)
+        return cls(
+            text, "memory" if isinstance(error, MemoryError) else None, isinstance(error, errors.StaleWorkerError)
+        )
+
+    def as_error(self) -> Exception:
+        if self.is_stale:
+            return errors.StaleWorkerError()
+        if self.reason is None:
+            return errors.ReportedError(self.text)
+        kind = {"data": DataError, "unavailable": errors.UnavailableError}.get(self.reason)
+        return kind(self.text) if kind else CaseError(self.reason, self.text)

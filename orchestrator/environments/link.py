@@ -1,0 +1,214 @@
+"""The worker's end of the pipes to a far end."""
+
+import contextlib
+import itertools
+import os
+import shutil
+import subprocess
+import threading
+import weakref
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from orchestrator.common.errors import CaseError, Reason, UnavailableError
+from orchestrator.common.wording import how_it_ended, innermost_frames, mebibytes
+from orchestrator.environments.far_end import frames, server, wire
+from orchestrator.environments.launching import READY, Launch
+from orchestrator.system import processes
+
+_LAST_WORDS = 1500
+_SECONDS_TO_END = 2
+_UNREACHABLE = 255  # The code with which ssh exits when it can't connect.
+
+
+class EndedError(CaseError):
+    """The far end has gone."""
+
+    def __init__(self, reason: Reason, what: str, details: str = "") -> None:
+        super().__init__(reason, what + details)
+        self.what, self.details = what, details
+
+
+class _Log:
+    """Passes on to the case's log what the launcher and the far end print."""
+
+    def __init__(self, stream: Any) -> None:
+        self._tail, self._has_ended_case = b"", threading.Event()
+        self._thread = threading.Thread(target=self._pump, args=(stream,), daemon=True)
+        self._is_marked = True
+        self._thread.start()
+
+    def _pump(self, stream: Any) -> None:
+        with stream:
+            while data := stream.read1():
+                self.add(data)
+
+    def add(self, data: bytes) -> None:
+        text = data.replace(server.END_OF_LOG, b"")
+        self._tail = (self._tail + text)[-_LAST_WORDS:]
+        with contextlib.suppress(OSError):
+            os.write(2, text)
+        if text != data or server.END_OF_LOG in self._tail:  # It may come in two parts.
+            self._has_ended_case.set()
+
+    def wait_for_end_of_case(self) -> None:
+        """It comes by another way than the replies, and may be later. A launcher may drop it altogether."""
+        self._is_marked = self._is_marked and self._has_ended_case.wait(_SECONDS_TO_END)
+        self._has_ended_case.clear()
+
+    def forget(self) -> None:
+        self._tail = b""
+
+    def last_words(self) -> str:
+        self._thread.join(_SECONDS_TO_END)
+        return self._tail.decode(errors="replace").strip()
+
+
+class Link:
+    def __init__(self, launch: Launch, patience: float | None, errand: Callable[[str, Any], Any]) -> None:
+        """`patience` is how many seconds it may take to answer. `errand` does what the far end asks of us."""
+        self._name, self._errand = launch.argv[0], errand
+        self.limits: tuple[float, int] = (0, 0)  # The seconds and the bytes that a call may take.
+        self.is_open = True
+        self._numbers, self._released = itertools.count(1), list[int]()
+        pipe = subprocess.PIPE
+        try:
+            self._process = subprocess.Popen(
+                launch.argv,
+                stdin=pipe,
+                stdout=pipe,
+                stderr=pipe,
+                cwd=launch.folder,
+                env=launch.variables,
+                process_group=0,
+            )
+        except OSError as error:
+            raise _explain_no_start(launch, error) from None
+        assert self._process.stdin is not None
+        self._outgoing = self._process.stdin
+        self.log = _Log(self._process.stderr)
+        frames.widen_pipe(self._outgoing.fileno())
+        self.scratch: str = self._greet(launch, patience)
+
+    def _greet(self, launch: Launch, patience: float | None) -> Any:
+        """Returns the far end's temporary folder."""
+        giving_up = threading.Timer(patience or 0, processes.kill, [-self._process.pid])
+        if patience:
+            giving_up.start()
+        was_reached = False
+        try:
+            with contextlib.suppress(EOFError, BrokenPipeError, frames.GarbledError):  # What it printed says more.
+                self._wait_until_ready()
+                was_reached = True
+                self._outgoing.write(launch.code)
+                self._outgoing.flush()
+                if "value" in (message := frames.receive(self._process.stdout, wire.allocate, self.log.add)[0]):
+                    return message["value"]
+            gave_up = giving_up.finished.is_set()
+        finally:
+            giving_up.cancel()
+        code = self.close()
+        how = f"gave no answer in {patience:g} s" if gave_up else how_it_ended(code)
+        said = self.log.last_words() or "(it printed nothing)"
+        details = f"{self._name} {how}:\n{said}\n{launch.advice}".strip()
+        if launch.has_launcher and code == _UNREACHABLE and not (was_reached or gave_up):
+            raise UnavailableError(f"its `environment` can't be reached: {details}")
+        raise CaseError("timeout" if gave_up else "load", f"its `environment` didn't start: {details}")
+
+    def _wait_until_ready(self) -> None:
+        """A terminal would echo our code all over its own complaint."""
+        for line in self._process.stdout or ():
+            if line.rstrip().endswith(ready := READY.encode()):
+                self.log.add(line.rpartition(ready)[0])
+                return
+            self.log.add(line)
+        raise EOFError
+
+    def new_number(self, handle: wire.Handle) -> int:
+        """What the far end holds under it is released once the handle has gone."""
+        weakref.finalize(handle, self._released.append, number := next(self._numbers))
+        return number
+
+    def call(self, function: Any, args: tuple[Any, ...], hold_as: int = 0) -> Any:
+        """Returns its value, or a `Failure`."""
+        encoded, buffers = wire.encode(args)
+        released = [self._released.pop() for _ in range(len(self._released))]
+        self.log.forget()
+        request = {"call": wire.name_of(function), "args": encoded, "hold_as": hold_as, "released": released}
+        reply, buffers = self._exchange(request, buffers)
+        while "errand" in reply:
+            encoded, buffers = self._run_errand(reply, buffers)
+            reply, buffers = self._exchange({"value": encoded}, buffers)
+        return wire.decode(reply["value"], buffers, _no_handles)
+
+    def _run_errand(self, asked: dict[str, Any], received: list[Any]) -> tuple[Any, list[Any]]:
+        try:
+            return wire.encode(self._errand(asked["errand"], wire.decode(asked["args"], received, _no_handles)))
+        except Exception as error:
+            return wire.encode(wire.Failure.of(error))
+
+    def _exchange(self, message: dict[str, Any], buffers: list[Any]) -> tuple[dict[str, Any], list[Any]]:
+        if not self.is_open:
+            raise EndedError("crash", "the connection to its `environment` has ended")
+        try:
+            with contextlib.suppress(BrokenPipeError):  # It may have said why it ended.
+                frames.send(self._outgoing, message | {"limits": self.limits}, buffers)
+            reply, buffers = frames.receive(self._process.stdout, wire.allocate, self.log.add)
+        except EOFError:
+            how = f"{self._name} {how_it_ended(self.close())}"
+            raise self._ended(f"the connection to its `environment` was cut ({how})") from None
+        except frames.GarbledError:
+            raise self._ended(f"something that {self._name} started wrote into the far end's stream") from None
+        except BaseException:  # Half a message is on its way.
+            self.close()
+            raise
+        if obituary := reply.get("ended"):
+            raise self._mourn(obituary)
+        return reply, buffers
+
+    def _mourn(self, obituary: dict[str, int]) -> EndedError:
+        if used := obituary.get("used_bytes"):
+            self.close()
+            return EndedError("memory", f"it used {mebibytes(used)}, past the cap of {mebibytes(self.limits[1])}")
+        return self._ended(f"the process in its `environment` {how_it_ended(obituary['exit_code'])}")
+
+    def _ended(self, what: str) -> EndedError:
+        self.close()
+        said = self.log.last_words()
+        return EndedError("crash", what, innermost_frames(said) or (said and f":\n{said}"))
+
+    def cut(self) -> None:
+        """The far end then ends by itself. A signal's handler may call this in the middle of a write."""
+        if self.is_open:
+            self.is_open = False
+            with open(os.devnull, "wb") as nowhere:  # noqa: PTH123
+                os.dup2(nowhere.fileno(), self._outgoing.fileno(), inheritable=False)
+
+    def close(self) -> int:
+        """Returns the launcher's exit code."""
+        self.cut()
+        if self._process.returncode is None:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self._process.wait(_SECONDS_TO_END)
+            processes.kill(-self._process.pid)
+            for stream in filter(None, (self._process.stdin, self._process.stdout)):
+                stream.close()
+        return self._process.wait()
+
+
+def _explain_no_start(launch: Launch, error: OSError) -> CaseError:
+    """Only a program that is absent may be there on another machine."""
+    name = launch.argv[0]
+    text, place = f"its `environment` can't be started: {name}: {error.strerror}", Path(launch.folder, name)
+    if place.is_dir():
+        return CaseError("load", f"{text}\n{launch.advice}".strip())
+    if shutil.which(place if "/" in name else name, os.F_OK, launch.variables.get("PATH")):
+        return CaseError("load", f"{text}; it must be executable, and a script's first line must name an interpreter")
+    if " " in name and shutil.which(name.split()[0]):
+        return CaseError("load", f"{text}; each argument is an item of its own")
+    return UnavailableError(text) if isinstance(error, FileNotFoundError) else CaseError("load", text)
+
+
+def _no_handles(number: int) -> None:
+    raise CaseError("run", "a far end sent a handle, which only a worker has")

@@ -1,0 +1,71 @@
+"""Environments of pinned packages, which uv makes once."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+from orchestrator.common.errors import CaseError, UnavailableError, library
+from orchestrator.common.wording import listing
+from orchestrator.environments import installed_versions, local_packages
+from orchestrator.plan.environment_keys import local_path
+from orchestrator.system.cache import cache_folder, fill_once
+from orchestrator.system.fingerprint import content_digest, digest_of
+
+_LAST_WORDS = 3000
+_CHECKED = "checked"  # In a folder's key: its versions were held against the requirements.
+# uv's words for what another machine, with another platform, index or network, may have. All else is a mistake.
+_ABSENT_HERE = re.compile(
+    r"there (is|are) no versions? of|not found in the (package registry|provided package locations|cache)"
+    r"|no (usable )?wheels|incompatible with the current platform|does not satisfy Python|only \S+ is available"
+    r"|only the following versions|No (interpreter|download) found|Failed to fetch|Failed to download (?!and build)"
+    r"|network (was|connectivity is) disabled",
+    re.IGNORECASE,
+)
+_BROKEN = re.compile(r"Failed to (download and )?build|build backend|Failed to parse", re.IGNORECASE)
+
+
+def python_with(packages: list[str], python: str | None) -> str:
+    """The interpreter of that environment."""
+    base = shutil.which(python or sys.executable)
+    identity = [os.path.realpath(base), content_digest(base)] if base else python
+    contents = {each: local_packages.digest_of_contents(each) for each in packages}
+    folder = cache_folder() / "environments" / digest_of([contents, identity, _CHECKED])
+    interpreter = folder / "bin/python"
+    if interpreter.is_symlink() and not interpreter.exists():  # The Python that it was made on has gone.
+        shutil.rmtree(folder, ignore_errors=True)
+
+    def fill(partial: Path) -> None:
+        _uv(packages, "venv", "--relocatable", "--no-project", "--python", base or str(python), str(partial))
+        with local_packages.with_clean_copies(packages) as requirements:
+            _uv(packages, "pip", "install", "--python", str(partial / "bin/python"), "--", *requirements, "numpy")
+        if unmet := installed_versions.list_unmet(packages, partial):
+            advice = "look for `override-dependencies` or `exclude-dependencies` in your uv.toml"
+            raise CaseError(
+                "load", f"an environment of {listing(packages)} came out wrong: {'; '.join(unmet[:5])}; {advice}"
+            )
+
+    fill_once(folder, fill)
+    return str(interpreter)
+
+
+def _uv(packages: list[str], *words: str) -> None:
+    """Outside any project, and without UV_OVERRIDE: either could overrule a pin."""
+    argv = [library("uv").find_uv_bin(), "--color", "never", "--no-progress", *words]
+    variables = {name: value for name, value in os.environ.items() if name != "UV_OVERRIDE"}
+    done = subprocess.run(argv, cwd="/", env=variables, capture_output=True, text=True, errors="replace", check=False)
+    if done.returncode:
+        text = f"an environment of {listing(packages)} can't be made; uv says:\n{done.stderr.strip()[-_LAST_WORDS:]}"
+        said = " ".join(done.stderr.replace("│", " ").split())  # uv wraps its lines.
+        raise (
+            UnavailableError(text)
+            if _ABSENT_HERE.search(said) and not _BROKEN.search(said)
+            else CaseError("load", text)
+        )
+
+
+def names_in(packages: list[str]) -> list[str]:
+    """Of those that are asked for by name."""
+    return [match[0] for each in packages if not local_path(each) and (match := re.match(r"[\w.-]+", each))]

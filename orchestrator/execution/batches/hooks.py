@@ -1,0 +1,66 @@
+"""`preprocess` and `postprocess`."""
+
+import inspect
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from orchestrator import user_code
+from orchestrator.common import dtypes
+from orchestrator.common.dtypes import Values
+from orchestrator.common.errors import CaseError
+from orchestrator.datasets.base import DataBatch
+from orchestrator.execution.job import Job, Role
+from orchestrator.plan.plans import Plan
+from orchestrator.records.findings import NanSighting
+from orchestrator.runtimes.python_outputs import named_outputs
+from orchestrator.tensors.plain.signature import UNKNOWN, copied
+from orchestrator.tensors.sources import Source, Unread
+
+
+def preprocess(job: Job, hook: str, batch: DataBatch, role: Role | None = None) -> None:
+    job.enter("preprocessing", "run", role)
+    returned = _call(hook, batch, copied(batch.inputs))
+    if not isinstance(returned, Mapping):
+        raise CaseError("run", f"{hook} must return a dict of inputs")
+    if batch.texts is not None:  # The hook may hand on the text or the image that it made its tensors from.
+        batch.optional = batch.optional.union(batch.inputs)
+    batch.inputs, batch.picture = named_outputs(returned), None
+
+
+def postprocess(job: Job, hook: str | None, outputs: Values, batch: DataBatch, role: Role = "model") -> Values:
+    if hook is None:
+        return outputs
+    outputs = {name: x.read(UNKNOWN) if isinstance(x, Source | Unread) else x for name, x in outputs.items()}
+    job.findings.see_nan(*_nans_in(outputs, job.plan, is_reference=role == "reference"))
+    job.enter("postprocessing", "run", role)
+    return named_outputs(_call(hook, batch, copied(outputs), copied(batch.inputs)))
+
+
+def _nans_in(outputs: Values, plan: Plan, *, is_reference: bool) -> Iterator[NanSighting]:
+    """An argmax would hide them."""
+    for name, value in outputs.items():
+        names = name, name if is_reference else (plan.rename or {}).get(name, name)
+        if not plan.leaves_unchecked(*names) and dtypes.holds_nan(value):
+            yield NanSighting(name, "before postprocess", plan.lets_nan_match(*names), is_the_references=is_reference)
+
+
+def any_takes_samples(plan: Plan) -> bool:
+    before = [plan.preprocess, *(side.preprocess for side in plan.sides)]
+    after = [plan.postprocess, *(side.postprocess for side in plan.sides)]
+    with_usual_counts = [(hook, 1) for hook in before] + [(hook, 2) for hook in after]
+    return any(_takes_samples(hook, usual) for hook, usual in with_usual_counts if hook)
+
+
+def _call(hook: str, batch: DataBatch, *usual: Values) -> Any:
+    if _takes_samples(hook, len(usual)):
+        return user_code.call(hook, *usual, samples=[dict(each) for each in batch.details or ()])
+    return user_code.call(hook, *usual)
+
+
+def _takes_samples(hook: str, usual: int) -> bool:
+    """One of the usual parameters may have that name too, and so may a setting of the hook's own: `samples=3`."""
+    try:
+        further = list(inspect.signature(user_code.load_object(hook)).parameters.values())[usual:]
+    except (TypeError, ValueError):  # A built-in may not say what it takes.
+        return False
+    return any(each.name == "samples" and not isinstance(each.default, int | float) for each in further)

@@ -1,0 +1,90 @@
+"""A benchmark's gates. Each is a check of mode `latency`. Those on time are judged on their worst group."""
+
+import operator
+from typing import NamedTuple
+
+from orchestrator.common.notices import Code, Notice, note
+from orchestrator.common.wording import number, number_beside, plural
+from orchestrator.plan.keys import BenchmarkSpec
+from orchestrator.records.results import LATENCY, Benchmark, Check, LatencyGroup, Margin
+
+
+class _Gate(NamedTuple):
+    key: str
+    figure: str
+    is_floor: bool
+    name: str
+    wording: str
+
+
+_GATES = (
+    _Gate("max_latency_ms", "percentile_ms", False, "p{percentile:g}, ms", "p{percentile:g} is {} ms"),
+    _Gate("min_throughput", "throughput", True, "samples a second", "{} samples a second"),
+    _Gate("max_ttft_ms", "ttft_ms", False, "first token, ms", "the first token takes {} ms at p{percentile:g}"),
+    _Gate("min_tokens_per_second", "tokens_per_second", True, "tokens a second", "{} tokens a second"),
+)
+
+
+UNEQUAL_TIMING = Notice(
+    "only the reference's time includes starting a program, which flatters the ratio; "
+    "give it `options.resident`, or run it in an `environment` in place of a command",
+    Code.UNEQUAL_TIMING,
+)
+
+
+def check_gates(spec: BenchmarkSpec, figures: Benchmark) -> list[Check]:
+    groups = figures.groups
+
+    def where(group: LatencyGroup) -> str:
+        return f" with {group.title}" if len(groups) > 1 else ""
+
+    checks = []
+    for gate in _GATES:
+        if limit := getattr(spec, gate.key):
+            worst = (min if gate.is_floor else max)(groups, key=operator.attrgetter(gate.figure))
+            figure = getattr(worst, gate.figure)
+            name = gate.name.format(percentile=spec.percentile)
+            margin = (Margin.at_least if gate.is_floor else Margin.at_most)(name, figure, limit)
+            passed = margin.holds
+            stance = ("at least" if passed else "below") if gate.is_floor else ("within" if passed else "above")
+            found = gate.wording.format(number_beside(figure, limit), percentile=spec.percentile)
+            message = f"{found}{where(worst)}, {stance} {limit:g}{'' if gate.is_floor else ' ms'}"
+            checks.append(_check_of(margin, {gate.figure: figure}, message))
+    if spec.max_ratio:
+        worst = worst_ratio(groups)
+        checks.append(_check_ratio(spec.max_ratio, worst, where(worst)))
+    if spec.max_growth:
+        checks.append(_check_growth(spec.max_growth / 2**20, figures.growth_mb or 0.0, figures.iterations))
+    return checks
+
+
+def _check_growth(limit: float, growth: float, calls: int) -> Check:
+    found = f"its memory grew by {number(growth, 4)} MiB over {plural(calls, 'call')}"
+    advice = "look for what each call keeps, or raise `warmup` if a cache is still filling"
+    message = f"{found}, within {limit:.4g} MiB" if growth <= limit else f"{found}, above {limit:.4g} MiB; {advice}"
+    return _check_of(Margin.at_most("growth, MiB", growth, limit), {"growth_mb": growth}, message)
+
+
+def _check_of(margin: Margin, metrics: dict[str, float], message: str) -> Check:
+    return Check(mode=LATENCY, passed=margin.holds, metrics=metrics, message=message, margins=[margin])
+
+
+def notes_on(spec: BenchmarkSpec, groups: list[LatencyGroup]) -> list[Notice]:
+    worst = worst_ratio(groups)
+    if not (spec.max_ratio and (worst.ratio_low or 0) <= spec.max_ratio < (worst.ratio_high or 0)):
+        return []
+    return [note(f"the ratio's interval still holds {spec.max_ratio:g}, so its median decides; raise `iterations`")]
+
+
+def worst_ratio(groups: list[LatencyGroup]) -> LatencyGroup:
+    return max(groups, key=lambda group: group.ratio or 0)
+
+
+def _check_ratio(limit: float, group: LatencyGroup, where: str) -> Check:
+    ratio, low, high = group.ratio or 0.0, group.ratio_low or 0.0, group.ratio_high or 0.0
+    margin = Margin.at_most("times the reference's", ratio, limit)
+    if not low <= limit < high:
+        margin.bound = high if margin.holds else low
+    stance = ("within" if margin.holds else "above") + (", by its median," if margin.bound is None else "")
+    message = f"{ratio:.3f}× the reference's latency{where} (95% interval {low:.3f} to {high:.3f}), {stance} {limit:g}×"
+    return _check_of(margin, {"ratio": ratio, "ratio_low": low, "ratio_high": high}, message)

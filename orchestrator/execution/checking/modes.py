@@ -1,0 +1,42 @@
+"""The modes of a plan's checks, and what they ask of its data. A user's own is loaded only here, in a worker."""
+
+from pydantic import ValidationError
+
+from orchestrator.checks.base import COMPARATORS, Comparator, Mode
+from orchestrator.checks.metrics.base import TaskMetric
+from orchestrator.common.dtypes import LabelKind
+from orchestrator.common.errors import CaseError, UsageError
+from orchestrator.plan.keys import CheckSpec
+from orchestrator.plan.mistakes import in_one_line
+from orchestrator.plan.plans import Plan
+
+
+def mode_of(spec: CheckSpec) -> type[Mode]:
+    """This is where the options of a user's own turn out to be wrong."""
+    try:
+        _ = spec.options, spec.left_out
+        return COMPARATORS[spec.mode]
+    except UsageError as error:
+        raise CaseError("load", str(error)) from None
+    except ValidationError as error:
+        mistakes = in_one_line(error, COMPARATORS[spec.mode].Options, spec.model_extra)
+        raise CaseError("load", f"options of {spec.name}: {mistakes}") from None
+
+
+def is_a_metric(spec: CheckSpec) -> bool:
+    return issubclass(mode_of(spec), TaskMetric)
+
+
+def has_a_metric(plan: Plan) -> bool:
+    return any(map(is_a_metric, plan.compare or ()))
+
+
+def label_kind(plan: Plan) -> LabelKind | None:
+    """The narrowest that a check needs. Unless some check could take others, they are class ids."""
+    if plan.generate:
+        return "text"
+    modes = [mode_of(spec) for spec in plan.compare or ()]
+    if all(issubclass(mode, Comparator) and "str" not in mode.kinds for mode in modes):
+        return "class"
+    kinds: tuple[LabelKind, ...] = ("class", "number", "text")
+    return next((kind for kind in kinds if any(mode.label_kind == kind for mode in modes)), None)

@@ -1,0 +1,96 @@
+"""The files that a case names as `expected`, and which of their tensors are still to be recorded."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+from orchestrator.common.errors import DataError
+from orchestrator.datasets.arrays import ArraysDataset
+from orchestrator.plan.encoding import Encoded, paths_in
+from orchestrator.plan.plans import Plan
+from orchestrator.specs.paths import is_on_hub
+from orchestrator.specs.tensor_specs import TensorSpec
+from orchestrator.tensors.files import tensor_files
+
+_CAN_BE_ADDED_TO = (".npz", ".safetensors", ".json")
+Place = tuple[str, str | None]  # A file or folder, and a key if other cases may keep theirs there too.
+
+
+class Golden(NamedTuple):
+    """A file or folder, and the outputs that belong in it."""
+
+    file: str
+    outputs: dict[str, TensorSpec] | None  # None stands for every output.
+
+    @property
+    def is_folder(self) -> bool:
+        return self.outputs is None and Path(self.file).suffix.lower() not in tensor_files.SUFFIXES
+
+    @property
+    def may_be_shared(self) -> bool:
+        return self.outputs is not None and Path(self.file).suffix.lower() in _CAN_BE_ADDED_TO
+
+    @property
+    def provenance(self) -> Path:
+        """The note of what made it."""
+        stem = f"{self.file}/outputs" if self.is_folder else self.file
+        return Path(stem + tensor_files.PROVENANCE_SUFFIX)
+
+    @property
+    def lock_target(self) -> Path:
+        """What those who rewrite it wait for."""
+        return self.provenance if self.is_folder else Path(self.file)
+
+    def place_of(self, output: str) -> Place:
+        key = (self.outputs or {})[output].key or output
+        return self.file, key if self.may_be_shared else None
+
+    def places(self) -> set[Place]:
+        return {self.place_of(name) for name in self.outputs} if self.outputs else {(self.file, None)}
+
+    def missing_places(self, keys_in: Callable[[Path], set[str] | None]) -> set[Place]:
+        """`keys_in` is the function of that name, or a cache of it."""
+        places, path = self.places(), Path(self.file)
+        if not path.exists() or (path.is_dir() and not tensor_files.tensor_files_in(path)):
+            return places
+        if not self.may_be_shared or (held := keys_in(path)) is None:
+            return set()
+        return set() if len(held) == 1 and self.takes_any_lone_tensor else {x for x in places if x[1] not in held}
+
+    @property
+    def takes_any_lone_tensor(self) -> bool:
+        return [spec.key for spec in (self.outputs or {}).values()] == [None]
+
+
+def keys_in(path: Path) -> set[str] | None:
+    """None if it can't be read. It is someone's data all the same."""
+    try:
+        return set(tensor_files.read_file(path))
+    except DataError:
+        return None
+
+
+def places_read(plan: Plan, encoded: Encoded) -> set[Place]:
+    """All that a case names, but for its goldens. With no key, that may be any part of the file or folder."""
+    stated, other_fields = [plan.inputs, plan.labels], encoded.keys() - {"inputs", "labels", "expected"}
+    if isinstance(plan.dataset, ArraysDataset):
+        stated += [plan.dataset.inputs, plan.dataset.labels]
+        other_fields.remove("dataset")
+    parts = [part for each in stated for part in (each.values() if isinstance(each, dict) else [each]) if part]
+    places = {(part, None) if isinstance(part, str) else (part.file or "", part.key) for part in parts}
+    return places | {(path, None) for field in other_fields for path in paths_in(field, encoded[field])}
+
+
+def expected_of(plan: Plan) -> dict[str, TensorSpec] | str | None:
+    return plan.expected or (plan.dataset.expected if isinstance(plan.dataset, ArraysDataset) else None)
+
+
+def goldens_of(plan: Plan) -> list[Golden]:
+    expected = expected_of(plan)
+    if not isinstance(expected, dict):
+        return [] if expected is None or is_on_hub(expected) else [Golden(expected, None)]
+    files: dict[str, dict[str, TensorSpec]] = {}
+    for name, spec in expected.items():
+        if spec.file and not is_on_hub(spec.file):
+            files.setdefault(spec.file, {})[name] = spec
+    return [Golden(file, outputs) for file, outputs in files.items()]

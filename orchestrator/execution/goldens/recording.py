@@ -1,0 +1,139 @@
+"""The task behind `record`: stores a case's golden outputs, and what made them."""
+
+import dataclasses
+import datetime
+import os
+
+import numpy as np
+
+from orchestrator import verdict
+from orchestrator.common import dtypes
+from orchestrator.common.dtypes import Array
+from orchestrator.common.errors import DataError
+from orchestrator.common.masking import mask
+from orchestrator.common.wording import suggest
+from orchestrator.execution.batches.regrouping import Gathered
+from orchestrator.execution.case_run import CaseRun
+from orchestrator.execution.checking.pairing import pair
+from orchestrator.execution.decoding.generating import as_stored
+from orchestrator.execution.goldens.golden_files import Golden, Place, expected_of, goldens_of
+from orchestrator.execution.goldens.golden_writing import Note, write_golden
+from orchestrator.execution.job import Job
+from orchestrator.plan.plans import Plan
+from orchestrator.records.findings import NanSighting
+from orchestrator.specs.paths import is_on_hub
+from orchestrator.tensors.stacking import Stack
+
+HANDLER = f"{__name__}:record_case"
+
+
+def record_case(job: Job) -> list[str]:
+    """Returns the files that it wrote. For those in `parts`, it writes to the path there, to be merged later."""
+    plan, wanted = job.plan, {(file, key) for file, key in job.task.params["places"]}
+    goldens, expected = [each for each in goldens_of(plan) if each.places() & wanted], expected_of(plan)
+    dataset = plan.dataset
+    if dataset and "expected" in dataset.states():
+        dataset = dataset.model_copy(update={"expected": None})
+    job.plan = dataclasses.replace(plan, expected=None, dataset=dataset, benchmark=None)
+    outputs = _outputs(CaseRun(job))
+    job.close()  # Some faults show only then, and nothing may have been written.
+    job.enter("writing outputs", "data")
+    aliases: dict[str, str] = {}
+    if isinstance(expected, dict) and len(expected) == len(outputs) == 1:  # They pair whatever their names.
+        aliases = dict(zip(expected, outputs, strict=True))
+        outputs = dict(zip(expected, outputs.values(), strict=True))
+    contents = [_tensors_for(golden, outputs, wanted, plan, aliases) for golden in goldens]
+    to_write = [(golden, tensors) for golden, tensors in zip(goldens, contents, strict=True) if tensors]
+    for golden, tensors in to_write:
+        file = job.task.params["parts"].get(golden.file, golden.file)
+        write_golden(golden._replace(file=file), tensors, _provenance(job, tensors))
+    return sorted(golden.file for golden, _ in to_write)
+
+
+def _outputs(run: CaseRun) -> dict[str, Array]:
+    stacks: dict[str, Stack] = {}
+    left_out: set[str] = set()
+    uneven: set[str] = set()
+    plan = Plan(model=run.plan.sides[-1] if run.sides else None, rename=None if run.reference else run.plan.rename)
+    for batch in run.batches():
+        made = run.outputs_of(run.reference or run.model, batch)
+        made = as_stored(made, run.plan.generate) if run.plan.generate else made
+        made = {
+            name: x for name, x in made.items() if not (isinstance(x, Gathered) and run.plan.leaves_unchecked(name))
+        }
+        pairing = pair(batch, made, None, plan)
+        for name, output in pairing.actual.items():
+            value = dtypes.as_matrix(output)
+            if not isinstance(value, np.ndarray):
+                problem = "is not a tensor, and only tensors can be recorded"
+            elif run.plan.dataset and value.shape[:1] != (batch.rows,):
+                problem = "has no row for each sample, so its batches can't be stored as one"
+            else:
+                if name not in stacks:
+                    stacks[name] = Stack(value)
+                elif stacks[name].fits(value):
+                    stacks[name].add(value)
+                else:
+                    uneven.add(name)
+                continue
+            if name not in pairing.carried and not run.plan.leaves_unchecked(name):
+                raise DataError(f"output {name!r} {problem}")
+            left_out.add(name)
+        for name in pairing.carried:  # State may grow, or have a part for each sample on another axis.
+            if name in left_out or name in uneven:
+                left_out.add(name)
+                stacks.pop(name, None)
+    if nan := next(filter(verdict.is_fatal, run.job.findings.nans), None):
+        raise DataError(f"nothing was recorded: {verdict.describe_nan(nan)}")
+    if uneven & stacks.keys():
+        raise DataError(
+            "the batches' outputs differ in shape, so they can't be stored as one; "
+            "pool or pad them in `postprocess`, or compare with a `reference`"
+        )
+    return {name: stack.joined() for name, stack in stacks.items()}
+
+
+def _tensors_for(
+    golden: Golden, outputs: dict[str, Array], wanted: set[Place], plan: Plan, aliases: dict[str, str]
+) -> dict[str, Array]:
+    """By their keys in the file."""
+    names = list(outputs) if golden.outputs is None else [x for x in golden.outputs if golden.place_of(x) in wanted]
+    if not names:
+        raise DataError("there is no output to record")
+    tensors = {}
+    for name in names:
+        if name not in outputs and plan.leaves_unchecked(name):
+            continue
+        if name not in outputs:
+            raise DataError(f"there is no output {name!r} to record; {suggest(name, outputs)}")
+        _refuse_nan(outputs[name], plan, name, aliases.get(name, name))
+        spec = (golden.outputs or {}).get(name)
+        if spec and spec.decimal == ",":
+            raise DataError(f"{spec.file} would be written with decimal points; remove `decimal`")
+        array = dtypes.convert(outputs[name], dtypes.parse(spec.dtype)) if spec and spec.dtype else outputs[name]
+        tensors[spec.key if spec and spec.key else name] = array
+    return tensors
+
+
+def _refuse_nan(value: Array, plan: Plan, *names: str) -> None:
+    nan = NanSighting(names[0], "recording", plan.lets_nan_match(*names))
+    if verdict.is_fatal(nan) and not plan.leaves_unchecked(*names) and dtypes.holds_nan(value):
+        raise DataError(
+            f"{nan.output} holds NaN, so nothing was recorded; `nonfinite: match_all` or `unchecked` allows it"
+        )
+
+
+def _provenance(job: Job, tensors: dict[str, Array]) -> Note:
+    used = job.findings.reference_used or job.findings.used
+    made_by = used.model_dump() if used else {}
+    if used and used.model and not is_on_hub(used.model) and mask(used.model) == used.model:
+        made_by["model"] = os.path.relpath(used.model, job.task.folder)
+    outputs = {name: {"dtype": dtypes.name_of(x.dtype), "shape": x.shape} for name, x in tensors.items()}
+    return {
+        "version": 1,
+        "case": job.task.id,
+        "recorded": datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
+        "made_by": made_by,
+        "options": job.plan.sides[-1].options,
+        "outputs": outputs,
+    }

@@ -1,0 +1,77 @@
+"""What is done to a runtime wherever it runs. Each function takes and gives plain data, or a held object."""
+
+import dataclasses
+import os
+import platform
+import sys
+import time
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from orchestrator import user_code
+from orchestrator.common.notices import Notice
+from orchestrator.runtimes.base import Request, Runtime
+from orchestrator.system.fingerprint import ABSENT, Fingerprint
+from orchestrator.system.machine import machine_facts
+from orchestrator.tensors.plain.signature import Signature
+
+
+@dataclasses.dataclass
+class Opened:
+    runtime: Runtime
+    load_ms: float
+    version: str | None
+
+
+class Traits(NamedTuple):
+    """A runtime's attributes of these names, once it has loaded its model."""
+
+    device: str
+    precision: str | None
+    signature: Signature
+    keeps_state: bool | None
+    dtype_advice: str | None
+    widens_float16: bool
+    times_overhead: bool
+    takes_only_tokens: bool
+
+
+def require_installed(kind: type[Runtime]) -> None:
+    kind.framework()
+
+
+def require_available(kind: type[Runtime], device: str, options: Any) -> None:
+    require_installed(kind)
+    kind.require_device(device, options)
+
+
+def opened(kind: type[Runtime], request: Request) -> Opened:
+    user_code.mark_as_a_side(request.model)
+    started = time.perf_counter()
+    runtime = kind(request)
+    return Opened(runtime, 1000 * (time.perf_counter() - started), runtime.version())
+
+
+def traits_of(runtime: Runtime) -> Traits:
+    return Traits(*(getattr(runtime, name) for name in Traits._fields))
+
+
+def take_warnings(runtime: Runtime) -> list[str | Notice]:
+    taken, runtime.warnings[:] = list(runtime.warnings), []
+    return [each if isinstance(each, Notice) else str(each) for each in taken]
+
+
+def put_python_on_path() -> None:
+    """Or a command's `python` would be another one, with other packages."""
+    os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ.get('PATH', os.defpath)}"
+
+
+def interpreter() -> str:
+    return sys.executable
+
+
+def facts(packages: list[str]) -> dict[str, str]:
+    """Of this machine, with the versions of these packages."""
+    versions = {name: version for name, version in Fingerprint.of((), packages).libraries.items() if version != ABSENT}
+    listed = ", ".join(f"{name}=={version}" for name, version in versions.items())
+    return {"host": platform.node(), **machine_facts()} | ({"packages": listed} if listed else {})

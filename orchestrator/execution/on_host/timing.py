@@ -1,0 +1,173 @@
+"""Times calls: one after another, several at once, or two models in pairs."""
+
+import contextlib
+import gc
+import itertools
+import math
+import random
+import threading
+import time
+from array import array
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from orchestrator.common.dtypes import Array, Values
+from orchestrator.runtimes.base import Runtime, SelfTimed
+from orchestrator.system import memory
+
+_SHORT_NANOSECONDS, _MOST_TO_WARM = 500_000, 5
+Measure = Callable[[], int]  # Makes one call, and returns the nanoseconds that it took.
+
+
+class Call:
+    """A `Measure`. `before` runs each time, off the clock, and so does `watch`, with the call's result and time."""
+
+    watch: Callable[[object, int], None] | None = None
+
+    def __init__(self, timed: Callable[[], object], before: Callable[[], object] | None = None) -> None:
+        self._timed, self._before = timed, before
+        self._self_timed = timed if isinstance(timed, SelfTimed) else None
+        self.has_gaps = bool(before or self._self_timed)
+
+    def __call__(self) -> int:
+        if self._before:
+            self._before()
+        if self._self_timed:
+            nanoseconds, returned = self._self_timed(), self._self_timed.leaves
+        else:
+            timed, clock = self._timed, time.perf_counter_ns
+            start = clock()
+            returned = timed()
+            nanoseconds = clock() - start
+        if self.watch:
+            self.watch(returned, nanoseconds)
+        return nanoseconds
+
+    def read_outputs(self, runtime: Runtime, returned: Any) -> Values:
+        return runtime.read_outputs(returned)
+
+
+class Timed(NamedTuple):
+    latencies: Array  # In milliseconds.
+    duration_ms: float
+    growth_mb: float | None = None
+
+
+@dataclass(frozen=True)
+class Length:
+    """So many calls, or calls for so long."""
+
+    iterations: int | None
+    seconds: float | None = None
+
+    def tickets(self) -> Callable[[], bool]:
+        """A function that says whether to make another call. Threads may share it."""
+        counter = itertools.count()
+        if self.seconds is None:
+            return lambda: next(counter) < (self.iterations or 0)
+        end = time.perf_counter() + self.seconds
+        return lambda: not next(counter) or time.perf_counter() < end
+
+
+@contextlib.contextmanager
+def _undisturbed() -> Iterator[None]:
+    gc.collect()
+    gc.freeze()  # Collections stay possible for a model that makes garbage, but have little to look through.
+    try:
+        yield
+    finally:
+        gc.unfreeze()
+
+
+def _loop(call: Call, go_on: Callable[[], bool]) -> "array[int]":
+    nanoseconds = array("q")
+    while go_on():
+        nanoseconds.append(call())
+    return nanoseconds
+
+
+def time_calls(calls: Sequence[Call], warmup: int, length: Length, watch_memory: bool = False) -> Timed:
+    """Each of `calls` gets a thread."""
+    with _undisturbed(), ThreadPoolExecutor(len(calls)) as pool:
+        started, go_on, in_use = 0.0, length.tickets(), 0
+
+        def start() -> None:
+            nonlocal started, go_on, in_use
+            in_use = memory.bytes_in_use() if watch_memory else 0
+            started, go_on = time.perf_counter(), length.tickets()
+
+        all_warm = threading.Barrier(len(calls), action=start)
+
+        def work(call: Call) -> "array[int]":
+            try:
+                _loop(call, Length(warmup).tickets())
+            except BaseException:
+                all_warm.abort()
+                raise
+            with contextlib.suppress(threading.BrokenBarrierError):
+                all_warm.wait()
+                return _loop(call, go_on)
+            return array("q")
+
+        others = [pool.submit(work, call) for call in calls[1:]]
+        parts = [work(calls[0]), *(other.result() for other in others)]
+        elapsed = time.perf_counter() - started
+        our_own = sum(part.itemsize * len(part) for part in parts)
+        growth_mb = max(memory.bytes_in_use() - in_use - our_own, 0) / 2**20 if watch_memory else None
+    if calls[0].has_gaps:
+        elapsed = max(map(sum, parts)) / 1e9
+    return Timed(np.concatenate(parts) / 1e6, 1000 * elapsed, growth_mb)
+
+
+def warmed(call: Measure) -> Measure:
+    """A process that has just woken is slower for a few microseconds. So of short calls, only the last counts."""
+
+    def measure() -> int:
+        for _ in range(_MOST_TO_WARM):
+            if (nanoseconds := call()) > _SHORT_NANOSECONDS:
+                break
+        return nanoseconds
+
+    return measure
+
+
+def time_pairs(first: Measure, second: Measure, warmup: int, length: Length) -> tuple[Array, Array]:
+    """Close together, so that both meet the same noise; in random order, so that neither is always the colder."""
+    calls, shuffler = (first, second), random.Random()
+    nanoseconds = array("q"), array("q")
+    with _undisturbed():
+        for call in calls * warmup:
+            call()
+        go_on, orders = length.tickets(), [(0, 1), (1, 0)]
+        for turn in itertools.count():
+            if not go_on():
+                break
+            if turn % 2 == 0:  # Each order comes equally often.
+                shuffler.shuffle(orders)
+            for side in orders[turn % 2]:
+                nanoseconds[side].append(calls[side]())
+    return np.array(nanoseconds[0]) / 1e6, np.array(nanoseconds[1]) / 1e6
+
+
+def overhead_us() -> float:
+    return float(np.median(_loop(Call(lambda: None), Length(1000).tickets()))) / 1000
+
+
+def nearest_rank(ordered: Array, percentile: float) -> float:
+    return float(ordered[math.ceil(Fraction(str(percentile)) * len(ordered) / 100) - 1])
+
+
+def median_with_interval(values: Array) -> tuple[float, float, float]:
+    """The median and its 95% interval from order statistics, which assumes nothing about the noise."""
+    from scipy.special import bdtr
+
+    ordered, count = np.sort(values), len(values)
+    outside = int(np.searchsorted(bdtr(np.arange(count // 2 + 1), count, 0.5), 0.025, side="right"))
+    if not outside:  # Fewer than six values.
+        return float(np.median(ordered)), 0.0, math.inf
+    return float(np.median(ordered)), float(ordered[outside - 1]), float(ordered[-outside])

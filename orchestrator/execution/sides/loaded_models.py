@@ -1,0 +1,247 @@
+"""Loads a side's model, and keeps the latest ones loaded for as long as their files stay the same."""
+
+import contextlib
+import dataclasses
+import functools
+import itertools
+import json
+from collections import OrderedDict
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from pydantic import ValidationError
+
+from orchestrator import user_code
+from orchestrator.common.errors import CaseError, DataError, StaleWorkerError, UnavailableError
+from orchestrator.execution.hosting import pool
+from orchestrator.execution.hosting.host import Host
+from orchestrator.execution.job import Job, Role
+from orchestrator.execution.stage_memory import Clock
+from orchestrator.model_files import hub
+from orchestrator.model_files.builds import Built, built_args
+from orchestrator.plan.availability import require_possible_device, require_possible_elsewhere
+from orchestrator.plan.mistakes import in_one_line
+from orchestrator.plan.plans import SidePlan
+from orchestrator.records.results import SideRecord
+from orchestrator.runtimes.base import Request, Runtime
+from orchestrator.runtimes.decoding.decoder import Limits
+from orchestrator.runtimes.registry import RUNTIMES, default_runtime
+from orchestrator.specs.paths import is_on_hub, require_file
+from orchestrator.specs.tensor_specs import BuildSpec, is_built_option
+from orchestrator.system.fingerprint import Fingerprint, paths_named
+
+_MOST_MODELS = 8
+_MOST_BYTES = 2**30  # As their files weigh.
+
+
+class _Key(NamedTuple):
+    model: str
+    runtime: str | None
+    device: str
+    threads: int | None
+    options: str
+    folder: str
+    files: str | None  # The case's, which Python code may load.
+    host: Host
+    is_second: bool = False  # For a reference that is the model once more, and must not share its state.
+
+
+@dataclass(slots=True)
+class Loaded:
+    runtime: Runtime
+    used: SideRecord
+    load_ms: float
+    file_bytes: int
+    fingerprint: Fingerprint  # Of all that it was loaded from.
+    sources: dict[str, str]  # Digests of those files that are the user's own, and so the same on any machine.
+    key: _Key
+    limits: Callable[[], Limits]
+    serial: int = field(default_factory=itertools.count().__next__)
+
+    @property
+    def host(self) -> Host:
+        return self.key.host
+
+    @property
+    def kind(self) -> type[Runtime]:
+        return RUNTIMES[self.used.runtime]
+
+    def another(self, model: Path) -> Runtime:
+        """A temporary model, run in the same way."""
+        request = dataclasses.replace(self.runtime.request, model=str(model))
+        files = [model, *weights_of(model, self.kind)]
+        return self.host.open(self.kind, request, files, once=True).runtime
+
+
+_loaded: OrderedDict[_Key, Loaded] = OrderedDict()
+_seen_by_code: dict[str, str] = {}  # Digests of the files that earlier jobs' Python models may have read.
+
+
+def load(job: Job, side: SidePlan, role: Role, *, other: Loaded | None = None, keep: bool = True) -> Loaded:
+    """`other` is what the case's other side has loaded."""
+    try:
+        return _find_or_load(job, side, role, other, keep=keep)
+    except UnavailableError:
+        require_possible_elsewhere(job.plan)
+        raise
+
+
+def _find_or_load(job: Job, side: SidePlan, role: Role, other: Loaded | None, *, keep: bool) -> Loaded:
+    options = json.dumps(side.options, sort_keys=True) if side.options else ""
+    model, environment = str(side.model), side.environment
+    if environment and side.threads and user_code.is_code(model):  # numpy there may have no other way to hear of it.
+        environment = environment.with_threads(side.threads)
+    job.enter(f"loading the {role}", "load", role)
+    host = pool.host_for(job, environment)
+    files = job.task.plan.get("files") if user_code.is_code(model) else None
+    key = _Key(model, side.runtime, side.device, _threads_of(job, side), options, job.task.folder, files, host)
+    if other and other.key == key and other.runtime.keeps_state:
+        if twin := other.runtime.twin():
+            return dataclasses.replace(other, runtime=twin)
+        key = key._replace(is_second=True)
+    loaded = _loaded.pop(key, None)
+    if loaded is None or not loaded.fingerprint.is_current():
+        del loaded  # Before its successor takes as much memory again.
+        loaded = _load(job, side, role, key, make_room=keep)
+    elif job.task.commits:
+        for url in filter(is_on_hub, side.model.files if isinstance(side.model, BuildSpec) else [model]):
+            job.commit_of(hub.HubFile.at(url))  # For its warning, which holds for this case too.
+    if keep:
+        _loaded[key] = loaded
+    return loaded
+
+
+def _threads_of(job: Job, side: SidePlan) -> int | None:
+    """The worker's share of this machine's cores says nothing of another's."""
+    if side.threads or side.environment is None:
+        return side.threads or job.task.threads
+    return side.environment.threads or (None if side.environment.launch else job.task.threads)
+
+
+def _load(job: Job, side: SidePlan, role: Role, key: _Key, *, make_room: bool) -> Loaded:
+    # The device comes first: nothing is downloaded or built for a case that can't run here.
+    options = _require_available(job, key.host, side.runtime, side, role) if side.runtime else None
+    job.enter(f"loading the {role}", "load", role)
+    built = job.build(side.model) if isinstance(side.model, BuildSpec) else None
+    model = str(built.model if built else side.model or "")
+    name = side.runtime or default_runtime(model)
+    options = options or _require_available(job, key.host, name, side, role)
+    builds = [built] if built else []
+    if built_args(side.options):
+        args = {key: _with_builds_done(job, value, builds) for key, value in side.options["args"].items()}
+        options = RUNTIMES[name].Options.model_validate(side.options | {"args": args})
+    on_hub = hub.HubFile.at(model) if is_on_hub(model) else None
+    if on_hub:
+        model = _download(job, on_hub, RUNTIMES[name])
+    file = _checked_file(model)
+    size = file.stat().st_size if file else _size_of_checkpoint(model)
+    own = Fingerprint.of(_files_of(job, model, side, RUNTIMES[name]))
+    if user_code.is_code(model):
+        _require_unchanged_since_import(job, own)
+    if make_room:
+        _make_room(size)
+    request = Request(model, side.device, key.threads, options, Path(job.task.folder))
+    if timing := job.plan.benchmark:
+        takes_turns = role != "model" or timing.max_ratio is not None
+        request = dataclasses.replace(request, requests=timing.requests, takes_turns=takes_turns)
+    args_built = [x.model if x.model.is_dir() else x.model.parent for x in builds if x is not built]
+    opened = key.host.open(RUNTIMES[name], request, map(Path, [*own.files, *(job.plan.files or ()), *args_built]))
+    runtime = opened.runtime
+    used = SideRecord(
+        runtime=name,
+        version=opened.version,
+        device=runtime.device,
+        precision=runtime.precision,
+        model=side.model if isinstance(side.model, str) else model or None,
+        model_sha256=file and own.files[str(file)],
+        revision=job.commit_of(on_hub) if on_hub and on_hub.can_move else None,
+        environment=key.host.facts,
+    )
+    sources, fingerprint = {} if built or on_hub else own.files, own
+    for each in builds:
+        sources, fingerprint = sources | each.fingerprint.files, fingerprint | each.fingerprint
+    limits = functools.cache(runtime.token_limits)
+    return Loaded(runtime, used, opened.load_ms, size, fingerprint, sources, key, limits)
+
+
+def _with_builds_done(job: Job, value: Any, done: list[Built]) -> Any:
+    if is_built_option(value):
+        done.append(job.build(BuildSpec.model_validate(value)))
+        return done[-1].model
+    return [_with_builds_done(job, item, done) for item in value] if isinstance(value, list) else value
+
+
+def _require_unchanged_since_import(job: Job, own: Fingerprint) -> None:
+    """A module may read its checkpoint as it is imported, which loading the model again wouldn't repeat."""
+    if any(_seen_by_code.get(path, digest) != digest for path, digest in own.files.items()):
+        raise StaleWorkerError
+    job.on_close.append(lambda: _seen_by_code.update(own.files))
+
+
+def _require_available(job: Job, host: Host, name: str, side: SidePlan, role: Role) -> Any:
+    """Returns the runtime's options, validated."""
+    job.enter("importing the runtime", "load", role, Clock.START)
+    kind = RUNTIMES[name]
+    try:
+        options = kind.Options.model_validate(side.options)
+    except ValidationError as error:  # Planning can't see these for a built model, whose runtime it doesn't know.
+        raise CaseError(
+            "load", f"options of runtime {name}: {in_one_line(error, kind.Options, side.options)}"
+        ) from None
+    try:
+        host.require_available(kind, side.device, options)
+    except UnavailableError:
+        require_possible_device(name, side, role)  # The plan doesn't know a built model's runtime.
+        raise
+    job.enter(f"loading the {role}", "load", role)
+    return options
+
+
+def _download(job: Job, file: hub.HubFile, kind: type[Runtime]) -> str:
+    if not file.name:
+        job.commit_of(file)  # Its files' URLs don't show that it couldn't be resolved.
+        return str(kind.fetch_repository(lambda name: job.fetch_if_there(file.sibling(name).url, "load")))
+    model = job.fetch(file.url, "load")
+    if weights := weights_of(model, kind):
+        with job.setting_up("downloading", "load"):
+            model = hub.with_files_beside(file, job.commit_of(file), weights)
+    return str(model)
+
+
+def weights_of(model: Path, kind: type[Runtime]) -> list[Path]:
+    with contextlib.suppress(Exception):  # A damaged model is for its runtime to report.
+        return kind.weight_files(model)
+    return []
+
+
+def _files_of(job: Job, model: str, side: SidePlan, kind: type[Runtime]) -> list[Path]:
+    path, folder = user_code.file_of(model), Path(job.task.folder)
+    if user_code.is_code(model):  # It may load a checkpoint.
+        stated = [Path(each) for each in job.plan.files or () if Path(each).is_file()]
+        return [path, *stated, *paths_named(side.options, folder), *paths_named(side.options, Path.cwd())]
+    own = [path, *weights_of(path, kind)] if path.is_file() else paths_named(model, folder)
+    return [*own, *kind.program_files(side.options, folder)]
+
+
+def _checked_file(model: str) -> Path | None:
+    path = user_code.file_of(model)
+    if not model or path.is_dir():
+        return None
+    try:
+        require_file(path)
+    except DataError as error:
+        raise CaseError("load", str(error)) from None
+    return path
+
+
+def _size_of_checkpoint(folder: str) -> int:
+    return sum(file.stat().st_size for file in Path(folder).glob("*.safetensors")) if folder else 0
+
+
+def _make_room(size: int) -> None:
+    while _loaded and (
+        len(_loaded) >= _MOST_MODELS or size + sum(x.file_bytes for x in _loaded.values()) > _MOST_BYTES
+    ):
+        _loaded.popitem(last=False)

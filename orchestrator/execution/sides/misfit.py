@@ -1,0 +1,70 @@
+"""The message for data that doesn't fit a side: both signatures, the data, and what would probably mend it."""
+
+import dataclasses
+from collections.abc import Iterator
+
+from orchestrator.common.errors import DataError
+from orchestrator.common.wording import flow_yaml
+from orchestrator.datasets.base import DataBatch, rows_in
+from orchestrator.execution.sides.feed import Feed, made
+from orchestrator.tensors.matching import Match, match
+from orchestrator.tensors.plain.signature import Signature, TensorInfo, described, misfit
+
+
+def explained(why: str, feed: Feed, batch: DataBatch, *, is_reference: bool, has_dataset: bool) -> DataError:
+    more = {}
+    if feed.other and feed.other.signature is not None and feed.other.signature != feed.signature:
+        other = "model" if is_reference else "reference"
+        more[f"the {other} takes"] = "; ".join(map(str, _to_be_fed(feed.other, batch) or ())) or "nothing"
+    where = " in `reference`" if is_reference else ""
+    advice = [f"{each}{where}" for each in _feed_advice(feed, batch)]
+    if (size := _other_batch_size(feed, batch)) and (is_reference or has_dataset):
+        advice.append(f"`batch: {size}`{where or ' in `dataset`'}")
+    if advice:
+        more["try"] = ", and ".join(advice)
+    return misfit(described(batch.inputs), _to_be_fed(feed, batch), why, more)
+
+
+def _to_be_fed(feed: Feed, batch: DataBatch) -> Signature:
+    supplied = feed.supplied(batch.inputs)
+    return feed.signature and [info for info in feed.signature if info.name not in supplied]
+
+
+def _feed_advice(feed: Feed, batch: DataBatch) -> Iterator[str]:
+    sources = feed.sources(batch.inputs)
+    takers = [info.with_length(None) if len(info.shape or ()) > 1 else info for info in feed.inputs or ()]
+    given = [
+        dataclasses.replace(info, dtype=None) if info.name in batch.adaptable else info
+        for info in described(batch.inputs)
+    ]
+    by_name = {info.name: info for info in given}
+    fed = [info for info in takers if sources[info.name] in by_name]
+    found: dict[str, Match] = {}
+    for info in fed:  # These keep their data, which may need a change.
+        found |= match([dataclasses.replace(info, aliases=(sources[info.name],))], [by_name[sources[info.name]]])
+    unfed = [x for x in takers if x.name not in found and (x.required or x.name in feed.stated)]
+    supplied = feed.supplied(batch.inputs)
+    unfed = [
+        x
+        for x in unfed
+        if x.name not in supplied and made(sources[x.name], batch, for_a_decoder=bool(supplied)) is None
+    ]
+    taken = set(sources.values())
+    found |= match(unfed, [info for info in given if info.name not in taken])
+    proposed = {name: each.as_feed() for name, each in found.items() if each.as_feed() != name}
+    stated = {name: spec.model_dump(exclude_none=True) for name, spec in feed.stated.items()}
+    spelt_out = {name: {"from": each} if isinstance(each, str) else each for name, each in proposed.items()}
+    if proposed and spelt_out != stated:
+        yield f"`feed: {flow_yaml(proposed)}`"
+    for info in unfed:
+        if info.name not in found:
+            yield f"data named {info.name!r}, or `feed` or `state` for it"
+
+
+def _other_batch_size(feed: Feed, batch: DataBatch) -> int | None:
+    size, sources = feed.fixed_rows(batch.inputs), feed.sources(batch.inputs)
+    fits_otherwise = all(
+        TensorInfo(shape=wanted.shape).with_length(None).accepts(batch.inputs.get(sources[info.name]))
+        for info, wanted in zip(feed.inputs or (), feed.wants or (), strict=True)
+    )
+    return size if fits_otherwise and size != rows_in(batch.inputs) else None

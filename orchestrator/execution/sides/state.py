@@ -1,0 +1,88 @@
+"""`state: {INPUT: OUTPUT}`: each batch is fed the last one's output, and the first zeros."""
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+
+from orchestrator.common import dtypes
+from orchestrator.common.dtypes import Array, Values
+from orchestrator.common.errors import DataError
+from orchestrator.common.wording import flow_yaml, shape_text, suggest
+from orchestrator.execution.checking.flattening import flattened
+from orchestrator.plan.feed_keys import CarrySpec
+from orchestrator.specs.tensor_specs import MOST_GENERATED_BYTES
+from orchestrator.tensors.plain.signature import Signature, TensorInfo, by_name, copied
+from orchestrator.tensors.sources import Source
+
+
+class CarriedState:
+    def __init__(self, specs: Mapping[str, CarrySpec], signature: Signature) -> None:
+        self._specs, self._signature = specs, signature
+        declared = by_name(signature)
+        self._infos = {name: declared.get(name) or TensorInfo(name) for name in specs}
+        self.reset()
+
+    def reset(self) -> None:
+        self._values: Values = {}
+        self._guessed: dict[str, tuple[int, ...]] = {}  # Shapes in which an open size was taken for the batch's.
+        self.rows: int | None = None  # Of the first batch, if the state has a part for each of them.
+
+    def inputs(self, fed: Values, rows: int) -> Values:
+        if self._values:
+            return dict(copied(self._values))
+        sizes = {
+            size: given
+            for info in self._signature or ()
+            for size, given in zip(info.shape or (), getattr(fed.get(info.name), "shape", ()), strict=False)
+            if isinstance(size, str)
+        }
+        self.rows, self._guessed = None, {}
+        return {name: self._zeros(name, sizes, rows) for name in self._specs}
+
+    def _zeros(self, name: str, sizes: dict[str, int], rows: int) -> Array:
+        spec, info = self._specs[name], self._infos[name]
+        if info.container in ("sequence", "map"):
+            raise DataError(f"`state` carries only tensors, and input {name!r} is a {info.container}")
+        declared = (info.shape or ()) if spec.shape is None else spec.shape
+        known = [sizes.get(size) if isinstance(size, str) else size for size in declared]
+        if known.count(None) > 1:
+            raise self._needs_shape(name, f"its shape is {shape_text(declared)}")
+        shape = tuple(rows if size is None else size for size in known)
+        if None in known:
+            self._guessed[name] = shape
+        if any(not isinstance(size, int) and given == rows for size, given in zip(declared, shape, strict=True)):
+            self.rows = rows
+        stated = dtypes.parse(spec.dtype) if spec.dtype else None
+        dtype = next(each for each in (stated, info.dtype, info.floats_as, np.dtype(np.float32)) if each is not None)
+        if math.prod(shape) * dtype.itemsize > MOST_GENERATED_BYTES:
+            raise DataError(f"`state` for {name!r}: {shape_text(shape)} is past the limit of 8 GiB")
+        if not info.accepts(zeros := np.zeros(shape, dtype)):
+            raise DataError(f"`state` starts with zeros of {TensorInfo.of(zeros).type_text}, and the input is {info}")
+        return zeros
+
+    def take(self, outputs: Values) -> None:
+        outputs = flattened(outputs, [spec.source for spec in self._specs.values()])
+        for name, spec in self._specs.items():
+            if spec.source not in outputs:
+                raise DataError(
+                    f"`state` names {spec.source!r}, which is not an output; {suggest(spec.source, outputs)}"
+                )
+            info, value = self._infos[name], outputs[spec.source]
+            if isinstance(value, Source):
+                stated = TensorInfo(
+                    name, dtypes.parse(spec.dtype or "float32"), (spec.shape and tuple(spec.shape)) or None
+                )
+                value = value.read(stated)
+            if not info.accepts(value):
+                raise DataError(f"`state` feeds back {TensorInfo.of(value, spec.source)}, and the input is {info}")
+            if name in self._guessed and value.shape != self._guessed[name]:
+                raise self._needs_shape(
+                    name, f"its open size is not the batch's, since it came back as {shape_text(value.shape)}"
+                )
+            self._values[name] = value
+        self._guessed = {}
+
+    def _needs_shape(self, name: str, why: str) -> DataError:
+        example = flow_yaml({name: {"from": self._specs[name].source, "shape": ["…"]}}).replace('"…"', "…")
+        return DataError(f"the first zeros for input {name!r} can't be made: {why}; write `state: {example}`")

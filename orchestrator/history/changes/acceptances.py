@@ -1,0 +1,75 @@
+"""Changes for the worse that a team meant."""
+
+import math
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+
+from orchestrator.common.errors import UsageError
+from orchestrator.common.wording import ids_matching, listing, printable
+from orchestrator.history.changes.records import Change, Review
+from orchestrator.history.store.entries import Acceptance, AcceptedChange
+from orchestrator.history.store.tables import Tables
+
+ALL = "all"
+
+
+def accept(tables: Tables, review: Review, commits: Sequence[str], globs: Sequence[str], reason: str) -> Acceptance:
+    """Of the standing changes that began at these commits, in the cases that match."""
+    chosen = [change for commit in commits for change in _at(commit, review.standing)]
+    ids = dict.fromkeys(change.id for change in chosen)
+    wanted = {case_id for glob in globs for case_id in _matching(glob, ids)} if globs else ids.keys()
+    changes = [_accepted(change) for change in chosen if change.id in wanted]
+    return Acceptance(version=1, kind="acceptance", as_of=max(tables.starts), reason=printable(reason), changes=changes)
+
+
+def _matching(glob: str, ids: Collection[str]) -> list[str]:
+    matching = ids_matching(glob, ids)
+    if not matching:
+        raise UsageError(f"-k {glob} matches no case with a change to accept there; those are: {listing(ids)}")
+    return matching
+
+
+def _at(typed: str, standing: list[Change]) -> list[Change]:
+    if not standing:
+        raise UsageError(f"--accept {typed}: no change for the worse stands")
+    if typed == ALL:
+        return standing
+    commits = dict.fromkeys(change.commit for change in standing if change.commit)
+    matching = [typed] if typed in commits else [each for each in commits if typed and each.startswith(typed.lower())]
+    if len(matching) != 1:
+        problem = "several commits start like that" if matching else "no standing change began at that commit"
+        raise UsageError(f"--accept {typed}: {problem}; give one of: {listing([*(matching or commits), ALL])}")
+    return [change for change in standing if change.commit == matching[0]]
+
+
+def _accepted(change: Change) -> AcceptedChange:
+    low, high = (math.nan, math.nan) if math.isnan(change.after) else change.span
+    facts = change.model_dump(include={"suite", "id", "figure", "machine", "commit"})
+    return AcceptedChange(**facts, low=low, high=high)
+
+
+def apply(tables: Tables, acceptances: list[Acceptance], standing: list[Change]) -> None:
+    by_figure: dict[tuple[str, str, str], list[Change]] = defaultdict(list)
+    for change in standing:
+        by_figure[change.suite, change.id, change.figure].append(change)
+    runs = tables.runs
+    foreign = set(runs.loc[runs["is_foreign"], "commit"])
+    for acceptance in acceptances:
+        # By place and not by time, since an earlier commit's run may arrive later and take the change over.
+        last_seen = max(runs.index[(runs["started"] <= acceptance.as_of) & ~runs["is_foreign"]], default=-1)
+        accepted: dict[tuple[str, str, str], list[AcceptedChange]] = defaultdict(list)
+        for each in acceptance.changes:
+            if each.commit not in foreign:
+                accepted[each.suite, each.id, each.figure].append(each)
+        for figure, of_the_figure in accepted.items():
+            for change in by_figure[figure]:
+                if change.run <= last_seen and _covers(of_the_figure, change):
+                    change.state, change.reason = "accepted", acceptance.reason or None
+
+
+def _covers(accepted: list[AcceptedChange], change: Change) -> bool:
+    low, high = sorted((change.before, change.after))
+    own = (each for each in accepted if each.machine in (None, change.machine))
+    if math.isnan(change.after):
+        return any(math.isnan(each.low) for each in own)
+    return any(each.low <= low and high <= each.high for each in own)

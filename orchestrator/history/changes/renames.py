@@ -1,0 +1,92 @@
+"""Which figure took another's place when an output or a case was renamed, so that a loss can't come in with a name."""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from orchestrator.common.dtypes import Array
+from orchestrator.history.store.kinds import Kind
+from orchestrator.history.store.tables import CASE, Tables, rows_of_each
+
+
+@dataclass(eq=False)
+class Track:
+    """One figure of one case, under one name."""
+
+    suite: str
+    id: str
+    figure: str
+    kind: Kind
+    rows: Array  # In the table of figures.
+    former: "Track | None" = None
+
+    @property
+    def family(self) -> tuple[str, ...]:
+        """The figure's name without that of its output."""
+        if self.kind.is_timing:
+            return (self.figure,)
+        return self.figure.partition(" ")[0].removesuffix(":"), self.figure.rpartition(": ")[2]
+
+    @property
+    def former_name(self) -> str | None:
+        """The case's former id or, if that is the same, the figure's former name."""
+        if self.former is None:
+            return None
+        return self.former.figure if self.former.id == self.id else self.former.id
+
+    def gather_rows(self) -> Array:
+        """Return its rows after those that it had under former names."""
+        parts, track = [self.rows], self.former
+        while track:
+            parts.append(track.rows)
+            track = track.former
+        return np.concatenate(parts[::-1])
+
+
+def link_renamed(tracks: list[Track], tables: Tables) -> None:
+    """Set `former` where one figure ended just as another of its kind began, in its case or on the same data."""
+    cases, owners = tables.cases, tables.figures["case"].to_numpy()
+    values, runs, digests = tables.figures["value"].to_numpy(), cases["run"].to_numpy(), cases["digests"].to_numpy()
+    measured = cases.loc[cases["counts"] & (np.bincount(owners, minlength=len(cases)) > 0), [*CASE, "run"]]
+    whole = tables.runs[(tables.runs["scope"] == "whole") & ~tables.runs["is_foreign"]]
+    runs_of_case = {x: measured["run"].to_numpy()[rows] for x, rows in rows_of_each(measured.groupby(CASE)).items()}
+    runs_of_suite = {x: whole.index.to_numpy()[rows] for x, rows in rows_of_each(whole.groupby("suite")).items()}
+
+    def locate_edge(track: Track, is_end: bool) -> Hashable | None:
+        """Return what a figure's end has in common with the start of the one that replaces it."""
+        owner, own = owners[track.rows[-1 if is_end else 0]], runs_of_case[track.suite, track.id]
+        run = runs[owner]
+        if run != own[-1 if is_end else 0]:
+            return track.suite, track.family, "case", track.id, int(np.searchsorted(own, run + is_end))
+        of_suite, data = runs_of_suite.get(track.suite, own[:0]), dict(digests[owner]).get("data")
+        place = int(np.searchsorted(of_suite, run + is_end))
+        return (track.suite, track.family, "data", data, place) if data and place < len(of_suite) else None
+
+    ended, begun = (_group(tracks, locate_edge, is_end=is_end) for is_end in (True, False))
+    for edge in ended.keys() & begun.keys():
+        old, new = ended[edge], begun[edge]
+        for i, j in _pair(values[[x.rows[-1] for x in old]], values[[x.rows[0] for x in new]]):
+            if old[i].rows[-1] < new[j].rows[0]:
+                new[j].former = old[i]
+
+
+def _group(
+    tracks: list[Track], locate_edge: Callable[[Track, bool], Hashable | None], *, is_end: bool
+) -> dict[Hashable, list[Track]]:
+    groups = defaultdict(list)
+    for track in tracks:
+        if track.kind.higher_is_better is not None and (edge := locate_edge(track, is_end)):
+            groups[edge].append(track)
+    return groups
+
+
+def _pair(old: Array, new: Array) -> Iterator[tuple[int, int]]:
+    """Pair the values that are most alike, so that a mere renaming shows no change."""
+    old, new = (np.nan_to_num(each, nan=-1e300, posinf=1e300, neginf=-1e300) for each in (old, new))
+    if len(old) == len(new):
+        return zip(np.argsort(old, kind="stable").tolist(), np.argsort(new, kind="stable").tolist(), strict=True)
+    if len(old) < len(new):
+        return ((i, int(np.abs(new - value).argmin())) for i, value in enumerate(old))
+    return ((int(np.abs(old - value).argmin()), j) for j, value in enumerate(new))

@@ -1,0 +1,99 @@
+"""From a history's series to its changes, and which of those still stand."""
+
+import bisect
+import math
+from collections import defaultdict
+
+from orchestrator.history.changes import acceptances, case_events, notes
+from orchestrator.history.changes.records import Change, Edit, Review, State
+from orchestrator.history.changes.series import Series
+from orchestrator.history.shifts.levels import Shift, are_equal
+from orchestrator.history.store.tables import Tables
+
+
+def review_of(tables: Tables, all_series: list[Series], *, ignore_speeds: bool) -> Review:
+    edits, flakes = case_events.edits_in(tables), case_events.flakes_in(tables)
+    finder = _Finder(tables, edits, ignore_speeds=ignore_speeds)
+    changes = sorted((change for series in all_series for change in finder.changes(series)), key=lambda x: x.run)
+    review = Review(
+        runs=len(tables.runs),
+        changes=changes,
+        flaky=list(dict.fromkeys(flake.id for flake in flakes)),
+        flakes=flakes,
+        is_complete=not tables.blind_spots,
+        edits=edits,
+        warnings=[*tables.blind_spots, *notes.unknown_directions(tables, changes)],
+        notes=notes.notes(tables, [x for x in all_series if not finder.is_gone(x)], changes, finder.removed),
+    )
+    acceptances.apply(tables, tables.acceptances, review.standing)
+    return review
+
+
+class _Finder:
+    def __init__(self, tables: Tables, edits: list[Edit], *, ignore_speeds: bool) -> None:
+        self._ignore_speeds = ignore_speeds
+        self._tables, self.removed = tables, case_events.removed_cases(tables)
+        self._last_passes: dict[case_events.Case, int] = case_events.latest(
+            tables.current[tables.current["status"] == "passed"], "run"
+        )
+        self._edits: dict[case_events.Case, list[Edit]] = defaultdict(list)
+        for edit in edits:
+            self._edits[edit.suite, edit.id].append(edit)
+
+    def is_gone(self, series: Series) -> bool:
+        """Whether the suite no longer has its case, or the case has since passed without that figure."""
+        case = series.suite, series.id
+        return case in self.removed or self._last_passes.get(case, 0) > series.last_seen
+
+    def changes(self, series: Series) -> list[Change]:
+        shifts, changes = series.shifts(), []
+        best_later: Shift | None = None
+        for shift in reversed(shifts):
+            change = self._change(series, shift)
+            if change.worse:
+                change.state = "undone" if best_later and _undoes(best_later, shift) else self._unless_undone(series)
+            is_best = best_later is None or (shift.after > best_later.after) == series.kind.higher_is_better
+            if is_best and not math.isnan(shift.after):
+                best_later = shift
+            changes.append(change)
+        return changes[::-1]
+
+    def _unless_undone(self, series: Series) -> State:
+        return "ignored" if self._ignore_speeds and series.kind.is_a_speed else "stands"
+
+    def _change(self, series: Series, shift: Shift) -> Change:
+        tables, is_good = self._tables, series.kind.higher_is_better
+        rose = not is_good if math.isnan(shift.after) else shift.rises
+        previous, run, last = (int(series.runs[i]) for i in (shift.start - 1, shift.start, shift.end))
+        old, new = (tables.environments[each] for each in (previous, last))
+        edits = self._edits[series.suite, series.id]
+        first, stop = (bisect.bisect_right(edits, each, key=lambda edit: edit.run) for each in (previous, last))
+        return Change(
+            id=series.id,
+            figure=series.figure,
+            commit=tables.commits[run],
+            previous_commit=tables.commits[previous],
+            before=shift.before,
+            after=shift.after,
+            worse=not series.kind.is_known or (is_good is not None and rose != is_good),
+            better=rose == is_good,
+            vanished=self.is_gone(series),
+            formerly=series.formerly if shift.start <= series.inherited else None,
+            creep=last > run,
+            last_commit=tables.commits[last],
+            edited=list(dict.fromkeys(part for edit in edits[first:stop] for part in edit.edited)),
+            environment={key: (old[key], new[key]) for key in new if old.get(key, new[key]) != new[key]},
+            suite=series.suite,
+            machine=series.machine,
+            started=tables.starts[run],
+            run=run,
+            last_run=last,
+            span=shift.span,
+        )
+
+
+def _undoes(later: Shift, shift: Shift) -> bool:
+    """Whether it is back at the old level or beyond, as far as noise lets one tell, and at least half way."""
+    margin = min(max(shift.margin, later.margin), abs(shift.after - shift.before) / 2)
+    is_back = later.after <= shift.before + margin if shift.rises else later.after >= shift.before - margin
+    return is_back or bool(are_equal(later.after, shift.before))

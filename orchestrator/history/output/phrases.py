@@ -1,0 +1,80 @@
+"""The words that the terminal and the page use for a history."""
+
+import re
+import shlex
+from collections import defaultdict
+
+from orchestrator.common.wording import plural
+from orchestrator.history.changes.acceptances import ALL
+from orchestrator.history.changes.records import Change, Review
+from orchestrator.session.provenance.checkout import DIRTY
+
+_MOST_TELLING_FIRST = ("value", "accuracy", "median_ms")
+
+
+def headline(review: Review) -> str:
+    standing = len(by_case_and_commit(review.standing))
+    if not standing:
+        return "No change for the worse stands" if review.is_complete else "A change for the worse may be hidden"
+    return f"{plural(standing, 'change')} for the worse {'stands' if standing == 1 else 'stand'}"
+
+
+def by_case_and_commit(changes: list[Change]) -> list[list[Change]]:
+    """One cause moves several figures. The latest comes first."""
+    groups: dict[tuple[int, str, str], list[Change]] = defaultdict(list)
+    for change in changes:
+        groups[change.run, change.suite, change.id].append(change)
+    return [sorted(groups[key], key=lambda x: rank_of(x.figure)) for key in sorted(groups, key=lambda key: -key[0])]
+
+
+def rank_of(figure: str) -> bool:
+    return figure.rpartition(": ")[2] not in _MOST_TELLING_FIRST
+
+
+def short(commit: str | None) -> str:
+    return re.sub(r"^([0-9a-f]{10})[0-9a-f]{30,}", r"\1", commit) if commit else "no commit"
+
+
+def when(change: Change) -> str:
+    if change.commit is None:
+        return f"at the run of {change.started:%Y-%m-%d %H:%M:%S} UTC"
+    if change.creep:
+        return f"creeping from {short(change.commit)} to {short(change.last_commit)}"
+    return f"at {short(change.commit)}, after {short(change.previous_commit)}"
+
+
+def movement(change: Change) -> str:
+    """With enough digits to tell the two apart."""
+    before, after = change.before, change.after
+    digits = next((n for n in range(4, 17) if f"{before:.{n}g}" != f"{after:.{n}g}"), 17)
+    share = (after - before) / abs(before) if before else float("nan")
+    size = "" if not abs(share) < 10 else f" ({100 * share:+.3g}%)"
+    return f"{_level(before, digits)} → {_level(after, digits)}{size}"
+
+
+def _level(value: float, digits: int) -> str:
+    return f"{value:,.0f}" if 10**digits <= abs(value) < 1e12 else f"{value:.{digits}g}"
+
+
+def circumstances(group: list[Change]) -> list[str]:
+    edited = dict.fromkeys(part for change in group for part in change.edited)
+    differences = {key: pair for change in group for key, pair in change.environment.items()}
+    return [
+        *([f"edited: {', '.join(edited)}"] if edited else []),
+        *(f"renamed from: {name}" for name in dict.fromkeys(change.formerly for change in group) if name),
+        *(["no longer measured, so no run can undo it"] if any(x.vanished and x.worse for x in group) else []),
+        *(f"{key}: {old} → {new}" for key, (old, new) in differences.items()),
+        *(f"accepted: {reason}" for reason in dict.fromkeys(change.reason for change in group) if reason),
+    ]
+
+
+def accepting(accept_command: str, change: Change) -> str:
+    commit = change.commit or ALL
+    start = commit if commit.endswith(DIRTY) else short(commit)  # `short` would cut out the middle of the first.
+    return f"{accept_command} {shlex.join([start, '-k', change.id])}"
+
+
+def verdict_on(change: Change) -> str:
+    if change.state:
+        return "worse" if change.state == "stands" else change.state
+    return "better" if change.better else "changed"

@@ -1,0 +1,161 @@
+"""Shifts in a series with noise and spikes.
+
+Spikes are taken out. The series is then cut wherever the means on the two sides differ by far more than noise explains.
+Last, cuts that a slope explains as well as steps do become one creep.
+"""
+
+import itertools
+import math
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from orchestrator.common.dtypes import Array
+from orchestrator.history.shifts.levels import Shift
+from orchestrator.history.shifts.ramps import best_ramp
+
+LASTING = 4  # Runs. Fewer in a row may be spikes.
+FEWEST_RUNS = 2 * LASTING
+# In standard deviations of the noise, or in standard errors of a difference:
+_SPIKE = 3
+_CLEAR = 5
+_MARGIN = 3
+_FAR_ABOVE_USUAL = 10  # Times the median difference between neighbours.
+# By how many variances a model with more parameters must lower the squared error:
+_COST_OF_A_SLOPE = 12
+_COST_OF_A_STEP = 7
+_COST_OF_A_STEP_IN_CREEP = 20  # Noise along a slope often looks like one.
+
+
+def noisy_shifts(values: Array, least: float) -> list[Shift]:
+    """Those of `least` or more."""
+    if len(values) < FEWEST_RUNS or np.ptp(values) < least:
+        return []
+    return _Series(values, least).shifts()
+
+
+def estimate_noise(values: Array, least: float) -> float:
+    """From the differences between neighbours, which a shift hardly touches. The largest fifth are cut down."""
+    gaps = np.abs(np.diff(values))
+    usual, large = np.quantile(gaps, [0.5, 0.8], method="lower")
+    # Where over a fifth of the differences are shifts, they must still not pass for noise.
+    clipped = np.minimum(gaps, large if usual == 0 or large < _FAR_ABOVE_USUAL * usual else 2 * usual)
+    of_normal_noise = 1.163  # What this gives for a standard deviation of 1.
+    return max(math.sqrt(np.mean(clipped**2)) / of_normal_noise, least / 100)
+
+
+def _without_spikes(values: Array, noise: float) -> Array:
+    medians = np.sort(sliding_window_view(values, 2 * LASTING - 1))[:, LASTING - 1]
+    usual = np.pad(medians, LASTING - 1, mode="edge")
+    return np.where(np.abs(values - usual) > _SPIKE * noise, usual, values)
+
+
+class _Series:
+    def __init__(self, values: Array, least: float) -> None:
+        self.raw, self.least, self.noise = values, least, estimate_noise(values, least)
+        self.values = _without_spikes(values, self.noise)
+        self.sums = np.r_[0, np.cumsum(self.values)]
+        self.clear = _CLEAR * (1 + 2 / len(values))  # A short series knows its own noise badly.
+
+    def shifts(self) -> list[Shift]:
+        edges = self._pruned(self._edges())
+        for i in range(1, len(edges) - 1):
+            edges[i] = self._placed(*edges[i - 1 : i + 2])
+        ramps = self._with_slopes(self._pruned(edges)[1:-1])
+        return [self._shift(ramps, i) for i in range(len(ramps))]
+
+    def _difference(self, low: Array | int, cut: Array | int, high: Array | int) -> tuple[Array, Array]:
+        """Between the means on the two sides of `cut`, and its standard error."""
+        before, after = np.subtract(cut, low), np.subtract(high, cut)
+        size = np.abs((self.sums[high] - self.sums[cut]) / after - (self.sums[cut] - self.sums[low]) / before)
+        return size, self.noise * np.sqrt(1 / before + 1 / after)
+
+    def _edges(self) -> list[int]:
+        """Both ends, and cuts between them."""
+        edges = [0, len(self.values)]
+        uncut = [(0, len(self.values))]
+        while uncut:
+            low, high = uncut.pop()
+            if high - low >= FEWEST_RUNS and (cut := self._clearest_cut(low, high)):
+                edges.append(cut)
+                uncut += [(low, cut), (cut, high)]
+        return sorted(edges)
+
+    def _clearest_cut(self, low: int, high: int) -> int | None:
+        """Windows of all widths are tried, since a short stretch that differs is lost in a long mean."""
+        cuts = np.arange(low + LASTING, high - LASTING + 1)
+        widths = LASTING * 2 ** np.arange(math.ceil(math.log2((high - low) / LASTING)) + 1)[:, None]
+        size, error = self._difference(np.maximum(cuts - widths, low), cuts, np.minimum(cuts + widths, high))
+        scores = np.where(size >= self.least / 3, size / error, 0).max(axis=0)
+        return int(cuts[scores.argmax()]) if scores.max() >= self.clear else None
+
+    def _pruned(self, edges: list[int]) -> list[int]:
+        """Without the cuts that, between their neighbours, are small or unclear. The weakest goes first."""
+        kept = np.array(edges)
+        while len(kept) > 2:
+            size, error = self._difference(kept[:-2], kept[1:-1], kept[2:])
+            strength = size / np.maximum(self.clear * error, self.least / 3)
+            if strength.min() >= 1:
+                break
+            kept = np.delete(kept, strength.argmin() + 1)
+        return [int(edge) for edge in kept]
+
+    def _placed(self, low: int, cut: int, high: int) -> int:
+        """Where the cut fits best. It goes by the raw values, since taking out spikes blurs a step."""
+        levels = np.median(self.raw[low:cut]), np.median(self.raw[cut:high])
+        cap = max(_SPIKE * self.noise, abs(levels[1] - levels[0]))
+        old, new = (np.minimum(np.abs(self.raw[low:high] - level), cap) ** 2 for level in levels)
+        costs = np.cumsum(old - new)[LASTING - 1 : -LASTING]
+        return low + LASTING + int(costs.argmin())
+
+    def _with_slopes(self, cuts: list[int]) -> list[Shift]:
+        ramps: list[Shift] = []
+        for cut, high in itertools.pairwise([*cuts, len(self.values)]):
+            ramps.append(self._step_or_slope(_after(ramps), cut, high))
+            while len(ramps) > 1 and (joined := self._joined(_after(ramps[:-2]), ramps[-2], ramps[-1], high)):
+                ramps[-2:] = [joined]
+        return self._add_up_small(ramps)
+
+    def _add_up_small(self, ramps: list[Shift]) -> list[Shift]:
+        """Drop the ramps that are too small to count, unless several in a row come to enough. Those are creep."""
+        kept: list[Shift] = []
+        small: list[Shift] = []
+        for ramp in ramps:
+            small = [ramp] if abs(ramp.after - ramp.before) >= self.least else [*small, ramp]
+            first = max(small, key=lambda each: abs(ramp.after - each.before))
+            if abs(ramp.after - first.before) >= self.least:
+                kept.append(Shift(first.start, ramp.end, first.before, ramp.after))
+                small = []
+        return kept
+
+    def _step_or_slope(self, low: int, cut: int, high: int) -> Shift:
+        step = Shift(cut, cut, self.values[low:cut].mean(), self.values[cut:high].mean())
+        slope = best_ramp(self.values, low, high)
+        gain = self._misfit([step], low, high) - self._misfit([slope], low, high)
+        return slope if gain > _COST_OF_A_SLOPE and slope.end - slope.start >= LASTING else step
+
+    def _joined(self, low: int, first: Shift, second: Shift, high: int) -> Shift | None:
+        if first.rises != second.rises:
+            return None
+        slope = best_ramp(self.values, low, high)
+        loss = self._misfit([slope], low, high) - self._misfit([first, second], low, high)
+        is_creeping = first.start < first.end or second.start < second.end
+        return slope if loss < (_COST_OF_A_STEP_IN_CREEP if is_creeping else _COST_OF_A_STEP) else None
+
+    def _misfit(self, ramps: list[Shift], low: int, high: int) -> float:
+        places = [place for ramp in ramps for place in (ramp.start - 1, ramp.end)]
+        levels = [level for ramp in ramps for level in (ramp.before, ramp.after)]
+        fitted = np.interp(np.arange(low, high), places, levels)
+        return float(np.sum((self.values[low:high] - fitted) ** 2)) / self.noise**2
+
+    def _shift(self, ramps: list[Shift], i: int) -> Shift:
+        start, end, before, after, *_ = ramps[i]
+        low, high = _after(ramps[:i]), ramps[i + 1].start if i + 1 < len(ramps) else len(self.values)
+        if start == end:
+            before, after = float(np.median(self.raw[low:start])), float(np.median(self.raw[start:high]))
+        error = self._difference(low, (start + end) // 2, high)[1]
+        return Shift(start, end, before, after, max(self.least, _MARGIN * float(error)))
+
+
+def _after(ramps: list[Shift]) -> int:
+    return ramps[-1].end if ramps else 0

@@ -1,0 +1,82 @@
+"""What a worker reports of a case. These are facts only: `verdict` says what they amount to."""
+
+from typing import Any, Literal, NamedTuple
+
+from pydantic import Field
+
+from orchestrator.common.errors import Reason
+from orchestrator.common.notices import Notice
+from orchestrator.records.base import Record
+from orchestrator.records.results import Benchmark, Check, SideRecord
+
+
+class Fault(NamedTuple):
+    """What kept a task from its end."""
+
+    reason: Reason | None  # None if it never reached a worker.
+    message: str
+
+    @property
+    def breaks_a_worker(self) -> bool:
+        return self.reason in ("crash", "memory")
+
+
+INTERRUPTED = Fault("interrupted", "the run was stopped")
+
+
+class NanSighting(NamedTuple):
+    """NaN where no check looks."""
+
+    output: str
+    place: Literal["uncovered", "outside region", "left out", "before postprocess", "shapes", "recording", "decoding"]
+    may_match: bool = False  # A check of this output has `nonfinite: match_all`.
+    group: int | None = None  # Of `shapes`, from 1.
+    is_the_references: bool = False
+
+
+class Breakdown(NamedTuple):
+    """A crash, or a passed memory cap, that didn't come again in a fresh worker."""
+
+    fault: Fault
+    suspects: list[str]  # The cases that the worker had run before, the latest first.
+
+
+class Findings(Record):
+    fault: Fault | None = None
+    checks: list[Check] = Field(default_factory=list)
+    given_up: list[str] = Field(default_factory=list, description="Why some of the failed checks couldn't be judged.")
+    nans: list[NanSighting] = Field(default_factory=list)
+    uncovered: list[str] = Field(default_factory=list, description="Outputs that no check covers.")
+    notices: list[Notice] = Field(default_factory=list)
+    benchmark: Benchmark | None = None
+    used: SideRecord | None = None
+    reference_used: SideRecord | None = None
+    contents: dict[str, str] = Field(default_factory=dict, description="Digests of the models and code that ran.")
+    digests: dict[str, str] = Field(default_factory=dict, description="By role, of what each side was loaded from.")
+    seconds: float = 0.0
+    log_tail: str | None = None
+    flaky: bool = Field(False, description="An earlier attempt went wrong by itself.")
+    breakdown: Breakdown | None = None
+    needs_fresh_worker: bool = Field(False, description="It didn't run: what this worker imported has changed.")
+    changed_its_worker: bool = Field(False, description="In a way that would reach later cases.")
+    payload: Any = Field(None, description="What a task other than a case's examination has to say.")
+
+    @property
+    def spoil_their_worker(self) -> bool:
+        """It then starts no other task, not even one that was sent ahead."""
+        return (
+            self.needs_fresh_worker
+            or self.changed_its_worker
+            or (self.fault is not None and self.fault.breaks_a_worker)
+        )
+
+    def to_json(self) -> bytes:
+        return self.model_dump_json(exclude_defaults=True).encode()
+
+    def see_nan(self, *sightings: NanSighting) -> None:
+        if sightings:
+            self.nans = list(dict.fromkeys([*self.nans, *sightings]))
+
+    def notice(self, *notices: Notice) -> None:
+        if notices:
+            self.notices = list(dict.fromkeys([*self.notices, *(each.printable() for each in notices)]))

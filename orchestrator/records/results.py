@@ -1,0 +1,291 @@
+"""The versioned record of a run. Every report is rendered from it and from nothing else."""
+
+from collections import Counter
+from collections.abc import Iterable
+from typing import Literal, get_args
+
+from pydantic import Field
+
+from orchestrator.common.errors import Reason
+from orchestrator.common.wording import one_line, plural, shape_text
+from orchestrator.records.base import Number, Real, Record, is_empty, is_none
+from orchestrator.records.explanations import Explanation
+
+Status = Literal["passed", "failed", "error", "skipped", "xfailed", "xpassed", "not_run"]
+Change = Literal["new", "regressed", "fixed", "changed", "same", "unknown"]
+Direction = Literal["higher", "lower", "neither"]  # Which is better, for a figure.
+FailureKind = Literal["values", "structure", "nan"]
+STATUSES: tuple[Status, ...] = get_args(Status)
+RED: frozenset[Status] = frozenset({"failed", "xpassed", "error", "not_run"})
+VERSION = 1
+LATENCY, DOUBT, STRICT = "latency", "doubt", "strict"  # The modes of checks that don't look at outputs.
+OF_THE_REFERENCE = "share of the reference's"  # The figure of a relative gate's margin.
+_FAILURES_IN_MESSAGE = 3
+LONGEST_REPR = 210  # pytest cuts the middle out of one past 240 characters.
+
+EXIT_PASSED, EXIT_FAILED, EXIT_INVALID, EXIT_UNJUDGED, EXIT_NOTHING_RAN, EXIT_INTERRUPTED = 0, 1, 2, 3, 4, 130
+
+
+class Margin(Record):
+    """A figure, beside the limit that a check puts on it."""
+
+    figure: str
+    value: Number
+    limit: Number
+    holds: bool
+    is_floor: bool = Field(False, exclude_if=is_empty, description="The figure must reach the limit, not stay below.")
+    is_share: bool = Field(False, exclude_if=is_empty, description="It reads best as a percentage.")
+    bound: Real | None = Field(None, exclude_if=is_none, description="A confidence bound on `value`.")
+
+    @classmethod
+    def at_most(cls, figure: str, value: float, limit: float, *, is_share: bool = False) -> "Margin":
+        return cls(figure=figure, value=value, limit=limit, holds=bool(value <= limit), is_share=is_share)
+
+    @classmethod
+    def at_least(cls, figure: str, value: float, limit: float, *, is_share: bool = False) -> "Margin":
+        holds = bool(value >= limit)
+        return cls(figure=figure, value=value, limit=limit, holds=holds, is_floor=True, is_share=is_share)
+
+    def judge_by(self, bound: float) -> None:
+        self.bound, self.holds = bound, self.holds and (bound >= self.limit if self.is_floor else bound <= self.limit)
+
+
+class Check(Record):
+    """One rule's verdict on one output."""
+
+    mode: str
+    output: str | None = None
+    passed: bool
+    metrics: dict[str, Number] = Field(default_factory=dict)
+    message: str = ""
+    warnings: list[str] = Field(default_factory=list)
+    explanation: Explanation | None = None
+    higher_is_better: bool | None = Field(None, exclude_if=is_none, description="Of a metric's `value`.")
+    directions: dict[str, Direction] = Field(
+        default_factory=dict, exclude_if=is_empty, description="Of its figures, as a user's own mode declares them."
+    )
+    margins: list[Margin] = Field(default_factory=list, exclude_if=is_empty)
+    failed_on: FailureKind | None = Field(
+        None, exclude_if=is_none, description="NaN in the model's output, its structure, or else its values."
+    )
+
+    def __bool__(self) -> bool:
+        """So that `assert compare(a, e)` means what it says."""
+        return self.passed
+
+    def __repr__(self) -> str:
+        """What pytest shows of a failed `assert`."""
+        return f"<{self.mode} {'passed' if self.passed else 'failed'}: {one_line(self.message, LONGEST_REPR)}>"
+
+    @property
+    def title(self) -> str:
+        return f"{self.mode} on {self.output}" if self.output else self.mode
+
+
+def titles_of(checks: Iterable[Check]) -> list[str]:
+    """What a case's checks are called: `MODE on OUTPUT`, with ` #2` for a repeat."""
+    seen: Counter[str] = Counter()
+    titles = []
+    for check in checks:
+        seen[check.title] += 1
+        titles.append(check.title + (f" #{seen[check.title]}" if seen[check.title] > 1 else ""))
+    return titles
+
+
+def failed_among(checks: Iterable[Check]) -> list[Check]:
+    return [check for check in checks if not check.passed]
+
+
+def check_lines(checks: Iterable[Check]) -> list[str]:
+    return [f"{check.title}: {check.message}" for check in checks]
+
+
+def failures_in_words(failed: list[Check]) -> str:
+    """A failed case's message."""
+    rest = failed[_FAILURES_IN_MESSAGE:]
+    ending = [f"and {plural(len(rest), 'more failed check')}"] if rest else []
+    return "\n".join([*check_lines(failed[:_FAILURES_IN_MESSAGE]), *ending])
+
+
+def failing_titles(checks: list[Check]) -> list[str]:
+    return list(failure_kinds(checks))
+
+
+def failure_kinds(checks: list[Check]) -> dict[str, FailureKind]:
+    """Map the title of each failed check to what it failed on."""
+    titled = zip(titles_of(checks), checks, strict=True)
+    return {title: check.failed_on or "values" for title, check in titled if not check.passed}
+
+
+class Latency(Record):
+    iterations: int
+    median_ms: float
+    percentile_ms: float
+    mean_ms: float
+    min_ms: float
+    max_ms: float
+    throughput: Real = Field(description="Samples a second.")
+    duration_ms: float
+    ratio: Real | None = None
+    ratio_low: Real | None = None
+    ratio_high: Real | None = None
+    # Only under `generate`, where a call is an answer:
+    ttft_ms: float | None = Field(None, exclude_if=is_none, description="To the first token, at the percentile.")
+    tpot_ms: float | None = Field(None, exclude_if=is_none, description="For each later token, at the percentile.")
+    tokens_per_second: Real | None = Field(None, exclude_if=is_none, description="Of all answers together.")
+    growth_mb: float | None = Field(None, exclude_if=is_none, description="Of resident memory, with `max_growth`.")
+
+
+class LatencyGroup(Latency):
+    shapes: dict[str, list[int]]
+    median_interval_ms: tuple[Real, Real] | None = Field(None, exclude_if=is_none, description="At 95%.")
+    reference_median_ms: float | None = Field(None, exclude_if=is_none, description="With `max_ratio`.")
+    distribution: list[int] = Field([], exclude_if=is_empty, description="As the benchmark's, if it has other groups.")
+
+    @property
+    def title(self) -> str:
+        return ", ".join(f"{name} {shape_text(shape)}" for name, shape in self.shapes.items())
+
+
+class LayerTime(Record):
+    name: str
+    status: Literal["NOT_RUN", "OPTIMIZED_OUT", "EXECUTED"] = "EXECUTED"
+    node_type: str
+    exec_type: str
+    real_ms: float
+    cpu_ms: float | None = Field(None, description="Null where the runtime reports no CPU time.")
+
+
+class Benchmark(Latency):
+    load_ms: float
+    first_inference_ms: float
+    percentile: float
+    requests: int
+    peak_rss_mb: float
+    overhead_us: float = Field(description="What the timing loop measures for a call that does nothing.")
+    groups: list[LatencyGroup]
+    distribution: list[int] = Field(description="Calls in equal steps of log latency, from `min_ms` to `max_ms`.")
+    slowest_layers: list[LayerTime] = Field([], description="In the first group.")
+    cpu: str | None = Field(None, exclude_if=is_none, description="That it was timed on, unless it is the run's own.")
+
+
+class SideRecord(Record):
+    """What really ran, as the runtime itself reports it."""
+
+    runtime: str
+    version: str | None = None
+    device: str
+    precision: str | None = None
+    model: str | None = None
+    model_sha256: str | None = None
+    revision: str | None = Field(
+        None, exclude_if=is_empty, description="The hub's commit, if `model` names a branch or a tag."
+    )
+    environment: dict[str, str] = Field(
+        {}, exclude_if=is_empty, description="Where it ran, if that was an `environment` of its own."
+    )
+
+
+class Movement(Record):
+    """A figure that differs from the baseline's."""
+
+    figure: str
+    before: Number
+    after: Number
+
+
+class Ending(Record):
+    """How a case ended, without the figures."""
+
+    status: Status
+    reason: Reason | None = None
+    failing: list[str] = Field([], exclude_if=is_empty, description="The titles of its failed checks, where known.")
+
+
+class CaseResult(Record):
+    id: str
+    status: Status
+    reason: Reason | None = None
+    message: str = ""
+    seconds: float = 0.0
+    flaky: bool = False
+    suspects: list[str] = Field(
+        default_factory=list,
+        exclude_if=is_empty,
+        description="The cases that ran before it in a worker that crashed, the latest first.",
+    )
+    runtime: str | None = None
+    device: str | None = None
+    folder: str | None = None
+    files: list[str] = Field(default_factory=list, exclude_if=is_empty, description="Those in its `folder`.")
+    warnings: list[str] = Field(default_factory=list, description="With its doubts. Each ends with its [code].")
+    notes: list[str] = Field(default_factory=list, exclude_if=is_empty, description="They need no action.")
+    benchmark: Benchmark | None = None
+    checks: list[Check] = Field(default_factory=list)
+    change: Change | None = Field(None, exclude_if=is_none)
+    before: Ending | None = Field(None, exclude_if=is_none, description="In the baseline, if that was otherwise.")
+    moved: list[Movement] = Field(default_factory=list, exclude_if=is_empty)
+    position: int = Field(0, description="Place among the selected cases of all shards.")
+    name: str | None = Field(None, description="The id without its matrix part, for a case of a matrix.")
+    matrix: dict[str, str] = Field(default_factory=dict)
+    description: str | None = None
+    stated: dict[str, dict[str, str]] = Field(
+        default_factory=dict,
+        exclude_if=is_empty,
+        description="The suite's keys for its `model`, `reference`, `data` and `checks`, as YAML. Long ones are cut.",
+    )
+    used: SideRecord | None = None
+    reference_used: SideRecord | None = None
+    digests: dict[str, str] = Field(
+        default_factory=dict,
+        exclude_if=is_empty,
+        description="Of its `model`, `reference`, `data` and `checks`. One that changes tells of an edit.",
+    )
+    log_tail: str | None = None
+    command: list[str] | None = Field(None, exclude_if=is_empty, description="Its shard's, if that differs.")
+
+
+class Shards(Record):
+    count: int
+    present: list[int]
+    selection: str = Field(description="A digest of the ids that were split, the same in every shard of a run.")
+    merged: bool = Field(False, description="The record stands for the whole run, so a missing shard is red.")
+    contents: dict[str, str] = Field(
+        {}, description="Digests of the suite's files, code and models, by their paths from the suite's folder."
+    )
+
+    @property
+    def missing(self) -> list[int]:
+        return sorted(set(range(1, self.count + 1)) - set(self.present)) if self.merged else []
+
+
+class Baseline(Record):
+    source: str
+    gone: list[str] = Field(description="Cases of the baseline that the suite no longer has.")
+
+
+class Results(Record):
+    """A whole run, as stored in `results.json`."""
+
+    version: Literal[1] = 1
+    suite: str
+    exit_code: int = EXIT_UNJUDGED
+    summary: dict[Status, int] = Field({})
+    environment: dict[str, str] = Field({})
+    description: str | None = None
+    started: str | None = None
+    started_ms: int | None = Field(None, exclude_if=is_none, description="The milliseconds that `started` leaves out.")
+    seconds: float = 0.0
+    finished: bool = False
+    command: list[str] = Field([], description="Reruns a case once `-k ID` is added.")
+    shards: Shards | None = None
+    baseline: Baseline | None = None
+    warnings: list[str] = Field([], description="About the suite and the command.")
+    selected_by: list[str] = Field([], description="The flags that made this a partial run.")
+    still_red: list[str] = Field([], description="Ids that were red in the record before, and that this run left out.")
+    failed_fast: bool = Field(False, description="`--fail-fast` stopped it.")
+    cases: list[CaseResult]
+
+    def __bool__(self) -> bool:
+        """So that `assert run(suite)` means what it says."""
+        return self.exit_code == EXIT_PASSED

@@ -1,0 +1,1 @@
+"""These modules render the HTML pages."""

@@ -1,0 +1,47 @@
+"""Marks the words in which a text differs from another. What would be invisible is spelt out."""
+
+import difflib
+import re
+import unicodedata
+
+from markupsafe import Markup
+
+from orchestrator.common.wording import printable
+
+# A word, a comma, a character of a script without spaces, or any white space but a lone space between words.
+_UNIT = re.compile(r"[,\u2e80-\u9fff]|[^,\s\u2e80-\u9fff]+|(?!(?<=\S) \S)\s+")
+_SIGNS = {"\n": "↵", "\t": "⇥"}
+
+
+def marked(text: str, other: str) -> Markup:
+    units, others = list(_UNIT.finditer(text)), _UNIT.findall(other)
+    matcher = difflib.SequenceMatcher(None, [unit[0] for unit in units], others, autojunk=False)
+    looks_alike = unicodedata.normalize("NFKC", text) == unicodedata.normalize("NFKC", other)
+    parts, done = [], 0
+    for kind, first, last, _, _ in matcher.get_opcodes():
+        if kind != "equal" and first < last:
+            start, end = units[first].start(), units[last - 1].end()
+            differing = visible(text[start:end], only_ascii=looks_alike)
+            parts += [_with_signs(text[done:start]), Markup("<mark>{}</mark>").format(differing)]
+            done = end
+    return Markup().join([*parts, _with_signs(text[done:])])
+
+
+def visible(text: str, *, only_ascii: bool = False) -> str:
+    """A lone space between words stays as it is."""
+    spelt = (each if _shows(each, only_ascii) else each.encode("unicode_escape").decode() for each in _with_signs(text))
+    return re.sub(r"(?<!\S) | (?!\S)", "␣", "".join(spelt))
+
+
+def split_after(token: str, rest: str) -> tuple[str, str]:
+    """The start of `rest` that is this token, and what follows. Spelt alone, a token may lose its leading space."""
+    start = re.match(rf"\s*{re.escape(token.strip())}", rest) if token.strip() else re.match(re.escape(token), rest)
+    return (start[0], rest[start.end() :]) if start and start[0] else ("", rest)
+
+
+def _shows(character: str, only_ascii: bool) -> bool:
+    return character in _SIGNS.values() or (character.isprintable() and (character.isascii() or not only_ascii))
+
+
+def _with_signs(text: str) -> str:
+    return printable(text).translate(str.maketrans(_SIGNS))

@@ -1,0 +1,50 @@
+"""A grid of statuses for each matrix."""
+
+from dataclasses import dataclass, field
+
+from orchestrator.records.results import RED, CaseResult
+
+_MOST_GRIDS, _MOST_ROWS, _MOST_COLUMNS, _MOST_CELLS = 20, 200, 500, 4000
+_FIT_SIDE_BY_SIDE = 10
+
+
+@dataclass
+class Grid:
+    axis: str
+    columns: dict[str, None] = field(default_factory=dict)
+    rows: dict[str, dict[str, CaseResult]] = field(default_factory=dict)
+    hidden: int = 0  # Cases that it has no room for.
+
+    @property
+    def is_wide(self) -> bool:
+        return len(self.columns) > _FIT_SIDE_BY_SIDE
+
+
+def grids_of(cases: list[CaseResult]) -> list[Grid]:
+    """Runtimes across, where a matrix has them; else its last axis."""
+    grids: dict[str, Grid] = {}
+    for case in cases:
+        if case.matrix:
+            axis = "runtime" if "runtime" in case.matrix else list(case.matrix)[-1]
+            rest = ",".join(f"{key}={value}" for key, value in case.matrix.items() if key != axis)
+            grid = grids.setdefault(axis, Grid(axis))
+            grid.columns[case.matrix[axis]] = None
+            grid.rows.setdefault(f"{case.name}[{rest}]" if rest else case.name or "", {})[case.matrix[axis]] = case
+    shown = list(grids.values())[:_MOST_GRIDS]
+    for grid in shown:
+        _cut_down(grid, _MOST_CELLS // len(shown))
+    return shown
+
+
+def _cut_down(grid: Grid, cells: int) -> None:
+    """Rows and columns with a red case are the last to go."""
+    total = sum(map(len, grid.rows.values()))
+    red = [(row, column) for row, each in grid.rows.items() for column, case in each.items() if case.status in RED]
+    columns = _chosen(list(grid.columns), {column for _, column in red}, min(_MOST_COLUMNS, cells))
+    rows = _chosen(list(grid.rows), {row for row, _ in red}, min(_MOST_ROWS, cells // len(columns)))
+    grid.columns, grid.rows = dict.fromkeys(columns), {row: grid.rows[row] for row in rows}
+    grid.hidden = total - sum(column in grid.columns for each in grid.rows.values() for column in each)
+
+
+def _chosen(names: list[str], red: set[str], count: int) -> list[str]:
+    return names if len(names) <= count else sorted(names, key=lambda name: name not in red)[:count]

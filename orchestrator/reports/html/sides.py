@@ -1,0 +1,43 @@
+"""A case's two sides, fact by fact."""
+
+from typing import NamedTuple
+
+from orchestrator.records.results import CaseResult, SideRecord
+from orchestrator.reports.phrases import far_end
+
+_DIGEST_SHOWN = 12
+
+
+class Side(NamedTuple):
+    name: str
+    facts: tuple[tuple[str, str], ...]
+
+
+def sides_of(case: CaseResult) -> tuple[Side, ...]:
+    """Those that it has. They can be hashed, since many cases have the same."""
+    used = {"model": case.used, "reference": case.reference_used}
+    sides = (Side(name, tuple(_facts_of(case.stated.get(name, {}), used[name]).items())) for name in used)
+    return tuple(side for side in sides if side.facts)
+
+
+def side_by_side(sides: tuple[Side, ...]) -> dict[str, list[str]]:
+    """Each fact's value on each side, or its single value where they agree."""
+    facts = [dict(side.facts) for side in sides]
+    return {name: list(dict.fromkeys(each.get(name, "–") for each in facts)) for side in facts for name in side}
+
+
+def _facts_of(stated: dict[str, str], used: SideRecord | None) -> dict[str, str]:
+    """What really ran counts for more than what was asked for."""
+    if used is None:
+        return stated
+    found = {
+        "model": stated.get("model") or used.model,
+        "sha256": used.model_sha256 and used.model_sha256[:_DIGEST_SHOWN],
+        "revision": used.revision,
+        "runtime": f"{used.runtime} {used.version or ''}".strip(),
+        "device": used.device,
+        "precision": used.precision,
+        "ran with": far_end(used) if used.environment else None,
+    }
+    facts = {name: value for name, value in found.items() if value}
+    return facts | {name: value for name, value in stated.items() if name not in facts}

@@ -1,0 +1,70 @@
+"""Jinja2, set up so that users' text stays text."""
+
+import functools
+import math
+import urllib.parse
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from orchestrator.common import wording
+from orchestrator.reports import phrases
+from orchestrator.reports.html import differences, plotting, sides
+
+_OWN = Path(__file__).parent.parent / "templates"
+
+
+@functools.cache
+def environment(overrides: Path | None = None) -> jinja2.Environment:
+    """A template in `overrides` replaces ours of that name, which it can still extend as `default/NAME`."""
+    own = jinja2.FileSystemLoader(_OWN)
+    loaders = [*([jinja2.FileSystemLoader(overrides)] if overrides else []), own, jinja2.PrefixLoader({"default": own})]
+    jinja = jinja2.Environment(
+        loader=jinja2.ChoiceLoader(loaders),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        finalize=_finalize,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    jinja.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "ensure_ascii": False}
+    jinja.filters |= {
+        "number": wording.number,
+        "shape": wording.shape_text,
+        "line": wording.one_line,
+        "log10": math.log10,
+        "rate": wording.rate,
+        "quoted": quoted,
+        "figure_beside": wording.figure_beside,
+        "beside": wording.number_beside,
+        "compact": _compact,
+        "marked": differences.marked,
+        "visible": differences.visible,
+    }
+    jinja.globals |= {
+        "plural": wording.plural,
+        "phrases": phrases,
+        "plotting": plotting,
+        "sides": sides,
+        "split_after": differences.split_after,
+    }
+    jinja.globals["remembered"] = functools.lru_cache(maxsize=256)  # For a macro that many cases call alike.
+    jinja.tests["finite"] = math.isfinite
+    return jinja
+
+
+def quoted(text: str) -> str:
+    return urllib.parse.quote(text, safe="", errors="replace")
+
+
+def _compact(count: int) -> str:
+    """In at most five characters."""
+    for size, suffix in ((10**9, "G"), (10**6, "M"), (10**3, "k")):
+        if count >= 10 * size:
+            return f"{count / size:.0f}{suffix}"
+    return str(count)
+
+
+def _finalize(value: Any) -> Any:
+    return wording.printable(value) if type(value) is str else "" if value is None else value

@@ -1,0 +1,1 @@
+"""These modules run any program as a model."""

@@ -1,0 +1,35 @@
+"""Reads the files that a command wrote."""
+
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from orchestrator.common import dtypes
+from orchestrator.common.dtypes import Array, Values
+from orchestrator.runtimes.options import RawOutput
+from orchestrator.tensors.files import tensor_files
+from orchestrator.tensors.sources import Extent, Raw, Source
+
+
+def read_folder(folder: Path, suffix: str, stated: Mapping[str, Any]) -> Values:
+    """`stated` is `options.outputs`."""
+    sources = tensor_files.read_folder(folder, suffixes=(suffix,))
+    return {name: _read(name, x, RawOutput.model_validate(stated.get(name, {}))) for name, x in sources.items()}
+
+
+def read_copies(files: Mapping[str, Array], suffix: str, stated: Mapping[str, Any]) -> Values:
+    """`files` has each one's bytes, by its name."""
+    with tempfile.TemporaryDirectory() as folder:
+        for name, content in files.items():
+            content.tofile(Path(folder, Path(name).name))
+        return read_folder(Path(folder), suffix, stated)
+
+
+def _read(name: str, source: Source, stated: RawOutput) -> Any:
+    """A raw output that `options.outputs` leaves open stays unread, to take after the other side."""
+    source.label = f"the command's output {name!r}"
+    source.dtype = dtypes.parse(stated.dtype) if stated.dtype else None
+    source.shape = None if stated.shape is None else tuple(stated.shape)
+    is_open = source.own_dtype is None or (isinstance(source, Raw) and source.extent != Extent.SHAPE)
+    return source if is_open else source.read()

@@ -1,0 +1,231 @@
+"""Any program as a runtime: a vendor's binary, or a script that reaches a board over ssh or adb."""
+
+import os
+import re
+import shutil
+import subprocess
+import tempfile
+import time
+import urllib.parse
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from orchestrator import user_code
+from orchestrator.common import worker_calls
+from orchestrator.common.dtypes import Array, Values
+from orchestrator.common.errors import CaseError, DataError, UnavailableError
+from orchestrator.common.notices import Code, Notice, note
+from orchestrator.common.wording import how_it_ended, listing
+from orchestrator.runtimes.base import Request, Runtime, SelfTimed, options_named
+from orchestrator.runtimes.command.resident import Answer, Resident
+from orchestrator.runtimes.decoding.decoder import Decoder, GraphDecoder
+from orchestrator.system.machine import usable_cores
+from orchestrator.tensors.plain import plain_files
+
+_FOLDERS = "inputs", "outputs"
+_CLIENTS = "ssh", "adb", "docker", "kubectl"
+_LEAST_NANOSECONDS = 100  # Reading a clock twice takes about as long.
+
+
+class Written(NamedTuple):
+    """What a command gives at a far end, in place of outputs: its files, for the worker to read."""
+
+    files: dict[str, Array]
+    suffix: str
+    stated: dict[str, Any]
+
+
+@worker_calls.at_home
+def read_written(written: Written) -> Values:
+    from orchestrator.runtimes.command.output_files import read_copies
+
+    return read_copies(*written)
+
+
+class Command(Runtime):
+    Options = options_named("CommandOptions")
+    needs_model = False
+    knows_devices = False
+
+    def __init__(self, request: Request) -> None:
+        super().__init__(request)
+        _require_program(request.options.argv[0], request.folder)
+        self._suffix = f".{request.options.format}"
+        self._running: tuple[Resident, tempfile.TemporaryDirectory[str]] | None = None
+        self.keeps_state = request.options.resident or None  # So that each side starts its own.
+        self.times_overhead = not request.options.resident
+        if request.device != "cpu":
+            text = f"that {request.device} ran it rests on the command's word"
+            self.warnings.append(Notice(text, Code.UNVERIFIED_DEVICE))
+
+    @classmethod
+    def require_device(cls, device: str, options: Any) -> None:
+        """The device may be on another machine, so only the command can tell."""
+
+    def holds_declared_state(self) -> bool:
+        return False
+
+    def _argv(self, folder: Path) -> list[str]:
+        fields = {
+            "model": self.request.model,
+            **{name: folder / name for name in _FOLDERS},
+            "device": self.request.device,
+            "threads": self.request.threads or usable_cores(),
+        }
+        pattern = re.compile(rf"\{{({'|'.join(fields)})\}}")
+        return [pattern.sub(lambda match: str(fields[match[1]]), word) for word in self.request.options.argv]
+
+    def _prepare(self, folder: Path, inputs: Values) -> None:
+        """Nothing of an earlier batch stays. The folders themselves do, since the program may be in one."""
+        for name in _FOLDERS:
+            (folder / name).mkdir(exist_ok=True)
+            for left in (folder / name).iterdir():
+                if left.is_dir() and not left.is_symlink():
+                    shutil.rmtree(left)
+                else:
+                    left.unlink()
+        for name, value in inputs.items():
+            if not isinstance(value, np.ndarray):
+                raise DataError(f"a command takes only tensors, and input {name!r} is not one")
+            plain_files.write_plain(folder / "inputs" / plain_files.file_name_for(name, self._suffix), value)
+
+    def _execute(self, argv: list[str]) -> None:
+        code = subprocess.run(argv, cwd=self.request.folder, stdin=subprocess.DEVNULL, check=False).returncode
+        if code:
+            raise CaseError("run", f"{argv[0]} {how_it_ended(code)}")
+
+    def _ask_resident(self, inputs: Values) -> tuple[Path, Answer]:
+        folder = self._running[1] if self._running else tempfile.TemporaryDirectory()
+        path = Path(folder.name)
+        self._prepare(path, inputs)
+        self._running = self._running or (Resident(self._argv(path), self.request.folder), folder)
+        return path, self._running[0].run_batch()
+
+    def rest(self) -> None:
+        running, self._running = self._running, None
+        if running:
+            with running[1]:
+                running[0].end()
+
+    def infer(self, inputs: Values) -> Any:
+        if self.request.options.resident:
+            return self._outputs_in(self._ask_resident(inputs)[0])
+        with tempfile.TemporaryDirectory() as folder:
+            self._prepare(Path(folder), inputs)
+            self._execute(self._argv(Path(folder)))
+            return self._outputs_in(Path(folder))
+
+    def _files_in(self, folder: Path) -> list[Path]:
+        files = [x for x in (folder / "outputs").iterdir() if x.suffix.lower() == self._suffix and x.name[0] != "."]
+        if not files:
+            when = " for this batch, before it printed `ok`" if self.request.options.resident else ""
+            raise CaseError("run", f"{self.request.options.argv[0]} wrote no NAME{self._suffix} into {{outputs}}{when}")
+        return files
+
+    def _outputs_in(self, folder: Path) -> Any:
+        files, stated = self._files_in(folder), self.request.options.outputs
+        if unwritten := sorted(stated.keys() - {urllib.parse.unquote(file.stem) for file in files}):
+            text = f"`options.outputs` names {listing(unwritten)}, which the command didn't write"
+            self._warn_once(Notice(text, Code.UNUSED_OPTION))
+        if worker_calls.is_away():
+            return self.read_outputs(folder)
+        from orchestrator.runtimes.command.output_files import read_folder
+
+        return read_folder(folder / "outputs", self._suffix, stated)
+
+    def read_outputs(self, returned: Path) -> Any:
+        """Return the files in a call's folder as they are, for `read_written`."""
+        files = {file.name: np.fromfile(file, np.uint8) for file in self._files_in(returned)}
+        return Written(files, self._suffix, self.request.options.outputs)
+
+    def _warn_once(self, notice: Notice) -> None:
+        if notice not in self.warnings:
+            self.warnings.append(notice)
+
+    def new_decoder(self) -> Decoder:
+        def infer(inputs: Values) -> Values:
+            outputs: Values | Written = self.infer(inputs)
+            return read_written(outputs) if isinstance(outputs, Written) else outputs
+
+        return GraphDecoder(infer, None, self.reset_state)
+
+    def bind(self, inputs: Values) -> Callable[[], object]:
+        if self.request.options.resident:
+            return SelfTimed(lambda: self._time_resident(inputs))
+        self._warn_once(note("a command's latency includes starting it, and its reading and writing of files"))
+        folder = tempfile.TemporaryDirectory()  # It lasts for as long as the call holds it.
+        return SelfTimed(lambda: self._time_one_run(Path(folder.name), inputs), Path(folder.name))
+
+    def _time_one_run(self, folder: Path, inputs: Values) -> int:
+        """Time only the program. It must find nothing of its last run, and must leave outputs."""
+        self._prepare(folder, inputs)
+        argv, started = self._argv(folder), time.perf_counter_ns()
+        self._execute(argv)
+        nanoseconds = time.perf_counter_ns() - started
+        self._require_timed_outputs(folder)
+        return nanoseconds
+
+    def _time_resident(self, inputs: Values) -> int:
+        folder, answer = self._ask_resident(inputs)
+        self._require_timed_outputs(folder)
+        if not answer.is_its_own:
+            self._warn_once(note("with no time after its `ok`, its latency includes its reading and writing of files"))
+        elif answer.nanoseconds < _LEAST_NANOSECONDS:
+            claim = f"{self.request.options.argv[0]} reports {answer.nanoseconds / 1e6:g} ms, which would pass any gate"
+            advice = f"print at least {_LEAST_NANOSECONDS / 1e6:g} ms, from a finer clock, or a bare `ok`"
+            raise CaseError("run", f"{claim}; {advice}")
+        return answer.nanoseconds
+
+    def _require_timed_outputs(self, folder: Path) -> None:
+        """A call with no work behind it must not pass for speed."""
+        files = self._files_in(folder)
+        if self._suffix == ".npy" and (empty := [file.name for file in files if not file.stat().st_size]):
+            raise CaseError("run", f"{self.request.options.argv[0]} left {listing(empty)} empty in a timed call")
+
+    @classmethod
+    def unmeasurable(cls, options: dict[str, Any]) -> dict[str, str]:
+        if not cls.Options.model_validate(options).model_dump()["resident"]:
+            return {"max_growth": "a command starts anew for each call, so `max_growth` needs `resident: true`"}
+        reasons = {"requests": "a resident command takes one batch at a time, so `requests` must be 1"}
+        if (program := Path(_words_of(options)[0]).name) in _CLIENTS:
+            reasons["max_growth"] = f"`max_growth` would measure {program} itself, not the program that it reaches"
+        return reasons
+
+    @classmethod
+    def program_files(cls, options: dict[str, Any], folder: Path) -> list[Path]:
+        named = [folder / word for word in _words_of(options) if len(word) < 255]
+        return [path for path in named if path.is_relative_to(folder) and path.is_file()]
+
+    @classmethod
+    def would_run(cls, model: object, options: dict[str, Any], own_options: dict[str, Any] | None) -> bool:
+        if own_options and "argv" in own_options:
+            return True
+        return not ("model" in cls.ignored_keys(options) or (isinstance(model, str) and user_code.is_code(model)))
+
+    @classmethod
+    def ignored_keys(cls, options: dict[str, Any]) -> dict[str, str]:
+        return {
+            key: f"`{key}` has no effect: the command's `argv` holds no {{{key}}}"
+            for key in ("model", "device", "threads")
+            if not any(f"{{{key}}}" in word for word in _words_of(options))
+        }
+
+
+def _require_program(program: str, folder: Path) -> None:
+    """Only one that is absent is `unavailable`, since that may skip the case."""
+    name = folder / program if "/" in program else program
+    if "{" in program or shutil.which(name):
+        return
+    if found := shutil.which(name, mode=os.F_OK):
+        raise CaseError("load", f"{found} is not executable; run `chmod +x` on it")
+    if (folder / program).is_dir() or (" " in program and shutil.which(program.split()[0])):
+        raise CaseError("load", f"{program!r} is no program; `argv` starts with one, and has an item for each argument")
+    raise UnavailableError(f"no program {program!r} can be run here")
+
+
+def _words_of(options: dict[str, Any]) -> list[str]:
+    argv = options.get("argv")
+    return list(map(str, argv)) if isinstance(argv, list) else []

@@ -1,0 +1,42 @@
+"""The evaluator that ships with onnx: plain numpy, slow, and the standard's own reading of each operator."""
+
+from pathlib import Path
+
+from orchestrator.common.dtypes import Values
+from orchestrator.runtimes.base import Request, Runtime
+from orchestrator.runtimes.decoding.decoder import Limits
+from orchestrator.runtimes.onnx import lookup_tables
+from orchestrator.runtimes.onnx.linked_weights import without_links
+from orchestrator.tensors.plain import onnx_values
+from orchestrator.tensors.plain.signature import copied
+
+
+class OnnxReference(Runtime):
+    module = "onnx.reference"
+    package = "onnx"
+    also_loads = (".onnx",)
+    is_slow = True
+    only_cpu = True
+    keeps_state = False
+    precision = "the model's own"
+
+    def __init__(self, request: Request) -> None:
+        super().__init__(request)
+        import onnx
+
+        model = onnx.load(without_links(request.model))
+        self.signature = onnx_values.graph_inputs(model.graph)
+        self._evaluator = self.framework().ReferenceEvaluator(model)
+
+    def infer(self, inputs: Values) -> Values:
+        absent = {info.name: None for info in self.signature or ()}
+        outputs = self._evaluator.run(None, absent | inputs)
+        names = self._evaluator.output_names
+        return {name: copied(onnx_values.as_value(value)) for name, value in zip(names, outputs)}
+
+    def token_limits(self) -> Limits:
+        return lookup_tables.limits_of(Path(self.request.model), lookup_tables.onnx_nodes(self._evaluator.proto_.graph))
+
+    @classmethod
+    def weight_files(cls, model: Path) -> list[Path]:
+        return onnx_values.weight_files(model)

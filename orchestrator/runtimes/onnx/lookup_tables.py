@@ -1,0 +1,85 @@
+"""A decoder's limits, from the tables in which its graph looks up tokens and positions.
+
+Past a table's end, ONNX Runtime fails with a node's name, and OpenVINO reads zeros in silence.
+"""
+
+import json
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from orchestrator.common.worker_calls import at_home
+from orchestrator.runtimes.decoding.decoder import Limits
+
+CONFIG = "config.json"
+_POSITIONS = "position_ids"
+_CONTEXT_KEYS = ("max_position_embeddings", "n_positions")
+_KEEP_INDICES = frozenset({"Identity", "Cast", "Convert", "Reshape", "Squeeze", "Unsqueeze", "Expand", "Broadcast"})
+
+
+class Node(NamedTuple):
+    """Of a graph of any format, in an order in which it can run."""
+
+    operator: str
+    inputs: list[str]
+    outputs: list[str]
+    table_rows: int | None = None  # If it gathers rows of its first input, and that is a matrix of weights.
+    number: int | None = None  # If it is a constant, and that is one whole number.
+
+
+def limits_of(model: Path, nodes: Iterable[Node]) -> Limits:
+    """Rotary positions have no table. For those, Optimum saves the configuration beside its export."""
+    origins: dict[str, tuple[str, int]] = {}  # A tensor → the one whose values it holds, and what was added to them.
+    numbers: dict[str, int] = {}
+    found: dict[str, int] = {}
+    for node in nodes:
+        read = [origins.get(name, (name, 0)) for name in node.inputs]
+        if node.number is not None:
+            numbers[node.outputs[0]] = node.number
+        elif node.operator == "Range":  # A graph with no `position_ids` counts them itself.
+            origins[node.outputs[0]] = _POSITIONS, 0
+        elif node.operator in _KEEP_INDICES:
+            origins[node.outputs[0]] = read[0]
+        elif node.operator == "Add" and read[1][0] in numbers:  # OPT's positions start at 2.
+            origins[node.outputs[0]] = read[0][0], read[0][1] + numbers[read[1][0]]
+        elif node.table_rows:
+            origin, added = read[1]
+            found[origin] = max(node.table_rows - added, found.get(origin, 0))
+    context = found.get(_POSITIONS) or _context_beside(model)
+    return Limits(context, found.get("input_ids"), found)
+
+
+def onnx_nodes(graph: Any, outer: dict[str, list[int]] | None = None) -> Iterator[Node]:
+    """With those in branches, where a merged graph has them all."""
+    weights = (outer or {}) | {tensor.name: list(tensor.dims) for tensor in graph.initializer}
+    for tensor in graph.initializer:
+        yield Node("Constant", [], [tensor.name], number=_number_in(tensor))
+    for node in graph.node:
+        shape = weights.get(node.input[0], []) if node.input else []
+        if shape and node.op_type in ("DequantizeLinear", "Cast", "Identity"):
+            weights[node.output[0]] = shape
+        axis = next((each.i for each in node.attribute if each.name in ("axis", "gather_axis")), 0)
+        gathers_rows = node.op_type in ("Gather", "GatherBlockQuantized") and axis == 0 and len(shape) == 2
+        number = _number_in(node.attribute[0].t) if node.op_type == "Constant" else None
+        yield Node(node.op_type, list(node.input), list(node.output), shape[0] if gathers_rows else None, number)
+        for attribute in node.attribute:
+            if attribute.HasField("g"):
+                yield from onnx_nodes(attribute.g, weights)
+
+
+def _number_in(tensor: Any) -> int | None:
+    import onnx
+
+    is_whole = tensor.data_type in (onnx.TensorProto.INT32, onnx.TensorProto.INT64)
+    if not is_whole or any(size != 1 for size in tensor.dims) or tensor.external_data:
+        return None
+    return int(onnx.numpy_helper.to_array(tensor).item())
+
+
+@at_home
+def _context_beside(model: Path) -> int | None:
+    try:
+        stated = json.loads(model.with_name(CONFIG).read_bytes())
+        return next((stated[key] for key in _CONTEXT_KEYS if type(stated.get(key)) is int), None)
+    except (OSError, ValueError, AttributeError):  # It may be absent, or something else's.
+        return None

@@ -1,0 +1,1 @@
+"""These modules run models on ONNX Runtime."""

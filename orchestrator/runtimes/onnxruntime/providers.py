@@ -1,0 +1,155 @@
+"""Which of ONNX Runtime's execution providers a `device` stands for, and whether it works here."""
+
+import functools
+import json
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from orchestrator.common.errors import CaseError, UnavailableError
+from orchestrator.common.notices import Code, Notice
+from orchestrator.common.wording import listing, one_line
+from orchestrator.runtimes import tf32
+from orchestrator.runtimes.base import split_device
+from orchestrator.runtimes.onnx import graphs
+
+CPU, CUDA, TENSORRT = (f"{name}ExecutionProvider" for name in ("CPU", "CUDA", "Tensorrt"))
+_FAMILIES = {"gpu": ("cuda", "migraphx", "rocm", "dml", "webgpu"), "npu": ("qnn", "vitisai", "cann", "rknpu", "vsinpu")}
+# Every provider that some build has, for when ONNX Runtime itself isn't there to ask. Azure's only calls endpoints.
+DEVICE_KINDS = (
+    *(kind for family, members in _FAMILIES.items() for kind in (family, *members)),
+    *("tensorrt", "nvtensorrtrtx", "openvino", "dnnl", "coreml", "nnapi", "xnnpack", "acl", "armnn", "snpe", "tvm"),
+)
+# By provider: an option, the precision that it turns on, and whether it is on unless stated.
+_SHORTCUTS = {
+    "cuda": [("use_tf32", "tf32", False)],
+    "tensorrt": [
+        ("trt_fp16_enable", "float16", False),
+        ("trt_bf16_enable", "bfloat16", False),
+        ("trt_int8_enable", "int8", False),
+    ],
+    "migraphx": [
+        ("migraphx_fp16_enable", "float16", False),
+        ("migraphx_bf16_enable", "bfloat16", False),
+        ("migraphx_int8_enable", "int8", False),
+    ],
+    "qnn": [("enable_htp_fp16_precision", "float16", True)],
+}
+Provider = tuple[str, dict[str, str]]
+
+
+def short(provider: str) -> str:
+    return provider.removesuffix("ExecutionProvider").lower()
+
+
+def as_text(options: Mapping[str, Any]) -> dict[str, str]:
+    return {key: str(int(value) if key == "use_tf32" else value) for key, value in options.items()}
+
+
+def built_in(ort: Any, device: str, options: Mapping[str, Any]) -> list[Provider]:
+    """The device's provider, and then those that take the nodes which it leaves."""
+    kind, index = split_device(device)
+    if kind == "cpu" and not index:
+        return [(CPU, {})]
+    built = {short(each): each for each in ort.get_available_providers() if each != CPU}
+    provider = next((built[name] for name in _FAMILIES.get(kind, (kind,)) if name in built), None)
+    if provider is None:
+        advice = "onnxruntime-gpu has it" if kind in ("cuda", "tensorrt", "gpu") else "see `options.provider_library`"
+        raise UnavailableError(
+            f"device {device!r} is absent: this build of ONNX Runtime has no provider for it; {advice}"
+        )
+    if provider == TENSORRT:
+        tf32.override()
+    if provider in (CUDA, TENSORRT):
+        _preload(ort)
+    ordinal = {"device_id": str(index)} if index else {}
+    cuda = (CUDA, {"use_tf32": "0", **ordinal})
+    if provider == CUDA:
+        return [(provider, cuda[1] | as_text(options)), (CPU, {})]
+    return [(provider, ordinal | as_text(options)), *([cuda] if provider == TENSORRT else []), (CPU, {})]
+
+
+@functools.cache
+def _preload(ort: Any) -> None:
+    """CUDA and cuDNN that pip installed lie where the loader doesn't look."""
+    if hasattr(ort, "preload_dlls"):  # From 1.21.
+        ort.preload_dlls()
+
+
+def plugged_in(ort: Any, library: str, device: str) -> Any:
+    """The device, as a provider that comes in a library of its own offers it."""
+    kind, index = split_device(device)
+    offered = _register(ort, library)
+    matching = [each for each in offered if kind in (short(each.ep_name), each.device.type.name.lower())]
+    if index >= len(matching):
+        found = listing(f"{short(each.ep_name)} ({each.device.type.name})" for each in offered)
+        if offered and not matching and kind not in _FAMILIES:
+            raise CaseError("load", f"{library} is not the provider for {device!r}: it finds {found}")
+        raise UnavailableError(f"device {device!r} is absent: {library} finds {found}")
+    return matching[index]
+
+
+_registered: dict[str, set[str]] = {}  # A library → its providers.
+
+
+def _register(ort: Any, library: str) -> list[Any]:
+    if library not in _registered:
+        before = Counter(each.ep_name for each in ort.get_ep_devices())
+        # Some providers take the name under which they are registered, so it must not come from `device`.
+        stem = Path(library).name.partition(".")[0]
+        name = next((each for each in ort.get_all_providers() if short(each) in stem.lower().split("_")), stem)
+        try:
+            ort.register_execution_provider_library(f"{name}{len(_registered)}" if name in before else name, library)
+        except Exception as error:
+            raise CaseError("load", f"{library} can't be registered: {one_line(str(error), 400)}") from None
+        _registered[library] = set(Counter(each.ep_name for each in ort.get_ep_devices()) - before)
+    return [each for each in ort.get_ep_devices() if each.ep_name in _registered[library]]
+
+
+def require_to_start(ort: Any, device: str) -> None:
+    """With none of the user's options, since a misspelt one would read as an absent device."""
+    _probe(ort, json.dumps(built_in(ort, device, {})))
+
+
+@functools.cache
+def _probe(ort: Any, providers_json: str) -> None:
+    """A provider that is built in may still lack its driver or its device; only starting it tells."""
+    providers = [tuple(each) for each in json.loads(providers_json)]
+    wanted = providers[0][0]
+    try:
+        session = ort.InferenceSession(graphs.toy_model(), providers=providers, enable_fallback=0)
+    except Exception as error:
+        raise UnavailableError(f"{wanted} can't start: {one_line(str(error), 400)}") from None
+    if session.get_providers()[0] != wanted:
+        raise UnavailableError(f"{wanted} can't start: its libraries or its driver are missing")
+
+
+def shortcuts(provider: Provider) -> list[str]:
+    """The lower precisions in which it may compute."""
+    name, settings = short(provider[0]), {key: value.lower() for key, value in provider[1].items()}
+    if name == "openvino":
+        stated = settings.get("precision", "fp32" if settings.get("device_type", "cpu") == "cpu" else "fp16")
+        return ["float16"] if stated == "fp16" else []
+    backend = settings.get("backend_type") or settings.get("backend_path", "htp").rpartition("/")[2]
+    if (name == "qnn" and "htp" not in backend) or (name == "cuda" and tf32.is_overridden()):
+        return []
+    return [
+        precision
+        for option, precision, is_default in _SHORTCUTS.get(name, ())
+        if settings.get(option, str(int(is_default))) in ("1", "true")
+    ]
+
+
+def fallbacks(wanted: str, placed: Sequence[tuple[str, str]]) -> list[Notice]:
+    """`placed` has each node's provider and operator."""
+    if all(provider != wanted for provider, _ in placed):
+        raise CaseError("load", f"{wanted} took no node of this model, so the device would run none of it")
+    notices = []
+    for other in sorted({provider for provider, _ in placed} - {wanted}):
+        left = Counter(operator for provider, operator in placed if provider == other)
+        where = "the CPU" if other == CPU else f"{short(other)}, not {short(wanted)}"
+        notices.append(
+            Notice(f"{sum(left.values())} of {len(placed)} nodes run on {where}: {listing(left, 8)}", Code.CPU_FALLBACK)
+        )
+    return notices

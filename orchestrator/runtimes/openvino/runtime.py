@@ -1,0 +1,307 @@
+"""OpenVINO, for ONNX and IR models."""
+
+import copy
+import functools
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from orchestrator.common import dtypes
+from orchestrator.common.dtypes import Array, DType, Values
+from orchestrator.common.errors import CaseError
+from orchestrator.common.notices import Code, Notice
+from orchestrator.runtimes import libraries
+from orchestrator.runtimes.base import LayerTime, Request, Runtime, options_named, split_device
+from orchestrator.runtimes.decoding.cache_ports import CachePorts
+from orchestrator.runtimes.decoding.decoder import Decoder, GraphDecoder, Limits
+from orchestrator.runtimes.onnx import graphs, lookup_tables
+from orchestrator.runtimes.onnx.linked_weights import without_links
+from orchestrator.runtimes.openvino import compression
+from orchestrator.system.telemetry import block_openvino_telemetry
+from orchestrator.tensors.plain import onnx_values, packing
+from orchestrator.tensors.plain.signature import TensorInfo
+
+_DTYPES = {
+    "boolean": "bool",
+    "string": "str",
+    "bf16": "bfloat16",
+    "f8e4m3": "float8_e4m3fn",
+    "f8e5m2": "float8_e5m2",
+    "f8e8m0": "float8_e8m0fnu",
+    "f4e2m1": "float4_e2m1fn",
+    "u2": "uint2",
+    **{f"f{bits}": f"float{bits}" for bits in (16, 32, 64)},
+    **{f"{kind[0]}{bits}": f"{kind}{bits}" for kind in ("int", "uint") for bits in (4, 8, 16, 32, 64)},
+}
+_PRECISION, _CACHE_PRECISION = "INFERENCE_PRECISION_HINT", "KV_CACHE_PRECISION"
+_WRAP_WARNING = Notice(
+    "an int64 input is outside the int32 range, and OpenVINO computes with 32 bits", Code.INT64_WRAPS
+)
+
+
+class OpenVino(Runtime):
+    Options = options_named("OpenVinoOptions")
+    module = package = "openvino"
+    suffixes = (".xml",)
+    also_loads = (".onnx", ".tflite", ".pdmodel")
+    device_kinds = ("gpu", "npu")
+
+    @classmethod
+    def framework(cls) -> Any:
+        block_openvino_telemetry()
+        return super().framework()
+
+    def __init__(self, request: Request) -> None:
+        super().__init__(request)
+        self._ov = self.framework()
+        kind, index = split_device(request.device)
+        self._target = kind.upper() + (f".{index}" if index else "")
+        self._core = _core(*(libraries.located(each, request.folder) for each in request.options.extensions))
+        model = self._read()
+        has_float16 = _computes_in_float16(model)
+        self._is_compressed = compression.has_compressed_weights(model)
+        self._compiled = self._compile(model)
+        self._request = self._compiled.create_infer_request()
+        used = self._compiled.get_property("EXECUTION_DEVICES")
+        self.device = ",".join(map(_device_name, [used] if isinstance(used, str) else used))
+        if not self.device.startswith(kind):
+            raise CaseError("load", f"OpenVINO put the model on {self.device}, not on {request.device}")
+        if _PRECISION in self._compiled.get_property("SUPPORTED_PROPERTIES"):
+            self.precision = _DTYPES.get(self._compiled.get_property(_PRECISION).get_type_name(), "the model's own")
+        self.widens_float16 = has_float16 and self.precision == "float32"
+        self.keeps_state = bool(self._request.query_state())
+        self._read_ports()
+        if self.keeps_state and "input_ids" in self._ports:
+            self._note_cache_precision()
+        if self._is_compressed:
+            self._note_group_size()
+
+    def _note_group_size(self) -> None:
+        is_known = compression.GROUP_SIZE in self._compiled.get_property("SUPPORTED_PROPERTIES")
+        if is_known and (size := self._compiled.get_property(compression.GROUP_SIZE)):
+            self.precision = f"{self.precision}, activations quantised in groups of {size}"
+
+    def _note_cache_precision(self) -> None:
+        """Without the hint for accuracy, the CPU keeps a decoder's cache in 8 bits."""
+        if _CACHE_PRECISION in self._compiled.get_property("SUPPORTED_PROPERTIES"):
+            cache = _DTYPES.get(self._compiled.get_property(_CACHE_PRECISION).get_type_name(), "the model's own")
+            self.precision = f"{self.precision}, cache in {cache}"
+
+    def new_decoder(self) -> Decoder:
+        own = copy.copy(self)
+        own._request = self._compiled.create_infer_request()
+        decoder = GraphDecoder(own.infer, self.signature, own.reset_state)
+        decoder.has_cache |= bool(self.keeps_state)
+        return decoder
+
+    def token_limits(self) -> Limits:
+        return lookup_tables.limits_of(Path(self.request.model), _nodes(self._read()))
+
+    def reset_state(self) -> None:
+        self._request.reset_state()
+
+    def _read(self) -> Any:
+        return self._core.read_model(without_links(self.request.model))
+
+    def _compile(self, model: Any, **more: str) -> Any:
+        # Left to itself, it computes in bfloat16 or float16 wherever the device can.
+        config = {"PERFORMANCE_HINT": "LATENCY", "EXECUTION_MODE_HINT": "ACCURACY"}
+        given = self.request.options.model_extra or {}
+        if self._target == "CPU" and "EXECUTION_MODE_HINT" not in given:
+            config[_PRECISION] = "f32"
+        if self._is_compressed and "EXECUTION_MODE_HINT" not in given:
+            config |= compression.find_deployed_group_size(self._core, self._target, model)
+        if self._target == "CPU" and self.request.threads:  # Pinned, every worker would take the same cores.
+            config |= {"INFERENCE_NUM_THREADS": str(self.request.threads), "ENABLE_CPU_PINNING": "NO"}
+        if self.request.requests > 1:
+            config["NUM_STREAMS"] = str(self.request.requests)
+        config |= {key: ("NO", "YES")[value] if isinstance(value, bool) else str(value) for key, value in given.items()}
+        return self._core.compile_model(model, self._target, config | more)
+
+    def _read_ports(self) -> None:
+        """A port has the names of every tensor merged into it. For ONNX, the graph says which one is meant."""
+        inputs, outputs = self._compiled.inputs, self._compiled.outputs
+        self.signature = [_describe(port, f"input_{i}") for i, port in enumerate(inputs)]
+        self._outputs = [_describe(port, f"output_{i}").name for i, port in enumerate(outputs)]
+        self._ports = {info.name: i for i, info in enumerate(self.signature)}
+        if self.request.model.lower().endswith(".onnx"):
+            self.signature, declared = graphs.inputs_and_outputs(Path(self.request.model))
+            if len(inputs) == len(self.signature):
+                self._ports = {info.name: i for i, info in enumerate(self.signature)}
+            else:  # It dropped inputs that nothing reads.
+                self._ports = {name: i for i, port in enumerate(inputs) for name in port.get_names()}
+            if len(outputs) == len(declared):
+                self._outputs = declared
+
+    def _fill(self, request: Any, inputs: Values) -> Any:
+        for name, value in inputs.items():
+            if name not in self._ports:
+                continue
+            if not isinstance(value, np.ndarray):
+                raise CaseError("run", f"OpenVINO takes only tensors, and input {name!r} is not one")
+            wraps = value.dtype == np.int64 and value.size and (value.min() < -(2**31) or value.max() >= 2**31)
+            if wraps and _WRAP_WARNING not in self.warnings:
+                self.warnings.append(_WRAP_WARNING)
+            request.set_input_tensor(self._ports[name], self._to_tensor(value))
+        return request
+
+    def _to_tensor(self, value: Array) -> Any:
+        if value.dtype == dtypes.TEXT:
+            return self._ov.Tensor(value.astype(str))
+        name = next((key for key, each in _DTYPES.items() if each == dtypes.name_of(value.dtype)), None)
+        if name is None:
+            raise CaseError("run", f"OpenVINO has no dtype {dtypes.name_of(value.dtype)}")
+        tensor = self._ov.Tensor(getattr(self._ov.Type, name), self._ov.Shape(list(value.shape)))
+        if value.size:
+            tensor.data.reshape(-1).view(np.uint8)[:] = packing.to_bytes(value)
+        return tensor
+
+    def infer(self, inputs: Values) -> Values:
+        return self.read_outputs(self._run(self._fill(self._request, inputs))())
+
+    def read_outputs(self, returned: Any) -> Values:
+        return {name: _from_tensor(returned.get_output_tensor(i)) for i, name in enumerate(self._outputs)}
+
+    @staticmethod
+    def _run(request: Any) -> Callable[[], object]:
+        infer = functools.partial(request.infer, **_without_copies(request.infer))
+
+        def call() -> object:
+            infer()
+            return request
+
+        return call
+
+    def bind(self, inputs: Values) -> Callable[[], object]:
+        return self._run(self._fill(self._compiled.create_infer_request(), inputs))
+
+    def bind_with_reset(self, inputs: Values) -> tuple[Callable[[], object], Callable[[], object]]:
+        request = self._fill(self._compiled.create_infer_request(), inputs)
+        return self._run(request), request.reset_state
+
+    def profile(self, inputs: Values, runs: int) -> list[list[LayerTime]]:
+        request = self._fill(self._compile(self._read(), PERF_COUNT="YES").create_infer_request(), inputs)
+        timed = []
+        for _ in range(2 * runs):  # The CPU plugin reports running means, so the cold start must fade first.
+            if CachePorts(self.signature).is_inside:  # Its cache would outgrow the mask.
+                request.reset_state()
+            self._run(request)()
+            timed.append(request.get_profiling_info())
+        return [list(map(_layer_time, layers)) for layers in timed[runs:]]
+
+    @classmethod
+    def devices(cls) -> list[str]:
+        return list(_devices())
+
+    @classmethod
+    def absent_devices(cls) -> dict[str, str]:
+        present = {split_device(device)[0] for device in _devices()}
+        return {
+            kind: "OpenVINO finds no such device, or no driver for it"
+            for kind in cls.device_kinds
+            if kind not in present
+        }
+
+    @classmethod
+    def weight_files(cls, model: Path) -> list[Path]:
+        if beside := {".xml": ".bin", ".pdmodel": ".pdiparams"}.get(model.suffix.lower()):
+            return [model.with_suffix(beside)]
+        return onnx_values.weight_files(model)
+
+    @classmethod
+    def program_files(cls, options: dict[str, Any], folder: Path) -> list[Path]:
+        return libraries.in_folder(options, ("extensions",), folder)
+
+
+@functools.cache
+def _core(*extensions: str) -> Any:
+    """One for each set of extensions, so that no case passes on those of another."""
+    core = OpenVino.framework().Core()
+    for library in extensions:
+        core.add_extension(library)
+    return core
+
+
+def _without_copies(infer: Any) -> dict[str, bool]:
+    """Those of these arguments of `infer` that this version has."""
+    settings = {"share_outputs": True, "decode_strings": False}
+    return {name: value for name, value in settings.items() if name in infer.__code__.co_varnames}
+
+
+def _computes_in_float16(model: Any) -> bool:
+    """As opposed to storing weights in it, or scaling stored ones."""
+    varying = {each.get_name() for each in model.get_parameters()}
+    for operation in model.get_ordered_ops():
+        if any(port.get_node().get_name() in varying for port in operation.input_values()):
+            varying.add(operation.get_name())
+            is_half = any(port.get_element_type().get_type_name() == "f16" for port in operation.outputs())
+            if is_half and operation.get_type_name() not in ("Convert", "ConvertLike", "Result"):
+                return True
+    return False
+
+
+def _nodes(model: Any) -> Iterator[lookup_tables.Node]:
+    def name_of(port: Any) -> str:
+        is_an_input = port.get_node().get_type_name() == "Parameter"
+        return _describe(port, "").name if is_an_input else f"{port.get_node().get_name()}:{port.get_index()}"
+
+    for operation in model.get_ordered_ops():
+        kind, inputs, rows = operation.get_type_name(), operation.input_values(), None
+        if kind == "Gather" and (shape := inputs[0].get_partial_shape()).is_static and len(shape) == 2:
+            made = operation.get_output_partial_shape(0)
+            gathers_rows = made.rank.is_static and len(made) > 1 and made[len(made) - 1] == shape[1]
+            rows = shape[0].get_length() if gathers_rows else None
+        is_a_number = kind == "Constant" and all(size == 1 for size in operation.get_output_shape(0))
+        is_whole = is_a_number and operation.get_output_element_type(0).get_type_name() in ("i32", "i64")
+        number = int(operation.get_vector()[0]) if is_whole else None
+        yield lookup_tables.Node(
+            kind, list(map(name_of, inputs)), list(map(name_of, operation.outputs())), rows, number
+        )
+
+
+@functools.cache
+def _devices() -> tuple[str, ...]:
+    return tuple(map(_device_name, _core().available_devices))
+
+
+def _device_name(name: str) -> str:
+    return name.lower().replace(".", ":")
+
+
+def _dtype_of(element_type: Any) -> DType | None:
+    name = _DTYPES.get(element_type.get_type_name())
+    return None if name is None else dtypes.parse(name)
+
+
+def _describe(port: Any, fallback: str) -> TensorInfo:
+    names, own = sorted(port.get_names()), port.get_node().get_friendly_name().partition("/sink_port")[0]
+    partial = port.get_partial_shape()
+    shape = tuple(dim.get_length() if dim.is_static else None for dim in partial) if partial.rank.is_static else None
+    name = own if own in names else next(iter(names), fallback)
+    aliases = tuple(each for each in names if each != name)
+    return TensorInfo(name, _dtype_of(port.get_element_type()), shape, "tensor", aliases=aliases)
+
+
+def _from_tensor(tensor: Any) -> Array:
+    """A copy, since the request reuses its buffers; and by its true type, since numpy's view mislabels some."""
+    dtype, shape = _dtype_of(tensor.element_type), tuple(tensor.shape)
+    if dtype is None:
+        raise CaseError("run", f"outputs of OpenVINO's type {tensor.element_type.get_type_name()} can't be read")
+    if dtype == dtypes.TEXT:
+        return dtypes.native(np.asarray(tensor.str_data)).reshape(shape)
+    if not tensor.size:
+        return np.empty(shape, dtype)
+    return packing.from_bytes(np.array(tensor.data).reshape(-1).view(np.uint8), dtype, shape)
+
+
+def _layer_time(info: Any) -> LayerTime:
+    return LayerTime(
+        name=info.node_name,
+        status=str(info.status).rpartition(".")[2],
+        node_type=info.node_type,
+        exec_type=info.exec_type,
+        real_ms=1000 * info.real_time.total_seconds(),
+        cpu_ms=1000 * info.cpu_time.total_seconds(),
+    )

@@ -1,0 +1,1 @@
+"""These modules run PyTorch modules and the checkpoints of transformers."""

@@ -1,0 +1,132 @@
+"""PyTorch: a module from `file.py:function`, an exported program, or TorchScript."""
+
+import copy
+import inspect
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+from orchestrator import user_code
+from orchestrator.common.dtypes import Values
+from orchestrator.common.errors import CaseError, describe
+from orchestrator.common.notices import Code, Notice
+from orchestrator.common.wording import listing
+from orchestrator.runtimes.base import Runtime, options_named
+from orchestrator.runtimes.torch.module_runtime import TorchModule, dtype_of
+from orchestrator.runtimes.torch.module_state import SharedModule
+from orchestrator.tensors.plain.signature import TensorInfo
+
+
+class Torch(TorchModule):
+    Options = options_named("TorchOptions")
+    suffixes = (".pt2", ".pt", ".pth", ".ts", ".torchscript")
+    also_loads = (".py",)
+    keeps_state = True  # In buffers and attributes.
+
+    def _load(self) -> None:
+        if user_code.is_code(self.request.model):
+            self._load_module()
+        elif self.request.model.lower().endswith(".pt2"):
+            self._load_exported()
+        else:
+            self._load_script()
+        self._shared = SharedModule.of(self._torch, self._module)
+
+    def bind(self, inputs: Values) -> Callable[[], Any]:
+        self._shared.hand_to(self)
+        return super().bind(inputs)
+
+    def reset_state(self) -> None:
+        self._shared.reset_for(self)
+
+    def holds_declared_state(self) -> bool:
+        return self._shared.buffers_have_changed(self)
+
+    def twin(self) -> Runtime:
+        """On the same weights, which a function that draws them at random wouldn't give twice."""
+        twin = copy.copy(self)
+        twin.warnings = list(self.warnings)
+        return twin
+
+    def _load_module(self) -> None:
+        found = user_code.load_object(self.request.model)
+        self._scope = user_code.scope_of(self.request.model)
+        if isinstance(found, self._torch.nn.Module):
+            module = found
+            self._warn_of_idle_args()
+        else:
+            module = user_code.call(self.request.model, **self.request.options.args)
+        if self._device.type != "cpu":  # It may be one that the other side holds too, and `to` moves in place.
+            module = copy.deepcopy(module)
+        if not isinstance(module, self._torch.nn.Module):
+            raise CaseError(
+                "load", f"{self.request.model} must return a torch.nn.Module, not a {type(module).__name__}"
+            )
+        self._module = module.to(self._device).eval()
+        if isinstance(module, self._torch.jit.ScriptModule):
+            self._read_schema()
+        else:
+            self._read_forward()
+
+    def _warn_of_idle_args(self) -> None:
+        if self.request.options.args:
+            self.warnings.append(Notice("`args` has no effect: the model is not a function", Code.UNUSED_OPTION))
+
+    def _load_script(self) -> None:
+        self._warn_of_idle_args()
+        try:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")
+                self._module = self._torch.jit.load(self.request.model, map_location=self._device).eval()
+        except RuntimeError as error:
+            advice = "a pickled module or state dict is never loaded: return the module from `file.py:function`"
+            raise CaseError(
+                "load", f"{self.request.model} is not TorchScript, and {advice}\n{describe(error)}"
+            ) from None
+        self._read_schema()
+
+    def _read_schema(self) -> None:
+        self.signature = [
+            TensorInfo(each.name, required=not each.has_default_value(), floats_as=self._float_dtype())
+            for each in self._module.forward.schema.arguments[1:]
+        ]
+
+    def _load_exported(self) -> None:
+        from torch.export.passes import move_to_device_pass
+
+        self._warn_of_idle_args()
+        program = move_to_device_pass(self._torch.export.load(self.request.model), self._device)
+        self._module = program.module()
+        if training := _training_operators(program):
+            text = f"it was exported in training mode, so it keeps its {listing(training)}; export it after `eval()`"
+            self.warnings.append(Notice(text, Code.TRAINING_MODE))
+        examples = {node.name: node.meta.get("val") for node in program.graph.nodes if node.op == "placeholder"}
+        given = [each.arg for each in program.graph_signature.input_specs if each.kind.name == "USER_INPUT"]
+        args, kwargs = program.call_spec.in_spec.unflatten([getattr(x, "value", examples.get(x.name)) for x in given])
+        self._positional = list(inspect.signature(self._module.forward).parameters)[: len(args)]
+        traced = dict(zip(self._positional, args)) | kwargs
+        # An argument that is no tensor was baked in, and must still be passed.
+        self._constants = {name: x for name, x in traced.items() if isinstance(x, (int, float, str, type(None)))}
+        self.signature = [_describe(name, example) for name, example in traced.items()]
+
+
+def _training_operators(program: Any) -> list[str]:
+    found = set()
+    for node in program.graph.nodes:
+        names = [argument.name for argument in node.target._schema.arguments] if hasattr(node.target, "_schema") else []
+        given = dict(zip(names, node.args)) | node.kwargs
+        is_random = (given.get("train") and given.get("p", given.get("dropout"))) or given.get("dropout_p")
+        if is_random or (given.get("training") and given.get("running_mean") is not None):
+            found.add(node.target._schema.name.rpartition("::")[2])
+    return sorted(found)
+
+
+def _describe(name: str, example: Any) -> TensorInfo:
+    if isinstance(example, (list, tuple, dict)):
+        first = next(iter(example.values() if isinstance(example, dict) else example), None)
+        return TensorInfo(
+            name, _describe(name, first).dtype, container="map" if isinstance(example, dict) else "sequence"
+        )
+    if not hasattr(example, "shape"):
+        return TensorInfo(name, required=False)
+    return TensorInfo(name, dtype_of(example), tuple(size if type(size) is int else None for size in example.shape))

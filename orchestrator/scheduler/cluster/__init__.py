@@ -1,0 +1,1 @@
+"""These modules carry tasks to the machines of a Dask cluster."""

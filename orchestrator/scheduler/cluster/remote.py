@@ -1,0 +1,160 @@
+"""What runs inside a Dask worker: the same supervised slots, and a store of files by content hash."""
+
+import json
+import os
+import shutil
+import tempfile
+import threading
+import time
+from pathlib import Path
+from typing import Any
+
+from orchestrator.execution.task import Task
+from orchestrator.scheduler.cluster.shipping import Manifest, mirrored
+from orchestrator.scheduler.dispatch import thread_share
+from orchestrator.scheduler.worker.slot import Slot
+from orchestrator.system.cache import cache_folder
+from orchestrator.system.fingerprint import content_digest, file_digest
+
+LEASE_SECONDS = 20  # A client that is silent for this long was killed, and its workers go too.
+# Dask's nanny sets these for its own sake, and they would colour a benchmark. Any other value is the user's.
+_SET_BY_DASK = {
+    "OMP_NUM_THREADS": "1",
+    "MKL_NUM_THREADS": "1",
+    "OPENBLAS_NUM_THREADS": "1",
+    "MALLOC_TRIM_THRESHOLD_": "65536",
+}
+
+
+class _Run:
+    """One client's run on this worker. Its slots are its own, so no run meets another's code."""
+
+    def __init__(self) -> None:
+        self.folder = tempfile.mkdtemp(prefix="orchestrator-run-")
+        self.renewed = time.monotonic()
+        self.idle: list[tuple[str, Slot]] = []
+        self.busy: dict[str, Slot] = {}
+        self.lock = threading.Lock()
+        self.ended = False
+
+    def borrow(self, task: Task, share: int) -> Slot:
+        with self.lock:
+            best = next((each for each in self.idle if each[0] == task.model_key), next(iter(self.idle), None))
+            if best:
+                self.idle.remove(best)
+            environment = {key: value for key, value in os.environ.items() if _SET_BY_DASK.get(key) != value}
+            slot = self.busy[task.id] = best[1] if best else Slot(None, share, environment)
+            if self.ended:
+                slot.abort()
+            return slot
+
+    def give_back(self, task: Task, slot: Slot) -> None:
+        with self.lock:
+            self.busy.pop(task.id, None)
+            self.idle.append((task.model_key, slot))
+        if self.ended:
+            self.end()
+
+    def end(self) -> None:
+        with self.lock:
+            self.ended = True
+            for slot in self.busy.values():
+                slot.abort()
+            while self.idle:
+                self.idle.pop()[1].close()
+        shutil.rmtree(self.folder, ignore_errors=True)
+
+
+_runs: dict[str, _Run] = {}
+_runs_lock = threading.Lock()
+
+
+def _run_of(run_id: str) -> _Run:
+    with _runs_lock:
+        if run_id not in _runs:
+            _runs[run_id] = _Run()
+            threading.Thread(target=_watch_lease, args=(run_id, _runs[run_id]), daemon=True).start()
+        return _runs[run_id]
+
+
+def _watch_lease(run_id: str, run: _Run) -> None:
+    while not run.ended and time.monotonic() - run.renewed < LEASE_SECONDS:
+        time.sleep(0.5)
+    if not run.ended:
+        end_run(run_id)
+
+
+def renew(run_id: str) -> dict[str, tuple[str, int, int]]:
+    """Returns the progress of the run's cases here."""
+    if (run := _runs.get(run_id)) is None:
+        return {}
+    run.renewed = time.monotonic()
+    return {case: slot.progress() for case, slot in run.busy.copy().items()}
+
+
+def end_run(run_id: str) -> None:
+    if run := _runs.pop(run_id, None):
+        run.end()
+
+
+def _stored(digest: str) -> Path:
+    return cache_folder() / "files" / digest
+
+
+def receive(sender: str, digest: str, offset: int, data: bytes, is_last: bool) -> None:
+    partial = _stored(f"{digest}.{sender}.{os.getpid()}.partial")
+    partial.parent.mkdir(parents=True, exist_ok=True)
+    with partial.open("ab" if offset else "wb") as file:
+        file.write(data)
+    if is_last and file_digest(partial) != digest:
+        partial.unlink()
+        raise OSError("the file changed while it was being sent")
+    if is_last:
+        partial.replace(_stored(digest))
+
+
+def run_task(run_id: str, task_json: bytes, manifest_json: str, share: int | None) -> dict[str, Any]:
+    """Returns the findings and the case's files, or the digests of files that must be sent first."""
+    from distributed import get_worker
+
+    worker, run, task = get_worker(), _run_of(run_id), Task.from_json(task_json)
+    manifest: Manifest | None = json.loads(manifest_json)
+    if manifest is not None and not _is_here(task, manifest):
+        if missing := sorted({digest for digest in manifest.values() if not _stored(digest).exists()}):
+            return {"worker": worker.address, "missing": missing}
+        task = mirrored(task, f"{run.folder}/files")
+        with run.lock:
+            _lay_out(task, manifest)
+    share = share or int(worker.state.nthreads)
+    task.threads = thread_share(task, share)
+    with tempfile.TemporaryDirectory() as folder:
+        task.artefacts = f"{folder}/case"
+        slot = run.borrow(task, share)
+        try:
+            findings = slot.run(task).to_json()
+        finally:
+            run.give_back(task, slot)
+        if run.ended:  # Its lease ran out. A client that is still there sends the task again.
+            return {"worker": worker.address, "missing": []}
+        files = {file.name: file.read_bytes() for file in Path(task.artefacts).glob("*") if file.is_file()}
+    return {"worker": worker.address, "findings": findings.replace(task.mirror.encode(), b""), "files": files}
+
+
+def _is_here(task: Task, manifest: Manifest) -> bool:
+    """Whether this machine has the very same files in the same places, so that nothing need travel."""
+    try:
+        return Path(task.folder).is_dir() and all(file_digest(Path(path)) == each for path, each in manifest.items())
+    except OSError:
+        return False
+
+
+def _lay_out(task: Task, manifest: Manifest) -> None:
+    Path(task.folder).mkdir(parents=True, exist_ok=True)
+    for path, digest in manifest.items():
+        target = Path(task.mirror + path)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        if content_digest(target) != digest:
+            target.unlink(missing_ok=True)  # Another case may still be reading the old one.
+            # A copy: onnx refuses weights behind a link, and a case may write to its files.
+            shutil.copyfile(_stored(digest), target)
+            target.chmod(0o755)

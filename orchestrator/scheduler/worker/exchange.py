@@ -1,0 +1,86 @@
+"""What passes between a slot and its worker: tasks out, and for each of them a reply and a part of the log."""
+
+import contextlib
+import os
+import select
+import time
+from collections import deque
+from collections.abc import Sequence
+
+from orchestrator.execution.task import Task
+from orchestrator.scheduler.worker.log import Log
+from orchestrator.scheduler.worker.process import END_OF_LOG, WorkerProcess
+
+_GATHERING_SECONDS = 0.004
+_READ_BYTES, _READS_AT_ONCE = 2**16, 16
+
+
+class Exchange:
+    """Tasks may be sent ahead. The worker does them in turn, and ends each one's output with a mark."""
+
+    def __init__(self, worker: WorkerProcess) -> None:
+        self._worker = worker
+        self.sent: deque[Task] = deque()  # Whose replies haven't been taken.
+        self._replies = deque([bytearray()])  # The last is not yet whole.
+        self._unsent, self._printed = bytearray(), bytearray()
+        self._poll = select.poll()
+        for fd in (worker.replies, worker.log):
+            self._poll.register(fd, select.POLLIN)
+        self._log_is_open, self.has_closed = True, False
+
+    def send(self, tasks: Sequence[Task]) -> None:
+        self.sent += tasks
+        self._unsent += b"".join(task.to_json() + b"\n" for task in tasks)
+
+    def reply(self, log: Log, seconds: float) -> bytes | None:
+        """The next one, if it comes within that time or before anything else happens."""
+        if len(self._replies) == 1:
+            self._wait(log, seconds)
+        if len(self._replies) == 1:
+            return None
+        self.drain(log)
+        self.sent.popleft()
+        del self._printed[: len(END_OF_LOG)]
+        return bytes(self._replies.popleft())
+
+    def has_news(self) -> bool:
+        """Whether a reply is waiting to be read, or the pipe's end."""
+        return self._worker.replies in dict(self._poll.poll(0))
+
+    def _wait(self, log: Log, seconds: float) -> None:
+        if self._unsent:
+            with contextlib.suppress(BlockingIOError, BrokenPipeError):
+                del self._unsent[: os.write(self._worker.tasks, self._unsent)]
+        if len(self.sent) > 2:  # Waking for each quick task would cost as much as the task.
+            time.sleep(_GATHERING_SECONDS)
+        ready = dict(self._poll.poll(1 if self._unsent else 1000 * seconds))
+        if self._worker.log in ready:
+            self.drain(log)
+        if self._worker.replies in ready:
+            data = os.read(self._worker.replies, _READ_BYTES)
+            first, *others = data.split(b"\n")
+            self._replies[-1] += first
+            self._replies += map(bytearray, others)
+            self.has_closed = not data
+
+    def drain(self, log: Log) -> None:
+        """The reads are few, so that a flood can't keep the slot from its watch."""
+        with contextlib.suppress(BlockingIOError):
+            for _ in range(_READS_AT_ONCE):
+                if END_OF_LOG in self._printed or not self._log_is_open:
+                    break
+                data = os.read(self._worker.log, _READ_BYTES)
+                self._printed += data
+                if not data:
+                    self._log_is_open = False
+                    self._poll.unregister(self._worker.log)
+        end = self._printed.find(END_OF_LOG)
+        end = end if end >= 0 else max(len(self._printed) - len(END_OF_LOG), 0)  # The rest may be half a mark.
+        log.add(bytes(self._printed[:end]))
+        del self._printed[:end]
+
+    def drain_all(self, log: Log) -> None:
+        """For a task that will never end."""
+        self.drain(log)
+        log.add(bytes(self._printed.partition(END_OF_LOG)[0]))
+        self._printed.clear()

@@ -1,0 +1,55 @@
+"""A worker's entry point. It forks, and the parent half stays to clean up after the other.
+
+A worker that hangs in native code can't notice that the run has ended, let alone kill what it started. The guardian
+can: it does nothing but wait. It imports next to nothing, so that the fork is cheap and safe.
+"""
+
+import contextlib
+import os
+import signal
+import sys
+import threading
+
+from orchestrator.system import processes
+
+
+def main() -> None:
+    tasks, replies, board, lifeline, obituary = map(int, sys.argv[1:6])
+    for fd in (tasks, replies, board, lifeline, obituary):
+        os.set_inheritable(fd, False)
+    worker = processes.fork_a_ward()
+    if worker == 0:
+        os.close(lifeline)
+        os.close(obituary)
+        from orchestrator.scheduler.worker.loop import serve
+
+        serve(tasks, replies, board)
+        os._exit(0)
+    os.close(tasks)
+    os.close(replies)
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):  # A model may signal its whole group.
+        signal.signal(number, signal.SIG_IGN)
+    threading.Thread(target=_kill_when_cut, args=(lifeline, worker), daemon=True).start()
+    code = processes.outlive(worker)
+    _remove(sys.argv[6])
+    with contextlib.suppress(OSError):
+        os.write(obituary, str(code).encode())
+    os.killpg(0, signal.SIGKILL)
+
+
+def _kill_when_cut(lifeline: int, worker: int) -> None:
+    os.read(lifeline, 1)  # Returns when the run closes its end, or dies.
+    os.kill(worker, signal.SIGKILL)
+
+
+def _remove(scratch: str) -> None:
+    try:
+        os.rmdir(scratch)  # noqa: PTH106 (it is mostly empty, and then nothing more need be imported)
+    except OSError:
+        import shutil
+
+        shutil.rmtree(scratch, ignore_errors=True)
+
+
+if __name__ == "__main__":
+    main()

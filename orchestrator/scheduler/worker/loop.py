@@ -1,0 +1,93 @@
+"""A worker's loop: read a task, do it, reply. Frameworks and users' code load only here."""
+
+import contextlib
+import gc
+import importlib
+import os
+import signal
+import sys
+import time
+import traceback
+from collections.abc import Callable
+from pathlib import Path
+
+from orchestrator.common.errors import CaseError, StaleWorkerError, describe, shortage_behind
+from orchestrator.common.wording import printable, shorten
+from orchestrator.execution import examination
+from orchestrator.execution.hosting import pool
+from orchestrator.execution.job import Job
+from orchestrator.execution.stage_memory import Board
+from orchestrator.execution.task import EXAMINE, Task
+from orchestrator.records.findings import Fault, Findings
+from orchestrator.runtimes import tf32
+from orchestrator.scheduler.worker.process import END_OF_LOG
+from orchestrator.system import memory
+from orchestrator.system.housekeeping import Housekeeping
+from orchestrator.user_code.imports import IMPORTER
+
+_LONGEST_MESSAGE = 4000
+
+
+def serve(tasks: int, replies: int, board_fd: int) -> None:
+    signal.signal(signal.SIGUSR1, lambda *_: pool.cut_all())  # At a timeout, so that far ends show their stacks too.
+    house, board, folder = Housekeeping(), Board(board_fd), Path.cwd()
+    log = os.dup(sys.stdout.fileno())  # A model may close or redirect the first.
+    gc.freeze()  # What is imported stays, so collections needn't walk it.
+    with open(tasks, "rb") as incoming, open(replies, "wb") as outgoing:
+        for line in incoming:
+            findings = perform(Task.from_json(line), board)
+            house.end_if_forked()
+            house.tidy_up(folder)
+            os.write(log, END_OF_LOG)
+            outgoing.write(findings.to_json() + b"\n")
+            outgoing.flush()
+            if findings.spoil_their_worker:
+                incoming.read()  # Until the slot ends it.
+
+
+def perform(task: Task, board: Board) -> Findings:
+    if not IMPORTER.loaded.is_current():
+        return Findings(needs_fresh_worker=True)
+    started = time.perf_counter()
+    tf32.begin_case()
+    job = Job(task, board)
+    findings = job.findings
+    watch_peak = task.memory is not None and memory.forget_peak()
+    try:
+        with contextlib.closing(job):
+            if (payload := _handler_of(task)(job)) is not None:
+                findings.payload = payload
+        if watch_peak and task.memory:
+            memory.require_peak_within(task.memory)
+    except StaleWorkerError:
+        return Findings(needs_fresh_worker=True)
+    except BaseException as error:  # SystemExit too: a model's sys.exit(0) is no pass.
+        fault = _blame(error, job)
+        findings.fault, findings.checks = (
+            fault._replace(message=printable(shorten(fault.message, _LONGEST_MESSAGE))),
+            [],
+        )
+    if task.lists_contents:
+        findings.contents |= IMPORTER.loaded.files
+    findings.seconds = time.perf_counter() - started
+    return findings
+
+
+def _handler_of(task: Task) -> Callable[[Job], object]:
+    if task.handler == EXAMINE:
+        return examination.examine
+    module, _, function = task.handler.partition(":")
+    handler: Callable[[Job], object] = getattr(importlib.import_module(module), function)
+    return handler
+
+
+def _blame(error: BaseException, job: Job) -> Fault:
+    foreign = error.__cause__ if isinstance(error, CaseError) else error
+    if foreign is not None:
+        with contextlib.suppress(OSError, ValueError):
+            traceback.print_exception(foreign, file=sys.__stderr__)
+    if isinstance(error, CaseError):
+        return Fault(error.reason, f"the reference: {error}" if job.role == "reference" else str(error))
+    if shortage := shortage_behind(error):
+        return Fault(job.reason, f"{shortage} ({job.stage})")
+    return Fault("memory" if isinstance(error, MemoryError) else job.reason, f"{job.stage}: {describe(error)}")

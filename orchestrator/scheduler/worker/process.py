@@ -1,0 +1,79 @@
+"""A worker process and the pipes to it."""
+
+import contextlib
+import os
+import select
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+from collections.abc import Mapping
+
+from orchestrator.system.telemetry import NO_TELEMETRY
+
+BOARD_BYTES = 4096
+END_OF_LOG = b"\0\x1eend of a task\x1e\0"
+_QUIET = {"HF_HUB_DISABLE_PROGRESS_BARS": "1", "PYTHONUNBUFFERED": "1", "PYTHONIOENCODING": "utf-8:backslashreplace"}
+_GRACE_SECONDS = 5
+
+
+class WorkerProcess:
+    """Started before anything heavy is imported, so that it warms up while the suite is read."""
+
+    def __init__(self, environment: Mapping[str, str] | None = None) -> None:
+        tasks, self.tasks = os.pipe()
+        self.replies, replies = os.pipe()
+        self.log, log = os.pipe()
+        lifeline, self._lifeline = os.pipe()
+        self._obituary, obituary = os.pipe()
+        self._lock, self._is_cut = threading.Lock(), False
+        self.board_file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
+        self.board_file.write(bytes(BOARD_BYTES))
+        scratch = tempfile.mkdtemp(prefix="orchestrator-")
+        theirs = (tasks, replies, self.board_file.fileno(), lifeline, obituary)
+        self._process = subprocess.Popen(
+            # -P: a file in the current folder must not stand in for a package.
+            [sys.executable, "-P", "-m", "orchestrator.scheduler.worker.guardian", *map(str, theirs), scratch],
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=log,
+            pass_fds=theirs,
+            env={**(environment or os.environ), **NO_TELEMETRY, **_QUIET, "TMPDIR": scratch},
+            start_new_session=True,
+        )
+        self.pid = self._process.pid
+        for fd in (tasks, replies, log, lifeline, obituary):
+            os.close(fd)
+        for fd in (self.log, self.tasks, self._obituary):
+            os.set_blocking(fd, False)
+
+    def cut(self) -> None:
+        """Have the guardian kill the worker and all that it started. Any thread may call this."""
+        with self._lock:
+            if not self._is_cut:
+                self._is_cut = True
+                os.close(self._lifeline)
+
+    def has_ended(self) -> bool:
+        return self._process.poll() is not None
+
+    def wait(self) -> int:
+        """End it, and return the worker's exit code: negative for a signal."""
+        self.cut()
+        if self._process.returncode is None:
+            obituary = select.poll()
+            obituary.register(self._obituary, select.POLLIN)
+            obituary.poll(1000 * _GRACE_SECONDS)
+            with contextlib.suppress(OSError):
+                os.killpg(self.pid, signal.SIGKILL)
+        code = self._process.wait()
+        with contextlib.suppress(OSError, ValueError):
+            code = int(os.read(self._obituary, 16))
+        return code
+
+    def close(self) -> None:
+        self.wait()
+        for fd in (self.tasks, self.replies, self.log, self._obituary):
+            os.close(fd)
+        self.board_file.close()

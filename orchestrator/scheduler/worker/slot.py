@@ -1,0 +1,206 @@
+"""A supervised worker: whatever a task does to it, the slot returns findings and is ready for the next."""
+
+import contextlib
+import os
+import signal
+import threading
+import time
+from collections import deque
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from orchestrator import verdict
+from orchestrator.common.errors import Reason
+from orchestrator.common.notices import Code, warning
+from orchestrator.common.wording import how_it_ended, innermost_frames, mebibytes
+from orchestrator.execution.stage_memory import Board, Clock, Progress
+from orchestrator.execution.task import EXAMINE, Task
+from orchestrator.records.case_files import remove_case_files
+from orchestrator.records.findings import INTERRUPTED, Breakdown, Fault, Findings
+from orchestrator.scheduler.worker.exchange import Exchange
+from orchestrator.scheduler.worker.log import Log
+from orchestrator.scheduler.worker.process import WorkerProcess
+
+_TICK = 0.05
+_STARTUP_SECONDS = 600  # Starting and importing don't count against a case, but can't last for ever.
+_LEAK_CHECK_SECONDS = 2
+_MOST_SUSPECTS = 100
+
+
+class _FaultError(Exception):
+    def __init__(self, reason: Reason | None, message: str) -> None:
+        self.fault = Fault(reason, message)
+
+
+class _Clocks:
+    """How long a task has spent on each kind of stage."""
+
+    def __init__(self, task: Task) -> None:
+        self._limits = {Clock.START: _STARTUP_SECONDS, Clock.CASE: task.timeout, Clock.SETUP: task.setup_timeout}
+        self._spent: dict[tuple[Clock, int], float] = {}
+
+    def limit_passed(self, progress: Progress, elapsed: float) -> float | None:
+        clock = Clock(progress.clock)
+        key, limit = (clock, progress.setups if clock == Clock.SETUP else 0), self._limits[clock]
+        self._spent[key] = self._spent.get(key, 0) + elapsed
+        return limit if limit is not None and self._spent[key] > limit else None
+
+
+class _Worker:
+    def __init__(self, process: WorkerProcess) -> None:
+        self.process, self.board, self.exchange = process, Board(process.board_file.fileno()), Exchange(process)
+
+
+class Slot:
+    def __init__(
+        self, worker: WorkerProcess | None = None, share: int = 1, environment: Mapping[str, str] | None = None
+    ) -> None:
+        """`share` is how many slots the machine has."""
+        self._worker = _Worker(worker) if worker else None
+        self._share, self._environment = share, environment
+        self._aborted, self._closing = threading.Event(), threading.Lock()
+        self._is_fresh = True
+        self._company: deque[str] = deque(maxlen=_MOST_SUSPECTS)  # The latest cases that this worker has run.
+        self._checked_for_leaks = time.monotonic()
+
+    def run(self, task: Task, ahead: Sequence[Task] = ()) -> Findings:
+        """The worker may go on to those `ahead` at once. They must be the next that are run, in that order."""
+        log = Log()
+        findings = self._attempt_twice(task, log, ahead, fresh=task.alone)
+        for attempt in range(2, task.retries + 2):
+            if not verdict.deserves_retry(findings):
+                break
+            first_line = verdict.weigh(findings).message.partition("\n")[0]
+            log.add(f"\n--- attempt {attempt}, after: {first_line}\n".encode(errors="backslashreplace"))
+            findings = self._attempt_twice(task, log, fresh=True)
+            if verdict.weigh(findings).status == "passed":
+                findings.flaky = True
+                findings.notice(warning(f"it passed on attempt {attempt}, after: {first_line}", Code.FLAKY))
+        if log:
+            findings.log_tail = log.tail()
+        if log and task.artefacts:
+            log.save(Path(task.artefacts))
+        return findings
+
+    def _attempt_twice(self, task: Task, log: Log, ahead: Sequence[Task] = (), *, fresh: bool) -> Findings:
+        """An earlier case may have corrupted the heap or filled the memory, so after these faults it runs again."""
+        if (fresh and not self._is_fresh) or self._has_leaked():
+            self.close()
+        company = self._company
+        first = self._attempt(task, log, ahead, fresh=fresh)
+        if first.needs_fresh_worker:
+            return self._attempt_twice(task, log, fresh=True)
+        if not (first.fault and first.fault.breaks_a_worker):
+            return first
+        log.add(b"\n--- again, in a fresh worker\n")
+        second = self._attempt(task, log, fresh=True)
+        if second.fault and second.fault.reason == "unavailable":  # It took its board down, which must not skip it.
+            return first
+        was_crowded = first.fault.reason == "memory" and company  # What earlier cases keep is no fault of theirs.
+        if not (was_crowded or (second.fault and second.fault.breaks_a_worker)):
+            second.breakdown = Breakdown(first.fault, [each for each in reversed(company) if each != task.id])
+        return second
+
+    def _attempt(self, task: Task, log: Log, ahead: Sequence[Task] = (), *, fresh: bool) -> Findings:
+        if fresh and task.artefacts:
+            remove_case_files(Path(task.artefacts))
+        worker = self._worker = self._worker or _Worker(WorkerProcess(self._environment))
+        if not worker.exchange.sent:
+            worker.board.write("starting a worker", Clock.START)
+            worker.exchange.send([task, *ahead])
+        assert worker.exchange.sent[0] is task
+        self._is_fresh, started = False, time.monotonic()
+        try:
+            findings = Findings.model_validate_json(self._await_reply(worker, task, log))
+        except _FaultError as error:
+            self.close()
+            return Findings(fault=error.fault, seconds=time.monotonic() - started)
+        except BaseException:  # Such as from a signal's handler. The next task must not get this one's reply.
+            self.close()
+            raise
+        if task.handler == EXAMINE and not (findings.fault and findings.fault.breaks_a_worker):
+            self._company.append(task.id)
+        may_have_broken_a_device = findings.fault and findings.fault.reason == "run" and task.devices != ["cpu"]
+        if findings.spoil_their_worker or may_have_broken_a_device:
+            self.close()
+        return findings
+
+    def _await_reply(self, worker: _Worker, task: Task, log: Log) -> bytes:
+        clocks, last_tick = None, time.monotonic()
+        while not self._aborted.is_set():
+            if (reply := worker.exchange.reply(log, _TICK)) is not None:
+                return reply
+            if worker.exchange.has_closed:
+                raise self._crash(worker, log)
+            if (now := time.monotonic()) - last_tick >= _TICK:
+                clocks = clocks or _Clocks(task)
+                self._supervise(worker, task, log, clocks, now - last_tick)
+                last_tick = now
+        raise _FaultError(*INTERRUPTED)
+
+    def _supervise(self, worker: _Worker, task: Task, log: Log, clocks: _Clocks, elapsed: float) -> None:
+        progress = worker.board.read()
+        stage, is_setup = progress.stage, progress.clock == Clock.SETUP
+        if worker.process.has_ended() and not worker.exchange.has_news():
+            raise self._crash(worker, log)
+        if limit := clocks.limit_passed(progress, elapsed):
+            if progress.pid and not is_setup:
+                with contextlib.suppress(OSError):
+                    os.kill(progress.pid, signal.SIGUSR1)
+                time.sleep(4 * _TICK)
+            worker.exchange.drain_all(log)
+            setting = "--setup-timeout" if is_setup else "`timeout`"
+            raise _FaultError("timeout", f"no result after {limit:g} s, while {stage}; see {setting}{_stack(log)}")
+        if task.memory and not is_setup and (used := _resident_bytes(worker.process)) > task.memory:
+            raise _FaultError(
+                "memory", f"it used {mebibytes(used)} while {stage}, past the cap of {mebibytes(task.memory)}"
+            )
+
+    def _crash(self, worker: _Worker, log: Log) -> _FaultError:
+        if self._aborted.is_set():
+            return _FaultError(*INTERRUPTED)
+        time.sleep(_TICK)  # Its pipes close a moment before it ends; killing it now would hide how it did.
+        code = worker.process.wait()
+        worker.exchange.drain_all(log)
+        return _FaultError("crash", f"the worker {how_it_ended(code)} while {worker.board.read().stage}{_stack(log)}")
+
+    def _has_leaked(self) -> bool:
+        if self._worker is None or self._worker.exchange.sent:
+            return False
+        if time.monotonic() - self._checked_for_leaks < _LEAK_CHECK_SECONDS:
+            return False
+        self._checked_for_leaks = time.monotonic()
+        physical = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+        return _resident_bytes(self._worker.process) > physical / 2 / self._share
+
+    def progress(self) -> tuple[str, int, int]:
+        progress = worker.board.read() if (worker := self._worker) else Progress("")
+        return progress.stage, progress.done, progress.total
+
+    def abort(self) -> None:
+        """From another thread: end the task at hand, and refuse any more."""
+        self._aborted.set()
+        if worker := self._worker:
+            worker.process.cut()
+
+    def close(self) -> None:
+        with self._closing:
+            worker, self._worker, self._is_fresh = self._worker, None, True
+            self._company = deque(maxlen=_MOST_SUSPECTS)
+            if worker:
+                worker.process.close()
+
+
+def _resident_bytes(worker: WorkerProcess) -> int:
+    import psutil
+
+    total = 0
+    with contextlib.suppress(psutil.Error):
+        for process in psutil.Process(worker.pid).children(recursive=True):
+            with contextlib.suppress(psutil.Error):
+                total += process.memory_info().rss
+    return total
+
+
+def _stack(log: Log) -> str:
+    return innermost_frames(log.tail().rpartition("\n--- ")[2])

@@ -1,0 +1,1 @@
+"""These modules look after the folder that a run writes to."""

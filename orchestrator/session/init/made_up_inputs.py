@@ -1,0 +1,68 @@
+"""Inputs that a model is likely to accept, from its signature alone."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from orchestrator.common import dtypes
+from orchestrator.common.wording import flow_yaml, one_line, yaml_key
+from orchestrator.tensors.plain.signature import TensorInfo
+
+_OPEN_SIZES = 1, 16  # For the first axis, and for any other.
+_OPEN_IMAGE_SIDE = 224
+
+
+class MadeUp(NamedTuple):
+    spec: dict[str, Any]
+    remark: str = ""
+
+
+def make_up(infos: Sequence[TensorInfo]) -> dict[str, MadeUp]:
+    sizes: dict[str, int] = {}  # A named dimension has one size wherever it stands.
+    return {info.name: _tensor(info, sizes) for info in infos}
+
+
+def as_yaml(inputs: dict[str, MadeUp]) -> str:
+    """Indented as a key of `defaults`."""
+    lines = [
+        f"    {yaml_key(name)}: {flow_yaml(spec)}" + (f"  # {one_line(remark)}" if remark else "") + "\n"
+        for name, (spec, remark) in inputs.items()
+    ]
+    advice = "  # Made-up inputs are a start. Real ones, from a file or a `dataset`, find more.\n"
+    return "".join([advice, "  inputs:\n" if lines else "  inputs: {}\n", *lines])
+
+
+def _tensor(info: TensorInfo, named: dict[str, int]) -> MadeUp:
+    dtype, declared = "float32" if info.dtype is None else dtypes.name_of(info.dtype), info.shape
+    kind = dtypes.kind_of(dtypes.parse(dtype))
+    if info.container in ("sequence", "map"):
+        one = "a" if kind == "str" else 1
+        return MadeUp({"values": [[one]] if info.container == "sequence" else {"0": one}}, "a guess: check it")
+    sizes = [_size(size, axis, len(declared)) for axis, size in enumerate(declared)] if declared is not None else [1, 4]
+    for axis, size in enumerate(declared or ()):
+        if isinstance(size, str):
+            sizes[axis] = named.setdefault(size, sizes[axis])
+    open_axes = [str(size or axis) for axis, size in enumerate(declared or ()) if not isinstance(size, int)]
+    remark = f"open: {', '.join(open_axes)}" if open_axes else ""
+    spec = {**_values(info.name.lower(), dtype), "dtype": dtype, "shape": sizes}
+    return MadeUp(spec, "the model states no shape: check this" if declared is None else remark)
+
+
+def _values(name: str, dtype: str) -> dict[str, Any]:
+    kind = dtypes.kind_of(dtypes.parse(dtype))
+    if kind == "str":
+        return {"fill": "text"}
+    if kind == "int" and name in ("sr", "sample_rate", "sampling_rate"):
+        return {"fill": 16000}
+    if "mask" not in name and (dtype == "uint8" or (kind == "int" and "input_ids" in name)):
+        return {"random": "uniform", "low": 1, "high": 100}
+    if "mask" in name or kind in ("bool", "int"):  # 1 is most likely to be valid as an index, a size or a divisor.
+        return {"fill": 1}
+    return {"random": "uniform", "low": 0.1, "high": 1}
+
+
+def _size(size: object, axis: int, rank: int) -> int:
+    if isinstance(size, int):
+        return size
+    if rank == 4 and axis:
+        return 3 if "chan" in str(size).lower() else _OPEN_IMAGE_SIDE
+    return _OPEN_SIZES[axis > 0]

@@ -1,0 +1,84 @@
+"""Looks at the models that `init` is given, in a worker."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from orchestrator import user_code
+from orchestrator.common.errors import UsageError
+from orchestrator.common.notices import Code
+from orchestrator.execution.inspection import SIGNATURE, Inspected, TokenFacts
+from orchestrator.execution.task import Task
+from orchestrator.plan.encoding import encode
+from orchestrator.plan.keys import adapter
+from orchestrator.plan.mistakes import explain
+from orchestrator.plan.plans import SidePlan
+from orchestrator.records.findings import Findings
+from orchestrator.runtimes.registry import RUNTIMES, default_runtime
+from orchestrator.session.worker_tasks import Workers
+from orchestrator.specs.paths import is_a_repository, is_on_hub
+from orchestrator.tensors.plain.signature import TensorInfo
+
+HEADING = """\
+# Save this in the folder where you ran `init`, as paths are relative. Then, here and in CI:
+#   orchestrator run FILE
+"""
+ALLOW_WIDENED = f"  allow_warnings: [{Code.FLOAT16_WIDENED}]  # only an .onnx file can be tried for float16 overflows\n"
+
+
+@dataclass
+class Model:
+    path: str  # As it was typed.
+    side: SidePlan
+    names_runtime: bool  # Its suffix doesn't lead to it.
+    inputs: list[TensorInfo]
+    is_widened: bool  # It is float16, and the CPU computes it in float32.
+    hides_overflows: bool  # And no rounded pass can be made.
+    tokens: TokenFacts | None
+
+    @property
+    def stem(self) -> str:
+        if is_a_repository(self.path):
+            return self.path.partition("@")[0].rpartition("/")[2]
+        return self.path.rpartition(":")[2] if user_code.is_code(self.path) else Path(self.path).stem
+
+    @property
+    def required(self) -> list[TensorInfo]:
+        return [info for info in self.inputs if info.required]
+
+
+def look_at(path: str, runtime: str | None) -> Model:
+    try:
+        located = adapter("model").validate_python(path, context=_located)
+    except ValidationError as error:
+        raise UsageError(f"{path}: {next(explain(error, str, path)).message}") from None
+    name = runtime or default_runtime(path)
+    if runtime is None and not RUNTIMES[name].is_installed() and path.lower().endswith(".onnx"):
+        name = runtime = "onnx"
+    RUNTIMES[name]
+    side = SidePlan(model=located, runtime=name)
+    findings = perform(SIGNATURE, model=side)
+    if findings.fault:
+        raise UsageError(findings.fault.message)
+    seen = Inspected.model_validate(findings.payload)
+    return Model(
+        path,
+        side,
+        runtime is not None,
+        seen.inputs.infos(),
+        seen.widens_float16,
+        seen.widens_float16 and not seen.can_round_float16,
+        seen.tokens,
+    )
+
+
+def perform(handler: str, **plan: Any) -> Findings:
+    encoded = {field: encode(field, value) for field, value in plan.items()}
+    (findings,) = Workers().perform([Task("init", encoded, str(Path.cwd()), handler, devices=["cpu"])])
+    return findings
+
+
+def _located(path: str) -> str:
+    return path if is_on_hub(path) else str(Path(path).absolute())

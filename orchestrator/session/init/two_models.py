@@ -1,0 +1,156 @@
+"""A suite that compares a converted model with its source."""
+
+import dataclasses
+from typing import Any
+
+from orchestrator.common import dtypes
+from orchestrator.common.wording import flow_yaml, one_line, yaml_key
+from orchestrator.execution.inspection import OUTPUTS, Tensors
+from orchestrator.plan.keys import adapter
+from orchestrator.session.init import made_up_inputs
+from orchestrator.session.init.made_up_inputs import MadeUp
+from orchestrator.session.init.models import ALLOW_WIDENED, HEADING, Model, perform
+from orchestrator.tensors.matching import Match, match
+from orchestrator.tensors.plain.signature import TensorInfo, before_transposing
+
+_NEXT_STEPS = """
+  # To gate on speed:
+  # - name: no-slower-than-its-source
+  #   benchmark: {max_ratio: 1.1}
+"""
+
+
+def starter_suite(model: Model, reference: Model) -> str:
+    matches = match(model.required, _offered_by(reference, model))
+    matches, inputs = _made_up(model, reference, matches)
+    feed = {name: each for name, each in matches.items() if each.as_feed() != name}
+    is_half = model.is_widened or reference.is_widened
+    outputs, same_dtypes = _outputs(model, reference, feed, inputs)
+    bound = "1e-2" if is_half else "1e-3"
+    dtype_rule = "" if same_dtypes else ", check_dtype: false"
+    return "".join(
+        [
+            HEADING,
+            f"name: {flow_yaml(model.stem)}\n\ndefaults:\n",
+            *(f"  {key}: {flow_yaml(value)}\n" for key, value in _keys(model).items()),
+            f"  reference: {flow_yaml(_keys(reference, beside=model))}\n",
+            made_up_inputs.as_yaml(inputs),
+            _block("feed", {name: (each.as_feed(), _remark_on(each)) for name, each in feed.items()}),
+            outputs,
+            ALLOW_WIDENED if model.hides_overflows else "",
+            f"  compare: {{mode: tolerance, atol: {bound}, rtol: {bound}{dtype_rule}}}",
+            "  # a guess: `orchestrator calibrate` measures one\n",
+            "\ncases:\n  - name: matches-its-source\n",
+            _NEXT_STEPS,
+        ]
+    )
+
+
+def _made_up(model: Model, reference: Model, matches: dict[str, Match]) -> tuple[dict[str, Match], dict[str, MadeUp]]:
+    """The inputs, and the matches without the conversions that those make needless."""
+    inputs, matches = made_up_inputs.make_up(_data_for(model, reference, matches)), dict(matches)
+    for name, found in matches.items():
+        # Fractions don't fit integers. Data that states no dtype takes the model's, and then the reference's.
+        if found.dtype and dtypes.kind_of(dtypes.parse(found.dtype)) == "int":
+            matches[name], spec = found._replace(dtype=None), inputs[found.source].spec
+            if dtypes.kind_of(dtypes.parse(spec.pop("dtype", found.dtype))) == "float":
+                whole = {"random": "uniform", "low": 1, "high": 100, "shape": spec["shape"]}
+                inputs[found.source] = MadeUp(whole, "a guess: both sides get these whole numbers, unscaled")
+    if reference.inputs:
+        of_the_reference = {info.name for info in reference.required}
+        for name in inputs.keys() - {each.source for each in matches.values()}:
+            taker = "reference" if name in of_the_reference else "model"
+            inputs[name] = inputs[name]._replace(remark=f"only the {taker} takes this: check its value")
+    return matches, inputs
+
+
+def _offered_by(reference: Model, model: Model) -> list[TensorInfo]:
+    """An optional input counts if the model has one of its name, or if all are optional, as in Hugging Face's."""
+    names = {info.name for info in model.inputs}
+    return [info for info in reference.inputs if info.required or info.name in names or not reference.required]
+
+
+def _data_for(model: Model, reference: Model, matches: dict[str, Match]) -> list[TensorInfo]:
+    """As the reference takes it, with what only the model settles."""
+    takers = {matches[info.name].source: info for info in model.required if info.name in matches}
+    data = []
+    for info in reference.inputs:
+        if taker := takers.get(info.name):
+            data.append(_settled(info, taker, matches[taker.name].transpose))
+        elif info.required:
+            data.append(info)
+    return data + [info for info in model.required if info.name not in matches]
+
+
+def _settled(info: TensorInfo, taker: TensorInfo, order: list[int] | None) -> TensorInfo:
+    shape = taker.shape
+    if shape is not None and order is not None:
+        shape = before_transposing(shape, order)
+    if info.shape is not None and shape is not None and len(shape) == len(info.shape):
+        shape = tuple(
+            b if isinstance(b, int) and not isinstance(a, int) else a for a, b in zip(info.shape, shape, strict=True)
+        )
+    elif info.shape is not None:
+        shape = info.shape
+    dtype = taker.dtype if info.dtype is None else info.dtype
+    return dataclasses.replace(info, dtype=dtype, shape=shape, container=info.container or taker.container)
+
+
+def _options(model: Model) -> dict[str, Any]:
+    return {"round_float16": True} if model.is_widened and model.side.runtime == "onnxruntime" else {}
+
+
+def _keys(model: Model, beside: Model | None = None) -> dict[str, Any]:
+    """A reference states what it would otherwise inherit from the model `beside` it."""
+    keys: dict[str, Any] = {"model": model.path}
+    if model.names_runtime or (beside and beside.names_runtime):
+        keys["runtime"] = model.side.runtime
+    if _options(model) or (beside and _options(beside)):
+        keys["options"] = _options(model)
+    return keys
+
+
+def _outputs(model: Model, reference: Model, feed: dict[str, Match], inputs: dict[str, MadeUp]) -> tuple[str, bool]:
+    """`rename` and `unchecked`, from a trial run; and whether the outputs that pair have the same dtypes."""
+    stated = adapter("feed").validate_python({name: each.as_feed() for name, each in feed.items()})
+    findings = perform(
+        OUTPUTS,
+        model=model.side.model_copy(update={"feed": stated}),
+        reference=reference.side,
+        inputs=adapter("inputs").validate_python({name: each.spec for name, each in inputs.items()}),
+    )
+    if findings.fault:
+        return f"  # A trial run failed, so outputs aren't matched: {one_line(findings.fault.message, 400)}\n", True
+    own, theirs = (Tensors.model_validate(each).infos() for each in findings.payload)
+    matches = match(own, theirs)
+    if len(own) == len(theirs) == 1 and not matches:
+        return "", True
+    paired = {*matches, *(each.source for each in matches.values())}
+    needs_names = len(own) > 1 or len(theirs) > 1
+    rename = {}
+    for name, each in matches.items():
+        if each.source != name and (needs_names or each.transpose):
+            axes = "; its axes differ too, which a `postprocess` can mend" if each.transpose else ""
+            rename[name] = each.source, _remark_on(each) + axes
+    extra, lost = ([info.name for info in side if matches and info.name not in paired] for side in (own, theirs))
+    if lost:  # That may be the very fault, so the case fails until the user says otherwise.
+        unchecked = f"  # unchecked: {flow_yaml(extra + lost)}  # these found no match: uncomment if that is meant\n"
+    else:
+        unchecked = (
+            f"  unchecked: {flow_yaml(extra)}  # a guess: the reference has nothing like these\n" if extra else ""
+        )
+    return _block("rename", rename) + unchecked, not any(each.dtype for each in matches.values())
+
+
+def _remark_on(found: Match) -> str:
+    if found.clue != "name":
+        return f"a guess, by {found.clue}"
+    return "the order of axes is a guess" if found.transpose else ""
+
+
+def _block(key: str, entries: dict[str, tuple[Any, str]]) -> str:
+    lines = [
+        f"    {yaml_key(name)}: {flow_yaml(value)}" + (f"  # {remark}" if remark else "") + "\n"
+        for name, (value, remark) in entries.items()
+    ]
+    return "".join([f"  {key}:\n", *lines]) if lines else ""

@@ -1,0 +1,37 @@
+"""What a run ran on."""
+
+from collections.abc import Iterable
+from importlib import metadata
+from pathlib import Path
+
+from orchestrator.common.wording import listing
+from orchestrator.records.results import CaseResult
+from orchestrator.session.provenance.checkout import GitError, find_checkout_of_suite
+from orchestrator.system.machine import machine_facts
+
+GIT_COMMIT, CPU = "git commit", "cpu"
+GIT_ERROR = "git error"  # Stands in place of the commit if git failed in a repository.
+MODEL = "model "  # Starts the key of a model's digest.
+_MODELS_LISTED = 20
+
+
+def machine(suite_folder: Path) -> dict[str, str]:
+    facts = {"orchestrator": metadata.version("orchestrator"), **machine_facts()}
+    try:
+        checkout = find_checkout_of_suite(suite_folder)
+        return facts | {GIT_COMMIT: checkout.describe()} if checkout else facts
+    except GitError as error:
+        return facts | {GIT_ERROR: str(error)}
+
+
+def software_and_models(cases: Iterable[CaseResult]) -> dict[str, str]:
+    """Each case has its own; the first few models are repeated here, to be seen at a glance."""
+    versions: dict[str, dict[str, None]] = {}
+    models: dict[str, str] = {}
+    for side in (side for case in cases for side in (case.used, case.reference_used) if side):
+        if side.version:
+            name = f"{side.runtime} in other environments" if side.environment else side.runtime
+            versions.setdefault(name, {})[side.version] = None
+        if side.model_sha256 and len(models) < _MODELS_LISTED:
+            models[f"{MODEL}{side.model}"] = f"sha256:{side.model_sha256}"
+    return {name: listing(each) for name, each in versions.items()} | models

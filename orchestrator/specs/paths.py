@@ -1,0 +1,78 @@
+"""The fields of a suite that name files. Validating with a `Resolver` as context visits each of them."""
+
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, ValidationInfo
+
+from orchestrator.common.errors import DataError, shortage_behind
+from orchestrator.user_code import is_code
+
+Resolver = Callable[[str], str]  # It gets hub files too.
+HUB_URL = re.compile(r"hf://(?P<kind>datasets/)?(?P<repo>[\w.-]+/[\w.-]+)@(?P<revision>[^/]+)(/(?P<file>.+))?")
+_LFS_POINTER = b"version https://git-lfs"
+
+
+class MissingFileError(ValueError):
+    """From a resolver that asks for files to be there."""
+
+
+def is_on_hub(path: object) -> bool:
+    return isinstance(path, str) and path.startswith("hf://")
+
+
+def is_a_repository(path: str) -> bool:
+    """On the hub, as opposed to a file in one."""
+    match = HUB_URL.fullmatch(path)
+    return bool(match and not match["file"] and not match["kind"])
+
+
+def resolve_path(value: Any, info: ValidationInfo) -> str:
+    if isinstance(value, int | float) and not isinstance(value, bool):  # A folder called 2024.
+        value = str(value)
+    if not isinstance(value, str) or not value.strip() or "\0" in value:
+        raise ValueError("must be a path")
+    if is_on_hub(value) and not ((match := HUB_URL.fullmatch(value)) and match["file"]):
+        raise ValueError("a hub file is written hf://OWNER/REPO@REVISION/FILE, or hf://datasets/OWNER/…")
+    return str(info.context(value) if info.context else value)
+
+
+def resolve_code(value: Any, info: ValidationInfo) -> str:
+    if not (isinstance(value, str) and is_code(value)):
+        raise ValueError("must be written file.py:name")
+    file, _, name = value.rpartition(":")
+    # The text's type says where it was typed, and so what it is relative to.
+    return f"{resolve_path(type(value)(file), info)}:{name}"
+
+
+def _resolve_model(value: Any, info: ValidationInfo) -> str:
+    if isinstance(value, str) and (".py:" in value or value.endswith(".py")):
+        return resolve_code(value, info)
+    if isinstance(value, str) and is_a_repository(repository := value.removesuffix("/")):
+        return str(info.context(repository) if info.context else repository)
+    return resolve_path(value, info)
+
+
+FilePath = Annotated[str, BeforeValidator(resolve_path)]
+Code = Annotated[str, BeforeValidator(resolve_code)]
+ModelPath = Annotated[str, BeforeValidator(_resolve_model)]
+
+
+def beside(path: str, name: str) -> str:
+    """Another file in the same folder, here or on the hub."""
+    return f"{path.rpartition('/')[0]}/{name}" if is_on_hub(path) else str(Path(path).with_name(name))
+
+
+def require_file(path: Path) -> None:
+    """Name the ways in which a file is commonly not what it should be."""
+    try:
+        with path.open("rb") as file:
+            start = file.read(len(_LFS_POINTER))
+    except FileNotFoundError:
+        raise DataError(f"no such file: {path}") from None
+    except OSError as error:
+        raise DataError(f"{path} can't be read: {shortage_behind(error) or error.strerror}") from None
+    if start == _LFS_POINTER:
+        raise DataError(f"{path} is a Git LFS pointer, not the data; run `git lfs pull`")

@@ -1,0 +1,1 @@
+"""These modules read one YAML file, and place each mistake on its line."""

@@ -1,0 +1,201 @@
+"""One YAML file: its data at once, and the positions of its parts when a mistake needs one."""
+
+import functools
+import io
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NoReturn
+
+import yaml
+
+from orchestrator.common.errors import UsageError
+from orchestrator.plan.mistakes import Route
+from orchestrator.suite.yaml import limits
+from orchestrator.suite.yaml.node_count import surely_has_more_nodes
+from orchestrator.suite.yaml.problems import Problem, SuiteError, shown_path
+from orchestrator.suite.yaml.scalars import read_scalar
+
+_Loader: Any = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+_CORE_TAG = re.compile(r"!|tag:yaml\.org,2002:(str|int|float|bool|null|map|seq)")
+_MERGE = object()
+_NO_KEY = object()
+
+
+@dataclass(slots=True)
+class _Open:
+    """A mapping or sequence whose end hasn't come yet."""
+
+    value: Any
+    anchor: str | None
+    nodes_before: int
+    height: int = 0
+    key: Any = _NO_KEY
+    merged: list[Any] | None = None
+
+
+class Document:
+    def __init__(self, path: Path, problems: set[Problem]) -> None:
+        self.path, self.problems = path, problems
+        try:
+            with path.open("rb") as file:
+                self.raw = file.read(limits.FILE_BYTES + 1)
+        except OSError as error:
+            raise UsageError(f"{path}: {error.strerror}") from None
+        if len(self.raw) > limits.FILE_BYTES:
+            raise UsageError(f"{path} is past the limit of 16 MiB for a suite file; keep large tensors in files")
+        if surely_has_more_nodes(self.raw, limits.NODES):
+            raise UsageError(f"{path} is past the limit of {limits.NODES:,} nodes; keep large tensors in files")
+        self.has_variables = False
+        self._children: dict[int, dict[str, tuple[Any, Any]]] = {}
+        try:
+            self.data = self._build(_Loader(self.raw))
+        except yaml.MarkedYAMLError as error:
+            self._refuse_syntax(error)
+        except yaml.YAMLError as error:
+            raise UsageError(f"{path} is not UTF-8 text, or holds control characters: {error}") from None
+
+    def report(self, route: Route, message: str, *, at_key: bool = False) -> None:
+        """Note a mistake at the deepest part of `route` that the file holds."""
+        self._note(self._mark_of(route, at_key=at_key), message)
+
+    def place_of(self, route: Route) -> str:
+        """Of a key, as `file:line:column`."""
+        mark = self._mark_of(route, at_key=True)
+        return f"{shown_path(self.path)}:{mark.line + 1}:{mark.column + 1}"
+
+    def _mark_of(self, route: Route, *, at_key: bool) -> Any:
+        key = node = self._root
+        for step in route:
+            if isinstance(node, yaml.MappingNode) and step in self._entries(node):
+                key, node = self._entries(node)[str(step)]
+            elif isinstance(node, yaml.SequenceNode) and isinstance(step, int) and step < len(node.value):
+                key = node = node.value[step]
+        return (key if at_key else node).start_mark if node else None
+
+    @functools.cached_property
+    def _root(self) -> Any:
+        return yaml.compose(self.raw, _Loader)
+
+    @functools.cached_property
+    def lines(self) -> list[str]:
+        text = io.StringIO(self.raw.decode("utf-8-sig", "replace"), newline=None).read()
+        return [] if "\0" in text else text.split("\n")
+
+    def _entries(self, node: Any) -> dict[str, tuple[Any, Any]]:
+        if id(node) not in self._children:
+            entries = self._children[id(node)] = {}
+            for key, value in node.value:
+                if key.value != "<<":
+                    entries[key.value] = key, value
+                    continue
+                for source in value.value if isinstance(value, yaml.SequenceNode) else [value]:
+                    entries.update({name: each for name, each in self._entries(source).items() if name not in entries})
+        return self._children[id(node)]
+
+    def _note(self, mark: Any, message: str) -> None:
+        line, column = (mark.line, mark.column) if mark else (0, 0)
+        self.problems.add(Problem(self.path, line, column, message, self.lines[line] if line < len(self.lines) else ""))
+
+    def _refuse(self, mark: Any, message: str) -> NoReturn:
+        self._note(mark, message)
+        raise SuiteError(self.problems)
+
+    def _refuse_syntax(self, error: yaml.MarkedYAMLError) -> NoReturn:
+        mark = error.problem_mark
+        line = self.lines[mark.line] if mark and mark.line < len(self.lines) else ""
+        advice = ""
+        if "${" in line and "flow" in (error.context or ""):
+            advice = '; inside {…} or […], a value with a variable must be quoted: "${name}"'
+        elif "\t" in line:
+            advice = "; YAML indents with spaces, not tabs"
+        elif "escape" in (error.problem or "") or "hexdecimal" in (error.problem or ""):
+            advice = "; write a path with / or in single quotes"
+        self._refuse(mark, f"not valid YAML: {' '.join(filter(None, [error.problem, error.context]))}{advice}")
+
+    def _build(self, parser: Any) -> Any:
+        """From the parser's events and without recursion, so that the limits are met before any harm is done."""
+        stack = [_Open([], None, 0)]
+        anchors: dict[str, tuple[Any, int, int]] = {}  # Value, nodes and height.
+        nodes = 0
+        for event in iter(parser.get_event, None):
+            kind, top, height = type(event), stack[-1], 0
+            if kind is yaml.ScalarEvent:
+                nodes += 1
+                value = self._scalar(event, is_key=top.key is _NO_KEY and type(top.value) is dict)
+                if event.anchor:
+                    anchors[event.anchor] = value, 1, 0
+            elif kind is yaml.MappingStartEvent or kind is yaml.SequenceStartEvent:
+                self._check_tag(event)
+                stack.append(_Open({} if kind is yaml.MappingStartEvent else [], event.anchor, nodes))
+                nodes += 1
+                if len(stack) > limits.DEPTH + 1:
+                    self._refuse(event.start_mark, f"past the limit of nesting {limits.DEPTH} deep")
+                continue
+            elif kind is yaml.MappingEndEvent or kind is yaml.SequenceEndEvent:
+                done = stack.pop()
+                value, height, top = self._merged(done, event), done.height + 1, stack[-1]
+                if done.anchor:
+                    anchors[done.anchor] = value, nodes - done.nodes_before, height
+            elif kind is yaml.AliasEvent:
+                if event.anchor not in anchors:
+                    self._refuse(
+                        event.start_mark, f"no anchor &{event.anchor} is complete before this; quote a leading *"
+                    )
+                value, size, height = anchors[event.anchor]
+                nodes += size
+                if len(stack) + height > limits.DEPTH + 1:
+                    self._refuse(event.start_mark, f"past the limit of nesting {limits.DEPTH} deep")
+            else:
+                continue
+            if nodes > limits.NODES:
+                self._refuse(event.start_mark, f"past the limit of {limits.NODES:,} nodes, once aliases are expanded")
+            if height > top.height:
+                top.height = height
+            if type(top.value) is list:
+                top.value.append(value)
+            else:
+                self._add_to_mapping(top, value, event)
+        documents = [each for each in stack[0].value if each is not None]
+        if len(stack[0].value) > 1:
+            self._refuse(None, f"it holds {len(stack[0].value)} YAML documents, not one; remove the `---` between them")
+        return documents[0] if documents else None
+
+    def _scalar(self, event: Any, *, is_key: bool) -> Any:
+        text = event.value
+        if event.tag:
+            self._check_tag(event)
+        if is_key:
+            return _MERGE if text == "<<" and not event.style else text
+        if "${" in text:
+            self.has_variables = True
+        is_text = event.tag.endswith(("str", "!")) if event.tag else event.style
+        return text if is_text else read_scalar(text)
+
+    def _check_tag(self, event: Any) -> None:
+        if event.tag and not _CORE_TAG.fullmatch(event.tag):
+            self._refuse(event.start_mark, f"the tag {event.tag} is not allowed; a suite is plain data")
+
+    def _add_to_mapping(self, top: _Open, value: Any, event: Any) -> None:
+        if top.key is _NO_KEY:
+            if not (isinstance(value, str) or value is _MERGE):
+                self._refuse(event.start_mark, "a key must be text")
+            if value in top.value:
+                self._note(event.start_mark, f"duplicate key {value!r}")
+            top.key = value
+            return
+        if top.key is _MERGE:
+            top.merged = [*(top.merged or []), *(value if isinstance(value, list) else [value])]
+        else:
+            top.value[top.key] = value
+        top.key = _NO_KEY
+
+    def _merged(self, done: _Open, event: Any) -> Any:
+        if done.merged is None:
+            return done.value
+        if not all(isinstance(each, dict) for each in done.merged):
+            self._refuse(event.start_mark, "`<<` takes a mapping, or a list of them")
+        result: dict[str, Any] = {}
+        for source in done.merged:
+            result |= {key: value for key, value in source.items() if key not in result}
+        return result | done.value

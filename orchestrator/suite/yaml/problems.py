@@ -1,0 +1,54 @@
+"""Mistakes in a suite, each shown with its place and its line, and warnings about it."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from orchestrator.common.errors import UsageError
+from orchestrator.common.notices import Notice
+from orchestrator.common.wording import plural, printable
+
+_SHOWN = 500
+_EXCERPT = 100
+
+
+@dataclass(frozen=True, order=True)
+class Problem:
+    file: Path
+    line: int  # From 0, as the column.
+    column: int
+    message: str
+    source: str = ""
+
+    def __str__(self) -> str:
+        heading = f"{shown_path(self.file)}:{self.line + 1}:{self.column + 1}: {self.message}"
+        if not self.source.strip():
+            return heading
+        start = max(self.column - _EXCERPT, 0)
+        before, rest = (
+            printable(part).replace("\t", " ")
+            for part in (self.source[start : self.column], self.source[self.column :][:_EXCERPT])
+        )
+        return f"{heading}\n    {before}{rest}\n    {' ' * len(before)}^"
+
+
+@dataclass
+class SuiteWarning:
+    notice: Notice
+    is_allowed: bool = True  # By `allow_warnings`.
+
+    def __str__(self) -> str:
+        return str(self.notice)
+
+
+def shown_path(path: Path) -> str:
+    relative = os.path.relpath(path)
+    return str(path) if relative.startswith("..") else relative
+
+
+class SuiteError(UsageError):
+    def __init__(self, problems: set[Problem]) -> None:
+        self.problems = sorted(problems)
+        lines = [str(problem) for problem in self.problems[:_SHOWN]]
+        hidden = f" (the first {_SHOWN} are shown)" if len(problems) > _SHOWN else ""
+        super().__init__("\n".join([f"the suite has {plural(len(problems), 'mistake')}{hidden}", *lines]))

@@ -1,0 +1,58 @@
+"""A file as an array that holds no descriptor, and takes memory only while it is being read.
+
+Before Python 3.13, `mmap` keeps a descriptor for each map, and a dump has more files than a process may open.
+"""
+
+import ctypes
+import mmap
+import os
+import weakref
+from typing import IO
+
+import numpy as np
+
+from orchestrator.common.dtypes import Array
+
+_LIBC = ctypes.CDLL(None, use_errno=True)
+_LIBC.mmap.restype = ctypes.c_void_p
+_LIBC.mmap.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int, ctypes.c_int, ctypes.c_int, ctypes.c_long
+_LIBC.munmap.argtypes = ctypes.c_void_p, ctypes.c_size_t
+_LIBC.madvise.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
+_FAILED = ctypes.c_void_p(-1).value
+_READ_AROUND = 2 << 20  # With a page that is read, the system may bring in its neighbours.
+
+
+class _Map:
+    """It lasts as long as any array that views it."""
+
+    def __init__(self, descriptor: int) -> None:
+        size = os.fstat(descriptor).st_size
+        address = _LIBC.mmap(None, size, mmap.PROT_READ, mmap.MAP_PRIVATE, descriptor, 0)
+        if address == _FAILED:
+            raise OSError(code := ctypes.get_errno(), os.strerror(code))
+        weakref.finalize(self, _LIBC.munmap, address, size).atexit = False
+        self.start, self.stop = address, address + size
+        self.__array_interface__ = {"version": 3, "typestr": "|u1", "shape": (size,), "data": (address, True)}
+
+
+def map_bytes(file: IO[bytes]) -> Array:
+    """The file must not be empty, and may be closed and deleted afterwards."""
+    return np.asarray(_Map(file.fileno()))
+
+
+def _map_behind(value: object) -> _Map | None:
+    while isinstance(value, np.ndarray):
+        value = value.base
+    return value if isinstance(value, _Map) else None
+
+
+def is_mapped(value: object) -> bool:
+    return _map_behind(value) is not None
+
+
+def release_pages(value: object) -> None:
+    """Those of a mapped array count as this process's memory until they are given back. It can still be read."""
+    if isinstance(value, np.ndarray) and value.size and (whole := _map_behind(value)):
+        start, stop = np.lib.array_utils.byte_bounds(value)
+        start = max(start - start % mmap.PAGESIZE - _READ_AROUND, whole.start)
+        _LIBC.madvise(start, min(stop + _READ_AROUND, whole.stop) - start, mmap.MADV_DONTNEED)

@@ -1,0 +1,1 @@
+"""These modules read and write the files that hold tensors, numbers and lines of text."""

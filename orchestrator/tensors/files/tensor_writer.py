@@ -1,0 +1,101 @@
+"""Writes tensors in the formats that `tensor_files` reads."""
+
+import copy
+import json
+import shutil
+import zipfile
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from orchestrator.common import dtypes
+from orchestrator.common.dtypes import Array
+from orchestrator.common.errors import DataError
+from orchestrator.tensors.files import polygraphy_json, tensor_files
+from orchestrator.tensors.files.text_files import read_lines, unique_keys
+from orchestrator.tensors.plain.plain_files import savable, write_plain
+
+
+def write_tensor(path: Path, array: Array) -> None:
+    write_tensors(path, {"": array})
+
+
+def write_tensors(path: Path, tensors: dict[str, Array], keeping: Sequence[Path] = ()) -> None:
+    """The suffix picks the format. All else that the files `keeping` hold is written too, just as it is there.
+
+    Of tensors with one name the last stays, and the metadata is the first file's.
+    """
+    suffix = path.suffix.lower()
+    if suffix == ".npz":
+        _write_npz(path, tensors, keeping)
+    elif suffix == ".safetensors":
+        _write_safetensors(path, tensors, keeping)
+    elif suffix == ".json":
+        _write_json(path, tensors, keeping)
+    elif len(tensors) != 1:
+        raise DataError(f"a {suffix} file holds one tensor, not {len(tensors)}; use .npz, .safetensors or a folder")
+    else:
+        _write_one(path, *next(iter(tensors.items())))
+
+
+def _write_npz(path: Path, tensors: dict[str, Array], keeping: Sequence[Path]) -> None:
+    last_holder = {name: file for file in keeping for name in _names_in_npz(file)} | dict.fromkeys(tensors, path)
+    with zipfile.ZipFile(path, "w") as archive:
+        for file in keeping:
+            with zipfile.ZipFile(file) as old:
+                archive.comment = archive.comment or old.comment
+                for member in (x for x in old.infolist() if last_holder[x.filename.removesuffix(".npy")] == file):
+                    with old.open(member) as source, archive.open(copy.copy(member), "w", force_zip64=True) as stream:
+                        shutil.copyfileobj(source, stream)
+        for name, array in tensors.items():
+            # A fixed date, so that recording the same outputs changes no byte.
+            member = zipfile.ZipInfo(f"{name or 'output'}.npy")
+            member.compress_type = zipfile.ZIP_DEFLATED
+            with archive.open(member, "w", force_zip64=True) as stream:
+                np.save(stream, savable(array), allow_pickle=False)
+
+
+def _names_in_npz(path: Path) -> list[str]:
+    with tensor_files.reading(path), zipfile.ZipFile(path) as archive:
+        return [name.removesuffix(".npy") for name in archive.namelist()]
+
+
+def _write_safetensors(path: Path, tensors: dict[str, Array], keeping: Sequence[Path]) -> None:
+    import safetensors.numpy
+
+    kept = {key: source.read() for file in keeping for key, source in tensor_files.read_file(file).items()}
+    metadata = None
+    if keeping:
+        with safetensors.safe_open(keeping[0], "numpy") as old:
+            metadata = old.metadata()
+    safetensors.numpy.save_file(
+        {name or "output": np.asarray(x, order="C") for name, x in (kept | tensors).items()}, path, metadata
+    )
+
+
+def _write_json(path: Path, tensors: dict[str, Array], keeping: Sequence[Path]) -> None:
+    entries: dict[str, object] = {}
+    for file in keeping:
+        with tensor_files.reading(file):
+            kept = json.loads("".join(read_lines(file)), object_pairs_hook=unique_keys)
+        if not isinstance(kept, dict) or polygraphy_json.TAG in kept:
+            raise DataError(f"{file} is not a map of names to tensors, so none can be added to it")
+        entries |= kept
+    entries |= {name: dtypes.widen(array).tolist() for name, array in tensors.items()}
+    path.write_text(json.dumps(entries[""] if "" in tensors else entries, default=str), encoding="utf-8")
+
+
+def _write_one(path: Path, name: str, array: Array) -> None:
+    suffix, kind = path.suffix.lower(), dtypes.kind_of(array.dtype)
+    if suffix == ".pb":
+        import onnx
+
+        path.write_bytes(onnx.numpy_helper.from_array(array, name).SerializeToString())
+    elif suffix in (".csv", ".tsv", ".txt") and kind in ("int", "float") and array.ndim <= 2 and array.size:
+        separator = "," if suffix == ".csv" else "\t"
+        rows = (dtypes.widen(row).tolist() for row in np.atleast_2d(array))
+        with path.open("w", encoding="utf-8") as file:
+            file.writelines(separator.join(map(repr, row)) + "\n" for row in rows)
+    else:
+        write_plain(path, array)

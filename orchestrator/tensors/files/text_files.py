@@ -1,0 +1,58 @@
+"""Lines of a user's text file, and the labels and JSON objects on them."""
+
+import contextlib
+import re
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, TextIO
+
+from orchestrator.common.errors import DataError
+from orchestrator.specs.paths import require_file
+
+
+def read_lines(path: Path, encoding: str = "utf-8-sig", advice: str = "save it as UTF-8") -> Iterator[str]:
+    """With their line ends, as `csv` wants them."""
+    with _opened(path, encoding, advice, newline="") as file:
+        yield from file
+
+
+def read_pieces(path: Path, characters: int) -> Iterator[str]:
+    """With any line end as a line feed."""
+    with _opened(path, "utf-8-sig", "save it as UTF-8", newline=None) as file:
+        while piece := file.read(characters):
+            if "\0" in piece:
+                raise DataError(f"{path} holds zero bytes, so it is not plain text; save it as UTF-8")
+            yield piece
+
+
+@contextlib.contextmanager
+def _opened(path: Path, encoding: str, advice: str, newline: str | None) -> Iterator[TextIO]:
+    require_file(path)
+    try:
+        with path.open(encoding=encoding, newline=newline) as file:
+            yield file
+    except UnicodeError:
+        raise DataError(f"{path} is not {encoding.removesuffix('-sig').upper()} text; {advice}") from None
+
+
+def numbered_lines(path: Path) -> Iterator[tuple[int, str]]:
+    """Those that aren't blank, stripped."""
+    return ((number, line.strip()) for number, line in enumerate(read_lines(path), 1) if line.strip())
+
+
+def unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """An `object_pairs_hook`: left alone, `json` keeps a repeated key's last value and drops the others."""
+    entry = dict(pairs)
+    if len(entry) < len(pairs):
+        [(key, count)] = Counter(key for key, _ in pairs).most_common(1)
+        raise DataError(f"the key {key!r} stands {count} times in one object")
+    return entry
+
+
+def class_index(text: str) -> int | None:
+    """A whole number as spreadsheets and numpy write one: 3, 3.0, 3,0 or 3.0e+00."""
+    if not re.fullmatch(r"[-+]?\d{1,15}(,0{1,2}|(\.\d*)?([eE]\+?0?\d)?)", text):
+        return None
+    value = float(text.replace(",", "."))
+    return int(value) if value.is_integer() and abs(value) < 2**53 else None

@@ -1,0 +1,127 @@
+"""From what a suite says about tensors to sources that can be read."""
+
+import copy
+import functools
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from orchestrator.common import dtypes
+from orchestrator.common.dtypes import LabelKind, Values
+from orchestrator.common.errors import DataError
+from orchestrator.common.notices import Code, Notice
+from orchestrator.common.wording import listing, suggest
+from orchestrator.specs.tensor_specs import TensorSpec
+from orchestrator.tensors.files import tensor_files
+from orchestrator.tensors.files.shared_archives import read_shared
+from orchestrator.tensors.generators import Generated
+from orchestrator.tensors.plain import uneven
+from orchestrator.tensors.plain.signature import Signature, TensorInfo, by_name, misfit, named_by_position
+from orchestrator.tensors.sources import Inline, Source
+
+RECORD_ADVICE = "`orchestrator record` writes missing `expected` files"
+_Opened = dict[tuple[str, str | None], tensor_files.Contents]  # By file and decimal mark.
+
+
+@dataclass
+class Opener:
+    """Opens one case's data."""
+
+    fetch: Callable[[str], Path] = Path  # Makes a hub file local.
+    signature: Signature = None
+    other_signature: Signature = None  # For data that only the other side takes.
+    seed_shift: int = 0  # For fresh draws from the same distributions.
+    label_kind: LabelKind | None = None  # What the checks need a table's labels to be.
+    outputs_may_be_uneven: bool = False  # Otherwise rows of unequal lengths are a mistake.
+    notices: list[Notice] = field(default_factory=list)
+    unread_outputs: dict[str, list[Path]] = field(default_factory=dict)  # By role, the files of unknown formats.
+    titled_inputs: dict[str, Source] = field(default_factory=dict)  # Tables of which lines were left out.
+
+    @functools.cached_property
+    def _declared(self) -> dict[str, TensorInfo]:
+        return by_name(self.other_signature) | by_name(self.signature)
+
+    def info(self, name: str) -> TensorInfo:
+        return self._declared.get(name) or TensorInfo(name)
+
+    def tensor(self, spec: TensorSpec, name: str, role: str) -> Source:
+        return self._tensor(spec, name, role, {})
+
+    def _tensor(self, spec: TensorSpec, name: str, role: str, opened: _Opened) -> Source:
+        source: Source
+        if spec.file is not None:
+            if (key := (spec.file, spec.decimal)) not in opened:
+                opened[key] = self._contents(spec.file, role, spec.decimal)
+            source = copy.copy(_pick(opened[key], spec, name))
+        elif spec.random is not None or spec.fill is not None:
+            if self.seed_shift:
+                spec = spec.model_copy(update={"seed": spec.seed + self.seed_shift})
+            source = Generated(label=f"{role} {name!r}", spec=spec, name=name)
+        else:
+            source = Inline(label=f"{role} {name!r}", values=spec.values)
+        source.dtype = dtypes.parse(spec.dtype) if spec.dtype else None
+        source.shape = None if spec.shape is None else tuple(spec.shape)
+        return self._by_sample(source, role)
+
+    def _by_sample(self, source: Source, role: str) -> Source:
+        may_be_uneven = role == "labels" or (self.outputs_may_be_uneven and role != "input")
+        if may_be_uneven and isinstance(source, Inline) and source.shape is None and uneven.is_uneven(source.values):
+            return tensor_files.source_by_sample(source.values, source.label)
+        return source
+
+    def tensors(self, specs: dict[str, TensorSpec] | str, role: str) -> dict[str, Source]:
+        if isinstance(specs, dict):
+            opened: _Opened = {}
+            return {name: self._tensor(spec, name, role, opened) for name, spec in specs.items()}
+        contents = self._contents(specs, role)
+        if not contents:
+            raise DataError(f"{specs} holds no tensor")
+        return {name or Path(specs).stem: self._by_sample(copy.copy(x), role) for name, x in contents.items()}
+
+    def inputs(self, specs: dict[str, TensorSpec] | str) -> dict[str, Source]:
+        """Files needn't know the model's names: a lone tensor, or input_0, input_1…, go by position."""
+        sources = self.tensors(specs, "input")
+        numbered = all(re.fullmatch(rf"(input|arr)_{i}", name) for i, name in enumerate(sources))
+        if isinstance(specs, str) and (numbered or len(sources) == 1):
+            sources = dict(zip(named_by_position(list(sources), self.signature), sources.values(), strict=True))
+        self.titled_inputs |= {name: source for name, source in sources.items() if source.titles}
+        return sources
+
+    def read_inputs(self, sources: dict[str, Source]) -> Values:
+        try:
+            return {name: source.read(self.info(name)) for name, source in sources.items()}
+        except DataError:
+            if self.signature is not None and sources.keys() - self._declared.keys():  # The name is the real cause.
+                advice = {"try": "the model's names for the data, or `feed: {INPUT: DATA}`"}
+                raise misfit(list(sources), self.signature, more=advice) from None
+            raise
+
+    def _contents(self, file: str, role: str, decimal: str | None = None) -> tensor_files.Contents:
+        """Its sources are shared, so only copies of them may be used."""
+        path = self.fetch(file)
+        if path.is_dir():
+            entries = tensor_files.contents_of(path)
+            if unread := [each for each in entries if each.suffix.lower() not in tensor_files.SUFFIXES]:
+                names = listing(each.name for each in unread)
+                self.notices.append(Notice(f"not read, in {path}: {names}", Code.UNREAD_FILES))
+                if role in ("actual", "expected"):
+                    self.unread_outputs.setdefault(role, []).extend(unread)
+            return tensor_files.read_folder(path, "input" if role == "input" else "output")
+        if role == "expected" and not path.exists():
+            raise DataError(f"no such file: {path}; {RECORD_ADVICE}")
+        return read_shared(path, decimal)
+
+
+def _pick(contents: tensor_files.Contents, spec: TensorSpec, name: str) -> Source:
+    if spec.key is not None and spec.key not in contents:
+        raise DataError(f"{spec.file} has no tensor {spec.key!r}; {suggest(spec.key, filter(None, contents))}")
+    if spec.key is None and len(contents) == 1:
+        return next(iter(contents.values()))
+    if (key := spec.key or name) not in contents:
+        raise DataError(f"{spec.file} holds {listing(contents)}; say which with `key`")
+    return contents[key]
+
+
+def untyped(sources: dict[str, Source]) -> frozenset[str]:
+    return frozenset(name for name, source in sources.items() if source.own_dtype is None)

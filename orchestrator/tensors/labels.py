@@ -1,0 +1,110 @@
+"""Labels as a suite or a dataset gives them: class ids, numbers, text, or an item of any size for each sample."""
+
+import contextlib
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from orchestrator.common import dtypes
+from orchestrator.common.dtypes import LabelKind, Labels, PerSample
+from orchestrator.common.errors import DataError
+from orchestrator.common.wording import suggest
+from orchestrator.tensors.files.text_files import class_index
+from orchestrator.tensors.plain.signature import TensorInfo
+from orchestrator.tensors.sources import Source
+
+LABEL_DTYPE = np.dtype(np.int64)
+_DTYPES: dict[LabelKind, dtypes.DType] = {"class": LABEL_DTYPE, "number": np.dtype(np.float64), "text": dtypes.TEXT}
+
+
+def label_info(source: Source, count: int | None = None) -> TensorInfo:
+    """How to read them: numbers that come without a dtype are class ids if all of them can be."""
+    natural = source.natural_dtype
+    are_ids = natural is None or natural.kind in "biu" or source.holds_whole_numbers()
+    return TensorInfo(dtype=LABEL_DTYPE if are_ids else natural, shape=None if count is None else (count,))
+
+
+def read_labels(source: Source) -> Labels:
+    return as_labels(source.read(label_info(source)), source)
+
+
+def as_labels(value: Any, source: Source) -> Labels:
+    if isinstance(value, dict):  # Of a lone sample.
+        return PerSample([value])
+    if isinstance(value, list):
+        return PerSample(value)
+    if value is None:
+        raise DataError(f"{source.label}: the labels are missing")
+    return np.asarray(value)
+
+
+class LabelColumn:
+    """The cells of a table's column, as labels of the kind that the checks need."""
+
+    def __init__(self, classes: Sequence[str] | None, kind: LabelKind | None) -> None:
+        self._classes, self._kind = classes or [], "class" if classes else kind
+        self._exact = {name: i for i, name in enumerate(self._classes)}
+        self._alike: dict[str, list[int]] = defaultdict(list)
+        for i, name in enumerate(self._classes):
+            self._alike[name.casefold()].append(i)
+        self._has_numbers_as_names = any(name.isdecimal() for name in self._classes)
+
+    def settle_kind(self, cells: Iterable[tuple[str, object]]) -> None:
+        """Checks each cell, given with where it stands. If no check says, the kind is the first that fits them all."""
+        fitting: list[LabelKind] = [self._kind] if self._kind else ["class", "number", "text"]
+        for where, cell in cells:
+            if cell is None or (self._kind != "text" and not str(cell).strip()):
+                raise DataError(f"{where}: the label is missing")
+            while len(fitting) > 1 and not self._fits(cell, fitting[0]):
+                fitting.pop(0)
+            try:
+                self._label(cell, fitting[0])
+            except DataError as error:
+                raise DataError(f"{where}: {error}") from None
+        self._kind = fitting[0]
+
+    def labels(self, cells: Sequence[object]) -> Labels:
+        assert self._kind is not None
+        labels = [self._label(cell, self._kind) for cell in cells]
+        if any(isinstance(label, list) for label in labels):
+            return PerSample(np.array(label, dtypes.TEXT) for label in labels)
+        return np.array(labels, _DTYPES[self._kind])
+
+    def _fits(self, cell: object, kind: LabelKind) -> bool:
+        with contextlib.suppress(DataError):
+            self._label(cell, kind)
+            return True
+        return False
+
+    def _label(self, cell: object, kind: LabelKind) -> Any:
+        if kind == "text":
+            if isinstance(cell, dict):
+                raise DataError("the label is a map, and not a text or a list of texts")
+            return [str(each) for each in cell] if isinstance(cell, list) else str(cell)
+        return self.class_of(cell) if kind == "class" else _number(str(cell).strip())
+
+    def class_of(self, cell: object) -> int:
+        label, classes = str(cell).strip(), self._classes
+        if label in self._exact:
+            return self._exact[label]
+        if len(alike := self._alike.get(label.casefold(), [])) == 1:
+            return alike[0]
+        if isinstance(cell, bool):
+            return int(cell)
+        index = class_index(label)
+        if index is not None and not self._has_numbers_as_names:
+            return index
+        advice = suggest(label, classes) if classes else "list the names in `classes`"
+        raise DataError(f"the label {label!r} is not a class; {advice}")
+
+
+def _number(text: str) -> float:
+    whole, comma, fraction = text.partition(",")
+    if comma and len(fraction) == 3 and whole.lstrip("-+") != "0":
+        raise DataError(f"the comma in the label {text!r} could mark decimals or thousands; write it with a point")
+    with contextlib.suppress(ValueError):
+        if np.isfinite(value := float(text.replace(",", ".", 1))):
+            return value
+    raise DataError(f"the label {text!r} is not a finite number")

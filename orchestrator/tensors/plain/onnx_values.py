@@ -1,0 +1,100 @@
+"""ONNX's own description of types, and its `.pb` files."""
+
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+from orchestrator.common import dtypes
+from orchestrator.common.dtypes import Value
+from orchestrator.common.errors import DataError
+from orchestrator.tensors.plain.signature import TensorInfo
+
+_CHUNK_BYTES = 2**20
+_LONGEST_MATCH = 16
+
+
+def graph_inputs(graph: Any) -> list[TensorInfo]:
+    """Old models list their weights as inputs too."""
+    weights = {tensor.name for tensor in graph.initializer}
+    return [type_info(value.name, value.type) for value in graph.input if value.name not in weights]
+
+
+def type_info(name: str, proto: Any) -> TensorInfo:
+    import onnx
+
+    kind = proto.WhichOneof("value")
+    if kind == "optional_type":
+        inner = type_info(name, proto.optional_type.elem_type)
+        return TensorInfo(name, inner.dtype, inner.shape, inner.container, required=False)
+    if kind == "sequence_type":
+        return TensorInfo(name, type_info(name, proto.sequence_type.elem_type).dtype, container="sequence")
+    if kind == "map_type":
+        return TensorInfo(name, type_info(name, proto.map_type.value_type).dtype, container="map")
+    if kind != "tensor_type" or not proto.tensor_type.elem_type:
+        return TensorInfo(name)
+    tensor = proto.tensor_type
+    sizes = tuple(
+        dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else dim.dim_param or None
+        for dim in tensor.shape.dim
+    )
+    dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type)
+    return TensorInfo(name, dtype, sizes if tensor.HasField("shape") else None, "tensor")
+
+
+def read_pb(path: Path, kind: str = "tensor_type") -> tuple[str, Value]:
+    """Its name and value. The file doesn't say what `kind` of message it holds; the model does."""
+    import onnx
+
+    messages: dict[str, Any] = {
+        "sequence_type": onnx.SequenceProto,
+        "optional_type": onnx.OptionalProto,
+        "map_type": onnx.MapProto,
+    }
+    proto = messages.get(kind, onnx.TensorProto)()
+    proto.ParseFromString(path.read_bytes())
+    if isinstance(proto, onnx.TensorProto):
+        if not proto.data_type:
+            raise DataError(f"{path} holds no ONNX tensor")
+        return proto.name, dtypes.native(onnx.numpy_helper.to_array(proto, str(path.parent)))
+    helper = onnx.numpy_helper
+    readers: dict[str, Any] = {"sequence_type": helper.to_list, "optional_type": helper.to_optional}
+    return proto.name, as_value(readers.get(kind, helper.to_dict)(proto))
+
+
+def as_value(value: Any) -> Value:
+    """What an ONNX runtime gave, with every leaf an array."""
+    if isinstance(value, list):
+        return [as_value(item) for item in value]
+    if isinstance(value, dict):
+        return {key: as_value(item) for key, item in value.items()}
+    return None if value is None else dtypes.to_numpy(value)
+
+
+def weight_files(model: Path) -> list[Path]:
+    """The files beside a model in which it keeps its weights."""
+    if model.suffix.lower() != ".onnx":
+        return []
+    if not mentions(model, b"location"):  # Most have none, and this is much quicker than to parse them.
+        return []
+    import onnx
+
+    proto = onnx.load(model, load_external_data=False)
+    locations = {
+        entry.value
+        for tensor in onnx.external_data_helper._get_all_tensors(proto)
+        for entry in tensor.external_data
+        if entry.key == "location"
+    }
+    return [model.parent / location for location in sorted(locations)]
+
+
+def mentions(path: Path, *patterns: bytes) -> bool:
+    """Whether its bytes match one of these regular expressions, none of which matches more than a few."""
+    with path.open("rb") as file:
+        while chunk := file.read(_CHUNK_BYTES):
+            if any(re.search(pattern, chunk) for pattern in patterns):
+                return True
+            if len(chunk) == _CHUNK_BYTES:
+                file.seek(-_LONGEST_MATCH, os.SEEK_CUR)
+    return False

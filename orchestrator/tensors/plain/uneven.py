@@ -1,0 +1,53 @@
+"""Values that have an item for each sample, of any sizes: a batch of them, and those that Python gives."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from orchestrator.common import dtypes
+from orchestrator.common.dtypes import PerSample, Value
+
+
+def as_value(value: Any) -> Value:
+    """Nested lists of numbers are one tensor if they can be. A list of tensors, or of maps, stays a list."""
+    if isinstance(value, Mapping):
+        return {key: as_value(item) for key, item in value.items()}
+    if isinstance(value, (list, tuple)) and (_is_sequence(value) or is_uneven(value)):
+        return [as_value(item) for item in value]
+    return None if value is None else dtypes.to_numpy(value)
+
+
+def _is_sequence(items: list[Any] | tuple[Any, ...]) -> bool:
+    if not items:
+        return True
+    first = items[0]
+    if isinstance(first, (list, tuple)):
+        return _is_sequence(first)
+    return bool(getattr(first, "ndim", isinstance(first, Mapping)))
+
+
+def is_uneven(value: Any) -> bool:
+    """Whether it is a list that no tensor can hold, since its items are maps or differ in shape."""
+    return isinstance(value, (list, tuple)) and _shape_of(value) is None
+
+
+def _shape_of(value: Any) -> tuple[int, ...] | None:
+    if not isinstance(value, (list, tuple)):
+        return None if isinstance(value, Mapping) else tuple(getattr(value, "shape", ()))
+    are_plain = set(map(type, value)) <= {int, float, bool, str}
+    shapes = {()} if are_plain else set(map(_shape_of, value))
+    shape = shapes.pop()
+    return None if shapes or shape is None else (len(value), *shape)
+
+
+def joined(parts: Sequence[Any]) -> Any:
+    """Batches as one: a tensor if their samples have one shape, and otherwise a list."""
+    are_tensors = all(isinstance(part, np.ndarray) for part in parts)
+    if are_tensors and len({(part.shape[1:], part.dtype == dtypes.TEXT) for part in parts}) == 1:
+        return np.concatenate(parts)
+    return listed(parts)
+
+
+def listed(parts: Sequence[Any]) -> PerSample:
+    return PerSample(item for part in parts for item in dtypes.items_of(part))

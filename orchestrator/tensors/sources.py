@@ -1,0 +1,323 @@
+"""A tensor that is read only once it is known what the model, or the other side, expects."""
+
+import contextlib
+import dataclasses
+import functools
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from orchestrator.common import dtypes
+from orchestrator.common.dtypes import Array, DType, PerSample, Value
+from orchestrator.common.errors import DataError
+from orchestrator.common.notices import Code, Notice
+from orchestrator.common.wording import listing, plural, shape_text
+from orchestrator.system.mapped_files import is_mapped, release_pages
+from orchestrator.tensors import typed_numbers
+from orchestrator.tensors.plain import packing
+from orchestrator.tensors.plain.signature import UNKNOWN, Shape, TensorInfo
+
+_NOT_ELEMENTS = frozenset({list, dict, type(None)})
+
+
+class Extent(IntEnum):
+    """How much a source knows of its own shape."""
+
+    NOTHING = 0  # A constant, which fills any shape.
+    SIZE = 1  # Raw bytes, or a table's only line.
+    SHAPE = 2
+
+
+@dataclass(kw_only=True)
+class Source(ABC):
+    label: str  # Names it in messages.
+    dtype: DType | None = None  # As the suite states them.
+    shape: tuple[int, ...] | None = None
+    origin: tuple[int, int, str] | None = None  # Its file's device and inode, and its key there.
+    titles: Sequence[str] = ()  # The lines of its table that were left out.
+
+    def read(self, like: TensorInfo = UNKNOWN, rows: slice | None = None) -> Value:
+        """All of it, or some `rows` of the first axis, asked for in order. `like` fills in what isn't stated."""
+        try:
+            return self._read(like, rows)
+        except DataError as error:
+            raise DataError(f"{self.label}: {error}") from None
+
+    def length(self, like: TensorInfo) -> int:
+        try:
+            shape = self._shape(like)
+        except DataError as error:
+            raise DataError(f"{self.label}: {error}") from None
+        if not shape:
+            raise DataError(f"{self.label}: a scalar has no first axis to cut")
+        return shape[0]
+
+    def is_scalar(self, like: TensorInfo) -> bool:
+        with contextlib.suppress(DataError):  # Whoever reads it will meet that again.
+            return self._shape(like) == ()
+        return False
+
+    @abstractmethod
+    def _read(self, like: TensorInfo, rows: slice | None) -> Value: ...
+
+    @abstractmethod
+    def _shape(self, like: TensorInfo) -> tuple[int, ...]: ...
+
+    @property
+    def own_dtype(self) -> DType | None:
+        """The dtype that the suite or the file states."""
+        return self.dtype
+
+    @property
+    def natural_dtype(self) -> DType | None:
+        """The dtype that it takes with nothing to go by, if it can do without."""
+        return self.own_dtype
+
+    @property
+    def extent(self) -> Extent:
+        return Extent.SHAPE
+
+    def holds_whole_numbers(self) -> bool:
+        """Whether one that has no dtype of its own could be read as integers."""
+        return False
+
+    def titles_left_out(self) -> list[Notice]:
+        """For when nothing shows that the rest is whole: a title may be an error message, in place of some rows."""
+        if not self.titles:
+            return []
+        advice = "state its `shape`, to show that no rows are missing"
+        text = f"{self.label}: left out as a title: {listing(map(repr, self.titles), 3)}; {advice}"
+        return [] if self.shape and -1 not in self.shape else [Notice(text, Code.UNREAD_LINES)]
+
+    def _dtype(self, like: TensorInfo) -> DType:
+        if (own := self.own_dtype) is not None:
+            return own
+        if like.dtype is not None:
+            return like.dtype
+        if (natural := self.natural_dtype) is None:
+            raise DataError("its dtype is unknown; state it, as in {file: …, dtype: float32} or --dtype float32")
+        return like.floats_as if like.floats_as is not None and natural == np.float64 else natural
+
+    def _converted(self, numbers: Array, like: TensorInfo) -> Array:
+        """Numbers that came without a dtype."""
+        dtype = self._dtype(like)
+        if like.as_typed and self.dtype is None and dtypes.is_narrow_float(dtype):
+            return typed_numbers.without_rounding(numbers, dtype)
+        return dtypes.convert(numbers, dtype)
+
+
+class Unread(NamedTuple):
+    """A source, or one batch's part of it, that waits to learn what the other side is like."""
+
+    source: Source
+    read: Callable[[TensorInfo], Value]
+
+    @classmethod
+    def whole(cls, source: Source) -> "Unread":
+        return cls(source, source.read)
+
+
+@dataclass(kw_only=True)
+class Stored(Source):
+    """Values that have a shape. Unless `typed`, they are bare numbers; a `flexible` one is a table's only line."""
+
+    array: Array
+    typed: bool = True
+    flexible: bool = False
+
+    @property
+    def own_dtype(self) -> DType | None:
+        if self.dtype is not None or not self.typed or _is_void(self.array.dtype):
+            return self.dtype
+        return dtypes.TEXT if self.array.dtype.kind in "OUS" else self.array.dtype.newbyteorder("=")
+
+    @property
+    def natural_dtype(self) -> DType | None:
+        if self.own_dtype is not None or self.typed:
+            return self.own_dtype
+        return dtypes.natural(self.array)
+
+    def holds_whole_numbers(self) -> bool:
+        return not self.typed and _are_whole(self.array)
+
+    @property
+    def extent(self) -> Extent:
+        return Extent.SIZE if self.flexible and self.shape is None else Extent.SHAPE
+
+    def _shape(self, like: TensorInfo) -> tuple[int, ...]:
+        if self.shape is not None:
+            return require_shape(self.shape, self.array.size)
+        if (
+            self.flexible
+            and like.shape is not None
+            and (shape := fitting_shape(like.shape, self.array.size)) is not None
+        ):
+            return shape
+        if self.flexible and like.shape is not None and len(like.shape) == 2:
+            return self.array.shape
+        return (self.array.size,) if self.flexible else self.array.shape
+
+    def _read(self, like: TensorInfo, rows: slice | None) -> Value:
+        dtype, shape = self._dtype(like), self._shape(like)
+        if shape != self.array.shape:  # Otherwise `reshape` may copy all of it for each batch.
+            self.array = np.asarray(self.array, order="C")
+        array = _cut(self.array.reshape(shape), rows)
+        if _is_void(array.dtype):
+            if not dtypes.is_narrow(dtype) or dtype.itemsize != array.itemsize:
+                raise DataError(f"numpy saved it without its dtype, which isn't {dtypes.name_of(dtype)}; state `dtype`")
+            return array.view(dtype)
+        if not self.typed:
+            return self._converted(array, like)
+        array = dtypes.native(array)
+        holds_bits = array.dtype.kind == "u" and dtypes.is_narrow(dtype) and dtypes.kind_of(dtype) == "float"
+        if holds_bits and array.itemsize == dtype.itemsize:
+            raise DataError(f"its {array.dtype} may be values or the bits of {dtype}; save bits as a raw .bin file")
+        return dtypes.convert(array, dtype)
+
+
+@dataclass(kw_only=True)
+class Raw(Source):
+    """Bytes in this machine's order, with no header."""
+
+    raw: Array
+
+    @property
+    def extent(self) -> Extent:
+        is_open = self.shape is None or (-1 in self.shape and not len(self.raw))  # -1 doesn't say that it is empty.
+        return Extent.SIZE if is_open else Extent.SHAPE
+
+    def _shape(self, like: TensorInfo) -> tuple[int, ...]:
+        dtype, wanted = self._dtype(like), like.shape if self.shape is None else self.shape
+        name = dtypes.name_of(dtype)
+        if dtype == dtypes.TEXT or len(self.raw) % dtype.itemsize:
+            raise DataError(f"its {plural(len(self.raw), 'byte')} are not a whole number of {name} values")
+        size = len(self.raw) // dtype.itemsize * packing.per_byte(dtype)
+        for padding in range(packing.per_byte(dtype)):
+            if (shape := fitting_shape((-1,) if wanted is None else wanted, size - padding)) is not None:
+                return shape
+        raise DataError(f"its {plural(size, f'{name} value')} don't settle the shape {shape_text(wanted or ())}")
+
+    def _read(self, like: TensorInfo, rows: slice | None) -> Value:
+        dtype, shape = self._dtype(like), self._shape(like)
+        if rows is None or (per_byte := packing.per_byte(dtype)) == 1:
+            return _cut(packing.from_bytes(self.raw, dtype, shape), rows)
+        wanted, width = range(shape[0])[rows], math.prod(shape[1:])
+        first_byte, skipped = divmod(wanted.start * width, per_byte)
+        count = skipped + len(wanted) * width
+        raw = _cut(self.raw, slice(first_byte, first_byte + packing.byte_count(dtype, count)))
+        return packing.from_bytes(raw, dtype, (count,))[skipped:].reshape(len(wanted), *shape[1:])
+
+
+@dataclass(kw_only=True)
+class Ready(Source):
+    """A sequence, a map, an absent optional or an item for each sample, read already."""
+
+    value: Value
+
+    @property
+    def own_dtype(self) -> DType | None:
+        return TensorInfo.of(self.value).dtype
+
+    def _shape(self, like: TensorInfo) -> tuple[int, ...]:
+        if isinstance(self.value, PerSample):
+            return (len(self.value),)
+        raise DataError("only a tensor can be cut into batches")
+
+    def _read(self, like: TensorInfo, rows: slice | None) -> Value:
+        return PerSample(self.value[rows]) if rows and isinstance(self.value, PerSample) else self.value
+
+
+@dataclass(kw_only=True)
+class Inline(Source):
+    """Nested lists, as typed in a suite or a JSON file: a tensor, unless a sequence is expected."""
+
+    values: Any
+
+    def __post_init__(self) -> None:
+        self._array = np.array(self.values, dtypes.TEXT)
+
+    @functools.cached_property
+    def _is_a_tensor(self) -> bool:
+        return _NOT_ELEMENTS.isdisjoint(map(type, self._array.flat))
+
+    def _stored(self) -> Stored:
+        if not self._is_a_tensor:
+            raise DataError("its rows differ in length, or it has a gap")
+        return Stored(label=self.label, dtype=self.dtype, shape=self.shape, array=self._array, typed=False)
+
+    @functools.cached_property
+    def _dtype_of_values(self) -> DType:
+        return dtypes.natural(self._array)
+
+    @property
+    def natural_dtype(self) -> DType | None:
+        return self._dtype_of_values if self.dtype is None else self.dtype
+
+    def holds_whole_numbers(self) -> bool:
+        return _are_whole(self._array)
+
+    def _shape(self, like: TensorInfo) -> tuple[int, ...]:
+        return self._stored()._shape(like)
+
+    def _read(self, like: TensorInfo, rows: slice | None) -> Value:
+        return None if self.values is None else self._read_item(self.values, like, rows)
+
+    def _read_item(self, values: Any, like: TensorInfo, rows: slice | None = None) -> Value:
+        element = TensorInfo(dtype=like.dtype, as_typed=like.as_typed)
+        if isinstance(values, dict):
+            return {key: self._read_item(item, element) for key, item in values.items()}
+        if like.container == "sequence" and isinstance(values, list):
+            return [self._read_item(item, element) for item in values[rows or slice(None)]]
+        part = self if values is self.values else Inline(label=self.label, dtype=self.dtype, values=values)
+        stored = part._stored()
+        return stored._read(dataclasses.replace(like, dtype=part._dtype(like)) if like.dtype is None else like, rows)
+
+
+def fitting_shape(wanted: Shape, size: int) -> tuple[int, ...] | None:
+    """`wanted` with its one open dimension filled in, if that makes `size` elements."""
+    fixed = [each if isinstance(each, int) else -1 for each in wanted]
+    known = math.prod(each for each in fixed if each >= 0)
+    if -1 not in fixed:
+        return tuple(fixed) if known == size else None
+    if fixed.count(-1) > 1 or not known or size % known:
+        return None
+    return tuple(size // known if each < 0 else each for each in fixed)
+
+
+def require_shape(wanted: Shape, size: int) -> tuple[int, ...]:
+    if (shape := fitting_shape(wanted, size)) is None:
+        raise DataError(f"its {plural(size, 'value')} don't fill the shape {shape_text(wanted)}")
+    return shape
+
+
+def _are_whole(numbers: Array) -> bool:
+    with contextlib.suppress(DataError):
+        dtypes.convert(numbers, np.dtype(np.int64))
+        return True
+    return False
+
+
+def _is_void(dtype: DType) -> bool:
+    return dtype.type is np.void
+
+
+def _cut(array: Array, rows: slice | None) -> Array:
+    if rows is None:
+        return array
+    if not is_mapped(array):
+        return array[rows]
+    if abs(array.strides[0]) == max(map(abs, array.strides)):
+        batch = np.array(array[rows])
+    else:  # Fortran order: a batch is strewn over the whole file, so give pages back along the way.
+        batch = np.empty_like(array[rows], order="C")
+        step = max(1, 2**23 // array.strides[-1])
+        for start in range(0, array.shape[-1], step):
+            batch[..., start : start + step] = array[rows, ..., start : start + step]
+            release_pages(array)
+    release_pages(array)
+    return batch
