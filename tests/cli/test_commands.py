@@ -72,3 +72,9 @@ def test_compare(project, words, code, said):
     np.load(project / "e/y.npy").tofile(project / "e.bin")
     done = project.cli("compare", *words)
     assert (done.code, said in done.stdout + done.stderr) == (code, True)
+
+
+@pytest.mark.parametrize("redirection", ["2>/dev/full", "2>&- >&- <&-"])
+def test_the_exit_code_does_not_depend_on_stderr(project, redirection):
+    project.write("suite.yaml", [passing("a")])
+    assert subprocess.run(["sh", "-c", f'"$@" {redirection}', "-", *COMMAND, "run", "suite.yaml"]).returncode == 0

@@ -97,3 +97,17 @@ def test_what_version_1_of_a_history_stored_opens_whole(kept, review):
         part for run in runs for x in run["cases"] for part in [x.get("timings", {}), *x.get("checks", {}).values()]
     ]
     assert list(orchestrator.load_history(kept)["value"]) == [float(x) for part in parts for x in part.values()]
+
+
+def add_accuracies(kept, values):
+    for number, accuracy in enumerate(values):
+        add_run(kept, number, [case("a", accuracy=float(accuracy))])
+
+
+@pytest.mark.parametrize("damage", [lambda text: text[:50], lambda text: json.dumps(json.loads(text) | {"version": 2})])
+def test_the_gate_exits_3_over_a_file_that_it_cannot_read(project, kept, damage):
+    add_accuracies(kept, [0.9, 0.5])
+    for path in sorted(kept.iterdir(), reverse=True):
+        path.write_text(damage(path.read_text()))
+        gate = project.cli("history", kept, "--gate", out="trend")
+        assert gate.code == 3 and path.name in gate.stderr and "No change" not in gate.stderr

@@ -1,16 +1,12 @@
-"""Builds and discovered test folders."""
-
 import json
 import os
 from pathlib import Path
 
-import numpy as np
-import onnx
 import pytest
 
 from orchestrator.model_files.recipe_process import RECEIPT
 
-from models import SAMPLE, save_chain, save_onnx
+from models import SAMPLE, save_chain
 from project import eventually, passing
 
 RECIPE = """
@@ -65,6 +61,7 @@ BECOMES_ITS_NUMBER = """
     def read(path): return pathlib.Path(path).read_text()
     def unseen(path): return subprocess.check_output(["sh"], input=f"cat {path}", text=True)
 """
+
 # What a recipe gets its number from: the file that holds it, the suite's keys, and the recipe's code.
 SOURCES = {
     "argument": ("recipes/weights/part", {"args": {"checkpoint": {"folder": "weights"}}}, "unseen('weights/part')"),
@@ -120,29 +117,3 @@ def test_a_build_that_hangs_or_crashes_costs_its_case(project):
     cases = [{**built(name), "model": {"build": f"code.py:{name}"}} for name in ("hangs", "aborts")]
     run = project.run([*cases, passing("next")], "--setup-timeout", 4)
     assert list(run.ends.values()) == ["timeout", "crash", "passed"]
-
-
-def test_discovered_folders_bring_their_own_tolerance(project):
-    extras = {
-        "plain": {},
-        "json": {"data.json": '{"atol": 0.5}'},
-        "deep/config": {"config.txt": "per_sample_tolerance:0.5\n"},
-    }
-    for name, files in extras.items():
-        save_onnx(project / f"found/{name}/model.onnx", "g (float[2] x) => (float[2] y) { y = Abs(x) }")
-        for file, values in {"input_0": [-1, np.nan], "output_0": [1.25, np.nan]}.items():
-            tensor = onnx.numpy_helper.from_array(np.array(values, "f4"))
-            project.write(f"found/{name}/test_data_set_0/{file}.pb", tensor.SerializeToString())
-        for file, text in files.items():
-            project.write(f"found/{name}/{file}", text)
-    project.write("found/hollow/model.onnx", (project / "found/plain/model.onnx").read_bytes())
-    run = project.run(
-        [{"name": "t", "discover": "found", "matrix": {"runtime": ["onnx"]}}, {"name": "u", "discover": "absent"}]
-    )
-    assert run.ends == {
-        "t/deep/config[runtime=onnx]": "passed",
-        "t/hollow[runtime=onnx]": "data",
-        "t/json[runtime=onnx]": "passed",
-        "t/plain[runtime=onnx]": "failed",
-        "u": "load",
-    }

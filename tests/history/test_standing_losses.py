@@ -1,7 +1,3 @@
-"""Regressions that a gate could overlook, each beside the right history that looks most like it."""
-
-import json
-
 import hypothesis
 import numpy as np
 import pytest
@@ -109,49 +105,3 @@ def test_an_accepted_leap_stays_accepted_until_it_grows(kept, review):
         if number in (7, 9, 19):
             assert not review().standing
     assert [change.run for change in review().standing] == [20]
-
-
-def scoring(name, **accuracies):
-    checks = {f"top_k on {output}": {"accuracy": accuracy} for output, accuracy in accuracies.items()}
-    return case(name, checks=checks, digests={"data": "same"})
-
-
-@pytest.mark.parametrize(
-    ("renamed", "formerly"),
-    [
-        ([scoring("a", z=0.9, w=0.6), scoring("b", y=0.7)], []),
-        ([scoring("a", z=0.8, w=0.6), scoring("b", y=0.7)], ["top_k on y: accuracy"]),
-        ([scoring("d", y=0.7), scoring("c", y=0.9, x=0.6)], []),
-        ([scoring("d", y=0.65), scoring("c", y=0.9, x=0.6)], ["b"]),
-        ([scoring("a", y=0.9, x=0.6, more=0.1), scoring("b", y=0.7), scoring("new", y=0.1)], []),
-        ([scoring("a", y=0.9), case("other", accuracy=0.1, digests={"data": "other"})], []),
-    ],
-    ids=["outputs", "outputs, worse", "cases", "cases, worse", "additions", "removals"],
-)
-def test_a_figure_is_followed_across_a_new_name(kept, review, renamed, formerly):
-    add_run(kept, 0, [scoring("a", y=0.9, x=0.6), scoring("b", y=0.7)])
-    for number in (1, 2):
-        add_run(kept, number, renamed)
-        assert [change.formerly for change in review().standing] == formerly
-
-
-def test_renaming_in_real_runs(project, kept):
-    def gate_after(name, output, right):
-        answers = {"actual": {output: [1] * right + [0] * (10 - right)}, "labels": [1] * 10}
-        project.run([{"name": name, **answers, "compare": {"mode": "accuracy", "min": 0.1}}], "--history", kept)
-        return project.cli("history", kept, "--gate", out="trend")
-
-    assert [gate_after("a", output, 9).code for output in "yz"] == [0, 0]
-    worse = gate_after("b", "z", 5)
-    assert worse.code == 1 and "0.9 → 0.5" in worse.stderr and "renamed from: a" in worse.stderr
-    vanished = gate_after("b", "y", 9)
-    assert vanished.code == 1 and "no longer measured" in vanished.stderr
-
-
-@pytest.mark.parametrize("damage", [lambda text: text[:50], lambda text: json.dumps(json.loads(text) | {"version": 2})])
-def test_the_gate_exits_3_over_a_file_that_it_cannot_read(project, kept, damage):
-    add_accuracies(kept, [0.9, 0.5])
-    for path in sorted(kept.iterdir(), reverse=True):
-        path.write_text(damage(path.read_text()))
-        gate = project.cli("history", kept, "--gate", out="trend")
-        assert gate.code == 3 and path.name in gate.stderr and "No change" not in gate.stderr

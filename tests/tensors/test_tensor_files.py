@@ -191,3 +191,34 @@ def test_distributions_stream_and_keep_to_their_range(kind, low, high):
     np.testing.assert_array_equal(np.concatenate(parts), whole)
     assert low <= whole.min() < whole.max() <= high
     assert kind != "softmax" or np.allclose(whole.sum(axis=1), 1)
+
+
+LEAKS_EVERY_DESCRIPTOR = """
+import contextlib, os, resource
+
+def f(x):
+    resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64))
+    with contextlib.suppress(OSError):
+        while x[0]:
+            os.open(os.devnull, os.O_RDONLY)
+    return x
+"""
+
+
+def test_too_many_open_files_are_not_a_damaged_file(project):
+    np.savez(project / "y.npz", y=[0])
+    project.write("code.py", LEAKS_EVERY_DESCRIPTOR)
+    cases = [
+        {"name": name, "model": "code.py:f", "inputs": {"x": [leaks]}, "expected": expected}
+        for name, leaks, expected in (("before", 0, "y.npz"), ("leaks", 1, {"y": [1]}), ("after", 0, "y.npz"))
+    ]
+    run = project.run(cases, "-j", 1)
+    assert (run.code, run.ends["before"]) == (3, "passed")
+    assert ("ulimit -n" in run["after"]["message"], "damaged" in run["after"]["message"]) == (True, False)
+
+
+def test_a_header_vouches_for_the_rows_below_a_title(project):
+    project.write("headed.csv", "Scores of the board\ncat,dog\n0.5,0.5\n")
+    project.write("bare.csv", "ERROR: rows 0-99 lost\n0.5,0.5\n")
+    run = project.run([{"name": name, "actual": f"{name}.csv", "compare": "range"} for name in ("headed", "bare")])
+    assert run.ends == {"headed": "passed", "bare": "failed"}

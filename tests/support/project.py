@@ -14,7 +14,7 @@ import yaml
 
 import warm_start
 
-ROOT = Path(__file__).parent.parent
+ROOT = Path(__file__).parents[2]
 COMMAND = [sys.executable, "-P", "-m", "orchestrator"]
 STARTS_WARM = sys.platform == "linux" and not os.environ.get("COLD_STARTS")
 BERT = "Xenova/all-MiniLM-L6-v2", "751bff37182d3f1213fa05d7196b954e230abad9"

@@ -1,0 +1,50 @@
+def test_torch_takes_hugging_face_outputs_and_no_pickles(project):
+    import torch
+
+    torch.save(torch.nn.Linear(1, 1), project / "pickled.pt")
+    project.write("code.py", """
+        import torch
+        from transformers.modeling_outputs import SequenceClassifierOutput
+        class Net(torch.nn.Module):
+            def forward(self, x, unused=None, **more):
+                return SequenceClassifierOutput(logits=x.bfloat16(), hidden_states=(x, x[:1]))
+        class Hasty(Net):
+            def __init__(self):
+                super().__init__()
+                torch.backends.mkldnn.matmul.fp32_precision = "bf16"
+                torch.backends.cuda.matmul.fp32_precision = torch.backends.cudnn.conv.fp32_precision = "tf32"
+            def forward(self, x):
+                for each in (torch.backends.mkldnn.matmul, torch.backends.cuda.matmul, torch.backends.cudnn.conv):
+                    assert each.fp32_precision == "ieee"
+                return super().forward(x)
+    """)  # fmt: skip
+    expected = {"logits": {"values": [1, 2], "dtype": "bfloat16"}, "hidden_states": [[1, 2], [1]]}
+    cases = [{"name": "hf", "model": "code.py:Net"}, {"name": "pickled", "model": "pickled.pt"}]
+    cases.append({"name": "full-precision", "model": "code.py:Hasty"})
+    run = project.run(
+        {"defaults": {"runtime": "torch", "inputs": {"x": [1.0, 2.0]}, "expected": expected}, "cases": cases}, "-j", 1
+    )
+    assert run.ends == {"hf": "passed", "pickled": "load", "full-precision": "passed"}
+
+
+def test_an_exported_program_is_called_as_it_was_traced(project):
+    import torch
+
+    class Net(torch.nn.Module):
+        def forward(self, parts, times, *, plusThis):
+            return parts[0] * times + parts[1] + plusThis
+
+    example = [torch.ones(1), torch.ones(1)], 3
+    torch.export.save(torch.export.export(Net(), example, {"plusThis": torch.ones(1)}), project / "m.pt2")
+    for name, module in (("training", torch.nn.Dropout(0.5)), ("eval", torch.nn.Dropout(0.5).eval())):
+        torch.export.save(torch.export.export(module, (torch.ones(8),)), project / f"{name}.pt2")
+    dropout = {"name": "d", "matrix": {"model": ["training.pt2", "eval.pt2"]}, "inputs": {"input": [1] * 8}}
+    case = {
+        "name": "a",
+        "model": "m.pt2",
+        "inputs": {"parts": [[1], [10]], "plusThis": [100]},
+        "expected": {"y": [113]},
+    }
+    run = project.run([case, {**dropout, "compare": "range"}], "--strict", "-j", 1)
+    assert list(run.ends.values()) == ["passed", "failed", "passed"]
+    assert "[training-mode]" in run["d[model=training.pt2]"]["warnings"][0]

@@ -1,0 +1,118 @@
+import json
+import os
+import signal
+import subprocess
+
+import ml_dtypes
+import numpy as np
+import pytest
+import safetensors.numpy
+
+import orchestrator
+
+from models import SAMPLE, nudge, save_chain
+from project import COMMAND, echoing, eventually
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {"inputs": SAMPLE, "expected": "gold"},
+        {"inputs": SAMPLE, "expected": {"y": {"file": "all.safetensors", "key": "k${n}"}}, "matrix": {"n": [1, 2]}},
+        {"dataset": {"format": "arrays", "inputs": SAMPLE, "expected": "gold/y.bin", "batch": 3}},
+        {
+            "dataset": {"format": "arrays", "inputs": SAMPLE, "batch": 3},
+            "expected": "y.npy",
+            "matrix": {"runtime": ["onnxruntime", "onnx"]},
+        },
+    ],
+)
+def test_record_overwrites_nothing_unasked(project, keys):
+    model = save_chain(project / "m.onnx")
+    project.write("suite.yaml", [{"name": "a", "model": model, **keys}])
+
+    def after_recording(*words):
+        assert project.cli("record", "suite.yaml", *words).code == 0
+        return project.cli("run", "suite.yaml", out="out").code
+
+    assert after_recording() == 0
+    (note,) = project.root.rglob("*.recorded.json")
+    assert json.loads(note.read_text())["made_by"]["model"] == "m.onnx"
+    save_chain(project / "m.onnx", edit=nudge("w0"))
+    assert (after_recording(), after_recording("--force")) == (1, 0)
+
+
+def test_a_reference_makes_the_recording(project):
+    good, bad = save_chain(project / "good.onnx"), save_chain(project / "bad.onnx", edit=nudge("w0"))
+    overrides = [{"when": {"recording": True}, "reference": {"model": good}}]
+    case = {"name": "a", "model": bad, "inputs": SAMPLE, "expected": "y.npy", "overrides": overrides}
+    project.write("suite.yaml", {"vars": {"recording": False}, "cases": [case]})
+    assert project.cli("record", "suite.yaml", "--var", "recording=true").code == 0
+    assert project.cli("run", "suite.yaml").code == 1
+
+
+def test_recording_keeps_a_shared_files_other_tensors(project):
+    np.savez(project / "all.npz", mine=np.ones(2, ml_dtypes.bfloat16))
+    dataset = {"format": "arrays", "inputs": SAMPLE, "limit": 2, "expected": {"y": {"file": "all.npz", "key": "y"}}}
+    project.write("suite.yaml", [{"name": "a", "model": save_chain(project / "m.onnx"), "dataset": dataset}])
+    assert project.cli("record", "suite.yaml").code == 0
+    assert orchestrator.run("suite.yaml")
+    assert np.load(project / "all.npz")["mine"].view(ml_dtypes.bfloat16).tolist() == [1, 1]
+
+
+def test_nan_is_not_recorded(project):
+    model = save_chain(project / "m.onnx", edit=lambda weights: weights["w0"].fill(np.nan))
+    project.write("suite.yaml", [{"name": "a", "model": model, "inputs": SAMPLE, "expected": "y.npy"}])
+    assert (project.cli("record", "suite.yaml").code, (project / "y.npy").exists()) == (3, False)
+
+
+def side_by_side(*commands):
+    processes = [subprocess.Popen([*COMMAND, *words], stderr=subprocess.DEVNULL) for words in commands]
+    return [process.wait(120) for process in processes]
+
+
+def into(file, key):
+    return echoing("same", f"{key}-in-{file}", expected={"y": {"file": file, "key": key}})
+
+
+def test_recording_into_a_shared_file_changes_nothing_else_in_it(project):
+    project.write("code.py", "def same(x): return x")
+    old = {"ids": [2**64 + 1, 0.5], "about": {"by": "someone", "checked": None}}
+    project.write("all.json", json.dumps(old))
+    project.write("lone.json", "[1, 2]")
+    safetensors.numpy.save_file({"old": np.ones(2)}, project / "all.safetensors", {"made": "elsewhere"})
+    np.savez_compressed(project / "all.npz", old=np.random.default_rng(0).random(2**21))
+    files = ["all.json", "all.safetensors", "all.npz"]
+    for file in files:
+        (project / file).chmod(0o664)
+    project.write("suite.yaml", [*(into(file, key) for file in files for key in "ab"), into("lone.json", "c")])
+    assert side_by_side(*(["record", "suite.yaml", "-k", f"{key}-*"] for key in "abc")) == [0, 0, 3]
+    assert json.loads((project / "all.json").read_text()) == old | {"a": [3, 4], "b": [3, 4]}
+    assert (project / "lone.json").read_text() == "[1, 2]"
+    assert sorted(np.load(project / "all.npz")) == ["a", "b", "old"]
+    with safetensors.safe_open(project / "all.safetensors", "numpy") as file:
+        assert (sorted(file.keys()), file.metadata()) == (["a", "b", "old"], {"made": "elsewhere"})
+    for file in files:
+        assert (project / file).stat().st_mode & 0o777 == 0o664
+        assert sorted(json.loads((project / f"{file}.recorded.json").read_text())["outputs"]) == ["a", "b"]
+
+
+def test_recording_passes_over_an_unchecked_output_that_is_missing(project):
+    project.write("code.py", "def same(x): return {'y': x}")
+    project.write("suite.yaml", [echoing("same", expected={"y": "y.npy", "gone": "gone.npy"}, unchecked=["gone"])])
+    done = project.cli("record", "suite.yaml")
+    assert (done.code, (project / "y.npy").exists(), "gone.npy" in done.stdout + done.stderr) == (0, True, False)
+
+
+def test_an_interrupted_recording_leaves_nothing_behind(project):
+    project.write("code.py", """
+        import numpy as np, time
+        def same(x):
+            np.save = lambda *_, **__: time.sleep(300)
+            return x
+    """)  # fmt: skip
+    project.write("suite.yaml", [echoing("same", expected="gold/y.npy")])
+    with subprocess.Popen([*COMMAND, "record", "suite.yaml"], stderr=subprocess.DEVNULL) as process:
+        eventually(lambda: list(project.root.glob("gold/.*/y.npy")))
+        process.send_signal(signal.SIGTERM)
+    assert (process.returncode, os.listdir(project / "gold")) == (130, [])  # noqa: PTH208
