@@ -10,7 +10,7 @@ from orchestrator.execution.job import Job
 from orchestrator.execution.stage_memory import Board
 from orchestrator.execution.task import Task
 from orchestrator.plan.encoding import encode
-from orchestrator.plan.keys import adapter
+from orchestrator.plan.keys import get_adapter
 from orchestrator.plan.plans import SidePlan
 
 from smol_lm import FP32, PROMPTS, checkpoint, quantised, result_of
@@ -36,7 +36,7 @@ def by_hand(session, ids, mask):
 def row(title, model, rows):
     prompts, generate = PROMPTS | {"batch": rows, "limit": rows}, {"max_new_tokens": TOKENS, "stop": []}
     file = result_of(model=model, dataset=prompts, generate=generate, compare="range")["used"]["model"]
-    stated = {key: adapter(key).validate_python(x) for key, x in {"dataset": prompts, "generate": generate}.items()}
+    stated = {key: get_adapter(key).validate_python(x) for key, x in {"dataset": prompts, "generate": generate}.items()}
     plan = {key: encode(key, x) for key, x in (stated | {"model": SidePlan(model=file)}).items()}
     run = CaseRun(Job(Task("a", plan, str(Path.cwd())), Board(-1)))
     batch = next(run.batches())

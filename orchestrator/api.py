@@ -9,18 +9,18 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from orchestrator.checks.base import COMPARATORS
-from orchestrator.common.wording import one_line
+from orchestrator.common.wording import to_one_line
 from orchestrator.datasets.base import DataBatch
 from orchestrator.execution.checking.comparison import judge_pairing, parse_codes
 from orchestrator.execution.checking.modes import has_a_metric
 from orchestrator.execution.checking.pairing import pair
 from orchestrator.plan.plans import Plan
 from orchestrator.plan.single_check import parse_check
-from orchestrator.records.results import LONGEST_REPR, Check, Results, failed_among
+from orchestrator.records.results import LONGEST_REPR, Check, Results, select_failed
 from orchestrator.reports import phrases, summary_csv
 from orchestrator.suite.variables import FromCommandLine
 from orchestrator.system import float_mode
-from orchestrator.tensors.files.tensor_files import source_by_sample, source_of
+from orchestrator.tensors.files.tensor_files import to_source, to_source_by_sample
 from orchestrator.tensors.labels import read_labels
 
 if TYPE_CHECKING:
@@ -50,7 +50,7 @@ class Run(Results):
         """What pytest shows of a failed `assert`."""
         first = [f"{case.id}: {case.message}" for case in phrases.failures(self)[:1]] or phrases.caveats(self)
         text = " ".join([f"{phrases.verdict_word(self)}: {phrases.tally(self)}.", *first])
-        return f"<{one_line(text, LONGEST_REPR)}>"
+        return f"<{to_one_line(text, LONGEST_REPR)}>"
 
 
 @float_mode.standard()
@@ -71,15 +71,15 @@ def compare(
     options = {name: value.item() if isinstance(value, np.generic) else value for name, value in options.items()}
     inputs = {}
     if not isinstance(options.get("mask"), str | None) and "mask" not in COMPARATORS[mode].Options.model_fields:
-        inputs["mask"], options["mask"] = source_of(options["mask"], "mask").read(), "mask"
+        inputs["mask"], options["mask"] = to_source(options["mask"], "mask").read(), "mask"
     plan = Plan(compare=[parse_check({"mode": mode, **options})], allow_warnings=parse_codes(allow_warnings))
-    batch = DataBatch(inputs, labels=None if labels is None else read_labels(source_by_sample(labels, "labels")))
-    source = source_by_sample if has_a_metric(plan) else source_of
+    batch = DataBatch(inputs, labels=None if labels is None else read_labels(to_source_by_sample(labels, "labels")))
+    source = to_source_by_sample if has_a_metric(plan) else to_source
     wanted = None if expected is None else {"output": source(expected, "expected")}
     pairing = pair(batch, {"output": source(actual, "actual")}, wanted, plan)
     (check, *further), notices = judge_pairing(plan, pairing, 'pass allow_warnings="{}"')
     check.warnings = [str(notice) for notice in notices if notice.code]
-    if check.passed and (failed := failed_among(further)):
+    if check.passed and (failed := select_failed(further)):
         check.passed, check.message = False, f"{failed[0].message}; {check.message}"
     return check
 
@@ -125,7 +125,7 @@ def run(
     assert finished is not None
     results = finished[0]
     for case in phrases.failures(results)[:_FAILURES_LOGGED]:
-        _LOG.warning("%s: %s", one_line(case.id), phrases.failure_text(results, case))
+        _LOG.warning("%s: %s", to_one_line(case.id), phrases.failure_text(results, case))
     return Run.of(results)
 
 

@@ -12,7 +12,7 @@ from orchestrator.analysis.bars import POINTS_SPARED, Bars, bars_for
 from orchestrator.analysis.spread import FAR_OUTSIDE, MARGIN, Spread, honest_bound, lossy_check
 from orchestrator.checks.base import Comparator
 from orchestrator.common.errors import CaseError, DataError, describe
-from orchestrator.common.wording import one_line
+from orchestrator.common.wording import to_one_line
 from orchestrator.execution.case_run import CaseRun
 from orchestrator.execution.checking.modes import has_a_metric, is_a_metric, mode_of
 from orchestrator.execution.checking.pairing import Pairing
@@ -39,7 +39,7 @@ class _Spreads(dict[str, Spread]):
         self._plan = plan
 
     def __missing__(self, name: str) -> Spread:
-        region = next((spec.region for spec in self._plan.checks_of(name) if not _is_kept(spec)), None)
+        region = next((spec.region for spec in self._plan.find_checks(name) if not _is_kept(spec)), None)
         return self.setdefault(name, Spread(region))
 
 
@@ -75,7 +75,7 @@ def calibrate_case(job: Job) -> Calibrated:
             with contextlib.closing(base.variant(spec)) as variant:
                 found = _spread_of(run, base, variant, seeds)
         except Exception as error:
-            left_out[label] = one_line(str(error) if isinstance(error, CaseError) else describe(error))
+            left_out[label] = to_one_line(str(error) if isinstance(error, CaseError) else describe(error))
             continue
         if any(each.relative > _HONEST_AT_MOST for each in found.values()):
             left_out[label] = "it disagrees by far more than rounding, so it may have a fault of its own"

@@ -39,7 +39,7 @@ class Spread:
                 self.add(*pair)
         elif isinstance(actual, dict) and isinstance(expected, dict):
             self.incomparable |= len(actual) != len(expected)
-            for (_, own), (_, other) in zip(dtypes.in_key_order(actual), dtypes.in_key_order(expected), strict=False):
+            for (_, own), (_, other) in zip(dtypes.sort_by_key(actual), dtypes.sort_by_key(expected), strict=False):
                 self.add(own, other)
         elif not (isinstance(actual, np.ndarray) and isinstance(expected, np.ndarray)):
             return
@@ -76,7 +76,7 @@ class Spread:
         """What another machine may differ by, even where the runs here agree to the bit."""
         is_float = self.dtype is not None and dtypes.kind_of(self.dtype) in ("float", "complex")
         return (
-            float(dtypes.float_info(self.dtype).eps) * (self.peak or self.typical)
+            float(dtypes.get_float_info(self.dtype).eps) * (self.peak or self.typical)
             if is_float and self.dtype is not None
             else 0.0
         )

@@ -17,7 +17,7 @@ from orchestrator.checks.running_check import RunningCheck, Samples, Setting
 from orchestrator.common import dtypes
 from orchestrator.common.dtypes import Array, Values
 from orchestrator.common.errors import DataError
-from orchestrator.common.wording import number, percent, plural, printable, shorten
+from orchestrator.common.wording import format_number, format_percent, plural, shorten, to_printable
 from orchestrator.records.explanations import Explanation, Parting
 from orchestrator.records.results import Margin
 from orchestrator.specs.fields import Bound
@@ -119,8 +119,8 @@ class GenerationCheck(RunningCheck):
             "rest": own_text[len(common) :],
             "reference_rest": their_text[len(common) :],
         }
-        shown = {name: printable(shorten(text, _LONGEST_TEXT)) for name, text in texts.items()}
-        shown["common"] = _end_of(printable(common), _LONGEST_TEXT)
+        shown = {name: to_printable(shorten(text, _LONGEST_TEXT)) for name, text in texts.items()}
+        shown["common"] = _end_of(to_printable(common), _LONGEST_TEXT)
         parting = Parting(sample=self._counts["samples"], step=step, gap=worst.gap, near_tie=is_near, **shown)
         self._partings = sorted([*self._partings, parting], key=lambda each: -each.gap)[:_SHOWN]
 
@@ -134,7 +134,8 @@ class GenerationCheck(RunningCheck):
         verdict.margins = [Margin.at_least("answers that count", share, floor, is_share=True)]
         verdict.message = (
             f"of {plural(samples, 'answer')}, {same:,} the same and {near:,} parting at a near tie "
-            f"({percent(share, floor)}), {'at least' if verdict.passed else 'below'} {percent(floor, share)}"
+            f"({format_percent(share, floor)}), {'at least' if verdict.passed else 'below'} "
+            f"{format_percent(floor, share)}"
         )
         if not verdict.passed:
             verdict.message += f"; {self._in_words(self._partings[0])}"
@@ -146,7 +147,7 @@ class GenerationCheck(RunningCheck):
         return (
             f"the worst is sample {worst.sample:,} ({shorten(worst.prompt, 60)!r}): got {own!r}, expected {theirs!r}; "
             f"they part after {plural(worst.step, 'token')}, with {worst.token!r} for {worst.reference_token!r}, "
-            f"which the reference puts {number(worst.gap, 3)} apart, above `max_gap`, {self._options.max_gap:g}"
+            f"which the reference puts {format_number(worst.gap, 3)} apart, above `max_gap`, {self._options.max_gap:g}"
         )
 
 
@@ -175,7 +176,7 @@ def _spell_token(token: int, answer: list[int], step: int, common: str, passages
 
 def _answers_in(outputs: Values, passages: Passages) -> list[Said]:
     tokens, logits = outputs[TOKENS], outputs[LOGITS]
-    if getattr(logits, "shape", ())[:-1] != passages.real.shape or dtypes.item_count(tokens) != len(logits):
+    if getattr(logits, "shape", ())[:-1] != passages.real.shape or dtypes.count_items(tokens) != len(logits):
         raise DataError(f"it needs {TOKENS!r} and {LOGITS!r} in the shapes that `generate` gives them")
     parts = zip(tokens, dtypes.widen(logits), passages.real.sum(axis=1), strict=True)
     return [Said(np.ravel(each).tolist(), _as_logits(rows[:steps])) for each, rows, steps in parts]

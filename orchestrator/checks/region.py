@@ -5,7 +5,7 @@ import re
 from types import EllipsisType
 
 from orchestrator.common.errors import DataError
-from orchestrator.common.wording import shape_text
+from orchestrator.common.wording import format_shape
 
 _PART = re.compile(r"\.\.\.|-?\d+|(-?\d+)?:(-?\d+)?(:(-?0*[1-9]\d*)?)?")
 
@@ -31,8 +31,8 @@ def index_per_axis(text: str, shape: tuple[int, ...]) -> tuple[int | slice, ...]
     for part in parts if ... in parts else (*parts, ...):
         index += [slice(None)] * spare if isinstance(part, EllipsisType) else [part]
     if spare < 0:
-        raise DataError(f"region {text!r} has more axes than the shape {shape_text(shape)}")
+        raise DataError(f"region {text!r} has more axes than the shape {format_shape(shape)}")
     for part, size in zip(index, shape, strict=True):
         if not (-size <= part < size if isinstance(part, int) else range(size)[part]):
-            raise DataError(f"region {text!r} selects nothing of the shape {shape_text(shape)}")
+            raise DataError(f"region {text!r} selects nothing of the shape {format_shape(shape)}")
     return tuple(index)

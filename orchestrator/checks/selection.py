@@ -13,7 +13,7 @@ from orchestrator.checks.region import index_per_axis
 from orchestrator.common import dtypes
 from orchestrator.common.dtypes import Array
 from orchestrator.common.errors import DataError
-from orchestrator.common.wording import shape_text
+from orchestrator.common.wording import format_shape
 from orchestrator.specs.fields import Integer
 
 Shape = tuple[int, ...]
@@ -41,14 +41,14 @@ class Selection:
     def set_class_axis(self, axis: int) -> None:
         shape, labels = self.batch.actual.shape, self.batch.labels
         if not -len(shape) <= axis < len(shape):
-            raise DataError(f"`axis` is {axis}, and the shape is {shape_text(shape)}")
+            raise DataError(f"`axis` is {axis}, and the shape is {format_shape(shape)}")
         self.class_axis = axis % len(shape)
         if labels is not None:
             is_flat = labels.ndim <= 1 and labels.size == math.prod(self._row_shape)
             if not (is_flat or _squeezed(labels.shape) == _squeezed(self._row_shape)):
                 raise DataError(
-                    f"with `axis: {axis}`, an output of {shape_text(shape)} needs labels of "
-                    f"{shape_text(self._row_shape)}, not {shape_text(labels.shape)}"
+                    f"with `axis: {axis}`, an output of {format_shape(shape)} needs labels of "
+                    f"{format_shape(self._row_shape)}, not {format_shape(labels.shape)}"
                 )
             self.batch.labels = labels.reshape(self._row_shape)
 
@@ -68,8 +68,8 @@ class Selection:
         elif wanted.shape != shape[: wanted.ndim]:
             if wanted.shape != self._row_shape[: wanted.ndim]:
                 raise DataError(
-                    f"the shape of {subject}, {shape_text(wanted.shape)}, doesn't start the output's, "
-                    f"{shape_text(shape)}; the check's `output` can leave this one out"
+                    f"the shape of {subject}, {format_shape(wanted.shape)}, doesn't start the output's, "
+                    f"{format_shape(shape)}; the check's `output` can leave this one out"
                 )
             wanted = np.expand_dims(wanted, self._row_axis)
         wanted = wanted.reshape(wanted.shape + (1,) * (len(shape) - wanted.ndim))
@@ -140,7 +140,7 @@ class Selection:
         if labels.shape[: chosen.ndim] == chosen.shape:
             return np.asarray(labels[chosen])
         if mode.accepts_labels:
-            raise DataError(f"labels of {shape_text(labels.shape)} don't fit an output of {shape_text(shape)}")
+            raise DataError(f"labels of {format_shape(labels.shape)} don't fit an output of {format_shape(shape)}")
         return None
 
 

@@ -6,7 +6,7 @@ import time
 
 from orchestrator.cli.summary import COLOURS
 from orchestrator.cli.terminal import is_terminal, say
-from orchestrator.common.wording import one_line, plural
+from orchestrator.common.wording import plural, to_one_line
 from orchestrator.records.results import RED, CaseResult
 from orchestrator.reports.phrases import status_word
 from orchestrator.scheduler.dispatch import Activity
@@ -25,7 +25,7 @@ def _doing(activities: list[Activity]) -> str:
         return f", sample {done:,} of {total:,}" if total else f", sample {done:,}" if done else ""
 
     return "; ".join(
-        f"{one_line(case, 80)}: {stage}{samples(done, total)}" for case, stage, done, total in activities[:3]
+        f"{to_one_line(case, 80)}: {stage}{samples(done, total)}" for case, stage, done, total in activities[:3]
     )
 
 
@@ -39,7 +39,7 @@ class Lines(Watcher):
         self._red += result.status in RED
         if self.total <= _LINE_FOR_EACH_UP_TO or (result.status in RED and self._red <= _LINE_FOR_EACH_UP_TO):
             status = f"{status_word(result) + ', flaky' * result.flaky:<8}", COLOURS[result.status]
-            say(status, f" {one_line(result.id, 300)} ", (f"{result.seconds:.2f} s", "dim"))
+            say(status, f" {to_one_line(result.id, 300)} ", (f"{result.seconds:.2f} s", "dim"))
             self._spoke = time.monotonic()
 
     def tick(self, activities: list[Activity]) -> None:

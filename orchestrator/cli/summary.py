@@ -4,8 +4,8 @@ import shlex
 from pathlib import Path
 
 from orchestrator.cli.terminal import indented, say, warn
-from orchestrator.common.wording import listing, number_beside, one_line, plural
-from orchestrator.records.results import EXIT_FAILED, EXIT_PASSED, CaseResult, Results, check_lines, failed_among
+from orchestrator.common.wording import format_beside, listing, plural, to_one_line
+from orchestrator.records.results import EXIT_FAILED, EXIT_PASSED, CaseResult, Results, describe_checks, select_failed
 from orchestrator.reports import phrases
 from orchestrator.session.folder.out_folder import HTML
 
@@ -27,7 +27,7 @@ def print_summary(run: Results, folder: Path) -> None:
         for case in run.cases:
             _print_figures(case)
     warnings = run.warnings + [
-        f"{one_line(case.id)}: {each}" for case in run.cases if case.status != "xfailed" for each in case.warnings
+        f"{to_one_line(case.id)}: {each}" for case in run.cases if case.status != "xfailed" for each in case.warnings
     ]
     warn(*warnings[:_SHOWN])
     if len(warnings) > _SHOWN:
@@ -52,9 +52,9 @@ def print_summary(run: Results, folder: Path) -> None:
 
 
 def _in_brief(case: CaseResult) -> list[str]:
-    lines = check_lines(failed_among(case.checks))
+    lines = describe_checks(select_failed(case.checks))
     lines = lines or [f"{phrases.status_word(case)}: {case.message}"]
-    return [f"{one_line(case.id)}: {one_line(line, _LONGEST_BRIEF)}" for line in lines]
+    return [f"{to_one_line(case.id)}: {to_one_line(line, _LONGEST_BRIEF)}" for line in lines]
 
 
 def _was_only_cut_short(case: CaseResult, run: Results) -> bool:
@@ -64,9 +64,9 @@ def _was_only_cut_short(case: CaseResult, run: Results) -> bool:
 def _print_figures(case: CaseResult) -> None:
     lines = phrases.figure_lines(case)
     if case.status == "skipped":
-        lines.append(f"skipped: {one_line(case.message)}")
+        lines.append(f"skipped: {to_one_line(case.message)}")
     if lines:
-        say((one_line(case.id), "bold"), "\n", (indented("\n".join(lines)), "dim"))
+        say((to_one_line(case.id), "bold"), "\n", (indented("\n".join(lines)), "dim"))
 
 
 def _print_changes(run: Results) -> None:
@@ -74,8 +74,8 @@ def _print_changes(run: Results) -> None:
     say(f"Against the baseline, {'; '.join(parts) or 'no status changed'}")
     moves = [(case.id, move) for case in run.cases for move in case.moved]
     for case_id, move in moves[:_SHOWN]:
-        before, after = number_beside(move.before, move.after), number_beside(move.after, move.before)
-        say((f"  {one_line(case_id)}: {move.figure} {before} → {after}", "dim"))
+        before, after = format_beside(move.before, move.after), format_beside(move.after, move.before)
+        say((f"  {to_one_line(case_id)}: {move.figure} {before} → {after}", "dim"))
     if len(moves) > _SHOWN:
         say((f"  …and {plural(len(moves) - _SHOWN, 'more figure')}", "dim"))
 
@@ -86,7 +86,7 @@ def _print_failure(run: Results, case: CaseResult, folder: Path) -> None:
         "\n",
         (phrases.status_word(case).replace(case.status, case.status.upper(), 1), COLOURS[case.status]),
         " ",
-        (one_line(case.id, 300), "bold"),
+        (to_one_line(case.id, 300), "bold"),
         change and f" ({change})",
     )
     say(indented(phrases.why_red(case)))

@@ -8,7 +8,7 @@ from typing import Any, TextIO
 
 import typer
 
-from orchestrator.common.wording import printable
+from orchestrator.common.wording import to_printable
 
 Part = str | tuple[str, str]  # Text, or text and its colour: `bold`, `dim` or a name.
 
@@ -39,8 +39,8 @@ def is_terminal(stream: TextIO) -> bool:
 
 def _styled(part: Part, *, colour: bool) -> str:
     if isinstance(part, str) or not colour:
-        return printable(part if isinstance(part, str) else part[0])
-    text, style = printable(part[0]), part[1]
+        return to_printable(part if isinstance(part, str) else part[0])
+    text, style = to_printable(part[0]), part[1]
     return (
         typer.style(text, dim=True)
         if style == "dim"

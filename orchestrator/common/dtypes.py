@@ -97,7 +97,7 @@ def is_narrow_float(dtype: DType) -> bool:
     return dtype.itemsize < 4 and "float" in name_of(dtype)
 
 
-def integer_range(dtype: DType) -> tuple[int, int]:
+def get_integer_range(dtype: DType) -> tuple[int, int]:
     name = name_of(dtype)
     if name == "bool":
         return 0, 1
@@ -105,7 +105,7 @@ def integer_range(dtype: DType) -> tuple[int, int]:
     return (0, 2**bits - 1) if name.startswith("u") else (-(2 ** (bits - 1)), 2 ** (bits - 1) - 1)
 
 
-def float_info(dtype: DType) -> Any:
+def get_float_info(dtype: DType) -> Any:
     import ml_dtypes
 
     return ml_dtypes.finfo(dtype)
@@ -142,21 +142,21 @@ def are_identical(first: Any, second: Any) -> bool:
     return np.array_equal(first, second) or (holds_nan(first) and np.array_equal(first, second, equal_nan=True))
 
 
-def item_count(value: Any) -> int | None:
+def count_items(value: Any) -> int | None:
     """Of a list, or along a tensor's first axis. None for anything else."""
     return len(value) if isinstance(value, list) or getattr(value, "ndim", False) else None
 
 
-def item_of(value: Any, index: int) -> Any:
+def get_item(value: Any, index: int) -> Any:
     """A tensor's item is a tensor, even one with no axes."""
     return value[index] if isinstance(value, list) else value[index, ...]
 
 
-def items_of(value: Any) -> Iterator[Any]:
-    return (item_of(value, index) for index in range(len(value)))
+def iter_items(value: Any) -> Iterator[Any]:
+    return (get_item(value, index) for index in range(len(value)))
 
 
-def in_key_order(values: dict[Any, Any]) -> list[tuple[Any, Any]]:
+def sort_by_key(values: dict[Any, Any]) -> list[tuple[Any, Any]]:
     """A map's items, with numbers as keys in their own order even where they are spelt as text."""
     return sorted(values.items(), key=lambda item: (0, int(key)) if (key := str(item[0])).isdecimal() else (1, key))
 
@@ -170,7 +170,7 @@ def as_matrix(value: Any) -> Any:
     """Such maps as rows, in the order of their keys. Any other value stays as it is."""
     if not is_list_of_maps(value) or any(item.keys() != value[0].keys() for item in value):
         return value
-    rows = [[each for _, each in in_key_order(item)] for item in value]
+    rows = [[each for _, each in sort_by_key(item)] for item in value]
     is_flat = rows[0] and all(isinstance(each, np.ndarray) and not each.ndim for row in rows for each in row)
     return np.stack([np.stack(row) for row in rows]) if is_flat else value
 
@@ -184,7 +184,7 @@ def widen(array: Array) -> Array:
     return array
 
 
-def native(array: Array) -> Array:
+def to_native(array: Array) -> Array:
     """In this machine's byte order, with text as `str` objects: runtimes misread anything else."""
     if array.dtype.kind in "OUST":
         items = array.ravel().tolist()
@@ -208,10 +208,10 @@ def to_numpy(value: Any) -> Array:
         return np.asarray(tensor.view(torch.int16 if name == "bfloat16" else torch.uint8).numpy()).view(parse(name))
     if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
         raise DataError("a masked array hides values; fill it first")
-    return native(np.asarray(value))
+    return to_native(np.asarray(value))
 
 
-def natural(values: Array) -> DType:
+def infer_dtype(values: Array) -> DType:
     """The type for numbers that came with none, when there is nothing else to go by."""
     if values.dtype != TEXT:
         return values.dtype
@@ -257,7 +257,7 @@ def _as_number(item: object, kind: Kind) -> object:
 
 
 def _to_integers(values: Array, dtype: DType) -> Array:
-    low, high = integer_range(dtype)
+    low, high = get_integer_range(dtype)
     if values.dtype.kind == "b":
         values = values.astype(np.uint8)
     fits = np.asarray((values >= low) & (values < high + 1), bool)
@@ -277,7 +277,7 @@ def _to_floats(values: Array, dtype: DType) -> Array:
         return result
     fits = (np.isfinite(result) == np.isfinite(wide)) & (np.isnan(result) == np.isnan(wide))
     if NARROW_BITS.get(name_of(dtype), 8) < 8:  # These saturate in place of overflowing.
-        fits &= np.abs(wide) <= float(float_info(dtype).max)
+        fits &= np.abs(wide) <= float(get_float_info(dtype).max)
     _refuse(wide, fits, name_of(dtype))
     return result
 

@@ -55,7 +55,7 @@ class StaleWorkerError(Exception):
     """Code that this worker has imported may hold an earlier version of a file, so the task needs a fresh worker."""
 
 
-def library(module: str) -> Any:
+def import_library(module: str) -> Any:
     """One that comes with an extra, in a package of the same name."""
     try:
         return importlib.import_module(module)
@@ -83,12 +83,12 @@ _SHORTAGES = {
 }
 
 
-def shortage_behind(error: BaseException | None) -> str | None:
+def find_shortage(error: BaseException | None) -> str | None:
     """What the machine ran out of, if that is the error's cause: the file at hand is then not to blame."""
     if error is None:
         return None
     own = _SHORTAGES.get(error.errno or 0) if isinstance(error, OSError) else None
-    return own or shortage_behind(error.__cause__ or error.__context__)
+    return own or find_shortage(error.__cause__ or error.__context__)
 
 
 def describe(error: BaseException) -> str:

@@ -57,7 +57,7 @@ def _forms_of(value: str) -> Iterator[str]:
         yield from (urllib.parse.quote(part, safe, errors="replace") for safe in ("", "/"))
 
 
-def known_secrets() -> dict[str, str]:
+def get_secrets() -> dict[str, str]:
     """Return what another process needs for `learn_secrets`."""
     return _SECRETS.names
 

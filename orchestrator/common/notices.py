@@ -83,7 +83,7 @@ class Notice(NamedTuple):
         return f"{self.text} [{self.code}]" if self.code else self.text
 
     def printable(self) -> "Notice":
-        return self._replace(text=wording.printable(self.text))
+        return self._replace(text=wording.to_printable(self.text))
 
     def about(self, subject: str) -> "Notice":
         return self._replace(text=f"{subject}: {self.text}")

@@ -19,7 +19,7 @@ _VARIABLE = re.compile(r"(\$\{env:[^{}]*\})")
 _UNSAFE_IN_FILE_NAMES = re.compile(r"[^A-Za-z0-9_.=-]+")
 
 
-def printable(text: str) -> str:
+def to_printable(text: str) -> str:
     """Mask secrets, and spell out control characters, so that text can't steer a terminal or break XML."""
     text = mask(text)
     if text.isprintable():  # As most is, and this is far quicker.
@@ -27,8 +27,8 @@ def printable(text: str) -> str:
     return _UNPRINTABLE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
 
 
-def one_line(text: str, limit: int = 200) -> str:
-    return shorten(printable(" ".join(mask(text).split())), limit)
+def to_one_line(text: str, limit: int = 200) -> str:
+    return shorten(to_printable(" ".join(mask(text).split())), limit)
 
 
 def shorten(text: str, limit: int) -> str:
@@ -36,20 +36,20 @@ def shorten(text: str, limit: int) -> str:
     return text if len(text) <= limit else text[: limit - 1] + "…"
 
 
-def number(value: object, digits: int = 6) -> str:
+def format_number(value: object, digits: int = 6) -> str:
     if isinstance(value, float):
         return f"{value:.{digits}g}"
     return f"{value:,}" if type(value) is int else str(value)
 
 
-def number_beside(value: object, *others: object) -> str:
+def format_beside(value: object, *others: object) -> str:
     """With four digits, or as many as show how far it lies from the nearest of the others."""
     if not isinstance(value, float):
-        return number(value)
+        return format_number(value)
     gaps = [abs(value - other) for other in others if isinstance(other, (int, float))]
     nearest = min((gap for gap in gaps if 0 < gap < math.inf), default=0)
     digits = math.floor(math.log10(abs(value))) - math.floor(math.log10(nearest)) + 2 if value and nearest else 0
-    return repr(value).removesuffix(".0") if digits > 15 else number(value, max(digits, _plain_digits(value)))
+    return repr(value).removesuffix(".0") if digits > 15 else format_number(value, max(digits, _plain_digits(value)))
 
 
 def _plain_digits(value: float) -> int:
@@ -57,27 +57,27 @@ def _plain_digits(value: float) -> int:
     return len(str(round(abs(value)))) if 1000 <= abs(value) < 1e9 else 4
 
 
-def figure_beside(value: object, *others: object) -> str:
+def format_figure(value: object, *others: object) -> str:
     """For a figure that was worked out, in which a difference that is only rounding means nothing."""
     numbers = [each for each in others if isinstance(each, (int, float))]
     apart = [each for each in numbers if not (isinstance(value, float) and math.isclose(value, each))]
-    return number_beside(value, *apart)
+    return format_beside(value, *apart)
 
 
-def percent(share: float, *beside: float) -> str:
-    return figure_beside(100.0 * share, *(100.0 * each for each in beside)) + "%"
+def format_percent(share: float, *beside: float) -> str:
+    return format_figure(100.0 * share, *(100.0 * each for each in beside)) + "%"
 
 
-def got_and_expected(got: object, expected: object) -> str:
+def describe_mismatch(got: object, expected: object) -> str:
     if isinstance(got, str) and isinstance(expected, str):
         space = "␣" if got.split() == expected.split() else " "  # A table of messages would collapse them.
         return "got {!r}, expected {!r}".format(
-            *(x.replace(" ", space) for x in where_they_differ([got, expected], 80))
+            *(x.replace(" ", space) for x in shorten_to_difference([got, expected], 80))
         )
-    return f"got {number_beside(got, expected)}, expected {number_beside(expected, got)}"
+    return f"got {format_beside(got, expected)}, expected {format_beside(expected, got)}"
 
 
-def where_they_differ(texts: Sequence[str], limit: int) -> list[str]:
+def shorten_to_difference(texts: Sequence[str], limit: int) -> list[str]:
     """Shortened so that the first difference of the last two unlike texts shows, by leaving out a long start."""
     texts = list(map(mask, texts))
     pair = list(dict.fromkeys(reversed(texts)))[:2]
@@ -86,16 +86,16 @@ def where_they_differ(texts: Sequence[str], limit: int) -> list[str]:
     return [shorten(f"…{text[start:]}" if start else text, limit) for text in texts]
 
 
-def rate(value: float) -> str:
+def format_rate(value: float) -> str:
     """A large one is written out."""
-    return number(round(value)) if 1000 <= value < 1e15 else number(value, 4)
+    return format_number(round(value)) if 1000 <= value < 1e15 else format_number(value, 4)
 
 
 def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def shape_text(shape: Sequence[object]) -> str:
+def format_shape(shape: Sequence[object]) -> str:
     return f"[{', '.join('?' if size is None else str(size) for size in shape)}]"
 
 
@@ -105,14 +105,14 @@ def listing(names: Iterable[object], limit: int = 12) -> str:
     return (", ".join(shown[:limit]) + rest) or "none"
 
 
-def flow_yaml(value: object) -> str:
+def to_flow_yaml(value: object) -> str:
     """On one line, to be pasted into a suite."""
     if isinstance(value, dict):
-        return "{" + ", ".join(f"{yaml_key(key)}: {flow_yaml(item)}" for key, item in value.items()) + "}"
+        return "{" + ", ".join(f"{to_yaml_key(key)}: {to_flow_yaml(item)}" for key, item in value.items()) + "}"
     if isinstance(value, list):
-        return f"[{', '.join(map(flow_yaml, value))}]"
+        return f"[{', '.join(map(to_flow_yaml, value))}]"
     if isinstance(value, str):
-        return yaml_key(escape_variables(value))
+        return to_yaml_key(escape_variables(value))
     return str(value) if type(value) is int else json.dumps(value)
 
 
@@ -121,7 +121,7 @@ def escape_variables(text: str) -> str:
     return "".join(part if is_placeholder(part) else part.replace("${", "$${") for part in _VARIABLE.split(text))
 
 
-def yaml_key(text: str) -> str:
+def to_yaml_key(text: str) -> str:
     is_plain = re.fullmatch(r"[A-Za-z_/][\w./@-]*", text) and text.lower() not in ("null", "true", "false")
     return text if is_plain else json.dumps(text, ensure_ascii=not text.isprintable())
 
@@ -133,7 +133,7 @@ def suggest(name: str, valid: Iterable[str]) -> str:
     return f"did you mean {by_lower[nearest[0]]!r}?" if nearest else f"valid: {listing(by_lower.values(), 40)}"
 
 
-def file_name(text: str, *, unique: bool = False) -> str:
+def to_file_name(text: str, *, unique: bool = False) -> str:
     """One safe path component. A digest keeps texts apart that read alike, or differ only in letter case."""
     return _file_name(mask(text), unique)
 
@@ -146,9 +146,9 @@ def _file_name(text: str, unique: bool) -> str:
     return f"{safe}-{hashlib.sha256(text.encode(errors='backslashreplace')).hexdigest()[:10]}"
 
 
-def spreadsheet_text(text: str) -> str:
+def to_spreadsheet_text(text: str) -> str:
     """Text that no spreadsheet takes for a formula."""
-    text = printable(text)
+    text = to_printable(text)
     return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) or text.startswith(("\t", "\n")) else text
 
 
@@ -157,7 +157,7 @@ def matches_glob(text: str, glob: str) -> bool:
     return fnmatch.fnmatchcase(text, glob.replace("[", "[[]"))
 
 
-def ids_matching(glob: str, ids: Collection[str]) -> list[str]:
+def match_ids(glob: str, ids: Collection[str]) -> list[str]:
     """An id that holds `*` or `?` means only itself."""
     glob = mask(glob)  # As ids are.
     return [glob] if glob in ids else [each for each in ids if matches_glob(each, glob)]
@@ -168,11 +168,11 @@ def as_glob(case_id: str) -> str:
     return _UNPRINTABLE.sub("?", case_id).replace("\t", "?")
 
 
-def mebibytes(size: float) -> str:
+def format_mebibytes(size: float) -> str:
     return f"{size / 2**20:,.0f} MiB"
 
 
-def innermost_frames(log: str) -> str:
+def format_innermost_frames(log: str) -> str:
     """Of the last stack that faulthandler printed there, down to our own code. Each starts a line."""
     dump = log[max(log.rfind("Current thread"), 0) :]
     frames = re.findall(r'^  File "(.*)", line (\d+) in (.*)$', dump, re.MULTILINE)[:_STACK_LINES]
@@ -180,7 +180,7 @@ def innermost_frames(log: str) -> str:
     return "".join(f"\n  in {function}, {file}:{line}" for file, line, function in frames[: max(ours, 1)])
 
 
-def how_it_ended(exit_code: int) -> str:
+def describe_exit(exit_code: int) -> str:
     """Of a process. The code is negative for a signal."""
     if exit_code >= 0:
         return f"exited with code {exit_code}"

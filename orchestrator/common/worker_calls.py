@@ -10,7 +10,7 @@ ERRANDS: dict[str, Callable[..., Any]] = {}  # All that a far end may ask of a w
 ask_home: Callable[[str, tuple[Any, ...]], Any] | None = None  # Set at a far end.
 
 
-def at_home(function: Function) -> Function:
+def runs_in_worker(function: Function) -> Function:
     """It always runs in the worker. It takes and gives plain data; a `Path` that it takes is a file that was sent."""
     name = f"{function.__module__}:{function.__name__}"
     ERRANDS[name] = function
@@ -22,5 +22,5 @@ def at_home(function: Function) -> Function:
     return cast("Function", call)
 
 
-def is_away() -> bool:
+def is_at_far_end() -> bool:
     return ask_home is not None

@@ -9,8 +9,8 @@ from orchestrator.common.errors import DataError
 from orchestrator.common.wording import plural
 from orchestrator.datasets.base import DataBatch, Dataset
 from orchestrator.specs.tensor_specs import Tensor, Tensors
-from orchestrator.tensors.from_specs import Opener, untyped
-from orchestrator.tensors.labels import as_labels, label_info
+from orchestrator.tensors.from_specs import Opener, find_untyped
+from orchestrator.tensors.labels import as_labels, infer_label_info
 from orchestrator.tensors.plain.signature import UNKNOWN, TensorInfo
 from orchestrator.tensors.sources import Raw, Source, Unread
 
@@ -26,7 +26,7 @@ class ArraysDataset(Dataset):
 
     def batches(self, opener: Opener) -> Iterator[DataBatch]:
         inputs = opener.inputs(self.inputs)
-        adaptable = untyped(inputs)
+        adaptable = find_untyped(inputs)
         scalars = {name: source for name, source in inputs.items() if source.is_scalar(opener.info(name))}
         constants = opener.read_inputs(scalars) if len(scalars) < len(inputs) else {}  # Such as a sample rate.
         inputs = {name: source for name, source in inputs.items() if name not in constants}
@@ -40,7 +40,7 @@ class ArraysDataset(Dataset):
         total = self._capped(count)
         expected = None if self.expected is None else opener.tensors(self.expected, "expected")
         labels = None if self.labels is None else opener.tensor(self.labels, "labels", "labels")
-        labels_like = UNKNOWN if labels is None else label_info(labels, count)
+        labels_like = UNKNOWN if labels is None else infer_label_info(labels, count)
         if labels is not None:
             _require_length(labels, labels_like, count, total)
         for start in range(0, total, self.batch):

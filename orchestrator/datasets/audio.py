@@ -8,13 +8,13 @@ import numpy as np
 from pydantic import Field
 
 from orchestrator.common.dtypes import Array, Values
-from orchestrator.common.errors import DataError, library
+from orchestrator.common.errors import DataError, import_library
 from orchestrator.datasets.base import DataBatch
 from orchestrator.datasets.table import TableDataset
 from orchestrator.specs.fields import Count
 from orchestrator.specs.paths import is_on_hub, require_file
 from orchestrator.specs.tensor_specs import Text
-from orchestrator.tensors.files.tensor_files import reading
+from orchestrator.tensors.files.tensor_files import explain_read_errors
 from orchestrator.tensors.from_specs import Opener
 from orchestrator.tensors.plain import uneven
 from orchestrator.tensors.plain.signature import main_inputs
@@ -47,7 +47,7 @@ class AudioDataset(TableDataset):
         for rows, labels, total in self._rows(path, [self.column], opener):
             files = [row[0].strip() for row in rows]
             clips = [self._load(_clip_named(file, path)) for file in files]
-            inputs = _padded(clips, name) if takes_mask else {name: uneven.joined([clip[None] for clip in clips])}
+            inputs = _padded(clips, name) if takes_mask else {name: uneven.join_batches([clip[None] for clip in clips])}
             yield DataBatch(
                 inputs,
                 labels=labels,
@@ -60,8 +60,8 @@ class AudioDataset(TableDataset):
             )
 
     def _load(self, path: Path) -> Array:
-        soundfile, soxr = library("soundfile"), library("soxr")
-        with reading(path):
+        soundfile, soxr = import_library("soundfile"), import_library("soxr")
+        with explain_read_errors(path):
             channels, rate = soundfile.read(path, dtype="float32", always_2d=True)
         if not len(channels):
             raise DataError(f"{path} holds no sound")

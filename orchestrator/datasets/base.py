@@ -10,13 +10,13 @@ from typing import Any, ClassVar, NamedTuple, TypeVar
 import numpy as np
 from pydantic import Field
 
-from orchestrator.common.dtypes import Array, Labels, PerSample, Values, item_count
+from orchestrator.common.dtypes import Array, Labels, PerSample, Values, count_items
 from orchestrator.common.errors import DataError
-from orchestrator.common.wording import listing, plural, shape_text
+from orchestrator.common.wording import format_shape, listing, plural
 from orchestrator.datasets.text.vocabulary import Vocabulary
 from orchestrator.specs.fields import Count
 from orchestrator.specs.tensor_specs import Spec
-from orchestrator.tensors.from_specs import Opener, untyped
+from orchestrator.tensors.from_specs import Opener, find_untyped
 from orchestrator.tensors.plain import uneven
 from orchestrator.tensors.plain.signature import TensorInfo
 from orchestrator.tensors.sources import Source, Unread
@@ -151,7 +151,7 @@ class Dataset(Spec):
                 inputs={name: _join([each[name] for each in read]) for name in first.inputs},
                 expected={name: _joined_expected(batch, name) for name in first.expected or ()} or None,
                 labels=_join(labels) if labels else None,
-                adaptable=untyped(first.inputs),
+                adaptable=find_untyped(first.inputs),
                 samples=len(batch),
                 total=total and self._capped(total),
             )
@@ -190,7 +190,7 @@ def _joined_expected(batch: list[Item], name: str) -> Unread:
         like = like.with_length(None) if len(batch) > 1 else like
         parts = [source.read(like) for source in sources]
         # An output that is a list for a batch of several entries has an item for each sample.
-        return uneven.listed(parts) if like.container == "sequence" and len(parts) > 1 else _join(parts)
+        return uneven.list_samples(parts) if like.container == "sequence" and len(parts) > 1 else _join(parts)
 
     return Unread(sources[0], read)
 
@@ -198,7 +198,7 @@ def _joined_expected(batch: list[Item], name: str) -> Unread:
 def _join(values: list[Any]) -> Any:
     if len(values) == 1:
         return values[0]
-    if None in map(item_count, values):
-        shapes = listing(dict.fromkeys(shape_text(getattr(value, "shape", "?")) for value in values), 4)
+    if None in map(count_items, values):
+        shapes = listing(dict.fromkeys(format_shape(getattr(value, "shape", "?")) for value in values), 4)
         raise DataError(f"entries of the shapes {shapes} can't be joined into a batch; use `batch: 1`")
-    return uneven.joined(values)
+    return uneven.join_batches(values)

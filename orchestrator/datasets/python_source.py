@@ -6,12 +6,12 @@ from typing import Any, Literal
 from pydantic import Field
 
 from orchestrator import user_code
-from orchestrator.common.dtypes import item_count
+from orchestrator.common.dtypes import count_items
 from orchestrator.common.errors import DataError, describe
 from orchestrator.common.wording import suggest
 from orchestrator.datasets.base import DataBatch, Dataset, Item
 from orchestrator.specs.paths import Code
-from orchestrator.tensors.files.tensor_files import source_by_sample, source_of
+from orchestrator.tensors.files.tensor_files import to_source, to_source_by_sample
 from orchestrator.tensors.from_specs import Opener
 from orchestrator.tensors.labels import read_labels
 from orchestrator.tensors.plain.signature import copied
@@ -74,10 +74,12 @@ class PythonDataset(Dataset):
         """Copied, since a generator may refill one buffer."""
         cut = {name: value[:keep] if keep and _length(value) > keep else value for name, value in values.items()}
         return {
-            name: (source_by_sample if is_uneven(value) else source_of)(copied(value), f"{name!r} from {self.source}")
+            name: (to_source_by_sample if is_uneven(value) else to_source)(
+                copied(value), f"{name!r} from {self.source}"
+            )
             for name, value in cut.items()
         }
 
 
 def _length(value: Any) -> int:
-    return 1 if (count := item_count(value)) is None else count
+    return 1 if (count := count_items(value)) is None else count

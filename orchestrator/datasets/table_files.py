@@ -10,8 +10,8 @@ from typing import Any
 from orchestrator.common.errors import DataError
 from orchestrator.common.wording import plural, suggest
 from orchestrator.specs.paths import require_file
-from orchestrator.tensors.files.tensor_files import reading
-from orchestrator.tensors.files.text_files import read_lines, unique_keys
+from orchestrator.tensors.files.tensor_files import explain_read_errors
+from orchestrator.tensors.files.text_files import read_lines, require_unique_keys
 
 Record = tuple[str, list[Any]]  # Where it stands, and the wanted cells.
 _LINES_ABOVE_THE_HEADER = 50
@@ -97,7 +97,7 @@ def _json_lines(path: Path, lines: Iterator[str], columns: Sequence[str]) -> Ite
             continue
         where = f"{path}:{number}"
         try:
-            record = json.loads(line, object_pairs_hook=unique_keys)
+            record = json.loads(line, object_pairs_hook=require_unique_keys)
         except DataError as error:
             raise DataError(f"{where}: {error}") from None
         except ValueError as error:
@@ -112,7 +112,7 @@ def _parquet(path: Path, columns: Sequence[str], encoding: str) -> Iterator[Reco
     import pyarrow.parquet
 
     require_file(path)
-    with reading(path):
+    with explain_read_errors(path):
         file = pyarrow.parquet.ParquetFile(path, buffer_size=2**20, pre_buffer=False)
         names = [file.schema_arrow.names[i] for i in _find(file.schema_arrow.names, columns, str(path))]
         batches = file.iter_batches(1024, columns=list(dict.fromkeys(names)), use_threads=False)

@@ -9,7 +9,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion
 
-from orchestrator.plan.environment_keys import local_path
+from orchestrator.plan.environment_keys import find_local_path
 
 
 def list_unmet(packages: list[str], environment: Path) -> list[str]:
@@ -18,10 +18,10 @@ def list_unmet(packages: list[str], environment: Path) -> list[str]:
     installed = {canonicalize_name(each.name): each for each in metadata.distributions(path=list(folders))}
     markers = _read_markers(environment)
     unmet, seen = [], set[tuple[str, str]]()
-    named = [requirement for text in packages if not local_path(text) and (requirement := _parse(text))]
+    named = [requirement for text in packages if not find_local_path(text) and (requirement := _parse(text))]
     waiting = [(each, "") for each in named]
     by_place = [each for each in installed.values() if _is_from_a_place(each)]
-    if len(by_place) < len(places := {text for text in packages if local_path(text)}):
+    if len(by_place) < len(places := {text for text in packages if find_local_path(text)}):
         unmet.append(f"only {len(by_place)} of its {len(places)} wheels and projects were installed")
     waiting += [(Requirement(each.name), "") for each in by_place]
     while waiting:

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.common.errors import CaseError, Reason, UnavailableError
-from orchestrator.common.wording import how_it_ended, innermost_frames, mebibytes
+from orchestrator.common.wording import describe_exit, format_innermost_frames, format_mebibytes
 from orchestrator.environments.far_end import frames, server, wire
 from orchestrator.environments.launching import READY, Launch
 from orchestrator.system import processes
@@ -109,7 +109,7 @@ class Link:
         finally:
             giving_up.cancel()
         code = self.close()
-        how = f"gave no answer in {patience:g} s" if gave_up else how_it_ended(code)
+        how = f"gave no answer in {patience:g} s" if gave_up else describe_exit(code)
         said = self.log.last_words() or "(it printed nothing)"
         details = f"{self._name} {how}:\n{said}\n{launch.advice}".strip()
         if launch.has_launcher and code == _UNREACHABLE and not (was_reached or gave_up):
@@ -156,7 +156,7 @@ class Link:
                 frames.send(self._outgoing, message | {"limits": self.limits}, buffers)
             reply, buffers = frames.receive(self._process.stdout, wire.allocate, self.log.add)
         except EOFError:
-            how = f"{self._name} {how_it_ended(self.close())}"
+            how = f"{self._name} {describe_exit(self.close())}"
             raise self._ended(f"the connection to its `environment` was cut ({how})") from None
         except frames.GarbledError:
             raise self._ended(f"something that {self._name} started wrote into the far end's stream") from None
@@ -170,13 +170,15 @@ class Link:
     def _mourn(self, obituary: dict[str, int]) -> EndedError:
         if used := obituary.get("used_bytes"):
             self.close()
-            return EndedError("memory", f"it used {mebibytes(used)}, past the cap of {mebibytes(self.limits[1])}")
-        return self._ended(f"the process in its `environment` {how_it_ended(obituary['exit_code'])}")
+            return EndedError(
+                "memory", f"it used {format_mebibytes(used)}, past the cap of {format_mebibytes(self.limits[1])}"
+            )
+        return self._ended(f"the process in its `environment` {describe_exit(obituary['exit_code'])}")
 
     def _ended(self, what: str) -> EndedError:
         self.close()
         said = self.log.last_words()
-        return EndedError("crash", what, innermost_frames(said) or (said and f":\n{said}"))
+        return EndedError("crash", what, format_innermost_frames(said) or (said and f":\n{said}"))
 
     def cut(self) -> None:
         """The far end then ends by itself. A signal's handler may call this in the middle of a write."""

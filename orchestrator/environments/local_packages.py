@@ -9,7 +9,7 @@ import urllib.parse
 from collections.abc import Iterator
 from pathlib import Path
 
-from orchestrator.plan.environment_keys import local_path
+from orchestrator.plan.environment_keys import find_local_path
 from orchestrator.system.fingerprint import content_digest, digest_of
 
 _FILE_URL = re.compile(r"file://(/[^\s#]+)")
@@ -18,7 +18,7 @@ _MARKS_OF_A_MADE_FOLDER = "pyvenv.cfg", "PKG-INFO", "CACHEDIR.TAG", "journal.jso
 
 
 def _path_in(requirement: str) -> Path | None:
-    path = urllib.parse.unquote(url[1]) if (url := _FILE_URL.search(requirement)) else local_path(requirement)
+    path = urllib.parse.unquote(url[1]) if (url := _FILE_URL.search(requirement)) else find_local_path(requirement)
     return Path(path) if path else None
 
 
@@ -55,6 +55,6 @@ def _copied(requirement: str, copy: Path) -> str:
         shutil.copy(project / name, copy / name)
     if (project / ".git").is_dir():  # Its version may come from a tag.
         (copy / ".git").symlink_to(project / ".git")
-    if path := local_path(requirement):
+    if path := find_local_path(requirement):
         return str(copy) + requirement.removeprefix(path)
     return _FILE_URL.sub(copy.as_uri(), requirement)

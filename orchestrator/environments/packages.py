@@ -7,10 +7,10 @@ import subprocess
 import sys
 from pathlib import Path
 
-from orchestrator.common.errors import CaseError, UnavailableError, library
+from orchestrator.common.errors import CaseError, UnavailableError, import_library
 from orchestrator.common.wording import listing
 from orchestrator.environments import installed_versions, local_packages
-from orchestrator.plan.environment_keys import local_path
+from orchestrator.plan.environment_keys import find_local_path
 from orchestrator.system.cache import cache_folder, fill_once
 from orchestrator.system.fingerprint import content_digest, digest_of
 
@@ -53,7 +53,7 @@ def python_with(packages: list[str], python: str | None) -> str:
 
 def _uv(packages: list[str], *words: str) -> None:
     """Outside any project, and without UV_OVERRIDE: either could overrule a pin."""
-    argv = [library("uv").find_uv_bin(), "--color", "never", "--no-progress", *words]
+    argv = [import_library("uv").find_uv_bin(), "--color", "never", "--no-progress", *words]
     variables = {name: value for name, value in os.environ.items() if name != "UV_OVERRIDE"}
     done = subprocess.run(argv, cwd="/", env=variables, capture_output=True, text=True, errors="replace", check=False)
     if done.returncode:
@@ -68,4 +68,4 @@ def _uv(packages: list[str], *words: str) -> None:
 
 def names_in(packages: list[str]) -> list[str]:
     """Of those that are asked for by name."""
-    return [match[0] for each in packages if not local_path(each) and (match := re.match(r"[\w.-]+", each))]
+    return [match[0] for each in packages if not find_local_path(each) and (match := re.match(r"[\w.-]+", each))]

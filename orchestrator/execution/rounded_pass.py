@@ -10,7 +10,7 @@ from orchestrator.checks.numerics.chunks import flat_chunks
 from orchestrator.common import dtypes
 from orchestrator.common.errors import CaseError, describe
 from orchestrator.common.notices import Code, Notice, note
-from orchestrator.common.wording import listing, one_line
+from orchestrator.common.wording import listing, to_one_line
 from orchestrator.datasets.base import DataBatch
 from orchestrator.execution.case_run import CaseRun
 from orchestrator.execution.checking.pairing import Pairing, pair
@@ -56,7 +56,7 @@ class RoundedPass:
             try:
                 self._doubt = self._find_overflow(self._against_rounded(batch, pairing), has_nan=bool(aside.nans))
             except Exception as error:
-                why = one_line(str(error) if isinstance(error, CaseError) else describe(error))
+                why = to_one_line(str(error) if isinstance(error, CaseError) else describe(error))
                 self._doubt = f"a pass in float16, which would show an overflow, failed: {why}; {_TO_SEE}"
 
     def _against_rounded(self, batch: DataBatch, pairing: Pairing) -> Pairing:

@@ -5,7 +5,7 @@ import operator
 from dataclasses import dataclass, field
 from typing import Any
 
-from orchestrator.common.masking import known_secrets, learn_secrets
+from orchestrator.common.masking import get_secrets, learn_secrets
 from orchestrator.plan.encoding import Encoded
 from orchestrator.records.findings import Fault
 
@@ -37,7 +37,7 @@ class Task:
     shares_reference: bool = False  # Other cases give its reference the same inputs.
     commits: dict[str, str] = field(default_factory=dict)  # A branch on the hub → the commit that it is in this run.
     unresolved: dict[str, Fault] = field(default_factory=dict)  # A hub file → why its branch has no commit.
-    secrets: dict[str, str] = field(default_factory=known_secrets)  # For the worker to mask too.
+    secrets: dict[str, str] = field(default_factory=get_secrets)  # For the worker to mask too.
 
     def to_json(self) -> bytes:
         return json.dumps(_fields_of(self)).encode()

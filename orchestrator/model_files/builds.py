@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from orchestrator import user_code
 from orchestrator.common.errors import CaseError
-from orchestrator.common.wording import how_it_ended
+from orchestrator.common.wording import describe_exit
 from orchestrator.model_files import recipe_process
 from orchestrator.specs.tensor_specs import BuildSpec, is_build, is_built_option
 from orchestrator.system.cache import cache_folder, filling
@@ -102,7 +102,7 @@ def _make(spec: BuildSpec, args: dict[str, Any], stated: Fingerprint, partial: P
     code = subprocess.run(argv, input=json.dumps(request).encode(), check=False).returncode
     receipt = partial / recipe_process.RECEIPT
     if not receipt.exists():
-        raise CaseError("crash", f"the build {spec.build} {how_it_ended(code)}")
+        raise CaseError("crash", f"the build {spec.build} {describe_exit(code)}")
     stored = json.loads(receipt.read_bytes())
     if "error" in stored:
         raise CaseError("load", stored["error"])

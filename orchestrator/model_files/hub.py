@@ -11,7 +11,7 @@ import urllib.parse
 from pathlib import Path
 from typing import NamedTuple
 
-from orchestrator.common.errors import CaseError, Reason, describe, shortage_behind
+from orchestrator.common.errors import CaseError, Reason, describe, find_shortage
 from orchestrator.common.wording import shorten, suggest
 from orchestrator.specs.paths import HUB_URL
 from orchestrator.system.cache import cache_folder, fill_once
@@ -162,7 +162,7 @@ def _diagnose(error: BaseException, file: HubFile) -> str:
     if _status(error) is not None:
         return (_what_is_missing(file) or f"the hub answered {_status(error)}: {_root_cause(error)}") + offline_advice
     if isinstance(error, OSError) and error.errno:
-        return f"it can't be stored: {shortage_behind(error) or error}"
+        return f"it can't be stored: {find_shortage(error) or error}"
     if isinstance(error.__cause__, errors.FileMetadataError):
         return f"what answered is not the hub; check HF_ENDPOINT and any proxy ({_root_cause(error)})"
     return f"no network: the hub can't be reached ({_root_cause(error)}){offline_advice}"

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from orchestrator import user_code
-from orchestrator.common.errors import CaseError, describe, shortage_behind
+from orchestrator.common.errors import CaseError, describe, find_shortage
 from orchestrator.model_files.recipe_watch import RecipeWatch
 from orchestrator.system.cache import cache_folder
 from orchestrator.system.telemetry import block_openvino_telemetry
@@ -54,7 +54,7 @@ def main() -> None:
         receipt = _run(order)
     except BaseException as error:
         traceback.print_exception(error)
-        failure = f"the build {order.function} failed: {shortage_behind(error) or describe(error)}"
+        failure = f"the build {order.function} failed: {find_shortage(error) or describe(error)}"
         receipt = {"error": str(error) if isinstance(error, CaseError) else failure}
     Path(order.folder, RECEIPT).write_text(json.dumps(receipt), encoding="utf-8")
     os._exit(0)  # A thread that the function left running must not hold it up.

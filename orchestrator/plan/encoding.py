@@ -45,13 +45,13 @@ def _decode(field: str, text: str, resolver: Resolver | None = None) -> Any:
 _decode_cached = functools.lru_cache(maxsize=512)(_decode)
 
 
-def with_paths(encoded: Encoded, resolver: Resolver) -> Encoded:
+def replace_paths(encoded: Encoded, resolver: Resolver) -> Encoded:
     """With each path, and each hub file, replaced by what `resolver` makes of it."""
     return {field: encode(field, _decode(field, text, resolver)) for field, text in encoded.items()}
 
 
 @functools.lru_cache(maxsize=512)
-def paths_in(field: str, text: str) -> list[str]:
+def list_paths(field: str, text: str) -> list[str]:
     """The paths and hub files that one field names."""
     named: list[str] = []
 

@@ -16,7 +16,7 @@ _VERSION = re.compile(r"\d+(\.\d+){0,2}")
 _LOCAL_PACKAGE = re.compile(r"(?P<path>[.~/].*?|[^@:;]+(?:/[^@:;]*?|\.whl|\.tar\.gz|\.zip))(?P<extras>\[[\w, -]*\])?")
 
 
-def local_path(requirement: str) -> str | None:
+def find_local_path(requirement: str) -> str | None:
     """The wheel or the folder that it names, if it names one."""
     match = _LOCAL_PACKAGE.fullmatch(requirement)
     return match["path"] if match else None
@@ -31,7 +31,7 @@ def _word(text: str) -> str:
 def _requirement(text: Any, info: ValidationInfo) -> Any:
     if not (isinstance(text, str) and text.strip()) or text.strip().startswith("-"):
         raise ValueError("must be a requirement, such as onnxruntime==1.22.0, or the path of a wheel or a project")
-    path = local_path(text)
+    path = find_local_path(text)
     return resolve_path(type(text)(path), info) + text[len(path) :] if path else text.strip()
 
 

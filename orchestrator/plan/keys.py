@@ -282,5 +282,5 @@ CASE_KEYS = (*KEY_TYPES, *STRUCTURE_KEYS)
 
 
 @functools.cache
-def adapter(key: str) -> TypeAdapter[Any]:
+def get_adapter(key: str) -> TypeAdapter[Any]:
     return TypeAdapter(KEY_TYPES[key])

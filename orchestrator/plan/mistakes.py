@@ -40,7 +40,7 @@ def explain(error: ValidationError, annotation: Any, value: Any) -> Iterator[Mis
             yield Mistake(place, _reword(each), is_missing_file=isinstance(cause, MissingFileError))
 
 
-def in_one_line(error: ValidationError, annotation: Any, value: Any) -> str:
+def explain_in_one_line(error: ValidationError, annotation: Any, value: Any) -> str:
     return "; ".join(mistake.message for mistake in explain(error, annotation, value))
 
 

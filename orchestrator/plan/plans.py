@@ -104,7 +104,7 @@ class Plan:
         self._unchecked_globs = self._unchecked_globs or Globs(self.unchecked)
         return bool(self._unchecked_globs.matching(*names))
 
-    def checks_of(self, *names: str) -> list[CheckSpec]:
+    def find_checks(self, *names: str) -> list[CheckSpec]:
         """Those stated that are meant for the output that goes by these names."""
         if not self.compare:
             return []
@@ -113,4 +113,4 @@ class Plan:
 
     def lets_nan_match(self, *names: str) -> bool:
         """Whether a check of the output that goes by these names takes NaN for a value like any other."""
-        return any((check.model_extra or {}).get("nonfinite") == "match_all" for check in self.checks_of(*names))
+        return any((check.model_extra or {}).get("nonfinite") == "match_all" for check in self.find_checks(*names))

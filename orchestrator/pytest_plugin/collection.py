@@ -11,7 +11,7 @@ from typing import Any
 import pytest
 
 from orchestrator.common.errors import UsageError
-from orchestrator.common.wording import printable, suggest
+from orchestrator.common.wording import suggest, to_printable
 from orchestrator.pytest_plugin.items import CaseItem, Runner, SuiteWarning
 from orchestrator.pytest_plugin.outcome import Outcome
 from orchestrator.pytest_plugin.turns import Turns
@@ -33,7 +33,7 @@ def register(config: pytest.Config) -> None:
     try:
         suites = Suites(config, Runner(turns))
     except UsageError as error:
-        raise pytest.UsageError(printable(str(error))) from None
+        raise pytest.UsageError(to_printable(str(error))) from None
     config.add_cleanup(suites.runner.close)
     for plugin in (suites, turns, Outcome(config, suites.list_named())):
         config.pluginmanager.register(plugin)
@@ -123,13 +123,13 @@ class SuiteCollector(pytest.Collector):
     def collect(self) -> Iterator[CaseItem]:
         suite = self._load()
         for warning in suite.warnings:
-            self.warn(SuiteWarning(printable(str(warning))))
+            self.warn(SuiteWarning(to_printable(str(warning))))
         marks = {tag: _mark_name(tag) for case in suite.cases for tag in case.tags or ()}
         for name in set(marks.values()):
             self.config.addinivalue_line("markers", f"{name}: a tag of a suite's cases")
         items = [
             CaseItem.from_parent(
-                self, name=printable(case.id), case=case, suite=suite, run=self._options, runner=self._runner
+                self, name=to_printable(case.id), case=case, suite=suite, run=self._options, runner=self._runner
             )
             for case in suite.cases
         ]
@@ -138,7 +138,7 @@ class SuiteCollector(pytest.Collector):
             for tag in item.case.tags or ():
                 item.add_marker(marks[tag])
             if item.case.plan.skip:
-                item.add_marker(pytest.mark.skip(reason=printable(item.case.plan.skip)))
+                item.add_marker(pytest.mark.skip(reason=to_printable(item.case.plan.skip)))
             yield item
 
     def _load(self) -> Suite:
@@ -146,7 +146,7 @@ class SuiteCollector(pytest.Collector):
             suite = load_suite(str(self.path), self._options.variables)
             suite.require_no_doubts(strict=self._options.strict)
         except UsageError as error:
-            raise self.CollectError(printable(str(error))) from None
+            raise self.CollectError(to_printable(str(error))) from None
         if not suite.cases:
             raise self.CollectError(f"{self.path} has no cases")
         return suite

@@ -6,7 +6,7 @@ from typing import Any
 import pytest
 
 from orchestrator import verdict
-from orchestrator.common.wording import one_line, printable
+from orchestrator.common.wording import to_one_line, to_printable
 from orchestrator.execution.task import Task
 from orchestrator.pytest_plugin.turns import Turns
 from orchestrator.records.findings import Findings
@@ -59,23 +59,23 @@ class CaseItem(pytest.Item):
         self._show(result)
         self.suspicion = phrases.suspicion(result) if result.suspects else None
         if result.status == "xfailed":
-            pytest.xfail(one_line(result.message, 500))  # Under --runxfail, this returns.
+            pytest.xfail(to_one_line(result.message, 500))  # Under --runxfail, this returns.
         if result.status in (*RED, "xfailed"):
             pytest.fail(phrases.failure_text(run, result), pytrace=False)
         for warning in result.warnings:
-            self.warn(SuiteWarning(f"{one_line(self.case.id)}: {warning}"))
+            self.warn(SuiteWarning(f"{to_one_line(self.case.id)}: {warning}"))
         if result.status == "skipped":
-            pytest.skip(one_line(result.message, 500))
+            pytest.skip(to_one_line(result.message, 500))
 
     def teardown(self) -> None:
         """The case has passed, and the session must be red all the same."""
         if self.suspicion:
-            pytest.fail(printable(self.suspicion), pytrace=False)
+            pytest.fail(to_printable(self.suspicion), pytrace=False)
 
     def _show(self, result: CaseResult) -> None:
         """For `-rP`, and beneath a failure."""
         lines = phrases.figure_lines(result) + [f"warning: {each}" for each in result.warnings]
-        self.add_report_section("call", "figures", "\n".join(map(printable, lines)))
+        self.add_report_section("call", "figures", "\n".join(map(to_printable, lines)))
 
     def repr_failure(self, excinfo: pytest.ExceptionInfo[BaseException], style: Any = None) -> Any:
         if isinstance(excinfo.value, SuiteWarning):  # Under `-W error`.

@@ -4,7 +4,7 @@ from collections.abc import Generator
 
 import pytest
 
-from orchestrator.common.wording import printable
+from orchestrator.common.wording import to_printable
 from orchestrator.pytest_plugin.items import CaseItem
 
 # An attribute of a case's reports, since those are all that xdist sends back: its suite, and whether it was judged.
@@ -47,4 +47,4 @@ class Outcome:
     def pytest_terminal_summary(self, terminalreporter: "pytest.TerminalReporter", exitstatus: int) -> None:
         if exitstatus in (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED):
             for complaint in self._list_complaints():
-                terminalreporter.line(f"orchestrator: {printable(complaint)}", red=True)
+                terminalreporter.line(f"orchestrator: {to_printable(complaint)}", red=True)

@@ -12,7 +12,7 @@ from typing import Any
 
 import pytest
 
-from orchestrator.common.wording import file_name, plural
+from orchestrator.common.wording import plural, to_file_name
 
 _FOLDER, _RAN_ALONE = "orchestrator_locks", "orchestrator_ran_alone"
 _POLL_SECONDS = 0.02
@@ -65,7 +65,7 @@ class Turns:
         with contextlib.ExitStack() as held:
             for device in sorted(slots) if self._folder else ():
                 if slots[device] < self.processes:
-                    self._take_one(held, file_name(device), int(slots[device]))
+                    self._take_one(held, to_file_name(device), int(slots[device]))
             yield
 
     def _take_one(self, held: contextlib.ExitStack, device: str, count: int) -> None:

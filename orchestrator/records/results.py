@@ -7,7 +7,7 @@ from typing import Literal, get_args
 from pydantic import Field
 
 from orchestrator.common.errors import Reason
-from orchestrator.common.wording import one_line, plural, shape_text
+from orchestrator.common.wording import format_shape, plural, to_one_line
 from orchestrator.records.base import Number, Real, Record, is_empty, is_none
 from orchestrator.records.explanations import Explanation
 
@@ -75,14 +75,14 @@ class Check(Record):
 
     def __repr__(self) -> str:
         """What pytest shows of a failed `assert`."""
-        return f"<{self.mode} {'passed' if self.passed else 'failed'}: {one_line(self.message, LONGEST_REPR)}>"
+        return f"<{self.mode} {'passed' if self.passed else 'failed'}: {to_one_line(self.message, LONGEST_REPR)}>"
 
     @property
     def title(self) -> str:
         return f"{self.mode} on {self.output}" if self.output else self.mode
 
 
-def titles_of(checks: Iterable[Check]) -> list[str]:
+def list_titles(checks: Iterable[Check]) -> list[str]:
     """What a case's checks are called: `MODE on OUTPUT`, with ` #2` for a repeat."""
     seen: Counter[str] = Counter()
     titles = []
@@ -92,28 +92,28 @@ def titles_of(checks: Iterable[Check]) -> list[str]:
     return titles
 
 
-def failed_among(checks: Iterable[Check]) -> list[Check]:
+def select_failed(checks: Iterable[Check]) -> list[Check]:
     return [check for check in checks if not check.passed]
 
 
-def check_lines(checks: Iterable[Check]) -> list[str]:
+def describe_checks(checks: Iterable[Check]) -> list[str]:
     return [f"{check.title}: {check.message}" for check in checks]
 
 
-def failures_in_words(failed: list[Check]) -> str:
+def describe_failures(failed: list[Check]) -> str:
     """A failed case's message."""
     rest = failed[_FAILURES_IN_MESSAGE:]
     ending = [f"and {plural(len(rest), 'more failed check')}"] if rest else []
-    return "\n".join([*check_lines(failed[:_FAILURES_IN_MESSAGE]), *ending])
+    return "\n".join([*describe_checks(failed[:_FAILURES_IN_MESSAGE]), *ending])
 
 
-def failing_titles(checks: list[Check]) -> list[str]:
-    return list(failure_kinds(checks))
+def list_failed_titles(checks: list[Check]) -> list[str]:
+    return list(map_failure_kinds(checks))
 
 
-def failure_kinds(checks: list[Check]) -> dict[str, FailureKind]:
+def map_failure_kinds(checks: list[Check]) -> dict[str, FailureKind]:
     """Map the title of each failed check to what it failed on."""
-    titled = zip(titles_of(checks), checks, strict=True)
+    titled = zip(list_titles(checks), checks, strict=True)
     return {title: check.failed_on or "values" for title, check in titled if not check.passed}
 
 
@@ -144,7 +144,7 @@ class LatencyGroup(Latency):
 
     @property
     def title(self) -> str:
-        return ", ".join(f"{name} {shape_text(shape)}" for name, shape in self.shapes.items())
+        return ", ".join(f"{name} {format_shape(shape)}" for name, shape in self.shapes.items())
 
 
 class LayerTime(Record):

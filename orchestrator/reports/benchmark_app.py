@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.common.masking import mask_stated
-from orchestrator.common.wording import spreadsheet_text
+from orchestrator.common.wording import to_spreadsheet_text
 from orchestrator.records.results import Benchmark, LatencyGroup, LayerTime, SideRecord
 
 Runs = Sequence[Sequence[LayerTime]]
@@ -45,7 +45,7 @@ def _totals(layers: Sequence[LayerTime]) -> tuple[float, float | None]:
 def _field(value: object) -> str:
     """Scripts split these lines on `;`, so text loses its own rather than being quoted."""
     if isinstance(value, str):
-        return spreadsheet_text(" ".join(value.replace(";", ",").replace('"', "'").split()))
+        return to_spreadsheet_text(" ".join(value.replace(";", ",").replace('"', "'").split()))
     return "" if value is None else f"{value:.6f}" if isinstance(value, float) else str(value)
 
 

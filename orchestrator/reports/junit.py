@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from xml.etree import ElementTree
 
-from orchestrator.common.wording import one_line, printable
+from orchestrator.common.wording import to_one_line, to_printable
 from orchestrator.records.results import EXIT_PASSED, RED, CaseResult, Results
 from orchestrator.reports import phrases
 
@@ -29,7 +29,7 @@ def render(run: Results) -> Iterator[str]:
         "skipped": tags.count("skipped"),
     }
     attributes = {
-        "name": printable(run.suite),
+        "name": to_printable(run.suite),
         **{key: str(n) for key, n in totals.items()},
         "time": f"{run.seconds:.3f}",
     }
@@ -38,14 +38,14 @@ def render(run: Results) -> Iterator[str]:
     suite = ElementTree.SubElement(root, "testsuite", attributes)
     for case, tag in zip(cases, tags, strict=True):
         element = ElementTree.SubElement(
-            suite, "testcase", classname=attributes["name"], name=printable(case.id), time=f"{case.seconds:.3f}"
+            suite, "testcase", classname=attributes["name"], name=to_printable(case.id), time=f"{case.seconds:.3f}"
         )
         if tag:
             child = ElementTree.SubElement(
-                element, tag, type=case.reason or case.status, message=one_line(case.message, 1000)
+                element, tag, type=case.reason or case.status, message=to_one_line(case.message, 1000)
             )
             if case.status in RED:
-                child.text = printable(f"{phrases.why_red(case)}\n\nRerun: {phrases.rerun_command(run, case)}")
+                child.text = to_printable(f"{phrases.why_red(case)}\n\nRerun: {phrases.rerun_command(run, case)}")
         if case.warnings or case.notes or case.log_tail:
             _add_output(element, case.warnings, [*(f"note: {each}" for each in case.notes), case.log_tail])
     if run.warnings or phrases.caveats(run):
@@ -56,4 +56,4 @@ def render(run: Results) -> Iterator[str]:
 
 def _add_output(element: ElementTree.Element, warnings: list[str], more: Iterable[str | None]) -> None:
     lines = [*(f"warning: {each}" for each in warnings), *filter(None, more)]
-    ElementTree.SubElement(element, "system-out").text = printable("\n".join(lines))
+    ElementTree.SubElement(element, "system-out").text = to_printable("\n".join(lines))

@@ -4,7 +4,7 @@ import html
 import re
 from collections.abc import Iterator
 
-from orchestrator.common.wording import listing, one_line, plural
+from orchestrator.common.wording import listing, plural, to_one_line
 from orchestrator.records.results import EXIT_PASSED, Results
 from orchestrator.reports import phrases
 
@@ -14,7 +14,7 @@ _AUTOLINK = re.compile(r"@|://|www\.|(?<=:)(?=\w+:)")
 
 
 def _text(text: str, limit: int = 300) -> str:
-    escaped = _MARKUP.sub(r"\\\g<0>", html.escape(one_line(text, limit), quote=False))
+    escaped = _MARKUP.sub(r"\\\g<0>", html.escape(to_one_line(text, limit), quote=False))
     return _AUTOLINK.sub(lambda match: f"{match[0][:1]}\u200b{match[0][1:]}", escaped)  # No mention, link or emoji.
 
 
@@ -35,7 +35,7 @@ def render(run: Results) -> Iterator[str]:
             yield f"| {_text(case.id, 150)} | {status} | {_text(case.message)} |\n"
         if len(failures) > _FAILURES_SHOWN:
             yield f"\n…and {len(failures) - _FAILURES_SHOWN:,} more, in `summary.html`.\n"
-        command = html.escape(one_line(phrases.rerun_command(run, failures[0]), 2000), quote=False)
+        command = html.escape(to_one_line(phrases.rerun_command(run, failures[0]), 2000), quote=False)
         yield f"\nTo rerun the first:\n\n<pre>{command}</pre>\n"
     if warned := sum(bool(case.warnings) for case in run.cases):
         yield f"\n{plural(warned, 'case')} with warnings: see `summary.html`.\n"

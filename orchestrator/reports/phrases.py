@@ -4,9 +4,9 @@ import re
 import shlex
 from pathlib import Path
 
-from orchestrator.common.wording import as_glob, listing, number, plural, printable, rate, shorten
+from orchestrator.common.wording import as_glob, format_number, format_rate, listing, plural, shorten, to_printable
 from orchestrator.records import results
-from orchestrator.records.results import RED, Benchmark, CaseResult, Ending, Results, check_lines
+from orchestrator.records.results import RED, Benchmark, CaseResult, Ending, Results, describe_checks
 
 _WORDS = {
     results.EXIT_PASSED: "Passed",
@@ -63,7 +63,7 @@ def message_beside_checks(case: CaseResult) -> str:
     """The message, less what only repeats its checks."""
     if not case.message:
         return ""
-    repeated = printable(results.failures_in_words(results.failed_among(case.checks)))
+    repeated = to_printable(results.describe_failures(results.select_failed(case.checks)))
     lines = repeated.splitlines()
 
     def is_repeated(line: str) -> bool:
@@ -74,8 +74,8 @@ def message_beside_checks(case: CaseResult) -> str:
 
 def why_red(case: CaseResult) -> str:
     """Unlike its message, with every check that failed."""
-    lines = [*check_lines(results.failed_among(case.checks)), message_beside_checks(case)]
-    return printable("\n".join(shorten(line, _LONGEST_LINE) for line in lines if line))
+    lines = [*describe_checks(results.select_failed(case.checks)), message_beside_checks(case)]
+    return to_printable("\n".join(shorten(line, _LONGEST_LINE) for line in lines if line))
 
 
 def counts(run: Results) -> list[tuple[str, int]]:
@@ -135,7 +135,7 @@ def changes(run: Results) -> dict[str, list[str]]:
 def latency_lines(timed: Benchmark) -> list[str]:
     """One for each group of `shapes`: their pooled median is that of no real call."""
     lines = [
-        f"median {number(group.median_ms, 4)} ms, {rate(group.throughput)} samples a second"
+        f"median {format_number(group.median_ms, 4)} ms, {format_rate(group.throughput)} samples a second"
         + (f" with {group.title}" if len(timed.groups) > 1 else "")
         for group in timed.groups
     ]
@@ -145,14 +145,13 @@ def latency_lines(timed: Benchmark) -> list[str]:
 
 def figure_lines(case: CaseResult) -> list[str]:
     """What there is to say of a case, other than why it is red."""
-    lines = check_lines(case.checks[:6]) if case.status == "passed" else []
+    lines = describe_checks(case.checks[:6]) if case.status == "passed" else []
     if timed := case.benchmark:
         lines += latency_lines(timed)
     if timed and timed.ttft_ms is not None:
-        later = "" if timed.tpot_ms is None else f", each later one {number(timed.tpot_ms, 4)} ms"
-        lines.append(
-            f"first token {number(timed.ttft_ms, 4)} ms{later}, {number(timed.tokens_per_second, 4)} tokens a second"
-        )
+        later = "" if timed.tpot_ms is None else f", each later one {format_number(timed.tpot_ms, 4)} ms"
+        first, rate = format_number(timed.ttft_ms, 4), format_number(timed.tokens_per_second, 4)
+        lines.append(f"first token {first} ms{later}, {rate} tokens a second")
     return lines + [f"note: {note}" for note in case.notes]
 
 
@@ -173,7 +172,7 @@ def next_steps(run: Results, case: CaseResult, out: Path | None = None) -> dict[
 def failure_text(run: Results, case: CaseResult) -> str:
     steps = [f"{purpose}: {command}" for purpose, command in next_steps(run, case).items()]
     why = why_red(case) if case.status == "failed" else f"{status_word(case)}: {case.message}"
-    return printable("\n".join([why, *last_words(case), *steps]))
+    return to_printable("\n".join([why, *last_words(case), *steps]))
 
 
 def far_end(side: results.SideRecord) -> str:

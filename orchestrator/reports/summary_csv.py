@@ -5,7 +5,7 @@ import io
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from orchestrator.common.wording import spreadsheet_text
+from orchestrator.common.wording import to_spreadsheet_text
 from orchestrator.records.results import Check, Results
 
 _TEXT_COLUMNS = ("id", "status", "mode", "output", "message")
@@ -17,7 +17,7 @@ _TOKEN_COLUMNS = ("ttft_ms", "tpot_ms", "tokens_per_second")
 def render(run: Results) -> Iterator[str]:
     text = io.StringIO()
     text.write("\ufeff")  # Without it, Excel doesn't read UTF-8.
-    csv.writer(text).writerows(rows(run, spreadsheet_text))
+    csv.writer(text).writerows(rows(run, to_spreadsheet_text))
     yield text.getvalue()
 
 

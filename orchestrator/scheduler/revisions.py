@@ -6,7 +6,7 @@ from collections.abc import Callable
 from orchestrator.execution.inspection import COMMIT
 from orchestrator.execution.task import Task
 from orchestrator.model_files.hub import HubFile
-from orchestrator.plan.encoding import paths_in
+from orchestrator.plan.encoding import list_paths
 from orchestrator.records.findings import Fault, Findings
 from orchestrator.specs.paths import is_on_hub
 
@@ -20,7 +20,7 @@ class Revisions:
     def settle(self, task: Task, run: Callable[[Task], Findings]) -> None:
         """Tell `task` its commits. The first task that needs one has it looked up, by a task of its own."""
         # Most fields name no hub file, which is far quicker to see than to decode them.
-        paths = [path for field, text in task.plan.items() if "hf://" in text for path in paths_in(field, text)]
+        paths = [path for field, text in task.plan.items() if "hf://" in text for path in list_paths(field, text)]
         for file in (HubFile.at(path) for path in paths if is_on_hub(path)):
             if file.can_move:
                 with self._lock:

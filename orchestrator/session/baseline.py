@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from orchestrator.common.wording import shape_text
+from orchestrator.common.wording import format_shape
 from orchestrator.records.results import (
     RED,
     Benchmark,
@@ -12,8 +12,8 @@ from orchestrator.records.results import (
     Ending,
     Movement,
     Results,
-    failing_titles,
-    titles_of,
+    list_failed_titles,
+    list_titles,
 )
 
 TIMINGS = ("median_ms", "percentile_ms", "throughput", "peak_rss_mb", "ttft_ms", "tpot_ms", "tokens_per_second")
@@ -54,7 +54,7 @@ def compare_with_baseline(result: CaseResult, before: Outcome | None) -> None:
 
 
 def _ending_of(result: CaseResult) -> Ending:
-    return Ending(status=result.status, reason=result.reason, failing=failing_titles(result.checks))
+    return Ending(status=result.status, reason=result.reason, failing=list_failed_titles(result.checks))
 
 
 def _change(now: Ending, before: Ending) -> Change:
@@ -74,7 +74,7 @@ def timings_by_group(timed: Benchmark) -> dict[str, float | None]:
     """Where there are several, since their pooled median may not move when one of them does."""
     timings: dict[str, float | None] = {}
     for group in timed.groups if len(timed.groups) > 1 else ():
-        shapes = ", ".join(name + shape_text(shape) for name, shape in group.shapes.items())
+        shapes = ", ".join(name + format_shape(shape) for name, shape in group.shapes.items())
         timings |= {figure_name(shapes, name): getattr(group, name) for name in _TIMINGS_OF_A_GROUP}
     return timings
 
@@ -83,6 +83,6 @@ def _figures(result: CaseResult) -> dict[str, float]:
     timings = {name: getattr(result.benchmark, name, None) for name in TIMINGS}
     timings |= timings_by_group(result.benchmark) if result.benchmark else {}
     figures: dict[str, float] = {name: value for name, value in timings.items() if value is not None}
-    for title, check in zip(titles_of(result.checks), result.checks, strict=True):
+    for title, check in zip(list_titles(result.checks), result.checks, strict=True):
         figures |= {figure_name(title, name): value for name, value in check.metrics.items()}
     return figures

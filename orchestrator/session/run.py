@@ -13,7 +13,7 @@ from typing import Any
 from orchestrator import verdict
 from orchestrator.common.errors import UsageError
 from orchestrator.common.masking import mask_record, mask_stated
-from orchestrator.common.wording import listing, plural, printable
+from orchestrator.common.wording import listing, plural, to_printable
 from orchestrator.execution.task import Task
 from orchestrator.plan.keys import Xfail
 from orchestrator.records.findings import Findings
@@ -61,7 +61,7 @@ class RunOptions:
         words = ["orchestrator", "run", self.suite]
         words += [word for name, value in self.variables.items() for word in ("--var", f"{name}={as_text(value)}")]
         words += ["--setup-timeout", f"{self.setup_timeout:g}"] if self.setup_timeout else []
-        return [printable(word) for word in words] + (["--strict"] if self.strict else [])
+        return [to_printable(word) for word in words] + (["--strict"] if self.strict else [])
 
 
 class Watcher:
@@ -129,8 +129,8 @@ class _Run:
             started_ms=now.microsecond // 1000,
             environment=environment.machine(suite.path.parent),
             command=options.command(),
-            warnings=[printable(str(each)) for each in suite.warnings],
-            selected_by=list(map(printable, selected_by)),
+            warnings=[to_printable(str(each)) for each in suite.warnings],
+            selected_by=list(map(to_printable, selected_by)),
             cases=[self._placed(verdict.before_running(case.id, case.plan), i) for i, case in enumerate(self.cases)],
         )
         if earlier := [run for run in (replaced, options.failed) if run is not None]:

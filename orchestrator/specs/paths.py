@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, ValidationInfo
 
-from orchestrator.common.errors import DataError, shortage_behind
+from orchestrator.common.errors import DataError, find_shortage
 from orchestrator.user_code import is_code
 
 Resolver = Callable[[str], str]  # It gets hub files too.
@@ -73,6 +73,6 @@ def require_file(path: Path) -> None:
     except FileNotFoundError:
         raise DataError(f"no such file: {path}") from None
     except OSError as error:
-        raise DataError(f"{path} can't be read: {shortage_behind(error) or error.strerror}") from None
+        raise DataError(f"{path} can't be read: {find_shortage(error) or error.strerror}") from None
     if start == _LFS_POINTER:
         raise DataError(f"{path} is a Git LFS pointer, not the data; run `git lfs pull`")

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.common.errors import DataError
-from orchestrator.tensors.files.tensor_files import load_json, natural_order, reading
-from orchestrator.tensors.files.text_files import numbered_lines
+from orchestrator.tensors.files.tensor_files import explain_read_errors, load_json, to_natural_key
+from orchestrator.tensors.files.text_files import read_numbered_lines
 
 NODE_TESTS = "onnx://node"
 _USUAL_ATOL = 1e-7
@@ -24,7 +24,7 @@ def find_test_folders(root: Path) -> dict[str, Path]:
         folders[:] = [name for name in folders if not name.startswith(".")]
     return {
         each.relative_to(root).as_posix() if each != root else root.name: each
-        for each in sorted(found, key=natural_order)
+        for each in sorted(found, key=to_natural_key)
     }
 
 
@@ -36,10 +36,10 @@ def default_check(folder: Path) -> dict[str, Any]:
     bounds: dict[str, Any] = {"rtol": 1e-3, "atol": _USUAL_ATOL}
     if (file := folder / "data.json").exists():
         stated = load_json(file)
-        with reading(file):
+        with explain_read_errors(file):
             bounds |= {key: float(stated[key]) for key in bounds if key in stated}
     elif (file := folder / "config.txt").exists():  # ONNX Runtime's `key:value` lines.
-        for number, line in numbered_lines(file):
+        for number, line in read_numbered_lines(file):
             key, *rest = re.split(r"\s*[:=]\s*", line, maxsplit=1)
             if key in _CONFIG_KEYS:
                 try:

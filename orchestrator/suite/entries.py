@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from orchestrator.plan.keys import KEY_TYPES, adapter
+from orchestrator.plan.keys import KEY_TYPES, get_adapter
 from orchestrator.plan.mistakes import Route
 from orchestrator.plan.planner import ENCODED_KEYS
 from orchestrator.suite.suite_file import SuiteFile
@@ -41,14 +41,14 @@ class Entry:
     def _validate(self, raw: Any, need_files: bool) -> Valid | None:
         if raw is None:
             return Valid(None)
-        validate = adapter(self._key).validate_python
+        validate = get_adapter(self._key).validate_python
         checked = self._file.validate(KEY_TYPES[self._key], validate, raw, self.route, need_files=need_files)
         if checked is None:
             return None
         (value,) = checked
         if self._key not in ENCODED_KEYS:
             return Valid(value)
-        return Valid(value, json.dumps(adapter(self._key).dump_python(value, exclude_unset=True)))
+        return Valid(value, json.dumps(get_adapter(self._key).dump_python(value, exclude_unset=True)))
 
 
 Layer = dict[str, Entry]

@@ -7,7 +7,7 @@ import yaml
 from pydantic import ValidationError
 
 from orchestrator.common.masking import mask
-from orchestrator.plan.keys import KEY_TYPES, Xfail, adapter
+from orchestrator.plan.keys import KEY_TYPES, Xfail, get_adapter
 from orchestrator.plan.mistakes import explain
 from orchestrator.suite.yaml.document import Document
 from orchestrator.suite.yaml.problems import Problem, SuiteError
@@ -27,7 +27,7 @@ def read_known_failures(path: Path, problems: set[Problem]) -> dict[str, Xfail]:
     entries = {}
     for case_id, value in (document.data or {}).items():
         try:
-            if xfail := adapter("xfail").validate_python(value):
+            if xfail := get_adapter("xfail").validate_python(value):
                 entries[mask(case_id)] = xfail
             else:
                 document.report((case_id,), "give the reason why it fails", at_key=True)

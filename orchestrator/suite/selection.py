@@ -4,7 +4,7 @@ import difflib
 from collections.abc import Collection, Sequence
 
 from orchestrator.common.notices import Code
-from orchestrator.common.wording import ids_matching, listing
+from orchestrator.common.wording import listing, match_ids
 from orchestrator.suite.loader import Suite
 from orchestrator.suite.template import PlannedCase
 
@@ -13,7 +13,7 @@ def _select(cases: list[PlannedCase], globs: Sequence[str] = (), tags: Collectio
     """Those that match any of the globs, and have any of the tags."""
     if globs:
         ids = {case.id for case in cases}
-        wanted = {each for glob in globs for each in ids_matching(glob, ids)}
+        wanted = {each for glob in globs for each in match_ids(glob, ids)}
         cases = [case for case in cases if case.id in wanted]
     if tags:
         cases = [case for case in cases if any(tag in tags for tag in case.tags or ())]
@@ -24,7 +24,7 @@ def select_in(suite: Suite, globs: Sequence[str], tags: Sequence[str]) -> list[P
     """A mistyped selector is a doubt: while another selects some, it would leave its cases out in silence."""
     selected = _select(suite.cases, globs, tags)
     ids = {case.id for case in selected}
-    idle = [f"-k {glob}" for glob in globs if not ids_matching(glob, ids)]
+    idle = [f"-k {glob}" for glob in globs if not match_ids(glob, ids)]
     idle += [f"--tag {tag}" for tag in tags if not any(tag in (case.tags or ()) for case in selected)]
     for selector in idle if selected else ():
         suite.warn(f"{selector} selects no case; `orchestrator list` prints the ids", Code.UNUSED_SELECTOR)

@@ -10,7 +10,7 @@ import sys
 from pathlib import Path
 
 from orchestrator.common.errors import CaseError
-from orchestrator.common.wording import mebibytes
+from orchestrator.common.wording import format_mebibytes
 from orchestrator.system import processes
 
 
@@ -32,7 +32,7 @@ def peak_bytes() -> int:
 def require_peak_within(cap: int) -> None:
     """It may have been too brief for polling to see."""
     if (peak := peak_bytes()) > cap:
-        raise CaseError("memory", f"it used {mebibytes(peak)}, past the cap of {mebibytes(cap)}")
+        raise CaseError("memory", f"it used {format_mebibytes(peak)}, past the cap of {format_mebibytes(cap)}")
 
 
 def peak_bytes_with_children() -> int:

@@ -67,7 +67,7 @@ class Opener:
     def _by_sample(self, source: Source, role: str) -> Source:
         may_be_uneven = role == "labels" or (self.outputs_may_be_uneven and role != "input")
         if may_be_uneven and isinstance(source, Inline) and source.shape is None and uneven.is_uneven(source.values):
-            return tensor_files.source_by_sample(source.values, source.label)
+            return tensor_files.to_source_by_sample(source.values, source.label)
         return source
 
     def tensors(self, specs: dict[str, TensorSpec] | str, role: str) -> dict[str, Source]:
@@ -101,7 +101,7 @@ class Opener:
         """Its sources are shared, so only copies of them may be used."""
         path = self.fetch(file)
         if path.is_dir():
-            entries = tensor_files.contents_of(path)
+            entries = tensor_files.list_folder(path)
             if unread := [each for each in entries if each.suffix.lower() not in tensor_files.SUFFIXES]:
                 names = listing(each.name for each in unread)
                 self.notices.append(Notice(f"not read, in {path}: {names}", Code.UNREAD_FILES))
@@ -123,5 +123,5 @@ def _pick(contents: tensor_files.Contents, spec: TensorSpec, name: str) -> Sourc
     return contents[key]
 
 
-def untyped(sources: dict[str, Source]) -> frozenset[str]:
+def find_untyped(sources: dict[str, Source]) -> frozenset[str]:
     return frozenset(name for name, source in sources.items() if source.own_dtype is None)

@@ -9,7 +9,7 @@ import numpy as np
 from orchestrator.common import dtypes
 from orchestrator.common.dtypes import Array, DType, Value
 from orchestrator.common.errors import DataError
-from orchestrator.common.wording import shape_text
+from orchestrator.common.wording import format_shape
 from orchestrator.specs.tensor_specs import MOST_GENERATED_BYTES, TensorSpec
 from orchestrator.tensors.plain.signature import TensorInfo
 from orchestrator.tensors.sources import Extent, Source
@@ -27,7 +27,7 @@ class Generated(Source):
     def natural_dtype(self) -> DType | None:
         if self.dtype is not None:
             return self.dtype
-        return np.dtype(np.float64) if self.spec.random else dtypes.natural(np.array(self.spec.fill, dtypes.TEXT))
+        return np.dtype(np.float64) if self.spec.random else dtypes.infer_dtype(np.array(self.spec.fill, dtypes.TEXT))
 
     @property
     def extent(self) -> Extent:
@@ -43,7 +43,7 @@ class Generated(Source):
                 size = like.shape[axis]
             if not isinstance(size, int) or size < 0:
                 named = f"{size!r}" if isinstance(size, str) else f"{axis}"
-                raise DataError(f"dimension {named} of {shape_text(like.shape or shape)} is open; state `shape`")
+                raise DataError(f"dimension {named} of {format_shape(like.shape or shape)} is open; state `shape`")
             sizes.append(size)
         return tuple(sizes)
 
@@ -52,7 +52,7 @@ class Generated(Source):
         if rows is not None:
             shape = (len(range(shape[0])[rows]), *shape[1:])
         if math.prod(shape) * dtype.itemsize > MOST_GENERATED_BYTES:
-            raise DataError(f"the shape {shape_text(shape)} is past the limit of 8 GiB for a generated tensor")
+            raise DataError(f"the shape {format_shape(shape)} is past the limit of 8 GiB for a generated tensor")
         if self.spec.random is None:
             return np.broadcast_to(self._converted(np.array(self.spec.fill, dtypes.TEXT), like), shape)
         if self._state is None or rows is None or rows.start == 0:

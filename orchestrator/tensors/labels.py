@@ -11,7 +11,7 @@ from orchestrator.common import dtypes
 from orchestrator.common.dtypes import LabelKind, Labels, PerSample
 from orchestrator.common.errors import DataError
 from orchestrator.common.wording import suggest
-from orchestrator.tensors.files.text_files import class_index
+from orchestrator.tensors.files.text_files import parse_class_index
 from orchestrator.tensors.plain.signature import TensorInfo
 from orchestrator.tensors.sources import Source
 
@@ -19,7 +19,7 @@ LABEL_DTYPE = np.dtype(np.int64)
 _DTYPES: dict[LabelKind, dtypes.DType] = {"class": LABEL_DTYPE, "number": np.dtype(np.float64), "text": dtypes.TEXT}
 
 
-def label_info(source: Source, count: int | None = None) -> TensorInfo:
+def infer_label_info(source: Source, count: int | None = None) -> TensorInfo:
     """How to read them: numbers that come without a dtype are class ids if all of them can be."""
     natural = source.natural_dtype
     are_ids = natural is None or natural.kind in "biu" or source.holds_whole_numbers()
@@ -27,7 +27,7 @@ def label_info(source: Source, count: int | None = None) -> TensorInfo:
 
 
 def read_labels(source: Source) -> Labels:
-    return as_labels(source.read(label_info(source)), source)
+    return as_labels(source.read(infer_label_info(source)), source)
 
 
 def as_labels(value: Any, source: Source) -> Labels:
@@ -93,7 +93,7 @@ class LabelColumn:
             return alike[0]
         if isinstance(cell, bool):
             return int(cell)
-        index = class_index(label)
+        index = parse_class_index(label)
         if index is not None and not self._has_numbers_as_names:
             return index
         advice = suggest(label, classes) if classes else "list the names in `classes`"

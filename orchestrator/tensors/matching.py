@@ -38,7 +38,7 @@ class _Namesakes:
         return {each for name in (info.name, *info.aliases) for each in self._by_name[_plain(name)] if each in among}
 
 
-def match(takers: Sequence[TensorInfo], given: Sequence[TensorInfo]) -> dict[str, Match]:
+def match_tensors(takers: Sequence[TensorInfo], given: Sequence[TensorInfo]) -> dict[str, Match]:
     """For each taker that one can be found for, one of `given`. Surer clues go first."""
     found: dict[str, Match] = {}
     free = dict.fromkeys(_in_order(given))

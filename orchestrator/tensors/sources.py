@@ -16,7 +16,7 @@ from orchestrator.common import dtypes
 from orchestrator.common.dtypes import Array, DType, PerSample, Value
 from orchestrator.common.errors import DataError
 from orchestrator.common.notices import Code, Notice
-from orchestrator.common.wording import listing, plural, shape_text
+from orchestrator.common.wording import format_shape, listing, plural
 from orchestrator.system.mapped_files import is_mapped, release_pages
 from orchestrator.tensors import typed_numbers
 from orchestrator.tensors.plain import packing
@@ -140,7 +140,7 @@ class Stored(Source):
     def natural_dtype(self) -> DType | None:
         if self.own_dtype is not None or self.typed:
             return self.own_dtype
-        return dtypes.natural(self.array)
+        return dtypes.infer_dtype(self.array)
 
     def holds_whole_numbers(self) -> bool:
         return not self.typed and _are_whole(self.array)
@@ -152,11 +152,7 @@ class Stored(Source):
     def _shape(self, like: TensorInfo) -> tuple[int, ...]:
         if self.shape is not None:
             return require_shape(self.shape, self.array.size)
-        if (
-            self.flexible
-            and like.shape is not None
-            and (shape := fitting_shape(like.shape, self.array.size)) is not None
-        ):
+        if self.flexible and like.shape is not None and (shape := fit_shape(like.shape, self.array.size)) is not None:
             return shape
         if self.flexible and like.shape is not None and len(like.shape) == 2:
             return self.array.shape
@@ -173,7 +169,7 @@ class Stored(Source):
             return array.view(dtype)
         if not self.typed:
             return self._converted(array, like)
-        array = dtypes.native(array)
+        array = dtypes.to_native(array)
         holds_bits = array.dtype.kind == "u" and dtypes.is_narrow(dtype) and dtypes.kind_of(dtype) == "float"
         if holds_bits and array.itemsize == dtype.itemsize:
             raise DataError(f"its {array.dtype} may be values or the bits of {dtype}; save bits as a raw .bin file")
@@ -196,20 +192,20 @@ class Raw(Source):
         name = dtypes.name_of(dtype)
         if dtype == dtypes.TEXT or len(self.raw) % dtype.itemsize:
             raise DataError(f"its {plural(len(self.raw), 'byte')} are not a whole number of {name} values")
-        size = len(self.raw) // dtype.itemsize * packing.per_byte(dtype)
-        for padding in range(packing.per_byte(dtype)):
-            if (shape := fitting_shape((-1,) if wanted is None else wanted, size - padding)) is not None:
+        size = len(self.raw) // dtype.itemsize * packing.count_per_byte(dtype)
+        for padding in range(packing.count_per_byte(dtype)):
+            if (shape := fit_shape((-1,) if wanted is None else wanted, size - padding)) is not None:
                 return shape
-        raise DataError(f"its {plural(size, f'{name} value')} don't settle the shape {shape_text(wanted or ())}")
+        raise DataError(f"its {plural(size, f'{name} value')} don't settle the shape {format_shape(wanted or ())}")
 
     def _read(self, like: TensorInfo, rows: slice | None) -> Value:
         dtype, shape = self._dtype(like), self._shape(like)
-        if rows is None or (per_byte := packing.per_byte(dtype)) == 1:
+        if rows is None or (per_byte := packing.count_per_byte(dtype)) == 1:
             return _cut(packing.from_bytes(self.raw, dtype, shape), rows)
         wanted, width = range(shape[0])[rows], math.prod(shape[1:])
         first_byte, skipped = divmod(wanted.start * width, per_byte)
         count = skipped + len(wanted) * width
-        raw = _cut(self.raw, slice(first_byte, first_byte + packing.byte_count(dtype, count)))
+        raw = _cut(self.raw, slice(first_byte, first_byte + packing.count_bytes(dtype, count)))
         return packing.from_bytes(raw, dtype, (count,))[skipped:].reshape(len(wanted), *shape[1:])
 
 
@@ -252,7 +248,7 @@ class Inline(Source):
 
     @functools.cached_property
     def _dtype_of_values(self) -> DType:
-        return dtypes.natural(self._array)
+        return dtypes.infer_dtype(self._array)
 
     @property
     def natural_dtype(self) -> DType | None:
@@ -278,7 +274,7 @@ class Inline(Source):
         return stored._read(dataclasses.replace(like, dtype=part._dtype(like)) if like.dtype is None else like, rows)
 
 
-def fitting_shape(wanted: Shape, size: int) -> tuple[int, ...] | None:
+def fit_shape(wanted: Shape, size: int) -> tuple[int, ...] | None:
     """`wanted` with its one open dimension filled in, if that makes `size` elements."""
     fixed = [each if isinstance(each, int) else -1 for each in wanted]
     known = math.prod(each for each in fixed if each >= 0)
@@ -290,8 +286,8 @@ def fitting_shape(wanted: Shape, size: int) -> tuple[int, ...] | None:
 
 
 def require_shape(wanted: Shape, size: int) -> tuple[int, ...]:
-    if (shape := fitting_shape(wanted, size)) is None:
-        raise DataError(f"its {plural(size, 'value')} don't fill the shape {shape_text(wanted)}")
+    if (shape := fit_shape(wanted, size)) is None:
+        raise DataError(f"its {plural(size, 'value')} don't fill the shape {format_shape(wanted)}")
     return shape
 
 

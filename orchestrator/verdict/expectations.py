@@ -3,11 +3,11 @@
 import re
 
 from orchestrator.common.masking import mask
-from orchestrator.common.wording import listing, one_line
+from orchestrator.common.wording import listing, to_one_line
 from orchestrator.plan.keys import Xfail
 from orchestrator.plan.plans import Plan
 from orchestrator.records.findings import Findings
-from orchestrator.records.results import FailureKind, Status, failure_kinds
+from orchestrator.records.results import FailureKind, Status, map_failure_kinds
 from orchestrator.verdict.weighing import Weighed, weigh_with_breakdown
 
 _EXCUSED_KINDS = {
@@ -51,7 +51,7 @@ def _surprise_in(weighed: Weighed, xfail: Xfail) -> str | None:
 
 
 def _kinds_in(weighed: Weighed) -> dict[str, FailureKind]:
-    return {mask(title): kind for title, kind in failure_kinds(weighed.checks).items()}
+    return {mask(title): kind for title, kind in map_failure_kinds(weighed.checks).items()}
 
 
 def is_expected(plan: Plan, findings: Findings) -> bool:
@@ -74,7 +74,7 @@ def known_failure_of(plan: Plan, findings: Findings, *, is_listed: bool) -> Xfai
     if status not in ("failed", "error"):
         return old
     # Paths differ between machines, and say nothing that the id doesn't.
-    reason = one_line(re.sub(r"(?<![\w.}])/(?:[^\s/:'\"]+/)+", "", mask(weighed.message)), 240)
+    reason = to_one_line(re.sub(r"(?<![\w.}])/(?:[^\s/:'\"]+/)+", "", mask(weighed.message)), 240)
     return _entry_for(weighed, reason or status)
 
 

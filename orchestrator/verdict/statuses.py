@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable
 from typing import Any
 
 from orchestrator.common.notices import Code, Notice
-from orchestrator.common.wording import printable, shorten
+from orchestrator.common.wording import shorten, to_printable
 from orchestrator.plan.plans import Plan
 from orchestrator.records import results
 from orchestrator.records.findings import INTERRUPTED, Findings
@@ -32,7 +32,7 @@ def judge(case_id: str, plan: Plan, findings: Findings, *, strict: bool = False)
     refused = refused_among(notices, plan.allow_warnings, strict=strict and status == "passed")
     if refused and claims_a_pass:
         refusal = Check(mode=results.STRICT if strict else results.DOUBT, passed=False, message=why_refused(refused))
-        status, message, checks = "failed", results.failures_in_words([refusal]), [*checks, refusal]
+        status, message, checks = "failed", results.describe_failures([refusal]), [*checks, refusal]
     has_passed, breakdown = weighed.status == "passed", findings.breakdown
     fields: dict[str, Any] = {
         "reason": weighed.reason,
@@ -69,7 +69,7 @@ def why_refused(refused: list[Notice], how: str = "set `allow_warnings: [{}]`") 
 
 
 def _tidy(text: str) -> str:
-    return printable(shorten(text, _LONGEST_MESSAGE))
+    return to_printable(shorten(text, _LONGEST_MESSAGE))
 
 
 def conclude(run: Results) -> None:

@@ -25,9 +25,9 @@ def weigh(findings: Findings) -> Weighed:
     if fault := findings.fault:
         return Weighed("not_run" if fault.reason in (None, "interrupted") else "error", *fault, [])
     checks = all_checks(findings)
-    failed = results.failed_among(checks)
+    failed = results.select_failed(checks)
     if len(failed) > len(findings.given_up):  # One check that can't be judged must not hide another's failure.
-        return Weighed("failed", None, results.failures_in_words(failed), checks)
+        return Weighed("failed", None, results.describe_failures(failed), checks)
     if failed:
         return Weighed("error", "data", findings.given_up[0], [])
     if checks or findings.benchmark:

@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 
 from orchestrator.common.errors import DataError
-from orchestrator.plan.keys import adapter
+from orchestrator.plan.keys import get_adapter
 from orchestrator.tensors.from_specs import Opener
 from orchestrator.tensors.plain.signature import TensorInfo
 
@@ -22,7 +22,7 @@ def batches_of(label_kind=None, **keys):
     keys = {
         key: str(value) if key in ("file", "folder", "labels", "tokenizer") else value for key, value in keys.items()
     }
-    return list(adapter("dataset").validate_python(keys).batches(Opener(label_kind=label_kind)))
+    return list(get_adapter("dataset").validate_python(keys).batches(Opener(label_kind=label_kind)))
 
 
 def samples(path, **keys):

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from orchestrator.common.wording import number_beside, percent, where_they_differ
+from orchestrator.common.wording import format_beside, format_percent, shorten_to_difference
 from orchestrator.reports.html.differences import marked
 
 FINITE = st.floats(allow_nan=False, allow_infinity=False)
@@ -16,16 +16,16 @@ FINITE = st.floats(allow_nan=False, allow_infinity=False)
     [(0.98765432, 0.5, "0.9877"), (0.94999912, 0.95, "0.94999912"), (1.0000000001, 1.0, "1.0000000001"), (7, 8, "7")],
 )
 def test_a_figure_has_the_digits_that_matter(value, other, text):
-    assert number_beside(value, other) == text
+    assert format_beside(value, other) == text
 
 
 def test_a_share_just_below_its_limit_does_not_read_as_the_limit():
-    assert (percent(0.949996, 0.95), percent(0.95, 0.949996)) == ("94.9996%", "95%")
+    assert (format_percent(0.949996, 0.95), format_percent(0.95, 0.949996)) == ("94.9996%", "95%")
 
 
 @given(FINITE, FINITE)
 def test_numbers_that_differ_read_differently(a, b):
-    assert (number_beside(a, b) == number_beside(b, a)) == (a == b) or a == b == 0
+    assert (format_beside(a, b) == format_beside(b, a)) == (a == b) or a == b == 0
 
 
 @given(st.text("ab \t\n\u00a0\u200be\u0301é<", max_size=8), st.text("ab \t\n\u00a0\u200be\u0301é<", max_size=8))
@@ -37,6 +37,6 @@ def test_texts_that_differ_have_a_visible_mark(a, b):
 
 @given(st.integers(0, 500), st.text(max_size=3), st.text(max_size=3))
 def test_shortening_keeps_the_first_difference(common, a, b):
-    first, second = where_they_differ(["x" * common + end + "y" * 200 for end in (a, b)], 80)
+    first, second = shorten_to_difference(["x" * common + end + "y" * 200 for end in (a, b)], 80)
     assert (first == second) == (a == b) or "y" in a + b
     assert len(first) <= 80

@@ -14,7 +14,7 @@ from orchestrator.analysis.locate.probe import Probe, spread_between
 from orchestrator.analysis.locate.reproducer import write_reproducer
 from orchestrator.common.dtypes import Values
 from orchestrator.common.errors import DataError
-from orchestrator.common.wording import listing, number
+from orchestrator.common.wording import format_number, listing
 from orchestrator.datasets.base import DataBatch, rows_in
 from orchestrator.execution.batches.filler import with_rows
 from orchestrator.execution.batches.padding import has_rows
@@ -170,7 +170,7 @@ def _find_culprit(
             "No node adds more than rounding. The check may be too tight: `orchestrator calibrate` measures that."
         )
     elif len(noisy := [each for each in layers if each.own_error > worst.own_error / 10]) >= _NOISY_LAYERS:
-        typical = number(statistics.median(each.own_error for each in noisy), 2)
+        typical = format_number(statistics.median(each.own_error for each in noisy), 2)
         notes.append(
             f"{len(noisy)} layers each add an error near {typical}, as in a quantised model: go by the ranking."
         )

@@ -11,7 +11,7 @@ from orchestrator.checks.numerics.chunks import flat_chunks
 from orchestrator.common import dtypes
 from orchestrator.common.dtypes import Array
 from orchestrator.common.errors import DataError
-from orchestrator.common.wording import got_and_expected, plural, shape_text
+from orchestrator.common.wording import describe_mismatch, format_shape, plural
 from orchestrator.records.results import Margin
 from orchestrator.specs.fields import Real, Whole
 
@@ -43,11 +43,11 @@ class Border(Comparator):
         actual, size = batch.actual, self.options.size
         top, right, bottom, left = (size,) * 4 if isinstance(size, int) else size
         if actual.ndim < 2:
-            raise DataError(f"a border needs two axes, and the shape is {shape_text(actual.shape)}")
+            raise DataError(f"a border needs two axes, and the shape is {format_shape(actual.shape)}")
         height, width = actual.shape[-2:]
         inner = height - top - bottom, width - left - right
         if min(inner) < (self.options.fill == "replicate"):
-            raise DataError(f"a frame of {size} leaves no inside in the shape {shape_text(actual.shape)}")
+            raise DataError(f"a frame of {size} leaves no inside in the shape {format_shape(actual.shape)}")
         frame = np.ones((height, width), bool)
         frame[top : height - bottom, left : width - right] = False
         rows, columns = np.nonzero(frame)
@@ -60,8 +60,8 @@ class Border(Comparator):
         if wrong.any() and not self._mismatches:
             *outer, at = first = tuple(int(i) for i in np.unravel_index(wrong.argmax(), wrong.shape))
             flat = np.ravel_multi_index([*outer, rows[at], columns[at]], actual.shape)
-            place = shape_text(batch.locate([int(i) for i in batch.unravel(flat)]))
-            self._first = f"at {place}: {got_and_expected(got[first].item(), wanted[first].item())}"
+            place = format_shape(batch.locate([int(i) for i in batch.unravel(flat)]))
+            self._first = f"at {place}: {describe_mismatch(got[first].item(), wanted[first].item())}"
         self._compared += got.size
         self._mismatches += int(wrong.sum())
         self._infinite += sum(int(np.isinf(chunk).sum()) for (chunk,) in flat_chunks(actual))

@@ -13,10 +13,10 @@ from orchestrator.checks.numerics.quick_tests import are_all_zero, holds_finite
 from orchestrator.checks.running_check import RunningCheck, Samples, Setting
 from orchestrator.checks.selection import Selection
 from orchestrator.common import dtypes
-from orchestrator.common.dtypes import Array, DType, PerSample, Value, Values, item_count, item_of
+from orchestrator.common.dtypes import Array, DType, PerSample, Value, Values, count_items, get_item
 from orchestrator.common.errors import DataError
 from orchestrator.common.notices import Code, Notice
-from orchestrator.common.wording import listing, plural, shape_text
+from orchestrator.common.wording import format_shape, listing, plural
 
 
 class Absent:
@@ -77,10 +77,10 @@ class OutputCheck(RunningCheck):
         if isinstance(samples.labels, PerSample) and (self._comparator.accepts_labels or samples.ignore):
             return len(samples.labels)
         is_mixed = {type(actual), type(expected)} == {list, np.ndarray}
-        return samples.size if is_mixed and item_count(actual) == item_count(expected) == samples.size else None
+        return samples.size if is_mixed and count_items(actual) == count_items(expected) == samples.size else None
 
     def _update_each_sample(self, actual: Any, expected: Any, samples: Samples, count: int) -> None:
-        if any(item_count(side) != count for side in (actual, expected) if not isinstance(side, Absent)):
+        if any(count_items(side) != count for side in (actual, expected) if not isinstance(side, Absent)):
             self.fail(f"got {_structure(actual)}, expected an item for each of {plural(count, 'sample')}", "structure")
             return
         for i in range(count):
@@ -174,17 +174,17 @@ class OutputCheck(RunningCheck):
         shape = batch.full_shape
         if row_layout(batch.actual)[1] < 2:
             raise DataError(
-                f"mode {self.mode} needs two or more values in a row, and in {shape_text(shape)} it finds one; "
+                f"mode {self.mode} needs two or more values in a row, and in {format_shape(shape)} it finds one; "
                 "say with `axis` where the classes lie"
             )
         if batch.actual.ndim >= 4 and self._comparator.options.axis is None and not self.notices:
-            text = f"the classes are taken to lie on the last axis of {shape_text(shape)}; state `axis` (1, or -1)"
+            text = f"the classes are taken to lie on the last axis of {format_shape(shape)}; state `axis` (1, or -1)"
             self.notices.append(Notice(text, Code.UNSTATED_AXIS))
 
     def _sides_fit(self, actual: Array, expected: Array, *, any_dtype: bool) -> bool:
         if actual.shape != expected.shape:
             where = f" from {'sample' if self._counts_samples else 'row'} {self._rows:,}" if self._rows else ""
-            message = f"shape {shape_text(actual.shape)}, expected {shape_text(expected.shape)}{where}"
+            message = f"shape {format_shape(actual.shape)}, expected {format_shape(expected.shape)}{where}"
             self.fail(message, "structure", transposition(actual, expected))
         elif actual.dtype != expected.dtype and not any_dtype:
             names = dtypes.name_of(actual.dtype), dtypes.name_of(expected.dtype)
@@ -232,9 +232,9 @@ def _holds_stray_nan(batch: Batch, *, may_match: bool) -> bool:
 
 def _as_a_batch(value: Any, i: int, count: int) -> Any:
     """One sample of it, if it has an item for each."""
-    if item_count(value) != count:
+    if count_items(value) != count:
         return value
-    item = item_of(value, i)
+    item = get_item(value, i)
     return item[None] if isinstance(item, np.ndarray) else item
 
 
@@ -246,7 +246,7 @@ def _narrow_beside_float64(actual: Array, expected: Array) -> DType | None:
 def _as_rows(actual: dict[Any, Any], expected: Value | Absent) -> tuple[Value, Value | Absent]:
     """A map of scalars, such as a classifier's probabilities, is one row in the order of its keys."""
     maps = [actual, expected] if isinstance(expected, dict) else [actual]
-    sides: list[Any] = [[value for _, value in dtypes.in_key_order(each)] for each in maps]
+    sides: list[Any] = [[value for _, value in dtypes.sort_by_key(each)] for each in maps]
     if actual and all(isinstance(item, np.ndarray) and item.ndim == 0 for side in sides for item in side):
         sides = [np.stack(side)[None] for side in sides]
         if {side.dtype.name for side in sides} == {"float32", "float64"}:  # Python has only the one kind of float.

@@ -8,7 +8,7 @@ from orchestrator.checks.base import REAL_KINDS
 from orchestrator.checks.numerics.chunks import evenly_spaced, flat_chunks, flat_take
 from orchestrator.common import dtypes
 from orchestrator.common.dtypes import Array
-from orchestrator.common.wording import number
+from orchestrator.common.wording import format_number
 
 _PROBES = 512
 _FEWEST_VALUES = 4  # Below this, anything looks like a pattern.
@@ -31,7 +31,7 @@ def find_patterns(actual: Array, expected: Array) -> list[str]:
     if (a == a[0]).all() and all((chunk == a[0]).all() for (chunk,) in flat_chunks(actual)):
         if a[0] == 0:
             return ["the output is all zeros"]
-        return [f"the output is {number(float(a[0]))} everywhere"] if len(a) >= _FEWEST_VALUES else []
+        return [f"the output is {format_number(float(a[0]))} everywhere"] if len(a) >= _FEWEST_VALUES else []
     if len(a) < _FEWEST_VALUES:
         return []
     with np.errstate(all="ignore"):
@@ -42,9 +42,9 @@ def _constant_error(a: Array, e: Array) -> list[str]:
     small = 0.02 * np.linalg.norm(a - e)
     factor, offset = float(a @ e / (e @ e)), float(np.mean(a - e))
     if np.count_nonzero(e) >= _FEWEST_VALUES and np.linalg.norm(a - factor * e) < small:
-        return [f"the output is off by a constant factor of {number(factor)}"]
+        return [f"the output is off by a constant factor of {format_number(factor)}"]
     if np.linalg.norm(a - e - offset) < small:
-        return [f"the output is off by a constant offset of {number(offset)}"]
+        return [f"the output is off by a constant offset of {format_number(offset)}"]
     return []
 
 

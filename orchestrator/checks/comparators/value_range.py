@@ -12,7 +12,7 @@ from orchestrator.checks.numerics.chunks import CHUNK, flat_chunks
 from orchestrator.common import dtypes
 from orchestrator.common.dtypes import Array
 from orchestrator.common.errors import DataError
-from orchestrator.common.wording import number_beside, plural, shape_text
+from orchestrator.common.wording import format_beside, format_shape, plural
 from orchestrator.records.results import Margin
 from orchestrator.specs.fields import Finite
 
@@ -55,8 +55,8 @@ class Range(Comparator):
             outside = np.flatnonzero(~self._inside(values))
             if len(outside) and not self._outside:
                 index = batch.locate([int(x) for x in batch.unravel(i * CHUNK + outside[0])])
-                value = number_beside(values[outside[0]].item(), self.options.min, self.options.max)
-                self._first = f"{value} at {shape_text(index)}"
+                value = format_beside(values[outside[0]].item(), self.options.min, self.options.max)
+                self._first = f"{value} at {format_shape(index)}"
             self._compared += len(values)
             self._outside += len(outside)
 
@@ -98,6 +98,6 @@ class Range(Comparator):
             if self.options.max is not None:
                 margins.append(Margin.at_most("highest value", self._highest, self.options.max))
             metrics |= {"min": self._lowest, "max": self._highest}
-            lowest = number_beside(self._lowest, self._highest, self.options.min)
-            message += f"; they span {lowest} to {number_beside(self._highest, self._lowest, self.options.max)}"
+            lowest = format_beside(self._lowest, self._highest, self.options.min)
+            message += f"; they span {lowest} to {format_beside(self._highest, self._lowest, self.options.max)}"
         return Verdict(not self._outside, metrics, message, margins=margins)

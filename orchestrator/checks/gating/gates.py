@@ -9,7 +9,7 @@ from pydantic import BeforeValidator, Field, ValidationInfo, model_validator
 
 from orchestrator import plugins
 from orchestrator.common.dtypes import Array
-from orchestrator.common.wording import figure_beside, percent
+from orchestrator.common.wording import format_figure, format_percent
 from orchestrator.records.results import OF_THE_REFERENCE, Margin
 
 Figure = Literal["value", "relative", "drop"]
@@ -46,7 +46,7 @@ class Gate(NamedTuple):
         return is_within or math.isclose(figure, self.limit, rel_tol=1000 * _ROUNDING)
 
     def show(self, figure: float) -> str:
-        return percent(figure, self.limit) if self.is_share else figure_beside(figure, self.limit)
+        return format_percent(figure, self.limit) if self.is_share else format_figure(figure, self.limit)
 
     def margin(self, figure: float, bound: float | None) -> Margin:
         return Margin(

@@ -12,7 +12,7 @@ from orchestrator.checks.gating.gates import Figure, Gate, figures_of
 from orchestrator.checks.gating.scoring import Scoring
 from orchestrator.common.dtypes import Array
 from orchestrator.common.errors import DataError
-from orchestrator.common.wording import number, percent
+from orchestrator.common.wording import format_number, format_percent
 
 # How many samples have each pair of statistics: the model's, and the reference's or None.
 Tally = Counter[tuple[Any, Any]]
@@ -56,7 +56,11 @@ def apply_gates(verdict: Verdict, scoring: Scoring[Any], scores: Scores, *, refe
     figures, gates = _figures(scoring, scores.value, scores.reference), scoring.options.stated
     for gate in gates:
         if gate.figure not in figures:
-            why = "no value" if scores.reference is None else f"the value {number(scores.reference)}; use `max_drop`"
+            why = (
+                "no value"
+                if scores.reference is None
+                else f"the value {format_number(scores.reference)}; use `max_drop`"
+            )
             raise DataError(f"`{gate.key}` has nothing to go by, since the reference has {why}")
     verdict.metrics |= {str(name): figure for name, figure in figures.items() if name != "value"}
     bounds = bounds_of(scoring, scores.own, scores.theirs, scores.counts, figures) if scoring.options.confidence else {}
@@ -86,7 +90,7 @@ def _apply(gate: Gate, figure: float, bound: Bound | None, verdict: Verdict) -> 
     verdict.margins.append(margin := gate.margin(figure, bound.value if bound else None))
     verdict.passed &= margin.holds
     subject = f"the {gate.share_name or 'value'}" if gate.figure == "value" else f"{gate.figure} {gate.show(figure)}"
-    link = f"has the {percent(bound.confidence)} bound {gate.show(bound.value)}," if bound else "is"
+    link = f"has the {format_percent(bound.confidence)} bound {gate.show(bound.value)}," if bound else "is"
     verdict.message += f"; {subject} {link} {gate.stance(margin.holds)}"
 
 

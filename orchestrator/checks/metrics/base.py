@@ -11,7 +11,7 @@ from orchestrator.checks.gating.scoring import Scoring, Statistics
 from orchestrator.checks.metrics.class_names import ClassNames
 from orchestrator.common.dtypes import Array, Values
 from orchestrator.common.notices import Notice
-from orchestrator.common.wording import got_and_expected
+from orchestrator.common.wording import describe_mismatch
 from orchestrator.records.explanations import Sample
 from orchestrator.records.results import Direction
 
@@ -95,7 +95,7 @@ class TaskMetric(Mode, Scoring[Statistics]):
         return self.names[index]
 
     def miss_in_words(self, sample: Sample) -> str:
-        return got_and_expected(sample.answer, sample.truth)
+        return describe_mismatch(sample.answer, sample.truth)
 
     def more_figures(self, samples: Sequence[Statistics], counts: Array) -> dict[str, float]:
         return {}

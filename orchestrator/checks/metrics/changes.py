@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from orchestrator.checks.metrics.base import TaskMetric
-from orchestrator.common.wording import printable, shorten, where_they_differ
+from orchestrator.common.wording import shorten, shorten_to_difference, to_printable
 from orchestrator.records.explanations import MOST_SAMPLES, Sample, SampleKind
 
 _LONGEST_NAME, _LONGEST_ANSWER, _ALL_ANSWERS = 300, 600, 100_000
@@ -51,16 +51,16 @@ class Changes:
                 return rank
             heapq.heappop(kept)
         answers = [label, own.answer, *([theirs.answer] if theirs else [])]
-        texts = where_they_differ([metric.describe_in(name, each) for each in answers], _LONGEST_ANSWER)
+        texts = shorten_to_difference([metric.describe_in(name, each) for each in answers], _LONGEST_ANSWER)
         sample = Sample(
             row=row,
             kind=kind,
-            text=name and printable(shorten(name, _LONGEST_NAME)),
+            text=name and to_printable(shorten(name, _LONGEST_NAME)),
             label=self._class_of(label),
             predicted=self._class_of(own.answer),
             value=score,
             reference_value=their_score,
-            **dict(zip(("truth", "answer", "reference_answer"), map(printable, texts), strict=False)),
+            **dict(zip(("truth", "answer", "reference_answer"), map(to_printable, texts), strict=False)),
         )
         heapq.heappush(kept, (size, -row, sample))
         return rank

@@ -20,7 +20,7 @@ from orchestrator.checks.running_check import RunningCheck, Samples, Setting
 from orchestrator.common import dtypes
 from orchestrator.common.dtypes import Array, Values
 from orchestrator.common.errors import DataError
-from orchestrator.common.wording import figure_beside, number, plural, shorten
+from orchestrator.common.wording import format_figure, format_number, plural, shorten
 from orchestrator.records.explanations import Explanation
 
 
@@ -147,11 +147,11 @@ class MetricCheck(RunningCheck):
 
     def _values_in(self, scores: Scores) -> Verdict:
         limits = [gate.limit for gate in self._metric.options.stated if gate.figure == "value"]
-        message = f"{figure_beside(scores.value, *limits)} on {plural(self._tally.total(), 'sample')}"
+        message = f"{format_figure(scores.value, *limits)} on {plural(self._tally.total(), 'sample')}"
         verdict = Verdict(True, {"value": scores.value}, message)
         if scores.reference is not None:
             verdict.metrics["reference_value"] = scores.reference
-            verdict.message += f", against the reference's {number(scores.reference, 4)}"
+            verdict.message += f", against the reference's {format_number(scores.reference, 4)}"
         with np.errstate(all="ignore"):
             verdict.metrics |= {"samples": self._tally.total()} | self._metric.more_figures(scores.own, scores.counts)
         return verdict

@@ -7,7 +7,7 @@ import numpy as np
 from orchestrator.common import dtypes
 from orchestrator.common.dtypes import Array
 from orchestrator.common.errors import DataError
-from orchestrator.tensors.files.text_files import class_index
+from orchestrator.tensors.files.text_files import parse_class_index
 
 _MADE_UP_FROM = -(2**62)
 
@@ -28,7 +28,7 @@ class ClassNames:
 
     def _id_of(self, name: str) -> int:
         if name not in self._ids:
-            index = class_index(name)
+            index = parse_class_index(name)
             self._ids[name] = _MADE_UP_FROM - len(self._ids) if index is None else index
             self._names.setdefault(self._ids[name], name)
         return self._ids[name]

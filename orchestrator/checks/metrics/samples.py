@@ -11,7 +11,7 @@ from orchestrator.checks.region import index_per_axis
 from orchestrator.common import dtypes
 from orchestrator.common.dtypes import Array
 from orchestrator.common.errors import DataError
-from orchestrator.common.wording import plural, shape_text
+from orchestrator.common.wording import format_shape, plural
 
 
 class Parts(NamedTuple):
@@ -71,7 +71,7 @@ def with_classes_last(sample: Parts, axis: int) -> Parts:
         else:
             holds_ids = output.ndim < rank
         if not (holds_ids or -output.ndim <= axis < output.ndim):
-            raise DataError(f"`axis` doesn't lie within a sample, whose shape is {shape_text(output.shape)}")
+            raise DataError(f"`axis` doesn't lie within a sample, whose shape is {format_shape(output.shape)}")
         return output if holds_ids else np.moveaxis(output, axis, -1)
 
     return sample._replace(output=moved(sample.output), reference=moved(sample.reference))
@@ -80,7 +80,7 @@ def with_classes_last(sample: Parts, axis: int) -> Parts:
 def length_of(value: Any) -> int:
     if isinstance(value, dict):
         return length_of(next(iter(value.values()), None))
-    return 1 if (count := dtypes.item_count(value)) is None else count
+    return 1 if (count := dtypes.count_items(value)) is None else count
 
 
 def taken_apart(batch: Parts, count: int) -> Iterator[Parts]:
@@ -95,11 +95,11 @@ def _items_of(value: Any, count: int, subject: str) -> Iterable[Any]:
     if isinstance(value, dict):
         columns = [_items_of(part, count, f"{subject} {key!r}") for key, part in value.items()]
         return (dict(zip(value, parts, strict=True)) for _, *parts in zip(range(count), *columns, strict=True))
-    if dtypes.item_count(value) == count:
-        return map(_as_item, dtypes.items_of(value))
+    if dtypes.count_items(value) == count:
+        return map(_as_item, dtypes.iter_items(value))
     if count == 1:  # A lone sample needs no axis of its own.
         return [_as_item(value)]
-    has = plural(len(value), "item") if isinstance(value, list) else f"the shape {shape_text(value.shape)}"
+    has = plural(len(value), "item") if isinstance(value, list) else f"the shape {format_shape(value.shape)}"
     raise DataError(f"a batch of {count:,} samples needs a row or an item for each, and {subject} has {has}")
 
 
@@ -142,7 +142,7 @@ def _where(value: Any, keep: Array, subject: str) -> Any:
         return None
     if isinstance(value, dict):
         return {key: _where(part, keep, subject) for key, part in value.items()}
-    length = dtypes.item_count(value)
+    length = dtypes.count_items(value)
     if keep.ndim == 1 and length is not None and length < len(keep):  # It has lost some of what is left out already.
         if length == keep.sum():
             return value
@@ -150,8 +150,8 @@ def _where(value: Any, keep: Array, subject: str) -> Any:
     shape, wanted = squeezed(getattr(value, "shape", ())), squeezed(keep.shape)
     if shape[: len(wanted)] != wanted:
         raise DataError(
-            f"the shape of {subject}, {shape_text(keep.shape)}, doesn't start that of the output, "
-            f"{shape_text(shape)}; `axis` says where the classes lie"
+            f"the shape of {subject}, {format_shape(keep.shape)}, doesn't start that of the output, "
+            f"{format_shape(shape)}; `axis` says where the classes lie"
         )
     return picked(value.reshape(shape), keep.reshape(wanted))
 

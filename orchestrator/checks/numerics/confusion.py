@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 import numpy as np
 
 from orchestrator.common.dtypes import Array
-from orchestrator.common.wording import one_line
+from orchestrator.common.wording import to_one_line
 from orchestrator.records.explanations import Confusion
 
 _SHOWN = 16
@@ -59,7 +59,7 @@ class ConfusionCounts:
         chosen = sorted(confused, key=lambda name: -confused[name])[:room]
         names, merged = [name for name in confused if name in chosen], len(confused) - len(chosen)
         places = {each: names.index(name) for each, name in name_by_id.items() if name in chosen}
-        names = [one_line(name, 60) for name in names] + (["others"] if merged else [])
+        names = [to_one_line(name, 60) for name in names] + (["others"] if merged else [])
         tables = np.zeros((2, len(names), len(names)), np.int64)
         for table, pairs in zip(tables, self._sides, strict=True):
             for (label, answer), count in pairs.items():

@@ -10,7 +10,7 @@ import typer
 from orchestrator.cli import arguments
 from orchestrator.cli.terminal import show, warn
 from orchestrator.common.errors import NothingSelectedError
-from orchestrator.common.wording import listing, number, one_line, plural
+from orchestrator.common.wording import format_number, listing, plural, to_one_line
 
 if TYPE_CHECKING:
     from orchestrator.records.analyses import Calibrated
@@ -32,7 +32,7 @@ def calibrate(
     for entry in entries:
         show(f"- name: {json.dumps(entry.id)}")
         for remark in _remarks(entry):
-            show((f"  # {one_line(remark, 600)}", "dim"))
+            show((f"  # {to_one_line(remark, 600)}", "dim"))
         if entry.compare:
             show("  compare:", *(f"\n    - {_flow(check)}" for check in entry.compare))
     if all(entry.skipped for entry in entries):
@@ -58,7 +58,7 @@ def _remarks(entry: "Calibrated") -> Iterator[str]:
         yield f"Honest variants{seeds}: {'; '.join(entry.variants) or 'none could run'}."
         yield from (f"Left out, {label}: {why}" for label, why in entry.left_out.items())
         for name, each in entry.outputs.items():
-            honest, own = number(each.honest_max_abs_error, 3), number(each.model_max_abs_error, 3)
+            honest, own = format_number(each.honest_max_abs_error, 3), format_number(each.model_max_abs_error, 3)
             how = f"by {own}" if math.isfinite(each.model_max_abs_error) else "in a shape, a text or a NaN"
             yield f"{name}: they differ by up to {honest}, and the model {how}."
         yield f"The margin is {entry.margin}× the honest error, or the dtype's rounding if that is more."

@@ -9,7 +9,7 @@ import typer
 from orchestrator.cli import arguments
 from orchestrator.cli.terminal import show, warn
 from orchestrator.common.errors import UsageError
-from orchestrator.common.wording import number, shape_text, suggest
+from orchestrator.common.wording import format_number, format_shape, suggest
 
 if TYPE_CHECKING:
     from orchestrator.records.results import Check
@@ -77,5 +77,6 @@ def _print_check(check: "Check") -> None:
     for title, mismatches in tables.items():
         show((f"  {title:<22}{'got':>17}{'expected':>17}{'error':>12}{'allowed':>12}", "dim"))
         for each in mismatches:
-            values = f"{number(each.actual, 9):>17}{number(each.expected, 9):>17}"
-            show(f"  {shape_text(each.index):<22}{values}{number(each.error, 4):>12}{number(each.bound, 4):>12}")
+            values = f"{format_number(each.actual, 9):>17}{format_number(each.expected, 9):>17}"
+            error, bound = format_number(each.error, 4), format_number(each.bound, 4)
+            show(f"  {format_shape(each.index):<22}{values}{error:>12}{bound:>12}")

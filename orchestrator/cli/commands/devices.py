@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from orchestrator.cli.terminal import show
-from orchestrator.common.wording import one_line
+from orchestrator.common.wording import to_one_line
 
 
 def devices() -> None:
@@ -18,7 +18,7 @@ def devices() -> None:
     for task, findings in zip(tasks, Workers().perform(tasks), strict=True):
         if fault := findings.fault:
             state = "unavailable" if fault.reason == "unavailable" else "broken"
-            show((f"{task.id:<13}", "bold"), (state, "yellow"), f": {one_line(fault.message, 400)}")
+            show((f"{task.id:<13}", "bold"), (state, "yellow"), f": {to_one_line(fault.message, 400)}")
             continue
         found = Devices.model_validate(findings.payload)
         version = f"  (version {found.version})" if found.version else ""

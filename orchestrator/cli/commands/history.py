@@ -7,7 +7,7 @@ import typer
 
 from orchestrator.cli.terminal import say, warn
 from orchestrator.common.errors import DataError
-from orchestrator.common.wording import listing, one_line, plural
+from orchestrator.common.wording import listing, plural, to_one_line
 
 if TYPE_CHECKING:
     from orchestrator.history.changes.records import Review
@@ -51,10 +51,10 @@ def _print_standing(review: "Review", accept_command: str) -> None:
 
     groups = phrases.by_case_and_commit(review.standing)
     for group in groups[:_CHANGES_SHOWN]:
-        say("\n", ("WORSE ", "red"), (one_line(group[0].id, 300), "bold"), f" {phrases.when(group[0])}")
+        say("\n", ("WORSE ", "red"), (to_one_line(group[0].id, 300), "bold"), f" {phrases.when(group[0])}")
         for change in group[:_FIGURES_SHOWN]:
             where = f" on {change.machine}" if change.machine else ""
-            say(f"  {one_line(change.figure)} {phrases.movement(change)}", (where, "dim"))
+            say(f"  {to_one_line(change.figure)} {phrases.movement(change)}", (where, "dim"))
         for line in phrases.circumstances(group):
             say(f"  {line}")
         say(("  if it was meant: ", "dim"), phrases.accepting(accept_command, group[0]))

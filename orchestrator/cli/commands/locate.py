@@ -6,7 +6,7 @@ import typer
 
 from orchestrator.cli import arguments
 from orchestrator.cli.terminal import show, warn
-from orchestrator.common.wording import number, one_line, plural, shape_text
+from orchestrator.common.wording import format_number, format_shape, plural, to_one_line
 
 _RANKED = 5
 
@@ -28,17 +28,17 @@ def locate(
     if culprit := found.culprit:
         module = f" in {culprit.module}" if culprit.module else ""
         show(("culprit: ", "red"), f"{culprit.node} ({culprit.op_type}){module}")
-        show(f"  it makes {culprit.tensor}, with a relative error of its own of {number(culprit.own_error, 3)}")
+        show(f"  it makes {culprit.tensor}, with a relative error of its own of {format_number(culprit.own_error, 3)}")
         for each in culprit.weights:
             differing = f"{each.differing:,} of {plural(each.of, 'value')}"
-            show(f"  its weight {each.name} differs in {differing}, first at {shape_text(each.first)}")
+            show(f"  its weight {each.name} differs in {differing}, first at {format_shape(each.first)}")
     for note in found.notes:
         show(note)
     if ranked := found.ranking()[:_RANKED]:
         show((f"\n{'own error':>10} {'all error':>10}  node (of {len(found.layers):,} compared)", "dim"))
     for layer in ranked:
-        figures = f"{number(layer.own_error, 3):>10} {number(layer.error, 3):>10}"
-        show(f"{figures}  {one_line(layer.node, 90)} ({layer.op_type})")
+        figures = f"{format_number(layer.own_error, 3):>10} {format_number(layer.error, 3):>10}"
+        show(f"{figures}  {to_one_line(layer.node, 90)} ({layer.op_type})")
     show(f"\nPlot: {analysis.folder / 'locate.html'}")
     if repro := found.repro:
         command = shlex.join(["orchestrator", "run", str(analysis.folder / repro.suite)])

@@ -11,7 +11,7 @@ from pydantic import Field
 from orchestrator.common.errors import DataError
 from orchestrator.datasets.base import DataBatch, Dataset, Item
 from orchestrator.specs.paths import FilePath, require_file
-from orchestrator.tensors.files.tensor_files import natural_order, reading
+from orchestrator.tensors.files.tensor_files import explain_read_errors, to_natural_key
 from orchestrator.tensors.from_specs import Opener
 from orchestrator.tensors.plain import onnx_values
 from orchestrator.tensors.sources import Ready, Source, Stored
@@ -32,11 +32,11 @@ class OnnxTestDataset(Dataset):
 
         model = Path(self.folder) / "model.onnx"
         require_file(model)
-        with reading(model):
+        with explain_read_errors(model):
             graph = onnx.load_model_from_string(model.read_bytes()).graph
         weights = {tensor.name for tensor in graph.initializer}
         inputs = [value for value in graph.input if value.name not in weights]
-        data_sets = sorted(model.parent.glob("test_data_set_*"), key=natural_order)
+        data_sets = sorted(model.parent.glob("test_data_set_*"), key=to_natural_key)
         if not data_sets:
             raise DataError(f"{model.parent} has no test_data_set_N folder")
         items = (Item(_read(each, "input", inputs), _read(each, "output", list(graph.output))) for each in data_sets)
@@ -47,14 +47,14 @@ def _read(folder: Path, role: str, declared: list[Any]) -> dict[str, Source]:
     """Files go by their number, unless they carry the name of another of the graph's values."""
     sources: dict[str, Source] = {}
     names = {value.name for value in declared}
-    for file in sorted(folder.iterdir(), key=natural_order):
+    for file in sorted(folder.iterdir(), key=to_natural_key):
         if not (match := re.fullmatch(rf"{role}_(\d+)\.pb", file.name)):
             continue
         if int(match[1]) >= len(declared):
             raise DataError(f"{file}: the model has only {len(declared)} {role}s")
         info = declared[int(match[1])]
         require_file(file)
-        with reading(file):
+        with explain_read_errors(file):
             own_name, value = onnx_values.read_pb(file, info.type.WhichOneof("value"))
         name = own_name if own_name in names and own_name not in sources else info.name
         is_tensor = isinstance(value, np.ndarray)

@@ -12,7 +12,7 @@ from orchestrator.common.wording import listing, plural, shorten
 from orchestrator.datasets.base import DataBatch, Dataset, Item
 from orchestrator.specs.paths import FilePath
 from orchestrator.tensors.files.number_table import read_table
-from orchestrator.tensors.files.text_files import numbered_lines
+from orchestrator.tensors.files.text_files import read_numbered_lines
 from orchestrator.tensors.from_specs import Opener
 from orchestrator.tensors.sources import Source, Stored
 
@@ -27,7 +27,7 @@ class PaddleDataset(Dataset):
 
     def batches(self, opener: Opener) -> Iterator[DataBatch]:
         path = opener.fetch(self.file)
-        count = sum(1 for _ in numbered_lines(path))
+        count = sum(1 for _ in read_numbered_lines(path))
         table = None if self.expected is None else read_table(opener.fetch(self.expected)).values
         if table is not None and len(table) != count:
             raise DataError(
@@ -35,7 +35,7 @@ class PaddleDataset(Dataset):
             )
 
         def items() -> Iterator[Item]:
-            for i, (number, line) in enumerate(numbered_lines(path)):
+            for i, (number, line) in enumerate(read_numbered_lines(path)):
                 item = Item(_parse_line(line, f"{path}:{number}", opener))
                 if table is not None:
                     row = Stored(label=str(self.expected), array=table[i : i + 1], typed=False, flexible=True)

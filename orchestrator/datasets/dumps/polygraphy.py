@@ -8,7 +8,7 @@ from orchestrator.common.errors import DataError
 from orchestrator.common.wording import plural
 from orchestrator.datasets.base import DataBatch, Dataset, Item
 from orchestrator.specs.paths import FilePath
-from orchestrator.tensors.files.tensor_files import load_json, source_of, tensor_files_in
+from orchestrator.tensors.files.tensor_files import list_tensor_files, load_json, to_source
 from orchestrator.tensors.from_specs import Opener
 from orchestrator.tensors.sources import Source
 
@@ -35,7 +35,7 @@ class PolygraphyDataset(Dataset):
 
 def _iterations(path: Path) -> list[dict[str, Source]]:
     if path.is_dir():  # Newer releases write a file for each iteration.
-        files = tensor_files_in(path, (".json",))
+        files = list_tensor_files(path, (".json",))
         if not files:
             raise DataError(f"{path} holds none of Polygraphy's .json files")
         return [iteration for file in files for iteration in _iterations(file)]
@@ -43,4 +43,4 @@ def _iterations(path: Path) -> list[dict[str, Source]]:
     saved = [saved] if isinstance(saved, dict) else saved
     if not (isinstance(saved, list) and all(isinstance(each, dict) for each in saved)):
         raise DataError(f"{path} is not a file that Polygraphy saved: it holds no list of iterations")
-    return [{name: source_of(value, f"{path}[{name}]") for name, value in each.items()} for each in saved]
+    return [{name: to_source(value, f"{path}[{name}]") for name, value in each.items()} for each in saved]

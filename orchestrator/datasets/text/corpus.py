@@ -9,7 +9,7 @@ import numpy as np
 from pydantic import Field
 
 from orchestrator.common.errors import DataError
-from orchestrator.common.wording import one_line
+from orchestrator.common.wording import to_one_line
 from orchestrator.datasets.base import DataBatch, Dataset, Padding
 from orchestrator.datasets.text.tokenizer import files_beside, load_tokenizer, padded
 from orchestrator.datasets.text.vocabulary import Vocabulary
@@ -55,7 +55,7 @@ class CorpusDataset(Dataset):
                 labels=padded([[*window[1:], _UNLABELLED] for window in windows], _UNLABELLED),
                 unlabelled=_UNLABELLED,
                 labels_are_optional=True,
-                texts=[one_line(text, 80) for text in texts],
+                texts=[to_one_line(text, 80) for text in texts],
                 details=[{"text": text} for text in texts],
                 adaptable=frozenset(inputs),
                 optional=frozenset(inputs),

@@ -10,8 +10,8 @@ from orchestrator.common.errors import DataError
 from orchestrator.datasets.base import DataBatch, Padding
 from orchestrator.datasets.text.vocabulary import config_beside
 from orchestrator.specs.paths import is_on_hub, require_file
-from orchestrator.tensors.files.tensor_files import reading
-from orchestrator.tensors.files.text_files import numbered_lines
+from orchestrator.tensors.files.tensor_files import explain_read_errors
+from orchestrator.tensors.files.text_files import read_numbered_lines
 
 _ENCODING_FIELDS = {"input_ids": "ids", "attention_mask": "attention_mask", "token_type_ids": "type_ids"}
 
@@ -21,9 +21,9 @@ def load_tokenizer(path: Path) -> Any:
     import tokenizers
 
     require_file(path)
-    with reading(path):
+    with explain_read_errors(path):
         if path.suffix.lower() == ".txt":
-            cased = any(word != word.lower() for _, word in numbered_lines(path) if not word.startswith("["))
+            cased = any(word != word.lower() for _, word in read_numbered_lines(path) if not word.startswith("["))
             tokenizer = tokenizers.BertWordPieceTokenizer(str(path), lowercase=not cased)
         else:
             tokenizer = tokenizers.Tokenizer.from_file(str(path))

@@ -10,7 +10,7 @@ from pathlib import Path
 from orchestrator.common.errors import DataError
 from orchestrator.common.notices import Code, Notice
 from orchestrator.common.wording import listing, plural, shorten
-from orchestrator.tensors.files.text_files import class_index, numbered_lines
+from orchestrator.tensors.files.text_files import parse_class_index, read_numbered_lines
 
 _SUFFIXES = (
     ".jpg",
@@ -121,12 +121,12 @@ def _by_file(files: list[str], folder: Path, labels: Path, limit: int | None) ->
     for path in files:
         by_bare_name[_plain(path).rpartition("/")[2]].append(path)
     labelled: dict[str, int | None] = {}
-    for number, line in numbered_lines(labels):
+    for number, line in read_numbered_lines(labels):
         match = _LABEL_LINE.fullmatch(line)
         is_heading = not labelled and not any(suffix in line.lower() for suffix in _SUFFIXES)
         if is_heading or line.startswith("# ") or not line.strip(",;| \t\x1a"):
             continue
-        if not match or class_index(match["index"]) is None:
+        if not match or parse_class_index(match["index"]) is None:
             raise DataError(f"{labels}:{number}: {shorten(line, 60)!r} is not `file index`; is its label missing?")
         file = match["file"] if match["file"] in exact else by_plain_name.get(_plain(match["file"]))
         namesakes = [file] if file else by_bare_name.get(_plain(match["file"]), [])
@@ -140,7 +140,7 @@ def _by_file(files: list[str], folder: Path, labels: Path, limit: int | None) ->
         (file,) = namesakes
         if file in labelled:
             raise DataError(f"{labels}:{number}: {file!r} is listed twice")
-        labelled[file] = class_index(match["index"])
+        labelled[file] = parse_class_index(match["index"])
         if len(labelled) == limit:
             return list(labelled.items())
     if unlabelled := [file for file in files if file not in labelled]:

@@ -13,7 +13,7 @@ from orchestrator.datasets.base import DataBatch
 from orchestrator.datasets.vision.image_listing import images_in, list_images, masks_of
 from orchestrator.datasets.vision.pixels import PixelsDataset
 from orchestrator.specs.paths import FilePath, require_file
-from orchestrator.tensors.files.tensor_files import reading
+from orchestrator.tensors.files.tensor_files import explain_read_errors
 from orchestrator.tensors.from_specs import Opener
 
 
@@ -61,7 +61,7 @@ class ImagesDataset(PixelsDataset):
         from PIL import Image, ImageOps
 
         require_file(path)
-        with reading(path), Image.open(path) as stored:
+        with explain_read_errors(path), Image.open(path) as stored:
             if stored.format == "JPEG":
                 raise DataError("JPEG blurs class ids; save masks as PNG")
             ids = np.asarray(ImageOps.exif_transpose(stored))

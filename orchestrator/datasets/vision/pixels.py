@@ -13,7 +13,7 @@ from orchestrator.common.errors import DataError
 from orchestrator.datasets.base import DataBatch, Dataset, Picture
 from orchestrator.specs.fields import Count, Positive, Real
 from orchestrator.specs.paths import FilePath, require_file
-from orchestrator.tensors.files.tensor_files import reading
+from orchestrator.tensors.files.tensor_files import explain_read_errors
 from orchestrator.tensors.from_specs import Opener
 from orchestrator.tensors.plain.signature import main_inputs
 
@@ -71,7 +71,7 @@ class PixelsDataset(Dataset):
         from PIL import Image, ImageOps
 
         require_file(path)
-        with reading(path), Image.open(path) as stored:
+        with explain_read_errors(path), Image.open(path) as stored:
             image: Any = ImageOps.exif_transpose(stored)
             is_16_bit_pgm = stored.format == "PPM" and image.mode == "I"  # Pillow widens those, on 0…65535.
             if image.mode in ("I", "F") and not is_16_bit_pgm:

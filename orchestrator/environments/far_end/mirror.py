@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from orchestrator.common.errors import CaseError
-from orchestrator.common.worker_calls import at_home
+from orchestrator.common.worker_calls import runs_in_worker
 from orchestrator.system.fingerprint import content_digest
 
 _CHUNK_BYTES = 2**23
@@ -81,7 +81,7 @@ def _fetch(path: Path, digest: str, into: Path) -> None:
         raise CaseError("load", f"{path} changed while it was being sent")
 
 
-@at_home
+@runs_in_worker
 def _read(path: Path, offset: int) -> bytes:
     with path.open("rb") as file:
         file.seek(offset)

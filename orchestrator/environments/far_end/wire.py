@@ -77,7 +77,7 @@ def decode(encoded: Any, buffers: Sequence[Array], held: Callable[[int], Any]) -
     inner = functools.partial(decode, buffers=buffers, held=held)
     kind, first, *rest = encoded
     if kind == "tensor":
-        return dtypes.native(buffers[rest[1]].view(_dtype_from(first)).reshape(rest[0]))
+        return dtypes.to_native(buffers[rest[1]].view(_dtype_from(first)).reshape(rest[0]))
     if kind == "texts":
         return np.array(first, dtypes.TEXT).reshape(rest[0])
     if kind == "dict":
@@ -96,7 +96,7 @@ def decode(encoded: Any, buffers: Sequence[Array], held: Callable[[int], Any]) -
 
 def _encode_tensor(array: Array, buffers: list[Array]) -> list[Any]:
     if dtypes.kind_of(array.dtype) == "str":
-        return ["texts", dtypes.native(array).ravel().tolist(), array.shape]
+        return ["texts", dtypes.to_native(array).ravel().tolist(), array.shape]
     buffers.append(np.ascontiguousarray(array).reshape(-1).view(np.uint8))
     return ["tensor", _dtype_text(array.dtype), array.shape, len(buffers) - 1]
 
@@ -142,7 +142,7 @@ class Failure(NamedTuple):
     def of(cls, error: BaseException) -> "Failure":
         if isinstance(error, CaseError):
             return cls(str(error), error.reason)
-        text = errors.shortage_behind(error) or errors.describe(error)
+        text = errors.find_shortage(error) or errors.describe(error)
         return cls(
             text, "memory" if isinstance(error, MemoryError) else None, isinstance(error, errors.StaleWorkerError)
         )

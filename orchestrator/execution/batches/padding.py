@@ -81,7 +81,7 @@ def joined(samples: Sequence[Sample], length: int | None = None) -> DataBatch:
         if name in samples[0].by_token:
             width = length or max(row.shape[1] for row in rows)
             rows = [_padded(row, width, padding.values.get(name, 0), on_left=padding.on_left) for row in rows]
-        inputs[name] = uneven.joined(rows)
+        inputs[name] = uneven.join_batches(rows)
     known = {field: _of_each(samples, field) for field in ("texts", "details", "photos")}
     return dataclasses.replace(first, inputs=inputs, samples=len(samples), raw=None, for_reference=None, **known)
 

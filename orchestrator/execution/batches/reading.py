@@ -16,9 +16,9 @@ from orchestrator.execution.batches import hooks
 from orchestrator.execution.checking.first_answer import FEWEST_DIFFERENT
 from orchestrator.execution.checking.modes import mode_of
 from orchestrator.plan.plans import Plan
-from orchestrator.tensors.from_specs import Opener, untyped
+from orchestrator.tensors.from_specs import Opener, find_untyped
 from orchestrator.tensors.generators import Generated
-from orchestrator.tensors.labels import as_labels, label_info, read_labels
+from orchestrator.tensors.labels import as_labels, infer_label_info, read_labels
 from orchestrator.tensors.plain.signature import TensorInfo
 from orchestrator.tensors.sources import Source, Unread
 
@@ -39,7 +39,7 @@ def batches_of(plan: Plan, opener: Opener, to_use_up: list["Cutter"]) -> Iterato
             opener.read_inputs(inputs),
             expected={name: Unread.whole(source) for name, source in expected.items()} if expected else None,
             labels=read_labels(labels) if labels else None,
-            adaptable=untyped(inputs),
+            adaptable=find_untyped(inputs),
         )
         if needs_details:
             batch.details = _details_of(batch, 0)
@@ -48,7 +48,7 @@ def batches_of(plan: Plan, opener: Opener, to_use_up: list["Cutter"]) -> Iterato
     cutters = {name: Cutter(source) for name, source in (expected or {}).items()}
     label_cutter = Cutter(labels) if labels else None
     to_use_up += [*cutters.values(), *([label_cutter] if label_cutter else [])]
-    labels_like = label_info(labels) if labels else None
+    labels_like = infer_label_info(labels) if labels else None
     seen = full = 0
     classes: set[int] | None = set()
     for batch in plan.dataset.batches(opener):

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from orchestrator.common.dtypes import Array, PerSample, Values, in_key_order, is_list_of_maps, item_count, item_of
+from orchestrator.common.dtypes import Array, PerSample, Values, count_items, get_item, is_list_of_maps, sort_by_key
 from orchestrator.common.errors import DataError
-from orchestrator.common.wording import listing, shape_text
+from orchestrator.common.wording import format_shape, listing
 from orchestrator.datasets.base import DataBatch, Place
 from orchestrator.execution.batches import padding
 from orchestrator.tensors.plain.signature import TensorInfo
@@ -96,12 +96,12 @@ class Gathered:
         if first is None:
             return None, None
         if self._has_an_item_for_each_sample(like):
-            return PerSample(item_of(piece.value, piece.row) for piece in self.pieces), None
+            return PerSample(get_item(piece.value, piece.row) for piece in self.pieces), None
         if (items := self.items()) is not None:
             others = dict(enumerate(like)) if isinstance(like, list) else like if isinstance(like, dict) else {}
             parts = {key: item.joined(others.get(key)) for key, item in items.items()}
             values = {key: value for key, (value, _) in parts.items()}
-            unpadded = [each for _, (_, each) in in_key_order(parts)]
+            unpadded = [each for _, (_, each) in sort_by_key(parts)]
             return values if isinstance(first, dict) else list(values.values()), unpadded
         pieces = [self._read(piece, like) for piece in self.pieces]
         if isinstance(first, list):
@@ -118,7 +118,7 @@ class Gathered:
     def _has_an_item_for_each_sample(self, like: Any) -> bool:
         """As opposed to a sequence of tensors, which is as long in any batch, and has a row for each sample in each."""
         sized = [(like, len(self.pieces)), *((piece.value, piece.rows) for piece in self.pieces)]
-        if not all(item_count(value) == count for value, count in sized):
+        if not all(count_items(value) == count for value, count in sized):
             return False
         lists = [value for value, _ in sized if isinstance(value, list) and not is_list_of_maps(value)]
         is_a_sequence = len(lists) == len(sized) and all(
@@ -132,7 +132,7 @@ class Gathered:
             value = value.read(TensorInfo.of(like if isinstance(like, np.ndarray) else None).with_length(piece.rows))
         shape = (len(value),) if isinstance(value, list) else value.shape
         if shape[:1] != (piece.rows,):
-            raise self._unjoinable(f"is {shape_text(shape)} for a batch of {piece.rows}, with no row for each sample")
+            raise self._unjoinable(f"is {format_shape(shape)} for a batch of {piece.rows}, with no row for each sample")
         return piece._replace(value=value)
 
     def _token_axes(self, pieces: list[Piece], wanted: tuple[int, ...] | None) -> list[int]:

@@ -4,7 +4,7 @@ import operator
 from typing import NamedTuple
 
 from orchestrator.common.notices import Code, Notice, note
-from orchestrator.common.wording import number, number_beside, plural
+from orchestrator.common.wording import format_beside, format_number, plural
 from orchestrator.plan.keys import BenchmarkSpec
 from orchestrator.records.results import LATENCY, Benchmark, Check, LatencyGroup, Margin
 
@@ -47,7 +47,7 @@ def check_gates(spec: BenchmarkSpec, figures: Benchmark) -> list[Check]:
             margin = (Margin.at_least if gate.is_floor else Margin.at_most)(name, figure, limit)
             passed = margin.holds
             stance = ("at least" if passed else "below") if gate.is_floor else ("within" if passed else "above")
-            found = gate.wording.format(number_beside(figure, limit), percentile=spec.percentile)
+            found = gate.wording.format(format_beside(figure, limit), percentile=spec.percentile)
             message = f"{found}{where(worst)}, {stance} {limit:g}{'' if gate.is_floor else ' ms'}"
             checks.append(_check_of(margin, {gate.figure: figure}, message))
     if spec.max_ratio:
@@ -59,7 +59,7 @@ def check_gates(spec: BenchmarkSpec, figures: Benchmark) -> list[Check]:
 
 
 def _check_growth(limit: float, growth: float, calls: int) -> Check:
-    found = f"its memory grew by {number(growth, 4)} MiB over {plural(calls, 'call')}"
+    found = f"its memory grew by {format_number(growth, 4)} MiB over {plural(calls, 'call')}"
     advice = "look for what each call keeps, or raise `warmup` if a cache is still filling"
     message = f"{found}, within {limit:.4g} MiB" if growth <= limit else f"{found}, above {limit:.4g} MiB; {advice}"
     return _check_of(Margin.at_most("growth, MiB", growth, limit), {"growth_mb": growth}, message)

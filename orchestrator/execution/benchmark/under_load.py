@@ -15,7 +15,7 @@ from orchestrator.execution.checking.pairing import pair
 from orchestrator.execution.sides.side import Side
 from orchestrator.plan.keys import CheckSpec
 from orchestrator.plan.plans import Plan
-from orchestrator.records.results import Check, failed_among
+from orchestrator.records.results import Check, select_failed
 from orchestrator.runtimes.command.runtime import Written, read_written
 
 _ADVICE = "look for a buffer or a state that calls share, or list an output that is random under `unchecked`"
@@ -70,7 +70,7 @@ def _judge_as_the_case(run: CaseRun, model: Side, batch: DataBatch, outputs: Val
 def _worse_among(checks: list[Check], baseline: list[Check]) -> list[Check]:
     """A gate on a whole dataset may fail on its first batch by itself. It then counts only if the load did harm."""
     if len(checks) != len(baseline):
-        return failed_among(checks)
+        return select_failed(checks)
     pairs = zip(checks, baseline, strict=True)
     return [check for check, before in pairs if not (check or (not before and _is_no_worse(check, before)))]
 
@@ -107,4 +107,4 @@ def _needs_only_two_tensors(spec: CheckSpec) -> bool:
 def _failed_against(specs: list[CheckSpec], unchecked: list[str], outputs: Values, alone: Values) -> list[Check]:
     checker = Checker(Plan(compare=specs, unchecked=unchecked))
     checker.update(pair(DataBatch({}), outputs, alone, checker.plan))
-    return failed_among(verdict.judged_checks(checker.finish()))
+    return select_failed(verdict.judged_checks(checker.finish()))

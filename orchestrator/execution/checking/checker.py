@@ -7,7 +7,7 @@ from orchestrator.checks.generation import Generation
 from orchestrator.checks.running_check import Setting
 from orchestrator.common import dtypes
 from orchestrator.common.errors import CaseError, DataError
-from orchestrator.common.wording import file_name, listing
+from orchestrator.common.wording import listing, to_file_name
 from orchestrator.execution.checking import check_choice
 from orchestrator.execution.checking.check_run import OF_THE_DATASET, CheckRun
 from orchestrator.execution.checking.coverage import Coverage
@@ -98,7 +98,7 @@ class Checker:
         """Two checks on one output, or names that differ only in letter case, must not share a file."""
         if self._folder is None:
             return None
-        prefix = stem = file_name(name)
+        prefix = stem = to_file_name(name)
         while prefix.lower() in self._prefixes:
             self._repeats[stem] += 1
             prefix = f"{stem}_{self._repeats[stem] + 1}"

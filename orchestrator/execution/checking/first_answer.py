@@ -28,7 +28,7 @@ class FirstAnswer:
 
 def _has_items(output: Any, rows: int) -> bool:
     """As opposed to a sequence of tensors that each have a row for each sample."""
-    if dtypes.item_count(output) != rows:
+    if dtypes.count_items(output) != rows:
         return False
     return not isinstance(output, list) or isinstance(output, PerSample) or not _is_a_sequence(output, rows)
 
@@ -77,7 +77,7 @@ class Variety:
         for row in range(min(_MOST_ROWS_LOOKED_AT, *map(len, columns))) if columns else ():
             if len(self._samples) >= FEWEST_DIFFERENT:
                 break
-            self._samples.add(_digest([dtypes.item_of(column, row) for column in columns]))
+            self._samples.add(_digest([dtypes.get_item(column, row) for column in columns]))
 
     def is_enough_for(self, answer: FirstAnswer) -> bool:
         """The first batch's whole output is sure to pass on that batch, so then it takes another."""

@@ -7,7 +7,7 @@ from orchestrator.checks.metrics.base import TaskMetric
 from orchestrator.common.dtypes import LabelKind
 from orchestrator.common.errors import CaseError, UsageError
 from orchestrator.plan.keys import CheckSpec
-from orchestrator.plan.mistakes import in_one_line
+from orchestrator.plan.mistakes import explain_in_one_line
 from orchestrator.plan.plans import Plan
 
 
@@ -19,7 +19,7 @@ def mode_of(spec: CheckSpec) -> type[Mode]:
     except UsageError as error:
         raise CaseError("load", str(error)) from None
     except ValidationError as error:
-        mistakes = in_one_line(error, COMPARATORS[spec.mode].Options, spec.model_extra)
+        mistakes = explain_in_one_line(error, COMPARATORS[spec.mode].Options, spec.model_extra)
         raise CaseError("load", f"options of {spec.name}: {mistakes}") from None
 
 

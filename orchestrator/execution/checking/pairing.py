@@ -13,7 +13,7 @@ from orchestrator.common import dtypes
 from orchestrator.common.dtypes import Array, DType, Value, Values
 from orchestrator.common.errors import DataError
 from orchestrator.common.notices import Code, Notice
-from orchestrator.common.wording import shape_text, suggest
+from orchestrator.common.wording import format_shape, suggest
 from orchestrator.datasets.base import DataBatch
 from orchestrator.execution.batches import padding
 from orchestrator.execution.batches.regrouping import Gathered
@@ -79,7 +79,7 @@ class Pairing:
 
         One whose shape doesn't start the output's, which only a check's `axis` explains, is passed over.
         """
-        specs = plan.checks_of(*self.names_of(output))
+        specs = plan.find_checks(*self.names_of(output))
         stated = [spec.left_out for spec in specs if COMPARATORS[spec.mode].needs_expected]
         masks, ignored = {each.mask for each in stated}, {each.ignore for each in stated}
         found: dict[str, tuple[Any, Array]] = {}
@@ -244,6 +244,6 @@ def _require_emptiness_stated(name: str, shape: tuple[int, ...], extents: list[E
     """Otherwise a dump of 0 bytes would match a constant, or another such dump."""
     if Extent.NOTHING in extents or extents == [Extent.SIZE, Extent.SIZE]:
         raise DataError(
-            f"output {name!r} is empty, {shape_text(shape)}, so nothing would be compared; "
+            f"output {name!r} is empty, {format_shape(shape)}, so nothing would be compared; "
             "if that is meant, state the expected shape, with its 0"
         )

@@ -8,7 +8,7 @@ from pathlib import Path
 from orchestrator.common.notices import Code, Notice, doubt
 from orchestrator.execution.checking.pairing import Pairing
 from orchestrator.plan.plans import Plan
-from orchestrator.tensors.plain.plain_files import file_name_for
+from orchestrator.tensors.plain.plain_files import name_tensor_file
 
 _FOR_PEOPLE = (".log", ".md", ".html", ".pdf", ".yaml", ".yml", ".toml")
 
@@ -30,7 +30,7 @@ def doubts_about(unread: Mapping[str, list[Path]], pairing: Pairing, plan: Plan)
 
 
 def _file_stem(output: str) -> str:
-    return file_name_for(output, "").casefold()
+    return name_tensor_file(output, "").casefold()
 
 
 def _differ(file: Path, namesake: Path | None) -> bool:

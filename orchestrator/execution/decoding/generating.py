@@ -147,7 +147,7 @@ def with_answers_read(stored: Values, other: Values) -> Values:
     if not (isinstance(unread := stored.get(TOKENS), Unread) and isinstance(other.get(TOKENS), list)):
         return stored
     rows: Any = unread.read(UNKNOWN)
-    if dtypes.item_count(rows) is None or any(np.ndim(row) != 1 for row in rows):
+    if dtypes.count_items(rows) is None or any(np.ndim(row) != 1 for row in rows):
         raise DataError(f"{unread.source.label} must hold a list of token ids for each prompt")
     answers: list[Array] = [dtypes.convert(np.asarray(row), np.dtype(np.int64)) for row in rows]
     return stored | {TOKENS: PerSample(row[row != _NO_TOKEN] for row in answers)}

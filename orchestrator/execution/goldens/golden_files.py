@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from orchestrator.common.errors import DataError
 from orchestrator.datasets.arrays import ArraysDataset
-from orchestrator.plan.encoding import Encoded, paths_in
+from orchestrator.plan.encoding import Encoded, list_paths
 from orchestrator.plan.plans import Plan
 from orchestrator.specs.paths import is_on_hub
 from orchestrator.specs.tensor_specs import TensorSpec
@@ -51,7 +51,7 @@ class Golden(NamedTuple):
     def missing_places(self, keys_in: Callable[[Path], set[str] | None]) -> set[Place]:
         """`keys_in` is the function of that name, or a cache of it."""
         places, path = self.places(), Path(self.file)
-        if not path.exists() or (path.is_dir() and not tensor_files.tensor_files_in(path)):
+        if not path.exists() or (path.is_dir() and not tensor_files.list_tensor_files(path)):
             return places
         if not self.may_be_shared or (held := keys_in(path)) is None:
             return set()
@@ -78,7 +78,7 @@ def places_read(plan: Plan, encoded: Encoded) -> set[Place]:
         other_fields.remove("dataset")
     parts = [part for each in stated for part in (each.values() if isinstance(each, dict) else [each]) if part]
     places = {(part, None) if isinstance(part, str) else (part.file or "", part.key) for part in parts}
-    return places | {(path, None) for field in other_fields for path in paths_in(field, encoded[field])}
+    return places | {(path, None) for field in other_fields for path in list_paths(field, encoded[field])}
 
 
 def expected_of(plan: Plan) -> dict[str, TensorSpec] | str | None:

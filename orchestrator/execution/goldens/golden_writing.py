@@ -46,8 +46,8 @@ def _is_added_to(golden: Golden) -> bool:
 
 
 def _write_folder(rewrite: Rewrite, folder: Path, tensors: dict[str, Array]) -> None:
-    files = {folder / plain_files.file_name_for(name, ".npy"): array for name, array in tensors.items()}
-    if others := [file.name for file in tensor_files.tensor_files_in(folder) if file not in files]:
+    files = {folder / plain_files.name_tensor_file(name, ".npy"): array for name, array in tensors.items()}
+    if others := [file.name for file in tensor_files.list_tensor_files(folder) if file not in files]:
         raise DataError(f"{folder} also holds {listing(others)}, which no output replaces; remove those")
     for file, array in files.items():
         tensor_writer.write_tensor(rewrite.draft_of(file), array)

@@ -8,7 +8,7 @@ import numpy as np
 from orchestrator.common import dtypes
 from orchestrator.common.dtypes import Array, Values
 from orchestrator.common.errors import DataError
-from orchestrator.common.wording import shape_text
+from orchestrator.common.wording import format_shape
 from orchestrator.runtimes.decoding.decoder import Decoder
 from orchestrator.tensors.plain.token_inputs import CACHE_POSITIONS, IDS, MASK, POSITIONS, TYPES
 
@@ -48,4 +48,4 @@ class GrowingTexts:
     def _require_logits(self, logits: Array) -> None:
         shape: tuple[int, ...] = getattr(logits, "shape", ())
         if len(shape) != 2 or shape[0] != len(self.ids) or shape[1] < 2 or dtypes.kind_of(logits.dtype) == "str":
-            raise DataError(f"`generate` needs a score for each token of the vocabulary, and got {shape_text(shape)}")
+            raise DataError(f"`generate` needs a score for each token of the vocabulary, and got {format_shape(shape)}")

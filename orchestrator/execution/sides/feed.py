@@ -9,7 +9,7 @@ import numpy as np
 from orchestrator.common import dtypes
 from orchestrator.common.dtypes import Array, PerSample, Values
 from orchestrator.common.errors import DataError
-from orchestrator.common.wording import listing, shape_text, suggest
+from orchestrator.common.wording import format_shape, listing, suggest
 from orchestrator.datasets.base import DataBatch, Picture, rows_in
 from orchestrator.execution.batches import padding
 from orchestrator.plan.feed_keys import FeedSpec
@@ -160,7 +160,7 @@ class Feed:
             value = value[:, None]
         if spec.transpose is not None:
             if len(spec.transpose) != value.ndim:
-                raise MisfitError(f"`transpose` is {spec.transpose}, and {source!r} is {shape_text(value.shape)}")
+                raise MisfitError(f"`transpose` is {spec.transpose}, and {source!r} is {format_shape(value.shape)}")
             value = value.transpose(spec.transpose)
         try:
             return copied(value if dtype is None else dtypes.convert(value, dtype))

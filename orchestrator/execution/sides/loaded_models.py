@@ -22,7 +22,7 @@ from orchestrator.execution.stage_memory import Clock
 from orchestrator.model_files import hub
 from orchestrator.model_files.builds import Built, built_args
 from orchestrator.plan.availability import require_possible_device, require_possible_elsewhere
-from orchestrator.plan.mistakes import in_one_line
+from orchestrator.plan.mistakes import explain_in_one_line
 from orchestrator.plan.plans import SidePlan
 from orchestrator.records.results import SideRecord
 from orchestrator.runtimes.base import Request, Runtime
@@ -188,7 +188,7 @@ def _require_available(job: Job, host: Host, name: str, side: SidePlan, role: Ro
         options = kind.Options.model_validate(side.options)
     except ValidationError as error:  # Planning can't see these for a built model, whose runtime it doesn't know.
         raise CaseError(
-            "load", f"options of runtime {name}: {in_one_line(error, kind.Options, side.options)}"
+            "load", f"options of runtime {name}: {explain_in_one_line(error, kind.Options, side.options)}"
         ) from None
     try:
         host.require_available(kind, side.device, options)

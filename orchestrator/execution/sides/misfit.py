@@ -4,10 +4,10 @@ import dataclasses
 from collections.abc import Iterator
 
 from orchestrator.common.errors import DataError
-from orchestrator.common.wording import flow_yaml
+from orchestrator.common.wording import to_flow_yaml
 from orchestrator.datasets.base import DataBatch, rows_in
 from orchestrator.execution.sides.feed import Feed, made
-from orchestrator.tensors.matching import Match, match
+from orchestrator.tensors.matching import Match, match_tensors
 from orchestrator.tensors.plain.signature import Signature, TensorInfo, described, misfit
 
 
@@ -41,7 +41,9 @@ def _feed_advice(feed: Feed, batch: DataBatch) -> Iterator[str]:
     fed = [info for info in takers if sources[info.name] in by_name]
     found: dict[str, Match] = {}
     for info in fed:  # These keep their data, which may need a change.
-        found |= match([dataclasses.replace(info, aliases=(sources[info.name],))], [by_name[sources[info.name]]])
+        found |= match_tensors(
+            [dataclasses.replace(info, aliases=(sources[info.name],))], [by_name[sources[info.name]]]
+        )
     unfed = [x for x in takers if x.name not in found and (x.required or x.name in feed.stated)]
     supplied = feed.supplied(batch.inputs)
     unfed = [
@@ -50,12 +52,12 @@ def _feed_advice(feed: Feed, batch: DataBatch) -> Iterator[str]:
         if x.name not in supplied and made(sources[x.name], batch, for_a_decoder=bool(supplied)) is None
     ]
     taken = set(sources.values())
-    found |= match(unfed, [info for info in given if info.name not in taken])
+    found |= match_tensors(unfed, [info for info in given if info.name not in taken])
     proposed = {name: each.as_feed() for name, each in found.items() if each.as_feed() != name}
     stated = {name: spec.model_dump(exclude_none=True) for name, spec in feed.stated.items()}
     spelt_out = {name: {"from": each} if isinstance(each, str) else each for name, each in proposed.items()}
     if proposed and spelt_out != stated:
-        yield f"`feed: {flow_yaml(proposed)}`"
+        yield f"`feed: {to_flow_yaml(proposed)}`"
     for info in unfed:
         if info.name not in found:
             yield f"data named {info.name!r}, or `feed` or `state` for it"

@@ -8,7 +8,7 @@ import numpy as np
 from orchestrator.common import dtypes
 from orchestrator.common.dtypes import Array, Values
 from orchestrator.common.errors import DataError
-from orchestrator.common.wording import flow_yaml, shape_text, suggest
+from orchestrator.common.wording import format_shape, suggest, to_flow_yaml
 from orchestrator.execution.checking.flattening import flattened
 from orchestrator.plan.feed_keys import CarrySpec
 from orchestrator.specs.tensor_specs import MOST_GENERATED_BYTES
@@ -47,7 +47,7 @@ class CarriedState:
         declared = (info.shape or ()) if spec.shape is None else spec.shape
         known = [sizes.get(size) if isinstance(size, str) else size for size in declared]
         if known.count(None) > 1:
-            raise self._needs_shape(name, f"its shape is {shape_text(declared)}")
+            raise self._needs_shape(name, f"its shape is {format_shape(declared)}")
         shape = tuple(rows if size is None else size for size in known)
         if None in known:
             self._guessed[name] = shape
@@ -56,7 +56,7 @@ class CarriedState:
         stated = dtypes.parse(spec.dtype) if spec.dtype else None
         dtype = next(each for each in (stated, info.dtype, info.floats_as, np.dtype(np.float32)) if each is not None)
         if math.prod(shape) * dtype.itemsize > MOST_GENERATED_BYTES:
-            raise DataError(f"`state` for {name!r}: {shape_text(shape)} is past the limit of 8 GiB")
+            raise DataError(f"`state` for {name!r}: {format_shape(shape)} is past the limit of 8 GiB")
         if not info.accepts(zeros := np.zeros(shape, dtype)):
             raise DataError(f"`state` starts with zeros of {TensorInfo.of(zeros).type_text}, and the input is {info}")
         return zeros
@@ -78,11 +78,11 @@ class CarriedState:
                 raise DataError(f"`state` feeds back {TensorInfo.of(value, spec.source)}, and the input is {info}")
             if name in self._guessed and value.shape != self._guessed[name]:
                 raise self._needs_shape(
-                    name, f"its open size is not the batch's, since it came back as {shape_text(value.shape)}"
+                    name, f"its open size is not the batch's, since it came back as {format_shape(value.shape)}"
                 )
             self._values[name] = value
         self._guessed = {}
 
     def _needs_shape(self, name: str, why: str) -> DataError:
-        example = flow_yaml({name: {"from": self._specs[name].source, "shape": ["…"]}}).replace('"…"', "…")
+        example = to_flow_yaml({name: {"from": self._specs[name].source, "shape": ["…"]}}).replace('"…"', "…")
         return DataError(f"the first zeros for input {name!r} can't be made: {why}; write `state: {example}`")

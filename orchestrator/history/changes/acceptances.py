@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 
 from orchestrator.common.errors import UsageError
-from orchestrator.common.wording import ids_matching, listing, printable
+from orchestrator.common.wording import listing, match_ids, to_printable
 from orchestrator.history.changes.records import Change, Review
 from orchestrator.history.store.entries import Acceptance, AcceptedChange
 from orchestrator.history.store.tables import Tables
@@ -19,11 +19,13 @@ def accept(tables: Tables, review: Review, commits: Sequence[str], globs: Sequen
     ids = dict.fromkeys(change.id for change in chosen)
     wanted = {case_id for glob in globs for case_id in _matching(glob, ids)} if globs else ids.keys()
     changes = [_accepted(change) for change in chosen if change.id in wanted]
-    return Acceptance(version=1, kind="acceptance", as_of=max(tables.starts), reason=printable(reason), changes=changes)
+    return Acceptance(
+        version=1, kind="acceptance", as_of=max(tables.starts), reason=to_printable(reason), changes=changes
+    )
 
 
 def _matching(glob: str, ids: Collection[str]) -> list[str]:
-    matching = ids_matching(glob, ids)
+    matching = match_ids(glob, ids)
     if not matching:
         raise UsageError(f"-k {glob} matches no case with a change to accept there; those are: {listing(ids)}")
     return matching

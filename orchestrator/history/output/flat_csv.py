@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import pyarrow as pa
 import pyarrow.csv
 
-from orchestrator.common.wording import spreadsheet_text
+from orchestrator.common.wording import to_spreadsheet_text
 from orchestrator.history.store.tables import Tables
 
 _ROWS_AT_ONCE = 50_000
@@ -19,7 +19,7 @@ def render(tables: Tables) -> Iterator[str]:
         columns = {"value": pa.array(frame["value"].to_numpy())}
         for name in frame.columns.drop("value"):
             used = frame[name].cat.remove_unused_categories().cat
-            texts = pa.array([spreadsheet_text(str(each)) for each in used.categories], pa.string())
+            texts = pa.array([to_spreadsheet_text(str(each)) for each in used.categories], pa.string())
             columns[name] = texts.take(pa.array(used.codes.to_numpy(), mask=used.codes.to_numpy() < 0))
         text = io.BytesIO()
         options = pyarrow.csv.WriteOptions(include_header=first == 0)

@@ -7,7 +7,7 @@ from pydantic import AfterValidator, ConfigDict, Field, ValidationError
 
 from orchestrator.common.errors import UsageError
 from orchestrator.records.base import Number, Record, is_empty
-from orchestrator.records.results import LATENCY, Benchmark, CaseResult, Direction, Results, Status, titles_of
+from orchestrator.records.results import LATENCY, Benchmark, CaseResult, Direction, Results, Status, list_titles
 from orchestrator.session import baseline
 from orchestrator.session.provenance.environment import CPU, GIT_COMMIT, GIT_ERROR, MODEL
 from orchestrator.system.fingerprint import digest_of
@@ -111,7 +111,7 @@ def _scope_of(run: Results) -> Literal["whole", "shard", "partial"]:
 
 def _case_entry(case: CaseResult, cpu_of_the_run: str | None) -> CaseEntry:
     # A gate on latency only repeats a timing.
-    checks = {title: x for title, x in zip(titles_of(case.checks), case.checks, strict=True) if x.mode != LATENCY}
+    checks = {title: x for title, x in zip(list_titles(case.checks), case.checks, strict=True) if x.mode != LATENCY}
     cpu = case.benchmark and (case.benchmark.cpu or (case.used and case.used.environment.get(CPU)))
     return CaseEntry(
         id=case.id,

@@ -10,7 +10,7 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from orchestrator.common.errors import UsageError
-from orchestrator.common.wording import one_line
+from orchestrator.common.wording import to_one_line
 from orchestrator.history.store.entries import VERSION, Acceptance, Entry, entry_of, first_mistake
 from orchestrator.session.folder.out_folder import writing
 from orchestrator.session.folder.stored_runs import read_run
@@ -72,7 +72,7 @@ def _read(path: Path) -> Stored:
     except OSError as error:
         raise UsageError(f"{path}: {error.strerror}") from None
     except (ValueError, RecursionError) as error:
-        raise UsageError(f"{path} is damaged: {one_line(str(error))}") from None
+        raise UsageError(f"{path} is damaged: {to_one_line(str(error))}") from None
     if not (isinstance(stored, dict) and str(stored.get("kind")) in _KINDS):
         return entry_of(read_run(path), path)  # Someone may have copied a `results.json` here.
     if isinstance(stored.get("version"), int) and stored["version"] > VERSION:

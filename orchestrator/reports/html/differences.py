@@ -6,7 +6,7 @@ import unicodedata
 
 from markupsafe import Markup
 
-from orchestrator.common.wording import printable
+from orchestrator.common.wording import to_printable
 
 # A word, a comma, a character of a script without spaces, or any white space but a lone space between words.
 _UNIT = re.compile(r"[,\u2e80-\u9fff]|[^,\s\u2e80-\u9fff]+|(?!(?<=\S) \S)\s+")
@@ -44,4 +44,4 @@ def _shows(character: str, only_ascii: bool) -> bool:
 
 
 def _with_signs(text: str) -> str:
-    return printable(text).translate(str.maketrans(_SIGNS))
+    return to_printable(text).translate(str.maketrans(_SIGNS))

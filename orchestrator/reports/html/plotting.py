@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from orchestrator.common.wording import figure_beside, number, number_beside, percent
+from orchestrator.common.wording import format_beside, format_figure, format_number, format_percent
 from orchestrator.records.explanations import ErrorMap
 from orchestrator.records.results import Check, Margin
 
@@ -44,7 +44,7 @@ class Bar(NamedTuple):
 def bar_of(margin: Margin) -> Bar:
     value, limit, bound = margin.value, margin.limit, margin.bound
     judged = value if bound is None else bound
-    show = percent if margin.is_share else figure_beside if margin.holds else number_beside
+    show = format_percent if margin.is_share else format_figure if margin.holds else format_beside
     axis = Axis.around([value, limit, judged], from_zero=not margin.is_floor)
     about = [] if bound is None else [f"confidence bound {show(bound, limit)}"]
     about.append(f"must be {'at least' if margin.is_floor else 'at most'} {show(limit, judged)}")
@@ -68,7 +68,7 @@ def _distance_in_words(margin: Margin, judged: float) -> list[str]:
         return ["too noisy to tell, so it passes"]
     if not math.isfinite(gap := abs(judged - margin.limit)):
         return []
-    distance = f"{number(100.0 * gap, 3)} points" if margin.is_share else number(gap, 3)
+    distance = f"{format_number(100.0 * gap, 3)} points" if margin.is_share else format_number(gap, 3)
     return [f"{distance} to spare" if margin.holds else f"missed by {distance}"]
 
 
@@ -91,7 +91,7 @@ def scores_of(check: Check) -> list[Score]:
         values["bound"] = bound
     every = values.values()
     axis = Axis.around([*every, 0.9 * values["reference"]], from_zero=False)  # A small gap should look small.
-    return [Score(name, figure_beside(value, *every), axis.place(value)) for name, value in values.items()]
+    return [Score(name, format_figure(value, *every), axis.place(value)) for name, value in values.items()]
 
 
 def _bound_as_a_value(check: Check, reference: float) -> float | None:

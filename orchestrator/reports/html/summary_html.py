@@ -9,8 +9,8 @@ from typing import Any
 
 import jinja2
 
-from orchestrator.common.wording import one_line
-from orchestrator.records.results import RED, CaseResult, Results, check_lines
+from orchestrator.common.wording import to_one_line
+from orchestrator.records.results import RED, CaseResult, Results, describe_checks
 from orchestrator.reports import phrases
 from orchestrator.reports.html import case_pages, templating
 from orchestrator.reports.html.grids import grids_of
@@ -86,18 +86,18 @@ def _within_budget(cases: list[CaseResult], run: Results) -> list[CaseResult]:
 def _row(case: CaseResult, page: int, room: int) -> dict[str, Any]:
     """Of the script's table. `marks` are what it can be filtered by."""
     latency = phrases.latency_lines(case.benchmark) if case.benchmark else []
-    result = case.message or " · ".join([*latency, *check_lines(case.checks[:8])])
+    result = case.message or " · ".join([*latency, *describe_checks(case.checks[:8])])
     badges, searched = phrases.badges(case), [*case.warnings, case.description]
     if len(case.checks) > 1 or len(result) > _LONGEST_RESULT:  # The result may not hold them whole.
-        searched += [*check_lines(case.checks), case.message]
+        searched += [*describe_checks(case.checks), case.message]
     return {
         "id": case.id,
         "page": page,
-        "case": one_line(case.id, 300),
+        "case": to_one_line(case.id, 300),
         "badges": badges,
         "marks": [mark for mark, _ in badges] + ["red"] * (case.status in RED),
-        "ranOn": one_line(" ".join(filter(None, (case.runtime, case.device)))),
-        "result": one_line(result, min(room, _LONGEST_RESULT)),
-        "about": one_line(" ".join(filter(None, searched)), min(room // 2, _LONGEST_SEARCHED)),
+        "ranOn": to_one_line(" ".join(filter(None, (case.runtime, case.device)))),
+        "result": to_one_line(result, min(room, _LONGEST_RESULT)),
+        "about": to_one_line(" ".join(filter(None, searched)), min(room // 2, _LONGEST_SEARCHED)),
         "seconds": round(case.seconds, 3),
     }

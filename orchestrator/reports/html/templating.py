@@ -30,14 +30,14 @@ def environment(overrides: Path | None = None) -> jinja2.Environment:
     )
     jinja.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "ensure_ascii": False}
     jinja.filters |= {
-        "number": wording.number,
-        "shape": wording.shape_text,
-        "line": wording.one_line,
+        "number": wording.format_number,
+        "shape": wording.format_shape,
+        "line": wording.to_one_line,
         "log10": math.log10,
-        "rate": wording.rate,
+        "rate": wording.format_rate,
         "quoted": quoted,
-        "figure_beside": wording.figure_beside,
-        "beside": wording.number_beside,
+        "figure_beside": wording.format_figure,
+        "beside": wording.format_beside,
         "compact": _compact,
         "marked": differences.marked,
         "visible": differences.visible,
@@ -67,4 +67,4 @@ def _compact(count: int) -> str:
 
 
 def _finalize(value: Any) -> Any:
-    return wording.printable(value) if type(value) is str else "" if value is None else value
+    return wording.to_printable(value) if type(value) is str else "" if value is None else value

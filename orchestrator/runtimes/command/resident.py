@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from orchestrator.common.errors import CaseError
-from orchestrator.common.wording import how_it_ended, one_line
+from orchestrator.common.wording import describe_exit, to_one_line
 
 _OK = re.compile(rb"\s*ok(?:\s+(\d{1,9}(?:\.\d*)?(?:[eE]-\d+|[eE]\+?0?\d)?|\.\d+)\s*(?:ms)?)?\s*")
 _MEANT_AS_OK = re.compile(rb"\s*ok\s+(?:[-+.\d]\S*|(?i:nan|inf|infinity))\s*(?:[un]?s|sec|seconds)?\s*")
@@ -49,7 +49,9 @@ class Resident:
                 own = match[1] and min(round(1e6 * float(match[1])), 2**62)
                 return Answer(time.perf_counter_ns() - started if own is None else int(own), own is not None)
             if code is not None:
-                raise self._failure(f"{how_it_ended(code)} before it printed `ok`; it must stay until its input closes")
+                raise self._failure(
+                    f"{describe_exit(code)} before it printed `ok`; it must stay until its input closes"
+                )
             if self._may_need_a_hint and time.perf_counter_ns() - started > 1e9 * _SECONDS_BEFORE_A_HINT:
                 self._may_need_a_hint = False
                 print(f"waiting for {self._name} to print `ok`: in lower case, on a whole line, and flushed")
@@ -60,7 +62,7 @@ class Resident:
             if match := _OK.fullmatch(line):
                 return match
             if _MEANT_AS_OK.fullmatch(line):
-                said = one_line(line.decode(errors="replace"))
+                said = to_one_line(line.decode(errors="replace"))
                 raise self._failure(f"printed {said!r}; its time must be milliseconds, as in `ok 12.5`")
             os.write(1, line)
         return None
@@ -94,5 +96,5 @@ class Resident:
         self._output.close()
         if self._has_failed or code == 0:
             return
-        how = f"was killed, since it still ran {_SECONDS_TO_END} s" if code is None else how_it_ended(code)
+        how = f"was killed, since it still ran {_SECONDS_TO_END} s" if code is None else describe_exit(code)
         raise CaseError("run", f"{self._name} {how} after its input was closed; it must then exit with code 0")

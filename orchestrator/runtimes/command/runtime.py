@@ -18,7 +18,7 @@ from orchestrator.common import worker_calls
 from orchestrator.common.dtypes import Array, Values
 from orchestrator.common.errors import CaseError, DataError, UnavailableError
 from orchestrator.common.notices import Code, Notice, note
-from orchestrator.common.wording import how_it_ended, listing
+from orchestrator.common.wording import describe_exit, listing
 from orchestrator.runtimes.base import Request, Runtime, SelfTimed, options_named
 from orchestrator.runtimes.command.resident import Answer, Resident
 from orchestrator.runtimes.decoding.decoder import Decoder, GraphDecoder
@@ -38,7 +38,7 @@ class Written(NamedTuple):
     stated: dict[str, Any]
 
 
-@worker_calls.at_home
+@worker_calls.runs_in_worker
 def read_written(written: Written) -> Values:
     from orchestrator.runtimes.command.output_files import read_copies
 
@@ -90,12 +90,12 @@ class Command(Runtime):
         for name, value in inputs.items():
             if not isinstance(value, np.ndarray):
                 raise DataError(f"a command takes only tensors, and input {name!r} is not one")
-            plain_files.write_plain(folder / "inputs" / plain_files.file_name_for(name, self._suffix), value)
+            plain_files.write_plain(folder / "inputs" / plain_files.name_tensor_file(name, self._suffix), value)
 
     def _execute(self, argv: list[str]) -> None:
         code = subprocess.run(argv, cwd=self.request.folder, stdin=subprocess.DEVNULL, check=False).returncode
         if code:
-            raise CaseError("run", f"{argv[0]} {how_it_ended(code)}")
+            raise CaseError("run", f"{argv[0]} {describe_exit(code)}")
 
     def _ask_resident(self, inputs: Values) -> tuple[Path, Answer]:
         folder = self._running[1] if self._running else tempfile.TemporaryDirectory()
@@ -130,7 +130,7 @@ class Command(Runtime):
         if unwritten := sorted(stated.keys() - {urllib.parse.unquote(file.stem) for file in files}):
             text = f"`options.outputs` names {listing(unwritten)}, which the command didn't write"
             self._warn_once(Notice(text, Code.UNUSED_OPTION))
-        if worker_calls.is_away():
+        if worker_calls.is_at_far_end():
             return self.read_outputs(folder)
         from orchestrator.runtimes.command.output_files import read_folder
 

@@ -180,4 +180,4 @@ def _quantised(value: Array, details: Details) -> Array:
     scale, zero = _parameters(details, value.ndim)
     steps = value.astype(np.float64) / scale
     nearest = np.trunc(steps + np.copysign(0.5, steps))  # Halves away from zero, as LiteRT's own kernel rounds.
-    return np.asarray(np.clip(nearest + zero, *dtypes.integer_range(np.dtype(details["dtype"]))), details["dtype"])
+    return np.asarray(np.clip(nearest + zero, *dtypes.get_integer_range(np.dtype(details["dtype"]))), details["dtype"])

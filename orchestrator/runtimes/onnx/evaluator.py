@@ -25,7 +25,7 @@ class OnnxReference(Runtime):
         import onnx
 
         model = onnx.load(without_links(request.model))
-        self.signature = onnx_values.graph_inputs(model.graph)
+        self.signature = onnx_values.list_graph_inputs(model.graph)
         self._evaluator = self.framework().ReferenceEvaluator(model)
 
     def infer(self, inputs: Values) -> Values:
@@ -39,4 +39,4 @@ class OnnxReference(Runtime):
 
     @classmethod
     def weight_files(cls, model: Path) -> list[Path]:
-        return onnx_values.weight_files(model)
+        return onnx_values.list_weight_files(model)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from orchestrator.tensors.plain.onnx_values import mentions
+from orchestrator.tensors.plain.onnx_values import has_pattern
 
 _FLOAT16 = 10  # In TensorProto.DataType.
 # As protobuf writes `Cast<to=10>`, and a float16 weight's type before its name. To parse a large model doubles its
@@ -16,7 +16,7 @@ _ONLY_CONVERT = ("Cast", "CastLike", "Identity", "Constant")
 
 def may_hold_float16(model: Path) -> bool:
     """In a tensor other than its inputs and outputs."""
-    return mentions(model, *_MARKS)
+    return has_pattern(model, *_MARKS)
 
 
 def computes_in_float16(model: Any) -> bool:

@@ -4,7 +4,7 @@ import os
 import shutil
 from pathlib import Path
 
-from orchestrator.common.worker_calls import at_home
+from orchestrator.common.worker_calls import runs_in_worker
 from orchestrator.system.cache import cache_folder, fill_once
 from orchestrator.system.fingerprint import digest_of, file_digest
 from orchestrator.tensors.plain import onnx_values
@@ -17,15 +17,15 @@ def without_links(model: str) -> str:
     return _plain_copy(path) if has_links else model
 
 
-@at_home
+@runs_in_worker
 def _names_with_weights(model: Path) -> list[str]:
     """Of a model and its weights, from its folder. None if it has no weights, or has some for the runtime to refuse."""
-    weights, folder = onnx_values.weight_files(model), os.path.normpath(model.parent)
+    weights, folder = onnx_values.list_weight_files(model), os.path.normpath(model.parent)
     are_sound = all(file.is_file() and Path(os.path.normpath(file)).is_relative_to(folder) for file in weights)
     return [str(file.relative_to(model.parent)) for file in (model, *weights)] if weights and are_sound else []
 
 
-@at_home
+@runs_in_worker
 def _plain_copy(model: Path) -> str:
     names = _names_with_weights(model)
 

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from orchestrator.common.worker_calls import at_home
+from orchestrator.common.worker_calls import runs_in_worker
 from orchestrator.runtimes.decoding.decoder import Limits
 
 CONFIG = "config.json"
@@ -76,7 +76,7 @@ def _number_in(tensor: Any) -> int | None:
     return int(onnx.numpy_helper.to_array(tensor).item())
 
 
-@at_home
+@runs_in_worker
 def _context_beside(model: Path) -> int | None:
     try:
         stated = json.loads(model.with_name(CONFIG).read_bytes())

@@ -80,6 +80,6 @@ def from_ort_value(value: Any) -> Array:
     if dtype is None or not dtypes.is_narrow(dtype):
         return np.array(value.numpy())
     shape = tuple(value.shape())
-    size = packing.byte_count(dtype, math.prod(shape))
+    size = packing.count_bytes(dtype, math.prod(shape))
     raw = ctypes.string_at(value.data_ptr(), min(size, value.tensor_size_in_bytes())) if size else b""
     return packing.from_bytes(np.frombuffer(raw, np.uint8), dtype, shape)

@@ -9,7 +9,7 @@ from typing import Any
 
 from orchestrator.common.errors import CaseError, UnavailableError
 from orchestrator.common.notices import Code, Notice
-from orchestrator.common.wording import listing, one_line
+from orchestrator.common.wording import listing, to_one_line
 from orchestrator.runtimes import tf32
 from orchestrator.runtimes.base import split_device
 from orchestrator.runtimes.onnx import graphs
@@ -102,7 +102,7 @@ def _register(ort: Any, library: str) -> list[Any]:
         try:
             ort.register_execution_provider_library(f"{name}{len(_registered)}" if name in before else name, library)
         except Exception as error:
-            raise CaseError("load", f"{library} can't be registered: {one_line(str(error), 400)}") from None
+            raise CaseError("load", f"{library} can't be registered: {to_one_line(str(error), 400)}") from None
         _registered[library] = set(Counter(each.ep_name for each in ort.get_ep_devices()) - before)
     return [each for each in ort.get_ep_devices() if each.ep_name in _registered[library]]
 
@@ -120,7 +120,7 @@ def _probe(ort: Any, providers_json: str) -> None:
     try:
         session = ort.InferenceSession(graphs.toy_model(), providers=providers, enable_fallback=0)
     except Exception as error:
-        raise UnavailableError(f"{wanted} can't start: {one_line(str(error), 400)}") from None
+        raise UnavailableError(f"{wanted} can't start: {to_one_line(str(error), 400)}") from None
     if session.get_providers()[0] != wanted:
         raise UnavailableError(f"{wanted} can't start: its libraries or its driver are missing")
 

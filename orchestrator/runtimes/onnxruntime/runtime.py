@@ -270,7 +270,7 @@ class OnnxRuntime(Runtime):
 
     @classmethod
     def weight_files(cls, model: Path) -> list[Path]:
-        return onnx_values.weight_files(model)
+        return onnx_values.list_weight_files(model)
 
     @classmethod
     def program_files(cls, options: dict[str, Any], folder: Path) -> list[Path]:

@@ -208,7 +208,7 @@ class OpenVino(Runtime):
     def weight_files(cls, model: Path) -> list[Path]:
         if beside := {".xml": ".bin", ".pdmodel": ".pdiparams"}.get(model.suffix.lower()):
             return [model.with_suffix(beside)]
-        return onnx_values.weight_files(model)
+        return onnx_values.list_weight_files(model)
 
     @classmethod
     def program_files(cls, options: dict[str, Any], folder: Path) -> list[Path]:
@@ -290,7 +290,7 @@ def _from_tensor(tensor: Any) -> Array:
     if dtype is None:
         raise CaseError("run", f"outputs of OpenVINO's type {tensor.element_type.get_type_name()} can't be read")
     if dtype == dtypes.TEXT:
-        return dtypes.native(np.asarray(tensor.str_data)).reshape(shape)
+        return dtypes.to_native(np.asarray(tensor.str_data)).reshape(shape)
     if not tensor.size:
         return np.empty(shape, dtype)
     return packing.from_bytes(np.array(tensor.data).reshape(-1).view(np.uint8), dtype, shape)

@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.common.errors import CaseError, UsageError, describe
-from orchestrator.common.wording import one_line
+from orchestrator.common.wording import to_one_line
 from orchestrator.execution.task import Task
 from orchestrator.plan.availability import require_possible_elsewhere
 from orchestrator.plan.encoding import decode
@@ -127,7 +127,7 @@ class ClusterLane:
                     cluster.send(reply["worker"], digest, paths[digest])
                 has_files = True
             except (Exception, CancelledError) as error:  # Dask blames a task for its workers' deaths; we don't.
-                trouble = f": {one_line(describe(error), 400)}"
+                trouble = f": {to_one_line(describe(error), 400)}"
                 has_files = False
                 self._aborted.wait(0.5)
         if reply and "findings" in reply:
@@ -208,7 +208,7 @@ def cluster_pool(address: str, tasks: Sequence[Task], jobs: int | None, slots: M
             client.wait_for_workers(1, timeout=_CONNECT_SECONDS)
         except (OSError, ValueError) as error:
             raise UsageError(
-                f"--cluster {address}: no scheduler with a worker answers ({one_line(str(error))})"
+                f"--cluster {address}: no scheduler with a worker answers ({to_one_line(str(error))})"
             ) from None
         cluster = Cluster(client, share)
         _require_same_release(cluster)

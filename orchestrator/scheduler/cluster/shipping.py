@@ -9,7 +9,7 @@ from orchestrator.common.errors import DataError
 from orchestrator.execution.sides.loaded_models import weights_of
 from orchestrator.execution.task import Task
 from orchestrator.model_files.builds import built_args, files_named_by_args
-from orchestrator.plan.encoding import decode, paths_in, with_paths
+from orchestrator.plan.encoding import decode, list_paths, replace_paths
 from orchestrator.runtimes.onnx.lookup_tables import CONFIG
 from orchestrator.runtimes.registry import RUNTIMES
 from orchestrator.specs.paths import is_on_hub
@@ -21,12 +21,12 @@ Manifest = dict[str, str]  # Path on the client → the SHA-256 of what it holds
 
 def mirrored(task: Task, root: str) -> Task:
     """With every path moved below `root`, which keeps them where they are relative to one another."""
-    plan = with_paths(task.plan, lambda path: path if is_on_hub(path) else root + path)
+    plan = replace_paths(task.plan, lambda path: path if is_on_hub(path) else root + path)
     return dataclasses.replace(task, plan=plan, folder=root + task.folder, mirror=root)
 
 
 def manifest_of(task: Task) -> Manifest:
-    named = [Path(path) for field, text in task.plan.items() for path in paths_in(field, text) if not is_on_hub(path)]
+    named = [Path(path) for field, text in task.plan.items() for path in list_paths(field, text) if not is_on_hub(path)]
     plan = decode(task.plan)
     with contextlib.suppress(DataError):  # The case will say so itself.
         named += plan.dataset.files_within() if plan.dataset else ()

@@ -3,8 +3,8 @@
 import os
 from pathlib import Path
 
-from orchestrator.common.masking import known_secrets, mask_bytes
-from orchestrator.common.wording import printable
+from orchestrator.common.masking import get_secrets, mask_bytes
+from orchestrator.common.wording import to_printable
 
 KEPT_AT_EACH_END = 256 * 2**10
 _TAIL = 6000
@@ -31,12 +31,12 @@ class Log:
         if not self._dropped:
             return mask_bytes(bytes(self._head + self._tail))
         head, tail = mask_bytes(bytes(self._head)), mask_bytes(bytes(self._tail))
-        cut = max(map(len, map(os.fsencode, known_secrets())), default=0)  # A secret may reach into the gap.
+        cut = max(map(len, map(os.fsencode, get_secrets())), default=0)  # A secret may reach into the gap.
         gap = f"\n[… {self._dropped + 2 * cut:,} bytes left out …]\n".encode()
         return head[: len(head) - cut] + gap + tail[cut:]
 
     def tail(self) -> str:
-        return printable(self._bytes()[-_TAIL:].decode(errors="replace").replace("\r\n", "\n")).strip()[-_TAIL:]
+        return to_printable(self._bytes()[-_TAIL:].decode(errors="replace").replace("\r\n", "\n")).strip()[-_TAIL:]
 
     def save(self, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)

@@ -11,8 +11,8 @@ import traceback
 from collections.abc import Callable
 from pathlib import Path
 
-from orchestrator.common.errors import CaseError, StaleWorkerError, describe, shortage_behind
-from orchestrator.common.wording import printable, shorten
+from orchestrator.common.errors import CaseError, StaleWorkerError, describe, find_shortage
+from orchestrator.common.wording import shorten, to_printable
 from orchestrator.execution import examination
 from orchestrator.execution.hosting import pool
 from orchestrator.execution.job import Job
@@ -64,7 +64,7 @@ def perform(task: Task, board: Board) -> Findings:
     except BaseException as error:  # SystemExit too: a model's sys.exit(0) is no pass.
         fault = _blame(error, job)
         findings.fault, findings.checks = (
-            fault._replace(message=printable(shorten(fault.message, _LONGEST_MESSAGE))),
+            fault._replace(message=to_printable(shorten(fault.message, _LONGEST_MESSAGE))),
             [],
         )
     if task.lists_contents:
@@ -88,6 +88,6 @@ def _blame(error: BaseException, job: Job) -> Fault:
             traceback.print_exception(foreign, file=sys.__stderr__)
     if isinstance(error, CaseError):
         return Fault(error.reason, f"the reference: {error}" if job.role == "reference" else str(error))
-    if shortage := shortage_behind(error):
+    if shortage := find_shortage(error):
         return Fault(job.reason, f"{shortage} ({job.stage})")
     return Fault("memory" if isinstance(error, MemoryError) else job.reason, f"{job.stage}: {describe(error)}")

@@ -12,7 +12,7 @@ from pathlib import Path
 from orchestrator import verdict
 from orchestrator.common.errors import Reason
 from orchestrator.common.notices import Code, warning
-from orchestrator.common.wording import how_it_ended, innermost_frames, mebibytes
+from orchestrator.common.wording import describe_exit, format_innermost_frames, format_mebibytes
 from orchestrator.execution.stage_memory import Board, Clock, Progress
 from orchestrator.execution.task import EXAMINE, Task
 from orchestrator.records.case_files import remove_case_files
@@ -153,7 +153,8 @@ class Slot:
             raise _FaultError("timeout", f"no result after {limit:g} s, while {stage}; see {setting}{_stack(log)}")
         if task.memory and not is_setup and (used := _resident_bytes(worker.process)) > task.memory:
             raise _FaultError(
-                "memory", f"it used {mebibytes(used)} while {stage}, past the cap of {mebibytes(task.memory)}"
+                "memory",
+                f"it used {format_mebibytes(used)} while {stage}, past the cap of {format_mebibytes(task.memory)}",
             )
 
     def _crash(self, worker: _Worker, log: Log) -> _FaultError:
@@ -162,7 +163,7 @@ class Slot:
         time.sleep(_TICK)  # Its pipes close a moment before it ends; killing it now would hide how it did.
         code = worker.process.wait()
         worker.exchange.drain_all(log)
-        return _FaultError("crash", f"the worker {how_it_ended(code)} while {worker.board.read().stage}{_stack(log)}")
+        return _FaultError("crash", f"the worker {describe_exit(code)} while {worker.board.read().stage}{_stack(log)}")
 
     def _has_leaked(self) -> bool:
         if self._worker is None or self._worker.exchange.sent:
@@ -203,4 +204,4 @@ def _resident_bytes(worker: WorkerProcess) -> int:
 
 
 def _stack(log: Log) -> str:
-    return innermost_frames(log.tail().rpartition("\n--- ")[2])
+    return format_innermost_frames(log.tail().rpartition("\n--- ")[2])

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from orchestrator.common.errors import OutputError, UsageError, describe
-from orchestrator.common.wording import file_name, printable
+from orchestrator.common.wording import to_file_name, to_printable
 from orchestrator.records.case_files import remove_case_files
 from orchestrator.records.results import CaseResult, Results
 from orchestrator.reports import junit, markdown, results_json, summary_csv
@@ -23,7 +23,7 @@ _SUMMARIES = "junit.xml", "summary.csv", "summary.md", HTML
 
 
 def case_folder(case_id: str) -> str:
-    return f"{CASES}/{file_name(case_id, unique=True)}"
+    return f"{CASES}/{to_file_name(case_id, unique=True)}"
 
 
 @contextlib.contextmanager
@@ -121,7 +121,7 @@ class OutFolder:
         """By its id, never by a stored path."""
         name = case_folder(case.id)
         case.folder = name if (self.path / name).is_dir() else None
-        case.files = sorted(printable(file.name) for file in (self.path / name).iterdir()) if case.folder else []
+        case.files = sorted(to_printable(file.name) for file in (self.path / name).iterdir()) if case.folder else []
 
     def start_journal(self, run: Results) -> None:
         write_whole(self.path / JOURNAL, [run.model_dump_json(exclude_unset=True), "\n"])

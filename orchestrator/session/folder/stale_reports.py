@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from orchestrator.common.errors import UsageError
-from orchestrator.common.wording import file_name
+from orchestrator.common.wording import to_file_name
 from orchestrator.session.folder.out_folder import OutFolder, holds_reports
 from orchestrator.session.folder.stored_runs import read_run
 from orchestrator.suite.finder import find_suite, likely_name
@@ -16,7 +16,7 @@ _REPORTS = Path("reports")
 
 
 def default_out(name: str) -> Path:
-    return _REPORTS / (name if re.fullmatch(r"\w[\w .-]{0,60}", name) else file_name(name))
+    return _REPORTS / (name if re.fullmatch(r"\w[\w .-]{0,60}", name) else to_file_name(name))
 
 
 @contextlib.contextmanager

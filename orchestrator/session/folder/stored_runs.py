@@ -9,7 +9,7 @@ from pydantic import ValidationError
 
 from orchestrator import verdict
 from orchestrator.common.errors import UsageError
-from orchestrator.common.wording import one_line
+from orchestrator.common.wording import to_one_line
 from orchestrator.records.results import EXIT_FAILED, EXIT_PASSED, VERSION, CaseResult, Results
 
 RESULTS, PREVIOUS, JOURNAL = "results.json", "results.previous.json", "journal.jsonl"
@@ -65,7 +65,7 @@ def read_run(location: Path) -> Results:
     except OSError as error:
         raise UsageError(f"{path}: {error.strerror}") from None
     except (ValueError, RecursionError) as error:
-        raise UsageError(f"{path} is damaged, or not the record of a run: {one_line(str(error))}") from None
+        raise UsageError(f"{path} is damaged, or not the record of a run: {to_one_line(str(error))}") from None
 
 
 def _read_journal(path: Path) -> Results:

@@ -1,6 +1,6 @@
 """A suite for a decoder: its cache and its padding against itself, and its answers against its source."""
 
-from orchestrator.common.wording import flow_yaml, yaml_key
+from orchestrator.common.wording import to_flow_yaml, to_yaml_key
 from orchestrator.execution.inspection import TokenFacts
 from orchestrator.session.init.made_up_inputs import make_up
 from orchestrator.session.init.models import ALLOW_WIDENED, HEADING, Model
@@ -36,17 +36,17 @@ def starter_suite(model: Model, reference: Model | None) -> str:
     return "".join(
         [
             HEADING,
-            f"name: {flow_yaml(model.stem)}\n\ndefaults:\n  model: {flow_yaml(model.path)}\n",
+            f"name: {to_flow_yaml(model.stem)}\n\ndefaults:\n  model: {to_flow_yaml(model.path)}\n",
             f"  runtime: {model.side.runtime}\n" if model.names_runtime else "",
             ALLOW_WIDENED if model.hides_overflows else "",
             _REAL_PROMPTS,
             "  inputs:\n",
-            *(f"    {name}: {flow_yaml(table)}\n" for name, table in inputs.items()),
-            *(f"    {yaml_key(name)}: {flow_yaml(x.spec)}  # a guess\n" for name, x in make_up(others).items()),
+            *(f"    {name}: {to_flow_yaml(table)}\n" for name, table in inputs.items()),
+            *(f"    {to_yaml_key(name)}: {to_flow_yaml(x.spec)}  # a guess\n" for name, x in make_up(others).items()),
             f"  generate: {{max_new_tokens: {min(_NEW_TOKENS, context - longest)}}}\n",
             _CASES,
             *_against_itself(sides[0], can_pad=can_pad),
-            _SOURCE.format(keys=flow_yaml(_reference_keys(model, reference))) if reference else "",
+            _SOURCE.format(keys=to_flow_yaml(_reference_keys(model, reference))) if reference else "",
             _NEXT_STEPS,
         ]
     )

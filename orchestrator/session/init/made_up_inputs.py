@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from orchestrator.common import dtypes
-from orchestrator.common.wording import flow_yaml, one_line, yaml_key
+from orchestrator.common.wording import to_flow_yaml, to_one_line, to_yaml_key
 from orchestrator.tensors.plain.signature import TensorInfo
 
 _OPEN_SIZES = 1, 16  # For the first axis, and for any other.
@@ -24,7 +24,7 @@ def make_up(infos: Sequence[TensorInfo]) -> dict[str, MadeUp]:
 def as_yaml(inputs: dict[str, MadeUp]) -> str:
     """Indented as a key of `defaults`."""
     lines = [
-        f"    {yaml_key(name)}: {flow_yaml(spec)}" + (f"  # {one_line(remark)}" if remark else "") + "\n"
+        f"    {to_yaml_key(name)}: {to_flow_yaml(spec)}" + (f"  # {to_one_line(remark)}" if remark else "") + "\n"
         for name, (spec, remark) in inputs.items()
     ]
     advice = "  # Made-up inputs are a start. Real ones, from a file or a `dataset`, find more.\n"

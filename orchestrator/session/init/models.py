@@ -12,7 +12,7 @@ from orchestrator.common.notices import Code
 from orchestrator.execution.inspection import SIGNATURE, Inspected, TokenFacts
 from orchestrator.execution.task import Task
 from orchestrator.plan.encoding import encode
-from orchestrator.plan.keys import adapter
+from orchestrator.plan.keys import get_adapter
 from orchestrator.plan.mistakes import explain
 from orchestrator.plan.plans import SidePlan
 from orchestrator.records.findings import Findings
@@ -51,7 +51,7 @@ class Model:
 
 def look_at(path: str, runtime: str | None) -> Model:
     try:
-        located = adapter("model").validate_python(path, context=_located)
+        located = get_adapter("model").validate_python(path, context=_located)
     except ValidationError as error:
         raise UsageError(f"{path}: {next(explain(error, str, path)).message}") from None
     name = runtime or default_runtime(path)

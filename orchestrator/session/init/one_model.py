@@ -1,6 +1,6 @@
 """A suite that holds one model against itself."""
 
-from orchestrator.common.wording import flow_yaml
+from orchestrator.common.wording import to_flow_yaml
 from orchestrator.runtimes.registry import RUNTIMES
 from orchestrator.session.init import made_up_inputs
 from orchestrator.session.init.models import ALLOW_WIDENED, HEADING, Model
@@ -11,12 +11,12 @@ def starter_suite(model: Model) -> str:
     return "".join(
         [
             HEADING,
-            f"name: {flow_yaml(model.stem)}\n\ndefaults:\n  model: {flow_yaml(model.path)}\n",
+            f"name: {to_flow_yaml(model.stem)}\n\ndefaults:\n  model: {to_flow_yaml(model.path)}\n",
             f"  runtime: {model.side.runtime}\n" if model.names_runtime else "",
             ALLOW_WIDENED if model.hides_overflows else "",
             made_up_inputs.as_yaml(made_up_inputs.make_up(model.required)),
             _CASES,
-            _VARIANT.format(options=flow_yaml(variant)) if variant else "",
+            _VARIANT.format(options=to_flow_yaml(variant)) if variant else "",
             _NEXT_STEPS,
         ]
     )

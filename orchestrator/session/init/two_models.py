@@ -4,13 +4,13 @@ import dataclasses
 from typing import Any
 
 from orchestrator.common import dtypes
-from orchestrator.common.wording import flow_yaml, one_line, yaml_key
+from orchestrator.common.wording import to_flow_yaml, to_one_line, to_yaml_key
 from orchestrator.execution.inspection import OUTPUTS, Tensors
-from orchestrator.plan.keys import adapter
+from orchestrator.plan.keys import get_adapter
 from orchestrator.session.init import made_up_inputs
 from orchestrator.session.init.made_up_inputs import MadeUp
 from orchestrator.session.init.models import ALLOW_WIDENED, HEADING, Model, perform
-from orchestrator.tensors.matching import Match, match
+from orchestrator.tensors.matching import Match, match_tensors
 from orchestrator.tensors.plain.signature import TensorInfo, before_transposing
 
 _NEXT_STEPS = """
@@ -21,7 +21,7 @@ _NEXT_STEPS = """
 
 
 def starter_suite(model: Model, reference: Model) -> str:
-    matches = match(model.required, _offered_by(reference, model))
+    matches = match_tensors(model.required, _offered_by(reference, model))
     matches, inputs = _made_up(model, reference, matches)
     feed = {name: each for name, each in matches.items() if each.as_feed() != name}
     is_half = model.is_widened or reference.is_widened
@@ -31,9 +31,9 @@ def starter_suite(model: Model, reference: Model) -> str:
     return "".join(
         [
             HEADING,
-            f"name: {flow_yaml(model.stem)}\n\ndefaults:\n",
-            *(f"  {key}: {flow_yaml(value)}\n" for key, value in _keys(model).items()),
-            f"  reference: {flow_yaml(_keys(reference, beside=model))}\n",
+            f"name: {to_flow_yaml(model.stem)}\n\ndefaults:\n",
+            *(f"  {key}: {to_flow_yaml(value)}\n" for key, value in _keys(model).items()),
+            f"  reference: {to_flow_yaml(_keys(reference, beside=model))}\n",
             made_up_inputs.as_yaml(inputs),
             _block("feed", {name: (each.as_feed(), _remark_on(each)) for name, each in feed.items()}),
             outputs,
@@ -112,17 +112,17 @@ def _keys(model: Model, beside: Model | None = None) -> dict[str, Any]:
 
 def _outputs(model: Model, reference: Model, feed: dict[str, Match], inputs: dict[str, MadeUp]) -> tuple[str, bool]:
     """`rename` and `unchecked`, from a trial run; and whether the outputs that pair have the same dtypes."""
-    stated = adapter("feed").validate_python({name: each.as_feed() for name, each in feed.items()})
+    stated = get_adapter("feed").validate_python({name: each.as_feed() for name, each in feed.items()})
     findings = perform(
         OUTPUTS,
         model=model.side.model_copy(update={"feed": stated}),
         reference=reference.side,
-        inputs=adapter("inputs").validate_python({name: each.spec for name, each in inputs.items()}),
+        inputs=get_adapter("inputs").validate_python({name: each.spec for name, each in inputs.items()}),
     )
     if findings.fault:
-        return f"  # A trial run failed, so outputs aren't matched: {one_line(findings.fault.message, 400)}\n", True
+        return f"  # A trial run failed, so outputs aren't matched: {to_one_line(findings.fault.message, 400)}\n", True
     own, theirs = (Tensors.model_validate(each).infos() for each in findings.payload)
-    matches = match(own, theirs)
+    matches = match_tensors(own, theirs)
     if len(own) == len(theirs) == 1 and not matches:
         return "", True
     paired = {*matches, *(each.source for each in matches.values())}
@@ -134,10 +134,10 @@ def _outputs(model: Model, reference: Model, feed: dict[str, Match], inputs: dic
             rename[name] = each.source, _remark_on(each) + axes
     extra, lost = ([info.name for info in side if matches and info.name not in paired] for side in (own, theirs))
     if lost:  # That may be the very fault, so the case fails until the user says otherwise.
-        unchecked = f"  # unchecked: {flow_yaml(extra + lost)}  # these found no match: uncomment if that is meant\n"
+        unchecked = f"  # unchecked: {to_flow_yaml(extra + lost)}  # these found no match: uncomment if that is meant\n"
     else:
         unchecked = (
-            f"  unchecked: {flow_yaml(extra)}  # a guess: the reference has nothing like these\n" if extra else ""
+            f"  unchecked: {to_flow_yaml(extra)}  # a guess: the reference has nothing like these\n" if extra else ""
         )
     return _block("rename", rename) + unchecked, not any(each.dtype for each in matches.values())
 
@@ -150,7 +150,7 @@ def _remark_on(found: Match) -> str:
 
 def _block(key: str, entries: dict[str, tuple[Any, str]]) -> str:
     lines = [
-        f"    {yaml_key(name)}: {flow_yaml(value)}" + (f"  # {remark}" if remark else "") + "\n"
+        f"    {to_yaml_key(name)}: {to_flow_yaml(value)}" + (f"  # {remark}" if remark else "") + "\n"
         for name, (value, remark) in entries.items()
     ]
     return "".join([f"  {key}:\n", *lines]) if lines else ""

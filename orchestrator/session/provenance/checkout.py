@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from orchestrator.common.wording import printable
+from orchestrator.common.wording import to_printable
 
 DIRTY = "-dirty"  # Ends a commit if tracked files differ from it.
 _GIT_SECONDS = 60
@@ -76,4 +76,4 @@ def _run_git(folder: Path, words: Iterable[str], given: str = "") -> "subprocess
 
 
 def _quote_failure(done: "subprocess.CompletedProcess[str]") -> GitError:
-    return GitError(printable(f"git says: {' '.join(done.stderr.split()) or f'exit code {done.returncode}'}"))
+    return GitError(to_printable(f"git says: {' '.join(done.stderr.split()) or f'exit code {done.returncode}'}"))

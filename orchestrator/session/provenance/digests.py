@@ -7,7 +7,7 @@ import math
 import os
 from pathlib import Path
 
-from orchestrator.plan.encoding import with_paths
+from orchestrator.plan.encoding import replace_paths
 from orchestrator.records.findings import Findings
 from orchestrator.specs.paths import is_on_hub
 from orchestrator.suite.template import PlannedCase
@@ -47,7 +47,7 @@ class Digests:
         if '"/' not in text:  # It names no file, which is far quicker to see than to decode it.
             return text
         if (field, text) not in self._fields:
-            resolved = with_paths({field: text}, os.path.basename if field == _NOT_READ else self._by_content)[field]
+            resolved = replace_paths({field: text}, os.path.basename if field == _NOT_READ else self._by_content)[field]
             self._fields[field, text] = resolved.replace(json.dumps(f"{case.folder}/")[:-1], '"')  # As in `options`.
         return self._fields[field, text]
 

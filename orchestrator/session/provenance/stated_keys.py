@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.common.masking import mask, mask_stated
-from orchestrator.common.wording import flow_yaml, printable, shorten
+from orchestrator.common.wording import shorten, to_flow_yaml, to_printable
 from orchestrator.suite.template import PlannedCase
 
 _SIDES = "model", "reference"
@@ -35,8 +35,8 @@ class StatedKeys:
             if variables := (keys.get("environment") or {}).get("variables"):
                 keys["environment"]["variables"] = list(variables)
         shown: dict[str, Any] = self._shown(keys, folder)
-        texts = {key: each if isinstance(each, str) else flow_yaml(each) for key, each in shown.items()}
-        return {key: printable(shorten(text, _LONGEST)) for key, text in texts.items()}
+        texts = {key: each if isinstance(each, str) else to_flow_yaml(each) for key, each in shown.items()}
+        return {key: to_printable(shorten(text, _LONGEST)) for key, text in texts.items()}
 
     def _shown(self, value: Any, folder: Path) -> Any:
         if isinstance(value, dict):

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from orchestrator.common.errors import UsageError
 from orchestrator.common.notices import Notice
-from orchestrator.common.wording import plural, printable
+from orchestrator.common.wording import plural, to_printable
 
 _SHOWN = 500
 _EXCERPT = 100
@@ -26,7 +26,7 @@ class Problem:
             return heading
         start = max(self.column - _EXCERPT, 0)
         before, rest = (
-            printable(part).replace("\t", " ")
+            to_printable(part).replace("\t", " ")
             for part in (self.source[start : self.column], self.source[self.column :][:_EXCERPT])
         )
         return f"{heading}\n    {before}{rest}\n    {' ' * len(before)}^"

@@ -16,13 +16,13 @@ import numpy as np
 
 from orchestrator.common import dtypes
 from orchestrator.common.dtypes import Array, PerSample
-from orchestrator.common.errors import CaseError, DataError, describe, shortage_behind
+from orchestrator.common.errors import CaseError, DataError, describe, find_shortage
 from orchestrator.common.wording import listing, shorten
 from orchestrator.specs.paths import require_file
 from orchestrator.system.mapped_files import map_bytes
 from orchestrator.tensors.files import polygraphy_json
 from orchestrator.tensors.files.number_table import read_table
-from orchestrator.tensors.files.text_files import read_lines, unique_keys
+from orchestrator.tensors.files.text_files import read_lines, require_unique_keys
 from orchestrator.tensors.plain import onnx_values, packing, uneven
 from orchestrator.tensors.sources import Inline, Raw, Ready, Source, Stored
 
@@ -48,7 +48,7 @@ Contents = dict[str, Source]
 
 
 @contextlib.contextmanager
-def reading(path: Path) -> Iterator[None]:
+def explain_read_errors(path: Path) -> Iterator[None]:
     """Whatever a format's library raises about a damaged file becomes an error that names the file."""
     try:
         yield
@@ -57,7 +57,7 @@ def reading(path: Path) -> Iterator[None]:
     except (CaseError, MemoryError):
         raise
     except Exception as error:
-        if why := shortage_behind(error) or (
+        if why := find_shortage(error) or (
             isinstance(error, OSError) and error.errno in _NOT_ITS_FAULT and error.strerror
         ):
             raise DataError(f"{path} can't be read: {why}") from None
@@ -76,7 +76,7 @@ def read_file(path: Path, decimal: str | None = None) -> Contents:
     status = path.stat()
     if suffix not in (".bin", ".raw") and not status.st_size:
         raise DataError(f"{path} is empty")
-    with reading(path):
+    with explain_read_errors(path):
         contents = _read_table(path, decimal) if suffix in _TABLES else _READERS[suffix](path)
     for key, source in contents.items():
         source.origin = status.st_dev, status.st_ino, key
@@ -88,18 +88,18 @@ def _read_table(path: Path, decimal: str | None) -> Contents:
     return {"": Stored(label=str(path), array=values, typed=False, flexible=1 in values.shape, titles=titles)}
 
 
-def contents_of(folder: Path) -> list[Path]:
-    entries = sorted(folder.iterdir(), key=natural_order)
+def list_folder(folder: Path) -> list[Path]:
+    entries = sorted(folder.iterdir(), key=to_natural_key)
     return [each for each in entries if not (each.name.startswith(".") or each.name.endswith(PROVENANCE_SUFFIX))]
 
 
-def tensor_files_in(folder: Path, suffixes: tuple[str, ...] | None = None) -> list[Path]:
-    return [file for file in contents_of(folder) if file.suffix.lower() in (suffixes or SUFFIXES)]
+def list_tensor_files(folder: Path, suffixes: tuple[str, ...] | None = None) -> list[Path]:
+    return [file for file in list_folder(folder) if file.suffix.lower() in (suffixes or SUFFIXES)]
 
 
 def read_folder(folder: Path, role: str = "", suffixes: tuple[str, ...] | None = None) -> Contents:
     """Of an ONNX test data set, which holds both, only the `input` or the `output` files."""
-    files = tensor_files_in(folder, suffixes)
+    files = list_tensor_files(folder, suffixes)
     if role and all(re.fullmatch(r"(input|output)_\d+\.pb", file.name) for file in files):
         files = [file for file in files if file.name.startswith(role)]
     contents: Contents = {}
@@ -112,18 +112,18 @@ def read_folder(folder: Path, role: str = "", suffixes: tuple[str, ...] | None =
     return contents
 
 
-def natural_order(path: Path) -> list[tuple[int, str]]:
+def to_natural_key(path: Path) -> list[tuple[int, str]]:
     """input_2 before input_10."""
     return [(int(part), "") if part.isdecimal() else (-1, part) for part in re.split(r"(\d+)", str(path))]
 
 
 def load_json(path: Path) -> Any:
     text = "".join(read_lines(path))
-    with reading(path):
-        return json.loads(text, object_pairs_hook=lambda pairs: polygraphy_json.decode(unique_keys(pairs)))
+    with explain_read_errors(path):
+        return json.loads(text, object_pairs_hook=lambda pairs: polygraphy_json.decode(require_unique_keys(pairs)))
 
 
-def source_of(value: Any, label: str) -> Source:
+def to_source(value: Any, label: str) -> Source:
     """For a value in memory: arrays have a dtype, and plain lists have none."""
     leaf = value
     while isinstance(leaf, list | tuple) and leaf:
@@ -136,10 +136,10 @@ def source_of(value: Any, label: str) -> Source:
     return Inline(label=label, values=value)
 
 
-def source_by_sample(value: Any, label: str) -> Source:
+def to_source_by_sample(value: Any, label: str) -> Source:
     """Likewise, where it may be a map, or have an item of any size for each sample."""
     if not (isinstance(value, Mapping) or uneven.is_uneven(value)):
-        return source_of(value, label)
+        return to_source(value, label)
     try:
         read = uneven.as_value(value)
     except ValueError as error:
@@ -208,7 +208,7 @@ def _read_safetensors(path: Path) -> Contents:
 
 def _read_pb(path: Path) -> Contents:
     name, value = onnx_values.read_pb(path)
-    return {name: source_of(value, str(path))}
+    return {name: to_source(value, str(path))}
 
 
 def _read_pt(path: Path) -> Contents:
@@ -238,8 +238,8 @@ def _read_json(path: Path) -> Contents:
 
 def _named(value: Any, path: Path) -> Contents:
     if isinstance(value, dict):
-        return {str(name): source_of(item, f"{path}[{name}]") for name, item in value.items()}
-    return {"": source_of(value, str(path))}
+        return {str(name): to_source(item, f"{path}[{name}]") for name, item in value.items()}
+    return {"": to_source(value, str(path))}
 
 
 _TABLES = (".csv", ".tsv", ".txt")

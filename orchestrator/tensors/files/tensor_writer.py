@@ -13,8 +13,8 @@ from orchestrator.common import dtypes
 from orchestrator.common.dtypes import Array
 from orchestrator.common.errors import DataError
 from orchestrator.tensors.files import polygraphy_json, tensor_files
-from orchestrator.tensors.files.text_files import read_lines, unique_keys
-from orchestrator.tensors.plain.plain_files import savable, write_plain
+from orchestrator.tensors.files.text_files import read_lines, require_unique_keys
+from orchestrator.tensors.plain.plain_files import make_savable, write_plain
 
 
 def write_tensor(path: Path, array: Array) -> None:
@@ -53,11 +53,11 @@ def _write_npz(path: Path, tensors: dict[str, Array], keeping: Sequence[Path]) -
             member = zipfile.ZipInfo(f"{name or 'output'}.npy")
             member.compress_type = zipfile.ZIP_DEFLATED
             with archive.open(member, "w", force_zip64=True) as stream:
-                np.save(stream, savable(array), allow_pickle=False)
+                np.save(stream, make_savable(array), allow_pickle=False)
 
 
 def _names_in_npz(path: Path) -> list[str]:
-    with tensor_files.reading(path), zipfile.ZipFile(path) as archive:
+    with tensor_files.explain_read_errors(path), zipfile.ZipFile(path) as archive:
         return [name.removesuffix(".npy") for name in archive.namelist()]
 
 
@@ -77,8 +77,8 @@ def _write_safetensors(path: Path, tensors: dict[str, Array], keeping: Sequence[
 def _write_json(path: Path, tensors: dict[str, Array], keeping: Sequence[Path]) -> None:
     entries: dict[str, object] = {}
     for file in keeping:
-        with tensor_files.reading(file):
-            kept = json.loads("".join(read_lines(file)), object_pairs_hook=unique_keys)
+        with tensor_files.explain_read_errors(file):
+            kept = json.loads("".join(read_lines(file)), object_pairs_hook=require_unique_keys)
         if not isinstance(kept, dict) or polygraphy_json.TAG in kept:
             raise DataError(f"{file} is not a map of names to tensors, so none can be added to it")
         entries |= kept

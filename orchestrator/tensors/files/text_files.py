@@ -36,12 +36,12 @@ def _opened(path: Path, encoding: str, advice: str, newline: str | None) -> Iter
         raise DataError(f"{path} is not {encoding.removesuffix('-sig').upper()} text; {advice}") from None
 
 
-def numbered_lines(path: Path) -> Iterator[tuple[int, str]]:
+def read_numbered_lines(path: Path) -> Iterator[tuple[int, str]]:
     """Those that aren't blank, stripped."""
     return ((number, line.strip()) for number, line in enumerate(read_lines(path), 1) if line.strip())
 
 
-def unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def require_unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     """An `object_pairs_hook`: left alone, `json` keeps a repeated key's last value and drops the others."""
     entry = dict(pairs)
     if len(entry) < len(pairs):
@@ -50,7 +50,7 @@ def unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return entry
 
 
-def class_index(text: str) -> int | None:
+def parse_class_index(text: str) -> int | None:
     """A whole number as spreadsheets and numpy write one: 3, 3.0, 3,0 or 3.0e+00."""
     if not re.fullmatch(r"[-+]?\d{1,15}(,0{1,2}|(\.\d*)?([eE]\+?0?\d)?)", text):
         return None

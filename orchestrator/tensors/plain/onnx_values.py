@@ -14,23 +14,23 @@ _CHUNK_BYTES = 2**20
 _LONGEST_MATCH = 16
 
 
-def graph_inputs(graph: Any) -> list[TensorInfo]:
+def list_graph_inputs(graph: Any) -> list[TensorInfo]:
     """Old models list their weights as inputs too."""
     weights = {tensor.name for tensor in graph.initializer}
-    return [type_info(value.name, value.type) for value in graph.input if value.name not in weights]
+    return [read_type_info(value.name, value.type) for value in graph.input if value.name not in weights]
 
 
-def type_info(name: str, proto: Any) -> TensorInfo:
+def read_type_info(name: str, proto: Any) -> TensorInfo:
     import onnx
 
     kind = proto.WhichOneof("value")
     if kind == "optional_type":
-        inner = type_info(name, proto.optional_type.elem_type)
+        inner = read_type_info(name, proto.optional_type.elem_type)
         return TensorInfo(name, inner.dtype, inner.shape, inner.container, required=False)
     if kind == "sequence_type":
-        return TensorInfo(name, type_info(name, proto.sequence_type.elem_type).dtype, container="sequence")
+        return TensorInfo(name, read_type_info(name, proto.sequence_type.elem_type).dtype, container="sequence")
     if kind == "map_type":
-        return TensorInfo(name, type_info(name, proto.map_type.value_type).dtype, container="map")
+        return TensorInfo(name, read_type_info(name, proto.map_type.value_type).dtype, container="map")
     if kind != "tensor_type" or not proto.tensor_type.elem_type:
         return TensorInfo(name)
     tensor = proto.tensor_type
@@ -56,7 +56,7 @@ def read_pb(path: Path, kind: str = "tensor_type") -> tuple[str, Value]:
     if isinstance(proto, onnx.TensorProto):
         if not proto.data_type:
             raise DataError(f"{path} holds no ONNX tensor")
-        return proto.name, dtypes.native(onnx.numpy_helper.to_array(proto, str(path.parent)))
+        return proto.name, dtypes.to_native(onnx.numpy_helper.to_array(proto, str(path.parent)))
     helper = onnx.numpy_helper
     readers: dict[str, Any] = {"sequence_type": helper.to_list, "optional_type": helper.to_optional}
     return proto.name, as_value(readers.get(kind, helper.to_dict)(proto))
@@ -71,11 +71,11 @@ def as_value(value: Any) -> Value:
     return None if value is None else dtypes.to_numpy(value)
 
 
-def weight_files(model: Path) -> list[Path]:
+def list_weight_files(model: Path) -> list[Path]:
     """The files beside a model in which it keeps its weights."""
     if model.suffix.lower() != ".onnx":
         return []
-    if not mentions(model, b"location"):  # Most have none, and this is much quicker than to parse them.
+    if not has_pattern(model, b"location"):  # Most have none, and this is much quicker than to parse them.
         return []
     import onnx
 
@@ -89,7 +89,7 @@ def weight_files(model: Path) -> list[Path]:
     return [model.parent / location for location in sorted(locations)]
 
 
-def mentions(path: Path, *patterns: bytes) -> bool:
+def has_pattern(path: Path, *patterns: bytes) -> bool:
     """Whether its bytes match one of these regular expressions, none of which matches more than a few."""
     with path.open("rb") as file:
         while chunk := file.read(_CHUNK_BYTES):

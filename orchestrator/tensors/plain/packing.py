@@ -8,17 +8,17 @@ from orchestrator.common import dtypes
 from orchestrator.common.dtypes import Array, DType
 
 
-def per_byte(dtype: DType) -> int:
+def count_per_byte(dtype: DType) -> int:
     return max(8 // dtypes.NARROW_BITS.get(dtypes.name_of(dtype), 8), 1)
 
 
-def byte_count(dtype: DType, elements: int) -> int:
-    return -(-elements // per_byte(dtype)) * dtype.itemsize
+def count_bytes(dtype: DType, elements: int) -> int:
+    return -(-elements // count_per_byte(dtype)) * dtype.itemsize
 
 
 def to_bytes(array: Array) -> Array:
     raw = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
-    count = per_byte(array.dtype)
+    count = count_per_byte(array.dtype)
     if count == 1:
         return raw
     shifts, mask = _fields(count)
@@ -29,7 +29,7 @@ def to_bytes(array: Array) -> Array:
 
 def from_bytes(raw: Array, dtype: DType, shape: tuple[int, ...]) -> Array:
     """A view of `raw` where nothing is packed."""
-    if (count := per_byte(dtype)) > 1:
+    if (count := count_per_byte(dtype)) > 1:
         shifts, mask = _fields(count)
         raw = ((raw[:, None] >> shifts) & mask).reshape(-1)[: math.prod(shape)]
     return raw.view(dtype).reshape(shape)

@@ -10,7 +10,7 @@ import numpy as np
 from orchestrator.common import dtypes
 from orchestrator.common.dtypes import DType, PerSample, Value, Values
 from orchestrator.common.errors import DataError
-from orchestrator.common.wording import shape_text
+from orchestrator.common.wording import format_shape
 
 Shape = tuple[Union[int, str, None], ...]  # An open dimension is its name, or None.
 Size = TypeVar("Size")
@@ -48,7 +48,7 @@ class TensorInfo:
             "optional" if not self.required else "",
             f"{self.container} of" if self.container in ("sequence", "map") else "",
             dtypes.name_of(self.dtype) if self.dtype is not None else "any dtype",
-            shape_text(self.shape) if self.shape is not None else "",
+            format_shape(self.shape) if self.shape is not None else "",
         ]
         return " ".join(filter(None, parts))
 

@@ -41,13 +41,13 @@ def _shape_of(value: Any) -> tuple[int, ...] | None:
     return None if shapes or shape is None else (len(value), *shape)
 
 
-def joined(parts: Sequence[Any]) -> Any:
+def join_batches(parts: Sequence[Any]) -> Any:
     """Batches as one: a tensor if their samples have one shape, and otherwise a list."""
     are_tensors = all(isinstance(part, np.ndarray) for part in parts)
     if are_tensors and len({(part.shape[1:], part.dtype == dtypes.TEXT) for part in parts}) == 1:
         return np.concatenate(parts)
-    return listed(parts)
+    return list_samples(parts)
 
 
-def listed(parts: Sequence[Any]) -> PerSample:
-    return PerSample(item for part in parts for item in dtypes.items_of(part))
+def list_samples(parts: Sequence[Any]) -> PerSample:
+    return PerSample(item for part in parts for item in dtypes.iter_items(part))

@@ -18,7 +18,14 @@ from orchestrator.checks.comparators.elementwise.scan import BLOCK, Tally, scan
 from orchestrator.checks.numerics.chunks import row_layout
 from orchestrator.common import dtypes
 from orchestrator.common.dtypes import TEXT, Array, DType
-from orchestrator.common.wording import got_and_expected, number, number_beside, percent, plural, shape_text
+from orchestrator.common.wording import (
+    describe_mismatch,
+    format_beside,
+    format_number,
+    format_percent,
+    format_shape,
+    plural,
+)
 from orchestrator.records.explanations import Mismatch
 from orchestrator.records.results import Margin
 
@@ -138,7 +145,7 @@ class Elementwise(Comparator):
         if tally.unmatched:
             return f"{tally.unmatched:,} with NaN or infinity"
         if tally.mismatches and tally.max_mismatch_error >= self._rule.cap:
-            return f"an error of {number(tally.max_mismatch_error, 3)} reaches the cap"
+            return f"an error of {format_number(tally.max_mismatch_error, 3)} reaches the cap"
         return None
 
     def _margins(self, allowed: int) -> list[Margin]:
@@ -172,11 +179,17 @@ class Elementwise(Comparator):
         )
         match = "matches" if self._compared == 1 else "match"
         if self._mismatches:
-            notes = [percent(self._mismatches / self._compared), f"{allowed:,} allowed" if allowed else None, outright]
+            notes = [
+                format_percent(self._mismatches / self._compared),
+                f"{allowed:,} allowed" if allowed else None,
+                outright,
+            ]
             verdict.message = f"{self._mismatches:,} of {things} mismatch ({', '.join(filter(None, notes))}), {limits}"
         elif self.tally.max_score:
             verdict.metrics["bound_used"] = self.tally.max_score
-            verdict.message = f"{things} {match}, {limits}; the worst uses {percent(self.tally.max_score)} of its bound"
+            verdict.message = (
+                f"{things} {match}, {limits}; the worst uses {format_percent(self.tally.max_score)} of its bound"
+            )
         else:
             verdict.message = f"{things} {match} exactly"
         with np.errstate(all="ignore"):
@@ -199,9 +212,9 @@ def _zeros_beside(expected: Array, zero: Array) -> Array:
 
 
 def _worst(worst: Mismatch, is_text: bool) -> str:
-    place = f"at {shape_text(worst.index)}: " if worst.index else "is the only one: "
-    values = place + got_and_expected(worst.actual, worst.expected)
+    place = f"at {format_shape(worst.index)}: " if worst.index else "is the only one: "
+    values = place + describe_mismatch(worst.actual, worst.expected)
     if is_text or not np.isfinite(worst.error):
         return values
-    error, allowed = number_beside(worst.error, worst.bound), number_beside(worst.bound, worst.error)
+    error, allowed = format_beside(worst.error, worst.bound), format_beside(worst.bound, worst.error)
     return f"{values}, error {error}, allowed {allowed}"

@@ -12,7 +12,7 @@ from orchestrator.checks.comparators.elementwise.scan import Scan
 from orchestrator.checks.comparators.elementwise.spool import Spool
 from orchestrator.checks.numerics.chunks import flat_take
 from orchestrator.common.dtypes import TEXT, Array
-from orchestrator.common.wording import spreadsheet_text
+from orchestrator.common.wording import to_spreadsheet_text
 
 ROWS_PER_FILE = 50_000
 HEADER = "Index,ExpectOut,RealOut,FpDiff,RateDiff\n"
@@ -77,7 +77,7 @@ def _decimals(values: Array) -> list[str]:
 
 
 def _cell(text: str) -> str:
-    return '"' + spreadsheet_text(text).replace('"', '""') + '"'
+    return '"' + to_spreadsheet_text(text).replace('"', '""') + '"'
 
 
 def _in_whole_batch(batch: Batch, indices: Array) -> Array:

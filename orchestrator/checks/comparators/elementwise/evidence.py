@@ -13,7 +13,7 @@ from orchestrator.checks.comparators.patterns import find_patterns
 from orchestrator.checks.numerics.chunks import evenly_spaced, flat_take, row_layout
 from orchestrator.common import dtypes
 from orchestrator.common.dtypes import Array
-from orchestrator.common.wording import printable, where_they_differ
+from orchestrator.common.wording import shorten_to_difference, to_printable
 from orchestrator.records.explanations import ErrorMap, Explanation, Histogram, Mismatch
 
 SHOWN = 10
@@ -202,7 +202,7 @@ def _describe(batch: Batch, scan: Scan, indices: Array) -> list[Mismatch]:
 
 def _plain(*pair: Any) -> dict[str, Any]:
     if all(isinstance(each, str) for each in pair):
-        values = list(map(printable, where_they_differ(pair, _LONGEST_TEXT)))
+        values = list(map(to_printable, shorten_to_difference(pair, _LONGEST_TEXT)))
     else:
         values = [str(each).strip("()") if isinstance(each, complex) else each for each in pair]
     return dict(zip(("actual", "expected"), values, strict=True))

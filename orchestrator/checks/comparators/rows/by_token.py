@@ -7,7 +7,7 @@ from orchestrator.checks.comparators.rows.row_comparator import first_in_order, 
 from orchestrator.checks.numerics.scores import shift, weigh
 from orchestrator.checks.numerics.threaded_chunks import Scratch, rows_of
 from orchestrator.common.dtypes import Array
-from orchestrator.common.wording import number, printable
+from orchestrator.common.wording import format_number, to_printable
 from orchestrator.records.explanations import ByPosition, Explanation, WorstToken
 
 _WORST_SHOWN = 10
@@ -64,7 +64,7 @@ class TokenEvidence:
         if not len(steep := np.flatnonzero(mean_from > _STEEP_RISE * highest_before)):
             return []
         at = int(steep[-1])
-        before, after = number(float(highest_before[at]), 2), number(float(mean_from[at]), 2)
+        before, after = format_number(float(highest_before[at]), 2), format_number(float(mean_from[at]), 2)
         return [
             f"the mean is at most {before} before position {positions[at + 1]:,} and {after} from there on: "
             "look at the cache, the positions and any sliding window"
@@ -83,7 +83,7 @@ def _token_at(batch: Batch, row: int, sample: int, position: int, value: float) 
         sample=sample,
         position=position,
         value=value,
-        context=printable(batch.passages.before(sample - batch.samples_before, position)),
+        context=to_printable(batch.passages.before(sample - batch.samples_before, position)),
         token=token,
         probability=probability,
         reference_token=reference_token,

@@ -13,7 +13,7 @@ from orchestrator.checks.numerics import energy
 from orchestrator.checks.numerics.threaded_chunks import Scratch, by_chunks, by_rows, row_dots
 from orchestrator.checks.selection import ClassOptions
 from orchestrator.common.dtypes import Array
-from orchestrator.common.wording import number_beside
+from orchestrator.common.wording import format_beside
 from orchestrator.records.results import Margin
 from orchestrator.specs.fields import Correlation
 
@@ -74,7 +74,7 @@ class Cosine(Similarity):
             cosine, where = self._whole_cosine(), ""
             metrics = {"cosine": cosine}
         passed = cosine >= self.options.min
-        found = number_beside(cosine, self.options.min)
+        found = format_beside(cosine, self.options.min)
         message = f"cosine {found}{where}, {'at least' if passed else 'below'} {self.options.min:.10g}"
         verdict = Verdict(passed, metrics, message, zeros_would_pass=self._expected_is_zero or self.options.min <= 0)
         verdict.margins = [Margin.at_least("worst row's cosine" if where else "cosine", cosine, self.options.min)]

@@ -15,7 +15,7 @@ from orchestrator.checks.numerics.probabilities import ScoreOptions, ScoreReader
 from orchestrator.checks.numerics.scores import shift, weigh
 from orchestrator.checks.numerics.threaded_chunks import Scratch, by_rows, row_counts, row_dots
 from orchestrator.common.dtypes import Array
-from orchestrator.common.wording import number_beside, percent, plural
+from orchestrator.common.wording import format_beside, format_percent, plural
 from orchestrator.records.explanations import Explanation
 from orchestrator.records.results import Margin
 from orchestrator.specs.fields import Bound
@@ -86,14 +86,14 @@ class Kl(ClassScores):
         verdict = Verdict(options.admits(figures), metrics | {"top1_agreement": self._same_best / figures.rows})
         verdict.margins, parts = options.margins(figures), []
         if options.max_mean is not None:
-            mean = number_beside(figures.mean, options.max_mean)
+            mean = format_beside(figures.mean, options.max_mean)
             parts.append(f"mean KL {mean} over {plural(figures.rows, 'row')}{self._of_the_mean(verdict)}")
         if options.max_p99 is not None:
-            p99 = number_beside(figures.p99, options.max_p99)
+            p99 = format_beside(figures.p99, options.max_p99)
             parts.append(f"99th-percentile KL {p99}{_stance(figures.p99, options.max_p99)}")
         if options.max is not None or not verdict.passed:
             place = self._tokens.worst_in_words(briefly=verdict.passed) or self._worst.place
-            highest = number_beside(figures.highest, options.max)
+            highest = format_beside(figures.highest, options.max)
             parts.append(f"KL {highest} in the worst, {place}{_stance(figures.highest, options.max)}")
         if math.isinf(figures.highest):
             parts.append("the model rules out a class that the reference doesn't; compare their logits, or use `snr`")
@@ -111,7 +111,7 @@ class Kl(ClassScores):
         verdict.metrics["samples"] = figures.samples
         verdict.passed &= bound <= limit
         verdict.margins[0].judge_by(bound)
-        text = f" has the {percent(level)} bound {number_beside(bound, limit)}{_stance(bound, limit)}"
+        text = f" has the {format_percent(level)} bound {format_beside(bound, limit)}{_stance(bound, limit)}"
         if figures.mean <= limit < bound:
             text += f", so {plural(figures.samples, 'sample')} can't decide; use more"
         return text

@@ -14,7 +14,7 @@ from orchestrator.checks.numerics.threaded_chunks import CHUNK, Scratch, by_rows
 from orchestrator.checks.selection import ClassOptions
 from orchestrator.common import dtypes
 from orchestrator.common.dtypes import Array
-from orchestrator.common.wording import percent, plural
+from orchestrator.common.wording import format_percent, plural
 from orchestrator.records.explanations import MOST_SAMPLES, Explanation, Sample
 from orchestrator.records.results import Margin
 from orchestrator.specs.fields import Count
@@ -57,8 +57,9 @@ class Ranking(ClassScores):
         passed, floor = self._correct >= needed, float(self.options.min_accuracy)
         wrong = Explanation(samples=self._wrong, totals={"wrong": self._rows - self._correct})
         message = (
-            f"{self._correct:,} of {plural(self._rows, 'row')} in the expected order ({percent(accuracy, floor)}), "
-            f"{'at least' if passed else 'below'} {percent(floor, accuracy)}"
+            f"{self._correct:,} of {plural(self._rows, 'row')} in the expected order "
+            f"({format_percent(accuracy, floor)}), {'at least' if passed else 'below'} "
+            f"{format_percent(floor, accuracy)}"
         )
         return Verdict(
             passed,

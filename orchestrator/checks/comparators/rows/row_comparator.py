@@ -12,7 +12,7 @@ from orchestrator.checks.numerics.chunks import flat_chunks, row_layout
 from orchestrator.checks.numerics.energy import NotFinite
 from orchestrator.common import dtypes
 from orchestrator.common.dtypes import Array
-from orchestrator.common.wording import plural, printable, shorten
+from orchestrator.common.wording import plural, shorten, to_printable
 from orchestrator.records.explanations import Explanation, Sample, SampleKind
 
 _WORST_SHOWN = 10
@@ -58,12 +58,12 @@ def first_in_order(values: Array, count: int) -> list[int]:
 
 def sample_text(batch: Batch, row: int) -> str | None:
     text = batch.text_of(row, row_layout(batch.actual)[0])
-    return text and printable(shorten(text, 300))
+    return text and to_printable(shorten(text, 300))
 
 
 def classified(batch: Batch, row: int, kind: SampleKind, ids: Sequence[int], name_of: Callable[[int], str]) -> Sample:
     """`ids` are the label, the model's class and any reference's. A language model's are tokens, and are spelt out."""
-    names = [token_of(batch, each) if batch.passages else printable(name_of(each)) for each in ids]
+    names = [token_of(batch, each) if batch.passages else to_printable(name_of(each)) for each in ids]
     return Sample(
         row=batch.row_number(row),
         kind=kind,
@@ -77,7 +77,7 @@ def classified(batch: Batch, row: int, kind: SampleKind, ids: Sequence[int], nam
 def token_of(batch: Batch, column: int) -> str:
     ids = batch.origin[-1]
     assert batch.passages is not None and isinstance(ids, range)
-    return printable(batch.passages.spell([ids[column]]))
+    return to_printable(batch.passages.spell([ids[column]]))
 
 
 class ClassScores(Comparator):

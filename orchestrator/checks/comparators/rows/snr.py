@@ -13,7 +13,7 @@ from orchestrator.checks.comparators.rows.row_comparator import Similarity
 from orchestrator.checks.numerics import energy
 from orchestrator.checks.numerics.threaded_chunks import Scratch, by_chunks
 from orchestrator.common.dtypes import Array
-from orchestrator.common.wording import number_beside
+from orchestrator.common.wording import format_beside
 from orchestrator.records.results import Margin
 from orchestrator.specs.fields import Finite, Positive
 
@@ -49,7 +49,7 @@ class Snr(Similarity):
         if refusal := self.refusal():
             return refusal
         db, bar = energy.decibels(self.signal(), self._noise), self.options.min_db
-        message = f"{number_beside(db, bar)} dB, {'at least' if db >= bar else 'below'} {bar:g} dB"
+        message = f"{format_beside(db, bar)} dB, {'at least' if db >= bar else 'below'} {bar:g} dB"
         zeros_would_pass = energy.decibels(self.signal(), self._energy) >= bar
         margins = [Margin.at_least("dB", db, bar)]
         return self.explain(Verdict(db >= bar, {"db": db}, message, zeros_would_pass=zeros_would_pass, margins=margins))

@@ -21,7 +21,7 @@ from orchestrator.common import dtypes
 from orchestrator.common.dtypes import Array
 from orchestrator.common.errors import DataError
 from orchestrator.common.notices import Code, Notice
-from orchestrator.common.wording import percent, plural, shape_text
+from orchestrator.common.wording import format_percent, format_shape, plural
 from orchestrator.records.explanations import MOST_SAMPLES, Explanation, Sample, SampleKind
 from orchestrator.specs.fields import Count
 
@@ -163,7 +163,7 @@ class TopK(ClassScores, ShareScoring):
 
     def _read_labels(self, labels: Array, batch: Batch, rows: int, classes: int) -> Array:
         if labels.size != rows:
-            counts = f"{plural(labels.size, 'label')} for {plural(rows, 'row')} ({shape_text(batch.actual.shape)})"
+            counts = f"{plural(labels.size, 'label')} for {plural(rows, 'row')} ({format_shape(batch.actual.shape)})"
             if labels.size == batch.actual.size:
                 raise DataError(
                     f"{counts}; the output may hold class ids, which `accuracy` and `exact` take, and not scores"
@@ -189,7 +189,9 @@ class TopK(ClassScores, ShareScoring):
         rows, correct, lost, gained = (counts[key] for key in ("rows", "correct", "lost", "gained"))
         reference = correct + lost - gained
         verdict = Verdict(True, {"rows": rows, "correct": correct, "accuracy": correct / rows})
-        verdict.message = f"top-{options.k}: {correct:,} of {rows:,} right ({percent(correct / rows, options.floor)})"
+        verdict.message = (
+            f"top-{options.k}: {correct:,} of {rows:,} right ({format_percent(correct / rows, options.floor)})"
+        )
         if tied := counts["tied"]:
             verdict.metrics["tied"] = tied
             advice = ", which `ties: first` gives to the lower index" if options.ties == "miss" else ""

@@ -13,7 +13,7 @@ from orchestrator.checks.metrics.samples import squeezed, tensor
 from orchestrator.common import dtypes
 from orchestrator.common.dtypes import Array, Values
 from orchestrator.common.errors import DataError
-from orchestrator.common.wording import listing, number, plural, shape_text
+from orchestrator.common.wording import format_number, format_shape, listing, plural
 from orchestrator.specs.tensor_specs import Text
 
 _DESCRIBED = 6
@@ -75,7 +75,7 @@ class BoxMetric(TaskMetric[Statistics]):
 
     def describe(self, answer: Boxes) -> str:
         shown = [
-            f"{self.names[int(answer.classes[i])]} {shape_text([number(x, 4) for x in corners.tolist()])}"
+            f"{self.names[int(answer.classes[i])]} {format_shape([format_number(x, 4) for x in corners.tolist()])}"
             + ("" if answer.scores is None else f" {answer.scores[i]:.2f}")
             for i, corners in enumerate(answer.corners[:_DESCRIBED])
         ]
@@ -102,7 +102,7 @@ def _numbers(values: Array, subject: str) -> Array:
 def _corners(value: Any, box_format: str) -> Array:
     boxes = _numbers(tensor(value, "the boxes"), "the boxes")
     if boxes.size and (boxes.shape[-1:] != (4,) or squeezed(boxes.shape[:-2])):
-        raise DataError(f"one image's boxes are rows of four numbers, not {shape_text(boxes.shape)}")
+        raise DataError(f"one image's boxes are rows of four numbers, not {format_shape(boxes.shape)}")
     boxes = boxes.reshape(-1, 4)
     if box_format == "cxcywh":
         boxes[:, :2] -= boxes[:, 2:] / 2

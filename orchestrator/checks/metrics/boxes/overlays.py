@@ -7,7 +7,7 @@ import numpy as np
 from orchestrator.checks.metrics.base import TaskMetric
 from orchestrator.checks.metrics.boxes.box_metric import Boxes, overlaps
 from orchestrator.common.dtypes import Array
-from orchestrator.common.wording import one_line
+from orchestrator.common.wording import to_one_line
 from orchestrator.records.explanations import Box, Overlay
 
 _MOST_DRAWN, _MOST_MATCHED = 30, 1000
@@ -59,7 +59,7 @@ def _overlay(metric: TaskMetric[Any], of: Any, boxes: Boxes, partners: dict[int,
     drawn = [
         Box(
             corners=boxes.corners[i].round(3).tolist(),
-            name=one_line(metric.names[int(boxes.classes[i])], 40),
+            name=to_one_line(metric.names[int(boxes.classes[i])], 40),
             score=None if boxes.scores is None else round(float(boxes.scores[i]), 2),
             is_stray=i not in partners,
         )

@@ -15,7 +15,7 @@ from orchestrator.checks.metrics.changes import Rank
 from orchestrator.checks.metrics.samples import squeezed
 from orchestrator.common.dtypes import Array
 from orchestrator.common.errors import DataError
-from orchestrator.common.wording import one_line
+from orchestrator.common.wording import to_one_line
 from orchestrator.records.explanations import Overlay, Scene
 
 _SHOWN = 4
@@ -76,7 +76,7 @@ class Scenes:
             height, width = subject.layers["model"].shape
         return Scene(
             row=subject.row,
-            name=subject.name and one_line(subject.name),
+            name=subject.name and to_one_line(subject.name),
             width=width,
             height=height,
             thumbnail=None if photo is None else _thumbnail(photo),
@@ -101,7 +101,7 @@ class Scenes:
         for axis in (0, 1):  # Any wrong pixel marks its part of the thumbnail.
             differs = np.logical_or.reduceat(differs, range(0, differs.shape[axis], step), axis)
         overlays.append(Overlay(of="difference", mask=_png(np.where(differs, 0, _CLEAR), (_WRONG,))))
-        names = [one_line(self._metric.names[each], 40) for each in coloured]
+        names = [to_one_line(self._metric.names[each], 40) for each in coloured]
         others = {"other classes": _OTHER_CLASSES} if len(ids) > len(coloured) else {}
         return overlays, dict(zip(names, _COLOURS, strict=False)) | others
 

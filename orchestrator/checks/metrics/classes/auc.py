@@ -13,7 +13,7 @@ from orchestrator.checks.metrics.samples import squeezed, tensor
 from orchestrator.common import dtypes
 from orchestrator.common.dtypes import Array
 from orchestrator.common.errors import DataError
-from orchestrator.common.wording import number, shape_text
+from orchestrator.common.wording import format_number, format_shape
 
 
 class Auc(ClassMetric[Pairs]):
@@ -31,7 +31,7 @@ class Auc(ClassMetric[Pairs]):
         else:
             self.require_one_label(label.size)
         if scores.dtype == dtypes.TEXT or squeezed(scores.shape) != squeezed(label.shape):
-            kind = f"{dtypes.name_of(scores.dtype)} {shape_text(scores.shape)}"
+            kind = f"{dtypes.name_of(scores.dtype)} {format_shape(scores.shape)}"
             raise DataError(f"this metric needs one score for a label, or two, and the output is {kind}")
         return scores.astype(np.float64).reshape(label.shape)
 
@@ -67,7 +67,7 @@ class Auc(ClassMetric[Pairs]):
     def describe(self, answer: Array) -> str:
         if answer.dtype.kind != "f":
             return super().describe(answer)
-        return " ".join(number(each) for each in answer.flat[:20].tolist())
+        return " ".join(format_number(each) for each in answer.flat[:20].tolist())
 
     def worthless(self) -> float:
         return 0.5

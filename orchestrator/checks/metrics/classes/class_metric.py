@@ -19,7 +19,7 @@ from orchestrator.common import dtypes
 from orchestrator.common.dtypes import Array
 from orchestrator.common.errors import DataError
 from orchestrator.common.notices import Code, Notice, doubt
-from orchestrator.common.wording import percent, plural, shape_text
+from orchestrator.common.wording import format_percent, format_shape, plural
 from orchestrator.specs.fields import Finite
 from orchestrator.specs.tensor_specs import Text
 
@@ -101,8 +101,9 @@ class ClassMetric(TaskMetric[Statistics]):
             is_unclear = output.dtype.kind in "iu" and output.itemsize == 1 and not (self.is_for_pixels and rank == 2)
         if is_unclear or len(self._readings) > 1:
             raise DataError(
-                f"with no labels, nothing tells how to read {dtypes.name_of(output.dtype)} {shape_text(output.shape)}; "
-                "state `axis` or `threshold` for scores, or give class ids as int32 or int64"
+                f"with no labels, nothing tells how to read {dtypes.name_of(output.dtype)} "
+                f"{format_shape(output.shape)}; state `axis` or `threshold` for scores, "
+                "or give class ids as int32 or int64"
             )
         return are_scores
 
@@ -117,7 +118,7 @@ class ClassMetric(TaskMetric[Statistics]):
             return ids
         if squeezed(output.shape[:-1]) != squeezed(label.shape) or output.dtype == dtypes.TEXT:
             raise DataError(
-                f"an output of {shape_text(output.shape)} doesn't fit a label of {shape_text(label.shape)}: "
+                f"an output of {format_shape(output.shape)} doesn't fit a label of {format_shape(label.shape)}: "
                 "it needs that shape, or one more axis of scores, which `axis` names"
             )
         self.require_labels_below(output.shape[-1], label, "the output has scores only for the classes")
@@ -177,7 +178,9 @@ class ClassMetric(TaskMetric[Statistics]):
     def describe(self, answer: Array) -> str:
         if answer.size <= _SPELT_OUT and not (self.is_for_pixels and answer.size > 1):
             return " ".join(self.names[each] for each in answer.reshape(-1).tolist())
-        shares = (f"{self.names[each]} {percent(n / answer.size)}" for each, n in counts_of(answer).most_common(8))
+        shares = (
+            f"{self.names[each]} {format_percent(n / answer.size)}" for each, n in counts_of(answer).most_common(8)
+        )
         return f"of {plural(answer.size, 'value')}: {', '.join(shares)}"
 
 

@@ -12,7 +12,7 @@ from orchestrator.checks.metrics.samples import squeezed
 from orchestrator.checks.metrics.sums import Share
 from orchestrator.common.dtypes import Array
 from orchestrator.common.errors import DataError
-from orchestrator.common.wording import shape_text
+from orchestrator.common.wording import format_shape
 
 _TAG = re.compile(r"(?P<place>[BIESLU])(?:[-_](?P<kind>.+))?|O", re.IGNORECASE)
 
@@ -44,7 +44,7 @@ class EntityF1(Share, ClassMetric[Numbers]):
 
     def _entities(self, ids: Array) -> list[Entity]:
         if len(squeezed(ids.shape)) > 1:
-            raise DataError(f"a sample needs one row of tags, not {shape_text(ids.shape)}")
+            raise DataError(f"a sample needs one row of tags, not {format_shape(ids.shape)}")
         entities: list[Entity] = []
         before = Tag(None)
         for i, each in enumerate(ids.reshape(-1).tolist()):

@@ -11,7 +11,7 @@ from orchestrator.checks.metrics.samples import squeezed, tensor
 from orchestrator.common import dtypes
 from orchestrator.common.dtypes import Array
 from orchestrator.common.errors import DataError
-from orchestrator.common.wording import number, shape_text
+from orchestrator.common.wording import format_number, format_shape
 
 
 class Range:
@@ -42,12 +42,14 @@ class NumberMetric(TaskMetric[Statistics]):
     def read(self, output: Any, label: Array) -> Array:
         answer = _numbers(output, "the output")
         if squeezed(answer.shape) != label.shape:
-            shapes = shape_text(answer.shape), shape_text(label.shape)
+            shapes = format_shape(answer.shape), format_shape(label.shape)
             raise DataError("an output of {} doesn't fit a label of {}".format(*shapes))
         return self.answers.add(answer.reshape(label.shape))
 
     def describe(self, answer: Array) -> str:
-        return " ".join(number(each, 8) for each in answer.flat[:20].tolist()) + (" …" if answer.size > 20 else "")
+        return " ".join(format_number(each, 8) for each in answer.flat[:20].tolist()) + (
+            " …" if answer.size > 20 else ""
+        )
 
 
 def _numbers(value: Any, subject: str) -> Array:

@@ -23,7 +23,7 @@ class AnswerMatch(Share, TextMetric):
     def read(self, output: object, label: list[str]) -> str:
         if isinstance(output, dict) and START in output:
             raise DataError(f"only a `squad` dataset knows the text that {START} and {END} point into")
-        if getattr(output, "dtype", dtypes.TEXT).kind == "f" and dtypes.item_count(output):
+        if getattr(output, "dtype", dtypes.TEXT).kind == "f" and dtypes.count_items(output):
             raise DataError(f"this metric needs text, or the outputs {START} and {END}; `rename` can name them so")
         return super().read(output, label)
 

@@ -11,7 +11,7 @@ from orchestrator.checks.gating.scoring import Extremes, Numbers
 from orchestrator.checks.metrics.sums import Summed
 from orchestrator.checks.metrics.texts.text_metric import TextMetric
 from orchestrator.common.dtypes import Array
-from orchestrator.common.errors import library
+from orchestrator.common.errors import import_library
 
 _ORDERS = 4
 
@@ -27,7 +27,7 @@ class Bleu(Summed, TextMetric):
 
     def __init__(self, options: Any) -> None:
         super().__init__(options)
-        self._bleu = library("sacrebleu").BLEU(tokenize=options.tokenize, effective_order=True)
+        self._bleu = import_library("sacrebleu").BLEU(tokenize=options.tokenize, effective_order=True)
 
     def statistics(self, answer: str, label: list[str]) -> Numbers:
         found = self._bleu.sentence_score(answer, label)

@@ -13,7 +13,7 @@ from orchestrator.checks.gating.scoring import Extremes, Numbers
 from orchestrator.checks.metrics.sums import Summed
 from orchestrator.checks.metrics.texts.text_metric import TextMetric
 from orchestrator.common.dtypes import Array
-from orchestrator.common.errors import DataError, library
+from orchestrator.common.errors import DataError, import_library
 
 
 class ErrorRateOptions(Gates):
@@ -28,7 +28,7 @@ class Cer(Summed, TextMetric):
 
     def __init__(self, options: Any) -> None:
         super().__init__(options)
-        self._distance = library("rapidfuzz.distance.Levenshtein").distance
+        self._distance = import_library("rapidfuzz.distance.Levenshtein").distance
 
     def units(self, text: str) -> Sequence[str]:
         return text.strip()

@@ -18,7 +18,7 @@ from orchestrator.checks.numerics.threaded_chunks import Scratch, by_rows
 from orchestrator.common import dtypes
 from orchestrator.common.dtypes import Array
 from orchestrator.common.errors import DataError
-from orchestrator.common.wording import number, plural, shape_text
+from orchestrator.common.wording import format_number, format_shape, plural
 from orchestrator.records.explanations import Sample
 
 
@@ -54,7 +54,7 @@ class Perplexity(Summed):
     def _logits(self, output: Any) -> Array:
         logits = tensor(output)
         if logits.dtype.kind != "f" or row_layout(logits)[1] < 2:
-            got = f"{dtypes.name_of(logits.dtype)} {shape_text(logits.shape)}"
+            got = f"{dtypes.name_of(logits.dtype)} {format_shape(logits.shape)}"
             raise DataError(f"perplexity needs logits, a float for each token of the vocabulary, and got {got}")
         return logits
 
@@ -84,12 +84,12 @@ class Perplexity(Summed):
 
     def describe(self, answer: Surprise | Array) -> str:
         if isinstance(answer, Surprise):
-            return f"{number(answer.nats / max(answer.tokens, 1), 4)} nats a token"
+            return f"{format_number(answer.nats / max(answer.tokens, 1), 4)} nats a token"
         return plural(len(answer), "token")
 
     def miss_in_words(self, sample: Sample) -> str:
-        theirs = "" if sample.reference_value is None else f", against {number(sample.reference_value, 4)}"
-        return f"perplexity {number(sample.value, 4)}{theirs}"
+        theirs = "" if sample.reference_value is None else f", against {format_number(sample.reference_value, 4)}"
+        return f"perplexity {format_number(sample.value, 4)}{theirs}"
 
     def more_figures(self, samples: Sequence[Numbers], counts: Array) -> dict[str, float]:
         return {"tokens": round(np.array(samples)[:, 1] @ counts)}

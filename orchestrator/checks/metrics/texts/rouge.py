@@ -6,13 +6,13 @@ from typing import Any
 from orchestrator.checks.gating.scoring import Numbers
 from orchestrator.checks.metrics.sums import Share
 from orchestrator.checks.metrics.texts.text_metric import TextMetric
-from orchestrator.common.errors import library
+from orchestrator.common.errors import import_library
 
 
 class Rouge(Share, TextMetric):
     def __init__(self, options: Any) -> None:
         super().__init__(options)
-        self._in_common = library("rapidfuzz.distance.LCSseq").similarity
+        self._in_common = import_library("rapidfuzz.distance.LCSseq").similarity
 
     def statistics(self, answer: str, label: list[str]) -> Numbers:
         said = _words(answer)

@@ -7,7 +7,7 @@ import numpy as np
 
 from orchestrator.checks.metrics.samples import Parts, tensor
 from orchestrator.common.errors import DataError
-from orchestrator.common.wording import shape_text
+from orchestrator.common.wording import format_shape
 from orchestrator.datasets.base import Window
 
 START, END = "start_logits", "end_logits"
@@ -23,7 +23,7 @@ class _Best:
     def add(self, output: dict[str, Any], window: Window) -> None:
         starts, ends = (tensor(output[name], name).astype(np.float64).reshape(-1) for name in (START, END))
         if not len(starts) == len(ends) == window.tokens:
-            raise DataError(f"{START} is {shape_text(output[START].shape)}, for a text of {window.tokens} tokens")
+            raise DataError(f"{START} is {format_shape(output[START].shape)}, for a text of {window.tokens} tokens")
         # The first token stands for no answer, which must hold in every window.
         self._score_of_none = min(self._score_of_none, starts[0] + ends[0]) if window.may_be_empty else -math.inf
         inside = slice(window.first, window.first + len(window.offsets))
