@@ -6,10 +6,10 @@ import time
 
 from orchestrator import verdict
 from orchestrator.execution.checking.controls import Controls
-from orchestrator.execution.stage_memory import Board
-from orchestrator.scheduler.tasks import task_for
+from orchestrator.execution.stage_memory import StageMemory
+from orchestrator.scheduler.tasks import build_task
 from orchestrator.scheduler.worker.loop import perform
-from orchestrator.scheduler.worker.process import BOARD_BYTES
+from orchestrator.scheduler.worker.process import STAGE_MEMORY_BYTES
 from orchestrator.suite.loader import load_suite
 
 from timing import print_table
@@ -29,10 +29,10 @@ def timed(method):
     return call
 
 
-def run_once(cases, board):
+def run_once(cases, stages):
     """Return the seconds in the controls, and those outside them."""
     spent.clear()
-    findings = [perform(task_for(case), board) for case in cases]
+    findings = [perform(build_task(case), stages) for case in cases]
     assert all(verdict.weigh(each).status == "passed" for each in findings)
     return sum(spent), sum(each.seconds for each in findings) - sum(spent)
 
@@ -41,8 +41,8 @@ def main():
     Controls.update, Controls.notices = timed(Controls.update), timed(Controls.notices)
     cases = load_suite("bert", {}).cases
     with tempfile.TemporaryFile(buffering=0) as file:
-        file.write(bytes(BOARD_BYTES))
-        rounds = [run_once(cases, Board(file.fileno())) for _ in range(ROUNDS)]
+        file.write(bytes(STAGE_MEMORY_BYTES))
+        rounds = [run_once(cases, StageMemory(file.fileno())) for _ in range(ROUNDS)]
     controls, rest = map(statistics.median, zip(*rounds, strict=True))
     print_table(["controls, s", "the rest, s", "added"], [[f"{controls:.3f}", f"{rest:.2f}", f"{controls / rest:.1%}"]])
 

@@ -7,7 +7,7 @@ import tokenizers
 
 from orchestrator.execution.case_run import CaseRun
 from orchestrator.execution.job import Job
-from orchestrator.execution.stage_memory import Board
+from orchestrator.execution.stage_memory import StageMemory
 from orchestrator.execution.task import Task
 from orchestrator.plan.encoding import encode
 from orchestrator.plan.keys import get_adapter
@@ -38,7 +38,7 @@ def row(title, model, rows):
     file = result_of(model=model, dataset=prompts, generate=generate, compare="range")["used"]["model"]
     stated = {key: get_adapter(key).validate_python(x) for key, x in {"dataset": prompts, "generate": generate}.items()}
     plan = {key: encode(key, x) for key, x in (stated | {"model": SidePlan(model=file)}).items()}
-    run = CaseRun(Job(Task("a", plan, str(Path.cwd())), Board(-1)))
+    run = CaseRun(Job(Task("a", plan, str(Path.cwd())), StageMemory(-1)))
     batch = next(run.batches())
     tokenizer = tokenizers.Tokenizer.from_file(str(checkpoint() / "tokenizer.json"))
     tokenizer.enable_padding(direction="left")

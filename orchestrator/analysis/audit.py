@@ -1,6 +1,7 @@
 """Could this case fail at all? Plants faults in its outputs, and sees which its checks let through."""
 
 import functools
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -14,11 +15,10 @@ from orchestrator.execution.checking.checker import Checker
 from orchestrator.execution.checking.pairing import Pairing
 from orchestrator.execution.checking.trial import Trial, plant
 from orchestrator.execution.job import Job
+from orchestrator.execution.work import Work
 from orchestrator.plan.plans import Plan
 from orchestrator.records.analyses import Audited
 from orchestrator.records.results import Check
-
-HANDLER = f"{__name__}:audit_case"
 
 
 class Audit:
@@ -76,14 +76,16 @@ class Audit:
         return found, verdict.judged_checks(honest)
 
 
-def audit_case(job: Job) -> Audited | None:
-    """None if the case fails as it is."""
-    audit = Audit(job.plan)
-    for pairing in CaseRun(job).pairings():
-        job.enter("planting faults", "run")
-        audit.update(pairing)
-    found, job.findings.checks = audit.finish(job.task.id)
-    return found if all(job.findings.checks) else None
+@dataclass
+class AuditCase(Work[Audited | None]):
+    def perform(self, job: Job) -> Audited | None:
+        """Return None if the case fails with no fault planted."""
+        audit = Audit(job.plan)
+        for pairing in CaseRun(job).pairings():
+            job.enter("planting faults", "run")
+            audit.update(pairing)
+        found, job.findings.checks = audit.finish(job.task.id)
+        return found if all(job.findings.checks) else None
 
 
 def gross_misses(found: Audited) -> list[str]:

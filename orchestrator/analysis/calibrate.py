@@ -18,6 +18,7 @@ from orchestrator.execution.checking.modes import has_a_metric, is_a_metric, mod
 from orchestrator.execution.checking.pairing import Pairing
 from orchestrator.execution.job import Job
 from orchestrator.execution.sides.side import Side
+from orchestrator.execution.work import Work
 from orchestrator.plan.keys import CheckSpec
 from orchestrator.plan.plans import Plan, SidePlan
 from orchestrator.records.analyses import Calibrated, OutputErrors
@@ -25,7 +26,6 @@ from orchestrator.runtimes.base import suffix_of
 from orchestrator.runtimes.registry import RUNTIMES
 from orchestrator.system.machine import usable_cores
 
-HANDLER = f"{__name__}:calibrate_case"
 _SEEDS = 32
 _FEWEST_SEEDS, _SECONDS_FOR_SEEDS = 4, 20
 _SMALL_MODEL_BYTES = 8 * 2**20
@@ -49,7 +49,13 @@ def _is_kept(spec: CheckSpec) -> bool:
     return kind.accepts_labels or not kind.needs_expected or not issubclass(kind, Comparator)
 
 
-def calibrate_case(job: Job) -> Calibrated:
+@dataclasses.dataclass
+class CalibrateCase(Work[Calibrated]):
+    def perform(self, job: Job) -> Calibrated:
+        return _calibrate_case(job)
+
+
+def _calibrate_case(job: Job) -> Calibrated:
     run = CaseRun(job)
     if has_a_metric(job.plan) and all(map(_is_kept, job.plan.compare or ())):
         return _bars_proposal(run)

@@ -13,14 +13,16 @@ from orchestrator.analysis.locate import reproducer, search
 from orchestrator.common.errors import CaseError, UsageError
 from orchestrator.common.masking import mask_record
 from orchestrator.execution.task import Task
+from orchestrator.execution.work import Work
 from orchestrator.records.analyses import Audited, Calibrated, CaseAnalysis, Located
 from orchestrator.reports.html import locate_html
-from orchestrator.scheduler.tasks import task_for
+from orchestrator.scheduler.pool import WorkerPool, open_local_pool
+from orchestrator.scheduler.tasks import build_task
 from orchestrator.session.folder import own_files
 from orchestrator.session.folder.located import update_link
 from orchestrator.session.folder.out_folder import LOCATE_HTML, LOCATE_JSON, write_whole, writing
 from orchestrator.session.folder.stale_reports import default_out
-from orchestrator.session.worker_tasks import Workers, selected_cases
+from orchestrator.session.runnable_cases import load_runnable_cases
 from orchestrator.suite.template import PlannedCase
 
 _TIME_ALLOWED = 20  # An analysis runs a case many times over, so it gets this many of the case's timeouts.
@@ -36,24 +38,27 @@ class Analysis:
     setup_timeout: float | None
 
     def __post_init__(self) -> None:
-        self.suite, self.cases = selected_cases(self.suite_name, self.variables, self.globs)
+        self.suite, self.cases = load_runnable_cases(self.suite_name, self.variables, self.globs)
         self.folder = self.out or default_out(self.suite.name)
-        self._workers = Workers(self.suite.device_slots, self.setup_timeout)
 
     def audit(self) -> list[Audited]:
-        return self._for_each_case(audit.HANDLER, "audit.json", Audited)
+        return self._for_each_case(audit.AuditCase(), "audit.json", Audited)
 
     def calibrate(self) -> list[Calibrated]:
         # One at a time and with every core, since thread counts are among what it varies.
-        return self._for_each_case(calibrate.HANDLER, "calibrate.json", Calibrated, jobs=1)
+        return self._for_each_case(calibrate.CalibrateCase(), "calibrate.json", Calibrated, jobs=1)
 
-    def _for_each_case(self, handler: str, file: str, kind: type[Found], jobs: int | None = None) -> list[Found]:
+    def _for_each_case(
+        self, work: Work[Found | None], file: str, kind: type[Found], jobs: int | None = None
+    ) -> list[Found]:
         self._clear(file)
         entries = []
-        tasks = [_task(case, handler) for case in self.cases]
-        for case, findings in zip(self.cases, self._workers.perform(tasks, jobs), strict=True):
-            if findings.fault is None and findings.payload is not None:
-                entries.append(kind.model_validate(findings.payload))
+        with open_local_pool(self.suite.device_slots, self.setup_timeout, jobs) as pool:
+            outcomes = pool.perform_all([(work, _build_long_task(case)) for case in self.cases])
+        for case, outcome in zip(self.cases, outcomes, strict=True):
+            findings = outcome.findings
+            if findings.fault is None and (found := outcome.read_result()):
+                entries.append(found)
                 continue
             why = verdict.weigh(findings).message
             why = why if findings.fault else f"it fails with no fault planted, so catching one shows nothing: {why}"
@@ -73,24 +78,26 @@ class Analysis:
         self._clear(LOCATE_JSON, LOCATE_HTML)
         self._clear_reproducer()
         update_link(self.folder)
-        found, error = None, None
-        for case in cases:
-            task = _task(case, search.HANDLER, repro=str(self.folder.absolute() / "repro"), always=len(cases) == 1)
-            (findings,) = self._workers.perform([task])
-            if findings.fault is None:
-                found = Located.model_validate(findings.payload)
-            elif len(cases) == 1 or not verdict.is_expected(case.plan, findings):
-                error = error or CaseError(findings.fault.reason or "run", f"{case.id}: {findings.fault.message}")
-            if found and not found.passed:
-                break
-        if error and (found is None or found.passed):
-            raise error
-        if found is None:
-            raise CaseError("unavailable", "none of the selected cases can run here")
+        with open_local_pool(self.suite.device_slots, self.setup_timeout) as pool:
+            found = self._locate_first_failure(cases, pool)
         mask_record(found)
         self._write(LOCATE_JSON, found.model_dump(mode="json"))
         write_whole(self.folder / LOCATE_HTML, locate_html.render(found, self.folder))
         update_link(self.folder)
+        return found
+
+    def _locate_first_failure(self, cases: list[PlannedCase], pool: WorkerPool) -> Located:
+        work = search.LocateCase(str(self.folder.absolute() / "repro"), even_if_passed=len(cases) == 1)
+        found, error = None, None
+        for case in cases:
+            outcome = pool.perform(work, _build_long_task(case))
+            if fault := outcome.findings.fault:
+                if len(cases) == 1 or not verdict.is_expected(case.plan, outcome.findings):
+                    error = error or CaseError(fault.reason or "run", f"{case.id}: {fault.message}")
+            elif not (found := outcome.read_result()).passed:
+                return found
+        if error or found is None:
+            raise error or CaseError("unavailable", "none of the selected cases can run here")
         return found
 
     def _clear(self, *names: str) -> None:
@@ -115,7 +122,7 @@ class Analysis:
         write_whole(self.folder / file, [json.dumps({"version": 1, **content}, indent=1), "\n"])
 
 
-def _task(case: PlannedCase, handler: str, **params: Any) -> Task:
-    task = task_for(case, handler, **params)
+def _build_long_task(case: PlannedCase) -> Task:
+    task = build_task(case)
     task.timeout, task.memory = task.timeout * _TIME_ALLOWED, None
     return task

@@ -3,13 +3,14 @@
 import os
 import sys
 import time
+from collections.abc import Mapping
 
 from orchestrator.cli.summary import COLOURS
 from orchestrator.cli.terminal import is_terminal, say
 from orchestrator.common.wording import plural, to_one_line
+from orchestrator.execution.stage_memory import Progress
 from orchestrator.records.results import RED, CaseResult
 from orchestrator.reports.phrases import status_word
-from orchestrator.scheduler.dispatch import Activity
 from orchestrator.session.run import Watcher
 
 _LINE_FOR_EACH_UP_TO = 200
@@ -20,12 +21,12 @@ def watcher_for_stderr() -> Watcher:
     return Bar() if is_terminal(sys.stderr) and not os.environ.get("CI") else Lines()
 
 
-def _doing(activities: list[Activity]) -> str:
-    def samples(done: int, total: int) -> str:
-        return f", sample {done:,} of {total:,}" if total else f", sample {done:,}" if done else ""
+def _describe_progress(progress: Mapping[str, Progress]) -> str:
+    def count_samples(now: Progress) -> str:
+        return f", sample {now.done:,} of {now.total:,}" if now.total else f", sample {now.done:,}" if now.done else ""
 
     return "; ".join(
-        f"{to_one_line(case, 80)}: {stage}{samples(done, total)}" for case, stage, done, total in activities[:3]
+        f"{to_one_line(case, 80)}: {now.stage}{count_samples(now)}" for case, now in [*progress.items()][:3]
     )
 
 
@@ -42,10 +43,10 @@ class Lines(Watcher):
             say(status, f" {to_one_line(result.id, 300)} ", (f"{result.seconds:.2f} s", "dim"))
             self._spoke = time.monotonic()
 
-    def tick(self, activities: list[Activity]) -> None:
+    def tick(self, progress: Mapping[str, Progress]) -> None:
         if time.monotonic() - self._spoke > _QUIET_SECONDS:
             self._spoke = time.monotonic()
-            say(f"{self.done:,} of {plural(self.total, 'case')} done; {_doing(activities)}")
+            say(f"{self.done:,} of {plural(self.total, 'case')} done; {_describe_progress(progress)}")
 
     def note(self, message: str) -> None:
         say(message)
@@ -66,8 +67,8 @@ class Bar(Lines):
         self._task = self._bar.add_task("", total=total)
         self._bar.start()
 
-    def tick(self, activities: list[Activity]) -> None:
-        self._bar.update(self._task, completed=self.done, description=_doing(activities), refresh=True)
+    def tick(self, progress: Mapping[str, Progress]) -> None:
+        self._bar.update(self._task, completed=self.done, description=_describe_progress(progress), refresh=True)
 
     def stop(self) -> None:
         self._bar.stop()

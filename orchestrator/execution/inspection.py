@@ -1,6 +1,7 @@
 """Tasks that look at a model, a runtime or the hub without running a case."""
 
 from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import Literal
 
 from orchestrator.common import dtypes
@@ -12,15 +13,12 @@ from orchestrator.execution.job import Job
 from orchestrator.execution.rounded_pass import can_round
 from orchestrator.execution.sides.side import Side
 from orchestrator.execution.stage_memory import Clock
-from orchestrator.model_files import hub
+from orchestrator.execution.work import Work
 from orchestrator.records.base import Record
 from orchestrator.runtimes.onnx.lookup_tables import onnx_nodes
 from orchestrator.runtimes.registry import RUNTIMES
 from orchestrator.tensors.plain.signature import TensorInfo, described, info_for
 from orchestrator.tensors.plain.token_inputs import CACHE_POSITIONS, IDS, MASK, POSITIONS, TYPES
-
-SIGNATURE, OUTPUTS = f"{__name__}:read_signature", f"{__name__}:try_both_sides"
-DEVICES, COMMIT = f"{__name__}:list_devices", f"{__name__}:resolve_revision"
 
 
 class Tensor(Record):
@@ -87,14 +85,16 @@ class Inspected(Record):
     can_round_float16: bool
 
 
-def read_signature(job: Job) -> Inspected:
-    (model,) = CaseRun(job).sides
-    return Inspected(
-        inputs=Tensors.of(model.runtime.signature or ()),
-        tokens=_token_facts(model),
-        widens_float16=model.runtime.widens_float16,
-        can_round_float16=can_round(model.runtime.request.model),
-    )
+@dataclass
+class ReadSignature(Work[Inspected]):
+    def perform(self, job: Job) -> Inspected:
+        (model,) = CaseRun(job).sides
+        return Inspected(
+            inputs=Tensors.of(model.runtime.signature or ()),
+            tokens=_token_facts(model),
+            widens_float16=model.runtime.widens_float16,
+            can_round_float16=can_round(model.runtime.request.model),
+        )
 
 
 def _token_facts(model: Side) -> TokenFacts | None:
@@ -130,15 +130,17 @@ def _is_quantised_dynamically(model: str) -> bool:
     return any(node.operator.startswith("DynamicQuantize") for node in nodes)
 
 
-def try_both_sides(job: Job) -> list[Tensors]:
-    """The outputs of each. Where only one side has sequences, those are taken apart."""
-    run = CaseRun(job)
-    batch = next(run.batches())
-    outputs = [side.infer(batch) for side in run.sides]
-    has_sequences = [any(isinstance(value, list) for value in each.values()) for each in outputs]
-    if not all(has_sequences):
-        outputs = [_without_sequences(each) for each in outputs]
-    return [Tensors.of(described(each)) for each in outputs]
+@dataclass
+class TryBothSides(Work[list[Tensors]]):
+    def perform(self, job: Job) -> list[Tensors]:
+        """Describe each side's outputs. Where only one side has sequences, those are taken apart."""
+        run = CaseRun(job)
+        batch = next(run.batches())
+        outputs = [side.infer(batch) for side in run.sides]
+        has_sequences = [any(isinstance(value, list) for value in each.values()) for each in outputs]
+        if not all(has_sequences):
+            outputs = [_without_sequences(each) for each in outputs]
+        return [Tensors.of(described(each)) for each in outputs]
 
 
 def _without_sequences(outputs: Values) -> Values:
@@ -150,15 +152,14 @@ def _without_sequences(outputs: Values) -> Values:
     return outputs
 
 
-def list_devices(job: Job) -> Devices:
-    job.enter("importing the runtime", "load", clock=Clock.START)
-    kind = RUNTIMES[job.task.id]
-    kind.framework()
-    if not (present := kind.devices()):
-        raise UnavailableError("it finds no device")
-    return Devices(version=kind.version(), present=present, absent=kind.absent_devices())
+@dataclass
+class ListDevices(Work[Devices]):
+    runtime: str
 
-
-def resolve_revision(job: Job) -> str:
-    with job.setting_up("asking the hub for a revision", "load"):
-        return hub.current_commit(hub.HubFile.at(job.task.id))
+    def perform(self, job: Job) -> Devices:
+        job.enter("importing the runtime", "load", clock=Clock.START)
+        kind = RUNTIMES[self.runtime]
+        kind.framework()
+        if not (present := kind.devices()):
+            raise UnavailableError("it finds no device")
+        return Devices(version=kind.version(), present=present, absent=kind.absent_devices())

@@ -8,7 +8,7 @@ from typing import Literal
 
 from orchestrator.common.errors import CaseError, Reason
 from orchestrator.common.notices import Code, Notice
-from orchestrator.execution.stage_memory import Board, Clock
+from orchestrator.execution.stage_memory import Clock, StageMemory
 from orchestrator.execution.task import Task
 from orchestrator.model_files import hub
 from orchestrator.model_files.builds import Builder, Built
@@ -22,8 +22,8 @@ Role = Literal["model", "reference", "variant"]
 
 
 class Job:
-    def __init__(self, task: Task, board: Board) -> None:
-        self.task, self._board, self._pid = task, board, os.getpid()
+    def __init__(self, task: Task, stages: StageMemory) -> None:
+        self.task, self._stages, self._pid = task, stages, os.getpid()
         self.findings = Findings()
         self.on_close: list[Callable[[], None]] = []
         self.after_close: list[Callable[[], None]] = []  # For the hosts, which the sides need until then.
@@ -37,7 +37,7 @@ class Job:
         """Say what is going on, and so what an exception from here on is put down to, and which side."""
         self.stage, self.reason, self.role, self.clock = stage, reason, role, clock
         self._hand_float_mode_to(role if reason in ("load", "run") else None)
-        self._board.write(stage, clock, self._pid, self._setups, self.done, self.total)
+        self._stages.write(stage, clock, self._pid, self._setups, self.done, self.total)
 
     def _hand_float_mode_to(self, owner: Role | None) -> None:
         """A side keeps the mode that it set, and all else is computed in the standard one."""

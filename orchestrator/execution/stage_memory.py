@@ -23,7 +23,7 @@ class Progress(NamedTuple):
     total: int = 0  # …of how many, where that is known.
 
 
-class Board:
+class StageMemory:
     _LAYOUT = struct.Struct("64p5q")
 
     def __init__(self, fd: int) -> None:

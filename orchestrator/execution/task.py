@@ -1,4 +1,4 @@
-"""What the parent hands to a worker, as JSON."""
+"""A task is what the parent hands to a worker, as JSON."""
 
 import json
 import operator
@@ -9,25 +9,25 @@ from orchestrator.common.masking import get_secrets, learn_secrets
 from orchestrator.plan.encoding import Encoded
 from orchestrator.records.findings import Fault
 
-EXAMINE = "orchestrator.execution.examination:examine"
+EncodedWork = tuple[str, str, dict[str, Any]]  # The module and the name of a `Work`'s class, and its fields.
 
 
 @dataclass(slots=True)
 class Task:
     id: str
     plan: Encoded
-    folder: str  # The suite's.
-    handler: str = EXAMINE  # `module:function`, which takes a Job and may return a payload.
-    params: dict[str, Any] = field(default_factory=dict)  # The handler's own.
+    folder: str  # The suite's folder.
+    work: EncodedWork | None = None  # Without any, the worker examines the case.
     # Where and when it may run:
     devices: list[str] = field(default_factory=list)
     alone: bool = False  # It needs a fresh worker, and the machine to itself.
-    model_key: str = ""  # The same for tasks that load the same model.
+    model_key: str = ""  # Tasks that load the same model have the same key.
+    workers_on_machine: int = 1
     threads: int | None = None  # The worker's share of the cores.
     mirror: str = ""  # On a cluster, the folder below which the client's files lie.
     # How it is supervised:
     timeout: float = 600
-    setup_timeout: float | None = None  # For each download or build.
+    setup_timeout: float | None = None  # It holds for each download or build.
     memory: int | None = None
     retries: int = 0
     # What the run asks of it, or has settled for it:
@@ -37,10 +37,13 @@ class Task:
     shares_reference: bool = False  # Other cases give its reference the same inputs.
     commits: dict[str, str] = field(default_factory=dict)  # A branch on the hub → the commit that it is in this run.
     unresolved: dict[str, Fault] = field(default_factory=dict)  # A hub file → why its branch has no commit.
-    secrets: dict[str, str] = field(default_factory=get_secrets)  # For the worker to mask too.
+    secrets: dict[str, str] = field(default_factory=get_secrets)  # The worker must mask them too.
+
+    def share_machine(self, workers: int, cores: int) -> None:
+        self.workers_on_machine, self.threads = workers, None if self.alone else max(cores // workers, 1)
 
     def to_json(self) -> bytes:
-        return json.dumps(_fields_of(self)).encode()
+        return json.dumps(_get_fields(self)).encode()
 
     @classmethod
     def from_json(cls, text: bytes) -> "Task":
@@ -50,4 +53,4 @@ class Task:
         return task
 
 
-_fields_of = operator.attrgetter(*Task.__slots__)
+_get_fields = operator.attrgetter(*Task.__slots__)

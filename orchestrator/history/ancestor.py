@@ -9,7 +9,7 @@ from orchestrator.history.store import folder as stored
 from orchestrator.history.store.entries import Entry
 from orchestrator.history.store.lineage import hash_of
 from orchestrator.records.results import Ending
-from orchestrator.session.baseline import Earlier, Outcome
+from orchestrator.session.baseline import Earlier, EarlierCase
 from orchestrator.session.provenance.checkout import DIRTY, GitError, find_checkout_of_suite
 from orchestrator.suite.loader import Suite
 
@@ -65,11 +65,11 @@ class _Runs:
 
     def nearest(self, commits: list[str]) -> Earlier | None:
         """Cases that a shard or a partial run left out come from the runs before it."""
-        outcomes: dict[str, Outcome] = {}
+        outcomes: dict[str, EarlierCase] = {}
         source = ""
         for commit, entry in self._up_to_a_whole_run(commits):
             for case in (case for case in entry.cases if case.status != "not_run"):
-                outcomes.setdefault(case.id, Outcome(Ending(status=case.status), case.figures()))
+                outcomes.setdefault(case.id, EarlierCase(Ending(status=case.status), case.figures()))
                 source = source or f"{self._folder}, at commit {commit}"
         return Earlier(source, outcomes) if outcomes else None
 

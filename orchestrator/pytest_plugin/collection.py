@@ -13,7 +13,7 @@ import pytest
 from orchestrator.common.errors import UsageError
 from orchestrator.common.wording import suggest, to_printable
 from orchestrator.pytest_plugin.items import CaseItem, Runner, SuiteWarning
-from orchestrator.pytest_plugin.outcome import Outcome
+from orchestrator.pytest_plugin.outcome import IdleSuiteGuard
 from orchestrator.pytest_plugin.turns import Turns
 from orchestrator.scheduler.tasks import mark_shared_references
 from orchestrator.session.run import RunOptions
@@ -34,8 +34,8 @@ def register(config: pytest.Config) -> None:
         suites = Suites(config, Runner(turns))
     except UsageError as error:
         raise pytest.UsageError(to_printable(str(error))) from None
-    config.add_cleanup(suites.runner.close)
-    for plugin in (suites, turns, Outcome(config, suites.list_named())):
+    config.add_cleanup(suites.runner.pool.close)
+    for plugin in (suites, turns, IdleSuiteGuard(config, suites.list_named())):
         config.pluginmanager.register(plugin)
 
 

@@ -12,10 +12,8 @@ from orchestrator.pytest_plugin.turns import Turns
 from orchestrator.records.findings import Findings
 from orchestrator.records.results import RED, CaseResult, Results
 from orchestrator.reports import phrases
-from orchestrator.scheduler.dispatch import slot_counts, thread_share
-from orchestrator.scheduler.revisions import Revisions
-from orchestrator.scheduler.tasks import task_for
-from orchestrator.scheduler.worker.slot import Slot
+from orchestrator.scheduler.pool import build_slot_counter, open_local_pool
+from orchestrator.scheduler.tasks import build_task
 from orchestrator.session.run import RunOptions
 from orchestrator.suite.loader import Suite
 from orchestrator.suite.template import PlannedCase
@@ -27,18 +25,12 @@ class SuiteWarning(UserWarning):
 
 class Runner:
     def __init__(self, turns: Turns) -> None:
-        self._turns, self._revisions = turns, Revisions()
-        self._slot = Slot(share=turns.processes)
+        self._turns, self.pool = turns, open_local_pool(jobs=1)
 
     def run(self, task: Task, suite: Suite) -> Findings:
-        task.threads = thread_share(task, self._turns.processes)
-        slots_of = slot_counts(suite.device_slots)
-        with self._turns.holding({device: slots_of(device) for device in task.devices}):
-            self._revisions.settle(task, self._slot.run)
-            return self._slot.run(task)
-
-    def close(self) -> None:
-        self._slot.close()
+        count_slots = build_slot_counter(suite.device_slots)
+        with self._turns.holding({device: count_slots(device) for device in task.devices}):
+            return self.pool.run_one(task, self._turns.processes)
 
 
 class CaseItem(pytest.Item):
@@ -46,7 +38,7 @@ class CaseItem(pytest.Item):
         # As text, so that pytest takes it apart as it does the ids that `--lf` has stored.
         super().__init__(nodeid=f"{keys['parent'].nodeid}::{keys['name']}", **keys)
         self.case, self._suite, self._options, self._runner = case, suite, run, runner
-        self.task = task_for(case)
+        self.task = build_task(case)
         self.needs_the_machine = self.task.alone and not case.plan.skip
         self.was_judged = False
         self.suspicion: str | None = None  # If it crashed a worker that other cases had used.

@@ -12,7 +12,7 @@ _JUDGED = "orchestrator_judged"
 _RUN_NO_TESTS = "collectonly", "setuponly", "setupplan", "showfixtures", "show_fixtures_per_test", "cacheshow"
 
 
-class Outcome:
+class IdleSuiteGuard:
     def __init__(self, config: pytest.Config, named_suites: list[str]) -> None:
         """`named_suites` are those that the command line asks for."""
         runs_tests = not any(config.getoption(name, False) for name in _RUN_NO_TESTS)

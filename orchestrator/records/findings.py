@@ -1,6 +1,6 @@
 """What a worker reports of a case. These are facts only: `verdict` says what they amount to."""
 
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 from pydantic import Field
 
@@ -59,7 +59,7 @@ class Findings(Record):
     breakdown: Breakdown | None = None
     needs_fresh_worker: bool = Field(False, description="It didn't run: what this worker imported has changed.")
     changed_its_worker: bool = Field(False, description="In a way that would reach later cases.")
-    payload: Any = Field(None, description="What a task other than a case's examination has to say.")
+    result_json: str | None = Field(None, description="What a task's `Work` returned. Its `Outcome` reads this.")
 
     @property
     def spoil_their_worker(self) -> bool:

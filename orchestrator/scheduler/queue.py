@@ -7,7 +7,7 @@ from collections import Counter, deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
-from orchestrator.execution.task import EXAMINE, Task
+from orchestrator.execution.task import Task
 
 # An idle lane joins another's model only if that is likely to repay loading it again.
 _JOIN_AFTER_SECONDS = 0.5
@@ -24,8 +24,8 @@ class _Group:
 
 
 class TaskQueue:
-    def __init__(self, tasks: Sequence[Task], lanes: int, slots_of: Callable[[str], float]) -> None:
-        self._tasks, self._lanes, self._slots_of = tasks, lanes, slots_of
+    def __init__(self, tasks: Sequence[Task], lanes: int, count_slots: Callable[[str], float]) -> None:
+        self.tasks, self.lanes, self._count_slots = tasks, lanes, count_slots
         self._changed = threading.Condition()
         self._in_use: Counter[str] = Counter()
         self._running = 0
@@ -66,32 +66,32 @@ class TaskQueue:
         They are a small share of those that wait, lest they turn out slow and the other lanes run dry.
         """
         taken: list[int] = []
-        model_key = self._tasks[first].model_key
+        model_key = self.tasks[first].model_key
         if most and self._may_queue_up(first, model_key):
             with self._changed:
-                waiting = self._held[lane].waiting if self._lanes > 1 else self._in_turn
-                most = min(most, len(waiting) // (_SHARES_OF_A_LANE * self._lanes))
+                waiting = self._held[lane].waiting if self.lanes > 1 else self._in_turn
+                most = min(most, len(waiting) // (_SHARES_OF_A_LANE * self.lanes))
                 while len(taken) < most and self._may_queue_up(waiting[0], model_key):
                     taken.append(waiting.popleft())
                     self._start(taken[-1])
-                self._left -= len(taken) if self._lanes > 1 else 0
+                self._left -= len(taken) if self.lanes > 1 else 0
         return taken
 
     def _may_queue_up(self, index: int, model_key: str) -> bool:
-        task = self._tasks[index]
-        if task.model_key != model_key or task.handler != EXAMINE or task.alone or task.retries or task.memory:
+        task = self.tasks[index]
+        if task.model_key != model_key or task.work or task.alone or task.retries or task.memory:
             return False
-        return all(self._slots_of(device) == math.inf for device in task.devices)
+        return all(self._count_slots(device) == math.inf for device in task.devices)
 
     def _start(self, index: int) -> None:
         self._running += 1
-        for device in self._tasks[index].devices:
+        for device in self.tasks[index].devices:
             self._in_use[device] += 1
 
     def finish(self, *indices: int) -> None:
         with self._changed:
             self._running -= len(indices)
-            self._in_use.subtract(device for index in indices for device in self._tasks[index].devices)
+            self._in_use.subtract(device for index in indices for device in self.tasks[index].devices)
             self._changed.notify_all()
 
     def close(self) -> None:
@@ -100,7 +100,7 @@ class TaskQueue:
             self._changed.notify_all()
 
     def _is_free(self, devices: tuple[str, ...]) -> bool:
-        return all(self._in_use[device] < self._slots_of(device) for device in devices)
+        return all(self._in_use[device] < self._count_slots(device) for device in devices)
 
     def _pick(self, lane: int, idle_seconds: float) -> int | None:
         if not self._left:

@@ -2,13 +2,25 @@
 
 import threading
 from collections.abc import Callable
+from dataclasses import dataclass
 
-from orchestrator.execution.inspection import COMMIT
+from orchestrator.execution.job import Job
 from orchestrator.execution.task import Task
+from orchestrator.execution.work import Outcome, Work
+from orchestrator.model_files import hub
 from orchestrator.model_files.hub import HubFile
 from orchestrator.plan.encoding import list_paths
 from orchestrator.records.findings import Fault, Findings
 from orchestrator.specs.paths import is_on_hub
+
+
+@dataclass
+class ResolveRevision(Work[str]):
+    url: str
+
+    def perform(self, job: Job) -> str:
+        with job.setting_up("asking the hub for a revision", "load"):
+            return hub.current_commit(HubFile.at(self.url))
 
 
 class Revisions:
@@ -32,8 +44,11 @@ class Revisions:
                         task.commits[file.branch] = self.commits[file.branch]
 
     def _look_up(self, file: HubFile, task: Task, run: Callable[[Task], Findings]) -> None:
-        findings = run(Task(file.url, {}, task.folder, COMMIT, devices=["cpu"], setup_timeout=task.setup_timeout))
+        work = ResolveRevision(file.url)
+        findings = run(
+            Task(file.url, {}, task.folder, work.encode(), devices=["cpu"], setup_timeout=task.setup_timeout)
+        )
         if findings.fault:
             self._faults[file.url] = findings.fault
         else:
-            self.commits[file.branch] = findings.payload
+            self.commits[file.branch] = Outcome(work, findings).read_result()

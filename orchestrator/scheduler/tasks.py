@@ -1,29 +1,31 @@
-"""From planned cases to tasks."""
+"""Planned cases become tasks here."""
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any
 
-from orchestrator.execution.task import EXAMINE, Task
-from orchestrator.scheduler.dispatch import device_key
+from orchestrator.execution.task import Task
 from orchestrator.suite.template import PlannedCase
 
 
-def task_for(case: PlannedCase, handler: str = EXAMINE, **params: Any) -> Task:
+def normalise_device(device: str) -> str:
+    """Return one name for one piece of hardware, however the case spells it."""
+    kind, _, index = device.partition(":")
+    return "cpu" if kind == "cpu" else f"{'cuda' if kind in ('tensorrt', 'gpu') else kind}:{int(index or 0)}"
+
+
+def build_task(case: PlannedCase) -> Task:
     plan = case.plan
-    devices = {device_key(side.device) for side in plan.sides} | ({"cpu"} if plan.model is None else set())
+    devices = {normalise_device(side.device) for side in plan.sides} | ({"cpu"} if plan.model is None else set())
     return Task(
         id=case.id,
         plan=case.encoded,
         folder=str(case.folder),
-        handler=handler,
-        params=params,
         devices=sorted(devices),
-        alone=handler == EXAMINE and plan.benchmark is not None,
+        alone=plan.benchmark is not None,
         model_key=str(plan.model.model) if plan.model else "",
         timeout=plan.timeout,
         memory=plan.memory,
-        retries=plan.retries if handler == EXAMINE and not plan.xfail else 0,
+        retries=0 if plan.xfail else plan.retries,
     )
 
 

@@ -20,7 +20,7 @@ TIMINGS = ("median_ms", "percentile_ms", "throughput", "peak_rss_mb", "ttft_ms",
 _TIMINGS_OF_A_GROUP = ("median_ms", "ratio")
 
 
-class Outcome(NamedTuple):
+class EarlierCase(NamedTuple):
     ending: Ending
     figures: dict[str, float]
 
@@ -29,18 +29,18 @@ class Earlier(NamedTuple):
     """The run that is the baseline."""
 
     source: str
-    outcomes: dict[str, Outcome]  # By id.
+    outcomes: dict[str, EarlierCase]  # By id.
 
     @classmethod
     def of(cls, source: str, run: Results) -> "Earlier":
-        return cls(source, {case.id: Outcome(_ending_of(case), _figures(case)) for case in run.cases})
+        return cls(source, {case.id: EarlierCase(_ending_of(case), _figures(case)) for case in run.cases})
 
 
 def figure_name(title: str, metric: str) -> str:
     return f"{title}: {metric}"
 
 
-def compare_with_baseline(result: CaseResult, before: Outcome | None) -> None:
+def compare_with_baseline(result: CaseResult, before: EarlierCase | None) -> None:
     result.change = "new" if before is None else _change(_ending_of(result), before.ending)
     if before is not None:
         if result.change != "same" or before.ending.status != result.status:

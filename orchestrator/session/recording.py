@@ -8,13 +8,14 @@ from pathlib import Path
 
 from orchestrator import verdict
 from orchestrator.common.errors import CaseError, describe
-from orchestrator.execution.goldens import recording
 from orchestrator.execution.goldens.golden_files import Golden, Place, goldens_of, keys_in, places_read
 from orchestrator.execution.goldens.golden_writing import merge_parts
-from orchestrator.records.findings import Fault, Findings
-from orchestrator.scheduler.tasks import task_for
-from orchestrator.session.interrupts import stop_on_signals
-from orchestrator.session.worker_tasks import Workers
+from orchestrator.execution.goldens.recording import RecordCase
+from orchestrator.execution.work import Outcome
+from orchestrator.records.findings import Fault
+from orchestrator.scheduler.interrupts import stop_on_signals
+from orchestrator.scheduler.pool import WorkerPool
+from orchestrator.scheduler.tasks import build_task
 from orchestrator.suite.template import PlannedCase
 from orchestrator.system.safe_files import remove_drafts
 
@@ -26,17 +27,17 @@ class Recorded:
     errors: dict[str, str] = field(default_factory=dict)
 
 
-def record_cases(cases: list[PlannedCase], workers: Workers, *, force: bool) -> Recorded:
+def record_cases(cases: list[PlannedCase], pool: WorkerPool, *, force: bool) -> Recorded:
     cases = [case for case in cases if case.plan.sides]
     goldens = {case.id: goldens_of(case.plan) for case in cases}
     try:
-        return _record(cases, goldens, workers, force=force)
+        return _record(cases, goldens, pool, force=force)
     finally:  # A worker that is stopped or crashes can't clean up after itself.
         for target in {golden.lock_target for each in goldens.values() for golden in each}:
             remove_drafts(target)
 
 
-def _record(waiting: list[PlannedCase], goldens: dict[str, list[Golden]], workers: Workers, *, force: bool) -> Recorded:
+def _record(waiting: list[PlannedCase], goldens: dict[str, list[Golden]], pool: WorkerPool, *, force: bool) -> Recorded:
     done = Recorded()
     wanted: dict[str, set[Place]] = {}
     known_keys = functools.cache(keys_in)
@@ -53,10 +54,11 @@ def _record(waiting: list[PlannedCase], goldens: dict[str, list[Golden]], worker
                 turn.append(case)
             claimed |= places
         places_of = {case.id: wanted[case.id] - taken for case in turn}
-        for case, findings in zip(turn, _take_turn(turn, goldens, places_of, workers), strict=True):
+        for case, outcome in zip(turn, _take_turn(turn, goldens, places_of, pool), strict=True):
+            findings = outcome.findings
             if findings.fault is None:
                 taken |= wanted[case.id]
-                done.written |= dict.fromkeys(map(Path, findings.payload))
+                done.written |= dict.fromkeys(map(Path, outcome.read_result()))
             elif not verdict.is_expected(case.plan, findings):
                 done.errors[case.id] = findings.fault.message
             wanted[case.id] = set()
@@ -64,31 +66,31 @@ def _record(waiting: list[PlannedCase], goldens: dict[str, list[Golden]], worker
 
 
 def _take_turn(
-    turn: list[PlannedCase], goldens: dict[str, list[Golden]], places: dict[str, set[Place]], workers: Workers
-) -> list[Findings]:
+    turn: list[PlannedCase], goldens: dict[str, list[Golden]], places: dict[str, set[Place]], pool: WorkerPool
+) -> list[Outcome[list[str]]]:
     """Cases that share a file each write a part of their own, and the file is rewritten once."""
     writers = Counter(file for case in turn for file in {file for file, _ in places[case.id]})
     shared = {file for file, count in writers.items() if count > 1}
     in_parts = shared - _needed_at_once(turn, places)
     parts: dict[str, dict[str, Golden]] = defaultdict(dict)  # By file and case.
     with tempfile.TemporaryDirectory() as folder:
-        tasks = []
+        orders = []
         for number, case in enumerate(turn):
             paths: dict[str, str] = {}
             for golden in (x for x in goldens[case.id] if x.file in in_parts and x.places() & places[case.id]):
                 paths[golden.file] = f"{folder}/{number}-{len(paths)}{Path(golden.file).suffix}"
                 parts[golden.file][case.id] = golden._replace(file=paths[golden.file])
-            tasks.append(task_for(case, recording.HANDLER, places=sorted(places[case.id], key=str), parts=paths))
+            orders.append((RecordCase(sorted(places[case.id], key=str), paths), build_task(case)))
         try:
-            findings = workers.perform(tasks, 1 if shared else None)  # One may read what an earlier one records.
+            outcomes = pool.perform_all(orders, 1 if shared else None)  # One may read what an earlier one records.
         finally:  # After an interrupt too, so that finished work is kept.
             with stop_on_signals() as stop:
                 faults = _merge(parts)
     if stop.interrupted:
         raise KeyboardInterrupt
-    for case, each in zip(turn, findings, strict=True):
-        each.fault = each.fault or faults.get(case.id)
-    return findings
+    for case, each in zip(turn, outcomes, strict=True):
+        each.findings.fault = each.findings.fault or faults.get(case.id)
+    return outcomes
 
 
 def _needed_at_once(turn: list[PlannedCase], places: dict[str, set[Place]]) -> set[str]:

@@ -14,19 +14,19 @@ from orchestrator import verdict
 from orchestrator.common.errors import UsageError
 from orchestrator.common.masking import mask_record, mask_stated
 from orchestrator.common.wording import listing, plural, to_printable
+from orchestrator.execution.stage_memory import Progress
 from orchestrator.execution.task import Task
 from orchestrator.plan.keys import Xfail
 from orchestrator.records.findings import Findings
 from orchestrator.records.results import EXIT_INTERRUPTED, RED, Baseline, CaseResult, Results
-from orchestrator.scheduler.dispatch import Activity, dispatch, local_pool
-from orchestrator.scheduler.revisions import Revisions
-from orchestrator.scheduler.tasks import mark_shared_references, task_for
+from orchestrator.scheduler.interrupts import Stop, stop_on_signals
+from orchestrator.scheduler.pool import WorkerPool, count_lanes, open_local_pool
+from orchestrator.scheduler.tasks import build_task, mark_shared_references
 from orchestrator.scheduler.worker.process import WorkerProcess
 from orchestrator.session import partial_runs, shards
 from orchestrator.session.baseline import Earlier, compare_with_baseline
 from orchestrator.session.folder.out_folder import OutFolder, add_to_step_summary, case_folder, writing
 from orchestrator.session.folder.stale_reports import default_out, retired_on_failure
-from orchestrator.session.interrupts import Stop, stop_on_signals
 from orchestrator.session.provenance import environment
 from orchestrator.session.provenance.digests import Digests
 from orchestrator.session.provenance.stated_keys import StatedKeys
@@ -69,7 +69,7 @@ class Watcher:
 
     def start(self, total: int) -> None: ...
     def finish_case(self, result: CaseResult) -> None: ...
-    def tick(self, activities: list[Activity]) -> None: ...
+    def tick(self, progress: Mapping[str, Progress]) -> None: ...
     def note(self, message: str) -> None: ...
     def stop(self) -> None: ...
 
@@ -91,10 +91,21 @@ def run_suite(
                 return None
         with contextlib.closing(OutFolder(options.out or default_out(suite.name))) as folder:
             run = _Run(options, suite, selected, baseline, folder, watcher or Watcher(), stop)
-            run.execute(worker)
+            with _open_pool(options, suite, run.tasks, worker) as pool:
+                run.execute(pool)
             run.results.seconds = time.monotonic() - started
-            run.conclude()
+            run.conclude(pool.revisions.commits)
     return run.results, folder.path
+
+
+def _open_pool(
+    options: RunOptions, suite: Suite, tasks: Sequence[Task], worker: WorkerProcess | None
+) -> contextlib.AbstractContextManager[WorkerPool]:
+    if options.cluster and tasks:
+        from orchestrator.scheduler.cluster.client import open_cluster_pool
+
+        return open_cluster_pool(options.cluster, tasks, options.jobs, suite.device_slots, options.setup_timeout)
+    return open_local_pool(suite.device_slots, options.setup_timeout, count_lanes(tasks, options.jobs), worker)
 
 
 class _Run:
@@ -112,7 +123,7 @@ class _Run:
         selected_by = partial_runs.flags_that_select(options.globs, options.tags, failed=options.failed is not None)
         replaced = folder.last_record() if selected_by or options.shard else None
         folder.retire_last_run()
-        self.baseline, self.revisions, self.digests, self.stated = baseline, Revisions(), Digests(), StatedKeys()
+        self.baseline, self.digests, self.stated = baseline, Digests(), StatedKeys()
         self.known_failure_changes: dict[Path, dict[int, Xfail | None]] = defaultdict(dict)
         selected, gone = self._only_failed(selected)
         if not selected:
@@ -143,6 +154,11 @@ class _Run:
             self.results.baseline = Baseline(
                 source=baseline.source, gone=[each for each in baseline.outcomes if each not in ids]
             )
+        folder.remove_case_folders(case.id for case in self.cases)
+        self.to_run = [i for i, case in enumerate(self.cases) if not case.plan.skip]
+        root = str(folder.path.absolute())
+        self.tasks = [self._build_task(self.cases[i], root) for i in self.to_run]
+        mark_shared_references(self.tasks)
 
     def _only_failed(self, selected: list[PlannedCase]) -> tuple[list[PlannedCase], set[str]]:
         """With the ids that were red, and that the suite no longer has."""
@@ -168,47 +184,34 @@ class _Run:
             compare_with_baseline(result, self.baseline.outcomes.get(result.id))
         return result
 
-    def execute(self, worker: WorkerProcess | None) -> None:
-        options, root = self.options, str(self.folder.path.absolute())
-        self.folder.remove_case_folders(case.id for case in self.cases)
-        to_run = [i for i, case in enumerate(self.cases) if not case.plan.skip]
-        tasks = [self._task_for(self.cases[i], root) for i in to_run]
-        mark_shared_references(tasks)
-
-        def on_findings(index: int, findings: Findings) -> None:
-            self._finish_case(to_run[index], findings, str(tasks[index].artefacts))
-
-        with contextlib.ExitStack() as stack:
-            if options.cluster and tasks:
-                from orchestrator.scheduler.cluster.client import cluster_pool
-
-                pool = stack.enter_context(cluster_pool(options.cluster, tasks, options.jobs, self.suite.device_slots))
-            else:
-                pool = local_pool(tasks, options.jobs, self.suite.device_slots, worker)
-            self._mask_heading()
-            self.folder.start_journal(self.results)
-            self.watcher.start(len(tasks))
-            stack.callback(self.watcher.stop)
+    def execute(self, pool: WorkerPool) -> None:
+        self._mask_heading()
+        self.folder.start_journal(self.results)
+        self.watcher.start(len(self.tasks))
+        try:
             with writing(self.folder.path):
-                dispatch(tasks, pool, on_findings, self.stop, self.revisions, self._tick)
+                pool.run_round(self.tasks, self._finish_case, self.stop, self._tick)
+        finally:
+            self.watcher.stop()
 
     def _mask_heading(self) -> None:
         """The time and the commit come from the clock and from git, and a history needs them whole."""
         mask_record(self.results, but=("cases", "started", "environment"))
 
-    def _task_for(self, case: PlannedCase, root: str) -> Task:
-        task, options = task_for(case), self.options
-        task.artefacts, task.all_mismatches = f"{root}/{case_folder(case.id)}", options.all_mismatches
-        task.setup_timeout, task.lists_contents = options.setup_timeout, options.shard is not None
+    def _build_task(self, case: PlannedCase, root: str) -> Task:
+        task = build_task(case)
+        task.artefacts, task.all_mismatches = f"{root}/{case_folder(case.id)}", self.options.all_mismatches
+        task.lists_contents = self.options.shard is not None
         return task
 
-    def _tick(self, activities: list[Activity]) -> None:
+    def _tick(self, progress: Mapping[str, Progress]) -> None:
         from orchestrator.reports.html import summary_html
 
         summary_html.prepare(self.options.templates)  # While there is nothing to do but wait.
-        self.watcher.tick(activities)
+        self.watcher.tick(progress)
 
-    def _finish_case(self, i: int, findings: Findings, artefacts: str) -> None:
+    def _finish_case(self, index: int, findings: Findings) -> None:
+        i, artefacts = self.to_run[index], str(self.tasks[index].artefacts)
         case = self.cases[i]
         result = verdict.judge(case.id, case.plan, findings, strict=self.options.strict)
         if os.path.isdir(artefacts):  # noqa: PTH112 (pathlib is slow for 100,000 cases)
@@ -229,7 +232,7 @@ class _Run:
         if self.options.fail_fast and result.status in RED:
             self.stop.set()
 
-    def conclude(self) -> None:
+    def conclude(self, commits: dict[str, str]) -> None:
         results = self.results
         results.finished = not self.stop.interrupted
         for case in results.cases if results.finished else ():
@@ -238,9 +241,9 @@ class _Run:
                 results.failed_fast = True
         if self.stop.is_set():  # A worker may have gone on to cases that were sent ahead.
             self.folder.remove_case_folders(x.id for x in results.cases if x.status == "not_run" and not x.folder)
-        results.environment |= environment.software_and_models(results.cases) | mask_stated(self.revisions.commits)
+        results.environment |= environment.software_and_models(results.cases) | mask_stated(commits)
         if results.shards:
-            results.shards.contents |= self.revisions.commits
+            results.shards.contents |= commits
             shards.add_models(results.shards, self.selected, results.cases)
         self._mask_heading()
         verdict.conclude(results)

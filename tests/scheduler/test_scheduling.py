@@ -4,7 +4,7 @@ import threading
 import pytest
 
 from orchestrator.execution.task import Task
-from orchestrator.scheduler.dispatch import slot_counts
+from orchestrator.scheduler.pool import build_slot_counter
 from orchestrator.scheduler.queue import TaskQueue
 
 from models import save_onnx
@@ -68,7 +68,7 @@ def test_lanes_keep_to_their_model_and_an_accelerator_has_one_slot():
     queue = TaskQueue(
         [task("a"), task("b"), task("a"), task("b"), task("c", "cuda:0"), task("d", "cuda:0"), task("e")],
         5,
-        slot_counts({}),
+        build_slot_counter({}),
     )
     assert [queue.take(lane) for lane in (0, 1, 1, 0, 2, 3)] == [0, 1, 3, 2, 4, 6]
     queue.finish(4)
@@ -76,7 +76,7 @@ def test_lanes_keep_to_their_model_and_an_accelerator_has_one_slot():
 
 
 def test_a_benchmark_waits_until_nothing_else_runs():
-    queue, taken = TaskQueue([task("a", alone=True), task("b")], 2, slot_counts({})), []
+    queue, taken = TaskQueue([task("a", alone=True), task("b")], 2, build_slot_counter({})), []
     assert queue.take(0) == 1
     waiter = threading.Thread(target=lambda: taken.append(queue.take(1)))
     waiter.start()

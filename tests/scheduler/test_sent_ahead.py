@@ -5,7 +5,7 @@ import collections
 import pytest
 
 from orchestrator.execution.task import Task
-from orchestrator.scheduler.dispatch import slot_counts
+from orchestrator.scheduler.pool import build_slot_counter
 from orchestrator.scheduler.queue import TaskQueue
 
 CODE = """
@@ -84,5 +84,5 @@ def test_fail_fast_reports_nothing_after_the_failure(project):
 )
 def test_only_a_share_of_plain_tasks_is_sent_ahead(keys, slots, followers):
     tasks = [Task(str(i), {}, ".", devices=["cpu"], **(keys if i == 3 else {})) for i in range(40)]
-    queue = TaskQueue(tasks, 2, slot_counts(slots))
+    queue = TaskQueue(tasks, 2, build_slot_counter(slots))
     assert queue.take_followers(0, queue.take(0), 100) == followers

@@ -1,6 +1,7 @@
 """The task behind `locate`."""
 
 import statistics
+from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
@@ -23,15 +24,24 @@ from orchestrator.execution.checking.checker import Checker
 from orchestrator.execution.checking.pairing import Pairing
 from orchestrator.execution.decoding.prompts import as_prompts
 from orchestrator.execution.job import Job
+from orchestrator.execution.work import Work
 from orchestrator.records.analyses import Culprit, DifferingWeight, Layer, Located
 from orchestrator.tensors.plain.signature import copied
 
-HANDLER = f"{__name__}:locate_case"
 _ROUNDING = 1e-5  # A relative error that float32 arithmetic explains.
 _NOISY_LAYERS = 5
 
 
-def locate_case(job: Job) -> Located:
+@dataclass
+class LocateCase(Work[Located]):
+    reproducer_folder: str
+    even_if_passed: bool
+
+    def perform(self, job: Job) -> Located:
+        return _locate_case(job, self)
+
+
+def _locate_case(job: Job, work: LocateCase) -> Located:
     run = CaseRun(job)
     sides = run.model, run.reference
     assert sides[0] is not None and sides[1] is not None
@@ -40,7 +50,7 @@ def locate_case(job: Job) -> Located:
     found = Located(case=job.task.id, passed=passed)
     if passed:
         found.notes.append("The sides agree: the case passes.")
-        if not job.task.params["always"]:
+        if not work.even_if_passed:
             return found
     for side in sides:
         if side and not side.runtime.request.model.lower().endswith(".onnx"):
@@ -80,7 +90,7 @@ def locate_case(job: Job) -> Located:
     if culprit:
         found.culprit = Culprit(**dict(culprit), weights=_differing_weights(model, reference, culprit, layers))
     if culprit and any(layer.tensor == culprit.tensor for layer in layers):
-        found.repro = write_reproducer(Path(job.task.params["repro"]), model, reference, culprit, layers)
+        found.repro = write_reproducer(Path(work.reproducer_folder), model, reference, culprit, layers)
     return found
 
 

@@ -17,16 +17,18 @@ def init(
     reference_runtime: Annotated[str | None, typer.Option(metavar="NAME", help="[default: from its suffix]")] = None,
 ) -> None:
     """Print a working suite for a model, or one that compares it with its source."""
+    from orchestrator.scheduler.pool import open_local_pool
     from orchestrator.session.init import decoder, models, one_model, two_models
 
     if reference_runtime and not reference:
         raise UsageError("--reference-runtime needs --reference")
-    seen = models.look_at(model, runtime)
-    source = models.look_at(reference, reference_runtime) if reference else None
-    if decoder.suits(seen, source):
-        suite = decoder.starter_suite(seen, source)
-    elif source is None:
-        suite = one_model.starter_suite(seen)
-    else:
-        suite = two_models.starter_suite(seen, source)
+    with open_local_pool() as pool:
+        seen = models.look_at(model, runtime, pool)
+        source = models.look_at(reference, reference_runtime, pool) if reference else None
+        if decoder.suits(seen, source):
+            suite = decoder.starter_suite(seen, source)
+        elif source is None:
+            suite = one_model.starter_suite(seen)
+        else:
+            suite = two_models.starter_suite(seen, source, pool)
     show(suite.rstrip("\n"))

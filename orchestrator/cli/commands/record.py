@@ -19,13 +19,15 @@ def record(
     setup_timeout: arguments.SetupTimeout = None,
 ) -> None:
     """Write each case's missing `expected` files, from its reference or else its model."""
+    from orchestrator.scheduler.pool import open_local_pool
     from orchestrator.session.recording import record_cases
-    from orchestrator.session.worker_tasks import Workers, selected_cases
+    from orchestrator.session.runnable_cases import load_runnable_cases
     from orchestrator.suite.yaml.problems import shown_path
 
-    loaded, cases = selected_cases(suite, arguments.assignments(variables), globs or (), tags or (), "record")
+    loaded, cases = load_runnable_cases(suite, arguments.assignments(variables), globs or (), tags or (), "record")
     warn(*loaded.warnings)
-    done = record_cases(cases, Workers(loaded.device_slots, setup_timeout), force=force)
+    with open_local_pool(loaded.device_slots, setup_timeout) as pool:
+        done = record_cases(cases, pool, force=force)
     for file in done.written:
         say(("recorded ", "green"), shown_path(file))
     if done.kept:

@@ -19,17 +19,25 @@ from orchestrator.execution.decoding.generating import as_stored
 from orchestrator.execution.goldens.golden_files import Golden, Place, expected_of, goldens_of
 from orchestrator.execution.goldens.golden_writing import Note, write_golden
 from orchestrator.execution.job import Job
+from orchestrator.execution.work import Work
 from orchestrator.plan.plans import Plan
 from orchestrator.records.findings import NanSighting
 from orchestrator.specs.paths import is_on_hub
 from orchestrator.tensors.stacking import Stack
 
-HANDLER = f"{__name__}:record_case"
+
+@dataclasses.dataclass
+class RecordCase(Work[list[str]]):
+    places: list[Place]
+    parts: dict[str, str]  # A file that other cases share → where to write this case's part, to be merged later.
+
+    def perform(self, job: Job) -> list[str]:
+        return _record_case(job, set(self.places), self.parts)
 
 
-def record_case(job: Job) -> list[str]:
-    """Returns the files that it wrote. For those in `parts`, it writes to the path there, to be merged later."""
-    plan, wanted = job.plan, {(file, key) for file, key in job.task.params["places"]}
+def _record_case(job: Job, wanted: set[Place], parts: dict[str, str]) -> list[str]:
+    """Return the files that were written."""
+    plan = job.plan
     goldens, expected = [each for each in goldens_of(plan) if each.places() & wanted], expected_of(plan)
     dataset = plan.dataset
     if dataset and "expected" in dataset.states():
@@ -45,7 +53,7 @@ def record_case(job: Job) -> list[str]:
     contents = [_tensors_for(golden, outputs, wanted, plan, aliases) for golden in goldens]
     to_write = [(golden, tensors) for golden, tensors in zip(goldens, contents, strict=True) if tensors]
     for golden, tensors in to_write:
-        file = job.task.params["parts"].get(golden.file, golden.file)
+        file = parts.get(golden.file, golden.file)
         write_golden(golden._replace(file=file), tensors, _provenance(job, tensors))
     return sorted(golden.file for golden, _ in to_write)
 

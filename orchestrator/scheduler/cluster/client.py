@@ -17,13 +17,15 @@ from typing import Any
 
 from orchestrator.common.errors import CaseError, UsageError, describe
 from orchestrator.common.wording import to_one_line
+from orchestrator.execution.stage_memory import Progress
 from orchestrator.execution.task import Task
 from orchestrator.plan.availability import require_possible_elsewhere
 from orchestrator.plan.encoding import decode
 from orchestrator.records.findings import INTERRUPTED, Fault, Findings
 from orchestrator.scheduler.cluster import remote
 from orchestrator.scheduler.cluster.shipping import Manifest, manifest_of
-from orchestrator.scheduler.dispatch import Pool, device_key, lane_count, slot_counts
+from orchestrator.scheduler.pool import WorkerPool, build_slot_counter, count_lanes
+from orchestrator.scheduler.tasks import normalise_device
 
 _CONNECT_SECONDS = 15
 _PATIENCE_SECONDS = 30  # For a worker to come back, when the last one that could run a case is lost.
@@ -36,7 +38,7 @@ class Cluster:
     def __init__(self, client: Any, local_share: int | None) -> None:
         self.client, self.local_share, self.run_id = client, local_share, uuid.uuid4().hex
         self.workers: dict[str, Any] = {}
-        self.progress: dict[str, tuple[str, int, int]] = {}
+        self.progress: dict[str, Progress] = {}
         self.closing, self.given_up = threading.Event(), threading.Event()
         self._sending: dict[tuple[str, str], threading.Lock] = defaultdict(threading.Lock)
         self._sent: set[tuple[str, str]] = set()
@@ -93,7 +95,7 @@ class Cluster:
 
 def _resource_key(name: str) -> str:
     try:
-        return device_key(name.lower())
+        return normalise_device(name.lower())
     except ValueError:
         return name
 
@@ -171,8 +173,8 @@ class ClusterLane:
                 future = None
         return None
 
-    def progress(self) -> tuple[str, int, int]:
-        return self._cluster.progress.get(self._case, ("on the cluster", 0, 0))
+    def read_progress(self) -> Progress:
+        return self._cluster.progress.get(self._case, Progress("on the cluster"))
 
     def abort(self) -> None:
         self._aborted.set()
@@ -189,7 +191,9 @@ def _unpack(task: Task, reply: dict[str, Any]) -> Findings:
 
 
 @contextlib.contextmanager
-def cluster_pool(address: str, tasks: Sequence[Task], jobs: int | None, slots: Mapping[str, int]) -> Iterator[Pool]:
+def open_cluster_pool(
+    address: str, tasks: Sequence[Task], jobs: int | None, slots: Mapping[str, int], setup_timeout: float | None
+) -> Iterator[WorkerPool]:
     try:
         import distributed
     except ImportError:
@@ -198,11 +202,13 @@ def cluster_pool(address: str, tasks: Sequence[Task], jobs: int | None, slots: M
         raise UsageError(f"--cluster {address}: write it as tcp://HOST:PORT, or `local`")
     logging.getLogger("distributed").setLevel(logging.CRITICAL)
     with contextlib.ExitStack() as stack:
-        share = lane_count(tasks, jobs) if address == "local" else None
+        share = count_lanes(tasks, jobs) if address == "local" else None
         target: Any = address
         if share:
             devices = {device for task in tasks for device in task.devices} - {"cpu"}
-            target = stack.enter_context(_local_cluster(share, {each: slot_counts(slots)(each) for each in devices}))
+            target = stack.enter_context(
+                _local_cluster(share, {each: build_slot_counter(slots)(each) for each in devices})
+            )
         try:
             client = stack.enter_context(distributed.Client(target, timeout=_CONNECT_SECONDS, set_as_default=False))
             client.wait_for_workers(1, timeout=_CONNECT_SECONDS)
@@ -216,7 +222,7 @@ def cluster_pool(address: str, tasks: Sequence[Task], jobs: int | None, slots: M
         threads = [(i, worker) for worker, info in cluster.workers.items() for i in range(info["nthreads"])]
         lanes = [ClusterLane(cluster, worker) for _, worker in sorted(threads)[:jobs]]
         try:
-            yield Pool(lanes, slot_counts(slots) if share else lambda _: math.inf)
+            yield WorkerPool(lanes, build_slot_counter(slots) if share else lambda _: math.inf, setup_timeout)
         finally:
             cluster.closing.set()
             wait([cluster.ask(worker, remote.end_run, cluster.run_id) for worker in cluster.workers], _ANSWER_SECONDS)

@@ -9,12 +9,13 @@ import time
 from pathlib import Path
 from typing import Any
 
+from orchestrator.execution.stage_memory import Progress
 from orchestrator.execution.task import Task
 from orchestrator.scheduler.cluster.shipping import Manifest, mirrored
-from orchestrator.scheduler.dispatch import thread_share
 from orchestrator.scheduler.worker.slot import Slot
 from orchestrator.system.cache import cache_folder
 from orchestrator.system.fingerprint import content_digest, file_digest
+from orchestrator.system.machine import usable_cores
 
 LEASE_SECONDS = 20  # A client that is silent for this long was killed, and its workers go too.
 # Dask's nanny sets these for its own sake, and they would colour a benchmark. Any other value is the user's.
@@ -37,13 +38,13 @@ class _Run:
         self.lock = threading.Lock()
         self.ended = False
 
-    def borrow(self, task: Task, share: int) -> Slot:
+    def borrow(self, task: Task) -> Slot:
         with self.lock:
             best = next((each for each in self.idle if each[0] == task.model_key), next(iter(self.idle), None))
             if best:
                 self.idle.remove(best)
             environment = {key: value for key, value in os.environ.items() if _SET_BY_DASK.get(key) != value}
-            slot = self.busy[task.id] = best[1] if best else Slot(None, share, environment)
+            slot = self.busy[task.id] = best[1] if best else Slot(None, environment)
             if self.ended:
                 slot.abort()
             return slot
@@ -84,12 +85,12 @@ def _watch_lease(run_id: str, run: _Run) -> None:
         end_run(run_id)
 
 
-def renew(run_id: str) -> dict[str, tuple[str, int, int]]:
+def renew(run_id: str) -> dict[str, Progress]:
     """Returns the progress of the run's cases here."""
     if (run := _runs.get(run_id)) is None:
         return {}
     run.renewed = time.monotonic()
-    return {case: slot.progress() for case, slot in run.busy.copy().items()}
+    return {case: slot.read_progress() for case, slot in run.busy.copy().items()}
 
 
 def end_run(run_id: str) -> None:
@@ -125,11 +126,10 @@ def run_task(run_id: str, task_json: bytes, manifest_json: str, share: int | Non
         task = mirrored(task, f"{run.folder}/files")
         with run.lock:
             _lay_out(task, manifest)
-    share = share or int(worker.state.nthreads)
-    task.threads = thread_share(task, share)
+    task.share_machine(share or int(worker.state.nthreads), usable_cores())
     with tempfile.TemporaryDirectory() as folder:
         task.artefacts = f"{folder}/case"
-        slot = run.borrow(task, share)
+        slot = run.borrow(task)
         try:
             findings = slot.run(task).to_json()
         finally:

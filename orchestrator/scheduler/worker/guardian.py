@@ -14,8 +14,8 @@ from orchestrator.system import processes
 
 
 def main() -> None:
-    tasks, replies, board, lifeline, obituary = map(int, sys.argv[1:6])
-    for fd in (tasks, replies, board, lifeline, obituary):
+    tasks, replies, stages, lifeline, obituary = map(int, sys.argv[1:6])
+    for fd in (tasks, replies, stages, lifeline, obituary):
         os.set_inheritable(fd, False)
     worker = processes.fork_a_ward()
     if worker == 0:
@@ -23,7 +23,7 @@ def main() -> None:
         os.close(obituary)
         from orchestrator.scheduler.worker.loop import serve
 
-        serve(tasks, replies, board)
+        serve(tasks, replies, stages)
         os._exit(0)
     os.close(tasks)
     os.close(replies)

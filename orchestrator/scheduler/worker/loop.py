@@ -2,13 +2,11 @@
 
 import contextlib
 import gc
-import importlib
 import os
 import signal
 import sys
 import time
 import traceback
-from collections.abc import Callable
 from pathlib import Path
 
 from orchestrator.common.errors import CaseError, StaleWorkerError, describe, find_shortage
@@ -16,8 +14,9 @@ from orchestrator.common.wording import shorten, to_printable
 from orchestrator.execution import examination
 from orchestrator.execution.hosting import pool
 from orchestrator.execution.job import Job
-from orchestrator.execution.stage_memory import Board
-from orchestrator.execution.task import EXAMINE, Task
+from orchestrator.execution.stage_memory import StageMemory
+from orchestrator.execution.task import Task
+from orchestrator.execution.work import perform_work
 from orchestrator.records.findings import Fault, Findings
 from orchestrator.runtimes import tf32
 from orchestrator.scheduler.worker.process import END_OF_LOG
@@ -28,14 +27,14 @@ from orchestrator.user_code.imports import IMPORTER
 _LONGEST_MESSAGE = 4000
 
 
-def serve(tasks: int, replies: int, board_fd: int) -> None:
+def serve(tasks: int, replies: int, stages_fd: int) -> None:
     signal.signal(signal.SIGUSR1, lambda *_: pool.cut_all())  # At a timeout, so that far ends show their stacks too.
-    house, board, folder = Housekeeping(), Board(board_fd), Path.cwd()
+    house, stages, folder = Housekeeping(), StageMemory(stages_fd), Path.cwd()
     log = os.dup(sys.stdout.fileno())  # A model may close or redirect the first.
     gc.freeze()  # What is imported stays, so collections needn't walk it.
     with open(tasks, "rb") as incoming, open(replies, "wb") as outgoing:
         for line in incoming:
-            findings = perform(Task.from_json(line), board)
+            findings = perform(Task.from_json(line), stages)
             house.end_if_forked()
             house.tidy_up(folder)
             os.write(log, END_OF_LOG)
@@ -45,18 +44,20 @@ def serve(tasks: int, replies: int, board_fd: int) -> None:
                 incoming.read()  # Until the slot ends it.
 
 
-def perform(task: Task, board: Board) -> Findings:
+def perform(task: Task, stages: StageMemory) -> Findings:
     if not IMPORTER.loaded.is_current():
         return Findings(needs_fresh_worker=True)
     started = time.perf_counter()
     tf32.begin_case()
-    job = Job(task, board)
+    job = Job(task, stages)
     findings = job.findings
     watch_peak = task.memory is not None and memory.forget_peak()
     try:
         with contextlib.closing(job):
-            if (payload := _handler_of(task)(job)) is not None:
-                findings.payload = payload
+            if task.work:
+                perform_work(task.work, job)
+            else:
+                examination.examine(job)
         if watch_peak and task.memory:
             memory.require_peak_within(task.memory)
     except StaleWorkerError:
@@ -71,14 +72,6 @@ def perform(task: Task, board: Board) -> Findings:
         findings.contents |= IMPORTER.loaded.files
     findings.seconds = time.perf_counter() - started
     return findings
-
-
-def _handler_of(task: Task) -> Callable[[Job], object]:
-    if task.handler == EXAMINE:
-        return examination.examine
-    module, _, function = task.handler.partition(":")
-    handler: Callable[[Job], object] = getattr(importlib.import_module(module), function)
-    return handler
 
 
 def _blame(error: BaseException, job: Job) -> Fault:

@@ -12,7 +12,7 @@ from collections.abc import Mapping
 
 from orchestrator.system.telemetry import NO_TELEMETRY
 
-BOARD_BYTES = 4096
+STAGE_MEMORY_BYTES = 4096
 END_OF_LOG = b"\0\x1eend of a task\x1e\0"
 _QUIET = {"HF_HUB_DISABLE_PROGRESS_BARS": "1", "PYTHONUNBUFFERED": "1", "PYTHONIOENCODING": "utf-8:backslashreplace"}
 _GRACE_SECONDS = 5
@@ -28,10 +28,10 @@ class WorkerProcess:
         lifeline, self._lifeline = os.pipe()
         self._obituary, obituary = os.pipe()
         self._lock, self._is_cut = threading.Lock(), False
-        self.board_file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
-        self.board_file.write(bytes(BOARD_BYTES))
+        self.stage_file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
+        self.stage_file.write(bytes(STAGE_MEMORY_BYTES))
         scratch = tempfile.mkdtemp(prefix="orchestrator-")
-        theirs = (tasks, replies, self.board_file.fileno(), lifeline, obituary)
+        theirs = (tasks, replies, self.stage_file.fileno(), lifeline, obituary)
         self._process = subprocess.Popen(
             # -P: a file in the current folder must not stand in for a package.
             [sys.executable, "-P", "-m", "orchestrator.scheduler.worker.guardian", *map(str, theirs), scratch],
@@ -76,4 +76,4 @@ class WorkerProcess:
         self.wait()
         for fd in (self.tasks, self.replies, self.log, self._obituary):
             os.close(fd)
-        self.board_file.close()
+        self.stage_file.close()

@@ -13,8 +13,8 @@ from orchestrator import verdict
 from orchestrator.common.errors import Reason
 from orchestrator.common.notices import Code, warning
 from orchestrator.common.wording import describe_exit, format_innermost_frames, format_mebibytes
-from orchestrator.execution.stage_memory import Board, Clock, Progress
-from orchestrator.execution.task import EXAMINE, Task
+from orchestrator.execution.stage_memory import Clock, Progress, StageMemory
+from orchestrator.execution.task import Task
 from orchestrator.records.case_files import remove_case_files
 from orchestrator.records.findings import INTERRUPTED, Breakdown, Fault, Findings
 from orchestrator.scheduler.worker.exchange import Exchange
@@ -48,16 +48,13 @@ class _Clocks:
 
 class _Worker:
     def __init__(self, process: WorkerProcess) -> None:
-        self.process, self.board, self.exchange = process, Board(process.board_file.fileno()), Exchange(process)
+        self.process, self.stages, self.exchange = process, StageMemory(process.stage_file.fileno()), Exchange(process)
 
 
 class Slot:
-    def __init__(
-        self, worker: WorkerProcess | None = None, share: int = 1, environment: Mapping[str, str] | None = None
-    ) -> None:
-        """`share` is how many slots the machine has."""
+    def __init__(self, worker: WorkerProcess | None = None, environment: Mapping[str, str] | None = None) -> None:
         self._worker = _Worker(worker) if worker else None
-        self._share, self._environment = share, environment
+        self._environment = environment
         self._aborted, self._closing = threading.Event(), threading.Lock()
         self._is_fresh = True
         self._company: deque[str] = deque(maxlen=_MOST_SUSPECTS)  # The latest cases that this worker has run.
@@ -84,7 +81,7 @@ class Slot:
 
     def _attempt_twice(self, task: Task, log: Log, ahead: Sequence[Task] = (), *, fresh: bool) -> Findings:
         """An earlier case may have corrupted the heap or filled the memory, so after these faults it runs again."""
-        if (fresh and not self._is_fresh) or self._has_leaked():
+        if (fresh and not self._is_fresh) or self._has_leaked(task.workers_on_machine):
             self.close()
         company = self._company
         first = self._attempt(task, log, ahead, fresh=fresh)
@@ -106,7 +103,7 @@ class Slot:
             remove_case_files(Path(task.artefacts))
         worker = self._worker = self._worker or _Worker(WorkerProcess(self._environment))
         if not worker.exchange.sent:
-            worker.board.write("starting a worker", Clock.START)
+            worker.stages.write("starting a worker", Clock.START)
             worker.exchange.send([task, *ahead])
         assert worker.exchange.sent[0] is task
         self._is_fresh, started = False, time.monotonic()
@@ -118,7 +115,7 @@ class Slot:
         except BaseException:  # Such as from a signal's handler. The next task must not get this one's reply.
             self.close()
             raise
-        if task.handler == EXAMINE and not (findings.fault and findings.fault.breaks_a_worker):
+        if task.work is None and not (findings.fault and findings.fault.breaks_a_worker):
             self._company.append(task.id)
         may_have_broken_a_device = findings.fault and findings.fault.reason == "run" and task.devices != ["cpu"]
         if findings.spoil_their_worker or may_have_broken_a_device:
@@ -139,7 +136,7 @@ class Slot:
         raise _FaultError(*INTERRUPTED)
 
     def _supervise(self, worker: _Worker, task: Task, log: Log, clocks: _Clocks, elapsed: float) -> None:
-        progress = worker.board.read()
+        progress = worker.stages.read()
         stage, is_setup = progress.stage, progress.clock == Clock.SETUP
         if worker.process.has_ended() and not worker.exchange.has_news():
             raise self._crash(worker, log)
@@ -163,20 +160,19 @@ class Slot:
         time.sleep(_TICK)  # Its pipes close a moment before it ends; killing it now would hide how it did.
         code = worker.process.wait()
         worker.exchange.drain_all(log)
-        return _FaultError("crash", f"the worker {describe_exit(code)} while {worker.board.read().stage}{_stack(log)}")
+        return _FaultError("crash", f"the worker {describe_exit(code)} while {worker.stages.read().stage}{_stack(log)}")
 
-    def _has_leaked(self) -> bool:
+    def _has_leaked(self, workers_on_machine: int) -> bool:
         if self._worker is None or self._worker.exchange.sent:
             return False
         if time.monotonic() - self._checked_for_leaks < _LEAK_CHECK_SECONDS:
             return False
         self._checked_for_leaks = time.monotonic()
         physical = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-        return _resident_bytes(self._worker.process) > physical / 2 / self._share
+        return _resident_bytes(self._worker.process) > physical / 2 / workers_on_machine
 
-    def progress(self) -> tuple[str, int, int]:
-        progress = worker.board.read() if (worker := self._worker) else Progress("")
-        return progress.stage, progress.done, progress.total
+    def read_progress(self) -> Progress:
+        return worker.stages.read() if (worker := self._worker) else Progress("")
 
     def abort(self) -> None:
         """From another thread: end the task at hand, and refuse any more."""

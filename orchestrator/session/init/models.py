@@ -9,15 +9,14 @@ from pydantic import ValidationError
 from orchestrator import user_code
 from orchestrator.common.errors import UsageError
 from orchestrator.common.notices import Code
-from orchestrator.execution.inspection import SIGNATURE, Inspected, TokenFacts
+from orchestrator.execution.inspection import ReadSignature, TokenFacts
 from orchestrator.execution.task import Task
 from orchestrator.plan.encoding import encode
 from orchestrator.plan.keys import get_adapter
 from orchestrator.plan.mistakes import explain
 from orchestrator.plan.plans import SidePlan
-from orchestrator.records.findings import Findings
 from orchestrator.runtimes.registry import RUNTIMES, default_runtime
-from orchestrator.session.worker_tasks import Workers
+from orchestrator.scheduler.pool import WorkerPool
 from orchestrator.specs.paths import is_a_repository, is_on_hub
 from orchestrator.tensors.plain.signature import TensorInfo
 
@@ -49,7 +48,7 @@ class Model:
         return [info for info in self.inputs if info.required]
 
 
-def look_at(path: str, runtime: str | None) -> Model:
+def look_at(path: str, runtime: str | None, pool: WorkerPool) -> Model:
     try:
         located = get_adapter("model").validate_python(path, context=_located)
     except ValidationError as error:
@@ -59,10 +58,10 @@ def look_at(path: str, runtime: str | None) -> Model:
         name = runtime = "onnx"
     RUNTIMES[name]
     side = SidePlan(model=located, runtime=name)
-    findings = perform(SIGNATURE, model=side)
-    if findings.fault:
-        raise UsageError(findings.fault.message)
-    seen = Inspected.model_validate(findings.payload)
+    outcome = pool.perform(ReadSignature(), build_init_task(model=side))
+    if fault := outcome.findings.fault:
+        raise UsageError(fault.message)
+    seen = outcome.read_result()
     return Model(
         path,
         side,
@@ -74,10 +73,9 @@ def look_at(path: str, runtime: str | None) -> Model:
     )
 
 
-def perform(handler: str, **plan: Any) -> Findings:
+def build_init_task(**plan: Any) -> Task:
     encoded = {field: encode(field, value) for field, value in plan.items()}
-    (findings,) = Workers().perform([Task("init", encoded, str(Path.cwd()), handler, devices=["cpu"])])
-    return findings
+    return Task("init", encoded, str(Path.cwd()), devices=["cpu"])
 
 
 def _located(path: str) -> str:

@@ -5,11 +5,12 @@ from typing import Any
 
 from orchestrator.common import dtypes
 from orchestrator.common.wording import to_flow_yaml, to_one_line, to_yaml_key
-from orchestrator.execution.inspection import OUTPUTS, Tensors
+from orchestrator.execution.inspection import TryBothSides
 from orchestrator.plan.keys import get_adapter
+from orchestrator.scheduler.pool import WorkerPool
 from orchestrator.session.init import made_up_inputs
 from orchestrator.session.init.made_up_inputs import MadeUp
-from orchestrator.session.init.models import ALLOW_WIDENED, HEADING, Model, perform
+from orchestrator.session.init.models import ALLOW_WIDENED, HEADING, Model, build_init_task
 from orchestrator.tensors.matching import Match, match_tensors
 from orchestrator.tensors.plain.signature import TensorInfo, before_transposing
 
@@ -20,12 +21,12 @@ _NEXT_STEPS = """
 """
 
 
-def starter_suite(model: Model, reference: Model) -> str:
+def starter_suite(model: Model, reference: Model, pool: WorkerPool) -> str:
     matches = match_tensors(model.required, _offered_by(reference, model))
     matches, inputs = _made_up(model, reference, matches)
     feed = {name: each for name, each in matches.items() if each.as_feed() != name}
     is_half = model.is_widened or reference.is_widened
-    outputs, same_dtypes = _outputs(model, reference, feed, inputs)
+    outputs, same_dtypes = _outputs(model, reference, feed, inputs, pool)
     bound = "1e-2" if is_half else "1e-3"
     dtype_rule = "" if same_dtypes else ", check_dtype: false"
     return "".join(
@@ -110,18 +111,20 @@ def _keys(model: Model, beside: Model | None = None) -> dict[str, Any]:
     return keys
 
 
-def _outputs(model: Model, reference: Model, feed: dict[str, Match], inputs: dict[str, MadeUp]) -> tuple[str, bool]:
+def _outputs(
+    model: Model, reference: Model, feed: dict[str, Match], inputs: dict[str, MadeUp], pool: WorkerPool
+) -> tuple[str, bool]:
     """`rename` and `unchecked`, from a trial run; and whether the outputs that pair have the same dtypes."""
     stated = get_adapter("feed").validate_python({name: each.as_feed() for name, each in feed.items()})
-    findings = perform(
-        OUTPUTS,
+    task = build_init_task(
         model=model.side.model_copy(update={"feed": stated}),
         reference=reference.side,
         inputs=get_adapter("inputs").validate_python({name: each.spec for name, each in inputs.items()}),
     )
-    if findings.fault:
-        return f"  # A trial run failed, so outputs aren't matched: {to_one_line(findings.fault.message, 400)}\n", True
-    own, theirs = (Tensors.model_validate(each).infos() for each in findings.payload)
+    outcome = pool.perform(TryBothSides(), task)
+    if fault := outcome.findings.fault:
+        return f"  # A trial run failed, so outputs aren't matched: {to_one_line(fault.message, 400)}\n", True
+    own, theirs = (each.infos() for each in outcome.read_result())
     matches = match_tensors(own, theirs)
     if len(own) == len(theirs) == 1 and not matches:
         return "", True

@@ -1,0 +1,104 @@
+"""A pool keeps its workers, and the models that they have loaded, from one round of tasks to the next."""
+
+import dataclasses
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Self
+
+from orchestrator.execution.stage_memory import Progress
+from orchestrator.execution.task import Task
+from orchestrator.execution.work import Outcome, Result_co, Work
+from orchestrator.records.findings import Findings
+from orchestrator.scheduler.interrupts import Stop, stop_on_signals
+from orchestrator.scheduler.queue import TaskQueue
+from orchestrator.scheduler.revisions import Revisions
+from orchestrator.scheduler.rounds import Lane, Round
+from orchestrator.scheduler.tasks import normalise_device
+from orchestrator.scheduler.worker.process import WorkerProcess
+from orchestrator.scheduler.worker.slot import Slot
+from orchestrator.system.machine import usable_cores
+
+
+class WorkerPool:
+    """A worker starts when it is first needed. Once a round has been stopped, the pool can only be closed."""
+
+    def __init__(self, lanes: Sequence[Lane], count_slots: Callable[[str], float], setup_timeout: float | None) -> None:
+        self._lanes, self._count_slots, self._setup_timeout = lanes, count_slots, setup_timeout
+        self.revisions = Revisions()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        for lane in self._lanes:  # All are told first, so that they end side by side.
+            lane.abort()
+        for lane in self._lanes:
+            lane.close()
+
+    def run_one(self, task: Task, workers_on_machine: int = 1) -> Findings:
+        """Run a task from the calling thread. An exception there, as from a signal, costs only the worker."""
+        self._prepare([task], workers_on_machine)
+        self.revisions.settle(task, self._lanes[0].run)
+        return self._lanes[0].run(task)
+
+    def run_round(
+        self,
+        tasks: Sequence[Task],
+        on_findings: Callable[[int, Findings], None],
+        stop: Stop,
+        on_tick: Callable[[Mapping[str, Progress]], None] = lambda _: None,
+        jobs: int | None = None,
+    ) -> None:
+        """Run tasks side by side. `on_findings` gets one at a time, and none that `stop` kept from starting."""
+        count = count_lanes(tasks, min(jobs or len(self._lanes), len(self._lanes)))
+        self._prepare(tasks, count)
+        queue = TaskQueue(tasks, count, self._count_slots)
+        Round(queue, self._lanes, self.revisions, on_findings, stop).run(on_tick)
+
+    def _prepare(self, tasks: Sequence[Task], workers_on_machine: int) -> None:
+        cores = usable_cores()
+        for task in tasks:
+            task.share_machine(workers_on_machine, cores)
+            task.setup_timeout = self._setup_timeout
+
+    def perform(self, work: Work[Result_co], task: Task) -> Outcome[Result_co]:
+        return Outcome(work, self.run_one(_assign(work, task)))
+
+    def perform_all(
+        self, orders: Sequence[tuple[Work[Result_co], Task]], jobs: int | None = None
+    ) -> list[Outcome[Result_co]]:
+        findings: dict[int, Findings] = {}
+        with stop_on_signals() as stop:
+            self.run_round([_assign(*order) for order in orders], findings.__setitem__, stop, jobs=jobs)
+        if stop.interrupted:
+            raise KeyboardInterrupt
+        return [Outcome(work, findings[i]) for i, (work, _) in enumerate(orders)]
+
+
+def _assign(work: Work[Result_co], task: Task) -> Task:
+    """Return a copy of the task that does this work. Only an examination is timed or retried."""
+    return dataclasses.replace(task, work=work.encode(), alone=False, retries=0)
+
+
+def open_local_pool(
+    device_slots: Mapping[str, int] | None = None,
+    setup_timeout: float | None = None,
+    jobs: int | None = None,
+    first: WorkerProcess | None = None,
+) -> WorkerPool:
+    """Open a pool on this machine. `first` is a worker that was started early."""
+    slots = [Slot(first if i == 0 else None) for i in range(jobs or usable_cores())]
+    return WorkerPool(slots, build_slot_counter(device_slots or {}), setup_timeout)
+
+
+def build_slot_counter(stated: Mapping[str, int]) -> Callable[[str], float]:
+    """Return a function that says how many tasks may use a device at once."""
+    slots = {normalise_device(device): count for device, count in stated.items()}
+    return lambda device: slots.get(device, math.inf if device == "cpu" else 1)
+
+
+def count_lanes(tasks: Sequence[Task], jobs: int | None) -> int:
+    return max(min(jobs or usable_cores(), sum(not task.alone for task in tasks)), 1)
