@@ -1,4 +1,4 @@
-"""Finds modes and runtimes by name."""
+"""Find modes and runtimes by name."""
 
 import functools
 from importlib import metadata
@@ -14,18 +14,18 @@ T = TypeVar("T")
 
 
 class Options(BaseModel):
-    """Base of a plugin's options: a misspelt one is an error when the suite loads."""
+    """A plugin's options derive from this, so that a misspelt one is an error when the suite loads."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
 
 
 @functools.cache
-def _entry_points() -> Any:
+def _read_entry_points() -> Any:
     return metadata.entry_points()
 
 
 class Registry(Generic[T]):
-    """The plugins of one entry-point group, each imported on first use."""
+    """A registry holds the plugins of one entry-point group, and imports each on first use."""
 
     def __init__(self, group: str, noun: str, base: type, public_bases: str | None = None) -> None:
         self._group, self._noun, self._base = group, noun, base
@@ -34,9 +34,9 @@ class Registry(Generic[T]):
 
     @functools.cached_property
     def _entries(self) -> dict[str, list[metadata.EntryPoint]]:
-        """Each name with the entry points that claim it."""
+        """Map each name to the entry points that claim it."""
         entries: dict[str, list[metadata.EntryPoint]] = {}
-        for entry in _entry_points().select(group=self._group):
+        for entry in _read_entry_points().select(group=self._group):
             entries.setdefault(entry.name, []).append(entry)
         return entries
 

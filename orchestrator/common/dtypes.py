@@ -1,4 +1,4 @@
-"""Element types: their names, their families, and conversions that lose nothing in silence."""
+"""Name element types, sort them into families, and convert between them without silent loss."""
 
 import functools
 from collections.abc import Iterator
@@ -24,7 +24,7 @@ Values = dict[str, Any]
 
 
 class PerSample(list[Any]):
-    """A batch whose samples no one tensor can hold: an item for each, of any size."""
+    """This holds a batch as one item for each sample, where no single tensor can hold the samples."""
 
 
 Labels = Union[Array, PerSample]
@@ -53,12 +53,12 @@ def parse(name: str) -> DType:
     if name not in NAMES:
         raise DataError(f"unknown dtype {name!r}; {suggest(name, NAMES)}")
     if name in NARROW_BITS:
-        return _narrow(name)
+        return _parse_narrow(name)
     return TEXT if name == "str" else np.dtype(name)
 
 
-def _narrow(name: str) -> DType:
-    """A far end may lack ml_dtypes. There, the bits are a record's one field, which has the dtype's name."""
+def _parse_narrow(name: str) -> DType:
+    """Return a narrow dtype. Without ml_dtypes, as at a far end, it is a structure with one field of that name."""
     try:
         import ml_dtypes
 
@@ -87,13 +87,13 @@ def kind_of(dtype: DType) -> Kind:
 
 @functools.cache
 def is_narrow(dtype: DType) -> bool:
-    """Whether numpy knows this type only through ml_dtypes."""
+    """Tell whether numpy knows this type only through ml_dtypes."""
     return name_of(dtype) in NARROW_BITS
 
 
 @functools.cache
 def is_narrow_float(dtype: DType) -> bool:
-    """Whether it is a float of fewer than 32 bits, which rounds most numbers that people type."""
+    """Tell whether it is a float of fewer than 32 bits, which rounds most numbers that people type."""
     return dtype.itemsize < 4 and "float" in name_of(dtype)
 
 
@@ -112,7 +112,7 @@ def get_float_info(dtype: DType) -> Any:
 
 
 def holds_nan(value: object) -> bool:
-    """Anywhere in a tensor, a sequence or a map."""
+    """Tell whether NaN stands anywhere in a tensor, a sequence or a map."""
     if isinstance(value, (list, dict)):
         return any(map(holds_nan, value.values() if isinstance(value, dict) else value))
     if not (
@@ -143,12 +143,12 @@ def are_identical(first: Any, second: Any) -> bool:
 
 
 def count_items(value: Any) -> int | None:
-    """Of a list, or along a tensor's first axis. None for anything else."""
+    """Return the length of a list or of a tensor's first axis, and None for anything else."""
     return len(value) if isinstance(value, list) or getattr(value, "ndim", False) else None
 
 
 def get_item(value: Any, index: int) -> Any:
-    """A tensor's item is a tensor, even one with no axes."""
+    """Return one item. That of a tensor is a tensor, even with no axes."""
     return value[index] if isinstance(value, list) else value[index, ...]
 
 
@@ -157,17 +157,17 @@ def iter_items(value: Any) -> Iterator[Any]:
 
 
 def sort_by_key(values: dict[Any, Any]) -> list[tuple[Any, Any]]:
-    """A map's items, with numbers as keys in their own order even where they are spelt as text."""
+    """Return a map's items, with numbers as keys in their own order even where they are spelt as text."""
     return sorted(values.items(), key=lambda item: (0, int(key)) if (key := str(item[0])).isdecimal() else (1, key))
 
 
 def is_list_of_maps(value: object) -> bool:
-    """As a classifier converted from scikit-learn gives its scores: a map for each sample."""
+    """Tell whether it is a map for each sample, as the scores of a converted scikit-learn classifier are."""
     return isinstance(value, list) and bool(value) and all(isinstance(item, dict) for item in value)
 
 
 def as_matrix(value: Any) -> Any:
-    """Such maps as rows, in the order of their keys. Any other value stays as it is."""
+    """Turn a list of maps into rows, in the order of their keys. Any other value stays as it is."""
     if not is_list_of_maps(value) or any(item.keys() != value[0].keys() for item in value):
         return value
     rows = [[each for _, each in sort_by_key(item)] for item in value]
@@ -176,7 +176,7 @@ def as_matrix(value: Any) -> Any:
 
 
 def widen(array: Array) -> Array:
-    """The same values, in a type that numpy can sort and compute with."""
+    """Return the same values, in a type that numpy can sort and compute with."""
     if array.dtype.names == ("bfloat16",):
         return np.asarray(array["bfloat16"].astype(np.uint32) << 16).view(np.float32)
     if is_narrow(array.dtype):
@@ -185,7 +185,7 @@ def widen(array: Array) -> Array:
 
 
 def to_native(array: Array) -> Array:
-    """In this machine's byte order, with text as `str` objects: runtimes misread anything else."""
+    """Convert to this machine's byte order, and text to `str` objects: runtimes misread anything else."""
     if array.dtype.kind in "OUST":
         items = array.ravel().tolist()
         if not all(isinstance(item, (str, bytes)) for item in items):
@@ -196,7 +196,7 @@ def to_native(array: Array) -> Array:
 
 
 def to_numpy(value: Any) -> Array:
-    """An array from an array, a scalar, nested lists, or a torch tensor on any device."""
+    """Make an array from an array, a scalar, nested lists, or a torch tensor on any device."""
     if type(value).__module__.startswith("torch"):
         tensor = value.detach().cpu().resolve_conj()
         tensor = tensor.dequantize() if tensor.is_quantized else tensor
@@ -212,7 +212,7 @@ def to_numpy(value: Any) -> Array:
 
 
 def infer_dtype(values: Array) -> DType:
-    """The type for numbers that came with none, when there is nothing else to go by."""
+    """Choose the type for numbers that came with none, when there is nothing else to go by."""
     if values.dtype != TEXT:
         return values.dtype
     types = set(map(type, values.flat))
@@ -226,7 +226,7 @@ def infer_dtype(values: Array) -> DType:
 
 
 def convert(values: Array, dtype: DType) -> Array:
-    """Numbers as `dtype`. Floats may round, but no fraction is dropped and nothing wraps or overflows."""
+    """Convert numbers to `dtype`. Floats may round, but no fraction is dropped and nothing wraps or overflows."""
     kind = kind_of(dtype)
     if kind == "str":
         if values.dtype != TEXT or not all(isinstance(item, str) for item in values.flat):
@@ -263,7 +263,7 @@ def _to_integers(values: Array, dtype: DType) -> Array:
     fits = np.asarray((values >= low) & (values < high + 1), bool)
     if values.dtype.kind not in "iu":
         fits &= np.asarray(values % 1 == 0, bool)
-    _refuse(values, fits, f"{name_of(dtype)}, which holds whole numbers from {low} to {high}")
+    _require_fit(values, fits, f"{name_of(dtype)}, which holds whole numbers from {low} to {high}")
     return values.astype(np.int8 if is_narrow(dtype) else dtype).astype(dtype, copy=False)
 
 
@@ -278,10 +278,10 @@ def _to_floats(values: Array, dtype: DType) -> Array:
     fits = (np.isfinite(result) == np.isfinite(wide)) & (np.isnan(result) == np.isnan(wide))
     if NARROW_BITS.get(name_of(dtype), 8) < 8:  # These saturate in place of overflowing.
         fits &= np.abs(wide) <= float(get_float_info(dtype).max)
-    _refuse(wide, fits, name_of(dtype))
+    _require_fit(wide, fits, name_of(dtype))
     return result
 
 
-def _refuse(values: Array, fits: Array, target: str) -> None:
+def _require_fit(values: Array, fits: Array, target: str) -> None:
     if not fits.all():
         raise DataError(f"{values.flat[int(np.argmin(fits))]} doesn't fit {target}")

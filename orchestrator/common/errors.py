@@ -1,4 +1,4 @@
-"""The ways in which things go wrong without it being a bug of ours."""
+"""Define the ways in which things go wrong without a bug of ours."""
 
 import errno
 import importlib
@@ -34,7 +34,7 @@ class CaseError(Exception):
 
 
 class DataError(CaseError, ValueError):
-    """Data that can't be read, or doesn't fit where it is used."""
+    """Data can't be read, or doesn't fit where it is used."""
 
     def __init__(self, message: str) -> None:
         super().__init__("data", message)
@@ -48,7 +48,7 @@ class UnavailableError(CaseError):
 
 
 class ReportedError(Exception):
-    """Someone else's exception in another process. Its text is what `describe` made of it there."""
+    """Someone else's code raised in another process. The text is what `describe` made of it there."""
 
 
 class StaleWorkerError(Exception):
@@ -56,7 +56,7 @@ class StaleWorkerError(Exception):
 
 
 def import_library(module: str) -> Any:
-    """One that comes with an extra, in a package of the same name."""
+    """Import a module that comes with an extra, in a package of the same name."""
     try:
         return importlib.import_module(module)
     except ModuleNotFoundError as error:
@@ -84,7 +84,7 @@ _SHORTAGES = {
 
 
 def find_shortage(error: BaseException | None) -> str | None:
-    """What the machine ran out of, if that is the error's cause: the file at hand is then not to blame."""
+    """Say what the machine ran out of, if that caused the error. The file at hand is then not to blame."""
     if error is None:
         return None
     own = _SHORTAGES.get(error.errno or 0) if isinstance(error, OSError) else None
@@ -92,7 +92,7 @@ def find_shortage(error: BaseException | None) -> str | None:
 
 
 def describe(error: BaseException) -> str:
-    """Someone else's exception, as a message."""
+    """Turn someone else's exception into a message."""
     text = str(error).strip()
     if isinstance(error, ReportedError):
         return text

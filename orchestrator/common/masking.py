@@ -1,4 +1,4 @@
-"""Keeps the values of `${env:NAME}` out of all that is written or printed.
+"""Keep the values of `${env:NAME}` out of all that is written or printed.
 
 Text gets here through `wording`, before it is cut or escaped, and records through `mask_record`.
 """
@@ -14,7 +14,7 @@ _SHORTEST_SECRET, _SHORTEST_LINE = 6, 16
 
 
 class _Secrets:
-    """Those of every suite that this process has read."""
+    """This holds the secrets of every suite that this process has read."""
 
     def __init__(self) -> None:
         self.names: dict[str, str] = {}  # A form in which a value may appear → its variable.
@@ -24,28 +24,28 @@ class _Secrets:
         if not names.keys() <= self.names.keys():
             self.names = names | self.names
             # Placeholders match too, and stay, so that masking twice changes nothing.
-            texts = {*self.names, *map(_placeholder, self.names.values())}
+            texts = {*self.names, *map(_to_placeholder, self.names.values())}
             self.pattern = re.compile("|".join(map(re.escape, sorted(texts, key=len, reverse=True))))
 
     def replace(self, match: re.Match[str]) -> str:
-        return _placeholder(self.names[match[0]]) if match[0] in self.names else match[0]
+        return _to_placeholder(self.names[match[0]]) if match[0] in self.names else match[0]
 
 
 _SECRETS = _Secrets()
 
 
-def _placeholder(name: str) -> str:
+def _to_placeholder(name: str) -> str:
     return f"${{env:{name}}}"
 
 
 def keep_secret(name: str, *spellings: str) -> None:
     """From now on, mask a variable's value. The first spelling is the value itself."""
     if len(spellings[0]) >= _SHORTEST_SECRET:
-        forms = (form for spelling in spellings for form in _forms_of(spelling))
+        forms = (form for spelling in spellings for form in _list_forms(spelling))
         _SECRETS.add({form: name for form in forms if len(form) >= _SHORTEST_SECRET})
 
 
-def _forms_of(value: str) -> Iterator[str]:
+def _list_forms(value: str) -> Iterator[str]:
     """Yield the value as messages may hold it: tidied, escaped, or the telling part of it."""
     parts = [value, value.strip(), value.lower(), os.path.normpath(value)]
     parts += [line.strip() for line in value.splitlines() if len(line.strip()) >= _SHORTEST_LINE]
@@ -72,7 +72,7 @@ def mask(text: str) -> str:
 
 
 def is_placeholder(text: str) -> bool:
-    return text in map(_placeholder, _SECRETS.names.values())
+    return text in map(_to_placeholder, _SECRETS.names.values())
 
 
 def mask_bytes(data: bytes) -> bytes:

@@ -1,4 +1,4 @@
-"""Doubts, warnings and notes.
+"""Define doubts, warnings and notes.
 
 A doubt says that a pass would mean nothing, so it is red. A warning can't hide a wrong model. A note needs no action.
 """
@@ -10,7 +10,7 @@ from orchestrator.common import wording
 
 
 class Code(str, Enum):
-    """The kinds of doubt and warning. Suites name these in `allow_warnings`, so a code never changes."""
+    """A code names a kind of doubt or warning. Suites list codes in `allow_warnings`, so one never changes."""
 
     def __str__(self) -> str:
         return self.value
@@ -46,7 +46,7 @@ class Code(str, Enum):
     FLAKY = "flaky"
     FROM_MODE = "from-mode"
     FROM_RUNTIME = "from-runtime"
-    # About the suite or, where only a run shows it, about a case:
+    # These are about the suite or, where only a run shows it, about a case.
     UNUSED_SELECTOR = "unused-selector"
     UNUSED_AXIS = "unused-axis"
     UNUSED_VARIABLE = "unused-variable"
@@ -67,7 +67,7 @@ _USUALLY_HARMLESS = frozenset(
 
 
 class Notice(NamedTuple):
-    """A doubt or a warning or, with no code, a note."""
+    """A notice is a doubt, a warning or, with no code, a note."""
 
     text: str
     code: Code | None
@@ -102,5 +102,5 @@ def note(text: str) -> Notice:
 
 
 def as_notice(raised: Notice | str, code: Code) -> Notice:
-    """Plugins warn in plain text, which gets `code`."""
+    """Give `code` to a warning that a plugin raised as plain text."""
     return raised if isinstance(raised, Notice) else Notice(str(raised), code)

@@ -1,4 +1,4 @@
-"""How numbers, names and users' text are put into messages."""
+"""Put numbers, names and users' text into messages."""
 
 import difflib
 import fnmatch
@@ -22,7 +22,7 @@ _UNSAFE_IN_FILE_NAMES = re.compile(r"[^A-Za-z0-9_.=-]+")
 def to_printable(text: str) -> str:
     """Mask secrets, and spell out control characters, so that text can't steer a terminal or break XML."""
     text = mask(text)
-    if text.isprintable():  # As most is, and this is far quicker.
+    if text.isprintable():  # Most text is, and this test is far quicker.
         return text
     return _UNPRINTABLE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
 
@@ -32,7 +32,7 @@ def to_one_line(text: str, limit: int = 200) -> str:
 
 
 def shorten(text: str, limit: int) -> str:
-    text = mask(text)  # Or the start of a secret would be left.
+    text = mask(text)  # Cutting first would leave the start of a secret.
     return text if len(text) <= limit else text[: limit - 1] + "…"
 
 
@@ -43,22 +43,24 @@ def format_number(value: object, digits: int = 6) -> str:
 
 
 def format_beside(value: object, *others: object) -> str:
-    """With four digits, or as many as show how far it lies from the nearest of the others."""
+    """Write a number with four digits, or as many as show how far it lies from the nearest of the others."""
     if not isinstance(value, float):
         return format_number(value)
     gaps = [abs(value - other) for other in others if isinstance(other, (int, float))]
     nearest = min((gap for gap in gaps if 0 < gap < math.inf), default=0)
     digits = math.floor(math.log10(abs(value))) - math.floor(math.log10(nearest)) + 2 if value and nearest else 0
-    return repr(value).removesuffix(".0") if digits > 15 else format_number(value, max(digits, _plain_digits(value)))
+    return (
+        repr(value).removesuffix(".0") if digits > 15 else format_number(value, max(digits, _count_plain_digits(value)))
+    )
 
 
-def _plain_digits(value: float) -> int:
-    """Four, or as many as spare a number of thousands its exponent."""
+def _count_plain_digits(value: float) -> int:
+    """Return four, or as many digits as spare a number of thousands its exponent."""
     return len(str(round(abs(value)))) if 1000 <= abs(value) < 1e9 else 4
 
 
 def format_figure(value: object, *others: object) -> str:
-    """For a figure that was worked out, in which a difference that is only rounding means nothing."""
+    """Write a computed figure beside others, ignoring differences that are only rounding."""
     numbers = [each for each in others if isinstance(each, (int, float))]
     apart = [each for each in numbers if not (isinstance(value, float) and math.isclose(value, each))]
     return format_beside(value, *apart)
@@ -78,7 +80,7 @@ def describe_mismatch(got: object, expected: object) -> str:
 
 
 def shorten_to_difference(texts: Sequence[str], limit: int) -> list[str]:
-    """Shortened so that the first difference of the last two unlike texts shows, by leaving out a long start."""
+    """Shorten texts so that the first difference of the last two unlike ones shows, by dropping a long start."""
     texts = list(map(mask, texts))
     pair = list(dict.fromkeys(reversed(texts)))[:2]
     common = len(os.path.commonprefix(pair)) if len(pair) > 1 else 0  # noqa: RUF071 (not of paths)
@@ -87,7 +89,7 @@ def shorten_to_difference(texts: Sequence[str], limit: int) -> list[str]:
 
 
 def format_rate(value: float) -> str:
-    """A large one is written out."""
+    """Write a rate, with no exponent if it is large."""
     return format_number(round(value)) if 1000 <= value < 1e15 else format_number(value, 4)
 
 
@@ -106,7 +108,7 @@ def listing(names: Iterable[object], limit: int = 12) -> str:
 
 
 def to_flow_yaml(value: object) -> str:
-    """On one line, to be pasted into a suite."""
+    """Write a value on one line, to be pasted into a suite."""
     if isinstance(value, dict):
         return "{" + ", ".join(f"{to_yaml_key(key)}: {to_flow_yaml(item)}" for key, item in value.items()) + "}"
     if isinstance(value, list):
@@ -127,19 +129,19 @@ def to_yaml_key(text: str) -> str:
 
 
 def suggest(name: str, valid: Iterable[str]) -> str:
-    """The end of a sentence about an unknown name: the nearest valid one, else all of them."""
+    """End a sentence about an unknown name with the nearest valid one, or else with all of them."""
     by_lower = {each.lower(): each for each in valid}
     nearest = difflib.get_close_matches(name.lower(), by_lower, n=1)
     return f"did you mean {by_lower[nearest[0]]!r}?" if nearest else f"valid: {listing(by_lower.values(), 40)}"
 
 
 def to_file_name(text: str, *, unique: bool = False) -> str:
-    """One safe path component. A digest keeps texts apart that read alike, or differ only in letter case."""
-    return _file_name(mask(text), unique)
+    """Make one safe path component. A digest keeps apart texts that read alike, or differ only in letter case."""
+    return _to_file_name(mask(text), unique)
 
 
 @functools.lru_cache(maxsize=64)
-def _file_name(text: str, unique: bool) -> str:
+def _to_file_name(text: str, unique: bool) -> str:
     safe = _UNSAFE_IN_FILE_NAMES.sub("_", text)[:80].strip(".-") or "_"
     if safe == text and not unique:
         return safe
@@ -147,24 +149,24 @@ def _file_name(text: str, unique: bool) -> str:
 
 
 def to_spreadsheet_text(text: str) -> str:
-    """Text that no spreadsheet takes for a formula."""
+    """Escape text so that no spreadsheet takes it for a formula."""
     text = to_printable(text)
     return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) or text.startswith(("\t", "\n")) else text
 
 
 def matches_glob(text: str, glob: str) -> bool:
-    """Only `*` and `?` are special: ids and output names hold brackets."""
+    """Match with only `*` and `?` as wildcards, since ids and output names hold brackets."""
     return fnmatch.fnmatchcase(text, glob.replace("[", "[[]"))
 
 
 def match_ids(glob: str, ids: Collection[str]) -> list[str]:
-    """An id that holds `*` or `?` means only itself."""
-    glob = mask(glob)  # As ids are.
+    """Return the ids that a glob matches. An id that holds `*` or `?` means only itself."""
+    glob = mask(glob)  # Ids are masked too.
     return [glob] if glob in ids else [each for each in ids if matches_glob(each, glob)]
 
 
 def as_glob(case_id: str) -> str:
-    """That can be shown and pasted, whatever the id holds."""
+    """Make a glob that can be shown and pasted, whatever the id holds."""
     return _UNPRINTABLE.sub("?", case_id).replace("\t", "?")
 
 
@@ -173,7 +175,7 @@ def format_mebibytes(size: float) -> str:
 
 
 def format_innermost_frames(log: str) -> str:
-    """Of the last stack that faulthandler printed there, down to our own code. Each starts a line."""
+    """List the frames of the last stack that faulthandler logged, down to our own code, each on a new line."""
     dump = log[max(log.rfind("Current thread"), 0) :]
     frames = re.findall(r'^  File "(.*)", line (\d+) in (.*)$', dump, re.MULTILINE)[:_STACK_LINES]
     ours = next((i for i, (file, _, _) in enumerate(frames) if re.search(_OUR_FRAMES, file)), len(frames))
@@ -181,7 +183,7 @@ def format_innermost_frames(log: str) -> str:
 
 
 def describe_exit(exit_code: int) -> str:
-    """Of a process. The code is negative for a signal."""
+    """Say how a process ended. The code is negative for a signal."""
     if exit_code >= 0:
         return f"exited with code {exit_code}"
     name = signal.Signals(-exit_code).name if -exit_code in set(signal.Signals) else f"signal {-exit_code}"

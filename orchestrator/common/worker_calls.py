@@ -1,4 +1,4 @@
-"""Lets code that runs at a far end have the worker do what needs more than numpy, such as parse an ONNX graph."""
+"""Let code that runs at a far end have the worker do what needs more than numpy, such as parse an ONNX graph."""
 
 import functools
 from collections.abc import Callable
@@ -7,11 +7,11 @@ from typing import Any, TypeVar, cast
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 ERRANDS: dict[str, Callable[..., Any]] = {}  # All that a far end may ask of a worker.
-ask_home: Callable[[str, tuple[Any, ...]], Any] | None = None  # Set at a far end.
+ask_home: Callable[[str, tuple[Any, ...]], Any] | None = None  # A far end sets this.
 
 
 def runs_in_worker(function: Function) -> Function:
-    """It always runs in the worker. It takes and gives plain data; a `Path` that it takes is a file that was sent."""
+    """Make a function run in the worker. It takes and gives plain data; a `Path` is a file that was sent."""
     name = f"{function.__module__}:{function.__name__}"
     ERRANDS[name] = function
 

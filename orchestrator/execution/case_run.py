@@ -131,7 +131,7 @@ class CaseRun:
         unread = (each for each in (batch.expected or {}).values() if isinstance(each, Unread))
         expected = {each.source.origin: each.source for each in unread}
         for name, cutter in self._stored.items():
-            self.job.findings.notice(*cutter.source.titles_left_out())
+            self.job.findings.notice(*cutter.source.doubt_titles())
             if namesake := expected.get(cutter.source.origin):
                 self.job.findings.notice(*same_file_warnings(name, cutter.source, namesake))
 
@@ -139,7 +139,7 @@ class CaseRun:
         for name, source in opener.titled_inputs.items():
             shape = opener.info(name).shape
             if shape is None or not all(isinstance(size, int) for size in shape):
-                self.job.findings.notice(*source.titles_left_out())
+                self.job.findings.notice(*source.doubt_titles())
 
     def _with_timed_shapes(self, signature: Signature) -> Signature:
         """The first group of `shapes` serves for generated inputs that state none."""

@@ -1,1 +1,1 @@
-"""A case resolved once: its sides, its data, what is expected and its checks. All that runs it reads only this."""
+"""These modules resolve a case once, into the plan that is all that execution reads."""

@@ -1,4 +1,4 @@
-"""Keeps a mistake from being taken for something that only this machine lacks."""
+"""Keep a mistake from being taken for something that only this machine lacks."""
 
 from orchestrator.common.errors import CaseError
 from orchestrator.plan.plans import Plan, SidePlan
@@ -6,7 +6,7 @@ from orchestrator.runtimes.registry import RUNTIMES
 
 
 def require_possible_elsewhere(plan: Plan) -> None:
-    """Call it before a case is reported as unavailable. An absent runtime or board must not hide `device: cdua`."""
+    """Refuse a device that no machine has, so that an absent runtime or board can't hide `device: cdua`."""
     for role, side in (("model", plan.model), ("reference", plan.reference)):
         if side and side.runtime:
             require_possible_device(side.runtime, side, role)

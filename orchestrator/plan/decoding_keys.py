@@ -1,4 +1,4 @@
-"""The keys that go with `generate`, and those that don't."""
+"""Find the keys that don't go with `generate`, or that need it."""
 
 from collections.abc import Iterator
 
@@ -10,14 +10,14 @@ from orchestrator.plan.sides import Sides
 _TOKEN_GATES = ("max_ttft_ms", "min_tokens_per_second")
 
 
-def mistakes(case: Case, sides: Sides) -> Iterator[Mistake]:
+def find_mistakes(case: Case, sides: Sides) -> Iterator[Mistake]:
     model, reference = sides.model, sides.reference
     if case.generate is None:
         for key in _TOKEN_GATES:
             if getattr(case.benchmark, key, None):
                 yield Mistake(("benchmark", key), f"`{key}` needs `generate`", at_key=True)
         differs_in_cache = model and reference and model.kv_cache != reference.kv_cache
-        if differs_in_cache and _without_cache(sides.model) == _without_cache(sides.reference):
+        if differs_in_cache and _omit_cache(sides.model) == _omit_cache(sides.reference):
             message = "`kv_cache` has no effect without `generate`, so the model would be compared with itself"
             yield Mistake(("reference", "kv_cache"), message, at_key=True)
         return
@@ -30,14 +30,14 @@ def mistakes(case: Case, sides: Sides) -> Iterator[Mistake]:
         yield Mistake(route, "`generate` keeps the cache itself, and starts each answer fresh; remove `state`", True)
 
 
-def _without_cache(side: SidePlan | None) -> object:
+def _omit_cache(side: SidePlan | None) -> object:
     return side and [getattr(side, key) for key in SidePlan.model_fields if key != "kv_cache"]
 
 
-def idle(case: Case, sides: Sides) -> Iterator[Mistake]:
+def find_idle_keys(case: Case, sides: Sides) -> Iterator[Mistake]:
     is_the_same = sides.model and sides.reference and sides.model.kv_cache == sides.reference.kv_cache
     is_stated = case.generate and case.reference and case.reference.kv_cache is not None
-    if is_stated and is_the_same and _without_cache(sides.model) == _without_cache(sides.reference):
+    if is_stated and is_the_same and _omit_cache(sides.model) == _omit_cache(sides.reference):
         message = "`kv_cache` is the same on both sides, so the model is compared with itself"
         yield Mistake(("reference", "kv_cache"), message, at_key=True)
     if case.generate and case.actual is not None and case.reference is None:

@@ -1,4 +1,4 @@
-"""A plan as JSON, a field at a time, so that one shared by many cases is written and read once."""
+"""Encode a plan as JSON, a field at a time, so that one shared by many cases is written and read once."""
 
 import dataclasses
 import functools
@@ -21,12 +21,12 @@ _LONGEST_CACHED = 4096
 
 
 @functools.cache
-def _adapter(field: str) -> TypeAdapter[Any]:
+def _get_adapter(field: str) -> TypeAdapter[Any]:
     return TypeAdapter(_TYPES[field])
 
 
 def encode(field: str, value: Any) -> str:
-    return json.dumps(_adapter(field).dump_python(value, exclude_unset=True))
+    return json.dumps(_get_adapter(field).dump_python(value, exclude_unset=True))
 
 
 def decode(encoded: Encoded) -> Plan:
@@ -39,20 +39,20 @@ def decode(encoded: Encoded) -> Plan:
 
 
 def _decode(field: str, text: str, resolver: Resolver | None = None) -> Any:
-    return _adapter(field).validate_python(json.loads(text), context=resolver)
+    return _get_adapter(field).validate_python(json.loads(text), context=resolver)
 
 
 _decode_cached = functools.lru_cache(maxsize=512)(_decode)
 
 
 def replace_paths(encoded: Encoded, resolver: Resolver) -> Encoded:
-    """With each path, and each hub file, replaced by what `resolver` makes of it."""
+    """Replace each path, and each hub file, by what `resolver` makes of it."""
     return {field: encode(field, _decode(field, text, resolver)) for field, text in encoded.items()}
 
 
 @functools.lru_cache(maxsize=512)
 def list_paths(field: str, text: str) -> list[str]:
-    """The paths and hub files that one field names."""
+    """List the paths and hub files that one field names."""
     named: list[str] = []
 
     def note(path: str) -> str:

@@ -1,4 +1,4 @@
-"""`environment`: the process of its own in which a side runs."""
+"""Define `environment`, which gives a side a process of its own."""
 
 import contextlib
 import re
@@ -17,46 +17,46 @@ _LOCAL_PACKAGE = re.compile(r"(?P<path>[.~/].*?|[^@:;]+(?:/[^@:;]*?|\.whl|\.tar\
 
 
 def find_local_path(requirement: str) -> str | None:
-    """The wheel or the folder that it names, if it names one."""
+    """Return the wheel or the folder that a requirement names, if it names one."""
     match = _LOCAL_PACKAGE.fullmatch(requirement)
     return match["path"] if match else None
 
 
-def _word(text: str) -> str:
+def _refuse_nul(text: str) -> str:
     if "\0" in text:
         raise ValueError("must not hold a NUL character")
     return text
 
 
-def _requirement(text: Any, info: ValidationInfo) -> Any:
+def _resolve_requirement(text: Any, info: ValidationInfo) -> Any:
     if not (isinstance(text, str) and text.strip()) or text.strip().startswith("-"):
         raise ValueError("must be a requirement, such as onnxruntime==1.22.0, or the path of a wheel or a project")
     path = find_local_path(text)
     return resolve_path(type(text)(path), info) + text[len(path) :] if path else text.strip()
 
 
-def _not_a_number(value: Any) -> Any:
+def _refuse_number(value: Any) -> Any:
     if isinstance(value, int | float):
         raise ValueError(f'a version must be quoted, as in "{value}", since YAML reads 3.10 as the number 3.1')
     return value
 
 
-def _variable_name(name: str) -> str:
+def _check_variable_name(name: str) -> str:
     if not re.fullmatch(r"[^-=\0][^=\0]*", name):
         raise ValueError(f"{name!r} can't be the name of an environment variable")
     return name
 
 
-def _not_a_map(value: Any) -> Any:
+def _refuse_map(value: Any) -> Any:
     if isinstance(value, dict):
         raise ValueError(f'YAML reads braces as a map; put them in quotes: "{COMMAND}"')
     return value
 
 
-_Word = Annotated[Text, BeforeValidator(_not_a_map), AfterValidator(_word)]
-_Requirement = Annotated[str, BeforeValidator(_requirement), AfterValidator(_word)]
+_Word = Annotated[Text, BeforeValidator(_refuse_map), AfterValidator(_refuse_nul)]
+_Requirement = Annotated[str, BeforeValidator(_resolve_requirement), AfterValidator(_refuse_nul)]
 _Packages = Annotated[list[_Requirement], Field(min_length=1), ONE_OR_MORE]
-_Python = Annotated[StrictStr, Field(min_length=1), BeforeValidator(_not_a_number), AfterValidator(_word)]
+_Python = Annotated[StrictStr, Field(min_length=1), BeforeValidator(_refuse_number), AfterValidator(_refuse_nul)]
 
 
 class EnvironmentSpec(Spec):
@@ -67,12 +67,12 @@ class EnvironmentSpec(Spec):
     launch: Annotated[list[_Word], Field(min_length=1)] | None = Field(
         None, description="The command to start it through. Our words are appended, or replace {command} as one line."
     )
-    variables: dict[Annotated[str, AfterValidator(_variable_name)], _Word] = Field({})
+    variables: dict[Annotated[str, AfterValidator(_check_variable_name)], _Word] = Field({})
 
     @model_validator(mode="before")
     @classmethod
     def _resolve_python(cls, value: Any, info: ValidationInfo) -> Any:
-        """Behind a launcher, a path is the other machine's."""
+        """Resolve the path of `python`, unless it lies behind a launcher and so on the other machine."""
         if not (isinstance(value, dict) and isinstance(python := value.get("python"), str) and "/" in python):
             return value
         if (value.get("packages") or not value.get("launch")) and not python.startswith("/"):
@@ -81,7 +81,7 @@ class EnvironmentSpec(Spec):
         return value
 
     @model_validator(mode="after")
-    def _can_be_started(self) -> Self:
+    def _require_startable(self) -> Self:
         if self.python and _VERSION.fullmatch(self.python) and not self.packages:
             raise ValueError(f"a version as `python` needs `packages`; otherwise name a command: python{self.python}")
         if self.launch and COMMAND in self.launch[0]:
@@ -94,7 +94,7 @@ class EnvironmentSpec(Spec):
 
     @property
     def threads(self) -> int | None:
-        """As its variables state them, which our own share of the cores must not overrule."""
+        """Return the threads that its variables state, which our own share of the cores must not overrule."""
         stated = self.variables.get(_THREADS, "")
         return int(stated) or None if stated.isdecimal() else None
 

@@ -1,4 +1,4 @@
-"""`feed` and `state`: where each input of a side comes from."""
+"""Define `feed` and `state`, which say where each input of a side comes from."""
 
 from typing import Annotated, Any, Literal
 
@@ -17,7 +17,7 @@ class FeedSpec(Spec):
 
     @field_validator("transpose")
     @classmethod
-    def _is_an_order(cls, axes: list[int] | None) -> list[int] | None:
+    def _require_permutation(cls, axes: list[int] | None) -> list[int] | None:
         if axes is not None and sorted(axes) != list(range(len(axes))):
             raise ValueError("must list each axis once, counted from 0, such as [0, 2, 3, 1]")
         return axes
@@ -27,15 +27,15 @@ class CarrySpec(Spec):
     model_config = ConfigDict(serialize_by_alias=True)
 
     source: Text = Field(alias="from", description="The output that is fed back.")
-    shape: list[Whole] | None = Field(None, description="Of the first zeros, where the model leaves it open.")
-    dtype: DTypeName | None = Field(None, description="Likewise.")
+    shape: list[Whole] | None = Field(None, description="The first zeros' shape, where the model leaves it open.")
+    dtype: DTypeName | None = Field(None, description="The first zeros' dtype, where the model leaves it open.")
 
 
 def _spell_out(value: Any) -> Any:
     return {"from": value} if isinstance(value, str | int | float) else value
 
 
-def _word_or_map(value: Any) -> str:
+def _tag_word_or_map(value: Any) -> str:
     return "<map>" if isinstance(value, dict) else "<word>"
 
 
@@ -43,5 +43,5 @@ FeedKey = dict[str, Annotated[FeedSpec, BeforeValidator(_spell_out, json_schema_
 _Carried = dict[str, Annotated[CarrySpec, BeforeValidator(_spell_out, json_schema_input_type=CarrySpec | str)]]
 StateKey = Annotated[
     Annotated[Literal["reset", "keep"], Tag("<word>")] | Annotated[_Carried, Field(min_length=1), Tag("<map>")],
-    Discriminator(_word_or_map),
+    Discriminator(_tag_word_or_map),
 ]

@@ -1,4 +1,4 @@
-"""Which of many globs match a name, found without trying each."""
+"""Find which of many globs match a name, without trying each."""
 
 import re
 from collections import Counter, defaultdict
@@ -8,7 +8,7 @@ from orchestrator.common.wording import matches_glob
 
 
 class Globs:
-    """None among them matches any name."""
+    """This is an index of globs, in which None matches any name."""
 
     def __init__(self, globs: Iterable[str | None]) -> None:
         self._globs = ["*" if glob is None else glob for glob in globs]
@@ -28,10 +28,10 @@ class Globs:
         self._found: dict[str, list[int]] = {}
 
     def matching(self, *names: str) -> list[int]:
-        """The positions of those that match any of these, in order."""
-        return sorted({position for name in names for position in self._matching(name)})
+        """Return the positions of the globs that match any of the names, in order."""
+        return sorted({position for name in names for position in self._match(name)})
 
-    def _matching(self, name: str) -> list[int]:
+    def _match(self, name: str) -> list[int]:
         if name not in self._found:
             pieces = {name[at : at + length] for length in self._lengths for at in range(len(name) - length + 1)}
             likely = (position for piece in pieces for position in self._by_piece.get(piece, ()))

@@ -1,4 +1,4 @@
-"""The keys of a case, as a suite states them."""
+"""Define the keys of a case, as a suite states them."""
 
 import dataclasses
 import functools
@@ -36,14 +36,14 @@ from orchestrator.specs.paths import Code, FilePath, resolve_code
 from orchestrator.specs.tensor_specs import ModelSpec, RuntimeOptions, Spec, Tensor, Tensors, Text
 
 
-def _known_runtime(name: str) -> str:
+def _check_runtime(name: str) -> str:
     if user_code.is_code(name):
         raise ValueError("a runtime is named by its entry point; for a function, set `model: file.py:function`")
     RUNTIMES[name]
     return name
 
 
-def _device(name: str) -> str:
+def _parse_device(name: str) -> str:
     if not re.fullmatch(r"[a-z][\w.-]*(:\d{1,4})?", name := name.strip().lower()):
         raise ValueError("a device is written like cpu, cuda or cuda:1")
     return name
@@ -53,8 +53,8 @@ def _as_list(value: Any) -> Any:
     return value if isinstance(value, list) else [value]
 
 
-def _reason(value: Any) -> Any:
-    """`skip: false` must not skip."""
+def _parse_reason(value: Any) -> Any:
+    """Read `false` as no reason, since `skip: false` must not skip."""
     if value is False:
         return None
     if isinstance(value, str) and value.strip().lower() in ("", "no", "off"):
@@ -62,8 +62,8 @@ def _reason(value: Any) -> Any:
     return value
 
 
-RuntimeName = Annotated[str, AfterValidator(_known_runtime)]
-Device = Annotated[str, AfterValidator(_device)]
+RuntimeName = Annotated[str, AfterValidator(_check_runtime)]
+Device = Annotated[str, AfterValidator(_parse_device)]
 WarningCodes = Annotated[
     list[WarningCode], BeforeValidator(text_as_list, json_schema_input_type=list[WarningCode] | WarningCode)
 ]
@@ -80,7 +80,7 @@ class CheckSpec(Spec):
 
     @field_validator("mode")
     @classmethod
-    def _is_known(cls, mode: str) -> str:
+    def _check_mode(cls, mode: str) -> str:
         if not user_code.is_code(mode):
             COMPARATORS[mode]
         return mode
@@ -95,13 +95,13 @@ class CheckSpec(Spec):
 
     @field_validator("region")
     @classmethod
-    def _is_a_slice(cls, region: str | None) -> str | None:
+    def _check_region(cls, region: str | None) -> str | None:
         if region is not None:
             parse_region(region)
         return region
 
     @model_validator(mode="after")
-    def _has_valid_options(self) -> Self:
+    def _check_options(self) -> Self:
         if not user_code.is_code(self.mode):  # The suite's own Python loads only in a worker.
             _ = self.options, self.left_out
         return self
@@ -122,11 +122,11 @@ class CheckSpec(Spec):
 
     @property
     def name(self) -> str:
-        """The mode without its folder."""
+        """Return the mode without its folder."""
         return self.mode.rpartition("/")[2]
 
-    def unmet_need(self, given: set[str]) -> str | None:
-        """Why it can't work with what is `given`, as `Mode.lacks` has it."""
+    def find_unmet_need(self, given: set[str]) -> str | None:
+        """Say why the check can't work with what is `given`, if it can't."""
         lack = COMPARATORS[self.mode].lacks(self.options, given)
         if not lack and self.left_out.ignore is not None and "labels" not in given:
             lack = "`labels`, for `ignore`"
@@ -134,7 +134,7 @@ class CheckSpec(Spec):
 
 
 class ReferenceSpec(Spec):
-    """A second run on the same inputs, given as the keys that differ."""
+    """A reference is a second run on the same inputs, given as the keys that differ."""
 
     model: ModelSpec | None = None
     runtime: RuntimeName | None = None
@@ -170,7 +170,7 @@ class Xfail(Spec):
         return self.when not in ("failed", *get_args(FailureKind))
 
     @model_validator(mode="after")
-    def _checks_can_fail(self) -> Self:
+    def _require_failing_checks(self) -> Self:
         if self.checks and self.expects_an_error:
             raise ValueError(f"`checks` has no effect with `when: {self.when}`, since an error fails no check")
         if isinstance(self.checks, dict) and self.when != ("nan" if "nan" in self.checks.values() else "failed"):
@@ -179,7 +179,7 @@ class Xfail(Spec):
 
 
 def _spell_out_xfail(value: Any) -> Any:
-    value = _reason(value)
+    value = _parse_reason(value)
     return value if value is None or isinstance(value, dict | Xfail) else {"reason": value}
 
 
@@ -190,7 +190,7 @@ _StopToken = Annotated[int, Field(ge=0, lt=2**31, strict=True)] | Annotated[Stri
 
 
 class GenerateSpec(Spec):
-    """Greedy decoding."""
+    """The model decodes greedily."""
 
     max_new_tokens: Annotated[Count, Field(le=2**20)] = Field(description="The most tokens in an answer.")
     stop: (
@@ -199,7 +199,7 @@ class GenerateSpec(Spec):
     ) = Field(None, description="Ids or tokens that end an answer. By default, the tokenizer's `eos_token`.")
 
 
-def _is_measurable(size: ByteSize) -> ByteSize:
+def _check_growth(size: ByteSize) -> ByteSize:
     if size < 2**12:
         raise ValueError("that is less than one page of memory; give a size with its unit, such as 20MiB")
     return size
@@ -213,23 +213,23 @@ class BenchmarkSpec(Spec):
     requests: Count = Field(1, description="Calls in flight at once.")
     shapes: list[dict[str, list[Count]]] | None = Field(None, min_length=1, description="A latency group each.")
     counters: Literal["average", "detailed"] | None = Field(None, description="Also time each layer.")
-    max_latency_ms: Positive | None = Field(None, description="At the percentile.")
+    max_latency_ms: Positive | None = Field(None, description="The limit at the percentile.")
     min_throughput: Positive | None = Field(None, description="Samples a second.")
-    max_ratio: Positive | None = Field(None, description="Of the model's latency to the reference's.")
+    max_ratio: Positive | None = Field(None, description="The limit on the model's latency over the reference's.")
     max_ttft_ms: Positive | None = Field(None, description="Under `generate`: to the first token, at the percentile.")
     min_tokens_per_second: Positive | None = Field(None, description="Under `generate`: of all answers together.")
-    max_growth: Annotated[ByteSize, AfterValidator(_is_measurable)] | None = Field(
-        None, description="Of the model's resident memory over the timed calls, such as 20MiB."
+    max_growth: Annotated[ByteSize, AfterValidator(_check_growth)] | None = Field(
+        None, description="The limit on resident memory gained over the timed calls, such as 20MiB."
     )
 
     @model_validator(mode="after")
-    def _has_one_length(self) -> Self:
+    def _require_one_length(self) -> Self:
         if self.iterations and self.seconds:
             raise ValueError("give `iterations` or `seconds`, not both")
         return self
 
 
-def _key(description: str, **constraints: Any) -> Any:
+def _describe_key(description: str, **constraints: Any) -> Any:
     return Field(description=description, **constraints)
 
 
@@ -237,43 +237,55 @@ def _key(description: str, **constraints: Any) -> Any:
 class Case:
     """Each key is validated by itself, so that one shared by many cases is validated once."""
 
-    name: Annotated[Text, _key("The start of the case's id.", min_length=1)] = ""
+    name: Annotated[Text, _describe_key("The start of the case's id.", min_length=1)] = ""
     description: Text | None = None
     tags: Annotated[list[Text], BeforeValidator(_as_list, json_schema_input_type=list[str] | str)] | None = None
     model: Annotated[
-        ModelSpec | None, _key("A path, hf://OWNER/REPO@REVISION[/FILE], file.py:function or a build.")
+        ModelSpec | None, _describe_key("A path, hf://OWNER/REPO@REVISION[/FILE], file.py:function or a build.")
     ] = None
-    runtime: Annotated[RuntimeName | None, _key("By default, from the model's suffix.")] = None
-    device: Annotated[Device, _key("cpu, cuda, cuda:1, gpu, npu…")] = "cpu"
-    threads: Annotated[Count | None, _key("By default, the cores shared out among the workers.")] = None
-    options: Annotated[RuntimeOptions | None, _key("The runtime's own.")] = None
-    environment: Annotated[EnvironmentSpec | None, _key("Other packages, another Python, or another machine.")] = None
-    feed: Annotated[FeedKey | None, _key("{the model's input: the data's name, or {from, transpose, dtype}}")] = None
-    state: Annotated[StateKey | None, _key("Between batches: reset, keep, or {input: the output fed back}.")] = None
-    generate: Annotated[GenerateSpec | None, _key("Let a language model answer each prompt.")] = None
-    kv_cache: Annotated[StrictBool | None, _key("Under `generate`; if false, each step starts anew.")] = None
-    inputs: Annotated[Tensors | None, _key("Tensors by name, or a file or folder of them.")] = None
-    dataset: Annotated[AnyDataset | None, _key("Inputs in batches.")] = None
-    actual: Annotated[Tensors | None, _key("Outputs made elsewhere, in place of a model.")] = None
-    expected: Annotated[Tensors | None, _key("Stored outputs to compare with.")] = None
+    runtime: Annotated[RuntimeName | None, _describe_key("By default, from the model's suffix.")] = None
+    device: Annotated[Device, _describe_key("cpu, cuda, cuda:1, gpu, npu…")] = "cpu"
+    threads: Annotated[Count | None, _describe_key("By default, the cores shared out among the workers.")] = None
+    options: Annotated[RuntimeOptions | None, _describe_key("The runtime's own.")] = None
+    environment: Annotated[
+        EnvironmentSpec | None, _describe_key("Other packages, another Python, or another machine.")
+    ] = None
+    feed: Annotated[
+        FeedKey | None, _describe_key("{the model's input: the data's name, or {from, transpose, dtype}}")
+    ] = None
+    state: Annotated[
+        StateKey | None, _describe_key("Between batches: reset, keep, or {input: the output fed back}.")
+    ] = None
+    generate: Annotated[GenerateSpec | None, _describe_key("Let a language model answer each prompt.")] = None
+    kv_cache: Annotated[StrictBool | None, _describe_key("Under `generate`; if false, each step starts anew.")] = None
+    inputs: Annotated[Tensors | None, _describe_key("Tensors by name, or a file or folder of them.")] = None
+    dataset: Annotated[AnyDataset | None, _describe_key("Inputs in batches.")] = None
+    actual: Annotated[Tensors | None, _describe_key("Outputs made elsewhere, in place of a model.")] = None
+    expected: Annotated[Tensors | None, _describe_key("Stored outputs to compare with.")] = None
     reference: ReferenceSpec | None = None
-    labels: Annotated[Tensor | None, _key("Class ids, numbers, text, masks, tags or boxes.")] = None
-    preprocess: Annotated[Code | None, _key("f(inputs[, samples]) -> inputs")] = None
-    postprocess: Annotated[Code | None, _key("f(outputs, inputs[, samples]) -> outputs")] = None
-    rename: Annotated[dict[str, Text] | None, _key("{actual name: expected name}")] = None
+    labels: Annotated[Tensor | None, _describe_key("Class ids, numbers, text, masks, tags or boxes.")] = None
+    preprocess: Annotated[Code | None, _describe_key("f(inputs[, samples]) -> inputs")] = None
+    postprocess: Annotated[Code | None, _describe_key("f(outputs, inputs[, samples]) -> outputs")] = None
+    rename: Annotated[dict[str, Text] | None, _describe_key("{actual name: expected name}")] = None
     compare: Annotated[list[CheckSpec], Field(min_length=1), BeforeValidator(_as_list)] | None = None
-    unchecked: Annotated[Annotated[list[Text], ONE_OR_MORE] | None, _key("Globs of outputs left unjudged.")] = None
+    unchecked: Annotated[
+        Annotated[list[Text], ONE_OR_MORE] | None, _describe_key("Globs of outputs left unjudged.")
+    ] = None
     benchmark: BenchmarkSpec | None = None
-    timeout: Annotated[Positive, _key("Seconds; downloads, builds and environments don't count.")] = 600
-    memory: Annotated[Annotated[ByteSize, Field(ge=2**20)] | None, _key("A cap such as 2GiB on resident memory.")] = (
-        None
-    )
-    retries: Annotated[Whole, _key("Reruns; a late pass is marked flaky.")] = 0
-    xfail: Annotated[XfailField, _key("Why it is expected to fail.")] = None
-    skip: Annotated[Text | None, BeforeValidator(_reason), _key("Why it isn't run.")] = None
-    if_unavailable: Annotated[Literal["error", "skip"], _key("For an absent runtime, device or environment.")] = "error"
-    allow_warnings: Annotated[WarningCodes | None, _key("The codes of doubts and warnings to accept.")] = None
-    files: Annotated[list[FilePath] | None, _key("Other files and folders to send to a cluster or a board.")] = None
+    timeout: Annotated[Positive, _describe_key("Seconds; downloads, builds and environments don't count.")] = 600
+    memory: Annotated[
+        Annotated[ByteSize, Field(ge=2**20)] | None, _describe_key("A cap such as 2GiB on resident memory.")
+    ] = None
+    retries: Annotated[Whole, _describe_key("Reruns; a late pass is marked flaky.")] = 0
+    xfail: Annotated[XfailField, _describe_key("Why it is expected to fail.")] = None
+    skip: Annotated[Text | None, BeforeValidator(_parse_reason), _describe_key("Why it isn't run.")] = None
+    if_unavailable: Annotated[
+        Literal["error", "skip"], _describe_key("For an absent runtime, device or environment.")
+    ] = "error"
+    allow_warnings: Annotated[WarningCodes | None, _describe_key("The codes of doubts and warnings to accept.")] = None
+    files: Annotated[
+        list[FilePath] | None, _describe_key("Other files and folders to send to a cluster or a board.")
+    ] = None
 
 
 KEY_TYPES: dict[str, Any] = {field.name: field.type for field in dataclasses.fields(Case)}

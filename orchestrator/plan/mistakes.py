@@ -1,4 +1,4 @@
-"""What is wrong with a value, and where in it; Pydantic's errors are put in a suite author's words."""
+"""Say what is wrong with a value and where, putting Pydantic's errors in a suite author's words."""
 
 import re
 import typing
@@ -23,15 +23,15 @@ class Mistake(NamedTuple):
 
 
 def explain(error: ValidationError, annotation: Any, value: Any) -> Iterator[Mistake]:
-    """`value` failed to validate as `annotation`."""
+    """Yield the mistakes for which `value` failed to validate as `annotation`."""
     seen: set[Route] = set()
     for each in error.errors(include_url=False):
-        route = _within(value, each["loc"])
+        route = _to_route(value, each["loc"])
         if each["type"] == "missing":
             yield Mistake(route, f"`{each['loc'][-1]}` is missing")
         elif each["type"] == "extra_forbidden":
             key = str(each["loc"][-1])
-            advice = suggest(key, _valid_keys(annotation, value, each["loc"][:-1]))
+            advice = suggest(key, _list_valid_keys(annotation, value, each["loc"][:-1]))
             yield Mistake(route, f"unknown key {key!r}; {advice}", at_key=True)
         elif route not in seen:  # Of a union, the first member's complaint will do.
             seen.add(route)
@@ -65,8 +65,8 @@ def _reword(error: Any) -> str:
     return f"{re.sub(r'^(Input|Value) should', 'must', error['msg']).replace('a valid', 'a')}, not {given}{advice}"
 
 
-def _within(value: Any, location: Route) -> Route:
-    """The location without the steps that only Pydantic takes: unions' tags, and shorthands spelt out."""
+def _to_route(value: Any, location: Route) -> Route:
+    """Drop the steps that only Pydantic takes: unions' tags, and shorthands spelt out."""
     route: list[str | int] = []
     for step in location:
         if (isinstance(value, dict) and step in value) or (isinstance(value, list) and step in range(len(value))):
@@ -75,8 +75,8 @@ def _within(value: Any, location: Route) -> Route:
     return tuple(route)
 
 
-def _valid_keys(annotation: Any, value: Any, location: Route) -> list[str]:
-    models = _models_in(annotation)
+def _list_valid_keys(annotation: Any, value: Any, location: Route) -> list[str]:
+    models = _find_models(annotation)
     for step in location:
         fields = [model.model_fields[str(step)] for model in models if step in model.model_fields]
         tagged = [
@@ -84,15 +84,15 @@ def _valid_keys(annotation: Any, value: Any, location: Route) -> list[str]:
             for m in models
             if "format" in m.model_fields and step in typing.get_args(m.model_fields["format"].annotation)
         ]
-        models = tagged or [model for field in fields for model in _models_in(field.annotation)] or models
-    for step in _within(value, location):
+        models = tagged or [model for field in fields for model in _find_models(field.annotation)] or models
+    for step in _to_route(value, location):
         value = value[step]
     if any("mode" in model.model_fields for model in models) and value.get("mode") in COMPARATORS.names():
         models = [*models, COMPARATORS[value["mode"]].Options, LeftOut]
     return [field.alias or name for model in models for name, field in model.model_fields.items()]
 
 
-def _models_in(annotation: Any) -> list[type[BaseModel]]:
+def _find_models(annotation: Any) -> list[type[BaseModel]]:
     if isinstance(annotation, type) and issubclass(annotation, BaseModel):
         return [annotation]
-    return [model for argument in typing.get_args(annotation) for model in _models_in(argument)]
+    return [model for argument in typing.get_args(annotation) for model in _find_models(argument)]

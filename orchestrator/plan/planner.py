@@ -1,4 +1,4 @@
-"""Makes a case's plan. Keys that don't go together are refused here, and those with no effect are named."""
+"""Make a case's plan. Keys that don't go together are refused here, and those with no effect are named."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -18,7 +18,7 @@ _EXCLUSIVE = (("inputs", "dataset"), ("model", "actual"), ("expected", "referenc
 
 
 class Planned(NamedTuple):
-    """Routes start at a key of the case; an empty one means the case itself."""
+    """The mistakes' routes start at a key of the case; an empty one means the case itself."""
 
     plan: Plan
     encoded: Encoded
@@ -32,7 +32,7 @@ class Planner:
         self._sides: dict[tuple[object, ...], Sides] = {}  # Many cases share theirs.
 
     def plan(self, case: Case, stated: Encoded) -> Planned:
-        """`stated` holds those of the case's keys that are `ENCODED_KEYS`, as JSON."""
+        """Plan a case. `stated` holds those of its keys that are `ENCODED_KEYS`, as JSON."""
         alike = (case.actual is None, *map(stated.get, SIDE_KEYS))
         sides = self._sides.get(alike) or self._sides.setdefault(alike, plan_sides(case))
         plan = Plan(
@@ -62,12 +62,17 @@ class Planner:
         encoded = {key: text for key, text in stated.items() if key in AS_STATED} | sides.encoded
         mistakes = list(sides.mistakes)
         if not (self._recording and case.reference):  # There, the reference is what makes the expected outputs.
-            mistakes += [*_clashing_keys(case), *_checks_that_cannot_work(case)]
-        mistakes += [*decoding_keys.mistakes(case, sides), *_unmeasurable(case, sides)]
-        return Planned(plan, encoded, mistakes, [*sides.idle_keys, *_idle_keys(case), *decoding_keys.idle(case, sides)])
+            mistakes += [*_find_clashing_keys(case), *_find_unworkable_checks(case)]
+        mistakes += [*decoding_keys.find_mistakes(case, sides), *_find_unmeasurable_keys(case, sides)]
+        return Planned(
+            plan,
+            encoded,
+            mistakes,
+            [*sides.idle_keys, *_find_idle_keys(case), *decoding_keys.find_idle_keys(case, sides)],
+        )
 
 
-def _clashing_keys(case: Case) -> Iterator[Mistake]:
+def _find_clashing_keys(case: Case) -> Iterator[Mistake]:
     for first, second in _EXCLUSIVE:
         if getattr(case, first) is not None and getattr(case, second) is not None:
             message = f"a case has `{first}` or `{second}`, not both; `null` unsets an inherited one"
@@ -90,7 +95,7 @@ def _clashing_keys(case: Case) -> Iterator[Mistake]:
         yield Mistake(("rename",), "two outputs are renamed to one name")
 
 
-def _unmeasurable(case: Case, sides: Sides) -> Iterator[Mistake]:
+def _find_unmeasurable_keys(case: Case, sides: Sides) -> Iterator[Mistake]:
     if case.benchmark and sides.model and sides.model.runtime and not sides.mistakes:
         stated = case.benchmark.model_dump(exclude_defaults=True)
         for key, why in RUNTIMES[sides.model.runtime].unmeasurable(sides.model.options).items():
@@ -98,7 +103,7 @@ def _unmeasurable(case: Case, sides: Sides) -> Iterator[Mistake]:
                 yield Mistake(("benchmark", key), why, at_key=True)
 
 
-def _checks_that_cannot_work(case: Case) -> Iterator[Mistake]:
+def _find_unworkable_checks(case: Case) -> Iterator[Mistake]:
     given = {key for key in ("expected", "reference", "labels") if getattr(case, key) is not None}
     given |= case.dataset.may_provide() if case.dataset else set()
     if case.generate and case.reference and case.actual is None:
@@ -109,13 +114,13 @@ def _checks_that_cannot_work(case: Case) -> Iterator[Mistake]:
     for i, check in enumerate(case.compare or ()):
         if user_code.is_code(check.mode):
             continue
-        if need := check.unmet_need(given):
+        if need := check.find_unmet_need(given):
             yield Mistake(("compare", i), need)
         if check.left_out.mask and case.inputs is None and case.dataset is None and case.preprocess is None:
             yield Mistake(("compare", i, "mask"), "`mask` names an input, and the case has no `inputs` or `dataset`")
 
 
-def _idle_keys(case: Case) -> Iterator[Mistake]:
+def _find_idle_keys(case: Case) -> Iterator[Mistake]:
     if case.actual is not None and case.reference is None:
         idle = [key for key in ("runtime", "threads", "options", "environment") if getattr(case, key) is not None]
         idle += ["device"] if case.device != "cpu" else []

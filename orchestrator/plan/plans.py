@@ -1,4 +1,4 @@
-"""What a case comes to, once nothing is left to inherit or to default."""
+"""Define what a case comes to, once nothing is left to inherit or to default."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -17,7 +17,7 @@ from orchestrator.specs.tensor_specs import ModelSpec, RuntimeOptions, Spec, Ten
 
 
 class SidePlan(Spec):
-    """The model or the reference, and how it runs."""
+    """This says how the model, or the reference, runs."""
 
     model: ModelSpec | None = None
     runtime: str | None = None  # None until a built model shows its suffix.
@@ -36,7 +36,7 @@ class SidePlan(Spec):
 
     @property
     def carried(self) -> dict[str, CarrySpec]:
-        """The inputs that its own outputs feed."""
+        """Return the inputs that the side's own outputs feed."""
         return self.state if isinstance(self.state, dict) else {}
 
     @property
@@ -81,7 +81,7 @@ class Plan:
 
     @property
     def masks(self) -> set[str]:
-        """The inputs that checks take as their `mask`. For a user's own mode, only a worker can tell."""
+        """Return the inputs that checks take as their `mask`. For a user's own mode, only a worker can tell."""
         stated = (check for check in self.compare or () if "mask" in (check.model_extra or ()))
         return {check.left_out.mask for check in stated if check.left_out.mask}
 
@@ -98,19 +98,19 @@ class Plan:
         return not (self.compare and all("mask" in (check.model_extra or ()) for check in self.compare))
 
     def leaves_unchecked(self, *names: str) -> bool:
-        """Whether `unchecked` lists the output that goes by these names."""
+        """Tell whether `unchecked` lists the output that goes by these names."""
         if not self.unchecked:
             return False
         self._unchecked_globs = self._unchecked_globs or Globs(self.unchecked)
         return bool(self._unchecked_globs.matching(*names))
 
     def find_checks(self, *names: str) -> list[CheckSpec]:
-        """Those stated that are meant for the output that goes by these names."""
+        """Return the stated checks that are meant for the output that goes by these names."""
         if not self.compare:
             return []
         self._check_globs = self._check_globs or Globs(check.output for check in self.compare)
         return [self.compare[position] for position in self._check_globs.matching(*names)]
 
     def lets_nan_match(self, *names: str) -> bool:
-        """Whether a check of the output that goes by these names takes NaN for a value like any other."""
+        """Tell whether a check of the output that goes by these names takes NaN for a value like any other."""
         return any((check.model_extra or {}).get("nonfinite") == "match_all" for check in self.find_checks(*names))

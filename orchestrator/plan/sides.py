@@ -1,4 +1,4 @@
-"""What a case's model is run with, and what its reference inherits of that."""
+"""Plan what a case's model is run with, and what its reference inherits of that."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -32,18 +32,18 @@ class Sides:
 
 
 def plan_sides(case: Case) -> Sides:
-    """It depends on `SIDE_KEYS`, and on whether there is an `actual`."""
+    """Plan both sides. The result depends only on `SIDE_KEYS`, and on whether there is an `actual`."""
     sides = Sides()
     if case.actual is None:
         keys = {key: getattr(case, key) for key in _SHARED_KEYS}
         sides.model = _plan_side(keys, (), sides)
-    if case.reference is not None and not sides.mistakes:  # It would only repeat them.
-        sides.reference = _plan_side(_reference_keys(case, case.reference, sides.model), ("reference",), sides)
+    if case.reference is not None and not sides.mistakes:  # The reference would only repeat the mistakes.
+        sides.reference = _plan_side(_inherit_keys(case, case.reference, sides.model), ("reference",), sides)
     if sides.model and sides.reference and not sides.mistakes:
-        sides.mistakes += _unseen_differences(sides.model, sides.reference)
+        sides.mistakes += _find_unseen_differences(sides.model, sides.reference)
     if not sides.mistakes:
-        sides.idle_keys += _idle_keys(sides.model, case, ())
-        sides.idle_keys += _idle_keys(sides.reference, case.reference, ("reference",))
+        sides.idle_keys += _find_idle_keys(sides.model, case, ())
+        sides.idle_keys += _find_idle_keys(sides.reference, case.reference, ("reference",))
     for role, side in (("model", sides.model), ("reference", sides.reference)):
         if side:
             sides.encoded[role] = encode(role, side)
@@ -52,7 +52,7 @@ def plan_sides(case: Case) -> Sides:
 
 def _plan_side(keys: dict[str, Any], route: Route, sides: Sides) -> SidePlan | None:
     try:
-        keys["runtime"] = keys["runtime"] or _default_for(keys["model"])
+        keys["runtime"] = keys["runtime"] or _choose_runtime(keys["model"])
     except UsageError as error:
         sides.mistakes.append(Mistake((*route, "model"), str(error)))
         return None
@@ -64,12 +64,12 @@ def _plan_side(keys: dict[str, Any], route: Route, sides: Sides) -> SidePlan | N
         except UsageError as error:
             sides.mistakes.append(Mistake((*route, "device"), str(error)))
     side = SidePlan.model_construct(**{key: value for key, value in keys.items() if value is not None})
-    sides.mistakes += [mistake._replace(route=(*route, *mistake.route)) for mistake in _mistakes_in(side)]
+    sides.mistakes += [mistake._replace(route=(*route, *mistake.route)) for mistake in _find_mistakes(side)]
     return side
 
 
-def _idle_keys(side: SidePlan | None, stated: Case | ReferenceSpec | None, route: Route) -> Iterator[Mistake]:
-    """A `device` is never idle: it says which slot to wait for."""
+def _find_idle_keys(side: SidePlan | None, stated: Case | ReferenceSpec | None, route: Route) -> Iterator[Mistake]:
+    """Yield the keys that the runtime ignores. A `device` is never idle: it says which slot to wait for."""
     if side is None or side.runtime is None or stated is None:
         return
     kind = RUNTIMES[side.runtime]
@@ -80,11 +80,11 @@ def _idle_keys(side: SidePlan | None, stated: Case | ReferenceSpec | None, route
         yield Mistake((*route, "options", option), why, at_key=True)
 
 
-def _default_for(model: object) -> str | None:
+def _choose_runtime(model: object) -> str | None:
     return default_runtime(model) if isinstance(model, str) else None
 
 
-def _mistakes_in(side: SidePlan) -> Iterator[Mistake]:
+def _find_mistakes(side: SidePlan) -> Iterator[Mistake]:
     for name in side.carried.keys() & (side.feed or {}).keys():
         yield Mistake(("feed", name), f"input {name!r} is fed by `state` already", at_key=True)
     if side.model is None and (side.runtime is None or RUNTIMES[side.runtime].needs_model):
@@ -100,8 +100,8 @@ def _mistakes_in(side: SidePlan) -> Iterator[Mistake]:
                 )
 
 
-def _reference_keys(case: Case, reference: ReferenceSpec, model: SidePlan | None) -> dict[str, Any]:
-    """The reference's own keys, and those of the case that can mean the same for it."""
+def _inherit_keys(case: Case, reference: ReferenceSpec, model: SidePlan | None) -> dict[str, Any]:
+    """Return the reference's own keys, and those of the case that can mean the same for it."""
     own = {key: getattr(reference, key) for key in reference.model_fields_set}
     keys = {key: getattr(case, key) for key in _SHARED_KEYS} | own
     if "preprocess" in own:
@@ -112,10 +112,10 @@ def _reference_keys(case: Case, reference: ReferenceSpec, model: SidePlan | None
         kind = RUNTIMES[case.runtime]
         if own["model"] is not None and not kind.would_run(own["model"], case.options or {}, own.get("options")):
             keys |= {"runtime": None, "options": own.get("options")}
-            if not kind.knows_devices:  # Such as a board's name, which means nothing to another runtime.
+            if not kind.knows_devices:  # A board's name, say, means nothing to another runtime.
                 keys["device"] = own.get("device")
     try:
-        runtime = keys["runtime"] or _default_for(keys["model"])
+        runtime = keys["runtime"] or _choose_runtime(keys["model"])
     except UsageError:
         return keys
     # A built model's runtime may yet turn out to be the same.
@@ -127,18 +127,18 @@ def _reference_keys(case: Case, reference: ReferenceSpec, model: SidePlan | None
     return keys
 
 
-def _with_defaults(options: dict[str, Any], kind: type[Runtime]) -> dict[str, Any]:
+def _fill_defaults(options: dict[str, Any], kind: type[Runtime]) -> dict[str, Any]:
     return kind.Options.model_validate(options).model_dump()
 
 
-def _unseen_differences(model: SidePlan, reference: SidePlan) -> Iterator[Mistake]:
-    """A reference that differs only in what its runtime never looks at is the model once more."""
+def _find_unseen_differences(model: SidePlan, reference: SidePlan) -> Iterator[Mistake]:
+    """Refuse a reference that differs only in what its runtime ignores, since it is the model once more."""
     if model.runtime is None or model.runtime != reference.runtime:
         return
     kind = RUNTIMES[model.runtime]
     ignored = kind.ignored_keys(model.options)
     differing = [key for key in SidePlan.model_fields if getattr(model, key) != getattr(reference, key)]
-    if "options" in differing and _with_defaults(model.options, kind) == _with_defaults(reference.options, kind):
+    if "options" in differing and _fill_defaults(model.options, kind) == _fill_defaults(reference.options, kind):
         differing.remove("options")
     if differing and all(key in ignored for key in differing):
         for key in differing:

@@ -1,4 +1,4 @@
-"""A check given outside any suite: on the command line, or in Python."""
+"""Parse a check given outside any suite: on the command line, or in Python."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""What the analyses find, as stored in `audit.json`, `calibrate.json` and `locate.json`."""
+"""Define what the analyses store in `audit.json`, `calibrate.json` and `locate.json`."""
 
 from typing import Any, Literal
 
@@ -10,7 +10,7 @@ from orchestrator.records.base import Real, Record
 class CaseAnalysis(Record):
     id: str
     error: str | None = Field(None, description="Why it couldn't be analysed.")
-    skipped: str | None = Field(None, description="Likewise, where the suite expects as much.")
+    skipped: str | None = Field(None, description="Why it couldn't be analysed, if the suite expects that.")
 
     @property
     def trouble(self) -> str | None:
@@ -35,7 +35,7 @@ class Calibrated(CaseAnalysis):
     margin: int | None = None
     outputs: dict[str, OutputErrors] | None = Field(None, description="Absent where only bars are proposed.")
     if_lossy_on_purpose: list[dict[str, Any]] = Field([])
-    points_spared: int | None = Field(None, description="Of an accuracy, or of a metric.")
+    points_spared: int | None = Field(None, description="The margin of an accuracy or a metric.")
     caught: list[str] = Field([])
     missed: list[str] = Field([])
     variants: list[str] = Field([])
@@ -51,7 +51,7 @@ class Layer(Record):
     depth: int
     error: Real = Field(description="‖a − e‖ / ‖e‖, with what it inherits.")
     own_error: Real = Field(description="The same, when its nodes are fed the reference's tensors.")
-    max_abs_error: Real = Field(description="Of the own error.")
+    max_abs_error: Real = Field(description="The largest element of the own error.")
 
 
 class DifferingWeight(Record):
@@ -80,5 +80,5 @@ class Located(Record):
     notes: list[str] = Field([])
     repro: Reproducer | None = None
 
-    def ranking(self) -> list[Layer]:
+    def rank_layers(self) -> list[Layer]:
         return sorted((layer for layer in self.layers if layer.own_error), key=lambda layer: -layer.own_error)

@@ -1,4 +1,4 @@
-"""What all stored records are made of."""
+"""Define the parts of all stored records."""
 
 import math
 from typing import Annotated

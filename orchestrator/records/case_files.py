@@ -1,4 +1,4 @@
-"""The files that a run leaves in a case's own folder."""
+"""Remove the files that a run leaves in a case's own folder."""
 
 import contextlib
 import re
@@ -8,7 +8,7 @@ _OURS = re.compile(r"log\.txt|benchmark_(\w+_counters_)?report\.(csv|json)|.*_er
 
 
 def remove_case_files(folder: Path) -> None:
-    """The folder goes too, unless someone has put a file of their own there."""
+    """Remove the folder too, unless someone has put a file of their own there."""
     with contextlib.suppress(OSError):
         for file in folder.iterdir():
             if _OURS.fullmatch(file.name):

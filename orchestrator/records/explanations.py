@@ -1,4 +1,4 @@
-"""The part of the record in which a check shows where, and how, an output is off."""
+"""Define the part of the record in which a check shows where, and how, an output is off."""
 
 from typing import Annotated, Literal
 
@@ -7,12 +7,12 @@ from pydantic import Field
 from orchestrator.records.base import Element, Real, Record, is_empty, is_none
 
 SampleKind = Literal["wrong", "lost", "gained", "worst"]
-MOST_SAMPLES: dict[SampleKind, int] = {"lost": 1000, "gained": 1000, "wrong": 100, "worst": 100}  # That are kept.
+MOST_SAMPLES: dict[SampleKind, int] = {"lost": 1000, "gained": 1000, "wrong": 100, "worst": 100}
 Base64 = Annotated[str, Field(pattern=r"^[A-Za-z0-9+/]*=*$")]
 
 
 class Mismatch(Record):
-    """One element that broke the rule."""
+    """One element broke the rule."""
 
     index: list[int] = Field(description="Coordinates in the whole output, with batches joined along the first axis.")
     sample: int | None = Field(None, description="Null where the first axis doesn't count samples.")
@@ -23,7 +23,7 @@ class Mismatch(Record):
 
 
 class Histogram(Record):
-    """Errors by order of magnitude: `counts[i]` lie above `edges[i]` and up to `edges[i + 1]`."""
+    """Errors are counted by order of magnitude: `counts[i]` lie above `edges[i]` and up to `edges[i + 1]`."""
 
     of: Literal["error / bound", "error"]
     edges: list[Real]
@@ -34,7 +34,7 @@ class Histogram(Record):
 
 
 class ErrorMap(Record):
-    """Where mismatches lie, with the output laid out as rows along its last axis."""
+    """The map shows where mismatches lie, with the output laid out as rows along its last axis."""
 
     rows: int
     columns: int
@@ -43,7 +43,7 @@ class ErrorMap(Record):
 
 
 class Sample(Record):
-    """One row, or one sample, that a check singles out."""
+    """A check singles out this row or sample."""
 
     row: int
     kind: SampleKind
@@ -58,7 +58,7 @@ class Sample(Record):
 
 
 class WorstToken(Record):
-    """A place in a text where a language model's prediction is far from the reference's."""
+    """At this place in a text, a language model's prediction is far from the reference's."""
 
     sample: int
     position: int = Field(description="In the window, or in the answer.")
@@ -71,7 +71,7 @@ class WorstToken(Record):
 
 
 class ByPosition(Record):
-    """The mean over all texts: `mean[i]` is that of the `step` positions from `first + i × step` on."""
+    """`mean[i]` is the mean, over all texts, of the `step` positions from `first + i × step` on."""
 
     first: int
     step: int
@@ -79,7 +79,7 @@ class ByPosition(Record):
 
 
 class Parting(Record):
-    """An answer that isn't the reference's. The two texts are `common` and then each one's rest."""
+    """An answer parts from the reference's. The two texts are `common` and then each one's rest."""
 
     sample: int
     prompt: str
@@ -112,7 +112,7 @@ class Box(Record):
 
 
 class Overlay(Record):
-    """The label, or one side's answer, to be drawn over an image."""
+    """An overlay draws the label, or one side's answer, over an image."""
 
     of: Literal["label", "model", "reference", "difference"]
     boxes: list[Box] = Field([])
@@ -121,7 +121,7 @@ class Overlay(Record):
 
 
 class Scene(Record):
-    """One of the worst images."""
+    """A scene shows one of the worst images."""
 
     row: int
     name: str | None
@@ -129,7 +129,9 @@ class Scene(Record):
     height: int = Field(gt=0)
     thumbnail: Base64 | None = Field(description="A JPEG, if the dataset has the image.")
     overlays: list[Overlay]
-    colours: dict[str, Annotated[str, Field(pattern="^#[0-9a-f]{6}$")]] = Field({}, description="Of a mask's classes.")
+    colours: dict[str, Annotated[str, Field(pattern="^#[0-9a-f]{6}$")]] = Field(
+        {}, description="The colour of each class in a mask."
+    )
 
 
 class Explanation(Record):
@@ -139,12 +141,14 @@ class Explanation(Record):
     histogram: Histogram | None = None
     error_map: ErrorMap | None = None
     samples: list[Sample] = Field([])
-    totals: dict[SampleKind, int] = Field({}, exclude_if=is_empty, description="With those not among `samples`.")
+    totals: dict[SampleKind, int] = Field(
+        {}, exclude_if=is_empty, description="Counts that include those not in `samples`."
+    )
     answers_are_words: bool = Field(False, exclude_if=is_empty, description="So they can be compared word by word.")
     confusion: Confusion | None = Field(None, exclude_if=is_none)
     scenes: list[Scene] = Field([], exclude_if=is_empty)
     patterns: list[str] = Field([])
-    # Only of a language model:
+    # Only a language model has these.
     tokens: list[WorstToken] = Field([], exclude_if=is_empty)
     by_position: ByPosition | None = Field(None, exclude_if=is_none)
     partings: list[Parting] = Field([], exclude_if=is_empty)

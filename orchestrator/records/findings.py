@@ -1,4 +1,4 @@
-"""What a worker reports of a case. These are facts only: `verdict` says what they amount to."""
+"""Define what a worker reports of a case. These are facts only: `verdict` says what they amount to."""
 
 from typing import Literal, NamedTuple
 
@@ -11,7 +11,7 @@ from orchestrator.records.results import Benchmark, Check, SideRecord
 
 
 class Fault(NamedTuple):
-    """What kept a task from its end."""
+    """A fault keeps a task from its end."""
 
     reason: Reason | None  # None if it never reached a worker.
     message: str
@@ -25,17 +25,17 @@ INTERRUPTED = Fault("interrupted", "the run was stopped")
 
 
 class NanSighting(NamedTuple):
-    """NaN where no check looks."""
+    """NaN was seen where no check looks."""
 
     output: str
     place: Literal["uncovered", "outside region", "left out", "before postprocess", "shapes", "recording", "decoding"]
     may_match: bool = False  # A check of this output has `nonfinite: match_all`.
-    group: int | None = None  # Of `shapes`, from 1.
+    group: int | None = None  # The group of `shapes`, counted from 1.
     is_the_references: bool = False
 
 
 class Breakdown(NamedTuple):
-    """A crash, or a passed memory cap, that didn't come again in a fresh worker."""
+    """A crash, or a breach of the memory cap, didn't come again in a fresh worker."""
 
     fault: Fault
     suspects: list[str]  # The cases that the worker had run before, the latest first.
@@ -63,7 +63,7 @@ class Findings(Record):
 
     @property
     def spoil_their_worker(self) -> bool:
-        """It then starts no other task, not even one that was sent ahead."""
+        """Tell whether the worker must start no other task, not even one that was sent ahead."""
         return (
             self.needs_fresh_worker
             or self.changed_its_worker

@@ -1,4 +1,4 @@
-"""The versioned record of a run. Every report is rendered from it and from nothing else."""
+"""Define the versioned record of a run. Every report is rendered from it and from nothing else."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -27,7 +27,7 @@ EXIT_PASSED, EXIT_FAILED, EXIT_INVALID, EXIT_UNJUDGED, EXIT_NOTHING_RAN, EXIT_IN
 
 
 class Margin(Record):
-    """A figure, beside the limit that a check puts on it."""
+    """A margin sets a figure beside the limit that a check puts on it."""
 
     figure: str
     value: Number
@@ -51,7 +51,7 @@ class Margin(Record):
 
 
 class Check(Record):
-    """One rule's verdict on one output."""
+    """This is one rule's verdict on one output."""
 
     mode: str
     output: str | None = None
@@ -60,9 +60,9 @@ class Check(Record):
     message: str = ""
     warnings: list[str] = Field(default_factory=list)
     explanation: Explanation | None = None
-    higher_is_better: bool | None = Field(None, exclude_if=is_none, description="Of a metric's `value`.")
+    higher_is_better: bool | None = Field(None, exclude_if=is_none, description="The direction of a metric's `value`.")
     directions: dict[str, Direction] = Field(
-        default_factory=dict, exclude_if=is_empty, description="Of its figures, as a user's own mode declares them."
+        default_factory=dict, exclude_if=is_empty, description="The directions that a user's own mode declares."
     )
     margins: list[Margin] = Field(default_factory=list, exclude_if=is_empty)
     failed_on: FailureKind | None = Field(
@@ -70,11 +70,11 @@ class Check(Record):
     )
 
     def __bool__(self) -> bool:
-        """So that `assert compare(a, e)` means what it says."""
+        """Make `assert compare(a, e)` mean what it says."""
         return self.passed
 
     def __repr__(self) -> str:
-        """What pytest shows of a failed `assert`."""
+        """Return what pytest shows of a failed `assert`."""
         return f"<{self.mode} {'passed' if self.passed else 'failed'}: {to_one_line(self.message, LONGEST_REPR)}>"
 
     @property
@@ -83,7 +83,7 @@ class Check(Record):
 
 
 def list_titles(checks: Iterable[Check]) -> list[str]:
-    """What a case's checks are called: `MODE on OUTPUT`, with ` #2` for a repeat."""
+    """Name each check `MODE on OUTPUT`, with ` #2` for a repeat."""
     seen: Counter[str] = Counter()
     titles = []
     for check in checks:
@@ -101,7 +101,7 @@ def describe_checks(checks: Iterable[Check]) -> list[str]:
 
 
 def describe_failures(failed: list[Check]) -> str:
-    """A failed case's message."""
+    """Write a failed case's message."""
     rest = failed[_FAILURES_IN_MESSAGE:]
     ending = [f"and {plural(len(rest), 'more failed check')}"] if rest else []
     return "\n".join([*describe_checks(failed[:_FAILURES_IN_MESSAGE]), *ending])
@@ -129,16 +129,16 @@ class Latency(Record):
     ratio: Real | None = None
     ratio_low: Real | None = None
     ratio_high: Real | None = None
-    # Only under `generate`, where a call is an answer:
+    # These exist only under `generate`, where a call is an answer.
     ttft_ms: float | None = Field(None, exclude_if=is_none, description="To the first token, at the percentile.")
     tpot_ms: float | None = Field(None, exclude_if=is_none, description="For each later token, at the percentile.")
-    tokens_per_second: Real | None = Field(None, exclude_if=is_none, description="Of all answers together.")
-    growth_mb: float | None = Field(None, exclude_if=is_none, description="Of resident memory, with `max_growth`.")
+    tokens_per_second: Real | None = Field(None, exclude_if=is_none, description="The rate of all answers together.")
+    growth_mb: float | None = Field(None, exclude_if=is_none, description="Resident memory gained, with `max_growth`.")
 
 
 class LatencyGroup(Latency):
     shapes: dict[str, list[int]]
-    median_interval_ms: tuple[Real, Real] | None = Field(None, exclude_if=is_none, description="At 95%.")
+    median_interval_ms: tuple[Real, Real] | None = Field(None, exclude_if=is_none, description="The 95% interval.")
     reference_median_ms: float | None = Field(None, exclude_if=is_none, description="With `max_ratio`.")
     distribution: list[int] = Field([], exclude_if=is_empty, description="As the benchmark's, if it has other groups.")
 
@@ -166,11 +166,11 @@ class Benchmark(Latency):
     groups: list[LatencyGroup]
     distribution: list[int] = Field(description="Calls in equal steps of log latency, from `min_ms` to `max_ms`.")
     slowest_layers: list[LayerTime] = Field([], description="In the first group.")
-    cpu: str | None = Field(None, exclude_if=is_none, description="That it was timed on, unless it is the run's own.")
+    cpu: str | None = Field(None, exclude_if=is_none, description="The CPU that timed it, unless it is the run's own.")
 
 
 class SideRecord(Record):
-    """What really ran, as the runtime itself reports it."""
+    """This says what really ran, as the runtime itself reports it."""
 
     runtime: str
     version: str | None = None
@@ -187,7 +187,7 @@ class SideRecord(Record):
 
 
 class Movement(Record):
-    """A figure that differs from the baseline's."""
+    """A figure differs from the baseline's."""
 
     figure: str
     before: Number
@@ -195,7 +195,7 @@ class Movement(Record):
 
 
 class Ending(Record):
-    """How a case ended, without the figures."""
+    """This says how a case ended, without the figures."""
 
     status: Status
     reason: Reason | None = None
@@ -217,13 +217,13 @@ class CaseResult(Record):
     runtime: str | None = None
     device: str | None = None
     folder: str | None = None
-    files: list[str] = Field(default_factory=list, exclude_if=is_empty, description="Those in its `folder`.")
-    warnings: list[str] = Field(default_factory=list, description="With its doubts. Each ends with its [code].")
+    files: list[str] = Field(default_factory=list, exclude_if=is_empty, description="The files in its `folder`.")
+    warnings: list[str] = Field(default_factory=list, description="Warnings and doubts. Each ends with its [code].")
     notes: list[str] = Field(default_factory=list, exclude_if=is_empty, description="They need no action.")
     benchmark: Benchmark | None = None
     checks: list[Check] = Field(default_factory=list)
     change: Change | None = Field(None, exclude_if=is_none)
-    before: Ending | None = Field(None, exclude_if=is_none, description="In the baseline, if that was otherwise.")
+    before: Ending | None = Field(None, exclude_if=is_none, description="Its ending in the baseline, if that differs.")
     moved: list[Movement] = Field(default_factory=list, exclude_if=is_empty)
     position: int = Field(0, description="Place among the selected cases of all shards.")
     name: str | None = Field(None, description="The id without its matrix part, for a case of a matrix.")
@@ -239,7 +239,7 @@ class CaseResult(Record):
     digests: dict[str, str] = Field(
         default_factory=dict,
         exclude_if=is_empty,
-        description="Of its `model`, `reference`, `data` and `checks`. One that changes tells of an edit.",
+        description="Digests of its `model`, `reference`, `data` and `checks`, which tell of edits.",
     )
     log_tail: str | None = None
     command: list[str] | None = Field(None, exclude_if=is_empty, description="Its shard's, if that differs.")
@@ -265,7 +265,7 @@ class Baseline(Record):
 
 
 class Results(Record):
-    """A whole run, as stored in `results.json`."""
+    """This is a whole run, as stored in `results.json`."""
 
     version: Literal[1] = 1
     suite: str
@@ -287,5 +287,5 @@ class Results(Record):
     cases: list[CaseResult]
 
     def __bool__(self) -> bool:
-        """So that `assert run(suite)` means what it says."""
+        """Make `assert run(suite)` mean what it says."""
         return self.exit_code == EXIT_PASSED

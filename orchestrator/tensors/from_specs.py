@@ -1,4 +1,4 @@
-"""From what a suite says about tensors to sources that can be read."""
+"""Turn what a suite says about tensors into sources that can be read."""
 
 import copy
 import functools
@@ -26,7 +26,7 @@ _Opened = dict[tuple[str, str | None], tensor_files.Contents]  # By file and dec
 
 @dataclass
 class Opener:
-    """Opens one case's data."""
+    """An opener opens one case's data."""
 
     fetch: Callable[[str], Path] = Path  # Makes a hub file local.
     signature: Signature = None
@@ -46,13 +46,13 @@ class Opener:
         return self._declared.get(name) or TensorInfo(name)
 
     def tensor(self, spec: TensorSpec, name: str, role: str) -> Source:
-        return self._tensor(spec, name, role, {})
+        return self._open(spec, name, role, {})
 
-    def _tensor(self, spec: TensorSpec, name: str, role: str, opened: _Opened) -> Source:
+    def _open(self, spec: TensorSpec, name: str, role: str, opened: _Opened) -> Source:
         source: Source
         if spec.file is not None:
             if (key := (spec.file, spec.decimal)) not in opened:
-                opened[key] = self._contents(spec.file, role, spec.decimal)
+                opened[key] = self._read_contents(spec.file, role, spec.decimal)
             source = copy.copy(_pick(opened[key], spec, name))
         elif spec.random is not None or spec.fill is not None:
             if self.seed_shift:
@@ -62,9 +62,9 @@ class Opener:
             source = Inline(label=f"{role} {name!r}", values=spec.values)
         source.dtype = dtypes.parse(spec.dtype) if spec.dtype else None
         source.shape = None if spec.shape is None else tuple(spec.shape)
-        return self._by_sample(source, role)
+        return self._split_by_sample(source, role)
 
-    def _by_sample(self, source: Source, role: str) -> Source:
+    def _split_by_sample(self, source: Source, role: str) -> Source:
         may_be_uneven = role == "labels" or (self.outputs_may_be_uneven and role != "input")
         if may_be_uneven and isinstance(source, Inline) and source.shape is None and uneven.is_uneven(source.values):
             return tensor_files.to_source_by_sample(source.values, source.label)
@@ -73,14 +73,14 @@ class Opener:
     def tensors(self, specs: dict[str, TensorSpec] | str, role: str) -> dict[str, Source]:
         if isinstance(specs, dict):
             opened: _Opened = {}
-            return {name: self._tensor(spec, name, role, opened) for name, spec in specs.items()}
-        contents = self._contents(specs, role)
+            return {name: self._open(spec, name, role, opened) for name, spec in specs.items()}
+        contents = self._read_contents(specs, role)
         if not contents:
             raise DataError(f"{specs} holds no tensor")
-        return {name or Path(specs).stem: self._by_sample(copy.copy(x), role) for name, x in contents.items()}
+        return {name or Path(specs).stem: self._split_by_sample(copy.copy(x), role) for name, x in contents.items()}
 
     def inputs(self, specs: dict[str, TensorSpec] | str) -> dict[str, Source]:
-        """Files needn't know the model's names: a lone tensor, or input_0, input_1…, go by position."""
+        """Open the inputs. A lone tensor, or input_0, input_1…, go by position, so files needn't know the names."""
         sources = self.tensors(specs, "input")
         numbered = all(re.fullmatch(rf"(input|arr)_{i}", name) for i, name in enumerate(sources))
         if isinstance(specs, str) and (numbered or len(sources) == 1):
@@ -97,8 +97,8 @@ class Opener:
                 raise misfit(list(sources), self.signature, more=advice) from None
             raise
 
-    def _contents(self, file: str, role: str, decimal: str | None = None) -> tensor_files.Contents:
-        """Its sources are shared, so only copies of them may be used."""
+    def _read_contents(self, file: str, role: str, decimal: str | None = None) -> tensor_files.Contents:
+        """Read a file or a folder. Its sources are shared, so only copies of them may be used."""
         path = self.fetch(file)
         if path.is_dir():
             entries = tensor_files.list_folder(path)

@@ -1,4 +1,4 @@
-"""Constant and random tensors."""
+"""Generate constant and random tensors."""
 
 import hashlib
 import math
@@ -54,9 +54,9 @@ class Generated(Source):
         if math.prod(shape) * dtype.itemsize > MOST_GENERATED_BYTES:
             raise DataError(f"the shape {format_shape(shape)} is past the limit of 8 GiB for a generated tensor")
         if self.spec.random is None:
-            return np.broadcast_to(self._converted(np.array(self.spec.fill, dtypes.TEXT), like), shape)
+            return np.broadcast_to(self._convert(np.array(self.spec.fill, dtypes.TEXT), like), shape)
         if self._state is None or rows is None or rows.start == 0:
-            # RandomState, because numpy never changes what it draws: recorded outputs depend on that.
+            # numpy never changes what RandomState draws, and goldens depend on that.
             digest = hashlib.sha256(f"{self.spec.seed}:{self.name}".encode()).digest()
             self._state = np.random.RandomState(np.random.PCG64(int.from_bytes(digest[:16])))
         width = max(shape[-1], 1) if self.spec.random == "softmax" and shape else 1
@@ -76,7 +76,7 @@ def _draw(spec: TensorSpec, state: np.random.RandomState, dtype: DType, count: i
     if kind == "float":
         values = dtypes.convert(_draw_reals(spec, state, count, width), dtype)
         if spec.random == "uniform":  # Rounding to a narrow type may have reached the exclusive end.
-            low, high = _unit_bounds(spec)
+            low, high = _get_bounds(spec)
             values[values.astype(np.float64) >= high] = low
         return values
     if kind == "int" and (spec.low is None or spec.high is None):
@@ -90,7 +90,7 @@ def _draw(spec: TensorSpec, state: np.random.RandomState, dtype: DType, count: i
     return np.floor(_draw_reals(spec, state, count, width)).clip(low, high - 1).astype(np.int64).astype(dtype)
 
 
-def _unit_bounds(spec: TensorSpec) -> tuple[float, float]:
+def _get_bounds(spec: TensorSpec) -> tuple[float, float]:
     low, high = spec.low or 0, 1 if spec.high is None else spec.high
     if low >= high:
         raise DataError(f"`low` ({low}) must be below `high` ({high})")
@@ -106,7 +106,7 @@ def _draw_reals(spec: TensorSpec, state: np.random.RandomState, count: int, widt
         values = draw(centre if spec.mean is None else spec.mean, spec.std or spec.scale or spread, count)
         return values.clip(-np.inf if spec.low is None else spec.low, np.inf if spec.high is None else spec.high)
     if spec.random in ("uniform", "beta", "triangular"):
-        low, high = _unit_bounds(spec)
+        low, high = _get_bounds(spec)
         if spec.random == "beta":
             return low + (high - low) * state.beta(spec.alpha or 2, spec.beta or 2, count)
         return (
@@ -115,7 +115,7 @@ def _draw_reals(spec: TensorSpec, state: np.random.RandomState, count: int, widt
             else state.triangular(low, (low + high) / 2, high, count)
         )
     unbounded = spec.low is None and spec.high is None
-    x = state.standard_normal(count) if unbounded else state.uniform(*_unit_bounds(spec), count)
+    x = state.standard_normal(count) if unbounded else state.uniform(*_get_bounds(spec), count)
     if spec.random == "softmax":
         rows = x.reshape(-1, width)
         powers = np.exp(rows - rows.max(axis=1, keepdims=True))

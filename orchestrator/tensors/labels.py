@@ -1,4 +1,4 @@
-"""Labels as a suite or a dataset gives them: class ids, numbers, text, or an item of any size for each sample."""
+"""Read labels: class ids, numbers, text, or an item of any size for each sample."""
 
 import contextlib
 from collections import defaultdict
@@ -20,7 +20,7 @@ _DTYPES: dict[LabelKind, dtypes.DType] = {"class": LABEL_DTYPE, "number": np.dty
 
 
 def infer_label_info(source: Source, count: int | None = None) -> TensorInfo:
-    """How to read them: numbers that come without a dtype are class ids if all of them can be."""
+    """Say how to read labels: numbers that come without a dtype are class ids if all of them can be."""
     natural = source.natural_dtype
     are_ids = natural is None or natural.kind in "biu" or source.holds_whole_numbers()
     return TensorInfo(dtype=LABEL_DTYPE if are_ids else natural, shape=None if count is None else (count,))
@@ -31,7 +31,7 @@ def read_labels(source: Source) -> Labels:
 
 
 def as_labels(value: Any, source: Source) -> Labels:
-    if isinstance(value, dict):  # Of a lone sample.
+    if isinstance(value, dict):  # A map is the label of a lone sample.
         return PerSample([value])
     if isinstance(value, list):
         return PerSample(value)
@@ -41,7 +41,7 @@ def as_labels(value: Any, source: Source) -> Labels:
 
 
 class LabelColumn:
-    """The cells of a table's column, as labels of the kind that the checks need."""
+    """This reads the cells of a table's column as labels of the kind that the checks need."""
 
     def __init__(self, classes: Sequence[str] | None, kind: LabelKind | None) -> None:
         self._classes, self._kind = classes or [], "class" if classes else kind
@@ -52,7 +52,7 @@ class LabelColumn:
         self._has_numbers_as_names = any(name.isdecimal() for name in self._classes)
 
     def settle_kind(self, cells: Iterable[tuple[str, object]]) -> None:
-        """Checks each cell, given with where it stands. If no check says, the kind is the first that fits them all."""
+        """Check each cell, given with its place. If no check states the kind, take the first that fits all."""
         fitting: list[LabelKind] = [self._kind] if self._kind else ["class", "number", "text"]
         for where, cell in cells:
             if cell is None or (self._kind != "text" and not str(cell).strip()):
@@ -60,32 +60,32 @@ class LabelColumn:
             while len(fitting) > 1 and not self._fits(cell, fitting[0]):
                 fitting.pop(0)
             try:
-                self._label(cell, fitting[0])
+                self._parse_label(cell, fitting[0])
             except DataError as error:
                 raise DataError(f"{where}: {error}") from None
         self._kind = fitting[0]
 
     def labels(self, cells: Sequence[object]) -> Labels:
         assert self._kind is not None
-        labels = [self._label(cell, self._kind) for cell in cells]
+        labels = [self._parse_label(cell, self._kind) for cell in cells]
         if any(isinstance(label, list) for label in labels):
             return PerSample(np.array(label, dtypes.TEXT) for label in labels)
         return np.array(labels, _DTYPES[self._kind])
 
     def _fits(self, cell: object, kind: LabelKind) -> bool:
         with contextlib.suppress(DataError):
-            self._label(cell, kind)
+            self._parse_label(cell, kind)
             return True
         return False
 
-    def _label(self, cell: object, kind: LabelKind) -> Any:
+    def _parse_label(self, cell: object, kind: LabelKind) -> Any:
         if kind == "text":
             if isinstance(cell, dict):
                 raise DataError("the label is a map, and not a text or a list of texts")
             return [str(each) for each in cell] if isinstance(cell, list) else str(cell)
-        return self.class_of(cell) if kind == "class" else _number(str(cell).strip())
+        return self.parse_class(cell) if kind == "class" else _parse_number(str(cell).strip())
 
-    def class_of(self, cell: object) -> int:
+    def parse_class(self, cell: object) -> int:
         label, classes = str(cell).strip(), self._classes
         if label in self._exact:
             return self._exact[label]
@@ -100,7 +100,7 @@ class LabelColumn:
         raise DataError(f"the label {label!r} is not a class; {advice}")
 
 
-def _number(text: str) -> float:
+def _parse_number(text: str) -> float:
     whole, comma, fraction = text.partition(",")
     if comma and len(fraction) == 3 and whole.lstrip("-+") != "0":
         raise DataError(f"the comma in the label {text!r} could mark decimals or thousands; write it with a point")

@@ -1,4 +1,4 @@
-"""A tensor that is read only once it is known what the model, or the other side, expects."""
+"""A source is a tensor that is read only once it is known what the model, or the other side, expects."""
 
 import contextlib
 import dataclasses
@@ -26,7 +26,7 @@ _NOT_ELEMENTS = frozenset({list, dict, type(None)})
 
 
 class Extent(IntEnum):
-    """How much a source knows of its own shape."""
+    """This says how much a source knows of its own shape."""
 
     NOTHING = 0  # A constant, which fills any shape.
     SIZE = 1  # Raw bytes, or a table's only line.
@@ -35,14 +35,14 @@ class Extent(IntEnum):
 
 @dataclass(kw_only=True)
 class Source(ABC):
-    label: str  # Names it in messages.
-    dtype: DType | None = None  # As the suite states them.
+    label: str  # This names it in messages.
+    dtype: DType | None = None  # The dtype and the shape are as the suite states them.
     shape: tuple[int, ...] | None = None
     origin: tuple[int, int, str] | None = None  # Its file's device and inode, and its key there.
     titles: Sequence[str] = ()  # The lines of its table that were left out.
 
     def read(self, like: TensorInfo = UNKNOWN, rows: slice | None = None) -> Value:
-        """All of it, or some `rows` of the first axis, asked for in order. `like` fills in what isn't stated."""
+        """Read all, or some `rows` of the first axis, asked for in order. `like` fills in what isn't stated."""
         try:
             return self._read(like, rows)
         except DataError as error:
@@ -70,12 +70,12 @@ class Source(ABC):
 
     @property
     def own_dtype(self) -> DType | None:
-        """The dtype that the suite or the file states."""
+        """Return the dtype that the suite or the file states."""
         return self.dtype
 
     @property
     def natural_dtype(self) -> DType | None:
-        """The dtype that it takes with nothing to go by, if it can do without."""
+        """Return the dtype that it takes with nothing to go by, if it can do without."""
         return self.own_dtype
 
     @property
@@ -83,11 +83,11 @@ class Source(ABC):
         return Extent.SHAPE
 
     def holds_whole_numbers(self) -> bool:
-        """Whether one that has no dtype of its own could be read as integers."""
+        """Tell whether a source with no dtype of its own could be read as integers."""
         return False
 
-    def titles_left_out(self) -> list[Notice]:
-        """For when nothing shows that the rest is whole: a title may be an error message, in place of some rows."""
+    def doubt_titles(self) -> list[Notice]:
+        """Doubt a table whose titles were left out: a title may be an error message in place of some rows."""
         if not self.titles:
             return []
         advice = "state its `shape`, to show that no rows are missing"
@@ -103,16 +103,16 @@ class Source(ABC):
             raise DataError("its dtype is unknown; state it, as in {file: …, dtype: float32} or --dtype float32")
         return like.floats_as if like.floats_as is not None and natural == np.float64 else natural
 
-    def _converted(self, numbers: Array, like: TensorInfo) -> Array:
-        """Numbers that came without a dtype."""
+    def _convert(self, numbers: Array, like: TensorInfo) -> Array:
+        """Convert numbers that came without a dtype."""
         dtype = self._dtype(like)
         if like.as_typed and self.dtype is None and dtypes.is_narrow_float(dtype):
-            return typed_numbers.without_rounding(numbers, dtype)
+            return typed_numbers.convert_without_rounding(numbers, dtype)
         return dtypes.convert(numbers, dtype)
 
 
 class Unread(NamedTuple):
-    """A source, or one batch's part of it, that waits to learn what the other side is like."""
+    """A source, or one batch's part of it, waits here to learn what the other side is like."""
 
     source: Source
     read: Callable[[TensorInfo], Value]
@@ -124,7 +124,7 @@ class Unread(NamedTuple):
 
 @dataclass(kw_only=True)
 class Stored(Source):
-    """Values that have a shape. Unless `typed`, they are bare numbers; a `flexible` one is a table's only line."""
+    """The values have a shape. Unless `typed`, they are bare numbers; a `flexible` one is a table's only line."""
 
     array: Array
     typed: bool = True
@@ -168,7 +168,7 @@ class Stored(Source):
                 raise DataError(f"numpy saved it without its dtype, which isn't {dtypes.name_of(dtype)}; state `dtype`")
             return array.view(dtype)
         if not self.typed:
-            return self._converted(array, like)
+            return self._convert(array, like)
         array = dtypes.to_native(array)
         holds_bits = array.dtype.kind == "u" and dtypes.is_narrow(dtype) and dtypes.kind_of(dtype) == "float"
         if holds_bits and array.itemsize == dtype.itemsize:
@@ -178,7 +178,7 @@ class Stored(Source):
 
 @dataclass(kw_only=True)
 class Raw(Source):
-    """Bytes in this machine's order, with no header."""
+    """The bytes are in this machine's order, with no header."""
 
     raw: Array
 
@@ -211,7 +211,7 @@ class Raw(Source):
 
 @dataclass(kw_only=True)
 class Ready(Source):
-    """A sequence, a map, an absent optional or an item for each sample, read already."""
+    """This holds a sequence, a map, an absent optional or an item for each sample, read already."""
 
     value: Value
 
@@ -230,7 +230,7 @@ class Ready(Source):
 
 @dataclass(kw_only=True)
 class Inline(Source):
-    """Nested lists, as typed in a suite or a JSON file: a tensor, unless a sequence is expected."""
+    """Nested lists, as typed in a suite or a JSON file, are a tensor unless a sequence is expected."""
 
     values: Any
 
@@ -241,7 +241,7 @@ class Inline(Source):
     def _is_a_tensor(self) -> bool:
         return _NOT_ELEMENTS.isdisjoint(map(type, self._array.flat))
 
-    def _stored(self) -> Stored:
+    def _to_stored(self) -> Stored:
         if not self._is_a_tensor:
             raise DataError("its rows differ in length, or it has a gap")
         return Stored(label=self.label, dtype=self.dtype, shape=self.shape, array=self._array, typed=False)
@@ -258,7 +258,7 @@ class Inline(Source):
         return _are_whole(self._array)
 
     def _shape(self, like: TensorInfo) -> tuple[int, ...]:
-        return self._stored()._shape(like)
+        return self._to_stored()._shape(like)
 
     def _read(self, like: TensorInfo, rows: slice | None) -> Value:
         return None if self.values is None else self._read_item(self.values, like, rows)
@@ -270,12 +270,12 @@ class Inline(Source):
         if like.container == "sequence" and isinstance(values, list):
             return [self._read_item(item, element) for item in values[rows or slice(None)]]
         part = self if values is self.values else Inline(label=self.label, dtype=self.dtype, values=values)
-        stored = part._stored()
+        stored = part._to_stored()
         return stored._read(dataclasses.replace(like, dtype=part._dtype(like)) if like.dtype is None else like, rows)
 
 
 def fit_shape(wanted: Shape, size: int) -> tuple[int, ...] | None:
-    """`wanted` with its one open dimension filled in, if that makes `size` elements."""
+    """Fill in the one open dimension of `wanted`, if that can make `size` elements."""
     fixed = [each if isinstance(each, int) else -1 for each in wanted]
     known = math.prod(each for each in fixed if each >= 0)
     if -1 not in fixed:

@@ -1,4 +1,4 @@
-"""Joins batches as they come, in little more memory than the result: `np.concatenate` at the end needs twice that."""
+"""Join batches as they come, in little more memory than the result: `np.concatenate` at the end needs twice that."""
 
 import numpy as np
 
@@ -22,6 +22,6 @@ class Stack:
             self._rows.resize((self._used + self._used // 16, *batch.shape[1:]), refcheck=False)
         self._rows[start : self._used] = batch
 
-    def joined(self) -> Array:
-        """Only after the last batch, since adding one moves the rows."""
+    def finish(self) -> Array:
+        """Return the joined rows. Call it only after the last batch, since adding one moves them."""
         return self._rows if self._used is None else self._rows[: self._used]

@@ -15,4 +15,4 @@ def test_batches_stack_as_they_would_concatenate(batches):
     stack = Stack(batches[0])
     for batch in batches[1:]:
         stack.add(batch)
-    np.testing.assert_array_equal(stack.joined(), np.concatenate(batches), strict=True)
+    np.testing.assert_array_equal(stack.finish(), np.concatenate(batches), strict=True)

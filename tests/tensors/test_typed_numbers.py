@@ -3,14 +3,14 @@ import pytest
 
 from orchestrator import compare
 from orchestrator.common import dtypes
-from orchestrator.tensors.typed_numbers import without_rounding
+from orchestrator.tensors.typed_numbers import convert_without_rounding
 
 
 def test_numpys_own_spelling_of_a_float16_is_that_value():
     values = np.arange(0, 2**16, 13, dtype="u2").view("f2")
     values = np.concatenate([values[np.isfinite(values)], np.exp2(np.arange(-24.0, 16)).astype("f2")])
     spelt = np.array([float(str(value)) for value in values])
-    np.testing.assert_array_equal(without_rounding(spelt, values.dtype), values, strict=True)
+    np.testing.assert_array_equal(convert_without_rounding(spelt, values.dtype), values, strict=True)
 
 
 @pytest.mark.parametrize(
@@ -22,7 +22,7 @@ def test_numpys_own_spelling_of_a_float16_is_that_value():
     ],
 )
 def test_any_other_number_keeps_its_digits(dtype, typed, read):
-    assert without_rounding(np.array(typed), dtypes.parse(dtype)).tolist() == read
+    assert convert_without_rounding(np.array(typed), dtypes.parse(dtype)).tolist() == read
 
 
 def test_it_holds_for_either_side():

@@ -34,7 +34,7 @@ def locate(
             show(f"  its weight {each.name} differs in {differing}, first at {format_shape(each.first)}")
     for note in found.notes:
         show(note)
-    if ranked := found.ranking()[:_RANKED]:
+    if ranked := found.rank_layers()[:_RANKED]:
         show((f"\n{'own error':>10} {'all error':>10}  node (of {len(found.layers):,} compared)", "dim"))
     for layer in ranked:
         figures = f"{format_number(layer.own_error, 3):>10} {format_number(layer.error, 3):>10}"

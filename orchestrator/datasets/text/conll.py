@@ -86,7 +86,7 @@ class ConllDataset(Dataset):
             raise DataError("a line needs a word and its tag, with a space or a tab between them")
         if width not in (None, len(cells)):
             raise DataError(f"it has {plural(len(cells), 'column')}, and the lines before it have {width}")
-        tag = tags.class_of(cells[-1])
+        tag = tags.parse_class(cells[-1])
         if not 0 <= tag < len(self.classes) or (cells[0].startswith("#") and cells[-2] == "="):
             raise DataError(f"{cells[-1]} is not one of the {len(self.classes)} `classes`")
         return tag

@@ -67,7 +67,7 @@ def outputs_for(spec: CheckSpec, matches: list[str], pairing: Pairing, plan: Pla
     labels = None if named and pairing.by_step.issuperset(named) else pairing.batch.labels
     given = {key for key, has in (("expected", pairing.expected), ("labels", labels)) if has is not None}
     given |= {LED_ANSWERS} if plan.generate and plan.model and plan.reference else set()
-    if need := spec.unmet_need(given):  # Planning can't tell for a user's own mode, or a dataset that may lack it.
+    if need := spec.find_unmet_need(given):  # Planning can't tell for a user's own mode, or a dataset that may lack it.
         raise DataError(f"{need}, and the batch has none")
     stands_alone = kind.lacks(spec.options, given - {"expected"}) is None
     usable = pairing.actual if stands_alone else pairing.expected or {}

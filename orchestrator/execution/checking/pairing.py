@@ -178,7 +178,7 @@ def _read_alone(output: Any, pairing: Pairing) -> Any:
     if (unread := _as_unread(output)) is None:
         return output
     if pairing.batch.labels is None:
-        pairing.notices += unread.source.titles_left_out()
+        pairing.notices += unread.source.doubt_titles()
     return unread.read(UNKNOWN)
 
 
@@ -203,7 +203,7 @@ def _read_both(name: str, actual: Any, expected: Any, pairing: Pairing) -> tuple
         actual, expected = (led, other.read(like)) if leader is own else (own.read(like), led)
         pairing.notices += same_file_warnings(name, own.source, other.source)
         if other.source.extent == Extent.NOTHING:
-            pairing.notices += own.source.titles_left_out()
+            pairing.notices += own.source.doubt_titles()
     elif own:
         actual = own.read(TensorInfo.of(expected, as_typed=True))
     elif other:

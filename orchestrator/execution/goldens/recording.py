@@ -98,7 +98,7 @@ def _outputs(run: CaseRun) -> dict[str, Array]:
             "the batches' outputs differ in shape, so they can't be stored as one; "
             "pool or pad them in `postprocess`, or compare with a `reference`"
         )
-    return {name: stack.joined() for name, stack in stacks.items()}
+    return {name: stack.finish() for name, stack in stacks.items()}
 
 
 def _tensors_for(

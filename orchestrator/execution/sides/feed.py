@@ -125,9 +125,9 @@ class Feed:
             info = declared.get(name) or TensorInfo(name)
             is_needed = info.required or name in self.stated
             if source in batch.inputs:
-                inputs[name] = self._converted(batch.inputs[source], info, batch, source)
+                inputs[name] = self._convert(batch.inputs[source], info, batch, source)
             elif is_needed and (value := made(source, batch, for_a_decoder=bool(supplied))) is not None:
-                inputs[name] = self._converted(value, info, batch, source)
+                inputs[name] = self._convert(value, info, batch, source)
             elif name in self.stated:
                 raise MisfitError(f"`feed` gives {name!r} the data {source!r}; {suggest(source, batch.inputs)}")
             elif is_needed:
@@ -142,7 +142,7 @@ class Feed:
             raise MisfitError("; ".join(unfit))
         return inputs
 
-    def _converted(self, value: Any, info: TensorInfo, batch: DataBatch, source: str) -> Any:
+    def _convert(self, value: Any, info: TensorInfo, batch: DataBatch, source: str) -> Any:
         spec = self.stated.get(info.name, _AS_IT_IS)
         if not isinstance(value, np.ndarray):
             if spec.transpose is not None or spec.dtype:

@@ -42,7 +42,7 @@ def render(found: Located, folder: Path) -> Iterator[str]:
         points=points,
         line=line,
         ticks=ticks,
-        ranked=found.ranking()[:RANKED],
+        ranked=found.rank_layers()[:RANKED],
         width=_WIDTH,
         height=_HEIGHT,
     )

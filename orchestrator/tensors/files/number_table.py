@@ -1,4 +1,4 @@
-"""A table of numbers as people and spreadsheets save it: CSV, TSV or columns of text."""
+"""Read a table of numbers as people and spreadsheets save it: CSV, TSV or columns of text."""
 
 import csv
 import itertools
@@ -31,11 +31,13 @@ class Table(NamedTuple):
 
 
 def read_table(path: Path, decimal: str | None = None) -> Table:
-    separator = _separator(path, decimal)
-    may_hold_commas = separator != "," or any('"' in line for _, line in itertools.islice(_lines(path), _PROBED_LINES))
-    mark = decimal or (_decimal_mark(path, separator) if may_hold_commas else ".")
+    separator = _detect_separator(path, decimal)
+    may_hold_commas = separator != "," or any(
+        '"' in line for _, line in itertools.islice(_read_filled_lines(path), _PROBED_LINES)
+    )
+    mark = decimal or (_detect_decimal_mark(path, separator) if may_hold_commas else ".")
     parts, pending = [], []
-    rows = _data_rows(path, separator)
+    rows = _read_rows(path, separator)
     first = next(rows)
     for row in itertools.chain([first], rows):
         pending.append(row)
@@ -44,18 +46,18 @@ def read_table(path: Path, decimal: str | None = None) -> Table:
             pending = []
     if pending:
         parts.append(_parse(path, pending, mark))
-    return Table(np.concatenate(parts), _titles_above(first, path, separator))
+    return Table(np.concatenate(parts), _read_titles(first, path, separator))
 
 
-def _titles_above(first: Row, path: Path, separator: str | None) -> list[str]:
-    above = [line for _, line in itertools.takewhile(lambda each: each[0] < first[0], _lines(path))]
+def _read_titles(first: Row, path: Path, separator: str | None) -> list[str]:
+    above = [line for _, line in itertools.takewhile(lambda each: each[0] < first[0], _read_filled_lines(path))]
     names = [cell for cell in _split(above[-1], separator) if cell] if above else []
     if len(names) == len(first[1]) and not names[0].endswith(":"):  # A header has a name for each column.
         return []
     return [shorten(line.strip(), 80) for line in above if not line.startswith("sep=")]
 
 
-def _lines(path: Path) -> Iterator[tuple[int, str]]:
+def _read_filled_lines(path: Path) -> Iterator[tuple[int, str]]:
     for number, line in enumerate(read_lines(path), 1):
         is_comment = line.startswith("#") and not _MISSING.fullmatch(re.split(r"[,;\s]", line.strip())[0])
         is_hole = line.strip() == '""'  # How pandas writes NaN in a lone column.
@@ -63,9 +65,9 @@ def _lines(path: Path) -> Iterator[tuple[int, str]]:
             yield number, line.rstrip("\r\n")
 
 
-def _separator(path: Path, decimal: str | None) -> str | None:
-    """Judged by a late line with digits, which is past any title. None stands for runs of spaces."""
-    lines = [line for _, line in itertools.islice(_lines(path), _PROBED_LINES)]
+def _detect_separator(path: Path, decimal: str | None) -> str | None:
+    """Judge by a late line with digits, which is past any title. None stands for runs of spaces."""
+    lines = [line for _, line in itertools.islice(_read_filled_lines(path), _PROBED_LINES)]
     lines = [line for line in lines if re.search(r"\d", line)] or lines
     if not lines:
         raise DataError(f"{path} holds no numbers")
@@ -86,57 +88,57 @@ def _split(line: str, separator: str | None) -> list[str]:
     return [cell.strip() for cell in line.split(separator)]
 
 
-def _filled_width(cells: list[str]) -> int:
-    """Spreadsheets pad rows with empty cells."""
+def _measure_width(cells: list[str]) -> int:
+    """Count the cells, without the empty ones with which spreadsheets pad a row."""
     width = len(cells)
     while width and not cells[width - 1]:
         width -= 1
     return width
 
 
-def _data_rows(path: Path, separator: str | None) -> Iterator[Row]:
-    rows = ((number, _split(line, separator)) for number, line in _lines(path))
+def _read_rows(path: Path, separator: str | None) -> Iterator[Row]:
+    rows = ((number, _split(line, separator)) for number, line in _read_filled_lines(path))
     above: list[Row] = []
     for first in rows:
-        if all(_NUMBER.fullmatch(cell) for cell in first[1] if cell) and not _numbers_columns(first[1]):
+        if all(_NUMBER.fullmatch(cell) for cell in first[1] if cell) and not _is_pandas_header(first[1]):
             break
-        above.append((first[0], first[1][: _filled_width(first[1])]))
+        above.append((first[0], first[1][: _measure_width(first[1])]))
     else:
         cell = next((cell for cell in above[-1][1] if not _NUMBER.fullmatch(cell)), "")
         raise DataError(f"{path} has no row of numbers; line {above[-1][0]} holds {shorten(cell, 40)!r}")
     header = above[-1][1] if above else []
-    width = max(_filled_width(first[1]), len(header) if len(header) <= len(first[1]) else 0, 1)
+    width = max(_measure_width(first[1]), len(header) if len(header) <= len(first[1]) else 0, 1)
     for row in above:
         if _is_damaged_data(row[1], width, separator):
             _parse(path, [row], ".")
     # pandas writes its row numbers under an empty heading; a sheet may have an empty first column.
     skip = int(len(header) == width > 1 and not header[0] and first[1][0] in ("", "0"))
     for number, cells in itertools.chain([first], rows):
-        if len(cells) < width or _filled_width(cells) > width:
-            count = plural(_filled_width(cells), "value")
+        if len(cells) < width or _measure_width(cells) > width:
+            count = plural(_measure_width(cells), "value")
             raise DataError(f"{path}:{number} has {count}, and line {first[0]} has {width:,}")
         yield number, cells[skip:width]
 
 
 def _is_damaged_data(cells: list[str], width: int, separator: str | None) -> bool:
-    """Whether a line above the numbers is a row of them after all, which must not pass for a header or a title."""
+    """Tell whether a line above the numbers is a damaged row of them, and so no header or title."""
     numeric = [bool(_STARTS_LIKE_A_NUMBER.fullmatch(x) or _NUMBER.fullmatch(x) or _MISSING.fullmatch(x)) for x in cells]
     if len(cells) == width + 1 and all(numeric[1:]):  # As in `output: 9 9 9`, but not `Run 3`.
         return width > 1 or cells[0].endswith((":", "="))
-    if len(cells) != width or _numbers_columns(cells):
+    if len(cells) != width or _is_pandas_header(cells):
         return False
     return any(numeric) and (separator is not None or numeric[0] or sum(numeric) > 1)
 
 
-def _numbers_columns(cells: list[str]) -> bool:
-    """The header that pandas writes for a bare matrix."""
+def _is_pandas_header(cells: list[str]) -> bool:
+    """Tell whether the cells only number the columns, as pandas does for a bare matrix."""
     return cells == ["", *map(str, range(len(cells) - 1))]
 
 
-def _decimal_mark(path: Path, separator: str | None) -> str:
-    """A comma, if one stands where it can't be grouping thousands."""
+def _detect_decimal_mark(path: Path, separator: str | None) -> str:
+    """Choose the comma if one stands where it can't be grouping thousands, and otherwise the point."""
     doubtful: tuple[int, str] | None = None
-    for number, cells in _data_rows(path, separator):
+    for number, cells in _read_rows(path, separator):
         for cell in cells:
             if "," in cell:
                 if not _MAY_BE_GROUPED[","].fullmatch(cell):
@@ -166,14 +168,14 @@ def _parse(path: Path, rows: list[Row], mark: str) -> Array:
         (not _GROUPED.search(cell), number, column, problem)
         for number, row in rows
         for column, cell in enumerate(row, 1)
-        if (problem := _problem(cell, mark))
+        if (problem := _diagnose_cell(cell, mark))
     ]
     if not problems:
         raise DataError(f"{path} can't be read as numbers")
     raise DataError("{}:{}, column {}: {}".format(path, *min(problems)[1:]))
 
 
-def _problem(cell: str, mark: str) -> str | None:
+def _diagnose_cell(cell: str, mark: str) -> str | None:
     if not cell:
         return "the cell is empty"
     if _GROUPED.search(cell):

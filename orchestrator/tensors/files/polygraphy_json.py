@@ -1,4 +1,4 @@
-"""Polygraphy's saved inputs and results."""
+"""Decode Polygraphy's saved inputs and results."""
 
 import base64
 import io
@@ -14,12 +14,12 @@ TAG = "polygraphy_class"
 
 
 def decode(entry: dict[str, Any]) -> Any:
-    """A hook for `json.load`: arrays come out as arrays, and results as a list of iterations."""
+    """Decode one object for `json.load`: arrays come out as arrays, and results as a list of iterations."""
     match entry.get(TAG):
         case None:
             return entry
         case "ndarray":
-            return _array(entry["array"])
+            return _decode_array(entry["array"])
         case "LazyArray" | "LazyNumpyArray":
             return entry["values"]
         case "IterationResult":
@@ -36,6 +36,6 @@ def decode(entry: dict[str, Any]) -> Any:
             raise DataError(f"it holds Polygraphy's {other}, which is not a tensor")
 
 
-def _array(text: str) -> Array:
+def _decode_array(text: str) -> Array:
     array: Array = np.load(io.BytesIO(base64.b64decode(text, validate=True)), allow_pickle=False)
     return array

@@ -1,4 +1,4 @@
-"""Archives from which many cases each take a few tensors. A worker reads such a file only its first few times."""
+"""Keep the archives from which many cases each take a few tensors, so that a worker seldom reads them again."""
 
 import functools
 import time
@@ -13,23 +13,23 @@ _SECOND = 10**9
 
 
 @dataclass
-class _Seen:
+class _ReadHistory:
     reads: int = 0
     contents: tensor_files.Contents | None = None
 
 
 @functools.lru_cache(maxsize=16)
-def _seen(path: Path, stamp: tuple[int, ...]) -> _Seen:
-    return _Seen()
+def _get_history(path: Path, stamp: tuple[int, ...]) -> _ReadHistory:
+    return _ReadHistory()
 
 
 def read_shared(path: Path, decimal: str | None = None) -> tensor_files.Contents:
-    """As `read_file`, but other cases may get the same sources: copy one before it is changed or read."""
+    """Read a file whose sources other cases may get too. Copy a source before it is changed or read."""
     if path.suffix.lower() not in tensor_files.HOLD_SEVERAL:
         return tensor_files.read_file(path, decimal)
     require_file(path)
     status = path.stat()
-    seen = _seen(path, (status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns))
+    seen = _get_history(path, (status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns))
     if seen.contents is not None:
         return seen.contents
     would_show_a_change = _is_past(status.st_ctime_ns)
@@ -41,6 +41,6 @@ def read_shared(path: Path, decimal: str | None = None) -> tensor_files.Contents
 
 
 def _is_past(time_ns: int) -> bool:
-    """Two changes within one tick of the file system's clock get the same time. Some tick only every two seconds."""
+    """Tell whether the file system's clock has ticked since. Some tick only every two seconds."""
     tick = _SECOND // 20 if time_ns % _SECOND else 2 * _SECOND
     return time.time_ns() > time_ns + tick

@@ -1,4 +1,4 @@
-"""Reads the tensors of a file or a folder. Large ones are mapped, and nothing is unpickled."""
+"""Read the tensors of a file or a folder. Large ones are mapped, and nothing is unpickled."""
 
 import contextlib
 import errno
@@ -49,7 +49,7 @@ Contents = dict[str, Source]
 
 @contextlib.contextmanager
 def explain_read_errors(path: Path) -> Iterator[None]:
-    """Whatever a format's library raises about a damaged file becomes an error that names the file."""
+    """Turn whatever a format's library raises about a damaged file into an error that names the file."""
     try:
         yield
     except DataError as error:
@@ -98,7 +98,7 @@ def list_tensor_files(folder: Path, suffixes: tuple[str, ...] | None = None) -> 
 
 
 def read_folder(folder: Path, role: str = "", suffixes: tuple[str, ...] | None = None) -> Contents:
-    """Of an ONNX test data set, which holds both, only the `input` or the `output` files."""
+    """Read a folder's tensors. Of an ONNX test data set, read only the `input` or the `output` files."""
     files = list_tensor_files(folder, suffixes)
     if role and all(re.fullmatch(r"(input|output)_\d+\.pb", file.name) for file in files):
         files = [file for file in files if file.name.startswith(role)]
@@ -113,7 +113,7 @@ def read_folder(folder: Path, role: str = "", suffixes: tuple[str, ...] | None =
 
 
 def to_natural_key(path: Path) -> list[tuple[int, str]]:
-    """input_2 before input_10."""
+    """Make a key that sorts input_2 before input_10."""
     return [(int(part), "") if part.isdecimal() else (-1, part) for part in re.split(r"(\d+)", str(path))]
 
 
@@ -124,7 +124,7 @@ def load_json(path: Path) -> Any:
 
 
 def to_source(value: Any, label: str) -> Source:
-    """For a value in memory: arrays have a dtype, and plain lists have none."""
+    """Wrap a value in memory. Arrays have a dtype, and plain lists have none."""
     leaf = value
     while isinstance(leaf, list | tuple) and leaf:
         leaf = leaf[0]
@@ -137,7 +137,7 @@ def to_source(value: Any, label: str) -> Source:
 
 
 def to_source_by_sample(value: Any, label: str) -> Source:
-    """Likewise, where it may be a map, or have an item of any size for each sample."""
+    """Wrap a value in memory that may be a map, or have an item of any size for each sample."""
     if not (isinstance(value, Mapping) or uneven.is_uneven(value)):
         return to_source(value, label)
     try:
@@ -154,7 +154,7 @@ def _load_npy(path: Path | str, size: int) -> Array:
     if array.dtype.names:
         raise DataError("it holds records, not a tensor")
     if isinstance(array, np.memmap):  # numpy has checked the file, but its own map would keep it open.
-        return np.ndarray(array.shape, array.dtype, _bytes_of(Path(path)), array.offset, array.strides)
+        return np.ndarray(array.shape, array.dtype, _load_bytes(Path(path)), array.offset, array.strides)
     return array
 
 
@@ -179,13 +179,13 @@ def _read_npz(path: Path) -> Contents:
     return contents
 
 
-def _bytes_of(path: Path) -> Array:
+def _load_bytes(path: Path) -> Array:
     with path.open("rb") as file:
         return map_bytes(file) if path.stat().st_size >= _MAPPED_FROM else np.fromfile(file, np.uint8)
 
 
 def _read_raw(path: Path) -> Contents:
-    return {"": Raw(label=str(path), raw=_bytes_of(path))}
+    return {"": Raw(label=str(path), raw=_load_bytes(path))}
 
 
 def _read_safetensors(path: Path) -> Contents:
@@ -194,7 +194,7 @@ def _read_safetensors(path: Path) -> Contents:
     # The library checks the file, but copies what it reads and knows no float8 for numpy.
     with safetensors.safe_open(path, "numpy") as checked:
         names = checked.keys()
-    raw = _bytes_of(path)
+    raw = _load_bytes(path)
     start = 8 + int.from_bytes(raw[:8].tobytes(), "little")
     header = json.loads(raw[8:start].tobytes())
     contents: Contents = {}
@@ -224,7 +224,7 @@ def _read_pt(path: Path) -> Contents:
         raise
     if isinstance(value, list | tuple):
         value = {f"output_{i}": item for i, item in enumerate(value)}
-    return _named(value, path)
+    return _to_contents(value, path)
 
 
 def _read_json(path: Path) -> Contents:
@@ -233,10 +233,10 @@ def _read_json(path: Path) -> Contents:
         if len(value) > 1:
             raise DataError(f"it holds {len(value)} iterations; read it with `dataset: {{format: polygraphy}}`")
         value = value[0]
-    return _named(value, path)
+    return _to_contents(value, path)
 
 
-def _named(value: Any, path: Path) -> Contents:
+def _to_contents(value: Any, path: Path) -> Contents:
     if isinstance(value, dict):
         return {str(name): to_source(item, f"{path}[{name}]") for name, item in value.items()}
     return {"": to_source(value, str(path))}

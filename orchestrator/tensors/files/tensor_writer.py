@@ -1,4 +1,4 @@
-"""Writes tensors in the formats that `tensor_files` reads."""
+"""Write tensors in the formats that `tensor_files` reads."""
 
 import copy
 import json
@@ -22,7 +22,7 @@ def write_tensor(path: Path, array: Array) -> None:
 
 
 def write_tensors(path: Path, tensors: dict[str, Array], keeping: Sequence[Path] = ()) -> None:
-    """The suffix picks the format. All else that the files `keeping` hold is written too, just as it is there.
+    """Write tensors in the suffix's format, with all else that the files in `keeping` hold, just as it is there.
 
     Of tensors with one name the last stays, and the metadata is the first file's.
     """
@@ -40,7 +40,7 @@ def write_tensors(path: Path, tensors: dict[str, Array], keeping: Sequence[Path]
 
 
 def _write_npz(path: Path, tensors: dict[str, Array], keeping: Sequence[Path]) -> None:
-    last_holder = {name: file for file in keeping for name in _names_in_npz(file)} | dict.fromkeys(tensors, path)
+    last_holder = {name: file for file in keeping for name in _list_npz_names(file)} | dict.fromkeys(tensors, path)
     with zipfile.ZipFile(path, "w") as archive:
         for file in keeping:
             with zipfile.ZipFile(file) as old:
@@ -49,14 +49,14 @@ def _write_npz(path: Path, tensors: dict[str, Array], keeping: Sequence[Path]) -
                     with old.open(member) as source, archive.open(copy.copy(member), "w", force_zip64=True) as stream:
                         shutil.copyfileobj(source, stream)
         for name, array in tensors.items():
-            # A fixed date, so that recording the same outputs changes no byte.
+            # The date is fixed, so that recording the same outputs changes no byte.
             member = zipfile.ZipInfo(f"{name or 'output'}.npy")
             member.compress_type = zipfile.ZIP_DEFLATED
             with archive.open(member, "w", force_zip64=True) as stream:
                 np.save(stream, make_savable(array), allow_pickle=False)
 
 
-def _names_in_npz(path: Path) -> list[str]:
+def _list_npz_names(path: Path) -> list[str]:
     with tensor_files.explain_read_errors(path), zipfile.ZipFile(path) as archive:
         return [name.removesuffix(".npy") for name in archive.namelist()]
 

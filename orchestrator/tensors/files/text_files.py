@@ -1,4 +1,4 @@
-"""Lines of a user's text file, and the labels and JSON objects on them."""
+"""Read the lines of a user's text file, and the labels and JSON objects on them."""
 
 import contextlib
 import re
@@ -12,14 +12,14 @@ from orchestrator.specs.paths import require_file
 
 
 def read_lines(path: Path, encoding: str = "utf-8-sig", advice: str = "save it as UTF-8") -> Iterator[str]:
-    """With their line ends, as `csv` wants them."""
-    with _opened(path, encoding, advice, newline="") as file:
+    """Yield the lines with their ends, as `csv` wants them."""
+    with _open_text(path, encoding, advice, newline="") as file:
         yield from file
 
 
 def read_pieces(path: Path, characters: int) -> Iterator[str]:
-    """With any line end as a line feed."""
-    with _opened(path, "utf-8-sig", "save it as UTF-8", newline=None) as file:
+    """Yield the text in pieces, with every line end as a line feed."""
+    with _open_text(path, "utf-8-sig", "save it as UTF-8", newline=None) as file:
         while piece := file.read(characters):
             if "\0" in piece:
                 raise DataError(f"{path} holds zero bytes, so it is not plain text; save it as UTF-8")
@@ -27,7 +27,7 @@ def read_pieces(path: Path, characters: int) -> Iterator[str]:
 
 
 @contextlib.contextmanager
-def _opened(path: Path, encoding: str, advice: str, newline: str | None) -> Iterator[TextIO]:
+def _open_text(path: Path, encoding: str, advice: str, newline: str | None) -> Iterator[TextIO]:
     require_file(path)
     try:
         with path.open(encoding=encoding, newline=newline) as file:
@@ -37,12 +37,12 @@ def _opened(path: Path, encoding: str, advice: str, newline: str | None) -> Iter
 
 
 def read_numbered_lines(path: Path) -> Iterator[tuple[int, str]]:
-    """Those that aren't blank, stripped."""
+    """Yield the lines that aren't blank, stripped and with their numbers."""
     return ((number, line.strip()) for number, line in enumerate(read_lines(path), 1) if line.strip())
 
 
 def require_unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    """An `object_pairs_hook`: left alone, `json` keeps a repeated key's last value and drops the others."""
+    """Refuse a repeated key, of which `json` would keep only the last value. This is an `object_pairs_hook`."""
     entry = dict(pairs)
     if len(entry) < len(pairs):
         [(key, count)] = Counter(key for key, _ in pairs).most_common(1)
@@ -51,7 +51,7 @@ def require_unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def parse_class_index(text: str) -> int | None:
-    """A whole number as spreadsheets and numpy write one: 3, 3.0, 3,0 or 3.0e+00."""
+    """Parse a whole number as spreadsheets and numpy write one: 3, 3.0, 3,0 or 3.0e+00."""
     if not re.fullmatch(r"[-+]?\d{1,15}(,0{1,2}|(\.\d*)?([eE]\+?0?\d)?)", text):
         return None
     value = float(text.replace(",", "."))

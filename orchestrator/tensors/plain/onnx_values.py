@@ -1,4 +1,4 @@
-"""ONNX's own description of types, and its `.pb` files."""
+"""Read ONNX's own description of types, and its `.pb` files."""
 
 import os
 import re
@@ -15,7 +15,7 @@ _LONGEST_MATCH = 16
 
 
 def list_graph_inputs(graph: Any) -> list[TensorInfo]:
-    """Old models list their weights as inputs too."""
+    """List a graph's inputs, without the weights that old models list among them."""
     weights = {tensor.name for tensor in graph.initializer}
     return [read_type_info(value.name, value.type) for value in graph.input if value.name not in weights]
 
@@ -43,7 +43,7 @@ def read_type_info(name: str, proto: Any) -> TensorInfo:
 
 
 def read_pb(path: Path, kind: str = "tensor_type") -> tuple[str, Value]:
-    """Its name and value. The file doesn't say what `kind` of message it holds; the model does."""
+    """Return a file's name and value. The file doesn't say what `kind` of message it holds; the model does."""
     import onnx
 
     messages: dict[str, Any] = {
@@ -63,7 +63,7 @@ def read_pb(path: Path, kind: str = "tensor_type") -> tuple[str, Value]:
 
 
 def as_value(value: Any) -> Value:
-    """What an ONNX runtime gave, with every leaf an array."""
+    """Make every leaf of what an ONNX runtime gave an array."""
     if isinstance(value, list):
         return [as_value(item) for item in value]
     if isinstance(value, dict):
@@ -72,7 +72,7 @@ def as_value(value: Any) -> Value:
 
 
 def list_weight_files(model: Path) -> list[Path]:
-    """The files beside a model in which it keeps its weights."""
+    """List the files beside a model in which it keeps its weights."""
     if model.suffix.lower() != ".onnx":
         return []
     if not has_pattern(model, b"location"):  # Most have none, and this is much quicker than to parse them.
@@ -90,7 +90,7 @@ def list_weight_files(model: Path) -> list[Path]:
 
 
 def has_pattern(path: Path, *patterns: bytes) -> bool:
-    """Whether its bytes match one of these regular expressions, none of which matches more than a few."""
+    """Tell whether a file matches one of these regular expressions, which must match only a few bytes."""
     with path.open("rb") as file:
         while chunk := file.read(_CHUNK_BYTES):
             if any(re.search(pattern, chunk) for pattern in patterns):

@@ -1,4 +1,4 @@
-"""Tensors as raw bytes. Types of two or four bits are packed, the first element in the lowest bits."""
+"""Convert tensors to and from raw bytes. Types of two or four bits are packed, lowest bits first."""
 
 import math
 
@@ -21,20 +21,20 @@ def to_bytes(array: Array) -> Array:
     count = count_per_byte(array.dtype)
     if count == 1:
         return raw
-    shifts, mask = _fields(count)
+    shifts, mask = _lay_out_bits(count)
     padded = np.pad(raw & mask, (0, -len(raw) % count)).reshape(-1, count)
     packed: Array = np.bitwise_or.reduce(padded << shifts, axis=1)
     return packed
 
 
 def from_bytes(raw: Array, dtype: DType, shape: tuple[int, ...]) -> Array:
-    """A view of `raw` where nothing is packed."""
+    """Unpack a tensor. It is a view of `raw` where nothing is packed."""
     if (count := count_per_byte(dtype)) > 1:
-        shifts, mask = _fields(count)
+        shifts, mask = _lay_out_bits(count)
         raw = ((raw[:, None] >> shifts) & mask).reshape(-1)[: math.prod(shape)]
     return raw.view(dtype).reshape(shape)
 
 
-def _fields(count: int) -> tuple[Array, int]:
+def _lay_out_bits(count: int) -> tuple[Array, int]:
     bits = 8 // count
     return np.arange(0, 8, bits, dtype=np.uint8), 2**bits - 1

@@ -1,4 +1,4 @@
-"""Writes one tensor as `.npy` or as raw bytes, with nothing but numpy."""
+"""Write one tensor as `.npy` or as raw bytes, with nothing but numpy."""
 
 import re
 from pathlib import Path
@@ -12,7 +12,7 @@ from orchestrator.tensors.plain import packing
 
 
 def name_tensor_file(name: str, suffix: str) -> str:
-    """A tensor's name may hold slashes; reading a folder undoes this."""
+    """Escape a tensor's name, which may hold slashes. Reading a folder undoes this."""
     return re.sub(r"[%/\\\x00-\x1f]|^\.", lambda match: f"%{ord(match[0]):02X}", name) + suffix
 
 

@@ -1,4 +1,4 @@
-"""Values that have an item for each sample, of any sizes: a batch of them, and those that Python gives."""
+"""Handle values that have an item of any size for each sample."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -10,7 +10,7 @@ from orchestrator.common.dtypes import PerSample, Value
 
 
 def as_value(value: Any) -> Value:
-    """Nested lists of numbers are one tensor if they can be. A list of tensors, or of maps, stays a list."""
+    """Make nested lists of numbers one tensor if they can be. A list of tensors, or of maps, stays a list."""
     if isinstance(value, Mapping):
         return {key: as_value(item) for key, item in value.items()}
     if isinstance(value, (list, tuple)) and (_is_sequence(value) or is_uneven(value)):
@@ -28,21 +28,21 @@ def _is_sequence(items: list[Any] | tuple[Any, ...]) -> bool:
 
 
 def is_uneven(value: Any) -> bool:
-    """Whether it is a list that no tensor can hold, since its items are maps or differ in shape."""
-    return isinstance(value, (list, tuple)) and _shape_of(value) is None
+    """Tell whether it is a list that no tensor can hold, since its items are maps or differ in shape."""
+    return isinstance(value, (list, tuple)) and _infer_shape(value) is None
 
 
-def _shape_of(value: Any) -> tuple[int, ...] | None:
+def _infer_shape(value: Any) -> tuple[int, ...] | None:
     if not isinstance(value, (list, tuple)):
         return None if isinstance(value, Mapping) else tuple(getattr(value, "shape", ()))
     are_plain = set(map(type, value)) <= {int, float, bool, str}
-    shapes = {()} if are_plain else set(map(_shape_of, value))
+    shapes = {()} if are_plain else set(map(_infer_shape, value))
     shape = shapes.pop()
     return None if shapes or shape is None else (len(value), *shape)
 
 
 def join_batches(parts: Sequence[Any]) -> Any:
-    """Batches as one: a tensor if their samples have one shape, and otherwise a list."""
+    """Join batches into a tensor if their samples have one shape, and otherwise into a list."""
     are_tensors = all(isinstance(part, np.ndarray) for part in parts)
     if are_tensors and len({(part.shape[1:], part.dtype == dtypes.TEXT) for part in parts}) == 1:
         return np.concatenate(parts)
