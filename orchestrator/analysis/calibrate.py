@@ -22,8 +22,8 @@ from orchestrator.execution.work import Work
 from orchestrator.plan.keys import CheckSpec
 from orchestrator.plan.plans import Plan, SidePlan
 from orchestrator.records.analyses import Calibrated, OutputErrors
-from orchestrator.runtimes.base import suffix_of
 from orchestrator.runtimes.registry import RUNTIMES
+from orchestrator.specs.models import parse_model
 from orchestrator.system.machine import usable_cores
 
 _SEEDS = 32
@@ -102,13 +102,13 @@ def _is_random(plan: Plan) -> bool:
 
 def _honest_variants(base: Side) -> Iterator[tuple[str, SidePlan]]:
     """The same model, run in every other way at hand."""
-    own, model = base.loaded.used.runtime, base.runtime.request.model
-    spec = base.plan.model_copy(update={"model": model or None, "runtime": own})
+    own, model = base.loaded.used.runtime, parse_model(base.runtime.request.model)
+    spec = base.plan.model_copy(update={"model": model if model.text else None, "runtime": own})
     threads = 1 if (base.runtime.request.threads or usable_cores()) > 1 else 2
     yield f"{own}, threads: {threads}", spec.model_copy(update={"threads": threads})
     for name in RUNTIMES.names():
         kind = RUNTIMES[name]
-        shares_format = suffix_of(model) in kind.suffixes + (kind.also_loads or ()) and suffix_of(model) != ".py"
+        shares_format = model.suffix in kind.suffixes + (kind.also_loads or ()) and model.suffix != ".py"
         if name != own and not (shares_format and kind.is_installed()):
             continue
         if name != own and kind.is_slow and base.loaded.file_bytes > _SMALL_MODEL_BYTES:

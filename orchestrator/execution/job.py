@@ -14,8 +14,8 @@ from orchestrator.model_files import hub
 from orchestrator.model_files.builds import Builder, Built
 from orchestrator.plan.encoding import decode
 from orchestrator.records.findings import Findings
+from orchestrator.specs.models import BuildSpec
 from orchestrator.specs.paths import is_on_hub
-from orchestrator.specs.tensor_specs import BuildSpec
 from orchestrator.system import float_mode
 
 Role = Literal["model", "reference", "variant"]

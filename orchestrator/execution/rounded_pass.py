@@ -18,6 +18,7 @@ from orchestrator.execution.sides.side import Side
 from orchestrator.plan.plans import Plan, SidePlan
 from orchestrator.runtimes.onnx import graphs
 from orchestrator.runtimes.onnxruntime.runtime import OnnxRuntime
+from orchestrator.specs.models import LocalModel
 
 
 class _Harm(NamedTuple):
@@ -74,8 +75,8 @@ class RoundedPass:
     def _rounded_plan(self) -> SidePlan:
         is_at_home = self._model.loaded.used.runtime == "onnxruntime" and not self._model.plan.environment
         options = (self._model.plan.options if is_at_home else {}) | {"round_float16": True}
-        keys = {"model": self._file, "runtime": "onnxruntime", "device": "cpu", "options": options, "environment": None}
-        return self._model.plan.model_copy(update=keys)
+        keys = {"runtime": "onnxruntime", "device": "cpu", "options": options, "environment": None}
+        return self._model.plan.model_copy(update={"model": LocalModel(self._file), **keys})
 
     def _find_overflow(self, pairing: Pairing, *, has_nan: bool) -> str | None:
         runtime = self._rounded and self._rounded.runtime

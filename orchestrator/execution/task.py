@@ -35,6 +35,7 @@ class Task:
     all_mismatches: bool = False
     lists_contents: bool = False  # The findings are to say which models and code ran, by content.
     shares_reference: bool = False  # Other cases give its reference the same inputs.
+    hub_files: list[str] = field(default_factory=list)  # The plan names these.
     commits: dict[str, str] = field(default_factory=dict)  # A branch on the hub → the commit that it is in this run.
     unresolved: dict[str, Fault] = field(default_factory=dict)  # A hub file → why its branch has no commit.
     secrets: dict[str, str] = field(default_factory=get_secrets)  # The worker must mask them too.

@@ -13,7 +13,7 @@ from orchestrator import user_code
 from orchestrator.common.errors import CaseError
 from orchestrator.common.wording import describe_exit
 from orchestrator.model_files import recipe_process
-from orchestrator.specs.tensor_specs import BuildSpec, is_build, is_built_option
+from orchestrator.specs.models import BuildSpec, flatten_args, is_build
 from orchestrator.system.cache import cache_folder, filling
 from orchestrator.system.fingerprint import Fingerprint, digest_of, paths_named
 
@@ -61,26 +61,14 @@ class Builder:
 
 
 def _named_by_args(spec: BuildSpec) -> list[Path]:
-    plain = [item for item in _flattened(list(spec.args.values())) if not is_build(item)]
+    plain = [item for item in flatten_args(spec.args) if not is_build(item)]
     return sorted(paths_named(plain, user_code.file_of(spec.build).parent))
-
-
-def _flattened(value: Any) -> Iterator[Any]:
-    for item in value:
-        yield from _flattened(item) if isinstance(item, list) else [item]
-
-
-def built_args(options: dict[str, Any]) -> list[BuildSpec]:
-    """The builds among a runtime's `args`."""
-    args = options.get("args")
-    values = _flattened(args.values() if isinstance(args, dict) else ())
-    return [BuildSpec.model_validate(value) for value in values if is_built_option(value)]
 
 
 def files_named_by_args(spec: BuildSpec) -> Iterator[Path]:
     """With those of the builds among its arguments."""
     yield from _named_by_args(spec)
-    for inner in filter(is_build, _flattened(list(spec.args.values()))):
+    for inner in filter(is_build, flatten_args(spec.args)):
         yield from files_named_by_args(BuildSpec.model_validate(inner))
 
 

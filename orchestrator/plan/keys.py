@@ -32,8 +32,9 @@ from orchestrator.plan.feed_keys import FeedKey, StateKey
 from orchestrator.records.results import FailureKind
 from orchestrator.runtimes.registry import RUNTIMES
 from orchestrator.specs.fields import ONE_OR_MORE, Count, Percentile, Positive, Whole, text_as_list
+from orchestrator.specs.models import ModelSpec, RuntimeOptions
 from orchestrator.specs.paths import Code, FilePath, resolve_code
-from orchestrator.specs.tensor_specs import ModelSpec, RuntimeOptions, Spec, Tensor, Tensors, Text
+from orchestrator.specs.tensor_specs import Spec, Tensor, Tensors, Text
 
 
 def _check_runtime(name: str) -> str:

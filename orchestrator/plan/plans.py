@@ -12,8 +12,9 @@ from orchestrator.plan.environment_keys import EnvironmentSpec
 from orchestrator.plan.feed_keys import CarrySpec, FeedKey, StateKey
 from orchestrator.plan.globs import Globs
 from orchestrator.plan.keys import BenchmarkSpec, CheckSpec, GenerateSpec, Xfail
+from orchestrator.specs.models import ModelSpec, RuntimeOptions
 from orchestrator.specs.paths import Code, FilePath
-from orchestrator.specs.tensor_specs import ModelSpec, RuntimeOptions, Spec, Tensor, Tensors
+from orchestrator.specs.tensor_specs import Spec, Tensor, Tensors
 
 
 class SidePlan(Spec):

@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
-from orchestrator import user_code
 from orchestrator.common.dtypes import Values
 from orchestrator.common.errors import CaseError, UnavailableError, describe, is_absent
 from orchestrator.common.notices import Notice
@@ -19,6 +18,7 @@ from orchestrator.tensors.plain.signature import Signature, copied
 
 if TYPE_CHECKING:
     from orchestrator import plugins
+    from orchestrator.specs.models import ModelReference
 
 
 @dataclass(frozen=True)
@@ -212,9 +212,9 @@ class Runtime(ABC):
         return []
 
     @classmethod
-    def would_run(cls, model: object, options: dict[str, Any], own_options: dict[str, Any] | None) -> bool:
+    def would_run(cls, model: "ModelReference", options: dict[str, Any], own_options: dict[str, Any] | None) -> bool:
         """Whether a reference with this model can inherit the runtime: OpenVINO can't run `reference.py:f`."""
-        return not isinstance(model, str) or cls.also_loads is None or suffix_of(model) in cls.suffixes + cls.also_loads
+        return model.suffix is None or cls.also_loads is None or model.suffix in cls.suffixes + cls.also_loads
 
     @classmethod
     def ignored_keys(cls, options: dict[str, Any]) -> dict[str, str]:
@@ -239,10 +239,6 @@ def require_kind_among(device: str, kinds: Sequence[str]) -> None:
     if kind not in ("cpu", *kinds):
         advice = suggest(kind, ["cpu", *kinds]) if kinds else "it has only `cpu`"
         raise CaseError("load", f"it has no device {device!r}; {advice}")
-
-
-def suffix_of(model: str) -> str:
-    return ".py" if user_code.is_code(model) else "." + model.rpartition(".")[2].lower()
 
 
 def split_device(device: str) -> tuple[str, int]:

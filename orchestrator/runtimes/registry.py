@@ -5,17 +5,17 @@ from pathlib import Path
 
 from orchestrator import plugins
 from orchestrator.common.errors import UsageError
-from orchestrator.runtimes.base import Runtime, suffix_of
-from orchestrator.specs.paths import is_a_repository
+from orchestrator.runtimes.base import Runtime
+from orchestrator.specs.models import HubRepository, NamedModel
 
 RUNTIMES: plugins.Registry[Runtime] = plugins.Registry("orchestrator.runtimes", "runtime", Runtime)
 
 
-def default_runtime(model: str) -> str:
-    if is_a_repository(model):
+def default_runtime(model: NamedModel) -> str:
+    if isinstance(model, HubRepository):
         return "transformers"
-    if (name := _default_for(suffix_of(model))) is None:
-        raise UsageError(f"no runtime is the default for {Path(model).name!r}; name a `runtime`")
+    if (name := _default_for(model.suffix)) is None:
+        raise UsageError(f"no runtime is the default for {Path(model.text).name!r}; name a `runtime`")
     return name
 
 

@@ -9,9 +9,7 @@ from orchestrator.execution.task import Task
 from orchestrator.execution.work import Outcome, Work
 from orchestrator.model_files import hub
 from orchestrator.model_files.hub import HubFile
-from orchestrator.plan.encoding import list_paths
 from orchestrator.records.findings import Fault, Findings
-from orchestrator.specs.paths import is_on_hub
 
 
 @dataclass
@@ -31,9 +29,7 @@ class Revisions:
 
     def settle(self, task: Task, run: Callable[[Task], Findings]) -> None:
         """Tell `task` its commits. The first task that needs one has it looked up, by a task of its own."""
-        # Most fields name no hub file, which is far quicker to see than to decode them.
-        paths = [path for field, text in task.plan.items() if "hf://" in text for path in list_paths(field, text)]
-        for file in (HubFile.at(path) for path in paths if is_on_hub(path)):
+        for file in map(HubFile.at, task.hub_files):
             if file.can_move:
                 with self._lock:
                     if file.branch not in self.commits and file.url not in self._faults:

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from orchestrator.execution.task import Task
+from orchestrator.specs.paths import is_on_hub
 from orchestrator.suite.template import PlannedCase
 
 
@@ -26,6 +27,7 @@ def build_task(case: PlannedCase) -> Task:
         timeout=plan.timeout,
         memory=plan.memory,
         retries=0 if plan.xfail else plan.retries,
+        hub_files=list(filter(is_on_hub, case.paths)),
     )
 
 

@@ -10,7 +10,7 @@ from orchestrator import verdict
 from orchestrator.common.errors import UsageError
 from orchestrator.records.results import CaseResult, Results, Shards
 from orchestrator.session.provenance.environment import CPU, GIT_COMMIT
-from orchestrator.specs.tensor_specs import BuildSpec
+from orchestrator.specs.models import BuildSpec, NamedModel
 from orchestrator.suite.loader import Suite
 from orchestrator.suite.template import PlannedCase
 from orchestrator.system.fingerprint import Fingerprint, digest_of
@@ -41,8 +41,8 @@ def add_models(shards: Shards, selected: Sequence[PlannedCase], results: Sequenc
     for result in results:
         plan = selected[result.position].plan
         for side, used in ((plan.model, result.used), (plan.reference, result.reference_used)):
-            if side and isinstance(side.model, str) and used and used.model_sha256:
-                shards.contents[names[side.model]] = used.model_sha256
+            if side and isinstance(side.model, NamedModel) and used and used.model_sha256:
+                shards.contents[names[side.model.text]] = used.model_sha256
 
 
 def _without_folders(value: Any) -> Any:

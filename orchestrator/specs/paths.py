@@ -23,12 +23,6 @@ def is_on_hub(path: object) -> bool:
     return isinstance(path, str) and path.startswith("hf://")
 
 
-def is_a_repository(path: str) -> bool:
-    """On the hub, as opposed to a file in one."""
-    match = HUB_URL.fullmatch(path)
-    return bool(match and not match["file"] and not match["kind"])
-
-
 def resolve_path(value: Any, info: ValidationInfo) -> str:
     if isinstance(value, int | float) and not isinstance(value, bool):  # A folder called 2024.
         value = str(value)
@@ -47,17 +41,8 @@ def resolve_code(value: Any, info: ValidationInfo) -> str:
     return f"{resolve_path(type(value)(file), info)}:{name}"
 
 
-def _resolve_model(value: Any, info: ValidationInfo) -> str:
-    if isinstance(value, str) and (".py:" in value or value.endswith(".py")):
-        return resolve_code(value, info)
-    if isinstance(value, str) and is_a_repository(repository := value.removesuffix("/")):
-        return str(info.context(repository) if info.context else repository)
-    return resolve_path(value, info)
-
-
 FilePath = Annotated[str, BeforeValidator(resolve_path)]
 Code = Annotated[str, BeforeValidator(resolve_code)]
-ModelPath = Annotated[str, BeforeValidator(_resolve_model)]
 
 
 def beside(path: str, name: str) -> str:

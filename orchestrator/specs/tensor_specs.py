@@ -1,7 +1,6 @@
-"""How a suite describes a tensor, a set of tensors and a model."""
+"""How a suite describes a tensor and a set of tensors."""
 
 import math
-from collections.abc import Callable
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -13,14 +12,12 @@ from pydantic import (
     Field,
     StrictInt,
     Tag,
-    ValidationInfo,
     model_validator,
 )
 
 from orchestrator.common import dtypes
 from orchestrator.specs.fields import Positive, Real, Whole
-from orchestrator.specs.paths import Code, FilePath, ModelPath
-from orchestrator.user_code import is_code
+from orchestrator.specs.paths import FilePath
 
 MOST_GENERATED_BYTES = 8 * 2**30
 Distribution = Literal["uniform", "normal", "beta", "laplace", "triangular", "relu", "sigmoid", "softmax", "tanh"]
@@ -118,50 +115,4 @@ def _map_or_path(value: Any) -> str:
 # Tags stand in angle brackets, so that an error's location tells them from keys.
 Tensors = Annotated[
     Annotated[dict[str, Tensor], Tag("<map>")] | Annotated[FilePath, Tag("<path>")], Discriminator(_map_or_path)
-]
-
-
-class BuildSpec(Spec):
-    build: Code = Field(description="`function(folder, **args)` writes a model into `folder` and returns its path.")
-    args: dict[str, Any] = Field({}, description="Its arguments; one that is itself a build arrives as a path.")
-    files: list[FilePath] = Field([], description="Other files and folders whose change calls for a new build.")
-
-    @model_validator(mode="before")
-    @classmethod
-    def _resolve_nested(cls, value: Any, info: ValidationInfo) -> Any:
-        if not (isinstance(value, dict) and isinstance(value.get("args"), dict)):
-            return value
-        return {**value, "args": {name: _nested(arg, info) for name, arg in value["args"].items()}}
-
-
-def is_build(value: Any) -> bool:
-    return isinstance(value, dict) and "build" in value
-
-
-def is_built_option(value: Any) -> bool:
-    """Among a runtime's options, `build` may also be an ordinary key."""
-    return is_build(value) and is_code(str(value["build"]))
-
-
-def _nested(value: Any, info: ValidationInfo, is_meant: Callable[[Any], bool] = is_build) -> Any:
-    if is_meant(value):
-        return BuildSpec.model_validate(value, context=info.context).model_dump()
-    return [_nested(item, info, is_meant) for item in value] if isinstance(value, list) else value
-
-
-def _resolve_built_args(options: Any, info: ValidationInfo) -> Any:
-    if not (isinstance(options, dict) and isinstance(options.get("args"), dict)):
-        return options
-    return {**options, "args": {name: _nested(arg, info, is_built_option) for name, arg in options["args"].items()}}
-
-
-RuntimeOptions = Annotated[dict[str, Any], BeforeValidator(_resolve_built_args)]
-
-
-def _build_or_path(value: Any) -> str:
-    return "<build>" if isinstance(value, dict | BuildSpec) else "<path>"
-
-
-ModelSpec = Annotated[
-    Annotated[BuildSpec, Tag("<build>")] | Annotated[ModelPath, Tag("<path>")], Discriminator(_build_or_path)
 ]

@@ -1,7 +1,7 @@
 """A case key where it stands in a file, and its value once that is validated."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from orchestrator.plan.keys import KEY_TYPES, get_adapter
@@ -14,6 +14,7 @@ from orchestrator.suite.variables import UnresolvedError
 class Valid(NamedTuple):
     value: Any  # None unsets the key.
     encoded: str | None = None  # As JSON, if the plan is made from that.
+    paths: Sequence[str] = ()  # The files and hub files that it names.
 
 
 class Entry:
@@ -45,10 +46,10 @@ class Entry:
         checked = self._file.validate(KEY_TYPES[self._key], validate, raw, self.route, need_files=need_files)
         if checked is None:
             return None
-        (value,) = checked
+        value, paths = checked
         if self._key not in ENCODED_KEYS:
             return Valid(value)
-        return Valid(value, json.dumps(get_adapter(self._key).dump_python(value, exclude_unset=True)))
+        return Valid(value, json.dumps(get_adapter(self._key).dump_python(value, exclude_unset=True)), paths)
 
 
 Layer = dict[str, Entry]

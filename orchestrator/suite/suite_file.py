@@ -124,10 +124,16 @@ class SuiteFile:
 
     def validate(
         self, annotation: Any, validator: Callable[..., Any], value: Any, route: Route, *, need_files: bool = False
-    ) -> tuple[Any] | None:
-        """The valid value, in a tuple since it may be None itself; or None once its mistakes are reported."""
+    ) -> tuple[Any, list[str]] | None:
+        """Return the valid value and the paths that it names, or None once its mistakes are reported."""
+        resolve, paths = self._existing_path if need_files else self.resolve_path, []
+
+        def resolve_and_note(text: str) -> str:
+            paths.append(path := resolve(text))
+            return path
+
         try:
-            return (validator(value, context=self._existing_path if need_files else self.resolve_path),)
+            return validator(value, context=resolve_and_note), paths
         except ValidationError as error:
             for mistake in explain(error, annotation, value):
                 place = (*route, *mistake.route)

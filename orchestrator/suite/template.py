@@ -33,6 +33,7 @@ class PlannedCase:
     base_id: str  # Without the matrix part.
     description: str | None
     tags: list[str] | None
+    paths: list[str]  # The files and hub files that its keys name.
     known_failures: Path | None = None
     is_known_failure: bool = False  # That file lists it.
 
@@ -124,8 +125,9 @@ class Template:
         base_id = f"{case.name}/{folder_name}" if folder_name else case.name
         labels = {key: as_text(value) for key, value in point.items()}
         suffix = f"[{','.join(f'{key}={text}' for key, text in labels.items())}]" if labels else ""
+        paths = [path for each in valid.values() for path in each.paths]
         return PlannedCase(
-            base_id + suffix, plan, encoded, self.file.folder, labels, base_id, case.description, case.tags
+            base_id + suffix, plan, encoded, self.file.folder, labels, base_id, case.description, case.tags, paths
         )
 
     def _place_of(self, mistake: Mistake, keys: Layer) -> Route:

@@ -20,7 +20,7 @@ from orchestrator.execution.hosting.host import Host
 from orchestrator.execution.job import Job, Role
 from orchestrator.execution.stage_memory import Clock
 from orchestrator.model_files import hub
-from orchestrator.model_files.builds import Built, built_args
+from orchestrator.model_files.builds import Built
 from orchestrator.plan.availability import require_possible_device, require_possible_elsewhere
 from orchestrator.plan.mistakes import explain_in_one_line
 from orchestrator.plan.plans import SidePlan
@@ -28,8 +28,16 @@ from orchestrator.records.results import SideRecord
 from orchestrator.runtimes.base import Request, Runtime
 from orchestrator.runtimes.decoding.decoder import Limits
 from orchestrator.runtimes.registry import RUNTIMES, default_runtime
+from orchestrator.specs.models import (
+    BuildSpec,
+    CodeModel,
+    HubModel,
+    LocalModel,
+    NamedModel,
+    is_built_option,
+    list_built_options,
+)
 from orchestrator.specs.paths import is_on_hub, require_file
-from orchestrator.specs.tensor_specs import BuildSpec, is_built_option
 from orchestrator.system.fingerprint import Fingerprint, paths_named
 
 _MOST_MODELS = 8
@@ -90,13 +98,15 @@ def load(job: Job, side: SidePlan, role: Role, *, other: Loaded | None = None, k
 
 def _find_or_load(job: Job, side: SidePlan, role: Role, other: Loaded | None, *, keep: bool) -> Loaded:
     options = json.dumps(side.options, sort_keys=True) if side.options else ""
-    model, environment = str(side.model), side.environment
-    if environment and side.threads and user_code.is_code(model):  # numpy there may have no other way to hear of it.
+    is_code, environment = isinstance(side.model, CodeModel), side.environment
+    if environment and side.threads and is_code:  # numpy there may have no other way to hear of it.
         environment = environment.with_threads(side.threads)
     job.enter(f"loading the {role}", "load", role)
     host = pool.host_for(job, environment)
-    files = job.task.plan.get("files") if user_code.is_code(model) else None
-    key = _Key(model, side.runtime, side.device, _threads_of(job, side), options, job.task.folder, files, host)
+    files = job.task.plan.get("files") if is_code else None
+    key = _Key(
+        str(side.model), side.runtime, side.device, _threads_of(job, side), options, job.task.folder, files, host
+    )
     if other and other.key == key and other.runtime.keeps_state:
         if twin := other.runtime.twin():
             return dataclasses.replace(other, runtime=twin)
@@ -106,7 +116,7 @@ def _find_or_load(job: Job, side: SidePlan, role: Role, other: Loaded | None, *,
         del loaded  # Before its successor takes as much memory again.
         loaded = _load(job, side, role, key, make_room=keep)
     elif job.task.commits:
-        for url in filter(is_on_hub, side.model.files if isinstance(side.model, BuildSpec) else [model]):
+        for url in filter(is_on_hub, side.model.files if isinstance(side.model, BuildSpec) else [str(side.model)]):
             job.commit_of(hub.HubFile.at(url))  # For its warning, which holds for this case too.
     if keep:
         _loaded[key] = loaded
@@ -125,20 +135,21 @@ def _load(job: Job, side: SidePlan, role: Role, key: _Key, *, make_room: bool) -
     options = _require_available(job, key.host, side.runtime, side, role) if side.runtime else None
     job.enter(f"loading the {role}", "load", role)
     built = job.build(side.model) if isinstance(side.model, BuildSpec) else None
-    model = str(built.model if built else side.model or "")
-    name = side.runtime or default_runtime(model)
+    named = side.model if isinstance(side.model, NamedModel) else LocalModel(str(built.model) if built else "")
+    model = named.text
+    name = side.runtime or default_runtime(named)
     options = options or _require_available(job, key.host, name, side, role)
     builds = [built] if built else []
-    if built_args(side.options):
+    if list_built_options(side.options):
         args = {key: _with_builds_done(job, value, builds) for key, value in side.options["args"].items()}
         options = RUNTIMES[name].Options.model_validate(side.options | {"args": args})
-    on_hub = hub.HubFile.at(model) if is_on_hub(model) else None
+    on_hub = hub.HubFile.at(model) if isinstance(named, HubModel) else None
     if on_hub:
         model = _download(job, on_hub, RUNTIMES[name])
     file = _checked_file(model)
     size = file.stat().st_size if file else _size_of_checkpoint(model)
     own = Fingerprint.of(_files_of(job, model, side, RUNTIMES[name]))
-    if user_code.is_code(model):
+    if isinstance(named, CodeModel):
         _require_unchanged_since_import(job, own)
     if make_room:
         _make_room(size)
@@ -154,7 +165,7 @@ def _load(job: Job, side: SidePlan, role: Role, key: _Key, *, make_room: bool) -
         version=opened.version,
         device=runtime.device,
         precision=runtime.precision,
-        model=side.model if isinstance(side.model, str) else model or None,
+        model=named.text or None,
         model_sha256=file and own.files[str(file)],
         revision=job.commit_of(on_hub) if on_hub and on_hub.can_move else None,
         environment=key.host.facts,
@@ -218,7 +229,7 @@ def weights_of(model: Path, kind: type[Runtime]) -> list[Path]:
 
 def _files_of(job: Job, model: str, side: SidePlan, kind: type[Runtime]) -> list[Path]:
     path, folder = user_code.file_of(model), Path(job.task.folder)
-    if user_code.is_code(model):  # It may load a checkpoint.
+    if isinstance(side.model, CodeModel):  # It may load a checkpoint.
         stated = [Path(each) for each in job.plan.files or () if Path(each).is_file()]
         return [path, *stated, *paths_named(side.options, folder), *paths_named(side.options, Path.cwd())]
     own = [path, *weights_of(path, kind)] if path.is_file() else paths_named(model, folder)

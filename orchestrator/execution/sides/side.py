@@ -22,6 +22,7 @@ from orchestrator.execution.sides.loaded_models import Loaded
 from orchestrator.execution.sides.state import CarriedState
 from orchestrator.plan.plans import SidePlan
 from orchestrator.records.findings import NanSighting
+from orchestrator.specs.models import CodeModel
 from orchestrator.system.fingerprint import content_digest
 from orchestrator.tensors.plain.signature import UNKNOWN, TensorInfo
 from orchestrator.tensors.sources import Source
@@ -34,7 +35,7 @@ class Side:
         self.job, self.plan, self.role, self.is_reference = job, plan, role, role == "reference"
         self.loaded = loaded_models.load(job, plan, role, other=other, keep=keep)
         self.runtime, self.host = self.loaded.runtime, self.loaded.host
-        self.is_code = isinstance(plan.model, str) and user_code.is_code(plan.model)
+        self.is_code = isinstance(plan.model, CodeModel)
         self._warnings_of_loading = len(self.runtime.warnings)
         self.enter("feeding", "data")
         self.feed = Feed(plan, self.runtime.signature, job.plan.masks)

@@ -9,11 +9,10 @@ import time
 import urllib.parse
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from orchestrator import user_code
 from orchestrator.common import worker_calls
 from orchestrator.common.dtypes import Array, Values
 from orchestrator.common.errors import CaseError, DataError, UnavailableError
@@ -24,6 +23,9 @@ from orchestrator.runtimes.command.resident import Answer, Resident
 from orchestrator.runtimes.decoding.decoder import Decoder, GraphDecoder
 from orchestrator.system.machine import usable_cores
 from orchestrator.tensors.plain import plain_files
+
+if TYPE_CHECKING:
+    from orchestrator.specs.models import ModelReference
 
 _FOLDERS = "inputs", "outputs"
 _CLIENTS = "ssh", "adb", "docker", "kubectl"
@@ -200,10 +202,10 @@ class Command(Runtime):
         return [path for path in named if path.is_relative_to(folder) and path.is_file()]
 
     @classmethod
-    def would_run(cls, model: object, options: dict[str, Any], own_options: dict[str, Any] | None) -> bool:
+    def would_run(cls, model: "ModelReference", options: dict[str, Any], own_options: dict[str, Any] | None) -> bool:
         if own_options and "argv" in own_options:
             return True
-        return not ("model" in cls.ignored_keys(options) or (isinstance(model, str) and user_code.is_code(model)))
+        return "model" not in cls.ignored_keys(options) and model.suffix != ".py"
 
     @classmethod
     def ignored_keys(cls, options: dict[str, Any]) -> dict[str, str]:

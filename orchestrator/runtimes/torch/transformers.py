@@ -4,7 +4,7 @@ import inspect
 import json
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -18,6 +18,9 @@ from orchestrator.runtimes.decoding.decoder import Decoder, Limits
 from orchestrator.runtimes.onnx.lookup_tables import CONFIG
 from orchestrator.runtimes.torch.module_runtime import TorchModule
 from orchestrator.tensors.plain.signature import TensorInfo
+
+if TYPE_CHECKING:
+    from orchestrator.specs.models import ModelReference
 
 _WEIGHTS, _SHARD_INDEX = "model.safetensors", "model.safetensors.index.json"
 _CACHE_NAMES = ("past_key_values", "cache")  # By the version of transformers.
@@ -92,11 +95,11 @@ class Transformers(TorchModule):
         return config.parent
 
     @classmethod
-    def would_run(cls, model: object, options: dict[str, Any], own_options: dict[str, Any] | None) -> bool:
+    def would_run(cls, model: "ModelReference", options: dict[str, Any], own_options: dict[str, Any] | None) -> bool:
         from orchestrator.runtimes.registry import default_runtime  # A far end can't import this.
 
         try:
-            return not isinstance(model, str) or default_runtime(model) == "transformers"
+            return model.suffix is None or default_runtime(model) == "transformers"
         except UsageError:  # A folder has no suffix to go by.
             return True
 

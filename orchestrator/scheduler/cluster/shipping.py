@@ -8,12 +8,12 @@ from pathlib import Path
 from orchestrator.common.errors import DataError
 from orchestrator.execution.sides.loaded_models import weights_of
 from orchestrator.execution.task import Task
-from orchestrator.model_files.builds import built_args, files_named_by_args
+from orchestrator.model_files.builds import files_named_by_args
 from orchestrator.plan.encoding import decode, list_paths, replace_paths
 from orchestrator.runtimes.onnx.lookup_tables import CONFIG
 from orchestrator.runtimes.registry import RUNTIMES
+from orchestrator.specs.models import BuildSpec, LocalModel, list_built_options
 from orchestrator.specs.paths import is_on_hub
-from orchestrator.specs.tensor_specs import BuildSpec
 from orchestrator.system.fingerprint import Fingerprint, files_to_send
 
 Manifest = dict[str, str]  # Path on the client → the SHA-256 of what it holds.
@@ -33,12 +33,12 @@ def manifest_of(task: Task) -> Manifest:
     for side in plan.sides:
         if isinstance(side.model, BuildSpec):
             named += files_named_by_args(side.model)
-        for build in built_args(side.options):
+        for build in list_built_options(side.options):
             named += files_named_by_args(build)
         if side.runtime:
             named += RUNTIMES[side.runtime].program_files(side.options, Path(task.folder))
-        if side.runtime and isinstance(side.model, str):
-            named += weights_of(Path(side.model), RUNTIMES[side.runtime])
-        if plan.models_language and isinstance(side.model, str):
-            named.append(Path(side.model).parent / CONFIG)
+        if side.runtime and isinstance(side.model, LocalModel):
+            named += weights_of(Path(side.model.text), RUNTIMES[side.runtime])
+        if plan.models_language and isinstance(side.model, LocalModel):
+            named.append(Path(side.model.text).parent / CONFIG)
     return Fingerprint.of(file for path in named for file in files_to_send(path) if os.access(file, os.R_OK)).files

@@ -6,18 +6,18 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from orchestrator import user_code
 from orchestrator.common.errors import UsageError
 from orchestrator.common.notices import Code
 from orchestrator.execution.inspection import ReadSignature, TokenFacts
 from orchestrator.execution.task import Task
-from orchestrator.plan.encoding import encode
+from orchestrator.plan.encoding import encode, list_paths
 from orchestrator.plan.keys import get_adapter
 from orchestrator.plan.mistakes import explain
 from orchestrator.plan.plans import SidePlan
 from orchestrator.runtimes.registry import RUNTIMES, default_runtime
 from orchestrator.scheduler.pool import WorkerPool
-from orchestrator.specs.paths import is_a_repository, is_on_hub
+from orchestrator.specs.models import parse_model
+from orchestrator.specs.paths import is_on_hub
 from orchestrator.tensors.plain.signature import TensorInfo
 
 HEADING = """\
@@ -39,9 +39,7 @@ class Model:
 
     @property
     def stem(self) -> str:
-        if is_a_repository(self.path):
-            return self.path.partition("@")[0].rpartition("/")[2]
-        return self.path.rpartition(":")[2] if user_code.is_code(self.path) else Path(self.path).stem
+        return parse_model(self.path).stem
 
     @property
     def required(self) -> list[TensorInfo]:
@@ -53,7 +51,7 @@ def look_at(path: str, runtime: str | None, pool: WorkerPool) -> Model:
         located = get_adapter("model").validate_python(path, context=_located)
     except ValidationError as error:
         raise UsageError(f"{path}: {next(explain(error, str, path)).message}") from None
-    name = runtime or default_runtime(path)
+    name = runtime or default_runtime(parse_model(path))
     if runtime is None and not RUNTIMES[name].is_installed() and path.lower().endswith(".onnx"):
         name = runtime = "onnx"
     RUNTIMES[name]
@@ -75,7 +73,8 @@ def look_at(path: str, runtime: str | None, pool: WorkerPool) -> Model:
 
 def build_init_task(**plan: Any) -> Task:
     encoded = {field: encode(field, value) for field, value in plan.items()}
-    return Task("init", encoded, str(Path.cwd()), devices=["cpu"])
+    hub_files = [path for field, text in encoded.items() for path in list_paths(field, text) if is_on_hub(path)]
+    return Task("init", encoded, str(Path.cwd()), devices=["cpu"], hub_files=hub_files)
 
 
 def _located(path: str) -> str:
