@@ -53,7 +53,7 @@ class Run(Results):
         return f"<{to_one_line(text, LONGEST_REPR)}>"
 
 
-@float_mode.standard()
+@float_mode.use_standard()
 def compare(
     actual: Any,
     expected: Any = None,

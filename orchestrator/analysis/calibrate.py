@@ -24,7 +24,7 @@ from orchestrator.plan.plans import Plan, SidePlan
 from orchestrator.records.analyses import Calibrated, OutputErrors
 from orchestrator.runtimes.registry import RUNTIMES
 from orchestrator.specs.models import parse_model
-from orchestrator.system.machine import usable_cores
+from orchestrator.system.machine import count_usable_cores
 
 _SEEDS = 32
 _FEWEST_SEEDS, _SECONDS_FOR_SEEDS = 4, 20
@@ -104,7 +104,7 @@ def _honest_variants(base: Side) -> Iterator[tuple[str, SidePlan]]:
     """The same model, run in every other way at hand."""
     own, model = base.loaded.used.runtime, parse_model(base.runtime.request.model)
     spec = base.plan.model_copy(update={"model": model if model.text else None, "runtime": own})
-    threads = 1 if (base.runtime.request.threads or usable_cores()) > 1 else 2
+    threads = 1 if (base.runtime.request.threads or count_usable_cores()) > 1 else 2
     yield f"{own}, threads: {threads}", spec.model_copy(update={"threads": threads})
     for name in RUNTIMES.names():
         kind = RUNTIMES[name]

@@ -57,7 +57,7 @@ class PythonDataset(Dataset):
                 return
 
     def _entries(self) -> Iterator[Any]:
-        function, scope = user_code.load_object(self.source), user_code.scope_of(self.source)
+        function, scope = user_code.load_object(self.source), user_code.get_scope(self.source)
         try:
             with scope:
                 entries = iter(function())

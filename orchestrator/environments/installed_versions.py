@@ -1,4 +1,4 @@
-"""Holds what was installed against what was required, since an installer's own settings may overrule a pin."""
+"""What was installed is held against what was required, since an installer's own settings may overrule a pin."""
 
 import re
 from collections.abc import Iterator
@@ -35,7 +35,7 @@ def list_unmet(packages: list[str], environment: Path) -> list[str]:
         for wanted in ("", *requirement.extras):
             if (name, wanted) not in seen:
                 seen.add((name, wanted))
-                waiting += [(each, wanted) for each in _requirements_of(found)]
+                waiting += [(each, wanted) for each in _parse_requirements(found)]
     return list(dict.fromkeys(unmet))
 
 
@@ -46,7 +46,7 @@ def _parse(text: str) -> Requirement | None:
         return None
 
 
-def _requirements_of(distribution: metadata.Distribution) -> Iterator[Requirement]:
+def _parse_requirements(distribution: metadata.Distribution) -> Iterator[Requirement]:
     return filter(None, map(_parse, distribution.requires or ()))
 
 
@@ -65,6 +65,6 @@ def _meets(distribution: metadata.Distribution, requirement: Requirement) -> boo
 
 
 def _read_markers(environment: Path) -> dict[str, str]:
-    """It is on this machine, so only its Python's version differs from ours."""
+    """Return the markers that differ from ours. The environment is on this machine, so those are its Python's."""
     stated = re.search(r"(?m)^version_info = ((\d+\.\d+)[.\d]*)", (environment / "pyvenv.cfg").read_text("utf-8"))
     return {"python_full_version": stated[1].rstrip("."), "python_version": stated[2]} if stated else {}

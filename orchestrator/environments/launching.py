@@ -1,4 +1,4 @@
-"""The command that starts a far end, and the code that it is sent first."""
+"""A far end is started by one command, and is then sent the package's code."""
 
 import functools
 import json
@@ -27,14 +27,14 @@ class Launch(NamedTuple):
     argv: list[str]
     variables: dict[str, str]
     folder: str
-    code: bytes  # For its standard input, once it has printed `READY`.
-    advice: str  # For when it doesn't answer.
+    code: bytes  # It goes to standard input, once the far end has printed `READY`.
+    advice: str  # It is shown if the far end doesn't answer.
     has_launcher: bool
 
 
-def launch_of(spec: EnvironmentSpec, made_python: str | None, folder: str) -> Launch:
-    """`made_python` is the interpreter of its `packages`."""
-    boot, package = _code()
+def plan_launch(spec: EnvironmentSpec, made_python: str | None, folder: str) -> Launch:
+    """Plan how to start a far end. `made_python` is the interpreter of its `packages`."""
+    boot, package = _pack_code()
     python = made_python or spec.python or ("python3" if spec.launch else sys.executable)
     words = [python, "-u", "-c", _FIRST_LINE.format(size=len(boot)), str(len(package))]
     left_out = _OF_OUR_OWN_PYTHON if spec.has_own_python else ()  # They would put our packages in front of its own.
@@ -47,21 +47,21 @@ def launch_of(spec: EnvironmentSpec, made_python: str | None, folder: str) -> La
         words = ["env", *(f"{name}={value}" for name, value in spec.variables.items()), *words]
     advice = ["`packages` are installed on this machine, so another one needs its own `python`"] if made_python else []
     if any(COMMAND in word for word in spec.launch):
-        argv = [word.replace(COMMAND, " ".join(map(_quoted, words))) for word in spec.launch]
+        argv = [word.replace(COMMAND, " ".join(map(_quote, words))) for word in spec.launch]
     else:
         argv = [*spec.launch, *words]
         advice.append(f'a launcher must pass standard input on; one that goes through a shell needs "{COMMAND}"')
     return Launch(argv, inherited, folder, boot + package, "; ".join(advice), has_launcher=True)
 
 
-def _quoted(word: str) -> str:
-    """A home folder is left for the other machine's shell to fill in."""
+def _quote(word: str) -> str:
+    """Quote a word for a shell, but leave a home folder for the other machine to fill in."""
     return "~/" + shlex.quote(word[2:]) if word.startswith("~/") else shlex.quote(word)
 
 
 @functools.cache
-def _code() -> tuple[bytes, bytes]:
-    """All of the package, since a plugin or a suite's Python may import any of it."""
+def _pack_code() -> tuple[bytes, bytes]:
+    """Return the boot code and all of the package, since a plugin or a suite's Python may import any of it."""
     package = Path(__file__).parent.parent
     sources = {str(file.relative_to(package.parent)): file.read_text("utf-8") for file in package.rglob("*.py")}
     return sources["orchestrator/environments/far_end/boot.py"].encode(), zlib.compress(json.dumps(sources).encode(), 1)

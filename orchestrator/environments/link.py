@@ -1,4 +1,4 @@
-"""The worker's end of the pipes to a far end."""
+"""A link is the worker's end of the pipes to a far end."""
 
 import contextlib
 import itertools
@@ -31,7 +31,7 @@ class EndedError(CaseError):
 
 
 class _Log:
-    """Passes on to the case's log what the launcher and the far end print."""
+    """What the launcher and the far end print is passed on to the case's log."""
 
     def __init__(self, stream: Any) -> None:
         self._tail, self._has_ended_case = b"", threading.Event()
@@ -53,22 +53,22 @@ class _Log:
             self._has_ended_case.set()
 
     def wait_for_end_of_case(self) -> None:
-        """It comes by another way than the replies, and may be later. A launcher may drop it altogether."""
+        """Wait for the log's mark. It may come later than the replies, and a launcher may drop it altogether."""
         self._is_marked = self._is_marked and self._has_ended_case.wait(_SECONDS_TO_END)
         self._has_ended_case.clear()
 
     def forget(self) -> None:
         self._tail = b""
 
-    def last_words(self) -> str:
+    def read_last_words(self) -> str:
         self._thread.join(_SECONDS_TO_END)
         return self._tail.decode(errors="replace").strip()
 
 
 class Link:
-    def __init__(self, launch: Launch, patience: float | None, errand: Callable[[str, Any], Any]) -> None:
-        """`patience` is how many seconds it may take to answer. `errand` does what the far end asks of us."""
-        self._name, self._errand = launch.argv[0], errand
+    def __init__(self, launch: Launch, patience: float | None, serve: Callable[[str, Any], Any]) -> None:
+        """Start the far end, which has `patience` seconds to answer. `serve` does what it asks of the worker."""
+        self._name, self._serve = launch.argv[0], serve
         self.limits: tuple[float, int] = (0, 0)  # The seconds and the bytes that a call may take.
         self.is_open = True
         self._numbers, self._released = itertools.count(1), list[int]()
@@ -92,7 +92,7 @@ class Link:
         self.scratch: str = self._greet(launch, patience)
 
     def _greet(self, launch: Launch, patience: float | None) -> Any:
-        """Returns the far end's temporary folder."""
+        """Send the code, and return the far end's temporary folder."""
         giving_up = threading.Timer(patience or 0, processes.kill, [-self._process.pid])
         if patience:
             giving_up.start()
@@ -110,14 +110,14 @@ class Link:
             giving_up.cancel()
         code = self.close()
         how = f"gave no answer in {patience:g} s" if gave_up else describe_exit(code)
-        said = self.log.last_words() or "(it printed nothing)"
+        said = self.log.read_last_words() or "(it printed nothing)"
         details = f"{self._name} {how}:\n{said}\n{launch.advice}".strip()
         if launch.has_launcher and code == _UNREACHABLE and not (was_reached or gave_up):
             raise UnavailableError(f"its `environment` can't be reached: {details}")
         raise CaseError("timeout" if gave_up else "load", f"its `environment` didn't start: {details}")
 
     def _wait_until_ready(self) -> None:
-        """A terminal would echo our code all over its own complaint."""
+        """Wait before sending our code, which a terminal would echo all over its own complaint."""
         for line in self._process.stdout or ():
             if line.rstrip().endswith(ready := READY.encode()):
                 self.log.add(line.rpartition(ready)[0])
@@ -125,28 +125,28 @@ class Link:
             self.log.add(line)
         raise EOFError
 
-    def new_number(self, handle: wire.Handle) -> int:
-        """What the far end holds under it is released once the handle has gone."""
+    def number_handle(self, handle: wire.Handle) -> int:
+        """Give a handle its number. What the far end holds under it is released once the handle has gone."""
         weakref.finalize(handle, self._released.append, number := next(self._numbers))
         return number
 
     def call(self, function: Any, args: tuple[Any, ...], hold_as: int = 0) -> Any:
-        """Returns its value, or a `Failure`."""
+        """Call a function at the far end, and return its value or a `Failure`."""
         encoded, buffers = wire.encode(args)
         released = [self._released.pop() for _ in range(len(self._released))]
         self.log.forget()
-        request = {"call": wire.name_of(function), "args": encoded, "hold_as": hold_as, "released": released}
+        request = {"call": wire.qualify_name(function), "args": encoded, "hold_as": hold_as, "released": released}
         reply, buffers = self._exchange(request, buffers)
-        while "errand" in reply:
-            encoded, buffers = self._run_errand(reply, buffers)
+        while "ask" in reply:
+            encoded, buffers = self._answer_far_end(reply, buffers)
             reply, buffers = self._exchange({"value": encoded}, buffers)
-        return wire.decode(reply["value"], buffers, _no_handles)
+        return wire.decode(reply["value"], buffers, _refuse_handle)
 
-    def _run_errand(self, asked: dict[str, Any], received: list[Any]) -> tuple[Any, list[Any]]:
+    def _answer_far_end(self, asked: dict[str, Any], received: list[Any]) -> tuple[Any, list[Any]]:
         try:
-            return wire.encode(self._errand(asked["errand"], wire.decode(asked["args"], received, _no_handles)))
+            return wire.encode(self._serve(asked["ask"], wire.decode(asked["args"], received, _refuse_handle)))
         except Exception as error:
-            return wire.encode(wire.Failure.of(error))
+            return wire.encode(wire.Failure.from_error(error))
 
     def _exchange(self, message: dict[str, Any], buffers: list[Any]) -> tuple[dict[str, Any], list[Any]]:
         if not self.is_open:
@@ -157,38 +157,38 @@ class Link:
             reply, buffers = frames.receive(self._process.stdout, wire.allocate, self.log.add)
         except EOFError:
             how = f"{self._name} {describe_exit(self.close())}"
-            raise self._ended(f"the connection to its `environment` was cut ({how})") from None
+            raise self._explain_end(f"the connection to its `environment` was cut ({how})") from None
         except frames.GarbledError:
-            raise self._ended(f"something that {self._name} started wrote into the far end's stream") from None
+            raise self._explain_end(f"something that {self._name} started wrote into the far end's stream") from None
         except BaseException:  # Half a message is on its way.
             self.close()
             raise
         if obituary := reply.get("ended"):
-            raise self._mourn(obituary)
+            raise self._explain_obituary(obituary)
         return reply, buffers
 
-    def _mourn(self, obituary: dict[str, int]) -> EndedError:
+    def _explain_obituary(self, obituary: dict[str, int]) -> EndedError:
         if used := obituary.get("used_bytes"):
             self.close()
             return EndedError(
                 "memory", f"it used {format_mebibytes(used)}, past the cap of {format_mebibytes(self.limits[1])}"
             )
-        return self._ended(f"the process in its `environment` {describe_exit(obituary['exit_code'])}")
+        return self._explain_end(f"the process in its `environment` {describe_exit(obituary['exit_code'])}")
 
-    def _ended(self, what: str) -> EndedError:
+    def _explain_end(self, what: str) -> EndedError:
         self.close()
-        said = self.log.last_words()
+        said = self.log.read_last_words()
         return EndedError("crash", what, format_innermost_frames(said) or (said and f":\n{said}"))
 
     def cut(self) -> None:
-        """The far end then ends by itself. A signal's handler may call this in the middle of a write."""
+        """Close the pipe, so that the far end ends by itself. A signal's handler may call this in mid-write."""
         if self.is_open:
             self.is_open = False
             with open(os.devnull, "wb") as nowhere:  # noqa: PTH123
                 os.dup2(nowhere.fileno(), self._outgoing.fileno(), inheritable=False)
 
     def close(self) -> int:
-        """Returns the launcher's exit code."""
+        """End the far end, and return the launcher's exit code."""
         self.cut()
         if self._process.returncode is None:
             with contextlib.suppress(subprocess.TimeoutExpired):
@@ -200,7 +200,7 @@ class Link:
 
 
 def _explain_no_start(launch: Launch, error: OSError) -> CaseError:
-    """Only a program that is absent may be there on another machine."""
+    """Say why the launch didn't start. Only a program that is absent may be there on another machine."""
     name = launch.argv[0]
     text, place = f"its `environment` can't be started: {name}: {error.strerror}", Path(launch.folder, name)
     if place.is_dir():
@@ -212,5 +212,5 @@ def _explain_no_start(launch: Launch, error: OSError) -> CaseError:
     return UnavailableError(text) if isinstance(error, FileNotFoundError) else CaseError("load", text)
 
 
-def _no_handles(number: int) -> None:
+def _refuse_handle(number: int) -> None:
     raise CaseError("run", "a far end sent a handle, which only a worker has")

@@ -1,4 +1,4 @@
-"""Requirements that name a wheel or a project on this machine."""
+"""A requirement may name a wheel or a project on this machine."""
 
 import contextlib
 import os
@@ -10,20 +10,20 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from orchestrator.plan.environment_keys import find_local_path
-from orchestrator.system.fingerprint import content_digest, digest_of
+from orchestrator.system.fingerprint import hash_contents, hash_facts
 
 _FILE_URL = re.compile(r"file://(/[^\s#]+)")
 _MADE_AT_THE_TOP = "build", "dist", "reports"
 _MARKS_OF_A_MADE_FOLDER = "pyvenv.cfg", "PKG-INFO", "CACHEDIR.TAG", "journal.jsonl", "summary.html"
 
 
-def _path_in(requirement: str) -> Path | None:
+def _find_path(requirement: str) -> Path | None:
     path = urllib.parse.unquote(url[1]) if (url := _FILE_URL.search(requirement)) else find_local_path(requirement)
     return Path(path) if path else None
 
 
-def _sources_of(project: Path) -> Iterator[Path]:
-    """From its folder, without what builds and runs have left in it."""
+def _list_sources(project: Path) -> Iterator[Path]:
+    """Yield a project's files, from its folder, without what builds and runs have left in it."""
     for parent, folders, names in os.walk(project, followlinks=True):
         left_out = ("__pycache__", *(_MADE_AT_THE_TOP if Path(parent) == project else ()))
         folders[:] = [name for name in folders if not (name[0] == "." or name in left_out or _is_made(parent, name))]
@@ -34,23 +34,23 @@ def _is_made(parent: str, name: str) -> bool:
     return any(Path(parent, name, mark).exists() for mark in _MARKS_OF_A_MADE_FOLDER)
 
 
-def digest_of_contents(requirement: str) -> str | None:
-    if (path := _path_in(requirement)) is None or not path.is_dir():
-        return content_digest(path) if path else None
-    return digest_of({str(name): content_digest(path / name) for name in _sources_of(path)})
+def hash_local_package(requirement: str) -> str | None:
+    if (path := _find_path(requirement)) is None or not path.is_dir():
+        return hash_contents(path) if path else None
+    return hash_facts({str(name): hash_contents(path / name) for name in _list_sources(path)})
 
 
 @contextlib.contextmanager
-def with_clean_copies(requirements: list[str]) -> Iterator[list[str]]:
-    """In a project's own folder, setuptools would install what an earlier build left there, deleted files too."""
+def copy_projects(requirements: list[str]) -> Iterator[list[str]]:
+    """Yield requirements of clean copies, since setuptools would install what an earlier build left behind."""
     with tempfile.TemporaryDirectory() as folder:
-        yield [_copied(each, Path(folder, str(i))) for i, each in enumerate(requirements)]
+        yield [_copy_project(each, Path(folder, str(i))) for i, each in enumerate(requirements)]
 
 
-def _copied(requirement: str, copy: Path) -> str:
-    if (project := _path_in(requirement)) is None or not project.is_dir():
+def _copy_project(requirement: str, copy: Path) -> str:
+    if (project := _find_path(requirement)) is None or not project.is_dir():
         return requirement
-    for name in _sources_of(project):
+    for name in _list_sources(project):
         (copy / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(project / name, copy / name)
     if (project / ".git").is_dir():  # Its version may come from a tag.

@@ -1,4 +1,4 @@
-"""Environments of pinned packages, which uv makes once."""
+"""An environment of pinned packages is made once, by uv."""
 
 import os
 import re
@@ -11,8 +11,8 @@ from orchestrator.common.errors import CaseError, UnavailableError, import_libra
 from orchestrator.common.wording import listing
 from orchestrator.environments import installed_versions, local_packages
 from orchestrator.plan.environment_keys import find_local_path
-from orchestrator.system.cache import cache_folder, fill_once
-from orchestrator.system.fingerprint import content_digest, digest_of
+from orchestrator.system.cache import fill_once, get_cache_folder
+from orchestrator.system.fingerprint import hash_contents, hash_facts
 
 _LAST_WORDS = 3000
 _CHECKED = "checked"  # In a folder's key: its versions were held against the requirements.
@@ -27,20 +27,20 @@ _ABSENT_HERE = re.compile(
 _BROKEN = re.compile(r"Failed to (download and )?build|build backend|Failed to parse", re.IGNORECASE)
 
 
-def python_with(packages: list[str], python: str | None) -> str:
-    """The interpreter of that environment."""
+def make_environment(packages: list[str], python: str | None) -> str:
+    """Make the environment unless it is cached, and return its interpreter."""
     base = shutil.which(python or sys.executable)
-    identity = [os.path.realpath(base), content_digest(base)] if base else python
-    contents = {each: local_packages.digest_of_contents(each) for each in packages}
-    folder = cache_folder() / "environments" / digest_of([contents, identity, _CHECKED])
+    identity = [os.path.realpath(base), hash_contents(base)] if base else python
+    contents = {each: local_packages.hash_local_package(each) for each in packages}
+    folder = get_cache_folder() / "environments" / hash_facts([contents, identity, _CHECKED])
     interpreter = folder / "bin/python"
     if interpreter.is_symlink() and not interpreter.exists():  # The Python that it was made on has gone.
         shutil.rmtree(folder, ignore_errors=True)
 
     def fill(partial: Path) -> None:
-        _uv(packages, "venv", "--relocatable", "--no-project", "--python", base or str(python), str(partial))
-        with local_packages.with_clean_copies(packages) as requirements:
-            _uv(packages, "pip", "install", "--python", str(partial / "bin/python"), "--", *requirements, "numpy")
+        _run_uv(packages, "venv", "--relocatable", "--no-project", "--python", base or str(python), str(partial))
+        with local_packages.copy_projects(packages) as requirements:
+            _run_uv(packages, "pip", "install", "--python", str(partial / "bin/python"), "--", *requirements, "numpy")
         if unmet := installed_versions.list_unmet(packages, partial):
             advice = "look for `override-dependencies` or `exclude-dependencies` in your uv.toml"
             raise CaseError(
@@ -51,8 +51,8 @@ def python_with(packages: list[str], python: str | None) -> str:
     return str(interpreter)
 
 
-def _uv(packages: list[str], *words: str) -> None:
-    """Outside any project, and without UV_OVERRIDE: either could overrule a pin."""
+def _run_uv(packages: list[str], *words: str) -> None:
+    """Run uv outside any project, and without UV_OVERRIDE: either could overrule a pin."""
     argv = [import_library("uv").find_uv_bin(), "--color", "never", "--no-progress", *words]
     variables = {name: value for name, value in os.environ.items() if name != "UV_OVERRIDE"}
     done = subprocess.run(argv, cwd="/", env=variables, capture_output=True, text=True, errors="replace", check=False)
@@ -66,6 +66,6 @@ def _uv(packages: list[str], *words: str) -> None:
         )
 
 
-def names_in(packages: list[str]) -> list[str]:
-    """Of those that are asked for by name."""
+def list_names(packages: list[str]) -> list[str]:
+    """List the packages that are asked for by name."""
     return [match[0] for each in packages if not find_local_path(each) and (match := re.match(r"[\w.-]+", each))]

@@ -15,7 +15,7 @@ from orchestrator.execution.sides.side import Side
 from orchestrator.execution.stage_memory import Clock
 from orchestrator.execution.work import Work
 from orchestrator.records.base import Record
-from orchestrator.runtimes.onnx.lookup_tables import onnx_nodes
+from orchestrator.runtimes.onnx.lookup_tables import list_onnx_nodes
 from orchestrator.runtimes.registry import RUNTIMES
 from orchestrator.tensors.plain.signature import TensorInfo, described, info_for
 from orchestrator.tensors.plain.token_inputs import CACHE_POSITIONS, IDS, MASK, POSITIONS, TYPES
@@ -126,7 +126,7 @@ def _is_quantised_dynamically(model: str) -> bool:
 
     if not model.lower().endswith(".onnx"):
         return False
-    nodes = onnx_nodes(onnx.load(model, format="protobuf", load_external_data=False).graph)
+    nodes = list_onnx_nodes(onnx.load(model, format="protobuf", load_external_data=False).graph)
     return any(node.operator.startswith("DynamicQuantize") for node in nodes)
 
 
@@ -162,4 +162,4 @@ class ListDevices(Work[Devices]):
         kind.framework()
         if not (present := kind.devices()):
             raise UnavailableError("it finds no device")
-        return Devices(version=kind.version(), present=present, absent=kind.absent_devices())
+        return Devices(version=kind.version(), present=present, absent=kind.explain_absent_devices())

@@ -81,14 +81,14 @@ class Job:
         """A file that may be on the hub."""
         if not is_on_hub(path):
             return Path(path)
-        file = hub.HubFile.at(path)
+        file = hub.HubFile.parse(path)
         with self.setting_up("downloading", reason):
             return hub.download(file, self.commit_of(file, reason), reason)
 
     def fetch_if_there(self, path: str, reason: Reason = "data") -> Path | None:
         if not is_on_hub(path):
             return Path(path) if Path(path).is_file() else None
-        file = hub.HubFile.at(path)
+        file = hub.HubFile.parse(path)
         with self.setting_up("downloading", reason):
             return hub.download_if_there(file, self.commit_of(file, reason), reason)
 

@@ -14,8 +14,8 @@ from orchestrator.common.errors import CaseError
 from orchestrator.common.wording import describe_exit
 from orchestrator.model_files import recipe_process
 from orchestrator.specs.models import BuildSpec, flatten_args, is_build
-from orchestrator.system.cache import cache_folder, filling
-from orchestrator.system.fingerprint import Fingerprint, digest_of, paths_named
+from orchestrator.system.cache import get_cache_folder, lock_for_filling
+from orchestrator.system.fingerprint import Fingerprint, find_named_paths, hash_facts
 
 
 class Built(NamedTuple):
@@ -30,7 +30,7 @@ class Builder:
     mirror: str = ""  # The folder below which a cluster's worker keeps the client's files: no part of a key.
 
     def build(self, spec: BuildSpec) -> Built:
-        recipe = user_code.file_of(spec.build)
+        recipe = user_code.get_file(spec.build)
         files = [self.fetch(file) for file in spec.files]
         for file in (recipe, *files):
             if not file.exists():
@@ -41,12 +41,12 @@ class Builder:
         stated = Fingerprint.of([recipe, *files, *_named_by_args(spec)])
         # A new one changes what it imports, and no file that it read.
         rivals = user_code.list_rivals_beside(spec.build)
-        key = digest_of([spec.build.removeprefix(self.mirror), args, list(stated.files.values()), *rivals])
+        key = hash_facts([spec.build.removeprefix(self.mirror), args, list(stated.files.values()), *rivals])
         # What the recipe imports and reads is known only once it has run, so each set of those has a folder here.
-        versions = cache_folder() / "builds" / f"{spec.build.rpartition(':')[2]}-{key}"
+        versions = get_cache_folder() / "builds" / f"{spec.build.rpartition(':')[2]}-{key}"
         built = _find_current(versions, recipe.parent)
         if built is None:
-            with filling(versions) as partial:
+            with lock_for_filling(versions) as partial:
                 built = _find_current(versions, recipe.parent) or _make(spec, args, stated, partial, versions)
         fingerprint = stated | built.fingerprint
         for each in inner:
@@ -62,7 +62,7 @@ class Builder:
 
 def _named_by_args(spec: BuildSpec) -> list[Path]:
     plain = [item for item in flatten_args(spec.args) if not is_build(item)]
-    return sorted(paths_named(plain, user_code.file_of(spec.build).parent))
+    return sorted(find_named_paths(plain, user_code.get_file(spec.build).parent))
 
 
 def files_named_by_args(spec: BuildSpec) -> Iterator[Path]:
@@ -94,8 +94,8 @@ def _make(spec: BuildSpec, args: dict[str, Any], stated: Fingerprint, partial: P
     stored = json.loads(receipt.read_bytes())
     if "error" in stored:
         raise CaseError("load", stored["error"])
-    folder = versions / digest_of(stored["fingerprint"])
+    folder = versions / hash_facts(stored["fingerprint"])
     versions.mkdir(exist_ok=True)
     shutil.rmtree(folder, ignore_errors=True)  # Someone cleaned its model away by hand.
     partial.rename(folder)
-    return _read(folder / recipe_process.RECEIPT, user_code.file_of(spec.build).parent)
+    return _read(folder / recipe_process.RECEIPT, user_code.get_file(spec.build).parent)

@@ -1,4 +1,4 @@
-"""`hf://OWNER/REPO@REVISION/FILE`, through the hub's own client and cache.
+"""Files named `hf://OWNER/REPO@REVISION/FILE` are fetched through the hub's own client and cache.
 
 Files are fetched by commit only. Asked for a branch, the client serves its cache whenever the hub refuses.
 """
@@ -14,8 +14,8 @@ from typing import NamedTuple
 from orchestrator.common.errors import CaseError, Reason, describe, find_shortage
 from orchestrator.common.wording import shorten, suggest
 from orchestrator.specs.paths import HUB_URL
-from orchestrator.system.cache import cache_folder, fill_once
-from orchestrator.system.fingerprint import digest_of
+from orchestrator.system.cache import fill_once, get_cache_folder
+from orchestrator.system.fingerprint import hash_facts
 from orchestrator.system.safe_files import rewriting
 
 _last_download_failed = False
@@ -26,10 +26,10 @@ class HubFile(NamedTuple):
     repo_type: str | None
     repo: str
     revision: str
-    name: str  # Empty for the whole repository.
+    name: str  # It is empty for the whole repository.
 
     @classmethod
-    def at(cls, url: str) -> "HubFile":
+    def parse(cls, url: str) -> "HubFile":
         match = HUB_URL.fullmatch(url)
         assert match is not None
         revision = urllib.parse.unquote(match["revision"])
@@ -37,16 +37,16 @@ class HubFile(NamedTuple):
 
     @property
     def can_move(self) -> bool:
-        """Whether its revision is a branch or a tag."""
+        """A revision can move if it is a branch or a tag."""
         return not re.fullmatch(r"[0-9a-f]{40}", self.revision)
 
     @property
     def branch(self) -> str:
-        """The URL without the file."""
+        """The branch is the URL without the file."""
         return self.url.removesuffix(f"/{self.name}")
 
     def sibling(self, name: str) -> "HubFile":
-        """`name` starts from the repository's root."""
+        """Return another file of this revision. `name` starts from the repository's root."""
         return self._replace(url=f"{self.branch}/{name}", name=name)
 
 
@@ -56,11 +56,15 @@ def is_offline() -> bool:
     return bool(constants.HF_HUB_OFFLINE)
 
 
-def current_commit(file: HubFile) -> str:
-    """That its revision stands for, as the hub says now or, offline, as the cache remembers."""
+def resolve_commit(file: HubFile) -> str:
+    """Return the commit that a revision stands for, as the hub says now or, offline, as the cache remembers."""
     file = file.sibling(file.name or "config.json")  # Every checkpoint has one.
     try:
-        commit = _snapshot_of(_fetch(file, file.revision), file).name if is_offline() else _ask_for(file, file.revision)
+        commit = (
+            _get_snapshot(_fetch(file, file.revision), file).name
+            if is_offline()
+            else _ask_for_commit(file, file.revision)
+        )
     except Exception as error:
         raise CaseError("load", f"{file.url}: {_diagnose(error, file)}") from None
     if not commit:
@@ -76,38 +80,38 @@ def download(file: HubFile, commit: str, reason: Reason) -> Path:
     try:
         cached = huggingface_hub.try_to_load_from_cache(file.repo, file.name, revision=commit, repo_type=file.repo_type)
         if _last_download_failed and not isinstance(cached, str) and not is_offline():
-            _ask_for(file, commit)  # It fails at once. The client would retry for half a minute, for each file.
+            _ask_for_commit(file, commit)  # It fails at once. The client would retry for half a minute, for each file.
         path = _fetch(file, commit)
     except Exception as error:
         _last_download_failed = True
         raise CaseError(reason, f"{file.url}: {_diagnose(error, file)}") from None
     _last_download_failed = False
     if file.can_move:
-        _remember(_snapshot_of(path, file), file.revision)
+        _remember_commit(_get_snapshot(path, file), file.revision)
     return path
 
 
 def download_if_there(file: HubFile, commit: str, reason: Reason) -> Path | None:
-    """Offline, a file that isn't in the cache counts as absent."""
+    """Download a file, or return None if it is absent. Offline, it counts as absent unless it is cached."""
     import huggingface_hub
 
     try:
         cached = huggingface_hub.try_to_load_from_cache(file.repo, file.name, revision=commit, repo_type=file.repo_type)
-        is_there = isinstance(cached, str) or (not is_offline() and file.name in _names_in(file.sibling(""), commit))
+        is_there = isinstance(cached, str) or (not is_offline() and file.name in _list_names(file.sibling(""), commit))
     except Exception as error:
         raise CaseError(reason, f"{file.url}: {_diagnose(error, file)}") from None
     return download(file, commit, reason) if is_there else None
 
 
 @functools.cache
-def _names_in(repository: HubFile, commit: str) -> list[str]:
+def _list_names(repository: HubFile, commit: str) -> list[str]:
     import huggingface_hub
 
     return huggingface_hub.list_repo_files(repository.repo, revision=commit, repo_type=repository.repo_type)
 
 
-def with_files_beside(file: HubFile, commit: str, beside: list[Path]) -> Path:
-    """A copy of a model with its weights. The hub's cache holds links, which runtimes refuse to follow to weights."""
+def copy_with_weights(file: HubFile, commit: str, beside: list[Path]) -> Path:
+    """Copy a model with its weights. The hub's cache holds links, which runtimes refuse to follow to weights."""
     model = download(file, commit, "load")
     names = [each.relative_to(model.parent) for each in (model, *beside)]
     if any(".." in name.parts for name in names):
@@ -116,10 +120,10 @@ def with_files_beside(file: HubFile, commit: str, beside: list[Path]) -> Path:
     def fill(folder: Path) -> None:
         for name in names:
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            part = HubFile.at(f"{file.url.rpartition('/')[0]}/{name}")
+            part = HubFile.parse(f"{file.url.rpartition('/')[0]}/{name}")
             shutil.copyfile(download(part, commit, "load"), folder / name)
 
-    return fill_once(cache_folder() / "hub" / digest_of(str(model)), fill) / model.name
+    return fill_once(get_cache_folder() / "hub" / hash_facts(str(model)), fill) / model.name
 
 
 def _fetch(file: HubFile, revision: str) -> Path:
@@ -128,21 +132,21 @@ def _fetch(file: HubFile, revision: str) -> Path:
     return Path(huggingface_hub.hf_hub_download(file.repo, file.name, revision=revision, repo_type=file.repo_type))
 
 
-def _ask_for(file: HubFile, revision: str) -> str | None:
-    """One request, with no cache behind it. Returns the commit."""
+def _ask_for_commit(file: HubFile, revision: str) -> str | None:
+    """Ask the hub for a file's commit in one request, with no cache behind it."""
     import huggingface_hub
 
     url = huggingface_hub.hf_hub_url(file.repo, file.name, revision=revision, repo_type=file.repo_type)
     return huggingface_hub.get_hf_file_metadata(url).commit_hash
 
 
-def _snapshot_of(path: Path, file: HubFile) -> Path:
-    """The cache keeps a file as REPO/snapshots/COMMIT/FILE."""
+def _get_snapshot(path: Path, file: HubFile) -> Path:
+    """Return the commit's folder. The cache keeps a file as REPO/snapshots/COMMIT/FILE."""
     return path.parents[len(Path(file.name).parts) - 1]
 
 
-def _remember(snapshot: Path, revision: str) -> None:
-    """As the client does when it is asked for a branch, so that a later run can be offline."""
+def _remember_commit(snapshot: Path, revision: str) -> None:
+    """Note a branch's commit as the client would, so that a later run can be offline."""
     ref = snapshot.parent.parent / "refs" / revision
     with contextlib.suppress(OSError):  # The cache may be read-only.
         if ".." not in revision and not (ref.exists() and ref.read_text() == snapshot.name):
@@ -151,7 +155,7 @@ def _remember(snapshot: Path, revision: str) -> None:
 
 
 def _diagnose(error: BaseException, file: HubFile) -> str:
-    """The client blames the connection for everything, so ask the hub what it does have."""
+    """Say what went wrong. The client blames the connection for everything, so the hub is asked what it has."""
     from huggingface_hub import errors
 
     if isinstance(error, errors.HFValidationError):
@@ -159,23 +163,25 @@ def _diagnose(error: BaseException, file: HubFile) -> str:
     if is_offline():
         return "it isn't in the cache, and HF_HUB_OFFLINE forbids using the network"
     offline_advice = "; with HF_HUB_OFFLINE=1, a cached copy serves" if file.can_move else ""
-    if _status(error) is not None:
-        return (_what_is_missing(file) or f"the hub answered {_status(error)}: {_root_cause(error)}") + offline_advice
+    if _find_status(error) is not None:
+        return (
+            _explain_absence(file) or f"the hub answered {_find_status(error)}: {_describe_root_cause(error)}"
+        ) + offline_advice
     if isinstance(error, OSError) and error.errno:
         return f"it can't be stored: {find_shortage(error) or error}"
     if isinstance(error.__cause__, errors.FileMetadataError):
-        return f"what answered is not the hub; check HF_ENDPOINT and any proxy ({_root_cause(error)})"
-    return f"no network: the hub can't be reached ({_root_cause(error)}){offline_advice}"
+        return f"what answered is not the hub; check HF_ENDPOINT and any proxy ({_describe_root_cause(error)})"
+    return f"no network: the hub can't be reached ({_describe_root_cause(error)}){offline_advice}"
 
 
-def _what_is_missing(file: HubFile) -> str | None:
+def _explain_absence(file: HubFile) -> str | None:
     import huggingface_hub
 
     for revision in (file.revision, None):
         try:
             info = huggingface_hub.repo_info(file.repo, revision=revision, repo_type=file.repo_type)
         except Exception as refusal:
-            if _status(refusal) not in (401, 403, 404):
+            if _find_status(refusal) not in (401, 403, 404):
                 return None
             continue
         if revision is None:
@@ -185,12 +191,12 @@ def _what_is_missing(file: HubFile) -> str | None:
     return f"the hub has no repository {file.repo}, or it is private and needs HF_TOKEN"
 
 
-def _status(error: BaseException | None) -> int | None:
+def _find_status(error: BaseException | None) -> int | None:
     if error is None:
         return None
     response = getattr(error, "response", None)
-    return _status(error.__cause__) if response is None else int(response.status_code)
+    return _find_status(error.__cause__) if response is None else int(response.status_code)
 
 
-def _root_cause(error: BaseException) -> str:
-    return _root_cause(error.__cause__) if error.__cause__ else shorten(describe(error), 200)
+def _describe_root_cause(error: BaseException) -> str:
+    return _describe_root_cause(error.__cause__) if error.__cause__ else shorten(describe(error), 200)

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from orchestrator import user_code
 from orchestrator.common.errors import CaseError, describe, find_shortage
 from orchestrator.model_files.recipe_watch import RecipeWatch
-from orchestrator.system.cache import cache_folder
+from orchestrator.system.cache import get_cache_folder
 from orchestrator.system.telemetry import block_openvino_telemetry
 
 RECEIPT = ".built"  # In the build's folder: the model's path and fingerprint, or an error.
@@ -33,7 +33,7 @@ def _as_argument(value: Any) -> Any:
 
 
 def _run(order: Order) -> dict[str, Any]:
-    folder, home, watch = Path(order.folder), user_code.file_of(order.function).parent, RecipeWatch()
+    folder, home, watch = Path(order.folder), user_code.get_file(order.function).parent, RecipeWatch()
     user_code.load_object(order.function)
     os.chdir(home)
     returned = user_code.call(order.function, folder, **{name: _as_argument(x) for name, x in order.args.items()})
@@ -49,7 +49,7 @@ def main() -> None:
     faulthandler.enable()
     block_openvino_telemetry()
     order = Order(*json.load(sys.stdin))
-    os.environ["ORCHESTRATOR_CACHE"] = str(cache_folder())  # It may be relative to the folder that this leaves.
+    os.environ["ORCHESTRATOR_CACHE"] = str(get_cache_folder())  # It may be relative to the folder that this leaves.
     try:
         receipt = _run(order)
     except BaseException as error:

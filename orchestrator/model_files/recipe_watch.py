@@ -9,7 +9,7 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from orchestrator.system.cache import cache_folder
+from orchestrator.system.cache import get_cache_folder
 from orchestrator.system.fingerprint import Fingerprint
 from orchestrator.user_code.imports import IMPORTER
 from orchestrator.user_code.packages import is_installed
@@ -81,7 +81,7 @@ def _absolute(path: Any) -> Path:
 
 
 def _is_the_users(path: Path) -> bool:
-    return not (is_installed(str(path)) or path.is_relative_to(cache_folder()) or path.is_relative_to(_OUR_PACKAGE))
+    return not (is_installed(str(path)) or path.is_relative_to(get_cache_folder()) or path.is_relative_to(_OUR_PACKAGE))
 
 
 def _checkpoints_named_in(sources: Iterable[str]) -> Iterator[Path]:

@@ -98,7 +98,7 @@ def _find_clashing_keys(case: Case) -> Iterator[Mistake]:
 def _find_unmeasurable_keys(case: Case, sides: Sides) -> Iterator[Mistake]:
     if case.benchmark and sides.model and sides.model.runtime and not sides.mistakes:
         stated = case.benchmark.model_dump(exclude_defaults=True)
-        for key, why in RUNTIMES[sides.model.runtime].unmeasurable(sides.model.options).items():
+        for key, why in RUNTIMES[sides.model.runtime].explain_unmeasurable(sides.model.options).items():
             if key in stated:
                 yield Mistake(("benchmark", key), why, at_key=True)
 

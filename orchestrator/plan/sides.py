@@ -59,7 +59,7 @@ def _plan_side(keys: dict[str, Any], route: Route, sides: Sides) -> SidePlan | N
         return None
     if keys["options"] and keys["device"]:
         try:
-            keys["device"] = RUNTIMES[keys["runtime"] or _USUAL_FOR_A_BUILD].device_meant(
+            keys["device"] = RUNTIMES[keys["runtime"] or _USUAL_FOR_A_BUILD].resolve_device(
                 keys["device"], keys["options"]
             )
         except UsageError as error:
@@ -74,10 +74,10 @@ def _find_idle_keys(side: SidePlan | None, stated: Case | ReferenceSpec | None, 
     if side is None or side.runtime is None or stated is None:
         return
     kind = RUNTIMES[side.runtime]
-    for key, why in kind.ignored_keys(side.options).items():
+    for key, why in kind.explain_ignored_keys(side.options).items():
         if key != "device" and getattr(stated, key) is not None:
             yield Mistake((*route, key), why, at_key=True)
-    for option, why in kind.idle_options(side.device, stated.options or {}).items():
+    for option, why in kind.explain_idle_options(side.device, stated.options or {}).items():
         yield Mistake((*route, "options", option), why, at_key=True)
 
 
@@ -137,7 +137,7 @@ def _find_unseen_differences(model: SidePlan, reference: SidePlan) -> Iterator[M
     if model.runtime is None or model.runtime != reference.runtime:
         return
     kind = RUNTIMES[model.runtime]
-    ignored = kind.ignored_keys(model.options)
+    ignored = kind.explain_ignored_keys(model.options)
     differing = [key for key in SidePlan.model_fields if getattr(model, key) != getattr(reference, key)]
     if "options" in differing and _fill_defaults(model.options, kind) == _fill_defaults(reference.options, kind):
         differing.remove("options")

@@ -1,4 +1,4 @@
-"""What a runtime must do."""
+"""Every runtime derives from `Runtime`."""
 
 import functools
 import importlib
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Request:
-    """What to load, and where."""
+    """A request says which model to load, and where."""
 
     model: str  # A local path or `file.py:function`; empty for a runtime that needs none.
     device: str
@@ -31,7 +31,7 @@ class Request:
     options: Any
     folder: Path  # The suite's.
     requests: int = 1  # Calls that a benchmark will keep in flight.
-    takes_turns: bool = True  # With another model, so its threads should rest between calls.
+    takes_turns: bool = True  # It alternates with another model, so its threads should rest between calls.
 
 
 class LayerTime(NamedTuple):
@@ -45,7 +45,7 @@ class LayerTime(NamedTuple):
 
 @dataclass(frozen=True)
 class SelfTimed:
-    """A bound call that knows its own time better than a clock around it would, and returns it in nanoseconds."""
+    """This bound call knows its own time better than a clock around it would, and returns it in nanoseconds."""
 
     call: Callable[[], int]
     leaves: object = None  # What `read_outputs` is given after each call.
@@ -54,8 +54,8 @@ class SelfTimed:
         return self.call()
 
 
-def options_named(name: str) -> Any:
-    """A class of `runtimes.options`, imported only when it is asked for, which a far end never does."""
+def defer_options(name: str) -> Any:
+    """Stand in for a class of `runtimes.options` until it is asked for, which a far end never does."""
 
     class Later:
         def __get__(self, *_: object) -> Any:
@@ -65,9 +65,9 @@ def options_named(name: str) -> Any:
 
 
 class Runtime(ABC):
-    """A loaded model. The constructor loads it."""
+    """An instance holds a loaded model. The constructor loads it."""
 
-    Options: ClassVar[type["plugins.Options"]] = options_named("Options")
+    Options: ClassVar[type["plugins.Options"]] = defer_options("Options")
     module: ClassVar[str | None] = None  # The framework to import…
     package: ClassVar[str | None] = None  # …and what to install if that fails.
     suffixes: ClassVar[tuple[str, ...]] = ()  # Models for which this runtime is the default.
@@ -76,7 +76,7 @@ class Runtime(ABC):
     honest_options: ClassVar[tuple[dict[str, Any], ...]] = ()  # Settings that may change rounding, and nothing else.
     is_slow: ClassVar[bool] = False  # Too slow to try on a large model unasked.
     only_cpu: ClassVar[bool] = False  # On any machine, so a reference on it inherits no device.
-    takes_only_tokens: ClassVar[bool] = False  # Every model is a language model, whose `token_limits` always hold.
+    takes_only_tokens: ClassVar[bool] = False  # Every model is a language model, whose `read_token_limits` always hold.
     device_kinds: ClassVar[tuple[str, ...]] = ()  # Besides the CPU, those that it can use on some machine.
     knows_devices: ClassVar[bool] = True  # Otherwise `device` is any name that the user likes.
 
@@ -85,7 +85,7 @@ class Runtime(ABC):
     # Whether one call can affect the next; None if that is unknown. With state, each side gets an instance of its
     # own. Only without may outputs be remembered.
     keeps_state: bool | None = None
-    dtype_advice: str | None = None  # For a check that meets its outputs beside integers.
+    dtype_advice: str | None = None  # A check shows this if it meets the outputs beside integers.
     widens_float16: bool = False  # It computes a float16 model in float32, and the suite says nothing of that.
     times_overhead: bool = False  # A bound call does much more than infer, such as start a program.
 
@@ -96,7 +96,7 @@ class Runtime(ABC):
 
     @abstractmethod
     def infer(self, inputs: Values) -> Values:
-        """Outputs by name. They must stay as they are when it is called again."""
+        """Return the outputs by name. They must stay as they are after later calls."""
 
     def reset_state(self) -> None:  # noqa: B027 (most have none)
         """Forget what earlier calls left behind."""
@@ -106,7 +106,7 @@ class Runtime(ABC):
         return type(self).reset_state is not Runtime.reset_state
 
     def holds_declared_state(self) -> bool:
-        """Whether earlier calls have set variables that the model declares."""
+        """Tell whether earlier calls have set variables that the model declares."""
         return bool(self.keeps_state)
 
     def drop_leftovers(self) -> None:  # noqa: B027 (most have none)
@@ -116,11 +116,11 @@ class Runtime(ABC):
         """End what was started for this case. The next call starts it again."""
 
     def twin(self) -> "Runtime | None":
-        """Another with a state of its own, where that can be had without loading the model again."""
+        """Return another instance with a state of its own, if that can be had without loading the model again."""
         return None
 
     def bind(self, inputs: Values) -> Callable[[], object]:
-        """A call that does one inference to its end and as little else as can be. Each thread binds its own."""
+        """Return a call that does one inference to its end, and as little else as it can. Each thread binds its own."""
         return functools.partial(self.infer, inputs)
 
     def read_outputs(self, returned: Any) -> Values:
@@ -134,19 +134,19 @@ class Runtime(ABC):
         return dict(copied(returned))
 
     def bind_with_reset(self, inputs: Values) -> tuple[Callable[[], object], Callable[[], object]]:
-        """That call, and one that resets the state on which it works."""
+        """Return a bound call, and one that resets the state on which the first works."""
         return self.bind(inputs), self.reset_state
 
     def profile(self, inputs: Values, runs: int) -> list[list[LayerTime]] | None:
-        """The layers' times in each run, or None if the runtime has no such counters."""
+        """Return the layers' times in each run, or None if the runtime has no such counters."""
         return None
 
     def new_decoder(self) -> Decoder:
-        """For `generate`. Each thread gets its own."""
+        """Return a decoder for `generate`. Each thread gets its own."""
         return GraphDecoder(self.infer, self.signature, self.reset_state)
 
-    def token_limits(self) -> Limits:
-        """If it is a language model. It is asked once."""
+    def read_token_limits(self) -> Limits:
+        """Return the limits of a language model. They are asked for once."""
         return Limits()
 
     @classmethod
@@ -170,19 +170,19 @@ class Runtime(ABC):
 
     @classmethod
     def devices(cls) -> list[str]:
-        """Those that work here."""
+        """List the devices that work on this machine."""
         return ["cpu"]
 
     @classmethod
-    def absent_devices(cls) -> dict[str, str]:
-        """Devices that the runtime can use elsewhere, and why it can't here."""
+    def explain_absent_devices(cls) -> dict[str, str]:
+        """Say why each device that the runtime can use elsewhere is absent here."""
         return {}
 
     @classmethod
     def require_device(cls, device: str, options: Any) -> None:
         present = cls.devices()
         if device not in present and f"{device}:0" not in present and device.removesuffix(":0") not in present:
-            why = cls.absent_devices().get(device.partition(":")[0])
+            why = cls.explain_absent_devices().get(device.partition(":")[0])
             raise UnavailableError(f"device {device!r} is absent{f' ({why})' if why else ''}; here: {listing(present)}")
 
     @classmethod
@@ -192,43 +192,43 @@ class Runtime(ABC):
             require_kind_among(device, cls.device_kinds)
 
     @classmethod
-    def device_meant(cls, device: str, options: dict[str, Any]) -> str:
-        """With the ordinal, where the options give that. Raises UsageError if the two disagree."""
+    def resolve_device(cls, device: str, options: dict[str, Any]) -> str:
+        """Return the device with the ordinal that the options give. Raise UsageError if the two disagree."""
         return device
 
     @classmethod
-    def weight_files(cls, model: Path) -> list[Path]:
-        """The files beside a model that are part of it."""
+    def list_weight_files(cls, model: Path) -> list[Path]:
+        """List the files beside a model that are part of it."""
         return []
 
     @classmethod
     def fetch_repository(cls, fetch: Callable[[str], Path | None]) -> Path:
-        """The model in a whole repository on the hub. `fetch` gives each file, or None if there is no such file."""
+        """Fetch the model in a repository on the hub. `fetch` gives each file, or None if there is no such file."""
         raise CaseError("load", "this runtime loads a file, not a repository: write hf://OWNER/REPO@REVISION/FILE")
 
     @classmethod
-    def program_files(cls, options: dict[str, Any], folder: Path) -> list[Path]:
-        """The files in the suite's folder that the options name."""
+    def list_program_files(cls, options: dict[str, Any], folder: Path) -> list[Path]:
+        """List the files in the suite's folder that the options name."""
         return []
 
     @classmethod
     def would_run(cls, model: "ModelReference", options: dict[str, Any], own_options: dict[str, Any] | None) -> bool:
-        """Whether a reference with this model can inherit the runtime: OpenVINO can't run `reference.py:f`."""
+        """Tell whether a reference with this model can inherit the runtime: OpenVINO can't run `reference.py:f`."""
         return model.suffix is None or cls.also_loads is None or model.suffix in cls.suffixes + cls.also_loads
 
     @classmethod
-    def ignored_keys(cls, options: dict[str, Any]) -> dict[str, str]:
-        """Those of a side's keys that have no effect with these options, each with the reason."""
+    def explain_ignored_keys(cls, options: dict[str, Any]) -> dict[str, str]:
+        """Give the reason for each of a side's keys that has no effect with these options."""
         return {}
 
     @classmethod
-    def idle_options(cls, device: str, options: dict[str, Any]) -> dict[str, str]:
-        """Likewise for options."""
+    def explain_idle_options(cls, device: str, options: dict[str, Any]) -> dict[str, str]:
+        """Give the reason for each option that has no effect."""
         return {}
 
     @classmethod
-    def unmeasurable(cls, options: dict[str, Any]) -> dict[str, str]:
-        """The keys of `benchmark` that can't be honoured with these options, each with the reason."""
+    def explain_unmeasurable(cls, options: dict[str, Any]) -> dict[str, str]:
+        """Give the reason for each key of `benchmark` that can't be honoured with these options."""
         return {}
 
 

@@ -1,4 +1,4 @@
-"""GGUF models, through llama-cpp-python's bindings of llama.cpp's C interface."""
+"""This runtime runs GGUF models, through llama-cpp-python's bindings of llama.cpp's C interface."""
 
 import ctypes
 import os
@@ -10,10 +10,10 @@ import numpy as np
 
 from orchestrator.common.dtypes import Array, Values
 from orchestrator.common.errors import CaseError
-from orchestrator.runtimes.base import Request, Runtime, options_named
+from orchestrator.runtimes.base import Request, Runtime, defer_options
 from orchestrator.runtimes.decoding.cache_ports import NO_ENCODER_DECODERS
 from orchestrator.runtimes.decoding.decoder import LOGITS, Decoder, Limits
-from orchestrator.system.machine import usable_cores
+from orchestrator.system.machine import count_usable_cores
 from orchestrator.tensors.plain.signature import TensorInfo
 
 _CACHE_TYPES = {"float32": "F32", "float16": "F16", "q8_0": "Q8_0", "q4_0": "Q4_0"}
@@ -22,7 +22,7 @@ _NO_LOGITS = "is no causal language model, so it has no logits; run an embedding
 
 
 class LlamaCpp(Runtime):
-    Options = options_named("LlamaOptions")
+    Options = defer_options("LlamaOptions")
     module, package = "llama_cpp", "llama-cpp-python"
     suffixes = (".gguf",)
     also_loads = ()
@@ -58,7 +58,7 @@ class LlamaCpp(Runtime):
     def new_decoder(self) -> Decoder:
         return _Context(self)
 
-    def token_limits(self) -> Limits:
+    def read_token_limits(self) -> Limits:
         return Limits(self.llama.llama_model_n_ctx_train(self.model) or None, self.vocabulary)
 
 
@@ -85,7 +85,7 @@ class _Context(Decoder):
         settings = llama.llama_context_default_params()
         settings.n_seq_max, settings.n_ctx = rows, rows * max(length, 1)
         settings.n_batch = settings.n_ubatch = _TOKENS_AT_ONCE
-        settings.n_threads = settings.n_threads_batch = request.threads or usable_cores()
+        settings.n_threads = settings.n_threads_batch = request.threads or count_usable_cores()
         settings.type_k = settings.type_v = getattr(llama, f"GGML_TYPE_{_CACHE_TYPES[request.options.cache_dtype]}")
         settings.flash_attn_type = int(request.options.flash_attention)
         settings.offload_kqv = settings.op_offload = False
@@ -100,7 +100,7 @@ class _Context(Decoder):
         return self.read(inputs, all_logits=False)[:, -1]
 
     def read(self, inputs: Values, *, all_logits: bool) -> Array:
-        """The logits after each new token or after the last, with zeros for padding."""
+        """Return the logits after each new token or after the last, with zeros for padding."""
         ids = inputs["input_ids"]
         rows, width = ids.shape
         real = inputs.get("attention_mask", np.ones_like(ids))[:, -width:]

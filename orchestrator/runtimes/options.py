@@ -1,4 +1,4 @@
-"""The built-in runtimes' options. They stand apart from the runtimes' code, which must run without Pydantic."""
+"""The built-in runtimes' options stand apart from the runtimes' code, which must run without Pydantic."""
 
 from typing import Annotated, Any, Literal, Self
 
@@ -29,7 +29,7 @@ class OpenVinoOptions(Options):
     extensions: Libraries = Field([], description="Shared libraries of operators.")
 
     @model_validator(mode="after")
-    def _are_properties(self) -> Self:
+    def _require_properties(self) -> Self:
         for key, value in (self.model_extra or {}).items():
             if not key.isupper() or not isinstance(value, (str, int, float)):
                 raise ValueError(f"{key!r}: options are OpenVINO's properties, such as INFERENCE_PRECISION_HINT: bf16")

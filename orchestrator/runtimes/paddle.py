@@ -1,4 +1,4 @@
-"""Paddle Inference: a `.json` or `.pdmodel` program, with its `.pdiparams` beside it."""
+"""This runtime is Paddle Inference, for a `.json` or `.pdmodel` program with its `.pdiparams` beside it."""
 
 import json
 import warnings
@@ -12,15 +12,15 @@ from orchestrator.common import dtypes
 from orchestrator.common.dtypes import Array, Values
 from orchestrator.common.errors import CaseError
 from orchestrator.runtimes import tf32
-from orchestrator.runtimes.base import Request, Runtime, options_named, split_device
-from orchestrator.system.machine import usable_cores
+from orchestrator.runtimes.base import Request, Runtime, defer_options, split_device
+from orchestrator.system.machine import count_usable_cores
 from orchestrator.tensors.plain.signature import TensorInfo
 
 _GPU_POOL_MB = 256
 
 
 class Paddle(Runtime):
-    Options = options_named("PaddleOptions")
+    Options = defer_options("PaddleOptions")
     module = "paddle.inference"
     package = "paddlepaddle setuptools"
     suffixes = (".pdmodel", ".json")
@@ -38,12 +38,12 @@ class Paddle(Runtime):
 
     def __init__(self, request: Request) -> None:
         super().__init__(request)
-        inference, program = self.framework(), _program_file(Path(request.model))
+        inference, program = self.framework(), _find_program(Path(request.model))
         weights = program.with_suffix(".pdiparams")
         config = inference.Config(str(program), str(weights) if weights.exists() else "")
         config.disable_glog_info()
         config.switch_ir_optim(request.options.ir_optim)
-        config.set_cpu_math_library_num_threads(request.threads or usable_cores())
+        config.set_cpu_math_library_num_threads(request.threads or count_usable_cores())
         kind, index = split_device(request.device)
         if kind != "cpu":
             tf32.override()
@@ -53,7 +53,7 @@ class Paddle(Runtime):
         else:
             config.disable_onednn()
         self.device = f"cuda:{config.gpu_device_id()}" if config.use_gpu() else "cpu"
-        declared = _declared_inputs(program, weights)
+        declared = _read_declared_inputs(program, weights)
         self._predictor = inference.create_predictor(config)
         self.signature = [declared.get(name) or self._describe(name) for name in self._predictor.get_input_names()]
 
@@ -96,7 +96,7 @@ class Paddle(Runtime):
         return ["cpu", *(f"cuda:{i}" for i in range(count))]
 
     @classmethod
-    def absent_devices(cls) -> dict[str, str]:
+    def explain_absent_devices(cls) -> dict[str, str]:
         return {} if len(cls.devices()) > 1 else {"cuda": "it needs a GPU and paddlepaddle-gpu"}
 
     @classmethod
@@ -104,11 +104,11 @@ class Paddle(Runtime):
         super().require_device(device.replace("gpu", "cuda"), options)
 
     @classmethod
-    def weight_files(cls, model: Path) -> list[Path]:
+    def list_weight_files(cls, model: Path) -> list[Path]:
         return [model.with_suffix(".pdiparams")] if model.is_file() else []
 
 
-def _program_file(model: Path) -> Path:
+def _find_program(model: Path) -> Path:
     if not model.is_dir():
         return model
     programs = [
@@ -119,8 +119,8 @@ def _program_file(model: Path) -> Path:
     return programs[0]
 
 
-def _declared_inputs(program: Path, weights: Path) -> dict[str, TensorInfo]:
-    """The predictor doesn't tell its inputs' shapes, but a JSON program does."""
+def _read_declared_inputs(program: Path, weights: Path) -> dict[str, TensorInfo]:
+    """Read the inputs' shapes from a JSON program, since the predictor doesn't tell them."""
     if program.suffix.lower() != ".json":
         return {}
     try:

@@ -1,4 +1,4 @@
-"""A Python function as a model."""
+"""This runtime runs a Python function as a model."""
 
 import contextlib
 import copy
@@ -10,14 +10,14 @@ from typing import Any
 from orchestrator import user_code
 from orchestrator.common.dtypes import DType, Values
 from orchestrator.common.errors import CaseError, DataError
-from orchestrator.runtimes.base import Request, Runtime, options_named
-from orchestrator.runtimes.python_outputs import named_outputs
-from orchestrator.system.machine import usable_cores
+from orchestrator.runtimes.base import Request, Runtime, defer_options
+from orchestrator.runtimes.python_outputs import name_outputs
+from orchestrator.system.machine import count_usable_cores
 from orchestrator.tensors.plain.signature import Signature, TensorInfo
 
 
 class PythonFunction(Runtime):
-    Options = options_named("PythonOptions")
+    Options = defer_options("PythonOptions")
     suffixes = (".py",)
     also_loads = ()
     only_cpu = True
@@ -30,11 +30,11 @@ class PythonFunction(Runtime):
         if not callable(self._function):
             raise CaseError("load", f"{request.model} is not a function")
         with contextlib.suppress(ValueError):  # A built-in may not say what it takes.
-            self.signature = parameters_of(inspect.signature(self._function).parameters.values())
+            self.signature = describe_parameters(inspect.signature(self._function).parameters.values())
         if args := request.options.args:
             self._leave_out(args)
-        self._scope = user_code.scope_of(request.model)
-        _thread_pools.cache_clear()  # The file may have loaded another BLAS.
+        self._scope = user_code.get_scope(request.model)
+        _find_thread_pools.cache_clear()  # The file may have loaded another BLAS.
         _limit_threads.cache_clear()
 
     def _leave_out(self, args: dict[str, Any]) -> None:
@@ -53,7 +53,7 @@ class PythonFunction(Runtime):
         return self.read_outputs(self.bind(inputs)())
 
     def read_outputs(self, returned: Any) -> Values:
-        return named_outputs(returned)
+        return name_outputs(returned)
 
     def bind(self, inputs: Values) -> Callable[[], object]:
         for name in sorted(inputs.keys() & self.request.options.args.keys()):
@@ -70,7 +70,7 @@ class PythonFunction(Runtime):
         return call
 
 
-def parameters_of(parameters: Collection[inspect.Parameter], floats_as: DType | None = None) -> Signature:
+def describe_parameters(parameters: Collection[inspect.Parameter], floats_as: DType | None = None) -> Signature:
     if any(each.kind is each.VAR_KEYWORD for each in parameters):
         return None
     named = [each for each in parameters if each.kind is not each.VAR_POSITIONAL]
@@ -79,14 +79,14 @@ def parameters_of(parameters: Collection[inspect.Parameter], floats_as: DType | 
 
 @functools.lru_cache(maxsize=1)
 def _limit_threads(threads: int | None) -> None:
-    if pools := _thread_pools():
-        pools.limit(limits=threads or usable_cores())
+    if pools := _find_thread_pools():
+        pools.limit(limits=threads or count_usable_cores())
 
 
 @functools.cache
-def _thread_pools() -> Any:
+def _find_thread_pools() -> Any:
     try:
         import threadpoolctl
-    except ModuleNotFoundError:  # At a far end, which was started with OMP_NUM_THREADS if the side has `threads`.
+    except ModuleNotFoundError:  # A far end may lack it, and is started with OMP_NUM_THREADS instead.
         return None
     return threadpoolctl.ThreadpoolController()

@@ -1,4 +1,4 @@
-"""What users' Python returns, as named outputs."""
+"""What users' Python returns is turned into named outputs."""
 
 import dataclasses
 from collections.abc import Mapping
@@ -10,8 +10,8 @@ from orchestrator.tensors.plain.signature import copied
 from orchestrator.tensors.plain.uneven import as_value
 
 
-def named_outputs(returned: Any) -> Values:
-    """A dict keeps its names, a tuple gives `output_0`…, and anything else is `output`."""
+def name_outputs(returned: Any) -> Values:
+    """Name the outputs. A dict keeps its names, a tuple gives `output_0`…, and anything else is `output`."""
     if returned is None:
         raise CaseError("run", "it returned None, not its outputs")
     if dataclasses.is_dataclass(returned) and not isinstance(returned, Mapping):

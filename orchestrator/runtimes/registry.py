@@ -1,4 +1,4 @@
-"""Finds a runtime by its name, or by a model's suffix."""
+"""A runtime is found by its name, or by a model's suffix."""
 
 import functools
 from pathlib import Path
@@ -14,13 +14,13 @@ RUNTIMES: plugins.Registry[Runtime] = plugins.Registry("orchestrator.runtimes", 
 def default_runtime(model: NamedModel) -> str:
     if isinstance(model, HubRepository):
         return "transformers"
-    if (name := _default_for(model.suffix)) is None:
+    if (name := _find_by_suffix(model.suffix)) is None:
         raise UsageError(f"no runtime is the default for {Path(model.text).name!r}; name a `runtime`")
     return name
 
 
 @functools.cache
-def _default_for(suffix: str) -> str | None:
+def _find_by_suffix(suffix: str) -> str | None:
     for name in RUNTIMES.names():
         try:
             if suffix in RUNTIMES[name].suffixes:

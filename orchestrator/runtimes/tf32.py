@@ -1,4 +1,4 @@
-"""`NVIDIA_TF32_OVERRIDE=0`, for runtimes that have no option to turn TF32 off.
+"""Runtimes that have no option to turn TF32 off need `NVIDIA_TF32_OVERRIDE=0`.
 
 CUDA's libraries read it once in a process, and it overrules every option. So cases that differ in it can't share a
 worker.
@@ -22,7 +22,7 @@ def begin_case() -> None:
 
 
 def override() -> None:
-    """Before the runtime starts CUDA. The user's own value stays."""
+    """Turn TF32 off before the runtime starts CUDA. The user's own value stays."""
     if _VARIABLE in os.environ:
         return
     if _by_earlier_cases:
@@ -32,7 +32,7 @@ def override() -> None:
 
 
 def use_cuda(*, allows_tf32: bool) -> list[Notice]:
-    """For a runtime that has an option. Returns a warning if that has no effect."""
+    """Note that a runtime with an option for TF32 uses CUDA. Return a warning if that option has no effect."""
     if allows_tf32 and "overrides" in _by_earlier_cases:
         raise StaleWorkerError
     _by_this_case.add("uses cuda")

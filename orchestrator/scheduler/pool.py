@@ -16,7 +16,7 @@ from orchestrator.scheduler.rounds import Lane, Round
 from orchestrator.scheduler.tasks import normalise_device
 from orchestrator.scheduler.worker.process import WorkerProcess
 from orchestrator.scheduler.worker.slot import Slot
-from orchestrator.system.machine import usable_cores
+from orchestrator.system.machine import count_usable_cores
 
 
 class WorkerPool:
@@ -59,7 +59,7 @@ class WorkerPool:
         Round(queue, self._lanes, self.revisions, on_findings, stop).run(on_tick)
 
     def _prepare(self, tasks: Sequence[Task], workers_on_machine: int) -> None:
-        cores = usable_cores()
+        cores = count_usable_cores()
         for task in tasks:
             task.share_machine(workers_on_machine, cores)
             task.setup_timeout = self._setup_timeout
@@ -90,7 +90,7 @@ def open_local_pool(
     first: WorkerProcess | None = None,
 ) -> WorkerPool:
     """Open a pool on this machine. `first` is a worker that was started early."""
-    slots = [Slot(first if i == 0 else None) for i in range(jobs or usable_cores())]
+    slots = [Slot(first if i == 0 else None) for i in range(jobs or count_usable_cores())]
     return WorkerPool(slots, build_slot_counter(device_slots or {}), setup_timeout)
 
 
@@ -101,4 +101,4 @@ def build_slot_counter(stated: Mapping[str, int]) -> Callable[[str], float]:
 
 
 def count_lanes(tasks: Sequence[Task], jobs: int | None) -> int:
-    return max(min(jobs or usable_cores(), sum(not task.alone for task in tasks)), 1)
+    return max(min(jobs or count_usable_cores(), sum(not task.alone for task in tasks)), 1)

@@ -1,4 +1,4 @@
-"""Makes a branch on the hub mean one commit for a whole run, on every worker."""
+"""A branch on the hub means one commit for a whole run, on every worker."""
 
 import threading
 from collections.abc import Callable
@@ -18,7 +18,7 @@ class ResolveRevision(Work[str]):
 
     def perform(self, job: Job) -> str:
         with job.setting_up("asking the hub for a revision", "load"):
-            return hub.current_commit(HubFile.at(self.url))
+            return hub.resolve_commit(HubFile.parse(self.url))
 
 
 class Revisions:
@@ -29,7 +29,7 @@ class Revisions:
 
     def settle(self, task: Task, run: Callable[[Task], Findings]) -> None:
         """Tell `task` its commits. The first task that needs one has it looked up, by a task of its own."""
-        for file in map(HubFile.at, task.hub_files):
+        for file in map(HubFile.parse, task.hub_files):
             if file.can_move:
                 with self._lock:
                     if file.branch not in self.commits and file.url not in self._faults:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from orchestrator import verdict
 from orchestrator.common.errors import CaseError, describe
-from orchestrator.execution.goldens.golden_files import Golden, Place, goldens_of, keys_in, places_read
+from orchestrator.execution.goldens.golden_files import Golden, Place, list_goldens, list_places_read, read_keys
 from orchestrator.execution.goldens.golden_writing import merge_parts
 from orchestrator.execution.goldens.recording import RecordCase
 from orchestrator.execution.work import Outcome
@@ -29,7 +29,7 @@ class Recorded:
 
 def record_cases(cases: list[PlannedCase], pool: WorkerPool, *, force: bool) -> Recorded:
     cases = [case for case in cases if case.plan.sides]
-    goldens = {case.id: goldens_of(case.plan) for case in cases}
+    goldens = {case.id: list_goldens(case.plan) for case in cases}
     try:
         return _record(cases, goldens, pool, force=force)
     finally:  # A worker that is stopped or crashes can't clean up after itself.
@@ -40,9 +40,11 @@ def record_cases(cases: list[PlannedCase], pool: WorkerPool, *, force: bool) -> 
 def _record(waiting: list[PlannedCase], goldens: dict[str, list[Golden]], pool: WorkerPool, *, force: bool) -> Recorded:
     done = Recorded()
     wanted: dict[str, set[Place]] = {}
-    known_keys = functools.cache(keys_in)
+    known_keys = functools.cache(read_keys)
     for case_id, each in goldens.items():
-        wanted[case_id] = {place for x in each for place in (x.places() if force else x.missing_places(known_keys))}
+        wanted[case_id] = {
+            place for x in each for place in (x.places() if force else x.find_missing_places(known_keys))
+        }
         done.kept |= {golden.file for golden in each} - {file for file, _ in wanted[case_id]}
     # Cases that share a tensor, as a matrix's do, are to be compared with one recording: the first that works.
     taken: set[Place] = set()
@@ -96,7 +98,7 @@ def _take_turn(
 def _needed_at_once(turn: list[PlannedCase], places: dict[str, set[Place]]) -> set[str]:
     """The files that a case writes whole, or may read before the others have finished."""
     written = {place for each in places.values() for place in each}
-    read = {place for case in turn for place in places_read(case.plan, case.encoded)}
+    read = {place for case in turn for place in list_places_read(case.plan, case.encoded)}
     whole = {file for file, key in written | read if key is None}
     files = {file for file, _ in written}
     in_folders = {file for file in files if not whole.isdisjoint(map(str, Path(file).absolute().parents))}

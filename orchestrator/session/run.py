@@ -138,7 +138,7 @@ class _Run:
             description=suite.description,
             started=now.isoformat(timespec="seconds"),
             started_ms=now.microsecond // 1000,
-            environment=environment.machine(suite.path.parent),
+            environment=environment.describe_run(suite.path.parent),
             command=options.command(),
             warnings=[to_printable(str(each)) for each in suite.warnings],
             selected_by=list(map(to_printable, selected_by)),
@@ -216,7 +216,7 @@ class _Run:
         result = verdict.judge(case.id, case.plan, findings, strict=self.options.strict)
         if os.path.isdir(artefacts):  # noqa: PTH112 (pathlib is slow for 100,000 cases)
             self.folder.note_files_of(result)
-        result.digests, result.stated = self.digests.of(case, findings), self.stated.of(case)
+        result.digests, result.stated = self.digests.describe(case, findings), self.stated.describe(case)
         if result.benchmark and result.benchmark.cpu == self.results.environment[environment.CPU]:
             result.benchmark.cpu = None
         self.results.cases[i] = self._placed(result, i)
@@ -241,7 +241,7 @@ class _Run:
                 results.failed_fast = True
         if self.stop.is_set():  # A worker may have gone on to cases that were sent ahead.
             self.folder.remove_case_folders(x.id for x in results.cases if x.status == "not_run" and not x.folder)
-        results.environment |= environment.software_and_models(results.cases) | mask_stated(commits)
+        results.environment |= environment.describe_software_and_models(results.cases) | mask_stated(commits)
         if results.shards:
             results.shards.contents |= commits
             shards.add_models(results.shards, self.selected, results.cases)

@@ -1,4 +1,4 @@
-"""What a shard notes about itself, and the merging of shards that belong together."""
+"""A shard notes what it ran on, so that only shards that belong together are merged."""
 
 import hashlib
 import re
@@ -13,31 +13,31 @@ from orchestrator.session.provenance.environment import CPU, GIT_COMMIT
 from orchestrator.specs.models import BuildSpec, NamedModel
 from orchestrator.suite.loader import Suite
 from orchestrator.suite.template import PlannedCase
-from orchestrator.system.fingerprint import Fingerprint, digest_of
+from orchestrator.system.fingerprint import Fingerprint, hash_facts
 
 
 def start_shard(index: int, count: int, suite: Suite, selected: Sequence[PlannedCase]) -> Shards:
     selection = hashlib.sha256("\n".join(case.id for case in selected).encode()).hexdigest()
     shards = Shards(count=count, present=[index], selection=selection, contents={})
     add_contents(shards, suite, Fingerprint.of(suite.files).files)
-    shards.contents["the suite"] = shards.contents.pop(suite.path.name)  # Whatever its file is called.
+    shards.contents["the suite"] = shards.contents.pop(suite.path.name)  # Its file may be called anything.
     return shards
 
 
 def add_contents(shards: Shards, suite: Suite, files: Mapping[str, str]) -> None:
-    """By paths that are the same in every checkout."""
+    """Note files by paths that are the same in every checkout."""
     shards.contents |= Fingerprint(dict(files)).relative_to(suite.path.parent).files
 
 
 def add_models(shards: Shards, selected: Sequence[PlannedCase], results: Sequence[CaseResult]) -> None:
-    """Each by the first case that has it, since a `--var` may give each shard another path, or other `args`."""
+    """Note each model by its first case, since a `--var` may give each shard another path, or other `args`."""
     names: dict[str, str] = {}
     for case in selected:
         for role, side in (("model", case.plan.model), ("reference", case.plan.reference)):
             if side and str(side.model) not in names:
                 name = names[str(side.model)] = f"the {role} of {case.id}"
                 if isinstance(side.model, BuildSpec):
-                    shards.contents[name] = digest_of(_without_folders(side.model.args))
+                    shards.contents[name] = hash_facts(_strip_folders(side.model.args))
     for result in results:
         plan = selected[result.position].plan
         for side, used in ((plan.model, result.used), (plan.reference, result.reference_used)):
@@ -45,12 +45,12 @@ def add_models(shards: Shards, selected: Sequence[PlannedCase], results: Sequenc
                 shards.contents[names[side.model.text]] = used.model_sha256
 
 
-def _without_folders(value: Any) -> Any:
-    """They differ from machine to machine."""
+def _strip_folders(value: Any) -> Any:
+    """Cut absolute paths down to their names, since folders differ from machine to machine."""
     if isinstance(value, dict):
-        return {str(key): _without_folders(item) for key, item in value.items()}
+        return {str(key): _strip_folders(item) for key, item in value.items()}
     if isinstance(value, list):
-        return [_without_folders(item) for item in value]
+        return [_strip_folders(item) for item in value]
     return Path(value).name if isinstance(value, str) and Path(value).is_absolute() else value
 
 
@@ -106,7 +106,7 @@ def _require_parts_of_one_split(runs: Sequence[tuple[Path, Results]]) -> None:
 def _require_the_same_contents(runs: Sequence[tuple[Path, Results]]) -> None:
     seen: dict[str, tuple[str, Path]] = {}
     for path, run in runs:
-        for name, digest in _contents_of(run).items():
+        for name, digest in _list_contents(run).items():
             other_digest, other = seen.setdefault(name, (digest, path))
             if digest != other_digest:
                 raise UsageError(
@@ -115,8 +115,8 @@ def _require_the_same_contents(runs: Sequence[tuple[Path, Results]]) -> None:
                 )
 
 
-def _contents_of(run: Results) -> dict[str, str]:
+def _list_contents(run: Results) -> dict[str, str]:
     contents = dict(run.shards.contents) if run.shards else {}
-    if commit := re.match(r"\w+", run.environment.get(GIT_COMMIT, "")):  # Without "-dirty", which a run may cause.
+    if commit := re.match(r"\w+", run.environment.get(GIT_COMMIT, "")):  # A run itself may cause "-dirty".
         contents = {"the commit": commit[0], **contents}
     return contents

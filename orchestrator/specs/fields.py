@@ -1,4 +1,4 @@
-"""The kinds of value that keys and options take. A number in quotes is still a number; `true` is not."""
+"""Keys and options take these kinds of value. A number in quotes is still a number; `true` is not."""
 
 import contextlib
 from typing import Annotated, Any
@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, Field, StrictFloat, StrictInt
 
 
-def _unquoted(value: Any) -> Any:
+def _unquote(value: Any) -> Any:
     if isinstance(value, str):
         for kind in (int, float):
             with contextlib.suppress(ValueError):
@@ -14,7 +14,7 @@ def _unquoted(value: Any) -> Any:
     return value
 
 
-_UNQUOTED = BeforeValidator(_unquoted)
+_UNQUOTED = BeforeValidator(_unquote)
 
 Integer = Annotated[int, Field(ge=-(2**63), lt=2**63, strict=True), _UNQUOTED]
 Whole = Annotated[int, Field(ge=0, strict=True), _UNQUOTED]

@@ -1,4 +1,4 @@
-"""The fields of a suite that name files. Validating with a `Resolver` as context visits each of them."""
+"""Some fields of a suite name files. Validating with a `Resolver` as context visits each of them."""
 
 import re
 from collections.abc import Callable
@@ -16,7 +16,7 @@ _LFS_POINTER = b"version https://git-lfs"
 
 
 class MissingFileError(ValueError):
-    """From a resolver that asks for files to be there."""
+    """A resolver raises this if it asks for files to be there."""
 
 
 def is_on_hub(path: object) -> bool:
@@ -46,7 +46,7 @@ Code = Annotated[str, BeforeValidator(resolve_code)]
 
 
 def beside(path: str, name: str) -> str:
-    """Another file in the same folder, here or on the hub."""
+    """Return the path of another file in the same folder, here or on the hub."""
     return f"{path.rpartition('/')[0]}/{name}" if is_on_hub(path) else str(Path(path).with_name(name))
 
 

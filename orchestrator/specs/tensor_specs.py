@@ -1,4 +1,4 @@
-"""How a suite describes a tensor and a set of tensors."""
+"""A suite describes a tensor, or a set of tensors, with these keys."""
 
 import math
 from typing import Annotated, Any, Literal, Self
@@ -30,14 +30,14 @@ class Spec(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True, ser_json_inf_nan="constants")
 
 
-def _as_text(value: Any) -> Any:
-    """`name: 2024` means the text that was typed."""
+def _to_text(value: Any) -> Any:
+    """Take `name: 2024` for the text that was typed."""
     if isinstance(value, bool):
         return str(value).lower()
     return str(value) if isinstance(value, int | float) else value
 
 
-Text = Annotated[str, BeforeValidator(_as_text, json_schema_input_type=str | float | bool)]
+Text = Annotated[str, BeforeValidator(_to_text, json_schema_input_type=str | float | bool)]
 DTypeName = Annotated[
     str,
     AfterValidator(lambda name: dtypes.name_of(dtypes.parse(name))),
@@ -66,7 +66,7 @@ class TensorSpec(Spec):
     beta: Positive | None = None
 
     @model_validator(mode="after")
-    def _has_one_form(self) -> Self:
+    def _require_one_form(self) -> Self:
         given = self.model_fields_set
         forms = [
             form for form in _KEYS_OF_FORM if form in given and (form == "values" or getattr(self, form) is not None)
@@ -108,11 +108,11 @@ Tensor = Annotated[
 ]
 
 
-def _map_or_path(value: Any) -> str:
+def _tell_map_from_path(value: Any) -> str:
     return "<map>" if isinstance(value, dict) else "<path>"
 
 
 # Tags stand in angle brackets, so that an error's location tells them from keys.
 Tensors = Annotated[
-    Annotated[dict[str, Tensor], Tag("<map>")] | Annotated[FilePath, Tag("<path>")], Discriminator(_map_or_path)
+    Annotated[dict[str, Tensor], Tag("<map>")] | Annotated[FilePath, Tag("<path>")], Discriminator(_tell_map_from_path)
 ]

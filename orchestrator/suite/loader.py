@@ -18,7 +18,7 @@ from orchestrator.suite.suite_file import SuiteFile
 from orchestrator.suite.template import PlannedCase, Purpose, Template
 from orchestrator.suite.yaml import limits
 from orchestrator.suite.yaml.problems import Problem, SuiteError, SuiteWarning
-from orchestrator.system.garbage import collector_paused
+from orchestrator.system.garbage import pause_collector
 from orchestrator.verdict import refused_among, why_refused
 
 Chain = tuple[SuiteFile, ...]  # From the root to a file, through the includes.
@@ -47,7 +47,7 @@ class Suite:
             raise UsageError(("--strict: " if strict else "") + why_refused(refused))
 
 
-@collector_paused()
+@pause_collector()
 def load_suite(name: str, variables: Mapping[str, Any], purpose: Purpose = "run") -> Suite:
     path, problems = find_suite(name), set[Problem]()
     root = SuiteFile(path, variables, problems)

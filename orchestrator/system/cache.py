@@ -1,4 +1,4 @@
-"""The folder where built models and generated tests are kept."""
+"""Built models, environments and generated tests are kept in one cache folder."""
 
 import contextlib
 import os
@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 
-def cache_folder() -> Path:
+def get_cache_folder() -> Path:
     if chosen := os.environ.get("ORCHESTRATOR_CACHE"):
         return Path(chosen).absolute()
     import platformdirs
@@ -16,9 +16,9 @@ def cache_folder() -> Path:
 
 
 def fill_once(folder: Path, fill: Callable[[Path], None]) -> Path:
-    """`folder` appears whole or not at all, and is filled by one process however many ask."""
+    """Make `folder` appear whole or not at all. One process fills it, however many ask."""
     if not folder.exists():
-        with filling(folder) as partial:
+        with lock_for_filling(folder) as partial:
             if not folder.exists():
                 fill(partial)
                 partial.rename(folder)
@@ -26,14 +26,14 @@ def fill_once(folder: Path, fill: Callable[[Path], None]) -> Path:
 
 
 @contextlib.contextmanager
-def filling(folder: Path) -> Iterator[Path]:
-    """Locks `folder`, and gives an empty one beside it to work in."""
+def lock_for_filling(folder: Path) -> Iterator[Path]:
+    """Lock `folder`, and yield an empty one beside it to work in."""
     import filelock
 
     folder.parent.mkdir(parents=True, exist_ok=True)
     with filelock.FileLock(folder.with_name(folder.name + ".lock")):
         partial = folder.with_name(folder.name + ".partial")
-        shutil.rmtree(partial, ignore_errors=True)  # Left by a process that was killed.
+        shutil.rmtree(partial, ignore_errors=True)  # A process that was killed may have left it.
         partial.mkdir()
         try:
             yield partial

@@ -24,7 +24,7 @@ class Fingerprint:
         cls, paths: Iterable[Path | str], libraries: Iterable[str] = (), listings: Iterable[Path] = ()
     ) -> "Fingerprint":
         return cls(
-            {str(path): content_digest(path) for path in paths},
+            {str(path): hash_contents(path) for path in paths},
             {name: _version(name) for name in libraries},
             {str(folder): _listing_digest(folder) for folder in listings},
         )
@@ -35,7 +35,7 @@ class Fingerprint:
     def is_current(self) -> bool:
         """Cheap to ask again: a file is read only once it has been touched."""
         for path, digest in self.files.items():
-            if content_digest(path) != digest:
+            if hash_contents(path) != digest:
                 return False
         for folder, digest in self.listings.items():
             if _listing_digest(Path(folder)) != digest:
@@ -55,31 +55,31 @@ class Fingerprint:
         return Fingerprint(files, self.libraries, {move(path): digest for path, digest in self.listings.items()})
 
 
-def digest_of(facts: Any) -> str:
+def hash_facts(facts: Any) -> str:
     """A short name for plain data."""
     return hashlib.sha256(json.dumps(facts, sort_keys=True, default=str).encode()).hexdigest()[:20]
 
 
-def content_digest(path: Path | str) -> str:
+def hash_contents(path: Path | str) -> str:
     """Of a file, or of all that a folder holds."""
     try:
         status = os.stat(path)  # noqa: PTH116 (pathlib is slow for 100,000 cases)
         if stat.S_ISDIR(status.st_mode):
-            return digest_of({str(file.relative_to(path)): content_digest(file) for file in files_in(Path(path))})
+            return hash_facts({str(file.relative_to(path)): hash_contents(file) for file in files_in(Path(path))})
         return _sha256(str(path), _stamp(status)) if stat.S_ISREG(status.st_mode) else ABSENT
     except (FileNotFoundError, NotADirectoryError, PermissionError):
         return ABSENT
 
 
 def _listing_digest(folder: Path) -> str:
-    return digest_of(sorted(path.name for path in folder.glob("*") if not _is_hidden(path.name)))
+    return hash_facts(sorted(path.name for path in folder.glob("*") if not _is_hidden(path.name)))
 
 
 def _is_hidden(name: str) -> bool:
     return name.startswith(".") or name == "__pycache__"
 
 
-def file_digest(path: Path) -> str:
+def hash_file(path: Path) -> str:
     """SHA-256 of a file that must be there."""
     return _sha256(str(path), _stamp(path.stat()))
 
@@ -115,7 +115,7 @@ def files_in(folder: Path) -> Iterator[Path]:
         yield from (Path(parent, name) for name in names if Path(parent, name).is_file())
 
 
-def files_to_send(path: Path) -> Iterator[Path]:
+def list_files_to_send(path: Path) -> Iterator[Path]:
     """What another machine needs to have this file or folder. Python may import its neighbours."""
     if path.is_dir():
         yield from files_in(path)
@@ -127,11 +127,11 @@ def files_to_send(path: Path) -> Iterator[Path]:
                 yield from marker.parent.rglob("*.py")
 
 
-def paths_named(value: Any, folder: Path) -> Iterator[Path]:
+def find_named_paths(value: Any, folder: Path) -> Iterator[Path]:
     """The files and folders that the texts within `value` name, as seen from `folder`."""
     if isinstance(value, (dict, list)):
         for item in value.values() if isinstance(value, dict) else value:
-            yield from paths_named(item, folder)
+            yield from find_named_paths(item, folder)
     elif isinstance(value, str) and value:
         path = folder / os.path.expanduser(value)  # noqa: PTH111 (unlike pathlib, these two take any text)
         if not os.path.exists(path):  # noqa: PTH110

@@ -1,4 +1,4 @@
-"""Keeps Python's garbage collector from walking what can't be garbage."""
+"""Python's garbage collector needn't walk what can't be garbage."""
 
 import contextlib
 import gc
@@ -6,8 +6,8 @@ from collections.abc import Iterator
 
 
 @contextlib.contextmanager
-def collector_paused() -> Iterator[None]:
-    """For work that makes millions of objects and no cycles. The collector could more than double its time."""
+def pause_collector() -> Iterator[None]:
+    """Pause the collector for work that makes millions of objects and no cycles, and would take twice as long."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:

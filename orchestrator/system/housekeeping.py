@@ -1,4 +1,4 @@
-"""What a process that runs models does at its start, and after each case. A worker is one, and a far end another."""
+"""A process that runs models, whether a worker or a far end, does these chores at its start and after each case."""
 
 import contextlib
 import ctypes
@@ -24,12 +24,12 @@ class Housekeeping:
         self._libc, self._pid, self._numpy_errors = ctypes.CDLL(None), os.getpid(), np.geterr()
 
     def end_if_forked(self) -> None:
-        """A model may fork, and its child come back to our code."""
+        """End a child that a model forked, if it has come back to our code."""
         if os.getpid() != self._pid:
             os._exit(0)
 
     def tidy_up(self, folder: Path) -> None:
-        """What one case changed must not trip the next."""
+        """Undo what one case changed, so that it can't trip the next."""
         np.seterr(**self._numpy_errors)
         for name, fd in (("stdout", 1), ("stderr", 2)):
             if getattr(getattr(sys, name), "closed", False):

@@ -1,4 +1,4 @@
-"""What this process runs on."""
+"""These functions describe the machine that this process runs on."""
 
 import contextlib
 import os
@@ -9,24 +9,24 @@ from pathlib import Path
 import numpy as np
 
 
-def usable_cores() -> int:
+def count_usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def machine_facts() -> dict[str, str]:
+def describe_machine() -> dict[str, str]:
     return {
         "python": platform.python_version(),
         "numpy": np.__version__,
         "system": f"{platform.system()} {platform.release()} {platform.machine()}",
-        "cpu": cpu(),
+        "cpu": describe_cpu(),
     }
 
 
-def cpu() -> str:
-    return f"{_processor()}, {usable_cores()} cores"
+def describe_cpu() -> str:
+    return f"{_read_processor_name()}, {count_usable_cores()} cores"
 
 
-def _processor() -> str:
+def _read_processor_name() -> str:
     with contextlib.suppress(OSError), Path("/proc/cpuinfo").open() as file:
         if match := re.search(r"model name\s*: (.*)", file.read(4096)):
             return match[1]

@@ -1,4 +1,4 @@
-"""A file as an array that holds no descriptor, and takes memory only while it is being read.
+"""A file is mapped as an array that holds no descriptor, and takes memory only while it is being read.
 
 Before Python 3.13, `mmap` keeps a descriptor for each map, and a dump has more files than a process may open.
 """
@@ -23,7 +23,7 @@ _READ_AROUND = 2 << 20  # With a page that is read, the system may bring in its 
 
 
 class _Map:
-    """It lasts as long as any array that views it."""
+    """A map lasts as long as any array that views it."""
 
     def __init__(self, descriptor: int) -> None:
         size = os.fstat(descriptor).st_size
@@ -36,23 +36,23 @@ class _Map:
 
 
 def map_bytes(file: IO[bytes]) -> Array:
-    """The file must not be empty, and may be closed and deleted afterwards."""
+    """Map a file that is not empty. It may be closed and deleted afterwards."""
     return np.asarray(_Map(file.fileno()))
 
 
-def _map_behind(value: object) -> _Map | None:
+def _find_map(value: object) -> _Map | None:
     while isinstance(value, np.ndarray):
         value = value.base
     return value if isinstance(value, _Map) else None
 
 
 def is_mapped(value: object) -> bool:
-    return _map_behind(value) is not None
+    return _find_map(value) is not None
 
 
 def release_pages(value: object) -> None:
-    """Those of a mapped array count as this process's memory until they are given back. It can still be read."""
-    if isinstance(value, np.ndarray) and value.size and (whole := _map_behind(value)):
+    """Give back a mapped array's pages, which count as this process's memory. The array can still be read."""
+    if isinstance(value, np.ndarray) and value.size and (whole := _find_map(value)):
         start, stop = np.lib.array_utils.byte_bounds(value)
         start = max(start - start % mmap.PAGESIZE - _READ_AROUND, whole.start)
         _LIBC.madvise(start, min(stop + _READ_AROUND, whole.stop) - start, mmap.MADV_DONTNEED)

@@ -1,4 +1,4 @@
-"""This process's resident memory."""
+"""These functions measure this process's resident memory."""
 
 import contextlib
 import ctypes
@@ -15,37 +15,37 @@ from orchestrator.system import processes
 
 
 def forget_peak() -> bool:
-    """Whether the peak now counts from here. Only Linux can do that."""
+    """Make the peak count from now, and tell whether that worked. Only Linux can do it."""
     with contextlib.suppress(OSError):
         Path("/proc/self/clear_refs").write_text("5")
         return True
     return False
 
 
-def peak_bytes() -> int:
+def read_peak() -> int:
     with contextlib.suppress(OSError):
         if match := re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text()):
             return 1024 * int(match[1])
-    return _from_usage(resource.RUSAGE_SELF)
+    return _read_usage(resource.RUSAGE_SELF)
 
 
 def require_peak_within(cap: int) -> None:
-    """It may have been too brief for polling to see."""
-    if (peak := peak_bytes()) > cap:
+    """Refuse a peak above the cap, which may have been too brief for polling to see."""
+    if (peak := read_peak()) > cap:
         raise CaseError("memory", f"it used {format_mebibytes(peak)}, past the cap of {format_mebibytes(cap)}")
 
 
-def peak_bytes_with_children() -> int:
-    return max(peak_bytes(), _from_usage(resource.RUSAGE_CHILDREN))
+def read_peak_with_children() -> int:
+    return max(read_peak(), _read_usage(resource.RUSAGE_CHILDREN))
 
 
-def bytes_in_use() -> int:
-    """With all that it has started. Free memory is first given back, or a leak could hide in it."""
+def measure_bytes_in_use() -> int:
+    """Measure this process and its descendants. Free memory is first given back, or a leak could hide in it."""
     gc.collect()
     with contextlib.suppress(AttributeError):  # Only glibc has it.
         ctypes.CDLL(None).malloc_trim(0)
-    return processes.resident_bytes([os.getpid(), *processes.descendants()]) or peak_bytes()
+    return processes.count_resident_bytes([os.getpid(), *processes.list_descendants()]) or read_peak()
 
 
-def _from_usage(who: int) -> int:
+def _read_usage(who: int) -> int:
     return resource.getrusage(who).ru_maxrss * (1 if sys.platform == "darwin" else 1024)

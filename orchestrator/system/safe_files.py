@@ -1,4 +1,4 @@
-"""Changes a user's file so that it is never half written, and no other process's change is lost."""
+"""A user's file is changed so that it is never half written, and no other process's change is lost."""
 
 import contextlib
 import fcntl
@@ -16,7 +16,7 @@ class Rewrite:
         self._drafts: dict[Path, tuple[Path, int]] = {}
 
     def draft_of(self, path: Path) -> Path:
-        """Where to write what `path` is to hold. It has the same name."""
+        """Return where to write what `path` is to hold. The draft has the same name."""
         draft = self._staging / path.name
         draft.touch()
         self._drafts[path] = draft, (path if path.exists() else draft).stat().st_mode
@@ -26,35 +26,35 @@ class Rewrite:
         for path, (draft, mode) in self._drafts.items():
             draft.chmod(mode)
             path.parent.mkdir(parents=True, exist_ok=True)
-            shutil.move(draft, path.resolve())  # Through a link, which stays one.
+            shutil.move(draft, path.resolve())  # A link stays a link.
 
 
 @contextlib.contextmanager
 def rewriting(target: Path) -> Iterator[Rewrite]:
-    """Waits for others who rewrite `target`, a file or a folder. Read it within the block, not before."""
-    staging = _staging_for(target)
-    with _locked(staging):
+    """Wait for others who rewrite `target`, a file or a folder. Read it within the block, not before."""
+    staging = _locate_staging(target)
+    with _hold_lock(staging):
         rewrite = Rewrite(staging)
         yield rewrite
         rewrite.commit()
 
 
 def remove_drafts(target: Path) -> None:
-    """Those of a process that was killed while it rewrote `target`."""
-    if (staging := _staging_for(target)).exists():
-        with _locked(staging):
+    """Remove the drafts of a process that was killed while it rewrote `target`."""
+    if (staging := _locate_staging(target)).exists():
+        with _hold_lock(staging):
             pass
 
 
-def _staging_for(target: Path) -> Path:
+def _locate_staging(target: Path) -> Path:
     real = target.resolve()
     return real.with_name(f".{real.name}.draft")
 
 
 @contextlib.contextmanager
-def _locked(staging: Path) -> Iterator[None]:
-    """The folder of drafts is itself the lock, so that no lock file stays behind among the user's own."""
-    while (fd := _lock(staging)) is None:
+def _hold_lock(staging: Path) -> Iterator[None]:
+    """Lock the folder of drafts itself, so that no lock file stays behind among the user's own."""
+    while (fd := _try_lock(staging)) is None:
         pass
     try:
         yield
@@ -63,8 +63,8 @@ def _locked(staging: Path) -> Iterator[None]:
         os.close(fd)
 
 
-def _lock(staging: Path) -> int | None:
-    """None if the last holder removed the folder in the meantime."""
+def _try_lock(staging: Path) -> int | None:
+    """Return the locked descriptor, or None if the last holder removed the folder in the meantime."""
     staging.parent.mkdir(parents=True, exist_ok=True)
     with contextlib.suppress(FileExistsError):
         staging.mkdir()
@@ -72,7 +72,7 @@ def _lock(staging: Path) -> int | None:
         fd = os.open(staging, os.O_RDONLY | os.O_DIRECTORY)
     except FileNotFoundError:
         return None
-    with contextlib.suppress(OSError):  # A file system without locks.
+    with contextlib.suppress(OSError):  # Some file systems have no locks.
         fcntl.flock(fd, fcntl.LOCK_EX)
     with contextlib.suppress(FileNotFoundError):
         if os.path.samestat(os.fstat(fd), staging.stat()):

@@ -1,4 +1,4 @@
-"""Keeps runtimes from phoning home."""
+"""Runtimes are kept from phoning home."""
 
 import sys
 
@@ -6,5 +6,5 @@ NO_TELEMETRY = {"ORT_DISABLE_TELEMETRY": "1", "HF_HUB_DISABLE_TELEMETRY": "1", "
 
 
 def block_openvino_telemetry() -> None:
-    """OpenVINO reports its own import, unless importing this fails."""
+    """Make importing OpenVINO's telemetry fail, or OpenVINO would report its own import."""
     sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]

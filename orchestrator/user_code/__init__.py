@@ -17,33 +17,33 @@ def is_code(reference: str) -> bool:
     return file.lower().endswith(".py") and name.isidentifier()
 
 
-def file_of(reference: str) -> Path:
+def get_file(reference: str) -> Path:
     return Path(reference.rpartition(":")[0] if is_code(reference) else reference)
 
 
-def scope_of(reference: str) -> Scope:
+def get_scope(reference: str) -> Scope:
     """Call the file's code `with` this, since it may import more as it goes."""
-    return IMPORTER.scope_of(file_of(reference).absolute())
+    return IMPORTER.get_scope(get_file(reference).absolute())
 
 
 def mark_as_a_side(reference: str) -> None:
     if is_code(reference):
-        scope_of(reference).is_a_side = True
+        get_scope(reference).is_a_side = True
 
 
-def account_of(reference: str) -> Account:
-    return scope_of(reference).account()
+def describe_imports(reference: str) -> Account:
+    return get_scope(reference).account()
 
 
 def list_rivals_beside(reference: str) -> list[str]:
     """List the modules beside that file which its imports would get in place of a library."""
-    folder = str(file_of(reference).absolute().parent)
+    folder = str(get_file(reference).absolute().parent)
     entries = [each for each in IMPORTER.library_path() if each != folder]
     return sorted(each.name for each in pkgutil.iter_modules([folder]) if resolve_on(each.name, entries))
 
 
 def load_object(reference: str) -> Any:
-    scope, name = scope_of(reference), reference.rpartition(":")[2]
+    scope, name = get_scope(reference), reference.rpartition(":")[2]
     if scope.module is None and not scope.file.is_file():
         raise CaseError("load", f"no such file: {scope.file}")
     try:
@@ -58,5 +58,5 @@ def load_object(reference: str) -> Any:
 
 def call(reference: str, /, *args: Any, **kwargs: Any) -> Any:
     function = load_object(reference)
-    with scope_of(reference):
+    with get_scope(reference):
         return function(*args, **kwargs)

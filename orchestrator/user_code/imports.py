@@ -47,7 +47,7 @@ class Importer(ChoosingFinder):
         self.running: list[Scope] = []  # Whose code is being run, in any thread.
         self.held_by_libraries: dict[str, dict[str, str]] = {}  # What each imported for a scope, with the places.
 
-    def scope_of(self, file: Path) -> Scope:
+    def get_scope(self, file: Path) -> Scope:
         if file not in self._scopes:
             self._scopes[file] = Scope(file, self)
         return self._scopes[file]

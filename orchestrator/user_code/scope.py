@@ -10,7 +10,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING, NamedTuple
 
 from orchestrator.common.errors import CaseError
-from orchestrator.system.fingerprint import digest_of
+from orchestrator.system.fingerprint import hash_facts
 from orchestrator.user_code.packages import (
     NEVER_THE_USERS,
     OUR_MODULES,
@@ -98,7 +98,7 @@ class Scope:
         is_taken = name in sys.modules and Package.imported(name).place != str(self.file)
         if spec and spec.origin == str(self.file) and not is_taken:
             return import_module(name)  # By its own name, so that a spawned process finds it too.
-        loader = UsersSource(f"suite_code_{digest_of(str(self.file))}", str(self.file), self._importer.note_loaded)
+        loader = UsersSource(f"suite_code_{hash_facts(str(self.file))}", str(self.file), self._importer.note_loaded)
         spec = spec_from_loader(loader.name, loader)
         assert spec is not None
         module = sys.modules[loader.name] = module_from_spec(spec)

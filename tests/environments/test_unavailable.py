@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from orchestrator.common.errors import CaseError
-from orchestrator.environments.packages import python_with
+from orchestrator.environments.packages import make_environment
 
 from models import SAMPLE, save_chain
 from tflite_models import save_tflite
@@ -84,7 +84,7 @@ def index(project, monkeypatch):
 )
 def test_pins_that_clash_are_no_absence(index, packages, reason):
     with pytest.raises(CaseError) as raised:
-        python_with(packages, None)
+        make_environment(packages, None)
     assert raised.value.reason == reason, raised.value
 
 
@@ -93,8 +93,8 @@ def test_an_overruled_pin_is_refused_and_not_kept(project, index, package):
     packages, plain = [package.format(project.root), "pinned==9; python_version < '3'"], index.read_text()
     index.write_text(plain + 'override-dependencies = ["pinned==2"]')
     with pytest.raises(CaseError, match="came out wrong") as raised:
-        python_with(packages, None)
+        make_environment(packages, None)
     assert raised.value.reason == "load"
     index.write_text(plain)
-    python_with(packages, None)
+    make_environment(packages, None)
     assert [each.name for each in project.root.glob("cache/**/pinned-*.dist-info")] == ["pinned-1.dist-info"]

@@ -75,9 +75,9 @@ def test_a_message_that_is_cut_short_or_written_into_never_arrives():
     "name",
     ["os:system", "orchestrator.environments.far_end.mirror:remove", "orchestrator.environments.far_end.mirror:Path"],
 )
-def test_only_our_records_can_be_made(name):
-    with pytest.raises(CaseError, match="no record"):
-        wire.decode(["record", name, ["x"]], [], None)
+def test_only_our_types_can_be_made(name):
+    with pytest.raises(CaseError, match="no type"):
+        wire.decode(["own", name, ["x"]], [], None)
 
 
 def test_an_object_is_refused_not_pickled():

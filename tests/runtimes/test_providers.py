@@ -11,7 +11,7 @@ from orchestrator.common.errors import StaleWorkerError, UsageError
 from orchestrator.runtimes import tf32
 from orchestrator.runtimes.base import Request
 from orchestrator.runtimes.onnxruntime import providers
-from orchestrator.runtimes.onnxruntime.profile_events import layer_times
+from orchestrator.runtimes.onnxruntime.profile_events import read_layer_times
 from orchestrator.runtimes.onnxruntime.runtime import OnnxRuntime
 from orchestrator.runtimes.options import OnnxRuntimeOptions
 
@@ -98,7 +98,7 @@ def test_a_branch_is_not_timed_twice(tmp_path):
     )
     runtime = OnnxRuntime(Request(save_onnx(tmp_path / "m.onnx", graph), "cpu", 1, OnnxRuntimeOptions(), tmp_path))
     events = runtime._profiled({"x": np.eye(300, dtype="f4"), "c": np.array(True)}, 1)
-    (layers,) = layer_times(events)
+    (layers,) = read_layer_times(events)
     whole = next(event["dur"] for event in events if event.get("args", {}).get("op_name") == "If")
     assert sorted(layer.node_type for layer in layers) == ["If", "MatMul", "MatMul"]
     assert sum(layer.real_ms for layer in layers) == pytest.approx(whole / 1000)
@@ -116,21 +116,21 @@ def test_a_branch_is_not_timed_twice(tmp_path):
     ],
 )
 def test_precision_goes_by_the_provider(provider, settings, precisions):
-    assert providers.shortcuts((f"{provider}ExecutionProvider", settings)) == precisions
+    assert providers.list_shortcuts((f"{provider}ExecutionProvider", settings)) == precisions
 
 
 def test_tensorrt_that_leaves_nodes_to_cuda_gets_a_warning():
     placed = [(providers.TENSORRT, "Relu"), (providers.CUDA, "Conv"), (providers.CUDA, "Conv")]
-    assert [each.text for each in providers.fallbacks(providers.TENSORRT, placed)] == [
+    assert [each.text for each in providers.describe_fallbacks(providers.TENSORRT, placed)] == [
         "2 of 3 nodes run on cuda, not tensorrt: Conv"
     ]
 
 
 def test_device_id_is_the_devices_ordinal():
     options = {"provider_options": {"device_id": 1}}
-    assert OnnxRuntime.device_meant("cuda", options) == OnnxRuntime.device_meant("cuda:1", options) == "cuda:1"
+    assert OnnxRuntime.resolve_device("cuda", options) == OnnxRuntime.resolve_device("cuda:1", options) == "cuda:1"
     with pytest.raises(UsageError, match="state only one"):
-        OnnxRuntime.device_meant("cuda:0", options)
+        OnnxRuntime.resolve_device("cuda:0", options)
 
 
 def test_a_case_that_allows_tf32_leaves_a_worker_that_overrode_it(monkeypatch):

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.common.dtypes import Array
-from orchestrator.runtimes.onnx.linked_weights import without_links
+from orchestrator.runtimes.onnx.linked_weights import copy_if_linked
 
 OWN = "::own"  # Marks a tensor that was computed from the reference's inputs.
 _NOT_TENSORS = (
@@ -24,7 +24,7 @@ class Graph:
         """`inputs` may override weights. `renamed` outputs take the other side's names."""
         import onnx
 
-        self.model = onnx.load(without_links(path))
+        self.model = onnx.load(copy_if_linked(path))
         graph = self.model.graph
         for tensor in graph.initializer:
             if tensor.name in inputs:

@@ -9,7 +9,7 @@ import numpy as np
 from orchestrator.checks.numerics.chunks import flat_slice, row_layout
 from orchestrator.common import dtypes
 from orchestrator.common.dtypes import Array
-from orchestrator.system.machine import usable_cores
+from orchestrator.system.machine import count_usable_cores
 
 Result = TypeVar("Result")
 
@@ -53,7 +53,7 @@ def share_out(work: Callable[[Scratch, int], Result], starts: Sequence[int], siz
     if size < _THREADS_PAY_FROM:
         take_turns()
         return results
-    threads = min(usable_cores(), _MOST_THREADS, max(2, size // _VALUES_PER_THREAD))
+    threads = min(count_usable_cores(), _MOST_THREADS, max(2, size // _VALUES_PER_THREAD))
     with ThreadPoolExecutor(threads) as pool:
         for thread in [pool.submit(take_turns) for _ in range(threads)]:
             thread.result()

@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.common.errors import DataError
-from orchestrator.system.cache import cache_folder, fill_once
+from orchestrator.system.cache import fill_once, get_cache_folder
 
 
 def node_tests_folder() -> Path:
-    return fill_once(cache_folder() / f"onnx-node-tests-{metadata.version('onnx')}", _write_in_a_child)
+    return fill_once(get_cache_folder() / f"onnx-node-tests-{metadata.version('onnx')}", _write_in_a_child)
 
 
 def _write_in_a_child(folder: Path) -> None:

@@ -1,4 +1,4 @@
-"""The first code at a far end. It comes on standard input, and makes the package importable from memory alone."""
+"""This code runs first at a far end. It comes on standard input, and makes the package importable from memory."""
 
 import __future__
 
@@ -19,19 +19,19 @@ class SentSources(MetaPathFinder, InspectLoader):
     def __init__(self, sources: "dict[str, str]") -> None:
         self._sources = sources  # By each file's path.
 
-    def _file_of(self, name: str) -> Any:
+    def _find_file(self, name: str) -> Any:
         stem = name.replace(".", "/")
         return next((file for file in (f"{stem}.py", f"{stem}/__init__.py") if file in self._sources), None)
 
     def find_spec(self, name: str, path: "Sequence[str] | None", target: Any = None) -> "ModuleSpec | None":
-        file = self._file_of(name)
+        file = self._find_file(name)
         return ModuleSpec(name, self, is_package=file.endswith("/__init__.py")) if file else None
 
     def get_source(self, fullname: str) -> str:
-        return self._sources[self._file_of(fullname)]
+        return self._sources[self._find_file(fullname)]
 
     def get_code(self, fullname: str) -> Any:
-        return compile(self.get_source(fullname), _SENT + self._file_of(fullname), "exec", _FLAGS, True)
+        return compile(self.get_source(fullname), _SENT + self._find_file(fullname), "exec", _FLAGS, True)
 
 
 if __name__ == "__main__":

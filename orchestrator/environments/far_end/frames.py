@@ -1,4 +1,4 @@
-"""Messages on a pair of pipes. Each is a marked line of JSON, and then the raw bytes that it announces."""
+"""Messages cross a pair of pipes. Each is a marked line of JSON, and then the raw bytes that it announces."""
 
 import contextlib
 import fcntl
@@ -15,13 +15,13 @@ class GarbledError(Exception):
 
 
 def widen_pipe(fd: int) -> None:
-    """Fewer turns for a large tensor. Only Linux can, and only for a pipe."""
+    """Let a large tensor cross in fewer turns. Only Linux can do that, and only for a pipe."""
     with contextlib.suppress(OSError):
         fcntl.fcntl(fd, getattr(fcntl, "F_SETPIPE_SZ", 1031), _PIPE_BYTES)
 
 
 def send(stream: IO[bytes], message: dict[str, Any], buffers: Sequence[Any] = ()) -> None:
-    """Each buffer is flat bytes."""
+    """Send a message, and buffers of flat bytes."""
     stream.write(_START + json.dumps([message, list(map(len, buffers))]).encode() + b"\n")
     for buffer in (*buffers, _END):
         stream.write(buffer)
@@ -31,7 +31,7 @@ def send(stream: IO[bytes], message: dict[str, Any], buffers: Sequence[Any] = ()
 def receive(
     stream: Any, allocate: Callable[[int], Any], on_noise: Callable[[bytes], object]
 ) -> tuple[dict[str, Any], list[Any]]:
-    """What lies between messages, such as a login's banner, is noise. Raises EOFError once the pipe is closed."""
+    """Receive a message, or raise EOFError. What lies between messages, such as a login's banner, is noise."""
     marker = b""
     while not marker:
         noise, marker, header = (line := stream.readline()).partition(_START)

@@ -1,48 +1,23 @@
-"""A far end's entry point. It forks, and the parent half ends the other once the worker has gone.
+"""A far end starts here. It forks, and the parent half ends the other once the worker has gone.
 
 It imports no numpy, whose threads would make the fork unsafe.
 """
 
 import contextlib
-import mmap
 import os
 import select
 import shutil
 import signal
-import struct
 import sys
 import tempfile
 import threading
 import time
 
 from orchestrator.environments.far_end import frames
+from orchestrator.environments.far_end.call_limits import CallLimits
 from orchestrator.system import processes
 
-LONGEST_WAIT = 3600  # Seconds without a word from the worker, after which its connection counts as dead.
 _TICK, _GRACE_SECONDS = 0.1, 0.04
-
-
-def _now() -> float:
-    """The same in every process, and steady when a board sets its clock."""
-    return time.clock_gettime(time.CLOCK_MONOTONIC)
-
-
-class Limits:
-    """Shared memory in which the server says what it must keep to."""
-
-    _LAYOUT = struct.Struct("dq")
-
-    def __init__(self) -> None:
-        self._memory = mmap.mmap(-1, self._LAYOUT.size)
-        self.set(LONGEST_WAIT)
-
-    def set(self, seconds: float, most_bytes: int = 0) -> None:
-        # Not `pack_into`, which first writes zeros: to the guardian, a deadline long past.
-        self._memory[:] = self._LAYOUT.pack(_now() + seconds, most_bytes)
-
-    def get(self) -> tuple[float, int]:
-        deadline, most_bytes = self._LAYOUT.unpack_from(self._memory)
-        return deadline, most_bytes
 
 
 def main() -> None:
@@ -50,8 +25,8 @@ def main() -> None:
     requests, replies = os.dup(0), os.dup(1)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
-    scratch, limits = tempfile.mkdtemp(prefix="orchestrator-"), Limits()
-    if (server := processes.fork_a_ward()) == 0:
+    scratch, limits = tempfile.mkdtemp(prefix="orchestrator-"), CallLimits()
+    if (server := processes.fork_guarded_child()) == 0:
         os.setpgid(0, 0)  # A model may signal its whole group.
         tempfile.tempdir = os.environ["TMPDIR"] = scratch
         try:
@@ -72,15 +47,15 @@ def main() -> None:
     sys.exit(0)
 
 
-def _watch(requests: int, server: int, limits: Limits, obituary: dict[str, int]) -> None:
+def _watch(requests: int, server: int, limits: CallLimits, obituary: dict[str, int]) -> None:
     hang_up = select.poll()
     hang_up.register(requests, select.POLLHUP | getattr(select, "POLLRDHUP", 0))
     while not hang_up.poll(1000 * _TICK):
-        deadline, most_bytes = limits.get()
-        if most_bytes and (used := processes.resident_bytes(processes.descendants())) > most_bytes:
+        seconds_left, most_bytes = limits.get()
+        if most_bytes and (used := processes.count_resident_bytes(processes.list_descendants())) > most_bytes:
             obituary["used_bytes"] = used
             break
-        if _now() > deadline:  # A connection can die without a word.
+        if seconds_left < 0:  # A connection can die without a word.
             break
     else:
         time.sleep(_GRACE_SECONDS)  # An idle server ends by itself. A busy one is asked where it is.

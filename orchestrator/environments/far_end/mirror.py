@@ -1,4 +1,4 @@
-"""Puts the worker's files in place at a far end. Each content crosses once, and is kept under its SHA-256."""
+"""The worker's files are put in place at a far end. Each content crosses once, and is kept under its SHA-256."""
 
 import contextlib
 import fcntl
@@ -11,33 +11,35 @@ from typing import NamedTuple
 
 from orchestrator.common.errors import CaseError
 from orchestrator.common.worker_calls import runs_in_worker
-from orchestrator.system.fingerprint import content_digest
+from orchestrator.system.fingerprint import hash_contents
 
 _CHUNK_BYTES = 2**23
-_KEPT_SECONDS = 14 * 24 * 3600  # Since its last use. A board's disk is small, and every commit may bring a model.
+_KEPT_SECONDS = (
+    14 * 24 * 3600
+)  # It counts from the last use. A board's disk is small, and every commit may bring a model.
 
 
 class Sent(NamedTuple):
-    path: Path  # At the far end.
+    path: Path  # This is its place at the far end.
     digest: str
     may_be_a_link: bool
     is_executable: bool
 
 
-def place(files: list[Sent], keep: bool) -> None:
-    """Without `keep`, the contents will never be asked for again."""
-    store = _store() if keep else None
+def place_files(files: list[Sent], keep: bool) -> None:
+    """Put the files in place. Without `keep`, their contents will never be asked for again."""
+    store = _open_store() if keep else None
     for path, digest, may_be_a_link, is_executable in files:
-        if content_digest(path) == digest and (may_be_a_link or not path.is_symlink()):
+        if hash_contents(path) == digest and (may_be_a_link or not path.is_symlink()):
             continue
         make_folder(path.parent)
         path.unlink(missing_ok=True)
         if store is None:
             _fetch(path, digest, path)
         elif may_be_a_link:
-            path.symlink_to(_stored(store, path, digest))
+            path.symlink_to(_find_or_fetch(store, path, digest))
         else:
-            shutil.copyfile(_stored(store, path, digest), path)
+            shutil.copyfile(_find_or_fetch(store, path, digest), path)
         if is_executable:
             path.chmod(0o700)
 
@@ -51,8 +53,8 @@ def remove(places: list[str]) -> None:
         Path(place).unlink(missing_ok=True)
 
 
-def _store() -> Path:
-    """A container may have no home to write to. Its files then last as long as this process."""
+def _open_store() -> Path:
+    """Return the folder of kept contents. With no home to write to, they last only as long as this process."""
     user_cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")  # noqa: PTH111 (it never raises)
     lasting = Path(os.environ.get("ORCHESTRATOR_CACHE") or f"{user_cache}/orchestrator", "received")
     with contextlib.suppress(OSError):
@@ -63,12 +65,12 @@ def _store() -> Path:
     return lasting.absolute() if os.access(lasting, os.W_OK) else Path(tempfile.gettempdir())
 
 
-def _stored(store: Path, path: Path, digest: str) -> Path:
-    """It is checked at each use, so one that was cut short or damaged is fetched again."""
+def _find_or_fetch(store: Path, path: Path, digest: str) -> Path:
+    """Return a kept file. It is checked at each use, so one that was cut short or damaged is fetched again."""
     with (file := store / digest).open("ab") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)  # Another worker's far end may want it too.
         os.utime(file)
-        if content_digest(file) != digest:
+        if hash_contents(file) != digest:
             _fetch(path, digest, file)
     return file
 
@@ -77,7 +79,7 @@ def _fetch(path: Path, digest: str, into: Path) -> None:
     with into.open("wb") as file:
         while chunk := _read(path, file.tell()):
             file.write(chunk)
-    if content_digest(into) != digest:
+    if hash_contents(into) != digest:
         raise CaseError("load", f"{path} changed while it was being sent")
 
 

@@ -1,4 +1,4 @@
-"""A far end's loop: read a call, make it, reply. It keeps the objects that the worker holds handles on."""
+"""A far end reads a call, makes it, and replies. It keeps the objects that the worker holds handles on."""
 
 import contextlib
 import os
@@ -13,7 +13,7 @@ from typing import Any
 from orchestrator.common import worker_calls
 from orchestrator.common.errors import CaseError, UnavailableError, is_absent
 from orchestrator.environments.far_end import frames, wire
-from orchestrator.environments.far_end.guardian import LONGEST_WAIT, Limits
+from orchestrator.environments.far_end.call_limits import LONGEST_WAIT, CallLimits
 from orchestrator.runtimes import tf32
 from orchestrator.system import memory
 from orchestrator.system.housekeeping import Housekeeping
@@ -21,11 +21,11 @@ from orchestrator.system.telemetry import NO_TELEMETRY
 from orchestrator.user_code.imports import IMPORTER
 
 END_OF_LOG = b"\x1e end-of-log\n"
-ITSELF = wire.Handle()  # The server, to its worker.
+ITSELF = wire.Handle()  # The worker names the server by this.
 
 
 class Server:
-    def __init__(self, requests: int, replies: int, limits: Limits) -> None:
+    def __init__(self, requests: int, replies: int, limits: CallLimits) -> None:
         self._incoming, self._outgoing = os.fdopen(requests, "rb"), os.fdopen(replies, "wb")
         self._limits, self._house = limits, Housekeeping()
         self._held: dict[int, Any] = {ITSELF.number: self}
@@ -46,7 +46,7 @@ class Server:
 
     def _answer(self, message: dict[str, Any], received: list[Any]) -> tuple[Any, list[Any]]:
         try:
-            value = named(message["call"])(*wire.decode(message["args"], received, self._held.__getitem__))
+            value = resolve_name(message["call"])(*wire.decode(message["args"], received, self._held.__getitem__))
             if message["hold_as"]:
                 self._held[message["hold_as"]], value = value, None
             return wire.encode(value)
@@ -54,16 +54,16 @@ class Server:
             if foreign := error.__cause__ if isinstance(error, CaseError) else error:
                 with contextlib.suppress(OSError, ValueError):
                     traceback.print_exception(type(foreign), foreign, foreign.__traceback__, file=sys.__stderr__)
-            return wire.encode(wire.Failure.of(error))
+            return wire.encode(wire.Failure.from_error(error))
 
-    def ask_home(self, name: str, args: tuple[Any, ...]) -> Any:
+    def ask_worker(self, name: str, args: tuple[Any, ...]) -> Any:
         with self._asking:
             encoded, buffers = wire.encode(args)
-            frames.send(self._outgoing, {"errand": name, "args": encoded}, buffers)
+            frames.send(self._outgoing, {"ask": name, "args": encoded}, buffers)
             message, buffers = frames.receive(self._incoming, wire.allocate, _ignore)
         self._limits.set(*message["limits"])
         if isinstance(value := wire.decode(message["value"], buffers, self._held.__getitem__), wire.Failure):
-            raise value.as_error()
+            raise value.to_error()
         return value
 
     def begin_case(self, folder: Path, cap: int | None) -> None:
@@ -82,7 +82,7 @@ class Server:
         return list(IMPORTER.loaded.files)
 
 
-def named(name: str) -> Any:
+def resolve_name(name: str) -> Any:
     try:
         return pkgutil.resolve_name(name)
     except ModuleNotFoundError as error:  # Only a plugin can be absent.
@@ -96,15 +96,15 @@ def call_method(owner: Any, method: str, *args: Any) -> Any:
 
 
 def _ignore(noise: bytes) -> None:
-    """Only the worker writes to a far end."""
+    """Ignore noise, since only the worker writes to a far end."""
 
 
-def serve(requests: int, replies: int, limits: Limits) -> None:
+def serve(requests: int, replies: int, limits: CallLimits) -> None:
     os.environ.update(NO_TELEMETRY, PYTHONUNBUFFERED="1")
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
     frames.widen_pipe(replies)
     server = Server(requests, replies, limits)
-    worker_calls.ask_home = server.ask_home
+    worker_calls.ask_worker = server.ask_worker
     with contextlib.suppress(EOFError, BrokenPipeError):
         server.run()

@@ -1,6 +1,6 @@
-"""Values and errors as they cross to a far end and back: JSON, with each tensor as its dtype, shape and bytes.
+"""Values and errors cross to a far end and back as JSON, with each tensor as its dtype, shape and bytes.
 
-Nothing is pickled. Besides plain data, only the package's own records can be made.
+Nothing is pickled. Besides plain data, only the package's own types can be made.
 """
 
 import dataclasses
@@ -22,7 +22,7 @@ _SEQUENCES: dict[str, Any] = {kind.__name__: kind for kind in (list, tuple, PerS
 
 
 class Handle:
-    """Stands for an object that stays at the far end."""
+    """A handle stands for an object that stays at the far end."""
 
     number = 0
 
@@ -31,12 +31,12 @@ def allocate(size: int) -> Array:
     return np.empty(size, np.uint8)
 
 
-def name_of(named: Any) -> str:
+def qualify_name(named: Any) -> str:
     return f"{named.__module__}:{named.__qualname__}"
 
 
 def encode(value: Any) -> tuple[Any, list[Array]]:
-    """JSON, in which a list starts with the kind of value that it holds; and the bytes of its tensors."""
+    """Return JSON, in which a list starts with the kind of value that it holds, and the bytes of the tensors."""
     buffers: list[Array] = []
     return _encode(value, buffers), buffers
 
@@ -46,8 +46,8 @@ def _encode(value: Any, buffers: list[Array]) -> Any:
         return _encode_tensor(value, buffers)
     if isinstance(value, np.generic):
         return ["scalar", _encode_tensor(np.asarray(value), buffers)]
-    if _is_record(type(value)):
-        return ["record", name_of(type(value)), [_encode(each, buffers) for each in _fields_of(value)]]
+    if _is_own_type(type(value)):
+        return ["own", qualify_name(type(value)), [_encode(each, buffers) for each in _list_fields(value)]]
     if value is None or isinstance(value, (bool, int, float, str)):
         return value
     if isinstance(value, dict):
@@ -62,7 +62,7 @@ def _encode(value: Any, buffers: list[Array]) -> Any:
     if isinstance(value, bytes):
         return ["bytes", _encode(np.frombuffer(value, np.uint8), buffers)]
     if isinstance(value, np.dtype):
-        return ["dtype", _dtype_text(value)]
+        return ["dtype", _format_dtype(value)]
     if isinstance(value, Path):
         return ["path", str(value)]
     raise DataError(
@@ -71,26 +71,26 @@ def _encode(value: Any, buffers: list[Array]) -> Any:
 
 
 def decode(encoded: Any, buffers: Sequence[Array], held: Callable[[int], Any]) -> Any:
-    """`held` gives the object for a handle's number."""
+    """Undo `encode`. `held` gives the object for a handle's number."""
     if not isinstance(encoded, list):
         return encoded
     inner = functools.partial(decode, buffers=buffers, held=held)
     kind, first, *rest = encoded
     if kind == "tensor":
-        return dtypes.to_native(buffers[rest[1]].view(_dtype_from(first)).reshape(rest[0]))
+        return dtypes.to_native(buffers[rest[1]].view(_parse_dtype(first)).reshape(rest[0]))
     if kind == "texts":
         return np.array(first, dtypes.TEXT).reshape(rest[0])
     if kind == "dict":
         return {inner(key): inner(item) for key, item in first}
     if kind in _SEQUENCES:
         return _SEQUENCES[kind](map(inner, first))
-    if kind == "record":
-        return _record_named(first)(*map(inner, rest[0]))
+    if kind == "own":
+        return _find_own_type(first)(*map(inner, rest[0]))
     if kind == "scalar":
         return inner(first)[()]
     if kind == "namespace":
         return SimpleNamespace(**inner(first))
-    makers: dict[str, Callable[[Any], Any]] = {"handle": held, "bytes": bytes, "dtype": _dtype_from, "path": Path}
+    makers: dict[str, Callable[[Any], Any]] = {"handle": held, "bytes": bytes, "dtype": _parse_dtype, "path": Path}
     return makers[kind](inner(first))
 
 
@@ -98,48 +98,48 @@ def _encode_tensor(array: Array, buffers: list[Array]) -> list[Any]:
     if dtypes.kind_of(array.dtype) == "str":
         return ["texts", dtypes.to_native(array).ravel().tolist(), array.shape]
     buffers.append(np.ascontiguousarray(array).reshape(-1).view(np.uint8))
-    return ["tensor", _dtype_text(array.dtype), array.shape, len(buffers) - 1]
+    return ["tensor", _format_dtype(array.dtype), array.shape, len(buffers) - 1]
 
 
-def _dtype_text(dtype: DType) -> str:
-    """numpy's own code holds the byte order, which the other machine may not share."""
+def _format_dtype(dtype: DType) -> str:
+    """Name a dtype by numpy's own code, which holds the byte order that the other machine may not share."""
     return dtypes.name_of(dtype) if dtypes.is_narrow(dtype) or dtype.kind in "OUST" else dtype.str
 
 
 @functools.cache
-def _dtype_from(text: str) -> DType:
+def _parse_dtype(text: str) -> DType:
     return dtypes.parse(text) if text in dtypes.NAMES else np.dtype(text)
 
 
-def _is_record(kind: Any) -> bool:
+def _is_own_type(kind: Any) -> bool:
     if not (isinstance(kind, type) and kind.__module__.startswith("orchestrator.")):
         return False
     return dataclasses.is_dataclass(kind) or hasattr(kind, "_fields") or issubclass(kind, enum.Enum)
 
 
-def _fields_of(record: Any) -> Sequence[Any]:
-    if isinstance(record, enum.Enum):
-        return [record.value]
-    return record if isinstance(record, tuple) else [getattr(record, each.name) for each in dataclasses.fields(record)]
+def _list_fields(value: Any) -> Sequence[Any]:
+    if isinstance(value, enum.Enum):
+        return [value.value]
+    return value if isinstance(value, tuple) else [getattr(value, each.name) for each in dataclasses.fields(value)]
 
 
 @functools.cache
-def _record_named(name: str) -> Any:
+def _find_own_type(name: str) -> Any:
     module, _, attribute = name.partition(":")
-    if not _is_record(kind := getattr(sys.modules.get(module), attribute, None)):
-        raise CaseError("run", f"the far end sent a {name}, which is no record of ours")
+    if not _is_own_type(kind := getattr(sys.modules.get(module), attribute, None)):
+        raise CaseError("run", f"the far end sent a {name}, which is no type of ours")
     return kind
 
 
 class Failure(NamedTuple):
-    """An exception, as a value."""
+    """A failure is an exception as a value."""
 
     text: str
     reason: Reason | None = None  # None for someone else's, which is put down to the stage that the case is at.
     is_stale: bool = False
 
     @classmethod
-    def of(cls, error: BaseException) -> "Failure":
+    def from_error(cls, error: BaseException) -> "Failure":
         if isinstance(error, CaseError):
             return cls(str(error), error.reason)
         text = errors.find_shortage(error) or errors.describe(error)
@@ -147,7 +147,7 @@ class Failure(NamedTuple):
             text, "memory" if isinstance(error, MemoryError) else None, isinstance(error, errors.StaleWorkerError)
         )
 
-    def as_error(self) -> Exception:
+    def to_error(self) -> Exception:
         if self.is_stale:
             return errors.StaleWorkerError()
         if self.reason is None:

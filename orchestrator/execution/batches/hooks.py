@@ -12,7 +12,7 @@ from orchestrator.datasets.base import DataBatch
 from orchestrator.execution.job import Job, Role
 from orchestrator.plan.plans import Plan
 from orchestrator.records.findings import NanSighting
-from orchestrator.runtimes.python_outputs import named_outputs
+from orchestrator.runtimes.python_outputs import name_outputs
 from orchestrator.tensors.plain.signature import UNKNOWN, copied
 from orchestrator.tensors.sources import Source, Unread
 
@@ -24,7 +24,7 @@ def preprocess(job: Job, hook: str, batch: DataBatch, role: Role | None = None) 
         raise CaseError("run", f"{hook} must return a dict of inputs")
     if batch.texts is not None:  # The hook may hand on the text or the image that it made its tensors from.
         batch.optional = batch.optional.union(batch.inputs)
-    batch.inputs, batch.picture = named_outputs(returned), None
+    batch.inputs, batch.picture = name_outputs(returned), None
 
 
 def postprocess(job: Job, hook: str | None, outputs: Values, batch: DataBatch, role: Role = "model") -> Values:
@@ -33,7 +33,7 @@ def postprocess(job: Job, hook: str | None, outputs: Values, batch: DataBatch, r
     outputs = {name: x.read(UNKNOWN) if isinstance(x, Source | Unread) else x for name, x in outputs.items()}
     job.findings.see_nan(*_nans_in(outputs, job.plan, is_reference=role == "reference"))
     job.enter("postprocessing", "run", role)
-    return named_outputs(_call(hook, batch, copied(outputs), copied(batch.inputs)))
+    return name_outputs(_call(hook, batch, copied(outputs), copied(batch.inputs)))
 
 
 def _nans_in(outputs: Values, plan: Plan, *, is_reference: bool) -> Iterator[NanSighting]:

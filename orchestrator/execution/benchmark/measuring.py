@@ -58,11 +58,11 @@ def run_benchmark(run: CaseRun, spec: BenchmarkSpec, batch: DataBatch) -> tuple[
         first_inference_ms=first_ms,
         percentile=spec.percentile,
         requests=spec.requests,
-        peak_rss_mb=model.host.call(memory.peak_bytes_with_children) / 2**20,
+        peak_rss_mb=model.host.call(memory.read_peak_with_children) / 2**20,
         overhead_us=model.host.call(timing.overhead_us),
         growth_mb=sum(group.growth_mb or 0 for group in groups) if spec.max_growth else None,
         groups=groups,
-        cpu=model.host.call(machine.cpu),
+        cpu=model.host.call(machine.describe_cpu),
         distribution=_distribution_of(latencies),
     )
     runs = _profile(model, batches[0], groups[0].iterations) if spec.counters else []

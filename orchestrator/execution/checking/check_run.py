@@ -47,7 +47,7 @@ class CheckRun:
         self._plan, self.spec, self._setting, self.is_also = plan, spec, setting, is_also
         self.outputs, self.mode = setting.outputs, mode_of(spec)
         # A user's own mode may import as it goes.
-        self._scope = user_code.scope_of(spec.mode) if user_code.is_code(spec.mode) else contextlib.nullcontext()
+        self._scope = user_code.get_scope(spec.mode) if user_code.is_code(spec.mode) else contextlib.nullcontext()
         kind = next(kind for kind in _KINDS_OF_CHECK if issubclass(self.mode, kind.runs))
         self._check: RunningCheck | None = kind(self.mode(spec.options), setting)
         self.given_up: str | None = None

@@ -1,4 +1,4 @@
-"""The files that a case names as `expected`, and which of their tensors are still to be recorded."""
+"""Goldens are the files that a case names as `expected`. Some of their tensors may still have to be recorded."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -17,7 +17,7 @@ Place = tuple[str, str | None]  # A file or folder, and a key if other cases may
 
 
 class Golden(NamedTuple):
-    """A file or folder, and the outputs that belong in it."""
+    """A golden is a file or a folder, with the outputs that belong in it."""
 
     file: str
     outputs: dict[str, TensorSpec] | None  # None stands for every output.
@@ -32,13 +32,13 @@ class Golden(NamedTuple):
 
     @property
     def provenance(self) -> Path:
-        """The note of what made it."""
+        """This file notes what made the golden."""
         stem = f"{self.file}/outputs" if self.is_folder else self.file
         return Path(stem + tensor_files.PROVENANCE_SUFFIX)
 
     @property
     def lock_target(self) -> Path:
-        """What those who rewrite it wait for."""
+        """Those who rewrite the golden wait for this path."""
         return self.provenance if self.is_folder else Path(self.file)
 
     def place_of(self, output: str) -> Place:
@@ -48,12 +48,12 @@ class Golden(NamedTuple):
     def places(self) -> set[Place]:
         return {self.place_of(name) for name in self.outputs} if self.outputs else {(self.file, None)}
 
-    def missing_places(self, keys_in: Callable[[Path], set[str] | None]) -> set[Place]:
-        """`keys_in` is the function of that name, or a cache of it."""
+    def find_missing_places(self, read_keys: Callable[[Path], set[str] | None]) -> set[Place]:
+        """Find the places that hold nothing yet. `read_keys` is the function of that name, or a cache of it."""
         places, path = self.places(), Path(self.file)
         if not path.exists() or (path.is_dir() and not tensor_files.list_tensor_files(path)):
             return places
-        if not self.may_be_shared or (held := keys_in(path)) is None:
+        if not self.may_be_shared or (held := read_keys(path)) is None:
             return set()
         return set() if len(held) == 1 and self.takes_any_lone_tensor else {x for x in places if x[1] not in held}
 
@@ -62,15 +62,15 @@ class Golden(NamedTuple):
         return [spec.key for spec in (self.outputs or {}).values()] == [None]
 
 
-def keys_in(path: Path) -> set[str] | None:
-    """None if it can't be read. It is someone's data all the same."""
+def read_keys(path: Path) -> set[str] | None:
+    """Return a file's keys, or None if it can't be read. It is someone's data all the same."""
     try:
         return set(tensor_files.read_file(path))
     except DataError:
         return None
 
 
-def places_read(plan: Plan, encoded: Encoded) -> set[Place]:
+def list_places_read(plan: Plan, encoded: Encoded) -> set[Place]:
     """All that a case names, but for its goldens. With no key, that may be any part of the file or folder."""
     stated, other_fields = [plan.inputs, plan.labels], encoded.keys() - {"inputs", "labels", "expected"}
     if isinstance(plan.dataset, ArraysDataset):
@@ -81,12 +81,12 @@ def places_read(plan: Plan, encoded: Encoded) -> set[Place]:
     return places | {(path, None) for field in other_fields for path in list_paths(field, encoded[field])}
 
 
-def expected_of(plan: Plan) -> dict[str, TensorSpec] | str | None:
+def get_expected(plan: Plan) -> dict[str, TensorSpec] | str | None:
     return plan.expected or (plan.dataset.expected if isinstance(plan.dataset, ArraysDataset) else None)
 
 
-def goldens_of(plan: Plan) -> list[Golden]:
-    expected = expected_of(plan)
+def list_goldens(plan: Plan) -> list[Golden]:
+    expected = get_expected(plan)
     if not isinstance(expected, dict):
         return [] if expected is None or is_on_hub(expected) else [Golden(expected, None)]
     files: dict[str, dict[str, TensorSpec]] = {}

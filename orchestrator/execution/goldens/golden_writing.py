@@ -1,4 +1,4 @@
-"""Puts recorded tensors into a golden file or folder, with the note of what made them."""
+"""Recorded tensors are put into a golden file or folder, with the note of what made them."""
 
 import contextlib
 import json
@@ -30,7 +30,7 @@ def write_golden(golden: Golden, tensors: dict[str, Array], note: Note) -> None:
 
 
 def merge_parts(file: str, parts: Sequence[Golden]) -> None:
-    """Adds to a shared file, in one rewrite, what several cases have each recorded by themselves."""
+    """Add to a shared file, in one rewrite, what several cases have each recorded by themselves."""
     golden = parts[0]._replace(file=file)
     with rewriting(golden.lock_target) as rewrite:
         kept = [golden, *parts] if _is_added_to(golden) else parts
@@ -39,7 +39,7 @@ def merge_parts(file: str, parts: Sequence[Golden]) -> None:
 
 
 def _is_added_to(golden: Golden) -> bool:
-    """Not if all that the file holds is the tensor that is being replaced."""
+    """Tell whether the file's other tensors are kept. It has none if its only tensor is being replaced."""
     if not (golden.may_be_shared and (path := Path(golden.file)).exists()):
         return False
     return not (golden.takes_any_lone_tensor and list(tensor_files.read_file(path)) == [""])
@@ -54,13 +54,13 @@ def _write_folder(rewrite: Rewrite, folder: Path, tensors: dict[str, Array]) -> 
 
 
 def _write_note(rewrite: Rewrite, golden: Golden, latest: Note, earlier: Sequence[Golden]) -> None:
-    """Its top level is about the latest recording; an output from an earlier one has its own such keys."""
-    outputs = {name: about for each in earlier for name, about in _outputs_noted(each.provenance).items()}
+    """Write the note. Its top level is about the latest recording; an earlier output has such keys of its own."""
+    outputs = {name: about for each in earlier for name, about in _read_noted_outputs(each.provenance).items()}
     note = mask_stated(latest | {"outputs": outputs | latest["outputs"]})
     rewrite.draft_of(golden.provenance).write_text(json.dumps(note, indent=2) + "\n", encoding="utf-8")
 
 
-def _outputs_noted(note: Path) -> dict[str, Any]:
+def _read_noted_outputs(note: Path) -> dict[str, Any]:
     with contextlib.suppress(FileNotFoundError, ValueError, LookupError, TypeError, AttributeError):
         stored = json.loads(note.read_bytes())
         maker = {key: stored[key] for key in _ABOUT_THE_MAKER}

@@ -16,7 +16,7 @@ from orchestrator.execution.batches.regrouping import Gathered
 from orchestrator.execution.case_run import CaseRun
 from orchestrator.execution.checking.pairing import pair
 from orchestrator.execution.decoding.generating import as_stored
-from orchestrator.execution.goldens.golden_files import Golden, Place, expected_of, goldens_of
+from orchestrator.execution.goldens.golden_files import Golden, Place, get_expected, list_goldens
 from orchestrator.execution.goldens.golden_writing import Note, write_golden
 from orchestrator.execution.job import Job
 from orchestrator.execution.work import Work
@@ -38,7 +38,7 @@ class RecordCase(Work[list[str]]):
 def _record_case(job: Job, wanted: set[Place], parts: dict[str, str]) -> list[str]:
     """Return the files that were written."""
     plan = job.plan
-    goldens, expected = [each for each in goldens_of(plan) if each.places() & wanted], expected_of(plan)
+    goldens, expected = [each for each in list_goldens(plan) if each.places() & wanted], get_expected(plan)
     dataset = plan.dataset
     if dataset and "expected" in dataset.states():
         dataset = dataset.model_copy(update={"expected": None})

@@ -1,1 +1,1 @@
-"""Where a side's model runs: in the worker, or at a far end that the worker keeps for the cases that share it."""
+"""A side's model runs in the worker, or at a far end that the worker keeps for the cases that share it."""

@@ -1,4 +1,4 @@
-"""A far end as a host. It turns the worker's paths, options and limits into the far end's."""
+"""A far host turns the worker's paths, options and limits into those of a far end."""
 
 import dataclasses
 import os
@@ -6,23 +6,22 @@ from collections.abc import Callable, Collection, Iterable
 from importlib.machinery import PathFinder
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Any, cast
+from typing import Any
 
 from orchestrator.common import worker_calls
 from orchestrator.common.errors import CaseError, UnavailableError
 from orchestrator.environments import packages
 from orchestrator.environments.far_end import mirror, server, wire
-from orchestrator.environments.far_end.guardian import LONGEST_WAIT
-from orchestrator.environments.launching import launch_of
+from orchestrator.environments.far_end.call_limits import LONGEST_WAIT
+from orchestrator.environments.launching import plan_launch
 from orchestrator.environments.link import EndedError, Link
-from orchestrator.execution.hosting.host import Args, Host, Result
-from orchestrator.execution.hosting.proxies import FarRuntime, Held
+from orchestrator.execution.hosting.proxies import FarCaller, FarRuntime, Held
 from orchestrator.execution.job import Job
 from orchestrator.execution.on_host import runtime_calls
 from orchestrator.execution.stage_memory import Clock
 from orchestrator.plan.environment_keys import EnvironmentSpec
 from orchestrator.runtimes.base import Request, Runtime
-from orchestrator.system.fingerprint import file_digest, files_to_send
+from orchestrator.system.fingerprint import hash_file, list_files_to_send
 from orchestrator.user_code.imports import IMPORTER
 from orchestrator.user_code.scope import Account
 
@@ -31,18 +30,18 @@ _SECONDS_PAST_TIMEOUT = 5  # The worker's supervisor should be the first to act.
 _LINKED_FROM_BYTES = 2**24
 
 
-class FarHost(Host):
+class FarHost(FarCaller):
     def __init__(self, job: Job, spec: EnvironmentSpec, made_python: str | None) -> None:
         self.job: Job | None = None
         patience = None if job.task.setup_timeout else max(job.task.timeout, _LEAST_SECONDS_TO_ANSWER)
-        self.link = Link(launch_of(spec, made_python, job.task.folder), patience, self._run_errand)
-        self._root = f"{self.link.scratch}/files" if spec.launch else ""  # Below which our files lie there.
+        self.link = Link(plan_launch(spec, made_python, job.task.folder), patience, self._answer_far_end)
+        self._root = f"{self.link.scratch}/files" if spec.launch else ""  # Our files lie below this there.
         self._has_packages = bool(spec.packages)
         self._sent: dict[str, Path] = {}  # A file's place there → the file here.
         if spec.has_own_python:
             self.call(runtime_calls.put_python_on_path)
         self._python = self.call(runtime_calls.interpreter)
-        self.facts = self.call(runtime_calls.facts, packages.names_in(spec.packages or []))
+        self.facts = self.call(runtime_calls.facts, packages.list_names(spec.packages or []))
 
     @property
     def is_alive(self) -> bool:  # type: ignore[override]
@@ -59,7 +58,9 @@ class FarHost(Host):
         if self.is_alive:
             modules = self.ask(server.Server.end_case, (server.ITSELF,))
             self.link.log.wait_for_end_of_case()
-            for file in filter(None, map(self._own_file, modules)):  # So that an edit to one calls for a fresh worker.
+            for file in filter(
+                None, map(self._find_own_file, modules)
+            ):  # So that an edit to one calls for a fresh worker.
                 if str(file) not in IMPORTER.loaded.files:
                     IMPORTER.note_loaded(str(file))
 
@@ -73,24 +74,18 @@ class FarHost(Host):
             value = self.link.call(function, args, hold_as)
         except EndedError as error:
             when = f" while {job.stage}" if job else ""
-            raise EndedError(error.reason, error.what + when, self._with_own_paths(error.details)) from None
+            raise EndedError(error.reason, error.what + when, self._restore_paths(error.details)) from None
         if isinstance(value, wire.Failure):
-            raise value._replace(text=self._with_own_paths(value.text)).as_error()
+            raise value._replace(text=self._restore_paths(value.text)).to_error()
         return value
 
-    def _with_own_paths(self, text: str) -> str:
+    def _restore_paths(self, text: str) -> str:
         return text.replace(self._root, "") if self._root else text
-
-    def call(self, function: Callable[[*Args], Result], *args: *Args) -> Result:
-        return cast("Result", self.ask(function, args))
-
-    def hold(self, function: Callable[[*Args], Result], *args: *Args) -> Result:
-        return cast("Result", Held(self, function, *args))
 
     def place_of(self, path: str) -> str:
         return self._root + os.path.normpath(path) if self._root and path else path
 
-    def _own_file(self, place: str) -> Path | None:
+    def _find_own_file(self, place: str) -> Path | None:
         if not self._root:
             return Path(place)
         return self._sent.get(place)
@@ -102,56 +97,56 @@ class FarHost(Host):
                 advice = "list its folder in `files`, and find it from `__file__`"
                 raise CaseError("load", f"sys.path leads to {found.origin}, which its `environment` lacks; {advice}")
 
-    def _run_errand(self, name: str, args: tuple[Any, ...]) -> Any:
-        """Another machine gets to know of no file but those that were sent to it."""
-        own = [self._own_file(str(each)) if isinstance(each, Path) else each for each in args]
+    def _answer_far_end(self, name: str, args: tuple[Any, ...]) -> Any:
+        """Do what the far end asks. Another machine gets to know of no file but those that were sent to it."""
+        own = [self._find_own_file(str(each)) if isinstance(each, Path) else each for each in args]
         if any(isinstance(each, Path) and file is None for each, file in zip(args, own, strict=True)):
             raise CaseError("load", "the far end asked for a file that wasn't sent to it")
-        return worker_calls.ERRANDS[name](*own)
+        return worker_calls.FUNCTIONS[name](*own)
 
     def _send(self, files: Iterable[Path], *, may_link: bool, keep: bool) -> None:
         assert self.job is not None
-        found = {x: None for path in files for x in files_to_send(path) if os.access(x, os.R_OK)}
+        found = {x: None for path in files for x in list_files_to_send(path) if os.access(x, os.R_OK)}
         self._sent |= {self.place_of(str(file)): file for file in found}
         with self.job.setting_up("sending files", "load"):
-            self.call(mirror.place, [self._as_sent(file, may_link=may_link) for file in found], keep)
+            self.call(mirror.place_files, [self._describe_file(file, may_link=may_link) for file in found], keep)
 
-    def _as_sent(self, file: Path, *, may_link: bool) -> mirror.Sent:
+    def _describe_file(self, file: Path, *, may_link: bool) -> mirror.Sent:
         is_linked = may_link and file.stat().st_size >= _LINKED_FROM_BYTES
-        return mirror.Sent(Path(self.place_of(str(file))), file_digest(file), is_linked, os.access(file, os.X_OK))
+        return mirror.Sent(Path(self.place_of(str(file))), hash_file(file), is_linked, os.access(file, os.X_OK))
 
-    def _options(self, options: Any, sent: Collection[Path] = ()) -> Any:
-        """A built-in's cross as plain data. A plugin's are its own class, which is installed there with it."""
+    def _send_options(self, options: Any, sent: Collection[Path] = ()) -> Any:
+        """Send a built-in's options as plain data, and a plugin's as its own class, which is installed there."""
         if type(options).__module__.startswith("orchestrator."):
-            return SimpleNamespace(**self._moved(options.model_dump(), sent), model_extra=options.model_extra)
+            return SimpleNamespace(**self._move_paths(options.model_dump(), sent), model_extra=options.model_extra)
         stated = options.model_dump(mode="json", by_alias=True, exclude_unset=True)
-        return Held(self, server.call_method, self._class(type(options)), "model_validate", stated)
+        return Held(self, server.call_method, self._hold_class(type(options)), "model_validate", stated)
 
-    def _moved(self, value: Any, sent: Collection[Path]) -> Any:
-        """With each built model at its place, and each file that was sent. Relative paths hold there as they are."""
+    def _move_paths(self, value: Any, sent: Collection[Path]) -> Any:
+        """Put each built model and each sent file at its place. Relative paths hold there as they are."""
         if isinstance(value, dict):
-            return {key: self._moved(item, sent) for key, item in value.items()}
+            return {key: self._move_paths(item, sent) for key, item in value.items()}
         if isinstance(value, list):
-            return [self._moved(item, sent) for item in value]
+            return [self._move_paths(item, sent) for item in value]
         if isinstance(value, str) and Path(whole := os.path.expanduser(value)) in sent:  # noqa: PTH111 (any text)
             return self.place_of(whole)
         return Path(self.place_of(str(value))) if isinstance(value, Path) else value
 
-    def _class(self, kind: type) -> Any:
-        return Held(self, server.named, wire.name_of(kind))
+    def _hold_class(self, kind: type) -> Any:
+        return Held(self, server.resolve_name, wire.qualify_name(kind))
 
     def require_available(self, kind: type[Runtime], device: str, options: Any) -> None:
         try:
             if self._has_packages:
                 self._require_among_packages(kind)
-            self.call(runtime_calls.require_available, self._class(kind), device, self._options(options))
+            self.call(runtime_calls.require_available, self._hold_class(kind), device, self._send_options(options))
         except CaseError as error:
-            raise wire.Failure(f"in its `environment` ({self._python}), {error}", error.reason).as_error() from None
+            raise wire.Failure(f"in its `environment` ({self._python}), {error}", error.reason).to_error() from None
 
     def _require_among_packages(self, kind: type[Runtime]) -> None:
-        """What `packages` leave out is absent on every machine."""
+        """Refuse a runtime that `packages` leave out, since it is absent on every machine."""
         try:
-            self.call(runtime_calls.require_installed, self._class(kind))
+            self.call(runtime_calls.require_installed, self._hold_class(kind))
         except UnavailableError as error:
             raise CaseError("load", f"{str(error).partition(': pip install')[0]}; add it to `packages`") from None
 
@@ -164,8 +159,10 @@ class FarHost(Host):
             has_weights_beside = request.model.lower().endswith(".onnx") and len(sent) > 1  # Links are refused then.
             self._send(sent, may_link=not has_weights_beside, keep=not once)
             self.call(mirror.make_folder, folder)
-        there = dataclasses.replace(request, model=model, folder=folder, options=self._options(request.options, sent))
-        opened = self.hold(runtime_calls.opened, self._class(kind), there)
+        there = dataclasses.replace(
+            request, model=model, folder=folder, options=self._send_options(request.options, sent)
+        )
+        opened = self.hold(runtime_calls.opened, self._hold_class(kind), there)
         if sent and once:
             self.call(mirror.remove, [self.place_of(str(file)) for file in sent])
         runtime = FarRuntime(self, kind, request, getattr, opened, "runtime")

@@ -1,4 +1,4 @@
-"""The process in which a side's model runs."""
+"""A host is the process in which a side's model runs."""
 
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -13,19 +13,19 @@ Result = TypeVar("Result")
 
 
 class Host:
-    """The worker itself. `FarHost` does the same somewhere else."""
+    """This host is the worker itself. `FarHost` does the same somewhere else."""
 
     is_alive = True
 
     def __init__(self) -> None:
-        self.facts: dict[str, str] = {}  # For the record.
+        self.facts: dict[str, str] = {}  # They go into the results.
 
     def call(self, function: Callable[[*Args], Result], *args: *Args) -> Result:
-        """One of the package's own functions, on plain data and on what the host holds. It must give plain data."""
+        """Call one of the package's functions, on plain data and on what the host holds. It must give plain data."""
         return function(*args)
 
     def hold(self, function: Callable[[*Args], Result], *args: *Args) -> Result:
-        """Likewise, for a result that stays with the host. It can only be called, or passed to `call` and `hold`."""
+        """Call a function whose result stays with the host. That can only be called, or passed to `call` and `hold`."""
         return function(*args)
 
     def require_available(self, kind: type[Runtime], device: str, options: Any) -> None:
@@ -34,14 +34,14 @@ class Host:
     def open(
         self, kind: type[Runtime], request: Request, files: Iterable[Path], *, once: bool = False
     ) -> runtime_calls.Opened:
-        """`files` are all that it may read. With `once`, they won't be needed again."""
+        """Load a model. `files` are all that it may read. With `once`, they won't be needed again."""
         return runtime_calls.opened(kind, request)
 
     def require_sent(self, account: Account) -> None:
-        """Code that misses its checkout there would get whatever is installed in its place."""
+        """Refuse code that misses its checkout at the host, and would get whatever is installed in its place."""
 
     def place_of(self, path: str) -> str:
-        """Where the host has that file."""
+        """Return where the host has a file."""
         return path
 
 

@@ -1,4 +1,4 @@
-"""The far ends that a worker keeps, the latest used last."""
+"""A worker keeps its far ends for later cases, the latest used last."""
 
 import contextlib
 import time
@@ -16,18 +16,18 @@ _MOST_HOSTS = 8
 _SLOW_FAILURE_SECONDS = 5
 _REASONS_NOT_TO_START = "unavailable", "load", "timeout"
 _hosts: dict[tuple[str | None, ...], "FarHost"] = {}
-# So that a thousand cases don't each ask the index, or wait for a board.
+# Failures are kept, so that a thousand cases don't each ask the index, or wait for a board.
 _failures: dict[tuple[str, str], CaseError] = {}
 
 
-def host_for(job: Job, spec: EnvironmentSpec | None) -> Host:
+def find_host(job: Job, spec: EnvironmentSpec | None) -> Host:
     if spec is None:
         return HERE
     stated, started = (spec.model_dump_json(), job.task.folder), time.monotonic()
     if stated in _failures:
         raise _failures[stated].with_traceback(None)
     try:
-        return _far_host(job, spec)
+        return _find_far_host(job, spec)
     except CaseError as error:
         is_lasting = (spec.packages and not spec.launch) or time.monotonic() - started > _SLOW_FAILURE_SECONDS
         if is_lasting and error.reason in _REASONS_NOT_TO_START:
@@ -35,14 +35,14 @@ def host_for(job: Job, spec: EnvironmentSpec | None) -> Host:
         raise
 
 
-def _far_host(job: Job, spec: EnvironmentSpec) -> Host:
-    # Most workers never need these.
+def _find_far_host(job: Job, spec: EnvironmentSpec) -> Host:
+    # Most workers never need these imports.
     from orchestrator.environments import packages
     from orchestrator.environments.link import EndedError
     from orchestrator.execution.hosting.far_host import FarHost
 
     with job.setting_up("making its environment", "load"):
-        python = packages.python_with(spec.packages, spec.python) if spec.packages else None
+        python = packages.make_environment(spec.packages, spec.python) if spec.packages else None
     # What another case sent must not stand in for what this one's `files` forgot, nor hide what they bring.
     key = spec.model_dump_json(), python, job.task.folder, job.task.plan.get("files") if spec.launch else None
     if host := _hosts.pop(key, None):

@@ -1,41 +1,56 @@
-"""Stand-ins for a runtime and a decoder that are at a far end."""
+"""Proxies stand in for a runtime and a decoder that are at a far end."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any, cast
 
 from orchestrator.common.dtypes import Array, Values
 from orchestrator.environments.far_end import server, wire
+from orchestrator.environments.link import Link
+from orchestrator.execution.hosting.host import Args, Host, Result
 from orchestrator.execution.on_host import runtime_calls
 from orchestrator.runtimes.base import LayerTime, Request, Runtime
 from orchestrator.runtimes.command.runtime import Written, read_written
 from orchestrator.runtimes.decoding.decoder import Decoder, Limits
 
-if TYPE_CHECKING:
-    from orchestrator.execution.hosting.far_host import FarHost
+
+class FarCaller(Host, ABC):
+    """This host makes each call at a far end. A subclass says how a call is asked for."""
+
+    link: Link
+
+    @abstractmethod
+    def ask(self, function: Callable[..., Any], args: tuple[Any, ...], hold_as: int = 0) -> Any: ...
+
+    def call(self, function: Callable[[*Args], Result], *args: *Args) -> Result:
+        return cast("Result", self.ask(function, args))
+
+    def hold(self, function: Callable[[*Args], Result], *args: *Args) -> Result:
+        return cast("Result", Held(self, function, *args))
 
 
 class Held(wire.Handle):
-    """What `function(*args)` gives at a far end. It stays there for as long as this lasts."""
+    """This holds what `function(*args)` gives at a far end, which stays there for as long as the holder lasts."""
 
-    def __init__(self, host: "FarHost", function: Callable[..., Any], *args: Any) -> None:
+    def __init__(self, host: FarCaller, function: Callable[..., Any], *args: Any) -> None:
         self._host = host
-        self.number = host.link.new_number(self)
+        self.number = host.link.number_handle(self)
         host.ask(function, args, hold_as=self.number)
 
-    def _method(self, name: str, *args: Any) -> Any:
+    def _call_method(self, name: str, *args: Any) -> Any:
         return self._host.call(server.call_method, self, name, *args)
 
     def __call__(self) -> Any:
-        return self._method("__call__")
+        return self._call_method("__call__")
 
 
 class FarRuntime(Runtime, Held):
-    """Its `request` has the worker's own paths. A benchmark's calls are bound and timed at the far end."""
+    """This runtime's `request` has the worker's own paths. A benchmark's calls are bound and timed at the far end."""
 
     def __init__(
-        self, host: "FarHost", kind: type[Runtime], request: Request, getter: Callable[..., Any], *args: Any
+        self, host: FarCaller, kind: type[Runtime], request: Request, getter: Callable[..., Any], *args: Any
     ) -> None:
-        """`getter(*args)` gives the runtime there."""
+        """Hold the runtime that `getter(*args)` gives at the far end."""
         Runtime.__init__(self, request)
         Held.__init__(self, host, getter, *args)
         self._kind = kind
@@ -43,11 +58,11 @@ class FarRuntime(Runtime, Held):
         self.warnings += host.call(runtime_calls.take_warnings, self)
 
     def _has_own(self, method: str) -> bool:
-        """One that it only inherits isn't worth the way there and back, for every batch."""
+        """Tell whether the runtime overrides a method. An inherited one isn't worth a round trip for every batch."""
         return getattr(self._kind, method) is not getattr(Runtime, method)
 
     def infer(self, inputs: Values) -> Values:
-        outputs: Values = self._method("infer", inputs)
+        outputs: Values = self._call_method("infer", inputs)
         return read_written(outputs) if isinstance(outputs, Written) else outputs
 
     @property
@@ -56,20 +71,20 @@ class FarRuntime(Runtime, Held):
 
     def reset_state(self) -> None:
         if self.can_reset:
-            self._method("reset_state")
+            self._call_method("reset_state")
 
     def holds_declared_state(self) -> bool:
         if self._has_own("holds_declared_state"):
-            return bool(self._method("holds_declared_state"))
+            return bool(self._call_method("holds_declared_state"))
         return super().holds_declared_state()
 
     def drop_leftovers(self) -> None:
         if self._has_own("drop_leftovers"):
-            self._method("drop_leftovers")
+            self._call_method("drop_leftovers")
 
     def rest(self) -> None:
         if self._host.is_alive:
-            self._method("rest")
+            self._call_method("rest")
             self.warnings += self._host.call(runtime_calls.take_warnings, self)
 
     def twin(self) -> Runtime | None:
@@ -80,26 +95,26 @@ class FarRuntime(Runtime, Held):
         return twin
 
     def profile(self, inputs: Values, runs: int) -> list[list[LayerTime]] | None:
-        timed: list[list[LayerTime]] | None = self._method("profile", inputs, runs)
+        timed: list[list[LayerTime]] | None = self._call_method("profile", inputs, runs)
         return timed
 
-    def token_limits(self) -> Limits:
-        return Limits(*self._method("token_limits"))
+    def read_token_limits(self) -> Limits:
+        return Limits(*self._call_method("read_token_limits"))
 
     def new_decoder(self) -> Decoder:
         return FarDecoder(self._host, self)
 
 
 class FarDecoder(Decoder, Held):
-    """Its cache never crosses."""
+    """This decoder's cache never crosses."""
 
-    def __init__(self, host: "FarHost", runtime: FarRuntime) -> None:
+    def __init__(self, host: FarCaller, runtime: FarRuntime) -> None:
         Held.__init__(self, host, server.call_method, runtime, "new_decoder")
         self.has_cache = host.call(getattr, self, "has_cache")
 
     def start(self, rows: int, length: int) -> None:
-        self._method("start", rows, length)
+        self._call_method("start", rows, length)
 
     def step(self, inputs: Values) -> Array:
-        logits: Array = self._method("step", inputs)
+        logits: Array = self._call_method("step", inputs)
         return logits

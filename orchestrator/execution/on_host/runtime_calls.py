@@ -12,7 +12,7 @@ from orchestrator import user_code
 from orchestrator.common.notices import Notice
 from orchestrator.runtimes.base import Request, Runtime
 from orchestrator.system.fingerprint import ABSENT, Fingerprint
-from orchestrator.system.machine import machine_facts
+from orchestrator.system.machine import describe_machine
 from orchestrator.tensors.plain.signature import Signature
 
 
@@ -74,4 +74,4 @@ def facts(packages: list[str]) -> dict[str, str]:
     """Of this machine, with the versions of these packages."""
     versions = {name: version for name, version in Fingerprint.of((), packages).libraries.items() if version != ABSENT}
     listed = ", ".join(f"{name}=={version}" for name, version in versions.items())
-    return {"host": platform.node(), **machine_facts()} | ({"packages": listed} if listed else {})
+    return {"host": platform.node(), **describe_machine()} | ({"packages": listed} if listed else {})

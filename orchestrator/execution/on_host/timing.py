@@ -98,7 +98,7 @@ def time_calls(calls: Sequence[Call], warmup: int, length: Length, watch_memory:
 
         def start() -> None:
             nonlocal started, go_on, in_use
-            in_use = memory.bytes_in_use() if watch_memory else 0
+            in_use = memory.measure_bytes_in_use() if watch_memory else 0
             started, go_on = time.perf_counter(), length.tickets()
 
         all_warm = threading.Barrier(len(calls), action=start)
@@ -118,7 +118,7 @@ def time_calls(calls: Sequence[Call], warmup: int, length: Length, watch_memory:
         parts = [work(calls[0]), *(other.result() for other in others)]
         elapsed = time.perf_counter() - started
         our_own = sum(part.itemsize * len(part) for part in parts)
-        growth_mb = max(memory.bytes_in_use() - in_use - our_own, 0) / 2**20 if watch_memory else None
+        growth_mb = max(memory.measure_bytes_in_use() - in_use - our_own, 0) / 2**20 if watch_memory else None
     if calls[0].has_gaps:
         elapsed = max(map(sum, parts)) / 1e9
     return Timed(np.concatenate(parts) / 1e6, 1000 * elapsed, growth_mb)

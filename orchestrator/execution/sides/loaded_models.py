@@ -38,7 +38,7 @@ from orchestrator.specs.models import (
     list_built_options,
 )
 from orchestrator.specs.paths import is_on_hub, require_file
-from orchestrator.system.fingerprint import Fingerprint, paths_named
+from orchestrator.system.fingerprint import Fingerprint, find_named_paths
 
 _MOST_MODELS = 8
 _MOST_BYTES = 2**30  # As their files weigh.
@@ -79,7 +79,7 @@ class Loaded:
     def another(self, model: Path) -> Runtime:
         """A temporary model, run in the same way."""
         request = dataclasses.replace(self.runtime.request, model=str(model))
-        files = [model, *weights_of(model, self.kind)]
+        files = [model, *list_weights(model, self.kind)]
         return self.host.open(self.kind, request, files, once=True).runtime
 
 
@@ -102,7 +102,7 @@ def _find_or_load(job: Job, side: SidePlan, role: Role, other: Loaded | None, *,
     if environment and side.threads and is_code:  # numpy there may have no other way to hear of it.
         environment = environment.with_threads(side.threads)
     job.enter(f"loading the {role}", "load", role)
-    host = pool.host_for(job, environment)
+    host = pool.find_host(job, environment)
     files = job.task.plan.get("files") if is_code else None
     key = _Key(
         str(side.model), side.runtime, side.device, _threads_of(job, side), options, job.task.folder, files, host
@@ -117,7 +117,7 @@ def _find_or_load(job: Job, side: SidePlan, role: Role, other: Loaded | None, *,
         loaded = _load(job, side, role, key, make_room=keep)
     elif job.task.commits:
         for url in filter(is_on_hub, side.model.files if isinstance(side.model, BuildSpec) else [str(side.model)]):
-            job.commit_of(hub.HubFile.at(url))  # For its warning, which holds for this case too.
+            job.commit_of(hub.HubFile.parse(url))  # For its warning, which holds for this case too.
     if keep:
         _loaded[key] = loaded
     return loaded
@@ -143,7 +143,7 @@ def _load(job: Job, side: SidePlan, role: Role, key: _Key, *, make_room: bool) -
     if list_built_options(side.options):
         args = {key: _with_builds_done(job, value, builds) for key, value in side.options["args"].items()}
         options = RUNTIMES[name].Options.model_validate(side.options | {"args": args})
-    on_hub = hub.HubFile.at(model) if isinstance(named, HubModel) else None
+    on_hub = hub.HubFile.parse(model) if isinstance(named, HubModel) else None
     if on_hub:
         model = _download(job, on_hub, RUNTIMES[name])
     file = _checked_file(model)
@@ -173,7 +173,7 @@ def _load(job: Job, side: SidePlan, role: Role, key: _Key, *, make_room: bool) -
     sources, fingerprint = {} if built or on_hub else own.files, own
     for each in builds:
         sources, fingerprint = sources | each.fingerprint.files, fingerprint | each.fingerprint
-    limits = functools.cache(runtime.token_limits)
+    limits = functools.cache(runtime.read_token_limits)
     return Loaded(runtime, used, opened.load_ms, size, fingerprint, sources, key, limits)
 
 
@@ -215,29 +215,29 @@ def _download(job: Job, file: hub.HubFile, kind: type[Runtime]) -> str:
         job.commit_of(file)  # Its files' URLs don't show that it couldn't be resolved.
         return str(kind.fetch_repository(lambda name: job.fetch_if_there(file.sibling(name).url, "load")))
     model = job.fetch(file.url, "load")
-    if weights := weights_of(model, kind):
+    if weights := list_weights(model, kind):
         with job.setting_up("downloading", "load"):
-            model = hub.with_files_beside(file, job.commit_of(file), weights)
+            model = hub.copy_with_weights(file, job.commit_of(file), weights)
     return str(model)
 
 
-def weights_of(model: Path, kind: type[Runtime]) -> list[Path]:
+def list_weights(model: Path, kind: type[Runtime]) -> list[Path]:
     with contextlib.suppress(Exception):  # A damaged model is for its runtime to report.
-        return kind.weight_files(model)
+        return kind.list_weight_files(model)
     return []
 
 
 def _files_of(job: Job, model: str, side: SidePlan, kind: type[Runtime]) -> list[Path]:
-    path, folder = user_code.file_of(model), Path(job.task.folder)
+    path, folder = user_code.get_file(model), Path(job.task.folder)
     if isinstance(side.model, CodeModel):  # It may load a checkpoint.
         stated = [Path(each) for each in job.plan.files or () if Path(each).is_file()]
-        return [path, *stated, *paths_named(side.options, folder), *paths_named(side.options, Path.cwd())]
-    own = [path, *weights_of(path, kind)] if path.is_file() else paths_named(model, folder)
-    return [*own, *kind.program_files(side.options, folder)]
+        return [path, *stated, *find_named_paths(side.options, folder), *find_named_paths(side.options, Path.cwd())]
+    own = [path, *list_weights(path, kind)] if path.is_file() else find_named_paths(model, folder)
+    return [*own, *kind.list_program_files(side.options, folder)]
 
 
 def _checked_file(model: str) -> Path | None:
-    path = user_code.file_of(model)
+    path = user_code.get_file(model)
     if not model or path.is_dir():
         return None
     try:

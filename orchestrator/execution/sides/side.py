@@ -23,7 +23,7 @@ from orchestrator.execution.sides.state import CarriedState
 from orchestrator.plan.plans import SidePlan
 from orchestrator.records.findings import NanSighting
 from orchestrator.specs.models import CodeModel
-from orchestrator.system.fingerprint import content_digest
+from orchestrator.system.fingerprint import hash_contents
 from orchestrator.tensors.plain.signature import UNKNOWN, TensorInfo
 from orchestrator.tensors.sources import Source
 from orchestrator.user_code.scope import Account
@@ -63,7 +63,7 @@ class Side:
 
     def imports(self) -> Account:
         """If its model is the user's Python."""
-        account = self.host.call(user_code.account_of, self.host.place_of(str(self.plan.model)))
+        account = self.host.call(user_code.describe_imports, self.host.place_of(str(self.plan.model)))
         self.host.require_sent(account)
         return account
 
@@ -241,7 +241,7 @@ class Side:
         for notice in notices:
             self.warn(notice)
         # Without those that it writes, such as a log that `argv` names.
-        sources = {path: digest for path, digest in self.loaded.sources.items() if content_digest(path) == digest}
+        sources = {path: digest for path, digest in self.loaded.sources.items() if hash_contents(path) == digest}
         self.job.findings.digests[self.role] = "".join([*sources.values(), self.loaded.used.revision or ""])
         if self.job.task.lists_contents:
             self.job.findings.contents |= sources

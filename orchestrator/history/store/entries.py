@@ -10,7 +10,7 @@ from orchestrator.records.base import Number, Record, is_empty
 from orchestrator.records.results import LATENCY, Benchmark, CaseResult, Direction, Results, Status, list_titles
 from orchestrator.session import baseline
 from orchestrator.session.provenance.environment import CPU, GIT_COMMIT, GIT_ERROR, MODEL
-from orchestrator.system.fingerprint import digest_of
+from orchestrator.system.fingerprint import hash_facts
 
 VERSION = 1
 _TIMINGS = (*baseline.TIMINGS, "ratio", "growth_mb", "load_ms")
@@ -100,7 +100,7 @@ def _key_of(run: Results) -> str:
         [x.id, x.status, x.seconds, [check.metrics for check in x.checks], x.benchmark and x.benchmark.median_ms]
         for x in run.cases
     ]
-    return digest_of([run.suite, run.started, run.seconds, run.environment, cases])
+    return hash_facts([run.suite, run.started, run.seconds, run.environment, cases])
 
 
 def _scope_of(run: Results) -> Literal["whole", "shard", "partial"]:

@@ -14,7 +14,7 @@ from orchestrator.common.wording import to_one_line
 from orchestrator.history.store.entries import VERSION, Acceptance, Entry, entry_of, first_mistake
 from orchestrator.session.folder.out_folder import writing
 from orchestrator.session.folder.stored_runs import read_run
-from orchestrator.system.fingerprint import digest_of
+from orchestrator.system.fingerprint import hash_facts
 from orchestrator.system.safe_files import rewriting
 
 Stored = Entry | Acceptance
@@ -100,6 +100,6 @@ def add(folder: Path, stored: Stored) -> bool:
 
 def _stem_for(stored: Stored) -> str:
     if isinstance(stored, Acceptance):
-        return f"{stored.as_of:{_TIME_IN_NAMES}}-accepted-{digest_of(stored.model_dump())}"
+        return f"{stored.as_of:{_TIME_IN_NAMES}}-accepted-{hash_facts(stored.model_dump())}"
     commit = re.sub(r"[^a-z0-9]", "", (stored.commit or "")[:COMMIT_IN_NAMES].lower()) or "none"
     return f"{stored.started:{_TIME_IN_NAMES}}-{commit}-{stored.key}"

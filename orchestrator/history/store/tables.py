@@ -23,7 +23,7 @@ from orchestrator.records.results import Direction
 from orchestrator.session.baseline import figure_name
 from orchestrator.session.provenance.checkout import DIRTY
 from orchestrator.session.provenance.environment import CPU
-from orchestrator.system.garbage import collector_paused
+from orchestrator.system.garbage import pause_collector
 
 CASE = ["suite", "id"]  # The columns that tell cases apart.
 _OF_A_RUN = ["started", "commit", "suite", "scope", "environment"]
@@ -88,7 +88,7 @@ def load_history(folder: str | os.PathLike[str]) -> pd.DataFrame:
     return tables.flat()
 
 
-@collector_paused()
+@pause_collector()
 def read_tables(folder: Path) -> Tables:
     rows, acceptances, passed_over = _Rows(), list[Acceptance](), list[str]()
     for each in stored.read_all(stored.files_of(folder), passed_over.append):

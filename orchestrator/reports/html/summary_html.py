@@ -14,7 +14,7 @@ from orchestrator.records.results import RED, CaseResult, Results, describe_chec
 from orchestrator.reports import phrases
 from orchestrator.reports.html import case_pages, templating
 from orchestrator.reports.html.grids import grids_of
-from orchestrator.system.garbage import collector_paused
+from orchestrator.system.garbage import pause_collector
 
 # What keeps the page small and quick, however many cases there are.
 _IN_FULL = 100
@@ -33,7 +33,7 @@ def prepare(templates: Path | None) -> None:
             templating.environment(templates).get_template(name)
 
 
-@collector_paused()
+@pause_collector()
 def render(run: Results, templates: Path | None = None, out: Path | None = None) -> Iterator[str]:
     jinja, failures = templating.environment(templates), phrases.failures(run)
     notable: list[CaseResult] = []

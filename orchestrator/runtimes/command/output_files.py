@@ -1,4 +1,4 @@
-"""Reads the files that a command wrote."""
+"""The files that a command wrote become its outputs."""
 
 import tempfile
 from collections.abc import Mapping
@@ -13,13 +13,13 @@ from orchestrator.tensors.sources import Extent, Raw, Source
 
 
 def read_folder(folder: Path, suffix: str, stated: Mapping[str, Any]) -> Values:
-    """`stated` is `options.outputs`."""
+    """Read the outputs in a folder. `stated` is `options.outputs`."""
     sources = tensor_files.read_folder(folder, suffixes=(suffix,))
     return {name: _read(name, x, RawOutput.model_validate(stated.get(name, {}))) for name, x in sources.items()}
 
 
 def read_copies(files: Mapping[str, Array], suffix: str, stated: Mapping[str, Any]) -> Values:
-    """`files` has each one's bytes, by its name."""
+    """Read outputs from each file's bytes, which `files` has by name."""
     with tempfile.TemporaryDirectory() as folder:
         for name, content in files.items():
             content.tofile(Path(folder, Path(name).name))
@@ -27,7 +27,7 @@ def read_copies(files: Mapping[str, Array], suffix: str, stated: Mapping[str, An
 
 
 def _read(name: str, source: Source, stated: RawOutput) -> Any:
-    """A raw output that `options.outputs` leaves open stays unread, to take after the other side."""
+    """Read one output. A raw one that `options.outputs` leaves open stays unread, to take after the other side."""
     source.label = f"the command's output {name!r}"
     source.dtype = dtypes.parse(stated.dtype) if stated.dtype else None
     source.shape = None if stated.shape is None else tuple(stated.shape)

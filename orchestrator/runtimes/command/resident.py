@@ -1,4 +1,4 @@
-"""A program that stays for a whole case: it gets a line for each batch, and answers `ok` or `ok MILLISECONDS`."""
+"""A resident program stays for a whole case. It gets a line for each batch, and answers `ok` or `ok MILLISECONDS`."""
 
 import contextlib
 import os
@@ -19,7 +19,7 @@ _LONGEST_LINE = 2**16
 _TICK, _SECONDS_TO_END, _SECONDS_BEFORE_A_HINT = 0.1, 5, 2
 
 
-class Answer(NamedTuple):
+class Acknowledgement(NamedTuple):
     nanoseconds: int
     is_its_own: bool  # The program stated the time.
 
@@ -36,38 +36,36 @@ class Resident:
         self._poll.register(self._output, select.POLLIN)
         self._has_failed, self._may_need_a_hint = False, True
 
-    def run_batch(self) -> Answer:
-        if self._next_ok(0):
-            raise self._failure("printed `ok` with no batch to answer; it must print one for each line that it reads")
+    def run_batch(self) -> Acknowledgement:
+        if self._read_ok(0):
+            raise self._fail("printed `ok` with no batch to answer; it must print one for each line that it reads")
         started = time.perf_counter_ns()
         with contextlib.suppress(BrokenPipeError):  # How it ended says more.
             self._input.write(b"\n")
         while True:
             code = self._process.poll()  # Before its last words are read. What it started may keep the pipe open.
-            if match := self._next_ok(_TICK):
+            if match := self._read_ok(_TICK):
                 self._may_need_a_hint = False
                 own = match[1] and min(round(1e6 * float(match[1])), 2**62)
-                return Answer(time.perf_counter_ns() - started if own is None else int(own), own is not None)
+                return Acknowledgement(time.perf_counter_ns() - started if own is None else int(own), own is not None)
             if code is not None:
-                raise self._failure(
-                    f"{describe_exit(code)} before it printed `ok`; it must stay until its input closes"
-                )
+                raise self._fail(f"{describe_exit(code)} before it printed `ok`; it must stay until its input closes")
             if self._may_need_a_hint and time.perf_counter_ns() - started > 1e9 * _SECONDS_BEFORE_A_HINT:
                 self._may_need_a_hint = False
                 print(f"waiting for {self._name} to print `ok`: in lower case, on a whole line, and flushed")
 
-    def _next_ok(self, patience: float) -> re.Match[bytes] | None:
-        """Other lines go to the log."""
-        while (line := self._next_line(patience)) is not None:
+    def _read_ok(self, patience: float) -> re.Match[bytes] | None:
+        """Read up to the next `ok`, and send other lines to the log."""
+        while (line := self._read_line(patience)) is not None:
             if match := _OK.fullmatch(line):
                 return match
             if _MEANT_AS_OK.fullmatch(line):
                 said = to_one_line(line.decode(errors="replace"))
-                raise self._failure(f"printed {said!r}; its time must be milliseconds, as in `ok 12.5`")
+                raise self._fail(f"printed {said!r}; its time must be milliseconds, as in `ok 12.5`")
             os.write(1, line)
         return None
 
-    def _next_line(self, patience: float) -> bytes | None:
+    def _read_line(self, patience: float) -> bytes | None:
         while b"\n" not in self._unread and len(self._unread) < _LONGEST_LINE:
             if not self._poll.poll(1000 * patience):
                 return None
@@ -78,7 +76,7 @@ class Resident:
         line, end, self._unread = self._unread.partition(b"\n")
         return line + end
 
-    def _failure(self, what: str) -> CaseError:
+    def _fail(self, what: str) -> CaseError:
         self._has_failed = True
         return CaseError("run", f"{self._name} {what}")
 
@@ -88,7 +86,7 @@ class Resident:
         deadline, code = time.monotonic() + (0 if self._has_failed else _SECONDS_TO_END), None
         while code is None and time.monotonic() < deadline:
             code = self._process.poll()
-            while time.monotonic() < deadline and (line := self._next_line(0.002)) is not None:
+            while time.monotonic() < deadline and (line := self._read_line(0.002)) is not None:
                 os.write(1, line)
         with contextlib.suppress(OSError):
             os.killpg(self._process.pid, signal.SIGKILL)

@@ -1,4 +1,4 @@
-"""Any program as a runtime: a vendor's binary, or a script that reaches a board over ssh or adb."""
+"""This runtime runs any program, such as a vendor's binary or a script that reaches a board over ssh or adb."""
 
 import os
 import re
@@ -18,10 +18,10 @@ from orchestrator.common.dtypes import Array, Values
 from orchestrator.common.errors import CaseError, DataError, UnavailableError
 from orchestrator.common.notices import Code, Notice, note
 from orchestrator.common.wording import describe_exit, listing
-from orchestrator.runtimes.base import Request, Runtime, SelfTimed, options_named
-from orchestrator.runtimes.command.resident import Answer, Resident
+from orchestrator.runtimes.base import Request, Runtime, SelfTimed, defer_options
+from orchestrator.runtimes.command.resident import Acknowledgement, Resident
 from orchestrator.runtimes.decoding.decoder import Decoder, GraphDecoder
-from orchestrator.system.machine import usable_cores
+from orchestrator.system.machine import count_usable_cores
 from orchestrator.tensors.plain import plain_files
 
 if TYPE_CHECKING:
@@ -33,7 +33,7 @@ _LEAST_NANOSECONDS = 100  # Reading a clock twice takes about as long.
 
 
 class Written(NamedTuple):
-    """What a command gives at a far end, in place of outputs: its files, for the worker to read."""
+    """At a far end, a command gives its files in place of outputs, for the worker to read."""
 
     files: dict[str, Array]
     suffix: str
@@ -48,7 +48,7 @@ def read_written(written: Written) -> Values:
 
 
 class Command(Runtime):
-    Options = options_named("CommandOptions")
+    Options = defer_options("CommandOptions")
     needs_model = False
     knows_devices = False
 
@@ -57,7 +57,7 @@ class Command(Runtime):
         _require_program(request.options.argv[0], request.folder)
         self._suffix = f".{request.options.format}"
         self._running: tuple[Resident, tempfile.TemporaryDirectory[str]] | None = None
-        self.keeps_state = request.options.resident or None  # So that each side starts its own.
+        self.keeps_state = request.options.resident or None  # Each side then starts its own program.
         self.times_overhead = not request.options.resident
         if request.device != "cpu":
             text = f"that {request.device} ran it rests on the command's word"
@@ -65,23 +65,23 @@ class Command(Runtime):
 
     @classmethod
     def require_device(cls, device: str, options: Any) -> None:
-        """The device may be on another machine, so only the command can tell."""
+        """Accept any device. It may be on another machine, so only the command can tell."""
 
     def holds_declared_state(self) -> bool:
         return False
 
-    def _argv(self, folder: Path) -> list[str]:
+    def _fill_argv(self, folder: Path) -> list[str]:
         fields = {
             "model": self.request.model,
             **{name: folder / name for name in _FOLDERS},
             "device": self.request.device,
-            "threads": self.request.threads or usable_cores(),
+            "threads": self.request.threads or count_usable_cores(),
         }
         pattern = re.compile(rf"\{{({'|'.join(fields)})\}}")
         return [pattern.sub(lambda match: str(fields[match[1]]), word) for word in self.request.options.argv]
 
     def _prepare(self, folder: Path, inputs: Values) -> None:
-        """Nothing of an earlier batch stays. The folders themselves do, since the program may be in one."""
+        """Write the inputs, and remove an earlier batch's files. The folders stay, since the program may be in one."""
         for name in _FOLDERS:
             (folder / name).mkdir(exist_ok=True)
             for left in (folder / name).iterdir():
@@ -99,11 +99,11 @@ class Command(Runtime):
         if code:
             raise CaseError("run", f"{argv[0]} {describe_exit(code)}")
 
-    def _ask_resident(self, inputs: Values) -> tuple[Path, Answer]:
+    def _ask_resident(self, inputs: Values) -> tuple[Path, Acknowledgement]:
         folder = self._running[1] if self._running else tempfile.TemporaryDirectory()
         path = Path(folder.name)
         self._prepare(path, inputs)
-        self._running = self._running or (Resident(self._argv(path), self.request.folder), folder)
+        self._running = self._running or (Resident(self._fill_argv(path), self.request.folder), folder)
         return path, self._running[0].run_batch()
 
     def rest(self) -> None:
@@ -114,21 +114,21 @@ class Command(Runtime):
 
     def infer(self, inputs: Values) -> Any:
         if self.request.options.resident:
-            return self._outputs_in(self._ask_resident(inputs)[0])
+            return self._collect_outputs(self._ask_resident(inputs)[0])
         with tempfile.TemporaryDirectory() as folder:
             self._prepare(Path(folder), inputs)
-            self._execute(self._argv(Path(folder)))
-            return self._outputs_in(Path(folder))
+            self._execute(self._fill_argv(Path(folder)))
+            return self._collect_outputs(Path(folder))
 
-    def _files_in(self, folder: Path) -> list[Path]:
+    def _list_outputs(self, folder: Path) -> list[Path]:
         files = [x for x in (folder / "outputs").iterdir() if x.suffix.lower() == self._suffix and x.name[0] != "."]
         if not files:
             when = " for this batch, before it printed `ok`" if self.request.options.resident else ""
             raise CaseError("run", f"{self.request.options.argv[0]} wrote no NAME{self._suffix} into {{outputs}}{when}")
         return files
 
-    def _outputs_in(self, folder: Path) -> Any:
-        files, stated = self._files_in(folder), self.request.options.outputs
+    def _collect_outputs(self, folder: Path) -> Any:
+        files, stated = self._list_outputs(folder), self.request.options.outputs
         if unwritten := sorted(stated.keys() - {urllib.parse.unquote(file.stem) for file in files}):
             text = f"`options.outputs` names {listing(unwritten)}, which the command didn't write"
             self._warn_once(Notice(text, Code.UNUSED_OPTION))
@@ -140,7 +140,7 @@ class Command(Runtime):
 
     def read_outputs(self, returned: Path) -> Any:
         """Return the files in a call's folder as they are, for `read_written`."""
-        files = {file.name: np.fromfile(file, np.uint8) for file in self._files_in(returned)}
+        files = {file.name: np.fromfile(file, np.uint8) for file in self._list_outputs(returned)}
         return Written(files, self._suffix, self.request.options.outputs)
 
     def _warn_once(self, notice: Notice) -> None:
@@ -164,7 +164,7 @@ class Command(Runtime):
     def _time_one_run(self, folder: Path, inputs: Values) -> int:
         """Time only the program. It must find nothing of its last run, and must leave outputs."""
         self._prepare(folder, inputs)
-        argv, started = self._argv(folder), time.perf_counter_ns()
+        argv, started = self._fill_argv(folder), time.perf_counter_ns()
         self._execute(argv)
         nanoseconds = time.perf_counter_ns() - started
         self._require_timed_outputs(folder)
@@ -182,42 +182,42 @@ class Command(Runtime):
         return answer.nanoseconds
 
     def _require_timed_outputs(self, folder: Path) -> None:
-        """A call with no work behind it must not pass for speed."""
-        files = self._files_in(folder)
+        """Refuse a call with no work behind it, which must not pass for speed."""
+        files = self._list_outputs(folder)
         if self._suffix == ".npy" and (empty := [file.name for file in files if not file.stat().st_size]):
             raise CaseError("run", f"{self.request.options.argv[0]} left {listing(empty)} empty in a timed call")
 
     @classmethod
-    def unmeasurable(cls, options: dict[str, Any]) -> dict[str, str]:
+    def explain_unmeasurable(cls, options: dict[str, Any]) -> dict[str, str]:
         if not cls.Options.model_validate(options).model_dump()["resident"]:
             return {"max_growth": "a command starts anew for each call, so `max_growth` needs `resident: true`"}
         reasons = {"requests": "a resident command takes one batch at a time, so `requests` must be 1"}
-        if (program := Path(_words_of(options)[0]).name) in _CLIENTS:
+        if (program := Path(_get_words(options)[0]).name) in _CLIENTS:
             reasons["max_growth"] = f"`max_growth` would measure {program} itself, not the program that it reaches"
         return reasons
 
     @classmethod
-    def program_files(cls, options: dict[str, Any], folder: Path) -> list[Path]:
-        named = [folder / word for word in _words_of(options) if len(word) < 255]
+    def list_program_files(cls, options: dict[str, Any], folder: Path) -> list[Path]:
+        named = [folder / word for word in _get_words(options) if len(word) < 255]
         return [path for path in named if path.is_relative_to(folder) and path.is_file()]
 
     @classmethod
     def would_run(cls, model: "ModelReference", options: dict[str, Any], own_options: dict[str, Any] | None) -> bool:
         if own_options and "argv" in own_options:
             return True
-        return "model" not in cls.ignored_keys(options) and model.suffix != ".py"
+        return "model" not in cls.explain_ignored_keys(options) and model.suffix != ".py"
 
     @classmethod
-    def ignored_keys(cls, options: dict[str, Any]) -> dict[str, str]:
+    def explain_ignored_keys(cls, options: dict[str, Any]) -> dict[str, str]:
         return {
             key: f"`{key}` has no effect: the command's `argv` holds no {{{key}}}"
             for key in ("model", "device", "threads")
-            if not any(f"{{{key}}}" in word for word in _words_of(options))
+            if not any(f"{{{key}}}" in word for word in _get_words(options))
         }
 
 
 def _require_program(program: str, folder: Path) -> None:
-    """Only one that is absent is `unavailable`, since that may skip the case."""
+    """Refuse a program that can't run. Only an absent one is `unavailable`, since that may skip the case."""
     name = folder / program if "/" in program else program
     if "{" in program or shutil.which(name):
         return
@@ -228,6 +228,6 @@ def _require_program(program: str, folder: Path) -> None:
     raise UnavailableError(f"no program {program!r} can be run here")
 
 
-def _words_of(options: dict[str, Any]) -> list[str]:
+def _get_words(options: dict[str, Any]) -> list[str]:
     argv = options.get("argv")
     return list(map(str, argv)) if isinstance(argv, list) else []

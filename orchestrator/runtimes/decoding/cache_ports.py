@@ -1,4 +1,4 @@
-"""The inputs and outputs through which a decoder's cache goes, as Optimum names them."""
+"""A decoder's cache goes through inputs and outputs that have Optimum's names."""
 
 import numpy as np
 
@@ -33,8 +33,8 @@ class CachePorts:
             raise DataError(f"it takes {self._of_an_encoder[0]!r}: {NO_ENCODER_DECODERS}")
 
     def empty(self, rows: int) -> Values:
-        """For the first call."""
-        inputs = {info.name: _empty(info, rows) for info in self._past}
+        """Return the cache's inputs for the first call."""
+        inputs = {info.name: _make_empty(info, rows) for info in self._past}
         if self._branch:
             inputs[_BRANCH] = np.zeros(() if self._branch.shape == () else 1, self._branch.dtype or bool)
         if self._beams:
@@ -42,7 +42,7 @@ class CachePorts:
         return inputs
 
     def after(self, before: Values, outputs: Values) -> Values:
-        """For the next call."""
+        """Return the cache's inputs for the next call."""
         try:
             inputs = before | {name: outputs[source] for name, source in self._fed_by.items()}
         except KeyError as error:
@@ -52,8 +52,8 @@ class CachePorts:
         return inputs
 
 
-def _empty(info: TensorInfo, rows: int) -> Array:
-    """The first axis counts texts, and the one other that is open counts tokens."""
+def _make_empty(info: TensorInfo, rows: int) -> Array:
+    """Make a cache of no tokens. The first axis counts texts, and the one other that is open counts tokens."""
     sizes = (info.shape or ())[1:]
     open_axes = sum(not isinstance(size, int) for size in sizes)
     if open_axes != 1:

@@ -1,4 +1,4 @@
-"""What the decoding loop asks of a runtime, and the decoder that serves for any graph in Optimum's names."""
+"""The decoding loop asks a runtime for a `Decoder`. `GraphDecoder` serves for any graph in Optimum's names."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
@@ -14,7 +14,7 @@ LOGITS = "logits"
 
 
 class Limits(NamedTuple):
-    """Of a language model, as far as they are known."""
+    """These are a language model's limits, as far as they are known."""
 
     context: int | None = None  # The most tokens in one text.
     vocabulary: int | None = None  # The ids lie below this.
@@ -22,7 +22,7 @@ class Limits(NamedTuple):
 
 
 class Decoder(ABC):
-    """Continues one batch of texts at a time, with a cache of its own."""
+    """A decoder continues one batch of texts at a time, with a cache of its own."""
 
     has_cache: bool = True  # Otherwise it is started anew for each step, and given the whole texts.
 
@@ -32,14 +32,14 @@ class Decoder(ABC):
 
     @abstractmethod
     def step(self, inputs: Values) -> Array:
-        """The logits that follow each text's last token, as [rows, vocabulary].
+        """Return the logits that follow each text's last token, as [rows, vocabulary].
 
         `input_ids` and `position_ids` are those of the new tokens. `attention_mask` covers the cached ones too.
         """
 
 
 class GraphDecoder(Decoder):
-    """Hands each call's `present.*` to the next as `past_key_values.*`."""
+    """This decoder hands each call's `present.*` to the next as `past_key_values.*`."""
 
     def __init__(self, infer: Callable[[Values], Values], signature: Signature, reset: Callable[[], None]) -> None:
         self._infer, self._ports, self._reset = infer, CachePorts(signature), reset
@@ -53,10 +53,10 @@ class GraphDecoder(Decoder):
     def step(self, inputs: Values) -> Array:
         outputs = self._infer(inputs | self._cache)
         self._cache = self._ports.after(self._cache, outputs)
-        return last_logits(outputs)
+        return take_last_logits(outputs)
 
 
-def last_logits(outputs: Values) -> Array:
+def take_last_logits(outputs: Values) -> Array:
     others = [name for name in outputs if not CachePorts.is_output(name)]
     if LOGITS not in outputs and len(others) != 1:
         raise DataError(f"`generate` needs an output named {LOGITS!r}, and the outputs are {listing(others)}")

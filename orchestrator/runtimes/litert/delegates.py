@@ -1,4 +1,4 @@
-"""Loads a delegate of LiteRT, and tells one that this machine lacks from one that would work nowhere."""
+"""A delegate of LiteRT is loaded here, and one that this machine lacks is told from one that would work nowhere."""
 
 import ctypes
 from pathlib import Path
@@ -17,7 +17,7 @@ _NOT_FOUND = "cannot open shared object file", "no such file"
 
 
 def _require_plausible(delegate: str) -> None:
-    """A known name, or a folder that this machine lacks, is all that tells an absent library from a misspelt one."""
+    """Refuse a misspelt library. Only a known name, or a folder that this machine lacks, shows that it is absent."""
     path = Path(delegate)
     if path.name.partition(".")[0] not in _KNOWN and not (path.is_absolute() and not path.parent.exists()):
         advice = f"if only other machines have it, give its full path there; known names: {listing(_KNOWN, 20)}"
@@ -26,12 +26,12 @@ def _require_plausible(delegate: str) -> None:
 
 def load_delegate(lite: Any, options: Any, folder: Path) -> Any:
     is_absolute = Path(options.delegate).is_absolute()
-    library = options.delegate if is_absolute else libraries.located(options.delegate, folder)
+    library = options.delegate if is_absolute else libraries.locate_library(options.delegate, folder)
     _require_to_open(library)
     try:
         return lite.load_delegate(library, options.delegate_options)
     except ValueError as error:
-        if options.delegate_options and _starts_plainly(lite, library):
+        if options.delegate_options and _can_start_plainly(lite, library):
             raise CaseError("load", f"the delegate refuses its `delegate_options`: {error}") from None
         raise UnavailableError(f"the delegate can't start: {error}") from None
 
@@ -49,7 +49,7 @@ def _require_to_open(library: str) -> None:
         raise CaseError("load", f"{library} is no delegate: it has no tflite_plugin_create_delegate")
 
 
-def _starts_plainly(lite: Any, library: str) -> bool:
+def _can_start_plainly(lite: Any, library: str) -> bool:
     try:
         lite.load_delegate(library)
     except ValueError:

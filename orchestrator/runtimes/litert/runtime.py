@@ -1,4 +1,4 @@
-"""LiteRT (TensorFlow Lite). A quantised model takes and gives real numbers, like its float reference."""
+"""This runtime is LiteRT (TensorFlow Lite). A quantised model takes and gives real numbers, like its reference."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -11,21 +11,21 @@ from orchestrator.common.dtypes import Array, Values
 from orchestrator.common.errors import CaseError, DataError
 from orchestrator.common.notices import note
 from orchestrator.runtimes import libraries
-from orchestrator.runtimes.base import Request, Runtime, options_named
+from orchestrator.runtimes.base import Request, Runtime, defer_options
 from orchestrator.runtimes.litert.delegates import load_delegate
-from orchestrator.system.machine import usable_cores
+from orchestrator.system.machine import count_usable_cores
 from orchestrator.tensors.plain.signature import TensorInfo
 
 Details = dict[str, Any]
 
 
 class LiteRt(Runtime):
-    Options = options_named("LiteRtOptions")
+    Options = defer_options("LiteRtOptions")
     module = "ai_edge_litert.interpreter"
     package = "ai-edge-litert"
     suffixes = (".tflite",)
     also_loads = ()
-    keeps_state = True  # A fused LSTM does, even where the model declares none.
+    keeps_state = True  # A fused LSTM keeps some, even where the model declares none.
     honest_options = ({"xnnpack": False},)
 
     def __init__(self, request: Request) -> None:
@@ -42,12 +42,14 @@ class LiteRt(Runtime):
         self._use_signature_names()
         operators = {op["op_name"] for op in self._interpreter._get_ops_details()}
         self._has_variables, self._has_run = "VAR_HANDLE" in operators, False
-        if request.options.dequantize and any(_scales(each).size for each in self._outputs.values()):
+        if request.options.dequantize and any(_get_scales(each).size for each in self._outputs.values()):
             self.dtype_advice = (
                 "LiteRT gives quantised outputs as float32; `options: {dequantize: false}` keeps them as stored"
             )
         self.signature = [_describe(name, details) for name, details in self._inputs.items()]
-        stored = {np.dtype(each["dtype"]).name for each in self._interpreter.get_tensor_details() if _scales(each).size}
+        stored = {
+            np.dtype(each["dtype"]).name for each in self._interpreter.get_tensor_details() if _get_scales(each).size
+        }
         self.precision = ", ".join(sorted(stored - {"int32"})) or "the model's own"
 
     def reset_state(self) -> None:
@@ -66,7 +68,7 @@ class LiteRt(Runtime):
         plain = self._delegated or not options.xnnpack
         interpreter = lite.Interpreter(
             model_path=self.request.model,
-            num_threads=self.request.threads or usable_cores(),
+            num_threads=self.request.threads or count_usable_cores(),
             experimental_delegates=[load_delegate(lite, options, self.request.folder)] if self._delegated else None,
             experimental_op_resolver_type=lite.OpResolverType["BUILTIN_WITHOUT_DEFAULT_DELEGATES" if plain else "AUTO"],
         )
@@ -74,7 +76,7 @@ class LiteRt(Runtime):
         return interpreter
 
     def _use_signature_names(self) -> None:
-        """A converter calls tensors `serving_default_x:0`; the signature has the names that the author gave."""
+        """Use the names that the author gave, where a converter calls tensors `serving_default_x:0`."""
         keys, chosen = list(self._interpreter.get_signature_list()), self.request.options.signature
         if chosen or len(keys) == 1:
             runner = self._interpreter.get_signature_runner(chosen or keys[0])
@@ -89,10 +91,10 @@ class LiteRt(Runtime):
             interpreter.resize_tensor_input(self._inputs[name]["index"], inputs[name].shape)
         if resized:
             interpreter.allocate_tensors()
-        stored = {self._inputs[name]["index"]: _quantised(value, self._inputs[name]) for name, value in inputs.items()}
+        stored = {self._inputs[name]["index"]: _quantise(value, self._inputs[name]) for name, value in inputs.items()}
 
         def call() -> Any:
-            for index, value in stored.items():  # Each time: a run may reuse its inputs' memory.
+            for index, value in stored.items():  # A run may reuse its inputs' memory, so they are set each time.
                 interpreter.set_tensor(index, value)
             interpreter.invoke()
             return interpreter
@@ -107,8 +109,8 @@ class LiteRt(Runtime):
         outputs = {}
         for name, details in self._outputs.items():
             value = dtypes.to_numpy(returned.get_tensor(details["index"]))
-            if self.request.options.dequantize and _scales(details).size:
-                scale, zero = _parameters(details, value.ndim)
+            if self.request.options.dequantize and _get_scales(details).size:
+                scale, zero = _shape_parameters(details, value.ndim)
                 value = np.asarray((value - zero) * scale, np.float32)
             outputs[name] = value
         return outputs
@@ -128,17 +130,17 @@ class LiteRt(Runtime):
         return (lambda: call(), reopen) if self._has_variables else (call, interpreter.reset_all_variables)
 
     @classmethod
-    def idle_options(cls, device: str, options: dict[str, Any]) -> dict[str, str]:
+    def explain_idle_options(cls, device: str, options: dict[str, Any]) -> dict[str, str]:
         is_idle = device == "cpu" and options.get("delegate")
         return {"delegate": "`delegate` has no effect on the CPU; name its `device`"} if is_idle else {}
 
     @classmethod
-    def absent_devices(cls) -> dict[str, str]:
+    def explain_absent_devices(cls) -> dict[str, str]:
         return dict.fromkeys(("gpu", "npu"), "it needs a delegate's library in `options.delegate`")
 
     @classmethod
     def require_device(cls, device: str, options: Any) -> None:
-        """A delegate is tried with the model, since its path may start from the suite's folder."""
+        """Leave a delegate to be tried with the model, since its path may start from the suite's folder."""
         if not options.delegate:
             super().require_device(device, options)
 
@@ -148,36 +150,36 @@ class LiteRt(Runtime):
             raise CaseError("load", f"device {device!r} needs a delegate's library in `options.delegate`")
 
     @classmethod
-    def program_files(cls, options: dict[str, Any], folder: Path) -> list[Path]:
-        return libraries.in_folder(options, ("delegate",), folder)
+    def list_program_files(cls, options: dict[str, Any], folder: Path) -> list[Path]:
+        return libraries.list_in_folder(options, ("delegate",), folder)
 
 
-def _scales(details: Details) -> Array:
+def _get_scales(details: Details) -> Array:
     return np.asarray(details["quantization_parameters"]["scales"])
 
 
-def _parameters(details: Details, rank: int) -> tuple[Array, Array]:
-    """Scale and zero point, shaped to broadcast along the quantised axis."""
+def _shape_parameters(details: Details, rank: int) -> tuple[Array, Array]:
+    """Return the scale and the zero point, shaped to broadcast along the quantised axis."""
     parameters = details["quantization_parameters"]
     shape = [-1 if axis == parameters["quantized_dimension"] else 1 for axis in range(rank)]
-    return _scales(details).reshape(shape), np.asarray(parameters["zero_points"], np.int64).reshape(shape)
+    return _get_scales(details).reshape(shape), np.asarray(parameters["zero_points"], np.int64).reshape(shape)
 
 
 def _describe(name: str, details: Details) -> TensorInfo:
     shape = tuple(int(size) if size >= 0 else None for size in details["shape_signature"])
     stored = dtypes.parse(dtypes.name_of(np.dtype(details["dtype"])))
     aliases = () if details["name"] == name else (details["name"],)
-    if _scales(details).size:
+    if _get_scales(details).size:
         return TensorInfo(name, np.dtype(np.float32), shape, "tensor", also_takes=stored, aliases=aliases)
     return TensorInfo(name, stored, shape, "tensor", aliases=aliases)
 
 
-def _quantised(value: Array, details: Details) -> Array:
-    if value.dtype == details["dtype"] or not _scales(details).size:
+def _quantise(value: Array, details: Details) -> Array:
+    if value.dtype == details["dtype"] or not _get_scales(details).size:
         return value
     if np.isnan(value).any():
         raise DataError(f"input {details['name']!r} holds NaN, which has no quantised value")
-    scale, zero = _parameters(details, value.ndim)
+    scale, zero = _shape_parameters(details, value.ndim)
     steps = value.astype(np.float64) / scale
     nearest = np.trunc(steps + np.copysign(0.5, steps))  # Halves away from zero, as LiteRT's own kernel rounds.
     return np.asarray(np.clip(nearest + zero, *dtypes.get_integer_range(np.dtype(details["dtype"]))), details["dtype"])

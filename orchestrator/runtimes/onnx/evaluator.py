@@ -1,4 +1,4 @@
-"""The evaluator that ships with onnx: plain numpy, slow, and the standard's own reading of each operator."""
+"""The evaluator that ships with onnx is plain numpy, slow, and the standard's own reading of each operator."""
 
 from pathlib import Path
 
@@ -6,7 +6,7 @@ from orchestrator.common.dtypes import Values
 from orchestrator.runtimes.base import Request, Runtime
 from orchestrator.runtimes.decoding.decoder import Limits
 from orchestrator.runtimes.onnx import lookup_tables
-from orchestrator.runtimes.onnx.linked_weights import without_links
+from orchestrator.runtimes.onnx.linked_weights import copy_if_linked
 from orchestrator.tensors.plain import onnx_values
 from orchestrator.tensors.plain.signature import copied
 
@@ -24,7 +24,7 @@ class OnnxReference(Runtime):
         super().__init__(request)
         import onnx
 
-        model = onnx.load(without_links(request.model))
+        model = onnx.load(copy_if_linked(request.model))
         self.signature = onnx_values.list_graph_inputs(model.graph)
         self._evaluator = self.framework().ReferenceEvaluator(model)
 
@@ -34,9 +34,11 @@ class OnnxReference(Runtime):
         names = self._evaluator.output_names
         return {name: copied(onnx_values.as_value(value)) for name, value in zip(names, outputs)}
 
-    def token_limits(self) -> Limits:
-        return lookup_tables.limits_of(Path(self.request.model), lookup_tables.onnx_nodes(self._evaluator.proto_.graph))
+    def read_token_limits(self) -> Limits:
+        return lookup_tables.find_token_limits(
+            Path(self.request.model), lookup_tables.list_onnx_nodes(self._evaluator.proto_.graph)
+        )
 
     @classmethod
-    def weight_files(cls, model: Path) -> list[Path]:
+    def list_weight_files(cls, model: Path) -> list[Path]:
         return onnx_values.list_weight_files(model)

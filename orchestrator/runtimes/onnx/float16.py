@@ -1,4 +1,4 @@
-"""float16 graphs on a CPU, which computes them in float32 and so never rounds or overflows between nodes."""
+"""A CPU computes a float16 graph in float32, and so never rounds or overflows between nodes."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -15,16 +15,16 @@ _ONLY_CONVERT = ("Cast", "CastLike", "Identity", "Constant")
 
 
 def may_hold_float16(model: Path) -> bool:
-    """In a tensor other than its inputs and outputs."""
+    """Tell whether a tensor other than the model's inputs and outputs may be float16."""
     return has_pattern(model, *_MARKS)
 
 
 def computes_in_float16(model: Any) -> bool:
-    """As opposed to storing weights in it."""
+    """Tell whether the model computes in float16, as opposed to storing weights in it."""
     halves: set[str] = set()
-    for body in _bodies(model):
+    for body in _walk_bodies(model):
         halves.update(x.name for x in getattr(body, "initializer", ()) if x.data_type == _FLOAT16)
-        halves.update(x.name for x in body.input if not isinstance(x, str) and _element_type(x) == _FLOAT16)
+        halves.update(x.name for x in body.input if not isinstance(x, str) and _get_element_type(x) == _FLOAT16)
         for node in body.node:
             settings = {each.name: each for each in node.attribute}
             if node.op_type not in _ONLY_CONVERT and halves.intersection(node.input):
@@ -39,11 +39,11 @@ def computes_in_float16(model: Any) -> bool:
 
 
 def keep_rounding(model: Any) -> None:
-    """Two `Identity` nodes after a tensor make ONNX Runtime store it as float16, if its optimisations are off."""
+    """Put two `Identity` nodes after each tensor, so that ONNX Runtime, unoptimised, stores it as float16."""
     import onnx
 
-    types = _element_types(model)
-    for body in reversed(list(_bodies(model))):  # The innermost first, since nodes are copied with their bodies.
+    types = _infer_element_types(model)
+    for body in reversed(list(_walk_bodies(model))):  # The innermost first, since nodes are copied with their bodies.
         nodes = []
         for node in body.node:
             nodes.append(node)
@@ -63,7 +63,7 @@ def watch_peaks(model: Any) -> None:
 
     if not any(each.domain in ("", "ai.onnx") for each in model.opset_import):
         return
-    types, make_node = _element_types(model), onnx.helper.make_node
+    types, make_node = _infer_element_types(model), onnx.helper.make_node
     for name in [name for node in model.graph.node if node.op_type != "Constant" for name in node.output]:
         if types.get(name) == _FLOAT16:
             wide, size, peak = f"{name}::wide", f"{name}::size", name + PEAK
@@ -75,30 +75,30 @@ def watch_peaks(model: Any) -> None:
 
 def hides_tensors(model: Any) -> bool:
     """Tell whether `watch_peaks` may miss some: within a branch, a loop or a function, or of an unknown type."""
-    types = _element_types(model)
+    types = _infer_element_types(model)
     is_unknown = (name and name not in types for node in model.graph.node for name in node.output)
-    return len(list(_bodies(model))) > 1 or any(is_unknown)
+    return len(list(_walk_bodies(model))) > 1 or any(is_unknown)
 
 
-def _element_types(model: Any) -> dict[str, int]:
-    """0 for a sequence or a map. A tensor of unknown type is absent."""
+def _infer_element_types(model: Any) -> dict[str, int]:
+    """Return each value's element type, or 0 for a sequence or a map. A tensor of unknown type is absent."""
     import onnx
 
     types: dict[str, int] = {}
-    for body in _bodies(onnx.shape_inference.infer_shapes(model)):
+    for body in _walk_bodies(onnx.shape_inference.infer_shapes(model)):
         for value in (*body.value_info, *body.output) if isinstance(body, onnx.GraphProto) else ():
-            is_known = _element_type(value) or value.type.WhichOneof("value") not in ("tensor_type", None)
+            is_known = _get_element_type(value) or value.type.WhichOneof("value") not in ("tensor_type", None)
             if is_known and types.get(value.name) != _FLOAT16:  # Two branches may use one name.
-                types[value.name] = _element_type(value)
+                types[value.name] = _get_element_type(value)
     return types
 
 
-def _element_type(value: Any) -> int:
+def _get_element_type(value: Any) -> int:
     return int(value.type.tensor_type.elem_type)
 
 
-def _bodies(model: Any) -> Iterator[Any]:
-    """The graph and the functions, each before the branches and loops within it."""
+def _walk_bodies(model: Any) -> Iterator[Any]:
+    """Yield the graph and the functions, each before the branches and loops within it."""
     pending = [model.graph, *model.functions]
     while pending:
         yield (body := pending.pop(0))

@@ -5,34 +5,34 @@ import shutil
 from pathlib import Path
 
 from orchestrator.common.worker_calls import runs_in_worker
-from orchestrator.system.cache import cache_folder, fill_once
-from orchestrator.system.fingerprint import digest_of, file_digest
+from orchestrator.system.cache import fill_once, get_cache_folder
+from orchestrator.system.fingerprint import hash_facts, hash_file
 from orchestrator.tensors.plain import onnx_values
 
 
-def without_links(model: str) -> str:
-    """The model itself or, if it needs one, a cached copy with plain files. One sent to a far end never does."""
-    path, names = Path(model), _names_with_weights(Path(model))
+def copy_if_linked(model: str) -> str:
+    """Return the model itself or, if it needs one, a cached copy with plain files. At a far end it never does."""
+    path, names = Path(model), _list_names_with_weights(Path(model))
     has_links = any(file.is_symlink() or file.stat().st_nlink > 1 for file in map(path.parent.joinpath, names))
-    return _plain_copy(path) if has_links else model
+    return _make_plain_copy(path) if has_links else model
 
 
 @runs_in_worker
-def _names_with_weights(model: Path) -> list[str]:
-    """Of a model and its weights, from its folder. None if it has no weights, or has some for the runtime to refuse."""
+def _list_names_with_weights(model: Path) -> list[str]:
+    """Name a model and its weights, from its folder. Name nothing if it has none, or has some to be refused."""
     weights, folder = onnx_values.list_weight_files(model), os.path.normpath(model.parent)
     are_sound = all(file.is_file() and Path(os.path.normpath(file)).is_relative_to(folder) for file in weights)
     return [str(file.relative_to(model.parent)) for file in (model, *weights)] if weights and are_sound else []
 
 
 @runs_in_worker
-def _plain_copy(model: Path) -> str:
-    names = _names_with_weights(model)
+def _make_plain_copy(model: Path) -> str:
+    names = _list_names_with_weights(model)
 
     def fill(folder: Path) -> None:
         for name in names:
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(model.parent / name, folder / name)
 
-    key = digest_of([[name, file_digest(model.parent / name)] for name in names])
-    return str(fill_once(cache_folder() / "unlinked" / key, fill) / model.name)
+    key = hash_facts([[name, hash_file(model.parent / name)] for name in names])
+    return str(fill_once(get_cache_folder() / "unlinked" / key, fill) / model.name)

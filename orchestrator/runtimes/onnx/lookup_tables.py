@@ -1,4 +1,4 @@
-"""A decoder's limits, from the tables in which its graph looks up tokens and positions.
+"""A decoder's limits are read from the tables in which its graph looks up tokens and positions.
 
 Past a table's end, ONNX Runtime fails with a node's name, and OpenVINO reads zeros in silence.
 """
@@ -18,17 +18,19 @@ _KEEP_INDICES = frozenset({"Identity", "Cast", "Convert", "Reshape", "Squeeze", 
 
 
 class Node(NamedTuple):
-    """Of a graph of any format, in an order in which it can run."""
+    """A node belongs to a graph of any format. Nodes come in an order in which they can run."""
 
     operator: str
     inputs: list[str]
     outputs: list[str]
-    table_rows: int | None = None  # If it gathers rows of its first input, and that is a matrix of weights.
-    number: int | None = None  # If it is a constant, and that is one whole number.
+    table_rows: int | None = (
+        None  # It is set if the node gathers rows of its first input, and that is a matrix of weights.
+    )
+    number: int | None = None  # It is set if the node is a constant of one whole number.
 
 
-def limits_of(model: Path, nodes: Iterable[Node]) -> Limits:
-    """Rotary positions have no table. For those, Optimum saves the configuration beside its export."""
+def find_token_limits(model: Path, nodes: Iterable[Node]) -> Limits:
+    """Find the limits. Rotary positions have no table, so Optimum's configuration beside the model is read."""
     origins: dict[str, tuple[str, int]] = {}  # A tensor → the one whose values it holds, and what was added to them.
     numbers: dict[str, int] = {}
     found: dict[str, int] = {}
@@ -45,29 +47,29 @@ def limits_of(model: Path, nodes: Iterable[Node]) -> Limits:
         elif node.table_rows:
             origin, added = read[1]
             found[origin] = max(node.table_rows - added, found.get(origin, 0))
-    context = found.get(_POSITIONS) or _context_beside(model)
+    context = found.get(_POSITIONS) or _read_context_beside(model)
     return Limits(context, found.get("input_ids"), found)
 
 
-def onnx_nodes(graph: Any, outer: dict[str, list[int]] | None = None) -> Iterator[Node]:
-    """With those in branches, where a merged graph has them all."""
+def list_onnx_nodes(graph: Any, outer: dict[str, list[int]] | None = None) -> Iterator[Node]:
+    """Yield a graph's nodes, and those in its branches, where a merged graph has them all."""
     weights = (outer or {}) | {tensor.name: list(tensor.dims) for tensor in graph.initializer}
     for tensor in graph.initializer:
-        yield Node("Constant", [], [tensor.name], number=_number_in(tensor))
+        yield Node("Constant", [], [tensor.name], number=_read_number(tensor))
     for node in graph.node:
         shape = weights.get(node.input[0], []) if node.input else []
         if shape and node.op_type in ("DequantizeLinear", "Cast", "Identity"):
             weights[node.output[0]] = shape
         axis = next((each.i for each in node.attribute if each.name in ("axis", "gather_axis")), 0)
         gathers_rows = node.op_type in ("Gather", "GatherBlockQuantized") and axis == 0 and len(shape) == 2
-        number = _number_in(node.attribute[0].t) if node.op_type == "Constant" else None
+        number = _read_number(node.attribute[0].t) if node.op_type == "Constant" else None
         yield Node(node.op_type, list(node.input), list(node.output), shape[0] if gathers_rows else None, number)
         for attribute in node.attribute:
             if attribute.HasField("g"):
-                yield from onnx_nodes(attribute.g, weights)
+                yield from list_onnx_nodes(attribute.g, weights)
 
 
-def _number_in(tensor: Any) -> int | None:
+def _read_number(tensor: Any) -> int | None:
     import onnx
 
     is_whole = tensor.data_type in (onnx.TensorProto.INT32, onnx.TensorProto.INT64)
@@ -77,7 +79,7 @@ def _number_in(tensor: Any) -> int | None:
 
 
 @runs_in_worker
-def _context_beside(model: Path) -> int | None:
+def _read_context_beside(model: Path) -> int | None:
     try:
         stated = json.loads(model.with_name(CONFIG).read_bytes())
         return next((stated[key] for key in _CONTEXT_KEYS if type(stated.get(key)) is int), None)

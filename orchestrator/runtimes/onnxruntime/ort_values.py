@@ -1,4 +1,4 @@
-"""Carries values in and out of ONNX Runtime, including the dtypes that its `run` refuses or mislabels."""
+"""Values are carried in and out of ONNX Runtime here, including the dtypes that its `run` refuses or mislabels."""
 
 import ctypes
 import functools
@@ -27,14 +27,14 @@ _DTYPE_NAMES = {
 
 
 @functools.cache
-def element_dtype(type_text: str) -> DType | None:
-    """Of a type as ONNX Runtime writes it, such as `seq(tensor(float))`."""
+def parse_element_dtype(type_text: str) -> DType | None:
+    """Return the dtype in a type as ONNX Runtime writes it, such as `seq(tensor(float))`."""
     name = _DTYPE_NAMES.get(re.findall(r"\w+", type_text)[-1].lower())
     return None if name is None else dtypes.parse(name)
 
 
 def is_narrow(type_text: str) -> bool:
-    dtype = element_dtype(type_text)
+    dtype = parse_element_dtype(type_text)
     return dtype is not None and dtypes.is_narrow(dtype)
 
 
@@ -44,22 +44,22 @@ def is_plain_tensor(type_text: str) -> bool:
 
 def describe_input(argument: Any, *, required: bool = True) -> TensorInfo:
     inner = argument.type.removeprefix("optional(")
-    dtype, required = element_dtype(inner), required and inner == argument.type
+    dtype, required = parse_element_dtype(inner), required and inner == argument.type
     if inner.startswith("tensor"):
         # An empty shape may be a scalar's, or unknown.
         return TensorInfo(argument.name, dtype, tuple(argument.shape or ()) or None, "tensor", required)
     return TensorInfo(argument.name, dtype, None, "map" if inner.startswith("map") else "sequence", required)
 
 
-def as_feed(ort: Any, value: Any, type_text: str, *, wrap: bool) -> Any:
-    """`wrap` asks for an OrtValue even where an array would do."""
+def to_feed(ort: Any, value: Any, type_text: str, *, wrap: bool) -> Any:
+    """Convert an input for ONNX Runtime. `wrap` asks for an OrtValue even where an array would do."""
     if isinstance(value, dict):
         key_type = int if "map(int64" in type_text else str
         return {key_type(key): item.item() for key, item in value.items()}
     if not isinstance(value, np.ndarray):
         return value
     if dtypes.is_narrow(value.dtype):
-        element_type = graphs.element_type(dtypes.name_of(value.dtype))
+        element_type = graphs.get_element_type(dtypes.name_of(value.dtype))
         wrapped = ort.OrtValue.ortvalue_from_shape_and_type(value.shape, element_type)
         raw = packing.to_bytes(value)
         if raw.size:
@@ -69,14 +69,14 @@ def as_feed(ort: Any, value: Any, type_text: str, *, wrap: bool) -> Any:
 
 
 def from_maps(value: Any, type_text: str) -> Any:
-    """Their values come as Python's own numbers, which have lost their dtype."""
+    """Give maps' values their dtype back, since they come as Python's own numbers."""
     if isinstance(value, list):
         return [from_maps(item, type_text) for item in value]
-    return value and {key: np.array(item, element_dtype(type_text)) for key, item in value.items()}
+    return value and {key: np.array(item, parse_element_dtype(type_text)) for key, item in value.items()}
 
 
 def from_ort_value(value: Any) -> Array:
-    dtype = element_dtype(value.data_type())
+    dtype = parse_element_dtype(value.data_type())
     if dtype is None or not dtypes.is_narrow(dtype):
         return np.array(value.numpy())
     shape = tuple(value.shape())

@@ -1,4 +1,4 @@
-"""Reads the events of an ONNX Runtime profile."""
+"""The events of an ONNX Runtime profile become the times of layers."""
 
 from collections import defaultdict
 from typing import Any
@@ -11,28 +11,28 @@ Event = dict[str, Any]
 
 
 def has_device_times(events: list[Event]) -> bool:
-    """Only a build with CUPTI records them. Otherwise a node's time on a GPU is that of launching it."""
+    """Tell whether a build with CUPTI timed the kernels. Otherwise a node's time on a GPU is that of its launch."""
     return any(event["cat"] == "Kernel" for event in events)
 
 
-def layer_times(events: list[Event]) -> list[list[LayerTime]]:
-    """Of each run."""
+def read_layer_times(events: list[Event]) -> list[list[LayerTime]]:
+    """Return the layers' times in each run."""
     runs: list[list[LayerTime]] = []
     nodes: list[Event] = []
     on_device: dict[int, float] = defaultdict(float)
     for event in events:
         if event["name"] == "model_run":
-            runs.append([_layer(node, on_device[i] or node["own"]) for i, node in enumerate(nodes)])
+            runs.append([_describe_layer(node, on_device[i] or node["own"]) for i, node in enumerate(nodes)])
             nodes, on_device = [], defaultdict(float)
         elif event["cat"] == "Node" and event["name"].endswith(_NODE_SUFFIX):
-            nodes.append(event | {"own": max(event["dur"] - _time_within(event, nodes), 0)})
+            nodes.append(event | {"own": max(event["dur"] - _sum_time_within(event, nodes), 0)})
         elif event["cat"] == "Kernel" and nodes:  # They follow the node that launched them.
             on_device[len(nodes) - 1] += event["dur"]
     return runs
 
 
-def _time_within(event: Event, earlier: list[Event]) -> float:
-    """A node's event is written when it ends, so those of its body come just before it."""
+def _sum_time_within(event: Event, earlier: list[Event]) -> float:
+    """Sum the time in a node's body. An event is written at its end, so the body's events come just before it."""
     total = 0.0
     for node in reversed(earlier) if event["args"]["op_name"] in _WITH_BODIES else ():
         if node["ts"] < event["ts"]:
@@ -41,6 +41,6 @@ def _time_within(event: Event, earlier: list[Event]) -> float:
     return total
 
 
-def _layer(node: Event, microseconds: float) -> LayerTime:
+def _describe_layer(node: Event, microseconds: float) -> LayerTime:
     name, args = node["name"].removesuffix(_NODE_SUFFIX), node["args"]
     return LayerTime(name=name, node_type=args["op_name"], exec_type=args["provider"], real_ms=microseconds / 1000)

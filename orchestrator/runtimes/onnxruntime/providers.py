@@ -1,4 +1,4 @@
-"""Which of ONNX Runtime's execution providers a `device` stands for, and whether it works here."""
+"""A `device` stands for one of ONNX Runtime's execution providers, which may or may not work here."""
 
 import functools
 import json
@@ -39,20 +39,20 @@ _SHORTCUTS = {
 Provider = tuple[str, dict[str, str]]
 
 
-def short(provider: str) -> str:
+def abbreviate(provider: str) -> str:
     return provider.removesuffix("ExecutionProvider").lower()
 
 
-def as_text(options: Mapping[str, Any]) -> dict[str, str]:
+def format_options(options: Mapping[str, Any]) -> dict[str, str]:
     return {key: str(int(value) if key == "use_tf32" else value) for key, value in options.items()}
 
 
-def built_in(ort: Any, device: str, options: Mapping[str, Any]) -> list[Provider]:
-    """The device's provider, and then those that take the nodes which it leaves."""
+def choose_built_in(ort: Any, device: str, options: Mapping[str, Any]) -> list[Provider]:
+    """Return the device's provider, and then those that take the nodes which it leaves."""
     kind, index = split_device(device)
     if kind == "cpu" and not index:
         return [(CPU, {})]
-    built = {short(each): each for each in ort.get_available_providers() if each != CPU}
+    built = {abbreviate(each): each for each in ort.get_available_providers() if each != CPU}
     provider = next((built[name] for name in _FAMILIES.get(kind, (kind,)) if name in built), None)
     if provider is None:
         advice = "onnxruntime-gpu has it" if kind in ("cuda", "tensorrt", "gpu") else "see `options.provider_library`"
@@ -66,24 +66,24 @@ def built_in(ort: Any, device: str, options: Mapping[str, Any]) -> list[Provider
     ordinal = {"device_id": str(index)} if index else {}
     cuda = (CUDA, {"use_tf32": "0", **ordinal})
     if provider == CUDA:
-        return [(provider, cuda[1] | as_text(options)), (CPU, {})]
-    return [(provider, ordinal | as_text(options)), *([cuda] if provider == TENSORRT else []), (CPU, {})]
+        return [(provider, cuda[1] | format_options(options)), (CPU, {})]
+    return [(provider, ordinal | format_options(options)), *([cuda] if provider == TENSORRT else []), (CPU, {})]
 
 
 @functools.cache
 def _preload(ort: Any) -> None:
-    """CUDA and cuDNN that pip installed lie where the loader doesn't look."""
-    if hasattr(ort, "preload_dlls"):  # From 1.21.
+    """Load the CUDA and cuDNN that pip installed, which lie where the loader doesn't look."""
+    if hasattr(ort, "preload_dlls"):  # It came with 1.21.
         ort.preload_dlls()
 
 
-def plugged_in(ort: Any, library: str, device: str) -> Any:
-    """The device, as a provider that comes in a library of its own offers it."""
+def find_plugged_in(ort: Any, library: str, device: str) -> Any:
+    """Find the device among those that a provider in a library of its own offers."""
     kind, index = split_device(device)
     offered = _register(ort, library)
-    matching = [each for each in offered if kind in (short(each.ep_name), each.device.type.name.lower())]
+    matching = [each for each in offered if kind in (abbreviate(each.ep_name), each.device.type.name.lower())]
     if index >= len(matching):
-        found = listing(f"{short(each.ep_name)} ({each.device.type.name})" for each in offered)
+        found = listing(f"{abbreviate(each.ep_name)} ({each.device.type.name})" for each in offered)
         if offered and not matching and kind not in _FAMILIES:
             raise CaseError("load", f"{library} is not the provider for {device!r}: it finds {found}")
         raise UnavailableError(f"device {device!r} is absent: {library} finds {found}")
@@ -98,7 +98,7 @@ def _register(ort: Any, library: str) -> list[Any]:
         before = Counter(each.ep_name for each in ort.get_ep_devices())
         # Some providers take the name under which they are registered, so it must not come from `device`.
         stem = Path(library).name.partition(".")[0]
-        name = next((each for each in ort.get_all_providers() if short(each) in stem.lower().split("_")), stem)
+        name = next((each for each in ort.get_all_providers() if abbreviate(each) in stem.lower().split("_")), stem)
         try:
             ort.register_execution_provider_library(f"{name}{len(_registered)}" if name in before else name, library)
         except Exception as error:
@@ -107,27 +107,27 @@ def _register(ort: Any, library: str) -> list[Any]:
     return [each for each in ort.get_ep_devices() if each.ep_name in _registered[library]]
 
 
-def require_to_start(ort: Any, device: str) -> None:
-    """With none of the user's options, since a misspelt one would read as an absent device."""
-    _probe(ort, json.dumps(built_in(ort, device, {})))
+def require_provider(ort: Any, device: str) -> None:
+    """Start the provider with none of the user's options, since a misspelt one would read as an absent device."""
+    _probe(ort, json.dumps(choose_built_in(ort, device, {})))
 
 
 @functools.cache
 def _probe(ort: Any, providers_json: str) -> None:
-    """A provider that is built in may still lack its driver or its device; only starting it tells."""
+    """Start a provider, which may be built in and still lack its driver or its device."""
     providers = [tuple(each) for each in json.loads(providers_json)]
     wanted = providers[0][0]
     try:
-        session = ort.InferenceSession(graphs.toy_model(), providers=providers, enable_fallback=0)
+        session = ort.InferenceSession(graphs.build_toy_model(), providers=providers, enable_fallback=0)
     except Exception as error:
         raise UnavailableError(f"{wanted} can't start: {to_one_line(str(error), 400)}") from None
     if session.get_providers()[0] != wanted:
         raise UnavailableError(f"{wanted} can't start: its libraries or its driver are missing")
 
 
-def shortcuts(provider: Provider) -> list[str]:
-    """The lower precisions in which it may compute."""
-    name, settings = short(provider[0]), {key: value.lower() for key, value in provider[1].items()}
+def list_shortcuts(provider: Provider) -> list[str]:
+    """List the lower precisions in which a provider may compute."""
+    name, settings = abbreviate(provider[0]), {key: value.lower() for key, value in provider[1].items()}
     if name == "openvino":
         stated = settings.get("precision", "fp32" if settings.get("device_type", "cpu") == "cpu" else "fp16")
         return ["float16"] if stated == "fp16" else []
@@ -141,14 +141,14 @@ def shortcuts(provider: Provider) -> list[str]:
     ]
 
 
-def fallbacks(wanted: str, placed: Sequence[tuple[str, str]]) -> list[Notice]:
-    """`placed` has each node's provider and operator."""
+def describe_fallbacks(wanted: str, placed: Sequence[tuple[str, str]]) -> list[Notice]:
+    """Warn of nodes that other providers took. `placed` has each node's provider and operator."""
     if all(provider != wanted for provider, _ in placed):
         raise CaseError("load", f"{wanted} took no node of this model, so the device would run none of it")
     notices = []
     for other in sorted({provider for provider, _ in placed} - {wanted}):
         left = Counter(operator for provider, operator in placed if provider == other)
-        where = "the CPU" if other == CPU else f"{short(other)}, not {short(wanted)}"
+        where = "the CPU" if other == CPU else f"{abbreviate(other)}, not {abbreviate(wanted)}"
         notices.append(
             Notice(f"{sum(left.values())} of {len(placed)} nodes run on {where}: {listing(left, 8)}", Code.CPU_FALLBACK)
         )

@@ -1,4 +1,4 @@
-"""ONNX Runtime, on any of its execution providers."""
+"""This runtime is ONNX Runtime, on any of its execution providers."""
 
 import functools
 import json
@@ -16,12 +16,12 @@ from orchestrator.common.errors import CaseError, UnavailableError, UsageError
 from orchestrator.common.notices import Code, Notice, doubt, note
 from orchestrator.common.wording import listing
 from orchestrator.runtimes import libraries, tf32
-from orchestrator.runtimes.base import LayerTime, Request, Runtime, options_named, require_kind_among, split_device
+from orchestrator.runtimes.base import LayerTime, Request, Runtime, defer_options, require_kind_among, split_device
 from orchestrator.runtimes.decoding.decoder import Limits
 from orchestrator.runtimes.onnx import float16, graphs, lookup_tables
-from orchestrator.runtimes.onnx.linked_weights import without_links
+from orchestrator.runtimes.onnx.linked_weights import copy_if_linked
 from orchestrator.runtimes.onnxruntime import ort_values, profile_events, providers
-from orchestrator.runtimes.onnxruntime.providers import CPU, CUDA, TENSORRT, short
+from orchestrator.runtimes.onnxruntime.providers import CPU, CUDA, TENSORRT, abbreviate
 from orchestrator.system import float_mode
 from orchestrator.tensors.plain import onnx_values
 from orchestrator.tensors.plain.signature import TensorInfo
@@ -35,7 +35,7 @@ class _OnDevice(NamedTuple):
 
 
 class OnnxRuntime(Runtime):
-    Options = options_named("OnnxRuntimeOptions")
+    Options = defer_options("OnnxRuntimeOptions")
     module = package = "onnxruntime"
     suffixes = (".onnx", ".ort")
     also_loads = ()
@@ -55,18 +55,20 @@ class OnnxRuntime(Runtime):
         self._types = {each.name: each.type for each in (*self._session.get_inputs(), *overridable)}
         self._outputs = {each.name: each.type for each in self._session.get_outputs()}
         self._narrow = any(map(ort_values.is_narrow, self._outputs.values()))
-        self.signature = self._inputs() + [ort_values.describe_input(each, required=False) for each in overridable]
-        self.precision = self._precision()
+        self.signature = self._describe_inputs() + [
+            ort_values.describe_input(each, required=False) for each in overridable
+        ]
+        self.precision = self._settle_precision()
 
     def _choose_providers(self) -> None:
         request, options, self._plugin = self.request, self.request.options, None
         # A reference on the CPU inherits the options, and must not run on the same provider.
         if options.provider_library and request.device != "cpu":
-            library = libraries.located(options.provider_library, request.folder)
-            self._plugin = providers.plugged_in(self._ort, library, request.device)
-            self._providers = [(self._plugin.ep_name, providers.as_text(options.provider_options)), (CPU, {})]
+            library = libraries.locate_library(options.provider_library, request.folder)
+            self._plugin = providers.find_plugged_in(self._ort, library, request.device)
+            self._providers = [(self._plugin.ep_name, providers.format_options(options.provider_options)), (CPU, {})]
         else:
-            self._providers = providers.built_in(self._ort, request.device, options.provider_options)
+            self._providers = providers.choose_built_in(self._ort, request.device, options.provider_options)
         self._provider, settings = self._providers[0]
         if self._provider == CUDA:
             self.warnings += tf32.use_cuda(allows_tf32=settings.get("use_tf32") == "1")
@@ -80,13 +82,13 @@ class OnnxRuntime(Runtime):
             )
         return can
 
-    def _precision(self) -> str:
+    def _settle_precision(self) -> str:
         if self._rounds:
             return "float16"
         if self._provider == CPU and self._has_float16():
             self.widens_float16 = self.request.options.round_float16 is None
             return "float32"
-        return ", ".join(providers.shortcuts(self._providers[0])) or "the model's own"
+        return ", ".join(providers.list_shortcuts(self._providers[0])) or "the model's own"
 
     def _has_float16(self) -> bool:
         at_its_ends = "tensor(float16)" in (*self._types.values(), *self._outputs.values())
@@ -104,51 +106,51 @@ class OnnxRuntime(Runtime):
             "session.record_ep_graph_assignment_info": len(self._providers) > 1,
         }
         if self._rounds:
-            weights = Path(without_links(self.request.model)).parent
+            weights = Path(copy_if_linked(self.request.model)).parent
             config["session.model_external_initializers_file_folder_path"] = str(weights)
         for key, value in (config | options.config).items():
             settings.add_session_config_entry(key, str(int(value) if isinstance(value, bool) else value))
         for library in options.custom_ops:
-            settings.register_custom_ops_library(libraries.located(library, self.request.folder))
+            settings.register_custom_ops_library(libraries.locate_library(library, self.request.folder))
         if self._plugin is not None:
             settings.add_provider_for_devices([self._plugin], self._providers[0][1])
         named = self._providers if self._plugin is None else None
-        model = graphs.with_rounding_kept(self._file) if self._rounds else self.request.model
-        with float_mode.standard():  # The first session in a process sets the mode of the thread that makes it.
+        model = graphs.serialise_with_rounding(self._file) if self._rounds else self.request.model
+        with float_mode.use_standard():  # The first session in a process sets the mode of the thread that makes it.
             session = self._ort.InferenceSession(model, settings, named, enable_fallback=0)
         session.disable_fallback()  # Older versions ignore that argument, and would rerun a failed call on the CPU.
         return session
 
     def _check_placement(self) -> list[Notice] | None:
-        """The warnings about it. None where only a run tells: for an .ort model, and in older versions."""
+        """Return warnings of where nodes run, or None if only a run tells: for an .ort model, and in older versions."""
         if self._session.get_providers()[0] != self._provider:
             raise CaseError("load", f"{self._provider} works here, but didn't start with this model and these options")
         if self._provider == CPU:
             return []
-        self.device = f"{short(self._provider)}:{split_device(self.request.device)[1]}"
+        self.device = f"{abbreviate(self._provider)}:{split_device(self.request.device)[1]}"
         if not (self._is_onnx and hasattr(self._session, "get_provider_graph_assignment_info")):
             return None
         parts = self._session.get_provider_graph_assignment_info()
         placed = [(part.ep_name, node.op_type) for part in parts for node in part.get_nodes()]
-        return providers.fallbacks(self._provider, placed)
+        return providers.describe_fallbacks(self._provider, placed)
 
     def _warn_of_fallbacks(self, inputs: Values) -> None:
         if self._fallbacks is None:
-            (layers,) = profile_events.layer_times(self._profiled(inputs, 1))
-            self._fallbacks = providers.fallbacks(self._provider, [(x.exec_type, x.node_type) for x in layers])
+            (layers,) = profile_events.read_layer_times(self._collect_events(inputs, 1))
+            self._fallbacks = providers.describe_fallbacks(self._provider, [(x.exec_type, x.node_type) for x in layers])
         self.warnings += [each for each in self._fallbacks if each not in self.warnings]
 
-    def _inputs(self) -> list[TensorInfo]:
+    def _describe_inputs(self) -> list[TensorInfo]:
         inputs = [ort_values.describe_input(each) for each in self._session.get_inputs()]
         if self._is_onnx and any(info.container == "tensor" and not info.shape for info in inputs):
-            return graphs.inputs_and_outputs(self._file)[0]  # Only it tells a scalar from an unknown rank.
+            return graphs.read_inputs_and_outputs(self._file)[0]  # Only it tells a scalar from an unknown rank.
         return inputs
 
     def _bind_to(self, session: Any, inputs: Values) -> Callable[[], Any]:
         wrap = self._narrow and all(
             isinstance(value, np.ndarray) and value.dtype != dtypes.TEXT for value in inputs.values()
         )
-        feeds = {name: ort_values.as_feed(self._ort, x, self._types[name], wrap=wrap) for name, x in inputs.items()}
+        feeds = {name: ort_values.to_feed(self._ort, x, self._types[name], wrap=wrap) for name, x in inputs.items()}
         call = functools.partial(session.run_with_ort_values if wrap else session.run, list(self._outputs), feeds)
         flushes = str(self.request.options.config.get("session.set_denormal_as_zero")) in ("1", "True")
         return functools.partial(_call_flushing, call) if flushes else call
@@ -185,18 +187,20 @@ class OnnxRuntime(Runtime):
             if isinstance(value, self._ort.OrtValue):
                 outputs[name] = ort_values.from_ort_value(value)
             elif self._narrow and type_text.startswith("tensor(float8"):
-                outputs[name] = value.view(ort_values.element_dtype(type_text))
+                outputs[name] = value.view(ort_values.parse_element_dtype(type_text))
             elif "map(" in type_text:
                 outputs[name] = ort_values.from_maps(value, type_text)
             else:
                 outputs[name] = onnx_values.as_value(value)
-        return self._without_peaks(outputs) if self._rounds else outputs
+        return self._take_peaks(outputs) if self._rounds else outputs
 
-    def token_limits(self) -> Limits:
-        return graphs.token_limits(self._file) if self._is_onnx else lookup_tables.limits_of(self._file, ())
+    def read_token_limits(self) -> Limits:
+        return (
+            graphs.read_token_limits(self._file) if self._is_onnx else lookup_tables.find_token_limits(self._file, ())
+        )
 
-    def _without_peaks(self, outputs: Values) -> Values:
-        """Those are the outputs that show which float16 tensors overflow."""
+    def _take_peaks(self, outputs: Values) -> Values:
+        """Take out the outputs that show which float16 tensors overflow, and return the others."""
         peaks = {name: outputs.pop(name) for name in list(outputs) if name.endswith(float16.PEAK)}
         infinite = [name.removesuffix(float16.PEAK) for name, peak in peaks.items() if peak == np.inf]
         self.overflows.update(dict.fromkeys(infinite))
@@ -211,7 +215,7 @@ class OnnxRuntime(Runtime):
                 self.warnings.append(notice)
         return outputs
 
-    def _profiled(self, inputs: Values, runs: int) -> list[profile_events.Event]:
+    def _collect_events(self, inputs: Values, runs: int) -> list[profile_events.Event]:
         # A folder of its own: profiles started in the same second get the same name.
         with tempfile.TemporaryDirectory() as folder:
             settings = self._ort.SessionOptions()
@@ -223,15 +227,15 @@ class OnnxRuntime(Runtime):
             return list(json.loads(Path(session.end_profiling()).read_bytes()))
 
     def profile(self, inputs: Values, runs: int) -> list[list[LayerTime]]:
-        events = self._profiled(inputs, runs + 1)
+        events = self._collect_events(inputs, runs + 1)
         if self._provider == CUDA and not profile_events.has_device_times(events):
             self.warnings.append(note("the counters show the time to launch each kernel on the GPU, not to run it"))
-        return profile_events.layer_times(events)[1:]  # The first run was cold.
+        return profile_events.read_layer_times(events)[1:]  # The first run was cold.
 
     @classmethod
     def require_device(cls, device: str, options: Any) -> None:
         if device != "cpu" and not options.provider_library:
-            providers.require_to_start(cls.framework(), device)
+            providers.require_provider(cls.framework(), device)
 
     @classmethod
     def require_possible_device(cls, device: str, options: Any) -> None:
@@ -239,7 +243,7 @@ class OnnxRuntime(Runtime):
         require_kind_among(device, [*providers.DEVICE_KINDS, *filter(None, words)])
 
     @classmethod
-    def device_meant(cls, device: str, options: dict[str, Any]) -> str:
+    def resolve_device(cls, device: str, options: dict[str, Any]) -> str:
         settings = options.get("provider_options")
         ordinal = str(settings.get("device_id", "")) if isinstance(settings, dict) else ""
         kind, colon, index = device.partition(":")
@@ -250,7 +254,7 @@ class OnnxRuntime(Runtime):
         return f"{kind}:{int(ordinal)}"
 
     @classmethod
-    def idle_options(cls, device: str, options: dict[str, Any]) -> dict[str, str]:
+    def explain_idle_options(cls, device: str, options: dict[str, Any]) -> dict[str, str]:
         idle = [key for key in ("provider_options", "provider_library") if device == "cpu" and options.get(key)]
         reasons = {key: f"`{key}` has no effect on the CPU; name the provider's `device`" for key in idle}
         if options.get("round_float16") and options.get("graph_optimization_level", "disable") != "disable":
@@ -260,33 +264,33 @@ class OnnxRuntime(Runtime):
     @classmethod
     def devices(cls) -> list[str]:
         # Azure's provider only calls remote endpoints.
-        built = [short(each) for each in cls.framework().get_available_providers() if short(each) != "azure"]
-        return [name for name in built if name == "cpu" or not _why_absent(name)]
+        built = [abbreviate(each) for each in cls.framework().get_available_providers() if abbreviate(each) != "azure"]
+        return [name for name in built if name == "cpu" or not _explain_absence(name)]
 
     @classmethod
-    def absent_devices(cls) -> dict[str, str]:
-        names = {"cuda", "tensorrt", *map(short, cls.framework().get_available_providers())} - {"cpu", "azure"}
-        return {name: why for name in sorted(names) if (why := _why_absent(name))}
+    def explain_absent_devices(cls) -> dict[str, str]:
+        names = {"cuda", "tensorrt", *map(abbreviate, cls.framework().get_available_providers())} - {"cpu", "azure"}
+        return {name: why for name in sorted(names) if (why := _explain_absence(name))}
 
     @classmethod
-    def weight_files(cls, model: Path) -> list[Path]:
+    def list_weight_files(cls, model: Path) -> list[Path]:
         return onnx_values.list_weight_files(model)
 
     @classmethod
-    def program_files(cls, options: dict[str, Any], folder: Path) -> list[Path]:
-        return libraries.in_folder(options, ("custom_ops", "provider_library"), folder)
+    def list_program_files(cls, options: dict[str, Any], folder: Path) -> list[Path]:
+        return libraries.list_in_folder(options, ("custom_ops", "provider_library"), folder)
 
 
 def _call_flushing(call: Callable[[], Any]) -> Any:
-    """Run it as if its session were the first in the process, whatever ran before."""
-    with float_mode.standard():
-        float_mode.restore(float_mode.flushing())
+    """Make a call as if its session were the first in the process, whatever ran before."""
+    with float_mode.use_standard():
+        float_mode.restore(float_mode.make_flushing_mode())
         return call()
 
 
-def _why_absent(device: str) -> str | None:
+def _explain_absence(device: str) -> str | None:
     try:
-        providers.require_to_start(OnnxRuntime.framework(), device)
+        providers.require_provider(OnnxRuntime.framework(), device)
     except UnavailableError as error:
         return str(error).removeprefix(f"device {device!r} is absent: ")
     return None

@@ -1,4 +1,4 @@
-"""How OpenVINO runs a model with compressed weights when it is deployed, which the hint for accuracy would change."""
+"""A model with compressed weights should run as it does when deployed, which the hint for accuracy would change."""
 
 from typing import Any
 
@@ -19,7 +19,7 @@ def _is_decompressed(node: Any) -> bool:
 
 
 def find_deployed_group_size(core: Any, target: str, model: Any) -> dict[str, str]:
-    """Return it as a setting: the size that the model states, else the device's default, if the device has one."""
+    """Return the group size as a setting: the model's own, else the device's default, if the device has one."""
     if GROUP_SIZE not in core.get_property(target, "SUPPORTED_PROPERTIES"):
         return {}
     if model.has_rt_info(stated := ["runtime_options", GROUP_SIZE]):

@@ -1,4 +1,4 @@
-"""OpenVINO, for ONNX and IR models."""
+"""This runtime is OpenVINO, for ONNX and IR models."""
 
 import copy
 import functools
@@ -13,11 +13,11 @@ from orchestrator.common.dtypes import Array, DType, Values
 from orchestrator.common.errors import CaseError
 from orchestrator.common.notices import Code, Notice
 from orchestrator.runtimes import libraries
-from orchestrator.runtimes.base import LayerTime, Request, Runtime, options_named, split_device
+from orchestrator.runtimes.base import LayerTime, Request, Runtime, defer_options, split_device
 from orchestrator.runtimes.decoding.cache_ports import CachePorts
 from orchestrator.runtimes.decoding.decoder import Decoder, GraphDecoder, Limits
 from orchestrator.runtimes.onnx import graphs, lookup_tables
-from orchestrator.runtimes.onnx.linked_weights import without_links
+from orchestrator.runtimes.onnx.linked_weights import copy_if_linked
 from orchestrator.runtimes.openvino import compression
 from orchestrator.system.telemetry import block_openvino_telemetry
 from orchestrator.tensors.plain import onnx_values, packing
@@ -42,7 +42,7 @@ _WRAP_WARNING = Notice(
 
 
 class OpenVino(Runtime):
-    Options = options_named("OpenVinoOptions")
+    Options = defer_options("OpenVinoOptions")
     module = package = "openvino"
     suffixes = (".xml",)
     also_loads = (".onnx", ".tflite", ".pdmodel")
@@ -58,14 +58,16 @@ class OpenVino(Runtime):
         self._ov = self.framework()
         kind, index = split_device(request.device)
         self._target = kind.upper() + (f".{index}" if index else "")
-        self._core = _core(*(libraries.located(each, request.folder) for each in request.options.extensions))
+        self._core = _make_core(
+            *(libraries.locate_library(each, request.folder) for each in request.options.extensions)
+        )
         model = self._read()
         has_float16 = _computes_in_float16(model)
         self._is_compressed = compression.has_compressed_weights(model)
         self._compiled = self._compile(model)
         self._request = self._compiled.create_infer_request()
         used = self._compiled.get_property("EXECUTION_DEVICES")
-        self.device = ",".join(map(_device_name, [used] if isinstance(used, str) else used))
+        self.device = ",".join(map(_normalise_device, [used] if isinstance(used, str) else used))
         if not self.device.startswith(kind):
             raise CaseError("load", f"OpenVINO put the model on {self.device}, not on {request.device}")
         if _PRECISION in self._compiled.get_property("SUPPORTED_PROPERTIES"):
@@ -84,7 +86,7 @@ class OpenVino(Runtime):
             self.precision = f"{self.precision}, activations quantised in groups of {size}"
 
     def _note_cache_precision(self) -> None:
-        """Without the hint for accuracy, the CPU keeps a decoder's cache in 8 bits."""
+        """Add the cache's precision. Without the hint for accuracy, the CPU keeps a decoder's cache in 8 bits."""
         if _CACHE_PRECISION in self._compiled.get_property("SUPPORTED_PROPERTIES"):
             cache = _DTYPES.get(self._compiled.get_property(_CACHE_PRECISION).get_type_name(), "the model's own")
             self.precision = f"{self.precision}, cache in {cache}"
@@ -96,14 +98,14 @@ class OpenVino(Runtime):
         decoder.has_cache |= bool(self.keeps_state)
         return decoder
 
-    def token_limits(self) -> Limits:
-        return lookup_tables.limits_of(Path(self.request.model), _nodes(self._read()))
+    def read_token_limits(self) -> Limits:
+        return lookup_tables.find_token_limits(Path(self.request.model), _list_nodes(self._read()))
 
     def reset_state(self) -> None:
         self._request.reset_state()
 
     def _read(self) -> Any:
-        return self._core.read_model(without_links(self.request.model))
+        return self._core.read_model(copy_if_linked(self.request.model))
 
     def _compile(self, model: Any, **more: str) -> Any:
         # Left to itself, it computes in bfloat16 or float16 wherever the device can.
@@ -113,7 +115,7 @@ class OpenVino(Runtime):
             config[_PRECISION] = "f32"
         if self._is_compressed and "EXECUTION_MODE_HINT" not in given:
             config |= compression.find_deployed_group_size(self._core, self._target, model)
-        if self._target == "CPU" and self.request.threads:  # Pinned, every worker would take the same cores.
+        if self._target == "CPU" and self.request.threads:  # Pinned workers would all take the same cores.
             config |= {"INFERENCE_NUM_THREADS": str(self.request.threads), "ENABLE_CPU_PINNING": "NO"}
         if self.request.requests > 1:
             config["NUM_STREAMS"] = str(self.request.requests)
@@ -121,13 +123,13 @@ class OpenVino(Runtime):
         return self._core.compile_model(model, self._target, config | more)
 
     def _read_ports(self) -> None:
-        """A port has the names of every tensor merged into it. For ONNX, the graph says which one is meant."""
+        """Name the ports. Each has the names of all tensors merged into it; for ONNX, the graph says which is meant."""
         inputs, outputs = self._compiled.inputs, self._compiled.outputs
         self.signature = [_describe(port, f"input_{i}") for i, port in enumerate(inputs)]
         self._outputs = [_describe(port, f"output_{i}").name for i, port in enumerate(outputs)]
         self._ports = {info.name: i for i, info in enumerate(self.signature)}
         if self.request.model.lower().endswith(".onnx"):
-            self.signature, declared = graphs.inputs_and_outputs(Path(self.request.model))
+            self.signature, declared = graphs.read_inputs_and_outputs(Path(self.request.model))
             if len(inputs) == len(self.signature):
                 self._ports = {info.name: i for i, info in enumerate(self.signature)}
             else:  # It dropped inputs that nothing reads.
@@ -166,7 +168,7 @@ class OpenVino(Runtime):
 
     @staticmethod
     def _run(request: Any) -> Callable[[], object]:
-        infer = functools.partial(request.infer, **_without_copies(request.infer))
+        infer = functools.partial(request.infer, **_choose_sharing_arguments(request.infer))
 
         def call() -> object:
             infer()
@@ -189,15 +191,15 @@ class OpenVino(Runtime):
                 request.reset_state()
             self._run(request)()
             timed.append(request.get_profiling_info())
-        return [list(map(_layer_time, layers)) for layers in timed[runs:]]
+        return [list(map(_describe_layer, layers)) for layers in timed[runs:]]
 
     @classmethod
     def devices(cls) -> list[str]:
-        return list(_devices())
+        return list(_list_devices())
 
     @classmethod
-    def absent_devices(cls) -> dict[str, str]:
-        present = {split_device(device)[0] for device in _devices()}
+    def explain_absent_devices(cls) -> dict[str, str]:
+        present = {split_device(device)[0] for device in _list_devices()}
         return {
             kind: "OpenVINO finds no such device, or no driver for it"
             for kind in cls.device_kinds
@@ -205,33 +207,33 @@ class OpenVino(Runtime):
         }
 
     @classmethod
-    def weight_files(cls, model: Path) -> list[Path]:
+    def list_weight_files(cls, model: Path) -> list[Path]:
         if beside := {".xml": ".bin", ".pdmodel": ".pdiparams"}.get(model.suffix.lower()):
             return [model.with_suffix(beside)]
         return onnx_values.list_weight_files(model)
 
     @classmethod
-    def program_files(cls, options: dict[str, Any], folder: Path) -> list[Path]:
-        return libraries.in_folder(options, ("extensions",), folder)
+    def list_program_files(cls, options: dict[str, Any], folder: Path) -> list[Path]:
+        return libraries.list_in_folder(options, ("extensions",), folder)
 
 
 @functools.cache
-def _core(*extensions: str) -> Any:
-    """One for each set of extensions, so that no case passes on those of another."""
+def _make_core(*extensions: str) -> Any:
+    """Return one core for each set of extensions, so that no case passes on those of another."""
     core = OpenVino.framework().Core()
     for library in extensions:
         core.add_extension(library)
     return core
 
 
-def _without_copies(infer: Any) -> dict[str, bool]:
-    """Those of these arguments of `infer` that this version has."""
+def _choose_sharing_arguments(infer: Any) -> dict[str, bool]:
+    """Return the arguments that keep `infer` from copying, as far as this version has them."""
     settings = {"share_outputs": True, "decode_strings": False}
     return {name: value for name, value in settings.items() if name in infer.__code__.co_varnames}
 
 
 def _computes_in_float16(model: Any) -> bool:
-    """As opposed to storing weights in it, or scaling stored ones."""
+    """Tell whether the model computes in float16, as opposed to storing weights in it or scaling stored ones."""
     varying = {each.get_name() for each in model.get_parameters()}
     for operation in model.get_ordered_ops():
         if any(port.get_node().get_name() in varying for port in operation.input_values()):
@@ -242,8 +244,8 @@ def _computes_in_float16(model: Any) -> bool:
     return False
 
 
-def _nodes(model: Any) -> Iterator[lookup_tables.Node]:
-    def name_of(port: Any) -> str:
+def _list_nodes(model: Any) -> Iterator[lookup_tables.Node]:
+    def name_port(port: Any) -> str:
         is_an_input = port.get_node().get_type_name() == "Parameter"
         return _describe(port, "").name if is_an_input else f"{port.get_node().get_name()}:{port.get_index()}"
 
@@ -257,20 +259,20 @@ def _nodes(model: Any) -> Iterator[lookup_tables.Node]:
         is_whole = is_a_number and operation.get_output_element_type(0).get_type_name() in ("i32", "i64")
         number = int(operation.get_vector()[0]) if is_whole else None
         yield lookup_tables.Node(
-            kind, list(map(name_of, inputs)), list(map(name_of, operation.outputs())), rows, number
+            kind, list(map(name_port, inputs)), list(map(name_port, operation.outputs())), rows, number
         )
 
 
 @functools.cache
-def _devices() -> tuple[str, ...]:
-    return tuple(map(_device_name, _core().available_devices))
+def _list_devices() -> tuple[str, ...]:
+    return tuple(map(_normalise_device, _make_core().available_devices))
 
 
-def _device_name(name: str) -> str:
+def _normalise_device(name: str) -> str:
     return name.lower().replace(".", ":")
 
 
-def _dtype_of(element_type: Any) -> DType | None:
+def _to_dtype(element_type: Any) -> DType | None:
     name = _DTYPES.get(element_type.get_type_name())
     return None if name is None else dtypes.parse(name)
 
@@ -281,12 +283,12 @@ def _describe(port: Any, fallback: str) -> TensorInfo:
     shape = tuple(dim.get_length() if dim.is_static else None for dim in partial) if partial.rank.is_static else None
     name = own if own in names else next(iter(names), fallback)
     aliases = tuple(each for each in names if each != name)
-    return TensorInfo(name, _dtype_of(port.get_element_type()), shape, "tensor", aliases=aliases)
+    return TensorInfo(name, _to_dtype(port.get_element_type()), shape, "tensor", aliases=aliases)
 
 
 def _from_tensor(tensor: Any) -> Array:
-    """A copy, since the request reuses its buffers; and by its true type, since numpy's view mislabels some."""
-    dtype, shape = _dtype_of(tensor.element_type), tuple(tensor.shape)
+    """Copy a tensor, since the request reuses its buffers. Go by its true type, since numpy's view mislabels some."""
+    dtype, shape = _to_dtype(tensor.element_type), tuple(tensor.shape)
     if dtype is None:
         raise CaseError("run", f"outputs of OpenVINO's type {tensor.element_type.get_type_name()} can't be read")
     if dtype == dtypes.TEXT:
@@ -296,7 +298,7 @@ def _from_tensor(tensor: Any) -> Array:
     return packing.from_bytes(np.array(tensor.data).reshape(-1).view(np.uint8), dtype, shape)
 
 
-def _layer_time(info: Any) -> LayerTime:
+def _describe_layer(info: Any) -> LayerTime:
     return LayerTime(
         name=info.node_name,
         status=str(info.status).rpartition(".")[2],

@@ -1,4 +1,4 @@
-"""Runs a torch module on a device. A runtime says where the module comes from."""
+"""`TorchModule` runs a torch module on a device. A subclass says where the module comes from."""
 
 import inspect
 from abc import abstractmethod
@@ -14,9 +14,9 @@ from orchestrator.common.errors import CaseError
 from orchestrator.common.notices import Code, Notice
 from orchestrator.runtimes import tf32
 from orchestrator.runtimes.base import LayerTime, Request, Runtime, split_device
-from orchestrator.runtimes.python_function import parameters_of
-from orchestrator.runtimes.python_outputs import named_outputs
-from orchestrator.system.machine import usable_cores
+from orchestrator.runtimes.python_function import describe_parameters
+from orchestrator.runtimes.python_outputs import name_outputs
+from orchestrator.system.machine import count_usable_cores
 
 
 class TorchModule(Runtime):
@@ -54,11 +54,11 @@ class TorchModule(Runtime):
             if each.kind is not each.VAR_KEYWORD
         ]
         if any(each.kind is not each.VAR_POSITIONAL for each in named):
-            self.signature = parameters_of(named, self._float_dtype())
+            self.signature = describe_parameters(named, self._find_float_dtype())
 
-    def _float_dtype(self) -> DType:
+    def _find_float_dtype(self) -> DType:
         weights = (each for each in self._module.parameters() if each.is_floating_point())
-        return next(map(dtype_of, weights), np.dtype(np.float32))
+        return next(map(get_dtype, weights), np.dtype(np.float32))
 
     def _to_torch(self, value: Any) -> Any:
         if isinstance(value, dict):
@@ -75,16 +75,16 @@ class TorchModule(Runtime):
         return bits.view(getattr(self._torch, name)).to(self._device)
 
     def bind(self, inputs: Values) -> Callable[[], Any]:
-        return self._call(inputs, {})
+        return self._bind_with(inputs, {})
 
-    def _call(self, inputs: Values, settings: dict[str, Any]) -> Callable[[], Any]:
-        """`settings` are further arguments, which go in as they are."""
+    def _bind_with(self, inputs: Values, settings: dict[str, Any]) -> Callable[[], Any]:
+        """Bind a call. `settings` are further arguments, which go in as they are."""
         torch, named = self._torch, {name: self._to_torch(value) for name, value in inputs.items()}
         named |= {name: inputs[name].item() if name in inputs else x for name, x in self._constants.items()}
         positional = list(named) if self.signature is None else self._positional
         args = [named.pop(name) for name in positional]
-        threads, on_cpu = self.request.threads or usable_cores(), self._device.type == "cpu"
-        accelerator = _accelerator(torch)
+        threads, on_cpu = self.request.threads or count_usable_cores(), self._device.type == "cpu"
+        accelerator = _get_accelerator(torch)
         self._set_precision()
 
         def call() -> Any:
@@ -102,7 +102,7 @@ class TorchModule(Runtime):
         return call
 
     def _set_precision(self) -> None:
-        """Both the old flags and the new, since torch refuses to read the old ones once they disagree."""
+        """Set both the old flags and the new, since torch refuses to read the old ones once they disagree."""
         backends, allowed = self._torch.backends, self._uses_tf32
         self._torch.set_float32_matmul_precision("high" if allowed else "highest")
         backends.cuda.matmul.allow_tf32 = backends.cudnn.allow_tf32 = allowed
@@ -124,7 +124,7 @@ class TorchModule(Runtime):
             warning = Notice("an output came back on the CPU, so the module may run there in part", Code.CPU_FALLBACK)
             if any(getattr(leaf, "is_cpu", False) for leaf in leaves) and warning not in self.warnings:
                 self.warnings.append(warning)
-        return named_outputs(returned)
+        return name_outputs(returned)
 
     def profile(self, inputs: Values, runs: int) -> list[list[LayerTime]]:
         call, timed, label = self.bind(inputs), [], "one inference"
@@ -134,10 +134,10 @@ class TorchModule(Runtime):
                     call()
         for run in profiler.events():
             if run.name == label and run.cpu_children:
-                timed.append([self._layer_time(i, event) for i, event in enumerate(_operators(run))])
+                timed.append([self._describe_layer(i, event) for i, event in enumerate(_list_operators(run))])
         return timed[1:]
 
-    def _layer_time(self, position: int, event: Any) -> LayerTime:
+    def _describe_layer(self, position: int, event: Any) -> LayerTime:
         real = event.cpu_time_total if self._device.type == "cpu" else event.device_time_total
         operator = event.name.rpartition("::")[2]
         return LayerTime(
@@ -151,13 +151,13 @@ class TorchModule(Runtime):
     @classmethod
     def devices(cls) -> list[str]:
         torch = TorchModule.framework()
-        if not (accelerator := _accelerator(torch)).is_available():
+        if not (accelerator := _get_accelerator(torch)).is_available():
             return ["cpu"]
         kind = "cuda" if accelerator is torch.cuda else accelerator.current_accelerator().type
         return ["cpu", *(f"{kind}:{i}" for i in range(accelerator.device_count()))]
 
     @classmethod
-    def absent_devices(cls) -> dict[str, str]:
+    def explain_absent_devices(cls) -> dict[str, str]:
         torch = TorchModule.framework()
         if torch.cuda.is_available():
             return {}
@@ -170,14 +170,14 @@ class TorchModule(Runtime):
         super().require_device(present[index + 1] if kind == "gpu" and index + 1 < len(present) else device, options)
 
 
-def _accelerator(torch: Any) -> Any:
+def _get_accelerator(torch: Any) -> Any:
     return getattr(torch, "accelerator", torch.cuda)  # Before 2.6, each kind of device has its own module.
 
 
-def dtype_of(tensor: Any) -> DType:
+def get_dtype(tensor: Any) -> DType:
     return dtypes.parse(str(tensor.dtype).removeprefix("torch."))
 
 
-def _operators(event: Any) -> list[Any]:
-    """The outermost operators under an event; TorchScript nests them in its own."""
-    return [op for child in event.cpu_children for op in ([child] if "::" in child.name else _operators(child))]
+def _list_operators(event: Any) -> list[Any]:
+    """List the outermost operators under an event; TorchScript nests them in its own."""
+    return [op for child in event.cpu_children for op in ([child] if "::" in child.name else _list_operators(child))]

@@ -1,4 +1,4 @@
-"""What a torch module keeps between calls: its buffers and attributes. Its parameters are left alone."""
+"""A torch module's state between calls is in its buffers and attributes. Its parameters are left alone."""
 
 import copy
 import functools
@@ -28,7 +28,7 @@ class Snapshot:
         self._save(module, 0)
 
     def _save(self, value: Any, depth: int) -> None:
-        """With all that it holds. `depth` counts from the nearest module."""
+        """Save a value with all that it holds. `depth` counts from the nearest module."""
         if isinstance(value, _IMMUTABLE) or id(value) in self._seen or depth > _DEEPEST:
             return
         self._seen.add(id(value))
@@ -42,8 +42,8 @@ class Snapshot:
                 self._save(held, depth + 1)
 
     def _save_module(self, module: Any) -> list[Any]:
-        """Returns what it holds."""
-        own = _bookkeeping(self._torch)
+        """Save a module's attributes, and return what it holds."""
+        own = _list_bookkeeping(self._torch)
         if not isinstance(module, self._torch.jit.ScriptModule):
             attributes = {name: value for name, value in vars(module).items() if name not in own}
             self._undo.append(functools.partial(_reset_attributes, vars(module), attributes, own))
@@ -57,7 +57,7 @@ class Snapshot:
         return held
 
     def _save_contents(self, value: Any) -> Iterable[Any]:
-        """Of a container, or of a helper such as a cache. Returns what it holds."""
+        """Save a container, or a helper such as a cache, and return what it holds."""
         if type(value) in (list, set, deque, dict, OrderedDict, defaultdict):
             self._undo.append(functools.partial(_refill, value, saved := copy.copy(value)))
             return saved.values() if isinstance(saved, dict) else saved
@@ -92,7 +92,7 @@ class Snapshot:
                 elif not self._is_same(tensor, values):  # One that is mapped from a file may be read-only.
                     (tensor if tensor.shape == values.shape else tensor.resize_as_(values)).copy_(values)
 
-    def buffers_differ_in(self, module: Any) -> bool:
+    def has_other_buffers(self, module: Any) -> bool:
         for name, now in module.named_buffers():
             tensor, values = self._saved.get(id(self._buffers.get(name)), (None, None))
             if tensor is not None and (now.any() if values is None else not self._is_same(now, values)):
@@ -100,18 +100,18 @@ class Snapshot:
         return False
 
     def _is_same(self, first: Any, second: Any) -> bool:
-        """To the bit, since NaN equals nothing."""
+        """Compare two tensors to the bit, since NaN equals nothing."""
         bits = (each.contiguous().reshape(-1).view(self._torch.uint8) for each in (first, second))
         return bool(first.shape == second.shape and first.dtype == second.dtype and self._torch.equal(*bits))
 
 
 class SharedModule:
-    """A module that several sides may hold. Each finds it as it left it."""
+    """Several sides may hold one module. Each finds it as it left it."""
 
     _by_module: ClassVar["weakref.WeakValueDictionary[int, SharedModule]"] = weakref.WeakValueDictionary()
 
     @classmethod
-    def of(cls, torch: Any, module: Any) -> "SharedModule":
+    def find_or_make(cls, torch: Any, module: Any) -> "SharedModule":
         shared = cls._by_module[id(module)] = cls._by_module.get(id(module)) or cls(torch, module)
         return shared
 
@@ -136,9 +136,9 @@ class SharedModule:
         else:
             self.hand_to(user)
 
-    def buffers_have_changed(self, user: Any) -> bool:
+    def has_changed_buffers(self, user: Any) -> bool:
         self.hand_to(user)
-        return self._fresh.buffers_differ_in(self._module)
+        return self._fresh.has_other_buffers(self._module)
 
     def _make_way(self) -> None:
         if (user := self._user()) is not None:
@@ -146,7 +146,7 @@ class SharedModule:
 
 
 @functools.cache
-def _bookkeeping(torch: Any) -> frozenset[str]:
+def _list_bookkeeping(torch: Any) -> frozenset[str]:
     return frozenset(vars(torch.nn.Module()))
 
 
@@ -157,7 +157,7 @@ def _reset_attributes(attributes: dict[str, Any], saved: dict[str, Any], left_al
 
 
 def _refill(container: Any, saved: Any) -> None:
-    if isinstance(container, dict):  # Never empty on the way, since a benchmark's other threads may be reading it.
+    if isinstance(container, dict):  # It is never emptied, since a benchmark's other threads may be reading it.
         _reset_attributes(container, saved, frozenset())
     else:
         container.clear()

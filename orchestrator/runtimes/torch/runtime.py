@@ -1,4 +1,4 @@
-"""PyTorch: a module from `file.py:function`, an exported program, or TorchScript."""
+"""This runtime is PyTorch, for a module from `file.py:function`, an exported program, or TorchScript."""
 
 import copy
 import inspect
@@ -11,17 +11,17 @@ from orchestrator.common.dtypes import Values
 from orchestrator.common.errors import CaseError, describe
 from orchestrator.common.notices import Code, Notice
 from orchestrator.common.wording import listing
-from orchestrator.runtimes.base import Runtime, options_named
-from orchestrator.runtimes.torch.module_runtime import TorchModule, dtype_of
+from orchestrator.runtimes.base import Runtime, defer_options
+from orchestrator.runtimes.torch.module_runtime import TorchModule, get_dtype
 from orchestrator.runtimes.torch.module_state import SharedModule
 from orchestrator.tensors.plain.signature import TensorInfo
 
 
 class Torch(TorchModule):
-    Options = options_named("TorchOptions")
+    Options = defer_options("TorchOptions")
     suffixes = (".pt2", ".pt", ".pth", ".ts", ".torchscript")
     also_loads = (".py",)
-    keeps_state = True  # In buffers and attributes.
+    keeps_state = True  # It lies in buffers and attributes.
 
     def _load(self) -> None:
         if user_code.is_code(self.request.model):
@@ -30,7 +30,7 @@ class Torch(TorchModule):
             self._load_exported()
         else:
             self._load_script()
-        self._shared = SharedModule.of(self._torch, self._module)
+        self._shared = SharedModule.find_or_make(self._torch, self._module)
 
     def bind(self, inputs: Values) -> Callable[[], Any]:
         self._shared.hand_to(self)
@@ -40,17 +40,17 @@ class Torch(TorchModule):
         self._shared.reset_for(self)
 
     def holds_declared_state(self) -> bool:
-        return self._shared.buffers_have_changed(self)
+        return self._shared.has_changed_buffers(self)
 
     def twin(self) -> Runtime:
-        """On the same weights, which a function that draws them at random wouldn't give twice."""
+        """Return a twin on the same weights, which a function that draws them at random wouldn't give twice."""
         twin = copy.copy(self)
         twin.warnings = list(self.warnings)
         return twin
 
     def _load_module(self) -> None:
         found = user_code.load_object(self.request.model)
-        self._scope = user_code.scope_of(self.request.model)
+        self._scope = user_code.get_scope(self.request.model)
         if isinstance(found, self._torch.nn.Module):
             module = found
             self._warn_of_idle_args()
@@ -87,7 +87,7 @@ class Torch(TorchModule):
 
     def _read_schema(self) -> None:
         self.signature = [
-            TensorInfo(each.name, required=not each.has_default_value(), floats_as=self._float_dtype())
+            TensorInfo(each.name, required=not each.has_default_value(), floats_as=self._find_float_dtype())
             for each in self._module.forward.schema.arguments[1:]
         ]
 
@@ -97,7 +97,7 @@ class Torch(TorchModule):
         self._warn_of_idle_args()
         program = move_to_device_pass(self._torch.export.load(self.request.model), self._device)
         self._module = program.module()
-        if training := _training_operators(program):
+        if training := _list_training_operators(program):
             text = f"it was exported in training mode, so it keeps its {listing(training)}; export it after `eval()`"
             self.warnings.append(Notice(text, Code.TRAINING_MODE))
         examples = {node.name: node.meta.get("val") for node in program.graph.nodes if node.op == "placeholder"}
@@ -110,7 +110,7 @@ class Torch(TorchModule):
         self.signature = [_describe(name, example) for name, example in traced.items()]
 
 
-def _training_operators(program: Any) -> list[str]:
+def _list_training_operators(program: Any) -> list[str]:
     found = set()
     for node in program.graph.nodes:
         names = [argument.name for argument in node.target._schema.arguments] if hasattr(node.target, "_schema") else []
@@ -129,4 +129,4 @@ def _describe(name: str, example: Any) -> TensorInfo:
         )
     if not hasattr(example, "shape"):
         return TensorInfo(name, required=False)
-    return TensorInfo(name, dtype_of(example), tuple(size if type(size) is int else None for size in example.shape))
+    return TensorInfo(name, get_dtype(example), tuple(size if type(size) is int else None for size in example.shape))

@@ -1,4 +1,4 @@
-"""A checkpoint of transformers, from a folder or a repository on the hub."""
+"""This runtime runs a checkpoint of transformers, from a folder or a repository on the hub."""
 
 import inspect
 import json
@@ -12,7 +12,7 @@ from orchestrator.common import dtypes
 from orchestrator.common.dtypes import Array, Values
 from orchestrator.common.errors import CaseError, UnavailableError, UsageError
 from orchestrator.common.wording import listing
-from orchestrator.runtimes.base import options_named
+from orchestrator.runtimes.base import defer_options
 from orchestrator.runtimes.decoding.cache_ports import NO_ENCODER_DECODERS
 from orchestrator.runtimes.decoding.decoder import Decoder, Limits
 from orchestrator.runtimes.onnx.lookup_tables import CONFIG
@@ -28,7 +28,7 @@ _NO_WEIGHTS = f"it has no {_WEIGHTS}, and weights in other formats are pickles, 
 
 
 class Transformers(TorchModule):
-    Options = options_named("TransformersOptions")
+    Options = defer_options("TransformersOptions")
     module = package = "transformers"
     also_loads = ()
     takes_only_tokens = True
@@ -72,14 +72,14 @@ class Transformers(TorchModule):
             return super().bind(inputs)
         if "position_ids" in self._parameters and "attention_mask" in inputs:
             inputs = {"position_ids": (inputs["attention_mask"].cumsum(axis=1) - 1).clip(min=0)} | inputs
-        return self._call(inputs, {"use_cache": False})
+        return self._bind_with(inputs, {"use_cache": False})
 
     def new_decoder(self) -> Decoder:
         if not self._module.can_generate():
             raise CaseError("load", f"`generate` needs a decoder, and this is a {type(self._module).__name__}")
-        return _Decoder(self._call, set(self._parameters))
+        return _Decoder(self._bind_with, set(self._parameters))
 
-    def token_limits(self) -> Limits:
+    def read_token_limits(self) -> Limits:
         config = self._module.config.get_text_config()
         return Limits(getattr(config, "max_position_embeddings", None), getattr(config, "vocab_size", None))
 

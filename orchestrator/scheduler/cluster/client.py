@@ -23,7 +23,7 @@ from orchestrator.plan.availability import require_possible_elsewhere
 from orchestrator.plan.encoding import decode
 from orchestrator.records.findings import INTERRUPTED, Fault, Findings
 from orchestrator.scheduler.cluster import remote
-from orchestrator.scheduler.cluster.shipping import Manifest, manifest_of
+from orchestrator.scheduler.cluster.shipping import Manifest, build_manifest
 from orchestrator.scheduler.pool import WorkerPool, build_slot_counter, count_lanes
 from orchestrator.scheduler.tasks import normalise_device
 
@@ -117,7 +117,7 @@ class ClusterLane:
             return Findings(
                 fault=Fault("unavailable", f'no worker has the device; start one with --resources "{wanted}"')
             )
-        manifest = None if cluster.local_share else manifest_of(task)
+        manifest = None if cluster.local_share else build_manifest(task)
         reply, has_files = None, False
         for _ in range(_MOST_SUBMISSIONS):
             try:

@@ -11,11 +11,11 @@ from typing import Any
 
 from orchestrator.execution.stage_memory import Progress
 from orchestrator.execution.task import Task
-from orchestrator.scheduler.cluster.shipping import Manifest, mirrored
+from orchestrator.scheduler.cluster.shipping import Manifest, mirror_task
 from orchestrator.scheduler.worker.slot import Slot
-from orchestrator.system.cache import cache_folder
-from orchestrator.system.fingerprint import content_digest, file_digest
-from orchestrator.system.machine import usable_cores
+from orchestrator.system.cache import get_cache_folder
+from orchestrator.system.fingerprint import hash_contents, hash_file
+from orchestrator.system.machine import count_usable_cores
 
 LEASE_SECONDS = 20  # A client that is silent for this long was killed, and its workers go too.
 # Dask's nanny sets these for its own sake, and they would colour a benchmark. Any other value is the user's.
@@ -99,7 +99,7 @@ def end_run(run_id: str) -> None:
 
 
 def _stored(digest: str) -> Path:
-    return cache_folder() / "files" / digest
+    return get_cache_folder() / "files" / digest
 
 
 def receive(sender: str, digest: str, offset: int, data: bytes, is_last: bool) -> None:
@@ -107,7 +107,7 @@ def receive(sender: str, digest: str, offset: int, data: bytes, is_last: bool) -
     partial.parent.mkdir(parents=True, exist_ok=True)
     with partial.open("ab" if offset else "wb") as file:
         file.write(data)
-    if is_last and file_digest(partial) != digest:
+    if is_last and hash_file(partial) != digest:
         partial.unlink()
         raise OSError("the file changed while it was being sent")
     if is_last:
@@ -123,10 +123,10 @@ def run_task(run_id: str, task_json: bytes, manifest_json: str, share: int | Non
     if manifest is not None and not _is_here(task, manifest):
         if missing := sorted({digest for digest in manifest.values() if not _stored(digest).exists()}):
             return {"worker": worker.address, "missing": missing}
-        task = mirrored(task, f"{run.folder}/files")
+        task = mirror_task(task, f"{run.folder}/files")
         with run.lock:
             _lay_out(task, manifest)
-    task.share_machine(share or int(worker.state.nthreads), usable_cores())
+    task.share_machine(share or int(worker.state.nthreads), count_usable_cores())
     with tempfile.TemporaryDirectory() as folder:
         task.artefacts = f"{folder}/case"
         slot = run.borrow(task)
@@ -143,7 +143,7 @@ def run_task(run_id: str, task_json: bytes, manifest_json: str, share: int | Non
 def _is_here(task: Task, manifest: Manifest) -> bool:
     """Whether this machine has the very same files in the same places, so that nothing need travel."""
     try:
-        return Path(task.folder).is_dir() and all(file_digest(Path(path)) == each for path, each in manifest.items())
+        return Path(task.folder).is_dir() and all(hash_file(Path(path)) == each for path, each in manifest.items())
     except OSError:
         return False
 
@@ -153,7 +153,7 @@ def _lay_out(task: Task, manifest: Manifest) -> None:
     for path, digest in manifest.items():
         target = Path(task.mirror + path)
         target.parent.mkdir(parents=True, exist_ok=True)
-        if content_digest(target) != digest:
+        if hash_contents(target) != digest:
             target.unlink(missing_ok=True)  # Another case may still be reading the old one.
             # A copy: onnx refuses weights behind a link, and a case may write to its files.
             shutil.copyfile(_stored(digest), target)

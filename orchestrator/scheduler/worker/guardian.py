@@ -17,7 +17,7 @@ def main() -> None:
     tasks, replies, stages, lifeline, obituary = map(int, sys.argv[1:6])
     for fd in (tasks, replies, stages, lifeline, obituary):
         os.set_inheritable(fd, False)
-    worker = processes.fork_a_ward()
+    worker = processes.fork_guarded_child()
     if worker == 0:
         os.close(lifeline)
         os.close(obituary)

@@ -1,4 +1,4 @@
-"""Asks git about the repository that a folder is in."""
+"""Git is asked about the repository that a folder is in."""
 
 import os
 import subprocess
@@ -18,7 +18,7 @@ class GitError(Exception):
 
 @dataclass(frozen=True)
 class Checkout:
-    """A folder in a git repository that has a commit."""
+    """A checkout is a folder in a git repository that has a commit."""
 
     folder: Path
 
@@ -36,7 +36,7 @@ class Checkout:
         return self.ask("rev-parse", "--is-shallow-repository") == "true"
 
     def find_commits(self, names: Iterable[str]) -> list[str]:
-        """Return the whole names of those that the repository has."""
+        """Return the whole names of those commits that the repository has."""
         listed = self.ask("cat-file", "--batch-check", given="".join(f"{name}\n" for name in names))
         return [words[0] for words in map(str.split, listed.splitlines()) if words[1] == "commit"]
 

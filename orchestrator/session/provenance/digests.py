@@ -31,7 +31,7 @@ class Digests:
         self._fields: dict[tuple[str, str], str] = {}
         self._paths: dict[str, str] = {}
 
-    def of(self, case: PlannedCase, findings: Findings) -> dict[str, str]:
+    def describe(self, case: PlannedCase, findings: Findings) -> dict[str, str]:
         """Empty after a fault, since its sides may not have loaded."""
         if findings.fault:
             return {}

@@ -1,4 +1,4 @@
-"""What a run ran on."""
+"""A run notes the machine, the software and the models that it ran on."""
 
 from collections.abc import Iterable
 from importlib import metadata
@@ -7,7 +7,7 @@ from pathlib import Path
 from orchestrator.common.wording import listing
 from orchestrator.records.results import CaseResult
 from orchestrator.session.provenance.checkout import GitError, find_checkout_of_suite
-from orchestrator.system.machine import machine_facts
+from orchestrator.system.machine import describe_machine
 
 GIT_COMMIT, CPU = "git commit", "cpu"
 GIT_ERROR = "git error"  # Stands in place of the commit if git failed in a repository.
@@ -15,8 +15,8 @@ MODEL = "model "  # Starts the key of a model's digest.
 _MODELS_LISTED = 20
 
 
-def machine(suite_folder: Path) -> dict[str, str]:
-    facts = {"orchestrator": metadata.version("orchestrator"), **machine_facts()}
+def describe_run(suite_folder: Path) -> dict[str, str]:
+    facts = {"orchestrator": metadata.version("orchestrator"), **describe_machine()}
     try:
         checkout = find_checkout_of_suite(suite_folder)
         return facts | {GIT_COMMIT: checkout.describe()} if checkout else facts
@@ -24,8 +24,8 @@ def machine(suite_folder: Path) -> dict[str, str]:
         return facts | {GIT_ERROR: str(error)}
 
 
-def software_and_models(cases: Iterable[CaseResult]) -> dict[str, str]:
-    """Each case has its own; the first few models are repeated here, to be seen at a glance."""
+def describe_software_and_models(cases: Iterable[CaseResult]) -> dict[str, str]:
+    """Repeat the runtimes' versions and the first few models from the cases, to be seen at a glance."""
     versions: dict[str, dict[str, None]] = {}
     models: dict[str, str] = {}
     for side in (side for case in cases for side in (case.used, case.reference_used) if side):

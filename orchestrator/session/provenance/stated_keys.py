@@ -1,4 +1,4 @@
-"""What the suite says of a case, for its report: each side's keys, its data and its checks."""
+"""A case's report shows what the suite says of it: each side's keys, its data and its checks."""
 
 import functools
 import json
@@ -19,29 +19,33 @@ _LONGEST, _MOST_ITEMS = 400, 12
 
 class StatedKeys:
     def __init__(self) -> None:
-        self._of_field = functools.lru_cache(maxsize=512)(self._keys_in)
+        self._describe_cached = functools.lru_cache(maxsize=512)(self._describe_field)
 
-    def of(self, case: PlannedCase) -> dict[str, dict[str, str]]:
+    def describe(self, case: PlannedCase) -> dict[str, dict[str, str]]:
         stated: dict[str, dict[str, str]] = {}
         for field, text in case.encoded.items():
             if part := field if field in _SIDES else _PARTS.get(field):
-                stated.setdefault(part, {}).update(self._of_field(field, text, case.folder))
+                stated.setdefault(part, {}).update(self._describe_cached(field, text, case.folder))
         return stated
 
-    def _keys_in(self, field: str, text: str, folder: Path) -> dict[str, str]:
+    def _describe_field(self, field: str, text: str, folder: Path) -> dict[str, str]:
         keys = json.loads(text) if field in _SIDES else {field: json.loads(text)}
         if field in _SIDES:
             keys.pop("starts_from_raw_data", None)
             if variables := (keys.get("environment") or {}).get("variables"):
                 keys["environment"]["variables"] = list(variables)
-        shown: dict[str, Any] = self._shown(keys, folder)
+        shown: dict[str, Any] = self._prepare_to_show(keys, folder)
         texts = {key: each if isinstance(each, str) else to_flow_yaml(each) for key, each in shown.items()}
         return {key: to_printable(shorten(text, _LONGEST)) for key, text in texts.items()}
 
-    def _shown(self, value: Any, folder: Path) -> Any:
+    def _prepare_to_show(self, value: Any, folder: Path) -> Any:
         if isinstance(value, dict):
-            return {self._shown(key, folder): self._shown(item, folder) for key, item in value.items()}
+            return {
+                self._prepare_to_show(key, folder): self._prepare_to_show(item, folder) for key, item in value.items()
+            }
         if isinstance(value, list):
-            return [self._shown(item, folder) for item in value[:_MOST_ITEMS]] + ["…"] * (len(value) > _MOST_ITEMS)
+            return [self._prepare_to_show(item, folder) for item in value[:_MOST_ITEMS]] + ["…"] * (
+                len(value) > _MOST_ITEMS
+            )
         shown = mask_stated(value)
         return shown.removeprefix(f"{mask(str(folder))}/") if isinstance(shown, str) else shown
