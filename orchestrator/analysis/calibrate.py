@@ -9,7 +9,7 @@ from typing import Any
 
 from orchestrator.analysis.audit import Audit
 from orchestrator.analysis.bars import POINTS_SPARED, Bars, bars_for
-from orchestrator.analysis.spread import FAR_OUTSIDE, MARGIN, Spread, honest_bound, lossy_check
+from orchestrator.analysis.spread import FAR_OUTSIDE, MARGIN, Spread, compute_honest_bound, propose_lossy_check
 from orchestrator.checks.base import Comparator
 from orchestrator.common.errors import CaseError, DataError, describe
 from orchestrator.common.wording import to_one_line
@@ -145,18 +145,18 @@ def _proposal(run: CaseRun, own: dict[str, Spread], honest: dict[str, Spread]) -
         if name in first.as_typed:  # It is the output that rounds, however many digits were typed.
             own[name].dtype = getattr(first.actual[name], "dtype", own[name].dtype)
         spread.dtype, spread.peak, spread.typical = own[name].dtype, max(spread.peak, own[name].peak), own[name].typical
-        bound = honest_bound(spread)
+        bound = compute_honest_bound(spread)
         is_far = own[name].incomparable or own[name].max_abs_error > FAR_OUTSIDE * bound
         if is_far:
             proposal.verdict = "wrong_or_lossy"
         else:  # The model is one more honest run.
-            bound = max(bound, honest_bound(own[name]))
+            bound = max(bound, compute_honest_bound(own[name]))
         target: dict[str, Any] = {"output": name} if len(first.expected) > 1 else {}
         target |= {"region": own[name].region} if own[name].region else {}
         target |= {key: value for key, (value, _) in first.left_out_by_all(name, run.plan).items()}
         check = {"mode": "tolerance", "atol": bound} if bound else {"mode": "exact"}
         proposal.compare.append(check | target | _leniencies(name, first, run.plan))
-        if is_far and (alternative := lossy_check(own[name])):
+        if is_far and (alternative := propose_lossy_check(own[name])):
             proposal.if_lossy_on_purpose.append(alternative | target)
         own_error = math.inf if own[name].incomparable else own[name].max_abs_error
         outputs[name] = OutputErrors(honest_max_abs_error=spread.max_abs_error, model_max_abs_error=own_error)

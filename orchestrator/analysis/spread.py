@@ -82,12 +82,18 @@ class Spread:
         )
 
 
-def honest_bound(spread: Spread) -> float:
+def measure_spread(actual: Any, expected: Any, judged: Array | None = None) -> Spread:
+    spread = Spread()
+    spread.add(actual, expected, judged)
+    return spread
+
+
+def compute_honest_bound(spread: Spread) -> float:
     bound = MARGIN * max(spread.max_abs_error, spread.rounding)
     return float(decimal.Context(prec=2, rounding=decimal.ROUND_UP).create_decimal(repr(bound)))
 
 
-def lossy_check(spread: Spread) -> dict[str, Any] | None:
+def propose_lossy_check(spread: Spread) -> dict[str, Any] | None:
     """For a model that is meant to differ: allow twice the noise that it has now."""
     if not 0 < spread.relative < 0.5:
         return None

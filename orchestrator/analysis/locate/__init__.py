@@ -1,1 +1,1 @@
-"""Which node is wrong? Tensors of two ONNX runs are matched by name, and each node is fed the reference's inputs."""
+"""`locate` matches the tensors of two runs by name, and feeds each node the reference's inputs."""

@@ -1,17 +1,15 @@
-"""The first float16 tensor that overflows, of those whose overflow does harm."""
+"""Finds the first float16 tensor that overflows, of those whose overflow does harm."""
 
 import math
 
 import numpy as np
 
-from orchestrator.analysis.locate.graph import module_of
-from orchestrator.analysis.locate.layers import windows
+from orchestrator.analysis.locate.layers import split_into_windows
 from orchestrator.analysis.locate.probe import Probe
 from orchestrator.records.analyses import Layer
-from orchestrator.runtimes.onnx.float16 import computes_in_float16
 
 # These give for infinity what they would for a very large number, as when a mask's -inf goes into a softmax.
-_SATURATING = (
+_SATURATING = {
     "Softmax",
     "Exp",
     "Sigmoid",
@@ -24,51 +22,47 @@ _SATURATING = (
     "ReduceMax",
     "ReduceMin",
     "Where",
-)
+}
 
 
-def first_overflow(model: Probe, reference: Probe) -> str | None:
-    if not computes_in_float16(model.graph.model):
+def find_first_overflow(model: Probe, reference: Probe) -> str | None:
+    if not model.computes_in_float16:
         return None
-    names, theirs = model.graph.activations(), set(reference.graph.activations())
+    names = list(model.points)
     origins: dict[str, set[str]] = {}  # A tensor that isn't finite → the overflows that made it so.
     harmful: set[str] = set()
-    for window in windows(names, model):
-        for name, value in _in_order(model, window):
-            inherited = {each for read in model.graph.reads_of(name) for each in origins.get(read, ())}
-            if value.dtype.kind != "f":
+    for window in split_into_windows(names, model):
+        tensors = model.capture(window)
+        for name in window:
+            value, point = tensors.pop(name), model.points[name]
+            inherited = {each for read in point.reads for each in origins.get(read, ())}
+            if not isinstance(value, np.ndarray) or value.dtype.kind != "f":
                 continue
             if np.isfinite(value).all():
-                harmful |= set() if model.graph.producer(name).op_type in _SATURATING else inherited
+                harmful |= set() if point.op_type in _SATURATING else inherited
             elif inherited:
                 origins[name] = inherited
-            elif value.dtype == np.float16 and np.isinf(value).any() and not _is_meant(name, reference, theirs):
+            elif value.dtype == np.float16 and np.isinf(value).any() and not _is_infinite_too(name, reference):
                 origins[name] = {name}
-    harmful |= {each for output in model.graph.outputs for each in origins.get(output, ())}
+    harmful |= {each for output in model.outputs for each in origins.get(output, ())}
     return next((name for name in names if name in harmful), None)
 
 
-def _in_order(model: Probe, names: list[str]) -> list[tuple[str, np.ndarray]]:
-    tensors = model.tensors(names)
-    return [(name, tensors[name]) for name in names if isinstance(tensors[name], np.ndarray)]
-
-
-def _is_meant(name: str, reference: Probe, theirs: set[str]) -> bool:
-    """The reference is infinite there too."""
-    if name not in theirs:
+def _is_infinite_too(name: str, reference: Probe) -> bool:
+    if name not in reference.points:
         return False
-    value = reference.tensors([name])[name]
+    value = reference.capture([name])[name]
     return bool(value.dtype.kind == "f" and np.isinf(value).any())
 
 
-def as_layer(tensor: str, model: Probe, layers: list[Layer]) -> Layer:
-    """The reference may have no tensor of that name."""
-    node = model.graph.producer(tensor)
+def find_layer(tensor: str, model: Probe, layers: list[Layer]) -> Layer:
+    """Return the tensor's layer, or a new one if the reference has no tensor of that name."""
+    point = model.points[tensor]
     unshared = Layer(
-        node=node.name or tensor,
-        op_type=node.op_type,
+        node=point.node,
+        op_type=point.op_type,
         tensor=tensor,
-        module=module_of(node),
+        module=point.module,
         depth=0,
         error=math.inf,
         own_error=math.inf,

@@ -1,46 +1,58 @@
-"""Runs parts of one side's graph, on that side's runtime."""
+"""A probe is all that `locate` knows of a model, whatever its format."""
 
-import tempfile
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Container, Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple, Protocol
 
-from orchestrator.analysis.locate.graph import OWN, Graph, save
-from orchestrator.analysis.spread import Spread
 from orchestrator.common.dtypes import Array, Values
-from orchestrator.datasets.base import DataBatch
 from orchestrator.execution.sides.side import Side
-from orchestrator.tensors.plain.signature import copied
 
 
-class Probe:
-    def __init__(self, side: Side, batch: DataBatch, renamed: Mapping[str, str], state: Values) -> None:
-        side.reset()
-        self.side, self.inputs = side, side.own_inputs(batch) | state
-        self.graph = Graph(side.runtime.request.model, self.inputs, renamed)
-        self._renamed = renamed
+class Point(NamedTuple):
+    """A point is a tensor that can be captured. These are facts about the node that makes it."""
 
-    def outputs(self) -> Values:
-        """Of the graph as it is, with its fusions."""
-        return {self._renamed.get(name, name): x for name, x in self.side.runtime.infer(copied(self.inputs)).items()}
-
-    def tensors(self, names: Collection[str], given: Mapping[str, Array] | None = None) -> Values:
-        made = [name for name in names if name not in self.inputs]
-        outputs = self.run(self.graph.part(made, given), given or {}) if made else {}
-        return {name: self.inputs[name] for name in names if name in self.inputs} | outputs
-
-    def run(self, model: Any, given: Mapping[str, Array]) -> Values:
-        self.side.enter("probing", "run")
-        known = {**self.inputs, **given}
-        inputs = {value.name: copied(known[value.name]) for value in model.graph.input if value.name in known}
-        with tempfile.TemporaryDirectory() as folder:
-            save(model, path := Path(folder, "part.onnx"))
-            del model
-            runtime = self.side.loaded.another(path)
-            return {name.removesuffix(OWN): value for name, value in runtime.infer(inputs).items()}
+    node: str
+    op_type: str
+    module: str | None
+    reads: list[str]
 
 
-def spread_between(actual: Any, expected: Any, judged: Array | None = None) -> Spread:
-    spread = Spread()
-    spread.add(actual, expected, judged)
-    return spread
+class Trace(NamedTuple):
+    made: set[str]
+    read: list[str]  # These are inputs, or tensors that were given.
+    weights: list[str]
+
+
+class Exported(NamedTuple):
+    inputs: list[str]  # The file takes these of the given tensors. The others are unused or built in.
+    nodes: int
+
+
+class Probe(Protocol):
+    side: Side
+    inputs: Values
+    outputs: list[str]
+    points: Mapping[str, Point]  # All that depend on the inputs and reach an output, in the order they are made.
+    computes_in_float16: bool
+
+    def run_whole(self) -> Values:
+        """Return the outputs of the model as it is, with its fusions."""
+
+    def capture(self, names: Collection[str]) -> Values:
+        """Compute these points from the inputs."""
+
+    def replay(self, names: Collection[str], given: Mapping[str, Array]) -> Values:
+        """Compute these points, with each node reading the given tensors in place of the model's own."""
+
+    def count_elements(self, names: Collection[str]) -> dict[str, int]:
+        """Return the sizes of these points, without holding them in memory."""
+
+    def trace(self, names: Iterable[str], given: Container[str] = ()) -> Trace:
+        """Return what a replay of these tensors would make and read."""
+
+    def read_weight(self, name: str) -> Array | None: ...
+
+    def export(
+        self, path: Path, name: str, value: Array, given: Mapping[str, Array], input_names: Mapping[str, str]
+    ) -> Exported:
+        """Save the replay that gives `value` for one point, with some of its inputs under other names."""

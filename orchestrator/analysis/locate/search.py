@@ -8,11 +8,12 @@ from typing import NamedTuple
 import numpy as np
 
 from orchestrator import verdict
-from orchestrator.analysis.locate.bisection import first_bad_layer
+from orchestrator.analysis.locate.bisection import find_first_bad_layer
 from orchestrator.analysis.locate.layers import measure_layers
-from orchestrator.analysis.locate.overflow import as_layer, first_overflow
-from orchestrator.analysis.locate.probe import Probe, spread_between
+from orchestrator.analysis.locate.overflow import find_first_overflow, find_layer
+from orchestrator.analysis.locate.probe import Probe
 from orchestrator.analysis.locate.reproducer import write_reproducer
+from orchestrator.analysis.spread import measure_spread
 from orchestrator.common.dtypes import Values
 from orchestrator.common.errors import DataError
 from orchestrator.common.wording import format_number, listing
@@ -24,6 +25,7 @@ from orchestrator.execution.checking.checker import Checker
 from orchestrator.execution.checking.pairing import Pairing
 from orchestrator.execution.decoding.prompts import as_prompts
 from orchestrator.execution.job import Job
+from orchestrator.execution.sides.side import Side
 from orchestrator.execution.work import Work
 from orchestrator.records.analyses import Culprit, DifferingWeight, Layer, Located
 from orchestrator.tensors.plain.signature import copied
@@ -60,9 +62,9 @@ def _locate_case(job: Job, work: LocateCase) -> Located:
     renamed = {} if job.plan.postprocess else own_names or {other: own for own, other in worst.aliases.items()}
     batches = _of_one_size(run, worst)
     batches = list(map(as_prompts, batches)) if job.plan.generate else batches
-    model = Probe(sides[0], batches[0], {}, _in_common(*states))
-    reference = Probe(sides[1], batches[1], renamed, states[1])
-    if differing := _differing_inputs(model, reference):
+    model = _open_probe(sides[0], batches[0], {}, _adopt_state(*states))
+    reference = _open_probe(sides[1], batches[1], renamed, states[1])
+    if differing := _list_differing_inputs(model, reference):
         found.notes.append(
             f"The sides get different values for {listing(differing)}, and the nodes that read those are blamed for "
             "it: look at `feed` and `preprocess` first."
@@ -71,27 +73,33 @@ def _locate_case(job: Job, work: LocateCase) -> Located:
         found.notes.append("Both graphs were run on one batch, so what `reference.batch` changes isn't seen here.")
     if job.plan.generate:
         found.notes.append("Both graphs were run on the prompts alone, so a fault in a later step isn't seen here.")
-    graph_outputs = set(model.graph.outputs)
-    outputs = [name for name in (renamed.get(each, each) for each in failing) if name in graph_outputs]
+    outputs = [name for name in (renamed.get(each, each) for each in failing) if name in model.outputs]
     layers = measure_layers(model, reference)
-    overflow = None if passed else first_overflow(model, reference)
+    overflow = None if passed else find_first_overflow(model, reference)
     if not (layers or overflow):
         raise DataError("the two graphs have no tensor's name in common, so nothing can be matched")
     found.layers = layers
     culprit = None
     if overflow:
-        culprit, found.overflow = as_layer(overflow, model, layers), overflow
+        culprit, found.overflow = find_layer(overflow, model, layers), overflow
         found.notes.append(
             f"{overflow} is the first tensor that overflows float16, whose largest value is 65,504. "
             "Keep this node and those that read it in float32, or scale its input down."
         )
     elif not passed:
-        culprit = _find_culprit(model, reference, layers, outputs or model.graph.outputs, found.notes)
+        culprit = _find_culprit(model, reference, layers, outputs or model.outputs, found.notes)
     if culprit:
-        found.culprit = Culprit(**dict(culprit), weights=_differing_weights(model, reference, culprit, layers))
+        found.culprit = Culprit(**dict(culprit), weights=_list_differing_weights(model, reference, culprit, layers))
     if culprit and any(layer.tensor == culprit.tensor for layer in layers):
         found.repro = write_reproducer(Path(work.reproducer_folder), model, reference, culprit, layers)
     return found
+
+
+def _open_probe(side: Side, batch: DataBatch, renamed: dict[str, str], state: Values) -> Probe:
+    from orchestrator.analysis.locate.onnx_probe import OnnxProbe  # Only a worker should pay for importing onnx.
+
+    side.reset()
+    return OnnxProbe(side, side.own_inputs(batch) | state, renamed)
 
 
 class _Worst(NamedTuple):
@@ -106,7 +114,7 @@ def _check_and_find_worst_batch(run: CaseRun) -> tuple[list[str], _Worst]:
     for pairing in run.pairings():
         checker.update(pairing)
         spreads = (
-            spread_between(pairing.actual[name], expected, pairing.judged(name, run.plan))
+            measure_spread(pairing.actual[name], expected, pairing.judged(name, run.plan))
             for name, expected in (pairing.expected or {}).items()
         )
         error = max((spread.relative for spread in spreads), default=0)
@@ -130,18 +138,18 @@ def _of_one_size(run: CaseRun, worst: Pairing) -> list[DataBatch]:
     errors = np.zeros(rows)
     for name, expected in (worst.expected or {}).items():
         if has_rows(worst.actual[name], rows) and has_rows(expected, rows):
-            errors += [spread_between(worst.actual[name][i : i + 1], expected[i : i + 1]).relative for i in range(rows)]
+            errors += [measure_spread(worst.actual[name][i : i + 1], expected[i : i + 1]).relative for i in range(rows)]
     worst_first = np.argsort(-errors, kind="stable")
     return [with_rows(batch, np.resize(np.sort(worst_first[:size]), size)) for batch in batches]
 
 
-def _differing_inputs(model: Probe, reference: Probe) -> list[str]:
+def _list_differing_inputs(model: Probe, reference: Probe) -> list[str]:
     """By more than a narrower dtype explains."""
     shared = [name for name in model.inputs.keys() & reference.inputs.keys() if name not in model.side.last_state]
-    return sorted(name for name in shared if spread_between(model.inputs[name], reference.inputs[name]).relative > 0.01)
+    return sorted(name for name in shared if measure_spread(model.inputs[name], reference.inputs[name]).relative > 0.01)
 
 
-def _in_common(own: Values, theirs: Values) -> Values:
+def _adopt_state(own: Values, theirs: Values) -> Values:
     """The reference's state where it fits, so that what earlier batches got wrong isn't blamed on its first reader."""
     return {
         name: theirs[name].astype(value.dtype) if name in theirs and theirs[name].shape == value.shape else value
@@ -154,12 +162,11 @@ def _find_culprit(
 ) -> Layer | None:
     failing = set(outputs)
     exposed = {layer.tensor: layer.error for layer in layers if layer.tensor in failing}
-    plain = model.outputs(), reference.outputs()
-    errors = {name: spread_between(plain[0][name], plain[1][name]).relative for name in exposed if name in plain[1]}
+    plain = model.run_whole(), reference.run_whole()
+    errors = {name: measure_spread(plain[0][name], plain[1][name]).relative for name in exposed if name in plain[1]}
     # An error that later cancels out, as a rescaled weight's does, or that leads elsewhere, isn't the cause.
     negligible = min(_ROUNDING, max(exposed.values(), default=0) / 100)
-    nodes, _ = model.graph.nodes_for(outputs, {layer.tensor for layer in layers if layer.error <= negligible})
-    reaching = {name for i in nodes for name in model.graph.nodes[i].output}
+    reaching = model.trace(outputs, {layer.tensor for layer in layers if layer.error <= negligible}).made
     worst = max([layer for layer in layers if layer.tensor in reaching] or layers, key=lambda layer: layer.own_error)
     if errors:
         output = max(errors, key=errors.__getitem__)
@@ -169,7 +176,7 @@ def _find_culprit(
                 "The failure vanishes when every tensor is exposed, which turns fusions off: it comes from a fusion or "
                 "another optimisation. The culprit was found by exposing one tensor at a time; it ends the fused part."
             )
-            return first_bad_layer(model, reference, layers, output, errors[output])
+            return find_first_bad_layer(model, reference, layers, output, errors[output])
     if not worst.own_error:
         notes.append(
             "The graphs agree on every tensor that they share: look at the hooks, the labels or the other outputs."
@@ -187,17 +194,15 @@ def _find_culprit(
     return worst
 
 
-def _differing_weights(model: Probe, reference: Probe, culprit: Layer, layers: list[Layer]) -> list[DifferingWeight]:
-    from onnx.numpy_helper import to_array
-
-    nodes, _ = model.graph.nodes_for([culprit.tensor], {layer.tensor for layer in layers})
+def _list_differing_weights(
+    model: Probe, reference: Probe, culprit: Layer, layers: list[Layer]
+) -> list[DifferingWeight]:
     differing = []
-    for name in model.graph.weights_read(nodes):
-        if name in reference.graph.weights:
-            ours, theirs = to_array(model.graph.weights[name]), to_array(reference.graph.weights[name])
-            if (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype) and (
-                differs := np.asarray(ours != theirs)
-            ).any():
-                first = [int(i) for i in np.unravel_index(differs.argmax(), differs.shape)]
-                differing.append(DifferingWeight(name=name, differing=int(differs.sum()), of=ours.size, first=first))
+    for name in model.trace([culprit.tensor], {layer.tensor for layer in layers}).weights:
+        ours, theirs = model.read_weight(name), reference.read_weight(name)
+        if ours is None or theirs is None or (ours.shape, ours.dtype) != (theirs.shape, theirs.dtype):
+            continue
+        if (differs := np.asarray(ours != theirs)).any():
+            first = [int(i) for i in np.unravel_index(differs.argmax(), differs.shape)]
+            differing.append(DifferingWeight(name=name, differing=int(differs.sum()), of=ours.size, first=first))
     return differing
