@@ -3,7 +3,7 @@
 import numpy as np
 
 from orchestrator.history.changes.series import Series
-from orchestrator.history.store.kinds import Kind, kind_of_timing
+from orchestrator.history.store.kinds import FigureKind, classify_timing
 
 from made_up_runs import latencies, step
 from timing import print_table
@@ -12,8 +12,8 @@ TRIALS, RUNS = 5000, 100
 
 
 def ours(values):
-    series = Series("", "", "median_ms", kind_of_timing("median_ms"), None, np.arange(len(values)), values)
-    return [shift.start for shift in series.shifts()]
+    series = Series("", "", "median_ms", classify_timing("median_ms"), None, np.arange(len(values)), values)
+    return [shift.start for shift in series.find_shifts()]
 
 
 def row(title, levels_with, random):
@@ -43,12 +43,12 @@ SERIES = {
 
 
 def draw_timings(random, count):
-    return latencies(random, np.ones(count)), kind_of_timing("median_ms")
+    return latencies(random, np.ones(count)), classify_timing("median_ms")
 
 
 def draw_accuracies(random, count):
     """The model is right 90% of the time, and each run tests it on 1,000 new samples."""
-    return random.binomial(1000, 0.9, count) / 1000, Kind(True)
+    return random.binomial(1000, 0.9, count) / 1000, FigureKind(True)
 
 
 def latest_row(title, draw, factors, random):
@@ -58,7 +58,7 @@ def latest_row(title, draw, factors, random):
         flagged = 0
         for _ in range(TRIALS):
             values, kind = draw(random, count)
-            shifts = Series("", "", "", kind, None, np.arange(count), values * factors(np.arange(count))).shifts()
+            shifts = Series("", "", "", kind, None, np.arange(count), values * factors(np.arange(count))).find_shifts()
             flagged += any(shift.rises != kind.higher_is_better for shift in shifts)
         shares.append(f"{flagged / TRIALS:.2%}")
     return title, *shares

@@ -6,7 +6,7 @@ import hashlib
 import numpy as np
 
 from orchestrator.history.store import folder as stored
-from orchestrator.history.store.entries import CaseEntry, Entry
+from orchestrator.history.store.entries import CaseEntry, RunEntry
 
 FIRST = datetime.datetime(2026, 1, 1, tzinfo=datetime.UTC)
 
@@ -37,5 +37,6 @@ def add_run(folder, number, cases, cpu="one", **fields):
     usual = {"key": f"run{number}", "suite": "made-up", "commit": commit(number), "scope": "whole"}
     started = FIRST + datetime.timedelta(hours=number)
     stored.add(
-        folder, Entry(version=1, kind="run", started=started, environment={"cpu": cpu}, cases=cases, **usual | fields)
+        folder,
+        RunEntry(version=1, kind="run", started=started, environment={"cpu": cpu}, cases=cases, **usual | fields),
     )

@@ -43,13 +43,13 @@ class Run(Results):
         """A row for each check, or for each case that has none, as in `summary.csv`."""
         import pandas as pd
 
-        header, *rows = summary_csv.rows(self)
+        header, *rows = summary_csv.build_rows(self)
         return pd.DataFrame(rows, columns=header)
 
     def __repr__(self) -> str:
         """What pytest shows of a failed `assert`."""
-        first = [f"{case.id}: {case.message}" for case in phrases.failures(self)[:1]] or phrases.caveats(self)
-        text = " ".join([f"{phrases.verdict_word(self)}: {phrases.tally(self)}.", *first])
+        first = [f"{case.id}: {case.message}" for case in phrases.list_failures(self)[:1]] or phrases.list_caveats(self)
+        text = " ".join([f"{phrases.name_verdict(self)}: {phrases.format_tally(self)}.", *first])
         return f"<{to_one_line(text, LONGEST_REPR)}>"
 
 
@@ -124,8 +124,8 @@ def run(
     finished = run_suite(options)
     assert finished is not None
     results = finished[0]
-    for case in phrases.failures(results)[:_FAILURES_LOGGED]:
-        _LOG.warning("%s: %s", to_one_line(case.id), phrases.failure_text(results, case))
+    for case in phrases.list_failures(results)[:_FAILURES_LOGGED]:
+        _LOG.warning("%s: %s", to_one_line(case.id), phrases.describe_failure(results, case))
     return Run.of(results)
 
 

@@ -23,7 +23,7 @@ from orchestrator.session.folder.located import update_link
 from orchestrator.session.folder.out_folder import LOCATE_HTML, LOCATE_JSON, write_whole, writing
 from orchestrator.session.folder.stale_reports import default_out
 from orchestrator.session.runnable_cases import load_runnable_cases
-from orchestrator.suite.template import PlannedCase
+from orchestrator.suite.case_template import PlannedCase
 
 _TIME_ALLOWED = 20  # An analysis runs a case many times over, so it gets this many of the case's timeouts.
 Found = TypeVar("Found", bound=CaseAnalysis)

@@ -42,4 +42,4 @@ Templates = Annotated[
 def assignments(texts: list[str] | None, flag: str = "--var") -> dict[str, Any]:
     from orchestrator.suite import variables
 
-    return variables.assignments(texts, flag)
+    return variables.parse_assignments(texts, flag)

@@ -10,7 +10,7 @@ from orchestrator.cli.terminal import is_terminal, say
 from orchestrator.common.wording import plural, to_one_line
 from orchestrator.execution.stage_memory import Progress
 from orchestrator.records.results import RED, CaseResult
-from orchestrator.reports.phrases import status_word
+from orchestrator.reports.phrases import name_status
 from orchestrator.session.run import Watcher
 
 _LINE_FOR_EACH_UP_TO = 200
@@ -39,7 +39,7 @@ class Lines(Watcher):
         self.done += 1
         self._red += result.status in RED
         if self.total <= _LINE_FOR_EACH_UP_TO or (result.status in RED and self._red <= _LINE_FOR_EACH_UP_TO):
-            status = f"{status_word(result) + ', flaky' * result.flaky:<8}", COLOURS[result.status]
+            status = f"{name_status(result) + ', flaky' * result.flaky:<8}", COLOURS[result.status]
             say(status, f" {to_one_line(result.id, 300)} ", (f"{result.seconds:.2f} s", "dim"))
             self._spoke = time.monotonic()
 

@@ -35,14 +35,14 @@ def print_summary(run: Results, folder: Path) -> None:
     colour = {EXIT_PASSED: "green", EXIT_FAILED: "red"}.get(run.exit_code, "yellow")
     say(
         "\n",
-        (phrases.verdict_word(run), colour),
-        f": {phrases.tally(run)} in {run.seconds:.1f} s. Report: {folder / HTML}",
+        (phrases.name_verdict(run), colour),
+        f": {phrases.format_tally(run)} in {run.seconds:.1f} s. Report: {folder / HTML}",
     )
-    for note in phrases.caveats(run):
+    for note in phrases.list_caveats(run):
         say(note)
     if run.baseline:
         _print_changes(run)
-    failures = [case for case in phrases.failures(run) if not _was_only_cut_short(case, run)]
+    failures = [case for case in phrases.list_failures(run) if not _was_only_cut_short(case, run)]
     for case in failures[:_SHOWN]:
         _print_failure(run, case, folder)
     if rest := failures[_SHOWN:]:
@@ -53,7 +53,7 @@ def print_summary(run: Results, folder: Path) -> None:
 
 def _in_brief(case: CaseResult) -> list[str]:
     lines = describe_checks(select_failed(case.checks))
-    lines = lines or [f"{phrases.status_word(case)}: {case.message}"]
+    lines = lines or [f"{phrases.name_status(case)}: {case.message}"]
     return [f"{to_one_line(case.id)}: {to_one_line(line, _LONGEST_BRIEF)}" for line in lines]
 
 
@@ -62,7 +62,7 @@ def _was_only_cut_short(case: CaseResult, run: Results) -> bool:
 
 
 def _print_figures(case: CaseResult) -> None:
-    lines = phrases.figure_lines(case)
+    lines = phrases.describe_figures(case)
     if case.status == "skipped":
         lines.append(f"skipped: {to_one_line(case.message)}")
     if lines:
@@ -70,7 +70,7 @@ def _print_figures(case: CaseResult) -> None:
 
 
 def _print_changes(run: Results) -> None:
-    parts = [f"{change}: {listing(ids, 5)}" for change, ids in phrases.changes(run).items()]
+    parts = [f"{change}: {listing(ids, 5)}" for change, ids in phrases.group_changes(run).items()]
     say(f"Against the baseline, {'; '.join(parts) or 'no status changed'}")
     moves = [(case.id, move) for case in run.cases for move in case.moved]
     for case_id, move in moves[:_SHOWN]:
@@ -81,16 +81,16 @@ def _print_changes(run: Results) -> None:
 
 
 def _print_failure(run: Results, case: CaseResult, folder: Path) -> None:
-    change = phrases.change_words(case)
+    change = phrases.describe_change(case)
     say(
         "\n",
-        (phrases.status_word(case).replace(case.status, case.status.upper(), 1), COLOURS[case.status]),
+        (phrases.name_status(case).replace(case.status, case.status.upper(), 1), COLOURS[case.status]),
         " ",
         (to_one_line(case.id, 300), "bold"),
         change and f" ({change})",
     )
-    say(indented(phrases.why_red(case)))
-    for line in phrases.last_words(case):
+    say(indented(phrases.explain_red(case)))
+    for line in phrases.quote_log_end(case):
         say((f"  {line}", "dim"))
-    for purpose, command in phrases.next_steps(run, case, folder).items():
+    for purpose, command in phrases.list_next_steps(run, case, folder).items():
         say((f"  {purpose}: ", "dim"), command)

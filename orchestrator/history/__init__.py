@@ -1,1 +1,1 @@
-"""Runs over many commits: the folder that keeps them, and what changed when."""
+"""These modules keep runs over many commits in a folder, and find what changed when."""

@@ -1,4 +1,4 @@
-"""`--baseline` on a history: the latest run of the nearest ancestor commit."""
+"""Find the baseline in a history: the latest run of the nearest ancestor commit."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -6,8 +6,8 @@ from pathlib import Path
 
 from orchestrator.common.notices import Code
 from orchestrator.history.store import folder as stored
-from orchestrator.history.store.entries import Entry
-from orchestrator.history.store.lineage import hash_of
+from orchestrator.history.store.entries import RunEntry
+from orchestrator.history.store.lineage import parse_hash
 from orchestrator.records.results import Ending
 from orchestrator.session.baseline import Earlier, EarlierCase
 from orchestrator.session.provenance.checkout import DIRTY, GitError, find_checkout_of_suite
@@ -16,8 +16,8 @@ from orchestrator.suite.loader import Suite
 _MOST_COMMITS = 100_000
 
 
-def nearest_ancestor(folder: Path, suite: Suite) -> Earlier | None:
-    """If there is none, or a file is damaged, the suite gets a warning."""
+def find_nearest_ancestor(folder: Path, suite: Suite) -> Earlier | None:
+    """Find the baseline. If there is none, or a file is damaged, the suite gets a warning."""
     try:
         return _search(folder, suite)
     except GitError as error:
@@ -32,9 +32,9 @@ def _search(folder: Path, suite: Suite) -> Earlier | None:
         return None
     # In this order, no commit comes before one that descends from it.
     ancestors = checkout.ask("rev-list", "--date-order", f"-{_MOST_COMMITS}", "HEAD", "--").split()
-    runs = _Runs(folder, suite)
+    runs = _RunsByCommit(folder, suite)
     # Uncommitted edits make a run say less of its commit.
-    if earlier := runs.nearest(ancestors) or runs.nearest([commit + DIRTY for commit in ancestors]):
+    if earlier := runs.find_nearest(ancestors) or runs.find_nearest([commit + DIRTY for commit in ancestors]):
         return earlier
     why = f"{folder} has no run of the suite {suite.name!r} at this commit or an ancestor"
     advice = "; this clone is shallow, so fetch more with `git fetch --unshallow`" if checkout.is_shallow() else ""
@@ -43,41 +43,41 @@ def _search(folder: Path, suite: Suite) -> Earlier | None:
 
 
 def _identify(commit: str) -> tuple[str | None, bool]:
-    return hash_of(commit), commit.endswith(DIRTY)
+    return parse_hash(commit), commit.endswith(DIRTY)
 
 
-class _Runs:
-    """A suite's runs by commit. A file whose name shows its commit is read only if that one is asked for."""
+class _RunsByCommit:
+    """This indexes a suite's runs. A file whose name shows its commit is read only if that one is asked for."""
 
     def __init__(self, folder: Path, suite: Suite) -> None:
         self._folder, self._suite = folder, suite
         self._unread: dict[str | None, list[Path]] = defaultdict(list)
-        self._read: dict[tuple[str | None, bool], list[Entry]] = defaultdict(list)
-        for path in stored.files_of(folder):
-            self._unread[stored.commit_in_name(path)].append(path)
+        self._read: dict[tuple[str | None, bool], list[RunEntry]] = defaultdict(list)
+        for path in stored.list_files(folder):
+            self._unread[stored.parse_commit_prefix(path)].append(path)
 
-    def _latest_first(self, commit: str) -> list[Entry]:
+    def _read_latest_first(self, commit: str) -> list[RunEntry]:
         files = self._unread.pop(None, []) + self._unread.pop(commit[: stored.COMMIT_IN_NAMES], [])
         for entry in stored.read_all(files, lambda problem: self._suite.warn(problem, Code.DAMAGED_HISTORY)):
-            if isinstance(entry, Entry) and entry.suite == self._suite.name:
+            if isinstance(entry, RunEntry) and entry.suite == self._suite.name:
                 self._read[_identify(entry.commit or "")].append(entry)
         return sorted(self._read.pop(_identify(commit), []), key=lambda entry: entry.started, reverse=True)
 
-    def nearest(self, commits: list[str]) -> Earlier | None:
-        """Cases that a shard or a partial run left out come from the runs before it."""
+    def find_nearest(self, commits: list[str]) -> Earlier | None:
+        """Find the nearest run. Cases that a shard or a partial run left out come from the runs before it."""
         outcomes: dict[str, EarlierCase] = {}
         source = ""
-        for commit, entry in self._up_to_a_whole_run(commits):
+        for commit, entry in self._read_up_to_a_whole_run(commits):
             for case in (case for case in entry.cases if case.status != "not_run"):
                 outcomes.setdefault(case.id, EarlierCase(Ending(status=case.status), case.figures()))
                 source = source or f"{self._folder}, at commit {commit}"
         return Earlier(source, outcomes) if outcomes else None
 
-    def _up_to_a_whole_run(self, commits: list[str]) -> Iterator[tuple[str, Entry]]:
-        """All shards of one commit are as good as one."""
+    def _read_up_to_a_whole_run(self, commits: list[str]) -> Iterator[tuple[str, RunEntry]]:
+        """Yield runs until one is whole. All shards of one commit are as good as one."""
         for commit in commits:
             shards: dict[int | None, set[int]] = defaultdict(set)
-            for entry in self._latest_first(commit):
+            for entry in self._read_latest_first(commit):
                 yield commit, entry
                 if entry.scope == "shard":
                     shards[entry.shard_count].update(entry.shards)

@@ -1,4 +1,4 @@
-"""`history`: from a folder of runs to a folder of reports."""
+"""Carry out `history`, from a folder of runs to a folder of reports."""
 
 import contextlib
 import shlex
@@ -9,12 +9,12 @@ from pathlib import Path
 from orchestrator.common.errors import DataError, NothingSelectedError, UsageError
 from orchestrator.common.wording import plural
 from orchestrator.history.changes import acceptances
-from orchestrator.history.changes.records import Review
-from orchestrator.history.changes.review import review_of
-from orchestrator.history.changes.series import Series, series_of
+from orchestrator.history.changes.review import build_review
+from orchestrator.history.changes.review_format import Review
+from orchestrator.history.changes.series import Series, build_series
 from orchestrator.history.output import flat_csv, page, phrases
 from orchestrator.history.store import folder as stored
-from orchestrator.history.store.entries import entry_of
+from orchestrator.history.store.entries import build_entry
 from orchestrator.history.store.tables import Tables, read_tables
 from orchestrator.session.folder import own_files
 from orchestrator.session.folder.out_folder import OutFolder, write_whole, writing
@@ -37,7 +37,7 @@ class HistoryOptions:
 
     @property
     def accept_command(self) -> str:
-        """Once a commit is added."""
+        """Return the command that accepts changes, once a commit is appended."""
         return shlex.join(["orchestrator", "history", str(self.folder), "--accept"])
 
 
@@ -53,14 +53,14 @@ def review_history(options: HistoryOptions, tell: Callable[[str], None]) -> Revi
         advice = f"{options.folder} holds no run; add some with `run --history` or `history --add`"
         failure = DataError if options.gate and tables.passed_over else NothingSelectedError
         raise failure("\n".join([*tables.passed_over, advice]))
-    all_series = list(series_of(tables))
-    review = review_of(tables, all_series, ignore_speeds=options.noisy_machine)
+    all_series = list(build_series(tables))
+    review = build_review(tables, all_series, ignore_speeds=options.noisy_machine)
     if options.accept:
         acceptance = acceptances.accept(tables, review, options.accept, options.globs, options.reason)
         stored.add(options.folder, acceptance)
-        before = len(phrases.by_case_and_commit(review.standing))
+        before = len(phrases.group_by_cause(review.standing))
         acceptances.apply(tables, [acceptance], review.standing)
-        tell(f"accepted {plural(before - len(phrases.by_case_and_commit(review.standing)), 'change')}")
+        tell(f"accepted {plural(before - len(phrases.group_by_cause(review.standing)), 'change')}")
     with contextlib.closing(OutFolder(options.out)):
         write_whole(options.out / HTML, page.render(tables, all_series, review, options.accept_command))
         write_whole(options.out / _CSV, flat_csv.render(tables))
@@ -83,13 +83,13 @@ def _require_something_to_judge(options: HistoryOptions, tables: Tables, all_ser
 
 
 def _retire_reports(out: Path) -> None:
-    """The last ones must not be taken for those of a command that failed."""
+    """Remove the last reports, so that they aren't taken for those of a command that failed."""
     with writing(out):
         own_files.remove_ours(out, _REPORTS)
     own_files.require_no_strangers(out, _REPORTS)
 
 
 def _add(reports: Sequence[Path], folder: Path) -> str:
-    added = sum(stored.add(folder, entry_of(read_run(report), report)) for report in reports)
+    added = sum(stored.add(folder, build_entry(read_run(report), report)) for report in reports)
     known = f"; {len(reports) - added:,} there already" if added < len(reports) else ""
     return f"added {plural(added, 'run')} to {folder}{known}"

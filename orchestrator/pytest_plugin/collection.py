@@ -18,8 +18,8 @@ from orchestrator.pytest_plugin.turns import Turns
 from orchestrator.scheduler.tasks import mark_shared_references
 from orchestrator.session.run import RunOptions
 from orchestrator.suite.finder import find_suite
-from orchestrator.suite.loader import Suite, declared_variables, load_suite
-from orchestrator.suite.variables import assignments
+from orchestrator.suite.loader import Suite, load_suite, read_variable_names
+from orchestrator.suite.variables import parse_assignments
 
 # As marks, these would change how a test runs or ends: a tag `xfail` must not excuse a failure.
 _MARKS_THAT_ACT = frozenset(
@@ -46,8 +46,8 @@ class Suites:
         self._of_flags = [_found(name, here) for name in config.option.orchestrator_suite or ()]
         self._of_the_ini = [_found(name, home) for name in config.getini("orchestrator_suites")]
         self._paths = list(dict.fromkeys([*self._of_flags, *self._of_the_ini]))
-        self._variables = assignments(config.option.orchestrator_var, "--orchestrator-var")
-        self._declared = {path: declared_variables(str(path)) for path in self._paths} if self._variables else {}
+        self._variables = parse_assignments(config.option.orchestrator_var, "--orchestrator-var")
+        self._declared = {path: read_variable_names(str(path)) for path in self._paths} if self._variables else {}
         declared = set[str]().union(*self._declared.values())
         for name in self._variables.keys() - declared:
             raise UsageError(f"--orchestrator-var {name}: no suite declares it; {suggest(name, sorted(declared))}")

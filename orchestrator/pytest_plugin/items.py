@@ -15,8 +15,8 @@ from orchestrator.reports import phrases
 from orchestrator.scheduler.pool import build_slot_counter, open_local_pool
 from orchestrator.scheduler.tasks import build_task
 from orchestrator.session.run import RunOptions
+from orchestrator.suite.case_template import PlannedCase
 from orchestrator.suite.loader import Suite
-from orchestrator.suite.template import PlannedCase
 
 
 class SuiteWarning(UserWarning):
@@ -49,11 +49,11 @@ class CaseItem(pytest.Item):
         run = Results(suite=self._suite.name, command=self._options.command(), cases=[result])
         self.was_judged = verdict.has_judged(run)
         self._show(result)
-        self.suspicion = phrases.suspicion(result) if result.suspects else None
+        self.suspicion = phrases.describe_suspects(result) if result.suspects else None
         if result.status == "xfailed":
             pytest.xfail(to_one_line(result.message, 500))  # Under --runxfail, this returns.
         if result.status in (*RED, "xfailed"):
-            pytest.fail(phrases.failure_text(run, result), pytrace=False)
+            pytest.fail(phrases.describe_failure(run, result), pytrace=False)
         for warning in result.warnings:
             self.warn(SuiteWarning(f"{to_one_line(self.case.id)}: {warning}"))
         if result.status == "skipped":
@@ -66,7 +66,7 @@ class CaseItem(pytest.Item):
 
     def _show(self, result: CaseResult) -> None:
         """For `-rP`, and beneath a failure."""
-        lines = phrases.figure_lines(result) + [f"warning: {each}" for each in result.warnings]
+        lines = phrases.describe_figures(result) + [f"warning: {each}" for each in result.warnings]
         self.add_report_section("call", "figures", "\n".join(map(to_printable, lines)))
 
     def repr_failure(self, excinfo: pytest.ExceptionInfo[BaseException], style: Any = None) -> Any:

@@ -1,1 +1,1 @@
-"""A module per format. Each reads the record of a run and nothing else."""
+"""Each module writes one format, from the record of a run and nothing else."""

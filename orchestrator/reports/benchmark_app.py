@@ -1,4 +1,4 @@
-"""A benchmark's figures in the formats of OpenVINO's `benchmark_app`, so that scripts for those keep working."""
+"""Write a benchmark's figures in the formats of OpenVINO's `benchmark_app`, so that scripts for those work."""
 
 import json
 from collections import defaultdict
@@ -17,47 +17,47 @@ _COUNTER_COLUMNS = ("layerName", "execStatus", "layerType", "execType", "realTim
 def write(
     folder: Path, figures: Benchmark, used: SideRecord, settings: dict[str, Any], runs: Runs, batch_size: int
 ) -> None:
-    files = _summary(figures, used, settings, batch_size)
+    files = _render_summary(figures, used, settings, batch_size)
     if runs:
-        files |= _counters(settings["counters"], runs)
+        files |= _render_counters(settings["counters"], runs)
     folder.mkdir(parents=True, exist_ok=True)
     for name, text in files.items():
         (folder / name).write_text(text, encoding="utf-8", errors="backslashreplace")
 
 
-def average(runs: Runs) -> list[LayerTime]:
-    """Each layer's time in a mean run. One in a loop comes up many times in each."""
+def average_layers(runs: Runs) -> list[LayerTime]:
+    """Return each layer's time in a mean run. A layer in a loop comes up many times in each."""
     seen: dict[tuple[str, str], list[LayerTime]] = defaultdict(list)
     for layer in (layer for run in runs for layer in run):
         seen[layer.name, layer.node_type].append(layer)
     means = []
     for layers in seen.values():
-        real, cpu = _totals(layers)
+        real, cpu = _sum_times(layers)
         means.append(layers[-1].model_copy(update={"real_ms": real / len(runs), "cpu_ms": cpu and cpu / len(runs)}))
     return means
 
 
-def _totals(layers: Sequence[LayerTime]) -> tuple[float, float | None]:
+def _sum_times(layers: Sequence[LayerTime]) -> tuple[float, float | None]:
     cpu = [layer.cpu_ms for layer in layers if layer.cpu_ms is not None]
     return sum(layer.real_ms for layer in layers), sum(cpu) if cpu else None
 
 
-def _field(value: object) -> str:
-    """Scripts split these lines on `;`, so text loses its own rather than being quoted."""
+def _format_field(value: object) -> str:
+    """Write one field. Scripts split lines on `;`, so text loses its own rather than being quoted."""
     if isinstance(value, str):
         return to_spreadsheet_text(" ".join(value.replace(";", ",").replace('"', "'").split()))
     return "" if value is None else f"{value:.6f}" if isinstance(value, float) else str(value)
 
 
-def _lines(rows: Iterable[Iterable[object]]) -> str:
-    return "".join("".join(f"{_field(value)};" for value in row) + "\n" for row in rows)
+def _format_rows(rows: Iterable[Iterable[object]]) -> str:
+    return "".join("".join(f"{_format_field(value)};" for value in row) + "\n" for row in rows)
 
 
-def _data_shape(group: LatencyGroup) -> str:
+def _format_shapes(group: LatencyGroup) -> str:
     return " ".join(f"{name}: [{','.join(map(str, shape))}]" for name, shape in group.shapes.items())
 
 
-def _summary(figures: Benchmark, used: SideRecord, settings: dict[str, Any], batch_size: int) -> dict[str, str]:
+def _render_summary(figures: Benchmark, used: SideRecord, settings: dict[str, Any], batch_size: int) -> dict[str, str]:
     options = {"m": used.model or "", "d": used.device, **settings}
     # (name in the CSV, key in the JSON, value)
     setup: list[tuple[str, str, Any]] = [
@@ -89,7 +89,7 @@ def _summary(figures: Benchmark, used: SideRecord, settings: dict[str, Any], bat
         ("throughput", "throughput", figures.throughput),
     ]
     groups = [
-        (_data_shape(each), each.percentile_ms, each.mean_ms, each.min_ms, each.max_ms) for each in figures.groups
+        (_format_shapes(each), each.percentile_ms, each.mean_ms, each.min_ms, each.max_ms) for each in figures.groups
     ]
     sections: dict[str, Iterable[Iterable[object]]] = {
         "Command line parameters": options.items(),
@@ -105,18 +105,18 @@ def _summary(figures: Benchmark, used: SideRecord, settings: dict[str, Any], bat
         | {"group_latencies": [dict(zip(group_keys, group, strict=True)) for group in groups]},
     }
     return {
-        "benchmark_report.csv": "".join(_lines([[title], *rows, []]) for title, rows in sections.items()),
+        "benchmark_report.csv": "".join(_format_rows([[title], *rows, []]) for title, rows in sections.items()),
         "benchmark_report.json": json.dumps(mask_stated(report), indent=2),
     }
 
 
-def _counters(kind: str, runs: Runs) -> dict[str, str]:
-    tables = [average(runs)] if kind == "average" else runs
+def _render_counters(kind: str, runs: Runs) -> dict[str, str]:
+    tables = [average_layers(runs)] if kind == "average" else runs
     text, performances = "", []
     for layers in tables:
         rows = [(each.name, each.status, each.node_type, each.exec_type, each.real_ms, each.cpu_ms) for each in layers]
-        real, cpu = _totals(layers)
-        text += _lines([_COUNTER_COLUMNS, *rows, ("Total", "", "", "", real, cpu), ()])
+        real, cpu = _sum_times(layers)
+        text += _format_rows([_COUNTER_COLUMNS, *rows, ("Total", "", "", "", real, cpu), ()])
         keys = ("name", "status", "node_type", "exec_type", "real_time", "cpu_time")
         nodes = [dict(zip(keys, row, strict=True)) for row in rows]
         performances.append({"nodes": nodes, "total_real_time": real, "total_cpu_time": cpu})

@@ -1,4 +1,4 @@
-"""`junit.xml`. It is red whenever the run is."""
+"""Render `junit.xml`, which is red whenever the run is."""
 
 from collections.abc import Iterable, Iterator
 from xml.etree import ElementTree
@@ -20,7 +20,7 @@ _TAGS = {
 def render(run: Results) -> Iterator[str]:
     cases = run.cases
     if run.exit_code != EXIT_PASSED and not any(case.status in RED for case in cases):
-        cases = [*cases, CaseResult(id="(the run)", status="error", message=" ".join(phrases.caveats(run)))]
+        cases = [*cases, CaseResult(id="(the run)", status="error", message=" ".join(phrases.list_caveats(run)))]
     tags = [_TAGS.get(case.status) for case in cases]
     totals = {
         "tests": len(cases),
@@ -45,11 +45,11 @@ def render(run: Results) -> Iterator[str]:
                 element, tag, type=case.reason or case.status, message=to_one_line(case.message, 1000)
             )
             if case.status in RED:
-                child.text = to_printable(f"{phrases.why_red(case)}\n\nRerun: {phrases.rerun_command(run, case)}")
+                child.text = to_printable(f"{phrases.explain_red(case)}\n\nRerun: {phrases.format_rerun(run, case)}")
         if case.warnings or case.notes or case.log_tail:
             _add_output(element, case.warnings, [*(f"note: {each}" for each in case.notes), case.log_tail])
-    if run.warnings or phrases.caveats(run):
-        _add_output(suite, run.warnings, phrases.caveats(run))
+    if run.warnings or phrases.list_caveats(run):
+        _add_output(suite, run.warnings, phrases.list_caveats(run))
     yield '<?xml version="1.0" encoding="utf-8"?>\n'
     yield ElementTree.tostring(root, encoding="unicode")
 

@@ -1,4 +1,4 @@
-"""The words that every summary uses for a run and its cases."""
+"""Choose the words that every summary uses for a run and its cases."""
 
 import re
 import shlex
@@ -27,18 +27,18 @@ _NOT_ON_OUTPUTS = (results.LATENCY, results.DOUBT, results.STRICT)
 _LOG_LINES, _LONGEST_LINE, _GROUPS_SHOWN, _CRASHES_SHOWN = 6, 2000, 12, 3
 
 
-def verdict_word(run: Results) -> str:
+def name_verdict(run: Results) -> str:
     return _WORDS.get(run.exit_code, "Invalid")
 
 
-def status_word(case: CaseResult | Ending) -> str:
+def name_status(case: CaseResult | Ending) -> str:
     word = case.status.replace("_", " ")
     return f"{word} ({case.reason})" if case.reason and case.status != "skipped" else word
 
 
-def change_words(case: CaseResult) -> str:
-    """Empty if there is no baseline, or nothing to tell of it."""
-    was = f"was {status_word(case.before)}" if case.before else ""
+def describe_change(case: CaseResult) -> str:
+    """Say how a case differs from the baseline, if there is one and it does."""
+    was = f"was {name_status(case.before)}" if case.before else ""
     if case.change == "changed" and case.before and case.before.status == case.status == "failed":
         return "changed: other checks fail"
     if case.change in ("changed", "unknown"):
@@ -48,19 +48,19 @@ def change_words(case: CaseResult) -> str:
     return case.change or ""
 
 
-def badges(case: CaseResult) -> list[tuple[str, str]]:
-    """Each as its kind and its words. The status comes first."""
+def list_badges(case: CaseResult) -> list[tuple[str, str]]:
+    """List each badge as its kind and its words. The status comes first."""
     words = {
-        case.status: status_word(case),
-        case.change or "": change_words(case),
+        case.status: name_status(case),
+        case.change or "": describe_change(case),
         "flaky": "flaky" if case.flaky else "",
         "warning": plural(len(case.warnings), "warning") if case.warnings else "",
     }
     return [(kind, text) for kind, text in words.items() if text]
 
 
-def message_beside_checks(case: CaseResult) -> str:
-    """The message, less what only repeats its checks."""
+def trim_message(case: CaseResult) -> str:
+    """Return the message, less what only repeats its checks."""
     if not case.message:
         return ""
     repeated = to_printable(results.describe_failures(results.select_failed(case.checks)))
@@ -72,42 +72,42 @@ def message_beside_checks(case: CaseResult) -> str:
     return "\n".join(line for line in case.message.splitlines() if not is_repeated(line))
 
 
-def why_red(case: CaseResult) -> str:
-    """Unlike its message, with every check that failed."""
-    lines = [*describe_checks(results.select_failed(case.checks)), message_beside_checks(case)]
+def explain_red(case: CaseResult) -> str:
+    """Say why a case is red. Unlike its message, this has every check that failed."""
+    lines = [*describe_checks(results.select_failed(case.checks)), trim_message(case)]
     return to_printable("\n".join(shorten(line, _LONGEST_LINE) for line in lines if line))
 
 
-def counts(run: Results) -> list[tuple[str, int]]:
+def count_statuses(run: Results) -> list[tuple[str, int]]:
     summary = {str(status): count for status, count in run.summary.items()}
     return [(status, summary[status]) for status in _MOST_URGENT_FIRST if summary.get(status)]
 
 
-def count_words(status: str, count: int) -> str:
+def format_count(status: str, count: int) -> str:
     return plural(count, status) if status == "error" else f"{count:,} {status.replace('_', ' ')}"
 
 
-def tally(run: Results) -> str:
+def format_tally(run: Results) -> str:
     flaky = sum(case.flaky for case in run.cases)
-    parts = [count_words(status, count) for status, count in counts(run)]
+    parts = [format_count(status, count) for status, count in count_statuses(run)]
     return (", ".join(parts) or "no cases") + (f" ({flaky:,} flaky)" if flaky else "")
 
 
-def suspicion(case: CaseResult) -> str:
+def describe_suspects(case: CaseResult) -> str:
     return (
         f"A worker crashed in {case.id}, which ran well in a fresh one. An earlier case may have corrupted it: "
         f"{listing(case.suspects, 10)}. To find which, run each with that one and -j 1; `retries` accepts such a crash."
     )
 
 
-def caveats(run: Results) -> list[str]:
-    """What there is to know of a run, other than its cases."""
+def list_caveats(run: Results) -> list[str]:
+    """List what there is to know of a run, other than its cases."""
     notes = []
     if run.exit_code == results.EXIT_NOTHING_RAN:
         notes.append("No case was judged: none was selected, or each was skipped or erred as expected.")
     if any(case.command for case in run.cases):
         notes.append("Its shards were run with different suites or variables.")
-    notes += [suspicion(case) for case in run.cases if case.suspects][:_CRASHES_SHOWN]
+    notes += [describe_suspects(case) for case in run.cases if case.suspects][:_CRASHES_SHOWN]
     if not run.finished:
         notes.append("The run didn't finish.")
     if run.shards and run.shards.missing:
@@ -119,21 +119,21 @@ def caveats(run: Results) -> list[str]:
     return notes
 
 
-def failures(run: Results) -> list[CaseResult]:
-    """What is new comes first, and what never ran comes last."""
+def list_failures(run: Results) -> list[CaseResult]:
+    """List the red cases. What is new comes first, and what never ran comes last."""
     red = [case for case in run.cases if case.status in RED]
     return sorted(red, key=lambda case: (case.status == "not_run", case.change == "same"))
 
 
-def changes(run: Results) -> dict[str, list[str]]:
-    """The ids that differ from the baseline, under each kind of change that there is."""
+def group_changes(run: Results) -> dict[str, list[str]]:
+    """List the ids that differ from the baseline, under each kind of change that there is."""
     ids = {kind: [case.id for case in run.cases if case.change == kind] for kind in CHANGE_WORDS}
     ids["gone"] = run.baseline.gone if run.baseline else []
     return {CHANGE_WORDS.get(kind, kind): each for kind, each in ids.items() if each}
 
 
-def latency_lines(timed: Benchmark) -> list[str]:
-    """One for each group of `shapes`: their pooled median is that of no real call."""
+def describe_latency(timed: Benchmark) -> list[str]:
+    """Write a line for each group of `shapes`: their pooled median is that of no real call."""
     lines = [
         f"median {format_number(group.median_ms, 4)} ms, {format_rate(group.throughput)} samples a second"
         + (f" with {group.title}" if len(timed.groups) > 1 else "")
@@ -143,11 +143,11 @@ def latency_lines(timed: Benchmark) -> list[str]:
     return lines[:_GROUPS_SHOWN] + ([f"and {plural(rest, 'more group')}"] if rest > 0 else [])
 
 
-def figure_lines(case: CaseResult) -> list[str]:
-    """What there is to say of a case, other than why it is red."""
+def describe_figures(case: CaseResult) -> list[str]:
+    """List what there is to say of a case, other than why it is red."""
     lines = describe_checks(case.checks[:6]) if case.status == "passed" else []
     if timed := case.benchmark:
-        lines += latency_lines(timed)
+        lines += describe_latency(timed)
     if timed and timed.ttft_ms is not None:
         later = "" if timed.tpot_ms is None else f", each later one {format_number(timed.tpot_ms, 4)} ms"
         first, rate = format_number(timed.ttft_ms, 4), format_number(timed.tokens_per_second, 4)
@@ -155,33 +155,33 @@ def figure_lines(case: CaseResult) -> list[str]:
     return lines + [f"note: {note}" for note in case.notes]
 
 
-def last_words(case: CaseResult) -> list[str]:
-    """The end of what a case printed before an error that has no traceback."""
+def quote_log_end(case: CaseResult) -> list[str]:
+    """Quote the end of what a case printed before an error that has no traceback."""
     if not (case.log_tail and case.status == "error") or "Traceback" in case.log_tail:
         return []
     printed = re.split(r"Fatal Python error|(?:Current t|T)hread 0x|Stack \(most|\n?--- a", case.log_tail)[0]
     return [f"| {shorten(line, 200)}" for line in printed.splitlines()[-_LOG_LINES:]]
 
 
-def next_steps(run: Results, case: CaseResult, out: Path | None = None) -> dict[str, str]:
-    """Commands, by what they are for."""
-    commands = {"which node": locate_command(run, case, out), "rerun": rerun_command(run, case)}
+def list_next_steps(run: Results, case: CaseResult, out: Path | None = None) -> dict[str, str]:
+    """Return commands, by what they are for."""
+    commands = {"which node": format_locate(run, case, out), "rerun": format_rerun(run, case)}
     return {purpose: command for purpose, command in commands.items() if command}
 
 
-def failure_text(run: Results, case: CaseResult) -> str:
-    steps = [f"{purpose}: {command}" for purpose, command in next_steps(run, case).items()]
-    why = why_red(case) if case.status == "failed" else f"{status_word(case)}: {case.message}"
-    return to_printable("\n".join([why, *last_words(case), *steps]))
+def describe_failure(run: Results, case: CaseResult) -> str:
+    steps = [f"{purpose}: {command}" for purpose, command in list_next_steps(run, case).items()]
+    why = explain_red(case) if case.status == "failed" else f"{name_status(case)}: {case.message}"
+    return to_printable("\n".join([why, *quote_log_end(case), *steps]))
 
 
-def far_end(side: results.SideRecord) -> str:
+def describe_far_end(side: results.SideRecord) -> str:
     forms = {"python": "Python {}", "packages": "{}", "host": "on {}", "cpu": "{}"}
     return "; ".join(form.format(side.environment[key]) for key, form in forms.items() if key in side.environment)
 
 
-def locate_command(run: Results, case: CaseResult, out: Path | None = None) -> str | None:
-    """For a failure between two ONNX runs. Its page goes to `out`, beside the run's own."""
+def format_locate(run: Results, case: CaseResult, out: Path | None = None) -> str | None:
+    """Write the `locate` command for a failure between two ONNX runs. Its page goes to `out`."""
     models = [side.model or "" for side in (case.used, case.reference_used) if side]
     differs = any(not check.passed and check.mode not in _NOT_ON_OUTPUTS for check in case.checks)
     if not (differs and run.command and len(models) == 2 and all(each.lower().endswith(".onnx") for each in models)):
@@ -193,5 +193,5 @@ def locate_command(run: Results, case: CaseResult, out: Path | None = None) -> s
     return shlex.join([run.command[0], "locate", *words, "-k", as_glob(case.id)])
 
 
-def rerun_command(run: Results, case: CaseResult) -> str:
+def format_rerun(run: Results, case: CaseResult) -> str:
     return shlex.join([*(case.command or run.command or ["orchestrator", "run", run.suite]), "-k", as_glob(case.id)])

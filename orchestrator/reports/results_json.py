@@ -1,4 +1,4 @@
-"""`results.json`, and its schema."""
+"""Render `results.json`, and its schema."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -7,14 +7,14 @@ from orchestrator.records.results import Results
 
 
 def render(run: Results) -> Iterator[str]:
-    """A case a line: it stays readable and diffable, and is never in memory twice."""
+    """Write a case a line, so that the file stays readable and diffable, and is never in memory twice."""
     yield run.model_dump_json(indent=1, exclude={"cases"}).removesuffix("\n}") + ',\n "cases": ['
     for i, case in enumerate(run.cases):
         yield f"{',' if i else ''}\n  {case.model_dump_json()}"
     yield "\n ]\n}\n"
 
 
-def schema() -> dict[str, Any]:
+def build_schema() -> dict[str, Any]:
     return {
         "$schema": "https://json-schema.org/draft/2020-12/schema",
         **Results.model_json_schema(mode="serialization"),

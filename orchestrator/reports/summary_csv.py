@@ -1,4 +1,4 @@
-"""`summary.csv`: a row per check, or per case that has none."""
+"""Render `summary.csv`, with a row per check, or per case that has none."""
 
 import csv
 import io
@@ -17,12 +17,12 @@ _TOKEN_COLUMNS = ("ttft_ms", "tpot_ms", "tokens_per_second")
 def render(run: Results) -> Iterator[str]:
     text = io.StringIO()
     text.write("\ufeff")  # Without it, Excel doesn't read UTF-8.
-    csv.writer(text).writerows(rows(run, to_spreadsheet_text))
+    csv.writer(text).writerows(build_rows(run, to_spreadsheet_text))
     yield text.getvalue()
 
 
-def rows(run: Results, written: Callable[[str], str] = str) -> Iterator[list[Any]]:
-    """The header comes first. Users' texts go through `written`."""
+def build_rows(run: Results, written: Callable[[str], str] = str) -> Iterator[list[Any]]:
+    """Yield the header and then the rows. Users' texts go through `written`."""
     names = dict.fromkeys(name for case in run.cases for check in case.checks for name in check.metrics)
     if any(case.benchmark for case in run.cases):
         names |= dict.fromkeys(_BENCHMARK_COLUMNS)

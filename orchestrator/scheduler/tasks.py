@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from orchestrator.execution.task import Task
 from orchestrator.specs.paths import is_on_hub
-from orchestrator.suite.template import PlannedCase
+from orchestrator.suite.case_template import PlannedCase
 
 
 def normalise_device(device: str) -> str:

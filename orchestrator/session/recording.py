@@ -16,7 +16,7 @@ from orchestrator.records.findings import Fault
 from orchestrator.scheduler.interrupts import stop_on_signals
 from orchestrator.scheduler.pool import WorkerPool
 from orchestrator.scheduler.tasks import build_task
-from orchestrator.suite.template import PlannedCase
+from orchestrator.suite.case_template import PlannedCase
 from orchestrator.system.safe_files import remove_drafts
 
 

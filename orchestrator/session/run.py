@@ -30,10 +30,10 @@ from orchestrator.session.folder.stale_reports import default_out, retired_on_fa
 from orchestrator.session.provenance import environment
 from orchestrator.session.provenance.digests import Digests
 from orchestrator.session.provenance.stated_keys import StatedKeys
+from orchestrator.suite.case_template import PlannedCase
 from orchestrator.suite.known_failures import update_known_failures
 from orchestrator.suite.loader import Suite, load_suite
-from orchestrator.suite.selection import select_in, why_none
-from orchestrator.suite.template import PlannedCase
+from orchestrator.suite.selection import explain_empty_selection, select_cases
 from orchestrator.suite.yaml.scalars import as_text
 
 
@@ -82,7 +82,7 @@ def run_suite(
     with stop_on_signals() as stop:
         with retired_on_failure(options.suite, options.out):
             suite = load_suite(options.suite, options.variables)
-            selected = select_in(suite, options.globs, options.tags)
+            selected = select_cases(suite, options.globs, options.tags)
             if options.update_known_failures and not any(case.known_failures for case in suite.cases):
                 raise UsageError("--update-known-failures needs `known_failures: FILE` in the suite")
             baseline = options.find_baseline(suite)
@@ -127,7 +127,7 @@ class _Run:
         self.known_failure_changes: dict[Path, dict[int, Xfail | None]] = defaultdict(dict)
         selected, gone = self._only_failed(selected)
         if not selected:
-            watcher.note(why_none(suite.cases, options.globs, options.tags))
+            watcher.note(explain_empty_selection(suite.cases, options.globs, options.tags))
         index, count = options.shard or (1, 1)
         self.positions = range(len(selected))[index - 1 :: count]
         self.selected, self.cases = selected, selected[index - 1 :: count]

@@ -11,8 +11,8 @@ from orchestrator.common.errors import UsageError
 from orchestrator.records.results import CaseResult, Results, Shards
 from orchestrator.session.provenance.environment import CPU, GIT_COMMIT
 from orchestrator.specs.models import BuildSpec, NamedModel
+from orchestrator.suite.case_template import PlannedCase
 from orchestrator.suite.loader import Suite
-from orchestrator.suite.template import PlannedCase
 from orchestrator.system.fingerprint import Fingerprint, hash_facts
 
 

@@ -1,1 +1,1 @@
-"""From YAML to a flat list of planned cases, with every mistake placed on its line."""
+"""These modules turn YAML into a flat list of planned cases, with every mistake placed on its line."""

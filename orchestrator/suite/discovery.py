@@ -1,4 +1,4 @@
-"""`discover`: a case for each ONNX test folder."""
+"""Make a case of each ONNX test folder, for `discover`."""
 
 import os
 import re
@@ -15,7 +15,7 @@ _CONFIG_KEYS = {"per_sample_tolerance": "atol", "relative_per_sample_tolerance":
 
 
 def find_test_folders(root: Path) -> dict[str, Path]:
-    """By their path below `root`. One that lacks its model or its data is kept, to fail as a case."""
+    """Find the test folders, by their path below `root`. One that lacks its model or data is kept, to fail."""
     found = []
     for parent, folders, files in os.walk(root, followlinks=True):
         if "model.onnx" in files or any(name.startswith("test_data_set_") for name in folders):
@@ -28,11 +28,11 @@ def find_test_folders(root: Path) -> dict[str, Path]:
     }
 
 
-def keys_for(folder: Path) -> dict[str, Any]:
+def build_keys(folder: Path) -> dict[str, Any]:
     return {"model": str(folder / "model.onnx"), "dataset": {"format": "onnx", "folder": str(folder)}}
 
 
-def default_check(folder: Path) -> dict[str, Any]:
+def read_default_check(folder: Path) -> dict[str, Any]:
     bounds: dict[str, Any] = {"rtol": 1e-3, "atol": _USUAL_ATOL}
     if (file := folder / "data.json").exists():
         stated = load_json(file)

@@ -1,4 +1,4 @@
-"""A case key where it stands in a file, and its value once that is validated."""
+"""Hold a case key where it stands in a file, and its value once that is validated."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -17,7 +17,7 @@ class Valid(NamedTuple):
     paths: Sequence[str] = ()  # The files and hub files that it names.
 
 
-class Entry:
+class KeyEntry:
     """Cases that share a default, or an axis's value, share its entry, which is then validated once for them all."""
 
     __slots__ = ("_by_need", "_file", "_key", "raw", "route", "varies")
@@ -28,18 +28,18 @@ class Entry:
         self.varies = not is_filled and file.varies(raw)
         self._by_need: dict[bool, Valid | None] = {}
 
-    def validated(self, point: Mapping[str, Any], *, need_files: bool) -> Valid | None:
-        """At a point of the matrix. None once its mistakes are reported."""
+    def validate(self, point: Mapping[str, Any], *, need_files: bool) -> Valid | None:
+        """Validate the value at a point of the matrix. Return None once its mistakes are reported."""
         if self.varies:
             try:
-                return self._validate(self._file.variables.substitute(self.raw, self.route, point), need_files)
+                return self._validate_value(self._file.variables.substitute(self.raw, self.route, point), need_files)
             except UnresolvedError:
                 return None
         if need_files not in self._by_need:
-            self._by_need[need_files] = self._validate(self.raw, need_files)
+            self._by_need[need_files] = self._validate_value(self.raw, need_files)
         return self._by_need[need_files]
 
-    def _validate(self, raw: Any, need_files: bool) -> Valid | None:
+    def _validate_value(self, raw: Any, need_files: bool) -> Valid | None:
         if raw is None:
             return Valid(None)
         validate = get_adapter(self._key).validate_python
@@ -52,8 +52,8 @@ class Entry:
         return Valid(value, json.dumps(get_adapter(self._key).dump_python(value, exclude_unset=True)), paths)
 
 
-Layer = dict[str, Entry]
+Layer = dict[str, KeyEntry]
 
 
-def layer_of(file: SuiteFile, mapping: dict[str, Any], route: Route, keys: tuple[str, ...]) -> Layer:
-    return {key: Entry(file, key, raw, (*route, key)) for key, raw in mapping.items() if key in keys}
+def build_layer(file: SuiteFile, mapping: dict[str, Any], route: Route, keys: tuple[str, ...]) -> Layer:
+    return {key: KeyEntry(file, key, raw, (*route, key)) for key, raw in mapping.items() if key in keys}

@@ -1,4 +1,4 @@
-"""Which file `SUITE` means."""
+"""Find the file that `SUITE` means."""
 
 import os
 import re
@@ -10,14 +10,14 @@ from orchestrator.common.wording import suggest
 _FILE_NAMES = ("suite.yaml", "suite.yml")
 
 
-def shipped_suites() -> Path:
-    """Inside the package once it is installed, and beside it in a checkout."""
+def find_shipped_suites() -> Path:
+    """Look inside the package once it is installed, and beside it in a checkout."""
     package = Path(__file__).parent.parent
     return package / "suites" if (package / "suites").is_dir() else package.parent / "suites"
 
 
 def find_suite(name: str) -> Path:
-    roots = [Path("suites"), shipped_suites()]
+    roots = [Path("suites"), find_shipped_suites()]
     candidates = [Path(name), *(Path(name, file) for file in _FILE_NAMES)]
     for root in roots:
         candidates += [*(root / name / file for file in _FILE_NAMES), root / f"{name}.yaml", root / f"{name}.yml"]
@@ -34,12 +34,12 @@ def find_suite(name: str) -> Path:
     raise UsageError(f"no suite {name!r}; {suggest(name, sorted(known))}")
 
 
-def default_name(path: Path) -> str:
+def derive_name(path: Path) -> str:
     return (path.resolve().parent.name if path.name.lower() in _FILE_NAMES else path.stem) or "suite"
 
 
-def likely_name(path: Path) -> str:
-    """The name of a suite that may be too broken to load, to find the reports of its last good run."""
+def guess_name(path: Path) -> str:
+    """Guess the name of a suite that may be too broken to load, to find the reports of its last good run."""
     with path.open("rb") as file:
         match = re.search(rb"""^(?:\xef\xbb\xbf)?name: *["']?(.+?)["']?\s*(?: #.*)?$""", file.read(2**24), re.MULTILINE)
-    return match[1].decode(errors="replace") if match else default_name(path)
+    return match[1].decode(errors="replace") if match else derive_name(path)

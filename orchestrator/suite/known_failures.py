@@ -1,4 +1,4 @@
-"""The file of cases that are expected to fail: exact id → `xfail`."""
+"""Read and update the file of known failures, which maps exact ids to `xfail`."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -18,9 +18,10 @@ _HEADING = "# Cases that are expected to fail. `orchestrator run --update-known-
 
 
 def read_known_failures(path: Path, problems: set[Problem]) -> dict[str, Xfail]:
-    if not path.exists():
-        return {}
-    document = Document(path, problems)
+    return _read_entries(Document(path, problems)) if path.exists() else {}
+
+
+def _read_entries(document: Document) -> dict[str, Xfail]:
     if not isinstance(document.data, dict | None):
         document.report((), "known failures are a mapping of case ids to reasons")
         return {}
@@ -40,34 +41,34 @@ def read_known_failures(path: Path, problems: set[Problem]) -> dict[str, Xfail]:
 def update_known_failures(path: Path, changes: Mapping[str, Xfail | None]) -> tuple[int, int]:
     """Set or, for None, drop entries, and say how many of each. The others keep their text and comments."""
     with rewriting(path) as rewrite:
-        before = read_known_failures(path, problems := set[Problem]())
+        problems = set[Problem]()
+        document = Document(path, problems) if path.exists() else None
+        before = _read_entries(document) if document else {}
         if problems:  # It was edited during the run, and what can't be read would be lost.
             raise SuiteError(problems)
-        added = {case_id: _replacing(before.get(case_id), xfail) for case_id, xfail in changes.items() if xfail}
-        text = _without(path, changes) if path.exists() else _HEADING
-        text += "".join(_entry(case_id, xfail) for case_id, xfail in added.items())
+        added = {case_id: _keep_first_reason(before.get(case_id), xfail) for case_id, xfail in changes.items() if xfail}
+        text = _cut_entries(document, before, changes) if document else _HEADING
+        text += "".join(_format_entry(case_id, xfail) for case_id, xfail in added.items())
         rewrite.draft_of(path).write_text(text, encoding="utf-8")
     return len(added), len((changes.keys() - added.keys()) & before.keys())
 
 
-def _replacing(old: Xfail | None, new: Xfail) -> Xfail:
-    """It fails in another way now, but the first reason may be someone's own note."""
+def _keep_first_reason(old: Xfail | None, new: Xfail) -> Xfail:
+    """Keep the first reason beside the new one, since it may be someone's own note."""
     if old is None or old.reason == new.reason:
         return new
     return new.model_copy(update={"reason": f"{new.reason}{_AT_FIRST}{old.reason.rpartition(_AT_FIRST)[2]}"})
 
 
-def _without(path: Path, dropped: Mapping[str, object]) -> str:
-    document = Document(path, set())
-    root, lines = yaml.compose(document.raw, yaml.SafeLoader), document.lines
+def _cut_entries(document: Document, entries: Mapping[str, Xfail], dropped: Mapping[str, object]) -> str:
+    root, lines = document.root, document.lines
     if root is None:
         return "\n".join(lines).rstrip("\n") + "\n" if "".join(lines).strip() else _HEADING
-    is_plain = isinstance(root, yaml.MappingNode) and not root.flow_style and lines and not root.start_mark.column
-    if not is_plain or any(isinstance(event, yaml.AliasEvent) for event in yaml.parse(document.raw, yaml.SafeLoader)):
+    if not isinstance(root, yaml.MappingNode) or root.flow_style or root.start_mark.column or document.has_aliases:
         # Its entries share lines or anchors, so one can't be cut out by itself.
-        kept = read_known_failures(path, set())
         comments = "".join(line + "\n" for line in lines if line.startswith("#"))
-        return (comments or _HEADING) + "".join(_entry(key, xfail) for key, xfail in kept.items() if key not in dropped)
+        kept = (_format_entry(key, xfail) for key, xfail in entries.items() if key not in dropped)
+        return (comments or _HEADING) + "".join(kept)
     ends = [key.start_mark.line for key, _ in root.value[1:]] + [len(lines)]
     cut = {
         number
@@ -81,17 +82,17 @@ def _without(path: Path, dropped: Mapping[str, object]) -> str:
     )
 
 
-def _entry(case_id: str, xfail: Xfail) -> str:
-    key, reason = _quoted(case_id), _quoted(xfail.reason)
+def _format_entry(case_id: str, xfail: Xfail) -> str:
+    key, reason = _quote(case_id), _quote(xfail.reason)
     key = f"? {key}\n" if len(key) > 1000 else key
     fields = [] if xfail.when == "failed" else [f"when: {xfail.when}"]
     if isinstance(xfail.checks, dict):
-        fields.append(f"checks: {{{', '.join(f'{_quoted(title)}: {kind}' for title, kind in xfail.checks.items())}}}")
+        fields.append(f"checks: {{{', '.join(f'{_quote(title)}: {kind}' for title, kind in xfail.checks.items())}}}")
     elif xfail.checks:
-        fields.append(f"checks: [{', '.join(map(_quoted, xfail.checks))}]")
+        fields.append(f"checks: [{', '.join(map(_quote, xfail.checks))}]")
     return f"{key}: {{{', '.join(fields)}, reason: {reason}}}\n" if fields else f"{key}: {reason}\n"
 
 
-def _quoted(text: str) -> str:
-    """Always: PyYAML would leave `1e3` plain, which YAML 1.2 reads as a number."""
+def _quote(text: str) -> str:
+    """Quote every text: PyYAML would leave `1e3` plain, which YAML 1.2 reads as a number."""
     return yaml.safe_dump(mask(text), default_style='"', width=2**31 - 1, allow_unicode=True).strip()

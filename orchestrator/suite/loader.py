@@ -1,4 +1,4 @@
-"""Reads a suite and its includes into a flat list of planned cases, or reports every mistake in them."""
+"""Read a suite and its includes into a flat list of planned cases, or reports every mistake in them."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -11,13 +11,13 @@ from orchestrator.common.notices import Code, Notice
 from orchestrator.common.wording import suggest
 from orchestrator.plan.keys import CASE_KEYS, KEY_TYPES, Xfail
 from orchestrator.plan.planner import Planner
-from orchestrator.suite.entries import layer_of
-from orchestrator.suite.finder import default_name, find_suite
+from orchestrator.suite.case_template import PlannedCase, Purpose, Template
+from orchestrator.suite.entries import build_layer
+from orchestrator.suite.finder import derive_name, find_suite
 from orchestrator.suite.known_failures import read_known_failures
 from orchestrator.suite.suite_file import SuiteFile
-from orchestrator.suite.template import PlannedCase, Purpose, Template
 from orchestrator.suite.yaml import limits
-from orchestrator.suite.yaml.problems import Problem, SuiteError, SuiteWarning
+from orchestrator.suite.yaml.problems import Problem, SuiteError, SuiteNotice
 from orchestrator.system.garbage import pause_collector
 from orchestrator.verdict import refused_among, why_refused
 
@@ -32,16 +32,16 @@ class Suite:
     cases: list[PlannedCase]
     device_slots: dict[str, int]
     files: list[Path]  # This one, and those that it includes.
-    warnings: list[SuiteWarning]
+    warnings: list[SuiteNotice]
     allow_warnings: list[Code]
 
     def warn(self, message: str, code: Code) -> None:
-        """Of the command, which is allowed by the suite's top level or by every one of its cases."""
+        """Add a warning about the command. The suite's top level, or all of its cases together, may allow it."""
         is_allowed = code in self.allow_warnings or all(code in case.plan.allow_warnings for case in self.cases)
-        self.warnings.append(SuiteWarning(Notice(message, code), is_allowed))
+        self.warnings.append(SuiteNotice(Notice(message, code), is_allowed))
 
     def require_no_doubts(self, *, strict: bool) -> None:
-        """With `strict`, it may have no warnings either."""
+        """Refuse a suite with doubts or, with `strict`, with warnings."""
         notices = (each.notice for each in self.warnings if not each.is_allowed)
         if refused := refused_among(notices, (), strict=strict):
             raise UsageError(("--strict: " if strict else "") + why_refused(refused))
@@ -51,7 +51,7 @@ class Suite:
 def load_suite(name: str, variables: Mapping[str, Any], purpose: Purpose = "run") -> Suite:
     path, problems = find_suite(name), set[Problem]()
     root = SuiteFile(path, variables, problems)
-    chains = list(_with_includes((root,), variables, {path.resolve()}))
+    chains = list(_walk_includes((root,), variables, {path.resolve()}))
     declared = [name for chain in chains for name in chain[-1].variables.names()]
     for given in variables:
         if given not in declared and not problems:
@@ -59,7 +59,7 @@ def load_suite(name: str, variables: Mapping[str, Any], purpose: Purpose = "run"
             raise UsageError(f"--var {given}: the suite declares no such variable; {advice}")
 
     planner = Planner(recording=purpose == "record")
-    templates = [(chain, each) for chain in chains for each in _templates(chain[-1], planner, purpose)]
+    templates = [(chain, each) for chain in chains for each in _build_templates(chain[-1], planner, purpose)]
     count = 0
     for _, template in templates:
         if (count := count + len(template)) > limits.CASES:
@@ -68,11 +68,13 @@ def load_suite(name: str, variables: Mapping[str, Any], purpose: Purpose = "run"
             )
             raise SuiteError(problems)
 
-    planned = [list(template.cases()) for _, template in templates]  # Only then are all secrets known.
-    listed = {file: read_known_failures(file, problems) for chain in chains for file in _known_failure_files(chain)}
+    planned = [list(template.plan_cases()) for _, template in templates]  # Only then are all secrets known.
+    listed = {
+        file: read_known_failures(file, problems) for chain in chains for file in _list_known_failure_files(chain)
+    }
     cases: dict[str, PlannedCase] = {}
     for (chain, template), own_cases in zip(templates, planned, strict=True):
-        lists = {file: listed[file] for file in _known_failure_files(chain)} if listed else {}
+        lists = {file: listed[file] for file in _list_known_failure_files(chain)} if listed else {}
         for case in own_cases:
             case.id = mask(case.id)
             if cases.setdefault(case.id, case) is not case:
@@ -81,19 +83,19 @@ def load_suite(name: str, variables: Mapping[str, Any], purpose: Purpose = "run"
                 _apply_known_failures(case, lists)
     if problems:
         raise SuiteError(problems)
-    return _suite_of([chain[-1] for chain in chains], list(cases.values()), variables)
+    return _build_suite([chain[-1] for chain in chains], list(cases.values()), variables)
 
 
-def declared_variables(name: str) -> set[str]:
+def read_variable_names(name: str) -> set[str]:
     path = find_suite(name)
-    chains = _with_includes((SuiteFile(path, {}, set()),), {}, {path.resolve()})
+    chains = _walk_includes((SuiteFile(path, {}, set()),), {}, {path.resolve()})
     return {variable for chain in chains for variable in chain[-1].variables.names()}
 
 
-def _suite_of(files: list[SuiteFile], cases: list[PlannedCase], variables: Mapping[str, Any]) -> Suite:
+def _build_suite(files: list[SuiteFile], cases: list[PlannedCase], variables: Mapping[str, Any]) -> Suite:
     root = files[0]
     suite = Suite(
-        name=mask(root.header.name or default_name(root.document.path)),
+        name=mask(root.header.name or derive_name(root.document.path)),
         path=root.document.path,
         description=root.header.description,
         cases=cases,
@@ -104,14 +106,11 @@ def _suite_of(files: list[SuiteFile], cases: list[PlannedCase], variables: Mappi
     )
     for name in variables:
         if not any(name in file.variables.used for file in files):
-            suite.warn(
-                f"--var {name} has no effect: no case reads it as ${{{name}}}",
-                Code.UNUSED_VARIABLE,
-            )
+            suite.warn(f"--var {name} has no effect: no case reads it as ${{{name}}}", Code.UNUSED_VARIABLE)
     return suite
 
 
-def _with_includes(chain: Chain, variables: Mapping[str, Any], seen: set[Path]) -> Iterator[Chain]:
+def _walk_includes(chain: Chain, variables: Mapping[str, Any], seen: set[Path]) -> Iterator[Chain]:
     file = chain[-1]
     yield chain
     for i, text in enumerate(file.header.include):
@@ -125,24 +124,24 @@ def _with_includes(chain: Chain, variables: Mapping[str, Any], seen: set[Path]) 
         else:
             seen.add(path.resolve())
             included = SuiteFile(path, variables, file.document.problems, includer=file)
-            yield from _with_includes((*chain, included), variables, seen)
+            yield from _walk_includes((*chain, included), variables, seen)
 
 
-def _templates(file: SuiteFile, planner: Planner, purpose: Purpose) -> Iterator[Template]:
-    file.known_keys(file.defaults, ("defaults",), CASE_KEYS)
-    defaults = layer_of(file, file.defaults, ("defaults",), CASE_KEYS)
+def _build_templates(file: SuiteFile, planner: Planner, purpose: Purpose) -> Iterator[Template]:
+    file.check_keys(file.defaults, ("defaults",), CASE_KEYS)
+    defaults = build_layer(file, file.defaults, ("defaults",), CASE_KEYS)
     for key, entry in defaults.items():  # A default is checked even if every case replaces it.
         if key in KEY_TYPES and not entry.varies:
-            entry.validated({}, need_files=False)
+            entry.validate({}, need_files=False)
     return (Template(file, defaults, i, planner, need_files=purpose == "validate") for i in range(len(file.cases)))
 
 
-def _known_failure_files(chain: Chain) -> list[Path]:
+def _list_known_failure_files(chain: Chain) -> list[Path]:
     return [Path(file.header.known_failures) for file in chain if file.header.known_failures]
 
 
 def _apply_known_failures(case: PlannedCase, lists: dict[Path, dict[str, Xfail]]) -> None:
-    """A new entry goes to the outermost suite's file; an old one stays where it is."""
+    """Apply the case's entry. A new one would go to the outermost suite's file; an old one stays where it is."""
     case.known_failures = next((file for file, entries in lists.items() if case.id in entries), next(iter(lists)))
     case.is_known_failure = case.id in lists[case.known_failures]
     case.plan.xfail = lists[case.known_failures].get(case.id, case.plan.xfail)

@@ -1,4 +1,4 @@
-"""A case's `matrix` and `overrides`: the points that they make, and the keys that each point sets."""
+"""Expand a case's `matrix` and `overrides` into points, and the keys that each point sets."""
 
 import difflib
 import itertools
@@ -10,9 +10,9 @@ from typing import Any
 from orchestrator.common.wording import suggest
 from orchestrator.plan.keys import CASE_KEYS, KEY_TYPES
 from orchestrator.plan.mistakes import Route
-from orchestrator.suite.entries import Entry, Layer, layer_of
+from orchestrator.suite.entries import KeyEntry, Layer, build_layer
 from orchestrator.suite.suite_file import SuiteFile
-from orchestrator.suite.variables import UnresolvedError, variables_in
+from orchestrator.suite.variables import UnresolvedError, find_variables
 from orchestrator.suite.yaml.scalars import as_text
 
 Point = dict[str, Any]  # Axis → its value.
@@ -26,11 +26,11 @@ class _Override:
 
 
 class Matrix:
-    def __init__(self, file: SuiteFile, keys: Layer, axes: Entry | None, overrides: Entry | None) -> None:
-        """`keys` are the case's others."""
+    def __init__(self, file: SuiteFile, keys: Layer, axes: KeyEntry | None, overrides: KeyEntry | None) -> None:
+        """`keys` holds the case's other keys."""
         self._file, self._keys = file, keys
         self._axes: dict[str, list[Any]] = {}
-        self._key_axes: dict[str, list[Entry]] = {}  # Those that set a key, besides being a variable.
+        self._key_axes: dict[str, list[KeyEntry]] = {}  # Those that set a key, besides being a variable.
         self._fixed_axes: set[str] = set()  # Those whose values no variable changes.
         self._overrides: list[_Override] = []
         self.route = axes.route if axes else ()
@@ -64,7 +64,7 @@ class Matrix:
                 self._axes[key] = values if isinstance(values, list) else [values]
         self._fixed_axes = {key for key in self._axes if isinstance(raw, dict) and not self._file.varies(raw[key])}
         self._key_axes = {
-            key: [Entry(self._file, key, value, (*route, key, i), is_filled=True) for i, value in enumerate(values)]
+            key: [KeyEntry(self._file, key, value, (*route, key, i), is_filled=True) for i, value in enumerate(values)]
             for key, values in self._axes.items()
             if key in KEY_TYPES
         }
@@ -78,15 +78,15 @@ class Matrix:
             if not (isinstance(entry, dict) and isinstance(entry.get("when"), dict)):
                 self._refuse(here, "an override is a mapping with `when: {axis: value}`")
                 continue
-            self.is_sound &= self._file.known_keys(entry, here, ("when", *_OVERRIDE_KEYS))
+            self.is_sound &= self._file.check_keys(entry, here, ("when", *_OVERRIDE_KEYS))
             when = self._file.variables.substitute(entry["when"], (*here, "when"), {})
-            wanted = {key: self._choices(key, value) for key, value in when.items()}
+            wanted = {key: self._list_choices(key, value) for key, value in when.items()}
             if route[0] != "defaults":  # One that all cases share needn't apply to each.
                 self._check_when(wanted, (*here, "when"))
-            self._overrides.append(_Override(wanted, layer_of(self._file, entry, here, _OVERRIDE_KEYS)))
+            self._overrides.append(_Override(wanted, build_layer(self._file, entry, here, _OVERRIDE_KEYS)))
 
-    def _choices(self, key: str, value: Any) -> list[Any]:
-        """A list means any of its items, unless it is itself one of the axis's values."""
+    def _list_choices(self, key: str, value: Any) -> list[Any]:
+        """List what `when` accepts: any item of a list, unless that list is itself one of the axis's values."""
         return value if isinstance(value, list) and value not in self._axes.get(key, ()) else [value]
 
     def _check_when(self, wanted: dict[str, list[Any]], route: Route) -> None:
@@ -100,10 +100,10 @@ class Matrix:
                         advice = suggest(as_text(choice), map(as_text, self._axes[key]))
                         self._refuse((*route, key), f"the matrix has no {key} {as_text(choice)!r}; {advice}")
 
-    def _find_unused_axes(self, entries: list[Entry]) -> list[str]:
-        """With `backend: [cpu, cuda]` as a variable that nothing reads, the CPU would pass for both."""
+    def _find_unused_axes(self, entries: list[KeyEntry]) -> list[str]:
+        """Find the axes that nothing reads. With such a `backend: [cpu, cuda]`, the CPU would pass for both."""
         used = {*self._key_axes, *(key for each in self._overrides for key in each.when)}
-        used |= {name for entry in entries if entry.varies for name in variables_in(entry.raw)}
+        used |= {name for entry in entries if entry.varies for name in find_variables(entry.raw)}
         unused = [axis for axis in self._axes if axis not in used]
         for axis in unused:
             near = difflib.get_close_matches(axis.lower(), KEY_TYPES, n=1, cutoff=0.8)
@@ -112,8 +112,8 @@ class Matrix:
                 self._refuse((*self.route, axis), message, at_key=True)
         return unused
 
-    def points(self) -> Iterator[tuple[Point, Layer]]:
-        """Each with the case's keys as they are there."""
+    def expand(self) -> Iterator[tuple[Point, Layer]]:
+        """Yield each point with the case's keys as they are there."""
         for indices in itertools.product(*(range(len(values)) for values in self._axes.values())):
             chosen = dict(zip(self._axes, indices, strict=True))
             point = {axis: self._axes[axis][i] for axis, i in chosen.items()}
@@ -128,7 +128,7 @@ class Matrix:
         for key, choices in override.when.items():
             try:
                 if key in point or key in variables:
-                    value = variables.value_of(key, self.route, point)
+                    value = variables.look_up(key, self.route, point)
                 else:
                     entry = self._keys.get(key)
                     value = entry and variables.substitute(entry.raw, entry.route, point)

@@ -1,4 +1,4 @@
-"""The JSON Schema of a suite, from the same models that validate one."""
+"""Build the JSON Schema of a suite, from the same models that validate one."""
 
 import copy
 from typing import Any
@@ -23,7 +23,7 @@ class _WithoutTitles(GenerateJsonSchema):
         return False
 
 
-def suite_schema() -> Schema:
+def build_suite_schema() -> Schema:
     types = {
         "header": Header,
         "case": Case,
@@ -41,14 +41,9 @@ def suite_schema() -> Schema:
 
     header, keys, common = inline("header"), inline("case")["properties"], inline("check")["properties"]
     common |= inline("left out")["properties"]
-    checks = [_check(name, common, inline(f"mode {name}")) for name in COMPARATORS.names()]
-    for name in (
-        "Header",
-        "Case",
-        "CheckSpec",
-        "LeftOut",
-        *(COMPARATORS[each].Options.__name__ for each in COMPARATORS.names()),
-    ):
+    checks = [_build_check(name, common, inline(f"mode {name}")) for name in COMPARATORS.names()]
+    mode_options = (COMPARATORS[name].Options.__name__ for name in COMPARATORS.names())
+    for name in ("Header", "Case", "CheckSpec", "LeftOut", *mode_options):
         definitions.pop(name, None)
     own_mode = {"type": "string", "pattern": r"\.py:\w+$|\$\{"}
     names = {"anyOf": [{"enum": COMPARATORS.names()}, own_mode]}
@@ -58,10 +53,13 @@ def suite_schema() -> Schema:
     check = {"$ref": "#/$defs/Check"}
     keys["compare"] = {"anyOf": [check, {"type": "array", "items": check, "minItems": 1}]}
     keys["runtime"] = {"enum": RUNTIMES.names(), "description": keys["runtime"]["description"]}
-    keys = {key: _or(schema, _NULL) for key, schema in keys.items()}
+    keys = {key: _add_choice(schema, _NULL) for key, schema in keys.items()}
     when = {"type": "object", "description": "Values of matrix axes or variables."}
-    override = {**_mapping({"when": when, **{key: keys[key] for key in keys if key != "name"}}), "required": ["when"]}
-    definitions["CaseKeys"] = _mapping(
+    override = {
+        **_build_mapping({"when": when, **{key: keys[key] for key in keys if key != "name"}}),
+        "required": ["when"],
+    }
+    definitions["CaseKeys"] = _build_mapping(
         {
             **keys,
             "matrix": {"type": ["object", "null"], "description": "A case key is set; any other name is a variable."},
@@ -78,7 +76,7 @@ def suite_schema() -> Schema:
         }
         for name in RUNTIMES.names()
     ]
-    top = _mapping(
+    top = _build_mapping(
         {
             **header["properties"],
             "vars": {"type": "object", "description": "Values for ${name}; null must be given with --var."},
@@ -92,16 +90,16 @@ def suite_schema() -> Schema:
     return {"$schema": DIALECT, "title": "orchestrator suite", **top, "$defs": dict(sorted(definitions.items()))}
 
 
-def _mapping(properties: Schema) -> Schema:
+def _build_mapping(properties: Schema) -> Schema:
     return {"type": "object", "properties": properties, "additionalProperties": False}
 
 
-def _check(mode: str, common: Schema, options: Schema) -> Schema:
+def _build_check(mode: str, common: Schema, options: Schema) -> Schema:
     properties = {**copy.deepcopy(common), "mode": {"const": mode}, **options["properties"]}
-    return {**_mapping(properties), "title": mode, "required": ["mode", *options.get("required", [])]}
+    return {**_build_mapping(properties), "title": mode, "required": ["mode", *options.get("required", [])]}
 
 
-def _or(schema: Schema, other: Schema) -> Schema:
+def _add_choice(schema: Schema, other: Schema) -> Schema:
     notes: Schema = {key: schema[key] for key in ("description", "default") if key in schema}
     rest = {key: value for key, value in schema.items() if key not in notes}
     choices = rest["anyOf"] if rest.keys() == {"anyOf"} else [rest]
@@ -109,13 +107,13 @@ def _or(schema: Schema, other: Schema) -> Schema:
 
 
 def _allow_variables(schema: Any) -> None:
-    """Any value may be written as `${name}`."""
+    """Let any value be written as `${name}`."""
     for child in schema.values() if isinstance(schema, dict) else schema if isinstance(schema, list) else ():
         _allow_variables(child)
     if isinstance(schema, dict) and schema.get("type") in ("object", "array"):
         for key, each in schema.get("properties", {}).items():
-            schema["properties"][key] = each if "const" in each else _or(each, _VARIABLE)
+            schema["properties"][key] = each if "const" in each else _add_choice(each, _VARIABLE)
         if isinstance(schema.get("items"), dict):
-            schema["items"] = _or(schema["items"], _VARIABLE)
+            schema["items"] = _add_choice(schema["items"], _VARIABLE)
     if isinstance(schema, dict):
         schema.pop("discriminator", None)

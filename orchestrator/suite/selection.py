@@ -1,16 +1,16 @@
-"""Which of a suite's cases a command works on."""
+"""Select the cases that a command works on."""
 
 import difflib
 from collections.abc import Collection, Sequence
 
 from orchestrator.common.notices import Code
 from orchestrator.common.wording import listing, match_ids
+from orchestrator.suite.case_template import PlannedCase
 from orchestrator.suite.loader import Suite
-from orchestrator.suite.template import PlannedCase
 
 
 def _select(cases: list[PlannedCase], globs: Sequence[str] = (), tags: Collection[str] = ()) -> list[PlannedCase]:
-    """Those that match any of the globs, and have any of the tags."""
+    """Keep the cases that match any of the globs, and have any of the tags."""
     if globs:
         ids = {case.id for case in cases}
         wanted = {each for glob in globs for each in match_ids(glob, ids)}
@@ -20,8 +20,8 @@ def _select(cases: list[PlannedCase], globs: Sequence[str] = (), tags: Collectio
     return cases
 
 
-def select_in(suite: Suite, globs: Sequence[str], tags: Sequence[str]) -> list[PlannedCase]:
-    """A mistyped selector is a doubt: while another selects some, it would leave its cases out in silence."""
+def select_cases(suite: Suite, globs: Sequence[str], tags: Sequence[str]) -> list[PlannedCase]:
+    """Select cases. A mistyped selector is a doubt, since beside a good one it would drop cases in silence."""
     selected = _select(suite.cases, globs, tags)
     ids = {case.id for case in selected}
     idle = [f"-k {glob}" for glob in globs if not match_ids(glob, ids)]
@@ -31,7 +31,7 @@ def select_in(suite: Suite, globs: Sequence[str], tags: Sequence[str]) -> list[P
     return selected
 
 
-def why_none(cases: list[PlannedCase], globs: Sequence[str], tags: Collection[str]) -> str:
+def explain_empty_selection(cases: list[PlannedCase], globs: Sequence[str], tags: Collection[str]) -> str:
     if globs and not _select(cases, globs):
         ids = [case.id for case in cases]
         nearest = [each for each in ids if globs[0] in each] or difflib.get_close_matches(globs[0], ids[:5000])

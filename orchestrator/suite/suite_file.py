@@ -1,4 +1,4 @@
-"""One suite file's top level, and the validation of values that it holds."""
+"""Read one suite file's top level, and validate the values that it holds."""
 
 import functools
 import os
@@ -15,9 +15,9 @@ from orchestrator.plan.mistakes import Route, explain
 from orchestrator.specs.fields import Count
 from orchestrator.specs.paths import FilePath, MissingFileError, is_on_hub
 from orchestrator.specs.tensor_specs import Spec, Text
-from orchestrator.suite.variables import FromCommandLine, UnresolvedError, Variables, mentions_variable, variables_in
+from orchestrator.suite.variables import FromCommandLine, UnresolvedError, Variables, find_variables, mentions_variable
 from orchestrator.suite.yaml.document import Document
-from orchestrator.suite.yaml.problems import Problem, SuiteWarning, shown_path
+from orchestrator.suite.yaml.problems import Problem, SuiteNotice, format_path
 from orchestrator.tensors.from_specs import RECORD_ADVICE
 
 
@@ -26,7 +26,7 @@ class DeviceSettings(Spec):
 
 
 class Header(Spec):
-    """The top-level keys, but for those that hold cases."""
+    """The header is the top-level keys, but for those that hold cases."""
 
     version: Literal[1] = 1
     name: Annotated[Text, Field(min_length=1)] | None = Field(
@@ -50,45 +50,42 @@ class SuiteFile:
         self.document = Document(path, problems)
         self.report = self.document.report
         self.folder = path.parent
-        self.warnings: dict[tuple[Route, Code], SuiteWarning] = {}
+        self.warnings: dict[tuple[Route, Code], SuiteNotice] = {}
         data = self.document.data
         if not isinstance(data, dict):
             self.report((), "the suite is empty" if data is None else "a suite is a mapping, with a list of `cases`")
             data = {}
         elif "cases" not in data and "include" not in data:
             self.report((), "`cases` is missing")
-        self.known_keys(data, (), TOP_KEYS)
-        self.defaults: dict[str, Any] = self._part(data, "defaults")
-        self.cases: list[Any] = self._part(data, "cases")
+        self.check_keys(data, (), TOP_KEYS)
+        self.defaults: dict[str, Any] = self._read_part(data, "defaults")
+        self.cases: list[Any] = self._read_part(data, "cases")
         about = data.get("description")
         about = f"\n  {about.strip()}" if isinstance(about, str) else ""
-        self.variables = Variables(self._part(data, "vars"), given, self.report, about)
-        self.header = self._header({key: data[key] for key in Header.model_fields if data.get(key) is not None})
+        self.variables = Variables(self._read_part(data, "vars"), given, self.report, about)
+        self.header = self._read_header({key: data[key] for key in Header.model_fields if data.get(key) is not None})
         self.allow_warnings: list[Code] = [*(includer.allow_warnings if includer else ()), *self.header.allow_warnings]
 
-    def _part(self, data: dict[str, Any], key: str) -> Any:
+    def _read_part(self, data: dict[str, Any], key: str) -> Any:
         kind, value = _BODY[key], data.get(key)
         if not isinstance(value, kind | None):
             self.report((key,), f"`{key}` must be a {'list' if kind is list else 'mapping'}")
         return value if isinstance(value, kind) else kind()
 
-    def _header(self, raw: dict[str, Any]) -> Header:
-        """Keys that are wrong are left out, so that the cases can be checked all the same."""
+    def _read_header(self, raw: dict[str, Any]) -> Header:
+        """Read the header without its wrong keys, so that the cases can be checked all the same."""
         values: dict[str, Any] = {}
         for key, value in raw.items():
+            stated = [value] if key == "include" and isinstance(value, str) else value
             try:
-                one = {
-                    key: self.variables.substitute(
-                        [value] if key == "include" and isinstance(value, str) else value, (key,), {}
-                    )
-                }
+                one = {key: self.variables.substitute(stated, (key,), {})}
             except UnresolvedError:
                 continue
             if header := self.validate(Header, Header.model_validate, one, ()):
                 values[key] = getattr(header[0], key)
         return Header.model_construct(**values)
 
-    def known_keys(self, mapping: dict[str, Any], route: Route, valid: tuple[str, ...]) -> bool:
+    def check_keys(self, mapping: dict[str, Any], route: Route, valid: tuple[str, ...]) -> bool:
         unknown = [key for key in mapping if key not in valid]
         for key in unknown:
             self.report((*route, key), f"unknown key {key!r}; {suggest(key, valid)}", at_key=True)
@@ -102,31 +99,31 @@ class SuiteFile:
         return os.path.normpath(path) if ".." not in text else path
 
     def varies(self, raw: Any) -> bool:
-        """Whether a value of this file may differ from one matrix point to the next."""
+        """Tell whether a value of this file may differ from one matrix point to the next."""
         return self.document.has_variables and mentions_variable(raw)
 
     @functools.cached_property
     def variables_read(self) -> set[str]:
-        """The names that stand as `${name}` anywhere in the file."""
-        return set(variables_in(self.document.data))
+        """Return the names that stand as `${name}` anywhere in the file."""
+        return set(find_variables(self.document.data))
 
     def warn(self, route: Route, message: str, code: Code, allowed: Collection[Code]) -> None:
-        """Of the key at `route`. Where many cases share it, it is allowed only if they all allow it."""
+        """Warn of the key at `route`. Where many cases share it, it is allowed only if they all allow it."""
         if (route, code) not in self.warnings:
-            self.warnings[route, code] = SuiteWarning(Notice(f"{self.document.place_of(route)}: {message}", code))
+            self.warnings[route, code] = SuiteNotice(Notice(f"{self.document.locate_key(route)}: {message}", code))
         self.warnings[route, code].is_allowed &= code in allowed
 
-    def _existing_path(self, text: str) -> str:
+    def _resolve_existing_path(self, text: str) -> str:
         path = self.resolve_path(text)
         if not (is_on_hub(path) or os.path.exists(path)):  # noqa: PTH110 (it doesn't raise on a name that is too long)
-            raise MissingFileError(f"no such file: {shown_path(Path(path))}")
+            raise MissingFileError(f"no such file: {format_path(Path(path))}")
         return path
 
     def validate(
         self, annotation: Any, validator: Callable[..., Any], value: Any, route: Route, *, need_files: bool = False
     ) -> tuple[Any, list[str]] | None:
         """Return the valid value and the paths that it names, or None once its mistakes are reported."""
-        resolve, paths = self._existing_path if need_files else self.resolve_path, []
+        resolve, paths = self._resolve_existing_path if need_files else self.resolve_path, []
 
         def resolve_and_note(text: str) -> str:
             paths.append(path := resolve(text))

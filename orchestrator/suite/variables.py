@@ -1,8 +1,8 @@
-"""`${name}`, `${env:NAME}` and the literal `$${`."""
+"""Fill in `${name}`, `${env:NAME}` and the literal `$${`."""
 
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NoReturn
 
 from orchestrator.common.errors import UsageError
@@ -17,7 +17,7 @@ Report = Callable[[Route, str], None]
 
 
 class FromCommandLine(str):
-    """Text that starts with a `--var` value: as a path, it is relative to the current folder."""
+    """This text starts with a `--var` value, so as a path it is relative to the current folder."""
 
     __slots__ = ()
 
@@ -26,7 +26,7 @@ class UnresolvedError(Exception):
     """A variable has no value. The mistake is reported already."""
 
 
-def command_line_value(text: str) -> Any:
+def parse_command_line_value(text: str) -> Any:
     if len(text) > 1 and text[0] == text[-1] and text[0] in "'\"":
         return FromCommandLine(text[1:-1])
     value = read_scalar(text) if text else text
@@ -35,33 +35,34 @@ def command_line_value(text: str) -> Any:
     return FromCommandLine(value) if isinstance(value, str) else value
 
 
-def _like(default: Any, given: Any) -> Any:
-    """`[a, b]` on the command line is a list where the variable's own value is one, and otherwise text."""
+def _coerce_list(default: Any, given: Any) -> Any:
+    """Read `[a, b]` from the command line as a list if the variable's own value is one."""
     if isinstance(default, list) and isinstance(given, FromCommandLine) and given[:1] + given[-1:] == "[]":
-        return [command_line_value(item.strip()) for item in given[1:-1].split(",") if item.strip()]
+        return [parse_command_line_value(item.strip()) for item in given[1:-1].split(",") if item.strip()]
     return given
 
 
+def _get_children(value: Any) -> Iterable[Any]:
+    return value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+
+
 def mentions_variable(value: Any) -> bool:
-    if isinstance(value, str):
-        return "${" in value
-    items = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
-    return any(map(mentions_variable, items))
+    return "${" in value if isinstance(value, str) else any(map(mentions_variable, _get_children(value)))
 
 
-def variables_in(value: Any) -> Iterator[str]:
+def find_variables(value: Any) -> Iterator[str]:
     if isinstance(value, str) and "${" in value:
         yield from (name.strip() for name in _REFERENCE.findall(value) if name)
-    for item in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
-        yield from variables_in(item)
+    for item in _get_children(value):
+        yield from find_variables(item)
 
 
 class Variables:
-    """One file's `vars`, with the command line's values over them. A variable may use the others."""
+    """This holds one file's `vars`, with the command line's values over them. A variable may use the others."""
 
     def __init__(self, declared: Mapping[str, Any], given: Mapping[str, Any], report: Report, about: str = "") -> None:
         self._declared, self._report, self._about = declared, report, about
-        self._values = {name: _like(declared[name], value) for name, value in given.items() if name in declared}
+        self._values = {name: _coerce_list(declared[name], value) for name, value in given.items() if name in declared}
         self.used: set[str] = set()
         self._resolving: list[str] = []
         self._budget = limits.NODES
@@ -73,7 +74,7 @@ class Variables:
         return list(self._declared)
 
     def substitute(self, value: Any, route: Route, local: Mapping[str, Any]) -> Any:
-        """`local` holds a matrix point's variables."""
+        """Fill in the variables of a value. `local` holds those of a matrix point."""
         self._budget = limits.NODES if not self._resolving else self._budget
         return self._walk(value, route, local)
 
@@ -95,7 +96,7 @@ class Variables:
     def _fill(self, text: str, route: Route, local: Mapping[str, Any]) -> Any:
         whole = _REFERENCE.fullmatch(text)
         if whole and whole[1] is not None:
-            value = self.value_of(whole[1].strip(), route, local)
+            value = self.look_up(whole[1].strip(), route, local)
             self._spend(value, route, len(route))
             return value
         kind: type[str] = str
@@ -106,7 +107,7 @@ class Variables:
                 return "${"
             if match[1] is None:
                 self._fail(route, "`${` is never closed; write `$${` to mean it literally")
-            value = self.value_of(match[1].strip(), route, local)
+            value = self.look_up(match[1].strip(), route, local)
             if isinstance(value, dict | list):
                 self._fail(route, f"variable {match[1]!r} is a list or a map, so it can't be part of a text")
             if match.start() == 0 and isinstance(getattr(value, "text", value), FromCommandLine):
@@ -118,22 +119,22 @@ class Variables:
         return kind(filled)
 
     def _spend(self, value: Any, route: Route, depth: int) -> None:
-        """Variables can multiply one another as aliases do, so the same limits hold."""
+        """Count a value against the limits, since variables can multiply one another as aliases do."""
         self._budget -= max(len(value), 1) if isinstance(value, str) else 1
         if self._budget < 0 or depth > limits.DEPTH:
             self._fail(
                 route, f"past the limit of {limits.NODES:,} nodes or {limits.DEPTH} deep, once variables are filled in"
             )
-        for item in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
+        for item in _get_children(value):
             self._spend(item, route, depth + 1)
 
-    def value_of(self, name: str, route: Route, local: Mapping[str, Any]) -> Any:
+    def look_up(self, name: str, route: Route, local: Mapping[str, Any]) -> Any:
         if name in local:
             return local[name]
         if name.startswith("env:"):
             if name[4:] not in os.environ:
                 self._fail(route, f"the environment variable {name[4:]} is not set")
-            value = _environment_value(text := os.environ[name[4:]])
+            value = _parse_environment_value(text := os.environ[name[4:]])
             keep_secret(name[4:], text, str(value))
             return value
         if name not in self._declared:
@@ -169,17 +170,17 @@ class Variables:
         raise UnresolvedError
 
 
-def _environment_value(text: str) -> Any:
-    """A number stays one, so that `atol: ${env:ATOL}` works; it still reads as typed within a text."""
+def _parse_environment_value(text: str) -> Any:
+    """Keep a number one, so that `atol: ${env:ATOL}` works. Within a text, it still reads as typed."""
     value = read_scalar(text)
     return value if isinstance(value, int | float) else text
 
 
-def assignments(texts: list[str] | None, flag: str) -> dict[str, Any]:
+def parse_assignments(texts: list[str] | None, flag: str) -> dict[str, Any]:
     values = {}
     for text in texts or ():
         name, equals, value = text.partition("=")
         if not (name and equals):
             raise UsageError(f"{flag} {text}: write it as NAME=VALUE")
-        values[name.strip()] = command_line_value(value)
+        values[name.strip()] = parse_command_line_value(value)
     return values

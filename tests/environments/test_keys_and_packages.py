@@ -4,7 +4,7 @@ import pytest
 
 from orchestrator.common.errors import UsageError
 from orchestrator.suite.loader import load_suite
-from orchestrator.suite.variables import command_line_value
+from orchestrator.suite.variables import parse_command_line_value
 
 from far_ends import OLD_IR, old
 from models import SAMPLE, save_chain
@@ -55,7 +55,7 @@ def test_an_environment_with_nothing_to_run_is_named(project):
 
 def test_var_gives_a_list_only_to_a_variable_that_holds_one(project):
     suite = {"vars": {"all": [1], "text": ""}, "cases": [passing("a${v}${text}", matrix={"v": "${all}"})]}
-    given = {"all": command_line_value("[1.20, 1.22.0]"), "text": command_line_value("[x,y]")}
+    given = {"all": parse_command_line_value("[1.20, 1.22.0]"), "text": parse_command_line_value("[x,y]")}
     ids = [case.id for case in load_suite(project.write("suite.yaml", suite), given).cases]
     assert ids == ["a1.20[x,y][v=1.20]", "a1.22.0[x,y][v=1.22.0]"]
 

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 import orchestrator
-from orchestrator.history.ancestor import nearest_ancestor
-from orchestrator.history.store.entries import entry_of
+from orchestrator.history.ancestor import find_nearest_ancestor
+from orchestrator.history.store.entries import build_entry
 from orchestrator.records.results import Results, Shards
 from orchestrator.session import shards
 from orchestrator.session.provenance.digests import _MOST_BYTES, _glimpse
@@ -77,7 +77,7 @@ def test_the_nearest_ancestor(project, kept):
 
     def baseline():
         suite = load_suite("suite.yaml", {})
-        earlier = nearest_ancestor(kept, suite)
+        earlier = find_nearest_ancestor(kept, suite)
         figures = {name: each.figures.get("median_ms") for name, each in earlier.outcomes.items()} if earlier else None
         return figures, [str(each.notice.code) for each in suite.warnings]
 
@@ -116,8 +116,8 @@ def test_each_shard_keeps_its_own_cpu():
         part.environment["cpu"] = f"cpu {number}"
         part.shards = Shards(count=2, present=[number], selection="", contents={"the suite": "same"})
         parts.append((Path(), part))
-    assert entry_of(parts[0][1], "").scope == "shard"
-    merged = entry_of(shards.merge(parts), "")
+    assert build_entry(parts[0][1], "").scope == "shard"
+    merged = build_entry(shards.merge(parts), "")
     assert (merged.scope, [each.cpu for each in merged.cases]) == ("whole", ["cpu 1", "cpu 2"])
 
 

@@ -7,7 +7,7 @@ from orchestrator import UsageError
 from orchestrator.checks.base import COMPARATORS
 from orchestrator.checks.metrics.base import TaskMetric
 from orchestrator.common.errors import NothingSelectedError
-from orchestrator.history.store.kinds import kind_of_metric
+from orchestrator.history.store.kinds import classify_metric
 
 from made_up_runs import add_run, case, commit, latencies
 
@@ -196,7 +196,7 @@ def test_directions(kept, review):
 
 def test_each_built_in_metric_has_its_direction():
     metrics = [name for name in COMPARATORS.names() if issubclass(COMPARATORS[name], TaskMetric)]
-    lower = {name for name in metrics if kind_of_metric(f"{name} on y", "relative", {}).higher_is_better is False}
+    lower = {name for name in metrics if classify_metric(f"{name} on y", "relative", {}).higher_is_better is False}
     assert lower == {"mae", "rmse", "wer", "cer", "perplexity"}
 
 

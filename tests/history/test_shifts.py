@@ -4,8 +4,8 @@ import pytest
 from hypothesis import strategies as st
 
 from orchestrator.history.changes.series import Series
-from orchestrator.history.shifts.ramps import best_ramp
-from orchestrator.history.store.kinds import Kind, kind_of_timing
+from orchestrator.history.shifts.ramps import fit_ramp
+from orchestrator.history.store.kinds import FigureKind, classify_timing
 
 from made_up_runs import latencies, step
 
@@ -14,7 +14,7 @@ RUNS = np.arange(100)
 
 def shifts(values, kind=None):
     values = np.array(values, float)
-    return Series("", "", "", kind or kind_of_timing("median_ms"), None, np.arange(len(values)), values).shifts()
+    return Series("", "", "", kind or classify_timing("median_ms"), None, np.arange(len(values)), values).find_shifts()
 
 
 def places(values, kind=None):
@@ -52,8 +52,8 @@ def test_shapes(levels, expected, slack):
 def test_timings_without_noise():
     assert shifts(step(20, 12, 10, 13))[0][:4] == (12, 12, 10, 13)
     assert not shifts(step(20, 12, 10, 10.2))
-    assert not shifts(step(40, 20, 0.0, 0.5), kind_of_timing("growth_mb"))
-    assert places(step(40, 20, -0.1, 30), kind_of_timing("growth_mb")) == [(20, 20)]
+    assert not shifts(step(40, 20, 0.0, 0.5), classify_timing("growth_mb"))
+    assert places(step(40, 20, -0.1, 30), classify_timing("growth_mb")) == [(20, 20)]
 
 
 @pytest.mark.parametrize(
@@ -76,20 +76,20 @@ def test_timings_without_noise():
     ],
 )
 def test_metrics(values, expected):
-    assert places(values, Kind(True)) == expected
+    assert places(values, FigureKind(True)) == expected
 
 
 @hypothesis.given(st.integers(1, 150), st.integers(0, 150), st.integers(1, 150))
 @hypothesis.settings(max_examples=30)
 def test_a_ramp_is_found_again(flat, length, rest):
     values = np.interp(np.arange(flat + length + rest), [flat - 1, flat + length], [2, 5])
-    start, end, before, after, *_ = best_ramp(values, 0, len(values))
+    start, end, before, after, *_ = fit_ramp(values, 0, len(values))
     fitted = np.interp(np.arange(len(values)), [start - 1, end], [before, after])
     np.testing.assert_allclose(fitted, values, atol=0.1)
 
 
 @hypothesis.given(st.lists(st.sampled_from([1e-9, 1.0, 1.0, 2.0, 1e9]) | st.floats(0.5, 2), min_size=1, max_size=60))
 def test_any_series_gives_shifts_in_order(values):
-    for kind in (None, Kind(True)):
+    for kind in (None, FigureKind(True)):
         ends = [0, *(place for pair in places(values, kind) for place in pair), len(values) - 1]
         assert ends == sorted(ends) and 0 not in ends[1:-1]

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import strategies as st
 
 from orchestrator.history.changes.series import Series
-from orchestrator.history.store.kinds import Kind
+from orchestrator.history.store.kinds import FigureKind
 
 from made_up_runs import add_run, case, commit, latencies
 
@@ -43,8 +43,8 @@ def test_a_loss_stands_whatever_came_before(kept, review, right, then):
 @hypothesis.given(st.lists(st.tuples(st.integers(1, 17), st.integers(2, 5), st.integers(2, 5)), max_size=12))
 def test_no_number_of_mended_regressions_hides_the_next(dips):
     values = [18, *(x for depth, bad, good in dips for x in [depth] * bad + [18] * good), 17.9]
-    series = Series("", "", "", Kind(True), None, np.arange(len(values)), np.array(values, float))
-    assert series.shifts()[-1][:4] == (len(values) - 1, len(values) - 1, 18, 17.9)
+    series = Series("", "", "", FigureKind(True), None, np.arange(len(values)), np.array(values, float))
+    assert series.find_shifts()[-1][:4] == (len(values) - 1, len(values) - 1, 18, 17.9)
 
 
 def test_a_lucky_rerun_sets_no_level(kept, review):

@@ -5,7 +5,7 @@ import pytest
 
 from orchestrator import compare
 from orchestrator.records.results import Margin
-from orchestrator.reports.html.plotting import bar_of, shaded_cells
+from orchestrator.reports.html.plotting import build_bar, shade_cells
 
 
 def test_merged_classes_count_only_their_wrong_answers():
@@ -49,12 +49,12 @@ def test_rounding_is_not_shown_as_a_difference():
         np.int64(np.arange(10) < 3), np.int64(np.arange(10) < 2), labels=labels, mode="accuracy", max_drop=0.1
     )
     assert "drop 0.1 is within 0.1" in check.message
-    assert bar_of(check.margins[0]).about == "must be at most 0.1"
+    assert build_bar(check.margins[0]).about == "must be at most 0.1"
 
 
 def test_an_undecided_ratio_claims_no_room():
     margin = Margin(figure="ratio", value=1.1, limit=1.05, holds=True, bound=1.3)
-    assert bar_of(margin).about.endswith("too noisy to tell, so it passes")
+    assert build_bar(margin).about.endswith("too noisy to tell, so it passes")
 
 
 def test_a_long_answer_is_cut_where_the_model_parts_from_the_reference():
@@ -66,4 +66,4 @@ def test_a_long_answer_is_cut_where_the_model_parts_from_the_reference():
 
 def test_mismatches_everywhere_are_shaded_evenly():
     error_map = compare(np.ones((20, 45)), np.zeros((20, 45))).explanation.error_map
-    assert list(shaded_cells(error_map)) == [4]
+    assert list(shade_cells(error_map)) == [4]

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from orchestrator.common.wording import format_beside, format_percent, shorten_to_difference
-from orchestrator.reports.html.differences import marked
+from orchestrator.reports.html.differences import mark_differences
 
 FINITE = st.floats(allow_nan=False, allow_infinity=False)
 
@@ -30,7 +30,7 @@ def test_numbers_that_differ_read_differently(a, b):
 
 @given(st.text("ab \t\n\u00a0\u200be\u0301é<", max_size=8), st.text("ab \t\n\u00a0\u200be\u0301é<", max_size=8))
 def test_texts_that_differ_have_a_visible_mark(a, b):
-    marks = re.findall("<mark>(.*?)</mark>", marked(a, b) + marked(b, a))
+    marks = re.findall("<mark>(.*?)</mark>", mark_differences(a, b) + mark_differences(b, a))
     assert bool(marks) == (a != b)
     assert all(html.unescape(mark).isprintable() and mark.strip() for mark in marks)
 

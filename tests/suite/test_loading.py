@@ -8,8 +8,8 @@ import yaml
 from orchestrator.common.errors import UsageError
 from orchestrator.reports import results_json
 from orchestrator.suite.loader import load_suite
-from orchestrator.suite.schema import suite_schema
-from orchestrator.suite.variables import command_line_value
+from orchestrator.suite.schema import build_suite_schema
+from orchestrator.suite.variables import parse_command_line_value
 
 from project import ROOT, passing
 
@@ -18,7 +18,7 @@ BOARD = "runtime: command, options: {argv: [board]}"
 
 
 def load(project, suite, purpose="run", **variables):
-    given = {name: command_line_value(text) for name, text in variables.items()}
+    given = {name: parse_command_line_value(text) for name, text in variables.items()}
     return {each.id: each for each in load_suite(str(project.write("s/suite.yaml", suite)), given, purpose).cases}
 
 
@@ -205,7 +205,7 @@ def test_only_validate_asks_for_files_and_not_those_of_skipped_cases(project):
         load(project, suite, "validate")
 
 
-@pytest.mark.parametrize(("name", "make"), [("suite", suite_schema), ("results", results_json.schema)])
+@pytest.mark.parametrize(("name", "make"), [("suite", build_suite_schema), ("results", results_json.build_schema)])
 def test_the_stored_schemas_are_current(name, make):
     assert json.loads((ROOT / f"schemas/{name}.schema.json").read_text()) == json.loads(json.dumps(make())), (
         "run: make schemas"

@@ -10,7 +10,7 @@ from orchestrator.common.errors import DataError
 from orchestrator.common.wording import listing, plural, to_one_line
 
 if TYPE_CHECKING:
-    from orchestrator.history.changes.records import Review
+    from orchestrator.history.changes.review_format import Review
 
 _CHANGES_SHOWN, _FIGURES_SHOWN = 20, 6
 
@@ -36,7 +36,7 @@ def history(
     options = HistoryOptions(folder, out, add or (), gate, noisy_machine, accept or (), globs or (), reason)
     review = review_history(options, say)
     warn(*review.warnings)
-    headline = phrases.headline(review), "red" if review.standing or not review.is_complete else "green"
+    headline = phrases.write_headline(review), "red" if review.standing or not review.is_complete else "green"
     say("\n", headline, f" in {plural(review.runs, 'run')}. Report: {out / HTML}")
     for note in [*review.notes, *([f"Flaky: {listing(review.flaky, 5)}."] if review.flaky else [])]:
         say(note)
@@ -49,14 +49,14 @@ def history(
 def _print_standing(review: "Review", accept_command: str) -> None:
     from orchestrator.history.output import phrases
 
-    groups = phrases.by_case_and_commit(review.standing)
+    groups = phrases.group_by_cause(review.standing)
     for group in groups[:_CHANGES_SHOWN]:
-        say("\n", ("WORSE ", "red"), (to_one_line(group[0].id, 300), "bold"), f" {phrases.when(group[0])}")
+        say("\n", ("WORSE ", "red"), (to_one_line(group[0].id, 300), "bold"), f" {phrases.describe_start(group[0])}")
         for change in group[:_FIGURES_SHOWN]:
             where = f" on {change.machine}" if change.machine else ""
-            say(f"  {to_one_line(change.figure)} {phrases.movement(change)}", (where, "dim"))
-        for line in phrases.circumstances(group):
+            say(f"  {to_one_line(change.figure)} {phrases.describe_movement(change)}", (where, "dim"))
+        for line in phrases.list_circumstances(group):
             say(f"  {line}")
-        say(("  if it was meant: ", "dim"), phrases.accepting(accept_command, group[0]))
+        say(("  if it was meant: ", "dim"), phrases.format_accept(accept_command, group[0]))
     if len(groups) > _CHANGES_SHOWN:
         say(f"\n…and {len(groups) - _CHANGES_SHOWN:,} more, in the report")

@@ -29,11 +29,11 @@ def list_cases(
 ) -> None:
     """Print a suite's case ids, one a line."""
     from orchestrator.suite.loader import load_suite
-    from orchestrator.suite.selection import select_in, why_none
+    from orchestrator.suite.selection import explain_empty_selection, select_cases
 
     loaded = load_suite(suite, arguments.assignments(variables))
-    if not (selected := select_in(loaded, globs or (), tags or ())):
-        raise NothingSelectedError(why_none(loaded.cases, globs or (), tags or ()))
+    if not (selected := select_cases(loaded, globs or (), tags or ())):
+        raise NothingSelectedError(explain_empty_selection(loaded.cases, globs or (), tags or ()))
     warn(*loaded.warnings)
     show("\n".join(case.id for case in selected))
 
@@ -41,6 +41,6 @@ def list_cases(
 def schema(results: Annotated[bool, typer.Option("--results", help="That of results.json instead.")] = False) -> None:
     """Print the JSON Schema of a suite, with the installed plugins' options."""
     from orchestrator.reports import results_json
-    from orchestrator.suite.schema import suite_schema
+    from orchestrator.suite.schema import build_suite_schema
 
-    show(json.dumps(results_json.schema() if results else suite_schema(), indent=1))
+    show(json.dumps(results_json.build_schema() if results else build_suite_schema(), indent=1))

@@ -22,14 +22,14 @@ def record(
     from orchestrator.scheduler.pool import open_local_pool
     from orchestrator.session.recording import record_cases
     from orchestrator.session.runnable_cases import load_runnable_cases
-    from orchestrator.suite.yaml.problems import shown_path
+    from orchestrator.suite.yaml.problems import format_path
 
     loaded, cases = load_runnable_cases(suite, arguments.assignments(variables), globs or (), tags or (), "record")
     warn(*loaded.warnings)
     with open_local_pool(loaded.device_slots, setup_timeout) as pool:
         done = record_cases(cases, pool, force=force)
     for file in done.written:
-        say(("recorded ", "green"), shown_path(file))
+        say(("recorded ", "green"), format_path(file))
     if done.kept:
         say(f"{plural(len(done.kept), 'file')} kept as recorded before; --force overwrites")
     for case_id, message in done.errors.items():

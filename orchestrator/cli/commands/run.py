@@ -51,14 +51,14 @@ def run(
 
     from orchestrator.cli.progress import watcher_for_stderr
     from orchestrator.cli.summary import print_summary
-    from orchestrator.history import running
+    from orchestrator.history import run_flags
     from orchestrator.session.folder.stale_reports import retired_on_failure
     from orchestrator.session.folder.stored_runs import read_run
     from orchestrator.session.run import RunOptions, run_suite
 
     with retired_on_failure(suite, out):
         if history:
-            running.prepare(history, out)
+            run_flags.prepare(history, out)
         options = RunOptions(
             suite=suite,
             variables=arguments.assignments(variables),
@@ -71,7 +71,7 @@ def run(
             setup_timeout=setup_timeout,
             shard=_parse_shard(shard) if shard is not None else None,
             failed=read_run(failed) if failed else None,
-            find_baseline=running.baseline_finder(baseline, history),
+            find_baseline=run_flags.make_baseline_finder(baseline, history),
             update_known_failures=update_known_failures,
             all_mismatches=all_mismatches,
             cluster=cluster,
@@ -83,7 +83,7 @@ def run(
     results, folder = finished
     print_summary(results, folder)
     if history:
-        running.keep(results, history)
+        run_flags.keep(results, history)
     gc.freeze()  # Or Python would walk the whole record once more on its way out.
     raise typer.Exit(results.exit_code)
 

@@ -66,7 +66,7 @@ def run_benchmark(run: CaseRun, spec: BenchmarkSpec, batch: DataBatch) -> tuple[
         distribution=_distribution_of(latencies),
     )
     runs = _profile(model, batches[0], groups[0].iterations) if spec.counters else []
-    executed = [layer for layer in benchmark_app.average(runs) if layer.status == "EXECUTED"]
+    executed = [layer for layer in benchmark_app.average_layers(runs) if layer.status == "EXECUTED"]
     figures.slowest_layers = sorted(executed, key=lambda layer: -layer.real_ms)[:_SLOWEST_LAYERS]
     if job.task.artefacts:
         job.enter("writing the benchmark's reports", "run")

@@ -1,4 +1,4 @@
-"""Changes for the worse that a team meant."""
+"""Accept the changes for the worse that a team meant."""
 
 import math
 from collections import defaultdict
@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 
 from orchestrator.common.errors import UsageError
 from orchestrator.common.wording import listing, match_ids, to_printable
-from orchestrator.history.changes.records import Change, Review
+from orchestrator.history.changes.review_format import Change, Review
 from orchestrator.history.store.entries import Acceptance, AcceptedChange
 from orchestrator.history.store.tables import Tables
 
@@ -14,24 +14,24 @@ ALL = "all"
 
 
 def accept(tables: Tables, review: Review, commits: Sequence[str], globs: Sequence[str], reason: str) -> Acceptance:
-    """Of the standing changes that began at these commits, in the cases that match."""
-    chosen = [change for commit in commits for change in _at(commit, review.standing)]
+    """Accept the standing changes that began at these commits, in the cases that match."""
+    chosen = [change for commit in commits for change in _select_by_commit(commit, review.standing)]
     ids = dict.fromkeys(change.id for change in chosen)
-    wanted = {case_id for glob in globs for case_id in _matching(glob, ids)} if globs else ids.keys()
-    changes = [_accepted(change) for change in chosen if change.id in wanted]
+    wanted = {case_id for glob in globs for case_id in _match_ids(glob, ids)} if globs else ids.keys()
+    changes = [_to_accepted(change) for change in chosen if change.id in wanted]
     return Acceptance(
         version=1, kind="acceptance", as_of=max(tables.starts), reason=to_printable(reason), changes=changes
     )
 
 
-def _matching(glob: str, ids: Collection[str]) -> list[str]:
+def _match_ids(glob: str, ids: Collection[str]) -> list[str]:
     matching = match_ids(glob, ids)
     if not matching:
         raise UsageError(f"-k {glob} matches no case with a change to accept there; those are: {listing(ids)}")
     return matching
 
 
-def _at(typed: str, standing: list[Change]) -> list[Change]:
+def _select_by_commit(typed: str, standing: list[Change]) -> list[Change]:
     if not standing:
         raise UsageError(f"--accept {typed}: no change for the worse stands")
     if typed == ALL:
@@ -44,7 +44,7 @@ def _at(typed: str, standing: list[Change]) -> list[Change]:
     return [change for change in standing if change.commit == matching[0]]
 
 
-def _accepted(change: Change) -> AcceptedChange:
+def _to_accepted(change: Change) -> AcceptedChange:
     low, high = (math.nan, math.nan) if math.isnan(change.after) else change.span
     facts = change.model_dump(include={"suite", "id", "figure", "machine", "commit"})
     return AcceptedChange(**facts, low=low, high=high)
@@ -57,7 +57,7 @@ def apply(tables: Tables, acceptances: list[Acceptance], standing: list[Change])
     runs = tables.runs
     foreign = set(runs.loc[runs["is_foreign"], "commit"])
     for acceptance in acceptances:
-        # By place and not by time, since an earlier commit's run may arrive later and take the change over.
+        # This goes by place, not time: an earlier commit's run may arrive later and take the change over.
         last_seen = max(runs.index[(runs["started"] <= acceptance.as_of) & ~runs["is_foreign"]], default=-1)
         accepted: dict[tuple[str, str, str], list[AcceptedChange]] = defaultdict(list)
         for each in acceptance.changes:

@@ -1,11 +1,11 @@
-"""What happened to each case, apart from its figures: edits, flakiness, and its removal."""
+"""Find what happened to each case, apart from its figures: edits, flakiness, and its removal."""
 
 from collections import defaultdict
 from typing import Any
 
 import pandas as pd
 
-from orchestrator.history.changes.records import Edit, Flake
+from orchestrator.history.changes.review_format import Edit, Flake
 from orchestrator.history.store.tables import CASE, Tables, is_clean
 from orchestrator.records.results import RED
 
@@ -13,8 +13,8 @@ Case = tuple[str, str]  # Its suite and its id.
 _JUDGED_RED, _GREEN = RED - {"not_run"}, {"passed", "xfailed"}
 
 
-def edits_in(tables: Tables) -> list[Edit]:
-    """A run that doesn't know a part's digest is passed over."""
+def find_edits(tables: Tables) -> list[Edit]:
+    """Find the edits to each case. A run that doesn't know a part's digest is passed over."""
     known: dict[Case, dict[str, str]] = defaultdict(dict)
     edits = []
     for run, suite, case_id, digests in tables.current[["run", *CASE, "digests"]].itertuples(index=False):
@@ -25,35 +25,35 @@ def edits_in(tables: Tables) -> list[Edit]:
     return edits
 
 
-def flakes_in(tables: Tables) -> list[Flake]:
+def find_flakes(tables: Tables) -> list[Flake]:
     flakes: dict[Case, Flake] = {}
 
-    def flake_of(suite: str, case_id: str) -> Flake:
+    def get_flake(suite: str, case_id: str) -> Flake:
         return flakes.setdefault((suite, case_id), Flake(suite=suite, id=case_id, retries=[], commits=[]))
 
     cases = tables.cases
     for run, suite, case_id in cases.loc[cases["flaky"], ["run", *CASE]].itertuples(index=False):
-        flake_of(suite, case_id).retries.append(run)
+        get_flake(suite, case_id).retries.append(run)
     clean = cases[is_clean(cases["commit"])]
     red, green = (
         clean.loc[clean["status"].isin(statuses), [*CASE, "commit", "device"]].drop_duplicates()
         for statuses in (_JUDGED_RED, _GREEN)
     )
     for suite, case_id, commit in red.merge(green)[[*CASE, "commit"]].drop_duplicates().itertuples(index=False):
-        flake_of(suite, case_id).commits.append(commit)
+        get_flake(suite, case_id).commits.append(commit)
     return list(flakes.values())
 
 
-def latest(cases: pd.DataFrame, column: str) -> dict[Case, Any]:
-    """What the last of each case's rows holds there."""
+def find_latest(cases: pd.DataFrame, column: str) -> dict[Case, Any]:
+    """Return what the last row of each case holds in `column`."""
     rows = cases.drop_duplicates(CASE, keep="last")[[*CASE, column]]
     return {(suite, case_id): value for suite, case_id, value in rows.itertuples(index=False)}
 
 
-def removed_cases(tables: Tables) -> set[Case]:
-    """Those that no run has had since the commit of their suite's latest whole run."""
+def find_removed_cases(tables: Tables) -> set[Case]:
+    """Find the cases that no run has had since the commit of their suite's latest whole run."""
     runs = tables.runs[~tables.runs["is_foreign"]]
     since = {}
     for run, suite, commit in runs[runs["scope"] == "whole"].groupby("suite").tail(1)[["suite", "commit"]].itertuples():
         since[suite] = min([run, *runs.index[(runs["suite"] == suite) & (runs["commit"] == commit)]])
-    return {case for case, run in latest(tables.current, "run").items() if run < since.get(case[0], 0)}
+    return {case for case, run in find_latest(tables.current, "run").items() if run < since.get(case[0], 0)}

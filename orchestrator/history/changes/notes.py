@@ -1,27 +1,29 @@
-"""What a green gate doesn't say."""
+"""Say what a green gate doesn't."""
 
 from collections.abc import Iterable
 
 from orchestrator.common.wording import listing, plural
 from orchestrator.history.changes import case_events
-from orchestrator.history.changes.records import Change
+from orchestrator.history.changes.review_format import Change
 from orchestrator.history.changes.series import Series
 from orchestrator.history.shifts.noisy_shifts import FEWEST_RUNS
 from orchestrator.history.store.tables import Tables
 from orchestrator.records.results import RED
 
 
-def unknown_directions(tables: Tables, changes: list[Change]) -> list[str]:
+def warn_of_unknown_directions(tables: Tables, changes: list[Change]) -> list[str]:
     unknown = {figure for figure, kind in tables.kinds if not kind.is_known}
     changed = dict.fromkeys(x.figure for x in changes if x.figure in unknown and x.state == "stands")
     advice = "any change counts as worse until its mode declares `directions`"
     return [f"which way is worse is unknown for {listing(changed, 5)}; {advice}"] if changed else []
 
 
-def notes(tables: Tables, current: list[Series], changes: list[Change], removed: set[case_events.Case]) -> list[str]:
-    """`current` are the series that aren't gone."""
+def write_notes(
+    tables: Tables, current: list[Series], changes: list[Change], removed: set[case_events.Case]
+) -> list[str]:
+    """Write the notes on a history. `current` holds the series that aren't gone."""
     ran = tables.current[tables.current["status"] != "not_run"]
-    statuses = {case: status for case, status in case_events.latest(ran, "status").items() if case not in removed}
+    statuses = {case: status for case, status in case_events.find_latest(ran, "status").items() if case not in removed}
     ids: dict[str, Iterable[str]] = {
         "Red in their latest run": (case[1] for case, status in statuses.items() if status in RED),
         "Skipped in their latest run, so their figures are old": (

@@ -1,4 +1,4 @@
-"""Which figure took another's place when an output or a case was renamed, so that a loss can't come in with a name."""
+"""Find which figure took another's place in a renaming, so that a loss can't come in with a new name."""
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator
@@ -7,31 +7,31 @@ from dataclasses import dataclass
 import numpy as np
 
 from orchestrator.common.dtypes import Array
-from orchestrator.history.store.kinds import Kind
-from orchestrator.history.store.tables import CASE, Tables, rows_of_each
+from orchestrator.history.store.kinds import FigureKind
+from orchestrator.history.store.tables import CASE, Tables, index_groups
 
 
 @dataclass(eq=False)
 class Track:
-    """One figure of one case, under one name."""
+    """A track is one figure of one case, under one name."""
 
     suite: str
     id: str
     figure: str
-    kind: Kind
+    kind: FigureKind
     rows: Array  # In the table of figures.
     former: "Track | None" = None
 
     @property
     def family(self) -> tuple[str, ...]:
-        """The figure's name without that of its output."""
+        """Return the figure's name without that of its output."""
         if self.kind.is_timing:
             return (self.figure,)
         return self.figure.partition(" ")[0].removesuffix(":"), self.figure.rpartition(": ")[2]
 
     @property
     def former_name(self) -> str | None:
-        """The case's former id or, if that is the same, the figure's former name."""
+        """Return the case's former id or, if that is the same, the figure's former name."""
         if self.former is None:
             return None
         return self.former.figure if self.former.id == self.id else self.former.id
@@ -51,8 +51,8 @@ def link_renamed(tracks: list[Track], tables: Tables) -> None:
     values, runs, digests = tables.figures["value"].to_numpy(), cases["run"].to_numpy(), cases["digests"].to_numpy()
     measured = cases.loc[cases["counts"] & (np.bincount(owners, minlength=len(cases)) > 0), [*CASE, "run"]]
     whole = tables.runs[(tables.runs["scope"] == "whole") & ~tables.runs["is_foreign"]]
-    runs_of_case = {x: measured["run"].to_numpy()[rows] for x, rows in rows_of_each(measured.groupby(CASE)).items()}
-    runs_of_suite = {x: whole.index.to_numpy()[rows] for x, rows in rows_of_each(whole.groupby("suite")).items()}
+    runs_of_case = {x: measured["run"].to_numpy()[rows] for x, rows in index_groups(measured.groupby(CASE)).items()}
+    runs_of_suite = {x: whole.index.to_numpy()[rows] for x, rows in index_groups(whole.groupby("suite")).items()}
 
     def locate_edge(track: Track, is_end: bool) -> Hashable | None:
         """Return what a figure's end has in common with the start of the one that replaces it."""

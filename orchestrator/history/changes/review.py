@@ -1,20 +1,20 @@
-"""From a history's series to its changes, and which of those still stand."""
+"""Find the changes in a history's series, and which of those still stand."""
 
 import bisect
 import math
 from collections import defaultdict
 
 from orchestrator.history.changes import acceptances, case_events, notes
-from orchestrator.history.changes.records import Change, Edit, Review, State
+from orchestrator.history.changes.review_format import Change, Edit, Review, State
 from orchestrator.history.changes.series import Series
 from orchestrator.history.shifts.levels import Shift, are_equal
 from orchestrator.history.store.tables import Tables
 
 
-def review_of(tables: Tables, all_series: list[Series], *, ignore_speeds: bool) -> Review:
-    edits, flakes = case_events.edits_in(tables), case_events.flakes_in(tables)
+def build_review(tables: Tables, all_series: list[Series], *, ignore_speeds: bool) -> Review:
+    edits, flakes = case_events.find_edits(tables), case_events.find_flakes(tables)
     finder = _Finder(tables, edits, ignore_speeds=ignore_speeds)
-    changes = sorted((change for series in all_series for change in finder.changes(series)), key=lambda x: x.run)
+    changes = sorted((change for series in all_series for change in finder.find_changes(series)), key=lambda x: x.run)
     review = Review(
         runs=len(tables.runs),
         changes=changes,
@@ -22,8 +22,8 @@ def review_of(tables: Tables, all_series: list[Series], *, ignore_speeds: bool) 
         flakes=flakes,
         is_complete=not tables.blind_spots,
         edits=edits,
-        warnings=[*tables.blind_spots, *notes.unknown_directions(tables, changes)],
-        notes=notes.notes(tables, [x for x in all_series if not finder.is_gone(x)], changes, finder.removed),
+        warnings=[*tables.blind_spots, *notes.warn_of_unknown_directions(tables, changes)],
+        notes=notes.write_notes(tables, [x for x in all_series if not finder.is_gone(x)], changes, finder.removed),
     )
     acceptances.apply(tables, tables.acceptances, review.standing)
     return review
@@ -32,8 +32,8 @@ def review_of(tables: Tables, all_series: list[Series], *, ignore_speeds: bool) 
 class _Finder:
     def __init__(self, tables: Tables, edits: list[Edit], *, ignore_speeds: bool) -> None:
         self._ignore_speeds = ignore_speeds
-        self._tables, self.removed = tables, case_events.removed_cases(tables)
-        self._last_passes: dict[case_events.Case, int] = case_events.latest(
+        self._tables, self.removed = tables, case_events.find_removed_cases(tables)
+        self._last_passes: dict[case_events.Case, int] = case_events.find_latest(
             tables.current[tables.current["status"] == "passed"], "run"
         )
         self._edits: dict[case_events.Case, list[Edit]] = defaultdict(list)
@@ -41,27 +41,27 @@ class _Finder:
             self._edits[edit.suite, edit.id].append(edit)
 
     def is_gone(self, series: Series) -> bool:
-        """Whether the suite no longer has its case, or the case has since passed without that figure."""
+        """Tell whether the suite no longer has its case, or the case has since passed without that figure."""
         case = series.suite, series.id
         return case in self.removed or self._last_passes.get(case, 0) > series.last_seen
 
-    def changes(self, series: Series) -> list[Change]:
-        shifts, changes = series.shifts(), []
+    def find_changes(self, series: Series) -> list[Change]:
+        shifts, changes = series.find_shifts(), []
         best_later: Shift | None = None
         for shift in reversed(shifts):
-            change = self._change(series, shift)
+            change = self._build_change(series, shift)
             if change.worse:
-                change.state = "undone" if best_later and _undoes(best_later, shift) else self._unless_undone(series)
+                change.state = "undone" if best_later and _undoes(best_later, shift) else self._choose_state(series)
             is_best = best_later is None or (shift.after > best_later.after) == series.kind.higher_is_better
             if is_best and not math.isnan(shift.after):
                 best_later = shift
             changes.append(change)
         return changes[::-1]
 
-    def _unless_undone(self, series: Series) -> State:
+    def _choose_state(self, series: Series) -> State:
         return "ignored" if self._ignore_speeds and series.kind.is_a_speed else "stands"
 
-    def _change(self, series: Series, shift: Shift) -> Change:
+    def _build_change(self, series: Series, shift: Shift) -> Change:
         tables, is_good = self._tables, series.kind.higher_is_better
         rose = not is_good if math.isnan(shift.after) else shift.rises
         previous, run, last = (int(series.runs[i]) for i in (shift.start - 1, shift.start, shift.end))
@@ -93,7 +93,7 @@ class _Finder:
 
 
 def _undoes(later: Shift, shift: Shift) -> bool:
-    """Whether it is back at the old level or beyond, as far as noise lets one tell, and at least half way."""
+    """Tell whether it is back at the old level or beyond, as far as noise lets one tell, and at least half way."""
     margin = min(max(shift.margin, later.margin), abs(shift.after - shift.before) / 2)
     is_back = later.after <= shift.before + margin if shift.rises else later.after >= shift.before - margin
     return is_back or bool(are_equal(later.after, shift.before))

@@ -9,12 +9,12 @@ import numpy as np
 
 from orchestrator.common.dtypes import Array
 from orchestrator.history.changes.renames import Track, link_renamed
-from orchestrator.history.shifts.levels import Shift, are_equal, exact_shifts
+from orchestrator.history.shifts.levels import Shift, are_equal, find_exact_shifts
 from orchestrator.history.shifts.noisy_shifts import LASTING
 from orchestrator.history.shifts.timing_shifts import find_timing_shifts
-from orchestrator.history.shifts.wobbles import count_wobbling_runs, wobbling_shifts
-from orchestrator.history.store.kinds import Kind
-from orchestrator.history.store.tables import CASE, Tables, is_clean, rows_of_each
+from orchestrator.history.shifts.wobbles import count_wobbling_runs, find_wobbling_shifts
+from orchestrator.history.store.kinds import FigureKind
+from orchestrator.history.store.tables import CASE, Tables, index_groups, is_clean
 
 _RETURNS_THAT_TELL = 3  # Fewer may be a commit and its revert.
 _GAINS_THAT_ARE_NOISE = 3  # Each lost in the next run.
@@ -25,7 +25,7 @@ class Series:
     suite: str
     id: str
     figure: str
-    kind: Kind
+    kind: FigureKind
     machine: str | None  # None if it spans all.
     runs: Array
     values: Array
@@ -42,19 +42,19 @@ class Series:
 
     @functools.cached_property
     def _numbers(self) -> int:
-        """How many values are numbers. Only the last can be NaN."""
+        """Count the values that are numbers. Only the last can be NaN."""
         return len(self.values) - int(np.isnan(self.values[-1]))
 
     @property
     def wobbles(self) -> bool:
         return self._wobbling_runs == self._numbers
 
-    def shifts(self) -> list[Shift]:
+    def find_shifts(self) -> list[Shift]:
         """Return its shifts, but for those that its former name answers for."""
         if self.kind.is_timing:  # The last runs under that name may have been too few to show one.
             return [x for x in find_timing_shifts(self.values, self.kind) if x.end > self.inherited - LASTING]
         noisy, count = self._wobbling_runs, self._numbers
-        shifts = wobbling_shifts(self.values[:noisy], self.kind.higher_is_better) if noisy else []
+        shifts = find_wobbling_shifts(self.values[:noisy], self.kind.higher_is_better) if noisy else []
         shifts += self._find_exact_shifts(max(noisy - 1, 0), count)
         if count < len(self.values):
             shifts.append(Shift(count, count, float(self.values[count - 1]), math.nan))
@@ -63,7 +63,7 @@ class Series:
     def _find_exact_shifts(self, start: int, stop: int) -> list[Shift]:
         values = self.values[start:stop]
         lost_gains = {int(place) - start for place in self._find_lost_gains()}
-        return [shift.moved_by(start) for shift in exact_shifts(values, lost_gains)]
+        return [shift.move_by(start) for shift in find_exact_shifts(values, lost_gains)]
 
     def _find_lost_gains(self) -> Array:
         """Find the gains that the next run lost again. Unlike a loss that is mended at once, that is a regression."""
@@ -77,7 +77,7 @@ class Series:
         return places if self.kind.higher_is_better is not None and len(places) < _GAINS_THAT_ARE_NOISE else places[:0]
 
 
-def series_of(tables: Tables) -> Iterator[Series]:
+def build_series(tables: Tables) -> Iterator[Series]:
     cases = tables.cases
     owners, values = tables.figures["case"].to_numpy(), tables.figures["value"].to_numpy()
     runs, machines = cases["run"].to_numpy(), cases["machine"].cat.codes.to_numpy()
@@ -88,7 +88,7 @@ def series_of(tables: Tables) -> Iterator[Series]:
     for track in tracks:
         all_rows = track.gather_rows()
         rows = all_rows[_are_usable(values[all_rows], track.kind)]
-        for machine, places in _by_machine(values[rows], machines[owners[rows]], track.kind):
+        for machine, places in _split_by_machine(values[rows], machines[owners[rows]], track.kind):
             part = rows[places]
             inherited, own = int(np.searchsorted(part, track.rows[0])), owners[part]
             if inherited == len(part) or np.isnan(values[part[0]]):
@@ -114,7 +114,7 @@ def _find_tracks(tables: Tables) -> Iterator[Track]:
     suites, ids = cases["suite"].array, cases["id"].array
     case_numbers = cases.groupby(CASE, observed=True, sort=False).ngroup().to_numpy()
     keys = case_numbers[owners] * len(tables.kinds) + figures["kind"].to_numpy()
-    for key, all_rows in rows_of_each(figures.groupby(keys)).items():
+    for key, all_rows in index_groups(figures.groupby(keys)).items():
         is_counted = counts[owners[all_rows]]
         if is_counted.any():
             owner, rows = owners[all_rows[0]], all_rows if is_counted.all() else all_rows[is_counted]
@@ -127,7 +127,7 @@ def _may_be_luck(machines: Array, commits: Array) -> Array:
     return np.asarray(np.r_[is_rerun | (machines[1:] != machines[:-1]), False] | np.r_[False, is_rerun])
 
 
-def _are_usable(values: Array, kind: Kind) -> Array:
+def _are_usable(values: Array, kind: FigureKind) -> Array:
     """Leave out what is no measurement. If a check's figure has turned NaN and still is, the first of those stays."""
     if kind.is_timing:
         return np.isfinite(values) & ((values > 0) | kind.is_growth)
@@ -137,18 +137,18 @@ def _are_usable(values: Array, kind: Kind) -> Array:
     return is_usable
 
 
-def _by_machine(values: Array, machines: Array, kind: Kind) -> list[tuple[int | None, Array]]:
-    """The places of the values that can be compared with one another."""
+def _split_by_machine(values: Array, machines: Array, kind: FigureKind) -> list[tuple[int | None, Array]]:
+    """Return the places of the values that can be compared with one another."""
     places = {int(machine): np.flatnonzero(machines == machine) for machine in np.unique(machines)}
     if kind.is_timing:
         return list(places.items())
-    if len(places) > 1 and sum(_returns(values, own) for own in places.values()) >= _RETURNS_THAT_TELL:
+    if len(places) > 1 and sum(_count_returns(values, own) for own in places.values()) >= _RETURNS_THAT_TELL:
         # Each starts from the run before its first, or a loss that comes with a new machine would never show.
         return [(machine, np.r_[own[0] - 1, own] if own[0] else own) for machine, own in places.items()]
     return [(None, np.arange(len(values)))] if places else []
 
 
-def _returns(values: Array, own: Array) -> int:
-    """How often a value came back with its machine, after another machine had another one. Rounding does that."""
+def _count_returns(values: Array, own: Array) -> int:
+    """Count the values that came back with their machine after another had another one. Rounding does that."""
     last, back = own[:-1], own[1:]
     return int(np.sum(are_equal(values[back], values[last]) & ~are_equal(values[back], values[back - 1])))

@@ -1,4 +1,4 @@
-"""`history.csv`: the rows of `load_history`. There may be millions, so Arrow writes them, a part at a time."""
+"""Render the rows of `load_history` as CSV. There may be millions, so Arrow writes them, a part at a time."""
 
 import io
 from collections.abc import Iterator
@@ -15,7 +15,7 @@ _ROWS_AT_ONCE = 50_000
 def render(tables: Tables) -> Iterator[str]:
     yield "\ufeff"  # Without it, Excel doesn't read UTF-8.
     for first in range(0, max(len(tables.figures), 1), _ROWS_AT_ONCE):
-        frame = tables.flat(slice(first, first + _ROWS_AT_ONCE)).astype({"started": "category"})
+        frame = tables.flatten(slice(first, first + _ROWS_AT_ONCE)).astype({"started": "category"})
         columns = {"value": pa.array(frame["value"].to_numpy())}
         for name in frame.columns.drop("value"):
             used = frame[name].cat.remove_unused_categories().cat

@@ -1,4 +1,4 @@
-"""The words that the terminal and the page use for a history."""
+"""Choose the words that the terminal and the page use for a history."""
 
 import re
 import shlex
@@ -6,57 +6,57 @@ from collections import defaultdict
 
 from orchestrator.common.wording import plural
 from orchestrator.history.changes.acceptances import ALL
-from orchestrator.history.changes.records import Change, Review
+from orchestrator.history.changes.review_format import Change, Review
 from orchestrator.session.provenance.checkout import DIRTY
 
 _MOST_TELLING_FIRST = ("value", "accuracy", "median_ms")
 
 
-def headline(review: Review) -> str:
-    standing = len(by_case_and_commit(review.standing))
+def write_headline(review: Review) -> str:
+    standing = len(group_by_cause(review.standing))
     if not standing:
         return "No change for the worse stands" if review.is_complete else "A change for the worse may be hidden"
     return f"{plural(standing, 'change')} for the worse {'stands' if standing == 1 else 'stand'}"
 
 
-def by_case_and_commit(changes: list[Change]) -> list[list[Change]]:
-    """One cause moves several figures. The latest comes first."""
+def group_by_cause(changes: list[Change]) -> list[list[Change]]:
+    """Group changes by case and commit, since one cause moves several figures. The latest comes first."""
     groups: dict[tuple[int, str, str], list[Change]] = defaultdict(list)
     for change in changes:
         groups[change.run, change.suite, change.id].append(change)
-    return [sorted(groups[key], key=lambda x: rank_of(x.figure)) for key in sorted(groups, key=lambda key: -key[0])]
+    return [sorted(groups[key], key=lambda x: rank_figure(x.figure)) for key in sorted(groups, key=lambda key: -key[0])]
 
 
-def rank_of(figure: str) -> bool:
+def rank_figure(figure: str) -> bool:
     return figure.rpartition(": ")[2] not in _MOST_TELLING_FIRST
 
 
-def short(commit: str | None) -> str:
+def shorten_commit(commit: str | None) -> str:
     return re.sub(r"^([0-9a-f]{10})[0-9a-f]{30,}", r"\1", commit) if commit else "no commit"
 
 
-def when(change: Change) -> str:
+def describe_start(change: Change) -> str:
     if change.commit is None:
         return f"at the run of {change.started:%Y-%m-%d %H:%M:%S} UTC"
     if change.creep:
-        return f"creeping from {short(change.commit)} to {short(change.last_commit)}"
-    return f"at {short(change.commit)}, after {short(change.previous_commit)}"
+        return f"creeping from {shorten_commit(change.commit)} to {shorten_commit(change.last_commit)}"
+    return f"at {shorten_commit(change.commit)}, after {shorten_commit(change.previous_commit)}"
 
 
-def movement(change: Change) -> str:
-    """With enough digits to tell the two apart."""
+def describe_movement(change: Change) -> str:
+    """Write the old and the new level, with enough digits to tell them apart."""
     before, after = change.before, change.after
     digits = next((n for n in range(4, 17) if f"{before:.{n}g}" != f"{after:.{n}g}"), 17)
     share = (after - before) / abs(before) if before else float("nan")
     size = "" if not abs(share) < 10 else f" ({100 * share:+.3g}%)"
-    return f"{_level(before, digits)} → {_level(after, digits)}{size}"
+    return f"{_format_level(before, digits)} → {_format_level(after, digits)}{size}"
 
 
-def _level(value: float, digits: int) -> str:
+def _format_level(value: float, digits: int) -> str:
     return f"{value:,.0f}" if 10**digits <= abs(value) < 1e12 else f"{value:.{digits}g}"
 
 
-def circumstances(group: list[Change]) -> list[str]:
+def list_circumstances(group: list[Change]) -> list[str]:
     edited = dict.fromkeys(part for change in group for part in change.edited)
     differences = {key: pair for change in group for key, pair in change.environment.items()}
     return [
@@ -68,13 +68,15 @@ def circumstances(group: list[Change]) -> list[str]:
     ]
 
 
-def accepting(accept_command: str, change: Change) -> str:
+def format_accept(accept_command: str, change: Change) -> str:
     commit = change.commit or ALL
-    start = commit if commit.endswith(DIRTY) else short(commit)  # `short` would cut out the middle of the first.
+    start = (
+        commit if commit.endswith(DIRTY) else shorten_commit(commit)
+    )  # Shortening would cut the middle out of a dirty one.
     return f"{accept_command} {shlex.join([start, '-k', change.id])}"
 
 
-def verdict_on(change: Change) -> str:
+def name_effect(change: Change) -> str:
     if change.state:
         return "worse" if change.state == "stands" else change.state
     return "better" if change.better else "changed"

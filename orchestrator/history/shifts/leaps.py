@@ -1,4 +1,4 @@
-"""Changes for the worse that are too large to wait for, or that came too early for the search among noise.
+"""Find changes for the worse that are too large to wait for, or too early for the search among noise.
 
 They are sought in costs: values on a scale where higher is worse, and where noise has one size at any level.
 """
@@ -25,21 +25,21 @@ def exceeds_best_level(costs: Array, sizes: Sequence[float]) -> Array:
     A level is the first run, or two in a row, so one lucky run in the middle sets none.
     """
     best_level = np.minimum.accumulate(np.r_[costs[0], np.maximum(costs[1:-1], costs[:-2])])
-    return np.asarray(_best_from_each(costs) - best_level >= _by_runs_left(sizes, len(costs)))
+    return np.asarray(_find_best_from_each(costs) - best_level >= _spread_by_runs_left(sizes, len(costs)))
 
 
 def exceeds_range(costs: Array, shares: Sequence[float]) -> Array:
     """Tell where all runs from there on lie beyond all earlier ones, by a share of those runs' range."""
     worst, best = np.maximum.accumulate(costs[:-1]), np.minimum.accumulate(costs[:-1])
-    is_beyond = _best_from_each(costs) - worst > _by_runs_left(shares, len(costs)) * (worst - best)
+    is_beyond = _find_best_from_each(costs) - worst > _spread_by_runs_left(shares, len(costs)) * (worst - best)
     return np.asarray(is_beyond & (np.arange(1, len(costs)) >= FEWEST_RUNS))
 
 
-def _best_from_each(costs: Array) -> Array:
+def _find_best_from_each(costs: Array) -> Array:
     return np.minimum.accumulate(costs[:0:-1])[::-1]
 
 
-def _by_runs_left(limits: Sequence[float], count: int) -> Array:
+def _spread_by_runs_left(limits: Sequence[float], count: int) -> Array:
     return np.take(np.asarray(limits), np.arange(count - 1)[::-1], mode="clip")
 
 
@@ -57,7 +57,7 @@ def add_leaps(
     return [
         *_measure(values[:first], costs[:first], leading, margin),
         *shifts,
-        *(each.moved_by(last) for each in _measure(values[last:], costs[last:], trailing, margin)),
+        *(each.move_by(last) for each in _measure(values[last:], costs[last:], trailing, margin)),
     ]
 
 

@@ -1,4 +1,4 @@
-"""Where a series of values moved to another level, and stayed there."""
+"""Find where a series of values moved to another level, and stayed there."""
 
 import itertools
 from collections.abc import Container
@@ -26,11 +26,11 @@ class Shift(NamedTuple):
 
     @property
     def span(self) -> tuple[float, float]:
-        """The lowest and the highest value that can't be told from a level of this shift."""
+        """Return the lowest and the highest value that can't be told from a level of this shift."""
         low, high = sorted((self.before, self.after))
         return low - self.margin, high + self.margin * (high / low if self.is_relative else 1)
 
-    def moved_by(self, places: int) -> "Shift":
+    def move_by(self, places: int) -> "Shift":
         return self._replace(start=self.start + places, end=self.end + places)
 
 
@@ -38,8 +38,8 @@ def are_equal(values: Array | float, others: Array | float) -> Array:
     return np.isclose(values, others, rtol=_ROUNDING, atol=0)
 
 
-def exact_shifts(values: Array, kept: Container[int] = ()) -> list[Shift]:
-    """With no noise, each step counts unless the next run takes it back. At the places `kept`, even then."""
+def find_exact_shifts(values: Array, kept: Container[int] = ()) -> list[Shift]:
+    """Find the steps of a noiseless series. One that the next run takes back counts only at the places `kept`."""
     steps: list[Shift] = []
     for start in map(int, np.flatnonzero(~are_equal(values[1:], values[:-1])) + 1):
         is_back = steps and steps[-1].start == start - 1 and are_equal(values[start], values[start - 2])
@@ -47,11 +47,11 @@ def exact_shifts(values: Array, kept: Container[int] = ()) -> list[Shift]:
             steps.pop()
         else:
             steps.append(Shift(start, start, float(values[start - 1]), float(values[start])))
-    return [shift for streak in _streaks(steps) for shift in _as_creep(streak)]
+    return [shift for streak in _group_streaks(steps) for shift in _as_creep(streak)]
 
 
-def _streaks(steps: list[Shift]) -> list[list[Shift]]:
-    """Steps that go the same way in one run after another."""
+def _group_streaks(steps: list[Shift]) -> list[list[Shift]]:
+    """Group the steps that go the same way in one run after another."""
     streaks = [steps[:1]]
     for last, step in itertools.pairwise(steps):
         if step.start == last.start + 1 and step.rises == last.rises:

@@ -1,4 +1,4 @@
-"""Shifts in a series with noise and spikes.
+"""Find shifts in a series with noise and spikes.
 
 Spikes are taken out. The series is then cut wherever the means on the two sides differ by far more than noise explains.
 Last, cuts that a slope explains as well as steps do become one creep.
@@ -12,7 +12,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from orchestrator.common.dtypes import Array
 from orchestrator.history.shifts.levels import Shift
-from orchestrator.history.shifts.ramps import best_ramp
+from orchestrator.history.shifts.ramps import fit_ramp
 
 LASTING = 4  # Runs. Fewer in a row may be spikes.
 FEWEST_RUNS = 2 * LASTING
@@ -27,15 +27,15 @@ _COST_OF_A_STEP = 7
 _COST_OF_A_STEP_IN_CREEP = 20  # Noise along a slope often looks like one.
 
 
-def noisy_shifts(values: Array, least: float) -> list[Shift]:
-    """Those of `least` or more."""
+def find_noisy_shifts(values: Array, least: float) -> list[Shift]:
+    """Find the shifts of `least` or more."""
     if len(values) < FEWEST_RUNS or np.ptp(values) < least:
         return []
-    return _Series(values, least).shifts()
+    return _NoisySeries(values, least).find_shifts()
 
 
 def estimate_noise(values: Array, least: float) -> float:
-    """From the differences between neighbours, which a shift hardly touches. The largest fifth are cut down."""
+    """Estimate noise from the gaps between neighbours, which a shift hardly touches. The top fifth are clipped."""
     gaps = np.abs(np.diff(values))
     usual, large = np.quantile(gaps, [0.5, 0.8], method="lower")
     # Where over a fifth of the differences are shifts, they must still not pass for noise.
@@ -44,75 +44,75 @@ def estimate_noise(values: Array, least: float) -> float:
     return max(math.sqrt(np.mean(clipped**2)) / of_normal_noise, least / 100)
 
 
-def _without_spikes(values: Array, noise: float) -> Array:
+def _remove_spikes(values: Array, noise: float) -> Array:
     medians = np.sort(sliding_window_view(values, 2 * LASTING - 1))[:, LASTING - 1]
     usual = np.pad(medians, LASTING - 1, mode="edge")
     return np.where(np.abs(values - usual) > _SPIKE * noise, usual, values)
 
 
-class _Series:
+class _NoisySeries:
     def __init__(self, values: Array, least: float) -> None:
         self.raw, self.least, self.noise = values, least, estimate_noise(values, least)
-        self.values = _without_spikes(values, self.noise)
+        self.values = _remove_spikes(values, self.noise)
         self.sums = np.r_[0, np.cumsum(self.values)]
         self.clear = _CLEAR * (1 + 2 / len(values))  # A short series knows its own noise badly.
 
-    def shifts(self) -> list[Shift]:
-        edges = self._pruned(self._edges())
+    def find_shifts(self) -> list[Shift]:
+        edges = self._prune(self._find_edges())
         for i in range(1, len(edges) - 1):
-            edges[i] = self._placed(*edges[i - 1 : i + 2])
-        ramps = self._with_slopes(self._pruned(edges)[1:-1])
-        return [self._shift(ramps, i) for i in range(len(ramps))]
+            edges[i] = self._place_cut(*edges[i - 1 : i + 2])
+        ramps = self._fit_slopes(self._prune(edges)[1:-1])
+        return [self._measure_shift(ramps, i) for i in range(len(ramps))]
 
-    def _difference(self, low: Array | int, cut: Array | int, high: Array | int) -> tuple[Array, Array]:
-        """Between the means on the two sides of `cut`, and its standard error."""
+    def _compare_means(self, low: Array | int, cut: Array | int, high: Array | int) -> tuple[Array, Array]:
+        """Return the difference between the means on the two sides of `cut`, and its standard error."""
         before, after = np.subtract(cut, low), np.subtract(high, cut)
         size = np.abs((self.sums[high] - self.sums[cut]) / after - (self.sums[cut] - self.sums[low]) / before)
         return size, self.noise * np.sqrt(1 / before + 1 / after)
 
-    def _edges(self) -> list[int]:
-        """Both ends, and cuts between them."""
+    def _find_edges(self) -> list[int]:
+        """Return both ends, and cuts between them."""
         edges = [0, len(self.values)]
         uncut = [(0, len(self.values))]
         while uncut:
             low, high = uncut.pop()
-            if high - low >= FEWEST_RUNS and (cut := self._clearest_cut(low, high)):
+            if high - low >= FEWEST_RUNS and (cut := self._find_clearest_cut(low, high)):
                 edges.append(cut)
                 uncut += [(low, cut), (cut, high)]
         return sorted(edges)
 
-    def _clearest_cut(self, low: int, high: int) -> int | None:
-        """Windows of all widths are tried, since a short stretch that differs is lost in a long mean."""
+    def _find_clearest_cut(self, low: int, high: int) -> int | None:
+        """Try windows of all widths, since a short stretch that differs is lost in a long mean."""
         cuts = np.arange(low + LASTING, high - LASTING + 1)
         widths = LASTING * 2 ** np.arange(math.ceil(math.log2((high - low) / LASTING)) + 1)[:, None]
-        size, error = self._difference(np.maximum(cuts - widths, low), cuts, np.minimum(cuts + widths, high))
+        size, error = self._compare_means(np.maximum(cuts - widths, low), cuts, np.minimum(cuts + widths, high))
         scores = np.where(size >= self.least / 3, size / error, 0).max(axis=0)
         return int(cuts[scores.argmax()]) if scores.max() >= self.clear else None
 
-    def _pruned(self, edges: list[int]) -> list[int]:
-        """Without the cuts that, between their neighbours, are small or unclear. The weakest goes first."""
+    def _prune(self, edges: list[int]) -> list[int]:
+        """Drop the cuts that, between their neighbours, are small or unclear. The weakest goes first."""
         kept = np.array(edges)
         while len(kept) > 2:
-            size, error = self._difference(kept[:-2], kept[1:-1], kept[2:])
+            size, error = self._compare_means(kept[:-2], kept[1:-1], kept[2:])
             strength = size / np.maximum(self.clear * error, self.least / 3)
             if strength.min() >= 1:
                 break
             kept = np.delete(kept, strength.argmin() + 1)
         return [int(edge) for edge in kept]
 
-    def _placed(self, low: int, cut: int, high: int) -> int:
-        """Where the cut fits best. It goes by the raw values, since taking out spikes blurs a step."""
+    def _place_cut(self, low: int, cut: int, high: int) -> int:
+        """Move a cut to where it fits the raw values best, since taking out spikes blurs a step."""
         levels = np.median(self.raw[low:cut]), np.median(self.raw[cut:high])
         cap = max(_SPIKE * self.noise, abs(levels[1] - levels[0]))
         old, new = (np.minimum(np.abs(self.raw[low:high] - level), cap) ** 2 for level in levels)
         costs = np.cumsum(old - new)[LASTING - 1 : -LASTING]
         return low + LASTING + int(costs.argmin())
 
-    def _with_slopes(self, cuts: list[int]) -> list[Shift]:
+    def _fit_slopes(self, cuts: list[int]) -> list[Shift]:
         ramps: list[Shift] = []
         for cut, high in itertools.pairwise([*cuts, len(self.values)]):
-            ramps.append(self._step_or_slope(_after(ramps), cut, high))
-            while len(ramps) > 1 and (joined := self._joined(_after(ramps[:-2]), ramps[-2], ramps[-1], high)):
+            ramps.append(self._fit_step_or_slope(_get_end(ramps), cut, high))
+            while len(ramps) > 1 and (joined := self._join_ramps(_get_end(ramps[:-2]), ramps[-2], ramps[-1], high)):
                 ramps[-2:] = [joined]
         return self._add_up_small(ramps)
 
@@ -128,34 +128,34 @@ class _Series:
                 small = []
         return kept
 
-    def _step_or_slope(self, low: int, cut: int, high: int) -> Shift:
+    def _fit_step_or_slope(self, low: int, cut: int, high: int) -> Shift:
         step = Shift(cut, cut, self.values[low:cut].mean(), self.values[cut:high].mean())
-        slope = best_ramp(self.values, low, high)
-        gain = self._misfit([step], low, high) - self._misfit([slope], low, high)
+        slope = fit_ramp(self.values, low, high)
+        gain = self._measure_misfit([step], low, high) - self._measure_misfit([slope], low, high)
         return slope if gain > _COST_OF_A_SLOPE and slope.end - slope.start >= LASTING else step
 
-    def _joined(self, low: int, first: Shift, second: Shift, high: int) -> Shift | None:
+    def _join_ramps(self, low: int, first: Shift, second: Shift, high: int) -> Shift | None:
         if first.rises != second.rises:
             return None
-        slope = best_ramp(self.values, low, high)
-        loss = self._misfit([slope], low, high) - self._misfit([first, second], low, high)
+        slope = fit_ramp(self.values, low, high)
+        loss = self._measure_misfit([slope], low, high) - self._measure_misfit([first, second], low, high)
         is_creeping = first.start < first.end or second.start < second.end
         return slope if loss < (_COST_OF_A_STEP_IN_CREEP if is_creeping else _COST_OF_A_STEP) else None
 
-    def _misfit(self, ramps: list[Shift], low: int, high: int) -> float:
+    def _measure_misfit(self, ramps: list[Shift], low: int, high: int) -> float:
         places = [place for ramp in ramps for place in (ramp.start - 1, ramp.end)]
         levels = [level for ramp in ramps for level in (ramp.before, ramp.after)]
         fitted = np.interp(np.arange(low, high), places, levels)
         return float(np.sum((self.values[low:high] - fitted) ** 2)) / self.noise**2
 
-    def _shift(self, ramps: list[Shift], i: int) -> Shift:
+    def _measure_shift(self, ramps: list[Shift], i: int) -> Shift:
         start, end, before, after, *_ = ramps[i]
-        low, high = _after(ramps[:i]), ramps[i + 1].start if i + 1 < len(ramps) else len(self.values)
+        low, high = _get_end(ramps[:i]), ramps[i + 1].start if i + 1 < len(ramps) else len(self.values)
         if start == end:
             before, after = float(np.median(self.raw[low:start])), float(np.median(self.raw[start:high]))
-        error = self._difference(low, (start + end) // 2, high)[1]
+        error = self._compare_means(low, (start + end) // 2, high)[1]
         return Shift(start, end, before, after, max(self.least, _MARGIN * float(error)))
 
 
-def _after(ramps: list[Shift]) -> int:
+def _get_end(ramps: list[Shift]) -> int:
     return ramps[-1].end if ramps else 0

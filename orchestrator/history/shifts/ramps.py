@@ -1,4 +1,4 @@
-"""Fits a level, a slope and another level to a stretch of values."""
+"""Fit a level, a slope and another level to a stretch of values."""
 
 import numpy as np
 
@@ -8,8 +8,8 @@ from orchestrator.history.shifts.levels import Shift
 _TRIED_AT_ONCE = 24
 
 
-def best_ramp(values: Array, low: int, high: int) -> Shift:
-    """By least squares on `values[low:high]`. Its ends are sought on a grid, and then on finer ones."""
+def fit_ramp(values: Array, low: int, high: int) -> Shift:
+    """Fit `values[low:high]` by least squares. The ends are sought on a grid, and then on finer ones."""
     stretch = values[low:high]
     deviations, last = stretch - stretch.mean(), len(stretch) - 1
     start = end = last // 2 + 1
@@ -19,7 +19,7 @@ def best_ramp(values: Array, low: int, high: int) -> Shift:
         offsets = spacing * np.arange(-_TRIED_AT_ONCE // 2, _TRIED_AT_ONCE // 2 + 1)
         starts, ends = np.meshgrid(np.clip(start + offsets, 1, last), np.clip(end + offsets, 1, last))
         starts, ends = starts[starts <= ends], ends[starts <= ends]
-        mean, squares, products = _moments(deviations, starts, ends)
+        mean, squares, products = _compute_moments(deviations, starts, ends)
         best = int(np.argmax(products**2 / squares))
         start, end = int(starts[best]), int(ends[best])
         reach = spacing if spacing > 1 else 0
@@ -28,8 +28,8 @@ def best_ramp(values: Array, low: int, high: int) -> Shift:
     return Shift(low + start, low + end, before, before + rise)
 
 
-def _moments(deviations: Array, starts: Array, ends: Array) -> tuple[Array, Array, Array]:
-    """Of each ramp from 0 to 1: its mean, its summed squares about that, and its product with `deviations`."""
+def _compute_moments(deviations: Array, starts: Array, ends: Array) -> tuple[Array, Array, Array]:
+    """Return each unit ramp's mean, its summed squares about that, and its product with `deviations`."""
     count, steps = len(deviations), (ends - starts + 1).astype(float)
     on_top = count - ends
     mean = ((steps - 1) / 2 + on_top) / count

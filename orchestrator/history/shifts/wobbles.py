@@ -1,4 +1,4 @@
-"""Metrics that should have no noise and have some, as when a model is trained anew for each commit."""
+"""Find shifts in metrics that should have no noise and have some, as when each commit trains anew."""
 
 import itertools
 import math
@@ -7,8 +7,8 @@ import numpy as np
 
 from orchestrator.common.dtypes import Array
 from orchestrator.history.shifts.leaps import add_leaps, exceeds_best_level, exceeds_range
-from orchestrator.history.shifts.levels import Shift, are_equal, exact_shifts
-from orchestrator.history.shifts.noisy_shifts import LASTING, noisy_shifts
+from orchestrator.history.shifts.levels import Shift, are_equal, find_exact_shifts
+from orchestrator.history.shifts.noisy_shifts import LASTING, find_noisy_shifts
 
 _FEWEST_TURNS, _RUNS_PER_TURN = 4, 8
 _TURNS_THAT_LEAVE_NO_DOUBT = 10
@@ -41,7 +41,7 @@ def _find_stays(values: Array) -> tuple[Array, Array]:
 
 def _is_wobble(values: Array, higher_is_better: bool | None) -> bool:
     """Tell noise from regressions that were mended, which hold a value and then come back to the old one exactly."""
-    turns = sum(step.rises != last.rises for last, step in itertools.pairwise(exact_shifts(values)))
+    turns = sum(step.rises != last.rises for last, step in itertools.pairwise(find_exact_shifts(values)))
     if turns < max(_FEWEST_TURNS, len(values) / _RUNS_PER_TURN):
         return False
     starts, lengths = _find_stays(values)
@@ -55,14 +55,14 @@ def _is_wobble(values: Array, higher_is_better: bool | None) -> bool:
     return bool(is_restless and not is_often_at_its_best)
 
 
-def wobbling_shifts(values: Array, higher_is_better: bool | None) -> list[Shift]:
-    """A leap far beyond the wobble counts at once, unless the next run takes it back. Anything less must last."""
-    sizes = _sizes_of_steps(values)
+def find_wobbling_shifts(values: Array, higher_is_better: bool | None) -> list[Shift]:
+    """Find shifts. A far leap counts at once, unless the next run takes it back; anything less must last."""
+    sizes = _measure_steps(values)
     usual = sizes[(sizes > 0) & np.isfinite(sizes)]
     wobble = float(np.median(usual)) if len(usual) else 0.0
     if higher_is_better is not None:
-        wobble = min(wobble, _STEP_TO_SPREAD * _spread_of_the_best(values, higher_is_better) or wobble)
-    values = _without_blips(values, _LEAP * wobble)
+        wobble = min(wobble, _STEP_TO_SPREAD * _measure_best_spread(values, higher_is_better) or wobble)
+    values = _remove_blips(values, _LEAP * wobble)
     shifts = _find_shifts_either_way(values, wobble)
     if higher_is_better is None or not wobble:
         return shifts
@@ -75,8 +75,8 @@ def wobbling_shifts(values: Array, higher_is_better: bool | None) -> list[Shift]
     return add_leaps(shifts, values, costs, is_leap, least_early=_EARLY_STEP * wobble, margin=wobble)
 
 
-def _spread_of_the_best(values: Array, higher_is_better: bool) -> float:
-    """Regressions that were mended make the usual step large, and leave the best runs as close as noise has them."""
+def _measure_best_spread(values: Array, higher_is_better: bool) -> float:
+    """Measure the best runs' spread, which stays as small as noise where mended regressions widen the steps."""
     ordered = np.sort(values[np.isfinite(values)])[:: -1 if higher_is_better else 1]
     return float(np.ptp(ordered[: max(len(ordered) // 3, 3)])) if len(ordered) else 0.0
 
@@ -91,26 +91,26 @@ def _is_collapse(costs: Array) -> Array:
 
 
 def _find_shifts_either_way(values: Array, wobble: float) -> list[Shift]:
-    leaps = np.flatnonzero(_sizes_of_steps(values) > _LEAP * wobble) + 1
+    leaps = np.flatnonzero(_measure_steps(values) > _LEAP * wobble) + 1
     shifts, last_level = [], 0.0
     for start, stop in itertools.pairwise([0, *map(int, leaps), len(values)]):
         stretch = values[start:stop]
         if start:
             shifts.append(Shift(start, start, last_level, float(np.median(stretch[:LASTING])), _LEAP * wobble / 2))
         if np.isfinite(stretch).all():
-            within = noisy_shifts(stretch, wobble) if wobble else []
-            shifts += [each.moved_by(start) for each in within]
+            within = find_noisy_shifts(stretch, wobble) if wobble else []
+            shifts += [each.move_by(start) for each in within]
         last_level = float(np.median(stretch[-LASTING:]))
     return shifts
 
 
-def _sizes_of_steps(values: Array, apart: int = 1) -> Array:
+def _measure_steps(values: Array, apart: int = 1) -> Array:
     later, earlier = values[apart:], values[:-apart]
     return np.abs(np.subtract(later, earlier, out=np.zeros_like(later), where=later != earlier))  # ∞ − ∞ is no step.
 
 
-def _without_blips(values: Array, leap: float) -> Array:
-    values, is_back = values.copy(), _sizes_of_steps(values, 2) <= leap
-    for place in np.flatnonzero((_sizes_of_steps(values)[:-1] > leap) & is_back) + 1:
+def _remove_blips(values: Array, leap: float) -> Array:
+    values, is_back = values.copy(), _measure_steps(values, 2) <= leap
+    for place in np.flatnonzero((_measure_steps(values)[:-1] > leap) & is_back) + 1:
         values[place] = values[place - 1]
     return values

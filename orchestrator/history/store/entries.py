@@ -1,4 +1,4 @@
-"""What a history keeps of a run. This is a stored format: fields may be added, and nothing else may change."""
+"""Define what a history keeps of a run. This is a stored format: fields may be added, and nothing may change."""
 
 import datetime
 from typing import Annotated, Literal
@@ -16,13 +16,13 @@ VERSION = 1
 _TIMINGS = (*baseline.TIMINGS, "ratio", "growth_mb", "load_ms")
 
 
-def _in_utc(moment: datetime.datetime) -> datetime.datetime:
+def _to_utc(moment: datetime.datetime) -> datetime.datetime:
     if not 1970 <= moment.year <= 2200:
         raise ValueError("it is no date of a run")
     return moment.astimezone(datetime.UTC) if moment.tzinfo else moment.replace(tzinfo=datetime.UTC)
 
 
-Moment = Annotated[datetime.datetime, AfterValidator(_in_utc)]
+Moment = Annotated[datetime.datetime, AfterValidator(_to_utc)]
 
 
 class _Stored(Record):
@@ -34,7 +34,7 @@ class CaseEntry(_Stored):
     status: Status
     flaky: bool = False
     device: str | None = None
-    cpu: str | None = Field(None, description="That it was timed on, unless it is the run's own.")
+    cpu: str | None = Field(None, description="The CPU that timed it, unless it is the run's own.")
     timings: dict[str, Number] = Field(default_factory=dict)
     checks: dict[str, dict[str, Number]] = Field(default_factory=dict, description="Each one's metrics, by its title.")
     higher_is_better: dict[str, bool] = Field(default_factory=dict, description="By title, where a check says so.")
@@ -50,9 +50,7 @@ class CaseEntry(_Stored):
         }
 
 
-class Entry(_Stored):
-    """One run."""
-
+class RunEntry(_Stored):
     version: Literal[1]
     kind: Literal["run"]
     key: str = Field(pattern=r"^\w{1,64}$", description="The same whenever one run is added.")
@@ -66,36 +64,36 @@ class Entry(_Stored):
     cases: list[CaseEntry]
 
 
-def entry_of(run: Results, source: object) -> Entry:
+def build_entry(run: Results, source: object) -> RunEntry:
     if GIT_ERROR in run.environment:
         raise UsageError(f"{source} has no place in a history, as its commit is unknown: {run.environment[GIT_ERROR]}")
     try:
-        entry = Entry(
+        entry = RunEntry(
             version=1,
             kind="run",
-            key=_key_of(run),
+            key=_compute_key(run),
             suite=run.suite,
             started=run.started,
             commit=run.environment.get(GIT_COMMIT, "").partition(" | ")[0] or None,  # Shards list what each one saw.
-            scope=_scope_of(run),
+            scope=_find_scope(run),
             shards=run.shards.present if run.shards else [],
             shard_count=run.shards and run.shards.count,
             environment={k: x for k, x in run.environment.items() if k != GIT_COMMIT and not k.startswith(MODEL)},
-            cases=[_case_entry(case, run.environment.get(CPU)) for case in run.cases],
+            cases=[_build_case_entry(case, run.environment.get(CPU)) for case in run.cases],
         )
     except ValidationError as error:
-        raise UsageError(f"{source} has no place in a history: {first_mistake(error)}") from None
+        raise UsageError(f"{source} has no place in a history: {describe_first_mistake(error)}") from None
     entry.started += datetime.timedelta(milliseconds=(run.started_ms or 0) % 1000)
     return entry
 
 
-def first_mistake(error: ValidationError) -> str:
+def describe_first_mistake(error: ValidationError) -> str:
     first = error.errors()[0]
     return f"{'.'.join(map(str, first['loc']))}: {first['msg']}"
 
 
-def _key_of(run: Results) -> str:
-    """From fields that every release has, so that each finds the same."""
+def _compute_key(run: Results) -> str:
+    """Digest the fields that every release has, so that each finds the same key."""
     cases = [
         [x.id, x.status, x.seconds, [check.metrics for check in x.checks], x.benchmark and x.benchmark.median_ms]
         for x in run.cases
@@ -103,13 +101,13 @@ def _key_of(run: Results) -> str:
     return hash_facts([run.suite, run.started, run.seconds, run.environment, cases])
 
 
-def _scope_of(run: Results) -> Literal["whole", "shard", "partial"]:
+def _find_scope(run: Results) -> Literal["whole", "shard", "partial"]:
     if run.selected_by or run.failed_fast or not run.finished or not run.cases:
         return "partial"
     return "shard" if run.shards and len(run.shards.present) < run.shards.count else "whole"
 
 
-def _case_entry(case: CaseResult, cpu_of_the_run: str | None) -> CaseEntry:
+def _build_case_entry(case: CaseResult, cpu_of_the_run: str | None) -> CaseEntry:
     # A gate on latency only repeats a timing.
     checks = {title: x for title, x in zip(list_titles(case.checks), case.checks, strict=True) if x.mode != LATENCY}
     cpu = case.benchmark and (case.benchmark.cpu or (case.used and case.used.environment.get(CPU)))
@@ -119,28 +117,28 @@ def _case_entry(case: CaseResult, cpu_of_the_run: str | None) -> CaseEntry:
         flaky=case.flaky,
         device=case.device,
         cpu=None if cpu == cpu_of_the_run else cpu,
-        timings=_timings(case.benchmark) if case.benchmark else {},
+        timings=_collect_timings(case.benchmark) if case.benchmark else {},
         checks={title: check.metrics for title, check in checks.items() if check.metrics},
         higher_is_better={title: x.higher_is_better for title, x in checks.items() if x.higher_is_better is not None},
         directions={title: check.directions for title, check in checks.items() if check.directions},
-        digests=case.digests or _digests_of_model_files(case),
+        digests=case.digests or _collect_model_digests(case),
     )
 
 
-def _timings(timed: Benchmark) -> dict[str, float]:
+def _collect_timings(timed: Benchmark) -> dict[str, float]:
     timings = {name: getattr(timed, name) for name in _TIMINGS}
     timings |= baseline.timings_by_group(timed)
     return {name: value for name, value in timings.items() if value is not None}
 
 
-def _digests_of_model_files(case: CaseResult) -> dict[str, str]:
-    """All that the first release noted."""
+def _collect_model_digests(case: CaseResult) -> dict[str, str]:
+    """Collect the only digests that the first release noted."""
     sides = {"model file": case.used, "reference file": case.reference_used}
     return {part: side.model_sha256[:8] for part, side in sides.items() if side and side.model_sha256}
 
 
 class AcceptedChange(_Stored):
-    """By its levels, since later runs may put it down to a neighbouring commit."""
+    """A change is known by its levels, since later runs may put it down to a neighbouring commit."""
 
     suite: str
     id: str
@@ -152,7 +150,7 @@ class AcceptedChange(_Stored):
 
 
 class Acceptance(_Stored):
-    """A team's word that some changes were meant."""
+    """An acceptance is a team's word that some changes were meant."""
 
     version: Literal[1]
     kind: Literal["acceptance"]

@@ -1,4 +1,4 @@
-"""A history on disk: a file for each run and each acceptance. Files are added, and never changed."""
+"""Keep a history on disk, as a file for each run and each acceptance. Files are added, and never changed."""
 
 import itertools
 import json
@@ -11,14 +11,14 @@ from pydantic import ValidationError
 
 from orchestrator.common.errors import UsageError
 from orchestrator.common.wording import to_one_line
-from orchestrator.history.store.entries import VERSION, Acceptance, Entry, entry_of, first_mistake
+from orchestrator.history.store.entries import VERSION, Acceptance, RunEntry, build_entry, describe_first_mistake
 from orchestrator.session.folder.out_folder import writing
 from orchestrator.session.folder.stored_runs import read_run
 from orchestrator.system.fingerprint import hash_facts
 from orchestrator.system.safe_files import rewriting
 
-Stored = Entry | Acceptance
-_KINDS: dict[str, type[Stored]] = {"run": Entry, "acceptance": Acceptance}
+Stored = RunEntry | Acceptance
+_KINDS: dict[str, type[Stored]] = {"run": RunEntry, "acceptance": Acceptance}
 _TIME_IN_NAMES = "%Y%m%dT%H%M%SZ"
 COMMIT_IN_NAMES = 12  # Characters.
 _NAME_OF_A_RUN = re.compile(rf"\d{{8}}T\d{{6}}Z-([0-9a-f]{{{COMMIT_IN_NAMES}}})-\w+\.json")
@@ -36,20 +36,20 @@ def require_apart(folder: Path, out: Path | None) -> None:
         raise UsageError(f"{folder} can't hold both a history and reports; choose another --out")
 
 
-def files_of(folder: Path) -> list[Path]:
+def list_files(folder: Path) -> list[Path]:
     if not folder.is_dir():
         raise UsageError(f"no such folder: {folder}")
     return sorted(path for path in folder.iterdir() if path.suffix.lower() == ".json" and not path.name.startswith("."))
 
 
-def commit_in_name(path: Path) -> str | None:
-    """Its first characters, which spare a search for one commit from reading all files."""
+def parse_commit_prefix(path: Path) -> str | None:
+    """Return the start of the commit in a file's name, which spares a search from reading all files."""
     match = _NAME_OF_A_RUN.fullmatch(path.name)
     return match[1] if match else None
 
 
 def read_all(files: Iterable[Path], pass_over: Callable[[str], None]) -> Iterator[Stored]:
-    """Each run once. `pass_over` hears what is wrong with a file."""
+    """Yield each run once. `pass_over` hears what is wrong with a file."""
     seen: set[str] = set()
     for path in files:
         try:
@@ -57,7 +57,7 @@ def read_all(files: Iterable[Path], pass_over: Callable[[str], None]) -> Iterato
         except UsageError as error:
             pass_over(f"{error}; it is passed over until you restore it, or move it out of the history")
             continue
-        if not isinstance(stored, Entry):
+        if not isinstance(stored, RunEntry):
             yield stored
         elif stored.key not in seen:
             seen.add(stored.key)
@@ -74,19 +74,19 @@ def _read(path: Path) -> Stored:
     except (ValueError, RecursionError) as error:
         raise UsageError(f"{path} is damaged: {to_one_line(str(error))}") from None
     if not (isinstance(stored, dict) and str(stored.get("kind")) in _KINDS):
-        return entry_of(read_run(path), path)  # Someone may have copied a `results.json` here.
+        return build_entry(read_run(path), path)  # Someone may have copied a `results.json` here.
     if isinstance(stored.get("version"), int) and stored["version"] > VERSION:
         raise UsageError(f"{path} has format version {stored['version']}; upgrade orchestrator to read it")
     try:
         return _KINDS[stored["kind"]].model_validate(stored)
     except ValidationError as error:
-        raise UsageError(f"{path} is damaged: {first_mistake(error)}") from None
+        raise UsageError(f"{path} is damaged: {describe_first_mistake(error)}") from None
 
 
 def add(folder: Path, stored: Stored) -> bool:
-    """False if it was there already."""
+    """Store a run or an acceptance. Return False if it was there already."""
     create(folder)
-    stem = _stem_for(stored)
+    stem = _choose_stem(stored)
     for attempt in itertools.count():
         path = folder / (f"{stem}_{attempt}.json" if attempt else f"{stem}.json")
         if not os.path.lexists(path):
@@ -98,7 +98,7 @@ def add(folder: Path, stored: Stored) -> bool:
     return True
 
 
-def _stem_for(stored: Stored) -> str:
+def _choose_stem(stored: Stored) -> str:
     if isinstance(stored, Acceptance):
         return f"{stored.as_of:{_TIME_IN_NAMES}}-accepted-{hash_facts(stored.model_dump())}"
     commit = re.sub(r"[^a-z0-9]", "", (stored.commit or "")[:COMMIT_IN_NAMES].lower()) or "none"

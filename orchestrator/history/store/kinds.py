@@ -1,4 +1,4 @@
-"""What is known of a figure: which way is worse, and whether it is a measurement with noise."""
+"""Say what is known of a figure: which way is worse, and whether it is a measurement with noise."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -11,14 +11,14 @@ _NO_SPEEDS = frozenset({"ratio", "peak_rss_mb", "growth_mb"})
 # In milliseconds, or MiB for memory. A median shrugs off a stall; a tail, a mean and a single loading don't.
 _JITTERS = {"median_ms": 0.01, "ratio": 0.0, "peak_rss_mb": 0.0, "growth_mb": 10.0, "load_ms": 500.0}
 _JITTER_OF_OTHERS = 20.0
-# For a user's mode that declares none:
+# These serve a user's mode that declares no directions.
 _ENDINGS: dict[Direction, tuple[str, ...]] = {
     "higher": ("accuracy", "score", "similarity"),
     "lower": ("error", "loss", "distance"),
 }
 
 
-class Kind(NamedTuple):
+class FigureKind(NamedTuple):
     higher_is_better: bool | None
     is_timing: bool = False
     is_known: bool = True  # If not, only its author can tell its direction, so any change counts as worse.
@@ -27,9 +27,9 @@ class Kind(NamedTuple):
     jitter: float = 0.0  # What chance may add to one run's timing, however small that is.
 
 
-def kind_of_timing(figure: str) -> Kind:
+def classify_timing(figure: str) -> FigureKind:
     name = figure.rpartition(": ")[2]  # A group's has its shapes in front.
-    return Kind(
+    return FigureKind(
         name in _HIGHER_TIMINGS,
         is_timing=True,
         is_growth=name == "growth_mb",
@@ -38,9 +38,9 @@ def kind_of_timing(figure: str) -> Kind:
     )
 
 
-def kind_of_metric(title: str, name: str, stored: Mapping[str, Direction]) -> Kind:
-    """`stored` is what the run itself says of the check's figures."""
+def classify_metric(title: str, name: str, stored: Mapping[str, Direction]) -> FigureKind:
+    """Classify a check's figure. `stored` holds the directions that the run itself gives."""
     mode = title.partition(" ")[0]
     direction = stored.get(name) or (COMPARATORS[mode].direction_of(name) if mode in COMPARATORS.names() else None)
     direction = direction or next((way for way, endings in _ENDINGS.items() if name.endswith(endings)), None)
-    return Kind(None if direction in (None, "neither") else direction == "higher", is_known=direction is not None)
+    return FigureKind(None if direction in (None, "neither") else direction == "higher", is_known=direction is not None)

@@ -1,4 +1,4 @@
-"""Where git puts a history's runs: in the order of their commits, or apart from the checkout's line."""
+"""Ask git to put a history's runs in the order of their commits, or apart from the checkout's line."""
 
 import re
 from collections import defaultdict
@@ -14,14 +14,14 @@ _DIGITS = 40
 _HASH = re.compile(rf"([0-9a-f]{{{_DIGITS}}})[0-9a-f]*(?:{DIRTY})?")
 
 
-class Run(NamedTuple):
+class RunCommit(NamedTuple):
     suite: str
     commit: str | None
 
 
 @dataclass
 class Lineage:
-    """What git knows of the runs. The lists have an item for each run, in the order in which they started."""
+    """This is what git knows of the runs. The lists have an item for each run, in the order of their start."""
 
     ranks: list[float]  # Runs are sorted by these, and equal ones keep their order.
     is_ancestor: list[bool]
@@ -31,16 +31,16 @@ class Lineage:
     is_unrelated: bool = False  # The repository has the runs' commits, but the checkout descends from none.
 
 
-def hash_of(commit: str | None) -> str | None:
+def parse_hash(commit: str | None) -> str | None:
     """Return what tells a commit from others, or None if the text isn't a commit's full name."""
     match = _HASH.fullmatch(commit or "")
     return match[1] if match else None
 
 
-def trace_lineage(runs: Sequence[Run], folder: Path) -> Lineage:
+def trace_lineage(runs: Sequence[RunCommit], folder: Path) -> Lineage:
     """Ask the current folder's repository or, if that doesn't know the runs, the one that holds the history."""
     by_time = Lineage([0] * len(runs), [False] * len(runs), [False] * len(runs))
-    hashes = {each for run in runs if (each := hash_of(run.commit))}
+    hashes = {each for run in runs if (each := parse_hash(run.commit))}
     if not hashes:
         return by_time
     try:
@@ -56,7 +56,7 @@ def trace_lineage(runs: Sequence[Run], folder: Path) -> Lineage:
 
 
 class _Line:
-    """A checkout's ancestors, as far as they concern the commits in `hashes`."""
+    """This holds a checkout's ancestors, as far as they concern the commits in `hashes`."""
 
     def __init__(self, checkout: Checkout, hashes: Collection[str]) -> None:
         self._checkout = checkout
@@ -65,8 +65,8 @@ class _Line:
         self.is_shallow = checkout.is_shallow()
         self.present = checkout.find_commits([each for each in hashes if each not in self.ranks])
 
-    def place(self, runs: Sequence[Run]) -> Lineage:
-        hashes = [hash_of(run.commit) for run in runs]
+    def place(self, runs: Sequence[RunCommit]) -> Lineage:
+        hashes = [parse_hash(run.commit) for run in runs]
         foreign = self._find_foreign(runs)
         # Uncommitted edits that were taken back must not have the last word.
         head = self._ancestors[-1][:_DIGITS]
@@ -87,14 +87,14 @@ class _Line:
             lineage.notes.append(f"The checkout, {head[:10]}, has no run, so only earlier commits are judged.")
         return lineage
 
-    def _find_foreign(self, runs: Sequence[Run]) -> dict[str, set[str]]:
+    def _find_foreign(self, runs: Sequence[RunCommit]) -> dict[str, set[str]]:
         """Return the commits of each suite that are surely no ancestors."""
         if self.is_shallow:
             forks = self._find_forks()
             return defaultdict(lambda: forks)
         by_suite: dict[str, set[str]] = defaultdict(set)
         for run in runs:
-            if each := hash_of(run.commit):
+            if each := parse_hash(run.commit):
                 by_suite[run.suite].add(each)
         # A clone lacks what a force push dropped. But a suite with no commit here belongs to another repository.
         known = self.ranks.keys() | {each[:_DIGITS] for each in self.present}
@@ -112,5 +112,5 @@ class _Line:
         return forks
 
 
-def _is_dirty(run: Run) -> bool:
+def _is_dirty(run: RunCommit) -> bool:
     return (run.commit or "").endswith(DIRTY)

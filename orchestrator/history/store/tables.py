@@ -1,4 +1,4 @@
-"""A history as pandas frames."""
+"""Read a history as pandas frames."""
 
 import datetime
 import functools
@@ -16,9 +16,9 @@ from pandas.api.typing import DataFrameGroupBy
 from orchestrator.checks.metrics.base import directions_of_a_metric
 from orchestrator.common.dtypes import Array
 from orchestrator.history.store import folder as stored
-from orchestrator.history.store.entries import Acceptance, CaseEntry, Entry
-from orchestrator.history.store.kinds import Kind, kind_of_metric, kind_of_timing
-from orchestrator.history.store.lineage import Lineage, Run, trace_lineage
+from orchestrator.history.store.entries import Acceptance, CaseEntry, RunEntry
+from orchestrator.history.store.kinds import FigureKind, classify_metric, classify_timing
+from orchestrator.history.store.lineage import Lineage, RunCommit, trace_lineage
 from orchestrator.records.results import Direction
 from orchestrator.session.baseline import figure_name
 from orchestrator.session.provenance.checkout import DIRTY
@@ -35,13 +35,13 @@ class Tables:
     runs: pd.DataFrame  # In the order of their commits and then of their start, which the index counts.
     cases: pd.DataFrame  # A row for each case of each run, in that order.
     figures: pd.DataFrame  # `figure`, `value`, and its places in `cases` and `kinds`. In that order too.
-    kinds: list[tuple[str, Kind]]  # With the figure's name, which two modes of users' own may share.
+    kinds: list[tuple[str, FigureKind]]  # With the figure's name, which two modes of users' own may share.
     acceptances: list[Acceptance]
     passed_over: list[str]
     lineage: Lineage
 
-    def flat(self, rows: slice = slice(None)) -> pd.DataFrame:
-        """`figures`, with what users want to know of each."""
+    def flatten(self, rows: slice = slice(None)) -> pd.DataFrame:
+        """Return `figures`, with what users want to know of each."""
         figures = self.figures.iloc[rows].reset_index(drop=True)
         cases = self.cases[["run", "id", "suite", "status", "machine"]].iloc[figures["case"]].reset_index(drop=True)
         runs = self.runs[["started", "commit"]].iloc[cases["run"]].reset_index(drop=True)
@@ -50,12 +50,12 @@ class Tables:
 
     @functools.cached_property
     def current(self) -> pd.DataFrame:
-        """`cases`, without other branches' runs and late repeats of old commits."""
+        """Return `cases`, without other branches' runs and late repeats of old commits."""
         return self.cases[self.cases["counts"]]
 
     @property
     def blind_spots(self) -> list[str]:
-        """What keeps the history from being seen whole and in order."""
+        """List what keeps the history from being seen whole and in order."""
         return [*self.passed_over, *filter(None, [self.lineage.refusal])]
 
     # Columns of `runs` as lists, for looking up one run at a time.
@@ -73,48 +73,48 @@ class Tables:
         return list(self.runs["environment"])
 
 
-def rows_of_each(groups: "DataFrameGroupBy[Any, Any]") -> dict[Any, Array]:
+def index_groups(groups: "DataFrameGroupBy[Any, Any]") -> dict[Any, Array]:
     return {key: np.asarray(rows) for key, rows in groups.indices.items()}
 
 
 def load_history(folder: str | os.PathLike[str]) -> pd.DataFrame:
-    """A row for each figure of each case of each run: `started`, `commit`, `id`, `figure`, `value`, and more.
+    """Return a row for each figure of each case of each run: `started`, `commit`, `id`, `figure`, `value`….
 
     A damaged file is passed over with a warning.
     """
     tables = read_tables(Path(folder))
     for problem in tables.blind_spots:
         warnings.warn(problem, stacklevel=2)
-    return tables.flat()
+    return tables.flatten()
 
 
 @pause_collector()
 def read_tables(folder: Path) -> Tables:
     rows, acceptances, passed_over = _Rows(), list[Acceptance](), list[str]()
-    for each in stored.read_all(stored.files_of(folder), passed_over.append):
-        if isinstance(each, Entry):
+    for each in stored.read_all(stored.list_files(folder), passed_over.append):
+        if isinstance(each, RunEntry):
             rows.add(each)
         else:
             acceptances.append(each)
     by_start = sorted(range(len(rows.runs)), key=lambda i: rows.runs[i][0])
-    lineage = trace_lineage([Run(suite=rows.runs[i][2], commit=rows.runs[i][1]) for i in by_start], folder)
-    return Tables(*rows.in_order(by_start, lineage), list(rows.kinds), acceptances, passed_over, lineage)
+    lineage = trace_lineage([RunCommit(suite=rows.runs[i][2], commit=rows.runs[i][1]) for i in by_start], folder)
+    return Tables(*rows.build_frames(by_start, lineage), list(rows.kinds), acceptances, passed_over, lineage)
 
 
 @dataclass
 class _Rows:
-    """Takes in a run at a time, so that millions of figures are never Python objects all at once."""
+    """This takes in a run at a time, so that millions of figures are never Python objects all at once."""
 
     runs: list[tuple[Any, ...]] = field(default_factory=list)
     cases: list[tuple[Any, ...]] = field(default_factory=list)
-    kinds: dict[tuple[str, Kind], int] = field(default_factory=dict)  # Each with its place.
-    ends: list[int] = field(default_factory=list)  # Of each case's figures.
+    kinds: dict[tuple[str, FigureKind], int] = field(default_factory=dict)  # Each with its place.
+    ends: list[int] = field(default_factory=list)  # Each case's figures end here.
     codes: "array[int]" = field(default_factory=lambda: array("i"))  # Places in `kinds`.
     values: "array[float]" = field(default_factory=lambda: array("d"))
     _known: dict[tuple[object, ...], "array[int]"] = field(default_factory=dict)  # The codes of a check's metrics.
     _shared: dict[Any, Any] = field(default_factory=dict)
 
-    def add(self, entry: Entry) -> None:
+    def add(self, entry: RunEntry) -> None:
         share = self._shared.setdefault
         for case in entry.cases:
             self._add_figures(case)
@@ -129,13 +129,13 @@ class _Rows:
             of_the_value, declared = case.higher_is_better.get(title or ""), case.directions.get(title or "", {})
             if (key := (title, of_the_value, *figures, *declared.items())) not in self._known:
                 usual = {} if of_the_value is None else directions_of_a_metric(higher_is_better=of_the_value)
-                kinds = [_named_kind(title, name, {**usual, **declared}) for name in figures]
+                kinds = [_classify_figure(title, name, {**usual, **declared}) for name in figures]
                 self._known[key] = array("i", [self.kinds.setdefault(each, len(self.kinds)) for each in kinds])
             self.codes += self._known[key]
             self.values.fromlist(list(figures.values()))
         self.ends.append(len(self.values))
 
-    def in_order(self, by_start: list[int], lineage: Lineage) -> tuple[pd.DataFrame, pd.DataFrame, pd.DataFrame]:
+    def build_frames(self, by_start: list[int], lineage: Lineage) -> tuple[pd.DataFrame, pd.DataFrame, pd.DataFrame]:
         runs = pd.DataFrame(self.runs, columns=_OF_A_RUN).astype(
             {"started": "datetime64[ms, UTC]", "commit": "category"}
         )
@@ -147,33 +147,35 @@ class _Rows:
         figures = pd.DataFrame({"case": owners, "kind": codes, "figure": names, "value": np.asarray(self.values)})
         places = {"rank": lineage.ranks, "is_ancestor": lineage.is_ancestor, "is_foreign": lineage.is_foreign}
         runs = runs.join(pd.DataFrame(places, index=by_start).astype({"is_ancestor": bool, "is_foreign": bool}))
-        runs = _sorted(runs, ["rank", "started"], cases, "run")
-        cases = _sorted(cases, ["run"], figures, "case").join(runs[["commit", "is_ancestor", "is_foreign"]], on="run")
+        runs = _sort_rows(runs, ["rank", "started"], cases, "run")
+        cases = _sort_rows(cases, ["run"], figures, "case").join(
+            runs[["commit", "is_ancestor", "is_foreign"]], on="run"
+        )
         cases["counts"] = ~cases["is_foreign"] & (cases["is_ancestor"] | ~_are_late(cases))
         return runs, cases, figures.sort_values("case", kind="stable", ignore_index=True)
 
 
-def _named_kind(title: str | None, name: str, directions: dict[str, Direction]) -> tuple[str, Kind]:
-    """A timing has no title."""
+def _classify_figure(title: str | None, name: str, directions: dict[str, Direction]) -> tuple[str, FigureKind]:
+    """Return a figure's full name and its kind. A timing has no title."""
     if title is None:
-        return name, kind_of_timing(name)
-    return figure_name(title, name), kind_of_metric(title, name, directions)
+        return name, classify_timing(name)
+    return figure_name(title, name), classify_metric(title, name, directions)
 
 
 def _are_late(cases: pd.DataFrame) -> "pd.Series[bool]":
-    """Whether each repeats a commit after the case has run on a newer one. That says nothing of how things stand."""
+    """Tell which rows repeat a commit after the case ran on a newer one, and so say nothing of the present."""
     first = cases.groupby([*CASE, "commit"], observed=True)["run"].transform("min")
     first = first.where(is_clean(cases["commit"]) & ~cases["is_foreign"])
     return first < first.groupby([cases[column] for column in CASE], observed=True).cummax()
 
 
 def is_clean(commits: "pd.Series[str]") -> "pd.Series[bool]":
-    """Two runs with uncommitted edits, or with no commit, needn't have run the same code."""
+    """Tell which runs are of a clean commit. Two others needn't have run the same code."""
     return commits.isin([commit for commit in commits.cat.categories if not commit.endswith(DIRTY)])
 
 
-def _sorted(frame: pd.DataFrame, by: list[str], dependent: pd.DataFrame, pointer: str) -> pd.DataFrame:
-    """Also renumbers the column of `dependent` that points to its rows."""
+def _sort_rows(frame: pd.DataFrame, by: list[str], dependent: pd.DataFrame, pointer: str) -> pd.DataFrame:
+    """Sort a frame, and renumber the column of `dependent` that points to its rows."""
     frame = frame.sort_values(by, kind="stable")
     dependent[pointer] = np.argsort(frame.index).astype("int32")[dependent[pointer]]
     return frame.reset_index(drop=True)

@@ -1,4 +1,4 @@
-"""The markup of every case, in pages that the script unpacks only when one of their cases is opened."""
+"""Pack the markup of every case into pages that the script unpacks only when one of their cases is opened."""
 
 import base64
 import json
@@ -14,19 +14,19 @@ _PAGE_CHARACTERS = 200_000
 _PLAIN_BYTES = 300_000  # So much is left unpacked, which spares a small report the wait.
 # The pages of 10,000 cases may take this much. Room is kept for the later cases, but the first are always whole.
 _ALL_BYTES, _ALWAYS_WHOLE_BYTES = 5_500_000, 2_000_000
-_BYTES_IN_SHORT, _BYTES_IN_OUTLINE = 1000, 330  # Of one case, at most.
+_BYTES_IN_SHORT, _BYTES_IN_OUTLINE = 1000, 330  # These are the most that one case may take.
 _LEFT_OUT = "to keep this page small, part of its evidence is left out; `results.json` or a rerun shows it all"
 Page = dict[str, str] | str  # By id, or packed.
 
 
-def packed_if_large(data: Any, room: int = _PLAIN_BYTES) -> Any:
-    """The data itself, or its JSON, deflated and in base64."""
+def pack_if_large(data: Any, room: int = _PLAIN_BYTES) -> Any:
+    """Return the data itself, or its JSON, deflated and in base64."""
     text = json.dumps(data, ensure_ascii=False, separators=(",", ":")).encode(errors="backslashreplace")
     return data if len(text) <= room else base64.b64encode(zlib.compress(text)).decode()
 
 
-def paged(cases: Sequence[CaseResult], markup_of: Callable[[CaseResult], str]) -> tuple[list[Page], dict[str, int]]:
-    """With the page of each id. Those that come first are the last to be cut short."""
+def paginate(cases: Sequence[CaseResult], markup_of: Callable[[CaseResult], str]) -> tuple[list[Page], dict[str, int]]:
+    """Return the pages, and the page of each id. The cases that come first are the last to be cut short."""
     pages: list[Page] = []
     places: dict[str, int] = {}
     page: dict[str, str] = {}
@@ -34,37 +34,37 @@ def paged(cases: Sequence[CaseResult], markup_of: Callable[[CaseResult], str]) -
     for i, case in enumerate(cases):
         room = (_ALL_BYTES - spent) / min(len(cases) - i, 10_000)
         if spent > _ALWAYS_WHOLE_BYTES and room < _BYTES_IN_SHORT:
-            case = _with_a_note(_in_short(case) if room > _BYTES_IN_OUTLINE else _in_outline(case), case)
+            case = _note_if_cut(_shorten_evidence(case) if room > _BYTES_IN_OUTLINE else _outline(case), case)
         page[case.id], places[case.id] = markup_of(case), len(pages)
         characters += len(page[case.id])
         if characters > _PAGE_CHARACTERS or i == len(cases) - 1:
-            pages.append(packed_if_large(page, 0 if pages else _PLAIN_BYTES))
+            pages.append(pack_if_large(page, 0 if pages else _PLAIN_BYTES))
             spent += len(pages[-1]) if isinstance(pages[-1], str) else characters
             page, characters = {}, 0
     return pages, places
 
 
-def _with_a_note(shortened: CaseResult, whole: CaseResult) -> CaseResult:
+def _note_if_cut(shortened: CaseResult, whole: CaseResult) -> CaseResult:
     return whole if shortened == whole else shortened.model_copy(update={"notes": [*shortened.notes, _LEFT_OUT]})
 
 
-def _in_short(case: CaseResult) -> CaseResult:
-    def with_a_few_rows(check: Check) -> Check:
+def _shorten_evidence(case: CaseResult) -> CaseResult:
+    def keep_a_few_rows(check: Check) -> Check:
         if (why := check.explanation) is None:
             return check
         rows: dict[str, Any] = {name: getattr(why, name)[:3] for name in ("worst", "samples", "tokens", "partings")}
         short = Explanation(**rows, totals=why.totals, answers_are_words=why.answers_are_words)
         return check.model_copy(update={"explanation": short})
 
-    checks = [with_a_few_rows(check) for check in _failed_first(case)[:12]]
+    checks = [keep_a_few_rows(check) for check in _sort_failed_first(case)[:12]]
     return case.model_copy(update={"checks": checks, "log_tail": case.log_tail and case.log_tail[-600:]})
 
 
-def _in_outline(case: CaseResult) -> CaseResult:
-    """Its files and the command that reruns it stay."""
+def _outline(case: CaseResult) -> CaseResult:
+    """Cut a case down to an outline. Its files and the command that reruns it stay."""
     checks = [
         check.model_copy(update={"explanation": None, "metrics": {}, "message": shorten(check.message, 200)})
-        for check in _failed_first(case)[:2]
+        for check in _sort_failed_first(case)[:2]
     ]
     message = "" if case.status == "failed" and checks else shorten(case.message, 200)
     texts = {name: [shorten(each, 100) for each in getattr(case, name)[:1]] for name in ("warnings", "notes")}
@@ -72,5 +72,5 @@ def _in_outline(case: CaseResult) -> CaseResult:
     return case.model_copy(update={"checks": checks, "message": message, **texts, **gone})
 
 
-def _failed_first(case: CaseResult) -> list[Check]:
+def _sort_failed_first(case: CaseResult) -> list[Check]:
     return sorted(case.checks, key=lambda check: check.passed)

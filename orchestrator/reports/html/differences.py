@@ -1,4 +1,4 @@
-"""Marks the words in which a text differs from another. What would be invisible is spelt out."""
+"""Mark the words in which a text differs from another. What would be invisible is spelt out."""
 
 import difflib
 import re
@@ -13,7 +13,7 @@ _UNIT = re.compile(r"[,\u2e80-\u9fff]|[^,\s\u2e80-\u9fff]+|(?!(?<=\S) \S)\s+")
 _SIGNS = {"\n": "↵", "\t": "⇥"}
 
 
-def marked(text: str, other: str) -> Markup:
+def mark_differences(text: str, other: str) -> Markup:
     units, others = list(_UNIT.finditer(text)), _UNIT.findall(other)
     matcher = difflib.SequenceMatcher(None, [unit[0] for unit in units], others, autojunk=False)
     looks_alike = unicodedata.normalize("NFKC", text) == unicodedata.normalize("NFKC", other)
@@ -21,27 +21,29 @@ def marked(text: str, other: str) -> Markup:
     for kind, first, last, _, _ in matcher.get_opcodes():
         if kind != "equal" and first < last:
             start, end = units[first].start(), units[last - 1].end()
-            differing = visible(text[start:end], only_ascii=looks_alike)
-            parts += [_with_signs(text[done:start]), Markup("<mark>{}</mark>").format(differing)]
+            differing = make_visible(text[start:end], only_ascii=looks_alike)
+            parts += [_add_signs(text[done:start]), Markup("<mark>{}</mark>").format(differing)]
             done = end
-    return Markup().join([*parts, _with_signs(text[done:])])
+    return Markup().join([*parts, _add_signs(text[done:])])
 
 
-def visible(text: str, *, only_ascii: bool = False) -> str:
-    """A lone space between words stays as it is."""
-    spelt = (each if _shows(each, only_ascii) else each.encode("unicode_escape").decode() for each in _with_signs(text))
+def make_visible(text: str, *, only_ascii: bool = False) -> str:
+    """Spell out what would be invisible. A lone space between words stays as it is."""
+    spelt = (
+        each if _is_visible(each, only_ascii) else each.encode("unicode_escape").decode() for each in _add_signs(text)
+    )
     return re.sub(r"(?<!\S) | (?!\S)", "␣", "".join(spelt))
 
 
 def split_after(token: str, rest: str) -> tuple[str, str]:
-    """The start of `rest` that is this token, and what follows. Spelt alone, a token may lose its leading space."""
+    """Split `rest` after this token. Spelt alone, a token may lose its leading space."""
     start = re.match(rf"\s*{re.escape(token.strip())}", rest) if token.strip() else re.match(re.escape(token), rest)
     return (start[0], rest[start.end() :]) if start and start[0] else ("", rest)
 
 
-def _shows(character: str, only_ascii: bool) -> bool:
+def _is_visible(character: str, only_ascii: bool) -> bool:
     return character in _SIGNS.values() or (character.isprintable() and (character.isascii() or not only_ascii))
 
 
-def _with_signs(text: str) -> str:
+def _add_signs(text: str) -> str:
     return to_printable(text).translate(str.maketrans(_SIGNS))

@@ -1,4 +1,4 @@
-"""A grid of statuses for each matrix."""
+"""Lay out a grid of statuses for each matrix."""
 
 from dataclasses import dataclass, field
 
@@ -20,8 +20,8 @@ class Grid:
         return len(self.columns) > _FIT_SIDE_BY_SIDE
 
 
-def grids_of(cases: list[CaseResult]) -> list[Grid]:
-    """Runtimes across, where a matrix has them; else its last axis."""
+def build_grids(cases: list[CaseResult]) -> list[Grid]:
+    """Build the grids, with runtimes across where a matrix has them, and otherwise its last axis."""
     grids: dict[str, Grid] = {}
     for case in cases:
         if case.matrix:
@@ -37,14 +37,14 @@ def grids_of(cases: list[CaseResult]) -> list[Grid]:
 
 
 def _cut_down(grid: Grid, cells: int) -> None:
-    """Rows and columns with a red case are the last to go."""
+    """Cut a grid to size. Rows and columns with a red case are the last to go."""
     total = sum(map(len, grid.rows.values()))
     red = [(row, column) for row, each in grid.rows.items() for column, case in each.items() if case.status in RED]
-    columns = _chosen(list(grid.columns), {column for _, column in red}, min(_MOST_COLUMNS, cells))
-    rows = _chosen(list(grid.rows), {row for row, _ in red}, min(_MOST_ROWS, cells // len(columns)))
+    columns = _choose(list(grid.columns), {column for _, column in red}, min(_MOST_COLUMNS, cells))
+    rows = _choose(list(grid.rows), {row for row, _ in red}, min(_MOST_ROWS, cells // len(columns)))
     grid.columns, grid.rows = dict.fromkeys(columns), {row: grid.rows[row] for row in rows}
     grid.hidden = total - sum(column in grid.columns for each in grid.rows.values() for column in each)
 
 
-def _chosen(names: list[str], red: set[str], count: int) -> list[str]:
+def _choose(names: list[str], red: set[str], count: int) -> list[str]:
     return names if len(names) <= count else sorted(names, key=lambda name: name not in red)[:count]

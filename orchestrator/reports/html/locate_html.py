@@ -1,4 +1,4 @@
-"""`locate.html`: the culprit, and a plot of error against depth."""
+"""Render `locate.html`: the culprit, and a plot of error against depth."""
 
 import math
 import re
@@ -26,18 +26,18 @@ class _Point(NamedTuple):
 def render(found: Located, folder: Path) -> Iterator[str]:
     step = _WIDTH / max(len(found.layers), 1)
     points = [
-        _Point(round((layer.depth + 0.5) * step, 1), _height(layer.error), _height(layer.own_error), layer)
+        _Point(round((layer.depth + 0.5) * step, 1), _scale_error(layer.error), _scale_error(layer.own_error), layer)
         for layer in found.layers
     ]
     # Shape arithmetic stays exact after a fault, and would drag the line to the floor and back.
     first = next((i for i, point in enumerate(points) if point.layer.error), len(points))
     line = [point for i, point in enumerate(points) if i < first or point.layer.error]
-    ticks = [(f"1e{power}", _height(10.0**power)) for power in range(_LOWEST + 1, _HIGHEST + 1, 2)]
-    page = templating.environment().get_template("locate.html")
+    ticks = [(f"1e{power}", _scale_error(10.0**power)) for power in range(_LOWEST + 1, _HIGHEST + 1, 2)]
+    page = templating.get_environment().get_template("locate.html")
     return page.generate(
         found=found,
         has_summary=(folder / "summary.html").is_file(),
-        # In full, so that it runs from any folder.
+        # The path is absolute, so that the command runs from any folder.
         command=found.repro and shlex.join(["orchestrator", "run", str(folder.absolute() / found.repro.suite)]),
         points=points,
         line=line,
@@ -48,12 +48,12 @@ def render(found: Located, folder: Path) -> Iterator[str]:
     )
 
 
-def linked_from(summary: str, found: Located | None) -> str:
-    """The summary is edited, not rendered again, since only its own run knew which templates to use."""
-    link = templating.environment().get_template("locate_link.html").render(found=found) if found else ""
+def set_link(summary: str, found: Located | None) -> str:
+    """Edit the link in a summary. It isn't rendered again, since only its own run knew which templates to use."""
+    link = templating.get_environment().get_template("locate_link.html").render(found=found) if found else ""
     return _PLACE_FOR_THE_LINK.sub(lambda _: link, summary, count=1)
 
 
-def _height(error: float) -> float:
+def _scale_error(error: float) -> float:
     power = min(max(math.log10(error) if error else _LOWEST, _LOWEST), _HIGHEST)
     return round(_HEIGHT * (_HIGHEST - power) / (_HIGHEST - _LOWEST), 1)

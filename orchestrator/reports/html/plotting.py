@@ -1,4 +1,4 @@
-"""The arithmetic behind the pictures: where a figure, its limit and its bound lie, and which cells are shaded."""
+"""Work out the pictures: where a figure, its limit and its bound lie, and which cells are shaded."""
 
 import itertools
 import math
@@ -16,8 +16,8 @@ class Axis(NamedTuple):
     high: float
 
     @classmethod
-    def around(cls, values: Sequence[float], *, from_zero: bool) -> "Axis":
-        """Unless it starts at zero, it is as narrow as shows their distances."""
+    def fit(cls, values: Sequence[float], *, from_zero: bool) -> "Axis":
+        """Fit an axis to the values. Unless it starts at zero, it is as narrow as shows their distances."""
         finite = [float(each) for each in values if math.isfinite(each)] or [0.0]
         low, high = min(finite), max(finite)
         spread = high - low or abs(high) / 10 or 1
@@ -25,12 +25,12 @@ class Axis(NamedTuple):
         return cls(start, high + ((high - start) / 8 or 1))
 
     def place(self, value: float) -> float:
-        """From 0 to 100."""
+        """Return the value's place on the axis, from 0 to 100."""
         share = (value - self.low) / (self.high - self.low) if self.high > self.low else 0
         return 100 if math.isnan(share) else round(100 * min(max(share, 0), 1), 1)
 
 
-class Bar(NamedTuple):
+class MarginBar(NamedTuple):
     title: str
     about: str
     holds: bool
@@ -41,15 +41,15 @@ class Bar(NamedTuple):
     bound_at: float | None
 
 
-def bar_of(margin: Margin) -> Bar:
+def build_bar(margin: Margin) -> MarginBar:
     value, limit, bound = margin.value, margin.limit, margin.bound
     judged = value if bound is None else bound
     show = format_percent if margin.is_share else format_figure if margin.holds else format_beside
-    axis = Axis.around([value, limit, judged], from_zero=not margin.is_floor)
+    axis = Axis.fit([value, limit, judged], from_zero=not margin.is_floor)
     about = [] if bound is None else [f"confidence bound {show(bound, limit)}"]
     about.append(f"must be {'at least' if margin.is_floor else 'at most'} {show(limit, judged)}")
-    about += _distance_in_words(margin, judged)
-    return Bar(
+    about += _describe_distance(margin, judged)
+    return MarginBar(
         f"{margin.figure}: {show(value, limit)}",
         " · ".join(about),
         margin.holds,
@@ -61,7 +61,7 @@ def bar_of(margin: Margin) -> Bar:
     )
 
 
-def _distance_in_words(margin: Margin, judged: float) -> list[str]:
+def _describe_distance(margin: Margin, judged: float) -> list[str]:
     if judged == margin.limit or (margin.holds and math.isclose(judged, margin.limit)):
         return []
     if margin.holds and (judged < margin.limit) == margin.is_floor:
@@ -78,8 +78,8 @@ class Score(NamedTuple):
     at: float
 
 
-def scores_of(check: Check) -> list[Score]:
-    """A metric's value, the reference's and the bound, on one axis. Empty where there is only the value."""
+def place_scores(check: Check) -> list[Score]:
+    """Place a metric's value, the reference's and the bound on one axis. A lone value gives nothing."""
     figures = check.metrics
     if check.mode == "top_k" and figures.get("rows") and "reference_correct" in figures:
         values = {"model": figures["accuracy"], "reference": figures["reference_correct"] / figures["rows"]}
@@ -87,15 +87,15 @@ def scores_of(check: Check) -> list[Score]:
         values = {"model": figures["value"], "reference": figures["reference_value"]}
     else:
         return []
-    if (bound := _bound_as_a_value(check, values["reference"])) is not None:
+    if (bound := _convert_bound(check, values["reference"])) is not None:
         values["bound"] = bound
     every = values.values()
-    axis = Axis.around([*every, 0.9 * values["reference"]], from_zero=False)  # A small gap should look small.
+    axis = Axis.fit([*every, 0.9 * values["reference"]], from_zero=False)  # A small gap should look small.
     return [Score(name, format_figure(value, *every), axis.place(value)) for name, value in values.items()]
 
 
-def _bound_as_a_value(check: Check, reference: float) -> float | None:
-    """One that is relative to the reference is shown as the value that it comes to."""
+def _convert_bound(check: Check, reference: float) -> float | None:
+    """Return the bound as a value of the metric, even if it is relative to the reference."""
     figures = check.metrics
     if "lower_bound" in figures:
         return figures["lower_bound"] * (reference if "relative" in figures else 1)
@@ -108,11 +108,11 @@ def _bound_as_a_value(check: Check, reference: float) -> float | None:
     return None
 
 
-def shaded_cells(error_map: ErrorMap) -> dict[int, str]:
-    """An SVG path for each of four shades. Cells cover unequal numbers of elements, so it goes by their density."""
+def shade_cells(error_map: ErrorMap) -> dict[int, str]:
+    """Draw an SVG path for each of four shades. Cells cover unequal numbers of elements, so it goes by density."""
     cells = error_map.cells
-    heights = _sizes(error_map.rows, len(cells), offset=0)
-    widths = _sizes(error_map.columns, len(cells[0]), offset=0.5)
+    heights = _count_per_part(error_map.rows, len(cells), offset=0)
+    widths = _count_per_part(error_map.columns, len(cells[0]), offset=0.5)
     densities = {
         f"M{x} {y}h1v1h-1z": count / (heights[y] * widths[x])
         for y, row in enumerate(cells)
@@ -125,7 +125,7 @@ def shaded_cells(error_map: ErrorMap) -> dict[int, str]:
     return paths
 
 
-def _sizes(length: int, parts: int, offset: float) -> list[int]:
-    """How many of the places `offset`, 1 + `offset` and so on lie in each of these equal parts of `length`."""
+def _count_per_part(length: int, parts: int, offset: float) -> list[int]:
+    """Count the places `offset`, 1 + `offset` and so on that lie in each of these equal parts of `length`."""
     starts = [math.ceil(length * i / parts - offset) for i in range(parts + 1)]
     return [max(end - start, 1) for start, end in itertools.pairwise(starts)]

@@ -1,33 +1,33 @@
-"""A case's two sides, fact by fact."""
+"""Set a case's two sides beside each other, fact by fact."""
 
 from typing import NamedTuple
 
 from orchestrator.records.results import CaseResult, SideRecord
-from orchestrator.reports.phrases import far_end
+from orchestrator.reports.phrases import describe_far_end
 
 _DIGEST_SHOWN = 12
 
 
-class Side(NamedTuple):
+class SideFacts(NamedTuple):
     name: str
     facts: tuple[tuple[str, str], ...]
 
 
-def sides_of(case: CaseResult) -> tuple[Side, ...]:
-    """Those that it has. They can be hashed, since many cases have the same."""
+def list_sides(case: CaseResult) -> tuple[SideFacts, ...]:
+    """List the sides that a case has. They can be hashed, since many cases have the same."""
     used = {"model": case.used, "reference": case.reference_used}
-    sides = (Side(name, tuple(_facts_of(case.stated.get(name, {}), used[name]).items())) for name in used)
+    sides = (SideFacts(name, tuple(_gather_facts(case.stated.get(name, {}), used[name]).items())) for name in used)
     return tuple(side for side in sides if side.facts)
 
 
-def side_by_side(sides: tuple[Side, ...]) -> dict[str, list[str]]:
-    """Each fact's value on each side, or its single value where they agree."""
+def align_facts(sides: tuple[SideFacts, ...]) -> dict[str, list[str]]:
+    """Return each fact's value on each side, or its single value where they agree."""
     facts = [dict(side.facts) for side in sides]
     return {name: list(dict.fromkeys(each.get(name, "–") for each in facts)) for side in facts for name in side}
 
 
-def _facts_of(stated: dict[str, str], used: SideRecord | None) -> dict[str, str]:
-    """What really ran counts for more than what was asked for."""
+def _gather_facts(stated: dict[str, str], used: SideRecord | None) -> dict[str, str]:
+    """Gather a side's facts. What really ran counts for more than what was asked for."""
     if used is None:
         return stated
     found = {
@@ -37,7 +37,7 @@ def _facts_of(stated: dict[str, str], used: SideRecord | None) -> dict[str, str]
         "runtime": f"{used.runtime} {used.version or ''}".strip(),
         "device": used.device,
         "precision": used.precision,
-        "ran with": far_end(used) if used.environment else None,
+        "ran with": describe_far_end(used) if used.environment else None,
     }
     facts = {name: value for name, value in found.items() if value}
     return facts | {name: value for name, value in stated.items() if name not in facts}

@@ -1,4 +1,4 @@
-"""`summary.html`: one file that needs no network, and no JavaScript for the verdict and the failures."""
+"""Render `summary.html`, which needs no network, and no JavaScript for the verdict and the failures."""
 
 import contextlib
 import functools
@@ -13,10 +13,10 @@ from orchestrator.common.wording import to_one_line
 from orchestrator.records.results import RED, CaseResult, Results, describe_checks
 from orchestrator.reports import phrases
 from orchestrator.reports.html import case_pages, templating
-from orchestrator.reports.html.grids import grids_of
+from orchestrator.reports.html.grids import build_grids
 from orchestrator.system.garbage import pause_collector
 
-# What keeps the page small and quick, however many cases there are.
+# These keep the page small and quick, however many cases there are.
 _IN_FULL = 100
 _RECORD_BYTES_IN_FULL, _RECORD_BYTES_OF_ONE, _BYTES_LESS_FOR_EACH_CASE = 800_000, 300_000, 50
 _OPEN = 3
@@ -30,28 +30,28 @@ def prepare(templates: Path | None) -> None:
     """Compile the templates ahead of time. A mistake in one shows when it is rendered."""
     with contextlib.suppress(jinja2.TemplateError):
         for name in _ALWAYS_NEEDED:
-            templating.environment(templates).get_template(name)
+            templating.get_environment(templates).get_template(name)
 
 
 @pause_collector()
 def render(run: Results, templates: Path | None = None, out: Path | None = None) -> Iterator[str]:
-    jinja, failures = templating.environment(templates), phrases.failures(run)
+    jinja, failures = templating.get_environment(templates), phrases.list_failures(run)
     notable: list[CaseResult] = []
     plain: list[CaseResult] = []
     for case in run.cases:
         if case.status not in RED:
             (notable if _is_notable(case) else plain).append(case)
-    in_full = _within_budget([case for case in failures if case.status != "not_run"], run)
+    in_full = _fit_to_budget([case for case in failures if case.status != "not_run"], run)
     shown = {case.id for case in in_full}
     room = max(_TABLE_CHARACTERS // max(len(run.cases), 1), 40)
     context: dict[str, Any] = {
         "run": run,
         "out": out,
-        "anchors": {case.id: f"case={templating.quoted(case.id)}" for case in run.cases},
+        "anchors": {case.id: f"case={templating.quote_for_url(case.id)}" for case in run.cases},
     }
     macros: Any = jinja.get_template("case.html").make_module(context)
-    pages, places = case_pages.paged(failures + notable + plain, lambda case: str(macros.case_details(case, True)))
-    rows = [_row(case, places[case.id], room) for case in run.cases]
+    pages, places = case_pages.paginate(failures + notable + plain, lambda case: str(macros.case_details(case, True)))
+    rows = [_build_row(case, places[case.id], room) for case in run.cases]
     return jinja.get_template("summary.html").generate(
         **context,
         marks=Counter(mark for row in rows for mark in row["marks"]),
@@ -59,11 +59,11 @@ def render(run: Results, templates: Path | None = None, out: Path | None = None)
         open_count=_OPEN,
         other_failures=[case for case in failures if case.id not in shown][:_ONE_LINE_EACH],
         failure_count=len(failures),
-        notable=_within_budget(notable, run),
+        notable=_fit_to_budget(notable, run),
         notable_count=len(notable),
-        grids=grids_of(run.cases),
+        grids=build_grids(run.cases),
         room=room,
-        script_data={"rows": case_pages.packed_if_large(rows), "pages": pages},
+        script_data={"rows": case_pages.pack_if_large(rows), "pages": pages},
     )
 
 
@@ -73,8 +73,8 @@ def _is_notable(case: CaseResult) -> bool:
     return bool(case.benchmark or case.warnings or case.notes or case.flaky or has_changed_samples)
 
 
-def _within_budget(cases: list[CaseResult], run: Results) -> list[CaseResult]:
-    """Those that get a card in the page itself. The others cost nothing until they are opened."""
+def _fit_to_budget(cases: list[CaseResult], run: Results) -> list[CaseResult]:
+    """Choose the cases that get a card in the page itself. The others cost nothing until they are opened."""
     shown, room = [], _RECORD_BYTES_IN_FULL - _BYTES_LESS_FOR_EACH_CASE * min(len(run.cases), 10_000)
     for case in cases[:_IN_FULL]:
         if (size := len(case.model_dump_json())) <= min(room, _RECORD_BYTES_OF_ONE):
@@ -83,11 +83,11 @@ def _within_budget(cases: list[CaseResult], run: Results) -> list[CaseResult]:
     return shown
 
 
-def _row(case: CaseResult, page: int, room: int) -> dict[str, Any]:
-    """Of the script's table. `marks` are what it can be filtered by."""
-    latency = phrases.latency_lines(case.benchmark) if case.benchmark else []
+def _build_row(case: CaseResult, page: int, room: int) -> dict[str, Any]:
+    """Build a row of the script's table. `marks` are what it can be filtered by."""
+    latency = phrases.describe_latency(case.benchmark) if case.benchmark else []
     result = case.message or " · ".join([*latency, *describe_checks(case.checks[:8])])
-    badges, searched = phrases.badges(case), [*case.warnings, case.description]
+    badges, searched = phrases.list_badges(case), [*case.warnings, case.description]
     if len(case.checks) > 1 or len(result) > _LONGEST_RESULT:  # The result may not hold them whole.
         searched += [*describe_checks(case.checks), case.message]
     return {

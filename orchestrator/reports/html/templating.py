@@ -1,4 +1,4 @@
-"""Jinja2, set up so that users' text stays text."""
+"""Set up Jinja2 so that users' text stays text."""
 
 import functools
 import math
@@ -16,8 +16,8 @@ _OWN = Path(__file__).parent.parent / "templates"
 
 
 @functools.cache
-def environment(overrides: Path | None = None) -> jinja2.Environment:
-    """A template in `overrides` replaces ours of that name, which it can still extend as `default/NAME`."""
+def get_environment(overrides: Path | None = None) -> jinja2.Environment:
+    """Set up Jinja. A template in `overrides` replaces ours, which it can still extend as `default/NAME`."""
     own = jinja2.FileSystemLoader(_OWN)
     loaders = [*([jinja2.FileSystemLoader(overrides)] if overrides else []), own, jinja2.PrefixLoader({"default": own})]
     jinja = jinja2.Environment(
@@ -35,12 +35,12 @@ def environment(overrides: Path | None = None) -> jinja2.Environment:
         "line": wording.to_one_line,
         "log10": math.log10,
         "rate": wording.format_rate,
-        "quoted": quoted,
+        "quoted": quote_for_url,
         "figure_beside": wording.format_figure,
         "beside": wording.format_beside,
-        "compact": _compact,
-        "marked": differences.marked,
-        "visible": differences.visible,
+        "compact": _abbreviate,
+        "marked": differences.mark_differences,
+        "visible": differences.make_visible,
     }
     jinja.globals |= {
         "plural": wording.plural,
@@ -54,12 +54,12 @@ def environment(overrides: Path | None = None) -> jinja2.Environment:
     return jinja
 
 
-def quoted(text: str) -> str:
+def quote_for_url(text: str) -> str:
     return urllib.parse.quote(text, safe="", errors="replace")
 
 
-def _compact(count: int) -> str:
-    """In at most five characters."""
+def _abbreviate(count: int) -> str:
+    """Write a count in at most five characters."""
     for size, suffix in ((10**9, "G"), (10**6, "M"), (10**3, "k")):
         if count >= 10 * size:
             return f"{count / size:.0f}{suffix}"

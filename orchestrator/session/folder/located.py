@@ -23,5 +23,5 @@ def update_link(folder: Path) -> None:
     with contextlib.suppress(UsageError), contextlib.closing(OutFolder(folder)):
         if is_ours(folder / HTML):
             summary = (folder / HTML).read_bytes().decode()
-            if (linked := locate_html.linked_from(summary, found)) != summary:
+            if (linked := locate_html.set_link(summary, found)) != summary:
                 write_whole(folder / HTML, [linked])

@@ -10,7 +10,7 @@ from orchestrator.common.errors import UsageError
 from orchestrator.common.wording import to_file_name
 from orchestrator.session.folder.out_folder import OutFolder, holds_reports
 from orchestrator.session.folder.stored_runs import read_run
-from orchestrator.suite.finder import find_suite, likely_name
+from orchestrator.suite.finder import find_suite, guess_name
 
 _REPORTS = Path("reports")
 
@@ -45,7 +45,7 @@ def retire_merged_reports(runs: Sequence[Path], out: Path) -> None:
 
 def _default_folders(suite: str) -> list[Path]:
     with contextlib.suppress(UsageError, OSError):
-        if (folder := default_out(likely_name(find_suite(suite)))).exists():
+        if (folder := default_out(guess_name(find_suite(suite)))).exists():
             return [folder]
     # Its file is gone or its name is unknown, but a record says which command wrote it.
     return [folder for folder in _REPORTS.glob("*/") if _was_written_for(suite, folder)]

@@ -10,7 +10,7 @@ from pathlib import Path
 from orchestrator.plan.encoding import replace_paths
 from orchestrator.records.findings import Findings
 from orchestrator.specs.paths import is_on_hub
-from orchestrator.suite.template import PlannedCase
+from orchestrator.suite.case_template import PlannedCase
 from orchestrator.system.fingerprint import files_in
 
 _FIELDS = {

@@ -7,7 +7,7 @@ from typing import Any
 
 from orchestrator.common.masking import mask, mask_stated
 from orchestrator.common.wording import shorten, to_flow_yaml, to_printable
-from orchestrator.suite.template import PlannedCase
+from orchestrator.suite.case_template import PlannedCase
 
 _SIDES = "model", "reference"
 _PARTS = {

@@ -1,5 +1,6 @@
-"""One YAML file: its data at once, and the positions of its parts when a mistake needs one."""
+"""Read one YAML file's data at once, and the positions of its parts only when a mistake needs one."""
 
+import codecs
 import functools
 import io
 import re
@@ -12,8 +13,7 @@ import yaml
 from orchestrator.common.errors import UsageError
 from orchestrator.plan.mistakes import Route
 from orchestrator.suite.yaml import limits
-from orchestrator.suite.yaml.node_count import surely_has_more_nodes
-from orchestrator.suite.yaml.problems import Problem, SuiteError, shown_path
+from orchestrator.suite.yaml.problems import Problem, SuiteError, format_path
 from orchestrator.suite.yaml.scalars import read_scalar
 
 _Loader: Any = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
@@ -24,7 +24,7 @@ _NO_KEY = object()
 
 @dataclass(slots=True)
 class _Open:
-    """A mapping or sequence whose end hasn't come yet."""
+    """This is a mapping or sequence whose end hasn't come yet."""
 
     value: Any
     anchor: str | None
@@ -34,55 +34,58 @@ class _Open:
     merged: list[Any] | None = None
 
 
+def _read_text(path: Path) -> str:
+    """Decode a file as YAML prescribes: as UTF-8, unless a byte order mark says UTF-16."""
+    try:
+        with path.open("rb") as file:
+            raw = file.read(limits.FILE_BYTES + 1)
+    except OSError as error:
+        raise UsageError(f"{path}: {error.strerror}") from None
+    if len(raw) > limits.FILE_BYTES:
+        raise UsageError(f"{path} is past the limit of 16 MiB for a suite file; keep large tensors in files")
+    return raw.decode("utf-16" if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
+
+
 class Document:
     def __init__(self, path: Path, problems: set[Problem]) -> None:
         self.path, self.problems = path, problems
-        try:
-            with path.open("rb") as file:
-                self.raw = file.read(limits.FILE_BYTES + 1)
-        except OSError as error:
-            raise UsageError(f"{path}: {error.strerror}") from None
-        if len(self.raw) > limits.FILE_BYTES:
-            raise UsageError(f"{path} is past the limit of 16 MiB for a suite file; keep large tensors in files")
-        if surely_has_more_nodes(self.raw, limits.NODES):
-            raise UsageError(f"{path} is past the limit of {limits.NODES:,} nodes; keep large tensors in files")
-        self.has_variables = False
+        self.has_variables = self.has_aliases = False
         self._children: dict[int, dict[str, tuple[Any, Any]]] = {}
         try:
-            self.data = self._build(_Loader(self.raw))
+            self._text = _read_text(path)
+            self.data = self._build(_Loader(self._text))
         except yaml.MarkedYAMLError as error:
             self._refuse_syntax(error)
-        except yaml.YAMLError as error:
+        except (yaml.YAMLError, UnicodeError) as error:
             raise UsageError(f"{path} is not UTF-8 text, or holds control characters: {error}") from None
 
     def report(self, route: Route, message: str, *, at_key: bool = False) -> None:
         """Note a mistake at the deepest part of `route` that the file holds."""
-        self._note(self._mark_of(route, at_key=at_key), message)
+        self._note(self._find_mark(route, at_key=at_key), message)
 
-    def place_of(self, route: Route) -> str:
-        """Of a key, as `file:line:column`."""
-        mark = self._mark_of(route, at_key=True)
-        return f"{shown_path(self.path)}:{mark.line + 1}:{mark.column + 1}"
+    def locate_key(self, route: Route) -> str:
+        """Return the place of a key as `file:line:column`."""
+        mark = self._find_mark(route, at_key=True)
+        return f"{format_path(self.path)}:{mark.line + 1}:{mark.column + 1}"
 
-    def _mark_of(self, route: Route, *, at_key: bool) -> Any:
-        key = node = self._root
+    def _find_mark(self, route: Route, *, at_key: bool) -> Any:
+        key = node = self.root
         for step in route:
-            if isinstance(node, yaml.MappingNode) and step in self._entries(node):
-                key, node = self._entries(node)[str(step)]
+            if isinstance(node, yaml.MappingNode) and step in self._index_entries(node):
+                key, node = self._index_entries(node)[str(step)]
             elif isinstance(node, yaml.SequenceNode) and isinstance(step, int) and step < len(node.value):
                 key = node = node.value[step]
         return (key if at_key else node).start_mark if node else None
 
     @functools.cached_property
-    def _root(self) -> Any:
-        return yaml.compose(self.raw, _Loader)
+    def root(self) -> Any:
+        return yaml.compose(self._text, _Loader)
 
     @functools.cached_property
     def lines(self) -> list[str]:
-        text = io.StringIO(self.raw.decode("utf-8-sig", "replace"), newline=None).read()
-        return [] if "\0" in text else text.split("\n")
+        return io.StringIO(self._text, newline=None).read().split("\n")
 
-    def _entries(self, node: Any) -> dict[str, tuple[Any, Any]]:
+    def _index_entries(self, node: Any) -> dict[str, tuple[Any, Any]]:
         if id(node) not in self._children:
             entries = self._children[id(node)] = {}
             for key, value in node.value:
@@ -90,7 +93,9 @@ class Document:
                     entries[key.value] = key, value
                     continue
                 for source in value.value if isinstance(value, yaml.SequenceNode) else [value]:
-                    entries.update({name: each for name, each in self._entries(source).items() if name not in entries})
+                    entries.update(
+                        {name: each for name, each in self._index_entries(source).items() if name not in entries}
+                    )
         return self._children[id(node)]
 
     def _note(self, mark: Any, message: str) -> None:
@@ -114,7 +119,7 @@ class Document:
         self._refuse(mark, f"not valid YAML: {' '.join(filter(None, [error.problem, error.context]))}{advice}")
 
     def _build(self, parser: Any) -> Any:
-        """From the parser's events and without recursion, so that the limits are met before any harm is done."""
+        """Build the data from events and without recursion, so that the limits are met before any harm is done."""
         stack = [_Open([], None, 0)]
         anchors: dict[str, tuple[Any, int, int]] = {}  # Value, nodes and height.
         nodes = 0
@@ -122,7 +127,7 @@ class Document:
             kind, top, height = type(event), stack[-1], 0
             if kind is yaml.ScalarEvent:
                 nodes += 1
-                value = self._scalar(event, is_key=top.key is _NO_KEY and type(top.value) is dict)
+                value = self._read_scalar(event, is_key=top.key is _NO_KEY and type(top.value) is dict)
                 if event.anchor:
                     anchors[event.anchor] = value, 1, 0
             elif kind is yaml.MappingStartEvent or kind is yaml.SequenceStartEvent:
@@ -134,7 +139,7 @@ class Document:
                 continue
             elif kind is yaml.MappingEndEvent or kind is yaml.SequenceEndEvent:
                 done = stack.pop()
-                value, height, top = self._merged(done, event), done.height + 1, stack[-1]
+                value, height, top = self._apply_merges(done, event), done.height + 1, stack[-1]
                 if done.anchor:
                     anchors[done.anchor] = value, nodes - done.nodes_before, height
             elif kind is yaml.AliasEvent:
@@ -144,24 +149,26 @@ class Document:
                     )
                 value, size, height = anchors[event.anchor]
                 nodes += size
+                self.has_aliases = True
                 if len(stack) + height > limits.DEPTH + 1:
                     self._refuse(event.start_mark, f"past the limit of nesting {limits.DEPTH} deep")
             else:
                 continue
             if nodes > limits.NODES:
-                self._refuse(event.start_mark, f"past the limit of {limits.NODES:,} nodes, once aliases are expanded")
+                advice = ", once aliases are expanded" if self.has_aliases else "; keep large tensors in files"
+                self._refuse(event.start_mark, f"past the limit of {limits.NODES:,} nodes{advice}")
             if height > top.height:
                 top.height = height
             if type(top.value) is list:
                 top.value.append(value)
             else:
                 self._add_to_mapping(top, value, event)
-        documents = [each for each in stack[0].value if each is not None]
-        if len(stack[0].value) > 1:
-            self._refuse(None, f"it holds {len(stack[0].value)} YAML documents, not one; remove the `---` between them")
+        documents = stack[0].value
+        if len(documents) > 1:
+            self._refuse(None, f"it holds {len(documents)} YAML documents, not one; remove the `---` between them")
         return documents[0] if documents else None
 
-    def _scalar(self, event: Any, *, is_key: bool) -> Any:
+    def _read_scalar(self, event: Any, *, is_key: bool) -> Any:
         text = event.value
         if event.tag:
             self._check_tag(event)
@@ -190,7 +197,7 @@ class Document:
             top.value[top.key] = value
         top.key = _NO_KEY
 
-    def _merged(self, done: _Open, event: Any) -> Any:
+    def _apply_merges(self, done: _Open, event: Any) -> Any:
         if done.merged is None:
             return done.value
         if not all(isinstance(each, dict) for each in done.merged):

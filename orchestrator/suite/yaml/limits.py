@@ -1,4 +1,4 @@
-"""Past these, a suite is refused before it can use up the machine."""
+"""Past these limits, a suite is refused before it can use up the machine."""
 
 FILE_BYTES = 16 * 2**20
 DEPTH = 64

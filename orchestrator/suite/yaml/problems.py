@@ -1,4 +1,4 @@
-"""Mistakes in a suite, each shown with its place and its line, and warnings about it."""
+"""Show the mistakes in a suite, each with its place and its line, and the warnings about it."""
 
 import os
 from dataclasses import dataclass
@@ -15,13 +15,13 @@ _EXCERPT = 100
 @dataclass(frozen=True, order=True)
 class Problem:
     file: Path
-    line: int  # From 0, as the column.
+    line: int  # The line and the column count from 0.
     column: int
     message: str
     source: str = ""
 
     def __str__(self) -> str:
-        heading = f"{shown_path(self.file)}:{self.line + 1}:{self.column + 1}: {self.message}"
+        heading = f"{format_path(self.file)}:{self.line + 1}:{self.column + 1}: {self.message}"
         if not self.source.strip():
             return heading
         start = max(self.column - _EXCERPT, 0)
@@ -33,7 +33,7 @@ class Problem:
 
 
 @dataclass
-class SuiteWarning:
+class SuiteNotice:
     notice: Notice
     is_allowed: bool = True  # By `allow_warnings`.
 
@@ -41,7 +41,7 @@ class SuiteWarning:
         return str(self.notice)
 
 
-def shown_path(path: Path) -> str:
+def format_path(path: Path) -> str:
     relative = os.path.relpath(path)
     return str(path) if relative.startswith("..") else relative
 

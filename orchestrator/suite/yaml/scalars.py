@@ -1,4 +1,4 @@
-"""Plain scalars, read by YAML 1.2's core schema."""
+"""Read plain scalars by YAML 1.2's core schema."""
 
 import functools
 import re
@@ -17,7 +17,7 @@ _NUMBER = re.compile(
 
 
 class _AsTyped:
-    """A number that reads as it was typed where it becomes text: `v${version}` is v1.10, not v1.1."""
+    """This number reads as it was typed where it becomes text: `v${version}` is v1.10, not v1.1."""
 
     text: str
 

@@ -6,7 +6,7 @@ from scipy.special import log_softmax, rel_entr, softmax
 from sklearn.metrics import roc_auc_score
 
 from orchestrator import compare
-from orchestrator.suite.discovery import default_check
+from orchestrator.suite.discovery import read_default_check
 
 RANDOM = np.random.default_rng(0)
 LOGITS, OTHER_LOGITS = RANDOM.normal(size=(2, 30, 5))
@@ -99,7 +99,7 @@ def test_auc_keeps_the_order_of_tiny_probabilities():
 
 
 def test_a_discovered_folder_has_the_same_cap_on_its_atol(tmp_path):
-    options = default_check(tmp_path)
+    options = read_default_check(tmp_path)
     assert not compare(np.float32([1.3e-7, 2.6e-7]), np.float32([1e-7, 2e-7]), **options)
     assert compare(np.float32([5e-8, 1]), np.float32([0, 1]), **options)
     assert compare(["text"], ["text"], **options)

@@ -1,4 +1,4 @@
-"""What `run` does with a history. None of this imports pandas."""
+"""Serve `run`'s `--history` and `--baseline`, without importing pandas."""
 
 import functools
 import tempfile
@@ -6,9 +6,9 @@ from collections.abc import Callable
 from pathlib import Path
 
 from orchestrator.common.errors import UsageError
-from orchestrator.history.ancestor import nearest_ancestor
+from orchestrator.history.ancestor import find_nearest_ancestor
 from orchestrator.history.store import folder as stored
-from orchestrator.history.store.entries import entry_of
+from orchestrator.history.store.entries import build_entry
 from orchestrator.records.results import Results
 from orchestrator.session.baseline import Earlier
 from orchestrator.session.folder.out_folder import writing
@@ -18,7 +18,7 @@ from orchestrator.suite.loader import Suite
 
 
 def prepare(history: Path, out: Path | None) -> None:
-    """Better to learn now than after a long run that it can't be kept."""
+    """Make sure that the history can keep a run, before a long one starts."""
     stored.require_apart(history, out)
     stored.create(history)
     with writing(history):
@@ -26,10 +26,10 @@ def prepare(history: Path, out: Path | None) -> None:
 
 
 def keep(run: Results, history: Path) -> None:
-    stored.add(history, entry_of(run, "this run"))
+    stored.add(history, build_entry(run, "this run"))
 
 
-def baseline_finder(location: Path | None, history: Path | None) -> Callable[[Suite], Earlier | None]:
+def make_baseline_finder(location: Path | None, history: Path | None) -> Callable[[Suite], Earlier | None]:
     """Return what is called once the suite has loaded. It also refuses a run that `history` couldn't place."""
     find_baseline = _choose_finder(location, history)
 
@@ -44,11 +44,11 @@ def baseline_finder(location: Path | None, history: Path | None) -> Callable[[Su
 
 
 def _choose_finder(location: Path | None, history: Path | None) -> Callable[[Suite], Earlier | None]:
-    """A run's record is read at once, since the new run may replace it."""
+    """Choose how to find the baseline. A run's record is read at once, since the new run may replace it."""
     if location is None:
         return lambda _: None
     if _is_history(location) or (history and location.resolve() == history.resolve()):  # That one may be empty yet.
-        return functools.partial(nearest_ancestor, location)
+        return functools.partial(find_nearest_ancestor, location)
     earlier = Earlier.of(str(location), read_run(location))
     return lambda _: earlier
 
@@ -56,4 +56,4 @@ def _choose_finder(location: Path | None, history: Path | None) -> Callable[[Sui
 def _is_history(location: Path) -> bool:
     if not location.is_dir() or record_in(location) or (location / PREVIOUS).exists():
         return False
-    return any(stored.read_all(stored.files_of(location), lambda _: None))
+    return any(stored.read_all(stored.list_files(location), lambda _: None))

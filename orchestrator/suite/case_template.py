@@ -1,4 +1,4 @@
-"""One entry of `cases`, and the planned cases that its matrix, overrides and `discover` make of it."""
+"""Expand one entry of `cases`, by its matrix, overrides and `discover`, into planned cases."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ from orchestrator.plan.mistakes import Mistake, Route
 from orchestrator.plan.planner import Planner
 from orchestrator.plan.plans import Plan
 from orchestrator.suite import discovery
-from orchestrator.suite.entries import Entry, Layer, layer_of
+from orchestrator.suite.entries import KeyEntry, Layer, build_layer
 from orchestrator.suite.matrix import Matrix, Point
 from orchestrator.suite.suite_file import SuiteFile
 from orchestrator.suite.variables import UnresolvedError
@@ -28,7 +28,7 @@ class PlannedCase:
     id: str
     plan: Plan
     encoded: Encoded  # The plan, for a worker.
-    folder: Path  # Of the file that holds it.
+    folder: Path  # This folder holds the case's suite file.
     matrix: dict[str, str]
     base_id: str  # Without the matrix part.
     description: str | None
@@ -46,8 +46,8 @@ class Template:
         self._is_sound = True  # Once false, mistakes that may only follow from the first are not reported.
         raw, keys = file.cases[index], Layer()
         if isinstance(raw, dict):
-            self._is_sound = file.known_keys(raw, self.route, CASE_KEYS)
-            keys = defaults | layer_of(file, raw, self.route, CASE_KEYS)
+            self._is_sound = file.check_keys(raw, self.route, CASE_KEYS)
+            keys = defaults | build_layer(file, raw, self.route, CASE_KEYS)
             if not _is_set(keys, "name"):
                 self._refuse(self.route, "`name` is missing")
         else:
@@ -65,7 +65,7 @@ class Template:
         self.file.report(route, message)
         self._is_sound = False
 
-    def _find_folders(self, entry: Entry) -> None:
+    def _find_folders(self, entry: KeyEntry) -> None:
         self._folders = {}
         try:
             where = self.file.variables.substitute(entry.raw, entry.route, {})
@@ -84,30 +84,32 @@ class Template:
         elif not self._folders:  # In a run, it is one case's error.
             self._folders = {"": root}
 
-    def cases(self) -> Iterator[PlannedCase]:
+    def plan_cases(self) -> Iterator[PlannedCase]:
         folders: dict[str, Path] | dict[str, None] = {"": None} if self._folders is None else self._folders
         for folder_name, folder in folders.items():
-            for point, keys in self._matrix.points():
-                if planned := self._plan(point, keys | self._discovered(folder, keys) if folder else keys, folder_name):
+            for point, keys in self._matrix.expand():
+                if planned := self._plan(
+                    point, keys | self._discover_keys(folder, keys) if folder else keys, folder_name
+                ):
                     yield planned
 
-    def _discovered(self, folder: Path, keys: Layer) -> Layer:
+    def _discover_keys(self, folder: Path, keys: Layer) -> Layer:
         assert self._discover is not None
-        route, found = self._discover.route, discovery.keys_for(folder)
+        route, found = self._discover.route, discovery.build_keys(folder)
         for key in ("model", "inputs", "dataset", "actual"):
             if _is_set(keys, key):
                 self._refuse(keys[key].route, f"`discover` brings its own models and data, so `{key}` can't be set")
         if not _is_set(keys, "compare"):
             try:
-                found["compare"] = discovery.default_check(folder)
+                found["compare"] = discovery.read_default_check(folder)
             except DataError as error:
                 self._refuse(route, str(error))
-        return {key: Entry(self.file, key, value, route, is_filled=True) for key, value in found.items()}
+        return {key: KeyEntry(self.file, key, value, route, is_filled=True) for key, value in found.items()}
 
     def _plan(self, point: Point, keys: Layer, folder_name: str) -> PlannedCase | None:
-        skip = keys["skip"].validated(point, need_files=False) if "skip" in keys else None
+        skip = keys["skip"].validate(point, need_files=False) if "skip" in keys else None
         need_files = self._need_files and not (skip and skip.value)
-        checked = {key: entry.validated(point, need_files=need_files) for key, entry in keys.items()}
+        checked = {key: entry.validate(point, need_files=need_files) for key, entry in keys.items()}
         valid = {key: each for key, each in checked.items() if each is not None and each.value is not None}
         case = Case(**{key: each.value for key, each in valid.items()})
         stated = {key: each.encoded for key, each in valid.items() if each.encoded}
@@ -115,7 +117,7 @@ class Template:
         plan.allow_warnings = (*self.file.allow_warnings, *plan.allow_warnings)
         if self._is_sound and None not in checked.values():
             for mistake in mistakes:
-                self.file.report(self._place_of(mistake, keys), mistake.message, at_key=mistake.at_key)
+                self.file.report(self._locate(mistake, keys), mistake.message, at_key=mistake.at_key)
         if not plan.skip:
             self._warn_of_what_has_no_effect(plan, idle_keys, keys)
         if not case.name:
@@ -130,7 +132,7 @@ class Template:
             base_id + suffix, plan, encoded, self.file.folder, labels, base_id, case.description, case.tags, paths
         )
 
-    def _place_of(self, mistake: Mistake, keys: Layer) -> Route:
+    def _locate(self, mistake: Mistake, keys: Layer) -> Route:
         entry = keys.get(str(mistake.route[0])) if mistake.route else None
         return (*entry.route, *mistake.route[1:]) if entry else self.route
 
@@ -139,7 +141,7 @@ class Template:
             message = f"nothing uses the axis {axis!r}, so its values all run the same; read it as ${{{axis}}}"
             self.file.warn((*self._matrix.route, axis), message, Code.UNUSED_AXIS, plan.allow_warnings)
         for idle in idle_keys:
-            place = self._place_of(idle, keys)
+            place = self._locate(idle, keys)
             if place[0] != "defaults" or place[1] == "matrix":  # A default needn't apply to each case.
                 self.file.warn(place, idle.message, Code.UNUSED_KEY, plan.allow_warnings)
 

@@ -1,4 +1,4 @@
-"""What `history` finds, as it stands in `history.json`."""
+"""Define what `history` finds, as it stands in `history.json`."""
 
 import datetime
 from typing import Literal
