@@ -47,7 +47,7 @@ def _choose_finder(location: Path | None, history: Path | None) -> Callable[[Sui
     """Choose how to find the baseline. A run's record is read at once, since the new run may replace it."""
     if location is None:
         return lambda _: None
-    if _is_history(location) or (history and location.resolve() == history.resolve()):  # That one may be empty yet.
+    if _is_history(location) or (history and location.resolve() == history.resolve()):  # It may still be empty.
         return functools.partial(find_nearest_ancestor, location)
     earlier = Earlier.of(str(location), read_run(location))
     return lambda _: earlier

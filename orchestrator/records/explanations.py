@@ -51,7 +51,7 @@ class Sample(Record):
     label: int | None = None
     predicted: int | None = None
     value: Real | None = None
-    reference_value: Real | None = Field(None, exclude_if=is_none, description="As `value`: the sample's own score.")
+    reference_value: Real | None = Field(None, exclude_if=is_none, description="The reference's `value`.")
     truth: str | None = Field(None, exclude_if=is_none, description="The label in words, with classes by name.")
     answer: str | None = Field(None, exclude_if=is_none)
     reference_answer: str | None = Field(None, exclude_if=is_none)
@@ -116,7 +116,7 @@ class Overlay(Record):
 
     of: Literal["label", "model", "reference", "difference"]
     boxes: list[Box] = Field([])
-    boxes_left_out: int = Field(0, description="Those that are faint, or too many to draw.")
+    boxes_left_out: int = Field(0, description="Boxes that are faint, or too many to draw.")
     mask: Base64 | None = Field(None, description="A PNG.")
 
 

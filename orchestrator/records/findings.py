@@ -52,13 +52,13 @@ class Findings(Record):
     used: SideRecord | None = None
     reference_used: SideRecord | None = None
     contents: dict[str, str] = Field(default_factory=dict, description="Digests of the models and code that ran.")
-    digests: dict[str, str] = Field(default_factory=dict, description="By role, of what each side was loaded from.")
+    digests: dict[str, str] = Field(default_factory=dict, description="Digests of each side's source, by role.")
     seconds: float = 0.0
     log_tail: str | None = None
     flaky: bool = Field(False, description="An earlier attempt went wrong by itself.")
     breakdown: Breakdown | None = None
     needs_fresh_worker: bool = Field(False, description="It didn't run: what this worker imported has changed.")
-    changed_its_worker: bool = Field(False, description="In a way that would reach later cases.")
+    changed_its_worker: bool = Field(False, description="The change would reach later cases.")
     result_json: str | None = Field(None, description="What a task's `Work` returned. Its `Outcome` reads this.")
 
     @property

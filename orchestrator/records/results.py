@@ -139,7 +139,7 @@ class Latency(Record):
 class LatencyGroup(Latency):
     shapes: dict[str, list[int]]
     median_interval_ms: tuple[Real, Real] | None = Field(None, exclude_if=is_none, description="The 95% interval.")
-    reference_median_ms: float | None = Field(None, exclude_if=is_none, description="With `max_ratio`.")
+    reference_median_ms: float | None = Field(None, exclude_if=is_none, description="Set under `max_ratio`.")
     distribution: list[int] = Field([], exclude_if=is_empty, description="As the benchmark's, if it has other groups.")
 
     @property
@@ -165,7 +165,7 @@ class Benchmark(Latency):
     overhead_us: float = Field(description="What the timing loop measures for a call that does nothing.")
     groups: list[LatencyGroup]
     distribution: list[int] = Field(description="Calls in equal steps of log latency, from `min_ms` to `max_ms`.")
-    slowest_layers: list[LayerTime] = Field([], description="In the first group.")
+    slowest_layers: list[LayerTime] = Field([], description="The first group's slowest layers.")
     cpu: str | None = Field(None, exclude_if=is_none, description="The CPU that timed it, unless it is the run's own.")
 
 

@@ -81,7 +81,7 @@ class Template:
         self._folders = discovery.find_test_folders(root)
         if not self._folders and self._need_files:
             self._refuse(entry.route, f"{root} {'holds no ONNX test folder' if root.is_dir() else 'is not a folder'}")
-        elif not self._folders:  # In a run, it is one case's error.
+        elif not self._folders:  # A run makes this one case's error.
             self._folders = {"": root}
 
     def plan_cases(self) -> Iterator[PlannedCase]:

@@ -13,7 +13,7 @@ from orchestrator.suite.variables import UnresolvedError
 
 class Valid(NamedTuple):
     value: Any  # None unsets the key.
-    encoded: str | None = None  # As JSON, if the plan is made from that.
+    encoded: str | None = None  # The value as JSON, if the plan needs that.
     paths: Sequence[str] = ()  # The files and hub files that it names.
 
 
@@ -23,7 +23,7 @@ class KeyEntry:
     __slots__ = ("_by_need", "_file", "_key", "raw", "route", "varies")
 
     def __init__(self, file: SuiteFile, key: str, raw: Any, route: Route, *, is_filled: bool = False) -> None:
-        """With `is_filled`, `raw` has had its variables filled in already."""
+        """Pass `is_filled` if the variables in `raw` are filled in already."""
         self._file, self._key, self.raw, self.route = file, key, raw, route
         self.varies = not is_filled and file.varies(raw)
         self._by_need: dict[bool, Valid | None] = {}

@@ -30,8 +30,8 @@ class Matrix:
         """`keys` holds the case's other keys."""
         self._file, self._keys = file, keys
         self._axes: dict[str, list[Any]] = {}
-        self._key_axes: dict[str, list[KeyEntry]] = {}  # Those that set a key, besides being a variable.
-        self._fixed_axes: set[str] = set()  # Those whose values no variable changes.
+        self._key_axes: dict[str, list[KeyEntry]] = {}  # These axes set a key, besides being variables.
+        self._fixed_axes: set[str] = set()  # No variable changes these axes' values.
         self._overrides: list[_Override] = []
         self.route = axes.route if axes else ()
         self.is_sound = True

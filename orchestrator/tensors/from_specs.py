@@ -15,7 +15,7 @@ from orchestrator.common.wording import listing, suggest
 from orchestrator.specs.tensor_specs import TensorSpec
 from orchestrator.tensors.files import tensor_files
 from orchestrator.tensors.files.shared_archives import read_shared
-from orchestrator.tensors.generators import Generated
+from orchestrator.tensors.generators import Synthetic
 from orchestrator.tensors.plain import uneven
 from orchestrator.tensors.plain.signature import Signature, TensorInfo, by_name, misfit, named_by_position
 from orchestrator.tensors.sources import Inline, Source
@@ -30,8 +30,8 @@ class Opener:
 
     fetch: Callable[[str], Path] = Path  # Makes a hub file local.
     signature: Signature = None
-    other_signature: Signature = None  # For data that only the other side takes.
-    seed_shift: int = 0  # For fresh draws from the same distributions.
+    other_signature: Signature = None  # It covers data that only the other side takes.
+    seed_shift: int = 0  # It gives fresh draws from the same distributions.
     label_kind: LabelKind | None = None  # What the checks need a table's labels to be.
     outputs_may_be_uneven: bool = False  # Otherwise rows of unequal lengths are a mistake.
     notices: list[Notice] = field(default_factory=list)
@@ -57,7 +57,7 @@ class Opener:
         elif spec.random is not None or spec.fill is not None:
             if self.seed_shift:
                 spec = spec.model_copy(update={"seed": spec.seed + self.seed_shift})
-            source = Generated(label=f"{role} {name!r}", spec=spec, name=name)
+            source = Synthetic(label=f"{role} {name!r}", spec=spec, name=name)
         else:
             source = Inline(label=f"{role} {name!r}", values=spec.values)
         source.dtype = dtypes.parse(spec.dtype) if spec.dtype else None

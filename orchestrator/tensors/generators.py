@@ -18,7 +18,7 @@ _DRAWN_AT_ONCE = 1 << 18
 
 
 @dataclass(kw_only=True)
-class Generated(Source):
+class Synthetic(Source):
     spec: TensorSpec
     name: str
     _state: np.random.RandomState | None = None

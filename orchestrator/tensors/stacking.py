@@ -7,7 +7,7 @@ from orchestrator.common.dtypes import Array
 
 class Stack:
     def __init__(self, first: Array) -> None:
-        self._rows = first  # With room to spare, from the second batch on.
+        self._rows = first  # It has room to spare from the second batch on.
         self._used: int | None = None
 
     def fits(self, batch: Array) -> bool:

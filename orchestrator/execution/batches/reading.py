@@ -17,7 +17,7 @@ from orchestrator.execution.checking.first_answer import FEWEST_DIFFERENT
 from orchestrator.execution.checking.modes import mode_of
 from orchestrator.plan.plans import Plan
 from orchestrator.tensors.from_specs import Opener, find_untyped
-from orchestrator.tensors.generators import Generated
+from orchestrator.tensors.generators import Synthetic
 from orchestrator.tensors.labels import as_labels, infer_label_info, read_labels
 from orchestrator.tensors.plain.signature import TensorInfo
 from orchestrator.tensors.sources import Source, Unread
@@ -109,7 +109,7 @@ class Cutter:
     def _read(self, rows: slice, like: TensorInfo) -> Value:
         if self._length is None:
             # A constant has no length of its own, and lasts as long as it is needed.
-            endless = isinstance(self.source, Generated) and self.source.shape is None
+            endless = isinstance(self.source, Synthetic) and self.source.shape is None
             self._length = _ENDLESS if endless else self.source.length(like.with_length(None))
         if rows.stop > self._length:
             raise DataError(f"{self.source.label} ends after {plural(self._length, 'sample')}, before the dataset does")

@@ -19,7 +19,7 @@ class Track:
     id: str
     figure: str
     kind: FigureKind
-    rows: Array  # In the table of figures.
+    rows: Array  # These index the table of figures.
     former: "Track | None" = None
 
     @property

@@ -15,18 +15,18 @@ class Change(Record):
 
     id: str
     figure: str
-    commit: str | None = Field(description="Of the first run that has left the old level.")
+    commit: str | None = Field(description="The commit of the first run that left the old level.")
     previous_commit: str | None
     before: Real
     after: Real
     worse: bool
     better: bool = Field(description="A figure with no direction is neither.")
-    state: State | None = Field(None, description="Of a change for the worse.")
+    state: State | None = Field(None, description="Only a change for the worse has one.")
     reason: str | None = Field(None, description="Why it was accepted.")
     vanished: bool = Field(False, description="The figure or its case is gone, so no run can undo the change.")
     formerly: str | None = Field(None, description="The figure or case that `before` is from, if it was renamed.")
     creep: bool = False
-    last_commit: str | None = Field(description="Of the first run at the new level. For a step, that is `commit`.")
+    last_commit: str | None = Field(description="The first commit at the new level; for a step, `commit`.")
     edited: list[str] = Field(description="The parts of the case that were edited meanwhile.")
     environment: dict[str, tuple[str, str]] = Field(description="What else differs between those runs.")
     suite: str

@@ -16,7 +16,7 @@ from orchestrator.history.store.tables import CASE, Tables, index_groups
 from orchestrator.records.results import RED, STATUSES
 from orchestrator.reports.html import templating
 
-_ROWS = 200  # In each table of changes, and in that of flaky cases.
+_ROWS = 200  # Each table of changes, and that of flaky cases, shows so many.
 _DIGITS_OF_A_TIMING, _DIGITS_OF_ANY_OTHER = 4, 10
 
 

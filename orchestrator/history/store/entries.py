@@ -25,11 +25,11 @@ def _to_utc(moment: datetime.datetime) -> datetime.datetime:
 Moment = Annotated[datetime.datetime, AfterValidator(_to_utc)]
 
 
-class _Stored(Record):
+class _HistoryRecord(Record):
     model_config = ConfigDict(str_max_length=2**20)  # With a limit, Pydantic also refuses what isn't Unicode.
 
 
-class CaseEntry(_Stored):
+class CaseEntry(_HistoryRecord):
     id: str
     status: Status
     flaky: bool = False
@@ -50,7 +50,7 @@ class CaseEntry(_Stored):
         }
 
 
-class RunEntry(_Stored):
+class RunEntry(_HistoryRecord):
     version: Literal[1]
     kind: Literal["run"]
     key: str = Field(pattern=r"^\w{1,64}$", description="The same whenever one run is added.")
@@ -58,7 +58,7 @@ class RunEntry(_Stored):
     started: Moment
     commit: str | None = None
     scope: Literal["whole", "shard", "partial"]
-    shards: list[int] = Field(default_factory=list, description="Those that it holds, if it was split.")
+    shards: list[int] = Field(default_factory=list, description="The shards that it holds, if it was split.")
     shard_count: int | None = None
     environment: dict[str, str] = Field(default_factory=dict)
     cases: list[CaseEntry]
@@ -137,7 +137,7 @@ def _collect_model_digests(case: CaseResult) -> dict[str, str]:
     return {part: side.model_sha256[:8] for part, side in sides.items() if side and side.model_sha256}
 
 
-class AcceptedChange(_Stored):
+class AcceptedChange(_HistoryRecord):
     """A change is known by its levels, since later runs may put it down to a neighbouring commit."""
 
     suite: str
@@ -149,7 +149,7 @@ class AcceptedChange(_Stored):
     high: Number
 
 
-class Acceptance(_Stored):
+class Acceptance(_HistoryRecord):
     """An acceptance is a team's word that some changes were meant."""
 
     version: Literal[1]

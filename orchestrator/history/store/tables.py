@@ -90,7 +90,7 @@ def load_history(folder: str | os.PathLike[str]) -> pd.DataFrame:
 
 @pause_collector()
 def read_tables(folder: Path) -> Tables:
-    rows, acceptances, passed_over = _Rows(), list[Acceptance](), list[str]()
+    rows, acceptances, passed_over = _RowCollector(), list[Acceptance](), list[str]()
     for each in stored.read_all(stored.list_files(folder), passed_over.append):
         if isinstance(each, RunEntry):
             rows.add(each)
@@ -102,12 +102,12 @@ def read_tables(folder: Path) -> Tables:
 
 
 @dataclass
-class _Rows:
+class _RowCollector:
     """This takes in a run at a time, so that millions of figures are never Python objects all at once."""
 
     runs: list[tuple[Any, ...]] = field(default_factory=list)
     cases: list[tuple[Any, ...]] = field(default_factory=list)
-    kinds: dict[tuple[str, FigureKind], int] = field(default_factory=dict)  # Each with its place.
+    kinds: dict[tuple[str, FigureKind], int] = field(default_factory=dict)
     ends: list[int] = field(default_factory=list)  # Each case's figures end here.
     codes: "array[int]" = field(default_factory=lambda: array("i"))  # Places in `kinds`.
     values: "array[float]" = field(default_factory=lambda: array("d"))

@@ -16,7 +16,7 @@ _PLAIN_BYTES = 300_000  # So much is left unpacked, which spares a small report 
 _ALL_BYTES, _ALWAYS_WHOLE_BYTES = 5_500_000, 2_000_000
 _BYTES_IN_SHORT, _BYTES_IN_OUTLINE = 1000, 330  # These are the most that one case may take.
 _LEFT_OUT = "to keep this page small, part of its evidence is left out; `results.json` or a rerun shows it all"
-Page = dict[str, str] | str  # By id, or packed.
+Page = dict[str, str] | str  # It holds markup by id, or is packed.
 
 
 def pack_if_large(data: Any, room: int = _PLAIN_BYTES) -> Any:

@@ -16,7 +16,7 @@ RANKED = 25
 _PLACE_FOR_THE_LINK = re.compile(r"(?<=<!--locate-->).*?(?=<!--/locate-->)", re.DOTALL)
 
 
-class _Point(NamedTuple):
+class _Dot(NamedTuple):
     x: float
     y: float
     own: float
@@ -26,7 +26,7 @@ class _Point(NamedTuple):
 def render(found: Located, folder: Path) -> Iterator[str]:
     step = _WIDTH / max(len(found.layers), 1)
     points = [
-        _Point(round((layer.depth + 0.5) * step, 1), _scale_error(layer.error), _scale_error(layer.own_error), layer)
+        _Dot(round((layer.depth + 0.5) * step, 1), _scale_error(layer.error), _scale_error(layer.own_error), layer)
         for layer in found.layers
     ]
     # Shape arithmetic stays exact after a fault, and would drag the line to the floor and back.

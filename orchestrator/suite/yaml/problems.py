@@ -35,7 +35,7 @@ class Problem:
 @dataclass
 class SuiteNotice:
     notice: Notice
-    is_allowed: bool = True  # By `allow_warnings`.
+    is_allowed: bool = True  # `allow_warnings` names its code.
 
     def __str__(self) -> str:
         return str(self.notice)
