@@ -39,14 +39,14 @@ def row(title, model, rows):
     stated = {key: get_adapter(key).validate_python(x) for key, x in {"dataset": prompts, "generate": generate}.items()}
     plan = {key: encode(key, x) for key, x in (stated | {"model": SidePlan(model=file)}).items()}
     run = CaseRun(Job(Task("a", plan, str(Path.cwd())), StageMemory(-1)))
-    batch = next(run.batches())
+    batch = next(run.read_batches())
     tokenizer = tokenizers.Tokenizer.from_file(str(checkpoint() / "tokenizer.json"))
     tokenizer.enable_padding(direction="left")
-    encoded = tokenizer.encode_batch(batch.texts)
+    encoded = tokenizer.encode_batch(batch.samples.names)
     ids, mask = np.array([x.ids for x in encoded]), np.array([x.attention_mask for x in encoded])
     loops = {
-        "ours": lambda: np.array(run.outputs_of(run.model, batch)["tokens"]),
-        "by hand": lambda: by_hand(run.model.runtime._session, ids, mask),
+        "ours": lambda: np.array(run.model.answer(batch).own["tokens"]),
+        "by hand": lambda: by_hand(run.model.side.runtime._session, ids, mask),
     }
     assert np.array_equal(*(loop() for loop in loops.values()))
     ours, theirs = alternately(loops, ROUNDS).values()

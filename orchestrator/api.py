@@ -10,10 +10,10 @@ import numpy as np
 
 from orchestrator.checks.base import COMPARATORS
 from orchestrator.common.wording import to_one_line
-from orchestrator.datasets.base import DataBatch
+from orchestrator.execution.batches.side_batch import CaseBatch
 from orchestrator.execution.checking.comparison import judge_pairing, parse_codes
-from orchestrator.execution.checking.modes import has_a_metric
-from orchestrator.execution.checking.pairing import pair
+from orchestrator.execution.modes import has_a_metric
+from orchestrator.execution.outputs.pairing import pair
 from orchestrator.plan.plans import Plan
 from orchestrator.plan.single_check import parse_check
 from orchestrator.records.results import LONGEST_REPR, Check, Results, select_failed
@@ -73,7 +73,7 @@ def compare(
     if not isinstance(options.get("mask"), str | None) and "mask" not in COMPARATORS[mode].Options.model_fields:
         inputs["mask"], options["mask"] = to_source(options["mask"], "mask").read(), "mask"
     plan = Plan(compare=[parse_check({"mode": mode, **options})], allow_warnings=parse_codes(allow_warnings))
-    batch = DataBatch(inputs, labels=None if labels is None else read_labels(to_source_by_sample(labels, "labels")))
+    batch = CaseBatch.of_inputs(inputs, None if labels is None else read_labels(to_source_by_sample(labels, "labels")))
     source = to_source_by_sample if has_a_metric(plan) else to_source
     wanted = None if expected is None else {"output": source(expected, "expected")}
     pairing = pair(batch, {"output": source(actual, "actual")}, wanted, plan)

@@ -12,9 +12,9 @@ from orchestrator.common import dtypes
 from orchestrator.common.dtypes import Array
 from orchestrator.execution.case_run import CaseRun
 from orchestrator.execution.checking.checker import Checker
-from orchestrator.execution.checking.pairing import Pairing
 from orchestrator.execution.checking.trial import Trial, plant
 from orchestrator.execution.job import Job
+from orchestrator.execution.outputs.pairing import Pairing
 from orchestrator.execution.work import Work
 from orchestrator.plan.plans import Plan
 from orchestrator.records.analyses import Audited
@@ -42,7 +42,7 @@ class Audit:
                 trial.update(pairing, {name: self._plant_where_judged(fault, name, pairing) for name in wanted})
 
     def _plant_where_judged(self, fault: str, output: str, pairing: Pairing) -> Any:
-        value, judged = pairing.actual[output], pairing.judged(output, self._plan)
+        value, judged = pairing.actual[output], pairing.find_judged(output, self._plan)
         spoil = functools.partial(self._spoil, fault, output)
         if judged is None:
             return plant(value, spoil)
@@ -81,7 +81,7 @@ class AuditCase(Work[Audited | None]):
     def perform(self, job: Job) -> Audited | None:
         """Return None if the case fails with no fault planted."""
         audit = Audit(job.plan)
-        for pairing in CaseRun(job).pairings():
+        for pairing in CaseRun(job).run_batches():
             job.enter("planting faults", "run")
             audit.update(pairing)
         found, job.findings.checks = audit.finish(job.task.id)

@@ -9,10 +9,10 @@ from orchestrator.checks.gating.gates import Gate
 from orchestrator.checks.metrics.base import TaskMetric
 from orchestrator.common.errors import DataError
 from orchestrator.execution.case_run import CaseRun
-from orchestrator.execution.checking.check_choice import matches_of
+from orchestrator.execution.checking.check_choice import match_outputs
 from orchestrator.execution.checking.checker import Checker
-from orchestrator.execution.checking.modes import mode_of
-from orchestrator.execution.checking.pairing import Pairing
+from orchestrator.execution.modes import load_mode
+from orchestrator.execution.outputs.pairing import Pairing
 from orchestrator.plan.keys import CheckSpec
 from orchestrator.records.results import Check
 
@@ -34,8 +34,8 @@ def bars_for(run: CaseRun, specs: list[CheckSpec]) -> list[Bars]:
         return []
     plans = [dataclasses.replace(run.plan, compare=[spec]) for spec in specs]
     of_the_model, of_the_reference = list(map(Checker, plans)), list(map(Checker, plans))
-    for whole in run.pairings():
-        matches = matches_of(specs, whole.actual, whole)
+    for whole in run.run_batches():
+        matches = match_outputs(specs, whole.actual, whole)
         for outputs, own, theirs in zip(matches, of_the_model, of_the_reference, strict=True):
             own.update(pairing := _narrowed(whole, outputs))
             if pairing.expected and pairing.expected.keys() >= set(own.covered):
@@ -52,7 +52,7 @@ def _narrowed(pairing: Pairing, outputs: list[str]) -> Pairing:
 
 
 def _bars(spec: CheckSpec, own: Checker, theirs: Checker) -> Bars:
-    keys, kind, checks = spec.model_dump(exclude_unset=True), mode_of(spec), _scored(own)
+    keys, kind, checks = spec.model_dump(exclude_unset=True), load_mode(spec), _scored(own)
     if not issubclass(kind, TaskMetric):
         reached = min(check.metrics.get("lower_bound", check.metrics["accuracy"]) for check in checks)
         return Bars(

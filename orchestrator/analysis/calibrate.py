@@ -13,10 +13,11 @@ from orchestrator.analysis.spread import FAR_OUTSIDE, MARGIN, Spread, compute_ho
 from orchestrator.checks.base import Comparator
 from orchestrator.common.errors import CaseError, DataError, describe
 from orchestrator.common.wording import to_one_line
+from orchestrator.execution.answering.answerer import Answerer
 from orchestrator.execution.case_run import CaseRun
-from orchestrator.execution.checking.modes import has_a_metric, is_a_metric, mode_of
-from orchestrator.execution.checking.pairing import Pairing
 from orchestrator.execution.job import Job
+from orchestrator.execution.modes import has_a_metric, is_a_metric, load_mode
+from orchestrator.execution.outputs.pairing import Pairing
 from orchestrator.execution.sides.side import Side
 from orchestrator.execution.work import Work
 from orchestrator.plan.keys import CheckSpec
@@ -45,7 +46,7 @@ class _Spreads(dict[str, Spread]):
 
 def _is_kept(spec: CheckSpec) -> bool:
     """Checks that ask something else than how close two tensors are stay in the proposal as they are."""
-    kind = mode_of(spec)
+    kind = load_mode(spec)
     return kind.accepts_labels or not kind.needs_expected or not issubclass(kind, Comparator)
 
 
@@ -68,18 +69,20 @@ def _calibrate_case(job: Job) -> Calibrated:
         if seeds >= _FEWEST_SEEDS and time.monotonic() - started > _SECONDS_FOR_SEEDS:
             break
         run.reset()
-        for batch in run.batches(seed_shift=seeds):
+        for batch in run.read_batches(seed_shift=seeds):
             if run.reference or not seeds:  # Stored outputs belong to the stated seed alone.
-                pairing = run.run(batch)
+                pairing = run.run_batch(batch)
                 for name, value in pairing.actual.items():
                     expected = (pairing.expected or pairing.actual).get(name, value)
-                    own[name].add(value, expected, pairing.judged(name, job.plan))
+                    own[name].add(value, expected, pairing.find_judged(name, job.plan))
         seeds += 1
     tried, left_out = [], {}
-    for label, spec in _honest_variants(base):
+    for label, spec in _honest_variants(base.side):
         try:  # One at a time, so that memory holds three models at most.
-            with contextlib.closing(base.variant(spec)) as variant:
+            variant = base.open_variant(spec)
+            with contextlib.closing(variant.side):
                 found = _spread_of(run, base, variant, seeds)
+            del variant
         except Exception as error:
             left_out[label] = to_one_line(str(error) if isinstance(error, CaseError) else describe(error))
             continue
@@ -120,23 +123,21 @@ def _honest_variants(base: Side) -> Iterator[tuple[str, SidePlan]]:
             yield label, start.model_copy(update={"options": start.options | options})
 
 
-def _spread_of(run: CaseRun, base: Side, variant: Side, seeds: int) -> dict[str, Spread]:
+def _spread_of(run: CaseRun, base: Answerer, variant: Answerer, seeds: int) -> dict[str, Spread]:
     spreads = _Spreads(run.plan)
-    plan = Plan(unchecked=run.plan.unchecked, dataset=run.plan.dataset, generate=run.plan.generate)
+    base.side.remembers = True
     for seed in range(seeds):
         base.reset()
         variant.reset()
-        for batch in run.batches(seed_shift=seed):
-            pairing = run.pair_of(variant, base, dataclasses.replace(batch, expected=None), plan, remember=True)
+        for batch in run.read_batches(seed_shift=seed):
+            pairing = run.run_variant(variant, base, batch)
             for name, value in (pairing.expected or {}).items():
-                spreads[name].add(pairing.actual[name], value, pairing.judged(name, run.plan))
-    if run.generating:
-        run.generating.forget(variant)
+                spreads[name].add(pairing.actual[name], value, pairing.find_judged(name, run.plan))
     return spreads
 
 
 def _proposal(run: CaseRun, own: dict[str, Spread], honest: dict[str, Spread]) -> Calibrated:
-    first = next(run.pairings())
+    first = next(run.run_batches())
     if first.expected is None:
         return _bars_proposal(run)
     proposal, outputs = Calibrated(id=run.job.task.id, verdict="ok", margin=MARGIN), {}
@@ -153,7 +154,7 @@ def _proposal(run: CaseRun, own: dict[str, Spread], honest: dict[str, Spread]) -
             bound = max(bound, compute_honest_bound(own[name]))
         target: dict[str, Any] = {"output": name} if len(first.expected) > 1 else {}
         target |= {"region": own[name].region} if own[name].region else {}
-        target |= {key: value for key, (value, _) in first.left_out_by_all(name, run.plan).items()}
+        target |= first.find_shared_exclusions(name, run.plan)
         check = {"mode": "tolerance", "atol": bound} if bound else {"mode": "exact"}
         proposal.compare.append(check | target | _leniencies(name, first, run.plan))
         if is_far and (alternative := propose_lossy_check(own[name])):
@@ -175,8 +176,8 @@ def _leniencies(name: str, first: Pairing, plan: Plan) -> dict[str, Any]:
 
 def _bars_proposal(run: CaseRun) -> Calibrated:
     """With no tensors to compare, the checks stay as they are but for their bars."""
-    first, stated = next(run.pairings()), run.plan.compare or [CheckSpec(mode="top_k")]
-    has_labels_alone = first.batch.labels is not None and first.expected is None
+    first, stated = next(run.run_batches()), run.plan.compare or [CheckSpec(mode="top_k")]
+    has_labels_alone = first.batch.samples.labels is not None and first.expected is None
     with_bars = [spec for spec in stated if is_a_metric(spec) or (spec.mode == "top_k" and has_labels_alone)]
     if not with_bars:
         raise DataError("it has no `reference`, `expected` or labels, so there is no bound to propose")
@@ -200,7 +201,7 @@ def _audited(run: CaseRun, proposal: Calibrated) -> Calibrated:
     """Adds what it still catches. Of a model that it rejects, that is tried on the reference's outputs."""
     audit = Audit(dataclasses.replace(run.plan, compare=list(map(CheckSpec.model_validate, proposal.compare))))
     is_rejected = proposal.verdict != "ok"
-    for pairing in run.pairings():
+    for pairing in run.run_batches():
         audit.update(
             dataclasses.replace(pairing, actual=dict(pairing.expected or {}), also=None) if is_rejected else pairing
         )

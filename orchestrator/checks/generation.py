@@ -13,7 +13,7 @@ from orchestrator import plugins
 from orchestrator.checks.base import LED_ANSWERS, Mode, Passages, Share, Verdict, declare_directions
 from orchestrator.checks.numerics.probabilities import are_probabilities, as_logits
 from orchestrator.checks.numerics.scores import score_of
-from orchestrator.checks.running_check import RunningCheck, Samples, Setting
+from orchestrator.checks.running_check import OutputContext, RunningCheck, Setting
 from orchestrator.common import dtypes
 from orchestrator.common.dtypes import Array, Values
 from orchestrator.common.errors import DataError
@@ -23,7 +23,6 @@ from orchestrator.records.results import Margin
 from orchestrator.specs.fields import Bound
 
 TOKENS, TEXT, LOGITS = "tokens", "text", "logits"
-VIEWS = frozenset({TOKENS, TEXT, LOGITS})  # Of one answer.
 _SHOWN, _LONGEST_TEXT, _MOST_BYTES_IN_A_CHARACTER = 50, 400, 4
 
 
@@ -88,8 +87,8 @@ class GenerationCheck(RunningCheck):
         has_lost_one = self._counts["same"] + self._counts["near_ties"] < self._counts["samples"]
         return self.has_fault or (has_lost_one and self._options.min_accuracy == 1)
 
-    def update(self, actual: Values, expected: Values | None, batch: Samples) -> None:
-        passages = batch.passages
+    def update(self, actual: Values, expected: Values | None, context: OutputContext) -> None:
+        passages, names = context.passages, context.samples.names
         assert expected and passages
         self.met_nan = dtypes.holds_nan(actual[LOGITS])
         if self.met_nan or dtypes.holds_nan(expected[LOGITS]):
@@ -101,7 +100,7 @@ class GenerationCheck(RunningCheck):
             if own.tokens == theirs.tokens:
                 self._counts["same"] += 1
             else:
-                prompt = batch.texts[row] if batch.texts else passages.before(row, 0)
+                prompt = names[row] if names else passages.before(row, 0)
                 self._note_parting(_worst_departure(own, theirs, common), theirs, prompt, passages)
             excuses_zeros = theirs.gaps_to(np.zeros(len(theirs.logits), np.int64)).max() <= self._options.max_gap
             self._counts.update(samples=1, common=common, zeros=int(excuses_zeros))

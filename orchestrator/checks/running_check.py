@@ -1,15 +1,17 @@
-"""What every check is given while its case runs, and how it comes to a result."""
+"""Every check is a `RunningCheck` while its case runs: it takes each batch, and then comes to a result."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar, Literal, NamedTuple
+from typing import ClassVar, Literal, NamedTuple
 
 import numpy as np
 
 from orchestrator.checks.base import Artefacts, Mode, Passages, Verdict
+from orchestrator.checks.exclusions import Exclusions
 from orchestrator.checks.selection import LeftOut
-from orchestrator.common.dtypes import Array, Labels, Values
+from orchestrator.common.dtypes import Values
 from orchestrator.common.notices import Code, Notice, as_notice
+from orchestrator.datasets.batches import Samples
 from orchestrator.records.explanations import Explanation
 from orchestrator.records.results import Check, FailureKind
 
@@ -19,7 +21,7 @@ Compared = Literal["nothing", "only nonfinite values", "values"]
 class Setting(NamedTuple):
     """What holds for one check through all batches."""
 
-    name: str  # Of its mode.
+    name: str  # Its mode's.
     outputs: Sequence[str]  # It goes by the name of the first.
     region: str | None
     left_out: LeftOut
@@ -28,20 +30,13 @@ class Setting(NamedTuple):
     advice_on_integers: str | None = None  # A runtime's, for when only one side gives those.
 
 
-class Samples(NamedTuple):
-    """What is known of a batch's samples."""
+class OutputContext(NamedTuple):
+    """What a check knows of one output's batch, besides its values."""
 
-    rows: int
-    size: int | None = None  # How many samples there are; known for a dataset's.
-    labels: Labels | None = None
-    texts: Sequence[str] | None = None
-    mask: Array | None = None  # The check's own: false where nothing is judged.
-    unpadded: Any = None  # Likewise, for padding that is left out. For a sequence or a map, a list of those.
-    real: Array | None = None  # [samples, tokens], false at padding.
-    ignore: tuple[int, ...] = ()  # The labels whose rows aren't judged.
+    samples: Samples
+    size: int | None = None  # How many rows the output must have; only a dataset says so.
+    exclusions: Exclusions = Exclusions()
     passages: Passages | None = None
-    windows: Sequence[Any] | None = None  # Where a sample may take several rows.
-    photos: Sequence[Any] | None = None
     as_typed: bool = False  # A side without a dtype of its own may be in float64, to keep its digits.
 
 
@@ -55,21 +50,21 @@ class RunningCheck(ABC):
         self.setting, self.mode, self.output = setting, setting.name, setting.outputs[0]
         self.region, self.left_out = setting.region, setting.left_out
         self._reads_labels = mode.accepts_labels
-        self.notices: list[Notice] = []  # Known once there is a result.
+        self.notices: list[Notice] = []  # They are known once there is a result.
         self.hides_nan = False
-        self.met_nan = False  # In the model's output, and among the values that it judges.
+        self.met_nan = False  # The model's output has NaN among the values that it judges.
         self.compared: Compared = "values"
-        self.expects_zeros = False  # All expected values that it judges are.
+        self.expects_zeros = False  # All expected values that it judges are 0.
         self._fault: Verdict | None = None
         self._failed_on: FailureKind = "values"
 
-    def ignored_labels(self, of_the_dataset: int | None) -> tuple[int, ...]:
+    def list_ignored_labels(self, of_the_dataset: int | None) -> tuple[int, ...]:
         if self.left_out.ignore is None and not self._reads_labels:
             return ()
         return tuple(label for label in (self.left_out.ignore, of_the_dataset) if label is not None)
 
     @abstractmethod
-    def update(self, actual: Values, expected: Values | None, samples: Samples) -> None:
+    def update(self, actual: Values, expected: Values | None, context: OutputContext) -> None:
         """Take one batch of all outputs, of which it reads its own. It isn't called again after a fault."""
 
     def fail(self, message: str, on: FailureKind = "values", patterns: Sequence[str] = ()) -> None:
@@ -84,7 +79,7 @@ class RunningCheck(ABC):
 
     @property
     def has_failed(self) -> bool:
-        """Whether the batches so far fail it, whatever follows."""
+        """Tell whether the batches so far fail it, whatever follows."""
         return self.has_fault
 
     @abstractmethod

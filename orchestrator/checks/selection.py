@@ -1,4 +1,4 @@
-"""Which of an output's values a check judges: its `region`, its `axis`, and what is left out of them."""
+"""Narrows a tensor to what a comparator judges: its `region`, with the classes last, and without its exclusions."""
 
 import math
 from dataclasses import dataclass
@@ -35,8 +35,8 @@ class Selection:
     """Narrows one batch of one output, a step at a time."""
 
     batch: Batch
-    class_axis: int | None = None  # Only if it is stated.
-    keep: Array | None = None  # With an axis for each of the batch's, of size 1 where it is all the same.
+    class_axis: int | None = None  # It is None unless it is stated.
+    keep: Array | None = None  # It is as `Exclusions.find_kept` gives it.
 
     def set_class_axis(self, axis: int) -> None:
         shape, labels = self.batch.actual.shape, self.batch.labels
@@ -45,7 +45,7 @@ class Selection:
         self.class_axis = axis % len(shape)
         if labels is not None:
             is_flat = labels.ndim <= 1 and labels.size == math.prod(self._row_shape)
-            if not (is_flat or _squeezed(labels.shape) == _squeezed(self._row_shape)):
+            if not (is_flat or _squeeze(labels.shape) == _squeeze(self._row_shape)):
                 raise DataError(
                     f"with `axis: {axis}`, an output of {format_shape(shape)} needs labels of "
                     f"{format_shape(self._row_shape)}, not {format_shape(labels.shape)}"
@@ -59,21 +59,6 @@ class Selection:
     @property
     def _row_shape(self) -> Shape:
         return tuple(size for axis, size in enumerate(self.batch.actual.shape) if axis != self._row_axis)
-
-    def keep_where(self, wanted: Array, subject: str, *, for_rows: bool = False) -> None:
-        """`wanted` starts the output's shape or, `for_rows` or failing that, that shape without the classes."""
-        shape = self.batch.actual.shape
-        if for_rows and shape and wanted.size == math.prod(self._row_shape):
-            wanted = np.expand_dims(wanted.reshape(self._row_shape), self._row_axis)
-        elif wanted.shape != shape[: wanted.ndim]:
-            if wanted.shape != self._row_shape[: wanted.ndim]:
-                raise DataError(
-                    f"the shape of {subject}, {format_shape(wanted.shape)}, doesn't start the output's, "
-                    f"{format_shape(shape)}; the check's `output` can leave this one out"
-                )
-            wanted = np.expand_dims(wanted, self._row_axis)
-        wanted = wanted.reshape(wanted.shape + (1,) * (len(shape) - wanted.ndim))
-        self.keep = wanted if self.keep is None else self.keep & wanted
 
     def cut_to(self, region: str) -> None:
         batch, axis, row_shape = self.batch, self._row_axis, self._row_shape
@@ -110,28 +95,28 @@ class Selection:
         self.class_axis = None
 
     def leave_out(self, mode: Comparator) -> bool:
-        """Returns whether that hid a NaN."""
+        """Drop what isn't kept, and return whether that hid a NaN."""
         batch, keep = self.batch, self.keep
         if keep is None:
             return False
         shape = batch.actual.shape
         hides_nan = not keep.all() and dtypes.holds_nan(batch.actual) and bool((np.isnan(batch.actual) & ~keep).any())
         if shape and keep.shape[-1] > 1 and (blank := mode.blank_in_a_row) is not None:
-            batch.actual = _blanked(batch.actual, keep, blank)
-            batch.expected = None if batch.expected is None else _blanked(batch.expected, keep, blank)
+            batch.actual = _blank_out(batch.actual, keep, blank)
+            batch.expected = None if batch.expected is None else _blank_out(batch.expected, keep, blank)
             keep = np.asarray(keep.any(axis=-1, keepdims=True))
         merged = max((axis + 1 for axis, size in enumerate(keep.shape) if size > 1), default=0)
         if merged > max(len(shape) - mode.whole_axes, 0):
             raise DataError(f"this mode needs the last {mode.whole_axes} axes whole, and part of them is left out")
         chosen = np.broadcast_to(keep.reshape(keep.shape[:merged]), shape[:merged])
         if not (merged == 0 and chosen):
-            batch.labels = self._labels_where(chosen, mode)
+            batch.labels = self._pick_labels(chosen, mode)
             batch.actual = picked(batch.actual, chosen)
             batch.expected = None if batch.expected is None else picked(batch.expected, chosen)
             batch.kept = Kept(np.flatnonzero(chosen), shape)
         return hides_nan
 
-    def _labels_where(self, chosen: Array, mode: Comparator) -> Array | None:
+    def _pick_labels(self, chosen: Array, mode: Comparator) -> Array | None:
         labels, shape = self.batch.labels, self.batch.actual.shape
         if labels is None:
             return None
@@ -144,11 +129,11 @@ class Selection:
         return None
 
 
-def _squeezed(shape: Shape) -> Shape:
+def _squeeze(shape: Shape) -> Shape:
     return tuple(size for size in shape if size != 1)
 
 
-def _blanked(values: Array, keep: Array, blank: float) -> Array:
+def _blank_out(values: Array, keep: Array, blank: float) -> Array:
     if math.isinf(blank) and values.dtype.kind != "f":
         values = values.astype(np.float64)
     return np.where(keep, values, np.array(blank).astype(values.dtype))

@@ -1,4 +1,4 @@
-"""Tensors cut along their first axis."""
+"""The `arrays` format cuts tensors along their first axis."""
 
 import functools
 from collections.abc import Iterator
@@ -7,7 +7,8 @@ from typing import Literal
 from orchestrator.common.dtypes import Value
 from orchestrator.common.errors import DataError
 from orchestrator.common.wording import plural
-from orchestrator.datasets.base import DataBatch, Dataset
+from orchestrator.datasets.base import Dataset
+from orchestrator.datasets.batches import DataBatch, InputForm, Samples
 from orchestrator.specs.tensor_specs import Tensor, Tensors
 from orchestrator.tensors.from_specs import Opener, find_untyped
 from orchestrator.tensors.labels import as_labels, infer_label_info
@@ -22,11 +23,11 @@ class ArraysDataset(Dataset):
     labels: Tensor | None = None
 
     def may_provide(self) -> set[str]:
-        return self._given(expected=self.expected, labels=self.labels)
+        return self._list_given(expected=self.expected, labels=self.labels)
 
     def batches(self, opener: Opener) -> Iterator[DataBatch]:
         inputs = opener.inputs(self.inputs)
-        adaptable = find_untyped(inputs)
+        form = InputForm(adaptable=find_untyped(inputs))
         scalars = {name: source for name, source in inputs.items() if source.is_scalar(opener.info(name))}
         constants = opener.read_inputs(scalars) if len(scalars) < len(inputs) else {}  # Such as a sample rate.
         inputs = {name: source for name, source in inputs.items() if name not in constants}
@@ -37,7 +38,7 @@ class ArraysDataset(Dataset):
         count = inputs[first].length(likes[first])
         for name, source in inputs.items():
             _require_length(source, likes[name], count)
-        total = self._capped(count)
+        total = self._cap(count)
         expected = None if self.expected is None else opener.tensors(self.expected, "expected")
         labels = None if self.labels is None else opener.tensor(self.labels, "labels", "labels")
         labels_like = UNKNOWN if labels is None else infer_label_info(labels, count)
@@ -49,18 +50,14 @@ class ArraysDataset(Dataset):
                 name: Unread(each, functools.partial(_read_rows, each, count, total, rows))
                 for name, each in (expected or {}).items()
             }
-            yield DataBatch(
-                inputs={name: source.read(likes[name], rows) for name, source in inputs.items()} | constants,
-                expected=readers or None,
-                labels=None if labels is None else as_labels(labels.read(labels_like, rows), labels),
-                adaptable=adaptable,
-                samples=rows.stop - start,
-                total=total,
-            )
+            values = {name: source.read(likes[name], rows) for name, source in inputs.items()}
+            own_labels = None if labels is None else as_labels(labels.read(labels_like, rows), labels)
+            samples = Samples(rows.stop - start, rows.stop - start, total, labels=own_labels)
+            yield DataBatch(values | constants, samples, form, readers or None)
 
 
 def _require_length(source: Source, like: TensorInfo, count: int, total: int | None = None) -> None:
-    """With a `limit`, what was recorded has only the `total` that is used."""
+    """Refuse another length. With a `limit`, what was recorded has only the `total` that is used."""
     if (length := source.length(like)) not in (count, total):
         raise DataError(f"{source.label} has {plural(length, 'sample')}, and the first input has {count:,}")
 

@@ -1,4 +1,4 @@
-"""Clips that a table names, mixed to mono and resampled."""
+"""The `audio` format reads the clips that a table names, mixes them to mono and resamples them."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -9,7 +9,7 @@ from pydantic import Field
 
 from orchestrator.common.dtypes import Array, Values
 from orchestrator.common.errors import DataError, import_library
-from orchestrator.datasets.base import DataBatch
+from orchestrator.datasets.batches import DataBatch, InputForm
 from orchestrator.datasets.table import TableDataset
 from orchestrator.specs.fields import Count
 from orchestrator.specs.paths import is_on_hub, require_file
@@ -18,8 +18,7 @@ from orchestrator.tensors.files.tensor_files import explain_read_errors
 from orchestrator.tensors.from_specs import Opener
 from orchestrator.tensors.plain import uneven
 from orchestrator.tensors.plain.signature import main_inputs
-
-_MASK = "attention_mask"
+from orchestrator.tensors.plain.token_inputs import MASK
 
 
 class AudioDataset(TableDataset):
@@ -29,35 +28,29 @@ class AudioDataset(TableDataset):
 
     def files_within(self) -> Iterator[Path]:
         if not is_on_hub(self.file):
-            for batch in self._records(Path(self.file), [self.column]):
-                yield from (_clip_named(str(cells[0]), Path(self.file)) for _, cells in batch)
+            for batch in self._read_table(Path(self.file), [self.column]):
+                yield from (_find_clip(str(cells[0]), Path(self.file)) for _, cells in batch)
 
     def _check_cells(self, where: str, cells: list[Any], path: Path) -> None:
         if not (isinstance(cells[0], str) and cells[0].strip()) or "\0" in cells[0]:
             raise DataError(f"{where}: the clip's path is missing")
         try:
-            require_file(_clip_named(cells[0], path))
+            require_file(_find_clip(cells[0], path))
         except DataError as error:
             raise DataError(f"{where}: {error}") from None
 
     def batches(self, opener: Opener) -> Iterator[DataBatch]:
         path = opener.fetch(self.file)
-        takes_mask = any(info.name == _MASK for info in opener.signature or ())
-        name = next((info.name for info in main_inputs(opener.signature) if info.name != _MASK), "audio")
-        for rows, labels, total in self._rows(path, [self.column], opener):
+        takes_mask = any(info.name == MASK for info in opener.signature or ())
+        name = next((info.name for info in main_inputs(opener.signature) if info.name != MASK), "audio")
+        for rows, samples in self._read_rows(path, [self.column], opener):
             files = [row[0].strip() for row in rows]
-            clips = [self._load(_clip_named(file, path)) for file in files]
-            inputs = _padded(clips, name) if takes_mask else {name: uneven.join_batches([clip[None] for clip in clips])}
-            yield DataBatch(
-                inputs,
-                labels=labels,
-                classes=dict(enumerate(self.classes or ())),
-                texts=files,
-                details=[{"file": str(_clip_named(file, path))} for file in files],
-                adaptable=frozenset(inputs),
-                samples=len(rows),
-                total=total,
+            clips = [self._load(_find_clip(file, path)) for file in files]
+            inputs = (
+                _pad_clips(clips, name) if takes_mask else {name: uneven.join_batches([clip[None] for clip in clips])}
             )
+            details = [{"file": str(_find_clip(file, path))} for file in files]
+            yield DataBatch(inputs, samples._replace(names=files, details=details), InputForm(frozenset(inputs)))
 
     def _load(self, path: Path) -> Array:
         soundfile, soxr = import_library("soundfile"), import_library("soxr")
@@ -69,13 +62,13 @@ class AudioDataset(TableDataset):
         return mono if rate == self.rate else np.asarray(soxr.resample(mono, rate, self.rate))
 
 
-def _clip_named(cell: str, table: Path) -> Path:
+def _find_clip(cell: str, table: Path) -> Path:
     return table.parent / cell.strip().replace("\\", "/")
 
 
-def _padded(clips: list[Array], name: str) -> Values:
+def _pad_clips(clips: list[Array], name: str) -> Values:
     lengths = np.array([len(clip) for clip in clips])
     mask = np.arange(lengths.max()) < lengths[:, None]
     values = np.zeros(mask.shape, np.float32)
     values[mask] = np.concatenate(clips)
-    return {name: values, _MASK: mask.astype(np.int64)}
+    return {name: values, MASK: mask.astype(np.int64)}

@@ -1,4 +1,4 @@
-"""The formats that a suite's `dataset` may have."""
+"""Lists the formats that a suite's `dataset` may have."""
 
 from typing import Annotated
 

@@ -1,4 +1,4 @@
-"""A JSON file of a known layout, with the first entry that breaks it named."""
+"""Reads a JSON file of a known layout, and names the first entry that breaks it."""
 
 from pathlib import Path
 from typing import TypeVar

@@ -1,4 +1,4 @@
-"""Batches from a user's generator."""
+"""The `python` format takes its batches from a user's generator."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any, Literal
@@ -9,7 +9,8 @@ from orchestrator import user_code
 from orchestrator.common.dtypes import count_items
 from orchestrator.common.errors import DataError, describe
 from orchestrator.common.wording import suggest
-from orchestrator.datasets.base import DataBatch, Dataset, Item
+from orchestrator.datasets.base import Dataset, Item
+from orchestrator.datasets.batches import DataBatch
 from orchestrator.specs.paths import Code
 from orchestrator.tensors.files.tensor_files import to_source, to_source_by_sample
 from orchestrator.tensors.from_specs import Opener
@@ -33,30 +34,30 @@ class PythonDataset(Dataset):
         return set()
 
     def batches(self, opener: Opener) -> Iterator[DataBatch]:
-        return self.model_copy(update={"limit": None})._joined(self._items(), opener)
+        return self.model_copy(update={"limit": None})._join_items(self._read_items(), opener)
 
-    def _items(self) -> Iterator[Item]:
+    def _read_items(self) -> Iterator[Item]:
         remaining = self.limit
-        for entry in self._entries():
+        for entry in self._call_source():
             if not (isinstance(entry, Mapping) and isinstance(entry.get("inputs"), Mapping)):
                 raise DataError(f"{self.source} must yield dicts whose `inputs` is a dict of arrays")
             for key in entry.keys() - _KEYS:
                 raise DataError(f"{self.source} yielded the unknown key {key!r}; {suggest(str(key), _KEYS)}")
             expected, labels = entry.get("expected"), entry.get("labels")
-            labels = [labels] if isinstance(labels, Mapping) else labels  # Of a lone sample.
+            labels = [labels] if isinstance(labels, Mapping) else labels  # A lone sample needs no list.
             if not (expected is None or isinstance(expected, Mapping)):
                 expected = {"output": expected}
             size = _length(next(iter(entry["inputs"].values()), ()))
             keep = remaining if remaining is not None and remaining < size else None
             yield Item(
-                self._sources(entry["inputs"], keep),
-                None if expected is None else self._sources(expected, keep),
-                None if labels is None else read_labels(self._sources({"labels": labels}, keep)["labels"]),
+                self._to_sources(entry["inputs"], keep),
+                None if expected is None else self._to_sources(expected, keep),
+                None if labels is None else read_labels(self._to_sources({"labels": labels}, keep)["labels"]),
             )
             if remaining is not None and (remaining := remaining - size) <= 0:
                 return
 
-    def _entries(self) -> Iterator[Any]:
+    def _call_source(self) -> Iterator[Any]:
         function, scope = user_code.load_object(self.source), user_code.get_scope(self.source)
         try:
             with scope:
@@ -70,8 +71,8 @@ class PythonDataset(Dataset):
         except Exception as error:
             raise DataError(f"{self.source} raised {describe(error)}") from error
 
-    def _sources(self, values: Mapping[str, Any], keep: int | None) -> dict[str, Source]:
-        """Copied, since a generator may refill one buffer."""
+    def _to_sources(self, values: Mapping[str, Any], keep: int | None) -> dict[str, Source]:
+        """Copy the values, since a generator may refill one buffer."""
         cut = {name: value[:keep] if keep and _length(value) > keep else value for name, value in values.items()}
         return {
             name: (to_source_by_sample if is_uneven(value) else to_source)(

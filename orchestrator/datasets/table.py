@@ -1,37 +1,29 @@
-"""What the formats have in common that take their samples and labels from a table."""
+"""Formats that take their samples and labels from a table derive from `TableDataset`."""
 
 import codecs
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Annotated, Any, NamedTuple, Self
+from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
-from orchestrator.common.dtypes import Labels
 from orchestrator.common.errors import DataError
 from orchestrator.datasets.base import Dataset
-from orchestrator.datasets.table_files import Record, read_records
+from orchestrator.datasets.batches import Samples
+from orchestrator.datasets.table_files import TableRow, read_table_rows
 from orchestrator.specs.paths import FilePath
 from orchestrator.specs.tensor_specs import Text
 from orchestrator.tensors.from_specs import Opener
 from orchestrator.tensors.labels import LabelColumn
 
 
-def _each_once(classes: list[str]) -> list[str]:
+def _require_each_once(classes: list[str]) -> list[str]:
     if len(set(classes)) < len(classes):
         raise ValueError("`classes` names a class twice")
     return classes
 
 
-Classes = Annotated[list[Text], AfterValidator(_each_once)]
-
-
-class Rows(NamedTuple):
-    """One batch of a table."""
-
-    cells: list[list[str]]
-    labels: Labels | None
-    total: int
+Classes = Annotated[list[Text], AfterValidator(_require_each_once)]
 
 
 class TableDataset(Dataset):
@@ -56,30 +48,37 @@ class TableDataset(Dataset):
         return self
 
     def may_provide(self) -> set[str]:
-        return self._given(labels=self.label)
+        return self._list_given(labels=self.label)
 
     def _check_cells(self, where: str, cells: list[Any], path: Path) -> None:
-        """Those of one row, other than its label."""
+        """Refuse a row whose cells, other than its label, can't be used."""
 
-    def _rows(self, path: Path, columns: Sequence[str], opener: Opener) -> Iterator[Rows]:
+    def _read_rows(
+        self, path: Path, columns: Sequence[str], opener: Opener
+    ) -> Iterator[tuple[list[list[str]], Samples]]:
+        """Yield the cells of each batch's rows, with its samples."""
         column, total = LabelColumn(self.classes, opener.label_kind), 0
 
-        def checked_labels() -> Iterator[tuple[str, object]]:
+        def check_rows() -> Iterator[tuple[str, object]]:
             nonlocal total
-            for where, cells in (record for batch in self._records(path, columns) for record in batch):
+            for where, cells in (row for batch in self._read_table(path, columns) for row in batch):
                 total += 1
                 self._check_cells(where, cells[: len(columns)], path)
                 if self.label:
                     yield where, cells[-1]
 
         # A first pass finds a bad row before any model time is spent, and gives progress its total.
-        column.settle_kind(checked_labels())
+        column.settle_kind(check_rows())
         if not total:
             raise DataError(f"{path} holds no samples")
-        for batch in self._records(path, columns):
+        classes = dict(enumerate(self.classes or ()))
+        for batch in self._read_table(path, columns):
             labels = column.labels([cells[-1] for _, cells in batch]) if self.label else None
-            yield Rows([[str(cell) for cell in cells[: len(columns)]] for _, cells in batch], labels, total)
+            rows = [[str(cell) for cell in cells[: len(columns)]] for _, cells in batch]
+            yield rows, Samples(len(rows), len(rows), total, labels=labels, classes=classes)
 
-    def _records(self, path: Path, columns: Sequence[str]) -> Iterator[list[Record]]:
+    def _read_table(self, path: Path, columns: Sequence[str]) -> Iterator[list[TableRow]]:
         encoding = "utf-8-sig" if self.encoding == "utf-8" else self.encoding
-        return self._batched(read_records(path, [*columns, *([self.label] if self.label else [])], encoding))
+        return self._cut_into_batches(
+            read_table_rows(path, [*columns, *([self.label] if self.label else [])], encoding)
+        )

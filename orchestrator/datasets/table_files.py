@@ -1,4 +1,4 @@
-"""Named columns of a CSV, TSV, JSON Lines or Parquet file, a row at a time."""
+"""Reads the named columns of a CSV, TSV, JSON Lines or Parquet file, a row at a time."""
 
 import csv
 import itertools
@@ -13,26 +13,26 @@ from orchestrator.specs.paths import require_file
 from orchestrator.tensors.files.tensor_files import explain_read_errors
 from orchestrator.tensors.files.text_files import read_lines, require_unique_keys
 
-Record = tuple[str, list[Any]]  # Where it stands, and the wanted cells.
+TableRow = tuple[str, list[Any]]  # Where it stands, and the wanted cells.
 _LINES_ABOVE_THE_HEADER = 50
 _LONGEST_CELL = 2**31 - 1
 
 
-def read_records(path: Path, columns: Sequence[str], encoding: str) -> Iterator[Record]:
+def read_table_rows(path: Path, columns: Sequence[str], encoding: str) -> Iterator[TableRow]:
     suffix = path.suffix.lower()
     if suffix == ".parquet":
-        return _parquet(path, columns, encoding)
+        return _read_parquet(path, columns, encoding)
     lines = read_lines(path, encoding, "save it as UTF-8, or name its `encoding`")
     if suffix in (".jsonl", ".ndjson", ".json"):
-        return _json_lines(path, lines, columns)
-    return _delimited(path, lines, columns)
+        return _read_json_lines(path, lines, columns)
+    return _read_delimited(path, lines, columns)
 
 
-def _find(names: Sequence[str], columns: Sequence[str], where: str) -> list[int]:
+def _find_columns(names: Sequence[str], columns: Sequence[str], where: str) -> list[int]:
     found = []
     for column in columns:
         exact = [i for i, name in enumerate(names) if name == column]
-        matches = exact or [i for i, name in enumerate(names) if _plain(name) == _plain(column)]
+        matches = exact or [i for i, name in enumerate(names) if _simplify(name) == _simplify(column)]
         if len(matches) > 1:
             raise DataError(f"{where}: {len(matches)} columns are called {column!r}")
         if not matches:
@@ -41,17 +41,17 @@ def _find(names: Sequence[str], columns: Sequence[str], where: str) -> list[int]
     return found
 
 
-def _plain(name: str) -> str:
+def _simplify(name: str) -> str:
     return name.strip().strip('"').casefold()
 
 
-def _rows(lines: Iterable[str], separator: str, *, quoted: bool) -> Any:
+def _split_lines(lines: Iterable[str], separator: str, *, quoted: bool) -> Any:
     quoting = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
     return csv.reader(lines, delimiter=separator, quoting=quoting, strict=True, skipinitialspace=separator != "\t")  # type: ignore[arg-type]
 
 
 def _locate_header(path: Path, start: list[str], columns: Sequence[str]) -> tuple[int, str, list[str]]:
-    """The line that names most of the wanted columns and then the most columns: titles name neither."""
+    """Find the line that names most of the wanted columns and then the most columns: titles name neither."""
     separators = "\t,;|" if path.suffix.lower() in (".tsv", ".txt", ".tab") else ",;\t|"
     candidates = [
         (number, separator, next(csv.reader([line], delimiter=separator, skipinitialspace=separator != "\t"), []))
@@ -61,25 +61,25 @@ def _locate_header(path: Path, start: list[str], columns: Sequence[str]) -> tupl
     ]
     if not candidates:
         raise DataError(f"{path} is empty")
-    wanted = set(map(_plain, columns))
+    wanted = set(map(_simplify, columns))
     for candidate in sorted(candidates, key=lambda each: (each[0], -len(each[2]))):
-        if wanted <= set(map(_plain, candidate[2])):
+        if wanted <= set(map(_simplify, candidate[2])):
             return candidate
     return max(
         candidates[: 4 * len(separators)],
-        key=lambda each: (len(wanted & set(map(_plain, each[2]))), each[0] == candidates[0][0], len(each[2])),
+        key=lambda each: (len(wanted & set(map(_simplify, each[2]))), each[0] == candidates[0][0], len(each[2])),
     )
 
 
-def _delimited(path: Path, lines: Iterator[str], columns: Sequence[str]) -> Iterator[Record]:
+def _read_delimited(path: Path, lines: Iterator[str], columns: Sequence[str]) -> Iterator[TableRow]:
     csv.field_size_limit(_LONGEST_CELL)
     start = list(itertools.islice(lines, _LINES_ABOVE_THE_HEADER))
     header_line, separator, header = _locate_header(path, start, columns)
-    indices = _find(header, columns, f"{path}:{header_line}")
+    indices = _find_columns(header, columns, f"{path}:{header_line}")
     width = max(i for i, name in enumerate(header) if name.strip()) + 1
     # TSV has no quoting, unless its own header shows that it does.
     quoted = separator != "\t" or path.suffix.lower() == ".csv" or start[header_line - 1].startswith('"')
-    rows, line = _rows(itertools.chain(start[header_line:], lines), separator, quoted=quoted), header_line + 1
+    rows, line = _split_lines(itertools.chain(start[header_line:], lines), separator, quoted=quoted), header_line + 1
     try:
         for cells in rows:
             if "".join(cells).strip(" \t\x1a"):
@@ -91,7 +91,7 @@ def _delimited(path: Path, lines: Iterator[str], columns: Sequence[str]) -> Iter
         raise DataError(f"{path}:{line}: a quote is unclosed or misplaced ({error})") from None
 
 
-def _json_lines(path: Path, lines: Iterator[str], columns: Sequence[str]) -> Iterator[Record]:
+def _read_json_lines(path: Path, lines: Iterator[str], columns: Sequence[str]) -> Iterator[TableRow]:
     for number, line in enumerate(lines, 1):
         if not line.strip():
             continue
@@ -105,24 +105,24 @@ def _json_lines(path: Path, lines: Iterator[str], columns: Sequence[str]) -> Ite
         if not isinstance(record, dict):
             raise DataError(f"{where} is not one JSON object on a line")
         values = list(record.values())
-        yield where, [values[i] for i in _find(list(record), columns, where)]
+        yield where, [values[i] for i in _find_columns(list(record), columns, where)]
 
 
-def _parquet(path: Path, columns: Sequence[str], encoding: str) -> Iterator[Record]:
+def _read_parquet(path: Path, columns: Sequence[str], encoding: str) -> Iterator[TableRow]:
     import pyarrow.parquet
 
     require_file(path)
     with explain_read_errors(path):
         file = pyarrow.parquet.ParquetFile(path, buffer_size=2**20, pre_buffer=False)
-        names = [file.schema_arrow.names[i] for i in _find(file.schema_arrow.names, columns, str(path))]
+        names = [file.schema_arrow.names[i] for i in _find_columns(file.schema_arrow.names, columns, str(path))]
         batches = file.iter_batches(1024, columns=list(dict.fromkeys(names)), use_threads=False)
         for number, row in enumerate(itertools.chain.from_iterable(batch.to_pylist() for batch in batches), 1):
             where = f"{path}, row {number}"
-            yield where, [_decoded(row[name], encoding, where) for name in names]
+            yield where, [_decode(row[name], encoding, where) for name in names]
 
 
-def _decoded(cell: Any, encoding: str, where: str) -> Any:
-    """Some writers store text as a binary column."""
+def _decode(cell: Any, encoding: str, where: str) -> Any:
+    """Decode bytes, since some writers store text as a binary column."""
     try:
         return cell.decode(encoding) if isinstance(cell, bytes) else cell
     except UnicodeError:

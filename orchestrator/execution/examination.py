@@ -12,20 +12,20 @@ def examine(job: Job) -> None:
     run, findings = CaseRun(job), job.findings
     checker = Checker(job.plan, findings, job.task.artefacts, all_mismatches=job.task.all_mismatches)
     controls, gates = Controls(checker), list[Check]()
-    rounded = RoundedPass(run, run.model) if run.model and run.model.runtime.widens_float16 else None
-    for batch in run.batches():
+    rounded = RoundedPass(run, run.model) if run.model and run.model.side.runtime.widens_float16 else None
+    for batch in run.read_batches():
         if job.plan.benchmark and findings.benchmark is None:  # First, since it times the very first inference.
             from orchestrator.execution.benchmark.measuring import run_benchmark
 
             findings.benchmark, gates = run_benchmark(run, job.plan.benchmark, batch)
             run.reset()
-        pairing = run.run(batch)
+        pairing = run.run_batch(batch)
         job.enter("comparing", "run")
         checker.update(pairing)
         controls.update(pairing)
         if rounded:
-            rounded.update(batch, pairing)
+            rounded.update(pairing)
     job.enter("comparing", "run")
     checker.finish()
-    findings.notice(*controls.notices(), *(rounded.notices() if rounded else ()))
+    findings.notice(*controls.find_doubts(), *(rounded.find_notices() if rounded else ()))
     findings.checks += gates

@@ -8,8 +8,9 @@ from orchestrator.common import dtypes
 from orchestrator.common.dtypes import Values
 from orchestrator.common.errors import CaseError, UnavailableError
 from orchestrator.execution.case_run import CaseRun
-from orchestrator.execution.checking.flattening import flattened
+from orchestrator.execution.decoding.limits import find_limits
 from orchestrator.execution.job import Job
+from orchestrator.execution.outputs.flattening import flatten
 from orchestrator.execution.rounded_pass import can_round
 from orchestrator.execution.sides.side import Side
 from orchestrator.execution.stage_memory import Clock
@@ -111,8 +112,8 @@ def _token_facts(model: Side) -> TokenFacts | None:
     rows = (info_for(IDS, feed.wants).shape or [None])[0]
     supplied = {IDS, MASK, POSITIONS, TYPES, CACHE_POSITIONS}
     return TokenFacts(
-        context=model.language.limits.context,
-        vocabulary=model.language.limits.vocabulary,
+        context=find_limits(model).context,
+        vocabulary=find_limits(model).vocabulary,
         fixed_rows=rows if isinstance(rows, int) else None,
         other_inputs=sorted(feed.required_data - supplied - feed.cache.names),
         has_cache=has_cache,
@@ -135,8 +136,8 @@ class TryBothSides(Work[list[Tensors]]):
     def perform(self, job: Job) -> list[Tensors]:
         """Describe each side's outputs. Where only one side has sequences, those are taken apart."""
         run = CaseRun(job)
-        batch = next(run.batches())
-        outputs = [side.infer(batch) for side in run.sides]
+        batch = next(run.read_batches())
+        outputs = [each.answer(batch).own for each in (run.model, run.reference) if each]
         has_sequences = [any(isinstance(value, list) for value in each.values()) for each in outputs]
         if not all(has_sequences):
             outputs = [_without_sequences(each) for each in outputs]
@@ -146,7 +147,7 @@ class TryBothSides(Work[list[Tensors]]):
 def _without_sequences(outputs: Values) -> Values:
     outputs = {name: dtypes.as_matrix(value) for name, value in outputs.items()}
     while items := [f"{name}.0" for name, value in outputs.items() if isinstance(value, list) and value]:
-        if (flat := flattened(outputs, items)).keys() == outputs.keys():
+        if (flat := flatten(outputs, items)).keys() == outputs.keys():
             break
         outputs = flat
     return outputs

@@ -11,10 +11,9 @@ from orchestrator.common import dtypes
 from orchestrator.common.errors import CaseError, describe
 from orchestrator.common.notices import Code, Notice, note
 from orchestrator.common.wording import listing, to_one_line
-from orchestrator.datasets.base import DataBatch
+from orchestrator.execution.answering.answerer import Answerer
 from orchestrator.execution.case_run import CaseRun
-from orchestrator.execution.checking.pairing import Pairing, pair
-from orchestrator.execution.sides.side import Side
+from orchestrator.execution.outputs.pairing import Pairing, pair
 from orchestrator.plan.plans import Plan, SidePlan
 from orchestrator.runtimes.onnx import graphs
 from orchestrator.runtimes.onnxruntime.runtime import OnnxRuntime
@@ -42,12 +41,12 @@ def can_round(model: str) -> bool:
 class RoundedPass:
     """It follows a case's run, for a model whose runtime `widens_float16`."""
 
-    def __init__(self, run: CaseRun, model: Side) -> None:
-        self._run, self._model, self._file = run, model, model.runtime.request.model
-        self._rounded: Side | None = None
+    def __init__(self, run: CaseRun, model: Answerer) -> None:
+        self._run, self._answerer, self._model, self._file = run, model, model.side, model.side.runtime.request.model
+        self._rounded: Answerer | None = None
         self._doubt: str | None = None
 
-    def update(self, batch: DataBatch, pairing: Pairing) -> None:
+    def update(self, pairing: Pairing) -> None:
         if self._doubt:
             return
         if not can_round(self._file):
@@ -55,45 +54,46 @@ class RoundedPass:
             return
         with self._run.job.findings_aside() as aside:
             try:
-                self._doubt = self._find_overflow(self._against_rounded(batch, pairing), has_nan=bool(aside.nans))
+                self._doubt = self._find_overflow(self._pair_with_rounded(pairing), has_nan=bool(aside.nans))
             except Exception as error:
                 why = to_one_line(str(error) if isinstance(error, CaseError) else describe(error))
                 self._doubt = f"a pass in float16, which would show an overflow, failed: {why}; {_TO_SEE}"
 
-    def _against_rounded(self, batch: DataBatch, pairing: Pairing) -> Pairing:
+    def _pair_with_rounded(self, pairing: Pairing) -> Pairing:
         """Return a pairing of the rounded model's outputs with the widened one's."""
-        run, own = self._run, self._run.plan
+        run = self._run
         if self._rounded is None:
-            self._rounded = self._model.variant(self._rounded_plan())
+            self._rounded = self._answerer.open_variant(self._plan_rounded())
             self._hides_tensors = graphs.hides_float16_tensors(Path(self._file))
-        plan = Plan(dataset=own.dataset, generate=own.generate, unchecked=own.unchecked, model=own.model)
-        if run.generating:  # Its logits must lie along the same answer.
-            return run.pair_of(self._rounded, self._model, batch, plan, remember=False)
-        plan.rename = own.rename
-        return pair(batch, run.outputs_of(self._rounded, batch), pairing.actual, plan)
+        if self._answerer.has_later_steps:  # Its scores must lie along the same answer.
+            return run.run_variant(self._rounded, self._answerer, pairing.batch)
+        plan = Plan(unchecked=run.plan.unchecked, model=run.plan.model, rename=run.plan.rename)
+        paired = pair(pairing.batch, self._rounded.answer(pairing.batch).own, pairing.actual, plan)
+        paired.unpadded = pairing.unpadded
+        return paired
 
-    def _rounded_plan(self) -> SidePlan:
+    def _plan_rounded(self) -> SidePlan:
         is_at_home = self._model.loaded.used.runtime == "onnxruntime" and not self._model.plan.environment
         options = (self._model.plan.options if is_at_home else {}) | {"round_float16": True}
         keys = {"runtime": "onnxruntime", "device": "cpu", "options": options, "environment": None}
         return self._model.plan.model_copy(update={"model": LocalModel(self._file), **keys})
 
     def _find_overflow(self, pairing: Pairing, *, has_nan: bool) -> str | None:
-        runtime = self._rounded and self._rounded.runtime
+        runtime = self._rounded and self._rounded.side.runtime
         assert isinstance(runtime, OnnxRuntime)
         if not (runtime.overflows or self._hides_tensors):
             return None
-        # Under `generate`, the tokens only follow from the logits.
+        # An answer's tokens only follow from its scores.
         widened = {name: x for name, x in (pairing.expected or {}).items() if name in (pairing.by_step or [name])}
         enough, plan = _OF_AN_OVERFLOW if runtime.overflows else _OF_AN_UNSEEN_ONE, self._run.plan
-        spoilt = [x for x in widened if _is_spoilt(pairing.actual[x], widened[x], enough, pairing.judged(x, plan))]
+        spoilt = [x for x in widened if _is_spoilt(pairing.actual[x], widened[x], enough, pairing.find_judged(x, plan))]
         if not (has_nan or spoilt):
             return None
         where = f" in {listing(runtime.overflows, 3)}" if runtime.overflows else ""
         harm = f"spoils the output {spoilt[0]!r}" if spoilt else "gives NaN"
         return f"on a float16 device it overflows{where}, which {harm}; {_TO_SEE}"
 
-    def notices(self) -> Iterator[Notice]:
+    def find_notices(self) -> Iterator[Notice]:
         if self._doubt:
             yield Notice(f"{_WIDENED}, and {self._doubt}", Code.FLOAT16_WIDENED)
         else:

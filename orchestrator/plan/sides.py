@@ -42,6 +42,7 @@ def plan_sides(case: Case) -> Sides:
         sides.reference = _plan_side(_inherit_keys(case, case.reference, sides.model), ("reference",), sides)
     if sides.model and sides.reference and not sides.mistakes:
         sides.mistakes += _find_unseen_differences(sides.model, sides.reference)
+    sides.mistakes += _refuse_regrouped_state(sides)
     if not sides.mistakes:
         sides.idle_keys += _find_idle_keys(sides.model, case, ())
         sides.idle_keys += _find_idle_keys(sides.reference, case.reference, ("reference",))
@@ -146,3 +147,10 @@ def _find_unseen_differences(model: SidePlan, reference: SidePlan) -> Iterator[M
             yield Mistake(
                 ("reference", key), f"{ignored[key]}, so the model would be compared with itself", at_key=True
             )
+
+
+def _refuse_regrouped_state(sides: Sides) -> Iterator[Mistake]:
+    has_state = any(side and side.state not in (None, "reset") for side in (sides.model, sides.reference))
+    if has_state and sides.reference and sides.reference.batch:
+        why = "each row carries its own `state`, so other batches would make other streams of the samples"
+        yield Mistake(("reference", "batch"), f"{why}; remove `reference.batch`, or say `state: reset`", at_key=True)

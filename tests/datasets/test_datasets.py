@@ -27,7 +27,11 @@ def batches_of(label_kind=None, **keys):
 
 def samples(path, **keys):
     batches = batches_of(format="text", file=path, column="text", label="label", batch=2, **keys)
-    return [row for batch in batches for row in zip(batch.inputs["text"].tolist(), batch.labels.tolist(), strict=True)]
+    return [
+        row
+        for batch in batches
+        for row in zip(batch.inputs["text"].tolist(), batch.samples.labels.tolist(), strict=True)
+    ]
 
 
 @pytest.mark.parametrize(
@@ -126,7 +130,7 @@ def test_labels_of_images(tmp_path):
     def labels(text=None, limit=None):
         keys = {"labels": tmp_path / "labels.txt"} if text and (tmp_path / "labels.txt").write_text(text) else {}
         (batch,) = batches_of(format="images", folder=tmp_path / "in", batch=2, limit=limit, **keys)
-        return dict(zip(batch.texts, batch.labels.tolist(), strict=True))
+        return dict(zip(batch.samples.names, batch.samples.labels.tolist(), strict=True))
 
     assert labels() == {"10/a b.jpg": 10, "2/c.jpg": 2}
     assert labels('Set 1\nfile;label\n"10\\A B.JPG";4\r\n\n2/c.jpg\t5') == {"10/a b.jpg": 4, "2/c.jpg": 5}

@@ -17,15 +17,12 @@ from orchestrator.analysis.spread import measure_spread
 from orchestrator.common.dtypes import Values
 from orchestrator.common.errors import DataError
 from orchestrator.common.wording import format_number, listing
-from orchestrator.datasets.base import DataBatch, rows_in
-from orchestrator.execution.batches.filler import with_rows
-from orchestrator.execution.batches.padding import has_rows
+from orchestrator.execution.answering.answerer import Answerer
+from orchestrator.execution.batches.side_batch import SideBatch, has_rows
 from orchestrator.execution.case_run import CaseRun
 from orchestrator.execution.checking.checker import Checker
-from orchestrator.execution.checking.pairing import Pairing
-from orchestrator.execution.decoding.prompts import as_prompts
 from orchestrator.execution.job import Job
-from orchestrator.execution.sides.side import Side
+from orchestrator.execution.outputs.pairing import Pairing
 from orchestrator.execution.work import Work
 from orchestrator.records.analyses import Culprit, DifferingWeight, Layer, Located
 from orchestrator.tensors.plain.signature import copied
@@ -54,14 +51,13 @@ def _locate_case(job: Job, work: LocateCase) -> Located:
         found.notes.append("The sides agree: the case passes.")
         if not work.even_if_passed:
             return found
-    for side in sides:
-        if side and not side.runtime.request.model.lower().endswith(".onnx"):
+    for side in run.sides:
+        if not side.runtime.request.model.lower().endswith(".onnx"):
             raise DataError(f"locate looks into ONNX graphs, and the {side.role} is not one")
     # The reference's outputs take the model's names, wherever the case pairs them by others.
     own_names = {new: old for old, new in (job.plan.rename or {}).items()}
     renamed = {} if job.plan.postprocess else own_names or {other: own for own, other in worst.aliases.items()}
     batches = _of_one_size(run, worst)
-    batches = list(map(as_prompts, batches)) if job.plan.generate else batches
     model = _open_probe(sides[0], batches[0], {}, _adopt_state(*states))
     reference = _open_probe(sides[1], batches[1], renamed, states[1])
     if differing := _list_differing_inputs(model, reference):
@@ -71,7 +67,7 @@ def _locate_case(job: Job, work: LocateCase) -> Located:
         )
     if run.intake.regroups:
         found.notes.append("Both graphs were run on one batch, so what `reference.batch` changes isn't seen here.")
-    if job.plan.generate:
+    if sides[0].has_later_steps:
         found.notes.append("Both graphs were run on the prompts alone, so a fault in a later step isn't seen here.")
     outputs = [name for name in (renamed.get(each, each) for each in failing) if name in model.outputs]
     layers = measure_layers(model, reference)
@@ -95,11 +91,11 @@ def _locate_case(job: Job, work: LocateCase) -> Located:
     return found
 
 
-def _open_probe(side: Side, batch: DataBatch, renamed: dict[str, str], state: Values) -> Probe:
+def _open_probe(answerer: Answerer, batch: SideBatch, renamed: dict[str, str], state: Values) -> Probe:
     from orchestrator.analysis.locate.onnx_probe import OnnxProbe  # Only a worker should pay for importing onnx.
 
-    side.reset()
-    return OnnxProbe(side, side.own_inputs(batch) | state, renamed)
+    answerer.reset()
+    return OnnxProbe(answerer.side, answerer.build_inputs(batch) | state, renamed)
 
 
 class _Worst(NamedTuple):
@@ -111,10 +107,10 @@ class _Worst(NamedTuple):
 def _check_and_find_worst_batch(run: CaseRun) -> tuple[list[str], _Worst]:
     """With the outputs that fail."""
     checker, worst = Checker(run.plan), None
-    for pairing in run.pairings():
+    for pairing in run.run_batches():
         checker.update(pairing)
         spreads = (
-            measure_spread(pairing.actual[name], expected, pairing.judged(name, run.plan))
+            measure_spread(pairing.actual[name], expected, pairing.find_judged(name, run.plan))
             for name, expected in (pairing.expected or {}).items()
         )
         error = max((spread.relative for spread in spreads), default=0)
@@ -124,15 +120,15 @@ def _check_and_find_worst_batch(run: CaseRun) -> tuple[list[str], _Worst]:
     return [check.output or "" for check in verdict.judged_checks(checker.finish()) if not check.passed], worst
 
 
-def _of_one_size(run: CaseRun, worst: Pairing) -> list[DataBatch]:
+def _of_one_size(run: CaseRun, worst: Pairing) -> list[SideBatch]:
     """For each side. Tensors match only if both have as many rows, so a size that either has fixed holds for both."""
-    batches = [worst.batch, run.intake.undivided(worst.batch)]
-    if not (run.intake.regroups or worst.batch.may_be_filled):
+    batches = [worst.batch.for_model, run.intake.prepare_undivided(worst.batch)]
+    if not (run.intake.regroups or batches[0].may_be_filled):
         return batches
-    sizes = {side.feed.fixed_rows(batch.inputs) for side, batch in zip(run.sides, batches, strict=True)} - {None}
+    sizes = {side.feed.find_fixed_rows(batch.inputs) for side, batch in zip(run.sides, batches, strict=True)} - {None}
     if len(sizes) > 1:
         raise DataError("the two graphs have different fixed batch sizes, so their tensors can't be matched")
-    rows, size = rows_in(worst.batch.inputs), next(iter(sizes), None)
+    rows, size = batches[0].rows, next(iter(sizes), None)
     if size is None or size == rows:
         return batches
     errors = np.zeros(rows)
@@ -140,7 +136,7 @@ def _of_one_size(run: CaseRun, worst: Pairing) -> list[DataBatch]:
         if has_rows(worst.actual[name], rows) and has_rows(expected, rows):
             errors += [measure_spread(worst.actual[name][i : i + 1], expected[i : i + 1]).relative for i in range(rows)]
     worst_first = np.argsort(-errors, kind="stable")
-    return [with_rows(batch, np.resize(np.sort(worst_first[:size]), size)) for batch in batches]
+    return [batch.take_rows(np.resize(np.sort(worst_first[:size]), size)) for batch in batches]
 
 
 def _list_differing_inputs(model: Probe, reference: Probe) -> list[str]:

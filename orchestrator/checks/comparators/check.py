@@ -1,4 +1,4 @@
-"""One check on one output: structure, shape, dtype and region are settled here, before the mode."""
+"""Runs a comparator on one output. Structure, shape, dtype and region are settled here, before the mode."""
 
 import copy
 import dataclasses
@@ -10,17 +10,18 @@ from orchestrator.checks.base import Batch, Comparator, Verdict
 from orchestrator.checks.comparators.patterns import transposition
 from orchestrator.checks.numerics.chunks import flat_chunks, row_layout
 from orchestrator.checks.numerics.quick_tests import are_all_zero, holds_finite
-from orchestrator.checks.running_check import RunningCheck, Samples, Setting
+from orchestrator.checks.running_check import OutputContext, RunningCheck, Setting
 from orchestrator.checks.selection import Selection
 from orchestrator.common import dtypes
 from orchestrator.common.dtypes import Array, DType, PerSample, Value, Values, count_items, get_item
 from orchestrator.common.errors import DataError
 from orchestrator.common.notices import Code, Notice
 from orchestrator.common.wording import format_shape, listing, plural
+from orchestrator.datasets.batches import Samples
 
 
 class Absent:
-    """No expected value; unlike None, which is an optional that is expected to be empty."""
+    """It stands for no expected value. None is an optional that is expected to be empty."""
 
 
 ABSENT = Absent()
@@ -41,62 +42,67 @@ class OutputCheck(RunningCheck):
     def has_failed(self) -> bool:
         return self.has_fault or self._comparator.has_failed
 
-    def update(self, actual: Values, expected: Values | None, samples: Samples) -> None:
+    def update(self, actual: Values, expected: Values | None, context: OutputContext) -> None:
         wanted = (expected or {}).get(self.output, ABSENT) if self._comparator.needs_expected else ABSENT
-        if samples.passages and samples.unpadded is not samples.real:  # This output has no row for each token.
-            samples = samples._replace(passages=None)
-        self._update_value(actual[self.output], wanted, samples)
+        if context.passages and getattr(actual[self.output], "shape", ())[:2] != context.passages.real.shape:
+            context = context._replace(passages=None)
+        self._update_value(actual[self.output], wanted, context)
 
-    def _update_value(self, actual: Value, expected: Value | Absent, samples: Samples) -> None:
+    def _update_value(self, actual: Value, expected: Value | Absent, context: OutputContext) -> None:
         if self._fault:
             return
-        if count := self._count_if_by_sample(actual, expected, samples):
-            self._update_each_sample(actual, expected, samples, count)
-        elif not isinstance(expected, Absent) and _structure(actual) != _structure(expected):
-            self.fail(f"got {_structure(actual)}, expected {_structure(expected)}", "structure")
+        if count := self._count_if_by_sample(actual, expected, context):
+            self._update_each_sample(actual, expected, context, count)
+        elif not isinstance(expected, Absent) and _describe_structure(actual) != _describe_structure(expected):
+            self.fail(f"got {_describe_structure(actual)}, expected {_describe_structure(expected)}", "structure")
         elif isinstance(actual, np.ndarray):
-            self._update_tensor(actual, expected if isinstance(expected, np.ndarray) else None, samples)
+            self._update_tensor(actual, expected if isinstance(expected, np.ndarray) else None, context)
         elif isinstance(actual, dict):
-            own, other = _as_rows(actual, expected)
-            unpadded = samples.unpadded if isinstance(own, list) else None
-            self._update_value(own, other, samples._replace(texts=None, size=None, unpadded=unpadded))
+            own, other = _to_rows(actual, expected)
+            unpadded = context.exclusions.unpadded if isinstance(own, list) else None
+            self._update_value(own, other, _describe_item(context, context.samples.labels, unpadded))
         elif actual is not None:
-            labels: Any = samples.labels
+            labels: Any = context.samples.labels
             per_item = isinstance(labels, np.ndarray) and labels.shape == (len(actual),)
             for i, item in enumerate(actual):
                 label = labels[i : i + 1] if labels is not None and per_item else labels
                 other = expected[i] if isinstance(expected, list) else ABSENT
-                unpadded = samples.unpadded[i] if isinstance(samples.unpadded, list) else None
-                of_item = samples._replace(labels=label, texts=None, size=None, unpadded=unpadded, passages=None)
-                self._update_value(item, other, of_item)
+                unpadded = context.exclusions.unpadded[i] if isinstance(context.exclusions.unpadded, list) else None
+                self._update_value(item, other, _describe_item(context, label, unpadded))
 
-    def _count_if_by_sample(self, actual: Value, expected: Value | Absent, samples: Samples) -> int | None:
+    def _count_if_by_sample(self, actual: Value, expected: Value | Absent, context: OutputContext) -> int | None:
         """Samples of unequal sizes come as a list, on one side or both, and are judged one by one."""
         if isinstance(expected, PerSample):
             return len(expected)
-        if isinstance(samples.labels, PerSample) and (self._comparator.accepts_labels or samples.ignore):
-            return len(samples.labels)
+        if isinstance(context.samples.labels, PerSample) and (
+            self._comparator.accepts_labels or context.exclusions.ignore
+        ):
+            return len(context.samples.labels)
         is_mixed = {type(actual), type(expected)} == {list, np.ndarray}
-        return samples.size if is_mixed and count_items(actual) == count_items(expected) == samples.size else None
+        return context.size if is_mixed and count_items(actual) == count_items(expected) == context.size else None
 
-    def _update_each_sample(self, actual: Any, expected: Any, samples: Samples, count: int) -> None:
+    def _update_each_sample(self, actual: Any, expected: Any, context: OutputContext, count: int) -> None:
         if any(count_items(side) != count for side in (actual, expected) if not isinstance(side, Absent)):
-            self.fail(f"got {_structure(actual)}, expected an item for each of {plural(count, 'sample')}", "structure")
+            self.fail(
+                f"got {_describe_structure(actual)}, expected an item for each of {plural(count, 'sample')}",
+                "structure",
+            )
             return
         for i in range(count):
-            whole = actual, expected, samples.labels, samples.mask, samples.unpadded
-            own, other, label, mask, unpadded = (_as_a_batch(each, i, count) for each in whole)
+            whole = actual, expected, context.samples.labels, context.exclusions.mask, context.exclusions.unpadded
+            own, other, label, mask, unpadded = (_take_sample(each, i, count) for each in whole)
             if self._comparator.accepts_labels and not isinstance(label, np.ndarray | None):
                 raise DataError(f"mode {self.mode} needs labels that are tensors")
             label = label if isinstance(label, np.ndarray) else None
-            texts = samples.texts[i : i + 1] if samples.texts and len(samples.texts) == count else None
-            one = Samples(1, 1, label, texts, mask, unpadded, ignore=samples.ignore, as_typed=samples.as_typed)
-            self._update_value(own, other, one)
+            names = context.samples.names
+            sample = Samples(names=names[i : i + 1] if names and len(names) == count else None, labels=label)
+            exclusions = context.exclusions._replace(mask=mask, unpadded=unpadded)
+            self._update_value(own, other, OutputContext(sample, 1, exclusions, as_typed=context.as_typed))
 
-    def _update_tensor(self, actual: Array, expected: Array | None, samples: Samples) -> None:
+    def _update_tensor(self, actual: Array, expected: Array | None, context: OutputContext) -> None:
         if expected is not None:
-            may_differ = samples.as_typed and actual.dtype != expected.dtype
-            narrow = _narrow_beside_float64(actual, expected) if may_differ else None
+            may_differ = context.as_typed and actual.dtype != expected.dtype
+            narrow = _find_narrow_dtype(actual, expected) if may_differ else None
             if narrow is not None and self._comparator.rounds_typed_numbers:
                 actual, expected = dtypes.convert(actual, narrow), dtypes.convert(expected, narrow)
             if not self._sides_fit(actual, expected, any_dtype=narrow is not None):
@@ -104,7 +110,7 @@ class OutputCheck(RunningCheck):
         for side in (actual, expected):
             if side is not None and dtypes.kind_of(side.dtype) not in self._comparator.kinds:
                 raise DataError(f"mode {self.mode} makes no sense for {dtypes.name_of(side.dtype)} values")
-        batch = self._select(actual, expected, samples)
+        batch = self._select(actual, expected, context)
         if batch.actual.size == 0 and (batch.labels is None or batch.labels.size == 0):
             return
         self._elements += batch.actual.size
@@ -113,7 +119,7 @@ class OutputCheck(RunningCheck):
         if not (mode.handles_nan or mode.finds_nan) and self._fails_on_nan(batch):
             return
         try:
-            mode.update(batch if mode.is_built_in() else _with_own_arrays(batch))
+            mode.update(batch if mode.is_built_in() else _copy_arrays(batch))
         except DataError:  # NanFound is one, and NaN outranks any other.
             if not (mode.finds_nan and self._fails_on_nan(batch)):
                 raise
@@ -126,26 +132,20 @@ class OutputCheck(RunningCheck):
             self.compared = "values" if expected is None or holds_finite(expected) else "only nonfinite values"
 
     def _fails_on_nan(self, batch: Batch) -> bool:
-        if nan := _nan_in(batch):
+        if nan := _describe_nan(batch):
             self.fail(nan)
             self.met_nan = dtypes.holds_nan(batch.actual)
         return nan is not None
 
-    def _select(self, actual: Array, expected: Array | None, samples: Samples) -> Batch:
-        mode, batch = self._comparator, self._whole_batch(actual, expected, samples)
+    def _select(self, actual: Array, expected: Array | None, context: OutputContext) -> Batch:
+        mode, batch = self._comparator, self._build_batch(actual, expected, context)
         selection, batch.classes = Selection(batch), self.setting.classes
         if mode.reads_classes and actual.ndim == 3 and mode.options.axis in (None, -1, 2):
-            batch.passages, batch.samples_before = samples.passages, self._rows - len(actual)
+            batch.passages, batch.samples_before = context.passages, self._rows - len(actual)
         if mode.reads_classes and mode.options.axis is not None:
             selection.set_class_axis(mode.options.axis)
-        if samples.unpadded is not None and not mode.whole_axes:
-            selection.keep_where(samples.unpadded, "the padding")
-        if samples.mask is not None:
-            selection.keep_where(samples.mask, f"mask {self.left_out.mask!r}")
-        if samples.ignore and batch.labels is not None:
-            selection.keep_where(
-                np.asarray(np.isin(batch.labels, samples.ignore, invert=True)), "the labels", for_rows=True
-            )
+        exclusions = context.exclusions._replace(unpadded=None) if mode.whole_axes else context.exclusions
+        selection.keep = exclusions.find_kept(actual.shape, selection.class_axis, batch.labels)
         if self.region is not None:
             selection.cut_to(self.region)
         selection.move_classes_last()
@@ -157,17 +157,17 @@ class OutputCheck(RunningCheck):
         self.hides_nan |= selection.leave_out(mode)
         return batch
 
-    def _whole_batch(self, actual: Array, expected: Array | None, samples: Samples) -> Batch:
+    def _build_batch(self, actual: Array, expected: Array | None, context: OutputContext) -> Batch:
         shape = actual.shape
         # Where samples have unequal numbers of rows, nothing tells whose a row is.
-        counts_samples = samples.size is None or shape[:1] == (samples.size,)
-        texts = samples.texts if counts_samples or samples.size == 1 else None
+        counts_samples = context.size is None or shape[:1] == (context.size,)
+        texts = context.samples.names if counts_samples or context.size == 1 else None
         origin: tuple[int | range, ...] = tuple(map(range, shape))
         if shape:
             origin = (range(self._rows, self._rows + shape[0]), *origin[1:])
         self._rows += shape[0] if shape else 1
         self._counts_samples &= counts_samples
-        labels = samples.labels if isinstance(samples.labels, np.ndarray) else None
+        labels = context.samples.labels if isinstance(context.samples.labels, np.ndarray) else None
         return Batch(actual, expected, labels, texts, origin, shape, None, self._counts_samples, self._vectors)
 
     def _require_classes(self, batch: Batch) -> None:
@@ -198,9 +198,9 @@ class OutputCheck(RunningCheck):
         return self._fault is None
 
     def verdict(self) -> Verdict:
-        return self._comparator.verdict() if self._elements else self._nothing_compared()
+        return self._comparator.verdict() if self._elements else self._judge_emptiness()
 
-    def _nothing_compared(self) -> Verdict:
+    def _judge_emptiness(self) -> Verdict:
         if self._had_values:
             raise DataError("every value is left out, by `mask`, by `ignore` or as padding, so nothing is judged")
         if not self._comparator.passes_empty:
@@ -209,14 +209,20 @@ class OutputCheck(RunningCheck):
         return Verdict(True, metrics, "both sides are empty")
 
 
-def _with_own_arrays(batch: Batch) -> Batch:
+def _describe_item(context: OutputContext, labels: Any, unpadded: Any) -> OutputContext:
+    """Nothing says that an item of a sequence or a map has a row for each sample."""
+    exclusions = context.exclusions._replace(unpadded=unpadded)
+    return OutputContext(Samples(labels=labels), None, exclusions, as_typed=context.as_typed)
+
+
+def _copy_arrays(batch: Batch) -> Batch:
     """A user's mode may work in place, and other checks and cases read the same arrays."""
     return dataclasses.replace(
         batch, actual=batch.actual.copy(), expected=copy.copy(batch.expected), labels=copy.copy(batch.labels)
     )
 
 
-def _nan_in(batch: Batch) -> str | None:
+def _describe_nan(batch: Batch) -> str | None:
     for name, side in (("the output", batch.actual), ("expected", batch.expected)):
         if side is not None and dtypes.holds_nan(side):
             count = sum(int(np.isnan(chunk).sum()) for (chunk,) in flat_chunks(side))
@@ -230,20 +236,20 @@ def _holds_stray_nan(batch: Batch, *, may_match: bool) -> bool:
     return any((np.isnan(a) & ~np.isnan(e)).any() for a, e in flat_chunks(batch.actual, batch.expected))
 
 
-def _as_a_batch(value: Any, i: int, count: int) -> Any:
-    """One sample of it, if it has an item for each."""
+def _take_sample(value: Any, i: int, count: int) -> Any:
+    """Return one sample as a batch of its own, if the value has an item for each."""
     if count_items(value) != count:
         return value
     item = get_item(value, i)
     return item[None] if isinstance(item, np.ndarray) else item
 
 
-def _narrow_beside_float64(actual: Array, expected: Array) -> DType | None:
+def _find_narrow_dtype(actual: Array, expected: Array) -> DType | None:
     narrow, wide = sorted((actual.dtype, expected.dtype), key=lambda dtype: dtype.itemsize)
     return narrow if wide == np.float64 and dtypes.is_narrow_float(narrow) else None
 
 
-def _as_rows(actual: dict[Any, Any], expected: Value | Absent) -> tuple[Value, Value | Absent]:
+def _to_rows(actual: dict[Any, Any], expected: Value | Absent) -> tuple[Value, Value | Absent]:
     """A map of scalars, such as a classifier's probabilities, is one row in the order of its keys."""
     maps = [actual, expected] if isinstance(expected, dict) else [actual]
     sides: list[Any] = [[value for _, value in dtypes.sort_by_key(each)] for each in maps]
@@ -254,7 +260,7 @@ def _as_rows(actual: dict[Any, Any], expected: Value | Absent) -> tuple[Value, V
     return sides[0], sides[1] if len(sides) > 1 else ABSENT
 
 
-def _structure(value: Value) -> str:
+def _describe_structure(value: Value) -> str:
     if isinstance(value, np.ndarray):
         return "a tensor"
     if isinstance(value, dict):

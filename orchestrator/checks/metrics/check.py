@@ -1,4 +1,4 @@
-"""One metric on its outputs: each batch is taken apart, and both sides are scored on each sample."""
+"""Runs a metric on its outputs. Each batch is taken apart, and both sides are scored on each sample."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -13,12 +13,12 @@ from orchestrator.checks.metrics.base import TaskMetric
 from orchestrator.checks.metrics.boxes.scenes import Layers, Scenes, Subject
 from orchestrator.checks.metrics.changes import Changes, Rank, Scored
 from orchestrator.checks.metrics.sameness import Sameness
-from orchestrator.checks.metrics.samples import Parts, judged_pixels
+from orchestrator.checks.metrics.samples import Parts, find_judged_pixels
 from orchestrator.checks.metrics.texts.spans import Spans
 from orchestrator.checks.numerics.confusion import ConfusionCounts
-from orchestrator.checks.running_check import RunningCheck, Samples, Setting
+from orchestrator.checks.running_check import OutputContext, RunningCheck, Setting
 from orchestrator.common import dtypes
-from orchestrator.common.dtypes import Array, Values
+from orchestrator.common.dtypes import Values
 from orchestrator.common.errors import DataError
 from orchestrator.common.wording import format_figure, format_number, plural, shorten
 from orchestrator.records.explanations import Explanation
@@ -38,14 +38,16 @@ class MetricCheck(RunningCheck):
         self._confusion, self._scenes, self._has_labels = ConfusionCounts(), Scenes(metric), False
         self._row, self._sameness = 0, Sameness()
 
-    def update(self, actual: Values, expected: Values | None, batch: Samples) -> None:
-        output, reference, ignore = self._own_among(actual), self._own_among(expected or {}), batch.ignore
-        parts = Parts(output, reference, batch.labels if self._metric.accepts_labels else None, _judged_in(batch))
-        may_be_nonfinite = self._nonfinite_in([output, reference])
-        for i, whole in enumerate(self._samples_of(parts, batch.size)):
-            name = batch.texts[i] if batch.texts and len(batch.texts) == batch.rows else None
+    def update(self, actual: Values, expected: Values | None, context: OutputContext) -> None:
+        output, reference = self._pick_outputs(actual), self._pick_outputs(expected or {})
+        batch, ignore, axis = context.samples, context.exclusions.ignore, getattr(self._metric.options, "axis", None)
+        kept = context.exclusions.find_kept_by_sample(output, axis)
+        parts = Parts(output, reference, batch.labels if self._metric.accepts_labels else None, kept)
+        may_be_nonfinite = self._find_nonfinite([output, reference])
+        for i, whole in enumerate(self._split_samples(parts, context.size, axis)):
+            name = batch.names[i] if batch.names and len(batch.names) == batch.rows else None
             try:
-                sample = samples.narrowed(whole, ignore)
+                sample = samples.narrow(whole, ignore)
                 if sample and may_be_nonfinite and self._fails_as_nonfinite(sample, name):
                     return
                 if sample and batch.windows:
@@ -55,52 +57,53 @@ class MetricCheck(RunningCheck):
                     if rank and self._scenes.wants(rank, layers):
                         photos = () if self.region else batch.photos or ()  # A region's masks wouldn't fit them.
                         photo = photos[i] if len(photos) == batch.rows else None
-                        self._scenes.add(Subject(rank, self._row, name, layers, photo), judged_pixels(whole, ignore))
+                        self._scenes.add(
+                            Subject(rank, self._row, name, layers, photo), find_judged_pixels(whole, ignore)
+                        )
             except DataError as error:
-                raise DataError(f"{_called(self._row, name)}: {error}") from None
+                raise DataError(f"{_name_sample(self._row, name)}: {error}") from None
             self._row += batch.windows[i].is_last if batch.windows else 1
         self.hides_nan |= bool(may_be_nonfinite) and dtypes.holds_nan(output)
 
-    def _own_among(self, side: Values) -> Any:
+    def _pick_outputs(self, side: Values) -> Any:
         """Return several outputs as a dict, and None if the side lacks one."""
         names = self.setting.outputs
         if not all(name in side for name in names):
             return None
         return side[names[0]] if len(names) == 1 else {name: side[name] for name in names}
 
-    def _samples_of(self, parts: Parts, count: int | None) -> Iterator[Parts]:
-        axis = getattr(self._metric.options, "axis", None)
+    def _split_samples(self, parts: Parts, count: int | None, axis: int | None) -> Iterator[Parts]:
         if self.region is not None:
-            parts, axis = samples.within_region(parts, self.region, axis)
+            parts, axis = samples.cut_to_region(parts, self.region, axis)
         if count is None and self._metric.is_one_sample(parts.output, parts.label):
             count = 1
         if count is None:
-            count = samples.length_of(parts.output if parts.label is None else parts.label)
-        taken_apart = samples.taken_apart(parts, count)
+            count = samples.count_samples(parts.output if parts.label is None else parts.label)
+        taken_apart = samples.take_apart(parts, count)
         if axis is None:
             return taken_apart
-        axis = samples.axis_in_a_sample(parts, axis)
-        return (samples.with_classes_last(each, axis) for each in taken_apart)
+        axis = samples.find_axis_in_a_sample(parts, axis)
+        return (samples.move_classes_last(each, axis) for each in taken_apart)
 
-    def _nonfinite_in(self, value: Any) -> str | None:
+    def _find_nonfinite(self, value: Any) -> str | None:
         if dtypes.holds_nan(value):
             return "NaN"
         return "infinity" if not self._metric.takes_infinity and _holds_infinity(value) else None
 
     def _fails_as_nonfinite(self, sample: Parts, name: str | None) -> bool:
         for side, value in (("the output", sample.output), ("the reference's output", sample.reference)):
-            if kind := self._nonfinite_in(value):
-                self.fail(f"{side} holds {kind} for {_called(self._row, name)}")
+            if kind := self._find_nonfinite(value):
+                self.fail(f"{side} holds {kind} for {_name_sample(self._row, name)}")
         self.met_nan = dtypes.holds_nan(sample.output)
         return self.has_fault
 
     def _score(self, sample: Parts, name: str | None) -> tuple[Rank | None, Layers]:
-        """Returns how bad it is, with what a picture of it would show."""
+        """Return how bad it is, with what a picture of it would show."""
         metric, self._has_labels = self._metric, sample.label is not None
         label = metric.stand_in(sample.reference) if sample.label is None else metric.read_label(sample.label)
-        own = self._scored(sample.output, label)
+        own = self._score_side(sample.output, label)
         try:
-            theirs = None if sample.reference is None else self._scored(sample.reference, label)
+            theirs = None if sample.reference is None else self._score_side(sample.reference, label)
         except DataError as error:
             raise DataError(f"of the reference: {error}") from None
         self._tally[own.statistics, theirs and theirs.statistics] += 1
@@ -114,7 +117,7 @@ class MetricCheck(RunningCheck):
             layers["reference"] = compared
         return self._changes.add(self._row, name, label, own, theirs), layers
 
-    def _scored(self, output: Any, label: Any) -> Scored:
+    def _score_side(self, output: Any, label: Any) -> Scored:
         answer = self._metric.read(output, label)
         return Scored(answer, self._metric.statistics(answer, label))
 
@@ -124,7 +127,7 @@ class MetricCheck(RunningCheck):
             raise DataError(f"{why}, so nothing is judged")
         self._metric.finish()
         scores = score_sides(self._metric, self._tally)
-        verdict = self._values_in(scores)
+        verdict = self._report_values(scores)
         guesses = self._sameness.ignores_the_labels or self._confusion.reference_guesses()
         apply_gates(verdict, self._metric, scores, reference_guesses=guesses)
         verdict.warnings += self._metric.notices
@@ -142,10 +145,12 @@ class MetricCheck(RunningCheck):
         )
         verdict.explanation = explanation if shown or explanation.confusion or explanation.scenes else None
         if not verdict.passed and (worst := next((each for each in shown if each.kind != "gained"), None)):
-            verdict.message += f"; the worst is {_called(worst.row, worst.text)}: {self._metric.miss_in_words(worst)}"
+            verdict.message += (
+                f"; the worst is {_name_sample(worst.row, worst.text)}: {self._metric.miss_in_words(worst)}"
+            )
         return verdict
 
-    def _values_in(self, scores: Scores) -> Verdict:
+    def _report_values(self, scores: Scores) -> Verdict:
         limits = [gate.limit for gate in self._metric.options.stated if gate.figure == "value"]
         message = f"{format_figure(scores.value, *limits)} on {plural(self._tally.total(), 'sample')}"
         verdict = Verdict(True, {"value": scores.value}, message)
@@ -157,15 +162,7 @@ class MetricCheck(RunningCheck):
         return verdict
 
 
-def _judged_in(batch: Samples) -> Array | None:
-    """Return the check's own mask, without the padding where that is left out."""
-    mask, real = batch.mask, batch.real if isinstance(batch.unpadded, np.ndarray) else None
-    if mask is None or real is None:
-        return real if mask is None else mask
-    return mask & real if mask.shape == real.shape else mask
-
-
-def _called(row: int, name: str | None) -> str:
+def _name_sample(row: int, name: str | None) -> str:
     return f"sample {row:,}" + (f" ({shorten(name, 60)!r})" if name else "")
 
 

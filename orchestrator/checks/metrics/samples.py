@@ -15,7 +15,7 @@ from orchestrator.common.wording import format_shape, plural
 
 
 class Parts(NamedTuple):
-    """Of a batch or of one sample. Each may be a tensor, a list with an item for each sample, or a dict of those."""
+    """Each part of a batch or a sample is a tensor, a list with an item for each sample, or a dict of those."""
 
     output: Any
     reference: Any = None
@@ -23,8 +23,8 @@ class Parts(NamedTuple):
     keep: Any = None  # False where nothing is judged. Its shape starts the output's.
 
 
-def within_region(batch: Parts, region: str, axis: int | None) -> tuple[Parts, int | None]:
-    """With the axis on which the classes then lie."""
+def cut_to_region(batch: Parts, region: str, axis: int | None) -> tuple[Parts, int | None]:
+    """Return what is left, with the axis on which the classes then lie."""
     if not all(isinstance(each, np.ndarray | None) for each in (batch.output, batch.reference)):
         raise DataError("`region` needs an output that is one tensor")
     shape = batch.output.shape
@@ -49,8 +49,8 @@ def within_region(batch: Parts, region: str, axis: int | None) -> tuple[Parts, i
     return Parts(batch.output[index], reference, cut(batch.label), cut(batch.keep)), axis
 
 
-def axis_in_a_sample(batch: Parts, axis: int) -> int:
-    """Counted from the end wherever it can be, since a lone sample may or may not have an axis of its own."""
+def find_axis_in_a_sample(batch: Parts, axis: int) -> int:
+    """Count from the end where that can be done, since a lone sample may or may not have an axis of its own."""
     rank = max(getattr(each, "ndim", 0) for each in (batch.output, batch.reference))
     if rank and not -rank <= axis < rank:
         raise DataError(f"`axis` is {axis}, and the output has only {rank} axes")
@@ -59,11 +59,11 @@ def axis_in_a_sample(batch: Parts, axis: int) -> int:
     return axis - rank if rank else axis - 1
 
 
-def with_classes_last(sample: Parts, axis: int) -> Parts:
+def move_classes_last(sample: Parts, axis: int) -> Parts:
     """One side may give class ids, which have no such axis."""
     rank = max(getattr(each, "ndim", 0) for each in (sample.output, sample.reference))
 
-    def moved(output: Any) -> Any:
+    def move(output: Any) -> Any:
         if not isinstance(output, np.ndarray):
             return output
         if isinstance(sample.label, np.ndarray):
@@ -74,74 +74,74 @@ def with_classes_last(sample: Parts, axis: int) -> Parts:
             raise DataError(f"`axis` doesn't lie within a sample, whose shape is {format_shape(output.shape)}")
         return output if holds_ids else np.moveaxis(output, axis, -1)
 
-    return sample._replace(output=moved(sample.output), reference=moved(sample.reference))
+    return sample._replace(output=move(sample.output), reference=move(sample.reference))
 
 
-def length_of(value: Any) -> int:
+def count_samples(value: Any) -> int:
     if isinstance(value, dict):
-        return length_of(next(iter(value.values()), None))
+        return count_samples(next(iter(value.values()), None))
     return 1 if (count := dtypes.count_items(value)) is None else count
 
 
-def taken_apart(batch: Parts, count: int) -> Iterator[Parts]:
+def take_apart(batch: Parts, count: int) -> Iterator[Parts]:
     subjects = "the output", "the reference's output", "the labels", "the mask"
-    columns = [_items_of(value, count, subject) for value, subject in zip(batch, subjects, strict=True)]
+    columns = [_split_items(value, count, subject) for value, subject in zip(batch, subjects, strict=True)]
     return map(Parts, *columns)
 
 
-def _items_of(value: Any, count: int, subject: str) -> Iterable[Any]:
+def _split_items(value: Any, count: int, subject: str) -> Iterable[Any]:
     if value is None:
         return itertools.repeat(None, count)
     if isinstance(value, dict):
-        columns = [_items_of(part, count, f"{subject} {key!r}") for key, part in value.items()]
+        columns = [_split_items(part, count, f"{subject} {key!r}") for key, part in value.items()]
         return (dict(zip(value, parts, strict=True)) for _, *parts in zip(range(count), *columns, strict=True))
     if dtypes.count_items(value) == count:
-        return map(_as_item, dtypes.iter_items(value))
+        return map(_to_item, dtypes.iter_items(value))
     if count == 1:  # A lone sample needs no axis of its own.
-        return [_as_item(value)]
+        return [_to_item(value)]
     has = plural(len(value), "item") if isinstance(value, list) else f"the shape {format_shape(value.shape)}"
     raise DataError(f"a batch of {count:,} samples needs a row or an item for each, and {subject} has {has}")
 
 
-def _as_item(value: Any) -> Any:
+def _to_item(value: Any) -> Any:
     """A sample with nothing in it may come as an empty list."""
     if isinstance(value, dict):
-        return {key: _as_item(part) for key, part in value.items()}
+        return {key: _to_item(part) for key, part in value.items()}
     return np.empty(0) if value is None or (isinstance(value, list) and not value) else value
 
 
-def narrowed(sample: Parts, ignore: Sequence[int]) -> Parts | None:
-    """None if nothing of it is left."""
+def narrow(sample: Parts, ignore: Sequence[int]) -> Parts | None:
+    """Drop what is left out of a sample. Return None if nothing of it is left."""
     output, reference, label, keep = sample
     if keep is not None and not keep.all():
         if not keep.any():
             return None
-        output, reference = (_where(each, keep, "the mask") for each in (output, reference))
+        output, reference = (_pick(each, keep, "the mask") for each in (output, reference))
         if isinstance(label, np.ndarray) and label.size >= keep.size:  # A smaller one has no padding to lose.
-            label = _where(label, keep, "the mask")
+            label = _pick(label, keep, "the mask")
     if ignore and label is not None:
         if not isinstance(label, np.ndarray) or label.dtype == dtypes.TEXT:
             raise DataError("`ignore` names a label by its number, and these labels aren't numbers")
         if not (wanted := np.asarray(np.isin(label, ignore, invert=True))).all():
             if not wanted.any():
                 return None
-            output, reference, label = (_where(each, wanted, "the label") for each in (output, reference, label))
+            output, reference, label = (_pick(each, wanted, "the label") for each in (output, reference, label))
     return Parts(output, reference, label)
 
 
-def judged_pixels(sample: Parts, ignore: Sequence[int]) -> Array | None:
-    """What `narrowed` keeps, if its label or its mask shows that the sample is a plane."""
+def find_judged_pixels(sample: Parts, ignore: Sequence[int]) -> Array | None:
+    """Return what `narrow` keeps, if its label or its mask shows that the sample is a plane."""
     has_ids = isinstance(sample.label, np.ndarray) and sample.label.dtype != dtypes.TEXT
     parts = [np.isin(sample.label, ignore, invert=True) if has_ids else None, sample.keep]
     planes = [np.squeeze(each) for each in parts if each is not None and len(squeezed(each.shape)) == 2]
     return np.logical_and.reduce(planes) if len({plane.shape for plane in planes}) == 1 else None
 
 
-def _where(value: Any, keep: Array, subject: str) -> Any:
+def _pick(value: Any, keep: Array, subject: str) -> Any:
     if value is None:
         return None
     if isinstance(value, dict):
-        return {key: _where(part, keep, subject) for key, part in value.items()}
+        return {key: _pick(part, keep, subject) for key, part in value.items()}
     length = dtypes.count_items(value)
     if keep.ndim == 1 and length is not None and length < len(keep):  # It has lost some of what is left out already.
         if length == keep.sum():

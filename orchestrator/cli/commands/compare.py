@@ -29,11 +29,11 @@ def compare(
 ) -> None:
     """Compare two tensor files or folders, without a suite."""
     from orchestrator.common import dtypes
-    from orchestrator.datasets.base import DataBatch
+    from orchestrator.execution.batches.side_batch import CaseBatch
     from orchestrator.execution.checking import unread_files
     from orchestrator.execution.checking.comparison import judge_pairing, parse_codes
-    from orchestrator.execution.checking.modes import has_a_metric
-    from orchestrator.execution.checking.pairing import pair
+    from orchestrator.execution.modes import has_a_metric
+    from orchestrator.execution.outputs.pairing import pair
     from orchestrator.plan.plans import Plan
     from orchestrator.plan.single_check import parse_check
     from orchestrator.tensors.from_specs import Opener
@@ -50,8 +50,8 @@ def compare(
     for source in (source for side in sides for source in side.values()):
         if dtype and source.own_dtype is None:
             source.dtype = dtypes.parse(dtype)
-    pairing = pair(DataBatch({}), sides[0], sides[1], plan)
-    pairing.notices += [*opener.notices, *unread_files.doubts_about(opener.unread_outputs, pairing, plan)]
+    pairing = pair(CaseBatch.of_inputs({}), sides[0], sides[1], plan)
+    pairing.notices += [*opener.notices, *unread_files.find_doubts(opener.unread_outputs, pairing, plan)]
     checks, notices = judge_pairing(plan, pairing, 'add --allow-warnings "{}"')
     for check in checks:
         _print_check(check)

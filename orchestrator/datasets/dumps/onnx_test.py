@@ -1,4 +1,4 @@
-"""An ONNX test folder: `model.onnx` beside `test_data_set_N/input_I.pb` and `output_I.pb`."""
+"""The `onnx` format reads a folder with `model.onnx` beside `test_data_set_N/input_I.pb` and `output_I.pb`."""
 
 import re
 from collections.abc import Iterator
@@ -9,7 +9,8 @@ import numpy as np
 from pydantic import Field
 
 from orchestrator.common.errors import DataError
-from orchestrator.datasets.base import DataBatch, Dataset, Item
+from orchestrator.datasets.base import Dataset, Item
+from orchestrator.datasets.batches import DataBatch
 from orchestrator.specs.paths import FilePath, require_file
 from orchestrator.tensors.files.tensor_files import explain_read_errors, to_natural_key
 from orchestrator.tensors.from_specs import Opener
@@ -40,7 +41,7 @@ class OnnxTestDataset(Dataset):
         if not data_sets:
             raise DataError(f"{model.parent} has no test_data_set_N folder")
         items = (Item(_read(each, "input", inputs), _read(each, "output", list(graph.output))) for each in data_sets)
-        return self._joined(items, opener, len(data_sets))
+        return self._join_items(items, opener, len(data_sets))
 
 
 def _read(folder: Path, role: str, declared: list[Any]) -> dict[str, Source]:

@@ -1,4 +1,4 @@
-"""Paddle-Lite's text files: a sample a line, `1 3 1:5 6 7;…`, and a row of expected numbers a line."""
+"""The `paddle` format has a sample a line, `1 3 1:5 6 7;…`, and a row of expected numbers a line."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -9,7 +9,8 @@ from pydantic import Field
 
 from orchestrator.common.errors import DataError
 from orchestrator.common.wording import listing, plural, shorten
-from orchestrator.datasets.base import DataBatch, Dataset, Item
+from orchestrator.datasets.base import Dataset, Item
+from orchestrator.datasets.batches import DataBatch
 from orchestrator.specs.paths import FilePath
 from orchestrator.tensors.files.number_table import read_table
 from orchestrator.tensors.files.text_files import read_numbered_lines
@@ -23,7 +24,7 @@ class PaddleDataset(Dataset):
     expected: FilePath | None = Field(None, description="A row of numbers for each sample.")
 
     def may_provide(self) -> set[str]:
-        return self._given(expected=self.expected)
+        return self._list_given(expected=self.expected)
 
     def batches(self, opener: Opener) -> Iterator[DataBatch]:
         path = opener.fetch(self.file)
@@ -42,7 +43,7 @@ class PaddleDataset(Dataset):
                     item.expected = {Path(str(self.expected)).stem: row}
                 yield item
 
-        return self._joined(items(), opener, count)
+        return self._join_items(items(), opener, count)
 
 
 def _parse_line(line: str, label: str, opener: Opener) -> dict[str, Source]:

@@ -1,4 +1,4 @@
-"""The files of Polygraphy's `--save-inputs` and `--save-outputs`."""
+"""The `polygraphy` format reads the files of Polygraphy's `--save-inputs` and `--save-outputs`."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -6,7 +6,8 @@ from typing import Literal
 
 from orchestrator.common.errors import DataError
 from orchestrator.common.wording import plural
-from orchestrator.datasets.base import DataBatch, Dataset, Item
+from orchestrator.datasets.base import Dataset, Item
+from orchestrator.datasets.batches import DataBatch
 from orchestrator.specs.paths import FilePath
 from orchestrator.tensors.files.tensor_files import list_tensor_files, load_json, to_source
 from orchestrator.tensors.from_specs import Opener
@@ -19,26 +20,26 @@ class PolygraphyDataset(Dataset):
     expected: FilePath | None = None
 
     def may_provide(self) -> set[str]:
-        return self._given(expected=self.expected)
+        return self._list_given(expected=self.expected)
 
     def batches(self, opener: Opener) -> Iterator[DataBatch]:
-        items = [Item(inputs) for inputs in _iterations(opener.fetch(self.inputs))]
+        items = [Item(inputs) for inputs in _read_iterations(opener.fetch(self.inputs))]
         if self.expected is not None:
-            outputs = _iterations(opener.fetch(self.expected))
+            outputs = _read_iterations(opener.fetch(self.expected))
             if len(outputs) != len(items):
                 counts = plural(len(outputs), "iteration"), len(items)
                 raise DataError(f"{self.expected} has {counts[0]}, and {self.inputs} has {counts[1]:,}")
             for item, expected in zip(items, outputs, strict=True):
                 item.expected = expected
-        return self._joined(items, opener, len(items))
+        return self._join_items(items, opener, len(items))
 
 
-def _iterations(path: Path) -> list[dict[str, Source]]:
+def _read_iterations(path: Path) -> list[dict[str, Source]]:
     if path.is_dir():  # Newer releases write a file for each iteration.
         files = list_tensor_files(path, (".json",))
         if not files:
             raise DataError(f"{path} holds none of Polygraphy's .json files")
-        return [iteration for file in files for iteration in _iterations(file)]
+        return [iteration for file in files for iteration in _read_iterations(file)]
     saved = load_json(path)
     saved = [saved] if isinstance(saved, dict) else saved
     if not (isinstance(saved, list) and all(isinstance(each, dict) for each in saved)):

@@ -1,4 +1,4 @@
-"""CoNLL's columns: a word and its tag on each line, and an empty line after each sentence."""
+"""The `conll` format has a word and its tag on each line, and an empty line after each sentence."""
 
 import itertools
 import re
@@ -10,9 +10,10 @@ from pydantic import Field
 
 from orchestrator.common.errors import DataError
 from orchestrator.common.wording import plural, shorten
-from orchestrator.datasets.base import DataBatch, Dataset
+from orchestrator.datasets.base import Dataset, find_other_axis
+from orchestrator.datasets.batches import DataBatch, Samples
 from orchestrator.datasets.table import Classes
-from orchestrator.datasets.text.tokenizer import batch_of_tokens, load_tokenizer, padded, take_over_padding
+from orchestrator.datasets.text.tokenizer import build_token_batch, load_tokenizer, pad_rows, take_over_padding
 from orchestrator.specs.paths import FilePath
 from orchestrator.tensors.files.text_files import read_lines
 from orchestrator.tensors.from_specs import Opener
@@ -44,26 +45,33 @@ class ConllDataset(Dataset):
         padding = take_over_padding(tokenizer)._replace(on_left=False)
         if hasattr(steps := getattr(tokenizer, "pre_tokenizer", None), "add_prefix_space"):
             setattr(steps, "add_prefix_space", True)  # noqa: B010 (words come without the space that GPT-2's need)
-        total = sum(map(len, self._batched(self._sentences(path))))  # A bad line is found before any model runs.
+        total = sum(
+            map(len, self._cut_into_batches(self._read_sentences(path)))
+        )  # A bad line is found before any model runs.
         if not total:
             raise DataError(f"{path} holds no sentences")
         classes = dict(enumerate(self.classes))
-        for sentences in self._batched(self._sentences(path)):
-            encodings = [_encoded(sentence, tokenizer, path) for sentence in sentences]
+        for sentences in self._cut_into_batches(self._read_sentences(path)):
+            encodings = [_encode(sentence, tokenizer, path) for sentence in sentences]
             texts = [" ".join(word.text for word in sentence) for sentence in sentences]
-            yield batch_of_tokens(
-                encodings,
-                padding,
-                labels=padded(list(map(_tags_by_token, sentences, encodings)), _UNLABELLED),
+            samples = Samples(
+                len(texts),
+                len(texts),
+                total,
+                names=texts,
+                details=[{"text": text} for text in texts],
+                labels=pad_rows(list(map(_tag_tokens, sentences, encodings)), _UNLABELLED),
+                classes=classes,
                 unlabelled=_UNLABELLED,
                 labels_are_optional=True,
-                classes=classes,
-                texts=texts,
-                details=[{"text": text} for text in texts],
-                total=total,
             )
+            yield build_token_batch(encodings, samples, padding)
 
-    def _sentences(self, path: Path) -> Iterator[list[Word]]:
+    def state_token_axis(self, output: str, shape: tuple[int, ...], class_axis: int) -> int | None:
+        axis = find_other_axis(shape, class_axis)
+        return axis if axis and shape[class_axis % 3] == len(self.classes) else None
+
+    def _read_sentences(self, path: Path) -> Iterator[list[Word]]:
         tags, width = LabelColumn(self.classes, "class"), None
         lines = ((number, line.strip(" \t\r\n\x1a")) for number, line in enumerate(read_lines(path), 1))
         for has_words, group in itertools.groupby(lines, lambda each: bool(each[1]) and "-DOCSTART-" not in each[1]):
@@ -71,7 +79,7 @@ class ConllDataset(Dataset):
             for number, line in group if has_words else ():
                 cells = re.split("[ \t]+", line)
                 try:
-                    tag = self._tag_of(cells, width, tags)
+                    tag = self._read_tag(cells, width, tags)
                 except DataError as error:
                     if line.startswith("#") and not sentence:  # A comment, since it can't be a word.
                         continue
@@ -81,7 +89,7 @@ class ConllDataset(Dataset):
             if sentence:
                 yield sentence
 
-    def _tag_of(self, cells: list[str], width: int | None, tags: LabelColumn) -> int:
+    def _read_tag(self, cells: list[str], width: int | None, tags: LabelColumn) -> int:
         if len(cells) < 2:
             raise DataError("a line needs a word and its tag, with a space or a tab between them")
         if width not in (None, len(cells)):
@@ -92,8 +100,8 @@ class ConllDataset(Dataset):
         return tag
 
 
-def _encoded(sentence: list[Word], tokenizer: Any, path: Path) -> Any:
-    """A word that the tokenizer drops, as it does an invisible one, would take its tag along."""
+def _encode(sentence: list[Word], tokenizer: Any, path: Path) -> Any:
+    """Keep a token for each word, since an invisible one that the tokenizer drops would take its tag along."""
     words = [word.text for word in sentence]
     encoding = tokenizer.encode(words, is_pretokenized=True)
     if not (dropped := set(range(len(words))) - set(encoding.word_ids)):
@@ -105,6 +113,6 @@ def _encoded(sentence: list[Word], tokenizer: Any, path: Path) -> Any:
     return tokenizer.encode([unknown if i in dropped else word for i, word in enumerate(words)], is_pretokenized=True)
 
 
-def _tags_by_token(sentence: list[Word], encoding: Any) -> list[int]:
+def _tag_tokens(sentence: list[Word], encoding: Any) -> list[int]:
     pairs = itertools.pairwise([None, *encoding.word_ids])
     return [_UNLABELLED if word in (None, before) else sentence[word].tag for before, word in pairs]

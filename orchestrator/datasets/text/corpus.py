@@ -1,4 +1,4 @@
-"""A running text, as windows of tokens. Each token's label is the next one."""
+"""The `corpus` format cuts a running text into windows of tokens. Each token's label is the next one."""
 
 import itertools
 from collections.abc import Iterator
@@ -10,8 +10,9 @@ from pydantic import Field
 
 from orchestrator.common.errors import DataError
 from orchestrator.common.wording import to_one_line
-from orchestrator.datasets.base import DataBatch, Dataset, Padding
-from orchestrator.datasets.text.tokenizer import files_beside, load_tokenizer, padded
+from orchestrator.datasets.base import Dataset, find_other_axis
+from orchestrator.datasets.batches import DataBatch, InputForm, Padding, Samples
+from orchestrator.datasets.text.tokenizer import list_files_beside, load_tokenizer, pad_rows
 from orchestrator.datasets.text.vocabulary import Vocabulary
 from orchestrator.specs.fields import Count
 from orchestrator.specs.paths import FilePath
@@ -35,38 +36,39 @@ class CorpusDataset(Dataset):
         return {"labels"}
 
     def files_within(self) -> Iterator[Path]:
-        return files_beside(self.tokenizer)
+        return list_files_beside(self.tokenizer)
 
     def batches(self, opener: Opener) -> Iterator[DataBatch]:
         path, tokenizer = opener.fetch(self.file), load_tokenizer(opener.fetch(self.tokenizer))
         tokenizer.no_padding()
-        vocabulary, tokens = Vocabulary(tokenizer, self.tokenizer), _tokens_of(path, tokenizer)
+        vocabulary, tokens = Vocabulary(tokenizer, self.tokenizer), _read_tokens(path, tokenizer)
         if len(first := list(itertools.islice(tokens, self.window))) < 2:
             raise DataError(f"{path} holds {'one token' if first else 'no text'}, so there is nothing to predict")
         later = iter(lambda: list(itertools.islice(tokens, self.window)), [])
-        for windows in self._batched(itertools.chain([first], later)):
+        for windows in self._cut_into_batches(itertools.chain([first], later)):
             inputs = {
-                "input_ids": padded(windows, 0),
-                "attention_mask": padded([[1] * len(window) for window in windows], 0),
+                "input_ids": pad_rows(windows, 0),
+                "attention_mask": pad_rows([[1] * len(window) for window in windows], 0),
             }
             texts = [vocabulary.text(window) for window in windows]
-            yield DataBatch(
-                inputs,
-                labels=padded([[*window[1:], _UNLABELLED] for window in windows], _UNLABELLED),
+            samples = Samples(
+                len(windows),
+                len(windows),
+                names=[to_one_line(text, 80) for text in texts],
+                details=[{"text": text} for text in texts],
+                labels=pad_rows([[*window[1:], _UNLABELLED] for window in windows], _UNLABELLED),
                 unlabelled=_UNLABELLED,
                 labels_are_optional=True,
-                texts=[to_one_line(text, 80) for text in texts],
-                details=[{"text": text} for text in texts],
-                adaptable=frozenset(inputs),
-                optional=frozenset(inputs),
-                samples=len(windows),
-                padding=Padding({}, length_key="window"),
-                vocabulary=vocabulary,
             )
+            names = frozenset(inputs)
+            yield DataBatch(inputs, samples, InputForm(names, names, Padding({}, length_key="window"), vocabulary))
+
+    def state_token_axis(self, output: str, shape: tuple[int, ...], class_axis: int) -> int | None:
+        return find_other_axis(shape, class_axis)
 
 
-def _tokens_of(path: Path, tokenizer: Any) -> Iterator[int]:
-    """Those of the whole text, which would take a hundred times its size to encode at once.
+def _read_tokens(path: Path, tokenizer: Any) -> Iterator[int]:
+    """Yield the tokens of the whole text, which would take a hundred times its size to encode at once.
 
     A token depends on its neighbours, so each piece is encoded with some text on both sides of the part that counts.
     """

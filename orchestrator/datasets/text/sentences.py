@@ -1,4 +1,4 @@
-"""Sentences from a table, through a tokenizer."""
+"""The `text` format reads sentences from a table, and may tokenize them."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,9 +11,9 @@ from orchestrator.common.dtypes import TEXT
 from orchestrator.common.errors import DataError
 from orchestrator.common.notices import Code, Notice
 from orchestrator.common.wording import plural
-from orchestrator.datasets.base import DataBatch
+from orchestrator.datasets.batches import DataBatch, InputForm
 from orchestrator.datasets.table import TableDataset
-from orchestrator.datasets.text.tokenizer import batch_of_tokens, files_beside, load_tokenizer, take_over_padding
+from orchestrator.datasets.text.tokenizer import build_token_batch, list_files_beside, load_tokenizer, take_over_padding
 from orchestrator.datasets.text.vocabulary import Vocabulary
 from orchestrator.specs.fields import Count
 from orchestrator.specs.paths import FilePath
@@ -48,7 +48,7 @@ class TextDataset(TableDataset):
             raise DataError(f"{where}: the text is missing")
 
     def files_within(self) -> Iterator[Path]:
-        return files_beside(self.tokenizer)
+        return list_files_beside(self.tokenizer)
 
     def batches(self, opener: Opener) -> Iterator[DataBatch]:
         path = opener.fetch(self.file)
@@ -58,21 +58,18 @@ class TextDataset(TableDataset):
             tokenizer.enable_truncation(self.max_length)
         vocabulary = Vocabulary(tokenizer, self.tokenizer) if self.tokenizer else None
         cut = empty = 0
-        classes = dict(enumerate(self.classes or ()))
-        for rows, labels, total in self._rows(path, self.column, opener):
+        for rows, known in self._read_rows(path, self.column, opener):
             empty += sum(not all(text.strip() for text in row) for row in rows)
+            texts = [" | ".join(row) for row in rows]
+            samples = known._replace(names=texts, details=[{"text": text} for text in texts])
             if tokenizer is None or padding is None:
                 names = named_by_position(self.column, opener.signature)
                 inputs = {name: np.array([row[i] for row in rows], TEXT) for i, name in enumerate(names)}
-                batch = DataBatch(inputs, adaptable=frozenset(inputs), samples=len(rows))
+                yield DataBatch(inputs, samples, InputForm(adaptable=frozenset(inputs)))
             else:
                 encoded = tokenizer.encode_batch([row[0] if len(row) == 1 else tuple(row) for row in rows])
                 cut += sum(bool(each.overflowing) for each in encoded)
-                batch = batch_of_tokens(encoded, padding, vocabulary=vocabulary)
-            batch.labels, batch.classes, batch.total = labels, classes, total
-            batch.texts = [" | ".join(row) for row in rows]
-            batch.details = [{"text": text} for text in batch.texts]
-            yield batch
+                yield build_token_batch(encoded, samples, padding, vocabulary)
         if empty:
             opener.notices.append(
                 Notice(f"{plural(empty, 'sample')} of {path.name} with an empty text", Code.EMPTY_TEXT)

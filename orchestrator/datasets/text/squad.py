@@ -1,4 +1,4 @@
-"""SQuAD's JSON. A passage that is too long for the model is seen through several overlapping windows."""
+"""The `squad` format reads SQuAD's JSON, and shows a long passage through several overlapping windows."""
 
 import itertools
 from collections.abc import Iterator
@@ -10,12 +10,15 @@ from pydantic import Field, model_validator
 from orchestrator.common import dtypes
 from orchestrator.common.dtypes import PerSample
 from orchestrator.common.errors import DataError
-from orchestrator.datasets.base import DataBatch, Dataset, Window
+from orchestrator.datasets.base import Dataset
+from orchestrator.datasets.batches import DataBatch, Samples, Window
 from orchestrator.datasets.json_entries import Entry, read_entries
-from orchestrator.datasets.text.tokenizer import batch_of_tokens, load_tokenizer, take_over_padding
+from orchestrator.datasets.text.tokenizer import build_token_batch, load_tokenizer, take_over_padding
 from orchestrator.specs.fields import Count, Whole
 from orchestrator.specs.paths import FilePath
 from orchestrator.tensors.from_specs import Opener
+
+START, END = "start_logits", "end_logits"
 
 
 class _Answer(Entry):
@@ -49,7 +52,7 @@ class _Asked(NamedTuple):
 
 
 class _Tokens(NamedTuple):
-    """Of one window, under the names that an encoding has for them."""
+    """One window's tokens, under the names that an encoding has for them."""
 
     ids: list[int]
     type_ids: list[int]
@@ -90,23 +93,26 @@ class SquadDataset(Dataset):
                 raise DataError(f"{where} has no answer, and isn't marked `is_impossible`")
         may_be_empty = any(each.entry.is_impossible for each in asked)
         asked = asked[: self.limit]
-        rows = ((each, *window) for each in asked for window in self._windows(each, tokenizer, may_be_empty))
+        rows = ((each, *window) for each in asked for window in self._cut_windows(each, tokenizer, may_be_empty))
         while batch := list(itertools.islice(rows, self.batch)):
             questions, tokens, windows = zip(*batch, strict=True)
             entries = [each.entry for each in questions]
-            yield batch_of_tokens(
-                tokens,
-                padding,
+            samples = Samples(
+                len(windows),
+                sum(window.is_last for window in windows),
+                len(asked),
+                names=[entry.question for entry in entries],
+                details=[{"text": entry.question, "id": entry.id} for entry in entries],
+                windows=windows,
                 labels=PerSample(np.array([each.text for each in entry.answers], dtypes.TEXT) for entry in entries),
                 labels_are_optional=True,
-                windows=windows,
-                texts=[entry.question for entry in entries],
-                details=[{"text": entry.question, "id": entry.id} for entry in entries],
-                samples=sum(window.is_last for window in windows),
-                total=len(asked),
             )
+            yield build_token_batch(tokens, samples, padding)
 
-    def _windows(self, asked: _Asked, tokenizer: Any, may_be_empty: bool) -> Iterator[tuple[_Tokens, Window]]:
+    def state_token_axis(self, output: str, shape: tuple[int, ...], class_axis: int) -> int | None:
+        return 1 if output in (START, END) else None
+
+    def _cut_windows(self, asked: _Asked, tokenizer: Any, may_be_empty: bool) -> Iterator[tuple[_Tokens, Window]]:
         whole = tokenizer.encode(asked.entry.question.strip(), asked.context)
         inside = [i for i, sequence in enumerate(whole.sequence_ids) if sequence == 1]
         if not inside:

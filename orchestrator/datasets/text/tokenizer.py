@@ -1,4 +1,4 @@
-"""A dataset's tokenizer, and the tensors that it gives."""
+"""Loads a dataset's tokenizer, and turns its encodings into batches."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from orchestrator.common.errors import DataError
-from orchestrator.datasets.base import DataBatch, Padding
-from orchestrator.datasets.text.vocabulary import config_beside
+from orchestrator.datasets.batches import DataBatch, InputForm, Padding, Samples
+from orchestrator.datasets.text.vocabulary import Vocabulary, locate_config
 from orchestrator.specs.paths import is_on_hub, require_file
 from orchestrator.tensors.files.tensor_files import explain_read_errors
 from orchestrator.tensors.files.text_files import read_numbered_lines
@@ -17,7 +17,7 @@ _ENCODING_FIELDS = {"input_ids": "ids", "attention_mask": "attention_mask", "tok
 
 
 def load_tokenizer(path: Path) -> Any:
-    """It cuts nothing: one that was saved may cut to a length of its own, in silence."""
+    """Load it with truncation off, since a saved one may cut to a length of its own, in silence."""
     import tokenizers
 
     require_file(path)
@@ -31,14 +31,14 @@ def load_tokenizer(path: Path) -> Any:
     return tokenizer
 
 
-def files_beside(tokenizer: str | None) -> Iterator[Path]:
-    """Those that may be read with it."""
+def list_files_beside(tokenizer: str | None) -> Iterator[Path]:
+    """Yield the files that may be read with the tokenizer."""
     if tokenizer and not is_on_hub(tokenizer):
-        yield Path(config_beside(tokenizer))
+        yield Path(locate_config(tokenizer))
 
 
 def take_over_padding(tokenizer: Any, stated: str | None = None) -> Padding:
-    """Turns the tokenizer's own padding off, and says how it would pad."""
+    """Turn the tokenizer's own padding off, and return how it would pad."""
     saved = tokenizer.padding or {}
     tokenizer.no_padding()
     if stated is not None and tokenizer.token_to_id(stated) is None:
@@ -54,8 +54,8 @@ def take_over_padding(tokenizer: Any, stated: str | None = None) -> Padding:
     return Padding(values, saved.get("direction") == "left", has_token)
 
 
-def padded(rows: Sequence[Sequence[int]], value: int, *, on_left: bool = False) -> Any:
-    """To the longest."""
+def pad_rows(rows: Sequence[Sequence[int]], value: int, *, on_left: bool = False) -> Any:
+    """Return the rows as one table, as wide as the longest."""
     table = np.full((len(rows), max(map(len, rows))), value, np.int64)
     for line, row in zip(table, rows, strict=True):
         start = len(line) - len(row) if on_left else 0
@@ -63,11 +63,13 @@ def padded(rows: Sequence[Sequence[int]], value: int, *, on_left: bool = False) 
     return table
 
 
-def batch_of_tokens(encodings: Sequence[Any], padding: Padding, **known: Any) -> DataBatch:
+def build_token_batch(
+    encodings: Sequence[Any], samples: Samples, padding: Padding, vocabulary: Vocabulary | None = None
+) -> DataBatch:
     inputs = {
-        name: padded([getattr(each, field) for each in encodings], padding.values.get(name, 0), on_left=padding.on_left)
+        name: pad_rows(
+            [getattr(each, field) for each in encodings], padding.values.get(name, 0), on_left=padding.on_left
+        )
         for name, field in _ENCODING_FIELDS.items()
     }
-    names = frozenset(inputs)
-    known.setdefault("samples", len(encodings))
-    return DataBatch(inputs, adaptable=names, optional=names, padding=padding, **known)
+    return DataBatch(inputs, samples, InputForm(frozenset(inputs), frozenset(inputs), padding, vocabulary))

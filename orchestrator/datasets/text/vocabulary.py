@@ -14,7 +14,7 @@ from orchestrator.tensors.files.text_files import read_lines
 _CONFIG = "tokenizer_config.json"
 
 
-def config_beside(tokenizer: str) -> str:
+def locate_config(tokenizer: str) -> str:
     return beside(tokenizer, _CONFIG)
 
 
@@ -25,23 +25,23 @@ class Vocabulary:
 
     @functools.cached_property
     def size(self) -> int:
-        """Without added tokens, which a tokenizer may have for its model's larger relatives."""
+        """It leaves out added tokens, which a tokenizer may have for its model's larger relatives."""
         return int(self.tokenizer.get_vocab_size(with_added_tokens=False))
 
     def text(self, ids: Sequence[int]) -> str:
-        """An id that the tokenizer lacks would vanish, and so make a wrong answer read as a right one."""
+        """Show an id that the tokenizer lacks, which would vanish and so make a wrong answer read as a right one."""
         unknown = "".join(f"<id {each}>" for each in ids if self.tokenizer.id_to_token(each) is None)
         return str(self.tokenizer.decode(list(ids), skip_special_tokens=False)) + unknown
 
-    def id_of(self, token: str) -> int | None:
-        """By its name in the vocabulary, such as Ċ, or by its text, a line end."""
+    def find_id(self, token: str) -> int | None:
+        """Find a token by its name in the vocabulary, such as Ċ, or by its text, a line end."""
         if (found := self.tokenizer.token_to_id(token)) is not None:
             return int(found)
         ids = self.tokenizer.encode(token, add_special_tokens=False).ids
         return int(ids[0]) if len(ids) == 1 and self.text(ids) == token else None
 
-    def end_token(self, fetch: Callable[[str], Path | None]) -> str | None:
-        if (path := fetch(config_beside(self.file))) is None:
+    def read_end_token(self, fetch: Callable[[str], Path | None]) -> str | None:
+        if (path := fetch(locate_config(self.file))) is None:
             return None
         try:
             token = json.loads("".join(read_lines(path))).get("eos_token")

@@ -1,4 +1,4 @@
-"""COCO's JSON of boxes, with its folder of images."""
+"""The `coco` format reads COCO's JSON of boxes, with its folder of images."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -11,7 +11,7 @@ from pydantic import Field
 from orchestrator.common.dtypes import Array, PerSample
 from orchestrator.common.errors import DataError
 from orchestrator.common.wording import suggest
-from orchestrator.datasets.base import DataBatch
+from orchestrator.datasets.batches import DataBatch
 from orchestrator.datasets.json_entries import Entry, read_entries
 from orchestrator.datasets.vision.pixels import PixelsDataset
 from orchestrator.specs.paths import FilePath
@@ -55,28 +55,25 @@ class CocoDataset(PixelsDataset):
     def batches(self, opener: Opener) -> Iterator[DataBatch]:
         path = opener.fetch(self.annotations)
         file = read_entries(path, _File, "COCO")
-        by_image, index_of = _by_image(file, path), self._indices(file, path)
+        by_image, index_of = _group_by_image(file, path), self._index_categories(file, path)
         names = dict(enumerate(self.classes)) if self.classes else {each.id: each.name for each in file.categories}
         places = {each: i for i, each in enumerate(sorted(by_image, key=lambda each: (isinstance(each, str), each)))}
         for i, image in enumerate(file.images[: self.limit]):  # Before any model time is spent.
             if not Path(self.folder, image.file_name).is_file():
                 raise DataError(f"{path}: images[{i}]: {self.folder} has no file {image.file_name!r}")
-        for images in self._batched(file.images):
-            batch = self._batch_of([image.file_name for image in images], len(file.images), opener)
-            for image, found in zip(images, batch.details or (), strict=True):
-                found["id"] = image.id
-                if (image.width or found["width"], image.height or found["height"]) != (
-                    found["width"],
-                    found["height"],
-                ):
-                    size = f"{found['width']}×{found['height']}, and {path} says {image.width}×{image.height}"
+        for images in self._cut_into_batches(file.images):
+            batch = self._read_batch([image.file_name for image in images], len(file.images), opener)
+            details = [found | {"id": x.id} for x, found in zip(images, batch.samples.details or (), strict=True)]
+            for image, found in zip(images, details, strict=True):
+                width, height = found["width"], found["height"]
+                if (image.width or width, image.height or height) != (width, height):
+                    size = f"{width}×{height}, and {path} says {image.width}×{image.height}"
                     raise DataError(f"{found['file']} is {size}, so its boxes wouldn't fit")
-            batch.labels = PerSample(_label(by_image[image.id], index_of, places[image.id]) for image in images)
-            batch.classes, batch.labels_are_optional = names, True
-            yield batch
+            labels = PerSample(_build_label(by_image[image.id], index_of, places[image.id]) for image in images)
+            yield batch.replace_samples(details=details, labels=labels, classes=names, labels_are_optional=True)
 
-    def _indices(self, file: _File, path: Path) -> dict[int, int]:
-        """The model's class for each category that has a box."""
+    def _index_categories(self, file: _File, path: Path) -> dict[int, int]:
+        """Return the model's class for each category that has a box."""
         names = {each.id: each.name for each in file.categories}
         used = {}
         for i, box in enumerate(file.annotations):
@@ -85,20 +82,20 @@ class CocoDataset(PixelsDataset):
             used[box.category_id] = names[box.category_id]
         if self.classes is None:
             return {each: each for each in used}
-        plain = [_plain(name) for name in self.classes]
+        plain = [_simplify(name) for name in self.classes]
         counts, places = Counter(plain), {name: i for i, name in enumerate(plain)}
         for name in used.values():
-            if (count := counts[_plain(name)]) != 1:
+            if (count := counts[_simplify(name)]) != 1:
                 why = f"lists {name!r} {count} times" if count else f"lacks {name!r}; {suggest(name, self.classes)}"
                 raise DataError(f"{path} has boxes of a category that needs one place in `classes`, which {why}")
-        return {each: places[_plain(name)] for each, name in used.items()}
+        return {each: places[_simplify(name)] for each, name in used.items()}
 
 
-def _plain(name: str) -> str:
+def _simplify(name: str) -> str:
     return " ".join(name.replace("_", " ").casefold().split())
 
 
-def _by_image(file: _File, path: Path) -> dict[int | str, list[_Annotation]]:
+def _group_by_image(file: _File, path: Path) -> dict[int | str, list[_Annotation]]:
     for kind, entries in (("images", file.images), ("categories", file.categories)):
         for repeated, count in Counter(each.id for each in entries).most_common(1):
             if count > 1:
@@ -113,8 +110,8 @@ def _by_image(file: _File, path: Path) -> dict[int | str, list[_Annotation]]:
     return boxes
 
 
-def _label(boxes: list[_Annotation], index_of: dict[int, int], place: int) -> dict[str, Array]:
-    """`place` is the image's among all, by id."""
+def _build_label(boxes: list[_Annotation], index_of: dict[int, int], place: int) -> dict[str, Array]:
+    """Return an image's label. `place` is the image's position among all, in the order of their ids."""
     corners = np.array([box.bbox for box in boxes], np.float64).reshape(-1, 4)
     corners[:, 2:] += corners[:, :2]
     return {

@@ -1,4 +1,4 @@
-"""Which images a folder holds, and their labels."""
+"""Lists the images that a folder holds, and their labels."""
 
 import itertools
 import os
@@ -34,18 +34,22 @@ Labelled = list[tuple[str, int | None]]  # Paths within the folder.
 
 
 def list_images(folder: Path, labels: Path | None, notices: list[Notice], limit: int | None = None) -> Labelled:
-    files = images_in(folder, notices, but=labels)
-    return _by_file(files, folder, labels, limit) if labels else _in_turn(_by_subfolder(files, folder), limit)
+    files = find_images(folder, notices, but=labels)
+    return (
+        _label_by_file(files, folder, labels, limit)
+        if labels
+        else _interleave(_label_by_subfolder(files, folder), limit)
+    )
 
 
-def masks_of(files: list[str], folder: Path, notices: list[Notice], *, are_all: bool) -> dict[str, str]:
-    """For each image, the mask that has its stem: in the same sub-folder or, failing that, in any."""
-    masks, by_stem, found = images_in(folder, notices), defaultdict(list), {}
+def find_masks(files: list[str], folder: Path, notices: list[Notice], *, are_all: bool) -> dict[str, str]:
+    """Find for each image the mask that has its stem: in the same sub-folder or, failing that, in any."""
+    masks, by_stem, found = find_images(folder, notices), defaultdict(list), {}
     for mask in masks:
-        for stem in dict.fromkeys(_stems(mask)):
+        for stem in dict.fromkeys(_get_stems(mask)):
             by_stem[stem].append(mask)
     for file in files:
-        namesakes = next(filter(None, map(by_stem.get, _stems(file))), [])
+        namesakes = next(filter(None, map(by_stem.get, _get_stems(file))), [])
         if len(namesakes) != 1:
             which = f"could have the masks {listing(namesakes, 3)}" if namesakes else "has no mask with its stem"
             raise DataError(f"the image {file} {which} in {folder}")
@@ -55,14 +59,14 @@ def masks_of(files: list[str], folder: Path, notices: list[Notice], *, are_all: 
     return found
 
 
-def _stems(file: str) -> tuple[str, str]:
-    """With its folders, and without."""
-    stem = _plain(file).rpartition(".")[0]
+def _get_stems(file: str) -> tuple[str, str]:
+    """Return its stem with its folders, and without them."""
+    stem = _simplify(file).rpartition(".")[0]
     return f"/{stem}", stem.rpartition("/")[2]
 
 
-def images_in(folder: Path, notices: list[Notice], but: Path | None = None) -> list[str]:
-    """Their paths within it, in order, leaving out one file or sub-folder."""
+def find_images(folder: Path, notices: list[Notice], but: Path | None = None) -> list[str]:
+    """Return the images' paths within it, in order, leaving out one file or sub-folder."""
     if not folder.is_dir():
         raise DataError(f"no such folder: {folder}")
     files: list[str] = []
@@ -89,7 +93,7 @@ def _is_image(name: str) -> bool:
     return name.lower().endswith(_SUFFIXES)
 
 
-def _by_subfolder(files: list[str], folder: Path) -> Labelled:
+def _label_by_subfolder(files: list[str], folder: Path) -> Labelled:
     loose = [file for file in files if "/" not in file]
     if len(loose) == len(files):
         return [(file, None) for file in files]
@@ -101,7 +105,7 @@ def _by_subfolder(files: list[str], folder: Path) -> Labelled:
     return [(file, index[file.partition("/")[0]]) for file in files]
 
 
-def _in_turn(images: Labelled, limit: int | None) -> Labelled:
+def _interleave(images: Labelled, limit: int | None) -> Labelled:
     """If only the first are to be used, put each class's first image ahead of any second one, and so on."""
     if limit is None or limit >= len(images):
         return images
@@ -111,15 +115,15 @@ def _in_turn(images: Labelled, limit: int | None) -> Labelled:
     return [image for turn in itertools.zip_longest(*by_class.values()) for image in turn if image]
 
 
-def _plain(name: str) -> str:
+def _simplify(name: str) -> str:
     return unicodedata.normalize("NFC", name.replace("\\", "/").removeprefix("./")).casefold()
 
 
-def _by_file(files: list[str], folder: Path, labels: Path, limit: int | None) -> Labelled:
+def _label_by_file(files: list[str], folder: Path, labels: Path, limit: int | None) -> Labelled:
     """With a `limit`, the list and the folder need agree only on that many of the first lines."""
-    exact, by_plain_name, by_bare_name = set(files), {_plain(file): file for file in files}, defaultdict(list)
+    exact, by_plain_name, by_bare_name = set(files), {_simplify(file): file for file in files}, defaultdict(list)
     for path in files:
-        by_bare_name[_plain(path).rpartition("/")[2]].append(path)
+        by_bare_name[_simplify(path).rpartition("/")[2]].append(path)
     labelled: dict[str, int | None] = {}
     for number, line in read_numbered_lines(labels):
         match = _LABEL_LINE.fullmatch(line)
@@ -128,8 +132,8 @@ def _by_file(files: list[str], folder: Path, labels: Path, limit: int | None) ->
             continue
         if not match or parse_class_index(match["index"]) is None:
             raise DataError(f"{labels}:{number}: {shorten(line, 60)!r} is not `file index`; is its label missing?")
-        file = match["file"] if match["file"] in exact else by_plain_name.get(_plain(match["file"]))
-        namesakes = [file] if file else by_bare_name.get(_plain(match["file"]), [])
+        file = match["file"] if match["file"] in exact else by_plain_name.get(_simplify(match["file"]))
+        namesakes = [file] if file else by_bare_name.get(_simplify(match["file"]), [])
         if not namesakes:
             advice = "; `limit` uses only the first lines" if labelled else ""
             raise DataError(f"{labels}:{number}: {folder} has no image {match['file']!r}{advice}")

@@ -1,4 +1,4 @@
-"""A folder of images, each with a class or a mask."""
+"""The `images` format reads a folder of images, each with a class or a mask."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -9,8 +9,8 @@ from pydantic import Field, model_validator
 
 from orchestrator.common.dtypes import Array
 from orchestrator.common.errors import DataError
-from orchestrator.datasets.base import DataBatch
-from orchestrator.datasets.vision.image_listing import images_in, list_images, masks_of
+from orchestrator.datasets.batches import DataBatch
+from orchestrator.datasets.vision.image_listing import find_images, find_masks, list_images
 from orchestrator.datasets.vision.pixels import PixelsDataset
 from orchestrator.specs.paths import FilePath, require_file
 from orchestrator.tensors.files.tensor_files import explain_read_errors
@@ -32,32 +32,32 @@ class ImagesDataset(PixelsDataset):
         return {"labels"}
 
     def states(self) -> set[str]:
-        return self._given(labels=self.labels or self.masks)
+        return self._list_given(labels=self.labels or self.masks)
 
     def batches(self, opener: Opener) -> Iterator[DataBatch]:
-        return self._with_masks(Path(self.masks), opener) if self.masks else self._with_classes(opener)
+        return self._read_with_masks(Path(self.masks), opener) if self.masks else self._read_with_classes(opener)
 
-    def _with_classes(self, opener: Opener) -> Iterator[DataBatch]:
+    def _read_with_classes(self, opener: Opener) -> Iterator[DataBatch]:
         labels = opener.fetch(self.labels) if self.labels else None
         images = list_images(Path(self.folder), labels, opener.notices, self.limit)
         classes = {index: file.partition("/")[0] for file, index in images if index is not None and not labels}
-        for some in self._batched(images):
-            batch = self._batch_of([file for file, _ in some], len(images), opener)
-            batch.labels = None if some[0][1] is None else np.array([label for _, label in some], np.int64)
-            batch.labels_are_optional, batch.classes = labels is None, classes
-            yield batch
+        for some in self._cut_into_batches(images):
+            batch = self._read_batch([file for file, _ in some], len(images), opener)
+            ids = None if some[0][1] is None else np.array([label for _, label in some], np.int64)
+            yield batch.replace_samples(labels=ids, classes=classes, labels_are_optional=labels is None)
 
-    def _with_masks(self, folder: Path, opener: Opener) -> Iterator[DataBatch]:
-        files = images_in(Path(self.folder), opener.notices, but=folder)
-        masks = masks_of(files[: self.limit], folder, opener.notices, are_all=len(files) == self._capped(len(files)))
-        for some in self._batched(files):
-            batch = self._batch_of(some, len(files), opener)
-            pairs = zip(some, batch.details or (), strict=True)
-            batch.labels = np.stack([self._load_mask(folder / masks[file], image) for file, image in pairs])
-            yield batch
+    def _read_with_masks(self, folder: Path, opener: Opener) -> Iterator[DataBatch]:
+        files = find_images(Path(self.folder), opener.notices, but=folder)
+        masks = find_masks(files[: self.limit], folder, opener.notices, are_all=len(files) == self._cap(len(files)))
+        for some in self._cut_into_batches(files):
+            batch = self._read_batch(some, len(files), opener)
+            pairs = zip(some, batch.samples.details or (), strict=True)
+            yield batch.replace_samples(
+                labels=np.stack([self._load_mask(folder / masks[x], size) for x, size in pairs])
+            )
 
     def _load_mask(self, path: Path, image: dict[str, Any]) -> Array:
-        """A palette's indices are the classes. It is resized and cropped as its image is."""
+        """Read a mask, resized and cropped as its image is. A palette's indices are the classes."""
         from PIL import Image, ImageOps
 
         require_file(path)
@@ -73,4 +73,4 @@ class ImagesDataset(PixelsDataset):
         if ids.shape != (image["height"], image["width"]):
             sizes = f"{ids.shape[1]}×{ids.shape[0]}, and its image is {image['width']}×{image['height']}"
             raise DataError(f"{path} is {sizes}")
-        return self._fitted(Image.fromarray(ids.astype(np.int32)), "nearest", path).astype(np.int64)
+        return self._fit(Image.fromarray(ids.astype(np.int32)), "nearest", path).astype(np.int64)

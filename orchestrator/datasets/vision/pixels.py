@@ -1,4 +1,4 @@
-"""What the formats of images have in common: how each is resized, cropped and normalised."""
+"""Resizes, crops and normalises images, for all formats that hold them."""
 
 import functools
 from collections.abc import Sequence
@@ -10,7 +10,8 @@ from pydantic import Field, model_validator
 
 from orchestrator.common.dtypes import Array
 from orchestrator.common.errors import DataError
-from orchestrator.datasets.base import DataBatch, Dataset, Picture
+from orchestrator.datasets.base import Dataset
+from orchestrator.datasets.batches import DataBatch, InputForm, Picture, Samples
 from orchestrator.specs.fields import Count, Positive, Real
 from orchestrator.specs.paths import FilePath, require_file
 from orchestrator.tensors.files.tensor_files import explain_read_errors
@@ -35,8 +36,8 @@ class PixelsDataset(Dataset):
                 raise ValueError(f"`{key}` needs one number, or one for each channel of {self.channels}")
         return self
 
-    def _batch_of(self, files: Sequence[str], total: int, opener: Opener) -> DataBatch:
-        """Of those in the folder, as yet without labels."""
+    def _read_batch(self, files: Sequence[str], total: int, opener: Opener) -> DataBatch:
+        """Read these files of the folder, as yet without labels."""
         target = next(iter(main_inputs(opener.signature)), None)
         name = target.name if target else "image"
         is_unscaled = not {"mean", "std"} & self.model_fields_set
@@ -50,24 +51,25 @@ class PixelsDataset(Dataset):
         if not takes_bytes:
             values = (values / np.float32(255) - np.array(self.mean, np.float32)) / np.array(self.std, np.float32)
         grey_axis = self.layout.index("C") if self.channels == "L" else None
-        return DataBatch(
-            {name: np.ascontiguousarray(values.transpose(0, 3, 1, 2)) if self.layout == "NCHW" else values},
-            texts=files,
+        samples = Samples(
+            len(files),
+            len(files),
+            self._cap(total),
+            names=files,
             details=[{"file": str(path), "height": h, "width": w} for path, (w, h) in zip(paths, sizes, strict=True)],
-            photos=[functools.partial(self._photo, path) for path in paths],
-            adaptable=frozenset({name}),
-            picture=Picture(name, grey_axis, is_unscaled and not takes_bytes),
-            samples=len(files),
-            total=self._capped(total),
+            photos=[functools.partial(self._read_photo, path) for path in paths],
         )
+        form = InputForm(frozenset({name}), picture=Picture(name, grey_axis, is_unscaled and not takes_bytes))
+        values = np.ascontiguousarray(values.transpose(0, 3, 1, 2)) if self.layout == "NCHW" else values
+        return DataBatch({name: values}, samples, form)
 
-    def _photo(self, path: Path, *, as_fed: bool) -> Array:
-        """In RGB. `as_fed`, it is resized and cropped."""
+    def _read_photo(self, path: Path, *, as_fed: bool) -> Array:
+        """Read an image in RGB. With `as_fed`, it is resized and cropped."""
         uncut = {} if as_fed else {"resize": None, "crop": None}
         return self.model_copy(update={"channels": "RGB", **uncut})._load(path)[0]
 
     def _load(self, path: Path) -> tuple[Array, tuple[int, int]]:
-        """Height × width × channels, in bytes; and its width and height before any resizing."""
+        """Return bytes of [height, width, channels], and the width and height before any resizing."""
         from PIL import Image, ImageOps
 
         require_file(path)
@@ -79,14 +81,14 @@ class PixelsDataset(Dataset):
             if image.mode.startswith("I"):  # Pillow would clip 16 bits to 8, turning nearly everything white.
                 image = Image.fromarray((np.asarray(image) / 257).round().clip(0, 255).astype(np.uint8))
             image = image.convert("L" if self.channels == "L" else "RGB")
-        pixels = np.atleast_3d(self._fitted(image, self.interpolation, path))
+        pixels = np.atleast_3d(self._fit(image, self.interpolation, path))
         return pixels[..., ::-1] if self.channels == "BGR" else pixels, image.size
 
-    def _fitted(self, image: Any, interpolation: str, path: Path) -> Array:
+    def _fit(self, image: Any, interpolation: str, path: Path) -> Array:
         from PIL import Image
 
         if self.resize:
-            image = image.resize(self._resized(*image.size), Image.Resampling[interpolation.upper()])
+            image = image.resize(self._find_new_size(*image.size), Image.Resampling[interpolation.upper()])
         if self.crop:
             height, width = (self.crop, self.crop) if isinstance(self.crop, int) else self.crop
             left, top = (image.width - width) // 2, (image.height - height) // 2
@@ -95,7 +97,7 @@ class PixelsDataset(Dataset):
             image = image.crop((left, top, left + width, top + height))
         return np.asarray(image)
 
-    def _resized(self, width: int, height: int) -> tuple[int, int]:
+    def _find_new_size(self, width: int, height: int) -> tuple[int, int]:
         if isinstance(self.resize, tuple):
             return self.resize[1], self.resize[0]
         assert self.resize is not None

@@ -1,4 +1,4 @@
-"""`preprocess` and `postprocess`."""
+"""Calls the user's `preprocess` and `postprocess`."""
 
 import inspect
 from collections.abc import Iterator, Mapping
@@ -8,7 +8,7 @@ from orchestrator import user_code
 from orchestrator.common import dtypes
 from orchestrator.common.dtypes import Values
 from orchestrator.common.errors import CaseError
-from orchestrator.datasets.base import DataBatch
+from orchestrator.execution.batches.side_batch import SideBatch
 from orchestrator.execution.job import Job, Role
 from orchestrator.plan.plans import Plan
 from orchestrator.records.findings import NanSighting
@@ -17,29 +17,30 @@ from orchestrator.tensors.plain.signature import UNKNOWN, copied
 from orchestrator.tensors.sources import Source, Unread
 
 
-def preprocess(job: Job, hook: str, batch: DataBatch, role: Role | None = None) -> None:
+def preprocess(job: Job, hook: str, batch: SideBatch, role: Role | None = None) -> SideBatch:
     job.enter("preprocessing", "run", role)
     returned = _call(hook, batch, copied(batch.inputs))
     if not isinstance(returned, Mapping):
         raise CaseError("run", f"{hook} must return a dict of inputs")
-    if batch.texts is not None:  # The hook may hand on the text or the image that it made its tensors from.
-        batch.optional = batch.optional.union(batch.inputs)
-    batch.inputs, batch.picture = name_outputs(returned), None
+    form = batch.form._replace(picture=None)
+    if batch.samples.names is not None:  # The hook may hand on the text or the image that it made its tensors from.
+        form = form._replace(optional=form.optional.union(batch.inputs))
+    return batch._replace(form=form).replace_inputs(name_outputs(returned))
 
 
-def postprocess(job: Job, hook: str | None, outputs: Values, batch: DataBatch, role: Role = "model") -> Values:
+def postprocess(job: Job, hook: str | None, outputs: Values, batch: SideBatch, role: Role = "model") -> Values:
     if hook is None:
         return outputs
     outputs = {name: x.read(UNKNOWN) if isinstance(x, Source | Unread) else x for name, x in outputs.items()}
-    job.findings.see_nan(*_nans_in(outputs, job.plan, is_reference=role == "reference"))
+    job.findings.see_nan(*_find_nans(outputs, job.plan, is_reference=role == "reference"))
     job.enter("postprocessing", "run", role)
     return name_outputs(_call(hook, batch, copied(outputs), copied(batch.inputs)))
 
 
-def _nans_in(outputs: Values, plan: Plan, *, is_reference: bool) -> Iterator[NanSighting]:
-    """An argmax would hide them."""
+def _find_nans(outputs: Values, plan: Plan, *, is_reference: bool) -> Iterator[NanSighting]:
+    """Look before the hook, whose argmax would hide NaN."""
     for name, value in outputs.items():
-        names = name, name if is_reference else (plan.rename or {}).get(name, name)
+        names = plan.list_names(name, is_the_references=is_reference)
         if not plan.leaves_unchecked(*names) and dtypes.holds_nan(value):
             yield NanSighting(name, "before postprocess", plan.lets_nan_match(*names), is_the_references=is_reference)
 
@@ -51,9 +52,9 @@ def any_takes_samples(plan: Plan) -> bool:
     return any(_takes_samples(hook, usual) for hook, usual in with_usual_counts if hook)
 
 
-def _call(hook: str, batch: DataBatch, *usual: Values) -> Any:
+def _call(hook: str, batch: SideBatch, *usual: Values) -> Any:
     if _takes_samples(hook, len(usual)):
-        return user_code.call(hook, *usual, samples=[dict(each) for each in batch.details or ()])
+        return user_code.call(hook, *usual, samples=[dict(each) for each in batch.samples.details or ()])
     return user_code.call(hook, *usual)
 
 

@@ -1,62 +1,87 @@
-"""Texts of unequal length in one batch: where their real tokens lie, and how they are padded anew."""
+"""Takes a batch of texts apart into rows without their padding, and pads rows anew."""
 
-import dataclasses
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from orchestrator.common.dtypes import Array, PerSample, Values
+from orchestrator.common.dtypes import Array, PerSample
 from orchestrator.common.errors import DataError
-from orchestrator.common.wording import shorten
-from orchestrator.datasets.base import DataBatch, Padding, rows_in
+from orchestrator.datasets.batches import Padding
+from orchestrator.execution.batches.side_batch import SideBatch
+from orchestrator.execution.batches.token_mask import has_tokens
 from orchestrator.tensors.plain import uneven
-from orchestrator.tensors.plain.token_inputs import IDS, MASK
+from orchestrator.tensors.plain.token_inputs import IDS
+
+_ADDITIVE_PADDING = -10_000  # As BERT has it, and float16 can hold it.
 
 
-class Sample(NamedTuple):
-    """One row of a batch's inputs, without its padding."""
+class Row(NamedTuple):
+    batch: SideBatch
+    at: int  # Its place in the batch.
+    tokens: slice  # From its first real token to its last.
 
-    batch: DataBatch
-    row: int
-    tokens: slice | None = None
-    by_token: frozenset[str] = frozenset()  # The inputs that have a value for each token.
-
-    def value_of(self, name: str) -> Any:
+    def get_input(self, name: str) -> Any:
         value = self.batch.inputs[name]
-        row = value[self.row][None] if isinstance(value, PerSample) else value[self.row : self.row + 1]
-        return row[:, self.tokens] if name in self.by_token else row
+        return value[self.at][None] if isinstance(value, PerSample) else value[self.at : self.at + 1]
 
 
-def has_rows(value: object, rows: int) -> bool:
-    return isinstance(value, np.ndarray) and value.shape[:1] == (rows,)
+def split_rows(batch: SideBatch) -> list[Row]:
+    if (real := batch.real) is None or not real.size:
+        return [Row(batch, row, slice(None)) for row in range(batch.rows)]
+    starts, ends = real.argmax(axis=1), real.shape[1] - real[:, ::-1].argmax(axis=1)
+    return [Row(batch, row, slice(starts[row], ends[row])) for row in range(len(real))]
 
 
-def by_sample(batch: DataBatch) -> list[str]:
-    """The inputs that have a row for each sample. The others, such as a sample rate, are the same for all."""
-    rows = rows_in(batch.inputs)
-    return [
-        name
-        for name, value in batch.inputs.items()
-        if isinstance(value, PerSample) or (has_rows(value, rows) and name not in batch.constants)
-    ]
+def join_rows(rows: Sequence[Row], length: int | None = None) -> SideBatch:
+    """Make one batch of them, padded to `length` or to the longest."""
+    first = rows[0].batch
+    columns = {name: [row.get_input(name) for row in rows] for name in first.list_row_inputs()}
+    masks, real = [row.batch.real[row.at][None] for row in rows if row.batch.real is not None], None
+    if len(masks) == len(rows):
+        padding = _find_padding(rows)
+
+        def pad(parts: list[Array], value: Any) -> list[Array]:
+            texts = [part[:, row.tokens] for part, row in zip(parts, rows, strict=True)]
+            width = length or max(text.shape[1] for text in texts)
+            return [_pad(text, width, value, on_left=padding.on_left) for text in texts]
+
+        real = np.concatenate(pad(masks, False))
+        for name in (name for name in columns if has_tokens(first.inputs[name], first.real)):
+            columns[name] = pad(columns[name], padding.values.get(name, 0))
+    known: dict[str, Any] = {field: _collect(rows, field) for field in ("names", "details", "photos")}
+    return first._replace(
+        inputs=first.inputs | {name: uneven.join_batches(parts) for name, parts in columns.items()},
+        samples=first.samples._replace(rows=len(rows), finished=len(rows), **known),
+        real=real,
+    )
 
 
-def real_tokens(batch: DataBatch) -> Array | None:
-    """[samples, tokens], false at padding. A hook may have dropped the mask and kept its shape."""
-    mask = batch.input_named(MASK)
-    if not (isinstance(mask, np.ndarray) and mask.ndim == 2 and _by_token(batch.inputs, mask)):
-        return None
-    return np.asarray(mask != 0) if len(mask) == rows_in(batch.inputs) else None
+def pad_to(batch: SideBatch, length: int | None) -> SideBatch:
+    """Pad a tokenizer's tensors to a model's fixed length. Nothing says what other data is to be padded with."""
+    real, padding, samples = batch.real, batch.form.padding, batch.samples
+    if length is None or padding is None or real is None or IDS not in batch.inputs:
+        return batch
+    counts = real.sum(axis=1)
+    if counts.max() > length:
+        raise DataError(
+            f"{samples.quote(int(counts.argmax()))} has {counts.max()} tokens, and input {IDS!r} takes {length}; "
+            f"`{padding.length_key}: {length}` in `dataset` cuts texts to that"
+        )
+    if real.shape[1] == length:
+        return batch
+    if batch.mask_name not in batch.inputs:  # A hook dropped it, and a check may still name it as its `mask`.
+        form = batch.form._replace(optional=batch.form.optional | {batch.mask_name})
+        batch = batch._replace(inputs=batch.inputs | {batch.mask_name: real.astype(np.int64)}, form=form)
+    if samples.unlabelled is not None and getattr(samples.labels, "shape", None) == real.shape:
+        labels = _pad(np.asarray(samples.labels)[:, :length], length, samples.unlabelled, on_left=False)
+        samples = samples._replace(labels=labels)
+    return join_rows(split_rows(batch), length)._replace(samples=samples)
 
 
-def _by_token(inputs: Values, mask: Array) -> frozenset[str]:
-    return frozenset(name for name, x in inputs.items() if isinstance(x, np.ndarray) and x.shape[:2] == mask.shape)
-
-
-def positions(batch: DataBatch) -> Array | None:
-    """Counted from each text's first real token."""
-    real, ids = real_tokens(batch), batch.inputs.get(IDS)
+def count_positions(batch: SideBatch) -> Array | None:
+    """Count from each text's first real token."""
+    real, ids = batch.real, batch.inputs.get(IDS)
     if real is None and isinstance(ids, np.ndarray) and ids.ndim == 2:
         real = np.ones(ids.shape, bool)
     if real is None or not real.size:
@@ -64,65 +89,29 @@ def positions(batch: DataBatch) -> Array | None:
     return np.asarray(np.arange(real.shape[1]) - real.argmax(axis=1)[:, None], np.int64).clip(min=0)
 
 
-def samples_of(batch: DataBatch) -> list[Sample]:
-    if (real := real_tokens(batch)) is None or not real.size:
-        return [Sample(batch, row) for row in range(rows_in(batch.inputs))]
-    starts, ends = real.argmax(axis=1), real.shape[1] - real[:, ::-1].argmax(axis=1)
-    by_token = _by_token(batch.inputs, real)
-    return [Sample(batch, row, slice(starts[row], ends[row]), by_token) for row in range(len(real))]
+def _pad(text: Array, width: int, value: Any, *, on_left: bool) -> Array:
+    padding = np.full((len(text), width - text.shape[1], *text.shape[2:]), value, text.dtype)
+    return np.concatenate([padding, text] if on_left else [text, padding], axis=1)
 
 
-def joined(samples: Sequence[Sample], length: int | None = None) -> DataBatch:
-    """Padded to `length`, or to the longest of them."""
-    first = samples[0].batch
-    inputs, padding = dict(first.inputs), first.padding or _padding_seen_in(samples)
-    for name in by_sample(first):
-        rows = [sample.value_of(name) for sample in samples]
-        if name in samples[0].by_token:
-            width = length or max(row.shape[1] for row in rows)
-            rows = [_padded(row, width, padding.values.get(name, 0), on_left=padding.on_left) for row in rows]
-        inputs[name] = uneven.join_batches(rows)
-    known = {field: _of_each(samples, field) for field in ("texts", "details", "photos")}
-    return dataclasses.replace(first, inputs=inputs, samples=len(samples), raw=None, for_reference=None, **known)
+def _find_padding(rows: Sequence[Row]) -> Padding:
+    """Go by the tokenizer, or else by the padding that the rows came with."""
+    first, seen = rows[0].batch, Padding({})
+    for batch, index, _ in rows:
+        if batch.real is not None and not (real := batch.real[index])[[0, -1] if batch.real.size else []].all():
+            at = -1 if real[0] else 0
+            seen = Padding(
+                {name: x[index, at] for name, x in batch.inputs.items() if has_tokens(x, batch.real)}, not at
+            )
+            break
+    mask = first.inputs.get(first.mask_name)
+    is_additive = mask is not None and first.real is not None and not mask[first.real].any()
+    of_the_mask = seen.values.get(first.mask_name, _ADDITIVE_PADDING if is_additive else 0)
+    padding = first.form.padding or seen
+    return padding._replace(values={**padding.values, first.mask_name: of_the_mask})
 
 
-def _of_each(samples: Sequence[Sample], field: str) -> Any:
-    columns = [getattr(sample.batch, field) or () for sample in samples]
-    pairs = list(zip(columns, samples, strict=True))
-    return [column[sample.row] for column, sample in pairs] if all(len(c) > each.row for c, each in pairs) else None
-
-
-def pad_to(batch: DataBatch, length: int | None) -> None:
-    """Only a tokenizer's tensors, since only it says what to pad with."""
-    if length is None or batch.padding is None or IDS not in batch.inputs or (real := real_tokens(batch)) is None:
-        return
-    counts = real.sum(axis=1)
-    if counts.max() > length:
-        longest = int(counts.argmax())
-        text = repr(shorten(batch.texts[longest], 60)) if batch.texts and longest < len(batch.texts) else "a text"
-        raise DataError(
-            f"{text} has {counts[longest]} tokens, and input {IDS!r} takes {length}; "
-            f"`{batch.padding.length_key}: {length}` in `dataset` cuts texts to that"
-        )
-    if real.shape[1] != length:
-        if MASK not in batch.inputs:  # It must go on saying where the real tokens lie.
-            batch.inputs, batch.optional = batch.inputs | {MASK: batch.input_named(MASK)}, batch.optional | {MASK}
-        batch.inputs = joined(samples_of(batch), length).inputs
-        if batch.unlabelled is not None and getattr(batch.labels, "shape", None) == real.shape:
-            batch.labels = _padded(np.asarray(batch.labels)[:, :length], length, batch.unlabelled, on_left=False)
-
-
-def _padded(row: Array, width: int, value: Any, *, on_left: bool) -> Array:
-    filler = np.full((len(row), width - row.shape[1], *row.shape[2:]), value, row.dtype)
-    return np.concatenate([filler, row] if on_left else [row, filler], axis=1)
-
-
-def _padding_seen_in(samples: Sequence[Sample]) -> Padding:
-    """For data that came padded already."""
-    for batch, row, tokens, by_token in samples:
-        if tokens and by_token:
-            width = batch.inputs[min(by_token)].shape[1]
-            if tokens.start > 0 or tokens.stop < width:
-                at = 0 if tokens.start else -1
-                return Padding({name: batch.inputs[name][row, at] for name in by_token}, on_left=at == 0)
-    return Padding({})
+def _collect(rows: Sequence[Row], field: str) -> list[Any] | None:
+    """Return each row's item of one of the samples' sequences, if all have one."""
+    pairs = [(getattr(row.batch.samples, field) or (), row.at) for row in rows]
+    return [items[index] for items, index in pairs] if all(index < len(items) for items, index in pairs) else None

@@ -1,9 +1,9 @@
-"""A case's batches: its dataset's, or one of its `inputs`, each with its part of `expected` and `labels`."""
+"""Reads a case's batches: its dataset's, or one of its `inputs`, each with its part of `expected` and `labels`."""
 
 import dataclasses
 import functools
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,63 +11,91 @@ from orchestrator.common.dtypes import Value
 from orchestrator.common.errors import DataError
 from orchestrator.common.notices import Code, Notice, warning
 from orchestrator.common.wording import plural
-from orchestrator.datasets.base import DataBatch
+from orchestrator.datasets.batches import DataBatch, InputForm, Samples, count_rows
 from orchestrator.execution.batches import hooks
-from orchestrator.execution.checking.first_answer import FEWEST_DIFFERENT
-from orchestrator.execution.checking.modes import mode_of
+from orchestrator.execution.batches.side_batch import CaseBatch, SideBatch
+from orchestrator.execution.batches.variety import FEWEST_DIFFERENT
+from orchestrator.execution.job import Job
+from orchestrator.execution.modes import load_mode
 from orchestrator.plan.plans import Plan
 from orchestrator.tensors.from_specs import Opener, find_untyped
 from orchestrator.tensors.generators import Synthetic
 from orchestrator.tensors.labels import as_labels, infer_label_info, read_labels
-from orchestrator.tensors.plain.signature import TensorInfo
+from orchestrator.tensors.plain.signature import UNKNOWN, TensorInfo
 from orchestrator.tensors.sources import Source, Unread
 
 _ENDLESS = 2**62
 
 
-def batches_of(plan: Plan, opener: Opener, to_use_up: list["Cutter"]) -> Iterator[DataBatch]:
-    """The case's batches, with its own `expected` and `labels` cut to match where it has a dataset.
+def read_batches(
+    job: Job, opener: Opener, to_use_up: list["Cutter"], select_labels: Callable[[Samples], Samples]
+) -> Iterator[CaseBatch]:
+    """Yield the batches as they are read, the same for both sides.
 
-    Their cutters are added to `to_use_up`, all of which must end where the dataset does. A `limit` empties it.
+    The case's own `expected` and `labels` are cut to match its dataset. Their cutters are added to `to_use_up`, all of
+    which must end where the dataset does. A `limit` empties it.
     """
+    plan, rows_before = job.plan, 0
     expected = None if plan.expected is None else opener.tensors(plan.expected, "expected")
     labels = None if plan.labels is None else opener.tensor(plan.labels, "labels", "labels")
     needs_details = hooks.any_takes_samples(plan)
     if plan.dataset is None:
-        inputs = {} if plan.inputs is None else opener.inputs(plan.inputs)
-        batch = DataBatch(
-            opener.read_inputs(inputs),
-            expected={name: Unread.whole(source) for name, source in expected.items()} if expected else None,
-            labels=read_labels(labels) if labels else None,
-            adaptable=find_untyped(inputs),
-        )
+        batches: Iterable[_Read] = [_Read(_read_inputs(plan, opener, expected, labels))]
+    else:
+        batches = _read_dataset(plan, opener, expected, labels, to_use_up)
+    for data, also_expected, may_be_filled in batches:
+        samples, job.total = select_labels(data.samples), data.samples.total or 0
         if needs_details:
-            batch.details = _details_of(batch, 0)
-        yield batch
-        return
+            samples = samples._replace(details=_name_details(samples, rows_before))
+        rows_before += max(samples.finished, samples.rows)
+        if opener.titled_inputs and data.expected is None and samples.labels is None:
+            _warn_of_titles(job, opener)
+        as_read = SideBatch(data.inputs, samples, data.form, may_be_filled=may_be_filled)
+        yield CaseBatch(as_read, as_read, as_read, data.expected, also_expected)
+        job.enter("reading data", "data")
+
+
+class _Read(NamedTuple):
+    data: DataBatch
+    also_expected: dict[str, Unread] | None = None
+    is_short: bool = False
+
+
+def _read_inputs(plan: Plan, opener: Opener, expected: dict[str, Source] | None, labels: Source | None) -> DataBatch:
+    sources = {} if plan.inputs is None else opener.inputs(plan.inputs)
+    inputs = opener.read_inputs(sources)
+    return DataBatch(
+        inputs,
+        Samples(count_rows(inputs), labels=read_labels(labels) if labels else None),
+        InputForm(adaptable=find_untyped(sources)),
+        {name: Unread.whole(source) for name, source in expected.items()} if expected else None,
+    )
+
+
+def _read_dataset(
+    plan: Plan, opener: Opener, expected: dict[str, Source] | None, labels: Source | None, to_use_up: list["Cutter"]
+) -> Iterator[_Read]:
+    assert plan.dataset is not None
     cutters = {name: Cutter(source) for name, source in (expected or {}).items()}
-    label_cutter = Cutter(labels) if labels else None
+    label_cutter, labels_like = (Cutter(labels), infer_label_info(labels)) if labels else (None, UNKNOWN)
     to_use_up += [*cutters.values(), *([label_cutter] if label_cutter else [])]
-    labels_like = infer_label_info(labels) if labels else None
     seen = full = 0
     classes: set[int] | None = set()
-    for batch in plan.dataset.batches(opener):
+    for data in plan.dataset.batches(opener):
+        samples, also_expected = data.samples, None
         if cutters:
-            batch.also_expected = batch.expected
-            batch.expected = {name: cutter.next_rows(batch) for name, cutter in cutters.items()}
-        if label_cutter and labels_like:
-            if batch.labels is not None and not (batch.labels_are_optional or seen):
+            also_expected = data.expected
+            data = data._replace(expected={name: cutter.cut_next(samples.rows) for name, cutter in cutters.items()})
+        if label_cutter:
+            if samples.labels is not None and not (samples.labels_are_optional or seen):
                 opener.notices.append(warning("the dataset's labels give way to the case's", Code.UNUSED_LABELS))
-            batch.labels = as_labels(label_cutter.next_rows(batch).read(labels_like), label_cutter.source)
-            batch.labels_are_optional = False
-        if needs_details:
-            batch.details = _details_of(batch, seen)
-        seen += max(batch.samples, batch.rows)
-        entries = batch.rows if batch.windows else max(batch.samples, 1)
-        full = max(full, batch.rows * plan.dataset.batch // entries)
-        batch.may_be_filled = batch.rows < full
-        classes = _classes_with(batch, classes)
-        yield batch
+            stated = as_labels(label_cutter.cut_next(samples.rows).read(labels_like), label_cutter.source)
+            data = data.replace_samples(labels=stated, labels_are_optional=False)
+        seen += max(samples.finished, samples.rows)
+        entries = samples.rows if samples.windows else max(samples.finished, 1)
+        full = max(full, samples.rows * plan.dataset.batch // entries)
+        classes = _add_classes(data.samples, classes)
+        yield _Read(data, also_expected, is_short=samples.rows < full)
     if not seen:
         raise DataError("the dataset holds no samples")
     if plan.dataset.limit is not None and seen >= plan.dataset.limit:
@@ -77,21 +105,29 @@ def batches_of(plan: Plan, opener: Opener, to_use_up: list["Cutter"]) -> Iterato
             opener.notices.append(Notice(f"{text}; raise it, or mix the samples", Code.CONSTANT_PASS))
 
 
-def _classes_with(batch: DataBatch, so_far: set[int] | None) -> set[int] | None:
+def _add_classes(samples: Samples, so_far: set[int] | None) -> set[int] | None:
     """Return the classes that the labels have held, or None once they are anything but one and the same class."""
-    labels = batch.labels
+    labels = samples.labels
     if so_far is None or len(so_far) > 1 or not (isinstance(labels, np.ndarray) and labels.dtype.kind in "iu"):
         return None
-    return so_far | set(labels.ravel().tolist()) if labels.size == batch.rows else None
+    return so_far | set(labels.ravel().tolist()) if labels.size == samples.rows else None
 
 
 def _scores_by_labels(plan: Plan) -> bool:
-    return plan.compare is None or any(mode_of(spec).accepts_labels for spec in plan.compare)
+    return plan.compare is None or any(load_mode(spec).accepts_labels for spec in plan.compare)
 
 
-def _details_of(batch: DataBatch, start: int) -> list[dict[str, Any]]:
-    names = batch.texts or [f"sample {start + row}" for row in range(batch.rows)]
-    return [{"name": name, **known} for name, known in zip(names, batch.details or [{}] * len(names), strict=True)]
+def _name_details(samples: Samples, start: int) -> list[dict[str, Any]]:
+    names = samples.names or [f"sample {start + row}" for row in range(samples.rows)]
+    return [{"name": name, **known} for name, known in zip(names, samples.details or [{}] * len(names), strict=True)]
+
+
+def _warn_of_titles(job: Job, opener: Opener) -> None:
+    """Lines that were taken for a table's title may have been samples, and only a fixed shape would show that."""
+    for name, source in opener.titled_inputs.items():
+        shape = opener.info(name).shape
+        if shape is None or not all(isinstance(size, int) for size in shape):
+            job.findings.notice(*source.doubt_titles())
 
 
 class Cutter:
@@ -102,8 +138,8 @@ class Cutter:
         self._used = 0
         self._length: int | None = None
 
-    def next_rows(self, batch: DataBatch) -> Unread:
-        rows, self._used = slice(self._used, self._used + batch.rows), self._used + batch.rows
+    def cut_next(self, count: int) -> Unread:
+        rows, self._used = slice(self._used, self._used + count), self._used + count
         return Unread(self.source, functools.partial(self._read, rows))
 
     def _read(self, rows: slice, like: TensorInfo) -> Value:

@@ -1,4 +1,4 @@
-"""Which checks a case gets, and on which outputs. Only its first batch can tell."""
+"""Chooses which checks a case gets, and on which outputs. Only its first batch can tell."""
 
 import functools
 from collections.abc import Iterable
@@ -6,41 +6,41 @@ from collections.abc import Iterable
 import numpy as np
 
 from orchestrator.checks.base import COMPARATORS, LED_ANSWERS, Comparator, Mode
-from orchestrator.checks.generation import LOGITS, TEXT, TOKENS, VIEWS, Generation
+from orchestrator.checks.generation import Generation
 from orchestrator.checks.metrics.base import TaskMetric
 from orchestrator.common import dtypes
 from orchestrator.common.errors import DataError
 from orchestrator.common.wording import suggest
-from orchestrator.execution.checking.modes import mode_of
-from orchestrator.execution.checking.pairing import Pairing
+from orchestrator.execution.modes import load_mode
+from orchestrator.execution.outputs.pairing import Pairing
+from orchestrator.execution.outputs.roles import Roles
 from orchestrator.plan.globs import Globs
 from orchestrator.plan.keys import CheckSpec
 from orchestrator.plan.plans import Plan
 
 
 @functools.cache
-def _plain_check(mode: str) -> CheckSpec:
+def _build_plain_check(mode: str) -> CheckSpec:
     return CheckSpec(mode=mode)
 
 
-def default_checks(pairing: Pairing, plan: Plan) -> list[CheckSpec]:
+def choose_default_checks(pairing: Pairing, plan: Plan) -> list[CheckSpec]:
     if plan.unchecked and not (pairing.actual or pairing.missing):
         return []
-    if plan.generate and plan.model and plan.reference:
-        return [_plain_check("generation")]
-    if plan.models_language:  # Nobody predicts every next token, and no answer is word for word its label.
+    if pairing.roles.default_mode:
+        return [_build_plain_check(pairing.roles.default_mode)]
+    if example := pairing.roles.advised_metric:
         if pairing.expected is None and plan.benchmark is None:
-            example = "wer" if plan.generate else "perplexity"
             raise DataError(f"with no `reference` there is no default check; name one, such as {example}, in `compare`")
     elif has_class_ids(pairing):
-        return [_plain_check("top_k")]
-    if pairing.batch.labels is not None and pairing.expected is None and plan.benchmark is None:
+        return [_build_plain_check("top_k")]
+    if pairing.batch.samples.labels is not None and pairing.expected is None and plan.benchmark is None:
         raise DataError("the labels aren't class ids, so there is no default check; name a metric in `compare`")
-    return [] if pairing.expected is None else [_plain_check("tolerance")]
+    return [] if pairing.expected is None else [_build_plain_check("tolerance")]
 
 
 def has_class_ids(pairing: Pairing) -> bool:
-    return isinstance(labels := pairing.batch.labels, np.ndarray) and labels.dtype != dtypes.TEXT
+    return isinstance(labels := pairing.batch.samples.labels, np.ndarray) and labels.dtype != dtypes.TEXT
 
 
 def may_read_labels(spec: CheckSpec) -> bool:
@@ -48,8 +48,8 @@ def may_read_labels(spec: CheckSpec) -> bool:
     return kind.accepts_labels or spec.left_out.ignore is not None or not kind.is_built_in()
 
 
-def matches_of(specs: list[CheckSpec], outputs: Iterable[str], pairing: Pairing) -> list[list[str]]:
-    """For each spec, the outputs that its `output` matches."""
+def match_outputs(specs: list[CheckSpec], outputs: Iterable[str], pairing: Pairing) -> list[list[str]]:
+    """Return for each spec the outputs that its `output` matches."""
     if all(spec.output is None for spec in specs):
         return [list(outputs)] * len(specs)
     globs, matches = Globs(spec.output for spec in specs), [list[str]() for _ in specs]
@@ -59,14 +59,14 @@ def matches_of(specs: list[CheckSpec], outputs: Iterable[str], pairing: Pairing)
     return matches
 
 
-def outputs_for(spec: CheckSpec, matches: list[str], pairing: Pairing, plan: Plan) -> list[str]:
-    """Those that it judges, of the actual and the missing outputs that it `matches`."""
-    kind = mode_of(spec)
-    meant = _meant_for(kind) if plan.generate and spec.output is None else None
+def select_outputs(spec: CheckSpec, matches: list[str], pairing: Pairing, plan: Plan) -> list[str]:
+    """Return those that it judges, of the actual and the missing outputs that it `matches`."""
+    kind, roles = load_mode(spec), pairing.roles
+    meant = _choose_view(kind, roles) if spec.output is None else None
     named = [name for name in matches if name in pairing.actual and meant in (None, name)]
-    labels = None if named and pairing.by_step.issuperset(named) else pairing.batch.labels
+    labels = None if named and pairing.by_step.issuperset(named) else pairing.batch.samples.labels
     given = {key for key, has in (("expected", pairing.expected), ("labels", labels)) if has is not None}
-    given |= {LED_ANSWERS} if plan.generate and plan.model and plan.reference else set()
+    given |= {LED_ANSWERS} if roles.is_led else set()
     if need := spec.find_unmet_need(given):  # Planning can't tell for a user's own mode, or a dataset that may lack it.
         raise DataError(f"{need}, and the batch has none")
     stands_alone = kind.lacks(spec.options, given - {"expected"}) is None
@@ -77,8 +77,10 @@ def outputs_for(spec: CheckSpec, matches: list[str], pairing: Pairing, plan: Pla
     if meant in pairing.actual and not stands_alone:
         raise DataError(f"mode {spec.name} reads {meant!r}, which `expected` lacks; it needs a `reference`")
     # A softmax of token ids, say, would pass anything. Only what a hook has made may stand in.
-    if meant and not (selected := [name for name in selected if name not in VIEWS]):
-        cause = "`unchecked` and `postprocess`" + (", and whether there is a `tokenizer`" if meant == TEXT else "")
+    if meant and not (selected := [name for name in selected if name not in roles.views]):
+        cause = "`unchecked` and `postprocess`" + (
+            ", and whether there is a `tokenizer`" if meant == roles.text else ""
+        )
         raise DataError(f"mode {spec.name} reads {meant!r}, and there is no such output; see {cause}")
     if spec.output is None and kind.accepts_labels:  # State holds no scores.
         selected = [name for name in selected if name not in pairing.carried]
@@ -92,20 +94,21 @@ def outputs_for(spec: CheckSpec, matches: list[str], pairing: Pairing, plan: Pla
     raise DataError(f"{subject} matches no output{but}{advice}")
 
 
-def _meant_for(kind: type[Mode]) -> str | None:
-    """Which of the outputs of `generate` a check reads, if it names none. None for all."""
+def _choose_view(kind: type[Mode], roles: Roles) -> str | None:
+    """Return the view of an answer that a check reads if it names no output, or None for all outputs."""
     if issubclass(kind, TaskMetric):
-        return LOGITS if kind.reads_logits else TEXT
-    return LOGITS if issubclass(kind, Comparator) and "str" not in kind.kinds else None
+        return roles.scores if kind.reads_logits else roles.text
+    return roles.scores if issubclass(kind, Comparator) and "str" not in kind.kinds else None
 
 
-def grouped(spec: CheckSpec, outputs: list[str], pairing: Pairing) -> list[list[str]]:
-    """The outputs of each check that a spec comes to."""
-    if issubclass(mode_of(spec), Generation):
-        if not {TOKENS, LOGITS} <= pairing.actual.keys() & (pairing.expected or {}).keys():
-            raise DataError(f"mode {spec.name} needs {TOKENS!r} and {LOGITS!r}; see `unchecked` and `postprocess`")
-        return [[name for name in (TOKENS, TEXT, LOGITS) if name in pairing.actual]]
-    if outputs and issubclass(kind := mode_of(spec), TaskMetric):
+def group_outputs(spec: CheckSpec, outputs: list[str], pairing: Pairing) -> list[list[str]]:
+    """Return the outputs of each check that a spec comes to."""
+    if issubclass(load_mode(spec), Generation):
+        tokens, scores = pairing.roles.tokens, pairing.roles.scores
+        if not {tokens, scores} <= pairing.actual.keys() & (pairing.expected or {}).keys():
+            raise DataError(f"mode {spec.name} needs {tokens!r} and {scores!r}; see `unchecked` and `postprocess`")
+        return [[name for name in pairing.roles.views if name in pairing.actual]]
+    if outputs and issubclass(kind := load_mode(spec), TaskMetric):
         selected = {name: pairing.actual[name] for name in outputs if name in pairing.actual}
         if together := kind.outputs_read_together(spec.options, selected):
             return [together]

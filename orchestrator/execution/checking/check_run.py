@@ -1,21 +1,19 @@
-"""One of a case's checks, from its first batch to its conclusion."""
+"""Follows one of a case's checks from its first batch to its conclusion."""
 
 import contextlib
 from typing import NamedTuple
 
-import numpy as np
-
 from orchestrator import user_code
 from orchestrator.checks.comparators.check import OutputCheck
+from orchestrator.checks.exclusions import Exclusions, MaskReader
 from orchestrator.checks.generation import GenerationCheck
 from orchestrator.checks.metrics.check import MetricCheck
-from orchestrator.checks.running_check import Compared, RunningCheck, Samples, Setting
+from orchestrator.checks.running_check import Compared, OutputContext, RunningCheck, Setting
 from orchestrator.common import dtypes
 from orchestrator.common.errors import DataError
 from orchestrator.common.notices import Notice
-from orchestrator.execution.batches import padding
-from orchestrator.execution.checking.modes import mode_of
-from orchestrator.execution.checking.pairing import UNJUDGED, Pairing
+from orchestrator.execution.modes import load_mode
+from orchestrator.execution.outputs.pairing import UNJUDGED, Pairing
 from orchestrator.plan.keys import CheckSpec
 from orchestrator.plan.plans import Plan
 from orchestrator.records.findings import NanSighting
@@ -45,11 +43,12 @@ class CheckRun:
     def __init__(self, plan: Plan, spec: CheckSpec, setting: Setting, *, is_also: bool) -> None:
         """With `is_also`, it compares with the dataset's own expected outputs, in a case that has others too."""
         self._plan, self.spec, self._setting, self.is_also = plan, spec, setting, is_also
-        self.outputs, self.mode = setting.outputs, mode_of(spec)
+        self.outputs, self.mode = setting.outputs, load_mode(spec)
         # A user's own mode may import as it goes.
         self._scope = user_code.get_scope(spec.mode) if user_code.is_code(spec.mode) else contextlib.nullcontext()
         kind = next(kind for kind in _KINDS_OF_CHECK if issubclass(self.mode, kind.runs))
         self._check: RunningCheck | None = kind(self.mode(spec.options), setting)
+        self._mask = MaskReader(setting.left_out.mask) if setting.left_out.mask else None
         self.given_up: str | None = None
         self.conclusion: Conclusion | None = None
 
@@ -59,12 +58,12 @@ class CheckRun:
 
     @property
     def expects_stored_values(self) -> bool:
-        """As opposed to a reference's outputs."""
+        """Tell stored values from a reference's outputs."""
         return self.is_also or self._plan.reference is None
 
     @property
     def has_failed(self) -> bool:
-        """Whether the batches so far fail it, whatever follows."""
+        """Tell whether the batches so far fail it, whatever follows."""
         if self._check is None:
             return not self.conclude().result.passed
         return self.given_up is not None or self._check.has_failed
@@ -81,7 +80,7 @@ class CheckRun:
         if not (self.given_up or check.has_fault):
             try:
                 with self._scope:
-                    check.update(pairing.actual, pairing.expected, self._samples_in(pairing, check))
+                    check.update(pairing.actual, pairing.expected, self._build_context(pairing, check))
             except DataError as error:  # The other checks go on, so that this hides no failure of theirs.
                 self.given_up = str(error)
         if (self.given_up or check.has_fault) and not (check.met_nan or self._lets_nan_match(pairing)):
@@ -92,35 +91,24 @@ class CheckRun:
     def _lets_nan_match(self, pairing: Pairing) -> bool:
         return self._plan.lets_nan_match(*pairing.names_of(self.outputs[0]))
 
-    def _samples_in(self, pairing: Pairing, check: RunningCheck) -> Samples:
-        name, mask = self.outputs[0], self._setting.left_out.mask
-        if mask and name in pairing.by_step:
+    def _build_context(self, pairing: Pairing, check: RunningCheck) -> OutputContext:
+        name, samples = self.outputs[0], pairing.get_samples(self.outputs[0])
+        if self._mask and name in pairing.by_step:
             raise DataError("`mask` names an input of the prompt, which says nothing of the answer's steps")
-        batch, unpadded = pairing.batch_for(name), pairing.unpadded.get(name)
-        is_regrouped = pairing.real is None and isinstance(unpadded, np.ndarray)
-        return Samples(
-            rows=batch.rows,
-            size=batch.rows if self._plan.dataset else None,
-            labels=batch.labels,
-            texts=batch.texts,
-            mask=pairing.mask(mask) if mask else None,
-            unpadded=unpadded,
-            real=padding.real_tokens(batch) if is_regrouped else pairing.real,
-            ignore=check.ignored_labels(batch.unlabelled),
-            passages=pairing.passages,
-            windows=batch.windows,
-            photos=batch.photos,
-            as_typed=name in pairing.as_typed,
-        )
+        mask = pairing.read_mask(self._mask) if self._mask else None
+        ignore = check.list_ignored_labels(samples.unlabelled)
+        exclusions = Exclusions(pairing.unpadded.get(name), mask, self._setting.left_out.mask, ignore)
+        size = samples.rows if self._plan.dataset else None
+        return OutputContext(samples, size, exclusions, pairing.passages, as_typed=name in pairing.as_typed)
 
     def conclude(self) -> Conclusion:
         """The first call also lets go of the evidence."""
         if self.conclusion is None:
             assert self._check is not None
-            self.conclusion, self._check = self._conclusion_of(self._check), None
+            self.conclusion, self._check = self._draw_conclusion(self._check), None
         return self.conclusion
 
-    def _conclusion_of(self, check: RunningCheck) -> Conclusion:
+    def _draw_conclusion(self, check: RunningCheck) -> Conclusion:
         prefix = OF_THE_DATASET if self.is_also else ""
         try:
             if self.given_up is not None:

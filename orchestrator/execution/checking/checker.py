@@ -11,8 +11,8 @@ from orchestrator.common.wording import listing, to_file_name
 from orchestrator.execution.checking import check_choice
 from orchestrator.execution.checking.check_run import OF_THE_DATASET, CheckRun
 from orchestrator.execution.checking.coverage import Coverage
-from orchestrator.execution.checking.modes import mode_of
-from orchestrator.execution.checking.pairing import Pairing
+from orchestrator.execution.modes import load_mode
+from orchestrator.execution.outputs.pairing import Pairing
 from orchestrator.plan.keys import CheckSpec
 from orchestrator.plan.plans import Plan
 from orchestrator.records.findings import Findings
@@ -25,12 +25,12 @@ class Checker:
     ) -> None:
         self.plan, self._folder, self._all_mismatches = plan, folder, all_mismatches
         self._findings = findings or Findings()
-        self.runs: list[CheckRun] = []  # Known from the first batch on.
+        self.runs: list[CheckRun] = []  # They are known from the first batch on.
         self._missing: list[Check] = []
         self._coverage: Coverage | None = None
-        self._layout: object = None  # Of the first batch, which the others must share.
+        self._layout: object = None  # The other batches must share the first one's.
         self._prefixes: set[str] = set()
-        self._repeats: Counter[str] = Counter()  # Of a prefix.
+        self._repeats: Counter[str] = Counter()  # How often each prefix was wanted again.
         self._batches = 0
 
     @property
@@ -39,8 +39,8 @@ class Checker:
 
     def update(self, pairing: Pairing) -> None:
         if self._coverage is None:
-            self._layout, self._coverage = _layout_of(pairing), self._start(pairing)
-        elif self._layout != _layout_of(pairing):
+            self._layout, self._coverage = _describe_layout(pairing), self._start(pairing)
+        elif self._layout != _describe_layout(pairing):
             raise DataError(
                 f"a batch with the outputs {listing(pairing.actual)} differs from the first: "
                 "in its outputs, in which of them are expected, or in whether it has labels"
@@ -65,23 +65,25 @@ class Checker:
     def _start(self, pairing: Pairing) -> Coverage:
         if not (pairing.actual or pairing.missing or self.plan.unchecked):
             raise CaseError("run", "there are no outputs to judge")
-        specs = check_choice.default_checks(pairing, self.plan) if self.plan.compare is None else self.plan.compare
-        matches = check_choice.matches_of(specs, [*pairing.actual, *pairing.missing], pairing)
+        specs = (
+            check_choice.choose_default_checks(pairing, self.plan) if self.plan.compare is None else self.plan.compare
+        )
+        matches = check_choice.match_outputs(specs, [*pairing.actual, *pairing.missing], pairing)
         for spec, names in zip(specs, matches, strict=True):
-            self._add_checks(spec, check_choice.outputs_for(spec, names, pairing, self.plan), pairing, is_also=False)
+            self._add_checks(spec, check_choice.select_outputs(spec, names, pairing, self.plan), pairing, is_also=False)
         self._add_missing(pairing, specs, "")
         if also := pairing.also:
-            for spec, names in zip(specs, check_choice.matches_of(specs, also.expected or (), also), strict=True):
-                if issubclass(mode_of(spec), Generation):  # It has no logits.
+            for spec, names in zip(specs, check_choice.match_outputs(specs, also.expected or (), also), strict=True):
+                if issubclass(load_mode(spec), Generation):  # It has no logits.
                     continue
                 self._add_checks(spec, names if COMPARATORS[spec.mode].needs_expected else [], pairing, is_also=True)
             self._add_missing(also, specs, OF_THE_DATASET)
         return Coverage(self.plan, pairing, specs, self.runs)
 
     def _add_checks(self, spec: CheckSpec, outputs: list[str], pairing: Pairing, *, is_also: bool) -> None:
-        for names in check_choice.grouped(spec, outputs, pairing):
-            artefacts = self._artefacts(names[0]) if issubclass(mode_of(spec), Comparator) else None
-            classes, advice = pairing.batch.classes, pairing.dtype_advice
+        for names in check_choice.group_outputs(spec, outputs, pairing):
+            artefacts = self._name_artefacts(names[0]) if issubclass(load_mode(spec), Comparator) else None
+            classes, advice = pairing.batch.samples.classes, pairing.dtype_advice
             setting = Setting(spec.name, names, spec.region, spec.left_out, classes, artefacts, advice)
             self.runs.append(CheckRun(self.plan, spec, setting, is_also=is_also))
 
@@ -94,7 +96,7 @@ class Checker:
                 Check(mode=mode, output=name, passed=False, message=prefix + message, failed_on="structure")
             )
 
-    def _artefacts(self, name: str) -> Artefacts | None:
+    def _name_artefacts(self, name: str) -> Artefacts | None:
         """Two checks on one output, or names that differ only in letter case, must not share a file."""
         if self._folder is None:
             return None
@@ -106,17 +108,22 @@ class Checker:
         return Artefacts(f"{self._folder}/{prefix}", self._all_mismatches)
 
     def finish(self) -> Findings:
-        """Once, after the last batch."""
+        """Call it once, after the last batch."""
         findings, conclusions = self._findings, [run.conclude() for run in self.runs]
         if self._coverage:
-            findings.uncovered += self._coverage.uncovered(self._batches)
-            findings.notice(*self._coverage.notices(self._batches))
+            findings.uncovered += self._coverage.list_uncovered(self._batches)
+            findings.notice(*self._coverage.find_notices(self._batches))
         findings.checks = [*self._missing, *(each.result for each in conclusions)]
         findings.given_up += [each.why_unjudged for each in conclusions if each.why_unjudged]
         findings.notice(*(notice for each in conclusions for notice in each.notices))
         return findings
 
 
-def _layout_of(pairing: Pairing) -> object:
+def _describe_layout(pairing: Pairing) -> object:
     expected = None if pairing.expected is None else {*pairing.expected, *pairing.missing}
-    return set(pairing.actual), expected, pairing.batch.labels is None, pairing.also and _layout_of(pairing.also)
+    return (
+        set(pairing.actual),
+        expected,
+        pairing.batch.samples.labels is None,
+        pairing.also and _describe_layout(pairing.also),
+    )

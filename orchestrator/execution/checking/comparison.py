@@ -1,4 +1,4 @@
-"""A comparison outside any suite: on the command line, or in Python."""
+"""Judges a comparison outside any suite, on the command line, or in Python."""
 
 from collections.abc import Iterable
 
@@ -8,7 +8,7 @@ from orchestrator.common.notices import Code, Notice
 from orchestrator.common.wording import suggest
 from orchestrator.execution.checking.checker import Checker
 from orchestrator.execution.checking.controls import Controls
-from orchestrator.execution.checking.pairing import Pairing
+from orchestrator.execution.outputs.pairing import Pairing
 from orchestrator.plan.plans import Plan
 from orchestrator.records.results import Check
 
@@ -21,7 +21,7 @@ def judge_pairing(plan: Plan, pairing: Pairing, how_to_accept: str) -> tuple[lis
     checker.update(pairing)
     controls.update(pairing)
     findings = checker.finish()
-    findings.notice(*controls.notices())
+    findings.notice(*controls.find_doubts())
     return verdict.judge_comparison(findings, plan.allow_warnings, how_to_accept)
 
 

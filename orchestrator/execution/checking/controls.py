@@ -4,15 +4,15 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from orchestrator.checks.generation import TOKENS, VIEWS
 from orchestrator.common import dtypes
 from orchestrator.common.notices import Code, Notice
 from orchestrator.common.wording import listing
+from orchestrator.execution.batches.variety import Variety
 from orchestrator.execution.checking.check_run import CheckRun
 from orchestrator.execution.checking.checker import Checker
-from orchestrator.execution.checking.first_answer import FirstAnswer, Variety
-from orchestrator.execution.checking.pairing import Pairing
+from orchestrator.execution.checking.first_answer import FirstAnswer
 from orchestrator.execution.checking.trial import Trial, make_zeros, plant
+from orchestrator.execution.outputs.pairing import Pairing
 
 _ZEROS_PASS = "an all-zero output would have passed as well"
 _CONSTANT_PASS = "a model that always gave the first sample's answer would have passed as well"
@@ -47,11 +47,11 @@ class Controls:
             self._constant.update(pairing)
 
     def _start(self, pairing: Pairing) -> None:
-        groups = defaultdict(list)
+        groups, views = defaultdict(list), pairing.roles.views
         for run in self._checker.runs:
             names = {x for name in run.outputs for x in run.part_of(pairing).names_of(name) if x in pairing.actual}
             # The views of an answer are one output.
-            for subject in {TOKENS if self._plan.generate and name in VIEWS else name for name in names}:
+            for subject in {views[0] if name in views else name for name in names}:
                 groups[subject].append(run)
         # An output that is compared with nothing is the user's own choice.
         self._by_subject = {x: runs for x, runs in groups.items() if any(run.mode.needs_expected for run in runs)}
@@ -62,11 +62,11 @@ class Controls:
         if self._plan.dataset and not _are_labels_read(pairing, runs):
             self._constant = _ConstantControl(runs, pairing)
 
-    def notices(self) -> Iterator[Notice]:
+    def find_doubts(self) -> Iterator[Notice]:
         """Call it after the checker's `finish`."""
         passing = [runs for runs in (self._by_subject or {}).values() if all(run.conclude().result for run in runs)]
         caught = self._zeros.finish() if self._zeros else set()
-        weaknesses = [self._weakness_of(runs, caught) for runs in passing]
+        weaknesses = [self._find_weakness(runs, caught) for runs in passing]
         # An output that fails shows as well as any that the case can tell wrong from right.
         has_a_sound_output = None in weaknesses or len(passing) < len(self._by_subject or ())
         for runs, weakness in zip(passing, weaknesses, strict=True):
@@ -79,7 +79,7 @@ class Controls:
             titles = listing(dict.fromkeys(run.conclude().result.title for run in runs), 4)
             yield Notice(f"{titles}: {weakness.text}", weakness.code, voids_a_pass=not is_chosen)
 
-    def _weakness_of(self, runs: list[CheckRun], caught_zeros: set[str]) -> _Weakness | None:
+    def _find_weakness(self, runs: list[CheckRun], caught_zeros: set[str]) -> _Weakness | None:
         comparing = [run for run in runs if run.mode.needs_expected]
         if "values" not in (compared := {run.conclude().compared for run in comparing}):
             state = "empty" if compared == {"nothing"} else "infinite or NaN throughout"
@@ -106,13 +106,13 @@ def _has_rejected_zeros(run: CheckRun) -> bool:
 
 
 def _are_labels_read(pairing: Pairing, runs: list[CheckRun]) -> bool:
-    has_labels = (pairing.batch_for(run.outputs[0]).labels is not None for run in runs)
+    has_labels = (pairing.get_samples(run.outputs[0]).labels is not None for run in runs)
     return any(has and run.mode.accepts_labels for run, has in zip(runs, has_labels, strict=True))
 
 
 class _ConstantControl:
     def __init__(self, runs: list[CheckRun], first: Pairing) -> None:
-        rows, self._variety = first.batch.rows, Variety()
+        rows, self._variety = first.batch.samples.rows, Variety()
         self._trial = Trial(runs if rows else (), has_one_batch=False)
         self._answers = {name: FirstAnswer(first.actual[name], rows) for name in self._trial.open_outputs}
         # For as long as a check's expected values have been the same for every sample.
@@ -125,9 +125,9 @@ class _ConstantControl:
     def update(self, pairing: Pairing) -> None:
         if not (outputs := self._trial.open_outputs):
             return
-        rows = pairing.batch.rows
+        rows = pairing.batch.samples.rows
         self._trial.update(pairing, {name: self._answers[name].repeat(rows) for name in outputs})
-        self._variety.add(pairing.batch)
+        self._variety.add(pairing.batch.for_model)
         self._answers = {name: self._answers[name] for name in self._trial.open_outputs}
         self._unchanged = {
             run: answer
@@ -140,7 +140,9 @@ class _ConstantControl:
         outputs = {name for run in runs if not run.is_also for name in run.outputs}
         if not (outputs and self._answers.keys() >= outputs) or self._trial.finish() & outputs:
             return False
-        return all(self._variety.is_enough_for(self._answers[name]) for name in outputs)
+        # The first batch's whole output is sure to pass on that batch, so then it takes another.
+        are_by_sample = all(self._answers[name].is_by_sample for name in outputs)
+        return self._variety.has_enough_samples and (are_by_sample or self._variety.has_two_batches)
 
     def is_expected_by(self, run: CheckRun) -> bool:
         return run in self._unchanged

@@ -1,13 +1,12 @@
-"""What a case's checks leave unread, and whether a wrong model could hide there."""
+"""Finds what a case's checks leave unread, and whether a wrong model could hide there."""
 
 from collections.abc import Iterator, Sequence
 
-from orchestrator.checks.generation import VIEWS
 from orchestrator.common.notices import Code, Notice, doubt, note, warning
 from orchestrator.common.wording import listing
 from orchestrator.execution.checking import check_choice
 from orchestrator.execution.checking.check_run import CheckRun
-from orchestrator.execution.checking.pairing import Pairing
+from orchestrator.execution.outputs.pairing import Pairing
 from orchestrator.plan.keys import CheckSpec
 from orchestrator.plan.plans import Plan
 from orchestrator.records.findings import NanSighting
@@ -19,12 +18,12 @@ class Coverage:
     """It is worked out from the first batch."""
 
     def __init__(self, plan: Plan, pairing: Pairing, specs: list[CheckSpec], runs: Sequence[CheckRun]) -> None:
-        self.blind_spots = list(_blind_spots(plan, pairing, runs))  # Where NaN would go unseen by the checks.
+        self.blind_spots = list(_find_blind_spots(plan, pairing, runs))  # Where NaN would go unseen by the checks.
         self._unread: list[str] = []
         self._stored: list[str] = []  # Outputs whose stored expected values no check reads.
         self._state: list[str] = []  # Outputs that feed the `state`, and that no check reads.
         self._is_state_on_one_side = not pairing.their_unpaired_state
-        self._of_labels = list(_notices_of_labels(pairing, specs))
+        self._of_labels = list(_warn_of_labels(pairing, specs))
         if specs:  # A bare benchmark asks about no output at all.
             self._find_unread(plan, pairing, specs, runs)
 
@@ -34,9 +33,11 @@ class Coverage:
         # With labels, the default check only reports on `expected`, and nobody chose that.
         goes_by_labels = plan.compare is None and any(spec.mode == "top_k" for spec in specs)
         compared = {name for run in own if run.mode.needs_expected and not goes_by_labels for name in run.outputs}
-        if plan.generate:  # Any view of an answer stands for all, but for those that the suite has stored.
-            seen |= VIEWS if seen & VIEWS else set()
-            compared |= VIEWS if plan.reference and compared & VIEWS else set()
+        if views := set(
+            pairing.roles.views
+        ):  # Any view of an answer stands for all, but for those that the suite has stored.
+            seen |= views if seen & views else set()
+            compared |= views if plan.reference and compared & views else set()
         for name in pairing.actual:
             is_expected = name in (pairing.expected or ())
             if is_expected and name not in compared and plan.reference is None:
@@ -49,11 +50,11 @@ class Coverage:
             also_compared = {name for run in runs if run.is_also for name in run.outputs}
             self._stored += [name for name in pairing.also.expected if name not in {*also_compared, *self._stored}]
 
-    def uncovered(self, batches: int) -> list[str]:
+    def list_uncovered(self, batches: int) -> list[str]:
         is_judged_by_effect = batches > 1 and self._is_state_on_one_side
         return list(dict.fromkeys([*self._stored, *self._unread, *([] if is_judged_by_effect else self._state)]))
 
-    def notices(self, batches: int) -> Iterator[Notice]:
+    def find_notices(self, batches: int) -> Iterator[Notice]:
         yield from self._of_labels
         if self._stored:
             text = f"no check compares {listing(self._stored)} with its `expected` value; {_ADVICE}"
@@ -70,7 +71,7 @@ class Coverage:
             yield warning(f"no check covers {listing(unread)}; {_ADVICE}", Code.UNCOVERED_OUTPUT)
 
 
-def _blind_spots(plan: Plan, pairing: Pairing, runs: Sequence[CheckRun]) -> Iterator[NanSighting]:
+def _find_blind_spots(plan: Plan, pairing: Pairing, runs: Sequence[CheckRun]) -> Iterator[NanSighting]:
     seen = {name for run in runs if not run.is_also for name in run.outputs}
     seen_whole = {name for run in runs if not run.is_also and run.spec.region is None for name in run.outputs}
     for name in pairing.actual:
@@ -80,9 +81,9 @@ def _blind_spots(plan: Plan, pairing: Pairing, runs: Sequence[CheckRun]) -> Iter
             yield NanSighting(name, "outside region", plan.lets_nan_match(*pairing.names_of(name)))
 
 
-def _notices_of_labels(pairing: Pairing, specs: list[CheckSpec]) -> Iterator[Notice]:
-    batch = pairing.batch
-    if batch.labels is None or batch.labels_are_optional or any(map(check_choice.may_read_labels, specs)):
+def _warn_of_labels(pairing: Pairing, specs: list[CheckSpec]) -> Iterator[Notice]:
+    samples = pairing.batch.samples
+    if samples.labels is None or samples.labels_are_optional or any(map(check_choice.may_read_labels, specs)):
         return
     if specs:
         yield warning("no check reads the labels", Code.UNUSED_LABELS)

@@ -1,40 +1,35 @@
-"""The outputs of a model that always gives the first sample's answer, whatever its inputs."""
+"""Makes the outputs of a model that always gives the first sample's answer, whatever its inputs."""
 
 import copy
-import hashlib
 from typing import Any
 
 import numpy as np
 
 from orchestrator.common import dtypes
 from orchestrator.common.dtypes import PerSample
-from orchestrator.datasets.base import DataBatch
-from orchestrator.execution.batches import padding
-
-FEWEST_DIFFERENT = 4  # Fewer samples may well have one answer.
-_MOST_ROWS_LOOKED_AT = 256  # In a batch.
+from orchestrator.execution.batches.side_batch import has_rows
 
 
 class FirstAnswer:
-    """Of one output on one side. If that has no part for each sample, the first batch's whole output stands in."""
+    """It follows one output on one side. If that has no part for each sample, its first batch stands in."""
 
     def __init__(self, output: Any, rows: int) -> None:
         self.is_by_sample = _is_by_sample(output, rows)
-        self._answer = copy.deepcopy(_first_of(output, rows) if self.is_by_sample else output)
+        self._answer = copy.deepcopy(_take_first(output, rows) if self.is_by_sample else output)
 
     def repeat(self, rows: int) -> Any:
         return _repeat(self._answer, rows) if self.is_by_sample else self._answer
 
 
 def _has_items(output: Any, rows: int) -> bool:
-    """As opposed to a sequence of tensors that each have a row for each sample."""
+    """Tell an item for each sample from a sequence of tensors that each have a row for each sample."""
     if dtypes.count_items(output) != rows:
         return False
     return not isinstance(output, list) or isinstance(output, PerSample) or not _is_a_sequence(output, rows)
 
 
 def _is_a_sequence(output: list[Any], rows: int) -> bool:
-    return all(padding.has_rows(item, rows) for item in output)
+    return all(has_rows(item, rows) for item in output)
 
 
 def _is_by_sample(output: Any, rows: int) -> bool:
@@ -44,13 +39,13 @@ def _is_by_sample(output: Any, rows: int) -> bool:
     return bool(parts) and all(_is_by_sample(part, rows) for part in parts)
 
 
-def _first_of(output: Any, rows: int) -> Any:
+def _take_first(output: Any, rows: int) -> Any:
     """A list with an item for each sample is marked as one, for `_repeat`."""
     if _has_items(output, rows):
         return PerSample(output[:1]) if isinstance(output, list) else np.array(output[:1])
     if isinstance(output, dict):
-        return {key: _first_of(part, rows) for key, part in output.items()}
-    return [_first_of(part, rows) for part in output]
+        return {key: _take_first(part, rows) for key, part in output.items()}
+    return [_take_first(part, rows) for part in output]
 
 
 def _repeat(answer: Any, rows: int) -> Any:
@@ -61,34 +56,3 @@ def _repeat(answer: Any, rows: int) -> Any:
     if isinstance(answer, list):
         return [_repeat(part, rows) for part in answer]
     return np.repeat(answer, rows, axis=0)
-
-
-class Variety:
-    """Counts the different samples and the different batches, until there are enough."""
-
-    def __init__(self) -> None:
-        self._samples: set[bytes] = set()
-        self._batches: set[bytes] = set()
-
-    def add(self, batch: DataBatch) -> None:
-        if len(self._batches) < 2:
-            self._batches.add(_digest(batch.inputs))
-        columns = [batch.inputs[name] for name in padding.by_sample(batch)]
-        for row in range(min(_MOST_ROWS_LOOKED_AT, *map(len, columns))) if columns else ():
-            if len(self._samples) >= FEWEST_DIFFERENT:
-                break
-            self._samples.add(_digest([dtypes.get_item(column, row) for column in columns]))
-
-    def is_enough_for(self, answer: FirstAnswer) -> bool:
-        """The first batch's whole output is sure to pass on that batch, so then it takes another."""
-        return len(self._samples) >= FEWEST_DIFFERENT and (answer.is_by_sample or len(self._batches) > 1)
-
-
-def _digest(value: Any) -> bytes:
-    if isinstance(value, list | dict):
-        content = b"".join(map(_digest, value.values() if isinstance(value, dict) else value))
-    elif isinstance(value, np.ndarray):
-        content = repr(value.tolist()).encode(errors="replace") if value.dtype == dtypes.TEXT else value.tobytes()
-    else:
-        content = repr(value).encode(errors="replace")
-    return hashlib.sha256(content).digest()

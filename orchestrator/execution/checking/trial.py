@@ -8,7 +8,7 @@ import numpy as np
 
 from orchestrator.common.dtypes import TEXT, Array, Values
 from orchestrator.execution.checking.check_run import CheckRun
-from orchestrator.execution.checking.pairing import Pairing
+from orchestrator.execution.outputs.pairing import Pairing
 
 
 class Trial:
@@ -19,7 +19,7 @@ class Trial:
 
     @property
     def open_outputs(self) -> list[str]:
-        """Those that some check still reads. A check stops once each of its outputs is caught."""
+        """Some check still reads these. A check stops once each of its outputs is caught."""
         return list(dict.fromkeys(name for twin in self._twins for name in twin.outputs))
 
     def update(self, pairing: Pairing, planted: Values) -> None:

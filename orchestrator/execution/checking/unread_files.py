@@ -6,17 +6,17 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from orchestrator.common.notices import Code, Notice, doubt
-from orchestrator.execution.checking.pairing import Pairing
+from orchestrator.execution.outputs.pairing import Pairing
 from orchestrator.plan.plans import Plan
 from orchestrator.tensors.plain.plain_files import name_tensor_file
 
 _FOR_PEOPLE = (".log", ".md", ".html", ".pdf", ".yaml", ".yml", ".toml")
 
 
-def doubts_about(unread: Mapping[str, list[Path]], pairing: Pairing, plan: Plan) -> Iterator[Notice]:
+def find_doubts(unread: Mapping[str, list[Path]], pairing: Pairing, plan: Plan) -> Iterator[Notice]:
     """`unread` holds the files by their role: `actual` or `expected`."""
-    compared = {_file_stem(name) for output in pairing.expected or () for name in pairing.names_of(output)}
-    outputs = {_file_stem(name) for output in pairing.actual for name in pairing.names_of(output)}
+    compared = {_to_file_stem(name) for output in pairing.expected or () for name in pairing.names_of(output)}
+    outputs = {_to_file_stem(name) for output in pairing.actual for name in pairing.names_of(output)}
     dumped = {file.name: file for file in unread.get("actual", ())}
     for role, files in unread.items():
         for file in files:
@@ -29,7 +29,7 @@ def doubts_about(unread: Mapping[str, list[Path]], pairing: Pairing, plan: Plan)
                 yield doubt(f"{text}; convert it, or give raw bytes the suffix .bin", Code.UNREAD_FILES)
 
 
-def _file_stem(output: str) -> str:
+def _to_file_stem(output: str) -> str:
     return name_tensor_file(output, "").casefold()
 
 

@@ -1,6 +1,5 @@
-"""Greedy decoding, a token at a time, on any runtime's `Decoder`."""
+"""Decodes greedily, a token at a time, on any runtime's `Decoder`."""
 
-import dataclasses
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
@@ -10,14 +9,14 @@ from orchestrator.common import dtypes
 from orchestrator.common.dtypes import Array, Values
 from orchestrator.common.errors import DataError
 from orchestrator.common.notices import Code, Notice, note
-from orchestrator.datasets.base import DataBatch
+from orchestrator.execution.batches.side_batch import SideBatch
 from orchestrator.execution.decoding import limits
-from orchestrator.execution.decoding.prompts import as_prompts
+from orchestrator.execution.decoding.prompts import to_prompts
 from orchestrator.execution.on_host.decoder_steps import GrowingTexts
 from orchestrator.execution.on_host.timed_answers import Route, TimedAnswer
 from orchestrator.execution.sides.side import Side
 from orchestrator.records.findings import NanSighting
-from orchestrator.runtimes.decoding.decoder import LOGITS
+from orchestrator.runtimes.decoding.decoder import LOGITS, Limits
 from orchestrator.tensors.plain.token_inputs import IDS, MASK, POSITIONS
 
 
@@ -28,25 +27,24 @@ class Answer:
 
 
 class DecodingLoop:
-    """One side's decoder, and one batch of texts as they grow."""
+    """It holds one side's decoder, and one batch of texts as they grow."""
 
-    def __init__(self, side: Side, most_new_tokens: int) -> None:
+    def __init__(self, side: Side, token_limits: Limits, most_new_tokens: int) -> None:
         self._side, self._most_new_tokens = side, most_new_tokens
         side.enter("loading", "load")
-        self._limits, self._decoder = side.language.limits, side.runtime.new_decoder()
+        self._limits, self._decoder = token_limits, side.runtime.new_decoder()
         self._uses_cache = side.plan.kv_cache and self._decoder.has_cache
         if not self._decoder.has_cache and side.plan.kv_cache:
             side.warn(note("it has no cache, so every step is computed from the start"))
         elif not self._decoder.has_cache:
             side.warn(Notice("`kv_cache: false` has no effect: the model has no cache", Code.UNUSED_KEY))
 
-    def take(self, batch: DataBatch) -> None:
-        """As its prompts."""
+    def take_prompts(self, batch: SideBatch) -> None:
         side = self._side
         side.enter("feeding", "data")
-        if stated := side.feed.stated_cache(batch.inputs):
+        if stated := side.feed.find_stated_cache(batch.inputs):
             raise DataError(f"the case supplies {min(stated)!r}, and `generate` keeps the cache itself")
-        self.prompts = as_prompts(side.filled(batch))
+        self.prompts = to_prompts(side.fill(batch))
         limits.require_within(self._limits, self.prompts)
         ids, mask = self.prompts.inputs[IDS], self.prompts.inputs[MASK]
         width, self._lengths, context = ids.shape[1], mask.sum(axis=1), self._limits.context
@@ -66,9 +64,9 @@ class DecodingLoop:
         elif feed.cache.names and not feed.takes_by_name(POSITIONS):
             self._side.warn(note(f"it takes no {POSITIONS!r}, so padding may shift its positions; {advice}"))
 
-    def _logits_at(self, step: int) -> Array:
-        with limits.suspecting(self._limits, self.prompts, step):
-            logits = self._texts.logits_at(step, self._as_inputs)
+    def _compute_logits(self, step: int) -> Array:
+        with limits.suspect_limits(self._limits, self.prompts, step):
+            logits = self._texts.compute_logits(step, self._to_inputs)
         if not step:
             limits.require_in_vocabulary(logits.shape[1], self.prompts)
         return logits
@@ -78,18 +76,18 @@ class DecodingLoop:
         lengths, context = np.where(going, self._lengths, 0), self._limits.context
         if context and lengths.max() + new_tokens > context:
             raise DataError(
-                f"the prompt {limits.called(self.prompts, int(lengths.argmax()))} has {lengths.max():,} tokens, and "
+                f"the prompt {self.prompts.samples.quote(int(lengths.argmax()))} has {lengths.max():,} tokens, and "
                 f"with its answer grows longer than the model's context of {context:,}; lower `max_new_tokens`"
             )
 
-    def _as_inputs(self, made: Values) -> Values:
-        return self._side.adapted(dataclasses.replace(self.prompts, inputs=self.prompts.inputs | made))
+    def _to_inputs(self, made: Values) -> Values:
+        return self._side.adapt(self.prompts._replace(inputs=self.prompts.inputs | made))
 
-    def timed_answer(self) -> TimedAnswer:
+    def bind_timed_answer(self) -> TimedAnswer:
         """It is made where the model is, so that no step's way there and back is timed."""
         self._require_room(self._most_new_tokens - 1)
-        feed, made = self._side.feed, self._texts.data(0, self._texts.width)
-        inputs, sources = self._as_inputs(made), feed.sources(self.prompts.inputs | made)
+        feed, made = self._side.feed, self._texts.slice_data(0, self._texts.width)
+        inputs, sources = self._to_inputs(made), feed.map_sources(self.prompts.inputs | made)
         routes = {
             name: Route(sources[name], feed.stated[name].transpose if name in feed.stated else None, value.dtype)
             for name, value in inputs.items()
@@ -97,14 +95,14 @@ class DecodingLoop:
         }
         return self._side.host.hold(TimedAnswer, self._texts, self._most_new_tokens, routes, inputs)
 
-    def answers(self, stop: Collection[int], lead: Sequence[Answer] = (), *, keeps_logits: bool = True) -> list[Answer]:
+    def decode(self, stop: Collection[int], lead: Sequence[Answer] = (), *, keeps_logits: bool = True) -> list[Answer]:
         """With a `lead`, the texts go on with its tokens, whatever was chosen, and end where it does."""
         answers, going = [Answer() for _ in self._lengths], np.ones(len(self._lengths), bool)
         lead = lead and [*lead, *[lead[-1]] * (len(answers) - len(lead))]  # Filler repeats the last.
         is_reference = self._side.is_reference
         for step in range(self._most_new_tokens):
             self._side.enter("running", "run")
-            logits = self._logits_at(step)
+            logits = self._compute_logits(step)
             tokens = dtypes.widen(logits).argmax(axis=1)
             for row in np.flatnonzero(going).tolist():
                 answers[row].chosen.append(int(tokens[row]))
@@ -113,7 +111,7 @@ class DecodingLoop:
                 if not np.isfinite(logits[row, tokens[row]]):  # Any NaN counts as the highest.
                     self._side.job.findings.see_nan(NanSighting(LOGITS, "decoding", is_the_references=is_reference))
                 if lead:
-                    tokens[row] = self._known(lead[row].chosen[step], logits)
+                    tokens[row] = self._require_known(lead[row].chosen[step], logits)
                 going[row] = step + 1 < self._most_new_tokens and tokens[row] not in stop
             if not going.any():
                 break
@@ -121,7 +119,7 @@ class DecodingLoop:
             self._texts.extend(step, tokens)
         return answers
 
-    def _known(self, token: int, logits: Array) -> int:
+    def _require_known(self, token: int, logits: Array) -> int:
         if token >= logits.shape[1]:
             raise DataError(f"the reference chose token {token:,}, beyond this vocabulary of {logits.shape[1]:,}")
         return token

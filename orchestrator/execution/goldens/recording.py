@@ -12,13 +12,12 @@ from orchestrator.common.dtypes import Array
 from orchestrator.common.errors import DataError
 from orchestrator.common.masking import mask
 from orchestrator.common.wording import suggest
-from orchestrator.execution.batches.regrouping import Gathered
 from orchestrator.execution.case_run import CaseRun
-from orchestrator.execution.checking.pairing import pair
-from orchestrator.execution.decoding.generating import as_stored
 from orchestrator.execution.goldens.golden_files import Golden, Place, get_expected, list_goldens
 from orchestrator.execution.goldens.golden_writing import Note, write_golden
 from orchestrator.execution.job import Job
+from orchestrator.execution.outputs.gathering import Gathered
+from orchestrator.execution.outputs.pairing import pair
 from orchestrator.execution.work import Work
 from orchestrator.plan.plans import Plan
 from orchestrator.records.findings import NanSighting
@@ -63,18 +62,21 @@ def _outputs(run: CaseRun) -> dict[str, Array]:
     left_out: set[str] = set()
     uneven: set[str] = set()
     plan = Plan(model=run.plan.sides[-1] if run.sides else None, rename=None if run.reference else run.plan.rename)
-    for batch in run.batches():
-        made = run.outputs_of(run.reference or run.model, batch)
-        made = as_stored(made, run.plan.generate) if run.plan.generate else made
-        made = {
-            name: x for name, x in made.items() if not (isinstance(x, Gathered) and run.plan.leaves_unchecked(name))
-        }
+    answerer = run.reference or run.model
+    assert answerer is not None
+
+    def is_unchecked(name: str) -> bool:
+        return run.plan.leaves_unchecked(*run.plan.list_names(name, is_the_references=True))
+
+    for batch in run.read_batches():
+        made = run.roles.to_stored(answerer.answer(batch).own)
+        made = {name: x for name, x in made.items() if not (isinstance(x, Gathered) and is_unchecked(name))}
         pairing = pair(batch, made, None, plan)
         for name, output in pairing.actual.items():
             value = dtypes.as_matrix(output)
             if not isinstance(value, np.ndarray):
                 problem = "is not a tensor, and only tensors can be recorded"
-            elif run.plan.dataset and value.shape[:1] != (batch.rows,):
+            elif run.plan.dataset and value.shape[:1] != (batch.samples.rows,):
                 problem = "has no row for each sample, so its batches can't be stored as one"
             else:
                 if name not in stacks:
@@ -84,7 +86,7 @@ def _outputs(run: CaseRun) -> dict[str, Array]:
                 else:
                     uneven.add(name)
                 continue
-            if name not in pairing.carried and not run.plan.leaves_unchecked(name):
+            if name not in pairing.carried and not is_unchecked(name):
                 raise DataError(f"output {name!r} {problem}")
             left_out.add(name)
         for name in pairing.carried:  # State may grow, or have a part for each sample on another axis.
@@ -110,11 +112,11 @@ def _tensors_for(
         raise DataError("there is no output to record")
     tensors = {}
     for name in names:
-        if name not in outputs and plan.leaves_unchecked(name):
+        if name not in outputs and plan.leaves_unchecked(*plan.list_names(name, is_the_references=True)):
             continue
         if name not in outputs:
             raise DataError(f"there is no output {name!r} to record; {suggest(name, outputs)}")
-        _refuse_nan(outputs[name], plan, name, aliases.get(name, name))
+        _refuse_nan(outputs[name], plan, *plan.list_names(name, is_the_references=True), aliases.get(name, name))
         spec = (golden.outputs or {}).get(name)
         if spec and spec.decimal == ",":
             raise DataError(f"{spec.file} would be written with decimal points; remove `decimal`")

@@ -1,4 +1,4 @@
-"""One batch of texts on a decoder, a token at a time. A benchmark runs this where the model is."""
+"""Runs one batch of texts on a decoder, a token at a time. A benchmark runs this where the model is."""
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
@@ -18,12 +18,12 @@ class GrowingTexts:
     decoder: Decoder
     uses_cache: bool
     required: Collection[str]  # The data that the model can't do without.
-    width: int  # Of the prompts. The rest of each array is room for the answers.
+    width: int  # The prompts' columns. The rest of each array is room for the answers.
     ids: Array
     mask: Array
     positions: Array
 
-    def data(self, start: int, end: int) -> Values:
+    def slice_data(self, start: int, end: int) -> Values:
         made = {IDS: self.ids[:, start:end], MASK: self.mask[:, :end], POSITIONS: self.positions[:, start:end]}
         if TYPES in self.required:  # GPT-2's modules take them, and would add their embedding.
             made[TYPES] = np.zeros_like(made[IDS])
@@ -31,13 +31,13 @@ class GrowingTexts:
             made[CACHE_POSITIONS] = np.arange(start, end)
         return made
 
-    def logits_at(self, step: int, as_inputs: Callable[[Values], Values]) -> Array:
+    def compute_logits(self, step: int, to_inputs: Callable[[Values], Values]) -> Array:
         """Steps come in order, from 0, with `extend` between them."""
         end = self.width + step
         start = end - 1 if step and self.uses_cache else 0
         if not start:
             self.decoder.start(*self.ids.shape)
-        logits = self.decoder.step(as_inputs(self.data(start, end)))
+        logits = self.decoder.step(to_inputs(self.slice_data(start, end)))
         if not step:
             self._require_logits(logits)
         return logits

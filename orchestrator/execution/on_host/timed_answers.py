@@ -1,4 +1,4 @@
-"""What a benchmark times under `generate`: whole answers, with a note of when each first token came."""
+"""Under `generate`, a benchmark times whole answers, with a note of when each first token came."""
 
 import time
 from typing import Any, NamedTuple
@@ -32,11 +32,11 @@ class TimedAnswer(timing.Call):
         self._seconds: list[tuple[float, float]] = []
 
     def take_seconds(self) -> list[tuple[float, float]]:
-        """Of each call since this was last asked: to its first token, and from there to its end."""
+        """Return, for each call since this was last asked, the time to its first token and that of the rest."""
         seconds, self._seconds = self._seconds, []
         return seconds
 
-    def _as_inputs(self, data: Values) -> Values:
+    def _to_inputs(self, data: Values) -> Values:
         inputs = dict(self._first_inputs)
         for name, (source, transpose, dtype) in self._routes.items():
             inputs[name] = (data[source].transpose(transpose) if transpose else data[source]).astype(dtype, copy=False)
@@ -48,18 +48,10 @@ class TimedAnswer(timing.Call):
     def _answer(self) -> list[Array]:
         """Return the tokens that were chosen at each step."""
         texts, started = self._texts, time.perf_counter()
-        chosen = [dtypes.widen(texts.logits_at(0, self._as_inputs)).argmax(axis=1)]
+        chosen = [dtypes.widen(texts.compute_logits(0, self._to_inputs)).argmax(axis=1)]
         first = time.perf_counter()
         for step in range(1, self._tokens):
             texts.extend(step - 1, chosen[-1])
-            chosen.append(dtypes.widen(texts.logits_at(step, self._as_inputs)).argmax(axis=1))
+            chosen.append(dtypes.widen(texts.compute_logits(step, self._to_inputs)).argmax(axis=1))
         self._seconds.append((first - started, time.perf_counter() - first))
         return chosen
-
-
-def token_figures(
-    seconds: list[tuple[float, float]], tokens: int, throughput: float, percentile: float
-) -> dict[str, float]:
-    first, rest = np.sort(1000 * np.array(seconds).T)
-    figures = {"ttft_ms": timing.nearest_rank(first, percentile), "tokens_per_second": throughput * tokens}
-    return figures | ({"tpot_ms": timing.nearest_rank(rest, percentile) / (tokens - 1)} if tokens > 1 else {})

@@ -1,4 +1,4 @@
-"""Which data each input of a side takes, and what is done to it on the way."""
+"""Says which data each input of a side takes, and converts it on the way."""
 
 import dataclasses
 from collections.abc import Collection, Mapping
@@ -10,8 +10,9 @@ from orchestrator.common import dtypes
 from orchestrator.common.dtypes import Array, PerSample, Values
 from orchestrator.common.errors import DataError
 from orchestrator.common.wording import format_shape, listing, suggest
-from orchestrator.datasets.base import DataBatch, Picture, rows_in
+from orchestrator.datasets.batches import Picture, count_rows
 from orchestrator.execution.batches import padding
+from orchestrator.execution.batches.side_batch import SideBatch, has_rows
 from orchestrator.plan.feed_keys import FeedSpec
 from orchestrator.plan.plans import SidePlan
 from orchestrator.runtimes.decoding.cache_ports import CachePorts
@@ -23,23 +24,23 @@ T = TypeVar("T")
 
 
 class MisfitError(DataError):
-    """The data doesn't fit a side. `misfit.explained` adds what the user needs to mend that."""
+    """The data doesn't fit a side. `misfit.explain` adds what the user needs to mend that."""
 
 
 class Feed:
     def __init__(self, plan: SidePlan, signature: Signature, masks: Collection[str]) -> None:
         self.signature, self._masks = signature, masks
-        self.stated = _by_declared_name(plan.feed or {}, signature, "feed")
-        self.carried = _by_declared_name(plan.carried, signature, "state")
+        self.stated = _key_by_declared_name(plan.feed or {}, signature, "feed")
+        self.carried = _key_by_declared_name(plan.carried, signature, "state")
         self.inputs = None if signature is None else [info for info in signature if info.name not in self.carried]
-        self.wants = None if self.inputs is None else [self._as_data(info) for info in self.inputs]
+        self.wants = None if self.inputs is None else [self._describe_data(info) for info in self.inputs]
         self.cache = CachePorts(signature)
         wanted = zip(self.inputs or (), self.wants or (), strict=True)
         self.required_data = {data.name for info, data in wanted if info.required or info.name in self.stated}
         self.other: Feed | None = None  # The other side's.
 
-    def _as_data(self, info: TensorInfo) -> TensorInfo:
-        """The data that would become this input."""
+    def _describe_data(self, info: TensorInfo) -> TensorInfo:
+        """Describe the data that would become this input."""
         if (spec := self.stated.get(info.name)) is None:
             return info
         info = dataclasses.replace(info, name=spec.source or info.name, aliases=())
@@ -54,16 +55,16 @@ class Feed:
     def takes_by_name(self, name: str) -> bool:
         return self.wants is None or any(name in (info.name, *info.aliases) for info in self.wants)
 
-    def stated_cache(self, data: Collection[str]) -> frozenset[str]:
-        """The inputs for a decoder's cache that the case itself supplies."""
+    def find_stated_cache(self, data: Collection[str]) -> frozenset[str]:
+        """Return the inputs for a decoder's cache that the case itself supplies."""
         return self.cache.names.intersection([*data, *self.stated, *self.carried])
 
-    def supplied(self, data: Collection[str]) -> frozenset[str]:
-        """Those that it leaves to us: all or none."""
-        return frozenset() if self.stated_cache(data) else self.cache.names
+    def find_supplied(self, data: Collection[str]) -> frozenset[str]:
+        """Return the inputs for a cache that the case leaves to us, which are all or none."""
+        return frozenset() if self.find_stated_cache(data) else self.cache.names
 
-    def sources(self, data: Collection[str]) -> dict[str, str]:
-        """The name of the data for each input, whether there is such data or not."""
+    def map_sources(self, data: Collection[str]) -> dict[str, str]:
+        """Return the name of the data for each input, whether there is such data or not."""
         stated = {name: spec.source or name for name, spec in self.stated.items()}
         if self.inputs is None:
             spoken_for = {*stated, *stated.values(), *self.carried}
@@ -80,9 +81,9 @@ class Feed:
                 sources[required[0]] = lone[0]
         return sources
 
-    def data_shapes(self, shapes: Mapping[str, list[int]], data: Collection[str]) -> dict[str, list[int]]:
-        """Shapes by the names of the data or of the inputs, as the data's."""
-        sources, found = self.sources(data), {}
+    def to_data_shapes(self, shapes: Mapping[str, list[int]], data: Collection[str]) -> dict[str, list[int]]:
+        """Turn shapes that go by the names of the data or of the inputs into those of the data."""
+        sources, found = self.map_sources(data), {}
         for name, shape in shapes.items():
             order = self.stated.get(name, _AS_IT_IS).transpose
             if name not in sources or (name in data and sources[name] != name):
@@ -93,40 +94,40 @@ class Feed:
                 found[sources[name]] = shape
         return found
 
-    def _first_sizes(self, data: Values) -> dict[str, int | None]:
-        """As declared, None where open, for the data that seems to have a row for each sample. In the data's order."""
-        sources, rows = self.sources(data), rows_in(data)
+    def _read_first_sizes(self, data: Values) -> dict[str, int | None]:
+        """Return the declared first size, or None if it is open, for all data that has a row for each sample."""
+        sources, rows = self.map_sources(data), count_rows(data)
         shapes = {sources[info.name]: x.shape for info, x in zip(self.inputs or (), self.wants or (), strict=True)}
-        sizes = {name: shape[0] for name in data if (shape := shapes.get(name)) and padding.has_rows(data[name], rows)}
+        sizes = {name: shape[0] for name in data if (shape := shapes.get(name)) and has_rows(data[name], rows)}
         return {name: size if isinstance(size, int) else None for name, size in sizes.items()}
 
-    def fixed_rows(self, data: Values) -> int | None:
-        """The batch size, if the model has fixed it."""
-        return next(iter(self._first_sizes(data).values()), None)
+    def find_fixed_rows(self, data: Values) -> int | None:
+        """Return the batch size, if the model has fixed it."""
+        return next(iter(self._read_first_sizes(data).values()), None)
 
-    def constants(self, data: Values) -> set[str]:
-        """The data for inputs whose first size is fixed, and not as the batch's is."""
-        batch_size = self.fixed_rows(data)
-        return {name for name, size in self._first_sizes(data).items() if size not in (None, batch_size)}
+    def find_constants(self, data: Values) -> set[str]:
+        """Return the data for inputs whose first size is fixed, and not as the batch's is."""
+        batch_size = self.find_fixed_rows(data)
+        return {name for name, size in self._read_first_sizes(data).items() if size not in (None, batch_size)}
 
     @property
     def fixed_length(self) -> int | None:
-        """Of a text, in tokens."""
+        """The model takes only texts of this many tokens."""
         shape = info_for(IDS, self.wants).shape
         return shape[1] if shape and len(shape) == 2 and isinstance(shape[1], int) else None
 
-    def adapted(self, batch: DataBatch) -> Values:
-        """The side's own copy, since a model may overwrite its inputs."""
+    def adapt(self, batch: SideBatch) -> Values:
+        """Return the side's own copy, since a model may overwrite its inputs."""
         inputs, unfed, unfit = {}, [], []
-        declared, supplied = {info.name: info for info in self.inputs or ()}, self.supplied(batch.inputs)
-        for name, source in self.sources(batch.inputs).items():
+        declared, supplied = {info.name: info for info in self.inputs or ()}, self.find_supplied(batch.inputs)
+        for name, source in self.map_sources(batch.inputs).items():
             if name in supplied:
                 continue
             info = declared.get(name) or TensorInfo(name)
             is_needed = info.required or name in self.stated
             if source in batch.inputs:
                 inputs[name] = self._convert(batch.inputs[source], info, batch, source)
-            elif is_needed and (value := made(source, batch, for_a_decoder=bool(supplied))) is not None:
+            elif is_needed and (value := derive_input(source, batch, for_a_decoder=bool(supplied))) is not None:
                 inputs[name] = self._convert(value, info, batch, source)
             elif name in self.stated:
                 raise MisfitError(f"`feed` gives {name!r} the data {source!r}; {suggest(source, batch.inputs)}")
@@ -142,7 +143,7 @@ class Feed:
             raise MisfitError("; ".join(unfit))
         return inputs
 
-    def _convert(self, value: Any, info: TensorInfo, batch: DataBatch, source: str) -> Any:
+    def _convert(self, value: Any, info: TensorInfo, batch: SideBatch, source: str) -> Any:
         spec = self.stated.get(info.name, _AS_IT_IS)
         if not isinstance(value, np.ndarray):
             if spec.transpose is not None or spec.dtype:
@@ -150,11 +151,11 @@ class Feed:
             return copied(value)
         dtype = dtypes.parse(spec.dtype) if spec.dtype else None
         rank = len(spec.transpose) if spec.transpose is not None else info.shape and len(info.shape)
-        if batch.picture and batch.picture.name == source:
+        if batch.form.picture and batch.form.picture.name == source:
             takes_bytes = np.uint8 in ((info.dtype, info.also_takes) if dtype is None else (dtype,))
-            value = _as_picture(value, batch.picture, rank == 3, takes_bytes=takes_bytes)
+            value = _to_picture(value, batch.form.picture, rank == 3, takes_bytes=takes_bytes)
             dtype = value.dtype if dtype is None and takes_bytes and value.dtype == np.uint8 else dtype
-        if dtype is None and (source in batch.adaptable or source not in batch.inputs):
+        if dtype is None and (source in batch.form.adaptable or source not in batch.inputs):
             dtype = info.dtype
         if value.dtype == dtypes.TEXT and value.ndim == 1 and rank == 2:
             value = value[:, None]
@@ -168,13 +169,13 @@ class Feed:
             raise DataError(f"input {info.name!r}: {error}") from None
 
 
-def made(name: str, batch: DataBatch, *, for_a_decoder: bool) -> Array | None:
-    """An input that follows from the tokens."""
+def derive_input(name: str, batch: SideBatch, *, for_a_decoder: bool) -> Array | None:
+    """Make an input that follows from the tokens."""
     if name == POSITIONS:
-        return padding.positions(batch)
+        return padding.count_positions(batch)
     if not (for_a_decoder and isinstance(ids := batch.inputs.get(IDS), np.ndarray) and ids.ndim == 2):
         return None
-    real = padding.real_tokens(batch)
+    real = batch.real
     return {
         MASK: np.ones(ids.shape, np.int64) if real is None else real.astype(np.int64),
         TYPES: np.zeros(ids.shape, np.int64),
@@ -182,13 +183,13 @@ def made(name: str, batch: DataBatch, *, for_a_decoder: bool) -> Array | None:
     }.get(name)
 
 
-def _as_picture(pixels: Array, picture: Picture, has_no_channels: bool, *, takes_bytes: bool) -> Array:
+def _to_picture(pixels: Array, picture: Picture, has_no_channels: bool, *, takes_bytes: bool) -> Array:
     if has_no_channels and picture.grey_axis is not None and pixels.ndim == 4:
         pixels = pixels.squeeze(picture.grey_axis)
     return np.rint(pixels * 255).astype(np.uint8) if takes_bytes and picture.is_unit_range else pixels
 
 
-def _by_declared_name(specs: Mapping[str, T], signature: Signature, key: str) -> dict[str, T]:
+def _key_by_declared_name(specs: Mapping[str, T], signature: Signature, key: str) -> dict[str, T]:
     if signature is None or not specs:
         return dict(specs)
     by_any_name = {alias: info.name for info in signature for alias in info.aliases}

@@ -1,40 +1,40 @@
-"""The message for data that doesn't fit a side: both signatures, the data, and what would probably mend it."""
+"""Explains data that doesn't fit a side, with both signatures, the data, and what would probably mend it."""
 
 import dataclasses
 from collections.abc import Iterator
 
 from orchestrator.common.errors import DataError
 from orchestrator.common.wording import to_flow_yaml
-from orchestrator.datasets.base import DataBatch, rows_in
-from orchestrator.execution.sides.feed import Feed, made
+from orchestrator.execution.batches.side_batch import SideBatch
+from orchestrator.execution.sides.feed import Feed, derive_input
 from orchestrator.tensors.matching import Match, match_tensors
 from orchestrator.tensors.plain.signature import Signature, TensorInfo, described, misfit
 
 
-def explained(why: str, feed: Feed, batch: DataBatch, *, is_reference: bool, has_dataset: bool) -> DataError:
+def explain(why: str, feed: Feed, batch: SideBatch, *, is_reference: bool, has_dataset: bool) -> DataError:
     more = {}
     if feed.other and feed.other.signature is not None and feed.other.signature != feed.signature:
         other = "model" if is_reference else "reference"
-        more[f"the {other} takes"] = "; ".join(map(str, _to_be_fed(feed.other, batch) or ())) or "nothing"
+        more[f"the {other} takes"] = "; ".join(map(str, _list_inputs_to_feed(feed.other, batch) or ())) or "nothing"
     where = " in `reference`" if is_reference else ""
-    advice = [f"{each}{where}" for each in _feed_advice(feed, batch)]
-    if (size := _other_batch_size(feed, batch)) and (is_reference or has_dataset):
+    advice = [f"{each}{where}" for each in _advise_on_feed(feed, batch)]
+    if (size := _find_other_batch_size(feed, batch)) and (is_reference or has_dataset):
         advice.append(f"`batch: {size}`{where or ' in `dataset`'}")
     if advice:
         more["try"] = ", and ".join(advice)
-    return misfit(described(batch.inputs), _to_be_fed(feed, batch), why, more)
+    return misfit(described(batch.inputs), _list_inputs_to_feed(feed, batch), why, more)
 
 
-def _to_be_fed(feed: Feed, batch: DataBatch) -> Signature:
-    supplied = feed.supplied(batch.inputs)
+def _list_inputs_to_feed(feed: Feed, batch: SideBatch) -> Signature:
+    supplied = feed.find_supplied(batch.inputs)
     return feed.signature and [info for info in feed.signature if info.name not in supplied]
 
 
-def _feed_advice(feed: Feed, batch: DataBatch) -> Iterator[str]:
-    sources = feed.sources(batch.inputs)
+def _advise_on_feed(feed: Feed, batch: SideBatch) -> Iterator[str]:
+    sources = feed.map_sources(batch.inputs)
     takers = [info.with_length(None) if len(info.shape or ()) > 1 else info for info in feed.inputs or ()]
     given = [
-        dataclasses.replace(info, dtype=None) if info.name in batch.adaptable else info
+        dataclasses.replace(info, dtype=None) if info.name in batch.form.adaptable else info
         for info in described(batch.inputs)
     ]
     by_name = {info.name: info for info in given}
@@ -45,11 +45,11 @@ def _feed_advice(feed: Feed, batch: DataBatch) -> Iterator[str]:
             [dataclasses.replace(info, aliases=(sources[info.name],))], [by_name[sources[info.name]]]
         )
     unfed = [x for x in takers if x.name not in found and (x.required or x.name in feed.stated)]
-    supplied = feed.supplied(batch.inputs)
+    supplied = feed.find_supplied(batch.inputs)
     unfed = [
         x
         for x in unfed
-        if x.name not in supplied and made(sources[x.name], batch, for_a_decoder=bool(supplied)) is None
+        if x.name not in supplied and derive_input(sources[x.name], batch, for_a_decoder=bool(supplied)) is None
     ]
     taken = set(sources.values())
     found |= match_tensors(unfed, [info for info in given if info.name not in taken])
@@ -63,10 +63,10 @@ def _feed_advice(feed: Feed, batch: DataBatch) -> Iterator[str]:
             yield f"data named {info.name!r}, or `feed` or `state` for it"
 
 
-def _other_batch_size(feed: Feed, batch: DataBatch) -> int | None:
-    size, sources = feed.fixed_rows(batch.inputs), feed.sources(batch.inputs)
+def _find_other_batch_size(feed: Feed, batch: SideBatch) -> int | None:
+    size, sources = feed.find_fixed_rows(batch.inputs), feed.map_sources(batch.inputs)
     fits_otherwise = all(
         TensorInfo(shape=wanted.shape).with_length(None).accepts(batch.inputs.get(sources[info.name]))
         for info, wanted in zip(feed.inputs or (), feed.wants or (), strict=True)
     )
-    return size if fits_otherwise and size != rows_in(batch.inputs) else None
+    return size if fits_otherwise and size != batch.rows else None

@@ -1,4 +1,4 @@
-"""`state: {INPUT: OUTPUT}`: each batch is fed the last one's output, and the first zeros."""
+"""Under `state: {INPUT: OUTPUT}`, each batch is fed the last one's output, and the first is fed zeros."""
 
 import math
 from collections.abc import Mapping
@@ -9,7 +9,7 @@ from orchestrator.common import dtypes
 from orchestrator.common.dtypes import Array, Values
 from orchestrator.common.errors import DataError
 from orchestrator.common.wording import format_shape, suggest, to_flow_yaml
-from orchestrator.execution.checking.flattening import flattened
+from orchestrator.execution.outputs.flattening import flatten
 from orchestrator.plan.feed_keys import CarrySpec
 from orchestrator.specs.tensor_specs import MOST_GENERATED_BYTES
 from orchestrator.tensors.plain.signature import Signature, TensorInfo, by_name, copied
@@ -26,9 +26,9 @@ class CarriedState:
     def reset(self) -> None:
         self._values: Values = {}
         self._guessed: dict[str, tuple[int, ...]] = {}  # Shapes in which an open size was taken for the batch's.
-        self.rows: int | None = None  # Of the first batch, if the state has a part for each of them.
+        self.rows: int | None = None  # The first batch's, if the state has a part for each row.
 
-    def inputs(self, fed: Values, rows: int) -> Values:
+    def build_inputs(self, fed: Values, rows: int) -> Values:
         if self._values:
             return dict(copied(self._values))
         sizes = {
@@ -38,16 +38,16 @@ class CarriedState:
             if isinstance(size, str)
         }
         self.rows, self._guessed = None, {}
-        return {name: self._zeros(name, sizes, rows) for name in self._specs}
+        return {name: self._make_zeros(name, sizes, rows) for name in self._specs}
 
-    def _zeros(self, name: str, sizes: dict[str, int], rows: int) -> Array:
+    def _make_zeros(self, name: str, sizes: dict[str, int], rows: int) -> Array:
         spec, info = self._specs[name], self._infos[name]
         if info.container in ("sequence", "map"):
             raise DataError(f"`state` carries only tensors, and input {name!r} is a {info.container}")
         declared = (info.shape or ()) if spec.shape is None else spec.shape
         known = [sizes.get(size) if isinstance(size, str) else size for size in declared]
         if known.count(None) > 1:
-            raise self._needs_shape(name, f"its shape is {format_shape(declared)}")
+            raise self._ask_for_shape(name, f"its shape is {format_shape(declared)}")
         shape = tuple(rows if size is None else size for size in known)
         if None in known:
             self._guessed[name] = shape
@@ -62,7 +62,7 @@ class CarriedState:
         return zeros
 
     def take(self, outputs: Values) -> None:
-        outputs = flattened(outputs, [spec.source for spec in self._specs.values()])
+        outputs = flatten(outputs, [spec.source for spec in self._specs.values()])
         for name, spec in self._specs.items():
             if spec.source not in outputs:
                 raise DataError(
@@ -77,12 +77,12 @@ class CarriedState:
             if not info.accepts(value):
                 raise DataError(f"`state` feeds back {TensorInfo.of(value, spec.source)}, and the input is {info}")
             if name in self._guessed and value.shape != self._guessed[name]:
-                raise self._needs_shape(
+                raise self._ask_for_shape(
                     name, f"its open size is not the batch's, since it came back as {format_shape(value.shape)}"
                 )
             self._values[name] = value
         self._guessed = {}
 
-    def _needs_shape(self, name: str, why: str) -> DataError:
+    def _ask_for_shape(self, name: str, why: str) -> DataError:
         example = to_flow_yaml({name: {"from": self._specs[name].source, "shape": ["…"]}}).replace('"…"', "…")
         return DataError(f"the first zeros for input {name!r} can't be made: {why}; write `state: {example}`")

@@ -37,7 +37,7 @@ def test_a_text_read_in_pieces_has_the_tokens_of_the_whole(project, monkeypatch,
     batches = windows_of(project, ("\ufeff" + TEXT.replace("\n", "\r\n")).encode(), window=50, batch=3)
     ids = np.concatenate([each.inputs["input_ids"][each.inputs["attention_mask"] == 1] for each in batches])
     assert ids.tolist() == tokenizer.encode(TEXT, add_special_tokens=False).ids
-    assert batches[0].labels[1].tolist() == [*ids[51:100], -100]
+    assert batches[0].samples.labels[1].tolist() == [*ids[51:100], -100]
 
 
 @pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "cp1252"])

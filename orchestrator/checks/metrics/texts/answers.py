@@ -6,11 +6,11 @@ from collections import Counter
 
 from orchestrator.checks.gating.scoring import Numbers
 from orchestrator.checks.metrics.sums import Share
-from orchestrator.checks.metrics.texts.spans import END, START
 from orchestrator.checks.metrics.texts.text_metric import TextMetric
 from orchestrator.common import dtypes
 from orchestrator.common.dtypes import Values
 from orchestrator.common.errors import DataError
+from orchestrator.datasets.text.squad import END, START
 
 _WITHOUT_PUNCTUATION = str.maketrans("", "", string.punctuation)
 

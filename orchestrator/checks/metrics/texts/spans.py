@@ -8,9 +8,9 @@ import numpy as np
 from orchestrator.checks.metrics.samples import Parts, tensor
 from orchestrator.common.errors import DataError
 from orchestrator.common.wording import format_shape
-from orchestrator.datasets.base import Window
+from orchestrator.datasets.batches import Window
+from orchestrator.datasets.text.squad import END, START
 
-START, END = "start_logits", "end_logits"
 _LONGEST_ANSWER = 30  # Tokens, as in BERT's own script.
 
 

@@ -1,4 +1,4 @@
-"""The modes of a plan's checks, and what they ask of its data. A user's own is loaded only here, in a worker."""
+"""Loads the modes of a plan's checks, and says what they ask of its data. A user's own is loaded only here."""
 
 from pydantic import ValidationError
 
@@ -11,7 +11,7 @@ from orchestrator.plan.mistakes import explain_in_one_line
 from orchestrator.plan.plans import Plan
 
 
-def mode_of(spec: CheckSpec) -> type[Mode]:
+def load_mode(spec: CheckSpec) -> type[Mode]:
     """This is where the options of a user's own turn out to be wrong."""
     try:
         _ = spec.options, spec.left_out
@@ -24,18 +24,16 @@ def mode_of(spec: CheckSpec) -> type[Mode]:
 
 
 def is_a_metric(spec: CheckSpec) -> bool:
-    return issubclass(mode_of(spec), TaskMetric)
+    return issubclass(load_mode(spec), TaskMetric)
 
 
 def has_a_metric(plan: Plan) -> bool:
     return any(map(is_a_metric, plan.compare or ()))
 
 
-def label_kind(plan: Plan) -> LabelKind | None:
-    """The narrowest that a check needs. Unless some check could take others, they are class ids."""
-    if plan.generate:
-        return "text"
-    modes = [mode_of(spec) for spec in plan.compare or ()]
+def choose_label_kind(plan: Plan) -> LabelKind | None:
+    """Return the narrowest kind that a check needs. Unless some check could take others, they are class ids."""
+    modes = [load_mode(spec) for spec in plan.compare or ()]
     if all(issubclass(mode, Comparator) and "str" not in mode.kinds for mode in modes):
         return "class"
     kinds: tuple[LabelKind, ...] = ("class", "number", "text")

@@ -1,6 +1,5 @@
-"""A benchmark's `shapes`: the case's own batch, in other sizes."""
+"""Makes the case's own batch in the other sizes that a benchmark's `shapes` asks for."""
 
-import dataclasses
 import math
 
 import numpy as np
@@ -8,14 +7,12 @@ import numpy as np
 from orchestrator.common import dtypes
 from orchestrator.common.errors import DataError
 from orchestrator.common.wording import suggest
-from orchestrator.datasets.base import DataBatch
-from orchestrator.execution.decoding.prompts import stretched
+from orchestrator.execution.batches.side_batch import SideBatch
 from orchestrator.specs.tensor_specs import MOST_GENERATED_BYTES
-from orchestrator.tensors.plain.token_inputs import IDS, MASK
 
 
-def reshaped(batch: DataBatch, shapes: dict[str, list[int]]) -> DataBatch:
-    """The batch's own values, repeated or cut along each axis, so that token ids and masks stay valid."""
+def reshape(batch: SideBatch, shapes: dict[str, list[int]]) -> SideBatch:
+    """Repeat or cut the batch's own values along each axis, so that token ids and masks stay valid."""
     inputs = dict(batch.inputs)
     for name, shape in shapes.items():
         value = inputs.get(name)
@@ -23,7 +20,7 @@ def reshaped(batch: DataBatch, shapes: dict[str, list[int]]) -> DataBatch:
             raise DataError(f"`shapes` names {name!r}, which is not a tensor among the inputs; {suggest(name, inputs)}")
         if math.prod(shape) * value.itemsize > MOST_GENERATED_BYTES:
             raise DataError(f"`shapes` makes {name!r} larger than the limit of 8 GiB for a generated tensor")
-        if not value.size:  # Such as a cache at its first step.
+        if not value.size:  # A cache is empty at its first step.
             inputs[name] = (
                 np.full(shape, "", value.dtype) if value.dtype == dtypes.TEXT else np.zeros(shape, value.dtype)
             )
@@ -31,13 +28,4 @@ def reshaped(batch: DataBatch, shapes: dict[str, list[int]]) -> DataBatch:
             inputs[name] = value[np.ix_(*(np.arange(new) % old for new, old in zip(shape, value.shape, strict=True)))]
         else:
             inputs[name] = np.resize(value, shape)
-    return dataclasses.replace(batch, inputs=inputs, may_be_filled=batch.may_be_filled and not shapes)
-
-
-def prompts_reshaped(batch: DataBatch, shapes: dict[str, list[int]]) -> DataBatch:
-    """Repeated padding would be stripped, and a shorter prompt timed than was asked for."""
-    tiled = reshaped(batch, shapes)
-    if IDS not in shapes:
-        return tiled
-    unpadded = stretched(batch, shapes[IDS]).inputs
-    return dataclasses.replace(tiled, inputs=tiled.inputs | {name: unpadded[name] for name in (IDS, MASK)})
+    return batch._replace(may_be_filled=batch.may_be_filled and not shapes).replace_inputs(inputs)

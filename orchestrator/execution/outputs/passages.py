@@ -1,4 +1,4 @@
-"""The texts behind a batch of logits, so that a check can show a token in its context."""
+"""Keeps the texts behind a batch of logits, so that a check can show a token in its context."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -6,10 +6,8 @@ from typing import Self
 import numpy as np
 
 from orchestrator.common.dtypes import Array
-from orchestrator.datasets.base import DataBatch
 from orchestrator.datasets.text.vocabulary import Vocabulary
-from orchestrator.execution.batches import padding
-from orchestrator.execution.decoding.limits import ids_of
+from orchestrator.execution.batches.side_batch import SideBatch
 
 _TOKENS_SHOWN = 16
 _BROKEN = "\N{REPLACEMENT CHARACTER}"  # What a tokenizer makes of a part of a character.
@@ -23,29 +21,29 @@ class TokenPassages:
     vocabulary: Vocabulary | None
 
     @classmethod
-    def of_windows(cls, batch: DataBatch) -> Self | None:
-        ids, real = ids_of(batch), padding.real_tokens(batch)
-        return None if ids is None or real is None else cls(ids.tolist(), [1] * len(ids), real, batch.vocabulary)
+    def of_windows(cls, batch: SideBatch) -> Self | None:
+        ids, real = batch.ids, batch.real
+        return None if ids is None or real is None else cls(ids.tolist(), [1] * len(ids), real, batch.form.vocabulary)
 
     @classmethod
-    def of_answers(cls, prompts: list[list[int]], answers: list[list[int]], batch: DataBatch) -> Self:
+    def of_answers(cls, prompts: list[list[int]], answers: list[list[int]], vocabulary: Vocabulary | None) -> Self:
         lengths = np.array(list(map(len, answers)))
         tokens = [prompt + answer for prompt, answer in zip(prompts, answers, strict=True)]
-        return cls(tokens, list(map(len, prompts)), np.arange(lengths.max()) < lengths[:, None], batch.vocabulary)
+        return cls(tokens, list(map(len, prompts)), np.arange(lengths.max()) < lengths[:, None], vocabulary)
 
     def spell(self, ids: list[int]) -> str:
         text = self._decode(ids)
         if not (text.startswith(_BROKEN) or text.endswith(_BROKEN)):
             return text
-        start, end = self._whole_characters_in(ids)
+        start, end = self._find_whole_characters(ids)
         before, after = ("".join(f"<id {each}>" for each in part) for part in (ids[:start], ids[end:]))
         return before + self._decode(ids[start:end]) + after
 
     def spell_whole_characters(self, ids: list[int]) -> str:
-        start, end = self._whole_characters_in(ids)
+        start, end = self._find_whole_characters(ids)
         return self._decode(ids[start:end])
 
-    def _whole_characters_in(self, ids: list[int]) -> tuple[int, int]:
+    def _find_whole_characters(self, ids: list[int]) -> tuple[int, int]:
         start, end = 0, len(ids)
         while start < end and self._decode(ids[start:end]).endswith(_BROKEN):
             end -= 1

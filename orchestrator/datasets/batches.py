@@ -1,0 +1,86 @@
+"""A batch as a dataset gives it. It states its own layout, and nothing changes it afterwards."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from orchestrator.common.dtypes import Array, Labels, PerSample, Values
+from orchestrator.common.wording import shorten
+from orchestrator.datasets.text.vocabulary import Vocabulary
+from orchestrator.tensors.sources import Unread
+
+
+class Window(NamedTuple):
+    """A row that shows a question with a part of its passage."""
+
+    context: str  # The whole passage.
+    first: int  # Where the part starts, among the row's tokens.
+    offsets: Sequence[tuple[int, int]]  # Where each token of the part lies in the passage.
+    tokens: int  # The row's length without padding.
+    is_last: bool  # No later row has this question.
+    may_be_empty: bool  # Some questions of the dataset have no answer.
+
+
+class Samples(NamedTuple):
+    """What is known of a batch's samples, whichever side takes them. Each sequence has an item for each row."""
+
+    rows: int = 1
+    finished: int = 1  # The samples that end in this batch, since one may take several rows.
+    total: int | None = None  # The samples in the dataset, where that is known.
+    names: Sequence[str] | None = None
+    details: Sequence[dict[str, Any]] | None = None  # Hooks get these.
+    photos: Sequence[Callable[..., Array]] | None = None  # Each reads its row's image, for a report.
+    windows: Sequence[Window] | None = None
+    labels: Labels | None = None
+    classes: Mapping[int, str] | None = None  # The labels' names.
+    unlabelled: int | None = None  # Where labels go by token, this one marks a token that has none.
+    labels_are_optional: bool = False  # Nobody asked for them by name, so no check need read them.
+
+    def quote(self, row: int) -> str:
+        """Return the words with which a message points at this row."""
+        if self.names and row < len(self.names):
+            return repr(shorten(self.names[row], 60))
+        return f"in row {row} of its batch"
+
+
+class Padding(NamedTuple):
+    """How a tokenizer pads."""
+
+    values: Mapping[str, Any]  # What each input is padded with; 0 for any other.
+    on_left: bool = False
+    has_token: bool = True  # Otherwise the id is that of some word.
+    length_key: str = "max_length"  # The dataset's key that cuts its texts.
+
+
+class Picture(NamedTuple):
+    """An input that holds images, which each side takes in its own form."""
+
+    name: str
+    grey_axis: int | None  # The axis of a lone channel.
+    is_unit_range: bool  # Its values are bytes over 255.
+
+
+class InputForm(NamedTuple):
+    """What a dataset states of its inputs, so that each side can take them in its own way."""
+
+    adaptable: frozenset[str] = frozenset()  # These came without a dtype.
+    optional: frozenset[str] = frozenset()  # Nobody asked for these by name, so no side need take them.
+    padding: Padding | None = None
+    vocabulary: Vocabulary | None = None
+    picture: Picture | None = None
+
+
+class DataBatch(NamedTuple):
+    inputs: Values
+    samples: Samples
+    form: InputForm = InputForm()
+    expected: dict[str, Unread] | None = None
+
+    def replace_samples(self, **known: Any) -> "DataBatch":
+        return self._replace(samples=self.samples._replace(**known))
+
+
+def count_rows(inputs: Values, default: int = 1) -> int:
+    """Count along the first input's first axis."""
+    first = next(iter(inputs.values()), None)
+    shape = (len(first),) if isinstance(first, PerSample) else getattr(first, "shape", ())
+    return shape[0] if shape else default

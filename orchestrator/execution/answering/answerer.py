@@ -1,0 +1,86 @@
+"""The protocol by which a side answers a batch. A new kind of side is an `Answerer`, its `Timer` and its `Roles`."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from typing import NamedTuple, Self
+
+from orchestrator.common.dtypes import Values
+from orchestrator.common.notices import Notice
+from orchestrator.execution.batches.side_batch import CaseBatch, SideBatch
+from orchestrator.execution.on_host.timing import Call
+from orchestrator.execution.outputs.padded_outputs import ShortAnswer
+from orchestrator.execution.outputs.passages import TokenPassages
+from orchestrator.execution.sides.side import Side
+from orchestrator.plan.plans import SidePlan
+
+
+class Answers(NamedTuple):
+    """Each output is a value, or something that pairing can still read as one."""
+
+    own: Values
+    theirs: Values | None = None  # The reference's, if one was given.
+    passages: TokenPassages | None = None  # The texts that were generated.
+    by_step: frozenset[str] = frozenset()  # These of its own outputs have a row for each step of those texts.
+
+
+class Timer(ABC):
+    """Gives a benchmark the calls that it times."""
+
+    default_iterations: int
+    has_one_path: bool  # A timed call runs just the code that the case's checks have seen.
+
+    @abstractmethod
+    def reshape(self, batch: SideBatch, shapes: dict[str, list[int]]) -> SideBatch:
+        """Return the batch in the sizes of one group of `shapes`."""
+
+    @abstractmethod
+    def time_first_call(self, batch: SideBatch) -> tuple[float, bool]:
+        """Return its milliseconds, and whether it wrote into its inputs."""
+
+    @abstractmethod
+    def bind(self, batch: SideBatch, *, restore: bool) -> Call:
+        """Return a call that stays with the side's host, and is timed there."""
+
+    def take_phases(self, calls: list[Call], warmup: int) -> list[tuple[float, ...]]:
+        """Return the seconds of each call's phases since this was last asked, if calls have phases."""
+        return []
+
+    def sum_up_phases(self, phases: list[tuple[float, ...]], throughput: float, percentile: float) -> dict[str, float]:
+        """Return the figures that those add to a benchmark's."""
+        return {}
+
+
+class Answerer(ABC):
+    has_later_steps = False  # An answer takes more calls than the one that `build_inputs` is for.
+
+    def __init__(self, side: Side) -> None:
+        self.side = side
+
+    @abstractmethod
+    def answer(self, batch: CaseBatch, reference: "Answerer | None" = None, *, timed: Values | None = None) -> Answers:
+        """Answer the side's share of a batch, beside a reference if one is given.
+
+        `timed` is what a call of its `Timer` gave for this batch, and stands in for the model's own work.
+        """
+
+    @abstractmethod
+    def build_inputs(self, batch: SideBatch) -> Values:
+        """Return all inputs for the model's first call on this batch."""
+
+    @abstractmethod
+    def build_timer(self) -> Timer: ...
+
+    def answer_shorter(self, batch: SideBatch) -> ShortAnswer | None:
+        """Answer the batch's shortest text with no padding, if that can be done and leaves no trace."""
+        return None
+
+    def find_doubts(self) -> Iterator[Notice]:
+        """Yield what only all batches together show."""
+        return iter(())
+
+    def reset(self) -> None:
+        self.side.reset()
+
+    def open_variant(self, plan: SidePlan) -> Self:
+        """Open another way to run this side on the same data. The caller closes its `side`."""
+        return type(self)(self.side.open_variant(plan))

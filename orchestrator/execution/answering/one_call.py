@@ -1,0 +1,130 @@
+"""Most models answer a batch with one call."""
+
+import contextlib
+
+import numpy as np
+
+from orchestrator.common.dtypes import Values, holds_nan
+from orchestrator.common.errors import DataError
+from orchestrator.execution.answering.answerer import Answerer, Answers, Timer
+from orchestrator.execution.answering.call_timer import CallTimer
+from orchestrator.execution.batches import hooks, padding
+from orchestrator.execution.batches.side_batch import CaseBatch, SideBatch
+from orchestrator.execution.outputs.filler import Filler
+from orchestrator.execution.outputs.gathering import gather
+from orchestrator.execution.outputs.padded_outputs import ShortAnswer
+from orchestrator.execution.outputs.pairing import UNJUDGED
+from orchestrator.execution.sides.side import Side
+from orchestrator.records.findings import NanSighting
+from orchestrator.tensors.plain.signature import UNKNOWN, TensorInfo
+from orchestrator.tensors.sources import Source
+
+
+class OneCall(Answerer):
+    def __init__(self, side: Side) -> None:
+        super().__init__(side)
+        self._last_group: tuple[SideBatch, Values] | None = None
+        self._can_answer_shorter = True
+
+    def reset(self) -> None:
+        super().reset()
+        self._last_group = None
+
+    def answer(self, batch: CaseBatch, reference: Answerer | None = None, *, timed: Values | None = None) -> Answers:
+        share = batch.for_reference if self.side.is_reference else batch.for_model
+        if isinstance(share, SideBatch):
+            own = self._answer_batch(share, timed)
+        else:
+            own = gather(share, self._answer_group, batch.for_model)
+        return Answers(own, reference.answer(batch).own if reference else None)
+
+    def build_inputs(self, batch: SideBatch) -> Values:
+        return self._feed(self.side.fill(batch))
+
+    def build_timer(self) -> Timer:
+        return CallTimer(self)
+
+    def answer_shorter(self, batch: SideBatch) -> ShortAnswer | None:
+        side, real = self.side, batch.real
+        if real is None or side.carries_state or side.feed.fixed_length or not self._can_answer_shorter:
+            return None
+        shortest = min(padding.split_rows(batch), key=lambda row: row.tokens.stop - row.tokens.start)
+        length = int(shortest.tokens.stop - shortest.tokens.start)
+        rows = 2 if length == 1 else 1  # Or the two axes couldn't be told apart.
+        if length == real.shape[1]:
+            return None
+        # A model may refuse another length without declaring so, which is no fault of its own.
+        with side.job.findings_aside(), contextlib.suppress(Exception):
+            self._can_answer_shorter = False
+            outputs = self._answer_batch(padding.join_rows([shortest] * rows)._replace(may_be_filled=True))
+            return ShortAnswer(outputs, rows, length, side.is_reference)
+        return None
+
+    def _feed(self, batch: SideBatch) -> Values:
+        return self.side.feed_call(batch)
+
+    def _call(self, inputs: Values, batch: SideBatch) -> Values:
+        return self.side.call(inputs)
+
+    def _answer_group(self, group: SideBatch) -> Values:
+        """A group may hold samples of several batches, and is run once."""
+        if self._last_group is None or self._last_group[0] is not group:
+            self._last_group = group, self._answer_batch(group)
+        return self._last_group[1]
+
+    def _answer_batch(self, batch: SideBatch, timed: Values | None = None) -> Values:
+        side, filler = self.side, self.side.find_filler(batch)
+        side.begin_batch(batch, is_filled=filler is not None)
+        filled = filler.fill(batch) if filler else batch
+        inputs = self._feed(filled)
+        outputs = self._select_outputs(self._call(inputs, batch) if timed is None else timed, batch)
+        side.keep_state(outputs)
+        if filler is None:
+            return self._postprocess(outputs, batch)
+        outputs = _read(outputs)
+        repeats = all(map(filler.can_cut, outputs.values()))
+        # With state, the filler's rows go on from other states, so only a fresh start shows them as copies.
+        shown = _read(self._call_afresh(filled)) if side.carries_state and not repeats else outputs
+        if side.plan.postprocess and not all(map(filler.can_cut, shown.values())):  # The hook may give them rows.
+            hooked = self._postprocess(outputs, filled)
+            return self._cut(filler, hooked, hooked if shown is outputs else self._postprocess(shown, filled))
+        return self._postprocess(self._cut(filler, outputs, shown), batch)
+
+    def _select_outputs(self, outputs: Values, batch: SideBatch) -> Values:
+        return outputs
+
+    def _postprocess(self, outputs: Values, batch: SideBatch) -> Values:
+        return hooks.postprocess(self.side.job, self.side.plan.postprocess, outputs, batch, self.side.role)
+
+    def _call_afresh(self, filled: SideBatch) -> Values:
+        """Run copies of the last row alone. A filled batch is the last of its stream, so the state can go."""
+        copies = filled.take_rows(np.full(filled.rows, filled.rows - 1))
+        with self.side.forget_state():
+            return self._select_outputs(self._call(self._feed(copies), copies), copies)
+
+    def _cut(self, filler: Filler, outputs: Values, shown: Values) -> Values:
+        """Cut the filler from each output that has a row for each sample in `shown`."""
+        side, plan, cut = self.side, self.side.job.plan, {}
+        for name, value in outputs.items():
+            names = plan.list_names(name, is_the_references=side.is_reference)
+            if name in shown and filler.can_cut(shown[name]):
+                cut[name] = filler.cut(value)
+            elif name in side.plan.carried_outputs:
+                cut[name] = UNJUDGED
+                if not side.is_reference and not plan.leaves_unchecked(*names) and holds_nan(value):
+                    side.job.findings.see_nan(NanSighting(names[1], "uncovered"))
+            elif plan.leaves_unchecked(*names):
+                cut[name] = value
+            else:
+                side.enter("feeding", "data")
+                raise DataError(
+                    f"a batch of {filler.rows} was filled up to {filler.size} with copies of its last sample, and the "
+                    f"filler can't be cut from the output {TensorInfo.of(value, name)}, whose rows don't repeat as "
+                    "those do; give it a row for each sample in `postprocess`, list it as `unchecked`, or end the "
+                    "dataset on a whole batch with `limit`"
+                )
+        return cut
+
+
+def _read(outputs: Values) -> Values:
+    return {name: value.read(UNKNOWN) if isinstance(value, Source) else value for name, value in outputs.items()}

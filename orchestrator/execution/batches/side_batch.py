@@ -1,0 +1,96 @@
+"""A case's batch holds its samples once, and the inputs that each side takes for them."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from orchestrator.common.dtypes import Array, Labels, PerSample, Values
+from orchestrator.datasets.batches import InputForm, Samples, count_rows
+from orchestrator.execution.batches.token_mask import has_tokens, read_token_mask
+from orchestrator.tensors.plain.token_inputs import IDS, MASK
+from orchestrator.tensors.sources import Unread
+
+
+class SideBatch(NamedTuple):
+    """The data for one call of one side, before its `Feed` adapts that to the model."""
+
+    inputs: Values
+    samples: Samples
+    form: InputForm = InputForm()
+    real: Array | None = None  # [rows, tokens], false at padding.
+    mask_name: str = MASK  # The input that `real` is read from.
+    constants: frozenset[str] = frozenset()  # The first axis of these inputs doesn't count rows, whatever its size.
+    may_be_filled: bool = False  # Copies of its last row may bring it up to a model's fixed size.
+
+    @property
+    def rows(self) -> int:
+        """A hook may have made another number of rows than `samples` has."""
+        return count_rows(self.inputs)
+
+    @property
+    def ids(self) -> Array | None:
+        """These are its token ids, if it has a table of them."""
+        ids = self.inputs.get(IDS)
+        return ids if isinstance(ids, np.ndarray) and ids.ndim == 2 and ids.size and ids.dtype.kind in "iu" else None
+
+    def list_row_inputs(self) -> list[str]:
+        """Return the inputs that have a row for each sample. The others, such as a sample rate, hold for all."""
+        rows = self.rows
+        return [
+            name
+            for name, value in self.inputs.items()
+            if isinstance(value, PerSample) or (has_rows(value, rows) and name not in self.constants)
+        ]
+
+    def replace_inputs(self, inputs: Values) -> "SideBatch":
+        """Read the padding from the new inputs. If they have no mask, the old one holds for as long as it fits."""
+        real = read_token_mask(inputs[self.mask_name]) if self.mask_name in inputs else self.real
+        fits = real is not None and len(real) == count_rows(inputs)
+        fits = fits and any(has_tokens(value, real) for value in inputs.values())
+        return self._replace(inputs=inputs, real=real if fits else None)
+
+    def take_rows(self, order: Array) -> "SideBatch":
+        """Return these rows, in this order. Of the samples, only the details that hooks get follow them."""
+        inputs = self.inputs | {name: _take(self.inputs[name], order) for name in self.list_row_inputs()}
+        samples = self.samples
+        if len(samples.details or ()) == self.rows:
+            samples = samples._replace(details=_take(samples.details, order))
+        return self._replace(inputs=inputs, samples=samples, real=None if self.real is None else self.real[order])
+
+
+class GroupRow(NamedTuple):
+    """Where a sample lies among the reference's own batches, which are called groups."""
+
+    group: SideBatch
+    row: int
+
+
+class CaseBatch(NamedTuple):
+    as_read: SideBatch  # No hook has seen it.
+    for_model: SideBatch
+    for_reference: SideBatch | Sequence[GroupRow]
+    expected: dict[str, Unread] | None = None
+    also_expected: dict[str, Unread] | None = None  # The dataset's own, where the case states `expected` too.
+
+    @classmethod
+    def of_inputs(cls, inputs: Values, labels: Labels | None = None) -> "CaseBatch":
+        """Make the batch for a comparison in which no model runs."""
+        batch = SideBatch(inputs, Samples(count_rows(inputs), labels=labels))
+        return cls(batch, batch, batch)
+
+    @property
+    def samples(self) -> Samples:
+        return self.for_model.samples
+
+    def find_input(self, name: str) -> Any:
+        """Look after `preprocess` and then before it. Return None if there is no such input."""
+        return self.for_model.inputs.get(name, self.as_read.inputs.get(name))
+
+
+def has_rows(value: object, rows: int) -> bool:
+    return isinstance(value, np.ndarray) and value.shape[:1] == (rows,)
+
+
+def _take(rows: Any, order: Array) -> Any:
+    return rows[order] if isinstance(rows, np.ndarray) else PerSample(rows[i] for i in order)

@@ -1,0 +1,153 @@
+"""`generate` gives each side's own answers, and both sides' logits along the reference's."""
+
+import contextlib
+import itertools
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from orchestrator.checks.generation import LOGITS, TEXT, TOKENS
+from orchestrator.common import dtypes
+from orchestrator.common.dtypes import PerSample, Values
+from orchestrator.common.errors import DataError
+from orchestrator.common.notices import Code, Notice, note
+from orchestrator.execution.answering.answerer import Answerer, Answers, Timer
+from orchestrator.execution.batches.side_batch import CaseBatch, SideBatch
+from orchestrator.execution.decoding.answer_timer import AnswerTimer
+from orchestrator.execution.decoding.language_call import LanguageCall
+from orchestrator.execution.decoding.loop import Answer, DecodingLoop
+from orchestrator.execution.decoding.prompts import list_tokens, to_prompts
+from orchestrator.execution.outputs.axes import Sighting, find_token_axes
+from orchestrator.execution.outputs.passages import TokenPassages
+from orchestrator.execution.sides.side import Side
+
+
+class Decoding(LanguageCall):
+    has_later_steps = True
+
+    def __init__(self, side: Side) -> None:
+        super().__init__(side)
+        assert side.job.plan.generate
+        self._job, self._spec = side.job, side.job.plan.generate
+        self._loop: DecodingLoop | None = None
+        self._stop: frozenset[int] = frozenset()
+        self._by_step: frozenset[str] | None = None
+        self._last_decoded: tuple[SideBatch, list[Answer]] | None = None
+        # Of the answers that it has led with:
+        self._most_steps = 0
+        self._said_anything = False  # One had a token before its stop.
+
+    def answer(self, batch: CaseBatch, reference: Answerer | None = None, *, timed: Values | None = None) -> Answers:
+        """The model is first led along the reference's answer, and decodes again only if it would choose otherwise."""
+        assert reference is None or isinstance(reference, Decoding)
+        if reference is None:
+            lead = led = own = self._lead(batch)
+        else:
+            lead = reference._lead(batch)
+            led = own = self._decode(batch, lead)
+            if any(a.chosen != b.chosen for a, b in zip(led, lead, strict=True)):
+                own = self._decode(batch, keeps_logits=False)
+        if timed:  # A timed answer runs on past its stop, and has rows of filler.
+            rows = timed[TOKENS][: len(own)].tolist()
+            own = [Answer(list(itertools.takewhile(lambda token: token not in self._stop, row))) for row in rows]
+        views, fed = self._build_views(batch, own, led), self._get_fed(batch)
+        outputs = self._postprocess(views, fed)
+        if self._by_step is None:
+            self._by_step = self._find_outputs_by_step(views, outputs, fed)
+        theirs = None
+        if reference:
+            theirs = reference._postprocess(reference._build_views(batch, lead, lead), reference._get_fed(batch))
+        prompts, vocabulary = list_tokens(batch.for_model), batch.for_model.form.vocabulary
+        passages = TokenPassages.of_answers(prompts, [each.chosen for each in lead], vocabulary)
+        return Answers(outputs, theirs, passages, self._by_step)
+
+    def build_inputs(self, batch: SideBatch) -> Values:
+        return super().build_inputs(to_prompts(batch))
+
+    def build_timer(self) -> Timer:
+        return AnswerTimer(self.side, self.limits, self._spec.max_new_tokens)
+
+    def find_doubts(self) -> Iterator[Notice]:
+        if self._most_steps and not self._said_anything and self._job.plan.expected is None:
+            yield Notice("every answer stops at once; the prompts may need the model's chat markup", Code.EMPTY_OUTPUT)
+        elif self._most_steps == 1 and not all(side.kv_cache for side in self._job.plan.sides):
+            yield Notice("`kv_cache` has no effect: no answer has a second step, which would use it", Code.UNUSED_KEY)
+
+    def _lead(self, batch: CaseBatch) -> list[Answer]:
+        answers = self._decode(batch)
+        if (highest := max(self._stop, default=0)) >= (vocabulary := answers[0].logits[0].size):
+            text = f"the `stop` token {highest:,} has no effect: the model's vocabulary has {vocabulary:,}"
+            self._job.findings.notice(Notice(text, Code.UNUSED_KEY))
+        self._most_steps = max(self._most_steps, *(len(answer.chosen) for answer in answers))
+        self._said_anything |= any(answer.chosen[0] not in self._stop for answer in answers)
+        return answers
+
+    def _get_fed(self, batch: CaseBatch) -> SideBatch:
+        """Return the side's share as one batch, which is the model's where the reference has groups."""
+        own = batch.for_reference
+        return own if self.side.is_reference and isinstance(own, SideBatch) else batch.for_model
+
+    def _decode(self, batch: CaseBatch, lead: Sequence[Answer] = (), *, keeps_logits: bool = True) -> list[Answer]:
+        if self.side.is_reference and not isinstance(batch.for_reference, SideBatch) and not lead:
+            return [self._decode_group(group)[row] for group, row in batch.for_reference]
+        return self._decode_prompts(self._get_fed(batch), lead, keeps_logits=keeps_logits)
+
+    def _decode_group(self, group: SideBatch) -> list[Answer]:
+        if self._last_decoded is None or self._last_decoded[0] is not group:
+            self._last_decoded = group, self._decode_prompts(group, (), keeps_logits=True)
+        return self._last_decoded[1]
+
+    def _decode_prompts(self, prompts: SideBatch, lead: Sequence[Answer], *, keeps_logits: bool) -> list[Answer]:
+        if self._loop is None:
+            self._stop = self._find_stop_ids(prompts)
+            self._loop = DecodingLoop(self.side, self.limits, self._spec.max_new_tokens)
+        self._loop.take_prompts(prompts)
+        rows = len(list_tokens(prompts))
+        if lead and len(lead) != rows:
+            raise DataError(f"the sides have {rows} and {len(lead)} prompts for one batch; see their `preprocess`")
+        return self._loop.decode(self._stop, lead, keeps_logits=keeps_logits)[:rows]
+
+    def _build_views(self, batch: CaseBatch, own: list[Answer], led: list[Answer]) -> Values:
+        said = [[token for token in answer.chosen if token not in self._stop] for answer in own]
+        views: Values = {TOKENS: PerSample(np.array(tokens, np.int64) for tokens in said)}
+        if vocabulary := batch.for_model.form.vocabulary:
+            views[TEXT] = np.array(list(map(vocabulary.text, said)), dtypes.TEXT)
+        first = led[0].logits[0]
+        logits = views[LOGITS] = np.zeros((len(led), max(len(x.logits) for x in led), first.size), first.dtype)
+        for rows, answer in zip(logits, led, strict=True):
+            np.stack(answer.logits, out=rows[: len(answer.logits)])
+        return views
+
+    def _find_outputs_by_step(self, views: Values, outputs: Values, batch: SideBatch) -> frozenset[str]:
+        """Give `postprocess` logits with one more step, and see which of its outputs follow."""
+        rows, steps = views[LOGITS].shape[:2]
+        shapes = {name: x.shape for name, x in outputs.items() if getattr(x, "shape", ())[:2] == (rows, steps)}
+        if shapes.keys() - {LOGITS}:
+            with self._job.findings_aside(), contextlib.suppress(Exception):
+                longer = self._postprocess(views | {LOGITS: views[LOGITS][:, [*range(steps), -1]]}, batch)
+                return frozenset(
+                    name
+                    for name, shape in shapes.items()
+                    if find_token_axes([Sighting(shape, rows, steps), Sighting(longer[name].shape, rows, steps + 1)])
+                    == (1,)
+                )
+        return frozenset(shapes.keys() & {LOGITS})
+
+    def _find_stop_ids(self, batch: SideBatch) -> frozenset[int]:
+        self._job.enter("reading data", "data")
+        vocabulary, stop, source = batch.form.vocabulary, self._spec.stop, "`stop`"
+        if stop is None:
+            end = vocabulary.read_end_token(self._job.fetch_if_there) if vocabulary else None
+            if end is None:
+                self._job.findings.notice(note("no `stop` token is known, so every answer has `max_new_tokens`"))
+            stop, source = [] if end is None else [end], "the `eos_token` in tokenizer_config.json"
+        ids = set()
+        for token in stop:
+            found = token if isinstance(token, int) else None
+            if isinstance(token, str) and vocabulary:
+                found = vocabulary.find_id(token)
+            if found is None:
+                why = "is not one token of the tokenizer" if vocabulary else "needs a `tokenizer`; give its id"
+                raise DataError(f"{source}: {token!r} {why}")
+            ids.add(found)
+        return frozenset(ids)

@@ -1,0 +1,51 @@
+"""Decides which of an output's axes count samples and tokens.
+
+One shape can't tell, since a size may equal the batch's by chance. So an axis must show what it is: a sample axis by
+repeating where samples are repeated, and a token axis by following the texts' length from one call to another.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from orchestrator.common import dtypes
+from orchestrator.common.dtypes import Array
+
+_ROUNDING, _NARROW_ROUNDING = 1e-3, 2.0**-5  # As shares of a row's largest value.
+
+
+class Sighting(NamedTuple):
+    """An output's shape, for a call on so many texts of such a length."""
+
+    shape: tuple[int, ...]
+    rows: int
+    length: int
+
+
+def find_token_axes(sightings: Sequence[Sighting]) -> tuple[int, ...] | None:
+    """Return the axes that follow the length, or None if all calls had one length, which leaves that open."""
+    if len({each.length for each in sightings}) < 2:
+        return None
+    rank = len(sightings[0].shape)
+    if not all(len(each.shape) == rank and each.shape[:1] == (each.rows,) for each in sightings):
+        return ()
+    return tuple(axis for axis in range(1, rank) if all(each.shape[axis] == each.length for each in sightings))
+
+
+def spread_over(real: Array, axes: Sequence[int]) -> Array:
+    """Lay a token mask along these axes of an output. It ends with the last of them, and has size 1 in the others."""
+    unpadded = np.ones((len(real),) + (1,) * axes[-1], bool)
+    for axis in axes:
+        unpadded = unpadded & real.reshape(len(real), *(-1 if at == axis else 1 for at in range(1, axes[-1] + 1)))
+    return unpadded
+
+
+def repeats_row(output: Array, row: int) -> bool:
+    """Tell whether all that follows this row is a copy of it, but for rounding."""
+    if dtypes.kind_of(output.dtype) not in ("float", "complex"):
+        return bool((output[row + 1 :] == output[row]).all())
+    values = dtypes.widen(output[row:])
+    peak = np.abs(values[:1]).max(where=np.isfinite(values[:1]), initial=0)
+    slack = peak * (_NARROW_ROUNDING if output.itemsize < 4 else _ROUNDING)
+    return np.allclose(values[1:], values[:1], rtol=0, atol=slack, equal_nan=True)

@@ -1,0 +1,39 @@
+"""Says what a case's outputs stand for, so that the checks needn't know how they were made."""
+
+from dataclasses import dataclass
+
+from orchestrator.common.dtypes import LabelKind, Values
+from orchestrator.datasets.batches import Samples
+
+
+@dataclass(frozen=True)
+class Roles:
+    """The outputs of one plain call have none. A subclass also says how outputs that have roles are stored."""
+
+    # The outputs that are views of one answer:
+    tokens: str | None = None
+    text: str | None = None
+    scores: str | None = None
+    is_led: bool = False  # The model's scores lie along the reference's answer.
+    label_kind: LabelKind | None = None  # None leaves that to the checks.
+    default_mode: str | None = None  # None leaves that to the data.
+    advised_metric: str | None = None  # Where labels can't choose a default check, messages name this one.
+
+    @property
+    def views(self) -> list[str]:
+        return [name for name in (self.tokens, self.text, self.scores) if name]
+
+    def select_labels(self, samples: Samples) -> Samples:
+        """Drop the dataset's labels, if they say nothing of these outputs."""
+        return samples
+
+    def to_stored(self, outputs: Values) -> Values:
+        """Return the outputs as `record` stores them."""
+        return outputs
+
+    def from_stored(self, actual: Values, expected: Values, *, is_actual_stored: bool) -> tuple[Values, Values]:
+        """Read a stored or typed side in the form that the other one has."""
+        return actual, expected
+
+
+NO_ROLES = Roles()
