@@ -15,6 +15,7 @@ os.environ.update(OPENBLAS_THREAD_TIMEOUT="4", OMP_WAIT_POLICY="passive")
 os.environ.pop("GITHUB_STEP_SUMMARY", None)
 sys.modules["openvino_telemetry"] = None
 
+import in_process
 from needs import require
 from project import Project
 
@@ -25,6 +26,12 @@ hypothesis.settings.load_profile("seeded")
 @pytest.fixture(scope="session", autouse=True)
 def _own_cache(tmp_path_factory):
     os.environ["ORCHESTRATOR_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _forked_workers():
+    with in_process.forking_workers():
+        yield
 
 
 @pytest.fixture

@@ -30,7 +30,7 @@ PLAIN_COMMAND = re.compile(r"orchestrator (run|validate|init|record|locate|audit
 
 def run_line(line, project):
     command, _, code = line.partition("# exits ")
-    if project.is_warm and PLAIN_COMMAND.fullmatch(command) and not (project / ".site").exists():
+    if not project.is_cold and PLAIN_COMMAND.fullmatch(command) and not (project / ".site").exists():
         done = project.cli(*shlex.split(command)[1:])
         assert done.code == int(code or 0), f"{line}\n{done.stdout}{done.stderr}"
         return

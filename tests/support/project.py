@@ -12,11 +12,11 @@ from pathlib import Path
 import psutil
 import yaml
 
-import warm_start
+import in_process
 
 ROOT = Path(__file__).parents[2]
 COMMAND = [sys.executable, "-P", "-m", "orchestrator"]
-STARTS_WARM = sys.platform == "linux" and not os.environ.get("COLD_STARTS")
+PATIENCE_SECONDS = 1800
 BERT = "Xenova/all-MiniLM-L6-v2", "751bff37182d3f1213fa05d7196b954e230abad9"
 
 
@@ -72,12 +72,17 @@ class Finished:
 
 
 class Project:
-    def __init__(self, root, is_warm=STARTS_WARM):
-        self.root, self.is_warm = root, is_warm
+    """A user's folder. Its commands run in the test's own process, unless they are given `env`."""
+
+    def __init__(self, root, is_cold=in_process.IS_OFF):
+        self.root, self.is_cold = root, is_cold
 
     def cold(self):
-        """For a test of how processes start and end, or of what must hold from one hash seed to another."""
-        return Project(self.root, is_warm=False)
+        """Return the same folder, with every command and worker started as a user starts it.
+
+        Use it where the subject is a process: signals, crashes, imports, or what must hold for any hash seed.
+        """
+        return Project(self.root, is_cold=True)
 
     def __truediv__(self, name):
         return self.root / name
@@ -91,12 +96,12 @@ class Project:
         return path
 
     def cli(self, *words, out=None, env=None):
-        words, variables = [*map(str, words), *(("--out", out) if out else ())], environment_with(env or {})
-        if not self.is_warm or any(name.startswith("PYTHON") for name in env or ()):  # Those are read at its start.
-            how = {"capture_output": True, "text": True, "timeout": warm_start.PATIENCE_SECONDS}
-            process = subprocess.run([*COMMAND, *words], cwd=self.root, env=variables, **how)
+        words = [*map(str, words), *(("--out", str(out)) if out else ())]
+        if self.is_cold or env:
+            how = {"capture_output": True, "text": True, "timeout": PATIENCE_SECONDS}
+            process = subprocess.run([*COMMAND, *words], cwd=self.root, env=environment_with(env or {}), **how)
         else:
-            process = warm_start.run(words, self.root, variables)
+            process = in_process.run_command(words, self.root)
         return Finished(process, self.root / (out or "."))
 
     def run(self, suite, *words, out="out", env=None):

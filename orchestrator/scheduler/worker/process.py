@@ -8,7 +8,7 @@ import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from orchestrator.system.telemetry import NO_TELEMETRY
 
@@ -16,6 +16,20 @@ STAGE_MEMORY_BYTES = 4096
 END_OF_LOG = b"\0\x1eend of a task\x1e\0"
 _QUIET = {"HF_HUB_DISABLE_PROGRESS_BARS": "1", "PYTHONUNBUFFERED": "1", "PYTHONIOENCODING": "utf-8:backslashreplace"}
 _GRACE_SECONDS = 5
+
+
+def start_guardian(files: Sequence[int], scratch: str, log: int, variables: dict[str, str]) -> subprocess.Popen[bytes]:
+    """Start a worker's guardian in a session of its own. It inherits `files`, and prints to `log`."""
+    return subprocess.Popen(
+        # -P: a file in the current folder must not stand in for a package.
+        [sys.executable, "-P", "-m", "orchestrator.scheduler.worker.guardian", *map(str, files), scratch],
+        stdin=subprocess.DEVNULL,
+        stdout=log,
+        stderr=log,
+        pass_fds=files,
+        env=variables,
+        start_new_session=True,
+    )
 
 
 class WorkerProcess:
@@ -32,16 +46,8 @@ class WorkerProcess:
         self.stage_file.write(bytes(STAGE_MEMORY_BYTES))
         scratch = tempfile.mkdtemp(prefix="orchestrator-")
         theirs = (tasks, replies, self.stage_file.fileno(), lifeline, obituary)
-        self._process = subprocess.Popen(
-            # -P: a file in the current folder must not stand in for a package.
-            [sys.executable, "-P", "-m", "orchestrator.scheduler.worker.guardian", *map(str, theirs), scratch],
-            stdin=subprocess.DEVNULL,
-            stdout=log,
-            stderr=log,
-            pass_fds=theirs,
-            env={**(environment or os.environ), **NO_TELEMETRY, **_QUIET, "TMPDIR": scratch},
-            start_new_session=True,
-        )
+        variables = {**(environment or os.environ), **NO_TELEMETRY, **_QUIET, "TMPDIR": scratch}
+        self._process = start_guardian(theirs, scratch, log, variables)
         self.pid = self._process.pid
         for fd in (tasks, replies, log, lifeline, obituary):
             os.close(fd)
