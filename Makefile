@@ -22,14 +22,14 @@ install = $(BIN)/python tools/install.py $(1)
 suite: $(call stamps,onnxruntime $(NEEDS) $(subst $(comma), ,$(EXTRAS)))
 	@$(BIN)/orchestrator run "$$SUITE" $(ARGS)
 
-# The tests start hundreds of processes, which would each compile the package where Python writes no bytecode.
+# The tests start many processes, which would each compile the package where Python writes no bytecode.
 test: $(VENV)/.everything
 	@$(BIN)/python -m compileall -q orchestrator
 	$(BIN)/python -m pytest -n auto $(ARGS)
 
 # Two at a time on any machine: an export or an install keeps one core busy, and an export takes gigabytes.
 test-heavy: $(VENV)/.everything $(call stamps,llama)
-	$(BIN)/python -m pytest -m heavy -n 2 --dist worksteal $(ARGS)
+	$(BIN)/python -m pytest -m "heavy or hypothesis" --hypothesis-profile thorough -n 2 --dist worksteal $(ARGS)
 
 lint: $(VENV)/.everything
 	$(BIN)/ruff check .

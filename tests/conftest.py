@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 import sys
@@ -19,8 +20,22 @@ import in_process
 from needs import require
 from project import Project
 
-hypothesis.settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=150)
-hypothesis.settings.load_profile("seeded")
+hypothesis.settings.register_profile("quick", derandomize=True, database=None, deadline=None, max_examples=25)
+hypothesis.settings.register_profile("thorough", hypothesis.settings.get_profile("quick"), max_examples=150)
+hypothesis.settings.load_profile("quick")
+
+
+def pytest_configure(config):
+    # The tests hold millions of imported objects, which Python's default would walk again and again.
+    gc.set_threshold(50_000, 20, 100)
+
+
+def pytest_itemcollected(item):
+    """Mark the cells of a grid as heavy, but for those that it names, or else its first."""
+    if grid := item.get_closest_marker("grid"):
+        is_kept = item.callspec.id in grid.args if grid.args else not any(item.callspec.indices.values())
+        if not is_kept:
+            item.add_marker("heavy")
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -55,7 +70,9 @@ def _chromium():
     path = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
     require(path, "Chromium on PATH")
     with sync_playwright() as playwright:
-        yield Browser(playwright.chromium.launch(executable_path=path))
+        yield Browser(
+            playwright.chromium.launch(executable_path=path, args=["--disable-gpu", "--disable-software-rasterizer"])
+        )
 
 
 @pytest.fixture

@@ -24,8 +24,10 @@ from project import ROOT
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 BLOCK = re.compile(r'(?:<!-- run by (\S+) -->\n)?^```(\w*)(?: title="(.+?)")?\n(.*?)^```$', re.MULTILINE | re.DOTALL)
-# It needs no shell, and a guide starts it cold, so the reference may start it warm.
-PLAIN_COMMAND = re.compile(r"orchestrator (run|validate|init|record|locate|audit|calibrate) [\w ./=:,-]+")
+# It needs no shell, and a guide starts it cold, so the reference may run it in this process.
+PLAIN_COMMAND = re.compile(
+    r"orchestrator (run|list|report|validate|init|record|locate|audit|calibrate) ([\w ./=:,-]|'[^']*')+"
+)
 
 
 def run_line(line, project):
@@ -52,7 +54,7 @@ WITH_EXAMPLES = [
 
 @pytest.mark.parametrize("page", WITH_EXAMPLES)
 def test_examples(project, page):
-    if page.parent.name != "reference":
+    if page.parent.name != "reference" and page.name != "concepts.md":
         project = project.cold()
     unused = []
     for elsewhere, language, title, text in BLOCK.findall(page.read_text()):

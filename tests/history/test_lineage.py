@@ -33,6 +33,7 @@ def enter_clone(project, monkeypatch, *flags):
     monkeypatch.chdir(project / "clone")
 
 
+@pytest.mark.grid("False-accuracies0-order5", "True-accuracies1-order3")
 @pytest.mark.parametrize("order", list(itertools.permutations(range(3))))
 @pytest.mark.parametrize("accuracies", [(0.9, 0.9, 0.7), (0.7, 0.7, 0.9)])
 @pytest.mark.parametrize("is_shallow", [False, True])

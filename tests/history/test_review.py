@@ -26,6 +26,7 @@ def states(review):
     return [change.state for change in review.changes]
 
 
+@pytest.mark.grid("True-levels2-expected2", "False-levels2-expected2")
 @pytest.mark.parametrize(
     ("levels", "expected"),
     [

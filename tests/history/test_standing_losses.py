@@ -16,6 +16,7 @@ def add_accuracies(kept, values):
         add_run(kept, number, [case("a", accuracy=float(accuracy))])
 
 
+@pytest.mark.grid
 @pytest.mark.parametrize(
     ("right", "then"),
     [

@@ -1,4 +1,4 @@
-"""Real pytest processes, with the plugin as it is installed."""
+"""These tests run real pytest sessions, with the plugin as it is installed."""
 
 import subprocess
 import sys
@@ -21,14 +21,14 @@ def slow(x, name=""):
     print(name, start, time.monotonic(), file=open("calls", "a"), flush=True)
     return x
 """
+QUICKLY = "-p", "no:hypothesispytest", "--assert=plain"  # Rewriting the other plugins' asserts is half of a start.
 
 
 def run_pytest(project, *words, folder="."):
     """Returns the process, and how each test ended."""
     junit = project / "junit.xml"
     junit.unlink(missing_ok=True)
-    quickly = "-p", "no:hypothesispytest", "--assert=plain"  # Rewriting the other plugins' asserts is half of a start.
-    argv = [sys.executable, "-P", "-m", "pytest", *quickly, f"--junitxml={junit}", *words]
+    argv = [sys.executable, "-P", "-m", "pytest", *QUICKLY, f"--junitxml={junit}", *words]
     done = subprocess.run(argv, cwd=project / folder, capture_output=True, text=True, timeout=300)
     tests = list(ElementTree.parse(junit).iter("testcase")) if junit.exists() else []
     ends = {
@@ -97,12 +97,14 @@ def test_several_suites_wherever_they_lie(project):
         (passing("a", compare={"mode": "tolerance", "atol": 9}), "-q", 1, "zeros-pass"),
     ],
 )
-def test_no_wrong_green(project, case, flag, code, words):
+def test_no_wrong_green(project, capsys, case, flag, code, words):
     project.write("suite.yaml", [case])
-    done, _ = run_pytest(project, "--orchestrator-suite=suite.yaml", flag)
-    assert (done.returncode, words in done.stdout + done.stderr) == (code, True), done.stdout
+    ended = pytest.main([*QUICKLY, "--orchestrator-suite=suite.yaml", flag])
+    printed = "".join(capsys.readouterr())
+    assert (ended, words in printed) == (code, True), printed
 
 
+@pytest.mark.grid
 @pytest.mark.parametrize(
     ("words", "code"),
     [

@@ -32,6 +32,11 @@ CODE = """
 """
 
 
+@pytest.fixture
+def project(project):
+    return project.cold()
+
+
 def documented(program, address):
     """The docs' own command, with loopback for each machine's address."""
     line = re.findall(rf"^{program} .*", (ROOT / "docs/reference/cluster.md").read_text(), re.MULTILINE)[-1]

@@ -43,6 +43,11 @@ CODE = """
 """
 
 
+@pytest.fixture
+def project(project):
+    return project.cold()
+
+
 @pytest.fixture(autouse=True)
 def code(project):
     project.write("code.py", CODE)
@@ -55,7 +60,7 @@ def all_gone(project):
 def test_each_fault_costs_one_case_and_says_what_happened(project):
     capped = [echoing(name, memory="400MiB") for name in ("spikes", "child_hogs")]
     simple = map(echoing, ("bad_pointer", "quits", "exits", "asks", "shouts", "same"))
-    run = project.cold().run([*simple, *capped, echoing("sticks", timeout=2)])
+    run = project.run([*simple, *capped, echoing("sticks", timeout=2)])
     assert list(run.ends.values()) == [
         "crash",
         "crash",
@@ -79,7 +84,7 @@ def test_each_fault_costs_one_case_and_says_what_happened(project):
 
 
 def test_what_a_passing_case_left_running_ends_with_the_run(project):
-    assert project.cold().run([echoing("litters")]).code == 0
+    assert project.run([echoing("litters")]).code == 0
     assert all_gone(project)
 
 
@@ -89,6 +94,7 @@ def test_a_late_pass_is_flaky(project):
     assert not list(run.files("third_time").glob("*.csv"))
 
 
+@pytest.mark.grid
 @pytest.mark.parametrize(("keys", "exit_code"), [({}, 3), ({"retries": 1}, 0), ({"allow_warnings": "flaky"}, 0)])
 def test_a_crash_after_other_cases_spares_the_case_and_not_the_run(project, keys, exit_code):
     run = project.run([echoing("taints"), echoing("victim", **keys)], "-j", 1)
@@ -98,6 +104,7 @@ def test_a_crash_after_other_cases_spares_the_case_and_not_the_run(project, keys
     assert project.cli("report", "out").code == exit_code
 
 
+@pytest.mark.grid
 @pytest.mark.parametrize(
     ("keys", "end"), [({}, "crash"), ({"retries": 1}, "passed"), ({"allow_warnings": "flaky"}, "passed")]
 )
@@ -118,6 +125,7 @@ def test_a_crash_of_a_fresh_worker_is_the_cases_own(project, keys, end):
     )
 
 
+@pytest.mark.grid("SIGKILL")
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL], ids=lambda each: each.name)
 def test_a_stopped_run_is_never_green_and_keeps_what_it_did(project, number):
     assert project.run([passing("old")]).code == 0

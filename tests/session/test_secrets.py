@@ -26,6 +26,7 @@ def leaks_in(project, *finished):
     return [place for place, text in texts.items() if MARK[:7].encode() in text]
 
 
+@pytest.mark.grid
 @pytest.mark.parametrize("secret", SECRETS)
 def test_a_run_names_it_only(project, secret):
     project.write("code.py", CODE)

@@ -15,7 +15,7 @@ from orchestrator.checks.base import COMPARATORS
 from orchestrator.runtimes.registry import RUNTIMES
 from orchestrator.scheduler.worker import guardian
 
-_MODULES = "orchestrator.scheduler.worker.loop", "onnx.reference.ops", "onnxruntime"
+_MODULES = "orchestrator.scheduler.worker.loop", "onnx.reference.ops", "onnxruntime", "scipy.optimize", "PIL.Image"
 _PATH = [each for each in sys.path if each not in ("", str(Path(__file__).parent))]
 
 

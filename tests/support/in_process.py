@@ -29,10 +29,11 @@ _SERVER = multiprocessing.get_context("forkserver")
 _SERVER.set_forkserver_preload(["forked_worker"])
 
 
-def run_command(words, folder):
+def run_command(words, folder, variables):
     """Run `orchestrator` with these words in that folder, and return what `subprocess.run` would."""
     with tempfile.TemporaryFile("w+") as stdout, tempfile.TemporaryFile("w+") as stderr:
         with _redirecting(1, stdout), _redirecting(2, stderr), contextlib.chdir(folder), _restoring_the_process():
+            os.environ.update(variables)
             sys.argv = ["orchestrator", *words]
             try:
                 cli.main()
@@ -61,7 +62,8 @@ def _restoring_the_process():
     """Undo what a command does to a process that it takes for its own."""
     argv, on_sigterm, thresholds = sys.argv, signal.getsignal(signal.SIGTERM), gc.get_threshold()
     try:
-        yield
+        with mock.patch.dict(os.environ):
+            yield
     finally:
         sys.argv = argv
         signal.signal(signal.SIGTERM, on_sigterm)

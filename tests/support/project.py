@@ -72,7 +72,7 @@ class Finished:
 
 
 class Project:
-    """A user's folder. Its commands run in the test's own process, unless they are given `env`."""
+    """A user's folder. Its commands run in the test's own process, unless it is `cold()`."""
 
     def __init__(self, root, is_cold=in_process.IS_OFF):
         self.root, self.is_cold = root, is_cold
@@ -97,11 +97,11 @@ class Project:
 
     def cli(self, *words, out=None, env=None):
         words = [*map(str, words), *(("--out", str(out)) if out else ())]
-        if self.is_cold or env:
+        if self.is_cold or any(name.startswith("PYTHON") for name in env or ()):  # Python reads those as it starts.
             how = {"capture_output": True, "text": True, "timeout": PATIENCE_SECONDS}
             process = subprocess.run([*COMMAND, *words], cwd=self.root, env=environment_with(env or {}), **how)
         else:
-            process = in_process.run_command(words, self.root)
+            process = in_process.run_command(words, self.root, env or {})
         return Finished(process, self.root / (out or "."))
 
     def run(self, suite, *words, out="out", env=None):

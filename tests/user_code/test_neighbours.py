@@ -28,6 +28,7 @@ def env(project):
     return {"PYTHONPATH": str(project / "site")}
 
 
+@pytest.mark.grid
 @pytest.mark.parametrize("environment", [None, {}], ids=["worker", "far"])
 def test_a_neighbour_comes_first_and_the_libraries_still_work(project, env, environment):
     project.write("elsewhere/code.py", IMPORTS["statement"].format("mine"))

@@ -114,6 +114,7 @@ def any_other_keys(rng):
     return {key: value for key, value in keys.items() if rng.random() < 0.3}
 
 
+@pytest.mark.grid
 @pytest.mark.parametrize("seed", range(3))
 def test_a_wrong_model_is_never_green(folder, seed):
     rng, cases = random.Random(seed), {}

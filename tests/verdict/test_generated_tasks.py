@@ -118,7 +118,11 @@ def any_benchmark(rng):
     )
 
 
-@pytest.mark.parametrize(("make", "count"), [(any_task, 200), (any_decoder, 30), (any_benchmark, 8)])
+@pytest.mark.grid("any_task-40", "any_decoder-8", "any_benchmark-2")
+@pytest.mark.parametrize(
+    ("make", "count"),
+    [(any_task, 40), (any_task, 200), (any_decoder, 8), (any_decoder, 30), (any_benchmark, 2), (any_benchmark, 8)],
+)
 def test_a_wrong_model_is_red_and_its_right_twin_green(project, make, count):
     rng, cases = random.Random(0), {}
     for number in range(count):

@@ -108,6 +108,7 @@ def test_one_bad_row_in_the_last_chunk_fails(wide, check):
     assert [sample.row for sample in failed.explanation.samples][:1] in ([110], [])
 
 
+@pytest.mark.grid
 @pytest.mark.parametrize("name", ["float32", "float16", "bfloat16"])
 @pytest.mark.parametrize("check", [*CHECKS.values(), {"mode": "psnr", "min_db": 0, "peak": 1}], ids=[*CHECKS, "psnr"])
 def test_one_nan_in_any_chunk_fails(wide, name, check):

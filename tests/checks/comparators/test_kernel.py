@@ -29,6 +29,7 @@ def by_both_paths(monkeypatch, a, e, check):
         return by_kernel.model_dump_json(), compare(a, e, **check).model_dump_json()
 
 
+@pytest.mark.grid("float32-tolerance0", "bfloat16-relative", "int4-exact")
 @pytest.mark.parametrize("check", CHECKS, ids=lambda check: check["mode"])
 @pytest.mark.parametrize("name", ["float32", "float64", "float16", "bfloat16", "float8_e5m2", "int8", "int4"])
 def test_paths_agree(monkeypatch, name, check):
@@ -46,6 +47,7 @@ def test_paths_agree(monkeypatch, name, check):
         assert by_kernel == plain
 
 
+@pytest.mark.grid
 @pytest.mark.parametrize("name", ["float32", "float16", "bfloat16", "int8", "uint64"])
 @pytest.mark.parametrize("rtol", [0, 0.125])
 @pytest.mark.parametrize(("expected", "actual"), [(8, 10), (8, 11), (8, 12), (2, 4), (64, 73), (64, 75)], ids=str)
@@ -68,6 +70,7 @@ def few_steps_from(values):
     return (codes + np.random.default_rng(0).integers(0, 4, len(codes)).astype(codes.dtype)).view(values.dtype)
 
 
+@pytest.mark.grid
 @pytest.mark.parametrize(
     ("name", "check"),
     [

@@ -93,6 +93,7 @@ def test_every_metric_is_tried_below():
     assert set(PERFECT) == {name for name in COMPARATORS.names() if issubclass(COMPARATORS[name], TaskMetric)}
 
 
+@pytest.mark.grid
 @pytest.mark.parametrize("mode", PERFECT)
 def test_a_few_samples_that_agree_prove_little(mode):
     def check(pairs):
