@@ -67,7 +67,7 @@ def test_an_archive_that_could_still_change_unseen_is_not_kept(tmp_path, monkeyp
 
 def test_json_is_scanned_once_for_a_dtype_that_suits_every_batch(tmp_path, monkeypatch):
     (tmp_path / "x.json").write_text(json.dumps({"x": [[1], [2], [2.5]]}))
-    source, scans = opened(tmp_path / "x.json", "x"), calls_of(monkeypatch, dtypes, "")
+    source, scans = opened(tmp_path / "x.json", "x"), calls_of(monkeypatch, dtypes, "infer_dtype")
     assert [source.read(rows=slice(i, i + 1)).dtype for i in range(3)] == [np.float64] * 3
     assert len(scans) == 1
 
