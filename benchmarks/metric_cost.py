@@ -6,7 +6,7 @@ import numpy as np
 
 import orchestrator
 from orchestrator.checks.gating import judging
-from orchestrator.checks.gating.bounds import bounds_of
+from orchestrator.checks.gating.bounds import compute_bounds
 
 import oracles
 from timing import alternately, print_table
@@ -57,7 +57,7 @@ def texts():
 def timed_bounds(*args):
     """Timed from within, since the difference between two whole runs would be mostly noise."""
     start = time.perf_counter()
-    found = bounds_of(*args)
+    found = compute_bounds(*args)
     seconds_in_bounds.append(time.perf_counter() - start)
     return found
 
@@ -82,7 +82,7 @@ def bounds():
     yield from (with_a_bound(mode, said) for mode in ("wer", "bleu", "rouge", "answer_f1"))
 
 
-dense, judging.bounds_of = photos(186), timed_bounds
+dense, judging.compute_bounds = photos(186), timed_bounds
 print_table(
     ["detections", "orchestrator, s", "pycocotools, s", "ratio"],
     [beside_pycocotools(*each) for each in (photos(2), dense)],

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from orchestrator.checks.comparators.elementwise.distance import as_float, difference
+from orchestrator.checks.comparators.elementwise.distance import as_float, subtract
 from orchestrator.checks.numerics.chunks import flat_chunks
-from orchestrator.checks.region import index_per_axis
+from orchestrator.checks.region import expand_region
 from orchestrator.common import dtypes
 from orchestrator.common.dtypes import Array, DType
 
@@ -48,14 +48,14 @@ class Spread:
         else:
             self.dtype = expected.dtype
             if self.region is not None:
-                index = index_per_axis(self.region, actual.shape)
+                index = expand_region(self.region, actual.shape)
                 actual, expected = actual[*index, ...], expected[*index, ...]
             with np.errstate(all="ignore"):
                 for a, e in flat_chunks(actual, expected):
                     self._add_numbers(a, e)
 
     def _add_numbers(self, a: Array, e: Array) -> None:
-        gap, size = np.abs(difference(a, e)), np.abs(as_float(e))
+        gap, size = np.abs(subtract(a, e)), np.abs(as_float(e))
         finite = np.isfinite(gap)
         self.incomparable |= bool((~finite & (as_float(a) != as_float(e)) & ~(np.isnan(a) & np.isnan(e))).any())
         gap, size = gap[finite], size[finite]

@@ -1,4 +1,4 @@
-"""What a comparison mode is given, and what it must give back."""
+"""Define what a comparison mode is given, and what it must give back."""
 
 import math
 import re
@@ -20,7 +20,7 @@ from orchestrator.records.results import Direction, Margin
 
 
 def _parse_share(value: object) -> Fraction:
-    """As the decimal that was typed: 0.58 of 50 is 29, where float arithmetic says 28.999…"""
+    """Read a share as the decimal that was typed: 0.58 of 50 is 29, where float arithmetic says 28.999…"""
     if isinstance(value, Fraction):
         return value
     match = re.fullmatch(r"\s*((?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d{1,3})?)\s*(%?)\s*", str(value))
@@ -44,24 +44,24 @@ LED_ANSWERS = "led answers"  # What `generate` with a model and a reference give
 
 
 def declare_directions(*, higher: str = "", lower: str = "", neither: str = "") -> Mapping[str, Direction]:
-    """Each argument names figures, with spaces between them."""
+    """Map figures to their directions. Each argument names figures, with spaces between them."""
     groups: dict[Direction, str] = {"higher": higher, "lower": lower, "neither": neither}
     return {figure: direction for direction, figures in groups.items() for figure in figures.split()}
 
 
 class Passages(Protocol):
-    """The texts behind a batch of a language model's logits, [samples, positions, vocabulary]."""
+    """These are the texts behind a batch of a language model's logits, [samples, positions, vocabulary]."""
 
     real: Array  # [samples, positions], false at padding.
 
     def spell(self, ids: list[int]) -> str:
-        """Tokens at either end that hold only a part of a character are shown by their ids."""
+        """Spell tokens out. Those at either end that hold only a part of a character are shown by their ids."""
 
     def spell_whole_characters(self, ids: list[int]) -> str:
-        """Such parts are left out."""
+        """Spell tokens out, without the parts of characters at either end."""
 
     def before(self, sample: int, position: int) -> str:
-        """The end of the text from which that row predicts."""
+        """Return the end of the text from which that row predicts."""
 
 
 class Kept(NamedTuple):
@@ -71,7 +71,7 @@ class Kept(NamedTuple):
 
 @dataclass(slots=True)
 class Batch:
-    """One batch of one output. `expected`, where there is one, has `actual`'s shape."""
+    """This is one batch of one output. `expected`, where there is one, has `actual`'s shape."""
 
     actual: Array
     expected: Array | None = None
@@ -88,46 +88,46 @@ class Batch:
     classes: Mapping[int, str] | None = None  # The dataset's names for its labels.
 
     def unravel(self, flat: Any) -> tuple[Any, ...]:
-        """Flat indices into `actual`, as coordinates before any values were left out."""
+        """Turn flat indices into `actual` into coordinates from before any values were left out."""
         if self.kept is None:
             return np.unravel_index(flat, self.actual.shape)
         inner = math.prod(self.actual.shape[1:])
         return np.unravel_index(self.kept.indices[flat // inner] * inner + flat % inner, self.kept.among)
 
     def locate(self, index: Sequence[int]) -> list[int]:
-        """Those coordinates, in the whole output."""
+        """Turn coordinates from `unravel` into those of the whole output."""
         remaining = iter(index)
         return [axis if isinstance(axis, int) else axis[next(remaining)] for axis in self.origin]
 
-    def row_number(self, row: int) -> int:
-        """Of a row of `actual`, among all batches' rows."""
+    def number_row(self, row: int) -> int:
+        """Return the number of a row of `actual` among all batches' rows."""
         if self.kept is None:
             return self.rows_before + row
         first = self.unravel(row * self.actual.shape[-1])
         return self.rows_before + int(np.ravel_multi_index(first, self.kept.among)) // self.kept.among[-1]
 
-    def places_of(self, rows: Array) -> list[Array]:
-        """Rows of `actual`, as coordinates on all but the last axis of the whole output."""
+    def locate_rows(self, rows: Array) -> list[Array]:
+        """Turn rows of `actual` into coordinates on all but the last axis of the whole output."""
         index = iter(self.unravel(rows * self.actual.shape[-1]))
         return [
             np.full(len(rows), axis) if isinstance(axis, int) else axis.start + axis.step * next(index)
             for axis in self.origin[:-1]
         ]
 
-    def sums_by_sample(self, *of_each_row: Array) -> Array:
-        """With a column for each sample that has rows. Where nothing tells whose a row is, all are taken for one's."""
+    def sum_by_sample(self, *of_each_row: Array) -> Array:
+        """Return a column of sums for each sample with rows. Rows that nothing tells apart count as one sample's."""
         rows = np.arange(len(of_each_row[0]))
         index = self.unravel(rows * self.actual.shape[-1])
         can_tell = self.counts_samples and len(index) > 1 and isinstance(self.origin[0], range)
         owners = np.unique(index[0], return_inverse=True)[1] if can_tell else np.zeros_like(rows)
         return np.array([np.bincount(owners, values) for values in of_each_row])
 
-    def text_of(self, row: int, rows: int) -> str | None:
+    def find_text(self, row: int, rows: int) -> str | None:
         if self.passages is not None:
-            sample, position = (int(each[0]) for each in self.places_of(np.array([row])))
+            sample, position = (int(each[0]) for each in self.locate_rows(np.array([row])))
             return self.passages.before(sample - self.samples_before, position)
         if self.kept is not None:
-            row, rows = self.row_number(row) - self.rows_before, math.prod(self.kept.among[:-1])
+            row, rows = self.number_row(row) - self.rows_before, math.prod(self.kept.among[:-1])
         if not self.texts or rows % len(self.texts):
             return None
         return self.texts[row // (rows // len(self.texts))]
@@ -140,7 +140,7 @@ class Verdict:
     message: str = ""
     warnings: list[str | Notice] = field(default_factory=list)
     explanation: Explanation | None = None
-    zeros_would_pass: bool = False  # Only of a mode that `judges_zeros`.
+    zeros_would_pass: bool = False  # Only a mode that `judges_zeros` sets this.
     why_zeros_pass: str | None = None  # With what to do, unless a limit is simply too loose.
     is_own_choice: bool = False  # If worthless outputs pass, the user set the limit so, knowing what it measures.
     margins: list[Margin] = field(default_factory=list)
@@ -148,21 +148,21 @@ class Verdict:
 
 @dataclass(frozen=True, slots=True)
 class Artefacts:
-    """Where a check may leave files: `prefix` plus an ending of its own."""
+    """A check may leave files at `prefix` plus an ending of its own."""
 
     prefix: str
     all_mismatches: bool = False
 
 
 class NanFound(DataError):
-    """From a mode that `finds_nan`."""
+    """A mode that `finds_nan` raises this."""
 
     def __init__(self) -> None:
         super().__init__("there is NaN among the values")
 
 
 class Mode(ABC):  # noqa: B024 (its two kinds have the abstract methods)
-    """What a check's `mode` names: a comparator, or a metric."""
+    """A mode is what a check's `mode` names: a comparator, or a metric."""
 
     Options: ClassVar[type[plugins.Options]] = plugins.Options
     needs_expected: ClassVar[bool] = True
@@ -170,7 +170,7 @@ class Mode(ABC):  # noqa: B024 (its two kinds have the abstract methods)
     label_kind: ClassVar[LabelKind | None] = None  # What a table's labels are read as, if it takes only one kind.
     # It works out on the way whether zeros would pass, which spares the control a second pass over the values.
     judges_zeros: ClassVar[bool] = False
-    directions: ClassVar[Mapping[str, Direction]] = {}  # Of its figures, for a history.
+    directions: ClassVar[Mapping[str, Direction]] = {}  # A history reads these.
 
     def __init__(self, options: Any) -> None:
         self.options = options
@@ -180,19 +180,19 @@ class Mode(ABC):  # noqa: B024 (its two kinds have the abstract methods)
         return cls.__module__.startswith("orchestrator.")
 
     @classmethod
-    def direction_of(cls, figure: str) -> Direction | None:
+    def get_direction(cls, figure: str) -> Direction | None:
         return cls.directions.get(figure)
 
     @classmethod
-    def lacks(cls, options: Any, given: set[str]) -> str | None:
-        """What it needs that the case lacks. `given` is among `expected`, `reference`, `labels` and `LED_ANSWERS`."""
+    def find_lack(cls, options: Any, given: set[str]) -> str | None:
+        """Name what the case lacks. `given` is among `expected`, `reference`, `labels` and `LED_ANSWERS`."""
         if not cls.needs_expected or given & {"expected", "reference"} or (cls.accepts_labels and "labels" in given):
             return None
         return "`labels`, `expected` or `reference`" if cls.accepts_labels else "`expected` or `reference`"
 
 
 class Comparator(Mode):
-    """A comparison mode. It sees each batch once, then gives its verdict on them all."""
+    """A comparator sees each batch once, then gives its verdict on them all."""
 
     kinds: ClassVar[frozenset[Kind]] = REAL_KINDS
     handles_nan: ClassVar[bool] = False  # Otherwise a NaN fails the check, whatever `verdict` says.
@@ -205,27 +205,27 @@ class Comparator(Mode):
 
     @property
     def has_failed(self) -> bool:
-        """Whether the batches so far fail it, whatever follows. Saying so only lets a control end early."""
+        """Tell whether the batches so far fail it, whatever follows. Saying so only lets a control end early."""
         return False
 
     @property
     def met_nonfinite(self) -> bool:
-        """Whether a mode that `handles_nan` has failed on NaN or infinity."""
+        """Tell whether a mode that `handles_nan` has failed on NaN or infinity."""
         return False
 
     @property
     def same_dtype(self) -> bool:
-        """Whether the two sides must have one dtype."""
+        """Tell whether the two sides must have one dtype."""
         return False
 
     @property
     def reads_classes(self) -> bool:
-        """Whether it judges vectors of scores. They lie along `options.axis`, and it gets them along the last."""
+        """Tell whether it judges vectors of scores. They lie along `options.axis`, and it gets them along the last."""
         return False
 
     @property
     def blank_in_a_row(self) -> float | None:
-        """If it judges whole rows: the value that can stand on both sides for one that is left out."""
+        """Return the value that can stand on both sides for one left out, if it judges whole rows."""
         return -math.inf if self.reads_classes else None
 
     @abstractmethod

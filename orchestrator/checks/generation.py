@@ -1,4 +1,4 @@
-"""Whether a model's answers are the reference's. At each step, it may choose otherwise only at a near tie."""
+"""Check that a model's answers are the reference's. At each step, it may differ only at a near tie."""
 
 import math
 import os
@@ -12,7 +12,7 @@ from pydantic import Field
 from orchestrator import plugins
 from orchestrator.checks.base import LED_ANSWERS, Mode, Passages, Share, Verdict, declare_directions
 from orchestrator.checks.numerics.probabilities import are_probabilities, as_logits
-from orchestrator.checks.numerics.scores import score_of
+from orchestrator.checks.numerics.scores import take_scores
 from orchestrator.checks.running_check import OutputContext, RunningCheck, Setting
 from orchestrator.common import dtypes
 from orchestrator.common.dtypes import Array, Values
@@ -37,33 +37,33 @@ class Generation(Mode):
     directions = declare_directions(higher="same mean_prefix", neither="samples near_ties")
 
     @classmethod
-    def lacks(cls, options: Any, given: set[str]) -> str | None:
+    def find_lack(cls, options: Any, given: set[str]) -> str | None:
         return None if LED_ANSWERS in given else "`generate`, a `model` and a `reference`"
 
 
 class Said(NamedTuple):
-    """One side's part in one sample."""
+    """This is one side's part in one sample."""
 
     tokens: list[int]
     logits: Array  # For each step along the reference's answer, with that of its stop token.
 
-    def choice_at(self, step: int) -> int:
-        """Where the two answers still have all earlier tokens in common. Past its end, that is a stop token."""
+    def get_choice(self, step: int) -> int:
+        """Return the token chosen where both answers still agree on all before. Past the end, it is a stop token."""
         return self.tokens[step] if step < len(self.tokens) else int(self.logits[step].argmax())
 
-    def gap_to(self, token: int, step: int) -> float:
-        """From the token that it chose. Logits and log-probabilities differ by the same."""
-        scores, chosen = self.logits[step], self.choice_at(step)
+    def measure_gap(self, token: int, step: int) -> float:
+        """Return the gap between `token` and the chosen one. Logits and log-probabilities differ by the same."""
+        scores, chosen = self.logits[step], self.get_choice(step)
         is_a_rival = token != chosen and 0 <= token < len(scores)
         return abs(float(scores[chosen]) - float(scores[token])) if is_a_rival else math.inf
 
-    def gaps_to(self, tokens: Array) -> Array:
+    def measure_gaps(self, tokens: Array) -> Array:
         """Return how far one token for each step lies below the best."""
-        return np.asarray(self.logits.max(axis=1) - score_of(self.logits, tokens).astype(np.float64))
+        return np.asarray(self.logits.max(axis=1) - take_scores(self.logits, tokens).astype(np.float64))
 
 
 class Departure(NamedTuple):
-    """A step at which the model chooses another token than the reference."""
+    """At this step, the model chooses another token than the reference."""
 
     step: int
     token: int
@@ -94,15 +94,15 @@ class GenerationCheck(RunningCheck):
         if self.met_nan or dtypes.holds_nan(expected[LOGITS]):
             self.fail(f"the {'model' if self.met_nan else 'reference'}'s logits hold NaN")
             return
-        pairs = zip(_answers_in(actual, passages), _answers_in(expected, passages), strict=True)
+        pairs = zip(_read_answers(actual, passages), _read_answers(expected, passages), strict=True)
         for row, (own, theirs) in enumerate(pairs):
-            common = _common_start(own.tokens, theirs.tokens)
+            common = _count_common(own.tokens, theirs.tokens)
             if own.tokens == theirs.tokens:
                 self._counts["same"] += 1
             else:
                 prompt = names[row] if names else passages.before(row, 0)
-                self._note_parting(_worst_departure(own, theirs, common), theirs, prompt, passages)
-            excuses_zeros = theirs.gaps_to(np.zeros(len(theirs.logits), np.int64)).max() <= self._options.max_gap
+                self._note_parting(_find_worst_departure(own, theirs, common), theirs, prompt, passages)
+            excuses_zeros = theirs.measure_gaps(np.zeros(len(theirs.logits), np.int64)).max() <= self._options.max_gap
             self._counts.update(samples=1, common=common, zeros=int(excuses_zeros))
 
     def _note_parting(self, worst: Departure, theirs: Said, prompt: str, passages: Passages) -> None:
@@ -114,12 +114,12 @@ class GenerationCheck(RunningCheck):
         texts = {
             "prompt": prompt,
             "token": _spell_token(worst.token, worst.answer, step, common, passages),
-            "reference_token": _spell_token(theirs.choice_at(step), theirs.tokens, step, common, passages),
+            "reference_token": _spell_token(theirs.get_choice(step), theirs.tokens, step, common, passages),
             "rest": own_text[len(common) :],
             "reference_rest": their_text[len(common) :],
         }
         shown = {name: to_printable(shorten(text, _LONGEST_TEXT)) for name, text in texts.items()}
-        shown["common"] = _end_of(to_printable(common), _LONGEST_TEXT)
+        shown["common"] = _keep_end(to_printable(common), _LONGEST_TEXT)
         parting = Parting(sample=self._counts["samples"], step=step, gap=worst.gap, near_tie=is_near, **shown)
         self._partings = sorted([*self._partings, parting], key=lambda each: -each.gap)[:_SHOWN]
 
@@ -137,12 +137,12 @@ class GenerationCheck(RunningCheck):
             f"{format_percent(floor, share)}"
         )
         if not verdict.passed:
-            verdict.message += f"; {self._in_words(self._partings[0])}"
+            verdict.message += f"; {self._describe_parting(self._partings[0])}"
         verdict.explanation = Explanation(partings=self._partings) if self._partings else None
         return verdict
 
-    def _in_words(self, worst: Parting) -> str:
-        own, theirs = (_end_of(worst.common, 60) + shorten(rest, 60) for rest in (worst.rest, worst.reference_rest))
+    def _describe_parting(self, worst: Parting) -> str:
+        own, theirs = (_keep_end(worst.common, 60) + shorten(rest, 60) for rest in (worst.rest, worst.reference_rest))
         return (
             f"the worst is sample {worst.sample:,} ({shorten(worst.prompt, 60)!r}): got {own!r}, expected {theirs!r}; "
             f"they part after {plural(worst.step, 'token')}, with {worst.token!r} for {worst.reference_token!r}, "
@@ -150,13 +150,13 @@ class GenerationCheck(RunningCheck):
         )
 
 
-def _worst_departure(own: Said, theirs: Said, step: int) -> Departure:
-    """`step` is where the answers part. The model was led on along the reference's, so its later choices count too."""
-    first = Departure(step, own.choice_at(step), theirs.gap_to(own.choice_at(step), step), own.tokens)
+def _find_worst_departure(own: Said, theirs: Said, step: int) -> Departure:
+    """Search from `step`, where the answers part. The model was led on along the reference's, so all count."""
+    first = Departure(step, own.get_choice(step), theirs.measure_gap(own.get_choice(step), step), own.tokens)
     choices = own.logits.argmax(axis=1)
     # A token beyond the reference's vocabulary has no score there.
     width = theirs.logits.shape[1]
-    gaps = np.where(choices < width, theirs.gaps_to(choices.clip(max=width - 1)), np.inf)
+    gaps = np.where(choices < width, theirs.measure_gaps(choices.clip(max=width - 1)), np.inf)
     later = int(gaps.argmax())
     if later <= step or gaps[later] <= first.gap:
         return first
@@ -165,7 +165,7 @@ def _worst_departure(own: Said, theirs: Said, step: int) -> Departure:
 
 
 def _spell_token(token: int, answer: list[int], step: int, common: str, passages: Passages) -> str:
-    """A token that holds a part of a character is shown as that character."""
+    """Spell a token. One that holds a part of a character is shown as that character."""
     alone = passages.spell([token])
     if passages.spell_whole_characters([token]) == alone:
         return alone
@@ -173,7 +173,7 @@ def _spell_token(token: int, answer: list[int], step: int, common: str, passages
     return next(filter(None, (passages.spell_whole_characters(answer[:end])[len(common) :] for end in ends)), alone)
 
 
-def _answers_in(outputs: Values, passages: Passages) -> list[Said]:
+def _read_answers(outputs: Values, passages: Passages) -> list[Said]:
     tokens, logits = outputs[TOKENS], outputs[LOGITS]
     if getattr(logits, "shape", ())[:-1] != passages.real.shape or dtypes.count_items(tokens) != len(logits):
         raise DataError(f"it needs {TOKENS!r} and {LOGITS!r} in the shapes that `generate` gives them")
@@ -185,10 +185,10 @@ def _as_logits(scores: Array) -> Array:
     return as_logits(scores, "probabilities" if are_probabilities(scores) else "logits")
 
 
-def _common_start(first: list[int], second: list[int]) -> int:
+def _count_common(first: list[int], second: list[int]) -> int:
     length = min(len(first), len(second))
     return int(np.append(np.array(first[:length]) != second[:length], True).argmax())
 
 
-def _end_of(text: str, limit: int) -> str:
+def _keep_end(text: str, limit: int) -> str:
     return text if len(text) <= limit else "…" + text[1 - limit :]

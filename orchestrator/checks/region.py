@@ -1,4 +1,4 @@
-"""A numpy slice written as text, such as `..., 1:-1`."""
+"""Read a numpy slice written as text, such as `..., 1:-1`."""
 
 import functools
 import re
@@ -24,7 +24,7 @@ def _parse_part(part: str) -> int | slice | EllipsisType:
     return ... if part == "..." else int(part)
 
 
-def index_per_axis(text: str, shape: tuple[int, ...]) -> tuple[int | slice, ...]:
+def expand_region(text: str, shape: tuple[int, ...]) -> tuple[int | slice, ...]:
     parts = parse_region(text)
     spare = len(shape) - sum(part is not ... for part in parts)
     index: list[int | slice] = []

@@ -8,8 +8,8 @@ from pydantic import Field
 
 from orchestrator import plugins
 from orchestrator.checks.base import Batch, Comparator, Kept
-from orchestrator.checks.numerics.chunks import picked
-from orchestrator.checks.region import index_per_axis
+from orchestrator.checks.numerics.chunks import pick_flagged
+from orchestrator.checks.region import expand_region
 from orchestrator.common import dtypes
 from orchestrator.common.dtypes import Array
 from orchestrator.common.errors import DataError
@@ -62,7 +62,7 @@ class Selection:
 
     def cut_to(self, region: str) -> None:
         batch, axis, row_shape = self.batch, self._row_axis, self._row_shape
-        batch.region = index = index_per_axis(region, batch.actual.shape)
+        batch.region = index = expand_region(region, batch.actual.shape)
         batch.origin = tuple(
             each[part] for each, part in zip(batch.origin, index, strict=True) if isinstance(each, range)
         )
@@ -111,8 +111,8 @@ class Selection:
         chosen = np.broadcast_to(keep.reshape(keep.shape[:merged]), shape[:merged])
         if not (merged == 0 and chosen):
             batch.labels = self._pick_labels(chosen, mode)
-            batch.actual = picked(batch.actual, chosen)
-            batch.expected = None if batch.expected is None else picked(batch.expected, chosen)
+            batch.actual = pick_flagged(batch.actual, chosen)
+            batch.expected = None if batch.expected is None else pick_flagged(batch.expected, chosen)
             batch.kept = Kept(np.flatnonzero(chosen), shape)
         return hides_nan
 

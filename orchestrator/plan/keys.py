@@ -128,7 +128,7 @@ class CheckSpec(Spec):
 
     def find_unmet_need(self, given: set[str]) -> str | None:
         """Say why the check can't work with what is `given`, if it can't."""
-        lack = COMPARATORS[self.mode].lacks(self.options, given)
+        lack = COMPARATORS[self.mode].find_lack(self.options, given)
         if not lack and self.left_out.ignore is not None and "labels" not in given:
             lack = "`labels`, for `ignore`"
         return lack and f"mode {self.name} needs {lack}"

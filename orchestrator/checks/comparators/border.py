@@ -1,4 +1,4 @@
-"""ARM Compute Library's border check: the frame around the last two axes holds a constant, or repeats the edge."""
+"""Check, as ARM Compute Library does, that the frame around the last two axes is constant or repeats the edge."""
 
 from typing import Any, Literal
 
@@ -22,7 +22,7 @@ class BorderOptions(plugins.Options):
 
     @field_validator("size")
     @classmethod
-    def _has_a_frame(cls, size: Any) -> Any:
+    def _require_a_frame(cls, size: Any) -> Any:
         if not np.any(size):
             raise ValueError("a frame of size 0 holds nothing to check")
         return size

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from orchestrator.checks.base import Batch, Comparator, Verdict
-from orchestrator.checks.comparators.patterns import transposition
-from orchestrator.checks.numerics.chunks import flat_chunks, row_layout
+from orchestrator.checks.comparators.patterns import find_transposition
+from orchestrator.checks.numerics.chunks import flat_chunks, measure_rows
 from orchestrator.checks.numerics.quick_tests import are_all_zero, holds_finite
 from orchestrator.checks.running_check import OutputContext, RunningCheck, Setting
 from orchestrator.checks.selection import Selection
@@ -152,7 +152,7 @@ class OutputCheck(RunningCheck):
         if mode.reads_classes and batch.actual.size:
             self._require_classes(batch)
             batch.passages = batch.passages if isinstance(batch.origin[-1], range) else None
-        self._vectors += row_layout(batch.actual)[0]
+        self._vectors += measure_rows(batch.actual)[0]
         self._had_values |= bool(batch.actual.size)
         self.hides_nan |= selection.leave_out(mode)
         return batch
@@ -172,7 +172,7 @@ class OutputCheck(RunningCheck):
 
     def _require_classes(self, batch: Batch) -> None:
         shape = batch.full_shape
-        if row_layout(batch.actual)[1] < 2:
+        if measure_rows(batch.actual)[1] < 2:
             raise DataError(
                 f"mode {self.mode} needs two or more values in a row, and in {format_shape(shape)} it finds one; "
                 "say with `axis` where the classes lie"
@@ -185,7 +185,7 @@ class OutputCheck(RunningCheck):
         if actual.shape != expected.shape:
             where = f" from {'sample' if self._counts_samples else 'row'} {self._rows:,}" if self._rows else ""
             message = f"shape {format_shape(actual.shape)}, expected {format_shape(expected.shape)}{where}"
-            self.fail(message, "structure", transposition(actual, expected))
+            self.fail(message, "structure", find_transposition(actual, expected))
         elif actual.dtype != expected.dtype and not any_dtype:
             names = dtypes.name_of(actual.dtype), dtypes.name_of(expected.dtype)
             if "str" in names:

@@ -1,4 +1,4 @@
-"""msopst's rule: a small absolute or relative error for most elements, and a cap for all."""
+"""Apply msopst's rule: a small absolute or relative error for most elements, and a cap for all."""
 
 from fractions import Fraction
 from typing import Any
@@ -33,12 +33,12 @@ class DualThreshold(Elementwise):
     def _floor(self) -> float:
         return float(2**-14 / self.options.threshold)
 
-    def rule(self, actual: DType, expected: DType) -> Rule:
+    def make_rule(self, actual: DType, expected: DType) -> Rule:
         return Rule(dual_error, relative=self.options.threshold, extra=self._floor, cap=self.options.cap)
 
-    def limits(self, rule: Rule) -> str:
+    def describe_limits(self, rule: Rule) -> str:
         return f"threshold {self.options.threshold:g}, cap {self.options.cap:g}"
 
-    def rate(self, d: Array, larger: Array) -> Array:
+    def compute_rate(self, d: Array, larger: Array) -> Array:
         rate: Array = dual_error(d, larger, larger, (0.0, self.options.threshold, self._floor))[0]
         return rate

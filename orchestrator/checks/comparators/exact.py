@@ -1,4 +1,4 @@
-"""Every element equals its expected value."""
+"""Check that every element equals its expected value."""
 
 from orchestrator.checks.base import NUMBER_KINDS
 from orchestrator.checks.comparators.elementwise.engine import Elementwise
@@ -10,8 +10,8 @@ class Exact(Elementwise):
     rounds_typed_numbers = True
     kinds = NUMBER_KINDS | {"str"}
 
-    def rule(self, actual: DType, expected: DType) -> Rule:
+    def make_rule(self, actual: DType, expected: DType) -> Rule:
         return Rule(within_sum)
 
-    def limits(self, rule: Rule) -> str:
+    def describe_limits(self, rule: Rule) -> str:
         return "compared exactly"

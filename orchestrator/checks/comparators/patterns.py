@@ -1,11 +1,11 @@
-"""Names the mistake behind a failure, where the numbers make it plain."""
+"""Name the mistake behind a failure, where the numbers make it plain."""
 
 import itertools
 
 import numpy as np
 
 from orchestrator.checks.base import REAL_KINDS
-from orchestrator.checks.numerics.chunks import evenly_spaced, flat_chunks, flat_take
+from orchestrator.checks.numerics.chunks import flat_chunks, flat_take, spread_indices
 from orchestrator.common import dtypes
 from orchestrator.common.dtypes import Array
 from orchestrator.common.wording import format_number
@@ -19,10 +19,10 @@ _LAYOUTS: dict[tuple[int, ...], str] = {
 
 
 def find_patterns(actual: Array, expected: Array) -> list[str]:
-    """For two tensors of one shape."""
+    """Name the patterns in the difference of two tensors of one shape."""
     if not _are_real(actual, expected):
         return []
-    probes = evenly_spaced(actual.size, _PROBES)
+    probes = spread_indices(actual.size, _PROBES)
     a, e = _probe(actual, probes), _probe(expected, probes)
     if np.isnan(a).all() and not np.isnan(e).any():
         return ["the output is all NaN"] if all(np.isnan(chunk).all() for (chunk,) in flat_chunks(actual)) else []
@@ -35,10 +35,10 @@ def find_patterns(actual: Array, expected: Array) -> list[str]:
     if len(a) < _FEWEST_VALUES:
         return []
     with np.errstate(all="ignore"):
-        return _constant_error(a, e) or transposition(actual, expected)
+        return _find_constant_error(a, e) or find_transposition(actual, expected)
 
 
-def _constant_error(a: Array, e: Array) -> list[str]:
+def _find_constant_error(a: Array, e: Array) -> list[str]:
     small = 0.02 * np.linalg.norm(a - e)
     factor, offset = float(a @ e / (e @ e)), float(np.mean(a - e))
     if np.count_nonzero(e) >= _FEWEST_VALUES and np.linalg.norm(a - factor * e) < small:
@@ -48,11 +48,11 @@ def _constant_error(a: Array, e: Array) -> list[str]:
     return []
 
 
-def transposition(actual: Array, expected: Array) -> list[str]:
-    """Whether `actual` holds the expected values with its axes in another order, whatever shape it claims."""
+def find_transposition(actual: Array, expected: Array) -> list[str]:
+    """Say so if `actual` holds the expected values with its axes in another order, whatever shape it claims."""
     if actual.size != expected.size or actual.size < _FEWEST_VALUES or not _are_real(actual, expected):
         return []
-    probes = evenly_spaced(expected.size, _PROBES)
+    probes = spread_indices(expected.size, _PROBES)
     e = _probe(expected, probes)
     if not (2 <= expected.ndim <= 5 and np.isfinite(e).all()) or (e == e[0]).all():
         return []

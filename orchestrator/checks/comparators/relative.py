@@ -1,4 +1,4 @@
-"""MegEngine's rule: |a − e| / max(|a|, |e|, floor) ≤ max_error."""
+"""Apply MegEngine's rule: |a − e| / max(|a|, |e|, floor) ≤ max_error."""
 
 from typing import Any
 
@@ -27,8 +27,8 @@ class Relative(Elementwise):
     Options = RelativeOptions
     kinds = NUMBER_KINDS
 
-    def rule(self, actual: DType, expected: DType) -> Rule:
+    def make_rule(self, actual: DType, expected: DType) -> Rule:
         return Rule(relative_error, max(self.options.floor, _SMALLEST_FLOAT), self.options.max_error)
 
-    def limits(self, rule: Rule) -> str:
+    def describe_limits(self, rule: Rule) -> str:
         return f"max_error {self.options.max_error:g}, floor {self.options.floor:g}"

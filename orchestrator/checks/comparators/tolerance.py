@@ -1,4 +1,4 @@
-"""|a − e| ≤ atol + rtol·|e|."""
+"""Check that |a − e| ≤ atol + rtol·|e|."""
 
 import dataclasses
 import decimal
@@ -11,7 +11,7 @@ from orchestrator.checks.base import NUMBER_KINDS, Share, Verdict
 from orchestrator.checks.comparators.elementwise import distance
 from orchestrator.checks.comparators.elementwise.engine import Elementwise, ElementwiseOptions
 from orchestrator.checks.comparators.elementwise.rule import Rule, measure, within_sum
-from orchestrator.checks.numerics.quick_tests import largest_finite_magnitude
+from orchestrator.checks.numerics.quick_tests import find_peak
 from orchestrator.common import dtypes
 from orchestrator.common.dtypes import Array, DType
 from orchestrator.common.errors import DataError
@@ -26,7 +26,7 @@ DEFAULTS = {
     "float64": (1e-7, 1e-7),
     "complex128": (1e-7, 1e-7),
 }
-_MOST_OF_THE_PEAK = 0.01  # That a default `atol` may be.
+_MOST_OF_THE_PEAK = 0.01  # A default `atol` may be no larger a share.
 
 
 class ToleranceOptions(ElementwiseOptions):
@@ -42,38 +42,38 @@ class Tolerance(Elementwise):
     Options = ToleranceOptions
     kinds = NUMBER_KINDS | {"str"}  # It is the default mode, so text must equal rather than be refused.
 
-    _widest_atol = 0.0  # Of any batch.
+    _widest_atol = 0.0  # This is the widest of any batch.
 
-    def rule(self, actual: DType, expected: DType) -> Rule:
+    def make_rule(self, actual: DType, expected: DType) -> Rule:
         rtol, atol = self.options.rtol or 0.0, self.options.atol or 0.0
         if self.options.rtol is None and self.options.atol is None:
             rtol, atol = max(DEFAULTS.get(dtypes.name_of(dtype), (0.0, 0.0)) for dtype in (actual, expected))
         if self.options.wrap and "complex" in (dtypes.kind_of(actual), dtypes.kind_of(expected)):
             raise DataError("`wrap` makes no sense for complex values")
-        return Rule(within_sum, atol, rtol, distance=self._wrapped if self.options.wrap else None)
+        return Rule(within_sum, atol, rtol, distance=self._measure_wrapped if self.options.wrap else None)
 
     def fit_rule(self, rule: Rule, expected: Array) -> Rule:
-        """The default `atol` is for values near 1, and would let anything pass among far smaller ones."""
+        """Narrow the default `atol`, which suits values near 1 and would pass anything among far smaller ones."""
         usual = _MOST_OF_THE_PEAK if self.options.atol is None else None
         share = usual if self.options.max_atol is None else float(self.options.max_atol)
         if share is not None and rule.absolute and expected.dtype != dtypes.TEXT:
-            peak = largest_finite_magnitude(expected, enough=rule.absolute / share if share else math.inf)
+            peak = find_peak(expected, enough=rule.absolute / share if share else math.inf)
             if peak and share * peak < rule.absolute:
                 rule = dataclasses.replace(rule, absolute=share * peak)
         self._widest_atol = max(self._widest_atol, rule.absolute)
         return rule
 
-    def _wrapped(self, a: Array, e: Array) -> Array:
+    def _measure_wrapped(self, a: Array, e: Array) -> Array:
         period = self.options.wrap
         if distance.have_exact_distance(a, e) and period.is_integer() and period < 2**64:
             period = np.uint64(period)
             rest = distance.integer_distance(a, e) % period
         else:
-            rest = np.abs(distance.difference(a, e)) % period
+            rest = np.abs(distance.subtract(a, e)) % period
         nearest: Array = np.minimum(rest, period - rest)
         return nearest
 
-    def limits(self, rule: Rule) -> str:
+    def describe_limits(self, rule: Rule) -> str:
         wrap = f", wrap {self.options.wrap:g}" if self.options.wrap else ""
         return f"atol {rule.absolute:g}, rtol {rule.relative:g}{wrap}"
 
@@ -81,9 +81,9 @@ class Tolerance(Elementwise):
         if verdict.passed or self.tally.unmatched or "max_abs_error" not in verdict.metrics:
             return
         atol, excess = self._widest_atol, self.tally.max_excess
-        allowed = self.allowed(int(verdict.metrics["compared"]))
+        allowed = self.count_allowed(int(verdict.metrics["compared"]))
         if allowed and self.options.per == "element" and self.evidence.pairs.stride == 1:
-            atol, measured = rule.absolute, measure(rule, *self.evidence.pairs.joined())
+            atol, measured = rule.absolute, measure(rule, *self.evidence.pairs.join())
             excess = np.sort(measured.error - measured.bound)[-min(allowed + 1, len(measured.error))].item()
         needed = atol + excess
         if rule.absolute or rule.relative:  # Sums round; the advice must still pass when it is followed.

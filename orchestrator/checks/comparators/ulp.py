@@ -1,9 +1,9 @@
-"""At most `max_ulp` representable values apart."""
+"""Check that elements lie at most `max_ulp` representable values apart."""
 
 from pydantic import Field
 
 from orchestrator.checks.base import Verdict
-from orchestrator.checks.comparators.elementwise.distance import steps_between
+from orchestrator.checks.comparators.elementwise.distance import count_steps
 from orchestrator.checks.comparators.elementwise.engine import Elementwise, ElementwiseOptions
 from orchestrator.checks.comparators.elementwise.rule import Rule, within_sum
 from orchestrator.common import dtypes
@@ -21,12 +21,12 @@ class Ulp(Elementwise):
     rounds_typed_numbers = True
     kinds = frozenset({"int", "float"})
 
-    def rule(self, actual: DType, expected: DType) -> Rule:
+    def make_rule(self, actual: DType, expected: DType) -> Rule:
         if actual != expected and not dtypes.kind_of(actual) == dtypes.kind_of(expected) == "float":
             raise DataError(f"steps between {dtypes.name_of(actual)} and {dtypes.name_of(expected)} make no sense")
-        return Rule(within_sum, float(min(self.options.max_ulp, 2**64)), distance=steps_between)
+        return Rule(within_sum, float(min(self.options.max_ulp, 2**64)), distance=count_steps)
 
-    def limits(self, rule: Rule) -> str:
+    def describe_limits(self, rule: Rule) -> str:
         return f"max_ulp {self.options.max_ulp:,}"
 
     def add_figures(self, verdict: Verdict, rule: Rule) -> None:

@@ -1,4 +1,4 @@
-"""Every value is finite and within bounds. Needs nothing to compare with."""
+"""Check that every value is finite and within bounds, with nothing to compare with."""
 
 import math
 from typing import Any, Self
@@ -22,7 +22,7 @@ class RangeOptions(plugins.Options):
     max: Finite | None = Field(None, description="The highest value that passes.")
 
     @model_validator(mode="after")
-    def _is_ordered(self) -> Self:
+    def _require_order(self) -> Self:
         if self.min is not None and self.max is not None and self.min > self.max:
             raise ValueError("`min` is above `max`")
         return self
@@ -52,7 +52,7 @@ class Range(Comparator):
     def update(self, batch: Batch) -> None:
         for i, (chunk,) in enumerate(flat_chunks(batch.actual)):
             values = dtypes.widen(chunk)
-            outside = np.flatnonzero(~self._inside(values))
+            outside = np.flatnonzero(~self._mark_inside(values))
             if len(outside) and not self._outside:
                 index = batch.locate([int(x) for x in batch.unravel(i * CHUNK + outside[0])])
                 value = format_beside(values[outside[0]].item(), self.options.min, self.options.max)
@@ -60,7 +60,7 @@ class Range(Comparator):
             self._compared += len(values)
             self._outside += len(outside)
 
-    def _inside(self, values: Array) -> Array:
+    def _mark_inside(self, values: Array) -> Array:
         low, high = self.options.min, self.options.max
         inside: Array = np.isfinite(values)
         if values.dtype.kind == "c":

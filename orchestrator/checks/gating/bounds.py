@@ -1,4 +1,4 @@
-"""One-sided confidence bounds on any metric, by a Bayesian bootstrap with one extra sample.
+"""Put one-sided confidence bounds on any metric, by a Bayesian bootstrap with one extra sample.
 
 Each draw gives every sample a random weight, the same on both sides. Resampling alone would claim certainty when all
 samples agree, so one more is added, which the model gets wrong and the reference right. On an accuracy, that gives
@@ -12,9 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from orchestrator.checks.gating.gates import Figure, Gate, figures_of
+from orchestrator.checks.gating.gates import Figure, Gate, compute_figures
 from orchestrator.checks.gating.scoring import Scoring
-from orchestrator.checks.numerics.confidence import random_weights, samples_to_decide
+from orchestrator.checks.numerics.confidence import count_samples_to_decide, draw_weights
 from orchestrator.common.dtypes import Array
 
 _FEWEST_DRAWS_FOR_A_FORECAST = 250
@@ -23,7 +23,7 @@ _GRID = 2.0**20  # Sums of weights on this grid are exact, so that a recall of 1
 
 @dataclass
 class Bound:
-    """On one figure, from one side."""
+    """A bound limits one figure, from one side."""
 
     figure: float
     draws: Array
@@ -34,17 +34,17 @@ class Bound:
 
     @property
     def value(self) -> float:
-        return self._of(self.draws)
+        return self._take_quantile(self.draws)
 
-    def _of(self, draws: Array) -> float:
-        """A draw with no figure counts against the model, and a bound never flatters the figure itself."""
+    def _take_quantile(self, draws: Array) -> float:
+        """Take the bound. A draw with no figure counts against the model, and it never flatters the figure itself."""
         sign = 1 if self.is_floor else -1
         ordered = np.sort(np.where(np.isnan(draws), -np.inf, sign * draws))
         rank = max(int((1 - self.confidence) * (len(draws) + 1)), 1)
         return sign * min(float(ordered[rank - 1]), sign * self.figure)
 
-    def samples_needed(self, gate: Gate) -> int | None:
-        """With s times the samples, the extra one pulls 1/s as far, and the rest scatters 1/√s as far."""
+    def forecast_samples(self, gate: Gate) -> int | None:
+        """Forecast what would decide. With s times the samples, the extra one pulls 1/s as far, and scatter is 1/√s."""
         finite = np.isfinite(self.draws)
         if finite.sum() < _FEWEST_DRAWS_FOR_A_FORECAST:
             return None
@@ -55,27 +55,27 @@ class Bound:
 
         def bound_at(scale: float) -> float:
             pulled = pull * extra / (self.samples * scale + extra)
-            return sign * self._of(self.figure + pulled + scatter / math.sqrt(scale))
+            return sign * self._take_quantile(self.figure + pulled + scatter / math.sqrt(scale))
 
-        return samples_to_decide(self.samples, bound_at, sign * gate.limit)
+        return count_samples_to_decide(self.samples, bound_at, sign * gate.limit)
 
 
-def bounds_of(
+def compute_bounds(
     metric: Scoring[Any],
     own: Sequence[Any],
     theirs: Sequence[Any] | None,
     counts: Array,
     figures: dict[Figure, float],
 ) -> dict[tuple[Figure, bool], Bound]:
-    """By the figure and by whether the bound is a floor. `counts` says how many samples each statistic stands for."""
+    """Return bounds by figure and by whether they are floors. A statistic stands for `counts` samples."""
     confidence, rises = metric.options.confidence, metric.higher_is_better
-    worst, best = metric.extremes(own, counts)
+    worst, best = metric.find_extremes(own, counts)
     sides = {"model": [*own, worst]} | ({} if theirs is None else {"reference": [*theirs, best]})
     if any(gate.figure == "value" and gate.is_floor != rises for gate in metric.options.stated):
         sides["model at its best"] = [*own, best]
-    values, extra_weights = _drawn(metric, sides, np.append(counts, 1), confidence)
-    drawn = figures_of(values["model"], values.get("reference"), higher_is_better=rises)
-    drawn["value"] = drawn["value"] - metric.optimism(own)
+    values, extra_weights = _draw_values(metric, sides, np.append(counts, 1), confidence)
+    drawn = compute_figures(values["model"], values.get("reference"), higher_is_better=rises)
+    drawn["value"] = drawn["value"] - metric.estimate_optimism(own)
     draws = {(name, rises and name != "drop"): each for name, each in drawn.items() if name in figures}
     if "model at its best" in values:
         draws["value", not rises] = values["model at its best"]
@@ -85,14 +85,14 @@ def bounds_of(
     }
 
 
-def _drawn(
+def _draw_values(
     metric: Scoring[Any], sides: dict[str, list[Any]], counts: Array, confidence: float
 ) -> tuple[dict[str, Array], Array]:
-    """Each side's value in each draw, and the weights of the last sample."""
-    scorers = {side: metric.scorer(samples) for side, samples in sides.items()}
+    """Return each side's value in each draw, and the weights of the last sample."""
+    scorers = {side: metric.make_scorer(samples) for side, samples in sides.items()}
     values: dict[str, list[Array]] = {side: [] for side in sides}
     last = []
-    for drawn in random_weights(counts, confidence):
+    for drawn in draw_weights(counts, confidence):
         weights = np.ceil(drawn * _GRID) / _GRID
         last.append(weights[-1].copy())
         for side, scorer in scorers.items():

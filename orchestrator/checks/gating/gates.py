@@ -1,4 +1,4 @@
-"""The limits that `top_k` and any metric take, and the figures that they apply to."""
+"""Define the limits that `top_k` and any metric take, and the figures that they apply to."""
 
 import math
 from decimal import Decimal, InvalidOperation
@@ -48,7 +48,7 @@ class Gate(NamedTuple):
     def show(self, figure: float) -> str:
         return format_percent(figure, self.limit) if self.is_share else format_figure(figure, self.limit)
 
-    def margin(self, figure: float, bound: float | None) -> Margin:
+    def build_margin(self, figure: float, bound: float | None) -> Margin:
         return Margin(
             figure=OF_THE_REFERENCE if self.figure == "relative" else self.share_name or self.figure,
             value=figure,
@@ -59,7 +59,7 @@ class Gate(NamedTuple):
             bound=bound,
         )
 
-    def stance(self, holds: bool) -> str:
+    def describe_limit(self, holds: bool) -> str:
         words = ("at least", "below") if self.is_floor else ("within", "above")
         limit = f"{100 * self.limit:.10g}%" if self.is_share else f"{self.limit:.10g}"
         return f"{words[0] if holds else words[1]} {limit}"
@@ -79,13 +79,17 @@ class Gates(plugins.Options):
 
     min: Limit | None = Field(None, description="The lowest value that passes.")
     max: Limit | None = Field(None, description="The highest value that passes.")
-    min_relative: Limit | None = Field(None, description="Of the reference's value, where higher is better.")
-    max_relative: Limit | None = Field(None, description="Of the reference's value, where lower is better.")
+    min_relative: Limit | None = Field(
+        None, description="The lowest share of the reference's value, where higher is better."
+    )
+    max_relative: Limit | None = Field(
+        None, description="The highest share of the reference's value, where lower is better."
+    )
     max_drop: Limit | None = Field(None, description="By how much the value may be worse than the reference's.")
     confidence: Limit | None = Field(None, description="Judge one-sided bounds at this level.")
 
     @model_validator(mode="after")
-    def _can_fail(self, info: ValidationInfo) -> Self:
+    def _require_a_gate(self, info: ValidationInfo) -> Self:
         higher_is_better = getattr(info.context, "higher_is_better", True)
         end, other_end = ("min", "max") if higher_is_better else ("max", "min")
         if getattr(self, f"{other_end}_relative") is not None:
@@ -105,12 +109,12 @@ class Gates(plugins.Options):
 
     @property
     def compare_sides(self) -> list[str]:
-        """The keys of the gates that need a reference."""
+        """Return the keys of the gates that need a reference."""
         return [gate.key for gate in self.stated if gate.figure != "value"]
 
 
-def figures_of(value: Array, reference: Array | None, *, higher_is_better: bool) -> dict[Figure, Array]:
-    """Element by element. `relative` is NaN unless the reference is above 0: two negative values say nothing by it."""
+def compute_figures(value: Array, reference: Array | None, *, higher_is_better: bool) -> dict[Figure, Array]:
+    """Compute each figure, element by element. `relative` is NaN unless the reference is above 0."""
     if reference is None:
         return {"value": value}
     value_or_equal = np.where(np.isclose(value, reference, rtol=_ROUNDING, atol=0), reference, value)

@@ -1,4 +1,4 @@
-"""From the statistics of all samples to a score's figures, and whether its gates hold."""
+"""Turn the statistics of all samples into a score's figures, and tell whether its gates hold."""
 
 import math
 from collections import Counter
@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from orchestrator.checks.base import Verdict
-from orchestrator.checks.gating.bounds import Bound, bounds_of
-from orchestrator.checks.gating.gates import Figure, Gate, figures_of
+from orchestrator.checks.gating.bounds import Bound, compute_bounds
+from orchestrator.checks.gating.gates import Figure, Gate, compute_figures
 from orchestrator.checks.gating.scoring import Scoring
 from orchestrator.common.dtypes import Array
 from orchestrator.common.errors import DataError
@@ -20,11 +20,11 @@ _WORTHLESS_REFERENCE = (
     "its gates go by the reference, whose own answers are worthless; "
     "check the labels and the preprocessing, or add a gate on the value itself"
 )
-_NEARLY_WORTHLESS, _MOST_BY_LUCK = 0.1, 0.3  # Of the way from a worthless value to the best.
+_NEARLY_WORTHLESS, _MOST_BY_LUCK = 0.1, 0.3  # These are shares of the way from a worthless value to the best.
 
 
 class Scores(NamedTuple):
-    """Both sides' statistics, with how many samples each stands for, and their values."""
+    """This holds both sides' statistics, how many samples each stands for, and their values."""
 
     own: list[Any]
     theirs: list[Any] | None
@@ -37,14 +37,14 @@ class Scores(NamedTuple):
 def score_sides(scoring: Scoring[Any], tally: Tally) -> Scores:
     own, theirs = ([pair[side] for pair in tally] for side in (0, 1))
     counts = np.array(list(tally.values()), np.float64)
-    value = _value_of(scoring, own, counts, "these samples")
+    value = _compute_value(scoring, own, counts, "these samples")
     if theirs[0] is None:
         return Scores(own, None, counts, value, None)
-    return Scores(own, theirs, counts, value, _value_of(scoring, theirs, counts, "the reference's answers"))
+    return Scores(own, theirs, counts, value, _compute_value(scoring, theirs, counts, "the reference's answers"))
 
 
-def _value_of(scoring: Scoring[Any], samples: list[Any], counts: Array, subject: str) -> float:
-    value = float(scoring.scorer(samples)(counts[:, None])[0])
+def _compute_value(scoring: Scoring[Any], samples: list[Any], counts: Array, subject: str) -> float:
+    value = float(scoring.make_scorer(samples)(counts[:, None])[0])
     if not math.isfinite(value):
         raise DataError(f"the metric is undefined on {subject}: {scoring.undefined_when}")
     return value
@@ -53,7 +53,7 @@ def _value_of(scoring: Scoring[Any], samples: list[Any], counts: Array, subject:
 @np.errstate(all="ignore")
 def apply_gates(verdict: Verdict, scoring: Scoring[Any], scores: Scores, *, reference_guesses: bool) -> None:
     """Add the gates' figures, margins and words to a verdict that so far only gives the values."""
-    figures, gates = _figures(scoring, scores.value, scores.reference), scoring.options.stated
+    figures, gates = _list_figures(scoring, scores.value, scores.reference), scoring.options.stated
     for gate in gates:
         if gate.figure not in figures:
             why = (
@@ -63,7 +63,9 @@ def apply_gates(verdict: Verdict, scoring: Scoring[Any], scores: Scores, *, refe
             )
             raise DataError(f"`{gate.key}` has nothing to go by, since the reference has {why}")
     verdict.metrics |= {str(name): figure for name, figure in figures.items() if name != "value"}
-    bounds = bounds_of(scoring, scores.own, scores.theirs, scores.counts, figures) if scoring.options.confidence else {}
+    bounds = (
+        compute_bounds(scoring, scores.own, scores.theirs, scores.counts, figures) if scoring.options.confidence else {}
+    )
     _add_bounds(verdict, bounds, gates, scoring.value_name)
     for gate in gates:
         _apply(gate, figures[gate.figure], bounds.get((gate.figure, gate.is_floor)), verdict)
@@ -72,14 +74,14 @@ def apply_gates(verdict: Verdict, scoring: Scoring[Any], scores: Scores, *, refe
     _try_worthless_answers(verdict, scoring, scores, reference_guesses)
 
 
-def _figures(scoring: Scoring[Any], value: float, reference: float | None) -> dict[Figure, float]:
+def _list_figures(scoring: Scoring[Any], value: float, reference: float | None) -> dict[Figure, float]:
     theirs = None if reference is None else np.array(reference)
-    figures = figures_of(np.array(value), theirs, higher_is_better=scoring.higher_is_better)
+    figures = compute_figures(np.array(value), theirs, higher_is_better=scoring.higher_is_better)
     return {name: float(figure) for name, figure in figures.items() if not np.isnan(figure)}
 
 
 def _add_bounds(verdict: Verdict, bounds: dict[tuple[Figure, bool], Bound], gates: list[Gate], value: str) -> None:
-    """The value's bound on its better side takes the usual name, unless a gate needs the one on its worse side."""
+    """Add the bounds. The value's better side takes the usual name, unless a gate needs the one on its worse side."""
     on_both_sides = sum(gate.figure == "value" for gate in gates) == 2
     for (figure, _), bound in bounds.items():
         name = f"{value if figure == 'value' else figure}_bound"
@@ -87,16 +89,16 @@ def _add_bounds(verdict: Verdict, bounds: dict[tuple[Figure, bool], Bound], gate
 
 
 def _apply(gate: Gate, figure: float, bound: Bound | None, verdict: Verdict) -> None:
-    verdict.margins.append(margin := gate.margin(figure, bound.value if bound else None))
+    verdict.margins.append(margin := gate.build_margin(figure, bound.value if bound else None))
     verdict.passed &= margin.holds
     subject = f"the {gate.share_name or 'value'}" if gate.figure == "value" else f"{gate.figure} {gate.show(figure)}"
     link = f"has the {format_percent(bound.confidence)} bound {gate.show(bound.value)}," if bound else "is"
-    verdict.message += f"; {subject} {link} {gate.stance(margin.holds)}"
+    verdict.message += f"; {subject} {link} {gate.describe_limit(margin.holds)}"
 
 
 def _say_what_would_decide(verdict: Verdict, gates: list[Gate], bounds: dict[tuple[Figure, bool], Bound]) -> None:
     with_bounds = [(gate, bounds[gate.figure, gate.is_floor]) for gate in gates]
-    needed = [bound.samples_needed(gate) for gate, bound in with_bounds if not gate.admits(bound.value)]
+    needed = [bound.forecast_samples(gate) for gate, bound in with_bounds if not gate.admits(bound.value)]
     verdict.message += "; these samples can't decide, and "
     if None in needed:
         verdict.message += "no number of them would, at this rate"
@@ -106,16 +108,16 @@ def _say_what_would_decide(verdict: Verdict, gates: list[Gate], bounds: dict[tup
 
 
 def _try_worthless_answers(verdict: Verdict, scoring: Scoring[Any], scores: Scores, guesses: bool) -> None:
-    """A limit is the user's own choice. One that goes by the reference assumes that the reference is of some use."""
-    gates, worthless = scoring.options.stated, scoring.worthless()
+    """Doubt gates that go by a useless reference. Any other limit is the user's own choice."""
+    gates, worthless = scoring.options.stated, scoring.score_worthless()
     is_of_no_use, reference = guesses, scores.reference
     if worthless is not None:
-        figures = _figures(scoring, worthless, reference)
+        figures = _list_figures(scoring, worthless, reference)
         verdict.zeros_would_pass = all(gate.admits(figures[gate.figure]) for gate in gates)
         best = 0 if not scoring.higher_is_better else 1 if scoring.is_a_fraction else None
         lead, span = figures.get("drop", math.inf), 0 if best is None else abs(best - worthless)
         is_near = verdict.zeros_would_pass and lead <= _NEARLY_WORTHLESS * span
-        may_be_luck = lead < min(scoring.luck(scores.own, scores.counts), _MOST_BY_LUCK * span)
+        may_be_luck = lead < min(scoring.estimate_luck(scores.own, scores.counts), _MOST_BY_LUCK * span)
         is_of_no_use |= (is_near or may_be_luck) and reference != best
     verdict.is_own_choice = not (is_of_no_use and all(gate.figure != "value" for gate in gates))
     if not verdict.is_own_choice:

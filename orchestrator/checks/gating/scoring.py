@@ -1,4 +1,4 @@
-"""What the gates need to know of a score: a formula over the samples' statistics, in which each has a weight."""
+"""To the gates, a score is a formula over the samples' statistics, in which each sample has a weight."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Sequence
@@ -14,35 +14,35 @@ Scorer = Callable[[Array], Array]  # Weights, [samples, draws] → the value in 
 
 
 class Extremes(NamedTuple, Generic[Statistics]):
-    """Of a sample that counts as much as any: answered wholly wrongly, and perfectly."""
+    """These are the statistics of a sample that counts as much as any, answered wholly wrongly and perfectly."""
 
     worst: Statistics
     best: Statistics
 
 
 class Scoring(ABC, Generic[Statistics]):
-    options: Any  # With its `Gates`.
+    options: Any  # They include `Gates`.
     higher_is_better: ClassVar[bool] = True
     is_a_fraction: ClassVar[bool] = True  # Otherwise it has the scale of its data.
     value_name: ClassVar[str] = "value"
     undefined_when: ClassVar[str] = "its formula gives no number"
 
     @abstractmethod
-    def scorer(self, samples: Sequence[Statistics]) -> Scorer: ...
+    def make_scorer(self, samples: Sequence[Statistics]) -> Scorer: ...
 
     @abstractmethod
-    def extremes(self, samples: Sequence[Statistics], counts: Array) -> Extremes[Statistics]:
-        """A bound allows for one more sample, which the model gets wrong and the reference right."""
+    def find_extremes(self, samples: Sequence[Statistics], counts: Array) -> Extremes[Statistics]:
+        """Describe the extra sample that a bound allows for, which the model gets wrong and the reference right."""
 
-    def worthless(self) -> float | None:
+    def score_worthless(self) -> float | None:
         """Return the value of answers that say nothing."""
         return 0.0
 
-    def luck(self, samples: Sequence[Statistics], counts: Array) -> float:
+    def estimate_luck(self, samples: Sequence[Statistics], counts: Array) -> float:
         """Return by how much answers that say nothing may beat the worthless value, on so few samples."""
         return 0.0
 
-    def optimism(self, samples: Sequence[Statistics]) -> float:
+    def estimate_optimism(self, samples: Sequence[Statistics]) -> float:
         """Return by how much so few samples may raise the value, in a way that resampling them can't show."""
         return 0.0
 
@@ -51,20 +51,20 @@ class SumScoring(Scoring[Numbers]):
     """Its formula needs only the sums of the samples' statistics."""
 
     @abstractmethod
-    def values_of(self, totals: Array) -> Array:
-        """`totals` has a row for each statistic, and a column for each draw."""
+    def compute_values(self, totals: Array) -> Array:
+        """Return each draw's value. `totals` has a row for each statistic, and a column for each draw."""
 
-    def scorer(self, samples: Sequence[Numbers]) -> Scorer:
+    def make_scorer(self, samples: Sequence[Numbers]) -> Scorer:
         table = np.array(samples, np.float64).T
-        return lambda weights: self.values_of(table @ weights)
+        return lambda weights: self.compute_values(table @ weights)
 
 
 class ShareScoring(SumScoring):
     """Its statistics are how much of a sample is right, and of how much."""
 
-    def values_of(self, totals: Array) -> Array:
+    def compute_values(self, totals: Array) -> Array:
         return np.asarray(totals[0] / totals[1])
 
-    def extremes(self, samples: Sequence[Numbers], counts: Array) -> Extremes[Numbers]:
+    def find_extremes(self, samples: Sequence[Numbers], counts: Array) -> Extremes[Numbers]:
         most = max(whole for _, whole in samples)
         return Extremes((0, most), (most, most))

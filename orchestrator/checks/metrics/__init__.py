@@ -1,1 +1,1 @@
-"""Task metrics: modes that score a whole dataset against its labels, under one set of gates."""
+"""Metrics are modes that score a whole dataset against its labels, under one set of gates."""

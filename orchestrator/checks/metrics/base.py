@@ -16,8 +16,8 @@ from orchestrator.records.explanations import Sample
 from orchestrator.records.results import Direction
 
 
-def directions_of_a_metric(*, higher_is_better: bool) -> Mapping[str, Direction]:
-    """Return those of the figures that every metric has."""
+def declare_metric_directions(*, higher_is_better: bool) -> Mapping[str, Direction]:
+    """Return the directions of the figures that every metric has."""
     as_the_value = "value value_bound value_other_bound relative relative_bound"
     return declare_directions(
         higher=as_the_value if higher_is_better else "",
@@ -31,7 +31,7 @@ class TaskMetric(Mode, Scoring[Statistics]):
 
     Options: ClassVar[type[plugins.Options]] = Gates
     accepts_labels = judges_zeros = True
-    perfect: ClassVar[float | None] = 1.0  # The `score_of` a sample with nothing wrong.
+    perfect: ClassVar[float | None] = 1.0  # A sample with nothing wrong has this score.
     takes_infinity: ClassVar[bool] = False
     reads_logits: ClassVar[bool] = False  # Under `generate`; otherwise it reads the text.
     answers_in_words: ClassVar[bool] = False  # Which a report can compare word by word.
@@ -43,26 +43,28 @@ class TaskMetric(Mode, Scoring[Statistics]):
         self.notices: list[Notice] = []
 
     @classmethod
-    def direction_of(cls, figure: str) -> Direction | None:
-        return super().direction_of(figure) or directions_of_a_metric(higher_is_better=cls.higher_is_better).get(figure)
+    def get_direction(cls, figure: str) -> Direction | None:
+        return super().get_direction(figure) or declare_metric_directions(higher_is_better=cls.higher_is_better).get(
+            figure
+        )
 
     @classmethod
-    def lacks(cls, options: Any, given: set[str]) -> str | None:
+    def find_lack(cls, options: Any, given: set[str]) -> str | None:
         if options.compare_sides and not given & {"reference", "expected"}:
             return f"a `reference`, for `{options.compare_sides[0]}`"
-        return super().lacks(options, given)
+        return super().find_lack(options, given)
 
     def know_classes(self, names: Mapping[int, str]) -> None:
-        """The dataset's, before the first sample."""
+        """Take the dataset's class names, before the first sample."""
         self.names = ClassNames(names)
 
     @classmethod
-    def outputs_read_together(cls, options: Any, outputs: Values) -> list[str]:
-        """If it reads several, which then reach `read` as a dict. Otherwise each output gets a check of its own."""
+    def list_joint_outputs(cls, options: Any, outputs: Values) -> list[str]:
+        """List the outputs that reach `read` together, as a dict. With none, each gets a check of its own."""
         return []
 
     def is_one_sample(self, output: Any, labels: Any) -> bool:
-        """Whether these lack the first axis that would count samples. It is asked only where there is no dataset."""
+        """Tell whether these lack the axis that would count samples. It is asked only where there is no dataset."""
         return False
 
     @abstractmethod
@@ -70,35 +72,35 @@ class TaskMetric(Mode, Scoring[Statistics]):
 
     @abstractmethod
     def read(self, output: Any, label: Any) -> Any:
-        """A side's answer. `label` has been through `read_label`."""
+        """Read a side's answer. `label` has been through `read_label`."""
 
     def stand_in(self, output: Any) -> Any:
-        """The reference's answer, as a label."""
+        """Read the reference's answer as a label."""
         return self.read_label(output)
 
     @abstractmethod
-    def statistics(self, answer: Any, label: Any) -> Statistics: ...
+    def compute_statistics(self, answer: Any, label: Any) -> Statistics: ...
 
     @abstractmethod
-    def score_of(self, sample: Statistics) -> float:
-        """How well one sample did, in the metric's direction. It ranks those that got worse and better."""
+    def score_sample(self, sample: Statistics) -> float:
+        """Say how well one sample did, in the metric's direction. It ranks those that got worse and better."""
 
     @abstractmethod
     def describe(self, answer: Any) -> str:
-        """An answer or a label, in words."""
+        """Put an answer or a label in words."""
 
     def describe_in(self, name: str | None, answer: Any) -> str:
-        """Likewise, for a metric whose answers point into the sample's own text."""
+        """Put an answer in words, for a metric whose answers point into the sample's own text."""
         return self.describe(answer)
 
-    def class_in_a_matrix(self, index: int) -> str:
+    def name_in_matrix(self, index: int) -> str:
         return self.names[index]
 
-    def miss_in_words(self, sample: Sample) -> str:
+    def describe_miss(self, sample: Sample) -> str:
         return describe_mismatch(sample.answer, sample.truth)
 
-    def more_figures(self, samples: Sequence[Statistics], counts: Array) -> dict[str, float]:
+    def compute_more_figures(self, samples: Sequence[Statistics], counts: Array) -> dict[str, float]:
         return {}
 
     def finish(self) -> None:
-        """After the last sample: the place to refuse, or warn of, what only all of them show."""
+        """Refuse, or warn of, what only all samples together show."""

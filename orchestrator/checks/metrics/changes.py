@@ -1,4 +1,4 @@
-"""The samples that got worse and better than with the reference, and those that are wrong regardless."""
+"""Keep the samples that got worse and better than with the reference, and those that are wrong regardless."""
 
 import heapq
 import math
@@ -15,21 +15,21 @@ _LONGEST_NAME, _LONGEST_ANSWER, _ALL_ANSWERS = 300, 600, 100_000
 
 
 class Scored(NamedTuple):
-    """One side's part in one sample."""
+    """This is one side's part in one sample."""
 
     answer: Any
     statistics: Any
 
 
 class Rank(NamedTuple):
-    """The higher, the worse."""
+    """The higher a sample's rank, the worse it did."""
 
     is_lost: bool
     size: float
 
 
 class Changes:
-    """Keeps those of each kind that differ most."""
+    """This keeps the samples of each kind that differ most."""
 
     def __init__(self, metric: TaskMetric[Any]) -> None:
         self._metric, self._sign = metric, 1 if metric.higher_is_better else -1
@@ -37,11 +37,11 @@ class Changes:
         self._kept: dict[SampleKind, list[tuple[float, int, Sample]]] = {kind: [] for kind in MOST_SAMPLES}
 
     def add(self, row: int, name: str | None, label: Any, own: Scored, theirs: Scored | None) -> Rank | None:
-        """Returns how bad it is, if the model got it wrong and no better than the reference."""
+        """Take in a sample. Return its rank if the model got it wrong, and no better than the reference."""
         metric = self._metric
-        score = metric.score_of(own.statistics)
-        their_score = None if theirs is None else metric.score_of(theirs.statistics)
-        kind, size = self._kind_of(score, their_score)
+        score = metric.score_sample(own.statistics)
+        their_score = None if theirs is None else metric.score_sample(theirs.statistics)
+        kind, size = self._classify(score, their_score)
         if kind is None:
             return None
         self.counts[kind] += 1
@@ -56,8 +56,8 @@ class Changes:
             row=row,
             kind=kind,
             text=name and to_printable(shorten(name, _LONGEST_NAME)),
-            label=self._class_of(label),
-            predicted=self._class_of(own.answer),
+            label=self._get_class(label),
+            predicted=self._get_class(own.answer),
             value=score,
             reference_value=their_score,
             **dict(zip(("truth", "answer", "reference_answer"), map(to_printable, texts), strict=False)),
@@ -65,7 +65,7 @@ class Changes:
         heapq.heappush(kept, (size, -row, sample))
         return rank
 
-    def _kind_of(self, score: float, their_score: float | None) -> tuple[SampleKind | None, float]:
+    def _classify(self, score: float, their_score: float | None) -> tuple[SampleKind | None, float]:
         if math.isnan(score):
             return None, 0
         if their_score is not None and not (math.isclose(score, their_score) or math.isnan(their_score)):
@@ -75,17 +75,19 @@ class Changes:
             return "worst", -self._sign * score
         return None if math.isclose(score, self._metric.perfect) else "wrong", -self._sign * score
 
-    def _class_of(self, answer: Any) -> int | None:
+    def _get_class(self, answer: Any) -> int | None:
         is_one_id = isinstance(answer, np.ndarray) and answer.size == 1 and answer.dtype == np.int64
-        return answer.item() if is_one_id and not self._metric.names.without_id(answer) else None
+        return answer.item() if is_one_id and not self._metric.names.find_bare_name(answer) else None
 
-    def samples(self, *, passed: bool) -> list[Sample]:
-        """By kind, and within that from the largest difference down."""
+    def list_samples(self, *, passed: bool) -> list[Sample]:
+        """List the samples by kind, and within that from the largest difference down."""
         kinds: list[SampleKind] = ["lost", "gained"] if passed else list(self._kept)
-        return [each for kind in kinds for each in _readable([x for *_, x in sorted(self._kept[kind], reverse=True)])]
+        return [
+            each for kind in kinds for each in _limit_length([x for *_, x in sorted(self._kept[kind], reverse=True)])
+        ]
 
 
-def _readable(samples: list[Sample]) -> list[Sample]:
-    """Of long answers, such as transcripts, fewer are kept."""
+def _limit_length(samples: list[Sample]) -> list[Sample]:
+    """Keep fewer samples where the answers are long, as transcripts are."""
     sizes = np.cumsum([len(f"{each.truth}{each.answer}{each.reference_answer}") for each in samples])
     return samples[: max(int(np.searchsorted(sizes, _ALL_ANSWERS)), MOST_SAMPLES["wrong"])]

@@ -51,7 +51,7 @@ class MetricCheck(RunningCheck):
                 if sample and may_be_nonfinite and self._fails_as_nonfinite(sample, name):
                     return
                 if sample and batch.windows:
-                    sample = self._spans.joined(sample, batch.windows[i])
+                    sample = self._spans.join(sample, batch.windows[i])
                 if sample:
                     rank, layers = self._score(sample, name)
                     if rank and self._scenes.wants(rank, layers):
@@ -119,7 +119,7 @@ class MetricCheck(RunningCheck):
 
     def _score_side(self, output: Any, label: Any) -> Scored:
         answer = self._metric.read(output, label)
-        return Scored(answer, self._metric.statistics(answer, label))
+        return Scored(answer, self._metric.compute_statistics(answer, label))
 
     def verdict(self) -> Verdict:
         if not self._tally:
@@ -135,18 +135,18 @@ class MetricCheck(RunningCheck):
             lost, gained = self._changes.counts["lost"], self._changes.counts["gained"]
             verdict.metrics |= {"lost": lost, "gained": gained}
             verdict.message += f"; {lost:,} got worse and {gained:,} better"
-        shown = self._changes.samples(passed=verdict.passed)
+        shown = self._changes.list_samples(passed=verdict.passed)
         explanation = Explanation(
             samples=shown,
             totals={each.kind: self._changes.counts[each.kind] for each in shown},
             answers_are_words=self._metric.answers_in_words,
-            confusion=self._confusion.matrix(self._metric.class_in_a_matrix, has_labels=self._has_labels),
-            scenes=self._scenes.drawn(),
+            confusion=self._confusion.build_matrix(self._metric.name_in_matrix, has_labels=self._has_labels),
+            scenes=self._scenes.draw(),
         )
         verdict.explanation = explanation if shown or explanation.confusion or explanation.scenes else None
         if not verdict.passed and (worst := next((each for each in shown if each.kind != "gained"), None)):
             verdict.message += (
-                f"; the worst is {_name_sample(worst.row, worst.text)}: {self._metric.miss_in_words(worst)}"
+                f"; the worst is {_name_sample(worst.row, worst.text)}: {self._metric.describe_miss(worst)}"
             )
         return verdict
 
@@ -158,7 +158,9 @@ class MetricCheck(RunningCheck):
             verdict.metrics["reference_value"] = scores.reference
             verdict.message += f", against the reference's {format_number(scores.reference, 4)}"
         with np.errstate(all="ignore"):
-            verdict.metrics |= {"samples": self._tally.total()} | self._metric.more_figures(scores.own, scores.counts)
+            verdict.metrics |= {"samples": self._tally.total()} | self._metric.compute_more_figures(
+                scores.own, scores.counts
+            )
         return verdict
 
 

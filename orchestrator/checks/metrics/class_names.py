@@ -18,23 +18,23 @@ class ClassNames:
         self._names = dict(self.stated)
         self._ids = {name: index for index, name in self._names.items()}
 
-    def ids(self, values: Array, subject: str) -> Array:
+    def to_ids(self, values: Array, subject: str) -> Array:
         if values.dtype == dtypes.TEXT:
-            return np.array([self._id_of(name.strip()) for name in values.flat], np.int64).reshape(values.shape)
+            return np.array([self._assign_id(name.strip()) for name in values.flat], np.int64).reshape(values.shape)
         try:
             return dtypes.convert(values, np.dtype(np.int64))
         except DataError as error:
             raise DataError(f"{subject} must be class ids or names: {error}") from None
 
-    def _id_of(self, name: str) -> int:
+    def _assign_id(self, name: str) -> int:
         if name not in self._ids:
             index = parse_class_index(name)
             self._ids[name] = _MADE_UP_FROM - len(self._ids) if index is None else index
             self._names.setdefault(self._ids[name], name)
         return self._ids[name]
 
-    def without_id(self, ids: Array) -> str | None:
-        """The first of these that is only a name."""
+    def find_bare_name(self, ids: Array) -> str | None:
+        """Return the first of these classes that is only a name, with no id."""
         if len(self._ids) == len(self.stated):
             return None
         made_up = ids[ids <= _MADE_UP_FROM]

@@ -1,4 +1,4 @@
-"""The public base of a user's own metric."""
+"""Provide the public base of a user's own metric."""
 
 import contextlib
 import math
@@ -27,11 +27,11 @@ class Metric(Summed):
 
     @abstractmethod
     def measure(self, answer: Any, label: Any) -> Sequence[float]:
-        """The same few numbers for each sample."""
+        """Return the same few numbers for each sample."""
 
     @abstractmethod
     def formula(self, *totals: float) -> float:
-        """The value, from the sum of each of those numbers."""
+        """Compute the value, from the sum of each of those numbers."""
 
     def __init_subclass__(cls) -> None:
         if not issubclass(cls.Options, Gates):
@@ -51,25 +51,25 @@ class Metric(Summed):
     def read(self, output: Any, label: Any) -> Any:
         return self.read_label(output)
 
-    def statistics(self, answer: Any, label: Any) -> Numbers:
-        measured = self._measured(answer, label)
+    def compute_statistics(self, answer: Any, label: Any) -> Numbers:
+        measured = self._run_measure(answer, label)
         if self._totals_of_zeros is not None:
             self._measure_zeros(answer, label)
         if self.options.confidence:
-            for wrong in (_spoil(answer, _opposite), *self._latest):
+            for wrong in (_spoil(answer, _invert), *self._latest):
                 with contextlib.suppress(DataError), np.errstate(all="ignore"):  # It may not fit this label.
-                    self._if_wrong[self._measured(wrong, label)] = None
+                    self._if_wrong[self._run_measure(wrong, label)] = None
             self._latest.append(answer)
         return measured
 
     def _measure_zeros(self, answer: Any, label: Any) -> None:
         try:
             with np.errstate(all="ignore"):  # Each sample comes once for each side.
-                self._totals_of_zeros += np.array(self._measured(_spoil(answer, np.zeros_like), label)) / 2
+                self._totals_of_zeros += np.array(self._run_measure(_spoil(answer, np.zeros_like), label)) / 2
         except DataError:
             self._totals_of_zeros = None
 
-    def _measured(self, answer: Any, label: Any) -> Numbers:
+    def _run_measure(self, answer: Any, label: Any) -> Numbers:
         answer, label = copied(answer), copied(label)  # `measure` may work in place.
         try:
             measured = tuple(np.asarray(self.measure(answer, label), np.float64).reshape(-1).tolist())
@@ -80,18 +80,18 @@ class Metric(Summed):
             raise DataError(f"`measure` must give the same count of finite numbers for each sample, not {measured}")
         return measured
 
-    def values_of(self, totals: Array) -> Array:
+    def compute_values(self, totals: Array) -> Array:
         return np.array([self.formula(*draw) for draw in totals.T], np.float64)
 
-    def score_of(self, sample: Numbers) -> float:
+    def score_sample(self, sample: Numbers) -> float:
         with contextlib.suppress(ArithmeticError, ValueError):  # A formula needn't hold for a single sample.
-            return super().score_of(sample)
+            return super().score_sample(sample)
         return math.nan
 
-    def extremes(self, samples: Sequence[Numbers], counts: Array) -> Extremes[Numbers]:
+    def find_extremes(self, samples: Sequence[Numbers], counts: Array) -> Extremes[Numbers]:
         totals, sign = counts @ np.array(samples), 1 if self.higher_is_better else -1
         candidates = list(dict.fromkeys([*samples, *self._if_wrong]))
-        with_each = sign * self.values_of((totals + np.array(candidates)).T)
+        with_each = sign * self.compute_values((totals + np.array(candidates)).T)
         if not np.nanmin(with_each) < sign * self.formula(*totals):
             raise DataError("`confidence` needs to know a wrong answer, and none that was tried makes the value worse")
         return Extremes(candidates[np.nanargmin(with_each)], candidates[np.nanargmax(with_each)])
@@ -100,8 +100,8 @@ class Metric(Summed):
         with np.printoptions(threshold=20, precision=4):
             return str(answer)
 
-    def worthless(self) -> float | None:
-        value = math.nan if self._totals_of_zeros is None else self.score_of(tuple(self._totals_of_zeros))
+    def score_worthless(self) -> float | None:
+        value = math.nan if self._totals_of_zeros is None else self.score_sample(tuple(self._totals_of_zeros))
         return value if math.isfinite(value) else None
 
 
@@ -116,7 +116,7 @@ def _spoil(answer: Any, change: Callable[[Any], Any]) -> Any:
     return np.full(answer.shape, "", dtypes.TEXT) if answer.dtype == dtypes.TEXT else change(answer)[()]
 
 
-def _opposite(numbers: Any) -> Any:
-    """1 − x swaps two classes, and turns the order of scores around."""
+def _invert(numbers: Any) -> Any:
+    """Return 1 − x, which swaps two classes and turns the order of scores around."""
     with np.errstate(all="ignore"):
         return ~numbers if numbers.dtype == bool else 1 - numbers

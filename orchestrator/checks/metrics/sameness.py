@@ -1,4 +1,4 @@
-"""Notices a reference that gives one and the same answer, whatever the label is."""
+"""Notice a reference that gives one and the same answer, whatever the label is."""
 
 from typing import Any
 

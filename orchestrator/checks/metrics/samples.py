@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from orchestrator.checks.numerics.chunks import picked
-from orchestrator.checks.region import index_per_axis
+from orchestrator.checks.numerics.chunks import pick_flagged
+from orchestrator.checks.region import expand_region
 from orchestrator.common import dtypes
 from orchestrator.common.dtypes import Array
 from orchestrator.common.errors import DataError
@@ -28,7 +28,7 @@ def cut_to_region(batch: Parts, region: str, axis: int | None) -> tuple[Parts, i
     if not all(isinstance(each, np.ndarray | None) for each in (batch.output, batch.reference)):
         raise DataError("`region` needs an output that is one tensor")
     shape = batch.output.shape
-    index, class_axis = index_per_axis(region, shape), (-1 if axis is None else axis) % max(len(shape), 1)
+    index, class_axis = expand_region(region, shape), (-1 if axis is None else axis) % max(len(shape), 1)
     if index[:1] != (slice(None),):
         raise DataError(f"region {region!r} cuts the axis that counts samples; the dataset's `limit` can do that")
     of_rows = index[:class_axis] + index[class_axis + 1 :]
@@ -41,7 +41,7 @@ def cut_to_region(batch: Parts, region: str, axis: int | None) -> tuple[Parts, i
                     return values[*parts[: values.ndim], ...]
         return values
 
-    reference = None if batch.reference is None else batch.reference[index_per_axis(region, batch.reference.shape)]
+    reference = None if batch.reference is None else batch.reference[expand_region(region, batch.reference.shape)]
     if axis is not None:
         if isinstance(index[class_axis], int):
             raise DataError(f"region {region!r} drops the `axis` that holds the classes")
@@ -153,7 +153,7 @@ def _pick(value: Any, keep: Array, subject: str) -> Any:
             f"the shape of {subject}, {format_shape(keep.shape)}, doesn't start that of the output, "
             f"{format_shape(shape)}; `axis` says where the classes lie"
         )
-    return picked(value.reshape(shape), keep.reshape(wanted))
+    return pick_flagged(value.reshape(shape), keep.reshape(wanted))
 
 
 def squeezed(shape: tuple[int, ...]) -> tuple[int, ...]:

@@ -1,4 +1,4 @@
-"""Walks large tensors a piece at a time, so that temporaries stay small."""
+"""Walk large tensors a piece at a time, so that temporaries stay small."""
 
 import math
 from collections.abc import Iterator
@@ -11,7 +11,7 @@ CHUNK = 1 << 16
 
 
 def flat_slice(array: Array, start: int, stop: int) -> Array:
-    """Elements in C order. Of a strided array, little more than those is copied."""
+    """Return elements in C order. Of a strided array, little more than those is copied."""
     if array.flags.c_contiguous or array.ndim <= 1:
         return array.reshape(-1)[start:stop]
     stop = min(stop, array.size)
@@ -29,8 +29,8 @@ def flat_take(array: Array, indices: Array) -> Array:
     return array[np.unravel_index(indices, array.shape)]
 
 
-def picked(array: Array, chosen: Array) -> Array:
-    """`array[chosen]`, for flags on its first axes. One unbroken run of them, such as a padded text, isn't copied."""
+def pick_flagged(array: Array, chosen: Array) -> Array:
+    """Return `array[chosen]`, for flags on its first axes. One unbroken run, as in a padded text, isn't copied."""
     flags = chosen.reshape(-1)
     first, count = int(flags.argmax()) if flags.size else 0, np.count_nonzero(flags)
     if array.flags.c_contiguous and count and flags[first : first + count].all():
@@ -43,13 +43,13 @@ def flat_chunks(*arrays: Array) -> Iterator[list[Array]]:
         yield [flat_slice(array, start, start + CHUNK) for array in arrays]
 
 
-def row_layout(array: Array) -> tuple[int, int]:
-    """How many rows, and how wide. A row is a vector along the last axis."""
+def measure_rows(array: Array) -> tuple[int, int]:
+    """Return how many rows there are, and how wide. A row is a vector along the last axis."""
     return math.prod(array.shape[:-1]), array.shape[-1] if array.ndim else 1
 
 
-def evenly_spaced(size: int, count: int) -> Array:
-    """About `count` flat indices, jittered so that they don't fall into step with an axis."""
+def spread_indices(size: int, count: int) -> Array:
+    """Return about `count` evenly spaced flat indices, jittered so that they don't fall into step with an axis."""
     if size <= count:
         return np.arange(size)
     step = size // count

@@ -1,4 +1,4 @@
-"""What confidence bounds are made of: random weights for the samples, and a forecast of how many would decide."""
+"""Draw random weights for confidence bounds, and forecast how many samples would decide."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -12,8 +12,8 @@ _FEWEST_DRAWS, _MOST_DRAWS = 500, 36_000
 _WEIGHTS_AT_ONCE = 1_000_000
 
 
-def random_weights(counts: Array, confidence: float) -> Iterator[Array]:
-    """For a Bayesian bootstrap, in parts of [samples, draws]. `counts` says how many equal samples each stands for."""
+def draw_weights(counts: Array, confidence: float) -> Iterator[Array]:
+    """Yield a Bayesian bootstrap's weights in parts of [samples, draws]. Each row stands for `counts` samples."""
     # More samples make a draw dearer and the bound narrower, so that fewer draws place it well enough.
     draws = round(max(_MOST_DRAWS / math.sqrt(len(counts)), _FEWEST_DRAWS, 10 / (1 - confidence)))
     step, random = max(_WEIGHTS_AT_ONCE // len(counts), 1), np.random.default_rng(0)
@@ -22,19 +22,19 @@ def random_weights(counts: Array, confidence: float) -> Iterator[Array]:
         yield random.standard_gamma(counts[:, None], (len(counts), min(step, draws - start)))
 
 
-def bound_on_sums(parts: Array, extra: float, confidence: float, *, is_floor: bool) -> float:
-    """On Σ parts[0] / Σ parts[1], with a column for each sample. One is added, whose ratio is `extra`."""
+def bound_ratio(parts: Array, extra: float, confidence: float, *, is_floor: bool) -> float:
+    """Bound Σ parts[0] / Σ parts[1], given a column for each sample. One is added, whose ratio is `extra`."""
     largest = parts[1].max()
     table = np.column_stack([parts, [extra * largest, largest]])
-    above, below = np.hstack([table @ weights for weights in random_weights(np.ones(table.shape[1]), confidence)])
+    above, below = np.hstack([table @ weights for weights in draw_weights(np.ones(table.shape[1]), confidence)])
     figure = float(parts[0].sum() / parts[1].sum())
     if is_floor:
         return min(float(np.quantile(above / below, 1 - confidence, method="lower")), figure)
     return max(float(np.quantile(above / below, confidence, method="higher")), figure)
 
 
-def samples_to_decide(rows: int, bound_at_scale: Callable[[float], float], bar: float) -> int | None:
-    """Roughly how many rows would lift the bound over the bar, if the rates stayed as they are."""
+def count_samples_to_decide(rows: int, bound_at_scale: Callable[[float], float], bar: float) -> int | None:
+    """Estimate how many rows would lift the bound over the bar, if the rates stayed as they are."""
     scale = 1.0
     while bound_at_scale(scale) < bar:
         scale *= 1.05

@@ -1,4 +1,4 @@
-"""Counts which class is taken for which."""
+"""Count which class is taken for which."""
 
 import math
 from collections import Counter
@@ -23,9 +23,9 @@ class ConfusionCounts:
 
     def add(self, labels: Array, answers: Array, reference_answers: Array | None) -> None:
         if self._has_room():
-            self._sides[0].update(_pairs_in(labels, answers))
+            self._sides[0].update(_list_pairs(labels, answers))
             if reference_answers is not None:
-                self._sides[1].update(_pairs_in(labels, reference_answers))
+                self._sides[1].update(_list_pairs(labels, reference_answers))
 
     def _has_room(self) -> bool:
         return len(self._sides[0]) + len(self._sides[1]) <= _MOST_PAIRS
@@ -43,8 +43,8 @@ class ConfusionCounts:
         # Among many classes, a small share of right answers is far more than luck.
         return right - by_chance < min(_LEAST_KAPPA * (labels.total() - by_chance), 1 + 4 * math.sqrt(by_chance))
 
-    def matrix(self, name_of: Callable[[int], str], *, has_labels: bool) -> Confusion | None:
-        """Of the classes that the model confuses most, with all others as one. Ids of one name are one class."""
+    def build_matrix(self, name_of: Callable[[int], str], *, has_labels: bool) -> Confusion | None:
+        """Tabulate the most confused classes, with all others as one. Ids of one name are one class."""
         if not self._has_room():
             return None
         ids = sorted({each for pairs in self._sides for pair in pairs for each in pair})
@@ -71,8 +71,8 @@ class ConfusionCounts:
         )
 
 
-def _pairs_in(labels: Array, answers: Array) -> Iterable[tuple[int, int]] | dict[tuple[int, int], int]:
-    """Each of them, or their counts."""
+def _list_pairs(labels: Array, answers: Array) -> Iterable[tuple[int, int]] | dict[tuple[int, int], int]:
+    """Return each pair of label and answer, or their counts."""
     labels, answers = labels.ravel(), answers.ravel()
     if labels.size > _FEW and min(labels.min(), answers.min()) >= 0:
         width = int(max(labels.max(), answers.max())) + 1

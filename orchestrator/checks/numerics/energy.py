@@ -1,4 +1,4 @@
-"""Sums of squares and products that neither overflow nor underflow, for cosine and signal-to-noise."""
+"""Sum squares and products without overflow or underflow, for cosine and signal-to-noise."""
 
 import math
 from fractions import Fraction
@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from orchestrator.checks.numerics.threaded_chunks import Scratch, row_dots
+from orchestrator.checks.numerics.threaded_chunks import Scratch, dot_rows
 from orchestrator.common.dtypes import Array
 
 # A plain sum within these bounds has lost nothing that matters to underflow, and two of them can be multiplied.
@@ -19,8 +19,8 @@ class NotFinite(Exception):
     pass
 
 
-def real_pair(scratch: Scratch, a: Array, e: Array) -> tuple[Array, Array]:
-    """Copies in float64, with a complex number as its two parts."""
+def widen_pair(scratch: Scratch, a: Array, e: Array) -> tuple[Array, Array]:
+    """Copy both to float64, with a complex number as its two parts."""
     wide = np.complex128 if "c" in (a.dtype.kind, e.dtype.kind) else np.float64
     return scratch.copy("actual", a, wide).view(np.float64), scratch.copy("expected", e, wide).view(np.float64)
 
@@ -31,15 +31,15 @@ class Gap(NamedTuple):
     noise: Array  # …and of the gap.
 
 
-def gap_in_float32(scratch: Scratch, a: Array, e: Array) -> Gap | None:
-    """For large matrices of float32, where widening would take most of the time. The sums have six digits.
+def subtract_in_float32(scratch: Scratch, a: Array, e: Array) -> Gap | None:
+    """Subtract large matrices of float32, where widening would take most of the time. The sums have six digits.
 
-    None for others, and where a sum is out of range.
+    Return None for other matrices, and where a sum is out of range.
     """
     if not (a.dtype == e.dtype == np.float32 and a.size >= _FLOAT32_PAYS_FROM):
         return None
     gap = np.subtract(a, e, out=scratch.like("gap", a, np.float32))
-    signal, noise = row_dots(e, e), row_dots(gap, gap)
+    signal, noise = dot_rows(e, e), dot_rows(gap, gap)
     is_in_range = np.isfinite(signal + noise).all() and signal.min() > _SMALLEST_IN_FLOAT32
     if is_in_range and (noise.min() > _SMALLEST_IN_FLOAT32 or not gap[noise <= _SMALLEST_IN_FLOAT32].any()):
         return Gap(gap, signal, noise)
@@ -50,8 +50,8 @@ def is_safe(sums: Array) -> Array:
     return np.asarray((abs(sums) > _SMALLEST) & (abs(sums) < _LARGEST))
 
 
-def normalised(values: Array) -> tuple[Array, Array]:
-    """Each row scaled exactly, by a power of two, to a peak near 1; and those powers."""
+def normalise(values: Array) -> tuple[Array, Array]:
+    """Scale each row exactly, by a power of two, to a peak near 1. Return the rows and those powers."""
     peaks = np.abs(values).max(axis=-1, keepdims=True)
     if not np.isfinite(peaks).all():
         raise NotFinite
@@ -60,15 +60,15 @@ def normalised(values: Array) -> tuple[Array, Array]:
 
 
 def dot(x: Array, y: Array) -> Fraction:
-    """Of two vectors. A fraction has the range that the sum of many chunks may need."""
-    plain = row_dots(x[None], y[None])[0]
+    """Return two vectors' product as a fraction, which has the range that the sum of many chunks may need."""
+    plain = dot_rows(x[None], y[None])[0]
     if is_safe(plain) or (plain == 0 and not (x.any() and y.any())):
         return Fraction(plain)
-    (x, x_power), (y, y_power) = normalised(x), normalised(y)
-    return Fraction(row_dots(x[None], y[None])[0]) * Fraction(2) ** int(x_power.item() + y_power.item())
+    (x, x_power), (y, y_power) = normalise(x), normalise(y)
+    return Fraction(dot_rows(x[None], y[None])[0]) * Fraction(2) ** int(x_power.item() + y_power.item())
 
 
-def decibels(signal: Fraction, noise: Fraction) -> float:
+def to_decibels(signal: Fraction, noise: Fraction) -> float:
     if not noise:
         return math.inf
     if not signal:

@@ -1,13 +1,13 @@
-"""Tells rows of probabilities from rows of logits, for the modes that take a softmax."""
+"""Tell rows of probabilities from rows of logits, for the modes that take a softmax."""
 
 from typing import Literal
 
 import numpy as np
 from pydantic import Field
 
-from orchestrator.checks.numerics.chunks import row_layout
+from orchestrator.checks.numerics.chunks import measure_rows
 from orchestrator.checks.numerics.quick_tests import are_all_zero
-from orchestrator.checks.numerics.threaded_chunks import rows_of
+from orchestrator.checks.numerics.threaded_chunks import take_rows
 from orchestrator.checks.selection import ClassOptions
 from orchestrator.common import dtypes
 from orchestrator.common.dtypes import Array
@@ -27,28 +27,28 @@ class ScoreOptions(ClassOptions):
 
 def are_probabilities(scores: Array, slack: float | None = None) -> bool:
     """Tell whether each row, along the last axis, lies within 0…1 and adds up to 1. Padding may be all zeros."""
-    if (sums := _sums_of_shares(scores)) is None:
+    if (sums := _sum_shares(scores)) is None:
         return False
     slack = slack or (_SLACK_OF_FEW if scores.size < _MANY else _SLACK_OF_MANY)
     return bool(sums.any() and ((abs(sums - 1) <= slack) | (sums == 0)).all())
 
 
-def _sums_of_shares(scores: Array) -> Array | None:
+def _sum_shares(scores: Array) -> Array | None:
     """Return each row's sum, or None if a value lies outside 0…1."""
     if not scores.size:
         return None
-    first = rows_of(scores, row_layout(scores)[1], 0, 1)  # Of logits, that is mostly all that is read.
+    first = take_rows(scores, measure_rows(scores)[1], 0, 1)  # Of logits, that is mostly all that is read.
     for rows in map(dtypes.widen, (first, scores)):
         if not (rows.min() >= 0 and rows.max() <= 1 + _SLACK_OF_FEW):
             return None
     return np.asarray(rows.sum(axis=-1, dtype=np.float64))
 
 
-def kind_of_scores(scores: Array, *, may_lack_classes: bool = False) -> ScoreKind:
+def classify_scores(scores: Array, *, may_lack_classes: bool = False) -> ScoreKind:
     """Refuse rows that may be probabilities with a part missing, as a `region` or quantising leaves them."""
     if are_probabilities(scores):
         return "probabilities"
-    sums = _sums_of_shares(scores) if may_lack_classes or row_layout(scores)[1] >= _WIDE else None
+    sums = _sum_shares(scores) if may_lack_classes or measure_rows(scores)[1] >= _WIDE else None
     if sums is not None and 0 < sums.max() <= 1 + _SLACK_OF_MANY:
         raise DataError(f"its rows lie within 0…1 as probabilities do, but add up to less than 1; {_ADVICE}")
     return "logits"
@@ -68,7 +68,7 @@ def as_logits(scores: Array, kind: ScoreKind) -> Array:
 
 
 class ScoreReader:
-    """Reads all batches of one side alike."""
+    """A reader reads all batches of one side alike."""
 
     def __init__(self, stated: ScoreKind | None) -> None:
         self._kind, self._is_stated = stated, stated is not None
@@ -77,7 +77,7 @@ class ScoreReader:
         if not self._is_stated and self._kind != "logits" and are_all_zero(scores):  # They say nothing either way.
             return scores
         if self._kind is None:
-            self._kind = kind_of_scores(scores, may_lack_classes=may_lack_classes)
+            self._kind = classify_scores(scores, may_lack_classes=may_lack_classes)
         elif self._kind == "probabilities" and not self._is_stated and not are_probabilities(scores, _SLACK_OF_MANY):
             raise DataError(f"the first rows were probabilities, and a later one is not; if that is right, {_ADVICE}")
         return as_logits(scores, self._kind)

@@ -1,4 +1,4 @@
-"""Questions about a tensor that its first few values mostly settle, so that a large one needn't be read again."""
+"""Answer questions that a tensor's first few values mostly settle, so that a large one isn't read again."""
 
 from collections.abc import Iterator
 
@@ -11,7 +11,7 @@ from orchestrator.common.dtypes import TEXT, Array
 _FIRST_FEW = 256
 
 
-def _pieces_of(values: Array) -> Iterator[Array]:
+def _iter_pieces(values: Array) -> Iterator[Array]:
     """Yield the first few values, and then all of them in chunks."""
     yield dtypes.widen(values.flat[:_FIRST_FEW])
     if values.size > _FIRST_FEW:
@@ -19,18 +19,18 @@ def _pieces_of(values: Array) -> Iterator[Array]:
 
 
 def are_all_zero(values: Array) -> bool:
-    """An empty text counts as zero, and what isn't finite is passed over."""
-    return not any(np.count_nonzero(x if x.dtype == TEXT else x[np.isfinite(x)]) for x in _pieces_of(values))
+    """Tell whether all finite values are zero. An empty text counts as zero."""
+    return not any(np.count_nonzero(x if x.dtype == TEXT else x[np.isfinite(x)]) for x in _iter_pieces(values))
 
 
 def holds_finite(values: Array) -> bool:
-    return values.dtype == TEXT or any(np.isfinite(piece).any() for piece in _pieces_of(values))
+    return values.dtype == TEXT or any(np.isfinite(piece).any() for piece in _iter_pieces(values))
 
 
-def largest_finite_magnitude(values: Array, enough: float) -> float:
-    """Stop reading at the first that reaches `enough`."""
+def find_peak(values: Array, enough: float) -> float:
+    """Return the largest finite magnitude, or the first that reaches `enough`."""
     largest = 0.0
-    for piece in _pieces_of(values):
+    for piece in _iter_pieces(values):
         sizes = np.abs(piece if piece.dtype.kind in "fc" else piece.astype(np.float64))
         if (largest := max(largest, float(sizes.max(where=np.isfinite(sizes), initial=0)))) >= enough:
             break

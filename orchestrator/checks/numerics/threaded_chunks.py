@@ -1,4 +1,4 @@
-"""Works through large tensors at the speed of memory: in chunks that stay in the cache, shared out among threads."""
+"""Work through large tensors at the speed of memory: in chunks that stay in the cache, shared out among threads."""
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from orchestrator.checks.numerics.chunks import flat_slice, row_layout
+from orchestrator.checks.numerics.chunks import flat_slice, measure_rows
 from orchestrator.common import dtypes
 from orchestrator.common.dtypes import Array
 from orchestrator.system.machine import count_usable_cores
@@ -14,15 +14,15 @@ from orchestrator.system.machine import count_usable_cores
 Result = TypeVar("Result")
 
 CHUNK = 1 << 18
-_MOST_ROWS = 1 << 14  # In a chunk: each has temporaries of its own, however narrow it is.
+_MOST_ROWS = 1 << 14  # Each row of a chunk has temporaries of its own, however narrow it is.
 _THREADS_PAY_FROM = 1 << 21
-_VALUES_PER_THREAD = 12_000_000  # Which keeps the scratch of many threads under a tenth of a float32 array.
+_VALUES_PER_THREAD = 12_000_000  # This keeps the scratch of many threads under a tenth of a float32 array.
 _MOST_THREADS = 8
 _LONGEST_DOT = 1 << 13  # For longer ones BLAS starts threads of its own, which spin in the way of ours.
 
 
 class Scratch:
-    """One thread's buffers. Fresh ones for each chunk would cost more in page faults than the arithmetic does."""
+    """These are one thread's buffers. Fresh ones for each chunk would cost more in page faults than the sums do."""
 
     def __init__(self) -> None:
         self._buffers: dict[str, Array] = {}
@@ -40,7 +40,7 @@ class Scratch:
 
 
 def share_out(work: Callable[[Scratch, int], Result], starts: Sequence[int], size: int) -> list[Result]:
-    """The result for each start, in order, of work on `size` values in all. numpy's warnings are off."""
+    """Return the result for each start, in order, of work on `size` values in all. numpy's warnings are off."""
     results: list[Any] = [None] * len(starts)
     waiting = enumerate(starts)  # Shared: a thread that is held up takes fewer.
 
@@ -60,8 +60,8 @@ def share_out(work: Callable[[Scratch, int], Result], starts: Sequence[int], siz
     return results
 
 
-def by_chunks(function: Callable[..., Result], *arrays: Array) -> list[Result]:
-    """`function(scratch, *chunks)` for each flat chunk."""
+def map_chunks(function: Callable[..., Result], *arrays: Array) -> list[Result]:
+    """Call `function(scratch, *chunks)` for each flat chunk."""
 
     def work(scratch: Scratch, start: int) -> Result:
         return function(scratch, *(flat_slice(array, start, start + CHUNK) for array in arrays))
@@ -69,27 +69,27 @@ def by_chunks(function: Callable[..., Result], *arrays: Array) -> list[Result]:
     return share_out(work, range(0, arrays[0].size, CHUNK), arrays[0].size)
 
 
-def by_rows(function: Callable[..., Sequence[Array]], *arrays: Array, chunk: int = CHUNK) -> Sequence[Array]:
-    """Figures with a value for each row, which `function(scratch, *matrices)` works out for a chunk of rows at a time.
+def map_rows(function: Callable[..., Sequence[Array]], *arrays: Array, chunk: int = CHUNK) -> Sequence[Array]:
+    """Return figures for each row, which `function(scratch, *matrices)` works out for a chunk of rows at a time.
 
     The first array decides what a row is; another may have a single value for each.
     """
-    rows, width = row_layout(arrays[0])
+    rows, width = measure_rows(arrays[0])
     step = max(1, min(chunk // max(width, 1), _MOST_ROWS))
 
     def work(scratch: Scratch, start: int) -> Sequence[Array]:
-        return function(scratch, *(rows_of(array, array.size // rows, start, start + step) for array in arrays))
+        return function(scratch, *(take_rows(array, array.size // rows, start, start + step) for array in arrays))
 
     parts = share_out(work, range(0, rows, step), arrays[0].size)
     return parts[0] if len(parts) == 1 else [np.concatenate(figure) for figure in zip(*parts, strict=True)]
 
 
-def rows_of(array: Array, width: int, start: int, stop: int) -> Array:
+def take_rows(array: Array, width: int, start: int, stop: int) -> Array:
     return dtypes.widen(flat_slice(array, start * width, stop * width)).reshape(-1, width)
 
 
-def row_dots(x: Array, y: Array) -> Array:
-    """Of two matrices of floats, in float64. A long row is summed in pieces, each in its own precision."""
+def dot_rows(x: Array, y: Array) -> Array:
+    """Return each row's dot product in float64. A long row is summed in pieces, each in its own precision."""
     if x.shape[1] <= _LONGEST_DOT:
         return np.asarray(np.vecdot(x, y), np.float64)
     whole = x.shape[1] // _LONGEST_DOT * _LONGEST_DOT
@@ -97,6 +97,6 @@ def row_dots(x: Array, y: Array) -> Array:
     return np.asarray(np.vecdot(*pieces).sum(axis=1, dtype=np.float64) + np.vecdot(x[:, whole:], y[:, whole:]))
 
 
-def row_counts(flags: Array) -> Array:
-    """As `count_nonzero(flags, axis=1)`, which is several times slower."""
+def count_in_rows(flags: Array) -> Array:
+    """Do what `count_nonzero(flags, axis=1)` does, several times faster."""
     return np.asarray(np.bitwise_count(np.packbits(flags, axis=1)).sum(axis=1, dtype=np.int64))

@@ -69,7 +69,7 @@ def select_outputs(spec: CheckSpec, matches: list[str], pairing: Pairing, plan: 
     given |= {LED_ANSWERS} if roles.is_led else set()
     if need := spec.find_unmet_need(given):  # Planning can't tell for a user's own mode, or a dataset that may lack it.
         raise DataError(f"{need}, and the batch has none")
-    stands_alone = kind.lacks(spec.options, given - {"expected"}) is None
+    stands_alone = kind.find_lack(spec.options, given - {"expected"}) is None
     usable = pairing.actual if stands_alone else pairing.expected or {}
     selected = [name for name in matches if name in usable]
     if meant in selected:
@@ -110,6 +110,6 @@ def group_outputs(spec: CheckSpec, outputs: list[str], pairing: Pairing) -> list
         return [[name for name in pairing.roles.views if name in pairing.actual]]
     if outputs and issubclass(kind := load_mode(spec), TaskMetric):
         selected = {name: pairing.actual[name] for name in outputs if name in pairing.actual}
-        if together := kind.outputs_read_together(spec.options, selected):
+        if together := kind.list_joint_outputs(spec.options, selected):
             return [together]
     return [[name] for name in outputs]

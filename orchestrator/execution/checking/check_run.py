@@ -120,7 +120,7 @@ class CheckRun:
             result.failed_on = "nan" if check.met_nan else "structure"
             return Conclusion(result, [], f"output {check.output!r}: {prefix}{error}")
         if not self.mode.is_built_in():  # A history may be read where it isn't installed.
-            result.directions = {name: way for name in result.metrics if (way := self.mode.direction_of(name))}
+            result.directions = {name: way for name in result.metrics if (way := self.mode.get_direction(name))}
         if prefix:
             result.message = prefix + result.message
         return Conclusion(

@@ -41,6 +41,6 @@ def classify_timing(figure: str) -> FigureKind:
 def classify_metric(title: str, name: str, stored: Mapping[str, Direction]) -> FigureKind:
     """Classify a check's figure. `stored` holds the directions that the run itself gives."""
     mode = title.partition(" ")[0]
-    direction = stored.get(name) or (COMPARATORS[mode].direction_of(name) if mode in COMPARATORS.names() else None)
+    direction = stored.get(name) or (COMPARATORS[mode].get_direction(name) if mode in COMPARATORS.names() else None)
     direction = direction or next((way for way, endings in _ENDINGS.items() if name.endswith(endings)), None)
     return FigureKind(None if direction in (None, "neither") else direction == "higher", is_known=direction is not None)

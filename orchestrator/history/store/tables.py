@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 from pandas.api.typing import DataFrameGroupBy
 
-from orchestrator.checks.metrics.base import directions_of_a_metric
+from orchestrator.checks.metrics.base import declare_metric_directions
 from orchestrator.common.dtypes import Array
 from orchestrator.history.store import folder as stored
 from orchestrator.history.store.entries import Acceptance, CaseEntry, RunEntry
@@ -128,7 +128,7 @@ class _RowCollector:
         for title, figures in [(None, case.timings), *case.checks.items()]:
             of_the_value, declared = case.higher_is_better.get(title or ""), case.directions.get(title or "", {})
             if (key := (title, of_the_value, *figures, *declared.items())) not in self._known:
-                usual = {} if of_the_value is None else directions_of_a_metric(higher_is_better=of_the_value)
+                usual = {} if of_the_value is None else declare_metric_directions(higher_is_better=of_the_value)
                 kinds = [_classify_figure(title, name, {**usual, **declared}) for name in figures]
                 self._known[key] = array("i", [self.kinds.setdefault(each, len(self.kinds)) for each in kinds])
             self.codes += self._known[key]

@@ -25,7 +25,7 @@ def by_both_paths(monkeypatch, a, e, check):
     by_kernel = compare(a, e, **check)
     assert calls
     with monkeypatch.context() as patch:
-        patch.setattr(scan, "_kernel_applies", lambda *_: False)
+        patch.setattr(scan, "_should_use_kernel", lambda *_: False)
         return by_kernel.model_dump_json(), compare(a, e, **check).model_dump_json()
 
 

@@ -1,1 +1,1 @@
-"""The engine behind the modes that judge element by element. Each of them adds only its rule."""
+"""This engine runs the modes that judge element by element. Each of them adds only its rule."""

@@ -1,4 +1,4 @@
-"""The parts that the kernel is put together from: reading a value of any dtype, and counting the steps between two."""
+"""Provide the kernel's parts, which read a value of any dtype and count the steps between two."""
 
 import contextlib
 import functools
@@ -18,7 +18,7 @@ from orchestrator.common.dtypes import Array, DType
 inlined = functools.cache(register_jitable(error_model="numpy", forceinline=True))
 
 
-def compiled(function: Callable[..., None]) -> Any:
+def compile_function(function: Callable[..., None]) -> Any:
     dispatcher = numba.njit(nogil=True, error_model="numpy")(function)
     with contextlib.suppress(RuntimeError):  # There may be nowhere to write.
         dispatcher.enable_caching()
@@ -26,12 +26,12 @@ def compiled(function: Callable[..., None]) -> Any:
 
 
 def _bit_cast(source: Any, target: Any) -> Any:
-    def typed(_context: Any, _value: Any) -> Any:
+    def build(_context: Any, _value: Any) -> Any:
         return target(source), lambda context, builder, _, args: builder.bitcast(
             args[0], context.get_value_type(target)
         )
 
-    return intrinsic(typed)
+    return intrinsic(build)
 
 
 # Non-negative floats order as their bits do, with NaN above all. An integer maximum vectorises; a float one doesn't.
@@ -40,14 +40,14 @@ float_of = _bit_cast(numba.int64, numba.float64)
 _float32_of = _bit_cast(numba.uint32, numba.float32)
 
 
-def _widened_half(_context: Any, _bits: Any) -> Any:
+def _widen_half(_context: Any, _bits: Any) -> Any:
     def build(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
         return builder.fpext(builder.bitcast(args[0], ir.HalfType()), ir.FloatType())
 
     return numba.float32(numba.uint16), build
 
 
-_float32_of_half = intrinsic(_widened_half)
+_float32_of_half = intrinsic(_widen_half)
 
 
 @inlined
@@ -76,8 +76,8 @@ def _has_float16_instructions() -> bool:
 _READERS = {"bfloat16": _read_bfloat16} | ({"float16": _read_float16} if _has_float16_instructions() else {})
 
 
-def reader_for(dtype: DType) -> Any:
-    """What makes a float64 of an item of `readable`."""
+def choose_reader(dtype: DType) -> Any:
+    """Return the function that makes a float64 of an item from `make_readable`."""
     return _READERS.get(dtypes.name_of(dtype), _read_plain)
 
 
@@ -89,31 +89,31 @@ def is_read_in_place(array: Array) -> bool:
     return array.flags.c_contiguous and array.flags.aligned and not _is_looked_up(array.dtype)
 
 
-def readable(chunk: Array, scratch: Scratch, name: str) -> Array:
+def make_readable(chunk: Array, scratch: Scratch, name: str) -> Array:
     if dtypes.name_of(chunk.dtype) in _READERS:
-        return viewed(chunk, np.uint16)
+        return view_for_kernel(chunk, np.uint16)
     if _is_looked_up(chunk.dtype):
         wide = scratch.like(name, chunk, np.float32)
-        _look_up(viewed(chunk, f"u{chunk.itemsize}"), _value_table(chunk.dtype), wide)
-        return viewed(wide, np.float32)
-    return viewed(chunk, chunk.dtype)
+        _look_up(view_for_kernel(chunk, f"u{chunk.itemsize}"), _tabulate_values(chunk.dtype), wide)
+        return view_for_kernel(wide, np.float32)
+    return view_for_kernel(chunk, chunk.dtype)
 
 
-def viewed(chunk: Array, dtype: Any) -> Array:
-    """As the one kind of array that the kernel is compiled for: contiguous, aligned and read-only."""
+def view_for_kernel(chunk: Array, dtype: Any) -> Array:
+    """View a chunk as the one kind of array that the kernel is compiled for: contiguous, aligned and read-only."""
     view: Array = (chunk if chunk.flags.c_contiguous and chunk.flags.aligned else chunk.copy()).view(dtype)
     view.flags.writeable = False
     return view
 
 
-@compiled
+@compile_function
 def _look_up(codes: Array, table: Array, out: Array) -> None:
     for i in range(len(codes)):
         out[i] = table[codes[i]]
 
 
 @functools.cache
-def _value_table(dtype: DType) -> Array:
+def _tabulate_values(dtype: DType) -> Array:
     with np.errstate(all="ignore"):
         return np.arange(256**dtype.itemsize).astype(f"u{dtype.itemsize}").view(dtype).astype(np.float32)
 
@@ -125,7 +125,7 @@ def integer_steps(x: Any, y: Any, _mask: Any) -> Any:
 
 @inlined
 def float_steps(x: Any, y: Any, mask: Any) -> Any:
-    """Of two floats' bits, as signed integers. `mask` leaves out the sign."""
+    """Count the steps between two floats, given their bits as signed integers. `mask` leaves out the sign."""
     return integer_steps(-(x & mask) if x < 0 else x, -(y & mask) if y < 0 else y, mask)
 
 
@@ -135,8 +135,8 @@ def no_steps(_x: Any, _y: Any, _mask: Any) -> Any:
 
 
 @inlined
-def rounded_up(steps: Any) -> Any:
-    """The twin of `distance.rounded_up`."""
+def round_up(steps: Any) -> Any:
+    """Do what `distance.round_up` does."""
     nearest = np.float64(steps)
     is_short = np.uint64(min(nearest, 2.0**64 - 2048)) < steps and nearest < 2.0**64
     return float_of(bits_of(nearest) + is_short)

@@ -1,4 +1,4 @@
-"""Counts mismatches against a budget, and says what went wrong."""
+"""Count mismatches against a budget, and says what went wrong."""
 
 import dataclasses
 import math
@@ -15,7 +15,7 @@ from orchestrator.checks.comparators.elementwise.error_report import ErrorReport
 from orchestrator.checks.comparators.elementwise.evidence import Evidence
 from orchestrator.checks.comparators.elementwise.rule import TINY, NonFinite, Rule, measure
 from orchestrator.checks.comparators.elementwise.scan import BLOCK, Tally, scan
-from orchestrator.checks.numerics.chunks import row_layout
+from orchestrator.checks.numerics.chunks import measure_rows
 from orchestrator.common import dtypes
 from orchestrator.common.dtypes import TEXT, Array, DType
 from orchestrator.common.wording import (
@@ -56,22 +56,22 @@ class Elementwise(Comparator):
         self._zeros_may_pass = True
 
     @abstractmethod
-    def rule(self, actual: DType, expected: DType) -> Rule: ...
+    def make_rule(self, actual: DType, expected: DType) -> Rule: ...
 
     @abstractmethod
-    def limits(self, rule: Rule) -> str:
-        """The rule's bounds, in words."""
+    def describe_limits(self, rule: Rule) -> str:
+        """Put the rule's bounds in words."""
 
     def fit_rule(self, rule: Rule, expected: Array) -> Rule:
         """Return the rule for one batch, where that depends on its values."""
         return rule
 
-    def rate(self, d: Array, larger: Array) -> Array:
-        """The error report's `RateDiff`."""
+    def compute_rate(self, d: Array, larger: Array) -> Array:
+        """Compute the error report's `RateDiff`."""
         return d / larger
 
     def add_figures(self, verdict: Verdict, rule: Rule) -> None:
-        """For metrics and advice that only one mode has."""
+        """Add the metrics and the advice that only this mode has."""
 
     @property
     def same_dtype(self) -> bool:
@@ -89,7 +89,7 @@ class Elementwise(Comparator):
     def met_nonfinite(self) -> bool:
         return bool(self.tally.unmatched)
 
-    def allowed(self, compared: int) -> int:
+    def count_allowed(self, compared: int) -> int:
         share: Fraction = self.options.max_mismatch
         return compared * share.numerator // share.denominator
 
@@ -98,7 +98,7 @@ class Elementwise(Comparator):
         assert expected is not None
         key = actual.dtype, expected.dtype
         if key not in self._rules:
-            rule, nonfinite = self.rule(*key), self.options.nonfinite
+            rule, nonfinite = self.make_rule(*key), self.options.nonfinite
             self._rules[key] = rule if rule.nonfinite == nonfinite else dataclasses.replace(rule, nonfinite=nonfinite)
         rule, self._is_text = self.fit_rule(self._rules[key], expected), actual.dtype == TEXT
         if not self._mismatches:  # The message gives the bounds under which the first mismatch arose.
@@ -107,11 +107,11 @@ class Elementwise(Comparator):
         with np.errstate(all="ignore"):
             found = scan(rule, actual, expected)
             self.tally.add(found.tally)
-            self._compared += row_layout(actual)[0] if per_row else actual.size
-            self._mismatches += found.failing_rows() if per_row else found.tally.mismatches
+            self._compared += measure_rows(actual)[0] if per_row else actual.size
+            self._mismatches += found.count_failing_rows() if per_row else found.tally.mismatches
             self.evidence.add(batch, found)
             if self.artefacts:
-                self._report = self._report or ErrorReport(self.artefacts, self.rate)
+                self._report = self._report or ErrorReport(self.artefacts, self.compute_rate)
                 self._report.add(batch, found)
             if self._zeros_may_pass:
                 self._try_zeros(rule, actual, expected)
@@ -123,32 +123,34 @@ class Elementwise(Comparator):
             return
         zero = np.full((), "", TEXT) if self._is_text else np.zeros((), actual.dtype)
         if actual.size > BLOCK:  # A sample mostly settles it, at a fraction of the cost.
-            _, sample = self.evidence.pairs.joined()
+            _, sample = self.evidence.pairs.join()
             sample = sample[:: max(1, len(sample) // 1024)]
-            missed = measure(rule, _zeros_beside(sample, zero), sample).mismatch.mean()
+            missed = measure(rule, _make_zeros(sample, zero), sample).mismatch.mean()
             if missed > 2 * self.options.max_mismatch:
                 self._zeros_may_pass = False
                 return
-        found = scan(rule, _zeros_beside(expected, zero), expected)
-        self._zero_mismatches += found.failing_rows() if self.options.per == "row" else found.tally.mismatches
-        self._zeros_may_pass = not (self._outright(found.tally) or (found.failing and not self.options.max_mismatch))
+        found = scan(rule, _make_zeros(expected, zero), expected)
+        self._zero_mismatches += found.count_failing_rows() if self.options.per == "row" else found.tally.mismatches
+        self._zeros_may_pass = not (
+            self._explain_outright(found.tally) or (found.failing and not self.options.max_mismatch)
+        )
 
     def _plainly_rejects_zeros(self, rule: Rule, expected: Array) -> bool:
-        """Mostly one of the first few values shows it, at no cost."""
+        """Look at the first few values only, which mostly show it at no cost."""
         if self.options.max_mismatch or rule.distance or expected.dtype.kind not in "iuf":
             return False
         measured = (rule.formula(abs(x), 0.0, abs(x), rule.constants) for x in map(float, expected.flat[:8].tolist()))
         return any(error > bound for error, bound in measured)
 
-    def _outright(self, tally: Tally) -> str | None:
-        """Why these mismatches fail whatever the budget."""
+    def _explain_outright(self, tally: Tally) -> str | None:
+        """Say why these mismatches fail whatever the budget, if they do."""
         if tally.unmatched:
             return f"{tally.unmatched:,} with NaN or infinity"
         if tally.mismatches and tally.max_mismatch_error >= self._rule.cap:
             return f"an error of {format_number(tally.max_mismatch_error, 3)} reaches the cap"
         return None
 
-    def _margins(self, allowed: int) -> list[Margin]:
+    def _build_margins(self, allowed: int) -> list[Margin]:
         tally, rule = self.tally, self._rule
         has_bound = bool(rule.absolute or rule.relative) and not self._is_text
         if has_bound and not allowed and tally.max_score < 1 / math.sqrt(TINY):  # Past that, the bound was 0 there.
@@ -164,18 +166,18 @@ class Elementwise(Comparator):
         return margins
 
     def verdict(self) -> Verdict:
-        allowed, outright = self.allowed(self._compared), self._outright(self.tally)
+        allowed, outright = self.count_allowed(self._compared), self._explain_outright(self.tally)
         verdict = Verdict(
             passed=self._mismatches <= allowed and not outright,
             metrics={"compared": self._compared, "mismatches": self._mismatches},
             zeros_would_pass=self._zeros_may_pass and self._zero_mismatches <= allowed,
-            margins=self._margins(allowed),
+            margins=self._build_margins(allowed),
         )
         if not self._is_text:
             verdict.metrics["max_abs_error"] = self.tally.max_abs_error
         things, limits = (
             plural(self._compared, "row" if self.options.per == "row" else "value"),
-            self.limits(self._rule),
+            self.describe_limits(self._rule),
         )
         match = "matches" if self._compared == 1 else "match"
         if self._mismatches:
@@ -195,8 +197,8 @@ class Elementwise(Comparator):
         with np.errstate(all="ignore"):
             if not verdict.passed:
                 verdict.explanation = self.evidence.explain(self._rule)
-                verdict.message += f"; worst {_worst(verdict.explanation.worst[0], self._is_text)}"
-                if where := self.evidence.where():
+                verdict.message += f"; worst {_describe_worst(verdict.explanation.worst[0], self._is_text)}"
+                if where := self.evidence.describe_extent():
                     verdict.message += f"; all within {where}"
             self.add_figures(verdict, self._rule)
         if self._report:
@@ -204,14 +206,14 @@ class Elementwise(Comparator):
         return verdict
 
 
-def _zeros_beside(expected: Array, zero: Array) -> Array:
-    """A mask's infinity stays, or it alone would tell a wrong output from zeros."""
+def _make_zeros(expected: Array, zero: Array) -> Array:
+    """Make an output of zeros. A mask's infinity stays, or it alone would tell a wrong output from zeros."""
     if dtypes.kind_of(expected.dtype) not in ("float", "complex") or (finite := np.isfinite(expected)).all():
         return np.broadcast_to(zero, expected.shape)
     return np.where(finite, np.zeros((), expected.dtype), expected)
 
 
-def _worst(worst: Mismatch, is_text: bool) -> str:
+def _describe_worst(worst: Mismatch, is_text: bool) -> str:
     place = f"at {format_shape(worst.index)}: " if worst.index else "is the only one: "
     values = place + describe_mismatch(worst.actual, worst.expected)
     if is_text or not np.isfinite(worst.error):

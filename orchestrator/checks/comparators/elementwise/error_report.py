@@ -1,4 +1,4 @@
-"""msopst's error report: a CSV row for each mismatch, 50,000 to a file."""
+"""Write msopst's error report: a CSV row for each mismatch, 50,000 to a file."""
 
 import math
 from collections.abc import Callable
@@ -26,7 +26,7 @@ class ErrorReport:
         self._rows = self._files = self._elements_before = 0
 
     def add(self, batch: Batch, scan: Scan) -> None:
-        for indices, _ in scan.mismatches_in(scan.failing if self._has_room() else ()):
+        for indices, _ in scan.find_mismatches(scan.failing if self._has_room() else ()):
             lines, room = self._format(batch, scan, indices), ROWS_PER_FILE - self._rows
             self._append(lines[:room])
             if not self._has_room():
@@ -61,27 +61,27 @@ class ErrorReport:
 
     def _format(self, batch: Batch, scan: Scan, indices: Array) -> list[str]:
         a, e = flat_take(scan.actual, indices), flat_take(scan.expected, indices)
-        positions = (_in_whole_batch(batch, indices) + self._elements_before + 1).tolist()
+        positions = (_index_whole_batch(batch, indices) + self._elements_before + 1).tolist()
         if a.dtype == TEXT:
-            return [f"{at:08d},{_cell(y)},{_cell(x)},,\n" for at, x, y in zip(positions, a, e, strict=True)]
-        d = np.abs(distance.difference(a, e))
+            return [f"{at:08d},{_quote_cell(y)},{_quote_cell(x)},,\n" for at, x, y in zip(positions, a, e, strict=True)]
+        d = np.abs(distance.subtract(a, e))
         rate = self._rate(d, np.maximum(np.abs(distance.as_float(a)), np.abs(distance.as_float(e))))
-        rows = zip(positions, _decimals(e), _decimals(a), d.tolist(), rate.tolist(), strict=True)
+        rows = zip(positions, _format_decimals(e), _format_decimals(a), d.tolist(), rate.tolist(), strict=True)
         return [f"{at:08d},{y},{x},{gap:.7f},{share:.7f}\n" for at, y, x, gap, share in rows]
 
 
-def _decimals(values: Array) -> list[str]:
+def _format_decimals(values: Array) -> list[str]:
     if distance.is_wide_integer(values):
         return [f"{value}.0000000" for value in values.tolist()]
     return [f"{value:.7f}" for value in distance.as_float(values).tolist()]
 
 
-def _cell(text: str) -> str:
+def _quote_cell(text: str) -> str:
     return '"' + to_spreadsheet_text(text).replace('"', '""') + '"'
 
 
-def _in_whole_batch(batch: Batch, indices: Array) -> Array:
-    """Flat indices among the values that are judged, as flat indices within the batch."""
+def _index_whole_batch(batch: Batch, indices: Array) -> Array:
+    """Turn flat indices among the judged values into flat indices within the batch."""
     if batch.region is None and batch.kept is None:
         return indices
     kept = iter(batch.unravel(indices) if batch.actual.ndim else ())

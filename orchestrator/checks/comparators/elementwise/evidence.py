@@ -1,4 +1,4 @@
-"""Keeps what it takes to explain a failure, in memory that doesn't grow with the data."""
+"""Keep what it takes to explain a failure, in memory that doesn't grow with the data."""
 
 import math
 from typing import Any
@@ -10,7 +10,7 @@ from orchestrator.checks.comparators.elementwise.rule import Measured, Rule, mea
 from orchestrator.checks.comparators.elementwise.scan import BLOCK, Scan
 from orchestrator.checks.comparators.elementwise.spool import Spool
 from orchestrator.checks.comparators.patterns import find_patterns
-from orchestrator.checks.numerics.chunks import evenly_spaced, flat_take, row_layout
+from orchestrator.checks.numerics.chunks import flat_take, measure_rows, spread_indices
 from orchestrator.common import dtypes
 from orchestrator.common.dtypes import Array
 from orchestrator.common.wording import shorten_to_difference, to_printable
@@ -18,14 +18,14 @@ from orchestrator.records.explanations import ErrorMap, Explanation, Histogram, 
 
 SHOWN = 10
 _KEPT = 1 << 16
-_SAMPLED = 1 << 13  # Of a batch that is too large to keep.
+_SAMPLED = 1 << 13  # So many values are sampled from a batch that is too large to keep.
 _MOST_PARTS = 256
 _LONGEST_TEXT = 200
 _MAP_ROWS, _MAP_COLUMNS = 16, 32
 
 
-class Pairs:
-    """Every pair seen or, past a limit, an even sample of them."""
+class KeptPairs:
+    """This keeps every pair seen or, past a limit, an even sample of them."""
 
     def __init__(self) -> None:
         self._parts: list[tuple[Array, Array]] = []
@@ -38,22 +38,22 @@ class Pairs:
         else:
             while actual.size > _SAMPLED * self.stride:
                 self._thin()
-            indices = evenly_spaced(actual.size, max(1, actual.size // self.stride))
+            indices = spread_indices(actual.size, max(1, actual.size // self.stride))
             part = flat_take(actual, indices), flat_take(expected, indices)
         self._parts.append(part)
         self._kept += len(part[0])
         if self._kept > 2 * _KEPT:
             self._thin()
         elif len(self._parts) > _MOST_PARTS:
-            self._parts = [self.joined()]
+            self._parts = [self.join()]
 
     def _thin(self) -> None:
         self.stride *= 2
         self._parts = [(a[::2].copy(), e[::2].copy()) for a, e in self._parts]
         self._kept = sum(len(a) for a, _ in self._parts)
 
-    def joined(self) -> tuple[Array, Array]:
-        """Of the parts that have the latest dtypes: a sequence's tensors may differ."""
+    def join(self) -> tuple[Array, Array]:
+        """Join the parts that have the latest dtypes: a sequence's tensors may differ."""
         last = self._parts[-1]
         if len(self._parts) == 1:
             return last
@@ -62,26 +62,26 @@ class Pairs:
 
 
 class _Spots:
-    """Where mismatches lie or, past a limit, an even sample of that: a row, and a place along it from 0 to 1."""
+    """This keeps each mismatch's row and its place along it, from 0 to 1; past a limit, it keeps a sample."""
 
     def __init__(self) -> None:
         self._spool, self._count = Spool(), 0
 
     def add(self, places: Array) -> None:
         if self._count + len(places) >= 2 * _KEPT:
-            places = np.concatenate([self.joined(), places])
-            places = places[evenly_spaced(len(places), _KEPT)]
+            places = np.concatenate([self.join(), places])
+            places = places[spread_indices(len(places), _KEPT)]
             self._spool, self._count = Spool(), 0
         self._spool.write(places.tobytes())
         self._count += len(places)
 
-    def joined(self) -> Array:
+    def join(self) -> Array:
         return np.frombuffer(self._spool.read(), np.float64).reshape(-1, 2)
 
 
 class Evidence:
     def __init__(self) -> None:
-        self.pairs = Pairs()
+        self.pairs = KeptPairs()
         self._worst: list[tuple[float, Mismatch]] = []
         self._first: list[Mismatch] = []
         self._last: list[Mismatch] = []
@@ -93,21 +93,21 @@ class Evidence:
 
     def add(self, batch: Batch, scan: Scan) -> None:
         self.pairs.add(scan.actual, scan.expected)
-        rows, width = row_layout(scan.actual)
+        rows, width = measure_rows(scan.actual)
         if scan.failing:
             self._inspect(batch, scan, width)
         self._rows += rows
         self._columns = max(self._columns, width)
 
     def _inspect(self, batch: Batch, scan: Scan, width: int) -> None:
-        """Of a large tensor, only the blocks that hold the worst, first and last mismatches are read again."""
+        """Gather evidence, reading again only the blocks that hold the worst, first and last mismatches."""
         found: dict[int, tuple[Array, Array]] = {}
 
         def collect(blocks: list[int], enough: float) -> tuple[Array, Array]:
             parts = []
             for block in blocks:
                 if block not in found:
-                    (found[block],) = scan.mismatches_in([block])
+                    (found[block],) = scan.find_mismatches([block])
                 parts.append(found[block])
                 if sum(len(indices) for indices, _ in parts) >= enough:
                     break
@@ -133,7 +133,7 @@ class Evidence:
             self._grow_box(batch, spots)
         else:
             self._box_is_whole = False
-            probes = evenly_spaced(scan.actual.size, BLOCK)
+            probes = spread_indices(scan.actual.size, BLOCK)
             hit = measure(scan.rule, flat_take(scan.actual, probes), flat_take(scan.expected, probes)).mismatch
             spots = np.concatenate([probes[hit], *(indices[:1] for indices, _ in found.values())])
         self._spots_seen += scan.tally.mismatches
@@ -150,8 +150,8 @@ class Evidence:
         corners += [] if self._box is None else self._box.tolist()
         self._box = np.array([np.min(corners, axis=0), np.max(corners, axis=0)])
 
-    def where(self) -> str | None:
-        """The slice that holds every mismatch, if all were looked at and it narrows things down."""
+    def describe_extent(self) -> str | None:
+        """Write the slice that holds every mismatch, if all were looked at and it narrows things down."""
         if self._box is None or not self._box_is_whole or self._spots_seen < 2:
             return None
         if 2 * math.prod((self._box[1] - self._box[0] + 1).tolist()) > self._rows * self._columns:
@@ -159,19 +159,19 @@ class Evidence:
         return f"[{', '.join(str(low) if low == high else f'{low}:{high + 1}' for low, high in self._box.T)}]"
 
     def explain(self, rule: Rule) -> Explanation:
-        a, e = self.pairs.joined()
+        a, e = self.pairs.join()
         worst = [mismatch for _, mismatch in self._worst]
         patterns = list(self._patterns or [])
         if any(_is_nan(each.actual) and _is_nan(each.expected) for each in worst + self._first):
             patterns.append("the reference has NaN there too: check the inputs, or set `nonfinite: match_all`")
         rows, columns = min(self._rows, _MAP_ROWS), min(self._columns, _MAP_COLUMNS)
-        spots = self._spots.joined()
+        spots = self._spots.join()
         cells = np.histogram2d(spots[:, 0], spots[:, 1], bins=(rows, columns), range=((0, self._rows), (0, 1)))[0]
         return Explanation(
             worst=worst,
             first=self._first,
             last=self._last,
-            histogram=_histogram(measure(rule, a, e), sampled=self.pairs.stride > 1),
+            histogram=_build_histogram(measure(rule, a, e), sampled=self.pairs.stride > 1),
             error_map=ErrorMap(
                 rows=self._rows,
                 columns=self._columns,
@@ -192,7 +192,7 @@ def _describe(batch: Batch, scan: Scan, indices: Array) -> list[Mismatch]:
         Mismatch(
             index=at,
             sample=at[0] if at and batch.counts_samples else None,
-            **_plain(x, y),
+            **_to_fields(x, y),
             error=error,
             bound=bound,
         )
@@ -200,7 +200,7 @@ def _describe(batch: Batch, scan: Scan, indices: Array) -> list[Mismatch]:
     ]
 
 
-def _plain(*pair: Any) -> dict[str, Any]:
+def _to_fields(*pair: Any) -> dict[str, Any]:
     if all(isinstance(each, str) for each in pair):
         values = list(map(to_printable, shorten_to_difference(pair, _LONGEST_TEXT)))
     else:
@@ -212,7 +212,7 @@ def _is_nan(value: object) -> bool:
     return isinstance(value, float) and math.isnan(value)
 
 
-def _histogram(measured: Measured, *, sampled: bool) -> Histogram:
+def _build_histogram(measured: Measured, *, sampled: bool) -> Histogram:
     has_bound = bool(measured.bound.any())
     values = measured.score if has_bound else measured.error
     values = values[measured.error > 0]

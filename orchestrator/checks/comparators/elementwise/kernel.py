@@ -1,4 +1,4 @@
-"""The compiled twin of `scan.tally_of(rule.measure(…))`: one fused, vectorised pass at the speed of memory."""
+"""Compile the twin of `scan.count_up(rule.measure(…))`: one fused, vectorised pass at the speed of memory."""
 
 import functools
 import hashlib
@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from orchestrator.checks.comparators.elementwise import compiled
-from orchestrator.checks.comparators.elementwise.compiled import bits_of, float_of, rounded_up
+from orchestrator.checks.comparators.elementwise.compiled import bits_of, float_of, round_up
 from orchestrator.checks.comparators.elementwise.distance import have_exact_distance
 from orchestrator.checks.comparators.elementwise.rule import TINY, Formula, Rule, within_sum
 from orchestrator.checks.numerics.chunks import flat_slice
@@ -18,13 +18,13 @@ from orchestrator.common.dtypes import Array
 
 _COLUMNS = 6
 _VALUES_PER_CALL, _COPIED_PER_CALL = 1 << 21, 1 << 19
-_JUST_OVER_1 = 1 + 2.0**-51  # So that rounding doesn't make a record of a tie.
+_JUST_OVER_1 = 1 + 2.0**-51  # Rounding must not make a new maximum of a tie.
 _INFINITY_BITS = int(np.float64(np.inf).view(np.int64))
 
 
 @functools.cache
-def _kernel_for(formula: Formula, read_a: Any, read_e: Any, steps_of: Any, has_one_bound: bool) -> Any:
-    """With `has_one_bound`, a block's figures all follow from its steps, and no value needs the formula."""
+def _build_kernel(formula: Formula, read_a: Any, read_e: Any, steps_of: Any, has_one_bound: bool) -> Any:
+    """Build a kernel. With `has_one_bound`, a block's figures follow from its steps, without the formula."""
     compiled.inlined(formula)
     # numba's cache watches this file only, and the closure: this ties it to the code that is inlined too.
     version = int.from_bytes(
@@ -37,7 +37,7 @@ def _kernel_for(formula: Formula, read_a: Any, read_e: Any, steps_of: Any, has_o
         (constants, steps_allowed, mask), (match_inf, match_nan) = limits, policy
 
         def is_unremarkable(row: int, largest: float, score: float, most_steps: Any) -> bool:
-            """Most blocks hold no mismatch and beat no earlier one, which is far quicker to see than their figures."""
+            """Tell that a block has no mismatch and beats no earlier one, far quicker than its figures would."""
             part = slice(row * block, (row + 1) * block)
             a, e, codes_a, codes_e = sides[0][part], sides[1][part], sides[2][part], sides[3][part]
             if are_integers and has_one_bound:
@@ -71,17 +71,17 @@ def _kernel_for(formula: Formula, read_a: Any, read_e: Any, steps_of: Any, has_o
                 if has_one_bound:
                     count += steps > steps_allowed
                     continue
-                error, bound = formula(rounded_up(steps) if counts_steps else d, abs(x), abs(y), constants)
+                error, bound = formula(round_up(steps) if counts_steps else d, abs(x), abs(y), constants)
                 count += error > bound
                 score = max(score, bits_of(error / (bound if bound > TINY else TINY)))
                 excess = max(excess, bits_of(error - bound))
                 mismatch_error = max(mismatch_error, bits_of(error) if error > bound else 0)
             if has_one_bound:
-                error, bound = rounded_up(most_steps), constants[0]
+                error, bound = round_up(most_steps), constants[0]
                 score, excess = bits_of(error / max(bound, TINY)), max(bits_of(error - bound), 0)
                 mismatch_error = bits_of(error) if count else 0
             out[row, 0], out[row, 1], farthest[row] = count + unmatched, unmatched, most_steps
-            out[row, 2] = rounded_up(most_steps) if are_integers else float_of(largest)
+            out[row, 2] = round_up(most_steps) if are_integers else float_of(largest)
             out[row, 3], out[row, 4], out[row, 5] = float_of(score), float_of(excess), float_of(mismatch_error)
             return largest < _INFINITY_BITS
 
@@ -97,19 +97,20 @@ def _kernel_for(formula: Formula, read_a: Any, read_e: Any, steps_of: Any, has_o
     # The name picks the cache's files. Kernels that shared them could be swapped when two processes write at once.
     parts = [each.__name__.strip("_") for each in (formula, read_a, read_e, steps_of)]
     kernel.__qualname__ = ".".join([*parts, str(has_one_bound)])
-    return compiled.compiled(kernel)
+    return compiled.compile_function(kernel)
 
 
 def summarise_blocks(rule: Rule, actual: Array, expected: Array, block: int) -> tuple[Array, int]:
-    """A row per block: mismatches, unmatched, and the maxima of d, score, excess and a mismatch's error.
+    """Return a row of figures per block, and the most steps between two values.
 
+    A row has mismatches, unmatched, and the maxima of d, score, excess and a mismatch's error.
     A block with no mismatch and none of the whole's maxima may be left as zeros.
-    With the most steps between two values, which is exact for `ulp` and 64-bit integers.
+    The steps are exact for `ulp` and 64-bit integers.
     """
     has_one_bound = rule.formula is within_sum and not rule.relative
-    steps_of, counted_in = _way_to_count(rule, actual, expected, has_one_bound)
-    readers = compiled.reader_for(actual.dtype), compiled.reader_for(expected.dtype)
-    kernel = _kernel_for(rule.formula, *readers, steps_of, has_one_bound and counted_in is not None)
+    steps_of, counted_in = _choose_counter(rule, actual, expected, has_one_bound)
+    readers = compiled.choose_reader(actual.dtype), compiled.choose_reader(expected.dtype)
+    kernel = _build_kernel(rule.formula, *readers, steps_of, has_one_bound and counted_in is not None)
     out = np.zeros((-(-actual.size // block), _COLUMNS))
     farthest = np.zeros(len(out), np.uint64)
     unsigned = np.dtype(np.uint64 if counted_in is None else f"u{counted_in.itemsize}")
@@ -121,8 +122,8 @@ def summarise_blocks(rule: Rule, actual: Array, expected: Array, block: int) -> 
 
     def work(scratch: Scratch, start: int) -> None:
         a, e = (flat_slice(side, start, start + step) for side in (actual, expected))
-        values = compiled.readable(a, scratch, "actual"), compiled.readable(e, scratch, "expected")
-        codes = values if counted_in is None else (_codes(a, counted_in), _codes(e, counted_in))
+        values = compiled.make_readable(a, scratch, "actual"), compiled.make_readable(e, scratch, "expected")
+        codes = values if counted_in is None else (_to_codes(a, counted_in), _to_codes(e, counted_in))
         rows = slice(start // block, (start + step) // block)
         kernel((*values, *codes), block, limits, policy, out[rows], farthest[rows])
 
@@ -130,8 +131,8 @@ def summarise_blocks(rule: Rule, actual: Array, expected: Array, block: int) -> 
     return out, int(farthest.max())
 
 
-def _way_to_count(rule: Rule, actual: Array, expected: Array, has_one_bound: bool) -> tuple[Any, Any]:
-    """The function that counts the steps between two values, and the dtype in which it does."""
+def _choose_counter(rule: Rule, actual: Array, expected: Array, has_one_bound: bool) -> tuple[Any, Any]:
+    """Return the function that counts the steps between two values, and the dtype in which it does."""
     if rule.distance and dtypes.kind_of(actual.dtype) == "float":
         return compiled.float_steps, actual.dtype
     are_integers = actual.dtype.kind in "iu" and expected.dtype.kind in "iu"
@@ -140,5 +141,7 @@ def _way_to_count(rule: Rule, actual: Array, expected: Array, has_one_bound: boo
     return compiled.no_steps, None
 
 
-def _codes(chunk: Array, dtype: Any) -> Array:
-    return compiled.viewed(chunk.astype(dtype, copy=False), dtype if dtype.kind in "iu" else f"i{dtype.itemsize}")
+def _to_codes(chunk: Array, dtype: Any) -> Array:
+    return compiled.view_for_kernel(
+        chunk.astype(dtype, copy=False), dtype if dtype.kind in "iu" else f"i{dtype.itemsize}"
+    )

@@ -34,13 +34,13 @@ class Rule:
 
 
 def within_sum(d: Any, _a: Any, e: Any, constants: tuple[float, float, float]) -> tuple[Any, Any]:
-    """The formula of every rule that bounds the distance itself."""
+    """Bound the distance itself, as most rules do."""
     return d, constants[0] + constants[1] * e
 
 
 @dataclass(slots=True)
 class Measured:
-    """Flat arrays, an entry for each pair. Where a pair isn't finite, its `error` is zero."""
+    """These flat arrays have an entry for each pair. Where a pair isn't finite, its `error` is zero."""
 
     error: Array
     bound: Array
@@ -51,23 +51,23 @@ class Measured:
 
     @property
     def score(self) -> Array:
-        """How much of its bound each error takes."""
+        """Return how much of its bound each error takes."""
         score: Array = self.error / np.maximum(self.bound, TINY)
         return score if self.unmatched is None else np.where(self.unmatched, np.inf, score)
 
 
 def measure(rule: Rule, a: Array, e: Array) -> Measured:
-    """Call it with numpy's warnings off: NaN and overflow are dealt with here."""
+    """Apply a rule. Call it with numpy's warnings off: NaN and overflow are dealt with here."""
     if a.dtype == TEXT:
         differs = np.asarray(a != e, bool)
         return Measured(differs.astype(np.float64), np.zeros(len(a)), differs, None, 0, 0)
     wide_a, wide_e = distance.as_float(a), distance.as_float(e)
     if distance.have_exact_distance(a, e):
         exact = distance.integer_distance(a, e)
-        d, largest = distance.rounded_up(exact), exact.max().item()
+        d, largest = distance.round_up(exact), exact.max().item()
     else:
         has_wide = distance.is_wide_integer(a) or distance.is_wide_integer(e)
-        d = np.abs(distance.difference(a, e) if has_wide else wide_a - wide_e)
+        d = np.abs(distance.subtract(a, e) if has_wide else wide_a - wide_e)
         largest = d.max().item()
     size_a, size_e = np.abs(wide_a), np.abs(wide_e)
     constants: Any = rule.constants
@@ -82,13 +82,13 @@ def measure(rule: Rule, a: Array, e: Array) -> Measured:
             constants = (rule.absolute * scale, rule.relative, rule.extra)
         d, size_a, size_e = (np.where(finite, each, 0.0) for each in (d, size_a, size_e))
         if not finite.all():
-            unmatched = ~finite & ~_matches(rule.nonfinite, wide_a, wide_e)
+            unmatched = ~finite & ~_mark_matches(rule.nonfinite, wide_a, wide_e)
     farthest = largest
     if rule.distance is not None:
         d = rule.distance(a, e)
         d = d if finite is None else np.where(finite, d, 0)
         farthest = d.max().item()
-        d = distance.rounded_up(d) if d.dtype.kind == "u" else d
+        d = distance.round_up(d) if d.dtype.kind == "u" else d
     error, bound = rule.formula(d, size_a, size_e, constants)
     mismatch = ~(error <= bound)
     if unmatched is not None:
@@ -96,7 +96,7 @@ def measure(rule: Rule, a: Array, e: Array) -> Measured:
     return Measured(error, bound if np.ndim(bound) else np.full(len(a), bound), mismatch, unmatched, largest, farthest)
 
 
-def _matches(policy: NonFinite, a: Array, e: Array) -> Array:
+def _mark_matches(policy: NonFinite, a: Array, e: Array) -> Array:
     if policy == "reject":
         return np.zeros(len(a), bool)
     same: Array = a == e

@@ -1,4 +1,4 @@
-"""One pass over a batch that sums up each block of it, with numpy or, where it pays, a compiled kernel."""
+"""Sum up each block of a batch in one pass, with numpy or, where it pays, a compiled kernel."""
 
 import sys
 from collections.abc import Iterable, Iterator
@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from orchestrator.checks.comparators.elementwise.distance import have_exact_distance, is_wide_integer, steps_between
+from orchestrator.checks.comparators.elementwise.distance import count_steps, have_exact_distance, is_wide_integer
 from orchestrator.checks.comparators.elementwise.rule import Measured, Rule, measure
-from orchestrator.checks.numerics.chunks import flat_slice, row_layout
+from orchestrator.checks.numerics.chunks import flat_slice, measure_rows
 from orchestrator.common import dtypes
 from orchestrator.common.dtypes import Array
 
@@ -27,8 +27,8 @@ class Tally:
     unmatched: int = 0
     max_abs_error: float = 0
     max_distance: float = 0
-    max_score: float = 0  # Of error / bound, over finite pairs.
-    max_excess: float = 0  # Of error − bound.
+    max_score: float = 0  # The highest error / bound of a finite pair.
+    max_excess: float = 0  # The highest error − bound.
     max_mismatch_error: float = 0
 
     def add(self, other: "Tally") -> None:
@@ -43,7 +43,7 @@ class Tally:
 
 @dataclass(slots=True)
 class Scan:
-    """A batch's tally, and the blocks that hold its mismatches, for a closer look."""
+    """A scan holds a batch's tally, and the blocks that have its mismatches, for a closer look."""
 
     rule: Rule
     actual: Array
@@ -52,17 +52,17 @@ class Scan:
     failing: list[int]
     scores: list[float]  # The worst in each failing block.
 
-    def mismatches_in(self, blocks: Iterable[int]) -> Iterator[tuple[Array, Array]]:
-        """For each block, the flat indices of its mismatches and their scores."""
+    def find_mismatches(self, blocks: Iterable[int]) -> Iterator[tuple[Array, Array]]:
+        """Yield, for each block, the flat indices of its mismatches and their scores."""
         for block in blocks:
             measured = _measure_block(self.rule, self.actual, self.expected, block)
             found = np.flatnonzero(measured.mismatch)
             yield found + block * BLOCK, measured.score[found]
 
-    def failing_rows(self) -> int:
-        _, width = row_layout(self.actual)
+    def count_failing_rows(self) -> int:
+        _, width = measure_rows(self.actual)
         count, previous = 0, -1
-        for indices, _ in self.mismatches_in(self.failing):
+        for indices, _ in self.find_mismatches(self.failing):
             rows = indices // width
             count += int(np.count_nonzero(np.diff(rows, prepend=previous)))
             previous = rows[-1]
@@ -72,10 +72,10 @@ class Scan:
 def scan(rule: Rule, actual: Array, expected: Array) -> Scan:
     result = Scan(rule, actual, expected, Tally(), [], [])
     blocks: Iterable[int] = range(-(-actual.size // BLOCK))
-    if actual.size > BLOCK and _kernel_applies(rule, actual, expected):
+    if actual.size > BLOCK and _should_use_kernel(rule, actual, expected):
         blocks = _scan_with_kernel(result)
     for block in blocks:
-        tally = tally_of(_measure_block(rule, actual, expected, block))
+        tally = count_up(_measure_block(rule, actual, expected, block))
         result.tally.add(tally)
         if tally.mismatches:
             result.failing.append(block)
@@ -83,7 +83,7 @@ def scan(rule: Rule, actual: Array, expected: Array) -> Scan:
     return result
 
 
-def tally_of(measured: Measured) -> Tally:
+def count_up(measured: Measured) -> Tally:
     tally = Tally(int(np.count_nonzero(measured.mismatch)), 0, measured.max_abs_error, measured.max_distance)
     if measured.max_distance:
         finite = True if measured.unmatched is None else ~measured.unmatched
@@ -100,24 +100,24 @@ def _measure_block(rule: Rule, actual: Array, expected: Array, block: int) -> Me
     return measure(rule, flat_slice(actual, start, stop), flat_slice(expected, start, stop))
 
 
-def _kernel_applies(rule: Rule, actual: Array, expected: Array) -> bool:
+def _should_use_kernel(rule: Rule, actual: Array, expected: Array) -> bool:
     global _elements_seen
-    if not _kernel_can(rule, actual, expected):
+    if not _can_use_kernel(rule, actual, expected):
         return False
     _elements_seen += actual.size if actual.size >= _LARGE else 0
     return _elements_seen >= KERNEL_PAYS_AFTER or _KERNEL_MODULE in sys.modules
 
 
-def _kernel_can(rule: Rule, a: Array, e: Array) -> bool:
+def _can_use_kernel(rule: Rule, a: Array, e: Array) -> bool:
     if {dtypes.kind_of(a.dtype), dtypes.kind_of(e.dtype)} & {"complex", "str"}:
         return False
     if rule.distance is not None:
-        return rule.distance is steps_between and not (dtypes.is_narrow(a.dtype) and a.itemsize == 1)
+        return rule.distance is count_steps and not (dtypes.is_narrow(a.dtype) and a.itemsize == 1)
     return have_exact_distance(a, e) or not (is_wide_integer(a) or is_wide_integer(e))
 
 
 def _scan_with_kernel(result: Scan) -> range:
-    """Returns the blocks that are left to numpy."""
+    """Scan with the kernel, and return the blocks that are left to numpy."""
     from orchestrator.checks.comparators.elementwise.kernel import summarise_blocks
 
     blocks, steps = summarise_blocks(result.rule, result.actual, result.expected, BLOCK)

@@ -1,4 +1,4 @@
-"""Bytes that a check gathers until its case ends. A case may have thousands of checks, so most wait on disk."""
+"""Hold the bytes that a check gathers. A case may have thousands of checks, so most bytes wait on disk."""
 
 import contextlib
 import tempfile

@@ -1,11 +1,11 @@
-"""Where in their texts a language model's rows differ most: the worst tokens, and the mean at each position."""
+"""Find where in their texts a language model's rows differ most, and the mean at each position."""
 
 import numpy as np
 
 from orchestrator.checks.base import Batch
-from orchestrator.checks.comparators.rows.row_comparator import first_in_order, token_of
+from orchestrator.checks.comparators.rows.row_comparator import argsort_first, spell_column
 from orchestrator.checks.numerics.scores import shift, weigh
-from orchestrator.checks.numerics.threaded_chunks import Scratch, rows_of
+from orchestrator.checks.numerics.threaded_chunks import Scratch, take_rows
 from orchestrator.common.dtypes import Array
 from orchestrator.common.wording import format_number, to_printable
 from orchestrator.records.explanations import ByPosition, Explanation, WorstToken
@@ -21,20 +21,20 @@ class TokenEvidence:
         self._sums, self._counts = np.zeros(0), np.zeros(0)
 
     def add(self, batch: Batch, values: Array) -> None:
-        """Those of all the batch's rows. Rows that aren't a text's tokens are passed over."""
+        """Take in a value for each of the batch's rows. Rows that aren't a text's tokens are passed over."""
         if batch.passages is None:
             return
-        samples, positions = batch.places_of(np.arange(len(values)))
+        samples, positions = batch.locate_rows(np.arange(len(values)))
         length = max(len(self._sums), positions.max() + 1)
-        self._sums = _lengthened(self._sums, length) + np.bincount(positions, values, length)
-        self._counts = _lengthened(self._counts, length) + np.bincount(positions, minlength=length)
+        self._sums = _lengthen(self._sums, length) + np.bincount(positions, values, length)
+        self._counts = _lengthen(self._counts, length) + np.bincount(positions, minlength=length)
         to_beat = self._worst[-1].value if len(self._worst) == _WORST_SHOWN else 0
-        for row in first_in_order(-values, _WORST_SHOWN):
+        for row in argsort_first(-values, _WORST_SHOWN):
             if values[row] > to_beat:
-                self._worst.append(_token_at(batch, row, int(samples[row]), int(positions[row]), float(values[row])))
+                self._worst.append(_build_token(batch, row, int(samples[row]), int(positions[row]), float(values[row])))
         self._worst = sorted(self._worst, key=lambda token: -token.value)[:_WORST_SHOWN]
 
-    def worst_in_words(self, *, briefly: bool) -> str | None:
+    def describe_worst(self, *, briefly: bool) -> str | None:
         if not self._worst:
             return None
         worst = self._worst[0]
@@ -47,17 +47,19 @@ class TokenEvidence:
             f"({worst.reference_probability:.0%})"
         )
 
-    def explanation(self, *, passed: bool) -> Explanation | None:
+    def explain(self, *, passed: bool) -> Explanation | None:
         if not len(seen := np.flatnonzero(self._counts)):
             return None
         first, step = int(seen[0]), -(-(len(self._counts) - int(seen[0])) // _MOST_POINTS)
         starts = np.arange(first, len(self._counts), step)
         means = np.add.reduceat(self._sums, starts) / np.maximum(np.add.reduceat(self._counts, starts), 1)
         by_position = ByPosition(first=first, step=step, mean=[float(f"{mean:.4g}") for mean in means])
-        return Explanation(tokens=self._worst, by_position=by_position, patterns=[] if passed else self._rise(seen))
+        return Explanation(
+            tokens=self._worst, by_position=by_position, patterns=[] if passed else self._describe_rise(seen)
+        )
 
-    def _rise(self, positions: Array) -> list[str]:
-        """A fault in a sliding window, a cache or the positions leaves the start of each text alone."""
+    def _describe_rise(self, positions: Array) -> list[str]:
+        """Say where the mean rises: a fault in a window, a cache or the positions spares each text's start."""
         sums, counts = self._sums[positions], self._counts[positions]
         highest_before = np.maximum.accumulate(sums / counts)[:-1]
         mean_from = (np.cumsum(sums[::-1]) / np.cumsum(counts[::-1]))[::-1][1:]
@@ -71,14 +73,14 @@ class TokenEvidence:
         ]
 
 
-def _lengthened(values: Array, length: int) -> Array:
+def _lengthen(values: Array, length: int) -> Array:
     return np.pad(values, (0, length - len(values)))
 
 
-def _token_at(batch: Batch, row: int, sample: int, position: int, value: float) -> WorstToken:
+def _build_token(batch: Batch, row: int, sample: int, position: int, value: float) -> WorstToken:
     assert batch.passages is not None and batch.expected is not None
-    token, probability = _likeliest(batch, batch.actual, row)
-    reference_token, reference_probability = _likeliest(batch, batch.expected, row)
+    token, probability = _find_likeliest(batch, batch.actual, row)
+    reference_token, reference_probability = _find_likeliest(batch, batch.expected, row)
     return WorstToken(
         sample=sample,
         position=position,
@@ -91,8 +93,8 @@ def _token_at(batch: Batch, row: int, sample: int, position: int, value: float) 
     )
 
 
-def _likeliest(batch: Batch, side: Array, row: int) -> tuple[str, float]:
+def _find_likeliest(batch: Batch, side: Array, row: int) -> tuple[str, float]:
     scratch = Scratch()
     with np.errstate(all="ignore"):
-        best, shifted = shift(scratch, rows_of(side, side.shape[-1], row, row + 1))
-        return token_of(batch, int(best[0])), float(1 / weigh(scratch, shifted)[1][0])
+        best, shifted = shift(scratch, take_rows(side, side.shape[-1], row, row + 1))
+        return spell_column(batch, int(best[0])), float(1 / weigh(scratch, shifted)[1][0])

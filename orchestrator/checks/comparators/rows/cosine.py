@@ -1,4 +1,4 @@
-"""Cosine similarity, of the whole tensor or of its worst row."""
+"""Judge the cosine similarity of the whole tensor, or of its worst row."""
 
 import math
 from fractions import Fraction
@@ -10,7 +10,7 @@ from pydantic import Field, model_validator
 from orchestrator.checks.base import NUMBER_KINDS, Batch, Verdict, declare_directions
 from orchestrator.checks.comparators.rows.row_comparator import Similarity, WorstRows
 from orchestrator.checks.numerics import energy
-from orchestrator.checks.numerics.threaded_chunks import Scratch, by_chunks, by_rows, row_dots
+from orchestrator.checks.numerics.threaded_chunks import Scratch, dot_rows, map_chunks, map_rows
 from orchestrator.checks.selection import ClassOptions
 from orchestrator.common.dtypes import Array
 from orchestrator.common.wording import format_beside
@@ -23,7 +23,7 @@ class CosineOptions(ClassOptions):
     per: Literal["tensor", "row"] = Field("tensor", description="`row` judges the worst vector along `axis`.")
 
     @model_validator(mode="after")
-    def _axis_has_an_effect(self) -> Self:
+    def _refuse_idle_axis(self) -> Self:
         if self.axis is not None and self.per != "row":
             raise ValueError("`axis` has no effect on the whole tensor's cosine; add `per: row`")
         return self
@@ -55,23 +55,23 @@ class Cosine(Similarity):
 
     def add(self, batch: Batch, expected: Array) -> None:
         if self.options.per == "row":
-            cosines, is_zero = by_rows(_row_cosines, batch.actual, expected)
+            cosines, is_zero = map_rows(_compute_rows, batch.actual, expected)
             self._worst.add(batch, cosines)
             self._total += float(cosines.sum())
             self._expected_is_zero &= bool(is_zero.all())
             return
-        for ae, aa, ee in by_chunks(_products, batch.actual, expected):
+        for ae, aa, ee in map_chunks(_sum_products, batch.actual, expected):
             self._ae, self._aa, self._ee = self._ae + ae, self._aa + aa, self._ee + ee
         self._expected_is_zero = not self._ee
 
     def verdict(self) -> Verdict:
-        if refusal := self.refusal():
+        if refusal := self.refuse_infinity():
             return refusal
         if self.options.per == "row":
             cosine, where = self._worst.value, f" in the worst, {self._worst.place}"
             metrics = {"cosine": cosine, "mean_cosine": self._total / self._worst.rows, "rows": self._worst.rows}
         else:
-            cosine, where = self._whole_cosine(), ""
+            cosine, where = self._compute_whole(), ""
             metrics = {"cosine": cosine}
         passed = cosine >= self.options.min
         found = format_beside(cosine, self.options.min)
@@ -80,41 +80,41 @@ class Cosine(Similarity):
         verdict.margins = [Margin.at_least("worst row's cosine" if where else "cosine", cosine, self.options.min)]
         return self.explain(verdict, self._worst.samples)
 
-    def _whole_cosine(self) -> float:
+    def _compute_whole(self) -> float:
         if not (self._aa and self._ee):
             return float(self._aa == self._ee)
         return min(math.sqrt(self._ae**2 / (self._aa * self._ee)), 1.0) * (-1 if self._ae < 0 else 1)
 
 
-def _products(scratch: Scratch, a: Array, e: Array) -> tuple[Fraction, Fraction, Fraction]:
-    a, e = energy.real_pair(scratch, a, e)
+def _sum_products(scratch: Scratch, a: Array, e: Array) -> tuple[Fraction, Fraction, Fraction]:
+    a, e = energy.widen_pair(scratch, a, e)
     return energy.dot(a, e), energy.dot(a, a), energy.dot(e, e)
 
 
-def _row_cosines(scratch: Scratch, a: Array, e: Array) -> tuple[Array, Array]:
-    """With whether each expected row is all zeros."""
-    if (cosines := _cosines_from_the_gap(scratch, a, e)) is not None:
+def _compute_rows(scratch: Scratch, a: Array, e: Array) -> tuple[Array, Array]:
+    """Return each row's cosine, and whether its expected values are all zeros."""
+    if (cosines := _compute_from_gap(scratch, a, e)) is not None:
         return cosines, np.zeros(len(e), bool)
-    a, e = energy.real_pair(scratch, a, e)
-    aa, ee = _squares_once_scaled(a), _squares_once_scaled(e)
-    return np.where(aa * ee > 0, np.clip(row_dots(a, e) / np.sqrt(aa * ee), -1, 1), aa == ee), ee == 0
+    a, e = energy.widen_pair(scratch, a, e)
+    aa, ee = _sum_squares(a), _sum_squares(e)
+    return np.where(aa * ee > 0, np.clip(dot_rows(a, e) / np.sqrt(aa * ee), -1, 1), aa == ee), ee == 0
 
 
-def _cosines_from_the_gap(scratch: Scratch, a: Array, e: Array) -> Array | None:
-    """Float32 gives 1 − cosine to five digits, if each row's gap is small and isn't mostly a change of scale."""
-    if (gap := energy.gap_in_float32(scratch, a, e)) is None or (gap.noise > gap.signal / 16).any():
+def _compute_from_gap(scratch: Scratch, a: Array, e: Array) -> Array | None:
+    """Use float32, which gives 1 − cosine to five digits if each gap is small and not mostly a change of scale."""
+    if (gap := energy.subtract_in_float32(scratch, a, e)) is None or (gap.noise > gap.signal / 16).any():
         return None
-    along = row_dots(gap.values, e)
+    along = dot_rows(gap.values, e)
     if (along**2 > gap.signal * gap.noise / 2).any():
         return None
     ae, aa = gap.signal + along, gap.signal + 2 * along + gap.noise
     return np.asarray(np.minimum(ae / np.sqrt(aa * gap.signal), 1.0))
 
 
-def _squares_once_scaled(rows: Array) -> Array:
-    """Each row's sum of squares. A row whose sum would be out of range is first scaled, in place."""
-    squares = row_dots(rows, rows)
+def _sum_squares(rows: Array) -> Array:
+    """Return each row's sum of squares. A row whose sum would be out of range is first scaled, in place."""
+    squares = dot_rows(rows, rows)
     if len(unsafe := np.flatnonzero(~energy.is_safe(squares))):
-        rows[unsafe] = scaled = energy.normalised(rows[unsafe])[0]
-        squares[unsafe] = row_dots(scaled, scaled)
+        rows[unsafe] = scaled = energy.normalise(rows[unsafe])[0]
+        squares[unsafe] = dot_rows(scaled, scaled)
     return squares

@@ -1,4 +1,4 @@
-"""KL(softmax e ‖ softmax a) of each row, in nats: the worst, the mean and the 99th percentile."""
+"""Judge KL(softmax e ‖ softmax a) of each row, in nats: the worst, the mean and the 99th percentile."""
 
 import dataclasses
 import math
@@ -13,7 +13,7 @@ from orchestrator.checks.comparators.rows.row_comparator import ClassScores, Wor
 from orchestrator.checks.comparators.rows.row_figures import RowFigures
 from orchestrator.checks.numerics.probabilities import ScoreOptions, ScoreReader
 from orchestrator.checks.numerics.scores import shift, weigh
-from orchestrator.checks.numerics.threaded_chunks import Scratch, by_rows, row_counts, row_dots
+from orchestrator.checks.numerics.threaded_chunks import Scratch, count_in_rows, dot_rows, map_rows
 from orchestrator.common.dtypes import Array
 from orchestrator.common.wording import format_beside, format_percent, plural
 from orchestrator.records.explanations import Explanation
@@ -23,20 +23,20 @@ from orchestrator.specs.fields import Bound
 
 class KlOptions(ScoreOptions):
     max: Bound | None = Field(None, description="The largest divergence of any row that passes, in nats.")
-    max_mean: Bound | None = Field(None, description="Likewise for the mean over all rows.")
-    max_p99: Bound | None = Field(None, description="Likewise for the 99th percentile, by nearest rank.")
+    max_mean: Bound | None = Field(None, description="The largest mean over all rows that passes.")
+    max_p99: Bound | None = Field(None, description="The largest 99th percentile, by nearest rank, that passes.")
     confidence: float | None = Field(None, ge=0.5, le=0.9999, description="Judge the mean's upper bound at this level.")
 
     @model_validator(mode="after")
-    def _can_fail(self) -> Self:
+    def _require_a_gate(self) -> Self:
         if self.max is None and self.max_mean is None and self.max_p99 is None:
             raise ValueError("kl needs a gate: `max`, `max_mean` or `max_p99`")
         if self.confidence and self.max_mean is None:
             raise ValueError("`confidence` bounds the mean, so it needs `max_mean`")
         return self
 
-    def margins(self, figures: RowFigures) -> list[Margin]:
-        """That of the mean comes first."""
+    def build_margins(self, figures: RowFigures) -> list[Margin]:
+        """Build a margin for each gate. That of the mean comes first."""
         gates = {
             "mean KL": (figures.mean, self.max_mean),
             "99th-percentile KL": (figures.p99, self.max_p99),
@@ -45,7 +45,7 @@ class KlOptions(ScoreOptions):
         return [Margin.at_most(name, figure, limit) for name, (figure, limit) in gates.items() if limit is not None]
 
     def admits(self, figures: RowFigures) -> bool:
-        return all(margin.holds for margin in self.margins(figures))
+        return all(margin.holds for margin in self.build_margins(figures))
 
 
 class Kl(ClassScores):
@@ -73,7 +73,7 @@ class Kl(ClassScores):
             for reader, side in zip(self._readers, (batch.actual, batch.expected), strict=True)
         )
         batch = dataclasses.replace(batch, actual=actual, expected=expected)
-        values, of_zeros, same_best = by_rows(_divergences, actual, expected)
+        values, of_zeros, same_best = map_rows(_compute_divergences, actual, expected)
         self._same_best += int(same_best.sum())
         self._worst.add(batch, values)
         self._tokens.add(batch, values)
@@ -84,60 +84,60 @@ class Kl(ClassScores):
         options, figures = self.options, self._figures
         metrics = {"kl": figures.highest, "mean_kl": figures.mean, "p99_kl": figures.p99, "rows": figures.rows}
         verdict = Verdict(options.admits(figures), metrics | {"top1_agreement": self._same_best / figures.rows})
-        verdict.margins, parts = options.margins(figures), []
+        verdict.margins, parts = options.build_margins(figures), []
         if options.max_mean is not None:
             mean = format_beside(figures.mean, options.max_mean)
-            parts.append(f"mean KL {mean} over {plural(figures.rows, 'row')}{self._of_the_mean(verdict)}")
+            parts.append(f"mean KL {mean} over {plural(figures.rows, 'row')}{self._judge_mean(verdict)}")
         if options.max_p99 is not None:
             p99 = format_beside(figures.p99, options.max_p99)
-            parts.append(f"99th-percentile KL {p99}{_stance(figures.p99, options.max_p99)}")
+            parts.append(f"99th-percentile KL {p99}{_describe_limit(figures.p99, options.max_p99)}")
         if options.max is not None or not verdict.passed:
-            place = self._tokens.worst_in_words(briefly=verdict.passed) or self._worst.place
+            place = self._tokens.describe_worst(briefly=verdict.passed) or self._worst.place
             highest = format_beside(figures.highest, options.max)
-            parts.append(f"KL {highest} in the worst, {place}{_stance(figures.highest, options.max)}")
+            parts.append(f"KL {highest} in the worst, {place}{_describe_limit(figures.highest, options.max)}")
         if math.isinf(figures.highest):
             parts.append("the model rules out a class that the reference doesn't; compare their logits, or use `snr`")
         verdict.message, verdict.zeros_would_pass = "; ".join(parts), options.admits(self._of_zeros)
-        verdict.explanation = self._tokens.explanation(passed=verdict.passed)
+        verdict.explanation = self._tokens.explain(passed=verdict.passed)
         if verdict.explanation is None and not verdict.passed:
             verdict.explanation = Explanation(samples=self._worst.samples)
         return verdict
 
-    def _of_the_mean(self, verdict: Verdict) -> str:
+    def _judge_mean(self, verdict: Verdict) -> str:
         limit, level, figures = self.options.max_mean, self.options.confidence, self._figures
         if not level:
-            return _stance(figures.mean, limit)
-        bound = verdict.metrics["mean_kl_bound"] = figures.mean_bound(level)
+            return _describe_limit(figures.mean, limit)
+        bound = verdict.metrics["mean_kl_bound"] = figures.bound_mean(level)
         verdict.metrics["samples"] = figures.samples
         verdict.passed &= bound <= limit
         verdict.margins[0].judge_by(bound)
-        text = f" has the {format_percent(level)} bound {format_beside(bound, limit)}{_stance(bound, limit)}"
+        text = f" has the {format_percent(level)} bound {format_beside(bound, limit)}{_describe_limit(bound, limit)}"
         if figures.mean <= limit < bound:
             text += f", so {plural(figures.samples, 'sample')} can't decide; use more"
         return text
 
 
-def _stance(figure: float, limit: float | None) -> str:
+def _describe_limit(figure: float, limit: float | None) -> str:
     return "" if limit is None else f", {'within' if figure <= limit else 'above'} {limit:g}"
 
 
-def _divergences(scratch: Scratch, a: Array, e: Array) -> tuple[Array, Array, Array]:
-    """Each row's, that which an output of zeros would have, and whether the two sides have one best class."""
+def _compute_divergences(scratch: Scratch, a: Array, e: Array) -> tuple[Array, Array, Array]:
+    """Return each row's divergence, that of an output of zeros, and whether both sides have one best class."""
     best_e, shifted = shift(scratch, e)
     weights, total_e = weigh(scratch, shifted)
-    mean_e = row_dots(weights, shifted) / total_e
+    mean_e = dot_rows(weights, shifted) / total_e
     impossible = shifted == -np.inf if np.isnan(mean_e).any() else None
     if impossible is not None:  # What has no probability adds nothing.
-        mean_e = row_dots(weights, np.where(impossible, 0, shifted)) / total_e
+        mean_e = dot_rows(weights, np.where(impossible, 0, shifted)) / total_e
 
     best_a, shifted = shift(scratch, a)
-    mean_a = row_dots(weights, shifted if impossible is None else np.where(impossible, 0, shifted)) / total_e
-    classes = e.shape[1] - (0 if impossible is None else row_counts(impossible & (shifted == -np.inf)))
+    mean_a = dot_rows(weights, shifted if impossible is None else np.where(impossible, 0, shifted)) / total_e
+    classes = e.shape[1] - (0 if impossible is None else count_in_rows(impossible & (shifted == -np.inf)))
     _, total_a = weigh(scratch, shifted)
     own, of_zeros = mean_e - mean_a + np.log(total_a / total_e), mean_e + np.log(classes / total_e)
-    return _settled(own), _settled(of_zeros), best_a == best_e
+    return _clean_up(own), _clean_up(of_zeros), best_a == best_e
 
 
-def _settled(divergences: Array) -> Array:
-    """NaN comes of a row with no distribution, and a figure below 0 of rounding."""
+def _clean_up(divergences: Array) -> Array:
+    """Mend NaN, which comes of a row with no distribution, and figures below 0, which come of rounding."""
     return np.where(np.isnan(divergences), np.inf, np.maximum(divergences, 0))

@@ -1,4 +1,4 @@
-"""Paddle-Lite's BERT rule: the scores keep the order that they have in `expected`."""
+"""Apply Paddle-Lite's BERT rule: the scores keep the order that they have in `expected`."""
 
 import functools
 from fractions import Fraction
@@ -8,9 +8,9 @@ import numpy as np
 from pydantic import Field
 
 from orchestrator.checks.base import Batch, NanFound, Share, Verdict, declare_directions
-from orchestrator.checks.comparators.rows.row_comparator import ClassScores, classified
-from orchestrator.checks.numerics.scores import score_of
-from orchestrator.checks.numerics.threaded_chunks import CHUNK, Scratch, by_rows, rows_of
+from orchestrator.checks.comparators.rows.row_comparator import ClassScores, build_sample
+from orchestrator.checks.numerics.scores import take_scores
+from orchestrator.checks.numerics.threaded_chunks import CHUNK, Scratch, map_rows, take_rows
 from orchestrator.checks.selection import ClassOptions
 from orchestrator.common import dtypes
 from orchestrator.common.dtypes import Array
@@ -44,10 +44,10 @@ class Ranking(ClassScores):
         width = batch.actual.shape[-1]
         k = min(self.options.k or width, width)
         chunk = CHUNK if _are_few(k, width) else CHUNK // 16  # Sorting takes many temporaries.
-        kept, is_unordered = by_rows(functools.partial(_judge_rows, k), batch.actual, batch.expected, chunk=chunk)
+        kept, is_unordered = map_rows(functools.partial(_judge_rows, k), batch.actual, batch.expected, chunk=chunk)
         for row in np.flatnonzero(~kept)[: MOST_SAMPLES["wrong"] - len(self._wrong)].tolist():
-            ids = [int(rows_of(side, width, row, row + 1).argmax()) for side in (batch.expected, batch.actual)]
-            self._wrong.append(classified(batch, row, "wrong", ids, lambda each: names.get(each, str(each))))
+            ids = [int(take_rows(side, width, row, row + 1).argmax()) for side in (batch.expected, batch.actual)]
+            self._wrong.append(build_sample(batch, row, "wrong", ids, lambda each: names.get(each, str(each))))
         self._rows += len(kept)
         self._correct += int(kept.sum())
         self._unordered += int(is_unordered.sum())
@@ -77,16 +77,16 @@ def _are_few(count: int, width: int) -> bool:
 
 
 def _judge_rows(k: int, scratch: Scratch, a: Array, e: Array) -> tuple[Array, Array]:
-    """Whether each keeps its order, and whether it has none to keep."""
+    """Tell for each row whether it keeps its order, and whether it has none to keep."""
     if dtypes.holds_nan([a, e]):
         raise NanFound
-    if _are_few(k, e.shape[1]) and (columns := _deciding_columns(scratch, a, e, k)) is not None:
+    if _are_few(k, e.shape[1]) and (columns := _pick_columns(scratch, a, e, k)) is not None:
         a, e = np.take_along_axis(a, columns, axis=1), np.take_along_axis(e, columns, axis=1)
     return _keeps_order(a, e, k), (e == e[:, :1]).all(axis=1)
 
 
-def _deciding_columns(scratch: Scratch, a: Array, e: Array, k: int) -> Array | None:
-    """For each row, those that may be among its k highest, and the strongest of the rest to fill up. None for all.
+def _pick_columns(scratch: Scratch, a: Array, e: Array, k: int) -> Array | None:
+    """Pick each row's possible k highest, and fill up with the strongest of the rest. None stands for all.
 
     Sorting a language model's whole rows takes longer than running it.
     """
@@ -100,14 +100,14 @@ def _deciding_columns(scratch: Scratch, a: Array, e: Array, k: int) -> Array | N
     rest = scratch.copy("rest", a, a.dtype)
     rest[row, column] = a.min()
     strongest = rest.argmax(axis=1)
-    strongest = np.where(score_of(contends, strongest), contends.argmin(axis=1), strongest)
+    strongest = np.where(take_scores(contends, strongest), contends.argmin(axis=1), strongest)
     columns = np.repeat(strongest, counts.max() + 1).reshape(rows, -1)
     columns[row, np.arange(len(row)) - (np.cumsum(counts) - counts)[row]] = column
     return columns
 
 
 def _keeps_order(a: Array, e: Array, k: int) -> Array:
-    """Per row, in n log n. Scores that tie with the k-th highest count among the k."""
+    """Tell for each row, in n log n. Scores that tie with the k-th highest count among the k."""
     width = e.shape[1]
     order = np.argsort(e, axis=1)
     a, e = np.take_along_axis(a, order, axis=1), np.take_along_axis(e, order, axis=1)

@@ -1,4 +1,4 @@
-"""What the modes that judge whole rows or tensors have in common."""
+"""Provide what the modes that judge whole rows or tensors have in common."""
 
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
@@ -8,7 +8,7 @@ import numpy as np
 
 from orchestrator.checks.base import Batch, Comparator, NanFound, Verdict
 from orchestrator.checks.comparators.patterns import find_patterns
-from orchestrator.checks.numerics.chunks import flat_chunks, row_layout
+from orchestrator.checks.numerics.chunks import flat_chunks, measure_rows
 from orchestrator.checks.numerics.energy import NotFinite
 from orchestrator.common import dtypes
 from orchestrator.common.dtypes import Array
@@ -19,7 +19,7 @@ _WORST_SHOWN = 10
 
 
 class WorstRows:
-    """The rows with the lowest, or the highest, value."""
+    """This keeps the rows with the lowest, or the highest, value."""
 
     def __init__(self, *, lowest: bool) -> None:
         self._sign = 1 if lowest else -1
@@ -28,13 +28,13 @@ class WorstRows:
         self._counts_all = True  # No row was left out.
 
     def add(self, batch: Batch, values: Array) -> None:
-        """Those of all the batch's rows."""
-        for row in first_in_order(self._sign * values, _WORST_SHOWN):
-            text = sample_text(batch, row)
-            self.samples.append(Sample(row=batch.row_number(row), kind="worst", text=text, value=float(values[row])))
+        """Take in a value for each of the batch's rows."""
+        for row in argsort_first(self._sign * values, _WORST_SHOWN):
+            text = quote_sample(batch, row)
+            self.samples.append(Sample(row=batch.number_row(row), kind="worst", text=text, value=float(values[row])))
         self.samples = sorted(self.samples, key=lambda sample: self._sign * (sample.value or 0))[:_WORST_SHOWN]
         self.rows += len(values)
-        self._counts_all &= batch.kept is None and batch.row_number(len(values)) == self.rows
+        self._counts_all &= batch.kept is None and batch.number_row(len(values)) == self.rows
 
     @property
     def value(self) -> float:
@@ -47,8 +47,8 @@ class WorstRows:
         return f"row {worst.row:,}{total}" + (f" ({shorten(worst.text, 60)!r})" if worst.text else "")
 
 
-def first_in_order(values: Array, count: int) -> list[int]:
-    """As a stable `argsort` starts, without sorting the rest."""
+def argsort_first(values: Array, count: int) -> list[int]:
+    """Return the start of a stable `argsort`, without sorting the rest."""
     if len(values) <= count:
         return list(np.argsort(values, kind="stable").tolist())
     last = np.partition(values, count - 1)[count - 1]
@@ -56,32 +56,32 @@ def first_in_order(values: Array, count: int) -> list[int]:
     return [*below[np.argsort(values[below], kind="stable")].tolist(), *level.tolist()][:count]
 
 
-def sample_text(batch: Batch, row: int) -> str | None:
-    text = batch.text_of(row, row_layout(batch.actual)[0])
+def quote_sample(batch: Batch, row: int) -> str | None:
+    text = batch.find_text(row, measure_rows(batch.actual)[0])
     return text and to_printable(shorten(text, 300))
 
 
-def classified(batch: Batch, row: int, kind: SampleKind, ids: Sequence[int], name_of: Callable[[int], str]) -> Sample:
-    """`ids` are the label, the model's class and any reference's. A language model's are tokens, and are spelt out."""
-    names = [token_of(batch, each) if batch.passages else to_printable(name_of(each)) for each in ids]
+def build_sample(batch: Batch, row: int, kind: SampleKind, ids: Sequence[int], name_of: Callable[[int], str]) -> Sample:
+    """Describe a row. `ids` are the label, the model's class and any reference's; tokens are spelt out."""
+    names = [spell_column(batch, each) if batch.passages else to_printable(name_of(each)) for each in ids]
     return Sample(
-        row=batch.row_number(row),
+        row=batch.number_row(row),
         kind=kind,
-        text=sample_text(batch, row),
+        text=quote_sample(batch, row),
         label=ids[0],
         predicted=ids[1],
         **dict(zip(("truth", "answer", "reference_answer"), names, strict=False)),
     )
 
 
-def token_of(batch: Batch, column: int) -> str:
+def spell_column(batch: Batch, column: int) -> str:
     ids = batch.origin[-1]
     assert batch.passages is not None and isinstance(ids, range)
     return to_printable(batch.passages.spell([ids[column]]))
 
 
 class ClassScores(Comparator):
-    """A mode for which a row is a score for each class."""
+    """For such a mode, a row is a score for each class."""
 
     finds_nan = judges_zeros = True
 
@@ -91,7 +91,7 @@ class ClassScores(Comparator):
 
 
 class Similarity(Comparator):
-    """A mode that boils two tensors down to one figure, which infinity would make meaningless."""
+    """Such a mode boils two tensors down to one figure, which infinity would make meaningless."""
 
     finds_nan = judges_zeros = True
 
@@ -102,7 +102,7 @@ class Similarity(Comparator):
 
     @abstractmethod
     def add(self, batch: Batch, expected: Array) -> None:
-        """Raises NotFinite if a value isn't."""
+        """Take in a batch. Raise NotFinite if it holds NaN or infinity."""
 
     def update(self, batch: Batch) -> None:
         actual, expected = batch.actual, batch.expected
@@ -116,7 +116,7 @@ class Similarity(Comparator):
         if self._patterns is None:
             self._patterns = find_patterns(actual, expected)
 
-    def refusal(self) -> Verdict | None:
+    def refuse_infinity(self) -> Verdict | None:
         return Verdict(False, message=f"infinity in {plural(self._infinite, 'value')}") if self._infinite else None
 
     def explain(self, verdict: Verdict, samples: list[Sample] | None = None) -> Verdict:

@@ -1,11 +1,11 @@
-"""The highest, the mean and the 99th percentile of a value that each row has, and a bound on the mean."""
+"""Track the highest, the mean and the 99th percentile of a value that each row has, and bound the mean."""
 
 import math
 
 import numpy as np
 
 from orchestrator.checks.base import Batch
-from orchestrator.checks.numerics.confidence import bound_on_sums
+from orchestrator.checks.numerics.confidence import bound_ratio
 from orchestrator.common.dtypes import Array
 
 _HIGHEST_KEPT = 1_000_000  # Past a hundred times as many rows, the percentile is a higher one, which is cautious.
@@ -19,7 +19,7 @@ class RowFigures:
         self._by_sample: list[Array] | None = [] if by_sample else None  # Their sums and their rows, as [2, samples].
 
     def add(self, values: Array, batch: Batch) -> None:
-        """Those of all the batch's rows."""
+        """Take in a value for each of the batch's rows."""
         self.rows, self._sum = self.rows + len(values), self._sum + float(values.sum())
         self.highest = max(self.highest, float(values.max()))
         self._kept.append(values)
@@ -28,7 +28,7 @@ class RowFigures:
             self._kept = [np.partition(np.concatenate(self._kept), -_HIGHEST_KEPT)[-_HIGHEST_KEPT:].copy()]
             self._kept_count = _HIGHEST_KEPT
         if self._by_sample is not None:
-            self._by_sample.append(batch.sums_by_sample(values, np.ones(len(values))))
+            self._by_sample.append(batch.sum_by_sample(values, np.ones(len(values))))
 
     @property
     def mean(self) -> float:
@@ -44,8 +44,8 @@ class RowFigures:
     def samples(self) -> int:
         return sum(totals.shape[1] for totals in self._by_sample or ())
 
-    def mean_bound(self, confidence: float) -> float:
-        """From above, by giving whole samples random weights: the rows of one text rise and fall together.
+    def bound_mean(self, confidence: float) -> float:
+        """Bound the mean from above, by weighting whole samples at random: one text's rows rise and fall together.
 
         Resampling can't show what is worse than all that was seen. So one sample is added, whose rows are all as bad
         as the 99th percentile, or twice as bad as the worst sample.
@@ -54,4 +54,4 @@ class RowFigures:
         if len(rows) < 2 or math.isinf(self.mean):
             return math.inf
         extra = max(self.p99, 2 * float((sums / rows).max()))
-        return bound_on_sums(np.array([sums, rows]), extra, confidence, is_floor=False)
+        return bound_ratio(np.array([sums, rows]), extra, confidence, is_floor=False)

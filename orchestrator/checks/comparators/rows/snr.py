@@ -1,4 +1,4 @@
-"""Signal-to-noise ratio in decibels, against the expected values' energy or against a peak."""
+"""Judge the signal-to-noise ratio in decibels, against the expected values' energy or against a peak."""
 
 from fractions import Fraction
 from typing import Any, ClassVar
@@ -8,10 +8,10 @@ from pydantic import Field
 
 from orchestrator import plugins
 from orchestrator.checks.base import NUMBER_KINDS, Batch, Verdict, declare_directions
-from orchestrator.checks.comparators.elementwise.distance import difference, is_wide_integer
+from orchestrator.checks.comparators.elementwise.distance import is_wide_integer, subtract
 from orchestrator.checks.comparators.rows.row_comparator import Similarity
 from orchestrator.checks.numerics import energy
-from orchestrator.checks.numerics.threaded_chunks import Scratch, by_chunks
+from orchestrator.checks.numerics.threaded_chunks import Scratch, map_chunks
 from orchestrator.common.dtypes import Array
 from orchestrator.common.wording import format_beside
 from orchestrator.records.results import Margin
@@ -38,19 +38,19 @@ class Snr(Similarity):
 
     def add(self, batch: Batch, expected: Array) -> None:
         self._count += expected.size
-        for signal, noise in by_chunks(_energies, batch.actual, expected):
+        for signal, noise in map_chunks(_sum_energies, batch.actual, expected):
             self._energy += signal
             self._noise += noise
 
-    def signal(self) -> Fraction:
+    def compute_signal(self) -> Fraction:
         return self._energy
 
     def verdict(self) -> Verdict:
-        if refusal := self.refusal():
+        if refusal := self.refuse_infinity():
             return refusal
-        db, bar = energy.decibels(self.signal(), self._noise), self.options.min_db
+        db, bar = energy.to_decibels(self.compute_signal(), self._noise), self.options.min_db
         message = f"{format_beside(db, bar)} dB, {'at least' if db >= bar else 'below'} {bar:g} dB"
-        zeros_would_pass = energy.decibels(self.signal(), self._energy) >= bar
+        zeros_would_pass = energy.to_decibels(self.compute_signal(), self._energy) >= bar
         margins = [Margin.at_least("dB", db, bar)]
         return self.explain(Verdict(db >= bar, {"db": db}, message, zeros_would_pass=zeros_would_pass, margins=margins))
 
@@ -58,22 +58,22 @@ class Snr(Similarity):
 class Psnr(Snr):
     Options = PsnrOptions
 
-    def signal(self) -> Fraction:
+    def compute_signal(self) -> Fraction:
         return self._count * Fraction(self.options.peak) ** 2
 
 
-def _energies(scratch: Scratch, a: Array, e: Array) -> tuple[Fraction, Fraction]:
-    """Of the signal and of the noise."""
-    if quick := energy.gap_in_float32(scratch, a[None], e[None]):
+def _sum_energies(scratch: Scratch, a: Array, e: Array) -> tuple[Fraction, Fraction]:
+    """Return the energy of the signal and that of the noise."""
+    if quick := energy.subtract_in_float32(scratch, a[None], e[None]):
         return Fraction(quick.signal[0]), Fraction(quick.noise[0])
-    wide_a, wide_e = energy.real_pair(scratch, a, e)
+    wide_a, wide_e = energy.widen_pair(scratch, a, e)
     signal = energy.dot(wide_e, wide_e)
     if is_wide_integer(a) or is_wide_integer(e):
-        gap = difference(a, e).view(np.float64)
+        gap = subtract(a, e).view(np.float64)
     else:
         gap = np.subtract(wide_a, wide_e, out=wide_a)
     try:
         return signal, energy.dot(gap, gap)
     except energy.NotFinite:  # The difference of two finite values may overflow, and that of their halves can't.
-        half = difference(a / 2, e / 2).view(np.float64)
+        half = subtract(a / 2, e / 2).view(np.float64)
         return signal, 4 * energy.dot(half, half)

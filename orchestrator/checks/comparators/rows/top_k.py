@@ -1,4 +1,4 @@
-"""Classification accuracy: the label is among a row's k highest scores."""
+"""Judge classification accuracy: the label must be among a row's k highest scores."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -8,14 +8,14 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from orchestrator.checks.base import Batch, Share, Verdict, declare_directions
-from orchestrator.checks.comparators.rows.row_comparator import ClassScores, classified
+from orchestrator.checks.comparators.rows.row_comparator import ClassScores, build_sample
 from orchestrator.checks.gating.gates import Gate, Gates
 from orchestrator.checks.gating.judging import Tally, apply_gates, score_sides
 from orchestrator.checks.gating.scoring import ShareScoring
-from orchestrator.checks.numerics.chunks import row_layout
+from orchestrator.checks.numerics.chunks import measure_rows
 from orchestrator.checks.numerics.confusion import ConfusionCounts
-from orchestrator.checks.numerics.scores import best_classes, best_of, score_of
-from orchestrator.checks.numerics.threaded_chunks import Scratch, by_rows, row_counts
+from orchestrator.checks.numerics.scores import find_best, find_best_classes, take_scores
+from orchestrator.checks.numerics.threaded_chunks import Scratch, count_in_rows, map_rows
 from orchestrator.checks.selection import ClassOptions
 from orchestrator.common import dtypes
 from orchestrator.common.dtypes import Array
@@ -35,7 +35,7 @@ class TopKOptions(Gates, ClassOptions):
     label_offset: int = Field(0, strict=True, ge=-(2**31), le=2**31, description="Added to the labels.")
 
     @model_validator(mode="after")
-    def _has_one_floor(self) -> Self:
+    def _require_one_floor(self) -> Self:
         if self.min is not None and self.min_accuracy is not None:
             raise ValueError("`min` and `min_accuracy` mean the same; state one")
         return self
@@ -54,12 +54,10 @@ class TopKOptions(Gates, ClassOptions):
 
 
 class _Placing(NamedTuple):
-    """Where each row puts its label."""
+    """This says where each row puts its label."""
 
     hit: Array
-    answer: (
-        Array  # The label in a row that is right. In any other, the best class but that, which may only tie with it.
-    )
+    answer: Array  # The label if it is a hit; otherwise the best other class, which may only tie with it.
     missed_by_a_tie: Array
 
 
@@ -81,22 +79,22 @@ class TopK(ClassScores, ShareScoring):
         self._confusion = ConfusionCounts()
         self._first_choices = ConfusionCounts()  # The reference's, which show whether it guesses, whatever `k` is.
         self._names: Mapping[int, str] = {}
-        self._by_sample: Counter[tuple[int, ...]] = Counter()  # Of the hits, the reference's, and the rows.
+        self._by_sample: Counter[tuple[int, ...]] = Counter()  # It counts (hits, the reference's hits, rows).
         self._paired = self._has_labels = False
         self._may_be_ids = self._is_one_hot = True
 
     @classmethod
-    def lacks(cls, options: Any, given: set[str]) -> str | None:
+    def find_lack(cls, options: Any, given: set[str]) -> str | None:
         if options.compare_sides and not ("labels" in given and given & {"reference", "expected"}):
             return f"`labels` and a `reference`, for `{options.compare_sides[0]}`"
-        return super().lacks(options, given)
+        return super().find_lack(options, given)
 
     @property
     def has_failed(self) -> bool:
         return bool(self._counts["correct"] < self._counts["rows"] and self.options.floor >= 1)
 
     def update(self, batch: Batch) -> None:
-        rows, classes = row_layout(batch.actual)
+        rows, classes = measure_rows(batch.actual)
         if self.options.k >= classes:
             raise DataError(
                 f"k is {self.options.k} and rows have {plural(classes, 'score')}, so no row could miss; "
@@ -108,17 +106,17 @@ class TopK(ClassScores, ShareScoring):
         self._paired = labels is not None and batch.expected is not None
         if labels is None:
             assert batch.expected is not None
-            wanted, theirs = best_classes(batch.expected)[0], None
+            wanted, theirs = find_best_classes(batch.expected)[0], None
         else:
             wanted, theirs = labels, None if batch.expected is None else self._place(batch.expected, labels)
         own = self._place(batch.actual, wanted)
         hit, other_hit = own.hit, (theirs or own).hit
         if self.options.confidence:  # The rows of one sample are right and wrong together.
-            sums = batch.sums_by_sample(hit, other_hit, np.ones(rows)).astype(np.int64)
+            sums = batch.sum_by_sample(hit, other_hit, np.ones(rows)).astype(np.int64)
             distinct, repeats = np.unique(sums.T, axis=0, return_counts=True)
             self._by_sample.update(dict(zip(map(tuple, distinct.tolist()), repeats.tolist(), strict=True)))
         if self.options.compare_sides and batch.expected is not None:
-            first_choices = best_classes(batch.expected)[0]
+            first_choices = find_best_classes(batch.expected)[0]
             self._first_choices.add(wanted, first_choices, first_choices)
         if not batch.passages:
             self._confusion.add(wanted, own.answer, theirs.answer if theirs else None)
@@ -130,32 +128,32 @@ class TopK(ClassScores, ShareScoring):
         for kind, mask in kinds.items():
             for i in np.flatnonzero(mask)[: max(MOST_SAMPLES[kind] - self._counts[kind], 0)].tolist():
                 ids = [int(wanted[i]), *(int(side.answer[i]) for side in (own, theirs) if side)]
-                self._samples.append(classified(batch, i, kind, ids, self._name_of))
+                self._samples.append(build_sample(batch, i, kind, ids, self._name_class))
             self._counts[kind] += int(mask.sum())
         zeros = int((wanted < self.options.k).sum()) if self.options.ties == "first" else 0
         self._counts.update(rows=rows, correct=int(hit.sum()), zeros=zeros, tied=int(own.missed_by_a_tie.sum()))
 
     def _place(self, scores: Array, labels: Array) -> _Placing:
-        return _Placing(*by_rows(self._place_chunk, scores, labels))
+        return _Placing(*map_rows(self._place_chunk, scores, labels))
 
     def _place_chunk(self, _: Scratch, scores: Array, column: Array) -> _Placing:
         labels = column[:, 0]
-        best, own = best_of(scores)[0], score_of(scores, labels)[:, None]
-        higher, is_level = row_counts(scores > own), scores == own
+        best, own = find_best(scores)[0], take_scores(scores, labels)[:, None]
+        higher, is_level = count_in_rows(scores > own), scores == own
         is_level[np.arange(len(labels)), labels] = False
         rivals: Array | int = 0
         if is_level.any():
             counts_against = np.arange(scores.shape[1]) < column if self.options.ties == "first" else True
-            rivals = row_counts(is_level & counts_against)
+            rivals = count_in_rows(is_level & counts_against)
             best = np.where(best == labels, is_level.argmax(axis=1), best)
         hit = higher + rivals < self.options.k
         return _Placing(hit, np.where(hit, labels, best), ~hit & (higher < self.options.k))
 
-    def _name_of(self, index: int) -> str:
+    def _name_class(self, index: int) -> str:
         return self._names.get(index - self.options.label_offset, str(index))
 
     def _note_whether_ids(self, actual: Array) -> None:
-        """Narrower integers are likely to be quantised scores, and a lone 1 in each row is a score too."""
+        """Note whether the scores may be ids. Narrow integers are likely quantised, and one-hot rows are scores."""
         if actual.dtype.kind not in "iu" or actual.itemsize < 4 or actual.min() < 0:
             self._may_be_ids = False
         elif (actual.sum(axis=-1) != 1).any():
@@ -176,12 +174,12 @@ class TopK(ClassScores, ShareScoring):
         outside = np.flatnonzero((indices < 0) | (indices >= classes))
         if len(outside):
             raise DataError(
-                f"label {indices[outside[0]]} of row {batch.row_number(int(outside[0]))} is outside 0…{classes - 1}; "
+                f"label {indices[outside[0]]} of row {batch.number_row(int(outside[0]))} is outside 0…{classes - 1}; "
                 "`label_offset` shifts all labels, and `ignore` leaves one out"
             )
         return indices
 
-    def worthless(self) -> float:
+    def score_worthless(self) -> float:
         return self._counts["zeros"] / self._counts["rows"]
 
     def verdict(self) -> Verdict:
@@ -208,20 +206,20 @@ class TopK(ClassScores, ShareScoring):
             verdict.metrics["lower_bound"] = verdict.metrics[f"{figure}_bound"]
         if not self._has_labels:  # It then compares two outputs, and scores no task.
             verdict.is_own_choice = not options.floor
-        verdict.warnings += self._notices()
-        verdict.explanation = self._explanation(passed=verdict.passed)
+        verdict.warnings += self._list_notices()
+        verdict.explanation = self._explain(passed=verdict.passed)
         return verdict
 
-    def _notices(self) -> Iterator[Notice | str]:
+    def _list_notices(self) -> Iterator[Notice | str]:
         if self._may_be_ids and not self._is_one_hot:
             text = "the scores are whole numbers from 0 up, like class ids; if they are those, use `exact`"
             yield Notice(text, Code.CLASS_IDS)
         if self.options.label_offset and not self._has_labels:
             yield "`label_offset` has no effect: there are no labels"
 
-    def _explanation(self, *, passed: bool) -> Explanation | None:
+    def _explain(self, *, passed: bool) -> Explanation | None:
         shown = sorted((each for each in self._samples if each.kind != "wrong" or not passed), key=lambda x: x.row)
-        confusion = self._confusion.matrix(self._name_of, has_labels=self._has_labels)
+        confusion = self._confusion.build_matrix(self._name_class, has_labels=self._has_labels)
         if confusion:
             confusion.k = self.options.k
         totals = {each.kind: self._counts[each.kind] for each in shown}

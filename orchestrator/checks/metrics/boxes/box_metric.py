@@ -1,4 +1,4 @@
-"""What the metrics on boxes share: reading them, and how much two of them overlap."""
+"""Read boxes for the metrics on them, and measure how much two overlap."""
 
 from typing import Any, ClassVar, Literal, NamedTuple
 
@@ -23,11 +23,11 @@ class BoxOptions(Gates):
     boxes: Text = Field("boxes", description="The output that holds the boxes.")
     scores: Text = Field("scores", description="The output that holds their scores.")
     classes: Text = Field("classes", description="The output that holds their classes.")
-    box_format: Literal["xyxy", "xywh", "cxcywh"] = Field("xyxy", description="Of the outputs; labels are xyxy.")
+    box_format: Literal["xyxy", "xywh", "cxcywh"] = Field("xyxy", description="The outputs' format; labels are xyxy.")
 
 
 class Boxes(NamedTuple):
-    """Of one image. Answers stand in the order of their scores, from the highest."""
+    """These are one image's boxes. Answers stand in the order of their scores, from the highest."""
 
     corners: Array
     classes: Array
@@ -40,19 +40,19 @@ class BoxMetric(TaskMetric[Statistics]):
     Options: ClassVar[type[plugins.Options]] = BoxOptions
 
     @classmethod
-    def outputs_read_together(cls, options: Any, outputs: Values) -> list[str]:
+    def list_joint_outputs(cls, options: Any, outputs: Values) -> list[str]:
         if any(isinstance(each, dict) or dtypes.is_list_of_maps(each) for each in outputs.values()):
             return []
-        return _required_outputs(options, outputs)
+        return _require_outputs(options, outputs)
 
     def is_one_sample(self, output: Any, labels: Any) -> bool:
         return isinstance(output, dict) and getattr(output.get(self.options.boxes), "ndim", 0) == 2
 
     def read(self, output: Any, label: Boxes | None) -> Boxes:
-        _required_outputs(self.options, output)
-        corners = _corners(output[self.options.boxes], self.options.box_format)
-        scores = _numbers(_one_for_each(output[self.options.scores], corners, "scores"), "the scores")
-        classes = self.names.ids(_one_for_each(output[self.options.classes], corners, "classes"), "the classes")
+        _require_outputs(self.options, output)
+        corners = _to_corners(output[self.options.boxes], self.options.box_format)
+        scores = _to_numbers(_read_per_box(output[self.options.scores], corners, "scores"), "the scores")
+        classes = self.names.to_ids(_read_per_box(output[self.options.classes], corners, "classes"), "the classes")
         order = np.argsort(-scores, kind="stable")
         return Boxes(corners[order], classes[order], scores[order])
 
@@ -65,11 +65,11 @@ class BoxMetric(TaskMetric[Statistics]):
         ):
             keys = f", not {listing(label)}" if isinstance(label, dict) else ""
             raise DataError(f"a label must have `boxes` and `classes`, and may have `crowd`{keys}")
-        corners = _corners(label["boxes"], "xyxy")
+        corners = _to_corners(label["boxes"], "xyxy")
         if not (np.isfinite(corners).all() and (corners[:, 2:] >= corners[:, :2]).all()):
             raise DataError("a label's box ends before it starts, or isn't finite; labels are xyxy")
-        classes = self.names.ids(_one_for_each(label["classes"], corners, "classes"), "a label's classes")
-        crowd = _one_for_each(label["crowd"], corners, "`crowd`") != 0 if "crowd" in label else None
+        classes = self.names.to_ids(_read_per_box(label["classes"], corners, "classes"), "a label's classes")
+        crowd = _read_per_box(label["crowd"], corners, "`crowd`") != 0 if "crowd" in label else None
         image_id = label.get("id", np.array(0))
         return Boxes(corners, classes, crowd=crowd, image_id=image_id.item() if image_id.dtype.kind in "iu" else 0)
 
@@ -83,7 +83,7 @@ class BoxMetric(TaskMetric[Statistics]):
         return ", ".join(shown) + (f" and {rest:,} more" if rest else "") if shown else "no box"
 
 
-def _required_outputs(options: BoxOptions, outputs: Any) -> list[str]:
+def _require_outputs(options: BoxOptions, outputs: Any) -> list[str]:
     wanted, names = [options.boxes, options.scores, options.classes], outputs if isinstance(outputs, dict) else ()
     if missing := [name for name in wanted if name not in names]:
         raise DataError(
@@ -93,14 +93,14 @@ def _required_outputs(options: BoxOptions, outputs: Any) -> list[str]:
     return wanted
 
 
-def _numbers(values: Array, subject: str) -> Array:
+def _to_numbers(values: Array, subject: str) -> Array:
     if values.size and values.dtype == dtypes.TEXT:
         raise DataError(f"{subject} are text")
     return values.astype(np.float64)
 
 
-def _corners(value: Any, box_format: str) -> Array:
-    boxes = _numbers(tensor(value, "the boxes"), "the boxes")
+def _to_corners(value: Any, box_format: str) -> Array:
+    boxes = _to_numbers(tensor(value, "the boxes"), "the boxes")
     if boxes.size and (boxes.shape[-1:] != (4,) or squeezed(boxes.shape[:-2])):
         raise DataError(f"one image's boxes are rows of four numbers, not {format_shape(boxes.shape)}")
     boxes = boxes.reshape(-1, 4)
@@ -111,15 +111,15 @@ def _corners(value: Any, box_format: str) -> Array:
     return boxes
 
 
-def _one_for_each(value: Any, corners: Array, subject: str) -> Array:
+def _read_per_box(value: Any, corners: Array, subject: str) -> Array:
     values = tensor(value, subject)
     if values.size != len(corners):
         raise DataError(f"there are {plural(values.size, 'value')} of {subject} for {len(corners):,} boxes")
     return values.reshape(-1)
 
 
-def overlaps(first: Array, second: Array, crowd: Array | None = None) -> Array:
-    """Intersection over union, [first, second]. With a `crowd` among the second, over the first's own area."""
+def compute_overlaps(first: Array, second: Array, crowd: Array | None = None) -> Array:
+    """Return intersection over union, as [first, second]. Against a `crowd`, divide by the first's own area."""
     a, b = first[:, None], second[None]
     width = np.minimum(a[..., 2], b[..., 2]) - np.maximum(a[..., 0], b[..., 0])
     height = np.minimum(a[..., 3], b[..., 3]) - np.maximum(a[..., 1], b[..., 1])

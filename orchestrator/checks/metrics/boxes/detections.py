@@ -1,4 +1,4 @@
-"""Whether two sides find the same boxes, in any order: the share of all their boxes that have a partner."""
+"""Score whether two sides find the same boxes, in any order, by the share of all boxes that have a partner."""
 
 from typing import Any
 
@@ -6,7 +6,7 @@ import numpy as np
 from pydantic import Field
 
 from orchestrator.checks.gating.scoring import Numbers
-from orchestrator.checks.metrics.boxes.box_metric import Boxes, BoxMetric, BoxOptions, overlaps
+from orchestrator.checks.metrics.boxes.box_metric import Boxes, BoxMetric, BoxOptions, compute_overlaps
 from orchestrator.checks.metrics.sums import Share
 from orchestrator.common.dtypes import Array
 from orchestrator.common.notices import Code, Notice
@@ -31,37 +31,37 @@ class Detections(Share, BoxMetric[Numbers]):
         super().__init__(options)
         self._faded, self._saw_a_negative_score = 0, False
 
-    def statistics(self, answer: Boxes, label: Boxes) -> Numbers:
-        """A box is the partner of one other at most, so a duplicate has none."""
+    def compute_statistics(self, answer: Boxes, label: Boxes) -> Numbers:
+        """Count the boxes with a partner. A box is the partner of one other at most, so a duplicate has none."""
         from scipy.optimize import linear_sum_assignment
 
         assert answer.scores is not None and label.scores is not None
         own, theirs = (int(np.count_nonzero(each >= self.options.min_score)) for each in (answer.scores, label.scores))
         self._saw_a_negative_score |= bool((answer.scores < 0).any())
         # Those that need a partner come first. Of the rest, only the ones that could be a partner matter.
-        rows = np.append(np.arange(own), own + self._near(answer, own, label, theirs))
-        columns = np.append(np.arange(theirs), theirs + self._near(label, theirs, answer, own))
+        rows = np.append(np.arange(own), own + self._find_near(answer, own, label, theirs))
+        columns = np.append(np.arange(theirs), theirs + self._find_near(label, theirs, answer, own))
         gains = self._fit(answer, rows, label, columns) * ((rows < own)[:, None] + (columns < theirs).astype(int))
         chosen = linear_sum_assignment(gains, maximize=True)
         lower = np.minimum(answer.scores[rows[chosen[0]]], label.scores[columns[chosen[1]]])
         self._faded += int(np.count_nonzero((gains[chosen] == 1) & (lower < self.options.min_score / 2)))
         return int(gains[chosen].sum()), own + theirs
 
-    def _near(self, boxes: Boxes, start: int, others: Boxes, count: int) -> Array:
-        """Which of the boxes from `start` on fit one of the first `count` others."""
+    def _find_near(self, boxes: Boxes, start: int, others: Boxes, count: int) -> Array:
+        """Find which of the boxes from `start` on fit one of the first `count` others."""
         return np.flatnonzero(self._fit(boxes, slice(start, None), others, slice(count)).any(axis=1))
 
     def _fit(self, first: Boxes, rows: Any, second: Boxes, columns: Any) -> Array:
         a, b = first.corners[rows], second.corners[columns]
-        is_close = (overlaps(a, b) >= self.options.iou) | (a[:, None] == b).all(axis=-1)  # Even with no area.
+        is_close = (compute_overlaps(a, b) >= self.options.iou) | (a[:, None] == b).all(axis=-1)  # Even with no area.
         assert first.scores is not None and second.scores is not None
         gaps = np.abs(first.scores[rows, None] - second.scores[columns])
         is_close &= gaps <= self.options.max_score_gap * (1 + _ROUNDING)
         return np.asarray(is_close & (first.classes[rows, None] == second.classes[columns]))
 
-    def miss_in_words(self, sample: Sample) -> str:
+    def describe_miss(self, sample: Sample) -> str:
         rule = f"partners overlap by {self.options.iou:g} (`iou`), and score within {self.options.max_score_gap:g}"
-        return f"{super().miss_in_words(sample)}; {rule} (`max_score_gap`)"
+        return f"{super().describe_miss(sample)}; {rule} (`max_score_gap`)"
 
     def finish(self) -> None:
         if self._faded:

@@ -1,4 +1,4 @@
-"""COCO's mean average precision, over the overlaps 0.5 to 0.95."""
+"""Score COCO's mean average precision, over the overlaps 0.5 to 0.95."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -8,8 +8,8 @@ import numpy as np
 
 from orchestrator.checks.base import declare_directions
 from orchestrator.checks.gating.scoring import Extremes, Scorer
-from orchestrator.checks.metrics.boxes.box_metric import Boxes, BoxMetric, overlaps
-from orchestrator.checks.metrics.ranks import ties_by_sample
+from orchestrator.checks.metrics.boxes.box_metric import Boxes, BoxMetric, compute_overlaps
+from orchestrator.checks.metrics.ranks import build_tie_matrix
 from orchestrator.common.dtypes import Array
 from orchestrator.common.errors import DataError
 
@@ -20,66 +20,66 @@ _RECALL_STEPS = 100
 
 @dataclass(eq=False, slots=True)
 class Matches:
-    """Of one image, with its detections from the highest score down."""
+    """These are one image's matches, with its detections from the highest score down."""
 
     image_id: int
     wanted: Array  # The class of each labelled box that isn't a crowd.
     classes: Array
     scores: Array
     hits: Array  # [detections, thresholds]
-    in_a_crowd: Array  # Likewise. These count neither way.
+    in_a_crowd: Array  # These have the same shape, and count neither way.
 
 
 class MeanAp(BoxMetric[Matches]):
     directions = declare_directions(higher="map50 map75")
     undefined_when = "the labels hold no box"
 
-    def statistics(self, answer: Boxes, label: Boxes) -> Matches:
+    def compute_statistics(self, answer: Boxes, label: Boxes) -> Matches:
         assert answer.scores is not None
         self._require_one_kind(answer, label)
-        kept = _first_of_each_class(answer.classes)
+        kept = _pick_first_of_each_class(answer.classes)
         classes = answer.classes[kept]
         crowd = np.zeros(len(label.classes), bool) if label.crowd is None else label.crowd
-        overlap = overlaps(answer.corners[kept], label.corners, crowd) * (classes[:, None] == label.classes)
-        hits = _hits(overlap[:, ~crowd])
+        overlap = compute_overlaps(answer.corners[kept], label.corners, crowd) * (classes[:, None] == label.classes)
+        hits = _mark_hits(overlap[:, ~crowd])
         in_a_crowd = (overlap[:, crowd].max(axis=1, initial=0)[:, None] >= _THRESHOLDS) & ~hits
         return Matches(label.image_id, label.classes[~crowd], classes, answer.scores[kept], hits, in_a_crowd)
 
     def _require_one_kind(self, answer: Boxes, label: Boxes) -> None:
-        names = [self.names.without_id(each.classes) for each in (answer, label)]
+        names = [self.names.find_bare_name(each.classes) for each in (answer, label)]
         if answer.classes.size and label.classes.size and names.count(None) == 1 and not self.names.stated:
             raise DataError(f"one side has class ids and the other names, such as {names[0] or names[1]!r}")
 
-    def scorer(self, samples: Sequence[Matches]) -> Scorer:
-        curves = list(_curves(samples))
-        return lambda weights: _by_threshold(curves, weights).mean(axis=0)
+    def make_scorer(self, samples: Sequence[Matches]) -> Scorer:
+        curves = list(_build_curves(samples))
+        return lambda weights: _average_by_threshold(curves, weights).mean(axis=0)
 
-    def more_figures(self, samples: Sequence[Matches], counts: Array) -> dict[str, float]:
-        values = _by_threshold(list(_curves(samples)), counts[:, None])[:, 0]
+    def compute_more_figures(self, samples: Sequence[Matches], counts: Array) -> dict[str, float]:
+        values = _average_by_threshold(list(_build_curves(samples)), counts[:, None])[:, 0]
         return {"map50": float(values[0]), "map75": float(values[5])}
 
-    def extremes(self, samples: Sequence[Matches], counts: Array) -> Extremes[Matches]:
-        """The image with the largest share of its classes' boxes, whose detections outscore all others."""
-        wanted, owners = _joined([each.wanted for each in samples])
+    def find_extremes(self, samples: Sequence[Matches], counts: Array) -> Extremes[Matches]:
+        """Take the image with the largest share of its classes' boxes, and let its detections outscore all others."""
+        wanted, owners = _join_images([each.wanted for each in samples])
         _, classes, sizes = np.unique(wanted, return_inverse=True, return_counts=True)
         wanted = samples[int(np.bincount(owners, 1 / sizes[classes]).argmax())].wanted
         scores, none = np.full(len(wanted), np.inf), np.zeros((len(wanted), len(_THRESHOLDS)), bool)
         return Extremes(*(Matches(0, wanted, wanted, scores, hits, none) for hits in (none, ~none)))
 
-    def optimism(self, samples: Sequence[Matches]) -> float:
-        """It takes the best precision beyond each recall, which in simulations is worth less than a box a class."""
+    def estimate_optimism(self, samples: Sequence[Matches]) -> float:
+        """Allow for taking the best precision beyond each recall, which simulations put at under a box a class."""
         _, sizes = np.unique(np.concatenate([each.wanted for each in samples]), return_counts=True)
         return float(np.mean(1 / (sizes + 1)))
 
-    def score_of(self, sample: Matches) -> float:
-        """The average precision of this image alone, with all classes as one."""
+    def score_sample(self, sample: Matches) -> float:
+        """Return the average precision of this image alone, with all classes as one."""
         if not len(sample.wanted):
             return float(sample.in_a_crowd.all())
         precision = sample.hits.cumsum(axis=0) / np.maximum((~sample.in_a_crowd).cumsum(axis=0), 1)
         return float(precision[sample.hits].sum()) / (len(sample.wanted) * len(_THRESHOLDS))
 
 
-def _first_of_each_class(classes: Array) -> Array | slice:
+def _pick_first_of_each_class(classes: Array) -> Array | slice:
     if len(classes) <= _MOST_OF_A_CLASS:
         return slice(None)
     order = np.argsort(classes, kind="stable")
@@ -87,8 +87,8 @@ def _first_of_each_class(classes: Array) -> Array | slice:
     return np.sort(order[places < _MOST_OF_A_CLASS])
 
 
-def _hits(overlap: Array) -> Array:
-    """Each detection in turn takes the free box that it overlaps most; of equals, the last, as in pycocotools."""
+def _mark_hits(overlap: Array) -> Array:
+    """Give each detection in turn the free box that it overlaps most; of equals, the last, as in pycocotools."""
     hits = np.zeros((len(overlap), len(_THRESHOLDS)), bool)
     rows, boxes = np.nonzero(overlap >= _THRESHOLDS[0])
     sizes = overlap[rows, boxes]
@@ -104,18 +104,18 @@ def _hits(overlap: Array) -> Array:
 
 
 class _Curve:
-    """One class's detections in the order of their scores. Precision matters only at those that hit."""
+    """A curve has one class's detections in the order of their scores. Precision matters only where one hits."""
 
     def __init__(self, wanted: Array, owners: Array, hits: Array, in_a_crowd: Array, images: int) -> None:
         """`wanted` and `owners` name an image for each labelled box, and for each detection."""
         marks = np.flatnonzero((hits | in_a_crowd).any(axis=1))
         next_mark = np.searchsorted(marks, np.arange(marks[-1] + 1 if len(marks) else 0))
-        self._since_the_last_mark = ties_by_sample(next_mark, owners[: len(next_mark)], (len(marks), images))
-        self._wanted = ties_by_sample(np.zeros(len(wanted), int), wanted, (1, images))
+        self._since_the_last_mark = build_tie_matrix(next_mark, owners[: len(next_mark)], (len(marks), images))
+        self._wanted = build_tie_matrix(np.zeros(len(wanted), int), wanted, (1, images))
         self._owners, self._hits, self._in_a_crowd = owners[marks], hits[marks].T, in_a_crowd[marks].T
 
-    def areas(self, weights: Array) -> Iterator[Any]:
-        """For each threshold, the mean of the best precision at or beyond each of 101 recalls."""
+    def compute_areas(self, weights: Array) -> Iterator[Any]:
+        """Yield, for each threshold, the mean of the best precision at or beyond each of 101 recalls."""
         wanted, own = self._wanted @ weights, weights[self._owners]
         so_far = np.cumsum(self._since_the_last_mark @ weights, axis=0)
         for hits, in_a_crowd in zip(self._hits, self._in_a_crowd, strict=True):
@@ -130,14 +130,14 @@ class _Curve:
             yield np.einsum("ij,ij->j", precision, np.diff(reached, axis=0, prepend=0)) / (_RECALL_STEPS + 1)
 
 
-def _joined(parts: list[Array]) -> tuple[Array, Array]:
-    """With the image that each value comes from."""
+def _join_images(parts: list[Array]) -> tuple[Array, Array]:
+    """Join the images' values, and say which image each comes from."""
     return np.concatenate(parts), np.repeat(np.arange(len(parts)), [len(part) for part in parts])
 
 
-def _curves(samples: Sequence[Matches]) -> Iterator[_Curve]:
-    wanted, wanted_in = _joined([each.wanted for each in samples])
-    classes, owners = _joined([each.classes for each in samples])
+def _build_curves(samples: Sequence[Matches]) -> Iterator[_Curve]:
+    wanted, wanted_in = _join_images([each.wanted for each in samples])
+    classes, owners = _join_images([each.classes for each in samples])
     scores, hits, in_a_crowd = (
         np.concatenate([getattr(each, name) for each in samples]) for name in ("scores", "hits", "in_a_crowd")
     )
@@ -149,9 +149,9 @@ def _curves(samples: Sequence[Matches]) -> Iterator[_Curve]:
         yield _Curve(wanted_in[wanted == each], owners[own], hits[own], in_a_crowd[own], len(samples))
 
 
-def _by_threshold(curves: list[_Curve], weights: Array) -> Array:
-    """[thresholds, draws], each the mean over the classes."""
+def _average_by_threshold(curves: list[_Curve], weights: Array) -> Array:
+    """Return the mean over the classes, as [thresholds, draws]."""
     total = np.zeros((len(_THRESHOLDS), weights.shape[1]))
     for curve in curves:
-        total += list(curve.areas(weights))
+        total += list(curve.compute_areas(weights))
     return total / len(curves)

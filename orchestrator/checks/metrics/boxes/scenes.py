@@ -1,4 +1,4 @@
-"""The worst few images, each with the boxes or the masks of its label and of both sides."""
+"""Draw the worst few images, each with the boxes or the masks of its label and of both sides."""
 
 import base64
 import contextlib
@@ -10,7 +10,7 @@ import numpy as np
 
 from orchestrator.checks.metrics.base import TaskMetric
 from orchestrator.checks.metrics.boxes.box_metric import Boxes
-from orchestrator.checks.metrics.boxes.overlays import box_overlays
+from orchestrator.checks.metrics.boxes.overlays import build_overlays
 from orchestrator.checks.metrics.changes import Rank
 from orchestrator.checks.metrics.samples import squeezed
 from orchestrator.common.dtypes import Array
@@ -19,7 +19,7 @@ from orchestrator.common.wording import to_one_line
 from orchestrator.records.explanations import Overlay, Scene
 
 _SHOWN = 4
-_SIDE = 360  # Of a thumbnail, in pixels.
+_SIDE = 360  # This is a thumbnail's longest side, in pixels.
 _COLOURS = "#4477aa", "#ee6677", "#228833", "#ccbb44", "#66ccee", "#aa3377", "#ee7733", "#009988", "#332288", "#ffaabb"
 _OTHER_CLASSES, _WRONG, _CLEAR = "#bbbbbb", "#ff1f1f", 255
 
@@ -29,7 +29,7 @@ Layers = dict[Literal["label", "model", "reference"], Any]
 
 
 class Subject(NamedTuple):
-    """A sample that may be drawn."""
+    """A subject is a sample that may be drawn."""
 
     rank: Rank
     row: int
@@ -39,7 +39,7 @@ class Subject(NamedTuple):
 
 
 class Scenes:
-    """Only the kept ones are drawn, once all are known."""
+    """This keeps the worst subjects, and draws them once all are known."""
 
     def __init__(self, metric: TaskMetric[Any]) -> None:
         self._metric = metric
@@ -52,7 +52,7 @@ class Scenes:
         return may_be_an_image and (len(self._kept) < _SHOWN or rank > self._kept[-1].rank)
 
     def add(self, subject: Subject, judged: Array | None) -> None:
-        """`judged` says where the ids of a mask lie, if that is known."""
+        """Keep a subject. `judged` says where the ids of a mask lie, if that is known."""
         if not isinstance(answer := subject.layers["model"], Boxes):
             judged = np.ones(squeezed(answer.shape), bool) if judged is None else judged
             if judged.ndim != 2 or judged.sum() != answer.size:
@@ -60,32 +60,32 @@ class Scenes:
             subject = subject._replace(layers={of: _as_mask(ids, judged) for of, ids in subject.layers.items()})
         self._kept = sorted([*self._kept, subject], key=lambda each: each.rank, reverse=True)[:_SHOWN]
 
-    def drawn(self) -> list[Scene]:
-        return list(map(self._scene_of, self._kept))
+    def draw(self) -> list[Scene]:
+        return list(map(self._draw_scene, self._kept))
 
-    def _scene_of(self, subject: Subject) -> Scene:
+    def _draw_scene(self, subject: Subject) -> Scene:
         has_boxes, photo, colours = isinstance(subject.layers["model"], Boxes), None, dict[str, str]()
         with contextlib.suppress(DataError):  # A picture must not cost the verdict.
             # Boxes are in the image's own pixels, and masks in those of the model's input.
             photo = subject.photo(as_fed=not has_boxes) if subject.photo else None
         if has_boxes:
-            overlays = box_overlays(self._metric, subject.layers)
-            width, height = _extent_of(overlays) if photo is None else photo.shape[1::-1]
+            overlays = build_overlays(self._metric, subject.layers)
+            width, height = _measure_extent(overlays) if photo is None else photo.shape[1::-1]
         else:
-            overlays, colours = self._of_masks(subject.layers)
+            overlays, colours = self._draw_masks(subject.layers)
             height, width = subject.layers["model"].shape
         return Scene(
             row=subject.row,
             name=subject.name and to_one_line(subject.name),
             width=width,
             height=height,
-            thumbnail=None if photo is None else _thumbnail(photo),
+            thumbnail=None if photo is None else _encode_thumbnail(photo),
             overlays=overlays,
             colours=colours,
         )
 
-    def _of_masks(self, layers: Layers) -> tuple[list[Overlay], dict[str, str]]:
-        """Each is a masked array. The largest classes get a colour of their own."""
+    def _draw_masks(self, layers: Layers) -> tuple[list[Overlay], dict[str, str]]:
+        """Draw layers that are masked arrays. The largest classes get a colour of their own."""
         step = -(-max(layers["model"].shape) // _SIDE)
         small = {of: mask[::step, ::step] for of, mask in layers.items()}
         ids, sizes = np.unique(np.concatenate([mask.compressed() for mask in small.values()]), return_counts=True)
@@ -96,46 +96,46 @@ class Scenes:
             for place, each in enumerate(coloured):
                 places[mask.data == each] = place
             places[np.ma.getmaskarray(mask)] = _CLEAR
-            overlays.append(Overlay(of=of, mask=_png(places, (*_COLOURS, _OTHER_CLASSES))))
+            overlays.append(Overlay(of=of, mask=_encode_png(places, (*_COLOURS, _OTHER_CLASSES))))
         differs = np.ma.filled(layers["model"] != next(iter(layers.values())), False)
         for axis in (0, 1):  # Any wrong pixel marks its part of the thumbnail.
             differs = np.logical_or.reduceat(differs, range(0, differs.shape[axis], step), axis)
-        overlays.append(Overlay(of="difference", mask=_png(np.where(differs, 0, _CLEAR), (_WRONG,))))
+        overlays.append(Overlay(of="difference", mask=_encode_png(np.where(differs, 0, _CLEAR), (_WRONG,))))
         names = [to_one_line(self._metric.names[each], 40) for each in coloured]
         others = {"other classes": _OTHER_CLASSES} if len(ids) > len(coloured) else {}
         return overlays, dict(zip(names, _COLOURS, strict=False)) | others
 
 
 def _as_mask(ids: Array, judged: Array) -> Any:
-    """Puts the ids of the pixels that were judged back in their places."""
+    """Put the ids of the pixels that were judged back in their places."""
     mask = np.ma.MaskedArray(np.zeros(judged.shape, np.int64), mask=True)
     mask[judged] = ids.reshape(-1)
     return mask
 
 
-def _extent_of(overlays: list[Overlay]) -> tuple[int, int]:
+def _measure_extent(overlays: list[Overlay]) -> tuple[int, int]:
     ends = np.array([box.corners[2:] for overlay in overlays for box in overlay.boxes]).reshape(-1, 2)
     width, height = np.ceil(ends.max(axis=0, initial=1).clip(max=2**31))
     return int(width), int(height)
 
 
-def _thumbnail(photo: Array) -> str:
+def _encode_thumbnail(photo: Array) -> str:
     from PIL import Image
 
     image = Image.fromarray(photo)
     image.thumbnail((_SIDE, _SIDE))
-    return _encoded(image, "JPEG", quality=70)
+    return _encode(image, "JPEG", quality=70)
 
 
-def _png(places: Array, colours: tuple[str, ...]) -> str:
+def _encode_png(places: Array, colours: tuple[str, ...]) -> str:
     from PIL import Image
 
     image = Image.fromarray(places.astype(np.uint8))
     image.putpalette(bytes.fromhex("".join(colour[1:] for colour in colours)).ljust(3 * 256, b"\0"))
-    return _encoded(image, "PNG", transparency=_CLEAR)
+    return _encode(image, "PNG", transparency=_CLEAR)
 
 
-def _encoded(image: Any, file_format: str, **settings: int) -> str:
+def _encode(image: Any, file_format: str, **settings: int) -> str:
     file = io.BytesIO()
     image.save(file, file_format, **settings)
     return base64.b64encode(file.getvalue()).decode()

@@ -1,4 +1,4 @@
-"""The share of labels that the answers match."""
+"""Score the share of labels that the answers match."""
 
 import numpy as np
 
@@ -11,5 +11,5 @@ from orchestrator.common.dtypes import Array
 class Accuracy(Share, ClassMetric[Numbers]):
     undefined_when = "the labels are empty"
 
-    def statistics(self, answer: Array, label: Array) -> Numbers:
+    def compute_statistics(self, answer: Array, label: Array) -> Numbers:
         return int(np.count_nonzero(answer == label)), label.size

@@ -1,4 +1,4 @@
-"""The area under the ROC curve: how often a sample of class 1 outscores one of class 0."""
+"""Score the area under the ROC curve: how often a sample of class 1 outscores one of class 0."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -8,7 +8,7 @@ import numpy as np
 from orchestrator.checks.gating.scoring import Extremes, Scorer
 from orchestrator.checks.metrics import ranks
 from orchestrator.checks.metrics.classes.class_metric import ClassMetric
-from orchestrator.checks.metrics.ranks import Pairs
+from orchestrator.checks.metrics.ranks import AnswerPairs
 from orchestrator.checks.metrics.samples import squeezed, tensor
 from orchestrator.common import dtypes
 from orchestrator.common.dtypes import Array
@@ -16,14 +16,14 @@ from orchestrator.common.errors import DataError
 from orchestrator.common.wording import format_number, format_shape
 
 
-class Auc(ClassMetric[Pairs]):
+class Auc(ClassMetric[AnswerPairs]):
     perfect = None
     answers_in_classes = False
     undefined_when = "the labels hold only one class"
 
     def read(self, output: Any, label: Array) -> Array:
         scores = tensor(dtypes.as_matrix([output]) if isinstance(output, dict) else output)
-        if (name := self.names.without_id(label)) is not None:
+        if (name := self.names.find_bare_name(label)) is not None:
             raise DataError(f"a label is {name!r}; list both classes in `classes`, with the one that scores high last")
         self.require_labels_below(2, label, "this metric is for the classes")
         if scores.shape[-1:] == (2,) and squeezed(scores.shape[:-1]) == squeezed(label.shape):
@@ -35,33 +35,33 @@ class Auc(ClassMetric[Pairs]):
             raise DataError(f"this metric needs one score for a label, or two, and the output is {kind}")
         return scores.astype(np.float64).reshape(label.shape)
 
-    def statistics(self, answer: Array, label: Array) -> Pairs:
-        return Pairs.of(answer, label)
+    def compute_statistics(self, answer: Array, label: Array) -> AnswerPairs:
+        return AnswerPairs.of(answer, label)
 
-    def scorer(self, samples: Sequence[Pairs]) -> Scorer:
-        scores, labels, owners = ranks.joined(samples)
+    def make_scorer(self, samples: Sequence[AnswerPairs]) -> Scorer:
+        scores, labels, owners = ranks.join_pairs(samples)
         levels, places = np.unique(scores, return_inverse=True)
         shape = len(levels), len(samples)
-        by_class = [ranks.ties_by_sample(places[labels == each], owners[labels == each], shape) for each in (0, 1)]
+        by_class = [ranks.build_tie_matrix(places[labels == each], owners[labels == each], shape) for each in (0, 1)]
 
         def values(weights: Array) -> Array:
             negatives, positives = (matrix @ weights for matrix in by_class)
-            wins = np.einsum("ij,ij->j", positives, ranks.midranks(negatives))
+            wins = np.einsum("ij,ij->j", positives, ranks.compute_midranks(negatives))
             return np.asarray(wins / (positives.sum(axis=0) * negatives.sum(axis=0)))
 
         return values
 
-    def extremes(self, samples: Sequence[Pairs], counts: Array) -> Extremes[Pairs]:
-        _, labels, owners = ranks.joined(samples)
+    def find_extremes(self, samples: Sequence[AnswerPairs], counts: Array) -> Extremes[AnswerPairs]:
+        _, labels, owners = ranks.join_pairs(samples)
         sizes = np.bincount(labels.astype(np.int64), counts[owners])
         heaviest = np.bincount(owners, 1 / sizes[labels.astype(np.int64)]).argmax()
         own = labels[owners == heaviest]
         right = np.where(own == 1, np.inf, -np.inf)
-        return Extremes(Pairs.of(-right, own), Pairs.of(right, own))
+        return Extremes(AnswerPairs.of(-right, own), AnswerPairs.of(right, own))
 
-    def score_of(self, sample: Pairs) -> float:
-        """How far its scores lie on their own class's side."""
-        scores, labels = sample.arrays()
+    def score_sample(self, sample: AnswerPairs) -> float:
+        """Return how far its scores lie on their own class's side."""
+        scores, labels = sample.to_arrays()
         return float((scores - 0.5) @ (2 * labels - 1)) / max(len(labels), 1)
 
     def describe(self, answer: Array) -> str:
@@ -69,12 +69,12 @@ class Auc(ClassMetric[Pairs]):
             return super().describe(answer)
         return " ".join(format_number(each) for each in answer.flat[:20].tolist())
 
-    def worthless(self) -> float:
+    def score_worthless(self) -> float:
         return 0.5
 
-    def luck(self, samples: Sequence[Pairs], counts: Array) -> float:
+    def estimate_luck(self, samples: Sequence[AnswerPairs], counts: Array) -> float:
         """Return three standard errors."""
-        _, labels, owners = ranks.joined(samples)
+        _, labels, owners = ranks.join_pairs(samples)
         sizes = np.bincount(labels.astype(np.int64), counts[owners])
         return float(3 * np.sqrt((1 / sizes).sum() / 12))
 

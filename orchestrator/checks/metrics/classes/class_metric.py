@@ -1,4 +1,4 @@
-"""What the metrics on classes share: an output may hold ids, names, a score for each class, or one score."""
+"""Read classes from an output that holds ids, names, a score for each class, or one score."""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -13,7 +13,7 @@ from orchestrator.checks.gating.scoring import Statistics
 from orchestrator.checks.metrics.base import TaskMetric
 from orchestrator.checks.metrics.samples import squeezed, tensor
 from orchestrator.checks.numerics.chunks import flat_chunks
-from orchestrator.checks.numerics.scores import best_classes
+from orchestrator.checks.numerics.scores import find_best_classes
 from orchestrator.checks.selection import ClassOptions
 from orchestrator.common import dtypes
 from orchestrator.common.dtypes import Array
@@ -32,7 +32,7 @@ class ClassMetricOptions(Gates, ClassOptions):
 
 
 class _BinaryRows:
-    """Flags for many classes would pass for ids 0 and 1, and nearly all of their zeros are easy to get right."""
+    """This spots flags for many classes, which pass for ids 0 and 1, and whose zeros are easy to get right."""
 
     _FEWEST = 20  # Below this, rows may be one-hot by chance.
 
@@ -45,7 +45,7 @@ class _BinaryRows:
             self._are_alike = 1 < label.size == self._width and _are_binary(label)
             self._are_one_hot &= _is_one_hot(label)
 
-    def doubts(self) -> list[Notice]:
+    def find_doubts(self) -> list[Notice]:
         if not (self._count and self._are_alike):
             return []
         if self._are_one_hot and self._count >= self._FEWEST:
@@ -78,17 +78,17 @@ class ClassMetric(TaskMetric[Statistics]):
     def read_label(self, label: Any) -> Array:
         label = tensor(label, "a label")
         self._labels_are_names = label.dtype == dtypes.TEXT
-        return self.names.ids(label, "labels")
+        return self.names.to_ids(label, "labels")
 
     def stand_in(self, output: Any) -> Array:
-        output = tensor(_best_key(output) if isinstance(output, dict) else output)
+        output = tensor(_pick_best_key(output) if isinstance(output, dict) else output)
         if output.size > 1 and output.shape[-1] > 1 and self._has_a_class_axis(output):
-            return _best_class(output)
+            return _pick_best_class(output)
         self._labels_are_names = output.dtype == dtypes.TEXT
         return self._as_ids(output)
 
     def _has_a_class_axis(self, output: Array) -> bool:
-        """With no label, no shape tells."""
+        """Tell whether the output holds scores, where no label's shape shows it."""
         if self.options.axis is not None or self._has_threshold:
             return self.options.axis is not None
         rank, is_float = len(squeezed(output.shape)), output.dtype.kind == "f"
@@ -108,7 +108,7 @@ class ClassMetric(TaskMetric[Statistics]):
         return are_scores
 
     def read(self, output: Any, label: Array) -> Array:
-        output = tensor(_best_key(output) if isinstance(output, dict) else output)
+        output = tensor(_pick_best_key(output) if isinstance(output, dict) else output)
         self._require_one_kind(output, label)
         if squeezed(output.shape) == squeezed(label.shape):
             ids = self._as_ids(output.reshape(label.shape))
@@ -122,14 +122,14 @@ class ClassMetric(TaskMetric[Statistics]):
                 "it needs that shape, or one more axis of scores, which `axis` names"
             )
         self.require_labels_below(output.shape[-1], label, "the output has scores only for the classes")
-        return _best_class(output).reshape(label.shape)
+        return _pick_best_class(output).reshape(label.shape)
 
     def _require_one_kind(self, output: Array, label: Array) -> None:
-        """Names on one side and bare ids on the other would never match."""
+        """Name on one side and bare ids on the other would never match."""
         if output.dtype != dtypes.TEXT:
-            name = self.names.without_id(label)
+            name = self.names.find_bare_name(label)
         elif not (self._labels_are_names or self.names.stated):
-            name = self.names.without_id(self.names.ids(output, "the output"))
+            name = self.names.find_bare_name(self.names.to_ids(output, "the output"))
         else:
             return
         if name is not None:
@@ -138,11 +138,13 @@ class ClassMetric(TaskMetric[Statistics]):
     def require_labels_below(self, end: int, label: Array, why: str) -> None:
         if label.size and not (label.min() >= 0 and label.max() < end):
             outside = label[(label < 0) | (label >= end)][0]
-            advice = "`classes` gives names their ids" if self.names.without_id(label) else "`ignore` leaves one out"
+            advice = (
+                "`classes` gives names their ids" if self.names.find_bare_name(label) else "`ignore` leaves one out"
+            )
             raise DataError(f"a label is {self.names[int(outside)]}, and {why} 0 to {end - 1}; {advice}")
 
     def require_one_label(self, size: int) -> None:
-        """Of a sample whose output has one score for each."""
+        """Refuse several labels for a sample whose output has one score for each."""
         if size > 1 and not self.is_for_pixels:
             raise DataError(
                 f"it has {size:,} labels, each with one score; give a class id in place of a one-hot row. "
@@ -150,12 +152,12 @@ class ClassMetric(TaskMetric[Statistics]):
             )
 
     def _as_ids(self, output: Array) -> Array:
-        """Of an output that has one value for each label."""
+        """Read the ids from an output that has one value for each label."""
         if output.dtype == dtypes.TEXT or not (self._has_threshold or output.dtype.kind == "f"):
-            return self.names.ids(output, "the output")
+            return self.names.to_ids(output, "the output")
         if not (self._has_threshold or self._took_scores) and _are_whole(output):
             self._took_floats_as_ids |= not _are_binary(output)
-            return self.names.ids(output, "the output")
+            return self.names.to_ids(output, "the output")
         if self._took_floats_as_ids:
             raise DataError("the output held class ids, and now a score; if all are scores, state `threshold`")
         self.require_one_label(output.size)
@@ -173,20 +175,20 @@ class ClassMetric(TaskMetric[Statistics]):
             text = "`threshold` has no effect: no output holds one score for a label; remove it, or use `region`"
             self.notices.append(doubt(text, Code.UNUSED_OPTION))
         if not self.is_for_pixels:
-            self.notices += self._rows.doubts()
+            self.notices += self._rows.find_doubts()
 
     def describe(self, answer: Array) -> str:
         if answer.size <= _SPELT_OUT and not (self.is_for_pixels and answer.size > 1):
             return " ".join(self.names[each] for each in answer.reshape(-1).tolist())
         shares = (
-            f"{self.names[each]} {format_percent(n / answer.size)}" for each, n in counts_of(answer).most_common(8)
+            f"{self.names[each]} {format_percent(n / answer.size)}" for each, n in count_classes(answer).most_common(8)
         )
         return f"of {plural(answer.size, 'value')}: {', '.join(shares)}"
 
 
-def _best_class(scores: Array) -> Array:
-    """Scores that all overflowed would otherwise read as class 0."""
-    best, highest = best_classes(scores)
+def _pick_best_class(scores: Array) -> Array:
+    """Pick the best class, but refuse scores that all overflowed, which would read as class 0."""
+    best, highest = find_best_classes(scores)
     if np.isinf(highest).any():
         is_shared = (scores == highest.reshape(*scores.shape[:-1], 1)).sum(axis=-1) > 1
         if (np.isinf(highest) & is_shared.reshape(-1)).any():
@@ -206,15 +208,15 @@ def _is_one_hot(values: Array) -> bool:
     return bool(values.ndim and _are_binary(values) and (values.sum(axis=-1) == 1).all())
 
 
-def counts_of(ids: Array) -> Counter[int]:
+def count_classes(ids: Array) -> Counter[int]:
     if ids.size <= _SPELT_OUT:  # numpy takes longer to start than this takes to finish.
         return Counter(ids.reshape(-1).tolist())
     classes, counts = np.unique(ids, return_counts=True)
     return Counter(dict(zip(classes.tolist(), counts.tolist(), strict=True)))
 
 
-def _best_key(scores: dict[Any, Any]) -> Array:
-    """A classifier converted from scikit-learn gives a map of classes to scores."""
+def _pick_best_key(scores: dict[Any, Any]) -> Array:
+    """Pick the best class from a map of classes to scores, as a converted scikit-learn classifier gives."""
     if not scores or not all(isinstance(each, np.ndarray) and each.size == 1 for each in scores.values()):
         raise DataError("the output is a map, and not one of classes to scores")
     return dtypes.to_numpy(max(scores, key=lambda key: scores[key].item()))

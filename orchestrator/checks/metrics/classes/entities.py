@@ -1,4 +1,4 @@
-"""conlleval's F1: an entity is right if its start, its end and its type are."""
+"""Score conlleval's F1: an entity is right if its start, its end and its type are."""
 
 import functools
 import re
@@ -38,11 +38,11 @@ class EntityF1(Share, ClassMetric[Numbers]):
             return isinstance(output, np.ndarray) and output.ndim == 1 + (output.dtype.kind == "f")
         return isinstance(labels, np.ndarray) and labels.ndim == 1
 
-    def statistics(self, answer: Array, label: Array) -> Numbers:
-        found, wanted = set(self._entities(answer)), set(self._entities(label))
+    def compute_statistics(self, answer: Array, label: Array) -> Numbers:
+        found, wanted = set(self._find_entities(answer)), set(self._find_entities(label))
         return 2 * len(found & wanted), len(found) + len(wanted)
 
-    def _entities(self, ids: Array) -> list[Entity]:
+    def _find_entities(self, ids: Array) -> list[Entity]:
         if len(squeezed(ids.shape)) > 1:
             raise DataError(f"a sample needs one row of tags, not {format_shape(ids.shape)}")
         entities: list[Entity] = []
@@ -58,19 +58,21 @@ class EntityF1(Share, ClassMetric[Numbers]):
         return entities
 
     def describe(self, answer: Array) -> str:
-        """By the words that each spans, counted from 1."""
-        spans = ((kind, f"{start + 1}" + f"–{end}" * (end > start + 1)) for start, end, kind in self._entities(answer))
+        """Name each entity by the words that it spans, counted from 1."""
+        spans = (
+            (kind, f"{start + 1}" + f"–{end}" * (end > start + 1)) for start, end, kind in self._find_entities(answer)
+        )
         return ", ".join(f"{kind} at {span}" for kind, span in spans) or "no entity"
 
-    def class_in_a_matrix(self, index: int) -> str:
-        """Its type alone: whether an entity starts with B or with I differs between schemes."""
+    def name_in_matrix(self, index: int) -> str:
+        """Name a tag by its type alone: whether an entity starts with B or with I differs between schemes."""
         kind = _parse(self.names[index]).kind
         return "O" if kind is None else kind or "entity"
 
     def describe_in(self, name: str | None, answer: Array) -> str:
         if len(words := (name or "").split(" ")) != answer.size or not name:
             return self.describe(answer)
-        spelt = (f"{' '.join(words[start:end])} ({kind})" for start, end, kind in self._entities(answer))
+        spelt = (f"{' '.join(words[start:end])} ({kind})" for start, end, kind in self._find_entities(answer))
         return ", ".join(spelt) or "no entity"
 
 

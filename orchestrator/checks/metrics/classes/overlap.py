@@ -1,4 +1,4 @@
-"""F1, Dice and IoU: for each class, how far the answers and the labels overlap; then an average."""
+"""Score F1, Dice and IoU: how far the answers and the labels overlap in each class, and on average."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -8,22 +8,24 @@ import numpy as np
 from pydantic import Field
 
 from orchestrator.checks.gating.scoring import Extremes, Scorer
-from orchestrator.checks.metrics.classes.class_metric import ClassMetric, ClassMetricOptions, counts_of
+from orchestrator.checks.metrics.classes.class_metric import ClassMetric, ClassMetricOptions, count_classes
 from orchestrator.common.dtypes import Array
 
 
 class OverlapOptions(ClassMetricOptions):
-    average: Literal["macro", "micro", "weighted", "binary"] = Field("macro", description="Over the classes.")
+    average: Literal["macro", "micro", "weighted", "binary"] = Field(
+        "macro", description="How to average over the classes."
+    )
 
 
-class OfClass(NamedTuple):
+class ClassCounts(NamedTuple):
     class_id: int
     both: int
     labelled: int
     answered: int
 
 
-Counts = tuple[OfClass, ...]
+Counts = tuple[ClassCounts, ...]
 
 
 class F1(ClassMetric[Counts]):
@@ -31,16 +33,18 @@ class F1(ClassMetric[Counts]):
     undefined_when = "the classes that count are in no label and no answer"
 
     @staticmethod
-    def overlap(both: Any, labelled: Any, answered: Any) -> Any:
+    def compute_overlap(both: Any, labelled: Any, answered: Any) -> Any:
         return 2 * both / (labelled + answered)
 
-    def statistics(self, answer: Array, label: Array) -> Counts:
+    def compute_statistics(self, answer: Array, label: Array) -> Counts:
         if self.options.average == "binary":
             self.require_labels_below(2, label, "`average: binary` is for the classes")
-        both, labelled, answered = counts_of(label[answer == label]), counts_of(label), counts_of(answer)
-        return tuple(OfClass(each, both[each], labelled[each], answered[each]) for each in sorted(labelled | answered))
+        both, labelled, answered = count_classes(label[answer == label]), count_classes(label), count_classes(answer)
+        return tuple(
+            ClassCounts(each, both[each], labelled[each], answered[each]) for each in sorted(labelled | answered)
+        )
 
-    def scorer(self, samples: Sequence[Counts]) -> Scorer:
+    def make_scorer(self, samples: Sequence[Counts]) -> Scorer:
         from scipy import sparse
 
         table = np.fromiter((count for sample in samples for each in sample for count in each), np.int64).reshape(-1, 4)
@@ -54,17 +58,19 @@ class F1(ClassMetric[Counts]):
         def values(weights: Array) -> Array:
             both, labelled, answered = (matrix @ weights for matrix in matrices)
             shares = labelled if self.options.average == "weighted" else np.ones_like(labelled)
-            return np.asarray((shares * self.overlap(both, labelled, answered)).sum(axis=0) / shares.sum(axis=0))
+            return np.asarray(
+                (shares * self.compute_overlap(both, labelled, answered)).sum(axis=0) / shares.sum(axis=0)
+            )
 
         return values
 
-    def extremes(self, samples: Sequence[Counts], counts: Array) -> Extremes[Counts]:
+    def find_extremes(self, samples: Sequence[Counts], counts: Array) -> Extremes[Counts]:
         totals: Counter[int] = Counter()
         for sample, count in zip(samples, counts.tolist(), strict=True):
             for each in sample:
                 totals[each.class_id] += count * each.labelled
 
-        def influence(each: OfClass) -> float:
+        def influence(each: ClassCounts) -> float:
             if self.options.average == "macro":
                 return each.labelled / max(totals[each.class_id], 1)
             return each.labelled * (self.options.average != "binary" or each.class_id == 1)
@@ -72,12 +78,12 @@ class F1(ClassMetric[Counts]):
         heaviest = max(samples, key=lambda sample: sum(map(influence, sample)))
         sizes = [(each.class_id, each.labelled) for each in heaviest if each.labelled]
         return Extremes(
-            tuple(OfClass(each, 0, size, size) for each, size in sizes),
-            tuple(OfClass(each, size, size, size) for each, size in sizes),
+            tuple(ClassCounts(each, 0, size, size) for each, size in sizes),
+            tuple(ClassCounts(each, size, size, size) for each, size in sizes),
         )
 
-    def score_of(self, sample: Counts) -> float:
-        overlaps = [self.overlap(each.both, each.labelled, each.answered) for each in sample]
+    def score_sample(self, sample: Counts) -> float:
+        overlaps = [self.compute_overlap(each.both, each.labelled, each.answered) for each in sample]
         return sum(overlaps) / len(overlaps) if overlaps else 1.0
 
 
@@ -87,5 +93,5 @@ class Dice(F1):
 
 class Iou(Dice):
     @staticmethod
-    def overlap(both: Any, labelled: Any, answered: Any) -> Any:
+    def compute_overlap(both: Any, labelled: Any, answered: Any) -> Any:
         return both / (labelled + answered - both)

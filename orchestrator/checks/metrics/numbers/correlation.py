@@ -1,4 +1,4 @@
-"""Pearson's correlation of the answers with the labels, and Spearman's, which is that of their ranks."""
+"""Score Pearson's correlation of the answers with the labels, and Spearman's, which is that of their ranks."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -8,7 +8,7 @@ import numpy as np
 from orchestrator.checks.gating.scoring import Extremes, Scorer, Statistics
 from orchestrator.checks.metrics import ranks
 from orchestrator.checks.metrics.numbers.number_metric import NumberMetric
-from orchestrator.checks.metrics.ranks import Pairs
+from orchestrator.checks.metrics.ranks import AnswerPairs
 from orchestrator.common.dtypes import Array
 from orchestrator.common.notices import Code, Notice
 
@@ -24,7 +24,7 @@ class Correlation(NumberMetric[Statistics]):
         self._widest = max(self._widest, values.size)
         return values
 
-    def luck(self, samples: Sequence[Statistics], counts: Array) -> float:
+    def estimate_luck(self, samples: Sequence[Statistics], counts: Array) -> float:
         """Return three standard errors."""
         return float(3 / np.sqrt(counts.sum()))
 
@@ -33,15 +33,15 @@ class Correlation(NumberMetric[Statistics]):
             text = "all values of a sample are pooled, so columns of different means correlate; `region` picks one"
             self.notices.append(Notice(text, Code.POOLED_LABELS))
 
-    def _extremes_of(self, size: int) -> Extremes[Statistics]:
-        """The highest label, with the lowest answer and with the highest."""
+    def _make_extremes(self, size: int) -> Extremes[Statistics]:
+        """Pair the highest label with the lowest answer, and with the highest."""
         label = np.full(size, self.labels.high)
         ends = self.answers.low, self.answers.high
-        return Extremes(*(self.statistics(np.full(size, answer), label) for answer in ends))
+        return Extremes(*(self.compute_statistics(np.full(size, answer), label) for answer in ends))
 
 
 class Moments(NamedTuple):
-    """Around the sample's own means, so that a large offset costs no digits."""
+    """These lie around the sample's own means, so that a large offset costs no digits."""
 
     size: int
     answer: float
@@ -52,68 +52,68 @@ class Moments(NamedTuple):
 
 
 class Pearson(Correlation[Moments]):
-    def statistics(self, answer: Array, label: Array) -> Moments:
+    def compute_statistics(self, answer: Array, label: Array) -> Moments:
         if label.size <= 1:
             return Moments(label.size, float(answer.sum()), float(label.sum()), 0, 0, 0)
         means = [float(each.flat[0] + (each - each.flat[0]).mean()) for each in (answer, label)]  # Exact if constant.
         a, b = answer.reshape(-1) - means[0], label.reshape(-1) - means[1]
         return Moments(label.size, means[0], means[1], float(a @ a), float(b @ b), float(a @ b))
 
-    def scorer(self, samples: Sequence[Moments]) -> Scorer:
+    def make_scorer(self, samples: Sequence[Moments]) -> Scorer:
         size, a, b, aa, bb, ab = np.array(samples, np.float64).T
         a, b = (each - np.median(each[size > 0]) for each in (a, b))
         table = np.stack([size, size * a, size * b, aa + size * a * a, bb + size * b * b, ab + size * a * b])
 
         def values(weights: Array) -> Array:
             n, a, b, aa, bb, ab = table @ weights
-            return _correlation(ab - a * b / n, aa - a * a / n, bb - b * b / n)
+            return _correlate(ab - a * b / n, aa - a * a / n, bb - b * b / n)
 
         return values
 
-    def extremes(self, samples: Sequence[Moments], counts: Array) -> Extremes[Moments]:
-        return self._extremes_of(max(each.size for each in samples))
+    def find_extremes(self, samples: Sequence[Moments], counts: Array) -> Extremes[Moments]:
+        return self._make_extremes(max(each.size for each in samples))
 
-    def score_of(self, sample: Moments) -> float:
-        """Less than 0 by the root of its mean squared error."""
+    def score_sample(self, sample: Moments) -> float:
+        """Return minus the root of its mean squared error."""
         scatter = max(sample.answer_squares + sample.label_squares - 2 * sample.products, 0) / max(sample.size, 1)
         return -float(np.hypot(sample.answer - sample.label, scatter**0.5))
 
 
-class Spearman(Correlation[Pairs]):
-    def statistics(self, answer: Array, label: Array) -> Pairs:
-        return Pairs.of(answer, label)
+class Spearman(Correlation[AnswerPairs]):
+    def compute_statistics(self, answer: Array, label: Array) -> AnswerPairs:
+        return AnswerPairs.of(answer, label)
 
-    def scorer(self, samples: Sequence[Pairs]) -> Scorer:
+    def make_scorer(self, samples: Sequence[AnswerPairs]) -> Scorer:
         from scipy import sparse
 
-        answers, labels, owners = ranks.joined(samples)
+        answers, labels, owners = ranks.join_pairs(samples)
         order = np.argsort(answers, kind="stable")  # Then only the labels' ranks are looked up at random.
         owners = owners[order]
         places = [np.unique(each[order], return_inverse=True)[1] for each in (answers, labels)]
         ties: list[sparse.csr_array] = [
-            ranks.ties_by_sample(each, owners, (each.max(initial=0) + 1, len(samples))) for each in places
+            ranks.build_tie_matrix(each, owners, (each.max(initial=0) + 1, len(samples))) for each in places
         ]
 
         def values(weights: Array) -> Array:
             centred, squares = [], []
             for matrix, place in zip(ties, places, strict=True):
                 at_each_place = matrix @ weights
-                rank = ranks.midranks(at_each_place)
+                rank = ranks.compute_midranks(at_each_place)
                 rank -= (rank[-1] + at_each_place[-1] / 2) / 2
                 squares.append(np.einsum("ij,ij,ij->j", at_each_place, rank, rank))
                 centred.append(rank.take(place, axis=0))
-            return _correlation(np.einsum("ij,ij,ij->j", weights.take(owners, axis=0), *centred), *squares)
+            return _correlate(np.einsum("ij,ij,ij->j", weights.take(owners, axis=0), *centred), *squares)
 
         return values
 
-    def extremes(self, samples: Sequence[Pairs], counts: Array) -> Extremes[Pairs]:
-        return self._extremes_of(max(len(each.labels) for each in samples) // 8)
+    def find_extremes(self, samples: Sequence[AnswerPairs], counts: Array) -> Extremes[AnswerPairs]:
+        return self._make_extremes(max(len(each.labels) for each in samples) // 8)
 
-    def score_of(self, sample: Pairs) -> float:
-        """Less than 0 by the root of its mean squared error."""
-        errors = np.subtract(*sample.arrays())
+    def score_sample(self, sample: AnswerPairs) -> float:
+        """Return minus the root of its mean squared error."""
+        errors = np.subtract(*sample.to_arrays())
         return -float((errors @ errors / max(len(errors), 1)) ** 0.5)
 
 
-def _correlation(products: Array, answer_squares: Array, label_squares: Array) -> Array:
+def _correlate(products: Array, answer_squares: Array, label_squares: Array) -> Array:
     return np.asarray(np.clip(products / (np.sqrt(answer_squares) * np.sqrt(label_squares)), -1, 1))

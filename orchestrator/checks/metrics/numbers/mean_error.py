@@ -1,4 +1,4 @@
-"""The mean absolute error, and the root of the mean squared error."""
+"""Score the mean absolute error, and the root of the mean squared error."""
 
 from collections.abc import Sequence
 from typing import Any, ClassVar
@@ -26,31 +26,31 @@ class Mae(Summed, NumberMetric[Numbers]):
 
     def read_label(self, label: Any) -> Array:
         label = super().read_label(label)
-        error, size = self.statistics(0.0, label)
+        error, size = self.compute_statistics(0.0, label)
         self._of_zeros = [self._of_zeros[0] + error, self._of_zeros[1] + size]
         return np.asarray(label)
 
-    def statistics(self, answer: Any, label: Array) -> Numbers:
+    def compute_statistics(self, answer: Any, label: Array) -> Numbers:
         return float((np.abs(answer - label) ** self.power).sum()), label.size
 
-    def values_of(self, totals: Array) -> Array:
+    def compute_values(self, totals: Array) -> Array:
         return np.asarray((totals[0] / totals[1]) ** (1 / self.power))
 
-    def extremes(self, samples: Sequence[Numbers], counts: Array) -> Extremes[Numbers]:
-        """An error has no limit, so a wrong answer is taken to lie at the far end of the labels' range."""
+    def find_extremes(self, samples: Sequence[Numbers], counts: Array) -> Extremes[Numbers]:
+        """Take a wrong answer to lie at the far end of the labels' range, since an error has no limit."""
         size, span = max(size for _, size in samples), self.labels.high - self.labels.low
         largest = max(size * (span or abs(self.labels.high) or 1) ** self.power, *(error for error, _ in samples))
         return Extremes((largest, size), (0, size))
 
-    def score_of(self, sample: Numbers) -> float:
+    def score_sample(self, sample: Numbers) -> float:
         error, size = sample
         return float((error / max(size, 1)) ** (1 / self.power))
 
-    def more_figures(self, samples: Sequence[Numbers], counts: Array) -> dict[str, float]:
-        return {"value_of_zeros": self.worthless()}
+    def compute_more_figures(self, samples: Sequence[Numbers], counts: Array) -> dict[str, float]:
+        return {"value_of_zeros": self.score_worthless()}
 
-    def worthless(self) -> float:
-        return self.score_of(tuple(self._of_zeros))
+    def score_worthless(self) -> float:
+        return self.score_sample(tuple(self._of_zeros))
 
 
 class Rmse(Mae):

@@ -1,4 +1,4 @@
-"""What the metrics on real numbers share."""
+"""Provide what the metrics on real numbers share."""
 
 import math
 from typing import Any
@@ -14,8 +14,8 @@ from orchestrator.common.errors import DataError
 from orchestrator.common.wording import format_number, format_shape
 
 
-class Range:
-    """Of the values seen so far."""
+class Interval:
+    """An interval spans the values seen so far."""
 
     def __init__(self) -> None:
         self.low, self.high = math.inf, -math.inf
@@ -34,13 +34,13 @@ class NumberMetric(TaskMetric[Statistics]):
 
     def __init__(self, options: Any) -> None:
         super().__init__(options)
-        self.labels, self.answers = Range(), Range()
+        self.labels, self.answers = Interval(), Interval()
 
     def read_label(self, label: Any) -> Array:
-        return self.labels.add(_numbers(label, "a label").reshape(squeezed(label.shape)))
+        return self.labels.add(_to_numbers(label, "a label").reshape(squeezed(label.shape)))
 
     def read(self, output: Any, label: Array) -> Array:
-        answer = _numbers(output, "the output")
+        answer = _to_numbers(output, "the output")
         if squeezed(answer.shape) != label.shape:
             shapes = format_shape(answer.shape), format_shape(label.shape)
             raise DataError("an output of {} doesn't fit a label of {}".format(*shapes))
@@ -52,7 +52,7 @@ class NumberMetric(TaskMetric[Statistics]):
         )
 
 
-def _numbers(value: Any, subject: str) -> Array:
+def _to_numbers(value: Any, subject: str) -> Array:
     values = tensor(value, subject)
     if values.dtype == dtypes.TEXT:
         raise DataError(f"{subject} is text, and this metric needs numbers")

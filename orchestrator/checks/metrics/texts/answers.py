@@ -1,4 +1,4 @@
-"""SQuAD's two scores: the words that an answer shares with its best label, and whether it matches one."""
+"""Score as SQuAD does, by the words that an answer shares with its best label, or by an exact match."""
 
 import re
 import string
@@ -17,7 +17,7 @@ _WITHOUT_PUNCTUATION = str.maketrans("", "", string.punctuation)
 
 class AnswerMatch(Share, TextMetric):
     @classmethod
-    def outputs_read_together(cls, options: object, outputs: Values) -> list[str]:
+    def list_joint_outputs(cls, options: object, outputs: Values) -> list[str]:
         return [START, END] if START in outputs and END in outputs else []
 
     def read(self, output: object, label: list[str]) -> str:
@@ -27,20 +27,20 @@ class AnswerMatch(Share, TextMetric):
             raise DataError(f"this metric needs text, or the outputs {START} and {END}; `rename` can name them so")
         return super().read(output, label)
 
-    def statistics(self, answer: str, label: list[str]) -> Numbers:
-        said, accepted = _words(answer), list(filter(None, map(_words, label))) or [[]]
-        return max(self.agreement(said, wanted) for wanted in accepted), 1
+    def compute_statistics(self, answer: str, label: list[str]) -> Numbers:
+        said, accepted = _split_words(answer), list(filter(None, map(_split_words, label))) or [[]]
+        return max(self.compute_agreement(said, wanted) for wanted in accepted), 1
 
-    def agreement(self, said: list[str], wanted: list[str]) -> float:
+    def compute_agreement(self, said: list[str], wanted: list[str]) -> float:
         return float(said == wanted)
 
 
 class AnswerF1(AnswerMatch):
-    def agreement(self, said: list[str], wanted: list[str]) -> float:
+    def compute_agreement(self, said: list[str], wanted: list[str]) -> float:
         if not (said and wanted):
-            return super().agreement(said, wanted)
+            return super().compute_agreement(said, wanted)
         return 2 * (Counter(said) & Counter(wanted)).total() / (len(said) + len(wanted))
 
 
-def _words(text: str) -> list[str]:
+def _split_words(text: str) -> list[str]:
     return re.sub(r"\b(a|an|the)\b", " ", text.lower().translate(_WITHOUT_PUNCTUATION)).split()

@@ -1,4 +1,4 @@
-"""sacreBLEU's corpus score, as a fraction."""
+"""Give sacreBLEU's corpus score, as a fraction."""
 
 from collections.abc import Sequence
 from typing import Any, Literal
@@ -21,7 +21,7 @@ class BleuOptions(Gates):
 
 
 class Bleu(Summed, TextMetric):
-    """Its statistics: the answer's length and the label's; then, by order, the n-grams that match and all of them."""
+    """Its statistics are the answer's and the label's lengths; then, by order, the matching n-grams and all."""
 
     Options = BleuOptions
 
@@ -29,7 +29,7 @@ class Bleu(Summed, TextMetric):
         super().__init__(options)
         self._bleu = import_library("sacrebleu").BLEU(tokenize=options.tokenize, effective_order=True)
 
-    def statistics(self, answer: str, label: list[str]) -> Numbers:
+    def compute_statistics(self, answer: str, label: list[str]) -> Numbers:
         found = self._bleu.sentence_score(answer, label)
         return found.sys_len, found.ref_len, *found.counts, *found.totals
 
@@ -38,13 +38,13 @@ class Bleu(Summed, TextMetric):
         found = self._bleu.compute_bleu(matching, grams, *lengths, smooth_method="exp", effective_order=of_one_sample)
         return min(float(found.score) / 100, 1.0)
 
-    def values_of(self, totals: Array) -> Array:
+    def compute_values(self, totals: Array) -> Array:
         return np.array([self._score(draw) for draw in totals.T.tolist()])
 
-    def extremes(self, samples: Sequence[Numbers], counts: Array) -> Extremes[Numbers]:
+    def find_extremes(self, samples: Sequence[Numbers], counts: Array) -> Extremes[Numbers]:
         longest = max(max(sample[:2]) for sample in samples)
         grams = [max(longest - order, 0) for order in range(_ORDERS)]
         return Extremes((longest, longest, *[0] * _ORDERS, *grams), (longest, longest, *grams, *grams))
 
-    def score_of(self, sample: Numbers) -> float:
+    def score_sample(self, sample: Numbers) -> float:
         return self._score(sample, of_one_sample=True) if any(sample) else 1.0

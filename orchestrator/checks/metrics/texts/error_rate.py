@@ -1,4 +1,4 @@
-"""Word and character error rates: the edits that turn the answers into the labels, over the labels' length."""
+"""Score word and character error rates: the edits that turn answers into labels, over the labels' length."""
 
 import re
 import unicodedata
@@ -30,35 +30,37 @@ class Cer(Summed, TextMetric):
         super().__init__(options)
         self._distance = import_library("rapidfuzz.distance.Levenshtein").distance
 
-    def units(self, text: str) -> Sequence[str]:
+    def split_units(self, text: str) -> Sequence[str]:
         return text.strip()
 
-    def statistics(self, answer: str, label: list[str]) -> Numbers:
+    def compute_statistics(self, answer: str, label: list[str]) -> Numbers:
         if len(label) > 1:
             raise DataError(f"an error rate needs one label for a sample, not {len(label)}")
-        said, wanted = (self.units(_plain(each) if self.options.normalize else each) for each in (answer, label[0]))
+        said, wanted = (
+            self.split_units(_normalise(each) if self.options.normalize else each) for each in (answer, label[0])
+        )
         return self._distance(said, wanted), len(wanted)
 
-    def values_of(self, totals: Array) -> Array:
+    def compute_values(self, totals: Array) -> Array:
         return np.asarray(totals[0] / totals[1])
 
-    def extremes(self, samples: Sequence[Numbers], counts: Array) -> Extremes[Numbers]:
+    def find_extremes(self, samples: Sequence[Numbers], counts: Array) -> Extremes[Numbers]:
         longest = max(length for _, length in samples)
         return Extremes((max(map(max, samples)), longest), (0, longest))
 
-    def score_of(self, sample: Numbers) -> float:
+    def score_sample(self, sample: Numbers) -> float:
         edits, length = sample
         return edits / max(length, 1)
 
-    def worthless(self) -> float:
+    def score_worthless(self) -> float:
         return 1.0
 
 
 class Wer(Cer):
-    def units(self, text: str) -> Sequence[str]:
-        """As in jiwer, a lone tab or line end is part of a word."""
+    def split_units(self, text: str) -> Sequence[str]:
+        """Split as jiwer does, where a lone tab or line end is part of a word."""
         return [word for word in re.split(r"\s{2,}| ", text.strip()) if word]
 
 
-def _plain(text: str) -> str:
+def _normalise(text: str) -> str:
     return " ".join("".join(each for each in text.lower() if unicodedata.category(each)[0] != "P").split())

@@ -1,4 +1,4 @@
-"""The mean ROUGE-L F1, which goes by the longest run of words that both texts have in the same order."""
+"""Score the mean ROUGE-L F1, by the longest run of words that both texts have in the same order."""
 
 import unicodedata
 from typing import Any
@@ -14,12 +14,14 @@ class Rouge(Share, TextMetric):
         super().__init__(options)
         self._in_common = import_library("rapidfuzz.distance.LCSseq").similarity
 
-    def statistics(self, answer: str, label: list[str]) -> Numbers:
-        said = _words(answer)
-        scores = (2 * self._in_common(said, wanted) / max(len(said) + len(wanted), 1) for wanted in map(_words, label))
+    def compute_statistics(self, answer: str, label: list[str]) -> Numbers:
+        said = _split_words(answer)
+        scores = (
+            2 * self._in_common(said, wanted) / max(len(said) + len(wanted), 1) for wanted in map(_split_words, label)
+        )
         return max(scores), 1
 
 
-def _words(text: str) -> list[str]:
-    """Letters, digits and marks: the vowels of many scripts are marks."""
+def _split_words(text: str) -> list[str]:
+    """Split into runs of letters, digits and marks: the vowels of many scripts are marks."""
     return "".join(each if unicodedata.category(each)[0] in "LNM" else " " for each in text.lower()).split()

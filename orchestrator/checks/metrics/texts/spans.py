@@ -1,4 +1,4 @@
-"""From the scores of each token as an answer's start and end, to the answer's text."""
+"""Turn the scores of each token as an answer's start and end into the answer's text."""
 
 import math
 from typing import Any
@@ -15,7 +15,7 @@ _LONGEST_ANSWER = 30  # Tokens, as in BERT's own script.
 
 
 class _Best:
-    """One side's, over the windows of one question."""
+    """This keeps one side's best answer over the windows of one question."""
 
     def __init__(self) -> None:
         self._score, self._text, self._score_of_none = -math.inf, "", math.inf
@@ -43,8 +43,8 @@ class Spans:
     def __init__(self) -> None:
         self._sides = _Best(), _Best()
 
-    def joined(self, part: Parts, window: Window) -> Parts | None:
-        """The whole sample, once its last window is in."""
+    def join(self, part: Parts, window: Window) -> Parts | None:
+        """Return the whole sample, once its last window is in."""
         for output, best in zip(part[:2], self._sides, strict=True):
             if isinstance(output, dict) and START in output:
                 best.add(output, window)

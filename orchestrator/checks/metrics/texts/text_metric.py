@@ -1,4 +1,4 @@
-"""What the metrics on text share. A label is one text or, where the metric allows, several that are all right."""
+"""Read texts for the metrics on them. A label is one text or, where allowed, several that are all right."""
 
 from typing import Any
 
@@ -15,11 +15,11 @@ class TextMetric(TaskMetric[Numbers]):
     answers_in_words = True
 
     def read_label(self, label: Any) -> list[str]:
-        """No text at all, as for a question with no answer, is the empty one."""
-        return _texts(label, "a label") or [""]
+        """Read a label's texts. No text at all, as for a question with no answer, is the empty one."""
+        return _to_texts(label, "a label") or [""]
 
     def read(self, output: Any, label: list[str]) -> str:
-        texts = _texts(output, "the output") or [""]
+        texts = _to_texts(output, "the output") or [""]
         if len(texts) > 1:
             raise DataError(f"the output has {plural(len(texts), 'text')} for one sample")
         return texts[0]
@@ -28,7 +28,7 @@ class TextMetric(TaskMetric[Numbers]):
         return answer if isinstance(answer, str) else " | ".join(dict.fromkeys(answer))
 
 
-def _texts(value: Any, subject: str) -> list[str]:
+def _to_texts(value: Any, subject: str) -> list[str]:
     values = tensor(value, subject)
     if values.size and values.dtype != dtypes.TEXT:
         advice = "; `postprocess` can turn it into text" if subject == "the output" else ""
