@@ -1,4 +1,4 @@
-"""Checks on every commit that a model's numbers are still right and still fast.
+"""Check on every commit that a model's numbers are still right and still fast.
 
 The names in `__all__` are the public API. Everything else is private.
 
@@ -35,7 +35,7 @@ __all__ = [
     "run",
 ]
 
-# Imported on first use, so that `--help` and a worker's guardian start at once.
+# These are imported on first use, so that `--help` and a worker's guardian start at once.
 _HOMES = {
     **dict.fromkeys(("assert_matches", "compare", "load_results", "run"), "api"),
     "load_history": "history.store.tables",

@@ -1,4 +1,4 @@
-"""For people who stay in Python."""
+"""Compare tensors, run suites and load results from Python."""
 
 import logging
 import os
@@ -26,28 +26,28 @@ from orchestrator.tensors.labels import read_labels
 if TYPE_CHECKING:
     import pandas as pd
 
-# Silent unless someone listens. pytest does, and shows it when a test fails.
+# The log is silent unless someone listens. pytest does, and shows it when a test fails.
 _LOG = logging.getLogger("orchestrator")
 _LOG.addHandler(logging.NullHandler())
 _FAILURES_LOGGED = 20
 
 
 class Run(Results):
-    """The record of a run, as `run` and `load_results` return it."""
+    """This is the record of a run, as `run` and `load_results` return it."""
 
     @classmethod
     def of(cls, results: Results) -> "Run":
         return cls.model_construct(results.model_fields_set, **dict(results))
 
     def to_dataframe(self) -> "pd.DataFrame":
-        """A row for each check, or for each case that has none, as in `summary.csv`."""
+        """Return a row for each check, or for each case that has none, as in `summary.csv`."""
         import pandas as pd
 
         header, *rows = summary_csv.build_rows(self)
         return pd.DataFrame(rows, columns=header)
 
     def __repr__(self) -> str:
-        """What pytest shows of a failed `assert`."""
+        """Return what pytest shows of a failed `assert`."""
         first = [f"{case.id}: {case.message}" for case in phrases.list_failures(self)[:1]] or phrases.list_caveats(self)
         text = " ".join([f"{phrases.name_verdict(self)}: {phrases.format_tally(self)}.", *first])
         return f"<{to_one_line(text, LONGEST_REPR)}>"
@@ -85,7 +85,7 @@ def compare(
 
 
 def assert_matches(actual: Any, expected: Any = None, mode: str = "tolerance", **options: Any) -> None:
-    """As `compare`, but raises AssertionError if the check fails."""
+    """Call `compare`, and raise AssertionError if the check fails."""
     __tracebackhide__ = True  # pytest then points at the caller.
     check = compare(actual, expected, mode, **options)
     if not check.passed:
@@ -130,7 +130,7 @@ def run(
 
 
 def load_results(location: str | os.PathLike[str]) -> Run:
-    """The record in a run's folder, or in a `results.json`. One that can't be read raises UsageError."""
+    """Read the record in a run's folder, or in a `results.json`. One that can't be read raises UsageError."""
     from orchestrator.session.folder.stored_runs import read_run
 
     return Run.of(read_run(Path(location)))

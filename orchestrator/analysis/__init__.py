@@ -1,1 +1,1 @@
-"""What comes after the verdict: where the fault is, whether a case could fail, and which tolerance is honest."""
+"""The analyses ask where a fault is, whether a case could fail, and which tolerance is honest."""

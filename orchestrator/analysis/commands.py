@@ -1,4 +1,4 @@
-"""Runs an analysis on a suite's cases, and stores what it found."""
+"""Run an analysis on a suite's cases, and store what it found."""
 
 import contextlib
 import json
@@ -18,10 +18,10 @@ from orchestrator.records.analyses import Audited, Calibrated, CaseAnalysis, Loc
 from orchestrator.reports.html import locate_html
 from orchestrator.scheduler.pool import WorkerPool, open_local_pool
 from orchestrator.scheduler.tasks import build_task
+from orchestrator.scheduler.worker.process import WorkerProcess
 from orchestrator.session.folder import own_files
-from orchestrator.session.folder.located import update_link
-from orchestrator.session.folder.out_folder import LOCATE_HTML, LOCATE_JSON, write_whole, writing
-from orchestrator.session.folder.stale_reports import default_out
+from orchestrator.session.folder.out_folder import LOCATE_HTML, LOCATE_JSON, OutFolder, write_whole, writing
+from orchestrator.session.folder.stale_reports import name_default_folder
 from orchestrator.session.runnable_cases import load_runnable_cases
 from orchestrator.suite.case_template import PlannedCase
 
@@ -39,16 +39,16 @@ class Analysis:
 
     def __post_init__(self) -> None:
         self.suite, self.cases = load_runnable_cases(self.suite_name, self.variables, self.globs)
-        self.folder = self.out or default_out(self.suite.name)
+        self.folder = self.out or name_default_folder(self.suite.name)
 
     def audit(self) -> list[Audited]:
-        return self._for_each_case(audit.AuditCase(), "audit.json", Audited)
+        return self._analyse_each_case(audit.AuditCase(), "audit.json", Audited)
 
     def calibrate(self) -> list[Calibrated]:
-        # One at a time and with every core, since thread counts are among what it varies.
-        return self._for_each_case(calibrate.CalibrateCase(), "calibrate.json", Calibrated, jobs=1)
+        # A case gets every core, since thread counts are among what it varies.
+        return self._analyse_each_case(calibrate.CalibrateCase(), "calibrate.json", Calibrated, jobs=1)
 
-    def _for_each_case(
+    def _analyse_each_case(
         self, work: Work[Found | None], file: str, kind: type[Found], jobs: int | None = None
     ) -> list[Found]:
         self._clear(file)
@@ -69,21 +69,21 @@ class Analysis:
         self._write(file, {"cases": [entry.model_dump(mode="json", exclude_none=True) for entry in entries]})
         return entries
 
-    def locate(self) -> Located:
-        """In the first case that fails. A lone case gets its layers ranked even if it passes."""
+    def locate(self, worker: WorkerProcess) -> Located:
+        """Look into the first case that fails. A lone case gets its layers ranked even if it passes."""
         cases = [case for case in self.cases if case.plan.model and case.plan.reference]
         if not cases:
             raise UsageError("locate needs a case with a `model` and a `reference`; none is selected")
         cases.sort(key=lambda case: case.plan.xfail is not None)  # What is red comes before what is known.
         self._clear(LOCATE_JSON, LOCATE_HTML)
         self._clear_reproducer()
-        update_link(self.folder)
-        with open_local_pool(self.suite.device_slots, self.setup_timeout) as pool:
+        self._update_link()
+        with open_local_pool(self.suite.device_slots, self.setup_timeout, 1, worker) as pool:
             found = self._locate_first_failure(cases, pool)
         mask_record(found)
         self._write(LOCATE_JSON, found.model_dump(mode="json"))
         write_whole(self.folder / LOCATE_HTML, locate_html.render(found, self.folder))
-        update_link(self.folder)
+        self._update_link()
         return found
 
     def _locate_first_failure(self, cases: list[PlannedCase], pool: WorkerPool) -> Located:
@@ -100,6 +100,11 @@ class Analysis:
             raise error or CaseError("unavailable", "none of the selected cases can run here")
         return found
 
+    def _update_link(self) -> None:
+        # A run that holds the folder is about to replace both pages.
+        with contextlib.suppress(UsageError), contextlib.closing(OutFolder(self.folder)) as folder:
+            folder.update_locate_link()
+
     def _clear(self, *names: str) -> None:
         with writing(self.folder):
             self.folder.mkdir(parents=True, exist_ok=True)
@@ -107,7 +112,7 @@ class Analysis:
             own_files.remove_ours(self.folder, names)
 
     def _clear_reproducer(self) -> None:
-        """Its suite vouches for the other files."""
+        """Remove the last reproducer, whose suite shows that the other files are ours."""
         folder = self.folder / "repro"
         files = [folder / name for name in reproducer.FILES if (folder / name).exists()]
         if files and not own_files.is_ours(folder / "suite.yaml"):

@@ -1,4 +1,4 @@
-"""The faults that `audit` plants. Each returns a changed copy of an output, or None where it makes no sense."""
+"""Each fault that `audit` plants returns a changed copy of an output, or None where it makes no sense."""
 
 from collections.abc import Callable
 
@@ -8,7 +8,7 @@ from orchestrator.common import dtypes
 from orchestrator.common.dtypes import Array
 from orchestrator.execution.checking.trial import make_zeros
 
-Fault = Callable[[Array, np.random.Generator], Array | None]
+Spoiler = Callable[[Array, np.random.Generator], Array | None]
 GROSS = ("zeros", "constant", "shuffled", "nan")
 
 
@@ -16,30 +16,30 @@ def _is_float(x: Array) -> bool:
     return dtypes.kind_of(x.dtype) in ("float", "complex")
 
 
-def _constant(x: Array, _: np.random.Generator) -> Array:
-    """A typical value everywhere: the constant that is hardest to catch."""
+def _make_constant(x: Array, _: np.random.Generator) -> Array:
+    """Put a typical value everywhere, which is the constant that is hardest to catch."""
     ordered = np.sort(dtypes.widen(x), axis=None)
     return np.full(x.shape, ordered[len(ordered) // 2]).astype(x.dtype)
 
 
-def _shuffled(x: Array, random: np.random.Generator) -> Array:
-    """One cycle through all elements, so that none stays in its place."""
+def _shuffle(x: Array, random: np.random.Generator) -> Array:
+    """Move all elements along one cycle, so that none stays in its place."""
     order, flat = random.permutation(x.size), x.flatten()
     flat[order] = flat[np.roll(order, 1)]
     return flat.reshape(x.shape)
 
 
-def _nan(x: Array, _: np.random.Generator) -> Array | None:
-    """Everywhere, so that a `region` doesn't hide it by chance."""
+def _make_nan(x: Array, _: np.random.Generator) -> Array | None:
+    """Put NaN everywhere, so that a `region` doesn't hide it by chance."""
     return np.full(x.shape, np.nan).astype(x.dtype) if _is_float(x) else None
 
 
-def _scaled(x: Array, _: np.random.Generator) -> Array | None:
+def _scale(x: Array, _: np.random.Generator) -> Array | None:
     return np.asarray(dtypes.widen(x) * 1.01).astype(x.dtype) if _is_float(x) else None
 
 
-def _one_element(x: Array, random: np.random.Generator) -> Array:
-    """One element takes the value that is farthest from its own."""
+def _change_one_element(x: Array, random: np.random.Generator) -> Array:
+    """Give one element the value that is farthest from its own."""
     flat, at = x.flatten(), random.integers(x.size)
     if x.dtype == dtypes.TEXT:
         flat[at] += "?"
@@ -49,7 +49,7 @@ def _one_element(x: Array, random: np.random.Generator) -> Array:
     return flat.reshape(x.shape)
 
 
-def _shifted_row(x: Array, random: np.random.Generator) -> Array | None:
+def _shift_one_row(x: Array, random: np.random.Generator) -> Array | None:
     if not x.ndim:
         return None
     rows = x.reshape(-1, x.shape[-1]).copy()
@@ -58,18 +58,18 @@ def _shifted_row(x: Array, random: np.random.Generator) -> Array | None:
     return rows.reshape(x.shape)
 
 
-def _half_precision(x: Array, _: np.random.Generator) -> Array | None:
+def _round_to_half(x: Array, _: np.random.Generator) -> Array | None:
     return x.astype(np.float16).astype(x.dtype) if x.dtype in (np.float32, np.float64) else None
 
 
-FAULTS: dict[str, Fault] = {
+FAULTS: dict[str, Spoiler] = {
     "zeros": lambda x, _: make_zeros(x),
-    "constant": _constant,
-    "shuffled": _shuffled,
-    "nan": _nan,
-    "scaled_1_percent": _scaled,
-    "one_element": _one_element,
-    "shifted_row": _shifted_row,
-    "half_precision": _half_precision,
+    "constant": _make_constant,
+    "shuffled": _shuffle,
+    "nan": _make_nan,
+    "scaled_1_percent": _scale,
+    "one_element": _change_one_element,
+    "shifted_row": _shift_one_row,
+    "half_precision": _round_to_half,
 }
-ONCE = ("one_element", "shifted_row")  # Planted in one batch of a dataset, not in each.
+ONCE = ("one_element", "shifted_row")  # These are planted in one batch of a dataset, not in each.

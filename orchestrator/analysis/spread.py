@@ -1,4 +1,4 @@
-"""How far one run's outputs lie from another's, and the checks that this much spread calls for."""
+"""Measure how far one run's outputs lie from another's, and propose the checks that this calls for."""
 
 import decimal
 import math
@@ -14,21 +14,21 @@ from orchestrator.common import dtypes
 from orchestrator.common.dtypes import Array, DType
 
 MARGIN = 4
-FAR_OUTSIDE = 5  # Times the proposed bound.
+FAR_OUTSIDE = 5  # An error of this many proposed bounds isn't honest.
 
 
 @dataclass
 class Spread:
-    """Of one output, over every batch. Only finite pairs are measured."""
+    """A spread covers one output, over every batch. Only finite pairs are measured."""
 
     region: str | None = None
     dtype: DType | None = None
     max_abs_error: float = 0.0
-    peak: float = 0.0  # Of the values that differ: a mask of -1e9 that both sides agree on says nothing of rounding.
+    peak: float = 0.0  # Only values that differ count: a mask of -1e9 on both sides says nothing of rounding.
     typical: float = 0.0
     noise: float = 0.0
     signal: float = 0.0
-    incomparable: bool = False  # Another shape, other text, or NaN on one side.
+    incomparable: bool = False  # The shapes or texts differ, or one side has NaN.
 
     def add(self, actual: Any, expected: Any, judged: Array | None = None) -> None:
         """`judged` starts their shape, and is false where they may differ."""
@@ -68,12 +68,12 @@ class Spread:
 
     @property
     def relative(self) -> float:
-        """‖a − e‖ / ‖e‖; against zeros, ‖a − e‖ itself."""
+        """This is ‖a − e‖ / ‖e‖ or, against zeros, ‖a − e‖ itself."""
         return math.inf if self.incomparable else math.sqrt(self.noise / (self.signal or 1))
 
     @property
     def rounding(self) -> float:
-        """What another machine may differ by, even where the runs here agree to the bit."""
+        """Another machine may differ by this much, even where the runs here agree to the bit."""
         is_float = self.dtype is not None and dtypes.kind_of(self.dtype) in ("float", "complex")
         return (
             float(dtypes.get_float_info(self.dtype).eps) * (self.peak or self.typical)
@@ -94,7 +94,7 @@ def compute_honest_bound(spread: Spread) -> float:
 
 
 def propose_lossy_check(spread: Spread) -> dict[str, Any] | None:
-    """For a model that is meant to differ: allow twice the noise that it has now."""
+    """Allow a model that is meant to differ twice the noise that it has now."""
     if not 0 < spread.relative < 0.5:
         return None
     return {"mode": "snr", "min_db": math.floor(-20 * math.log10(2 * spread.relative))}

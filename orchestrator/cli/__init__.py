@@ -1,4 +1,4 @@
-"""The command line. A command's module parses, calls and prints; it imports the heavy parts only when it runs."""
+"""This is the command line. A command imports the heavy parts only when it runs."""
 
 import signal
 import sys
@@ -58,7 +58,7 @@ def _show_version(wanted: bool) -> None:
 
 
 @app.callback()
-def _options(
+def _take_options(
     _version: Annotated[
         bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
     ] = False,
@@ -66,7 +66,7 @@ def _options(
     pass
 
 
-# By what went wrong, most particular first. The codes are those of `results`, which is too heavy for `--help`.
+# The most particular error comes first. The codes are those of `results`, which is too heavy for `--help`.
 _EXIT_CODES = ((UsageError, 2), (NothingSelectedError, 4), (CaseError, 3), (OSError, 3))
 
 
@@ -75,7 +75,7 @@ def _dispatch(args: list[str]) -> None:
         app(args, prog_name="orchestrator")
     except SystemExit as ending:
         if ending.code == 2:
-            from orchestrator.cli.refused import retire_reports_of
+            from orchestrator.cli.refused_commands import retire_reports_of
 
             retire_reports_of(args, getattr(typer.main.get_command(app), "commands", {}))
         raise

@@ -1,4 +1,4 @@
-"""Arguments that several commands share."""
+"""Several commands share these arguments."""
 
 from pathlib import Path
 from typing import Annotated, Any
@@ -21,7 +21,7 @@ Jobs = Annotated[int | None, typer.Option("-j", "--jobs", min=1, metavar="N", he
 Strict = Annotated[bool, typer.Option("--strict", help="Fail on warnings too, and not only on doubts.")]
 
 
-def _positive(seconds: float | None) -> float | None:
+def _require_positive(seconds: float | None) -> float | None:
     if seconds is not None and not seconds > 0:
         raise typer.BadParameter("must be more than 0")
     return seconds
@@ -30,7 +30,10 @@ def _positive(seconds: float | None) -> float | None:
 SetupTimeout = Annotated[
     float | None,
     typer.Option(
-        "--setup-timeout", metavar="SECONDS", callback=_positive, help="For each download, build or environment."
+        "--setup-timeout",
+        metavar="SECONDS",
+        callback=_require_positive,
+        help="For each download, build or environment.",
     ),
 ]
 Templates = Annotated[
@@ -39,7 +42,7 @@ Templates = Annotated[
 ]
 
 
-def assignments(texts: list[str] | None, flag: str = "--var") -> dict[str, Any]:
+def parse_assignments(texts: list[str] | None, flag: str = "--var") -> dict[str, Any]:
     from orchestrator.suite import variables
 
     return variables.parse_assignments(texts, flag)

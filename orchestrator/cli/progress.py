@@ -1,4 +1,4 @@
-"""A run's progress: a bar on a terminal, plain lines anywhere else."""
+"""Show a run's progress as a bar on a terminal, and as plain lines anywhere else."""
 
 import os
 import sys
@@ -17,8 +17,8 @@ _LINE_FOR_EACH_UP_TO = 200
 _QUIET_SECONDS = 10
 
 
-def watcher_for_stderr() -> Watcher:
-    return Bar() if is_terminal(sys.stderr) and not os.environ.get("CI") else Lines()
+def build_watcher() -> Watcher:
+    return ProgressBar() if is_terminal(sys.stderr) and not os.environ.get("CI") else ProgressLines()
 
 
 def _describe_progress(progress: Mapping[str, Progress]) -> str:
@@ -30,7 +30,7 @@ def _describe_progress(progress: Mapping[str, Progress]) -> str:
     )
 
 
-class Lines(Watcher):
+class ProgressLines(Watcher):
     def start(self, total: int) -> None:
         self.total, self.done, self._red = total, 0, 0
         self._spoke = time.monotonic()
@@ -52,7 +52,7 @@ class Lines(Watcher):
         say(message)
 
 
-class Bar(Lines):
+class ProgressBar(ProgressLines):
     def start(self, total: int) -> None:
         from rich import console, progress, table
 

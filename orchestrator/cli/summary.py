@@ -1,9 +1,9 @@
-"""The end of a run on the terminal. The failures come last, where the eye is."""
+"""Print the end of a run. The failures come last, where the eye is."""
 
 import shlex
 from pathlib import Path
 
-from orchestrator.cli.terminal import indented, say, warn
+from orchestrator.cli.terminal import indent, say, warn
 from orchestrator.common.wording import format_beside, listing, plural, to_one_line
 from orchestrator.records.results import EXIT_FAILED, EXIT_PASSED, CaseResult, Results, describe_checks, select_failed
 from orchestrator.reports import phrases
@@ -47,11 +47,11 @@ def print_summary(run: Results, folder: Path) -> None:
         _print_failure(run, case, folder)
     if rest := failures[_SHOWN:]:
         say(f"\n…and {len(rest):,} more, in brief:")
-        say(indented("\n".join(line for case in rest for line in _in_brief(case))))
+        say(indent("\n".join(line for case in rest for line in _abridge(case))))
         say("\nTo rerun them all:\n  ", shlex.join([*run.command, "--failed", str(folder)]))
 
 
-def _in_brief(case: CaseResult) -> list[str]:
+def _abridge(case: CaseResult) -> list[str]:
     lines = describe_checks(select_failed(case.checks))
     lines = lines or [f"{phrases.name_status(case)}: {case.message}"]
     return [f"{to_one_line(case.id)}: {to_one_line(line, _LONGEST_BRIEF)}" for line in lines]
@@ -66,7 +66,7 @@ def _print_figures(case: CaseResult) -> None:
     if case.status == "skipped":
         lines.append(f"skipped: {to_one_line(case.message)}")
     if lines:
-        say((to_one_line(case.id), "bold"), "\n", (indented("\n".join(lines)), "dim"))
+        say((to_one_line(case.id), "bold"), "\n", (indent("\n".join(lines)), "dim"))
 
 
 def _print_changes(run: Results) -> None:
@@ -89,7 +89,7 @@ def _print_failure(run: Results, case: CaseResult, folder: Path) -> None:
         (to_one_line(case.id, 300), "bold"),
         change and f" ({change})",
     )
-    say(indented(phrases.explain_red(case)))
+    say(indent(phrases.explain_red(case)))
     for line in phrases.quote_log_end(case):
         say((f"  {line}", "dim"))
     for purpose, command in phrases.list_next_steps(run, case, folder).items():

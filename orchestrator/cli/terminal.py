@@ -1,4 +1,4 @@
-"""Prints for people. Users' text never steers the terminal, and NO_COLOR is respected."""
+"""Print for people. Users' text never steers the terminal, and NO_COLOR is respected."""
 
 import contextlib
 import io
@@ -10,10 +10,10 @@ import typer
 
 from orchestrator.common.wording import to_printable
 
-Part = str | tuple[str, str]  # Text, or text and its colour: `bold`, `dim` or a name.
+Part = str | tuple[str, str]  # A pair is text and its colour: `bold`, `dim` or a name.
 
 
-class _Forgiving(io.FileIO):
+class _ForgivingFile(io.FileIO):
     def write(self, data: Any) -> int:
         with contextlib.suppress(OSError):
             if (written := super().write(data)) is not None:
@@ -27,7 +27,7 @@ def prepare_streams() -> None:
         os.set_inheritable(spare, True)
     os.close(spare)
     encoding = getattr(sys.stderr, "encoding", None)
-    stderr = io.BufferedWriter(_Forgiving(2, "w", closefd=False))
+    stderr = io.BufferedWriter(_ForgivingFile(2, "w", closefd=False))
     sys.stderr = io.TextIOWrapper(stderr, encoding, "backslashreplace", line_buffering=True)
     sys.stdout = sys.stdout or os.fdopen(1, "w")
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
@@ -37,7 +37,7 @@ def is_terminal(stream: TextIO) -> bool:
     return stream.isatty() and os.environ.get("TERM") != "dumb"
 
 
-def _styled(part: Part, *, colour: bool) -> str:
+def _style(part: Part, *, colour: bool) -> str:
     if isinstance(part, str) or not colour:
         return to_printable(part if isinstance(part, str) else part[0])
     text, style = to_printable(part[0]), part[1]
@@ -51,14 +51,14 @@ def _styled(part: Part, *, colour: bool) -> str:
 def _print(stream: TextIO, parts: tuple[Part, ...]) -> None:
     colour = is_terminal(stream) and not os.environ.get("NO_COLOR")
     try:
-        print("".join(_styled(part, colour=colour) for part in parts), file=stream, flush=True)
+        print("".join(_style(part, colour=colour) for part in parts), file=stream, flush=True)
     except BrokenPipeError:  # A reader such as `head` has seen enough; the exit code must still be the verdict.
         with contextlib.suppress(OSError):
             os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 def say(*parts: Part) -> None:
-    """Messages and progress, on stderr."""
+    """Print a message or progress, on stderr."""
     _print(sys.stderr, parts)
 
 
@@ -68,9 +68,9 @@ def warn(*warnings: object) -> None:
 
 
 def show(*parts: Part) -> None:
-    """What a command was asked for, on stdout."""
+    """Print what a command was asked for, on stdout."""
     _print(sys.stdout, parts)
 
 
-def indented(text: str, by: int = 2) -> str:
+def indent(text: str, by: int = 2) -> str:
     return "\n".join(" " * by + line for line in text.splitlines())

@@ -1,8 +1,9 @@
-"""Tasks that look at a model, a runtime or the hub without running a case."""
+"""These kinds of work look at a model or a runtime without running a case."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Literal
+from typing import Annotated, Any
+
+from pydantic import PlainSerializer, PlainValidator
 
 from orchestrator.common import dtypes
 from orchestrator.common.dtypes import Values
@@ -15,72 +16,48 @@ from orchestrator.execution.rounded_pass import can_round
 from orchestrator.execution.sides.side import Side
 from orchestrator.execution.stage_memory import Clock
 from orchestrator.execution.work import Work
-from orchestrator.records.base import Record
 from orchestrator.runtimes.onnx.lookup_tables import list_onnx_nodes
 from orchestrator.runtimes.registry import RUNTIMES
 from orchestrator.tensors.plain.signature import TensorInfo, described, info_for
 from orchestrator.tensors.plain.token_inputs import CACHE_POSITIONS, IDS, MASK, POSITIONS, TYPES
 
 
-class Tensor(Record):
-    name: str
-    dtype: str | None
-    shape: list[int | str | None] | None
-    container: Literal["tensor", "sequence", "map"] | None
-    required: bool
+def _dump_info(info: TensorInfo) -> list[Any]:
+    dtype = None if info.dtype is None else dtypes.name_of(info.dtype)
+    return [info.name, dtype, info.shape, info.container, info.required]
 
 
-class Tensors(Record):
-    tensors: list[Tensor]
-
-    @classmethod
-    def of(cls, infos: Iterable[TensorInfo]) -> "Tensors":
-        return cls(
-            tensors=[
-                Tensor(
-                    name=info.name,
-                    dtype=None if info.dtype is None else dtypes.name_of(info.dtype),
-                    shape=info.shape,
-                    container=info.container,
-                    required=info.required,
-                )
-                for info in infos
-            ]
-        )
-
-    def infos(self) -> list[TensorInfo]:
-        return [
-            TensorInfo(
-                each.name,
-                None if each.dtype is None else dtypes.parse(each.dtype),
-                None if each.shape is None else tuple(each.shape),
-                each.container,
-                each.required,
-            )
-            for each in self.tensors
-        ]
+def _load_info(fields: list[Any]) -> TensorInfo:
+    name, dtype, shape, *others = fields
+    return TensorInfo(name, dtype and dtypes.parse(dtype), None if shape is None else tuple(shape), *others)
 
 
-class Devices(Record):
+_SentInfo = Annotated[TensorInfo, PlainValidator(_load_info), PlainSerializer(_dump_info)]
+
+
+@dataclass
+class Devices:
     version: str | None
     present: list[str]
     absent: dict[str, str]
 
 
-class TokenFacts(Record):
-    """Of a model that takes texts of any length. If it has a cache, it is a decoder."""
+@dataclass
+class TokenFacts:
+    """These describe a model that takes texts of any length. If it has a cache, it is a decoder."""
 
     context: int | None
     vocabulary: int | None
     fixed_rows: int | None
-    other_inputs: list[str]  # That `generate` doesn't supply.
+    other_inputs: list[str]  # `generate` doesn't supply these.
     has_cache: bool
     takes_padding: bool  # It is told where padding lies, and what the positions are.
     scales_by_batch: bool
 
 
-class Inspected(Record):
-    inputs: Tensors
+@dataclass
+class Inspected:
+    inputs: list[_SentInfo]
     tokens: TokenFacts | None
     widens_float16: bool
     can_round_float16: bool
@@ -91,14 +68,14 @@ class ReadSignature(Work[Inspected]):
     def perform(self, job: Job) -> Inspected:
         (model,) = CaseRun(job).sides
         return Inspected(
-            inputs=Tensors.of(model.runtime.signature or ()),
-            tokens=_token_facts(model),
+            inputs=list(model.runtime.signature or ()),
+            tokens=_read_token_facts(model),
             widens_float16=model.runtime.widens_float16,
             can_round_float16=can_round(model.runtime.request.model),
         )
 
 
-def _token_facts(model: Side) -> TokenFacts | None:
+def _read_token_facts(model: Side) -> TokenFacts | None:
     feed, runtime = model.feed, model.runtime
     if feed.signature is None or not feed.takes_by_name(IDS) or feed.fixed_length:
         return None
@@ -132,19 +109,19 @@ def _is_quantised_dynamically(model: str) -> bool:
 
 
 @dataclass
-class TryBothSides(Work[list[Tensors]]):
-    def perform(self, job: Job) -> list[Tensors]:
+class TryBothSides(Work[list[list[_SentInfo]]]):
+    def perform(self, job: Job) -> list[list[_SentInfo]]:
         """Describe each side's outputs. Where only one side has sequences, those are taken apart."""
         run = CaseRun(job)
         batch = next(run.read_batches())
         outputs = [each.answer(batch).own for each in (run.model, run.reference) if each]
         has_sequences = [any(isinstance(value, list) for value in each.values()) for each in outputs]
         if not all(has_sequences):
-            outputs = [_without_sequences(each) for each in outputs]
-        return [Tensors.of(described(each)) for each in outputs]
+            outputs = [_flatten_sequences(each) for each in outputs]
+        return [list(described(each)) for each in outputs]
 
 
-def _without_sequences(outputs: Values) -> Values:
+def _flatten_sequences(outputs: Values) -> Values:
     outputs = {name: dtypes.as_matrix(value) for name, value in outputs.items()}
     while items := [f"{name}.0" for name, value in outputs.items() if isinstance(value, list) and value]:
         if (flat := flatten(outputs, items)).keys() == outputs.keys():

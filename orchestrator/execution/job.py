@@ -1,4 +1,4 @@
-"""A task in a worker's hands: its plan, the stage that it is at, and its findings so far."""
+"""A job is a task in a worker's hands: its plan, the stage that it is at, and its findings so far."""
 
 import contextlib
 import os
@@ -26,8 +26,8 @@ class Job:
         self.task, self._stages, self._pid = task, stages, os.getpid()
         self.findings = Findings()
         self.on_close: list[Callable[[], None]] = []
-        self.after_close: list[Callable[[], None]] = []  # For the hosts, which the sides need until then.
-        self._float_modes: dict[Role | None, bytes] = {}  # Of the sides that changed theirs; None for other code.
+        self.after_close: list[Callable[[], None]] = []  # These end the hosts, which the sides need until then.
+        self._float_modes: dict[Role | None, bytes] = {}  # The key None stands for code of no side.
         self._float_owner: Role | None = None
         self.done = self.total = self._setups = 0
         self.enter("reading the case", "data")
@@ -49,7 +49,7 @@ class Job:
         float_mode.restore(owner and self._float_modes.get(owner))
 
     @contextlib.contextmanager
-    def findings_aside(self) -> Iterator[Findings]:
+    def setting_findings_aside(self) -> Iterator[Findings]:
         """What is found within the block isn't held against the case."""
         kept, self.findings = self.findings, Findings()
         try:
@@ -71,28 +71,28 @@ class Job:
 
     @contextlib.contextmanager
     def setting_up(self, stage: str, reason: Reason) -> Iterator[None]:
-        """For a download or a build, which don't count against the case's own limits."""
+        """Enter a download or a build, which doesn't count against the case's own limits."""
         resume = self.stage, self.reason, self.role, self.clock
         self._begin_setup(stage, reason)
         yield
         self.enter(*resume)
 
     def fetch(self, path: str, reason: Reason = "data") -> Path:
-        """A file that may be on the hub."""
+        """Return a file's path, after downloading it if it is on the hub."""
         if not is_on_hub(path):
             return Path(path)
         file = hub.HubFile.parse(path)
         with self.setting_up("downloading", reason):
-            return hub.download(file, self.commit_of(file, reason), reason)
+            return hub.download(file, self.get_commit(file, reason), reason)
 
     def fetch_if_there(self, path: str, reason: Reason = "data") -> Path | None:
         if not is_on_hub(path):
             return Path(path) if Path(path).is_file() else None
         file = hub.HubFile.parse(path)
         with self.setting_up("downloading", reason):
-            return hub.download_if_there(file, self.commit_of(file, reason), reason)
+            return hub.download_if_there(file, self.get_commit(file, reason), reason)
 
-    def commit_of(self, file: hub.HubFile, reason: Reason = "load") -> str:
+    def get_commit(self, file: hub.HubFile, reason: Reason = "load") -> str:
         if not file.can_move:
             return file.revision
         if fault := self.task.unresolved.get(file.url):

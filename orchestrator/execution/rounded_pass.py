@@ -52,7 +52,7 @@ class RoundedPass:
         if not can_round(self._file):
             self._doubt = "nothing shows whether it overflows on a float16 device; test its .onnx file on onnxruntime"
             return
-        with self._run.job.findings_aside() as aside:
+        with self._run.job.setting_findings_aside() as aside:
             try:
                 self._doubt = self._find_overflow(self._pair_with_rounded(pairing), has_nan=bool(aside.nans))
             except Exception as error:

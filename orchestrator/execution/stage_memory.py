@@ -1,4 +1,4 @@
-"""Shared memory in which a worker writes what it is doing. The parent reads it when it likes: also after a crash."""
+"""A worker notes its stage in shared memory, which the parent reads when it likes, even after a crash."""
 
 import mmap
 import struct
@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 
 class Clock(IntEnum):
-    """Which limit a stage counts against."""
+    """A clock stands for the limit that a stage counts against."""
 
-    START = 0  # Starting a worker, and importing a runtime.
+    START = 0  # It runs while a worker starts or imports a runtime.
     CASE = 1  # `timeout`
     SETUP = 2  # `--setup-timeout`, anew for each download or build.
 
@@ -18,9 +18,9 @@ class Progress(NamedTuple):
     stage: str
     clock: int = Clock.START
     pid: int = 0
-    setups: int = 0  # How many downloads and builds have begun.
-    done: int = 0  # Samples…
-    total: int = 0  # …of how many, where that is known.
+    setups: int = 0  # So many downloads and builds have begun.
+    done: int = 0  # So many samples are done.
+    total: int = 0  # It is 0 where the number of samples isn't known.
 
 
 class StageMemory:

@@ -16,22 +16,22 @@ EncodedWork = tuple[str, str, dict[str, Any]]  # The module and the name of a `W
 class Task:
     id: str
     plan: Encoded
-    folder: str  # The suite's folder.
+    folder: str  # The suite lies here.
     work: EncodedWork | None = None  # Without any, the worker examines the case.
     # Where and when it may run:
     devices: list[str] = field(default_factory=list)
     alone: bool = False  # It needs a fresh worker, and the machine to itself.
     model_key: str = ""  # Tasks that load the same model have the same key.
     workers_on_machine: int = 1
-    threads: int | None = None  # The worker's share of the cores.
-    mirror: str = ""  # On a cluster, the folder below which the client's files lie.
+    threads: int | None = None  # This is the worker's share of the cores.
+    mirror: str = ""  # On a cluster, the client's files lie below this folder.
     # How it is supervised:
     timeout: float = 600
     setup_timeout: float | None = None  # It holds for each download or build.
     memory: int | None = None
     retries: int = 0
     # What the run asks of it, or has settled for it:
-    artefacts: str | None = None  # The case's own folder, made when something is written there.
+    artefacts: str | None = None  # The case's own folder is made when something is written there.
     all_mismatches: bool = False
     lists_contents: bool = False  # The findings are to say which models and code ran, by content.
     shares_reference: bool = False  # Other cases give its reference the same inputs.

@@ -44,4 +44,4 @@ class Outcome(Generic[Result_co]):
 
 
 def _build_result_adapter(work: Work[Result_co]) -> TypeAdapter[Result_co]:
-    return TypeAdapter(get_type_hints(work.perform)["return"])
+    return TypeAdapter(get_type_hints(work.perform, include_extras=True)["return"])

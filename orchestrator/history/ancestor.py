@@ -9,14 +9,14 @@ from orchestrator.history.store import folder as stored
 from orchestrator.history.store.entries import RunEntry
 from orchestrator.history.store.lineage import parse_hash
 from orchestrator.records.results import Ending
-from orchestrator.session.baseline import Earlier, EarlierCase
+from orchestrator.session.baseline import EarlierCase, EarlierRun
 from orchestrator.session.provenance.checkout import DIRTY, GitError, find_checkout_of_suite
 from orchestrator.suite.loader import Suite
 
 _MOST_COMMITS = 100_000
 
 
-def find_nearest_ancestor(folder: Path, suite: Suite) -> Earlier | None:
+def find_nearest_ancestor(folder: Path, suite: Suite) -> EarlierRun | None:
     """Find the baseline. If there is none, or a file is damaged, the suite gets a warning."""
     try:
         return _search(folder, suite)
@@ -25,7 +25,7 @@ def find_nearest_ancestor(folder: Path, suite: Suite) -> Earlier | None:
         return None
 
 
-def _search(folder: Path, suite: Suite) -> Earlier | None:
+def _search(folder: Path, suite: Suite) -> EarlierRun | None:
     checkout = find_checkout_of_suite(suite.path.parent)
     if not checkout:
         suite.warn(f"there is no baseline: {folder} is a history, and git knows of no commit here", Code.NO_BASELINE)
@@ -63,7 +63,7 @@ class _RunsByCommit:
                 self._read[_identify(entry.commit or "")].append(entry)
         return sorted(self._read.pop(_identify(commit), []), key=lambda entry: entry.started, reverse=True)
 
-    def find_nearest(self, commits: list[str]) -> Earlier | None:
+    def find_nearest(self, commits: list[str]) -> EarlierRun | None:
         """Find the nearest run. Cases that a shard or a partial run left out come from the runs before it."""
         outcomes: dict[str, EarlierCase] = {}
         source = ""
@@ -71,7 +71,7 @@ class _RunsByCommit:
             for case in (case for case in entry.cases if case.status != "not_run"):
                 outcomes.setdefault(case.id, EarlierCase(Ending(status=case.status), case.figures()))
                 source = source or f"{self._folder}, at commit {commit}"
-        return Earlier(source, outcomes) if outcomes else None
+        return EarlierRun(source, outcomes) if outcomes else None
 
     def _read_up_to_a_whole_run(self, commits: list[str]) -> Iterator[tuple[str, RunEntry]]:
         """Yield runs until one is whole. All shards of one commit are as good as one."""

@@ -1,4 +1,4 @@
-"""Makes each case of a suite a pytest test. pytest imports this at every start, so the rest loads only if needed."""
+"""Make each case of a suite a pytest test. pytest imports this at every start, so the rest loads only if needed."""
 
 from __future__ import annotations  # An old pytest lacks these types, and must still start.
 

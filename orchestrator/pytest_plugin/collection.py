@@ -1,4 +1,4 @@
-"""Which suites pytest runs, and their cases as its items."""
+"""Decide which suites pytest runs, and collect their cases as its items."""
 
 import contextlib
 import os
@@ -12,8 +12,8 @@ import pytest
 
 from orchestrator.common.errors import UsageError
 from orchestrator.common.wording import suggest, to_printable
+from orchestrator.pytest_plugin.idle_suites import IdleSuiteGuard
 from orchestrator.pytest_plugin.items import CaseItem, Runner, SuiteWarning
-from orchestrator.pytest_plugin.outcome import IdleSuiteGuard
 from orchestrator.pytest_plugin.turns import Turns
 from orchestrator.scheduler.tasks import mark_shared_references
 from orchestrator.session.run import RunOptions
@@ -43,8 +43,8 @@ class Suites:
     def __init__(self, config: pytest.Config, runner: Runner) -> None:
         self.runner, self._config = runner, config
         here, home = config.invocation_params.dir, (config.inipath.parent if config.inipath else config.rootpath)
-        self._of_flags = [_found(name, here) for name in config.option.orchestrator_suite or ()]
-        self._of_the_ini = [_found(name, home) for name in config.getini("orchestrator_suites")]
+        self._of_flags = [_find_suite_from(name, here) for name in config.option.orchestrator_suite or ()]
+        self._of_the_ini = [_find_suite_from(name, home) for name in config.getini("orchestrator_suites")]
         self._paths = list(dict.fromkeys([*self._of_flags, *self._of_the_ini]))
         self._variables = parse_assignments(config.option.orchestrator_var, "--orchestrator-var")
         self._declared = {path: read_variable_names(str(path)) for path in self._paths} if self._variables else {}
@@ -54,51 +54,53 @@ class Suites:
 
     def list_named(self) -> list[str]:
         """List the suites that the command line asks for, by a flag or as an argument."""
-        arguments = [self._absolute(each.partition("::")[0]) for each in self._config.option.file_or_dir or ()]
+        arguments = [self._make_absolute(each.partition("::")[0]) for each in self._config.option.file_or_dir or ()]
         named = [path for path in self._paths if path in self._of_flags or path in arguments]
         return [os.path.relpath(path, self._config.rootpath) for path in named]
 
     def pytest_collect_file(self, file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:
-        """For a suite that an argument names, as in `pytest suite.yaml::case`."""
-        return self._collector(file_path, parent) if file_path in self._paths and self._is_named(file_path) else None
+        """Collect a suite that an argument names, as in `pytest suite.yaml::case`."""
+        return (
+            self._build_collector(file_path, parent) if file_path in self._paths and self._is_named(file_path) else None
+        )
 
     @pytest.hookimpl(wrapper=True)
     def pytest_make_collect_report(
         self, collector: pytest.Collector
     ) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
-        """For the others, which may lie where pytest doesn't look."""
+        """Collect the suites that no argument names, which may lie where pytest doesn't look."""
         report = yield
         if isinstance(collector, pytest.Session):
             wanted = [path for path in self._paths if self._is_run(path) and not self._is_named(path)]
-            report.result.extend(self._collector(path, collector) for path in wanted)
+            report.result.extend(self._build_collector(path, collector) for path in wanted)
             option = self._config.option
             if (option.orchestrator_var or option.orchestrator_strict) and not any(map(self._is_run, self._paths)):
                 warnings.warn(SuiteWarning("no suite is selected, so --orchestrator-… has no effect"), stacklevel=1)
         return report
 
-    def _absolute(self, typed: str) -> Path:
+    def _make_absolute(self, typed: str) -> Path:
         return Path(os.path.normpath(self._config.invocation_params.dir / typed))
 
-    def _arguments(self) -> list[Path]:
-        return [self._absolute(argument.partition("::")[0]) for argument in self._config.args]
+    def _list_arguments(self) -> list[Path]:
+        return [self._make_absolute(argument.partition("::")[0]) for argument in self._config.args]
 
     def _is_named(self, path: Path) -> bool:
         """pytest drops an argument that lies within another."""
-        arguments = self._arguments()
+        arguments = self._list_arguments()
         return path in arguments and not any(folder in path.parents for folder in arguments)
 
     def _is_run(self, path: Path) -> bool:
         """As with `testpaths`, arguments narrow down what the ini file lists."""
-        config, arguments = self._config, self._arguments()
+        config, arguments = self._config, self._list_arguments()
         if path in self._of_flags or path in arguments:
             return True
-        if any(path.is_relative_to(self._absolute(each)) for each in config.getoption("ignore") or ()):
+        if any(path.is_relative_to(self._make_absolute(each)) for each in config.getoption("ignore") or ()):
             return False
         if config.args_source == config.ArgsSource.TESTPATHS:
             return True
         return any(each == config.rootpath or each in path.parents for each in arguments)
 
-    def _collector(self, path: Path, parent: pytest.Collector) -> "SuiteCollector":
+    def _build_collector(self, path: Path, parent: pytest.Collector) -> "SuiteCollector":
         options = RunOptions(
             suite=os.path.relpath(path, self._config.invocation_params.dir),
             variables={name: value for name, value in self._variables.items() if name in self._declared[path]},
@@ -110,7 +112,7 @@ class Suites:
         )
 
 
-def _found(name: str, folder: Path) -> Path:
+def _find_suite_from(name: str, folder: Path) -> Path:
     with contextlib.chdir(folder):
         return Path(os.path.normpath(find_suite(name)))
 
@@ -124,7 +126,7 @@ class SuiteCollector(pytest.Collector):
         suite = self._load()
         for warning in suite.warnings:
             self.warn(SuiteWarning(to_printable(str(warning))))
-        marks = {tag: _mark_name(tag) for case in suite.cases for tag in case.tags or ()}
+        marks = {tag: _name_mark(tag) for case in suite.cases for tag in case.tags or ()}
         for name in set(marks.values()):
             self.config.addinivalue_line("markers", f"{name}: a tag of a suite's cases")
         items = [
@@ -152,6 +154,6 @@ class SuiteCollector(pytest.Collector):
         return suite
 
 
-def _mark_name(tag: str) -> str:
+def _name_mark(tag: str) -> str:
     name = re.sub(r"[^\w./+-]", "_", tag)
     return f"tag_{name}" if name in _MARKS_THAT_ACT or not name[:1].isalnum() else name

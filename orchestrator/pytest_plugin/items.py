@@ -1,4 +1,4 @@
-"""A case as a test. It runs in a worker that stays from one case to the next, with its models loaded."""
+"""Run a case as a test, in a worker that stays from one case to the next with its models loaded."""
 
 from pathlib import Path
 from typing import Any
@@ -20,7 +20,7 @@ from orchestrator.suite.loader import Suite
 
 
 class SuiteWarning(UserWarning):
-    """About a suite, or one of its cases."""
+    """This warns about a suite, or one of its cases."""
 
 
 class Runner:
@@ -35,18 +35,18 @@ class Runner:
 
 class CaseItem(pytest.Item):
     def __init__(self, *, case: PlannedCase, suite: Suite, run: RunOptions, runner: Runner, **keys: Any) -> None:
-        # As text, so that pytest takes it apart as it does the ids that `--lf` has stored.
+        # The id is given as text, so that pytest takes it apart as it does the ids that `--lf` has stored.
         super().__init__(nodeid=f"{keys['parent'].nodeid}::{keys['name']}", **keys)
         self.case, self._suite, self._options, self._runner = case, suite, run, runner
         self.task = build_task(case)
         self.needs_the_machine = self.task.alone and not case.plan.skip
         self.was_judged = False
-        self.suspicion: str | None = None  # If it crashed a worker that other cases had used.
+        self.suspicion: str | None = None  # It is set if the case crashed a worker that other cases had used.
 
     def runtest(self) -> None:
         findings = self._runner.run(self.task, self._suite)
         result = verdict.judge(self.case.id, self.case.plan, findings, strict=self._options.strict)
-        run = Results(suite=self._suite.name, command=self._options.command(), cases=[result])
+        run = Results(suite=self._suite.name, command=self._options.build_command(), cases=[result])
         self.was_judged = verdict.has_judged(run)
         self._show(result)
         self.suspicion = phrases.describe_suspects(result) if result.suspects else None
@@ -65,12 +65,12 @@ class CaseItem(pytest.Item):
             pytest.fail(to_printable(self.suspicion), pytrace=False)
 
     def _show(self, result: CaseResult) -> None:
-        """For `-rP`, and beneath a failure."""
+        """Add the figures that pytest shows under `-rP`, and beneath a failure."""
         lines = phrases.describe_figures(result) + [f"warning: {each}" for each in result.warnings]
         self.add_report_section("call", "figures", "\n".join(map(to_printable, lines)))
 
     def repr_failure(self, excinfo: pytest.ExceptionInfo[BaseException], style: Any = None) -> Any:
-        if isinstance(excinfo.value, SuiteWarning):  # Under `-W error`.
+        if isinstance(excinfo.value, SuiteWarning):  # `-W error` raises warnings.
             return str(excinfo.value)
         return super().repr_failure(excinfo, style)
 

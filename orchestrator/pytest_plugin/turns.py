@@ -1,4 +1,4 @@
-"""Under xdist, keeps all other tests waiting while a benchmark runs, and shares out devices. The locks are files."""
+"""Under xdist, keep all other tests waiting while a benchmark runs, and share out devices. The locks are files."""
 
 import contextlib
 import itertools
@@ -27,7 +27,7 @@ class Turns:
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_configure_node(self, node: Any) -> None:
-        """In xdist's first process, for each of the others."""
+        """Tell another of xdist's processes where the locks are."""
         if self._folder is None:
             folder = self._folder = tempfile.mkdtemp(prefix="orchestrator-")
             node.config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
@@ -55,13 +55,13 @@ class Turns:
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
         with contextlib.ExitStack() as held:
             if self._is_needed:
-                with self._locked("queue", LOCK_EX):  # Or a stream of other tests would keep a benchmark waiting.
-                    held.enter_context(self._locked("machine", LOCK_EX if _needs_the_machine(item) else LOCK_SH))
+                with self._locking("queue", LOCK_EX):  # Or a stream of other tests would keep a benchmark waiting.
+                    held.enter_context(self._locking("machine", LOCK_EX if _needs_the_machine(item) else LOCK_SH))
             return (yield)
 
     @contextlib.contextmanager
     def holding(self, slots: Mapping[str, float]) -> Iterator[None]:
-        """One slot of each of these devices."""
+        """Hold one slot of each of these devices."""
         with contextlib.ExitStack() as held:
             for device in sorted(slots) if self._folder else ():
                 if slots[device] < self.processes:
@@ -71,12 +71,12 @@ class Turns:
     def _take_one(self, held: contextlib.ExitStack, device: str, count: int) -> None:
         for slot in itertools.cycle(range(count)):
             with contextlib.suppress(BlockingIOError):
-                held.enter_context(self._locked(f"slot-{slot}-{device}", LOCK_EX | LOCK_NB))
+                held.enter_context(self._locking(f"slot-{slot}-{device}", LOCK_EX | LOCK_NB))
                 return
             time.sleep(_POLL_SECONDS)
 
     @contextlib.contextmanager
-    def _locked(self, name: str, how: int) -> Iterator[None]:
+    def _locking(self, name: str, how: int) -> Iterator[None]:
         assert self._folder is not None
         Path(self._folder).mkdir(parents=True, exist_ok=True)  # xdist's processes may be on other machines.
         with Path(self._folder, name).open("w") as file:

@@ -1,1 +1,1 @@
-"""Which case runs where and when, in workers that may do anything."""
+"""These modules decide where and when a task runs, and supervise the workers."""

@@ -10,7 +10,7 @@ _ECHO_SECONDS = 1  # make and timeout pass on a signal that we got already: that
 
 
 class Stop(threading.Event):
-    """Set when no more cases should run."""
+    """This is set when no more cases should run."""
 
     interrupted = False
 

@@ -1,4 +1,4 @@
-"""Which task a lane gets next. A lane is a thread that feeds one worker."""
+"""Decide which task a lane gets next."""
 
 import math
 import threading
@@ -17,7 +17,7 @@ _SHARES_OF_A_LANE = 4
 
 @dataclass(eq=False)
 class _Group:
-    """Tasks that share a model and devices."""
+    """A group holds tasks that share a model and devices."""
 
     devices: tuple[str, ...]
     waiting: deque[int] = field(default_factory=deque)
@@ -49,7 +49,7 @@ class TaskQueue:
             self._left += 1
 
     def take(self, lane: int) -> int | None:
-        """Waits for a task that may start; None when there will be no more."""
+        """Wait for a task that may start. Return None when there will be no more."""
         idle_since = time.monotonic()
         with self._changed:
             while not self._closed and (self._left or self._in_turn):
@@ -61,7 +61,7 @@ class TaskQueue:
             return None
 
     def take_followers(self, lane: int, first: int, most: int) -> list[int]:
-        """Tasks that may queue up in a worker behind the one that the lane has just taken.
+        """Take tasks that may queue up in a worker behind the one that the lane has just taken.
 
         They are a small share of those that wait, lest they turn out slow and the other lanes run dry.
         """

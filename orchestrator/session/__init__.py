@@ -1,1 +1,1 @@
-"""A command's work from end to end: read the suite, have the cases run, keep the record."""
+"""A session is a command from end to end: it reads the suite, has the cases run, and keeps the record."""

@@ -1,4 +1,4 @@
-"""How a case differs from what it was in an earlier run."""
+"""Find how a case differs from what it was in an earlier run."""
 
 import math
 from typing import NamedTuple
@@ -25,39 +25,37 @@ class EarlierCase(NamedTuple):
     figures: dict[str, float]
 
 
-class Earlier(NamedTuple):
-    """The run that is the baseline."""
-
+class EarlierRun(NamedTuple):
     source: str
-    outcomes: dict[str, EarlierCase]  # By id.
+    outcomes: dict[str, EarlierCase]  # The keys are ids.
 
     @classmethod
-    def of(cls, source: str, run: Results) -> "Earlier":
-        return cls(source, {case.id: EarlierCase(_ending_of(case), _figures(case)) for case in run.cases})
+    def from_results(cls, source: str, run: Results) -> "EarlierRun":
+        return cls(source, {case.id: EarlierCase(_build_ending(case), _collect_figures(case)) for case in run.cases})
 
 
-def figure_name(title: str, metric: str) -> str:
+def name_figure(title: str, metric: str) -> str:
     return f"{title}: {metric}"
 
 
 def compare_with_baseline(result: CaseResult, before: EarlierCase | None) -> None:
-    result.change = "new" if before is None else _change(_ending_of(result), before.ending)
+    result.change = "new" if before is None else _classify_change(_build_ending(result), before.ending)
     if before is not None:
         if result.change != "same" or before.ending.status != result.status:
             result.before = before.ending
         old = before.figures
         result.moved = [
             Movement(figure=name, before=old[name], after=value)
-            for name, value in _figures(result).items()
+            for name, value in _collect_figures(result).items()
             if name in old and old[name] != value and not (math.isnan(value) and math.isnan(old[name]))
         ]
 
 
-def _ending_of(result: CaseResult) -> Ending:
+def _build_ending(result: CaseResult) -> Ending:
     return Ending(status=result.status, reason=result.reason, failing=list_failed_titles(result.checks))
 
 
-def _change(now: Ending, before: Ending) -> Change:
+def _classify_change(now: Ending, before: Ending) -> Change:
     if "not_run" in (now.status, before.status):
         return "unknown"
     if now.status in RED and before.status in RED:
@@ -70,19 +68,19 @@ def _change(now: Ending, before: Ending) -> Change:
     return "fixed" if now.status == "passed" and before.status in (*RED, "xfailed") else "same"
 
 
-def timings_by_group(timed: Benchmark) -> dict[str, float | None]:
-    """Where there are several, since their pooled median may not move when one of them does."""
+def list_group_timings(timed: Benchmark) -> dict[str, float | None]:
+    """Return the timings of several groups, since their pooled median may not move when one of them does."""
     timings: dict[str, float | None] = {}
     for group in timed.groups if len(timed.groups) > 1 else ():
         shapes = ", ".join(name + format_shape(shape) for name, shape in group.shapes.items())
-        timings |= {figure_name(shapes, name): getattr(group, name) for name in _TIMINGS_OF_A_GROUP}
+        timings |= {name_figure(shapes, name): getattr(group, name) for name in _TIMINGS_OF_A_GROUP}
     return timings
 
 
-def _figures(result: CaseResult) -> dict[str, float]:
+def _collect_figures(result: CaseResult) -> dict[str, float]:
     timings = {name: getattr(result.benchmark, name, None) for name in TIMINGS}
-    timings |= timings_by_group(result.benchmark) if result.benchmark else {}
+    timings |= list_group_timings(result.benchmark) if result.benchmark else {}
     figures: dict[str, float] = {name: value for name, value in timings.items() if value is not None}
     for title, check in zip(list_titles(result.checks), result.checks, strict=True):
-        figures |= {figure_name(title, name): value for name, value in check.metrics.items()}
+        figures |= {name_figure(title, name): value for name, value in check.metrics.items()}
     return figures

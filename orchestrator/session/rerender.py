@@ -1,4 +1,4 @@
-"""`report`: renders stored runs again, merging shards and recovering a killed run."""
+"""`report` renders stored runs again, merges shards and recovers a killed run."""
 
 import contextlib
 import shutil
@@ -7,14 +7,13 @@ from pathlib import Path
 
 from orchestrator.common.errors import UsageError
 from orchestrator.records.results import Results
-from orchestrator.session.folder.located import update_link
-from orchestrator.session.folder.out_folder import OutFolder, add_to_step_summary, case_folder, writing
+from orchestrator.session.folder.out_folder import OutFolder, add_to_step_summary, name_case_folder, writing
 from orchestrator.session.folder.stale_reports import retire_merged_reports
 from orchestrator.session.folder.stored_runs import read_run
 from orchestrator.session.shards import merge
 
 
-def report(locations: Sequence[Path], out: Path, templates: Path | None) -> Results:
+def render_again(locations: Sequence[Path], out: Path, templates: Path | None) -> Results:
     folders = [location.parent if location.is_file() else location for location in locations]
     try:
         runs = [(location, read_run(location)) for location in locations]
@@ -29,13 +28,13 @@ def report(locations: Sequence[Path], out: Path, templates: Path | None) -> Resu
             folder.keep_last_record()
         for source, (_, run) in zip(folders, runs, strict=True):
             for case in run.cases:
-                # By its id, never by the stored path: a record from elsewhere must not name files to copy.
-                name = case_folder(case.id)
+                # The stored path isn't used, since a record from elsewhere must not name files to copy.
+                name = name_case_folder(case.id)
                 if case.folder and (source / name).is_dir() and not source.samefile(out):
                     shutil.copytree(source / name, out / name, symlinks=True, dirs_exist_ok=True)
                 if case.folder:
                     folder.note_files_of(case)
         folder.publish(merged, templates)
-    update_link(out)
+        folder.update_locate_link()
     add_to_step_summary(merged)
     return merged

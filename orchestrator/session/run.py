@@ -1,4 +1,4 @@
-"""`run`: from a suite's name to a folder of reports."""
+"""`run` leads from a suite's name to a folder of reports."""
 
 import contextlib
 import datetime
@@ -24,9 +24,9 @@ from orchestrator.scheduler.pool import WorkerPool, count_lanes, open_local_pool
 from orchestrator.scheduler.tasks import build_task, mark_shared_references
 from orchestrator.scheduler.worker.process import WorkerProcess
 from orchestrator.session import partial_runs, shards
-from orchestrator.session.baseline import Earlier, compare_with_baseline
-from orchestrator.session.folder.out_folder import OutFolder, add_to_step_summary, case_folder, writing
-from orchestrator.session.folder.stale_reports import default_out, retired_on_failure
+from orchestrator.session.baseline import EarlierRun, compare_with_baseline
+from orchestrator.session.folder.out_folder import OutFolder, add_to_step_summary, name_case_folder, writing
+from orchestrator.session.folder.stale_reports import name_default_folder, retiring_on_failure
 from orchestrator.session.provenance import environment
 from orchestrator.session.provenance.digests import Digests
 from orchestrator.session.provenance.stated_keys import StatedKeys
@@ -50,14 +50,14 @@ class RunOptions:
     setup_timeout: float | None = None
     shard: tuple[int, int] | None = None
     failed: Results | None = None
-    find_baseline: Callable[[Suite], Earlier | None] = lambda _: None
+    find_baseline: Callable[[Suite], EarlierRun | None] = lambda _: None
     update_known_failures: bool = False
     all_mismatches: bool = False
     cluster: str | None = None
     templates: Path | None = None
 
-    def command(self) -> list[str]:
-        """That reruns a case, and to the same end, once `-k ID` is added."""
+    def build_command(self) -> list[str]:
+        """Return the command that reruns a case, and to the same end, once `-k ID` is added."""
         words = ["orchestrator", "run", self.suite]
         words += [word for name, value in self.variables.items() for word in ("--var", f"{name}={as_text(value)}")]
         words += ["--setup-timeout", f"{self.setup_timeout:g}"] if self.setup_timeout else []
@@ -65,7 +65,7 @@ class RunOptions:
 
 
 class Watcher:
-    """Hears how a run is going. This one says nothing."""
+    """A watcher hears how a run is going. This one says nothing."""
 
     def start(self, total: int) -> None: ...
     def finish_case(self, result: CaseResult) -> None: ...
@@ -77,19 +77,19 @@ class Watcher:
 def run_suite(
     options: RunOptions, watcher: Watcher | None = None, worker: WorkerProcess | None = None
 ) -> tuple[Results, Path] | None:
-    """`worker` is one that was started early; it is used if the run is local. None if `failed` was green."""
+    """Run a suite and publish its reports, unless `failed` was green. A local run starts with `worker`."""
     started = time.monotonic()
     with stop_on_signals() as stop:
-        with retired_on_failure(options.suite, options.out):
+        with retiring_on_failure(options.suite, options.out):
             suite = load_suite(options.suite, options.variables)
             selected = select_cases(suite, options.globs, options.tags)
             if options.update_known_failures and not any(case.known_failures for case in suite.cases):
                 raise UsageError("--update-known-failures needs `known_failures: FILE` in the suite")
             baseline = options.find_baseline(suite)
             suite.require_no_doubts(strict=options.strict)
-            if options.failed is not None and partial_runs.leaves_nothing_to_rerun(options.failed, suite):
+            if options.failed is not None and partial_runs.is_all_green(options.failed, suite):
                 return None
-        with contextlib.closing(OutFolder(options.out or default_out(suite.name))) as folder:
+        with contextlib.closing(OutFolder(options.out or name_default_folder(suite.name))) as folder:
             run = _Run(options, suite, selected, baseline, folder, watcher or Watcher(), stop)
             with _open_pool(options, suite, run.tasks, worker) as pool:
                 run.execute(pool)
@@ -114,18 +114,18 @@ class _Run:
         options: RunOptions,
         suite: Suite,
         selected: list[PlannedCase],
-        baseline: Earlier | None,
+        baseline: EarlierRun | None,
         folder: OutFolder,
         watcher: Watcher,
         stop: Stop,
     ) -> None:
         self.options, self.suite, self.folder, self.watcher, self.stop = options, suite, folder, watcher, stop
-        selected_by = partial_runs.flags_that_select(options.globs, options.tags, failed=options.failed is not None)
-        replaced = folder.last_record() if selected_by or options.shard else None
+        selected_by = partial_runs.list_selecting_flags(options.globs, options.tags, failed=options.failed is not None)
+        replaced = folder.read_last_record() if selected_by or options.shard else None
         folder.retire_last_run()
         self.baseline, self.digests, self.stated = baseline, Digests(), StatedKeys()
         self.known_failure_changes: dict[Path, dict[int, Xfail | None]] = defaultdict(dict)
-        selected, gone = self._only_failed(selected)
+        selected, gone = self._select_failed(selected)
         if not selected:
             watcher.note(explain_empty_selection(suite.cases, options.globs, options.tags))
         index, count = options.shard or (1, 1)
@@ -139,14 +139,14 @@ class _Run:
             started=now.isoformat(timespec="seconds"),
             started_ms=now.microsecond // 1000,
             environment=environment.describe_run(suite.path.parent),
-            command=options.command(),
+            command=options.build_command(),
             warnings=[to_printable(str(each)) for each in suite.warnings],
             selected_by=list(map(to_printable, selected_by)),
-            cases=[self._placed(verdict.before_running(case.id, case.plan), i) for i, case in enumerate(self.cases)],
+            cases=[self._complete(verdict.before_running(case.id, case.plan), i) for i, case in enumerate(self.cases)],
         )
         if earlier := [run for run in (replaced, options.failed) if run is not None]:
             settled = gone.union(case.id for case in self.cases)
-            self.results.still_red = partial_runs.still_red(earlier, settled, suite if selected_by else None)
+            self.results.still_red = partial_runs.list_still_red(earlier, settled, suite if selected_by else None)
         if options.shard:
             self.results.shards = shards.start_shard(index, count, suite, selected)
         if baseline:
@@ -160,17 +160,17 @@ class _Run:
         self.tasks = [self._build_task(self.cases[i], root) for i in self.to_run]
         mark_shared_references(self.tasks)
 
-    def _only_failed(self, selected: list[PlannedCase]) -> tuple[list[PlannedCase], set[str]]:
-        """With the ids that were red, and that the suite no longer has."""
+    def _select_failed(self, selected: list[PlannedCase]) -> tuple[list[PlannedCase], set[str]]:
+        """Return the cases to run, and the ids that were red and that the suite no longer has."""
         if self.options.failed is None:
             return selected, set()
-        red = set(partial_runs.red_ids(self.options.failed, self.suite))
+        red = set(partial_runs.list_red_ids(self.options.failed, self.suite))
         if gone := red - {case.id for case in self.suite.cases}:
             self.watcher.note(f"red in that run, and no longer in the suite: {listing(sorted(gone))}")
         return [case for case in selected if case.id in red], gone
 
-    def _placed(self, result: CaseResult, i: int) -> CaseResult:
-        """Adds what the suite and the baseline know. It is set only where there is something, for a short journal."""
+    def _complete(self, result: CaseResult, i: int) -> CaseResult:
+        """Add what the suite and the baseline know. Empty fields stay unset, which keeps the journal short."""
         case = self.cases[i]
         result.position = self.positions[i]
         if case.matrix:
@@ -200,14 +200,14 @@ class _Run:
 
     def _build_task(self, case: PlannedCase, root: str) -> Task:
         task = build_task(case)
-        task.artefacts, task.all_mismatches = f"{root}/{case_folder(case.id)}", self.options.all_mismatches
+        task.artefacts, task.all_mismatches = f"{root}/{name_case_folder(case.id)}", self.options.all_mismatches
         task.lists_contents = self.options.shard is not None
         return task
 
     def _tick(self, progress: Mapping[str, Progress]) -> None:
         from orchestrator.reports.html import summary_html
 
-        summary_html.prepare(self.options.templates)  # While there is nothing to do but wait.
+        summary_html.prepare(self.options.templates)  # There is nothing else to do but wait.
         self.watcher.tick(progress)
 
     def _finish_case(self, index: int, findings: Findings) -> None:
@@ -219,8 +219,8 @@ class _Run:
         result.digests, result.stated = self.digests.describe(case, findings), self.stated.describe(case)
         if result.benchmark and result.benchmark.cpu == self.results.environment[environment.CPU]:
             result.benchmark.cpu = None
-        self.results.cases[i] = self._placed(result, i)
-        self.folder.journal(result)
+        self.results.cases[i] = self._complete(result, i)
+        self.folder.add_to_journal(result)
         if self.results.shards:
             shards.add_contents(self.results.shards, self.suite, findings.contents)
         if self.options.update_known_failures and case.known_failures:

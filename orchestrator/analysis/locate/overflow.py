@@ -1,4 +1,4 @@
-"""Finds the first float16 tensor that overflows, of those whose overflow does harm."""
+"""Find the first float16 tensor that overflows, of those whose overflow does harm."""
 
 import math
 

@@ -1,9 +1,7 @@
-"""`orchestrator audit`."""
-
 import typer
 
 from orchestrator.cli import arguments
-from orchestrator.cli.terminal import indented, show, warn
+from orchestrator.cli.terminal import indent, show, warn
 from orchestrator.common.errors import NothingSelectedError
 from orchestrator.common.wording import listing
 
@@ -19,12 +17,12 @@ def audit(
     from orchestrator.analysis.audit import gross_misses
     from orchestrator.analysis.commands import Analysis
 
-    analysis = Analysis(suite, arguments.assignments(variables), globs or (), out, setup_timeout)
+    analysis = Analysis(suite, arguments.parse_assignments(variables), globs or (), out, setup_timeout)
     warn(*analysis.suite.warnings)
     entries = analysis.audit()
     for entry in entries:
         if trouble := entry.trouble:
-            show(("not audited ", "yellow" if entry.error else "dim"), entry.id, "\n", indented(trouble))
+            show(("not audited ", "yellow" if entry.error else "dim"), entry.id, "\n", indent(trouble))
             continue
         if not (entry.caught or entry.missed):
             show(

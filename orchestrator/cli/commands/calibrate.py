@@ -1,5 +1,3 @@
-"""`orchestrator calibrate`."""
-
 import json
 import math
 from collections.abc import Iterator
@@ -26,28 +24,28 @@ def calibrate(
     """Measure how far honest runs differ, and print checks to paste. Exit 1 if a model looks wrong or lossy."""
     from orchestrator.analysis.commands import Analysis
 
-    analysis = Analysis(suite, arguments.assignments(variables), globs or (), out, setup_timeout)
+    analysis = Analysis(suite, arguments.parse_assignments(variables), globs or (), out, setup_timeout)
     warn(*analysis.suite.warnings)
     entries = analysis.calibrate()
     for entry in entries:
         show(f"- name: {json.dumps(entry.id)}")
-        for remark in _remarks(entry):
+        for remark in _list_remarks(entry):
             show((f"  # {to_one_line(remark, 600)}", "dim"))
         if entry.compare:
-            show("  compare:", *(f"\n    - {_flow(check)}" for check in entry.compare))
+            show("  compare:", *(f"\n    - {_format_check(check)}" for check in entry.compare))
     if all(entry.skipped for entry in entries):
         raise NothingSelectedError("no case could be calibrated")
     suspect = any(entry.verdict == "wrong_or_lossy" for entry in entries)
     raise typer.Exit(1 if suspect else 3 if any(entry.error for entry in entries) else 0)
 
 
-def _flow(check: dict[str, Any]) -> str:
+def _format_check(check: dict[str, Any]) -> str:
     import yaml
 
     return yaml.safe_dump(check, default_flow_style=True, sort_keys=False, width=10_000).strip()
 
 
-def _remarks(entry: "Calibrated") -> Iterator[str]:
+def _list_remarks(entry: "Calibrated") -> Iterator[str]:
     if trouble := entry.trouble:
         yield f"Not calibrated: {trouble}"
         return
@@ -64,5 +62,5 @@ def _remarks(entry: "Calibrated") -> Iterator[str]:
         yield f"The margin is {entry.margin}× the honest error, or the dtype's rounding if that is more."
     if entry.verdict == "wrong_or_lossy":
         yield "The model is far from its reference: it looks wrong or lossy, and fails these checks. See `locate`."
-        yield from (f"If it is lossy on purpose: {_flow(check)}" for check in entry.if_lossy_on_purpose)
+        yield from (f"If it is lossy on purpose: {_format_check(check)}" for check in entry.if_lossy_on_purpose)
     yield f"Catches: {listing(entry.caught)}. Misses: {listing(entry.missed)}."

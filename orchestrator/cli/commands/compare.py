@@ -1,5 +1,3 @@
-"""`orchestrator compare`."""
-
 import os
 import re
 from typing import TYPE_CHECKING, Annotated, Any
@@ -38,7 +36,7 @@ def compare(
     from orchestrator.plan.single_check import parse_check
     from orchestrator.tensors.from_specs import Opener
 
-    options = {name: _listed(value) for name, value in arguments.assignments(settings, "--set").items()}
+    options = {name: _parse_list(value) for name, value in arguments.parse_assignments(settings, "--set").items()}
     plan = Plan(compare=[parse_check({"mode": mode, **options})], allow_warnings=parse_codes(allow_warnings or ()))
     if dtype and dtype.lower() not in dtypes.NAMES:
         raise UsageError(f"unknown dtype {dtype!r}; {suggest(dtype, dtypes.NAMES)}")
@@ -59,7 +57,7 @@ def compare(
     raise typer.Exit(0 if all(check.passed for check in checks) else 1)
 
 
-def _listed(value: Any) -> Any:
+def _parse_list(value: Any) -> Any:
     """`size=[0,1,1,0]` is a list of numbers; a region in brackets stays text."""
     from orchestrator.suite.yaml.scalars import read_scalar
 

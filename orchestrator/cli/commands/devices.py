@@ -1,5 +1,3 @@
-"""`orchestrator devices`."""
-
 from pathlib import Path
 
 from orchestrator.cli.terminal import show

@@ -1,5 +1,3 @@
-"""`orchestrator history`."""
-
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 

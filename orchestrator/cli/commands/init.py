@@ -1,5 +1,3 @@
-"""`orchestrator init`."""
-
 from typing import Annotated
 
 import typer
@@ -18,17 +16,17 @@ def init(
 ) -> None:
     """Print a working suite for a model, or one that compares it with its source."""
     from orchestrator.scheduler.pool import open_local_pool
-    from orchestrator.session.init import decoder, models, one_model, two_models
+    from orchestrator.session.init import decoder, inspected_model, one_model, two_models
 
     if reference_runtime and not reference:
         raise UsageError("--reference-runtime needs --reference")
     with open_local_pool() as pool:
-        seen = models.look_at(model, runtime, pool)
-        source = models.look_at(reference, reference_runtime, pool) if reference else None
-        if decoder.suits(seen, source):
-            suite = decoder.starter_suite(seen, source)
+        seen = inspected_model.inspect_model(model, runtime, pool)
+        source = inspected_model.inspect_model(reference, reference_runtime, pool) if reference else None
+        if decoder.is_applicable(seen, source):
+            suite = decoder.render_suite(seen, source)
         elif source is None:
-            suite = one_model.starter_suite(seen)
+            suite = one_model.render_suite(seen)
         else:
-            suite = two_models.starter_suite(seen, source, pool)
+            suite = two_models.render_suite(seen, source, pool)
     show(suite.rstrip("\n"))

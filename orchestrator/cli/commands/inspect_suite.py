@@ -1,4 +1,4 @@
-"""`validate`, `list` and `schema`: commands that run nothing."""
+"""The commands `validate`, `list` and `schema` run nothing."""
 
 import json
 from typing import Annotated
@@ -15,7 +15,7 @@ def validate(suite: arguments.Suite, variables: arguments.Variables = None, stri
     """Show every mistake in a suite, missing files too. Nothing is downloaded or run."""
     from orchestrator.suite.loader import load_suite
 
-    loaded = load_suite(suite, arguments.assignments(variables), "validate")
+    loaded = load_suite(suite, arguments.parse_assignments(variables), "validate")
     loaded.require_no_doubts(strict=strict)
     warn(*loaded.warnings)
     say(f"{loaded.name} is valid: {plural(len(loaded.cases), 'case')}")
@@ -31,7 +31,7 @@ def list_cases(
     from orchestrator.suite.loader import load_suite
     from orchestrator.suite.selection import explain_empty_selection, select_cases
 
-    loaded = load_suite(suite, arguments.assignments(variables))
+    loaded = load_suite(suite, arguments.parse_assignments(variables))
     if not (selected := select_cases(loaded, globs or (), tags or ())):
         raise NothingSelectedError(explain_empty_selection(loaded.cases, globs or (), tags or ()))
     warn(*loaded.warnings)

@@ -1,5 +1,3 @@
-"""`orchestrator locate`."""
-
 import shlex
 
 import typer
@@ -7,6 +5,7 @@ import typer
 from orchestrator.cli import arguments
 from orchestrator.cli.terminal import show, warn
 from orchestrator.common.wording import format_number, format_shape, plural, to_one_line
+from orchestrator.scheduler.worker.process import WorkerProcess
 
 _RANKED = 5
 
@@ -19,11 +18,13 @@ def locate(
     setup_timeout: arguments.SetupTimeout = None,
 ) -> None:
     """Name the ONNX node at which a failing case parts from its reference. Exit 1 if the case fails."""
+    worker = WorkerProcess()
+
     from orchestrator.analysis.commands import Analysis
 
-    analysis = Analysis(suite, arguments.assignments(variables), globs or (), out, setup_timeout)
+    analysis = Analysis(suite, arguments.parse_assignments(variables), globs or (), out, setup_timeout)
     warn(*analysis.suite.warnings)
-    found = analysis.locate()
+    found = analysis.locate(worker)
     show((found.case, "bold"))
     if culprit := found.culprit:
         module = f" in {culprit.module}" if culprit.module else ""

@@ -1,11 +1,9 @@
-"""`orchestrator record`."""
-
 from typing import Annotated
 
 import typer
 
 from orchestrator.cli import arguments
-from orchestrator.cli.terminal import indented, say, warn
+from orchestrator.cli.terminal import indent, say, warn
 from orchestrator.common.errors import NothingSelectedError
 from orchestrator.common.wording import plural
 
@@ -24,7 +22,9 @@ def record(
     from orchestrator.session.runnable_cases import load_runnable_cases
     from orchestrator.suite.yaml.problems import format_path
 
-    loaded, cases = load_runnable_cases(suite, arguments.assignments(variables), globs or (), tags or (), "record")
+    loaded, cases = load_runnable_cases(
+        suite, arguments.parse_assignments(variables), globs or (), tags or (), "record"
+    )
     warn(*loaded.warnings)
     with open_local_pool(loaded.device_slots, setup_timeout) as pool:
         done = record_cases(cases, pool, force=force)
@@ -33,7 +33,7 @@ def record(
     if done.kept:
         say(f"{plural(len(done.kept), 'file')} kept as recorded before; --force overwrites")
     for case_id, message in done.errors.items():
-        say(("not recorded ", "yellow"), case_id, "\n", indented(message))
+        say(("not recorded ", "yellow"), case_id, "\n", indent(message))
     if not (done.written or done.kept or done.errors):
         raise NothingSelectedError("no selected case has a model and names a file or folder as `expected`")
     raise typer.Exit(3 if done.errors else 0)

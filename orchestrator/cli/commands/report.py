@@ -1,5 +1,3 @@
-"""`orchestrator report`."""
-
 from pathlib import Path
 from typing import Annotated
 
@@ -20,6 +18,6 @@ def report(
 
     if out is None and (len(runs) > 1 or runs[0].is_file()):
         raise UsageError("say where to write with --out DIR")
-    results = rerender.report(runs, out or runs[0], templates)
+    results = rerender.render_again(runs, out or runs[0], templates)
     print_summary(results, out or runs[0])
     raise typer.Exit(results.exit_code)

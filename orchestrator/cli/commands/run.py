@@ -1,5 +1,3 @@
-"""`orchestrator run`."""
-
 import gc
 import re
 from pathlib import Path
@@ -49,19 +47,19 @@ def run(
     # The record is many small objects and no garbage: frequent collections would only walk it again and again.
     gc.set_threshold(200_000, 50, 1000)
 
-    from orchestrator.cli.progress import watcher_for_stderr
+    from orchestrator.cli.progress import build_watcher
     from orchestrator.cli.summary import print_summary
     from orchestrator.history import run_flags
-    from orchestrator.session.folder.stale_reports import retired_on_failure
+    from orchestrator.session.folder.stale_reports import retiring_on_failure
     from orchestrator.session.folder.stored_runs import read_run
     from orchestrator.session.run import RunOptions, run_suite
 
-    with retired_on_failure(suite, out):
+    with retiring_on_failure(suite, out):
         if history:
             run_flags.prepare(history, out)
         options = RunOptions(
             suite=suite,
-            variables=arguments.assignments(variables),
+            variables=arguments.parse_assignments(variables),
             globs=globs or (),
             tags=tags or (),
             out=out,
@@ -77,7 +75,7 @@ def run(
             cluster=cluster,
             templates=templates,
         )
-    if (finished := run_suite(options, watcher_for_stderr(), worker)) is None:
+    if (finished := run_suite(options, build_watcher(), worker)) is None:
         say(f"the run in {failed} was green, so there is nothing to rerun")
         return
     results, folder = finished

@@ -117,7 +117,7 @@ def _find_or_load(job: Job, side: SidePlan, role: Role, other: Loaded | None, *,
         loaded = _load(job, side, role, key, make_room=keep)
     elif job.task.commits:
         for url in filter(is_on_hub, side.model.files if isinstance(side.model, BuildSpec) else [str(side.model)]):
-            job.commit_of(hub.HubFile.parse(url))  # For its warning, which holds for this case too.
+            job.get_commit(hub.HubFile.parse(url))  # For its warning, which holds for this case too.
     if keep:
         _loaded[key] = loaded
     return loaded
@@ -167,7 +167,7 @@ def _load(job: Job, side: SidePlan, role: Role, key: _Key, *, make_room: bool) -
         precision=runtime.precision,
         model=named.text or None,
         model_sha256=file and own.files[str(file)],
-        revision=job.commit_of(on_hub) if on_hub and on_hub.can_move else None,
+        revision=job.get_commit(on_hub) if on_hub and on_hub.can_move else None,
         environment=key.host.facts,
     )
     sources, fingerprint = {} if built or on_hub else own.files, own
@@ -212,12 +212,12 @@ def _require_available(job: Job, host: Host, name: str, side: SidePlan, role: Ro
 
 def _download(job: Job, file: hub.HubFile, kind: type[Runtime]) -> str:
     if not file.name:
-        job.commit_of(file)  # Its files' URLs don't show that it couldn't be resolved.
+        job.get_commit(file)  # Its files' URLs don't show that it couldn't be resolved.
         return str(kind.fetch_repository(lambda name: job.fetch_if_there(file.sibling(name).url, "load")))
     model = job.fetch(file.url, "load")
     if weights := list_weights(model, kind):
         with job.setting_up("downloading", "load"):
-            model = hub.copy_with_weights(file, job.commit_of(file), weights)
+            model = hub.copy_with_weights(file, job.get_commit(file), weights)
     return str(model)
 
 

@@ -46,7 +46,7 @@ class CaseEntry(_HistoryRecord):
     def figures(self) -> dict[str, float]:
         checks = self.checks.items()
         return self.timings | {
-            baseline.figure_name(title, name): x for title, each in checks for name, x in each.items()
+            baseline.name_figure(title, name): x for title, each in checks for name, x in each.items()
         }
 
 
@@ -127,7 +127,7 @@ def _build_case_entry(case: CaseResult, cpu_of_the_run: str | None) -> CaseEntry
 
 def _collect_timings(timed: Benchmark) -> dict[str, float]:
     timings = {name: getattr(timed, name) for name in _TIMINGS}
-    timings |= baseline.timings_by_group(timed)
+    timings |= baseline.list_group_timings(timed)
     return {name: value for name, value in timings.items() if value is not None}
 
 

@@ -20,7 +20,7 @@ from orchestrator.history.store.entries import Acceptance, CaseEntry, RunEntry
 from orchestrator.history.store.kinds import FigureKind, classify_metric, classify_timing
 from orchestrator.history.store.lineage import Lineage, RunCommit, trace_lineage
 from orchestrator.records.results import Direction
-from orchestrator.session.baseline import figure_name
+from orchestrator.session.baseline import name_figure
 from orchestrator.session.provenance.checkout import DIRTY
 from orchestrator.session.provenance.environment import CPU
 from orchestrator.system.garbage import pause_collector
@@ -159,7 +159,7 @@ def _classify_figure(title: str | None, name: str, directions: dict[str, Directi
     """Return a figure's full name and its kind. A timing has no title."""
     if title is None:
         return name, classify_timing(name)
-    return figure_name(title, name), classify_metric(title, name, directions)
+    return name_figure(title, name), classify_metric(title, name, directions)
 
 
 def _are_late(cases: pd.DataFrame) -> "pd.Series[bool]":

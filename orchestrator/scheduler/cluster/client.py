@@ -1,4 +1,4 @@
-"""Carries tasks to the workers of a Dask cluster."""
+"""Carry tasks to the workers of a Dask cluster."""
 
 import contextlib
 import json
@@ -28,7 +28,7 @@ from orchestrator.scheduler.pool import WorkerPool, build_slot_counter, count_la
 from orchestrator.scheduler.tasks import normalise_device
 
 _CONNECT_SECONDS = 15
-_PATIENCE_SECONDS = 30  # For a worker to come back, when the last one that could run a case is lost.
+_PATIENCE_SECONDS = 30  # A case waits so long when the last worker that could run it is lost.
 _ANSWER_SECONDS = 5
 _MOST_SUBMISSIONS = 12
 _CHUNK_BYTES = 16 * 2**20
@@ -42,13 +42,13 @@ class Cluster:
         self.closing, self.given_up = threading.Event(), threading.Event()
         self._sending: dict[tuple[str, str], threading.Lock] = defaultdict(threading.Lock)
         self._sent: set[tuple[str, str]] = set()
-        self.look()
+        self.refresh_workers()
 
-    def look(self) -> None:
+    def refresh_workers(self) -> None:
         self.workers = self.client.scheduler_info(n_workers=-1)["workers"]
 
     def ask(self, worker: str, function: Callable[..., Any], *args: Any) -> Future[Any]:
-        """In a thread of its own, so that a worker that hangs holds up no other."""
+        """Call a function there from a thread of its own, so that a worker that hangs holds up no other."""
         answer: Future[Any] = Future()
 
         def call() -> None:
@@ -64,7 +64,7 @@ class Cluster:
         asked: dict[str, Future[Any]] = {}
         while not self.closing.wait(1):
             try:
-                self.look()
+                self.refresh_workers()
             except Exception:  # The scheduler is gone; the lanes give up in their own time.
                 self.workers = {}
             answers = [each.result() for each in asked.values() if each.done() and not each.exception()]
@@ -74,12 +74,12 @@ class Cluster:
                 worker: waiting.get(worker) or self.ask(worker, remote.renew, self.run_id) for worker in self.workers
             }
 
-    def placements(self, task: Task) -> dict[str, dict[str, int]]:
-        """The workers that have the task's devices, each with its own names for those resources."""
+    def find_placements(self, task: Task) -> dict[str, dict[str, int]]:
+        """Return the workers that have the task's devices, each with its own names for those resources."""
         devices = [device for device in task.devices if device != "cpu"]
         found = {}
         for address, info in self.workers.items():
-            own = {_resource_key(name): name for name in info["resources"]}
+            own = {_normalise_resource(name): name for name in info["resources"]}
             if all(device in own for device in devices):
                 found[address] = {own[device]: 1 for device in devices}
         return found
@@ -93,7 +93,7 @@ class Cluster:
             self._sent.add((worker, digest))
 
 
-def _resource_key(name: str) -> str:
+def _normalise_resource(name: str) -> str:
     try:
         return normalise_device(name.lower())
     except ValueError:
@@ -108,7 +108,7 @@ class ClusterLane:
 
     def run(self, task: Task, ahead: Sequence[Task] = ()) -> Findings:
         cluster, self._case, trouble = self._cluster, task.id, ""
-        if task.devices != ["cpu"] and cluster.workers and not cluster.placements(task):
+        if task.devices != ["cpu"] and cluster.workers and not cluster.find_placements(task):
             try:
                 require_possible_elsewhere(decode(task.plan))
             except CaseError as error:
@@ -139,11 +139,11 @@ class ClusterLane:
         return Findings(fault=Fault(None, f"the scheduler, or every worker that could run it, is gone{trouble}"))
 
     def _submit(self, task: Task, manifest: Manifest | None, *, has_files: bool) -> Any:
-        """None if the run is stopped, or no worker is left: Dask would wait for one for ever."""
+        """Return None if the run is stopped or no worker is left, since Dask would wait for one for ever."""
         cluster, future, last_seen = self._cluster, None, time.monotonic()
         home, is_pinned = "", False
         while not self._aborted.is_set():
-            if places := cluster.placements(task):
+            if places := cluster.find_placements(task):
                 last_seen = time.monotonic()
             elif time.monotonic() - last_seen > _PATIENCE_SECONDS or cluster.given_up.is_set():
                 if not cluster.workers:
@@ -207,7 +207,7 @@ def open_cluster_pool(
         if share:
             devices = {device for task in tasks for device in task.devices} - {"cpu"}
             target = stack.enter_context(
-                _local_cluster(share, {each: build_slot_counter(slots)(each) for each in devices})
+                _start_local_cluster(share, {each: build_slot_counter(slots)(each) for each in devices})
             )
         try:
             client = stack.enter_context(distributed.Client(target, timeout=_CONNECT_SECONDS, set_as_default=False))
@@ -238,10 +238,10 @@ def _require_same_release(cluster: Cluster) -> None:
             raise UsageError(f"the worker at {answers[answer]} has orchestrator {answer.result()}, and this is {own}")
 
 
-def _local_cluster(threads: int, resources: dict[str, float]) -> Any:
+def _start_local_cluster(threads: int, resources: dict[str, float]) -> Any:
     import distributed
 
-    # In this process: the slots isolate the cases already. Left to itself, Dask listens on every interface.
+    # It needs no processes, since the slots isolate the cases. Left to itself, Dask listens on every interface.
     return distributed.LocalCluster(
         n_workers=1,
         threads_per_worker=threads,

@@ -1,4 +1,4 @@
-"""What runs inside a Dask worker: the same supervised slots, and a store of files by content hash."""
+"""Inside a Dask worker, run tasks in the usual slots, and store files by their content."""
 
 import json
 import os
@@ -27,8 +27,8 @@ _SET_BY_DASK = {
 }
 
 
-class _Run:
-    """One client's run on this worker. Its slots are its own, so no run meets another's code."""
+class _ClientRun:
+    """Each client's run has slots of its own on this worker, so no run meets another's code."""
 
     def __init__(self) -> None:
         self.folder = tempfile.mkdtemp(prefix="orchestrator-run-")
@@ -66,19 +66,19 @@ class _Run:
         shutil.rmtree(self.folder, ignore_errors=True)
 
 
-_runs: dict[str, _Run] = {}
+_runs: dict[str, _ClientRun] = {}
 _runs_lock = threading.Lock()
 
 
-def _run_of(run_id: str) -> _Run:
+def _get_run(run_id: str) -> _ClientRun:
     with _runs_lock:
         if run_id not in _runs:
-            _runs[run_id] = _Run()
+            _runs[run_id] = _ClientRun()
             threading.Thread(target=_watch_lease, args=(run_id, _runs[run_id]), daemon=True).start()
         return _runs[run_id]
 
 
-def _watch_lease(run_id: str, run: _Run) -> None:
+def _watch_lease(run_id: str, run: _ClientRun) -> None:
     while not run.ended and time.monotonic() - run.renewed < LEASE_SECONDS:
         time.sleep(0.5)
     if not run.ended:
@@ -86,7 +86,7 @@ def _watch_lease(run_id: str, run: _Run) -> None:
 
 
 def renew(run_id: str) -> dict[str, Progress]:
-    """Returns the progress of the run's cases here."""
+    """Renew the lease, and return the progress of the run's cases here."""
     if (run := _runs.get(run_id)) is None:
         return {}
     run.renewed = time.monotonic()
@@ -98,12 +98,12 @@ def end_run(run_id: str) -> None:
         run.end()
 
 
-def _stored(digest: str) -> Path:
+def _locate_stored(digest: str) -> Path:
     return get_cache_folder() / "files" / digest
 
 
 def receive(sender: str, digest: str, offset: int, data: bytes, is_last: bool) -> None:
-    partial = _stored(f"{digest}.{sender}.{os.getpid()}.partial")
+    partial = _locate_stored(f"{digest}.{sender}.{os.getpid()}.partial")
     partial.parent.mkdir(parents=True, exist_ok=True)
     with partial.open("ab" if offset else "wb") as file:
         file.write(data)
@@ -111,17 +111,17 @@ def receive(sender: str, digest: str, offset: int, data: bytes, is_last: bool) -
         partial.unlink()
         raise OSError("the file changed while it was being sent")
     if is_last:
-        partial.replace(_stored(digest))
+        partial.replace(_locate_stored(digest))
 
 
 def run_task(run_id: str, task_json: bytes, manifest_json: str, share: int | None) -> dict[str, Any]:
-    """Returns the findings and the case's files, or the digests of files that must be sent first."""
+    """Return the findings and the case's files, or the digests of files that must be sent first."""
     from distributed import get_worker
 
-    worker, run, task = get_worker(), _run_of(run_id), Task.from_json(task_json)
+    worker, run, task = get_worker(), _get_run(run_id), Task.from_json(task_json)
     manifest: Manifest | None = json.loads(manifest_json)
     if manifest is not None and not _is_here(task, manifest):
-        if missing := sorted({digest for digest in manifest.values() if not _stored(digest).exists()}):
+        if missing := sorted({digest for digest in manifest.values() if not _locate_stored(digest).exists()}):
             return {"worker": worker.address, "missing": missing}
         task = mirror_task(task, f"{run.folder}/files")
         with run.lock:
@@ -141,7 +141,7 @@ def run_task(run_id: str, task_json: bytes, manifest_json: str, share: int | Non
 
 
 def _is_here(task: Task, manifest: Manifest) -> bool:
-    """Whether this machine has the very same files in the same places, so that nothing need travel."""
+    """Tell whether this machine has the very same files in the same places, so that nothing need travel."""
     try:
         return Path(task.folder).is_dir() and all(hash_file(Path(path)) == each for path, each in manifest.items())
     except OSError:
@@ -155,6 +155,6 @@ def _lay_out(task: Task, manifest: Manifest) -> None:
         target.parent.mkdir(parents=True, exist_ok=True)
         if hash_contents(target) != digest:
             target.unlink(missing_ok=True)  # Another case may still be reading the old one.
-            # A copy: onnx refuses weights behind a link, and a case may write to its files.
-            shutil.copyfile(_stored(digest), target)
+            # It is copied, since onnx refuses weights behind a link, and a case may write to its files.
+            shutil.copyfile(_locate_stored(digest), target)
             target.chmod(0o755)

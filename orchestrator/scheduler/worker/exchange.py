@@ -1,4 +1,4 @@
-"""What passes between a slot and its worker: tasks out, and for each of them a reply and a part of the log."""
+"""Send tasks to a worker, and take a reply and a part of the log for each."""
 
 import contextlib
 import os
@@ -20,7 +20,7 @@ class Exchange:
 
     def __init__(self, worker: WorkerProcess) -> None:
         self._worker = worker
-        self.sent: deque[Task] = deque()  # Whose replies haven't been taken.
+        self.sent: deque[Task] = deque()  # Their replies haven't been taken.
         self._replies = deque([bytearray()])  # The last is not yet whole.
         self._unsent, self._printed = bytearray(), bytearray()
         self._poll = select.poll()
@@ -32,8 +32,8 @@ class Exchange:
         self.sent += tasks
         self._unsent += b"".join(task.to_json() + b"\n" for task in tasks)
 
-    def reply(self, log: Log, seconds: float) -> bytes | None:
-        """The next one, if it comes within that time or before anything else happens."""
+    def take_reply(self, log: Log, seconds: float) -> bytes | None:
+        """Return the next reply, if it comes within that time or before anything else happens."""
         if len(self._replies) == 1:
             self._wait(log, seconds)
         if len(self._replies) == 1:
@@ -44,7 +44,7 @@ class Exchange:
         return bytes(self._replies.popleft())
 
     def has_news(self) -> bool:
-        """Whether a reply is waiting to be read, or the pipe's end."""
+        """Tell whether a reply is waiting to be read, or the pipe's end."""
         return self._worker.replies in dict(self._poll.poll(0))
 
     def _wait(self, log: Log, seconds: float) -> None:
@@ -64,7 +64,7 @@ class Exchange:
             self.has_closed = not data
 
     def drain(self, log: Log) -> None:
-        """The reads are few, so that a flood can't keep the slot from its watch."""
+        """Move the task's output to its log. The reads are few, so that a flood can't keep the slot from its watch."""
         with contextlib.suppress(BlockingIOError):
             for _ in range(_READS_AT_ONCE):
                 if END_OF_LOG in self._printed or not self._log_is_open:
@@ -80,7 +80,7 @@ class Exchange:
         del self._printed[:end]
 
     def drain_all(self, log: Log) -> None:
-        """For a task that will never end."""
+        """Take all the output of a task that will never end."""
         self.drain(log)
         log.add(bytes(self._printed.partition(END_OF_LOG)[0]))
         self._printed.clear()

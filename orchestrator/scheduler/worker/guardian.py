@@ -1,4 +1,4 @@
-"""A worker's entry point. It forks, and the parent half stays to clean up after the other.
+"""A worker starts here. It forks, and the parent half stays to clean up after the other.
 
 A worker that hangs in native code can't notice that the run has ended, let alone kill what it started. The guardian
 can: it does nothing but wait. It imports next to nothing, so that the fork is cheap and safe.
@@ -38,7 +38,7 @@ def main() -> None:
 
 
 def _kill_when_cut(lifeline: int, worker: int) -> None:
-    os.read(lifeline, 1)  # Returns when the run closes its end, or dies.
+    os.read(lifeline, 1)  # This returns when the run closes its end, or dies.
     os.kill(worker, signal.SIGKILL)
 
 

@@ -1,4 +1,4 @@
-"""What a case printed, capped: its start and its end."""
+"""Keep the start and the end of what a case printed."""
 
 import os
 from pathlib import Path
@@ -27,7 +27,7 @@ class Log:
             del self._tail[:excess]
             self._dropped += excess
 
-    def _bytes(self) -> bytes:
+    def _join_ends(self) -> bytes:
         if not self._dropped:
             return mask_bytes(bytes(self._head + self._tail))
         head, tail = mask_bytes(bytes(self._head)), mask_bytes(bytes(self._tail))
@@ -35,9 +35,9 @@ class Log:
         gap = f"\n[… {self._dropped + 2 * cut:,} bytes left out …]\n".encode()
         return head[: len(head) - cut] + gap + tail[cut:]
 
-    def tail(self) -> str:
-        return to_printable(self._bytes()[-_TAIL:].decode(errors="replace").replace("\r\n", "\n")).strip()[-_TAIL:]
+    def format_tail(self) -> str:
+        return to_printable(self._join_ends()[-_TAIL:].decode(errors="replace").replace("\r\n", "\n")).strip()[-_TAIL:]
 
     def save(self, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
-        (folder / FILE_NAME).write_bytes(self._bytes())
+        (folder / FILE_NAME).write_bytes(self._join_ends())

@@ -1,4 +1,4 @@
-"""A worker's loop: read a task, do it, reply. Frameworks and users' code load only here."""
+"""A worker reads a task, does it and replies. Frameworks and users' code load only here."""
 
 import contextlib
 import gc
@@ -28,9 +28,10 @@ _LONGEST_MESSAGE = 4000
 
 
 def serve(tasks: int, replies: int, stages_fd: int) -> None:
-    signal.signal(signal.SIGUSR1, lambda *_: pool.cut_all())  # At a timeout, so that far ends show their stacks too.
+    # The signal comes at a timeout, and far ends are then to show their stacks too.
+    signal.signal(signal.SIGUSR1, lambda *_: pool.cut_all())
     house, stages, folder = Housekeeping(), StageMemory(stages_fd), Path.cwd()
-    log = os.dup(sys.stdout.fileno())  # A model may close or redirect the first.
+    log = os.dup(sys.stdout.fileno())  # A model may close or redirect stdout.
     gc.freeze()  # What is imported stays, so collections needn't walk it.
     with open(tasks, "rb") as incoming, open(replies, "wb") as outgoing:
         for line in incoming:
@@ -41,7 +42,7 @@ def serve(tasks: int, replies: int, stages_fd: int) -> None:
             outgoing.write(findings.to_json() + b"\n")
             outgoing.flush()
             if findings.spoil_their_worker:
-                incoming.read()  # Until the slot ends it.
+                incoming.read()  # Wait until the slot ends this worker.
 
 
 def perform(task: Task, stages: StageMemory) -> Findings:
@@ -62,7 +63,7 @@ def perform(task: Task, stages: StageMemory) -> Findings:
             memory.require_peak_within(task.memory)
     except StaleWorkerError:
         return Findings(needs_fresh_worker=True)
-    except BaseException as error:  # SystemExit too: a model's sys.exit(0) is no pass.
+    except BaseException as error:  # This catches SystemExit too, since a model's sys.exit(0) is no pass.
         fault = _blame(error, job)
         findings.fault, findings.checks = (
             fault._replace(message=to_printable(shorten(fault.message, _LONGEST_MESSAGE))),

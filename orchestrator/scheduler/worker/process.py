@@ -1,4 +1,4 @@
-"""A worker process and the pipes to it."""
+"""Start and end a worker's process, and hold the pipes to it."""
 
 import contextlib
 import os
@@ -21,7 +21,7 @@ _GRACE_SECONDS = 5
 def start_guardian(files: Sequence[int], scratch: str, log: int, variables: dict[str, str]) -> subprocess.Popen[bytes]:
     """Start a worker's guardian in a session of its own. It inherits `files`, and prints to `log`."""
     return subprocess.Popen(
-        # -P: a file in the current folder must not stand in for a package.
+        # With -P, a file in the current folder can't stand in for a package.
         [sys.executable, "-P", "-m", "orchestrator.scheduler.worker.guardian", *map(str, files), scratch],
         stdin=subprocess.DEVNULL,
         stdout=log,
@@ -33,7 +33,7 @@ def start_guardian(files: Sequence[int], scratch: str, log: int, variables: dict
 
 
 class WorkerProcess:
-    """Started before anything heavy is imported, so that it warms up while the suite is read."""
+    """It can be started before anything heavy is imported, so that it warms up while the suite is read."""
 
     def __init__(self, environment: Mapping[str, str] | None = None) -> None:
         tasks, self.tasks = os.pipe()
@@ -65,7 +65,7 @@ class WorkerProcess:
         return self._process.poll() is not None
 
     def wait(self) -> int:
-        """End it, and return the worker's exit code: negative for a signal."""
+        """End it, and return the worker's exit code, which is negative for a signal."""
         self.cut()
         if self._process.returncode is None:
             obituary = select.poll()

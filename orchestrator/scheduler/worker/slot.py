@@ -1,4 +1,4 @@
-"""A supervised worker: whatever a task does to it, the slot returns findings and is ready for the next."""
+"""A slot supervises a worker. Whatever a task does to it, the slot returns findings and is ready for the next."""
 
 import contextlib
 import os
@@ -33,13 +33,13 @@ class _FaultError(Exception):
 
 
 class _Clocks:
-    """How long a task has spent on each kind of stage."""
+    """These count how long a task has spent on each kind of stage."""
 
     def __init__(self, task: Task) -> None:
         self._limits = {Clock.START: _STARTUP_SECONDS, Clock.CASE: task.timeout, Clock.SETUP: task.setup_timeout}
         self._spent: dict[tuple[Clock, int], float] = {}
 
-    def limit_passed(self, progress: Progress, elapsed: float) -> float | None:
+    def find_passed_limit(self, progress: Progress, elapsed: float) -> float | None:
         clock = Clock(progress.clock)
         key, limit = (clock, progress.setups if clock == Clock.SETUP else 0), self._limits[clock]
         self._spent[key] = self._spent.get(key, 0) + elapsed
@@ -57,7 +57,7 @@ class Slot:
         self._environment = environment
         self._aborted, self._closing = threading.Event(), threading.Lock()
         self._is_fresh = True
-        self._company: deque[str] = deque(maxlen=_MOST_SUSPECTS)  # The latest cases that this worker has run.
+        self._company: deque[str] = deque(maxlen=_MOST_SUSPECTS)  # This worker ran these cases last.
         self._checked_for_leaks = time.monotonic()
 
     def run(self, task: Task, ahead: Sequence[Task] = ()) -> Findings:
@@ -74,7 +74,7 @@ class Slot:
                 findings.flaky = True
                 findings.notice(warning(f"it passed on attempt {attempt}, after: {first_line}", Code.FLAKY))
         if log:
-            findings.log_tail = log.tail()
+            findings.log_tail = log.format_tail()
         if log and task.artefacts:
             log.save(Path(task.artefacts))
         return findings
@@ -112,7 +112,7 @@ class Slot:
         except _FaultError as error:
             self.close()
             return Findings(fault=error.fault, seconds=time.monotonic() - started)
-        except BaseException:  # Such as from a signal's handler. The next task must not get this one's reply.
+        except BaseException:  # A signal's handler may raise. The next task must not get this one's reply.
             self.close()
             raise
         if task.work is None and not (findings.fault and findings.fault.breaks_a_worker):
@@ -125,10 +125,10 @@ class Slot:
     def _await_reply(self, worker: _Worker, task: Task, log: Log) -> bytes:
         clocks, last_tick = None, time.monotonic()
         while not self._aborted.is_set():
-            if (reply := worker.exchange.reply(log, _TICK)) is not None:
+            if (reply := worker.exchange.take_reply(log, _TICK)) is not None:
                 return reply
             if worker.exchange.has_closed:
-                raise self._crash(worker, log)
+                raise self._explain_crash(worker, log)
             if (now := time.monotonic()) - last_tick >= _TICK:
                 clocks = clocks or _Clocks(task)
                 self._supervise(worker, task, log, clocks, now - last_tick)
@@ -139,28 +139,30 @@ class Slot:
         progress = worker.stages.read()
         stage, is_setup = progress.stage, progress.clock == Clock.SETUP
         if worker.process.has_ended() and not worker.exchange.has_news():
-            raise self._crash(worker, log)
-        if limit := clocks.limit_passed(progress, elapsed):
+            raise self._explain_crash(worker, log)
+        if limit := clocks.find_passed_limit(progress, elapsed):
             if progress.pid and not is_setup:
                 with contextlib.suppress(OSError):
                     os.kill(progress.pid, signal.SIGUSR1)
                 time.sleep(4 * _TICK)
             worker.exchange.drain_all(log)
             setting = "--setup-timeout" if is_setup else "`timeout`"
-            raise _FaultError("timeout", f"no result after {limit:g} s, while {stage}; see {setting}{_stack(log)}")
-        if task.memory and not is_setup and (used := _resident_bytes(worker.process)) > task.memory:
+            raise _FaultError("timeout", f"no result after {limit:g} s, while {stage}; see {setting}{_find_stack(log)}")
+        if task.memory and not is_setup and (used := _measure_resident_bytes(worker.process)) > task.memory:
             raise _FaultError(
                 "memory",
                 f"it used {format_mebibytes(used)} while {stage}, past the cap of {format_mebibytes(task.memory)}",
             )
 
-    def _crash(self, worker: _Worker, log: Log) -> _FaultError:
+    def _explain_crash(self, worker: _Worker, log: Log) -> _FaultError:
         if self._aborted.is_set():
             return _FaultError(*INTERRUPTED)
         time.sleep(_TICK)  # Its pipes close a moment before it ends; killing it now would hide how it did.
         code = worker.process.wait()
         worker.exchange.drain_all(log)
-        return _FaultError("crash", f"the worker {describe_exit(code)} while {worker.stages.read().stage}{_stack(log)}")
+        return _FaultError(
+            "crash", f"the worker {describe_exit(code)} while {worker.stages.read().stage}{_find_stack(log)}"
+        )
 
     def _has_leaked(self, workers_on_machine: int) -> bool:
         if self._worker is None or self._worker.exchange.sent:
@@ -169,13 +171,13 @@ class Slot:
             return False
         self._checked_for_leaks = time.monotonic()
         physical = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-        return _resident_bytes(self._worker.process) > physical / 2 / workers_on_machine
+        return _measure_resident_bytes(self._worker.process) > physical / 2 / workers_on_machine
 
     def read_progress(self) -> Progress:
         return worker.stages.read() if (worker := self._worker) else Progress("")
 
     def abort(self) -> None:
-        """From another thread: end the task at hand, and refuse any more."""
+        """End the task at hand, and refuse any more. Any thread may call this."""
         self._aborted.set()
         if worker := self._worker:
             worker.process.cut()
@@ -188,7 +190,7 @@ class Slot:
                 worker.process.close()
 
 
-def _resident_bytes(worker: WorkerProcess) -> int:
+def _measure_resident_bytes(worker: WorkerProcess) -> int:
     import psutil
 
     total = 0
@@ -199,5 +201,5 @@ def _resident_bytes(worker: WorkerProcess) -> int:
     return total
 
 
-def _stack(log: Log) -> str:
-    return format_innermost_frames(log.tail().rpartition("\n--- ")[2])
+def _find_stack(log: Log) -> str:
+    return format_innermost_frames(log.format_tail().rpartition("\n--- ")[2])

@@ -1,4 +1,4 @@
-"""The folder that a run writes to. Only a run's own files there are ever touched."""
+"""Write a run's folder. Only a run's own files there are ever touched."""
 
 import contextlib
 import fcntl
@@ -13,7 +13,7 @@ from orchestrator.records.case_files import remove_case_files
 from orchestrator.records.results import CaseResult, Results
 from orchestrator.reports import junit, markdown, results_json, summary_csv
 from orchestrator.session.folder.own_files import PAGE_MARK, is_ours, remove_ours, require_no_strangers
-from orchestrator.session.folder.stored_runs import JOURNAL, PREVIOUS, RESULTS, has_verdicts, read_run, record_in
+from orchestrator.session.folder.stored_runs import JOURNAL, PREVIOUS, RESULTS, find_record, has_verdicts, read_run
 
 CASES = "cases"
 HTML = "summary.html"
@@ -22,7 +22,7 @@ _RECORDS = RESULTS, PREVIOUS, JOURNAL
 _SUMMARIES = "junit.xml", "summary.csv", "summary.md", HTML
 
 
-def case_folder(case_id: str) -> str:
+def name_case_folder(case_id: str) -> str:
     return f"{CASES}/{to_file_name(case_id, unique=True)}"
 
 
@@ -37,7 +37,7 @@ def writing(path: Path) -> Iterator[None]:
 
 
 def write_whole(path: Path, parts: Iterable[str]) -> None:
-    """The file appears complete, or not at all."""
+    """Write a file so that it appears complete, or not at all."""
     partial = path.with_name(f".{path.name}.partial")
     try:
         with writing(path):
@@ -49,13 +49,13 @@ def write_whole(path: Path, parts: Iterable[str]) -> None:
             partial.unlink()
 
 
-def holds_reports(folder: Path) -> bool:
-    """Whether a run wrote here, as opposed to something else that uses the same file names."""
+def has_reports(folder: Path) -> bool:
+    """Tell whether a run wrote here, as opposed to something else that uses the same file names."""
     return any(is_ours(folder / name) for name in (*_SUMMARIES, RESULTS, JOURNAL))
 
 
 class OutFolder:
-    """Holds a lock on the folder until it is closed."""
+    """The folder stays locked until this is closed."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -68,7 +68,7 @@ class OutFolder:
         except BlockingIOError:
             os.close(self._lock)
             raise UsageError(f"another run is writing to {path}; give this one its own --out") from None
-        except OSError:  # A file system without locks.
+        except OSError:  # The file system has no locks.
             pass
 
     def close(self) -> None:
@@ -76,10 +76,10 @@ class OutFolder:
             if fd is not None:
                 os.close(fd)
 
-    def last_record(self) -> Results | None:
-        """The latest that is here, which after a run that couldn't start is the previous one."""
+    def read_last_record(self) -> Results | None:
+        """Read the latest record here, which after a run that couldn't start is the previous one."""
         with contextlib.suppress(UsageError):
-            return read_run(record_in(self.path) or self.path / PREVIOUS)
+            return read_run(find_record(self.path) or self.path / PREVIOUS)
         return None
 
     def retire_last_run(self) -> None:
@@ -92,8 +92,8 @@ class OutFolder:
 
     def _retire_record(self) -> None:
         require_no_strangers(self.path, _RECORDS)
-        if (record := record_in(self.path)) is not None:
-            last = self.last_record() if record.name == JOURNAL or (self.path / CASES).is_dir() else None
+        if (record := find_record(self.path)) is not None:
+            last = self.read_last_record() if record.name == JOURNAL or (self.path / CASES).is_dir() else None
             if record.name == JOURNAL and last is not None:
                 write_whole(self.path / RESULTS, results_json.render(last))
             self.keep_last_record()
@@ -101,7 +101,7 @@ class OutFolder:
             self.remove_case_folders(case.id for case in (() if last is None else last.cases))
 
     def keep_last_record(self) -> None:
-        """As the previous one, unless that would put a run that judged nothing in the place of an older one."""
+        """Make the last record the previous one, unless it judged nothing and would replace an older one."""
         require_no_strangers(self.path, _RECORDS)
         last, previous = self.path / RESULTS, self.path / PREVIOUS
         if last.exists() and previous.exists() and not has_verdicts(last):
@@ -112,14 +112,14 @@ class OutFolder:
     def remove_case_folders(self, ids: Iterable[str]) -> None:
         cases = self.path / CASES
         if cases.is_dir():
-            for folder in set(map(case_folder, ids)) & {f"{CASES}/{each.name}" for each in cases.iterdir()}:
+            for folder in set(map(name_case_folder, ids)) & {f"{CASES}/{each.name}" for each in cases.iterdir()}:
                 remove_case_files(self.path / folder)
             with contextlib.suppress(OSError):
                 cases.rmdir()
 
     def note_files_of(self, case: CaseResult) -> None:
-        """By its id, never by a stored path."""
-        name = case_folder(case.id)
+        """List the case's files, finding its folder by its id and never by a stored path."""
+        name = name_case_folder(case.id)
         case.folder = name if (self.path / name).is_dir() else None
         case.files = sorted(to_printable(file.name) for file in (self.path / name).iterdir()) if case.folder else []
 
@@ -128,7 +128,7 @@ class OutFolder:
         with writing(self.path / JOURNAL):
             self._journal = os.open(self.path / JOURNAL, os.O_WRONLY | os.O_APPEND)
 
-    def journal(self, case: CaseResult) -> None:
+    def add_to_journal(self, case: CaseResult) -> None:
         assert self._journal is not None
         line = f"{case.model_dump_json(exclude_unset=True)}\n".encode()
         try:
@@ -154,6 +154,20 @@ class OutFolder:
         )
         for name, render in zip(_SUMMARIES, renderers, strict=True):
             write_whole(self.path / name, render(run))
+
+    def update_locate_link(self) -> None:
+        """Make the summary link to the page that `locate` has left here, or to none."""
+        from orchestrator.records.analyses import Located
+        from orchestrator.reports.html import locate_html
+
+        found = None
+        with contextlib.suppress(OSError, ValueError):
+            if is_ours(self.path / LOCATE_HTML):
+                found = Located.model_validate_json((self.path / LOCATE_JSON).read_bytes())
+        if is_ours(self.path / HTML):
+            summary = (self.path / HTML).read_bytes().decode()
+            if (linked := locate_html.set_link(summary, found)) != summary:
+                write_whole(self.path / HTML, [linked])
 
     def _render_page(self, run: Results, templates: Path | None) -> Iterator[str]:
         from orchestrator.reports.html import summary_html

@@ -1,4 +1,4 @@
-"""Tells the files that this product wrote from other programs' files of the same names, by their contents."""
+"""Tell this product's files from other programs' files of the same names, by their contents."""
 
 import contextlib
 import os
@@ -12,7 +12,7 @@ from orchestrator.session.folder.stored_runs import JOURNAL, PREVIOUS, RESULTS, 
 PAGE_MARK = 'content="orchestrator"'
 _LOOKED_AT = 8192
 _ANALYSES = rb'{\n "version": 1,\n "cases": \[\n  {\n   "id": '
-# How each begins, in this release and in the earlier ones.
+# This is how each file begins, in this release and in the earlier ones.
 _OPENINGS = {
     "junit.xml": rb'<\?xml version="1.0" encoding="utf-8"\?>\n<testsuites (name="[^"]*" tests="\d+" failures="\d+" '
     rb'errors="\d+")(?: skipped="\d+")? time="[\d.]+"><testsuite \1 skipped="\d+" time="[\d.]+" ?/?>',

@@ -1,4 +1,4 @@
-"""Reads the record of an earlier run, finished or killed."""
+"""Read the record of an earlier run, finished or killed."""
 
 import contextlib
 import json
@@ -13,32 +13,33 @@ from orchestrator.common.wording import to_one_line
 from orchestrator.records.results import EXIT_FAILED, EXIT_PASSED, VERSION, CaseResult, Results
 
 RESULTS, PREVIOUS, JOURNAL = "results.json", "results.previous.json", "journal.jsonl"
-# How a record and a journal begin as we write them, which even a damaged one or a later release's shows.
+# A record or a journal that we wrote begins like this, even if it is damaged or from a later release.
 _OPENING = re.compile(rb'{\s*"version": ?\d+,\s*"suite": ?"(?:\\.|[^"\\])*",\s*"(?:environment"|exit_code": ?(\d+))')
 
 
-def record_in(folder: Path) -> Path | None:
+def find_record(folder: Path) -> Path | None:
     return next((folder / name for name in (RESULTS, JOURNAL) if (folder / name).is_file()), None)
 
 
-def _opening_of(path: Path) -> re.Match[bytes] | None:
+def _match_opening(path: Path) -> re.Match[bytes] | None:
     with path.open("rb") as file:
         return _OPENING.match(file.read(4096))
 
 
 def is_record(path: Path) -> bool:
-    """As opposed to another program's file of the same name."""
+    """Tell a record from another program's file of the same name."""
     with contextlib.suppress(OSError, UsageError):
-        if _opening_of(path):
+        if _match_opening(path):
             return True
-        return path.name != JOURNAL and {"exit_code", "summary"} <= read_run(path).model_fields_set  # Reformatted.
+        # Someone may have reformatted it.
+        return path.name != JOURNAL and {"exit_code", "summary"} <= read_run(path).model_fields_set
     return False
 
 
 def has_verdicts(path: Path) -> bool:
-    """Whether a record is of a run that judged something. One that can't be read may be."""
-    opening = _opening_of(path)
-    if opening and opening[1] and int(opening[1]) in (EXIT_PASSED, EXIT_FAILED):  # No need to read it all.
+    """Tell whether a record is of a run that judged something. One that can't be read may be."""
+    opening = _match_opening(path)
+    if opening and opening[1] and int(opening[1]) in (EXIT_PASSED, EXIT_FAILED):  # The rest needn't be read.
         return True
     with contextlib.suppress(UsageError):
         return verdict.has_judged(read_run(path))
@@ -46,8 +47,8 @@ def has_verdicts(path: Path) -> bool:
 
 
 def read_run(location: Path) -> Results:
-    """`location` is a run's folder, or a record's file."""
-    path = record_in(location) if location.is_dir() else location
+    """Read the record in a run's folder, or in the given file."""
+    path = find_record(location) if location.is_dir() else location
     if path is None:
         advice = f"; the one before is {location / PREVIOUS}" if (location / PREVIOUS).exists() else ""
         raise UsageError(f"{location} holds no record of a run{advice}")
@@ -69,7 +70,7 @@ def read_run(location: Path) -> Results:
 
 
 def _read_journal(path: Path) -> Results:
-    """Its first line is the run with no case done; each further line is a case that finished."""
+    """Read a journal. Its first line is the run with no case done; each further line is a case that finished."""
     with path.open("rb") as file:
         run = Results.model_validate_json(file.readline())
         cases = {case.id: case for case in run.cases}

@@ -1,1 +1,1 @@
-"""`init`: a first suite, from what models say of themselves."""
+"""`init` writes a first suite from what models say of themselves."""

@@ -1,21 +1,21 @@
-"""A suite for a decoder: its cache and its padding against itself, and its answers against its source."""
+"""Write a suite that holds a decoder's cache and padding against itself, and its answers against its source."""
 
 from orchestrator.common.wording import to_flow_yaml, to_yaml_key
 from orchestrator.execution.inspection import TokenFacts
-from orchestrator.session.init.made_up_inputs import make_up
-from orchestrator.session.init.models import ALLOW_WIDENED, HEADING, Model
+from orchestrator.session.init.inspected_model import InspectedModel
+from orchestrator.session.init.made_up_inputs import make_up_inputs
 
 _PROMPT_LENGTHS = 6, 3
 _NEW_TOKENS = 8
 _LIKELY_IDS = 16
 
 
-def suits(model: Model, reference: Model | None) -> bool:
+def is_applicable(model: InspectedModel, reference: InspectedModel | None) -> bool:
     sides = [side.tokens for side in (model, reference) if side]
     return all(sides) and any(side and side.has_cache for side in sides)
 
 
-def starter_suite(model: Model, reference: Model | None) -> str:
+def render_suite(model: InspectedModel, reference: InspectedModel | None) -> str:
     sides = [side.tokens for side in (model, reference) if side and side.tokens]
     context = min(side.context or 2**31 for side in sides)
     longest = min(max(_PROMPT_LENGTHS), max(context // 2, 1))
@@ -35,30 +35,30 @@ def starter_suite(model: Model, reference: Model | None) -> str:
         inputs["attention_mask"] = [[int(i >= longest - length) for i in range(longest)] for length in _PROMPT_LENGTHS]
     return "".join(
         [
-            HEADING,
-            f"name: {to_flow_yaml(model.stem)}\n\ndefaults:\n  model: {to_flow_yaml(model.path)}\n",
-            f"  runtime: {model.side.runtime}\n" if model.names_runtime else "",
-            ALLOW_WIDENED if model.hides_overflows else "",
+            model.render_heading(),
             _REAL_PROMPTS,
             "  inputs:\n",
             *(f"    {name}: {to_flow_yaml(table)}\n" for name, table in inputs.items()),
-            *(f"    {to_yaml_key(name)}: {to_flow_yaml(x.spec)}  # a guess\n" for name, x in make_up(others).items()),
+            *(
+                f"    {to_yaml_key(name)}: {to_flow_yaml(x.spec)}  # a guess\n"
+                for name, x in make_up_inputs(others).items()
+            ),
             f"  generate: {{max_new_tokens: {min(_NEW_TOKENS, context - longest)}}}\n",
             _CASES,
-            *_against_itself(sides[0], can_pad=can_pad),
-            _SOURCE.format(keys=to_flow_yaml(_reference_keys(model, reference))) if reference else "",
+            *_list_cases_against_itself(sides[0], can_pad=can_pad),
+            _SOURCE.format(keys=to_flow_yaml(_build_reference_keys(model, reference))) if reference else "",
             _NEXT_STEPS,
         ]
     )
 
 
-def _against_itself(decoder: TokenFacts, *, can_pad: bool) -> list[str]:
+def _list_cases_against_itself(decoder: TokenFacts, *, can_pad: bool) -> list[str]:
     if decoder.scales_by_batch:
         return [_DYNAMIC]
     return [_CACHE if decoder.has_cache else "", _PADDING if can_pad else ""]
 
 
-def _reference_keys(model: Model, reference: Model) -> dict[str, object]:
+def _build_reference_keys(model: InspectedModel, reference: InspectedModel) -> dict[str, object]:
     names_runtime = model.names_runtime or reference.names_runtime
     return {"model": reference.path} | ({"runtime": reference.side.runtime} if names_runtime else {})
 

@@ -1,4 +1,4 @@
-"""Inputs that a model is likely to accept, from its signature alone."""
+"""Make up inputs that a model is likely to accept, from its signature alone."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -7,22 +7,22 @@ from orchestrator.common import dtypes
 from orchestrator.common.wording import to_flow_yaml, to_one_line, to_yaml_key
 from orchestrator.tensors.plain.signature import TensorInfo
 
-_OPEN_SIZES = 1, 16  # For the first axis, and for any other.
+_OPEN_SIZES = 1, 16  # These are for the first axis, and for any other.
 _OPEN_IMAGE_SIDE = 224
 
 
-class MadeUp(NamedTuple):
+class MadeUpInput(NamedTuple):
     spec: dict[str, Any]
     remark: str = ""
 
 
-def make_up(infos: Sequence[TensorInfo]) -> dict[str, MadeUp]:
+def make_up_inputs(infos: Sequence[TensorInfo]) -> dict[str, MadeUpInput]:
     sizes: dict[str, int] = {}  # A named dimension has one size wherever it stands.
-    return {info.name: _tensor(info, sizes) for info in infos}
+    return {info.name: _make_up_tensor(info, sizes) for info in infos}
 
 
-def as_yaml(inputs: dict[str, MadeUp]) -> str:
-    """Indented as a key of `defaults`."""
+def render_inputs(inputs: dict[str, MadeUpInput]) -> str:
+    """Return the key `inputs`, indented to stand in `defaults`."""
     lines = [
         f"    {to_yaml_key(name)}: {to_flow_yaml(spec)}" + (f"  # {to_one_line(remark)}" if remark else "") + "\n"
         for name, (spec, remark) in inputs.items()
@@ -31,23 +31,27 @@ def as_yaml(inputs: dict[str, MadeUp]) -> str:
     return "".join([advice, "  inputs:\n" if lines else "  inputs: {}\n", *lines])
 
 
-def _tensor(info: TensorInfo, named: dict[str, int]) -> MadeUp:
+def _make_up_tensor(info: TensorInfo, named: dict[str, int]) -> MadeUpInput:
     dtype, declared = "float32" if info.dtype is None else dtypes.name_of(info.dtype), info.shape
     kind = dtypes.kind_of(dtypes.parse(dtype))
     if info.container in ("sequence", "map"):
         one = "a" if kind == "str" else 1
-        return MadeUp({"values": [[one]] if info.container == "sequence" else {"0": one}}, "a guess: check it")
-    sizes = [_size(size, axis, len(declared)) for axis, size in enumerate(declared)] if declared is not None else [1, 4]
+        return MadeUpInput({"values": [[one]] if info.container == "sequence" else {"0": one}}, "a guess: check it")
+    sizes = (
+        [_choose_size(size, axis, len(declared)) for axis, size in enumerate(declared)]
+        if declared is not None
+        else [1, 4]
+    )
     for axis, size in enumerate(declared or ()):
         if isinstance(size, str):
             sizes[axis] = named.setdefault(size, sizes[axis])
     open_axes = [str(size or axis) for axis, size in enumerate(declared or ()) if not isinstance(size, int)]
     remark = f"open: {', '.join(open_axes)}" if open_axes else ""
-    spec = {**_values(info.name.lower(), dtype), "dtype": dtype, "shape": sizes}
-    return MadeUp(spec, "the model states no shape: check this" if declared is None else remark)
+    spec = {**_choose_values(info.name.lower(), dtype), "dtype": dtype, "shape": sizes}
+    return MadeUpInput(spec, "the model states no shape: check this" if declared is None else remark)
 
 
-def _values(name: str, dtype: str) -> dict[str, Any]:
+def _choose_values(name: str, dtype: str) -> dict[str, Any]:
     kind = dtypes.kind_of(dtypes.parse(dtype))
     if kind == "str":
         return {"fill": "text"}
@@ -60,7 +64,7 @@ def _values(name: str, dtype: str) -> dict[str, Any]:
     return {"random": "uniform", "low": 0.1, "high": 1}
 
 
-def _size(size: object, axis: int, rank: int) -> int:
+def _choose_size(size: object, axis: int, rank: int) -> int:
     if isinstance(size, int):
         return size
     if rank == 4 and axis:

@@ -1,20 +1,17 @@
-"""A suite that holds one model against itself."""
+"""Write a suite that holds one model against itself."""
 
 from orchestrator.common.wording import to_flow_yaml
 from orchestrator.runtimes.registry import RUNTIMES
 from orchestrator.session.init import made_up_inputs
-from orchestrator.session.init.models import ALLOW_WIDENED, HEADING, Model
+from orchestrator.session.init.inspected_model import InspectedModel
 
 
-def starter_suite(model: Model) -> str:
+def render_suite(model: InspectedModel) -> str:
     variant = next(iter(RUNTIMES[str(model.side.runtime)].honest_options), None)
     return "".join(
         [
-            HEADING,
-            f"name: {to_flow_yaml(model.stem)}\n\ndefaults:\n  model: {to_flow_yaml(model.path)}\n",
-            f"  runtime: {model.side.runtime}\n" if model.names_runtime else "",
-            ALLOW_WIDENED if model.hides_overflows else "",
-            made_up_inputs.as_yaml(made_up_inputs.make_up(model.required)),
+            model.render_heading(),
+            made_up_inputs.render_inputs(made_up_inputs.make_up_inputs(model.required)),
             _CASES,
             _VARIANT.format(options=to_flow_yaml(variant)) if variant else "",
             _NEXT_STEPS,

@@ -1,4 +1,4 @@
-"""Keeps pytest from ending green when a suite judged nothing, whatever the other tests and suites did."""
+"""Keep pytest from ending green when a suite judged nothing, whatever the other tests and suites did."""
 
 from collections.abc import Generator
 
@@ -7,7 +7,7 @@ import pytest
 from orchestrator.common.wording import to_printable
 from orchestrator.pytest_plugin.items import CaseItem
 
-# An attribute of a case's reports, since those are all that xdist sends back: its suite, and whether it was judged.
+# xdist sends back only reports, so this attribute of theirs says a case's suite, and whether it was judged.
 _JUDGED = "orchestrator_judged"
 _RUN_NO_TESTS = "collectonly", "setuponly", "setupplan", "showfixtures", "show_fixtures_per_test", "cacheshow"
 
@@ -18,7 +18,7 @@ class IdleSuiteGuard:
         runs_tests = not any(config.getoption(name, False) for name in _RUN_NO_TESTS)
         self._decides = runs_tests and not hasattr(config, "workerinput")  # One of xdist's workers sees only a part.
         self._named_suites = [] if config.getoption("lf", False) else named_suites  # Their cases may all have passed.
-        self._has_judged: dict[str, bool] = {}  # By each suite that had a case selected.
+        self._has_judged: dict[str, bool] = {}  # It has each suite that had a case selected.
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_makereport(self, item: pytest.Item) -> Generator[None, pytest.TestReport, pytest.TestReport]:

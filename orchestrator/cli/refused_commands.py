@@ -1,4 +1,7 @@
-"""A command line that was refused can't be parsed, and the last green reports must go all the same."""
+"""Retire the last green reports after a command line that was refused.
+
+Typer's own parser stops at the first mistake, which may stand before `--out`.
+"""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -13,7 +16,7 @@ def retire_reports_of(args: list[str], commands: Mapping[str, Any]) -> None:
         return
     words = list(args)
     words.remove(name)
-    positional, out = _roughly_parsed(words, commands[name])
+    positional, out = _parse_roughly(words, commands[name])
     if name == "report" and out:
         retire_merged_reports([Path(word) for word in positional], out)
     elif name == "run":
@@ -21,8 +24,8 @@ def retire_reports_of(args: list[str], commands: Mapping[str, Any]) -> None:
         retire_reports(existing[-1] if existing else next(iter(positional), None), out)
 
 
-def _roughly_parsed(args: list[str], command: Any) -> tuple[list[str], Path | None]:
-    """The words that no known flag takes, and `--out`."""
+def _parse_roughly(args: list[str], command: Any) -> tuple[list[str], Path | None]:
+    """Return the words that no known flag takes, and `--out`."""
     takes_value = {flag for each in command.params if not getattr(each, "is_flag", True) for flag in each.opts}
     words, positional, out = iter(args), [], None
     for word in words:

@@ -1,4 +1,4 @@
-"""Looks at the models that `init` is given, in a worker."""
+"""Have a worker look at a model that `init` is given."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,6 +8,7 @@ from pydantic import ValidationError
 
 from orchestrator.common.errors import UsageError
 from orchestrator.common.notices import Code
+from orchestrator.common.wording import to_flow_yaml
 from orchestrator.execution.inspection import ReadSignature, TokenFacts
 from orchestrator.execution.task import Task
 from orchestrator.plan.encoding import encode, list_paths
@@ -28,13 +29,13 @@ ALLOW_WIDENED = f"  allow_warnings: [{Code.FLOAT16_WIDENED}]  # only an .onnx fi
 
 
 @dataclass
-class Model:
-    path: str  # As it was typed.
+class InspectedModel:
+    path: str  # It is kept as it was typed.
     side: SidePlan
     names_runtime: bool  # Its suffix doesn't lead to it.
     inputs: list[TensorInfo]
     is_widened: bool  # It is float16, and the CPU computes it in float32.
-    hides_overflows: bool  # And no rounded pass can be made.
+    hides_overflows: bool  # It is widened, and no rounded pass can be made.
     tokens: TokenFacts | None
 
     @property
@@ -45,10 +46,15 @@ class Model:
     def required(self) -> list[TensorInfo]:
         return [info for info in self.inputs if info.required]
 
+    def render_heading(self) -> str:
+        runtime = f"  runtime: {self.side.runtime}\n" if self.names_runtime else ""
+        keys = f"name: {to_flow_yaml(self.stem)}\n\ndefaults:\n  model: {to_flow_yaml(self.path)}\n{runtime}"
+        return HEADING + keys + (ALLOW_WIDENED if self.hides_overflows else "")
 
-def look_at(path: str, runtime: str | None, pool: WorkerPool) -> Model:
+
+def inspect_model(path: str, runtime: str | None, pool: WorkerPool) -> InspectedModel:
     try:
-        located = get_adapter("model").validate_python(path, context=_located)
+        located = get_adapter("model").validate_python(path, context=_make_absolute)
     except ValidationError as error:
         raise UsageError(f"{path}: {next(explain(error, str, path)).message}") from None
     name = runtime or default_runtime(parse_model(path))
@@ -60,11 +66,11 @@ def look_at(path: str, runtime: str | None, pool: WorkerPool) -> Model:
     if fault := outcome.findings.fault:
         raise UsageError(fault.message)
     seen = outcome.read_result()
-    return Model(
+    return InspectedModel(
         path,
         side,
         runtime is not None,
-        seen.inputs.infos(),
+        seen.inputs,
         seen.widens_float16,
         seen.widens_float16 and not seen.can_round_float16,
         seen.tokens,
@@ -77,5 +83,5 @@ def build_init_task(**plan: Any) -> Task:
     return Task("init", encoded, str(Path.cwd()), devices=["cpu"], hub_files=hub_files)
 
 
-def _located(path: str) -> str:
+def _make_absolute(path: str) -> str:
     return path if is_on_hub(path) else str(Path(path).absolute())
