@@ -54,7 +54,7 @@ class OneCall(Answerer):
         if length == real.shape[1]:
             return None
         # A model may refuse another length without declaring so, which is no fault of its own.
-        with side.job.findings_aside(), contextlib.suppress(Exception):
+        with side.job.setting_findings_aside(), contextlib.suppress(Exception):
             self._can_answer_shorter = False
             outputs = self._answer_batch(padding.join_rows([shortest] * rows)._replace(may_be_filled=True))
             return ShortAnswer(outputs, rows, length, side.is_reference)

@@ -123,7 +123,7 @@ class Decoding(LanguageCall):
         rows, steps = views[LOGITS].shape[:2]
         shapes = {name: x.shape for name, x in outputs.items() if getattr(x, "shape", ())[:2] == (rows, steps)}
         if shapes.keys() - {LOGITS}:
-            with self._job.findings_aside(), contextlib.suppress(Exception):
+            with self._job.setting_findings_aside(), contextlib.suppress(Exception):
                 longer = self._postprocess(views | {LOGITS: views[LOGITS][:, [*range(steps), -1]]}, batch)
                 return frozenset(
                     name
