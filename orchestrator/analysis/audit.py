@@ -73,7 +73,7 @@ class Audit:
         found = Audited(
             id=case_id, caught=caught, missed=list(missed_in), missed_in=missed_in, unchecked=honest.uncovered
         )
-        return found, verdict.judged_checks(honest)
+        return found, verdict.list_judged_checks(honest)
 
 
 @dataclass

@@ -68,7 +68,7 @@ def _bars(spec: CheckSpec, own: Checker, theirs: Checker) -> Bars:
 
 
 def _scored(checker: Checker) -> list[Check]:
-    checks = verdict.judged_checks(checker.finish())
+    checks = verdict.list_judged_checks(checker.finish())
     for check in checks:
         if not (check.passed or check.metrics):
             raise DataError(f"no bar would make it pass: {check.title}: {check.message}")

@@ -169,7 +169,7 @@ def _proposal(run: CaseRun, own: dict[str, Spread], honest: dict[str, Spread]) -
 
 def _leniencies(name: str, first: Pairing, plan: Plan) -> dict[str, Any]:
     """What an elementwise check of this output must allow, whatever its bound."""
-    options: dict[str, Any] = {"nonfinite": "match_all"} if plan.lets_nan_match(*first.names_of(name)) else {}
+    options: dict[str, Any] = {"nonfinite": "match_all"} if plan.lets_nan_match(*first.get_names(name)) else {}
     own, other = (getattr(side[name], "dtype", None) for side in (first.actual, first.expected or {}))
     return options | {"check_dtype": False} if own != other and name not in first.as_typed else options
 

@@ -17,7 +17,7 @@ from orchestrator.specs.tensor_specs import Text
 from orchestrator.tensors.files.tensor_files import explain_read_errors
 from orchestrator.tensors.from_specs import Opener
 from orchestrator.tensors.plain import uneven
-from orchestrator.tensors.plain.signature import main_inputs
+from orchestrator.tensors.plain.signature import list_main_inputs
 from orchestrator.tensors.plain.token_inputs import MASK
 
 
@@ -42,7 +42,7 @@ class AudioDataset(TableDataset):
     def batches(self, opener: Opener) -> Iterator[DataBatch]:
         path = opener.fetch(self.file)
         takes_mask = any(info.name == MASK for info in opener.signature or ())
-        name = next((info.name for info in main_inputs(opener.signature) if info.name != MASK), "audio")
+        name = next((info.name for info in list_main_inputs(opener.signature) if info.name != MASK), "audio")
         for rows, samples in self._read_rows(path, [self.column], opener):
             files = [row[0].strip() for row in rows]
             clips = [self._load(_find_clip(file, path)) for file in files]

@@ -15,7 +15,7 @@ from orchestrator.specs.paths import Code
 from orchestrator.tensors.files.tensor_files import to_source, to_source_by_sample
 from orchestrator.tensors.from_specs import Opener
 from orchestrator.tensors.labels import read_labels
-from orchestrator.tensors.plain.signature import copied
+from orchestrator.tensors.plain.signature import copy_value
 from orchestrator.tensors.plain.uneven import is_uneven
 from orchestrator.tensors.sources import Source
 
@@ -76,7 +76,7 @@ class PythonDataset(Dataset):
         cut = {name: value[:keep] if keep and _length(value) > keep else value for name, value in values.items()}
         return {
             name: (to_source_by_sample if is_uneven(value) else to_source)(
-                copied(value), f"{name!r} from {self.source}"
+                copy_value(value), f"{name!r} from {self.source}"
             )
             for name, value in cut.items()
         }

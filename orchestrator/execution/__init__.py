@@ -1,1 +1,1 @@
-"""One case inside a worker, from its plan to its findings: feed, infer, compare, time."""
+"""Runs one case inside a worker, from its plan to its findings. Start reading at `examination.py`."""

@@ -110,7 +110,7 @@ class CaseRun:
             pairing.follow_steps(answers.passages, answers.by_step)
         elif self._padding:
             pairing.unpadded.update(self._padding.find_unpadded(pairing))
-            if self.plan.models_language:
+            if self.plan.dataset and self.plan.dataset.is_running_text:
                 pairing.passages = TokenPassages.of_windows(batch.for_model)
         return pairing
 

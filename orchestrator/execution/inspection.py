@@ -18,7 +18,7 @@ from orchestrator.execution.stage_memory import Clock
 from orchestrator.execution.work import Work
 from orchestrator.runtimes.onnx.lookup_tables import list_onnx_nodes
 from orchestrator.runtimes.registry import RUNTIMES
-from orchestrator.tensors.plain.signature import TensorInfo, described, info_for
+from orchestrator.tensors.plain.signature import TensorInfo, describe_values, find_info
 from orchestrator.tensors.plain.token_inputs import CACHE_POSITIONS, IDS, MASK, POSITIONS, TYPES
 
 
@@ -86,7 +86,7 @@ def _read_token_facts(model: Side) -> TokenFacts | None:
     except CaseError:  # It is treated like any other model.
         return None
     knows_positions = runtime.takes_only_tokens or feed.takes_by_name(POSITIONS)
-    rows = (info_for(IDS, feed.wants).shape or [None])[0]
+    rows = (find_info(IDS, feed.wants).shape or [None])[0]
     supplied = {IDS, MASK, POSITIONS, TYPES, CACHE_POSITIONS}
     return TokenFacts(
         context=find_limits(model).context,
@@ -118,7 +118,7 @@ class TryBothSides(Work[list[list[_SentInfo]]]):
         has_sequences = [any(isinstance(value, list) for value in each.values()) for each in outputs]
         if not all(has_sequences):
             outputs = [_flatten_sequences(each) for each in outputs]
-        return [list(described(each)) for each in outputs]
+        return [describe_values(each) for each in outputs]
 
 
 def _flatten_sequences(outputs: Values) -> Values:

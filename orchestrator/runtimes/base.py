@@ -14,7 +14,7 @@ from orchestrator.common.errors import CaseError, UnavailableError, describe, is
 from orchestrator.common.notices import Notice
 from orchestrator.common.wording import listing, suggest
 from orchestrator.runtimes.decoding.decoder import Decoder, GraphDecoder, Limits
-from orchestrator.tensors.plain.signature import Signature, copied
+from orchestrator.tensors.plain.signature import Signature, copy_value
 
 if TYPE_CHECKING:
     from orchestrator import plugins
@@ -131,7 +131,7 @@ class Runtime(ABC):
                 f"under `requests` the timed calls' outputs are judged, and {type(self).__name__}.bind's function "
                 "returns none; have it return them as a dict, or add `read_outputs`",
             )
-        return dict(copied(returned))
+        return dict(copy_value(returned))
 
     def bind_with_reset(self, inputs: Values) -> tuple[Callable[[], object], Callable[[], object]]:
         """Return a bound call, and one that resets the state on which the first works."""

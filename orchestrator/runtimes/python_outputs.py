@@ -6,7 +6,7 @@ from typing import Any
 
 from orchestrator.common.dtypes import Values
 from orchestrator.common.errors import CaseError, DataError
-from orchestrator.tensors.plain.signature import copied
+from orchestrator.tensors.plain.signature import copy_value
 from orchestrator.tensors.plain.uneven import as_value
 
 
@@ -23,7 +23,7 @@ def name_outputs(returned: Any) -> Values:
     outputs = {}
     for name, value in returned.items():
         try:
-            outputs[str(name)] = copied(as_value(value))  # The function may fill the same buffer next time.
+            outputs[str(name)] = copy_value(as_value(value))  # The function may fill the same buffer next time.
         except (DataError, ValueError) as error:
             raise CaseError("run", f"{name!r}, a {type(value).__name__}, is not a tensor: {error}") from None
     return outputs

@@ -142,7 +142,9 @@ class _Run:
             command=options.build_command(),
             warnings=[to_printable(str(each)) for each in suite.warnings],
             selected_by=list(map(to_printable, selected_by)),
-            cases=[self._complete(verdict.before_running(case.id, case.plan), i) for i, case in enumerate(self.cases)],
+            cases=[
+                self._complete(verdict.build_pending_result(case.id, case.plan), i) for i, case in enumerate(self.cases)
+            ],
         )
         if earlier := [run for run in (replaced, options.failed) if run is not None]:
             settled = gone.union(case.id for case in self.cases)
@@ -224,7 +226,7 @@ class _Run:
         if self.results.shards:
             shards.add_contents(self.results.shards, self.suite, findings.contents)
         if self.options.update_known_failures and case.known_failures:
-            entry = verdict.known_failure_of(case.plan, findings, is_listed=case.is_known_failure)
+            entry = verdict.derive_known_failure(case.plan, findings, is_listed=case.is_known_failure)
             if entry != case.plan.xfail:
                 self.known_failure_changes[case.known_failures][i] = entry
         if result.reason != "interrupted":

@@ -19,7 +19,7 @@ from orchestrator.suite.suite_file import SuiteFile
 from orchestrator.suite.yaml import limits
 from orchestrator.suite.yaml.problems import Problem, SuiteError, SuiteNotice
 from orchestrator.system.garbage import pause_collector
-from orchestrator.verdict import refused_among, why_refused
+from orchestrator.verdict import explain_refusal, select_refused
 
 Chain = tuple[SuiteFile, ...]  # From the root to a file, through the includes.
 
@@ -43,8 +43,8 @@ class Suite:
     def require_no_doubts(self, *, strict: bool) -> None:
         """Refuse a suite with doubts or, with `strict`, with warnings."""
         notices = (each.notice for each in self.warnings if not each.is_allowed)
-        if refused := refused_among(notices, (), strict=strict):
-            raise UsageError(("--strict: " if strict else "") + why_refused(refused))
+        if refused := select_refused(notices, (), strict=strict):
+            raise UsageError(("--strict: " if strict else "") + explain_refusal(refused))
 
 
 @pause_collector()

@@ -17,7 +17,13 @@ from orchestrator.tensors.files import tensor_files
 from orchestrator.tensors.files.shared_archives import read_shared
 from orchestrator.tensors.generators import Synthetic
 from orchestrator.tensors.plain import uneven
-from orchestrator.tensors.plain.signature import Signature, TensorInfo, by_name, misfit, named_by_position
+from orchestrator.tensors.plain.signature import (
+    Signature,
+    TensorInfo,
+    build_misfit_error,
+    index_by_name,
+    name_by_position,
+)
 from orchestrator.tensors.sources import Inline, Source
 
 RECORD_ADVICE = "`orchestrator record` writes missing `expected` files"
@@ -40,7 +46,7 @@ class Opener:
 
     @functools.cached_property
     def _declared(self) -> dict[str, TensorInfo]:
-        return by_name(self.other_signature) | by_name(self.signature)
+        return index_by_name(self.other_signature) | index_by_name(self.signature)
 
     def info(self, name: str) -> TensorInfo:
         return self._declared.get(name) or TensorInfo(name)
@@ -84,7 +90,7 @@ class Opener:
         sources = self.tensors(specs, "input")
         numbered = all(re.fullmatch(rf"(input|arr)_{i}", name) for i, name in enumerate(sources))
         if isinstance(specs, str) and (numbered or len(sources) == 1):
-            sources = dict(zip(named_by_position(list(sources), self.signature), sources.values(), strict=True))
+            sources = dict(zip(name_by_position(list(sources), self.signature), sources.values(), strict=True))
         self.titled_inputs |= {name: source for name, source in sources.items() if source.titles}
         return sources
 
@@ -94,7 +100,7 @@ class Opener:
         except DataError:
             if self.signature is not None and sources.keys() - self._declared.keys():  # The name is the real cause.
                 advice = {"try": "the model's names for the data, or `feed: {INPUT: DATA}`"}
-                raise misfit(list(sources), self.signature, more=advice) from None
+                raise build_misfit_error(list(sources), self.signature, more=advice) from None
             raise
 
     def _read_contents(self, file: str, role: str, decimal: str | None = None) -> tensor_files.Contents:

@@ -7,32 +7,39 @@ A case passes only on evidence. In order, its findings are:
 3. failed for their doubts and, under `--strict`, for their warnings too.
 """
 
-from orchestrator.verdict.expectations import is_expected, known_failure_of
+from orchestrator.verdict.expectations import derive_known_failure, is_expected
 from orchestrator.verdict.statuses import (
-    before_running,
+    build_pending_result,
     conclude,
+    explain_refusal,
     has_judged,
     judge,
     judge_comparison,
-    refused_among,
-    why_refused,
+    select_refused,
 )
-from orchestrator.verdict.weighing import all_checks, describe_nan, deserves_retry, is_fatal, judged_checks, weigh
+from orchestrator.verdict.weighing import (
+    describe_nan,
+    deserves_retry,
+    is_fatal,
+    list_all_checks,
+    list_judged_checks,
+    weigh,
+)
 
 __all__ = [
-    "all_checks",
-    "before_running",
+    "build_pending_result",
     "conclude",
+    "derive_known_failure",
     "describe_nan",
     "deserves_retry",
+    "explain_refusal",
     "has_judged",
     "is_expected",
     "is_fatal",
     "judge",
     "judge_comparison",
-    "judged_checks",
-    "known_failure_of",
-    "refused_among",
+    "list_all_checks",
+    "list_judged_checks",
+    "select_refused",
     "weigh",
-    "why_refused",
 ]

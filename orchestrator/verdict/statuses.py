@@ -10,13 +10,13 @@ from orchestrator.plan.plans import Plan
 from orchestrator.records import results
 from orchestrator.records.findings import INTERRUPTED, Findings
 from orchestrator.records.results import CaseResult, Check, Results
-from orchestrator.verdict.expectations import against_expectations
-from orchestrator.verdict.weighing import accepts_breakdowns, judged_checks, notices_of, weigh_with_breakdown
+from orchestrator.verdict.expectations import apply_expectations
+from orchestrator.verdict.weighing import accepts_breakdowns, list_judged_checks, list_notices, weigh_with_breakdown
 
 _LONGEST_MESSAGE = 4000
 
 
-def before_running(case_id: str, plan: Plan) -> CaseResult:
+def build_pending_result(case_id: str, plan: Plan) -> CaseResult:
     """Return what the record says of a case until there are findings."""
     if plan.skip:
         return CaseResult(id=case_id, status="skipped", message=plan.skip)
@@ -24,14 +24,16 @@ def before_running(case_id: str, plan: Plan) -> CaseResult:
 
 
 def judge(case_id: str, plan: Plan, findings: Findings, *, strict: bool = False) -> CaseResult:
-    weighed, notices = weigh_with_breakdown(plan, findings), notices_of(findings)
-    status, message = against_expectations(weighed, plan)
+    weighed, notices = weigh_with_breakdown(plan, findings), list_notices(findings)
+    status, message = apply_expectations(weighed, plan)
     checks = weighed.checks
     # An expected failure still claims that its other checks pass.
     claims_a_pass = status == "passed" or (status == "xfailed" and any(checks))
-    refused = refused_among(notices, plan.allow_warnings, strict=strict and status == "passed")
+    refused = select_refused(notices, plan.allow_warnings, strict=strict and status == "passed")
     if refused and claims_a_pass:
-        refusal = Check(mode=results.STRICT if strict else results.DOUBT, passed=False, message=why_refused(refused))
+        refusal = Check(
+            mode=results.STRICT if strict else results.DOUBT, passed=False, message=explain_refusal(refused)
+        )
         status, message, checks = "failed", results.describe_failures([refusal]), [*checks, refusal]
     has_passed, breakdown = weighed.status == "passed", findings.breakdown
     fields: dict[str, Any] = {
@@ -52,17 +54,17 @@ def judge(case_id: str, plan: Plan, findings: Findings, *, strict: bool = False)
 
 def judge_comparison(findings: Findings, allowed: Collection[Code], how: str) -> tuple[list[Check], list[Notice]]:
     """Return the checks and the notices of a comparison outside a run. A doubt adds a failed check, as in a run."""
-    checks, notices = judged_checks(findings), notices_of(findings)
-    if all(checks) and (refused := refused_among(notices, allowed)):
-        checks = [*checks, Check(mode=results.DOUBT, passed=False, message=why_refused(refused, how))]
+    checks, notices = list_judged_checks(findings), list_notices(findings)
+    if all(checks) and (refused := select_refused(notices, allowed)):
+        checks = [*checks, Check(mode=results.DOUBT, passed=False, message=explain_refusal(refused, how))]
     return checks, notices
 
 
-def refused_among(notices: Iterable[Notice], allowed: Collection[Code], *, strict: bool = False) -> list[Notice]:
+def select_refused(notices: Iterable[Notice], allowed: Collection[Code], *, strict: bool = False) -> list[Notice]:
     return [each for each in notices if each.code and (strict or each.is_doubt) and each.code not in allowed]
 
 
-def why_refused(refused: list[Notice], how: str = "set `allow_warnings: [{}]`") -> str:
+def explain_refusal(refused: list[Notice], how: str = "set `allow_warnings: [{}]`") -> str:
     """`how` says how to accept them, with a place for their codes."""
     codes = ", ".join(dict.fromkeys(str(each.code) for each in refused))
     return f"{'; '.join(map(str, refused[:10]))}; to let that pass, {how.format(codes)}"

@@ -1,4 +1,4 @@
-"""How a case ended, whatever was expected of it."""
+"""Works out how a case ended, whatever was expected of it."""
 
 from typing import NamedTuple
 
@@ -24,7 +24,7 @@ class Weighed(NamedTuple):
 def weigh(findings: Findings) -> Weighed:
     if fault := findings.fault:
         return Weighed("not_run" if fault.reason in (None, "interrupted") else "error", *fault, [])
-    checks = all_checks(findings)
+    checks = list_all_checks(findings)
     failed = results.select_failed(checks)
     if len(failed) > len(findings.given_up):  # One check that can't be judged must not hide another's failure.
         return Weighed("failed", None, results.describe_failures(failed), checks)
@@ -53,16 +53,16 @@ def deserves_retry(findings: Findings) -> bool:
     return weighed.status in ("failed", "error") and weighed.reason != "unavailable"
 
 
-def all_checks(findings: Findings) -> list[Check]:
+def list_all_checks(findings: Findings) -> list[Check]:
     """Return the case's own checks, and a failed one for each NaN that none of those looks at."""
-    return findings.checks + [_nan_check(each) for each in findings.nans if is_fatal(each)]
+    return findings.checks + [_build_nan_check(each) for each in findings.nans if is_fatal(each)]
 
 
-def judged_checks(findings: Findings) -> list[Check]:
+def list_judged_checks(findings: Findings) -> list[Check]:
     """Return the checks of a comparison outside a run, where what can't be judged is an exception."""
     if findings.given_up and (weighed := weigh(findings)).status == "error":
         raise DataError(weighed.message)
-    return all_checks(findings)
+    return list_all_checks(findings)
 
 
 def is_fatal(nan: NanSighting) -> bool:
@@ -70,7 +70,7 @@ def is_fatal(nan: NanSighting) -> bool:
     return nan.place not in _HIDING_PLACES and not nan.may_match
 
 
-def notices_of(findings: Findings) -> list[Notice]:
+def list_notices(findings: Findings) -> list[Notice]:
     notices = list(findings.notices)
     for nan in findings.nans:
         if nan.place in _HIDING_PLACES and not nan.may_match:
@@ -85,7 +85,7 @@ def notices_of(findings: Findings) -> list[Notice]:
     return notices
 
 
-def _nan_check(nan: NanSighting) -> Check:
+def _build_nan_check(nan: NanSighting) -> Check:
     failed_on: results.FailureKind = "values" if nan.is_the_references else "nan"
     return Check(mode="range", output=nan.output, passed=False, message=describe_nan(nan), failed_on=failed_on)
 

@@ -11,7 +11,7 @@ from orchestrator.analysis.locate.onnx_graph import OWN, OnnxGraph, declare_tens
 from orchestrator.analysis.locate.probe import Exported
 from orchestrator.common.dtypes import Array, Values
 from orchestrator.execution.sides.side import Side
-from orchestrator.tensors.plain.signature import copied
+from orchestrator.tensors.plain.signature import copy_value
 
 
 class OnnxProbe(OnnxGraph):
@@ -20,7 +20,9 @@ class OnnxProbe(OnnxGraph):
         self.side, self.inputs, self._renamed = side, inputs, renamed
 
     def run_whole(self) -> Values:
-        return {self._renamed.get(name, name): x for name, x in self.side.runtime.infer(copied(self.inputs)).items()}
+        return {
+            self._renamed.get(name, name): x for name, x in self.side.runtime.infer(copy_value(self.inputs)).items()
+        }
 
     def capture(self, names: Collection[str]) -> Values:
         return self.replay(names, {})
@@ -50,7 +52,7 @@ class OnnxProbe(OnnxGraph):
     def _run(self, part: ir.Graph, given: Mapping[str, Array]) -> Values:
         self.side.enter("probing", "run")
         wanted = {value.name for value in part.inputs}
-        inputs = {name: copied(value) for name, value in {**self.inputs, **given}.items() if name in wanted}
+        inputs = {name: copy_value(value) for name, value in {**self.inputs, **given}.items() if name in wanted}
         with tempfile.TemporaryDirectory() as folder:
             self.save_in_pieces(part, path := Path(folder, "part.onnx"))
             runtime = self.side.loaded.another(path)

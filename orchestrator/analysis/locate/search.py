@@ -25,7 +25,7 @@ from orchestrator.execution.job import Job
 from orchestrator.execution.outputs.pairing import Pairing
 from orchestrator.execution.work import Work
 from orchestrator.records.analyses import Culprit, DifferingWeight, Layer, Located
-from orchestrator.tensors.plain.signature import copied
+from orchestrator.tensors.plain.signature import copy_value
 
 _ROUNDING = 1e-5  # A relative error that float32 arithmetic explains.
 _NOISY_LAYERS = 5
@@ -115,9 +115,9 @@ def _check_and_find_worst_batch(run: CaseRun) -> tuple[list[str], _Worst]:
         )
         error = max((spread.relative for spread in spreads), default=0)
         if worst is None or error > worst.error:
-            worst = _Worst(error, pairing, [copied(side.last_state) for side in run.sides])
+            worst = _Worst(error, pairing, [copy_value(side.last_state) for side in run.sides])
     assert worst is not None
-    return [check.output or "" for check in verdict.judged_checks(checker.finish()) if not check.passed], worst
+    return [check.output or "" for check in verdict.list_judged_checks(checker.finish()) if not check.passed], worst
 
 
 def _of_one_size(run: CaseRun, worst: Pairing) -> list[SideBatch]:

@@ -15,7 +15,7 @@ from orchestrator.checks.metrics.sums import Summed
 from orchestrator.common import dtypes
 from orchestrator.common.dtypes import Array
 from orchestrator.common.errors import DataError, describe
-from orchestrator.tensors.plain.signature import copied
+from orchestrator.tensors.plain.signature import copy_value
 
 
 class Metric(Summed):
@@ -70,7 +70,7 @@ class Metric(Summed):
             self._totals_of_zeros = None
 
     def _run_measure(self, answer: Any, label: Any) -> Numbers:
-        answer, label = copied(answer), copied(label)  # `measure` may work in place.
+        answer, label = copy_value(answer), copy_value(label)  # `measure` may work in place.
         try:
             measured = tuple(np.asarray(self.measure(answer, label), np.float64).reshape(-1).tolist())
         except Exception as error:

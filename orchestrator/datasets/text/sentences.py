@@ -19,7 +19,7 @@ from orchestrator.specs.fields import Count
 from orchestrator.specs.paths import FilePath
 from orchestrator.specs.tensor_specs import Text
 from orchestrator.tensors.from_specs import Opener
-from orchestrator.tensors.plain.signature import named_by_position
+from orchestrator.tensors.plain.signature import name_by_position
 
 Columns = Annotated[
     list[Text],
@@ -63,7 +63,7 @@ class TextDataset(TableDataset):
             texts = [" | ".join(row) for row in rows]
             samples = known._replace(names=texts, details=[{"text": text} for text in texts])
             if tokenizer is None or padding is None:
-                names = named_by_position(self.column, opener.signature)
+                names = name_by_position(self.column, opener.signature)
                 inputs = {name: np.array([row[i] for row in rows], TEXT) for i, name in enumerate(names)}
                 yield DataBatch(inputs, samples, InputForm(adaptable=frozenset(inputs)))
             else:

@@ -16,7 +16,7 @@ from orchestrator.specs.fields import Count, Positive, Real
 from orchestrator.specs.paths import FilePath, require_file
 from orchestrator.tensors.files.tensor_files import explain_read_errors
 from orchestrator.tensors.from_specs import Opener
-from orchestrator.tensors.plain.signature import main_inputs
+from orchestrator.tensors.plain.signature import list_main_inputs
 
 
 class PixelsDataset(Dataset):
@@ -38,7 +38,7 @@ class PixelsDataset(Dataset):
 
     def _read_batch(self, files: Sequence[str], total: int, opener: Opener) -> DataBatch:
         """Read these files of the folder, as yet without labels."""
-        target = next(iter(main_inputs(opener.signature)), None)
+        target = next(iter(list_main_inputs(opener.signature)), None)
         name = target.name if target else "image"
         is_unscaled = not {"mean", "std"} & self.model_fields_set
         takes_bytes = target is not None and target.dtype == np.uint8 and is_unscaled

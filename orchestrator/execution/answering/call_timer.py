@@ -20,7 +20,7 @@ class CallTimer(Timer):
     def time_first_call(self, batch: SideBatch) -> tuple[float, bool]:
         side, inputs = self._side, self._answerer.build_inputs(batch)
         side.job.enter("benchmarking", "run", "model")
-        nanoseconds, overwrites = side.host.call(timed_calls.first_inference, side.runtime, inputs)
+        nanoseconds, overwrites = side.host.call(timed_calls.time_first_inference, side.runtime, inputs)
         if overwrites:
             side.job.findings.notice(note("the model overwrites its inputs, so its latency includes restoring them"))
         return nanoseconds / 1e6, overwrites
@@ -32,4 +32,4 @@ class CallTimer(Timer):
         is_judged = runtime.request.requests > 1 and runtime.holds_declared_state()
         starts_fresh = is_judged or side.starts_each_call_fresh(batch)
         resets = starts_fresh and runtime.keeps_state is not False and runtime.can_reset
-        return side.host.hold(timed_calls.bound, runtime, inputs, resets, restore)
+        return side.host.hold(timed_calls.bind_call, runtime, inputs, resets, restore)

@@ -13,13 +13,13 @@ from orchestrator.execution.job import Job, Role
 from orchestrator.plan.plans import Plan
 from orchestrator.records.findings import NanSighting
 from orchestrator.runtimes.python_outputs import name_outputs
-from orchestrator.tensors.plain.signature import UNKNOWN, copied
+from orchestrator.tensors.plain.signature import UNKNOWN, copy_value
 from orchestrator.tensors.sources import Source, Unread
 
 
 def preprocess(job: Job, hook: str, batch: SideBatch, role: Role | None = None) -> SideBatch:
     job.enter("preprocessing", "run", role)
-    returned = _call(hook, batch, copied(batch.inputs))
+    returned = _call(hook, batch, copy_value(batch.inputs))
     if not isinstance(returned, Mapping):
         raise CaseError("run", f"{hook} must return a dict of inputs")
     form = batch.form._replace(picture=None)
@@ -34,7 +34,7 @@ def postprocess(job: Job, hook: str | None, outputs: Values, batch: SideBatch, r
     outputs = {name: x.read(UNKNOWN) if isinstance(x, Source | Unread) else x for name, x in outputs.items()}
     job.findings.see_nan(*_find_nans(outputs, job.plan, is_reference=role == "reference"))
     job.enter("postprocessing", "run", role)
-    return name_outputs(_call(hook, batch, copied(outputs), copied(batch.inputs)))
+    return name_outputs(_call(hook, batch, copy_value(outputs), copy_value(batch.inputs)))
 
 
 def _find_nans(outputs: Values, plan: Plan, *, is_reference: bool) -> Iterator[NanSighting]:

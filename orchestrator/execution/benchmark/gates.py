@@ -1,4 +1,4 @@
-"""A benchmark's gates. Each is a check of mode `latency`. Those on time are judged on their worst group."""
+"""Turns a benchmark's gates into checks of mode `latency`. A gate on time is judged on its worst group."""
 
 import operator
 from typing import NamedTuple
@@ -49,9 +49,9 @@ def check_gates(spec: BenchmarkSpec, figures: Benchmark) -> list[Check]:
             stance = ("at least" if passed else "below") if gate.is_floor else ("within" if passed else "above")
             found = gate.wording.format(format_beside(figure, limit), percentile=spec.percentile)
             message = f"{found}{where(worst)}, {stance} {limit:g}{'' if gate.is_floor else ' ms'}"
-            checks.append(_check_of(margin, {gate.figure: figure}, message))
+            checks.append(_build_check(margin, {gate.figure: figure}, message))
     if spec.max_ratio:
-        worst = worst_ratio(groups)
+        worst = find_worst_ratio(groups)
         checks.append(_check_ratio(spec.max_ratio, worst, where(worst)))
     if spec.max_growth:
         checks.append(_check_growth(spec.max_growth / 2**20, figures.growth_mb or 0.0, figures.iterations))
@@ -62,21 +62,21 @@ def _check_growth(limit: float, growth: float, calls: int) -> Check:
     found = f"its memory grew by {format_number(growth, 4)} MiB over {plural(calls, 'call')}"
     advice = "look for what each call keeps, or raise `warmup` if a cache is still filling"
     message = f"{found}, within {limit:.4g} MiB" if growth <= limit else f"{found}, above {limit:.4g} MiB; {advice}"
-    return _check_of(Margin.at_most("growth, MiB", growth, limit), {"growth_mb": growth}, message)
+    return _build_check(Margin.at_most("growth, MiB", growth, limit), {"growth_mb": growth}, message)
 
 
-def _check_of(margin: Margin, metrics: dict[str, float], message: str) -> Check:
+def _build_check(margin: Margin, metrics: dict[str, float], message: str) -> Check:
     return Check(mode=LATENCY, passed=margin.holds, metrics=metrics, message=message, margins=[margin])
 
 
-def notes_on(spec: BenchmarkSpec, groups: list[LatencyGroup]) -> list[Notice]:
-    worst = worst_ratio(groups)
+def list_notes(spec: BenchmarkSpec, groups: list[LatencyGroup]) -> list[Notice]:
+    worst = find_worst_ratio(groups)
     if not (spec.max_ratio and (worst.ratio_low or 0) <= spec.max_ratio < (worst.ratio_high or 0)):
         return []
     return [note(f"the ratio's interval still holds {spec.max_ratio:g}, so its median decides; raise `iterations`")]
 
 
-def worst_ratio(groups: list[LatencyGroup]) -> LatencyGroup:
+def find_worst_ratio(groups: list[LatencyGroup]) -> LatencyGroup:
     return max(groups, key=lambda group: group.ratio or 0)
 
 
@@ -87,4 +87,4 @@ def _check_ratio(limit: float, group: LatencyGroup, where: str) -> Check:
         margin.bound = high if margin.holds else low
     stance = ("within" if margin.holds else "above") + (", by its median," if margin.bound is None else "")
     message = f"{ratio:.3f}× the reference's latency{where} (95% interval {low:.3f} to {high:.3f}), {stance} {limit:g}×"
-    return _check_of(margin, {"ratio": ratio, "ratio_low": low, "ratio_high": high}, message)
+    return _build_check(margin, {"ratio": ratio, "ratio_low": low, "ratio_high": high}, message)

@@ -46,13 +46,13 @@ def run_benchmark(run: CaseRun, spec: BenchmarkSpec, batch: CaseBatch) -> tuple[
         each.group.distribution = _bin_latencies(each.latencies)
     figures = Benchmark(
         **_sum_up(timer, spec, latencies, [part for each in measured for part in each.phases], duration, samples),
-        **gates.worst_ratio(groups).model_dump(include={"ratio", "ratio_low", "ratio_high"}),
+        **gates.find_worst_ratio(groups).model_dump(include={"ratio", "ratio_low", "ratio_high"}),
         load_ms=model.loaded.load_ms,
         first_inference_ms=first_ms,
         percentile=spec.percentile,
         requests=spec.requests,
         peak_rss_mb=model.host.call(memory.read_peak_with_children) / 2**20,
-        overhead_us=model.host.call(timing.overhead_us),
+        overhead_us=model.host.call(timing.measure_overhead_us),
         growth_mb=sum(group.growth_mb or 0 for group in groups) if spec.max_growth else None,
         groups=groups,
         cpu=model.host.call(machine.describe_cpu),
@@ -90,7 +90,7 @@ def run_benchmark(run: CaseRun, spec: BenchmarkSpec, batch: CaseBatch) -> tuple[
         job.findings.notice(gates.UNEQUAL_TIMING)
     if spec.max_growth and not model.loaded.kind.knows_devices:
         job.findings.notice(note("`growth_mb` covers the command's own processes, and no board that they reach"))
-    job.findings.notice(*gates.notes_on(spec, groups))
+    job.findings.notice(*gates.list_notes(spec, groups))
     return figures, [*wrong, *gates.check_gates(spec, figures)]
 
 
@@ -150,12 +150,12 @@ def _time_group(run: CaseRun, timer: Timer, spec: BenchmarkSpec, whole: CaseBatc
         their_timer, groups = run.reference.build_timer(), run.intake.prepare_groups(whole)
         others: list[timing.Measure] = [their_timer.bind(group, restore=restore) for group in groups]
         if model.host is not run.reference.side.host:  # Each then sleeps through the other's turn.
-            own = model.host.hold(timing.warmed, own)
-            others = [run.reference.side.host.hold(timing.warmed, each) for each in others]
+            own = model.host.hold(timing.add_warm_up, own)
+            others = [run.reference.side.host.hold(timing.add_warm_up, each) for each in others]
         (latencies, theirs), interval = _time_ratio(own, _chain_calls(others), spec, length)
         timed = timing.Timed(latencies, float(latencies.sum()))
         ratio = dict(zip(("ratio", "ratio_low", "ratio_high"), interval, strict=True))
-        ratio["reference_median_ms"] = timing.nearest_rank(np.sort(theirs), 50)
+        ratio["reference_median_ms"] = timing.pick_percentile(np.sort(theirs), 50)
     if not ratio or spec.requests > 1 or spec.max_growth:  # In pairs, the reference's leak would count too.
         watch = model.host.hold(TimedOutputs, model.runtime, calls, spec.warmup) if spec.requests > 1 else None
         timer.take_phases(calls, 0)
@@ -170,7 +170,7 @@ def _time_group(run: CaseRun, timer: Timer, spec: BenchmarkSpec, whole: CaseBatc
     parts = timer.take_phases(calls, spec.warmup)
     outputs = model.host.call(TimedOutputs.finish, watch) if watch else []
     figures = _sum_up(timer, spec, timed.latencies, parts, timed.duration_ms, count_rows(fed) * len(timed.latencies))
-    _, low, high = timing.median_with_interval(timed.latencies)
+    _, low, high = timing.estimate_median(timed.latencies)
     interval_ms = (low, high) if high < math.inf else None
     group = LatencyGroup(**figures, **ratio, growth_mb=timed.growth_mb, shapes=shapes, median_interval_ms=interval_ms)
     return _Measured(group, timed.latencies, parts, outputs)
@@ -182,7 +182,7 @@ def _time_ratio(
     """The length is a minimum: pairs are doubled for as long as noise keeps the gate from deciding."""
     pairs = np.array(timing.time_pairs(own, other, spec.warmup, length))
     while True:
-        _, low, high = interval = timing.median_with_interval(pairs[0] / np.maximum(pairs[1], 1e-6))
+        _, low, high = interval = timing.estimate_median(pairs[0] / np.maximum(pairs[1], 1e-6))
         count = pairs.shape[1]
         has_room = count < _FEWEST_PAIRS or (count < _MOST_PAIRS and pairs.sum() < _MOST_MS_BEFORE_DOUBLING)
         if not (has_room and low <= (spec.max_ratio or 0) < high):
@@ -204,8 +204,8 @@ def _sum_up(
     return {
         **timer.sum_up_phases(phases, throughput, percentile),
         "iterations": len(ordered),
-        "median_ms": timing.nearest_rank(ordered, 50),
-        "percentile_ms": timing.nearest_rank(ordered, percentile),
+        "median_ms": timing.pick_percentile(ordered, 50),
+        "percentile_ms": timing.pick_percentile(ordered, percentile),
         "mean_ms": float(ordered.mean()),
         "min_ms": float(ordered[0]),
         "max_ms": float(ordered[-1]),

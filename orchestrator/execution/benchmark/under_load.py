@@ -61,7 +61,7 @@ def _judge_as_the_case(run: CaseRun, batch: CaseBatch, outputs: Values) -> list[
         return None
     findings = checker.finish()
     sees_nothing = not checker.runs or checker.covered == [run.roles.scores]  # A timed answer has only tokens.
-    return None if findings.given_up or sees_nothing else verdict.all_checks(findings)
+    return None if findings.given_up or sees_nothing else verdict.list_all_checks(findings)
 
 
 def _select_worse(checks: list[Check], baseline: list[Check]) -> list[Check]:
@@ -104,4 +104,4 @@ def _needs_only_two_tensors(spec: CheckSpec) -> bool:
 def _compare_by(specs: list[CheckSpec], unchecked: list[str], outputs: Values, alone: Values) -> list[Check]:
     checker = Checker(Plan(compare=specs, unchecked=unchecked))
     checker.update(pair(CaseBatch.of_inputs({}), outputs, alone, checker.plan))
-    return select_failed(verdict.judged_checks(checker.finish()))
+    return select_failed(verdict.list_judged_checks(checker.finish()))

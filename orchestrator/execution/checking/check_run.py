@@ -68,12 +68,12 @@ class CheckRun:
             return not self.conclude().result.passed
         return self.given_up is not None or self._check.has_failed
 
-    def part_of(self, pairing: Pairing) -> Pairing:
+    def get_part(self, pairing: Pairing) -> Pairing:
         return pairing.also if self.is_also and pairing.also else pairing
 
     def update(self, pairing: Pairing) -> list[NanSighting]:
         """Return the NaN among what the check leaves out."""
-        pairing, name, check = self.part_of(pairing), self.outputs[0], self._check
+        pairing, name, check = self.get_part(pairing), self.outputs[0], self._check
         assert check is not None
         if pairing.actual[name] is UNJUDGED:
             return []
@@ -89,7 +89,7 @@ class CheckRun:
         return [NanSighting(name, "left out", self._lets_nan_match(pairing))] if check.hides_nan else []
 
     def _lets_nan_match(self, pairing: Pairing) -> bool:
-        return self._plan.lets_nan_match(*pairing.names_of(self.outputs[0]))
+        return self._plan.lets_nan_match(*pairing.get_names(self.outputs[0]))
 
     def _build_context(self, pairing: Pairing, check: RunningCheck) -> OutputContext:
         name, samples = self.outputs[0], pairing.get_samples(self.outputs[0])

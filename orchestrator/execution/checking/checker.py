@@ -51,7 +51,7 @@ class Checker:
             nans += run.update(pairing)
             if self.plan.dataset is None:  # Each check lets go of its evidence before the next one gathers any.
                 run.conclude()
-            run.part_of(pairing).release_pages(run.outputs)
+            run.get_part(pairing).release_pages(run.outputs)
         if self.runs and not self._missing and all(run.given_up is not None for run in self.runs):
             raise DataError(f"output {self.runs[0].outputs[0]!r}: {self.runs[0].given_up}")
         for spot in self._coverage.blind_spots:

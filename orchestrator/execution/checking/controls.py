@@ -49,7 +49,7 @@ class Controls:
     def _start(self, pairing: Pairing) -> None:
         groups, views = defaultdict(list), pairing.roles.views
         for run in self._checker.runs:
-            names = {x for name in run.outputs for x in run.part_of(pairing).names_of(name) if x in pairing.actual}
+            names = {x for name in run.outputs for x in run.get_part(pairing).get_names(name) if x in pairing.actual}
             # The views of an answer are one output.
             for subject in {views[0] if name in views else name for name in names}:
                 groups[subject].append(run)
@@ -119,7 +119,7 @@ class _ConstantControl:
         self._unchanged = {
             run: FirstAnswer(expected[run.outputs[0]], rows)
             for run in runs
-            if rows and run.outputs[0] in (expected := run.part_of(first).expected or {})
+            if rows and run.outputs[0] in (expected := run.get_part(first).expected or {})
         }
 
     def update(self, pairing: Pairing) -> None:
@@ -133,7 +133,7 @@ class _ConstantControl:
             run: answer
             for run, answer in self._unchanged.items()
             if (run.is_also or run.outputs[0] in self._answers)
-            and dtypes.are_identical(answer.repeat(rows), (run.part_of(pairing).expected or {})[run.outputs[0]])
+            and dtypes.are_identical(answer.repeat(rows), (run.get_part(pairing).expected or {})[run.outputs[0]])
         }
 
     def passes(self, runs: list[CheckRun]) -> bool:

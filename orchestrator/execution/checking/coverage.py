@@ -78,7 +78,7 @@ def _find_blind_spots(plan: Plan, pairing: Pairing, runs: Sequence[CheckRun]) ->
         if name not in seen:
             yield NanSighting(name, "uncovered")
         elif name not in seen_whole:
-            yield NanSighting(name, "outside region", plan.lets_nan_match(*pairing.names_of(name)))
+            yield NanSighting(name, "outside region", plan.lets_nan_match(*pairing.get_names(name)))
 
 
 def _warn_of_labels(pairing: Pairing, specs: list[CheckSpec]) -> Iterator[Notice]:

@@ -15,8 +15,8 @@ _FOR_PEOPLE = (".log", ".md", ".html", ".pdf", ".yaml", ".yml", ".toml")
 
 def find_doubts(unread: Mapping[str, list[Path]], pairing: Pairing, plan: Plan) -> Iterator[Notice]:
     """`unread` holds the files by their role: `actual` or `expected`."""
-    compared = {_to_file_stem(name) for output in pairing.expected or () for name in pairing.names_of(output)}
-    outputs = {_to_file_stem(name) for output in pairing.actual for name in pairing.names_of(output)}
+    compared = {_to_file_stem(name) for output in pairing.expected or () for name in pairing.get_names(output)}
+    outputs = {_to_file_stem(name) for output in pairing.actual for name in pairing.get_names(output)}
     dumped = {file.name: file for file in unread.get("actual", ())}
     for role, files in unread.items():
         for file in files:

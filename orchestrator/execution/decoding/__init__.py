@@ -1,1 +1,1 @@
-"""Language models: the one loop that drives a decoder on any runtime, and what it gives the checks."""
+"""A language model answers through these modules, with one call or with the one loop that drives any decoder."""

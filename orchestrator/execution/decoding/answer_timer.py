@@ -12,7 +12,7 @@ from orchestrator.execution.decoding.limits import suspect_limits
 from orchestrator.execution.decoding.loop import DecodingLoop
 from orchestrator.execution.decoding.prompts import list_tokens, to_prompts
 from orchestrator.execution.on_host.timed_answers import TimedAnswer
-from orchestrator.execution.on_host.timing import Call, nearest_rank
+from orchestrator.execution.on_host.timing import Call, pick_percentile
 from orchestrator.execution.sides.side import Side
 from orchestrator.runtimes.decoding.decoder import Limits
 from orchestrator.tensors.plain.token_inputs import IDS, MASK
@@ -52,5 +52,5 @@ class AnswerTimer(Timer):
 
     def sum_up_phases(self, phases: list[tuple[float, ...]], throughput: float, percentile: float) -> dict[str, float]:
         (first, rest), tokens = np.sort(1000 * np.array(phases).T), self._tokens
-        figures = {"ttft_ms": nearest_rank(first, percentile), "tokens_per_second": throughput * tokens}
-        return figures | ({"tpot_ms": nearest_rank(rest, percentile) / (tokens - 1)} if tokens > 1 else {})
+        figures = {"ttft_ms": pick_percentile(first, percentile), "tokens_per_second": throughput * tokens}
+        return figures | ({"tpot_ms": pick_percentile(rest, percentile) / (tokens - 1)} if tokens > 1 else {})

@@ -5,7 +5,7 @@ from orchestrator.common.errors import DataError
 from orchestrator.common.wording import listing
 from orchestrator.datasets.text.tokenizer import pad_rows
 from orchestrator.execution.batches.side_batch import SideBatch
-from orchestrator.tensors.plain.signature import described
+from orchestrator.tensors.plain.signature import describe_values
 from orchestrator.tensors.plain.token_inputs import CACHE_POSITIONS, IDS, MASK, POSITIONS, TYPES
 
 
@@ -16,7 +16,7 @@ def list_tokens(batch: SideBatch) -> list[list[int]]:
     if not rows or any(row.ndim != 1 or row.dtype.kind not in "iu" for row in rows):
         raise DataError(
             f"`generate` needs prompts as {IDS!r}, whole numbers of the shape [texts, tokens], and the data has "
-            f"{listing(described(batch.inputs))}"
+            f"{listing(describe_values(batch.inputs))}"
         )
     if real is None and MASK in batch.inputs:
         raise DataError(f"`generate` needs {MASK!r} in the shape of {IDS!r}")

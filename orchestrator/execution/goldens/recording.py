@@ -1,4 +1,4 @@
-"""The task behind `record`: stores a case's golden outputs, and what made them."""
+"""Stores a case's golden outputs for `record`, with a note of what made them."""
 
 import dataclasses
 import datetime
@@ -42,22 +42,22 @@ def _record_case(job: Job, wanted: set[Place], parts: dict[str, str]) -> list[st
     if dataset and "expected" in dataset.states():
         dataset = dataset.model_copy(update={"expected": None})
     job.plan = dataclasses.replace(plan, expected=None, dataset=dataset, benchmark=None)
-    outputs = _outputs(CaseRun(job))
+    outputs = _collect_outputs(CaseRun(job))
     job.close()  # Some faults show only then, and nothing may have been written.
     job.enter("writing outputs", "data")
     aliases: dict[str, str] = {}
     if isinstance(expected, dict) and len(expected) == len(outputs) == 1:  # They pair whatever their names.
         aliases = dict(zip(expected, outputs, strict=True))
         outputs = dict(zip(expected, outputs.values(), strict=True))
-    contents = [_tensors_for(golden, outputs, wanted, plan, aliases) for golden in goldens]
+    contents = [_select_tensors(golden, outputs, wanted, plan, aliases) for golden in goldens]
     to_write = [(golden, tensors) for golden, tensors in zip(goldens, contents, strict=True) if tensors]
     for golden, tensors in to_write:
         file = parts.get(golden.file, golden.file)
-        write_golden(golden._replace(file=file), tensors, _provenance(job, tensors))
+        write_golden(golden._replace(file=file), tensors, _build_note(job, tensors))
     return sorted(golden.file for golden, _ in to_write)
 
 
-def _outputs(run: CaseRun) -> dict[str, Array]:
+def _collect_outputs(run: CaseRun) -> dict[str, Array]:
     stacks: dict[str, Stack] = {}
     left_out: set[str] = set()
     uneven: set[str] = set()
@@ -103,10 +103,10 @@ def _outputs(run: CaseRun) -> dict[str, Array]:
     return {name: stack.finish() for name, stack in stacks.items()}
 
 
-def _tensors_for(
+def _select_tensors(
     golden: Golden, outputs: dict[str, Array], wanted: set[Place], plan: Plan, aliases: dict[str, str]
 ) -> dict[str, Array]:
-    """By their keys in the file."""
+    """Return the tensors to write, by their keys in the file."""
     names = list(outputs) if golden.outputs is None else [x for x in golden.outputs if golden.place_of(x) in wanted]
     if not names:
         raise DataError("there is no output to record")
@@ -133,7 +133,7 @@ def _refuse_nan(value: Array, plan: Plan, *names: str) -> None:
         )
 
 
-def _provenance(job: Job, tensors: dict[str, Array]) -> Note:
+def _build_note(job: Job, tensors: dict[str, Array]) -> Note:
     used = job.findings.reference_used or job.findings.used
     made_by = used.model_dump() if used else {}
     if used and used.model and not is_on_hub(used.model) and mask(used.model) == used.model:

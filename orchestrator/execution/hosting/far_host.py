@@ -40,8 +40,8 @@ class FarHost(FarCaller):
         self._sent: dict[str, Path] = {}  # A file's place there → the file here.
         if spec.has_own_python:
             self.call(runtime_calls.put_python_on_path)
-        self._python = self.call(runtime_calls.interpreter)
-        self.facts = self.call(runtime_calls.facts, packages.list_names(spec.packages or []))
+        self._python = self.call(runtime_calls.get_interpreter)
+        self.facts = self.call(runtime_calls.describe_environment, packages.list_names(spec.packages or []))
 
     @property
     def is_alive(self) -> bool:  # type: ignore[override]
@@ -162,7 +162,7 @@ class FarHost(FarCaller):
         there = dataclasses.replace(
             request, model=model, folder=folder, options=self._send_options(request.options, sent)
         )
-        opened = self.hold(runtime_calls.opened, self._hold_class(kind), there)
+        opened = self.hold(runtime_calls.open_runtime, self._hold_class(kind), there)
         if sent and once:
             self.call(mirror.remove, [self.place_of(str(file)) for file in sent])
         runtime = FarRuntime(self, kind, request, getattr, opened, "runtime")

@@ -35,7 +35,7 @@ class Host:
         self, kind: type[Runtime], request: Request, files: Iterable[Path], *, once: bool = False
     ) -> runtime_calls.Opened:
         """Load a model. `files` are all that it may read. With `once`, they won't be needed again."""
-        return runtime_calls.opened(kind, request)
+        return runtime_calls.open_runtime(kind, request)
 
     def require_sent(self, account: Account) -> None:
         """Refuse code that misses its checkout at the host, and would get whatever is installed in its place."""

@@ -54,7 +54,7 @@ class FarRuntime(Runtime, Held):
         Runtime.__init__(self, request)
         Held.__init__(self, host, getter, *args)
         self._kind = kind
-        vars(self).update(host.call(runtime_calls.traits_of, self)._asdict())
+        vars(self).update(host.call(runtime_calls.read_traits, self)._asdict())
         self.warnings += host.call(runtime_calls.take_warnings, self)
 
     def _has_own(self, method: str) -> bool:

@@ -1,4 +1,4 @@
-"""A stateless model's outputs for given inputs, kept so that cases which share a reference run it once."""
+"""Keeps a stateless model's outputs for given inputs, so that cases which share a reference run it once."""
 
 import hashlib
 from collections import OrderedDict
@@ -11,7 +11,7 @@ from orchestrator.common.dtypes import Values
 _MOST_BYTES = 256 * 2**20
 
 
-def input_digest(inputs: Values) -> bytes | None:
+def hash_inputs(inputs: Values) -> bytes | None:
     digest = hashlib.sha256()
     for name, value in inputs.items():
         if not isinstance(value, np.ndarray):
@@ -21,7 +21,7 @@ def input_digest(inputs: Values) -> bytes | None:
     return digest.digest()
 
 
-class _Remembered:
+class _OutputCache:
     def __init__(self) -> None:
         self._entries: OrderedDict[Hashable, tuple[Values, int]] = OrderedDict()
         self._bytes = 0
@@ -39,4 +39,4 @@ class _Remembered:
             self._bytes -= self._entries.popitem(last=False)[1][1]
 
 
-REMEMBERED = _Remembered()
+REMEMBERED = _OutputCache()

@@ -1,4 +1,4 @@
-"""What is done to a runtime wherever it runs. Each function takes and gives plain data, or a held object."""
+"""These functions handle a runtime wherever it runs. Each takes and gives plain data, or a held object."""
 
 import dataclasses
 import os
@@ -45,14 +45,14 @@ def require_available(kind: type[Runtime], device: str, options: Any) -> None:
     kind.require_device(device, options)
 
 
-def opened(kind: type[Runtime], request: Request) -> Opened:
+def open_runtime(kind: type[Runtime], request: Request) -> Opened:
     user_code.mark_as_a_side(request.model)
     started = time.perf_counter()
     runtime = kind(request)
     return Opened(runtime, 1000 * (time.perf_counter() - started), runtime.version())
 
 
-def traits_of(runtime: Runtime) -> Traits:
+def read_traits(runtime: Runtime) -> Traits:
     return Traits(*(getattr(runtime, name) for name in Traits._fields))
 
 
@@ -62,16 +62,16 @@ def take_warnings(runtime: Runtime) -> list[str | Notice]:
 
 
 def put_python_on_path() -> None:
-    """Or a command's `python` would be another one, with other packages."""
+    """Without this, a command's `python` would be another one, with other packages."""
     os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ.get('PATH', os.defpath)}"
 
 
-def interpreter() -> str:
+def get_interpreter() -> str:
     return sys.executable
 
 
-def facts(packages: list[str]) -> dict[str, str]:
-    """Of this machine, with the versions of these packages."""
+def describe_environment(packages: list[str]) -> dict[str, str]:
+    """Describe this machine, with the versions of these packages."""
     versions = {name: version for name, version in Fingerprint.of((), packages).libraries.items() if version != ABSENT}
     listed = ", ".join(f"{name}=={version}" for name, version in versions.items())
     return {"host": platform.node(), **describe_machine()} | ({"packages": listed} if listed else {})

@@ -10,7 +10,7 @@ from orchestrator.common.dtypes import Array, DType, Values
 from orchestrator.execution.on_host import timing
 from orchestrator.execution.on_host.decoder_steps import GrowingTexts
 from orchestrator.runtimes.base import Runtime
-from orchestrator.tensors.plain.signature import copied
+from orchestrator.tensors.plain.signature import copy_value
 
 TOKENS = "tokens"  # The one output of a timed answer: [texts, steps].
 
@@ -40,7 +40,7 @@ class TimedAnswer(timing.Call):
         inputs = dict(self._first_inputs)
         for name, (source, transpose, dtype) in self._routes.items():
             inputs[name] = (data[source].transpose(transpose) if transpose else data[source]).astype(dtype, copy=False)
-        return dict(copied(inputs))
+        return dict(copy_value(inputs))
 
     def read_outputs(self, runtime: Runtime, returned: Any) -> Values:
         return {TOKENS: np.stack(returned, axis=1)}

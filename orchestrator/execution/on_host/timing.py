@@ -25,7 +25,7 @@ Measure = Callable[[], int]  # Makes one call, and returns the nanoseconds that 
 
 
 class Call:
-    """A `Measure`. `before` runs each time, off the clock, and so does `watch`, with the call's result and time."""
+    """It is a `Measure`. `before` runs each time, off the clock, and so does `watch`, with the result and its time."""
 
     watch: Callable[[object, int], None] | None = None
 
@@ -60,13 +60,13 @@ class Timed(NamedTuple):
 
 @dataclass(frozen=True)
 class Length:
-    """So many calls, or calls for so long."""
+    """A benchmark makes so many calls, or makes calls for so long."""
 
     iterations: int | None
     seconds: float | None = None
 
-    def tickets(self) -> Callable[[], bool]:
-        """A function that says whether to make another call. Threads may share it."""
+    def make_counter(self) -> Callable[[], bool]:
+        """Return a function that says whether to make another call. Threads may share it."""
         counter = itertools.count()
         if self.seconds is None:
             return lambda: next(counter) < (self.iterations or 0)
@@ -84,7 +84,7 @@ def _undisturbed() -> Iterator[None]:
         gc.unfreeze()
 
 
-def _loop(call: Call, go_on: Callable[[], bool]) -> "array[int]":
+def _call_repeatedly(call: Call, go_on: Callable[[], bool]) -> "array[int]":
     nanoseconds = array("q")
     while go_on():
         nanoseconds.append(call())
@@ -94,24 +94,24 @@ def _loop(call: Call, go_on: Callable[[], bool]) -> "array[int]":
 def time_calls(calls: Sequence[Call], warmup: int, length: Length, watch_memory: bool = False) -> Timed:
     """Each of `calls` gets a thread."""
     with _undisturbed(), ThreadPoolExecutor(len(calls)) as pool:
-        started, go_on, in_use = 0.0, length.tickets(), 0
+        started, go_on, in_use = 0.0, length.make_counter(), 0
 
         def start() -> None:
             nonlocal started, go_on, in_use
             in_use = memory.measure_bytes_in_use() if watch_memory else 0
-            started, go_on = time.perf_counter(), length.tickets()
+            started, go_on = time.perf_counter(), length.make_counter()
 
         all_warm = threading.Barrier(len(calls), action=start)
 
         def work(call: Call) -> "array[int]":
             try:
-                _loop(call, Length(warmup).tickets())
+                _call_repeatedly(call, Length(warmup).make_counter())
             except BaseException:
                 all_warm.abort()
                 raise
             with contextlib.suppress(threading.BrokenBarrierError):
                 all_warm.wait()
-                return _loop(call, go_on)
+                return _call_repeatedly(call, go_on)
             return array("q")
 
         others = [pool.submit(work, call) for call in calls[1:]]
@@ -124,7 +124,7 @@ def time_calls(calls: Sequence[Call], warmup: int, length: Length, watch_memory:
     return Timed(np.concatenate(parts) / 1e6, 1000 * elapsed, growth_mb)
 
 
-def warmed(call: Measure) -> Measure:
+def add_warm_up(call: Measure) -> Measure:
     """A process that has just woken is slower for a few microseconds. So of short calls, only the last counts."""
 
     def measure() -> int:
@@ -137,13 +137,13 @@ def warmed(call: Measure) -> Measure:
 
 
 def time_pairs(first: Measure, second: Measure, warmup: int, length: Length) -> tuple[Array, Array]:
-    """Close together, so that both meet the same noise; in random order, so that neither is always the colder."""
+    """Time them close together, to meet the same noise, and in random order, so that neither is always colder."""
     calls, shuffler = (first, second), random.Random()
     nanoseconds = array("q"), array("q")
     with _undisturbed():
         for call in calls * warmup:
             call()
-        go_on, orders = length.tickets(), [(0, 1), (1, 0)]
+        go_on, orders = length.make_counter(), [(0, 1), (1, 0)]
         for turn in itertools.count():
             if not go_on():
                 break
@@ -154,20 +154,20 @@ def time_pairs(first: Measure, second: Measure, warmup: int, length: Length) -> 
     return np.array(nanoseconds[0]) / 1e6, np.array(nanoseconds[1]) / 1e6
 
 
-def overhead_us() -> float:
-    return float(np.median(_loop(Call(lambda: None), Length(1000).tickets()))) / 1000
+def measure_overhead_us() -> float:
+    return float(np.median(_call_repeatedly(Call(lambda: None), Length(1000).make_counter()))) / 1000
 
 
-def nearest_rank(ordered: Array, percentile: float) -> float:
+def pick_percentile(ordered: Array, percentile: float) -> float:
     return float(ordered[math.ceil(Fraction(str(percentile)) * len(ordered) / 100) - 1])
 
 
-def median_with_interval(values: Array) -> tuple[float, float, float]:
-    """The median and its 95% interval from order statistics, which assumes nothing about the noise."""
+def estimate_median(values: Array) -> tuple[float, float, float]:
+    """Return the median and its 95% interval from order statistics, which assumes nothing about the noise."""
     from scipy.special import bdtr
 
     ordered, count = np.sort(values), len(values)
     outside = int(np.searchsorted(bdtr(np.arange(count // 2 + 1), count, 0.5), 0.025, side="right"))
-    if not outside:  # Fewer than six values.
+    if not outside:  # There are fewer than six values.
         return float(np.median(ordered)), 0.0, math.inf
     return float(np.median(ordered)), float(ordered[outside - 1]), float(ordered[-outside])

@@ -41,7 +41,7 @@ class PaddingFinder:
         if shapes and self._short is None:
             self._short = self._answer_shorter(pairing.batch)
         for name, shape in shapes.items():
-            names = pairing.names_of(name)
+            names = pairing.get_names(name)
             axes = find_token_axes([Sighting(shape, rows, length), *self._sight(names)])
             if axes := self._find_stated_axes(names, shape, length) if axes is None else axes:
                 found[name] = spread_over(real, axes)

@@ -54,7 +54,7 @@ class Pairing:
     def follow_steps(self, passages: Passages, by_step: frozenset[str]) -> None:
         """Leave out the steps after each answer's end, in the outputs that the model gave under these names."""
         self.passages = passages
-        self.by_step = frozenset(name for name in self.actual if by_step.intersection(self.names_of(name)))
+        self.by_step = frozenset(name for name in self.actual if by_step.intersection(self.get_names(name)))
         self.unpadded.update(dict.fromkeys(self.by_step, passages.real))
 
     def release_pages(self, outputs: Sequence[str]) -> None:
@@ -63,7 +63,7 @@ class Pairing:
             release_pages(self.actual[name])
             release_pages((self.expected or {}).get(name))
 
-    def names_of(self, output: str) -> tuple[str, str]:
+    def get_names(self, output: str) -> tuple[str, str]:
         return output, self.aliases.get(output, output)
 
     def read_mask(self, reader: MaskReader) -> Array:
@@ -81,7 +81,7 @@ class Pairing:
 
         One whose shape doesn't start the output's, which only a check's `axis` explains, is passed over.
         """
-        specs = plan.find_checks(*self.names_of(output))
+        specs = plan.find_checks(*self.get_names(output))
         stated = [spec.left_out for spec in specs if COMPARATORS[spec.mode].needs_expected]
         shape, shared = getattr(self.actual[output], "shape", ()), {}
         for key in ("mask", "ignore"):
@@ -121,7 +121,7 @@ def pair(batch: CaseBatch, actual: Values, expected: Values | None, plan: Plan, 
     if expected is not None:
         actual, expected = _match_names(actual, expected, _find_carried(expected, plan.reference, {}), pairing)
     if plan.unchecked:
-        unchecked = {name for name in (*actual, *(expected or ())) if plan.leaves_unchecked(*pairing.names_of(name))}
+        unchecked = {name for name in (*actual, *(expected or ())) if plan.leaves_unchecked(*pairing.get_names(name))}
         actual = {name: value for name, value in actual.items() if name not in unchecked}
         expected = expected and {name: value for name, value in expected.items() if name not in unchecked}
     for name, value in actual.items():
@@ -131,7 +131,7 @@ def pair(batch: CaseBatch, actual: Values, expected: Values | None, plan: Plan, 
             pairing.actual[name] = _read_alone(value, pairing)
     pairing.missing = [name for name in expected or () if name not in actual]
     if also is not None:
-        also = {name: x for name, x in also.items() if not plan.leaves_unchecked(*pairing.names_of(name))}
+        also = {name: x for name, x in also.items() if not plan.leaves_unchecked(*pairing.get_names(name))}
         pairing.also = pair(batch, pairing.actual, also, Plan(unchecked=plan.unchecked))
         pairing.also.unpadded, pairing.also.carried = pairing.unpadded, pairing.carried
     return pairing
@@ -169,14 +169,14 @@ def _rename(actual: Values, rename: Mapping[str, str]) -> Values:
     return renamed
 
 
-def _as_unread(output: Any) -> Unread | None:
+def _to_unread(output: Any) -> Unread | None:
     return output if isinstance(output, Unread) else Unread.whole(output) if isinstance(output, Source) else None
 
 
 def _read_alone(output: Any, pairing: Pairing) -> Any:
     if isinstance(output, Gathered):
         return output.join()[0]
-    if (unread := _as_unread(output)) is None:
+    if (unread := _to_unread(output)) is None:
         return output
     if pairing.batch.samples.labels is None:
         pairing.notices += unread.source.doubt_titles()
@@ -193,7 +193,7 @@ def _read_both(name: str, actual: Any, expected: Any, pairing: Pairing) -> tuple
         is_settled, (expected, unpadded) = expected.has_other_lengths, expected.join(actual)
         if is_settled:
             pairing.unpadded[name] = unpadded
-    own, other = _as_unread(actual), _as_unread(expected)
+    own, other = _to_unread(actual), _to_unread(expected)
     if _is_tensor(other.source if other else expected):
         actual = dtypes.as_matrix(actual)
     if _is_tensor(own.source if own else actual):

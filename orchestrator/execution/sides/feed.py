@@ -16,7 +16,7 @@ from orchestrator.execution.batches.side_batch import SideBatch, has_rows
 from orchestrator.plan.feed_keys import FeedSpec
 from orchestrator.plan.plans import SidePlan
 from orchestrator.runtimes.decoding.cache_ports import CachePorts
-from orchestrator.tensors.plain.signature import Signature, TensorInfo, before_transposing, copied, info_for
+from orchestrator.tensors.plain.signature import Signature, TensorInfo, copy_value, find_info, undo_transpose
 from orchestrator.tensors.plain.token_inputs import CACHE_POSITIONS, IDS, MASK, POSITIONS, TYPES
 
 _AS_IT_IS = FeedSpec()
@@ -46,7 +46,7 @@ class Feed:
         info = dataclasses.replace(info, name=spec.source or info.name, aliases=())
         if spec.transpose is not None and info.shape is not None:
             fits = len(spec.transpose) == len(info.shape)
-            shape = before_transposing(info.shape, spec.transpose) if fits else None
+            shape = undo_transpose(info.shape, spec.transpose) if fits else None
             info = dataclasses.replace(info, shape=shape)
         if spec.dtype:
             info = dataclasses.replace(info, dtype=None, also_takes=None, floats_as=np.dtype(np.float32))
@@ -89,7 +89,7 @@ class Feed:
             if name not in sources or (name in data and sources[name] != name):
                 found[name] = shape
             elif order is not None and len(order) == len(shape):
-                found[sources[name]] = list(before_transposing(shape, order))
+                found[sources[name]] = list(undo_transpose(shape, order))
             else:
                 found[sources[name]] = shape
         return found
@@ -113,7 +113,7 @@ class Feed:
     @property
     def fixed_length(self) -> int | None:
         """The model takes only texts of this many tokens."""
-        shape = info_for(IDS, self.wants).shape
+        shape = find_info(IDS, self.wants).shape
         return shape[1] if shape and len(shape) == 2 and isinstance(shape[1], int) else None
 
     def adapt(self, batch: SideBatch) -> Values:
@@ -148,7 +148,7 @@ class Feed:
         if not isinstance(value, np.ndarray):
             if spec.transpose is not None or spec.dtype:
                 raise DataError(f"`feed` can change only a tensor, and {source!r} is not one")
-            return copied(value)
+            return copy_value(value)
         dtype = dtypes.parse(spec.dtype) if spec.dtype else None
         rank = len(spec.transpose) if spec.transpose is not None else info.shape and len(info.shape)
         if batch.form.picture and batch.form.picture.name == source:
@@ -164,7 +164,7 @@ class Feed:
                 raise MisfitError(f"`transpose` is {spec.transpose}, and {source!r} is {format_shape(value.shape)}")
             value = value.transpose(spec.transpose)
         try:
-            return copied(value if dtype is None else dtypes.convert(value, dtype))
+            return copy_value(value if dtype is None else dtypes.convert(value, dtype))
         except DataError as error:
             raise DataError(f"input {info.name!r}: {error}") from None
 

@@ -8,7 +8,7 @@ from orchestrator.common.wording import to_flow_yaml
 from orchestrator.execution.batches.side_batch import SideBatch
 from orchestrator.execution.sides.feed import Feed, derive_input
 from orchestrator.tensors.matching import Match, match_tensors
-from orchestrator.tensors.plain.signature import Signature, TensorInfo, described, misfit
+from orchestrator.tensors.plain.signature import Signature, TensorInfo, build_misfit_error, describe_values
 
 
 def explain(why: str, feed: Feed, batch: SideBatch, *, is_reference: bool, has_dataset: bool) -> DataError:
@@ -22,7 +22,7 @@ def explain(why: str, feed: Feed, batch: SideBatch, *, is_reference: bool, has_d
         advice.append(f"`batch: {size}`{where or ' in `dataset`'}")
     if advice:
         more["try"] = ", and ".join(advice)
-    return misfit(described(batch.inputs), _list_inputs_to_feed(feed, batch), why, more)
+    return build_misfit_error(describe_values(batch.inputs), _list_inputs_to_feed(feed, batch), why, more)
 
 
 def _list_inputs_to_feed(feed: Feed, batch: SideBatch) -> Signature:
@@ -35,7 +35,7 @@ def _advise_on_feed(feed: Feed, batch: SideBatch) -> Iterator[str]:
     takers = [info.with_length(None) if len(info.shape or ()) > 1 else info for info in feed.inputs or ()]
     given = [
         dataclasses.replace(info, dtype=None) if info.name in batch.form.adaptable else info
-        for info in described(batch.inputs)
+        for info in describe_values(batch.inputs)
     ]
     by_name = {info.name: info for info in given}
     fed = [info for info in takers if sources[info.name] in by_name]

@@ -10,7 +10,7 @@ from orchestrator.common.notices import Code, Notice, as_notice
 from orchestrator.common.wording import listing
 from orchestrator.execution.batches.side_batch import SideBatch
 from orchestrator.execution.job import Job, Role
-from orchestrator.execution.on_host.remembered_outputs import REMEMBERED, input_digest
+from orchestrator.execution.on_host.remembered_outputs import REMEMBERED, hash_inputs
 from orchestrator.execution.outputs.filler import Filler
 from orchestrator.execution.sides import loaded_models, misfit
 from orchestrator.execution.sides.feed import Feed, MisfitError
@@ -158,7 +158,7 @@ class Side:
 
     def call(self, inputs: Values, *, may_remember: bool = True) -> Values:
         remembers = may_remember and self.remembers and self.runtime.keeps_state is False
-        digest = input_digest(inputs) if remembers else None
+        digest = hash_inputs(inputs) if remembers else None
         outputs = REMEMBERED.get((self.loaded.serial, digest)) if digest else None
         if outputs is None:
             self.enter("running", "run")

@@ -12,14 +12,14 @@ from orchestrator.common.wording import format_shape, suggest, to_flow_yaml
 from orchestrator.execution.outputs.flattening import flatten
 from orchestrator.plan.feed_keys import CarrySpec
 from orchestrator.specs.tensor_specs import MOST_GENERATED_BYTES
-from orchestrator.tensors.plain.signature import Signature, TensorInfo, by_name, copied
+from orchestrator.tensors.plain.signature import Signature, TensorInfo, copy_value, index_by_name
 from orchestrator.tensors.sources import Source
 
 
 class CarriedState:
     def __init__(self, specs: Mapping[str, CarrySpec], signature: Signature) -> None:
         self._specs, self._signature = specs, signature
-        declared = by_name(signature)
+        declared = index_by_name(signature)
         self._infos = {name: declared.get(name) or TensorInfo(name) for name in specs}
         self.reset()
 
@@ -30,7 +30,7 @@ class CarriedState:
 
     def build_inputs(self, fed: Values, rows: int) -> Values:
         if self._values:
-            return dict(copied(self._values))
+            return dict(copy_value(self._values))
         sizes = {
             size: given
             for info in self._signature or ()

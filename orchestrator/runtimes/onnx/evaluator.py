@@ -8,7 +8,7 @@ from orchestrator.runtimes.decoding.decoder import Limits
 from orchestrator.runtimes.onnx import lookup_tables
 from orchestrator.runtimes.onnx.linked_weights import copy_if_linked
 from orchestrator.tensors.plain import onnx_values
-from orchestrator.tensors.plain.signature import copied
+from orchestrator.tensors.plain.signature import copy_value
 
 
 class OnnxReference(Runtime):
@@ -32,7 +32,7 @@ class OnnxReference(Runtime):
         absent = {info.name: None for info in self.signature or ()}
         outputs = self._evaluator.run(None, absent | inputs)
         names = self._evaluator.output_names
-        return {name: copied(onnx_values.as_value(value)) for name, value in zip(names, outputs)}
+        return {name: copy_value(onnx_values.as_value(value)) for name, value in zip(names, outputs)}
 
     def read_token_limits(self) -> Limits:
         return lookup_tables.find_token_limits(

@@ -12,7 +12,7 @@ from orchestrator.session.init import made_up_inputs
 from orchestrator.session.init.inspected_model import ALLOW_WIDENED, HEADING, InspectedModel, build_init_task
 from orchestrator.session.init.made_up_inputs import MadeUpInput
 from orchestrator.tensors.matching import Match, match_tensors
-from orchestrator.tensors.plain.signature import TensorInfo, before_transposing
+from orchestrator.tensors.plain.signature import TensorInfo, undo_transpose
 
 _NEXT_STEPS = """
   # To gate on speed:
@@ -88,7 +88,7 @@ def _describe_data(model: InspectedModel, reference: InspectedModel, matches: di
 def _settle(info: TensorInfo, taker: TensorInfo, order: list[int] | None) -> TensorInfo:
     shape = taker.shape
     if shape is not None and order is not None:
-        shape = before_transposing(shape, order)
+        shape = undo_transpose(shape, order)
     if info.shape is not None and shape is not None and len(shape) == len(info.shape):
         shape = tuple(
             b if isinstance(b, int) and not isinstance(a, int) else a for a, b in zip(info.shape, shape, strict=True)

@@ -1,4 +1,4 @@
-"""What a model takes, and whether given inputs fit it."""
+"""Describes what a model takes, and tells whether given inputs fit it."""
 
 import dataclasses
 from collections.abc import Mapping, Sequence
@@ -53,7 +53,7 @@ class TensorInfo:
         return " ".join(filter(None, parts))
 
     def with_length(self, length: int | None) -> "TensorInfo":
-        """The same, but for the size of its first axis."""
+        """Return the same, but for the size of its first axis."""
         return dataclasses.replace(self, shape=(length, *self.shape[1:])) if self.shape else self
 
     def accepts(self, value: Value) -> bool:
@@ -76,7 +76,7 @@ def shapes_agree(first: Shape | None, second: Shape | None) -> bool:
     )
 
 
-def before_transposing(shape: Sequence[Size], order: Sequence[int]) -> tuple[Size, ...]:
+def undo_transpose(shape: Sequence[Size], order: Sequence[int]) -> tuple[Size, ...]:
     return tuple(shape[order.index(axis)] for axis in range(len(order)))
 
 
@@ -84,33 +84,33 @@ UNKNOWN = TensorInfo()
 Signature = Optional[Sequence[TensorInfo]]  # None if the model doesn't say.
 
 
-def info_for(name: str, signature: Signature) -> TensorInfo:
+def find_info(name: str, signature: Signature) -> TensorInfo:
     return next((info for info in signature or () if info.name == name), TensorInfo(name))
 
 
-def by_name(signature: Signature) -> dict[str, TensorInfo]:
-    """For many look-ups. Of two with one name, the first."""
+def index_by_name(signature: Signature) -> dict[str, TensorInfo]:
+    """Of two inputs with one name, the first counts."""
     return {info.name: info for info in reversed(signature or ())}
 
 
-def main_inputs(signature: Signature) -> list[TensorInfo]:
-    """Where unnamed data goes: the required inputs, or the first if all are optional, as in Hugging Face's modules."""
+def list_main_inputs(signature: Signature) -> list[TensorInfo]:
+    """Return where unnamed data goes: the required inputs, or the first if all are optional, as in transformers."""
     declared = list(signature or ())
     return [info for info in declared if info.required] or declared[:1]
 
 
-def named_by_position(names: Sequence[str], signature: Signature) -> list[str]:
-    """The model's names for data whose own names it doesn't know."""
-    main = [info.name for info in main_inputs(signature)]
+def name_by_position(names: Sequence[str], signature: Signature) -> list[str]:
+    """Return the model's names for data whose own names it doesn't know."""
+    main = [info.name for info in list_main_inputs(signature)]
     known = set(names) <= {info.name for info in signature or ()}
     return list(names) if known or len(main) != len(names) else main
 
 
-def described(inputs: Values) -> list[TensorInfo]:
+def describe_values(inputs: Values) -> list[TensorInfo]:
     return [TensorInfo.of(value, name) for name, value in inputs.items()]
 
 
-def misfit(
+def build_misfit_error(
     given: Sequence[object], signature: Signature, why: str = "", more: Mapping[str, str] | None = None
 ) -> DataError:
     takes, got = (
@@ -122,11 +122,11 @@ def misfit(
     return DataError(f"the inputs don't fit the model{why and ': '}{why}{table}")
 
 
-def copied(value: Any) -> Any:
+def copy_value(value: Any) -> Any:
     if isinstance(value, np.ndarray):
         return np.array(value, order="C", subok=False)
     if isinstance(value, dict):
-        return {key: copied(item) for key, item in value.items()}
+        return {key: copy_value(item) for key, item in value.items()}
     if isinstance(value, PerSample):
-        return PerSample(map(copied, value))
-    return [copied(item) for item in value] if isinstance(value, list) else value
+        return PerSample(map(copy_value, value))
+    return [copy_value(item) for item in value] if isinstance(value, list) else value

@@ -93,7 +93,7 @@ def test_the_median_decides_a_ratio_that_stays_undecided(median, holds):
     spec = BenchmarkSpec(max_ratio=1.1)
     groups = [LatencyGroup.model_construct(ratio=median, ratio_low=0.9, ratio_high=1.3, shapes={})]
     (check,) = gates.check_gates(spec, Benchmark.model_construct(groups=groups))
-    assert (check.passed, "by its median" in check.message, len(gates.notes_on(spec, groups))) == (holds, True, 1)
+    assert (check.passed, "by its median" in check.message, len(gates.list_notes(spec, groups))) == (holds, True, 1)
 
 
 def test_pairs_are_interleaved_in_both_orders(run):
@@ -109,8 +109,8 @@ def test_a_reference_is_timed_on_the_same_samples_in_its_own_batches(run, module
 
 
 def test_only_short_calls_are_repeated_to_warm_a_process():
-    assert timing.warmed(iter([900, 50, 40, 30, 20, 10]).__next__)() == 20
-    assert timing.warmed(iter([600_000, 10]).__next__)() == 600_000
+    assert timing.add_warm_up(iter([900, 50, 40, 30, 20, 10]).__next__)() == 20
+    assert timing.add_warm_up(iter([600_000, 10]).__next__)() == 600_000
 
 
 def test_resets_between_calls_are_off_the_clock():
@@ -141,9 +141,9 @@ def test_benchmark_apps_formats(run):
 
 
 def test_nearest_rank():
-    assert [timing.nearest_rank(np.arange(1, 1001), p) for p in (0.01, 50, 99.9, 100)] == [1, 500, 999, 1000]
+    assert [timing.pick_percentile(np.arange(1, 1001), p) for p in (0.01, 50, 99.9, 100)] == [1, 500, 999, 1000]
 
 
 def test_the_interval_of_a_median_covers_it():
     draws = np.random.default_rng(0).lognormal(0, 1, (2000, 25))
-    assert np.mean([low <= 1 <= high for _, low, high in map(timing.median_with_interval, draws)]) >= 0.945
+    assert np.mean([low <= 1 <= high for _, low, high in map(timing.estimate_median, draws)]) >= 0.945

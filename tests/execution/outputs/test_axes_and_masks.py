@@ -10,14 +10,14 @@ from models import save_onnx
 
 CODE = """
     import numpy as np
-    def junk(ids, mask): return np.where(mask, ids, 99).astype(float)
+    def junk(ids, mask): return np.where(mask, ids, 99).astype("f4")
     def pooled(input_ids): return np.ones((len(input_ids), 4))
     def pooled_wrong(input_ids): return np.where(np.arange(4) < (input_ids != 0).sum(1, keepdims=True), 1.0, 99)
     def views(input_ids): return pooled(input_ids)[..., None] * [1, 2]
     def views_wrong(input_ids): return pooled_wrong(input_ids)[..., None] * [1, 2]
-    def by_token(input_ids): return input_ids * 1.0
+    def by_token(input_ids): return input_ids.astype("f4")
     def by_token_junk(input_ids): return junk(input_ids, input_ids != 0)
-    def square(input_ids): return input_ids[:, None, :] * np.arange(1.0, 5)[:, None]
+    def square(input_ids): return (input_ids[:, None, :] * np.arange(1, 5)[:, None]).astype("f4")
     def square_junk(input_ids): return junk(square(input_ids), input_ids[:, None, :] != 0)
     def square_wrong(input_ids): return square(input_ids) + (np.arange(4)[:, None] == 3) * (input_ids[:, None, :] == 1) * (input_ids[:, 1:2, None] == 0)
     def logits(input_ids): return 3 * np.eye(8)[input_ids].transpose(0, 2, 1)
