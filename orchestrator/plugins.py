@@ -67,7 +67,7 @@ class Registry(Generic[T]):
         return cast("type[T]", plugin)
 
     def _choose_entry(self, name: str) -> metadata.EntryPoint:
-        """An installed plugin wins over a built-in, and nothing decides between two plugins."""
+        """Prefer an installed plugin to a built-in, and refuse a name that two plugins claim."""
         installed = {entry.value: entry for entry in self._entries[name] if not _is_built_in(entry)}
         if len(installed) > 1:
             raise UsageError(f"{self._noun} {name!r} is claimed by {listing(sorted(installed))}; uninstall all but one")

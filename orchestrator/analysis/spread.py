@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from orchestrator.checks.comparators.elementwise.distance import as_float, subtract
-from orchestrator.checks.numerics.chunks import flat_chunks
+from orchestrator.checks.numerics.chunks import iter_chunks
 from orchestrator.checks.region import expand_region
 from orchestrator.common import dtypes
 from orchestrator.common.dtypes import Array, DType
@@ -51,7 +51,7 @@ class Spread:
                 index = expand_region(self.region, actual.shape)
                 actual, expected = actual[*index, ...], expected[*index, ...]
             with np.errstate(all="ignore"):
-                for a, e in flat_chunks(actual, expected):
+                for a, e in iter_chunks(actual, expected):
                     self._add_numbers(a, e)
 
     def _add_numbers(self, a: Array, e: Array) -> None:

@@ -82,7 +82,7 @@ class Notice(NamedTuple):
     def __str__(self) -> str:
         return f"{self.text} [{self.code}]" if self.code else self.text
 
-    def printable(self) -> "Notice":
+    def to_printable(self) -> "Notice":
         return self._replace(text=wording.to_printable(self.text))
 
     def about(self, subject: str) -> "Notice":

@@ -26,12 +26,12 @@ class ArraysDataset(Dataset):
         return self._list_given(expected=self.expected, labels=self.labels)
 
     def batches(self, opener: Opener) -> Iterator[DataBatch]:
-        inputs = opener.inputs(self.inputs)
+        inputs = opener.open_inputs(self.inputs)
         form = InputForm(adaptable=find_untyped(inputs))
-        scalars = {name: source for name, source in inputs.items() if source.is_scalar(opener.info(name))}
+        scalars = {name: source for name, source in inputs.items() if source.is_scalar(opener.get_info(name))}
         constants = opener.read_inputs(scalars) if len(scalars) < len(inputs) else {}  # Such as a sample rate.
         inputs = {name: source for name, source in inputs.items() if name not in constants}
-        likes = {name: opener.info(name).with_length(None) for name in inputs}
+        likes = {name: opener.get_info(name).with_length(None) for name in inputs}
         if not inputs:
             return
         first = next(iter(inputs))
@@ -39,8 +39,8 @@ class ArraysDataset(Dataset):
         for name, source in inputs.items():
             _require_length(source, likes[name], count)
         total = self._cap(count)
-        expected = None if self.expected is None else opener.tensors(self.expected, "expected")
-        labels = None if self.labels is None else opener.tensor(self.labels, "labels", "labels")
+        expected = None if self.expected is None else opener.open_tensors(self.expected, "expected")
+        labels = None if self.labels is None else opener.open_tensor(self.labels, "labels", "labels")
         labels_like = UNKNOWN if labels is None else infer_label_info(labels, count)
         if labels is not None:
             _require_length(labels, labels_like, count, total)

@@ -73,7 +73,7 @@ class TableDataset(Dataset):
             raise DataError(f"{path} holds no samples")
         classes = dict(enumerate(self.classes or ()))
         for batch in self._read_table(path, columns):
-            labels = column.labels([cells[-1] for _, cells in batch]) if self.label else None
+            labels = column.parse_labels([cells[-1] for _, cells in batch]) if self.label else None
             rows = [[str(cell) for cell in cells[: len(columns)]] for _, cells in batch]
             yield rows, Samples(len(rows), len(rows), total, labels=labels, classes=classes)
 

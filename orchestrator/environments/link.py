@@ -30,7 +30,7 @@ class EndedError(CaseError):
         self.what, self.details = what, details
 
 
-class _Log:
+class _LogRelay:
     """What the launcher and the far end print is passed on to the case's log."""
 
     def __init__(self, stream: Any) -> None:
@@ -87,7 +87,7 @@ class Link:
             raise _explain_no_start(launch, error) from None
         assert self._process.stdin is not None
         self._outgoing = self._process.stdin
-        self.log = _Log(self._process.stderr)
+        self.log = _LogRelay(self._process.stderr)
         frames.widen_pipe(self._outgoing.fileno())
         self.scratch: str = self._greet(launch, patience)
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from orchestrator.checks.numerics.chunks import flat_chunks
+from orchestrator.checks.numerics.chunks import iter_chunks
 from orchestrator.common import dtypes
 from orchestrator.common.errors import CaseError, describe
 from orchestrator.common.notices import Code, Notice, note
@@ -111,7 +111,7 @@ def _is_spoilt(rounded: Any, widened: Any, enough: _Harm, judged: dtypes.Array |
     if judged is not None:
         rounded, widened = rounded[judged], widened[judged]
     largest_move = peak = 0.0
-    for chunks in flat_chunks(rounded, widened):
+    for chunks in iter_chunks(rounded, widened):
         own, wide = (dtypes.widen(chunk).astype(np.complex128) for chunk in chunks)
         finite = np.isfinite(wide)
         moves, sizes = np.nan_to_num(np.abs(own[finite] - wide[finite]), nan=np.inf), np.abs(wide[finite])

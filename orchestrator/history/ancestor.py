@@ -69,7 +69,7 @@ class _RunsByCommit:
         source = ""
         for commit, entry in self._read_up_to_a_whole_run(commits):
             for case in (case for case in entry.cases if case.status != "not_run"):
-                outcomes.setdefault(case.id, EarlierCase(Ending(status=case.status), case.figures()))
+                outcomes.setdefault(case.id, EarlierCase(Ending(status=case.status), case.list_figures()))
                 source = source or f"{self._folder}, at commit {commit}"
         return EarlierRun(source, outcomes) if outcomes else None
 

@@ -27,7 +27,7 @@ class Globs:
         self._lengths = set(map(len, self._by_piece))
         self._found: dict[str, list[int]] = {}
 
-    def matching(self, *names: str) -> list[int]:
+    def match(self, *names: str) -> list[int]:
         """Return the positions of the globs that match any of the names, in order."""
         return sorted({position for name in names for position in self._match(name)})
 

@@ -113,14 +113,14 @@ class Plan:
         if not self.unchecked:
             return False
         self._unchecked_globs = self._unchecked_globs or Globs(self.unchecked)
-        return bool(self._unchecked_globs.matching(*names))
+        return bool(self._unchecked_globs.match(*names))
 
     def find_checks(self, *names: str) -> list[CheckSpec]:
         """Return the stated checks that are meant for the output that goes by these names."""
         if not self.compare:
             return []
         self._check_globs = self._check_globs or Globs(check.output for check in self.compare)
-        return [self.compare[position] for position in self._check_globs.matching(*names)]
+        return [self.compare[position] for position in self._check_globs.match(*names)]
 
     def lets_nan_match(self, *names: str) -> bool:
         """Tell whether a check of the output that goes by these names takes NaN for a value like any other."""

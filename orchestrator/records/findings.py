@@ -79,4 +79,4 @@ class Findings(Record):
 
     def notice(self, *notices: Notice) -> None:
         if notices:
-            self.notices = list(dict.fromkeys([*self.notices, *(each.printable() for each in notices)]))
+            self.notices = list(dict.fromkeys([*self.notices, *(each.to_printable() for each in notices)]))

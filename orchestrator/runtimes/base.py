@@ -34,7 +34,7 @@ class Request:
     takes_turns: bool = True  # It alternates with another model, so its threads should rest between calls.
 
 
-class LayerTime(NamedTuple):
+class ProfiledLayer(NamedTuple):
     name: str
     node_type: str
     exec_type: str
@@ -137,7 +137,7 @@ class Runtime(ABC):
         """Return a bound call, and one that resets the state on which the first works."""
         return self.bind(inputs), self.reset_state
 
-    def profile(self, inputs: Values, runs: int) -> list[list[LayerTime]] | None:
+    def profile(self, inputs: Values, runs: int) -> list[list[ProfiledLayer]] | None:
         """Return the layers' times in each run, or None if the runtime has no such counters."""
         return None
 

@@ -90,7 +90,7 @@ def run_suite(
             if options.failed is not None and partial_runs.is_all_green(options.failed, suite):
                 return None
         with contextlib.closing(OutFolder(options.out or name_default_folder(suite.name))) as folder:
-            run = _Run(options, suite, selected, baseline, folder, watcher or Watcher(), stop)
+            run = _SuiteRun(options, suite, selected, baseline, folder, watcher or Watcher(), stop)
             with _open_pool(options, suite, run.tasks, worker) as pool:
                 run.execute(pool)
             run.results.seconds = time.monotonic() - started
@@ -108,7 +108,7 @@ def _open_pool(
     return open_local_pool(suite.device_slots, options.setup_timeout, count_lanes(tasks, options.jobs), worker)
 
 
-class _Run:
+class _SuiteRun:
     def __init__(
         self,
         options: RunOptions,

@@ -48,10 +48,10 @@ class Opener:
     def _declared(self) -> dict[str, TensorInfo]:
         return index_by_name(self.other_signature) | index_by_name(self.signature)
 
-    def info(self, name: str) -> TensorInfo:
+    def get_info(self, name: str) -> TensorInfo:
         return self._declared.get(name) or TensorInfo(name)
 
-    def tensor(self, spec: TensorSpec, name: str, role: str) -> Source:
+    def open_tensor(self, spec: TensorSpec, name: str, role: str) -> Source:
         return self._open(spec, name, role, {})
 
     def _open(self, spec: TensorSpec, name: str, role: str, opened: _Opened) -> Source:
@@ -76,7 +76,7 @@ class Opener:
             return tensor_files.to_source_by_sample(source.values, source.label)
         return source
 
-    def tensors(self, specs: dict[str, TensorSpec] | str, role: str) -> dict[str, Source]:
+    def open_tensors(self, specs: dict[str, TensorSpec] | str, role: str) -> dict[str, Source]:
         if isinstance(specs, dict):
             opened: _Opened = {}
             return {name: self._open(spec, name, role, opened) for name, spec in specs.items()}
@@ -85,9 +85,9 @@ class Opener:
             raise DataError(f"{specs} holds no tensor")
         return {name or Path(specs).stem: self._split_by_sample(copy.copy(x), role) for name, x in contents.items()}
 
-    def inputs(self, specs: dict[str, TensorSpec] | str) -> dict[str, Source]:
+    def open_inputs(self, specs: dict[str, TensorSpec] | str) -> dict[str, Source]:
         """Open the inputs. A lone tensor, or input_0, input_1…, go by position, so files needn't know the names."""
-        sources = self.tensors(specs, "input")
+        sources = self.open_tensors(specs, "input")
         numbered = all(re.fullmatch(rf"(input|arr)_{i}", name) for i, name in enumerate(sources))
         if isinstance(specs, str) and (numbered or len(sources) == 1):
             sources = dict(zip(name_by_position(list(sources), self.signature), sources.values(), strict=True))
@@ -96,7 +96,7 @@ class Opener:
 
     def read_inputs(self, sources: dict[str, Source]) -> Values:
         try:
-            return {name: source.read(self.info(name)) for name, source in sources.items()}
+            return {name: source.read(self.get_info(name)) for name, source in sources.items()}
         except DataError:
             if self.signature is not None and sources.keys() - self._declared.keys():  # The name is the real cause.
                 advice = {"try": "the model's names for the data, or `feed: {INPUT: DATA}`"}

@@ -65,7 +65,7 @@ class LabelColumn:
                 raise DataError(f"{where}: {error}") from None
         self._kind = fitting[0]
 
-    def labels(self, cells: Sequence[object]) -> Labels:
+    def parse_labels(self, cells: Sequence[object]) -> Labels:
         assert self._kind is not None
         labels = [self._parse_label(cell, self._kind) for cell in cells]
         if any(isinstance(label, list) for label in labels):

@@ -28,7 +28,7 @@ def calls_of(monkeypatch, module, name):
 
 
 def opened(path, key, **keys):
-    return Opener().tensor(TensorSpec(file=str(path), key=key, **keys), "y", "expected")
+    return Opener().open_tensor(TensorSpec(file=str(path), key=key, **keys), "y", "expected")
 
 
 @pytest.mark.parametrize("file", ARCHIVES)
@@ -37,7 +37,7 @@ def test_a_case_reads_an_archive_once_and_each_output_has_its_own_shape(tmp_path
     reads = calls_of(monkeypatch, tensor_files, "read_file")
     shapes = {"square": [2, 2], "flat": None, "row": [1, 4]}
     specs = {name: TensorSpec(file=str(tmp_path / file), key="a", shape=shape) for name, shape in shapes.items()}
-    sources = Opener().tensors(specs, "expected")
+    sources = Opener().open_tensors(specs, "expected")
     assert [source.read().shape for source in sources.values()] == [(2, 2), (4,), (1, 4)]
     assert len(reads) == 1
 
@@ -95,7 +95,7 @@ def test_a_dump_may_have_more_large_tensors_than_files_can_be_open(tmp_path, kin
     with Path(os.devnull).open() as first_free:
         resource.setrlimit(resource.RLIMIT_NOFILE, (first_free.fileno() + 20, usual[1]))
     try:
-        sources = Opener().tensors(str(tmp_path), "actual")
+        sources = Opener().open_tensors(str(tmp_path), "actual")
     finally:
         resource.setrlimit(resource.RLIMIT_NOFILE, usual)
     for name, array in layers.items():

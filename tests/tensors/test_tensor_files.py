@@ -20,7 +20,9 @@ VALUES = [[0.5, -2.0, 3.0], [4.0, 1.5, 6.0]]
 def read(like=None, name="t", **spec):
     spec = {key: str(value) if key == "file" else value for key, value in spec.items()}
     return (
-        Opener().tensor(TensorSpec(**spec), name, "input").read(TensorInfo() if like is None else TensorInfo.of(like))
+        Opener()
+        .open_tensor(TensorSpec(**spec), name, "input")
+        .read(TensorInfo() if like is None else TensorInfo.of(like))
     )
 
 
@@ -40,7 +42,7 @@ def test_safetensors_of_rare_floats(tmp_path):
     halves = torch.tensor([0x21, 0x7C], dtype=torch.uint8).view(torch.float4_e2m1fn_x2)
     tensors = {"f4": halves, "fnuz": torch.tensor([0.5, -3]).to(torch.float8_e4m3fnuz)}
     safetensors.torch.save_file(tensors, tmp_path / "t.safetensors")
-    sources = Opener().tensors(str(tmp_path / "t.safetensors"), "input")
+    sources = Opener().open_tensors(str(tmp_path / "t.safetensors"), "input")
     values = {name: source.read().astype("f4").tolist() for name, source in sources.items()}
     assert values == {"f4": [0.5, 1, -2, 6], "fnuz": [0.5, -3]}
 
@@ -54,7 +56,7 @@ def test_int4_is_packed_in_a_raw_file(tmp_path):
 def test_large_files_are_cut_rightly_however_they_are_stored(tmp_path, store):
     array = np.arange(600_000, dtype="f4").reshape(100, 2, -1)
     np.save(tmp_path / "t.npy", store(array))
-    source = Opener().tensor(TensorSpec(file=str(tmp_path / "t.npy")), "t", "input")
+    source = Opener().open_tensor(TensorSpec(file=str(tmp_path / "t.npy")), "t", "input")
     np.testing.assert_array_equal(source.read(rows=slice(40, 43)), array[40:43], strict=True)
 
 
@@ -186,7 +188,7 @@ def test_random_tensors_never_change():
     ],
 )
 def test_distributions_stream_and_keep_to_their_range(kind, low, high):
-    source = Opener().tensor(TensorSpec(random=kind, shape=[10, 7]), "x", "input")
+    source = Opener().open_tensor(TensorSpec(random=kind, shape=[10, 7]), "x", "input")
     whole, parts = source.read(), [source.read(rows=slice(start, start + 3)) for start in range(0, 10, 3)]
     np.testing.assert_array_equal(np.concatenate(parts), whole)
     assert low <= whole.min() < whole.max() <= high

@@ -7,7 +7,7 @@ from pydantic import Field, field_validator
 
 from orchestrator import plugins
 from orchestrator.checks.base import Batch, Comparator, Verdict, declare_directions
-from orchestrator.checks.numerics.chunks import flat_chunks
+from orchestrator.checks.numerics.chunks import iter_chunks
 from orchestrator.common import dtypes
 from orchestrator.common.dtypes import Array
 from orchestrator.common.errors import DataError
@@ -64,7 +64,7 @@ class Border(Comparator):
             self._first = f"at {place}: {describe_mismatch(got[first].item(), wanted[first].item())}"
         self._compared += got.size
         self._mismatches += int(wrong.sum())
-        self._infinite += sum(int(np.isinf(chunk).sum()) for (chunk,) in flat_chunks(actual))
+        self._infinite += sum(int(np.isinf(chunk).sum()) for (chunk,) in iter_chunks(actual))
 
     def verdict(self) -> Verdict:
         values = plural(self._compared, "border value")

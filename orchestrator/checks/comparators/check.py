@@ -8,7 +8,7 @@ import numpy as np
 
 from orchestrator.checks.base import Batch, Comparator, Verdict
 from orchestrator.checks.comparators.patterns import find_transposition
-from orchestrator.checks.numerics.chunks import flat_chunks, measure_rows
+from orchestrator.checks.numerics.chunks import iter_chunks, measure_rows
 from orchestrator.checks.numerics.quick_tests import are_all_zero, holds_finite
 from orchestrator.checks.running_check import OutputContext, RunningCheck, Setting
 from orchestrator.checks.selection import Selection
@@ -225,7 +225,7 @@ def _copy_arrays(batch: Batch) -> Batch:
 def _describe_nan(batch: Batch) -> str | None:
     for name, side in (("the output", batch.actual), ("expected", batch.expected)):
         if side is not None and dtypes.holds_nan(side):
-            count = sum(int(np.isnan(chunk).sum()) for (chunk,) in flat_chunks(side))
+            count = sum(int(np.isnan(chunk).sum()) for (chunk,) in iter_chunks(side))
             return f"{name} holds {plural(count, 'NaN')} among {plural(side.size, 'value')}"
     return None
 
@@ -233,7 +233,7 @@ def _describe_nan(batch: Batch) -> str | None:
 def _holds_stray_nan(batch: Batch, *, may_match: bool) -> bool:
     if not (may_match and batch.expected is not None and dtypes.holds_nan(batch.expected)):
         return dtypes.holds_nan(batch.actual)
-    return any((np.isnan(a) & ~np.isnan(e)).any() for a, e in flat_chunks(batch.actual, batch.expected))
+    return any((np.isnan(a) & ~np.isnan(e)).any() for a, e in iter_chunks(batch.actual, batch.expected))
 
 
 def _take_sample(value: Any, i: int, count: int) -> Any:

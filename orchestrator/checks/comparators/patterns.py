@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 
 from orchestrator.checks.base import REAL_KINDS
-from orchestrator.checks.numerics.chunks import flat_chunks, flat_take, spread_indices
+from orchestrator.checks.numerics.chunks import iter_chunks, spread_indices, take_flat
 from orchestrator.common import dtypes
 from orchestrator.common.dtypes import Array
 from orchestrator.common.wording import format_number
@@ -25,10 +25,10 @@ def find_patterns(actual: Array, expected: Array) -> list[str]:
     probes = spread_indices(actual.size, _PROBES)
     a, e = _probe(actual, probes), _probe(expected, probes)
     if np.isnan(a).all() and not np.isnan(e).any():
-        return ["the output is all NaN"] if all(np.isnan(chunk).all() for (chunk,) in flat_chunks(actual)) else []
+        return ["the output is all NaN"] if all(np.isnan(chunk).all() for (chunk,) in iter_chunks(actual)) else []
     if not (np.isfinite(a).all() and np.isfinite(e).all()) or (a == e).all():
         return []
-    if (a == a[0]).all() and all((chunk == a[0]).all() for (chunk,) in flat_chunks(actual)):
+    if (a == a[0]).all() and all((chunk == a[0]).all() for (chunk,) in iter_chunks(actual)):
         if a[0] == 0:
             return ["the output is all zeros"]
         return [f"the output is {format_number(float(a[0]))} everywhere"] if len(a) >= _FEWEST_VALUES else []
@@ -76,4 +76,4 @@ def _are_real(*arrays: Array) -> bool:
 
 
 def _probe(array: Array, indices: Array) -> Array:
-    return flat_take(array, indices).astype(np.float64)
+    return take_flat(array, indices).astype(np.float64)

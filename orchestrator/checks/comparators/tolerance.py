@@ -67,7 +67,7 @@ class Tolerance(Elementwise):
         period = self.options.wrap
         if distance.have_exact_distance(a, e) and period.is_integer() and period < 2**64:
             period = np.uint64(period)
-            rest = distance.integer_distance(a, e) % period
+            rest = distance.measure_integer_gap(a, e) % period
         else:
             rest = np.abs(distance.subtract(a, e)) % period
         nearest: Array = np.minimum(rest, period - rest)

@@ -8,7 +8,7 @@ from pydantic import Field, model_validator
 
 from orchestrator import plugins
 from orchestrator.checks.base import NUMBER_KINDS, Batch, Comparator, Verdict, declare_directions
-from orchestrator.checks.numerics.chunks import CHUNK, flat_chunks
+from orchestrator.checks.numerics.chunks import CHUNK, iter_chunks
 from orchestrator.common import dtypes
 from orchestrator.common.dtypes import Array
 from orchestrator.common.errors import DataError
@@ -50,7 +50,7 @@ class Range(Comparator):
         return self.has_failed  # It doesn't count those apart.
 
     def update(self, batch: Batch) -> None:
-        for i, (chunk,) in enumerate(flat_chunks(batch.actual)):
+        for i, (chunk,) in enumerate(iter_chunks(batch.actual)):
             values = dtypes.widen(chunk)
             outside = np.flatnonzero(~self._mark_inside(values))
             if len(outside) and not self._outside:

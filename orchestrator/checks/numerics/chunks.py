@@ -10,7 +10,7 @@ from orchestrator.common.dtypes import Array
 CHUNK = 1 << 16
 
 
-def flat_slice(array: Array, start: int, stop: int) -> Array:
+def slice_flat(array: Array, start: int, stop: int) -> Array:
     """Return elements in C order. Of a strided array, little more than those is copied."""
     if array.flags.c_contiguous or array.ndim <= 1:
         return array.reshape(-1)[start:stop]
@@ -19,11 +19,11 @@ def flat_slice(array: Array, start: int, stop: int) -> Array:
     first, last = start // step, -(-stop // step)
     if (last - first) * step <= 4 * (stop - start):
         return array[first:last].reshape(-1)[start - first * step : stop - first * step]
-    parts = [flat_slice(array[i], max(start - i * step, 0), stop - i * step) for i in range(first, last)]
+    parts = [slice_flat(array[i], max(start - i * step, 0), stop - i * step) for i in range(first, last)]
     return np.concatenate(parts)
 
 
-def flat_take(array: Array, indices: Array) -> Array:
+def take_flat(array: Array, indices: Array) -> Array:
     if array.flags.c_contiguous:
         return array.reshape(-1)[indices]
     return array[np.unravel_index(indices, array.shape)]
@@ -38,9 +38,9 @@ def pick_flagged(array: Array, chosen: Array) -> Array:
     return np.asarray(array[chosen])
 
 
-def flat_chunks(*arrays: Array) -> Iterator[list[Array]]:
+def iter_chunks(*arrays: Array) -> Iterator[list[Array]]:
     for start in range(0, arrays[0].size, CHUNK):
-        yield [flat_slice(array, start, start + CHUNK) for array in arrays]
+        yield [slice_flat(array, start, start + CHUNK) for array in arrays]
 
 
 def measure_rows(array: Array) -> tuple[int, int]:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from orchestrator.checks.numerics.chunks import flat_chunks
+from orchestrator.checks.numerics.chunks import iter_chunks
 from orchestrator.common import dtypes
 from orchestrator.common.dtypes import TEXT, Array
 
@@ -15,7 +15,7 @@ def _iter_pieces(values: Array) -> Iterator[Array]:
     """Yield the first few values, and then all of them in chunks."""
     yield dtypes.widen(values.flat[:_FIRST_FEW])
     if values.size > _FIRST_FEW:
-        yield from (dtypes.widen(chunk) for (chunk,) in flat_chunks(values))
+        yield from (dtypes.widen(chunk) for (chunk,) in iter_chunks(values))
 
 
 def are_all_zero(values: Array) -> bool:

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from orchestrator.checks.numerics.chunks import flat_slice, measure_rows
+from orchestrator.checks.numerics.chunks import measure_rows, slice_flat
 from orchestrator.common import dtypes
 from orchestrator.common.dtypes import Array
 from orchestrator.system.machine import count_usable_cores
@@ -64,7 +64,7 @@ def map_chunks(function: Callable[..., Result], *arrays: Array) -> list[Result]:
     """Call `function(scratch, *chunks)` for each flat chunk."""
 
     def work(scratch: Scratch, start: int) -> Result:
-        return function(scratch, *(flat_slice(array, start, start + CHUNK) for array in arrays))
+        return function(scratch, *(slice_flat(array, start, start + CHUNK) for array in arrays))
 
     return share_out(work, range(0, arrays[0].size, CHUNK), arrays[0].size)
 
@@ -85,7 +85,7 @@ def map_rows(function: Callable[..., Sequence[Array]], *arrays: Array, chunk: in
 
 
 def take_rows(array: Array, width: int, start: int, stop: int) -> Array:
-    return dtypes.widen(flat_slice(array, start * width, stop * width)).reshape(-1, width)
+    return dtypes.widen(slice_flat(array, start * width, stop * width)).reshape(-1, width)
 
 
 def dot_rows(x: Array, y: Array) -> Array:

@@ -44,7 +44,7 @@ def compare(
         if not os.path.exists(path):  # noqa: PTH110 (it doesn't raise on a name that is too long)
             raise UsageError(f"no such file: {path}")
     opener = Opener(outputs_may_be_uneven=has_a_metric(plan))
-    sides = opener.tensors(actual, "actual"), opener.tensors(expected, "expected")
+    sides = opener.open_tensors(actual, "actual"), opener.open_tensors(expected, "expected")
     for source in (source for side in sides for source in side.values()):
         if dtype and source.own_dtype is None:
             source.dtype = dtypes.parse(dtype)

@@ -21,14 +21,14 @@ from orchestrator.tensors.from_specs import Opener
 START, END = "start_logits", "end_logits"
 
 
-class _Answer(Entry):
+class _SquadAnswer(Entry):
     text: str
 
 
 class _Question(Entry):
     id: str | int | None = None
     question: str
-    answers: list[_Answer]
+    answers: list[_SquadAnswer]
     is_impossible: bool | None = None
 
 
@@ -41,7 +41,7 @@ class _Article(Entry):
     paragraphs: list[_Paragraph]
 
 
-class _File(Entry):
+class _SquadFile(Entry):
     data: list[_Article]
 
 
@@ -84,7 +84,7 @@ class SquadDataset(Dataset):
         padding = take_over_padding(tokenizer)._replace(on_left=False)
         asked = [
             _Asked(f"{path}: data[{a}].paragraphs[{p}].qas[{q}]", entry, paragraph.context)
-            for a, article in enumerate(read_entries(path, _File, "SQuAD").data)
+            for a, article in enumerate(read_entries(path, _SquadFile, "SQuAD").data)
             for p, paragraph in enumerate(article.paragraphs)
             for q, entry in enumerate(paragraph.qas)
         ]

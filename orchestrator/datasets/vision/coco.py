@@ -38,7 +38,7 @@ class _Category(Entry):
     name: str
 
 
-class _File(Entry):
+class _CocoFile(Entry):
     images: list[_Image]
     annotations: list[_Annotation]
     categories: list[_Category]
@@ -54,7 +54,7 @@ class CocoDataset(PixelsDataset):
 
     def batches(self, opener: Opener) -> Iterator[DataBatch]:
         path = opener.fetch(self.annotations)
-        file = read_entries(path, _File, "COCO")
+        file = read_entries(path, _CocoFile, "COCO")
         by_image, index_of = _group_by_image(file, path), self._index_categories(file, path)
         names = dict(enumerate(self.classes)) if self.classes else {each.id: each.name for each in file.categories}
         places = {each: i for i, each in enumerate(sorted(by_image, key=lambda each: (isinstance(each, str), each)))}
@@ -72,7 +72,7 @@ class CocoDataset(PixelsDataset):
             labels = PerSample(_build_label(by_image[image.id], index_of, places[image.id]) for image in images)
             yield batch.replace_samples(details=details, labels=labels, classes=names, labels_are_optional=True)
 
-    def _index_categories(self, file: _File, path: Path) -> dict[int, int]:
+    def _index_categories(self, file: _CocoFile, path: Path) -> dict[int, int]:
         """Return the model's class for each category that has a box."""
         names = {each.id: each.name for each in file.categories}
         used = {}
@@ -95,7 +95,7 @@ def _simplify(name: str) -> str:
     return " ".join(name.replace("_", " ").casefold().split())
 
 
-def _group_by_image(file: _File, path: Path) -> dict[int | str, list[_Annotation]]:
+def _group_by_image(file: _CocoFile, path: Path) -> dict[int | str, list[_Annotation]]:
     for kind, entries in (("images", file.images), ("categories", file.categories)):
         for repeated, count in Counter(each.id for each in entries).most_common(1):
             if count > 1:

@@ -13,7 +13,7 @@ from orchestrator.tensors.sources import Unread
 class StoredOutputs:
     def __init__(self, job: Job, opener: Opener) -> None:
         self._job, self._plan = job, job.plan
-        sources = {} if job.plan.actual is None else opener.tensors(job.plan.actual, "actual")
+        sources = {} if job.plan.actual is None else opener.open_tensors(job.plan.actual, "actual")
         self.cutters = {name: Cutter(source) for name, source in sources.items()}
 
     def read(self, batch: CaseBatch) -> Values:

@@ -36,8 +36,8 @@ def read_batches(
     which must end where the dataset does. A `limit` empties it.
     """
     plan, rows_before = job.plan, 0
-    expected = None if plan.expected is None else opener.tensors(plan.expected, "expected")
-    labels = None if plan.labels is None else opener.tensor(plan.labels, "labels", "labels")
+    expected = None if plan.expected is None else opener.open_tensors(plan.expected, "expected")
+    labels = None if plan.labels is None else opener.open_tensor(plan.labels, "labels", "labels")
     needs_details = hooks.any_takes_samples(plan)
     if plan.dataset is None:
         batches: Iterable[_Read] = [_Read(_read_inputs(plan, opener, expected, labels))]
@@ -62,7 +62,7 @@ class _Read(NamedTuple):
 
 
 def _read_inputs(plan: Plan, opener: Opener, expected: dict[str, Source] | None, labels: Source | None) -> DataBatch:
-    sources = {} if plan.inputs is None else opener.inputs(plan.inputs)
+    sources = {} if plan.inputs is None else opener.open_inputs(plan.inputs)
     inputs = opener.read_inputs(sources)
     return DataBatch(
         inputs,
@@ -125,7 +125,7 @@ def _name_details(samples: Samples, start: int) -> list[dict[str, Any]]:
 def _warn_of_titles(job: Job, opener: Opener) -> None:
     """Lines that were taken for a table's title may have been samples, and only a fixed shape would show that."""
     for name, source in opener.titled_inputs.items():
-        shape = opener.info(name).shape
+        shape = opener.get_info(name).shape
         if shape is None or not all(isinstance(size, int) for size in shape):
             job.findings.notice(*source.doubt_titles())
 

@@ -9,7 +9,7 @@ from orchestrator.plan.keys import BenchmarkSpec
 from orchestrator.records.results import LATENCY, Benchmark, Check, LatencyGroup, Margin
 
 
-class _Gate(NamedTuple):
+class _TimingGate(NamedTuple):
     key: str
     figure: str
     is_floor: bool
@@ -18,10 +18,10 @@ class _Gate(NamedTuple):
 
 
 _GATES = (
-    _Gate("max_latency_ms", "percentile_ms", False, "p{percentile:g}, ms", "p{percentile:g} is {} ms"),
-    _Gate("min_throughput", "throughput", True, "samples a second", "{} samples a second"),
-    _Gate("max_ttft_ms", "ttft_ms", False, "first token, ms", "the first token takes {} ms at p{percentile:g}"),
-    _Gate("min_tokens_per_second", "tokens_per_second", True, "tokens a second", "{} tokens a second"),
+    _TimingGate("max_latency_ms", "percentile_ms", False, "p{percentile:g}, ms", "p{percentile:g} is {} ms"),
+    _TimingGate("min_throughput", "throughput", True, "samples a second", "{} samples a second"),
+    _TimingGate("max_ttft_ms", "ttft_ms", False, "first token, ms", "the first token takes {} ms at p{percentile:g}"),
+    _TimingGate("min_tokens_per_second", "tokens_per_second", True, "tokens a second", "{} tokens a second"),
 )
 
 

@@ -94,7 +94,7 @@ def run_benchmark(run: CaseRun, spec: BenchmarkSpec, batch: CaseBatch) -> tuple[
     return figures, [*wrong, *gates.check_gates(spec, figures)]
 
 
-class _Measured(NamedTuple):
+class _Timings(NamedTuple):
     group: LatencyGroup
     latencies: Array
     phases: list[tuple[float, ...]]
@@ -136,7 +136,7 @@ def _look_for_nan(model: Answerer, batches: list[SideBatch]) -> None:
                 model.side.job.findings.see_nan(NanSighting(name, "shapes", plan.lets_nan_match(*names), group))
 
 
-def _time_group(run: CaseRun, timer: Timer, spec: BenchmarkSpec, whole: CaseBatch, *, restore: bool) -> _Measured:
+def _time_group(run: CaseRun, timer: Timer, spec: BenchmarkSpec, whole: CaseBatch, *, restore: bool) -> _Timings:
     assert run.model is not None
     run.reset()
     model, batch = run.model.side, whole.for_model
@@ -173,7 +173,7 @@ def _time_group(run: CaseRun, timer: Timer, spec: BenchmarkSpec, whole: CaseBatc
     _, low, high = timing.estimate_median(timed.latencies)
     interval_ms = (low, high) if high < math.inf else None
     group = LatencyGroup(**figures, **ratio, growth_mb=timed.growth_mb, shapes=shapes, median_interval_ms=interval_ms)
-    return _Measured(group, timed.latencies, parts, outputs)
+    return _Timings(group, timed.latencies, parts, outputs)
 
 
 def _time_ratio(

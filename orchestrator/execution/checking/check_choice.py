@@ -54,7 +54,7 @@ def match_outputs(specs: list[CheckSpec], outputs: Iterable[str], pairing: Pairi
         return [list(outputs)] * len(specs)
     globs, matches = Globs(spec.output for spec in specs), [list[str]() for _ in specs]
     for name in outputs:
-        for position in globs.matching(*pairing.get_names(name)):
+        for position in globs.match(*pairing.get_names(name)):
             matches[position].append(name)
     return matches
 

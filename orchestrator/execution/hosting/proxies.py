@@ -9,7 +9,7 @@ from orchestrator.environments.far_end import server, wire
 from orchestrator.environments.link import Link
 from orchestrator.execution.hosting.host import Args, Host, Result
 from orchestrator.execution.on_host import runtime_calls
-from orchestrator.runtimes.base import LayerTime, Request, Runtime
+from orchestrator.runtimes.base import ProfiledLayer, Request, Runtime
 from orchestrator.runtimes.command.runtime import Written, read_written
 from orchestrator.runtimes.decoding.decoder import Decoder, Limits
 
@@ -94,8 +94,8 @@ class FarRuntime(Runtime, Held):
         twin.warnings = list(self.warnings)
         return twin
 
-    def profile(self, inputs: Values, runs: int) -> list[list[LayerTime]] | None:
-        timed: list[list[LayerTime]] | None = self._call_method("profile", inputs, runs)
+    def profile(self, inputs: Values, runs: int) -> list[list[ProfiledLayer]] | None:
+        timed: list[list[ProfiledLayer]] | None = self._call_method("profile", inputs, runs)
         return timed
 
     def read_token_limits(self) -> Limits:

@@ -43,7 +43,7 @@ class CaseEntry(_HistoryRecord):
     )
     digests: dict[str, str] = Field(default_factory=dict)
 
-    def figures(self) -> dict[str, float]:
+    def list_figures(self) -> dict[str, float]:
         checks = self.checks.items()
         return self.timings | {
             baseline.name_figure(title, name): x for title, each in checks for name, x in each.items()

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from typing import Any
 
-from orchestrator.runtimes.base import LayerTime
+from orchestrator.runtimes.base import ProfiledLayer
 
 _NODE_SUFFIX = "_kernel_time"
 _WITH_BODIES = ("If", "Loop", "Scan")
@@ -15,9 +15,9 @@ def has_device_times(events: list[Event]) -> bool:
     return any(event["cat"] == "Kernel" for event in events)
 
 
-def read_layer_times(events: list[Event]) -> list[list[LayerTime]]:
+def read_layer_times(events: list[Event]) -> list[list[ProfiledLayer]]:
     """Return the layers' times in each run."""
-    runs: list[list[LayerTime]] = []
+    runs: list[list[ProfiledLayer]] = []
     nodes: list[Event] = []
     on_device: dict[int, float] = defaultdict(float)
     for event in events:
@@ -41,6 +41,6 @@ def _sum_time_within(event: Event, earlier: list[Event]) -> float:
     return total
 
 
-def _describe_layer(node: Event, microseconds: float) -> LayerTime:
+def _describe_layer(node: Event, microseconds: float) -> ProfiledLayer:
     name, args = node["name"].removesuffix(_NODE_SUFFIX), node["args"]
-    return LayerTime(name=name, node_type=args["op_name"], exec_type=args["provider"], real_ms=microseconds / 1000)
+    return ProfiledLayer(name=name, node_type=args["op_name"], exec_type=args["provider"], real_ms=microseconds / 1000)

@@ -16,7 +16,7 @@ from orchestrator.common.errors import CaseError, UnavailableError, UsageError
 from orchestrator.common.notices import Code, Notice, doubt, note
 from orchestrator.common.wording import listing
 from orchestrator.runtimes import libraries, tf32
-from orchestrator.runtimes.base import LayerTime, Request, Runtime, defer_options, require_kind_among, split_device
+from orchestrator.runtimes.base import ProfiledLayer, Request, Runtime, defer_options, require_kind_among, split_device
 from orchestrator.runtimes.decoding.decoder import Limits
 from orchestrator.runtimes.onnx import float16, graphs, lookup_tables
 from orchestrator.runtimes.onnx.linked_weights import copy_if_linked
@@ -226,7 +226,7 @@ class OnnxRuntime(Runtime):
                 call()
             return list(json.loads(Path(session.end_profiling()).read_bytes()))
 
-    def profile(self, inputs: Values, runs: int) -> list[list[LayerTime]]:
+    def profile(self, inputs: Values, runs: int) -> list[list[ProfiledLayer]]:
         events = self._collect_events(inputs, runs + 1)
         if self._provider == CUDA and not profile_events.has_device_times(events):
             self.warnings.append(note("the counters show the time to launch each kernel on the GPU, not to run it"))

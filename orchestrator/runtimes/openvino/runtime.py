@@ -13,7 +13,7 @@ from orchestrator.common.dtypes import Array, DType, Values
 from orchestrator.common.errors import CaseError
 from orchestrator.common.notices import Code, Notice
 from orchestrator.runtimes import libraries
-from orchestrator.runtimes.base import LayerTime, Request, Runtime, defer_options, split_device
+from orchestrator.runtimes.base import ProfiledLayer, Request, Runtime, defer_options, split_device
 from orchestrator.runtimes.decoding.cache_ports import CachePorts
 from orchestrator.runtimes.decoding.decoder import Decoder, GraphDecoder, Limits
 from orchestrator.runtimes.onnx import graphs, lookup_tables
@@ -183,7 +183,7 @@ class OpenVino(Runtime):
         request = self._fill(self._compiled.create_infer_request(), inputs)
         return self._run(request), request.reset_state
 
-    def profile(self, inputs: Values, runs: int) -> list[list[LayerTime]]:
+    def profile(self, inputs: Values, runs: int) -> list[list[ProfiledLayer]]:
         request = self._fill(self._compile(self._read(), PERF_COUNT="YES").create_infer_request(), inputs)
         timed = []
         for _ in range(2 * runs):  # The CPU plugin reports running means, so the cold start must fade first.
@@ -298,8 +298,8 @@ def _from_tensor(tensor: Any) -> Array:
     return packing.from_bytes(np.array(tensor.data).reshape(-1).view(np.uint8), dtype, shape)
 
 
-def _describe_layer(info: Any) -> LayerTime:
-    return LayerTime(
+def _describe_layer(info: Any) -> ProfiledLayer:
+    return ProfiledLayer(
         name=info.node_name,
         status=str(info.status).rpartition(".")[2],
         node_type=info.node_type,

@@ -13,7 +13,7 @@ from orchestrator.common.dtypes import DType, Values
 from orchestrator.common.errors import CaseError
 from orchestrator.common.notices import Code, Notice
 from orchestrator.runtimes import tf32
-from orchestrator.runtimes.base import LayerTime, Request, Runtime, split_device
+from orchestrator.runtimes.base import ProfiledLayer, Request, Runtime, split_device
 from orchestrator.runtimes.python_function import describe_parameters
 from orchestrator.runtimes.python_outputs import name_outputs
 from orchestrator.system.machine import count_usable_cores
@@ -126,7 +126,7 @@ class TorchModule(Runtime):
                 self.warnings.append(warning)
         return name_outputs(returned)
 
-    def profile(self, inputs: Values, runs: int) -> list[list[LayerTime]]:
+    def profile(self, inputs: Values, runs: int) -> list[list[ProfiledLayer]]:
         call, timed, label = self.bind(inputs), [], "one inference"
         with self._torch.profiler.profile() as profiler:
             for _ in range(runs + 1):
@@ -137,10 +137,10 @@ class TorchModule(Runtime):
                 timed.append([self._describe_layer(i, event) for i, event in enumerate(_list_operators(run))])
         return timed[1:]
 
-    def _describe_layer(self, position: int, event: Any) -> LayerTime:
+    def _describe_layer(self, position: int, event: Any) -> ProfiledLayer:
         real = event.cpu_time_total if self._device.type == "cpu" else event.device_time_total
         operator = event.name.rpartition("::")[2]
-        return LayerTime(
+        return ProfiledLayer(
             name=f"{operator}_{position}",
             node_type=operator,
             exec_type=self._device.type,

@@ -77,7 +77,7 @@ class Transformers(TorchModule):
     def new_decoder(self) -> Decoder:
         if not self._module.can_generate():
             raise CaseError("load", f"`generate` needs a decoder, and this is a {type(self._module).__name__}")
-        return _Decoder(self._bind_with, set(self._parameters))
+        return _TransformersDecoder(self._bind_with, set(self._parameters))
 
     def read_token_limits(self) -> Limits:
         config = self._module.config.get_text_config()
@@ -111,7 +111,7 @@ class Transformers(TorchModule):
             return []
 
 
-class _Decoder(Decoder):
+class _TransformersDecoder(Decoder):
     def __init__(self, bind: Callable[[Values, dict[str, Any]], Callable[[], Any]], parameters: set[str]) -> None:
         self._bind, self._parameters = bind, parameters
         self._cache_name = next((name for name in _CACHE_NAMES if name in parameters), "")

@@ -119,18 +119,18 @@ def _tabulate_values(dtype: DType) -> Array:
 
 
 @inlined
-def integer_steps(x: Any, y: Any, _mask: Any) -> Any:
+def count_integer_steps(x: Any, y: Any, _mask: Any) -> Any:
     return np.uint64(max(x, y)) - np.uint64(min(x, y))
 
 
 @inlined
-def float_steps(x: Any, y: Any, mask: Any) -> Any:
+def count_float_steps(x: Any, y: Any, mask: Any) -> Any:
     """Count the steps between two floats, given their bits as signed integers. `mask` leaves out the sign."""
-    return integer_steps(-(x & mask) if x < 0 else x, -(y & mask) if y < 0 else y, mask)
+    return count_integer_steps(-(x & mask) if x < 0 else x, -(y & mask) if y < 0 else y, mask)
 
 
 @inlined
-def no_steps(_x: Any, _y: Any, _mask: Any) -> Any:
+def count_no_steps(_x: Any, _y: Any, _mask: Any) -> Any:
     return np.uint64(0)
 
 

@@ -17,7 +17,7 @@ def as_float(array: Array) -> Array:
     return array.astype(np.complex128 if array.dtype.kind == "c" else np.float64, copy=False)
 
 
-def integer_distance(a: Array, e: Array) -> Array:
+def measure_integer_gap(a: Array, e: Array) -> Array:
     """Return the exact distance as uint64: the larger less the smaller wraps back to the true difference."""
     distance: Array = np.maximum(a, e).astype(np.uint64) - np.minimum(a, e).astype(np.uint64)
     return distance
@@ -47,7 +47,7 @@ def _compute_remainder(array: Array) -> Array | float:
 
 
 def have_exact_distance(a: Array, e: Array) -> bool:
-    """Tell whether `integer_distance` is both needed and possible."""
+    """Tell whether `measure_integer_gap` is both needed and possible."""
     return (is_wide_integer(a) or is_wide_integer(e)) and (
         not dtypes.is_narrow(a.dtype) and not dtypes.is_narrow(e.dtype) and np.result_type(a, e).kind in "iu"
     )
@@ -55,7 +55,7 @@ def have_exact_distance(a: Array, e: Array) -> bool:
 
 def count_steps(a: Array, e: Array) -> Array:
     """Count the representable values between two, in the actual dtype, to which a wider expected one is rounded."""
-    return integer_distance(_to_ordinal(a), _to_ordinal(e.astype(a.dtype, copy=False)))
+    return measure_integer_gap(_to_ordinal(a), _to_ordinal(e.astype(a.dtype, copy=False)))
 
 
 def _to_ordinal(values: Array) -> Array:

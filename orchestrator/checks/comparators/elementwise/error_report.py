@@ -10,7 +10,7 @@ from orchestrator.checks.base import Artefacts, Batch
 from orchestrator.checks.comparators.elementwise import distance
 from orchestrator.checks.comparators.elementwise.scan import Scan
 from orchestrator.checks.comparators.elementwise.spool import Spool
-from orchestrator.checks.numerics.chunks import flat_take
+from orchestrator.checks.numerics.chunks import take_flat
 from orchestrator.common.dtypes import TEXT, Array
 from orchestrator.common.wording import to_spreadsheet_text
 
@@ -60,7 +60,7 @@ class ErrorReport:
         self._files += 1
 
     def _format(self, batch: Batch, scan: Scan, indices: Array) -> list[str]:
-        a, e = flat_take(scan.actual, indices), flat_take(scan.expected, indices)
+        a, e = take_flat(scan.actual, indices), take_flat(scan.expected, indices)
         positions = (_index_whole_batch(batch, indices) + self._elements_before + 1).tolist()
         if a.dtype == TEXT:
             return [f"{at:08d},{_quote_cell(y)},{_quote_cell(x)},,\n" for at, x, y in zip(positions, a, e, strict=True)]

@@ -10,7 +10,7 @@ from orchestrator.checks.comparators.elementwise.rule import Measured, Rule, mea
 from orchestrator.checks.comparators.elementwise.scan import BLOCK, Scan
 from orchestrator.checks.comparators.elementwise.spool import Spool
 from orchestrator.checks.comparators.patterns import find_patterns
-from orchestrator.checks.numerics.chunks import flat_take, measure_rows, spread_indices
+from orchestrator.checks.numerics.chunks import measure_rows, spread_indices, take_flat
 from orchestrator.common import dtypes
 from orchestrator.common.dtypes import Array
 from orchestrator.common.wording import shorten_to_difference, to_printable
@@ -39,7 +39,7 @@ class KeptPairs:
             while actual.size > _SAMPLED * self.stride:
                 self._thin()
             indices = spread_indices(actual.size, max(1, actual.size // self.stride))
-            part = flat_take(actual, indices), flat_take(expected, indices)
+            part = take_flat(actual, indices), take_flat(expected, indices)
         self._parts.append(part)
         self._kept += len(part[0])
         if self._kept > 2 * _KEPT:
@@ -134,7 +134,7 @@ class Evidence:
         else:
             self._box_is_whole = False
             probes = spread_indices(scan.actual.size, BLOCK)
-            hit = measure(scan.rule, flat_take(scan.actual, probes), flat_take(scan.expected, probes)).mismatch
+            hit = measure(scan.rule, take_flat(scan.actual, probes), take_flat(scan.expected, probes)).mismatch
             spots = np.concatenate([probes[hit], *(indices[:1] for indices, _ in found.values())])
         self._spots_seen += scan.tally.mismatches
         self._spots.add(np.column_stack([self._rows + spots // width, (spots % width + 0.5) / width]))
@@ -183,7 +183,7 @@ class Evidence:
 
 
 def _describe(batch: Batch, scan: Scan, indices: Array) -> list[Mismatch]:
-    a, e = flat_take(scan.actual, indices), flat_take(scan.expected, indices)
+    a, e = take_flat(scan.actual, indices), take_flat(scan.expected, indices)
     measured = measure(scan.rule, a, e)
     errors = measured.error if measured.unmatched is None else np.where(measured.unmatched, np.inf, measured.error)
     places = [batch.locate([int(i) for i in batch.unravel(flat)]) for flat in indices]

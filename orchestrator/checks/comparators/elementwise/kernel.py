@@ -11,7 +11,7 @@ from orchestrator.checks.comparators.elementwise import compiled
 from orchestrator.checks.comparators.elementwise.compiled import bits_of, float_of, round_up
 from orchestrator.checks.comparators.elementwise.distance import have_exact_distance
 from orchestrator.checks.comparators.elementwise.rule import TINY, Formula, Rule, within_sum
-from orchestrator.checks.numerics.chunks import flat_slice
+from orchestrator.checks.numerics.chunks import slice_flat
 from orchestrator.checks.numerics.threaded_chunks import Scratch, share_out
 from orchestrator.common import dtypes
 from orchestrator.common.dtypes import Array
@@ -30,7 +30,7 @@ def _build_kernel(formula: Formula, read_a: Any, read_e: Any, steps_of: Any, has
     version = int.from_bytes(
         hashlib.sha256((inspect.getsource(formula) + inspect.getsource(compiled)).encode()).digest()[:7]
     )
-    counts_steps, are_integers = steps_of is not compiled.no_steps, steps_of is compiled.integer_steps
+    counts_steps, are_integers = steps_of is not compiled.count_no_steps, steps_of is compiled.count_integer_steps
 
     def kernel(sides: Any, block: int, limits: Any, policy: Any, out: Array, farthest: Array) -> None:
         _ = version
@@ -121,7 +121,7 @@ def summarise_blocks(rule: Rule, actual: Array, expected: Array, block: int) -> 
     policy = rule.nonfinite != "reject", rule.nonfinite == "match_all"
 
     def work(scratch: Scratch, start: int) -> None:
-        a, e = (flat_slice(side, start, start + step) for side in (actual, expected))
+        a, e = (slice_flat(side, start, start + step) for side in (actual, expected))
         values = compiled.make_readable(a, scratch, "actual"), compiled.make_readable(e, scratch, "expected")
         codes = values if counted_in is None else (_to_codes(a, counted_in), _to_codes(e, counted_in))
         rows = slice(start // block, (start + step) // block)
@@ -134,11 +134,11 @@ def summarise_blocks(rule: Rule, actual: Array, expected: Array, block: int) -> 
 def _choose_counter(rule: Rule, actual: Array, expected: Array, has_one_bound: bool) -> tuple[Any, Any]:
     """Return the function that counts the steps between two values, and the dtype in which it does."""
     if rule.distance and dtypes.kind_of(actual.dtype) == "float":
-        return compiled.float_steps, actual.dtype
+        return compiled.count_float_steps, actual.dtype
     are_integers = actual.dtype.kind in "iu" and expected.dtype.kind in "iu"
     if have_exact_distance(actual, expected) or (are_integers and has_one_bound):
-        return compiled.integer_steps, np.result_type(actual, expected)
-    return compiled.no_steps, None
+        return compiled.count_integer_steps, np.result_type(actual, expected)
+    return compiled.count_no_steps, None
 
 
 def _to_codes(chunk: Array, dtype: Any) -> Array:

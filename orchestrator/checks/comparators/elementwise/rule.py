@@ -63,7 +63,7 @@ def measure(rule: Rule, a: Array, e: Array) -> Measured:
         return Measured(differs.astype(np.float64), np.zeros(len(a)), differs, None, 0, 0)
     wide_a, wide_e = distance.as_float(a), distance.as_float(e)
     if distance.have_exact_distance(a, e):
-        exact = distance.integer_distance(a, e)
+        exact = distance.measure_integer_gap(a, e)
         d, largest = distance.round_up(exact), exact.max().item()
     else:
         has_wide = distance.is_wide_integer(a) or distance.is_wide_integer(e)

@@ -8,7 +8,7 @@ import numpy as np
 
 from orchestrator.checks.comparators.elementwise.distance import count_steps, have_exact_distance, is_wide_integer
 from orchestrator.checks.comparators.elementwise.rule import Measured, Rule, measure
-from orchestrator.checks.numerics.chunks import flat_slice, measure_rows
+from orchestrator.checks.numerics.chunks import measure_rows, slice_flat
 from orchestrator.common import dtypes
 from orchestrator.common.dtypes import Array
 
@@ -97,7 +97,7 @@ def count_up(measured: Measured) -> Tally:
 
 def _measure_block(rule: Rule, actual: Array, expected: Array, block: int) -> Measured:
     start, stop = block * BLOCK, (block + 1) * BLOCK
-    return measure(rule, flat_slice(actual, start, stop), flat_slice(expected, start, stop))
+    return measure(rule, slice_flat(actual, start, stop), slice_flat(expected, start, stop))
 
 
 def _should_use_kernel(rule: Rule, actual: Array, expected: Array) -> bool:

@@ -8,7 +8,7 @@ import numpy as np
 
 from orchestrator.checks.base import Batch, Comparator, NanFound, Verdict
 from orchestrator.checks.comparators.patterns import find_patterns
-from orchestrator.checks.numerics.chunks import flat_chunks, measure_rows
+from orchestrator.checks.numerics.chunks import iter_chunks, measure_rows
 from orchestrator.checks.numerics.energy import NotFinite
 from orchestrator.common import dtypes
 from orchestrator.common.dtypes import Array
@@ -112,7 +112,7 @@ class Similarity(Comparator):
         except NotFinite:
             if dtypes.holds_nan([actual, expected]):
                 raise NanFound from None
-            self._infinite += sum(int((np.isinf(a) | np.isinf(e)).sum()) for a, e in flat_chunks(actual, expected))
+            self._infinite += sum(int((np.isinf(a) | np.isinf(e)).sum()) for a, e in iter_chunks(actual, expected))
         if self._patterns is None:
             self._patterns = find_patterns(actual, expected)
 

@@ -12,7 +12,7 @@ from orchestrator.checks.gating.gates import Gates
 from orchestrator.checks.gating.scoring import Statistics
 from orchestrator.checks.metrics.base import TaskMetric
 from orchestrator.checks.metrics.samples import squeezed, tensor
-from orchestrator.checks.numerics.chunks import flat_chunks
+from orchestrator.checks.numerics.chunks import iter_chunks
 from orchestrator.checks.numerics.scores import find_best_classes
 from orchestrator.checks.selection import ClassOptions
 from orchestrator.common import dtypes
@@ -197,11 +197,11 @@ def _pick_best_class(scores: Array) -> Array:
 
 
 def _are_whole(values: Array) -> bool:
-    return all((np.isfinite(chunk) & (np.rint(chunk) == chunk)).all() for (chunk,) in flat_chunks(values))
+    return all((np.isfinite(chunk) & (np.rint(chunk) == chunk)).all() for (chunk,) in iter_chunks(values))
 
 
 def _are_binary(values: Array) -> bool:
-    return all(((chunk == 0) | (chunk == 1)).all() for (chunk,) in flat_chunks(values))
+    return all(((chunk == 0) | (chunk == 1)).all() for (chunk,) in iter_chunks(values))
 
 
 def _is_one_hot(values: Array) -> bool:
