@@ -12,7 +12,7 @@ from orchestrator.checks.base import COMPARATORS
 from orchestrator.common.wording import to_one_line
 from orchestrator.execution.batches.side_batch import CaseBatch
 from orchestrator.execution.checking.comparison import judge_pairing, parse_codes
-from orchestrator.execution.modes import has_a_metric
+from orchestrator.execution.checking.modes import has_a_metric
 from orchestrator.execution.outputs.pairing import pair
 from orchestrator.plan.plans import Plan
 from orchestrator.plan.single_check import parse_check

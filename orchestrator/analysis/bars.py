@@ -11,7 +11,7 @@ from orchestrator.common.errors import DataError
 from orchestrator.execution.case_run import CaseRun
 from orchestrator.execution.checking.check_choice import match_outputs
 from orchestrator.execution.checking.checker import Checker
-from orchestrator.execution.modes import load_mode
+from orchestrator.execution.checking.modes import load_mode
 from orchestrator.execution.outputs.pairing import Pairing
 from orchestrator.plan.keys import CheckSpec
 from orchestrator.records.results import Check

@@ -15,8 +15,8 @@ from orchestrator.common.errors import CaseError, DataError, describe
 from orchestrator.common.wording import to_one_line
 from orchestrator.execution.answering.answerer import Answerer
 from orchestrator.execution.case_run import CaseRun
+from orchestrator.execution.checking.modes import has_a_metric, is_a_metric, load_mode
 from orchestrator.execution.job import Job
-from orchestrator.execution.modes import has_a_metric, is_a_metric, load_mode
 from orchestrator.execution.outputs.pairing import Pairing
 from orchestrator.execution.sides.side import Side
 from orchestrator.execution.work import Work

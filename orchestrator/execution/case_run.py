@@ -5,12 +5,11 @@ from collections.abc import Iterator
 
 from orchestrator.common.dtypes import Values
 from orchestrator.common.notices import Notice, note
-from orchestrator.execution import modes
 from orchestrator.execution.answering.answerer import Answerer, Answers
 from orchestrator.execution.answering.stored_outputs import StoredOutputs
 from orchestrator.execution.batches.reading import read_batches
 from orchestrator.execution.batches.side_batch import CaseBatch
-from orchestrator.execution.checking import unread_files
+from orchestrator.execution.checking import modes, unread_files
 from orchestrator.execution.decoding.choice import choose_answerer, choose_roles
 from orchestrator.execution.intake import Intake
 from orchestrator.execution.job import Job, Role

@@ -9,7 +9,7 @@ from orchestrator.common import dtypes
 from orchestrator.common.dtypes import Values
 from orchestrator.common.errors import CaseError, UnavailableError
 from orchestrator.execution.case_run import CaseRun
-from orchestrator.execution.decoding.limits import find_limits
+from orchestrator.execution.decoding.language_call import find_limits
 from orchestrator.execution.job import Job
 from orchestrator.execution.outputs.flattening import flatten
 from orchestrator.execution.rounded_pass import can_round

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from orchestrator.common.notices import Code, Notice
 from orchestrator.common.wording import suggest
-from orchestrator.execution.batches import hooks, padding, token_mask
+from orchestrator.execution.batches import hooks, regrouping, token_mask
 from orchestrator.execution.batches.regrouping import regroup
 from orchestrator.execution.batches.side_batch import CaseBatch, SideBatch
 from orchestrator.execution.job import Job
@@ -122,7 +122,7 @@ class Intake:
 
     def _pad(self, batch: SideBatch, length: int | None) -> SideBatch:
         lacks_token = batch.form.padding is not None and not batch.form.padding.has_token
-        batch = padding.pad_to(batch, length)
+        batch = regrouping.pad_to(batch, length)
         if lacks_token and self._plan.judges_padding and batch.real is not None and not batch.real.all():
             text = "the tokenizer has no pad token, so texts are padded with id 0; name one as `dataset.pad_token`"
             self._job.findings.notice(Notice(text, Code.NO_PAD_TOKEN))

@@ -30,7 +30,7 @@ def compare(
     from orchestrator.execution.batches.side_batch import CaseBatch
     from orchestrator.execution.checking import unread_files
     from orchestrator.execution.checking.comparison import judge_pairing, parse_codes
-    from orchestrator.execution.modes import has_a_metric
+    from orchestrator.execution.checking.modes import has_a_metric
     from orchestrator.execution.outputs.pairing import pair
     from orchestrator.plan.plans import Plan
     from orchestrator.plan.single_check import parse_check

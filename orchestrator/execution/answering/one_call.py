@@ -1,21 +1,27 @@
-"""Most models answer a batch with one call."""
+"""Most models answer a batch with one call, and are timed by that call."""
 
 import contextlib
+import math
 
 import numpy as np
 
+from orchestrator.common import dtypes
 from orchestrator.common.dtypes import Values, holds_nan
 from orchestrator.common.errors import DataError
+from orchestrator.common.notices import note
+from orchestrator.common.wording import suggest
 from orchestrator.execution.answering.answerer import Answerer, Answers, Timer
-from orchestrator.execution.answering.call_timer import CallTimer
-from orchestrator.execution.batches import hooks, padding
+from orchestrator.execution.batches import hooks, regrouping
 from orchestrator.execution.batches.side_batch import CaseBatch, SideBatch
-from orchestrator.execution.outputs.filler import Filler
+from orchestrator.execution.on_host import timed_calls
+from orchestrator.execution.on_host.timing import Call
+from orchestrator.execution.outputs.axes import Filler
 from orchestrator.execution.outputs.gathering import gather
 from orchestrator.execution.outputs.padded_outputs import ShortAnswer
 from orchestrator.execution.outputs.pairing import UNJUDGED
 from orchestrator.execution.sides.side import Side
 from orchestrator.records.findings import NanSighting
+from orchestrator.specs.tensor_specs import MOST_GENERATED_BYTES
 from orchestrator.tensors.plain.signature import UNKNOWN, TensorInfo
 from orchestrator.tensors.sources import Source
 
@@ -48,7 +54,7 @@ class OneCall(Answerer):
         side, real = self.side, batch.real
         if real is None or side.carries_state or side.feed.fixed_length or not self._can_answer_shorter:
             return None
-        shortest = min(padding.split_rows(batch), key=lambda row: row.tokens.stop - row.tokens.start)
+        shortest = min(regrouping.split_rows(batch), key=lambda row: row.tokens.stop - row.tokens.start)
         length = int(shortest.tokens.stop - shortest.tokens.start)
         rows = 2 if length == 1 else 1  # Or the two axes couldn't be told apart.
         if length == real.shape[1]:
@@ -56,7 +62,7 @@ class OneCall(Answerer):
         # A model may refuse another length without declaring so, which is no fault of its own.
         with side.job.setting_findings_aside(), contextlib.suppress(Exception):
             self._can_answer_shorter = False
-            outputs = self._answer_batch(padding.join_rows([shortest] * rows)._replace(may_be_filled=True))
+            outputs = self._answer_batch(regrouping.join_rows([shortest] * rows)._replace(may_be_filled=True))
             return ShortAnswer(outputs, rows, length, side.is_reference)
         return None
 
@@ -128,3 +134,50 @@ class OneCall(Answerer):
 
 def _read(outputs: Values) -> Values:
     return {name: value.read(UNKNOWN) if isinstance(value, Source) else value for name, value in outputs.items()}
+
+
+class CallTimer(Timer):
+    default_iterations, has_one_path = 100, False
+
+    def __init__(self, answerer: Answerer) -> None:
+        self._answerer, self._side = answerer, answerer.side
+
+    def reshape(self, batch: SideBatch, shapes: dict[str, list[int]]) -> SideBatch:
+        """Repeat or cut the batch's own values along each axis, so that token ids and masks stay valid."""
+        inputs = dict(batch.inputs)
+        for name, shape in shapes.items():
+            value = inputs.get(name)
+            if not isinstance(value, np.ndarray):
+                raise DataError(
+                    f"`shapes` names {name!r}, which is not a tensor among the inputs; {suggest(name, inputs)}"
+                )
+            if math.prod(shape) * value.itemsize > MOST_GENERATED_BYTES:
+                raise DataError(f"`shapes` makes {name!r} larger than the limit of 8 GiB for a generated tensor")
+            if not value.size:  # A cache is empty at its first step.
+                inputs[name] = (
+                    np.full(shape, "", value.dtype) if value.dtype == dtypes.TEXT else np.zeros(shape, value.dtype)
+                )
+            elif value.ndim == len(shape) > 0:
+                inputs[name] = value[
+                    np.ix_(*(np.arange(new) % old for new, old in zip(shape, value.shape, strict=True)))
+                ]
+            else:
+                inputs[name] = np.resize(value, shape)
+        return batch._replace(may_be_filled=batch.may_be_filled and not shapes).replace_inputs(inputs)
+
+    def time_first_call(self, batch: SideBatch) -> tuple[float, bool]:
+        side, inputs = self._side, self._answerer.build_inputs(batch)
+        side.job.enter("benchmarking", "run", "model")
+        nanoseconds, overwrites = side.host.call(timed_calls.time_first_inference, side.runtime, inputs)
+        if overwrites:
+            side.job.findings.notice(note("the model overwrites its inputs, so its latency includes restoring them"))
+        return nanoseconds / 1e6, overwrites
+
+    def bind(self, batch: SideBatch, *, restore: bool) -> Call:
+        side, runtime, inputs = self._side, self._side.runtime, self._answerer.build_inputs(batch)
+        side.job.enter("benchmarking", "run", "model")
+        # Calls in flight together are judged, and so must each start as the case's first does.
+        is_judged = runtime.request.requests > 1 and runtime.holds_declared_state()
+        starts_fresh = is_judged or side.starts_each_call_fresh(batch)
+        resets = starts_fresh and runtime.keeps_state is not False and runtime.can_reset
+        return side.host.hold(timed_calls.bind_call, runtime, inputs, resets, restore)

@@ -5,18 +5,14 @@ import functools
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from orchestrator.common.dtypes import Value
 from orchestrator.common.errors import DataError
-from orchestrator.common.notices import Code, Notice, warning
+from orchestrator.common.notices import Code, warning
 from orchestrator.common.wording import plural
 from orchestrator.datasets.batches import DataBatch, InputForm, Samples, count_rows
 from orchestrator.execution.batches import hooks
 from orchestrator.execution.batches.side_batch import CaseBatch, SideBatch
-from orchestrator.execution.batches.variety import FEWEST_DIFFERENT
 from orchestrator.execution.job import Job
-from orchestrator.execution.modes import load_mode
 from orchestrator.plan.plans import Plan
 from orchestrator.tensors.from_specs import Opener, find_untyped
 from orchestrator.tensors.generators import Synthetic
@@ -80,7 +76,6 @@ def _read_dataset(
     label_cutter, labels_like = (Cutter(labels), infer_label_info(labels)) if labels else (None, UNKNOWN)
     to_use_up += [*cutters.values(), *([label_cutter] if label_cutter else [])]
     seen = full = 0
-    classes: set[int] | None = set()
     for data in plan.dataset.batches(opener):
         samples, also_expected = data.samples, None
         if cutters:
@@ -94,27 +89,11 @@ def _read_dataset(
         seen += max(samples.finished, samples.rows)
         entries = samples.rows if samples.windows else max(samples.finished, 1)
         full = max(full, samples.rows * plan.dataset.batch // entries)
-        classes = _add_classes(data.samples, classes)
         yield _Read(data, also_expected, is_short=samples.rows < full)
     if not seen:
         raise DataError("the dataset holds no samples")
     if plan.dataset.limit is not None and seen >= plan.dataset.limit:
         to_use_up.clear()
-        if classes and len(classes) == 1 and seen >= FEWEST_DIFFERENT and _scores_by_labels(plan):
-            text = f"`limit` leaves only samples of class {min(classes)}, so one constant answer would pass"
-            opener.notices.append(Notice(f"{text}; raise it, or mix the samples", Code.CONSTANT_PASS))
-
-
-def _add_classes(samples: Samples, so_far: set[int] | None) -> set[int] | None:
-    """Return the classes that the labels have held, or None once they are anything but one and the same class."""
-    labels = samples.labels
-    if so_far is None or len(so_far) > 1 or not (isinstance(labels, np.ndarray) and labels.dtype.kind in "iu"):
-        return None
-    return so_far | set(labels.ravel().tolist()) if labels.size == samples.rows else None
-
-
-def _scores_by_labels(plan: Plan) -> bool:
-    return plan.compare is None or any(load_mode(spec).accepts_labels for spec in plan.compare)
 
 
 def _name_details(samples: Samples, start: int) -> list[dict[str, Any]]:

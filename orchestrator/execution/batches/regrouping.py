@@ -1,10 +1,121 @@
-"""`reference.batch` gives the reference the same samples in batches of its own, which are called groups."""
+"""Takes batches apart into rows without their padding, and joins rows into batches of another size or length."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
 
-from orchestrator.execution.batches import padding
+import numpy as np
+
+from orchestrator.common.dtypes import Array, PerSample
+from orchestrator.common.errors import DataError
+from orchestrator.datasets.batches import Padding
 from orchestrator.execution.batches.side_batch import CaseBatch, GroupRow, SideBatch
+from orchestrator.execution.batches.token_mask import has_tokens
+from orchestrator.tensors.plain import uneven
+from orchestrator.tensors.plain.token_inputs import IDS
+
+_ADDITIVE_PADDING = -10_000  # As BERT has it, and float16 can hold it.
+
+
+class Row(NamedTuple):
+    batch: SideBatch
+    at: int  # Its place in the batch.
+    tokens: slice  # From its first real token to its last.
+
+    def get_input(self, name: str) -> Any:
+        value = self.batch.inputs[name]
+        return value[self.at][None] if isinstance(value, PerSample) else value[self.at : self.at + 1]
+
+
+def split_rows(batch: SideBatch) -> list[Row]:
+    if (real := batch.real) is None or not real.size:
+        return [Row(batch, row, slice(None)) for row in range(batch.rows)]
+    starts, ends = real.argmax(axis=1), real.shape[1] - real[:, ::-1].argmax(axis=1)
+    return [Row(batch, row, slice(starts[row], ends[row])) for row in range(len(real))]
+
+
+def join_rows(rows: Sequence[Row], length: int | None = None) -> SideBatch:
+    """Make one batch of them, padded to `length` or to the longest."""
+    first = rows[0].batch
+    columns = {name: [row.get_input(name) for row in rows] for name in first.list_row_inputs()}
+    masks, real = [row.batch.real[row.at][None] for row in rows if row.batch.real is not None], None
+    if len(masks) == len(rows):
+        padding = _find_padding(rows)
+
+        def pad(parts: list[Array], value: Any) -> list[Array]:
+            texts = [part[:, row.tokens] for part, row in zip(parts, rows, strict=True)]
+            width = length or max(text.shape[1] for text in texts)
+            return [_pad(text, width, value, on_left=padding.on_left) for text in texts]
+
+        real = np.concatenate(pad(masks, False))
+        for name in (name for name in columns if has_tokens(first.inputs[name], first.real)):
+            columns[name] = pad(columns[name], padding.values.get(name, 0))
+    known: dict[str, Any] = {field: _collect(rows, field) for field in ("names", "details", "photos")}
+    return first._replace(
+        inputs=first.inputs | {name: uneven.join_batches(parts) for name, parts in columns.items()},
+        samples=first.samples._replace(rows=len(rows), finished=len(rows), **known),
+        real=real,
+    )
+
+
+def pad_to(batch: SideBatch, length: int | None) -> SideBatch:
+    """Pad a tokenizer's tensors to a model's fixed length. Nothing says what other data is to be padded with."""
+    real, padding, samples = batch.real, batch.form.padding, batch.samples
+    if length is None or padding is None or real is None or IDS not in batch.inputs:
+        return batch
+    counts = real.sum(axis=1)
+    if counts.max() > length:
+        raise DataError(
+            f"{samples.quote(int(counts.argmax()))} has {counts.max()} tokens, and input {IDS!r} takes {length}; "
+            f"`{padding.length_key}: {length}` in `dataset` cuts texts to that"
+        )
+    if real.shape[1] == length:
+        return batch
+    if batch.mask_name not in batch.inputs:  # A hook dropped it, and a check may still name it as its `mask`.
+        form = batch.form._replace(optional=batch.form.optional | {batch.mask_name})
+        batch = batch._replace(inputs=batch.inputs | {batch.mask_name: real.astype(np.int64)}, form=form)
+    if samples.unlabelled is not None and getattr(samples.labels, "shape", None) == real.shape:
+        labels = _pad(np.asarray(samples.labels)[:, :length], length, samples.unlabelled, on_left=False)
+        samples = samples._replace(labels=labels)
+    return join_rows(split_rows(batch), length)._replace(samples=samples)
+
+
+def count_positions(batch: SideBatch) -> Array | None:
+    """Count from each text's first real token."""
+    real, ids = batch.real, batch.inputs.get(IDS)
+    if real is None and isinstance(ids, np.ndarray) and ids.ndim == 2:
+        real = np.ones(ids.shape, bool)
+    if real is None or not real.size:
+        return None
+    return np.asarray(np.arange(real.shape[1]) - real.argmax(axis=1)[:, None], np.int64).clip(min=0)
+
+
+def _pad(text: Array, width: int, value: Any, *, on_left: bool) -> Array:
+    padding = np.full((len(text), width - text.shape[1], *text.shape[2:]), value, text.dtype)
+    return np.concatenate([padding, text] if on_left else [text, padding], axis=1)
+
+
+def _find_padding(rows: Sequence[Row]) -> Padding:
+    """Go by the tokenizer, or else by the padding that the rows came with."""
+    first, seen = rows[0].batch, Padding({})
+    for batch, index, _ in rows:
+        if batch.real is not None and not (real := batch.real[index])[[0, -1] if batch.real.size else []].all():
+            at = -1 if real[0] else 0
+            seen = Padding(
+                {name: x[index, at] for name, x in batch.inputs.items() if has_tokens(x, batch.real)}, not at
+            )
+            break
+    mask = first.inputs.get(first.mask_name)
+    is_additive = mask is not None and first.real is not None and not mask[first.real].any()
+    of_the_mask = seen.values.get(first.mask_name, _ADDITIVE_PADDING if is_additive else 0)
+    padding = first.form.padding or seen
+    return padding._replace(values={**padding.values, first.mask_name: of_the_mask})
+
+
+def _collect(rows: Sequence[Row], field: str) -> list[Any] | None:
+    """Return each row's item of one of the samples' sequences, if all have one."""
+    pairs = [(getattr(row.batch.samples, field) or (), row.at) for row in rows]
+    return [items[index] for items, index in pairs] if all(index < len(items) for items, index in pairs) else None
 
 
 def regroup(
@@ -15,11 +126,11 @@ def regroup(
     Without `size`, each batch makes one group, and only its padding changes.
     """
     waiting: deque[tuple[CaseBatch, SideBatch]] = deque()
-    rows: deque[padding.Row] = deque()
+    rows: deque[Row] = deque()
     placed: deque[GroupRow] = deque()
 
     def make_group(count: int) -> None:
-        group = padding.join_rows([rows.popleft() for _ in range(count)])
+        group = join_rows([rows.popleft() for _ in range(count)])
         group = prepare(group._replace(may_be_filled=group.may_be_filled or size is not None))
         placed.extend(GroupRow(group, row) for row in range(count))
 
@@ -30,7 +141,7 @@ def regroup(
 
     for batch, start in batches:
         waiting.append((batch, start))
-        rows.extend(padding.split_rows(start))
+        rows.extend(split_rows(start))
         while rows and len(rows) >= (size or 0):
             make_group(size or len(rows))
         yield from release()

@@ -17,7 +17,7 @@ from orchestrator.execution.benchmark import gates
 from orchestrator.execution.benchmark.under_load import judge_timed_outputs
 from orchestrator.execution.case_run import CaseRun
 from orchestrator.execution.on_host import timing
-from orchestrator.execution.on_host.timed_outputs import TimedOutputs
+from orchestrator.execution.on_host.timed_calls import TimedOutputs
 from orchestrator.plan.keys import BenchmarkSpec
 from orchestrator.records.findings import NanSighting
 from orchestrator.records.results import Benchmark, Check, LatencyGroup, LayerTime

@@ -9,7 +9,7 @@ from orchestrator.common.errors import DataError
 from orchestrator.execution.batches.side_batch import CaseBatch
 from orchestrator.execution.case_run import CaseRun
 from orchestrator.execution.checking.checker import Checker
-from orchestrator.execution.modes import load_mode
+from orchestrator.execution.checking.modes import load_mode
 from orchestrator.execution.outputs.pairing import pair
 from orchestrator.plan.keys import CheckSpec
 from orchestrator.plan.plans import Plan

@@ -11,7 +11,7 @@ from orchestrator.checks.metrics.base import TaskMetric
 from orchestrator.common import dtypes
 from orchestrator.common.errors import DataError
 from orchestrator.common.wording import suggest
-from orchestrator.execution.modes import load_mode
+from orchestrator.execution.checking.modes import load_mode
 from orchestrator.execution.outputs.pairing import Pairing
 from orchestrator.execution.outputs.roles import Roles
 from orchestrator.plan.globs import Globs

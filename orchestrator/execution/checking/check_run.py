@@ -12,7 +12,7 @@ from orchestrator.checks.running_check import Compared, OutputContext, RunningCh
 from orchestrator.common import dtypes
 from orchestrator.common.errors import DataError
 from orchestrator.common.notices import Notice
-from orchestrator.execution.modes import load_mode
+from orchestrator.execution.checking.modes import load_mode
 from orchestrator.execution.outputs.pairing import UNJUDGED, Pairing
 from orchestrator.plan.keys import CheckSpec
 from orchestrator.plan.plans import Plan

@@ -11,7 +11,7 @@ from orchestrator.common.wording import listing, to_file_name
 from orchestrator.execution.checking import check_choice
 from orchestrator.execution.checking.check_run import OF_THE_DATASET, CheckRun
 from orchestrator.execution.checking.coverage import Coverage
-from orchestrator.execution.modes import load_mode
+from orchestrator.execution.checking.modes import load_mode
 from orchestrator.execution.outputs.pairing import Pairing
 from orchestrator.plan.keys import CheckSpec
 from orchestrator.plan.plans import Plan

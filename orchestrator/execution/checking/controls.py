@@ -4,13 +4,15 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
+import numpy as np
+
 from orchestrator.common import dtypes
 from orchestrator.common.notices import Code, Notice
 from orchestrator.common.wording import listing
-from orchestrator.execution.batches.variety import Variety
+from orchestrator.datasets.batches import Samples
 from orchestrator.execution.checking.check_run import CheckRun
 from orchestrator.execution.checking.checker import Checker
-from orchestrator.execution.checking.first_answer import FirstAnswer
+from orchestrator.execution.checking.first_answer import FEWEST_DIFFERENT, FirstAnswer, Variety
 from orchestrator.execution.checking.trial import Trial, make_zeros, plant
 from orchestrator.execution.outputs.pairing import Pairing
 
@@ -37,6 +39,7 @@ class Controls:
         self._by_subject: dict[str, list[CheckRun]] | None = None
         self._zeros: Trial | None = None
         self._constant: _ConstantControl | None = None
+        self._one_class: _OneClassControl | None = None
 
     def update(self, pairing: Pairing) -> None:
         if self._by_subject is None:
@@ -45,6 +48,8 @@ class Controls:
             self._zeros.update(pairing, {name: plant(pairing.actual[name], make_zeros) for name in outputs})
         if self._constant:
             self._constant.update(pairing)
+        if self._one_class:
+            self._one_class.update(pairing.batch.samples)
 
     def _start(self, pairing: Pairing) -> None:
         groups, views = defaultdict(list), pairing.roles.views
@@ -61,9 +66,12 @@ class Controls:
         runs = list(dict.fromkeys(run for runs in self._by_subject.values() for run in runs))
         if self._plan.dataset and not _are_labels_read(pairing, runs):
             self._constant = _ConstantControl(runs, pairing)
+        elif self._plan.dataset and self._plan.dataset.limit:
+            self._one_class = _OneClassControl(self._plan.dataset.limit)
 
     def find_doubts(self) -> Iterator[Notice]:
         """Call it after the checker's `finish`."""
+        yield from self._one_class.find_doubts() if self._one_class else ()
         passing = [runs for runs in (self._by_subject or {}).values() if all(run.conclude().result for run in runs)]
         caught = self._zeros.finish() if self._zeros else set()
         weaknesses = [self._find_weakness(runs, caught) for runs in passing]
@@ -146,3 +154,22 @@ class _ConstantControl:
 
     def is_expected_by(self, run: CheckRun) -> bool:
         return run in self._unchanged
+
+
+class _OneClassControl:
+    """Notices a `limit` that leaves the labels with one class."""
+
+    def __init__(self, limit: int) -> None:
+        self._limit, self._rows = limit, 0
+        self._classes: set[int] = set()
+
+    def update(self, samples: Samples) -> None:
+        labels = samples.labels
+        if isinstance(labels, np.ndarray) and labels.dtype.kind in "iu" and labels.size == samples.rows:
+            self._rows += samples.rows
+            self._classes.update(labels.ravel().tolist() if len(self._classes) < 2 else ())
+
+    def find_doubts(self) -> Iterator[Notice]:
+        if len(self._classes) == 1 and self._rows >= max(self._limit, FEWEST_DIFFERENT):
+            text = f"`limit` leaves only samples of class {min(self._classes)}, so one constant answer would pass"
+            yield Notice(f"{text}; raise it, or mix the samples", Code.CONSTANT_PASS)

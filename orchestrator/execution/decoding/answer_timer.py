@@ -5,28 +5,27 @@ from typing import cast
 import numpy as np
 
 from orchestrator.common.errors import DataError
-from orchestrator.execution.answering.answerer import Timer
-from orchestrator.execution.batches.reshaping import reshape
+from orchestrator.execution.answering.answerer import Answerer
+from orchestrator.execution.answering.one_call import CallTimer
 from orchestrator.execution.batches.side_batch import SideBatch
-from orchestrator.execution.decoding.limits import suspect_limits
-from orchestrator.execution.decoding.loop import DecodingLoop
-from orchestrator.execution.decoding.prompts import list_tokens, to_prompts
-from orchestrator.execution.on_host.timed_answers import TimedAnswer
+from orchestrator.execution.decoding.language_call import suspect_limits
+from orchestrator.execution.decoding.loop import DecodingLoop, list_tokens, to_prompts
+from orchestrator.execution.on_host.decoder_steps import TimedAnswer
 from orchestrator.execution.on_host.timing import Call, pick_percentile
-from orchestrator.execution.sides.side import Side
 from orchestrator.runtimes.decoding.decoder import Limits
 from orchestrator.tensors.plain.token_inputs import IDS, MASK
 
 
-class AnswerTimer(Timer):
+class AnswerTimer(CallTimer):
     default_iterations, has_one_path = 20, True
 
-    def __init__(self, side: Side, limits: Limits, tokens: int) -> None:
-        self._side, self._limits, self._tokens = side, limits, tokens
+    def __init__(self, answerer: Answerer, limits: Limits, tokens: int) -> None:
+        super().__init__(answerer)
+        self._limits, self._tokens = limits, tokens
 
     def reshape(self, batch: SideBatch, shapes: dict[str, list[int]]) -> SideBatch:
         """Repeat or cut each prompt without its padding, which would be stripped and so shorten what is timed."""
-        tiled = reshape(batch, shapes)
+        tiled = super().reshape(batch, shapes)
         if IDS not in shapes:
             return tiled
         if len(shapes[IDS]) != 2:

@@ -15,8 +15,7 @@ from orchestrator.execution.answering.answerer import Answerer, Answers, Timer
 from orchestrator.execution.batches.side_batch import CaseBatch, SideBatch
 from orchestrator.execution.decoding.answer_timer import AnswerTimer
 from orchestrator.execution.decoding.language_call import LanguageCall
-from orchestrator.execution.decoding.loop import Answer, DecodingLoop
-from orchestrator.execution.decoding.prompts import list_tokens, to_prompts
+from orchestrator.execution.decoding.loop import Answer, DecodingLoop, list_tokens, to_prompts
 from orchestrator.execution.outputs.axes import Sighting, find_token_axes
 from orchestrator.execution.outputs.passages import TokenPassages
 from orchestrator.execution.sides.side import Side
@@ -65,7 +64,7 @@ class Decoding(LanguageCall):
         return super().build_inputs(to_prompts(batch))
 
     def build_timer(self) -> Timer:
-        return AnswerTimer(self.side, self.limits, self._spec.max_new_tokens)
+        return AnswerTimer(self, self.limits, self._spec.max_new_tokens)
 
     def find_doubts(self) -> Iterator[Notice]:
         if self._most_steps and not self._said_anything and self._job.plan.expected is None:

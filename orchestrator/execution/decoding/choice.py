@@ -1,15 +1,25 @@
 """Chooses how a case's sides answer, and what their outputs stand for. Nothing else asks whether a case generates."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
 
+import numpy as np
+
+from orchestrator.checks.generation import LOGITS, TEXT, TOKENS
+from orchestrator.common import dtypes
+from orchestrator.common.dtypes import PerSample, Values
+from orchestrator.common.errors import DataError
+from orchestrator.datasets.batches import Samples
 from orchestrator.execution.answering.answerer import Answerer
 from orchestrator.execution.answering.one_call import OneCall
 from orchestrator.execution.decoding.answerer import Decoding
-from orchestrator.execution.decoding.generated_roles import GeneratedRoles
 from orchestrator.execution.decoding.language_call import LanguageCall
 from orchestrator.execution.outputs.roles import NO_ROLES, Roles
 from orchestrator.execution.sides.side import Side
 from orchestrator.plan.plans import Plan
+from orchestrator.tensors.plain.signature import UNKNOWN
+from orchestrator.tensors.sources import Unread
 
 
 def choose_answerer(plan: Plan, sides: Sequence[Side]) -> type[Answerer]:
@@ -21,6 +31,48 @@ def choose_answerer(plan: Plan, sides: Sequence[Side]) -> type[Answerer]:
 
 def choose_roles(plan: Plan) -> Roles:
     if plan.generate:
-        return GeneratedRoles.of(plan.generate, is_led=bool(plan.model and plan.reference))
+        is_led = bool(plan.model and plan.reference)
+        mode, most_tokens = "generation" if is_led else None, plan.generate.max_new_tokens
+        return GeneratedRoles(TOKENS, TEXT, LOGITS, is_led, "text", mode, "wer", most_tokens)
     # Nobody predicts every next token, so a running text's labels don't call for `top_k`.
     return Roles(advised_metric="perplexity") if plan.models_language else NO_ROLES
+
+
+_NO_TOKEN = -1  # It fills a stored answer up to `max_new_tokens`.
+
+
+@dataclass(frozen=True)
+class GeneratedRoles(Roles):
+    """Under `generate`, a side gives one answer in three views: its tokens, its text, and the logits along it."""
+
+    most_tokens: int = 0
+
+    def select_labels(self, samples: Samples) -> Samples:
+        """Labels that go by token are those of the prompts."""
+        return samples if samples.unlabelled is None else samples._replace(labels=None, unlabelled=None)
+
+    def to_stored(self, outputs: Values) -> Values:
+        """Files hold tensors. Logits along one answer say nothing of another, and are left out."""
+        stored = {name: value for name, value in outputs.items() if name != LOGITS}
+        if isinstance(answers := stored.get(TOKENS), list):
+            table = stored[TOKENS] = np.full((len(answers), max(self.most_tokens, *map(len, answers))), _NO_TOKEN)
+            for row, tokens in zip(table, answers, strict=True):
+                row[: len(tokens)] = tokens
+        return stored
+
+    def from_stored(self, actual: Values, expected: Values, *, is_actual_stored: bool) -> tuple[Values, Values]:
+        actual, expected = _read_tokens(actual, expected), _read_tokens(expected, actual)
+        if is_actual_stored and actual.keys() & self.views:  # A dump may hold only the text.
+            expected = {name: value for name, value in expected.items() if name in actual or name not in self.views}
+        return actual, expected
+
+
+def _read_tokens(stored: Values, other: Values) -> Values:
+    """Read stored or typed `tokens` as the other side has them: as a list, with no filling."""
+    if not (isinstance(unread := stored.get(TOKENS), Unread) and isinstance(other.get(TOKENS), list)):
+        return stored
+    rows: Any = unread.read(UNKNOWN)
+    if dtypes.count_items(rows) is None or any(np.ndim(row) != 1 for row in rows):
+        raise DataError(f"{unread.source.label} must hold a list of token ids for each prompt")
+    answers = [dtypes.convert(np.asarray(row), np.dtype(np.int64)) for row in rows]
+    return stored | {TOKENS: PerSample(row[row != _NO_TOKEN] for row in answers)}

@@ -1,15 +1,21 @@
-"""One call of a language model has its limits checked, an empty cache supplied, and its cache kept from sight."""
+"""One call of a language model has its limits checked, an empty cache supplied, and its cache kept from sight.
 
+Past a limit, some runtimes would go on with zeros, or with nonsense.
+"""
+
+import contextlib
 import functools
+from collections.abc import Iterator
+
+import numpy as np
 
 from orchestrator.common.dtypes import Values
-from orchestrator.common.errors import DataError
+from orchestrator.common.errors import CaseError, DataError, describe
 from orchestrator.execution.answering.one_call import OneCall
 from orchestrator.execution.batches.side_batch import SideBatch
-from orchestrator.execution.decoding import limits
 from orchestrator.execution.sides.side import Side
 from orchestrator.runtimes.decoding.decoder import LOGITS, Limits
-from orchestrator.tensors.plain.token_inputs import IDS
+from orchestrator.tensors.plain.token_inputs import IDS, POSITIONS
 
 
 class LanguageCall(OneCall):
@@ -29,7 +35,7 @@ class LanguageCall(OneCall):
 
     @functools.cached_property
     def limits(self) -> Limits:
-        return limits.find_limits(self.side)
+        return find_limits(self.side)
 
     def _has_limits(self, batch: SideBatch) -> bool:
         side = self.side
@@ -39,7 +45,7 @@ class LanguageCall(OneCall):
         side, cache = self.side, {}
         side.enter("feeding", "data")
         if self._has_limits(batch):
-            limits.require_within(self.limits, batch)
+            require_within(self.limits, batch)
         if side.feed.find_supplied(batch.inputs):
             side.feed.cache.require_no_encoder()
             cache = side.feed.cache.empty(batch.rows)
@@ -48,11 +54,11 @@ class LanguageCall(OneCall):
     def _call(self, inputs: Values, batch: SideBatch) -> Values:
         if not self._has_limits(batch):
             return self.side.call(inputs)
-        with limits.suspect_limits(self.limits, batch):
+        with suspect_limits(self.limits, batch):
             outputs = self.side.call(inputs, may_remember=False)  # The logits of a corpus would fill any memory.
         shape: tuple[int, ...] = getattr(outputs.get(LOGITS), "shape", ())
         if self.side.feed.find_supplied(batch.inputs) and len(shape) == 3:
-            limits.require_in_vocabulary(shape[2], batch)
+            require_in_vocabulary(shape[2], batch)
         return outputs
 
     def _select_outputs(self, outputs: Values, batch: SideBatch) -> Values:
@@ -62,3 +68,55 @@ class LanguageCall(OneCall):
         if not is_hidden or own.find_stated_cache(batch.inputs):
             return outputs
         return {name: value for name, value in outputs.items() if not own.cache.is_output(name)}
+
+
+def find_limits(side: Side) -> Limits:
+    """Return the model's limits, also where `feed` gives the tokens to inputs of other names."""
+    own = side.loaded.limits()
+    fed = {spec.source: own.by_input.get(name) for name, spec in side.feed.stated.items()}
+    return Limits(fed.get(POSITIONS) or own.context, fed.get(IDS) or own.vocabulary)
+
+
+def require_within(limits: Limits, batch: SideBatch) -> None:
+    if (ids := batch.ids) is None:
+        return
+    real = batch.real
+    lengths = np.full(len(ids), ids.shape[1]) if real is None else real.sum(axis=1)
+    if limits.context and lengths.max() > limits.context:
+        advice = f"; `{batch.form.padding.length_key}` in `dataset` cuts texts" if batch.form.padding else ""
+        raise DataError(
+            f"the text {batch.samples.quote(int(lengths.argmax()))} has {lengths.max():,} tokens, "
+            f"which is longer than the model's context of {limits.context:,}{advice}"
+        )
+    if limits.vocabulary:
+        require_in_vocabulary(limits.vocabulary, batch)
+
+
+def require_in_vocabulary(size: int, batch: SideBatch) -> None:
+    if (ids := batch.ids) is None:
+        return
+    outside = ids[(ids < 0) | (ids >= size)]
+    if batch.form.vocabulary and (len(outside) or batch.form.vocabulary.size > size):
+        raise DataError(
+            f"the tokenizer has ids up to {max(batch.form.vocabulary.size - 1, int(ids.max())):,}, "
+            f"beyond the model's vocabulary of {size:,} tokens; use the model's own `tokenizer`"
+        )
+    if len(outside):
+        raise DataError(f"the token id {outside[0]} is beyond the model's vocabulary of {size:,} tokens")
+
+
+@contextlib.contextmanager
+def suspect_limits(limits: Limits, batch: SideBatch, more_tokens: int = 0) -> Iterator[None]:
+    """Wrap a call. Where the model doesn't state a limit, the runtime's own error may be all that shows it."""
+    try:
+        yield
+    except (CaseError, MemoryError):
+        raise
+    except Exception as error:
+        if (limits.context and limits.vocabulary) or (ids := batch.ids) is None:
+            raise
+        raise CaseError(
+            "run",
+            f"{describe(error)}\nThe texts had {ids.shape[1] + more_tokens:,} tokens, with ids up to {ids.max():,}: "
+            "see whether that is beyond the model's context or its vocabulary",
+        ) from error

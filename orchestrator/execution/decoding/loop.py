@@ -6,18 +6,19 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from orchestrator.common import dtypes
-from orchestrator.common.dtypes import Array, Values
+from orchestrator.common.dtypes import Array, PerSample, Values
 from orchestrator.common.errors import DataError
 from orchestrator.common.notices import Code, Notice, note
+from orchestrator.common.wording import listing
+from orchestrator.datasets.text.tokenizer import pad_rows
 from orchestrator.execution.batches.side_batch import SideBatch
-from orchestrator.execution.decoding import limits
-from orchestrator.execution.decoding.prompts import to_prompts
-from orchestrator.execution.on_host.decoder_steps import GrowingTexts
-from orchestrator.execution.on_host.timed_answers import Route, TimedAnswer
+from orchestrator.execution.decoding import language_call
+from orchestrator.execution.on_host.decoder_steps import GrowingTexts, Route, TimedAnswer
 from orchestrator.execution.sides.side import Side
 from orchestrator.records.findings import NanSighting
 from orchestrator.runtimes.decoding.decoder import LOGITS, Limits
-from orchestrator.tensors.plain.token_inputs import IDS, MASK, POSITIONS
+from orchestrator.tensors.plain.signature import describe_values
+from orchestrator.tensors.plain.token_inputs import CACHE_POSITIONS, IDS, MASK, POSITIONS, TYPES
 
 
 @dataclass(slots=True)
@@ -45,7 +46,7 @@ class DecodingLoop:
         if stated := side.feed.find_stated_cache(batch.inputs):
             raise DataError(f"the case supplies {min(stated)!r}, and `generate` keeps the cache itself")
         self.prompts = to_prompts(side.fill(batch))
-        limits.require_within(self._limits, self.prompts)
+        language_call.require_within(self._limits, self.prompts)
         ids, mask = self.prompts.inputs[IDS], self.prompts.inputs[MASK]
         width, self._lengths, context = ids.shape[1], mask.sum(axis=1), self._limits.context
         room = (0, 0), (0, min(self._most_new_tokens, context or self._most_new_tokens))
@@ -65,10 +66,10 @@ class DecodingLoop:
             self._side.warn(note(f"it takes no {POSITIONS!r}, so padding may shift its positions; {advice}"))
 
     def _compute_logits(self, step: int) -> Array:
-        with limits.suspect_limits(self._limits, self.prompts, step):
+        with language_call.suspect_limits(self._limits, self.prompts, step):
             logits = self._texts.compute_logits(step, self._to_inputs)
         if not step:
-            limits.require_in_vocabulary(logits.shape[1], self.prompts)
+            language_call.require_in_vocabulary(logits.shape[1], self.prompts)
         return logits
 
     def _require_room(self, new_tokens: int, going: Array | bool = True) -> None:
@@ -123,3 +124,41 @@ class DecodingLoop:
         if token >= logits.shape[1]:
             raise DataError(f"the reference chose token {token:,}, beyond this vocabulary of {logits.shape[1]:,}")
         return token
+
+
+def list_tokens(batch: SideBatch) -> list[list[int]]:
+    """Return the tokens of each text, without its padding."""
+    ids, real = batch.inputs.get(IDS), batch.real
+    rows = list(batch.inputs[IDS]) if isinstance(ids, PerSample) or getattr(ids, "ndim", 0) == 2 else []
+    if not rows or any(row.ndim != 1 or row.dtype.kind not in "iu" for row in rows):
+        raise DataError(
+            f"`generate` needs prompts as {IDS!r}, whole numbers of the shape [texts, tokens], and the data has "
+            f"{listing(describe_values(batch.inputs))}"
+        )
+    if real is None and MASK in batch.inputs:
+        raise DataError(f"`generate` needs {MASK!r} in the shape of {IDS!r}")
+    mask = batch.inputs.get(MASK)
+    if mask is not None and mask.dtype.kind in "iub" and not mask.any():  # Only floats would be an additive mask.
+        return [[] for _ in rows]
+    return [(row if real is None else row[real[i]]).tolist() for i, row in enumerate(rows)]
+
+
+def to_prompts(batch: SideBatch) -> SideBatch:
+    """Pad the texts on the left, so that every answer starts in the same column."""
+    tokens = list_tokens(batch)
+    if [] in tokens:
+        raise DataError(
+            f"the prompt {batch.samples.quote(tokens.index([]))} has no tokens, so there is nothing to continue"
+        )
+    others = {name: value for name, value in batch.inputs.items() if name not in (IDS, MASK, TYPES)}
+    for name, value in others.items():
+        if name == POSITIONS or getattr(value, "shape", ())[:2] == getattr(batch.inputs[IDS], "shape", None):
+            raise DataError(f"{name!r} has a value for each token, and `generate` can't supply those of new tokens")
+    pad = batch.form.padding.values.get(IDS, 0) if batch.form.padding else 0
+    inputs = {
+        IDS: pad_rows(tokens, pad, on_left=True),
+        MASK: pad_rows([[1] * len(each) for each in tokens], 0, on_left=True),
+    }
+    made = {IDS, MASK, TYPES, POSITIONS, CACHE_POSITIONS}
+    form = batch.form._replace(adaptable=batch.form.adaptable | made)
+    return batch._replace(inputs=inputs | others, form=form, real=inputs[MASK] != 0, mask_name=MASK)

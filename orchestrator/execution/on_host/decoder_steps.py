@@ -1,15 +1,20 @@
-"""Runs one batch of texts on a decoder, a token at a time. A benchmark runs this where the model is."""
+"""Runs one batch of texts on a decoder, a token at a time, and times whole answers for a benchmark."""
 
+import time
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from orchestrator.common import dtypes
-from orchestrator.common.dtypes import Array, Values
+from orchestrator.common.dtypes import Array, DType, Values
 from orchestrator.common.errors import DataError
 from orchestrator.common.wording import format_shape
+from orchestrator.execution.on_host import timing
+from orchestrator.runtimes.base import Runtime
 from orchestrator.runtimes.decoding.decoder import Decoder
+from orchestrator.tensors.plain.signature import copy_value
 from orchestrator.tensors.plain.token_inputs import CACHE_POSITIONS, IDS, MASK, POSITIONS, TYPES
 
 
@@ -49,3 +54,48 @@ class GrowingTexts:
         shape: tuple[int, ...] = getattr(logits, "shape", ())
         if len(shape) != 2 or shape[0] != len(self.ids) or shape[1] < 2 or dtypes.kind_of(logits.dtype) == "str":
             raise DataError(f"`generate` needs a score for each token of the vocabulary, and got {format_shape(shape)}")
+
+
+TOKENS = "tokens"  # The one output of a timed answer: [texts, steps].
+
+
+class Route(NamedTuple):
+    """How a side's `Feed` makes an input of the data that changes with each step."""
+
+    source: str
+    transpose: list[int] | None
+    dtype: DType
+
+
+class TimedAnswer(timing.Call):
+    """No token stops it, so that every model does the same work."""
+
+    def __init__(self, texts: GrowingTexts, tokens: int, routes: dict[str, Route], first_inputs: Values) -> None:
+        super().__init__(self._answer)
+        self._texts, self._tokens, self._routes, self._first_inputs = texts, tokens, routes, first_inputs
+        self._seconds: list[tuple[float, float]] = []
+
+    def take_seconds(self) -> list[tuple[float, float]]:
+        """Return, for each call since this was last asked, the time to its first token and that of the rest."""
+        seconds, self._seconds = self._seconds, []
+        return seconds
+
+    def _to_inputs(self, data: Values) -> Values:
+        inputs = dict(self._first_inputs)
+        for name, (source, transpose, dtype) in self._routes.items():
+            inputs[name] = (data[source].transpose(transpose) if transpose else data[source]).astype(dtype, copy=False)
+        return dict(copy_value(inputs))
+
+    def read_outputs(self, runtime: Runtime, returned: Any) -> Values:
+        return {TOKENS: np.stack(returned, axis=1)}
+
+    def _answer(self) -> list[Array]:
+        """Return the tokens that were chosen at each step."""
+        texts, started = self._texts, time.perf_counter()
+        chosen = [dtypes.widen(texts.compute_logits(0, self._to_inputs)).argmax(axis=1)]
+        first = time.perf_counter()
+        for step in range(1, self._tokens):
+            texts.extend(step - 1, chosen[-1])
+            chosen.append(dtypes.widen(texts.compute_logits(step, self._to_inputs)).argmax(axis=1))
+        self._seconds.append((first - started, time.perf_counter() - first))
+        return chosen

@@ -4,13 +4,14 @@ One shape can't tell, since a size may equal the batch's by chance. So an axis m
 repeating where samples are repeated, and a token axis by following the texts' length from one call to another.
 """
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from orchestrator.common import dtypes
-from orchestrator.common.dtypes import Array
+from orchestrator.common.dtypes import Array, is_list_of_maps
+from orchestrator.execution.batches.side_batch import SideBatch, has_rows
 
 _ROUNDING, _NARROW_ROUNDING = 1e-3, 2.0**-5  # As shares of a row's largest value.
 
@@ -49,3 +50,33 @@ def repeats_row(output: Array, row: int) -> bool:
     peak = np.abs(values[:1]).max(where=np.isfinite(values[:1]), initial=0)
     slack = peak * (_NARROW_ROUNDING if output.itemsize < 4 else _ROUNDING)
     return np.allclose(values[1:], values[:1], rtol=0, atol=slack, equal_nan=True)
+
+
+class Filler(NamedTuple):
+    rows: int  # The real ones.
+    size: int
+
+    def fill(self, batch: SideBatch) -> SideBatch:
+        """Add copies of the last sample, which the model is known to take, as it may not take zeros."""
+        return batch.take_rows(np.arange(self.size).clip(max=self.rows - 1))
+
+    def can_cut(self, output: Any) -> bool:
+        """Tell whether its first axis counts samples, which the copies show by coming back as copies."""
+        if is_list_of_maps(output):
+            return len(output) == self.size
+        return all(has_rows(each, self.size) and repeats_row(each, self.rows - 1) for each in _list_tensors(output))
+
+    def cut(self, output: Any) -> Any:
+        if isinstance(output, dict):
+            return {key: self.cut(item) for key, item in output.items()}
+        if isinstance(output, list) and not is_list_of_maps(output):
+            return [self.cut(item) for item in output]
+        return None if output is None else output[: self.rows]
+
+
+def _list_tensors(output: Any) -> Iterator[Array]:
+    if isinstance(output, list | dict):
+        for item in output.values() if isinstance(output, dict) else output:
+            yield from _list_tensors(item)
+    elif output is not None:
+        yield output

@@ -11,7 +11,7 @@ from orchestrator.common.dtypes import Array, PerSample, Values
 from orchestrator.common.errors import DataError
 from orchestrator.common.wording import format_shape, listing, suggest
 from orchestrator.datasets.batches import Picture, count_rows
-from orchestrator.execution.batches import padding
+from orchestrator.execution.batches import regrouping
 from orchestrator.execution.batches.side_batch import SideBatch, has_rows
 from orchestrator.plan.feed_keys import FeedSpec
 from orchestrator.plan.plans import SidePlan
@@ -172,7 +172,7 @@ class Feed:
 def derive_input(name: str, batch: SideBatch, *, for_a_decoder: bool) -> Array | None:
     """Make an input that follows from the tokens."""
     if name == POSITIONS:
-        return padding.count_positions(batch)
+        return regrouping.count_positions(batch)
     if not (for_a_decoder and isinstance(ids := batch.inputs.get(IDS), np.ndarray) and ids.ndim == 2):
         return None
     real = batch.real

@@ -11,7 +11,7 @@ from orchestrator.common.wording import listing
 from orchestrator.execution.batches.side_batch import SideBatch
 from orchestrator.execution.job import Job, Role
 from orchestrator.execution.on_host.remembered_outputs import REMEMBERED, hash_inputs
-from orchestrator.execution.outputs.filler import Filler
+from orchestrator.execution.outputs.axes import Filler
 from orchestrator.execution.sides import loaded_models, misfit
 from orchestrator.execution.sides.feed import Feed, MisfitError
 from orchestrator.execution.sides.loaded_models import Loaded
