@@ -1,6 +1,7 @@
-"""Could this case fail at all? Plants faults in its outputs, and sees which its checks let through."""
+"""`audit` plants faults in a case's outputs, and sees which of them its checks let through."""
 
 import functools
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,6 +14,7 @@ from orchestrator.common.dtypes import Array
 from orchestrator.execution.case_run import CaseRun
 from orchestrator.execution.checking.checker import Checker
 from orchestrator.execution.checking.trial import Trial, plant
+from orchestrator.execution.evaluation import evaluate
 from orchestrator.execution.job import Job
 from orchestrator.execution.outputs.pairing import Pairing
 from orchestrator.execution.work import Work
@@ -21,17 +23,37 @@ from orchestrator.records.analyses import Audited
 from orchestrator.records.results import Check
 
 
-class Audit:
-    """A checker for the outputs as they are, and a trial for each fault."""
+@dataclass
+class AuditCase(Work[Audited | None]):
+    def perform(self, job: Job) -> Audited | None:
+        """Return None if the case fails with no fault planted."""
+        found, job.findings.checks = audit_checks(CaseRun(job), job.plan)
+        return found if all(job.findings.checks) else None
 
-    def __init__(self, plan: Plan) -> None:
-        self._plan, self._honest = plan, Checker(plan)
+
+def audit_checks(run: CaseRun, plan: Plan, pairings: Iterable[Pairing] | None = None) -> tuple[Audited, list[Check]]:
+    """Return what the plan's checks catch, and how they judge the outputs with no fault planted."""
+    checker = Checker(plan)
+    planter = _Planter(run.job, checker)
+    honest = evaluate(run, planter.update, checker=checker, pairings=pairings)
+    caught, missed_in = planter.finish()
+    found = Audited(
+        id=run.job.task.id, caught=caught, missed=list(missed_in), missed_in=missed_in, unchecked=honest.uncovered
+    )
+    return found, verdict.list_judged_checks(honest)
+
+
+class _Planter:
+    """It follows a checker, with a trial of the same checks for each fault."""
+
+    def __init__(self, job: Job, checker: Checker) -> None:
+        self._job, self._plan, self._honest = job, checker.plan, checker
         self._trials: dict[str, Trial] = {}
         self._changed: dict[str, set[str]] = {name: set() for name in FAULTS}
         self._random = np.random.default_rng(0)
 
     def update(self, pairing: Pairing) -> None:
-        self._honest.update(pairing)
+        self._job.enter("planting faults", "run")
         if not self._trials:
             self._trials = {name: Trial(self._honest.runs, has_one_batch=self._plan.dataset is None) for name in FAULTS}
         with np.errstate(all="ignore"):
@@ -57,8 +79,8 @@ class Audit:
             self._changed[fault].add(output)
         return faulty
 
-    def finish(self, case_id: str) -> tuple[Audited, list[Check]]:
-        """With the checks of the outputs as they are.
+    def finish(self) -> tuple[list[str], dict[str, list[str]]]:
+        """Return the faults that were caught, and for each other one the outputs in which it was missed.
 
         A fault is caught if it is caught in each output that it changed. One that changed nothing is neither.
         """
@@ -69,24 +91,8 @@ class Audit:
                 missed_in[fault] = slipped
             elif self._changed[fault]:
                 caught.append(fault)
-        honest = self._honest.finish()
-        found = Audited(
-            id=case_id, caught=caught, missed=list(missed_in), missed_in=missed_in, unchecked=honest.uncovered
-        )
-        return found, verdict.list_judged_checks(honest)
+        return caught, missed_in
 
 
-@dataclass
-class AuditCase(Work[Audited | None]):
-    def perform(self, job: Job) -> Audited | None:
-        """Return None if the case fails with no fault planted."""
-        audit = Audit(job.plan)
-        for pairing in CaseRun(job).run_batches():
-            job.enter("planting faults", "run")
-            audit.update(pairing)
-        found, job.findings.checks = audit.finish(job.task.id)
-        return found if all(job.findings.checks) else None
-
-
-def gross_misses(found: Audited) -> list[str]:
+def list_gross_misses(found: Audited) -> list[str]:
     return [fault for fault in found.missed if fault in GROSS]

@@ -1,4 +1,4 @@
-"""Which tolerance? Measures how far honest runs differ, and proposes checks with a margin over that."""
+"""`calibrate` measures how far honest runs differ, and proposes checks with a margin over that."""
 
 import contextlib
 import dataclasses
@@ -7,8 +7,8 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
-from orchestrator.analysis.audit import Audit
-from orchestrator.analysis.bars import POINTS_SPARED, Bars, bars_for
+from orchestrator.analysis.audit import audit_checks
+from orchestrator.analysis.bars import POINTS_SPARED, Bars, propose_bars, stand_in_for_model
 from orchestrator.analysis.spread import FAR_OUTSIDE, MARGIN, Spread, compute_honest_bound, propose_lossy_check
 from orchestrator.checks.base import Comparator
 from orchestrator.common.errors import CaseError, DataError, describe
@@ -30,11 +30,11 @@ from orchestrator.system.machine import count_usable_cores
 _SEEDS = 32
 _FEWEST_SEEDS, _SECONDS_FOR_SEEDS = 4, 20
 _SMALL_MODEL_BYTES = 8 * 2**20
-_HONEST_AT_MOST = 0.05  # Relative error.
+_HONEST_AT_MOST = 0.05  # This is a relative error.
 
 
 class _Spreads(dict[str, Spread]):
-    """By output, each within the region that the case compares."""
+    """Each output has a spread, within the region that the case compares."""
 
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
@@ -59,7 +59,7 @@ class CalibrateCase(Work[Calibrated]):
 def _calibrate_case(job: Job) -> Calibrated:
     run = CaseRun(job)
     if has_a_metric(job.plan) and all(map(_is_kept, job.plan.compare or ())):
-        return _bars_proposal(run)
+        return _propose_only_bars(run)
     base = run.reference or run.model
     if base is None:
         raise DataError("it runs no model, so there is no variation to measure")
@@ -77,11 +77,11 @@ def _calibrate_case(job: Job) -> Calibrated:
                     own[name].add(value, expected, pairing.find_judged(name, job.plan))
         seeds += 1
     tried, left_out = [], {}
-    for label, spec in _honest_variants(base.side):
-        try:  # One at a time, so that memory holds three models at most.
+    for label, spec in _list_honest_variants(base.side):
+        try:  # They are open one at a time, so that memory holds three models at most.
             variant = base.open_variant(spec)
             with contextlib.closing(variant.side):
-                found = _spread_of(run, base, variant, seeds)
+                found = _measure_variant(run, base, variant, seeds)
             del variant
         except Exception as error:
             left_out[label] = to_one_line(str(error) if isinstance(error, CaseError) else describe(error))
@@ -93,7 +93,7 @@ def _calibrate_case(job: Job) -> Calibrated:
         for name, spread in found.items():
             if spread.max_abs_error >= honest[name].max_abs_error:
                 honest[name] = spread
-    proposal = _proposal(run, own, honest)
+    proposal = _propose_tolerances(run, own, honest)
     proposal.variants, proposal.left_out, proposal.seeds = tried, left_out, seeds
     return proposal
 
@@ -103,8 +103,8 @@ def _is_random(plan: Plan) -> bool:
     return plan.actual is None and isinstance(inputs, dict) and any(spec.random for spec in inputs.values())
 
 
-def _honest_variants(base: Side) -> Iterator[tuple[str, SidePlan]]:
-    """The same model, run in every other way at hand."""
+def _list_honest_variants(base: Side) -> Iterator[tuple[str, SidePlan]]:
+    """Yield every other way at hand to run the same model, each with a label."""
     own, model = base.loaded.used.runtime, parse_model(base.runtime.request.model)
     spec = base.plan.model_copy(update={"model": model if model.text else None, "runtime": own})
     threads = 1 if (base.runtime.request.threads or count_usable_cores()) > 1 else 2
@@ -123,7 +123,7 @@ def _honest_variants(base: Side) -> Iterator[tuple[str, SidePlan]]:
             yield label, start.model_copy(update={"options": start.options | options})
 
 
-def _spread_of(run: CaseRun, base: Answerer, variant: Answerer, seeds: int) -> dict[str, Spread]:
+def _measure_variant(run: CaseRun, base: Answerer, variant: Answerer, seeds: int) -> dict[str, Spread]:
     spreads = _Spreads(run.plan)
     base.side.remembers = True
     for seed in range(seeds):
@@ -136,10 +136,10 @@ def _spread_of(run: CaseRun, base: Answerer, variant: Answerer, seeds: int) -> d
     return spreads
 
 
-def _proposal(run: CaseRun, own: dict[str, Spread], honest: dict[str, Spread]) -> Calibrated:
+def _propose_tolerances(run: CaseRun, own: dict[str, Spread], honest: dict[str, Spread]) -> Calibrated:
     first = next(run.run_batches())
     if first.expected is None:
-        return _bars_proposal(run)
+        return _propose_only_bars(run)
     proposal, outputs = Calibrated(id=run.job.task.id, verdict="ok", margin=MARGIN), {}
     for name in first.expected:
         spread = honest.get(name) or honest[first.aliases.get(name, name)]
@@ -156,7 +156,7 @@ def _proposal(run: CaseRun, own: dict[str, Spread], honest: dict[str, Spread]) -
         target |= {"region": own[name].region} if own[name].region else {}
         target |= first.find_shared_exclusions(name, run.plan)
         check = {"mode": "tolerance", "atol": bound} if bound else {"mode": "exact"}
-        proposal.compare.append(check | target | _leniencies(name, first, run.plan))
+        proposal.compare.append(check | target | _choose_leniencies(name, first, run.plan))
         if is_far and (alternative := propose_lossy_check(own[name])):
             proposal.if_lossy_on_purpose.append(alternative | target)
         own_error = math.inf if own[name].incomparable else own[name].max_abs_error
@@ -164,17 +164,17 @@ def _proposal(run: CaseRun, own: dict[str, Spread], honest: dict[str, Spread]) -
     proposal.outputs = outputs
     kept = [spec for spec in run.plan.compare or () if _is_kept(spec)]
     _add_with_bars(proposal, run, kept, [spec for spec in kept if is_a_metric(spec)])
-    return _audited(run, proposal)
+    return _add_audit(run, proposal)
 
 
-def _leniencies(name: str, first: Pairing, plan: Plan) -> dict[str, Any]:
-    """What an elementwise check of this output must allow, whatever its bound."""
+def _choose_leniencies(name: str, first: Pairing, plan: Plan) -> dict[str, Any]:
+    """Return what an elementwise check of this output must allow, whatever its bound."""
     options: dict[str, Any] = {"nonfinite": "match_all"} if plan.lets_nan_match(*first.get_names(name)) else {}
     own, other = (getattr(side[name], "dtype", None) for side in (first.actual, first.expected or {}))
     return options | {"check_dtype": False} if own != other and name not in first.as_typed else options
 
 
-def _bars_proposal(run: CaseRun) -> Calibrated:
+def _propose_only_bars(run: CaseRun) -> Calibrated:
     """With no tensors to compare, the checks stay as they are but for their bars."""
     first, stated = next(run.run_batches()), run.plan.compare or [CheckSpec(mode="top_k")]
     has_labels_alone = first.batch.samples.labels is not None and first.expected is None
@@ -183,11 +183,11 @@ def _bars_proposal(run: CaseRun) -> Calibrated:
         raise DataError("it has no `reference`, `expected` or labels, so there is no bound to propose")
     proposal = Calibrated(id=run.job.task.id, verdict="ok")
     _add_with_bars(proposal, run, stated, with_bars)
-    return _audited(run, proposal)
+    return _add_audit(run, proposal)
 
 
 def _add_with_bars(proposal: Calibrated, run: CaseRun, specs: list[CheckSpec], with_bars: list[CheckSpec]) -> None:
-    found = dict(zip(map(id, with_bars), bars_for(run, with_bars), strict=True))
+    found = dict(zip(map(id, with_bars), propose_bars(run, with_bars), strict=True))
     for spec in specs:
         bars = found.get(id(spec)) or Bars(spec.model_dump(exclude_unset=True))
         proposal.compare.append(bars.proposed)
@@ -197,15 +197,11 @@ def _add_with_bars(proposal: Calibrated, run: CaseRun, specs: list[CheckSpec], w
     proposal.points_spared = POINTS_SPARED if with_bars else None
 
 
-def _audited(run: CaseRun, proposal: Calibrated) -> Calibrated:
-    """Adds what it still catches. Of a model that it rejects, that is tried on the reference's outputs."""
-    audit = Audit(dataclasses.replace(run.plan, compare=list(map(CheckSpec.model_validate, proposal.compare))))
+def _add_audit(run: CaseRun, proposal: Calibrated) -> Calibrated:
+    """Add what the proposal still catches. Of a model that it rejects, that is tried on the reference's outputs."""
+    plan = dataclasses.replace(run.plan, compare=list(map(CheckSpec.model_validate, proposal.compare)))
     is_rejected = proposal.verdict != "ok"
-    for pairing in run.run_batches():
-        audit.update(
-            dataclasses.replace(pairing, actual=dict(pairing.expected or {}), also=None) if is_rejected else pairing
-        )
-    found, checks = audit.finish(proposal.id)
+    found, checks = audit_checks(run, plan, map(stand_in_for_model, run.run_batches()) if is_rejected else None)
     if failed := [check for check in checks if not check.passed and not is_rejected]:
         raise DataError(f"no tolerance would make it pass: {failed[0].title}: {failed[0].message}")
     proposal.caught, proposal.missed = found.caught, found.missed

@@ -1,9 +1,8 @@
-"""The task behind `locate`."""
+"""Find the node at which a failing case parts from its reference."""
 
 import statistics
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
@@ -20,14 +19,14 @@ from orchestrator.common.wording import format_number, listing
 from orchestrator.execution.answering.answerer import Answerer
 from orchestrator.execution.batches.side_batch import SideBatch, has_rows
 from orchestrator.execution.case_run import CaseRun
-from orchestrator.execution.checking.checker import Checker
+from orchestrator.execution.evaluation import evaluate
 from orchestrator.execution.job import Job
 from orchestrator.execution.outputs.pairing import Pairing
 from orchestrator.execution.work import Work
 from orchestrator.records.analyses import Culprit, DifferingWeight, Layer, Located
 from orchestrator.tensors.plain.signature import copy_value
 
-_ROUNDING = 1e-5  # A relative error that float32 arithmetic explains.
+_ROUNDING = 1e-5  # float32 arithmetic explains a relative error of this size.
 _NOISY_LAYERS = 5
 
 
@@ -44,7 +43,9 @@ def _locate_case(job: Job, work: LocateCase) -> Located:
     run = CaseRun(job)
     sides = run.model, run.reference
     assert sides[0] is not None and sides[1] is not None
-    failing, (_, worst, states) = _check_and_find_worst_batch(run)
+    finder = _WorstBatch(run)
+    failing = [check.output or "" for check in verdict.list_judged_checks(evaluate(run, finder.update)) if not check]
+    worst, states = finder.pairing, finder.states
     passed = not failing
     found = Located(case=job.task.id, passed=passed)
     if passed:
@@ -57,7 +58,7 @@ def _locate_case(job: Job, work: LocateCase) -> Located:
     # The reference's outputs take the model's names, wherever the case pairs them by others.
     own_names = {new: old for old, new in (job.plan.rename or {}).items()}
     renamed = {} if job.plan.postprocess else own_names or {other: own for own, other in worst.aliases.items()}
-    batches = _of_one_size(run, worst)
+    batches = _cut_to_one_size(run, worst)
     model = _open_probe(sides[0], batches[0], {}, _adopt_state(*states))
     reference = _open_probe(sides[1], batches[1], renamed, states[1])
     if differing := _list_differing_inputs(model, reference):
@@ -98,30 +99,28 @@ def _open_probe(answerer: Answerer, batch: SideBatch, renamed: dict[str, str], s
     return OnnxProbe(answerer.side, answerer.build_inputs(batch) | state, renamed)
 
 
-class _Worst(NamedTuple):
-    error: float
+class _WorstBatch:
+    """It keeps the pairing whose outputs differ most, and what `state` fed each side for it."""
+
     pairing: Pairing
-    states: list[Values]  # What `state` fed each side.
+    states: list[Values]
 
+    def __init__(self, run: CaseRun) -> None:
+        self._run, self._error = run, -1.0
 
-def _check_and_find_worst_batch(run: CaseRun) -> tuple[list[str], _Worst]:
-    """With the outputs that fail."""
-    checker, worst = Checker(run.plan), None
-    for pairing in run.run_batches():
-        checker.update(pairing)
+    def update(self, pairing: Pairing) -> None:
         spreads = (
-            measure_spread(pairing.actual[name], expected, pairing.find_judged(name, run.plan))
+            measure_spread(pairing.actual[name], expected, pairing.find_judged(name, self._run.plan))
             for name, expected in (pairing.expected or {}).items()
         )
         error = max((spread.relative for spread in spreads), default=0)
-        if worst is None or error > worst.error:
-            worst = _Worst(error, pairing, [copy_value(side.last_state) for side in run.sides])
-    assert worst is not None
-    return [check.output or "" for check in verdict.list_judged_checks(checker.finish()) if not check.passed], worst
+        if self._error < 0 or error > self._error:  # The first batch counts even if its error is NaN.
+            self._error, self.pairing = error, pairing
+            self.states = [copy_value(side.last_state) for side in self._run.sides]
 
 
-def _of_one_size(run: CaseRun, worst: Pairing) -> list[SideBatch]:
-    """For each side. Tensors match only if both have as many rows, so a size that either has fixed holds for both."""
+def _cut_to_one_size(run: CaseRun, worst: Pairing) -> list[SideBatch]:
+    """Return each side's batch. Tensors match only with as many rows, so a size that one has fixed holds for both."""
     batches = [worst.batch.for_model, run.intake.prepare_undivided(worst.batch)]
     if not (run.intake.regroups or batches[0].may_be_filled):
         return batches
@@ -140,13 +139,13 @@ def _of_one_size(run: CaseRun, worst: Pairing) -> list[SideBatch]:
 
 
 def _list_differing_inputs(model: Probe, reference: Probe) -> list[str]:
-    """By more than a narrower dtype explains."""
+    """List the inputs that differ by more than a narrower dtype explains."""
     shared = [name for name in model.inputs.keys() & reference.inputs.keys() if name not in model.side.last_state]
     return sorted(name for name in shared if measure_spread(model.inputs[name], reference.inputs[name]).relative > 0.01)
 
 
 def _adopt_state(own: Values, theirs: Values) -> Values:
-    """The reference's state where it fits, so that what earlier batches got wrong isn't blamed on its first reader."""
+    """Take the reference's state where it fits, so that earlier batches' errors aren't blamed on its first reader."""
     return {
         name: theirs[name].astype(value.dtype) if name in theirs and theirs[name].shape == value.shape else value
         for name, value in own.items()

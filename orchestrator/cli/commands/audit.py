@@ -14,7 +14,7 @@ def audit(
     setup_timeout: arguments.SetupTimeout = None,
 ) -> None:
     """Plant faults in each case's outputs. Exit 1 if a case lets a gross one through."""
-    from orchestrator.analysis.audit import gross_misses
+    from orchestrator.analysis.audit import list_gross_misses
     from orchestrator.analysis.commands import Analysis
 
     analysis = Analysis(suite, arguments.parse_assignments(variables), globs or (), out, setup_timeout)
@@ -31,15 +31,15 @@ def audit(
                 "\n  no fault changes its outputs: they are constant, empty or `unchecked`",
             )
             continue
-        show(("WEAK  ", "red") if gross_misses(entry) else ("sound ", "green"), entry.id)
+        show(("WEAK  ", "red") if list_gross_misses(entry) else ("sound ", "green"), entry.id)
         show((f"  caught: {listing(entry.caught)}", "dim"))
         if entry.missed:
             show(f"  missed: {listing(entry.missed)}")
-        if gross := gross_misses(entry):
+        if gross := list_gross_misses(entry):
             outputs = listing(sorted({name for fault in gross for name in entry.missed_in[fault]}))
             show(f"  {outputs} could be {listing(gross)} and pass: tighten the check, or see `orchestrator calibrate`")
         if entry.unchecked:
             show(f"  no check covers: {listing(entry.unchecked)}")
     if all(entry.skipped for entry in entries):
         raise NothingSelectedError("no case could be audited")
-    raise typer.Exit(1 if any(map(gross_misses, entries)) else 3 if any(entry.error for entry in entries) else 0)
+    raise typer.Exit(1 if any(map(list_gross_misses, entries)) else 3 if any(entry.error for entry in entries) else 0)

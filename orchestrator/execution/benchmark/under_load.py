@@ -10,6 +10,7 @@ from orchestrator.execution.batches.side_batch import CaseBatch
 from orchestrator.execution.case_run import CaseRun
 from orchestrator.execution.checking.checker import Checker
 from orchestrator.execution.checking.modes import load_mode
+from orchestrator.execution.evaluation import evaluate
 from orchestrator.execution.outputs.pairing import pair
 from orchestrator.plan.keys import CheckSpec
 from orchestrator.plan.plans import Plan
@@ -53,13 +54,11 @@ def _judge_as_the_case(run: CaseRun, batch: CaseBatch, outputs: Values) -> list[
     """Return None if the case's checks can't judge these outputs, as a metric may not on a single batch."""
     run.reset()
     pairing = run.run_batch(batch, timed=outputs)
-    run.job.enter("comparing", "run")
     checker = Checker(run.plan)
     try:
-        checker.update(pairing)
+        findings = evaluate(run, checker=checker, pairings=[pairing])
     except DataError:
         return None
-    findings = checker.finish()
     sees_nothing = not checker.runs or checker.covered == [run.roles.scores]  # A timed answer has only tokens.
     return None if findings.given_up or sees_nothing else verdict.list_all_checks(findings)
 
@@ -88,9 +87,9 @@ def _compare_with_lone_call(run: CaseRun, outputs: Values, alone: Values) -> lis
     is_changed_first = plan.postprocess or plan.rename or run.roles.views
     own = [] if is_changed_first else [spec for spec in plan.compare or () if _needs_only_two_tensors(spec)]
     try:
-        failed = _compare_by(own or [_AT_THE_DEFAULT], unchecked, outputs, alone)
+        failed = _compare_by(run, own or [_AT_THE_DEFAULT], unchecked, outputs, alone)
     except DataError:
-        failed = _compare_by([_AT_THE_DEFAULT], unchecked, outputs, alone)
+        failed = _compare_by(run, [_AT_THE_DEFAULT], unchecked, outputs, alone)
     for check in failed:
         check.message = f"against a call made alone, {check.message}"
     return failed
@@ -101,7 +100,9 @@ def _needs_only_two_tensors(spec: CheckSpec) -> bool:
     return mode.needs_expected and not (mode.accepts_labels or spec.left_out.model_fields_set)
 
 
-def _compare_by(specs: list[CheckSpec], unchecked: list[str], outputs: Values, alone: Values) -> list[Check]:
+def _compare_by(
+    run: CaseRun, specs: list[CheckSpec], unchecked: list[str], outputs: Values, alone: Values
+) -> list[Check]:
     checker = Checker(Plan(compare=specs, unchecked=unchecked))
-    checker.update(pair(CaseBatch.of_inputs({}), outputs, alone, checker.plan))
-    return select_failed(verdict.list_judged_checks(checker.finish()))
+    pairing = pair(CaseBatch.of_inputs({}), outputs, alone, checker.plan)
+    return select_failed(verdict.list_judged_checks(evaluate(run, checker=checker, pairings=[pairing])))
