@@ -7,9 +7,12 @@ from echo_work import Echo
 
 from orchestrator.execution.task import Task
 from orchestrator.scheduler.pool import open_local_pool
+from orchestrator.scheduler.worker import process
+from orchestrator.scheduler.worker.process import start_guardian
 
 
 def test_workers_outlast_rounds_and_end_with_the_pool(monkeypatch):
+    monkeypatch.setattr(process, "start_guardian", start_guardian)  # A forked worker would not see this path.
     monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[1] / "support"), prepend=os.pathsep)
     tasks = [Task(name, {}, str(Path.cwd()), devices=["cpu"], model_key=name) for name in "ab"]
     with open_local_pool(jobs=1) as pool:
