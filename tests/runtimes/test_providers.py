@@ -97,7 +97,7 @@ def test_a_branch_is_not_timed_twice(tmp_path):
         f"g (float[300,300] x, bool c) => (float[300,300] y) {{ y = If<then_branch={body}, else_branch={body}>(c) }}"
     )
     runtime = OnnxRuntime(Request(save_onnx(tmp_path / "m.onnx", graph), "cpu", 1, OnnxRuntimeOptions(), tmp_path))
-    events = runtime._profiled({"x": np.eye(300, dtype="f4"), "c": np.array(True)}, 1)
+    events = runtime._collect_events({"x": np.eye(300, dtype="f4"), "c": np.array(True)}, 1)
     (layers,) = read_layer_times(events)
     whole = next(event["dur"] for event in events if event.get("args", {}).get("op_name") == "If")
     assert sorted(layer.node_type for layer in layers) == ["If", "MatMul", "MatMul"]
