@@ -1,6 +1,7 @@
 """A job is a task in a worker's hands: its plan, the stage that it is at, and its findings so far."""
 
 import contextlib
+import functools
 import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import Literal
 
 from orchestrator.common.errors import CaseError, Reason
 from orchestrator.common.notices import Code, Notice
+from orchestrator.execution.reads import Reads
 from orchestrator.execution.stage_memory import Clock, StageMemory
 from orchestrator.execution.task import Task
 from orchestrator.model_files import hub
@@ -24,7 +26,7 @@ Role = Literal["model", "reference", "variant"]
 class Job:
     def __init__(self, task: Task, stages: StageMemory) -> None:
         self.task, self._stages, self._pid = task, stages, os.getpid()
-        self.findings = Findings()
+        self.findings, self.reads = Findings(), Reads()
         self.on_close: list[Callable[[], None]] = []
         self.after_close: list[Callable[[], None]] = []  # These end the hosts, which the sides need until then.
         self._float_modes: dict[Role | None, bytes] = {}  # The key None stands for code of no side.
@@ -104,6 +106,7 @@ class Job:
         return commit
 
     def build(self, spec: BuildSpec) -> Built:
-        builder = Builder(self.fetch, lambda: self._begin_setup("building", "load"), self.task.mirror)
+        begin = functools.partial(self._begin_setup, "building", "load")
+        builder = Builder(self.fetch, begin, self.findings.notice, self.task.run_id, self.task.mirror)
         with self.setting_up("building", "load"):
             return builder.build(spec)

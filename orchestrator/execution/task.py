@@ -31,6 +31,7 @@ class Task:
     memory: int | None = None
     retries: int = 0
     # What the run asks of it, or has settled for it:
+    run_id: str = ""
     artefacts: str | None = None  # The case's own folder is made when something is written there.
     all_mismatches: bool = False
     lists_contents: bool = False  # The findings are to say which models and code ran, by content.

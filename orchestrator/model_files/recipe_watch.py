@@ -1,49 +1,85 @@
-"""Learns what goes into a build by watching its process: modules, libraries, files and folders' listings."""
+"""What goes into a build is learnt by watching its process: files, folders' listings, libraries and variables."""
 
 import ast
+import contextlib
+import importlib.util
 import os
 import re
 import sys
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from importlib import metadata
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+from orchestrator.model_files.variables_read import VariablesRead, VariableWatch
 from orchestrator.system.cache import get_cache_folder
+from orchestrator.system.file_trace import FileTrace
 from orchestrator.system.fingerprint import Fingerprint
 from orchestrator.user_code.imports import IMPORTER
 from orchestrator.user_code.packages import is_installed
 
-_SYSTEM_FOLDERS = ("/proc", "/sys", "/dev", "/etc", "/run", "/bin", "/lib", "/usr/bin", "/usr/lib", "/usr/share")
+_SYSTEM = re.compile(r"/(proc|sys|dev|etc|run|(usr/)?(s?bin|lib(32|64|exec)?|share|include)|usr/local/(lib|cuda.*?))/")
+_PYTHONS_OWN = [Path(top, part) for top in (sys.prefix, sys.base_prefix) for part in ("bin", "lib", "pyvenv.cfg")]
 _MODULE_FINDERS = ("importlib", "_frozen_importlib", "pkgutil", "pkg_resources")
-_READ_NATIVELY = (".safetensors", ".onnx", ".pt", ".pth", ".ckpt", ".bin", ".h5", ".keras", ".pb", ".tflite", ".gguf")
+_CHECKPOINTS = (".safetensors", ".onnx", ".pt", ".pth", ".ckpt", ".bin", ".h5", ".keras", ".pb", ".tflite", ".gguf")
 _OUR_PACKAGE = Path(__file__).parent.parent  # Exporters read the sources on the stack, and ours may be a checkout.
 _SHELL_WORD = re.compile(r"""[^\s'"=<>|;&]+""")
+_LIBRARY = re.compile(r"/(?:site|dist)-packages/(\w+)")
+
+
+class Watched(NamedTuple):
+    fingerprint: Fingerprint
+    variables: VariablesRead
+    is_complete: bool  # What native code and other programs opened was seen too.
 
 
 class RecipeWatch:
-    """Native code opens files unseen, so those that a command line or the recipe's text names count as read."""
+    """Python's own events serve on any system. Where there is a trace, it adds what they can't see."""
 
     def __init__(self) -> None:
-        self._read: set[Path] = set()  # Since they were last written, if ever.
+        self._trace = FileTrace()
+        self._read: set[Path] = set()  # Each was opened or looked for since it was last written, if ever.
         self._written: set[Path] = set()
+        self._named: set[Path] = set()  # Command lines name these, if they are files at all.
         self._listed: set[Path] = set()
+        self._searched: Counter[Path] = Counter()  # Imports listed these folders, which says nothing of the build.
         self._modules_before = set(sys.modules)
+        self._variables = VariableWatch()
         sys.addaudithook(self._hear)
+        self._hear_of_absent_files()
 
     def _hear(self, event: str, details: tuple[Any, ...]) -> None:
         if event == "open" and not isinstance(details[0], int):
-            self._note_opening(_absolute(details[0]), flags=details[2])
+            self._note_opening(_make_absolute(details[0]), flags=details[2])
         elif event in ("os.listdir", "os.scandir") and not isinstance(details[0], int):
-            if not sys._getframe(1).f_globals.get("__name__", "").startswith(_MODULE_FINDERS):
-                self._listed.add(_absolute(details[0] or "."))
+            folder = _make_absolute(details[0] or ".")
+            if sys._getframe(1).f_globals.get("__name__", "").startswith(_MODULE_FINDERS):
+                self._searched[folder.resolve()] += 1
+            else:
+                self._listed.add(folder)
         elif event == "subprocess.Popen":
-            self._note_command(details[1], folder=_absolute(details[2] or "."))
+            self._note_command(details[1], folder=_make_absolute(details[2] or "."))
         elif event == "os.system":
             self._note_command(details, folder=Path.cwd())
 
+    def _hear_of_absent_files(self) -> None:
+        """Note each file that is looked for in vain, since the build may go another way once it is there."""
+        python_stat = os.stat
+
+        def stat(path: Any, **options: Any) -> os.stat_result:
+            try:
+                return python_stat(path, **options)
+            except FileNotFoundError:
+                self._read.add(_make_absolute(path))
+                raise
+
+        for able in (os.supports_dir_fd, os.supports_fd, os.supports_follow_symlinks):
+            able.add(stat)
+        os.stat = stat
+
     def _note_opening(self, file: Path, flags: int) -> None:
-        if flags & (os.O_WRONLY | os.O_TRUNC | os.O_APPEND | os.O_CREAT):
+        if flags & (os.O_WRONLY | os.O_TRUNC | os.O_EXCL):
             self._written.add(file)
             self._read.discard(file)
         else:
@@ -51,41 +87,75 @@ class RecipeWatch:
 
     def _note_command(self, argv: Iterable[Any], folder: Path) -> None:
         for argument in map(os.fsdecode, argv):
-            self._read.update(_absolute(folder / word) for word in (argument, *_SHELL_WORD.findall(argument)))
+            self._named.update(_make_absolute(folder / word) for word in (argument, *_SHELL_WORD.findall(argument)))
 
-    def fingerprint(self, near: set[Path]) -> Fingerprint:
-        """`near` holds the folders of the recipe and of the files that the suite names for it."""
+    def _add_trace(self) -> bool:
+        """Add what the trace saw, and tell whether it saw everything."""
+        openings, listings = self._trace.list_openings(), Counter[Path]()
+        for path, flags in openings or ():
+            if flags & os.O_DIRECTORY:
+                listings[Path(path).resolve()] += 1
+            else:
+                self._note_opening(_make_absolute(path), flags)
+        self._listed.update(listings - self._searched)
+        return openings is not None
+
+    def conclude(self, near: set[Path]) -> Watched:
+        """Return what the build depends on. `near` holds the folders of the recipe and of the suite's files for it."""
+        is_complete = self._add_trace()
         opened, listed = set(self._read), set(self._listed)  # What follows reads and lists too.
         modules = {name: sys.modules[name] for name in sys.modules.keys() - self._modules_before}
-        sources = (Path(getattr(module, "__dict__", {}).get("__file__") or "") for module in modules.values())
-        read = opened | (set(_checkpoints_named_in(IMPORTER.loaded.files)) - self._written)
-        files = [file for file in read if file.suffix != ".pyc" and self._is_an_input(file, near)]
-        files += [file for file in sources if file.is_absolute() and _is_the_users(file)]
-        folders = [folder for folder in listed if self._is_an_input(folder, near)]
+        named = self._named.union(_find_checkpoints_named_in(IMPORTER.loaded.files)) - self._written
+        read = {*map(_find_source, opened), *filter(os.path.isfile, named)}
+        files = {file for file in read if self._is_an_input(file, near) and not os.path.isdir(file)}  # noqa: PTH112
+        sources = [getattr(module, "__dict__", {}).get("__file__") or "" for module in modules.values()]
+        values = map(_make_absolute, self._variables.list_values())
+        files |= {file for file in (*map(Path, sources), *read.intersection(values)) if _is_users_file(file)}
+        folders = [folder for folder in listed if self._is_an_input(folder, near) and folder.is_dir()]
         providers = metadata.packages_distributions()
-        libraries = {library for name in modules for library in providers.get(name, ())}
-        watched = Fingerprint.of(filter(os.path.isfile, files), libraries, listings=filter(os.path.isdir, folders))
-        return watched | IMPORTER.loaded
+        tops = {*modules, *(match[1] for file in opened if (match := _LIBRARY.search(str(file))))}
+        libraries = {library for name in tops for library in providers.get(name, ())}
+        fingerprint = Fingerprint.take(sorted(files), libraries, folders) | IMPORTER.loaded
+        return Watched(
+            fingerprint, self._variables.conclude(list(filter(os.path.isfile, fingerprint.files))), is_complete
+        )
 
     def _is_an_input(self, path: Path, near: set[Path]) -> bool:
-        """Further away lie also the system's files, libraries' hidden caches and the recipe's scratch files."""
+        """Tell inputs from what also lies further away: the system's files, hidden caches and scratch files."""
+        if not _is_users(path):
+            return False
         if any(map(path.is_relative_to, near)):
-            return _is_the_users(path)
-        is_the_systems = any(map(path.is_relative_to, (*_SYSTEM_FOLDERS, str(Path(sys.executable).parent))))
-        is_hidden = any(part.startswith(".") for part in path.parts)
-        return _is_the_users(path) and not (is_the_systems or is_hidden or path in self._written)
+            return True
+        if path in self._written or not os.path.isdir(path.parent):  # noqa: PTH112
+            return False
+        if path.suffix in (*_CHECKPOINTS, ".npy", ".npz") and "snapshots" not in path.parts:  # The hub's never change.
+            return True
+        shared = max(len(Path(os.path.commonpath([path, folder])).parts) for folder in near)
+        is_hidden = any(part.startswith(".") for part in path.parts[shared:])
+        return not (is_hidden or _SYSTEM.match(f"{path}/") or any(map(path.is_relative_to, _PYTHONS_OWN)))
 
 
-def _absolute(path: Any) -> Path:
+def _make_absolute(path: Any) -> Path:
     return Path(os.path.abspath(os.fsdecode(path)))  # noqa: PTH100 (links must stay links, since they can be moved)
 
 
-def _is_the_users(path: Path) -> bool:
-    return not (is_installed(str(path)) or path.is_relative_to(get_cache_folder()) or path.is_relative_to(_OUR_PACKAGE))
+def _find_source(file: Path) -> Path:
+    """Return the source of cached bytecode, which is all that another Python opens of a module, or else the file."""
+    with contextlib.suppress(ValueError):
+        return Path(importlib.util.source_from_cache(file)) if file.suffix == ".pyc" else file
+    return file
 
 
-def _checkpoints_named_in(sources: Iterable[str]) -> Iterator[Path]:
+def _is_users(path: Path) -> bool:
+    return not (is_installed(str(path)) or any(map(path.is_relative_to, (get_cache_folder(), _OUR_PACKAGE))))
+
+
+def _is_users_file(path: Path) -> bool:
+    return path.is_absolute() and _is_users(path) and path.is_file()
+
+
+def _find_checkpoints_named_in(sources: Iterable[str]) -> Iterator[Path]:
     for source in filter(Path.is_file, map(Path, sources)):
         for node in ast.walk(ast.parse(source.read_bytes())):
-            if isinstance(node, ast.Constant) and isinstance(node.value, str) and node.value.endswith(_READ_NATIVELY):
-                yield from (_absolute(node.value), _absolute(source.parent / node.value))
+            if isinstance(node, ast.Constant) and isinstance(node.value, str) and node.value.endswith(_CHECKPOINTS):
+                yield from (_make_absolute(node.value), _make_absolute(source.parent / node.value))

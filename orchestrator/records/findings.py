@@ -41,6 +41,14 @@ class Breakdown(NamedTuple):
     suspects: list[str]  # The cases that the worker had run before, the latest first.
 
 
+class Receipt(NamedTuple):
+    """A receipt says what a case really read, by digests that are the same in every checkout."""
+
+    sides: dict[str, str]  # A role → the digest of what that side was loaded from.
+    imports: dict[str, str]  # A Python file that ran → the digest of the user's modules that it imports.
+    files: dict[str, str]  # Each of all those files → its own digest, if the task asked for that.
+
+
 class Findings(Record):
     fault: Fault | None = None
     checks: list[Check] = Field(default_factory=list)
@@ -51,8 +59,7 @@ class Findings(Record):
     benchmark: Benchmark | None = None
     used: SideRecord | None = None
     reference_used: SideRecord | None = None
-    contents: dict[str, str] = Field(default_factory=dict, description="Digests of the models and code that ran.")
-    digests: dict[str, str] = Field(default_factory=dict, description="Digests of each side's source, by role.")
+    receipt: Receipt | None = None
     seconds: float = 0.0
     log_tail: str | None = None
     flaky: bool = Field(False, description="An earlier attempt went wrong by itself.")

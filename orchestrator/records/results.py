@@ -23,6 +23,7 @@ OF_THE_REFERENCE = "share of the reference's"  # The figure of a relative gate's
 _FAILURES_IN_MESSAGE = 3
 LONGEST_REPR = 210  # pytest cuts the middle out of one past 240 characters.
 
+IMPORTS_FOLLOW = "+"  # In a part's digest, it comes before that of the imported code, which older runs lack.
 EXIT_PASSED, EXIT_FAILED, EXIT_INVALID, EXIT_UNJUDGED, EXIT_NOTHING_RAN, EXIT_INTERRUPTED = 0, 1, 2, 3, 4, 130
 
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Self
 
@@ -24,7 +25,7 @@ class WorkerPool:
 
     def __init__(self, lanes: Sequence[Lane], count_slots: Callable[[str], float], setup_timeout: float | None) -> None:
         self._lanes, self._count_slots, self._setup_timeout = lanes, count_slots, setup_timeout
-        self.revisions = Revisions()
+        self.revisions, self._run_id = Revisions(), os.urandom(8).hex()
 
     def __enter__(self) -> Self:
         return self
@@ -35,6 +36,11 @@ class WorkerPool:
     def close(self) -> None:
         for lane in self._lanes:  # All are told first, so that they end side by side.
             lane.abort()
+        for lane in self._lanes:
+            lane.close()
+
+    def renew_workers(self) -> None:
+        """End the idle workers, so that later tasks meet nothing that earlier ones have read."""
         for lane in self._lanes:
             lane.close()
 
@@ -62,7 +68,7 @@ class WorkerPool:
         cores = count_usable_cores()
         for task in tasks:
             task.share_machine(workers_on_machine, cores)
-            task.setup_timeout = self._setup_timeout
+            task.setup_timeout, task.run_id = self._setup_timeout, self._run_id
 
     def perform(self, work: Work[Result_co], task: Task) -> Outcome[Result_co]:
         return Outcome(work, self.run_one(_assign(work, task)))

@@ -1,4 +1,4 @@
-"""`record`: which golden files are to be written, and by which case."""
+"""`record` decides here which goldens are to be written, and by which case."""
 
 import functools
 import tempfile
@@ -8,16 +8,19 @@ from pathlib import Path
 
 from orchestrator import verdict
 from orchestrator.common.errors import CaseError, describe
-from orchestrator.execution.goldens.golden_files import Golden, Place, list_goldens, list_places_read, read_keys
+from orchestrator.execution.goldens.golden_files import Golden, list_goldens, read_keys
 from orchestrator.execution.goldens.golden_writing import merge_parts
 from orchestrator.execution.goldens.recording import RecordCase
-from orchestrator.execution.work import Outcome
+from orchestrator.plan.dependencies import Place
 from orchestrator.records.findings import Fault
 from orchestrator.scheduler.interrupts import stop_on_signals
 from orchestrator.scheduler.pool import WorkerPool
 from orchestrator.scheduler.tasks import build_task
+from orchestrator.session.stale_goldens import GoldenReads, hash_places
 from orchestrator.suite.case_template import PlannedCase
 from orchestrator.system.safe_files import remove_drafts
+
+_UNSETTLED = "its outputs change each time, and a case's code reads {}, which is being recorded; record one at a time"
 
 
 @dataclass
@@ -28,85 +31,105 @@ class Recorded:
 
 
 def record_cases(cases: list[PlannedCase], pool: WorkerPool, *, force: bool) -> Recorded:
-    cases = [case for case in cases if case.plan.sides]
-    goldens = {case.id: list_goldens(case.plan) for case in cases}
+    recorder = _Recorder([case for case in cases if case.plan.sides], pool, force=force)
     try:
-        return _record(cases, goldens, pool, force=force)
+        recorder.record_each_place()
+        recorder.record_readers_again()
+        return recorder.done
     finally:  # A worker that is stopped or crashes can't clean up after itself.
-        for target in {golden.lock_target for each in goldens.values() for golden in each}:
+        for target in {golden.lock_target for each in recorder.goldens.values() for golden in each}:
             remove_drafts(target)
 
 
-def _record(waiting: list[PlannedCase], goldens: dict[str, list[Golden]], pool: WorkerPool, *, force: bool) -> Recorded:
-    done = Recorded()
-    wanted: dict[str, set[Place]] = {}
-    known_keys = functools.cache(read_keys)
-    for case_id, each in goldens.items():
-        wanted[case_id] = {
-            place for x in each for place in (x.places() if force else x.find_missing_places(known_keys))
-        }
-        done.kept |= {golden.file for golden in each} - {file for file, _ in wanted[case_id]}
-    # Cases that share a tensor, as a matrix's do, are to be compared with one recording: the first that works.
-    taken: set[Place] = set()
-    while waiting := [case for case in waiting if wanted[case.id] - taken]:
-        claimed: set[Place] = set()
-        turn = []
-        for case in waiting:
-            if not claimed & (places := wanted[case.id] - taken):
-                turn.append(case)
-            claimed |= places
-        places_of = {case.id: wanted[case.id] - taken for case in turn}
-        for case, outcome in zip(turn, _take_turn(turn, goldens, places_of, pool), strict=True):
+class _Recorder:
+    def __init__(self, cases: list[PlannedCase], pool: WorkerPool, *, force: bool) -> None:
+        self._cases, self._pool, self.done = cases, pool, Recorded()
+        self.goldens = {case.id: list_goldens(case.plan) for case in cases}
+        self._places: dict[str, set[Place]] = {}  # A case → what it is to record.
+        self._writers: dict[Place, str] = {}  # A place → the case that has recorded it.
+        known_keys = functools.cache(read_keys)
+        for case_id, goldens in self.goldens.items():
+            wanted = (each.places() if force else each.find_missing_places(known_keys) for each in goldens)
+            self._places[case_id] = set().union(*wanted)
+            self.done.kept |= {golden.file for golden in goldens} - {file for file, _ in self._places[case_id]}
+        self._reads = GoldenReads(cases, {file for places in self._places.values() for file, _ in places})
+
+    def record_each_place(self) -> None:
+        """Record each place by the first case that works. Those that share it, as a matrix's do, compare with that."""
+        waiting = self._cases
+        while waiting:
+            claimed, turn, later = set[Place](), list[PlannedCase](), list[PlannedCase]()
+            for case in waiting:
+                self._places[case.id] = places = self._places[case.id].difference(self._writers)
+                if places:
+                    (later if claimed & places else turn).append(case)
+                claimed |= places
+            self._take_turn(turn)
+            waiting = later
+
+    def record_readers_again(self) -> None:
+        """Record again each case that may have read an entry before another replaced it, until nothing changes."""
+        changed, earlier = dict(self._writers), []
+        while readers := self._reads.find_readers(self._list_writers(), changed):
+            if changed in earlier:  # Cases that feed each other never settle. Nor do those whose outputs are noisy.
+                if files := sorted(self._reads.list_opened_unstated().intersection(file for file, _ in changed)):
+                    self.done.errors |= dict.fromkeys(changed.values(), _UNSETTLED.format(files[0]))
+                return
+            earlier.append(changed)
+            before = hash_places({place for case in readers for place in self._places[case.id]})
+            self._pool.renew_workers()
+            self._take_turn(readers)
+            after = hash_places(set(before))
+            changed = {place: self._writers[place] for place in before if after[place] != before[place]}
+
+    def _list_writers(self) -> list[PlannedCase]:
+        writers = set(self._writers.values()) - self.done.errors.keys()
+        return [case for case in self._cases if case.id in writers]
+
+    def _take_turn(self, turn: list[PlannedCase]) -> None:
+        """Run cases that record different places. Each writes its own part of a file that is added to afterwards."""
+        writers = Counter(file for case in turn for file in {file for file, _ in self._places[case.id]})
+        shared = {file for file, count in writers.items() if count > 1}
+        # A worker that added to a file itself would open it, and so pass for a reader.
+        in_parts = {file for file in writers if file in shared or Path(file).exists()} - self._list_needed_at_once(turn)
+        parts: dict[str, dict[str, Golden]] = defaultdict(dict)  # They are kept by file, and then by case.
+        with tempfile.TemporaryDirectory() as folder:
+            orders = []
+            for number, case in enumerate(turn):
+                places, paths = self._places[case.id], dict[str, str]()
+                for golden in (x for x in self.goldens[case.id] if x.file in in_parts and x.places() & places):
+                    paths[golden.file] = f"{folder}/{number}-{len(paths)}{Path(golden.file).suffix}"
+                    parts[golden.file][case.id] = golden._replace(file=paths[golden.file])
+                orders.append((RecordCase(sorted(places, key=str), paths), build_task(case)))
+            try:
+                with self._reads.watch():  # In a shared file, one case may read what an earlier one records.
+                    outcomes = self._pool.perform_all(orders, 1 if shared else None) if orders else []
+            finally:  # Finished work is kept after an interrupt too.
+                with stop_on_signals() as stop:
+                    faults = _merge(parts)
+        if stop.interrupted:
+            raise KeyboardInterrupt
+        for case, outcome in zip(turn, outcomes, strict=True):
             findings = outcome.findings
+            findings.fault = findings.fault or faults.get(case.id)
             if findings.fault is None:
-                taken |= wanted[case.id]
-                done.written |= dict.fromkeys(map(Path, outcome.read_result()))
+                self._writers |= dict.fromkeys(self._places[case.id], case.id)
+                self.done.written |= dict.fromkeys(map(Path, outcome.read_result()))
             elif not verdict.is_expected(case.plan, findings):
-                done.errors[case.id] = findings.fault.message
-            wanted[case.id] = set()
-    return done
+                self.done.errors[case.id] = findings.fault.message
 
-
-def _take_turn(
-    turn: list[PlannedCase], goldens: dict[str, list[Golden]], places: dict[str, set[Place]], pool: WorkerPool
-) -> list[Outcome[list[str]]]:
-    """Cases that share a file each write a part of their own, and the file is rewritten once."""
-    writers = Counter(file for case in turn for file in {file for file, _ in places[case.id]})
-    shared = {file for file, count in writers.items() if count > 1}
-    in_parts = shared - _needed_at_once(turn, places)
-    parts: dict[str, dict[str, Golden]] = defaultdict(dict)  # By file and case.
-    with tempfile.TemporaryDirectory() as folder:
-        orders = []
-        for number, case in enumerate(turn):
-            paths: dict[str, str] = {}
-            for golden in (x for x in goldens[case.id] if x.file in in_parts and x.places() & places[case.id]):
-                paths[golden.file] = f"{folder}/{number}-{len(paths)}{Path(golden.file).suffix}"
-                parts[golden.file][case.id] = golden._replace(file=paths[golden.file])
-            orders.append((RecordCase(sorted(places[case.id], key=str), paths), build_task(case)))
-        try:
-            outcomes = pool.perform_all(orders, 1 if shared else None)  # One may read what an earlier one records.
-        finally:  # After an interrupt too, so that finished work is kept.
-            with stop_on_signals() as stop:
-                faults = _merge(parts)
-    if stop.interrupted:
-        raise KeyboardInterrupt
-    for case, each in zip(turn, outcomes, strict=True):
-        each.findings.fault = each.findings.fault or faults.get(case.id)
-    return outcomes
-
-
-def _needed_at_once(turn: list[PlannedCase], places: dict[str, set[Place]]) -> set[str]:
-    """The files that a case writes whole, or may read before the others have finished."""
-    written = {place for each in places.values() for place in each}
-    read = {place for case in turn for place in list_places_read(case.plan, case.encoded)}
-    whole = {file for file, key in written | read if key is None}
-    files = {file for file, _ in written}
-    in_folders = {file for file in files if not whole.isdisjoint(map(str, Path(file).absolute().parents))}
-    return whole | in_folders | {file for file, _ in written & read}
+    def _list_needed_at_once(self, turn: list[PlannedCase]) -> set[str]:
+        """List the files that a case writes whole, or says that it reads, perhaps before the others have finished."""
+        written = {place for case in turn for place in self._places[case.id]}
+        read = {place for case in turn for place in self._reads.stated[case.id]}
+        whole = {file for file, key in written | read if key is None}
+        files = {file for file, _ in written}
+        in_folders = {file for file in files if not whole.isdisjoint(map(str, Path(file).absolute().parents))}
+        return whole | in_folders | {file for file, _ in written & read}
 
 
 def _merge(parts: dict[str, dict[str, Golden]]) -> dict[str, Fault]:
-    """Returns, by case, why its part couldn't be added."""
+    """Add the finished parts to their files, and return the fault of each case whose part couldn't be added."""
     faults: dict[str, Fault] = {}
     for file, by_case in parts.items():
         finished = {case_id: part for case_id, part in by_case.items() if part.provenance.exists()}

@@ -223,8 +223,8 @@ class _SuiteRun:
             result.benchmark.cpu = None
         self.results.cases[i] = self._complete(result, i)
         self.folder.add_to_journal(result)
-        if self.results.shards:
-            shards.add_contents(self.results.shards, self.suite, findings.contents)
+        if self.results.shards and findings.receipt:
+            shards.add_contents(self.results.shards, self.suite, findings.receipt.files)
         if self.options.update_known_failures and case.known_failures:
             entry = verdict.derive_known_failure(case.plan, findings, is_listed=case.is_known_failure)
             if entry != case.plan.xfail:

@@ -19,7 +19,7 @@ from orchestrator.system.fingerprint import Fingerprint, hash_facts
 def start_shard(index: int, count: int, suite: Suite, selected: Sequence[PlannedCase]) -> Shards:
     selection = hashlib.sha256("\n".join(case.id for case in selected).encode()).hexdigest()
     shards = Shards(count=count, present=[index], selection=selection, contents={})
-    add_contents(shards, suite, Fingerprint.of(suite.files).files)
+    add_contents(shards, suite, Fingerprint.take(suite.files).files)
     shards.contents["the suite"] = shards.contents.pop(suite.path.name)  # Its file may be called anything.
     return shards
 

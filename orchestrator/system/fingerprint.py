@@ -1,4 +1,4 @@
-"""What something depends on: files by their content, and libraries by their versions."""
+"""A fingerprint says what something depends on: files by their content, and libraries by their versions."""
 
 import functools
 import hashlib
@@ -20,58 +20,58 @@ class Fingerprint:
     listings: dict[str, str] = field(default_factory=dict)  # A folder's path → the digest of the names in it.
 
     @classmethod
-    def of(
+    def take(
         cls, paths: Iterable[Path | str], libraries: Iterable[str] = (), listings: Iterable[Path] = ()
     ) -> "Fingerprint":
         return cls(
             {str(path): hash_contents(path) for path in paths},
-            {name: _version(name) for name in libraries},
-            {str(folder): _listing_digest(folder) for folder in listings},
+            {name: _find_version(name) for name in libraries},
+            {str(folder): _hash_listing(folder) for folder in listings},
         )
 
     def __or__(self, other: "Fingerprint") -> "Fingerprint":
         return Fingerprint(self.files | other.files, self.libraries | other.libraries, self.listings | other.listings)
 
     def is_current(self) -> bool:
-        """Cheap to ask again: a file is read only once it has been touched."""
+        """Tell whether all is as it was. That is cheap, since a file is read again only once it has been touched."""
         for path, digest in self.files.items():
             if hash_contents(path) != digest:
                 return False
         for folder, digest in self.listings.items():
-            if _listing_digest(Path(folder)) != digest:
+            if _hash_listing(Path(folder)) != digest:
                 return False
-        return not self.libraries or self.libraries == {name: _version(name) for name in self.libraries}
+        return not self.libraries or self.libraries == {name: _find_version(name) for name in self.libraries}
 
     def relative_to(self, folder: Path) -> "Fingerprint":
-        """So that it holds for a copy of `folder` in another place."""
-        return self._moved(lambda path: os.path.relpath(path, folder))
+        """Make the paths relative, so that the fingerprint holds for a copy of `folder` in another place."""
+        return self._move_paths(lambda path: os.path.relpath(path, folder))
 
-    def placed_in(self, folder: Path) -> "Fingerprint":
-        """Undoes `relative_to`."""
-        return self._moved(lambda path: os.path.normpath(folder / path))
+    def place_in(self, folder: Path) -> "Fingerprint":
+        """Undo `relative_to`."""
+        return self._move_paths(lambda path: os.path.normpath(folder / path))
 
-    def _moved(self, move: Callable[[str], str]) -> "Fingerprint":
+    def _move_paths(self, move: Callable[[str], str]) -> "Fingerprint":
         files = {move(path): digest for path, digest in self.files.items()}
         return Fingerprint(files, self.libraries, {move(path): digest for path, digest in self.listings.items()})
 
 
 def hash_facts(facts: Any) -> str:
-    """A short name for plain data."""
+    """Return a short name for plain data."""
     return hashlib.sha256(json.dumps(facts, sort_keys=True, default=str).encode()).hexdigest()[:20]
 
 
 def hash_contents(path: Path | str) -> str:
-    """Of a file, or of all that a folder holds."""
+    """Return the digest of a file, or of all that a folder holds."""
     try:
         status = os.stat(path)  # noqa: PTH116 (pathlib is slow for 100,000 cases)
         if stat.S_ISDIR(status.st_mode):
-            return hash_facts({str(file.relative_to(path)): hash_contents(file) for file in files_in(Path(path))})
+            return hash_facts({str(file.relative_to(path)): hash_contents(file) for file in walk_files(Path(path))})
         return _sha256(str(path), _stamp(status)) if stat.S_ISREG(status.st_mode) else ABSENT
     except (FileNotFoundError, NotADirectoryError, PermissionError):
         return ABSENT
 
 
-def _listing_digest(folder: Path) -> str:
+def _hash_listing(folder: Path) -> str:
     return hash_facts(sorted(path.name for path in folder.glob("*") if not _is_hidden(path.name)))
 
 
@@ -80,12 +80,12 @@ def _is_hidden(name: str) -> bool:
 
 
 def hash_file(path: Path) -> str:
-    """SHA-256 of a file that must be there."""
+    """Return the SHA-256 of a file that must be there."""
     return _sha256(str(path), _stamp(path.stat()))
 
 
 def _stamp(status: os.stat_result) -> tuple[int, ...]:
-    """With the time of change, which `cp -p` and archives can't set back."""
+    """Identify a file's state. The time of change is included, since `cp -p` and archives can't set it back."""
     return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
@@ -99,7 +99,7 @@ def _sha256(path: str, _stamp: tuple[int, ...]) -> str:
 
 
 @functools.cache
-def _version(library: str) -> str:
+def _find_version(library: str) -> str:
     from importlib import metadata
 
     try:
@@ -108,27 +108,26 @@ def _version(library: str) -> str:
         return ABSENT
 
 
-def files_in(folder: Path) -> Iterator[Path]:
-    """At any depth, but for hidden folders and Python's caches."""
+def walk_files(folder: Path) -> Iterator[Path]:
+    """Yield a folder's files at any depth, but for those in hidden folders and Python's caches."""
     for parent, folders, names in os.walk(folder, followlinks=True):
         folders[:] = [name for name in folders if not _is_hidden(name)]
         yield from (Path(parent, name) for name in names if Path(parent, name).is_file())
 
 
-def list_files_to_send(path: Path) -> Iterator[Path]:
-    """What another machine needs to have this file or folder. Python may import its neighbours."""
-    if path.is_dir():
-        yield from files_in(path)
-    elif path.is_file():
-        yield path
-        if path.suffix == ".py":
-            yield from path.parent.glob("*.py")
-            for marker in path.parent.glob("*/__init__.py"):
-                yield from marker.parent.rglob("*.py")
+def list_files_to_send(paths: Iterable[Path]) -> list[Path]:
+    """List what another machine needs to have these files and folders. Python may import a file's neighbours."""
+    files: list[Path] = []
+    for path in dict.fromkeys(paths):
+        files += walk_files(path) if path.is_dir() else [path] if path.is_file() else []
+        if path.suffix == ".py" and path.is_file():
+            files += path.parent.glob("*.py")
+            files += [file for marker in path.parent.glob("*/__init__.py") for file in marker.parent.rglob("*.py")]
+    return [file for file in dict.fromkeys(files) if os.access(file, os.R_OK)]
 
 
 def find_named_paths(value: Any, folder: Path) -> Iterator[Path]:
-    """The files and folders that the texts within `value` name, as seen from `folder`."""
+    """Yield the files and folders that the texts within `value` name, as seen from `folder`."""
     if isinstance(value, (dict, list)):
         for item in value.values() if isinstance(value, dict) else value:
             yield from find_named_paths(item, folder)
@@ -138,5 +137,5 @@ def find_named_paths(value: Any, folder: Path) -> Iterator[Path]:
             return
         if not (path.is_dir() and folder.resolve().is_relative_to(path.resolve())):
             yield path
-        elif os.access(path, os.R_OK):  # Such as "." or "/": far more lies below it than is meant.
+        elif os.access(path, os.R_OK):  # Below "." or "/" lies far more than is meant.
             yield from (each for each in path.iterdir() if each.is_file())

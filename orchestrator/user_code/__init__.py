@@ -1,4 +1,4 @@
-"""Loads `file.py:name`, and runs that code with imports of its own."""
+"""These modules load `file.py:name`, and run that code with imports of its own."""
 
 import pkgutil
 from pathlib import Path
@@ -12,7 +12,7 @@ from orchestrator.user_code.scope import Account, Scope
 
 
 def is_code(reference: str) -> bool:
-    """Whether this reads `file.py:name`."""
+    """Tell whether a text reads `file.py:name`."""
     file, _, name = reference.rpartition(":")
     return file.lower().endswith(".py") and name.isidentifier()
 
@@ -22,7 +22,7 @@ def get_file(reference: str) -> Path:
 
 
 def get_scope(reference: str) -> Scope:
-    """Call the file's code `with` this, since it may import more as it goes."""
+    """Return the file's scope. Call its code `with` this, since the code may import more as it goes."""
     return IMPORTER.get_scope(get_file(reference).absolute())
 
 
@@ -32,13 +32,13 @@ def mark_as_a_side(reference: str) -> None:
 
 
 def describe_imports(reference: str) -> Account:
-    return get_scope(reference).account()
+    return get_scope(reference).give_account()
 
 
 def list_rivals_beside(reference: str) -> list[str]:
     """List the modules beside that file which its imports would get in place of a library."""
     folder = str(get_file(reference).absolute().parent)
-    entries = [each for each in IMPORTER.library_path() if each != folder]
+    entries = [each for each in IMPORTER.list_library_path() if each != folder]
     return sorted(each.name for each in pkgutil.iter_modules([folder]) if resolve_on(each.name, entries))
 
 

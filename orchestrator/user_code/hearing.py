@@ -1,4 +1,4 @@
-"""Hears each import and who asks for it, since a finder isn't asked for what is imported already."""
+"""Each import is heard, with who asks for it, since a finder isn't asked for what is imported already."""
 
 import builtins
 import importlib
@@ -11,13 +11,13 @@ from orchestrator.user_code.packages import UsersSource
 
 
 class Asker(NamedTuple):
-    """The module that imports another."""
+    """The asker is the module that imports another."""
 
     name: str
-    source: UsersSource | None  # None unless it is the user's.
+    source: UsersSource | None  # It is None unless the module is the user's.
 
     @classmethod
-    def with_globals(cls, names: dict[str, Any]) -> "Asker":
+    def from_globals(cls, names: dict[str, Any]) -> "Asker":
         loader = names.get("__loader__")
         return cls(str(names.get("__name__")), loader if isinstance(loader, UsersSource) else None)
 
@@ -38,7 +38,7 @@ def hear_imports(listener: Listener) -> None:
         name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0
     ) -> ModuleType:
         names = globals if isinstance(globals, dict) else sys._getframe(1).f_globals
-        asker = Asker.with_globals(names)
+        asker = Asker.from_globals(names)
         if level:
             return listener(asker, asker.top, lambda _: python_import(name, globals, locals, fromlist, level))
         if fromlist == []:  # Compiled code imports so, in the name of whichever module called it.
@@ -47,7 +47,7 @@ def hear_imports(listener: Listener) -> None:
         return listener(asker, top, lambda used: python_import(used + dot + rest, globals, locals, fromlist))
 
     def hear_function(name: str, package: str | None = None) -> ModuleType:
-        asker, (top, dot, rest) = Asker.with_globals(sys._getframe(1).f_globals), name.partition(".")
+        asker, (top, dot, rest) = Asker.from_globals(sys._getframe(1).f_globals), name.partition(".")
         if not top:
             return listener(asker, (package or "").partition(".")[0], lambda _: python_import_module(name, package))
         return listener(asker, top, lambda used: python_import_module(used + dot + rest))

@@ -1,4 +1,4 @@
-"""Top-level modules with all that was imported below them, and where they come from."""
+"""A package here is a top-level module, with all that was imported below it."""
 
 import functools
 import site
@@ -14,8 +14,8 @@ from types import ModuleType
 from typing import Any
 
 
-def _standard_modules() -> frozenset[str]:
-    if hasattr(sys, "stdlib_module_names"):  # From Python 3.10.
+def _list_standard_modules() -> frozenset[str]:
+    if hasattr(sys, "stdlib_module_names"):  # It came with Python 3.10.
         return sys.stdlib_module_names
     import pkgutil
 
@@ -24,14 +24,14 @@ def _standard_modules() -> frozenset[str]:
     return frozenset({*sys.builtin_module_names, *(module.name for module in found)})
 
 
-STANDARD_MODULES = _standard_modules()
+STANDARD_MODULES = _list_standard_modules()
 OUR_MODULES = frozenset({"orchestrator", "__main__"})
 NEVER_THE_USERS = STANDARD_MODULES | OUR_MODULES
-ALIAS = "__of_the_suite"  # Ends the name under which a library's mere namesake is imported, so that both can be.
+ALIAS = "__of_the_suite"  # A library's mere namesake is imported with this ending, so that both can be.
 
 
 class UsersSource(SourceFileLoader):
-    """Loads one of the user's modules, always from its source: bytecode misses an edit made within a second."""
+    """This loads one of the user's modules, always from its source: bytecode misses an edit made within a second."""
 
     def __init__(self, name: str, file: str, on_load: Callable[[str], None]) -> None:
         super().__init__(name, file)
@@ -49,21 +49,21 @@ class UsersSource(SourceFileLoader):
 
 @dataclass
 class Package:
-    """It can be taken out of `sys.modules`, to make way for a namesake, and put back."""
+    """A package can be taken out of `sys.modules`, to make way for a namesake, and put back."""
 
     name: str
     place: str | None  # Its file or, for a namespace package, its folder.
     modules: dict[str, ModuleType] = field(default_factory=dict)
 
     @classmethod
-    def imported(cls, name: str) -> "Package":
+    def from_modules(cls, name: str) -> "Package":
         attributes = getattr(sys.modules[name], "__dict__", {})
         # A namespace package's `_path` is read as it is: iterating over `__path__` would look it up again.
         folders = getattr(attributes.get("__path__"), "_path", None) or [None]
-        return cls(name, attributes.get("__file__") or folders[0], _members(name))
+        return cls(name, attributes.get("__file__") or folders[0], _list_members(name))
 
     def take_out(self) -> "Package":
-        self.modules = _members(self.name)
+        self.modules = _list_members(self.name)
         for name in self.modules:
             del sys.modules[name]
         return self
@@ -77,12 +77,12 @@ class Package:
 
     @property
     def is_native(self) -> bool:
-        """Compiled code can't be loaded twice."""
+        """A package with compiled code can't be loaded twice."""
         files = (getattr(module, "__dict__", {}).get("__file__") or "" for module in self.modules.values())
         return any(file.endswith(tuple(EXTENSION_SUFFIXES)) for file in files)
 
 
-def _members(top: str) -> dict[str, ModuleType]:
+def _list_members(top: str) -> dict[str, ModuleType]:
     if top not in sys.modules:
         return {}
     if "__path__" not in getattr(sys.modules[top], "__dict__", ()):
@@ -92,11 +92,11 @@ def _members(top: str) -> dict[str, ModuleType]:
 
 
 class ChoosingFinder(MetaPathFinder):
-    """Chooses among what the other finders find, so `resolve` doesn't ask it."""
+    """This finder chooses among what the others find, so `resolve` doesn't ask it."""
 
 
 def resolve(name: str, path: Sequence[str] | None = None) -> ModuleSpec | None:
-    """What Python itself would import."""
+    """Find what Python itself would import."""
     if path is None and name.endswith(ALIAS):
         spec = resolve(name.removesuffix(ALIAS))
         return spec_from_file_location(name, spec.origin) if spec and spec.has_location else None
@@ -113,17 +113,17 @@ def _list_finders() -> list[Any]:
     return [each for each in sys.meta_path if hasattr(each, "find_spec") and not isinstance(each, ChoosingFinder)]
 
 
-def place_of(spec: ModuleSpec) -> str | None:
+def get_place(spec: ModuleSpec) -> str | None:
     return spec.origin or next(iter(spec.submodule_search_locations or ()), None)
 
 
 @functools.cache
 def is_installed(path: str) -> bool:
-    """Whether it belongs to Python or to an installed library, rather than to the user."""
-    return any(Path(path).is_relative_to(folder) for folder in _library_folders())
+    """Tell whether a path belongs to Python or to an installed library, rather than to the user."""
+    return any(Path(path).is_relative_to(folder) for folder in _list_library_folders())
 
 
 @functools.cache
-def _library_folders() -> list[str]:
+def _list_library_folders() -> list[str]:
     own = [sysconfig.get_path(name) for name in ("stdlib", "platstdlib")]
     return [*own, *site.getsitepackages(), site.getusersitepackages()]

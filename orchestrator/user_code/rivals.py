@@ -1,15 +1,15 @@
-"""The user's modules that have the name of a library."""
+"""A rival is one of the user's modules that has the name of a library."""
 
 from collections.abc import Sequence
 from importlib.machinery import EXTENSION_SUFFIXES, ModuleSpec, PathFinder, SourceFileLoader
 from pathlib import Path
 from typing import NamedTuple
 
-from orchestrator.user_code.packages import STANDARD_MODULES, is_installed, place_of, resolve, resolve_on
+from orchestrator.user_code.packages import STANDARD_MODULES, get_place, is_installed, resolve, resolve_on
 
 
 class Rival(NamedTuple):
-    """One of the user's modules, and the library that it is in front of."""
+    """A rival pairs one of the user's modules with the library that it is in front of."""
 
     own: ModuleSpec
     library: ModuleSpec
@@ -22,7 +22,7 @@ class Rival(NamedTuple):
         if not isinstance(self.own.loader, SourceFileLoader):  # Compiled code has no other name than its own.
             return True
         is_a_mere_file = self.library.submodule_search_locations and not self.own.submodule_search_locations
-        return not (is_a_mere_file and is_installed(str(place_of(self.library))))
+        return not (is_a_mere_file and is_installed(str(get_place(self.library))))
 
     @property
     def is_compiled(self) -> bool:

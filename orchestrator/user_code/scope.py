@@ -1,48 +1,48 @@
-"""One of a suite's Python files, with the `sys.path` and the imports that are its own."""
+"""Each of a suite's Python files has a scope, with a `sys.path` and imports of its own."""
 
 import sys
 from collections import Counter
-from importlib import import_module  # Python's own, which the importer doesn't hear.
+from collections.abc import Mapping
+from importlib import import_module  # This is Python's own, which the importer doesn't hear.
 from importlib.machinery import PathFinder
 from importlib.util import module_from_spec, spec_from_loader
 from pathlib import Path
 from types import ModuleType
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from orchestrator.common.errors import CaseError
 from orchestrator.system.fingerprint import hash_facts
+from orchestrator.user_code.imported_code import ImportedCode, find_imported_code
 from orchestrator.user_code.packages import (
     NEVER_THE_USERS,
     OUR_MODULES,
     Package,
     UsersSource,
+    get_place,
     is_installed,
-    place_of,
     resolve,
 )
 from orchestrator.user_code.rivals import Rival
-
-if TYPE_CHECKING:
-    from orchestrator.user_code.imports import Importer
+from orchestrator.user_code.switching import Namespace, Switcher
 
 
 class Import(NamedTuple):
-    """The places of what an import statement got, and of the namesake that it passed over, if there is one."""
+    """An import has the place of what it got, and that of the namesake that it passed over, if there is one."""
 
     got: str | None
     passed_over: str | None
 
 
 class Account(NamedTuple):
-    """What one file's code has imported, in whatever process."""
+    """An account says what one file's code has imported, in whatever process."""
 
     file: str
     imports: dict[str, Import]
-    doubts: list[str]  # About packages that may not be the ones that were meant.
-    not_found_in: dict[str, list[str]]  # For each import, the entries of its own path that had no such module.
+    doubts: list[str]  # Each tells of a package that may not be the one that was meant.
+    not_found_in: dict[str, list[str]]  # An import → the entries of its own path that had no such module.
 
     def require_apart_from(self, other: "Account") -> None:
-        """Two sides that each have a checkout must not both get one that is installed, or on PYTHONPATH."""
+        """Refuse two sides that each have a checkout, and both got one that is installed or on PYTHONPATH."""
         for name in self.imports.keys() & other.imports.keys():
             own, others = self.imports[name], other.imports[name]
             if own.got == others.got and own.passed_over != others.passed_over:
@@ -54,19 +54,18 @@ class Account(NamedTuple):
                 )
 
 
-class Scope:
-    """Its path and packages stay in force until another's are."""
+class Scope(Namespace):
+    """A scope runs one file's code. Its path and packages stay in force until another's are."""
 
-    def __init__(self, file: Path, importer: "Importer") -> None:
-        self.file, self.folder, self._importer = file, str(file.parent), importer
+    def __init__(self, file: Path, switcher: "Switcher[Scope]") -> None:
+        super().__init__(file)
+        self._switcher = switcher
         self.is_a_side = False
         self.module: ModuleType | None = None
-        self.path: list[str] = []
-        self.packages: dict[str, Package] = {}
         self._imports: dict[str, Import] = {}
         self._not_found_in: dict[str, list[str]] = {}
-        self._prepared: set[tuple[str, ...]] = set()  # A name, and the path that it was looked up on.
-        self.borrowed: dict[str, str] = {}  # Packages from where its own path doesn't lead, each with its place.
+        self._prepared: set[tuple[str, ...]] = set()  # Each is a name, and the path that it was looked up on.
+        self._code, self._code_size = ImportedCode({}, ""), -1
 
     def load(self) -> ModuleType:
         if self.module is None:
@@ -82,23 +81,23 @@ class Scope:
         return self.module
 
     def _must_start_over(self) -> bool:
-        """Whether it put a checkout in front of a package that was imported already, and so may have got that one."""
+        """Tell whether the file put a checkout in front of an imported package, and so may have got that one."""
         if shadowed := [each.name for each in self._adopt_path() if each.name not in self.packages]:
             for package in self.packages.values():
                 package.take_out()
             self.packages, self._prepared = {}, set()
             for name in shadowed:
-                self._importer.make_way_for(name, self)
+                self._switcher.make_way_for(name, self)
         return bool(shadowed)
 
     def _import(self) -> ModuleType:
         name, spec = self.file.stem, None
         if name.isidentifier() and name not in OUR_MODULES:
-            spec = resolve(name := self._importer.claim(name, self))
-        is_taken = name in sys.modules and Package.imported(name).place != str(self.file)
+            spec = resolve(name := self._switcher.claim(name, self))
+        is_taken = name in sys.modules and Package.from_modules(name).place != str(self.file)
         if spec and spec.origin == str(self.file) and not is_taken:
-            return import_module(name)  # By its own name, so that a spawned process finds it too.
-        loader = UsersSource(f"suite_code_{hash_facts(str(self.file))}", str(self.file), self._importer.note_loaded)
+            return import_module(name)  # Under its own name, a spawned process finds it too.
+        loader = UsersSource(f"suite_code_{hash_facts(str(self.file))}", str(self.file), self._switcher.note_loaded)
         spec = spec_from_loader(loader.name, loader)
         assert spec is not None
         module = sys.modules[loader.name] = module_from_spec(spec)
@@ -106,11 +105,12 @@ class Scope:
         return module
 
     def __enter__(self) -> None:
-        self._importer.switch_to(self)
-        self._importer.running.append(self)
+        self._switcher.switch_to(self)
+        self._switcher.running.append(self)
+        self._switcher.used.add(self)
 
     def __exit__(self, *_: object) -> None:
-        self._importer.running.pop()
+        self._switcher.running.pop()
         for package in self._adopt_path():
             self._refuse_a_second(package)
             if package.name in self._imports:
@@ -125,21 +125,21 @@ class Scope:
             )
 
     def _adopt_path(self) -> list[Package]:
-        """Take over what its code did to `sys.path`. Returns the packages that this puts out of reach."""
-        if sys.path == self.path or self._importer.current is not self:
+        """Take over what its code did to `sys.path`, and return the packages that this puts out of reach."""
+        if sys.path == self.path or self._switcher.current is not self:
             return []
         sys.path[:] = self.path = list(dict.fromkeys(sys.path))
-        roots = [each for each in self._importer.roots(sys.path) if each != self.folder]
+        roots = [each for each in self._switcher.list_roots(sys.path) if each != self.folder]
         names = {name for name in sys.modules if "." not in name} - NEVER_THE_USERS
-        return [package for name in names if (package := self._shadowed(name, roots))]
+        return [package for name in names if (package := self._find_shadowed(name, roots))]
 
-    def _shadowed(self, name: str, entries: list[str]) -> Package | None:
-        """The imported package of that name, if these entries of the path now put another in front of it."""
+    def _find_shadowed(self, name: str, entries: list[str]) -> Package | None:
+        """Return the imported package of that name, if these entries of the path now put another in front of it."""
         own = PathFinder.find_spec(name, entries)
-        if not (own and (spec := resolve(name))) or place_of(spec) != place_of(own):
+        if not (own and (spec := resolve(name))) or get_place(spec) != get_place(own):
             return None
-        package, rival = Package.imported(name), self._importer.find_rival(name)
-        if package.place == place_of(spec) or (rival and not rival.may_be_a_copy):
+        package, rival = Package.from_modules(name), self._switcher.find_rival(name)
+        if package.place == get_place(spec) or (rival and not rival.may_be_a_copy):
             return None
         if not package.is_native:
             return package
@@ -148,26 +148,26 @@ class Scope:
         return None
 
     def prepare_import(self, name: str) -> str | None:
-        """Called at each import statement, since the path may be put back right after it. Returns the place."""
+        """Note where an import statement will lead, and return that place. The path may be put back right after."""
         if (name, *sys.path) not in self._prepared:
             added = list(Counter(sys.path) - Counter(self.path))
-            if name in sys.modules and (package := self._shadowed(name, added)):
+            if name in sys.modules and (package := self._find_shadowed(name, added)):
                 self._refuse_a_second(package)
-                self._importer.make_way_for(name, self)
+                self._switcher.make_way_for(name, self)
             if name not in self._imports or name not in sys.modules:
-                got = place_of(spec) if (spec := resolve(name)) else None
-                own = [each for each in sys.path if each in added or self._importer.is_own(each, self)]
-                self._imports[name] = Import(got, self._passed_over(name, got, own))
+                got = get_place(spec) if (spec := resolve(name)) else None
+                own = [each for each in sys.path if each in added or self._switcher.is_own(each, self)]
+                self._imports[name] = Import(got, self._find_passed_over(name, got, own))
                 self._not_found_in[name] = [each for each in own if not PathFinder.find_spec(name, [each])]
             self._note_copies_held_by(name)
             self._prepared.add((name, *sys.path))
         return self._imports[name].got
 
     def _note_copies_held_by(self, library: str) -> None:
-        """A library is imported once, and keeps the modules that it got for whichever file came first."""
+        """Note other copies that a library holds, since it keeps the modules that it got for the first file."""
         waiting, seen = [] if library in self.packages else [library], {library, *self.packages}
         while waiting:
-            for name, place in list(self._importer.held_by_libraries.get(waiting.pop(), {}).items()):
+            for name, place in list(self._switcher.held_by_libraries.get(waiting.pop(), {}).items()):
                 if self._differs(name, place):
                     self.borrowed[name] = f"{place} (through {library!r})"
                 if name not in seen:
@@ -176,18 +176,29 @@ class Scope:
 
     def _differs(self, name: str, place: str) -> bool:
         """Tell whether a library that was imported now would get another module of that name."""
-        if rival := self._importer.find_rival(name):
+        if rival := self._switcher.find_rival(name):
             return place != (rival.own if rival.may_be_a_copy else rival.library).origin
         return not is_installed(place) and (spec := resolve(name)) is not None and spec.origin != place
 
-    def _passed_over(self, name: str, got: str | None, entries: list[str]) -> str | None:
+    def _find_passed_over(self, name: str, got: str | None, entries: list[str]) -> str | None:
         own, spec = PathFinder.find_spec(name, entries), resolve(name)
         if got is None or spec is None or own is None or own.origin in (None, got, str(self.file)):
             return None
         is_the_same = Path(got).resolve() == Path(str(own.origin)).resolve()
         return own.origin if Rival(own, spec).may_be_a_copy and not is_the_same else None
 
-    def account(self) -> Account:
+    def find_imported_code(self, heard: Mapping[str, set[str]]) -> ImportedCode:
+        """Return what the file imports. The search is repeated only once more has been imported."""
+
+        def count_imports() -> int:
+            return len(self.loaded_files) + sum(len(heard.get(file, ())) for file in self._code.files)
+
+        if count_imports() != self._code_size:
+            self._code = find_imported_code(str(self.file), self.loaded_files, heard, self.path)
+            self._code_size = count_imports()
+        return self._code
+
+    def give_account(self) -> Account:
         doubts = {name: f"{place}, which its own sys.path doesn't lead to" for name, place in self.borrowed.items()}
         for name, (got, passed_over) in self._imports.items():
             if passed_over:

@@ -11,6 +11,7 @@ vars:
   agree: 95%                               # of the confident boxes, between int8 and float32
   fp32:
     build: ../_recipes/checkpoints.py:export
+    files: [../_recipes]
     args:
       checkpoint:
         repo: facebook/detr-resnet-50
@@ -36,7 +37,10 @@ vars:
       inputs: {pixel_values: [1, 3, {height: 480}, {width: 640}]}
       outputs: [logits, pred_boxes]
   # Only the large weights. With the small ones it loses 6 points of mAP, and `quantise_products` halves it.
-  int8: {build: ../_recipes/checkpoints.py:quantise_weights, args: {source: "${fp32}", smallest: 100000}}
+  int8:
+    build: ../_recipes/checkpoints.py:quantise_weights
+    files: [../_recipes]
+    args: {source: "${fp32}", smallest: 100000}
 
 defaults:
   timeout: 36000

@@ -7,9 +7,11 @@ vars:
   hub: hf://${repo}@${revision}
   fp32:                                    # try your own: --var fp32=my/model.onnx
     build: ../_recipes/decoders.py:export
+    files: [../_recipes]
     args: {repo: "${repo}", revision: "${revision}"}
   int8:                                    # or --var int8=my/model.gguf
     build: ../_recipes/decoders.py:quantise
+    files: [../_recipes]
     args: {source: "${fp32}"}
   text: text.txt                           # model-written, as the prompts are; or --var text=book.txt
   windows: 4                               # of 256 tokens, from the text's start

@@ -13,11 +13,12 @@ vars:
   tokens: [{batch: 2}, {tokens: 8}]
   fp32:
     build: ../_recipes/checkpoints.py:export
+    files: [../_recipes]
     args:
       checkpoint: {repo: "${repo}", revision: "${revision}", task: TokenClassification}
       inputs: {input_ids: "${tokens}", attention_mask: "${tokens}"}
       outputs: [logits]
-  int8: {build: ../_recipes/checkpoints.py:quantise_products, args: {source: "${fp32}"}}
+  int8: {build: ../_recipes/checkpoints.py:quantise_products, files: [../_recipes], args: {source: "${fp32}"}}
 
 defaults:
   timeout: 3600

@@ -12,8 +12,9 @@ vars:
   checkpoint: {repo: microsoft/resnet-50, revision: 34c2154c194f829b11125337b98c8f5f9965ff19, task: ImageClassification}
   fp32:
     build: ../_recipes/checkpoints.py:export
+    files: [../_recipes]
     args: {checkpoint: "${checkpoint}", inputs: {pixel_values: [{batch: 2}, 3, 224, 224]}, outputs: [logits]}
-  int8: {build: ../_recipes/checkpoints.py:quantise_weights, args: {source: "${fp32}"}}
+  int8: {build: ../_recipes/checkpoints.py:quantise_weights, files: [../_recipes], args: {source: "${fp32}"}}
 
 defaults:
   model: ${fp32}

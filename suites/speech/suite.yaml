@@ -10,11 +10,12 @@ vars:
   loses: 2%                                # of the words at most, in int8
   fp32:
     build: ../_recipes/checkpoints.py:export
+    files: [../_recipes]
     args:
       checkpoint: {repo: facebook/wav2vec2-base-960h, revision: 22aad52d435eb6dbaf354bdad9b0da84ce7d6156, task: CTC}
       inputs: {input_values: [1, {samples: 16000}]}
       outputs: [logits]
-  int8: {build: ../_recipes/checkpoints.py:quantise_products, args: {source: "${fp32}"}}
+  int8: {build: ../_recipes/checkpoints.py:quantise_products, files: [../_recipes], args: {source: "${fp32}"}}
 
 defaults:
   timeout: 36000

@@ -12,8 +12,9 @@ vars:
   tokens: [{batch: 2}, {tokens: 8}]
   fp32:
     build: ../_recipes/checkpoints.py:export
+    files: [../_recipes]
     args: {checkpoint: "${checkpoint}", inputs: {input_ids: "${tokens}", attention_mask: "${tokens}"}, outputs: [logits]}
-  int8: {build: ../_recipes/checkpoints.py:quantise, args: {source: "${fp32}"}}
+  int8: {build: ../_recipes/checkpoints.py:quantise, files: [../_recipes], args: {source: "${fp32}"}}
 
 defaults:
   timeout: 1200

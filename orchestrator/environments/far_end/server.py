@@ -18,6 +18,7 @@ from orchestrator.runtimes import tf32
 from orchestrator.system import memory
 from orchestrator.system.housekeeping import Housekeeping
 from orchestrator.system.telemetry import NO_TELEMETRY
+from orchestrator.user_code.imported_code import ImportedCode
 from orchestrator.user_code.imports import IMPORTER
 
 END_OF_LOG = b"\x1e end-of-log\n"
@@ -72,14 +73,14 @@ class Server:
         self._folder, self._cap = folder, cap if cap and memory.forget_peak() else 0
         tf32.begin_case()
 
-    def end_case(self) -> list[str]:
-        """Returns the user's modules that have been imported here."""
+    def end_case(self) -> dict[str, ImportedCode]:
+        """Tidy up, and return what each Python file that ran in this case has imported."""
         self._house.tidy_up(self._folder)
         with contextlib.suppress(OSError):
             os.write(2, END_OF_LOG)
         if self._cap:
             memory.require_peak_within(self._cap)
-        return list(IMPORTER.loaded.files)
+        return IMPORTER.take_imported_code()
 
 
 def resolve_name(name: str) -> Any:

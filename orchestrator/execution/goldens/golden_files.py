@@ -6,14 +6,13 @@ from typing import NamedTuple
 
 from orchestrator.common.errors import DataError
 from orchestrator.datasets.arrays import ArraysDataset
-from orchestrator.plan.encoding import Encoded, list_paths
+from orchestrator.plan.dependencies import Place
 from orchestrator.plan.plans import Plan
 from orchestrator.specs.paths import is_on_hub
 from orchestrator.specs.tensor_specs import TensorSpec
 from orchestrator.tensors.files import tensor_files
 
 _CAN_BE_ADDED_TO = (".npz", ".safetensors", ".json")
-Place = tuple[str, str | None]  # A file or folder, and a key if other cases may keep theirs there too.
 
 
 class Golden(NamedTuple):
@@ -68,17 +67,6 @@ def read_keys(path: Path) -> set[str] | None:
         return set(tensor_files.read_file(path))
     except DataError:
         return None
-
-
-def list_places_read(plan: Plan, encoded: Encoded) -> set[Place]:
-    """All that a case names, but for its goldens. With no key, that may be any part of the file or folder."""
-    stated, other_fields = [plan.inputs, plan.labels], encoded.keys() - {"inputs", "labels", "expected"}
-    if isinstance(plan.dataset, ArraysDataset):
-        stated += [plan.dataset.inputs, plan.dataset.labels]
-        other_fields.remove("dataset")
-    parts = [part for each in stated for part in (each.values() if isinstance(each, dict) else [each]) if part]
-    places = {(part, None) if isinstance(part, str) else (part.file or "", part.key) for part in parts}
-    return places | {(path, None) for field in other_fields for path in list_paths(field, encoded[field])}
 
 
 def get_expected(plan: Plan) -> dict[str, TensorSpec] | str | None:

@@ -13,12 +13,13 @@ from orchestrator.common.errors import DataError
 from orchestrator.common.masking import mask
 from orchestrator.common.wording import suggest
 from orchestrator.execution.case_run import CaseRun
-from orchestrator.execution.goldens.golden_files import Golden, Place, get_expected, list_goldens
+from orchestrator.execution.goldens.golden_files import Golden, get_expected, list_goldens
 from orchestrator.execution.goldens.golden_writing import Note, write_golden
 from orchestrator.execution.job import Job
 from orchestrator.execution.outputs.gathering import Gathered
 from orchestrator.execution.outputs.pairing import pair
 from orchestrator.execution.work import Work
+from orchestrator.plan.dependencies import Place
 from orchestrator.plan.plans import Plan
 from orchestrator.records.findings import NanSighting
 from orchestrator.specs.paths import is_on_hub

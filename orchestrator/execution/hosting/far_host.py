@@ -21,7 +21,8 @@ from orchestrator.execution.on_host import runtime_calls
 from orchestrator.execution.stage_memory import Clock
 from orchestrator.plan.environment_keys import EnvironmentSpec
 from orchestrator.runtimes.base import Request, Runtime
-from orchestrator.system.fingerprint import hash_file, list_files_to_send
+from orchestrator.system.fingerprint import Fingerprint, hash_file, list_files_to_send
+from orchestrator.user_code.imported_code import ImportedCode
 from orchestrator.user_code.imports import IMPORTER
 from orchestrator.user_code.scope import Account
 
@@ -51,18 +52,17 @@ class FarHost(FarCaller):
         if self.job is not job:
             self.job = job
             self.ask(server.Server.begin_case, (server.ITSELF, Path(self.place_of(str(Path.cwd()))), job.task.memory))
-            job.after_close.append(self._end)
+            job.after_close.append(lambda: self._end(job))
 
-    def _end(self) -> None:
+    def _end(self, job: Job) -> None:
         self.job = None
         if self.is_alive:
-            modules = self.ask(server.Server.end_case, (server.ITSELF,))
+            imports: dict[str, ImportedCode] = self.ask(server.Server.end_case, (server.ITSELF,))
             self.link.log.wait_for_end_of_case()
-            for file in filter(
-                None, map(self._find_own_file, modules)
-            ):  # So that an edit to one calls for a fresh worker.
-                if str(file) not in IMPORTER.loaded.files:
-                    IMPORTER.note_loaded(str(file))
+            for place, code in imports.items():
+                files = {str(file): code.files[each] for each in code.files if (file := self._find_own_file(each))}
+                job.reads.far_imports[self._restore_paths(place)] = code._replace(files=files)
+                IMPORTER.loaded = Fingerprint(files) | IMPORTER.loaded  # An edit to one then calls for a fresh worker.
 
     def ask(self, function: Callable[..., Any], args: tuple[Any, ...], hold_as: int = 0) -> Any:
         job = self.job
@@ -106,7 +106,7 @@ class FarHost(FarCaller):
 
     def _send(self, files: Iterable[Path], *, may_link: bool, keep: bool) -> None:
         assert self.job is not None
-        found = {x: None for path in files for x in list_files_to_send(path) if os.access(x, os.R_OK)}
+        found = list_files_to_send(files)
         self._sent |= {self.place_of(str(file)): file for file in found}
         with self.job.setting_up("sending files", "load"):
             self.call(mirror.place_files, [self._describe_file(file, may_link=may_link) for file in found], keep)

@@ -72,6 +72,8 @@ def get_interpreter() -> str:
 
 def describe_environment(packages: list[str]) -> dict[str, str]:
     """Describe this machine, with the versions of these packages."""
-    versions = {name: version for name, version in Fingerprint.of((), packages).libraries.items() if version != ABSENT}
+    versions = {
+        name: version for name, version in Fingerprint.take((), packages).libraries.items() if version != ABSENT
+    }
     listed = ", ".join(f"{name}=={version}" for name, version in versions.items())
     return {"host": platform.node(), **describe_machine()} | ({"packages": listed} if listed else {})

@@ -1,6 +1,5 @@
-"""Loads a side's model, and keeps the latest ones loaded for as long as their files stay the same."""
+"""A side's model is loaded here. The latest ones stay loaded for as long as their files stay the same."""
 
-import contextlib
 import dataclasses
 import functools
 import itertools
@@ -22,6 +21,7 @@ from orchestrator.execution.stage_memory import Clock
 from orchestrator.model_files import hub
 from orchestrator.model_files.builds import Built
 from orchestrator.plan.availability import require_possible_device, require_possible_elsewhere
+from orchestrator.plan.dependencies import list_side_files, list_weights
 from orchestrator.plan.mistakes import explain_in_one_line
 from orchestrator.plan.plans import SidePlan
 from orchestrator.records.results import SideRecord
@@ -36,12 +36,13 @@ from orchestrator.specs.models import (
     NamedModel,
     is_built_option,
     list_built_options,
+    map_args,
 )
 from orchestrator.specs.paths import is_on_hub, require_file
-from orchestrator.system.fingerprint import Fingerprint, find_named_paths
+from orchestrator.system.fingerprint import ABSENT, Fingerprint
 
 _MOST_MODELS = 8
-_MOST_BYTES = 2**30  # As their files weigh.
+_MOST_BYTES = 2**30  # Models are weighed by their files.
 
 
 class _Key(NamedTuple):
@@ -51,9 +52,9 @@ class _Key(NamedTuple):
     threads: int | None
     options: str
     folder: str
-    files: str | None  # The case's, which Python code may load.
+    files: str | None  # These are the case's `files`, which Python code may load.
     host: Host
-    is_second: bool = False  # For a reference that is the model once more, and must not share its state.
+    is_second: bool = False  # A reference that is the model once more must not share its state.
 
 
 @dataclass(slots=True)
@@ -62,8 +63,8 @@ class Loaded:
     used: SideRecord
     load_ms: float
     file_bytes: int
-    fingerprint: Fingerprint  # Of all that it was loaded from.
-    sources: dict[str, str]  # Digests of those files that are the user's own, and so the same on any machine.
+    fingerprint: Fingerprint  # It covers all that the model was loaded from.
+    sources: dict[str, str]  # These files are the user's own, so their digests are the same on any machine.
     key: _Key
     limits: Callable[[], Limits]
     serial: int = field(default_factory=itertools.count().__next__)
@@ -77,23 +78,25 @@ class Loaded:
         return RUNTIMES[self.used.runtime]
 
     def another(self, model: Path) -> Runtime:
-        """A temporary model, run in the same way."""
+        """Load a temporary model, to be run in the same way."""
         request = dataclasses.replace(self.runtime.request, model=str(model))
         files = [model, *list_weights(model, self.kind)]
         return self.host.open(self.kind, request, files, once=True).runtime
 
 
 _loaded: OrderedDict[_Key, Loaded] = OrderedDict()
-_seen_by_code: dict[str, str] = {}  # Digests of the files that earlier jobs' Python models may have read.
+_seen_by_code: dict[str, str] = {}  # Earlier jobs' Python models may have read these files, with these digests.
 
 
 def load(job: Job, side: SidePlan, role: Role, *, other: Loaded | None = None, keep: bool = True) -> Loaded:
-    """`other` is what the case's other side has loaded."""
+    """Return a side's model, loaded. `other` is what the case's other side has loaded."""
     try:
-        return _find_or_load(job, side, role, other, keep=keep)
+        loaded = _find_or_load(job, side, role, other, keep=keep)
     except UnavailableError:
         require_possible_elsewhere(job.plan)
         raise
+    job.reads.sides[role] = loaded.sources, loaded.used.revision or ""
+    return loaded
 
 
 def _find_or_load(job: Job, side: SidePlan, role: Role, other: Loaded | None, *, keep: bool) -> Loaded:
@@ -105,7 +108,7 @@ def _find_or_load(job: Job, side: SidePlan, role: Role, other: Loaded | None, *,
     host = pool.find_host(job, environment)
     files = job.task.plan.get("files") if is_code else None
     key = _Key(
-        str(side.model), side.runtime, side.device, _threads_of(job, side), options, job.task.folder, files, host
+        str(side.model), side.runtime, side.device, _choose_threads(job, side), options, job.task.folder, files, host
     )
     if other and other.key == key and other.runtime.keeps_state:
         if twin := other.runtime.twin():
@@ -113,18 +116,18 @@ def _find_or_load(job: Job, side: SidePlan, role: Role, other: Loaded | None, *,
         key = key._replace(is_second=True)
     loaded = _loaded.pop(key, None)
     if loaded is None or not loaded.fingerprint.is_current():
-        del loaded  # Before its successor takes as much memory again.
+        del loaded  # It must go before its successor takes as much memory again.
         loaded = _load(job, side, role, key, make_room=keep)
     elif job.task.commits:
         for url in filter(is_on_hub, side.model.files if isinstance(side.model, BuildSpec) else [str(side.model)]):
-            job.get_commit(hub.HubFile.parse(url))  # For its warning, which holds for this case too.
+            job.get_commit(hub.HubFile.parse(url))  # Its warning holds for this case too.
     if keep:
         _loaded[key] = loaded
     return loaded
 
 
-def _threads_of(job: Job, side: SidePlan) -> int | None:
-    """The worker's share of this machine's cores says nothing of another's."""
+def _choose_threads(job: Job, side: SidePlan) -> int | None:
+    """Choose a side's threads. The worker's share of this machine's cores says nothing of another's."""
     if side.threads or side.environment is None:
         return side.threads or job.task.threads
     return side.environment.threads or (None if side.environment.launch else job.task.threads)
@@ -141,14 +144,13 @@ def _load(job: Job, side: SidePlan, role: Role, key: _Key, *, make_room: bool) -
     options = options or _require_available(job, key.host, name, side, role)
     builds = [built] if built else []
     if list_built_options(side.options):
-        args = {key: _with_builds_done(job, value, builds) for key, value in side.options["args"].items()}
-        options = RUNTIMES[name].Options.model_validate(side.options | {"args": args})
+        options = RUNTIMES[name].Options.model_validate(_build_options(job, side.options, builds))
     on_hub = hub.HubFile.parse(model) if isinstance(named, HubModel) else None
     if on_hub:
         model = _download(job, on_hub, RUNTIMES[name])
-    file = _checked_file(model)
-    size = file.stat().st_size if file else _size_of_checkpoint(model)
-    own = Fingerprint.of(_files_of(job, model, side, RUNTIMES[name]))
+    file = _require_model_file(model)
+    size = file.stat().st_size if file else _weigh_checkpoint(model)
+    own = Fingerprint.take(list_side_files(job.plan, side, model, RUNTIMES[name], Path(job.task.folder)))
     if isinstance(named, CodeModel):
         _require_unchanged_since_import(job, own)
     if make_room:
@@ -172,27 +174,33 @@ def _load(job: Job, side: SidePlan, role: Role, key: _Key, *, make_room: bool) -
     )
     sources, fingerprint = {} if built or on_hub else own.files, own
     for each in builds:
-        sources, fingerprint = sources | each.fingerprint.files, fingerprint | each.fingerprint
+        read = {path: digest for path, digest in each.fingerprint.files.items() if digest != ABSENT}
+        sources, fingerprint = sources | read, fingerprint | each.fingerprint
     limits = functools.cache(runtime.read_token_limits)
     return Loaded(runtime, used, opened.load_ms, size, fingerprint, sources, key, limits)
 
 
-def _with_builds_done(job: Job, value: Any, done: list[Built]) -> Any:
-    if is_built_option(value):
-        done.append(job.build(BuildSpec.model_validate(value)))
-        return done[-1].model
-    return [_with_builds_done(job, item, done) for item in value] if isinstance(value, list) else value
+def _build_options(job: Job, options: dict[str, Any], builds: list[Built]) -> dict[str, Any]:
+    """Return the options with a path for each build among their `args`, and add those builds to `builds`."""
+
+    def build(value: Any) -> Any:
+        if not is_built_option(value):
+            return value
+        builds.append(job.build(BuildSpec.model_validate(value)))
+        return builds[-1].model
+
+    return options | {"args": map_args(options["args"], build)}
 
 
 def _require_unchanged_since_import(job: Job, own: Fingerprint) -> None:
-    """A module may read its checkpoint as it is imported, which loading the model again wouldn't repeat."""
+    """Ask for a fresh worker after an edit, since a module may read its checkpoint only as it is imported."""
     if any(_seen_by_code.get(path, digest) != digest for path, digest in own.files.items()):
         raise StaleWorkerError
     job.on_close.append(lambda: _seen_by_code.update(own.files))
 
 
 def _require_available(job: Job, host: Host, name: str, side: SidePlan, role: Role) -> Any:
-    """Returns the runtime's options, validated."""
+    """Require the runtime and the device, and return the runtime's options, validated."""
     job.enter("importing the runtime", "load", role, Clock.START)
     kind = RUNTIMES[name]
     try:
@@ -221,22 +229,7 @@ def _download(job: Job, file: hub.HubFile, kind: type[Runtime]) -> str:
     return str(model)
 
 
-def list_weights(model: Path, kind: type[Runtime]) -> list[Path]:
-    with contextlib.suppress(Exception):  # A damaged model is for its runtime to report.
-        return kind.list_weight_files(model)
-    return []
-
-
-def _files_of(job: Job, model: str, side: SidePlan, kind: type[Runtime]) -> list[Path]:
-    path, folder = user_code.get_file(model), Path(job.task.folder)
-    if isinstance(side.model, CodeModel):  # It may load a checkpoint.
-        stated = [Path(each) for each in job.plan.files or () if Path(each).is_file()]
-        return [path, *stated, *find_named_paths(side.options, folder), *find_named_paths(side.options, Path.cwd())]
-    own = [path, *list_weights(path, kind)] if path.is_file() else find_named_paths(model, folder)
-    return [*own, *kind.list_program_files(side.options, folder)]
-
-
-def _checked_file(model: str) -> Path | None:
+def _require_model_file(model: str) -> Path | None:
     path = user_code.get_file(model)
     if not model or path.is_dir():
         return None
@@ -247,7 +240,7 @@ def _checked_file(model: str) -> Path | None:
     return path
 
 
-def _size_of_checkpoint(folder: str) -> int:
+def _weigh_checkpoint(folder: str) -> int:
     return sum(file.stat().st_size for file in Path(folder).glob("*.safetensors")) if folder else 0
 
 

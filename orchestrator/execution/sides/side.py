@@ -18,7 +18,6 @@ from orchestrator.execution.sides.loaded_models import Loaded
 from orchestrator.execution.sides.state import CarriedState
 from orchestrator.plan.plans import SidePlan
 from orchestrator.specs.models import CodeModel
-from orchestrator.system.fingerprint import hash_contents
 from orchestrator.user_code.scope import Account
 
 
@@ -193,8 +192,3 @@ class Side:
             notices += [Notice(text, Code.BORROWED_CODE) for text in self.read_imports().doubts]
         for notice in notices:
             self.warn(notice)
-        # Without those that it writes, such as a log that `argv` names.
-        sources = {path: digest for path, digest in self.loaded.sources.items() if hash_contents(path) == digest}
-        self.job.findings.digests[self.role] = "".join([*sources.values(), self.loaded.used.revision or ""])
-        if self.job.task.lists_contents:
-            self.job.findings.contents |= sources

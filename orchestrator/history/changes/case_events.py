@@ -7,7 +7,7 @@ import pandas as pd
 
 from orchestrator.history.changes.review_format import Edit, Flake
 from orchestrator.history.store.tables import CASE, Tables, is_clean
-from orchestrator.records.results import RED
+from orchestrator.records.results import IMPORTS_FOLLOW, RED
 
 Case = tuple[str, str]  # Its suite and its id.
 _JUDGED_RED, _GREEN = RED - {"not_run"}, {"passed", "xfailed"}
@@ -19,10 +19,15 @@ def find_edits(tables: Tables) -> list[Edit]:
     edits = []
     for run, suite, case_id, digests in tables.current[["run", *CASE, "digests"]].itertuples(index=False):
         last = known[suite, case_id]
-        if edited := [part for part, digest in digests if last.get(part, digest) != digest]:
+        if edited := [part for part, digest in digests if _is_edit(last.get(part, digest), digest)]:
             edits.append(Edit(id=case_id, commit=tables.commits[run], edited=edited, suite=suite, run=run))
         last.update(digests)
     return edits
+
+
+def _is_edit(old: str, new: str) -> bool:
+    """Tell whether two digests differ in what both cover, since older runs don't cover imported code."""
+    return old != new and not (new.startswith(old + IMPORTS_FOLLOW) or old.startswith(new + IMPORTS_FOLLOW))
 
 
 def find_flakes(tables: Tables) -> list[Flake]:

@@ -9,6 +9,7 @@ import numpy as np
 from orchestrator.common.dtypes import Array
 from orchestrator.history.store.kinds import FigureKind
 from orchestrator.history.store.tables import CASE, Tables, index_groups
+from orchestrator.records.results import IMPORTS_FOLLOW
 
 
 @dataclass(eq=False)
@@ -60,7 +61,8 @@ def link_renamed(tracks: list[Track], tables: Tables) -> None:
         run = runs[owner]
         if run != own[-1 if is_end else 0]:
             return track.suite, track.family, "case", track.id, int(np.searchsorted(own, run + is_end))
-        of_suite, data = runs_of_suite.get(track.suite, own[:0]), dict(digests[owner]).get("data")
+        of_suite, data = runs_of_suite.get(track.suite, own[:0]), dict(digests[owner]).get("data", "")
+        data = data.partition(IMPORTS_FOLLOW)[0]  # Older runs lack the rest, and a case must still continue theirs.
         place = int(np.searchsorted(of_suite, run + is_end))
         return (track.suite, track.family, "data", data, place) if data and place < len(of_suite) else None
 

@@ -59,18 +59,19 @@ def perform(task: Task, stages: StageMemory) -> Findings:
                 perform_work(task.work, job)
             else:
                 examination.examine(job)
+        findings.receipt = job.reads.make_receipt(task)
         if watch_peak and task.memory:
             memory.require_peak_within(task.memory)
     except StaleWorkerError:
         return Findings(needs_fresh_worker=True)
     except BaseException as error:  # This catches SystemExit too, since a model's sys.exit(0) is no pass.
         fault = _blame(error, job)
+        with contextlib.suppress(Exception):  # The fault, such as a shortage, may stand in the way of this too.
+            findings.receipt = findings.receipt or job.reads.make_receipt(task)
         findings.fault, findings.checks = (
             fault._replace(message=to_printable(shorten(fault.message, _LONGEST_MESSAGE))),
             [],
         )
-    if task.lists_contents:
-        findings.contents |= IMPORTER.loaded.files
     findings.seconds = time.perf_counter() - started
     return findings
 

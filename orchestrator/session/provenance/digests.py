@@ -1,4 +1,4 @@
-"""Short digests of a case's model, reference, data and checks, by which a history sees that one was edited."""
+"""A history sees that a case's model, reference, data or checks were edited by a short digest of each."""
 
 import contextlib
 import hashlib
@@ -7,51 +7,49 @@ import math
 import os
 from pathlib import Path
 
-from orchestrator.plan.encoding import replace_paths
-from orchestrator.records.findings import Findings
+from orchestrator.plan.dependencies import PARTS
+from orchestrator.plan.encoding import list_paths, replace_paths
+from orchestrator.records.findings import Findings, Receipt
+from orchestrator.records.results import IMPORTS_FOLLOW
 from orchestrator.specs.paths import is_on_hub
 from orchestrator.suite.case_template import PlannedCase
-from orchestrator.system.fingerprint import files_in
+from orchestrator.system.fingerprint import walk_files
 
-_FIELDS = {
-    "model": ("model", "actual", "postprocess", "generate"),
-    "reference": ("reference",),
-    "data": ("inputs", "dataset", "preprocess", "expected", "labels"),
-    "checks": ("compare", "rename", "unchecked", "benchmark"),
-}
 _NOT_READ = "actual"  # Its files are a program's output, which nobody edits.
-# Of each path. A case with a `limit` may use far less than its folder holds.
+_NOTHING_READ = Receipt({}, {}, {})
+# These limits hold for each path. A case with a `limit` may use far less than its folder holds.
 _MOST_BYTES, _MOST_FILES, _BLOCK = 16 * 2**20, 1000, 2**12
 
 
 class Digests:
-    """For one run, in which each file is read once. They are the same in every checkout."""
+    """One run's digests share this, so that each file is read once. They are the same in every checkout."""
 
     def __init__(self) -> None:
         self._fields: dict[tuple[str, str], str] = {}
         self._paths: dict[str, str] = {}
 
     def describe(self, case: PlannedCase, findings: Findings) -> dict[str, str]:
-        """Empty after a fault, since its sides may not have loaded."""
+        """Return a digest for each part, or none after a fault, since the sides may not have loaded."""
         if findings.fault:
             return {}
-        digests = {}
-        for part, fields in _FIELDS.items():
-            texts = [field + self._portable(case, field) for field in fields if field in case.encoded]
-            texts.append(findings.digests.get(part, ""))
-            digests[part] = hashlib.sha256("".join(texts).encode()).hexdigest()[:8]
+        digests, receipt = {}, findings.receipt or _NOTHING_READ
+        for part, fields in PARTS.items():
+            texts = [field + self._make_portable(case, field) for field in fields if field in case.encoded]
+            digests[part] = _hash_texts([*texts, receipt.sides.get(part, "")])
+            if receipt.imports and (imports := _list_imports(case, fields, receipt)):
+                digests[part] += IMPORTS_FOLLOW + _hash_texts(imports)
         return digests
 
-    def _portable(self, case: PlannedCase, field: str) -> str:
-        text = case.encoded[field]
-        if '"/' not in text:  # It names no file, which is far quicker to see than to decode it.
+    def _make_portable(self, case: PlannedCase, field: str) -> str:
+        if not _may_name_a_file(text := case.encoded[field]):
             return text
         if (field, text) not in self._fields:
-            resolved = replace_paths({field: text}, os.path.basename if field == _NOT_READ else self._by_content)[field]
-            self._fields[field, text] = resolved.replace(json.dumps(f"{case.folder}/")[:-1], '"')  # As in `options`.
+            rename = os.path.basename if field == _NOT_READ else self._name_by_content
+            resolved = replace_paths({field: text}, rename)[field]
+            self._fields[field, text] = resolved.replace(json.dumps(f"{case.folder}/")[:-1], '"')  # Options hold such.
         return self._fields[field, text]
 
-    def _by_content(self, path: str) -> str:
+    def _name_by_content(self, path: str) -> str:
         if is_on_hub(path):
             return path
         if path not in self._paths:
@@ -59,11 +57,26 @@ class Digests:
         return self._paths[path]
 
 
+def _may_name_a_file(text: str) -> bool:
+    """Rule out a field with no absolute path, which is far quicker than to decode it."""
+    return '"/' in text
+
+
+def _list_imports(case: PlannedCase, fields: tuple[str, ...], receipt: Receipt) -> list[str]:
+    naming = [field for field in fields if _may_name_a_file(case.encoded.get(field, ""))]
+    paths = (os.path.normpath(path) for field in naming for path in list_paths(field, case.encoded[field]))
+    return [receipt.imports[path] for path in paths if path in receipt.imports]
+
+
+def _hash_texts(texts: list[str]) -> str:
+    return hashlib.sha256("".join(texts).encode()).hexdigest()[:8]
+
+
 def _glimpse(path: Path) -> str:
-    """Names and sizes, and contents up to a limit. Past it, evenly spaced parts stand for the whole."""
+    """Hash names and sizes, and contents up to a limit. Past that, evenly spaced parts stand for the whole."""
     digest = hashlib.sha256()
     with contextlib.suppress(OSError):
-        files = [path] if path.is_file() else sorted(files_in(path))
+        files = [path] if path.is_file() else sorted(walk_files(path))
         for file in files:
             digest.update(os.fsencode(f"{file.relative_to(path)} {file.stat().st_size}"))
         chosen = files[:: math.ceil(len(files) / _MOST_FILES) or 1]

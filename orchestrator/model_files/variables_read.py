@@ -1,0 +1,114 @@
+"""A build depends on the environment variables that it read. Their values may be secrets, so none is stored."""
+
+import functools
+import hashlib
+import json
+import os
+import re
+import sys
+from collections.abc import Iterator, Mapping
+from types import CodeType, FrameType
+from typing import Any, NamedTuple
+
+from orchestrator.user_code.packages import STANDARD_MODULES, is_installed
+
+# These describe the session, the network or where things are kept. They count only if the user's code asks for one.
+_AMBIENT = re.compile(
+    r"_|(OLD)?PWD|SHLVL|HOME|USER(NAME)?|LOGNAME|HOSTNAME|TE?MP(DIR)?|COLUMNS|LINES|CI|(NO|FORCE)_COLOR|COLORTERM"
+    r"|(TERM|TMUX|SSH|XDG|DBUS|ORCHESTRATOR|PYTEST|HF_HUB)(_.*)?|HF_TOKEN|(?i:.*_proxy)|.*_NUM_THREADS"
+)
+_STARTS_A_PROCESS = ("subprocess.Popen", "os.system", "os.exec", "os.posix_spawn", "os.fork", "os.forkpty")
+_LOADS_NATIVE_CODE = ("ctypes.dlopen", "ctypes.dlsym")
+_SPAWNING_MODULES = {"multiprocessing.popen_spawn_posix", "multiprocessing.popen_forkserver"}  # They raise no event.
+_ROUNDS = 50_000  # A slow hash makes a short secret hard to guess from its digest.
+
+
+class VariablesRead(NamedTuple):
+    names: list[str]
+    may_be_any: bool  # The build went through them all, or handed them to code that can't be watched.
+    digest: str = ""
+
+    def hash_values(self, environment: Mapping[str, str]) -> str:
+        names = {*self.names, *(name for name in environment if self.may_be_any and not _AMBIENT.fullmatch(name))}
+        return _hash_slowly(json.dumps([[name, environment.get(name)] for name in sorted(names)]))
+
+    def is_current(self) -> bool:
+        return self.hash_values(os.environ) == self.digest
+
+
+@functools.cache
+def _hash_slowly(text: str) -> str:
+    return hashlib.pbkdf2_hmac("sha256", text.encode(), b"orchestrator", _ROUNDS).hex()
+
+
+class VariableWatch:
+    """From its start, it notes which variables this process reads, and for whom."""
+
+    def __init__(self) -> None:
+        self._at_start = dict(os.environ)
+        self._names = {"PYTHONPATH"}  # Python has read it already.
+        self._may_be_any = False
+        self._loops: set[tuple[CodeType, int]] = set()  # These lines go through all variables.
+        watch = self
+
+        class WatchedEnviron(os._Environ):  # type: ignore[type-arg]
+            def __getitem__(self, name: Any) -> Any:
+                watch._note_name(os.fsdecode(name))
+                return super().__getitem__(name)
+
+            def __iter__(self) -> Iterator[Any]:
+                watch._note_all()
+                return super().__iter__()
+
+        os.environ.__class__ = os.environb.__class__ = WatchedEnviron
+        sys.addaudithook(self._hear)
+
+    def _hear(self, event: str, details: tuple[Any, ...]) -> None:
+        if event in _STARTS_A_PROCESS or event in _LOADS_NATIVE_CODE:
+            states_its_own = event in ("subprocess.Popen", "os.posix_spawn") and details[-1] is not None
+            self._may_be_any |= not states_its_own and _is_users(_find_asker())
+
+    def _note_name(self, name: str) -> None:
+        asker = _find_asker()
+        if (asker.f_code, asker.f_lineno) not in self._loops and (_is_users(asker) or not _AMBIENT.fullmatch(name)):
+            self._names.add(name)
+
+    def _note_all(self) -> None:
+        asker = _find_asker()
+        self._loops.add((asker.f_code, asker.f_lineno))
+        self._may_be_any |= _is_users(asker)
+
+    def list_values(self) -> list[str]:
+        return [self._at_start[name] for name in sorted(self._names & self._at_start.keys())]
+
+    def conclude(self, files: list[str]) -> VariablesRead:
+        """Return what was read. Native code reads unseen, so a variable that leads to one of `files` counts too."""
+        names = self._names | {
+            name
+            for name, value in self._at_start.items()
+            if value and not _AMBIENT.fullmatch(name) and _leads_to_any(os.path.abspath(value), files)  # noqa: PTH100
+        }
+        runs_native_code = any(re.search(r"\.(so|dylib)(\.\d+)*$", file) for file in files)
+        may_be_any = self._may_be_any or runs_native_code or not _SPAWNING_MODULES.isdisjoint(sys.modules)
+        read = VariablesRead(sorted(names), may_be_any)
+        return read._replace(digest=read.hash_values(self._at_start))
+
+
+def _leads_to_any(path: str, files: list[str]) -> bool:
+    """Tell whether a path is one of the files, or a folder that holds some. One that holds all is just the project."""
+    within = [file for file in files if f"{file}/".startswith(f"{path}/")]
+    return 0 < len(within) < len(files)
+
+
+def _find_asker() -> FrameType:
+    """Return the nearest frame that is neither in the standard library nor in this package."""
+    frame = sys._getframe()
+    while frame.f_back and (top := str(frame.f_globals.get("__name__")).partition(".")[0]):
+        if top not in STANDARD_MODULES and top != "orchestrator":
+            break
+        frame = frame.f_back
+    return frame
+
+
+def _is_users(frame: FrameType) -> bool:
+    return not is_installed(frame.f_code.co_filename)

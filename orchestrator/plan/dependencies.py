@@ -1,0 +1,87 @@
+"""This is what a plan states that its case depends on. A worker's `Receipt` adds what was really read.
+
+Loading a model, sending files, the history's digests and `record` all ask here.
+"""
+
+import contextlib
+from collections.abc import Iterator
+from pathlib import Path
+
+from orchestrator import user_code
+from orchestrator.common.errors import DataError
+from orchestrator.datasets.arrays import ArraysDataset
+from orchestrator.model_files.builds import list_named_by_args
+from orchestrator.plan.encoding import Encoded, decode, list_paths
+from orchestrator.plan.plans import Plan, SidePlan
+from orchestrator.runtimes.base import Runtime
+from orchestrator.runtimes.onnx.lookup_tables import CONFIG
+from orchestrator.runtimes.registry import RUNTIMES
+from orchestrator.specs.models import BuildSpec, CodeModel, LocalModel, flatten_args, is_build, list_built_options
+from orchestrator.specs.paths import is_on_hub
+from orchestrator.system.fingerprint import find_named_paths
+
+# A case has four parts, and each is made of these fields of its plan.
+PARTS = {
+    "model": ("model", "actual", "postprocess", "generate"),
+    "reference": ("reference",),
+    "data": ("inputs", "dataset", "preprocess", "expected", "labels"),
+    "checks": ("compare", "rename", "unchecked", "benchmark"),
+}
+Place = tuple[str, str | None]  # A file or a folder, and a key in it. With no key, the place is all of it.
+
+
+def list_weights(model: Path, kind: type[Runtime]) -> list[Path]:
+    with contextlib.suppress(Exception):  # A damaged model is for its runtime to report.
+        return kind.list_weight_files(model)
+    return []
+
+
+def list_side_files(plan: Plan, side: SidePlan, model: str, kind: type[Runtime], folder: Path) -> list[Path]:
+    """List what loading a side may read. `model` is its model on this machine, once that is fetched or built."""
+    path = user_code.get_file(model)
+    if isinstance(side.model, CodeModel):  # It may load a checkpoint.
+        stated = [Path(each) for each in plan.files or () if Path(each).is_file()]
+        return [path, *stated, *find_named_paths(side.options, folder), *find_named_paths(side.options, Path.cwd())]
+    own = [path, *list_weights(path, kind)] if path.is_file() else find_named_paths(model, folder)
+    return [*own, *kind.list_program_files(side.options, folder)]
+
+
+def list_case_files(encoded: Encoded, folder: Path) -> list[Path]:
+    """List the files and folders that a case's keys name on this machine, and those that belong with them."""
+    files = [Path(path) for field, text in encoded.items() for path in list_paths(field, text) if not is_on_hub(path)]
+    plan = decode(encoded)
+    with contextlib.suppress(DataError):  # The case will say so itself.
+        files += plan.dataset.files_within() if plan.dataset else ()
+    for side in plan.sides:
+        builds = list_built_options(side.options) + ([side.model] if isinstance(side.model, BuildSpec) else [])
+        files += [file for build in builds for file in _walk_named_by_args(build)]
+        model = side.model.text if isinstance(side.model, LocalModel) else ""
+        if side.runtime and not isinstance(side.model, CodeModel):  # Code says what it needs in `files`.
+            files += list_side_files(plan, side, model, RUNTIMES[side.runtime], folder)
+        elif side.runtime:
+            files += RUNTIMES[side.runtime].list_program_files(side.options, folder)
+        if model and plan.models_language:
+            files.append(Path(model).parent / CONFIG)
+    return files
+
+
+def _walk_named_by_args(build: BuildSpec) -> Iterator[Path]:
+    yield from list_named_by_args(build)
+    for inner in filter(is_build, flatten_args(build.args)):
+        yield from _walk_named_by_args(BuildSpec.model_validate(inner))
+
+
+def runs_own_code(plan: Plan, paths: list[str]) -> bool:
+    """Tell whether a case runs Python or a program, either of which may read files that no key names."""
+    return any(path.lower().endswith(".py") for path in paths) or any(x.runtime == "command" for x in plan.sides)
+
+
+def list_places_read(plan: Plan, encoded: Encoded) -> set[Place]:
+    """List all that a case's keys name, but for its goldens."""
+    stated, other_fields = [plan.inputs, plan.labels], encoded.keys() - {"inputs", "labels", "expected"}
+    if isinstance(plan.dataset, ArraysDataset):
+        stated += [plan.dataset.inputs, plan.dataset.labels]
+        other_fields.remove("dataset")
+    parts = [part for each in stated for part in (each.values() if isinstance(each, dict) else [each]) if part]
+    places = {(part, None) if isinstance(part, str) else (part.file or "", part.key) for part in parts}
+    return places | {(path, None) for field in other_fields for path in list_paths(field, encoded[field])}
