@@ -3,7 +3,7 @@
 import numpy as np
 
 from orchestrator.history.changes.series import Series
-from orchestrator.history.store.kinds import FigureKind, classify_timing
+from orchestrator.history.store.tables import FigureKind, classify_timing
 
 from made_up_runs import latencies, step
 from timing import print_table

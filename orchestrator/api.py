@@ -14,8 +14,8 @@ from orchestrator.execution.batches.side_batch import CaseBatch
 from orchestrator.execution.checking.comparison import judge_pairing, parse_codes
 from orchestrator.execution.checking.modes import has_a_metric
 from orchestrator.execution.outputs.pairing import pair
+from orchestrator.plan.mistakes import parse_check
 from orchestrator.plan.plans import Plan
-from orchestrator.plan.single_check import parse_check
 from orchestrator.records.results import LONGEST_REPR, Check, Results, select_failed
 from orchestrator.reports import phrases, summary_csv
 from orchestrator.suite.variables import FromCommandLine

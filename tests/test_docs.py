@@ -15,8 +15,8 @@ from orchestrator.checks.metrics.base import TaskMetric
 from orchestrator.cli import app
 from orchestrator.common.notices import Code
 from orchestrator.datasets.formats import AnyDataset
-from orchestrator.plan.environment_keys import EnvironmentSpec
 from orchestrator.plan.keys import CASE_KEYS, BenchmarkSpec
+from orchestrator.plan.side_keys import EnvironmentSpec
 from orchestrator.runtimes.registry import RUNTIMES
 from orchestrator.suite.suite_file import TOP_KEYS
 

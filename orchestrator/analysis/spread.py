@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from orchestrator.checks.comparators.elementwise.distance import as_float, subtract
+from orchestrator.checks.comparators.elementwise.rule import as_float, subtract
 from orchestrator.checks.numerics.chunks import iter_chunks
-from orchestrator.checks.region import expand_region
+from orchestrator.checks.selection import expand_region
 from orchestrator.common import dtypes
 from orchestrator.common.dtypes import Array, DType
 

@@ -11,8 +11,7 @@ from pydantic import Field
 
 from orchestrator import plugins
 from orchestrator.checks.base import LED_ANSWERS, Mode, Passages, Share, Verdict, declare_directions
-from orchestrator.checks.numerics.probabilities import are_probabilities, as_logits
-from orchestrator.checks.numerics.scores import take_scores
+from orchestrator.checks.numerics.scores import are_probabilities, as_logits, take_scores
 from orchestrator.checks.running_check import OutputContext, RunningCheck, Setting
 from orchestrator.common import dtypes
 from orchestrator.common.dtypes import Array, Values

@@ -1,7 +1,10 @@
 """Narrows a tensor to what a comparator judges: its `region`, with the classes last, and without its exclusions."""
 
+import functools
 import math
+import re
 from dataclasses import dataclass
+from types import EllipsisType
 
 import numpy as np
 from pydantic import Field
@@ -9,12 +12,42 @@ from pydantic import Field
 from orchestrator import plugins
 from orchestrator.checks.base import Batch, Comparator, Kept
 from orchestrator.checks.numerics.chunks import pick_flagged
-from orchestrator.checks.region import expand_region
 from orchestrator.common import dtypes
 from orchestrator.common.dtypes import Array
 from orchestrator.common.errors import DataError
 from orchestrator.common.wording import format_shape
 from orchestrator.specs.fields import Integer
+
+_PART = re.compile(r"\.\.\.|-?\d+|(-?\d+)?:(-?\d+)?(:(-?0*[1-9]\d*)?)?")
+
+
+@functools.cache
+def parse_region(text: str) -> tuple[int | slice | EllipsisType, ...]:
+    parts = "".join(text.split()).removeprefix("[").removesuffix("]").removesuffix(",").split(",")
+    if not all(map(_PART.fullmatch, parts)) or parts.count("...") > 1:
+        raise ValueError(f'{text!r} is not a numpy slice such as "..., 1:-1"')
+    return tuple(_parse_part(part) for part in parts)
+
+
+def _parse_part(part: str) -> int | slice | EllipsisType:
+    if ":" in part:
+        return slice(*(int(end) if end else None for end in part.split(":")))
+    return ... if part == "..." else int(part)
+
+
+def expand_region(text: str, shape: tuple[int, ...]) -> tuple[int | slice, ...]:
+    parts = parse_region(text)
+    spare = len(shape) - sum(part is not ... for part in parts)
+    index: list[int | slice] = []
+    for part in parts if ... in parts else (*parts, ...):
+        index += [slice(None)] * spare if isinstance(part, EllipsisType) else [part]
+    if spare < 0:
+        raise DataError(f"region {text!r} has more axes than the shape {format_shape(shape)}")
+    for part, size in zip(index, shape, strict=True):
+        if not (-size <= part < size if isinstance(part, int) else range(size)[part]):
+            raise DataError(f"region {text!r} selects nothing of the shape {format_shape(shape)}")
+    return tuple(index)
+
 
 Shape = tuple[int, ...]
 

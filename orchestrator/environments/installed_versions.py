@@ -9,7 +9,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion
 
-from orchestrator.plan.environment_keys import find_local_path
+from orchestrator.plan.side_keys import find_local_path
 
 
 def list_unmet(packages: list[str], environment: Path) -> list[str]:

@@ -9,7 +9,7 @@ import zlib
 from pathlib import Path
 from typing import NamedTuple
 
-from orchestrator.plan.environment_keys import COMMAND, EnvironmentSpec
+from orchestrator.plan.side_keys import COMMAND, EnvironmentSpec
 
 READY = "orchestrator-far-end-is-ready"
 # Any Python can run this much. The current folder leaves the path, since a file there must not stand in for a package.

@@ -9,7 +9,7 @@ import urllib.parse
 from collections.abc import Iterator
 from pathlib import Path
 
-from orchestrator.plan.environment_keys import find_local_path
+from orchestrator.plan.side_keys import find_local_path
 from orchestrator.system.fingerprint import hash_contents, hash_facts
 
 _FILE_URL = re.compile(r"file://(/[^\s#]+)")

@@ -10,7 +10,7 @@ from pathlib import Path
 from orchestrator.common.errors import CaseError, UnavailableError, import_library
 from orchestrator.common.wording import listing
 from orchestrator.environments import installed_versions, local_packages
-from orchestrator.plan.environment_keys import find_local_path
+from orchestrator.plan.side_keys import find_local_path
 from orchestrator.system.cache import fill_once, get_cache_folder
 from orchestrator.system.fingerprint import hash_contents, hash_facts
 

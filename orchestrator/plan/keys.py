@@ -22,13 +22,11 @@ from pydantic import (
 
 from orchestrator import user_code
 from orchestrator.checks.base import COMPARATORS
-from orchestrator.checks.region import parse_region
-from orchestrator.checks.selection import LeftOut
+from orchestrator.checks.selection import LeftOut, parse_region
 from orchestrator.common.errors import Reason
 from orchestrator.common.notices import Code as WarningCode
 from orchestrator.datasets.formats import AnyDataset
-from orchestrator.plan.environment_keys import EnvironmentSpec
-from orchestrator.plan.feed_keys import FeedKey, StateKey
+from orchestrator.plan.side_keys import EnvironmentSpec, FeedKey, StateKey
 from orchestrator.records.results import FailureKind
 from orchestrator.runtimes.registry import RUNTIMES
 from orchestrator.specs.fields import ONE_OR_MORE, Count, Percentile, Positive, Whole, text_as_list
@@ -290,8 +288,7 @@ class Case:
 
 
 KEY_TYPES: dict[str, Any] = {field.name: field.type for field in dataclasses.fields(Case)}
-STRUCTURE_KEYS = ("matrix", "overrides", "discover")  # These make cases, and are gone from each one made.
-CASE_KEYS = (*KEY_TYPES, *STRUCTURE_KEYS)
+CASE_KEYS = (*KEY_TYPES, "matrix", "overrides", "discover")  # These three make cases, and are gone from each one made.
 
 
 @functools.cache

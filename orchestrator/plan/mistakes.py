@@ -9,7 +9,9 @@ from pydantic import BaseModel, ValidationError
 
 from orchestrator.checks.base import COMPARATORS
 from orchestrator.checks.selection import LeftOut
+from orchestrator.common.errors import UsageError
 from orchestrator.common.wording import shorten, suggest
+from orchestrator.plan.keys import CheckSpec
 from orchestrator.specs.paths import MissingFileError
 
 Route = tuple[str | int, ...]  # The keys and indices that lead to a part.
@@ -96,3 +98,12 @@ def _find_models(annotation: Any) -> list[type[BaseModel]]:
     if isinstance(annotation, type) and issubclass(annotation, BaseModel):
         return [annotation]
     return [model for argument in typing.get_args(annotation) for model in _find_models(argument)]
+
+
+def parse_check(keys: dict[str, Any]) -> CheckSpec:
+    try:
+        return CheckSpec.model_validate(keys)
+    except ValidationError as error:
+        mistakes = explain(error, CheckSpec, keys)
+        lines = [f"{x.route[0]}: {x.message}" if x.route and not x.at_key else x.message for x in mistakes]
+        raise UsageError("; ".join(lines)) from None

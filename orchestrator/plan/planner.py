@@ -5,16 +5,16 @@ from typing import NamedTuple
 
 from orchestrator import user_code
 from orchestrator.checks.base import LED_ANSWERS
-from orchestrator.plan import decoding_keys
 from orchestrator.plan.encoding import AS_STATED, Encoded
 from orchestrator.plan.keys import Case
 from orchestrator.plan.mistakes import Mistake
-from orchestrator.plan.plans import Plan
+from orchestrator.plan.plans import Plan, SidePlan
 from orchestrator.plan.sides import SIDE_KEYS, Sides, plan_sides
 from orchestrator.runtimes.registry import RUNTIMES
 
 ENCODED_KEYS = AS_STATED.union(SIDE_KEYS)
 _EXCLUSIVE = (("inputs", "dataset"), ("model", "actual"), ("expected", "reference"), ("actual", "benchmark"))
+_TOKEN_GATES = ("max_ttft_ms", "min_tokens_per_second")
 
 
 class Planned(NamedTuple):
@@ -38,19 +38,7 @@ class Planner:
         plan = Plan(
             model=sides.model,
             reference=sides.reference,
-            inputs=case.inputs,
-            dataset=case.dataset,
-            preprocess=case.preprocess,
-            generate=case.generate,
-            actual=case.actual,
-            postprocess=case.postprocess,
-            expected=case.expected,
-            labels=case.labels,
-            rename=case.rename,
-            compare=case.compare,
-            unchecked=case.unchecked,
-            benchmark=case.benchmark,
-            files=case.files,
+            **{key: getattr(case, key) for key in AS_STATED},
             timeout=case.timeout,
             memory=case.memory and int(case.memory),
             retries=case.retries,
@@ -63,12 +51,12 @@ class Planner:
         mistakes = list(sides.mistakes)
         if not (self._recording and case.reference):  # There, the reference is what makes the expected outputs.
             mistakes += [*_find_clashing_keys(case), *_find_unworkable_checks(case)]
-        mistakes += [*decoding_keys.find_mistakes(case, sides), *_find_unmeasurable_keys(case, sides)]
+        mistakes += [*_find_generate_mistakes(case, sides), *_find_unmeasurable_keys(case, sides)]
         return Planned(
             plan,
             encoded,
             mistakes,
-            [*sides.idle_keys, *_find_idle_keys(case), *decoding_keys.find_idle_keys(case, sides)],
+            [*sides.idle_keys, *_find_idle_keys(case), *_find_idle_generate_keys(case, sides)],
         )
 
 
@@ -132,3 +120,41 @@ def _find_idle_keys(case: Case) -> Iterator[Mistake]:
         for key in ("feed", "state"):
             if getattr(case, key) is not None:
                 yield Mistake((key,), f"`{key}` has no effect beside `actual`; a reference states its own", True)
+
+
+def _find_generate_mistakes(case: Case, sides: Sides) -> Iterator[Mistake]:
+    model, reference = sides.model, sides.reference
+    if case.generate is None:
+        for key in _TOKEN_GATES:
+            if getattr(case.benchmark, key, None):
+                yield Mistake(("benchmark", key), f"`{key}` needs `generate`", at_key=True)
+        differs_in_cache = model and reference and model.kv_cache != reference.kv_cache
+        if differs_in_cache and _omit_cache(sides.model) == _omit_cache(sides.reference):
+            message = "`kv_cache` has no effect without `generate`, so the model would be compared with itself"
+            yield Mistake(("reference", "kv_cache"), message, at_key=True)
+        return
+    if case.inputs is None and case.dataset is None and case.preprocess is None:
+        yield Mistake(("generate",), "`generate` needs prompts: a `dataset`, or `inputs` with `input_ids`", at_key=True)
+    if case.dataset and getattr(case.dataset, "tokenizer", "") is None and case.preprocess is None:
+        yield Mistake(("dataset",), "`generate` needs the prompts as tokens: give the dataset a `tokenizer`", True)
+    if any(side and side.state not in (None, "reset") for side in (model, reference)):
+        route = ("state",) if case.state else ("reference", "state")
+        yield Mistake(route, "`generate` keeps the cache itself, and starts each answer fresh; remove `state`", True)
+
+
+def _omit_cache(side: SidePlan | None) -> object:
+    return side and [getattr(side, key) for key in SidePlan.model_fields if key != "kv_cache"]
+
+
+def _find_idle_generate_keys(case: Case, sides: Sides) -> Iterator[Mistake]:
+    is_the_same = sides.model and sides.reference and sides.model.kv_cache == sides.reference.kv_cache
+    is_stated = case.generate and case.reference and case.reference.kv_cache is not None
+    if is_stated and is_the_same and _omit_cache(sides.model) == _omit_cache(sides.reference):
+        message = "`kv_cache` is the same on both sides, so the model is compared with itself"
+        yield Mistake(("reference", "kv_cache"), message, at_key=True)
+    if case.generate and case.actual is not None and case.reference is None:
+        yield Mistake(("generate",), "`generate` has no effect: the outputs are stored as `actual`", at_key=True)
+    if case.generate is None:
+        for route, side in (((), case), (("reference",), case.reference)):
+            if side and side.kv_cache is not None:
+                yield Mistake((*route, "kv_cache"), "`kv_cache` has no effect without `generate`", at_key=True)

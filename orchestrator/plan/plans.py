@@ -6,12 +6,13 @@ from typing import Literal
 
 from pydantic import Field
 
+from orchestrator.common.errors import CaseError
 from orchestrator.common.notices import Code as WarningCode
 from orchestrator.datasets.formats import AnyDataset
-from orchestrator.plan.environment_keys import EnvironmentSpec
-from orchestrator.plan.feed_keys import CarrySpec, FeedKey, StateKey
 from orchestrator.plan.globs import Globs
 from orchestrator.plan.keys import BenchmarkSpec, CheckSpec, GenerateSpec, Xfail
+from orchestrator.plan.side_keys import CarrySpec, EnvironmentSpec, FeedKey, StateKey
+from orchestrator.runtimes.registry import RUNTIMES
 from orchestrator.specs.models import ModelSpec, RuntimeOptions
 from orchestrator.specs.paths import Code, FilePath
 from orchestrator.specs.tensor_specs import Spec, Tensor, Tensors
@@ -125,3 +126,18 @@ class Plan:
     def lets_nan_match(self, *names: str) -> bool:
         """Tell whether a check of the output that goes by these names takes NaN for a value like any other."""
         return any((check.model_extra or {}).get("nonfinite") == "match_all" for check in self.find_checks(*names))
+
+
+def require_possible_elsewhere(plan: Plan) -> None:
+    """Refuse a device that no machine has, so that an absent runtime or board can't hide `device: cdua`."""
+    for role, side in (("model", plan.model), ("reference", plan.reference)):
+        if side and side.runtime:
+            require_possible_device(side.runtime, side, role)
+
+
+def require_possible_device(runtime: str, side: SidePlan, role: str) -> None:
+    kind = RUNTIMES[runtime]
+    try:
+        kind.require_possible_device(side.device, kind.Options.model_validate(side.options))
+    except CaseError as error:
+        raise CaseError("load", f"runtime {runtime} can't run the {role} on any machine: {error}") from None

@@ -31,10 +31,10 @@ from orchestrator.session.provenance import environment
 from orchestrator.session.provenance.digests import Digests
 from orchestrator.session.provenance.stated_keys import StatedKeys
 from orchestrator.suite.case_template import PlannedCase
+from orchestrator.suite.document import as_text
 from orchestrator.suite.known_failures import update_known_failures
 from orchestrator.suite.loader import Suite, load_suite
 from orchestrator.suite.selection import explain_empty_selection, select_cases
-from orchestrator.suite.yaml.scalars import as_text
 
 
 @dataclass

@@ -1,9 +1,11 @@
 """Expand one entry of `cases`, by its matrix, overrides and `discover`, into planned cases."""
 
+import os
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from orchestrator.common.errors import DataError
 from orchestrator.common.notices import Code
@@ -13,14 +15,17 @@ from orchestrator.plan.keys import CASE_KEYS, Case
 from orchestrator.plan.mistakes import Mistake, Route
 from orchestrator.plan.planner import Planner
 from orchestrator.plan.plans import Plan
-from orchestrator.suite import discovery
-from orchestrator.suite.entries import KeyEntry, Layer, build_layer
+from orchestrator.suite.document import as_text
 from orchestrator.suite.matrix import Matrix, Point
-from orchestrator.suite.suite_file import SuiteFile
+from orchestrator.suite.suite_file import KeyEntry, Layer, SuiteFile, build_layer
 from orchestrator.suite.variables import UnresolvedError
-from orchestrator.suite.yaml.scalars import as_text
+from orchestrator.tensors.files.tensor_files import explain_read_errors, load_json, to_natural_key
+from orchestrator.tensors.files.text_files import read_numbered_lines
 
 Purpose = Literal["run", "validate", "record"]  # To `validate`, a missing file is a mistake too.
+NODE_TESTS = "onnx://node"
+_USUAL_ATOL = 1e-7
+_CONFIG_KEYS = {"per_sample_tolerance": "atol", "relative_per_sample_tolerance": "rtol", "atol": "atol", "rtol": "rtol"}
 
 
 @dataclass(slots=True)
@@ -69,16 +74,16 @@ class Template:
         self._folders = {}
         try:
             where = self.file.variables.substitute(entry.raw, entry.route, {})
-            if not isinstance(where, str) or (where.startswith("onnx:") and where != discovery.NODE_TESTS):
-                raise DataError(f"`discover` takes a folder, or {discovery.NODE_TESTS}")
-            root = node_tests_folder() if where == discovery.NODE_TESTS else Path(self.file.resolve_path(where))
+            if not isinstance(where, str) or (where.startswith("onnx:") and where != NODE_TESTS):
+                raise DataError(f"`discover` takes a folder, or {NODE_TESTS}")
+            root = node_tests_folder() if where == NODE_TESTS else Path(self.file.resolve_path(where))
         except UnresolvedError:
             self._is_sound = False
             return
         except (DataError, OSError) as error:
             self._refuse(entry.route, str(error))
             return
-        self._folders = discovery.find_test_folders(root)
+        self._folders = find_test_folders(root)
         if not self._folders and self._need_files:
             self._refuse(entry.route, f"{root} {'holds no ONNX test folder' if root.is_dir() else 'is not a folder'}")
         elif not self._folders:  # A run makes this one case's error.
@@ -95,13 +100,13 @@ class Template:
 
     def _discover_keys(self, folder: Path, keys: Layer) -> Layer:
         assert self._discover is not None
-        route, found = self._discover.route, discovery.build_keys(folder)
+        route, found = self._discover.route, _build_folder_keys(folder)
         for key in ("model", "inputs", "dataset", "actual"):
             if _is_set(keys, key):
                 self._refuse(keys[key].route, f"`discover` brings its own models and data, so `{key}` can't be set")
         if not _is_set(keys, "compare"):
             try:
-                found["compare"] = discovery.read_default_check(folder)
+                found["compare"] = read_default_check(folder)
             except DataError as error:
                 self._refuse(route, str(error))
         return {key: KeyEntry(self.file, key, value, route, is_filled=True) for key, value in found.items()}
@@ -148,3 +153,40 @@ class Template:
 
 def _is_set(keys: Layer, key: str) -> bool:
     return key in keys and keys[key].raw is not None
+
+
+def find_test_folders(root: Path) -> dict[str, Path]:
+    """Find the test folders, by their path below `root`. One that lacks its model or data is kept, to fail."""
+    found = []
+    for parent, folders, files in os.walk(root, followlinks=True):
+        if "model.onnx" in files or any(name.startswith("test_data_set_") for name in folders):
+            found.append(Path(parent))
+            folders.clear()
+        folders[:] = [name for name in folders if not name.startswith(".")]
+    return {
+        each.relative_to(root).as_posix() if each != root else root.name: each
+        for each in sorted(found, key=to_natural_key)
+    }
+
+
+def _build_folder_keys(folder: Path) -> dict[str, Any]:
+    return {"model": str(folder / "model.onnx"), "dataset": {"format": "onnx", "folder": str(folder)}}
+
+
+def read_default_check(folder: Path) -> dict[str, Any]:
+    bounds: dict[str, Any] = {"rtol": 1e-3, "atol": _USUAL_ATOL}
+    if (file := folder / "data.json").exists():
+        stated = load_json(file)
+        with explain_read_errors(file):
+            bounds |= {key: float(stated[key]) for key in bounds if key in stated}
+    elif (file := folder / "config.txt").exists():  # ONNX Runtime's `key:value` lines.
+        for number, line in read_numbered_lines(file):
+            key, *rest = re.split(r"\s*[:=]\s*", line, maxsplit=1)
+            if key in _CONFIG_KEYS:
+                try:
+                    bounds[_CONFIG_KEYS[key]] = float(*rest or [""])
+                except ValueError:
+                    raise DataError(f"{file}:{number}: {key} needs a number") from None
+    if bounds["atol"] == _USUAL_ATOL:  # Nobody chose it for these values.
+        bounds["max_atol"] = "1%"
+    return {"mode": "tolerance", **bounds, "nonfinite": "match_all"}

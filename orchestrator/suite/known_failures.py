@@ -9,8 +9,8 @@ from pydantic import ValidationError
 from orchestrator.common.masking import mask
 from orchestrator.plan.keys import KEY_TYPES, Xfail, get_adapter
 from orchestrator.plan.mistakes import explain
-from orchestrator.suite.yaml.document import Document
-from orchestrator.suite.yaml.problems import Problem, SuiteError
+from orchestrator.suite.document import Document
+from orchestrator.suite.problems import Problem, SuiteError
 from orchestrator.system.safe_files import rewriting
 
 _AT_FIRST = " | at first: "

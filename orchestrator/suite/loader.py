@@ -12,12 +12,11 @@ from orchestrator.common.wording import suggest
 from orchestrator.plan.keys import CASE_KEYS, KEY_TYPES, Xfail
 from orchestrator.plan.planner import Planner
 from orchestrator.suite.case_template import PlannedCase, Purpose, Template
-from orchestrator.suite.entries import build_layer
+from orchestrator.suite.document import MOST_CASES, MOST_DEPTH
 from orchestrator.suite.finder import derive_name, find_suite
 from orchestrator.suite.known_failures import read_known_failures
-from orchestrator.suite.suite_file import SuiteFile
-from orchestrator.suite.yaml import limits
-from orchestrator.suite.yaml.problems import Problem, SuiteError, SuiteNotice
+from orchestrator.suite.problems import Problem, SuiteError, SuiteNotice
+from orchestrator.suite.suite_file import SuiteFile, build_layer
 from orchestrator.system.garbage import pause_collector
 from orchestrator.verdict import explain_refusal, select_refused
 
@@ -62,10 +61,8 @@ def load_suite(name: str, variables: Mapping[str, Any], purpose: Purpose = "run"
     templates = [(chain, each) for chain in chains for each in _build_templates(chain[-1], planner, purpose)]
     count = 0
     for _, template in templates:
-        if (count := count + len(template)) > limits.CASES:
-            template.file.report(
-                template.route, f"past the limit of {limits.CASES:,} cases, once matrices are expanded"
-            )
+        if (count := count + len(template)) > MOST_CASES:
+            template.file.report(template.route, f"past the limit of {MOST_CASES:,} cases, once matrices are expanded")
             raise SuiteError(problems)
 
     planned = [list(template.plan_cases()) for _, template in templates]  # Only then are all secrets known.
@@ -119,8 +116,8 @@ def _walk_includes(chain: Chain, variables: Mapping[str, Any], seen: set[Path]) 
             file.report(("include", i), f"no such file: {path}")
         elif path.resolve() in seen:
             file.report(("include", i), f"{path.name} is part of this suite already, or includes itself")
-        elif len(chain) >= limits.DEPTH:
-            file.report(("include", i), f"past the limit of nesting {limits.DEPTH} deep")
+        elif len(chain) >= MOST_DEPTH:
+            file.report(("include", i), f"past the limit of nesting {MOST_DEPTH} deep")
         else:
             seen.add(path.resolve())
             included = SuiteFile(path, variables, file.document.problems, includer=file)

@@ -10,10 +10,9 @@ from typing import Any
 from orchestrator.common.wording import suggest
 from orchestrator.plan.keys import CASE_KEYS, KEY_TYPES
 from orchestrator.plan.mistakes import Route
-from orchestrator.suite.entries import KeyEntry, Layer, build_layer
-from orchestrator.suite.suite_file import SuiteFile
+from orchestrator.suite.document import as_text
+from orchestrator.suite.suite_file import KeyEntry, Layer, SuiteFile, build_layer
 from orchestrator.suite.variables import UnresolvedError, find_variables
-from orchestrator.suite.yaml.scalars import as_text
 
 Point = dict[str, Any]  # Axis → its value.
 _OVERRIDE_KEYS = tuple(key for key in KEY_TYPES if key != "name")

@@ -1,24 +1,28 @@
-"""Read one suite file's top level, and validate the values that it holds."""
+"""Read one suite file's top level, and validate the keys of its cases."""
 
 import functools
+import json
 import os
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import Field, ValidationError
 
 from orchestrator.common.notices import Code, Notice
 from orchestrator.common.wording import suggest
-from orchestrator.plan.keys import Device, WarningCodes
+from orchestrator.plan.keys import KEY_TYPES, Device, WarningCodes, get_adapter
 from orchestrator.plan.mistakes import Route, explain
+from orchestrator.plan.planner import ENCODED_KEYS
 from orchestrator.specs.fields import Count
 from orchestrator.specs.paths import FilePath, MissingFileError, is_on_hub
 from orchestrator.specs.tensor_specs import Spec, Text
+from orchestrator.suite.document import Document
+from orchestrator.suite.problems import Problem, SuiteNotice, format_path
 from orchestrator.suite.variables import FromCommandLine, UnresolvedError, Variables, find_variables, mentions_variable
-from orchestrator.suite.yaml.document import Document
-from orchestrator.suite.yaml.problems import Problem, SuiteNotice, format_path
 from orchestrator.tensors.from_specs import RECORD_ADVICE
+
+_BODY = {"vars": dict, "defaults": dict, "cases": list}
 
 
 class DeviceSettings(Spec):
@@ -39,7 +43,6 @@ class Header(Spec):
     allow_warnings: WarningCodes = Field([], description="Doubts and warnings to accept, here and in includes.")
 
 
-_BODY = {"vars": dict, "defaults": dict, "cases": list}
 TOP_KEYS = (*Header.model_fields, *_BODY)
 
 
@@ -137,3 +140,51 @@ class SuiteFile:
                 advice = f"; {RECORD_ADVICE}" if mistake.is_missing_file and "expected" in place else ""
                 self.report(place, mistake.message + advice, at_key=mistake.at_key)
             return None
+
+
+class Valid(NamedTuple):
+    value: Any  # None unsets the key.
+    encoded: str | None = None  # The value as JSON, if the plan needs that.
+    paths: Sequence[str] = ()  # The files and hub files that it names.
+
+
+class KeyEntry:
+    """Cases that share a default, or an axis's value, share its entry, which is then validated once for them all."""
+
+    __slots__ = ("_by_need", "_file", "_key", "raw", "route", "varies")
+
+    def __init__(self, file: SuiteFile, key: str, raw: Any, route: Route, *, is_filled: bool = False) -> None:
+        """Pass `is_filled` if the variables in `raw` are filled in already."""
+        self._file, self._key, self.raw, self.route = file, key, raw, route
+        self.varies = not is_filled and file.varies(raw)
+        self._by_need: dict[bool, Valid | None] = {}
+
+    def validate(self, point: Mapping[str, Any], *, need_files: bool) -> Valid | None:
+        """Validate the value at a point of the matrix. Return None once its mistakes are reported."""
+        if self.varies:
+            try:
+                return self._validate_value(self._file.variables.substitute(self.raw, self.route, point), need_files)
+            except UnresolvedError:
+                return None
+        if need_files not in self._by_need:
+            self._by_need[need_files] = self._validate_value(self.raw, need_files)
+        return self._by_need[need_files]
+
+    def _validate_value(self, raw: Any, need_files: bool) -> Valid | None:
+        if raw is None:
+            return Valid(None)
+        validate = get_adapter(self._key).validate_python
+        checked = self._file.validate(KEY_TYPES[self._key], validate, raw, self.route, need_files=need_files)
+        if checked is None:
+            return None
+        value, paths = checked
+        if self._key not in ENCODED_KEYS:
+            return Valid(value)
+        return Valid(value, json.dumps(get_adapter(self._key).dump_python(value, exclude_unset=True)), paths)
+
+
+Layer = dict[str, KeyEntry]
+
+
+def build_layer(file: SuiteFile, mapping: dict[str, Any], route: Route, keys: tuple[str, ...]) -> Layer:
+    return {key: KeyEntry(file, key, raw, (*route, key)) for key, raw in mapping.items() if key in keys}

@@ -9,8 +9,7 @@ from orchestrator.common.errors import UsageError
 from orchestrator.common.masking import keep_secret
 from orchestrator.common.wording import suggest
 from orchestrator.plan.mistakes import Route
-from orchestrator.suite.yaml import limits
-from orchestrator.suite.yaml.scalars import as_text, as_typed, read_scalar
+from orchestrator.suite.document import MOST_DEPTH, MOST_NODES, as_text, as_typed, read_scalar
 
 _REFERENCE = re.compile(r"\$\$\{|\$\{([^{}]*)\}|\$\{")
 Report = Callable[[Route, str], None]
@@ -65,7 +64,7 @@ class Variables:
         self._values = {name: _coerce_list(declared[name], value) for name, value in given.items() if name in declared}
         self.used: set[str] = set()
         self._resolving: list[str] = []
-        self._budget = limits.NODES
+        self._budget = MOST_NODES
 
     def __contains__(self, name: str) -> bool:
         return name in self._declared
@@ -75,7 +74,7 @@ class Variables:
 
     def substitute(self, value: Any, route: Route, local: Mapping[str, Any]) -> Any:
         """Fill in the variables of a value. `local` holds those of a matrix point."""
-        self._budget = limits.NODES if not self._resolving else self._budget
+        self._budget = MOST_NODES if not self._resolving else self._budget
         return self._walk(value, route, local)
 
     def _walk(self, value: Any, route: Route, local: Mapping[str, Any]) -> Any:
@@ -121,9 +120,10 @@ class Variables:
     def _spend(self, value: Any, route: Route, depth: int) -> None:
         """Count a value against the limits, since variables can multiply one another as aliases do."""
         self._budget -= max(len(value), 1) if isinstance(value, str) else 1
-        if self._budget < 0 or depth > limits.DEPTH:
+        if self._budget < 0 or depth > MOST_DEPTH:
             self._fail(
-                route, f"past the limit of {limits.NODES:,} nodes or {limits.DEPTH} deep, once variables are filled in"
+                route,
+                f"past the limit of {MOST_NODES:,} nodes or {MOST_DEPTH} deep, once variables are filled in",
             )
         for item in _get_children(value):
             self._spend(item, route, depth + 1)
@@ -154,9 +154,9 @@ class Variables:
         try:
             if self._declared[name] is None:
                 self._fail(route, f"variable {name!r} has no value; give it with --var {name}=VALUE{self._about}")
-            if name in self._resolving or len(self._resolving) > limits.DEPTH:
+            if name in self._resolving or len(self._resolving) > MOST_DEPTH:
                 self._fail(route, f"variables refer to one another without end: {' → '.join([*self._resolving, name])}")
-            self._budget = limits.NODES if not self._resolving else self._budget
+            self._budget = MOST_NODES if not self._resolving else self._budget
             self._resolving.append(name)
             try:
                 return self._walk(self._declared[name], route, {})

@@ -3,6 +3,7 @@
 import copy
 import functools
 import re
+import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,9 +13,9 @@ from orchestrator.common.dtypes import LabelKind, Values
 from orchestrator.common.errors import DataError
 from orchestrator.common.notices import Code, Notice
 from orchestrator.common.wording import listing, suggest
+from orchestrator.specs.paths import require_file
 from orchestrator.specs.tensor_specs import TensorSpec
 from orchestrator.tensors.files import tensor_files
-from orchestrator.tensors.files.shared_archives import read_shared
 from orchestrator.tensors.generators import Synthetic
 from orchestrator.tensors.plain import uneven
 from orchestrator.tensors.plain.signature import (
@@ -28,6 +29,8 @@ from orchestrator.tensors.sources import Inline, Source
 
 RECORD_ADVICE = "`orchestrator record` writes missing `expected` files"
 _Opened = dict[tuple[str, str | None], tensor_files.Contents]  # By file and decimal mark.
+_KEPT_FROM_READ = 3  # A file of only a case or two would just take memory.
+_SECOND = 10**9
 
 
 @dataclass
@@ -131,3 +134,37 @@ def _pick(contents: tensor_files.Contents, spec: TensorSpec, name: str) -> Sourc
 
 def find_untyped(sources: dict[str, Source]) -> frozenset[str]:
     return frozenset(name for name, source in sources.items() if source.own_dtype is None)
+
+
+@dataclass
+class _ReadHistory:
+    reads: int = 0
+    contents: tensor_files.Contents | None = None
+
+
+@functools.lru_cache(maxsize=16)
+def _get_history(path: Path, stamp: tuple[int, ...]) -> _ReadHistory:
+    return _ReadHistory()
+
+
+def read_shared(path: Path, decimal: str | None = None) -> tensor_files.Contents:
+    """Read a file, and keep it if many cases take tensors from it. Copy a source before it is changed or read."""
+    if path.suffix.lower() not in tensor_files.HOLD_SEVERAL:
+        return tensor_files.read_file(path, decimal)
+    require_file(path)
+    status = path.stat()
+    seen = _get_history(path, (status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns))
+    if seen.contents is not None:
+        return seen.contents
+    would_show_a_change = _is_past(status.st_ctime_ns)
+    contents = tensor_files.read_file(path)
+    seen.reads += 1
+    if would_show_a_change and seen.reads >= _KEPT_FROM_READ and len(contents) > 1:
+        seen.contents = contents
+    return contents
+
+
+def _is_past(time_ns: int) -> bool:
+    """Tell whether the file system's clock has ticked since. Some tick only every two seconds."""
+    tick = _SECOND // 20 if time_ns % _SECOND else 2 * _SECOND
+    return time.time_ns() > time_ns + tick

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 import orchestrator
-from orchestrator.history.ancestor import find_nearest_ancestor
+from orchestrator.history.run_flags import _find_nearest_ancestor
 from orchestrator.history.store.entries import build_entry
 from orchestrator.records.results import Results, Shards
 from orchestrator.session import shards
@@ -77,7 +77,7 @@ def test_the_nearest_ancestor(project, kept):
 
     def baseline():
         suite = load_suite("suite.yaml", {})
-        earlier = find_nearest_ancestor(kept, suite)
+        earlier = _find_nearest_ancestor(kept, suite)
         figures = {name: each.figures.get("median_ms") for name, each in earlier.outcomes.items()} if earlier else None
         return figures, [str(each.notice.code) for each in suite.warnings]
 

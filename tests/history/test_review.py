@@ -7,7 +7,7 @@ from orchestrator import UsageError
 from orchestrator.checks.base import COMPARATORS
 from orchestrator.checks.metrics.base import TaskMetric
 from orchestrator.common.errors import NothingSelectedError
-from orchestrator.history.store.kinds import classify_metric
+from orchestrator.history.store.tables import classify_metric
 
 from made_up_runs import add_run, case, commit, latencies
 

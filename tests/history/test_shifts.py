@@ -4,8 +4,8 @@ import pytest
 from hypothesis import strategies as st
 
 from orchestrator.history.changes.series import Series
-from orchestrator.history.shifts.ramps import fit_ramp
-from orchestrator.history.store.kinds import FigureKind, classify_timing
+from orchestrator.history.shifts.noisy_shifts import _fit_ramp
+from orchestrator.history.store.tables import FigureKind, classify_timing
 
 from made_up_runs import latencies, step
 
@@ -83,7 +83,7 @@ def test_metrics(values, expected):
 @hypothesis.settings(max_examples=30)
 def test_a_ramp_is_found_again(flat, length, rest):
     values = np.interp(np.arange(flat + length + rest), [flat - 1, flat + length], [2, 5])
-    start, end, before, after, *_ = fit_ramp(values, 0, len(values))
+    start, end, before, after, *_ = _fit_ramp(values, 0, len(values))
     fitted = np.interp(np.arange(len(values)), [start - 1, end], [before, after])
     np.testing.assert_allclose(fitted, values, atol=0.1)
 

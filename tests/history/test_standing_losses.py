@@ -4,7 +4,7 @@ import pytest
 from hypothesis import strategies as st
 
 from orchestrator.history.changes.series import Series
-from orchestrator.history.store.kinds import FigureKind
+from orchestrator.history.store.tables import FigureKind
 
 from made_up_runs import add_run, case, commit, latencies
 

@@ -1,8 +1,8 @@
 import pytest
 
 from orchestrator.common.errors import UsageError
+from orchestrator.suite.document import Document
 from orchestrator.suite.known_failures import update_known_failures
-from orchestrator.suite.yaml.document import Document
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])

@@ -1,12 +1,12 @@
 import pytest
 
 from orchestrator.common.errors import UsageError
-from orchestrator.suite.yaml import limits
-from orchestrator.suite.yaml.document import Document
+from orchestrator.suite import document
+from orchestrator.suite.document import Document
 
 
 def test_too_many_nodes_are_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(limits, "NODES", 100)
+    monkeypatch.setattr(document, "MOST_NODES", 100)
     (tmp_path / "suite.yaml").write_text(f"values: {[[-1, 2]] * 40}")
     with pytest.raises(UsageError, match="limit of 100 nodes"):
         Document(tmp_path / "suite.yaml", set())
@@ -19,8 +19,8 @@ def test_too_many_nodes_are_refused(tmp_path, monkeypatch):
 )
 def test_the_node_limit_is_exact(text, nodes, tmp_path, monkeypatch):
     (tmp_path / "suite.yaml").write_text(text)
-    monkeypatch.setattr(limits, "NODES", nodes)
+    monkeypatch.setattr(document, "MOST_NODES", nodes)
     Document(tmp_path / "suite.yaml", set())
-    monkeypatch.setattr(limits, "NODES", nodes - 1)
+    monkeypatch.setattr(document, "MOST_NODES", nodes - 1)
     with pytest.raises(UsageError, match="past the limit"):
         Document(tmp_path / "suite.yaml", set())

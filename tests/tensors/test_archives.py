@@ -12,7 +12,8 @@ import safetensors.numpy
 from orchestrator.common import dtypes
 from orchestrator.specs.tensor_specs import TensorSpec
 from orchestrator.system.mapped_files import release_pages
-from orchestrator.tensors.files import shared_archives, tensor_files, tensor_writer
+from orchestrator.tensors import from_specs
+from orchestrator.tensors.files import tensor_files, tensor_writer
 from orchestrator.tensors.from_specs import Opener
 from orchestrator.tensors.plain import packing
 
@@ -47,7 +48,7 @@ def test_cases_share_an_archive_only_until_it_changes(tmp_path, monkeypatch, fil
     path = tmp_path / file
     tensor_writer.write_tensors(path, {"a": np.array([1, 2]), "b": np.array([3])})
     before = path.stat()
-    eventually(lambda: shared_archives._is_past(before.st_ctime_ns))
+    eventually(lambda: from_specs._is_past(before.st_ctime_ns))
     reads = calls_of(monkeypatch, tensor_files, "read_file")
     assert all(opened(path, "a", dtype="int8", shape=[2, 1]).read().tolist() == [[1], [2]] for _ in range(20))
     np.testing.assert_array_equal(opened(path, "a").read(), np.array([1, 2]), strict=True)

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from orchestrator.tensors.stacking import Stack
+from orchestrator.tensors.plain.uneven import Stack
 
 
 @pytest.mark.parametrize(

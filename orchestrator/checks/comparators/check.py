@@ -8,8 +8,7 @@ import numpy as np
 
 from orchestrator.checks.base import Batch, Comparator, Verdict
 from orchestrator.checks.comparators.patterns import find_transposition
-from orchestrator.checks.numerics.chunks import iter_chunks, measure_rows
-from orchestrator.checks.numerics.quick_tests import are_all_zero, holds_finite
+from orchestrator.checks.numerics.chunks import are_all_zero, holds_finite, iter_chunks, measure_rows
 from orchestrator.checks.running_check import OutputContext, RunningCheck, Setting
 from orchestrator.checks.selection import Selection
 from orchestrator.common import dtypes

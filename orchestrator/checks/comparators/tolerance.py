@@ -8,10 +8,10 @@ import numpy as np
 from pydantic import Field
 
 from orchestrator.checks.base import NUMBER_KINDS, Share, Verdict
-from orchestrator.checks.comparators.elementwise import distance
+from orchestrator.checks.comparators.elementwise import rule
 from orchestrator.checks.comparators.elementwise.engine import Elementwise, ElementwiseOptions
 from orchestrator.checks.comparators.elementwise.rule import Rule, measure, within_sum
-from orchestrator.checks.numerics.quick_tests import find_peak
+from orchestrator.checks.numerics.chunks import find_peak
 from orchestrator.common import dtypes
 from orchestrator.common.dtypes import Array, DType
 from orchestrator.common.errors import DataError
@@ -65,11 +65,11 @@ class Tolerance(Elementwise):
 
     def _measure_wrapped(self, a: Array, e: Array) -> Array:
         period = self.options.wrap
-        if distance.have_exact_distance(a, e) and period.is_integer() and period < 2**64:
+        if rule.have_exact_distance(a, e) and period.is_integer() and period < 2**64:
             period = np.uint64(period)
-            rest = distance.measure_integer_gap(a, e) % period
+            rest = rule.measure_integer_gap(a, e) % period
         else:
-            rest = np.abs(distance.subtract(a, e)) % period
+            rest = np.abs(rule.subtract(a, e)) % period
         nearest: Array = np.minimum(rest, period - rest)
         return nearest
 

@@ -3,9 +3,8 @@
 from pydantic import Field
 
 from orchestrator.checks.base import Verdict
-from orchestrator.checks.comparators.elementwise.distance import count_steps
 from orchestrator.checks.comparators.elementwise.engine import Elementwise, ElementwiseOptions
-from orchestrator.checks.comparators.elementwise.rule import Rule, within_sum
+from orchestrator.checks.comparators.elementwise.rule import Rule, count_steps, within_sum
 from orchestrator.common import dtypes
 from orchestrator.common.dtypes import DType
 from orchestrator.common.errors import DataError

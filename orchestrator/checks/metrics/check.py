@@ -12,9 +12,8 @@ from orchestrator.checks.metrics import samples
 from orchestrator.checks.metrics.base import TaskMetric
 from orchestrator.checks.metrics.boxes.scenes import Layers, Scenes, Subject
 from orchestrator.checks.metrics.changes import Changes, Rank, Scored
-from orchestrator.checks.metrics.sameness import Sameness
 from orchestrator.checks.metrics.samples import Parts, find_judged_pixels
-from orchestrator.checks.metrics.texts.spans import Spans
+from orchestrator.checks.metrics.texts.answers import Spans
 from orchestrator.checks.numerics.confusion import ConfusionCounts
 from orchestrator.checks.running_check import OutputContext, RunningCheck, Setting
 from orchestrator.common import dtypes
@@ -22,6 +21,30 @@ from orchestrator.common.dtypes import Values
 from orchestrator.common.errors import DataError
 from orchestrator.common.wording import format_figure, format_number, plural, shorten
 from orchestrator.records.explanations import Explanation
+
+_FEWEST_SAMPLES = 4
+
+
+class Sameness:
+    """This notices a reference that gives one and the same answer, whatever the label is."""
+
+    def __init__(self) -> None:
+        self._first: tuple[Any, Any] | None = None
+        self._samples, self._answers_vary, self._labels_vary = 0, False, False
+
+    def add(self, answer: Any, label: Any) -> None:
+        if self._answers_vary:
+            return
+        first_answer, first_label = self._first = self._first or (answer, label)
+        self._answers_vary = not dtypes.are_identical(answer, first_answer)
+        self._labels_vary = self._labels_vary or not dtypes.are_identical(label, first_label)
+        self._samples += 1
+        if self._answers_vary:  # It may be a view of a large batch.
+            self._first = None
+
+    @property
+    def ignores_the_labels(self) -> bool:
+        return self._samples >= _FEWEST_SAMPLES and self._labels_vary and not self._answers_vary
 
 
 class MetricCheck(RunningCheck):

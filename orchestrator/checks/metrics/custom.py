@@ -11,7 +11,7 @@ import numpy as np
 
 from orchestrator.checks.gating.gates import Gates
 from orchestrator.checks.gating.scoring import Extremes, Numbers
-from orchestrator.checks.metrics.sums import Summed
+from orchestrator.checks.metrics.base import Summed
 from orchestrator.common import dtypes
 from orchestrator.common.dtypes import Array
 from orchestrator.common.errors import DataError, describe

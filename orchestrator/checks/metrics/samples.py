@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from orchestrator.checks.numerics.chunks import pick_flagged
-from orchestrator.checks.region import expand_region
+from orchestrator.checks.selection import expand_region
 from orchestrator.common import dtypes
 from orchestrator.common.dtypes import Array
 from orchestrator.common.errors import DataError

@@ -32,8 +32,8 @@ def compare(
     from orchestrator.execution.checking.comparison import judge_pairing, parse_codes
     from orchestrator.execution.checking.modes import has_a_metric
     from orchestrator.execution.outputs.pairing import pair
+    from orchestrator.plan.mistakes import parse_check
     from orchestrator.plan.plans import Plan
-    from orchestrator.plan.single_check import parse_check
     from orchestrator.tensors.from_specs import Opener
 
     options = {name: _parse_list(value) for name, value in arguments.parse_assignments(settings, "--set").items()}
@@ -59,7 +59,7 @@ def compare(
 
 def _parse_list(value: Any) -> Any:
     """`size=[0,1,1,0]` is a list of numbers; a region in brackets stays text."""
-    from orchestrator.suite.yaml.scalars import read_scalar
+    from orchestrator.suite.document import read_scalar
 
     if isinstance(value, str) and re.fullmatch(r"\[[\d\s]+(,[\d\s]+){3}\]", value):
         return [read_scalar(item.strip()) for item in value[1:-1].split(",")]

@@ -20,7 +20,7 @@ def record(
     from orchestrator.scheduler.pool import open_local_pool
     from orchestrator.session.recording import record_cases
     from orchestrator.session.runnable_cases import load_runnable_cases
-    from orchestrator.suite.yaml.problems import format_path
+    from orchestrator.suite.problems import format_path
 
     loaded, cases = load_runnable_cases(
         suite, arguments.parse_assignments(variables), globs or (), tags or (), "record"

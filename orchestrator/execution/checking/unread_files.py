@@ -8,7 +8,7 @@ from pathlib import Path
 from orchestrator.common.notices import Code, Notice, doubt
 from orchestrator.execution.outputs.pairing import Pairing
 from orchestrator.plan.plans import Plan
-from orchestrator.tensors.plain.plain_files import name_tensor_file
+from orchestrator.tensors.plain.packing import name_tensor_file
 
 _FOR_PEOPLE = (".log", ".md", ".html", ".pdf", ".yaml", ".yml", ".toml")
 

@@ -13,7 +13,7 @@ from orchestrator.common.wording import listing
 from orchestrator.execution.goldens.golden_files import Golden
 from orchestrator.system.safe_files import Rewrite, rewriting
 from orchestrator.tensors.files import tensor_files, tensor_writer
-from orchestrator.tensors.plain import plain_files
+from orchestrator.tensors.plain import packing
 
 _ABOUT_THE_MAKER = ("case", "recorded", "made_by", "options")
 Note = dict[str, Any]
@@ -46,7 +46,7 @@ def _is_added_to(golden: Golden) -> bool:
 
 
 def _write_folder(rewrite: Rewrite, folder: Path, tensors: dict[str, Array]) -> None:
-    files = {folder / plain_files.name_tensor_file(name, ".npy"): array for name, array in tensors.items()}
+    files = {folder / packing.name_tensor_file(name, ".npy"): array for name, array in tensors.items()}
     if others := [file.name for file in tensor_files.list_tensor_files(folder) if file not in files]:
         raise DataError(f"{folder} also holds {listing(others)}, which no output replaces; remove those")
     for file, array in files.items():

@@ -23,7 +23,7 @@ from orchestrator.plan.dependencies import Place
 from orchestrator.plan.plans import Plan
 from orchestrator.records.findings import NanSighting
 from orchestrator.specs.paths import is_on_hub
-from orchestrator.tensors.stacking import Stack
+from orchestrator.tensors.plain.uneven import Stack
 
 
 @dataclasses.dataclass

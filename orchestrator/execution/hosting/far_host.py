@@ -19,7 +19,7 @@ from orchestrator.execution.hosting.proxies import FarCaller, FarRuntime, Held
 from orchestrator.execution.job import Job
 from orchestrator.execution.on_host import runtime_calls
 from orchestrator.execution.stage_memory import Clock
-from orchestrator.plan.environment_keys import EnvironmentSpec
+from orchestrator.plan.side_keys import EnvironmentSpec
 from orchestrator.runtimes.base import Request, Runtime
 from orchestrator.system.fingerprint import Fingerprint, hash_file, list_files_to_send
 from orchestrator.user_code.imported_code import ImportedCode

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from orchestrator.common.errors import CaseError
 from orchestrator.execution.hosting.host import HERE, Host
 from orchestrator.execution.job import Job
-from orchestrator.plan.environment_keys import EnvironmentSpec
+from orchestrator.plan.side_keys import EnvironmentSpec
 
 if TYPE_CHECKING:
     from orchestrator.execution.hosting.far_host import FarHost

@@ -13,8 +13,8 @@ from orchestrator.common.wording import format_shape, listing, suggest
 from orchestrator.datasets.batches import Picture, count_rows
 from orchestrator.execution.batches import regrouping
 from orchestrator.execution.batches.side_batch import SideBatch, has_rows
-from orchestrator.plan.feed_keys import FeedSpec
 from orchestrator.plan.plans import SidePlan
+from orchestrator.plan.side_keys import FeedSpec
 from orchestrator.runtimes.decoding.cache_ports import CachePorts
 from orchestrator.tensors.plain.signature import Signature, TensorInfo, copy_value, find_info, undo_transpose
 from orchestrator.tensors.plain.token_inputs import CACHE_POSITIONS, IDS, MASK, POSITIONS, TYPES

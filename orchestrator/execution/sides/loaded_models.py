@@ -20,10 +20,9 @@ from orchestrator.execution.job import Job, Role
 from orchestrator.execution.stage_memory import Clock
 from orchestrator.model_files import hub
 from orchestrator.model_files.builds import Built
-from orchestrator.plan.availability import require_possible_device, require_possible_elsewhere
 from orchestrator.plan.dependencies import list_side_files, list_weights
 from orchestrator.plan.mistakes import explain_in_one_line
-from orchestrator.plan.plans import SidePlan
+from orchestrator.plan.plans import SidePlan, require_possible_device, require_possible_elsewhere
 from orchestrator.records.results import SideRecord
 from orchestrator.runtimes.base import Request, Runtime
 from orchestrator.runtimes.decoding.decoder import Limits

@@ -10,7 +10,7 @@ from orchestrator.common.dtypes import Array, Values
 from orchestrator.common.errors import DataError
 from orchestrator.common.wording import format_shape, suggest, to_flow_yaml
 from orchestrator.execution.outputs.flattening import flatten
-from orchestrator.plan.feed_keys import CarrySpec
+from orchestrator.plan.side_keys import CarrySpec
 from orchestrator.specs.tensor_specs import MOST_GENERATED_BYTES
 from orchestrator.tensors.plain.signature import Signature, TensorInfo, copy_value, index_by_name
 from orchestrator.tensors.sources import Source

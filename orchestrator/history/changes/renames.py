@@ -7,8 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from orchestrator.common.dtypes import Array
-from orchestrator.history.store.kinds import FigureKind
-from orchestrator.history.store.tables import CASE, Tables, index_groups
+from orchestrator.history.store.tables import CASE, FigureKind, Tables, index_groups
 from orchestrator.records.results import IMPORTS_FOLLOW
 
 

@@ -1,14 +1,18 @@
-"""Find the changes in a history's series, and which of those still stand."""
+"""Find the changes in a history's series, which of those still stand, and what a green gate doesn't say."""
 
 import bisect
 import math
 from collections import defaultdict
+from collections.abc import Iterable
 
-from orchestrator.history.changes import acceptances, case_events, notes
+from orchestrator.common.wording import listing, plural
+from orchestrator.history.changes import acceptances, case_events
 from orchestrator.history.changes.review_format import Change, Edit, Review, State
 from orchestrator.history.changes.series import Series
 from orchestrator.history.shifts.levels import Shift, are_equal
+from orchestrator.history.shifts.noisy_shifts import FEWEST_RUNS
 from orchestrator.history.store.tables import Tables
+from orchestrator.records.results import RED
 
 
 def build_review(tables: Tables, all_series: list[Series], *, ignore_speeds: bool) -> Review:
@@ -22,8 +26,8 @@ def build_review(tables: Tables, all_series: list[Series], *, ignore_speeds: boo
         flakes=flakes,
         is_complete=not tables.blind_spots,
         edits=edits,
-        warnings=[*tables.blind_spots, *notes.warn_of_unknown_directions(tables, changes)],
-        notes=notes.write_notes(tables, [x for x in all_series if not finder.is_gone(x)], changes, finder.removed),
+        warnings=[*tables.blind_spots, *_warn_of_unknown_directions(tables, changes)],
+        notes=_write_notes(tables, [x for x in all_series if not finder.is_gone(x)], changes, finder.removed),
     )
     acceptances.apply(tables, tables.acceptances, review.standing)
     return review
@@ -97,3 +101,36 @@ def _undoes(later: Shift, shift: Shift) -> bool:
     margin = min(max(shift.margin, later.margin), abs(shift.after - shift.before) / 2)
     is_back = later.after <= shift.before + margin if shift.rises else later.after >= shift.before - margin
     return is_back or bool(are_equal(later.after, shift.before))
+
+
+def _warn_of_unknown_directions(tables: Tables, changes: list[Change]) -> list[str]:
+    unknown = {figure for figure, kind in tables.kinds if not kind.is_known}
+    changed = dict.fromkeys(x.figure for x in changes if x.figure in unknown and x.state == "stands")
+    advice = "any change counts as worse until its mode declares `directions`"
+    return [f"which way is worse is unknown for {listing(changed, 5)}; {advice}"] if changed else []
+
+
+def _write_notes(
+    tables: Tables, current: list[Series], changes: list[Change], removed: set[case_events.Case]
+) -> list[str]:
+    """Write the notes on a history. `current` holds the series that aren't gone."""
+    ran = tables.current[tables.current["status"] != "not_run"]
+    statuses = {case: status for case, status in case_events.find_latest(ran, "status").items() if case not in removed}
+    ids: dict[str, Iterable[str]] = {
+        "Red in their latest run": (case[1] for case, status in statuses.items() if status in RED),
+        "Skipped in their latest run, so their figures are old": (
+            series.id for series in current if statuses.get((series.suite, series.id)) == "skipped"
+        ),
+        f"Only a large slowdown shows before {FEWEST_RUNS} runs on one CPU, and these have fewer": (
+            x.id for x in current if x.kind.is_timing and x.runs[-1] == x.last_seen and len(x.runs) < FEWEST_RUNS
+        ),
+        "Their metrics go up and down, so a small loss counts only once it lasts": (x.id for x in current if x.wobbles),
+        "Slower, which --noisy-machine leaves out of the gate": (x.id for x in changes if x.state == "ignored"),
+    }
+    found = [f"{text}: {listing(names, 5)}." for text, each in ids.items() if (names := dict.fromkeys(each))]
+    unplaced = tables.commits.count(None)
+    if unplaced:
+        found.append(f"Git knew of no commit for {plural(unplaced, 'run')}.")
+    if foreign := sum(tables.lineage.is_foreign):
+        found.append(f"Left out, as the checkout doesn't descend from their commits: {plural(foreign, 'run')}.")
+    return found + tables.lineage.notes

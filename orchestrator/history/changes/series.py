@@ -13,8 +13,7 @@ from orchestrator.history.shifts.levels import Shift, are_equal, find_exact_shif
 from orchestrator.history.shifts.noisy_shifts import LASTING
 from orchestrator.history.shifts.timing_shifts import find_timing_shifts
 from orchestrator.history.shifts.wobbles import count_wobbling_runs, find_wobbling_shifts
-from orchestrator.history.store.kinds import FigureKind
-from orchestrator.history.store.tables import CASE, Tables, index_groups, is_clean
+from orchestrator.history.store.tables import CASE, FigureKind, Tables, index_groups, is_clean
 
 _RETURNS_THAT_TELL = 3  # Fewer may be a commit and its revert.
 _GAINS_THAT_ARE_NOISE = 3  # Each lost in the next run.

@@ -12,7 +12,6 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from orchestrator.common.dtypes import Array
 from orchestrator.history.shifts.levels import Shift
-from orchestrator.history.shifts.ramps import fit_ramp
 
 LASTING = 4  # Runs. Fewer in a row may be spikes.
 FEWEST_RUNS = 2 * LASTING
@@ -25,6 +24,7 @@ _FAR_ABOVE_USUAL = 10  # Times the median difference between neighbours.
 _COST_OF_A_SLOPE = 12
 _COST_OF_A_STEP = 7
 _COST_OF_A_STEP_IN_CREEP = 20  # Noise along a slope often looks like one.
+_TRIED_AT_ONCE = 24
 
 
 def find_noisy_shifts(values: Array, least: float) -> list[Shift]:
@@ -130,14 +130,14 @@ class _NoisySeries:
 
     def _fit_step_or_slope(self, low: int, cut: int, high: int) -> Shift:
         step = Shift(cut, cut, self.values[low:cut].mean(), self.values[cut:high].mean())
-        slope = fit_ramp(self.values, low, high)
+        slope = _fit_ramp(self.values, low, high)
         gain = self._measure_misfit([step], low, high) - self._measure_misfit([slope], low, high)
         return slope if gain > _COST_OF_A_SLOPE and slope.end - slope.start >= LASTING else step
 
     def _join_ramps(self, low: int, first: Shift, second: Shift, high: int) -> Shift | None:
         if first.rises != second.rises:
             return None
-        slope = fit_ramp(self.values, low, high)
+        slope = _fit_ramp(self.values, low, high)
         loss = self._measure_misfit([slope], low, high) - self._measure_misfit([first, second], low, high)
         is_creeping = first.start < first.end or second.start < second.end
         return slope if loss < (_COST_OF_A_STEP_IN_CREEP if is_creeping else _COST_OF_A_STEP) else None
@@ -159,3 +159,34 @@ class _NoisySeries:
 
 def _get_end(ramps: list[Shift]) -> int:
     return ramps[-1].end if ramps else 0
+
+
+def _fit_ramp(values: Array, low: int, high: int) -> Shift:
+    """Fit `values[low:high]` by least squares. The ends are sought on a grid, and then on finer ones."""
+    stretch = values[low:high]
+    deviations, last = stretch - stretch.mean(), len(stretch) - 1
+    start = end = last // 2 + 1
+    reach = last
+    while reach:
+        spacing = max(2 * reach // _TRIED_AT_ONCE, 1)
+        offsets = spacing * np.arange(-_TRIED_AT_ONCE // 2, _TRIED_AT_ONCE // 2 + 1)
+        starts, ends = np.meshgrid(np.clip(start + offsets, 1, last), np.clip(end + offsets, 1, last))
+        starts, ends = starts[starts <= ends], ends[starts <= ends]
+        mean, squares, products = _compute_moments(deviations, starts, ends)
+        best = int(np.argmax(products**2 / squares))
+        start, end = int(starts[best]), int(ends[best])
+        reach = spacing if spacing > 1 else 0
+    rise = float(products[best] / squares[best])
+    before = float(stretch.mean() - rise * mean[best])
+    return Shift(low + start, low + end, before, before + rise)
+
+
+def _compute_moments(deviations: Array, starts: Array, ends: Array) -> tuple[Array, Array, Array]:
+    """Return each unit ramp's mean, its summed squares about that, and its product with `deviations`."""
+    count, steps = len(deviations), (ends - starts + 1).astype(float)
+    on_top = count - ends
+    mean = ((steps - 1) / 2 + on_top) / count
+    squares = (steps - 1) * (2 * steps - 1) / (6 * steps) + on_top - count * mean**2
+    # A ramp is the mean of the steps at each place along it, and a step's product is the sum of what follows it.
+    tails = np.r_[0, np.cumsum(np.cumsum(deviations[::-1])[::-1])]
+    return mean, squares, (tails[ends + 1] - tails[starts]) / steps

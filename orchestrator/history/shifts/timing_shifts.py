@@ -8,7 +8,7 @@ from orchestrator.common.dtypes import Array
 from orchestrator.history.shifts.leaps import add_leaps, exceeds_best_level
 from orchestrator.history.shifts.levels import Shift
 from orchestrator.history.shifts.noisy_shifts import find_noisy_shifts
-from orchestrator.history.store.kinds import FigureKind
+from orchestrator.history.store.tables import FigureKind
 
 # The least that counts as a change:
 _OF_A_TIMING = 0.03  # Relative.

@@ -5,19 +5,20 @@ import functools
 import os
 import warnings
 from array import array
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from pandas.api.typing import DataFrameGroupBy
 
+from orchestrator.checks.base import COMPARATORS
 from orchestrator.checks.metrics.base import declare_metric_directions
 from orchestrator.common.dtypes import Array
 from orchestrator.history.store import folder as stored
 from orchestrator.history.store.entries import Acceptance, CaseEntry, RunEntry
-from orchestrator.history.store.kinds import FigureKind, classify_metric, classify_timing
 from orchestrator.history.store.lineage import Lineage, RunCommit, trace_lineage
 from orchestrator.records.results import Direction
 from orchestrator.session.baseline import name_figure
@@ -25,9 +26,47 @@ from orchestrator.session.provenance.checkout import DIRTY
 from orchestrator.session.provenance.environment import CPU
 from orchestrator.system.garbage import pause_collector
 
+_HIGHER_TIMINGS = frozenset({"throughput", "tokens_per_second"})
+_NO_SPEEDS = frozenset({"ratio", "peak_rss_mb", "growth_mb"})
+# In milliseconds, or MiB for memory. A median shrugs off a stall; a tail, a mean and a single loading don't.
+_JITTERS = {"median_ms": 0.01, "ratio": 0.0, "peak_rss_mb": 0.0, "growth_mb": 10.0, "load_ms": 500.0}
+_JITTER_OF_OTHERS = 20.0
+# These serve a user's mode that declares no directions.
+_ENDINGS: dict[Direction, tuple[str, ...]] = {
+    "higher": ("accuracy", "score", "similarity"),
+    "lower": ("error", "loss", "distance"),
+}
 CASE = ["suite", "id"]  # The columns that tell cases apart.
 _OF_A_RUN = ["started", "commit", "suite", "scope", "environment"]
 _OF_A_CASE = ["run", "suite", "id", "status", "flaky", "device", "machine", "digests"]
+
+
+class FigureKind(NamedTuple):
+    higher_is_better: bool | None
+    is_timing: bool = False
+    is_known: bool = True  # If not, only its author can tell its direction, so any change counts as worse.
+    is_growth: bool = False
+    is_a_speed: bool = False  # It moves with the machine's own.
+    jitter: float = 0.0  # What chance may add to one run's timing, however small that is.
+
+
+def classify_timing(figure: str) -> FigureKind:
+    name = figure.rpartition(": ")[2]  # A group's has its shapes in front.
+    return FigureKind(
+        name in _HIGHER_TIMINGS,
+        is_timing=True,
+        is_growth=name == "growth_mb",
+        is_a_speed=name not in _NO_SPEEDS,
+        jitter=_JITTERS.get(name, _JITTER_OF_OTHERS),
+    )
+
+
+def classify_metric(title: str, name: str, stored: Mapping[str, Direction]) -> FigureKind:
+    """Classify a check's figure. `stored` holds the directions that the run itself gives."""
+    mode = title.partition(" ")[0]
+    direction = stored.get(name) or (COMPARATORS[mode].get_direction(name) if mode in COMPARATORS.names() else None)
+    direction = direction or next((way for way, endings in _ENDINGS.items() if name.endswith(endings)), None)
+    return FigureKind(None if direction in (None, "neither") else direction == "higher", is_known=direction is not None)
 
 
 @dataclass

@@ -22,7 +22,7 @@ from orchestrator.runtimes.base import Request, Runtime, SelfTimed, defer_option
 from orchestrator.runtimes.command.resident import Acknowledgement, Resident
 from orchestrator.runtimes.decoding.decoder import Decoder, GraphDecoder
 from orchestrator.system.machine import count_usable_cores
-from orchestrator.tensors.plain import plain_files
+from orchestrator.tensors.plain import packing
 
 if TYPE_CHECKING:
     from orchestrator.specs.models import ModelReference
@@ -92,7 +92,7 @@ class Command(Runtime):
         for name, value in inputs.items():
             if not isinstance(value, np.ndarray):
                 raise DataError(f"a command takes only tensors, and input {name!r} is not one")
-            plain_files.write_plain(folder / "inputs" / plain_files.name_tensor_file(name, self._suffix), value)
+            packing.write_plain(folder / "inputs" / packing.name_tensor_file(name, self._suffix), value)
 
     def _execute(self, argv: list[str]) -> None:
         code = subprocess.run(argv, cwd=self.request.folder, stdin=subprocess.DEVNULL, check=False).returncode

@@ -19,8 +19,8 @@ from orchestrator.common.errors import CaseError, UsageError, describe
 from orchestrator.common.wording import to_one_line
 from orchestrator.execution.stage_memory import Progress
 from orchestrator.execution.task import Task
-from orchestrator.plan.availability import require_possible_elsewhere
 from orchestrator.plan.encoding import decode
+from orchestrator.plan.plans import require_possible_elsewhere
 from orchestrator.records.findings import INTERRUPTED, Fault, Findings
 from orchestrator.scheduler.cluster import remote
 from orchestrator.scheduler.cluster.shipping import Manifest, build_manifest

@@ -1,7 +1,9 @@
 """Read the tensors of a file or a folder. Large ones are mapped, and nothing is unpickled."""
 
+import base64
 import contextlib
 import errno
+import io
 import json
 import re
 import shutil
@@ -20,7 +22,6 @@ from orchestrator.common.errors import CaseError, DataError, describe, find_shor
 from orchestrator.common.wording import listing, shorten
 from orchestrator.specs.paths import require_file
 from orchestrator.system.mapped_files import map_bytes
-from orchestrator.tensors.files import polygraphy_json
 from orchestrator.tensors.files.number_table import read_table
 from orchestrator.tensors.files.text_files import read_lines, require_unique_keys
 from orchestrator.tensors.plain import onnx_values, packing, uneven
@@ -45,6 +46,8 @@ _SAFETENSORS_DTYPES = {
 
 # A file's tensors by name. A lone tensor that has none is under "".
 Contents = dict[str, Source]
+_TABLES = (".csv", ".tsv", ".txt")
+POLYGRAPHY_TAG = "polygraphy_class"
 
 
 @contextlib.contextmanager
@@ -120,7 +123,7 @@ def to_natural_key(path: Path) -> list[tuple[int, str]]:
 def load_json(path: Path) -> Any:
     text = "".join(read_lines(path))
     with explain_read_errors(path):
-        return json.loads(text, object_pairs_hook=lambda pairs: polygraphy_json.decode(require_unique_keys(pairs)))
+        return json.loads(text, object_pairs_hook=lambda pairs: _decode_polygraphy(require_unique_keys(pairs)))
 
 
 def to_source(value: Any, label: str) -> Source:
@@ -242,7 +245,6 @@ def _to_contents(value: Any, path: Path) -> Contents:
     return {"": to_source(value, str(path))}
 
 
-_TABLES = (".csv", ".tsv", ".txt")
 _READERS: dict[str, Callable[[Path], Contents]] = {
     ".npy": _read_npy,
     ".npz": _read_npz,
@@ -255,3 +257,31 @@ _READERS: dict[str, Callable[[Path], Contents]] = {
     ".json": _read_json,
 }
 SUFFIXES = (*_READERS, *_TABLES)
+
+
+def _decode_polygraphy(entry: dict[str, Any]) -> Any:
+    """Decode one object for `json.load`: arrays come out as arrays, and results as a list of iterations."""
+    match entry.get(POLYGRAPHY_TAG):
+        case None:
+            return entry
+        case "ndarray":
+            return _decode_array(entry["array"])
+        case "LazyArray" | "LazyNumpyArray":
+            return entry["values"]
+        case "IterationResult":
+            return entry["outputs"]
+        case "RunResults":
+            if len(entry["lst"]) != 1:
+                raise DataError(
+                    f"it holds the results of {listing(name for name, _ in entry['lst'])}; save one runner's"
+                )
+            return entry["lst"][0][1]
+        case "Tensor":
+            raise DataError("it holds a torch tensor as a pickle, which is never loaded; save numpy arrays")
+        case other:
+            raise DataError(f"it holds Polygraphy's {other}, which is not a tensor")
+
+
+def _decode_array(text: str) -> Array:
+    array: Array = np.load(io.BytesIO(base64.b64decode(text, validate=True)), allow_pickle=False)
+    return array

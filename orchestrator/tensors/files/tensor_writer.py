@@ -12,9 +12,9 @@ import numpy as np
 from orchestrator.common import dtypes
 from orchestrator.common.dtypes import Array
 from orchestrator.common.errors import DataError
-from orchestrator.tensors.files import polygraphy_json, tensor_files
+from orchestrator.tensors.files import tensor_files
 from orchestrator.tensors.files.text_files import read_lines, require_unique_keys
-from orchestrator.tensors.plain.plain_files import make_savable, write_plain
+from orchestrator.tensors.plain.packing import make_savable, write_plain
 
 
 def write_tensor(path: Path, array: Array) -> None:
@@ -79,7 +79,7 @@ def _write_json(path: Path, tensors: dict[str, Array], keeping: Sequence[Path]) 
     for file in keeping:
         with tensor_files.explain_read_errors(file):
             kept = json.loads("".join(read_lines(file)), object_pairs_hook=require_unique_keys)
-        if not isinstance(kept, dict) or polygraphy_json.TAG in kept:
+        if not isinstance(kept, dict) or tensor_files.POLYGRAPHY_TAG in kept:
             raise DataError(f"{file} is not a map of names to tensors, so none can be added to it")
         entries |= kept
     entries |= {name: dtypes.widen(array).tolist() for name, array in tensors.items()}

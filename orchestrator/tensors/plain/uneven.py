@@ -1,4 +1,4 @@
-"""Handle values that have an item of any size for each sample."""
+"""Handle values that have an item of any size for each sample, and join batches."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from orchestrator.common import dtypes
-from orchestrator.common.dtypes import PerSample, Value
+from orchestrator.common.dtypes import Array, PerSample, Value
 
 
 def as_value(value: Any) -> Value:
@@ -51,3 +51,27 @@ def join_batches(parts: Sequence[Any]) -> Any:
 
 def list_samples(parts: Sequence[Any]) -> PerSample:
     return PerSample(item for part in parts for item in dtypes.iter_items(part))
+
+
+class Stack:
+    """This joins batches as they come, in half the memory that `np.concatenate` at the end would need."""
+
+    def __init__(self, first: Array) -> None:
+        self._rows = first  # It has room to spare from the second batch on.
+        self._used: int | None = None
+
+    def fits(self, batch: Array) -> bool:
+        return batch.shape[1:] == self._rows.shape[1:]
+
+    def add(self, batch: Array) -> None:
+        dtype = np.result_type(self._rows, batch)
+        self._rows = self._rows.astype(dtype, order="C", copy=self._used is None)
+        start = len(self._rows) if self._used is None else self._used
+        self._used = start + len(batch)
+        if self._used > len(self._rows):  # The system moves a large block without copying it.
+            self._rows.resize((self._used + self._used // 16, *batch.shape[1:]), refcheck=False)
+        self._rows[start : self._used] = batch
+
+    def finish(self) -> Array:
+        """Return the joined rows. Call it only after the last batch, since adding one moves them."""
+        return self._rows if self._used is None else self._rows[: self._used]

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from orchestrator import compare
-from orchestrator.checks.comparators.elementwise import compiled, kernel, scan
+from orchestrator.checks.comparators.elementwise import kernel, scan
 from orchestrator.common import dtypes
 
 SHAPE = 37, 2311
@@ -111,7 +111,7 @@ def test_one_step_among_large_integers_is_seen(monkeypatch):
 
 
 def test_float16_on_a_processor_with_no_instruction_for_it(monkeypatch):
-    monkeypatch.delitem(compiled._READERS, "float16", raising=False)
+    monkeypatch.delitem(kernel._READERS, "float16", raising=False)
     e = any_bits("float16", 0)
     by_kernel, plain = by_both_paths(monkeypatch, few_steps_from(e), e, {"mode": "tolerance", "rtol": 1e-3})
     assert by_kernel == plain

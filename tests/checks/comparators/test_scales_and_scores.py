@@ -6,7 +6,7 @@ from scipy.special import log_softmax, rel_entr, softmax
 from sklearn.metrics import roc_auc_score
 
 from orchestrator import compare
-from orchestrator.suite.discovery import read_default_check
+from orchestrator.suite.case_template import read_default_check
 
 RANDOM = np.random.default_rng(0)
 LOGITS, OTHER_LOGITS = RANDOM.normal(size=(2, 30, 5))

@@ -1,6 +1,6 @@
 import pytest
 
-from orchestrator.checks.comparators.elementwise.spool import Spool
+from orchestrator.checks.comparators.elementwise.evidence import Spool
 
 
 @pytest.mark.parametrize("has_room", [True, False])

@@ -6,7 +6,6 @@ import tokenizers
 from scipy.special import rel_entr, softmax
 
 from orchestrator import compare
-from orchestrator.checks.comparators.rows import row_figures
 from orchestrator.common.errors import DataError
 from orchestrator.datasets.text import corpus
 from orchestrator.tensors.from_specs import Opener
@@ -49,7 +48,7 @@ def test_another_encoding_is_named(project, encoding):
 
 @pytest.mark.parametrize("rows", [1, 99, 100, 101, 1500])
 def test_the_figures_of_kl(monkeypatch, rows):
-    monkeypatch.setattr(row_figures, "_HIGHEST_KEPT", 20)
+    monkeypatch.setattr("orchestrator.checks.comparators.rows.kl._HIGHEST_KEPT", 20)
     actual, expected = np.random.default_rng(rows).normal(size=(2, rows, 5))
     kl = np.sort(rel_entr(softmax(expected, 1), softmax(actual, 1)).sum(axis=1))
     for gate, figure in (("max", kl[-1]), ("max_mean", kl.mean()), ("max_p99", kl[math.ceil(99 * rows / 100) - 1])):

@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 
 from orchestrator.checks.base import Artefacts, Batch
-from orchestrator.checks.comparators.elementwise import distance
+from orchestrator.checks.comparators.elementwise import rule
+from orchestrator.checks.comparators.elementwise.evidence import Spool
 from orchestrator.checks.comparators.elementwise.scan import Scan
-from orchestrator.checks.comparators.elementwise.spool import Spool
 from orchestrator.checks.numerics.chunks import take_flat
 from orchestrator.common.dtypes import TEXT, Array
 from orchestrator.common.wording import to_spreadsheet_text
@@ -64,16 +64,16 @@ class ErrorReport:
         positions = (_index_whole_batch(batch, indices) + self._elements_before + 1).tolist()
         if a.dtype == TEXT:
             return [f"{at:08d},{_quote_cell(y)},{_quote_cell(x)},,\n" for at, x, y in zip(positions, a, e, strict=True)]
-        d = np.abs(distance.subtract(a, e))
-        rate = self._rate(d, np.maximum(np.abs(distance.as_float(a)), np.abs(distance.as_float(e))))
+        d = np.abs(rule.subtract(a, e))
+        rate = self._rate(d, np.maximum(np.abs(rule.as_float(a)), np.abs(rule.as_float(e))))
         rows = zip(positions, _format_decimals(e), _format_decimals(a), d.tolist(), rate.tolist(), strict=True)
         return [f"{at:08d},{y},{x},{gap:.7f},{share:.7f}\n" for at, y, x, gap, share in rows]
 
 
 def _format_decimals(values: Array) -> list[str]:
-    if distance.is_wide_integer(values):
+    if rule.is_wide_integer(values):
         return [f"{value}.0000000" for value in values.tolist()]
-    return [f"{value:.7f}" for value in distance.as_float(values).tolist()]
+    return [f"{value:.7f}" for value in rule.as_float(values).tolist()]
 
 
 def _quote_cell(text: str) -> str:

@@ -1,6 +1,8 @@
 """Keep what it takes to explain a failure, in memory that doesn't grow with the data."""
 
+import contextlib
 import math
+import tempfile
 from typing import Any
 
 import numpy as np
@@ -8,20 +10,45 @@ import numpy as np
 from orchestrator.checks.base import Batch
 from orchestrator.checks.comparators.elementwise.rule import Measured, Rule, measure
 from orchestrator.checks.comparators.elementwise.scan import BLOCK, Scan
-from orchestrator.checks.comparators.elementwise.spool import Spool
 from orchestrator.checks.comparators.patterns import find_patterns
 from orchestrator.checks.numerics.chunks import measure_rows, spread_indices, take_flat
 from orchestrator.common import dtypes
 from orchestrator.common.dtypes import Array
 from orchestrator.common.wording import shorten_to_difference, to_printable
 from orchestrator.records.explanations import ErrorMap, Explanation, Histogram, Mismatch
+from orchestrator.system.mapped_files import map_bytes, release_pages
 
+_IN_MEMORY = 1 << 18
+_NOTHING: Array = np.empty(0, np.uint8)
 SHOWN = 10
 _KEPT = 1 << 16
 _SAMPLED = 1 << 13  # So many values are sampled from a batch that is too large to keep.
 _MOST_PARTS = 256
 _LONGEST_TEXT = 200
 _MAP_ROWS, _MAP_COLUMNS = 16, 32
+
+
+class Spool:
+    """This gathers bytes until a case ends. A case may have thousands of checks, so most bytes wait on disk."""
+
+    def __init__(self) -> None:
+        self._stored = _NOTHING  # A map of a deleted file, which no crash can leave behind.
+        self._recent = bytearray()
+
+    def write(self, data: bytes) -> None:
+        self._recent += data
+        if len(self._recent) < _IN_MEMORY:
+            return
+        # With no room on disk, they stay in memory.
+        with contextlib.suppress(OSError), tempfile.TemporaryFile() as file:
+            file.writelines([self._stored.data, self._recent])
+            file.flush()
+            self._stored, self._recent = map_bytes(file), bytearray()
+
+    def read(self) -> bytes:
+        data = b"".join([self._stored.data, self._recent])
+        release_pages(self._stored)
+        return data
 
 
 class KeptPairs:

@@ -6,8 +6,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from orchestrator.checks.comparators.elementwise.distance import count_steps, have_exact_distance, is_wide_integer
-from orchestrator.checks.comparators.elementwise.rule import Measured, Rule, measure
+from orchestrator.checks.comparators.elementwise.rule import (
+    Measured,
+    Rule,
+    count_steps,
+    have_exact_distance,
+    is_wide_integer,
+    measure,
+)
 from orchestrator.checks.numerics.chunks import measure_rows, slice_flat
 from orchestrator.common import dtypes
 from orchestrator.common.dtypes import Array

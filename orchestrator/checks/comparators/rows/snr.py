@@ -8,7 +8,7 @@ from pydantic import Field
 
 from orchestrator import plugins
 from orchestrator.checks.base import NUMBER_KINDS, Batch, Verdict, declare_directions
-from orchestrator.checks.comparators.elementwise.distance import is_wide_integer, subtract
+from orchestrator.checks.comparators.elementwise.rule import is_wide_integer, subtract
 from orchestrator.checks.comparators.rows.row_comparator import Similarity
 from orchestrator.checks.numerics import energy
 from orchestrator.checks.numerics.threaded_chunks import Scratch, map_chunks

@@ -6,8 +6,8 @@ import numpy as np
 from pydantic import Field
 
 from orchestrator.checks.gating.scoring import Numbers
+from orchestrator.checks.metrics.base import Share
 from orchestrator.checks.metrics.boxes.box_metric import Boxes, BoxMetric, BoxOptions, compute_overlaps
-from orchestrator.checks.metrics.sums import Share
 from orchestrator.common.dtypes import Array
 from orchestrator.common.notices import Code, Notice
 from orchestrator.records.explanations import Sample

@@ -3,8 +3,8 @@
 import numpy as np
 
 from orchestrator.checks.gating.scoring import Numbers
+from orchestrator.checks.metrics.base import Share
 from orchestrator.checks.metrics.classes.class_metric import ClassMetric
-from orchestrator.checks.metrics.sums import Share
 from orchestrator.common.dtypes import Array
 
 

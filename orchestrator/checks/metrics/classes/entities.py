@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from orchestrator.checks.gating.scoring import Numbers
+from orchestrator.checks.metrics.base import Share
 from orchestrator.checks.metrics.classes.class_metric import ClassMetric
 from orchestrator.checks.metrics.samples import squeezed
-from orchestrator.checks.metrics.sums import Share
 from orchestrator.common.dtypes import Array
 from orchestrator.common.errors import DataError
 from orchestrator.common.wording import format_shape

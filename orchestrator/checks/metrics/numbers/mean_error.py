@@ -7,8 +7,8 @@ import numpy as np
 
 from orchestrator.checks.base import declare_directions
 from orchestrator.checks.gating.scoring import Extremes, Numbers
+from orchestrator.checks.metrics.base import Summed
 from orchestrator.checks.metrics.numbers.number_metric import NumberMetric
-from orchestrator.checks.metrics.sums import Summed
 from orchestrator.common.dtypes import Array
 
 

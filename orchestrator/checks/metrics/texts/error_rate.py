@@ -10,7 +10,7 @@ from pydantic import Field
 
 from orchestrator.checks.gating.gates import Gates
 from orchestrator.checks.gating.scoring import Extremes, Numbers
-from orchestrator.checks.metrics.sums import Summed
+from orchestrator.checks.metrics.base import Summed
 from orchestrator.checks.metrics.texts.text_metric import TextMetric
 from orchestrator.common.dtypes import Array
 from orchestrator.common.errors import DataError, import_library

@@ -9,11 +9,18 @@ import numpy as np
 from orchestrator.checks.base import declare_directions
 from orchestrator.checks.gating.gates import Gates
 from orchestrator.checks.gating.scoring import Extremes, Numbers
+from orchestrator.checks.metrics.base import Summed
 from orchestrator.checks.metrics.samples import tensor
-from orchestrator.checks.metrics.sums import Summed
 from orchestrator.checks.numerics.chunks import measure_rows
-from orchestrator.checks.numerics.probabilities import ScoreOptions, as_logits, classify_scores
-from orchestrator.checks.numerics.scores import find_best_classes, shift, take_scores, weigh
+from orchestrator.checks.numerics.scores import (
+    ScoreOptions,
+    as_logits,
+    classify_scores,
+    find_best_classes,
+    shift,
+    take_scores,
+    weigh,
+)
 from orchestrator.checks.numerics.threaded_chunks import Scratch, map_rows
 from orchestrator.common import dtypes
 from orchestrator.common.dtypes import Array

@@ -4,7 +4,7 @@ import unicodedata
 from typing import Any
 
 from orchestrator.checks.gating.scoring import Numbers
-from orchestrator.checks.metrics.sums import Share
+from orchestrator.checks.metrics.base import Share
 from orchestrator.checks.metrics.texts.text_metric import TextMetric
 from orchestrator.common.errors import import_library
 

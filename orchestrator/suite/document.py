@@ -12,14 +12,75 @@ import yaml
 
 from orchestrator.common.errors import UsageError
 from orchestrator.plan.mistakes import Route
-from orchestrator.suite.yaml import limits
-from orchestrator.suite.yaml.problems import Problem, SuiteError, format_path
-from orchestrator.suite.yaml.scalars import read_scalar
+from orchestrator.suite.problems import Problem, SuiteError, format_path
 
-_Loader: Any = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+# Past these limits, a suite is refused before it can use up the machine.
+MOST_FILE_BYTES = 16 * 2**20
+MOST_DEPTH = 64
+MOST_NODES = 5_000_000
+MOST_CASES = 200_000
+
+
+_CONSTANTS: dict[str, Any] = {
+    **dict.fromkeys(("", "~", "null", "Null", "NULL")),
+    **dict.fromkeys(("true", "True", "TRUE"), True),
+    **dict.fromkeys(("false", "False", "FALSE"), False),
+}
+_NUMBER = re.compile(
+    r"(?P<int>[-+]?[0-9]{1,400})|(?P<based>0o[0-7]{1,400}|0x[0-9a-fA-F]{1,400})"
+    r"|(?P<float>[-+]?(?:\.[0-9]+|[0-9]+\.?[0-9]*)(?:[eE][-+]?[0-9]+)?)"
+    r"|(?P<special>[-+]?\.(?:inf|Inf|INF)|\.(?:nan|NaN|NAN))"
+)
 _CORE_TAG = re.compile(r"!|tag:yaml\.org,2002:(str|int|float|bool|null|map|seq)")
 _MERGE = object()
 _NO_KEY = object()
+
+
+class _AsTyped:
+    """This number reads as it was typed where it becomes text: `v${version}` is v1.10, not v1.1."""
+
+    text: str
+
+    def __str__(self) -> str:
+        return self.text
+
+
+class _Int(_AsTyped, int):
+    pass
+
+
+class _Float(_AsTyped, float):
+    pass
+
+
+@functools.lru_cache(maxsize=4096)
+def read_scalar(text: str) -> Any:
+    """Read a plain scalar by YAML 1.2's core schema."""
+    if text in _CONSTANTS:
+        return _CONSTANTS[text]
+    if text[0] not in "0123456789+-." or not (match := _NUMBER.fullmatch(text)):
+        return text
+    if match.lastgroup == "special":
+        return float(text.replace(".", ""))
+    value = float(text) if match.lastgroup == "float" else int(text, 0 if match.lastgroup == "based" else 10)
+    return value if repr(value) == text else as_typed(value, text)
+
+
+def as_typed(value: float, text: str) -> float:
+    typed = _Int(value) if isinstance(value, int) else _Float(value)
+    typed.text = text
+    return typed
+
+
+def as_text(value: Any) -> str:
+    if isinstance(value, dict):
+        return "{" + ",".join(f"{key}:{as_text(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, list):
+        return f"[{','.join(map(as_text, value))}]"
+    return "null" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
+
+
+_Loader: Any = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
 @dataclass(slots=True)
@@ -38,10 +99,10 @@ def _read_text(path: Path) -> str:
     """Decode a file as YAML prescribes: as UTF-8, unless a byte order mark says UTF-16."""
     try:
         with path.open("rb") as file:
-            raw = file.read(limits.FILE_BYTES + 1)
+            raw = file.read(MOST_FILE_BYTES + 1)
     except OSError as error:
         raise UsageError(f"{path}: {error.strerror}") from None
-    if len(raw) > limits.FILE_BYTES:
+    if len(raw) > MOST_FILE_BYTES:
         raise UsageError(f"{path} is past the limit of 16 MiB for a suite file; keep large tensors in files")
     return raw.decode("utf-16" if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
 
@@ -134,8 +195,8 @@ class Document:
                 self._check_tag(event)
                 stack.append(_Open({} if kind is yaml.MappingStartEvent else [], event.anchor, nodes))
                 nodes += 1
-                if len(stack) > limits.DEPTH + 1:
-                    self._refuse(event.start_mark, f"past the limit of nesting {limits.DEPTH} deep")
+                if len(stack) > MOST_DEPTH + 1:
+                    self._refuse(event.start_mark, f"past the limit of nesting {MOST_DEPTH} deep")
                 continue
             elif kind is yaml.MappingEndEvent or kind is yaml.SequenceEndEvent:
                 done = stack.pop()
@@ -150,13 +211,13 @@ class Document:
                 value, size, height = anchors[event.anchor]
                 nodes += size
                 self.has_aliases = True
-                if len(stack) + height > limits.DEPTH + 1:
-                    self._refuse(event.start_mark, f"past the limit of nesting {limits.DEPTH} deep")
+                if len(stack) + height > MOST_DEPTH + 1:
+                    self._refuse(event.start_mark, f"past the limit of nesting {MOST_DEPTH} deep")
             else:
                 continue
-            if nodes > limits.NODES:
+            if nodes > MOST_NODES:
                 advice = ", once aliases are expanded" if self.has_aliases else "; keep large tensors in files"
-                self._refuse(event.start_mark, f"past the limit of {limits.NODES:,} nodes{advice}")
+                self._refuse(event.start_mark, f"past the limit of {MOST_NODES:,} nodes{advice}")
             if height > top.height:
                 top.height = height
             if type(top.value) is list:

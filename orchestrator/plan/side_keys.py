@@ -1,19 +1,69 @@
-"""Define `environment`, which gives a side a process of its own."""
+"""Define the keys that say where a side runs and where its inputs come from: `environment`, `feed` and `state`."""
 
 import contextlib
 import re
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, StrictStr, ValidationInfo, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    ConfigDict,
+    Discriminator,
+    Field,
+    StrictStr,
+    Tag,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
-from orchestrator.specs.fields import ONE_OR_MORE
+from orchestrator.specs.fields import ONE_OR_MORE, Whole
 from orchestrator.specs.paths import MissingFileError, resolve_path
-from orchestrator.specs.tensor_specs import Spec, Text
+from orchestrator.specs.tensor_specs import DTypeName, Spec, Text
 
 COMMAND = "{command}"
 _THREADS = "OMP_NUM_THREADS"
 _VERSION = re.compile(r"\d+(\.\d+){0,2}")
 _LOCAL_PACKAGE = re.compile(r"(?P<path>[.~/].*?|[^@:;]+(?:/[^@:;]*?|\.whl|\.tar\.gz|\.zip))(?P<extras>\[[\w, -]*\])?")
+
+
+class FeedSpec(Spec):
+    model_config = ConfigDict(serialize_by_alias=True)
+
+    source: Text | None = Field(None, alias="from", description="The data's name; by default the input's own.")
+    transpose: list[Whole] | None = Field(None, description="The data's axes, in the order that the model takes them.")
+    dtype: DTypeName | None = None
+
+    @field_validator("transpose")
+    @classmethod
+    def _require_permutation(cls, axes: list[int] | None) -> list[int] | None:
+        if axes is not None and sorted(axes) != list(range(len(axes))):
+            raise ValueError("must list each axis once, counted from 0, such as [0, 2, 3, 1]")
+        return axes
+
+
+class CarrySpec(Spec):
+    model_config = ConfigDict(serialize_by_alias=True)
+
+    source: Text = Field(alias="from", description="The output that is fed back.")
+    shape: list[Whole] | None = Field(None, description="The first zeros' shape, where the model leaves it open.")
+    dtype: DTypeName | None = Field(None, description="The first zeros' dtype, where the model leaves it open.")
+
+
+def _spell_out(value: Any) -> Any:
+    return {"from": value} if isinstance(value, str | int | float) else value
+
+
+def _tag_word_or_map(value: Any) -> str:
+    return "<map>" if isinstance(value, dict) else "<word>"
+
+
+FeedKey = dict[str, Annotated[FeedSpec, BeforeValidator(_spell_out, json_schema_input_type=FeedSpec | str)]]
+_Carried = dict[str, Annotated[CarrySpec, BeforeValidator(_spell_out, json_schema_input_type=CarrySpec | str)]]
+StateKey = Annotated[
+    Annotated[Literal["reset", "keep"], Tag("<word>")] | Annotated[_Carried, Field(min_length=1), Tag("<map>")],
+    Discriminator(_tag_word_or_map),
+]
 
 
 def find_local_path(requirement: str) -> str | None:

@@ -1,1 +1,0 @@
-"""These modules read one YAML file, and place each mistake on its line."""
