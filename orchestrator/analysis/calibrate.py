@@ -53,49 +53,45 @@ def _is_kept(spec: CheckSpec) -> bool:
 @dataclasses.dataclass
 class CalibrateCase(Work[Calibrated]):
     def perform(self, job: Job) -> Calibrated:
-        return _calibrate_case(job)
-
-
-def _calibrate_case(job: Job) -> Calibrated:
-    run = CaseRun(job)
-    if has_a_metric(job.plan) and all(map(_is_kept, job.plan.compare or ())):
-        return _propose_only_bars(run)
-    base = run.reference or run.model
-    if base is None:
-        raise DataError("it runs no model, so there is no variation to measure")
-    honest, own = _Spreads(job.plan), _Spreads(job.plan)
-    seeds, started = 0, time.monotonic()
-    while seeds < (_SEEDS if _is_random(job.plan) else 1):
-        if seeds >= _FEWEST_SEEDS and time.monotonic() - started > _SECONDS_FOR_SEEDS:
-            break
-        run.reset()
-        for batch in run.read_batches(seed_shift=seeds):
-            if run.reference or not seeds:  # Stored outputs belong to the stated seed alone.
-                pairing = run.run_batch(batch)
-                for name, value in pairing.actual.items():
-                    expected = (pairing.expected or pairing.actual).get(name, value)
-                    own[name].add(value, expected, pairing.find_judged(name, job.plan))
-        seeds += 1
-    tried, left_out = [], {}
-    for label, spec in _list_honest_variants(base.side):
-        try:  # They are open one at a time, so that memory holds three models at most.
-            variant = base.open_variant(spec)
-            with contextlib.closing(variant.side):
-                found = _measure_variant(run, base, variant, seeds)
-            del variant
-        except Exception as error:
-            left_out[label] = to_one_line(str(error) if isinstance(error, CaseError) else describe(error))
-            continue
-        if any(each.relative > _HONEST_AT_MOST for each in found.values()):
-            left_out[label] = "it disagrees by far more than rounding, so it may have a fault of its own"
-            continue
-        tried.append(label)
-        for name, spread in found.items():
-            if spread.max_abs_error >= honest[name].max_abs_error:
-                honest[name] = spread
-    proposal = _propose_tolerances(run, own, honest)
-    proposal.variants, proposal.left_out, proposal.seeds = tried, left_out, seeds
-    return proposal
+        run = CaseRun(job)
+        if has_a_metric(job.plan) and all(map(_is_kept, job.plan.compare or ())):
+            return _propose_only_bars(run)
+        base = run.reference or run.model
+        if base is None:
+            raise DataError("it runs no model, so there is no variation to measure")
+        honest, own = _Spreads(job.plan), _Spreads(job.plan)
+        seeds, started = 0, time.monotonic()
+        while seeds < (_SEEDS if _is_random(job.plan) else 1):
+            if seeds >= _FEWEST_SEEDS and time.monotonic() - started > _SECONDS_FOR_SEEDS:
+                break
+            run.reset()
+            for batch in run.read_batches(seed_shift=seeds):
+                if run.reference or not seeds:  # Stored outputs belong to the stated seed alone.
+                    pairing = run.run_batch(batch)
+                    for name, value in pairing.actual.items():
+                        expected = (pairing.expected or pairing.actual).get(name, value)
+                        own[name].add(value, expected, pairing.find_judged(name, job.plan))
+            seeds += 1
+        tried, left_out = [], {}
+        for label, spec in _list_honest_variants(base.side):
+            try:  # They are open one at a time, so that memory holds three models at most.
+                variant = base.open_variant(spec)
+                with contextlib.closing(variant.side):
+                    found = _measure_variant(run, base, variant, seeds)
+                del variant
+            except Exception as error:
+                left_out[label] = to_one_line(str(error) if isinstance(error, CaseError) else describe(error))
+                continue
+            if any(each.relative > _HONEST_AT_MOST for each in found.values()):
+                left_out[label] = "it disagrees by far more than rounding, so it may have a fault of its own"
+                continue
+            tried.append(label)
+            for name, spread in found.items():
+                if spread.max_abs_error >= honest[name].max_abs_error:
+                    honest[name] = spread
+        proposal = _propose_tolerances(run, own, honest)
+        proposal.variants, proposal.left_out, proposal.seeds = tried, left_out, seeds
+        return proposal
 
 
 def _is_random(plan: Plan) -> bool:

@@ -2,8 +2,6 @@
 
 import contextlib
 import json
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -22,24 +20,17 @@ from orchestrator.scheduler.worker.process import WorkerProcess
 from orchestrator.session.folder import own_files
 from orchestrator.session.folder.out_folder import LOCATE_HTML, LOCATE_JSON, OutFolder, write_whole, writing
 from orchestrator.session.folder.stale_reports import name_default_folder
-from orchestrator.session.runnable_cases import load_runnable_cases
 from orchestrator.suite.case_template import PlannedCase
+from orchestrator.suite.loader import Suite
 
 _TIME_ALLOWED = 20  # An analysis runs a case many times over, so it gets this many of the case's timeouts.
 Found = TypeVar("Found", bound=CaseAnalysis)
 
 
-@dataclass
 class Analysis:
-    suite_name: str
-    variables: Mapping[str, Any]
-    globs: Sequence[str]
-    out: Path | None
-    setup_timeout: float | None
-
-    def __post_init__(self) -> None:
-        self.suite, self.cases = load_runnable_cases(self.suite_name, self.variables, self.globs)
-        self.folder = self.out or name_default_folder(self.suite.name)
+    def __init__(self, suite: Suite, cases: list[PlannedCase], out: Path | None, setup_timeout: float | None) -> None:
+        self.suite, self.cases, self.setup_timeout = suite, cases, setup_timeout
+        self.folder = out or name_default_folder(suite.name)
 
     def audit(self) -> list[Audited]:
         return self._analyse_each_case(audit.AuditCase(), "audit.json", Audited)

@@ -7,19 +7,7 @@ from typing import Annotated
 
 import typer
 
-from orchestrator.cli.commands import (
-    audit,
-    calibrate,
-    compare,
-    devices,
-    history,
-    init,
-    inspect_suite,
-    locate,
-    record,
-    report,
-    run,
-)
+from orchestrator.cli.commands import analyses, compare, first_steps, history, inspect_suite, record, run
 from orchestrator.cli.terminal import prepare_streams, say
 from orchestrator.common.errors import CaseError, NothingSelectedError, UsageError
 
@@ -36,14 +24,14 @@ for command in (
     inspect_suite.validate,
     inspect_suite.list_cases,
     compare.compare,
-    report.report,
+    run.report,
     history.history,
-    init.init,
+    first_steps.init,
     record.record,
-    locate.locate,
-    audit.audit,
-    calibrate.calibrate,
-    devices.devices,
+    analyses.locate,
+    analyses.audit,
+    analyses.calibrate,
+    first_steps.devices,
     inspect_suite.schema,
 ):
     app.command(command.__name__.partition("_")[0])(command)

@@ -59,8 +59,8 @@ class TokenFacts:
 class Inspected:
     inputs: list[_SentInfo]
     tokens: TokenFacts | None
-    widens_float16: bool
-    can_round_float16: bool
+    is_widened: bool  # It is float16, and the CPU computes it in float32.
+    hides_overflows: bool  # It is widened, and no rounded pass can be made.
 
 
 @dataclass
@@ -70,8 +70,8 @@ class ReadSignature(Work[Inspected]):
         return Inspected(
             inputs=list(model.runtime.signature or ()),
             tokens=_read_token_facts(model),
-            widens_float16=model.runtime.widens_float16,
-            can_round_float16=can_round(model.runtime.request.model),
+            is_widened=model.runtime.widens_float16,
+            hides_overflows=model.runtime.widens_float16 and not can_round(model.runtime.request.model),
         )
 
 

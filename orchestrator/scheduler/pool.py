@@ -1,10 +1,13 @@
 """A pool keeps its workers, and the models that they have loaded, from one round of tasks to the next."""
 
 import dataclasses
+import itertools
 import math
 import os
+import threading
+from collections import deque
 from collections.abc import Callable, Mapping, Sequence
-from typing import Self
+from typing import Protocol, Self
 
 from orchestrator.execution.stage_memory import Progress
 from orchestrator.execution.task import Task
@@ -13,11 +16,23 @@ from orchestrator.records.findings import Findings
 from orchestrator.scheduler.interrupts import Stop, stop_on_signals
 from orchestrator.scheduler.queue import TaskQueue
 from orchestrator.scheduler.revisions import Revisions
-from orchestrator.scheduler.rounds import Lane, Round
 from orchestrator.scheduler.tasks import normalise_device
 from orchestrator.scheduler.worker.process import WorkerProcess
 from orchestrator.scheduler.worker.slot import Slot
 from orchestrator.system.machine import count_usable_cores
+
+_TICK = 0.1
+# Handing a quick task over costs as much as doing it, so a lane that meets many sends some ahead.
+_QUICK_SECONDS, _MOST_AHEAD = 0.02, 128
+
+
+class Lane(Protocol):
+    """A lane runs one task at a time, in a worker here or on a cluster."""
+
+    def run(self, task: Task, ahead: Sequence[Task] = ()) -> Findings: ...
+    def read_progress(self) -> Progress: ...
+    def abort(self) -> None: ...
+    def close(self) -> None: ...
 
 
 class WorkerPool:
@@ -62,7 +77,7 @@ class WorkerPool:
         count = count_lanes(tasks, min(jobs or len(self._lanes), len(self._lanes)))
         self._prepare(tasks, count)
         queue = TaskQueue(tasks, count, self._count_slots)
-        Round(queue, self._lanes, self.revisions, on_findings, stop).run(on_tick)
+        _Round(queue, self._lanes, self.revisions, on_findings, stop).run(on_tick)
 
     def _prepare(self, tasks: Sequence[Task], workers_on_machine: int) -> None:
         cores = count_usable_cores()
@@ -108,3 +123,76 @@ def build_slot_counter(stated: Mapping[str, int]) -> Callable[[str], float]:
 
 def count_lanes(tasks: Sequence[Task], jobs: int | None) -> int:
     return max(min(jobs or count_usable_cores(), sum(not task.alone for task in tasks)), 1)
+
+
+@dataclasses.dataclass
+class _Round:
+    """A thread for each lane feeds it tasks, until all are done or the run is stopped."""
+
+    _queue: TaskQueue
+    _lanes: Sequence[Lane]
+    _revisions: Revisions
+    _on_findings: Callable[[int, Findings], None]
+    _stop: Stop
+
+    def __post_init__(self) -> None:
+        self._reporting, self._all_done = threading.Lock(), threading.Event()
+        self._current: dict[int, str] = {}  # A lane's number → the id of its task.
+        self._errors: list[BaseException] = []
+        self._finished: list[int] = []
+
+    def run(self, on_tick: Callable[[Mapping[str, Progress]], None]) -> None:
+        for number in range(self._queue.lanes):
+            threading.Thread(target=self._drive, args=(number,), daemon=True).start()
+        try:
+            while not self._stop.is_set():
+                progress = {case: self._lanes[number].read_progress() for number, case in self._current.copy().items()}
+                with self._reporting:
+                    on_tick(progress)
+                if self._all_done.wait(_TICK):
+                    break
+        finally:
+            self._queue.close()
+            if self._stop.is_set() or not self._all_done.is_set():
+                for lane in self._lanes:
+                    lane.abort()
+            self._all_done.wait()
+        if self._errors:
+            raise self._errors[0]
+
+    def _drive(self, number: int) -> None:
+        try:
+            self._feed(number)
+        except BaseException as error:
+            self._errors.append(error)
+            self._stop.set()
+        finally:
+            self._finished.append(number)
+            if len(self._finished) == self._queue.lanes:
+                self._all_done.set()
+
+    def _feed(self, number: int) -> None:
+        lane, queue, quick_in_a_row = self._lanes[number], self._queue, 0
+        while not self._stop.is_set() and (first := queue.take(number)) is not None:
+            taken = [first, *queue.take_followers(number, first, min(quick_in_a_row // 8, _MOST_AHEAD))]
+            ahead = deque(queue.tasks[index] for index in taken)
+            self._current[number] = ahead[0].id
+            if ahead[0].alone:
+                self._close_all_but(lane)
+            for task in ahead:
+                self._revisions.settle(task, lane.run)
+            for index in itertools.takewhile(lambda _: not self._stop.is_set(), taken):
+                task = ahead.popleft()
+                self._current[number] = task.id
+                findings = lane.run(task, ahead)
+                del self._current[number]
+                quick_in_a_row = quick_in_a_row + 1 if findings.seconds < _QUICK_SECONDS else 0
+                with self._reporting:
+                    self._on_findings(index, findings)
+            queue.finish(*taken)
+
+    def _close_all_but(self, lane: Lane) -> None:
+        """End the other workers. They are idle, but what they started may not be."""
+        for other in self._lanes:
+            if other is not lane:
+                other.close()

@@ -18,12 +18,12 @@ from orchestrator.execution.stage_memory import Progress
 from orchestrator.execution.task import Task
 from orchestrator.plan.keys import Xfail
 from orchestrator.records.findings import Findings
-from orchestrator.records.results import EXIT_INTERRUPTED, RED, Baseline, CaseResult, Results
+from orchestrator.records.results import EXIT_INTERRUPTED, EXIT_PASSED, RED, Baseline, CaseResult, Results
 from orchestrator.scheduler.interrupts import Stop, stop_on_signals
 from orchestrator.scheduler.pool import WorkerPool, count_lanes, open_local_pool
 from orchestrator.scheduler.tasks import build_task, mark_shared_references
 from orchestrator.scheduler.worker.process import WorkerProcess
-from orchestrator.session import partial_runs, shards
+from orchestrator.session import shards
 from orchestrator.session.baseline import EarlierRun, compare_with_baseline
 from orchestrator.session.folder.out_folder import OutFolder, add_to_step_summary, name_case_folder, writing
 from orchestrator.session.folder.stale_reports import name_default_folder, retiring_on_failure
@@ -87,7 +87,7 @@ def run_suite(
                 raise UsageError("--update-known-failures needs `known_failures: FILE` in the suite")
             baseline = options.find_baseline(suite)
             suite.require_no_doubts(strict=options.strict)
-            if options.failed is not None and partial_runs.is_all_green(options.failed, suite):
+            if options.failed is not None and _is_all_green(options.failed, suite):
                 return None
         with contextlib.closing(OutFolder(options.out or name_default_folder(suite.name))) as folder:
             run = _SuiteRun(options, suite, selected, baseline, folder, watcher or Watcher(), stop)
@@ -120,7 +120,8 @@ class _SuiteRun:
         stop: Stop,
     ) -> None:
         self.options, self.suite, self.folder, self.watcher, self.stop = options, suite, folder, watcher, stop
-        selected_by = partial_runs.list_selecting_flags(options.globs, options.tags, failed=options.failed is not None)
+        selected_by = [*(f"-k {glob}" for glob in options.globs), *(f"--tag {tag}" for tag in options.tags)]
+        selected_by += ["--failed"] if options.failed is not None else []
         replaced = folder.read_last_record() if selected_by or options.shard else None
         folder.retire_last_run()
         self.baseline, self.digests, self.stated = baseline, Digests(), StatedKeys()
@@ -146,9 +147,11 @@ class _SuiteRun:
                 self._complete(verdict.build_pending_result(case.id, case.plan), i) for i, case in enumerate(self.cases)
             ],
         )
+        # A run of some cases must not forget that others are red.
         if earlier := [run for run in (replaced, options.failed) if run is not None]:
             settled = gone.union(case.id for case in self.cases)
-            self.results.still_red = partial_runs.list_still_red(earlier, settled, suite if selected_by else None)
+            red = (each for run in earlier for each in _list_red_ids(run, suite if selected_by else None))
+            self.results.still_red = [each for each in dict.fromkeys(red) if each not in settled]
         if options.shard:
             self.results.shards = shards.start_shard(index, count, suite, selected)
         if baseline:
@@ -166,7 +169,7 @@ class _SuiteRun:
         """Return the cases to run, and the ids that were red and that the suite no longer has."""
         if self.options.failed is None:
             return selected, set()
-        red = set(partial_runs.list_red_ids(self.options.failed, self.suite))
+        red = set(_list_red_ids(self.options.failed, self.suite))
         if gone := red - {case.id for case in self.suite.cases}:
             self.watcher.note(f"red in that run, and no longer in the suite: {listing(sorted(gone))}")
         return [case for case in selected if case.id in red], gone
@@ -257,3 +260,20 @@ class _SuiteRun:
             with writing(path):
                 added, dropped = update_known_failures(path, {self.cases[i].id: entries[i] for i in sorted(entries)})
             self.watcher.note(f"{path}: {plural(added, 'failure')} noted, {dropped:,} dropped")
+
+
+def _list_red_ids(run: Results, suite: Suite | None) -> list[str]:
+    """List a run's red cases, those that it carries on and, given the `suite`, those of its missing shards."""
+    red = [*run.still_red, *(case.id for case in run.cases if case.status in RED)]
+    if suite and run.shards and run.shards.missing:  # Their cases never ran, and have no record.
+        recorded = {case.id for case in run.cases}
+        red += [case.id for case in suite.cases if case.id not in recorded]
+    return list(dict.fromkeys(red))
+
+
+def _is_all_green(run: Results, suite: Suite) -> bool:
+    if run.exit_code != EXIT_PASSED or run.still_red:
+        return False
+    if run.suite != suite.name:
+        raise UsageError(f"--failed names a green run of {run.suite!r}, which says nothing of {suite.name!r}")
+    return True

@@ -1,12 +1,14 @@
 """Select the cases that a command works on."""
 
 import difflib
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
 
+from orchestrator.common.errors import NothingSelectedError
 from orchestrator.common.notices import Code
 from orchestrator.common.wording import listing, match_ids
-from orchestrator.suite.case_template import PlannedCase
-from orchestrator.suite.loader import Suite
+from orchestrator.suite.case_template import PlannedCase, Purpose
+from orchestrator.suite.loader import Suite, load_suite
 
 
 def _select(cases: list[PlannedCase], globs: Sequence[str] = (), tags: Collection[str] = ()) -> list[PlannedCase]:
@@ -41,3 +43,16 @@ def explain_empty_selection(cases: list[PlannedCase], globs: Sequence[str], tags
         known = sorted({tag for case in cases for tag in case.tags or ()})
         return f"no case is selected with --tag {listing(tags)}; the suite's tags: {listing(known)}"
     return "no case is selected"
+
+
+def load_runnable_cases(
+    name: str, variables: Mapping[str, Any], globs: Sequence[str], tags: Sequence[str] = (), purpose: Purpose = "run"
+) -> tuple[Suite, list[PlannedCase]]:
+    """Load a suite for `record` or an analysis, which work on the selected cases that aren't skipped."""
+    suite = load_suite(name, variables, purpose)
+    cases = select_cases(suite, globs, tags)
+    if not cases:
+        raise NothingSelectedError(explain_empty_selection(suite.cases, globs, tags))
+    if all(case.plan.skip for case in cases):
+        raise NothingSelectedError("every selected case is skipped")
+    return suite, [case for case in cases if not case.plan.skip]

@@ -7,9 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from orchestrator import verdict
-from orchestrator.analysis.locate.bisection import find_first_bad_layer
-from orchestrator.analysis.locate.layers import measure_layers
-from orchestrator.analysis.locate.overflow import find_first_overflow, find_layer
+from orchestrator.analysis.locate.layers import find_first_bad_layer, find_first_overflow, measure_layers, start_layer
 from orchestrator.analysis.locate.probe import Probe
 from orchestrator.analysis.locate.reproducer import write_reproducer
 from orchestrator.analysis.spread import measure_spread
@@ -36,60 +34,58 @@ class LocateCase(Work[Located]):
     even_if_passed: bool
 
     def perform(self, job: Job) -> Located:
-        return _locate_case(job, self)
-
-
-def _locate_case(job: Job, work: LocateCase) -> Located:
-    run = CaseRun(job)
-    sides = run.model, run.reference
-    assert sides[0] is not None and sides[1] is not None
-    finder = _WorstBatch(run)
-    failing = [check.output or "" for check in verdict.list_judged_checks(evaluate(run, finder.update)) if not check]
-    worst, states = finder.pairing, finder.states
-    passed = not failing
-    found = Located(case=job.task.id, passed=passed)
-    if passed:
-        found.notes.append("The sides agree: the case passes.")
-        if not work.even_if_passed:
-            return found
-    for side in run.sides:
-        if not side.runtime.request.model.lower().endswith(".onnx"):
-            raise DataError(f"locate looks into ONNX graphs, and the {side.role} is not one")
-    # The reference's outputs take the model's names, wherever the case pairs them by others.
-    own_names = {new: old for old, new in (job.plan.rename or {}).items()}
-    renamed = {} if job.plan.postprocess else own_names or {other: own for own, other in worst.aliases.items()}
-    batches = _cut_to_one_size(run, worst)
-    model = _open_probe(sides[0], batches[0], {}, _adopt_state(*states))
-    reference = _open_probe(sides[1], batches[1], renamed, states[1])
-    if differing := _list_differing_inputs(model, reference):
-        found.notes.append(
-            f"The sides get different values for {listing(differing)}, and the nodes that read those are blamed for "
-            "it: look at `feed` and `preprocess` first."
-        )
-    if run.intake.regroups:
-        found.notes.append("Both graphs were run on one batch, so what `reference.batch` changes isn't seen here.")
-    if sides[0].has_later_steps:
-        found.notes.append("Both graphs were run on the prompts alone, so a fault in a later step isn't seen here.")
-    outputs = [name for name in (renamed.get(each, each) for each in failing) if name in model.outputs]
-    layers = measure_layers(model, reference)
-    overflow = None if passed else find_first_overflow(model, reference)
-    if not (layers or overflow):
-        raise DataError("the two graphs have no tensor's name in common, so nothing can be matched")
-    found.layers = layers
-    culprit = None
-    if overflow:
-        culprit, found.overflow = find_layer(overflow, model, layers), overflow
-        found.notes.append(
-            f"{overflow} is the first tensor that overflows float16, whose largest value is 65,504. "
-            "Keep this node and those that read it in float32, or scale its input down."
-        )
-    elif not passed:
-        culprit = _find_culprit(model, reference, layers, outputs or model.outputs, found.notes)
-    if culprit:
-        found.culprit = Culprit(**dict(culprit), weights=_list_differing_weights(model, reference, culprit, layers))
-    if culprit and any(layer.tensor == culprit.tensor for layer in layers):
-        found.repro = write_reproducer(Path(work.reproducer_folder), model, reference, culprit, layers)
-    return found
+        run = CaseRun(job)
+        sides = run.model, run.reference
+        assert sides[0] is not None and sides[1] is not None
+        finder = _WorstBatch(run)
+        checks = verdict.list_judged_checks(evaluate(run, finder.update))
+        failing = [check.output or "" for check in checks if not check.passed]
+        worst, states = finder.pairing, finder.states
+        passed = not failing
+        found = Located(case=job.task.id, passed=passed)
+        if passed:
+            found.notes.append("The sides agree: the case passes.")
+            if not self.even_if_passed:
+                return found
+        for side in run.sides:
+            if not side.runtime.request.model.lower().endswith(".onnx"):
+                raise DataError(f"locate looks into ONNX graphs, and the {side.role} is not one")
+        # The reference's outputs take the model's names, wherever the case pairs them by others.
+        own_names = {new: old for old, new in (job.plan.rename or {}).items()}
+        renamed = {} if job.plan.postprocess else own_names or {other: own for own, other in worst.aliases.items()}
+        batches = _cut_to_one_size(run, worst)
+        model = _open_probe(sides[0], batches[0], {}, _adopt_state(*states))
+        reference = _open_probe(sides[1], batches[1], renamed, states[1])
+        if differing := _list_differing_inputs(model, reference):
+            found.notes.append(
+                f"The sides get different values for {listing(differing)}, and the nodes that read those are blamed "
+                "for it: look at `feed` and `preprocess` first."
+            )
+        if run.intake.regroups:
+            found.notes.append("Both graphs were run on one batch, so what `reference.batch` changes isn't seen here.")
+        if sides[0].has_later_steps:
+            found.notes.append("Both graphs were run on the prompts alone, so a fault in a later step isn't seen here.")
+        outputs = [name for name in (renamed.get(each, each) for each in failing) if name in model.outputs]
+        layers = measure_layers(model, reference)
+        overflow = None if passed else find_first_overflow(model, reference)
+        if not (layers or overflow):
+            raise DataError("the two graphs have no tensor's name in common, so nothing can be matched")
+        found.layers = layers
+        culprit = None
+        if overflow:
+            found.overflow = overflow
+            culprit = next((layer for layer in layers if layer.tensor == overflow), start_layer(overflow, model))
+            found.notes.append(
+                f"{overflow} is the first tensor that overflows float16, whose largest value is 65,504. "
+                "Keep this node and those that read it in float32, or scale its input down."
+            )
+        elif not passed:
+            culprit = _find_culprit(model, reference, layers, outputs or model.outputs, found.notes)
+        if culprit:
+            found.culprit = Culprit(**dict(culprit), weights=_list_differing_weights(model, reference, culprit, layers))
+        if culprit and any(layer.tensor == culprit.tensor for layer in layers):
+            found.repro = write_reproducer(Path(self.reproducer_folder), model, reference, culprit, layers)
+        return found
 
 
 def _open_probe(answerer: Answerer, batch: SideBatch, renamed: dict[str, str], state: Values) -> Probe:

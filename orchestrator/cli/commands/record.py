@@ -19,8 +19,8 @@ def record(
     """Write each case's missing `expected` files, from its reference or else its model."""
     from orchestrator.scheduler.pool import open_local_pool
     from orchestrator.session.recording import record_cases
-    from orchestrator.session.runnable_cases import load_runnable_cases
     from orchestrator.suite.problems import format_path
+    from orchestrator.suite.selection import load_runnable_cases
 
     loaded, cases = load_runnable_cases(
         suite, arguments.parse_assignments(variables), globs or (), tags or (), "record"

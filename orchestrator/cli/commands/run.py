@@ -1,3 +1,5 @@
+"""The commands `run` and `report` write a run's reports."""
+
 import gc
 import re
 from pathlib import Path
@@ -47,8 +49,7 @@ def run(
     # The record is many small objects and no garbage: frequent collections would only walk it again and again.
     gc.set_threshold(200_000, 50, 1000)
 
-    from orchestrator.cli.progress import build_watcher
-    from orchestrator.cli.summary import print_summary
+    from orchestrator.cli.run_output import build_watcher, print_summary
     from orchestrator.history import run_flags
     from orchestrator.session.folder.stale_reports import retiring_on_failure
     from orchestrator.session.folder.stored_runs import read_run
@@ -91,3 +92,19 @@ def _parse_shard(text: str) -> tuple[int, int]:
     if not match or not 1 <= int(match[1]) <= int(match[2]):
         raise UsageError(f"--shard {text}: write it as I/N, with I from 1 to N")
     return int(match[1]), int(match[2])
+
+
+def report(
+    runs: Annotated[list[Path], typer.Argument(metavar="DIR...", help="A run's folder, or one for each shard.")],
+    out: Annotated[Path | None, typer.Option(metavar="DIR", help="Where to write. [default: the one DIR]")] = None,
+    templates: arguments.Templates = None,
+) -> None:
+    """Render stored results again, merge shards, or recover a killed run."""
+    from orchestrator.cli.run_output import print_summary
+    from orchestrator.session import rerender
+
+    if out is None and (len(runs) > 1 or runs[0].is_file()):
+        raise UsageError("say where to write with --out DIR")
+    results = rerender.render_again(runs, out or runs[0], templates)
+    print_summary(results, out or runs[0])
+    raise typer.Exit(results.exit_code)

@@ -17,8 +17,7 @@ from orchestrator.execution.stage_memory import Clock, Progress, StageMemory
 from orchestrator.execution.task import Task
 from orchestrator.records.case_files import remove_case_files
 from orchestrator.records.findings import INTERRUPTED, Breakdown, Fault, Findings
-from orchestrator.scheduler.worker.exchange import Exchange
-from orchestrator.scheduler.worker.log import Log
+from orchestrator.scheduler.worker.exchange import Exchange, Log
 from orchestrator.scheduler.worker.process import WorkerProcess
 
 _TICK = 0.05

@@ -9,7 +9,7 @@ from pydantic import ValidationError
 from orchestrator.common.errors import UsageError
 from orchestrator.common.notices import Code
 from orchestrator.common.wording import to_flow_yaml
-from orchestrator.execution.inspection import ReadSignature, TokenFacts
+from orchestrator.execution.inspection import Inspected, ReadSignature
 from orchestrator.execution.task import Task
 from orchestrator.plan.encoding import encode, list_paths
 from orchestrator.plan.keys import get_adapter
@@ -29,14 +29,10 @@ ALLOW_WIDENED = f"  allow_warnings: [{Code.FLOAT16_WIDENED}]  # only an .onnx fi
 
 
 @dataclass
-class InspectedModel:
+class InspectedModel(Inspected):
     path: str  # It is kept as it was typed.
     side: SidePlan
     names_runtime: bool  # Its suffix doesn't lead to it.
-    inputs: list[TensorInfo]
-    is_widened: bool  # It is float16, and the CPU computes it in float32.
-    hides_overflows: bool  # It is widened, and no rounded pass can be made.
-    tokens: TokenFacts | None
 
     @property
     def stem(self) -> str:
@@ -65,16 +61,7 @@ def inspect_model(path: str, runtime: str | None, pool: WorkerPool) -> Inspected
     outcome = pool.perform(ReadSignature(), build_init_task(model=side))
     if fault := outcome.findings.fault:
         raise UsageError(fault.message)
-    seen = outcome.read_result()
-    return InspectedModel(
-        path,
-        side,
-        runtime is not None,
-        seen.inputs,
-        seen.widens_float16,
-        seen.widens_float16 and not seen.can_round_float16,
-        seen.tokens,
-    )
+    return InspectedModel(**vars(outcome.read_result()), path=path, side=side, names_runtime=runtime is not None)
 
 
 def build_init_task(**plan: Any) -> Task:

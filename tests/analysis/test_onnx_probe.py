@@ -5,8 +5,7 @@ import onnx
 import onnxruntime
 from onnx import parser
 
-from orchestrator.analysis.locate.onnx_graph import OWN, OnnxGraph
-from orchestrator.analysis.locate.onnx_probe import OnnxProbe
+from orchestrator.analysis.locate.onnx_probe import OWN, OnnxProbe
 
 HEADER = '<ir_version: 9, opset_import: ["": 18, "ai.onnx.ml": 3, "local": 1]>'
 BRANCHES = """
@@ -29,9 +28,9 @@ g (map(int64, float) x) => (seq(map(int64, float)) y) {
 X = {"x": np.float32([1, 1]), "flag": np.array(True)}
 
 
-def save(tmp_path, text):
+def make_side(tmp_path, text):
     onnx.save(parser.parse_model(HEADER + text), tmp_path / "whole.onnx")
-    return str(tmp_path / "whole.onnx")
+    return Mock(**{"runtime.request.model": str(tmp_path / "whole.onnx")})
 
 
 def run(path, inputs):
@@ -40,7 +39,7 @@ def run(path, inputs):
 
 
 def test_a_branch_reads_the_given_tensor_and_not_the_one_that_is_made(tmp_path):
-    graph = OnnxGraph(save(tmp_path, BRANCHES), X, {})
+    graph = OnnxProbe(make_side(tmp_path, BRANCHES), X, {})
     assert list(graph.points) == ["a", "b", "y"]
     assert set(graph.points["y"].reads) == {"flag", "a", "b", "w"}
     given = {"a": np.float32([10, 20])}
@@ -49,22 +48,21 @@ def test_a_branch_reads_the_given_tensor_and_not_the_one_that_is_made(tmp_path):
 
 
 def test_a_renamed_tensor_is_renamed_within_branches_too(tmp_path):
-    graph = OnnxGraph(save(tmp_path, BRANCHES), X | {"w": np.float32([0, 1])}, {"y": "a"})
+    graph = OnnxProbe(make_side(tmp_path, BRANCHES), X | {"w": np.float32([0, 1])}, {"y": "a"})
     graph.save(graph.build_part(["a"], {}), tmp_path / "part.onnx")
     assert run(tmp_path / "part.onnx", X) == {"a": [2, 8]}
 
 
 def test_an_exported_part_takes_an_input_under_another_name(tmp_path):
-    side = Mock(**{"runtime.request.model": save(tmp_path, BRANCHES)})
     a, path = np.float32([1, 2]), tmp_path / "part.onnx"
-    exported = OnnxProbe(side, X, {}).export(path, "y", a, X | {"a": a}, {"a": "a.reference"})
+    exported = OnnxProbe(make_side(tmp_path, BRANCHES), X, {}).export(path, "y", a, X | {"a": a}, {"a": "a.reference"})
     assert sorted(exported.inputs) == ["a", "flag"]
     onnx.checker.check_model(path, full_check=True)
     assert run(path, {"a.reference": a, "flag": X["flag"]}) == {"y": [2, 8]}
 
 
 def test_maps_may_go_in_and_come_out(tmp_path):
-    graph = OnnxGraph(save(tmp_path, MAPS), {}, {})
+    graph = OnnxProbe(make_side(tmp_path, MAPS), {}, {})
     assert list(graph.points) == ["dense", "scores"]
     graph.save(graph.build_part(["scores"], {}), tmp_path / "part.onnx")
     assert run(tmp_path / "part.onnx", {"x": {5: 2.0}}) == {"scores": [[0, -2]]}

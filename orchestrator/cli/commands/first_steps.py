@@ -1,9 +1,13 @@
+"""The commands `init` and `devices` help before there is a suite."""
+
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from orchestrator.cli.terminal import show
 from orchestrator.common.errors import UsageError
+from orchestrator.common.wording import to_one_line
 
 
 def init(
@@ -30,3 +34,26 @@ def init(
         else:
             suite = two_models.render_suite(seen, source, pool)
     show(suite.rstrip("\n"))
+
+
+def devices() -> None:
+    """Show the runtimes and devices that work here, and why the rest don't."""
+    from orchestrator.execution.inspection import ListDevices
+    from orchestrator.execution.task import Task
+    from orchestrator.runtimes.registry import RUNTIMES
+    from orchestrator.scheduler.pool import open_local_pool
+
+    # A key of its own gives each runtime its turn on whichever worker is free.
+    orders = [(ListDevices(name), Task(name, {}, str(Path.cwd()), model_key=name)) for name in RUNTIMES.names()]
+    with open_local_pool() as pool:
+        outcomes = pool.perform_all(orders)
+    for name, outcome in zip(RUNTIMES.names(), outcomes, strict=True):
+        if fault := outcome.findings.fault:
+            state = "unavailable" if fault.reason == "unavailable" else "broken"
+            show((f"{name:<13}", "bold"), (state, "yellow"), f": {to_one_line(fault.message, 400)}")
+            continue
+        found = outcome.read_result()
+        version = f"  (version {found.version})" if found.version else ""
+        show((f"{name:<13}", "bold"), (", ".join(found.present), "green"), (version, "dim"))
+        for device, why in found.absent.items():
+            show((f"{'':<13}no {device}: {why}", "dim"))
