@@ -43,7 +43,16 @@ def run_line(line, project):
     assert done.returncode == int(code or 0), f"{line}\n{done.stdout}{done.stderr}"
 
 
-HEAVY = {"converted-models.md", "history.md", "pytest.md", "python.md", "runtimes.md"}
+HEAVY = {
+    "converted-models.md",
+    "history.md",
+    "pytest.md",
+    "python.md",
+    "runtimes.md",
+    "commands.md",
+    "speed.md",
+    "workers.md",
+}
 HEAVY |= {page.name for page in ROOT.glob("docs/guides/*.md")}
 WITH_EXAMPLES = [
     pytest.param(page, id=page.name, marks=[pytest.mark.heavy] if page.name in HEAVY else [])

@@ -18,9 +18,8 @@ def test_listing_and_validating_run_nothing_and_keep_stdout_clean(project):
 
 
 def test_the_parent_loads_no_framework(project):
-    script = (
-        "import orchestrator, sys; orchestrator.run('quickstart'); print({'onnx', 'numba', 'scipy'} & set(sys.modules))"
-    )
+    script = "import orchestrator, sys; orchestrator.run('quickstart', jobs=1)\n"
+    script += "print({'onnx', 'numba', 'scipy'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"
 
 
@@ -40,6 +39,7 @@ def on_a_terminal(**env):
     return shown.decode()
 
 
+@pytest.mark.heavy
 def test_a_terminal_gets_a_bar_and_colour_unless_told_otherwise(project):
     project.write("suite.yaml", [passing("a")])
     coloured, plain = on_a_terminal(), on_a_terminal(NO_COLOR="1")
@@ -74,6 +74,7 @@ def test_compare(project, words, code, said):
     assert (done.code, said in done.stdout + done.stderr) == (code, True)
 
 
+@pytest.mark.grid
 @pytest.mark.parametrize("redirection", ["2>/dev/full", "2>&- >&- <&-"])
 def test_the_exit_code_does_not_depend_on_stderr(project, redirection):
     project.write("suite.yaml", [passing("a")])

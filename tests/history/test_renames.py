@@ -8,6 +8,7 @@ def scoring(name, **accuracies):
     return case(name, checks=checks, digests={"data": "same"})
 
 
+@pytest.mark.grid
 @pytest.mark.parametrize(
     ("renamed", "formerly"),
     [

@@ -210,6 +210,7 @@ def test_flaky_cases(kept, review):
     assert sorted(review().flaky) == ["crashes-0", "flips-0", "retried"]
 
 
+@pytest.mark.grid
 @pytest.mark.parametrize(
     "accuracies",
     [

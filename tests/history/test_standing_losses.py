@@ -60,6 +60,7 @@ def test_an_edit_between_two_runs_of_a_commit_does_not_hide_the_second(kept, rev
     assert review().standing
 
 
+@pytest.mark.grid("median_ms-levels2-starts2", "median_ms-levels11-starts11")
 @pytest.mark.parametrize(
     ("figure", "levels", "starts"),
     [

@@ -198,8 +198,9 @@ def test_a_failed_assert_says_why(project, caplog):
         assert orchestrator.compare([1], [2], "exact")
 
 
-def test_the_figures_of_a_pass_do_not_steer_the_terminal(project):
+def test_the_figures_of_a_pass_do_not_steer_the_terminal(project, capsys):
     outputs = {"y\x1b]0;title\x07": [1.0]}
     project.write("suite.yaml", [passing("a", actual=outputs, expected=outputs)])
-    done, _ = run_pytest(project, "--orchestrator-suite=suite.yaml", "-rP", "--color=no")
-    assert (done.returncode, "y\\x1b]0;title" in done.stdout, "\x1b" in done.stdout) == (0, True, False)
+    code = pytest.main([*QUICKLY, "--orchestrator-suite=suite.yaml", "-rP", "--color=no"])
+    printed = capsys.readouterr().out
+    assert (code, "y\\x1b]0;title" in printed, "\x1b" in printed) == (0, True, False)

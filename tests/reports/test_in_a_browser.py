@@ -11,7 +11,7 @@ from playwright.sync_api import expect
 
 from models import SAMPLE, nudge, save_chain
 from pages import ATTACK, cells_of, hosted, link_to, open_case, visit, visit_case, what_overflows
-from project import echoing, erring, failing, passing
+from project import Project, echoing, erring, failing, passing
 
 CODE = """
 import os, pathlib
@@ -31,8 +31,19 @@ ODD_ID = "a b+c&d=é/#%25[x]"
 PHONE = {"viewport": {"width": 390, "height": 800}}
 
 
+@pytest.fixture(scope="module", params=[8, pytest.param(100, marks=pytest.mark.heavy)], ids=["few", "crowded"])
+def fillers(request):
+    """Give the number of further failures. A hundred push the last ones out of those that are shown in full."""
+    return request.param
+
+
 @pytest.fixture(scope="module")
-def run(module_project):
+def module_project(tmp_path_factory, fillers):
+    return Project(tmp_path_factory.mktemp("project"))
+
+
+@pytest.fixture(scope="module")
+def run(module_project, fillers):
     module_project.write("code.py", CODE)
     for folder in ("new", "old"):
         save_chain(module_project / folder / "model.onnx", edit=nudge("w1") if folder == "new" else None)
@@ -42,7 +53,7 @@ def run(module_project):
         passing("noisy", actual={"y": noise}, expected={"y": {**noise, "seed": 1}}),
         echoing("raises"),
         failing(ATTACK),
-        *(failing(f"filler-{i}") for i in range(100)),
+        *(failing(f"filler-{i}") for i in range(fillers)),
         echoing("raises", "the-last-failure"),
         echoing("raises", "known", xfail={"reason": "no kernel yet", "when": "run"}),
         {"name": "close", "description": "One weight moved.", **two_files, "compare": {"mode": "cosine", "min": 0.5}},
@@ -112,9 +123,9 @@ def test_an_expected_failure_and_a_late_one_open_with_their_logs(page, case_id):
     assert "ValueError" in text and "the last words" in text and f"run suite.yaml -k {case_id}" in text
 
 
-@pytest.mark.parametrize("case_id", [ODD_ID, ATTACK, "filler-50", "filler-99"])
-def test_a_link_opens_its_case(browser, run, case_id):
-    case = visit_case(browser, run, case_id)
+@pytest.mark.parametrize("case_id", [ODD_ID, ATTACK, "filler-{middle}", "filler-{last}"])
+def test_a_link_opens_its_case(browser, run, fillers, case_id):
+    case = visit_case(browser, run, case_id.format(middle=fillers // 2, last=fillers - 1))
     assert "Rerun this case" in case.inner_text()
     assert not case.page.trouble
 

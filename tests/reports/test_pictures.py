@@ -124,7 +124,7 @@ def run(module_project):
 
 @pytest.mark.parametrize("case_id", ["top_k", "accuracy"])
 def test_all_lost_and_gained_samples_come_first_with_names_and_both_answers(browser, run, case_id):
-    lost, gained = visit_case(browser, run, case_id).locator(".table").all()[:2]
+    lost, gained = browser.show_case(run, case_id).locator(".table").all()[:2]
     for table, title, rows in (
         (lost, "Lost: worse than the reference (all 250)", (THEIRS == LABELS) & (OWN != LABELS)),
         (gained, "Gained: better than the reference (all 10)", (THEIRS != LABELS) & (OWN == LABELS)),
@@ -140,7 +140,7 @@ def test_the_confusion_matrix_and_the_scores(browser, run, case_id):
     stored = run[case_id]["checks"][0]["explanation"]["confusion"]
     assert stored["counts"] == confusion_matrix(LABELS, OWN).tolist()
     assert stored["reference_counts"] == confusion_matrix(LABELS, THEIRS).tolist()
-    case = visit_case(browser, run, case_id)
+    case = browser.show_case(run, case_id)
     assert cells_of(case.get_by_label("Confusion matrix"))[1] == ["dull", "250\n−81", "0\n−3", "84\n+84"]
     model, reference, bound = (float(each) for each in case.locator(".scores .num").all_inner_texts())
     assert (model, reference) == (0.75, 0.99) and 0.7 < bound < model
@@ -154,7 +154,7 @@ def test_tags_are_confused_by_their_type_whatever_the_scheme(run):
 
 
 def test_each_group_of_shapes_has_its_own_figures(browser, run):
-    case, groups = visit_case(browser, run, "timed"), run["timed"]["benchmark"]["groups"]
+    case, groups = browser.show_case(run, "timed"), run["timed"]["benchmark"]["groups"]
     for shown, group in zip(case.locator(".group").all(), groups, strict=True):
         low, high = group["median_interval_ms"]
         assert low <= group["median_ms"] <= high and group["reference_median_ms"] >= group["shapes"]["x"][1] / 10
@@ -164,18 +164,18 @@ def test_each_group_of_shapes_has_its_own_figures(browser, run):
             f"{group['reference_median_ms']:.4g} ms",
         ]
         assert f"median {group['median_ms']:.4g} ms" in run.stderr
-    assert "The slowest layers, with input_ids [1, 2]" in visit_case(browser, run, "decoder").inner_text()
+    assert "The slowest layers, with input_ids [1, 2]" in browser.show_case(run, "decoder").inner_text()
 
 
 def test_values_and_texts_that_look_alike_are_told_apart(browser, run):
-    assert cells_of(visit_case(browser, run, "digits").locator(".table"))[0][1:3] == ["1.0000000001", "1"]
+    assert cells_of(browser.show_case(run, "digits").locator(".table"))[0][1:3] == ["1.0000000001", "1"]
     assert "got 1.0000000001, expected 1," in run["digits"]["message"]
-    case = visit_case(browser, run, "spaces")
+    case = browser.show_case(run, "spaces")
     assert case.locator("mark").all_inner_texts() == ["␣", "\\xa0", "yes", "no"]
 
 
 def test_a_margin_is_a_bar_against_its_limit(browser, run):
-    failed, passed = visit_case(browser, run, "margins").locator("figure.margin").all()
+    failed, passed = browser.show_case(run, "margins").locator("figure.margin").all()
     for figure, share, words in ((passed, 0.25, "0.75 to spare"), (failed, 2, "missed by 1")):
         bar, limit = (figure.locator(name).bounding_box() for name in (".value", ".limit"))
         assert bar["width"] / (limit["x"] + limit["width"] / 2 - bar["x"]) == pytest.approx(share, rel=0.03)
@@ -183,12 +183,12 @@ def test_a_margin_is_a_bar_against_its_limit(browser, run):
 
 
 def test_transcripts_mark_the_words_that_differ(browser, run):
-    rows = visit_case(browser, run, "wer").locator(".table tbody tr").all()
+    rows = browser.show_case(run, "wer").locator(".table tbody tr").all()
     assert [row.locator("mark").all_inner_texts() for row in rows] == [["black", "the", "a"], ["go", "stop"]]
 
 
 def test_answers_show_the_token_where_they_part_and_kl_its_positions(browser, run):
-    case, worst = visit_case(browser, run, "decoder"), run["decoder"]["checks"][0]["explanation"]["partings"][0]
+    case, worst = browser.show_case(run, "decoder"), run["decoder"]["checks"][0]["explanation"]["partings"][0]
     tokens = [each.lstrip("␣") for each in case.locator("mark.parting").all_inner_texts()[:2]]
     assert tokens == [worst["token"], worst["reference_token"]]
     assert case.get_by_label("Mean KL by position").is_visible()
@@ -201,7 +201,7 @@ def picture_in(image):
 
 
 def test_boxes_lie_on_a_thumbnail_in_the_images_own_pixels(browser, run):
-    case = visit_case(browser, run, "boxes")
+    case = browser.show_case(run, "boxes")
     label, model = case.locator(".scene svg").all()
     assert picture_in(model.locator("image")).shape == (60, 100, 4)
     assert label.locator(".stray path").get_attribute("d") == "M5.0 45.0H25.0V55.0H5.0z"
@@ -210,7 +210,7 @@ def test_boxes_lie_on_a_thumbnail_in_the_images_own_pixels(browser, run):
 
 
 def test_masks_lie_on_a_thumbnail_with_where_they_differ(browser, run):
-    label, _, difference = map(picture_in, visit_case(browser, run, "masks").locator(".scene image.mask").all())
+    label, _, difference = map(picture_in, browser.show_case(run, "masks").locator(".scene image.mask").all())
     wrong = np.zeros((60, 100), bool)
     wrong[5:, 40:50] = True
     np.testing.assert_array_equal(difference[..., 3] > 0, wrong)

@@ -220,11 +220,13 @@ def devices_here(module_project):
     return {runtime: devices for runtime, *devices in lines if runtime != "no"}
 
 
+@pytest.mark.heavy
 def test_devices_lists_every_runtime(devices_here):
     installed = {name for name in RUNTIMES.names() if name != "llama_cpp" or RUNTIMES[name].is_installed()}
     assert {name for name, devices in devices_here.items() if "cpu" in devices} == installed
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize("runtime", ["onnxruntime", "openvino", "torch", "paddle"])
 def test_an_accelerator_agrees_with_the_cpu(project, devices_here, runtime):
     devices = [each for each in devices_here[runtime] if each != "cpu"]

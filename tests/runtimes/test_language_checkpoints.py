@@ -60,6 +60,7 @@ def assert_a_sound_decoder(run, perplexity):
     assert f"context of {CONTEXT}" in run["long"]["message"]
 
 
+@pytest.mark.heavy
 def test_transformers(module_project, truth):
     def changed(name, **config):
         shutil.copytree(module_project / "llama", module_project / name)

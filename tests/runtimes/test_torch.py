@@ -1,3 +1,6 @@
+import pytest
+
+
 def test_torch_takes_hugging_face_outputs_and_no_pickles(project):
     import torch
 
@@ -27,6 +30,7 @@ def test_torch_takes_hugging_face_outputs_and_no_pickles(project):
     assert run.ends == {"hf": "passed", "pickled": "load", "full-precision": "passed"}
 
 
+@pytest.mark.heavy
 def test_an_exported_program_is_called_as_it_was_traced(project):
     import torch
 

@@ -43,11 +43,6 @@ CODE = """
 """
 
 
-@pytest.fixture
-def project(project):
-    return project.cold()
-
-
 @pytest.fixture(autouse=True)
 def code(project):
     project.write("code.py", CODE)
@@ -60,7 +55,7 @@ def all_gone(project):
 def test_each_fault_costs_one_case_and_says_what_happened(project):
     capped = [echoing(name, memory="400MiB") for name in ("spikes", "child_hogs")]
     simple = map(echoing, ("bad_pointer", "quits", "exits", "asks", "shouts", "same"))
-    run = project.run([*simple, *capped, echoing("sticks", timeout=2)])
+    run = project.cold().run([*simple, *capped, echoing("sticks", timeout=2)])
     assert list(run.ends.values()) == [
         "crash",
         "crash",
@@ -84,7 +79,7 @@ def test_each_fault_costs_one_case_and_says_what_happened(project):
 
 
 def test_what_a_passing_case_left_running_ends_with_the_run(project):
-    assert project.run([echoing("litters")]).code == 0
+    assert project.cold().run([echoing("litters")]).code == 0
     assert all_gone(project)
 
 
@@ -94,7 +89,6 @@ def test_a_late_pass_is_flaky(project):
     assert not list(run.files("third_time").glob("*.csv"))
 
 
-@pytest.mark.grid
 @pytest.mark.parametrize(("keys", "exit_code"), [({}, 3), ({"retries": 1}, 0), ({"allow_warnings": "flaky"}, 0)])
 def test_a_crash_after_other_cases_spares_the_case_and_not_the_run(project, keys, exit_code):
     run = project.run([echoing("taints"), echoing("victim", **keys)], "-j", 1)
@@ -104,7 +98,6 @@ def test_a_crash_after_other_cases_spares_the_case_and_not_the_run(project, keys
     assert project.cli("report", "out").code == exit_code
 
 
-@pytest.mark.grid
 @pytest.mark.parametrize(
     ("keys", "end"), [({}, "crash"), ({"retries": 1}, "passed"), ({"allow_warnings": "flaky"}, "passed")]
 )

@@ -75,6 +75,7 @@ def into(file, key):
     return echoing("same", f"{key}-in-{file}", expected={"y": {"file": file, "key": key}})
 
 
+@pytest.mark.heavy
 def test_recording_into_a_shared_file_changes_nothing_else_in_it(project):
     project.write("code.py", "def same(x): return x")
     old = {"ids": [2**64 + 1, 0.5], "about": {"by": "someone", "checked": None}}

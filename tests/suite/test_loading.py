@@ -176,6 +176,7 @@ def test_mistakes(project, case, words):
         load(project, f"cases:\n- {{name: a, {case}}}")
 
 
+@pytest.mark.grid
 @pytest.mark.parametrize("reference", ["*v{}", '"${{v{}}}"'], ids=["aliases", "variables"])
 def test_a_bomb_is_refused(project, reference):
     levels = "".join(f"  v{i + 1}: &v{i + 1} [{', '.join([reference.format(i)] * 30)}]\n" for i in range(9))

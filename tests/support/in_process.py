@@ -26,7 +26,7 @@ import forked_worker
 
 IS_OFF = sys.platform != "linux" or bool(os.environ.get("COLD_STARTS"))
 _SERVER = multiprocessing.get_context("forkserver")
-_SERVER.set_forkserver_preload(["forked_worker"])
+_SERVER.set_forkserver_preload(["forked_worker", "fork_server"])
 
 
 def run_command(words, folder, variables):

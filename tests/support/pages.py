@@ -17,7 +17,7 @@ class Browser:
 
     def __init__(self, chromium):
         self._context = functools.cache(lambda scripts: chromium.new_context(java_script_enabled=scripts))
-        self._lent, self._free = [], []
+        self._lent, self._free, self._shared = [], [], {}
 
     def tab(self, java_script_enabled=True, viewport=DESKTOP, color_scheme="light", permissions=()):
         context = self._context(java_script_enabled)
@@ -32,6 +32,17 @@ class Browser:
         if permissions:
             context.grant_permissions(permissions)
         return page
+
+    def show_case(self, run, case_id):
+        """Open a case for a test that only reads it. Such tests share a tab, in which the report stays loaded."""
+        if run not in self._shared:
+            self._shared[run] = visit(self, run.folder / "summary.html")
+            self._lent.remove(self._shared[run])
+        page = self._shared[run]
+        page.goto(page.address + "#")
+        page.goto(page.address + link_to(case_id))
+        assert not page.trouble
+        return open_case(page, case_id)
 
     def take_back(self):
         for page in self._lent:

@@ -73,6 +73,7 @@ def test_an_installed_library_gets_the_checkout_and_so_does_a_pickle(project, en
     assert run.code == 0, run.stderr
 
 
+@pytest.mark.heavy
 def test_a_build_is_made_again_once_a_neighbour_comes_first(project, env):
     project.write("recipe.py", EXPORT)
     cases = [echoing("", "built", model={"build": "recipe.py:export"})]

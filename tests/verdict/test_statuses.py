@@ -1,5 +1,6 @@
 """Cases that could be green while something is wrong, each with how it must end and the warnings it must get."""
 
+import os
 import re
 
 import numpy as np
@@ -257,9 +258,9 @@ def run(module_project):
     for name in ("neg.onnx", "folder/model.onnx"):
         save_onnx(module_project / name, "g (double[2] x) => (double[2] y) { y = Neg(x) }")
     rows = [on({**TEXT, "batch": batch}, "by_word", f"rows-{batch}", **BY_WORD) for batch in (1, 3)]
-    return module_project.run(
-        [*(case for _, _, case in CASES), *rows], env={"PYTHONPATH": str(module_project / "site")}
-    )
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PYTHONPATH", str(module_project / "site"), prepend=os.pathsep)  # Only the workers need it.
+        return module_project.run([*(case for _, _, case in CASES), *rows])
 
 
 @pytest.mark.parametrize(("end", "codes", "name"), [(end, codes, case["name"]) for end, codes, case in CASES])

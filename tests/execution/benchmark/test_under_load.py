@@ -69,18 +69,18 @@ PLUGIN = """
 """
 
 
-def test_timed_calls_that_are_all_wrong_in_the_same_way_fail(project):
+@pytest.mark.grid
+@pytest.mark.parametrize(
+    "keys",
+    [LOAD, LOAD | LABELLED, {"benchmark": LOAD["benchmark"] | {"shapes": [{"x": [4]}]}}],
+    ids=["plain", "labelled", "shaped"],
+)
+def test_timed_calls_that_are_all_wrong_in_the_same_way_fail(project, keys):
     project.write("model.bin", "")
     project.write("site/bound.py", PLUGIN)
     project.write("site/bound-1.dist-info/METADATA", "Name: bound\nVersion: 1\n")
     entries = "[orchestrator.runtimes]\nright = bound:Right\nwrong = bound:WrongWhenTimed\n"
     project.write("site/bound-1.dist-info/entry_points.txt", entries)
-    shaped = {"benchmark": LOAD["benchmark"] | {"shapes": [{"x": [4]}]}}
-    variants = {"plain": LOAD, "labelled": LOAD | LABELLED, "shaped": shaped}
-    cases = [
-        echoing(f"{runtime} {name}", **keys, model="model.bin", runtime=runtime)
-        for runtime in ("right", "wrong")
-        for name, keys in variants.items()
-    ]
+    cases = [echoing(runtime, **keys, model="model.bin", runtime=runtime) for runtime in ("right", "wrong")]
     run = project.run(cases, env={"PYTHONPATH": str(project / "site")})
-    assert list(run.ends.values()) == ["passed"] * 3 + ["failed"] * 3, run.stderr
+    assert list(run.ends.values()) == ["passed", "failed"], run.stderr

@@ -150,6 +150,7 @@ def test_a_mode_that_judges_zeros_on_its_way_agrees_with_a_real_try():
             assert bool(warnings) == tried.passed, (seed, mode, options)
 
 
+@pytest.mark.grid
 @pytest.mark.parametrize(
     ("mode", "classes", "options"),
     [
