@@ -6,19 +6,20 @@ import json
 import os
 import re
 import sys
+import traceback
 from collections.abc import Iterator, Mapping
 from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
-from orchestrator.user_code.packages import STANDARD_MODULES, is_installed
+from orchestrator.user_code.packages import NEVER_THE_USERS, is_installed
 
 # These describe the session, the network or where things are kept. They count only if the user's code asks for one.
 _AMBIENT = re.compile(
     r"_|(OLD)?PWD|SHLVL|HOME|USER(NAME)?|LOGNAME|HOSTNAME|TE?MP(DIR)?|COLUMNS|LINES|CI|(NO|FORCE)_COLOR|COLORTERM"
     r"|(TERM|TMUX|SSH|XDG|DBUS|ORCHESTRATOR|PYTEST|HF_HUB)(_.*)?|HF_TOKEN|(?i:.*_proxy)|.*_NUM_THREADS"
 )
-_STARTS_A_PROCESS = ("subprocess.Popen", "os.system", "os.exec", "os.posix_spawn", "os.fork", "os.forkpty")
-_LOADS_NATIVE_CODE = ("ctypes.dlopen", "ctypes.dlsym")
+# With these events, the variables go to another process or to native code.
+_HANDS_THEM_ON = {"subprocess.Popen", "os.system", "os.exec", "os.posix_spawn", "os.fork", "ctypes.dlopen"}
 _SPAWNING_MODULES = {"multiprocessing.popen_spawn_posix", "multiprocessing.popen_forkserver"}  # They raise no event.
 _ROUNDS = 50_000  # A slow hash makes a short secret hard to guess from its digest.
 
@@ -48,7 +49,7 @@ class VariableWatch:
         self._at_start = dict(os.environ)
         self._names = {"PYTHONPATH"}  # Python has read it already.
         self._may_be_any = False
-        self._loops: set[tuple[CodeType, int]] = set()  # These lines go through all variables.
+        self._loops: set[tuple[str, int]] = set()  # These lines go through all variables.
         watch = self
 
         class WatchedEnviron(os._Environ):  # type: ignore[type-arg]
@@ -64,19 +65,20 @@ class VariableWatch:
         sys.addaudithook(self._hear)
 
     def _hear(self, event: str, details: tuple[Any, ...]) -> None:
-        if event in _STARTS_A_PROCESS or event in _LOADS_NATIVE_CODE:
-            states_its_own = event in ("subprocess.Popen", "os.posix_spawn") and details[-1] is not None
-            self._may_be_any |= not states_its_own and _is_users(_find_asker())
+        states_its_own = event in ("subprocess.Popen", "os.posix_spawn") and details[-1] is not None
+        if event in _HANDS_THEM_ON and not states_its_own:
+            asker = _find_asker()  # A thread of a pool may have none.
+            self._may_be_any |= asker is None or not is_installed(asker[0])
 
     def _note_name(self, name: str) -> None:
         asker = _find_asker()
-        if (asker.f_code, asker.f_lineno) not in self._loops and (_is_users(asker) or not _AMBIENT.fullmatch(name)):
+        if asker and asker not in self._loops and not (is_installed(asker[0]) and _AMBIENT.fullmatch(name)):
             self._names.add(name)
 
     def _note_all(self) -> None:
-        asker = _find_asker()
-        self._loops.add((asker.f_code, asker.f_lineno))
-        self._may_be_any |= _is_users(asker)
+        if asker := _find_asker():
+            self._loops.add(asker)
+            self._may_be_any |= not is_installed(asker[0])
 
     def list_values(self) -> list[str]:
         return [self._at_start[name] for name in sorted(self._names & self._at_start.keys())]
@@ -100,15 +102,10 @@ def _leads_to_any(path: str, files: list[str]) -> bool:
     return 0 < len(within) < len(files)
 
 
-def _find_asker() -> FrameType:
-    """Return the nearest frame that is neither in the standard library nor in this package."""
-    frame = sys._getframe()
-    while frame.f_back and (top := str(frame.f_globals.get("__name__")).partition(".")[0]):
-        if top not in STANDARD_MODULES and top != "orchestrator":
-            break
-        frame = frame.f_back
-    return frame
-
-
-def _is_users(frame: FrameType) -> bool:
-    return not is_installed(frame.f_code.co_filename)
+def _find_asker() -> tuple[str, int] | None:
+    """Return the nearest file and line that are neither in the standard library nor in this package, if any are."""
+    for frame, line in traceback.walk_stack(sys._getframe()):
+        top = str(frame.f_globals.get("__name__")).partition(".")[0]
+        if top not in NEVER_THE_USERS:
+            return frame.f_code.co_filename, line
+    return None
