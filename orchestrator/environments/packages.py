@@ -1,21 +1,29 @@
 """An environment of pinned packages is made once, by uv."""
 
+import contextlib
 import os
 import re
 import shutil
 import subprocess
 import sys
+import tempfile
+import urllib.parse
+from collections.abc import Iterator
+from importlib import metadata
 from pathlib import Path
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
+from packaging.version import InvalidVersion
 
 from orchestrator.common.errors import CaseError, UnavailableError, import_library
 from orchestrator.common.wording import listing
-from orchestrator.environments import installed_versions, local_packages
 from orchestrator.plan.side_keys import find_local_path
 from orchestrator.system.cache import fill_once, get_cache_folder
 from orchestrator.system.fingerprint import hash_contents, hash_facts
 
 _LAST_WORDS = 3000
-_CHECKED = "checked"  # In a folder's key: its versions were held against the requirements.
+_CHECKED = "checked"  # A folder with this in its key was held against the requirements, which uv may overrule.
 # uv's words for what another machine, with another platform, index or network, may have. All else is a mistake.
 _ABSENT_HERE = re.compile(
     r"there (is|are) no versions? of|not found in the (package registry|provided package locations|cache)"
@@ -25,13 +33,16 @@ _ABSENT_HERE = re.compile(
     re.IGNORECASE,
 )
 _BROKEN = re.compile(r"Failed to (download and )?build|build backend|Failed to parse", re.IGNORECASE)
+_FILE_URL = re.compile(r"file://(/[^\s#]+)")
+_MADE_AT_THE_TOP = "build", "dist", "reports"
+_MARKS_OF_A_MADE_FOLDER = "pyvenv.cfg", "PKG-INFO", "CACHEDIR.TAG", "journal.jsonl", "summary.html"
 
 
 def make_environment(packages: list[str], python: str | None) -> str:
     """Make the environment unless it is cached, and return its interpreter."""
     base = shutil.which(python or sys.executable)
     identity = [os.path.realpath(base), hash_contents(base)] if base else python
-    contents = {each: local_packages.hash_local_package(each) for each in packages}
+    contents = {each: hash_local_package(each) for each in packages}
     folder = get_cache_folder() / "environments" / hash_facts([contents, identity, _CHECKED])
     interpreter = folder / "bin/python"
     if interpreter.is_symlink() and not interpreter.exists():  # The Python that it was made on has gone.
@@ -39,9 +50,9 @@ def make_environment(packages: list[str], python: str | None) -> str:
 
     def fill(partial: Path) -> None:
         _run_uv(packages, "venv", "--relocatable", "--no-project", "--python", base or str(python), str(partial))
-        with local_packages.copy_projects(packages) as requirements:
+        with copy_projects(packages) as requirements:
             _run_uv(packages, "pip", "install", "--python", str(partial / "bin/python"), "--", *requirements, "numpy")
-        if unmet := installed_versions.list_unmet(packages, partial):
+        if unmet := list_unmet(packages, partial):
             advice = "look for `override-dependencies` or `exclude-dependencies` in your uv.toml"
             raise CaseError(
                 "load", f"an environment of {listing(packages)} came out wrong: {'; '.join(unmet[:5])}; {advice}"
@@ -69,3 +80,104 @@ def _run_uv(packages: list[str], *words: str) -> None:
 def list_names(packages: list[str]) -> list[str]:
     """List the packages that are asked for by name."""
     return [match[0] for each in packages if not find_local_path(each) and (match := re.match(r"[\w.-]+", each))]
+
+
+def list_unmet(packages: list[str], environment: Path) -> list[str]:
+    """Describe each requirement that the environment doesn't meet: the suite's, and those of what they brought."""
+    folders = map(str, environment.glob("lib/*/site-packages"))
+    installed = {canonicalize_name(each.name): each for each in metadata.distributions(path=list(folders))}
+    markers = _read_markers(environment)
+    unmet, seen = [], set[tuple[str, str]]()
+    named = [requirement for text in packages if not find_local_path(text) and (requirement := _parse(text))]
+    waiting = [(each, "") for each in named]
+    by_place = [each for each in installed.values() if _is_from_a_place(each)]
+    if len(by_place) < len(places := {text for text in packages if find_local_path(text)}):
+        unmet.append(f"only {len(by_place)} of its {len(places)} wheels and projects were installed")
+    waiting += [(Requirement(each.name), "") for each in by_place]
+    while waiting:
+        requirement, extra = waiting.pop()
+        if requirement.marker and not requirement.marker.evaluate(markers | {"extra": extra}):
+            continue
+        found = installed.get(name := canonicalize_name(requirement.name))
+        if found is None or not _meets(found, requirement):
+            unmet.append(f"{requirement} is required, and {found.version if found else 'none'} was installed")
+            continue
+        for wanted in ("", *requirement.extras):
+            if (name, wanted) not in seen:
+                seen.add((name, wanted))
+                waiting += [(each, wanted) for each in _parse_requirements(found)]
+    return list(dict.fromkeys(unmet))
+
+
+def _parse(text: str) -> Requirement | None:
+    try:
+        return Requirement(text)
+    except InvalidRequirement:  # A bare URL names no package.
+        return None
+
+
+def _parse_requirements(distribution: metadata.Distribution) -> Iterator[Requirement]:
+    return filter(None, map(_parse, distribution.requires or ()))
+
+
+def _is_from_a_place(distribution: metadata.Distribution) -> bool:
+    """Tell whether it came from a path or a URL, rather than from an index."""
+    return distribution.read_text("direct_url.json") is not None
+
+
+def _meets(distribution: metadata.Distribution, requirement: Requirement) -> bool:
+    if requirement.url:
+        return _is_from_a_place(distribution)
+    try:
+        return requirement.specifier.contains(distribution.version, prereleases=True)
+    except InvalidVersion:
+        return not requirement.specifier
+
+
+def _read_markers(environment: Path) -> dict[str, str]:
+    """Return the markers that differ from ours. The environment is on this machine, so those are its Python's."""
+    stated = re.search(r"(?m)^version_info = ((\d+\.\d+)[.\d]*)", (environment / "pyvenv.cfg").read_text("utf-8"))
+    return {"python_full_version": stated[1].rstrip("."), "python_version": stated[2]} if stated else {}
+
+
+def _find_path(requirement: str) -> Path | None:
+    path = urllib.parse.unquote(url[1]) if (url := _FILE_URL.search(requirement)) else find_local_path(requirement)
+    return Path(path) if path else None
+
+
+def _list_sources(project: Path) -> Iterator[Path]:
+    """Yield a project's files, from its folder, without what builds and runs have left in it."""
+    for parent, folders, names in os.walk(project, followlinks=True):
+        left_out = ("__pycache__", *(_MADE_AT_THE_TOP if Path(parent) == project else ()))
+        folders[:] = [name for name in folders if not (name[0] == "." or name in left_out or _is_made(parent, name))]
+        yield from (Path(parent, name).relative_to(project) for name in names if Path(parent, name).is_file())
+
+
+def _is_made(parent: str, name: str) -> bool:
+    return any(Path(parent, name, mark).exists() for mark in _MARKS_OF_A_MADE_FOLDER)
+
+
+def hash_local_package(requirement: str) -> str | None:
+    if (path := _find_path(requirement)) is None or not path.is_dir():
+        return hash_contents(path) if path else None
+    return hash_facts({str(name): hash_contents(path / name) for name in _list_sources(path)})
+
+
+@contextlib.contextmanager
+def copy_projects(requirements: list[str]) -> Iterator[list[str]]:
+    """Yield requirements of clean copies, since setuptools would install what an earlier build left behind."""
+    with tempfile.TemporaryDirectory() as folder:
+        yield [_copy_project(each, Path(folder, str(i))) for i, each in enumerate(requirements)]
+
+
+def _copy_project(requirement: str, copy: Path) -> str:
+    if (project := _find_path(requirement)) is None or not project.is_dir():
+        return requirement
+    for name in _list_sources(project):
+        (copy / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(project / name, copy / name)
+    if (project / ".git").is_dir():  # Its version may come from a tag.
+        (copy / ".git").symlink_to(project / ".git")
+    if path := find_local_path(requirement):
+        return str(copy) + requirement.removeprefix(path)
+    return _FILE_URL.sub(copy.as_uri(), requirement)

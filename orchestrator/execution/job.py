@@ -4,23 +4,50 @@ import contextlib
 import functools
 import os
 from collections.abc import Callable, Iterator
+from os.path import normpath
 from pathlib import Path
 from typing import Literal
 
 from orchestrator.common.errors import CaseError, Reason
 from orchestrator.common.notices import Code, Notice
-from orchestrator.execution.reads import Reads
 from orchestrator.execution.stage_memory import Clock, StageMemory
 from orchestrator.execution.task import Task
 from orchestrator.model_files import hub
 from orchestrator.model_files.builds import Builder, Built
 from orchestrator.plan.encoding import decode
-from orchestrator.records.findings import Findings
+from orchestrator.records.findings import Findings, Receipt
 from orchestrator.specs.models import BuildSpec
 from orchestrator.specs.paths import is_on_hub
 from orchestrator.system import float_mode
+from orchestrator.system.fingerprint import hash_contents
+from orchestrator.user_code.imported_code import ImportedCode
+from orchestrator.user_code.imports import IMPORTER
 
 Role = Literal["model", "reference", "variant"]
+
+
+class Reads:
+    """A job notes here what it really reads. `plan/dependencies.py` has what its plan states."""
+
+    def __init__(self) -> None:
+        self.sides: dict[str, tuple[dict[str, str], str]] = {}  # A role → its own files' digests, and its hub commit.
+        self.far_imports: dict[str, ImportedCode] = {}  # A Python file that ran at a far end → what it imported.
+
+    def make_receipt(self, task: Task) -> Receipt | None:
+        """Return the receipt of a job that has closed, or None if it loaded no model and ran no code."""
+        imports = IMPORTER.take_imported_code() | self.far_imports
+        if not (self.sides or imports):
+            return None
+        sides, files = {}, dict[str, str]()
+        for role, (sources, commit) in self.sides.items():
+            # A file that the side wrote, such as a log that `argv` names, is none of its sources.
+            unchanged = {path: digest for path, digest in sources.items() if hash_contents(path) == digest}
+            sides[role] = "".join([*unchanged.values(), commit])
+            files |= unchanged
+        for code in imports.values() if task.lists_contents else ():
+            files |= code.files
+        digests = {normpath(file.removeprefix(task.mirror)): x.digest for file, x in imports.items() if x.digest}
+        return Receipt(sides, digests, files if task.lists_contents else {})
 
 
 class Job:

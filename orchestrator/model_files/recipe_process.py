@@ -1,22 +1,173 @@
 """A build's function runs in a process of its own, where all that is imported and read is the function's doing."""
 
+import ast
+import contextlib
 import dataclasses
 import faulthandler
+import importlib.util
 import json
 import os
+import re
 import sys
 import traceback
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from importlib import metadata
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from orchestrator import user_code
 from orchestrator.common.errors import CaseError, describe, find_shortage
-from orchestrator.model_files.recipe_watch import RecipeWatch
+from orchestrator.model_files.variables_read import VariablesRead, VariableWatch
 from orchestrator.system.cache import get_cache_folder
+from orchestrator.system.file_trace import FileTrace
+from orchestrator.system.fingerprint import Fingerprint
 from orchestrator.system.telemetry import block_openvino_telemetry
+from orchestrator.user_code.imports import IMPORTER
+from orchestrator.user_code.packages import is_installed
 
+_SYSTEM = re.compile(r"/(proc|sys|dev|etc|run|(usr/)?(s?bin|lib(32|64|exec)?|share|include)|usr/local/(lib|cuda.*?))/")
+_PYTHONS_OWN = [Path(top, part) for top in (sys.prefix, sys.base_prefix) for part in ("bin", "lib", "pyvenv.cfg")]
+_MODULE_FINDERS = ("importlib", "_frozen_importlib", "pkgutil", "pkg_resources")
+_CHECKPOINTS = (".safetensors", ".onnx", ".pt", ".pth", ".ckpt", ".bin", ".h5", ".keras", ".pb", ".tflite", ".gguf")
+_OUR_PACKAGE = Path(__file__).parent.parent  # Exporters read the sources on the stack, and ours may be a checkout.
+_SHELL_WORD = re.compile(r"""[^\s'"=<>|;&]+""")
+_LIBRARY = re.compile(r"/(?:site|dist)-packages/(\w+)")
 RECEIPT = ".built"  # This file in the build's folder holds the model's path and what went into it, or an error.
 BUILT = "build"  # An argument {BUILT: path} arrives as a Path.
+
+
+class Watched(NamedTuple):
+    fingerprint: Fingerprint
+    variables: VariablesRead
+    is_complete: bool  # What native code and other programs opened was seen too.
+
+
+class RecipeWatch:
+    """It learns what goes into a build from Python's own events, and from a trace where the system has one."""
+
+    def __init__(self) -> None:
+        self._trace = FileTrace()
+        self._read: set[Path] = set()  # Each was opened or looked for since it was last written, if ever.
+        self._written: set[Path] = set()
+        self._named: set[Path] = set()  # Command lines name these, if they are files at all.
+        self._listed: set[Path] = set()
+        self._searched: Counter[Path] = Counter()  # Imports listed these folders, which says nothing of the build.
+        self._modules_before = set(sys.modules)
+        self._variables = VariableWatch()
+        sys.addaudithook(self._hear)
+        self._hear_of_absent_files()
+
+    def _hear(self, event: str, details: tuple[Any, ...]) -> None:
+        if event == "open" and not isinstance(details[0], int):
+            self._note_opening(_make_absolute(details[0]), flags=details[2])
+        elif event in ("os.listdir", "os.scandir") and not isinstance(details[0], int):
+            folder = _make_absolute(details[0] or ".")
+            if sys._getframe(1).f_globals.get("__name__", "").startswith(_MODULE_FINDERS):
+                self._searched[folder.resolve()] += 1
+            else:
+                self._listed.add(folder)
+        elif event == "subprocess.Popen":
+            self._note_command(details[1], folder=_make_absolute(details[2] or "."))
+        elif event == "os.system":
+            self._note_command(details, folder=Path.cwd())
+
+    def _hear_of_absent_files(self) -> None:
+        """Note each file that is looked for in vain, since the build may go another way once it is there."""
+        python_stat = os.stat
+
+        def stat(path: Any, **options: Any) -> os.stat_result:
+            try:
+                return python_stat(path, **options)
+            except FileNotFoundError:
+                self._read.add(_make_absolute(path))
+                raise
+
+        for able in (os.supports_dir_fd, os.supports_fd, os.supports_follow_symlinks):
+            able.add(stat)
+        os.stat = stat
+
+    def _note_opening(self, file: Path, flags: int) -> None:
+        if flags & (os.O_WRONLY | os.O_TRUNC | os.O_EXCL):
+            self._written.add(file)
+            self._read.discard(file)
+        else:
+            self._read.add(file)
+
+    def _note_command(self, argv: Iterable[Any], folder: Path) -> None:
+        for argument in map(os.fsdecode, argv):
+            self._named.update(_make_absolute(folder / word) for word in (argument, *_SHELL_WORD.findall(argument)))
+
+    def _add_trace(self) -> bool:
+        """Add what the trace saw, and tell whether it saw everything."""
+        openings, listings = self._trace.list_openings(), Counter[Path]()
+        for path, flags in openings or ():
+            if flags & os.O_DIRECTORY:
+                listings[Path(path).resolve()] += 1
+            else:
+                self._note_opening(_make_absolute(path), flags)
+        self._listed.update(listings - self._searched)
+        return openings is not None
+
+    def conclude(self, near: set[Path]) -> Watched:
+        """Return what the build depends on. `near` holds the folders of the recipe and of the suite's files for it."""
+        is_complete = self._add_trace()
+        opened, listed = set(self._read), set(self._listed)  # What follows reads and lists too.
+        modules = {name: sys.modules[name] for name in sys.modules.keys() - self._modules_before}
+        named = self._named.union(_find_checkpoints_named_in(IMPORTER.loaded.files)) - self._written
+        read = {*map(_find_source, opened), *filter(os.path.isfile, named)}
+        files = {file for file in read if self._is_an_input(file, near) and not os.path.isdir(file)}  # noqa: PTH112
+        sources = [getattr(module, "__dict__", {}).get("__file__") or "" for module in modules.values()]
+        values = map(_make_absolute, self._variables.list_values())
+        files |= {file for file in (*map(Path, sources), *read.intersection(values)) if _is_users_file(file)}
+        folders = [folder for folder in listed if self._is_an_input(folder, near) and folder.is_dir()]
+        providers = metadata.packages_distributions()
+        tops = {*modules, *(match[1] for file in opened if (match := _LIBRARY.search(str(file))))}
+        libraries = {library for name in tops for library in providers.get(name, ())}
+        fingerprint = Fingerprint.take(sorted(files), libraries, folders) | IMPORTER.loaded
+        return Watched(
+            fingerprint, self._variables.conclude(list(filter(os.path.isfile, fingerprint.files))), is_complete
+        )
+
+    def _is_an_input(self, path: Path, near: set[Path]) -> bool:
+        """Tell inputs from what also lies further away: the system's files, hidden caches and scratch files."""
+        if not _is_users(path):
+            return False
+        if any(map(path.is_relative_to, near)):
+            return True
+        if path in self._written or not os.path.isdir(path.parent):  # noqa: PTH112
+            return False
+        if path.suffix in (*_CHECKPOINTS, ".npy", ".npz") and "snapshots" not in path.parts:  # The hub's never change.
+            return True
+        shared = max(len(Path(os.path.commonpath([path, folder])).parts) for folder in near)
+        is_hidden = any(part.startswith(".") for part in path.parts[shared:])
+        return not (is_hidden or _SYSTEM.match(f"{path}/") or any(map(path.is_relative_to, _PYTHONS_OWN)))
+
+
+def _make_absolute(path: Any) -> Path:
+    return Path(os.path.abspath(os.fsdecode(path)))  # noqa: PTH100 (links must stay links, since they can be moved)
+
+
+def _find_source(file: Path) -> Path:
+    """Return the source of cached bytecode, which is all that another Python opens of a module, or else the file."""
+    with contextlib.suppress(ValueError):
+        return Path(importlib.util.source_from_cache(file)) if file.suffix == ".pyc" else file
+    return file
+
+
+def _is_users(path: Path) -> bool:
+    return not (is_installed(str(path)) or any(map(path.is_relative_to, (get_cache_folder(), _OUR_PACKAGE))))
+
+
+def _is_users_file(path: Path) -> bool:
+    return path.is_absolute() and _is_users(path) and path.is_file()
+
+
+def _find_checkpoints_named_in(sources: Iterable[str]) -> Iterator[Path]:
+    for source in filter(Path.is_file, map(Path, sources)):
+        for node in ast.walk(ast.parse(source.read_bytes())):
+            if isinstance(node, ast.Constant) and isinstance(node.value, str) and node.value.endswith(_CHECKPOINTS):
+                yield from (_make_absolute(node.value), _make_absolute(source.parent / node.value))
 
 
 class Order(NamedTuple):

@@ -8,7 +8,6 @@ import re
 import sys
 import traceback
 from collections.abc import Iterator, Mapping
-from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
 from orchestrator.user_code.packages import NEVER_THE_USERS, is_installed

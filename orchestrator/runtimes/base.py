@@ -244,3 +244,19 @@ def require_kind_among(device: str, kinds: Sequence[str]) -> None:
 def split_device(device: str) -> tuple[str, int]:
     kind, _, index = device.partition(":")
     return kind, int(index or 0)
+
+
+def locate_library(library: str, folder: Path) -> str:
+    """Find a library from the suite's folder. A bare name that isn't there is left to the system's loader."""
+    path = folder / Path(library).expanduser()
+    if path.is_file():
+        return str(path)
+    if "/" in library:
+        raise CaseError("load", f"no such library: {path}")
+    return library
+
+
+def list_libraries(options: dict[str, Any], keys: tuple[str, ...], folder: Path) -> list[Path]:
+    values = [options.get(key) for key in keys]
+    names = [name for value in values for name in (value if isinstance(value, list) else [value])]
+    return [folder / x for x in names if isinstance(x, str) and not x.startswith("/") and (folder / x).is_file()]

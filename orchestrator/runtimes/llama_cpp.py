@@ -11,8 +11,7 @@ import numpy as np
 from orchestrator.common.dtypes import Array, Values
 from orchestrator.common.errors import CaseError
 from orchestrator.runtimes.base import Request, Runtime, defer_options
-from orchestrator.runtimes.decoding.cache_ports import NO_ENCODER_DECODERS
-from orchestrator.runtimes.decoding.decoder import LOGITS, Decoder, Limits
+from orchestrator.runtimes.decoding.decoder import LOGITS, NO_ENCODER_DECODERS, Decoder, Limits
 from orchestrator.system.machine import count_usable_cores
 from orchestrator.tensors.plain.signature import TensorInfo
 

@@ -1,19 +1,20 @@
-"""This runtime runs a Python function as a model."""
+"""This runtime runs a Python function as a model. What users' Python returns is named as outputs here."""
 
 import contextlib
 import copy
+import dataclasses
 import functools
 import inspect
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 from orchestrator import user_code
 from orchestrator.common.dtypes import DType, Values
 from orchestrator.common.errors import CaseError, DataError
 from orchestrator.runtimes.base import Request, Runtime, defer_options
-from orchestrator.runtimes.python_outputs import name_outputs
 from orchestrator.system.machine import count_usable_cores
-from orchestrator.tensors.plain.signature import Signature, TensorInfo
+from orchestrator.tensors.plain.signature import Signature, TensorInfo, copy_value
+from orchestrator.tensors.plain.uneven import as_value
 
 
 class PythonFunction(Runtime):
@@ -90,3 +91,22 @@ def _find_thread_pools() -> Any:
     except ModuleNotFoundError:  # A far end may lack it, and is started with OMP_NUM_THREADS instead.
         return None
     return threadpoolctl.ThreadpoolController()
+
+
+def name_outputs(returned: Any) -> Values:
+    """Name the outputs. A dict keeps its names, a tuple gives `output_0`…, and anything else is `output`."""
+    if returned is None:
+        raise CaseError("run", "it returned None, not its outputs")
+    if dataclasses.is_dataclass(returned) and not isinstance(returned, Mapping):
+        returned = vars(returned)
+    elif isinstance(returned, tuple):
+        returned = {f"output_{i}": item for i, item in enumerate(returned)}
+    elif not isinstance(returned, Mapping):
+        returned = {"output": returned}
+    outputs = {}
+    for name, value in returned.items():
+        try:
+            outputs[str(name)] = copy_value(as_value(value))  # The function may fill the same buffer next time.
+        except (DataError, ValueError) as error:
+            raise CaseError("run", f"{name!r}, a {type(value).__name__}, is not a tensor: {error}") from None
+    return outputs

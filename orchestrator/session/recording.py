@@ -8,8 +8,7 @@ from pathlib import Path
 
 from orchestrator import verdict
 from orchestrator.common.errors import CaseError, describe
-from orchestrator.execution.goldens.golden_files import Golden, list_goldens, read_keys
-from orchestrator.execution.goldens.golden_writing import merge_parts
+from orchestrator.execution.goldens.golden_files import Golden, list_goldens, merge_parts, read_keys
 from orchestrator.execution.goldens.recording import RecordCase
 from orchestrator.plan.dependencies import Place
 from orchestrator.records.findings import Fault

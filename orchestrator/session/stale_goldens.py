@@ -1,10 +1,12 @@
 """A case may read a golden that another case records. `record` learns here which cases may have read an old one."""
 
 import contextlib
+import ctypes
 import functools
 import hashlib
 import os
-from collections.abc import Iterator
+import struct
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -13,8 +15,10 @@ from orchestrator.common.errors import DataError
 from orchestrator.plan.dependencies import Place, list_places_read, runs_own_code
 from orchestrator.suite.case_template import PlannedCase
 from orchestrator.system.fingerprint import hash_contents, hash_facts
-from orchestrator.system.open_watch import OpenWatch
 from orchestrator.tensors.files import tensor_files
+
+_OPENED, _ONCE = 0x20, 0x80000000
+_EVENT = struct.Struct("iIII")
 
 
 class GoldenReads:
@@ -73,3 +77,32 @@ def hash_places(places: set[Place]) -> dict[Place, str]:
         return hash_facts([hash_contents(each) for each in _list_files(file)])
 
     return {place: hash_place(*place) for place in places}
+
+
+class OpenWatch:
+    """Linux tells which of these files any process opens. Others that take their places are not watched."""
+
+    def __init__(self, files: Iterable[str]) -> None:
+        libc = ctypes.CDLL(None)
+        self._events = libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC) if hasattr(libc, "inotify_init1") else -1
+        self._files: dict[int, list[str]] = {}  # A watch → the names of its file. Those under -1 have none.
+        for file in files:
+            mask = ctypes.c_uint32(_OPENED | _ONCE)
+            watch = libc.inotify_add_watch(self._events, os.fsencode(file), mask) if self._events >= 0 else -1
+            self._files.setdefault(watch, []).append(file)
+        self.unwatched, self._opened = set(self._files.get(-1, ())), set[str]()
+
+    def list_opened(self) -> set[str]:
+        """List the files that were opened so far."""
+        with contextlib.suppress(BlockingIOError):
+            while self._events >= 0:
+                for watch, mask, _, _ in _EVENT.iter_unpack(os.read(self._events, 4096 * _EVENT.size)):
+                    if watch == -1:  # Events were lost.
+                        self.unwatched.update(*self._files.values())
+                    elif mask & _OPENED:
+                        self._opened.update(self._files[watch])
+        return self._opened
+
+    def close(self) -> None:
+        if self._events >= 0:
+            os.close(self._events)

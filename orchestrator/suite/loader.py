@@ -17,7 +17,7 @@ from orchestrator.suite.finder import derive_name, find_suite
 from orchestrator.suite.known_failures import read_known_failures
 from orchestrator.suite.problems import Problem, SuiteError, SuiteNotice
 from orchestrator.suite.suite_file import SuiteFile, build_layer
-from orchestrator.system.garbage import pause_collector
+from orchestrator.system.memory import pause_collector
 from orchestrator.verdict import explain_refusal, select_refused
 
 Chain = tuple[SuiteFile, ...]  # From the root to a file, through the includes.

@@ -1,4 +1,4 @@
-"""These functions measure this process's resident memory."""
+"""These functions measure this process's memory, and steer its garbage collector."""
 
 import contextlib
 import ctypes
@@ -7,6 +7,7 @@ import os
 import re
 import resource
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 
 from orchestrator.common.errors import CaseError
@@ -49,3 +50,15 @@ def measure_bytes_in_use() -> int:
 
 def _read_usage(who: int) -> int:
     return resource.getrusage(who).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+
+
+@contextlib.contextmanager
+def pause_collector() -> Iterator[None]:
+    """Pause the collector for work that makes millions of objects and no cycles, and would take twice as long."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

@@ -17,12 +17,12 @@ from orchestrator.user_code.packages import (
     NEVER_THE_USERS,
     OUR_MODULES,
     Package,
+    Rival,
     UsersSource,
     get_place,
     is_installed,
     resolve,
 )
-from orchestrator.user_code.rivals import Rival
 from orchestrator.user_code.switching import Namespace, Switcher
 
 

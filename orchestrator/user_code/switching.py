@@ -6,8 +6,7 @@ from pathlib import Path
 from typing import Generic, TypeVar
 
 from orchestrator.system.fingerprint import Fingerprint
-from orchestrator.user_code.packages import ALIAS, Package, is_installed
-from orchestrator.user_code.rivals import Rival, find_rival
+from orchestrator.user_code.packages import ALIAS, Package, Rival, find_rival, is_installed
 
 
 class Namespace:

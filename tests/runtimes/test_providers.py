@@ -11,7 +11,7 @@ from orchestrator.common.errors import StaleWorkerError, UsageError
 from orchestrator.runtimes import tf32
 from orchestrator.runtimes.base import Request
 from orchestrator.runtimes.onnxruntime import providers
-from orchestrator.runtimes.onnxruntime.profile_events import read_layer_times
+from orchestrator.runtimes.onnxruntime.providers import read_layer_times
 from orchestrator.runtimes.onnxruntime.runtime import OnnxRuntime
 from orchestrator.runtimes.options import OnnxRuntimeOptions
 

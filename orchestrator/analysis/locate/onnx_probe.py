@@ -15,7 +15,7 @@ from orchestrator.analysis.locate.probe import Exported, Point, Trace
 from orchestrator.common.dtypes import Array, Values
 from orchestrator.execution.sides.side import Side
 from orchestrator.runtimes.onnx.float16 import computes_in_float16
-from orchestrator.runtimes.onnx.linked_weights import copy_if_linked
+from orchestrator.runtimes.onnx.graphs import copy_if_linked
 from orchestrator.tensors.plain.signature import copy_value
 
 OWN = "::own"  # This marks a tensor that is made in a part which also takes one of that name.

@@ -12,7 +12,7 @@ from orchestrator.execution.batches.side_batch import SideBatch
 from orchestrator.execution.job import Job, Role
 from orchestrator.plan.plans import Plan
 from orchestrator.records.findings import NanSighting
-from orchestrator.runtimes.python_outputs import name_outputs
+from orchestrator.runtimes.python_function import name_outputs
 from orchestrator.tensors.plain.signature import UNKNOWN, copy_value
 from orchestrator.tensors.sources import Source, Unread
 

@@ -13,8 +13,7 @@ from orchestrator.common.errors import DataError
 from orchestrator.common.masking import mask
 from orchestrator.common.wording import suggest
 from orchestrator.execution.case_run import CaseRun
-from orchestrator.execution.goldens.golden_files import Golden, get_expected, list_goldens
-from orchestrator.execution.goldens.golden_writing import Note, write_golden
+from orchestrator.execution.goldens.golden_files import Golden, Note, get_expected, list_goldens, write_golden
 from orchestrator.execution.job import Job
 from orchestrator.execution.outputs.gathering import Gathered
 from orchestrator.execution.outputs.pairing import pair

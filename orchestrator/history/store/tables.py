@@ -24,7 +24,7 @@ from orchestrator.records.results import Direction
 from orchestrator.session.baseline import name_figure
 from orchestrator.session.provenance.checkout import DIRTY
 from orchestrator.session.provenance.environment import CPU
-from orchestrator.system.garbage import pause_collector
+from orchestrator.system.memory import pause_collector
 
 _HIGHER_TIMINGS = frozenset({"throughput", "tokens_per_second"})
 _NO_SPEEDS = frozenset({"ratio", "peak_rss_mb", "growth_mb"})

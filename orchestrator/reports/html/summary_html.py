@@ -14,7 +14,7 @@ from orchestrator.common.wording import to_one_line
 from orchestrator.records.results import RED, CaseResult, Results, describe_checks
 from orchestrator.reports import phrases
 from orchestrator.reports.html import case_pages, templating
-from orchestrator.system.garbage import pause_collector
+from orchestrator.system.memory import pause_collector
 
 # These keep the page small and quick, however many cases there are.
 _IN_FULL = 100

@@ -1,5 +1,6 @@
 """This runtime is LiteRT (TensorFlow Lite). A quantised model takes and gives real numbers, like its reference."""
 
+import ctypes
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -8,15 +9,20 @@ import numpy as np
 
 from orchestrator.common import dtypes
 from orchestrator.common.dtypes import Array, Values
-from orchestrator.common.errors import CaseError, DataError
+from orchestrator.common.errors import CaseError, DataError, UnavailableError
 from orchestrator.common.notices import note
-from orchestrator.runtimes import libraries
-from orchestrator.runtimes.base import Request, Runtime, defer_options
-from orchestrator.runtimes.litert.delegates import load_delegate
+from orchestrator.common.wording import listing
+from orchestrator.runtimes.base import Request, Runtime, defer_options, list_libraries, locate_library
 from orchestrator.system.machine import count_usable_cores
 from orchestrator.tensors.plain.signature import TensorInfo
 
 Details = dict[str, Any]
+# The libraries that vendors install where the system's loader finds them.
+_KNOWN = (
+    *("libedgetpu", "libQnnTFLiteDelegate", "libhexagon_delegate", "libarmnnDelegate", "libethosu_delegate"),
+    *("libvx_delegate", "libneutron_delegate", "libtidl_tfl_delegate", "libteflon", "libtensorflowlite_gpu_delegate"),
+)
+_NOT_FOUND = "cannot open shared object file", "no such file"
 
 
 class LiteRt(Runtime):
@@ -69,7 +75,7 @@ class LiteRt(Runtime):
         interpreter = lite.Interpreter(
             model_path=self.request.model,
             num_threads=self.request.threads or count_usable_cores(),
-            experimental_delegates=[load_delegate(lite, options, self.request.folder)] if self._delegated else None,
+            experimental_delegates=[_load_delegate(lite, options, self.request.folder)] if self._delegated else None,
             experimental_op_resolver_type=lite.OpResolverType["BUILTIN_WITHOUT_DEFAULT_DELEGATES" if plain else "AUTO"],
         )
         interpreter.allocate_tensors()
@@ -151,7 +157,7 @@ class LiteRt(Runtime):
 
     @classmethod
     def list_program_files(cls, options: dict[str, Any], folder: Path) -> list[Path]:
-        return libraries.list_in_folder(options, ("delegate",), folder)
+        return list_libraries(options, ("delegate",), folder)
 
 
 def _get_scales(details: Details) -> Array:
@@ -183,3 +189,44 @@ def _quantise(value: Array, details: Details) -> Array:
     steps = value.astype(np.float64) / scale
     nearest = np.trunc(steps + np.copysign(0.5, steps))  # Halves away from zero, as LiteRT's own kernel rounds.
     return np.asarray(np.clip(nearest + zero, *dtypes.get_integer_range(np.dtype(details["dtype"]))), details["dtype"])
+
+
+def _require_plausible(delegate: str) -> None:
+    """Refuse a misspelt library. Only a known name, or a folder that this machine lacks, shows that it is absent."""
+    path = Path(delegate)
+    if path.name.partition(".")[0] not in _KNOWN and not (path.is_absolute() and not path.parent.exists()):
+        advice = f"if only other machines have it, give its full path there; known names: {listing(_KNOWN, 20)}"
+        raise CaseError("load", f"no delegate {delegate!r} is found; {advice}")
+
+
+def _load_delegate(lite: Any, options: Any, folder: Path) -> Any:
+    is_absolute = Path(options.delegate).is_absolute()
+    library = options.delegate if is_absolute else locate_library(options.delegate, folder)
+    _require_to_open(library)
+    try:
+        return lite.load_delegate(library, options.delegate_options)
+    except ValueError as error:
+        if options.delegate_options and _can_start_plainly(lite, library):
+            raise CaseError("load", f"the delegate refuses its `delegate_options`: {error}") from None
+        raise UnavailableError(f"the delegate can't start: {error}") from None
+
+
+def _require_to_open(library: str) -> None:
+    try:
+        opened = ctypes.CDLL(library)
+    except OSError as error:
+        if not any(words in str(error) for words in _NOT_FOUND):
+            raise CaseError("load", f"the delegate can't be loaded: {error}") from None
+        if library in str(error):  # Otherwise it is there, and a driver's library isn't.
+            _require_plausible(library)
+        raise UnavailableError(f"the delegate can't be loaded: {error}") from None
+    if not hasattr(opened, "tflite_plugin_create_delegate"):
+        raise CaseError("load", f"{library} is no delegate: it has no tflite_plugin_create_delegate")
+
+
+def _can_start_plainly(lite: Any, library: str) -> bool:
+    try:
+        lite.load_delegate(library)
+    except ValueError:
+        return False
+    return True

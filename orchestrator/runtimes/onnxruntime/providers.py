@@ -1,8 +1,8 @@
-"""A `device` stands for one of ONNX Runtime's execution providers, which may or may not work here."""
+"""A `device` stands for one of ONNX Runtime's execution providers. A profile tells what each of them ran."""
 
 import functools
 import json
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -11,7 +11,7 @@ from orchestrator.common.errors import CaseError, UnavailableError
 from orchestrator.common.notices import Code, Notice
 from orchestrator.common.wording import listing, to_one_line
 from orchestrator.runtimes import tf32
-from orchestrator.runtimes.base import split_device
+from orchestrator.runtimes.base import ProfiledLayer, split_device
 from orchestrator.runtimes.onnx import graphs
 
 CPU, CUDA, TENSORRT = (f"{name}ExecutionProvider" for name in ("CPU", "CUDA", "Tensorrt"))
@@ -37,6 +37,9 @@ _SHORTCUTS = {
     "qnn": [("enable_htp_fp16_precision", "float16", True)],
 }
 Provider = tuple[str, dict[str, str]]
+_NODE_SUFFIX = "_kernel_time"
+_WITH_BODIES = ("If", "Loop", "Scan")
+Event = dict[str, Any]
 
 
 def abbreviate(provider: str) -> str:
@@ -153,3 +156,39 @@ def describe_fallbacks(wanted: str, placed: Sequence[tuple[str, str]]) -> list[N
             Notice(f"{sum(left.values())} of {len(placed)} nodes run on {where}: {listing(left, 8)}", Code.CPU_FALLBACK)
         )
     return notices
+
+
+def has_device_times(events: list[Event]) -> bool:
+    """Tell whether a build with CUPTI timed the kernels. Otherwise a node's time on a GPU is that of its launch."""
+    return any(event["cat"] == "Kernel" for event in events)
+
+
+def read_layer_times(events: list[Event]) -> list[list[ProfiledLayer]]:
+    """Return the layers' times in each run."""
+    runs: list[list[ProfiledLayer]] = []
+    nodes: list[Event] = []
+    on_device: dict[int, float] = defaultdict(float)
+    for event in events:
+        if event["name"] == "model_run":
+            runs.append([_describe_layer(node, on_device[i] or node["own"]) for i, node in enumerate(nodes)])
+            nodes, on_device = [], defaultdict(float)
+        elif event["cat"] == "Node" and event["name"].endswith(_NODE_SUFFIX):
+            nodes.append(event | {"own": max(event["dur"] - _sum_time_within(event, nodes), 0)})
+        elif event["cat"] == "Kernel" and nodes:  # They follow the node that launched them.
+            on_device[len(nodes) - 1] += event["dur"]
+    return runs
+
+
+def _sum_time_within(event: Event, earlier: list[Event]) -> float:
+    """Sum the time in a node's body. An event is written at its end, so the body's events come just before it."""
+    total = 0.0
+    for node in reversed(earlier) if event["args"]["op_name"] in _WITH_BODIES else ():
+        if node["ts"] < event["ts"]:
+            break
+        total += node["own"]
+    return total
+
+
+def _describe_layer(node: Event, microseconds: float) -> ProfiledLayer:
+    name, args = node["name"].removesuffix(_NODE_SUFFIX), node["args"]
+    return ProfiledLayer(name=name, node_type=args["op_name"], exec_type=args["provider"], real_ms=microseconds / 1000)

@@ -15,12 +15,21 @@ from orchestrator.common.dtypes import Values
 from orchestrator.common.errors import CaseError, UnavailableError, UsageError
 from orchestrator.common.notices import Code, Notice, doubt, note
 from orchestrator.common.wording import listing
-from orchestrator.runtimes import libraries, tf32
-from orchestrator.runtimes.base import ProfiledLayer, Request, Runtime, defer_options, require_kind_among, split_device
+from orchestrator.runtimes import tf32
+from orchestrator.runtimes.base import (
+    ProfiledLayer,
+    Request,
+    Runtime,
+    defer_options,
+    list_libraries,
+    locate_library,
+    require_kind_among,
+    split_device,
+)
 from orchestrator.runtimes.decoding.decoder import Limits
 from orchestrator.runtimes.onnx import float16, graphs, lookup_tables
-from orchestrator.runtimes.onnx.linked_weights import copy_if_linked
-from orchestrator.runtimes.onnxruntime import ort_values, profile_events, providers
+from orchestrator.runtimes.onnx.graphs import copy_if_linked
+from orchestrator.runtimes.onnxruntime import ort_values, providers
 from orchestrator.runtimes.onnxruntime.providers import CPU, CUDA, TENSORRT, abbreviate
 from orchestrator.system import float_mode
 from orchestrator.tensors.plain import onnx_values
@@ -64,7 +73,7 @@ class OnnxRuntime(Runtime):
         request, options, self._plugin = self.request, self.request.options, None
         # A reference on the CPU inherits the options, and must not run on the same provider.
         if options.provider_library and request.device != "cpu":
-            library = libraries.locate_library(options.provider_library, request.folder)
+            library = locate_library(options.provider_library, request.folder)
             self._plugin = providers.find_plugged_in(self._ort, library, request.device)
             self._providers = [(self._plugin.ep_name, providers.format_options(options.provider_options)), (CPU, {})]
         else:
@@ -111,7 +120,7 @@ class OnnxRuntime(Runtime):
         for key, value in (config | options.config).items():
             settings.add_session_config_entry(key, str(int(value) if isinstance(value, bool) else value))
         for library in options.custom_ops:
-            settings.register_custom_ops_library(libraries.locate_library(library, self.request.folder))
+            settings.register_custom_ops_library(locate_library(library, self.request.folder))
         if self._plugin is not None:
             settings.add_provider_for_devices([self._plugin], self._providers[0][1])
         named = self._providers if self._plugin is None else None
@@ -136,7 +145,7 @@ class OnnxRuntime(Runtime):
 
     def _warn_of_fallbacks(self, inputs: Values) -> None:
         if self._fallbacks is None:
-            (layers,) = profile_events.read_layer_times(self._collect_events(inputs, 1))
+            (layers,) = providers.read_layer_times(self._collect_events(inputs, 1))
             self._fallbacks = providers.describe_fallbacks(self._provider, [(x.exec_type, x.node_type) for x in layers])
         self.warnings += [each for each in self._fallbacks if each not in self.warnings]
 
@@ -215,7 +224,7 @@ class OnnxRuntime(Runtime):
                 self.warnings.append(notice)
         return outputs
 
-    def _collect_events(self, inputs: Values, runs: int) -> list[profile_events.Event]:
+    def _collect_events(self, inputs: Values, runs: int) -> list[providers.Event]:
         # A folder of its own: profiles started in the same second get the same name.
         with tempfile.TemporaryDirectory() as folder:
             settings = self._ort.SessionOptions()
@@ -228,9 +237,9 @@ class OnnxRuntime(Runtime):
 
     def profile(self, inputs: Values, runs: int) -> list[list[ProfiledLayer]]:
         events = self._collect_events(inputs, runs + 1)
-        if self._provider == CUDA and not profile_events.has_device_times(events):
+        if self._provider == CUDA and not providers.has_device_times(events):
             self.warnings.append(note("the counters show the time to launch each kernel on the GPU, not to run it"))
-        return profile_events.read_layer_times(events)[1:]  # The first run was cold.
+        return providers.read_layer_times(events)[1:]  # The first run was cold.
 
     @classmethod
     def require_device(cls, device: str, options: Any) -> None:
@@ -278,7 +287,7 @@ class OnnxRuntime(Runtime):
 
     @classmethod
     def list_program_files(cls, options: dict[str, Any], folder: Path) -> list[Path]:
-        return libraries.list_in_folder(options, ("custom_ops", "provider_library"), folder)
+        return list_libraries(options, ("custom_ops", "provider_library"), folder)
 
 
 def _call_flushing(call: Callable[[], Any]) -> Any:

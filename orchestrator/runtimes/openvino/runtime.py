@@ -12,12 +12,18 @@ from orchestrator.common import dtypes
 from orchestrator.common.dtypes import Array, DType, Values
 from orchestrator.common.errors import CaseError
 from orchestrator.common.notices import Code, Notice
-from orchestrator.runtimes import libraries
-from orchestrator.runtimes.base import ProfiledLayer, Request, Runtime, defer_options, split_device
-from orchestrator.runtimes.decoding.cache_ports import CachePorts
-from orchestrator.runtimes.decoding.decoder import Decoder, GraphDecoder, Limits
+from orchestrator.runtimes.base import (
+    ProfiledLayer,
+    Request,
+    Runtime,
+    defer_options,
+    list_libraries,
+    locate_library,
+    split_device,
+)
+from orchestrator.runtimes.decoding.decoder import CachePorts, Decoder, GraphDecoder, Limits
 from orchestrator.runtimes.onnx import graphs, lookup_tables
-from orchestrator.runtimes.onnx.linked_weights import copy_if_linked
+from orchestrator.runtimes.onnx.graphs import copy_if_linked
 from orchestrator.runtimes.openvino import compression
 from orchestrator.system.telemetry import block_openvino_telemetry
 from orchestrator.tensors.plain import onnx_values, packing
@@ -58,9 +64,7 @@ class OpenVino(Runtime):
         self._ov = self.framework()
         kind, index = split_device(request.device)
         self._target = kind.upper() + (f".{index}" if index else "")
-        self._core = _make_core(
-            *(libraries.locate_library(each, request.folder) for each in request.options.extensions)
-        )
+        self._core = _make_core(*(locate_library(each, request.folder) for each in request.options.extensions))
         model = self._read()
         has_float16 = _computes_in_float16(model)
         self._is_compressed = compression.has_compressed_weights(model)
@@ -214,7 +218,7 @@ class OpenVino(Runtime):
 
     @classmethod
     def list_program_files(cls, options: dict[str, Any], folder: Path) -> list[Path]:
-        return libraries.list_in_folder(options, ("extensions",), folder)
+        return list_libraries(options, ("extensions",), folder)
 
 
 @functools.cache

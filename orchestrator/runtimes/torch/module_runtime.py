@@ -14,8 +14,7 @@ from orchestrator.common.errors import CaseError
 from orchestrator.common.notices import Code, Notice
 from orchestrator.runtimes import tf32
 from orchestrator.runtimes.base import ProfiledLayer, Request, Runtime, split_device
-from orchestrator.runtimes.python_function import describe_parameters
-from orchestrator.runtimes.python_outputs import name_outputs
+from orchestrator.runtimes.python_function import describe_parameters, name_outputs
 from orchestrator.system.machine import count_usable_cores
 
 

@@ -13,8 +13,7 @@ from orchestrator.common.dtypes import Array, Values
 from orchestrator.common.errors import CaseError, UnavailableError, UsageError
 from orchestrator.common.wording import listing
 from orchestrator.runtimes.base import defer_options
-from orchestrator.runtimes.decoding.cache_ports import NO_ENCODER_DECODERS
-from orchestrator.runtimes.decoding.decoder import Decoder, Limits
+from orchestrator.runtimes.decoding.decoder import NO_ENCODER_DECODERS, Decoder, Limits
 from orchestrator.runtimes.onnx.lookup_tables import CONFIG
 from orchestrator.runtimes.torch.module_runtime import TorchModule
 from orchestrator.tensors.plain.signature import TensorInfo

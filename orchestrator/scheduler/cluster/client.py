@@ -23,7 +23,7 @@ from orchestrator.plan.encoding import decode
 from orchestrator.plan.plans import require_possible_elsewhere
 from orchestrator.records.findings import INTERRUPTED, Fault, Findings
 from orchestrator.scheduler.cluster import remote
-from orchestrator.scheduler.cluster.shipping import Manifest, build_manifest
+from orchestrator.scheduler.cluster.remote import Manifest, build_manifest
 from orchestrator.scheduler.pool import WorkerPool, build_slot_counter, count_lanes
 from orchestrator.scheduler.tasks import normalise_device
 

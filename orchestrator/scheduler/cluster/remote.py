@@ -1,5 +1,6 @@
 """Inside a Dask worker, run tasks in the usual slots, and store files by their content."""
 
+import dataclasses
 import json
 import os
 import shutil
@@ -11,12 +12,15 @@ from typing import Any
 
 from orchestrator.execution.stage_memory import Progress
 from orchestrator.execution.task import Task
-from orchestrator.scheduler.cluster.shipping import Manifest, mirror_task
+from orchestrator.plan.dependencies import list_case_files
+from orchestrator.plan.encoding import replace_paths
 from orchestrator.scheduler.worker.slot import Slot
+from orchestrator.specs.paths import is_on_hub
 from orchestrator.system.cache import get_cache_folder
-from orchestrator.system.fingerprint import hash_contents, hash_file
+from orchestrator.system.fingerprint import Fingerprint, hash_contents, hash_file, list_files_to_send
 from orchestrator.system.machine import count_usable_cores
 
+Manifest = dict[str, str]  # A path on the client → the SHA-256 of what it holds.
 LEASE_SECONDS = 20  # A client that is silent for this long was killed, and its workers go too.
 # Dask's nanny sets these for its own sake, and they would colour a benchmark. Any other value is the user's.
 _SET_BY_DASK = {
@@ -25,6 +29,17 @@ _SET_BY_DASK = {
     "OPENBLAS_NUM_THREADS": "1",
     "MALLOC_TRIM_THRESHOLD_": "65536",
 }
+_runs_lock = threading.Lock()
+
+
+def mirror_task(task: Task, root: str) -> Task:
+    """Move every path below `root`, which keeps them where they are relative to one another."""
+    plan = replace_paths(task.plan, lambda path: path if is_on_hub(path) else root + path)
+    return dataclasses.replace(task, plan=plan, folder=root + task.folder, mirror=root)
+
+
+def build_manifest(task: Task) -> Manifest:
+    return Fingerprint.take(list_files_to_send(list_case_files(task.plan, Path(task.folder)))).files
 
 
 class _ClientRun:
@@ -67,7 +82,6 @@ class _ClientRun:
 
 
 _runs: dict[str, _ClientRun] = {}
-_runs_lock = threading.Lock()
 
 
 def _get_run(run_id: str) -> _ClientRun:
