@@ -57,7 +57,7 @@ def project(tmp_path, monkeypatch):
 
 @pytest.fixture(scope="module")
 def module_project(tmp_path_factory):
-    """For a run that several tests look at."""
+    """Give a folder for a run that several tests look at."""
     return Project(tmp_path_factory.mktemp("project"))
 
 
@@ -65,14 +65,12 @@ def module_project(tmp_path_factory):
 def _chromium():
     from playwright.sync_api import sync_playwright
 
-    from pages import Browser
+    from pages import FRUGAL_FLAGS, Browser
 
     path = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
     require(path, "Chromium on PATH")
     with sync_playwright() as playwright:
-        yield Browser(
-            playwright.chromium.launch(executable_path=path, args=["--disable-gpu", "--disable-software-rasterizer"])
-        )
+        yield Browser(playwright.chromium.launch(executable_path=path, args=FRUGAL_FLAGS))
 
 
 @pytest.fixture

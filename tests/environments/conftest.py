@@ -6,7 +6,7 @@ from needs import require
 
 @pytest.fixture(scope="module")
 def board(tmp_path_factory):
-    """The folder in which the machine behind `ssh` keeps its files."""
+    """Give the folder in which the machine behind `ssh` keeps its files."""
     return tmp_path_factory.mktemp("board")
 
 

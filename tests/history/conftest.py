@@ -10,6 +10,6 @@ def kept(tmp_path):
 
 @pytest.fixture
 def review(kept, tmp_path):
-    """`history` on the folder `kept`, without a process of its own."""
+    """Give a function that does what the `history` command does, on the folder `kept`."""
 
     return lambda **flags: review_history(HistoryOptions(kept, tmp_path / "trend", **flags), print)

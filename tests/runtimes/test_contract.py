@@ -1,6 +1,6 @@
 """Every runtime, on a real model of y = x @ WEIGHTS.T. Registering a runtime enrols it.
 
-Those that run only language models are in tests/decoding.
+Those that run only language models are in test_language_checkpoints.py.
 """
 
 import subprocess

@@ -1,4 +1,4 @@
-"""A tiny decoder in the forms that people export, with faults to plant. Its attention is the mean of what it sees."""
+"""Builds a tiny decoder in the forms that people export, with faults to plant. Its attention is a plain mean."""
 
 import json
 
@@ -113,7 +113,7 @@ def _rename(graph, names):
 
 
 def save_stateful(source, path):
-    """As OpenVINO's exporter leaves one: the cache is a variable that `beam_idx` reorders."""
+    """Save a decoder as OpenVINO's exporter leaves one: the cache is a variable that `beam_idx` reorders."""
     import openvino as ov
     from openvino import opset13 as ops
     from openvino._offline_transformations import apply_make_stateful_transformation

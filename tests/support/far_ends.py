@@ -1,4 +1,4 @@
-"""Real far ends: an old Python with old packages, and a launcher that shares no files."""
+"""Describes real far ends: an old Python with old packages, and a launcher that shares no files."""
 
 import os
 import sys
@@ -12,14 +12,17 @@ HIDING = ["unshare", "--map-root-user", "--mount", "sh", "-c", 'cd / && mount -t
 
 
 def hiding(folder):
-    """Where nothing can be hidden, the rest of a test is still worth running, but CI must not settle for that."""
+    """Return a launcher that hides the folder.
+
+    Where nothing can be hidden, the rest of a test is still worth running, but CI must not settle for that.
+    """
     if os.environ.get("CI"):
         require_mounts()
     return [*HIDING, str(folder)] if can_mount() else ["env"]
 
 
 def old(*packages):
-    """With no Python 3.9 at hand, uv downloads one."""
+    """Return an environment of Python 3.9 with these packages. With no such Python at hand, uv downloads one."""
     return {"python": str(next(Path.home().glob(".pyenv/versions/3.9*/bin/python"), "3.9")), "packages": [*packages]}
 
 

@@ -12,6 +12,7 @@ _LIBRARY_PATH = [each for each in sys.path if each not in ("", *os.environ.get("
 
 def guard(connections, scratch, variables):
     """Give this process what `start_guardian` gives a new one, and run the guardian in it."""
+    assert "fork_server" in sys.modules, "the server says nothing of an import that fails"
     os.setsid()
     log, *files = (each.fileno() for each in connections)
     os.dup2(log, 1)

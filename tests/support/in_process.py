@@ -61,6 +61,8 @@ def _redirecting(number, file):
 def _restoring_the_process():
     """Undo what a command does to a process that it takes for its own."""
     argv, on_sigterm, thresholds = sys.argv, signal.getsignal(signal.SIGTERM), gc.get_threshold()
+    children = set(multiprocessing.active_children())
+    get_secrets().clear()
     try:
         with mock.patch.dict(os.environ):
             yield
@@ -69,7 +71,7 @@ def _restoring_the_process():
         signal.signal(signal.SIGTERM, on_sigterm)
         gc.set_threshold(*thresholds)
         get_secrets().clear()
-        for idle in multiprocessing.active_children():  # A command that is refused leaves its first worker.
+        for idle in set(multiprocessing.active_children()) - children:  # A refused command leaves its first worker.
             idle.kill()
 
 

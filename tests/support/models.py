@@ -1,4 +1,4 @@
-"""Small real models."""
+"""Builds small real models."""
 
 import numpy as np
 import onnx
@@ -18,7 +18,7 @@ def save_onnx(path, graph, weights=None, opsets='"": 21', ir_version=10, **how):
 
 
 def save_chain(path, depth=3, edit=None, **how):
-    """x[n, 16] → y, through dense layers. `edit` may change the dict of weights."""
+    """Save a model that takes x[n, 16] through dense layers to y. `edit` may change the dict of weights."""
     random = np.random.default_rng(7)
     weights = {f"w{i}": (random.standard_normal((16, 16)) / 4).astype("f4") for i in range(depth)}
     if edit:
@@ -36,7 +36,7 @@ def nudge(name):
 
 
 def save_ir_sum(path):
-    """y is the sum of every x so far, which OpenVINO keeps in a variable."""
+    """Save a model whose y is the sum of every x so far, which OpenVINO keeps in a variable."""
     import openvino as ov
     from openvino import opset6, opset13
 

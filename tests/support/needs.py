@@ -1,4 +1,4 @@
-"""What a test needs of its machine. With CI set, a test fails for the lack of it, and elsewhere it is skipped."""
+"""States what a test needs of its machine. With CI set, a test fails for the lack of it. Otherwise it is skipped."""
 
 import functools
 import os

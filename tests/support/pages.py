@@ -1,8 +1,9 @@
-"""Opens a report in Chromium."""
+"""Opens reports in Chromium."""
 
 import contextlib
 import functools
 import http.server
+import itertools
 import threading
 import urllib.parse
 
@@ -10,6 +11,12 @@ from playwright.sync_api import expect
 
 ATTACK = "</script><img src=x onerror=alert(1)>"
 DESKTOP = {"width": 1280, "height": 720}
+# Chromium's own toolbar and its spare renderers cost as much as our pages do.
+_COSTLY = "InitialWebUI,WebUIOmniboxPopup,WebUIOmniboxAimPopup,SpareRendererForSitePerProcess,RenderDocument"
+# Our list replaces Playwright's, so it repeats those that would use the network or delay a page.
+_UNWANTED = "HttpsUpgrades,LensOverlay,MediaRouter,OptimizationHints,PaintHolding,Translate"
+FRUGAL_FLAGS = ["--disable-gpu", "--disable-software-rasterizer", f"--disable-features={_COSTLY},{_UNWANTED}"]
+_VISITS = itertools.count()
 
 
 class Browser:
@@ -23,9 +30,8 @@ class Browser:
         context = self._context(java_script_enabled)
         if page := next((each for each in self._free if each.context == context), None):
             self._free.remove(page)
-            page.goto("about:blank")  # Or an address that differs only in its fragment would load nothing.
         else:
-            page = _watched(context.new_page())
+            page = _watch_for_trouble(context.new_page())
         self._lent.append(page)
         page.set_viewport_size(viewport)
         page.emulate_media(color_scheme=color_scheme)
@@ -51,8 +57,8 @@ class Browser:
         self._lent, self._free = [], self._free + self._lent
 
 
-def _watched(page):
-    """Notes errors, dialogs, and requests for anything but its `address`."""
+def _watch_for_trouble(page):
+    """Have the page note in `trouble` its errors, its dialogs, and requests for anything but its `address`."""
     page.address, page.trouble = None, []
     page.on("pageerror", lambda error: page.trouble.append(error))
     page.on("dialog", lambda dialog: (page.trouble.append(dialog), dialog.dismiss()))
@@ -61,9 +67,10 @@ def _watched(page):
 
 
 def visit(browser, path, fragment="", **settings):
-    """`path` may be an address."""
+    """Load a file or an address in a tab that is lent until the test ends, and return the tab."""
     page = browser.tab(**settings)
-    page.address, page.trouble = path if isinstance(path, str) else path.as_uri(), []
+    # The query is new each time, because an address that differs only in its fragment would load nothing.
+    page.address, page.trouble = f"{path if isinstance(path, str) else path.as_uri()}?{next(_VISITS)}", []
     page.goto(page.address + fragment)
     assert not page.trouble
     return page
@@ -74,7 +81,7 @@ def link_to(case_id):
 
 
 def open_case(page, case_id):
-    """The one that the page has put in view."""
+    """Return the case's card, which the page must have opened and put in view."""
     title = page.locator("summary > b").get_by_text(case_id, exact=True)
     case = page.locator("details.case[open]:visible").filter(has=title)
     expect(case.locator("summary").first).to_be_in_viewport()
@@ -90,7 +97,7 @@ def cells_of(table):
 
 
 def what_overflows(page):
-    """Tables that need scrolling sideways, and texts that are squeezed into a sliver. A matrix may scroll."""
+    """List the tables that scroll sideways, and the texts that are squeezed into a sliver. A matrix may scroll."""
     return page.evaluate("""() => {
       const visible = (selector) => [...document.querySelectorAll(selector)].filter((each) => each.checkVisibility());
       const wide = visible("html, .scroll:not(:has(.confusion))").filter((x) => x.scrollWidth > x.clientWidth + 1);
@@ -109,7 +116,7 @@ class _WithoutListings(http.server.SimpleHTTPRequestHandler):
 
 @contextlib.contextmanager
 def hosted(folder):
-    """As a CI service hosts artefacts. Gives the address."""
+    """Serve a folder as a CI service hosts artefacts, with no listings, and yield its address."""
     handler = functools.partial(_WithoutListings, directory=folder)
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()

@@ -1,4 +1,4 @@
-"""A user's folder, and the real command run in it."""
+"""Gives a test a user's folder, and runs the real command in it."""
 
 import contextlib
 import json
@@ -33,13 +33,13 @@ def erring(name, **keys):
 
 
 def echoing(function, name=None, **keys):
-    """A case on a function of code.py that should hand back its input."""
+    """Return a case on a function of code.py that should hand back its input."""
     case = {"name": name or function, "model": f"code.py:{function}", "inputs": {"x": [3.0, 4.0]}}
     return {**case, "expected": {"y": [3.0, 4.0]}, **keys}
 
 
 def environment_with(variables):
-    """PYTHONPATH is added to, as it may be what leads to this checkout."""
+    """Return our environment with these variables. PYTHONPATH is added to, as it may lead to this checkout."""
     paths = filter(None, (each.get("PYTHONPATH") for each in (variables, os.environ)))
     return {**os.environ, **variables, "PYTHONPATH": os.pathsep.join(paths)}
 
@@ -58,7 +58,7 @@ class Finished:
 
     @property
     def ends(self):
-        """How each case ended: its status or, for an error, the reason."""
+        """Map each case's id to how it ended: its status or, for an error, the reason."""
         return {c["id"]: c["reason"] if c["status"] == "error" else c["status"] for c in self.load()["cases"]}
 
     def metrics(self, case_id, check=0):
@@ -122,7 +122,7 @@ class Project:
         return subprocess.run(["git", *words], cwd=self.root, check=True, capture_output=True, text=True).stdout.strip()
 
     def commit(self):
-        """Of all that git tracks."""
+        """Commit all that git tracks, and return the commit's id."""
         self.git("commit", "--all", "--allow-empty", "--message", str(time.time_ns()))
         return self.git("rev-parse", "HEAD")
 

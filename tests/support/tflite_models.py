@@ -1,4 +1,4 @@
-"""Small real LiteRT models, built from the schema that it ships."""
+"""Builds small real LiteRT models from the schema that it ships."""
 
 import flatbuffers
 import numpy as np
@@ -49,7 +49,7 @@ class _Model:
 
 
 def save_tflite(path, weights, *, quantised=False):
-    """y = x @ weights.T"""
+    """Save a model of y = x @ weights.T."""
     model, (outputs, inputs), dtype = _Model(), weights.shape, "int8" if quantised else "float32"
     stored = np.round(weights / 0.25) if quantised else weights
     tensors = [
@@ -62,7 +62,7 @@ def save_tflite(path, weights, *, quantised=False):
 
 
 def save_fused_sum(path):
-    """y = x, plus what a fused RNN has left behind: the last y."""
+    """Save a model whose y is x plus the last y, which a fused RNN has left behind."""
     model = _Model()
     tensors = [
         model.tensor("x", [1, 1]),
@@ -77,7 +77,7 @@ def save_fused_sum(path):
 
 
 def save_declared_sum(path):
-    """y is the sum of every x so far, in a variable that the model declares."""
+    """Save a model whose y is the sum of every x so far, in a variable that the model declares."""
     model = _Model()
 
     def handle(at):
@@ -98,7 +98,7 @@ def save_declared_sum(path):
 
 
 def save_pixel_reader(path):
-    """Takes a uint8 image of one pixel, as `image` or `serving_default_image:0`. Gives (pixel − 128) / 128."""
+    """Save a model that gives (pixel − 128) / 128 for one uint8 pixel, named `image` or `serving_default_image:0`."""
     model, shape = _Model(), [1, 1, 1, 3]
     tensors = [model.tensor("serving_default_image:0", shape, "uint8", None, (1 / 128, 128)), model.tensor("y", shape)]
     model.graph(tensors, [model.operator("DEQUANTIZE", [0], [1])], [0], [1])
