@@ -81,7 +81,7 @@ def _read_token_facts(model: Side) -> TokenFacts | None:
         return None
     try:
         feed.cache.require_no_encoder()
-        feed.cache.empty(1)
+        feed.cache.make_first_inputs(1)
         has_cache = runtime.new_decoder().has_cache
     except CaseError:  # It is treated like any other model.
         return None

@@ -45,7 +45,7 @@ class HubFile(NamedTuple):
         """The branch is the URL without the file."""
         return self.url.removesuffix(f"/{self.name}")
 
-    def sibling(self, name: str) -> "HubFile":
+    def with_name(self, name: str) -> "HubFile":
         """Return another file of this revision. `name` starts from the repository's root."""
         return self._replace(url=f"{self.branch}/{name}", name=name)
 
@@ -58,7 +58,7 @@ def is_offline() -> bool:
 
 def resolve_commit(file: HubFile) -> str:
     """Return the commit that a revision stands for, as the hub says now or, offline, as the cache remembers."""
-    file = file.sibling(file.name or "config.json")  # Every checkpoint has one.
+    file = file.with_name(file.name or "config.json")  # Every checkpoint has one.
     try:
         commit = (
             _get_snapshot(_fetch(file, file.revision), file).name
@@ -97,7 +97,9 @@ def download_if_there(file: HubFile, commit: str, reason: Reason) -> Path | None
 
     try:
         cached = huggingface_hub.try_to_load_from_cache(file.repo, file.name, revision=commit, repo_type=file.repo_type)
-        is_there = isinstance(cached, str) or (not is_offline() and file.name in _list_names(file.sibling(""), commit))
+        is_there = isinstance(cached, str) or (
+            not is_offline() and file.name in _list_names(file.with_name(""), commit)
+        )
     except Exception as error:
         raise CaseError(reason, f"{file.url}: {_diagnose(error, file)}") from None
     return download(file, commit, reason) if is_there else None
@@ -151,7 +153,7 @@ def _remember_commit(snapshot: Path, revision: str) -> None:
     with contextlib.suppress(OSError):  # The cache may be read-only.
         if ".." not in revision and not (ref.exists() and ref.read_text() == snapshot.name):
             with rewriting(ref) as rewrite:
-                rewrite.draft_of(ref).write_text(snapshot.name)
+                rewrite.start_draft(ref).write_text(snapshot.name)
 
 
 def _diagnose(error: BaseException, file: HubFile) -> str:

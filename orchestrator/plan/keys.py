@@ -29,7 +29,7 @@ from orchestrator.datasets.formats import AnyDataset
 from orchestrator.plan.side_keys import EnvironmentSpec, FeedKey, StateKey
 from orchestrator.records.results import FailureKind
 from orchestrator.runtimes.registry import RUNTIMES
-from orchestrator.specs.fields import ONE_OR_MORE, Count, Percentile, Positive, Whole, text_as_list
+from orchestrator.specs.fields import ONE_OR_MORE, Count, Percentile, Positive, Whole, wrap_text_in_list
 from orchestrator.specs.models import ModelSpec, RuntimeOptions
 from orchestrator.specs.paths import Code, FilePath, resolve_code
 from orchestrator.specs.tensor_specs import Spec, Tensor, Tensors, Text
@@ -64,7 +64,7 @@ def _parse_reason(value: Any) -> Any:
 RuntimeName = Annotated[str, AfterValidator(_check_runtime)]
 Device = Annotated[str, AfterValidator(_parse_device)]
 WarningCodes = Annotated[
-    list[WarningCode], BeforeValidator(text_as_list, json_schema_input_type=list[WarningCode] | WarningCode)
+    list[WarningCode], BeforeValidator(wrap_text_in_list, json_schema_input_type=list[WarningCode] | WarningCode)
 ]
 
 

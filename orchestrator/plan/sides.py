@@ -12,7 +12,7 @@ from orchestrator.plan.keys import Case, ReferenceSpec
 from orchestrator.plan.mistakes import Mistake, Route, explain
 from orchestrator.plan.plans import SidePlan
 from orchestrator.runtimes.base import Runtime
-from orchestrator.runtimes.registry import RUNTIMES, default_runtime
+from orchestrator.runtimes.registry import RUNTIMES, choose_default_runtime
 from orchestrator.specs.models import NamedModel
 
 _SHARED_KEYS = (
@@ -83,7 +83,7 @@ def _find_idle_keys(side: SidePlan | None, stated: Case | ReferenceSpec | None, 
 
 
 def _choose_runtime(model: object) -> str | None:
-    return default_runtime(model) if isinstance(model, NamedModel) else None
+    return choose_default_runtime(model) if isinstance(model, NamedModel) else None
 
 
 def _find_mistakes(side: SidePlan) -> Iterator[Mistake]:

@@ -48,7 +48,7 @@ class SelfTimed:
     """This bound call knows its own time better than a clock around it would, and returns it in nanoseconds."""
 
     call: Callable[[], int]
-    leaves: object = None  # What `read_outputs` is given after each call.
+    leaves: object = None  # `read_outputs` is given this after each call.
 
     def __call__(self) -> int:
         return self.call()
@@ -82,8 +82,8 @@ class Runtime(ABC):
 
     signature: Signature = None
     precision: str | None = None
-    # Whether one call can affect the next; None if that is unknown. With state, each side gets an instance of its
-    # own. Only without may outputs be remembered.
+    # It says whether one call can affect the next, or is None if that is unknown. With state, each side gets an
+    # instance of its own. Only without may outputs be remembered.
     keeps_state: bool | None = None
     dtype_advice: str | None = None  # A check shows this if it meets the outputs beside integers.
     widens_float16: bool = False  # It computes a float16 model in float32, and the suite says nothing of that.
@@ -115,7 +115,7 @@ class Runtime(ABC):
     def rest(self) -> None:  # noqa: B027 (most have nothing to end)
         """End what was started for this case. The next call starts it again."""
 
-    def twin(self) -> "Runtime | None":
+    def make_twin(self) -> "Runtime | None":
         """Return another instance with a state of its own, if that can be had without loading the model again."""
         return None
 

@@ -5,11 +5,11 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, ConfigDict, Field, model_validator
 
 from orchestrator.plugins import Options as Options
-from orchestrator.specs.fields import text_as_list
+from orchestrator.specs.fields import wrap_text_in_list
 from orchestrator.specs.tensor_specs import DTypeName, Text
 
 Setting = str | bool | int | float
-Libraries = Annotated[list[str], BeforeValidator(text_as_list, json_schema_input_type=str | list[str])]
+Libraries = Annotated[list[str], BeforeValidator(wrap_text_in_list, json_schema_input_type=str | list[str])]
 
 
 class OnnxRuntimeOptions(Options):

@@ -11,7 +11,7 @@ from orchestrator.specs.models import HubRepository, NamedModel
 RUNTIMES: plugins.Registry[Runtime] = plugins.Registry("orchestrator.runtimes", "runtime", Runtime)
 
 
-def default_runtime(model: NamedModel) -> str:
+def choose_default_runtime(model: NamedModel) -> str:
     if isinstance(model, HubRepository):
         return "transformers"
     if (name := _find_by_suffix(model.suffix)) is None:

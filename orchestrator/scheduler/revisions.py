@@ -23,8 +23,8 @@ class ResolveRevision(Work[str]):
 
 class Revisions:
     def __init__(self) -> None:
-        self.commits: dict[str, str] = {}  # By branch.
-        self._faults: dict[str, Fault] = {}  # By file, since it may be only the file that is missing.
+        self.commits: dict[str, str] = {}  # A branch → its commit.
+        self._faults: dict[str, Fault] = {}  # They are kept by file, since only the file may be missing.
         self._lock = threading.Lock()
 
     def settle(self, task: Task, run: Callable[[Task], Findings]) -> None:

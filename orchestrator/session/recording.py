@@ -48,7 +48,7 @@ class _Recorder:
         self._writers: dict[Place, str] = {}  # A place → the case that has recorded it.
         known_keys = functools.cache(read_keys)
         for case_id, goldens in self.goldens.items():
-            wanted = (each.places() if force else each.find_missing_places(known_keys) for each in goldens)
+            wanted = (each.list_places() if force else each.find_missing_places(known_keys) for each in goldens)
             self._places[case_id] = set().union(*wanted)
             self.done.kept |= {golden.file for golden in goldens} - {file for file, _ in self._places[case_id]}
         self._reads = GoldenReads(cases, {file for places in self._places.values() for file, _ in places})
@@ -96,7 +96,7 @@ class _Recorder:
             orders = []
             for number, case in enumerate(turn):
                 places, paths = self._places[case.id], dict[str, str]()
-                for golden in (x for x in self.goldens[case.id] if x.file in in_parts and x.places() & places):
+                for golden in (x for x in self.goldens[case.id] if x.file in in_parts and x.list_places() & places):
                     paths[golden.file] = f"{folder}/{number}-{len(paths)}{Path(golden.file).suffix}"
                     parts[golden.file][case.id] = golden._replace(file=paths[golden.file])
                 orders.append((RecordCase(sorted(places, key=str), paths), build_task(case)))

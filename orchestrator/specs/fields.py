@@ -27,8 +27,8 @@ Percentile = Annotated[float, Field(gt=0, le=100, strict=True), _UNQUOTED]
 Real = Annotated[Annotated[StrictFloat, Field(allow_inf_nan=False)] | StrictInt, _UNQUOTED]  # Integers stay exact.
 
 
-def text_as_list(value: Any) -> Any:
+def wrap_text_in_list(value: Any) -> Any:
     return [value] if isinstance(value, str) else value
 
 
-ONE_OR_MORE = BeforeValidator(text_as_list, json_schema_input_type=list[str] | str)
+ONE_OR_MORE = BeforeValidator(wrap_text_in_list, json_schema_input_type=list[str] | str)

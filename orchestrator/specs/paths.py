@@ -45,7 +45,7 @@ FilePath = Annotated[str, BeforeValidator(resolve_path)]
 Code = Annotated[str, BeforeValidator(resolve_code)]
 
 
-def beside(path: str, name: str) -> str:
+def locate_beside(path: str, name: str) -> str:
     """Return the path of another file in the same folder, here or on the hub."""
     return f"{path.rpartition('/')[0]}/{name}" if is_on_hub(path) else str(Path(path).with_name(name))
 

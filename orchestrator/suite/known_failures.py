@@ -49,7 +49,7 @@ def update_known_failures(path: Path, changes: Mapping[str, Xfail | None]) -> tu
         added = {case_id: _keep_first_reason(before.get(case_id), xfail) for case_id, xfail in changes.items() if xfail}
         text = _cut_entries(document, before, changes) if document else _HEADING
         text += "".join(_format_entry(case_id, xfail) for case_id, xfail in added.items())
-        rewrite.draft_of(path).write_text(text, encoding="utf-8")
+        rewrite.start_draft(path).write_text(text, encoding="utf-8")
     return len(added), len((changes.keys() - added.keys()) & before.keys())
 
 

@@ -15,7 +15,7 @@ class Rewrite:
         self._staging = staging
         self._drafts: dict[Path, tuple[Path, int]] = {}
 
-    def draft_of(self, path: Path) -> Path:
+    def start_draft(self, path: Path) -> Path:
         """Return where to write what `path` is to hold. The draft has the same name."""
         draft = self._staging / path.name
         draft.touch()

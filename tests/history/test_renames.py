@@ -39,3 +39,9 @@ def test_renaming_in_real_runs(project, kept):
     assert worse.code == 1 and "0.9 → 0.5" in worse.stderr and "renamed from: a" in worse.stderr
     vanished = gate_after("b", "y", 9)
     assert vanished.code == 1 and "no longer measured" in vanished.stderr
+
+
+def test_a_renamed_case_continues_one_from_before_imports_were_followed(kept, review):
+    add_run(kept, 0, [case("a", accuracy=0.9, digests={"data": "same"})])
+    add_run(kept, 1, [case("b", accuracy=0.5, digests={"data": "same+imports"})])
+    assert [(change.formerly, change.edited) for change in review().standing] == [("a", [])]

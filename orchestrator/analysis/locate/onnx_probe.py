@@ -89,7 +89,7 @@ class OnnxProbe:
         inputs = {name: copy_value(value) for name, value in {**self.inputs, **given}.items() if name in wanted}
         with tempfile.TemporaryDirectory() as folder:
             self._save_in_pieces(part, path := Path(folder, "part.onnx"))
-            runtime = self.side.loaded.another(path)
+            runtime = self.side.loaded.load_another(path)
             return {name.removesuffix(OWN): value for name, value in runtime.infer(inputs).items()}
 
     def _find_points(self) -> Iterator[tuple[str, Point]]:

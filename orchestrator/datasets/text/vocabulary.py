@@ -8,14 +8,14 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.common.errors import DataError
-from orchestrator.specs.paths import beside
+from orchestrator.specs.paths import locate_beside
 from orchestrator.tensors.files.text_files import read_lines
 
 _CONFIG = "tokenizer_config.json"
 
 
 def locate_config(tokenizer: str) -> str:
-    return beside(tokenizer, _CONFIG)
+    return locate_beside(tokenizer, _CONFIG)
 
 
 @dataclass

@@ -17,7 +17,7 @@ _FLAGS = __future__.annotations.compiler_flag if sys.version_info[:2] < (3, 11) 
 
 class SentSources(MetaPathFinder, InspectLoader):
     def __init__(self, sources: "dict[str, str]") -> None:
-        self._sources = sources  # By each file's path.
+        self._sources = sources  # A file's path → its text.
 
     def _find_file(self, name: str) -> Any:
         stem = name.replace(".", "/")

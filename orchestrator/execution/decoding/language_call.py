@@ -48,7 +48,7 @@ class LanguageCall(OneCall):
             require_within(self.limits, batch)
         if side.feed.find_supplied(batch.inputs):
             side.feed.cache.require_no_encoder()
-            cache = side.feed.cache.empty(batch.rows)
+            cache = side.feed.cache.make_first_inputs(batch.rows)
         return side.feed_call(batch, cache)
 
     def _call(self, inputs: Values, batch: SideBatch) -> Values:

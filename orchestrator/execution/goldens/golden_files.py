@@ -49,16 +49,16 @@ class Golden(NamedTuple):
         """Those who rewrite the golden wait for this path."""
         return self.provenance if self.is_folder else Path(self.file)
 
-    def place_of(self, output: str) -> Place:
+    def get_place(self, output: str) -> Place:
         key = (self.outputs or {})[output].key or output
         return self.file, key if self.may_be_shared else None
 
-    def places(self) -> set[Place]:
-        return {self.place_of(name) for name in self.outputs} if self.outputs else {(self.file, None)}
+    def list_places(self) -> set[Place]:
+        return {self.get_place(name) for name in self.outputs} if self.outputs else {(self.file, None)}
 
     def find_missing_places(self, read_keys: Callable[[Path], set[str] | None]) -> set[Place]:
         """Find the places that hold nothing yet. `read_keys` is the function of that name, or a cache of it."""
-        places, path = self.places(), Path(self.file)
+        places, path = self.list_places(), Path(self.file)
         if not path.exists() or (path.is_dir() and not tensor_files.list_tensor_files(path)):
             return places
         if not self.may_be_shared or (held := read_keys(path)) is None:
@@ -99,7 +99,7 @@ def write_golden(golden: Golden, tensors: dict[str, Array], note: Note) -> None:
         if golden.is_folder:
             _write_folder(rewrite, Path(golden.file), tensors)
         else:
-            tensor_writer.write_tensors(rewrite.draft_of(Path(golden.file)), tensors, [Path(x.file) for x in kept])
+            tensor_writer.write_tensors(rewrite.start_draft(Path(golden.file)), tensors, [Path(x.file) for x in kept])
         _write_note(rewrite, golden, note, kept)
 
 
@@ -108,7 +108,7 @@ def merge_parts(file: str, parts: Sequence[Golden]) -> None:
     golden = parts[0]._replace(file=file)
     with rewriting(golden.lock_target) as rewrite:
         kept = [golden, *parts] if _is_added_to(golden) else parts
-        tensor_writer.write_tensors(rewrite.draft_of(Path(file)), {}, [Path(each.file) for each in kept])
+        tensor_writer.write_tensors(rewrite.start_draft(Path(file)), {}, [Path(each.file) for each in kept])
         _write_note(rewrite, golden, json.loads(parts[-1].provenance.read_bytes()), kept[:-1])
 
 
@@ -124,14 +124,14 @@ def _write_folder(rewrite: Rewrite, folder: Path, tensors: dict[str, Array]) -> 
     if others := [file.name for file in tensor_files.list_tensor_files(folder) if file not in files]:
         raise DataError(f"{folder} also holds {listing(others)}, which no output replaces; remove those")
     for file, array in files.items():
-        tensor_writer.write_tensor(rewrite.draft_of(file), array)
+        tensor_writer.write_tensor(rewrite.start_draft(file), array)
 
 
 def _write_note(rewrite: Rewrite, golden: Golden, latest: Note, earlier: Sequence[Golden]) -> None:
     """Write the note. Its top level is about the latest recording; an earlier output has such keys of its own."""
     outputs = {name: about for each in earlier for name, about in _read_noted_outputs(each.provenance).items()}
     note = mask_stated(latest | {"outputs": outputs | latest["outputs"]})
-    rewrite.draft_of(golden.provenance).write_text(json.dumps(note, indent=2) + "\n", encoding="utf-8")
+    rewrite.start_draft(golden.provenance).write_text(json.dumps(note, indent=2) + "\n", encoding="utf-8")
 
 
 def _read_noted_outputs(note: Path) -> dict[str, Any]:

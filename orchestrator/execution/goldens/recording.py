@@ -37,7 +37,7 @@ class RecordCase(Work[list[str]]):
 def _record_case(job: Job, wanted: set[Place], parts: dict[str, str]) -> list[str]:
     """Return the files that were written."""
     plan = job.plan
-    goldens, expected = [each for each in list_goldens(plan) if each.places() & wanted], get_expected(plan)
+    goldens, expected = [each for each in list_goldens(plan) if each.list_places() & wanted], get_expected(plan)
     dataset = plan.dataset
     if dataset and "expected" in dataset.states():
         dataset = dataset.model_copy(update={"expected": None})
@@ -107,7 +107,7 @@ def _select_tensors(
     golden: Golden, outputs: dict[str, Array], wanted: set[Place], plan: Plan, aliases: dict[str, str]
 ) -> dict[str, Array]:
     """Return the tensors to write, by their keys in the file."""
-    names = list(outputs) if golden.outputs is None else [x for x in golden.outputs if golden.place_of(x) in wanted]
+    names = list(outputs) if golden.outputs is None else [x for x in golden.outputs if golden.get_place(x) in wanted]
     if not names:
         raise DataError("there is no output to record")
     tensors = {}

@@ -53,7 +53,7 @@ class FarHost(Host):
     def begin(self, job: Job) -> None:
         if self.job is not job:
             self.job = job
-            self.ask(server.Server.begin_case, (server.ITSELF, Path(self.place_of(str(Path.cwd()))), job.task.memory))
+            self.ask(server.Server.begin_case, (server.ITSELF, Path(self.get_place(str(Path.cwd()))), job.task.memory))
             job.after_close.append(lambda: self._end(job))
 
     def _end(self, job: Job) -> None:
@@ -90,7 +90,7 @@ class FarHost(Host):
     def hold(self, function: Callable[[*Args], Result], *args: *Args) -> Result:
         return cast("Result", Held(self, function, *args))
 
-    def place_of(self, path: str) -> str:
+    def get_place(self, path: str) -> str:
         return self._root + os.path.normpath(path) if self._root and path else path
 
     def _find_own_file(self, place: str) -> Path | None:
@@ -115,13 +115,13 @@ class FarHost(Host):
     def _send(self, files: Iterable[Path], *, may_link: bool, keep: bool) -> None:
         assert self.job is not None
         found = list_files_to_send(files)
-        self._sent |= {self.place_of(str(file)): file for file in found}
+        self._sent |= {self.get_place(str(file)): file for file in found}
         with self.job.setting_up("sending files", "load"):
             self.call(mirror.place_files, [self._describe_file(file, may_link=may_link) for file in found], keep)
 
     def _describe_file(self, file: Path, *, may_link: bool) -> mirror.Sent:
         is_linked = may_link and file.stat().st_size >= _LINKED_FROM_BYTES
-        return mirror.Sent(Path(self.place_of(str(file))), hash_file(file), is_linked, os.access(file, os.X_OK))
+        return mirror.Sent(Path(self.get_place(str(file))), hash_file(file), is_linked, os.access(file, os.X_OK))
 
     def _send_options(self, options: Any, sent: Collection[Path] = ()) -> Any:
         """Send a built-in's options as plain data, and a plugin's as its own class, which is installed there."""
@@ -137,8 +137,8 @@ class FarHost(Host):
         if isinstance(value, list):
             return [self._move_paths(item, sent) for item in value]
         if isinstance(value, str) and Path(whole := os.path.expanduser(value)) in sent:  # noqa: PTH111 (any text)
-            return self.place_of(whole)
-        return Path(self.place_of(str(value))) if isinstance(value, Path) else value
+            return self.get_place(whole)
+        return Path(self.get_place(str(value))) if isinstance(value, Path) else value
 
     def _hold_class(self, kind: type) -> Any:
         return Held(self, server.resolve_name, wire.qualify_name(kind))
@@ -161,7 +161,7 @@ class FarHost(Host):
     def open(
         self, kind: type[Runtime], request: Request, files: Iterable[Path], *, once: bool = False
     ) -> runtime_calls.Opened:
-        model, folder = self.place_of(request.model), Path(self.place_of(str(request.folder)))
+        model, folder = self.get_place(request.model), Path(self.get_place(str(request.folder)))
         sent = [path for path in dict.fromkeys(files) if path.is_file() or path.is_dir()] if self._root else []
         if self._root:
             has_weights_beside = request.model.lower().endswith(".onnx") and len(sent) > 1  # Links are refused then.
@@ -172,7 +172,7 @@ class FarHost(Host):
         )
         opened = self.hold(runtime_calls.open_runtime, self._hold_class(kind), there)
         if sent and once:
-            self.call(mirror.remove, [self.place_of(str(file)) for file in sent])
+            self.call(mirror.remove, [self.get_place(str(file)) for file in sent])
         runtime = FarRuntime(self, kind, request, getattr, opened, "runtime")
         return runtime_calls.Opened(
             runtime, self.call(getattr, opened, "load_ms"), self.call(getattr, opened, "version")
@@ -237,10 +237,10 @@ class FarRuntime(Runtime, Held):
             self._call_method("rest")
             self.warnings += self._host.call(runtime_calls.take_warnings, self)
 
-    def twin(self) -> Runtime | None:
-        if not self._has_own("twin"):
+    def make_twin(self) -> Runtime | None:
+        if not self._has_own("make_twin"):
             return None
-        twin = FarRuntime(self._host, self._kind, self.request, server.call_method, self, "twin")
+        twin = FarRuntime(self._host, self._kind, self.request, server.call_method, self, "make_twin")
         twin.warnings = list(self.warnings)
         return twin
 

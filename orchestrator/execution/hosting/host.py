@@ -40,7 +40,7 @@ class Host:
     def require_sent(self, account: Account) -> None:
         """Refuse code that misses its checkout at the host, and would get whatever is installed in its place."""
 
-    def place_of(self, path: str) -> str:
+    def get_place(self, path: str) -> str:
         """Return where the host has a file."""
         return path
 

@@ -26,7 +26,7 @@ from orchestrator.plan.plans import SidePlan, require_possible_device, require_p
 from orchestrator.records.results import SideRecord
 from orchestrator.runtimes.base import Request, Runtime
 from orchestrator.runtimes.decoding.decoder import Limits
-from orchestrator.runtimes.registry import RUNTIMES, default_runtime
+from orchestrator.runtimes.registry import RUNTIMES, choose_default_runtime
 from orchestrator.specs.models import (
     BuildSpec,
     CodeModel,
@@ -76,7 +76,7 @@ class Loaded:
     def kind(self) -> type[Runtime]:
         return RUNTIMES[self.used.runtime]
 
-    def another(self, model: Path) -> Runtime:
+    def load_another(self, model: Path) -> Runtime:
         """Load a temporary model, to be run in the same way."""
         request = dataclasses.replace(self.runtime.request, model=str(model))
         files = [model, *list_weights(model, self.kind)]
@@ -110,7 +110,7 @@ def _find_or_load(job: Job, side: SidePlan, role: Role, other: Loaded | None, *,
         str(side.model), side.runtime, side.device, _choose_threads(job, side), options, job.task.folder, files, host
     )
     if other and other.key == key and other.runtime.keeps_state:
-        if twin := other.runtime.twin():
+        if twin := other.runtime.make_twin():
             return dataclasses.replace(other, runtime=twin)
         key = key._replace(is_second=True)
     loaded = _loaded.pop(key, None)
@@ -139,7 +139,7 @@ def _load(job: Job, side: SidePlan, role: Role, key: _Key, *, make_room: bool) -
     built = job.build(side.model) if isinstance(side.model, BuildSpec) else None
     named = side.model if isinstance(side.model, NamedModel) else LocalModel(str(built.model) if built else "")
     model = named.text
-    name = side.runtime or default_runtime(named)
+    name = side.runtime or choose_default_runtime(named)
     options = options or _require_available(job, key.host, name, side, role)
     builds = [built] if built else []
     if list_built_options(side.options):
@@ -220,7 +220,7 @@ def _require_available(job: Job, host: Host, name: str, side: SidePlan, role: Ro
 def _download(job: Job, file: hub.HubFile, kind: type[Runtime]) -> str:
     if not file.name:
         job.get_commit(file)  # Its files' URLs don't show that it couldn't be resolved.
-        return str(kind.fetch_repository(lambda name: job.fetch_if_there(file.sibling(name).url, "load")))
+        return str(kind.fetch_repository(lambda name: job.fetch_if_there(file.with_name(name).url, "load")))
     model = job.fetch(file.url, "load")
     if weights := list_weights(model, kind):
         with job.setting_up("downloading", "load"):

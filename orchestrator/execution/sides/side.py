@@ -45,7 +45,7 @@ class Side:
 
     def read_imports(self) -> Account:
         """Call it only if the model is the user's Python."""
-        account = self.host.call(user_code.describe_imports, self.host.place_of(str(self.plan.model)))
+        account = self.host.call(user_code.describe_imports, self.host.get_place(str(self.plan.model)))
         self.host.require_sent(account)
         return account
 

@@ -94,7 +94,7 @@ def add(folder: Path, stored: Stored) -> bool:
         if any(read_all([path], lambda _: None)):  # Otherwise it is damaged, and stays as it is.
             return False
     with writing(path), rewriting(path) as rewrite:  # Another job may be adding the same run.
-        rewrite.draft_of(path).write_text(stored.model_dump_json(exclude_defaults=True) + "\n", encoding="utf-8")
+        rewrite.start_draft(path).write_text(stored.model_dump_json(exclude_defaults=True) + "\n", encoding="utf-8")
     return True
 
 

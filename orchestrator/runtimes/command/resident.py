@@ -43,7 +43,7 @@ class Resident:
         with contextlib.suppress(BrokenPipeError):  # How it ended says more.
             self._input.write(b"\n")
         while True:
-            code = self._process.poll()  # Before its last words are read. What it started may keep the pipe open.
+            code = self._process.poll()  # This comes before the read, as its children may keep the pipe open.
             if match := self._read_ok(_TICK):
                 self._may_need_a_hint = False
                 own = match[1] and min(round(1e6 * float(match[1])), 2**62)

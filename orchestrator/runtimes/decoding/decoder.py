@@ -24,7 +24,7 @@ class Limits(NamedTuple):
 
     context: int | None = None  # The most tokens in one text.
     vocabulary: int | None = None  # The ids lie below this.
-    by_input: Mapping[str, int] = {}  # What each input's values lie below, for one that goes by another name.
+    by_input: Mapping[str, int] = {}  # An input of another name → what its values lie below.
 
 
 class Decoder(ABC):
@@ -54,11 +54,11 @@ class GraphDecoder(Decoder):
 
     def start(self, rows: int, length: int) -> None:
         self._reset()
-        self._cache = self._ports.empty(rows)
+        self._cache = self._ports.make_first_inputs(rows)
 
     def step(self, inputs: Values) -> Array:
         outputs = self._infer(inputs | self._cache)
-        self._cache = self._ports.after(self._cache, outputs)
+        self._cache = self._ports.make_next_inputs(self._cache, outputs)
         return take_last_logits(outputs)
 
 
@@ -89,8 +89,7 @@ class CachePorts:
         if self._of_an_encoder:
             raise DataError(f"it takes {self._of_an_encoder[0]!r}: {NO_ENCODER_DECODERS}")
 
-    def empty(self, rows: int) -> Values:
-        """Return the cache's inputs for the first call."""
+    def make_first_inputs(self, rows: int) -> Values:
         inputs = {info.name: _make_empty(info, rows) for info in self._past}
         if self._branch:
             inputs[_BRANCH] = np.zeros(() if self._branch.shape == () else 1, self._branch.dtype or bool)
@@ -98,8 +97,7 @@ class CachePorts:
             inputs[_BEAMS] = np.arange(rows, dtype=self._beams.dtype or np.int32)
         return inputs
 
-    def after(self, before: Values, outputs: Values) -> Values:
-        """Return the cache's inputs for the next call."""
+    def make_next_inputs(self, before: Values, outputs: Values) -> Values:
         try:
             inputs = before | {name: outputs[source] for name, source in self._fed_by.items()}
         except KeyError as error:

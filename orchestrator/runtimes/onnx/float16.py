@@ -6,11 +6,11 @@ from typing import Any
 
 from orchestrator.tensors.plain.onnx_values import has_pattern
 
-_FLOAT16 = 10  # In TensorProto.DataType.
-# As protobuf writes `Cast<to=10>`, and a float16 weight's type before its name. To parse a large model doubles its
+_FLOAT16 = 10  # This is its number in TensorProto.DataType.
+# Protobuf writes these for `Cast<to=10>`, and for a float16 weight's type and name. To parse a large model doubles its
 # memory, and most hold neither.
 _MARKS = (rb"\x0a\x02to\x18\x0a", rb"\x10\x0aB(?:[\x06-\x7f][\w./:-]{6}|[\x01-\x05][\w.]{1,5}J)")
-PEAK = "::peak"  # Ends the names of the outputs that `watch_peaks` adds.
+PEAK = "::peak"  # It ends the names of the outputs that `watch_peaks` adds.
 _ONLY_CONVERT = ("Cast", "CastLike", "Identity", "Constant")
 
 

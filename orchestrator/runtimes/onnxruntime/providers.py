@@ -21,7 +21,7 @@ DEVICE_KINDS = (
     *(kind for family, members in _FAMILIES.items() for kind in (family, *members)),
     *("tensorrt", "nvtensorrtrtx", "openvino", "dnnl", "coreml", "nnapi", "xnnpack", "acl", "armnn", "snpe", "tvm"),
 )
-# By provider: an option, the precision that it turns on, and whether it is on unless stated.
+# A provider → an option, the precision that it turns on, and whether it is on unless stated.
 _SHORTCUTS = {
     "cuda": [("use_tf32", "tf32", False)],
     "tensorrt": [

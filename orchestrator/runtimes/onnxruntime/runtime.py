@@ -56,7 +56,7 @@ class OnnxRuntime(Runtime):
         self._ort, self._is_onnx = self.framework(), not request.model.lower().endswith(".ort")
         self._file = Path(request.model)
         self._choose_providers()
-        self.overflows: dict[str, None] = {}  # With `round_float16`, the tensors that have held infinity.
+        self.overflows: dict[str, None] = {}  # These tensors have held infinity under `round_float16`.
         self._rounds = request.options.round_float16 and self._can_round()
         self._session = self._open(self._ort.SessionOptions())
         self._fallbacks = self._check_placement()

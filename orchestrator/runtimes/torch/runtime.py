@@ -42,7 +42,7 @@ class Torch(TorchModule):
     def holds_declared_state(self) -> bool:
         return self._shared.has_changed_buffers(self)
 
-    def twin(self) -> Runtime:
+    def make_twin(self) -> Runtime:
         """Return a twin on the same weights, which a function that draws them at random wouldn't give twice."""
         twin = copy.copy(self)
         twin.warnings = list(self.warnings)

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from orchestrator.specs.models import ModelReference
 
 _WEIGHTS, _SHARD_INDEX = "model.safetensors", "model.safetensors.index.json"
-_CACHE_NAMES = ("past_key_values", "cache")  # By the version of transformers.
+_CACHE_NAMES = ("past_key_values", "cache")  # The name depends on the version of transformers.
 _NO_WEIGHTS = f"it has no {_WEIGHTS}, and weights in other formats are pickles, which are never loaded"
 
 
@@ -95,10 +95,10 @@ class Transformers(TorchModule):
 
     @classmethod
     def would_run(cls, model: "ModelReference", options: dict[str, Any], own_options: dict[str, Any] | None) -> bool:
-        from orchestrator.runtimes.registry import default_runtime  # A far end can't import this.
+        from orchestrator.runtimes.registry import choose_default_runtime  # A far end can't import this.
 
         try:
-            return model.suffix is None or default_runtime(model) == "transformers"
+            return model.suffix is None or choose_default_runtime(model) == "transformers"
         except UsageError:  # A folder has no suffix to go by.
             return True
 

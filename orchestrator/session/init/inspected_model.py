@@ -15,7 +15,7 @@ from orchestrator.plan.encoding import encode, list_paths
 from orchestrator.plan.keys import get_adapter
 from orchestrator.plan.mistakes import explain
 from orchestrator.plan.plans import SidePlan
-from orchestrator.runtimes.registry import RUNTIMES, default_runtime
+from orchestrator.runtimes.registry import RUNTIMES, choose_default_runtime
 from orchestrator.scheduler.pool import WorkerPool
 from orchestrator.specs.models import parse_model
 from orchestrator.specs.paths import is_on_hub
@@ -53,7 +53,7 @@ def inspect_model(path: str, runtime: str | None, pool: WorkerPool) -> Inspected
         located = get_adapter("model").validate_python(path, context=_make_absolute)
     except ValidationError as error:
         raise UsageError(f"{path}: {next(explain(error, str, path)).message}") from None
-    name = runtime or default_runtime(parse_model(path))
+    name = runtime or choose_default_runtime(parse_model(path))
     if runtime is None and not RUNTIMES[name].is_installed() and path.lower().endswith(".onnx"):
         name = runtime = "onnx"
     RUNTIMES[name]
