@@ -80,6 +80,7 @@ def test_metrics(values, expected):
 
 
 @hypothesis.given(st.integers(1, 150), st.integers(0, 150), st.integers(1, 150))
+@hypothesis.example(16, 0, 141)
 @hypothesis.settings(max_examples=30)
 def test_a_ramp_is_found_again(flat, length, rest):
     values = np.interp(np.arange(flat + length + rest), [flat - 1, flat + length], [2, 5])

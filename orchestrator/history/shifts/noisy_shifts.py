@@ -174,8 +174,9 @@ def _fit_ramp(values: Array, low: int, high: int) -> Shift:
         starts, ends = starts[starts <= ends], ends[starts <= ends]
         mean, squares, products = _compute_moments(deviations, starts, ends)
         best = int(np.argmax(products**2 / squares))
+        is_at_the_rim = max(abs(starts[best] - start), abs(ends[best] - end)) == offsets[-1]  # Better may lie beyond.
         start, end = int(starts[best]), int(ends[best])
-        reach = spacing if spacing > 1 else 0
+        reach = spacing if spacing > 1 or is_at_the_rim else 0
     rise = float(products[best] / squares[best])
     before = float(stretch.mean() - rise * mean[best])
     return Shift(low + start, low + end, before, before + rise)
