@@ -96,20 +96,17 @@ def _pad(text: Array, width: int, value: Any, *, on_left: bool) -> Array:
 
 
 def _find_padding(rows: Sequence[Row]) -> Padding:
-    """Go by the tokenizer, or else by the padding that the rows came with."""
+    """Go by the tokenizer, and otherwise by the padding that the rows came with."""
     first, seen = rows[0].batch, Padding({})
-    for batch, index, _ in rows:
-        if batch.real is not None and not (real := batch.real[index])[[0, -1] if batch.real.size else []].all():
-            at = -1 if real[0] else 0
-            seen = Padding(
-                {name: x[index, at] for name, x in batch.inputs.items() if has_tokens(x, batch.real)}, not at
-            )
+    for batch, at, tokens in rows:
+        if batch.real is not None and batch.real.size and (tokens.start or not batch.real[at, -1]):
+            edge = 0 if tokens.start else -1
+            values = {name: x[at, edge] for name, x in batch.inputs.items() if has_tokens(x, batch.real)}
+            seen = Padding(values, on_left=bool(tokens.start))
             break
-    mask = first.inputs.get(first.mask_name)
-    is_additive = mask is not None and first.real is not None and not mask[first.real].any()
-    of_the_mask = seen.values.get(first.mask_name, _ADDITIVE_PADDING if is_additive else 0)
-    padding = first.form.padding or seen
-    return padding._replace(values={**padding.values, first.mask_name: of_the_mask})
+    mask, padding = first.inputs.get(first.mask_name), first.form.padding or seen
+    additive = {first.mask_name: _ADDITIVE_PADDING} if mask is not None and not mask[first.real].any() else {}
+    return padding._replace(values={**additive, **seen.values, **padding.values})
 
 
 def _collect(rows: Sequence[Row], field: str) -> list[Any] | None:

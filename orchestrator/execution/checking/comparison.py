@@ -1,4 +1,4 @@
-"""Judges a comparison outside any suite, on the command line, or in Python."""
+"""Judges a comparison outside any suite, from the command line or from Python."""
 
 from collections.abc import Iterable
 
