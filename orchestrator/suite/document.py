@@ -1,11 +1,14 @@
 """Read one YAML file's data at once, and the positions of its parts only when a mistake needs one."""
 
 import codecs
+import contextlib
 import functools
 import io
 import re
+import time
 from dataclasses import dataclass
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any, NoReturn
 
 import yaml
@@ -19,7 +22,7 @@ MOST_FILE_BYTES = 16 * 2**20
 MOST_DEPTH = 64
 MOST_NODES = 5_000_000
 MOST_CASES = 200_000
-
+_SECONDS_TO_COUNT = 2
 
 _CONSTANTS: dict[str, Any] = {
     **dict.fromkeys(("", "~", "null", "Null", "NULL")),
@@ -107,6 +110,22 @@ def _read_text(path: Path) -> str:
     return raw.decode("utf-16" if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
 
 
+def _count_nodes_quickly(text: str) -> int:
+    """Return a lower bound on a large text's nodes, in a tenth of the time that building them takes."""
+    stream, deadline = io.BytesIO(text.encode()), time.thread_time() + _SECONDS_TO_COUNT
+
+    def read(size: int) -> bytes:
+        if time.thread_time() > deadline:  # Deep nesting slows libyaml to a crawl, and the builder refuses that.
+            raise TimeoutError
+        return stream.read(size)
+
+    with contextlib.suppress(yaml.YAMLError, TimeoutError):
+        events: int = yaml.CSafeLoader(SimpleNamespace(read=read)).raw_parse()
+        # Four events surround a document. A collection has one more at its end, and needs one of these characters.
+        return events - 4 - len(re.findall(r"[\[{:?]|-(?![\d.])", text))
+    return 0
+
+
 class Document:
     def __init__(self, path: Path, problems: set[Problem]) -> None:
         self.path, self.problems = path, problems
@@ -114,6 +133,9 @@ class Document:
         self._children: dict[int, dict[str, tuple[Any, Any]]] = {}
         try:
             self._text = _read_text(path)
+            is_large = yaml.__with_libyaml__ and self._text.count(",") + self._text.count("\n") > MOST_NODES // 2
+            if is_large and _count_nodes_quickly(self._text) > MOST_NODES:
+                raise UsageError(f"{path} is past the limit of {MOST_NODES:,} nodes; keep large tensors in files")
             self.data = self._build(_Loader(self._text))
         except yaml.MarkedYAMLError as error:
             self._refuse_syntax(error)
