@@ -66,3 +66,15 @@ def test_maps_may_go_in_and_come_out(tmp_path):
     assert list(graph.points) == ["dense", "scores"]
     graph.save(graph.build_part(["scores"], {}), tmp_path / "part.onnx")
     assert run(tmp_path / "part.onnx", {"x": {5: 2.0}}) == {"scores": [[0, -2]]}
+
+
+def test_a_constant_may_be_sparse(tmp_path):
+    side = make_side(tmp_path, "g (float[2] x) => (float[2] y) { c = Constant<value_float=0.0>() y = Add(x, c) }")
+    model = onnx.load(tmp_path / "whole.onnx")
+    values, places = map(onnx.numpy_helper.from_array, (np.float32([5]), np.array([1])))
+    sparse = onnx.helper.make_attribute("sparse_value", onnx.helper.make_sparse_tensor(values, places, [2]))
+    model.graph.node[0].attribute[0].CopyFrom(sparse)
+    onnx.save(model, tmp_path / "whole.onnx")
+    graph = OnnxProbe(side, {"x": X["x"]}, {})
+    graph.save(graph.build_part(["y"], {}), tmp_path / "part.onnx")
+    assert run(tmp_path / "part.onnx", {"x": X["x"]}) == {"y": [1, 6]}

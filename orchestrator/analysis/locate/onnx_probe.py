@@ -8,13 +8,14 @@ import tempfile
 from collections.abc import Collection, Container, Iterable, Iterator, Mapping
 from pathlib import Path
 
+import numpy as np
 import onnx
 import onnx_ir as ir
 
 from orchestrator.analysis.locate.probe import Exported, Point, Trace
 from orchestrator.common.dtypes import Array, Values
 from orchestrator.execution.sides.side import Side
-from orchestrator.runtimes.onnx.float16 import computes_in_float16
+from orchestrator.runtimes.onnx.float16 import computes_in_float16, walk_bodies
 from orchestrator.runtimes.onnx.graphs import copy_if_linked
 from orchestrator.tensors.plain.signature import copy_value
 
@@ -37,6 +38,7 @@ class OnnxProbe:
         }
         for declared in (*proto.graph.input, *proto.graph.output, *proto.graph.value_info):
             declared.ClearField("type")
+        _make_constants_dense(proto)
         self._model = ir.from_proto(proto)
         graph = self._model.graph
         # A tensor that has one of the new names already makes way.
@@ -182,6 +184,17 @@ class OnnxProbe:
                 piece = onnx.ModelProto()
                 ir.serde.serialize_tensor_into(piece.graph.initializer.add(), weight)
                 file.write(piece.SerializeToString())
+
+
+def _make_constants_dense(model: onnx.ModelProto) -> None:
+    """onnx-ir can't read a sparse attribute, which only a `Constant` has."""
+    for attribute in (each for body in walk_bodies(model) for node in body.node for each in node.attribute):
+        if attribute.HasField("sparse_tensor"):
+            sparse = attribute.sparse_tensor
+            values, places = map(onnx.numpy_helper.to_array, (sparse.values, sparse.indices))
+            dense = np.zeros(tuple(sparse.dims), values.dtype)
+            dense.put(places if places.ndim == 1 else np.ravel_multi_index(tuple(places.T), dense.shape), values)
+            attribute.CopyFrom(onnx.helper.make_attribute("value", onnx.numpy_helper.from_array(dense)))
 
 
 def _is_large(part: ir.Graph) -> bool:

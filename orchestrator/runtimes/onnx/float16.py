@@ -22,7 +22,7 @@ def may_hold_float16(model: Path) -> bool:
 def computes_in_float16(model: Any) -> bool:
     """Tell whether the model computes in float16, as opposed to storing weights in it."""
     halves: set[str] = set()
-    for body in _walk_bodies(model):
+    for body in walk_bodies(model):
         halves.update(x.name for x in getattr(body, "initializer", ()) if x.data_type == _FLOAT16)
         halves.update(x.name for x in body.input if not isinstance(x, str) and _get_element_type(x) == _FLOAT16)
         for node in body.node:
@@ -43,7 +43,7 @@ def keep_rounding(model: Any) -> None:
     import onnx
 
     types = _infer_element_types(model)
-    for body in reversed(list(_walk_bodies(model))):  # The innermost first, since nodes are copied with their bodies.
+    for body in reversed(list(walk_bodies(model))):  # The innermost first, since nodes are copied with their bodies.
         nodes = []
         for node in body.node:
             nodes.append(node)
@@ -77,7 +77,7 @@ def hides_tensors(model: Any) -> bool:
     """Tell whether `watch_peaks` may miss some: within a branch, a loop or a function, or of an unknown type."""
     types = _infer_element_types(model)
     is_unknown = (name and name not in types for node in model.graph.node for name in node.output)
-    return len(list(_walk_bodies(model))) > 1 or any(is_unknown)
+    return len(list(walk_bodies(model))) > 1 or any(is_unknown)
 
 
 def _infer_element_types(model: Any) -> dict[str, int]:
@@ -85,7 +85,7 @@ def _infer_element_types(model: Any) -> dict[str, int]:
     import onnx
 
     types: dict[str, int] = {}
-    for body in _walk_bodies(onnx.shape_inference.infer_shapes(model)):
+    for body in walk_bodies(onnx.shape_inference.infer_shapes(model)):
         for value in (*body.value_info, *body.output) if isinstance(body, onnx.GraphProto) else ():
             is_known = _get_element_type(value) or value.type.WhichOneof("value") not in ("tensor_type", None)
             if is_known and types.get(value.name) != _FLOAT16:  # Two branches may use one name.
@@ -97,7 +97,7 @@ def _get_element_type(value: Any) -> int:
     return int(value.type.tensor_type.elem_type)
 
 
-def _walk_bodies(model: Any) -> Iterator[Any]:
+def walk_bodies(model: Any) -> Iterator[Any]:
     """Yield the graph and the functions, each before the branches and loops within it."""
     pending = [model.graph, *model.functions]
     while pending:
