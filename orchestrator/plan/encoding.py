@@ -30,12 +30,11 @@ def encode(field: str, value: Any) -> str:
 
 
 def decode(encoded: Encoded) -> Plan:
-    return Plan(
-        **{
-            field: _decode_cached(field, text) if len(text) < _LONGEST_CACHED else _decode(field, text)
-            for field, text in encoded.items()
-        }
-    )
+    values = {
+        field: _decode_cached(field, text) if len(text) < _LONGEST_CACHED else _decode(field, text)
+        for field, text in encoded.items()
+    }
+    return Plan(**values)
 
 
 def _decode(field: str, text: str, resolver: Resolver | None = None) -> Any:

@@ -29,7 +29,7 @@ from orchestrator.datasets.formats import AnyDataset
 from orchestrator.plan.side_keys import EnvironmentSpec, FeedKey, StateKey
 from orchestrator.records.results import FailureKind
 from orchestrator.runtimes.registry import RUNTIMES
-from orchestrator.specs.fields import ONE_OR_MORE, Count, Percentile, Positive, Whole, wrap_text_in_list
+from orchestrator.specs.fields import ONE_OR_MORE, Count, Percentile, Positive, Whole, as_list, wrap_text_in_list
 from orchestrator.specs.models import ModelSpec, RuntimeOptions
 from orchestrator.specs.paths import Code, FilePath, resolve_code
 from orchestrator.specs.tensor_specs import Spec, Tensor, Tensors, Text
@@ -46,10 +46,6 @@ def _parse_device(name: str) -> str:
     if not re.fullmatch(r"[a-z][\w.-]*(:\d{1,4})?", name := name.strip().lower()):
         raise ValueError("a device is written like cpu, cuda or cuda:1")
     return name
-
-
-def _as_list(value: Any) -> Any:
-    return value if isinstance(value, list) else [value]
 
 
 def _parse_reason(value: Any) -> Any:
@@ -186,16 +182,16 @@ XfailField = Annotated[Xfail | None, BeforeValidator(_spell_out_xfail, json_sche
 
 
 _StopToken = Annotated[int, Field(ge=0, lt=2**31, strict=True)] | Annotated[StrictStr, Field(min_length=1)]
+_StopTokens = Annotated[list[_StopToken], BeforeValidator(as_list, json_schema_input_type=list[int | str] | int | str)]
 
 
 class GenerateSpec(Spec):
     """The model decodes greedily."""
 
     max_new_tokens: Annotated[Count, Field(le=2**20)] = Field(description="The most tokens in an answer.")
-    stop: (
-        Annotated[list[_StopToken], BeforeValidator(_as_list, json_schema_input_type=list[int | str] | int | str)]
-        | None
-    ) = Field(None, description="Ids or tokens that end an answer. By default, the tokenizer's `eos_token`.")
+    stop: _StopTokens | None = Field(
+        None, description="Ids or tokens that end an answer. By default, the tokenizer's `eos_token`."
+    )
 
 
 def _check_growth(size: ByteSize) -> ByteSize:
@@ -238,7 +234,7 @@ class Case:
 
     name: Annotated[Text, _describe_key("The start of the case's id.", min_length=1)] = ""
     description: Text | None = None
-    tags: Annotated[list[Text], BeforeValidator(_as_list, json_schema_input_type=list[str] | str)] | None = None
+    tags: Annotated[list[Text], BeforeValidator(as_list, json_schema_input_type=list[str] | str)] | None = None
     model: Annotated[
         ModelSpec | None, _describe_key("A path, hf://OWNER/REPO@REVISION[/FILE], file.py:function or a build.")
     ] = None
@@ -266,7 +262,7 @@ class Case:
     preprocess: Annotated[Code | None, _describe_key("f(inputs[, samples]) -> inputs")] = None
     postprocess: Annotated[Code | None, _describe_key("f(outputs, inputs[, samples]) -> outputs")] = None
     rename: Annotated[dict[str, Text] | None, _describe_key("{actual name: expected name}")] = None
-    compare: Annotated[list[CheckSpec], Field(min_length=1), BeforeValidator(_as_list)] | None = None
+    compare: Annotated[list[CheckSpec], Field(min_length=1), BeforeValidator(as_list)] | None = None
     unchecked: Annotated[
         Annotated[list[Text], ONE_OR_MORE] | None, _describe_key("Globs of outputs left unjudged.")
     ] = None

@@ -81,11 +81,8 @@ def _list_valid_keys(annotation: Any, value: Any, location: Route) -> list[str]:
     models = _find_models(annotation)
     for step in location:
         fields = [model.model_fields[str(step)] for model in models if step in model.model_fields]
-        tagged = [
-            m
-            for m in models
-            if "format" in m.model_fields and step in typing.get_args(m.model_fields["format"].annotation)
-        ]
+        formats = ((model, model.model_fields.get("format")) for model in models)
+        tagged = [model for model, field in formats if field and step in typing.get_args(field.annotation)]
         models = tagged or [model for field in fields for model in _find_models(field.annotation)] or models
     for step in _to_route(value, location):
         value = value[step]

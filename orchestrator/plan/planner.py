@@ -8,7 +8,7 @@ from orchestrator.checks.base import LED_ANSWERS
 from orchestrator.plan.encoding import AS_STATED, Encoded
 from orchestrator.plan.keys import Case
 from orchestrator.plan.mistakes import Mistake
-from orchestrator.plan.plans import Plan, SidePlan
+from orchestrator.plan.plans import Plan
 from orchestrator.plan.sides import SIDE_KEYS, Sides, plan_sides
 from orchestrator.runtimes.registry import RUNTIMES
 
@@ -52,12 +52,8 @@ class Planner:
         if not (self._recording and case.reference):  # There, the reference is what makes the expected outputs.
             mistakes += [*_find_clashing_keys(case), *_find_unworkable_checks(case)]
         mistakes += [*_find_generate_mistakes(case, sides), *_find_unmeasurable_keys(case, sides)]
-        return Planned(
-            plan,
-            encoded,
-            mistakes,
-            [*sides.idle_keys, *_find_idle_keys(case), *_find_idle_generate_keys(case, sides)],
-        )
+        idle_keys = [*sides.idle_keys, *_find_idle_keys(case), *_find_idle_generate_keys(case, sides)]
+        return Planned(plan, encoded, mistakes, idle_keys)
 
 
 def _find_clashing_keys(case: Case) -> Iterator[Mistake]:
@@ -73,9 +69,9 @@ def _find_clashing_keys(case: Case) -> Iterator[Mistake]:
     for key in ("expected", "actual"):
         if getattr(case, key) == {}:
             yield Mistake((key,), "must name at least one output")
-    if case.benchmark and case.benchmark.max_ratio and case.reference is None:
-        yield Mistake(("benchmark", "max_ratio"), "`max_ratio` needs a `reference` to be timed against", at_key=True)
     timing, reference = case.benchmark, case.reference
+    if timing and timing.max_ratio and reference is None:
+        yield Mistake(("benchmark", "max_ratio"), "`max_ratio` needs a `reference` to be timed against", at_key=True)
     if timing and timing.shapes and timing.max_ratio and reference and "preprocess" in reference.model_fields_set:
         message = "`shapes` can't reach a reference with its own `preprocess`; use `feed`, or a case for each shape"
         yield Mistake(("benchmark", "shapes"), message, at_key=True)
@@ -109,27 +105,26 @@ def _find_unworkable_checks(case: Case) -> Iterator[Mistake]:
 
 
 def _find_idle_keys(case: Case) -> Iterator[Mistake]:
-    if case.actual is not None and case.reference is None:
+    if case.actual is None:
+        return
+    if case.reference is None:
         idle = [key for key in ("runtime", "threads", "options", "environment") if getattr(case, key) is not None]
         idle += ["device"] if case.device != "cpu" else []
         reads_inputs = case.postprocess or any("mask" in (check.model_extra or ()) for check in case.compare or ())
         idle += [key for key in ("inputs", "preprocess") if getattr(case, key) is not None and not reads_inputs]
         for key in idle:
             yield Mistake((key,), f"`{key}` has no effect: the outputs are stored as `actual`, and nothing runs", True)
-    if case.actual is not None:
-        for key in ("feed", "state"):
-            if getattr(case, key) is not None:
-                yield Mistake((key,), f"`{key}` has no effect beside `actual`; a reference states its own", True)
+    for key in ("feed", "state"):
+        if getattr(case, key) is not None:
+            yield Mistake((key,), f"`{key}` has no effect beside `actual`; a reference states its own", True)
 
 
 def _find_generate_mistakes(case: Case, sides: Sides) -> Iterator[Mistake]:
-    model, reference = sides.model, sides.reference
     if case.generate is None:
         for key in _TOKEN_GATES:
             if getattr(case.benchmark, key, None):
                 yield Mistake(("benchmark", key), f"`{key}` needs `generate`", at_key=True)
-        differs_in_cache = model and reference and model.kv_cache != reference.kv_cache
-        if differs_in_cache and _omit_cache(sides.model) == _omit_cache(sides.reference):
+        if sides.differing == ["kv_cache"]:
             message = "`kv_cache` has no effect without `generate`, so the model would be compared with itself"
             yield Mistake(("reference", "kv_cache"), message, at_key=True)
         return
@@ -137,19 +132,13 @@ def _find_generate_mistakes(case: Case, sides: Sides) -> Iterator[Mistake]:
         yield Mistake(("generate",), "`generate` needs prompts: a `dataset`, or `inputs` with `input_ids`", at_key=True)
     if case.dataset and getattr(case.dataset, "tokenizer", "") is None and case.preprocess is None:
         yield Mistake(("dataset",), "`generate` needs the prompts as tokens: give the dataset a `tokenizer`", True)
-    if any(side and side.state not in (None, "reset") for side in (model, reference)):
+    if sides.has_state:
         route = ("state",) if case.state else ("reference", "state")
         yield Mistake(route, "`generate` keeps the cache itself, and starts each answer fresh; remove `state`", True)
 
 
-def _omit_cache(side: SidePlan | None) -> object:
-    return side and [getattr(side, key) for key in SidePlan.model_fields if key != "kv_cache"]
-
-
 def _find_idle_generate_keys(case: Case, sides: Sides) -> Iterator[Mistake]:
-    is_the_same = sides.model and sides.reference and sides.model.kv_cache == sides.reference.kv_cache
-    is_stated = case.generate and case.reference and case.reference.kv_cache is not None
-    if is_stated and is_the_same and _omit_cache(sides.model) == _omit_cache(sides.reference):
+    if case.generate and case.reference and case.reference.kv_cache is not None and sides.differing == []:
         message = "`kv_cache` is the same on both sides, so the model is compared with itself"
         yield Mistake(("reference", "kv_cache"), message, at_key=True)
     if case.generate and case.actual is not None and case.reference is None:

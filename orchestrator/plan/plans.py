@@ -101,13 +101,10 @@ class Plan:
 
     def list_names(self, output: str, *, is_the_references: bool = False) -> tuple[str, str]:
         """Return a side's own name for an output, and the other name that `rename` gives it."""
-        pairs = (self.rename or {}).items()
-        others = (
-            (old for old, new in pairs if new == output)
-            if is_the_references
-            else (new for old, new in pairs if old == output)
-        )
-        return output, next(others, output)
+        rename = self.rename or {}
+        if is_the_references:
+            return output, next((old for old, new in rename.items() if new == output), output)
+        return output, rename.get(output, output)
 
     def leaves_unchecked(self, *names: str) -> bool:
         """Tell whether `unchecked` lists the output that goes by these names."""

@@ -54,15 +54,11 @@ def _spell_out(value: Any) -> Any:
     return {"from": value} if isinstance(value, str | int | float) else value
 
 
-def _tag_word_or_map(value: Any) -> str:
-    return "<map>" if isinstance(value, dict) else "<word>"
-
-
 FeedKey = dict[str, Annotated[FeedSpec, BeforeValidator(_spell_out, json_schema_input_type=FeedSpec | str)]]
 _Carried = dict[str, Annotated[CarrySpec, BeforeValidator(_spell_out, json_schema_input_type=CarrySpec | str)]]
 StateKey = Annotated[
     Annotated[Literal["reset", "keep"], Tag("<word>")] | Annotated[_Carried, Field(min_length=1), Tag("<map>")],
-    Discriminator(_tag_word_or_map),
+    Discriminator(lambda value: "<map>" if isinstance(value, dict) else "<word>"),
 ]
 
 

@@ -1,5 +1,6 @@
 """Plan what a case's model is run with, and what its reference inherits of that."""
 
+import operator
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -11,7 +12,6 @@ from orchestrator.plan.encoding import Encoded, encode
 from orchestrator.plan.keys import Case, ReferenceSpec
 from orchestrator.plan.mistakes import Mistake, Route, explain
 from orchestrator.plan.plans import SidePlan
-from orchestrator.runtimes.base import Runtime
 from orchestrator.runtimes.registry import RUNTIMES, choose_default_runtime
 from orchestrator.specs.models import NamedModel
 
@@ -30,6 +30,8 @@ class Sides:
     encoded: Encoded = field(default_factory=dict)
     mistakes: list[Mistake] = field(default_factory=list)
     idle_keys: list[Mistake] = field(default_factory=list)  # Stated, and with no effect.
+    differing: list[str] | None = None  # If there are two sides, they differ in these keys.
+    has_state: bool = False  # A side carries something from one batch to the next.
 
 
 def plan_sides(case: Case) -> Sides:
@@ -40,15 +42,20 @@ def plan_sides(case: Case) -> Sides:
         sides.model = _plan_side(keys, (), sides)
     if case.reference is not None and not sides.mistakes:  # The reference would only repeat the mistakes.
         sides.reference = _plan_side(_inherit_keys(case, case.reference, sides.model), ("reference",), sides)
-    if sides.model and sides.reference and not sides.mistakes:
-        sides.mistakes += _find_unseen_differences(sides.model, sides.reference)
-    sides.mistakes += _refuse_regrouped_state(sides)
+    model, reference = sides.model, sides.reference
+    if model and reference:
+        sides.differing = [key for key in SidePlan.model_fields if getattr(model, key) != getattr(reference, key)]
+        if not sides.mistakes:
+            sides.mistakes += _find_unseen_differences(model, reference, sides.differing)
+    sides.has_state = any(side and side.state not in (None, "reset") for side in (model, reference))
+    if sides.has_state and reference and reference.batch:
+        why = "each row carries its own `state`, so other batches would make other streams of the samples"
+        advice = "remove `reference.batch`, or say `state: reset`"
+        sides.mistakes.append(Mistake(("reference", "batch"), f"{why}; {advice}", at_key=True))
     if not sides.mistakes:
-        sides.idle_keys += _find_idle_keys(sides.model, case, ())
-        sides.idle_keys += _find_idle_keys(sides.reference, case.reference, ("reference",))
-    for role, side in (("model", sides.model), ("reference", sides.reference)):
-        if side:
-            sides.encoded[role] = encode(role, side)
+        sides.idle_keys += _find_idle_keys(model, case, ())
+        sides.idle_keys += _find_idle_keys(reference, case.reference, ("reference",))
+    sides.encoded = {role: encode(role, side) for role, side in (("model", model), ("reference", reference)) if side}
     return sides
 
 
@@ -60,9 +67,8 @@ def _plan_side(keys: dict[str, Any], route: Route, sides: Sides) -> SidePlan | N
         return None
     if keys["options"] and keys["device"]:
         try:
-            keys["device"] = RUNTIMES[keys["runtime"] or _USUAL_FOR_A_BUILD].resolve_device(
-                keys["device"], keys["options"]
-            )
+            kind = RUNTIMES[keys["runtime"] or _USUAL_FOR_A_BUILD]
+            keys["device"] = kind.resolve_device(keys["device"], keys["options"])
         except UsageError as error:
             sides.mistakes.append(Mistake((*route, "device"), str(error)))
     side = SidePlan.model_construct(**{key: value for key, value in keys.items() if value is not None})
@@ -97,9 +103,8 @@ def _find_mistakes(side: SidePlan) -> Iterator[Mistake]:
             options.model_validate(side.options)
         except ValidationError as error:
             for each in explain(error, options, side.options):
-                yield Mistake(
-                    ("options", *each.route), f"options of runtime {side.runtime}: {each.message}", each.at_key
-                )
+                message = f"options of runtime {side.runtime}: {each.message}"
+                yield Mistake(("options", *each.route), message, each.at_key)
 
 
 def _inherit_keys(case: Case, reference: ReferenceSpec, model: SidePlan | None) -> dict[str, Any]:
@@ -129,28 +134,16 @@ def _inherit_keys(case: Case, reference: ReferenceSpec, model: SidePlan | None) 
     return keys
 
 
-def _fill_defaults(options: dict[str, Any], kind: type[Runtime]) -> dict[str, Any]:
-    return kind.Options.model_validate(options).model_dump()
-
-
-def _find_unseen_differences(model: SidePlan, reference: SidePlan) -> Iterator[Mistake]:
+def _find_unseen_differences(model: SidePlan, reference: SidePlan, differing: list[str]) -> Iterator[Mistake]:
     """Refuse a reference that differs only in what its runtime ignores, since it is the model once more."""
     if model.runtime is None or model.runtime != reference.runtime:
         return
     kind = RUNTIMES[model.runtime]
     ignored = kind.explain_ignored_keys(model.options)
-    differing = [key for key in SidePlan.model_fields if getattr(model, key) != getattr(reference, key)]
-    if "options" in differing and _fill_defaults(model.options, kind) == _fill_defaults(reference.options, kind):
-        differing.remove("options")
-    if differing and all(key in ignored for key in differing):
+    with_defaults = (kind.Options.model_validate(side.options).model_dump() for side in (model, reference))
+    if "options" in differing and operator.eq(*with_defaults):
+        differing = [key for key in differing if key != "options"]
+    if all(key in ignored for key in differing):
         for key in differing:
-            yield Mistake(
-                ("reference", key), f"{ignored[key]}, so the model would be compared with itself", at_key=True
-            )
-
-
-def _refuse_regrouped_state(sides: Sides) -> Iterator[Mistake]:
-    has_state = any(side and side.state not in (None, "reset") for side in (sides.model, sides.reference))
-    if has_state and sides.reference and sides.reference.batch:
-        why = "each row carries its own `state`, so other batches would make other streams of the samples"
-        yield Mistake(("reference", "batch"), f"{why}; remove `reference.batch`, or say `state: reset`", at_key=True)
+            message = f"{ignored[key]}, so the model would be compared with itself"
+            yield Mistake(("reference", key), message, at_key=True)

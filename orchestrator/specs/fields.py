@@ -27,6 +27,10 @@ Percentile = Annotated[float, Field(gt=0, le=100, strict=True), _UNQUOTED]
 Real = Annotated[Annotated[StrictFloat, Field(allow_inf_nan=False)] | StrictInt, _UNQUOTED]  # Integers stay exact.
 
 
+def as_list(value: Any) -> Any:
+    return value if isinstance(value, list) else [value]
+
+
 def wrap_text_in_list(value: Any) -> Any:
     return [value] if isinstance(value, str) else value
 

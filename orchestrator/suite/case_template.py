@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -47,7 +47,7 @@ class Template:
     def __init__(self, file: SuiteFile, defaults: Layer, index: int, planner: Planner, *, need_files: bool) -> None:
         self.file, self.route = file, ("cases", index)
         self._planner, self._need_files = planner, need_files
-        self._folders: dict[str, Path] | None = None
+        self._folders: Mapping[str, Path | None] = {"": None}  # `discover` replaces this with what it finds.
         self._is_sound = True  # Once false, mistakes that may only follow from the first are not reported.
         raw, keys = file.cases[index], Layer()
         if isinstance(raw, dict):
@@ -90,17 +90,16 @@ class Template:
             self._folders = {"": root}
 
     def plan_cases(self) -> Iterator[PlannedCase]:
-        folders: dict[str, Path] | dict[str, None] = {"": None} if self._folders is None else self._folders
-        for folder_name, folder in folders.items():
-            for point, keys in self._matrix.expand():
-                if planned := self._plan(
-                    point, keys | self._discover_keys(folder, keys) if folder else keys, folder_name
-                ):
+        for folder_name, folder in self._folders.items():
+            for point, stated in self._matrix.expand():
+                keys = stated | self._discover_keys(folder, stated) if folder else stated
+                if planned := self._plan(point, keys, folder_name):
                     yield planned
 
     def _discover_keys(self, folder: Path, keys: Layer) -> Layer:
         assert self._discover is not None
-        route, found = self._discover.route, _build_folder_keys(folder)
+        route = self._discover.route
+        found = {"model": str(folder / "model.onnx"), "dataset": {"format": "onnx", "folder": str(folder)}}
         for key in ("model", "inputs", "dataset", "actual"):
             if _is_set(keys, key):
                 self._refuse(keys[key].route, f"`discover` brings its own models and data, so `{key}` can't be set")
@@ -167,10 +166,6 @@ def find_test_folders(root: Path) -> dict[str, Path]:
         each.relative_to(root).as_posix() if each != root else root.name: each
         for each in sorted(found, key=to_natural_key)
     }
-
-
-def _build_folder_keys(folder: Path) -> dict[str, Any]:
-    return {"model": str(folder / "model.onnx"), "dataset": {"format": "onnx", "folder": str(folder)}}
 
 
 def read_default_check(folder: Path) -> dict[str, Any]:

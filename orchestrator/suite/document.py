@@ -130,7 +130,7 @@ class Document:
     def __init__(self, path: Path, problems: set[Problem]) -> None:
         self.path, self.problems = path, problems
         self.has_variables = self.has_aliases = False
-        self._children: dict[int, dict[str, tuple[Any, Any]]] = {}
+        self._children: dict[yaml.Node, dict[str, tuple[Any, Any]]] = {}
         try:
             self._text = _read_text(path)
             is_large = yaml.__with_libyaml__ and self._text.count(",") + self._text.count("\n") > MOST_NODES // 2
@@ -169,17 +169,13 @@ class Document:
         return io.StringIO(self._text, newline=None).read().split("\n")
 
     def _index_entries(self, node: Any) -> dict[str, tuple[Any, Any]]:
-        if id(node) not in self._children:
-            entries = self._children[id(node)] = {}
-            for key, value in node.value:
-                if key.value != "<<":
-                    entries[key.value] = key, value
-                    continue
-                for source in value.value if isinstance(value, yaml.SequenceNode) else [value]:
-                    entries.update(
-                        {name: each for name, each in self._index_entries(source).items() if name not in entries}
-                    )
-        return self._children[id(node)]
+        if node not in self._children:
+            entries = {key.value: (key, value) for key, value in node.value if key.value != "<<"}
+            for merged in (value for key, value in node.value if key.value == "<<"):
+                for source in merged.value if isinstance(merged, yaml.SequenceNode) else [merged]:
+                    entries = self._index_entries(source) | entries
+            self._children[node] = entries
+        return self._children[node]
 
     def _note(self, mark: Any, message: str) -> None:
         line, column = (mark.line, mark.column) if mark else (0, 0)
@@ -227,9 +223,8 @@ class Document:
                     anchors[done.anchor] = value, nodes - done.nodes_before, height
             elif kind is yaml.AliasEvent:
                 if event.anchor not in anchors:
-                    self._refuse(
-                        event.start_mark, f"no anchor &{event.anchor} is complete before this; quote a leading *"
-                    )
+                    message = f"no anchor &{event.anchor} is complete before this; quote a leading *"
+                    self._refuse(event.start_mark, message)
                 value, size, height = anchors[event.anchor]
                 nodes += size
                 self.has_aliases = True

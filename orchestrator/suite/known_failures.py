@@ -77,9 +77,8 @@ def _cut_entries(document: Document, entries: Mapping[str, Xfail], dropped: Mapp
         for number in range(key.start_mark.line, end)
         if lines[number].strip() and not lines[number].startswith("#")
     }
-    return (
-        "\n".join(line for number, line in enumerate(lines) if number not in cut and line != "...").rstrip("\n") + "\n"
-    )
+    kept = (line for number, line in enumerate(lines) if number not in cut and line != "...")
+    return "\n".join(kept).rstrip("\n") + "\n"
 
 
 def _format_entry(case_id: str, xfail: Xfail) -> str:

@@ -1,4 +1,4 @@
-"""Read a suite and its includes into a flat list of planned cases, or reports every mistake in them."""
+"""Read a suite and its includes into a flat list of planned cases, or report every mistake in them."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -19,8 +19,6 @@ from orchestrator.suite.problems import Problem, SuiteError, SuiteNotice
 from orchestrator.suite.suite_file import SuiteFile, build_layer
 from orchestrator.system.memory import pause_collector
 from orchestrator.verdict import explain_refusal, select_refused
-
-Chain = tuple[SuiteFile, ...]  # From the root to a file, through the includes.
 
 
 @dataclass
@@ -48,30 +46,27 @@ class Suite:
 
 @pause_collector()
 def load_suite(name: str, variables: Mapping[str, Any], purpose: Purpose = "run") -> Suite:
-    path, problems = find_suite(name), set[Problem]()
-    root = SuiteFile(path, variables, problems)
-    chains = list(_walk_includes((root,), variables, {path.resolve()}))
-    declared = [name for chain in chains for name in chain[-1].variables.names()]
+    problems = set[Problem]()
+    files = _read_files(name, variables, problems)
+    declared = [name for file in files for name in file.variables.declared]
     for given in variables:
         if given not in declared and not problems:
             advice = suggest(given, declared) if declared else "it has no `vars`"
             raise UsageError(f"--var {given}: the suite declares no such variable; {advice}")
 
     planner = Planner(recording=purpose == "record")
-    templates = [(chain, each) for chain in chains for each in _build_templates(chain[-1], planner, purpose)]
+    templates = [each for file in files for each in _build_templates(file, planner, purpose)]
     count = 0
-    for _, template in templates:
+    for template in templates:
         if (count := count + len(template)) > MOST_CASES:
             template.file.report(template.route, f"past the limit of {MOST_CASES:,} cases, once matrices are expanded")
             raise SuiteError(problems)
 
-    planned = [list(template.plan_cases()) for _, template in templates]  # Only then are all secrets known.
-    listed = {
-        file: read_known_failures(file, problems) for chain in chains for file in _list_known_failure_files(chain)
-    }
+    planned = [list(template.plan_cases()) for template in templates]  # Only then are all secrets known.
+    listed = {path: read_known_failures(path, problems) for file in files for path in file.known_failures}
     cases: dict[str, PlannedCase] = {}
-    for (chain, template), own_cases in zip(templates, planned, strict=True):
-        lists = {file: listed[file] for file in _list_known_failure_files(chain)} if listed else {}
+    for template, own_cases in zip(templates, planned, strict=True):
+        lists = {path: listed[path] for path in template.file.known_failures}
         for case in own_cases:
             case.id = mask(case.id)
             if cases.setdefault(case.id, case) is not case:
@@ -80,13 +75,11 @@ def load_suite(name: str, variables: Mapping[str, Any], purpose: Purpose = "run"
                 _apply_known_failures(case, lists)
     if problems:
         raise SuiteError(problems)
-    return _build_suite([chain[-1] for chain in chains], list(cases.values()), variables)
+    return _build_suite(files, list(cases.values()), variables)
 
 
 def read_variable_names(name: str) -> set[str]:
-    path = find_suite(name)
-    chains = _walk_includes((SuiteFile(path, {}, set()),), {}, {path.resolve()})
-    return {variable for chain in chains for variable in chain[-1].variables.names()}
+    return {variable for file in _read_files(name, {}, set()) for variable in file.variables.declared}
 
 
 def _build_suite(files: list[SuiteFile], cases: list[PlannedCase], variables: Mapping[str, Any]) -> Suite:
@@ -107,21 +100,27 @@ def _build_suite(files: list[SuiteFile], cases: list[PlannedCase], variables: Ma
     return suite
 
 
-def _walk_includes(chain: Chain, variables: Mapping[str, Any], seen: set[Path]) -> Iterator[Chain]:
-    file = chain[-1]
-    yield chain
+def _read_files(name: str, variables: Mapping[str, Any], problems: set[Problem]) -> list[SuiteFile]:
+    path = find_suite(name)
+    return list(_walk_includes(SuiteFile(path, variables, problems), variables, {path.resolve()}))
+
+
+def _walk_includes(
+    file: SuiteFile, variables: Mapping[str, Any], seen: set[Path], depth: int = 1
+) -> Iterator[SuiteFile]:
+    yield file
     for i, text in enumerate(file.header.include):
         path = Path(text, "suite.yaml") if Path(text).is_dir() else Path(text)
         if not path.is_file():
             file.report(("include", i), f"no such file: {path}")
         elif path.resolve() in seen:
             file.report(("include", i), f"{path.name} is part of this suite already, or includes itself")
-        elif len(chain) >= MOST_DEPTH:
+        elif depth >= MOST_DEPTH:
             file.report(("include", i), f"past the limit of nesting {MOST_DEPTH} deep")
         else:
             seen.add(path.resolve())
             included = SuiteFile(path, variables, file.document.problems, includer=file)
-            yield from _walk_includes((*chain, included), variables, seen)
+            yield from _walk_includes(included, variables, seen, depth + 1)
 
 
 def _build_templates(file: SuiteFile, planner: Planner, purpose: Purpose) -> Iterator[Template]:
@@ -131,10 +130,6 @@ def _build_templates(file: SuiteFile, planner: Planner, purpose: Purpose) -> Ite
         if key in KEY_TYPES and not entry.varies:
             entry.validate({}, need_files=False)
     return (Template(file, defaults, i, planner, need_files=purpose == "validate") for i in range(len(file.cases)))
-
-
-def _list_known_failure_files(chain: Chain) -> list[Path]:
-    return [Path(file.header.known_failures) for file in chain if file.header.known_failures]
 
 
 def _apply_known_failures(case: PlannedCase, lists: dict[Path, dict[str, Xfail]]) -> None:

@@ -4,7 +4,6 @@ import difflib
 import itertools
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any
 
 from orchestrator.common.wording import suggest
@@ -15,13 +14,8 @@ from orchestrator.suite.suite_file import KeyEntry, Layer, SuiteFile, build_laye
 from orchestrator.suite.variables import UnresolvedError, find_variables
 
 Point = dict[str, Any]  # Axis → its value.
+When = dict[str, list[Any]]  # Axis, variable or key → the values at which an override applies.
 _OVERRIDE_KEYS = tuple(key for key in KEY_TYPES if key != "name")
-
-
-@dataclass(slots=True)
-class _Override:
-    when: dict[str, list[Any]]
-    keys: Layer
 
 
 class Matrix:
@@ -31,7 +25,7 @@ class Matrix:
         self._axes: dict[str, list[Any]] = {}
         self._key_axes: dict[str, list[KeyEntry]] = {}  # These axes set a key, besides being variables.
         self._fixed_axes: set[str] = set()  # No variable changes these axes' values.
-        self._overrides: list[_Override] = []
+        self._overrides: list[tuple[When, Layer]] = []
         self.route = axes.route if axes else ()
         self.is_sound = True
         for entry, read in ((axes, self._read_axes), (overrides, self._read_overrides)):
@@ -82,16 +76,16 @@ class Matrix:
             wanted = {key: self._list_choices(key, value) for key, value in when.items()}
             if route[0] != "defaults":  # One that all cases share needn't apply to each.
                 self._check_when(wanted, (*here, "when"))
-            self._overrides.append(_Override(wanted, build_layer(self._file, entry, here, _OVERRIDE_KEYS)))
+            self._overrides.append((wanted, build_layer(self._file, entry, here, _OVERRIDE_KEYS)))
 
     def _list_choices(self, key: str, value: Any) -> list[Any]:
         """List what `when` accepts: any item of a list, unless that list is itself one of the axis's values."""
         return value if isinstance(value, list) and value not in self._axes.get(key, ()) else [value]
 
-    def _check_when(self, wanted: dict[str, list[Any]], route: Route) -> None:
+    def _check_when(self, wanted: When, route: Route) -> None:
         for key, choices in wanted.items():
-            if key not in self._axes and key not in self._file.variables and key not in self._keys:
-                advice = suggest(key, [*self._axes, *self._file.variables.names()])
+            if key not in self._axes and key not in self._file.variables.declared and key not in self._keys:
+                advice = suggest(key, [*self._axes, *self._file.variables.declared])
                 self._refuse((*route, key), f"{key!r} is not in the matrix or in `vars`; {advice}", at_key=True)
             elif key in self._fixed_axes:
                 for choice in choices:
@@ -101,7 +95,7 @@ class Matrix:
 
     def _find_unused_axes(self, entries: list[KeyEntry]) -> list[str]:
         """Find the axes that nothing reads. With such a `backend: [cpu, cuda]`, the CPU would pass for both."""
-        used = {*self._key_axes, *(key for each in self._overrides for key in each.when)}
+        used = {*self._key_axes, *(key for when, _ in self._overrides for key in when)}
         used |= {name for entry in entries if entry.varies for name in find_variables(entry.raw)}
         unused = [axis for axis in self._axes if axis not in used]
         for axis in unused:
@@ -117,16 +111,16 @@ class Matrix:
             chosen = dict(zip(self._axes, indices, strict=True))
             point = {axis: self._axes[axis][i] for axis, i in chosen.items()}
             keys = self._keys | {axis: entries[chosen[axis]] for axis, entries in self._key_axes.items()}
-            for override in self._overrides:
-                if self._applies(override, point):
-                    keys |= override.keys
+            for when, overriding in self._overrides:
+                if self._applies(when, point):
+                    keys |= overriding
             yield point, keys
 
-    def _applies(self, override: _Override, point: Point) -> bool:
+    def _applies(self, when: When, point: Point) -> bool:
         variables = self._file.variables
-        for key, choices in override.when.items():
+        for key, choices in when.items():
             try:
-                if key in point or key in variables:
+                if key in point or key in variables.declared:
                     value = variables.look_up(key, self.route, point)
                 else:
                     entry = self._keys.get(key)

@@ -13,7 +13,6 @@ from orchestrator.runtimes.registry import RUNTIMES
 from orchestrator.suite.suite_file import Header
 
 Schema = dict[str, Any]
-DIALECT = "https://json-schema.org/draft/2020-12/schema"
 _VARIABLE = {"$ref": "#/$defs/Variable"}
 _NULL = {"type": "null"}
 
@@ -55,10 +54,8 @@ def build_suite_schema() -> Schema:
     keys["runtime"] = {"enum": RUNTIMES.names(), "description": keys["runtime"]["description"]}
     keys = {key: _add_choice(schema, _NULL) for key, schema in keys.items()}
     when = {"type": "object", "description": "Values of matrix axes or variables."}
-    override = {
-        **_build_mapping({"when": when, **{key: keys[key] for key in keys if key != "name"}}),
-        "required": ["when"],
-    }
+    overriding = {key: schema for key, schema in keys.items() if key != "name"}
+    override = {**_build_mapping({"when": when, **overriding}), "required": ["when"]}
     definitions["CaseKeys"] = _build_mapping(
         {
             **keys,
@@ -87,7 +84,8 @@ def build_suite_schema() -> Schema:
     _allow_variables(definitions)
     definitions["CaseKeys"]["allOf"] = by_runtime
     definitions["Variable"] = {"type": "string", "pattern": r"\$\{"}
-    return {"$schema": DIALECT, "title": "orchestrator suite", **top, "$defs": dict(sorted(definitions.items()))}
+    dialect = GenerateJsonSchema.schema_dialect
+    return {"$schema": dialect, "title": "orchestrator suite", **top, "$defs": dict(sorted(definitions.items()))}
 
 
 def _build_mapping(properties: Schema) -> Schema:

@@ -11,7 +11,7 @@ from orchestrator.suite.case_template import PlannedCase, Purpose
 from orchestrator.suite.loader import Suite, load_suite
 
 
-def _select(cases: list[PlannedCase], globs: Sequence[str] = (), tags: Collection[str] = ()) -> list[PlannedCase]:
+def _select(cases: list[PlannedCase], globs: Sequence[str], tags: Collection[str] = ()) -> list[PlannedCase]:
     """Keep the cases that match any of the globs, and have any of the tags."""
     if globs:
         ids = {case.id for case in cases}

@@ -68,6 +68,8 @@ class SuiteFile:
         self.variables = Variables(self._read_part(data, "vars"), given, self.report, about)
         self.header = self._read_header({key: data[key] for key in Header.model_fields if data.get(key) is not None})
         self.allow_warnings: list[Code] = [*(includer.allow_warnings if includer else ()), *self.header.allow_warnings]
+        own_list = [Path(self.header.known_failures)] if self.header.known_failures else []
+        self.known_failures: list[Path] = [*(includer.known_failures if includer else ()), *own_list]
 
     def _read_part(self, data: dict[str, Any], key: str) -> Any:
         kind, value = _BODY[key], data.get(key)
@@ -116,20 +118,17 @@ class SuiteFile:
             self.warnings[route, code] = SuiteNotice(Notice(f"{self.document.locate_key(route)}: {message}", code))
         self.warnings[route, code].is_allowed &= code in allowed
 
-    def _resolve_existing_path(self, text: str) -> str:
-        path = self.resolve_path(text)
-        if not (is_on_hub(path) or os.path.exists(path)):  # noqa: PTH110 (it doesn't raise on a name that is too long)
-            raise MissingFileError(f"no such file: {format_path(Path(path))}")
-        return path
-
     def validate(
         self, annotation: Any, validator: Callable[..., Any], value: Any, route: Route, *, need_files: bool = False
     ) -> tuple[Any, list[str]] | None:
         """Return the valid value and the paths that it names, or None once its mistakes are reported."""
-        resolve, paths = self._resolve_existing_path if need_files else self.resolve_path, []
+        paths = []
 
         def resolve_and_note(text: str) -> str:
-            paths.append(path := resolve(text))
+            path = self.resolve_path(text)
+            if need_files and not (is_on_hub(path) or os.path.exists(path)):  # noqa: PTH110 (it allows long names)
+                raise MissingFileError(f"no such file: {format_path(Path(path))}")
+            paths.append(path)
             return path
 
         try:

@@ -60,21 +60,15 @@ class Variables:
     """This holds one file's `vars`, with the command line's values over them. A variable may use the others."""
 
     def __init__(self, declared: Mapping[str, Any], given: Mapping[str, Any], report: Report, about: str = "") -> None:
-        self._declared, self._report, self._about = declared, report, about
+        self.declared, self._report, self._about = declared, report, about
         self._values = {name: _coerce_list(declared[name], value) for name, value in given.items() if name in declared}
         self.used: set[str] = set()
         self._resolving: list[str] = []
         self._budget = MOST_NODES
 
-    def __contains__(self, name: str) -> bool:
-        return name in self._declared
-
-    def names(self) -> list[str]:
-        return list(self._declared)
-
     def substitute(self, value: Any, route: Route, local: Mapping[str, Any]) -> Any:
         """Fill in the variables of a value. `local` holds those of a matrix point."""
-        self._budget = MOST_NODES if not self._resolving else self._budget
+        self._budget = MOST_NODES
         return self._walk(value, route, local)
 
     def _walk(self, value: Any, route: Route, local: Mapping[str, Any]) -> Any:
@@ -121,10 +115,8 @@ class Variables:
         """Count a value against the limits, since variables can multiply one another as aliases do."""
         self._budget -= max(len(value), 1) if isinstance(value, str) else 1
         if self._budget < 0 or depth > MOST_DEPTH:
-            self._fail(
-                route,
-                f"past the limit of {MOST_NODES:,} nodes or {MOST_DEPTH} deep, once variables are filled in",
-            )
+            limit = f"{MOST_NODES:,} nodes or {MOST_DEPTH} deep"
+            self._fail(route, f"past the limit of {limit}, once variables are filled in")
         for item in _get_children(value):
             self._spend(item, route, depth + 1)
 
@@ -134,14 +126,15 @@ class Variables:
         if name.startswith("env:"):
             if name[4:] not in os.environ:
                 self._fail(route, f"the environment variable {name[4:]} is not set")
-            value = _parse_environment_value(text := os.environ[name[4:]])
+            text = os.environ[name[4:]]
+            # A number stays one, so that `atol: ${env:ATOL}` works. Within a text, it still reads as typed.
+            value = scalar if isinstance(scalar := read_scalar(text), int | float) else text
             keep_secret(name[4:], text, str(value))
             return value
-        if name not in self._declared:
-            known = [*local, *self._declared]
-            self._fail(
-                route, f"undeclared variable {name!r}; {suggest(name, known) if known else 'declare it in `vars`'}"
-            )
+        if name not in self.declared:
+            known = [*local, *self.declared]
+            advice = suggest(name, known) if known else "declare it in `vars`"
+            self._fail(route, f"undeclared variable {name!r}; {advice}")
         self.used.add(name)
         if name not in self._values:
             self._values[name] = self._resolve(name)
@@ -152,14 +145,14 @@ class Variables:
     def _resolve(self, name: str) -> Any:
         route = ("vars", name)
         try:
-            if self._declared[name] is None:
+            if self.declared[name] is None:
                 self._fail(route, f"variable {name!r} has no value; give it with --var {name}=VALUE{self._about}")
             if name in self._resolving or len(self._resolving) > MOST_DEPTH:
                 self._fail(route, f"variables refer to one another without end: {' → '.join([*self._resolving, name])}")
             self._budget = MOST_NODES if not self._resolving else self._budget
             self._resolving.append(name)
             try:
-                return self._walk(self._declared[name], route, {})
+                return self._walk(self.declared[name], route, {})
             finally:
                 self._resolving.pop()
         except UnresolvedError:
@@ -168,12 +161,6 @@ class Variables:
     def _fail(self, route: Route, message: str) -> NoReturn:
         self._report(route, message)
         raise UnresolvedError
-
-
-def _parse_environment_value(text: str) -> Any:
-    """Keep a number one, so that `atol: ${env:ATOL}` works. Within a text, it still reads as typed."""
-    value = read_scalar(text)
-    return value if isinstance(value, int | float) else text
 
 
 def parse_assignments(texts: list[str] | None, flag: str) -> dict[str, Any]:

@@ -15,18 +15,13 @@ from orchestrator.datasets.batches import DataBatch, InputForm
 from orchestrator.datasets.table import TableDataset
 from orchestrator.datasets.text.tokenizer import build_token_batch, list_files_beside, load_tokenizer, take_over_padding
 from orchestrator.datasets.text.vocabulary import Vocabulary
-from orchestrator.specs.fields import Count
+from orchestrator.specs.fields import Count, as_list
 from orchestrator.specs.paths import FilePath
 from orchestrator.specs.tensor_specs import Text
 from orchestrator.tensors.from_specs import Opener
 from orchestrator.tensors.plain.signature import name_by_position
 
-Columns = Annotated[
-    list[Text],
-    BeforeValidator(
-        lambda value: value if isinstance(value, list) else [value], json_schema_input_type=str | list[str]
-    ),
-]
+Columns = Annotated[list[Text], BeforeValidator(as_list, json_schema_input_type=list[str] | str)]
 
 
 class TextDataset(TableDataset):
