@@ -25,8 +25,9 @@ hypothesis.settings.register_profile("thorough", hypothesis.settings.get_profile
 hypothesis.settings.load_profile("quick")
 
 
-def pytest_configure(config):
-    # The tests hold millions of imported objects, which Python's default would walk again and again.
+def pytest_collection_finish():
+    """Keep the collector from walking the millions of objects that the tests have imported."""
+    gc.freeze()
     gc.set_threshold(50_000, 20, 100)
 
 

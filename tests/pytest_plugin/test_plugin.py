@@ -21,7 +21,8 @@ def slow(x, name=""):
     print(name, start, time.monotonic(), file=open("calls", "a"), flush=True)
     return x
 """
-QUICKLY = "-p", "no:hypothesispytest", "--assert=plain"  # Rewriting the other plugins' asserts is half of a start.
+# Rewriting other plugins' asserts is half of a start, and the search for unraisable exceptions collects all garbage.
+QUICKLY = "-p", "no:hypothesispytest", "-p", "no:unraisableexception", "--assert=plain"
 
 
 def run_pytest(project, *words, folder="."):
