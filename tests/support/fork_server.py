@@ -6,17 +6,22 @@ import pkgutil
 
 import pydantic
 
-from orchestrator import execution
+from orchestrator import analysis, execution
 from orchestrator.checks.base import COMPARATORS
 from orchestrator.runtimes.registry import RUNTIMES
+from orchestrator.scheduler import worker
+from orchestrator.system.telemetry import block_openvino_telemetry
 
-_OFTEN_IMPORTED = "orchestrator.scheduler.worker.loop", "onnx.reference.ops", "onnxruntime", "scipy.optimize"
+_LIBRARIES = "onnx.reference.ops onnx_ir onnxruntime openvino PIL.Image scipy.optimize threadpoolctl tokenizers"
 
 
 def _import_ahead():
-    ours = [each.name for each in pkgutil.walk_packages(execution.__path__, f"{execution.__name__}.")]
-    for name in (*ours, *_OFTEN_IMPORTED):
+    block_openvino_telemetry()
+    for name in _LIBRARIES.split():
         importlib.import_module(name)
+    for package in (analysis, execution, worker):
+        for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
+            importlib.import_module(module.name)
     for registry in (COMPARATORS, RUNTIMES):
         for name in registry.names():
             registry[name]
