@@ -22,9 +22,6 @@ class ArraysDataset(Dataset):
     expected: Tensors | None = None
     labels: Tensor | None = None
 
-    def may_provide(self) -> set[str]:
-        return self._list_given(expected=self.expected, labels=self.labels)
-
     def batches(self, opener: Opener) -> Iterator[DataBatch]:
         inputs = opener.open_inputs(self.inputs)
         form = InputForm(adaptable=find_untyped(inputs))

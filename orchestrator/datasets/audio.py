@@ -45,11 +45,9 @@ class AudioDataset(TableDataset):
         name = next((info.name for info in list_main_inputs(opener.signature) if info.name != MASK), "audio")
         for rows, samples in self._read_rows(path, [self.column], opener):
             files = [row[0].strip() for row in rows]
-            clips = [self._load(_find_clip(file, path)) for file in files]
-            inputs = (
-                _pad_clips(clips, name) if takes_mask else {name: uneven.join_batches([clip[None] for clip in clips])}
-            )
-            details = [{"file": str(_find_clip(file, path))} for file in files]
+            paths = [_find_clip(file, path) for file in files]
+            clips, details = list(map(self._load, paths)), [{"file": str(each)} for each in paths]
+            inputs = _pad_clips(clips, name) if takes_mask else {name: uneven.join_batches([x[None] for x in clips])}
             yield DataBatch(inputs, samples._replace(names=files, details=details), InputForm(frozenset(inputs)))
 
     def _load(self, path: Path) -> Array:

@@ -26,7 +26,7 @@ T = TypeVar("T")
 
 @dataclass(slots=True)
 class Item:
-    """An entry of a format whose entries have a batch axis of their own."""
+    """This is an entry of a format whose entries have a batch axis of their own."""
 
     inputs: dict[str, Source]
     expected: dict[str, Source] | None = None
@@ -37,19 +37,18 @@ class Dataset(Spec):
     batch: Count = Field(1, description="Samples fed to the model at once.")
     limit: Count | None = Field(None, description="Use only this many samples, from the start.")
 
+    # Of `expected` and `labels`, the format's own files always hold the first of these, and may hold the second.
+    always_holds: ClassVar[tuple[str, ...]] = ()
+    may_hold: ClassVar[tuple[str, ...]] = ()
     leaves_padding_out: ClassVar[bool] = False
     is_running_text: ClassVar[bool] = False  # A language model is to predict it.
 
     @abstractmethod
     def batches(self, opener: Opener) -> Iterator[DataBatch]: ...
 
-    @abstractmethod
-    def may_provide(self) -> set[str]:
-        """Return which of `expected` and `labels` its batches may have."""
-
     def states(self) -> set[str]:
-        """Return which of `expected` and `labels` the suite itself asks for."""
-        return self.may_provide()
+        """Return which of `expected` and `labels` the suite itself asks for, by the format or by a key of that name."""
+        return {*self.always_holds, *(key for key in ("expected", "labels") if getattr(self, key, None) is not None)}
 
     def files_within(self) -> Iterator[Path]:
         """Yield the files that its own files name, and no key does."""
@@ -58,9 +57,6 @@ class Dataset(Spec):
     def state_token_axis(self, output: str, shape: tuple[int, ...], class_axis: int) -> int | None:
         """Return the axis on which this output must have its tokens, if it is what the dataset's task asks for."""
         return None
-
-    def _list_given(self, **keys: object) -> set[str]:
-        return {key for key, value in keys.items() if value is not None}
 
     def _cap(self, count: int) -> int:
         return min(count, self.limit or count)
@@ -73,7 +69,7 @@ class Dataset(Spec):
     def _join_items(self, items: Iterable[Item], opener: Opener, total: int | None = None) -> Iterator[DataBatch]:
         for batch in self._cut_into_batches(items):
             first = batch[0]
-            if any(_keys(item) != _keys(first) for item in batch):
+            if any(_list_names(item) != _list_names(first) for item in batch):
                 raise DataError("the entries of one batch hold different tensors; use `batch: 1`")
             read = [opener.read_inputs(item.inputs) for item in batch]
             labels = [_add_axis(item.labels) for item in batch if item.labels is not None]
@@ -98,7 +94,7 @@ def _add_axis(labels: Labels) -> Labels:
     return np.atleast_1d(labels) if isinstance(labels, np.ndarray) else labels
 
 
-def _keys(item: Item) -> tuple[object, ...]:
+def _list_names(item: Item) -> tuple[object, ...]:
     return set(item.inputs), set(item.expected or ()), item.labels is None
 
 

@@ -1,4 +1,4 @@
-"""A batch as a dataset gives it. It states its own layout, and nothing changes it afterwards."""
+"""Define a batch as a dataset gives it. It states its own layout, and nothing changes it afterwards."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -10,7 +10,7 @@ from orchestrator.tensors.sources import Unread
 
 
 class Window(NamedTuple):
-    """A row that shows a question with a part of its passage."""
+    """A window is a row that shows a question with a part of its passage."""
 
     context: str  # The whole passage.
     first: int  # Where the part starts, among the row's tokens.
@@ -21,7 +21,7 @@ class Window(NamedTuple):
 
 
 class Samples(NamedTuple):
-    """What is known of a batch's samples, whichever side takes them. Each sequence has an item for each row."""
+    """This is what is known of a batch's samples, whichever side takes them. Each sequence has an item a row."""
 
     rows: int = 1
     finished: int = 1  # The samples that end in this batch, since one may take several rows.
@@ -43,7 +43,7 @@ class Samples(NamedTuple):
 
 
 class Padding(NamedTuple):
-    """How a tokenizer pads."""
+    """This says how a tokenizer pads."""
 
     values: Mapping[str, Any]  # What each input is padded with; 0 for any other.
     on_left: bool = False
@@ -52,7 +52,7 @@ class Padding(NamedTuple):
 
 
 class Picture(NamedTuple):
-    """An input that holds images, which each side takes in its own form."""
+    """This input holds images, which each side takes in its own form."""
 
     name: str
     grey_axis: int | None  # The axis of a lone channel.
@@ -60,7 +60,7 @@ class Picture(NamedTuple):
 
 
 class InputForm(NamedTuple):
-    """What a dataset states of its inputs, so that each side can take them in its own way."""
+    """A dataset states this of its inputs, so that each side can take them in its own way."""
 
     adaptable: frozenset[str] = frozenset()  # These came without a dtype.
     optional: frozenset[str] = frozenset()  # Nobody asked for these by name, so no side need take them.

@@ -1,4 +1,4 @@
-"""Lists the formats that a suite's `dataset` may have."""
+"""List the formats that a suite's `dataset` may have."""
 
 from typing import Annotated
 

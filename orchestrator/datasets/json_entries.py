@@ -1,4 +1,4 @@
-"""Reads a JSON file of a known layout, and names the first entry that breaks it."""
+"""Read a JSON file of a known layout, and name the first entry that breaks it."""
 
 from pathlib import Path
 from typing import TypeVar

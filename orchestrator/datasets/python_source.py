@@ -27,11 +27,7 @@ class PythonDataset(Dataset):
     format: Literal["python"]
     source: Code = Field(description="A function that yields `{inputs, expected, labels}` batches.")
 
-    def may_provide(self) -> set[str]:
-        return {"expected", "labels"}
-
-    def states(self) -> set[str]:
-        return set()
+    may_hold = ("expected", "labels")
 
     def batches(self, opener: Opener) -> Iterator[DataBatch]:
         return self.model_copy(update={"limit": None})._join_items(self._read_items(), opener)
@@ -73,13 +69,12 @@ class PythonDataset(Dataset):
 
     def _to_sources(self, values: Mapping[str, Any], keep: int | None) -> dict[str, Source]:
         """Copy the values, since a generator may refill one buffer."""
-        cut = {name: value[:keep] if keep and _length(value) > keep else value for name, value in values.items()}
-        return {
-            name: (to_source_by_sample if is_uneven(value) else to_source)(
-                copy_value(value), f"{name!r} from {self.source}"
-            )
-            for name, value in cut.items()
-        }
+        sources = {}
+        for name, whole in values.items():
+            value = whole[:keep] if keep and _length(whole) > keep else whole
+            convert = to_source_by_sample if is_uneven(value) else to_source
+            sources[name] = convert(copy_value(value), f"{name!r} from {self.source}")
+        return sources
 
 
 def _length(value: Any) -> int:

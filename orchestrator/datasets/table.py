@@ -34,7 +34,7 @@ class TableDataset(Dataset):
 
     @field_validator("encoding")
     @classmethod
-    def _is_known(cls, encoding: str) -> str:
+    def _parse_encoding(cls, encoding: str) -> str:
         try:
             "a".encode(encoding)
         except LookupError:
@@ -42,13 +42,13 @@ class TableDataset(Dataset):
         return codecs.lookup(encoding).name
 
     @model_validator(mode="after")
-    def _classes_have_labels(self) -> Self:
+    def _require_label_for_classes(self) -> Self:
         if self.classes and not self.label:
             raise ValueError("`classes` needs `label`")
         return self
 
-    def may_provide(self) -> set[str]:
-        return self._list_given(labels=self.label)
+    def states(self) -> set[str]:
+        return set() if self.label is None else {"labels"}
 
     def _check_cells(self, where: str, cells: list[Any], path: Path) -> None:
         """Refuse a row whose cells, other than its label, can't be used."""
@@ -79,6 +79,5 @@ class TableDataset(Dataset):
 
     def _read_table(self, path: Path, columns: Sequence[str]) -> Iterator[list[TableRow]]:
         encoding = "utf-8-sig" if self.encoding == "utf-8" else self.encoding
-        return self._cut_into_batches(
-            read_table_rows(path, [*columns, *([self.label] if self.label else [])], encoding)
-        )
+        wanted = [*columns, self.label] if self.label else columns
+        return self._cut_into_batches(read_table_rows(path, wanted, encoding))

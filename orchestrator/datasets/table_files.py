@@ -1,4 +1,4 @@
-"""Reads the named columns of a CSV, TSV, JSON Lines or Parquet file, a row at a time."""
+"""Read the named columns of a CSV, TSV, JSON Lines or Parquet file, a row at a time."""
 
 import csv
 import itertools
@@ -45,16 +45,15 @@ def _simplify(name: str) -> str:
     return name.strip().strip('"').casefold()
 
 
-def _split_lines(lines: Iterable[str], separator: str, *, quoted: bool) -> Any:
-    quoting = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
-    return csv.reader(lines, delimiter=separator, quoting=quoting, strict=True, skipinitialspace=separator != "\t")  # type: ignore[arg-type]
+def _split_lines(lines: Iterable[str], separator: str, **dialect: Any) -> Any:
+    return csv.reader(lines, delimiter=separator, skipinitialspace=separator != "\t", **dialect)
 
 
 def _locate_header(path: Path, start: list[str], columns: Sequence[str]) -> tuple[int, str, list[str]]:
     """Find the line that names most of the wanted columns and then the most columns: titles name neither."""
     separators = "\t,;|" if path.suffix.lower() in (".tsv", ".txt", ".tab") else ",;\t|"
-    candidates = [
-        (number, separator, next(csv.reader([line], delimiter=separator, skipinitialspace=separator != "\t"), []))
+    candidates: list[tuple[int, str, list[str]]] = [
+        (number, separator, next(_split_lines([line], separator), []))
         for number, line in enumerate(start, 1)
         for separator in separators
         if line.strip()
@@ -79,7 +78,8 @@ def _read_delimited(path: Path, lines: Iterator[str], columns: Sequence[str]) ->
     width = max(i for i, name in enumerate(header) if name.strip()) + 1
     # TSV has no quoting, unless its own header shows that it does.
     quoted = separator != "\t" or path.suffix.lower() == ".csv" or start[header_line - 1].startswith('"')
-    rows, line = _split_lines(itertools.chain(start[header_line:], lines), separator, quoted=quoted), header_line + 1
+    rest, line = itertools.chain(start[header_line:], lines), header_line + 1
+    rows = _split_lines(rest, separator, quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE, strict=True)
     try:
         for cells in rows:
             if "".join(cells).strip(" \t\x1a"):

@@ -89,7 +89,8 @@ def _find_unmeasurable_keys(case: Case, sides: Sides) -> Iterator[Mistake]:
 
 def _find_unworkable_checks(case: Case) -> Iterator[Mistake]:
     given = {key for key in ("expected", "reference", "labels") if getattr(case, key) is not None}
-    given |= case.dataset.may_provide() if case.dataset else set()
+    if case.dataset:
+        given.update(case.dataset.states(), case.dataset.may_hold)
     if case.generate and case.reference and case.actual is None:
         given.add(LED_ANSWERS)
     if case.compare is None and not given and case.benchmark is None:

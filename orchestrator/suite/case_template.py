@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 from orchestrator.common.errors import DataError
 from orchestrator.common.notices import Code
-from orchestrator.datasets.dumps.onnx_node_tests import node_tests_folder
+from orchestrator.datasets.dumps.onnx_node_tests import prepare_node_tests
 from orchestrator.plan.encoding import Encoded
 from orchestrator.plan.keys import CASE_KEYS, Case
 from orchestrator.plan.mistakes import Mistake, Route
@@ -76,7 +76,7 @@ class Template:
             where = self.file.variables.substitute(entry.raw, entry.route, {})
             if not isinstance(where, str) or (where.startswith("onnx:") and where != NODE_TESTS):
                 raise DataError(f"`discover` takes a folder, or {NODE_TESTS}")
-            root = node_tests_folder() if where == NODE_TESTS else Path(self.file.resolve_path(where))
+            root = prepare_node_tests() if where == NODE_TESTS else Path(self.file.resolve_path(where))
         except UnresolvedError:
             self._is_sound = False
             return

@@ -1,4 +1,4 @@
-"""Holds a case's ending against what the suite expects of it: `if_unavailable`, `xfail` and known failures."""
+"""Hold a case's ending against what the suite expects of it: `if_unavailable`, `xfail` and known failures."""
 
 import re
 

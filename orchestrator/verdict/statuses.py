@@ -1,4 +1,4 @@
-"""A case's result, and a run's exit code."""
+"""Give each case its result, and a run its exit code."""
 
 from collections import Counter
 from collections.abc import Collection, Iterable
@@ -31,9 +31,8 @@ def judge(case_id: str, plan: Plan, findings: Findings, *, strict: bool = False)
     claims_a_pass = status == "passed" or (status == "xfailed" and any(checks))
     refused = select_refused(notices, plan.allow_warnings, strict=strict and status == "passed")
     if refused and claims_a_pass:
-        refusal = Check(
-            mode=results.STRICT if strict else results.DOUBT, passed=False, message=explain_refusal(refused)
-        )
+        mode = results.STRICT if strict else results.DOUBT
+        refusal = Check(mode=mode, passed=False, message=explain_refusal(refused))
         status, message, checks = "failed", results.describe_failures([refusal]), [*checks, refusal]
     has_passed, breakdown = weighed.status == "passed", findings.breakdown
     fields: dict[str, Any] = {

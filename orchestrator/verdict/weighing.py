@@ -1,4 +1,4 @@
-"""Works out how a case ended, whatever was expected of it."""
+"""Work out how a case ended, whatever was expected of it."""
 
 from typing import NamedTuple
 

@@ -1,4 +1,4 @@
-"""Writes out the node tests that the installed onnx package generates in memory."""
+"""Write out the node tests that the installed onnx package generates in memory."""
 
 import json
 import subprocess
@@ -12,7 +12,7 @@ from orchestrator.common.errors import DataError
 from orchestrator.system.cache import fill_once, get_cache_folder
 
 
-def node_tests_folder() -> Path:
+def prepare_node_tests() -> Path:
     return fill_once(get_cache_folder() / f"onnx-node-tests-{metadata.version('onnx')}", _write_in_a_child)
 
 
@@ -49,14 +49,13 @@ def _as_proto(value: Any, info: Any) -> Any:
     if isinstance(value, onnx.TensorProto):
         return value
     helper = onnx.numpy_helper
-    match info.type.WhichOneof("value"):
-        case "sequence_type":
-            return helper.from_list(value, info.name)
-        case "optional_type":
-            return helper.from_optional(value, info.name)
-        case "map_type":
-            return helper.from_dict(value, info.name)
-    return helper.from_array(np.asarray(value), info.name)
+    containers = {
+        "sequence_type": helper.from_list,
+        "optional_type": helper.from_optional,
+        "map_type": helper.from_dict,
+    }
+    convert: Any = containers.get(info.type.WhichOneof("value"))
+    return convert(value, info.name) if convert else helper.from_array(np.asarray(value), info.name)
 
 
 if __name__ == "__main__":

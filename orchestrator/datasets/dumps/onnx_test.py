@@ -22,11 +22,7 @@ class OnnxTestDataset(Dataset):
     format: Literal["onnx"]
     folder: FilePath = Field(description="Holds `model.onnx` and `test_data_set_N/`.")
 
-    def may_provide(self) -> set[str]:
-        return {"expected"}
-
-    def states(self) -> set[str]:
-        return set()
+    may_hold = ("expected",)
 
     def batches(self, opener: Opener) -> Iterator[DataBatch]:
         import onnx
@@ -45,7 +41,7 @@ class OnnxTestDataset(Dataset):
 
 
 def _read(folder: Path, role: str, declared: list[Any]) -> dict[str, Source]:
-    """Files go by their number, unless they carry the name of another of the graph's values."""
+    """Read a role's files. They go by their number, unless they carry the name of another of the graph's values."""
     sources: dict[str, Source] = {}
     names = {value.name for value in declared}
     for file in sorted(folder.iterdir(), key=to_natural_key):
@@ -58,10 +54,10 @@ def _read(folder: Path, role: str, declared: list[Any]) -> dict[str, Source]:
         with explain_read_errors(file):
             own_name, value = onnx_values.read_pb(file, info.type.WhichOneof("value"))
         name = own_name if own_name in names and own_name not in sources else info.name
-        is_tensor = isinstance(value, np.ndarray)
-        sources[name] = (
-            Stored(label=str(file), array=np.asarray(value)) if is_tensor else Ready(label=str(file), value=value)
-        )
+        if isinstance(value, np.ndarray):
+            sources[name] = Stored(label=str(file), array=np.asarray(value))
+        else:
+            sources[name] = Ready(label=str(file), value=value)
     if role == "output" and not sources:
         raise DataError(f"{folder} has no output_N.pb")
     return sources

@@ -23,19 +23,15 @@ class PaddleDataset(Dataset):
     file: FilePath = Field(description="A sample a line: `shape:values` for each input in order, joined by `;`.")
     expected: FilePath | None = Field(None, description="A row of numbers for each sample.")
 
-    def may_provide(self) -> set[str]:
-        return self._list_given(expected=self.expected)
-
     def batches(self, opener: Opener) -> Iterator[DataBatch]:
         path = opener.fetch(self.file)
         count = sum(1 for _ in read_numbered_lines(path))
         table = None if self.expected is None else read_table(opener.fetch(self.expected)).values
         if table is not None and len(table) != count:
-            raise DataError(
-                f"{self.expected} has {plural(len(table), 'row')}, and {path} has {plural(count, 'sample')}"
-            )
+            rows, samples = plural(len(table), "row"), plural(count, "sample")
+            raise DataError(f"{self.expected} has {rows}, and {path} has {samples}")
 
-        def items() -> Iterator[Item]:
+        def read_items() -> Iterator[Item]:
             for i, (number, line) in enumerate(read_numbered_lines(path)):
                 item = Item(_parse_line(line, f"{path}:{number}", opener))
                 if table is not None:
@@ -43,7 +39,7 @@ class PaddleDataset(Dataset):
                     item.expected = {Path(str(self.expected)).stem: row}
                 yield item
 
-        return self._join_items(items(), opener, count)
+        return self._join_items(read_items(), opener, count)
 
 
 def _parse_line(line: str, label: str, opener: Opener) -> dict[str, Source]:

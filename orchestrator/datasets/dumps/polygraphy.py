@@ -19,16 +19,13 @@ class PolygraphyDataset(Dataset):
     inputs: FilePath
     expected: FilePath | None = None
 
-    def may_provide(self) -> set[str]:
-        return self._list_given(expected=self.expected)
-
     def batches(self, opener: Opener) -> Iterator[DataBatch]:
         items = [Item(inputs) for inputs in _read_iterations(opener.fetch(self.inputs))]
         if self.expected is not None:
             outputs = _read_iterations(opener.fetch(self.expected))
             if len(outputs) != len(items):
-                counts = plural(len(outputs), "iteration"), len(items)
-                raise DataError(f"{self.expected} has {counts[0]}, and {self.inputs} has {counts[1]:,}")
+                found = plural(len(outputs), "iteration")
+                raise DataError(f"{self.expected} has {found}, and {self.inputs} has {len(items):,}")
             for item, expected in zip(items, outputs, strict=True):
                 item.expected = expected
         return self._join_items(items, opener, len(items))

@@ -4,7 +4,7 @@ import itertools
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, ClassVar, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from pydantic import Field
 
@@ -35,19 +35,16 @@ class ConllDataset(Dataset):
     tokenizer: FilePath = Field(description="A `tokenizer.json` or a WordPiece `vocab.txt`.")
     classes: Classes = Field(min_length=1, description="The tags, in the order of the model's scores.")
 
-    leaves_padding_out: ClassVar[bool] = True
-
-    def may_provide(self) -> set[str]:
-        return {"labels"}
+    always_holds = ("labels",)
+    leaves_padding_out = True
 
     def batches(self, opener: Opener) -> Iterator[DataBatch]:
         path, tokenizer = opener.fetch(self.file), load_tokenizer(opener.fetch(self.tokenizer))
         padding = take_over_padding(tokenizer)._replace(on_left=False)
         if hasattr(steps := getattr(tokenizer, "pre_tokenizer", None), "add_prefix_space"):
             setattr(steps, "add_prefix_space", True)  # noqa: B010 (words come without the space that GPT-2's need)
-        total = sum(
-            map(len, self._cut_into_batches(self._read_sentences(path)))
-        )  # A bad line is found before any model runs.
+        # This first pass also finds a bad line before any model runs.
+        total = sum(map(len, self._cut_into_batches(self._read_sentences(path))))
         if not total:
             raise DataError(f"{path} holds no sentences")
         classes = dict(enumerate(self.classes))

@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
 from pydantic import Field
@@ -29,11 +29,9 @@ class CorpusDataset(Dataset):
     tokenizer: FilePath = Field(description="A `tokenizer.json` or a WordPiece `vocab.txt`.")
     window: Annotated[Count, Field(ge=2, le=2**24)] = Field(512, description="Tokens in each sample.")
 
-    leaves_padding_out: ClassVar[bool] = True
-    is_running_text: ClassVar[bool] = True
-
-    def may_provide(self) -> set[str]:
-        return {"labels"}
+    always_holds = ("labels",)
+    leaves_padding_out = True
+    is_running_text = True
 
     def files_within(self) -> Iterator[Path]:
         return list_files_beside(self.tokenizer)

@@ -32,7 +32,7 @@ class TextDataset(TableDataset):
     pad_token: Text | None = Field(None, description="The token to pad with, where the tokenizer has none.")
 
     @model_validator(mode="after")
-    def _keys_go_together(self) -> Self:
+    def _require_tokenizer(self) -> Self:
         for key in ("max_length", "pad_token"):
             if getattr(self, key) is not None and not self.tokenizer:
                 raise ValueError(f"`{key}` needs `tokenizer`")
@@ -66,9 +66,8 @@ class TextDataset(TableDataset):
                 cut += sum(bool(each.overflowing) for each in encoded)
                 yield build_token_batch(encoded, samples, padding, vocabulary)
         if empty:
-            opener.notices.append(
-                Notice(f"{plural(empty, 'sample')} of {path.name} with an empty text", Code.EMPTY_TEXT)
-            )
+            text = f"{plural(empty, 'sample')} of {path.name} with an empty text"
+            opener.notices.append(Notice(text, Code.EMPTY_TEXT))
         if cut:
             text = f"{plural(cut, 'sample')} cut to `max_length`, {self.max_length} tokens"
             opener.notices.append(Notice(text, Code.CUT_TEXT))

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterator
-from typing import Any, ClassVar, Literal, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 from pydantic import Field, model_validator
@@ -52,7 +52,7 @@ class _Asked(NamedTuple):
 
 
 class _Tokens(NamedTuple):
-    """One window's tokens, under the names that an encoding has for them."""
+    """These are one window's tokens, under the names that an encoding has for them."""
 
     ids: list[int]
     type_ids: list[int]
@@ -68,16 +68,14 @@ class SquadDataset(Dataset):
     max_length: Count = Field(384, description="Tokens in a window, with the question's.")
     stride: Whole = Field(128, description="Tokens of the passage that one window shares with the next.")
 
-    leaves_padding_out: ClassVar[bool] = True
+    always_holds = ("labels",)
+    leaves_padding_out = True
 
     @model_validator(mode="after")
-    def _windows_advance(self) -> Self:
+    def _require_windows_to_advance(self) -> Self:
         if "stride" in self.model_fields_set and self.stride >= self.max_length:
             raise ValueError("`stride` must be below `max_length`")
         return self
-
-    def may_provide(self) -> set[str]:
-        return {"labels"}
 
     def batches(self, opener: Opener) -> Iterator[DataBatch]:
         path, tokenizer = opener.fetch(self.file), load_tokenizer(opener.fetch(self.tokenizer))

@@ -1,4 +1,4 @@
-"""Loads a dataset's tokenizer, and turns its encodings into batches."""
+"""Load a dataset's tokenizer, and turn its encodings into batches."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -17,7 +17,7 @@ _ENCODING_FIELDS = {"input_ids": "ids", "attention_mask": "attention_mask", "tok
 
 
 def load_tokenizer(path: Path) -> Any:
-    """Load it with truncation off, since a saved one may cut to a length of its own, in silence."""
+    """Load a tokenizer with truncation off, since a saved one may cut to a length of its own, in silence."""
     import tokenizers
 
     require_file(path)
@@ -66,10 +66,8 @@ def pad_rows(rows: Sequence[Sequence[int]], value: int, *, on_left: bool = False
 def build_token_batch(
     encodings: Sequence[Any], samples: Samples, padding: Padding, vocabulary: Vocabulary | None = None
 ) -> DataBatch:
-    inputs = {
-        name: pad_rows(
-            [getattr(each, field) for each in encodings], padding.values.get(name, 0), on_left=padding.on_left
-        )
-        for name, field in _ENCODING_FIELDS.items()
-    }
+    inputs = {}
+    for name, field in _ENCODING_FIELDS.items():
+        rows = [getattr(each, field) for each in encodings]
+        inputs[name] = pad_rows(rows, padding.values.get(name, 0), on_left=padding.on_left)
     return DataBatch(inputs, samples, InputForm(frozenset(inputs), frozenset(inputs), padding, vocabulary))

@@ -1,4 +1,4 @@
-"""Turns a dataset's token ids back into text, and the names of tokens into ids."""
+"""Turn a dataset's token ids back into text, and the names of tokens into ids."""
 
 import functools
 import json
@@ -25,7 +25,7 @@ class Vocabulary:
 
     @functools.cached_property
     def size(self) -> int:
-        """It leaves out added tokens, which a tokenizer may have for its model's larger relatives."""
+        """Count the tokens without added ones, which a tokenizer may have for its model's larger relatives."""
         return int(self.tokenizer.get_vocab_size(with_added_tokens=False))
 
     def text(self, ids: Sequence[int]) -> str:

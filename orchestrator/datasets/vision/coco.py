@@ -49,8 +49,7 @@ class CocoDataset(PixelsDataset):
     annotations: FilePath = Field(description="COCO's JSON, such as `instances_val2017.json`.")
     classes: list[Text] | None = Field(None, description="The model's, in index order. Otherwise they are the ids.")
 
-    def may_provide(self) -> set[str]:
-        return {"labels"}
+    always_holds = ("labels",)
 
     def batches(self, opener: Opener) -> Iterator[DataBatch]:
         path = opener.fetch(self.annotations)

@@ -1,4 +1,4 @@
-"""Lists the images that a folder holds, and their labels."""
+"""List the images that a folder holds, and their labels."""
 
 import itertools
 import os
@@ -12,34 +12,18 @@ from orchestrator.common.notices import Code, Notice
 from orchestrator.common.wording import listing, plural, shorten
 from orchestrator.tensors.files.text_files import parse_class_index, read_numbered_lines
 
-_SUFFIXES = (
-    ".jpg",
-    ".jpeg",
-    ".jpe",
-    ".jfif",
-    ".png",
-    ".bmp",
-    ".gif",
-    ".tif",
-    ".tiff",
-    ".webp",
-    ".ppm",
-    ".pgm",
-    ".avif",
-)
+_SUFFIX = r"\.(jpe?g|jpe|jfif|png|bmp|gif|tiff?|webp|ppm|pgm|avif)"
 _CLUTTER = ("thumbs.db", "desktop.ini", "__macosx")
 _LABEL_LINE = re.compile(r'"?(?P<file>.+?)"?[\s,;|]+"?(?P<index>[-+]?\d[\d.eE+]*)"?[\s,;]*')
 
 Labelled = list[tuple[str, int | None]]  # Paths within the folder.
 
 
-def list_images(folder: Path, labels: Path | None, notices: list[Notice], limit: int | None = None) -> Labelled:
+def list_images(folder: Path, labels: Path | None, notices: list[Notice], limit: int | None) -> Labelled:
     files = find_images(folder, notices, but=labels)
-    return (
-        _label_by_file(files, folder, labels, limit)
-        if labels
-        else _interleave(_label_by_subfolder(files, folder), limit)
-    )
+    if labels:
+        return _label_by_file(files, folder, labels, limit)
+    return _interleave(_label_by_subfolder(files, folder), limit)
 
 
 def find_masks(files: list[str], folder: Path, notices: list[Notice], *, are_all: bool) -> dict[str, str]:
@@ -60,13 +44,13 @@ def find_masks(files: list[str], folder: Path, notices: list[Notice], *, are_all
 
 
 def _get_stems(file: str) -> tuple[str, str]:
-    """Return its stem with its folders, and without them."""
+    """Return a file's stem with its folders, and without them."""
     stem = _simplify(file).rpartition(".")[0]
     return f"/{stem}", stem.rpartition("/")[2]
 
 
 def find_images(folder: Path, notices: list[Notice], but: Path | None = None) -> list[str]:
-    """Return the images' paths within it, in order, leaving out one file or sub-folder."""
+    """Return the images' paths within the folder, in order, leaving out one file or sub-folder."""
     if not folder.is_dir():
         raise DataError(f"no such folder: {folder}")
     files: list[str] = []
@@ -76,7 +60,8 @@ def find_images(folder: Path, notices: list[Notice], but: Path | None = None) ->
         for name in filter(_is_content, names):
             path = Path(parent, name)
             if path != but:
-                (files if _is_image(name) else others).append(path.relative_to(folder).as_posix())
+                is_image = re.search(_SUFFIX + r"\Z", name.lower())
+                (files if is_image else others).append(path.relative_to(folder).as_posix())
     if not files:
         raise DataError(f"{folder} holds no images")
     if others:
@@ -87,10 +72,6 @@ def find_images(folder: Path, notices: list[Notice], but: Path | None = None) ->
 
 def _is_content(name: str) -> bool:
     return not name.startswith(".") and name.lower() not in _CLUTTER
-
-
-def _is_image(name: str) -> bool:
-    return name.lower().endswith(_SUFFIXES)
 
 
 def _label_by_subfolder(files: list[str], folder: Path) -> Labelled:
@@ -127,20 +108,19 @@ def _label_by_file(files: list[str], folder: Path, labels: Path, limit: int | No
     labelled: dict[str, int | None] = {}
     for number, line in read_numbered_lines(labels):
         match = _LABEL_LINE.fullmatch(line)
-        is_heading = not labelled and not any(suffix in line.lower() for suffix in _SUFFIXES)
+        is_heading = not labelled and not re.search(_SUFFIX, line.lower())
         if is_heading or line.startswith("# ") or not line.strip(",;| \t\x1a"):
             continue
         if not match or parse_class_index(match["index"]) is None:
             raise DataError(f"{labels}:{number}: {shorten(line, 60)!r} is not `file index`; is its label missing?")
-        file = match["file"] if match["file"] in exact else by_plain_name.get(_simplify(match["file"]))
-        namesakes = [file] if file else by_bare_name.get(_simplify(match["file"]), [])
+        typed = match["file"]
+        file = typed if typed in exact else by_plain_name.get(_simplify(typed))
+        namesakes = [file] if file else by_bare_name.get(_simplify(typed), [])
         if not namesakes:
             advice = "; `limit` uses only the first lines" if labelled else ""
-            raise DataError(f"{labels}:{number}: {folder} has no image {match['file']!r}{advice}")
+            raise DataError(f"{labels}:{number}: {folder} has no image {typed!r}{advice}")
         if len(namesakes) > 1:
-            raise DataError(
-                f"{labels}:{number}: {match['file']!r} could be {listing(namesakes, 3)}; write its folder too"
-            )
+            raise DataError(f"{labels}:{number}: {typed!r} could be {listing(namesakes, 3)}; write its folder too")
         (file,) = namesakes
         if file in labelled:
             raise DataError(f"{labels}:{number}: {file!r} is listed twice")

@@ -22,17 +22,16 @@ class ImagesDataset(PixelsDataset):
     labels: FilePath | None = Field(None, description="Lines of `file index`. Without it, sub-folders are classes.")
     masks: FilePath | None = Field(None, description="A folder of label images with the same stems.")
 
+    may_hold = ("labels",)
+
     @model_validator(mode="after")
-    def _has_one_kind_of_labels(self) -> Self:
+    def _require_one_kind_of_labels(self) -> Self:
         if self.labels and self.masks:
             raise ValueError("give `labels` or `masks`, not both")
         return self
 
-    def may_provide(self) -> set[str]:
-        return {"labels"}
-
     def states(self) -> set[str]:
-        return self._list_given(labels=self.labels or self.masks)
+        return {"labels"} if self.labels or self.masks else set()
 
     def batches(self, opener: Opener) -> Iterator[DataBatch]:
         return self._read_with_masks(Path(self.masks), opener) if self.masks else self._read_with_classes(opener)
@@ -52,9 +51,8 @@ class ImagesDataset(PixelsDataset):
         for some in self._cut_into_batches(files):
             batch = self._read_batch(some, len(files), opener)
             pairs = zip(some, batch.samples.details or (), strict=True)
-            yield batch.replace_samples(
-                labels=np.stack([self._load_mask(folder / masks[x], size) for x, size in pairs])
-            )
+            labels = np.stack([self._load_mask(folder / masks[file], size) for file, size in pairs])
+            yield batch.replace_samples(labels=labels)
 
     def _load_mask(self, path: Path, image: dict[str, Any]) -> Array:
         """Read a mask, resized and cropped as its image is. A palette's indices are the classes."""

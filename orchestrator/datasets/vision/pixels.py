@@ -1,4 +1,4 @@
-"""Resizes, crops and normalises images, for all formats that hold them."""
+"""Resize, crop and normalise images, for all formats that hold them."""
 
 import functools
 from collections.abc import Sequence
@@ -30,7 +30,7 @@ class PixelsDataset(Dataset):
     channels: Literal["RGB", "BGR", "L"] = Field("RGB", description="`L` is one grey channel.")
 
     @model_validator(mode="after")
-    def _has_a_value_per_channel(self) -> Self:
+    def _require_a_value_per_channel(self) -> Self:
         for key, value in (("mean", self.mean), ("std", self.std)):
             if isinstance(value, list) and len(value) not in (1, len(self.channels)):
                 raise ValueError(f"`{key}` needs one number, or one for each channel of {self.channels}")
@@ -88,7 +88,11 @@ class PixelsDataset(Dataset):
         from PIL import Image
 
         if self.resize:
-            image = image.resize(self._find_new_size(*image.size), Image.Resampling[interpolation.upper()])
+            if isinstance(self.resize, tuple):
+                height, width = self.resize
+            else:
+                width, height = (self.resize * side // min(image.size) for side in image.size)
+            image = image.resize((width, height), Image.Resampling[interpolation.upper()])
         if self.crop:
             height, width = (self.crop, self.crop) if isinstance(self.crop, int) else self.crop
             left, top = (image.width - width) // 2, (image.height - height) // 2
@@ -96,9 +100,3 @@ class PixelsDataset(Dataset):
                 raise DataError(f"{path} is {image.width}×{image.height}, smaller than `crop`; set `resize`")
             image = image.crop((left, top, left + width, top + height))
         return np.asarray(image)
-
-    def _find_new_size(self, width: int, height: int) -> tuple[int, int]:
-        if isinstance(self.resize, tuple):
-            return self.resize[1], self.resize[0]
-        assert self.resize is not None
-        return self.resize * width // min(width, height), self.resize * height // min(width, height)
