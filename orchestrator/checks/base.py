@@ -38,8 +38,6 @@ Share = Annotated[
 ]
 REAL_KINDS: frozenset[Kind] = frozenset({"bool", "int", "float"})
 NUMBER_KINDS: frozenset[Kind] = REAL_KINDS | {"complex"}
-
-
 LED_ANSWERS = "led answers"  # What `generate` with a model and a reference gives.
 
 
@@ -90,14 +88,16 @@ class Batch:
     def unravel(self, flat: Any) -> tuple[Any, ...]:
         """Turn flat indices into `actual` into coordinates from before any values were left out."""
         if self.kept is None:
-            return np.unravel_index(flat, self.actual.shape)
+            return np.unravel_index(flat, self.actual.shape) if self.actual.ndim else ()
         inner = math.prod(self.actual.shape[1:])
         return np.unravel_index(self.kept.indices[flat // inner] * inner + flat % inner, self.kept.among)
 
-    def locate(self, index: Sequence[int]) -> list[int]:
-        """Turn coordinates from `unravel` into those of the whole output."""
-        remaining = iter(index)
-        return [axis if isinstance(axis, int) else axis[next(remaining)] for axis in self.origin]
+    def locate(self, flat: Any) -> Array:
+        """Turn a flat index into `actual`, or a vector of them, into the whole output's coordinates on each axis."""
+        index, coordinates = iter(self.unravel(flat)), np.empty((len(self.origin), *np.shape(flat)), np.int64)
+        for i, axis in enumerate(self.origin):
+            coordinates[i] = axis if isinstance(axis, int) else axis.start + axis.step * next(index)
+        return coordinates
 
     def number_row(self, row: int) -> int:
         """Return the number of a row of `actual` among all batches' rows."""
@@ -105,14 +105,6 @@ class Batch:
             return self.rows_before + row
         first = self.unravel(row * self.actual.shape[-1])
         return self.rows_before + int(np.ravel_multi_index(first, self.kept.among)) // self.kept.among[-1]
-
-    def locate_rows(self, rows: Array) -> list[Array]:
-        """Turn rows of `actual` into coordinates on all but the last axis of the whole output."""
-        index = iter(self.unravel(rows * self.actual.shape[-1]))
-        return [
-            np.full(len(rows), axis) if isinstance(axis, int) else axis.start + axis.step * next(index)
-            for axis in self.origin[:-1]
-        ]
 
     def sum_by_sample(self, *of_each_row: Array) -> Array:
         """Return a column of sums for each sample with rows. Rows that nothing tells apart count as one sample's."""
@@ -122,10 +114,11 @@ class Batch:
         owners = np.unique(index[0], return_inverse=True)[1] if can_tell else np.zeros_like(rows)
         return np.array([np.bincount(owners, values) for values in of_each_row])
 
-    def find_text(self, row: int, rows: int) -> str | None:
+    def find_text(self, row: int) -> str | None:
         if self.passages is not None:
-            sample, position = (int(each[0]) for each in self.locate_rows(np.array([row])))
+            sample, position, _ = self.locate(row * self.actual.shape[-1]).tolist()
             return self.passages.before(sample - self.samples_before, position)
+        rows = math.prod(self.actual.shape[:-1])
         if self.kept is not None:
             row, rows = self.number_row(row) - self.rows_before, math.prod(self.kept.among[:-1])
         if not self.texts or rows % len(self.texts):
@@ -201,6 +194,10 @@ class Comparator(Mode):
     rounds_typed_numbers: ClassVar[bool] = False  # To the other side's narrow dtype. Otherwise they keep their digits.
     whole_axes: ClassVar[int] = 0  # How many of the last axes no mask may cut into.
 
+    # These may depend on the options.
+    same_dtype: bool = False  # The two sides must have one dtype.
+    reads_classes: bool = False  # It judges vectors of scores along `options.axis`, and gets them along the last.
+    blank_in_a_row: float | None = None  # If it judges whole rows, this can stand on both sides for a value left out.
     artefacts: Artefacts | None = None
 
     @property
@@ -212,21 +209,6 @@ class Comparator(Mode):
     def met_nonfinite(self) -> bool:
         """Tell whether a mode that `handles_nan` has failed on NaN or infinity."""
         return False
-
-    @property
-    def same_dtype(self) -> bool:
-        """Tell whether the two sides must have one dtype."""
-        return False
-
-    @property
-    def reads_classes(self) -> bool:
-        """Tell whether it judges vectors of scores. They lie along `options.axis`, and it gets them along the last."""
-        return False
-
-    @property
-    def blank_in_a_row(self) -> float | None:
-        """Return the value that can stand on both sides for one left out, if it judges whole rows."""
-        return -math.inf if self.reads_classes else None
 
     @abstractmethod
     def update(self, batch: Batch) -> None: ...

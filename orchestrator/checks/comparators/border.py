@@ -34,10 +34,8 @@ class Border(Comparator):
     whole_axes = 2
     directions = declare_directions(lower="mismatches", neither="compared")
 
-    def __init__(self, options: Any) -> None:
-        super().__init__(options)
-        self._compared = self._mismatches = self._infinite = 0
-        self._first = ""
+    _compared = _mismatches = _infinite = 0
+    _first = ""
 
     def update(self, batch: Batch) -> None:
         actual, size = batch.actual, self.options.size
@@ -59,18 +57,17 @@ class Border(Comparator):
         wrong = np.asarray(got != wanted) | np.isinf(got)
         if wrong.any() and not self._mismatches:
             *outer, at = first = tuple(int(i) for i in np.unravel_index(wrong.argmax(), wrong.shape))
-            flat = np.ravel_multi_index([*outer, rows[at], columns[at]], actual.shape)
-            place = format_shape(batch.locate([int(i) for i in batch.unravel(flat)]))
-            self._first = f"at {place}: {describe_mismatch(got[first].item(), wanted[first].item())}"
+            place = batch.locate(np.ravel_multi_index([*outer, rows[at], columns[at]], actual.shape)).tolist()
+            self._first = f"at {format_shape(place)}: {describe_mismatch(got[first].item(), wanted[first].item())}"
         self._compared += got.size
         self._mismatches += int(wrong.sum())
         self._infinite += sum(int(np.isinf(chunk).sum()) for (chunk,) in iter_chunks(actual))
 
     def verdict(self) -> Verdict:
         values = plural(self._compared, "border value")
-        message = (
-            f"{self._mismatches:,} of {values} are wrong; first {self._first}" if self._first else f"{values} match"
-        )
+        message = f"{values} match"
+        if self._mismatches:
+            message = f"{self._mismatches:,} of {values} are wrong; first {self._first}"
         if self._infinite:
             message += f"; infinity in {plural(self._infinite, 'value')}"
         metrics: dict[str, float] = {"compared": self._compared, "mismatches": self._mismatches}

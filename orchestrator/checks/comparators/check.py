@@ -1,4 +1,4 @@
-"""Runs a comparator on one output. Structure, shape, dtype and region are settled here, before the mode."""
+"""Run a comparator on one output. Structure, shape, dtype and region are settled here, before the mode."""
 
 import copy
 import dataclasses
@@ -20,7 +20,7 @@ from orchestrator.datasets.batches import Samples
 
 
 class Absent:
-    """It stands for no expected value. None is an optional that is expected to be empty."""
+    """This stands for no expected value. None is an optional that is expected to be empty."""
 
 
 ABSENT = Absent()
@@ -59,33 +59,30 @@ class OutputCheck(RunningCheck):
         elif isinstance(actual, dict):
             own, other = _to_rows(actual, expected)
             unpadded = context.exclusions.unpadded if isinstance(own, list) else None
-            self._update_value(own, other, _describe_item(context, context.samples.labels, unpadded))
+            self._update_value(own, other, _build_item_context(context, context.samples.labels, unpadded))
         elif actual is not None:
             labels: Any = context.samples.labels
             per_item = isinstance(labels, np.ndarray) and labels.shape == (len(actual),)
             for i, item in enumerate(actual):
-                label = labels[i : i + 1] if labels is not None and per_item else labels
+                label = labels[i : i + 1] if per_item else labels
                 other = expected[i] if isinstance(expected, list) else ABSENT
                 unpadded = context.exclusions.unpadded[i] if isinstance(context.exclusions.unpadded, list) else None
-                self._update_value(item, other, _describe_item(context, label, unpadded))
+                self._update_value(item, other, _build_item_context(context, label, unpadded))
 
     def _count_if_by_sample(self, actual: Value, expected: Value | Absent, context: OutputContext) -> int | None:
         """Samples of unequal sizes come as a list, on one side or both, and are judged one by one."""
         if isinstance(expected, PerSample):
             return len(expected)
-        if isinstance(context.samples.labels, PerSample) and (
-            self._comparator.accepts_labels or context.exclusions.ignore
-        ):
-            return len(context.samples.labels)
+        labels = context.samples.labels
+        if isinstance(labels, PerSample) and (self._comparator.accepts_labels or context.exclusions.ignore):
+            return len(labels)
         is_mixed = {type(actual), type(expected)} == {list, np.ndarray}
         return context.size if is_mixed and count_items(actual) == count_items(expected) == context.size else None
 
     def _update_each_sample(self, actual: Any, expected: Any, context: OutputContext, count: int) -> None:
         if any(count_items(side) != count for side in (actual, expected) if not isinstance(side, Absent)):
-            self.fail(
-                f"got {_describe_structure(actual)}, expected an item for each of {plural(count, 'sample')}",
-                "structure",
-            )
+            wanted = f"an item for each of {plural(count, 'sample')}"
+            self.fail(f"got {_describe_structure(actual)}, expected {wanted}", "structure")
             return
         for i in range(count):
             whole = actual, expected, context.samples.labels, context.exclusions.mask, context.exclusions.unpadded
@@ -138,9 +135,9 @@ class OutputCheck(RunningCheck):
 
     def _select(self, actual: Array, expected: Array | None, context: OutputContext) -> Batch:
         mode, batch = self._comparator, self._build_batch(actual, expected, context)
-        selection, batch.classes = Selection(batch), self.setting.classes
+        selection = Selection(batch)
         if mode.reads_classes and actual.ndim == 3 and mode.options.axis in (None, -1, 2):
-            batch.passages, batch.samples_before = context.passages, self._rows - len(actual)
+            batch.passages = context.passages
         if mode.reads_classes and mode.options.axis is not None:
             selection.set_class_axis(mode.options.axis)
         exclusions = context.exclusions._replace(unpadded=None) if mode.whole_axes else context.exclusions
@@ -164,10 +161,12 @@ class OutputCheck(RunningCheck):
         origin: tuple[int | range, ...] = tuple(map(range, shape))
         if shape:
             origin = (range(self._rows, self._rows + shape[0]), *origin[1:])
-        self._rows += shape[0] if shape else 1
         self._counts_samples &= counts_samples
         labels = context.samples.labels if isinstance(context.samples.labels, np.ndarray) else None
-        return Batch(actual, expected, labels, texts, origin, shape, None, self._counts_samples, self._vectors)
+        batch = Batch(actual, expected, labels, texts, origin, shape, None, self._counts_samples, self._vectors)
+        batch.samples_before, batch.classes = self._rows, self.setting.classes
+        self._rows += shape[0] if shape else 1
+        return batch
 
     def _require_classes(self, batch: Batch) -> None:
         shape = batch.full_shape
@@ -197,18 +196,16 @@ class OutputCheck(RunningCheck):
         return self._fault is None
 
     def verdict(self) -> Verdict:
-        return self._comparator.verdict() if self._elements else self._judge_emptiness()
-
-    def _judge_emptiness(self) -> Verdict:
+        if self._elements:
+            return self._comparator.verdict()
         if self._had_values:
             raise DataError("every value is left out, by `mask`, by `ignore` or as padding, so nothing is judged")
         if not self._comparator.passes_empty:
             raise DataError(f"the output is empty, so mode {self.mode} has nothing to judge")
-        metrics: dict[str, float] = {"compared": 0, "mismatches": 0, "max_abs_error": 0}
-        return Verdict(True, metrics, "both sides are empty")
+        return Verdict(True, {"compared": 0, "mismatches": 0, "max_abs_error": 0}, "both sides are empty")
 
 
-def _describe_item(context: OutputContext, labels: Any, unpadded: Any) -> OutputContext:
+def _build_item_context(context: OutputContext, labels: Any, unpadded: Any) -> OutputContext:
     """Nothing says that an item of a sequence or a map has a row for each sample."""
     exclusions = context.exclusions._replace(unpadded=unpadded)
     return OutputContext(Samples(labels=labels), None, exclusions, as_typed=context.as_typed)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from pydantic import Field
 
-from orchestrator.checks.base import NUMBER_KINDS, Share
+from orchestrator.checks.base import Share
 from orchestrator.checks.comparators.elementwise.engine import Elementwise, ElementwiseOptions
 from orchestrator.checks.comparators.elementwise.rule import Rule
 from orchestrator.common.dtypes import Array, DType
@@ -27,18 +27,13 @@ def dual_error(d: Any, a: Any, e: Any, constants: tuple[float, float, float]) ->
 
 class DualThreshold(Elementwise):
     Options = DualThresholdOptions
-    kinds = NUMBER_KINDS
-
-    @property
-    def _floor(self) -> float:
-        return float(2**-14 / self.options.threshold)
 
     def make_rule(self, actual: DType, expected: DType) -> Rule:
-        return Rule(dual_error, relative=self.options.threshold, extra=self._floor, cap=self.options.cap)
+        threshold = self.options.threshold
+        return Rule(dual_error, relative=threshold, extra=2**-14 / threshold, cap=self.options.cap)
 
-    def describe_limits(self, rule: Rule) -> str:
+    def describe_limits(self) -> str:
         return f"threshold {self.options.threshold:g}, cap {self.options.cap:g}"
 
     def compute_rate(self, d: Array, larger: Array) -> Array:
-        rate: Array = dual_error(d, larger, larger, (0.0, self.options.threshold, self._floor))[0]
-        return rate
+        return np.asarray(dual_error(d, larger, larger, self.rule.constants)[0])

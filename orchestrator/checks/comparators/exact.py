@@ -13,5 +13,5 @@ class Exact(Elementwise):
     def make_rule(self, actual: DType, expected: DType) -> Rule:
         return Rule(within_sum)
 
-    def describe_limits(self, rule: Rule) -> str:
+    def describe_limits(self) -> str:
         return "compared exactly"

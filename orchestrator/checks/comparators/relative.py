@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 from pydantic import Field
 
-from orchestrator.checks.base import NUMBER_KINDS
 from orchestrator.checks.comparators.elementwise.engine import Elementwise, ElementwiseOptions
 from orchestrator.checks.comparators.elementwise.rule import Rule
 from orchestrator.common.dtypes import DType
@@ -25,10 +24,9 @@ def relative_error(d: Any, a: Any, e: Any, constants: tuple[float, float, float]
 
 class Relative(Elementwise):
     Options = RelativeOptions
-    kinds = NUMBER_KINDS
 
     def make_rule(self, actual: DType, expected: DType) -> Rule:
         return Rule(relative_error, max(self.options.floor, _SMALLEST_FLOAT), self.options.max_error)
 
-    def describe_limits(self, rule: Rule) -> str:
+    def describe_limits(self) -> str:
         return f"max_error {self.options.max_error:g}, floor {self.options.floor:g}"

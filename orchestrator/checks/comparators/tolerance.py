@@ -2,15 +2,15 @@
 
 import dataclasses
 import decimal
+import functools
 import math
 
 import numpy as np
 from pydantic import Field
 
 from orchestrator.checks.base import NUMBER_KINDS, Share, Verdict
-from orchestrator.checks.comparators.elementwise import rule
 from orchestrator.checks.comparators.elementwise.engine import Elementwise, ElementwiseOptions
-from orchestrator.checks.comparators.elementwise.rule import Rule, measure, within_sum
+from orchestrator.checks.comparators.elementwise.rule import Rule, measure, measure_around, within_sum
 from orchestrator.checks.numerics.chunks import find_peak
 from orchestrator.common import dtypes
 from orchestrator.common.dtypes import Array, DType
@@ -50,7 +50,8 @@ class Tolerance(Elementwise):
             rtol, atol = max(DEFAULTS.get(dtypes.name_of(dtype), (0.0, 0.0)) for dtype in (actual, expected))
         if self.options.wrap and "complex" in (dtypes.kind_of(actual), dtypes.kind_of(expected)):
             raise DataError("`wrap` makes no sense for complex values")
-        return Rule(within_sum, atol, rtol, distance=self._measure_wrapped if self.options.wrap else None)
+        distance = functools.partial(measure_around, self.options.wrap) if self.options.wrap else None
+        return Rule(within_sum, atol, rtol, distance=distance)
 
     def fit_rule(self, rule: Rule, expected: Array) -> Rule:
         """Narrow the default `atol`, which suits values near 1 and would pass anything among far smaller ones."""
@@ -63,24 +64,14 @@ class Tolerance(Elementwise):
         self._widest_atol = max(self._widest_atol, rule.absolute)
         return rule
 
-    def _measure_wrapped(self, a: Array, e: Array) -> Array:
-        period = self.options.wrap
-        if rule.have_exact_distance(a, e) and period.is_integer() and period < 2**64:
-            period = np.uint64(period)
-            rest = rule.measure_integer_gap(a, e) % period
-        else:
-            rest = np.abs(rule.subtract(a, e)) % period
-        nearest: Array = np.minimum(rest, period - rest)
-        return nearest
-
-    def describe_limits(self, rule: Rule) -> str:
+    def describe_limits(self) -> str:
         wrap = f", wrap {self.options.wrap:g}" if self.options.wrap else ""
-        return f"atol {rule.absolute:g}, rtol {rule.relative:g}{wrap}"
+        return f"atol {self.rule.absolute:g}, rtol {self.rule.relative:g}{wrap}"
 
-    def add_figures(self, verdict: Verdict, rule: Rule) -> None:
+    def add_figures(self, verdict: Verdict) -> None:
         if verdict.passed or self.tally.unmatched or "max_abs_error" not in verdict.metrics:
             return
-        atol, excess = self._widest_atol, self.tally.max_excess
+        rule, atol, excess = self.rule, self._widest_atol, self.tally.max_excess
         allowed = self.count_allowed(int(verdict.metrics["compared"]))
         if allowed and self.options.per == "element" and self.evidence.pairs.stride == 1:
             atol, measured = rule.absolute, measure(rule, *self.evidence.pairs.join())

@@ -25,8 +25,8 @@ class Ulp(Elementwise):
             raise DataError(f"steps between {dtypes.name_of(actual)} and {dtypes.name_of(expected)} make no sense")
         return Rule(within_sum, float(min(self.options.max_ulp, 2**64)), distance=count_steps)
 
-    def describe_limits(self, rule: Rule) -> str:
+    def describe_limits(self) -> str:
         return f"max_ulp {self.options.max_ulp:,}"
 
-    def add_figures(self, verdict: Verdict, rule: Rule) -> None:
+    def add_figures(self, verdict: Verdict) -> None:
         verdict.metrics["max_ulp"] = self.tally.max_distance

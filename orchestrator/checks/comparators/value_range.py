@@ -1,7 +1,7 @@
 """Check that every value is finite and within bounds, with nothing to compare with."""
 
 import math
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from pydantic import Field, model_validator
@@ -35,11 +35,9 @@ class Range(Comparator):
     handles_nan = True
     directions = declare_directions(lower="mismatches", neither="compared min max")
 
-    def __init__(self, options: Any) -> None:
-        super().__init__(options)
-        self._compared = self._outside = 0
-        self._lowest, self._highest = math.inf, -math.inf
-        self._first = ""
+    _compared = _outside = 0
+    _lowest, _highest = math.inf, -math.inf
+    _first = ""
 
     @property
     def has_failed(self) -> bool:
@@ -54,7 +52,7 @@ class Range(Comparator):
             values = dtypes.widen(chunk)
             outside = np.flatnonzero(~self._mark_inside(values))
             if len(outside) and not self._outside:
-                index = batch.locate([int(x) for x in batch.unravel(i * CHUNK + outside[0])])
+                index = batch.locate(i * CHUNK + outside[0]).tolist()
                 value = format_beside(values[outside[0]].item(), self.options.min, self.options.max)
                 self._first = f"{value} at {format_shape(index)}"
             self._compared += len(values)
@@ -74,10 +72,8 @@ class Range(Comparator):
                 values = values.astype(np.float64)
         if inside.any():
             finite = values[inside]
-            self._lowest, self._highest = (
-                min(self._lowest, finite.min().item()),
-                max(self._highest, finite.max().item()),
-            )
+            self._lowest = min(self._lowest, finite.min().item())
+            self._highest = max(self._highest, finite.max().item())
         if low is not None:
             inside &= values >= low
         if high is not None:
@@ -88,10 +84,10 @@ class Range(Comparator):
         metrics: dict[str, float] = {"compared": self._compared, "mismatches": self._outside}
         bounds = [f"{sign} {x:g}" for sign, x in (("≥", self.options.min), ("≤", self.options.max)) if x is not None]
         wanted, values = " and ".join(["finite", *bounds]), plural(self._compared, "value")
-        message = f"{self._outside:,} of {values} are not {wanted}" if self._outside else f"{values}, all {wanted}"
+        message, margins = f"{values}, all {wanted}", []
         if self._outside:
-            message += f"; the first is {self._first}"
-        margins = [Margin.at_most("values outside", self._outside, 0)] if self._outside else []
+            message = f"{self._outside:,} of {values} are not {wanted}; the first is {self._first}"
+            margins.append(Margin.at_most("values outside", self._outside, 0))
         if self._lowest <= self._highest:
             if self.options.min is not None:
                 margins.append(Margin.at_least("lowest value", self._lowest, self.options.min))

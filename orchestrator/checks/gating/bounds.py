@@ -6,14 +6,14 @@ Clopper and Pearson's bound.
 """
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from orchestrator.checks.gating.gates import Figure, Gate, compute_figures
-from orchestrator.checks.gating.scoring import Scoring
+from orchestrator.checks.gating.scoring import Scores, Scoring
 from orchestrator.common.dtypes import Array
 
 _FEWEST_DRAWS_FOR_A_FORECAST = 250
@@ -24,7 +24,7 @@ _WEIGHTS_AT_ONCE = 1_000_000
 
 
 @dataclass
-class Bound:
+class ConfidenceBound:
     """A bound limits one figure, from one side."""
 
     figure: float
@@ -55,21 +55,20 @@ class Bound:
         pull = np.polyfit(share, shift, 1)[0]
         scatter, sign = shift - pull * share, 1 if self.is_floor else -1
 
-        def bound_at(scale: float) -> float:
+        scale = 1.0
+        while self.samples * scale <= _MOST_SAMPLES:
             pulled = pull * extra / (self.samples * scale + extra)
-            return sign * self._take_quantile(self.figure + pulled + scatter / math.sqrt(scale))
+            if sign * self._take_quantile(self.figure + pulled + scatter / math.sqrt(scale)) >= sign * gate.limit:
+                return max(int(float(f"{self.samples * scale:.2g}")), self.samples + 1)
+            scale *= 1.05
+        return None
 
-        return count_samples_to_decide(self.samples, bound_at, sign * gate.limit)
+
+Bounds = dict[tuple[Figure, bool], ConfidenceBound]  # By figure, and by whether it is a floor.
 
 
-def compute_bounds(
-    metric: Scoring[Any],
-    own: Sequence[Any],
-    theirs: Sequence[Any] | None,
-    counts: Array,
-    figures: dict[Figure, float],
-) -> dict[tuple[Figure, bool], Bound]:
-    """Return bounds by figure and by whether they are floors. A statistic stands for `counts` samples."""
+def compute_bounds(metric: Scoring[Any], scores: Scores, figures: dict[Figure, float]) -> Bounds:
+    own, theirs, counts = scores.own, scores.theirs, scores.counts
     confidence, rises = metric.options.confidence, metric.higher_is_better
     worst, best = metric.find_extremes(own, counts)
     sides = {"model": [*own, worst]} | ({} if theirs is None else {"reference": [*theirs, best]})
@@ -82,7 +81,7 @@ def compute_bounds(
     if "model at its best" in values:
         draws["value", not rises] = values["model at its best"]
     return {
-        (name, is_floor): Bound(figures[name], each, extra_weights, int(counts.sum()), is_floor, confidence)
+        (name, is_floor): ConfidenceBound(figures[name], each, extra_weights, int(counts.sum()), is_floor, confidence)
         for (name, is_floor), each in draws.items()
     }
 
@@ -94,7 +93,7 @@ def _draw_values(
     scorers = {side: metric.make_scorer(samples) for side, samples in sides.items()}
     values: dict[str, list[Array]] = {side: [] for side in sides}
     last = []
-    for drawn in draw_weights(counts, confidence):
+    for drawn in _draw_weights(counts, confidence):
         weights = np.ceil(drawn * _GRID) / _GRID
         last.append(weights[-1].copy())
         for side, scorer in scorers.items():
@@ -102,7 +101,7 @@ def _draw_values(
     return {side: np.concatenate(parts) for side, parts in values.items()}, np.concatenate(last)
 
 
-def draw_weights(counts: Array, confidence: float) -> Iterator[Array]:
+def _draw_weights(counts: Array, confidence: float) -> Iterator[Array]:
     """Yield a Bayesian bootstrap's weights in parts of [samples, draws]. Each row stands for `counts` samples."""
     # More samples make a draw dearer and the bound narrower, so that fewer draws place it well enough.
     draws = round(max(_MOST_DRAWS / math.sqrt(len(counts)), _FEWEST_DRAWS, 10 / (1 - confidence)))
@@ -112,22 +111,8 @@ def draw_weights(counts: Array, confidence: float) -> Iterator[Array]:
         yield random.standard_gamma(counts[:, None], (len(counts), min(step, draws - start)))
 
 
-def bound_ratio(parts: Array, extra: float, confidence: float, *, is_floor: bool) -> float:
-    """Bound Σ parts[0] / Σ parts[1], given a column for each sample. One is added, whose ratio is `extra`."""
-    largest = parts[1].max()
-    table = np.column_stack([parts, [extra * largest, largest]])
-    above, below = np.hstack([table @ weights for weights in draw_weights(np.ones(table.shape[1]), confidence)])
-    figure = float(parts[0].sum() / parts[1].sum())
-    if is_floor:
-        return min(float(np.quantile(above / below, 1 - confidence, method="lower")), figure)
-    return max(float(np.quantile(above / below, confidence, method="higher")), figure)
-
-
-def count_samples_to_decide(rows: int, bound_at_scale: Callable[[float], float], bar: float) -> int | None:
-    """Estimate how many rows would lift the bound over the bar, if the rates stayed as they are."""
-    scale = 1.0
-    while bound_at_scale(scale) < bar:
-        scale *= 1.05
-        if rows * scale > _MOST_SAMPLES:
-            return None
-    return max(int(float(f"{rows * scale:.2g}")), rows + 1)
+def bound_ratio(sums: Array, sizes: Array, extra: float, confidence: float) -> float:
+    """Bound Σ sums / Σ sizes from above, given both for each sample. One is added, whose ratio is `extra`."""
+    table = np.column_stack([[sums, sizes], [extra * sizes.max(), sizes.max()]])
+    above, below = np.hstack([table @ weights for weights in _draw_weights(np.ones(table.shape[1]), confidence)])
+    return max(float(np.quantile(above / below, confidence, method="higher")), float(sums.sum() / sizes.sum()))

@@ -1,7 +1,7 @@
 """Define the limits that `top_k` and any metric take, and the figures that they apply to."""
 
 import math
-from decimal import Decimal, InvalidOperation
+from decimal import Decimal
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
 import numpy as np
@@ -21,7 +21,7 @@ def _as_fraction(value: Any) -> Any:
         return value
     try:
         return float(Decimal(value.strip().removesuffix("%")) / (100 if value.strip().endswith("%") else 1))
-    except (InvalidOperation, ArithmeticError):
+    except ArithmeticError:
         raise ValueError('must be a number such as 0.015, or a percentage such as "1.5%"') from None
 
 

@@ -1,53 +1,22 @@
-"""Turn the statistics of all samples into a score's figures, and tell whether its gates hold."""
+"""Turn both sides' scores into figures, and tell whether the gates on them hold."""
 
 import math
-from collections import Counter
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from orchestrator.checks.base import Verdict
-from orchestrator.checks.gating.bounds import Bound, compute_bounds
+from orchestrator.checks.gating.bounds import Bounds, ConfidenceBound, compute_bounds
 from orchestrator.checks.gating.gates import Figure, Gate, compute_figures
-from orchestrator.checks.gating.scoring import Scoring
-from orchestrator.common.dtypes import Array
+from orchestrator.checks.gating.scoring import Scores, Scoring
 from orchestrator.common.errors import DataError
 from orchestrator.common.wording import format_number, format_percent
 
-# How many samples have each pair of statistics: the model's, and the reference's or None.
-Tally = Counter[tuple[Any, Any]]
 _WORTHLESS_REFERENCE = (
     "its gates go by the reference, whose own answers are worthless; "
     "check the labels and the preprocessing, or add a gate on the value itself"
 )
 _NEARLY_WORTHLESS, _MOST_BY_LUCK = 0.1, 0.3  # These are shares of the way from a worthless value to the best.
-
-
-class Scores(NamedTuple):
-    """This holds both sides' statistics, how many samples each stands for, and their values."""
-
-    own: list[Any]
-    theirs: list[Any] | None
-    counts: Array
-    value: float
-    reference: float | None
-
-
-@np.errstate(all="ignore")
-def score_sides(scoring: Scoring[Any], tally: Tally) -> Scores:
-    own, theirs = ([pair[side] for pair in tally] for side in (0, 1))
-    counts = np.array(list(tally.values()), np.float64)
-    value = _compute_value(scoring, own, counts, "these samples")
-    if theirs[0] is None:
-        return Scores(own, None, counts, value, None)
-    return Scores(own, theirs, counts, value, _compute_value(scoring, theirs, counts, "the reference's answers"))
-
-
-def _compute_value(scoring: Scoring[Any], samples: list[Any], counts: Array, subject: str) -> float:
-    value = float(scoring.make_scorer(samples)(counts[:, None])[0])
-    if not math.isfinite(value):
-        raise DataError(f"the metric is undefined on {subject}: {scoring.undefined_when}")
-    return value
 
 
 @np.errstate(all="ignore")
@@ -56,16 +25,12 @@ def apply_gates(verdict: Verdict, scoring: Scoring[Any], scores: Scores, *, refe
     figures, gates = _list_figures(scoring, scores.value, scores.reference), scoring.options.stated
     for gate in gates:
         if gate.figure not in figures:
-            why = (
-                "no value"
-                if scores.reference is None
-                else f"the value {format_number(scores.reference)}; use `max_drop`"
-            )
+            why = "no value"
+            if scores.reference is not None:
+                why = f"the value {format_number(scores.reference)}; use `max_drop`"
             raise DataError(f"`{gate.key}` has nothing to go by, since the reference has {why}")
     verdict.metrics |= {str(name): figure for name, figure in figures.items() if name != "value"}
-    bounds = (
-        compute_bounds(scoring, scores.own, scores.theirs, scores.counts, figures) if scoring.options.confidence else {}
-    )
+    bounds = compute_bounds(scoring, scores, figures) if scoring.options.confidence else {}
     _add_bounds(verdict, bounds, gates, scoring.value_name)
     for gate in gates:
         _apply(gate, figures[gate.figure], bounds.get((gate.figure, gate.is_floor)), verdict)
@@ -80,7 +45,7 @@ def _list_figures(scoring: Scoring[Any], value: float, reference: float | None) 
     return {name: float(figure) for name, figure in figures.items() if not np.isnan(figure)}
 
 
-def _add_bounds(verdict: Verdict, bounds: dict[tuple[Figure, bool], Bound], gates: list[Gate], value: str) -> None:
+def _add_bounds(verdict: Verdict, bounds: Bounds, gates: list[Gate], value: str) -> None:
     """Add the bounds. The value's better side takes the usual name, unless a gate needs the one on its worse side."""
     on_both_sides = sum(gate.figure == "value" for gate in gates) == 2
     for (figure, _), bound in bounds.items():
@@ -88,7 +53,7 @@ def _add_bounds(verdict: Verdict, bounds: dict[tuple[Figure, bool], Bound], gate
         verdict.metrics[f"{value}_other_bound" if on_both_sides and name in verdict.metrics else name] = bound.value
 
 
-def _apply(gate: Gate, figure: float, bound: Bound | None, verdict: Verdict) -> None:
+def _apply(gate: Gate, figure: float, bound: ConfidenceBound | None, verdict: Verdict) -> None:
     verdict.margins.append(margin := gate.build_margin(figure, bound.value if bound else None))
     verdict.passed &= margin.holds
     subject = f"the {gate.share_name or 'value'}" if gate.figure == "value" else f"{gate.figure} {gate.show(figure)}"
@@ -96,7 +61,7 @@ def _apply(gate: Gate, figure: float, bound: Bound | None, verdict: Verdict) -> 
     verdict.message += f"; {subject} {link} {gate.describe_limit(margin.holds)}"
 
 
-def _say_what_would_decide(verdict: Verdict, gates: list[Gate], bounds: dict[tuple[Figure, bool], Bound]) -> None:
+def _say_what_would_decide(verdict: Verdict, gates: list[Gate], bounds: Bounds) -> None:
     with_bounds = [(gate, bounds[gate.figure, gate.is_floor]) for gate in gates]
     needed = [bound.forecast_samples(gate) for gate, bound in with_bounds if not gate.admits(bound.value)]
     verdict.message += "; these samples can't decide, and "

@@ -1,16 +1,30 @@
 """To the gates, a score is a formula over the samples' statistics, in which each sample has a weight."""
 
+import math
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
 from orchestrator.common.dtypes import Array
+from orchestrator.common.errors import DataError
 
 Statistics = TypeVar("Statistics", bound=Hashable)
 Numbers = tuple[float, ...]
 Scorer = Callable[[Array], Array]  # Weights, [samples, draws] → the value in each draw; NaN where there is none.
+SampleCounts = Counter[tuple[Any, Any]]  # By pair of statistics: the model's, and the reference's or None.
+
+
+class Scores(NamedTuple):
+    """This holds both sides' statistics, how many samples each stands for, and their values."""
+
+    own: list[Any]
+    theirs: list[Any] | None
+    counts: Array
+    value: float
+    reference: float | None
 
 
 class Extremes(NamedTuple, Generic[Statistics]):
@@ -45,6 +59,21 @@ class Scoring(ABC, Generic[Statistics]):
     def estimate_optimism(self, samples: Sequence[Statistics]) -> float:
         """Return by how much so few samples may raise the value, in a way that resampling them can't show."""
         return 0.0
+
+    @np.errstate(all="ignore")
+    def score_sides(self, tally: SampleCounts) -> Scores:
+        own, theirs = ([pair[side] for pair in tally] for side in (0, 1))
+        counts = np.array(list(tally.values()), np.float64)
+        value = self._score_side(own, counts, "these samples")
+        if theirs[0] is None:
+            return Scores(own, None, counts, value, None)
+        return Scores(own, theirs, counts, value, self._score_side(theirs, counts, "the reference's answers"))
+
+    def _score_side(self, samples: list[Any], counts: Array, subject: str) -> float:
+        value = float(self.make_scorer(samples)(counts[:, None])[0])
+        if not math.isfinite(value):
+            raise DataError(f"the metric is undefined on {subject}: {self.undefined_when}")
+        return value
 
 
 class SumScoring(Scoring[Numbers]):

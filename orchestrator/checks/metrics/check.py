@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from orchestrator.checks.base import Verdict
-from orchestrator.checks.gating.judging import Scores, Tally, apply_gates, score_sides
+from orchestrator.checks.gating.judging import apply_gates
+from orchestrator.checks.gating.scoring import SampleCounts, Scores
 from orchestrator.checks.metrics import samples
 from orchestrator.checks.metrics.base import TaskMetric
 from orchestrator.checks.metrics.boxes.scenes import Layers, Scenes, Subject
@@ -57,7 +58,7 @@ class MetricCheck(RunningCheck):
         metric.know_classes(setting.classes or {})
         self._metric, self._changes, self._spans = metric, Changes(metric), Spans()
         self.higher_is_better = metric.higher_is_better
-        self._tally: Tally = Counter()
+        self._tally: SampleCounts = Counter()
         self._confusion, self._scenes, self._has_labels = ConfusionCounts(), Scenes(metric), False
         self._row, self._sameness = 0, Sameness()
 
@@ -149,7 +150,7 @@ class MetricCheck(RunningCheck):
             why = "every sample is left out, by `mask` or by `ignore`" if self._row else "the output is empty"
             raise DataError(f"{why}, so nothing is judged")
         self._metric.finish()
-        scores = score_sides(self._metric, self._tally)
+        scores = self._metric.score_sides(self._tally)
         verdict = self._report_values(scores)
         guesses = self._sameness.ignores_the_labels or self._confusion.reference_guesses()
         apply_gates(verdict, self._metric, scores, reference_guesses=guesses)

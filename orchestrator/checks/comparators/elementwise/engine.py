@@ -1,4 +1,4 @@
-"""Count mismatches against a budget, and says what went wrong."""
+"""Count mismatches against a budget, and say what went wrong."""
 
 import dataclasses
 import math
@@ -10,7 +10,7 @@ import numpy as np
 from pydantic import Field
 
 from orchestrator import plugins
-from orchestrator.checks.base import Batch, Comparator, Share, Verdict, declare_directions
+from orchestrator.checks.base import NUMBER_KINDS, Batch, Comparator, Share, Verdict, declare_directions
 from orchestrator.checks.comparators.elementwise.error_report import ErrorReport
 from orchestrator.checks.comparators.elementwise.evidence import Evidence
 from orchestrator.checks.comparators.elementwise.rule import TINY, NonFinite, Rule, measure
@@ -39,15 +39,15 @@ class ElementwiseOptions(plugins.Options):
 
 class Elementwise(Comparator):
     Options: ClassVar[type[plugins.Options]] = ElementwiseOptions
-    handles_nan = True
-    passes_empty = True
-    judges_zeros = True
+    kinds = NUMBER_KINDS
+    handles_nan = passes_empty = judges_zeros = True
     directions = declare_directions(
         lower="mismatches max_abs_error max_ulp", neither="compared bound_used passing_atol"
     )
 
     def __init__(self, options: Any) -> None:
         super().__init__(options)
+        self.same_dtype, self.blank_in_a_row = options.check_dtype, 0 if options.per == "row" else None
         self.tally = Tally()
         self.evidence = Evidence()
         self._rules: dict[tuple[DType, DType], Rule] = {}
@@ -59,7 +59,7 @@ class Elementwise(Comparator):
     def make_rule(self, actual: DType, expected: DType) -> Rule: ...
 
     @abstractmethod
-    def describe_limits(self, rule: Rule) -> str:
+    def describe_limits(self) -> str:
         """Put the rule's bounds in words."""
 
     def fit_rule(self, rule: Rule, expected: Array) -> Rule:
@@ -70,16 +70,8 @@ class Elementwise(Comparator):
         """Compute the error report's `RateDiff`."""
         return d / larger
 
-    def add_figures(self, verdict: Verdict, rule: Rule) -> None:
+    def add_figures(self, verdict: Verdict) -> None:
         """Add the metrics and the advice that only this mode has."""
-
-    @property
-    def same_dtype(self) -> bool:
-        return bool(self.options.check_dtype)
-
-    @property
-    def blank_in_a_row(self) -> float | None:
-        return 0 if self.options.per == "row" else None
 
     @property
     def has_failed(self) -> bool:
@@ -102,7 +94,7 @@ class Elementwise(Comparator):
             self._rules[key] = rule if rule.nonfinite == nonfinite else dataclasses.replace(rule, nonfinite=nonfinite)
         rule, self._is_text = self.fit_rule(self._rules[key], expected), actual.dtype == TEXT
         if not self._mismatches:  # The message gives the bounds under which the first mismatch arose.
-            self._rule = rule
+            self.rule = rule
         per_row = self.options.per == "row"
         with np.errstate(all="ignore"):
             found = scan(rule, actual, expected)
@@ -131,9 +123,8 @@ class Elementwise(Comparator):
                 return
         found = scan(rule, _make_zeros(expected, zero), expected)
         self._zero_mismatches += found.count_failing_rows() if self.options.per == "row" else found.tally.mismatches
-        self._zeros_may_pass = not (
-            self._explain_outright(found.tally) or (found.failing and not self.options.max_mismatch)
-        )
+        is_over_budget = found.failing and not self.options.max_mismatch
+        self._zeros_may_pass = not (is_over_budget or self._explain_outright(found.tally))
 
     def _plainly_rejects_zeros(self, rule: Rule, expected: Array) -> bool:
         """Look at the first few values only, which mostly show it at no cost."""
@@ -146,12 +137,12 @@ class Elementwise(Comparator):
         """Say why these mismatches fail whatever the budget, if they do."""
         if tally.unmatched:
             return f"{tally.unmatched:,} with NaN or infinity"
-        if tally.mismatches and tally.max_mismatch_error >= self._rule.cap:
+        if tally.mismatches and tally.max_mismatch_error >= self.rule.cap:
             return f"an error of {format_number(tally.max_mismatch_error, 3)} reaches the cap"
         return None
 
     def _build_margins(self, allowed: int) -> list[Margin]:
-        tally, rule = self.tally, self._rule
+        tally, rule = self.tally, self.rule
         has_bound = bool(rule.absolute or rule.relative) and not self._is_text
         if has_bound and not allowed and tally.max_score < 1 / math.sqrt(TINY):  # Past that, the bound was 0 there.
             margins = [Margin.at_most("worst error ÷ what is allowed", tally.max_score, 1)]
@@ -175,32 +166,26 @@ class Elementwise(Comparator):
         )
         if not self._is_text:
             verdict.metrics["max_abs_error"] = self.tally.max_abs_error
-        things, limits = (
-            plural(self._compared, "row" if self.options.per == "row" else "value"),
-            self.describe_limits(self._rule),
-        )
+        things = plural(self._compared, "row" if self.options.per == "row" else "value")
+        limits = self.describe_limits()
         match = "matches" if self._compared == 1 else "match"
         if self._mismatches:
-            notes = [
-                format_percent(self._mismatches / self._compared),
-                f"{allowed:,} allowed" if allowed else None,
-                outright,
-            ]
+            share = format_percent(self._mismatches / self._compared)
+            notes = [share, f"{allowed:,} allowed" if allowed else None, outright]
             verdict.message = f"{self._mismatches:,} of {things} mismatch ({', '.join(filter(None, notes))}), {limits}"
         elif self.tally.max_score:
             verdict.metrics["bound_used"] = self.tally.max_score
-            verdict.message = (
-                f"{things} {match}, {limits}; the worst uses {format_percent(self.tally.max_score)} of its bound"
-            )
+            used = format_percent(self.tally.max_score)
+            verdict.message = f"{things} {match}, {limits}; the worst uses {used} of its bound"
         else:
             verdict.message = f"{things} {match} exactly"
         with np.errstate(all="ignore"):
             if not verdict.passed:
-                verdict.explanation = self.evidence.explain(self._rule)
+                verdict.explanation = self.evidence.explain(self.rule)
                 verdict.message += f"; worst {_describe_worst(verdict.explanation.worst[0], self._is_text)}"
                 if where := self.evidence.describe_extent():
                     verdict.message += f"; all within {where}"
-            self.add_figures(verdict, self._rule)
+            self.add_figures(verdict)
         if self._report:
             self._report.close(keep=not verdict.passed)
         return verdict

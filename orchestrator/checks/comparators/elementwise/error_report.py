@@ -41,7 +41,7 @@ class ErrorReport:
             self._write(str(self._files) if self._files else "")
             return
         for number in range(self._files):
-            self._path(str(number)).unlink()
+            self._name_file(str(number)).unlink()
 
     def _append(self, lines: list[str]) -> None:
         self._pending.write("".join(lines).encode())
@@ -50,12 +50,12 @@ class ErrorReport:
     def _has_room(self) -> bool:
         return self._artefacts.all_mismatches or self._rows < ROWS_PER_FILE
 
-    def _path(self, number: str) -> Path:
+    def _name_file(self, number: str) -> Path:
         return Path(f"{self._artefacts.prefix}_error_report{number}.csv")
 
     def _write(self, number: str) -> None:
-        self._path(number).parent.mkdir(parents=True, exist_ok=True)
-        self._path(number).write_bytes(HEADER.encode() + self._pending.read())
+        self._name_file(number).parent.mkdir(parents=True, exist_ok=True)
+        self._name_file(number).write_bytes(HEADER.encode() + self._pending.read())
         self._pending, self._rows = Spool(), 0
         self._files += 1
 
@@ -82,10 +82,7 @@ def _quote_cell(text: str) -> str:
 
 def _index_whole_batch(batch: Batch, indices: Array) -> Array:
     """Turn flat indices among the judged values into flat indices within the batch."""
-    if batch.region is None and batch.kept is None:
+    if not batch.full_shape or (batch.region is None and batch.kept is None):
         return indices
-    kept = iter(batch.unravel(indices) if batch.actual.ndim else ())
-    region = batch.region or (slice(None),) * len(batch.full_shape)
-    axes = [np.arange(size)[part] for size, part in zip(batch.full_shape, region, strict=True)]
-    coordinates = [axis[next(kept)] if axis.ndim else np.full(len(indices), axis) for axis in axes]
-    return np.asarray(np.ravel_multi_index(coordinates, batch.full_shape)) if coordinates else indices
+    first, *others = batch.locate(indices)
+    return np.asarray(np.ravel_multi_index([first - batch.samples_before, *others], batch.full_shape))

@@ -169,12 +169,11 @@ class Evidence:
     def _grow_box(self, batch: Batch, spots: Array) -> None:
         if batch.actual.ndim == 0:
             return
-        coordinates = batch.unravel(spots)
-        corners = [batch.locate([int(end(axis)) for axis in coordinates]) for end in (np.min, np.max)]
-        if self._box is not None and self._box.shape[1] != len(corners[0]):
+        points = batch.locate(spots)
+        if self._box is not None and self._box.shape[1] != len(points):
             self._box_is_whole = False
             return
-        corners += [] if self._box is None else self._box.tolist()
+        corners = [points.min(axis=1), points.max(axis=1), *(() if self._box is None else self._box)]
         self._box = np.array([np.min(corners, axis=0), np.max(corners, axis=0)])
 
     def describe_extent(self) -> str | None:
@@ -194,17 +193,13 @@ class Evidence:
         rows, columns = min(self._rows, _MAP_ROWS), min(self._columns, _MAP_COLUMNS)
         spots = self._spots.join()
         cells = np.histogram2d(spots[:, 0], spots[:, 1], bins=(rows, columns), range=((0, self._rows), (0, 1)))[0]
+        counts, is_sampled = cells.astype(int).tolist(), len(spots) < self._spots_seen
         return Explanation(
             worst=worst,
             first=self._first,
             last=self._last,
             histogram=_build_histogram(measure(rule, a, e), sampled=self.pairs.stride > 1),
-            error_map=ErrorMap(
-                rows=self._rows,
-                columns=self._columns,
-                cells=cells.astype(int).tolist(),
-                sampled=len(spots) < self._spots_seen,
-            ),
+            error_map=ErrorMap(rows=self._rows, columns=self._columns, cells=counts, sampled=is_sampled),
             patterns=patterns,
         )
 
@@ -213,26 +208,20 @@ def _describe(batch: Batch, scan: Scan, indices: Array) -> list[Mismatch]:
     a, e = take_flat(scan.actual, indices), take_flat(scan.expected, indices)
     measured = measure(scan.rule, a, e)
     errors = measured.error if measured.unmatched is None else np.where(measured.unmatched, np.inf, measured.error)
-    places = [batch.locate([int(i) for i in batch.unravel(flat)]) for flat in indices]
+    places = batch.locate(indices).T.tolist()
     columns = places, dtypes.widen(a).tolist(), dtypes.widen(e).tolist(), errors.tolist(), measured.bound.tolist()
-    return [
-        Mismatch(
-            index=at,
-            sample=at[0] if at and batch.counts_samples else None,
-            **_to_fields(x, y),
-            error=error,
-            bound=bound,
-        )
-        for at, x, y, error, bound in zip(*columns, strict=True)
-    ]
+    mismatches = []
+    for at, x, y, error, bound in zip(*columns, strict=True):
+        x, y = _make_storable(x, y)
+        sample = at[0] if at and batch.counts_samples else None
+        mismatches.append(Mismatch(index=at, sample=sample, actual=x, expected=y, error=error, bound=bound))
+    return mismatches
 
 
-def _to_fields(*pair: Any) -> dict[str, Any]:
+def _make_storable(*pair: Any) -> list[Any]:
     if all(isinstance(each, str) for each in pair):
-        values = list(map(to_printable, shorten_to_difference(pair, _LONGEST_TEXT)))
-    else:
-        values = [str(each).strip("()") if isinstance(each, complex) else each for each in pair]
-    return dict(zip(("actual", "expected"), values, strict=True))
+        return list(map(to_printable, shorten_to_difference(pair, _LONGEST_TEXT)))
+    return [str(each).strip("()") if isinstance(each, complex) else each for each in pair]
 
 
 def _is_nan(value: object) -> bool:

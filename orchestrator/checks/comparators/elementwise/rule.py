@@ -122,6 +122,14 @@ def measure_integer_gap(a: Array, e: Array) -> Array:
     return distance
 
 
+def measure_around(period: float, a: Array, e: Array) -> Array:
+    """Return the distance on a circle, where values that lie a period apart are equal."""
+    is_exact = have_exact_distance(a, e) and period.is_integer() and period < 2**64
+    circle = np.uint64(period) if is_exact else period
+    rest = (measure_integer_gap(a, e) if is_exact else np.abs(subtract(a, e))) % circle
+    return np.asarray(np.minimum(rest, circle - rest))
+
+
 def round_up(distance: Array) -> Array:
     """Round uint64 up to float64, so that it exceeds a float64 bound exactly when the integer does."""
     nearest = distance.astype(np.float64)

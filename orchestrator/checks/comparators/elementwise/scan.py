@@ -132,9 +132,8 @@ def _scan_with_kernel(result: Scan) -> range:
         return range(len(blocks))
     peak = steps if have_exact_distance(result.actual, result.expected) else largest.max().item()
     maxima = (column.max().item() for column in (score, excess, mismatch_error))
-    result.tally = Tally(
-        int(mismatches.sum()), int(unmatched.sum()), peak, steps if result.rule.distance else peak, *maxima
-    )
+    farthest = steps if result.rule.distance else peak
+    result.tally = Tally(int(mismatches.sum()), int(unmatched.sum()), peak, farthest, *maxima)
     failing = np.flatnonzero(mismatches)
     result.failing, result.scores = failing.tolist(), np.where(unmatched > 0, np.inf, score)[failing].tolist()
     return range(0)

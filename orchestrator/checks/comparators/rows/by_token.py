@@ -24,10 +24,11 @@ class TokenEvidence:
         """Take in a value for each of the batch's rows. Rows that aren't a text's tokens are passed over."""
         if batch.passages is None:
             return
-        samples, positions = batch.locate_rows(np.arange(len(values)))
+        samples, positions, _ = batch.locate(np.arange(len(values)) * batch.actual.shape[-1])
         length = max(len(self._sums), positions.max() + 1)
-        self._sums = _lengthen(self._sums, length) + np.bincount(positions, values, length)
-        self._counts = _lengthen(self._counts, length) + np.bincount(positions, minlength=length)
+        growth = 0, length - len(self._sums)
+        self._sums = np.pad(self._sums, growth) + np.bincount(positions, values, length)
+        self._counts = np.pad(self._counts, growth) + np.bincount(positions, minlength=length)
         to_beat = self._worst[-1].value if len(self._worst) == _WORST_SHOWN else 0
         for row in argsort_first(-values, _WORST_SHOWN):
             if values[row] > to_beat:
@@ -54,9 +55,8 @@ class TokenEvidence:
         starts = np.arange(first, len(self._counts), step)
         means = np.add.reduceat(self._sums, starts) / np.maximum(np.add.reduceat(self._counts, starts), 1)
         by_position = ByPosition(first=first, step=step, mean=[float(f"{mean:.4g}") for mean in means])
-        return Explanation(
-            tokens=self._worst, by_position=by_position, patterns=[] if passed else self._describe_rise(seen)
-        )
+        patterns = [] if passed else self._describe_rise(seen)
+        return Explanation(tokens=self._worst, by_position=by_position, patterns=patterns)
 
     def _describe_rise(self, positions: Array) -> list[str]:
         """Say where the mean rises: a fault in a window, a cache or the positions spares each text's start."""
@@ -71,10 +71,6 @@ class TokenEvidence:
             f"the mean is at most {before} before position {positions[at + 1]:,} and {after} from there on: "
             "look at the cache, the positions and any sliding window"
         ]
-
-
-def _lengthen(values: Array, length: int) -> Array:
-    return np.pad(values, (0, length - len(values)))
 
 
 def _build_token(batch: Batch, row: int, sample: int, position: int, value: float) -> WorstToken:

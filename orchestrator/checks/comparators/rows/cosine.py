@@ -7,13 +7,14 @@ from typing import Any, Literal, Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from orchestrator.checks.base import NUMBER_KINDS, Batch, Verdict, declare_directions
+from orchestrator.checks.base import Batch, Verdict, declare_directions
 from orchestrator.checks.comparators.rows.row_comparator import Similarity, WorstRows
 from orchestrator.checks.numerics import energy
 from orchestrator.checks.numerics.threaded_chunks import Scratch, dot_rows, map_chunks, map_rows
 from orchestrator.checks.selection import ClassOptions
 from orchestrator.common.dtypes import Array
 from orchestrator.common.wording import format_beside
+from orchestrator.records.explanations import Explanation
 from orchestrator.records.results import Margin
 from orchestrator.specs.fields import Correlation
 
@@ -31,23 +32,16 @@ class CosineOptions(ClassOptions):
 
 class Cosine(Similarity):
     Options = CosineOptions
-    kinds = NUMBER_KINDS
     directions = declare_directions(higher="cosine mean_cosine", neither="rows")
 
     def __init__(self, options: Any) -> None:
         super().__init__(options)
+        if options.per == "row":
+            self.reads_classes, self.blank_in_a_row = True, 0
         self._ae = self._aa = self._ee = Fraction(0)
         self._worst = WorstRows(lowest=True)
         self._total = 0.0
         self._expected_is_zero = True
-
-    @property
-    def reads_classes(self) -> bool:
-        return bool(self.options.per == "row")
-
-    @property
-    def blank_in_a_row(self) -> float | None:
-        return 0 if self.reads_classes else None
 
     @property
     def has_failed(self) -> bool:
@@ -64,9 +58,7 @@ class Cosine(Similarity):
             self._ae, self._aa, self._ee = self._ae + ae, self._aa + aa, self._ee + ee
         self._expected_is_zero = not self._ee
 
-    def verdict(self) -> Verdict:
-        if refusal := self.refuse_infinity():
-            return refusal
+    def judge(self) -> Verdict:
         if self.options.per == "row":
             cosine, where = self._worst.value, f" in the worst, {self._worst.place}"
             metrics = {"cosine": cosine, "mean_cosine": self._total / self._worst.rows, "rows": self._worst.rows}
@@ -78,7 +70,8 @@ class Cosine(Similarity):
         message = f"cosine {found}{where}, {'at least' if passed else 'below'} {self.options.min:.10g}"
         verdict = Verdict(passed, metrics, message, zeros_would_pass=self._expected_is_zero or self.options.min <= 0)
         verdict.margins = [Margin.at_least("worst row's cosine" if where else "cosine", cosine, self.options.min)]
-        return self.explain(verdict, self._worst.samples)
+        verdict.explanation = None if passed else Explanation(samples=self._worst.samples)
+        return verdict
 
     def _compute_whole(self) -> float:
         if not (self._aa and self._ee):

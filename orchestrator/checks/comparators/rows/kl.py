@@ -65,7 +65,7 @@ class RowFigures:
         if len(rows) < 2 or math.isinf(self.mean):
             return math.inf
         extra = max(self.p99, 2 * float((sums / rows).max()))
-        return bound_ratio(np.array([sums, rows]), extra, confidence, is_floor=False)
+        return bound_ratio(sums, rows, extra, confidence)
 
 
 class KlOptions(ScoreOptions):
@@ -90,9 +90,6 @@ class KlOptions(ScoreOptions):
             "worst row's KL": (figures.highest, self.max),
         }
         return [Margin.at_most(name, figure, limit) for name, (figure, limit) in gates.items() if limit is not None]
-
-    def admits(self, figures: RowFigures) -> bool:
-        return all(margin.holds for margin in self.build_margins(figures))
 
 
 class Kl(ClassScores):
@@ -130,8 +127,9 @@ class Kl(ClassScores):
     def verdict(self) -> Verdict:
         options, figures = self.options, self._figures
         metrics = {"kl": figures.highest, "mean_kl": figures.mean, "p99_kl": figures.p99, "rows": figures.rows}
-        verdict = Verdict(options.admits(figures), metrics | {"top1_agreement": self._same_best / figures.rows})
-        verdict.margins, parts = options.build_margins(figures), []
+        metrics["top1_agreement"] = self._same_best / figures.rows
+        margins, parts = options.build_margins(figures), []
+        verdict = Verdict(all(margin.holds for margin in margins), metrics, margins=margins)
         if options.max_mean is not None:
             mean = format_beside(figures.mean, options.max_mean)
             parts.append(f"mean KL {mean} over {plural(figures.rows, 'row')}{self._judge_mean(verdict)}")
@@ -144,7 +142,8 @@ class Kl(ClassScores):
             parts.append(f"KL {highest} in the worst, {place}{_describe_limit(figures.highest, options.max)}")
         if math.isinf(figures.highest):
             parts.append("the model rules out a class that the reference doesn't; compare their logits, or use `snr`")
-        verdict.message, verdict.zeros_would_pass = "; ".join(parts), options.admits(self._of_zeros)
+        verdict.message = "; ".join(parts)
+        verdict.zeros_would_pass = all(margin.holds for margin in options.build_margins(self._of_zeros))
         verdict.explanation = self._tokens.explain(passed=verdict.passed)
         if verdict.explanation is None and not verdict.passed:
             verdict.explanation = Explanation(samples=self._worst.samples)

@@ -40,8 +40,8 @@ class Ranking(ClassScores):
 
     def update(self, batch: Batch) -> None:
         assert batch.expected is not None
-        names = batch.classes if batch.classes and len(batch.classes) == batch.actual.shape[-1] else {}
         width = batch.actual.shape[-1]
+        names = batch.classes if batch.classes and len(batch.classes) == width else {}
         k = min(self.options.k or width, width)
         chunk = CHUNK if _are_few(k, width) else CHUNK // 16  # Sorting takes many temporaries.
         kept, is_unordered = map_rows(functools.partial(_judge_rows, k), batch.actual, batch.expected, chunk=chunk)

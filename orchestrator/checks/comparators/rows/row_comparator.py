@@ -2,13 +2,12 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 
-from orchestrator.checks.base import Batch, Comparator, NanFound, Verdict
+from orchestrator.checks.base import NUMBER_KINDS, Batch, Comparator, NanFound, Verdict
 from orchestrator.checks.comparators.patterns import find_patterns
-from orchestrator.checks.numerics.chunks import iter_chunks, measure_rows
+from orchestrator.checks.numerics.chunks import iter_chunks
 from orchestrator.checks.numerics.energy import NotFinite
 from orchestrator.common import dtypes
 from orchestrator.common.dtypes import Array
@@ -57,7 +56,7 @@ def argsort_first(values: Array, count: int) -> list[int]:
 
 
 def quote_sample(batch: Batch, row: int) -> str | None:
-    text = batch.find_text(row, measure_rows(batch.actual)[0])
+    text = batch.find_text(row)
     return text and to_printable(shorten(text, 300))
 
 
@@ -83,26 +82,26 @@ def spell_column(batch: Batch, column: int) -> str:
 class ClassScores(Comparator):
     """For such a mode, a row is a score for each class."""
 
-    finds_nan = judges_zeros = True
-
-    @property
-    def reads_classes(self) -> bool:
-        return True
+    finds_nan = judges_zeros = reads_classes = True
+    blank_in_a_row = -np.inf
 
 
 class Similarity(Comparator):
     """Such a mode boils two tensors down to one figure, which infinity would make meaningless."""
 
+    kinds = NUMBER_KINDS
     finds_nan = judges_zeros = True
 
-    def __init__(self, options: Any) -> None:
-        super().__init__(options)
-        self._infinite = 0
-        self._patterns: list[str] | None = None
+    _infinite = 0
+    _patterns: list[str] | None = None
 
     @abstractmethod
     def add(self, batch: Batch, expected: Array) -> None:
         """Take in a batch. Raise NotFinite if it holds NaN or infinity."""
+
+    @abstractmethod
+    def judge(self) -> Verdict:
+        """Judge all batches, which held only finite values."""
 
     def update(self, batch: Batch) -> None:
         actual, expected = batch.actual, batch.expected
@@ -116,10 +115,11 @@ class Similarity(Comparator):
         if self._patterns is None:
             self._patterns = find_patterns(actual, expected)
 
-    def refuse_infinity(self) -> Verdict | None:
-        return Verdict(False, message=f"infinity in {plural(self._infinite, 'value')}") if self._infinite else None
-
-    def explain(self, verdict: Verdict, samples: list[Sample] | None = None) -> Verdict:
+    def verdict(self) -> Verdict:
+        if self._infinite:
+            return Verdict(False, message=f"infinity in {plural(self._infinite, 'value')}")
+        verdict = self.judge()
         if not verdict.passed:
-            verdict.explanation = Explanation(samples=samples or [], patterns=self._patterns or [])
+            verdict.explanation = verdict.explanation or Explanation()
+            verdict.explanation.patterns = self._patterns or []
         return verdict

@@ -1,13 +1,13 @@
 """Judge the signal-to-noise ratio in decibels, against the expected values' energy or against a peak."""
 
 from fractions import Fraction
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 from pydantic import Field
 
 from orchestrator import plugins
-from orchestrator.checks.base import NUMBER_KINDS, Batch, Verdict, declare_directions
+from orchestrator.checks.base import Batch, Verdict, declare_directions
 from orchestrator.checks.comparators.elementwise.rule import is_wide_integer, subtract
 from orchestrator.checks.comparators.rows.row_comparator import Similarity
 from orchestrator.checks.numerics import energy
@@ -28,13 +28,10 @@ class PsnrOptions(SnrOptions):
 
 class Snr(Similarity):
     Options: ClassVar[type[plugins.Options]] = SnrOptions
-    kinds = NUMBER_KINDS
     directions = declare_directions(higher="db")
 
-    def __init__(self, options: Any) -> None:
-        super().__init__(options)
-        self._energy = self._noise = Fraction(0)
-        self._count = 0
+    _energy = _noise = Fraction(0)
+    _count = 0
 
     def add(self, batch: Batch, expected: Array) -> None:
         self._count += expected.size
@@ -45,14 +42,12 @@ class Snr(Similarity):
     def compute_signal(self) -> Fraction:
         return self._energy
 
-    def verdict(self) -> Verdict:
-        if refusal := self.refuse_infinity():
-            return refusal
+    def judge(self) -> Verdict:
         db, bar = energy.to_decibels(self.compute_signal(), self._noise), self.options.min_db
         message = f"{format_beside(db, bar)} dB, {'at least' if db >= bar else 'below'} {bar:g} dB"
         zeros_would_pass = energy.to_decibels(self.compute_signal(), self._energy) >= bar
         margins = [Margin.at_least("dB", db, bar)]
-        return self.explain(Verdict(db >= bar, {"db": db}, message, zeros_would_pass=zeros_would_pass, margins=margins))
+        return Verdict(db >= bar, {"db": db}, message, zeros_would_pass=zeros_would_pass, margins=margins)
 
 
 class Psnr(Snr):

@@ -1,7 +1,7 @@
 """Judge classification accuracy: the label must be among a row's k highest scores."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
@@ -10,8 +10,8 @@ from pydantic import Field, model_validator
 from orchestrator.checks.base import Batch, Share, Verdict, declare_directions
 from orchestrator.checks.comparators.rows.row_comparator import ClassScores, build_sample
 from orchestrator.checks.gating.gates import Gate, Gates
-from orchestrator.checks.gating.judging import Tally, apply_gates, score_sides
-from orchestrator.checks.gating.scoring import ShareScoring
+from orchestrator.checks.gating.judging import apply_gates
+from orchestrator.checks.gating.scoring import SampleCounts, ShareScoring
 from orchestrator.checks.numerics.chunks import measure_rows
 from orchestrator.checks.numerics.confusion import ConfusionCounts
 from orchestrator.checks.numerics.scores import find_best, find_best_classes, take_scores
@@ -186,10 +186,8 @@ class TopK(ClassScores, ShareScoring):
         options, counts = self.options, self._counts
         rows, correct, lost, gained = (counts[key] for key in ("rows", "correct", "lost", "gained"))
         reference = correct + lost - gained
-        verdict = Verdict(True, {"rows": rows, "correct": correct, "accuracy": correct / rows})
-        verdict.message = (
-            f"top-{options.k}: {correct:,} of {rows:,} right ({format_percent(correct / rows, options.floor)})"
-        )
+        message = f"top-{options.k}: {correct:,} of {rows:,} right ({format_percent(correct / rows, options.floor)})"
+        verdict = Verdict(True, {"rows": rows, "correct": correct, "accuracy": correct / rows}, message)
         if tied := counts["tied"]:
             verdict.metrics["tied"] = tied
             advice = ", which `ties: first` gives to the lower index" if options.ties == "miss" else ""
@@ -197,25 +195,22 @@ class TopK(ClassScores, ShareScoring):
         if self._paired:
             verdict.metrics |= {"reference_correct": reference, "lost": lost, "gained": gained}
             verdict.message += f"; the reference gets {reference:,} ({lost:,} lost, {gained:,} gained)"
-        tally: Tally = Counter()
+        tally: SampleCounts = Counter()
         for (own, theirs, size), repeats in (self._by_sample or {(correct, reference, rows): 1}).items():
             tally[(own, size), (theirs, size) if self._paired else None] += repeats
-        apply_gates(verdict, self, score_sides(self, tally), reference_guesses=self._first_choices.reference_guesses())
+        apply_gates(verdict, self, self.score_sides(tally), reference_guesses=self._first_choices.reference_guesses())
         if options.confidence:
             figure = "accuracy" if options.min_relative is None else "relative"
             verdict.metrics["lower_bound"] = verdict.metrics[f"{figure}_bound"]
-        if not self._has_labels:  # It then compares two outputs, and scores no task.
-            verdict.is_own_choice = not options.floor
-        verdict.warnings += self._list_notices()
-        verdict.explanation = self._explain(passed=verdict.passed)
-        return verdict
-
-    def _list_notices(self) -> Iterator[Notice | str]:
         if self._may_be_ids and not self._is_one_hot:
             text = "the scores are whole numbers from 0 up, like class ids; if they are those, use `exact`"
-            yield Notice(text, Code.CLASS_IDS)
-        if self.options.label_offset and not self._has_labels:
-            yield "`label_offset` has no effect: there are no labels"
+            verdict.warnings.append(Notice(text, Code.CLASS_IDS))
+        if not self._has_labels:  # It then compares two outputs, and scores no task.
+            verdict.is_own_choice = not options.floor
+            if options.label_offset:
+                verdict.warnings.append("`label_offset` has no effect: there are no labels")
+        verdict.explanation = self._explain(passed=verdict.passed)
+        return verdict
 
     def _explain(self, *, passed: bool) -> Explanation | None:
         shown = sorted((each for each in self._samples if each.kind != "wrong" or not passed), key=lambda x: x.row)
