@@ -19,19 +19,19 @@ Compared = Literal["nothing", "only nonfinite values", "values"]
 
 
 class Setting(NamedTuple):
-    """What holds for one check through all batches."""
+    """A setting holds for one check through all batches."""
 
-    name: str  # Its mode's.
+    name: str  # The name of its mode.
     outputs: Sequence[str]  # It goes by the name of the first.
     region: str | None
     left_out: LeftOut
     classes: Mapping[int, str] | None = None  # The dataset's names for its labels.
     artefacts: Artefacts | None = None
-    advice_on_integers: str | None = None  # A runtime's, for when only one side gives those.
+    advice_on_integers: str | None = None  # A runtime gives this, for when only one side has integers.
 
 
 class OutputContext(NamedTuple):
-    """What a check knows of one output's batch, besides its values."""
+    """This is what a check knows of one output's batch, besides its values."""
 
     samples: Samples
     size: int | None = None  # How many rows the output must have; only a dataset says so.

@@ -1,4 +1,4 @@
-"""Narrows a tensor to what a comparator judges: its `region`, with the classes last, and without its exclusions."""
+"""Narrow a tensor to what a comparator judges: its `region`, with the classes last, and without its exclusions."""
 
 import functools
 import math
@@ -11,7 +11,7 @@ from pydantic import Field
 
 from orchestrator import plugins
 from orchestrator.checks.base import Batch, Comparator, Kept
-from orchestrator.checks.numerics.chunks import pick_flagged
+from orchestrator.checks.numerics.chunks import pick_flagged, squeeze_shape
 from orchestrator.common import dtypes
 from orchestrator.common.dtypes import Array
 from orchestrator.common.errors import DataError
@@ -49,9 +49,6 @@ def expand_region(text: str, shape: tuple[int, ...]) -> tuple[int | slice, ...]:
     return tuple(index)
 
 
-Shape = tuple[int, ...]
-
-
 class LeftOut(plugins.Options):
     mask: str | None = Field(
         None, description="An input whose shape starts the output's. Where it is 0, nothing is judged."
@@ -65,7 +62,7 @@ class ClassOptions(plugins.Options):
 
 @dataclass(slots=True)
 class Selection:
-    """Narrows one batch of one output, a step at a time."""
+    """This narrows one batch of one output, a step at a time."""
 
     batch: Batch
     class_axis: int | None = None  # It is None unless it is stated.
@@ -78,7 +75,7 @@ class Selection:
         self.class_axis = axis % len(shape)
         if labels is not None:
             is_flat = labels.ndim <= 1 and labels.size == math.prod(self._row_shape)
-            if not (is_flat or _squeeze(labels.shape) == _squeeze(self._row_shape)):
+            if not (is_flat or squeeze_shape(labels.shape) == squeeze_shape(self._row_shape)):
                 raise DataError(
                     f"with `axis: {axis}`, an output of {format_shape(shape)} needs labels of "
                     f"{format_shape(self._row_shape)}, not {format_shape(labels.shape)}"
@@ -90,7 +87,7 @@ class Selection:
         return self.batch.actual.ndim - 1 if self.class_axis is None else self.class_axis
 
     @property
-    def _row_shape(self) -> Shape:
+    def _row_shape(self) -> tuple[int, ...]:
         return tuple(size for axis, size in enumerate(self.batch.actual.shape) if axis != self._row_axis)
 
     def cut_to(self, region: str) -> None:
@@ -107,11 +104,8 @@ class Selection:
             batch.texts = batch.texts[index[0]] if isinstance(index[0], slice) else [batch.texts[index[0]]]
         if self.keep is not None:
             whole = (0 if isinstance(part, int) else slice(None) for part in index)
-            parts = (
-                part if size > 1 else all_of_it
-                for part, all_of_it, size in zip(index, whole, self.keep.shape, strict=True)
-            )
-            self.keep = self.keep[*parts, ...]
+            axes = zip(index, whole, self.keep.shape, strict=True)
+            self.keep = self.keep[*(part if size > 1 else all_of_it for part, all_of_it, size in axes), ...]
         if self.class_axis is not None:
             if isinstance(index[axis], int):
                 raise DataError(f"region {region!r} drops the `axis` that holds the classes")
@@ -160,10 +154,6 @@ class Selection:
         if mode.accepts_labels:
             raise DataError(f"labels of {format_shape(labels.shape)} don't fit an output of {format_shape(shape)}")
         return None
-
-
-def _squeeze(shape: Shape) -> Shape:
-    return tuple(size for size in shape if size != 1)
 
 
 def _blank_out(values: Array, keep: Array, blank: float) -> Array:

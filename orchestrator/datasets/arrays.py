@@ -32,7 +32,7 @@ class ArraysDataset(Dataset):
         if not inputs:
             return
         first = next(iter(inputs))
-        count = inputs[first].length(likes[first])
+        count = inputs[first].count_rows(likes[first])
         for name, source in inputs.items():
             _require_length(source, likes[name], count)
         total = self._cap(count)
@@ -55,7 +55,7 @@ class ArraysDataset(Dataset):
 
 def _require_length(source: Source, like: TensorInfo, count: int, total: int | None = None) -> None:
     """Refuse another length. With a `limit`, what was recorded has only the `total` that is used."""
-    if (length := source.length(like)) not in (count, total):
+    if (length := source.count_rows(like)) not in (count, total):
         raise DataError(f"{source.label} has {plural(length, 'sample')}, and the first input has {count:,}")
 
 

@@ -37,7 +37,7 @@ _SECOND = 10**9
 class Opener:
     """An opener opens one case's data."""
 
-    fetch: Callable[[str], Path] = Path  # Makes a hub file local.
+    fetch: Callable[[str], Path] = Path  # It makes a hub file local.
     signature: Signature = None
     other_signature: Signature = None  # It covers data that only the other side takes.
     seed_shift: int = 0  # It gives fresh draws from the same distributions.
@@ -119,7 +119,7 @@ class Opener:
             return tensor_files.read_folder(path, "input" if role == "input" else "output")
         if role == "expected" and not path.exists():
             raise DataError(f"no such file: {path}; {RECORD_ADVICE}")
-        return read_shared(path, decimal)
+        return _read_shared(path, decimal)
 
 
 def _pick(contents: tensor_files.Contents, spec: TensorSpec, name: str) -> Source:
@@ -147,7 +147,7 @@ def _get_history(path: Path, stamp: tuple[int, ...]) -> _ReadHistory:
     return _ReadHistory()
 
 
-def read_shared(path: Path, decimal: str | None = None) -> tensor_files.Contents:
+def _read_shared(path: Path, decimal: str | None = None) -> tensor_files.Contents:
     """Read a file, and keep it if many cases take tensors from it. Copy a source before it is changed or read."""
     if path.suffix.lower() not in tensor_files.HOLD_SEVERAL:
         return tensor_files.read_file(path, decimal)

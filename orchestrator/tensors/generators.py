@@ -33,7 +33,7 @@ class Synthetic(Source):
     def extent(self) -> Extent:
         return Extent.NOTHING if self.shape is None or -1 in self.shape else Extent.SHAPE
 
-    def _shape(self, like: TensorInfo) -> tuple[int, ...]:
+    def _find_shape(self, like: TensorInfo) -> tuple[int, ...]:
         shape = list((like.shape or ()) if self.shape is None else self.shape)
         if self.shape is None and like.shape is None:
             raise DataError("its shape is unknown; state `shape`")
@@ -48,7 +48,7 @@ class Synthetic(Source):
         return tuple(sizes)
 
     def _read(self, like: TensorInfo, rows: slice | None) -> Value:
-        dtype, shape = self._dtype(like), self._shape(like)
+        dtype, shape = self._choose_dtype(like), self._find_shape(like)
         if rows is not None:
             shape = (len(range(shape[0])[rows]), *shape[1:])
         if math.prod(shape) * dtype.itemsize > MOST_GENERATED_BYTES:
@@ -109,11 +109,9 @@ def _draw_reals(spec: TensorSpec, state: np.random.RandomState, count: int, widt
         low, high = _get_bounds(spec)
         if spec.random == "beta":
             return low + (high - low) * state.beta(spec.alpha or 2, spec.beta or 2, count)
-        return (
-            state.uniform(low, high, count)
-            if spec.random == "uniform"
-            else state.triangular(low, (low + high) / 2, high, count)
-        )
+        if spec.random == "uniform":
+            return state.uniform(low, high, count)
+        return state.triangular(low, (low + high) / 2, high, count)
     unbounded = spec.low is None and spec.high is None
     x = state.standard_normal(count) if unbounded else state.uniform(*_get_bounds(spec), count)
     if spec.random == "softmax":

@@ -15,15 +15,14 @@ from orchestrator.tensors.files.text_files import parse_class_index
 from orchestrator.tensors.plain.signature import TensorInfo
 from orchestrator.tensors.sources import Source
 
-LABEL_DTYPE = np.dtype(np.int64)
-_DTYPES: dict[LabelKind, dtypes.DType] = {"class": LABEL_DTYPE, "number": np.dtype(np.float64), "text": dtypes.TEXT}
+_DTYPES: dict[LabelKind, dtypes.DType] = {"class": np.dtype("int64"), "number": np.dtype(float), "text": dtypes.TEXT}
 
 
 def infer_label_info(source: Source, count: int | None = None) -> TensorInfo:
     """Say how to read labels: numbers that come without a dtype are class ids if all of them can be."""
     natural = source.natural_dtype
     are_ids = natural is None or natural.kind in "biu" or source.holds_whole_numbers()
-    return TensorInfo(dtype=LABEL_DTYPE if are_ids else natural, shape=None if count is None else (count,))
+    return TensorInfo(dtype=_DTYPES["class"] if are_ids else natural, shape=None if count is None else (count,))
 
 
 def read_labels(source: Source) -> Labels:
@@ -57,12 +56,14 @@ class LabelColumn:
         for where, cell in cells:
             if cell is None or (self._kind != "text" and not str(cell).strip()):
                 raise DataError(f"{where}: the label is missing")
-            while len(fitting) > 1 and not self._fits(cell, fitting[0]):
-                fitting.pop(0)
-            try:
-                self._parse_label(cell, fitting[0])
-            except DataError as error:
-                raise DataError(f"{where}: {error}") from None
+            for kind in list(fitting):
+                try:
+                    self._parse_label(cell, kind)
+                    break
+                except DataError as error:
+                    fitting.remove(kind)
+                    if not fitting:
+                        raise DataError(f"{where}: {error}") from None
         self._kind = fitting[0]
 
     def parse_labels(self, cells: Sequence[object]) -> Labels:
@@ -71,12 +72,6 @@ class LabelColumn:
         if any(isinstance(label, list) for label in labels):
             return PerSample(np.array(label, dtypes.TEXT) for label in labels)
         return np.array(labels, _DTYPES[self._kind])
-
-    def _fits(self, cell: object, kind: LabelKind) -> bool:
-        with contextlib.suppress(DataError):
-            self._parse_label(cell, kind)
-            return True
-        return False
 
     def _parse_label(self, cell: object, kind: LabelKind) -> Any:
         if kind == "text":

@@ -35,9 +35,8 @@ class _Namesakes:
                 self._by_name[_simplify_name(name)].append(info)
 
     def find(self, info: TensorInfo, among: Container[TensorInfo]) -> set[TensorInfo]:
-        return {
-            each for name in (info.name, *info.aliases) for each in self._by_name[_simplify_name(name)] if each in among
-        }
+        names = map(_simplify_name, (info.name, *info.aliases))
+        return {each for name in names for each in self._by_name[name] if each in among}
 
 
 def match_tensors(takers: Sequence[TensorInfo], given: Sequence[TensorInfo]) -> dict[str, Match]:
@@ -58,9 +57,8 @@ def match_tensors(takers: Sequence[TensorInfo], given: Sequence[TensorInfo]) -> 
             rivals = takers_by_name.find(source, among=waiting) if goes_by_name else waiting
             if clue == "order" or not (candidates[1:] or any(fits(x, source) for x in rivals if x is not taker)):
                 del free[source]
-                found[taker.name] = Match(
-                    source.name, clue, _find_transposition(taker, source), _find_conversion(taker, source)
-                )
+                changes = _find_transposition(taker, source), _find_conversion(taker, source)
+                found[taker.name] = Match(source.name, clue, *changes)
 
     pair_up("name", lambda taker, each: each.name in (taker.name, *taker.aliases))
     pair_up("a like name", lambda taker, each: _simplify_name(taker.name) == _simplify_name(each.name))

@@ -48,25 +48,24 @@ class Source(ABC):
         except DataError as error:
             raise DataError(f"{self.label}: {error}") from None
 
-    def length(self, like: TensorInfo) -> int:
+    def count_rows(self, like: TensorInfo) -> int:
         try:
-            shape = self._shape(like)
+            if not (shape := self._find_shape(like)):
+                raise DataError("a scalar has no first axis to cut")
         except DataError as error:
             raise DataError(f"{self.label}: {error}") from None
-        if not shape:
-            raise DataError(f"{self.label}: a scalar has no first axis to cut")
         return shape[0]
 
     def is_scalar(self, like: TensorInfo) -> bool:
         with contextlib.suppress(DataError):  # Whoever reads it will meet that again.
-            return self._shape(like) == ()
+            return self._find_shape(like) == ()
         return False
 
     @abstractmethod
     def _read(self, like: TensorInfo, rows: slice | None) -> Value: ...
 
     @abstractmethod
-    def _shape(self, like: TensorInfo) -> tuple[int, ...]: ...
+    def _find_shape(self, like: TensorInfo) -> tuple[int, ...]: ...
 
     @property
     def own_dtype(self) -> DType | None:
@@ -94,7 +93,7 @@ class Source(ABC):
         text = f"{self.label}: left out as a title: {listing(map(repr, self.titles), 3)}; {advice}"
         return [] if self.shape and -1 not in self.shape else [Notice(text, Code.UNREAD_LINES)]
 
-    def _dtype(self, like: TensorInfo) -> DType:
+    def _choose_dtype(self, like: TensorInfo) -> DType:
         if (own := self.own_dtype) is not None:
             return own
         if like.dtype is not None:
@@ -105,7 +104,7 @@ class Source(ABC):
 
     def _convert(self, numbers: Array, like: TensorInfo) -> Array:
         """Convert numbers that came without a dtype."""
-        dtype = self._dtype(like)
+        dtype = self._choose_dtype(like)
         if like.as_typed and self.dtype is None and dtypes.is_narrow_float(dtype):
             return typed_numbers.convert_without_rounding(numbers, dtype)
         return dtypes.convert(numbers, dtype)
@@ -149,17 +148,20 @@ class Stored(Source):
     def extent(self) -> Extent:
         return Extent.SIZE if self.flexible and self.shape is None else Extent.SHAPE
 
-    def _shape(self, like: TensorInfo) -> tuple[int, ...]:
+    def _find_shape(self, like: TensorInfo) -> tuple[int, ...]:
+        size = self.array.size
         if self.shape is not None:
-            return require_shape(self.shape, self.array.size)
-        if self.flexible and like.shape is not None and (shape := fit_shape(like.shape, self.array.size)) is not None:
+            if (shape := _fit_shape(self.shape, size)) is None:
+                raise DataError(f"its {plural(size, 'value')} don't fill the shape {format_shape(self.shape)}")
             return shape
-        if self.flexible and like.shape is not None and len(like.shape) == 2:
+        if not self.flexible:
             return self.array.shape
-        return (self.array.size,) if self.flexible else self.array.shape
+        if like.shape is not None and (shape := _fit_shape(like.shape, size)) is not None:
+            return shape
+        return self.array.shape if len(like.shape or ()) == 2 else (size,)
 
     def _read(self, like: TensorInfo, rows: slice | None) -> Value:
-        dtype, shape = self._dtype(like), self._shape(like)
+        dtype, shape = self._choose_dtype(like), self._find_shape(like)
         if shape != self.array.shape:  # Otherwise `reshape` may copy all of it for each batch.
             self.array = np.asarray(self.array, order="C")
         array = _cut(self.array.reshape(shape), rows)
@@ -187,19 +189,19 @@ class Raw(Source):
         is_open = self.shape is None or (-1 in self.shape and not len(self.raw))  # -1 doesn't say that it is empty.
         return Extent.SIZE if is_open else Extent.SHAPE
 
-    def _shape(self, like: TensorInfo) -> tuple[int, ...]:
-        dtype, wanted = self._dtype(like), like.shape if self.shape is None else self.shape
+    def _find_shape(self, like: TensorInfo) -> tuple[int, ...]:
+        dtype, wanted = self._choose_dtype(like), like.shape if self.shape is None else self.shape
         name = dtypes.name_of(dtype)
         if dtype == dtypes.TEXT or len(self.raw) % dtype.itemsize:
             raise DataError(f"its {plural(len(self.raw), 'byte')} are not a whole number of {name} values")
         size = len(self.raw) // dtype.itemsize * packing.count_per_byte(dtype)
         for padding in range(packing.count_per_byte(dtype)):
-            if (shape := fit_shape((-1,) if wanted is None else wanted, size - padding)) is not None:
+            if (shape := _fit_shape((-1,) if wanted is None else wanted, size - padding)) is not None:
                 return shape
         raise DataError(f"its {plural(size, f'{name} value')} don't settle the shape {format_shape(wanted or ())}")
 
     def _read(self, like: TensorInfo, rows: slice | None) -> Value:
-        dtype, shape = self._dtype(like), self._shape(like)
+        dtype, shape = self._choose_dtype(like), self._find_shape(like)
         if rows is None or (per_byte := packing.count_per_byte(dtype)) == 1:
             return _cut(packing.from_bytes(self.raw, dtype, shape), rows)
         wanted, width = range(shape[0])[rows], math.prod(shape[1:])
@@ -219,7 +221,7 @@ class Ready(Source):
     def own_dtype(self) -> DType | None:
         return TensorInfo.of(self.value).dtype
 
-    def _shape(self, like: TensorInfo) -> tuple[int, ...]:
+    def _find_shape(self, like: TensorInfo) -> tuple[int, ...]:
         if isinstance(self.value, PerSample):
             return (len(self.value),)
         raise DataError("only a tensor can be cut into batches")
@@ -257,8 +259,8 @@ class Inline(Source):
     def holds_whole_numbers(self) -> bool:
         return _are_whole(self._array)
 
-    def _shape(self, like: TensorInfo) -> tuple[int, ...]:
-        return self._to_stored()._shape(like)
+    def _find_shape(self, like: TensorInfo) -> tuple[int, ...]:
+        return self._to_stored()._find_shape(like)
 
     def _read(self, like: TensorInfo, rows: slice | None) -> Value:
         return None if self.values is None else self._read_item(self.values, like, rows)
@@ -271,10 +273,12 @@ class Inline(Source):
             return [self._read_item(item, element) for item in values[rows or slice(None)]]
         part = self if values is self.values else Inline(label=self.label, dtype=self.dtype, values=values)
         stored = part._to_stored()
-        return stored._read(dataclasses.replace(like, dtype=part._dtype(like)) if like.dtype is None else like, rows)
+        if like.dtype is None:
+            like = dataclasses.replace(like, dtype=part._choose_dtype(like))
+        return stored._read(like, rows)
 
 
-def fit_shape(wanted: Shape, size: int) -> tuple[int, ...] | None:
+def _fit_shape(wanted: Shape, size: int) -> tuple[int, ...] | None:
     """Fill in the one open dimension of `wanted`, if that can make `size` elements."""
     fixed = [each if isinstance(each, int) else -1 for each in wanted]
     known = math.prod(each for each in fixed if each >= 0)
@@ -283,12 +287,6 @@ def fit_shape(wanted: Shape, size: int) -> tuple[int, ...] | None:
     if fixed.count(-1) > 1 or not known or size % known:
         return None
     return tuple(size // known if each < 0 else each for each in fixed)
-
-
-def require_shape(wanted: Shape, size: int) -> tuple[int, ...]:
-    if (shape := fit_shape(wanted, size)) is None:
-        raise DataError(f"its {plural(size, 'value')} don't fill the shape {format_shape(wanted)}")
-    return shape
 
 
 def _are_whole(numbers: Array) -> bool:

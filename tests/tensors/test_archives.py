@@ -91,7 +91,7 @@ def test_a_dump_may_have_more_large_tensors_than_files_can_be_open(tmp_path, kin
         safetensors.numpy.save_file(layers, tmp_path / kind)
     else:
         for name, array in layers.items():
-            tensor_writer.write_tensor(tmp_path / f"{name}{kind}", array)
+            tensor_writer.write_tensors(tmp_path / f"{name}{kind}", {"": array})
     usual = resource.getrlimit(resource.RLIMIT_NOFILE)
     with Path(os.devnull).open() as first_free:
         resource.setrlimit(resource.RLIMIT_NOFILE, (first_free.fileno() + 20, usual[1]))

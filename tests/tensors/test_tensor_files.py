@@ -30,7 +30,7 @@ def read(like=None, name="t", **spec):
 @pytest.mark.parametrize("name", ["float32", "bfloat16", "float8_e4m3fn", "int64"])
 def test_what_is_written_reads_back(tmp_path, suffix, name):
     array = np.array(VALUES).astype(dtypes.parse(name))
-    tensor_writer.write_tensor(tmp_path / f"t{suffix}", array)
+    tensor_writer.write_tensors(tmp_path / f"t{suffix}", {"": array})
     got = read(array, file=tmp_path / f"t{suffix}")
     assert (got.dtype, got.shape, got.tobytes()) == (array.dtype, array.shape, array.tobytes())
 

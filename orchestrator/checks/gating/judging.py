@@ -33,7 +33,7 @@ def apply_gates(verdict: Verdict, scoring: Scoring[Any], scores: Scores, *, refe
     bounds = compute_bounds(scoring, scores, figures) if scoring.options.confidence else {}
     _add_bounds(verdict, bounds, gates, scoring.value_name)
     for gate in gates:
-        _apply(gate, figures[gate.figure], bounds.get((gate.figure, gate.is_floor)), verdict)
+        _apply_gate(gate, figures[gate.figure], bounds.get((gate.figure, gate.is_floor)), verdict)
     if not verdict.passed and all(gate.admits(figures[gate.figure]) for gate in gates):
         _say_what_would_decide(verdict, gates, bounds)
     _try_worthless_answers(verdict, scoring, scores, reference_guesses)
@@ -53,7 +53,7 @@ def _add_bounds(verdict: Verdict, bounds: Bounds, gates: list[Gate], value: str)
         verdict.metrics[f"{value}_other_bound" if on_both_sides and name in verdict.metrics else name] = bound.value
 
 
-def _apply(gate: Gate, figure: float, bound: ConfidenceBound | None, verdict: Verdict) -> None:
+def _apply_gate(gate: Gate, figure: float, bound: ConfidenceBound | None, verdict: Verdict) -> None:
     verdict.margins.append(margin := gate.build_margin(figure, bound.value if bound else None))
     verdict.passed &= margin.holds
     subject = f"the {gate.share_name or 'value'}" if gate.figure == "value" else f"{gate.figure} {gate.show(figure)}"

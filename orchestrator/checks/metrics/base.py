@@ -6,7 +6,6 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from orchestrator import plugins
 from orchestrator.checks.base import Mode, declare_directions
 from orchestrator.checks.gating.gates import Gates
 from orchestrator.checks.gating.scoring import Numbers, Scoring, ShareScoring, Statistics, SumScoring
@@ -72,13 +71,13 @@ def declare_metric_directions(*, higher_is_better: bool) -> Mapping[str, Directi
 class TaskMetric(Mode, Scoring[Statistics]):
     """One instance scores both sides of one check, a sample at a time."""
 
-    Options: ClassVar[type[plugins.Options]] = Gates
+    Options = Gates
     accepts_labels = judges_zeros = True
     perfect: ClassVar[float | None] = 1.0  # A sample with nothing wrong has this score.
     takes_infinity: ClassVar[bool] = False
-    reads_logits: ClassVar[bool] = False  # Under `generate`; otherwise it reads the text.
-    answers_in_words: ClassVar[bool] = False  # Which a report can compare word by word.
-    answers_in_classes: ClassVar[bool] = False  # As an id for each label.
+    reads_logits: ClassVar[bool] = False  # Under `generate`, it reads those in place of the text.
+    answers_in_words: ClassVar[bool] = False  # A report can compare those word by word.
+    answers_in_classes: ClassVar[bool] = False  # An answer is an id for each label.
 
     def __init__(self, options: Any) -> None:
         super().__init__(options)
@@ -87,9 +86,8 @@ class TaskMetric(Mode, Scoring[Statistics]):
 
     @classmethod
     def get_direction(cls, figure: str) -> Direction | None:
-        return super().get_direction(figure) or declare_metric_directions(higher_is_better=cls.higher_is_better).get(
-            figure
-        )
+        usual = declare_metric_directions(higher_is_better=cls.higher_is_better)
+        return super().get_direction(figure) or usual.get(figure)
 
     @classmethod
     def find_lack(cls, options: Any, given: set[str]) -> str | None:
@@ -149,13 +147,28 @@ class TaskMetric(Mode, Scoring[Statistics]):
         """Refuse, or warn of, what only all samples together show."""
 
 
-class Summed(SumScoring, TaskMetric[Numbers]):
+class SumMetric(SumScoring, TaskMetric[Numbers]):
     def score_sample(self, sample: Numbers) -> float:
         with np.errstate(all="ignore"):
             return float(self.compute_values(np.array(sample, np.float64)[:, None])[0])
 
 
-class Share(ShareScoring, Summed):
+class ShareMetric(ShareScoring, SumMetric):
     def score_sample(self, sample: Numbers) -> float:
         right, whole = sample
         return right / whole if whole else 1.0
+
+
+class ErrorMetric(SumMetric):
+    """Its statistics are the sum of a sample's errors, each raised to `power`, and the sample's size."""
+
+    higher_is_better = False
+    perfect = 0.0
+    power: ClassVar[int] = 1
+
+    def compute_values(self, totals: Array) -> Array:
+        return np.asarray((totals[0] / totals[1]) ** (1 / self.power))
+
+    def score_sample(self, sample: Numbers) -> float:
+        error, size = sample
+        return float((error / max(size, 1)) ** (1 / self.power))

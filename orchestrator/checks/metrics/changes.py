@@ -82,9 +82,8 @@ class Changes:
     def list_samples(self, *, passed: bool) -> list[Sample]:
         """List the samples by kind, and within that from the largest difference down."""
         kinds: list[SampleKind] = ["lost", "gained"] if passed else list(self._kept)
-        return [
-            each for kind in kinds for each in _limit_length([x for *_, x in sorted(self._kept[kind], reverse=True)])
-        ]
+        ordered = ([sample for *_, sample in sorted(self._kept[kind], reverse=True)] for kind in kinds)
+        return [sample for samples in ordered for sample in _limit_length(samples)]
 
 
 def _limit_length(samples: list[Sample]) -> list[Sample]:

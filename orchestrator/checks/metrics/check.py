@@ -1,4 +1,4 @@
-"""Runs a metric on its outputs. Each batch is taken apart, and both sides are scored on each sample."""
+"""Run a metric on its outputs. Each batch is taken apart, and both sides are scored on each sample."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -29,9 +29,8 @@ _FEWEST_SAMPLES = 4
 class Sameness:
     """This notices a reference that gives one and the same answer, whatever the label is."""
 
-    def __init__(self) -> None:
-        self._first: tuple[Any, Any] | None = None
-        self._samples, self._answers_vary, self._labels_vary = 0, False, False
+    _first: tuple[Any, Any] | None = None
+    _samples, _answers_vary, _labels_vary = 0, False, False
 
     def add(self, answer: Any, label: Any) -> None:
         if self._answers_vary:
@@ -81,9 +80,8 @@ class MetricCheck(RunningCheck):
                     if rank and self._scenes.wants(rank, layers):
                         photos = () if self.region else batch.photos or ()  # A region's masks wouldn't fit them.
                         photo = photos[i] if len(photos) == batch.rows else None
-                        self._scenes.add(
-                            Subject(rank, self._row, name, layers, photo), find_judged_pixels(whole, ignore)
-                        )
+                        subject = Subject(rank, self._row, name, layers, photo)
+                        self._scenes.add(subject, find_judged_pixels(whole, ignore))
             except DataError as error:
                 raise DataError(f"{_name_sample(self._row, name)}: {error}") from None
             self._row += batch.windows[i].is_last if batch.windows else 1
@@ -122,7 +120,7 @@ class MetricCheck(RunningCheck):
         return self.has_fault
 
     def _score(self, sample: Parts, name: str | None) -> tuple[Rank | None, Layers]:
-        """Return how bad it is, with what a picture of it would show."""
+        """Score a sample. Return how bad it is, with what a picture of it would show."""
         metric, self._has_labels = self._metric, sample.label is not None
         label = metric.stand_in(sample.reference) if sample.label is None else metric.read_label(sample.label)
         own = self._score_side(sample.output, label)
@@ -169,9 +167,8 @@ class MetricCheck(RunningCheck):
         )
         verdict.explanation = explanation if shown or explanation.confusion or explanation.scenes else None
         if not verdict.passed and (worst := next((each for each in shown if each.kind != "gained"), None)):
-            verdict.message += (
-                f"; the worst is {_name_sample(worst.row, worst.text)}: {self._metric.describe_miss(worst)}"
-            )
+            miss = self._metric.describe_miss(worst)
+            verdict.message += f"; the worst is {_name_sample(worst.row, worst.text)}: {miss}"
         return verdict
 
     def _report_values(self, scores: Scores) -> Verdict:
@@ -181,10 +178,9 @@ class MetricCheck(RunningCheck):
         if scores.reference is not None:
             verdict.metrics["reference_value"] = scores.reference
             verdict.message += f", against the reference's {format_number(scores.reference, 4)}"
+        verdict.metrics["samples"] = self._tally.total()
         with np.errstate(all="ignore"):
-            verdict.metrics |= {"samples": self._tally.total()} | self._metric.compute_more_figures(
-                scores.own, scores.counts
-            )
+            verdict.metrics |= self._metric.compute_more_figures(scores.own, scores.counts)
         return verdict
 
 

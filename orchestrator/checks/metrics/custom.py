@@ -11,14 +11,14 @@ import numpy as np
 
 from orchestrator.checks.gating.gates import Gates
 from orchestrator.checks.gating.scoring import Extremes, Numbers
-from orchestrator.checks.metrics.base import Summed
+from orchestrator.checks.metrics.base import SumMetric
 from orchestrator.common import dtypes
 from orchestrator.common.dtypes import Array
 from orchestrator.common.errors import DataError, describe
 from orchestrator.tensors.plain.signature import copy_value
 
 
-class Metric(Summed):
+class Metric(SumMetric):
     """Measure each sample, and give a formula over the sums. The gates and their bounds come with it."""
 
     is_a_fraction = False

@@ -1,4 +1,4 @@
-"""Takes a batch apart into its samples, each without what is left out of it."""
+"""Take a batch apart into its samples, each without what is left out of it."""
 
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from orchestrator.checks.numerics.chunks import pick_flagged
+from orchestrator.checks.numerics.chunks import pick_flagged, squeeze_shape
 from orchestrator.checks.selection import expand_region
 from orchestrator.common import dtypes
 from orchestrator.common.dtypes import Array
@@ -67,7 +67,7 @@ def move_classes_last(sample: Parts, axis: int) -> Parts:
         if not isinstance(output, np.ndarray):
             return output
         if isinstance(sample.label, np.ndarray):
-            holds_ids = squeezed(output.shape) == squeezed(sample.label.shape)
+            holds_ids = squeeze_shape(output.shape) == squeeze_shape(sample.label.shape)
         else:
             holds_ids = output.ndim < rank
         if not (holds_ids or -output.ndim <= axis < output.ndim):
@@ -133,7 +133,7 @@ def find_judged_pixels(sample: Parts, ignore: Sequence[int]) -> Array | None:
     """Return what `narrow` keeps, if its label or its mask shows that the sample is a plane."""
     has_ids = isinstance(sample.label, np.ndarray) and sample.label.dtype != dtypes.TEXT
     parts = [np.isin(sample.label, ignore, invert=True) if has_ids else None, sample.keep]
-    planes = [np.squeeze(each) for each in parts if each is not None and len(squeezed(each.shape)) == 2]
+    planes = [np.squeeze(each) for each in parts if each is not None and len(squeeze_shape(each.shape)) == 2]
     return np.logical_and.reduce(planes) if len({plane.shape for plane in planes}) == 1 else None
 
 
@@ -147,7 +147,7 @@ def _pick(value: Any, keep: Array, subject: str) -> Any:
         if length == keep.sum():
             return value
         keep = keep if keep[length:].any() else keep[:length]
-    shape, wanted = squeezed(getattr(value, "shape", ())), squeezed(keep.shape)
+    shape, wanted = squeeze_shape(getattr(value, "shape", ())), squeeze_shape(keep.shape)
     if shape[: len(wanted)] != wanted:
         raise DataError(
             f"the shape of {subject}, {format_shape(keep.shape)}, doesn't start that of the output, "
@@ -156,11 +156,7 @@ def _pick(value: Any, keep: Array, subject: str) -> Any:
     return pick_flagged(value.reshape(shape), keep.reshape(wanted))
 
 
-def squeezed(shape: tuple[int, ...]) -> tuple[int, ...]:
-    return tuple(size for size in shape if size != 1)
-
-
-def tensor(value: Any, subject: str = "the output") -> Array:
+def as_tensor(value: Any, subject: str = "the output") -> Array:
     if not isinstance(value, np.ndarray):
         raise DataError(f"{subject} must be a tensor, and is a {'map' if isinstance(value, dict) else 'list'}")
     if value.dtype.kind == "c":

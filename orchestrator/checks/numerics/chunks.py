@@ -50,6 +50,10 @@ def measure_rows(array: Array) -> tuple[int, int]:
     return math.prod(array.shape[:-1]), array.shape[-1] if array.ndim else 1
 
 
+def squeeze_shape(shape: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(size for size in shape if size != 1)
+
+
 def spread_indices(size: int, count: int) -> Array:
     """Return about `count` evenly spaced flat indices, jittered so that they don't fall into step with an axis."""
     if size <= count:

@@ -125,7 +125,7 @@ class Cutter:
         if self._length is None:
             # A constant has no length of its own, and lasts as long as it is needed.
             endless = isinstance(self.source, Synthetic) and self.source.shape is None
-            self._length = _ENDLESS if endless else self.source.length(like.with_length(None))
+            self._length = _ENDLESS if endless else self.source.count_rows(like.with_length(None))
         if rows.stop > self._length:
             raise DataError(f"{self.source.label} ends after {plural(self._length, 'sample')}, before the dataset does")
         if self._length == _ENDLESS and like.shape is None:

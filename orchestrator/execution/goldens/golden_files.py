@@ -124,7 +124,7 @@ def _write_folder(rewrite: Rewrite, folder: Path, tensors: dict[str, Array]) -> 
     if others := [file.name for file in tensor_files.list_tensor_files(folder) if file not in files]:
         raise DataError(f"{folder} also holds {listing(others)}, which no output replaces; remove those")
     for file, array in files.items():
-        tensor_writer.write_tensor(rewrite.start_draft(file), array)
+        tensor_writer.write_tensors(rewrite.start_draft(file), {"": array})
 
 
 def _write_note(rewrite: Rewrite, golden: Golden, latest: Note, earlier: Sequence[Golden]) -> None:

@@ -31,21 +31,17 @@ class Table(NamedTuple):
 
 
 def read_table(path: Path, decimal: str | None = None) -> Table:
-    separator = _detect_separator(path, decimal)
-    may_hold_commas = separator != "," or any(
-        '"' in line for _, line in itertools.islice(_read_filled_lines(path), _PROBED_LINES)
-    )
+    probed = [line for _, line in itertools.islice(_read_filled_lines(path), _PROBED_LINES)]
+    if not probed:
+        raise DataError(f"{path} holds no numbers")
+    separator = _detect_separator(probed, decimal)
+    may_hold_commas = separator != "," or any('"' in line for line in probed)
     mark = decimal or (_detect_decimal_mark(path, separator) if may_hold_commas else ".")
-    parts, pending = [], []
     rows = _read_rows(path, separator)
     first = next(rows)
-    for row in itertools.chain([first], rows):
-        pending.append(row)
-        if len(pending) * len(row[1]) >= _CELLS_AT_ONCE:
-            parts.append(_parse(path, pending, mark))
-            pending = []
-    if pending:
-        parts.append(_parse(path, pending, mark))
+    rows, step, parts = itertools.chain([first], rows), -(-_CELLS_AT_ONCE // len(first[1])), []
+    while some := list(itertools.islice(rows, step)):
+        parts.append(_parse(path, some, mark))
     return Table(np.concatenate(parts), _read_titles(first, path, separator))
 
 
@@ -65,19 +61,16 @@ def _read_filled_lines(path: Path) -> Iterator[tuple[int, str]]:
             yield number, line.rstrip("\r\n")
 
 
-def _detect_separator(path: Path, decimal: str | None) -> str | None:
+def _detect_separator(lines: list[str], decimal: str | None) -> str | None:
     """Judge by a late line with digits, which is past any title. None stands for runs of spaces."""
-    lines = [line for _, line in itertools.islice(_read_filled_lines(path), _PROBED_LINES)]
     lines = [line for line in lines if re.search(r"\d", line)] or lines
-    if not lines:
-        raise DataError(f"{path} holds no numbers")
     unquoted = re.sub(r'"[^"]*"', "0", lines[-1]).strip(" ")
     for separator in (";", "\t", "|"):
         if separator in unquoted:
             return separator
     # In "1,5 2,5" the commas are decimal marks; in "1, 5" and "1,5" they separate.
     decimal_commas = decimal == "," or re.search(r"\d,\d+ +[-+]?\d", unquoted)
-    return "," if "," in unquoted and not decimal_commas else None if '"' not in lines[-1] else ","
+    return "," if '"' in lines[-1] or ("," in unquoted and not decimal_commas) else None
 
 
 def _split(line: str, separator: str | None) -> list[str]:

@@ -60,15 +60,13 @@ def explain_read_errors(path: Path) -> Iterator[None]:
     except (CaseError, MemoryError):
         raise
     except Exception as error:
-        if why := find_shortage(error) or (
-            isinstance(error, OSError) and error.errno in _NOT_ITS_FAULT and error.strerror
-        ):
+        system_says = isinstance(error, OSError) and error.errno in _NOT_ITS_FAULT and error.strerror
+        if why := find_shortage(error) or system_says:
             raise DataError(f"{path} can't be read: {why}") from None
         if "pickle" in str(error).lower() or "Python objects" in str(error):
             raise DataError(f"{path} is not plain tensor data, and pickled objects are never loaded") from None
-        raise DataError(
-            f"{path} is damaged, cut short or of another format ({shorten(describe(error), 300)})"
-        ) from None
+        cause = shorten(describe(error), 300)
+        raise DataError(f"{path} is damaged, cut short or of another format ({cause})") from None
 
 
 def read_file(path: Path, decimal: str | None = None) -> Contents:
@@ -150,19 +148,19 @@ def to_source_by_sample(value: Any, label: str) -> Source:
     return Ready(label=label, value=PerSample(read) if isinstance(read, list) else read)
 
 
-def _load_npy(path: Path | str, size: int) -> Array:
-    array = np.load(path, mmap_mode="r" if size >= _MAPPED_FROM else None, allow_pickle=False)
+def _load_npy(path: Path) -> Array:
+    array = np.load(path, mmap_mode="r" if path.stat().st_size >= _MAPPED_FROM else None, allow_pickle=False)
     if not isinstance(array, np.ndarray):
         raise DataError("it is an .npz archive; rename it")
     if array.dtype.names:
         raise DataError("it holds records, not a tensor")
     if isinstance(array, np.memmap):  # numpy has checked the file, but its own map would keep it open.
-        return np.ndarray(array.shape, array.dtype, _load_bytes(Path(path)), array.offset, array.strides)
+        return np.ndarray(array.shape, array.dtype, _load_bytes(path), array.offset, array.strides)
     return array
 
 
 def _read_npy(path: Path) -> Contents:
-    return {"": Stored(label=str(path), array=_load_npy(path, path.stat().st_size))}
+    return {"": Stored(label=str(path), array=_load_npy(path))}
 
 
 def _read_npz(path: Path) -> Contents:
@@ -176,7 +174,7 @@ def _read_npz(path: Path) -> Contents:
                     with tempfile.NamedTemporaryFile() as unpacked:
                         shutil.copyfileobj(stream, unpacked)
                         unpacked.flush()
-                        array = _load_npy(unpacked.name, member.file_size)
+                        array = _load_npy(Path(unpacked.name))
             name = member.filename.removesuffix(".npy")
             contents[name] = Stored(label=f"{path}[{name}]", array=array)
     return contents
@@ -265,23 +263,16 @@ def _decode_polygraphy(entry: dict[str, Any]) -> Any:
         case None:
             return entry
         case "ndarray":
-            return _decode_array(entry["array"])
+            return np.load(io.BytesIO(base64.b64decode(entry["array"], validate=True)), allow_pickle=False)
         case "LazyArray" | "LazyNumpyArray":
             return entry["values"]
         case "IterationResult":
             return entry["outputs"]
         case "RunResults":
-            if len(entry["lst"]) != 1:
-                raise DataError(
-                    f"it holds the results of {listing(name for name, _ in entry['lst'])}; save one runner's"
-                )
+            if len(runners := [name for name, _ in entry["lst"]]) != 1:
+                raise DataError(f"it holds the results of {listing(runners)}; save one runner's")
             return entry["lst"][0][1]
         case "Tensor":
             raise DataError("it holds a torch tensor as a pickle, which is never loaded; save numpy arrays")
         case other:
             raise DataError(f"it holds Polygraphy's {other}, which is not a tensor")
-
-
-def _decode_array(text: str) -> Array:
-    array: Array = np.load(io.BytesIO(base64.b64decode(text, validate=True)), allow_pickle=False)
-    return array

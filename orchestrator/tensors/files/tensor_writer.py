@@ -17,10 +17,6 @@ from orchestrator.tensors.files.text_files import read_lines, require_unique_key
 from orchestrator.tensors.plain.packing import make_savable, write_plain
 
 
-def write_tensor(path: Path, array: Array) -> None:
-    write_tensors(path, {"": array})
-
-
 def write_tensors(path: Path, tensors: dict[str, Array], keeping: Sequence[Path] = ()) -> None:
     """Write tensors in the suffix's format, with all else that the files in `keeping` hold, just as it is there.
 

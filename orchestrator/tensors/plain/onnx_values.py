@@ -46,20 +46,20 @@ def read_pb(path: Path, kind: str = "tensor_type") -> tuple[str, Value]:
     """Return a file's name and value. The file doesn't say what `kind` of message it holds; the model does."""
     import onnx
 
-    messages: dict[str, Any] = {
-        "sequence_type": onnx.SequenceProto,
-        "optional_type": onnx.OptionalProto,
-        "map_type": onnx.MapProto,
+    helper, data = onnx.numpy_helper, path.read_bytes()
+    containers: dict[str, Any] = {
+        "sequence_type": (onnx.SequenceProto, helper.to_list),
+        "optional_type": (onnx.OptionalProto, helper.to_optional),
+        "map_type": (onnx.MapProto, helper.to_dict),
     }
-    proto = messages.get(kind, onnx.TensorProto)()
-    proto.ParseFromString(path.read_bytes())
-    if isinstance(proto, onnx.TensorProto):
-        if not proto.data_type:
-            raise DataError(f"{path} holds no ONNX tensor")
-        return proto.name, dtypes.to_native(onnx.numpy_helper.to_array(proto, str(path.parent)))
-    helper = onnx.numpy_helper
-    readers: dict[str, Any] = {"sequence_type": helper.to_list, "optional_type": helper.to_optional}
-    return proto.name, as_value(readers.get(kind, helper.to_dict)(proto))
+    if kind in containers:
+        message, unpack = containers[kind]
+        proto = message.FromString(data)
+        return proto.name, as_value(unpack(proto))
+    proto = onnx.TensorProto.FromString(data)
+    if not proto.data_type:
+        raise DataError(f"{path} holds no ONNX tensor")
+    return proto.name, dtypes.to_native(helper.to_array(proto, str(path.parent)))
 
 
 def as_value(value: Any) -> Value:

@@ -1,4 +1,4 @@
-"""Describes what a model takes, and tells whether given inputs fit it."""
+"""Describe what a model takes, and tell whether given inputs fit it."""
 
 import dataclasses
 from collections.abc import Mapping, Sequence
@@ -18,7 +18,7 @@ Size = TypeVar("Size")
 
 @dataclass(frozen=True)
 class TensorInfo:
-    """What is known of a value before it is read. None stands for anything."""
+    """This is what is known of a value before it is read. None stands for anything."""
 
     name: str = ""
     dtype: DType | None = None
@@ -89,7 +89,7 @@ def find_info(name: str, signature: Signature) -> TensorInfo:
 
 
 def index_by_name(signature: Signature) -> dict[str, TensorInfo]:
-    """Of two inputs with one name, the first counts."""
+    """Index the inputs by name. Of two with one name, the first counts."""
     return {info.name: info for info in reversed(signature or ())}
 
 

@@ -1,15 +1,15 @@
 """Read boxes for the metrics on them, and measure how much two overlap."""
 
-from typing import Any, ClassVar, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from pydantic import Field
 
-from orchestrator import plugins
 from orchestrator.checks.gating.gates import Gates
 from orchestrator.checks.gating.scoring import Statistics
 from orchestrator.checks.metrics.base import TaskMetric
-from orchestrator.checks.metrics.samples import squeezed, tensor
+from orchestrator.checks.metrics.samples import as_tensor
+from orchestrator.checks.numerics.chunks import squeeze_shape
 from orchestrator.common import dtypes
 from orchestrator.common.dtypes import Array, Values
 from orchestrator.common.errors import DataError
@@ -17,6 +17,7 @@ from orchestrator.common.wording import format_number, format_shape, listing, pl
 from orchestrator.specs.tensor_specs import Text
 
 _DESCRIBED = 6
+_LABEL_KEYS = {"boxes", "classes", "crowd", "id"}
 
 
 class BoxOptions(Gates):
@@ -31,13 +32,13 @@ class Boxes(NamedTuple):
 
     corners: Array
     classes: Array
+    crowd: Array  # Only a label's box can be one.
     scores: Array | None = None
-    crowd: Array | None = None
     image_id: int = 0
 
 
 class BoxMetric(TaskMetric[Statistics]):
-    Options: ClassVar[type[plugins.Options]] = BoxOptions
+    Options = BoxOptions
 
     @classmethod
     def list_joint_outputs(cls, options: Any, outputs: Values) -> list[str]:
@@ -54,24 +55,22 @@ class BoxMetric(TaskMetric[Statistics]):
         scores = _to_numbers(_read_per_box(output[self.options.scores], corners, "scores"), "the scores")
         classes = self.names.to_ids(_read_per_box(output[self.options.classes], corners, "classes"), "the classes")
         order = np.argsort(-scores, kind="stable")
-        return Boxes(corners[order], classes[order], scores[order])
+        return Boxes(corners[order], classes[order], np.zeros(len(order), bool), scores[order])
 
     def stand_in(self, output: Any) -> Boxes:
         return self.read(output, None)
 
     def read_label(self, label: Any) -> Boxes:
-        if not (
-            isinstance(label, dict) and {"boxes", "classes"} <= label.keys() <= {"boxes", "classes", "crowd", "id"}
-        ):
+        if not (isinstance(label, dict) and {"boxes", "classes"} <= label.keys() <= _LABEL_KEYS):
             keys = f", not {listing(label)}" if isinstance(label, dict) else ""
             raise DataError(f"a label must have `boxes` and `classes`, and may have `crowd`{keys}")
         corners = _to_corners(label["boxes"], "xyxy")
         if not (np.isfinite(corners).all() and (corners[:, 2:] >= corners[:, :2]).all()):
             raise DataError("a label's box ends before it starts, or isn't finite; labels are xyxy")
         classes = self.names.to_ids(_read_per_box(label["classes"], corners, "classes"), "a label's classes")
-        crowd = _read_per_box(label["crowd"], corners, "`crowd`") != 0 if "crowd" in label else None
+        crowd = _read_per_box(label.get("crowd", np.zeros(len(corners))), corners, "`crowd`") != 0
         image_id = label.get("id", np.array(0))
-        return Boxes(corners, classes, crowd=crowd, image_id=image_id.item() if image_id.dtype.kind in "iu" else 0)
+        return Boxes(corners, classes, crowd, image_id=image_id.item() if image_id.dtype.kind in "iu" else 0)
 
     def describe(self, answer: Boxes) -> str:
         shown = [
@@ -100,8 +99,8 @@ def _to_numbers(values: Array, subject: str) -> Array:
 
 
 def _to_corners(value: Any, box_format: str) -> Array:
-    boxes = _to_numbers(tensor(value, "the boxes"), "the boxes")
-    if boxes.size and (boxes.shape[-1:] != (4,) or squeezed(boxes.shape[:-2])):
+    boxes = _to_numbers(as_tensor(value, "the boxes"), "the boxes")
+    if boxes.size and (boxes.shape[-1:] != (4,) or squeeze_shape(boxes.shape[:-2])):
         raise DataError(f"one image's boxes are rows of four numbers, not {format_shape(boxes.shape)}")
     boxes = boxes.reshape(-1, 4)
     if box_format == "cxcywh":
@@ -112,7 +111,7 @@ def _to_corners(value: Any, box_format: str) -> Array:
 
 
 def _read_per_box(value: Any, corners: Array, subject: str) -> Array:
-    values = tensor(value, subject)
+    values = as_tensor(value, subject)
     if values.size != len(corners):
         raise DataError(f"there are {plural(values.size, 'value')} of {subject} for {len(corners):,} boxes")
     return values.reshape(-1)

@@ -6,7 +6,7 @@ import numpy as np
 from pydantic import Field
 
 from orchestrator.checks.gating.scoring import Numbers
-from orchestrator.checks.metrics.base import Share
+from orchestrator.checks.metrics.base import ShareMetric
 from orchestrator.checks.metrics.boxes.box_metric import Boxes, BoxMetric, BoxOptions, compute_overlaps
 from orchestrator.common.dtypes import Array
 from orchestrator.common.notices import Code, Notice
@@ -22,14 +22,12 @@ class DetectionsOptions(BoxOptions):
     max_score_gap: Bound = Field(0.25, description="By how much the scores of partners may differ.")
 
 
-class Detections(Share, BoxMetric[Numbers]):
+class Detections(ShareMetric, BoxMetric[Numbers]):
     Options = DetectionsOptions
     accepts_labels = False
     undefined_when = "neither side has a box that reaches `min_score`"
 
-    def __init__(self, options: Any) -> None:
-        super().__init__(options)
-        self._faded, self._saw_a_negative_score = 0, False
+    _faded, _saw_a_negative_score = 0, False
 
     def compute_statistics(self, answer: Boxes, label: Boxes) -> Numbers:
         """Count the boxes with a partner. A box is the partner of one other at most, so a duplicate has none."""

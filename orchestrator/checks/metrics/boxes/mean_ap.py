@@ -38,8 +38,7 @@ class MeanAp(BoxMetric[Matches]):
         assert answer.scores is not None
         self._require_one_kind(answer, label)
         kept = _pick_first_of_each_class(answer.classes)
-        classes = answer.classes[kept]
-        crowd = np.zeros(len(label.classes), bool) if label.crowd is None else label.crowd
+        classes, crowd = answer.classes[kept], label.crowd
         overlap = compute_overlaps(answer.corners[kept], label.corners, crowd) * (classes[:, None] == label.classes)
         hits = _mark_hits(overlap[:, ~crowd])
         in_a_crowd = (overlap[:, crowd].max(axis=1, initial=0)[:, None] >= _THRESHOLDS) & ~hits

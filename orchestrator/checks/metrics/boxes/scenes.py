@@ -11,7 +11,7 @@ import numpy as np
 from orchestrator.checks.metrics.base import TaskMetric
 from orchestrator.checks.metrics.boxes.box_metric import Boxes, compute_overlaps
 from orchestrator.checks.metrics.changes import Rank
-from orchestrator.checks.metrics.samples import squeezed
+from orchestrator.checks.numerics.chunks import squeeze_shape
 from orchestrator.common.dtypes import Array
 from orchestrator.common.errors import DataError
 from orchestrator.common.wording import to_one_line
@@ -21,13 +21,11 @@ _SHOWN = 4
 _SIDE = 360  # This is a thumbnail's longest side, in pixels.
 _COLOURS = "#4477aa", "#ee6677", "#228833", "#ccbb44", "#66ccee", "#aa3377", "#ee7733", "#009988", "#332288", "#ffaabb"
 _OTHER_CLASSES, _WRONG, _CLEAR = "#bbbbbb", "#ff1f1f", 255
-
-
-# Boxes or class ids, by whose they are. The first is what the model is compared with.
-Layers = dict[Literal["label", "model", "reference"], Any]
 _MOST_DRAWN, _MOST_MATCHED = 30, 1000
 _IOU = 0.5  # Unless the check has its own.
 _FAINT = 0.5  # Without a `min_score`, a box under this share of the image's best score needs no partner.
+# Layers are boxes or class ids, by whose they are. The first is what the model is compared with.
+Layers = dict[Literal["label", "model", "reference"], Any]
 
 
 class Subject(NamedTuple):
@@ -48,15 +46,14 @@ class Scenes:
         self._kept: list[Subject] = []
 
     def wants(self, rank: Rank, layers: Layers) -> bool:
-        may_be_an_image = isinstance(layers["model"], Boxes) or (
-            self._metric.answers_in_classes and layers["model"].size > 1
-        )
+        answer = layers["model"]
+        may_be_an_image = isinstance(answer, Boxes) or (self._metric.answers_in_classes and answer.size > 1)
         return may_be_an_image and (len(self._kept) < _SHOWN or rank > self._kept[-1].rank)
 
     def add(self, subject: Subject, judged: Array | None) -> None:
         """Keep a subject. `judged` says where the ids of a mask lie, if that is known."""
         if not isinstance(answer := subject.layers["model"], Boxes):
-            judged = np.ones(squeezed(answer.shape), bool) if judged is None else judged
+            judged = np.ones(squeeze_shape(answer.shape), bool) if judged is None else judged
             if judged.ndim != 2 or judged.sum() != answer.size:
                 return
             subject = subject._replace(layers={of: _as_mask(ids, judged) for of, ids in subject.layers.items()})
@@ -71,7 +68,7 @@ class Scenes:
             # Boxes are in the image's own pixels, and masks in those of the model's input.
             photo = subject.photo(as_fed=not has_boxes) if subject.photo else None
         if has_boxes:
-            overlays = build_overlays(self._metric, subject.layers)
+            overlays = self._draw_boxes(subject.layers)
             width, height = _measure_extent(overlays) if photo is None else photo.shape[1::-1]
         else:
             overlays, colours = self._draw_masks(subject.layers)
@@ -85,6 +82,40 @@ class Scenes:
             overlays=overlays,
             colours=colours,
         )
+
+    def _draw_boxes(self, layers: dict[Any, Boxes]) -> list[Overlay]:
+        """Compare the other layers with the first, whose own strays are the boxes that the model lacks."""
+        first, truth = next(iter(layers.items()))
+        overlays = {}
+        for of, boxes in layers.items():
+            if of != first:
+                own, theirs = _find_partners(boxes, truth, getattr(self._metric.options, "iou", _IOU))
+                overlays[of] = self._build_overlay(of, boxes, own, self._mark_needy(truth))
+                if of == "model":
+                    overlays[first] = self._build_overlay(first, truth, theirs, self._mark_needy(boxes))
+        return [overlays[of] for of in layers]
+
+    def _mark_needy(self, boxes: Boxes) -> Array:
+        """Mark the boxes that need a partner."""
+        if boxes.scores is None:
+            return ~boxes.crowd
+        best = boxes.scores.max(initial=-np.inf)
+        return np.asarray(boxes.scores >= getattr(self._metric.options, "min_score", min(_FAINT * best, best)))
+
+    def _build_overlay(self, of: Any, boxes: Boxes, partners: dict[int, int], others_matter: Array) -> Overlay:
+        matters = self._mark_needy(boxes)
+        candidates = range(min(len(matters), _MOST_MATCHED))
+        wanted = [i for i in candidates if matters[i] or (i in partners and others_matter[partners[i]])]
+        drawn = [
+            Box(
+                corners=boxes.corners[i].round(3).tolist(),
+                name=to_one_line(self._metric.names[int(boxes.classes[i])], 40),
+                score=None if boxes.scores is None else round(float(boxes.scores[i]), 2),
+                is_stray=i not in partners,
+            )
+            for i in sorted(wanted, key=lambda i: i in partners)[:_MOST_DRAWN]
+        ]
+        return Overlay(of=of, boxes=drawn, boxes_left_out=len(matters) - len(drawn))
 
     def _draw_masks(self, layers: Layers) -> tuple[list[Overlay], dict[str, str]]:
         """Draw layers that are masked arrays. The largest classes get a colour of their own."""
@@ -143,56 +174,17 @@ def _encode(image: Any, file_format: str, **settings: int) -> str:
     return base64.b64encode(file.getvalue()).decode()
 
 
-def build_overlays(metric: TaskMetric[Any], layers: dict[Any, Boxes]) -> list[Overlay]:
-    """Compare the other layers with the first, whose own strays are the boxes that the model lacks."""
-    first, truth = next(iter(layers.items()))
-    overlays = {}
-    for of, boxes in layers.items():
-        if of != first:
-            own, theirs = _find_partners(boxes, truth, getattr(metric.options, "iou", _IOU))
-            overlays[of] = _build_overlay(metric, of, boxes, own, _mark_needy(metric, truth))
-            if of == "model":
-                overlays[first] = _build_overlay(metric, first, truth, theirs, _mark_needy(metric, boxes))
-    return [overlays[of] for of in layers]
-
-
 def _find_partners(boxes: Boxes, truth: Boxes, iou: float) -> tuple[dict[int, int], dict[int, int]]:
     """Pair both sides' indices. From the highest score down, a box takes the free one that it overlaps most."""
     some = slice(_MOST_MATCHED)
-    crowd = np.zeros(len(truth.corners), bool) if truth.crowd is None else truth.crowd
-    overlap = compute_overlaps(boxes.corners[some], truth.corners[some], crowd[some])
+    crowd = truth.crowd[some]
+    overlap = compute_overlaps(boxes.corners[some], truth.corners[some], crowd)
     overlap[(boxes.corners[some, None] == truth.corners[some]).all(axis=-1)] = 1  # Even with no area.
     overlap[(boxes.classes[some, None] != truth.classes[some]) | (overlap < iou)] = 0
     own, theirs = {}, {}
     for i, row in enumerate(overlap):
         if row.any():
-            own[i] = j = int((row + (row > 0) * ~crowd[some]).argmax())  # A crowd is the last resort, and never taken.
+            own[i] = j = int((row + (row > 0) * ~crowd).argmax())  # A crowd is the last resort, and never taken.
             theirs[j] = i
             overlap[:, j] *= crowd[j]
     return own, theirs
-
-
-def _mark_needy(metric: TaskMetric[Any], boxes: Boxes) -> Array:
-    """Mark the boxes that need a partner."""
-    if boxes.scores is None:
-        return np.ones(len(boxes.corners), bool) if boxes.crowd is None else ~boxes.crowd
-    best = boxes.scores.max(initial=-np.inf)
-    return np.asarray(boxes.scores >= getattr(metric.options, "min_score", min(_FAINT * best, best)))
-
-
-def _build_overlay(
-    metric: TaskMetric[Any], of: Any, boxes: Boxes, partners: dict[int, int], others_matter: Array
-) -> Overlay:
-    matters = _mark_needy(metric, boxes)
-    candidates = range(min(len(matters), _MOST_MATCHED))
-    wanted = [i for i in candidates if matters[i] or (i in partners and others_matter[partners[i]])]
-    drawn = [
-        Box(
-            corners=boxes.corners[i].round(3).tolist(),
-            name=to_one_line(metric.names[int(boxes.classes[i])], 40),
-            score=None if boxes.scores is None else round(float(boxes.scores[i]), 2),
-            is_stray=i not in partners,
-        )
-        for i in sorted(wanted, key=lambda i: i in partners)[:_MOST_DRAWN]
-    ]
-    return Overlay(of=of, boxes=drawn, boxes_left_out=len(matters) - len(drawn))

@@ -9,7 +9,8 @@ from orchestrator.checks.gating.scoring import Extremes, Scorer
 from orchestrator.checks.metrics import ranks
 from orchestrator.checks.metrics.classes.class_metric import ClassMetric
 from orchestrator.checks.metrics.ranks import AnswerPairs
-from orchestrator.checks.metrics.samples import squeezed, tensor
+from orchestrator.checks.metrics.samples import as_tensor
+from orchestrator.checks.numerics.chunks import squeeze_shape
 from orchestrator.common import dtypes
 from orchestrator.common.dtypes import Array
 from orchestrator.common.errors import DataError
@@ -22,15 +23,15 @@ class Auc(ClassMetric[AnswerPairs]):
     undefined_when = "the labels hold only one class"
 
     def read(self, output: Any, label: Array) -> Array:
-        scores = tensor(dtypes.as_matrix([output]) if isinstance(output, dict) else output)
+        scores = as_tensor(dtypes.as_matrix([output]) if isinstance(output, dict) else output)
         if (name := self.names.find_bare_name(label)) is not None:
             raise DataError(f"a label is {name!r}; list both classes in `classes`, with the one that scores high last")
         self.require_labels_below(2, label, "this metric is for the classes")
-        if scores.shape[-1:] == (2,) and squeezed(scores.shape[:-1]) == squeezed(label.shape):
+        if scores.shape[-1:] == (2,) and squeeze_shape(scores.shape[:-1]) == squeeze_shape(label.shape):
             scores = _as_one_score(scores)
         else:
             self.require_one_label(label.size)
-        if scores.dtype == dtypes.TEXT or squeezed(scores.shape) != squeezed(label.shape):
+        if scores.dtype == dtypes.TEXT or squeeze_shape(scores.shape) != squeeze_shape(label.shape):
             kind = f"{dtypes.name_of(scores.dtype)} {format_shape(scores.shape)}"
             raise DataError(f"this metric needs one score for a label, or two, and the output is {kind}")
         return scores.astype(np.float64).reshape(label.shape)
@@ -44,12 +45,12 @@ class Auc(ClassMetric[AnswerPairs]):
         shape = len(levels), len(samples)
         by_class = [ranks.build_tie_matrix(places[labels == each], owners[labels == each], shape) for each in (0, 1)]
 
-        def values(weights: Array) -> Array:
+        def score(weights: Array) -> Array:
             negatives, positives = (matrix @ weights for matrix in by_class)
             wins = np.einsum("ij,ij->j", positives, ranks.compute_midranks(negatives))
             return np.asarray(wins / (positives.sum(axis=0) * negatives.sum(axis=0)))
 
-        return values
+        return score
 
     def find_extremes(self, samples: Sequence[AnswerPairs], counts: Array) -> Extremes[AnswerPairs]:
         _, labels, owners = ranks.join_pairs(samples)

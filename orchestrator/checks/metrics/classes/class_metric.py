@@ -7,12 +7,11 @@ from typing import Any, ClassVar
 import numpy as np
 from pydantic import Field
 
-from orchestrator import plugins
 from orchestrator.checks.gating.gates import Gates
 from orchestrator.checks.gating.scoring import Statistics
 from orchestrator.checks.metrics.base import TaskMetric
-from orchestrator.checks.metrics.samples import squeezed, tensor
-from orchestrator.checks.numerics.chunks import iter_chunks
+from orchestrator.checks.metrics.samples import as_tensor
+from orchestrator.checks.numerics.chunks import iter_chunks, squeeze_shape
 from orchestrator.checks.numerics.scores import find_best_classes
 from orchestrator.checks.selection import ClassOptions
 from orchestrator.common import dtypes
@@ -35,9 +34,8 @@ class _BinaryRows:
     """This spots flags for many classes, which pass for ids 0 and 1, and whose zeros are easy to get right."""
 
     _FEWEST = 20  # Below this, rows may be one-hot by chance.
-
-    def __init__(self) -> None:
-        self._count, self._width, self._are_alike, self._are_one_hot = 0, 0, True, True
+    _count = _width = 0
+    _are_alike = _are_one_hot = True
 
     def add(self, label: Array) -> None:
         if self._are_alike:
@@ -58,7 +56,7 @@ class _BinaryRows:
 
 
 class ClassMetric(TaskMetric[Statistics]):
-    Options: ClassVar[type[plugins.Options]] = ClassMetricOptions
+    Options = ClassMetricOptions
     takes_infinity = answers_in_classes = True
     is_for_pixels: ClassVar[bool] = False
 
@@ -76,12 +74,12 @@ class ClassMetric(TaskMetric[Statistics]):
         super().know_classes(own or names)
 
     def read_label(self, label: Any) -> Array:
-        label = tensor(label, "a label")
+        label = as_tensor(label, "a label")
         self._labels_are_names = label.dtype == dtypes.TEXT
         return self.names.to_ids(label, "labels")
 
     def stand_in(self, output: Any) -> Array:
-        output = tensor(_pick_best_key(output) if isinstance(output, dict) else output)
+        output = as_tensor(_pick_best_key(output) if isinstance(output, dict) else output)
         if output.size > 1 and output.shape[-1] > 1 and self._has_a_class_axis(output):
             return _pick_best_class(output)
         self._labels_are_names = output.dtype == dtypes.TEXT
@@ -91,7 +89,7 @@ class ClassMetric(TaskMetric[Statistics]):
         """Tell whether the output holds scores, where no label's shape shows it."""
         if self.options.axis is not None or self._has_threshold:
             return self.options.axis is not None
-        rank, is_float = len(squeezed(output.shape)), output.dtype.kind == "f"
+        rank, is_float = len(squeeze_shape(output.shape)), output.dtype.kind == "f"
         self._saw_fractions |= is_float and not _are_whole(output)
         is_one_hot = is_float and _is_one_hot(output) and not self.is_for_pixels
         self._readings.add(are_scores := self._saw_fractions or is_one_hot)
@@ -108,15 +106,15 @@ class ClassMetric(TaskMetric[Statistics]):
         return are_scores
 
     def read(self, output: Any, label: Array) -> Array:
-        output = tensor(_pick_best_key(output) if isinstance(output, dict) else output)
+        output = as_tensor(_pick_best_key(output) if isinstance(output, dict) else output)
         self._require_one_kind(output, label)
-        if squeezed(output.shape) == squeezed(label.shape):
+        if squeeze_shape(output.shape) == squeeze_shape(label.shape):
             ids = self._as_ids(output.reshape(label.shape))
             if self._took_scores and output.dtype.kind == "f":
                 self.require_labels_below(2, label, "one score tells apart only the classes")
             self._rows.add(label)
             return ids
-        if squeezed(output.shape[:-1]) != squeezed(label.shape) or output.dtype == dtypes.TEXT:
+        if squeeze_shape(output.shape[:-1]) != squeeze_shape(label.shape) or output.dtype == dtypes.TEXT:
             raise DataError(
                 f"an output of {format_shape(output.shape)} doesn't fit a label of {format_shape(label.shape)}: "
                 "it needs that shape, or one more axis of scores, which `axis` names"
@@ -125,7 +123,7 @@ class ClassMetric(TaskMetric[Statistics]):
         return _pick_best_class(output).reshape(label.shape)
 
     def _require_one_kind(self, output: Array, label: Array) -> None:
-        """Name on one side and bare ids on the other would never match."""
+        """Refuse names on one side and bare ids on the other, which would never match."""
         if output.dtype != dtypes.TEXT:
             name = self.names.find_bare_name(label)
         elif not (self._labels_are_names or self.names.stated):
@@ -138,9 +136,8 @@ class ClassMetric(TaskMetric[Statistics]):
     def require_labels_below(self, end: int, label: Array, why: str) -> None:
         if label.size and not (label.min() >= 0 and label.max() < end):
             outside = label[(label < 0) | (label >= end)][0]
-            advice = (
-                "`classes` gives names their ids" if self.names.find_bare_name(label) else "`ignore` leaves one out"
-            )
+            is_a_name = self.names.find_bare_name(label)
+            advice = "`classes` gives names their ids" if is_a_name else "`ignore` leaves one out"
             raise DataError(f"a label is {self.names[int(outside)]}, and {why} 0 to {end - 1}; {advice}")
 
     def require_one_label(self, size: int) -> None:
@@ -180,9 +177,8 @@ class ClassMetric(TaskMetric[Statistics]):
     def describe(self, answer: Array) -> str:
         if answer.size <= _SPELT_OUT and not (self.is_for_pixels and answer.size > 1):
             return " ".join(self.names[each] for each in answer.reshape(-1).tolist())
-        shares = (
-            f"{self.names[each]} {format_percent(n / answer.size)}" for each, n in count_classes(answer).most_common(8)
-        )
+        commonest = count_classes(answer).most_common(8)
+        shares = (f"{self.names[each]} {format_percent(count / answer.size)}" for each, count in commonest)
         return f"of {plural(answer.size, 'value')}: {', '.join(shares)}"
 
 

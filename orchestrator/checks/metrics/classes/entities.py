@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from orchestrator.checks.gating.scoring import Numbers
-from orchestrator.checks.metrics.base import Share
+from orchestrator.checks.metrics.base import ShareMetric
 from orchestrator.checks.metrics.classes.class_metric import ClassMetric
-from orchestrator.checks.metrics.samples import squeezed
+from orchestrator.checks.numerics.chunks import squeeze_shape
 from orchestrator.common.dtypes import Array
 from orchestrator.common.errors import DataError
 from orchestrator.common.wording import format_shape
@@ -29,7 +29,7 @@ class Entity(NamedTuple):
     kind: str
 
 
-class EntityF1(Share, ClassMetric[Numbers]):
+class EntityF1(ShareMetric, ClassMetric[Numbers]):
     answers_in_words = True
     undefined_when = "there is no entity in any label or answer"
 
@@ -43,7 +43,7 @@ class EntityF1(Share, ClassMetric[Numbers]):
         return 2 * len(found & wanted), len(found) + len(wanted)
 
     def _find_entities(self, ids: Array) -> list[Entity]:
-        if len(squeezed(ids.shape)) > 1:
+        if len(squeeze_shape(ids.shape)) > 1:
             raise DataError(f"a sample needs one row of tags, not {format_shape(ids.shape)}")
         entities: list[Entity] = []
         before = Tag(None)
@@ -59,9 +59,8 @@ class EntityF1(Share, ClassMetric[Numbers]):
 
     def describe(self, answer: Array) -> str:
         """Name each entity by the words that it spans, counted from 1."""
-        spans = (
-            (kind, f"{start + 1}" + f"–{end}" * (end > start + 1)) for start, end, kind in self._find_entities(answer)
-        )
+        entities = self._find_entities(answer)
+        spans = ((kind, f"{start + 1}" + f"–{end}" * (end > start + 1)) for start, end, kind in entities)
         return ", ".join(f"{kind} at {span}" for kind, span in spans) or "no entity"
 
     def name_in_matrix(self, index: int) -> str:

@@ -40,9 +40,8 @@ class F1(ClassMetric[Counts]):
         if self.options.average == "binary":
             self.require_labels_below(2, label, "`average: binary` is for the classes")
         both, labelled, answered = count_classes(label[answer == label]), count_classes(label), count_classes(answer)
-        return tuple(
-            ClassCounts(each, both[each], labelled[each], answered[each]) for each in sorted(labelled | answered)
-        )
+        classes = sorted(labelled | answered)
+        return tuple(ClassCounts(each, both[each], labelled[each], answered[each]) for each in classes)
 
     def make_scorer(self, samples: Sequence[Counts]) -> Scorer:
         from scipy import sparse
@@ -55,14 +54,13 @@ class F1(ClassMetric[Counts]):
         shape = len(classes), len(samples)
         matrices = [sparse.csc_array((column, (rows, owners)), shape, np.float64) for column in table[:, 1:].T]
 
-        def values(weights: Array) -> Array:
+        def score(weights: Array) -> Array:
             both, labelled, answered = (matrix @ weights for matrix in matrices)
             shares = labelled if self.options.average == "weighted" else np.ones_like(labelled)
-            return np.asarray(
-                (shares * self.compute_overlap(both, labelled, answered)).sum(axis=0) / shares.sum(axis=0)
-            )
+            overlaps = self.compute_overlap(both, labelled, answered)
+            return np.asarray((shares * overlaps).sum(axis=0) / shares.sum(axis=0))
 
-        return values
+        return score
 
     def find_extremes(self, samples: Sequence[Counts], counts: Array) -> Extremes[Counts]:
         totals: Counter[int] = Counter()
@@ -70,17 +68,15 @@ class F1(ClassMetric[Counts]):
             for each in sample:
                 totals[each.class_id] += count * each.labelled
 
-        def influence(each: ClassCounts) -> float:
+        def measure_influence(each: ClassCounts) -> float:
             if self.options.average == "macro":
                 return each.labelled / max(totals[each.class_id], 1)
             return each.labelled * (self.options.average != "binary" or each.class_id == 1)
 
-        heaviest = max(samples, key=lambda sample: sum(map(influence, sample)))
+        heaviest = max(samples, key=lambda sample: sum(map(measure_influence, sample)))
         sizes = [(each.class_id, each.labelled) for each in heaviest if each.labelled]
-        return Extremes(
-            tuple(ClassCounts(each, 0, size, size) for each, size in sizes),
-            tuple(ClassCounts(each, size, size, size) for each, size in sizes),
-        )
+        worst = tuple(ClassCounts(each, 0, size, size) for each, size in sizes)
+        return Extremes(worst, tuple(ClassCounts(each, size, size, size) for each, size in sizes))
 
     def score_sample(self, sample: Counts) -> float:
         overlaps = [self.compute_overlap(each.both, each.labelled, each.answered) for each in sample]

@@ -13,7 +13,7 @@ from orchestrator.common.dtypes import Array
 from orchestrator.common.notices import Code, Notice
 
 
-class Correlation(NumberMetric[Statistics]):
+class CorrelationMetric(NumberMetric[Statistics]):
     perfect = None
     undefined_when = "the labels or the answers are all the same"
 
@@ -51,7 +51,7 @@ class Moments(NamedTuple):
     products: float
 
 
-class Pearson(Correlation[Moments]):
+class Pearson(CorrelationMetric[Moments]):
     def compute_statistics(self, answer: Array, label: Array) -> Moments:
         if label.size <= 1:
             return Moments(label.size, float(answer.sum()), float(label.sum()), 0, 0, 0)
@@ -64,11 +64,11 @@ class Pearson(Correlation[Moments]):
         a, b = (each - np.median(each[size > 0]) for each in (a, b))
         table = np.stack([size, size * a, size * b, aa + size * a * a, bb + size * b * b, ab + size * a * b])
 
-        def values(weights: Array) -> Array:
+        def score(weights: Array) -> Array:
             n, a, b, aa, bb, ab = table @ weights
             return _correlate(ab - a * b / n, aa - a * a / n, bb - b * b / n)
 
-        return values
+        return score
 
     def find_extremes(self, samples: Sequence[Moments], counts: Array) -> Extremes[Moments]:
         return self._make_extremes(max(each.size for each in samples))
@@ -79,22 +79,18 @@ class Pearson(Correlation[Moments]):
         return -float(np.hypot(sample.answer - sample.label, scatter**0.5))
 
 
-class Spearman(Correlation[AnswerPairs]):
+class Spearman(CorrelationMetric[AnswerPairs]):
     def compute_statistics(self, answer: Array, label: Array) -> AnswerPairs:
         return AnswerPairs.of(answer, label)
 
     def make_scorer(self, samples: Sequence[AnswerPairs]) -> Scorer:
-        from scipy import sparse
-
         answers, labels, owners = ranks.join_pairs(samples)
         order = np.argsort(answers, kind="stable")  # Then only the labels' ranks are looked up at random.
         owners = owners[order]
         places = [np.unique(each[order], return_inverse=True)[1] for each in (answers, labels)]
-        ties: list[sparse.csr_array] = [
-            ranks.build_tie_matrix(each, owners, (each.max(initial=0) + 1, len(samples))) for each in places
-        ]
+        ties = [ranks.build_tie_matrix(each, owners, (each.max(initial=0) + 1, len(samples))) for each in places]
 
-        def values(weights: Array) -> Array:
+        def score(weights: Array) -> Array:
             centred, squares = [], []
             for matrix, place in zip(ties, places, strict=True):
                 at_each_place = matrix @ weights
@@ -104,7 +100,7 @@ class Spearman(Correlation[AnswerPairs]):
                 centred.append(rank.take(place, axis=0))
             return _correlate(np.einsum("ij,ij,ij->j", weights.take(owners, axis=0), *centred), *squares)
 
-        return values
+        return score
 
     def find_extremes(self, samples: Sequence[AnswerPairs], counts: Array) -> Extremes[AnswerPairs]:
         return self._make_extremes(max(len(each.labels) for each in samples) // 8)

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from orchestrator.checks.gating.scoring import Numbers
-from orchestrator.checks.metrics.base import Share
-from orchestrator.checks.metrics.samples import Parts, tensor
+from orchestrator.checks.metrics.base import ShareMetric
+from orchestrator.checks.metrics.samples import Parts, as_tensor
 from orchestrator.checks.metrics.texts.text_metric import TextMetric
 from orchestrator.common import dtypes
 from orchestrator.common.dtypes import Values
@@ -26,11 +26,10 @@ _WITHOUT_PUNCTUATION = str.maketrans("", "", string.punctuation)
 class _Best:
     """This keeps one side's best answer over the windows of one question."""
 
-    def __init__(self) -> None:
-        self._score, self._text, self._score_of_none = -math.inf, "", math.inf
+    _score, _text, _score_of_none = -math.inf, "", math.inf
 
     def add(self, output: dict[str, Any], window: Window) -> None:
-        starts, ends = (tensor(output[name], name).astype(np.float64).reshape(-1) for name in (START, END))
+        starts, ends = (as_tensor(output[name], name).astype(np.float64).reshape(-1) for name in (START, END))
         if not len(starts) == len(ends) == window.tokens:
             raise DataError(f"{START} is {format_shape(output[START].shape)}, for a text of {window.tokens} tokens")
         # The first token stands for no answer, which must hold in every window.
@@ -69,7 +68,7 @@ class Spans:
         return Parts(output, reference, part.label)
 
 
-class AnswerMatch(Share, TextMetric):
+class AnswerMatch(ShareMetric, TextMetric):
     @classmethod
     def list_joint_outputs(cls, options: object, outputs: Values) -> list[str]:
         return [START, END] if START in outputs and END in outputs else []

@@ -8,7 +8,7 @@ from pydantic import Field
 
 from orchestrator.checks.gating.gates import Gates
 from orchestrator.checks.gating.scoring import Extremes, Numbers
-from orchestrator.checks.metrics.base import Summed
+from orchestrator.checks.metrics.base import SumMetric
 from orchestrator.checks.metrics.texts.text_metric import TextMetric
 from orchestrator.common.dtypes import Array
 from orchestrator.common.errors import import_library
@@ -20,7 +20,7 @@ class BleuOptions(Gates):
     tokenize: Literal["13a", "intl", "zh", "char", "none"] = Field("13a", description="sacreBLEU's tokenizer.")
 
 
-class Bleu(Summed, TextMetric):
+class Bleu(SumMetric, TextMetric):
     """Its statistics are the answer's and the label's lengths; then, by order, the matching n-grams and all."""
 
     Options = BleuOptions

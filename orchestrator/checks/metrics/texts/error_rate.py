@@ -5,12 +5,11 @@ import unicodedata
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 from pydantic import Field
 
 from orchestrator.checks.gating.gates import Gates
 from orchestrator.checks.gating.scoring import Extremes, Numbers
-from orchestrator.checks.metrics.base import Summed
+from orchestrator.checks.metrics.base import ErrorMetric
 from orchestrator.checks.metrics.texts.text_metric import TextMetric
 from orchestrator.common.dtypes import Array
 from orchestrator.common.errors import DataError, import_library
@@ -20,10 +19,8 @@ class ErrorRateOptions(Gates):
     normalize: bool = Field(False, description="Lower the case and drop punctuation first.")
 
 
-class Cer(Summed, TextMetric):
+class Cer(ErrorMetric, TextMetric):
     Options = ErrorRateOptions
-    higher_is_better = False
-    perfect = 0.0
     undefined_when = "the labels are all empty"
 
     def __init__(self, options: Any) -> None:
@@ -36,21 +33,13 @@ class Cer(Summed, TextMetric):
     def compute_statistics(self, answer: str, label: list[str]) -> Numbers:
         if len(label) > 1:
             raise DataError(f"an error rate needs one label for a sample, not {len(label)}")
-        said, wanted = (
-            self.split_units(_normalise(each) if self.options.normalize else each) for each in (answer, label[0])
-        )
+        texts = [answer, label[0]]
+        said, wanted = map(self.split_units, map(_normalise, texts) if self.options.normalize else texts)
         return self._distance(said, wanted), len(wanted)
-
-    def compute_values(self, totals: Array) -> Array:
-        return np.asarray(totals[0] / totals[1])
 
     def find_extremes(self, samples: Sequence[Numbers], counts: Array) -> Extremes[Numbers]:
         longest = max(length for _, length in samples)
         return Extremes((max(map(max, samples)), longest), (0, longest))
-
-    def score_sample(self, sample: Numbers) -> float:
-        edits, length = sample
-        return edits / max(length, 1)
 
     def score_worthless(self) -> float:
         return 1.0

@@ -9,8 +9,8 @@ import numpy as np
 from orchestrator.checks.base import declare_directions
 from orchestrator.checks.gating.gates import Gates
 from orchestrator.checks.gating.scoring import Extremes, Numbers
-from orchestrator.checks.metrics.base import Summed
-from orchestrator.checks.metrics.samples import tensor
+from orchestrator.checks.metrics.base import SumMetric
+from orchestrator.checks.metrics.samples import as_tensor
 from orchestrator.checks.numerics.chunks import measure_rows
 from orchestrator.checks.numerics.scores import (
     ScoreOptions,
@@ -38,7 +38,7 @@ class Surprise(NamedTuple):
     tokens: int
 
 
-class Perplexity(Summed):
+class Perplexity(SumMetric):
     Options = PerplexityOptions
     label_kind = "class"
     higher_is_better = is_a_fraction = False
@@ -51,7 +51,7 @@ class Perplexity(Summed):
 
     def read_label(self, label: Any) -> Array:
         try:
-            return dtypes.convert(tensor(label, "a label"), np.dtype(np.int64)).reshape(-1)
+            return dtypes.convert(as_tensor(label, "a label"), np.dtype(np.int64)).reshape(-1)
         except DataError as error:
             raise DataError(f"labels must be token ids: {error}") from None
 
@@ -59,7 +59,7 @@ class Perplexity(Summed):
         return self.read_label(find_best_classes(self._read_logits(output))[0])
 
     def _read_logits(self, output: Any) -> Array:
-        logits = tensor(output)
+        logits = as_tensor(output)
         if logits.dtype.kind != "f" or measure_rows(logits)[1] < 2:
             got = f"{dtypes.name_of(logits.dtype)} {format_shape(logits.shape)}"
             raise DataError(f"perplexity needs logits, a float for each token of the vocabulary, and got {got}")

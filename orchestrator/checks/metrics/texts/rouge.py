@@ -4,22 +4,19 @@ import unicodedata
 from typing import Any
 
 from orchestrator.checks.gating.scoring import Numbers
-from orchestrator.checks.metrics.base import Share
+from orchestrator.checks.metrics.base import ShareMetric
 from orchestrator.checks.metrics.texts.text_metric import TextMetric
 from orchestrator.common.errors import import_library
 
 
-class Rouge(Share, TextMetric):
+class Rouge(ShareMetric, TextMetric):
     def __init__(self, options: Any) -> None:
         super().__init__(options)
         self._in_common = import_library("rapidfuzz.distance.LCSseq").similarity
 
     def compute_statistics(self, answer: str, label: list[str]) -> Numbers:
-        said = _split_words(answer)
-        scores = (
-            2 * self._in_common(said, wanted) / max(len(said) + len(wanted), 1) for wanted in map(_split_words, label)
-        )
-        return max(scores), 1
+        said, accepted = _split_words(answer), map(_split_words, label)
+        return max(2 * self._in_common(said, wanted) / max(len(said) + len(wanted), 1) for wanted in accepted), 1
 
 
 def _split_words(text: str) -> list[str]:

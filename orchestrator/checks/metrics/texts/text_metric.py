@@ -4,7 +4,7 @@ from typing import Any
 
 from orchestrator.checks.gating.scoring import Numbers
 from orchestrator.checks.metrics.base import TaskMetric
-from orchestrator.checks.metrics.samples import tensor
+from orchestrator.checks.metrics.samples import as_tensor
 from orchestrator.common import dtypes
 from orchestrator.common.errors import DataError
 from orchestrator.common.wording import plural
@@ -29,7 +29,7 @@ class TextMetric(TaskMetric[Numbers]):
 
 
 def _to_texts(value: Any, subject: str) -> list[str]:
-    values = tensor(value, subject)
+    values = as_tensor(value, subject)
     if values.size and values.dtype != dtypes.TEXT:
         advice = "; `postprocess` can turn it into text" if subject == "the output" else ""
         raise DataError(f"{subject} holds {dtypes.name_of(values.dtype)} values, and this metric needs text{advice}")
