@@ -52,18 +52,13 @@ def parse(name: str) -> DType:
     name = name.strip().lower()
     if name not in NAMES:
         raise DataError(f"unknown dtype {name!r}; {suggest(name, NAMES)}")
-    if name in NARROW_BITS:
-        return _parse_narrow(name)
-    return TEXT if name == "str" else np.dtype(name)
-
-
-def _parse_narrow(name: str) -> DType:
-    """Return a narrow dtype. Without ml_dtypes, as at a far end, it is a structure with one field of that name."""
+    if name not in NARROW_BITS:
+        return TEXT if name == "str" else np.dtype(name)
     try:
         import ml_dtypes
 
         narrow: DType = np.dtype(getattr(ml_dtypes, name))
-    except (ImportError, AttributeError):
+    except (ImportError, AttributeError):  # As at a far end. A structure with one field of that name stands in.
         narrow = np.dtype([(name, np.uint16 if NARROW_BITS[name] == 16 else np.uint8)])
     return narrow
 

@@ -13,25 +13,9 @@ from typing import Any
 _SHORTEST_SECRET, _SHORTEST_LINE = 6, 16
 
 
-class _Secrets:
-    """This holds the secrets of every suite that this process has read."""
-
-    def __init__(self) -> None:
-        self.names: dict[str, str] = {}  # A form in which a value may appear → its variable.
-        self.pattern: re.Pattern[str] | None = None
-
-    def add(self, names: dict[str, str]) -> None:
-        if not names.keys() <= self.names.keys():
-            self.names = names | self.names
-            # Placeholders match too, and stay, so that masking twice changes nothing.
-            texts = {*self.names, *map(_to_placeholder, self.names.values())}
-            self.pattern = re.compile("|".join(map(re.escape, sorted(texts, key=len, reverse=True))))
-
-    def replace(self, match: re.Match[str]) -> str:
-        return _to_placeholder(self.names[match[0]]) if match[0] in self.names else match[0]
-
-
-_SECRETS = _Secrets()
+# These are the secrets of every suite that this process has read: a form in which a value may appear → its variable.
+_names: dict[str, str] = {}
+_pattern: re.Pattern[str] | None = None
 
 
 def _to_placeholder(name: str) -> str:
@@ -42,7 +26,7 @@ def keep_secret(name: str, *spellings: str) -> None:
     """From now on, mask a variable's value. The first spelling is the value itself."""
     if len(spellings[0]) >= _SHORTEST_SECRET:
         forms = (form for spelling in spellings for form in _list_forms(spelling))
-        _SECRETS.add({form: name for form in forms if len(form) >= _SHORTEST_SECRET})
+        learn_secrets({form: name for form in forms if len(form) >= _SHORTEST_SECRET})
 
 
 def _list_forms(value: str) -> Iterator[str]:
@@ -59,24 +43,30 @@ def _list_forms(value: str) -> Iterator[str]:
 
 def get_secrets() -> dict[str, str]:
     """Return what another process needs for `learn_secrets`."""
-    return _SECRETS.names
+    return _names
 
 
 def learn_secrets(names: dict[str, str]) -> None:
-    _SECRETS.add(names)
+    global _names, _pattern
+    if not names.keys() <= _names.keys():
+        _names = names | _names
+        # Placeholders match too, and stay, so that masking twice changes nothing.
+        texts = {*_names, *map(_to_placeholder, _names.values())}
+        _pattern = re.compile("|".join(map(re.escape, sorted(texts, key=len, reverse=True))))
 
 
 def mask(text: str) -> str:
-    pattern = _SECRETS.pattern
-    return pattern.sub(_SECRETS.replace, text) if pattern and pattern.search(text) else text
+    if not (_pattern and _pattern.search(text)):
+        return text
+    return _pattern.sub(lambda match: _to_placeholder(_names[match[0]]) if match[0] in _names else match[0], text)
 
 
 def is_placeholder(text: str) -> bool:
-    return text in map(_to_placeholder, _SECRETS.names.values())
+    return text in map(_to_placeholder, _names.values())
 
 
 def mask_bytes(data: bytes) -> bytes:
-    return mask(data.decode(errors="surrogateescape")).encode(errors="surrogateescape") if _SECRETS.names else data
+    return mask(data.decode(errors="surrogateescape")).encode(errors="surrogateescape") if _names else data
 
 
 def mask_stated(value: Any) -> Any:
@@ -87,12 +77,12 @@ def mask_stated(value: Any) -> Any:
         return [mask_stated(item) for item in value]
     if isinstance(value, str):
         return mask(value)
-    return mask(text) if (text := str(value).removesuffix(".0")) in _SECRETS.names else value
+    return mask(text) if (text := str(value).removesuffix(".0")) in _names else value
 
 
 def mask_record(record: Any, *, but: Iterable[str] = ()) -> None:
     """Mask a Pydantic record's texts in place. Its figures, and the words of our own vocabulary, stay."""
-    for name, field in type(record).model_fields.items() if _SECRETS.names else ():
+    for name, field in type(record).model_fields.items() if _names else ():
         value = getattr(record, name)
         if value and name not in but and "Literal[" not in str(field.annotation):
             setattr(record, name, _mask_part(value))

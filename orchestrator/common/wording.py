@@ -49,14 +49,8 @@ def format_beside(value: object, *others: object) -> str:
     gaps = [abs(value - other) for other in others if isinstance(other, (int, float))]
     nearest = min((gap for gap in gaps if 0 < gap < math.inf), default=0)
     digits = math.floor(math.log10(abs(value))) - math.floor(math.log10(nearest)) + 2 if value and nearest else 0
-    return (
-        repr(value).removesuffix(".0") if digits > 15 else format_number(value, max(digits, _count_plain_digits(value)))
-    )
-
-
-def _count_plain_digits(value: float) -> int:
-    """Return four, or as many digits as spare a number of thousands its exponent."""
-    return len(str(round(abs(value)))) if 1000 <= abs(value) < 1e9 else 4
+    fewest = len(str(round(abs(value)))) if 1000 <= abs(value) < 1e9 else 4  # That spares thousands an exponent.
+    return repr(value).removesuffix(".0") if digits > 15 else format_number(value, max(digits, fewest))
 
 
 def format_figure(value: object, *others: object) -> str:
@@ -73,9 +67,8 @@ def format_percent(share: float, *beside: float) -> str:
 def describe_mismatch(got: object, expected: object) -> str:
     if isinstance(got, str) and isinstance(expected, str):
         space = "␣" if got.split() == expected.split() else " "  # A table of messages would collapse them.
-        return "got {!r}, expected {!r}".format(
-            *(x.replace(" ", space) for x in shorten_to_difference([got, expected], 80))
-        )
+        got, expected = (text.replace(" ", space) for text in shorten_to_difference([got, expected], 80))
+        return f"got {got!r}, expected {expected!r}"
     return f"got {format_beside(got, expected)}, expected {format_beside(expected, got)}"
 
 

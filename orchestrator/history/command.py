@@ -43,7 +43,9 @@ class HistoryOptions:
 
 def review_history(options: HistoryOptions, tell: Callable[[str], None]) -> Review:
     stored.require_apart(options.folder, options.out)
-    _retire_reports(options.out)
+    with writing(options.out):  # The last reports must not be taken for those of a command that failed.
+        own_files.remove_ours(options.out, _REPORTS)
+    own_files.require_no_strangers(options.out, _REPORTS)
     if (options.globs or options.reason) and not options.accept:
         raise UsageError("-k and --reason go with --accept")
     if options.add:
@@ -80,13 +82,6 @@ def _require_something_to_judge(options: HistoryOptions, tables: Tables, all_ser
         raise NothingSelectedError(
             f"no run in {options.folder} has a figure that counts, so the gate has nothing to judge"
         )
-
-
-def _retire_reports(out: Path) -> None:
-    """Remove the last reports, so that they aren't taken for those of a command that failed."""
-    with writing(out):
-        own_files.remove_ours(out, _REPORTS)
-    own_files.require_no_strangers(out, _REPORTS)
 
 
 def _add(reports: Sequence[Path], folder: Path) -> str:

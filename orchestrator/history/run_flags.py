@@ -65,27 +65,21 @@ def _is_history(location: Path) -> bool:
 
 def _find_nearest_ancestor(folder: Path, suite: Suite) -> EarlierRun | None:
     """Find the baseline. If there is none, or a file is damaged, the suite gets a warning."""
+    why = f"{folder} is a history, and git knows of no commit here"
     try:
-        return _search(folder, suite)
+        if checkout := find_checkout_of_suite(suite.path.parent):
+            # In this order, no commit comes before one that descends from it.
+            ancestors = checkout.ask("rev-list", "--date-order", f"-{_MOST_COMMITS}", "HEAD", "--").split()
+            runs = _RunsByCommit(folder, suite)
+            # Uncommitted edits make a run say less of its commit.
+            if earlier := runs.find_nearest(ancestors) or runs.find_nearest([commit + DIRTY for commit in ancestors]):
+                return earlier
+            why = f"{folder} has no run of the suite {suite.name!r} at this commit or an ancestor"
+            if checkout.is_shallow():
+                why += "; this clone is shallow, so fetch more with `git fetch --unshallow`"
     except GitError as error:
-        suite.warn(f"there is no baseline: {error}", Code.NO_BASELINE)
-        return None
-
-
-def _search(folder: Path, suite: Suite) -> EarlierRun | None:
-    checkout = find_checkout_of_suite(suite.path.parent)
-    if not checkout:
-        suite.warn(f"there is no baseline: {folder} is a history, and git knows of no commit here", Code.NO_BASELINE)
-        return None
-    # In this order, no commit comes before one that descends from it.
-    ancestors = checkout.ask("rev-list", "--date-order", f"-{_MOST_COMMITS}", "HEAD", "--").split()
-    runs = _RunsByCommit(folder, suite)
-    # Uncommitted edits make a run say less of its commit.
-    if earlier := runs.find_nearest(ancestors) or runs.find_nearest([commit + DIRTY for commit in ancestors]):
-        return earlier
-    why = f"{folder} has no run of the suite {suite.name!r} at this commit or an ancestor"
-    advice = "; this clone is shallow, so fetch more with `git fetch --unshallow`" if checkout.is_shallow() else ""
-    suite.warn(f"there is no baseline: {why}{advice}", Code.NO_BASELINE)
+        why = str(error)
+    suite.warn(f"there is no baseline: {why}", Code.NO_BASELINE)
     return None
 
 

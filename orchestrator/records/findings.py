@@ -71,11 +71,8 @@ class Findings(Record):
     @property
     def spoil_their_worker(self) -> bool:
         """Tell whether the worker must start no other task, not even one that was sent ahead."""
-        return (
-            self.needs_fresh_worker
-            or self.changed_its_worker
-            or (self.fault is not None and self.fault.breaks_a_worker)
-        )
+        is_broken = self.fault is not None and self.fault.breaks_a_worker
+        return is_broken or self.needs_fresh_worker or self.changed_its_worker
 
     def to_json(self) -> bytes:
         return self.model_dump_json(exclude_defaults=True).encode()

@@ -108,10 +108,6 @@ def describe_failures(failed: list[Check]) -> str:
     return "\n".join([*describe_checks(failed[:_FAILURES_IN_MESSAGE]), *ending])
 
 
-def list_failed_titles(checks: list[Check]) -> list[str]:
-    return list(map_failure_kinds(checks))
-
-
 def map_failure_kinds(checks: list[Check]) -> dict[str, FailureKind]:
     """Map the title of each failed check to what it failed on."""
     titled = zip(list_titles(checks), checks, strict=True)

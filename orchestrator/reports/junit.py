@@ -1,59 +1,42 @@
 """Render `junit.xml`, which is red whenever the run is."""
 
 from collections.abc import Iterable, Iterator
-from xml.etree import ElementTree
+from xml.etree.ElementTree import Element, SubElement, tostring
 
 from orchestrator.common.wording import to_one_line, to_printable
 from orchestrator.records.results import EXIT_PASSED, RED, CaseResult, Results
 from orchestrator.reports import phrases
 
 _TAGS = {
-    "failed": "failure",
-    "xpassed": "failure",
-    "error": "error",
-    "not_run": "error",
-    "skipped": "skipped",
-    "xfailed": "skipped",
+    **dict.fromkeys(("failed", "xpassed"), "failure"),
+    **dict.fromkeys(("error", "not_run"), "error"),
+    **dict.fromkeys(("skipped", "xfailed"), "skipped"),
 }
 
 
 def render(run: Results) -> Iterator[str]:
-    cases = run.cases
+    cases, caveats, name = run.cases, phrases.list_caveats(run), to_printable(run.suite)
     if run.exit_code != EXIT_PASSED and not any(case.status in RED for case in cases):
-        cases = [*cases, CaseResult(id="(the run)", status="error", message=" ".join(phrases.list_caveats(run)))]
+        cases = [*cases, CaseResult(id="(the run)", status="error", message=" ".join(caveats))]
     tags = [_TAGS.get(case.status) for case in cases]
-    totals = {
-        "tests": len(cases),
-        "failures": tags.count("failure"),
-        "errors": tags.count("error"),
-        "skipped": tags.count("skipped"),
-    }
-    attributes = {
-        "name": to_printable(run.suite),
-        **{key: str(n) for key, n in totals.items()},
-        "time": f"{run.seconds:.3f}",
-    }
-    # Jenkins' schema has no `skipped` here.
-    root = ElementTree.Element("testsuites", {key: x for key, x in attributes.items() if key != "skipped"})
-    suite = ElementTree.SubElement(root, "testsuite", attributes)
+    failures, errors, skipped = (str(tags.count(tag)) for tag in ("failure", "error", "skipped"))
+    totals = {"name": name, "tests": str(len(cases)), "failures": failures, "errors": errors}
+    root = Element("testsuites", totals, time=f"{run.seconds:.3f}")  # Jenkins' schema has no `skipped` here.
+    suite = SubElement(root, "testsuite", totals, skipped=skipped, time=f"{run.seconds:.3f}")
     for case, tag in zip(cases, tags, strict=True):
-        element = ElementTree.SubElement(
-            suite, "testcase", classname=attributes["name"], name=to_printable(case.id), time=f"{case.seconds:.3f}"
-        )
+        element = SubElement(suite, "testcase", classname=name, name=to_printable(case.id), time=f"{case.seconds:.3f}")
         if tag:
-            child = ElementTree.SubElement(
-                element, tag, type=case.reason or case.status, message=to_one_line(case.message, 1000)
-            )
+            child = SubElement(element, tag, type=case.reason or case.status, message=to_one_line(case.message, 1000))
             if case.status in RED:
                 child.text = to_printable(f"{phrases.explain_red(case)}\n\nRerun: {phrases.format_rerun(run, case)}")
         if case.warnings or case.notes or case.log_tail:
             _add_output(element, case.warnings, [*(f"note: {each}" for each in case.notes), case.log_tail])
-    if run.warnings or phrases.list_caveats(run):
-        _add_output(suite, run.warnings, phrases.list_caveats(run))
+    if run.warnings or caveats:
+        _add_output(suite, run.warnings, caveats)
     yield '<?xml version="1.0" encoding="utf-8"?>\n'
-    yield ElementTree.tostring(root, encoding="unicode")
+    yield tostring(root, encoding="unicode")
 
 
-def _add_output(element: ElementTree.Element, warnings: list[str], more: Iterable[str | None]) -> None:
+def _add_output(element: Element, warnings: list[str], more: Iterable[str | None]) -> None:
     lines = [*(f"warning: {each}" for each in warnings), *filter(None, more)]
-    ElementTree.SubElement(element, "system-out").text = to_printable("\n".join(lines))
+    SubElement(element, "system-out").text = to_printable("\n".join(lines))

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from orchestrator.common.wording import as_glob, format_number, format_rate, listing, plural, shorten, to_printable
 from orchestrator.records import results
-from orchestrator.records.results import RED, Benchmark, CaseResult, Ending, Results, describe_checks
+from orchestrator.records.results import RED, Benchmark, CaseResult, Ending, Results, Status, describe_checks
 
 _WORDS = {
     results.EXIT_PASSED: "Passed",
@@ -15,14 +15,8 @@ _WORDS = {
     results.EXIT_NOTHING_RAN: "Nothing ran",
     results.EXIT_INTERRUPTED: "Interrupted",
 }
-_MOST_URGENT_FIRST = ("failed", "xpassed", "error", "not_run", "passed", "xfailed", "skipped")
-CHANGE_WORDS = {
-    "regressed": "regressed",
-    "changed": "changed",
-    "fixed": "fixed",
-    "new": "new",
-    "unknown": "not compared",
-}
+_MOST_URGENT_FIRST: tuple[Status, ...] = ("failed", "xpassed", "error", "not_run", "passed", "xfailed", "skipped")
+CHANGE_WORDS = {change: change for change in ("regressed", "changed", "fixed", "new")} | {"unknown": "not compared"}
 _NOT_ON_OUTPUTS = (results.LATENCY, results.DOUBT, results.STRICT)
 _LOG_LINES, _LONGEST_LINE, _GROUPS_SHOWN, _CRASHES_SHOWN = 6, 2000, 12, 3
 
@@ -79,8 +73,7 @@ def explain_red(case: CaseResult) -> str:
 
 
 def count_statuses(run: Results) -> list[tuple[str, int]]:
-    summary = {str(status): count for status, count in run.summary.items()}
-    return [(status, summary[status]) for status in _MOST_URGENT_FIRST if summary.get(status)]
+    return [(status, run.summary[status]) for status in _MOST_URGENT_FIRST if run.summary.get(status)]
 
 
 def format_count(status: str, count: int) -> str:

@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
+from pydantic.json_schema import GenerateJsonSchema
+
 from orchestrator.records.results import Results
 
 
@@ -15,7 +17,4 @@ def render(run: Results) -> Iterator[str]:
 
 
 def build_schema() -> dict[str, Any]:
-    return {
-        "$schema": "https://json-schema.org/draft/2020-12/schema",
-        **Results.model_json_schema(mode="serialization"),
-    }
+    return {"$schema": GenerateJsonSchema.schema_dialect, **Results.model_json_schema(mode="serialization")}

@@ -2,11 +2,11 @@
 
 import csv
 import io
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from orchestrator.common.wording import to_spreadsheet_text
-from orchestrator.records.results import Check, Results
+from orchestrator.records.results import Results
 
 _TEXT_COLUMNS = ("id", "status", "mode", "output", "message")
 _CASE_COLUMNS = ("check_passed", "reason", "change", "runtime", "device", "seconds")
@@ -33,10 +33,7 @@ def build_rows(run: Results, written: Callable[[str], str] = str) -> Iterator[li
     for case in run.cases:
         timing = case.benchmark.model_dump(include={*_BENCHMARK_COLUMNS, *_TOKEN_COLUMNS}) if case.benchmark else {}
         about = [case.reason, case.change, *(each and written(each) for each in (case.runtime, case.device))]
-        checks: Sequence[Check | None] = case.checks
-        for check in checks or [None]:
-            values = timing if check is None else timing | check.metrics
-            own = (None, None, case.message) if check is None else (check.mode, check.output, check.message)
+        rows: list[Any] = [((x.mode, x.output, x.message), timing | x.metrics, x.passed) for x in case.checks]
+        for own, values, passed in rows or [((None, None, case.message), timing, None)]:
             texts = [each and written(each) for each in (case.id, case.status, *own)]
-            passed = None if check is None else check.passed
             yield [*texts, *map(values.get, figures), passed, *about, round(case.seconds, 4)]

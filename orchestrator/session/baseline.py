@@ -12,8 +12,8 @@ from orchestrator.records.results import (
     Ending,
     Movement,
     Results,
-    list_failed_titles,
     list_titles,
+    map_failure_kinds,
 )
 
 TIMINGS = ("median_ms", "percentile_ms", "throughput", "peak_rss_mb", "ttft_ms", "tpot_ms", "tokens_per_second")
@@ -52,7 +52,7 @@ def compare_with_baseline(result: CaseResult, before: EarlierCase | None) -> Non
 
 
 def _build_ending(result: CaseResult) -> Ending:
-    return Ending(status=result.status, reason=result.reason, failing=list_failed_titles(result.checks))
+    return Ending(status=result.status, reason=result.reason, failing=list(map_failure_kinds(result.checks)))
 
 
 def _classify_change(now: Ending, before: Ending) -> Change:

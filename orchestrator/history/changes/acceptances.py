@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 
 from orchestrator.common.errors import UsageError
 from orchestrator.common.wording import listing, match_ids, to_printable
@@ -17,18 +17,13 @@ def accept(tables: Tables, review: Review, commits: Sequence[str], globs: Sequen
     """Accept the standing changes that began at these commits, in the cases that match."""
     chosen = [change for commit in commits for change in _select_by_commit(commit, review.standing)]
     ids = dict.fromkeys(change.id for change in chosen)
-    wanted = {case_id for glob in globs for case_id in _match_ids(glob, ids)} if globs else ids.keys()
+    for glob in globs:
+        if not match_ids(glob, ids):
+            raise UsageError(f"-k {glob} matches no case with a change to accept there; those are: {listing(ids)}")
+    wanted = {case_id for glob in globs for case_id in match_ids(glob, ids)} if globs else ids.keys()
     changes = [_to_accepted(change) for change in chosen if change.id in wanted]
-    return Acceptance(
-        version=1, kind="acceptance", as_of=max(tables.starts), reason=to_printable(reason), changes=changes
-    )
-
-
-def _match_ids(glob: str, ids: Collection[str]) -> list[str]:
-    matching = match_ids(glob, ids)
-    if not matching:
-        raise UsageError(f"-k {glob} matches no case with a change to accept there; those are: {listing(ids)}")
-    return matching
+    as_of = max(tables.starts)
+    return Acceptance(version=1, kind="acceptance", as_of=as_of, reason=to_printable(reason), changes=changes)
 
 
 def _select_by_commit(typed: str, standing: list[Change]) -> list[Change]:
@@ -59,19 +54,14 @@ def apply(tables: Tables, acceptances: list[Acceptance], standing: list[Change])
     for acceptance in acceptances:
         # This goes by place, not time: an earlier commit's run may arrive later and take the change over.
         last_seen = max(runs.index[(runs["started"] <= acceptance.as_of) & ~runs["is_foreign"]], default=-1)
-        accepted: dict[tuple[str, str, str], list[AcceptedChange]] = defaultdict(list)
-        for each in acceptance.changes:
-            if each.commit not in foreign:
-                accepted[each.suite, each.id, each.figure].append(each)
-        for figure, of_the_figure in accepted.items():
-            for change in by_figure[figure]:
-                if change.run <= last_seen and _covers(of_the_figure, change):
+        for accepted in acceptance.changes:
+            for change in by_figure[accepted.suite, accepted.id, accepted.figure]:
+                if accepted.commit not in foreign and change.run <= last_seen and _covers(accepted, change):
                     change.state, change.reason = "accepted", acceptance.reason or None
 
 
-def _covers(accepted: list[AcceptedChange], change: Change) -> bool:
+def _covers(accepted: AcceptedChange, change: Change) -> bool:
+    if accepted.machine not in (None, change.machine):
+        return False
     low, high = sorted((change.before, change.after))
-    own = (each for each in accepted if each.machine in (None, change.machine))
-    if math.isnan(change.after):
-        return any(math.isnan(each.low) for each in own)
-    return any(each.low <= low and high <= each.high for each in own)
+    return math.isnan(accepted.low) if math.isnan(change.after) else accepted.low <= low and high <= accepted.high

@@ -1,7 +1,7 @@
 """Find which figure took another's place in a renaming, so that a loss can't come in with a new name."""
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -54,7 +54,7 @@ def link_renamed(tracks: list[Track], tables: Tables) -> None:
     runs_of_case = {x: measured["run"].to_numpy()[rows] for x, rows in index_groups(measured.groupby(CASE)).items()}
     runs_of_suite = {x: whole.index.to_numpy()[rows] for x, rows in index_groups(whole.groupby("suite")).items()}
 
-    def locate_edge(track: Track, is_end: bool) -> Hashable | None:
+    def locate_edge(track: Track, *, is_end: bool) -> Hashable | None:
         """Return what a figure's end has in common with the start of the one that replaces it."""
         owner, own = owners[track.rows[-1 if is_end else 0]], runs_of_case[track.suite, track.id]
         run = runs[owner]
@@ -65,22 +65,16 @@ def link_renamed(tracks: list[Track], tables: Tables) -> None:
         place = int(np.searchsorted(of_suite, run + is_end))
         return (track.suite, track.family, "data", data, place) if data and place < len(of_suite) else None
 
-    ended, begun = (_group(tracks, locate_edge, is_end=is_end) for is_end in (True, False))
-    for edge in ended.keys() & begun.keys():
+    ended, begun = defaultdict(list), defaultdict(list)
+    for track in tracks:
+        if track.kind.higher_is_better is not None:
+            ended[locate_edge(track, is_end=True)].append(track)
+            begun[locate_edge(track, is_end=False)].append(track)
+    for edge in filter(None, ended.keys() & begun.keys()):
         old, new = ended[edge], begun[edge]
         for i, j in _pair(values[[x.rows[-1] for x in old]], values[[x.rows[0] for x in new]]):
             if old[i].rows[-1] < new[j].rows[0]:
                 new[j].former = old[i]
-
-
-def _group(
-    tracks: list[Track], locate_edge: Callable[[Track, bool], Hashable | None], *, is_end: bool
-) -> dict[Hashable, list[Track]]:
-    groups = defaultdict(list)
-    for track in tracks:
-        if track.kind.higher_is_better is not None and (edge := locate_edge(track, is_end)):
-            groups[edge].append(track)
-    return groups
 
 
 def _pair(old: Array, new: Array) -> Iterator[tuple[int, int]]:

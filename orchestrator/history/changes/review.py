@@ -37,9 +37,8 @@ class _Finder:
     def __init__(self, tables: Tables, edits: list[Edit], *, ignore_speeds: bool) -> None:
         self._ignore_speeds = ignore_speeds
         self._tables, self.removed = tables, case_events.find_removed_cases(tables)
-        self._last_passes: dict[case_events.Case, int] = case_events.find_latest(
-            tables.current[tables.current["status"] == "passed"], "run"
-        )
+        passed = tables.current[tables.current["status"] == "passed"]
+        self._last_passes: dict[case_events.Case, int] = case_events.find_latest(passed, "run")
         self._edits: dict[case_events.Case, list[Edit]] = defaultdict(list)
         for edit in edits:
             self._edits[edit.suite, edit.id].append(edit)
@@ -50,20 +49,18 @@ class _Finder:
         return case in self.removed or self._last_passes.get(case, 0) > series.last_seen
 
     def find_changes(self, series: Series) -> list[Change]:
-        shifts, changes = series.find_shifts(), []
+        changes = []
         best_later: Shift | None = None
-        for shift in reversed(shifts):
+        unless_undone: State = "ignored" if self._ignore_speeds and series.kind.is_a_speed else "stands"
+        for shift in reversed(series.find_shifts()):
             change = self._build_change(series, shift)
             if change.worse:
-                change.state = "undone" if best_later and _undoes(best_later, shift) else self._choose_state(series)
+                change.state = "undone" if best_later and _undoes(best_later, shift) else unless_undone
             is_best = best_later is None or (shift.after > best_later.after) == series.kind.higher_is_better
             if is_best and not math.isnan(shift.after):
                 best_later = shift
             changes.append(change)
         return changes[::-1]
-
-    def _choose_state(self, series: Series) -> State:
-        return "ignored" if self._ignore_speeds and series.kind.is_a_speed else "stands"
 
     def _build_change(self, series: Series, shift: Shift) -> Change:
         tables, is_good = self._tables, series.kind.higher_is_better
@@ -128,8 +125,7 @@ def _write_notes(
         "Slower, which --noisy-machine leaves out of the gate": (x.id for x in changes if x.state == "ignored"),
     }
     found = [f"{text}: {listing(names, 5)}." for text, each in ids.items() if (names := dict.fromkeys(each))]
-    unplaced = tables.commits.count(None)
-    if unplaced:
+    if unplaced := tables.commits.count(None):
         found.append(f"Git knew of no commit for {plural(unplaced, 'run')}.")
     if foreign := sum(tables.lineage.is_foreign):
         found.append(f"Left out, as the checkout doesn't descend from their commits: {plural(foreign, 'run')}.")

@@ -35,9 +35,8 @@ class Series:
 
     @functools.cached_property
     def _wobbling_runs(self) -> int:
-        return (
-            0 if self.kind.is_timing else count_wobbling_runs(self.values[: self._numbers], self.kind.higher_is_better)
-        )
+        numbers = self.values[: self._numbers]
+        return 0 if self.kind.is_timing else count_wobbling_runs(numbers, self.kind.higher_is_better)
 
     @functools.cached_property
     def _numbers(self) -> int:
@@ -54,15 +53,12 @@ class Series:
             return [x for x in find_timing_shifts(self.values, self.kind) if x.end > self.inherited - LASTING]
         noisy, count = self._wobbling_runs, self._numbers
         shifts = find_wobbling_shifts(self.values[:noisy], self.kind.higher_is_better) if noisy else []
-        shifts += self._find_exact_shifts(max(noisy - 1, 0), count)
+        start = max(noisy - 1, 0)  # The values are exact from here on.
+        lost_gains = {int(place) - start for place in self._find_lost_gains()}
+        shifts += [shift.move_by(start) for shift in find_exact_shifts(self.values[start:count], lost_gains)]
         if count < len(self.values):
             shifts.append(Shift(count, count, float(self.values[count - 1]), math.nan))
         return [shift for shift in shifts if shift.end >= self.inherited]
-
-    def _find_exact_shifts(self, start: int, stop: int) -> list[Shift]:
-        values = self.values[start:stop]
-        lost_gains = {int(place) - start for place in self._find_lost_gains()}
-        return [shift.move_by(start) for shift in find_exact_shifts(values, lost_gains)]
 
     def _find_lost_gains(self) -> Array:
         """Find the gains that the next run lost again. Unlike a loss that is mended at once, that is a regression."""

@@ -22,10 +22,8 @@ _DIGITS_OF_A_TIMING, _DIGITS_OF_ANY_OTHER = 4, 10
 
 def render(tables: Tables, all_series: list[Series], review: Review, accept_command: str) -> Iterator[str]:
     page = templating.get_environment().get_template("history.html")
-    runs = [
-        [phrases.shorten_commit(x), f"{start:%Y-%m-%d %H:%M}"]
-        for x, start in zip(tables.commits, tables.starts, strict=True)
-    ]
+    commits = map(phrases.shorten_commit, tables.commits)
+    runs = [[commit, f"{start:%Y-%m-%d %H:%M}"] for commit, start in zip(commits, tables.starts, strict=True)]
     suites = list(dict.fromkeys(tables.runs["suite"]))
 
     def name_of(suite: str, case_id: str) -> str:
@@ -45,7 +43,7 @@ def render(tables: Tables, all_series: list[Series], review: Review, accept_comm
     )
 
 
-def _build_cases(tables: Tables, all_series: list[Series], review: Review) -> list[tuple[Case, dict[str, Any]]]:
+def _build_cases(tables: Tables, all_series: list[Series], review: Review) -> Iterator[tuple[Case, dict[str, Any]]]:
     """Build the page's data on each case. Those that need a look come first."""
     changes: dict[tuple[str, str, str, str | None], list[Change]] = defaultdict(list)
     for change in review.changes:
@@ -66,18 +64,9 @@ def _build_cases(tables: Tables, all_series: list[Series], review: Review) -> li
         rows = rows_of[case]
         return case not in standing, not is_red[rows[-1]], case not in changed, not is_red[rows].any(), rows[0]
 
-    return [
-        (
-            case,
-            {
-                "worse": case in standing,
-                "statuses": _pack_values(runs[rows_of[case]], codes[rows_of[case]], review.runs, 2),
-                "edits": edits[case],
-                "trends": trends[case],
-            },
-        )
-        for case in sorted(rows_of, key=rank_by_urgency)
-    ]
+    for case in sorted(rows_of, key=rank_by_urgency):
+        statuses = _pack_values(runs[rows_of[case]], codes[rows_of[case]], review.runs, 2)
+        yield case, {"worse": case in standing, "statuses": statuses, "edits": edits[case], "trends": trends[case]}
 
 
 def _build_trend(series: Series, changes: list[Change], run_count: int) -> dict[str, Any]:

@@ -70,9 +70,7 @@ def list_circumstances(group: list[Change]) -> list[str]:
 
 def format_accept(accept_command: str, change: Change) -> str:
     commit = change.commit or ALL
-    start = (
-        commit if commit.endswith(DIRTY) else shorten_commit(commit)
-    )  # Shortening would cut the middle out of a dirty one.
+    start = commit if commit.endswith(DIRTY) else shorten_commit(commit)  # A dirty one would lose its middle.
     return f"{accept_command} {shlex.join([start, '-k', change.id])}"
 
 

@@ -3,7 +3,6 @@
 They are sought in costs: values on a scale where higher is worse, and where noise has one size at any level.
 """
 
-import itertools
 import math
 from collections.abc import Callable, Sequence
 
@@ -84,7 +83,7 @@ def _find_early_cut(costs: Array, stop: int, least: float) -> list[int]:
 
 def _measure(values: Array, costs: Array, cuts: list[int], margin: float) -> list[Shift]:
     shifts = []
-    for (low, cut), (_, high) in itertools.pairwise(itertools.pairwise([0, *cuts, len(values)])):
+    for low, cut, high in zip([0, *cuts], cuts, [*cuts[1:], len(values)], strict=False):
         # Earlier spikes and mended changes are no part of the old level.
         is_old = costs[low:cut] <= (costs[low:cut].min() + np.median(costs[cut:high])) / 2
         old = values[low:cut][is_old] if is_old.any() else values[low:cut]

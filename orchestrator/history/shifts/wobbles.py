@@ -97,9 +97,8 @@ def _find_shifts_either_way(values: Array, wobble: float) -> list[Shift]:
         stretch = values[start:stop]
         if start:
             shifts.append(Shift(start, start, last_level, float(np.median(stretch[:LASTING])), _LEAP * wobble / 2))
-        if np.isfinite(stretch).all():
-            within = find_noisy_shifts(stretch, wobble) if wobble else []
-            shifts += [each.move_by(start) for each in within]
+        if wobble and np.isfinite(stretch).all():
+            shifts += [each.move_by(start) for each in find_noisy_shifts(stretch, wobble)]
         last_level = float(np.median(stretch[-LASTING:]))
     return shifts
 

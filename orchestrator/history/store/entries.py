@@ -8,12 +8,12 @@ from pydantic import AfterValidator, ConfigDict, Field, ValidationError
 from orchestrator.common.errors import UsageError
 from orchestrator.records.base import Number, Record, is_empty
 from orchestrator.records.results import LATENCY, Benchmark, CaseResult, Direction, Results, Status, list_titles
-from orchestrator.session import baseline
+from orchestrator.session.baseline import TIMINGS, list_group_timings, name_figure
 from orchestrator.session.provenance.environment import CPU, GIT_COMMIT, GIT_ERROR, MODEL
 from orchestrator.system.fingerprint import hash_facts
 
 VERSION = 1
-_TIMINGS = (*baseline.TIMINGS, "ratio", "growth_mb", "load_ms")
+_TIMINGS = (*TIMINGS, "ratio", "growth_mb", "load_ms")
 
 
 def _to_utc(moment: datetime.datetime) -> datetime.datetime:
@@ -44,10 +44,8 @@ class CaseEntry(_HistoryRecord):
     digests: dict[str, str] = Field(default_factory=dict)
 
     def list_figures(self) -> dict[str, float]:
-        checks = self.checks.items()
-        return self.timings | {
-            baseline.name_figure(title, name): x for title, each in checks for name, x in each.items()
-        }
+        of_checks = {name_figure(title, name): x for title, each in self.checks.items() for name, x in each.items()}
+        return self.timings | of_checks
 
 
 class RunEntry(_HistoryRecord):
@@ -126,8 +124,7 @@ def _build_case_entry(case: CaseResult, cpu_of_the_run: str | None) -> CaseEntry
 
 
 def _collect_timings(timed: Benchmark) -> dict[str, float]:
-    timings = {name: getattr(timed, name) for name in _TIMINGS}
-    timings |= baseline.list_group_timings(timed)
+    timings = {name: getattr(timed, name) for name in _TIMINGS} | list_group_timings(timed)
     return {name: value for name, value in timings.items() if value is not None}
 
 

@@ -1,5 +1,6 @@
 """Ask git to put a history's runs in the order of their commits, or apart from the checkout's line."""
 
+import datetime
 import re
 from collections import defaultdict
 from collections.abc import Collection, Sequence
@@ -14,9 +15,12 @@ _DIGITS = 40
 _HASH = re.compile(rf"([0-9a-f]{{{_DIGITS}}})[0-9a-f]*(?:{DIRTY})?")
 
 
-class RunCommit(NamedTuple):
-    suite: str
+class StoredRun(NamedTuple):
+    started: datetime.datetime
     commit: str | None
+    suite: str
+    scope: str
+    environment: dict[str, str]
 
 
 @dataclass
@@ -37,7 +41,7 @@ def parse_hash(commit: str | None) -> str | None:
     return match[1] if match else None
 
 
-def trace_lineage(runs: Sequence[RunCommit], folder: Path) -> Lineage:
+def trace_lineage(runs: Sequence[StoredRun], folder: Path) -> Lineage:
     """Ask the current folder's repository or, if that doesn't know the runs, the one that holds the history."""
     by_time = Lineage([0] * len(runs), [False] * len(runs), [False] * len(runs))
     hashes = {each for run in runs if (each := parse_hash(run.commit))}
@@ -65,18 +69,18 @@ class _Line:
         self.is_shallow = checkout.is_shallow()
         self.present = checkout.find_commits([each for each in hashes if each not in self.ranks])
 
-    def place(self, runs: Sequence[RunCommit]) -> Lineage:
-        hashes = [parse_hash(run.commit) for run in runs]
+    def place(self, runs: Sequence[StoredRun]) -> Lineage:
         foreign = self._find_foreign(runs)
         # Uncommitted edits that were taken back must not have the last word.
         head = self._ancestors[-1][:_DIGITS]
-        is_reverted = any(each == head and _is_dirty(run) for run, each in zip(runs, hashes, strict=True))
-        is_reverted = is_reverted and not self._checkout.describe().endswith(DIRTY)
+        edited = {run.commit for run in runs if parse_hash(run.commit) == head and str(run.commit).endswith(DIRTY)}
+        reverted = edited if edited and not self._checkout.describe().endswith(DIRTY) else ()
         lineage, latest = Lineage([], [], []), 0.0
-        for run, each in zip(runs, hashes, strict=True):
+        for run in runs:
+            each = parse_hash(run.commit)
             is_foreign = each in foreign[run.suite]
             if each in self.ranks:
-                rank = self.ranks[each] - (0.5 if is_reverted and each == head and _is_dirty(run) else 0)
+                rank = self.ranks[each] - (0.5 if run.commit in reverted else 0)
                 latest = max(latest, rank)
             else:  # An ancestor that a shallow clone lacks is older than those that it has.
                 rank = 0 if each and self.is_shallow and not is_foreign else latest
@@ -87,7 +91,7 @@ class _Line:
             lineage.notes.append(f"The checkout, {head[:10]}, has no run, so only earlier commits are judged.")
         return lineage
 
-    def _find_foreign(self, runs: Sequence[RunCommit]) -> dict[str, set[str]]:
+    def _find_foreign(self, runs: Sequence[StoredRun]) -> dict[str, set[str]]:
         """Return the commits of each suite that are surely no ancestors."""
         if self.is_shallow:
             forks = self._find_forks()
@@ -110,7 +114,3 @@ class _Line:
                 reached.add(commit)
                 forks.add(commit[:_DIGITS])
         return forks
-
-
-def _is_dirty(run: RunCommit) -> bool:
-    return (run.commit or "").endswith(DIRTY)

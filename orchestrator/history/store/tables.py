@@ -19,7 +19,7 @@ from orchestrator.checks.metrics.base import declare_metric_directions
 from orchestrator.common.dtypes import Array
 from orchestrator.history.store import folder as stored
 from orchestrator.history.store.entries import Acceptance, CaseEntry, RunEntry
-from orchestrator.history.store.lineage import Lineage, RunCommit, trace_lineage
+from orchestrator.history.store.lineage import Lineage, StoredRun, trace_lineage
 from orchestrator.records.results import Direction
 from orchestrator.session.baseline import name_figure
 from orchestrator.session.provenance.checkout import DIRTY
@@ -37,7 +37,6 @@ _ENDINGS: dict[Direction, tuple[str, ...]] = {
     "lower": ("error", "loss", "distance"),
 }
 CASE = ["suite", "id"]  # The columns that tell cases apart.
-_OF_A_RUN = ["started", "commit", "suite", "scope", "environment"]
 _OF_A_CASE = ["run", "suite", "id", "status", "flaky", "device", "machine", "digests"]
 
 
@@ -135,8 +134,8 @@ def read_tables(folder: Path) -> Tables:
             rows.add(each)
         else:
             acceptances.append(each)
-    by_start = sorted(range(len(rows.runs)), key=lambda i: rows.runs[i][0])
-    lineage = trace_lineage([RunCommit(suite=rows.runs[i][2], commit=rows.runs[i][1]) for i in by_start], folder)
+    by_start = sorted(range(len(rows.runs)), key=lambda i: rows.runs[i].started)
+    lineage = trace_lineage([rows.runs[i] for i in by_start], folder)
     return Tables(*rows.build_frames(by_start, lineage), list(rows.kinds), acceptances, passed_over, lineage)
 
 
@@ -144,7 +143,7 @@ def read_tables(folder: Path) -> Tables:
 class _RowCollector:
     """This takes in a run at a time, so that millions of figures are never Python objects all at once."""
 
-    runs: list[tuple[Any, ...]] = field(default_factory=list)
+    runs: list[StoredRun] = field(default_factory=list)
     cases: list[tuple[Any, ...]] = field(default_factory=list)
     kinds: dict[tuple[str, FigureKind], int] = field(default_factory=dict)
     ends: list[int] = field(default_factory=list)  # Each case's figures end here.
@@ -161,7 +160,7 @@ class _RowCollector:
             machine = cpu if case.device in (None, "cpu") else f"{case.device}, {cpu}"
             repeated = case.id, case.status, case.flaky, case.device or "", machine, tuple(case.digests.items())
             self.cases.append((len(self.runs), entry.suite, *share(repeated, repeated)))
-        self.runs.append((entry.started, entry.commit, entry.suite, entry.scope, entry.environment))
+        self.runs.append(StoredRun(entry.started, entry.commit, entry.suite, entry.scope, entry.environment))
 
     def _add_figures(self, case: CaseEntry) -> None:
         for title, figures in [(None, case.timings), *case.checks.items()]:
@@ -175,9 +174,8 @@ class _RowCollector:
         self.ends.append(len(self.values))
 
     def build_frames(self, by_start: list[int], lineage: Lineage) -> tuple[pd.DataFrame, pd.DataFrame, pd.DataFrame]:
-        runs = pd.DataFrame(self.runs, columns=_OF_A_RUN).astype(
-            {"started": "datetime64[ms, UTC]", "commit": "category"}
-        )
+        runs = pd.DataFrame(self.runs, columns=StoredRun._fields)
+        runs = runs.astype({"started": "datetime64[ms, UTC]", "commit": "category"})
         cases = pd.DataFrame(self.cases, columns=_OF_A_CASE).astype({"run": "int32", "flaky": "bool"})
         cases = cases.astype(dict.fromkeys(("suite", "id", "status", "device", "machine"), "category"))
         codes = np.asarray(self.codes)
@@ -187,9 +185,8 @@ class _RowCollector:
         places = {"rank": lineage.ranks, "is_ancestor": lineage.is_ancestor, "is_foreign": lineage.is_foreign}
         runs = runs.join(pd.DataFrame(places, index=by_start).astype({"is_ancestor": bool, "is_foreign": bool}))
         runs = _sort_rows(runs, ["rank", "started"], cases, "run")
-        cases = _sort_rows(cases, ["run"], figures, "case").join(
-            runs[["commit", "is_ancestor", "is_foreign"]], on="run"
-        )
+        cases = _sort_rows(cases, ["run"], figures, "case")
+        cases = cases.join(runs[["commit", "is_ancestor", "is_foreign"]], on="run")
         cases["counts"] = ~cases["is_foreign"] & (cases["is_ancestor"] | ~_are_late(cases))
         return runs, cases, figures.sort_values("case", kind="stable", ignore_index=True)
 

@@ -34,7 +34,8 @@ def paginate(cases: Sequence[CaseResult], markup_of: Callable[[CaseResult], str]
     for i, case in enumerate(cases):
         room = (_ALL_BYTES - spent) / min(len(cases) - i, 10_000)
         if spent > _ALWAYS_WHOLE_BYTES and room < _BYTES_IN_SHORT:
-            case = _note_if_cut(_shorten_evidence(case) if room > _BYTES_IN_OUTLINE else _outline(case), case)
+            short = _shorten_evidence(case) if room > _BYTES_IN_OUTLINE else _outline(case)
+            case = case if short == case else short.model_copy(update={"notes": [*short.notes, _LEFT_OUT]})
         page[case.id], places[case.id] = markup_of(case), len(pages)
         characters += len(page[case.id])
         if characters > _PAGE_CHARACTERS or i == len(cases) - 1:
@@ -42,10 +43,6 @@ def paginate(cases: Sequence[CaseResult], markup_of: Callable[[CaseResult], str]
             spent += len(pages[-1]) if isinstance(pages[-1], str) else characters
             page, characters = {}, 0
     return pages, places
-
-
-def _note_if_cut(shortened: CaseResult, whole: CaseResult) -> CaseResult:
-    return whole if shortened == whole else shortened.model_copy(update={"notes": [*shortened.notes, _LEFT_OUT]})
 
 
 def _shorten_evidence(case: CaseResult) -> CaseResult:

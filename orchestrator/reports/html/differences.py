@@ -29,9 +29,7 @@ def mark_differences(text: str, other: str) -> Markup:
 
 def make_visible(text: str, *, only_ascii: bool = False) -> str:
     """Spell out what would be invisible. A lone space between words stays as it is."""
-    spelt = (
-        each if _is_visible(each, only_ascii) else each.encode("unicode_escape").decode() for each in _add_signs(text)
-    )
+    spelt = (x if _is_visible(x, only_ascii) else x.encode("unicode_escape").decode() for x in _add_signs(text))
     return re.sub(r"(?<!\S) | (?!\S)", "␣", "".join(spelt))
 
 

@@ -46,11 +46,8 @@ def render(run: Results, templates: Path | None = None, out: Path | None = None)
     in_full = _fit_to_budget([case for case in failures if case.status != "not_run"], run)
     shown = {case.id for case in in_full}
     room = max(_TABLE_CHARACTERS // max(len(run.cases), 1), 40)
-    context: dict[str, Any] = {
-        "run": run,
-        "out": out,
-        "anchors": {case.id: f"case={templating.quote_for_url(case.id)}" for case in run.cases},
-    }
+    anchors = {case.id: f"case={templating.quote_for_url(case.id)}" for case in run.cases}
+    context: dict[str, Any] = {"run": run, "out": out, "anchors": anchors}
     macros: Any = jinja.get_template("case.html").make_module(context)
     pages, places = case_pages.paginate(failures + notable + plain, lambda case: str(macros.case_details(case, True)))
     rows = [_build_row(case, places[case.id], room) for case in run.cases]

@@ -48,8 +48,8 @@ def get_environment(overrides: Path | None = None) -> jinja2.Environment:
         "plotting": plotting,
         "sides": sides,
         "split_after": differences.split_after,
+        "remembered": functools.lru_cache(maxsize=256),  # For a macro that many cases call alike.
     }
-    jinja.globals["remembered"] = functools.lru_cache(maxsize=256)  # For a macro that many cases call alike.
     jinja.tests["finite"] = math.isfinite
     return jinja
 
