@@ -15,6 +15,7 @@ from orchestrator import plugins
 from orchestrator.common.dtypes import Array, Kind, LabelKind
 from orchestrator.common.errors import DataError
 from orchestrator.common.notices import Notice
+from orchestrator.common.wording import format_percent
 from orchestrator.records.explanations import Explanation
 from orchestrator.records.results import Direction, Margin
 
@@ -137,6 +138,15 @@ class Verdict:
     why_zeros_pass: str | None = None  # With what to do, unless a limit is simply too loose.
     is_own_choice: bool = False  # If worthless outputs pass, the user set the limit so, knowing what it measures.
     margins: list[Margin] = field(default_factory=list)
+
+
+def judge_share(figure: str, count: int, total: int, least: Fraction, words: str) -> Verdict:
+    """Judge whether `count` is a large enough share of `total`. The message starts with `words`."""
+    passed, share, floor = count >= least * total, count / total, float(least)
+    limit = f"{'at least' if passed else 'below'} {format_percent(floor, share)}"
+    message = f"{words} ({format_percent(share, floor)}), {limit}"
+    margins = [Margin.at_least(figure, share, floor, is_share=True)]
+    return Verdict(passed, message=message, is_own_choice=not least, margins=margins)
 
 
 @dataclass(frozen=True, slots=True)

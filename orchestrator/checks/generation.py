@@ -10,15 +10,14 @@ import numpy as np
 from pydantic import Field
 
 from orchestrator import plugins
-from orchestrator.checks.base import LED_ANSWERS, Mode, Passages, Share, Verdict, declare_directions
+from orchestrator.checks.base import LED_ANSWERS, Mode, Passages, Share, Verdict, declare_directions, judge_share
 from orchestrator.checks.numerics.scores import are_probabilities, as_logits, take_scores
 from orchestrator.checks.running_check import OutputContext, RunningCheck, Setting
 from orchestrator.common import dtypes
 from orchestrator.common.dtypes import Array, Values
 from orchestrator.common.errors import DataError
-from orchestrator.common.wording import format_number, format_percent, plural, shorten, to_printable
+from orchestrator.common.wording import format_number, plural, shorten, to_printable
 from orchestrator.records.explanations import Explanation, Parting
-from orchestrator.records.results import Margin
 from orchestrator.specs.fields import Bound
 
 TOKENS, TEXT, LOGITS = "tokens", "text", "logits"
@@ -124,17 +123,11 @@ class GenerationCheck(RunningCheck):
 
     def verdict(self) -> Verdict:
         samples, same, near = (self._counts[key] for key in ("samples", "same", "near_ties"))
-        needed = self._options.min_accuracy * samples
-        metrics = {"samples": samples, "same": same, "near_ties": near, "mean_prefix": self._counts["common"] / samples}
-        verdict = Verdict(same + near >= needed, metrics, zeros_would_pass=self._counts["zeros"] >= needed)
-        share, floor = (same + near) / samples, float(self._options.min_accuracy)
-        verdict.is_own_choice = not floor
-        verdict.margins = [Margin.at_least("answers that count", share, floor, is_share=True)]
-        verdict.message = (
-            f"of {plural(samples, 'answer')}, {same:,} the same and {near:,} parting at a near tie "
-            f"({format_percent(share, floor)}), {'at least' if verdict.passed else 'below'} "
-            f"{format_percent(floor, share)}"
-        )
+        least, mean_prefix = self._options.min_accuracy, self._counts["common"] / samples
+        words = f"of {plural(samples, 'answer')}, {same:,} the same and {near:,} parting at a near tie"
+        verdict = judge_share("answers that count", same + near, samples, least, words)
+        verdict.metrics = {"samples": samples, "same": same, "near_ties": near, "mean_prefix": mean_prefix}
+        verdict.zeros_would_pass = self._counts["zeros"] >= least * samples
         if not verdict.passed:
             verdict.message += f"; {self._describe_parting(self._partings[0])}"
         verdict.explanation = Explanation(partings=self._partings) if self._partings else None

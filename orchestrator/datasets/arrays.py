@@ -28,7 +28,7 @@ class ArraysDataset(Dataset):
         scalars = {name: source for name, source in inputs.items() if source.is_scalar(opener.get_info(name))}
         constants = opener.read_inputs(scalars) if len(scalars) < len(inputs) else {}  # Such as a sample rate.
         inputs = {name: source for name, source in inputs.items() if name not in constants}
-        likes = {name: opener.get_info(name).with_length(None) for name in inputs}
+        likes = {name: opener.get_info(name).replace_length(None) for name in inputs}
         if not inputs:
             return
         first = next(iter(inputs))
@@ -60,6 +60,6 @@ def _require_length(source: Source, like: TensorInfo, count: int, total: int | N
 
 
 def _read_rows(source: Source, count: int, total: int, rows: slice, like: TensorInfo = UNKNOWN) -> Value:
-    whole = like.with_length(None if isinstance(source, Raw) else count)
+    whole = like.replace_length(None if isinstance(source, Raw) else count)
     _require_length(source, whole, count, total)
     return source.read(whole, rows)

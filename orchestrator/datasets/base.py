@@ -114,7 +114,7 @@ def _join_expected(batch: list[Item], name: str) -> Unread:
     sources = [item.expected[name] for item in batch if item.expected]
 
     def read(like: TensorInfo) -> Any:
-        like = like.with_length(None) if len(batch) > 1 else like
+        like = like.replace_length(None) if len(batch) > 1 else like
         parts = [source.read(like) for source in sources]
         # An output that is a list for a batch of several entries has an item for each sample.
         return uneven.list_samples(parts) if like.container == "sequence" and len(parts) > 1 else _join(parts)

@@ -125,12 +125,12 @@ class Cutter:
         if self._length is None:
             # A constant has no length of its own, and lasts as long as it is needed.
             endless = isinstance(self.source, Synthetic) and self.source.shape is None
-            self._length = _ENDLESS if endless else self.source.count_rows(like.with_length(None))
+            self._length = _ENDLESS if endless else self.source.count_rows(like.replace_length(None))
         if rows.stop > self._length:
             raise DataError(f"{self.source.label} ends after {plural(self._length, 'sample')}, before the dataset does")
         if self._length == _ENDLESS and like.shape is None:
             like = dataclasses.replace(like, shape=(None,))
-        return self.source.read(like.with_length(self._length), rows)
+        return self.source.read(like.replace_length(self._length), rows)
 
     def require_all_used(self) -> None:
         if self._length not in (None, _ENDLESS, self._used):

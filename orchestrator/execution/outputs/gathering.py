@@ -104,7 +104,7 @@ class Gathered:
     def _read(self, piece: _Piece, like: Any) -> _Piece:
         value = piece.value
         if isinstance(value, Source):
-            value = value.read(TensorInfo.of(like if isinstance(like, np.ndarray) else None).with_length(piece.rows))
+            value = value.read(TensorInfo.of(like if isinstance(like, np.ndarray) else None).replace_length(piece.rows))
         shape = (len(value),) if isinstance(value, list) else value.shape
         if shape[:1] != (piece.rows,):
             raise self._refuse(f"is {format_shape(shape)} for a batch of {piece.rows}, with no row for each sample")

@@ -32,7 +32,7 @@ def _list_inputs_to_feed(feed: Feed, batch: SideBatch) -> Signature:
 
 def _advise_on_feed(feed: Feed, batch: SideBatch) -> Iterator[str]:
     sources = feed.map_sources(batch.inputs)
-    takers = [info.with_length(None) if len(info.shape or ()) > 1 else info for info in feed.inputs or ()]
+    takers = [info.replace_length(None) if len(info.shape or ()) > 1 else info for info in feed.inputs or ()]
     given = [
         dataclasses.replace(info, dtype=None) if info.name in batch.form.adaptable else info
         for info in describe_values(batch.inputs)
@@ -66,7 +66,7 @@ def _advise_on_feed(feed: Feed, batch: SideBatch) -> Iterator[str]:
 def _find_other_batch_size(feed: Feed, batch: SideBatch) -> int | None:
     size, sources = feed.find_fixed_rows(batch.inputs), feed.map_sources(batch.inputs)
     fits_otherwise = all(
-        TensorInfo(shape=wanted.shape).with_length(None).accepts(batch.inputs.get(sources[info.name]))
+        TensorInfo(shape=wanted.shape).replace_length(None).accepts(batch.inputs.get(sources[info.name]))
         for info, wanted in zip(feed.inputs or (), feed.wants or (), strict=True)
     )
     return size if fits_otherwise and size != batch.rows else None

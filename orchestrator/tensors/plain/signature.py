@@ -52,8 +52,8 @@ class TensorInfo:
         ]
         return " ".join(filter(None, parts))
 
-    def with_length(self, length: int | None) -> "TensorInfo":
-        """Return the same, but for the size of its first axis."""
+    def replace_length(self, length: int | None) -> "TensorInfo":
+        """Return a copy with another size for its first axis."""
         return dataclasses.replace(self, shape=(length, *self.shape[1:])) if self.shape else self
 
     def accepts(self, value: Value) -> bool:

@@ -7,16 +7,15 @@ from typing import Any
 import numpy as np
 from pydantic import Field
 
-from orchestrator.checks.base import Batch, NanFound, Share, Verdict, declare_directions
+from orchestrator.checks.base import Batch, NanFound, Share, Verdict, declare_directions, judge_share
 from orchestrator.checks.comparators.rows.row_comparator import ClassScores, build_sample
 from orchestrator.checks.numerics.scores import take_scores
 from orchestrator.checks.numerics.threaded_chunks import CHUNK, Scratch, map_rows, take_rows
 from orchestrator.checks.selection import ClassOptions
 from orchestrator.common import dtypes
 from orchestrator.common.dtypes import Array
-from orchestrator.common.wording import format_percent, plural
+from orchestrator.common.wording import plural
 from orchestrator.records.explanations import MOST_SAMPLES, Explanation, Sample
-from orchestrator.records.results import Margin
 from orchestrator.specs.fields import Count
 
 
@@ -53,23 +52,15 @@ class Ranking(ClassScores):
         self._unordered += int(is_unordered.sum())
 
     def verdict(self) -> Verdict:
-        needed, accuracy = self.options.min_accuracy * self._rows, self._correct / self._rows
-        passed, floor = self._correct >= needed, float(self.options.min_accuracy)
-        wrong = Explanation(samples=self._wrong, totals={"wrong": self._rows - self._correct})
-        message = (
-            f"{self._correct:,} of {plural(self._rows, 'row')} in the expected order "
-            f"({format_percent(accuracy, floor)}), {'at least' if passed else 'below'} "
-            f"{format_percent(floor, accuracy)}"
-        )
-        return Verdict(
-            passed,
-            {"rows": self._rows, "correct": self._correct, "accuracy": accuracy},
-            message if passed else f"{message}; the first that isn't is row {self._wrong[0].row:,}",
-            explanation=None if passed else wrong,
-            margins=[Margin.at_least("rows in order", accuracy, floor, is_share=True)],
-            zeros_would_pass=self._unordered >= needed,
-            is_own_choice=not self.options.min_accuracy,
-        )
+        rows, correct, least = self._rows, self._correct, self.options.min_accuracy
+        words = f"{correct:,} of {plural(rows, 'row')} in the expected order"
+        verdict = judge_share("rows in order", correct, rows, least, words)
+        verdict.metrics = {"rows": rows, "correct": correct, "accuracy": correct / rows}
+        verdict.zeros_would_pass = self._unordered >= least * rows
+        if not verdict.passed:
+            verdict.message += f"; the first that isn't is row {self._wrong[0].row:,}"
+            verdict.explanation = Explanation(samples=self._wrong, totals={"wrong": rows - correct})
+        return verdict
 
 
 def _are_few(count: int, width: int) -> bool:
