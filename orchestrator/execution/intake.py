@@ -20,6 +20,8 @@ class Intake:
         self._job, self._plan, self._reference = job, job.plan, reference
         self._sides = [side for side in (model, reference) if side]
         self._has_own_start = bool(reference and reference.plan.starts_from_raw_data)
+        fed = [side.feed.stated[MASK].source for side in self._sides if MASK in side.feed.stated]
+        self._mask_names = [MASK, *filter(None, fed)]
         lengths = [side.feed.fixed_length if side else None for side in (model, reference)]
         self.regroups = bool(reference and reference.plan.batch) or len(set(lengths) - {None}) > 1
         self._length, self._reference_length = lengths if self.regroups else [lengths[0] or lengths[1]] * 2
@@ -90,8 +92,7 @@ class Intake:
 
     def _read_mask(self, batch: SideBatch) -> SideBatch:
         """The mask is `attention_mask`, or what `feed` gives that input. Under `reference.batch`, any that shows."""
-        fed = (side.feed.stated[MASK].source for side in self._sides if MASK in side.feed.stated)
-        name = next((name for name in (MASK, *fed) if name in batch.inputs), None)
+        name = next(filter(batch.inputs.__contains__, self._mask_names), None)
         if name is None and self.regroups:
             name = token_mask.find_unnamed_mask(batch.inputs)
         return batch if name is None else batch._replace(mask_name=name).replace_inputs(batch.inputs)
@@ -131,9 +132,9 @@ class Intake:
     def _require_taken(self, batch: SideBatch, sides: Sequence[Side], hook: str | None) -> None:
         """Each side takes the inputs that it declares, so a misspelt one would be dropped in silence."""
         declaring = [side for side in sides if side.feed.inputs is not None]
-        if not declaring:
-            return
         taken = {source for side in declaring for source in side.feed.map_sources(batch.inputs).values()}
+        if not declaring or taken >= batch.inputs.keys():
+            return
         taken |= {spec.source or name for side in sides for name, spec in side.feed.stated.items()}
         taken |= {MASK} & batch.inputs.keys() if self.regroups else set()
         supplied = {name for side in declaring for name in side.feed.find_supplied(batch.inputs)}

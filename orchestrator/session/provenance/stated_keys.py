@@ -5,7 +5,7 @@ import json
 from pathlib import Path
 from typing import Any
 
-from orchestrator.common.masking import mask, mask_stated
+from orchestrator.common.masking import get_secrets, mask, mask_stated
 from orchestrator.common.wording import shorten, to_flow_yaml, to_printable
 from orchestrator.suite.case_template import PlannedCase
 
@@ -34,18 +34,15 @@ class StatedKeys:
             keys.pop("starts_from_raw_data", None)
             if variables := (keys.get("environment") or {}).get("variables"):
                 keys["environment"]["variables"] = list(variables)
-        shown: dict[str, Any] = self._prepare_to_show(keys, folder)
+        shown = _abridge(mask_stated(keys) if get_secrets() else keys, f"{mask(str(folder))}/")
         texts = {key: each if isinstance(each, str) else to_flow_yaml(each) for key, each in shown.items()}
         return {key: to_printable(shorten(text, _LONGEST)) for key, text in texts.items()}
 
-    def _prepare_to_show(self, value: Any, folder: Path) -> Any:
-        if isinstance(value, dict):
-            return {
-                self._prepare_to_show(key, folder): self._prepare_to_show(item, folder) for key, item in value.items()
-            }
-        if isinstance(value, list):
-            return [self._prepare_to_show(item, folder) for item in value[:_MOST_ITEMS]] + ["…"] * (
-                len(value) > _MOST_ITEMS
-            )
-        shown = mask_stated(value)
-        return shown.removeprefix(f"{mask(str(folder))}/") if isinstance(shown, str) else shown
+
+def _abridge(value: Any, folder: str) -> Any:
+    """Cut long lists short, and start paths from the suite's folder."""
+    if isinstance(value, dict):
+        return {key: _abridge(item, folder) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_abridge(item, folder) for item in value[:_MOST_ITEMS]] + ["…"] * (len(value) > _MOST_ITEMS)
+    return value.removeprefix(folder) if isinstance(value, str) else value
