@@ -79,6 +79,7 @@ class Runtime(ABC):
     takes_only_tokens: ClassVar[bool] = False  # Every model is a language model, whose `read_token_limits` always hold.
     device_kinds: ClassVar[tuple[str, ...]] = ()  # Besides the CPU, those that it can use on some machine.
     knows_devices: ClassVar[bool] = True  # Otherwise `device` is any name that the user likes.
+    library_options: ClassVar[tuple[str, ...]] = ()  # These options name a shared library, or a list of them.
 
     signature: Signature = None
     precision: str | None = None
@@ -93,6 +94,10 @@ class Runtime(ABC):
         self.request = request
         self.device = request.device  # Set it to what the framework says that it uses.
         self.warnings: list[str | Notice] = []
+
+    def _warn_once(self, notice: Notice) -> None:
+        if notice not in self.warnings:
+            self.warnings.append(notice)
 
     @abstractmethod
     def infer(self, inputs: Values) -> Values:
@@ -209,7 +214,9 @@ class Runtime(ABC):
     @classmethod
     def list_program_files(cls, options: dict[str, Any], folder: Path) -> list[Path]:
         """List the files in the suite's folder that the options name."""
-        return []
+        values = [options.get(key) for key in cls.library_options]
+        names = [name for value in values for name in (value if isinstance(value, list) else [value])]
+        return [folder / x for x in names if isinstance(x, str) and not x.startswith("/") and (folder / x).is_file()]
 
     @classmethod
     def would_run(cls, model: "ModelReference", options: dict[str, Any], own_options: dict[str, Any] | None) -> bool:
@@ -254,9 +261,3 @@ def locate_library(library: str, folder: Path) -> str:
     if "/" in library:
         raise CaseError("load", f"no such library: {path}")
     return library
-
-
-def list_libraries(options: dict[str, Any], keys: tuple[str, ...], folder: Path) -> list[Path]:
-    values = [options.get(key) for key in keys]
-    names = [name for value in values for name in (value if isinstance(value, list) else [value])]
-    return [folder / x for x in names if isinstance(x, str) and not x.startswith("/") and (folder / x).is_file()]

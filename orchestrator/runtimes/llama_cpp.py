@@ -11,9 +11,8 @@ import numpy as np
 from orchestrator.common.dtypes import Array, Values
 from orchestrator.common.errors import CaseError
 from orchestrator.runtimes.base import Request, Runtime, defer_options
-from orchestrator.runtimes.decoding.decoder import LOGITS, NO_ENCODER_DECODERS, Decoder, Limits
+from orchestrator.runtimes.decoding.decoder import LOGITS, NO_ENCODER_DECODERS, Decoder, Limits, describe_token_inputs
 from orchestrator.system.machine import count_usable_cores
-from orchestrator.tensors.plain.signature import TensorInfo
 
 _CACHE_TYPES = {"float32": "F32", "float16": "F16", "q8_0": "Q8_0", "q4_0": "Q4_0"}
 _TOKENS_AT_ONCE = 512
@@ -41,10 +40,7 @@ class LlamaCpp(Runtime):
         if llama.llama_model_has_encoder(self.model):
             raise CaseError("load", NO_ENCODER_DECODERS)
         self.vocabulary = llama.llama_vocab_n_tokens(llama.llama_model_get_vocab(self.model))
-        self.signature = [
-            TensorInfo(name, np.dtype(np.int64), (None, None), "tensor", required=name == "input_ids")
-            for name in ("input_ids", "attention_mask")
-        ]
+        self.signature = describe_token_inputs(["input_ids", "attention_mask"])
         description = ctypes.create_string_buffer(256)
         llama.llama_model_desc(self.model, description, len(description))
         self.precision = f"{description.value.decode(errors='replace')}, cache in {request.options.cache_dtype}"

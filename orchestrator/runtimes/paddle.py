@@ -25,6 +25,7 @@ class Paddle(Runtime):
     package = "paddlepaddle setuptools"
     suffixes = (".pdmodel", ".json")
     honest_options = ({"ir_optim": False},)
+    device_kinds = ("cuda", "gpu")
     keeps_state = False
     precision = "the model's own"
 
@@ -33,8 +34,6 @@ class Paddle(Runtime):
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # It asks for ccache, which inference doesn't use.
             return super().framework()
-
-    device_kinds = ("cuda", "gpu")
 
     def __init__(self, request: Request) -> None:
         super().__init__(request)
@@ -55,10 +54,10 @@ class Paddle(Runtime):
         self.device = f"cuda:{config.gpu_device_id()}" if config.use_gpu() else "cpu"
         declared = _read_declared_inputs(program, weights)
         self._predictor = inference.create_predictor(config)
-        self.signature = [declared.get(name) or self._describe(name) for name in self._predictor.get_input_names()]
-
-    def _describe(self, name: str) -> TensorInfo:
-        return TensorInfo(name, container="tensor", floats_as=np.dtype(np.float32))
+        self.signature = [
+            declared.get(name) or TensorInfo(name, container="tensor", floats_as=np.dtype(np.float32))
+            for name in self._predictor.get_input_names()
+        ]
 
     def _bind_to(self, predictor: Any, inputs: Values) -> Callable[[], Any]:
         import paddle
@@ -66,10 +65,8 @@ class Paddle(Runtime):
         place = paddle.CPUPlace() if self.device == "cpu" else paddle.CUDAPlace(split_device(self.device)[1])
         # Paddle keeps bfloat16 in numpy as uint16.
         arrays = [inputs[name] for name in predictor.get_input_names()]
-        tensors = [
-            paddle.to_tensor(x.view(np.uint16) if dtypes.name_of(x.dtype) == "bfloat16" else x, place=place)
-            for x in arrays
-        ]
+        arrays = [x.view(np.uint16) if dtypes.name_of(x.dtype) == "bfloat16" else x for x in arrays]
+        tensors = [paddle.to_tensor(x, place=place) for x in arrays]
 
         def call() -> Any:
             outputs = predictor.run(tensors)
@@ -111,9 +108,7 @@ class Paddle(Runtime):
 def _find_program(model: Path) -> Path:
     if not model.is_dir():
         return model
-    programs = [
-        file for file in model.iterdir() if file.suffix in Paddle.suffixes and file.with_suffix(".pdiparams").exists()
-    ]
+    programs = [x for x in model.iterdir() if x.suffix in Paddle.suffixes and x.with_suffix(".pdiparams").exists()]
     if len(programs) != 1:
         raise CaseError("load", f"{model} holds {len(programs)} programs with a .pdiparams beside them; name one")
     return programs[0]
@@ -130,12 +125,11 @@ def _read_declared_inputs(program: Path, weights: Path) -> dict[str, TensorInfo]
     if not weights.exists() and any(op["#"] == "p" for op in operators):
         raise CaseError("load", f"the program's weights are missing: {weights}")
     inputs = [{each["N"]: each["AT"]["D"] for each in op["A"]} for op in operators if op["#"].endswith(".data")]
-    return {
-        each["name"]: TensorInfo(
-            each["name"], dtypes.parse(each["dtype"]), tuple(n if n >= 0 else None for n in each["shape"]), "tensor"
-        )
-        for each in inputs
-    }
+    declared = {}
+    for each in inputs:
+        shape = tuple(size if size >= 0 else None for size in each["shape"])
+        declared[each["name"]] = TensorInfo(each["name"], dtypes.parse(each["dtype"]), shape, "tensor")
+    return declared
 
 
 def _to_numpy(tensor: Any) -> Array:

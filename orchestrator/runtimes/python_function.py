@@ -32,18 +32,14 @@ class PythonFunction(Runtime):
             raise CaseError("load", f"{request.model} is not a function")
         with contextlib.suppress(ValueError):  # A built-in may not say what it takes.
             self.signature = describe_parameters(inspect.signature(self._function).parameters.values())
-        if args := request.options.args:
-            self._leave_out(args)
+        if self.signature is not None:
+            for name in sorted(request.options.args.keys() - {info.name for info in self.signature}):
+                advice = "a reference inherits the case's unless it has `options: {}`"
+                raise CaseError("load", f"`args` names {name!r}, which {request.model} doesn't take; {advice}")
+            self.signature = [info for info in self.signature if info.name not in request.options.args]
         self._scope = user_code.get_scope(request.model)
         _find_thread_pools.cache_clear()  # The file may have loaded another BLAS.
         _limit_threads.cache_clear()
-
-    def _leave_out(self, args: dict[str, Any]) -> None:
-        if self.signature is not None:
-            for name in sorted(args.keys() - {info.name for info in self.signature}):
-                advice = "a reference inherits the case's unless it has `options: {}`"
-                raise CaseError("load", f"`args` names {name!r}, which {self.request.model} doesn't take; {advice}")
-            self.signature = [info for info in self.signature if info.name not in args]
 
     @classmethod
     def require_device(cls, device: str, options: Any) -> None:

@@ -1,5 +1,6 @@
 """A runtime is found by its name, or by a model's suffix."""
 
+import contextlib
 import functools
 from pathlib import Path
 
@@ -22,9 +23,7 @@ def choose_default_runtime(model: NamedModel) -> str:
 @functools.cache
 def _find_by_suffix(suffix: str) -> str | None:
     for name in RUNTIMES.names():
-        try:
+        with contextlib.suppress(UsageError):  # A broken plugin is reported to those who name it.
             if suffix in RUNTIMES[name].suffixes:
                 return name
-        except UsageError:  # A broken plugin is reported to those who name it.
-            continue
     return None

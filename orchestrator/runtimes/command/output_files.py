@@ -1,12 +1,11 @@
 """The files that a command wrote become its outputs."""
 
-import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from orchestrator.common import dtypes
-from orchestrator.common.dtypes import Array, Values
+from orchestrator.common.dtypes import Values
 from orchestrator.runtimes.options import RawOutput
 from orchestrator.tensors.files import tensor_files
 from orchestrator.tensors.sources import Extent, Raw, Source
@@ -16,14 +15,6 @@ def read_folder(folder: Path, suffix: str, stated: Mapping[str, Any]) -> Values:
     """Read the outputs in a folder. `stated` is `options.outputs`."""
     sources = tensor_files.read_folder(folder, suffixes=(suffix,))
     return {name: _read(name, x, RawOutput.model_validate(stated.get(name, {}))) for name, x in sources.items()}
-
-
-def read_copies(files: Mapping[str, Array], suffix: str, stated: Mapping[str, Any]) -> Values:
-    """Read outputs from each file's bytes, which `files` has by name."""
-    with tempfile.TemporaryDirectory() as folder:
-        for name, content in files.items():
-            content.tofile(Path(folder, Path(name).name))
-        return read_folder(Path(folder), suffix, stated)
 
 
 def _read(name: str, source: Source, stated: RawOutput) -> Any:

@@ -4,7 +4,6 @@ import contextlib
 import os
 import re
 import select
-import signal
 import subprocess
 import time
 from pathlib import Path
@@ -12,6 +11,7 @@ from typing import NamedTuple
 
 from orchestrator.common.errors import CaseError
 from orchestrator.common.wording import describe_exit, to_one_line
+from orchestrator.system import processes
 
 _OK = re.compile(rb"\s*ok(?:\s+(\d{1,9}(?:\.\d*)?(?:[eE]-\d+|[eE]\+?0?\d)?|\.\d+)\s*(?:ms)?)?\s*")
 _MEANT_AS_OK = re.compile(rb"\s*ok\s+(?:[-+.\d]\S*|(?i:nan|inf|infinity))\s*(?:[un]?s|sec|seconds)?\s*")
@@ -88,8 +88,7 @@ class Resident:
             code = self._process.poll()
             while time.monotonic() < deadline and (line := self._read_line(0.002)) is not None:
                 os.write(1, line)
-        with contextlib.suppress(OSError):
-            os.killpg(self._process.pid, signal.SIGKILL)
+        processes.kill(-self._process.pid)
         self._process.wait()
         self._output.close()
         if self._has_failed or code == 0:

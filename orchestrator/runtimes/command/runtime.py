@@ -42,9 +42,12 @@ class Written(NamedTuple):
 
 @worker_calls.runs_in_worker
 def read_written(written: Written) -> Values:
-    from orchestrator.runtimes.command.output_files import read_copies
+    from orchestrator.runtimes.command.output_files import read_folder
 
-    return read_copies(*written)
+    with tempfile.TemporaryDirectory() as folder:
+        for name, content in written.files.items():
+            content.tofile(Path(folder, Path(name).name))
+        return read_folder(Path(folder), written.suffix, written.stated)
 
 
 class Command(Runtime):
@@ -94,10 +97,13 @@ class Command(Runtime):
                 raise DataError(f"a command takes only tensors, and input {name!r} is not one")
             packing.write_plain(folder / "inputs" / packing.name_tensor_file(name, self._suffix), value)
 
-    def _execute(self, argv: list[str]) -> None:
-        code = subprocess.run(argv, cwd=self.request.folder, stdin=subprocess.DEVNULL, check=False).returncode
-        if code:
+    def _run_once(self, folder: Path, inputs: Values) -> int:
+        """Run the program, which finds nothing of its last run, and return the nanoseconds that it alone took."""
+        self._prepare(folder, inputs)
+        argv, started = self._fill_argv(folder), time.perf_counter_ns()
+        if code := subprocess.run(argv, cwd=self.request.folder, stdin=subprocess.DEVNULL, check=False).returncode:
             raise CaseError("run", f"{argv[0]} {describe_exit(code)}")
+        return time.perf_counter_ns() - started
 
     def _ask_resident(self, inputs: Values) -> tuple[Path, Acknowledgement]:
         folder = self._running[1] if self._running else tempfile.TemporaryDirectory()
@@ -116,8 +122,7 @@ class Command(Runtime):
         if self.request.options.resident:
             return self._collect_outputs(self._ask_resident(inputs)[0])
         with tempfile.TemporaryDirectory() as folder:
-            self._prepare(Path(folder), inputs)
-            self._execute(self._fill_argv(Path(folder)))
+            self._run_once(Path(folder), inputs)
             return self._collect_outputs(Path(folder))
 
     def _list_outputs(self, folder: Path) -> list[Path]:
@@ -143,10 +148,6 @@ class Command(Runtime):
         files = {file.name: np.fromfile(file, np.uint8) for file in self._list_outputs(returned)}
         return Written(files, self._suffix, self.request.options.outputs)
 
-    def _warn_once(self, notice: Notice) -> None:
-        if notice not in self.warnings:
-            self.warnings.append(notice)
-
     def new_decoder(self) -> Decoder:
         def infer(inputs: Values) -> Values:
             outputs: Values | Written = self.infer(inputs)
@@ -162,11 +163,7 @@ class Command(Runtime):
         return SelfTimed(lambda: self._time_one_run(Path(folder.name), inputs), Path(folder.name))
 
     def _time_one_run(self, folder: Path, inputs: Values) -> int:
-        """Time only the program. It must find nothing of its last run, and must leave outputs."""
-        self._prepare(folder, inputs)
-        argv, started = self._fill_argv(folder), time.perf_counter_ns()
-        self._execute(argv)
-        nanoseconds = time.perf_counter_ns() - started
+        nanoseconds = self._run_once(folder, inputs)
         self._require_timed_outputs(folder)
         return nanoseconds
 

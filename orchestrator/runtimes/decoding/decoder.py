@@ -27,6 +27,11 @@ class Limits(NamedTuple):
     by_input: Mapping[str, int] = {}  # An input of another name → what its values lie below.
 
 
+def describe_token_inputs(names: list[str]) -> list[TensorInfo]:
+    """Describe a language model's inputs, of which only the ids are required."""
+    return [TensorInfo(name, np.dtype(np.int64), (None, None), "tensor", name == "input_ids") for name in names]
+
+
 class Decoder(ABC):
     """A decoder continues one batch of texts at a time, with a cache of its own."""
 

@@ -1,5 +1,6 @@
 """This runtime is LiteRT (TensorFlow Lite). A quantised model takes and gives real numbers, like its reference."""
 
+import contextlib
 import ctypes
 from collections.abc import Callable
 from pathlib import Path
@@ -12,7 +13,7 @@ from orchestrator.common.dtypes import Array, Values
 from orchestrator.common.errors import CaseError, DataError, UnavailableError
 from orchestrator.common.notices import note
 from orchestrator.common.wording import listing
-from orchestrator.runtimes.base import Request, Runtime, defer_options, list_libraries, locate_library
+from orchestrator.runtimes.base import Request, Runtime, defer_options, locate_library
 from orchestrator.system.machine import count_usable_cores
 from orchestrator.tensors.plain.signature import TensorInfo
 
@@ -22,6 +23,7 @@ _KNOWN = (
     *("libedgetpu", "libQnnTFLiteDelegate", "libhexagon_delegate", "libarmnnDelegate", "libethosu_delegate"),
     *("libvx_delegate", "libneutron_delegate", "libtidl_tfl_delegate", "libteflon", "libtensorflowlite_gpu_delegate"),
 )
+_DTYPE_ADVICE = "LiteRT gives quantised outputs as float32; `options: {dequantize: false}` keeps them as stored"
 _NOT_FOUND = "cannot open shared object file", "no such file"
 
 
@@ -33,29 +35,27 @@ class LiteRt(Runtime):
     also_loads = ()
     keeps_state = True  # A fused LSTM keeps some, even where the model declares none.
     honest_options = ({"xnnpack": False},)
+    library_options = ("delegate",)
 
     def __init__(self, request: Request) -> None:
         super().__init__(request)
         # A reference on the CPU inherits the options, and must not run on the same delegate.
         self._delegated = bool(request.options.delegate) and request.device != "cpu"
         self._interpreter = self._open()
+        operators = {op["op_name"] for op in self._interpreter._get_ops_details()}
         if self._delegated:
-            if all(op["op_name"] != "DELEGATE" for op in self._interpreter._get_ops_details()):
+            if "DELEGATE" not in operators:
                 raise CaseError("load", f"{request.options.delegate} took no node of this model")
             self.warnings.append(note("LiteRT doesn't say which nodes the delegate left on the CPU"))
         self._inputs = {each["name"]: each for each in self._interpreter.get_input_details()}
         self._outputs = {each["name"]: each for each in self._interpreter.get_output_details()}
         self._use_signature_names()
-        operators = {op["op_name"] for op in self._interpreter._get_ops_details()}
         self._has_variables, self._has_run = "VAR_HANDLE" in operators, False
         if request.options.dequantize and any(_get_scales(each).size for each in self._outputs.values()):
-            self.dtype_advice = (
-                "LiteRT gives quantised outputs as float32; `options: {dequantize: false}` keeps them as stored"
-            )
+            self.dtype_advice = _DTYPE_ADVICE
         self.signature = [_describe(name, details) for name, details in self._inputs.items()]
-        stored = {
-            np.dtype(each["dtype"]).name for each in self._interpreter.get_tensor_details() if _get_scales(each).size
-        }
+        quantised = [each for each in self._interpreter.get_tensor_details() if _get_scales(each).size]
+        stored = {np.dtype(each["dtype"]).name for each in quantised}
         self.precision = ", ".join(sorted(stored - {"int32"})) or "the model's own"
 
     def reset_state(self) -> None:
@@ -90,7 +90,7 @@ class LiteRt(Runtime):
                 raise ValueError(f"signature {chosen!r} is not the model's first subgraph, the only one that can run")
             self._inputs, self._outputs = runner.get_input_details(), runner.get_output_details()
 
-    def _fill(self, interpreter: Any, inputs: Values) -> Any:
+    def _fill(self, interpreter: Any, inputs: Values) -> Callable[[], object]:
         shapes = {each["index"]: tuple(each["shape"]) for each in interpreter.get_input_details()}
         resized = [name for name, value in inputs.items() if shapes[self._inputs[name]["index"]] != value.shape]
         for name in resized:
@@ -122,8 +122,7 @@ class LiteRt(Runtime):
         return outputs
 
     def bind(self, inputs: Values) -> Callable[[], object]:
-        call: Callable[[], object] = self._fill(self._open(), inputs)  # An interpreter serves one thread.
-        return call
+        return self._fill(self._open(), inputs)  # An interpreter serves one thread.
 
     def bind_with_reset(self, inputs: Values) -> tuple[Callable[[], object], Callable[[], object]]:
         interpreter = self._open()
@@ -154,10 +153,6 @@ class LiteRt(Runtime):
     def require_possible_device(cls, device: str, options: Any) -> None:
         if not options.delegate and device.removesuffix(":0") != "cpu":
             raise CaseError("load", f"device {device!r} needs a delegate's library in `options.delegate`")
-
-    @classmethod
-    def list_program_files(cls, options: dict[str, Any], folder: Path) -> list[Path]:
-        return list_libraries(options, ("delegate",), folder)
 
 
 def _get_scales(details: Details) -> Array:
@@ -206,8 +201,10 @@ def _load_delegate(lite: Any, options: Any, folder: Path) -> Any:
     try:
         return lite.load_delegate(library, options.delegate_options)
     except ValueError as error:
-        if options.delegate_options and _can_start_plainly(lite, library):
-            raise CaseError("load", f"the delegate refuses its `delegate_options`: {error}") from None
+        if options.delegate_options:
+            with contextlib.suppress(ValueError):  # If it starts without them, they are to blame.
+                lite.load_delegate(library)
+                raise CaseError("load", f"the delegate refuses its `delegate_options`: {error}") from None
         raise UnavailableError(f"the delegate can't start: {error}") from None
 
 
@@ -222,11 +219,3 @@ def _require_to_open(library: str) -> None:
         raise UnavailableError(f"the delegate can't be loaded: {error}") from None
     if not hasattr(opened, "tflite_plugin_create_delegate"):
         raise CaseError("load", f"{library} is no delegate: it has no tflite_plugin_create_delegate")
-
-
-def _can_start_plainly(lite: Any, library: str) -> bool:
-    try:
-        lite.load_delegate(library)
-    except ValueError:
-        return False
-    return True

@@ -19,6 +19,7 @@ class OnnxReference(Runtime):
     only_cpu = True
     keeps_state = False
     precision = "the model's own"
+    list_weight_files = staticmethod(onnx_values.list_weight_files)
 
     def __init__(self, request: Request) -> None:
         super().__init__(request)
@@ -35,10 +36,5 @@ class OnnxReference(Runtime):
         return {name: copy_value(onnx_values.as_value(value)) for name, value in zip(names, outputs)}
 
     def read_token_limits(self) -> Limits:
-        return lookup_tables.find_token_limits(
-            Path(self.request.model), lookup_tables.list_onnx_nodes(self._evaluator.proto_.graph)
-        )
-
-    @classmethod
-    def list_weight_files(cls, model: Path) -> list[Path]:
-        return onnx_values.list_weight_files(model)
+        nodes = lookup_tables.list_onnx_nodes(self._evaluator.proto_.graph)
+        return lookup_tables.find_token_limits(Path(self.request.model), nodes)

@@ -23,9 +23,7 @@ class Node(NamedTuple):
     operator: str
     inputs: list[str]
     outputs: list[str]
-    table_rows: int | None = (
-        None  # It is set if the node gathers rows of its first input, and that is a matrix of weights.
-    )
+    table_rows: int | None = None  # It is set if the node gathers rows of its first input, a matrix of weights.
     number: int | None = None  # It is set if the node is a constant of one whole number.
 
 

@@ -21,20 +21,12 @@ DEVICE_KINDS = (
     *(kind for family, members in _FAMILIES.items() for kind in (family, *members)),
     *("tensorrt", "nvtensorrtrtx", "openvino", "dnnl", "coreml", "nnapi", "xnnpack", "acl", "armnn", "snpe", "tvm"),
 )
-# A provider → an option, the precision that it turns on, and whether it is on unless stated.
+# A provider → its options that lower the precision → the precision that each turns on.
 _SHORTCUTS = {
-    "cuda": [("use_tf32", "tf32", False)],
-    "tensorrt": [
-        ("trt_fp16_enable", "float16", False),
-        ("trt_bf16_enable", "bfloat16", False),
-        ("trt_int8_enable", "int8", False),
-    ],
-    "migraphx": [
-        ("migraphx_fp16_enable", "float16", False),
-        ("migraphx_bf16_enable", "bfloat16", False),
-        ("migraphx_int8_enable", "int8", False),
-    ],
-    "qnn": [("enable_htp_fp16_precision", "float16", True)],
+    "cuda": {"use_tf32": "tf32"},
+    "tensorrt": {"trt_fp16_enable": "float16", "trt_bf16_enable": "bfloat16", "trt_int8_enable": "int8"},
+    "migraphx": {"migraphx_fp16_enable": "float16", "migraphx_bf16_enable": "bfloat16", "migraphx_int8_enable": "int8"},
+    "qnn": {"enable_htp_fp16_precision": "float16"},
 }
 Provider = tuple[str, dict[str, str]]
 _NODE_SUFFIX = "_kernel_time"
@@ -59,9 +51,8 @@ def choose_built_in(ort: Any, device: str, options: Mapping[str, Any]) -> list[P
     provider = next((built[name] for name in _FAMILIES.get(kind, (kind,)) if name in built), None)
     if provider is None:
         advice = "onnxruntime-gpu has it" if kind in ("cuda", "tensorrt", "gpu") else "see `options.provider_library`"
-        raise UnavailableError(
-            f"device {device!r} is absent: this build of ONNX Runtime has no provider for it; {advice}"
-        )
+        why = f"this build of ONNX Runtime has no provider for it; {advice}"
+        raise UnavailableError(f"device {device!r} is absent: {why}")
     if provider == TENSORRT:
         tf32.override()
     if provider in (CUDA, TENSORRT):
@@ -137,11 +128,8 @@ def list_shortcuts(provider: Provider) -> list[str]:
     backend = settings.get("backend_type") or settings.get("backend_path", "htp").rpartition("/")[2]
     if (name == "qnn" and "htp" not in backend) or (name == "cuda" and tf32.is_overridden()):
         return []
-    return [
-        precision
-        for option, precision, is_default in _SHORTCUTS.get(name, ())
-        if settings.get(option, str(int(is_default))) in ("1", "true")
-    ]
+    settings.setdefault("enable_htp_fp16_precision", "1")  # No other is on unless stated.
+    return [precision for key, precision in _SHORTCUTS.get(name, {}).items() if settings.get(key) in ("1", "true")]
 
 
 def describe_fallbacks(wanted: str, placed: Sequence[tuple[str, str]]) -> list[Notice]:
@@ -152,15 +140,9 @@ def describe_fallbacks(wanted: str, placed: Sequence[tuple[str, str]]) -> list[N
     for other in sorted({provider for provider, _ in placed} - {wanted}):
         left = Counter(operator for provider, operator in placed if provider == other)
         where = "the CPU" if other == CPU else f"{abbreviate(other)}, not {abbreviate(wanted)}"
-        notices.append(
-            Notice(f"{sum(left.values())} of {len(placed)} nodes run on {where}: {listing(left, 8)}", Code.CPU_FALLBACK)
-        )
+        text = f"{sum(left.values())} of {len(placed)} nodes run on {where}: {listing(left, 8)}"
+        notices.append(Notice(text, Code.CPU_FALLBACK))
     return notices
-
-
-def has_device_times(events: list[Event]) -> bool:
-    """Tell whether a build with CUPTI timed the kernels. Otherwise a node's time on a GPU is that of its launch."""
-    return any(event["cat"] == "Kernel" for event in events)
 
 
 def read_layer_times(events: list[Event]) -> list[list[ProfiledLayer]]:

@@ -21,14 +21,12 @@ from orchestrator.runtimes.base import (
     Request,
     Runtime,
     defer_options,
-    list_libraries,
     locate_library,
     require_kind_among,
     split_device,
 )
 from orchestrator.runtimes.decoding.decoder import Limits
 from orchestrator.runtimes.onnx import float16, graphs, lookup_tables
-from orchestrator.runtimes.onnx.graphs import copy_if_linked
 from orchestrator.runtimes.onnxruntime import ort_values, providers
 from orchestrator.runtimes.onnxruntime.providers import CPU, CUDA, TENSORRT, abbreviate
 from orchestrator.system import float_mode
@@ -50,6 +48,8 @@ class OnnxRuntime(Runtime):
     also_loads = ()
     keeps_state = False
     honest_options = ({"graph_optimization_level": "disable"}, {"graph_optimization_level": "basic"})
+    library_options = ("custom_ops", "provider_library")
+    list_weight_files = staticmethod(onnx_values.list_weight_files)
 
     def __init__(self, request: Request) -> None:
         super().__init__(request)
@@ -64,9 +64,8 @@ class OnnxRuntime(Runtime):
         self._types = {each.name: each.type for each in (*self._session.get_inputs(), *overridable)}
         self._outputs = {each.name: each.type for each in self._session.get_outputs()}
         self._narrow = any(map(ort_values.is_narrow, self._outputs.values()))
-        self.signature = self._describe_inputs() + [
-            ort_values.describe_input(each, required=False) for each in overridable
-        ]
+        self.signature = self._describe_inputs()
+        self.signature += [ort_values.describe_input(each, required=False) for each in overridable]
         self.precision = self._settle_precision()
 
     def _choose_providers(self) -> None:
@@ -85,11 +84,10 @@ class OnnxRuntime(Runtime):
     def _can_round(self) -> bool:
         if not self._is_onnx:
             raise CaseError("load", "`round_float16` rewrites the graph, so it needs the .onnx file, not an .ort")
-        if not (can := graphs.computes_in_float16(self._file, True)):
-            self.warnings.append(
-                Notice("`round_float16` has no effect: nothing is computed in float16", Code.UNUSED_OPTION)
-            )
-        return can
+        if graphs.computes_in_float16(self._file, True):
+            return True
+        self._warn_once(Notice("`round_float16` has no effect: nothing is computed in float16", Code.UNUSED_OPTION))
+        return False
 
     def _settle_precision(self) -> str:
         if self._rounds:
@@ -115,7 +113,7 @@ class OnnxRuntime(Runtime):
             "session.record_ep_graph_assignment_info": len(self._providers) > 1,
         }
         if self._rounds:
-            weights = Path(copy_if_linked(self.request.model)).parent
+            weights = Path(graphs.copy_if_linked(self.request.model)).parent
             config["session.model_external_initializers_file_folder_path"] = str(weights)
         for key, value in (config | options.config).items():
             settings.add_session_config_entry(key, str(int(value) if isinstance(value, bool) else value))
@@ -156,9 +154,7 @@ class OnnxRuntime(Runtime):
         return inputs
 
     def _bind_to(self, session: Any, inputs: Values) -> Callable[[], Any]:
-        wrap = self._narrow and all(
-            isinstance(value, np.ndarray) and value.dtype != dtypes.TEXT for value in inputs.values()
-        )
+        wrap = self._narrow and all(isinstance(x, np.ndarray) and x.dtype != dtypes.TEXT for x in inputs.values())
         feeds = {name: ort_values.to_feed(self._ort, x, self._types[name], wrap=wrap) for name, x in inputs.items()}
         call = functools.partial(session.run_with_ort_values if wrap else session.run, list(self._outputs), feeds)
         flushes = str(self.request.options.config.get("session.set_denormal_as_zero")) in ("1", "True")
@@ -204,9 +200,9 @@ class OnnxRuntime(Runtime):
         return self._take_peaks(outputs) if self._rounds else outputs
 
     def read_token_limits(self) -> Limits:
-        return (
-            graphs.read_token_limits(self._file) if self._is_onnx else lookup_tables.find_token_limits(self._file, ())
-        )
+        if self._is_onnx:
+            return graphs.read_token_limits(self._file)
+        return lookup_tables.find_token_limits(self._file, ())
 
     def _take_peaks(self, outputs: Values) -> Values:
         """Take out the outputs that show which float16 tensors overflow, and return the others."""
@@ -218,10 +214,9 @@ class OnnxRuntime(Runtime):
         # A reference that inherits the option overflows alike, and equal infinities match.
         cause = f"float16 overflows in {listing(infinite, 3)}"
         for name, value in outputs.items():
-            notice = doubt(f"output {name!r} holds infinity, as {cause}; keep those in float32", Code.FROM_RUNTIME)
-            is_float = isinstance(value, np.ndarray) and value.dtype.kind == "f"
-            if is_float and notice not in self.warnings and np.isinf(value).any():
-                self.warnings.append(notice)
+            if isinstance(value, np.ndarray) and value.dtype.kind == "f" and np.isinf(value).any():
+                text = f"output {name!r} holds infinity, as {cause}; keep those in float32"
+                self._warn_once(doubt(text, Code.FROM_RUNTIME))
         return outputs
 
     def _collect_events(self, inputs: Values, runs: int) -> list[providers.Event]:
@@ -237,7 +232,8 @@ class OnnxRuntime(Runtime):
 
     def profile(self, inputs: Values, runs: int) -> list[list[ProfiledLayer]]:
         events = self._collect_events(inputs, runs + 1)
-        if self._provider == CUDA and not providers.has_device_times(events):
+        # Only a build with CUPTI times the kernels.
+        if self._provider == CUDA and not any(event["cat"] == "Kernel" for event in events):
             self.warnings.append(note("the counters show the time to launch each kernel on the GPU, not to run it"))
         return providers.read_layer_times(events)[1:]  # The first run was cold.
 
@@ -280,14 +276,6 @@ class OnnxRuntime(Runtime):
     def explain_absent_devices(cls) -> dict[str, str]:
         names = {"cuda", "tensorrt", *map(abbreviate, cls.framework().get_available_providers())} - {"cpu", "azure"}
         return {name: why for name in sorted(names) if (why := _explain_absence(name))}
-
-    @classmethod
-    def list_weight_files(cls, model: Path) -> list[Path]:
-        return onnx_values.list_weight_files(model)
-
-    @classmethod
-    def list_program_files(cls, options: dict[str, Any], folder: Path) -> list[Path]:
-        return list_libraries(options, ("custom_ops", "provider_library"), folder)
 
 
 def _call_flushing(call: Callable[[], Any]) -> Any:

@@ -12,18 +12,9 @@ from orchestrator.common import dtypes
 from orchestrator.common.dtypes import Array, DType, Values
 from orchestrator.common.errors import CaseError
 from orchestrator.common.notices import Code, Notice
-from orchestrator.runtimes.base import (
-    ProfiledLayer,
-    Request,
-    Runtime,
-    defer_options,
-    list_libraries,
-    locate_library,
-    split_device,
-)
+from orchestrator.runtimes.base import ProfiledLayer, Request, Runtime, defer_options, locate_library, split_device
 from orchestrator.runtimes.decoding.decoder import CachePorts, Decoder, GraphDecoder, Limits
 from orchestrator.runtimes.onnx import graphs, lookup_tables
-from orchestrator.runtimes.onnx.graphs import copy_if_linked
 from orchestrator.runtimes.openvino import compression
 from orchestrator.system.telemetry import block_openvino_telemetry
 from orchestrator.tensors.plain import onnx_values, packing
@@ -42,9 +33,7 @@ _DTYPES = {
     **{f"{kind[0]}{bits}": f"{kind}{bits}" for kind in ("int", "uint") for bits in (4, 8, 16, 32, 64)},
 }
 _PRECISION, _CACHE_PRECISION = "INFERENCE_PRECISION_HINT", "KV_CACHE_PRECISION"
-_WRAP_WARNING = Notice(
-    "an int64 input is outside the int32 range, and OpenVINO computes with 32 bits", Code.INT64_WRAPS
-)
+_WRAPS = Notice("an int64 input is outside the int32 range, and OpenVINO computes with 32 bits", Code.INT64_WRAPS)
 
 
 class OpenVino(Runtime):
@@ -53,6 +42,7 @@ class OpenVino(Runtime):
     suffixes = (".xml",)
     also_loads = (".onnx", ".tflite", ".pdmodel")
     device_kinds = ("gpu", "npu")
+    library_options = ("extensions",)
 
     @classmethod
     def framework(cls) -> Any:
@@ -74,26 +64,24 @@ class OpenVino(Runtime):
         self.device = ",".join(map(_normalise_device, [used] if isinstance(used, str) else used))
         if not self.device.startswith(kind):
             raise CaseError("load", f"OpenVINO put the model on {self.device}, not on {request.device}")
-        if _PRECISION in self._compiled.get_property("SUPPORTED_PROPERTIES"):
-            self.precision = _DTYPES.get(self._compiled.get_property(_PRECISION).get_type_name(), "the model's own")
+        self.precision = self._read_precision(_PRECISION)
         self.widens_float16 = has_float16 and self.precision == "float32"
         self.keeps_state = bool(self._request.query_state())
         self._read_ports()
-        if self.keeps_state and "input_ids" in self._ports:
-            self._note_cache_precision()
-        if self._is_compressed:
-            self._note_group_size()
-
-    def _note_group_size(self) -> None:
-        is_known = compression.GROUP_SIZE in self._compiled.get_property("SUPPORTED_PROPERTIES")
-        if is_known and (size := self._compiled.get_property(compression.GROUP_SIZE)):
+        # Without the hint for accuracy, the CPU keeps a decoder's cache in 8 bits.
+        if self.keeps_state and "input_ids" in self._ports and (cache := self._read_precision(_CACHE_PRECISION)):
+            self.precision = f"{self.precision}, cache in {cache}"
+        if self._is_compressed and (size := self._read_property(compression.GROUP_SIZE)):
             self.precision = f"{self.precision}, activations quantised in groups of {size}"
 
-    def _note_cache_precision(self) -> None:
-        """Add the cache's precision. Without the hint for accuracy, the CPU keeps a decoder's cache in 8 bits."""
-        if _CACHE_PRECISION in self._compiled.get_property("SUPPORTED_PROPERTIES"):
-            cache = _DTYPES.get(self._compiled.get_property(_CACHE_PRECISION).get_type_name(), "the model's own")
-            self.precision = f"{self.precision}, cache in {cache}"
+    def _read_property(self, name: str) -> Any:
+        """Return a property of the compiled model, or None if its device has no such property."""
+        is_known = name in self._compiled.get_property("SUPPORTED_PROPERTIES")
+        return self._compiled.get_property(name) if is_known else None
+
+    def _read_precision(self, name: str) -> str | None:
+        element_type = self._read_property(name)
+        return None if element_type is None else _DTYPES.get(element_type.get_type_name(), "the model's own")
 
     def new_decoder(self) -> Decoder:
         own = copy.copy(self)
@@ -109,7 +97,7 @@ class OpenVino(Runtime):
         self._request.reset_state()
 
     def _read(self) -> Any:
-        return self._core.read_model(copy_if_linked(self.request.model))
+        return self._core.read_model(graphs.copy_if_linked(self.request.model))
 
     def _compile(self, model: Any, **more: str) -> Any:
         # Left to itself, it computes in bfloat16 or float16 wherever the device can.
@@ -147,9 +135,8 @@ class OpenVino(Runtime):
                 continue
             if not isinstance(value, np.ndarray):
                 raise CaseError("run", f"OpenVINO takes only tensors, and input {name!r} is not one")
-            wraps = value.dtype == np.int64 and value.size and (value.min() < -(2**31) or value.max() >= 2**31)
-            if wraps and _WRAP_WARNING not in self.warnings:
-                self.warnings.append(_WRAP_WARNING)
+            if value.dtype == np.int64 and value.size and (value.min() < -(2**31) or value.max() >= 2**31):
+                self._warn_once(_WRAPS)
             request.set_input_tensor(self._ports[name], self._to_tensor(value))
         return request
 
@@ -172,7 +159,9 @@ class OpenVino(Runtime):
 
     @staticmethod
     def _run(request: Any) -> Callable[[], object]:
-        infer = functools.partial(request.infer, **_choose_sharing_arguments(request.infer))
+        # These arguments keep `infer` from copying, as far as this version has them.
+        sharing, known = {"share_outputs": True, "decode_strings": False}, request.infer.__code__.co_varnames
+        infer = functools.partial(request.infer, **{name: value for name, value in sharing.items() if name in known})
 
         def call() -> object:
             infer()
@@ -204,21 +193,14 @@ class OpenVino(Runtime):
     @classmethod
     def explain_absent_devices(cls) -> dict[str, str]:
         present = {split_device(device)[0] for device in _list_devices()}
-        return {
-            kind: "OpenVINO finds no such device, or no driver for it"
-            for kind in cls.device_kinds
-            if kind not in present
-        }
+        absent = [kind for kind in cls.device_kinds if kind not in present]
+        return dict.fromkeys(absent, "OpenVINO finds no such device, or no driver for it")
 
     @classmethod
     def list_weight_files(cls, model: Path) -> list[Path]:
         if beside := {".xml": ".bin", ".pdmodel": ".pdiparams"}.get(model.suffix.lower()):
             return [model.with_suffix(beside)]
         return onnx_values.list_weight_files(model)
-
-    @classmethod
-    def list_program_files(cls, options: dict[str, Any], folder: Path) -> list[Path]:
-        return list_libraries(options, ("extensions",), folder)
 
 
 @functools.cache
@@ -228,12 +210,6 @@ def _make_core(*extensions: str) -> Any:
     for library in extensions:
         core.add_extension(library)
     return core
-
-
-def _choose_sharing_arguments(infer: Any) -> dict[str, bool]:
-    """Return the arguments that keep `infer` from copying, as far as this version has them."""
-    settings = {"share_outputs": True, "decode_strings": False}
-    return {name: value for name, value in settings.items() if name in infer.__code__.co_varnames}
 
 
 def _computes_in_float16(model: Any) -> bool:
@@ -262,9 +238,8 @@ def _list_nodes(model: Any) -> Iterator[lookup_tables.Node]:
         is_a_number = kind == "Constant" and all(size == 1 for size in operation.get_output_shape(0))
         is_whole = is_a_number and operation.get_output_element_type(0).get_type_name() in ("i32", "i64")
         number = int(operation.get_vector()[0]) if is_whole else None
-        yield lookup_tables.Node(
-            kind, list(map(name_port, inputs)), list(map(name_port, operation.outputs())), rows, number
-        )
+        reads, makes = list(map(name_port, inputs)), list(map(name_port, operation.outputs()))
+        yield lookup_tables.Node(kind, reads, makes, rows, number)
 
 
 @functools.cache

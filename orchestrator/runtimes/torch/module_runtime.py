@@ -47,11 +47,8 @@ class TorchModule(Runtime):
 
     def _read_forward(self) -> None:
         # Hugging Face models end in **kwargs, where a misspelt input would be swallowed.
-        named = [
-            each
-            for each in inspect.signature(self._module.forward).parameters.values()
-            if each.kind is not each.VAR_KEYWORD
-        ]
+        parameters = inspect.signature(self._module.forward).parameters.values()
+        named = [each for each in parameters if each.kind is not each.VAR_KEYWORD]
         if any(each.kind is not each.VAR_POSITIONAL for each in named):
             self.signature = describe_parameters(named, self._find_float_dtype())
 
@@ -120,9 +117,9 @@ class TorchModule(Runtime):
             returned = {name: value for name, value in returned.items() if not type(value).__name__.endswith("Cache")}
         if self._device.type != "cpu":
             leaves = self._torch.utils._pytree.tree_leaves(returned)
-            warning = Notice("an output came back on the CPU, so the module may run there in part", Code.CPU_FALLBACK)
-            if any(getattr(leaf, "is_cpu", False) for leaf in leaves) and warning not in self.warnings:
-                self.warnings.append(warning)
+            if any(getattr(leaf, "is_cpu", False) for leaf in leaves):
+                text = "an output came back on the CPU, so the module may run there in part"
+                self._warn_once(Notice(text, Code.CPU_FALLBACK))
         return name_outputs(returned)
 
     def profile(self, inputs: Values, runs: int) -> list[list[ProfiledLayer]]:
@@ -139,13 +136,8 @@ class TorchModule(Runtime):
     def _describe_layer(self, position: int, event: Any) -> ProfiledLayer:
         real = event.cpu_time_total if self._device.type == "cpu" else event.device_time_total
         operator = event.name.rpartition("::")[2]
-        return ProfiledLayer(
-            name=f"{operator}_{position}",
-            node_type=operator,
-            exec_type=self._device.type,
-            real_ms=real / 1000,
-            cpu_ms=event.cpu_time_total / 1000,
-        )
+        name, cpu_ms = f"{operator}_{position}", event.cpu_time_total / 1000
+        return ProfiledLayer(name, node_type=operator, exec_type=self._device.type, real_ms=real / 1000, cpu_ms=cpu_ms)
 
     @classmethod
     def devices(cls) -> list[str]:

@@ -125,7 +125,8 @@ class SharedModule:
 
     def hand_to(self, user: Any) -> None:
         if self._user() is not user:
-            self._make_way()
+            if (last := self._user()) is not None:
+                self._set_aside[last] = Snapshot(self._torch, self._module, self._fresh.weights)
             self._set_aside.pop(user, self._fresh).restore()
             self._user = weakref.ref(user)
 
@@ -139,10 +140,6 @@ class SharedModule:
     def has_changed_buffers(self, user: Any) -> bool:
         self.hand_to(user)
         return self._fresh.has_other_buffers(self._module)
-
-    def _make_way(self) -> None:
-        if (user := self._user()) is not None:
-            self._set_aside[user] = Snapshot(self._torch, self._module, self._fresh.weights)
 
 
 @functools.cache

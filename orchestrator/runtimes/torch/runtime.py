@@ -59,9 +59,8 @@ class Torch(TorchModule):
         if self._device.type != "cpu":  # It may be one that the other side holds too, and `to` moves in place.
             module = copy.deepcopy(module)
         if not isinstance(module, self._torch.nn.Module):
-            raise CaseError(
-                "load", f"{self.request.model} must return a torch.nn.Module, not a {type(module).__name__}"
-            )
+            kind = type(module).__name__
+            raise CaseError("load", f"{self.request.model} must return a torch.nn.Module, not a {kind}")
         self._module = module.to(self._device).eval()
         if isinstance(module, self._torch.jit.ScriptModule):
             self._read_schema()
@@ -80,9 +79,8 @@ class Torch(TorchModule):
                 self._module = self._torch.jit.load(self.request.model, map_location=self._device).eval()
         except RuntimeError as error:
             advice = "a pickled module or state dict is never loaded: return the module from `file.py:function`"
-            raise CaseError(
-                "load", f"{self.request.model} is not TorchScript, and {advice}\n{describe(error)}"
-            ) from None
+            text = f"{self.request.model} is not TorchScript, and {advice}\n{describe(error)}"
+            raise CaseError("load", text) from None
         self._read_schema()
 
     def _read_schema(self) -> None:
@@ -124,9 +122,8 @@ def _list_training_operators(program: Any) -> list[str]:
 def _describe(name: str, example: Any) -> TensorInfo:
     if isinstance(example, (list, tuple, dict)):
         first = next(iter(example.values() if isinstance(example, dict) else example), None)
-        return TensorInfo(
-            name, _describe(name, first).dtype, container="map" if isinstance(example, dict) else "sequence"
-        )
+        dtype = _describe(name, first).dtype
+        return TensorInfo(name, dtype, container="map" if isinstance(example, dict) else "sequence")
     if not hasattr(example, "shape"):
         return TensorInfo(name, required=False)
     return TensorInfo(name, get_dtype(example), tuple(size if type(size) is int else None for size in example.shape))

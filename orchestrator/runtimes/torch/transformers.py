@@ -6,17 +6,14 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from orchestrator.common import dtypes
 from orchestrator.common.dtypes import Array, Values
 from orchestrator.common.errors import CaseError, UnavailableError, UsageError
 from orchestrator.common.wording import listing
 from orchestrator.runtimes.base import defer_options
-from orchestrator.runtimes.decoding.decoder import NO_ENCODER_DECODERS, Decoder, Limits
+from orchestrator.runtimes.decoding.decoder import NO_ENCODER_DECODERS, Decoder, Limits, describe_token_inputs
 from orchestrator.runtimes.onnx.lookup_tables import CONFIG
 from orchestrator.runtimes.torch.module_runtime import TorchModule
-from orchestrator.tensors.plain.signature import TensorInfo
 
 if TYPE_CHECKING:
     from orchestrator.specs.models import ModelReference
@@ -62,9 +59,7 @@ class Transformers(TorchModule):
         self._read_forward()
         if model.can_generate():  # GPT-2 would add the embedding of a tokenizer's `token_type_ids`.
             names = [name for name in ("input_ids", "attention_mask", "position_ids") if name in self._parameters]
-            self.signature = [
-                TensorInfo(name, np.dtype(np.int64), (None, None), "tensor", name == "input_ids") for name in names
-            ]
+            self.signature = describe_token_inputs(names)
 
     def bind(self, inputs: Values) -> Callable[[], Any]:
         if not self._module.can_generate():
@@ -115,7 +110,6 @@ class _TransformersDecoder(Decoder):
         self._bind, self._parameters = bind, parameters
         self._cache_name = next((name for name in _CACHE_NAMES if name in parameters), "")
         self.has_cache = bool(self._cache_name)
-        self._cache = None
 
     def start(self, rows: int, length: int) -> None:
         self._cache = None
