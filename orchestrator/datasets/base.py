@@ -72,7 +72,8 @@ class Dataset(Spec):
             if any(_list_names(item) != _list_names(first) for item in batch):
                 raise DataError("the entries of one batch hold different tensors; use `batch: 1`")
             read = [opener.read_inputs(item.inputs) for item in batch]
-            labels = [_add_axis(item.labels) for item in batch if item.labels is not None]
+            given = (item.labels for item in batch if item.labels is not None)
+            labels = [np.atleast_1d(each) if isinstance(each, np.ndarray) else each for each in given]
             if len(labels) > 1:
                 _require_aligned(read, labels)
             inputs = {name: _join([each[name] for each in read]) for name in first.inputs}
@@ -88,10 +89,6 @@ class Dataset(Spec):
 def find_other_axis(shape: tuple[int, ...], class_axis: int) -> int | None:
     """Return the axis that counts neither samples nor classes, if there is just one."""
     return {1: 2, 2: 1}.get(class_axis % 3) if len(shape) == 3 else None
-
-
-def _add_axis(labels: Labels) -> Labels:
-    return np.atleast_1d(labels) if isinstance(labels, np.ndarray) else labels
 
 
 def _list_names(item: Item) -> tuple[object, ...]:

@@ -43,7 +43,7 @@ class PythonDataset(Dataset):
             labels = [labels] if isinstance(labels, Mapping) else labels  # A lone sample needs no list.
             if not (expected is None or isinstance(expected, Mapping)):
                 expected = {"output": expected}
-            size = _length(next(iter(entry["inputs"].values()), ()))
+            size = _count_samples(next(iter(entry["inputs"].values()), ()))
             keep = remaining if remaining is not None and remaining < size else None
             yield Item(
                 self._to_sources(entry["inputs"], keep),
@@ -71,11 +71,11 @@ class PythonDataset(Dataset):
         """Copy the values, since a generator may refill one buffer."""
         sources = {}
         for name, whole in values.items():
-            value = whole[:keep] if keep and _length(whole) > keep else whole
+            value = whole[:keep] if keep and _count_samples(whole) > keep else whole
             convert = to_source_by_sample if is_uneven(value) else to_source
             sources[name] = convert(copy_value(value), f"{name!r} from {self.source}")
         return sources
 
 
-def _length(value: Any) -> int:
+def _count_samples(value: Any) -> int:
     return 1 if (count := count_items(value)) is None else count

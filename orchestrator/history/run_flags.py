@@ -1,6 +1,5 @@
 """Serve `run`'s `--history` and `--baseline`, without importing pandas."""
 
-import functools
 import tempfile
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -35,26 +34,21 @@ def keep(run: Results, history: Path) -> None:
 
 def make_baseline_finder(location: Path | None, history: Path | None) -> Callable[[Suite], EarlierRun | None]:
     """Return what is called once the suite has loaded. It also refuses a run that `history` couldn't place."""
-    find_baseline = _choose_finder(location, history)
+    folder = earlier = None
+    if location and (_is_history(location) or (history and location.resolve() == history.resolve())):
+        folder = location  # It may still be empty.
+    elif location:  # A run's record is read at once, since the new run may replace it.
+        earlier = EarlierRun.from_results(str(location), read_run(location))
 
-    def check_and_find(suite: Suite) -> EarlierRun | None:
-        try:
-            find_checkout_of_suite(suite.path.parent)
-        except GitError as error:
-            raise UsageError(f"--history needs this run's commit, but {error}") from None
-        return find_baseline(suite)
+    def find_baseline(suite: Suite) -> EarlierRun | None:
+        if history:
+            try:
+                find_checkout_of_suite(suite.path.parent)
+            except GitError as error:
+                raise UsageError(f"--history needs this run's commit, but {error}") from None
+        return _find_nearest_ancestor(folder, suite) if folder else earlier
 
-    return check_and_find if history else find_baseline
-
-
-def _choose_finder(location: Path | None, history: Path | None) -> Callable[[Suite], EarlierRun | None]:
-    """Choose how to find the baseline. A run's record is read at once, since the new run may replace it."""
-    if location is None:
-        return lambda _: None
-    if _is_history(location) or (history and location.resolve() == history.resolve()):  # It may still be empty.
-        return functools.partial(_find_nearest_ancestor, location)
-    earlier = EarlierRun.from_results(str(location), read_run(location))
-    return lambda _: earlier
+    return find_baseline
 
 
 def _is_history(location: Path) -> bool:

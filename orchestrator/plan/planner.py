@@ -35,10 +35,11 @@ class Planner:
         """Plan a case. `stated` holds those of its keys that are `ENCODED_KEYS`, as JSON."""
         alike = (case.actual is None, *map(stated.get, SIDE_KEYS))
         sides = self._sides.get(alike) or self._sides.setdefault(alike, plan_sides(case))
+        encoded = {key: text for key, text in stated.items() if key in AS_STATED}
         plan = Plan(
             model=sides.model,
             reference=sides.reference,
-            **{key: getattr(case, key) for key in AS_STATED},
+            **{key: getattr(case, key) for key in encoded},
             timeout=case.timeout,
             memory=case.memory and int(case.memory),
             retries=case.retries,
@@ -47,13 +48,12 @@ class Planner:
             if_unavailable=case.if_unavailable,
             allow_warnings=case.allow_warnings or (),
         )
-        encoded = {key: text for key, text in stated.items() if key in AS_STATED} | sides.encoded
         mistakes = list(sides.mistakes)
         if not (self._recording and case.reference):  # There, the reference is what makes the expected outputs.
             mistakes += [*_find_clashing_keys(case), *_find_unworkable_checks(case)]
         mistakes += [*_find_generate_mistakes(case, sides), *_find_unmeasurable_keys(case, sides)]
         idle_keys = [*sides.idle_keys, *_find_idle_keys(case), *_find_idle_generate_keys(case, sides)]
-        return Planned(plan, encoded, mistakes, idle_keys)
+        return Planned(plan, encoded | sides.encoded, mistakes, idle_keys)
 
 
 def _find_clashing_keys(case: Case) -> Iterator[Mistake]:

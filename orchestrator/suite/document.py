@@ -6,6 +6,7 @@ import functools
 import io
 import re
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from types import SimpleNamespace
@@ -95,7 +96,7 @@ class _Open:
     nodes_before: int
     height: int = 0
     key: Any = _NO_KEY
-    merged: list[Any] | None = None
+    merged: Sequence[Any] = ()
 
 
 def _read_text(path: Path) -> str:
@@ -210,7 +211,8 @@ class Document:
                 if event.anchor:
                     anchors[event.anchor] = value, 1, 0
             elif kind is yaml.MappingStartEvent or kind is yaml.SequenceStartEvent:
-                self._check_tag(event)
+                if event.tag:
+                    self._check_tag(event)
                 stack.append(_Open({} if kind is yaml.MappingStartEvent else [], event.anchor, nodes))
                 nodes += 1
                 if len(stack) > MOST_DEPTH + 1:
@@ -218,7 +220,8 @@ class Document:
                 continue
             elif kind is yaml.MappingEndEvent or kind is yaml.SequenceEndEvent:
                 done = stack.pop()
-                value, height, top = self._apply_merges(done, event), done.height + 1, stack[-1]
+                value = self._apply_merges(done, event) if done.merged else done.value
+                height, top = done.height + 1, stack[-1]
                 if done.anchor:
                     anchors[done.anchor] = value, nodes - done.nodes_before, height
             elif kind is yaml.AliasEvent:
@@ -258,7 +261,7 @@ class Document:
         return text if is_text else read_scalar(text)
 
     def _check_tag(self, event: Any) -> None:
-        if event.tag and not _CORE_TAG.fullmatch(event.tag):
+        if not _CORE_TAG.fullmatch(event.tag):
             self._refuse(event.start_mark, f"the tag {event.tag} is not allowed; a suite is plain data")
 
     def _add_to_mapping(self, top: _Open, value: Any, event: Any) -> None:
@@ -270,14 +273,12 @@ class Document:
             top.key = value
             return
         if top.key is _MERGE:
-            top.merged = [*(top.merged or []), *(value if isinstance(value, list) else [value])]
+            top.merged = [*top.merged, *(value if isinstance(value, list) else [value])]
         else:
             top.value[top.key] = value
         top.key = _NO_KEY
 
     def _apply_merges(self, done: _Open, event: Any) -> Any:
-        if done.merged is None:
-            return done.value
         if not all(isinstance(each, dict) for each in done.merged):
             self._refuse(event.start_mark, "`<<` takes a mapping, or a list of them")
         result: dict[str, Any] = {}

@@ -39,10 +39,10 @@ def write_tests(root: Path) -> None:
             graph = test.model.graph
             for role, values, infos in zip(("input", "output"), sides, (graph.input, graph.output), strict=True):
                 for i, (value, info) in enumerate(zip(values, infos, strict=False)):
-                    (data_set / f"{role}_{i}.pb").write_bytes(_as_proto(value, info).SerializeToString())
+                    (data_set / f"{role}_{i}.pb").write_bytes(_to_proto(value, info).SerializeToString())
 
 
-def _as_proto(value: Any, info: Any) -> Any:
+def _to_proto(value: Any, info: Any) -> Any:
     import numpy as np
     import onnx
 

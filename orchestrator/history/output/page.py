@@ -26,15 +26,15 @@ def render(tables: Tables, all_series: list[Series], review: Review, accept_comm
     runs = [[commit, f"{start:%Y-%m-%d %H:%M}"] for commit, start in zip(commits, tables.starts, strict=True)]
     suites = list(dict.fromkeys(tables.runs["suite"]))
 
-    def name_of(suite: str, case_id: str) -> str:
+    def name_case(suite: str, case_id: str) -> str:
         return f"{suite}: {case_id}" if len(suites) > 1 else case_id
 
-    cases = [{"name": name_of(*case), **facts} for case, facts in _build_cases(tables, all_series, review)]
+    cases = [{"name": name_case(*case), **facts} for case, facts in _build_cases(tables, all_series, review)]
     return page.generate(
         review=review,
         phrases=phrases,
         suites=suites,
-        name_of=name_of,
+        name_case=name_case,
         standing=phrases.group_by_cause(review.standing),
         others=phrases.group_by_cause([change for change in review.changes if change.state != "stands"]),
         most_rows=_ROWS,

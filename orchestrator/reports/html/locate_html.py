@@ -12,7 +12,7 @@ from orchestrator.reports.html import templating
 
 _WIDTH, _HEIGHT = 900, 260
 _LOWEST, _HIGHEST = -9, 1  # Powers of ten on the plot; errors beyond lie on its edges.
-RANKED = 25
+_RANKED = 25
 _PLACE_FOR_THE_LINK = re.compile(r"(?<=<!--locate-->).*?(?=<!--/locate-->)", re.DOTALL)
 
 
@@ -42,7 +42,7 @@ def render(found: Located, folder: Path) -> Iterator[str]:
         points=points,
         line=line,
         ticks=ticks,
-        ranked=found.rank_layers()[:RANKED],
+        ranked=found.rank_layers()[:_RANKED],
         width=_WIDTH,
         height=_HEIGHT,
     )
