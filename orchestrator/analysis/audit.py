@@ -103,9 +103,8 @@ def audit_checks(run: CaseRun, plan: Plan, pairings: Iterable[Pairing] | None = 
     planter = _Planter(run.job, checker)
     honest = evaluate(run, planter.update, checker=checker, pairings=pairings)
     caught, missed_in = planter.finish()
-    found = Audited(
-        id=run.job.task.id, caught=caught, missed=list(missed_in), missed_in=missed_in, unchecked=honest.uncovered
-    )
+    case_id = run.job.task.id
+    found = Audited(id=case_id, caught=caught, missed=list(missed_in), missed_in=missed_in, unchecked=honest.uncovered)
     return found, verdict.list_judged_checks(honest)
 
 

@@ -57,9 +57,8 @@ def _propose(spec: CheckSpec, own: list[CheckRun], theirs: list[CheckRun]) -> Ba
     keys, kind, checks = spec.model_dump(exclude_unset=True), load_mode(spec), [x.conclude().result for x in own]
     if not issubclass(kind, TaskMetric):
         reached = min(check.metrics.get("lower_bound", check.metrics["accuracy"]) for check in checks)
-        return Bars(
-            keys | {"min" if "min" in keys else "min_accuracy": max(int(100 * reached) - POINTS_SPARED, 0) / 100}
-        )
+        bar = max(int(100 * reached) - POINTS_SPARED, 0) / 100
+        return Bars(keys | {"min" if "min" in keys else "min_accuracy": bar})
 
     def set_gates(checks: list[Check]) -> Keys:
         return keys | {gate.key: _propose_limit(gate, checks, kind) for gate in spec.options.stated}

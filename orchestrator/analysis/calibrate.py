@@ -59,20 +59,8 @@ class CalibrateCase(Work[Calibrated]):
         base = run.reference or run.model
         if base is None:
             raise DataError("it runs no model, so there is no variation to measure")
-        honest, own = _Spreads(job.plan), _Spreads(job.plan)
-        seeds, started = 0, time.monotonic()
-        while seeds < (_SEEDS if _is_random(job.plan) else 1):
-            if seeds >= _FEWEST_SEEDS and time.monotonic() - started > _SECONDS_FOR_SEEDS:
-                break
-            run.reset()
-            for batch in run.read_batches(seed_shift=seeds):
-                if run.reference or not seeds:  # Stored outputs belong to the stated seed alone.
-                    pairing = run.run_batch(batch)
-                    for name, value in pairing.actual.items():
-                        expected = (pairing.expected or pairing.actual).get(name, value)
-                        own[name].add(value, expected, pairing.find_judged(name, job.plan))
-            seeds += 1
-        tried, left_out = [], {}
+        own, seeds = _measure_model(run)
+        honest, tried, left_out = _Spreads(job.plan), [], {}
         for label, spec in _list_honest_variants(base.side):
             try:  # They are open one at a time, so that memory holds three models at most.
                 variant = base.open_variant(spec)
@@ -92,6 +80,23 @@ class CalibrateCase(Work[Calibrated]):
         proposal = _propose_tolerances(run, own, honest)
         proposal.variants, proposal.left_out, proposal.seeds = tried, left_out, seeds
         return proposal
+
+
+def _measure_model(run: CaseRun) -> tuple[dict[str, Spread], int]:
+    """Measure the model against what is expected, on as many seeds as there is time for. Return their number too."""
+    spreads, started = _Spreads(run.plan), time.monotonic()
+    most_seeds = _SEEDS if _is_random(run.plan) else 1
+    for seed in range(most_seeds):
+        if seed >= _FEWEST_SEEDS and time.monotonic() - started > _SECONDS_FOR_SEEDS:
+            return spreads, seed
+        run.reset()
+        for batch in run.read_batches(seed_shift=seed):
+            if run.reference or not seed:  # Stored outputs belong to the stated seed alone.
+                pairing = run.run_batch(batch)
+                for name, value in pairing.actual.items():
+                    expected = (pairing.expected or pairing.actual).get(name, value)
+                    spreads[name].add(value, expected, pairing.find_judged(name, run.plan))
+    return spreads, most_seeds
 
 
 def _is_random(plan: Plan) -> bool:

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -19,7 +20,6 @@ from orchestrator.scheduler.tasks import build_task
 from orchestrator.scheduler.worker.process import WorkerProcess
 from orchestrator.session.folder import own_files
 from orchestrator.session.folder.out_folder import LOCATE_HTML, LOCATE_JSON, OutFolder, write_whole, writing
-from orchestrator.session.folder.stale_reports import name_default_folder
 from orchestrator.suite.case_template import PlannedCase
 from orchestrator.suite.loader import Suite
 
@@ -27,10 +27,13 @@ _TIME_ALLOWED = 20  # An analysis runs a case many times over, so it gets this m
 Found = TypeVar("Found", bound=CaseAnalysis)
 
 
+@dataclass
 class Analysis:
-    def __init__(self, suite: Suite, cases: list[PlannedCase], out: Path | None, setup_timeout: float | None) -> None:
-        self.suite, self.cases, self.setup_timeout = suite, cases, setup_timeout
-        self.folder = out or name_default_folder(suite.name)
+    suite: Suite
+    cases: list[PlannedCase]
+    folder: Path
+    setup_timeout: float | None
+    worker: WorkerProcess  # It was started early.
 
     def audit(self) -> list[Audited]:
         return self._analyse_each_case(audit.AuditCase(), "audit.json", Audited)
@@ -44,7 +47,7 @@ class Analysis:
     ) -> list[Found]:
         self._clear(file)
         entries = []
-        with open_local_pool(self.suite.device_slots, self.setup_timeout, jobs) as pool:
+        with open_local_pool(self.suite.device_slots, self.setup_timeout, jobs, self.worker) as pool:
             outcomes = pool.perform_all([(work, _build_long_task(case)) for case in self.cases])
         for case, outcome in zip(self.cases, outcomes, strict=True):
             findings = outcome.findings
@@ -60,7 +63,7 @@ class Analysis:
         self._write(file, {"cases": [entry.model_dump(mode="json", exclude_none=True) for entry in entries]})
         return entries
 
-    def locate(self, worker: WorkerProcess) -> Located:
+    def locate(self) -> Located:
         """Look into the first case that fails. A lone case gets its layers ranked even if it passes."""
         cases = [case for case in self.cases if case.plan.model and case.plan.reference]
         if not cases:
@@ -69,7 +72,7 @@ class Analysis:
         self._clear(LOCATE_JSON, LOCATE_HTML)
         self._clear_reproducer()
         self._update_link()
-        with open_local_pool(self.suite.device_slots, self.setup_timeout, 1, worker) as pool:
+        with open_local_pool(self.suite.device_slots, self.setup_timeout, 1, self.worker) as pool:
             found = self._locate_first_failure(cases, pool)
         mask_record(found)
         self._write(LOCATE_JSON, found.model_dump(mode="json"))

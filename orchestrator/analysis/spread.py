@@ -74,12 +74,9 @@ class Spread:
     @property
     def rounding(self) -> float:
         """Another machine may differ by this much, even where the runs here agree to the bit."""
-        is_float = self.dtype is not None and dtypes.kind_of(self.dtype) in ("float", "complex")
-        return (
-            float(dtypes.get_float_info(self.dtype).eps) * (self.peak or self.typical)
-            if is_float and self.dtype is not None
-            else 0.0
-        )
+        if self.dtype is None or dtypes.kind_of(self.dtype) not in ("float", "complex"):
+            return 0.0
+        return float(dtypes.get_float_info(self.dtype).eps) * (self.peak or self.typical)
 
 
 def measure_spread(actual: Any, expected: Any, judged: Array | None = None) -> Spread:

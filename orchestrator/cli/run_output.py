@@ -49,11 +49,8 @@ def print_summary(run: Results, folder: Path) -> None:
     if len(warnings) > _SHOWN:
         say(f"…and {plural(len(warnings) - _SHOWN, 'more warning')}")
     colour = {EXIT_PASSED: "green", EXIT_FAILED: "red"}.get(run.exit_code, "yellow")
-    say(
-        "\n",
-        (phrases.name_verdict(run), colour),
-        f": {phrases.format_tally(run)} in {run.seconds:.1f} s. Report: {folder / HTML}",
-    )
+    tally = f": {phrases.format_tally(run)} in {run.seconds:.1f} s. Report: {folder / HTML}"
+    say("\n", (phrases.name_verdict(run), colour), tally)
     for note in phrases.list_caveats(run):
         say(note)
     if run.baseline:
@@ -98,13 +95,8 @@ def _print_changes(run: Results) -> None:
 
 def _print_failure(run: Results, case: CaseResult, folder: Path) -> None:
     change = phrases.describe_change(case)
-    say(
-        "\n",
-        (phrases.name_status(case).replace(case.status, case.status.upper(), 1), COLOURS[case.status]),
-        " ",
-        (to_one_line(case.id, 300), "bold"),
-        change and f" ({change})",
-    )
+    status = phrases.name_status(case).replace(case.status, case.status.upper(), 1)
+    say("\n", (status, COLOURS[case.status]), " ", (to_one_line(case.id, 300), "bold"), change and f" ({change})")
     say(indent(phrases.explain_red(case)))
     for line in phrases.quote_log_end(case):
         say((f"  {line}", "dim"))
@@ -117,12 +109,11 @@ def build_watcher() -> Watcher:
 
 
 def _describe_progress(progress: Mapping[str, Progress]) -> str:
-    def count_samples(now: Progress) -> str:
-        return f", sample {now.done:,} of {now.total:,}" if now.total else f", sample {now.done:,}" if now.done else ""
-
-    return "; ".join(
-        f"{to_one_line(case, 80)}: {now.stage}{count_samples(now)}" for case, now in [*progress.items()][:3]
-    )
+    parts = []
+    for case, now in list(progress.items())[:3]:
+        samples = f", sample {now.done:,}" if now.done or now.total else ""
+        parts.append(f"{to_one_line(case, 80)}: {now.stage}{samples}" + (f" of {now.total:,}" if now.total else ""))
+    return "; ".join(parts)
 
 
 class ProgressLines(Watcher):
@@ -152,9 +143,8 @@ class ProgressBar(ProgressLines):
         from rich import console, progress, table
 
         super().start(total)
-        doing = progress.TextColumn(
-            "{task.description}", markup=False, table_column=table.Column(no_wrap=True, ratio=1)
-        )
+        one_line = table.Column(no_wrap=True, ratio=1)
+        doing = progress.TextColumn("{task.description}", markup=False, table_column=one_line)
         columns = progress.BarColumn(20), progress.MofNCompleteColumn(), progress.TimeElapsedColumn(), doing
         self._bar = progress.Progress(
             *columns, console=console.Console(stderr=True), transient=True, auto_refresh=False, expand=True

@@ -38,14 +38,14 @@ def is_terminal(stream: TextIO) -> bool:
 
 
 def _style(part: Part, *, colour: bool) -> str:
-    if isinstance(part, str) or not colour:
-        return to_printable(part if isinstance(part, str) else part[0])
+    if isinstance(part, str):
+        return to_printable(part)
     text, style = to_printable(part[0]), part[1]
-    return (
-        typer.style(text, dim=True)
-        if style == "dim"
-        else typer.style(text, None if style == "bold" else style, bold=True)
-    )
+    if not colour:
+        return text
+    if style == "dim":
+        return typer.style(text, dim=True)
+    return typer.style(text, None if style == "bold" else style, bold=True)
 
 
 def _print(stream: TextIO, parts: tuple[Part, ...]) -> None:
@@ -72,5 +72,5 @@ def show(*parts: Part) -> None:
     _print(sys.stdout, parts)
 
 
-def indent(text: str, by: int = 2) -> str:
-    return "\n".join(" " * by + line for line in text.splitlines())
+def indent(text: str) -> str:
+    return "\n".join(f"  {line}" for line in text.splitlines())

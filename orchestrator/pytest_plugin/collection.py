@@ -4,7 +4,7 @@ import contextlib
 import os
 import re
 import warnings
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -54,15 +54,14 @@ class Suites:
 
     def list_named(self) -> list[str]:
         """List the suites that the command line asks for, by a flag or as an argument."""
-        arguments = [self._make_absolute(each.partition("::")[0]) for each in self._config.option.file_or_dir or ()]
+        arguments = self._list_paths(self._config.option.file_or_dir or ())
         named = [path for path in self._paths if path in self._of_flags or path in arguments]
         return [os.path.relpath(path, self._config.rootpath) for path in named]
 
     def pytest_collect_file(self, file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:
         """Collect a suite that an argument names, as in `pytest suite.yaml::case`."""
-        return (
-            self._build_collector(file_path, parent) if file_path in self._paths and self._is_named(file_path) else None
-        )
+        is_wanted = file_path in self._paths and self._is_named(file_path)
+        return self._build_collector(file_path, parent) if is_wanted else None
 
     @pytest.hookimpl(wrapper=True)
     def pytest_make_collect_report(
@@ -78,23 +77,21 @@ class Suites:
                 warnings.warn(SuiteWarning("no suite is selected, so --orchestrator-… has no effect"), stacklevel=1)
         return report
 
-    def _make_absolute(self, typed: str) -> Path:
-        return Path(os.path.normpath(self._config.invocation_params.dir / typed))
-
-    def _list_arguments(self) -> list[Path]:
-        return [self._make_absolute(argument.partition("::")[0]) for argument in self._config.args]
+    def _list_paths(self, arguments: Iterable[str]) -> list[Path]:
+        here = self._config.invocation_params.dir
+        return [Path(os.path.normpath(here / argument.partition("::")[0])) for argument in arguments]
 
     def _is_named(self, path: Path) -> bool:
         """pytest drops an argument that lies within another."""
-        arguments = self._list_arguments()
+        arguments = self._list_paths(self._config.args)
         return path in arguments and not any(folder in path.parents for folder in arguments)
 
     def _is_run(self, path: Path) -> bool:
         """As with `testpaths`, arguments narrow down what the ini file lists."""
-        config, arguments = self._config, self._list_arguments()
+        config, arguments = self._config, self._list_paths(self._config.args)
         if path in self._of_flags or path in arguments:
             return True
-        if any(path.is_relative_to(self._make_absolute(each)) for each in config.getoption("ignore") or ()):
+        if any(map(path.is_relative_to, self._list_paths(config.getoption("ignore") or ()))):
             return False
         if config.args_source == config.ArgsSource.TESTPATHS:
             return True

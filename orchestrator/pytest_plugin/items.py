@@ -29,7 +29,7 @@ class Runner:
 
     def run(self, task: Task, suite: Suite) -> Findings:
         count_slots = build_slot_counter(suite.device_slots)
-        with self._turns.holding({device: count_slots(device) for device in task.devices}):
+        with self._turns.hold_slots({device: count_slots(device) for device in task.devices}):
             return self.pool.run_one(task, self._turns.processes)
 
 

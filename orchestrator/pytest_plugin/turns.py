@@ -55,12 +55,12 @@ class Turns:
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
         with contextlib.ExitStack() as held:
             if self._is_needed:
-                with self._locking("queue", LOCK_EX):  # Or a stream of other tests would keep a benchmark waiting.
-                    held.enter_context(self._locking("machine", LOCK_EX if _needs_the_machine(item) else LOCK_SH))
+                with self._lock("queue", LOCK_EX):  # Or a stream of other tests would keep a benchmark waiting.
+                    held.enter_context(self._lock("machine", LOCK_EX if _needs_the_machine(item) else LOCK_SH))
             return (yield)
 
     @contextlib.contextmanager
-    def holding(self, slots: Mapping[str, float]) -> Iterator[None]:
+    def hold_slots(self, slots: Mapping[str, float]) -> Iterator[None]:
         """Hold one slot of each of these devices."""
         with contextlib.ExitStack() as held:
             for device in sorted(slots) if self._folder else ():
@@ -71,12 +71,12 @@ class Turns:
     def _take_one(self, held: contextlib.ExitStack, device: str, count: int) -> None:
         for slot in itertools.cycle(range(count)):
             with contextlib.suppress(BlockingIOError):
-                held.enter_context(self._locking(f"slot-{slot}-{device}", LOCK_EX | LOCK_NB))
+                held.enter_context(self._lock(f"slot-{slot}-{device}", LOCK_EX | LOCK_NB))
                 return
             time.sleep(_POLL_SECONDS)
 
     @contextlib.contextmanager
-    def _locking(self, name: str, how: int) -> Iterator[None]:
+    def _lock(self, name: str, how: int) -> Iterator[None]:
         assert self._folder is not None
         Path(self._folder).mkdir(parents=True, exist_ok=True)  # xdist's processes may be on other machines.
         with Path(self._folder, name).open("w") as file:

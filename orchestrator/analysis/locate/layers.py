@@ -29,9 +29,7 @@ def measure_layers(model: Probe, reference: Probe) -> list[Layer]:
         del actual
         read = [name for name in model.trace(window, dtype_of).read if name in dtype_of]
         expected |= reference.capture([name for name in read if name not in expected])
-        own = model.replay(
-            window, {name: expected[name].astype(dtype_of[name], copy=False) for name in {*read, *window}}
-        )
+        own = model.replay(window, {x: expected[x].astype(dtype_of[x], copy=False) for x in {*read, *window}})
         for name in window:
             spread, layer = measure_spread(own[name], expected[name]), start_layer(name, model, len(layers))
             layer.error, layer.own_error, layer.max_abs_error = totals[name], spread.relative, spread.max_abs_error

@@ -33,9 +33,7 @@ class OnnxProbe:
         proto = onnx.load(copy_if_linked(side.runtime.request.model))
         self.computes_in_float16 = computes_in_float16(proto)
         # onnx-ir has no type for a map. So it sees no types, and a part's inputs get theirs back when it is saved.
-        self._types = {
-            value.name: onnx.TypeProto.FromString(value.type.SerializeToString()) for value in proto.graph.input
-        }
+        self._types = {x.name: onnx.TypeProto.FromString(x.type.SerializeToString()) for x in proto.graph.input}
         for declared in (*proto.graph.input, *proto.graph.output, *proto.graph.value_info):
             declared.ClearField("type")
         _make_constants_dense(proto)
@@ -56,9 +54,8 @@ class OnnxProbe:
         self.points: Mapping[str, Point] = dict(self._find_points())
 
     def run_whole(self) -> Values:
-        return {
-            self._renamed.get(name, name): x for name, x in self.side.runtime.infer(copy_value(self.inputs)).items()
-        }
+        outputs = self.side.runtime.infer(copy_value(self.inputs))
+        return {self._renamed.get(name, name): value for name, value in outputs.items()}
 
     def capture(self, names: Collection[str]) -> Values:
         return self.replay(names, {})
@@ -149,9 +146,8 @@ class OnnxProbe:
         trace = self.trace(outputs, given)
         # Some runtimes can't compile a Reshape whose target is unknown.
         shapes = [name for name in trace.read if name in given and _is_shape(given[name])]
-        weights = {name: self._weights[name] for name in trace.weights} | {
-            x: ir.tensor(given[x], name=x) for x in shapes
-        }
+        weights = {name: self._weights[name] for name in trace.weights}
+        weights |= {name: ir.tensor(given[name], name=name) for name in shapes}
         for name, weight in weights.items():
             get_value(name).const_value = weight
         inputs = [name for name in trace.read if name not in shapes]
@@ -167,10 +163,8 @@ class OnnxProbe:
         )
 
     def save(self, part: ir.Graph, path: Path) -> None:
-        model = ir.Model(
-            part, ir_version=max(self._model.ir_version, 4), functions=list(self._model.functions.values())
-        )
-        proto = ir.to_proto(model)
+        functions = list(self._model.functions.values())
+        proto = ir.to_proto(ir.Model(part, ir_version=max(self._model.ir_version, 4), functions=functions))
         for declared in (each for each in proto.graph.input if not each.HasField("type")):
             declared.type.CopyFrom(self._types[declared.name])
         onnx.save(proto, path, save_as_external_data=_is_large(part), location=f"{path.name}.data")
@@ -198,9 +192,8 @@ def _make_constants_dense(model: onnx.ModelProto) -> None:
 
 
 def _is_large(part: ir.Graph) -> bool:
-    return (
-        sum(x.const_value.nbytes for x in part.initializers.values() if x.const_value is not None) > _LARGEST_PROTOBUF
-    )
+    weights = (value.const_value for value in part.initializers.values())
+    return sum(weight.nbytes for weight in weights if weight is not None) > _LARGEST_PROTOBUF
 
 
 def _declare_tensor(value: ir.Value, array: Array) -> None:

@@ -63,17 +63,14 @@ def _is_same(one: Array, other: Array) -> bool:
 
 
 def _render_suite(culprit: Layer, model: Probe, reference: Probe, inputs: dict[str, Any], check: dict[str, Any]) -> str:
-    is_far = model.side.plan.environment or reference.side.plan.environment
+    environments = [probe.side.plan.environment for probe in (model, reference) if probe.side.plan.environment]
 
     def build_keys(probe: Probe, file: str) -> dict[str, Any]:
-        spec = probe.side.plan
-        return {
-            "model": file,
-            "runtime": probe.side.loaded.used.runtime,
-            "device": spec.device,
-            "options": spec.options,
-            **({"environment": spec.environment and spec.environment.model_dump(exclude_unset=True)} if is_far else {}),
-        }
+        spec, runtime = probe.side.plan, probe.side.loaded.used.runtime
+        keys: dict[str, Any] = {"model": file, "runtime": runtime, "device": spec.device, "options": spec.options}
+        if environments:  # The reference must not inherit the model's.
+            keys["environment"] = spec.environment and spec.environment.model_dump(exclude_unset=True)
+        return keys
 
     case = {
         "name": culprit.node,
@@ -82,15 +79,10 @@ def _render_suite(culprit: Layer, model: Probe, reference: Probe, inputs: dict[s
         "reference": build_keys(reference, FILES[2]),
         "compare": check,
     }
-    _keep_variables_secret([model, reference])
-    body = "\n    ".join(f"{key}: {json.dumps(value)}" for key, value in mask_stated(case).items())
-    return f"{HEADING}name: repro\ncases:\n  - {escape_variables(body)}\n"
-
-
-def _keep_variables_secret(sides: list[Probe]) -> None:
-    """A side's variable may also have come from our own environment by way of `--var`."""
-    environments = filter(None, (each.side.plan.environment for each in sides))
+    # A side's variable may also have come from our own environment, by way of `--var`.
     stated = {value for environment in environments for value in environment.variables.values()}
     for name, value in os.environ.items():
         if value in stated:
             keep_secret(name, value)
+    body = "\n    ".join(f"{key}: {json.dumps(value)}" for key, value in mask_stated(case).items())
+    return f"{HEADING}name: repro\ncases:\n  - {escape_variables(body)}\n"

@@ -35,15 +35,12 @@ class LocateCase(Work[Located]):
 
     def perform(self, job: Job) -> Located:
         run = CaseRun(job)
-        sides = run.model, run.reference
-        assert sides[0] is not None and sides[1] is not None
-        finder = _WorstBatch(run)
-        checks = verdict.list_judged_checks(evaluate(run, finder.update))
+        assert run.model is not None and run.reference is not None
+        worst = _WorstBatch(run)
+        checks = verdict.list_judged_checks(evaluate(run, worst.update))
         failing = [check.output or "" for check in checks if not check.passed]
-        worst, states = finder.pairing, finder.states
-        passed = not failing
-        found = Located(case=job.task.id, passed=passed)
-        if passed:
+        found = Located(case=job.task.id, passed=not failing)
+        if found.passed:
             found.notes.append("The sides agree: the case passes.")
             if not self.even_if_passed:
                 return found
@@ -52,10 +49,11 @@ class LocateCase(Work[Located]):
                 raise DataError(f"locate looks into ONNX graphs, and the {side.role} is not one")
         # The reference's outputs take the model's names, wherever the case pairs them by others.
         own_names = {new: old for old, new in (job.plan.rename or {}).items()}
-        renamed = {} if job.plan.postprocess else own_names or {other: own for own, other in worst.aliases.items()}
-        batches = _cut_to_one_size(run, worst)
-        model = _open_probe(sides[0], batches[0], {}, _adopt_state(*states))
-        reference = _open_probe(sides[1], batches[1], renamed, states[1])
+        own_names = own_names or {other: own for own, other in worst.pairing.aliases.items()}
+        renamed = {} if job.plan.postprocess else own_names
+        batches = _cut_to_one_size(run, worst.pairing)
+        model = _open_probe(run.model, batches[0], {}, _adopt_state(*worst.states))
+        reference = _open_probe(run.reference, batches[1], renamed, worst.states[1])
         if differing := _list_differing_inputs(model, reference):
             found.notes.append(
                 f"The sides get different values for {listing(differing)}, and the nodes that read those are blamed "
@@ -63,14 +61,13 @@ class LocateCase(Work[Located]):
             )
         if run.intake.regroups:
             found.notes.append("Both graphs were run on one batch, so what `reference.batch` changes isn't seen here.")
-        if sides[0].has_later_steps:
+        if run.model.has_later_steps:
             found.notes.append("Both graphs were run on the prompts alone, so a fault in a later step isn't seen here.")
         outputs = [name for name in (renamed.get(each, each) for each in failing) if name in model.outputs]
-        layers = measure_layers(model, reference)
-        overflow = None if passed else find_first_overflow(model, reference)
+        layers = found.layers = measure_layers(model, reference)
+        overflow = None if found.passed else find_first_overflow(model, reference)
         if not (layers or overflow):
             raise DataError("the two graphs have no tensor's name in common, so nothing can be matched")
-        found.layers = layers
         culprit = None
         if overflow:
             found.overflow = overflow
@@ -79,7 +76,7 @@ class LocateCase(Work[Located]):
                 f"{overflow} is the first tensor that overflows float16, whose largest value is 65,504. "
                 "Keep this node and those that read it in float32, or scale its input down."
             )
-        elif not passed:
+        elif not found.passed:
             culprit = _find_culprit(model, reference, layers, outputs or model.outputs, found.notes)
         if culprit:
             found.culprit = Culprit(**dict(culprit), weights=_list_differing_weights(model, reference, culprit, layers))

@@ -3,8 +3,7 @@
 import json
 import math
 import shlex
-from collections.abc import Iterator
-from pathlib import Path
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 import typer
@@ -22,28 +21,34 @@ if TYPE_CHECKING:
 _RANKED = 5
 
 
-def _open_analysis(
-    suite: str, globs: list[str] | None, variables: list[str] | None, out: Path | None, setup_timeout: float | None
-) -> "Analysis":
-    from orchestrator.analysis.commands import Analysis
-    from orchestrator.suite.selection import load_runnable_cases
+def _as_command(report: Callable[["Analysis"], None]) -> Callable[..., None]:
+    """Make a command that takes the arguments which all analyses share, and hands the analysis to `report`."""
 
-    loaded, cases = load_runnable_cases(suite, arguments.parse_assignments(variables), globs or ())
-    warn(*loaded.warnings)
-    return Analysis(loaded, cases, out, setup_timeout)
+    def command(
+        suite: arguments.Suite,
+        globs: arguments.Globs = None,
+        variables: arguments.Variables = None,
+        out: arguments.Out = None,
+        setup_timeout: arguments.SetupTimeout = None,
+    ) -> None:
+        worker = WorkerProcess()  # It warms up while the suite is read.
+        from orchestrator.analysis.commands import Analysis
+        from orchestrator.session.folder.stale_reports import name_default_folder
+        from orchestrator.suite.selection import load_runnable_cases
+
+        loaded, cases = load_runnable_cases(suite, arguments.parse_assignments(variables), globs or ())
+        warn(*loaded.warnings)
+        report(Analysis(loaded, cases, out or name_default_folder(loaded.name), setup_timeout, worker))
+
+    command.__name__, command.__doc__ = report.__name__, report.__doc__
+    return command
 
 
-def audit(
-    suite: arguments.Suite,
-    globs: arguments.Globs = None,
-    variables: arguments.Variables = None,
-    out: arguments.Out = None,
-    setup_timeout: arguments.SetupTimeout = None,
-) -> None:
+@_as_command
+def audit(analysis: "Analysis") -> None:
     """Plant faults in each case's outputs. Exit 1 if a case lets a gross one through."""
     from orchestrator.analysis.audit import list_gross_misses
 
-    analysis = _open_analysis(suite, globs, variables, out, setup_timeout)
     entries = analysis.audit()
     for entry in entries:
         if trouble := entry.trouble:
@@ -53,11 +58,12 @@ def audit(
             why = "no fault changes its outputs: they are constant, empty or `unchecked`"
             show(("untested ", "yellow"), entry.id, "\n", indent(why))
             continue
-        show(("WEAK  ", "red") if list_gross_misses(entry) else ("sound ", "green"), entry.id)
+        gross = list_gross_misses(entry)
+        show(("WEAK  ", "red") if gross else ("sound ", "green"), entry.id)
         show((f"  caught: {listing(entry.caught)}", "dim"))
         if entry.missed:
             show(f"  missed: {listing(entry.missed)}")
-        if gross := list_gross_misses(entry):
+        if gross:
             outputs = listing(sorted({name for fault in gross for name in entry.missed_in[fault]}))
             show(f"  {outputs} could be {listing(gross)} and pass: tighten the check, or see `orchestrator calibrate`")
         if entry.unchecked:
@@ -67,15 +73,9 @@ def audit(
     raise typer.Exit(1 if any(map(list_gross_misses, entries)) else 3 if any(entry.error for entry in entries) else 0)
 
 
-def calibrate(
-    suite: arguments.Suite,
-    globs: arguments.Globs = None,
-    variables: arguments.Variables = None,
-    out: arguments.Out = None,
-    setup_timeout: arguments.SetupTimeout = None,
-) -> None:
+@_as_command
+def calibrate(analysis: "Analysis") -> None:
     """Measure how far honest runs differ, and print checks to paste. Exit 1 if a model looks wrong or lossy."""
-    analysis = _open_analysis(suite, globs, variables, out, setup_timeout)
     entries = analysis.calibrate()
     for entry in entries:
         show(f"- name: {json.dumps(entry.id)}")
@@ -116,17 +116,10 @@ def _list_remarks(entry: "Calibrated") -> Iterator[str]:
     yield f"Catches: {listing(entry.caught)}. Misses: {listing(entry.missed)}."
 
 
-def locate(
-    suite: arguments.Suite,
-    globs: arguments.Globs = None,
-    variables: arguments.Variables = None,
-    out: arguments.Out = None,
-    setup_timeout: arguments.SetupTimeout = None,
-) -> None:
+@_as_command
+def locate(analysis: "Analysis") -> None:
     """Name the ONNX node at which a failing case parts from its reference. Exit 1 if the case fails."""
-    worker = WorkerProcess()  # It warms up while the suite is read.
-    analysis = _open_analysis(suite, globs, variables, out, setup_timeout)
-    found = analysis.locate(worker)
+    found = analysis.locate()
     show((found.case, "bold"))
     if culprit := found.culprit:
         module = f" in {culprit.module}" if culprit.module else ""

@@ -22,9 +22,8 @@ def record(
     from orchestrator.suite.problems import format_path
     from orchestrator.suite.selection import load_runnable_cases
 
-    loaded, cases = load_runnable_cases(
-        suite, arguments.parse_assignments(variables), globs or (), tags or (), "record"
-    )
+    assigned = arguments.parse_assignments(variables)
+    loaded, cases = load_runnable_cases(suite, assigned, globs or (), tags or (), "record")
     warn(*loaded.warnings)
     with open_local_pool(loaded.device_slots, setup_timeout) as pool:
         done = record_cases(cases, pool, force=force)
