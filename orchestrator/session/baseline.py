@@ -39,16 +39,17 @@ def name_figure(title: str, metric: str) -> str:
 
 
 def compare_with_baseline(result: CaseResult, before: EarlierCase | None) -> None:
-    result.change = "new" if before is None else _classify_change(_build_ending(result), before.ending)
-    if before is not None:
-        if result.change != "same" or before.ending.status != result.status:
-            result.before = before.ending
-        old = before.figures
-        result.moved = [
-            Movement(figure=name, before=old[name], after=value)
-            for name, value in _collect_figures(result).items()
-            if name in old and old[name] != value and not (math.isnan(value) and math.isnan(old[name]))
-        ]
+    if before is None:
+        result.change = "new"
+        return
+    result.change, old = _classify_change(_build_ending(result), before.ending), before.figures
+    if result.change != "same" or before.ending.status != result.status:
+        result.before = before.ending
+    result.moved = [
+        Movement(figure=name, before=old[name], after=value)
+        for name, value in _collect_figures(result).items()
+        if name in old and old[name] != value and not (math.isnan(value) and math.isnan(old[name]))
+    ]
 
 
 def _build_ending(result: CaseResult) -> Ending:

@@ -27,13 +27,12 @@ def render_again(locations: Sequence[Path], out: Path, templates: Path | None) -
         elif len(runs) > 1 or not locations[0].is_dir():
             folder.keep_last_record()
         for source, (_, run) in zip(folders, runs, strict=True):
-            for case in run.cases:
+            for case in (case for case in run.cases if case.folder):
                 # The stored path isn't used, since a record from elsewhere must not name files to copy.
                 name = name_case_folder(case.id)
-                if case.folder and (source / name).is_dir() and not source.samefile(out):
+                if (source / name).is_dir() and not source.samefile(out):
                     shutil.copytree(source / name, out / name, symlinks=True, dirs_exist_ok=True)
-                if case.folder:
-                    folder.note_files_of(case)
+                folder.note_files_of(case)
         folder.publish(merged, templates)
         folder.update_locate_link()
     add_to_step_summary(merged)

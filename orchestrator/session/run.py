@@ -143,9 +143,7 @@ class _SuiteRun:
             command=options.build_command(),
             warnings=[to_printable(str(each)) for each in suite.warnings],
             selected_by=list(map(to_printable, selected_by)),
-            cases=[
-                self._complete(verdict.build_pending_result(case.id, case.plan), i) for i, case in enumerate(self.cases)
-            ],
+            cases=[self._complete(verdict.build_pending_result(x.id, x.plan), i) for i, x in enumerate(self.cases)],
         )
         # A run of some cases must not forget that others are red.
         if earlier := [run for run in (replaced, options.failed) if run is not None]:
@@ -156,9 +154,8 @@ class _SuiteRun:
             self.results.shards = shards.start_shard(index, count, suite, selected)
         if baseline:
             ids = {case.id for case in suite.cases}
-            self.results.baseline = Baseline(
-                source=baseline.source, gone=[each for each in baseline.outcomes if each not in ids]
-            )
+            dropped = [each for each in baseline.outcomes if each not in ids]
+            self.results.baseline = Baseline(source=baseline.source, gone=dropped)
         folder.remove_case_folders(case.id for case in self.cases)
         self.to_run = [i for i, case in enumerate(self.cases) if not case.plan.skip]
         root = str(folder.path.absolute())

@@ -87,14 +87,14 @@ def merge(runs: Sequence[tuple[Path, Results]]) -> Results:
 
 
 def _require_parts_of_one_split(runs: Sequence[tuple[Path, Results]]) -> None:
-    splits: dict[tuple[str, int, str], Path] = {}
+    splits: set[tuple[str, int, str]] = set()
     owners: dict[int, Path] = {}
     for path, run in runs:
         if run.shards is None:
             raise UsageError(f"{path} is a whole run; only the shards of one run (--shard) can be merged")
         if not run.shards.contents:
             raise UsageError(f"{path} doesn't record which files it ran on, so it can't be merged; run it again")
-        splits.setdefault((run.suite, run.shards.count, run.shards.selection), path)
+        splits.add((run.suite, run.shards.count, run.shards.selection))
         if len(splits) > 1:
             raise UsageError(f"{path} and {runs[0][0]} are not shards of one run: they split different cases")
         for number in run.shards.present:
@@ -106,17 +106,12 @@ def _require_parts_of_one_split(runs: Sequence[tuple[Path, Results]]) -> None:
 def _require_the_same_contents(runs: Sequence[tuple[Path, Results]]) -> None:
     seen: dict[str, tuple[str, Path]] = {}
     for path, run in runs:
-        for name, digest in _list_contents(run).items():
+        commit = re.match(r"\w+", run.environment.get(GIT_COMMIT, ""))  # A run itself may cause "-dirty".
+        contents = ({"the commit": commit[0]} if commit else {}) | (run.shards.contents if run.shards else {})
+        for name, digest in contents.items():
             other_digest, other = seen.setdefault(name, (digest, path))
             if digest != other_digest:
                 raise UsageError(
                     f"{path} and {other} are not shards of one run: {name} differs "
                     f"({digest[:12]} against {other_digest[:12]}); run them again on the same files"
                 )
-
-
-def _list_contents(run: Results) -> dict[str, str]:
-    contents = dict(run.shards.contents) if run.shards else {}
-    if commit := re.match(r"\w+", run.environment.get(GIT_COMMIT, "")):  # A run itself may cause "-dirty".
-        contents = {"the commit": commit[0], **contents}
-    return contents

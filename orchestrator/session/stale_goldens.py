@@ -33,7 +33,7 @@ class GoldenReads:
         goldens = {str(file): golden for golden in self._goldens for file in _list_files(golden)}
         with contextlib.closing(OpenWatch(goldens)) as watch:
             yield
-            self._opened.update(goldens[file] for file in watch.list_opened())
+            self._opened.update(goldens[file] for file in watch.take_opened())
             self._unwatched.update(goldens[file] for file in watch.unwatched)
 
     def find_readers(self, cases: list[PlannedCase], changed: dict[Place, str]) -> list[PlannedCase]:
@@ -90,18 +90,17 @@ class OpenWatch:
             mask = ctypes.c_uint32(_OPENED | _ONCE)
             watch = libc.inotify_add_watch(self._events, os.fsencode(file), mask) if self._events >= 0 else -1
             self._files.setdefault(watch, []).append(file)
-        self.unwatched, self._opened = set(self._files.get(-1, ())), set[str]()
+        self.unwatched = set(self._files.get(-1, ()))
 
-    def list_opened(self) -> set[str]:
-        """List the files that were opened so far."""
+    def take_opened(self) -> Iterator[str]:
+        """Yield the files that were opened since the last call."""
         with contextlib.suppress(BlockingIOError):
             while self._events >= 0:
                 for watch, mask, _, _ in _EVENT.iter_unpack(os.read(self._events, 4096 * _EVENT.size)):
                     if watch == -1:  # Events were lost.
                         self.unwatched.update(*self._files.values())
                     elif mask & _OPENED:
-                        self._opened.update(self._files[watch])
-        return self._opened
+                        yield from self._files[watch]
 
     def close(self) -> None:
         if self._events >= 0:

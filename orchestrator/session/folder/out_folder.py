@@ -2,9 +2,8 @@
 
 import contextlib
 import fcntl
-import functools
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from orchestrator.common.errors import OutputError, UsageError, describe
@@ -146,14 +145,9 @@ class OutFolder:
             (self.path / JOURNAL).unlink(missing_ok=True)
             remove_ours(self.path, _SUMMARIES)
         require_no_strangers(self.path, _SUMMARIES)  # One may have come during the run.
-        renderers: tuple[Callable[[Results], Iterable[str]], ...] = (
-            junit.render,
-            summary_csv.render,
-            markdown.render,
-            functools.partial(self._render_page, templates=templates),
-        )
-        for name, render in zip(_SUMMARIES, renderers, strict=True):
-            write_whole(self.path / name, render(run))
+        summaries = junit.render(run), summary_csv.render(run), markdown.render(run), self._render_page(run, templates)
+        for name, parts in zip(_SUMMARIES, summaries, strict=True):
+            write_whole(self.path / name, parts)
 
     def update_locate_link(self) -> None:
         """Make the summary link to the page that `locate` has left here, or to none."""

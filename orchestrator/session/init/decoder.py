@@ -1,9 +1,8 @@
 """Write a suite that holds a decoder's cache and padding against itself, and its answers against its source."""
 
-from orchestrator.common.wording import to_flow_yaml, to_yaml_key
-from orchestrator.execution.inspection import TokenFacts
+from orchestrator.common.wording import to_flow_yaml
 from orchestrator.session.init.inspected_model import InspectedModel
-from orchestrator.session.init.made_up_inputs import make_up_inputs
+from orchestrator.session.init.made_up_inputs import make_up_inputs, render_block
 
 _PROMPT_LENGTHS = 6, 3
 _NEW_TOKENS = 8
@@ -20,47 +19,26 @@ def render_suite(model: InspectedModel, reference: InspectedModel | None) -> str
     context = min(side.context or 2**31 for side in sides)
     longest = min(max(_PROMPT_LENGTHS), max(context // 2, 1))
     vocabulary = min((side.vocabulary for side in sides if side.vocabulary), default=_LIKELY_IDS)
-    others = [
-        x
-        for side in (model, reference)
-        if side and side.tokens
-        for x in side.inputs
-        if x.name in side.tokens.other_inputs
-    ]
+    models = filter(None, (model, reference))
+    others = [x for each in models for x in each.inputs if each.tokens and x.name in each.tokens.other_inputs]
     fixed_rows = next(filter(None, (side.fixed_rows for side in sides)), None)
     can_pad = all(side.takes_padding for side in sides) and not (others or fixed_rows)
     rows = len(_PROMPT_LENGTHS) if can_pad else fixed_rows or 1
     inputs = {"input_ids": [[(7 * i + 3 * row + 1) % vocabulary for i in range(longest)] for row in range(rows)]}
     if can_pad:
         inputs["attention_mask"] = [[int(i >= longest - length) for i in range(longest)] for length in _PROMPT_LENGTHS]
-    return "".join(
-        [
-            model.render_heading(),
-            _REAL_PROMPTS,
-            "  inputs:\n",
-            *(f"    {name}: {to_flow_yaml(table)}\n" for name, table in inputs.items()),
-            *(
-                f"    {to_yaml_key(name)}: {to_flow_yaml(x.spec)}  # a guess\n"
-                for name, x in make_up_inputs(others).items()
-            ),
-            f"  generate: {{max_new_tokens: {min(_NEW_TOKENS, context - longest)}}}\n",
-            _CASES,
-            *_list_cases_against_itself(sides[0], can_pad=can_pad),
-            _SOURCE.format(keys=to_flow_yaml(_build_reference_keys(model, reference))) if reference else "",
-            _NEXT_STEPS,
-        ]
-    )
-
-
-def _list_cases_against_itself(decoder: TokenFacts, *, can_pad: bool) -> list[str]:
-    if decoder.scales_by_batch:
-        return [_DYNAMIC]
-    return [_CACHE if decoder.has_cache else "", _PADDING if can_pad else ""]
-
-
-def _build_reference_keys(model: InspectedModel, reference: InspectedModel) -> dict[str, object]:
-    names_runtime = model.names_runtime or reference.names_runtime
-    return {"model": reference.path} | ({"runtime": reference.side.runtime} if names_runtime else {})
+    entries: dict[str, tuple[object, str]] = {name: (table, "") for name, table in inputs.items()}
+    entries |= {name: (each.spec, "a guess") for name, each in make_up_inputs(others).items()}
+    suite = model.render_heading() + _REAL_PROMPTS + render_block("inputs", entries)
+    suite += f"  generate: {{max_new_tokens: {min(_NEW_TOKENS, context - longest)}}}\n{_CASES}"
+    if sides[0].scales_by_batch:
+        suite += _DYNAMIC
+    else:
+        suite += (_CACHE if sides[0].has_cache else "") + (_PADDING if can_pad else "")
+    if reference:
+        runtime = {"runtime": reference.side.runtime} if model.names_runtime or reference.names_runtime else {}
+        suite += _SOURCE.format(keys=to_flow_yaml({"model": reference.path, **runtime}))
+    return suite + _NEXT_STEPS
 
 
 _REAL_PROMPTS = """\

@@ -1,6 +1,6 @@
 """Make up inputs that a model is likely to accept, from its signature alone."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from orchestrator.common import dtypes
@@ -23,12 +23,17 @@ def make_up_inputs(infos: Sequence[TensorInfo]) -> dict[str, MadeUpInput]:
 
 def render_inputs(inputs: dict[str, MadeUpInput]) -> str:
     """Return the key `inputs`, indented to stand in `defaults`."""
-    lines = [
-        f"    {to_yaml_key(name)}: {to_flow_yaml(spec)}" + (f"  # {to_one_line(remark)}" if remark else "") + "\n"
-        for name, (spec, remark) in inputs.items()
-    ]
     advice = "  # Made-up inputs are a start. Real ones, from a file or a `dataset`, find more.\n"
-    return "".join([advice, "  inputs:\n" if lines else "  inputs: {}\n", *lines])
+    return advice + (render_block("inputs", inputs) or "  inputs: {}\n")
+
+
+def render_block(key: str, entries: Mapping[str, tuple[Any, str]]) -> str:
+    """Return a key of `defaults` with a line for each entry's value and remark, or nothing if there are none."""
+    lines = [
+        f"    {to_yaml_key(name)}: {to_flow_yaml(value)}" + (f"  # {to_one_line(remark)}" if remark else "") + "\n"
+        for name, (value, remark) in entries.items()
+    ]
+    return "".join([f"  {key}:\n", *lines]) if lines else ""
 
 
 def _make_up_tensor(info: TensorInfo, named: dict[str, int]) -> MadeUpInput:
@@ -37,18 +42,15 @@ def _make_up_tensor(info: TensorInfo, named: dict[str, int]) -> MadeUpInput:
     if info.container in ("sequence", "map"):
         one = "a" if kind == "str" else 1
         return MadeUpInput({"values": [[one]] if info.container == "sequence" else {"0": one}}, "a guess: check it")
-    sizes = (
-        [_choose_size(size, axis, len(declared)) for axis, size in enumerate(declared)]
-        if declared is not None
-        else [1, 4]
-    )
-    for axis, size in enumerate(declared or ()):
+    spec = {**_choose_values(info.name.lower(), dtype), "dtype": dtype}
+    if declared is None:
+        return MadeUpInput(spec | {"shape": [1, 4]}, "the model states no shape: check this")
+    sizes = [_choose_size(size, axis, len(declared)) for axis, size in enumerate(declared)]
+    for axis, size in enumerate(declared):
         if isinstance(size, str):
             sizes[axis] = named.setdefault(size, sizes[axis])
-    open_axes = [str(size or axis) for axis, size in enumerate(declared or ()) if not isinstance(size, int)]
-    remark = f"open: {', '.join(open_axes)}" if open_axes else ""
-    spec = {**_choose_values(info.name.lower(), dtype), "dtype": dtype, "shape": sizes}
-    return MadeUpInput(spec, "the model states no shape: check this" if declared is None else remark)
+    open_axes = [str(size or axis) for axis, size in enumerate(declared) if not isinstance(size, int)]
+    return MadeUpInput(spec | {"shape": sizes}, f"open: {', '.join(open_axes)}" if open_axes else "")
 
 
 def _choose_values(name: str, dtype: str) -> dict[str, Any]:

@@ -2,21 +2,15 @@
 
 from orchestrator.common.wording import to_flow_yaml
 from orchestrator.runtimes.registry import RUNTIMES
-from orchestrator.session.init import made_up_inputs
 from orchestrator.session.init.inspected_model import InspectedModel
+from orchestrator.session.init.made_up_inputs import make_up_inputs, render_inputs
 
 
 def render_suite(model: InspectedModel) -> str:
     variant = next(iter(RUNTIMES[str(model.side.runtime)].honest_options), None)
-    return "".join(
-        [
-            model.render_heading(),
-            made_up_inputs.render_inputs(made_up_inputs.make_up_inputs(model.required)),
-            _CASES,
-            _VARIANT.format(options=to_flow_yaml(variant)) if variant else "",
-            _NEXT_STEPS,
-        ]
-    )
+    inputs = render_inputs(make_up_inputs(model.required))
+    cases = _CASES + (_VARIANT.format(options=to_flow_yaml(variant)) if variant else "")
+    return model.render_heading() + inputs + cases + _NEXT_STEPS
 
 
 _CASES = """

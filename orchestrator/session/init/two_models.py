@@ -4,13 +4,12 @@ import dataclasses
 from typing import Any
 
 from orchestrator.common import dtypes
-from orchestrator.common.wording import to_flow_yaml, to_one_line, to_yaml_key
+from orchestrator.common.wording import to_flow_yaml, to_one_line
 from orchestrator.execution.inspection import TryBothSides
 from orchestrator.plan.keys import get_adapter
 from orchestrator.scheduler.pool import WorkerPool
-from orchestrator.session.init import made_up_inputs
 from orchestrator.session.init.inspected_model import ALLOW_WIDENED, HEADING, InspectedModel, build_init_task
-from orchestrator.session.init.made_up_inputs import MadeUpInput
+from orchestrator.session.init.made_up_inputs import MadeUpInput, make_up_inputs, render_block, render_inputs
 from orchestrator.tensors.matching import Match, match_tensors
 from orchestrator.tensors.plain.signature import TensorInfo, undo_transpose
 
@@ -23,7 +22,7 @@ _NEXT_STEPS = """
 
 def render_suite(model: InspectedModel, reference: InspectedModel, pool: WorkerPool) -> str:
     matches = match_tensors(model.required, _list_offered_inputs(reference, model))
-    matches, inputs = _make_up_shared_inputs(model, reference, matches)
+    inputs = _make_up_shared_inputs(model, reference, matches)
     feed = {name: each for name, each in matches.items() if each.as_feed() != name}
     is_half = model.is_widened or reference.is_widened
     outputs, same_dtypes = _match_outputs(model, reference, feed, inputs, pool)
@@ -35,8 +34,8 @@ def render_suite(model: InspectedModel, reference: InspectedModel, pool: WorkerP
             f"name: {to_flow_yaml(model.stem)}\n\ndefaults:\n",
             *(f"  {key}: {to_flow_yaml(value)}\n" for key, value in _build_keys(model).items()),
             f"  reference: {to_flow_yaml(_build_keys(reference, beside=model))}\n",
-            made_up_inputs.render_inputs(inputs),
-            _render_block("feed", {name: (each.as_feed(), _describe_guess(each)) for name, each in feed.items()}),
+            render_inputs(inputs),
+            render_block("feed", {name: (each.as_feed(), _describe_guess(each)) for name, each in feed.items()}),
             outputs,
             ALLOW_WIDENED if model.hides_overflows else "",
             f"  compare: {{mode: tolerance, atol: {bound}, rtol: {bound}{dtype_rule}}}",
@@ -49,9 +48,9 @@ def render_suite(model: InspectedModel, reference: InspectedModel, pool: WorkerP
 
 def _make_up_shared_inputs(
     model: InspectedModel, reference: InspectedModel, matches: dict[str, Match]
-) -> tuple[dict[str, Match], dict[str, MadeUpInput]]:
-    """Return the matches, less the conversions that the inputs make needless, and the inputs."""
-    inputs, matches = made_up_inputs.make_up_inputs(_describe_data(model, reference, matches)), dict(matches)
+) -> dict[str, MadeUpInput]:
+    """Return the inputs, and drop from `matches` the conversions that they make needless."""
+    inputs = make_up_inputs(_describe_data(model, reference, matches))
     for name, found in matches.items():
         # Fractions don't fit integers. Data that states no dtype takes the model's, and then the reference's.
         if found.dtype and dtypes.kind_of(dtypes.parse(found.dtype)) == "int":
@@ -64,7 +63,7 @@ def _make_up_shared_inputs(
         for name in inputs.keys() - {each.source for each in matches.values()}:
             taker = "reference" if name in of_the_reference else "model"
             inputs[name] = inputs[name]._replace(remark=f"only the {taker} takes this: check its value")
-    return matches, inputs
+    return inputs
 
 
 def _list_offered_inputs(reference: InspectedModel, model: InspectedModel) -> list[TensorInfo]:
@@ -90,9 +89,8 @@ def _settle(info: TensorInfo, taker: TensorInfo, order: list[int] | None) -> Ten
     if shape is not None and order is not None:
         shape = undo_transpose(shape, order)
     if info.shape is not None and shape is not None and len(shape) == len(info.shape):
-        shape = tuple(
-            b if isinstance(b, int) and not isinstance(a, int) else a for a, b in zip(info.shape, shape, strict=True)
-        )
+        pairs = zip(info.shape, shape, strict=True)
+        shape = tuple(b if isinstance(b, int) and not isinstance(a, int) else a for a, b in pairs)
     elif info.shape is not None:
         shape = info.shape
     dtype = taker.dtype if info.dtype is None else info.dtype
@@ -142,24 +140,15 @@ def _match_outputs(
             axes = "; its axes differ too, which a `postprocess` can mend" if each.transpose else ""
             rename[name] = each.source, _describe_guess(each) + axes
     extra, lost = ([info.name for info in side if matches and info.name not in paired] for side in (own, theirs))
+    unchecked = ""
     if lost:  # That may be the very fault, so the case fails until the user says otherwise.
         unchecked = f"  # unchecked: {to_flow_yaml(extra + lost)}  # these found no match: uncomment if that is meant\n"
-    else:
-        unchecked = (
-            f"  unchecked: {to_flow_yaml(extra)}  # a guess: the reference has nothing like these\n" if extra else ""
-        )
-    return _render_block("rename", rename) + unchecked, not any(each.dtype for each in matches.values())
+    elif extra:
+        unchecked = f"  unchecked: {to_flow_yaml(extra)}  # a guess: the reference has nothing like these\n"
+    return render_block("rename", rename) + unchecked, not any(each.dtype for each in matches.values())
 
 
 def _describe_guess(found: Match) -> str:
     if found.clue != "name":
         return f"a guess, by {found.clue}"
     return "the order of axes is a guess" if found.transpose else ""
-
-
-def _render_block(key: str, entries: dict[str, tuple[Any, str]]) -> str:
-    lines = [
-        f"    {to_yaml_key(name)}: {to_flow_yaml(value)}" + (f"  # {remark}" if remark else "") + "\n"
-        for name, (value, remark) in entries.items()
-    ]
-    return "".join([f"  {key}:\n", *lines]) if lines else ""

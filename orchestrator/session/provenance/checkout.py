@@ -8,7 +8,7 @@ from pathlib import Path
 
 from orchestrator.common.wording import to_printable
 
-DIRTY = "-dirty"  # Ends a commit if tracked files differ from it.
+DIRTY = "-dirty"  # It ends a commit if tracked files differ from it.
 _GIT_SECONDS = 60
 
 

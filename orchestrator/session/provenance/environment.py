@@ -10,8 +10,8 @@ from orchestrator.session.provenance.checkout import GitError, find_checkout_of_
 from orchestrator.system.machine import describe_machine
 
 GIT_COMMIT, CPU = "git commit", "cpu"
-GIT_ERROR = "git error"  # Stands in place of the commit if git failed in a repository.
-MODEL = "model "  # Starts the key of a model's digest.
+GIT_ERROR = "git error"  # It stands in place of the commit if git failed in a repository.
+MODEL = "model "  # It starts the key of a model's digest.
 _MODELS_LISTED = 20
 
 
