@@ -131,16 +131,10 @@ class Link:
         self.limits: tuple[float, int] = (0, 0)  # The seconds and the bytes that a call may take.
         self.is_open = True
         self._numbers, self._released = itertools.count(1), list[int]()
-        pipe = subprocess.PIPE
+        pipes: dict[str, Any] = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
         try:
             self._process = subprocess.Popen(
-                launch.argv,
-                stdin=pipe,
-                stdout=pipe,
-                stderr=pipe,
-                cwd=launch.folder,
-                env=launch.variables,
-                process_group=0,
+                launch.argv, cwd=launch.folder, env=launch.variables, process_group=0, **pipes
             )
         except OSError as error:
             raise _explain_no_start(launch, error) from None
@@ -197,15 +191,13 @@ class Link:
         request = {"call": wire.qualify_name(function), "args": encoded, "hold_as": hold_as, "released": released}
         reply, buffers = self._exchange(request, buffers)
         while "ask" in reply:
-            encoded, buffers = self._answer_far_end(reply, buffers)
+            try:
+                answer = self._serve(reply["ask"], wire.decode(reply["args"], buffers, _refuse_handle))
+                encoded, buffers = wire.encode(answer)
+            except Exception as error:
+                encoded, buffers = wire.encode(wire.Failure.from_error(error))
             reply, buffers = self._exchange({"value": encoded}, buffers)
         return wire.decode(reply["value"], buffers, _refuse_handle)
-
-    def _answer_far_end(self, asked: dict[str, Any], received: list[Any]) -> tuple[Any, list[Any]]:
-        try:
-            return wire.encode(self._serve(asked["ask"], wire.decode(asked["args"], received, _refuse_handle)))
-        except Exception as error:
-            return wire.encode(wire.Failure.from_error(error))
 
     def _exchange(self, message: dict[str, Any], buffers: list[Any]) -> tuple[dict[str, Any], list[Any]]:
         if not self.is_open:
@@ -222,17 +214,13 @@ class Link:
         except BaseException:  # Half a message is on its way.
             self.close()
             raise
-        if obituary := reply.get("ended"):
-            raise self._explain_obituary(obituary)
-        return reply, buffers
-
-    def _explain_obituary(self, obituary: dict[str, int]) -> EndedError:
+        if not (obituary := reply.get("ended")):
+            return reply, buffers
         if used := obituary.get("used_bytes"):
             self.close()
-            return EndedError(
-                "memory", f"it used {format_mebibytes(used)}, past the cap of {format_mebibytes(self.limits[1])}"
-            )
-        return self._explain_end(f"the process in its `environment` {describe_exit(obituary['exit_code'])}")
+            cap = format_mebibytes(self.limits[1])
+            raise EndedError("memory", f"it used {format_mebibytes(used)}, past the cap of {cap}")
+        raise self._explain_end(f"the process in its `environment` {describe_exit(obituary['exit_code'])}")
 
     def _explain_end(self, what: str) -> EndedError:
         self.close()

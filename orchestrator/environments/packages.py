@@ -1,6 +1,5 @@
 """An environment of pinned packages is made once, by uv."""
 
-import contextlib
 import os
 import re
 import shutil
@@ -50,13 +49,13 @@ def make_environment(packages: list[str], python: str | None) -> str:
 
     def fill(partial: Path) -> None:
         _run_uv(packages, "venv", "--relocatable", "--no-project", "--python", base or str(python), str(partial))
-        with copy_projects(packages) as requirements:
+        with tempfile.TemporaryDirectory() as copies:
+            requirements = [_copy_project(each, Path(copies, str(i))) for i, each in enumerate(packages)]
             _run_uv(packages, "pip", "install", "--python", str(partial / "bin/python"), "--", *requirements, "numpy")
         if unmet := list_unmet(packages, partial):
             advice = "look for `override-dependencies` or `exclude-dependencies` in your uv.toml"
-            raise CaseError(
-                "load", f"an environment of {listing(packages)} came out wrong: {'; '.join(unmet[:5])}; {advice}"
-            )
+            wrong = "; ".join(unmet[:5])
+            raise CaseError("load", f"an environment of {listing(packages)} came out wrong: {wrong}; {advice}")
 
     fill_once(folder, fill)
     return str(interpreter)
@@ -70,11 +69,8 @@ def _run_uv(packages: list[str], *words: str) -> None:
     if done.returncode:
         text = f"an environment of {listing(packages)} can't be made; uv says:\n{done.stderr.strip()[-_LAST_WORDS:]}"
         said = " ".join(done.stderr.replace("│", " ").split())  # uv wraps its lines.
-        raise (
-            UnavailableError(text)
-            if _ABSENT_HERE.search(said) and not _BROKEN.search(said)
-            else CaseError("load", text)
-        )
+        is_absent = _ABSENT_HERE.search(said) and not _BROKEN.search(said)
+        raise UnavailableError(text) if is_absent else CaseError("load", text)
 
 
 def list_names(packages: list[str]) -> list[str]:
@@ -84,8 +80,8 @@ def list_names(packages: list[str]) -> list[str]:
 
 def list_unmet(packages: list[str], environment: Path) -> list[str]:
     """Describe each requirement that the environment doesn't meet: the suite's, and those of what they brought."""
-    folders = map(str, environment.glob("lib/*/site-packages"))
-    installed = {canonicalize_name(each.name): each for each in metadata.distributions(path=list(folders))}
+    folders = list(map(str, environment.glob("lib/*/site-packages")))
+    installed = {canonicalize_name(each.name): each for each in metadata.distributions(path=folders)}
     markers = _read_markers(environment)
     unmet, seen = [], set[tuple[str, str]]()
     named = [requirement for text in packages if not find_local_path(text) and (requirement := _parse(text))]
@@ -105,7 +101,7 @@ def list_unmet(packages: list[str], environment: Path) -> list[str]:
         for wanted in ("", *requirement.extras):
             if (name, wanted) not in seen:
                 seen.add((name, wanted))
-                waiting += [(each, wanted) for each in _parse_requirements(found)]
+                waiting += [(each, wanted) for each in map(_parse, found.requires or ()) if each]
     return list(dict.fromkeys(unmet))
 
 
@@ -114,10 +110,6 @@ def _parse(text: str) -> Requirement | None:
         return Requirement(text)
     except InvalidRequirement:  # A bare URL names no package.
         return None
-
-
-def _parse_requirements(distribution: metadata.Distribution) -> Iterator[Requirement]:
-    return filter(None, map(_parse, distribution.requires or ()))
 
 
 def _is_from_a_place(distribution: metadata.Distribution) -> bool:
@@ -163,14 +155,8 @@ def hash_local_package(requirement: str) -> str | None:
     return hash_facts({str(name): hash_contents(path / name) for name in _list_sources(path)})
 
 
-@contextlib.contextmanager
-def copy_projects(requirements: list[str]) -> Iterator[list[str]]:
-    """Yield requirements of clean copies, since setuptools would install what an earlier build left behind."""
-    with tempfile.TemporaryDirectory() as folder:
-        yield [_copy_project(each, Path(folder, str(i))) for i, each in enumerate(requirements)]
-
-
 def _copy_project(requirement: str, copy: Path) -> str:
+    """Return the requirement of a clean copy, since setuptools would install what an earlier build left behind."""
     if (project := _find_path(requirement)) is None or not project.is_dir():
         return requirement
     for name in _list_sources(project):

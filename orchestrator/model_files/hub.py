@@ -60,11 +60,9 @@ def resolve_commit(file: HubFile) -> str:
     """Return the commit that a revision stands for, as the hub says now or, offline, as the cache remembers."""
     file = file.with_name(file.name or "config.json")  # Every checkpoint has one.
     try:
-        commit = (
-            _get_snapshot(_fetch(file, file.revision), file).name
-            if is_offline()
-            else _ask_for_commit(file, file.revision)
-        )
+        if is_offline():
+            return _get_snapshot(_fetch(file, file.revision), file).name
+        commit = _ask_for_commit(file, file.revision)
     except Exception as error:
         raise CaseError("load", f"{file.url}: {_diagnose(error, file)}") from None
     if not commit:
@@ -74,12 +72,9 @@ def resolve_commit(file: HubFile) -> str:
 
 @functools.cache
 def download(file: HubFile, commit: str, reason: Reason) -> Path:
-    import huggingface_hub
-
     global _last_download_failed
     try:
-        cached = huggingface_hub.try_to_load_from_cache(file.repo, file.name, revision=commit, repo_type=file.repo_type)
-        if _last_download_failed and not isinstance(cached, str) and not is_offline():
+        if _last_download_failed and not _is_cached(file, commit) and not is_offline():
             _ask_for_commit(file, commit)  # It fails at once. The client would retry for half a minute, for each file.
         path = _fetch(file, commit)
     except Exception as error:
@@ -93,16 +88,19 @@ def download(file: HubFile, commit: str, reason: Reason) -> Path:
 
 def download_if_there(file: HubFile, commit: str, reason: Reason) -> Path | None:
     """Download a file, or return None if it is absent. Offline, it counts as absent unless it is cached."""
-    import huggingface_hub
-
     try:
-        cached = huggingface_hub.try_to_load_from_cache(file.repo, file.name, revision=commit, repo_type=file.repo_type)
-        is_there = isinstance(cached, str) or (
+        is_there = _is_cached(file, commit) or (
             not is_offline() and file.name in _list_names(file.with_name(""), commit)
         )
     except Exception as error:
         raise CaseError(reason, f"{file.url}: {_diagnose(error, file)}") from None
     return download(file, commit, reason) if is_there else None
+
+
+def _is_cached(file: HubFile, commit: str) -> bool:
+    from huggingface_hub import try_to_load_from_cache
+
+    return isinstance(try_to_load_from_cache(file.repo, file.name, revision=commit, repo_type=file.repo_type), str)
 
 
 @functools.cache
@@ -165,10 +163,9 @@ def _diagnose(error: BaseException, file: HubFile) -> str:
     if is_offline():
         return "it isn't in the cache, and HF_HUB_OFFLINE forbids using the network"
     offline_advice = "; with HF_HUB_OFFLINE=1, a cached copy serves" if file.can_move else ""
-    if _find_status(error) is not None:
-        return (
-            _explain_absence(file) or f"the hub answered {_find_status(error)}: {_describe_root_cause(error)}"
-        ) + offline_advice
+    if status := _find_status(error):
+        why = _explain_absence(file) or f"the hub answered {status}: {_describe_root_cause(error)}"
+        return why + offline_advice
     if isinstance(error, OSError) and error.errno:
         return f"it can't be stored: {find_shortage(error) or error}"
     if isinstance(error.__cause__, errors.FileMetadataError):

@@ -24,7 +24,7 @@ from orchestrator.system.file_trace import FileTrace
 from orchestrator.system.fingerprint import Fingerprint
 from orchestrator.system.telemetry import block_openvino_telemetry
 from orchestrator.user_code.imports import IMPORTER
-from orchestrator.user_code.packages import is_installed
+from orchestrator.user_code.packages import get_attribute, is_installed
 
 _SYSTEM = re.compile(r"/(proc|sys|dev|etc|run|(usr/)?(s?bin|lib(32|64|exec)?|share|include)|usr/local/(lib|cuda.*?))/")
 _PYTHONS_OWN = [Path(top, part) for top in (sys.prefix, sys.base_prefix) for part in ("bin", "lib", "pyvenv.cfg")]
@@ -35,12 +35,6 @@ _SHELL_WORD = re.compile(r"""[^\s'"=<>|;&]+""")
 _LIBRARY = re.compile(r"/(?:site|dist)-packages/(\w+)")
 RECEIPT = ".built"  # This file in the build's folder holds the model's path and what went into it, or an error.
 BUILT = "build"  # An argument {BUILT: path} arrives as a Path.
-
-
-class Watched(NamedTuple):
-    fingerprint: Fingerprint
-    variables: VariablesRead
-    is_complete: bool  # What native code and other programs opened was seen too.
 
 
 class RecipeWatch:
@@ -98,7 +92,7 @@ class RecipeWatch:
         for argument in map(os.fsdecode, argv):
             self._named.update(_make_absolute(folder / word) for word in (argument, *_SHELL_WORD.findall(argument)))
 
-    def _add_trace(self) -> bool:
+    def add_trace(self) -> bool:
         """Add what the trace saw, and tell whether it saw everything."""
         openings, listings = self._trace.list_openings(), Counter[Path]()
         for path, flags in openings or ():
@@ -109,15 +103,14 @@ class RecipeWatch:
         self._listed.update(listings - self._searched)
         return openings is not None
 
-    def conclude(self, near: set[Path]) -> Watched:
+    def conclude(self, near: set[Path]) -> tuple[Fingerprint, VariablesRead]:
         """Return what the build depends on. `near` holds the folders of the recipe and of the suite's files for it."""
-        is_complete = self._add_trace()
         opened, listed = set(self._read), set(self._listed)  # What follows reads and lists too.
         modules = {name: sys.modules[name] for name in sys.modules.keys() - self._modules_before}
         named = self._named.union(_find_checkpoints_named_in(IMPORTER.loaded.files)) - self._written
         read = {*map(_find_source, opened), *filter(os.path.isfile, named)}
         files = {file for file in read if self._is_an_input(file, near) and not os.path.isdir(file)}  # noqa: PTH112
-        sources = [getattr(module, "__dict__", {}).get("__file__") or "" for module in modules.values()]
+        sources = [get_attribute(module, "__file__") or "" for module in modules.values()]
         values = map(_make_absolute, self._variables.list_values())
         files |= {file for file in (*map(Path, sources), *read.intersection(values)) if _is_users_file(file)}
         folders = [folder for folder in listed if self._is_an_input(folder, near) and folder.is_dir()]
@@ -125,9 +118,7 @@ class RecipeWatch:
         tops = {*modules, *(match[1] for file in opened if (match := _LIBRARY.search(str(file))))}
         libraries = {library for name in tops for library in providers.get(name, ())}
         fingerprint = Fingerprint.take(sorted(files), libraries, folders) | IMPORTER.loaded
-        return Watched(
-            fingerprint, self._variables.conclude(list(filter(os.path.isfile, fingerprint.files))), is_complete
-        )
+        return fingerprint, self._variables.conclude(list(filter(os.path.isfile, fingerprint.files)))
 
     def _is_an_input(self, path: Path, near: set[Path]) -> bool:
         """Tell inputs from what also lies further away: the system's files, hidden caches and scratch files."""
@@ -193,14 +184,13 @@ def _run(order: Order) -> dict[str, Any]:
     model = (folder / returned).resolve() if isinstance(returned, str | Path) else None
     if model is None or not model.exists() or not model.is_relative_to(folder.resolve()):
         raise CaseError("load", f"{order.function} must return the path of a model in `folder`, not {returned!r}")
-    watched = watch.conclude(
-        {each for path in order.named for each in (Path(path).parent, Path(path).parent.resolve())}
-    )
+    is_complete, parents = watch.add_trace(), [Path(path).parent for path in order.named]
+    fingerprint, variables = watch.conclude(near={*parents, *(parent.resolve() for parent in parents)})
     return {
         "model": str(model.relative_to(folder.resolve())),
-        "fingerprint": dataclasses.asdict(watched.fingerprint.relative_to(home)),
-        "variables": watched.variables,
-        "only_for_run": None if watched.is_complete else order.run_id,
+        "fingerprint": dataclasses.asdict(fingerprint.relative_to(home)),
+        "variables": variables,
+        "only_for_run": None if is_complete else order.run_id,
     }
 
 

@@ -25,12 +25,12 @@ if TYPE_CHECKING:
 class Request:
     """A request says which model to load, and where."""
 
-    model: str  # A local path or `file.py:function`; empty for a runtime that needs none.
+    model: str  # It is a local path or `file.py:function`, or empty for a runtime that needs none.
     device: str
     threads: int | None  # None leaves it to the runtime.
     options: Any
-    folder: Path  # The suite's.
-    requests: int = 1  # Calls that a benchmark will keep in flight.
+    folder: Path  # The suite lies here.
+    requests: int = 1  # A benchmark will keep so many calls in flight.
     takes_turns: bool = True  # It alternates with another model, so its threads should rest between calls.
 
 
@@ -68,16 +68,16 @@ class Runtime(ABC):
     """An instance holds a loaded model. The constructor loads it."""
 
     Options: ClassVar[type["plugins.Options"]] = defer_options("Options")
-    module: ClassVar[str | None] = None  # The framework to import…
-    package: ClassVar[str | None] = None  # …and what to install if that fails.
-    suffixes: ClassVar[tuple[str, ...]] = ()  # Models for which this runtime is the default.
-    also_loads: ClassVar[tuple[str, ...] | None] = None  # Other suffixes that it can load; None for any.
+    module: ClassVar[str | None] = None  # This framework is imported.
+    package: ClassVar[str | None] = None  # The user is told to install this if the framework is absent.
+    suffixes: ClassVar[tuple[str, ...]] = ()  # This runtime is the default for these models.
+    also_loads: ClassVar[tuple[str, ...] | None] = None  # It can load these suffixes too, or any if this is None.
     needs_model: ClassVar[bool] = True
-    honest_options: ClassVar[tuple[dict[str, Any], ...]] = ()  # Settings that may change rounding, and nothing else.
-    is_slow: ClassVar[bool] = False  # Too slow to try on a large model unasked.
-    only_cpu: ClassVar[bool] = False  # On any machine, so a reference on it inherits no device.
+    honest_options: ClassVar[tuple[dict[str, Any], ...]] = ()  # These may change rounding, and nothing else.
+    is_slow: ClassVar[bool] = False  # It is too slow to try on a large model unasked.
+    only_cpu: ClassVar[bool] = False  # That holds on any machine, so a reference on it inherits no device.
     takes_only_tokens: ClassVar[bool] = False  # Every model is a language model, whose `read_token_limits` always hold.
-    device_kinds: ClassVar[tuple[str, ...]] = ()  # Besides the CPU, those that it can use on some machine.
+    device_kinds: ClassVar[tuple[str, ...]] = ()  # Besides the CPU, it can use these on some machine.
     knows_devices: ClassVar[bool] = True  # Otherwise `device` is any name that the user likes.
     library_options: ClassVar[tuple[str, ...]] = ()  # These options name a shared library, or a list of them.
 

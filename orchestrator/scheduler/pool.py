@@ -51,8 +51,7 @@ class WorkerPool:
     def close(self) -> None:
         for lane in self._lanes:  # All are told first, so that they end side by side.
             lane.abort()
-        for lane in self._lanes:
-            lane.close()
+        self.renew_workers()
 
     def renew_workers(self) -> None:
         """End the idle workers, so that later tasks meet nothing that earlier ones have read."""

@@ -41,9 +41,8 @@ class Revisions:
 
     def _look_up(self, file: HubFile, task: Task, run: Callable[[Task], Findings]) -> None:
         work = ResolveRevision(file.url)
-        findings = run(
-            Task(file.url, {}, task.folder, work.encode(), devices=["cpu"], setup_timeout=task.setup_timeout)
-        )
+        lookup = Task(file.url, {}, task.folder, work.encode(), devices=["cpu"], setup_timeout=task.setup_timeout)
+        findings = run(lookup)
         if findings.fault:
             self._faults[file.url] = findings.fault
         else:

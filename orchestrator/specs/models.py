@@ -23,7 +23,7 @@ from orchestrator.user_code import is_code
 
 @dataclass(frozen=True)
 class NamedModel:
-    """A model that one piece of text names."""
+    """One piece of text names such a model."""
 
     text: str
 
@@ -40,15 +40,15 @@ class NamedModel:
 
 
 class LocalModel(NamedModel):
-    """A file or a folder on this machine."""
+    """This is a file or a folder on this machine."""
 
 
 class HubModel(NamedModel):
-    """A file on the hub."""
+    """This is a file on the hub."""
 
 
 class HubRepository(HubModel):
-    """A whole repository on the hub."""
+    """This is a whole repository on the hub."""
 
     @property
     def stem(self) -> str:
@@ -56,7 +56,7 @@ class HubRepository(HubModel):
 
 
 class CodeModel(NamedModel):
-    """A function or an object in the suite's Python, written `file.py:name`."""
+    """This is a function or an object in the suite's Python, written `file.py:name`."""
 
     suffix = ".py"
 

@@ -68,18 +68,12 @@ class TensorSpec(Spec):
     @model_validator(mode="after")
     def _require_one_form(self) -> Self:
         given = self.model_fields_set
-        forms = [
-            form for form in _KEYS_OF_FORM if form in given and (form == "values" or getattr(self, form) is not None)
-        ]
+        forms = [key for key in given & _KEYS_OF_FORM.keys() if key == "values" or getattr(self, key) is not None]
         if len(forms) != 1:
             raise ValueError("a tensor needs exactly one of `values`, `file`, `fill` and `random`")
         (form,) = forms
-        if (
-            stray := given
-            - {form, "dtype", "shape"}
-            - _KEYS_OF_FORM[form]
-            - _KEYS_OF_DISTRIBUTION.get(self.random or "", set())
-        ):
+        allowed = {form, "dtype", "shape", *_KEYS_OF_FORM[form], *_KEYS_OF_DISTRIBUTION.get(self.random or "", ())}
+        if stray := given - allowed:
             raise ValueError(f"`{min(stray)}` doesn't apply to `{form}{f': {self.random}' if self.random else ''}`")
         if self.shape and self.shape.count(-1) > 1:
             raise ValueError("only one size in a shape can be -1")

@@ -66,7 +66,7 @@ def hash_contents(path: Path | str) -> str:
         status = os.stat(path)  # noqa: PTH116 (pathlib is slow for 100,000 cases)
         if stat.S_ISDIR(status.st_mode):
             return hash_facts({str(file.relative_to(path)): hash_contents(file) for file in walk_files(Path(path))})
-        return _sha256(str(path), _stamp(status)) if stat.S_ISREG(status.st_mode) else ABSENT
+        return _hash_bytes_in(str(path), _stamp(status)) if stat.S_ISREG(status.st_mode) else ABSENT
     except (FileNotFoundError, NotADirectoryError, PermissionError):
         return ABSENT
 
@@ -81,7 +81,7 @@ def _is_hidden(name: str) -> bool:
 
 def hash_file(path: Path) -> str:
     """Return the SHA-256 of a file that must be there."""
-    return _sha256(str(path), _stamp(path.stat()))
+    return _hash_bytes_in(str(path), _stamp(path.stat()))
 
 
 def _stamp(status: os.stat_result) -> tuple[int, ...]:
@@ -90,7 +90,7 @@ def _stamp(status: os.stat_result) -> tuple[int, ...]:
 
 
 @functools.cache
-def _sha256(path: str, _stamp: tuple[int, ...]) -> str:
+def _hash_bytes_in(path: str, _stamp: tuple[int, ...]) -> str:
     digest = hashlib.sha256()
     with Path(path).open("rb") as file:
         while chunk := file.read(2**18):

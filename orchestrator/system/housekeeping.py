@@ -7,11 +7,20 @@ import os
 import resource
 import signal
 import sys
+import traceback
 from pathlib import Path
 
 import numpy as np
 
+from orchestrator.common.errors import CaseError
 from orchestrator.system.telemetry import block_openvino_telemetry
+
+
+def log_foreign_traceback(error: BaseException) -> None:
+    """Log where someone else's code raised. Our own errors say enough without a traceback."""
+    if (foreign := error.__cause__ if isinstance(error, CaseError) else error) is not None:
+        with contextlib.suppress(OSError, ValueError):
+            traceback.print_exception(type(foreign), foreign, foreign.__traceback__, file=sys.__stderr__)
 
 
 class Housekeeping:

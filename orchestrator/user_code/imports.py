@@ -26,6 +26,7 @@ from orchestrator.user_code.packages import (
     Package,
     Rival,
     UsersSource,
+    get_attribute,
     get_place,
     is_installed,
     resolve,
@@ -112,7 +113,7 @@ class Importer(Switcher[Scope], ChoosingFinder):
             return do_import(top)
         self.claim(top, scope)
         module = do_import(top)
-        if top not in NEVER_THE_USERS and (place := getattr(sys.modules.get(top), "__dict__", {}).get("__file__")):
+        if top not in NEVER_THE_USERS and (place := get_attribute(sys.modules.get(top), "__file__")):
             self.held_by_libraries.setdefault(asker.top, {})[top] = place
         return module
 
@@ -129,7 +130,7 @@ class Importer(Switcher[Scope], ChoosingFinder):
             module = do_import(name)
         finally:
             self._asked_by_user.discard(name)
-        if name not in NEVER_THE_USERS and (file := getattr(module, "__dict__", {}).get("__file__")):
+        if name not in NEVER_THE_USERS and (file := get_attribute(module, "__file__")):
             self._heard.setdefault(source.path, set()).add(file)
         return module
 
@@ -162,13 +163,9 @@ class Importer(Switcher[Scope], ChoosingFinder):
     def _adopts(self, top: str, scope: Scope) -> bool:
         """Tell whether a package is the scope's. One that its code loaded by hand, from a file's path, becomes so."""
         if top not in scope.packages and top not in NEVER_THE_USERS:
-            place = getattr(sys.modules.get(top), "__dict__", {}).get("__file__")
-            if (
-                place
-                and not is_installed(place)
-                and not self.find_rival(top)
-                and not ((spec := resolve(top)) and spec.origin == place)
-            ):
+            place = get_attribute(sys.modules.get(top), "__file__")
+            is_users = place and not is_installed(place) and not self.find_rival(top)
+            if is_users and not ((spec := resolve(top)) and spec.origin == place):
                 scope.packages[top] = Package(top, place)
         return top in scope.packages
 

@@ -30,6 +30,11 @@ NEVER_THE_USERS = STANDARD_MODULES | OUR_MODULES
 ALIAS = "__of_the_suite"  # A library's mere namesake is imported with this ending, so that both can be.
 
 
+def get_attribute(module: object, name: str) -> Any:
+    """Return a module's attribute or None, without waking a lazy module's `__getattr__`."""
+    return getattr(module, "__dict__", {}).get(name)
+
+
 class UsersSource(SourceFileLoader):
     """This loads one of the user's modules, always from its source: bytecode misses an edit made within a second."""
 
@@ -57,10 +62,10 @@ class Package:
 
     @classmethod
     def from_modules(cls, name: str) -> "Package":
-        attributes = getattr(sys.modules[name], "__dict__", {})
+        module = sys.modules[name]
         # A namespace package's `_path` is read as it is: iterating over `__path__` would look it up again.
-        folders = getattr(attributes.get("__path__"), "_path", None) or [None]
-        return cls(name, attributes.get("__file__") or folders[0], _list_members(name))
+        folders = getattr(get_attribute(module, "__path__"), "_path", None) or [None]
+        return cls(name, get_attribute(module, "__file__") or folders[0], _list_members(name))
 
     def take_out(self) -> "Package":
         self.modules = _list_members(self.name)
@@ -70,15 +75,14 @@ class Package:
 
     @property
     def imports(self) -> dict[str, str | None]:
-        loaders = (getattr(module, "__dict__", {}).get("__loader__") for module in self.modules.values())
-        return {
-            name: place for each in loaders if isinstance(each, UsersSource) for name, place in each.imports.items()
-        }
+        loaders = (get_attribute(module, "__loader__") for module in self.modules.values())
+        sources = (loader for loader in loaders if isinstance(loader, UsersSource))
+        return {name: place for source in sources for name, place in source.imports.items()}
 
     @property
     def is_native(self) -> bool:
         """A package with compiled code can't be loaded twice."""
-        files = (getattr(module, "__dict__", {}).get("__file__") or "" for module in self.modules.values())
+        files = (get_attribute(module, "__file__") or "" for module in self.modules.values())
         return any(file.endswith(tuple(EXTENSION_SUFFIXES)) for file in files)
 
 

@@ -47,11 +47,8 @@ class Account(NamedTuple):
             own, others = self.imports[name], other.imports[name]
             if own.got == others.got and own.passed_over != others.passed_over:
                 file, place = (self.file, own.passed_over) if own.passed_over else (other.file, others.passed_over)
-                raise CaseError(
-                    "load",
-                    f"both sides got {name!r} from {own.got}, which is in front of {place}; "
-                    f"have {file} insert its checkout at the start of sys.path",
-                )
+                what = f"both sides got {name!r} from {own.got}, which is in front of {place}"
+                raise CaseError("load", f"{what}; have {file} insert its checkout at the start of sys.path")
 
 
 class Scope(Namespace):
@@ -118,11 +115,8 @@ class Scope(Namespace):
 
     def _refuse_a_second(self, package: Package) -> None:
         if package.name in self.packages:
-            raise CaseError(
-                "load",
-                f"{self.file} put another {package.name!r} on sys.path after it had imported {package.place}; "
-                "give each checkout a file of its own",
-            )
+            what = f"{self.file} put another {package.name!r} on sys.path after it had imported {package.place}"
+            raise CaseError("load", f"{what}; give each checkout a file of its own")
 
     def _adopt_path(self) -> list[Package]:
         """Take over what its code did to `sys.path`, and return the packages that this puts out of reach."""

@@ -44,9 +44,8 @@ def receive(
     except ValueError:
         raise GarbledError from None
     buffers = list(map(allocate, sizes))
-    if any(stream.readinto(buffer) < len(buffer) for buffer in buffers) or len(end := stream.read(len(_END))) < len(
-        _END
-    ):
+    is_whole = all(stream.readinto(buffer) == len(buffer) for buffer in buffers)
+    if not is_whole or len(end := stream.read(len(_END))) < len(_END):
         raise EOFError
     if end != _END:
         raise GarbledError

@@ -14,9 +14,7 @@ from orchestrator.common.worker_calls import runs_in_worker
 from orchestrator.system.fingerprint import hash_contents
 
 _CHUNK_BYTES = 2**23
-_KEPT_SECONDS = (
-    14 * 24 * 3600
-)  # It counts from the last use. A board's disk is small, and every commit may bring a model.
+_KEPT_SECONDS = 14 * 24 * 3600  # It counts from the last use. A board's disk is small, and models change often.
 
 
 class Sent(NamedTuple):

@@ -6,7 +6,6 @@ import pkgutil
 import sys
 import tempfile
 import threading
-import traceback
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +15,7 @@ from orchestrator.environments.far_end import frames, wire
 from orchestrator.environments.far_end.call_limits import LONGEST_WAIT, CallLimits
 from orchestrator.runtimes import tf32
 from orchestrator.system import memory
-from orchestrator.system.housekeeping import Housekeeping
+from orchestrator.system.housekeeping import Housekeeping, log_foreign_traceback
 from orchestrator.system.telemetry import NO_TELEMETRY
 from orchestrator.user_code.imported_code import ImportedCode
 from orchestrator.user_code.imports import IMPORTER
@@ -36,14 +35,18 @@ class Server:
     def run(self) -> None:
         frames.send(self._outgoing, {"value": tempfile.gettempdir()})
         while True:
-            message, buffers = frames.receive(self._incoming, wire.allocate, _ignore)
-            self._limits.set(*message["limits"])
+            message, buffers = self._receive()
             for number in message["released"]:
                 self._held.pop(number, None)
             reply, buffers = self._answer(message, buffers)
             self._house.end_if_forked()
             self._limits.set(LONGEST_WAIT)
             frames.send(self._outgoing, {"value": reply}, buffers)
+
+    def _receive(self) -> tuple[dict[str, Any], list[Any]]:
+        message, buffers = frames.receive(self._incoming, wire.allocate, lambda _: None)  # Only the worker writes here.
+        self._limits.set(*message["limits"])
+        return message, buffers
 
     def _answer(self, message: dict[str, Any], received: list[Any]) -> tuple[Any, list[Any]]:
         try:
@@ -52,17 +55,14 @@ class Server:
                 self._held[message["hold_as"]], value = value, None
             return wire.encode(value)
         except BaseException as error:  # SystemExit too: a model's sys.exit(0) is no pass.
-            if foreign := error.__cause__ if isinstance(error, CaseError) else error:
-                with contextlib.suppress(OSError, ValueError):
-                    traceback.print_exception(type(foreign), foreign, foreign.__traceback__, file=sys.__stderr__)
+            log_foreign_traceback(error)
             return wire.encode(wire.Failure.from_error(error))
 
     def ask_worker(self, name: str, args: tuple[Any, ...]) -> Any:
         with self._asking:
             encoded, buffers = wire.encode(args)
             frames.send(self._outgoing, {"ask": name, "args": encoded}, buffers)
-            message, buffers = frames.receive(self._incoming, wire.allocate, _ignore)
-        self._limits.set(*message["limits"])
+            message, buffers = self._receive()
         if isinstance(value := wire.decode(message["value"], buffers, self._held.__getitem__), wire.Failure):
             raise value.to_error()
         return value
@@ -94,10 +94,6 @@ def resolve_name(name: str) -> Any:
 
 def call_method(owner: Any, method: str, *args: Any) -> Any:
     return getattr(owner, method)(*args)
-
-
-def _ignore(noise: bytes) -> None:
-    """Ignore noise, since only the worker writes to a far end."""
 
 
 def serve(requests: int, replies: int, limits: CallLimits) -> None:

@@ -65,9 +65,8 @@ def _encode(value: Any, buffers: list[Array]) -> Any:
         return ["dtype", _format_dtype(value)]
     if isinstance(value, Path):
         return ["path", str(value)]
-    raise DataError(
-        f"a {type(value).__name__} can't cross to or from an `environment`; only tensors and plain data can"
-    )
+    kind = type(value).__name__
+    raise DataError(f"a {kind} can't cross to or from an `environment`; only tensors and plain data can")
 
 
 def decode(encoded: Any, buffers: Sequence[Array], held: Callable[[int], Any]) -> Any:
@@ -143,9 +142,8 @@ class Failure(NamedTuple):
         if isinstance(error, CaseError):
             return cls(str(error), error.reason)
         text = errors.find_shortage(error) or errors.describe(error)
-        return cls(
-            text, "memory" if isinstance(error, MemoryError) else None, isinstance(error, errors.StaleWorkerError)
-        )
+        reason: Reason | None = "memory" if isinstance(error, MemoryError) else None
+        return cls(text, reason, isinstance(error, errors.StaleWorkerError))
 
     def to_error(self) -> Exception:
         if self.is_stale:

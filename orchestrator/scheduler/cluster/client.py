@@ -37,7 +37,6 @@ _CHUNK_BYTES = 16 * 2**20
 class Cluster:
     def __init__(self, client: Any, local_share: int | None) -> None:
         self.client, self.local_share, self.run_id = client, local_share, uuid.uuid4().hex
-        self.workers: dict[str, Any] = {}
         self.progress: dict[str, Progress] = {}
         self.closing, self.given_up = threading.Event(), threading.Event()
         self._sending: dict[tuple[str, str], threading.Lock] = defaultdict(threading.Lock)
@@ -45,7 +44,7 @@ class Cluster:
         self.refresh_workers()
 
     def refresh_workers(self) -> None:
-        self.workers = self.client.scheduler_info(n_workers=-1)["workers"]
+        self.workers: dict[str, Any] = self.client.scheduler_info(n_workers=-1)["workers"]
 
     def ask(self, worker: str, function: Callable[..., Any], *args: Any) -> Future[Any]:
         """Call a function there from a thread of its own, so that a worker that hangs holds up no other."""
@@ -70,9 +69,7 @@ class Cluster:
             answers = [each.result() for each in asked.values() if each.done() and not each.exception()]
             self.progress = {case: each for answer in answers for case, each in answer.items()}
             waiting = {worker: each for worker, each in asked.items() if not each.done()}
-            asked = {
-                worker: waiting.get(worker) or self.ask(worker, remote.renew, self.run_id) for worker in self.workers
-            }
+            asked = {each: waiting.get(each) or self.ask(each, remote.renew, self.run_id) for each in self.workers}
 
     def find_placements(self, task: Task) -> dict[str, dict[str, int]]:
         """Return the workers that have the task's devices, each with its own names for those resources."""
@@ -86,8 +83,10 @@ class Cluster:
 
     def send(self, worker: str, digest: str, path: str) -> None:
         with self._sending[worker, digest], Path(path).open("rb") as file:
+            if (worker, digest) in self._sent:
+                return
             size = Path(path).stat().st_size
-            for offset in range(0, 0 if (worker, digest) in self._sent else max(size, 1), _CHUNK_BYTES):
+            for offset in range(0, max(size, 1), _CHUNK_BYTES):
                 data, is_last = file.read(_CHUNK_BYTES), offset + _CHUNK_BYTES >= size
                 self.client.run(remote.receive, self.run_id, digest, offset, data, is_last, workers=[worker])
             self._sent.add((worker, digest))
@@ -114,9 +113,8 @@ class ClusterLane:
             except CaseError as error:
                 return Findings(fault=Fault(error.reason, str(error)))
             wanted = " ".join(f"{device}=1" for device in task.devices if device != "cpu")
-            return Findings(
-                fault=Fault("unavailable", f'no worker has the device; start one with --resources "{wanted}"')
-            )
+            advice = f'start one with --resources "{wanted}"'
+            return Findings(fault=Fault("unavailable", f"no worker has the device; {advice}"))
         manifest = None if cluster.local_share else build_manifest(task)
         reply, has_files = None, False
         for _ in range(_MOST_SUBMISSIONS):
@@ -203,26 +201,24 @@ def open_cluster_pool(
     logging.getLogger("distributed").setLevel(logging.CRITICAL)
     with contextlib.ExitStack() as stack:
         share = count_lanes(tasks, jobs) if address == "local" else None
-        target: Any = address
+        target, count_slots = address, build_slot_counter(slots)
         if share:
             devices = {device for task in tasks for device in task.devices} - {"cpu"}
-            target = stack.enter_context(
-                _start_local_cluster(share, {each: build_slot_counter(slots)(each) for each in devices})
-            )
+            resources = {device: count_slots(device) for device in devices}
+            target = stack.enter_context(_start_local_cluster(share, resources))
         try:
             client = stack.enter_context(distributed.Client(target, timeout=_CONNECT_SECONDS, set_as_default=False))
             client.wait_for_workers(1, timeout=_CONNECT_SECONDS)
         except (OSError, ValueError) as error:
-            raise UsageError(
-                f"--cluster {address}: no scheduler with a worker answers ({to_one_line(str(error))})"
-            ) from None
+            why = to_one_line(str(error))
+            raise UsageError(f"--cluster {address}: no scheduler with a worker answers ({why})") from None
         cluster = Cluster(client, share)
         _require_same_release(cluster)
         threading.Thread(target=cluster.keep_alive, daemon=True).start()
         threads = [(i, worker) for worker, info in cluster.workers.items() for i in range(info["nthreads"])]
         lanes = [ClusterLane(cluster, worker) for _, worker in sorted(threads)[:jobs]]
         try:
-            yield WorkerPool(lanes, build_slot_counter(slots) if share else lambda _: math.inf, setup_timeout)
+            yield WorkerPool(lanes, count_slots if share else lambda _: math.inf, setup_timeout)
         finally:
             cluster.closing.set()
             wait([cluster.ask(worker, remote.end_run, cluster.run_id) for worker in cluster.workers], _ANSWER_SECONDS)

@@ -32,12 +32,6 @@ _SET_BY_DASK = {
 _runs_lock = threading.Lock()
 
 
-def mirror_task(task: Task, root: str) -> Task:
-    """Move every path below `root`, which keeps them where they are relative to one another."""
-    plan = replace_paths(task.plan, lambda path: path if is_on_hub(path) else root + path)
-    return dataclasses.replace(task, plan=plan, folder=root + task.folder, mirror=root)
-
-
 def build_manifest(task: Task) -> Manifest:
     return Fingerprint.take(list_files_to_send(list_case_files(task.plan, Path(task.folder)))).files
 
@@ -137,9 +131,8 @@ def run_task(run_id: str, task_json: bytes, manifest_json: str, share: int | Non
     if manifest is not None and not _is_here(task, manifest):
         if missing := sorted({digest for digest in manifest.values() if not _locate_stored(digest).exists()}):
             return {"worker": worker.address, "missing": missing}
-        task = mirror_task(task, f"{run.folder}/files")
         with run.lock:
-            _lay_out(task, manifest)
+            task = _mirror(task, manifest, f"{run.folder}/files")
     task.share_machine(share or int(worker.state.nthreads), count_usable_cores())
     with tempfile.TemporaryDirectory() as folder:
         task.artefacts = f"{folder}/case"
@@ -162,13 +155,16 @@ def _is_here(task: Task, manifest: Manifest) -> bool:
         return False
 
 
-def _lay_out(task: Task, manifest: Manifest) -> None:
-    Path(task.folder).mkdir(parents=True, exist_ok=True)
+def _mirror(task: Task, manifest: Manifest, root: str) -> Task:
+    """Lay the files out below `root`, as they lie relative to one another, and return the task for those."""
+    Path(root + task.folder).mkdir(parents=True, exist_ok=True)
     for path, digest in manifest.items():
-        target = Path(task.mirror + path)
+        target = Path(root + path)
         target.parent.mkdir(parents=True, exist_ok=True)
         if hash_contents(target) != digest:
             target.unlink(missing_ok=True)  # Another case may still be reading the old one.
             # It is copied, since onnx refuses weights behind a link, and a case may write to its files.
             shutil.copyfile(_locate_stored(digest), target)
             target.chmod(0o755)
+    plan = replace_paths(task.plan, lambda path: path if is_on_hub(path) else root + path)
+    return dataclasses.replace(task, plan=plan, folder=root + task.folder, mirror=root)

@@ -1,4 +1,4 @@
-"""Send tasks to a worker, and take a reply and a log for each."""
+"""Send tasks to a worker, see which stage it is at, and take a reply and a log for each."""
 
 import contextlib
 import os
@@ -10,6 +10,7 @@ from pathlib import Path
 
 from orchestrator.common.masking import get_secrets, mask_bytes
 from orchestrator.common.wording import to_printable
+from orchestrator.execution.stage_memory import StageMemory
 from orchestrator.execution.task import Task
 from orchestrator.scheduler.worker.process import END_OF_LOG, WorkerProcess
 
@@ -57,7 +58,7 @@ class Exchange:
     """Tasks may be sent ahead. The worker does them in turn, and ends each one's output with a mark."""
 
     def __init__(self, worker: WorkerProcess) -> None:
-        self._worker = worker
+        self.worker, self.stages = worker, StageMemory(worker.stage_file.fileno())
         self.sent: deque[Task] = deque()  # Their replies haven't been taken.
         self._replies = deque([bytearray()])  # The last is not yet whole.
         self._unsent, self._printed = bytearray(), bytearray()
@@ -83,19 +84,19 @@ class Exchange:
 
     def has_news(self) -> bool:
         """Tell whether a reply is waiting to be read, or the pipe's end."""
-        return self._worker.replies in dict(self._poll.poll(0))
+        return self.worker.replies in dict(self._poll.poll(0))
 
     def _wait(self, log: Log, seconds: float) -> None:
         if self._unsent:
             with contextlib.suppress(BlockingIOError, BrokenPipeError):
-                del self._unsent[: os.write(self._worker.tasks, self._unsent)]
+                del self._unsent[: os.write(self.worker.tasks, self._unsent)]
         if len(self.sent) > 2:  # Waking for each quick task would cost as much as the task.
             time.sleep(_GATHERING_SECONDS)
         ready = dict(self._poll.poll(1 if self._unsent else 1000 * seconds))
-        if self._worker.log in ready:
+        if self.worker.log in ready:
             self.drain(log)
-        if self._worker.replies in ready:
-            data = os.read(self._worker.replies, _READ_BYTES)
+        if self.worker.replies in ready:
+            data = os.read(self.worker.replies, _READ_BYTES)
             first, *others = data.split(b"\n")
             self._replies[-1] += first
             self._replies += map(bytearray, others)
@@ -107,11 +108,11 @@ class Exchange:
             for _ in range(_READS_AT_ONCE):
                 if END_OF_LOG in self._printed or not self._log_is_open:
                     break
-                data = os.read(self._worker.log, _READ_BYTES)
+                data = os.read(self.worker.log, _READ_BYTES)
                 self._printed += data
                 if not data:
                     self._log_is_open = False
-                    self._poll.unregister(self._worker.log)
+                    self._poll.unregister(self.worker.log)
         end = self._printed.find(END_OF_LOG)
         end = end if end >= 0 else max(len(self._printed) - len(END_OF_LOG), 0)  # The rest may be half a mark.
         log.add(bytes(self._printed[:end]))

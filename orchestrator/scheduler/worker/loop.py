@@ -6,7 +6,6 @@ import os
 import signal
 import sys
 import time
-import traceback
 from pathlib import Path
 
 from orchestrator.common.errors import CaseError, StaleWorkerError, describe, find_shortage
@@ -21,7 +20,7 @@ from orchestrator.records.findings import Fault, Findings
 from orchestrator.runtimes import tf32
 from orchestrator.scheduler.worker.process import END_OF_LOG
 from orchestrator.system import memory
-from orchestrator.system.housekeeping import Housekeeping
+from orchestrator.system.housekeeping import Housekeeping, log_foreign_traceback
 from orchestrator.user_code.imports import IMPORTER
 
 _LONGEST_MESSAGE = 4000
@@ -68,19 +67,14 @@ def perform(task: Task, stages: StageMemory) -> Findings:
         fault = _blame(error, job)
         with contextlib.suppress(Exception):  # The fault, such as a shortage, may stand in the way of this too.
             findings.receipt = findings.receipt or job.reads.make_receipt(task)
-        findings.fault, findings.checks = (
-            fault._replace(message=to_printable(shorten(fault.message, _LONGEST_MESSAGE))),
-            [],
-        )
+        findings.fault = fault._replace(message=to_printable(shorten(fault.message, _LONGEST_MESSAGE)))
+        findings.checks = []
     findings.seconds = time.perf_counter() - started
     return findings
 
 
 def _blame(error: BaseException, job: Job) -> Fault:
-    foreign = error.__cause__ if isinstance(error, CaseError) else error
-    if foreign is not None:
-        with contextlib.suppress(OSError, ValueError):
-            traceback.print_exception(foreign, file=sys.__stderr__)
+    log_foreign_traceback(error)
     if isinstance(error, CaseError):
         return Fault(error.reason, f"the reference: {error}" if job.role == "reference" else str(error))
     if shortage := find_shortage(error):

@@ -13,12 +13,13 @@ from orchestrator import verdict
 from orchestrator.common.errors import Reason
 from orchestrator.common.notices import Code, warning
 from orchestrator.common.wording import describe_exit, format_innermost_frames, format_mebibytes
-from orchestrator.execution.stage_memory import Clock, Progress, StageMemory
+from orchestrator.execution.stage_memory import Clock, Progress
 from orchestrator.execution.task import Task
 from orchestrator.records.case_files import remove_case_files
 from orchestrator.records.findings import INTERRUPTED, Breakdown, Fault, Findings
 from orchestrator.scheduler.worker.exchange import Exchange, Log
 from orchestrator.scheduler.worker.process import WorkerProcess
+from orchestrator.system import processes
 
 _TICK = 0.05
 _STARTUP_SECONDS = 600  # Starting and importing don't count against a case, but can't last for ever.
@@ -45,14 +46,9 @@ class _Clocks:
         return limit if limit is not None and self._spent[key] > limit else None
 
 
-class _Worker:
-    def __init__(self, process: WorkerProcess) -> None:
-        self.process, self.stages, self.exchange = process, StageMemory(process.stage_file.fileno()), Exchange(process)
-
-
 class Slot:
     def __init__(self, worker: WorkerProcess | None = None, environment: Mapping[str, str] | None = None) -> None:
-        self._worker = _Worker(worker) if worker else None
+        self._exchange = Exchange(worker) if worker else None
         self._environment = environment
         self._aborted, self._closing = threading.Event(), threading.Lock()
         self._is_fresh = True
@@ -74,8 +70,8 @@ class Slot:
                 findings.notice(warning(f"it passed on attempt {attempt}, after: {first_line}", Code.FLAKY))
         if log:
             findings.log_tail = log.format_tail()
-        if log and task.artefacts:
-            log.save(Path(task.artefacts))
+            if task.artefacts:
+                log.save(Path(task.artefacts))
         return findings
 
     def _attempt_twice(self, task: Task, log: Log, ahead: Sequence[Task] = (), *, fresh: bool) -> Findings:
@@ -100,14 +96,14 @@ class Slot:
     def _attempt(self, task: Task, log: Log, ahead: Sequence[Task] = (), *, fresh: bool) -> Findings:
         if fresh and task.artefacts:
             remove_case_files(Path(task.artefacts))
-        worker = self._worker = self._worker or _Worker(WorkerProcess(self._environment))
-        if not worker.exchange.sent:
-            worker.stages.write("starting a worker", Clock.START)
-            worker.exchange.send([task, *ahead])
-        assert worker.exchange.sent[0] is task
+        exchange = self._exchange = self._exchange or Exchange(WorkerProcess(self._environment))
+        if not exchange.sent:
+            exchange.stages.write("starting a worker", Clock.START)
+            exchange.send([task, *ahead])
+        assert exchange.sent[0] is task
         self._is_fresh, started = False, time.monotonic()
         try:
-            findings = Findings.model_validate_json(self._await_reply(worker, task, log))
+            findings = Findings.model_validate_json(self._await_reply(exchange, task, log))
         except _FaultError as error:
             self.close()
             return Findings(fault=error.fault, seconds=time.monotonic() - started)
@@ -121,72 +117,68 @@ class Slot:
             self.close()
         return findings
 
-    def _await_reply(self, worker: _Worker, task: Task, log: Log) -> bytes:
+    def _await_reply(self, exchange: Exchange, task: Task, log: Log) -> bytes:
         clocks, last_tick = None, time.monotonic()
         while not self._aborted.is_set():
-            if (reply := worker.exchange.take_reply(log, _TICK)) is not None:
+            if (reply := exchange.take_reply(log, _TICK)) is not None:
                 return reply
-            if worker.exchange.has_closed:
-                raise self._explain_crash(worker, log)
+            if exchange.has_closed:
+                raise self._explain_crash(exchange, log)
             if (now := time.monotonic()) - last_tick >= _TICK:
                 clocks = clocks or _Clocks(task)
-                self._supervise(worker, task, log, clocks, now - last_tick)
+                self._supervise(exchange, task, log, clocks, now - last_tick)
                 last_tick = now
         raise _FaultError(*INTERRUPTED)
 
-    def _supervise(self, worker: _Worker, task: Task, log: Log, clocks: _Clocks, elapsed: float) -> None:
-        progress = worker.stages.read()
+    def _supervise(self, exchange: Exchange, task: Task, log: Log, clocks: _Clocks, elapsed: float) -> None:
+        progress = exchange.stages.read()
         stage, is_setup = progress.stage, progress.clock == Clock.SETUP
-        if worker.process.has_ended() and not worker.exchange.has_news():
-            raise self._explain_crash(worker, log)
+        if exchange.worker.has_ended() and not exchange.has_news():
+            raise self._explain_crash(exchange, log)
         if limit := clocks.find_passed_limit(progress, elapsed):
             if progress.pid and not is_setup:
-                with contextlib.suppress(OSError):
-                    os.kill(progress.pid, signal.SIGUSR1)
+                processes.kill(progress.pid, signal.SIGUSR1)
                 time.sleep(4 * _TICK)
-            worker.exchange.drain_all(log)
+            exchange.drain_all(log)
             setting = "--setup-timeout" if is_setup else "`timeout`"
             raise _FaultError("timeout", f"no result after {limit:g} s, while {stage}; see {setting}{_find_stack(log)}")
-        if task.memory and not is_setup and (used := _measure_resident_bytes(worker.process)) > task.memory:
-            raise _FaultError(
-                "memory",
-                f"it used {format_mebibytes(used)} while {stage}, past the cap of {format_mebibytes(task.memory)}",
-            )
+        if task.memory and not is_setup and (used := _measure_resident_bytes(exchange.worker)) > task.memory:
+            cap = format_mebibytes(task.memory)
+            raise _FaultError("memory", f"it used {format_mebibytes(used)} while {stage}, past the cap of {cap}")
 
-    def _explain_crash(self, worker: _Worker, log: Log) -> _FaultError:
+    def _explain_crash(self, exchange: Exchange, log: Log) -> _FaultError:
         if self._aborted.is_set():
             return _FaultError(*INTERRUPTED)
         time.sleep(_TICK)  # Its pipes close a moment before it ends; killing it now would hide how it did.
-        code = worker.process.wait()
-        worker.exchange.drain_all(log)
-        return _FaultError(
-            "crash", f"the worker {describe_exit(code)} while {worker.stages.read().stage}{_find_stack(log)}"
-        )
+        code = exchange.worker.wait()
+        exchange.drain_all(log)
+        stage = exchange.stages.read().stage
+        return _FaultError("crash", f"the worker {describe_exit(code)} while {stage}{_find_stack(log)}")
 
     def _has_leaked(self, workers_on_machine: int) -> bool:
-        if self._worker is None or self._worker.exchange.sent:
+        if self._exchange is None or self._exchange.sent:
             return False
         if time.monotonic() - self._checked_for_leaks < _LEAK_CHECK_SECONDS:
             return False
         self._checked_for_leaks = time.monotonic()
         physical = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-        return _measure_resident_bytes(self._worker.process) > physical / 2 / workers_on_machine
+        return _measure_resident_bytes(self._exchange.worker) > physical / 2 / workers_on_machine
 
     def read_progress(self) -> Progress:
-        return worker.stages.read() if (worker := self._worker) else Progress("")
+        return exchange.stages.read() if (exchange := self._exchange) else Progress("")
 
     def abort(self) -> None:
         """End the task at hand, and refuse any more. Any thread may call this."""
         self._aborted.set()
-        if worker := self._worker:
-            worker.process.cut()
+        if exchange := self._exchange:
+            exchange.worker.cut()
 
     def close(self) -> None:
         with self._closing:
-            worker, self._worker, self._is_fresh = self._worker, None, True
+            exchange, self._exchange, self._is_fresh = self._exchange, None, True
             self._company = deque(maxlen=_MOST_SUSPECTS)
-            if worker:
-                worker.process.close()
+            if exchange:
+                exchange.worker.close()
 
 
 def _measure_resident_bytes(worker: WorkerProcess) -> int:
