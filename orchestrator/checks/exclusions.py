@@ -23,7 +23,7 @@ def is_additive(mask: Array) -> bool:
 
 
 class Exclusions(NamedTuple):
-    """What is left out of one output in one batch. Each mask is false where nothing is judged."""
+    """This says what is left out of one output in one batch. Each mask is false where nothing is judged."""
 
     # It lies along the output's first axes, with size 1 where it doesn't vary. A sequence or a map has a list of them.
     unpadded: Any = None
@@ -51,10 +51,10 @@ class Exclusions(NamedTuple):
             parts.append(align(self.mask, f"mask {self.mask_name!r}"))
         if self.ignore and labels is not None:
             wanted = np.asarray(np.isin(labels, self.ignore, invert=True))
-            has_one_a_row = shape and wanted.size == math.prod(row_shape)
-            parts.append(
-                np.expand_dims(wanted.reshape(row_shape), axis) if has_one_a_row else align(wanted, "the labels")
-            )
+            if shape and wanted.size == math.prod(row_shape):  # There is a label for each row.
+                parts.append(np.expand_dims(wanted.reshape(row_shape), axis))
+            else:
+                parts.append(align(wanted, "the labels"))
         return _join(parts, len(shape)) if parts else None
 
     def find_kept_by_sample(self, output: Any, class_axis: int | None) -> Array | None:
@@ -69,10 +69,8 @@ class Exclusions(NamedTuple):
                 unpadded = unpadded.take(0, axis)
         if self.mask is None:
             return np.asarray(unpadded)
-        parts = [
-            x.reshape(len(x), *(size for size in x.shape[1:] if size != 1))
-            for x in (unpadded, np.atleast_1d(self.mask))
-        ]
+        masks = unpadded, np.atleast_1d(self.mask)
+        parts = [x.reshape(len(x), *(size for size in x.shape[1:] if size != 1)) for x in masks]
         if any(own != other for own, other in zip(parts[0].shape, parts[1].shape, strict=False)):
             raise DataError(
                 f"the shape of mask {self.mask_name!r}, {format_shape(self.mask.shape)}, doesn't fit that of the "
@@ -86,7 +84,7 @@ def _join(masks: list[Array], rank: int) -> Array:
 
 
 class MaskReader:
-    """Reads one check's `mask` through all batches, since a batch of zeros doesn't show whether it is additive."""
+    """It reads one check's `mask` through all batches, since a batch of zeros doesn't show whether it is additive."""
 
     def __init__(self, name: str) -> None:
         self.name, self._is_additive, self._was_blank = name, False, False

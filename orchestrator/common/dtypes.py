@@ -1,7 +1,7 @@
 """Name element types, sort them into families, and convert between them without silent loss."""
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, Literal, Union
 
 import numpy as np
@@ -149,6 +149,18 @@ def get_item(value: Any, index: int) -> Any:
 
 def iter_items(value: Any) -> Iterator[Any]:
     return (get_item(value, index) for index in range(len(value)))
+
+
+def index_parts(value: object) -> dict[Any, Any]:
+    """Return a map's items by their keys, or a sequence's by their positions. Any other value has none."""
+    return dict(enumerate(value)) if isinstance(value, list) else value if isinstance(value, dict) else {}
+
+
+def map_parts(function: Callable[[Any], Any], value: Union[list[Any], dict[Any, Any]]) -> Any:
+    """Apply a function to each item of a sequence or a map, and return one of the same kind."""
+    if isinstance(value, dict):
+        return {key: function(item) for key, item in value.items()}
+    return type(value)(map(function, value))
 
 
 def sort_by_key(values: dict[Any, Any]) -> list[tuple[Any, Any]]:

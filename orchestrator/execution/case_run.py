@@ -1,25 +1,23 @@
 """Runs a case's sides on its batches. Examining, recording and the analyses all start from here."""
 
-import dataclasses
 from collections.abc import Iterator
 
 from orchestrator.common.dtypes import Values
 from orchestrator.common.notices import Notice, note
 from orchestrator.execution.answering.answerer import Answerer, Answers
-from orchestrator.execution.answering.stored_outputs import StoredOutputs
-from orchestrator.execution.batches.reading import read_batches
+from orchestrator.execution.batches import hooks
+from orchestrator.execution.batches.reading import BatchReader
 from orchestrator.execution.batches.side_batch import CaseBatch
 from orchestrator.execution.checking import modes, unread_files
 from orchestrator.execution.decoding.choice import choose_answerer, choose_roles
 from orchestrator.execution.intake import Intake
 from orchestrator.execution.job import Job, Role
 from orchestrator.execution.outputs.padded_outputs import PaddingFinder, ShortAnswer
-from orchestrator.execution.outputs.pairing import Pairing, pair
+from orchestrator.execution.outputs.pairing import Pairing, pair, warn_of_same_file
 from orchestrator.execution.outputs.passages import TokenPassages
 from orchestrator.execution.sides.side import Side
 from orchestrator.plan.plans import Plan, SidePlan
 from orchestrator.tensors.from_specs import Opener
-from orchestrator.tensors.plain.signature import Signature, TensorInfo
 
 
 class CaseRun:
@@ -57,18 +55,15 @@ class CaseRun:
         """Yield each batch, ready for both sides."""
         job, plan = self.job, self.plan
         job.enter("reading data", "data")
-        signature, other_signature = self.intake.describe_wanted_data()
-        opener = Opener(job.fetch, self._add_timed_shapes(signature), other_signature, seed_shift)
+        opener = Opener(job.fetch, *self.intake.describe_wanted_data(), seed_shift)
         opener.label_kind = self.roles.label_kind or modes.choose_label_kind(plan)
         opener.outputs_may_be_uneven = modes.has_a_metric(plan) or self.roles.tokens is not None
-        self._unread, self._stored = opener.unread_outputs, StoredOutputs(job, opener)
-        to_use_up = list(self._stored.cutters.values())
-        for batch in self.intake.prepare(read_batches(job, opener, to_use_up, self.roles.select_labels)):
+        self._unread, reader = opener.unread_outputs, BatchReader(job, opener, self.roles.select_labels)
+        for batch in self.intake.prepare(reader.read()):
             yield batch
             job.done += batch.samples.finished if plan.dataset else 0
         job.enter("reading data", "data")
-        for cutter in to_use_up:
-            cutter.require_all_used()
+        reader.require_all_used()
         job.findings.notice(*opener.notices, *(doubt for each in self._answerers for doubt in each.find_doubts()))
 
     def run_batches(self) -> Iterator[Pairing]:
@@ -81,8 +76,8 @@ class CaseRun:
         if self.model:
             answers = self.model.answer(batch, self.reference, timed=timed)
         else:
-            answers = Answers(self._stored.read(batch), self.reference.answer(batch).own if self.reference else None)
-        pairing = self.pair_answers(batch, answers, self.plan)
+            answers = Answers(self._read_actual(batch), self.reference.answer(batch).own if self.reference else None)
+        pairing = self._pair_answers(batch, answers, self.plan)
         if len(self.sides) == 2 and all(side.is_code for side in self.sides):
             self.sides[0].read_imports().require_apart_from(self.sides[1].read_imports())
         pairing.dtype_advice = next(filter(None, (side.runtime.dtype_advice for side in self.sides)), None)
@@ -90,17 +85,27 @@ class CaseRun:
             pairing.notices += unread_files.find_doubts(self._unread, pairing, self.plan)
         return pairing
 
+    def _read_actual(self, batch: CaseBatch) -> Values:
+        """Return the outputs that something else has stored, which stand in for a model's."""
+        actual, findings = batch.actual or {}, self.job.findings
+        if self.plan.postprocess:  # What it makes of them no longer shows their files, or whether rows were missing.
+            expected = {each.source.origin: each.source for each in (batch.expected or {}).values()}
+            for name, unread in actual.items():
+                findings.notice(*unread.source.doubt_titles())
+                if namesake := expected.get(unread.source.origin):
+                    findings.notice(*warn_of_same_file(name, unread.source, namesake))
+        return hooks.postprocess(self.job, self.plan.postprocess, actual, batch.for_model)
+
     def run_variant(self, variant: Answerer, base: Answerer, batch: CaseBatch) -> Pairing:
         """Pair the outputs of a variant with those of the side that it varies, under their own names."""
         batch = batch._replace(expected=None, also_expected=None)
-        return self.pair_answers(batch, variant.answer(batch, base), Plan(unchecked=self.plan.unchecked))
+        return self._pair_answers(batch, variant.answer(batch, base), Plan(unchecked=self.plan.unchecked))
 
-    def pair_answers(self, batch: CaseBatch, answers: Answers, plan: Plan) -> Pairing:
+    def _pair_answers(self, batch: CaseBatch, answers: Answers, plan: Plan) -> Pairing:
         """With no reference's answers, the expected outputs stand in. `plan` says which names go together."""
         self.job.enter("reading expected outputs", "data")
-        actual, expected, also = answers.own, answers.theirs, batch.expected
-        if expected is None:
-            expected, also = batch.expected, batch.also_expected
+        actual, theirs = answers.own, answers.theirs
+        expected, also = (batch.expected, batch.also_expected) if theirs is None else (theirs, batch.expected)
         if expected:
             actual, expected = self.roles.from_stored(actual, expected, is_actual_stored=self.model is None)
         pairing = pair(batch, actual, expected, plan, also)
@@ -119,14 +124,6 @@ class CaseRun:
             return self.reference.answer_shorter(self.intake.prepare_undivided(batch))
         return short
 
-    def _add_timed_shapes(self, signature: Signature) -> Signature:
-        """The first group of `shapes` serves for generated inputs that state none."""
-        groups = self.plan.benchmark.shapes if self.plan.benchmark else None
-        if signature is None or not groups or self.plan.dataset is not None or self.model is None:
-            return signature
-        shapes = self.model.side.feed.to_data_shapes(groups[0], [info.name for info in signature])
-        return [_add_shape(info, shapes.get(info.name), self.plan.inputs) for info in signature]
-
 
 def _note_same_version(model: Side, reference: Side) -> Iterator[Notice]:
     """This is only a note, since a matrix over versions may well hold the installed one."""
@@ -136,9 +133,3 @@ def _note_same_version(model: Side, reference: Side) -> Iterator[Notice]:
     )
     if is_meant_to_differ and own.version and (own.runtime, own.version) == (other.runtime, other.version):
         yield note(f"both sides ran {own.runtime} {own.version}")
-
-
-def _add_shape(info: TensorInfo, shape: list[int] | None, inputs: object) -> TensorInfo:
-    spec = inputs.get(info.name) if isinstance(inputs, dict) else None
-    is_generated = spec is not None and (spec.random or spec.fill is not None)
-    return dataclasses.replace(info, shape=tuple(shape)) if shape is not None and is_generated else info

@@ -10,6 +10,7 @@ from orchestrator.common.dtypes import Values
 from orchestrator.common.errors import CaseError, UnavailableError
 from orchestrator.execution.case_run import CaseRun
 from orchestrator.execution.decoding.language_call import find_limits
+from orchestrator.execution.decoding.loop import MADE_INPUTS
 from orchestrator.execution.job import Job
 from orchestrator.execution.outputs.flattening import flatten
 from orchestrator.execution.rounded_pass import can_round
@@ -19,7 +20,7 @@ from orchestrator.execution.work import Work
 from orchestrator.runtimes.onnx.lookup_tables import list_onnx_nodes
 from orchestrator.runtimes.registry import RUNTIMES
 from orchestrator.tensors.plain.signature import TensorInfo, describe_values, find_info
-from orchestrator.tensors.plain.token_inputs import CACHE_POSITIONS, IDS, MASK, POSITIONS, TYPES
+from orchestrator.tensors.plain.token_inputs import IDS, MASK, POSITIONS
 
 
 def _dump_info(info: TensorInfo) -> list[Any]:
@@ -87,12 +88,12 @@ def _read_token_facts(model: Side) -> TokenFacts | None:
         return None
     knows_positions = runtime.takes_only_tokens or feed.takes_by_name(POSITIONS)
     rows = (find_info(IDS, feed.wants).shape or [None])[0]
-    supplied = {IDS, MASK, POSITIONS, TYPES, CACHE_POSITIONS}
+    limits = find_limits(model)
     return TokenFacts(
-        context=find_limits(model).context,
-        vocabulary=find_limits(model).vocabulary,
+        context=limits.context,
+        vocabulary=limits.vocabulary,
         fixed_rows=rows if isinstance(rows, int) else None,
-        other_inputs=sorted(feed.required_data - supplied - feed.cache.names),
+        other_inputs=sorted(feed.required_data - MADE_INPUTS - feed.cache.names),
         has_cache=has_cache,
         takes_padding=feed.takes_by_name(MASK) and knows_positions,
         scales_by_batch=_is_quantised_dynamically(runtime.request.model),
@@ -100,10 +101,10 @@ def _read_token_facts(model: Side) -> TokenFacts | None:
 
 
 def _is_quantised_dynamically(model: str) -> bool:
-    import onnx
-
     if not model.lower().endswith(".onnx"):
         return False
+    import onnx
+
     nodes = list_onnx_nodes(onnx.load(model, format="protobuf", load_external_data=False).graph)
     return any(node.operator.startswith("DynamicQuantize") for node in nodes)
 

@@ -7,7 +7,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from orchestrator.common.notices import Code, Notice
 from orchestrator.common.wording import suggest
 from orchestrator.execution.batches import hooks, regrouping, token_mask
-from orchestrator.execution.batches.regrouping import regroup
 from orchestrator.execution.batches.side_batch import CaseBatch, SideBatch
 from orchestrator.execution.job import Job
 from orchestrator.execution.sides.side import Side
@@ -20,6 +19,8 @@ class Intake:
         self._job, self._plan, self._reference = job, job.plan, reference
         self._sides = [side for side in (model, reference) if side]
         self._has_own_start = bool(reference and reference.plan.starts_from_raw_data)
+        # With no hook on either side, even a reference that has its own start gets the model's inputs.
+        self._inputs_differ = bool(self._has_own_start and (job.plan.preprocess or self._get_hook(self._sides[-1])))
         fed = [side.feed.stated[MASK].source for side in self._sides if MASK in side.feed.stated]
         self._mask_names = [MASK, *filter(None, fed)]
         lengths = [side.feed.fixed_length if side else None for side in (model, reference)]
@@ -32,9 +33,20 @@ class Intake:
         known = [side.feed.wants for side in sides if side.feed.wants is not None]
         if not known:
             return None, None
-        first, second = known[0], known[1] if len(known) > 1 else []
-        others = {info.name: info for info in second}
-        return [_complete(info, others.get(info.name)) for info in first], second
+        wanted, second = known[0], known[1] if len(known) > 1 else []
+        if second:
+            others = {info.name: info for info in second}
+            wanted = [_complete(info, others.get(info.name)) for info in wanted]
+        return self._add_timed_shapes(wanted), second
+
+    def _add_timed_shapes(self, wanted: list[TensorInfo]) -> list[TensorInfo]:
+        """A benchmark's first group of `shapes` serves for generated inputs that state none."""
+        benchmark, inputs = self._plan.benchmark, self._plan.inputs
+        if not (benchmark and benchmark.shapes and self._plan.model and isinstance(inputs, dict)):
+            return wanted
+        shapes = self._sides[0].feed.to_data_shapes(benchmark.shapes[0], [info.name for info in wanted])
+        generated = shapes.keys() & {name for name, spec in inputs.items() if spec.random or spec.fill is not None}
+        return [dataclasses.replace(x, shape=tuple(shapes[x.name])) if x.name in generated else x for x in wanted]
 
     def prepare(self, batches: Iterable[CaseBatch]) -> Iterator[CaseBatch]:
         prepared = map(self._prepare_for_model, batches)
@@ -72,11 +84,9 @@ class Intake:
         if self.regroups or own.may_be_filled:
             constants = frozenset().union(*(side.feed.find_constants(own.inputs) for side in self._sides))
             own = own._replace(constants=constants)
-        takers = [side for side in self._sides if not side.plan.starts_from_raw_data]
-        if not self._plan.preprocess:  # A reference with no hook at all takes the same.
-            takers = [side for side in self._sides if self._get_hook(side) is None]
+        takers = [side for side in self._sides if not (side.is_reference and self._inputs_differ)]
         self._require_taken(own, takers, self._plan.preprocess)
-        return CaseBatch(as_read, own, own, batch.expected, batch.also_expected)
+        return CaseBatch(as_read, own, own, batch.expected, batch.also_expected, batch.actual)
 
     def _prepare_group(self, batch: SideBatch) -> SideBatch:
         assert self._reference is not None
@@ -86,7 +96,7 @@ class Intake:
         batch = self._pad(batch, self._reference_length)
         if self._has_own_start and batch.may_be_filled:
             batch = batch._replace(constants=frozenset(self._reference.feed.find_constants(batch.inputs)))
-        if hook or (self._has_own_start and self._plan.preprocess):
+        if self._inputs_differ:
             self._require_taken(batch, [self._reference], hook)
         return batch
 
@@ -100,14 +110,14 @@ class Intake:
     def _regroup(self, batches: Iterable[CaseBatch]) -> Iterator[CaseBatch]:
         assert self._reference is not None
         starts = ((batch, self._get_start(batch)) for batch in batches)
-        return regroup(starts, self._reference.plan.batch, self._prepare_group)
+        return regrouping.regroup(starts, self._reference.plan.batch, self._prepare_group)
 
     def _watch_for_effect(self, batches: Iterable[CaseBatch]) -> Iterator[CaseBatch]:
         differs, unread_mask = False, None
         for batch in batches:
             if not (differs or isinstance(batch.for_reference, SideBatch)):
                 ends = batch.for_reference[0].group, batch.for_reference[-1].group
-                differs = any(_measure(group) != _measure(batch.for_model) for group in ends)
+                differs = any(_get_size(group) != _get_size(batch.for_model) for group in ends)
             if unread_mask is None and (start := self._get_start(batch)).real is None:
                 unread_mask = next(token_mask.list_likely_masks(start.inputs), None)
             yield batch
@@ -162,5 +172,5 @@ def _complete(info: TensorInfo, other: TensorInfo | None) -> TensorInfo:
     return other if info.shape is None else dataclasses.replace(info, dtype=other.dtype)
 
 
-def _measure(batch: SideBatch) -> object:
+def _get_size(batch: SideBatch) -> object:
     return batch.samples.rows if batch.real is None else batch.real.shape

@@ -8,6 +8,7 @@ from os.path import normpath
 from pathlib import Path
 from typing import Literal
 
+from orchestrator.common.dtypes import Values, holds_nan
 from orchestrator.common.errors import CaseError, Reason
 from orchestrator.common.notices import Code, Notice
 from orchestrator.execution.stage_memory import Clock, StageMemory
@@ -15,7 +16,7 @@ from orchestrator.execution.task import Task
 from orchestrator.model_files import hub
 from orchestrator.model_files.builds import Builder, Built
 from orchestrator.plan.encoding import decode
-from orchestrator.records.findings import Findings, Receipt
+from orchestrator.records.findings import Findings, NanPlace, NanSighting, Receipt
 from orchestrator.specs.models import BuildSpec
 from orchestrator.specs.paths import is_on_hub
 from orchestrator.system import float_mode
@@ -86,6 +87,13 @@ class Job:
         finally:
             kept.changed_its_worker |= self.findings.changed_its_worker
             self.findings = kept
+
+    def look_for_nan(self, outputs: Values, place: NanPlace, is_reference: bool, group: int | None = None) -> None:
+        """Note NaN in outputs that no check will see."""
+        for name, value in outputs.items():
+            names = self.plan.list_names(name, is_the_references=is_reference)
+            if not self.plan.leaves_unchecked(*names) and holds_nan(value):
+                self.findings.see_nan(NanSighting(name, place, self.plan.lets_nan_match(*names), group, is_reference))
 
     def close(self) -> None:
         actions, self.on_close, self.after_close = [*self.on_close, *self.after_close], [], []

@@ -21,7 +21,7 @@ from orchestrator.specs.models import LocalModel
 
 
 class _Harm(NamedTuple):
-    """By how much an output must move for that to be more than rounding."""
+    """An output must move by this much for that to be more than rounding."""
 
     of_the_peak: float
     of_a_value: float  # Or of the lower quartile, where that is larger.

@@ -22,13 +22,14 @@ class Fault(NamedTuple):
 
 
 INTERRUPTED = Fault("interrupted", "the run was stopped")
+NanPlace = Literal["uncovered", "outside region", "left out", "before postprocess", "shapes", "recording", "decoding"]
 
 
 class NanSighting(NamedTuple):
     """NaN was seen where no check looks."""
 
     output: str
-    place: Literal["uncovered", "outside region", "left out", "before postprocess", "shapes", "recording", "decoding"]
+    place: NanPlace
     may_match: bool = False  # A check of this output has `nonfinite: match_all`.
     group: int | None = None  # The group of `shapes`, counted from 1.
     is_the_references: bool = False

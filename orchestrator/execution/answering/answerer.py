@@ -13,6 +13,8 @@ from orchestrator.execution.outputs.passages import TokenPassages
 from orchestrator.execution.sides.side import Side
 from orchestrator.plan.plans import SidePlan
 
+Phases = tuple[float, ...]  # These are the seconds that the parts of one timed call took.
+
 
 class Answers(NamedTuple):
     """Each output is a value, or something that pairing can still read as one."""
@@ -24,7 +26,7 @@ class Answers(NamedTuple):
 
 
 class Timer(ABC):
-    """Gives a benchmark the calls that it times."""
+    """It gives a benchmark the calls that it times."""
 
     default_iterations: int
     has_one_path: bool  # A timed call runs just the code that the case's checks have seen.
@@ -41,11 +43,11 @@ class Timer(ABC):
     def bind(self, batch: SideBatch, *, restore: bool) -> Call:
         """Return a call that stays with the side's host, and is timed there."""
 
-    def take_phases(self, calls: list[Call], warmup: int) -> list[tuple[float, ...]]:
-        """Return the seconds of each call's phases since this was last asked, if calls have phases."""
+    def take_phases(self, calls: list[Call], warmup: int) -> list[Phases]:
+        """Return each call's phases since this was last asked, if calls have phases."""
         return []
 
-    def sum_up_phases(self, phases: list[tuple[float, ...]], throughput: float, percentile: float) -> dict[str, float]:
+    def sum_up_phases(self, phases: list[Phases], throughput: float, percentile: float) -> dict[str, float]:
         """Return the figures that those add to a benchmark's."""
         return {}
 
@@ -82,5 +84,5 @@ class Answerer(ABC):
         self.side.reset()
 
     def open_variant(self, plan: SidePlan) -> Self:
-        """Open another way to run this side on the same data. The caller closes its `side`."""
+        """Open another way to run this side on the same data. Closing its `side` hands in its warnings."""
         return type(self)(self.side.open_variant(plan))

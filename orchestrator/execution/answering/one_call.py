@@ -2,6 +2,8 @@
 
 import contextlib
 import math
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
@@ -13,7 +15,7 @@ from orchestrator.common.wording import suggest
 from orchestrator.execution.answering.answerer import Answerer, Answers, Timer
 from orchestrator.execution.batches import hooks, regrouping
 from orchestrator.execution.batches.side_batch import CaseBatch, SideBatch
-from orchestrator.execution.on_host import timed_calls
+from orchestrator.execution.on_host import timing
 from orchestrator.execution.on_host.timing import Call
 from orchestrator.execution.outputs.axes import Filler
 from orchestrator.execution.outputs.gathering import gather
@@ -25,11 +27,13 @@ from orchestrator.specs.tensor_specs import MOST_GENERATED_BYTES
 from orchestrator.tensors.plain.signature import UNKNOWN, TensorInfo
 from orchestrator.tensors.sources import Source
 
+T = TypeVar("T")
+
 
 class OneCall(Answerer):
     def __init__(self, side: Side) -> None:
         super().__init__(side)
-        self._last_group: tuple[SideBatch, Values] | None = None
+        self._last_group: tuple[SideBatch, Any] | None = None
         self._can_answer_shorter = True
 
     def reset(self) -> None:
@@ -41,7 +45,7 @@ class OneCall(Answerer):
         if isinstance(share, SideBatch):
             own = self._answer_batch(share, timed)
         else:
-            own = gather(share, self._answer_group, batch.for_model)
+            own = gather(share, lambda group: self._answer_once(group, self._answer_batch), batch.for_model)
         return Answers(own, reference.answer(batch).own if reference else None)
 
     def build_inputs(self, batch: SideBatch) -> Values:
@@ -72,11 +76,11 @@ class OneCall(Answerer):
     def _call(self, inputs: Values, batch: SideBatch) -> Values:
         return self.side.call(inputs)
 
-    def _answer_group(self, group: SideBatch) -> Values:
+    def _answer_once(self, group: SideBatch, answer: Callable[[SideBatch], T]) -> T:
         """A group may hold samples of several batches, and is run once."""
         if self._last_group is None or self._last_group[0] is not group:
-            self._last_group = group, self._answer_batch(group)
-        return self._last_group[1]
+            self._last_group = group, answer(group)
+        return cast("T", self._last_group[1])
 
     def _answer_batch(self, batch: SideBatch, timed: Values | None = None) -> Values:
         side, filler = self.side, self.side.find_filler(batch)
@@ -148,19 +152,15 @@ class CallTimer(Timer):
         for name, shape in shapes.items():
             value = inputs.get(name)
             if not isinstance(value, np.ndarray):
-                raise DataError(
-                    f"`shapes` names {name!r}, which is not a tensor among the inputs; {suggest(name, inputs)}"
-                )
+                advice = suggest(name, inputs)
+                raise DataError(f"`shapes` names {name!r}, which is not a tensor among the inputs; {advice}")
             if math.prod(shape) * value.itemsize > MOST_GENERATED_BYTES:
                 raise DataError(f"`shapes` makes {name!r} larger than the limit of 8 GiB for a generated tensor")
             if not value.size:  # A cache is empty at its first step.
-                inputs[name] = (
-                    np.full(shape, "", value.dtype) if value.dtype == dtypes.TEXT else np.zeros(shape, value.dtype)
-                )
+                inputs[name] = np.full(shape, "" if value.dtype == dtypes.TEXT else 0, value.dtype)
             elif value.ndim == len(shape) > 0:
-                inputs[name] = value[
-                    np.ix_(*(np.arange(new) % old for new, old in zip(shape, value.shape, strict=True)))
-                ]
+                indices = (np.arange(new) % old for new, old in zip(shape, value.shape, strict=True))
+                inputs[name] = value[np.ix_(*indices)]
             else:
                 inputs[name] = np.resize(value, shape)
         return batch._replace(may_be_filled=batch.may_be_filled and not shapes).replace_inputs(inputs)
@@ -168,7 +168,7 @@ class CallTimer(Timer):
     def time_first_call(self, batch: SideBatch) -> tuple[float, bool]:
         side, inputs = self._side, self._answerer.build_inputs(batch)
         side.job.enter("benchmarking", "run", "model")
-        nanoseconds, overwrites = side.host.call(timed_calls.time_first_inference, side.runtime, inputs)
+        nanoseconds, overwrites = side.host.call(timing.time_first_inference, side.runtime, inputs)
         if overwrites:
             side.job.findings.notice(note("the model overwrites its inputs, so its latency includes restoring them"))
         return nanoseconds / 1e6, overwrites
@@ -180,4 +180,4 @@ class CallTimer(Timer):
         is_judged = runtime.request.requests > 1 and runtime.holds_declared_state()
         starts_fresh = is_judged or side.starts_each_call_fresh(batch)
         resets = starts_fresh and runtime.keeps_state is not False and runtime.can_reset
-        return side.host.hold(timed_calls.bind_call, runtime, inputs, resets, restore)
+        return side.host.hold(timing.bind_call, runtime, inputs, resets, restore)

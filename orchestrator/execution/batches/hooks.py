@@ -1,17 +1,15 @@
 """Calls the user's `preprocess` and `postprocess`."""
 
 import inspect
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from orchestrator import user_code
-from orchestrator.common import dtypes
 from orchestrator.common.dtypes import Values
 from orchestrator.common.errors import CaseError
 from orchestrator.execution.batches.side_batch import SideBatch
 from orchestrator.execution.job import Job, Role
 from orchestrator.plan.plans import Plan
-from orchestrator.records.findings import NanSighting
 from orchestrator.runtimes.python_function import name_outputs
 from orchestrator.tensors.plain.signature import UNKNOWN, copy_value
 from orchestrator.tensors.sources import Source, Unread
@@ -32,24 +30,15 @@ def postprocess(job: Job, hook: str | None, outputs: Values, batch: SideBatch, r
     if hook is None:
         return outputs
     outputs = {name: x.read(UNKNOWN) if isinstance(x, Source | Unread) else x for name, x in outputs.items()}
-    job.findings.see_nan(*_find_nans(outputs, job.plan, is_reference=role == "reference"))
+    job.look_for_nan(outputs, "before postprocess", is_reference=role == "reference")  # An argmax would hide it.
     job.enter("postprocessing", "run", role)
     return name_outputs(_call(hook, batch, copy_value(outputs), copy_value(batch.inputs)))
-
-
-def _find_nans(outputs: Values, plan: Plan, *, is_reference: bool) -> Iterator[NanSighting]:
-    """Look before the hook, whose argmax would hide NaN."""
-    for name, value in outputs.items():
-        names = plan.list_names(name, is_the_references=is_reference)
-        if not plan.leaves_unchecked(*names) and dtypes.holds_nan(value):
-            yield NanSighting(name, "before postprocess", plan.lets_nan_match(*names), is_the_references=is_reference)
 
 
 def any_takes_samples(plan: Plan) -> bool:
     before = [plan.preprocess, *(side.preprocess for side in plan.sides)]
     after = [plan.postprocess, *(side.postprocess for side in plan.sides)]
-    with_usual_counts = [(hook, 1) for hook in before] + [(hook, 2) for hook in after]
-    return any(_takes_samples(hook, usual) for hook, usual in with_usual_counts if hook)
+    return any(_takes_samples(hook, usual) for usual, hooks in ((1, before), (2, after)) for hook in hooks if hook)
 
 
 def _call(hook: str, batch: SideBatch, *usual: Values) -> Any:

@@ -1,19 +1,19 @@
-"""Reads a case's batches: its dataset's, or one of its `inputs`, each with its part of `expected` and `labels`."""
+"""Reads a case's batches: its dataset's, or one of its `inputs`, each with its part of the stored tensors."""
 
 import dataclasses
 import functools
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 from orchestrator.common.dtypes import Value
 from orchestrator.common.errors import DataError
 from orchestrator.common.notices import Code, warning
 from orchestrator.common.wording import plural
 from orchestrator.datasets.batches import DataBatch, InputForm, Samples, count_rows
+from orchestrator.datasets.formats import AnyDataset
 from orchestrator.execution.batches import hooks
 from orchestrator.execution.batches.side_batch import CaseBatch, SideBatch
 from orchestrator.execution.job import Job
-from orchestrator.plan.plans import Plan
 from orchestrator.tensors.from_specs import Opener, find_untyped
 from orchestrator.tensors.generators import Synthetic
 from orchestrator.tensors.labels import as_labels, infer_label_info, read_labels
@@ -21,79 +21,80 @@ from orchestrator.tensors.plain.signature import UNKNOWN, TensorInfo
 from orchestrator.tensors.sources import Source, Unread
 
 _ENDLESS = 2**62
+_LABELS_GIVE_WAY = warning("the dataset's labels give way to the case's", Code.UNUSED_LABELS)
 
 
-def read_batches(
-    job: Job, opener: Opener, to_use_up: list["Cutter"], select_labels: Callable[[Samples], Samples]
-) -> Iterator[CaseBatch]:
-    """Yield the batches as they are read, the same for both sides.
+class BatchReader:
+    """The case's own `actual`, `expected` and `labels` are cut to match its dataset, and must end where that does."""
 
-    The case's own `expected` and `labels` are cut to match its dataset. Their cutters are added to `to_use_up`, all of
-    which must end where the dataset does. A `limit` empties it.
-    """
-    plan, rows_before = job.plan, 0
-    expected = None if plan.expected is None else opener.open_tensors(plan.expected, "expected")
-    labels = None if plan.labels is None else opener.open_tensor(plan.labels, "labels", "labels")
-    needs_details = hooks.any_takes_samples(plan)
-    if plan.dataset is None:
-        batches: Iterable[_Read] = [_Read(_read_inputs(plan, opener, expected, labels))]
-    else:
-        batches = _read_dataset(plan, opener, expected, labels, to_use_up)
-    for data, also_expected, may_be_filled in batches:
-        samples, job.total = select_labels(data.samples), data.samples.total or 0
-        if needs_details:
-            samples = samples._replace(details=_name_details(samples, rows_before))
-        rows_before += max(samples.finished, samples.rows)
-        if opener.titled_inputs and data.expected is None and samples.labels is None:
-            _warn_of_titles(job, opener)
-        as_read = SideBatch(data.inputs, samples, data.form, may_be_filled=may_be_filled)
-        yield CaseBatch(as_read, as_read, as_read, data.expected, also_expected)
-        job.enter("reading data", "data")
+    def __init__(self, job: Job, opener: Opener, select_labels: Callable[[Samples], Samples]) -> None:
+        self._job, self._opener, self._select_labels, plan = job, opener, select_labels, job.plan
+        self._actual = {} if plan.actual is None else opener.open_tensors(plan.actual, "actual")
+        self._expected = {} if plan.expected is None else opener.open_tensors(plan.expected, "expected")
+        self._labels = None if plan.labels is None else opener.open_tensor(plan.labels, "labels", "labels")
+        self._needs_details = hooks.any_takes_samples(plan)
+        self._to_use_up: list[_Cutter] = []
+        self._seen = 0
 
+    def read(self) -> Iterable[CaseBatch]:
+        """Return the batches as they are read, the same for both sides."""
+        dataset = self._job.plan.dataset
+        return self._read_dataset(dataset) if dataset else [self._read_inputs()]
 
-class _Read(NamedTuple):
-    data: DataBatch
-    also_expected: dict[str, Unread] | None = None
-    is_short: bool = False
+    def require_all_used(self) -> None:
+        """Call it once the last batch has been run, since stored outputs are read only then."""
+        for cutter in self._to_use_up:
+            cutter.require_all_used()
 
+    def _read_inputs(self) -> CaseBatch:
+        stated, opener = self._job.plan.inputs, self._opener
+        sources = {} if stated is None else opener.open_inputs(stated)
+        inputs = opener.read_inputs(sources)
+        samples = Samples(count_rows(inputs), labels=read_labels(self._labels) if self._labels else None)
+        data = DataBatch(inputs, samples, InputForm(adaptable=find_untyped(sources)))
+        actual = {name: Unread.whole(source) for name, source in self._actual.items()}
+        return self._build_batch(data, actual, {name: Unread.whole(source) for name, source in self._expected.items()})
 
-def _read_inputs(plan: Plan, opener: Opener, expected: dict[str, Source] | None, labels: Source | None) -> DataBatch:
-    sources = {} if plan.inputs is None else opener.open_inputs(plan.inputs)
-    inputs = opener.read_inputs(sources)
-    return DataBatch(
-        inputs,
-        Samples(count_rows(inputs), labels=read_labels(labels) if labels else None),
-        InputForm(adaptable=find_untyped(sources)),
-        {name: Unread.whole(source) for name, source in expected.items()} if expected else None,
-    )
+    def _read_dataset(self, dataset: AnyDataset) -> Iterator[CaseBatch]:
+        stored = [{name: _Cutter(source) for name, source in each.items()} for each in (self._actual, self._expected)]
+        labels = _Cutter(self._labels) if self._labels else None
+        labels_like, full = infer_label_info(self._labels) if self._labels else UNKNOWN, 0
+        for data in dataset.batches(self._opener):
+            samples = data.samples
+            if labels:
+                if samples.labels is not None and not (samples.labels_are_optional or self._seen):
+                    self._opener.notices.append(_LABELS_GIVE_WAY)
+                stated = as_labels(labels.cut_next(samples.rows).read(labels_like), labels.source)
+                data = data.replace_samples(labels=stated, labels_are_optional=False)
+            entries = samples.rows if samples.windows else max(samples.finished, 1)
+            full = max(full, samples.rows * dataset.batch // entries)
+            actual, expected = ({name: x.cut_next(samples.rows) for name, x in each.items()} for each in stored)
+            yield self._build_batch(data, actual, expected, is_short=samples.rows < full)
+            self._job.enter("reading data", "data")
+        if not self._seen:
+            raise DataError("the dataset holds no samples")
+        if dataset.limit is None or self._seen < dataset.limit:
+            self._to_use_up = [*stored[0].values(), *stored[1].values(), *([labels] if labels else [])]
 
+    def _build_batch(
+        self, data: DataBatch, actual: dict[str, Unread], expected: dict[str, Unread], *, is_short: bool = False
+    ) -> CaseBatch:
+        samples, self._job.total = self._select_labels(data.samples), data.samples.total or 0
+        if self._needs_details:
+            samples = samples._replace(details=_name_details(samples, self._seen))
+        self._seen += max(samples.finished, samples.rows)
+        own, also = (expected, data.expected) if expected else (data.expected, None)
+        if own is None and samples.labels is None:
+            self._warn_of_titles()
+        as_read = SideBatch(data.inputs, samples, data.form, may_be_filled=is_short)
+        return CaseBatch(as_read, as_read, as_read, own, also, actual)
 
-def _read_dataset(
-    plan: Plan, opener: Opener, expected: dict[str, Source] | None, labels: Source | None, to_use_up: list["Cutter"]
-) -> Iterator[_Read]:
-    assert plan.dataset is not None
-    cutters = {name: Cutter(source) for name, source in (expected or {}).items()}
-    label_cutter, labels_like = (Cutter(labels), infer_label_info(labels)) if labels else (None, UNKNOWN)
-    to_use_up += [*cutters.values(), *([label_cutter] if label_cutter else [])]
-    seen = full = 0
-    for data in plan.dataset.batches(opener):
-        samples, also_expected = data.samples, None
-        if cutters:
-            also_expected = data.expected
-            data = data._replace(expected={name: cutter.cut_next(samples.rows) for name, cutter in cutters.items()})
-        if label_cutter:
-            if samples.labels is not None and not (samples.labels_are_optional or seen):
-                opener.notices.append(warning("the dataset's labels give way to the case's", Code.UNUSED_LABELS))
-            stated = as_labels(label_cutter.cut_next(samples.rows).read(labels_like), label_cutter.source)
-            data = data.replace_samples(labels=stated, labels_are_optional=False)
-        seen += max(samples.finished, samples.rows)
-        entries = samples.rows if samples.windows else max(samples.finished, 1)
-        full = max(full, samples.rows * plan.dataset.batch // entries)
-        yield _Read(data, also_expected, is_short=samples.rows < full)
-    if not seen:
-        raise DataError("the dataset holds no samples")
-    if plan.dataset.limit is not None and seen >= plan.dataset.limit:
-        to_use_up.clear()
+    def _warn_of_titles(self) -> None:
+        """Lines that were taken for a table's title may have been samples, and only a fixed shape would show that."""
+        for name, source in self._opener.titled_inputs.items():
+            shape = self._opener.get_info(name).shape
+            if shape is None or not all(isinstance(size, int) for size in shape):
+                self._job.findings.notice(*source.doubt_titles())
 
 
 def _name_details(samples: Samples, start: int) -> list[dict[str, Any]]:
@@ -101,16 +102,8 @@ def _name_details(samples: Samples, start: int) -> list[dict[str, Any]]:
     return [{"name": name, **known} for name, known in zip(names, samples.details or [{}] * len(names), strict=True)]
 
 
-def _warn_of_titles(job: Job, opener: Opener) -> None:
-    """Lines that were taken for a table's title may have been samples, and only a fixed shape would show that."""
-    for name, source in opener.titled_inputs.items():
-        shape = opener.get_info(name).shape
-        if shape is None or not all(isinstance(size, int) for size in shape):
-            job.findings.notice(*source.doubt_titles())
-
-
-class Cutter:
-    """Hands out a tensor along its first axis: as much as each batch had inputs, whatever the model made of them."""
+class _Cutter:
+    """It hands out a tensor along its first axis: as many rows as each batch had, whatever the model made of them."""
 
     def __init__(self, source: Source) -> None:
         self.source = source

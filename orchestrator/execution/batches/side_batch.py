@@ -13,13 +13,13 @@ from orchestrator.tensors.sources import Unread
 
 
 class SideBatch(NamedTuple):
-    """The data for one call of one side, before its `Feed` adapts that to the model."""
+    """This is the data for one call of one side, before its `Feed` adapts that to the model."""
 
     inputs: Values
     samples: Samples
     form: InputForm = InputForm()
-    real: Array | None = None  # [rows, tokens], false at padding.
-    mask_name: str = MASK  # The input that `real` is read from.
+    real: Array | None = None  # It is [rows, tokens], and false at padding.
+    mask_name: str = MASK  # `real` is read from this input.
     constants: frozenset[str] = frozenset()  # The first axis of these inputs doesn't count rows, whatever its size.
     may_be_filled: bool = False  # Copies of its last row may bring it up to a model's fixed size.
 
@@ -60,7 +60,7 @@ class SideBatch(NamedTuple):
 
 
 class GroupRow(NamedTuple):
-    """Where a sample lies among the reference's own batches, which are called groups."""
+    """This says where a sample lies among the reference's own batches, which are called groups."""
 
     group: SideBatch
     row: int
@@ -72,6 +72,7 @@ class CaseBatch(NamedTuple):
     for_reference: SideBatch | Sequence[GroupRow]
     expected: dict[str, Unread] | None = None
     also_expected: dict[str, Unread] | None = None  # The dataset's own, where the case states `expected` too.
+    actual: dict[str, Unread] | None = None  # These stored outputs stand in for a model.
 
     @classmethod
     def of_inputs(cls, inputs: Values, labels: Labels | None = None) -> "CaseBatch":

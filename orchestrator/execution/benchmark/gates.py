@@ -3,7 +3,7 @@
 import operator
 from typing import NamedTuple
 
-from orchestrator.common.notices import Code, Notice, note
+from orchestrator.common.notices import Notice, note
 from orchestrator.common.wording import format_beside, format_number, plural
 from orchestrator.plan.keys import BenchmarkSpec
 from orchestrator.records.results import LATENCY, Benchmark, Check, LatencyGroup, Margin
@@ -22,13 +22,6 @@ _GATES = (
     _TimingGate("min_throughput", "throughput", True, "samples a second", "{} samples a second"),
     _TimingGate("max_ttft_ms", "ttft_ms", False, "first token, ms", "the first token takes {} ms at p{percentile:g}"),
     _TimingGate("min_tokens_per_second", "tokens_per_second", True, "tokens a second", "{} tokens a second"),
-)
-
-
-UNEQUAL_TIMING = Notice(
-    "only the reference's time includes starting a program, which flatters the ratio; "
-    "give it `options.resident`, or run it in an `environment` in place of a command",
-    Code.UNEQUAL_TIMING,
 )
 
 

@@ -7,28 +7,30 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from orchestrator.common import dtypes
 from orchestrator.common.dtypes import Array, Values
 from orchestrator.common.notices import Code, Notice, note
 from orchestrator.datasets.batches import count_rows
-from orchestrator.execution.answering.answerer import Answerer, Timer
+from orchestrator.execution.answering.answerer import Answerer, Phases, Timer
 from orchestrator.execution.batches.side_batch import CaseBatch, SideBatch
 from orchestrator.execution.benchmark import gates
 from orchestrator.execution.benchmark.under_load import judge_timed_outputs
 from orchestrator.execution.case_run import CaseRun
 from orchestrator.execution.on_host import timing
-from orchestrator.execution.on_host.timed_calls import TimedOutputs
+from orchestrator.execution.on_host.timing import TimedOutputs
 from orchestrator.plan.keys import BenchmarkSpec
-from orchestrator.records.findings import NanSighting
 from orchestrator.records.results import Benchmark, Check, LatencyGroup, LayerTime
 from orchestrator.reports import benchmark_app
 from orchestrator.system import machine, memory
 
-_FEWEST_PAIRS = 6  # That have a 95% interval.
+_FEWEST_PAIRS = 6  # Fewer have no 95% interval.
 _MOST_PAIRS, _MOST_MS_BEFORE_DOUBLING = 800, 15_000
-_PROFILED_RUNS = 10, 50  # At least, and at most.
+_FEWEST_PROFILED_RUNS, _MOST_PROFILED_RUNS = 10, 50
 _SLOWEST_LAYERS = 15
 _DISTRIBUTION_BINS = 40
+_UNEQUAL_TIMING = (
+    "only the reference's time includes starting a program, which flatters the ratio; "
+    "give it `options.resident`, or run it in an `environment` in place of a command"
+)
 
 
 def run_benchmark(run: CaseRun, spec: BenchmarkSpec, batch: CaseBatch) -> tuple[Benchmark, list[Check]]:
@@ -40,12 +42,13 @@ def run_benchmark(run: CaseRun, spec: BenchmarkSpec, batch: CaseBatch) -> tuple[
     measured = [_time_group(run, timer, spec, batch._replace(for_model=x), restore=overwrites) for x in batches]
     groups = [each.group for each in measured]
     latencies = np.concatenate([each.latencies for each in measured])
+    phases = [part for each in measured for part in each.phases]
     duration = sum(group.duration_ms for group in groups)
     samples = sum(group.throughput * group.duration_ms / 1000 for group in groups)
     for each in measured if len(measured) > 1 else ():
         each.group.distribution = _bin_latencies(each.latencies)
     figures = Benchmark(
-        **_sum_up(timer, spec, latencies, [part for each in measured for part in each.phases], duration, samples),
+        **_sum_up(timer, spec.percentile, latencies, phases, duration, samples),
         **gates.find_worst_ratio(groups).model_dump(include={"ratio", "ratio_low", "ratio_high"}),
         load_ms=model.loaded.load_ms,
         first_inference_ms=first_ms,
@@ -64,30 +67,20 @@ def run_benchmark(run: CaseRun, spec: BenchmarkSpec, batch: CaseBatch) -> tuple[
     if job.task.artefacts:
         job.enter("writing the benchmark's reports", "run")
         settings = spec.model_dump(exclude_none=True, exclude={"shapes"})
-        benchmark_app.write(
-            Path(job.task.artefacts),
-            figures,
-            model.loaded.used,
-            settings,
-            runs,
-            _find_batch_size(run, groups[0], batches[0]),
-        )
-    if spec.shapes:
-        _look_for_nan(answerer, batches)
+        # As in benchmark_app, the batch size is that of an axis which is known to count samples, or else 1.
+        counts_samples = run.plan.dataset or len(next(iter(groups[0].shapes.values()), [])) == 4
+        size = batches[0].rows if counts_samples else 1
+        benchmark_app.write(Path(job.task.artefacts), figures, model.loaded.used, settings, runs, size)
+    for number, shaped in enumerate(batches if spec.shapes else (), 1):  # The checks see only the case's own batches.
+        job.look_for_nan(_infer_untimed(answerer, shaped), "shapes", is_reference=False, group=number)
     wrong = []
     for timed_batch, each in zip(batches, measured, strict=True):
         if each.outputs:
-            untimed = functools.partial(_infer_untimed, answerer, timed_batch)
-            wrong += judge_timed_outputs(
-                run, None if spec.shapes else batch, each.outputs, None if timer.has_one_path else untimed
-            )
-    if (
-        spec.max_ratio
-        and run.reference
-        and run.reference.side.runtime.times_overhead
-        and not model.runtime.times_overhead
-    ):
-        job.findings.notice(gates.UNEQUAL_TIMING)
+            untimed = None if timer.has_one_path else functools.partial(_infer_untimed, answerer, timed_batch)
+            wrong += judge_timed_outputs(run, None if spec.shapes else batch, each.outputs, untimed)
+    reference = run.reference.side if spec.max_ratio and run.reference else None
+    if reference and reference.runtime.times_overhead and not model.runtime.times_overhead:
+        job.findings.notice(Notice(_UNEQUAL_TIMING, Code.UNEQUAL_TIMING))
     if spec.max_growth and not model.loaded.kind.knows_devices:
         job.findings.notice(note("`growth_mb` covers the command's own processes, and no board that they reach"))
     job.findings.notice(*gates.list_notes(spec, groups))
@@ -97,7 +90,7 @@ def run_benchmark(run: CaseRun, spec: BenchmarkSpec, batch: CaseBatch) -> tuple[
 class _Timings(NamedTuple):
     group: LatencyGroup
     latencies: Array
-    phases: list[tuple[float, ...]]
+    phases: list[Phases]
     outputs: list[Values]  # With several `requests`, as `TimedOutputs` keeps them.
 
 
@@ -107,33 +100,12 @@ def _bin_latencies(latencies: Array) -> list[int]:
     return list(np.histogram(latencies, edges)[0].tolist())
 
 
-def _find_batch_size(run: CaseRun, group: LatencyGroup, batch: SideBatch) -> int:
-    """Do as benchmark_app does: take the size of an axis that is known to count samples, else 1."""
-    first_shape = next(iter(group.shapes.values()), [])
-    return batch.rows if run.plan.dataset or len(first_shape) == 4 else 1
-
-
-def _chain_calls(calls: list[timing.Measure]) -> timing.Measure:
-    """A reference with its own `batch` takes several calls for the samples of one."""
-    return lambda: sum(call() for call in calls)
-
-
 def _infer_untimed(model: Answerer, batch: SideBatch) -> Values:
     """Make one call from a fresh state, as the case itself does."""
     model.reset()
     inputs = model.build_inputs(batch)
     model.side.enter("running", "run")
     return model.side.runtime.infer(inputs)
-
-
-def _look_for_nan(model: Answerer, batches: list[SideBatch]) -> None:
-    """The case's checks see only its own batches."""
-    plan = model.side.job.plan
-    for group, batch in enumerate(batches, 1):
-        for name, value in _infer_untimed(model, batch).items():
-            names = plan.list_names(name)
-            if dtypes.holds_nan(value) and not plan.leaves_unchecked(*names):
-                model.side.job.findings.see_nan(NanSighting(name, "shapes", plan.lets_nan_match(*names), group))
 
 
 def _time_group(run: CaseRun, timer: Timer, spec: BenchmarkSpec, whole: CaseBatch, *, restore: bool) -> _Timings:
@@ -152,7 +124,8 @@ def _time_group(run: CaseRun, timer: Timer, spec: BenchmarkSpec, whole: CaseBatc
         if model.host is not run.reference.side.host:  # Each then sleeps through the other's turn.
             own = model.host.hold(timing.add_warm_up, own)
             others = [run.reference.side.host.hold(timing.add_warm_up, each) for each in others]
-        (latencies, theirs), interval = _time_ratio(own, _chain_calls(others), spec, length)
+        # A reference with its own `batch` takes several calls for the samples of one.
+        (latencies, theirs), interval = _time_ratio(own, lambda: sum(call() for call in others), spec, length)
         timed = timing.Timed(latencies, float(latencies.sum()))
         ratio = dict(zip(("ratio", "ratio_low", "ratio_high"), interval, strict=True))
         ratio["reference_median_ms"] = timing.pick_percentile(np.sort(theirs), 50)
@@ -162,18 +135,15 @@ def _time_group(run: CaseRun, timer: Timer, spec: BenchmarkSpec, whole: CaseBatc
         timed = model.host.call(timing.time_calls, calls, spec.warmup, length, bool(spec.max_growth))
     supplied = model.feed.find_supplied(batch.inputs)
     shapes = {name: list(x.shape) for name, x in inputs.items() if isinstance(x, np.ndarray) and name not in supplied}
-    fed = {
-        source: batch.inputs[source]
-        for source in model.feed.map_sources(batch.inputs).values()
-        if source in batch.inputs
-    }
-    parts = timer.take_phases(calls, spec.warmup)
+    fed = {name: batch.inputs[name] for name in model.feed.map_sources(batch.inputs).values() if name in batch.inputs}
+    phases = timer.take_phases(calls, spec.warmup)
     outputs = model.host.call(TimedOutputs.finish, watch) if watch else []
-    figures = _sum_up(timer, spec, timed.latencies, parts, timed.duration_ms, count_rows(fed) * len(timed.latencies))
+    samples = count_rows(fed) * len(timed.latencies)
+    figures = _sum_up(timer, spec.percentile, timed.latencies, phases, timed.duration_ms, samples)
     _, low, high = timing.estimate_median(timed.latencies)
     interval_ms = (low, high) if high < math.inf else None
     group = LatencyGroup(**figures, **ratio, growth_mb=timed.growth_mb, shapes=shapes, median_interval_ms=interval_ms)
-    return _Timings(group, timed.latencies, parts, outputs)
+    return _Timings(group, timed.latencies, phases, outputs)
 
 
 def _time_ratio(
@@ -192,15 +162,9 @@ def _time_ratio(
 
 
 def _sum_up(
-    timer: Timer,
-    spec: BenchmarkSpec,
-    latencies: Array,
-    phases: list[tuple[float, ...]],
-    duration_ms: float,
-    samples: float,
+    timer: Timer, percentile: float, latencies: Array, phases: list[Phases], duration_ms: float, samples: float
 ) -> dict[str, Any]:
-    ordered, percentile = np.sort(latencies), spec.percentile
-    throughput = 1000 * samples / max(duration_ms, 1e-6)
+    ordered, throughput = np.sort(latencies), 1000 * samples / max(duration_ms, 1e-6)
     return {
         **timer.sum_up_phases(phases, throughput, percentile),
         "iterations": len(ordered),
@@ -217,12 +181,12 @@ def _sum_up(
 def _profile(model: Answerer, batch: SideBatch, iterations: int) -> list[list[LayerTime]]:
     """Make a pass of its own, so that profiling doesn't colour the latency."""
     model.reset()
-    inputs, name = model.build_inputs(batch), model.side.loaded.used.runtime
-    model.side.job.enter("profiling layers", "run")
-    runs = model.side.runtime.profile(inputs, min(max(iterations, _PROFILED_RUNS[0]), _PROFILED_RUNS[1])) or []
+    job, inputs, name = model.side.job, model.build_inputs(batch), model.side.loaded.used.runtime
+    job.enter("profiling layers", "run")
+    runs = model.side.runtime.profile(inputs, min(max(iterations, _FEWEST_PROFILED_RUNS), _MOST_PROFILED_RUNS)) or []
     if not any(runs):
-        model.side.job.findings.notice(Notice(f"runtime {name} has no per-layer counters", Code.NO_COUNTERS))
+        job.findings.notice(Notice(f"runtime {name} has no per-layer counters", Code.NO_COUNTERS))
         return []
     if all(layer.cpu_ms is None for layer in runs[0]):
-        model.side.job.findings.notice(note(f"runtime {name} reports no CPU time, so the counters leave it empty"))
+        job.findings.notice(note(f"runtime {name} reports no CPU time, so the counters leave it empty"))
     return [[LayerTime.model_validate(layer, from_attributes=True) for layer in layers] for layers in runs]

@@ -33,18 +33,14 @@ def judge_timed_outputs(
         untimed = infer_untimed()
         timed = [untimed, *(each for each in timed if not dtypes.are_identical(each, untimed))]
     alone, *others = (read_written(each) if isinstance(each, Written) else each for each in timed)
-    if not others or run.model is None or run.plan.benchmark is None:
+    if not others or run.plan.benchmark is None:
         return []
-    baseline = batch and _judge_as_the_case(run, batch, alone)
+    before = _judge_as_the_case(run, batch, alone) if batch else None
     for outputs in others:
-        if batch and baseline:
-            checks = _judge_as_the_case(run, batch, outputs)
-            failed = _select_worse(checks, baseline) if checks else _compare_with_lone_call(run, outputs, alone)
-        else:
-            failed = _compare_with_lone_call(run, outputs, alone)
+        checks = _judge_as_the_case(run, batch, outputs) if batch and before else None
+        failed = _select_worse(checks, before) if checks and before else _compare_with_lone_call(run, outputs, alone)
         for check in failed:
-            requests = run.plan.benchmark.requests
-            check.message = f"with {requests:,} requests in flight, {check.message}; {_ADVICE}"
+            check.message = f"with {run.plan.benchmark.requests:,} requests in flight, {check.message}; {_ADVICE}"
         if failed:
             return failed
     return []
@@ -59,7 +55,8 @@ def _judge_as_the_case(run: CaseRun, batch: CaseBatch, outputs: Values) -> list[
         findings = evaluate(run, checker=checker, pairings=[pairing])
     except DataError:
         return None
-    sees_nothing = not checker.runs or checker.covered == [run.roles.scores]  # A timed answer has only tokens.
+    covered = {name for each in checker.runs if not each.is_also for name in each.outputs}
+    sees_nothing = not checker.runs or covered == {run.roles.scores}  # A timed answer has only tokens.
     return None if findings.given_up or sees_nothing else verdict.list_all_checks(findings)
 
 
@@ -86,10 +83,16 @@ def _compare_with_lone_call(run: CaseRun, outputs: Values, alone: Values) -> lis
         return []
     is_changed_first = plan.postprocess or plan.rename or run.roles.views
     own = [] if is_changed_first else [spec for spec in plan.compare or () if _needs_only_two_tensors(spec)]
+
+    def compare_by(specs: list[CheckSpec]) -> list[Check]:
+        checker = Checker(Plan(compare=specs, unchecked=unchecked))
+        pairing = pair(CaseBatch.of_inputs({}), outputs, alone, checker.plan)
+        return select_failed(verdict.list_judged_checks(evaluate(run, checker=checker, pairings=[pairing])))
+
     try:
-        failed = _compare_by(run, own or [_AT_THE_DEFAULT], unchecked, outputs, alone)
+        failed = compare_by(own or [_AT_THE_DEFAULT])
     except DataError:
-        failed = _compare_by(run, [_AT_THE_DEFAULT], unchecked, outputs, alone)
+        failed = compare_by([_AT_THE_DEFAULT])
     for check in failed:
         check.message = f"against a call made alone, {check.message}"
     return failed
@@ -98,11 +101,3 @@ def _compare_with_lone_call(run: CaseRun, outputs: Values, alone: Values) -> lis
 def _needs_only_two_tensors(spec: CheckSpec) -> bool:
     mode = load_mode(spec)
     return mode.needs_expected and not (mode.accepts_labels or spec.left_out.model_fields_set)
-
-
-def _compare_by(
-    run: CaseRun, specs: list[CheckSpec], unchecked: list[str], outputs: Values, alone: Values
-) -> list[Check]:
-    checker = Checker(Plan(compare=specs, unchecked=unchecked))
-    pairing = pair(CaseBatch.of_inputs({}), outputs, alone, checker.plan)
-    return select_failed(verdict.list_judged_checks(evaluate(run, checker=checker, pairings=[pairing])))

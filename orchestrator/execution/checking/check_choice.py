@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from orchestrator.checks.base import COMPARATORS, LED_ANSWERS, Comparator, Mode
+from orchestrator.checks.base import LED_ANSWERS, Comparator, Mode
 from orchestrator.checks.generation import Generation
 from orchestrator.checks.metrics.base import TaskMetric
 from orchestrator.common import dtypes
@@ -29,23 +29,15 @@ def choose_default_checks(pairing: Pairing, plan: Plan) -> list[CheckSpec]:
         return []
     if pairing.roles.default_mode:
         return [_build_plain_check(pairing.roles.default_mode)]
+    labels, needs_a_check = pairing.batch.samples.labels, pairing.expected is None and plan.benchmark is None
     if example := pairing.roles.advised_metric:
-        if pairing.expected is None and plan.benchmark is None:
+        if needs_a_check:
             raise DataError(f"with no `reference` there is no default check; name one, such as {example}, in `compare`")
-    elif has_class_ids(pairing):
+    elif isinstance(labels, np.ndarray) and labels.dtype != dtypes.TEXT:
         return [_build_plain_check("top_k")]
-    if pairing.batch.samples.labels is not None and pairing.expected is None and plan.benchmark is None:
+    if labels is not None and needs_a_check:
         raise DataError("the labels aren't class ids, so there is no default check; name a metric in `compare`")
     return [] if pairing.expected is None else [_build_plain_check("tolerance")]
-
-
-def has_class_ids(pairing: Pairing) -> bool:
-    return isinstance(labels := pairing.batch.samples.labels, np.ndarray) and labels.dtype != dtypes.TEXT
-
-
-def may_read_labels(spec: CheckSpec) -> bool:
-    kind = COMPARATORS[spec.mode]
-    return kind.accepts_labels or spec.left_out.ignore is not None or not kind.is_built_in()
 
 
 def match_outputs(specs: list[CheckSpec], outputs: Iterable[str], pairing: Pairing) -> list[list[str]]:
@@ -78,10 +70,9 @@ def select_outputs(spec: CheckSpec, matches: list[str], pairing: Pairing, plan: 
         raise DataError(f"mode {spec.name} reads {meant!r}, which `expected` lacks; it needs a `reference`")
     # A softmax of token ids, say, would pass anything. Only what a hook has made may stand in.
     if meant and not (selected := [name for name in selected if name not in roles.views]):
-        cause = "`unchecked` and `postprocess`" + (
-            ", and whether there is a `tokenizer`" if meant == roles.text else ""
-        )
-        raise DataError(f"mode {spec.name} reads {meant!r}, and there is no such output; see {cause}")
+        also = ", and whether there is a `tokenizer`" if meant == roles.text else ""
+        advice = f"see `unchecked` and `postprocess`{also}"
+        raise DataError(f"mode {spec.name} reads {meant!r}, and there is no such output; {advice}")
     if spec.output is None and kind.accepts_labels:  # State holds no scores.
         selected = [name for name in selected if name not in pairing.carried]
     if selected or any(name not in pairing.actual for name in matches):
@@ -103,12 +94,13 @@ def _choose_view(kind: type[Mode], roles: Roles) -> str | None:
 
 def group_outputs(spec: CheckSpec, outputs: list[str], pairing: Pairing) -> list[list[str]]:
     """Return the outputs of each check that a spec comes to."""
-    if issubclass(load_mode(spec), Generation):
+    kind = load_mode(spec)
+    if issubclass(kind, Generation):
         tokens, scores = pairing.roles.tokens, pairing.roles.scores
         if not {tokens, scores} <= pairing.actual.keys() & (pairing.expected or {}).keys():
             raise DataError(f"mode {spec.name} needs {tokens!r} and {scores!r}; see `unchecked` and `postprocess`")
         return [[name for name in pairing.roles.views if name in pairing.actual]]
-    if outputs and issubclass(kind := load_mode(spec), TaskMetric):
+    if outputs and issubclass(kind, TaskMetric):
         selected = {name: pairing.actual[name] for name in outputs if name in pairing.actual}
         if together := kind.list_joint_outputs(spec.options, selected):
             return [together]

@@ -24,7 +24,7 @@ _KINDS_OF_CHECK: tuple[type[RunningCheck], ...] = (OutputCheck, MetricCheck, Gen
 
 
 class Conclusion(NamedTuple):
-    """All that is kept of a check once it has seen its last batch."""
+    """This is all that is kept of a check once it has seen its last batch."""
 
     result: Check
     notices: list[Notice]

@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from orchestrator.checks.base import COMPARATORS, Artefacts, Comparator
+from orchestrator.checks.base import Artefacts, Comparator
 from orchestrator.checks.generation import Generation
 from orchestrator.checks.running_check import Setting
 from orchestrator.common import dtypes
@@ -33,10 +33,6 @@ class Checker:
         self._repeats: Counter[str] = Counter()  # How often each prefix was wanted again.
         self._batches = 0
 
-    @property
-    def covered(self) -> list[str]:
-        return list(dict.fromkeys(name for run in self.runs if not run.is_also for name in run.outputs))
-
     def update(self, pairing: Pairing) -> None:
         if self._coverage is None:
             self._layout, self._coverage = _describe_layout(pairing), self._start(pairing)
@@ -59,26 +55,24 @@ class Checker:
                 nans.append(spot)
             pairing.release_pages([spot.output])
         self._findings.see_nan(*nans)
-        if pairing.notices:
-            self._findings.notice(*pairing.notices)
+        self._findings.notice(*pairing.notices)
 
     def _start(self, pairing: Pairing) -> Coverage:
         if not (pairing.actual or pairing.missing or self.plan.unchecked):
             raise CaseError("run", "there are no outputs to judge")
-        specs = (
-            check_choice.choose_default_checks(pairing, self.plan) if self.plan.compare is None else self.plan.compare
-        )
+        plan = self.plan
+        specs = check_choice.choose_default_checks(pairing, plan) if plan.compare is None else plan.compare
         matches = check_choice.match_outputs(specs, [*pairing.actual, *pairing.missing], pairing)
         for spec, names in zip(specs, matches, strict=True):
-            self._add_checks(spec, check_choice.select_outputs(spec, names, pairing, self.plan), pairing, is_also=False)
+            self._add_checks(spec, check_choice.select_outputs(spec, names, pairing, plan), pairing, is_also=False)
         self._add_missing(pairing, specs, "")
         if also := pairing.also:
             for spec, names in zip(specs, check_choice.match_outputs(specs, also.expected or (), also), strict=True):
-                if issubclass(load_mode(spec), Generation):  # It has no logits.
-                    continue
-                self._add_checks(spec, names if COMPARATORS[spec.mode].needs_expected else [], pairing, is_also=True)
+                mode = load_mode(spec)
+                if mode.needs_expected and not issubclass(mode, Generation):  # Stored outputs have no logits.
+                    self._add_checks(spec, names, pairing, is_also=True)
             self._add_missing(also, specs, OF_THE_DATASET)
-        return Coverage(self.plan, pairing, specs, self.runs)
+        return Coverage(plan, pairing, specs, self.runs)
 
     def _add_checks(self, spec: CheckSpec, outputs: list[str], pairing: Pairing, *, is_also: bool) -> None:
         for names in check_choice.group_outputs(spec, outputs, pairing):
@@ -121,9 +115,5 @@ class Checker:
 
 def _describe_layout(pairing: Pairing) -> object:
     expected = None if pairing.expected is None else {*pairing.expected, *pairing.missing}
-    return (
-        set(pairing.actual),
-        expected,
-        pairing.batch.samples.labels is None,
-        pairing.also and _describe_layout(pairing.also),
-    )
+    also = pairing.also and _describe_layout(pairing.also)
+    return set(pairing.actual), expected, pairing.batch.samples.labels is None, also

@@ -6,13 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from orchestrator.common import dtypes
 from orchestrator.common.notices import Code, Notice
 from orchestrator.common.wording import listing
 from orchestrator.datasets.batches import Samples
 from orchestrator.execution.checking.check_run import CheckRun
 from orchestrator.execution.checking.checker import Checker
-from orchestrator.execution.checking.first_answer import FEWEST_DIFFERENT, FirstAnswer, Variety
+from orchestrator.execution.checking.constant_control import FEWEST_DIFFERENT, ConstantControl
 from orchestrator.execution.checking.trial import Trial, make_zeros, plant
 from orchestrator.execution.outputs.pairing import Pairing
 
@@ -24,7 +23,7 @@ _IF_MEANT = "check the inputs or, if that is meant, state it in `expected` or li
 
 
 class _Weakness(NamedTuple):
-    """A control that all checks of one output let through."""
+    """All checks of one output let this control through."""
 
     text: str
     code: Code
@@ -38,7 +37,7 @@ class Controls:
         self._checker, self._plan = checker, checker.plan
         self._by_subject: dict[str, list[CheckRun]] | None = None
         self._zeros: Trial | None = None
-        self._constant: _ConstantControl | None = None
+        self._constant: ConstantControl | None = None
         self._one_class: _OneClassControl | None = None
 
     def update(self, pairing: Pairing) -> None:
@@ -63,10 +62,12 @@ class Controls:
         undecided = (runs for runs in self._by_subject.values() if not any(map(_has_rejected_zeros, runs)))
         if untried := dict.fromkeys(run for runs in undecided for run in runs if not run.mode.judges_zeros):
             self._zeros = Trial(untried, has_one_batch=self._plan.dataset is None)
+        if self._plan.dataset is None:
+            return
         runs = list(dict.fromkeys(run for runs in self._by_subject.values() for run in runs))
-        if self._plan.dataset and not _are_labels_read(pairing, runs):
-            self._constant = _ConstantControl(runs, pairing)
-        elif self._plan.dataset and self._plan.dataset.limit:
+        if not any(run.mode.accepts_labels and pairing.get_samples(run.outputs[0]).labels is not None for run in runs):
+            self._constant = ConstantControl(runs, pairing)
+        elif self._plan.dataset.limit:
             self._one_class = _OneClassControl(self._plan.dataset.limit)
 
     def find_doubts(self) -> Iterator[Notice]:
@@ -99,7 +100,7 @@ class Controls:
             why = f"the reference's holds no other number, so {_IF_MEANT}" if exact_in else why
             return _Weakness(f"{_ZEROS_PASS}; {why}", Code.ZEROS_PASS, exact_in)
         if self._constant and self._constant.passes(runs):
-            exact_in = [run for run in comparing if self._constant.is_expected_by(run)]
+            exact_in = [run for run in comparing if run in self._constant.unchanged]
             why = f"the reference's never changes, so {_IF_MEANT}" if exact_in else _TOO_ALIKE
             return _Weakness(f"{_CONSTANT_PASS}; {why}", Code.CONSTANT_PASS, exact_in)
         return None
@@ -113,51 +114,8 @@ def _has_rejected_zeros(run: CheckRun) -> bool:
     return run.mode.judges_zeros and not conclusion.zeros_would_pass
 
 
-def _are_labels_read(pairing: Pairing, runs: list[CheckRun]) -> bool:
-    has_labels = (pairing.get_samples(run.outputs[0]).labels is not None for run in runs)
-    return any(has and run.mode.accepts_labels for run, has in zip(runs, has_labels, strict=True))
-
-
-class _ConstantControl:
-    def __init__(self, runs: list[CheckRun], first: Pairing) -> None:
-        rows, self._variety = first.batch.samples.rows, Variety()
-        self._trial = Trial(runs if rows else (), has_one_batch=False)
-        self._answers = {name: FirstAnswer(first.actual[name], rows) for name in self._trial.open_outputs}
-        # For as long as a check's expected values have been the same for every sample.
-        self._unchanged = {
-            run: FirstAnswer(expected[run.outputs[0]], rows)
-            for run in runs
-            if rows and run.outputs[0] in (expected := run.get_part(first).expected or {})
-        }
-
-    def update(self, pairing: Pairing) -> None:
-        if not (outputs := self._trial.open_outputs):
-            return
-        rows = pairing.batch.samples.rows
-        self._trial.update(pairing, {name: self._answers[name].repeat(rows) for name in outputs})
-        self._variety.add(pairing.batch.for_model)
-        self._answers = {name: self._answers[name] for name in self._trial.open_outputs}
-        self._unchanged = {
-            run: answer
-            for run, answer in self._unchanged.items()
-            if (run.is_also or run.outputs[0] in self._answers)
-            and dtypes.are_identical(answer.repeat(rows), (run.get_part(pairing).expected or {})[run.outputs[0]])
-        }
-
-    def passes(self, runs: list[CheckRun]) -> bool:
-        outputs = {name for run in runs if not run.is_also for name in run.outputs}
-        if not (outputs and self._answers.keys() >= outputs) or self._trial.finish() & outputs:
-            return False
-        # The first batch's whole output is sure to pass on that batch, so then it takes another.
-        are_by_sample = all(self._answers[name].is_by_sample for name in outputs)
-        return self._variety.has_enough_samples and (are_by_sample or self._variety.has_two_batches)
-
-    def is_expected_by(self, run: CheckRun) -> bool:
-        return run in self._unchanged
-
-
 class _OneClassControl:
-    """Notices a `limit` that leaves the labels with one class."""
+    """It notices a `limit` that leaves the labels with one class."""
 
     def __init__(self, limit: int) -> None:
         self._limit, self._rows = limit, 0

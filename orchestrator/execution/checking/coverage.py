@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 
+from orchestrator.checks.base import COMPARATORS
 from orchestrator.common.notices import Code, Notice, doubt, note, warning
 from orchestrator.common.wording import listing
-from orchestrator.execution.checking import check_choice
 from orchestrator.execution.checking.check_run import CheckRun
 from orchestrator.execution.outputs.pairing import Pairing
 from orchestrator.plan.keys import CheckSpec
@@ -18,24 +18,32 @@ class Coverage:
     """It is worked out from the first batch."""
 
     def __init__(self, plan: Plan, pairing: Pairing, specs: list[CheckSpec], runs: Sequence[CheckRun]) -> None:
-        self.blind_spots = list(_find_blind_spots(plan, pairing, runs))  # Where NaN would go unseen by the checks.
+        seen = {name for run in runs if not run.is_also for name in run.outputs}
+        seen_whole = {name for run in runs if not run.is_also and run.spec.region is None for name in run.outputs}
+        self.blind_spots = [  # NaN in these outputs would go unseen by the checks.
+            NanSighting(name, "outside region", plan.lets_nan_match(*pairing.get_names(name)))
+            if name in seen
+            else NanSighting(name, "uncovered")
+            for name in pairing.actual
+            if name not in seen_whole
+        ]
         self._unread: list[str] = []
         self._stored: list[str] = []  # Outputs whose stored expected values no check reads.
         self._state: list[str] = []  # Outputs that feed the `state`, and that no check reads.
-        self._is_state_on_one_side = not pairing.their_unpaired_state
+        self._is_state_on_one_side = not pairing.has_their_state_unpaired
         self._of_labels = list(_warn_of_labels(pairing, specs))
         if specs:  # A bare benchmark asks about no output at all.
-            self._find_unread(plan, pairing, specs, runs)
+            self._sort_outputs(plan, pairing, specs, runs, seen)
 
-    def _find_unread(self, plan: Plan, pairing: Pairing, specs: list[CheckSpec], runs: Sequence[CheckRun]) -> None:
-        own = [run for run in runs if not run.is_also]
-        seen = {name for run in own for name in run.outputs}
+    def _sort_outputs(
+        self, plan: Plan, pairing: Pairing, specs: list[CheckSpec], runs: Sequence[CheckRun], seen: set[str]
+    ) -> None:
         # With labels, the default check only reports on `expected`, and nobody chose that.
         goes_by_labels = plan.compare is None and any(spec.mode == "top_k" for spec in specs)
-        compared = {name for run in own if run.mode.needs_expected and not goes_by_labels for name in run.outputs}
-        if views := set(
-            pairing.roles.views
-        ):  # Any view of an answer stands for all, but for those that the suite has stored.
+        comparing = [] if goes_by_labels else [run for run in runs if run.mode.needs_expected and not run.is_also]
+        compared = {name for run in comparing for name in run.outputs}
+        # Any view of an answer stands for all, but for those that the suite has stored.
+        if views := set(pairing.roles.views):
             seen |= views if seen & views else set()
             compared |= views if plan.reference and compared & views else set()
         for name in pairing.actual:
@@ -71,21 +79,16 @@ class Coverage:
             yield warning(f"no check covers {listing(unread)}; {_ADVICE}", Code.UNCOVERED_OUTPUT)
 
 
-def _find_blind_spots(plan: Plan, pairing: Pairing, runs: Sequence[CheckRun]) -> Iterator[NanSighting]:
-    seen = {name for run in runs if not run.is_also for name in run.outputs}
-    seen_whole = {name for run in runs if not run.is_also and run.spec.region is None for name in run.outputs}
-    for name in pairing.actual:
-        if name not in seen:
-            yield NanSighting(name, "uncovered")
-        elif name not in seen_whole:
-            yield NanSighting(name, "outside region", plan.lets_nan_match(*pairing.get_names(name)))
-
-
 def _warn_of_labels(pairing: Pairing, specs: list[CheckSpec]) -> Iterator[Notice]:
     samples = pairing.batch.samples
-    if samples.labels is None or samples.labels_are_optional or any(map(check_choice.may_read_labels, specs)):
+    if samples.labels is None or samples.labels_are_optional or any(map(_may_read_labels, specs)):
         return
     if specs:
         yield warning("no check reads the labels", Code.UNUSED_LABELS)
     else:
         yield doubt("no check reads the labels; name a metric in `compare`, or leave them out", Code.UNUSED_LABELS)
+
+
+def _may_read_labels(spec: CheckSpec) -> bool:
+    kind = COMPARATORS[spec.mode]
+    return kind.accepts_labels or spec.left_out.ignore is not None or not kind.is_built_in()

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from orchestrator.common.dtypes import TEXT, Array, Values
+from orchestrator.common.dtypes import TEXT, Array, Values, map_parts
 from orchestrator.execution.checking.check_run import CheckRun
 from orchestrator.execution.outputs.pairing import Pairing
 
@@ -50,10 +50,8 @@ class Trial:
 
 def plant(value: Any, fault: Callable[[Array], Array]) -> Any:
     """Apply a fault to each tensor of an output, which may be a sequence or a map."""
-    if isinstance(value, list):
-        return type(value)(plant(item, fault) for item in value)
-    if isinstance(value, dict):
-        return {key: plant(item, fault) for key, item in value.items()}
+    if isinstance(value, list | dict):
+        return map_parts(lambda item: plant(item, fault), value)
     return fault(value) if isinstance(value, np.ndarray) and value.size else value
 
 

@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 from collections.abc import Iterator, Sequence
+from typing import cast
 
 import numpy as np
 
@@ -11,14 +12,18 @@ from orchestrator.common import dtypes
 from orchestrator.common.dtypes import PerSample, Values
 from orchestrator.common.errors import DataError
 from orchestrator.common.notices import Code, Notice, note
-from orchestrator.execution.answering.answerer import Answerer, Answers, Timer
+from orchestrator.execution.answering.answerer import Answerer, Answers, Phases, Timer
+from orchestrator.execution.answering.one_call import CallTimer
 from orchestrator.execution.batches.side_batch import CaseBatch, SideBatch
-from orchestrator.execution.decoding.answer_timer import AnswerTimer
-from orchestrator.execution.decoding.language_call import LanguageCall
+from orchestrator.execution.decoding.language_call import LanguageCall, suspect_limits
 from orchestrator.execution.decoding.loop import Answer, DecodingLoop, list_tokens, to_prompts
+from orchestrator.execution.on_host.decoder_steps import TimedAnswer
+from orchestrator.execution.on_host.timing import Call, pick_percentile
 from orchestrator.execution.outputs.axes import Sighting, find_token_axes
 from orchestrator.execution.outputs.passages import TokenPassages
 from orchestrator.execution.sides.side import Side
+from orchestrator.runtimes.decoding.decoder import Limits
+from orchestrator.tensors.plain.token_inputs import IDS, MASK
 
 
 class Decoding(LanguageCall):
@@ -31,8 +36,7 @@ class Decoding(LanguageCall):
         self._loop: DecodingLoop | None = None
         self._stop: frozenset[int] = frozenset()
         self._by_step: frozenset[str] | None = None
-        self._last_decoded: tuple[SideBatch, list[Answer]] | None = None
-        # Of the answers that it has led with:
+        # These describe the answers that it has led with.
         self._most_steps = 0
         self._said_anything = False  # One had a token before its stop.
 
@@ -88,20 +92,15 @@ class Decoding(LanguageCall):
 
     def _decode(self, batch: CaseBatch, lead: Sequence[Answer] = (), *, keeps_logits: bool = True) -> list[Answer]:
         if self.side.is_reference and not isinstance(batch.for_reference, SideBatch) and not lead:
-            return [self._decode_group(group)[row] for group, row in batch.for_reference]
-        return self._decode_prompts(self._get_fed(batch), lead, keeps_logits=keeps_logits)
+            return [self._answer_once(group, self._decode_prompts)[row] for group, row in batch.for_reference]
+        return self._decode_prompts(self._get_fed(batch), lead, keeps_logits)
 
-    def _decode_group(self, group: SideBatch) -> list[Answer]:
-        if self._last_decoded is None or self._last_decoded[0] is not group:
-            self._last_decoded = group, self._decode_prompts(group, (), keeps_logits=True)
-        return self._last_decoded[1]
-
-    def _decode_prompts(self, prompts: SideBatch, lead: Sequence[Answer], *, keeps_logits: bool) -> list[Answer]:
+    def _decode_prompts(self, batch: SideBatch, lead: Sequence[Answer] = (), keeps_logits: bool = True) -> list[Answer]:
         if self._loop is None:
-            self._stop = self._find_stop_ids(prompts)
+            self._stop = self._find_stop_ids(batch)
             self._loop = DecodingLoop(self.side, self.limits, self._spec.max_new_tokens)
-        self._loop.take_prompts(prompts)
-        rows = len(list_tokens(prompts))
+        self._loop.take_prompts(batch)
+        rows = len(list_tokens(batch))
         if lead and len(lead) != rows:
             raise DataError(f"the sides have {rows} and {len(lead)} prompts for one batch; see their `preprocess`")
         return self._loop.decode(self._stop, lead, keeps_logits=keeps_logits)[:rows]
@@ -124,12 +123,9 @@ class Decoding(LanguageCall):
         if shapes.keys() - {LOGITS}:
             with self._job.setting_findings_aside(), contextlib.suppress(Exception):
                 longer = self._postprocess(views | {LOGITS: views[LOGITS][:, [*range(steps), -1]]}, batch)
-                return frozenset(
-                    name
-                    for name, shape in shapes.items()
-                    if find_token_axes([Sighting(shape, rows, steps), Sighting(longer[name].shape, rows, steps + 1)])
-                    == (1,)
-                )
+                first = {name: Sighting(shape, rows, steps) for name, shape in shapes.items()}
+                second = {name: Sighting(longer[name].shape, rows, steps + 1) for name in shapes}
+                return frozenset(name for name in shapes if find_token_axes([first[name], second[name]]) == (1,))
         return frozenset(shapes.keys() & {LOGITS})
 
     def _find_stop_ids(self, batch: SideBatch) -> frozenset[int]:
@@ -150,3 +146,45 @@ class Decoding(LanguageCall):
                 raise DataError(f"{source}: {token!r} {why}")
             ids.add(found)
         return frozenset(ids)
+
+
+class AnswerTimer(CallTimer):
+    """It times whole answers, each in two phases: to its first token, and from there to its end."""
+
+    default_iterations, has_one_path = 20, True
+
+    def __init__(self, answerer: Answerer, limits: Limits, tokens: int) -> None:
+        super().__init__(answerer)
+        self._limits, self._tokens = limits, tokens
+
+    def reshape(self, batch: SideBatch, shapes: dict[str, list[int]]) -> SideBatch:
+        """Repeat or cut each prompt without its padding, which would be stripped and so shorten what is timed."""
+        tiled = super().reshape(batch, shapes)
+        if IDS not in shapes:
+            return tiled
+        if len(shapes[IDS]) != 2:
+            raise DataError(f"`shapes` must give {IDS!r} as [prompts, tokens]")
+        (rows, length), tokens = shapes[IDS], list_tokens(to_prompts(batch))
+        ids = np.array([np.resize(tokens[row % len(tokens)], length) for row in range(rows)])
+        return tiled.replace_inputs(tiled.inputs | {IDS: ids, MASK: np.ones_like(ids)})
+
+    def time_first_call(self, batch: SideBatch) -> tuple[float, bool]:
+        answer = self.bind(batch, restore=False)
+        with suspect_limits(self._limits, to_prompts(batch), self._tokens - 1):
+            return answer() / 1e6, False
+
+    def bind(self, batch: SideBatch, *, restore: bool) -> Call:
+        loop = DecodingLoop(self._side, self._limits, self._tokens)
+        loop.take_prompts(batch)
+        answer = loop.bind_timed_answer()
+        self._side.job.enter("benchmarking", "run", "model")
+        return answer
+
+    def take_phases(self, calls: list[Call], warmup: int) -> list[Phases]:
+        answers = cast("list[TimedAnswer]", calls)
+        return [each for answer in answers for each in self._side.host.call(TimedAnswer.take_seconds, answer)[warmup:]]
+
+    def sum_up_phases(self, phases: list[Phases], throughput: float, percentile: float) -> dict[str, float]:
+        (first, rest), tokens = np.sort(1000 * np.array(phases).T), self._tokens
+        figures = {"ttft_ms": pick_percentile(first, percentile), "tokens_per_second": throughput * tokens}
+        return figures | ({"tpot_ms": pick_percentile(rest, percentile) / (tokens - 1)} if tokens > 1 else {})

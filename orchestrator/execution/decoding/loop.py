@@ -20,6 +20,8 @@ from orchestrator.runtimes.decoding.decoder import LOGITS, Limits
 from orchestrator.tensors.plain.signature import describe_values
 from orchestrator.tensors.plain.token_inputs import CACHE_POSITIONS, IDS, MASK, POSITIONS, TYPES
 
+MADE_INPUTS = frozenset({IDS, MASK, TYPES, POSITIONS, CACHE_POSITIONS})  # The loop makes these for each step.
+
 
 @dataclass(slots=True)
 class Answer:
@@ -147,18 +149,13 @@ def to_prompts(batch: SideBatch) -> SideBatch:
     """Pad the texts on the left, so that every answer starts in the same column."""
     tokens = list_tokens(batch)
     if [] in tokens:
-        raise DataError(
-            f"the prompt {batch.samples.quote(tokens.index([]))} has no tokens, so there is nothing to continue"
-        )
+        prompt = batch.samples.quote(tokens.index([]))
+        raise DataError(f"the prompt {prompt} has no tokens, so there is nothing to continue")
     others = {name: value for name, value in batch.inputs.items() if name not in (IDS, MASK, TYPES)}
     for name, value in others.items():
         if name == POSITIONS or getattr(value, "shape", ())[:2] == getattr(batch.inputs[IDS], "shape", None):
             raise DataError(f"{name!r} has a value for each token, and `generate` can't supply those of new tokens")
     pad = batch.form.padding.values.get(IDS, 0) if batch.form.padding else 0
-    inputs = {
-        IDS: pad_rows(tokens, pad, on_left=True),
-        MASK: pad_rows([[1] * len(each) for each in tokens], 0, on_left=True),
-    }
-    made = {IDS, MASK, TYPES, POSITIONS, CACHE_POSITIONS}
-    form = batch.form._replace(adaptable=batch.form.adaptable | made)
-    return batch._replace(inputs=inputs | others, form=form, real=inputs[MASK] != 0, mask_name=MASK)
+    ids, mask = pad_rows(tokens, pad, on_left=True), pad_rows([[1] * len(each) for each in tokens], 0, on_left=True)
+    form = batch.form._replace(adaptable=batch.form.adaptable | MADE_INPUTS)
+    return batch._replace(inputs={IDS: ids, MASK: mask} | others, form=form, real=mask != 0, mask_name=MASK)

@@ -31,68 +31,52 @@ class RecordCase(Work[list[str]]):
     parts: dict[str, str]  # A file that other cases share → where to write this case's part, to be merged later.
 
     def perform(self, job: Job) -> list[str]:
-        return _record_case(job, set(self.places), self.parts)
-
-
-def _record_case(job: Job, wanted: set[Place], parts: dict[str, str]) -> list[str]:
-    """Return the files that were written."""
-    plan = job.plan
-    goldens, expected = [each for each in list_goldens(plan) if each.list_places() & wanted], get_expected(plan)
-    dataset = plan.dataset
-    if dataset and "expected" in dataset.states():
-        dataset = dataset.model_copy(update={"expected": None})
-    job.plan = dataclasses.replace(plan, expected=None, dataset=dataset, benchmark=None)
-    outputs = _collect_outputs(CaseRun(job))
-    job.close()  # Some faults show only then, and nothing may have been written.
-    job.enter("writing outputs", "data")
-    aliases: dict[str, str] = {}
-    if isinstance(expected, dict) and len(expected) == len(outputs) == 1:  # They pair whatever their names.
-        aliases = dict(zip(expected, outputs, strict=True))
-        outputs = dict(zip(expected, outputs.values(), strict=True))
-    contents = [_select_tensors(golden, outputs, wanted, plan, aliases) for golden in goldens]
-    to_write = [(golden, tensors) for golden, tensors in zip(goldens, contents, strict=True) if tensors]
-    for golden, tensors in to_write:
-        file = parts.get(golden.file, golden.file)
-        write_golden(golden._replace(file=file), tensors, _build_note(job, tensors))
-    return sorted(golden.file for golden, _ in to_write)
+        """Return the files that were written."""
+        plan, wanted = job.plan, set(self.places)
+        dataset, expected = plan.dataset, get_expected(plan)
+        if dataset and "expected" in dataset.states():
+            dataset = dataset.model_copy(update={"expected": None})
+        job.plan = dataclasses.replace(plan, expected=None, dataset=dataset, benchmark=None)
+        outputs = _collect_outputs(CaseRun(job))
+        job.close()  # Some faults show only then, and nothing may have been written.
+        job.enter("writing outputs", "data")
+        aliases: dict[str, str] = {}
+        if isinstance(expected, dict) and len(expected) == len(outputs) == 1:  # They pair whatever their names.
+            aliases = dict(zip(expected, outputs, strict=True))
+            outputs = dict(zip(expected, outputs.values(), strict=True))
+        goldens = [each for each in list_goldens(plan) if each.list_places() & wanted]
+        contents = [(golden, _select_tensors(golden, outputs, wanted, plan, aliases)) for golden in goldens]
+        to_write = [(golden, tensors) for golden, tensors in contents if tensors]
+        for golden, tensors in to_write:
+            file = self.parts.get(golden.file, golden.file)
+            write_golden(golden._replace(file=file), tensors, _build_note(job, tensors))
+        return sorted(golden.file for golden, _ in to_write)
 
 
 def _collect_outputs(run: CaseRun) -> dict[str, Array]:
-    stacks: dict[str, Stack] = {}
-    left_out: set[str] = set()
-    uneven: set[str] = set()
-    plan = Plan(model=run.plan.sides[-1] if run.sides else None, rename=None if run.reference else run.plan.rename)
     answerer = run.reference or run.model
     assert answerer is not None
-
-    def is_unchecked(name: str) -> bool:
-        return run.plan.leaves_unchecked(*run.plan.list_names(name, is_the_references=True))
-
+    plan = Plan(model=answerer.side.plan, rename=None if run.reference else run.plan.rename)
+    stacks: dict[str, Stack] = {}
+    left_out, uneven = set[str](), set[str]()
     for batch in run.read_batches():
         made = run.roles.to_stored(answerer.answer(batch).own)
-        made = {name: x for name, x in made.items() if not (isinstance(x, Gathered) and is_unchecked(name))}
+        made = {name: x for name, x in made.items() if not (isinstance(x, Gathered) and _is_unchecked(name, run.plan))}
         pairing = pair(batch, made, None, plan)
         for name, output in pairing.actual.items():
             value = dtypes.as_matrix(output)
-            if not isinstance(value, np.ndarray):
-                problem = "is not a tensor, and only tensors can be recorded"
-            elif run.plan.dataset and value.shape[:1] != (batch.samples.rows,):
-                problem = "has no row for each sample, so its batches can't be stored as one"
-            else:
-                if name not in stacks:
-                    stacks[name] = Stack(value)
-                elif stacks[name].fits(value):
-                    stacks[name].add(value)
-                else:
-                    uneven.add(name)
-                continue
-            if name not in pairing.carried and not is_unchecked(name):
-                raise DataError(f"output {name!r} {problem}")
-            left_out.add(name)
-        for name in pairing.carried:  # State may grow, or have a part for each sample on another axis.
-            if name in left_out or name in uneven:
+            if problem := _find_problem(value, batch.samples.rows if run.plan.dataset else None):
+                if name not in pairing.carried and not _is_unchecked(name, run.plan):
+                    raise DataError(f"output {name!r} {problem}")
                 left_out.add(name)
-                stacks.pop(name, None)
+            elif name not in stacks:
+                stacks[name] = Stack(value)
+            elif stacks[name].fits(value):
+                stacks[name].add(value)
+            else:
+                uneven.add(name)
+        for name in pairing.carried & (left_out | uneven):  # State may grow, or count samples along another axis.
+            stacks.pop(name, None)
     if nan := next(filter(verdict.is_fatal, run.job.findings.nans), None):
         raise DataError(f"nothing was recorded: {verdict.describe_nan(nan)}")
     if uneven & stacks.keys():
@@ -101,6 +85,18 @@ def _collect_outputs(run: CaseRun) -> dict[str, Array]:
             "pool or pad them in `postprocess`, or compare with a `reference`"
         )
     return {name: stack.finish() for name, stack in stacks.items()}
+
+
+def _find_problem(value: object, rows: int | None) -> str | None:
+    if not isinstance(value, np.ndarray):
+        return "is not a tensor, and only tensors can be recorded"
+    if rows is not None and value.shape[:1] != (rows,):
+        return "has no row for each sample, so its batches can't be stored as one"
+    return None
+
+
+def _is_unchecked(name: str, plan: Plan) -> bool:
+    return plan.leaves_unchecked(*plan.list_names(name, is_the_references=True))
 
 
 def _select_tensors(
@@ -112,7 +108,7 @@ def _select_tensors(
         raise DataError("there is no output to record")
     tensors = {}
     for name in names:
-        if name not in outputs and plan.leaves_unchecked(*plan.list_names(name, is_the_references=True)):
+        if name not in outputs and _is_unchecked(name, plan):
             continue
         if name not in outputs:
             raise DataError(f"there is no output {name!r} to record; {suggest(name, outputs)}")
@@ -128,9 +124,8 @@ def _select_tensors(
 def _refuse_nan(value: Array, plan: Plan, *names: str) -> None:
     nan = NanSighting(names[0], "recording", plan.lets_nan_match(*names))
     if verdict.is_fatal(nan) and not plan.leaves_unchecked(*names) and dtypes.holds_nan(value):
-        raise DataError(
-            f"{nan.output} holds NaN, so nothing was recorded; `nonfinite: match_all` or `unchecked` allows it"
-        )
+        advice = "`nonfinite: match_all` or `unchecked` allows it"
+        raise DataError(f"{nan.output} holds NaN, so nothing was recorded; {advice}")
 
 
 def _build_note(job: Job, tensors: dict[str, Array]) -> Note:

@@ -9,7 +9,7 @@ from types import SimpleNamespace
 from typing import Any, cast
 
 from orchestrator.common import worker_calls
-from orchestrator.common.dtypes import Array, Values
+from orchestrator.common.dtypes import Array, Values, map_parts
 from orchestrator.common.errors import CaseError, UnavailableError
 from orchestrator.environments import packages
 from orchestrator.environments.far_end import mirror, server, wire
@@ -94,9 +94,7 @@ class FarHost(Host):
         return self._root + os.path.normpath(path) if self._root and path else path
 
     def _find_own_file(self, place: str) -> Path | None:
-        if not self._root:
-            return Path(place)
-        return self._sent.get(place)
+        return self._sent.get(place) if self._root else Path(place)
 
     def require_sent(self, account: Account) -> None:
         for name, entries in account.not_found_in.items() if self._root else ():
@@ -132,10 +130,8 @@ class FarHost(Host):
 
     def _move_paths(self, value: Any, sent: Collection[Path]) -> Any:
         """Put each built model and each sent file at its place. Relative paths hold there as they are."""
-        if isinstance(value, dict):
-            return {key: self._move_paths(item, sent) for key, item in value.items()}
-        if isinstance(value, list):
-            return [self._move_paths(item, sent) for item in value]
+        if isinstance(value, list | dict):
+            return map_parts(lambda item: self._move_paths(item, sent), value)
         if isinstance(value, str) and Path(whole := os.path.expanduser(value)) in sent:  # noqa: PTH111 (any text)
             return self.get_place(whole)
         return Path(self.get_place(str(value))) if isinstance(value, Path) else value
@@ -167,16 +163,14 @@ class FarHost(Host):
             has_weights_beside = request.model.lower().endswith(".onnx") and len(sent) > 1  # Links are refused then.
             self._send(sent, may_link=not has_weights_beside, keep=not once)
             self.call(mirror.make_folder, folder)
-        there = dataclasses.replace(
-            request, model=model, folder=folder, options=self._send_options(request.options, sent)
-        )
+        options = self._send_options(request.options, sent)
+        there = dataclasses.replace(request, model=model, folder=folder, options=options)
         opened = self.hold(runtime_calls.open_runtime, self._hold_class(kind), there)
         if sent and once:
             self.call(mirror.remove, [self.get_place(str(file)) for file in sent])
         runtime = FarRuntime(self, kind, request, getattr, opened, "runtime")
-        return runtime_calls.Opened(
-            runtime, self.call(getattr, opened, "load_ms"), self.call(getattr, opened, "version")
-        )
+        load_ms, version = (self.call(getattr, opened, name) for name in ("load_ms", "version"))
+        return runtime_calls.Opened(runtime, load_ms, version)
 
 
 class Held(wire.Handle):
@@ -204,7 +198,7 @@ class FarRuntime(Runtime, Held):
         Runtime.__init__(self, request)
         Held.__init__(self, host, getter, *args)
         self._kind = kind
-        vars(self).update(host.call(runtime_calls.read_traits, self)._asdict())
+        vars(self).update(host.call(runtime_calls.read_traits, self))
         self.warnings += host.call(runtime_calls.take_warnings, self)
 
     def _has_own(self, method: str) -> bool:

@@ -60,7 +60,7 @@ TOKENS = "tokens"  # The one output of a timed answer: [texts, steps].
 
 
 class Route(NamedTuple):
-    """How a side's `Feed` makes an input of the data that changes with each step."""
+    """A route says how a side's `Feed` makes an input of the data that changes with each step."""
 
     source: str
     transpose: list[int] | None

@@ -6,14 +6,13 @@ import platform
 import sys
 import time
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from orchestrator import user_code
 from orchestrator.common.notices import Notice
 from orchestrator.runtimes.base import Request, Runtime
 from orchestrator.system.fingerprint import ABSENT, Fingerprint
 from orchestrator.system.machine import describe_machine
-from orchestrator.tensors.plain.signature import Signature
 
 
 @dataclasses.dataclass
@@ -21,19 +20,6 @@ class Opened:
     runtime: Runtime
     load_ms: float
     version: str | None
-
-
-class Traits(NamedTuple):
-    """A runtime's attributes of these names, once it has loaded its model."""
-
-    device: str
-    precision: str | None
-    signature: Signature
-    keeps_state: bool | None
-    dtype_advice: str | None
-    widens_float16: bool
-    times_overhead: bool
-    takes_only_tokens: bool
 
 
 def require_installed(kind: type[Runtime]) -> None:
@@ -52,8 +38,11 @@ def open_runtime(kind: type[Runtime], request: Request) -> Opened:
     return Opened(runtime, 1000 * (time.perf_counter() - started), runtime.version())
 
 
-def read_traits(runtime: Runtime) -> Traits:
-    return Traits(*(getattr(runtime, name) for name in Traits._fields))
+def read_traits(runtime: Runtime) -> dict[str, Any]:
+    """Return the attributes that a runtime may set as it loads its model."""
+    of_the_model = "signature", "keeps_state", "takes_only_tokens", "dtype_advice"
+    of_the_device = "device", "precision", "widens_float16", "times_overhead"
+    return {name: getattr(runtime, name) for name in (*of_the_model, *of_the_device)}
 
 
 def take_warnings(runtime: Runtime) -> list[str | Notice]:
@@ -72,8 +61,6 @@ def get_interpreter() -> str:
 
 def describe_environment(packages: list[str]) -> dict[str, str]:
     """Describe this machine, with the versions of these packages."""
-    versions = {
-        name: version for name, version in Fingerprint.take((), packages).libraries.items() if version != ABSENT
-    }
-    listed = ", ".join(f"{name}=={version}" for name, version in versions.items())
+    versions = Fingerprint.take((), packages).libraries
+    listed = ", ".join(f"{name}=={version}" for name, version in versions.items() if version != ABSENT)
     return {"host": platform.node(), **describe_machine()} | ({"packages": listed} if listed else {})

@@ -1,6 +1,7 @@
-"""Times calls: one after another, several at once, or two models in pairs."""
+"""Binds a benchmark's calls and times them: one after another, several at once, or two models in pairs."""
 
 import contextlib
+import functools
 import gc
 import itertools
 import math
@@ -16,12 +17,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from orchestrator.common import dtypes
 from orchestrator.common.dtypes import Array, Values
+from orchestrator.execution.on_host.remembered_outputs import hash_inputs
 from orchestrator.runtimes.base import Runtime, SelfTimed
 from orchestrator.system import memory
+from orchestrator.tensors.plain.signature import copy_value
 
 _SHORT_NANOSECONDS, _MOST_TO_WARM = 500_000, 5
-Measure = Callable[[], int]  # Makes one call, and returns the nanoseconds that it took.
+_FEWEST_CALLS_READ = 100
+_MOST_OF_THE_TIME = 0.02  # Past those calls, reading outputs may take this share, so that it hardly lowers the load.
+Measure = Callable[[], int]  # It makes one call, and returns the nanoseconds that it took.
 
 
 class Call:
@@ -53,7 +59,7 @@ class Call:
 
 
 class Timed(NamedTuple):
-    latencies: Array  # In milliseconds.
+    latencies: Array  # They are in milliseconds.
     duration_ms: float
     growth_mb: float | None = None
 
@@ -75,7 +81,7 @@ class Length:
 
 
 @contextlib.contextmanager
-def _undisturbed() -> Iterator[None]:
+def _keep_collections_short() -> Iterator[None]:
     gc.collect()
     gc.freeze()  # Collections stay possible for a model that makes garbage, but have little to look through.
     try:
@@ -93,7 +99,7 @@ def _call_repeatedly(call: Call, go_on: Callable[[], bool]) -> "array[int]":
 
 def time_calls(calls: Sequence[Call], warmup: int, length: Length, watch_memory: bool = False) -> Timed:
     """Each of `calls` gets a thread."""
-    with _undisturbed(), ThreadPoolExecutor(len(calls)) as pool:
+    with _keep_collections_short(), ThreadPoolExecutor(len(calls)) as pool:
         started, go_on, in_use = 0.0, length.make_counter(), 0
 
         def start() -> None:
@@ -140,7 +146,7 @@ def time_pairs(first: Measure, second: Measure, warmup: int, length: Length) -> 
     """Time them close together, to meet the same noise, and in random order, so that neither is always colder."""
     calls, shuffler = (first, second), random.Random()
     nanoseconds = array("q"), array("q")
-    with _undisturbed():
+    with _keep_collections_short():
         for call in calls * warmup:
             call()
         go_on, orders = length.make_counter(), [(0, 1), (1, 0)]
@@ -171,3 +177,53 @@ def estimate_median(values: Array) -> tuple[float, float, float]:
     if not outside:  # There are fewer than six values.
         return float(np.median(ordered)), 0.0, math.inf
     return float(np.median(ordered)), float(ordered[outside - 1]), float(ordered[-outside])
+
+
+def time_first_inference(runtime: Runtime, inputs: Values) -> tuple[int, bool]:
+    """Return its nanoseconds, and whether it wrote into its inputs."""
+    before = hash_inputs(inputs)
+    return Call(runtime.bind(inputs))(), hash_inputs(inputs) != before
+
+
+def bind_call(runtime: Runtime, inputs: Values, resets: bool, restores: bool) -> Call:
+    """Before each call, it `resets` the state off the clock, and `restores` the inputs on it."""
+    originals = copy_value(inputs) if restores else {}
+    call, reset = runtime.bind_with_reset(inputs) if resets else (runtime.bind(inputs), None)
+
+    def restore_and_call() -> object:
+        for name, original in originals.items():
+            np.copyto(inputs[name], original)
+        return call()
+
+    return Call(restore_and_call if restores else call, reset)
+
+
+class TimedOutputs:
+    """Most models give the same bits each time, so only outputs that differ are kept."""
+
+    def __init__(self, runtime: Runtime, calls: Sequence[Call], warmup: int) -> None:
+        self._runtime, self._calls, self._fewest = runtime, calls, _FEWEST_CALLS_READ + warmup * len(calls)
+        self._kept: list[Values] = []
+        self._read = self._timed_ns = self._reading_ns = 0
+        for call in calls:
+            call.watch = functools.partial(self._watch, call)
+
+    def _watch(self, call: Call, returned: object, nanoseconds: int) -> None:
+        self._timed_ns += nanoseconds
+        is_affordable = self._reading_ns <= _MOST_OF_THE_TIME * self._timed_ns and len(self._kept) < self._fewest
+        if self._read >= self._fewest and not is_affordable:
+            return
+        started = time.thread_time_ns()
+        outputs = call.read_outputs(self._runtime, returned)
+        if not any(dtypes.are_identical(outputs, each) for each in self._kept[:1] + self._kept[1:][-1:]):
+            self._kept.append(outputs)
+        self._read += 1
+        self._reading_ns += time.thread_time_ns() - started
+
+    def finish(self) -> list[Values]:
+        """Make one more call, alone. Return its outputs, and then those that differ from them."""
+        kept, self._kept, self._read = self._kept, [], 0
+        self._calls[0]()
+        for call in self._calls:
+            call.watch = None
+        return self._kept + [each for each in kept if not dtypes.are_identical(each, self._kept[0])]

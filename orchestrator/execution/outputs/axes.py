@@ -4,7 +4,7 @@ One shape can't tell, since a size may equal the batch's by chance. So an axis m
 repeating where samples are repeated, and a token axis by following the texts' length from one call to another.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,11 +13,11 @@ from orchestrator.common import dtypes
 from orchestrator.common.dtypes import Array, is_list_of_maps
 from orchestrator.execution.batches.side_batch import SideBatch, has_rows
 
-_ROUNDING, _NARROW_ROUNDING = 1e-3, 2.0**-5  # As shares of a row's largest value.
+_ROUNDING, _NARROW_ROUNDING = 1e-3, 2.0**-5  # These are shares of a row's largest value.
 
 
 class Sighting(NamedTuple):
-    """An output's shape, for a call on so many texts of such a length."""
+    """An output had this shape in a call on so many texts of such a length."""
 
     shape: tuple[int, ...]
     rows: int
@@ -42,7 +42,7 @@ def spread_over(real: Array, axes: Sequence[int]) -> Array:
     return unpadded
 
 
-def repeats_row(output: Array, row: int) -> bool:
+def _repeats_row(output: Array, row: int) -> bool:
     """Tell whether all that follows this row is a copy of it, but for rounding."""
     if dtypes.kind_of(output.dtype) not in ("float", "complex"):
         return bool((output[row + 1 :] == output[row]).all())
@@ -53,7 +53,9 @@ def repeats_row(output: Array, row: int) -> bool:
 
 
 class Filler(NamedTuple):
-    rows: int  # The real ones.
+    """It brings a batch of so many real `rows` up to a model's fixed `size`."""
+
+    rows: int
     size: int
 
     def fill(self, batch: SideBatch) -> SideBatch:
@@ -62,21 +64,16 @@ class Filler(NamedTuple):
 
     def can_cut(self, output: Any) -> bool:
         """Tell whether its first axis counts samples, which the copies show by coming back as copies."""
-        if is_list_of_maps(output):
-            return len(output) == self.size
-        return all(has_rows(each, self.size) and repeats_row(each, self.rows - 1) for each in _list_tensors(output))
+        if self._has_a_map_for_each_sample(output):
+            return True
+        if isinstance(output, list | dict):
+            return all(map(self.can_cut, dtypes.index_parts(output).values()))
+        return output is None or (has_rows(output, self.size) and _repeats_row(output, self.rows - 1))
 
     def cut(self, output: Any) -> Any:
-        if isinstance(output, dict):
-            return {key: self.cut(item) for key, item in output.items()}
-        if isinstance(output, list) and not is_list_of_maps(output):
-            return [self.cut(item) for item in output]
+        if isinstance(output, list | dict) and not self._has_a_map_for_each_sample(output):
+            return dtypes.map_parts(self.cut, output)
         return None if output is None else output[: self.rows]
 
-
-def _list_tensors(output: Any) -> Iterator[Array]:
-    if isinstance(output, list | dict):
-        for item in output.values() if isinstance(output, dict) else output:
-            yield from _list_tensors(item)
-    elif output is not None:
-        yield output
+    def _has_a_map_for_each_sample(self, output: Any) -> bool:
+        return is_list_of_maps(output) and len(output) == self.size

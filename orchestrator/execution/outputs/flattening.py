@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Collection, Iterable
 from typing import Any
 
-from orchestrator.common.dtypes import Values
+from orchestrator.common.dtypes import Values, index_parts
 from orchestrator.execution.outputs.gathering import Gathered
 from orchestrator.tensors.sources import Inline, Ready, Unread
 
@@ -39,4 +39,4 @@ def _split_items(value: Any) -> dict[Any, Any] | None:
         items = _split_items(source.values)
         return items and {key: dataclasses.replace(source, values=item, shape=None) for key, item in items.items()}
     value = source.value if isinstance(source, Ready) else value
-    return dict(enumerate(value)) if isinstance(value, list) else value if isinstance(value, dict) else None
+    return index_parts(value) if isinstance(value, list | dict) else None

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from orchestrator.common.dtypes import Array, PerSample, Values, count_items, get_item, is_list_of_maps, sort_by_key
+from orchestrator.common import dtypes
+from orchestrator.common.dtypes import Array, PerSample, Values, index_parts, is_list_of_maps
 from orchestrator.common.errors import DataError
 from orchestrator.common.wording import format_shape, listing
 from orchestrator.execution.batches.side_batch import GroupRow, SideBatch, has_rows
@@ -17,7 +18,7 @@ from orchestrator.tensors.sources import Source
 
 
 class _Piece(NamedTuple):
-    """A group's output, and where one sample lies in it."""
+    """A piece is a group's output, with the place of one sample in it."""
 
     value: Any
     row: int
@@ -40,7 +41,7 @@ def gather(places: Sequence[GroupRow], answer: Callable[[SideBatch], Values], ba
 
 @dataclass(slots=True)
 class Gathered:
-    """One output for a batch's samples. It is joined late, since the model's shows which of its axes count tokens."""
+    """It holds one output for a batch's samples, and is joined only once the model's shows which axes count tokens."""
 
     name: str
     pieces: list[_Piece]
@@ -55,7 +56,7 @@ class Gathered:
             raise self._refuse("changes its length from batch to batch")
         return {
             key: Gathered(f"{self.name}.{key}", [x._replace(value=x.value[key]) for x in self.pieces], self.real)
-            for key in (first if isinstance(first, dict) else range(len(first)))
+            for key in index_parts(first)
         }
 
     def join(self, like: Any = None) -> tuple[Any, Any]:
@@ -64,12 +65,12 @@ class Gathered:
         if first is None:
             return None, None
         if self._has_an_item_for_each_sample(like):
-            return PerSample(get_item(piece.value, piece.row) for piece in self.pieces), None
+            return PerSample(dtypes.get_item(piece.value, piece.row) for piece in self.pieces), None
         if (items := self.split_items()) is not None:
-            others = dict(enumerate(like)) if isinstance(like, list) else like if isinstance(like, dict) else {}
+            others = index_parts(like)
             parts = {key: item.join(others.get(key)) for key, item in items.items()}
             values = {key: value for key, (value, _) in parts.items()}
-            unpadded = [each for _, (_, each) in sort_by_key(parts)]
+            unpadded = [each for _, (_, each) in dtypes.sort_by_key(parts)]
             return values if isinstance(first, dict) else list(values.values()), unpadded
         pieces = [self._read(piece, like) for piece in self.pieces]
         if isinstance(first, list):
@@ -85,7 +86,7 @@ class Gathered:
 
     @property
     def has_other_lengths(self) -> bool:
-        """If so, joining it settles which of its axes count tokens."""
+        """Tell whether a group is padded to another length, so that joining settles which of its axes count tokens."""
         return self.real is not None and any(
             x.real is not None and len(x.real) != self.real.shape[1] for x in self.pieces
         )
@@ -93,7 +94,7 @@ class Gathered:
     def _has_an_item_for_each_sample(self, like: Any) -> bool:
         """A sequence of tensors doesn't: it is as long in any batch, and has a row for each sample in each item."""
         sized = [(like, len(self.pieces)), *((piece.value, piece.rows) for piece in self.pieces)]
-        if not all(count_items(value) == count for value, count in sized):
+        if not all(dtypes.count_items(value) == count for value, count in sized):
             return False
         lists = [value for value, _ in sized if isinstance(value, list) and not is_list_of_maps(value)]
         is_a_sequence = len(lists) == len(sized) and all(

@@ -12,7 +12,7 @@ from orchestrator.plan.plans import Plan
 
 
 class ShortAnswer(NamedTuple):
-    """What a side gave for a shorter text than its batch's."""
+    """A side gave these outputs for a shorter text than its batch's."""
 
     outputs: Values
     rows: int
@@ -42,18 +42,18 @@ class PaddingFinder:
             self._short = self._answer_shorter(pairing.batch)
         for name, shape in shapes.items():
             names = pairing.get_names(name)
-            axes = find_token_axes([Sighting(shape, rows, length), *self._sight(names)])
-            if axes := self._find_stated_axes(names, shape, length) if axes is None else axes:
+            axes = find_token_axes([Sighting(shape, rows, length), *self._list_short_sightings(names)])
+            if axes is None:
+                axes = self._find_stated_axes(names, shape, length)
+            if axes:
                 found[name] = spread_over(real, axes)
         return found
 
-    def _sight(self, names: tuple[str, str]) -> list[Sighting]:
-        if self._short is None:
+    def _list_short_sightings(self, names: tuple[str, str]) -> list[Sighting]:
+        if (short := self._short) is None:
             return []
-        short = self._short
-        outputs = flatten(short.outputs, names)
-        own = next((name for name in (names if short.is_the_references else names[::-1]) if name in outputs), None)
-        value: Any = outputs.get(own or "")
+        outputs, own_first = flatten(short.outputs, names), names if short.is_the_references else names[::-1]
+        value: Any = next((outputs[name] for name in own_first if name in outputs), None)
         return [Sighting(value.shape, short.rows, short.length)] if has_rows(value, short.rows) else []
 
     def _find_stated_axes(self, names: tuple[str, str], shape: tuple[int, ...], length: int) -> tuple[int, ...]:

@@ -29,7 +29,7 @@ UNJUDGED = np.empty(0)  # Stands for a state output from which the filler can't 
 
 @dataclass(slots=True)
 class Pairing:
-    """One batch's outputs, ready to be checked. The two sides go by the same names, and `unchecked` ones are gone."""
+    """It holds one batch's outputs, ready to be checked: under the same names on both sides, and none `unchecked`."""
 
     batch: CaseBatch
     actual: Values
@@ -40,7 +40,7 @@ class Pairing:
     notices: list[Notice] = field(default_factory=list)
     also: "Pairing | None" = None  # With the dataset's own expected outputs, where the case has others too.
     carried: set[str] = field(default_factory=set)  # Outputs that feed the `state`, beside others.
-    their_unpaired_state: Sequence[str] = ()
+    has_their_state_unpaired: bool = False  # The reference gives out state that the model has no name for.
     unpadded: dict[str, Any] = field(default_factory=dict)  # As in `Exclusions`; None if an output has no padding.
     dtype_advice: str | None = None
     roles: Roles = NO_ROLES
@@ -72,8 +72,9 @@ class Pairing:
             raise DataError(f"`mask` names {reader.name!r}, which is not an input; {suggest(reader.name, own.inputs)}")
         if not isinstance(mask, np.ndarray) or mask.dtype == dtypes.TEXT:
             raise DataError(f"`mask` names {reader.name!r}, which is not a tensor of numbers")
-        if reader.name == own.mask_name and own.real is not None and dtypes.kind_of(mask.dtype) == "float":
-            return own.real if own.real.shape == mask.shape else reader.read(mask)
+        is_the_token_mask = reader.name == own.mask_name and dtypes.kind_of(mask.dtype) == "float"
+        if is_the_token_mask and own.real is not None and own.real.shape == mask.shape:
+            return own.real
         return reader.read(mask)
 
     def find_shared_exclusions(self, output: str, plan: Plan) -> dict[str, Any]:
@@ -97,12 +98,10 @@ class Pairing:
             return None
         shared, labels = self.find_shared_exclusions(output, plan), self.batch.samples.labels
         mask = self.read_mask(MaskReader(shared["mask"])) if "mask" in shared else None
-        exclusions = Exclusions(
-            self.unpadded.get(output), mask, None, (shared["ignore"],) if "ignore" in shared else ()
-        )
-        if (
-            kept := exclusions.find_kept(value.shape, None, labels if isinstance(labels, np.ndarray) else None)
-        ) is None:
+        ignore = (shared["ignore"],) if "ignore" in shared else ()
+        exclusions = Exclusions(self.unpadded.get(output), mask, ignore=ignore)
+        kept = exclusions.find_kept(value.shape, None, labels if isinstance(labels, np.ndarray) else None)
+        if kept is None:
             return None
         rank = max((axis + 1 for axis, size in enumerate(kept.shape) if size > 1), default=min(kept.ndim, 1))
         return np.broadcast_to(kept.reshape(kept.shape[:rank]), value.shape[:rank])
@@ -148,7 +147,7 @@ def _find_carried(outputs: Values, side: SidePlan | None, rename: Mapping[str, s
 
 def _match_names(actual: Values, expected: Values, their_state: set[str], pairing: Pairing) -> tuple[Values, Values]:
     """Lone outputs pair whatever their names. State that only one side gives out doesn't count."""
-    pairing.their_unpaired_state = sorted(their_state - actual.keys())
+    pairing.has_their_state_unpaired = not their_state <= actual.keys()
     expected = {name: value for name, value in expected.items() if name in actual or name not in their_state}
     state = {name for name in actual if name in pairing.carried and (name in their_state or name not in expected)}
     answers = [[name for name in side if name not in state] for side in (actual, expected)]

@@ -35,9 +35,11 @@ class Feed:
         self.inputs = None if signature is None else [info for info in signature if info.name not in self.carried]
         self.wants = None if self.inputs is None else [self._describe_data(info) for info in self.inputs]
         self.cache = CachePorts(signature)
-        wanted = zip(self.inputs or (), self.wants or (), strict=True)
-        self.required_data = {data.name for info, data in wanted if info.required or info.name in self.stated}
-        self.other: Feed | None = None  # The other side's.
+        self.other: Feed | None = None  # This is the other side's.
+
+    @property
+    def required_data(self) -> set[str]:
+        return {self._describe_data(x).name for x in self.inputs or () if x.required or x.name in self.stated}
 
     def _describe_data(self, info: TensorInfo) -> TensorInfo:
         """Describe the data that would become this input."""
@@ -46,8 +48,7 @@ class Feed:
         info = dataclasses.replace(info, name=spec.source or info.name, aliases=())
         if spec.transpose is not None and info.shape is not None:
             fits = len(spec.transpose) == len(info.shape)
-            shape = undo_transpose(info.shape, spec.transpose) if fits else None
-            info = dataclasses.replace(info, shape=shape)
+            info = dataclasses.replace(info, shape=undo_transpose(info.shape, spec.transpose) if fits else None)
         if spec.dtype:
             info = dataclasses.replace(info, dtype=None, also_takes=None, floats_as=np.dtype(np.float32))
         return info

@@ -106,9 +106,8 @@ def _find_or_load(job: Job, side: SidePlan, role: Role, other: Loaded | None, *,
     job.enter(f"loading the {role}", "load", role)
     host = pool.find_host(job, environment)
     files = job.task.plan.get("files") if is_code else None
-    key = _Key(
-        str(side.model), side.runtime, side.device, _choose_threads(job, side), options, job.task.folder, files, host
-    )
+    threads = _choose_threads(job, side)
+    key = _Key(str(side.model), side.runtime, side.device, threads, options, job.task.folder, files, host)
     if other and other.key == key and other.runtime.keeps_state:
         if twin := other.runtime.make_twin():
             return dataclasses.replace(other, runtime=twin)
@@ -205,9 +204,8 @@ def _require_available(job: Job, host: Host, name: str, side: SidePlan, role: Ro
     try:
         options = kind.Options.model_validate(side.options)
     except ValidationError as error:  # Planning can't see these for a built model, whose runtime it doesn't know.
-        raise CaseError(
-            "load", f"options of runtime {name}: {explain_in_one_line(error, kind.Options, side.options)}"
-        ) from None
+        mistakes = explain_in_one_line(error, kind.Options, side.options)
+        raise CaseError("load", f"options of runtime {name}: {mistakes}") from None
     try:
         host.require_available(kind, side.device, options)
     except UnavailableError:

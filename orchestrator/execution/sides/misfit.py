@@ -37,20 +37,14 @@ def _advise_on_feed(feed: Feed, batch: SideBatch) -> Iterator[str]:
         dataclasses.replace(info, dtype=None) if info.name in batch.form.adaptable else info
         for info in describe_values(batch.inputs)
     ]
-    by_name = {info.name: info for info in given}
-    fed = [info for info in takers if sources[info.name] in by_name]
+    by_name, supplied = {info.name: info for info in given}, feed.find_supplied(batch.inputs)
     found: dict[str, Match] = {}
-    for info in fed:  # These keep their data, which may need a change.
-        found |= match_tensors(
-            [dataclasses.replace(info, aliases=(sources[info.name],))], [by_name[sources[info.name]]]
-        )
-    unfed = [x for x in takers if x.name not in found and (x.required or x.name in feed.stated)]
-    supplied = feed.find_supplied(batch.inputs)
-    unfed = [
-        x
-        for x in unfed
-        if x.name not in supplied and derive_input(sources[x.name], batch, for_a_decoder=bool(supplied)) is None
-    ]
+    for info in takers:
+        if data := by_name.get(sources[info.name]):  # It keeps its data, which may need a change.
+            found |= match_tensors([dataclasses.replace(info, aliases=(data.name,))], [data])
+    settled = found.keys() | supplied
+    needed = [x for x in takers if x.name not in settled and (x.required or x.name in feed.stated)]
+    unfed = [x for x in needed if derive_input(sources[x.name], batch, for_a_decoder=bool(supplied)) is None]
     taken = set(sources.values())
     found |= match_tensors(unfed, [info for info in given if info.name not in taken])
     proposed = {name: each.as_feed() for name, each in found.items() if each.as_feed() != name}

@@ -85,11 +85,10 @@ class Side:
         """Tell whether a call leaves something behind that the next batch is meant to see."""
         if self.plan.state is not None:
             return self.plan.state != "reset"
-        return (
-            self.runtime.keeps_state is not False
-            and not self.feed.cache.is_inside
-            and self.runtime.holds_declared_state()
-        )
+        return not self.feed.cache.is_inside and self._holds_declared_state()
+
+    def _holds_declared_state(self) -> bool:
+        return self.runtime.keeps_state is not False and self.runtime.holds_declared_state()
 
     def starts_each_call_fresh(self, batch: SideBatch) -> bool:
         """A decoder that keeps its cache inside would read one text as the end of the last."""
@@ -137,7 +136,7 @@ class Side:
 
     def _end_last_batch(self, batch: SideBatch) -> None:
         state, runtime = "reset" if self.starts_each_call_fresh(batch) else self.plan.state, self.runtime
-        keeps = state not in ("reset", "keep") and runtime.keeps_state is not False and runtime.holds_declared_state()
+        keeps = state not in ("reset", "keep") and self._holds_declared_state()
         if self._was_filled and (keeps or state not in (None, "reset")):
             self.enter("feeding", "data")
             raise DataError("a short batch that isn't the last was filled up, and the filler would enter the `state`")

@@ -19,7 +19,7 @@ from orchestrator.tensors.sources import Source
 class CarriedState:
     def __init__(self, specs: Mapping[str, CarrySpec], signature: Signature) -> None:
         self._specs, self._signature = specs, signature
-        declared = index_by_name(signature)
+        declared = index_by_name(signature) if specs else {}
         self._infos = {name: declared.get(name) or TensorInfo(name) for name in specs}
         self.reset()
 
@@ -65,21 +65,17 @@ class CarriedState:
         outputs = flatten(outputs, [spec.source for spec in self._specs.values()])
         for name, spec in self._specs.items():
             if spec.source not in outputs:
-                raise DataError(
-                    f"`state` names {spec.source!r}, which is not an output; {suggest(spec.source, outputs)}"
-                )
+                advice = suggest(spec.source, outputs)
+                raise DataError(f"`state` names {spec.source!r}, which is not an output; {advice}")
             info, value = self._infos[name], outputs[spec.source]
             if isinstance(value, Source):
-                stated = TensorInfo(
-                    name, dtypes.parse(spec.dtype or "float32"), (spec.shape and tuple(spec.shape)) or None
-                )
-                value = value.read(stated)
+                shape = tuple(spec.shape) if spec.shape else None
+                value = value.read(TensorInfo(name, dtypes.parse(spec.dtype or "float32"), shape))
             if not info.accepts(value):
                 raise DataError(f"`state` feeds back {TensorInfo.of(value, spec.source)}, and the input is {info}")
             if name in self._guessed and value.shape != self._guessed[name]:
-                raise self._ask_for_shape(
-                    name, f"its open size is not the batch's, since it came back as {format_shape(value.shape)}"
-                )
+                why = f"its open size is not the batch's, since it came back as {format_shape(value.shape)}"
+                raise self._ask_for_shape(name, why)
             self._values[name] = value
         self._guessed = {}
 
