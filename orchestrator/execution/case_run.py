@@ -1,6 +1,7 @@
 """Runs a case's sides on its batches. Examining, recording and the analyses all start from here."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from pathlib import Path
 
 from orchestrator.common.dtypes import Values
 from orchestrator.common.notices import Notice, note
@@ -21,6 +22,8 @@ from orchestrator.tensors.from_specs import Opener
 
 
 class CaseRun:
+    """`intake` readies each batch, `model` and `reference` answer it, and their outputs are paired."""
+
     def __init__(self, job: Job) -> None:
         self.job, self.plan, self.sides = job, job.plan, list[Side]()
         if model := self._open(self.plan.model, "model"):
@@ -34,6 +37,7 @@ class CaseRun:
         self.model, self.reference = (answerer(side) if side else None for side in (model, reference))
         self._answerers = [each for each in (self.model, self.reference) if each]
         self.intake = Intake(job, model, reference)
+        self._unread: Mapping[str, list[Path]] = {}  # Reading passed these files over, in folders of outputs.
         leaves_padding_out = self.intake.regroups or (self.plan.dataset and self.plan.dataset.leaves_padding_out)
         # Outputs that have roles lie along the answer, and not along the inputs.
         has_padding = leaves_padding_out and not self.roles.views

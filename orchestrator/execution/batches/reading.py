@@ -56,7 +56,8 @@ class BatchReader:
         return self._build_batch(data, actual, {name: Unread.whole(source) for name, source in self._expected.items()})
 
     def _read_dataset(self, dataset: AnyDataset) -> Iterator[CaseBatch]:
-        stored = [{name: _Cutter(source) for name, source in each.items()} for each in (self._actual, self._expected)]
+        actual = {name: _Cutter(source) for name, source in self._actual.items()}
+        expected = {name: _Cutter(source) for name, source in self._expected.items()}
         labels = _Cutter(self._labels) if self._labels else None
         labels_like, full = infer_label_info(self._labels) if self._labels else UNKNOWN, 0
         for data in dataset.batches(self._opener):
@@ -68,13 +69,13 @@ class BatchReader:
                 data = data.replace_samples(labels=stated, labels_are_optional=False)
             entries = samples.rows if samples.windows else max(samples.finished, 1)
             full = max(full, samples.rows * dataset.batch // entries)
-            actual, expected = ({name: x.cut_next(samples.rows) for name, x in each.items()} for each in stored)
-            yield self._build_batch(data, actual, expected, is_short=samples.rows < full)
+            parts = ({name: x.cut_next(samples.rows) for name, x in each.items()} for each in (actual, expected))
+            yield self._build_batch(data, *parts, is_short=samples.rows < full)
             self._job.enter("reading data", "data")
         if not self._seen:
             raise DataError("the dataset holds no samples")
         if dataset.limit is None or self._seen < dataset.limit:
-            self._to_use_up = [*stored[0].values(), *stored[1].values(), *([labels] if labels else [])]
+            self._to_use_up = [*actual.values(), *expected.values(), *([labels] if labels else [])]
 
     def _build_batch(
         self, data: DataBatch, actual: dict[str, Unread], expected: dict[str, Unread], *, is_short: bool = False

@@ -80,16 +80,6 @@ def pad_to(batch: SideBatch, length: int | None) -> SideBatch:
     return join_rows(split_rows(batch), length)._replace(samples=samples)
 
 
-def count_positions(batch: SideBatch) -> Array | None:
-    """Count from each text's first real token."""
-    real, ids = batch.real, batch.inputs.get(IDS)
-    if real is None and isinstance(ids, np.ndarray) and ids.ndim == 2:
-        real = np.ones(ids.shape, bool)
-    if real is None or not real.size:
-        return None
-    return np.asarray(np.arange(real.shape[1]) - real.argmax(axis=1)[:, None], np.int64).clip(min=0)
-
-
 def _pad(text: Array, width: int, value: Any, *, on_left: bool) -> Array:
     padding = np.full((len(text), width - text.shape[1], *text.shape[2:]), value, text.dtype)
     return np.concatenate([padding, text] if on_left else [text, padding], axis=1)

@@ -57,11 +57,6 @@ class CheckRun:
         return CheckRun(self._plan, self.spec, self._setting._replace(artefacts=None), is_also=self.is_also)
 
     @property
-    def expects_stored_values(self) -> bool:
-        """Tell stored values from a reference's outputs."""
-        return self.is_also or self._plan.reference is None
-
-    @property
     def has_failed(self) -> bool:
         """Tell whether the batches so far fail it, whatever follows."""
         if self._check is None:

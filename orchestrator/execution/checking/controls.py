@@ -79,7 +79,8 @@ class Controls:
         # An output that fails shows as well as any that the case can tell wrong from right.
         has_a_sound_output = None in weaknesses or len(passing) < len(self._by_subject or ())
         for runs, weakness in zip(passing, weaknesses, strict=True):
-            if weakness is None or any(run.expects_stored_values for run in weakness.exact_in):
+            # Stored values state that just this is meant, which a reference's outputs don't.
+            if weakness is None or any(run.is_also or not self._plan.reference for run in weakness.exact_in):
                 continue
             has_overflowed = any(run.conclude().compared == "only nonfinite values" for run in weakness.exact_in)
             if weakness.exact_in and has_a_sound_output and not has_overflowed:

@@ -14,8 +14,8 @@ from orchestrator.execution.outputs.pairing import Pairing
 class Trial:
     def __init__(self, runs: Iterable[CheckRun], *, has_one_batch: bool) -> None:
         # A check against the dataset's own `expected` repeats another, with the same limits.
-        self._twins, self._has_one_batch = [run.start_twin() for run in runs if not run.is_also], has_one_batch
-        self._caught: set[str] = set()
+        self._twins = [run.start_twin() for run in runs if not run.is_also]
+        self._has_one_batch, self._caught = has_one_batch, set[str]()
 
     @property
     def open_outputs(self) -> list[str]:

@@ -80,8 +80,7 @@ def find_limits(side: Side) -> Limits:
 def require_within(limits: Limits, batch: SideBatch) -> None:
     if (ids := batch.ids) is None:
         return
-    real = batch.real
-    lengths = np.full(len(ids), ids.shape[1]) if real is None else real.sum(axis=1)
+    lengths = np.full(len(ids), ids.shape[1]) if batch.real is None else batch.real.sum(axis=1)
     if limits.context and lengths.max() > limits.context:
         advice = f"; `{batch.form.padding.length_key}` in `dataset` cuts texts" if batch.form.padding else ""
         raise DataError(

@@ -11,7 +11,6 @@ from orchestrator.common.dtypes import Array, PerSample, Values
 from orchestrator.common.errors import DataError
 from orchestrator.common.wording import format_shape, listing, suggest
 from orchestrator.datasets.batches import Picture, count_rows
-from orchestrator.execution.batches import regrouping
 from orchestrator.execution.batches.side_batch import SideBatch, has_rows
 from orchestrator.plan.plans import SidePlan
 from orchestrator.plan.side_keys import FeedSpec
@@ -172,16 +171,16 @@ class Feed:
 
 def derive_input(name: str, batch: SideBatch, *, for_a_decoder: bool) -> Array | None:
     """Make an input that follows from the tokens."""
-    if name == POSITIONS:
-        return regrouping.count_positions(batch)
-    if not (for_a_decoder and isinstance(ids := batch.inputs.get(IDS), np.ndarray) and ids.ndim == 2):
+    real, ids = batch.real, batch.inputs.get(IDS)
+    shape = ids.shape if isinstance(ids, np.ndarray) and ids.ndim == 2 else None
+    if real is None and shape:
+        real = np.ones(shape, bool)
+    if name == POSITIONS and real is not None and real.size:  # They count from each text's first real token.
+        return np.asarray(np.arange(real.shape[1]) - real.argmax(axis=1)[:, None], np.int64).clip(min=0)
+    if not (for_a_decoder and shape) or real is None:
         return None
-    real = batch.real
-    return {
-        MASK: np.ones(ids.shape, np.int64) if real is None else real.astype(np.int64),
-        TYPES: np.zeros(ids.shape, np.int64),
-        CACHE_POSITIONS: np.arange(ids.shape[1]),
-    }.get(name)
+    derived = {MASK: real.astype(np.int64), TYPES: np.zeros(shape, np.int64), CACHE_POSITIONS: np.arange(shape[1])}
+    return derived.get(name)
 
 
 def _to_picture(pixels: Array, picture: Picture, has_no_channels: bool, *, takes_bytes: bool) -> Array:
