@@ -107,6 +107,9 @@ class Matrix:
 
     def expand(self) -> Iterator[tuple[Point, Layer]]:
         """Yield each point with the case's keys as they are there."""
+        if not (self._axes or self._overrides):  # Most cases have neither, and this is quicker.
+            yield {}, self._keys
+            return
         for indices in itertools.product(*(range(len(values)) for values in self._axes.values())):
             chosen = dict(zip(self._axes, indices, strict=True))
             point = {axis: self._axes[axis][i] for axis, i in chosen.items()}

@@ -3,6 +3,7 @@
 import functools
 import json
 import os
+import sys
 from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple
@@ -186,4 +187,5 @@ Layer = dict[str, KeyEntry]
 
 
 def build_layer(file: SuiteFile, mapping: dict[str, Any], route: Route, keys: tuple[str, ...]) -> Layer:
-    return {key: KeyEntry(file, key, raw, (*route, key)) for key, raw in mapping.items() if key in keys}
+    # The keys become keyword arguments for each case, and Python matches interned ones far more quickly.
+    return {sys.intern(key): KeyEntry(file, key, raw, (*route, key)) for key, raw in mapping.items() if key in keys}
