@@ -43,25 +43,11 @@ def run_line(line, project):
     assert done.returncode == int(code or 0), f"{line}\n{done.stdout}{done.stderr}"
 
 
-HEAVY = {
-    "converted-models.md",
-    "history.md",
-    "pytest.md",
-    "python.md",
-    "runtimes.md",
-    "commands.md",
-    "speed.md",
-    "workers.md",
-}
-HEAVY |= {page.name for page in ROOT.glob("docs/guides/*.md")}
-WITH_EXAMPLES = [
-    pytest.param(page, id=page.name, marks=[pytest.mark.heavy] if page.name in HEAVY else [])
-    for page in PAGES
-    if "```" in page.read_text()
-]
+WITH_EXAMPLES = [page for page in PAGES if "```" in page.read_text()]
 
 
-@pytest.mark.parametrize("page", WITH_EXAMPLES)
+@pytest.mark.grid("analysis.md", "checks.md", "concepts.md", "metrics.md", "verdicts.md")
+@pytest.mark.parametrize("page", WITH_EXAMPLES, ids=lambda page: page.name)
 def test_examples(project, page):
     if page.parent.name != "reference" and page.name != "concepts.md":
         project = project.cold()

@@ -39,7 +39,7 @@ def run_pytest(project, *words, folder="."):
     return done, ends
 
 
-def test_cases_are_tests(project):
+def test_cases_are_tests(project, capsys):
     project.write("code.py", CODE)
     cases = [
         echoing("same", matrix={"n": [1, 2]}, description="${n}"),
@@ -72,7 +72,8 @@ def test_cases_are_tests(project):
     assert not any(is_alive(int(pid)) for pid in workers)
     assert list(run_pytest(project, "--lf", "--maxfail=2")[1]) == ["differs", "also[retries=0]"]
     words = "-m", "two_words and tag_xfail", "--collect-only", "-q"
-    assert run_pytest(project, *words)[0].stdout.startswith("suite.yaml::differs\n\n")
+    pytest.main([*QUICKLY, *words])
+    assert capsys.readouterr().out.startswith("suite.yaml::differs\n\n")
 
 
 def test_several_suites_wherever_they_lie(project):

@@ -123,6 +123,7 @@ def test_an_expected_failure_and_a_late_one_open_with_their_logs(page, case_id):
     assert "ValueError" in text and "the last words" in text and f"run suite.yaml -k {case_id}" in text
 
 
+@pytest.mark.grid("few-a b+c&d=\\xe9/#%25[x]", "few-</script><img src=x onerror=alert(1)>")
 @pytest.mark.parametrize("case_id", [ODD_ID, ATTACK, "filler-{middle}", "filler-{last}"])
 def test_a_link_opens_its_case(browser, run, fillers, case_id):
     case = visit_case(browser, run, case_id.format(middle=fillers // 2, last=fillers - 1))
@@ -180,6 +181,7 @@ def test_each_file_has_a_link_that_needs_no_folder_listing(browser, run):
                 assert file.read().startswith(start)
 
 
+@pytest.mark.grid
 @pytest.mark.parametrize("case_id", ["noisy", "close"])
 def test_tables_are_readable_on_a_phone(browser, run, case_id):
     page = visit_case(browser, run, case_id, **PHONE).page
@@ -187,6 +189,7 @@ def test_tables_are_readable_on_a_phone(browser, run, case_id):
     assert page.locator("#cases tbody td:nth-child(4)").first.bounding_box()["width"] > 300
 
 
+@pytest.mark.grid
 @pytest.mark.parametrize(
     ("mark", "count", "wanted"),
     [("warning", "2 with warnings", ["uncovered", "second_time"]), ("flaky", "1 flaky", ["second_time"])],

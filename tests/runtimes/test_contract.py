@@ -155,7 +155,7 @@ def far_end_for(runtime, project):
     return there | {"launch": hiding(project.root)}
 
 
-@pytest.mark.grid("onnxruntime-here", "python-here", "command-here", "litert-here", "openvino-here")
+@pytest.mark.grid("onnxruntime-here", "python-here", "litert-here")
 @pytest.mark.parametrize(
     "is_far", [pytest.param(False, id="here"), pytest.param(True, id="far", marks=pytest.mark.heavy)]
 )

@@ -2,12 +2,10 @@ import pytest
 
 
 def test_torch_takes_hugging_face_outputs_and_no_pickles(project):
-    import torch
-
-    torch.save(torch.nn.Linear(1, 1), project / "pickled.pt")
     project.write("code.py", """
         import torch
         from transformers.modeling_outputs import SequenceClassifierOutput
+        torch.save(torch.nn.Linear(1, 1), "pickled.pt")  # For the second case.
         class Net(torch.nn.Module):
             def forward(self, x, unused=None, **more):
                 return SequenceClassifierOutput(logits=x.bfloat16(), hidden_states=(x, x[:1]))
@@ -28,6 +26,7 @@ def test_torch_takes_hugging_face_outputs_and_no_pickles(project):
         {"defaults": {"runtime": "torch", "inputs": {"x": [1.0, 2.0]}, "expected": expected}, "cases": cases}, "-j", 1
     )
     assert run.ends == {"hf": "passed", "pickled": "load", "full-precision": "passed"}
+    assert (project / "pickled.pt").exists() and "no such file" not in run["pickled"]["message"]
 
 
 @pytest.mark.heavy

@@ -14,6 +14,7 @@ from models import SAMPLE, nudge, save_chain
 from project import COMMAND, echoing, eventually
 
 
+@pytest.mark.grid("keys0", "keys3")
 @pytest.mark.parametrize(
     "keys",
     [

@@ -2,6 +2,7 @@ import json
 import subprocess
 
 import numpy as np
+import pytest
 
 from project import COMMAND, erring, failing, passing
 
@@ -34,6 +35,7 @@ def side_by_side(*commands):
     return [process.wait(120) for process in processes]
 
 
+@pytest.mark.heavy
 def test_known_failures_note_their_checks_and_runs_side_by_side_lose_none(project):
     def suite(a, b):
         cases = [passing(f"c{i}", actual={"a": [a], "b": [b]}, expected={"a": [1], "b": [1]}) for i in range(3)]

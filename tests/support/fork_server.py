@@ -6,20 +6,19 @@ import pkgutil
 
 import pydantic
 
-from orchestrator import analysis, execution
+from orchestrator import execution
 from orchestrator.checks.base import COMPARATORS
 from orchestrator.runtimes.registry import RUNTIMES
 from orchestrator.scheduler import worker
-from orchestrator.system.telemetry import block_openvino_telemetry
 
-_LIBRARIES = "onnx.reference.ops onnx_ir onnxruntime openvino PIL.Image scipy.optimize threadpoolctl tokenizers"
+# Every megabyte here slows every fork, so only the libraries that most workers need are listed.
+_LIBRARIES = "onnx.reference.ops", "onnxruntime", "PIL.Image", "threadpoolctl", "tokenizers"
 
 
 def _import_ahead():
-    block_openvino_telemetry()
-    for name in _LIBRARIES.split():
+    for name in _LIBRARIES:
         importlib.import_module(name)
-    for package in (analysis, execution, worker):
+    for package in (execution, worker):
         for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
             importlib.import_module(module.name)
     for registry in (COMPARATORS, RUNTIMES):

@@ -5,6 +5,7 @@ no test sees what another has loaded. They come from the fork server of `multipr
 """
 
 import contextlib
+import functools
 import gc
 import multiprocessing
 import os
@@ -17,6 +18,8 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from unittest import mock
 
+import typer
+
 from orchestrator import cli
 from orchestrator.common.masking import get_secrets
 from orchestrator.scheduler.worker import process
@@ -27,6 +30,7 @@ import forked_worker
 IS_OFF = sys.platform != "linux" or bool(os.environ.get("COLD_STARTS"))
 _SERVER = multiprocessing.get_context("forkserver")
 _SERVER.set_forkserver_preload(["forked_worker", "fork_server"])
+_build_parser = functools.cache(typer.main.get_command)  # Building it is half of a small command's own work.
 
 
 def run_command(words, folder, variables):
@@ -36,7 +40,8 @@ def run_command(words, folder, variables):
             os.environ.update(variables)
             sys.argv = ["orchestrator", *words]
             try:
-                cli.main()
+                with mock.patch.object(typer.main, "get_command", _build_parser):
+                    cli.main()
             except SystemExit as ending:
                 code = ending.code or 0
         stdout.seek(0)

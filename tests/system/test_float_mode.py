@@ -39,6 +39,7 @@ def test_it_reaches_no_check_no_reference_and_no_later_case(project):
     assert all("2 of 2 values mismatch" in case["message"] for case in run.load()["cases"] if case["message"])
 
 
+@pytest.mark.heavy
 def test_compare_keeps_its_callers_mode_out_of_the_check():
     torch = pytest.importorskip("torch")
     torch.set_flush_denormal(True)

@@ -35,6 +35,7 @@ def test_what_is_written_reads_back(tmp_path, suffix, name):
     assert (got.dtype, got.shape, got.tobytes()) == (array.dtype, array.shape, array.tobytes())
 
 
+@pytest.mark.heavy
 def test_safetensors_of_rare_floats(tmp_path):
     import safetensors.torch
     import torch
@@ -60,6 +61,7 @@ def test_large_files_are_cut_rightly_however_they_are_stored(tmp_path, store):
     np.testing.assert_array_equal(source.read(rows=slice(40, 43)), array[40:43], strict=True)
 
 
+@pytest.mark.heavy
 def test_pt_files_hold_weights_only(tmp_path):
     import torch
 

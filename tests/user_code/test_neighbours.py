@@ -47,6 +47,7 @@ def test_a_neighbour_comes_first_and_the_libraries_still_work(project, env, envi
     assert run.code == 0, run.stderr
 
 
+@pytest.mark.heavy
 def test_no_doubt_arises_where_no_wrong_copy_is_used(project, env):
     project.write("site/probing.py", "try: import optional\nexcept ImportError: optional = None")
     project.write("other/optional.py", "def f(x): return x")

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-import torch
+from scipy.special import log_softmax, softmax
 
 from orchestrator import compare
 from orchestrator.checks.numerics.threaded_chunks import CHUNK
@@ -28,23 +28,33 @@ def logits(shape, noise):
 
 
 def rows_of(*sides):
-    return [torch.from_numpy(side.astype(np.float64).reshape(-1, side.shape[-1])) for side in sides]
+    return [side.astype(np.float64).reshape(-1, side.shape[-1]) for side in sides]
 
 
 def divergences(a, e):
-    log_q, log_p = (side.log_softmax(1) for side in rows_of(a, e))
-    return (log_p.exp() * (log_p - log_q)).nan_to_num(0, np.inf).sum(1).numpy()
+    log_q, log_p = (log_softmax(side, 1) for side in rows_of(a, e))
+    with np.errstate(invalid="ignore"):
+        return np.nan_to_num(np.exp(log_p) * (log_p - log_q), posinf=np.inf).sum(1)
+
+
+def cosines_of(a, e):
+    return (a * e).sum(-1) / np.linalg.norm(a, axis=-1) / np.linalg.norm(e, axis=-1)
+
+
+def best_five(rows):
+    five = np.argpartition(-rows, 4)[:, :5]
+    return np.take_along_axis(five, np.argsort(-np.take_along_axis(rows, five, 1)), 1)
 
 
 def figures_of_the_whole(a, e):
     kl, (a, e) = divergences(a, e), rows_of(a, e)
-    cosines, same_best = torch.cosine_similarity(a, e), a.argmax(1) == e.argmax(1)
+    cosines, same_best = cosines_of(a, e), a.argmax(1) == e.argmax(1)
     figures = {
-        "kl": {"kl": kl.max(), "mean_kl": kl.mean(), "top1_agreement": same_best.double().mean(), "rows": len(kl)},
+        "kl": {"kl": kl.max(), "mean_kl": kl.mean(), "top1_agreement": same_best.mean(), "rows": len(kl)},
         "rows": {"cosine": cosines.min(), "mean_cosine": cosines.mean()},
-        "cosine": {"cosine": torch.cosine_similarity(a.flatten(), e.flatten(), 0)},
-        "snr": {"db": 10 * torch.log10(e.square().sum() / (a - e).square().sum())},
-        "ranking": {"correct": (a.topk(5).indices == e.topk(5).indices).all(1).sum()},
+        "cosine": {"cosine": cosines_of(a.flatten(), e.flatten())},
+        "snr": {"db": 10 * np.log10(np.square(e).sum() / np.square(a - e).sum())},
+        "ranking": {"correct": (best_five(a) == best_five(e)).all(1).sum()},
         "top_k": {"correct": same_best.sum()},
     }
     return {name: {key: float(x) for key, x in metrics.items()} for name, metrics in figures.items()}
@@ -140,8 +150,8 @@ def test_infinity_in_a_late_chunk_fails(wide, name, other):
 def test_a_tiny_kl_keeps_its_digits(noise):
     a, e = logits((8, 49_152), noise)
     a, e = a + 20, e + 20
-    p, d = rows_of(e)[0].softmax(1), torch.sub(*rows_of(a, e))
-    half_the_variance = (p * (d - (p * d).sum(1, keepdim=True)) ** 2).sum(1) / 2  # Which the KL tends to.
+    p, d = softmax(rows_of(e)[0], 1), np.subtract(*rows_of(a, e))
+    half_the_variance = (p * (d - (p * d).sum(1, keepdims=True)) ** 2).sum(1) / 2  # Which the KL tends to.
     assert compare(a, e, "kl", max=1).metrics["mean_kl"] == pytest.approx(
         float(half_the_variance.mean()), rel=0.02, abs=0
     )
@@ -177,8 +187,8 @@ def test_ranking_of_wide_rows_with_ties(name, k):
 def test_perplexity_and_accuracy_across_chunks():
     a, e = logits(SHAPES[0], 1)
     labels = e.argmax(-1)
-    loss = torch.nn.functional.cross_entropy(rows_of(a)[0], torch.from_numpy(labels).flatten())
+    loss = -np.take_along_axis(log_softmax(rows_of(a)[0], 1), labels.reshape(-1, 1), 1).mean()
     assert compare(a, None, "perplexity", labels=labels, max=1e9).metrics["value"] == pytest.approx(
-        float(loss.exp()), rel=1e-10
+        np.exp(loss), rel=1e-10
     )
     assert compare(a, None, "accuracy", labels=labels, min=0.01).metrics["value"] == (a.argmax(-1) == labels).mean()

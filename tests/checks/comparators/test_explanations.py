@@ -133,6 +133,7 @@ def test_complex_values():
     assert compare(np.array([1j]), np.array([1 + 0j]), "cosine", min=0.5).metrics["cosine"] == 0
 
 
+@pytest.mark.heavy
 def test_torch_tensors_are_taken_as_they_are():
     import torch
 

@@ -93,6 +93,7 @@ def test_paths_agree_on_any_bits(monkeypatch, name, check):
         assert by_kernel == plain
 
 
+@pytest.mark.heavy
 def test_paths_agree_on_steps_from_a_wider_reference(monkeypatch):
     e = np.random.default_rng(0).normal(0, 3, SHAPE)
     e[3, 4] = 1e300
@@ -110,6 +111,7 @@ def test_one_step_among_large_integers_is_seen(monkeypatch):
     assert '"mismatches":1,"max_abs_error":1' in by_kernel
 
 
+@pytest.mark.heavy
 def test_float16_on_a_processor_with_no_instruction_for_it(monkeypatch):
     monkeypatch.delitem(kernel._READERS, "float16", raising=False)
     e = any_bits("float16", 0)
@@ -117,6 +119,7 @@ def test_float16_on_a_processor_with_no_instruction_for_it(monkeypatch):
     assert by_kernel == plain
 
 
+@pytest.mark.heavy
 def test_a_difference_that_overflows_is_left_to_numpy(monkeypatch):
     e = np.full(SHAPE, 1e308)
     by_kernel, plain = by_both_paths(monkeypatch, -e, e, {"mode": "tolerance", "rtol": 1.9})

@@ -115,6 +115,7 @@ def test_rouge(seed):
     assert value("rouge", ["हिन्दी भाषा", "привет"], ["हिन्दी लिपि", "Привет!"]) == 0.75
 
 
+@pytest.mark.heavy
 @SEEDS
 def test_answers(seed):
     random = np.random.default_rng(seed)
