@@ -56,6 +56,7 @@ def test_each_fault_costs_one_case(project, ssh, board):
     assert_nothing_is_left(project, board)
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize("number", [signal.SIGINT, pytest.param(signal.SIGKILL, marks=pytest.mark.heavy)])
 def test_a_stopped_run_leaves_no_process(project, ssh, board, number):
     with project.running([echoing("hangs", environment=far_end(project, ssh))]) as process:

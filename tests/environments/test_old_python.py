@@ -23,6 +23,7 @@ MODULES = [
 ]
 
 
+@pytest.mark.heavy
 def test_it_imports_with_numpy_alone_and_needs_no_file_that_isnt_listed(project):
     code = f"""
         import importlib, sys

@@ -28,6 +28,7 @@ def built(name, **args):
     return {"name": name, "model": {"build": "code.py:copy", "args": args}, "inputs": SAMPLE, "compare": "range"}
 
 
+@pytest.mark.heavy
 def test_builds_nest_are_cached_and_do_not_count_against_the_timeout(project):
     save_chain(project / "m.onnx")
     project.write("code.py", RECIPE)
@@ -41,6 +42,7 @@ def test_builds_nest_are_cached_and_do_not_count_against_the_timeout(project):
     assert (project / "calls").read_text().count("slow") == 2
 
 
+@pytest.mark.heavy
 def test_a_killed_build_leaves_no_half_model(project):
     save_chain(project / "m.onnx")
     project.write("code.py", RECIPE)

@@ -76,6 +76,7 @@ def test_cases_are_tests(project, capsys):
     assert capsys.readouterr().out.startswith("suite.yaml::differs\n\n")
 
 
+@pytest.mark.heavy
 def test_several_suites_wherever_they_lie(project):
     project.write("outside.yaml", {"vars": {"y": 5}, "cases": [passing("outside", actual={"y": [3, "${y}"]})]})
     project.write("root/build/suite.yaml", [passing("unvisited"), passing("untyped", compare="exact", unchecked="z")])
@@ -139,6 +140,7 @@ def test_arguments_narrow_down_the_ini_key(project):
     assert set(ends) == {"test_mine"} and "has no effect" in done.stdout
 
 
+@pytest.mark.heavy
 def test_an_interrupted_case_leaves_no_answer_for_the_next(project):
     project.write(
         "code.py", "import os, signal, time\ndef f(x):\n os.kill(int(os.environ['PID']), 10); time.sleep(1); return x"

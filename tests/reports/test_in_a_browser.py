@@ -136,6 +136,7 @@ def test_a_link_to_a_case_that_is_gone_says_so(browser, run):
     assert page.get_by_role("alert").inner_text() == "This run has no case called <b>gone"
 
 
+@pytest.mark.heavy
 def test_a_view_survives_reloading_sharing_and_going_back(browser, run, page):
     def view(page):
         opened = page.locator("details.case[open]:visible > summary > b").all_inner_texts()
@@ -172,6 +173,7 @@ def test_opening_a_failures_card_makes_its_link(page):
     expect(page.locator("details[id='case=filler-7']")).not_to_have_attribute("open", "")
 
 
+@pytest.mark.heavy
 def test_each_file_has_a_link_that_needs_no_folder_listing(browser, run):
     with hosted(run.folder) as address:
         for case_id, name, start in (("noisy", "y_error_report.csv", b"Index"), ("known", "log.txt", b"the last")):

@@ -129,6 +129,7 @@ def test_a_devices_tasks_stay_on_its_worker_and_the_nannys_settings_stay_out(pro
         assert not cluster.scheduler.get_events("worker-fail-hard")
 
 
+@pytest.mark.heavy
 def test_a_local_cluster_listens_on_loopback_only(project):
     project.write("code.py", """
         import psutil

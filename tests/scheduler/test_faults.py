@@ -139,6 +139,7 @@ def test_a_stopped_run_is_never_green_and_keeps_what_it_did(project, number):
     assert (recovered.code, list(recovered.ends.values())) == (3, ["passed", "not_run", "not_run"])
 
 
+@pytest.mark.heavy
 def test_a_full_disk_is_a_clear_error(project):
     require_mounts()
     project.write("suite.yaml", [failing(f"c{i}") for i in range(300)])

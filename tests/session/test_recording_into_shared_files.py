@@ -53,6 +53,7 @@ def test_cases_that_share_a_file_are_recorded_though_one_fails(project):
     assert (project / "list.json").read_text() == "[1, 2]"
 
 
+@pytest.mark.heavy
 def test_an_interrupted_recording_keeps_the_cases_that_had_finished(project):
     project.write("code.py", MODELS)
     np.savez(project / "all.npz", old=[7])

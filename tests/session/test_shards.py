@@ -1,9 +1,12 @@
 import subprocess
 
+import pytest
+
 from models import SAMPLE, nudge, save_chain
 from project import echoing
 
 
+@pytest.mark.heavy
 def test_shards_of_other_commits_suites_or_models_do_not_merge(project):
     def commit():
         script = "git init -q && git -c user.name=test -c user.email=test@localhost commit -q --allow-empty -m test"

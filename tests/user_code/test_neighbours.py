@@ -63,6 +63,7 @@ def test_no_doubt_arises_where_no_wrong_copy_is_used(project, env):
     assert run.code == 0, run.stderr
 
 
+@pytest.mark.heavy
 def test_an_installed_library_gets_the_checkout_and_so_does_a_pickle(project, env):
     project.write("site/wrapper.py", IMPORTS["late"].format("mine"))
     project.write("mine.py", "FACTOR = 3")

@@ -102,6 +102,7 @@ def test_paths_agree_on_steps_from_a_wider_reference(monkeypatch):
     assert by_kernel == plain
 
 
+@pytest.mark.heavy
 def test_one_step_among_large_integers_is_seen(monkeypatch):
     e = np.full(SHAPE, 2**62 + 1)
     a = e.copy()

@@ -366,6 +366,7 @@ def test_calibrate_proposes_gates_and_blesses_no_real_loss(project):
     assert project.run(pasted).ends == {"close": "passed", "far": "failed", "bound": "passed", "rounding": "passed"}
 
 
+@pytest.mark.heavy
 def test_a_plugin_wins_over_any_built_in_but_not_over_another_plugin(project):
     project.write(
         "site/theirs.py",
