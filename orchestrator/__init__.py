@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from orchestrator.history.store.tables import load_history
     from orchestrator.plugins import Options
     from orchestrator.runtimes.base import Request, Runtime
-    from orchestrator.runtimes.decoding.decoder import Decoder
+    from orchestrator.runtimes.decoder import Decoder
 
 __all__ = [
     "Batch",
@@ -41,7 +41,7 @@ _HOMES = {
     "load_history": "history.store.tables",
     **dict.fromkeys(("Batch", "Comparator", "Verdict"), "checks.base"),
     **dict.fromkeys(("Request", "Runtime"), "runtimes.base"),
-    "Decoder": "runtimes.decoding.decoder",
+    "Decoder": "runtimes.decoder",
     "Metric": "checks.metrics.custom",
     "Options": "plugins",
     "UsageError": "common.errors",

@@ -102,3 +102,12 @@ def test_the_reference_is_complete():
     for page, names in wanted.items():
         text = (ROOT / f"docs/reference/{page}.md").read_text()
         assert not [name for name in names if not re.search(rf"`{name}\b", text)], page
+
+
+def test_the_architecture_names_only_files_and_classes_that_exist():
+    package, page = ROOT / "orchestrator", (ROOT / "docs/architecture.md").read_text()
+    source = "".join(file.read_text() for file in package.rglob("*.py"))
+    paths = re.findall(r"`((?:\w+/)+(?:\w+\.py)?)`", page)
+    assert paths
+    assert [path for path in paths if not ((package / path).exists() or (ROOT / path).exists())] == []
+    assert [name for name in re.findall(r"`([A-Z][a-z]\w+)`", page) if not re.search(rf"class {name}\b", source)] == []

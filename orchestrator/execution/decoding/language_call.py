@@ -14,7 +14,7 @@ from orchestrator.common.errors import CaseError, DataError, describe
 from orchestrator.execution.answering.one_call import OneCall
 from orchestrator.execution.batches.side_batch import SideBatch
 from orchestrator.execution.sides.side import Side
-from orchestrator.runtimes.decoding.decoder import LOGITS, Limits
+from orchestrator.runtimes.decoder import LOGITS, Limits
 from orchestrator.tensors.plain.token_inputs import IDS, POSITIONS
 
 

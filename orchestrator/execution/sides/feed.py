@@ -14,7 +14,7 @@ from orchestrator.datasets.batches import Picture, count_rows
 from orchestrator.execution.batches.side_batch import SideBatch, has_rows
 from orchestrator.plan.plans import SidePlan
 from orchestrator.plan.side_keys import FeedSpec
-from orchestrator.runtimes.decoding.decoder import CachePorts
+from orchestrator.runtimes.decoder import CachePorts
 from orchestrator.tensors.plain.signature import Signature, TensorInfo, copy_value, find_info, undo_transpose
 from orchestrator.tensors.plain.token_inputs import CACHE_POSITIONS, IDS, MASK, POSITIONS, TYPES
 

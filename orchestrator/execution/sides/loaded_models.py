@@ -25,7 +25,7 @@ from orchestrator.plan.mistakes import explain_in_one_line
 from orchestrator.plan.plans import SidePlan, require_possible_device, require_possible_elsewhere
 from orchestrator.records.results import SideRecord
 from orchestrator.runtimes.base import Request, Runtime
-from orchestrator.runtimes.decoding.decoder import Limits
+from orchestrator.runtimes.decoder import Limits
 from orchestrator.runtimes.registry import RUNTIMES, choose_default_runtime
 from orchestrator.specs.models import (
     BuildSpec,

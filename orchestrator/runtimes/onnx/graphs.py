@@ -8,7 +8,7 @@ from typing import Any
 
 from orchestrator.common import dtypes
 from orchestrator.common.worker_calls import runs_in_worker
-from orchestrator.runtimes.decoding.decoder import Limits
+from orchestrator.runtimes.decoder import Limits
 from orchestrator.runtimes.onnx import float16, lookup_tables
 from orchestrator.system.cache import fill_once, get_cache_folder
 from orchestrator.system.fingerprint import hash_facts, hash_file

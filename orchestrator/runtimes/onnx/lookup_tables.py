@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from orchestrator.common.worker_calls import runs_in_worker
-from orchestrator.runtimes.decoding.decoder import Limits
+from orchestrator.runtimes.decoder import Limits
 
 CONFIG = "config.json"
 _POSITIONS = "position_ids"

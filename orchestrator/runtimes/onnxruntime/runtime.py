@@ -25,7 +25,7 @@ from orchestrator.runtimes.base import (
     require_kind_among,
     split_device,
 )
-from orchestrator.runtimes.decoding.decoder import Limits
+from orchestrator.runtimes.decoder import Limits
 from orchestrator.runtimes.onnx import float16, graphs, lookup_tables
 from orchestrator.runtimes.onnxruntime import ort_values, providers
 from orchestrator.runtimes.onnxruntime.providers import CPU, CUDA, TENSORRT, abbreviate

@@ -13,7 +13,7 @@ from orchestrator.common.dtypes import Array, DType, Values
 from orchestrator.common.errors import CaseError
 from orchestrator.common.notices import Code, Notice
 from orchestrator.runtimes.base import ProfiledLayer, Request, Runtime, defer_options, locate_library, split_device
-from orchestrator.runtimes.decoding.decoder import CachePorts, Decoder, GraphDecoder, Limits
+from orchestrator.runtimes.decoder import CachePorts, Decoder, GraphDecoder, Limits
 from orchestrator.runtimes.onnx import graphs, lookup_tables
 from orchestrator.runtimes.openvino import compression
 from orchestrator.system.telemetry import block_openvino_telemetry

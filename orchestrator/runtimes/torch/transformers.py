@@ -11,7 +11,7 @@ from orchestrator.common.dtypes import Array, Values
 from orchestrator.common.errors import CaseError, UnavailableError, UsageError
 from orchestrator.common.wording import listing
 from orchestrator.runtimes.base import defer_options
-from orchestrator.runtimes.decoding.decoder import NO_ENCODER_DECODERS, Decoder, Limits, describe_token_inputs
+from orchestrator.runtimes.decoder import NO_ENCODER_DECODERS, Decoder, Limits, describe_token_inputs
 from orchestrator.runtimes.onnx.lookup_tables import CONFIG
 from orchestrator.runtimes.torch.module_runtime import TorchModule
 
