@@ -13,7 +13,7 @@ from orchestrator.execution.checking import modes, unread_files
 from orchestrator.execution.decoding.choice import choose_answerer, choose_roles
 from orchestrator.execution.intake import Intake
 from orchestrator.execution.job import Job, Role
-from orchestrator.execution.outputs.padded_outputs import PaddingFinder, ShortAnswer
+from orchestrator.execution.outputs.padded_outputs import ExtraAnswer, PaddingFinder
 from orchestrator.execution.outputs.pairing import Pairing, pair, warn_of_same_file
 from orchestrator.execution.outputs.passages import TokenPassages
 from orchestrator.execution.sides.side import Side
@@ -38,10 +38,10 @@ class CaseRun:
         self._answerers = [each for each in (self.model, self.reference) if each]
         self.intake = Intake(job, model, reference)
         self._unread: Mapping[str, list[Path]] = {}  # Reading passed these files over, in folders of outputs.
-        leaves_padding_out = self.intake.regroups or (self.plan.dataset and self.plan.dataset.leaves_padding_out)
+        self._leaves_padding_out = self.intake.regroups or (self.plan.dataset and self.plan.dataset.leaves_padding_out)
         # Outputs that have roles lie along the answer, and not along the inputs.
-        has_padding = leaves_padding_out and not self.roles.views
-        self._padding = PaddingFinder(self.plan, self._answer_shorter) if has_padding else None
+        may_need_padding = (self._leaves_padding_out or self.plan.masks) and not self.roles.views
+        self._padding = PaddingFinder(self.plan, self._ask_for_another_length) if may_need_padding else None
 
     def _open(self, plan: SidePlan | None, role: Role) -> Side | None:
         if plan is None:
@@ -116,17 +116,21 @@ class CaseRun:
         pairing.roles = self.roles
         if answers.passages:
             pairing.follow_steps(answers.passages, answers.by_step)
-        elif self._padding:
-            pairing.unpadded.update(self._padding.find_unpadded(pairing))
+        elif self._padding and (self._leaves_padding_out or batch.for_model.mask_name in self.plan.masks):
+            pairing.known_padding = self._padding.find_unpadded(pairing)
+            pairing.unpadded.update(pairing.known_padding if self._leaves_padding_out else {})
             if self.plan.dataset and self.plan.dataset.is_running_text:
                 pairing.passages = TokenPassages.of_windows(batch.for_model)
         return pairing
 
-    def _answer_shorter(self, batch: CaseBatch) -> ShortAnswer | None:
-        short = self.model.answer_shorter(batch.for_model) if self.model else None
-        if short is None and self.reference:
-            return self.reference.answer_shorter(self.intake.prepare_undivided(batch))
-        return short
+    def _ask_for_another_length(self, batch: CaseBatch) -> ExtraAnswer | None:
+        """Ask both sides, so that two with random numbers of one seed stay in step."""
+        own = self.model.answer_another_length(batch.for_model) if self.model else None
+        theirs = self.reference.answer_another_length(self.intake.prepare_undivided(batch)) if self.reference else None
+        if self._leaves_padding_out and not (own or theirs):
+            text = "no side takes texts of another length, so padding is compared in all but the task's own scores"
+            self.job.findings.notice(note(f"{text}; a check's `mask` leaves it out"))
+        return own or theirs
 
 
 def _note_same_version(model: Side, reference: Side) -> Iterator[Notice]:

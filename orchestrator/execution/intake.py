@@ -101,9 +101,9 @@ class Intake:
         return batch
 
     def _read_mask(self, batch: SideBatch) -> SideBatch:
-        """The mask is `attention_mask`, or what `feed` gives that input. Under `reference.batch`, any that shows."""
+        """The mask is `attention_mask`, or what `feed` gives that input. Failing those, it must show."""
         name = next(filter(batch.inputs.__contains__, self._mask_names), None)
-        if name is None and self.regroups:
+        if name is None and (self.regroups or batch.form.padding):
             name = token_mask.find_unnamed_mask(batch.inputs)
         return batch if name is None else batch._replace(mask_name=name).replace_inputs(batch.inputs)
 
@@ -113,21 +113,26 @@ class Intake:
         return regrouping.regroup(starts, self._reference.plan.batch, self._prepare_group)
 
     def _watch_for_effect(self, batches: Iterable[CaseBatch]) -> Iterator[CaseBatch]:
-        differs, unread_mask = False, None
+        differs, has_padding, unread_mask = False, False, None
         for batch in batches:
             if not (differs or isinstance(batch.for_reference, SideBatch)):
                 ends = batch.for_reference[0].group, batch.for_reference[-1].group
                 differs = any(_get_size(group) != _get_size(batch.for_model) for group in ends)
-            if unread_mask is None and (start := self._get_start(batch)).real is None:
+            start = self._get_start(batch)
+            has_padding |= start.real is not None and not start.real.all()
+            if start.real is None and batch.as_read.real is not None and not batch.as_read.real.all():
+                unread_mask = batch.as_read.mask_name
+            elif not unread_mask and (start.real is None or start.mask_name not in self._mask_names):
                 unread_mask = next(token_mask.list_likely_masks(start.inputs), None)
             yield batch
         if not differs and self._reference and self._reference.plan.batch:
             text = "its batches are the same as the model's; change the dataset's `batch`"
             self._job.findings.notice(Notice(f"`reference.batch` has no effect: {text}", Code.UNUSED_KEY))
-        elif unread_mask:
+        elif unread_mask and not has_padding:
             text = (
                 f"`reference.batch` doesn't test the padding that {unread_mask!r} seems to mark; "
-                f"add an {MASK!r} of 1 and 0 to the data, as [samples, tokens], which no side need take"
+                f"give the data an {MASK!r} of 1 and 0, as [samples, tokens], which no side need take; "
+                "if `preprocess` changes the layout, name that hook under `reference` too"
             )
             self._job.findings.notice(Notice(text, Code.UNUSED_KEY))
 

@@ -9,6 +9,7 @@ import json
 import os
 import re
 import sys
+import time
 import traceback
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -42,7 +43,10 @@ class RecipeWatch:
 
     def __init__(self) -> None:
         self._trace = FileTrace()
-        self._read: set[Path] = set()  # Each was opened or looked for since it was last written, if ever.
+        self._started = time.time_ns()
+        self._read: set[Path] = set()
+        self._looked_at: set[Path] = set()  # The build may go another way once one of these appears, goes or changes.
+        self._rewritten: set[Path] = set()  # These were read before they were written.
         self._written: set[Path] = set()
         self._named: set[Path] = set()  # Command lines name these, if they are files at all.
         self._listed: set[Path] = set()
@@ -50,7 +54,8 @@ class RecipeWatch:
         self._modules_before = set(sys.modules)
         self._variables = VariableWatch()
         sys.addaudithook(self._hear)
-        self._hear_of_absent_files()
+        for name in ("stat", "lstat", "readlink", "access"):
+            self._listen_to(name)
 
     def _hear(self, event: str, details: tuple[Any, ...]) -> None:
         if event == "open" and not isinstance(details[0], int):
@@ -66,27 +71,25 @@ class RecipeWatch:
         elif event == "os.system":
             self._note_command(details, folder=Path.cwd())
 
-    def _hear_of_absent_files(self) -> None:
-        """Note each file that is looked for in vain, since the build may go another way once it is there."""
-        python_stat = os.stat
+    def _listen_to(self, name: str) -> None:
+        """Note the paths that this function of `os` is asked about, since it raises no event."""
+        ask = getattr(os, name)
 
-        def stat(path: Any, **options: Any) -> os.stat_result:
-            try:
-                return python_stat(path, **options)
-            except FileNotFoundError:
-                self._read.add(_make_absolute(path))
-                raise
+        def note_and_ask(path: Any, *args: Any, **options: Any) -> Any:
+            if not isinstance(path, int) and options.get("dir_fd") is None:
+                self._looked_at.add(_make_absolute(path))
+            return ask(path, *args, **options)
 
         for able in (os.supports_dir_fd, os.supports_fd, os.supports_follow_symlinks):
-            able.add(stat)
-        os.stat = stat
+            able.update([note_and_ask] if ask in able else [])
+        setattr(os, name, note_and_ask)
 
     def _note_opening(self, file: Path, flags: int) -> None:
-        if flags & (os.O_WRONLY | os.O_TRUNC | os.O_EXCL):
-            self._written.add(file)
-            self._read.discard(file)
-        else:
+        if not flags & (os.O_WRONLY | os.O_TRUNC | os.O_EXCL):
             self._read.add(file)
+        elif file not in self._written:
+            self._written.add(file)
+            self._rewritten.update({file} & self._read)
 
     def _note_command(self, argv: Iterable[Any], folder: Path) -> None:
         for argument in map(os.fsdecode, argv):
@@ -105,10 +108,11 @@ class RecipeWatch:
 
     def conclude(self, near: set[Path]) -> tuple[Fingerprint, VariablesRead]:
         """Return what the build depends on. `near` holds the folders of the recipe and of the suite's files for it."""
-        opened, listed = set(self._read), set(self._listed)  # What follows reads and lists too.
+        # These are copies, since what follows reads and lists too.
+        opened, listed, looked_at = set(self._read), set(self._listed), self._looked_at - self._written
         modules = {name: sys.modules[name] for name in sys.modules.keys() - self._modules_before}
         named = self._named.union(_find_checkpoints_named_in(IMPORTER.loaded.files)) - self._written
-        read = {*map(_find_source, opened), *filter(os.path.isfile, named)}
+        read = {*map(_find_source, opened | looked_at), *filter(os.path.isfile, named)}
         files = {file for file in read if self._is_an_input(file, near) and not os.path.isdir(file)}  # noqa: PTH112
         sources = [get_attribute(module, "__file__") or "" for module in modules.values()]
         values = map(_make_absolute, self._variables.list_values())
@@ -117,8 +121,20 @@ class RecipeWatch:
         providers = metadata.packages_distributions()
         tops = {*modules, *(match[1] for file in opened if (match := _LIBRARY.search(str(file))))}
         libraries = {library for name in tops for library in providers.get(name, ())}
-        fingerprint = Fingerprint.take(sorted(files), libraries, folders) | IMPORTER.loaded
+        entries = [x for x in looked_at if self._is_an_input(x, near) and x.is_symlink()]
+        entries += [x for x in looked_at if _is_users(x) and not near.isdisjoint(x.parents) and x.is_dir()]
+        fingerprint = Fingerprint.take(sorted(files), libraries, folders, entries) | IMPORTER.loaded
+        # The digests are taken only now, so they say nothing of a file that something else has changed since.
+        arrivals = {file for folder in folders if self._is_new(folder) for file in folder.glob("[!.]*")}
+        changed = [file for file in (files | arrivals) - self._written if file.is_file() and self._is_new(file)]
+        fingerprint |= Fingerprint(dict.fromkeys(map(str, changed), f"changed after {self._started}"))
         return fingerprint, self._variables.conclude(list(filter(os.path.isfile, fingerprint.files)))
+
+    def _is_new(self, path: Path) -> bool:
+        """Tell whether it has changed since the build began. A new hard link to a file is no change."""
+        status = path.stat()
+        changed = status.st_mtime_ns if path.is_file() and status.st_nlink > 1 else status.st_ctime_ns
+        return max(changed, path.lstat().st_ctime_ns if path.is_symlink() else 0) >= self._started
 
     def _is_an_input(self, path: Path, near: set[Path]) -> bool:
         """Tell inputs from what also lies further away: the system's files, hidden caches and scratch files."""
@@ -126,7 +142,7 @@ class RecipeWatch:
             return False
         if any(map(path.is_relative_to, near)):
             return True
-        if path in self._written or not os.path.isdir(path.parent):  # noqa: PTH112
+        if (path in self._written and path not in self._rewritten) or not os.path.isdir(path.parent):  # noqa: PTH112
             return False
         if path.suffix in (*_CHECKPOINTS, ".npy", ".npz") and "snapshots" not in path.parts:  # The hub's never change.
             return True

@@ -32,7 +32,8 @@ class Recorded:
 def record_cases(cases: list[PlannedCase], pool: WorkerPool, *, force: bool) -> Recorded:
     recorder = _Recorder([case for case in cases if case.plan.sides], pool, force=force)
     try:
-        recorder.record_each_place()
+        recorder.record_each_place(recorder.cases)
+        recorder.retry_failed_readers()
         recorder.record_readers_again()
         return recorder.done
     finally:  # A worker that is stopped or crashes can't clean up after itself.
@@ -42,7 +43,7 @@ def record_cases(cases: list[PlannedCase], pool: WorkerPool, *, force: bool) -> 
 
 class _Recorder:
     def __init__(self, cases: list[PlannedCase], pool: WorkerPool, *, force: bool) -> None:
-        self._cases, self._pool, self.done = cases, pool, Recorded()
+        self.cases, self._pool, self.done = cases, pool, Recorded()
         self.goldens = {case.id: list_goldens(case.plan) for case in cases}
         self._places: dict[str, set[Place]] = {}  # A case → what it is to record.
         self._writers: dict[Place, str] = {}  # A place → the case that has recorded it.
@@ -53,9 +54,8 @@ class _Recorder:
             self.done.kept |= {golden.file for golden in goldens} - {file for file, _ in self._places[case_id]}
         self._reads = GoldenReads(cases, {file for places in self._places.values() for file, _ in places})
 
-    def record_each_place(self) -> None:
+    def record_each_place(self, waiting: list[PlannedCase]) -> None:
         """Record each place by the first case that works. Those that share it, as a matrix's do, compare with that."""
-        waiting = self._cases
         while waiting:
             claimed, turn, later = set[Place](), list[PlannedCase](), list[PlannedCase]()
             for case in waiting:
@@ -65,6 +65,18 @@ class _Recorder:
                 claimed |= places
             self._take_turn(turn)
             waiting = later
+
+    def retry_failed_readers(self) -> None:
+        """Try again each case that may have failed on a golden which another has written since."""
+        known: dict[Place, str] = {}
+        while fresh := {place: writer for place, writer in self._writers.items() if place not in known}:
+            known |= fresh
+            failed = [x for x in self.cases if x.id in self.done.errors and self._places[x.id].difference(known)]
+            if readers := self._reads.find_readers(failed, fresh, even_unopened=True):
+                for case in readers:
+                    del self.done.errors[case.id]
+                self._pool.renew_workers()
+                self.record_each_place(readers)
 
     def record_readers_again(self) -> None:
         """Record again each case that may have read an entry before another replaced it, until nothing changes."""
@@ -83,7 +95,7 @@ class _Recorder:
 
     def _list_writers(self) -> list[PlannedCase]:
         writers = set(self._writers.values()) - self.done.errors.keys()
-        return [case for case in self._cases if case.id in writers]
+        return [case for case in self.cases if case.id in writers]
 
     def _take_turn(self, turn: list[PlannedCase]) -> None:
         """Run cases that record different places. Each writes its own part of a file that is added to afterwards."""

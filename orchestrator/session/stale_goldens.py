@@ -36,12 +36,14 @@ class GoldenReads:
             self._opened.update(goldens[file] for file in watch.take_opened())
             self._unwatched.update(goldens[file] for file in watch.unwatched)
 
-    def find_readers(self, cases: list[PlannedCase], changed: dict[Place, str]) -> list[PlannedCase]:
+    def find_readers(
+        self, cases: list[PlannedCase], changed: dict[Place, str], *, even_unopened: bool = False
+    ) -> list[PlannedCase]:
         """Find the cases that may have read what another has changed. `changed` has each place's writer."""
         may_be_read = self._opened | self._unwatched
         writers: dict[Place, set[str]] = {}
         for (file, key), writer in changed.items():
-            real = Path(file).resolve() if file in may_be_read else None
+            real = Path(file).resolve() if even_unopened or file in may_be_read else None
             for place in [(str(real), key), *((str(each), None) for each in (real, *real.parents))] if real else ():
                 writers.setdefault(place, set()).add(writer)
 

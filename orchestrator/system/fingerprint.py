@@ -18,29 +18,34 @@ class Fingerprint:
     files: dict[str, str] = field(default_factory=dict)  # A file's or a folder's path → the digest of its content.
     libraries: dict[str, str] = field(default_factory=dict)  # A distribution's name → its version.
     listings: dict[str, str] = field(default_factory=dict)  # A folder's path → the digest of the names in it.
+    entries: dict[str, str] = field(default_factory=dict)  # A path → where it links to, or whether it is a folder.
 
     @classmethod
     def take(
-        cls, paths: Iterable[Path | str], libraries: Iterable[str] = (), listings: Iterable[Path] = ()
+        cls,
+        paths: Iterable[Path | str],
+        libraries: Iterable[str] = (),
+        listings: Iterable[Path] = (),
+        entries: Iterable[Path] = (),
     ) -> "Fingerprint":
         return cls(
             {str(path): hash_contents(path) for path in paths},
             {name: _find_version(name) for name in libraries},
             {str(folder): _hash_listing(folder) for folder in listings},
+            {str(path): _describe_entry(path) for path in entries},
         )
 
     def __or__(self, other: "Fingerprint") -> "Fingerprint":
-        return Fingerprint(self.files | other.files, self.libraries | other.libraries, self.listings | other.listings)
+        return Fingerprint(*(own | theirs for own, theirs in zip(vars(self).values(), vars(other).values())))
 
     def is_current(self) -> bool:
         """Tell whether all is as it was. That is cheap, since a file is read again only once it has been touched."""
         for path, digest in self.files.items():
             if hash_contents(path) != digest:
                 return False
-        for folder, digest in self.listings.items():
-            if _hash_listing(Path(folder)) != digest:
-                return False
-        return not self.libraries or self.libraries == {name: _find_version(name) for name in self.libraries}
+        if not (self.libraries or self.listings or self.entries):
+            return True
+        return self == self.take(self.files, self.libraries, map(Path, self.listings), map(Path, self.entries))
 
     def relative_to(self, folder: Path) -> "Fingerprint":
         """Make the paths relative, so that the fingerprint holds for a copy of `folder` in another place."""
@@ -51,8 +56,9 @@ class Fingerprint:
         return self._move_paths(lambda path: os.path.normpath(folder / path))
 
     def _move_paths(self, move: Callable[[str], str]) -> "Fingerprint":
-        files = {move(path): digest for path, digest in self.files.items()}
-        return Fingerprint(files, self.libraries, {move(path): digest for path, digest in self.listings.items()})
+        by_path = self.files, self.listings, self.entries
+        files, listings, entries = ({move(path): fact for path, fact in each.items()} for each in by_path)
+        return Fingerprint(files, self.libraries, listings, entries)
 
 
 def hash_facts(facts: Any) -> str:
@@ -73,6 +79,10 @@ def hash_contents(path: Path | str) -> str:
 
 def _hash_listing(folder: Path) -> str:
     return hash_facts(sorted(path.name for path in folder.glob("*") if not _is_hidden(path.name)))
+
+
+def _describe_entry(path: Path) -> str:
+    return str(path.readlink() if path.is_symlink() else path.is_dir())
 
 
 def _is_hidden(name: str) -> bool:

@@ -143,3 +143,46 @@ def test_a_build_that_cannot_be_watched_serves_one_run_unless_it_lists_its_files
     assert (recipe.count_calls(), bool(recipe.notices)) == ((1, False) if lists_files else (2, True))
     weights.write_text("2")
     assert recipe.build("third") == "2"
+
+
+def point_link(project, number):
+    project.write(f"recipes/{number}/weights", str(number))
+    (project / "recipes/latest").unlink(missing_ok=True)
+    (project / "recipes/latest").symlink_to(str(number))
+
+
+def move_flag(project, number):
+    project.write("recipes/flag", "") if number == 1 else (project / "recipes/flag").unlink()
+
+
+def overwrite_oldest(project, number):
+    project.write("recipes/steps/a", str(number))
+    if number == 1:
+        project.write("recipes/steps/b", "1")
+    os.utime(project / "recipes/steps/a", (0, 0) if number == 1 else (2**32, 2**32))
+
+
+@pytest.mark.parametrize(
+    ("change", "code"),
+    [
+        (point_link, "(pathlib.Path('latest').resolve() / 'weights').read_text()"),
+        heavy(move_flag, "1 if os.path.lexists('flag') else 2"),
+        heavy(overwrite_oldest, "max(pathlib.Path('steps').iterdir(), key=os.path.getmtime).read_text()"),
+        heavy(
+            lambda project, number: project.write("recipes/config", str(number)),
+            "[text := open('config').read(), pathlib.Path('config').write_text(text)][0]",
+        ),
+    ],
+)
+def test_a_build_follows_what_it_only_looked_at_or_wrote_back(project, change, code):
+    Recipe(project, code).require_to_follow(lambda number: change(project, number))
+
+
+def test_a_file_that_is_replaced_during_a_build_is_not_taken_for_its_source(project):
+    project.write("recipes/weights", "1")
+    recipe = Recipe(project, "[open('weights').read(), open('../gate').read()][0]")
+    os.mkfifo(project / "gate")
+    with subprocess.Popen(["sh", "-c", "exec 3> gate; echo 2 > recipes/weights"], cwd=project.root):
+        assert recipe.build() == "1"
+    with subprocess.Popen(["timeout", "60", "sh", "-c", ": > gate"], cwd=project.root):
+        assert recipe.build() == "2"

@@ -78,3 +78,10 @@ def test_cases_that_read_no_golden_run_once(project, file):
     write_stale(project, file, "ab")
     project.write("suite.yaml", [recording(file, key) for key in "ab"])
     assert (project.cli("record", "suite.yaml", "--force").code, (project / "calls").read_text()) == (0, "..")
+
+
+def test_a_case_that_failed_for_want_of_anothers_golden_is_tried_again(project):
+    project.write("code.py", MODELS)
+    project.write("suite.yaml", [recording("{}.npy", "b", "adds_one", reads="a"), recording("{}.npy", "a")])
+    assert project.cli("record", "suite.yaml").code == 0
+    assert read_back(project, "{}.npy", "b") == 11

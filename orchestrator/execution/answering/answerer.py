@@ -8,7 +8,7 @@ from orchestrator.common.dtypes import Values
 from orchestrator.common.notices import Notice
 from orchestrator.execution.batches.side_batch import CaseBatch, SideBatch
 from orchestrator.execution.on_host.timing import Call
-from orchestrator.execution.outputs.padded_outputs import ShortAnswer
+from orchestrator.execution.outputs.padded_outputs import ExtraAnswer
 from orchestrator.execution.outputs.passages import TokenPassages
 from orchestrator.execution.sides.side import Side
 from orchestrator.plan.plans import SidePlan
@@ -72,8 +72,8 @@ class Answerer(ABC):
     @abstractmethod
     def build_timer(self) -> Timer: ...
 
-    def answer_shorter(self, batch: SideBatch) -> ShortAnswer | None:
-        """Answer the batch's shortest text with no padding, if that can be done and leaves no trace."""
+    def answer_another_length(self, batch: SideBatch) -> ExtraAnswer | None:
+        """Answer one of the batch's texts at another length, if that can be done and leaves no trace."""
         return None
 
     def find_doubts(self) -> Iterator[Notice]:

@@ -19,7 +19,7 @@ from orchestrator.execution.on_host import timing
 from orchestrator.execution.on_host.timing import Call
 from orchestrator.execution.outputs.axes import Filler
 from orchestrator.execution.outputs.gathering import gather
-from orchestrator.execution.outputs.padded_outputs import ShortAnswer
+from orchestrator.execution.outputs.padded_outputs import ExtraAnswer
 from orchestrator.execution.outputs.pairing import UNJUDGED
 from orchestrator.execution.sides.side import Side
 from orchestrator.records.findings import NanSighting
@@ -28,13 +28,13 @@ from orchestrator.tensors.plain.signature import UNKNOWN, TensorInfo
 from orchestrator.tensors.sources import Source
 
 T = TypeVar("T")
+_ENOUGH_TOKENS = 32  # An extra call on so few costs little.
 
 
 class OneCall(Answerer):
     def __init__(self, side: Side) -> None:
         super().__init__(side)
         self._last_group: tuple[SideBatch, Any] | None = None
-        self._can_answer_shorter = True
 
     def reset(self) -> None:
         super().reset()
@@ -54,20 +54,19 @@ class OneCall(Answerer):
     def build_timer(self) -> Timer:
         return CallTimer(self)
 
-    def answer_shorter(self, batch: SideBatch) -> ShortAnswer | None:
-        side, real = self.side, batch.real
-        if real is None or side.carries_state or side.feed.fixed_length or not self._can_answer_shorter:
+    def answer_another_length(self, batch: SideBatch) -> ExtraAnswer | None:
+        side = self.side
+        if batch.real is None or side.carries_state or side.feed.fixed_length:
             return None
-        shortest = min(regrouping.split_rows(batch), key=lambda row: row.tokens.stop - row.tokens.start)
-        length = int(shortest.tokens.stop - shortest.tokens.start)
-        rows = 2 if length == 1 else 1  # Or the two axes couldn't be told apart.
-        if length == real.shape[1]:
-            return None
-        # A model may refuse another length without declaring so, which is no fault of its own.
-        with side.job.setting_findings_aside(), contextlib.suppress(Exception):
-            self._can_answer_shorter = False
-            outputs = self._answer_batch(regrouping.join_rows([shortest] * rows)._replace(may_be_filled=True))
-            return ShortAnswer(outputs, rows, length, side.is_reference)
+        text, usual = max(regrouping.split_rows(batch), key=lambda row: row.length), batch.real.shape[1]
+        short = min(text.length, usual - 1, _ENOUGH_TOKENS)
+        for row, length in ((text.shorten(short), short), (text, usual + 1)):
+            # Other counts could be mistaken for the length or for the usual batch, and one row may be squeezed away.
+            rows = side.feed.find_fixed_rows(batch.inputs) or min({2, 3, 4} - {length, batch.rows})
+            # A model may refuse a length without declaring so, which is no fault of its own.
+            with side.job.setting_findings_aside(), contextlib.suppress(Exception):
+                outputs = self._answer_batch(regrouping.join_rows([row] * rows, length))
+                return ExtraAnswer(outputs, rows, length, side.is_reference)
         return None
 
     def _feed(self, batch: SideBatch) -> Values:

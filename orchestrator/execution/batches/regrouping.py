@@ -10,7 +10,7 @@ from orchestrator.common.dtypes import Array, PerSample
 from orchestrator.common.errors import DataError
 from orchestrator.datasets.batches import Padding
 from orchestrator.execution.batches.side_batch import CaseBatch, GroupRow, SideBatch
-from orchestrator.execution.batches.token_mask import has_tokens
+from orchestrator.execution.batches.token_mask import find_token_axis, select_token_inputs
 from orchestrator.tensors.plain import uneven
 from orchestrator.tensors.plain.token_inputs import IDS
 
@@ -21,6 +21,13 @@ class Row(NamedTuple):
     batch: SideBatch
     at: int  # Its place in the batch.
     tokens: slice  # From its first real token to its last.
+
+    @property
+    def length(self) -> int:
+        return int(self.tokens.stop - self.tokens.start)
+
+    def shorten(self, length: int) -> "Row":
+        return self._replace(tokens=slice(self.tokens.start, self.tokens.start + length))
 
     def get_input(self, name: str) -> Any:
         value = self.batch.inputs[name]
@@ -42,14 +49,15 @@ def join_rows(rows: Sequence[Row], length: int | None = None) -> SideBatch:
     if len(masks) == len(rows):
         padding = _find_padding(rows)
 
-        def pad(parts: list[Array], value: Any) -> list[Array]:
-            texts = [part[:, row.tokens] for part, row in zip(parts, rows, strict=True)]
+        def pad(parts: list[Array], value: Any, axis: int = 1) -> list[Array]:
+            texts = [part.swapaxes(1, axis)[:, row.tokens] for part, row in zip(parts, rows, strict=True)]
             width = length or max(text.shape[1] for text in texts)
-            return [_pad(text, width, value, on_left=padding.on_left) for text in texts]
+            return [_pad(text, width, value, on_left=padding.on_left).swapaxes(1, axis) for text in texts]
 
         real = np.concatenate(pad(masks, False))
-        for name in (name for name in columns if has_tokens(first.inputs[name], first.real)):
-            columns[name] = pad(columns[name], padding.values.get(name, 0))
+        for name, parts in columns.items():
+            if axis := find_token_axis(first.inputs[name], first.real):
+                columns[name] = pad(parts, padding.values.get(name, 0), axis)
     known: dict[str, Any] = {field: _collect(rows, field) for field in ("names", "details", "photos")}
     return first._replace(
         inputs=first.inputs | {name: uneven.join_batches(parts) for name, parts in columns.items()},
@@ -91,7 +99,7 @@ def _find_padding(rows: Sequence[Row]) -> Padding:
     for batch, at, tokens in rows:
         if batch.real is not None and batch.real.size and (tokens.start or not batch.real[at, -1]):
             edge = 0 if tokens.start else -1
-            values = {name: x[at, edge] for name, x in batch.inputs.items() if has_tokens(x, batch.real)}
+            values = {name: x[at, edge] for name, x in select_token_inputs(batch.inputs, batch.real).items()}
             seen = Padding(values, on_left=bool(tokens.start))
             break
     mask, padding = first.inputs.get(first.mask_name), first.form.padding or seen

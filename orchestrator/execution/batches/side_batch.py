@@ -7,7 +7,7 @@ import numpy as np
 
 from orchestrator.common.dtypes import Array, Labels, PerSample, Values
 from orchestrator.datasets.batches import InputForm, Samples, count_rows
-from orchestrator.execution.batches.token_mask import has_tokens, read_token_mask
+from orchestrator.execution.batches.token_mask import read_token_mask, select_token_inputs, still_holds
 from orchestrator.tensors.plain.token_inputs import IDS, MASK
 from orchestrator.tensors.sources import Unread
 
@@ -46,8 +46,12 @@ class SideBatch(NamedTuple):
     def replace_inputs(self, inputs: Values) -> "SideBatch":
         """Read the padding from the new inputs. If they have no mask, the old one holds for as long as it fits."""
         real = read_token_mask(inputs[self.mask_name]) if self.mask_name in inputs else self.real
-        fits = real is not None and len(real) == count_rows(inputs)
-        fits = fits and any(has_tokens(value, real) for value in inputs.values())
+        if real is None or len(real) != count_rows(inputs):
+            fits = False
+        elif self.mask_name in inputs:
+            fits = bool(select_token_inputs(inputs, real, but=self.mask_name))
+        else:
+            fits = still_holds(real, self.inputs, inputs)
         return self._replace(inputs=inputs, real=real if fits else None)
 
     def take_rows(self, order: Array) -> "SideBatch":

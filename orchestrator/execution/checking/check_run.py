@@ -3,6 +3,8 @@
 import contextlib
 from typing import NamedTuple
 
+import numpy as np
+
 from orchestrator import user_code
 from orchestrator.checks.comparators.check import OutputCheck
 from orchestrator.checks.exclusions import Exclusions, MaskReader
@@ -91,10 +93,31 @@ class CheckRun:
         if self._mask and name in pairing.by_step:
             raise DataError("`mask` names an input of the prompt, which says nothing of the answer's steps")
         mask = pairing.read_mask(self._mask) if self._mask else None
+        unpadded, own = pairing.unpadded.get(name), pairing.batch.for_model
+        if self._mask and self._mask.name == own.mask_name and own.real is not None and not own.real.all():
+            self._require_tokens(pairing, name)
+            if isinstance(known := pairing.known_padding.get(name), np.ndarray):  # It lies along the right axes.
+                mask, unpadded = None, known
         ignore = check.list_ignored_labels(samples.unlabelled)
-        exclusions = Exclusions(pairing.unpadded.get(name), mask, self._setting.left_out.mask, ignore)
+        exclusions = Exclusions(unpadded, mask, self._setting.left_out.mask, ignore)
         size = samples.rows if self._plan.dataset else None
         return OutputContext(samples, size, exclusions, pairing.passages, as_typed=name in pairing.as_typed)
+
+    def _require_tokens(self, pairing: Pairing, name: str) -> None:
+        """Refuse the texts' mask on an output that may only be as wide as they are long."""
+        output = pairing.actual[name]
+        if isinstance(output, np.ndarray) and pairing.known_padding.get(name, output) is None and output.ndim > 1:
+            raise DataError(
+                "`mask` marks tokens, and no axis counts those; the check's `output` can leave this one out"
+            )
+        has_vectors = any(getattr(each, "ndim", 0) > 2 for each in pairing.actual.values())
+        if (
+            name not in pairing.known_padding
+            and self.spec.output is None
+            and getattr(output, "ndim", 0) == 2
+            and has_vectors
+        ):
+            raise DataError("`mask` marks tokens, and this output may be pooled; name those with tokens in `output`")
 
     def conclude(self) -> Conclusion:
         """The first call also lets go of the evidence."""

@@ -120,7 +120,7 @@ class Decoding(LanguageCall):
         """Give `postprocess` logits with one more step, and see which of its outputs follow."""
         rows, steps = views[LOGITS].shape[:2]
         shapes = {name: x.shape for name, x in outputs.items() if getattr(x, "shape", ())[:2] == (rows, steps)}
-        if shapes.keys() - {LOGITS}:
+        if self.side.plan.postprocess:
             with self._job.setting_findings_aside(), contextlib.suppress(Exception):
                 longer = self._postprocess(views | {LOGITS: views[LOGITS][:, [*range(steps), -1]]}, batch)
                 first = {name: Sighting(shape, rows, steps) for name, shape in shapes.items()}

@@ -1,7 +1,7 @@
-"""Finds the padding in the outputs of a case that leaves padding out."""
+"""Finds where the texts' padding lies in a batch's outputs."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from orchestrator.common.dtypes import Array, Values
 from orchestrator.execution.batches.side_batch import CaseBatch, has_rows
@@ -11,8 +11,8 @@ from orchestrator.execution.outputs.pairing import Pairing
 from orchestrator.plan.plans import Plan
 
 
-class ShortAnswer(NamedTuple):
-    """A side gave these outputs for a shorter text than its batch's."""
+class ExtraAnswer(NamedTuple):
+    """A side gave these outputs for texts of another length than its batch's."""
 
     outputs: Values
     rows: int
@@ -21,40 +21,44 @@ class ShortAnswer(NamedTuple):
 
 
 class PaddingFinder:
-    """It asks a side once for a shorter text, and sees which axes follow.
+    """It asks the sides once for texts of another length, and sees which axes follow.
 
-    If no side can be asked, only what the dataset's task lays down has its padding left out. The rest is judged whole.
+    If no side can answer, only what the dataset's task lays down is known to have padding.
     """
 
-    def __init__(self, plan: Plan, answer_shorter: Callable[[CaseBatch], ShortAnswer | None]) -> None:
-        self._plan, self._answer_shorter = plan, answer_shorter
-        self._short: ShortAnswer | None = None
+    def __init__(self, plan: Plan, ask: Callable[[CaseBatch], ExtraAnswer | None]) -> None:
+        self._plan, self._ask = plan, ask
+        self._extra: ExtraAnswer | None = None
+        self._has_asked = False
+        self._axes: dict[str, tuple[int, ...]] = {}  # These are the token axes that an output has shown.
 
-    def find_unpadded(self, pairing: Pairing) -> dict[str, Array]:
-        """Return where each output isn't padding, but for those that pairing has settled."""
-        real, found = pairing.batch.for_model.real, {}
+    def find_unpadded(self, pairing: Pairing) -> dict[str, Array | None]:
+        """Return where each output isn't padding, or None if it has none. Those that can't be told are left out."""
+        real, found = pairing.batch.for_model.real, dict(pairing.unpadded)
         if real is None or real.all():
-            return {}
+            return found
         rows, length = real.shape
-        shapes = {name: x.shape for name, x in pairing.actual.items() if has_rows(x, rows) and length in x.shape[1:]}
-        shapes = {name: shape for name, shape in shapes.items() if name not in pairing.unpadded}
-        if shapes and self._short is None:
-            self._short = self._answer_shorter(pairing.batch)
-        for name, shape in shapes.items():
-            names = pairing.get_names(name)
-            axes = find_token_axes([Sighting(shape, rows, length), *self._list_short_sightings(names)])
-            if axes is None:
-                axes = self._find_stated_axes(names, shape, length)
-            if axes:
+        for name, output in pairing.actual.items():
+            if name in found or not (has_rows(output, rows) and length in output.shape[1:]):
+                continue
+            if not self._has_asked:
+                self._extra, self._has_asked = self._ask(pairing.batch), True
+            names, sighting = pairing.get_names(name), Sighting(output.shape, rows, length)
+            if (axes := find_token_axes([sighting, *self._list_extra_sightings(names, sighting)])) is not None:
+                self._axes[name] = axes
+            if axes := self._axes.get(name, self._find_stated_axes(names, output.shape, length)):
                 found[name] = spread_over(real, axes)
+            elif name in self._axes:
+                found[name] = None
         return found
 
-    def _list_short_sightings(self, names: tuple[str, str]) -> list[Sighting]:
-        if (short := self._short) is None:
+    def _list_extra_sightings(self, names: tuple[str, str], usual: Sighting) -> list[Sighting]:
+        if (extra := self._extra) is None:
             return []
-        outputs, own_first = flatten(short.outputs, names), names if short.is_the_references else names[::-1]
-        value: Any = next((outputs[name] for name in own_first if name in outputs), None)
-        return [Sighting(value.shape, short.rows, short.length)] if has_rows(value, short.rows) else []
+        outputs, own_first = flatten(extra.outputs, names), names if extra.is_the_references else names[::-1]
+        shape = next((getattr(outputs[name], "shape", None) for name in own_first if name in outputs), None)
+        ignores_its_inputs = shape == usual.shape and extra.rows != usual.rows
+        return [Sighting(shape, extra.rows, extra.length)] if shape and not ignores_its_inputs else []
 
     def _find_stated_axes(self, names: tuple[str, str], shape: tuple[int, ...], length: int) -> tuple[int, ...]:
         stated = (getattr(check.options, "axis", None) for check in self._plan.find_checks(*names))

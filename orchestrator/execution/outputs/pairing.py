@@ -42,6 +42,7 @@ class Pairing:
     carried: set[str] = field(default_factory=set)  # Outputs that feed the `state`, beside others.
     has_their_state_unpaired: bool = False  # The reference gives out state that the model has no name for.
     unpadded: dict[str, Any] = field(default_factory=dict)  # As in `Exclusions`; None if an output has no padding.
+    known_padding: dict[str, Any] = field(default_factory=dict)  # It is as `unpadded`, whether left out or not.
     dtype_advice: str | None = None
     roles: Roles = NO_ROLES
     passages: Passages | None = None
@@ -54,7 +55,8 @@ class Pairing:
     def follow_steps(self, passages: Passages, by_step: frozenset[str]) -> None:
         """Leave out the steps after each answer's end, in the outputs that the model gave under these names."""
         self.passages = passages
-        self.by_step = frozenset(name for name in self.actual if by_step.intersection(self.get_names(name)))
+        fitting = (name for name, x in self.actual.items() if getattr(x, "shape", ())[:2] == passages.real.shape)
+        self.by_step = frozenset(name for name in fitting if by_step.intersection(self.get_names(name)))
         self.unpadded.update(dict.fromkeys(self.by_step, passages.real))
 
     def release_pages(self, outputs: Sequence[str]) -> None:

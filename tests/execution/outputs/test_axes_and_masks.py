@@ -27,6 +27,17 @@ CODE = """
     def adds_mask(input_ids, attention_mask): return (input_ids * (attention_mask == 0)).sum(axis=1) / (attention_mask == 0).sum(axis=1)
     def fed(input_ids, attention_mask): return forgets(input_ids)
     def to_additive(inputs): return {"input_ids": inputs["input_ids"], "attention_mask": (1.0 - inputs["attention_mask"]) * -1e9}
+    def needs_four(input_ids): return by_token_junk(input_ids) + np.zeros(input_ids.shape[1] - 4, "f4").sum()
+    def squeezes(input_ids): return by_token_junk(input_ids).squeeze()
+    def time_major(input_ids): return np.stack([input_ids.T, -input_ids.T], axis=2)
+    def time_major_wrong(input_ids): return time_major(input_ids) + (input_ids.T == 2)[..., None]
+    def mean_over_time(x, attention_mask): return x.mean(axis=2)
+    def masked_mean(x, attention_mask): return x.sum(axis=2) / attention_mask.sum(axis=1)[:, None]
+    def on_the_left(inputs): return {"input_ids": inputs["input_ids"][:, ::-1]}
+    def wrong_a(input_ids): return by_token(input_ids) + (input_ids.sum(1, keepdims=True) == 1) * (input_ids == 1)
+    def both(input_ids): return {"pooled": pooled(input_ids), "vectors": views(input_ids)}
+    def exported(x): return {"output_0": x * 0 + 1, "output_1": x, "z": x}
+    def source(x): return {"logits": x, "z": x}
     def same(x): return x
     def with_nan(x): return {"y": x, "raw": x * np.nan}
     def with_other_nan(x): return {"y": x, "extra": x * np.nan}
@@ -71,6 +82,9 @@ def fixed(model, reference):
 
 
 ONE_A_TEXT = {"compare": {"mode": "mae", "max": 0, "mask": "keep"}, "preprocess": "hooks.py:keep_all"}
+BY_MASK = {"mode": "exact", "mask": "attention_mask"}
+FRAMES = {"x": [[row, row] for row in IDS], "attention_mask": MASK.tolist()}
+CHANNELS_FIRST = {"dataset": {"format": "arrays", "inputs": FRAMES, "batch": 2}, "reference": {"batch": 1}}
 # A name → how it ends, words of its messages, and its keys.
 CASES = {
     "pooled": ("passed", "8 values", against("pooled", "pooled")),
@@ -95,11 +109,25 @@ CASES = {
     "nameless-mask": ("failed", "'valid' seems to mark", alone("forgets", valid=MASK.tolist())),
     "lengths": ("failed", "'lengths' seems to mark", alone("forgets", lengths=[3, 1, 3, 3])),
     "lengths-with-a-mask": ("failed", "1 of 4", alone("forgets", lengths=[3, 1, 3, 3], attention_mask=MASK.tolist())),
-    "types-are-no-mask": ("passed", "", alone("minds", token_type_ids=[[0, 1, 1], [0, 0, 0], [0, 0, 1], [0, 0, 1]])),
+    "types-are-no-mask": ("passed", "", alone("minds", input_ids=[[7, 8, 9], [7, 3, 2], [5, 6, 4], [3, 2, 1]], token_type_ids=[[0, 1, 1], [0, 0, 0], [0, 0, 1], [0, 0, 1]])),
     "check-additive": ("passed", "5 values", masked([[0, 0, -1e4], [0, 0, 0]], [[1, 2, 9], [3, 4, 5]], [[1, 2, 0], [3, 4, 5]])),
     "check-additive-wrong": ("failed", "1 of 5", masked([[0, 0, -1e4], [0, 0, 0]], [[1, 2, 0], [3, 4, 9]], [[1, 2, 0], [3, 4, 5]])),
     "check-additive-late": ("data", "make it 1 where", masked([[0, 0, 0], [0, 0, -1e4]], [[3, 4, 9], [1, 2, 0]], [[3, 4, 5], [1, 2, 0]])),
     "check-unclear": ("data", "make it 1 where", masked([[0, 0, -1]], [[9, 9, 5]], [[1, 1, 5]])),
+    "length-of-the-extra-call": ("passed", "9 values", against("by_token_junk", "by_token", {**TAGGED, "file": "later.conll"})),
+    "refuses-short-texts": ("passed", "5 values", against("needs_four", "by_token")),
+    "squeezes": ("passed", "5 values", against("squeezes", "by_token")),
+    "time-major": ("failed", "2 of 8", against("time_major_wrong", "time_major", {**TAGGED, "file": "square.conll"})),
+    "hook-moves-padding": ("failed", "1 of 8", against("wrong_a", "by_token", preprocess="code.py:on_the_left")),
+    "mask-on-pooled": ("data", "no axis counts those", against("pooled_wrong", "pooled", TEXTS, compare=BY_MASK)),
+    "mask-on-tokens-last": ("failed", "1 of 20", against("square_wrong", "square", TEXTS, compare=BY_MASK)),
+    "mask-on-what-may-be-pooled": ("data", "may be pooled", against("both", "both", TEXTS, compare=BY_MASK, state="keep") | {"reference": {}}),
+    "channels-first-input": ("failed", "", {**CHANNELS_FIRST, "model": "code.py:mean_over_time"}),
+    "channels-first-input-minded": ("passed", "", {**CHANNELS_FIRST, "model": "code.py:masked_mean"}),
+    "ones-before-the-mask": ("failed", "1 of 4", alone("forgets", loss_mask=[[1] * 3] * 4, input_mask=MASK.tolist())),
+    "ones-beside-lengths": ("failed", "'lengths' seems to mark", alone("forgets", loss_mask=[[1] * 3] * 4, lengths=[3, 1, 3, 3])),
+    "no-mask-at-all": ("failed", "'input_ids' seems to mark", alone("forgets")),
+    "glob-spares-the-renamed": ("failed", "on logits", against("exported", "source", ROWS, rename={"output_0": "logits"}, unchecked=["output_*"])),
     "no-sample-axis": ("data", "filler can't be cut", {"model": "range.onnx", "reference": {}, "dataset": ROWS}),
     "renamed-and-unchecked": ("passed", "", against("with_nan", "with_other_nan", ROWS, rename={"raw": "extra"}, unchecked=["raw"], postprocess="code.py:as_it_is")),
     "unchecked-by-its-new-name": ("passed", "", against("with_nan", "with_other_nan", ROWS, rename={"raw": "extra"}, unchecked=["extra"], postprocess="code.py:as_it_is")),
@@ -110,6 +138,8 @@ def write_files(project):
     project.write("code.py", CODE)
     project.write("hooks.py", 'def keep_all(x): return {"input_ids": x["input_ids"], "attention_mask": x["attention_mask"], "keep": x["input_ids"][:, 0]}')  # fmt: skip
     project.write("t.conll", "a O\nb B-X\nc O\nb O\n\na B-X\n")
+    project.write("later.conll", "a O\nb O\nc O\nb O\n\na O\n\na O\nb O\nc O\n\na O\n")
+    project.write("square.conll", "a O\nb O\n\na O\n")
     project.write("t.tsv", "text\na b c b\na\n")
     project.write("t.txt", "a b c a b")
     tokenizer = tokenizers.Tokenizer(tokenizers.models.WordLevel({"[PAD]": 0, "a": 1, "b": 2, "c": 3}, "a"))
