@@ -17,6 +17,7 @@ def test_listing_and_validating_run_nothing_and_keep_stdout_clean(project):
     assert "did you mean 'mine'" in project.cli("list", "mien").stderr
 
 
+@pytest.mark.heavy
 def test_the_parent_loads_no_framework(project):
     script = "import orchestrator, sys; orchestrator.run('quickstart', jobs=1)\n"
     script += "print({'onnx', 'numba', 'scipy'} & set(sys.modules))"

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pytest
 
 import orchestrator
 from orchestrator.history.run_flags import _find_nearest_ancestor
@@ -33,6 +34,7 @@ def suite_with(atol):
     }
 
 
+@pytest.mark.heavy
 def test_two_commits(project, kept):
     for file in ("code.py", "other.py"):
         project.write(file, "def f(x): return x")

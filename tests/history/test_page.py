@@ -31,6 +31,7 @@ def point_at(page, picture, share):
     return page.inner_text("#tip")
 
 
+@pytest.mark.heavy
 def test_the_changes_come_first_and_need_no_javascript(browser, path):
     page = visit(browser, path, java_script_enabled=False)
     assert page.inner_text("h1").startswith("1 change for the worse stands")
@@ -41,6 +42,7 @@ def test_the_changes_come_first_and_need_no_javascript(browser, path):
     assert f"{ATTACK} passed on a retry in 1 run" in page.inner_text("#flaky")
 
 
+@pytest.mark.heavy
 def test_a_trend_marks_its_change_and_names_commits(browser, path):
     page = visit(browser, path)
     trend = page.get_by_label("Trend of median_ms")
@@ -55,6 +57,7 @@ def test_a_trend_marks_its_change_and_names_commits(browser, path):
     assert not page.trouble
 
 
+@pytest.mark.heavy
 def test_any_case_opens_by_search_or_link(browser, path):
     page = visit(browser, path, viewport={"width": 390, "height": 800})
     assert page.evaluate("document.documentElement.scrollWidth") <= 390

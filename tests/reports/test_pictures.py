@@ -13,6 +13,8 @@ from decoders import save_decoder, save_tokenizer
 from pages import ATTACK, cells_of, visit_case, what_overflows
 from project import passing
 
+pytestmark = pytest.mark.heavy
+
 CLASSES = ["dull", "fine", "<b>great"]
 LABELS = np.arange(1000) % 3
 THEIRS = np.where(np.arange(1000) % 100 == 1, (LABELS + 1) % 3, LABELS)

@@ -52,10 +52,12 @@ def all_gone(project):
     return not any(is_alive(int(pid)) for pid in (project / "pids").read_text().split())
 
 
-def test_each_fault_costs_one_case_and_says_what_happened(project):
+@pytest.mark.grid
+@pytest.mark.parametrize("is_cold", [False, True], ids=["forked", "cold"])
+def test_each_fault_costs_one_case_and_says_what_happened(project, is_cold):
     capped = [echoing(name, memory="400MiB") for name in ("spikes", "child_hogs")]
     simple = map(echoing, ("bad_pointer", "quits", "exits", "asks", "shouts", "same"))
-    run = project.cold().run([*simple, *capped, echoing("sticks", timeout=2)])
+    run = (project.cold() if is_cold else project).run([*simple, *capped, echoing("sticks", timeout=2)])
     assert list(run.ends.values()) == [
         "crash",
         "crash",

@@ -1,6 +1,9 @@
+import pytest
+
 from models import SAMPLE, save_chain
 
 
+@pytest.mark.heavy
 def test_nothing_phones_home(project):
     project.write("code.py", """
         import os, sys
