@@ -40,8 +40,8 @@ def echoing(function, name=None, **keys):
 
 def environment_with(variables):
     """Return our environment with these variables. PYTHONPATH is added to, as it may lead to this checkout."""
-    paths = filter(None, (each.get("PYTHONPATH") for each in (variables, os.environ)))
-    return {**os.environ, **variables, "PYTHONPATH": os.pathsep.join(paths)}
+    path = os.pathsep.join(filter(None, (each.get("PYTHONPATH") for each in (variables, os.environ))))
+    return {**os.environ, **variables, **({"PYTHONPATH": path} if path else {})}
 
 
 class Finished:
