@@ -38,7 +38,7 @@ def run_once(cases, stages):
 
 
 def main():
-    Controls.update, Controls.notices = timed(Controls.update), timed(Controls.notices)
+    Controls.update, Controls.find_doubts = timed(Controls.update), timed(Controls.find_doubts)
     cases = load_suite("bert", {}).cases
     with tempfile.TemporaryFile(buffering=0) as file:
         file.write(bytes(STAGE_MEMORY_BYTES))
