@@ -111,9 +111,9 @@ class Plan:
         if not self.unchecked:
             return False
         self._unchecked_globs = self._unchecked_globs or Globs(self.unchecked)
-        renamed = (self.rename or {}).keys() - {*(self.rename or {}).values(), *self.unchecked}
+        rename = self.rename or {}
         # A glob for an exporter's leftover outputs must not catch the one that `rename` has picked from them.
-        names = tuple(name for name in names if name not in renamed)
+        names = tuple(x for x in names if x not in rename or x in self.unchecked or x in rename.values())
         return bool(self._unchecked_globs.match(*names))
 
     def find_checks(self, *names: str) -> list[CheckSpec]:

@@ -110,13 +110,8 @@ class CheckRun:
             raise DataError(
                 "`mask` marks tokens, and no axis counts those; the check's `output` can leave this one out"
             )
-        has_vectors = any(getattr(each, "ndim", 0) > 2 for each in pairing.actual.values())
-        if (
-            name not in pairing.known_padding
-            and self.spec.output is None
-            and getattr(output, "ndim", 0) == 2
-            and has_vectors
-        ):
+        is_open = name not in pairing.known_padding and self.spec.output is None and getattr(output, "ndim", 0) == 2
+        if is_open and any(getattr(each, "ndim", 0) > 2 for each in pairing.actual.values()):
             raise DataError("`mask` marks tokens, and this output may be pooled; name those with tokens in `output`")
 
     def conclude(self) -> Conclusion:
