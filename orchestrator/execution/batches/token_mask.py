@@ -36,7 +36,8 @@ def select_token_inputs(inputs: Values, real: Any, *, but: str = "") -> dict[str
 
 def still_holds(real: Array, before: Values, after: Values) -> bool:
     """Tell whether a hook that dropped the mask has left the padding where it was."""
-    old = select_token_inputs(before, real).values()
+    # An input that shows no padding, such as token types of all 0, stays the same wherever the padding goes.
+    old = [value for value in select_token_inputs(before, real).values() if _is_padded(value, real)]
     for value in select_token_inputs(after, real).values():
         if real.all() or any(np.array_equal(value, each) for each in old):
             return True

@@ -34,6 +34,7 @@ CODE = """
     def mean_over_time(x, attention_mask): return x.mean(axis=2)
     def masked_mean(x, attention_mask): return x.sum(axis=2) / attention_mask.sum(axis=1)[:, None]
     def on_the_left(inputs): return {"input_ids": inputs["input_ids"][:, ::-1]}
+    def keeps_types(inputs): return on_the_left(inputs) | {"token_type_ids": inputs["token_type_ids"]}
     def wrong_a(input_ids): return by_token(input_ids) + (input_ids.sum(1, keepdims=True) == 1) * (input_ids == 1)
     def both(input_ids): return {"pooled": pooled(input_ids), "vectors": views(input_ids)}
     def exported(x): return {"output_0": x * 0 + 1, "output_1": x, "z": x}
@@ -119,6 +120,7 @@ CASES = {
     "squeezes": ("passed", "5 values", against("squeezes", "by_token")),
     "time-major": ("failed", "2 of 8", against("time_major_wrong", "time_major", {**TAGGED, "file": "square.conll"})),
     "hook-moves-padding": ("failed", "1 of 8", against("wrong_a", "by_token", preprocess="code.py:on_the_left")),
+    "hook-moves-all-but-types": ("failed", "1 of 8", against("wrong_a", "by_token", preprocess="code.py:keeps_types")),
     "mask-on-pooled": ("data", "no axis counts those", against("pooled_wrong", "pooled", TEXTS, compare=BY_MASK)),
     "mask-on-tokens-last": ("failed", "1 of 20", against("square_wrong", "square", TEXTS, compare=BY_MASK)),
     "mask-on-what-may-be-pooled": ("data", "may be pooled", against("both", "both", TEXTS, compare=BY_MASK, state="keep") | {"reference": {}}),
