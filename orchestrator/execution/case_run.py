@@ -59,7 +59,7 @@ class CaseRun:
         """Yield each batch, ready for both sides."""
         job, plan = self.job, self.plan
         job.enter("reading data", "data")
-        opener = Opener(job.fetch, *self.intake.describe_wanted_data(), seed_shift)
+        opener = Opener(job.fetch, *self.intake.describe_wanted_data(), seed_shift, fetch_if_there=job.fetch_if_there)
         opener.label_kind = self.roles.label_kind or modes.choose_label_kind(plan)
         opener.outputs_may_be_uneven = modes.has_a_metric(plan) or self.roles.tokens is not None
         self._unread, reader = opener.unread_outputs, BatchReader(job, opener, self.roles.select_labels)

@@ -18,7 +18,7 @@ from orchestrator.model_files.builds import Builder, Built
 from orchestrator.plan.encoding import decode
 from orchestrator.records.findings import Findings, NanPlace, NanSighting, Receipt
 from orchestrator.specs.models import BuildSpec
-from orchestrator.specs.paths import is_on_hub
+from orchestrator.specs.paths import find_local_file, is_on_hub
 from orchestrator.system import float_mode
 from orchestrator.system.fingerprint import hash_contents
 from orchestrator.user_code.imported_code import ImportedCode
@@ -124,7 +124,7 @@ class Job:
 
     def fetch_if_there(self, path: str, reason: Reason = "data") -> Path | None:
         if not is_on_hub(path):
-            return Path(path) if Path(path).is_file() else None
+            return find_local_file(path)
         file = hub.HubFile.parse(path)
         with self.setting_up("downloading", reason):
             return hub.download_if_there(file, self.get_commit(file, reason), reason)
@@ -132,7 +132,8 @@ class Job:
     def get_commit(self, file: hub.HubFile, reason: Reason = "load") -> str:
         if not file.can_move:
             return file.revision
-        if fault := self.task.unresolved.get(file.url):
+        unresolved = self.task.unresolved  # A repository's fault holds for each of its files.
+        if fault := unresolved.get(file.url) or unresolved.get(file.branch):
             raise CaseError(reason if fault.reason == "load" else fault.reason or reason, fault.message)
         commit = self.task.commits[file.branch]
         if hub.is_offline():

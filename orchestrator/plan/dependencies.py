@@ -11,13 +11,14 @@ from orchestrator import user_code
 from orchestrator.common.errors import DataError
 from orchestrator.datasets.arrays import ArraysDataset
 from orchestrator.model_files.builds import list_named_by_args
+from orchestrator.model_files.checkpoint import list_settings_files
 from orchestrator.plan.encoding import Encoded, decode, list_paths
 from orchestrator.plan.plans import Plan, SidePlan
 from orchestrator.runtimes.base import Runtime
 from orchestrator.runtimes.onnx.lookup_tables import CONFIG
 from orchestrator.runtimes.registry import RUNTIMES
 from orchestrator.specs.models import BuildSpec, CodeModel, LocalModel, flatten_args, is_build, list_built_options
-from orchestrator.specs.paths import is_on_hub
+from orchestrator.specs.paths import CheckpointName, is_on_hub
 from orchestrator.system.fingerprint import find_named_paths
 
 # A case has four parts, and each is made of these fields of its plan.
@@ -48,7 +49,8 @@ def list_side_files(plan: Plan, side: SidePlan, model: str, kind: type[Runtime],
 
 def list_case_files(encoded: Encoded, folder: Path) -> list[Path]:
     """List the files and folders that a case's keys name on this machine, and those that belong with them."""
-    files = [Path(path) for field, text in encoded.items() for path in list_paths(field, text) if not is_on_hub(path)]
+    named = (path for field, text in encoded.items() for path in list_paths(field, text) if not is_on_hub(path))
+    files = [file for path in named for file in _list_named_files(path)]
     plan = decode(encoded)
     with contextlib.suppress(DataError):  # The case will say so itself.
         files += plan.dataset.files_within() if plan.dataset else ()
@@ -63,6 +65,10 @@ def list_case_files(encoded: Encoded, folder: Path) -> list[Path]:
         if model and plan.models_language:
             files.append(Path(model).parent / CONFIG)
     return files
+
+
+def _list_named_files(path: str) -> list[Path]:
+    return list_settings_files(path) if isinstance(path, CheckpointName) else [Path(path)]
 
 
 def _walk_named_by_args(build: BuildSpec) -> Iterator[Path]:

@@ -16,7 +16,7 @@ from pydantic import (
     model_validator,
 )
 
-from orchestrator.specs.paths import HUB_URL, Code, FilePath, is_on_hub, resolve_code, resolve_path
+from orchestrator.specs.paths import Code, FilePath, is_on_hub, is_repository, resolve_code, resolve_path
 from orchestrator.specs.tensor_specs import Spec
 from orchestrator.user_code import is_code
 
@@ -85,14 +85,9 @@ def parse_model(text: str) -> NamedModel:
     """Return the model that a valid text names."""
     if is_code(text):
         return CodeModel(text)
-    if _is_repository(text):
+    if is_repository(text):
         return HubRepository(text)
     return HubModel(text) if is_on_hub(text) else LocalModel(text)
-
-
-def _is_repository(text: str) -> bool:
-    match = HUB_URL.fullmatch(text)
-    return bool(match and not match["file"] and not match["kind"])
 
 
 def _resolve_model(value: Any, info: ValidationInfo) -> NamedModel:
@@ -100,7 +95,7 @@ def _resolve_model(value: Any, info: ValidationInfo) -> NamedModel:
         return value
     if isinstance(value, str) and (".py:" in value or value.endswith(".py")):
         return CodeModel(resolve_code(value, info))
-    if isinstance(value, str) and _is_repository(repository := value.removesuffix("/")):
+    if isinstance(value, str) and is_repository(repository := value.removesuffix("/")):
         return HubRepository(str(info.context(repository) if info.context else repository))
     return parse_model(resolve_path(value, info))
 

@@ -19,8 +19,17 @@ class MissingFileError(ValueError):
     """A resolver raises this if it asks for files to be there."""
 
 
+class CheckpointName(str):
+    """A resolver can tell by this type that only a checkpoint's settings are read, and not all of its folder."""
+
+
 def is_on_hub(path: object) -> bool:
     return isinstance(path, str) and path.startswith("hf://")
+
+
+def is_repository(text: str) -> bool:
+    match = HUB_URL.fullmatch(text)
+    return bool(match and not match["file"] and not match["kind"])
 
 
 def resolve_path(value: Any, info: ValidationInfo) -> str:
@@ -41,6 +50,13 @@ def resolve_code(value: Any, info: ValidationInfo) -> str:
     return f"{resolve_path(type(value)(file), info)}:{name}"
 
 
+def _resolve_checkpoint(value: Any, info: ValidationInfo) -> str:
+    if isinstance(value, str) and is_repository(repository := value.removesuffix("/")):
+        return str(info.context(repository) if info.context else repository)
+    return resolve_path(CheckpointName(value) if type(value) is str else value, info)
+
+
+CheckpointPath = Annotated[str, BeforeValidator(_resolve_checkpoint)]  # A folder, a repository, or a file in one.
 FilePath = Annotated[str, BeforeValidator(resolve_path)]
 Code = Annotated[str, BeforeValidator(resolve_code)]
 
@@ -48,6 +64,10 @@ Code = Annotated[str, BeforeValidator(resolve_code)]
 def locate_beside(path: str, name: str) -> str:
     """Return the path of another file in the same folder, here or on the hub."""
     return f"{path.rpartition('/')[0]}/{name}" if is_on_hub(path) else str(Path(path).with_name(name))
+
+
+def find_local_file(path: str) -> Path | None:
+    return Path(path) if Path(path).is_file() else None
 
 
 def require_file(path: Path) -> None:

@@ -13,7 +13,7 @@ from orchestrator.common.dtypes import LabelKind, Values
 from orchestrator.common.errors import DataError
 from orchestrator.common.notices import Code, Notice
 from orchestrator.common.wording import listing, suggest
-from orchestrator.specs.paths import require_file
+from orchestrator.specs.paths import find_local_file, require_file
 from orchestrator.specs.tensor_specs import TensorSpec
 from orchestrator.tensors.files import tensor_files
 from orchestrator.tensors.generators import Synthetic
@@ -44,6 +44,7 @@ class Opener:
     label_kind: LabelKind | None = None  # What the checks need a table's labels to be.
     outputs_may_be_uneven: bool = False  # Otherwise rows of unequal lengths are a mistake.
     notices: list[Notice] = field(default_factory=list)
+    fetch_if_there: Callable[[str], Path | None] = find_local_file
     unread_outputs: dict[str, list[Path]] = field(default_factory=dict)  # By role, the files of unknown formats.
     titled_inputs: dict[str, Source] = field(default_factory=dict)  # Tables of which lines were left out.
 

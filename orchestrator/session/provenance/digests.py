@@ -7,11 +7,12 @@ import math
 import os
 from pathlib import Path
 
+from orchestrator.model_files.checkpoint import list_settings_files
 from orchestrator.plan.dependencies import PARTS
 from orchestrator.plan.encoding import list_paths, replace_paths
 from orchestrator.records.findings import Findings, Receipt
 from orchestrator.records.results import IMPORTS_FOLLOW
-from orchestrator.specs.paths import is_on_hub
+from orchestrator.specs.paths import CheckpointName, is_on_hub
 from orchestrator.suite.case_template import PlannedCase
 from orchestrator.system.fingerprint import walk_files
 
@@ -52,6 +53,8 @@ class Digests:
     def _name_by_content(self, path: str) -> str:
         if is_on_hub(path):
             return path
+        if isinstance(path, CheckpointName) and Path(path).is_dir():  # New weights there are no new data.
+            return _hash_texts([self._name_by_content(str(file)) for file in list_settings_files(path)])
         if path not in self._paths:
             self._paths[path] = f"{_glimpse(Path(path))}/{Path(path).name}"
         return self._paths[path]
