@@ -44,7 +44,7 @@ class AudioDataset(TableDataset):
         takes_mask = any(info.name == MASK for info in opener.signature or ())
         name = next((info.name for info in list_main_inputs(opener.signature) if info.name != MASK), "audio")
         for rows, samples in self._read_rows(path, [self.column], opener):
-            files = [row[0].strip() for row in rows]
+            files = [cells[0].strip() for _, cells in rows]
             paths = [_find_clip(file, path) for file in files]
             clips, details = list(map(self._load, paths)), [{"file": str(each)} for each in paths]
             inputs = _pad_clips(clips, name) if takes_mask else {name: uneven.join_batches([x[None] for x in clips])}

@@ -3,7 +3,7 @@
 import codecs
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
@@ -32,6 +32,9 @@ class TableDataset(Dataset):
     classes: Classes | None = Field(None, description="The labels' names, in index order.")
     encoding: str = "utf-8"
 
+    # The cells of these columns follow a row's others, and are None if the table lacks the column.
+    optional_columns: ClassVar[tuple[str, ...]] = ()
+
     @field_validator("encoding")
     @classmethod
     def _parse_encoding(cls, encoding: str) -> str:
@@ -55,15 +58,16 @@ class TableDataset(Dataset):
 
     def _read_rows(
         self, path: Path, columns: Sequence[str], opener: Opener
-    ) -> Iterator[tuple[list[list[str]], Samples]]:
-        """Yield the cells of each batch's rows, with its samples."""
+    ) -> Iterator[tuple[list[TableRow], Samples]]:
+        """Yield each batch's rows, with its samples. Their cells are as the file has them, and leave the label out."""
+        width = len(columns) + len(self.optional_columns)
         column, total = LabelColumn(self.classes, opener.label_kind), 0
 
         def check_rows() -> Iterator[tuple[str, object]]:
             nonlocal total
             for where, cells in (row for batch in self._read_table(path, columns) for row in batch):
                 total += 1
-                self._check_cells(where, cells[: len(columns)], path)
+                self._check_cells(where, cells[:width], path)
                 if self.label:
                     yield where, cells[-1]
 
@@ -74,10 +78,10 @@ class TableDataset(Dataset):
         classes = dict(enumerate(self.classes or ()))
         for batch in self._read_table(path, columns):
             labels = column.parse_labels([cells[-1] for _, cells in batch]) if self.label else None
-            rows = [[str(cell) for cell in cells[: len(columns)]] for _, cells in batch]
+            rows = [(where, cells[:width]) for where, cells in batch]
             yield rows, Samples(len(rows), len(rows), total, labels=labels, classes=classes)
 
     def _read_table(self, path: Path, columns: Sequence[str]) -> Iterator[list[TableRow]]:
         encoding = "utf-8-sig" if self.encoding == "utf-8" else self.encoding
-        wanted = [*columns, self.label] if self.label else columns
-        return self._cut_into_batches(read_table_rows(path, wanted, encoding))
+        wanted = [*columns, *self.optional_columns, *([self.label] if self.label else [])]
+        return self._cut_into_batches(read_table_rows(path, wanted, encoding, self.optional_columns))

@@ -3,7 +3,7 @@
 import csv
 import itertools
 import json
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -18,26 +18,31 @@ _LINES_ABOVE_THE_HEADER = 50
 _LONGEST_CELL = 2**31 - 1
 
 
-def read_table_rows(path: Path, columns: Sequence[str], encoding: str) -> Iterator[TableRow]:
+def read_table_rows(
+    path: Path, columns: Sequence[str], encoding: str, optional: Collection[str] = ()
+) -> Iterator[TableRow]:
+    """Yield the rows. Of the columns, the `optional` ones may be absent, and their cells are then None."""
     suffix = path.suffix.lower()
     if suffix == ".parquet":
-        return _read_parquet(path, columns, encoding)
+        return _read_parquet(path, columns, optional, encoding)
     lines = read_lines(path, encoding, "save it as UTF-8, or name its `encoding`")
     if suffix in (".jsonl", ".ndjson", ".json"):
-        return _read_json_lines(path, lines, columns)
-    return _read_delimited(path, lines, columns)
+        return _read_json_lines(path, lines, columns, optional)
+    return _read_delimited(path, lines, columns, optional)
 
 
-def _find_columns(names: Sequence[str], columns: Sequence[str], where: str) -> list[int]:
-    found = []
+def _find_columns(
+    names: Sequence[str], columns: Sequence[str], optional: Collection[str], where: str
+) -> list[int | None]:
+    found: list[int | None] = []
     for column in columns:
         exact = [i for i, name in enumerate(names) if name == column]
         matches = exact or [i for i, name in enumerate(names) if _simplify(name) == _simplify(column)]
         if len(matches) > 1:
             raise DataError(f"{where}: {len(matches)} columns are called {column!r}")
-        if not matches:
+        if not matches and column not in optional:
             raise DataError(f"{where}: no column {column!r}; {suggest(column, names)}")
-        found += matches
+        found.append(matches[0] if matches else None)
     return found
 
 
@@ -70,11 +75,13 @@ def _locate_header(path: Path, start: list[str], columns: Sequence[str]) -> tupl
     )
 
 
-def _read_delimited(path: Path, lines: Iterator[str], columns: Sequence[str]) -> Iterator[TableRow]:
+def _read_delimited(
+    path: Path, lines: Iterator[str], columns: Sequence[str], optional: Collection[str]
+) -> Iterator[TableRow]:
     csv.field_size_limit(_LONGEST_CELL)
     start = list(itertools.islice(lines, _LINES_ABOVE_THE_HEADER))
-    header_line, separator, header = _locate_header(path, start, columns)
-    indices = _find_columns(header, columns, f"{path}:{header_line}")
+    header_line, separator, header = _locate_header(path, start, [each for each in columns if each not in optional])
+    indices = _find_columns(header, columns, optional, f"{path}:{header_line}")
     width = max(i for i, name in enumerate(header) if name.strip()) + 1
     # TSV has no quoting, unless its own header shows that it does.
     quoted = separator != "\t" or path.suffix.lower() == ".csv" or start[header_line - 1].startswith('"')
@@ -85,13 +92,15 @@ def _read_delimited(path: Path, lines: Iterator[str], columns: Sequence[str]) ->
             if "".join(cells).strip(" \t\x1a"):
                 if len(cells) < width or "".join(cells[len(header) :]).strip():
                     raise DataError(f"{path}:{line} has {plural(len(cells), 'cell')}, and the header has {width}")
-                yield f"{path}:{line}", [cells[i] for i in indices]
+                yield f"{path}:{line}", [None if i is None else cells[i] for i in indices]
             line = header_line + rows.line_num + 1
     except csv.Error as error:
         raise DataError(f"{path}:{line}: a quote is unclosed or misplaced ({error})") from None
 
 
-def _read_json_lines(path: Path, lines: Iterator[str], columns: Sequence[str]) -> Iterator[TableRow]:
+def _read_json_lines(
+    path: Path, lines: Iterator[str], columns: Sequence[str], optional: Collection[str]
+) -> Iterator[TableRow]:
     for number, line in enumerate(lines, 1):
         if not line.strip():
             continue
@@ -105,20 +114,23 @@ def _read_json_lines(path: Path, lines: Iterator[str], columns: Sequence[str]) -
         if not isinstance(record, dict):
             raise DataError(f"{where} is not one JSON object on a line")
         values = list(record.values())
-        yield where, [values[i] for i in _find_columns(list(record), columns, where)]
+        yield where, [None if i is None else values[i] for i in _find_columns(list(record), columns, optional, where)]
 
 
-def _read_parquet(path: Path, columns: Sequence[str], encoding: str) -> Iterator[TableRow]:
+def _read_parquet(path: Path, columns: Sequence[str], optional: Collection[str], encoding: str) -> Iterator[TableRow]:
     import pyarrow.parquet
 
     require_file(path)
     with explain_read_errors(path):
         file = pyarrow.parquet.ParquetFile(path, buffer_size=2**20, pre_buffer=False)
-        names = [file.schema_arrow.names[i] for i in _find_columns(file.schema_arrow.names, columns, str(path))]
-        batches = file.iter_batches(1024, columns=list(dict.fromkeys(names)), use_threads=False)
+        indices = _find_columns(file.schema_arrow.names, columns, optional, str(path))
+        names = [None if i is None else file.schema_arrow.names[i] for i in indices]
+        batches = file.iter_batches(
+            1024, columns=list(dict.fromkeys(name for name in names if name is not None)), use_threads=False
+        )
         for number, row in enumerate(itertools.chain.from_iterable(batch.to_pylist() for batch in batches), 1):
             where = f"{path}, row {number}"
-            yield where, [_decode(row[name], encoding, where) for name in names]
+            yield where, [_decode(row.get(name), encoding, where) for name in names]
 
 
 def _decode(cell: Any, encoding: str, where: str) -> Any:

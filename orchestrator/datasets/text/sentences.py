@@ -53,7 +53,8 @@ class TextDataset(TableDataset):
             tokenizer.enable_truncation(self.max_length)
         vocabulary = Vocabulary(tokenizer, self.tokenizer) if self.tokenizer else None
         cut = empty = 0
-        for rows, known in self._read_rows(path, self.column, opener):
+        for found, known in self._read_rows(path, self.column, opener):
+            rows = [[str(cell) for cell in cells] for _, cells in found]
             empty += sum(not all(text.strip() for text in row) for row in rows)
             texts = [" | ".join(row) for row in rows]
             samples = known._replace(names=texts, details=[{"text": text} for text in texts])
