@@ -132,8 +132,10 @@ class Job:
     def get_commit(self, file: hub.HubFile, reason: Reason = "load") -> str:
         if not file.can_move:
             return file.revision
-        unresolved = self.task.unresolved  # A repository's fault holds for each of its files.
-        if fault := unresolved.get(file.url) or unresolved.get(file.branch):
+        fault = self.task.unresolved.get(file.url)
+        if not fault and file.branch not in self.task.commits:  # It lies beside what couldn't be resolved.
+            fault = next(x for url, x in self.task.unresolved.items() if hub.HubFile.parse(url).branch == file.branch)
+        if fault:
             raise CaseError(reason if fault.reason == "load" else fault.reason or reason, fault.message)
         commit = self.task.commits[file.branch]
         if hub.is_offline():

@@ -3,21 +3,26 @@
 Files are fetched by commit only. Asked for a branch, the client serves its cache whenever the hub refuses.
 """
 
-import contextlib
 import functools
+import json
 import re
 import shutil
 import urllib.parse
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple, cast
 
 from orchestrator.common.errors import CaseError, Reason, describe, find_shortage
 from orchestrator.common.wording import shorten, suggest
+from orchestrator.model_files.hub_cache import CachedRepository
+from orchestrator.model_files.hub_retries import find_status, is_busy, retry_while_busy
 from orchestrator.specs.paths import HUB_URL
 from orchestrator.system.cache import fill_once, get_cache_folder
 from orchestrator.system.fingerprint import hash_facts
-from orchestrator.system.safe_files import rewriting
 
+_ABSENCE_UNKNOWN = (
+    "the cache doesn't say whether this file exists, which may change the answers, and HF_HUB_OFFLINE forbids asking; "
+    "run the case once without HF_HUB_OFFLINE, or download the checkpoint and name its folder"
+)
 _last_download_failed = False
 
 
@@ -45,6 +50,10 @@ class HubFile(NamedTuple):
         """The branch is the URL without the file."""
         return self.url.removesuffix(f"/{self.name}")
 
+    @property
+    def cache(self) -> CachedRepository:
+        return CachedRepository(self.repo, self.repo_type)
+
     def with_name(self, name: str) -> "HubFile":
         """Return another file of this revision. `name` starts from the repository's root."""
         return self._replace(url=f"{self.branch}/{name}", name=name)
@@ -58,10 +67,9 @@ def is_offline() -> bool:
 
 def resolve_commit(file: HubFile) -> str:
     """Return the commit that a revision stands for, as the hub says now or, offline, as the cache remembers."""
-    file = file.with_name(file.name or "config.json")  # Every checkpoint has one.
     try:
         if is_offline():
-            return _get_snapshot(_fetch(file, file.revision), file).name
+            return file.cache.recall_commit(file.revision)
         commit = _ask_for_commit(file, file.revision)
     except Exception as error:
         raise CaseError("load", f"{file.url}: {_diagnose(error, file)}") from None
@@ -74,40 +82,38 @@ def resolve_commit(file: HubFile) -> str:
 def download(file: HubFile, commit: str, reason: Reason) -> Path:
     global _last_download_failed
     try:
-        if _last_download_failed and not _is_cached(file, commit) and not is_offline():
-            _ask_for_commit(file, commit)  # It fails at once. The client would retry for half a minute, for each file.
+        if _last_download_failed and not file.cache.holds(file.name, commit) and not is_offline():
+            _ask_for_commit(file, commit)  # With no network it fails at once. The client would try for half a minute.
         path = _fetch(file, commit)
     except Exception as error:
         _last_download_failed = True
         raise CaseError(reason, f"{file.url}: {_diagnose(error, file)}") from None
     _last_download_failed = False
     if file.can_move:
-        _remember_commit(_get_snapshot(path, file), file.revision)
+        file.cache.remember_commit(file.revision, commit)
     return path
 
 
 def download_if_there(file: HubFile, commit: str, reason: Reason) -> Path | None:
-    """Download a file, or return None if it is absent. Offline, it counts as absent unless it is cached."""
+    """Download a file, or return None if it is known to be absent."""
     try:
-        is_there = _is_cached(file, commit) or (
-            not is_offline() and file.name in _list_names(file.with_name(""), commit)
-        )
+        is_there = file.cache.recall_presence(file.name, commit)
+        if is_there is None and not is_offline():
+            is_there = file.name in _list_names(file.with_name(""), commit)
     except Exception as error:
-        raise CaseError(reason, f"{file.url}: {_diagnose(error, file)}") from None
+        raise CaseError(reason, f"{file.branch}: {_diagnose(error, file.with_name(''))}") from None
+    if is_there is None:
+        raise CaseError(reason, f"{file.url}: {_ABSENCE_UNKNOWN}")
     return download(file, commit, reason) if is_there else None
-
-
-def _is_cached(file: HubFile, commit: str) -> bool:
-    from huggingface_hub import try_to_load_from_cache
-
-    return isinstance(try_to_load_from_cache(file.repo, file.name, revision=commit, repo_type=file.repo_type), str)
 
 
 @functools.cache
 def _list_names(repository: HubFile, commit: str) -> list[str]:
-    import huggingface_hub
+    from huggingface_hub import list_repo_files
 
-    return huggingface_hub.list_repo_files(repository.repo, revision=commit, repo_type=repository.repo_type)
+    names = retry_while_busy(lambda: list_repo_files(repository.repo, revision=commit, repo_type=repository.repo_type))
+    repository.cache.remember_names(commit, names)
+    return names
 
 
 def copy_with_weights(file: HubFile, commit: str, beside: list[Path]) -> Path:
@@ -126,32 +132,28 @@ def copy_with_weights(file: HubFile, commit: str, beside: list[Path]) -> Path:
     return fill_once(get_cache_folder() / "hub" / hash_facts(str(model)), fill) / model.name
 
 
-def _fetch(file: HubFile, revision: str) -> Path:
-    import huggingface_hub
+def _fetch(file: HubFile, commit: str) -> Path:
+    from huggingface_hub import hf_hub_download
 
-    return Path(huggingface_hub.hf_hub_download(file.repo, file.name, revision=revision, repo_type=file.repo_type))
+    fetch = functools.partial(hf_hub_download, file.repo, file.name, revision=commit, repo_type=file.repo_type)
+    return Path(retry_while_busy(fetch))
 
 
 def _ask_for_commit(file: HubFile, revision: str) -> str | None:
-    """Ask the hub for a file's commit in one request, with no cache behind it."""
-    import huggingface_hub
+    """Ask the hub for the commit of a file or a repository, with no cache behind it."""
+    from huggingface_hub import get_hf_file_metadata, hf_hub_url
 
-    url = huggingface_hub.hf_hub_url(file.repo, file.name, revision=revision, repo_type=file.repo_type)
-    return huggingface_hub.get_hf_file_metadata(url).commit_hash
-
-
-def _get_snapshot(path: Path, file: HubFile) -> Path:
-    """Return the commit's folder. The cache keeps a file as REPO/snapshots/COMMIT/FILE."""
-    return path.parents[len(Path(file.name).parts) - 1]
+    if not file.name:
+        return cast("str | None", _ask_about_repository(file, revision).sha)
+    url = hf_hub_url(file.repo, file.name, revision=revision, repo_type=file.repo_type)
+    return retry_while_busy(lambda: get_hf_file_metadata(url)).commit_hash
 
 
-def _remember_commit(snapshot: Path, revision: str) -> None:
-    """Note a branch's commit as the client would, so that a later run can be offline."""
-    ref = snapshot.parent.parent / "refs" / revision
-    with contextlib.suppress(OSError):  # The cache may be read-only.
-        if ".." not in revision and not (ref.exists() and ref.read_text() == snapshot.name):
-            with rewriting(ref) as rewrite:
-                rewrite.start_draft(ref).write_text(snapshot.name)
+def _ask_about_repository(file: HubFile, revision: str | None) -> Any:
+    from huggingface_hub import constants, repo_info
+
+    how: dict[str, Any] = {"revision": revision, "repo_type": file.repo_type, "timeout": constants.HF_HUB_ETAG_TIMEOUT}
+    return retry_while_busy(lambda: repo_info(file.repo, **how))
 
 
 def _diagnose(error: BaseException, file: HubFile) -> str:
@@ -163,38 +165,30 @@ def _diagnose(error: BaseException, file: HubFile) -> str:
     if is_offline():
         return "it isn't in the cache, and HF_HUB_OFFLINE forbids using the network"
     offline_advice = "; with HF_HUB_OFFLINE=1, a cached copy serves" if file.can_move else ""
-    if status := _find_status(error):
-        why = _explain_absence(file) or f"the hub answered {status}: {_describe_root_cause(error)}"
-        return why + offline_advice
+    if status := find_status(error):
+        why = None if is_busy(error) else _explain_absence(file)
+        return (why or f"the hub answered {status}: {_describe_root_cause(error)}") + offline_advice
     if isinstance(error, OSError) and error.errno:
         return f"it can't be stored: {find_shortage(error) or error}"
-    if isinstance(error.__cause__, errors.FileMetadataError):
+    if isinstance(error, json.JSONDecodeError) or isinstance(error.__cause__, errors.FileMetadataError):
         return f"what answered is not the hub; check HF_ENDPOINT and any proxy ({_describe_root_cause(error)})"
     return f"no network: the hub can't be reached ({_describe_root_cause(error)}){offline_advice}"
 
 
 def _explain_absence(file: HubFile) -> str | None:
-    import huggingface_hub
-
     for revision in (file.revision, None):
         try:
-            info = huggingface_hub.repo_info(file.repo, revision=revision, repo_type=file.repo_type)
+            info = _ask_about_repository(file, revision)
         except Exception as refusal:
-            if _find_status(refusal) not in (401, 403, 404):
+            if find_status(refusal) not in (401, 403, 404):
                 return None
             continue
         if revision is None:
             return f"{file.repo} has no revision {file.revision!r}"
         names = [each.rfilename for each in getattr(info, "siblings", None) or ()]
-        return None if file.name in names else f"this revision has no file {file.name!r}; {suggest(file.name, names)}"
+        is_there = not file.name or file.name in names
+        return None if is_there else f"this revision has no file {file.name!r}; {suggest(file.name, names)}"
     return f"the hub has no repository {file.repo}, or it is private and needs HF_TOKEN"
-
-
-def _find_status(error: BaseException | None) -> int | None:
-    if error is None:
-        return None
-    response = getattr(error, "response", None)
-    return _find_status(error.__cause__) if response is None else int(response.status_code)
 
 
 def _describe_root_cause(error: BaseException) -> str:
