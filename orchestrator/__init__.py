@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from orchestrator.plugins import Options
     from orchestrator.runtimes.base import Request, Runtime
     from orchestrator.runtimes.decoder import Decoder
+    from orchestrator.tensors.plain.signature import TensorInfo
 
 __all__ = [
     "Batch",
@@ -26,6 +27,7 @@ __all__ = [
     "Options",
     "Request",
     "Runtime",
+    "TensorInfo",
     "UsageError",
     "Verdict",
     "assert_matches",
@@ -44,6 +46,7 @@ _HOMES = {
     "Decoder": "runtimes.decoder",
     "Metric": "checks.metrics.custom",
     "Options": "plugins",
+    "TensorInfo": "tensors.plain.signature",
     "UsageError": "common.errors",
 }
 

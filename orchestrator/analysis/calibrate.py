@@ -106,10 +106,10 @@ def _is_random(plan: Plan) -> bool:
 
 def _list_honest_variants(base: Side) -> Iterator[tuple[str, SidePlan]]:
     """Yield every other way at hand to run the same model, each with a label."""
-    own, model = base.loaded.used.runtime, parse_model(base.runtime.request.model)
+    own, model = base.loaded.runtime_name, parse_model(base.runtime.request.model)
     spec = base.plan.model_copy(update={"model": model if model.text else None, "runtime": own})
     threads = 1 if (base.runtime.request.threads or count_usable_cores()) > 1 else 2
-    yield f"{own}, threads: {threads}", spec.model_copy(update={"threads": threads})
+    yield f"{base.loaded.used.runtime}, threads: {threads}", spec.model_copy(update={"threads": threads})
     for name in RUNTIMES.names():
         kind = RUNTIMES[name]
         shares_format = model.suffix in kind.suffixes + (kind.also_loads or ()) and model.suffix != ".py"

@@ -17,7 +17,7 @@ from orchestrator.plan.plans import Plan, SidePlan
 from orchestrator.runtimes.base import Runtime
 from orchestrator.runtimes.onnx.lookup_tables import CONFIG
 from orchestrator.runtimes.registry import RUNTIMES
-from orchestrator.specs.models import BuildSpec, CodeModel, LocalModel, flatten_args, is_build, list_built_options
+from orchestrator.specs.models import BuildSpec, LocalModel, flatten_args, is_build, list_built_options
 from orchestrator.specs.paths import CheckpointName, is_on_hub
 from orchestrator.system.fingerprint import find_named_paths
 
@@ -40,10 +40,11 @@ def list_weights(model: Path, kind: type[Runtime]) -> list[Path]:
 def list_side_files(plan: Plan, side: SidePlan, model: str, kind: type[Runtime], folder: Path) -> list[Path]:
     """List what loading a side may read. `model` is its model on this machine, once that is fetched or built."""
     path = user_code.get_file(model)
-    if isinstance(side.model, CodeModel):  # It may load a checkpoint.
-        stated = [Path(each) for each in plan.files or () if Path(each).is_file()]
-        return [path, *stated, *find_named_paths(side.options, folder), *find_named_paths(side.options, Path.cwd())]
     own = [path, *list_weights(path, kind)] if path.is_file() else find_named_paths(model, folder)
+    if side.code:  # It may load a checkpoint.
+        stated = [Path(each) for each in plan.files or () if Path(each).is_file()]
+        named = [*find_named_paths(side.options, folder), *find_named_paths(side.options, Path.cwd())]
+        return list(dict.fromkeys([*own, user_code.get_file(side.code), *stated, *named]))
     return [*own, *kind.list_program_files(side.options, folder)]
 
 
@@ -58,7 +59,7 @@ def list_case_files(encoded: Encoded, folder: Path) -> list[Path]:
         builds = list_built_options(side.options) + ([side.model] if isinstance(side.model, BuildSpec) else [])
         files += [file for build in builds for file in _walk_named_by_args(build)]
         model = side.model.text if isinstance(side.model, LocalModel) else ""
-        if side.runtime and not isinstance(side.model, CodeModel):  # Code says what it needs in `files`.
+        if side.runtime and not side.code:  # Code says what it needs in `files`.
             files += list_side_files(plan, side, model, RUNTIMES[side.runtime], folder)
         elif side.runtime:
             files += RUNTIMES[side.runtime].list_program_files(side.options, folder)

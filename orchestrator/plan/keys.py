@@ -31,13 +31,11 @@ from orchestrator.records.results import FailureKind
 from orchestrator.runtimes.registry import RUNTIMES
 from orchestrator.specs.fields import ONE_OR_MORE, Count, Percentile, Positive, Whole, as_list, wrap_text_in_list
 from orchestrator.specs.models import ModelSpec, RuntimeOptions
-from orchestrator.specs.paths import Code, FilePath, resolve_code
+from orchestrator.specs.paths import Code, FilePath, NameOrCode, resolve_code
 from orchestrator.specs.tensor_specs import Spec, Tensor, Tensors, Text
 
 
 def _check_runtime(name: str) -> str:
-    if user_code.is_code(name):
-        raise ValueError("a runtime is named by its entry point; for a function, set `model: file.py:function`")
     RUNTIMES[name]
     return name
 
@@ -57,7 +55,7 @@ def _parse_reason(value: Any) -> Any:
     return value
 
 
-RuntimeName = Annotated[str, AfterValidator(_check_runtime)]
+RuntimeName = Annotated[NameOrCode, AfterValidator(_check_runtime)]
 Device = Annotated[str, AfterValidator(_parse_device)]
 WarningCodes = Annotated[
     list[WarningCode], BeforeValidator(wrap_text_in_list, json_schema_input_type=list[WarningCode] | WarningCode)
@@ -238,7 +236,9 @@ class Case:
     model: Annotated[
         ModelSpec | None, _describe_key("A path, hf://OWNER/REPO@REVISION[/FILE], file.py:function or a build.")
     ] = None
-    runtime: Annotated[RuntimeName | None, _describe_key("By default, from the model's suffix.")] = None
+    runtime: Annotated[RuntimeName | None, _describe_key("A name or `file.py:Class`; by default, from the suffix.")] = (
+        None
+    )
     device: Annotated[Device, _describe_key("cpu, cuda, cuda:1, gpu, npu…")] = "cpu"
     threads: Annotated[Count | None, _describe_key("By default, the cores shared out among the workers.")] = None
     options: Annotated[RuntimeOptions | None, _describe_key("The runtime's own.")] = None

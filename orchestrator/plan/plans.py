@@ -6,15 +6,16 @@ from typing import Literal
 
 from pydantic import Field
 
+from orchestrator import user_code
 from orchestrator.common.errors import CaseError
 from orchestrator.common.notices import Code as WarningCode
 from orchestrator.datasets.formats import AnyDataset
 from orchestrator.plan.globs import Globs
 from orchestrator.plan.keys import BenchmarkSpec, CheckSpec, GenerateSpec, Xfail
 from orchestrator.plan.side_keys import CarrySpec, EnvironmentSpec, FeedKey, StateKey
-from orchestrator.runtimes.registry import RUNTIMES
-from orchestrator.specs.models import ModelSpec, RuntimeOptions
-from orchestrator.specs.paths import Code, FilePath
+from orchestrator.runtimes.registry import load_runtime
+from orchestrator.specs.models import CodeModel, ModelSpec, RuntimeOptions
+from orchestrator.specs.paths import Code, FilePath, NameOrCode
 from orchestrator.specs.tensor_specs import Spec, Tensor, Tensors
 
 
@@ -22,7 +23,7 @@ class SidePlan(Spec):
     """This says how the model, or the reference, runs."""
 
     model: ModelSpec | None = None
-    runtime: str | None = None  # None until a built model shows its suffix.
+    runtime: NameOrCode | None = None  # None until a built model shows its suffix.
     device: str = "cpu"
     threads: int | None = None
     options: RuntimeOptions = Field({})
@@ -35,6 +36,13 @@ class SidePlan(Spec):
     batch: int | None = None
     starts_from_raw_data: bool = False  # Before the case's `preprocess`…
     preprocess: Code | None = None  # …and with this in its place.
+
+    @property
+    def code(self) -> str | None:
+        """Return the user's Python that runs this side, which is its runtime or its model, if there is any."""
+        if self.runtime and user_code.is_code(self.runtime):
+            return self.runtime
+        return self.model.text if isinstance(self.model, CodeModel) else None
 
     @property
     def carried(self) -> dict[str, CarrySpec]:
@@ -136,7 +144,7 @@ def require_possible_elsewhere(plan: Plan) -> None:
 
 
 def require_possible_device(runtime: str, side: SidePlan, role: str) -> None:
-    kind = RUNTIMES[runtime]
+    kind = load_runtime(runtime)
     try:
         kind.require_possible_device(side.device, kind.Options.model_validate(side.options))
     except CaseError as error:

@@ -12,14 +12,15 @@ from orchestrator.plan.encoding import Encoded, encode
 from orchestrator.plan.keys import Case, ReferenceSpec
 from orchestrator.plan.mistakes import Mistake, Route, explain
 from orchestrator.plan.plans import SidePlan
-from orchestrator.runtimes.registry import RUNTIMES, choose_default_runtime
-from orchestrator.specs.models import NamedModel
+from orchestrator.runtimes.registry import RUNTIMES, UnloadedRuntime, choose_default_runtime
+from orchestrator.specs.models import HubRepository, ModelReference, NamedModel
 
 _SHARED_KEYS = (
     *("model", "runtime", "device", "threads", "options", "environment"),
     *("postprocess", "feed", "state", "kv_cache"),
 )
 SIDE_KEYS = (*_SHARED_KEYS, "reference")
+NOTHING_TO_RUN = "there is nothing to run: give a `model`, or stored outputs as `actual`"
 _USUAL_FOR_A_BUILD = "onnxruntime"  # A build has no runtime yet when its device's slot is taken.
 
 
@@ -96,7 +97,7 @@ def _find_mistakes(side: SidePlan) -> Iterator[Mistake]:
     for name in side.carried.keys() & (side.feed or {}).keys():
         yield Mistake(("feed", name), f"input {name!r} is fed by `state` already", at_key=True)
     if side.model is None and (side.runtime is None or RUNTIMES[side.runtime].needs_model):
-        yield Mistake((), "there is nothing to run: give a `model`, or stored outputs as `actual`")
+        yield Mistake((), NOTHING_TO_RUN)
     elif side.runtime is not None:
         options = RUNTIMES[side.runtime].Options
         try:
@@ -117,7 +118,9 @@ def _inherit_keys(case: Case, reference: ReferenceSpec, model: SidePlan | None) 
         keys |= {"feed": own.get("feed"), "state": own.get("state")}
     if case.runtime and "model" in own and "runtime" not in own:
         kind = RUNTIMES[case.runtime]
-        if own["model"] is not None and not kind.would_run(own["model"], case.options or {}, own.get("options")):
+        # All that is known of a runtime in the user's file is that it loads the case's own kind of model.
+        is_alike = kind is UnloadedRuntime and _get_suffix(own["model"]) == _get_suffix(case.model)
+        if own["model"] and not (is_alike or kind.would_run(own["model"], case.options or {}, own.get("options"))):
             keys |= {"runtime": None, "options": own.get("options")}
             if not kind.knows_devices:  # A board's name, say, means nothing to another runtime.
                 keys["device"] = own.get("device")
@@ -132,6 +135,10 @@ def _inherit_keys(case: Case, reference: ReferenceSpec, model: SidePlan | None) 
     if runtime and RUNTIMES[runtime].only_cpu:
         keys["device"] = own.get("device")
     return keys
+
+
+def _get_suffix(model: ModelReference | None) -> str | None:
+    return "/" if isinstance(model, HubRepository) else getattr(model, "suffix", None)
 
 
 def _find_unseen_differences(model: SidePlan, reference: SidePlan, differing: list[str]) -> Iterator[Mistake]:

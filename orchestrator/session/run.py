@@ -19,6 +19,7 @@ from orchestrator.execution.task import Task
 from orchestrator.plan.keys import Xfail
 from orchestrator.records.findings import Findings
 from orchestrator.records.results import EXIT_INTERRUPTED, EXIT_PASSED, RED, Baseline, CaseResult, Results
+from orchestrator.runtimes.registry import shorten_runtime_name
 from orchestrator.scheduler.interrupts import Stop, stop_on_signals
 from orchestrator.scheduler.pool import WorkerPool, count_lanes, open_local_pool
 from orchestrator.scheduler.tasks import build_task, mark_shared_references
@@ -180,7 +181,7 @@ class _SuiteRun:
         if case.description:
             result.description = case.description
         if result.status != "not_run" and (side := result.used or case.plan.model):
-            result.runtime, result.device = side.runtime, side.device
+            result.runtime, result.device = side.runtime and shorten_runtime_name(side.runtime), side.device
         mask_record(result, but=("folder", "files", "digests"))
         if self.baseline:
             compare_with_baseline(result, self.baseline.outcomes.get(result.id))

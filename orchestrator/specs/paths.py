@@ -50,6 +50,11 @@ def resolve_code(value: Any, info: ValidationInfo) -> str:
     return f"{resolve_path(type(value)(file), info)}:{name}"
 
 
+def _resolve_name_or_code(value: Any, info: ValidationInfo) -> Any:
+    is_meant_as_code = isinstance(value, str) and (".py:" in value or value.endswith(".py") or is_code(value))
+    return resolve_code(value, info) if is_meant_as_code else value
+
+
 def _resolve_checkpoint(value: Any, info: ValidationInfo) -> str:
     if isinstance(value, str) and is_repository(repository := value.removesuffix("/")):
         return str(info.context(repository) if info.context else repository)
@@ -59,6 +64,7 @@ def _resolve_checkpoint(value: Any, info: ValidationInfo) -> str:
 CheckpointPath = Annotated[str, BeforeValidator(_resolve_checkpoint)]  # A folder, a repository, or a file in one.
 FilePath = Annotated[str, BeforeValidator(resolve_path)]
 Code = Annotated[str, BeforeValidator(resolve_code)]
+NameOrCode = Annotated[str, BeforeValidator(_resolve_name_or_code)]  # A plugin's name, or `file.py:Class`.
 
 
 def locate_beside(path: str, name: str) -> str:

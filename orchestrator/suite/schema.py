@@ -44,14 +44,15 @@ def build_suite_schema() -> Schema:
     mode_options = (COMPARATORS[name].Options.__name__ for name in COMPARATORS.names())
     for name in ("Header", "Case", "CheckSpec", "LeftOut", *mode_options):
         definitions.pop(name, None)
-    own_mode = {"type": "string", "pattern": r"\.py:\w+$|\$\{"}
-    names = {"anyOf": [{"enum": COMPARATORS.names()}, own_mode]}
+    own_class = {"type": "string", "pattern": r"\.py:\w+$|\$\{"}
+    names = {"anyOf": [{"enum": COMPARATORS.names()}, own_class]}
     definitions["Check"] = {
-        "anyOf": [names, *checks, {"type": "object", "properties": {"mode": own_mode}, "required": ["mode"]}]
+        "anyOf": [names, *checks, {"type": "object", "properties": {"mode": own_class}, "required": ["mode"]}]
     }
     check = {"$ref": "#/$defs/Check"}
     keys["compare"] = {"anyOf": [check, {"type": "array", "items": check, "minItems": 1}]}
-    keys["runtime"] = {"enum": RUNTIMES.names(), "description": keys["runtime"]["description"]}
+    runtimes = [{"enum": RUNTIMES.names()}, own_class]
+    keys["runtime"] = {"anyOf": runtimes, "description": keys["runtime"]["description"]}
     keys = {key: _add_choice(schema, _NULL) for key, schema in keys.items()}
     when = {"type": "object", "description": "Values of matrix axes or variables."}
     overriding = {key: schema for key, schema in keys.items() if key != "name"}

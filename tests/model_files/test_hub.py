@@ -48,7 +48,9 @@ def hub(project, monkeypatch):
             return self.answer(body, commit)
 
         def describe(self, what, commit):
-            files = [{"type": "file", "path": x.name, "size": 1, "oid": ""} for x in project.root.glob(f"hub/{commit}/*")]
+            files = [
+                {"type": "file", "path": x.name, "size": 1, "oid": ""} for x in project.root.glob(f"hub/{commit}/*")
+            ]
             self.answer(json.dumps(files if what == "tree" else {"id": "me/net", "sha": commit}).encode(), commit)
 
         def answer(self, body, commit):
@@ -197,6 +199,6 @@ def test_the_pauses_grow_and_an_outage_is_waited_out_only_once(monkeypatch, stat
         raise refusal
 
     for _ in range(2):
-        with pytest.raises(OSError):  # noqa: PT011
+        with pytest.raises(OSError):
             hub_retries.retry_while_busy(refuse)
     assert slept == pauses

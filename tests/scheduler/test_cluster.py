@@ -30,6 +30,11 @@ CODE = """
             time.sleep(300)
         return x
 """
+OWN_RUNTIME = """
+    import orchestrator
+    class Scaling(orchestrator.Runtime):
+        def infer(self, inputs): return {"y": inputs["x"] * float(open(self.request.model).read())}
+"""
 
 
 @pytest.fixture
@@ -86,12 +91,13 @@ def test_files_travel_artefacts_return_and_a_lost_worker_costs_a_rerun(project, 
         echoing("", "has-device", **on_device, device="cuda"),
         echoing("", "no-device", **on_device, device="npu"),
         {"name": "misspelt", **onnx_case, "compare": "range", "device": "cdua", "if_unavailable": "skip"},
+        echoing("", "own-runtime", model="factor.txt", runtime="runtimes/own.py:Scaling"),
     ]
+    project.write("runtimes/own.py", OWN_RUNTIME)
     project.write("suite.yaml", cases)
     run = project.cli(*documented("orchestrator run", address)[1:], out="out")
-    assert list(run.ends.values()) == ["passed", "passed", "failed", "crash", "passed", "unavailable", "load"], (
-        run.stderr
-    )
+    ends = ["passed", "passed", "failed", "crash", "passed", "unavailable", "load", "passed"]
+    assert list(run.ends.values()) == ends, run.stderr
     assert (run.files("wrong") / "y_error_report.csv").exists()
     assert str(home) not in json.dumps(run.load())
     assert run["right"]["used"]["model"] == onnx_case["model"]

@@ -66,7 +66,7 @@ def _render_suite(culprit: Layer, model: Probe, reference: Probe, inputs: dict[s
     environments = [probe.side.plan.environment for probe in (model, reference) if probe.side.plan.environment]
 
     def build_keys(probe: Probe, file: str) -> dict[str, Any]:
-        spec, runtime = probe.side.plan, probe.side.loaded.used.runtime
+        spec, runtime = probe.side.plan, probe.side.loaded.runtime_name
         keys: dict[str, Any] = {"model": file, "runtime": runtime, "device": spec.device, "options": spec.options}
         if environments:  # The reference must not inherit the model's.
             keys["environment"] = spec.environment and spec.environment.model_dump(exclude_unset=True)

@@ -12,7 +12,9 @@ from orchestrator.common.wording import to_one_line
 
 def init(
     model: Annotated[str, typer.Argument(help="A path, hf://OWNER/REPO@REVISION[/FILE] or file.py:function.")],
-    runtime: Annotated[str | None, typer.Option(metavar="NAME", help="[default: from the model's suffix]")] = None,
+    runtime: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Or file.py:Class. [default: from the suffix]")
+    ] = None,
     reference: Annotated[
         str | None, typer.Option(metavar="MODEL", help="The model that it was converted from.")
     ] = None,

@@ -8,6 +8,7 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, cast
 
+from orchestrator import user_code
 from orchestrator.common import worker_calls
 from orchestrator.common.dtypes import Array, Values, map_parts
 from orchestrator.common.errors import CaseError, UnavailableError
@@ -23,6 +24,7 @@ from orchestrator.plan.side_keys import EnvironmentSpec
 from orchestrator.runtimes.base import ProfiledLayer, Request, Runtime
 from orchestrator.runtimes.command.runtime import Written, read_written
 from orchestrator.runtimes.decoder import Decoder, Limits
+from orchestrator.runtimes.own_runtime import OwnRuntime, load_own_runtime
 from orchestrator.system.fingerprint import Fingerprint, hash_file, list_files_to_send
 from orchestrator.user_code.imported_code import ImportedCode
 from orchestrator.user_code.imports import IMPORTER
@@ -121,12 +123,13 @@ class FarHost(Host):
         is_linked = may_link and file.stat().st_size >= _LINKED_FROM_BYTES
         return mirror.Sent(Path(self.get_place(str(file))), hash_file(file), is_linked, os.access(file, os.X_OK))
 
-    def _send_options(self, options: Any, sent: Collection[Path] = ()) -> Any:
-        """Send a built-in's options as plain data, and a plugin's as its own class, which is installed there."""
+    def _send_options(self, kind: type[Runtime], options: Any, sent: Collection[Path] = ()) -> Any:
+        """Send a built-in's options as plain data, and any others as their own class, which is loaded there too."""
         if type(options).__module__.startswith("orchestrator."):
             return SimpleNamespace(**self._move_paths(options.model_dump(), sent), model_extra=options.model_extra)
-        stated = options.model_dump(mode="json", by_alias=True, exclude_unset=True)
-        return Held(self, server.call_method, self._hold_class(type(options)), "model_validate", stated)
+        stated = self._move_paths(options.model_dump(mode="json", by_alias=True, exclude_unset=True), sent)
+        their_class = Held(self, getattr, self._hold_class(kind), "Options")
+        return Held(self, server.call_method, their_class, "model_validate", stated)
 
     def _move_paths(self, value: Any, sent: Collection[Path]) -> Any:
         """Put each built model and each sent file at its place. Relative paths hold there as they are."""
@@ -137,13 +140,19 @@ class FarHost(Host):
         return Path(self.get_place(str(value))) if isinstance(value, Path) else value
 
     def _hold_class(self, kind: type) -> Any:
+        if issubclass(kind, OwnRuntime):
+            return Held(self, load_own_runtime, self.get_place(kind.reference))
         return Held(self, server.resolve_name, wire.qualify_name(kind))
 
     def require_available(self, kind: type[Runtime], device: str, options: Any) -> None:
+        if self._root and self.job and issubclass(kind, OwnRuntime):
+            code = [user_code.get_file(kind.reference), *map(Path, self.job.plan.files or ())]
+            self._send(code, may_link=False, keep=True)
         try:
             if self._has_packages:
                 self._require_among_packages(kind)
-            self.call(runtime_calls.require_available, self._hold_class(kind), device, self._send_options(options))
+            their_options = self._send_options(kind, options)
+            self.call(runtime_calls.require_available, self._hold_class(kind), device, their_options)
         except CaseError as error:
             raise wire.Failure(f"in its `environment` ({self._python}), {error}", error.reason).to_error() from None
 
@@ -163,7 +172,7 @@ class FarHost(Host):
             has_weights_beside = request.model.lower().endswith(".onnx") and len(sent) > 1  # Links are refused then.
             self._send(sent, may_link=not has_weights_beside, keep=not once)
             self.call(mirror.make_folder, folder)
-        options = self._send_options(request.options, sent)
+        options = self._send_options(kind, request.options, sent)
         there = dataclasses.replace(request, model=model, folder=folder, options=options)
         opened = self.hold(runtime_calls.open_runtime, self._hold_class(kind), there)
         if sent and once:

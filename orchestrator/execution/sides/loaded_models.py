@@ -23,13 +23,13 @@ from orchestrator.model_files.builds import Built
 from orchestrator.plan.dependencies import list_side_files, list_weights
 from orchestrator.plan.mistakes import explain_in_one_line
 from orchestrator.plan.plans import SidePlan, require_possible_device, require_possible_elsewhere
+from orchestrator.plan.sides import NOTHING_TO_RUN
 from orchestrator.records.results import SideRecord
 from orchestrator.runtimes.base import Request, Runtime
 from orchestrator.runtimes.decoder import Limits
-from orchestrator.runtimes.registry import RUNTIMES, choose_default_runtime
+from orchestrator.runtimes.registry import choose_default_runtime, load_runtime, shorten_runtime_name
 from orchestrator.specs.models import (
     BuildSpec,
-    CodeModel,
     HubModel,
     LocalModel,
     NamedModel,
@@ -59,6 +59,7 @@ class _Key(NamedTuple):
 @dataclass(slots=True)
 class Loaded:
     runtime: Runtime
+    runtime_name: str  # A suite can name the runtime by this, from any folder.
     used: SideRecord
     load_ms: float
     file_bytes: int
@@ -74,7 +75,7 @@ class Loaded:
 
     @property
     def kind(self) -> type[Runtime]:
-        return RUNTIMES[self.used.runtime]
+        return load_runtime(self.runtime_name)
 
     def load_another(self, model: Path) -> Runtime:
         """Load a temporary model, to be run in the same way."""
@@ -100,7 +101,7 @@ def load(job: Job, side: SidePlan, role: Role, *, other: Loaded | None = None, k
 
 def _find_or_load(job: Job, side: SidePlan, role: Role, other: Loaded | None, *, keep: bool) -> Loaded:
     options = json.dumps(side.options, sort_keys=True) if side.options else ""
-    is_code, environment = isinstance(side.model, CodeModel), side.environment
+    is_code, environment = bool(side.code), side.environment
     if environment and side.threads and is_code:  # numpy there may have no other way to hear of it.
         environment = environment.with_threads(side.threads)
     job.enter(f"loading the {role}", "load", role)
@@ -140,16 +141,16 @@ def _load(job: Job, side: SidePlan, role: Role, key: _Key, *, make_room: bool) -
     model = named.text
     name = side.runtime or choose_default_runtime(named)
     options = options or _require_available(job, key.host, name, side, role)
-    builds = [built] if built else []
+    kind, builds = load_runtime(name), [built] if built else []
     if list_built_options(side.options):
-        options = RUNTIMES[name].Options.model_validate(_build_options(job, side.options, builds))
+        options = kind.Options.model_validate(_build_options(job, side.options, builds))
     on_hub = hub.HubFile.parse(model) if isinstance(named, HubModel) else None
     if on_hub:
-        model = _download(job, on_hub, RUNTIMES[name])
+        model = _download(job, on_hub, kind)
     file = _require_model_file(model)
     size = file.stat().st_size if file else _weigh_checkpoint(model)
-    own = Fingerprint.take(list_side_files(job.plan, side, model, RUNTIMES[name], Path(job.task.folder)))
-    if isinstance(named, CodeModel):
+    own = Fingerprint.take(list_side_files(job.plan, side, model, kind, Path(job.task.folder)))
+    if side.code:
         _require_unchanged_since_import(job, own)
     if make_room:
         _make_room(size)
@@ -158,10 +159,10 @@ def _load(job: Job, side: SidePlan, role: Role, key: _Key, *, make_room: bool) -
         takes_turns = role != "model" or timing.max_ratio is not None
         request = dataclasses.replace(request, requests=timing.requests, takes_turns=takes_turns)
     args_built = [x.model if x.model.is_dir() else x.model.parent for x in builds if x is not built]
-    opened = key.host.open(RUNTIMES[name], request, map(Path, [*own.files, *(job.plan.files or ()), *args_built]))
+    opened = key.host.open(kind, request, map(Path, [*own.files, *(job.plan.files or ()), *args_built]))
     runtime = opened.runtime
     used = SideRecord(
-        runtime=name,
+        runtime=shorten_runtime_name(name),
         version=opened.version,
         device=runtime.device,
         precision=runtime.precision,
@@ -175,7 +176,7 @@ def _load(job: Job, side: SidePlan, role: Role, key: _Key, *, make_room: bool) -
         read = {path: digest for path, digest in each.fingerprint.files.items() if digest != ABSENT}
         sources, fingerprint = sources | read, fingerprint | each.fingerprint
     limits = functools.cache(runtime.read_token_limits)
-    return Loaded(runtime, used, opened.load_ms, size, fingerprint, sources, key, limits)
+    return Loaded(runtime, name, used, opened.load_ms, size, fingerprint, sources, key, limits)
 
 
 def _build_options(job: Job, options: dict[str, Any], builds: list[Built]) -> dict[str, Any]:
@@ -200,12 +201,12 @@ def _require_unchanged_since_import(job: Job, own: Fingerprint) -> None:
 def _require_available(job: Job, host: Host, name: str, side: SidePlan, role: Role) -> Any:
     """Require the runtime and the device, and return the runtime's options, validated."""
     job.enter("importing the runtime", "load", role, Clock.START)
-    kind = RUNTIMES[name]
+    kind = _import_runtime(name, side)
     try:
         options = kind.Options.model_validate(side.options)
-    except ValidationError as error:  # Planning can't see these for a built model, whose runtime it doesn't know.
+    except ValidationError as error:  # Planning doesn't know a built model's runtime, or one in the user's file.
         mistakes = explain_in_one_line(error, kind.Options, side.options)
-        raise CaseError("load", f"options of runtime {name}: {mistakes}") from None
+        raise CaseError("load", f"options of runtime {shorten_runtime_name(name)}: {mistakes}") from None
     try:
         host.require_available(kind, side.device, options)
     except UnavailableError:
@@ -213,6 +214,19 @@ def _require_available(job: Job, host: Host, name: str, side: SidePlan, role: Ro
         raise
     job.enter(f"loading the {role}", "load", role)
     return options
+
+
+def _import_runtime(name: str, side: SidePlan) -> type[Runtime]:
+    try:
+        kind = load_runtime(name)
+    except CaseError as error:
+        if side.environment and isinstance(error.__cause__, ImportError):
+            advice = "its file is also imported outside the `environment`, so import that within its methods"
+            raise CaseError("load", f"{name} needs {error.__cause__.name}, which is absent here; {advice}") from error
+        raise
+    if side.model is None and kind.needs_model:
+        raise CaseError("load", NOTHING_TO_RUN)
+    return kind
 
 
 def _download(job: Job, file: hub.HubFile, kind: type[Runtime]) -> str:

@@ -17,7 +17,6 @@ from orchestrator.execution.sides.feed import Feed, MisfitError
 from orchestrator.execution.sides.loaded_models import Loaded
 from orchestrator.execution.sides.state import CarriedState
 from orchestrator.plan.plans import SidePlan
-from orchestrator.specs.models import CodeModel
 from orchestrator.user_code.scope import Account
 
 
@@ -27,7 +26,7 @@ class Side:
         self.job, self.plan, self.role, self.is_reference = job, plan, role, role == "reference"
         self.loaded = loaded_models.load(job, plan, role, other=other, keep=keep)
         self.runtime, self.host = self.loaded.runtime, self.loaded.host
-        self.is_code = isinstance(plan.model, CodeModel)
+        self.is_code = bool(plan.code)
         self._warnings_of_loading = len(self.runtime.warnings)
         self.enter("feeding", "data")
         self.feed = Feed(plan, self.runtime.signature, job.plan.masks)
@@ -44,8 +43,8 @@ class Side:
         return side
 
     def read_imports(self) -> Account:
-        """Call it only if the model is the user's Python."""
-        account = self.host.call(user_code.describe_imports, self.host.get_place(str(self.plan.model)))
+        """Call it only if the model or its runtime is the user's Python."""
+        account = self.host.call(user_code.describe_imports, self.host.get_place(str(self.plan.code)))
         self.host.require_sent(account)
         return account
 
