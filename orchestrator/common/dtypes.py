@@ -215,7 +215,10 @@ def to_numpy(value: Any) -> Array:
         return np.asarray(tensor.view(torch.int16 if name == "bfloat16" else torch.uint8).numpy()).view(parse(name))
     if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
         raise DataError("a masked array hides values; fill it first")
-    return to_native(np.asarray(value))
+    array = np.asarray(value)
+    if array.dtype.kind == "U" and array is not value and any(item != item for item in np.asarray(value, TEXT).flat):
+        raise DataError("NaN stands among texts, so one of them is missing")  # numpy would spell it "nan".
+    return to_native(array)
 
 
 def infer_dtype(values: Array) -> DType:

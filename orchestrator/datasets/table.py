@@ -5,8 +5,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Self
 
-from pydantic import AfterValidator, Field, field_validator, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
+from orchestrator.common.accents import compose
 from orchestrator.common.errors import DataError
 from orchestrator.datasets.base import Dataset
 from orchestrator.datasets.batches import Samples
@@ -18,31 +19,32 @@ from orchestrator.tensors.labels import LabelColumn
 
 
 def _require_each_once(classes: list[str]) -> list[str]:
-    if len(set(classes)) < len(classes):
+    if len(set(map(compose, classes))) < len(classes):
         raise ValueError("`classes` names a class twice")
     return classes
 
 
+def _parse_encoding(encoding: str) -> str:
+    try:
+        "a".encode(encoding)
+    except LookupError:
+        raise ValueError(f"unknown encoding {encoding!r}") from None
+    return codecs.lookup(encoding).name
+
+
 Classes = Annotated[list[Text], AfterValidator(_require_each_once)]
+Encoding = Annotated[str, AfterValidator(_parse_encoding)]
 
 
 class TableDataset(Dataset):
     file: FilePath = Field(description="CSV, TSV, JSON Lines or Parquet, with a header.")
     label: Text | None = Field(None, description="The label's column.")
     classes: Classes | None = Field(None, description="The labels' names, in index order.")
-    encoding: str = "utf-8"
+    encoding: Encoding = "utf-8"
+    quoted: bool | None = Field(None, description="Whether quotes enclose cells, where a TSV file doesn't show it.")
 
     # The cells of these columns follow a row's others, and are None if the table lacks the column.
     optional_columns: ClassVar[tuple[str, ...]] = ()
-
-    @field_validator("encoding")
-    @classmethod
-    def _parse_encoding(cls, encoding: str) -> str:
-        try:
-            "a".encode(encoding)
-        except LookupError:
-            raise ValueError(f"unknown encoding {encoding!r}") from None
-        return codecs.lookup(encoding).name
 
     @model_validator(mode="after")
     def _require_label_for_classes(self) -> Self:
@@ -82,6 +84,5 @@ class TableDataset(Dataset):
             yield rows, Samples(len(rows), len(rows), total, labels=labels, classes=classes)
 
     def _read_table(self, path: Path, columns: Sequence[str]) -> Iterator[list[TableRow]]:
-        encoding = "utf-8-sig" if self.encoding == "utf-8" else self.encoding
         wanted = [*columns, *self.optional_columns, *([self.label] if self.label else [])]
-        return self._cut_into_batches(read_table_rows(path, wanted, encoding, self.optional_columns))
+        return self._cut_into_batches(read_table_rows(path, wanted, self.encoding, self.optional_columns, self.quoted))

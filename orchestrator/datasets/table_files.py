@@ -3,32 +3,35 @@
 import csv
 import itertools
 import json
-from collections.abc import Collection, Iterable, Iterator, Sequence
+import math
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from orchestrator.common.accents import compose
 from orchestrator.common.errors import DataError
 from orchestrator.common.wording import plural, suggest
+from orchestrator.datasets.table_dialects import NumberedLines, are_cells_spaced, is_tsv_quoted
 from orchestrator.specs.paths import require_file
 from orchestrator.tensors.files.tensor_files import explain_read_errors
-from orchestrator.tensors.files.text_files import read_lines, require_unique_keys
+from orchestrator.tensors.files.text_files import read_encoded_lines, require_unique_keys, require_whole_characters
 
 TableRow = tuple[str, list[Any]]  # Where it stands, and the wanted cells.
 _LINES_ABOVE_THE_HEADER = 50
 _LONGEST_CELL = 2**31 - 1
+_NOT_QUOTED = "if quotes are part of the text, say `quoted: false`"
 
 
 def read_table_rows(
-    path: Path, columns: Sequence[str], encoding: str, optional: Collection[str] = ()
+    path: Path, columns: Sequence[str], encoding: str, optional: Collection[str] = (), quoted: bool | None = None
 ) -> Iterator[TableRow]:
-    """Yield the rows. Of the columns, the `optional` ones may be absent, and their cells are then None."""
+    """Yield the rows. A cell is None if it is null or NaN, or if its column is `optional` and absent."""
     suffix = path.suffix.lower()
     if suffix == ".parquet":
         return _read_parquet(path, columns, optional, encoding)
-    lines = read_lines(path, encoding, "save it as UTF-8, or name its `encoding`")
     if suffix in (".jsonl", ".ndjson", ".json"):
-        return _read_json_lines(path, lines, columns, optional)
-    return _read_delimited(path, lines, columns, optional)
+        return read_json_lines(path, columns, optional, encoding)
+    return _read_delimited(path, columns, optional, encoding, quoted)
 
 
 def _find_columns(
@@ -47,18 +50,18 @@ def _find_columns(
 
 
 def _simplify(name: str) -> str:
-    return name.strip().strip('"').casefold()
+    return compose(name.strip().strip('"').casefold())
 
 
-def _split_lines(lines: Iterable[str], separator: str, **dialect: Any) -> Any:
-    return csv.reader(lines, delimiter=separator, skipinitialspace=separator != "\t", **dialect)
+def _split_header(line: str, separator: str) -> list[str]:
+    return next(csv.reader([line], delimiter=separator, skipinitialspace=separator != "\t"), [])
 
 
 def _locate_header(path: Path, start: list[str], columns: Sequence[str]) -> tuple[int, str, list[str]]:
     """Find the line that names most of the wanted columns and then the most columns: titles name neither."""
     separators = "\t,;|" if path.suffix.lower() in (".tsv", ".txt", ".tab") else ",;\t|"
     candidates: list[tuple[int, str, list[str]]] = [
-        (number, separator, next(_split_lines([line], separator), []))
+        (number, separator, _split_header(line, separator))
         for number, line in enumerate(start, 1)
         for separator in separators
         if line.strip()
@@ -76,32 +79,42 @@ def _locate_header(path: Path, start: list[str], columns: Sequence[str]) -> tupl
 
 
 def _read_delimited(
-    path: Path, lines: Iterator[str], columns: Sequence[str], optional: Collection[str]
+    path: Path, columns: Sequence[str], optional: Collection[str], encoding: str, quoted: bool | None
 ) -> Iterator[TableRow]:
     csv.field_size_limit(_LONGEST_CELL)
+    lines = read_encoded_lines(path, encoding)
     start = list(itertools.islice(lines, _LINES_ABOVE_THE_HEADER))
     header_line, separator, header = _locate_header(path, start, [each for each in columns if each not in optional])
     indices = _find_columns(header, columns, optional, f"{path}:{header_line}")
     width = max(i for i, name in enumerate(header) if name.strip()) + 1
-    # TSV has no quoting, unless its own header shows that it does.
-    quoted = separator != "\t" or path.suffix.lower() == ".csv" or start[header_line - 1].startswith('"')
+
+    def look_ahead() -> NumberedLines:
+        return itertools.islice(enumerate(read_encoded_lines(path, encoding), 1), header_line, None)
+
+    advice = ""
+    if quoted is None:
+        quoted = separator != "\t" or path.suffix.lower() == ".csv" or start[header_line - 1].startswith('"')
+        quoted = quoted or is_tsv_quoted(path, look_ahead(), width)
+        advice = "" if quoted else "; if quotes enclose cells, say `quoted: true`"
+    is_spaced = separator != "\t" and are_cells_spaced(start[header_line - 1], look_ahead(), separator)
     rest, line = itertools.chain(start[header_line:], lines), header_line + 1
-    rows = _split_lines(rest, separator, quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE, strict=True)
+    quoting: Any = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
+    rows = csv.reader(rest, delimiter=separator, skipinitialspace=is_spaced, quoting=quoting, strict=True)
     try:
         for cells in rows:
-            if "".join(cells).strip(" \t\x1a"):
+            # Writers save an empty text in a lone column as "", which is no blank line.
+            if "".join(cells).strip(" \t\x1a") or (cells == [""] and len(header) == 1):
                 if len(cells) < width or "".join(cells[len(header) :]).strip():
-                    raise DataError(f"{path}:{line} has {plural(len(cells), 'cell')}, and the header has {width}")
+                    misfit = f"{path}:{line} has {plural(len(cells), 'cell')}, and the header has {width}"
+                    raise DataError(misfit + (advice if '"' in "".join(cells) else ""))
                 yield f"{path}:{line}", [None if i is None else cells[i] for i in indices]
             line = header_line + rows.line_num + 1
     except csv.Error as error:
-        raise DataError(f"{path}:{line}: a quote is unclosed or misplaced ({error})") from None
+        raise DataError(f"{path}:{line}: a quote is unclosed or misplaced ({error}); {_NOT_QUOTED}") from None
 
 
-def _read_json_lines(
-    path: Path, lines: Iterator[str], columns: Sequence[str], optional: Collection[str]
-) -> Iterator[TableRow]:
-    for number, line in enumerate(lines, 1):
+def read_json_lines(path: Path, columns: Sequence[str], optional: Collection[str], encoding: str) -> Iterator[TableRow]:
+    for number, line in enumerate(read_encoded_lines(path, encoding), 1):
         if not line.strip():
             continue
         where = f"{path}:{number}"
@@ -114,7 +127,16 @@ def _read_json_lines(
         if not isinstance(record, dict):
             raise DataError(f"{where} is not one JSON object on a line")
         values = list(record.values())
-        yield where, [None if i is None else values[i] for i in _find_columns(list(record), columns, optional, where)]
+        indices = _find_columns(list(record), columns, optional, where)
+        cells = [None if i is None else _to_none_if_nan(values[i]) for i in indices]
+        if "\\ud" in line or "\\uD" in line:  # A column that nobody reads may hold anything.
+            require_whole_characters(json.dumps(cells), where)
+        yield where, cells
+
+
+def _to_none_if_nan(cell: Any) -> Any:
+    """pandas marks a missing text with NaN."""
+    return None if isinstance(cell, float) and math.isnan(cell) else cell
 
 
 def _read_parquet(path: Path, columns: Sequence[str], optional: Collection[str], encoding: str) -> Iterator[TableRow]:
@@ -136,6 +158,6 @@ def _read_parquet(path: Path, columns: Sequence[str], optional: Collection[str],
 def _decode(cell: Any, encoding: str, where: str) -> Any:
     """Decode bytes, since some writers store text as a binary column."""
     try:
-        return cell.decode(encoding) if isinstance(cell, bytes) else cell
+        return cell.decode(encoding) if isinstance(cell, bytes) else _to_none_if_nan(cell)
     except UnicodeError:
         raise DataError(f"{where}: a binary cell is not text in this `encoding`") from None

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from orchestrator.common import dtypes
+from orchestrator.common.accents import respell
 from orchestrator.common.dtypes import LabelKind, Values
 from orchestrator.common.errors import DataError
 from orchestrator.common.notices import Code, Notice
@@ -91,7 +92,7 @@ class Opener:
 
     def open_inputs(self, specs: dict[str, TensorSpec] | str) -> dict[str, Source]:
         """Open the inputs. A lone tensor, or input_0, input_1…, go by position, so files needn't know the names."""
-        sources = self.open_tensors(specs, "input")
+        sources = respell(self.open_tensors(specs, "input"), self._declared)
         numbered = all(re.fullmatch(rf"(input|arr)_{i}", name) for i, name in enumerate(sources))
         if isinstance(specs, str) and (numbered or len(sources) == 1):
             sources = dict(zip(name_by_position(list(sources), self.signature), sources.values(), strict=True))
@@ -124,6 +125,7 @@ class Opener:
 
 
 def _pick(contents: tensor_files.Contents, spec: TensorSpec, name: str) -> Source:
+    contents = respell(contents, [spec.key or name])
     if spec.key is not None and spec.key not in contents:
         raise DataError(f"{spec.file} has no tensor {spec.key!r}; {suggest(spec.key, filter(None, contents))}")
     if spec.key is None and len(contents) == 1:

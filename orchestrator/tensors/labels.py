@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from orchestrator.common import dtypes
+from orchestrator.common.accents import compose
 from orchestrator.common.dtypes import LabelKind, Labels, PerSample
 from orchestrator.common.errors import DataError
 from orchestrator.common.wording import suggest
@@ -43,7 +44,7 @@ class LabelColumn:
     """This reads the cells of a table's column as labels of the kind that the checks need."""
 
     def __init__(self, classes: Sequence[str] | None, kind: LabelKind | None) -> None:
-        self._classes, self._kind = classes or [], "class" if classes else kind
+        self._classes, self._kind = list(map(compose, classes or ())), "class" if classes else kind
         self._exact = {name: i for i, name in enumerate(self._classes)}
         self._alike: dict[str, list[int]] = defaultdict(list)
         for i, name in enumerate(self._classes):
@@ -77,11 +78,13 @@ class LabelColumn:
         if kind == "text":
             if isinstance(cell, dict):
                 raise DataError("the label is a map, and not a text or a list of texts")
+            if isinstance(cell, list) and not all(map(_is_text_or_number, cell)):
+                raise DataError("the label's list holds a null, a list or a map, and not only texts")
             return [str(each) for each in cell] if isinstance(cell, list) else str(cell)
         return self.parse_class(cell) if kind == "class" else _parse_number(str(cell).strip())
 
     def parse_class(self, cell: object) -> int:
-        label, classes = str(cell).strip(), self._classes
+        label, classes = compose(str(cell).strip()), self._classes
         if label in self._exact:
             return self._exact[label]
         if len(alike := self._alike.get(label.casefold(), [])) == 1:
@@ -93,6 +96,10 @@ class LabelColumn:
             return index
         advice = suggest(label, classes) if classes else "list the names in `classes`"
         raise DataError(f"the label {label!r} is not a class; {advice}")
+
+
+def _is_text_or_number(item: object) -> bool:
+    return isinstance(item, str | int) or (isinstance(item, float) and not np.isnan(item))
 
 
 def _parse_number(text: str) -> float:

@@ -10,6 +10,7 @@ from orchestrator.checks.base import Mode, declare_directions
 from orchestrator.checks.gating.gates import Gates
 from orchestrator.checks.gating.scoring import Numbers, Scoring, ShareScoring, Statistics, SumScoring
 from orchestrator.common import dtypes
+from orchestrator.common.accents import compose
 from orchestrator.common.dtypes import Array, Values
 from orchestrator.common.errors import DataError
 from orchestrator.common.notices import Notice
@@ -27,7 +28,7 @@ class ClassNames:
     def __init__(self, names: Mapping[int, str] | None = None) -> None:
         self.stated = dict(names or {})
         self._names = dict(self.stated)
-        self._ids = {name: index for index, name in self._names.items()}
+        self._ids = {compose(name): index for index, name in self._names.items()}
 
     def to_ids(self, values: Array, subject: str) -> Array:
         if values.dtype == dtypes.TEXT:
@@ -38,7 +39,7 @@ class ClassNames:
             raise DataError(f"{subject} must be class ids or names: {error}") from None
 
     def _assign_id(self, name: str) -> int:
-        if name not in self._ids:
+        if (name := compose(name)) not in self._ids:
             index = parse_class_index(name)
             self._ids[name] = _MADE_UP_FROM - len(self._ids) if index is None else index
             self._names.setdefault(self._ids[name], name)

@@ -1,4 +1,4 @@
-"""The `squad` format reads SQuAD's JSON, and shows a long passage through several overlapping windows."""
+"""The `squad` format reads questions about passages, and shows a long passage through several overlapping windows."""
 
 import itertools
 from collections.abc import Iterator
@@ -12,43 +12,13 @@ from orchestrator.common.dtypes import PerSample
 from orchestrator.common.errors import DataError
 from orchestrator.datasets.base import Dataset
 from orchestrator.datasets.batches import DataBatch, Samples, Window
-from orchestrator.datasets.json_entries import Entry, read_entries
+from orchestrator.datasets.text.squad_files import Question, read_questions
 from orchestrator.datasets.text.tokenizer import build_token_batch, load_tokenizer, take_over_padding
 from orchestrator.specs.fields import Count, Whole
 from orchestrator.specs.paths import FilePath
 from orchestrator.tensors.from_specs import Opener
 
 START, END = "start_logits", "end_logits"
-
-
-class _SquadAnswer(Entry):
-    text: str
-
-
-class _Question(Entry):
-    id: str | int | None = None
-    question: str
-    answers: list[_SquadAnswer]
-    is_impossible: bool | None = None
-
-
-class _Paragraph(Entry):
-    context: str
-    qas: list[_Question]
-
-
-class _Article(Entry):
-    paragraphs: list[_Paragraph]
-
-
-class _SquadFile(Entry):
-    data: list[_Article]
-
-
-class _Asked(NamedTuple):
-    where: str
-    entry: _Question
-    context: str
 
 
 class _Tokens(NamedTuple):
@@ -63,7 +33,7 @@ class SquadDataset(Dataset):
     """`limit` counts questions, and `batch` windows, so that a model of a fixed size can take them."""
 
     format: Literal["squad"]
-    file: FilePath
+    file: FilePath = Field(description="SQuAD's nested JSON, or its flat rows as JSON, JSON Lines or Parquet.")
     tokenizer: FilePath = Field(description="A `tokenizer.json` or a WordPiece `vocab.txt`.")
     max_length: Count = Field(384, description="Tokens in a window, with the question's.")
     stride: Whole = Field(128, description="Tokens of the passage that one window shares with the next.")
@@ -80,29 +50,18 @@ class SquadDataset(Dataset):
     def batches(self, opener: Opener) -> Iterator[DataBatch]:
         path, tokenizer = opener.fetch(self.file), load_tokenizer(opener.fetch(self.tokenizer))
         padding = take_over_padding(tokenizer)._replace(on_left=False)
-        asked = [
-            _Asked(f"{path}: data[{a}].paragraphs[{p}].qas[{q}]", entry, paragraph.context)
-            for a, article in enumerate(read_entries(path, _SquadFile, "SQuAD").data)
-            for p, paragraph in enumerate(article.paragraphs)
-            for q, entry in enumerate(paragraph.qas)
-        ]
-        for where, entry, _ in asked:
-            if not (entry.answers or entry.is_impossible):
-                raise DataError(f"{where} has no answer, and isn't marked `is_impossible`")
-        may_be_empty = any(each.entry.is_impossible for each in asked)
-        asked = asked[: self.limit]
+        asked, may_be_empty = read_questions(path, self.limit)
         rows = ((each, *window) for each in asked for window in self._cut_windows(each, tokenizer, may_be_empty))
         while batch := list(itertools.islice(rows, self.batch)):
             questions, tokens, windows = zip(*batch, strict=True)
-            entries = [each.entry for each in questions]
             samples = Samples(
                 len(windows),
                 sum(window.is_last for window in windows),
                 len(asked),
-                names=[entry.question for entry in entries],
-                details=[{"text": entry.question, "id": entry.id} for entry in entries],
+                names=[each.text for each in questions],
+                details=[{"text": each.text, "id": each.id} for each in questions],
                 windows=windows,
-                labels=PerSample(np.array([each.text for each in entry.answers], dtypes.TEXT) for entry in entries),
+                labels=PerSample(np.array(each.answers, dtypes.TEXT) for each in questions),
                 labels_are_optional=True,
             )
             yield build_token_batch(tokens, samples, padding)
@@ -110,8 +69,8 @@ class SquadDataset(Dataset):
     def state_token_axis(self, output: str, shape: tuple[int, ...], class_axis: int) -> int | None:
         return 1 if output in (START, END) else None
 
-    def _cut_windows(self, asked: _Asked, tokenizer: Any, may_be_empty: bool) -> Iterator[tuple[_Tokens, Window]]:
-        whole = tokenizer.encode(asked.entry.question.strip(), asked.context)
+    def _cut_windows(self, asked: Question, tokenizer: Any, may_be_empty: bool) -> Iterator[tuple[_Tokens, Window]]:
+        whole = tokenizer.encode(asked.text.strip(), asked.context)
         inside = [i for i, sequence in enumerate(whole.sequence_ids) if sequence == 1]
         if not inside:
             raise DataError(f"{asked.where}: its passage is empty")

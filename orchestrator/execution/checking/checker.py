@@ -84,8 +84,9 @@ class Checker:
     def _add_missing(self, pairing: Pairing, specs: list[CheckSpec], prefix: str) -> None:
         mode = specs[0].name if specs else "tolerance"
         present = listing(pairing.actual) if pairing.missing else ""
+        advice = _advise_on_missing(pairing) if pairing.missing else ""
         for name in pairing.missing:
-            message = f"expected output {name!r} is missing; the outputs are {present} (see `rename`)"
+            message = f"expected output {name!r} is missing; the outputs are {present} ({advice})"
             self._missing.append(
                 Check(mode=mode, output=name, passed=False, message=prefix + message, failed_on="structure")
             )
@@ -117,3 +118,12 @@ def _describe_layout(pairing: Pairing) -> object:
     expected = None if pairing.expected is None else {*pairing.expected, *pairing.missing}
     also = pairing.also and _describe_layout(pairing.also)
     return set(pairing.actual), expected, pairing.batch.samples.labels is None, also
+
+
+def _advise_on_missing(pairing: Pairing) -> str:
+    """Only an output that has no partner yet can be a missing one under another name."""
+    spare = len(pairing.actual.keys() - (pairing.expected or {}).keys())
+    if spare >= len(pairing.missing):
+        return "see `rename`"
+    leave_out = "list under `unchecked` what the model doesn't give out, such as its inner layers"
+    return f"see `rename`, and {leave_out}" if spare else leave_out

@@ -10,6 +10,7 @@ import numpy as np
 from orchestrator.checks.base import COMPARATORS, Passages
 from orchestrator.checks.exclusions import Exclusions, MaskReader
 from orchestrator.common import dtypes
+from orchestrator.common.accents import respell
 from orchestrator.common.dtypes import Array, DType, Value, Values
 from orchestrator.common.errors import DataError
 from orchestrator.common.notices import Code, Notice
@@ -117,7 +118,7 @@ def pair(batch: CaseBatch, actual: Values, expected: Values | None, plan: Plan, 
     if rename:
         actual = _rename(actual, rename)
         pairing.aliases = {new: old for old, new in rename.items()}
-    expected = expected and flatten(expected, actual)
+    expected = expected and respell(flatten(expected, actual), actual)
     pairing.carried = _find_carried(actual, plan.model, rename)
     if expected is not None:
         actual, expected = _match_names(actual, expected, _find_carried(expected, plan.reference, {}), pairing)

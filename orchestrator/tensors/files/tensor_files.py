@@ -17,13 +17,14 @@ from typing import Any
 import numpy as np
 
 from orchestrator.common import dtypes
+from orchestrator.common.accents import compose, respell
 from orchestrator.common.dtypes import Array, PerSample
 from orchestrator.common.errors import CaseError, DataError, describe, find_shortage
 from orchestrator.common.wording import listing, shorten
 from orchestrator.specs.paths import require_file
 from orchestrator.system.mapped_files import map_bytes
 from orchestrator.tensors.files.number_table import read_table
-from orchestrator.tensors.files.text_files import read_lines, require_unique_keys
+from orchestrator.tensors.files.text_files import read_json_text, require_unique_keys
 from orchestrator.tensors.plain import onnx_values, packing, uneven
 from orchestrator.tensors.sources import Inline, Raw, Ready, Source, Stored
 
@@ -81,7 +82,7 @@ def read_file(path: Path, decimal: str | None = None) -> Contents:
         contents = _read_table(path, decimal) if suffix in _TABLES else _READERS[suffix](path)
     for key, source in contents.items():
         source.origin = status.st_dev, status.st_ino, key
-    return contents
+    return respell(contents, map(compose, contents))
 
 
 def _read_table(path: Path, decimal: str | None) -> Contents:
@@ -106,7 +107,7 @@ def read_folder(folder: Path, role: str = "", suffixes: tuple[str, ...] | None =
     contents: Contents = {}
     for file in files:
         for key, source in read_file(file).items():
-            name = key or urllib.parse.unquote(file.stem)
+            name = key or compose(urllib.parse.unquote(file.stem))
             if name in contents:
                 raise DataError(f"{contents[name].label} and {file} both hold {name!r}")
             contents[name] = source
@@ -119,7 +120,7 @@ def to_natural_key(path: Path) -> list[tuple[int, str]]:
 
 
 def load_json(path: Path) -> Any:
-    text = "".join(read_lines(path))
+    text = read_json_text(path)
     with explain_read_errors(path):
         return json.loads(text, object_pairs_hook=lambda pairs: _decode_polygraphy(require_unique_keys(pairs)))
 

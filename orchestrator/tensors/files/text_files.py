@@ -10,11 +10,21 @@ from typing import Any, TextIO
 from orchestrator.common.errors import DataError
 from orchestrator.specs.paths import require_file
 
+# An escaped backslash and a whole pair of surrogates are matched only to get past them.
+_ESCAPES = re.compile(r"\\\\|\\ud[89ab]..\\ud[c-f]..|(?P<half>\\ud[89a-f]..)", re.IGNORECASE)
+
 
 def read_lines(path: Path, encoding: str = "utf-8-sig", advice: str = "save it as UTF-8") -> Iterator[str]:
     """Yield the lines with their ends, as `csv` wants them."""
     with _open_text(path, encoding, advice, newline="") as file:
         yield from file
+
+
+def read_encoded_lines(path: Path, encoding: str) -> Iterator[str]:
+    """Yield the lines of a file whose `encoding` a suite can state."""
+    return read_lines(
+        path, "utf-8-sig" if encoding == "utf-8" else encoding, "save it as UTF-8, or name its `encoding`"
+    )
 
 
 def read_pieces(path: Path, characters: int) -> Iterator[str]:
@@ -48,6 +58,20 @@ def require_unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         [(key, count)] = Counter(key for key, _ in pairs).most_common(1)
         raise DataError(f"the key {key!r} stands {count} times in one object")
     return entry
+
+
+def require_whole_characters(json_text: str, where: Path | str) -> None:
+    """Refuse a lone surrogate, which no tokenizer or file can take. `where` is a whole file, or one line of it."""
+    if found := next((each for each in _ESCAPES.finditer(json_text) if each["half"]), None):
+        line = json_text.count("\n", 0, found.start()) + 1
+        place = f"{where}:{line}" if isinstance(where, Path) else where
+        raise DataError(f"{place}: {found[0]} is half of a character, as when a text is cut inside an emoji; remove it")
+
+
+def read_json_text(path: Path) -> str:
+    text = "".join(read_lines(path))
+    require_whole_characters(text, path)
+    return text
 
 
 def parse_class_index(text: str) -> int | None:

@@ -15,6 +15,7 @@ from orchestrator.checks.numerics.chunks import iter_chunks, squeeze_shape
 from orchestrator.checks.numerics.scores import find_best_classes
 from orchestrator.checks.selection import ClassOptions
 from orchestrator.common import dtypes
+from orchestrator.common.accents import compose
 from orchestrator.common.dtypes import Array
 from orchestrator.common.errors import DataError
 from orchestrator.common.notices import Code, Notice, doubt
@@ -68,8 +69,8 @@ class ClassMetric(TaskMetric[Statistics]):
         self._rows = _BinaryRows()
 
     def know_classes(self, names: Mapping[int, str]) -> None:
-        own = dict(enumerate(self.options.classes or ()))
-        if own and names and own != names:
+        own = dict(enumerate(map(compose, self.options.classes or ())))
+        if own and names and own != {index: compose(name) for index, name in names.items()}:
             raise DataError("the check's `classes` differ from the dataset's; state them once")
         super().know_classes(own or names)
 
