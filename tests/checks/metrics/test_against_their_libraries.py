@@ -87,11 +87,12 @@ def test_numbers_with_ties_and_a_large_offset(seed, shape):
 @SEEDS
 def test_transcripts_and_translations(seed):
     random = np.random.default_rng(seed)
-    answers, labels = texts(random, [*WORDS, "naïve", "東京", "«да»"])
+    answers, labels = texts(random, [*WORDS, "naïve", "도쿄", "«да»"])
     assert value("wer", answers, labels) == jiwer.wer(labels, answers)
     assert value("cer", answers, labels) == jiwer.cer(labels, answers)
+    dashes = jiwer.SubstituteRegexes({"-": " "})
     plain = jiwer.Compose(
-        [jiwer.ToLowerCase(), jiwer.RemovePunctuation(), jiwer.RemoveWhiteSpace(replace_by_space=True)]
+        [jiwer.ToLowerCase(), dashes, jiwer.RemovePunctuation(), jiwer.RemoveWhiteSpace(replace_by_space=True)]
     )
     assert value("wer", answers, labels, normalize=True) == jiwer.wer(plain(labels), plain(answers))
     assert value("bleu", answers, labels) == sacrebleu.corpus_bleu(answers, [labels]).score / 100
@@ -103,6 +104,83 @@ def test_transcripts_and_translations(seed):
 def test_bleu_is_smoothed_where_no_long_run_matches():
     answers, labels = ["a b c x d e"], ["a b c d e f"]
     assert value("bleu", answers, labels) == sacrebleu.corpus_bleu(answers, [labels]).score / 100
+
+
+CHINESE = (
+    ["今天北京的天气很好。", "他说“iPhone 15”卖 5999 元。"],
+    ["今天南京的天气很好。", "他说“iPhone 16”卖 5999 元。"],
+)
+JAPANESE = ["今日はとても天気がいいですね。"], ["明日はとても天気がいいですね。"]
+THAI = ["วันนี้อากาศดีมาก"], ["วันนี้อากาศดีจัง"]
+
+
+@pytest.mark.parametrize(("pair", "tokenize"), [(CHINESE, "zh"), (JAPANESE, "char"), (THAI, "char")])
+def test_scripts_without_spaces(pair, tokenize):
+    answers, labels = pair
+    assert value("bleu", answers, labels) == sacrebleu.corpus_bleu(answers, [labels], tokenize=tokenize).score / 100
+    for mode in ("bleu", "rouge", "answer_f1"):
+        assert value(mode, labels, labels) == 1
+        assert 0.6 < value(mode, answers, labels).expected < 1
+    assert 0 < value("wer", answers, labels).expected < 0.2
+
+
+def test_a_character_is_a_word_only_in_those_scripts():
+    answers, labels = ["我用 Python 写字"], ["我用 Python 写书。"]
+    assert value("wer", answers, labels, normalize=True) == 1 / 5
+    assert value("rouge", answers, labels) == 4 / 5
+    assert value("answer_f1", answers, labels) == 4 / 5
+    assert value("answer_match", ["北京"], ["北京。"]) == 1
+    assert value("wer", answers, labels, tokenize="none") == jiwer.wer(labels, answers)
+    answers, labels = ["we flew from 京都 to Oslo on a cold day"], ["we flew from 東京 to Oslo on a cold day"]
+    assert value("wer", answers, labels) == jiwer.wer(labels, answers)
+    assert value("bleu", answers, labels) == sacrebleu.corpus_bleu(answers, [labels]).score / 100
+
+
+def test_bleu_on_labels_too_short_for_four_orders():
+    assert value("bleu", ["你好", "yes"], ["你好", "yes"]) == 1
+    assert value("bleu", ["a b c"], ["a b d"]) == sacrebleu.sentence_bleu("a b c", ["a b d"]).score / 100
+    assert value("bleu", ["a b"], ["a b c d"]) == 0
+
+
+def test_normalize_parts_words_at_dashes_and_composes_accents():
+    for mode in ("wer", "cer"):
+        assert value(mode, ["a well known caf\u00e9 its"], ["A well-known\u2014Cafe\u0301, it's"], normalize=True) == 0
+    assert value("wer", ["cafe noir"], ["cafe\u0301 noir"], normalize=True) == 0.5
+    for mode in ("rouge", "answer_match"):
+        assert value(mode, ["caf\u00e9"], ["cafe\u0301"]) == 1
+
+
+@pytest.mark.parametrize("variant", ["rougeL", "rougeLsum"])
+def test_rouge_by_stems_and_by_lines(variant):
+    from rouge_score.rouge_scorer import RougeScorer
+
+    answers, labels = texts(np.random.default_rng(0), [*WORDS, "\n", "\n", "cats", "running", "runs", "was", "wa"])
+    answers = ["\n".join(reversed(each.replace("runs", "running").split("\n"))) for each in answers]
+    scorer = RougeScorer([variant], use_stemmer=True)
+    scores = [scorer.score(*pair)[variant].fmeasure for pair in zip(labels, answers, strict=True)]
+    assert value("rouge", answers, labels, variant=variant, stem=True) == np.mean(scores)
+
+
+@pytest.mark.parametrize("places", ["BIES", "BILU", "BMES"])
+def test_an_entity_needs_both_its_ends_where_labels_mark_them(places):
+    """The figures are those of seqeval's strict mode."""
+
+    def spell(*sentences):
+        return [np.array(each.translate(str.maketrans("BIES", places)).split()) for each in sentences]
+
+    labels = spell("O O", "B-x E-x O S-y", "B-x I-x E-x")
+    assert value("entity_f1", labels, labels) == 1
+    assert value("entity_f1", spell("O O", "I-x I-x O B-y", "B-x I-x I-x"), labels) == 0
+    assert value("entity_f1", spell("I-x O", "B-x E-x O B-y", "B-x I-y E-x"), labels) == 2 / 4
+
+
+def test_labels_that_mark_only_starts_take_answers_in_any_scheme():
+    assert value("entity_f1", [["B-x", "E-x", "S-y"]], [["B-x", "I-x", "B-y"]]) == 1
+
+
+def test_a_stray_end_in_the_labels_does_not_leave_the_other_entities_unjudged():
+    with pytest.raises(ValueError, match="only 1 of 10 entities have both ends marked"):
+        value("entity_f1", [["O"] * 9 + ["S-x"]], [["B-x"] * 9 + ["S-x"]])
 
 
 @SEEDS
@@ -126,8 +204,8 @@ def test_answers(seed):
 
 
 @SEEDS
-@pytest.mark.parametrize("places", ["BI", "BIES"])
-def test_entities_in_any_scheme_however_ill_formed(seed, places):
+@pytest.mark.parametrize("places", ["BI", "IE"])
+def test_entities_with_one_end_marked_however_ill_formed(seed, places):
     random = np.random.default_rng(seed)
     tags = np.array(["O", *(f"{place}-{kind}" for place in places for kind in ("PER", "LOC"))])
     labels = [random.integers(0, len(tags), length) for length in random.integers(1, 15, 30)]

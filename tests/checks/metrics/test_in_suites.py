@@ -392,3 +392,18 @@ def test_a_plugin_wins_over_any_built_in_but_not_over_another_plugin(project):
     project.write("site/other-1.dist-info/entry_points.txt", "[orchestrator.comparators]\nexact = other:Other\n")
     run = project.run(cases, env={"PYTHONPATH": str(project / "site")})
     assert (run.code, "other:Other" in run.stderr) == (2, True)
+
+
+def test_max_drop_passes_no_broken_model_on_chinese(project):
+    labels = ["今天南京的天气很好。", "我们明天去公园散步。"]
+    near, broken = ["今天北京的天气很好。", "我们明天去公园跑步。"], ["的的的的的的", "了了了了了了"]
+
+    def case(name, answers, **check):
+        sides = {"actual": {"y": answers}, "expected": {"y": near}, "labels": labels}
+        return {"name": name, **sides, "compare": {"max_drop": 0.01, **check}}
+
+    modes = ("bleu", "rouge", "wer", "answer_f1")
+    cases = [case(f"{mode}-{i}", answers, mode=mode) for mode in modes for i, answers in enumerate((near, broken))]
+    run = project.run([*cases, case("both-score-0", broken, mode="bleu", tokenize="13a")])
+    assert [run.ends[each["name"]] for each in cases] == ["passed", "failed"] * len(modes), run.stderr
+    assert run.ends["both-score-0"] != "passed" and "worthless" in run["both-score-0"]["message"]

@@ -11,8 +11,10 @@ import numpy as np
 from orchestrator.checks.gating.scoring import Numbers
 from orchestrator.checks.metrics.base import ShareMetric
 from orchestrator.checks.metrics.samples import Parts, as_tensor
-from orchestrator.checks.metrics.texts.text_metric import TextMetric
+from orchestrator.checks.metrics.texts.scripts import is_unspaced, space_out
+from orchestrator.checks.metrics.texts.text_metric import TextMetric, drop_punctuation
 from orchestrator.common import dtypes
+from orchestrator.common.accents import compose
 from orchestrator.common.dtypes import Values
 from orchestrator.common.errors import DataError
 from orchestrator.common.wording import format_shape
@@ -81,6 +83,8 @@ class AnswerMatch(ShareMetric, TextMetric):
         return super().read(output, label)
 
     def compute_statistics(self, answer: str, label: list[str]) -> Numbers:
+        if any(map(is_unspaced, [answer, *label])):  # MLQA's script scores Chinese so.
+            answer, *label = (space_out(drop_punctuation(compose(text))) for text in (answer, *label))
         said, accepted = _split_words(answer), list(filter(None, map(_split_words, label))) or [[]]
         return max(self.compute_agreement(said, wanted) for wanted in accepted), 1
 
@@ -96,4 +100,4 @@ class AnswerF1(AnswerMatch):
 
 
 def _split_words(text: str) -> list[str]:
-    return re.sub(r"\b(a|an|the)\b", " ", text.lower().translate(_WITHOUT_PUNCTUATION)).split()
+    return re.sub(r"\b(a|an|the)\b", " ", compose(text.lower()).translate(_WITHOUT_PUNCTUATION)).split()

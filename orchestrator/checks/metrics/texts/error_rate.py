@@ -3,20 +3,30 @@
 import re
 import unicodedata
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import Field
 
 from orchestrator.checks.gating.gates import Gates
 from orchestrator.checks.gating.scoring import Extremes, Numbers
 from orchestrator.checks.metrics.base import ErrorMetric
-from orchestrator.checks.metrics.texts.text_metric import TextMetric
+from orchestrator.checks.metrics.texts.scripts import is_unspaced, space_out
+from orchestrator.checks.metrics.texts.text_metric import TextMetric, drop_punctuation
+from orchestrator.common.accents import compose
 from orchestrator.common.dtypes import Array
 from orchestrator.common.errors import DataError, import_library
 
 
 class ErrorRateOptions(Gates):
-    normalize: bool = Field(False, description="Lower the case and drop punctuation first.")
+    normalize: bool = Field(
+        False, description="Lower the case, compose accents, turn dashes into spaces and drop other punctuation first."
+    )
+
+
+class WerOptions(ErrorRateOptions):
+    tokenize: Literal["none"] | None = Field(
+        None, description="`none` splits only at spaces, even in Chinese, Japanese or Thai."
+    )
 
 
 class Cer(ErrorMetric, TextMetric):
@@ -27,14 +37,15 @@ class Cer(ErrorMetric, TextMetric):
         super().__init__(options)
         self._distance = import_library("rapidfuzz.distance.Levenshtein").distance
 
-    def split_units(self, text: str) -> Sequence[str]:
+    def split_units(self, text: str, label: str) -> Sequence[str]:
         return text.strip()
 
     def compute_statistics(self, answer: str, label: list[str]) -> Numbers:
         if len(label) > 1:
             raise DataError(f"an error rate needs one label for a sample, not {len(label)}")
         texts = [answer, label[0]]
-        said, wanted = map(self.split_units, map(_normalise, texts) if self.options.normalize else texts)
+        texts = list(map(_normalise, texts)) if self.options.normalize else texts
+        said, wanted = (self.split_units(text, texts[1]) for text in texts)
         return self._distance(said, wanted), len(wanted)
 
     def find_extremes(self, samples: Sequence[Numbers], counts: Array) -> Extremes[Numbers]:
@@ -46,10 +57,15 @@ class Cer(ErrorMetric, TextMetric):
 
 
 class Wer(Cer):
-    def split_units(self, text: str) -> Sequence[str]:
-        """Split as jiwer does, where a lone tab or line end is part of a word."""
+    Options = WerOptions
+
+    def split_units(self, text: str, label: str) -> Sequence[str]:
+        """Split spaced scripts as jiwer does, where a lone tab or line end is part of a word."""
+        if self.options.tokenize is None and is_unspaced(label):
+            return space_out(text).split()
         return [word for word in re.split(r"\s{2,}| ", text.strip()) if word]
 
 
 def _normalise(text: str) -> str:
-    return " ".join("".join(each for each in text.lower() if unicodedata.category(each)[0] != "P").split())
+    spaced = "".join(" " if unicodedata.category(each) == "Pd" else each for each in compose(text.lower()))
+    return " ".join(drop_punctuation(spaced).split())

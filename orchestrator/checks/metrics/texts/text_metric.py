@@ -1,5 +1,6 @@
 """Read texts for the metrics on them. A label is one text or, where allowed, several that are all right."""
 
+import unicodedata
 from typing import Any
 
 from orchestrator.checks.gating.scoring import Numbers
@@ -26,6 +27,10 @@ class TextMetric(TaskMetric[Numbers]):
 
     def describe(self, answer: str | list[str]) -> str:
         return answer if isinstance(answer, str) else " | ".join(dict.fromkeys(answer))
+
+
+def drop_punctuation(text: str) -> str:
+    return "".join(each for each in text if unicodedata.category(each)[0] != "P")
 
 
 def _to_texts(value: Any, subject: str) -> list[str]:
