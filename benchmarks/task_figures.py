@@ -58,8 +58,7 @@ def detr(infer, data, images):
     from pycocotools.coco import COCO
     from pycocotools.cocoeval import COCOeval
 
-    size = {"shortest_edge": 800, "longest_edge": 10_000}
-    processor = transformers.DetrImageProcessorPil.from_pretrained("facebook/detr-resnet-50", size=size)
+    processor = transformers.DetrImageProcessorPil.from_pretrained("facebook/detr-resnet-50")
     truth, found = COCO(data), []
     for image in truth.imgs.values():
         photo = Image.open(Path(images, image["file_name"])).convert("RGB")

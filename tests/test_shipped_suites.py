@@ -8,9 +8,6 @@ import pytest
 import yaml
 from PIL import Image
 
-from orchestrator.suite.loader import load_suite
-from orchestrator.tensors.from_specs import Opener
-
 from project import ROOT, bert_file
 
 NODE_TESTS = 2228
@@ -106,9 +103,7 @@ def test_sst2_exports_quantises_and_agrees(project):
 
 
 @pytest.mark.heavy
-def test_resnet_and_its_preprocessing(project):
-    import transformers
-
+def test_resnet_on_random_inputs_and_on_photos(project):
     run = project.cli("run", "resnet", out="out")
     assert list(run.ends.values()) == ["passed"] * 3 + ["skipped"] * 5, run.stderr
     assert project.cli("audit", "resnet", out="out").code == 0
@@ -122,10 +117,6 @@ def test_resnet_and_its_preprocessing(project):
         image.save(project / f"images/{i}.png")
     project.write("labels.txt", "0.png 1\n1.png 2\n2.png 3\n")
     given = {"images": str(project / "images"), "labels": str(project / "labels.txt")}
-    (batch,) = load_suite("resnet", given).cases[-1].plan.dataset.batches(Opener())
-    processor = transformers.ConvNextImageProcessorPil.from_pretrained("microsoft/resnet-50")
-    np.testing.assert_allclose(batch.inputs["image"], processor(images, return_tensors="np")["pixel_values"], atol=1e-6)
-
     words = [word for name, value in given.items() for word in ("--var", f"{name}={value}")]
     scored = project.cli("run", "resnet", "-k", "accuracy*", *words, out="out")
     assert [(each, scored.metrics(name, 1)["rows"]) for name, each in scored.ends.items()] == [("failed", 3)] * 4

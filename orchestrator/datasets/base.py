@@ -50,6 +50,10 @@ class Dataset(Spec):
         """Return which of `expected` and `labels` the suite itself asks for, by the format or by a key of that name."""
         return {*self.always_holds, *(key for key in ("expected", "labels") if getattr(self, key, None) is not None)}
 
+    @property
+    def has_processor(self) -> bool:
+        return False
+
     def files_within(self) -> Iterator[Path]:
         """Yield the files that its own files name, and no key does."""
         return iter(())

@@ -29,10 +29,11 @@ class Samples(NamedTuple):
     names: Sequence[str] | None = None
     details: Sequence[dict[str, Any]] | None = None  # Hooks get these.
     photos: Sequence[Callable[..., Array]] | None = None  # Each reads its row's image, for a report.
+    originals: Sequence[Any] | None = None  # A processor made the rows from these images or clips.
     windows: Sequence[Window] | None = None
     labels: Labels | None = None
     classes: Mapping[int, str] | None = None  # The labels' names.
-    unlabelled: int | None = None  # Where labels go by token, this one marks a token that has none.
+    unlabelled: int | None = None  # This label marks a token, a pixel or a sample that has none.
     labels_are_optional: bool = False  # Nobody asked for them by name, so no check need read them.
 
     def quote(self, row: int) -> str:
@@ -59,6 +60,13 @@ class Picture(NamedTuple):
     is_unit_range: bool  # Its values are bytes over 255.
 
 
+class Processing(NamedTuple):
+    """A checkpoint's processor made the inputs. It pads each batch in its own way, so no row can move to another."""
+
+    prepare: Callable[[Sequence[Any]], tuple[Values, "InputForm"]]  # It makes a batch of any `Samples.originals`.
+    needed_mask: str | None  # Only this input shows that samples were padded to fit each other.
+
+
 class InputForm(NamedTuple):
     """A dataset states this of its inputs, so that each side can take them in its own way."""
 
@@ -67,6 +75,7 @@ class InputForm(NamedTuple):
     padding: Padding | None = None
     vocabulary: Vocabulary | None = None
     picture: Picture | None = None
+    processing: Processing | None = None
 
 
 class DataBatch(NamedTuple):

@@ -5,7 +5,7 @@ from typing import Annotated
 from pydantic import Field
 
 from orchestrator.datasets.arrays import ArraysDataset
-from orchestrator.datasets.audio import AudioDataset
+from orchestrator.datasets.audio.clip_table import AudioDataset
 from orchestrator.datasets.dumps.onnx_test import OnnxTestDataset
 from orchestrator.datasets.dumps.paddle_lite import PaddleDataset
 from orchestrator.datasets.dumps.polygraphy import PolygraphyDataset

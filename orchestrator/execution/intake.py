@@ -25,6 +25,8 @@ class Intake:
         self._mask_names = [MASK, *filter(None, fed)]
         lengths = [side.feed.fixed_length if side else None for side in (model, reference)]
         self.regroups = bool(reference and reference.plan.batch) or len(set(lengths) - {None}) > 1
+        # A processor prepares each of the reference's batches afresh, so the case's hook must run on those too.
+        self._has_own_start |= self.regroups and bool(job.plan.dataset and job.plan.dataset.has_processor)
         self._length, self._reference_length = lengths if self.regroups else [lengths[0] or lengths[1]] * 2
 
     def describe_wanted_data(self) -> tuple[Signature, Signature]:
@@ -86,11 +88,13 @@ class Intake:
             own = own._replace(constants=constants)
         takers = [side for side in self._sides if not (side.is_reference and self._inputs_differ)]
         self._require_taken(own, takers, self._plan.preprocess)
+        for side in (side for side in self._sides if not (side.is_reference and self._has_own_start)):
+            self._require_told_of_padding(own, side)
         return CaseBatch(as_read, own, own, batch.expected, batch.also_expected, batch.actual)
 
     def _prepare_group(self, batch: SideBatch) -> SideBatch:
         assert self._reference is not None
-        if hook := self._reference.plan.preprocess:
+        if hook := self._get_hook(self._reference) if self._has_own_start else None:
             batch = self._read_mask(hooks.preprocess(self._job, hook, batch, "reference"))
         self._reference.enter("feeding", "data")
         batch = self._pad(batch, self._reference_length)
@@ -98,6 +102,7 @@ class Intake:
             batch = batch._replace(constants=frozenset(self._reference.feed.find_constants(batch.inputs)))
         if self._inputs_differ:
             self._require_taken(batch, [self._reference], hook)
+        self._require_told_of_padding(batch, self._reference)
         return batch
 
     def _read_mask(self, batch: SideBatch) -> SideBatch:
@@ -143,6 +148,13 @@ class Intake:
             text = "the tokenizer has no pad token, so texts are padded with id 0; name one as `dataset.pad_token`"
             self._job.findings.notice(Notice(text, Code.NO_PAD_TOKEN))
         return batch
+
+    def _require_told_of_padding(self, batch: SideBatch, side: Side) -> None:
+        """A model that takes a processor's padding for data gives other answers, and boxes that are out of place."""
+        mask = batch.form.processing and batch.form.processing.needed_mask
+        if mask in batch.inputs and mask not in side.feed.map_sources(batch.inputs).values():
+            why = f"the `processor` padded the samples to one size, and no input takes its {mask!r}; set `batch: 1`"
+            raise side.explain_misfit(why, batch)
 
     def _require_taken(self, batch: SideBatch, sides: Sequence[Side], hook: str | None) -> None:
         """Each side takes the inputs that it declares, so a misspelt one would be dropped in silence."""

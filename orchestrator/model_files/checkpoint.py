@@ -13,6 +13,7 @@ _OF_SETTINGS = (".json", ".jinja", ".txt", ".model")
 _READ_BESIDE_A_FILE = (
     *("tokenizer_config.json", "special_tokens_map.json", "generation_config.json", "config.json"),
     *("chat_template.jinja", "chat_template.json", "genai_config.json"),
+    *("preprocessor_config.json", "processor_config.json"),
 )
 
 

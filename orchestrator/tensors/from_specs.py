@@ -61,6 +61,8 @@ class Opener:
 
     def _open(self, spec: TensorSpec, name: str, role: str, opened: _Opened) -> Source:
         source: Source
+        if role == "labels" and spec.file and spec.key is None and (boxes := _read_boxes(self.fetch(spec.file))):
+            return boxes
         if spec.file is not None:
             if (key := (spec.file, spec.decimal)) not in opened:
                 opened[key] = self._read_contents(spec.file, role, spec.decimal)
@@ -122,6 +124,15 @@ class Opener:
         if role == "expected" and not path.exists():
             raise DataError(f"no such file: {path}; {RECORD_ADVICE}")
         return _read_shared(path, decimal)
+
+
+def _read_boxes(path: Path) -> Source | None:
+    """Read labels that are a map for each sample. Those of a lone sample would pass for a file of several tensors."""
+    value = tensor_files.load_json(path) if path.suffix.lower() == ".json" else None
+    items = value if isinstance(value, list) else [value]
+    if items and all(isinstance(item, dict) and "boxes" in item for item in items):
+        return tensor_files.to_source_by_sample(items, str(path))
+    return None
 
 
 def _pick(contents: tensor_files.Contents, spec: TensorSpec, name: str) -> Source:

@@ -9,13 +9,15 @@ vars:
   map: 40%                                 # its paper gives 42.0% on all of val2017
   loses: 2%                                # of mAP at most, in int8
   agree: 95%                               # of the confident boxes, between int8 and float32
+  repo: facebook/detr-resnet-50
+  revision: 1d5f47bd3bdd2c4bbfa585418ffe6da5028b4c0b
   fp32:
     build: ../_recipes/checkpoints.py:export
     files: [../_recipes]
     args:
       checkpoint:
-        repo: facebook/detr-resnet-50
-        revision: 1d5f47bd3bdd2c4bbfa585418ffe6da5028b4c0b
+        repo: ${repo}
+        revision: ${revision}
         task: ObjectDetection
         # Its backbone is timm's ResNet, which needs torchvision. transformers has the same one, under other names.
         backbone_config: {model_type: resnet, out_features: [stage4]}
@@ -48,9 +50,7 @@ defaults:
     format: coco
     annotations: ${data}
     folder: ${images}
-    resize: 800
-    mean: [0.485, 0.456, 0.406]
-    std: [0.229, 0.224, 0.225]
+    processor: hf://${repo}@${revision}
   postprocess: detr.py:detect
 
 cases:

@@ -9,7 +9,9 @@ vars:
   top1: 75%
   top5: 92%
   keeps: 97%                               # of float32's top-1 accuracy, in int8
-  checkpoint: {repo: microsoft/resnet-50, revision: 34c2154c194f829b11125337b98c8f5f9965ff19, task: ImageClassification}
+  repo: microsoft/resnet-50
+  revision: 34c2154c194f829b11125337b98c8f5f9965ff19
+  checkpoint: {repo: "${repo}", revision: "${revision}", task: ImageClassification}
   fp32:
     build: ../_recipes/checkpoints.py:export
     files: [../_recipes]
@@ -39,15 +41,11 @@ cases:
   - name: accuracy
     matrix: {variant: [pytorch, onnxruntime, openvino, int8]}
     inputs: null
-    dataset: &images                       # the same steps as the checkpoint's own image processor
+    dataset: &images
       format: images
       folder: ${images}
       labels: ${labels}
-      resize: 256
-      crop: 224
-      interpolation: bicubic
-      mean: [0.485, 0.456, 0.406]
-      std: [0.229, 0.224, 0.225]
+      processor: hf://${repo}@${revision}
       batch: 8
     overrides:
       - when: {images: none}

@@ -8,19 +8,20 @@ vars:
   data: null
   wer: 10%                                 # the model's card gives 3.4% and 8.6% on LibriSpeech's two test sets
   loses: 2%                                # of the words at most, in int8
+  repo: facebook/wav2vec2-base-960h
+  revision: 22aad52d435eb6dbaf354bdad9b0da84ce7d6156
   fp32:
     build: ../_recipes/checkpoints.py:export
     files: [../_recipes]
     args:
-      checkpoint: {repo: facebook/wav2vec2-base-960h, revision: 22aad52d435eb6dbaf354bdad9b0da84ce7d6156, task: CTC}
+      checkpoint: {repo: "${repo}", revision: "${revision}", task: CTC}
       inputs: {input_values: [1, {samples: 16000}]}
       outputs: [logits]
   int8: {build: ../_recipes/checkpoints.py:quantise_products, files: [../_recipes], args: {source: "${fp32}"}}
 
 defaults:
   timeout: 36000
-  dataset: {format: audio, file: "${data}", column: clip, label: words}
-  preprocess: wav2vec2.py:normalise
+  dataset: {format: audio, file: "${data}", column: clip, label: words, processor: "hf://${repo}@${revision}"}
   postprocess: wav2vec2.py:transcribe
 
 cases:

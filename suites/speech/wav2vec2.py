@@ -1,15 +1,9 @@
-"""What comes before and after wav2vec2."""
+"""Turns wav2vec2's logits into words."""
 
 import itertools
 
 # By id, as in the checkpoint's vocab.json. The first four are the blank and other tokens that spell nothing.
 LETTERS = ["", "", "", "", *" ETAONIHSRDLUMWCFGYPBVK'XJQZ"]
-
-
-def normalise(inputs):
-    clips = inputs["input_values"]
-    centred = clips - clips.mean(axis=1, keepdims=True)
-    return {"input_values": centred / (clips.var(axis=1, keepdims=True) + 1e-7) ** 0.5}
 
 
 def transcribe(outputs, inputs):

@@ -1,7 +1,7 @@
 """A metric is statistics for each sample, and a formula over those in which each sample has a weight."""
 
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -9,6 +9,7 @@ import numpy as np
 from orchestrator.checks.base import Mode, declare_directions
 from orchestrator.checks.gating.gates import Gates
 from orchestrator.checks.gating.scoring import Numbers, Scoring, ShareScoring, Statistics, SumScoring
+from orchestrator.checks.numerics.numbering import Pairs
 from orchestrator.common import dtypes
 from orchestrator.common.accents import compose
 from orchestrator.common.dtypes import Array, Values
@@ -143,6 +144,9 @@ class TaskMetric(Mode, Scoring[Statistics]):
 
     def compute_more_figures(self, samples: Sequence[Statistics], counts: Array) -> dict[str, float]:
         return {}
+
+    def require_same_classes(self, pairs: Pairs, ignored: Collection[int]) -> None:
+        """Refuse labels and answers whose ids mean different things. `pairs` has those of all samples."""
 
     def finish(self) -> None:
         """Refuse, or warn of, what only all samples together show."""

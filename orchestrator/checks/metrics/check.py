@@ -16,6 +16,7 @@ from orchestrator.checks.metrics.changes import Changes, Rank, Scored
 from orchestrator.checks.metrics.samples import Parts, find_judged_pixels
 from orchestrator.checks.metrics.texts.answers import Spans
 from orchestrator.checks.numerics.confusion import ConfusionCounts
+from orchestrator.checks.numerics.numbering import doubt_folder_numbers
 from orchestrator.checks.running_check import OutputContext, RunningCheck, Setting
 from orchestrator.common import dtypes
 from orchestrator.common.dtypes import Values
@@ -59,11 +60,12 @@ class MetricCheck(RunningCheck):
         self.higher_is_better = metric.higher_is_better
         self._tally: SampleCounts = Counter()
         self._confusion, self._scenes, self._has_labels = ConfusionCounts(), Scenes(metric), False
-        self._row, self._sameness = 0, Sameness()
+        self._row, self._sameness, self._ignored = 0, Sameness(), set[int]()
 
     def update(self, actual: Values, expected: Values | None, context: OutputContext) -> None:
         output, reference = self._pick_outputs(actual), self._pick_outputs(expected or {})
         batch, ignore, axis = context.samples, context.exclusions.ignore, getattr(self._metric.options, "axis", None)
+        self._ignored.update(ignore)
         kept = context.exclusions.find_kept_by_sample(output, axis)
         parts = Parts(output, reference, batch.labels if self._metric.accepts_labels else None, kept)
         may_be_nonfinite = self._find_nonfinite([output, reference])
@@ -148,11 +150,15 @@ class MetricCheck(RunningCheck):
             why = "every sample is left out, by `mask` or by `ignore`" if self._row else "the output is empty"
             raise DataError(f"{why}, so nothing is judged")
         self._metric.finish()
+        if self._has_labels:
+            self._metric.require_same_classes(self._confusion.pairs, self._ignored)
         scores = self._metric.score_sides(self._tally)
         verdict = self._report_values(scores)
         guesses = self._sameness.ignores_the_labels or self._confusion.reference_guesses()
         apply_gates(verdict, self._metric, scores, reference_guesses=guesses)
         verdict.warnings += self._metric.notices
+        if self._has_labels and self.setting.classes:
+            verdict.warnings += doubt_folder_numbers(self._confusion.pairs, self.setting.classes)
         if "reference_value" in verdict.metrics:
             lost, gained = self._changes.counts["lost"], self._changes.counts["gained"]
             verdict.metrics |= {"lost": lost, "gained": gained}

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 
+from orchestrator.checks.numerics.numbering import Pairs
 from orchestrator.common.dtypes import Array
 from orchestrator.common.wording import to_one_line
 from orchestrator.records.explanations import Confusion
@@ -14,7 +15,6 @@ _SHOWN = 16
 _MOST_PAIRS = 100_000  # Past this, the classes are a vocabulary, of which a matrix shows nothing.
 _LEAST_KAPPA, _FEWEST_TO_TELL = 0.2, 20
 _FEW = 64  # For fewer values, numpy takes longer to start than Python takes to finish.
-Pairs = Counter[tuple[int, int]]
 
 
 class ConfusionCounts:
@@ -26,6 +26,11 @@ class ConfusionCounts:
             self._sides[0].update(_list_pairs(labels, answers))
             if reference_answers is not None:
                 self._sides[1].update(_list_pairs(labels, reference_answers))
+
+    @property
+    def pairs(self) -> Pairs:
+        """These are both sides' together."""
+        return self._sides[0] + self._sides[1]
 
     def _has_room(self) -> bool:
         return len(self._sides[0]) + len(self._sides[1]) <= _MOST_PAIRS

@@ -1,37 +1,30 @@
-"""List the images that a folder holds, and their labels."""
+"""List the images that a folder holds, those that a list picks of them, and their masks."""
 
-import itertools
 import os
 import re
-import unicodedata
 from collections import defaultdict
+from collections.abc import Collection
 from pathlib import Path
 
+from orchestrator.common.accents import compose
 from orchestrator.common.errors import DataError
 from orchestrator.common.notices import Code, Notice
 from orchestrator.common.wording import listing, plural, shorten
-from orchestrator.tensors.files.text_files import parse_class_index, read_numbered_lines
+from orchestrator.tensors.files.text_files import read_numbered_lines
 
-_SUFFIX = r"\.(jpe?g|jpe|jfif|png|bmp|gif|tiff?|webp|ppm|pgm|avif)"
+IMAGE_SUFFIX = r"\.(jpe?g|jpe|jfif|png|bmp|gif|tiff?|webp|ppm|pgm|avif)"
 _CLUTTER = ("thumbs.db", "desktop.ini", "__macosx")
-_LABEL_LINE = re.compile(r'"?(?P<file>.+?)"?[\s,;|]+"?(?P<index>[-+]?\d[\d.eE+]*)"?[\s,;]*')
+_MARKED_STEM = re.compile(r'"?(?P<stem>.+?)"?[\s,;]+"?(?P<mark>[-+]?\d{1,9})"?')
+DIFFICULT = -1  # VOC's evaluation leaves such an image out.
+_VOC_MARKS: dict[int | None, int] = {1: 1, -1: 0, 0: DIFFICULT}  # Its lists mark whether an image shows one class.
 
 Labelled = list[tuple[str, int | None]]  # Paths within the folder.
 
 
-def list_images(folder: Path, labels: Path | None, notices: list[Notice], limit: int | None) -> Labelled:
-    files = find_images(folder, notices, but=labels)
-    if labels:
-        return _label_by_file(files, folder, labels, limit)
-    return _interleave(_label_by_subfolder(files, folder), limit)
-
-
 def find_masks(files: list[str], folder: Path, notices: list[Notice], *, are_all: bool) -> dict[str, str]:
     """Find for each image the mask that has its stem: in the same sub-folder or, failing that, in any."""
-    masks, by_stem, found = find_images(folder, notices), defaultdict(list), {}
-    for mask in masks:
-        for stem in dict.fromkeys(_get_stems(mask)):
-            by_stem[stem].append(mask)
+    masks = find_images(folder, notices)
+    by_stem, found = _index_by_stem(masks), {}
     for file in files:
         namesakes = next(filter(None, map(by_stem.get, _get_stems(file))), [])
         if len(namesakes) != 1:
@@ -43,91 +36,77 @@ def find_masks(files: list[str], folder: Path, notices: list[Notice], *, are_all
     return found
 
 
+def _index_by_stem(files: list[str]) -> dict[str, list[str]]:
+    by_stem = defaultdict(list)
+    for file in files:
+        for stem in _get_stems(file):
+            by_stem[stem].append(file)
+    return by_stem
+
+
 def _get_stems(file: str) -> tuple[str, str]:
     """Return a file's stem with its folders, and without them."""
-    stem = _simplify(file).rpartition(".")[0]
+    stem = simplify_path(file).rpartition(".")[0]
     return f"/{stem}", stem.rpartition("/")[2]
 
 
-def find_images(folder: Path, notices: list[Notice], but: Path | None = None) -> list[str]:
-    """Return the images' paths within the folder, in order, leaving out one file or sub-folder."""
+def find_images(folder: Path, notices: list[Notice], but: Collection[Path | None] = ()) -> list[str]:
+    """Return the images' paths within the folder, in order, leaving out some files or sub-folders."""
     if not folder.is_dir():
         raise DataError(f"no such folder: {folder}")
     files: list[str] = []
     others: list[str] = []
     for parent, folders, names in os.walk(folder, followlinks=True):
-        folders[:] = [name for name in folders if _is_content(name) and Path(parent, name) != but]
-        for name in filter(_is_content, names):
+        folders[:] = [name for name in folders if is_content(name) and Path(parent, name) not in but]
+        for name in filter(is_content, names):
             path = Path(parent, name)
-            if path != but:
-                is_image = re.search(_SUFFIX + r"\Z", name.lower())
+            if path not in but:
+                is_image = re.search(IMAGE_SUFFIX + r"\Z", name.lower())
                 (files if is_image else others).append(path.relative_to(folder).as_posix())
     if not files:
         raise DataError(f"{folder} holds no images")
     if others:
         text = f"{plural(len(others), 'file')} in {folder} not read as images: {listing(sorted(others), 3)}"
         notices.append(Notice(text, Code.UNREAD_FILES))
-    return sorted(files)
+    return sorted(files, key=compose)
 
 
-def _is_content(name: str) -> bool:
+def is_content(name: str) -> bool:
     return not name.startswith(".") and name.lower() not in _CLUTTER
 
 
-def _label_by_subfolder(files: list[str], folder: Path) -> Labelled:
-    loose = [file for file in files if "/" not in file]
-    if len(loose) == len(files):
-        return [(file, None) for file in files]
-    if loose:
-        raise DataError(f"{folder / loose[0]} has no label: it lies outside the classes' folders")
-    classes = sorted(each.name for each in folder.iterdir() if each.is_dir() and _is_content(each.name))
-    numbered = all(name.isdecimal() for name in classes)
-    index = {name: int(name) if numbered else i for i, name in enumerate(classes)}
-    return [(file, index[file.partition("/")[0]]) for file in files]
+def simplify_path(name: str) -> str:
+    return compose(name.replace("\\", "/").removeprefix("./")).casefold()
 
 
-def _interleave(images: Labelled, limit: int | None) -> Labelled:
-    """If only the first are to be used, put each class's first image ahead of any second one, and so on."""
-    if limit is None or limit >= len(images):
-        return images
-    by_class = defaultdict(list)
-    for image in images:
-        by_class[image[1]].append(image)
-    return [image for turn in itertools.zip_longest(*by_class.values()) for image in turn if image]
-
-
-def _simplify(name: str) -> str:
-    return unicodedata.normalize("NFC", name.replace("\\", "/").removeprefix("./")).casefold()
-
-
-def _label_by_file(files: list[str], folder: Path, labels: Path, limit: int | None) -> Labelled:
-    """With a `limit`, the list and the folder need agree only on that many of the first lines."""
-    exact, by_plain_name, by_bare_name = set(files), {_simplify(file): file for file in files}, defaultdict(list)
-    for path in files:
-        by_bare_name[_simplify(path).rpartition("/")[2]].append(path)
-    labelled: dict[str, int | None] = {}
-    for number, line in read_numbered_lines(labels):
-        match = _LABEL_LINE.fullmatch(line)
-        is_heading = not labelled and not re.search(_SUFFIX, line.lower())
-        if is_heading or line.startswith("# ") or not line.strip(",;| \t\x1a"):
+def read_stem_list(path: Path, files: list[str], folder: Path) -> Labelled:
+    """Return the images that a list names, each with the class in its second column if there is one."""
+    by_stem, marks = _index_by_stem(files), dict[str, int | None]()
+    for number, line in read_numbered_lines(path):
+        if line.startswith("# ") or not (line := line.strip(",; \t\x1a")):
             continue
-        if not match or parse_class_index(match["index"]) is None:
-            raise DataError(f"{labels}:{number}: {shorten(line, 60)!r} is not `file index`; is its label missing?")
-        typed = match["file"]
-        file = typed if typed in exact else by_plain_name.get(_simplify(typed))
-        namesakes = [file] if file else by_bare_name.get(_simplify(typed), [])
+        typed, mark = line.strip('"'), None
+        if not _look_up(typed, by_stem) and (match := _MARKED_STEM.fullmatch(line)):
+            typed, mark = match["stem"], int(match["mark"])
+        if len(namesakes := _look_up(typed, by_stem)) > 1:
+            raise DataError(f"{path}:{number}: {typed!r} could be {listing(namesakes, 3)}; write more of its path")
         if not namesakes:
-            advice = "; `limit` uses only the first lines" if labelled else ""
-            raise DataError(f"{labels}:{number}: {folder} has no image {typed!r}{advice}")
-        if len(namesakes) > 1:
-            raise DataError(f"{labels}:{number}: {typed!r} could be {listing(namesakes, 3)}; write its folder too")
-        (file,) = namesakes
-        if file in labelled:
-            raise DataError(f"{labels}:{number}: {file!r} is listed twice")
-        labelled[file] = parse_class_index(match["index"])
-        if len(labelled) == limit:
-            return list(labelled.items())
-    if unlabelled := [file for file in files if file not in labelled]:
-        advice = f"; `limit: {len(labelled)}` uses only those listed" if labelled else ""
-        raise DataError(f"{labels} has no label for {listing(unlabelled, 3)} in {folder}{advice}")
-    return list(labelled.items())
+            raise DataError(f"{path}:{number}: `list` names {shorten(typed, 60)!r}, and {folder} has no such image")
+        if namesakes[0] in marks:
+            raise DataError(f"{path}:{number}: {namesakes[0]!r} is listed twice")
+        if marks and (mark is None) != (next(iter(marks.values())) is None):
+            raise DataError(f"{path}:{number}: either every line of `list` has a second column, or none has")
+        marks[namesakes[0]] = mark
+    if not marks:
+        raise DataError(f"{path} names no images")
+    used = set(marks.values())
+    is_of_one_class = -1 in used and used <= _VOC_MARKS.keys()
+    return [(file, _VOC_MARKS[mark] if is_of_one_class else mark) for file, mark in marks.items()]
+
+
+def _look_up(typed: str, by_stem: dict[str, list[str]]) -> list[str]:
+    """Find the images of this stem or this name. If it has a folder, they must lie in that."""
+    plain = simplify_path(typed)
+    stem = re.sub(IMAGE_SUFFIX + r"\Z", "", plain)
+    found = by_stem.get(f"/{stem}") or by_stem.get(stem, [])
+    return [file for file in found if stem == plain or simplify_path(file).endswith(plain)]

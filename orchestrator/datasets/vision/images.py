@@ -2,18 +2,20 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Literal, Self
 
 import numpy as np
 from pydantic import Field, model_validator
 
-from orchestrator.common.dtypes import Array
 from orchestrator.common.errors import DataError
 from orchestrator.datasets.batches import DataBatch
-from orchestrator.datasets.vision.image_listing import find_images, find_masks, list_images
+from orchestrator.datasets.table import Classes
+from orchestrator.datasets.vision.image_files import Photo
+from orchestrator.datasets.vision.image_labels import interleave, label_by_file, label_by_subfolder
+from orchestrator.datasets.vision.image_listing import DIFFICULT, Labelled, find_images, find_masks, read_stem_list
+from orchestrator.datasets.vision.masks import VOID, Mask, are_black_and_white, read_mask
 from orchestrator.datasets.vision.pixels import PixelsDataset
-from orchestrator.specs.paths import FilePath, require_file
-from orchestrator.tensors.files.tensor_files import explain_read_errors
+from orchestrator.specs.paths import FilePath
 from orchestrator.tensors.from_specs import Opener
 
 
@@ -21,13 +23,15 @@ class ImagesDataset(PixelsDataset):
     format: Literal["images"]
     labels: FilePath | None = Field(None, description="Lines of `file index`. Without it, sub-folders are classes.")
     masks: FilePath | None = Field(None, description="A folder of label images with the same stems.")
+    classes: Classes | Literal["sorted"] | None = Field(None, description="The sub-folders, in the model's order.")
+    list: FilePath | None = Field(None, description="A file with the stems of the images to use.")
 
     may_hold = ("labels",)
 
     @model_validator(mode="after")
     def _require_one_kind_of_labels(self) -> Self:
-        if self.labels and self.masks:
-            raise ValueError("give `labels` or `masks`, not both")
+        if len(keys := [key for key in ("labels", "masks", "classes") if getattr(self, key)]) > 1:
+            raise ValueError(f"give `{keys[0]}` or `{keys[1]}`, not both")
         return self
 
     def states(self) -> set[str]:
@@ -36,39 +40,56 @@ class ImagesDataset(PixelsDataset):
     def batches(self, opener: Opener) -> Iterator[DataBatch]:
         return self._read_with_masks(Path(self.masks), opener) if self.masks else self._read_with_classes(opener)
 
+    def _list_images(self, opener: Opener, *others: Path | None) -> Labelled:
+        """Return the images to use, with any labels that `list` has. `others` may lie among them, and are none."""
+        stems, folder = opener.fetch(self.list) if self.list else None, Path(self.folder)
+        files = find_images(folder, [] if stems else opener.notices, but=others)
+        return read_stem_list(stems, files, folder) if stems else [(file, None) for file in files]
+
     def _read_with_classes(self, opener: Opener) -> Iterator[DataBatch]:
-        labels = opener.fetch(self.labels) if self.labels else None
-        images = list_images(Path(self.folder), labels, opener.notices, self.limit)
-        classes = {index: file.partition("/")[0] for file, index in images if index is not None and not labels}
+        labels, folder = opener.fetch(self.labels) if self.labels else None, Path(self.folder)
+        images, classes, unlabelled = self._list_images(opener, labels), dict[int, str](), None
+        files = [file for file, _ in images]
+        if labels and self.list:
+            images = label_by_file(find_images(folder, [], but=[labels]), folder, labels, None, wanted=files)
+        elif labels:
+            images = label_by_file(files, folder, labels, self.limit)
+        elif images[0][1] is None or self.classes:
+            images, classes = label_by_subfolder(files, folder, self.classes)
+            images = interleave(images, self.limit)
+        else:
+            unlabelled = DIFFICULT
+        preparation = self._choose_preparation(opener)
         for some in self._cut_into_batches(images):
-            batch = self._read_batch([file for file, _ in some], len(images), opener)
+            names = [file for file, _ in some]
+            batch = self._build_batch(names, [self._open(folder / x) for x in names], len(images), preparation)
             ids = None if some[0][1] is None else np.array([label for _, label in some], np.int64)
-            yield batch.replace_samples(labels=ids, classes=classes, labels_are_optional=labels is None)
+            yield batch.replace_samples(
+                labels=ids, classes=classes, unlabelled=unlabelled, labels_are_optional=labels is None
+            )
 
     def _read_with_masks(self, folder: Path, opener: Opener) -> Iterator[DataBatch]:
-        files = find_images(Path(self.folder), opener.notices, but=folder)
-        masks = find_masks(files[: self.limit], folder, opener.notices, are_all=len(files) == self._cap(len(files)))
+        files = [file for file, _ in self._list_images(opener, folder)]
+        are_all = not self.list and len(files) == self._cap(len(files))
+        found = find_masks(files[: self.limit], folder, opener.notices, are_all=are_all)
+        are_binary = are_black_and_white(folder / mask for mask in found.values())
+        preparation = self._choose_preparation(opener)
         for some in self._cut_into_batches(files):
-            batch = self._read_batch(some, len(files), opener)
-            pairs = zip(some, batch.samples.details or (), strict=True)
-            labels = np.stack([self._load_mask(folder / masks[file], size) for file, size in pairs])
-            yield batch.replace_samples(labels=labels)
+            photos, labels, has_void = [self._open(Path(self.folder, file)) for file in some], [], False
+            batch = self._build_batch(some, photos, len(files), preparation)
+            for file, photo in zip(some, photos, strict=True):
+                mask = self._read_mask(path := folder / found[file], photo)
+                labels.append(preparation.fit_mask(mask.ids != 0 if are_binary else mask.ids, path).astype(np.int64))
+                has_void |= mask.has_void or preparation.voids_a_class
+            if len({each.shape for each in labels}) > 1:
+                raise DataError(f"the masks of {some[0]} and the rest of its batch differ in size; set `batch: 1`")
+            yield batch.replace_samples(labels=np.stack(labels), unlabelled=VOID if has_void else None)
 
-    def _load_mask(self, path: Path, image: dict[str, Any]) -> Array:
-        """Read a mask, resized and cropped as its image is. A palette's indices are the classes."""
-        from PIL import Image, ImageOps
-
-        require_file(path)
-        with explain_read_errors(path), Image.open(path) as stored:
-            if stored.format == "JPEG":
-                raise DataError("JPEG blurs class ids; save masks as PNG")
-            ids = np.asarray(ImageOps.exif_transpose(stored))
-            if ids.ndim == 3:
-                colours = ids[..., : 1 if stored.mode == "LA" else 3]
-                if (colours != colours[..., :1]).any():
-                    raise DataError("it holds colours, not class ids; save masks as grey or with a palette")
-                ids = ids[..., 0]
-        if ids.shape != (image["height"], image["width"]):
-            sizes = f"{ids.shape[1]}×{ids.shape[0]}, and its image is {image['width']}×{image['height']}"
-            raise DataError(f"{path} is {sizes}")
-        return self._fit(Image.fromarray(ids.astype(np.int32)), "nearest", path).astype(np.int64)
+    def _read_mask(self, path: Path, photo: Photo) -> Mask:
+        mask = read_mask(path, upright=self.upright is not False)
+        height, width = mask.ids.shape
+        if self.upright is None and mask.turn != photo.turn:
+            photo.require_labels_upright((width, height), "its mask was")
+        if (width, height) != photo.image.size:
+            raise DataError(f"{path} is {width}×{height}, and its image is {photo.image.width}×{photo.image.height}")
+        return mask

@@ -58,7 +58,7 @@ def join_rows(rows: Sequence[Row], length: int | None = None) -> SideBatch:
         for name, parts in columns.items():
             if axis := find_token_axis(first.inputs[name], first.real):
                 columns[name] = pad(parts, padding.values.get(name, 0), axis)
-    known: dict[str, Any] = {field: _collect(rows, field) for field in ("names", "details", "photos")}
+    known: dict[str, Any] = {field: _collect(rows, field) for field in ("names", "details", "photos", "originals")}
     return first._replace(
         inputs=first.inputs | {name: uneven.join_batches(parts) for name, parts in columns.items()},
         samples=first.samples._replace(rows=len(rows), finished=len(rows), **known),
@@ -126,6 +126,9 @@ def regroup(
 
     def make_group(count: int) -> None:
         group = join_rows([rows.popleft() for _ in range(count)])
+        if group.form.processing and group.samples.originals:
+            inputs, form = group.form.processing.prepare(group.samples.originals)
+            group = group._replace(form=form).replace_inputs(inputs)
         group = prepare(group._replace(may_be_filled=group.may_be_filled or size is not None))
         placed.extend(GroupRow(group, row) for row in range(count))
 

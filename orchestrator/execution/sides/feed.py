@@ -11,6 +11,7 @@ from orchestrator.common.dtypes import Array, PerSample, Values
 from orchestrator.common.errors import DataError
 from orchestrator.common.wording import format_shape, listing, suggest
 from orchestrator.datasets.batches import Picture, count_rows
+from orchestrator.datasets.processors import PROCESSED_INPUTS
 from orchestrator.execution.batches.side_batch import SideBatch, has_rows
 from orchestrator.plan.plans import SidePlan
 from orchestrator.plan.side_keys import FeedSpec
@@ -35,6 +36,7 @@ class Feed:
         self.wants = None if self.inputs is None else [self._describe_data(info) for info in self.inputs]
         self.cache = CachePorts(signature)
         self.other: Feed | None = None  # This is the other side's.
+        self.has_processor = False  # If so, its pixels or sound go to a lone input of any name.
 
     @property
     def required_data(self) -> set[str]:
@@ -79,6 +81,11 @@ class Feed:
             is_free = lone[0] not in sources.values() and lone[0] not in self.carried
             if is_free and self.other and self.other.takes_by_name(lone[0]):
                 sources[required[0]] = lone[0]
+        if self.has_processor:
+            unfed = [name for name in required if name not in stated and sources[name] not in data]
+            spare = [name for name in PROCESSED_INPUTS if name in data and name not in sources.values()]
+            if len(unfed) == len(spare) == 1 and unfed[0] not in (*PROCESSED_INPUTS, IDS):
+                sources[unfed[0]] = spare[0]
         return sources
 
     def to_data_shapes(self, shapes: Mapping[str, list[int]], data: Collection[str]) -> dict[str, list[int]]:

@@ -30,6 +30,7 @@ class Side:
         self._warnings_of_loading = len(self.runtime.warnings)
         self.enter("feeding", "data")
         self.feed = Feed(plan, self.runtime.signature, job.plan.masks)
+        self.feed.has_processor = bool(job.plan.dataset and job.plan.dataset.has_processor)
         self._carried = CarriedState(self.feed.carried, self.runtime.signature)
         self.last_state: Values = {}  # What `state` fed its latest call.
         # If so, a model that is known to keep no state isn't run twice on the same inputs.

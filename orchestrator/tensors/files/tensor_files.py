@@ -232,6 +232,8 @@ def _read_pt(path: Path) -> Contents:
 def _read_json(path: Path) -> Contents:
     value = load_json(path)
     if isinstance(value, list) and value and all(isinstance(item, dict) for item in value):
+        if len(value) > 1 and not any(isinstance(each, np.ndarray) for each in value[0].values()):
+            return _to_contents(value, path)  # It has an item for each sample, such as its boxes.
         if len(value) > 1:
             raise DataError(f"it holds {len(value)} iterations; read it with `dataset: {{format: polygraphy}}`")
         value = value[0]

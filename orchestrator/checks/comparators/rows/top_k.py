@@ -14,6 +14,7 @@ from orchestrator.checks.gating.judging import apply_gates
 from orchestrator.checks.gating.scoring import SampleCounts, ShareScoring
 from orchestrator.checks.numerics.chunks import measure_rows
 from orchestrator.checks.numerics.confusion import ConfusionCounts
+from orchestrator.checks.numerics.numbering import doubt_folder_numbers
 from orchestrator.checks.numerics.scores import find_best, find_best_classes, take_scores
 from orchestrator.checks.numerics.threaded_chunks import Scratch, count_in_rows, map_rows
 from orchestrator.checks.selection import ClassOptions
@@ -175,7 +176,7 @@ class TopK(ClassScores, ShareScoring):
         if len(outside):
             raise DataError(
                 f"label {indices[outside[0]]} of row {batch.number_row(int(outside[0]))} is outside 0…{classes - 1}; "
-                "`label_offset` shifts all labels, and `ignore` leaves one out"
+                "the dataset's `classes` numbers them, `label_offset` shifts them all, and `ignore` leaves one out"
             )
         return indices
 
@@ -205,6 +206,8 @@ class TopK(ClassScores, ShareScoring):
         if self._may_be_ids and not self._is_one_hot:
             text = "the scores are whole numbers from 0 up, like class ids; if they are those, use `exact`"
             verdict.warnings.append(Notice(text, Code.CLASS_IDS))
+        if self._names and not options.label_offset:
+            verdict.warnings += doubt_folder_numbers(self._confusion.pairs, self._names)
         if not self._has_labels:  # It then compares two outputs, and scores no task.
             verdict.is_own_choice = not options.floor
             if options.label_offset:

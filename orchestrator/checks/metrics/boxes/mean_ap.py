@@ -5,16 +5,18 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from pydantic import Field
 
 from orchestrator.checks.base import declare_directions
 from orchestrator.checks.gating.scoring import Extremes, Scorer
-from orchestrator.checks.metrics.boxes.box_metric import Boxes, BoxMetric, compute_overlaps
+from orchestrator.checks.metrics.boxes.box_metric import Boxes, BoxMetric, BoxOptions, compute_overlaps
 from orchestrator.checks.metrics.ranks import build_tie_matrix
+from orchestrator.checks.numerics.numbering import Pairs, doubt_category_ids
 from orchestrator.common.dtypes import Array
 from orchestrator.common.errors import DataError
+from orchestrator.specs.fields import Count
 
 _THRESHOLDS = np.linspace(0.5, 0.95, 10).tolist()
-_MOST_OF_A_CLASS = 100  # In one image.
 _RECALL_STEPS = 100
 
 
@@ -30,19 +32,45 @@ class Matches:
     in_a_crowd: Array  # These have the same shape, and count neither way.
 
 
+class MeanApOptions(BoxOptions):
+    max_boxes: Count = Field(100, description="Of one class in one image, only this many of the best boxes count.")
+
+
 class MeanAp(BoxMetric[Matches]):
+    Options = MeanApOptions
     directions = declare_directions(higher="map50 map75")
     undefined_when = "the labels hold no box"
+
+    def __init__(self, options: Any) -> None:
+        super().__init__(options)
+        self._found_as = Pairs()  # It has each labelled box's class, with that of the best detection upon it.
 
     def compute_statistics(self, answer: Boxes, label: Boxes) -> Matches:
         assert answer.scores is not None
         self._require_one_kind(answer, label)
-        kept = _pick_first_of_each_class(answer.classes)
+        self._require_room(label)
+        kept = _pick_first_of_each_class(answer.classes, self.options.max_boxes)
         classes, crowd = answer.classes[kept], label.crowd
-        overlap = compute_overlaps(answer.corners[kept], label.corners, crowd) * (classes[:, None] == label.classes)
+        overlap = compute_overlaps(answer.corners[kept], label.corners, crowd)
+        if (found := (is_upon := overlap >= _THRESHOLDS[0]).any(axis=0) & ~crowd).any():
+            best = classes[is_upon.argmax(axis=0)]
+            self._found_as.update(zip(label.classes[found].tolist(), best[found].tolist(), strict=True))
+        overlap *= classes[:, None] == label.classes
         hits = _mark_hits(overlap[:, ~crowd])
         in_a_crowd = (overlap[:, crowd].max(axis=1, initial=0)[:, None] >= _THRESHOLDS) & ~hits
         return Matches(label.image_id, label.classes[~crowd], classes, answer.scores[kept], hits, in_a_crowd)
+
+    def _require_room(self, label: Boxes) -> None:
+        """Refuse more boxes than count, since a model that lost the rest would tie with a perfect one."""
+        classes, counts = np.unique(label.classes[~label.crowd], return_counts=True)
+        if (most := counts.max(initial=0)) > self.options.max_boxes:
+            raise DataError(
+                f"it has {most:,} boxes of class {self.names[int(classes[counts.argmax()])]}, "
+                f"and only the best {self.options.max_boxes:,} detections of a class count; raise `max_boxes`"
+            )
+
+    def finish(self) -> None:
+        self.notices += doubt_category_ids(self._found_as, self.names.stated)
 
     def _require_one_kind(self, answer: Boxes, label: Boxes) -> None:
         names = [self.names.find_bare_name(each.classes) for each in (answer, label)]
@@ -78,12 +106,12 @@ class MeanAp(BoxMetric[Matches]):
         return float(precision[sample.hits].sum()) / (len(sample.wanted) * len(_THRESHOLDS))
 
 
-def _pick_first_of_each_class(classes: Array) -> Array | slice:
-    if len(classes) <= _MOST_OF_A_CLASS:
+def _pick_first_of_each_class(classes: Array, most: int) -> Array | slice:
+    if len(classes) <= most:
         return slice(None)
     order = np.argsort(classes, kind="stable")
     places = np.arange(len(order)) - np.searchsorted(classes[order], classes[order])
-    return np.sort(order[places < _MOST_OF_A_CLASS])
+    return np.sort(order[places < most])
 
 
 def _mark_hits(overlap: Array) -> Array:

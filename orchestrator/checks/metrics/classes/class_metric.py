@@ -139,6 +139,8 @@ class ClassMetric(TaskMetric[Statistics]):
             outside = label[(label < 0) | (label >= end)][0]
             is_a_name = self.names.find_bare_name(label)
             advice = "`classes` gives names their ids" if is_a_name else "`ignore` leaves one out"
+            if self.names.stated.get(int(outside), "").isdecimal():
+                advice = f"the dataset's `classes` numbers them, and {advice}"
             raise DataError(f"a label is {self.names[int(outside)]}, and {why} 0 to {end - 1}; {advice}")
 
     def require_one_label(self, size: int) -> None:

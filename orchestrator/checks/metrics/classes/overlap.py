@@ -1,7 +1,7 @@
 """Score F1, Dice and IoU: how far the answers and the labels overlap in each class, and on average."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -9,7 +9,11 @@ from pydantic import Field
 
 from orchestrator.checks.gating.scoring import Extremes, Scorer
 from orchestrator.checks.metrics.classes.class_metric import ClassMetric, ClassMetricOptions, count_classes
+from orchestrator.checks.numerics.numbering import Pairs
 from orchestrator.common.dtypes import Array
+from orchestrator.common.errors import DataError
+
+_WHITE = 255
 
 
 class OverlapOptions(ClassMetricOptions):
@@ -85,6 +89,22 @@ class F1(ClassMetric[Counts]):
 
 class Dice(F1):
     is_for_pixels = True
+
+    def require_same_classes(self, pairs: Pairs, ignored: Collection[int]) -> None:
+        """In a mask, 255 may stand for the foreground or for no label. Taken for the wrong one, it skews the figure."""
+        labels, answers = {label for label, _ in pairs}, {answer for _, answer in pairs}
+        if _WHITE in ignored and labels == {0}:
+            raise DataError(
+                "with 255 left out, every label is 0, so a model that finds nothing would be perfect; "
+                "if 255 is the foreground, label it 1 and remove `ignore`"
+            )
+        if _WHITE in labels - answers and len(labels) < _WHITE / 2:
+            raise DataError(
+                "some labels are 255, and no answer is; "
+                + ("label the foreground 1" if labels <= {0, _WHITE} else "`ignore: 255` leaves those pixels out")
+            )
+        if _WHITE in answers and answers <= {0, _WHITE} and labels == {0, 1}:
+            raise DataError("the answers are 0 and 255, and the labels 0 and 1; `threshold: 127` makes 255 class 1")
 
 
 class Iou(Dice):

@@ -1,0 +1,1 @@
+"""This format holds sound."""

@@ -1,0 +1,34 @@
+"""A checkpoint's feature extractor prepares clips."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from orchestrator.common.dtypes import Values
+from orchestrator.common.errors import DataError
+from orchestrator.datasets.processors import Processor
+from orchestrator.tensors.from_specs import Opener
+from orchestrator.tensors.plain.token_inputs import MASK
+
+
+class ClipProcessor(Processor):
+    auto_class, section, mask_name, takes = "AutoFeatureExtractor", "feature_extractor", MASK, "clips"
+
+    def __init__(self, location: str, opener: Opener) -> None:
+        super().__init__(location, opener)
+        rate = getattr(self._own, "sampling_rate", None)
+        if not isinstance(rate, int) or rate < 1:
+            raise DataError(f"the `processor` {location} states no `sampling_rate`, so it isn't one for clips")
+        self.rate: int = rate
+        self.most_samples: int | None = getattr(self._own, "n_samples", None)  # It cuts a longer clip.
+        declared = (*(opener.signature or ()), *(opener.other_signature or ()))
+        requires_mask = any(info.name == MASK and info.required for info in declared)
+        self._settings = {"sampling_rate": rate, **({"return_attention_mask": True} if requires_mask else {})}
+
+    def _call(self, originals: Sequence[Any]) -> Values:
+        """Pad to the longest clip, unless it has a length of its own, as Whisper's has."""
+        inputs = self._join(self._own(list(originals), **self._settings))
+        if all(isinstance(value, np.ndarray) for value in inputs.values()):
+            return inputs
+        return self._join(self._own(list(originals), padding=True, **self._settings))

@@ -1,0 +1,53 @@
+"""Open images, and settle which way up their labels are."""
+
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from orchestrator.common.errors import DataError
+from orchestrator.specs.paths import require_file
+from orchestrator.tensors.files.tensor_files import explain_read_errors
+
+_ORIENTATION_TAG = 0x0112
+_TURNS, _QUARTER_TURNS = range(2, 9), range(5, 9)  # These are the tag's values. Mirroring counts as a turn.
+
+
+class Photo(NamedTuple):
+    path: Path
+    image: Any  # It is Pillow's, with 8 bits a channel.
+    turn: int | None  # This is the EXIF orientation that was applied, if it changed anything.
+
+    def require_labels_upright(self, size: tuple[int | None, int | None], labels: str) -> None:
+        """Refuse a turned photo, unless the width and height that its labels state show that they were turned too."""
+        width, height = self.image.size
+        if self.turn and not (self.turn in _QUARTER_TURNS and width != height and size == (width, height)):
+            raise DataError(
+                f"{self.path} is turned by its EXIF tag, and nothing shows that {labels} turned with it; "
+                "state `upright: true` for labels on the turned image, or `upright: false` for labels on the stored one"
+            )
+
+
+def read_turn(stored: Any) -> int | None:
+    turn = stored.getexif().get(_ORIENTATION_TAG)
+    return turn if turn in _TURNS else None
+
+
+def open_photo(path: Path, *, upright: bool) -> Photo:
+    from PIL import Image, ImageOps
+
+    require_file(path)
+    with explain_read_errors(path), Image.open(path) as stored:
+        turn = read_turn(stored) if upright else None
+        image: Any = ImageOps.exif_transpose(stored) if upright else stored.copy()
+        is_16_bit_pgm = stored.format == "PPM" and image.mode == "I"  # Pillow widens those, on 0…65535.
+        if image.mode in ("I", "F") and not is_16_bit_pgm:
+            raise DataError("its 32-bit pixels have no fixed range; save it with 8 or 16 bits, or as a tensor")
+        if image.mode.startswith("I"):  # Pillow would clip 16 bits to 8, turning nearly everything white.
+            image = Image.fromarray((np.asarray(image) / 257).round().clip(0, 255).astype(np.uint8))
+    return Photo(path, image, turn)
+
+
+def convert_photo(photo: Photo, mode: str) -> Any:
+    with explain_read_errors(photo.path):
+        return photo.image.convert(mode)
