@@ -83,19 +83,19 @@ def _read_token_facts(model: Side) -> TokenFacts | None:
     try:
         feed.cache.require_no_encoder()
         feed.cache.make_first_inputs(1)
-        has_cache = runtime.new_decoder().has_cache
+        decoder = runtime.new_decoder()
     except CaseError:  # It is treated like any other model.
         return None
-    knows_positions = runtime.takes_only_tokens or feed.takes_by_name(POSITIONS)
     rows = (find_info(IDS, feed.wants).shape or [None])[0]
     limits = find_limits(model)
+    knows_positions = runtime.takes_only_tokens or feed.takes_by_name(POSITIONS) or limits.counts_tokens
     return TokenFacts(
         context=limits.context,
         vocabulary=limits.vocabulary,
         fixed_rows=rows if isinstance(rows, int) else None,
         other_inputs=sorted(feed.required_data - MADE_INPUTS - feed.cache.names),
-        has_cache=has_cache,
-        takes_padding=feed.takes_by_name(MASK) and knows_positions,
+        has_cache=decoder.has_cache,
+        takes_padding=feed.takes_by_name(MASK) and knows_positions and decoder.passes_padding_on,
         scales_by_batch=_is_quantised_dynamically(runtime.request.model),
     )
 

@@ -15,7 +15,7 @@ from orchestrator.model_files.checkpoint import list_settings_files
 from orchestrator.plan.encoding import Encoded, decode, list_paths
 from orchestrator.plan.plans import Plan, SidePlan
 from orchestrator.runtimes.base import Runtime
-from orchestrator.runtimes.onnx.lookup_tables import CONFIG
+from orchestrator.runtimes.decoding.configs import CONFIG, GENAI_CONFIG
 from orchestrator.runtimes.registry import RUNTIMES
 from orchestrator.specs.models import BuildSpec, LocalModel, flatten_args, is_build, list_built_options
 from orchestrator.specs.paths import CheckpointName, is_on_hub
@@ -63,8 +63,8 @@ def list_case_files(encoded: Encoded, folder: Path) -> list[Path]:
             files += list_side_files(plan, side, model, RUNTIMES[side.runtime], folder)
         elif side.runtime:
             files += RUNTIMES[side.runtime].list_program_files(side.options, folder)
-        if model and plan.models_language:
-            files.append(Path(model).parent / CONFIG)
+        if model:
+            files += [Path(model).with_name(name) for name in (GENAI_CONFIG, *[CONFIG] * plan.models_language)]
     return files
 
 

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, ConfigDict, Field, model_validator
 
 from orchestrator.plugins import Options as Options
-from orchestrator.specs.fields import wrap_text_in_list
+from orchestrator.specs.fields import Count, wrap_text_in_list
 from orchestrator.specs.tensor_specs import DTypeName, Text
 
 Setting = str | bool | int | float
@@ -43,6 +43,8 @@ class TorchOptions(Options):
 
 class TransformersOptions(Options):
     dtype: Literal["float32", "float16", "bfloat16"] = Field("float32", description="To compute in.")
+    context: Count | None = Field(None, description="The most tokens in a text, in place of the config's.")
+    unused_tensors: list[Text] = Field([], description="Patterns for stored tensors that the model may ignore.")
     allow_tf32: bool = Field(False, description="Let CUDA round float32 products to TF32.")
 
 

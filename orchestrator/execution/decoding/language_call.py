@@ -11,8 +11,10 @@ import numpy as np
 
 from orchestrator.common.dtypes import Values
 from orchestrator.common.errors import CaseError, DataError, describe
+from orchestrator.common.wording import format_shape
 from orchestrator.execution.answering.one_call import OneCall
 from orchestrator.execution.batches.side_batch import SideBatch
+from orchestrator.execution.sides.export_settings import find_context_beside
 from orchestrator.execution.sides.side import Side
 from orchestrator.runtimes.decoder import LOGITS, Limits
 from orchestrator.tensors.plain.token_inputs import IDS, POSITIONS
@@ -54,11 +56,15 @@ class LanguageCall(OneCall):
     def _call(self, inputs: Values, batch: SideBatch) -> Values:
         if not self._has_limits(batch):
             return self.side.call(inputs)
+        if self.limits.counts_tokens and batch.real is not None and not batch.real[:, 0].all():
+            raise DataError("it takes a count of tokens, so it would read padding on the left as text; set `batch: 1`")
         with suspect_limits(self.limits, batch):
             outputs = self.side.call(inputs, may_remember=False)  # The logits of a corpus would fill any memory.
         shape: tuple[int, ...] = getattr(outputs.get(LOGITS), "shape", ())
         if self.side.feed.find_supplied(batch.inputs) and len(shape) == 3:
             require_in_vocabulary(shape[2], batch)
+        if self._is_stated and not self.side.plan.postprocess:
+            _require_logits_for_each_token(shape, batch)
         return outputs
 
     def _select_outputs(self, outputs: Values, batch: SideBatch) -> Values:
@@ -74,7 +80,16 @@ def find_limits(side: Side) -> Limits:
     """Return the model's limits, also where `feed` gives the tokens to inputs of other names."""
     own = side.loaded.limits()
     fed = {spec.source: own.by_input.get(name) for name, spec in side.feed.stated.items()}
-    return Limits(fed.get(POSITIONS) or own.context, fed.get(IDS) or own.vocabulary)
+    context = fed.get(POSITIONS) or own.context or find_context_beside(side.job, side.loaded)
+    return own._replace(context=context, vocabulary=fed.get(IDS) or own.vocabulary)
+
+
+def _require_logits_for_each_token(shape: tuple[int, ...], batch: SideBatch) -> None:
+    if (ids := batch.ids) is not None and ids.shape[1] > 1 and shape[1:-1] in ((), (1,)) and len(shape) > 1:
+        raise DataError(
+            f"its {LOGITS!r} are {format_shape(shape)}, for only the last of {ids.shape[1]:,} tokens, and a running "
+            "text needs them for each; export the model with all its logits, or test this one with `generate`"
+        )
 
 
 def require_within(limits: Limits, batch: SideBatch) -> None:

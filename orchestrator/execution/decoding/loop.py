@@ -18,9 +18,9 @@ from orchestrator.execution.sides.side import Side
 from orchestrator.records.findings import NanSighting
 from orchestrator.runtimes.decoder import LOGITS, Limits
 from orchestrator.tensors.plain.signature import describe_values
-from orchestrator.tensors.plain.token_inputs import CACHE_POSITIONS, IDS, MASK, POSITIONS, TYPES
+from orchestrator.tensors.plain.token_inputs import CACHE_POSITIONS, IDS, KEPT_LOGITS, MASK, POSITIONS, TYPES
 
-MADE_INPUTS = frozenset({IDS, MASK, TYPES, POSITIONS, CACHE_POSITIONS})  # The loop makes these for each step.
+MADE_INPUTS = frozenset({IDS, MASK, TYPES, POSITIONS, CACHE_POSITIONS, *KEPT_LOGITS})  # The loop makes these.
 
 
 @dataclass(slots=True)
@@ -62,9 +62,11 @@ class DecodingLoop:
 
     def _warn_of_padding(self) -> None:
         feed, advice = self._side.feed, "`batch: 1` needs none"
-        if not feed.takes_by_name(MASK):
+        if not self._decoder.passes_padding_on:
+            self._side.warn(note("it can't skip padding, so it is given none: prompts of each length run apart"))
+        elif not feed.takes_by_name(MASK):
             self._side.warn(Notice(f"it takes no {MASK!r}, so it reads padding as text; {advice}", Code.UNUSED_INPUT))
-        elif feed.cache.names and not feed.takes_by_name(POSITIONS):
+        elif feed.cache.names and not (feed.takes_by_name(POSITIONS) or self._limits.counts_tokens):
             self._side.warn(note(f"it takes no {POSITIONS!r}, so padding may shift its positions; {advice}"))
 
     def _compute_logits(self, step: int) -> Array:

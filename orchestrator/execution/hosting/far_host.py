@@ -264,6 +264,7 @@ class FarDecoder(Decoder, Held):
     def __init__(self, host: FarHost, runtime: FarRuntime) -> None:
         Held.__init__(self, host, server.call_method, runtime, "new_decoder")
         self.has_cache = host.call(getattr, self, "has_cache")
+        self.passes_padding_on = host.call(getattr, self, "passes_padding_on")
 
     def start(self, rows: int, length: int) -> None:
         self._call_method("start", rows, length)

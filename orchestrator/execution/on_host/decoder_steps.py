@@ -15,7 +15,7 @@ from orchestrator.execution.on_host import timing
 from orchestrator.runtimes.base import Runtime
 from orchestrator.runtimes.decoder import Decoder
 from orchestrator.tensors.plain.signature import copy_value
-from orchestrator.tensors.plain.token_inputs import CACHE_POSITIONS, IDS, MASK, POSITIONS, TYPES
+from orchestrator.tensors.plain.token_inputs import CACHE_POSITIONS, IDS, KEPT_LOGITS, MASK, POSITIONS, TYPES
 
 
 @dataclass
@@ -34,7 +34,7 @@ class GrowingTexts:
             made[TYPES] = np.zeros_like(made[IDS])
         if CACHE_POSITIONS in self.required:
             made[CACHE_POSITIONS] = np.arange(start, end)
-        return made
+        return made | {name: np.array(1) for name in KEPT_LOGITS if name in self.required}
 
     def compute_logits(self, step: int, to_inputs: Callable[[Values], Values]) -> Array:
         """Steps come in order, from 0, with `extend` between them."""
@@ -83,7 +83,9 @@ class TimedAnswer(timing.Call):
     def _to_inputs(self, data: Values) -> Values:
         inputs = dict(self._first_inputs)
         for name, (source, transpose, dtype) in self._routes.items():
-            inputs[name] = (data[source].transpose(transpose) if transpose else data[source]).astype(dtype, copy=False)
+            value = (data[source].transpose(transpose) if transpose else data[source]).astype(dtype, copy=False)
+            copies = inputs[name].shape[: inputs[name].ndim - value.ndim]
+            inputs[name] = np.broadcast_to(value, copies + value.shape) if copies else value
         return dict(copy_value(inputs))
 
     def read_outputs(self, runtime: Runtime, returned: Any) -> Values:

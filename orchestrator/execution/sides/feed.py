@@ -15,11 +15,13 @@ from orchestrator.datasets.processors import PROCESSED_INPUTS
 from orchestrator.execution.batches.side_batch import SideBatch, has_rows
 from orchestrator.plan.plans import SidePlan
 from orchestrator.plan.side_keys import FeedSpec
-from orchestrator.runtimes.decoder import CachePorts
+from orchestrator.runtimes.decoding.cache_ports import CachePorts
 from orchestrator.tensors.plain.signature import Signature, TensorInfo, copy_value, find_info, undo_transpose
-from orchestrator.tensors.plain.token_inputs import CACHE_POSITIONS, IDS, MASK, POSITIONS, TYPES
+from orchestrator.tensors.plain.token_inputs import CACHE_POSITIONS, IDS, KEPT_LOGITS, MASK, POSITIONS, TYPES
 
 _AS_IT_IS = FeedSpec()
+# A model may take so many copies of these. Qwen's positions count time, height and width, which are one for text.
+_COPIES = {POSITIONS: 3, **dict.fromkeys(KEPT_LOGITS, 1)}
 T = TypeVar("T")
 
 
@@ -166,6 +168,8 @@ class Feed:
             dtype = info.dtype
         if value.dtype == dtypes.TEXT and value.ndim == 1 and rank == 2:
             value = value[:, None]
+        if source in _COPIES and rank == value.ndim + 1 and (info.shape or [None])[0] == _COPIES[source]:
+            value = np.stack([value] * _COPIES[source])
         if spec.transpose is not None:
             if len(spec.transpose) != value.ndim:
                 raise MisfitError(f"`transpose` is {spec.transpose}, and {source!r} is {format_shape(value.shape)}")
@@ -184,6 +188,8 @@ def derive_input(name: str, batch: SideBatch, *, for_a_decoder: bool) -> Array |
         real = np.ones(shape, bool)
     if name == POSITIONS and real is not None and real.size:  # They count from each text's first real token.
         return np.asarray(np.arange(real.shape[1]) - real.argmax(axis=1)[:, None], np.int64).clip(min=0)
+    if name in KEPT_LOGITS and shape:
+        return np.array(0)
     if not (for_a_decoder and shape) or real is None:
         return None
     derived = {MASK: real.astype(np.int64), TYPES: np.zeros(shape, np.int64), CACHE_POSITIONS: np.arange(shape[1])}

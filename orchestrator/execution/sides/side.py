@@ -12,7 +12,7 @@ from orchestrator.execution.batches.side_batch import SideBatch
 from orchestrator.execution.job import Job, Role
 from orchestrator.execution.on_host.remembered_outputs import REMEMBERED, hash_inputs
 from orchestrator.execution.outputs.axes import Filler
-from orchestrator.execution.sides import loaded_models, misfit
+from orchestrator.execution.sides import export_settings, loaded_models, misfit
 from orchestrator.execution.sides.feed import Feed, MisfitError
 from orchestrator.execution.sides.loaded_models import Loaded
 from orchestrator.execution.sides.state import CarriedState
@@ -29,6 +29,7 @@ class Side:
         self.is_code = bool(plan.code)
         self._warnings_of_loading = len(self.runtime.warnings)
         self.enter("feeding", "data")
+        export_settings.complete_signature(job, self.loaded)
         self.feed = Feed(plan, self.runtime.signature, job.plan.masks)
         self.feed.has_processor = bool(job.plan.dataset and job.plan.dataset.has_processor)
         self._carried = CarriedState(self.feed.carried, self.runtime.signature)

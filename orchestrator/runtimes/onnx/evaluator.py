@@ -1,6 +1,5 @@
 """The evaluator that ships with onnx is plain numpy, slow, and the standard's own reading of each operator."""
 
-from pathlib import Path
 
 from orchestrator.common.dtypes import Values
 from orchestrator.runtimes.base import Request, Runtime
@@ -36,5 +35,4 @@ class OnnxReference(Runtime):
         return {name: copy_value(onnx_values.as_value(value)) for name, value in zip(names, outputs)}
 
     def read_token_limits(self) -> Limits:
-        nodes = lookup_tables.list_onnx_nodes(self._evaluator.proto_.graph)
-        return lookup_tables.find_token_limits(Path(self.request.model), nodes)
+        return lookup_tables.find_token_limits(lookup_tables.list_onnx_nodes(self._evaluator.proto_.graph))

@@ -2,18 +2,22 @@
 
 import functools
 import os
+import re
 import shutil
 from pathlib import Path
 from typing import Any
 
 from orchestrator.common import dtypes
 from orchestrator.common.worker_calls import runs_in_worker
-from orchestrator.runtimes.decoder import Limits
+from orchestrator.runtimes.decoder import LOGITS, Limits
 from orchestrator.runtimes.onnx import float16, lookup_tables
+from orchestrator.runtimes.onnx.lookup_tables import GROUPED_ATTENTION
 from orchestrator.system.cache import fill_once, get_cache_folder
 from orchestrator.system.fingerprint import hash_facts, hash_file
 from orchestrator.tensors.plain import onnx_values
 from orchestrator.tensors.plain.signature import TensorInfo
+
+_BIAS = 10  # This input of GroupQueryAttention may mask the cache in a way of its own.
 
 
 def _load_without_weights(model: Path) -> Any:
@@ -47,7 +51,17 @@ def hides_float16_tensors(model: Path) -> bool:
 
 @runs_in_worker
 def read_token_limits(model: Path) -> Limits:
-    return lookup_tables.find_token_limits(model, lookup_tables.list_onnx_nodes(_load_without_weights(model).graph))
+    return lookup_tables.find_token_limits(lookup_tables.list_onnx_nodes(_load_without_weights(model).graph))
+
+
+@runs_in_worker
+def takes_padding_on_right(model: Path) -> bool:
+    """Tell whether a decoder's only attention is GroupQueryAttention with no bias, and every token gets logits."""
+    graph = _load_without_weights(model).graph
+    nodes = [node for node in lookup_tables.list_onnx_nodes(graph) if re.search("Attention|Softmax", node.operator)]
+    is_plain = {(x.operator, any(x.inputs[_BIAS : _BIAS + 1])) for x in nodes} == {(GROUPED_ATTENTION, False)}
+    shapes = [value.type.tensor_type.shape.dim for value in graph.output if value.name == LOGITS]
+    return is_plain and any(len(shape) == 3 and bool(shape[1].dim_param) for shape in shapes)
 
 
 @runs_in_worker

@@ -3,17 +3,13 @@
 Past a table's end, ONNX Runtime fails with a node's name, and OpenVINO reads zeros in silence.
 """
 
-import json
 from collections.abc import Iterable, Iterator
-from pathlib import Path
 from typing import Any, NamedTuple
 
-from orchestrator.common.worker_calls import runs_in_worker
 from orchestrator.runtimes.decoder import Limits
+from orchestrator.tensors.plain.token_inputs import IDS, MASK, POSITIONS
 
-CONFIG = "config.json"
-_POSITIONS = "position_ids"
-_CONTEXT_KEYS = ("max_position_embeddings", "n_positions")
+GROUPED_ATTENTION = "GroupQueryAttention"
 _KEEP_INDICES = frozenset({"Identity", "Cast", "Convert", "Reshape", "Squeeze", "Unsqueeze", "Expand", "Broadcast"})
 
 
@@ -27,17 +23,22 @@ class Node(NamedTuple):
     number: int | None = None  # It is set if the node is a constant of one whole number.
 
 
-def find_token_limits(model: Path, nodes: Iterable[Node]) -> Limits:
-    """Find the limits. Rotary positions have no table, so Optimum's configuration beside the model is read."""
+def find_token_limits(nodes: Iterable[Node]) -> Limits:
+    """Find the limits. Rotary positions have no table, and so show no context."""
     origins: dict[str, tuple[str, int]] = {}  # A tensor → the one whose values it holds, and what was added to them.
     numbers: dict[str, int] = {}
     found: dict[str, int] = {}
+    uses_of_mask: set[str] = set()
+    groups_attention = False
     for node in nodes:
         read = [origins.get(name, (name, 0)) for name in node.inputs]
+        groups_attention |= node.operator == GROUPED_ATTENTION
+        if (MASK, 0) in read:
+            uses_of_mask.add(node.operator)
         if node.number is not None:
             numbers[node.outputs[0]] = node.number
         elif node.operator == "Range":  # A graph with no `position_ids` counts them itself.
-            origins[node.outputs[0]] = _POSITIONS, 0
+            origins[node.outputs[0]] = POSITIONS, 0
         elif node.operator in _KEEP_INDICES:
             origins[node.outputs[0]] = read[0]
         elif node.operator == "Add" and read[1][0] in numbers:  # OPT's positions start at 2.
@@ -45,8 +46,8 @@ def find_token_limits(model: Path, nodes: Iterable[Node]) -> Limits:
         elif node.table_rows:
             origin, added = read[1]
             found[origin] = max(node.table_rows - added, found.get(origin, 0))
-    context = found.get(_POSITIONS) or _read_context_beside(model)
-    return Limits(context, found.get("input_ids"), found)
+    counts_tokens = groups_attention or uses_of_mask - _KEEP_INDICES - {"Shape", "ShapeOf"} == {"ReduceSum"}
+    return Limits(found.get(POSITIONS), found.get(IDS), found, counts_tokens)
 
 
 def list_onnx_nodes(graph: Any, outer: dict[str, list[int]] | None = None) -> Iterator[Node]:
@@ -74,12 +75,3 @@ def _read_number(tensor: Any) -> int | None:
     if not is_whole or any(size != 1 for size in tensor.dims) or tensor.external_data:
         return None
     return int(onnx.numpy_helper.to_array(tensor).item())
-
-
-@runs_in_worker
-def _read_context_beside(model: Path) -> int | None:
-    try:
-        stated = json.loads(model.with_name(CONFIG).read_bytes())
-        return next((stated[key] for key in _CONTEXT_KEYS if type(stated.get(key)) is int), None)
-    except (OSError, ValueError, AttributeError):  # It may be absent, or something else's.
-        return None

@@ -25,8 +25,12 @@ from orchestrator.runtimes.base import (
     require_kind_among,
     split_device,
 )
-from orchestrator.runtimes.decoder import Limits
-from orchestrator.runtimes.onnx import float16, graphs, lookup_tables
+from orchestrator.runtimes.decoder import Decoder, Limits
+from orchestrator.runtimes.decoding.cache_ports import CachePorts
+from orchestrator.runtimes.decoding.graph_decoder import RightPaddingDecoder
+from orchestrator.runtimes.decoding.unpadded import UnpaddedDecoder
+from orchestrator.runtimes.onnx import float16, graphs
+from orchestrator.runtimes.onnx.lookup_tables import GROUPED_ATTENTION
 from orchestrator.runtimes.onnxruntime import ort_values, providers
 from orchestrator.runtimes.onnxruntime.providers import CPU, CUDA, TENSORRT, abbreviate
 from orchestrator.system import float_mode
@@ -200,9 +204,20 @@ class OnnxRuntime(Runtime):
         return self._take_peaks(outputs) if self._rounds else outputs
 
     def read_token_limits(self) -> Limits:
+        return self._token_limits
+
+    @functools.cached_property
+    def _token_limits(self) -> Limits:
         if self._is_onnx:
             return graphs.read_token_limits(self._file)
-        return lookup_tables.find_token_limits(self._file, ())
+        return Limits(counts_tokens=GROUPED_ATTENTION.encode() in self._file.read_bytes())  # It names its operators.
+
+    def new_decoder(self) -> Decoder:
+        if not self._token_limits.counts_tokens:
+            return super().new_decoder()
+        if self._is_onnx and not CachePorts(self.signature).has_state and graphs.takes_padding_on_right(self._file):
+            return RightPaddingDecoder(self.infer, self.signature, self.reset_state)
+        return UnpaddedDecoder(super().new_decoder)
 
     def _take_peaks(self, outputs: Values) -> Values:
         """Take out the outputs that show which float16 tensors overflow, and return the others."""

@@ -13,7 +13,10 @@ from orchestrator.common.dtypes import Array, DType, Values
 from orchestrator.common.errors import CaseError
 from orchestrator.common.notices import Code, Notice
 from orchestrator.runtimes.base import ProfiledLayer, Request, Runtime, defer_options, locate_library, split_device
-from orchestrator.runtimes.decoder import CachePorts, Decoder, GraphDecoder, Limits
+from orchestrator.runtimes.decoder import Decoder, Limits
+from orchestrator.runtimes.decoding.cache_ports import CachePorts
+from orchestrator.runtimes.decoding.graph_decoder import GraphDecoder
+from orchestrator.runtimes.decoding.unpadded import UnpaddedDecoder
 from orchestrator.runtimes.onnx import graphs, lookup_tables
 from orchestrator.runtimes.openvino import compression
 from orchestrator.system.telemetry import block_openvino_telemetry
@@ -84,6 +87,9 @@ class OpenVino(Runtime):
         return None if element_type is None else _DTYPES.get(element_type.get_type_name(), "the model's own")
 
     def new_decoder(self) -> Decoder:
+        return UnpaddedDecoder(self._make_decoder) if self._token_limits.counts_tokens else self._make_decoder()
+
+    def _make_decoder(self) -> Decoder:
         own = copy.copy(self)
         own._request = self._compiled.create_infer_request()
         decoder = GraphDecoder(own.infer, self.signature, own.reset_state)
@@ -91,7 +97,11 @@ class OpenVino(Runtime):
         return decoder
 
     def read_token_limits(self) -> Limits:
-        return lookup_tables.find_token_limits(Path(self.request.model), _list_nodes(self._read()))
+        return self._token_limits
+
+    @functools.cached_property
+    def _token_limits(self) -> Limits:
+        return lookup_tables.find_token_limits(_list_nodes(self._read()))
 
     def reset_state(self) -> None:
         self._request.reset_state()

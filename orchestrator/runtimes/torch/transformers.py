@@ -1,25 +1,30 @@
 """This runtime runs a checkpoint of transformers, from a folder or a repository on the hub."""
 
+import copy
 import inspect
 import json
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from orchestrator.common import dtypes
 from orchestrator.common.dtypes import Array, Values
 from orchestrator.common.errors import CaseError, UnavailableError, UsageError
-from orchestrator.common.wording import listing
 from orchestrator.runtimes.base import defer_options
 from orchestrator.runtimes.decoder import NO_ENCODER_DECODERS, Decoder, Limits, describe_token_inputs
-from orchestrator.runtimes.onnx.lookup_tables import CONFIG
+from orchestrator.runtimes.decoding.configs import CONFIG, read_context
+from orchestrator.runtimes.decoding.unpadded import UnpaddedDecoder
+from orchestrator.runtimes.torch.checkpoint_loading import load_checkpoint
 from orchestrator.runtimes.torch.module_runtime import TorchModule
+from orchestrator.tensors.plain.token_inputs import IDS, MASK, POSITIONS
 
 if TYPE_CHECKING:
     from orchestrator.specs.models import ModelReference
 
 _WEIGHTS, _SHARD_INDEX = "model.safetensors", "model.safetensors.index.json"
-_CACHE_NAMES = ("past_key_values", "cache")  # The name depends on the version of transformers.
+_CACHE_NAMES = ("cache", "past_key_values", "cache_params", "state")  # It depends on the model and the version.
 _NO_WEIGHTS = f"it has no {_WEIGHTS}, and weights in other formats are pickles, which are never loaded"
 
 
@@ -43,39 +48,59 @@ class Transformers(TorchModule):
         if not any((folder / name).is_file() for name in (_WEIGHTS, _SHARD_INDEX)):
             raise CaseError("load", f"{folder}: {_NO_WEIGHTS}")
         transformers.logging.disable_progress_bar()
-        config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
-        if getattr(config, "is_encoder_decoder", False):
-            raise CaseError("load", NO_ENCODER_DECODERS)
-        # Any other class would draw a head of its own at random.
-        kind = getattr(transformers, (config.architectures or [""])[0], transformers.AutoModelForCausalLM)
-        dtype = getattr(self._torch, self.request.options.dtype)
-        model, loading = kind.from_pretrained(
-            folder, config=config, dtype=dtype, use_safetensors=True, output_loading_info=True
+        options = self.request.options
+        model, notes = load_checkpoint(
+            transformers, folder, getattr(self._torch, options.dtype), options.unused_tensors
         )
-        if missing := sorted(loading["missing_keys"]):
-            raise CaseError("load", f"the checkpoint lacks {listing(missing, 3)}, which would be drawn at random")
+        self.warnings += notes
         self._module = model.to(self._device).eval()
         self._parameters = inspect.signature(model.forward).parameters
+        self._is_decoder = model.can_generate() and not model.config.is_encoder_decoder
+        self._first_position = _find_first_position(model)
         self._read_forward()
-        if model.can_generate():  # GPT-2 would add the embedding of a tokenizer's `token_type_ids`.
-            names = [name for name in ("input_ids", "attention_mask", "position_ids") if name in self._parameters]
-            self.signature = describe_token_inputs(names)
+        if self._is_decoder:  # GPT-2 would add the embedding of a tokenizer's `token_type_ids`.
+            self.signature = describe_token_inputs([IDS, MASK, *[POSITIONS] * (POSITIONS in self._parameters)])
 
     def bind(self, inputs: Values) -> Callable[[], Any]:
-        if not self._module.can_generate():
+        if not self._is_decoder:
             return super().bind(inputs)
-        if "position_ids" in self._parameters and "attention_mask" in inputs:
-            inputs = {"position_ids": (inputs["attention_mask"].cumsum(axis=1) - 1).clip(min=0)} | inputs
-        return self._bind_with(inputs, {"use_cache": False})
+        if POSITIONS not in inputs and MASK in inputs and (np.diff(inputs[MASK].astype(float)) > 0).any():
+            inputs = inputs | {POSITIONS: (inputs[MASK].cumsum(axis=1) - 1).clip(min=0) + self._first_position}
+        return self._copy_if_stateful()._bind_known(inputs, {"use_cache": False})
+
+    def _bind_known(self, inputs: Values, settings: dict[str, Any]) -> Callable[[], Any]:
+        """Bind a call with those of the arguments that the model has."""
+        return self._bind_with(
+            *({k: x for k, x in each.items() if k in self._parameters} for each in (inputs, settings))
+        )
+
+    @property
+    def _keeps_state_in_layers(self) -> bool:
+        """RecurrentGemma does, and it fills the cache that it is given, and returns none."""
+        return hasattr(self._module.base_model, "_setup_cache")
+
+    def _copy_if_stateful(self) -> "Transformers":
+        """Return a runtime whose layers hold no other text's state. The weights are shared."""
+        if not self._keeps_state_in_layers:
+            return self
+        own, model = copy.copy(self), self._module
+        own._module = copy.deepcopy(model, {id(each): each for each in (*model.parameters(), *model.buffers())})
+        return own
 
     def new_decoder(self) -> Decoder:
-        if not self._module.can_generate():
-            raise CaseError("load", f"`generate` needs a decoder, and this is a {type(self._module).__name__}")
-        return _TransformersDecoder(self._bind_with, set(self._parameters))
+        if self._module.config.is_encoder_decoder:
+            raise CaseError("load", NO_ENCODER_DECODERS)
+        if not self._is_decoder:
+            why = "".join(f"; {each}" for each in self.warnings)
+            raise CaseError("load", f"`generate` needs a decoder, and this is a {type(self._module).__name__}{why}")
+        if MASK in self._parameters and POSITIONS in self._parameters and not self._keeps_state_in_layers:
+            return _TransformersDecoder(self)
+        return UnpaddedDecoder(lambda: _TransformersDecoder(self))
 
     def read_token_limits(self) -> Limits:
         config = self._module.config.get_text_config()
-        return Limits(getattr(config, "max_position_embeddings", None), getattr(config, "vocab_size", None))
+        context = self.request.options.context or read_context(config.to_dict())
+        return Limits(context and context - self._first_position, getattr(config, "vocab_size", None))
 
     @classmethod
     def fetch_repository(cls, fetch: Callable[[str], Path | None]) -> Path:
@@ -106,16 +131,35 @@ class Transformers(TorchModule):
 
 
 class _TransformersDecoder(Decoder):
-    def __init__(self, bind: Callable[[Values, dict[str, Any]], Callable[[], Any]], parameters: set[str]) -> None:
-        self._bind, self._parameters = bind, parameters
-        self._cache_name = next((name for name in _CACHE_NAMES if name in parameters), "")
+    def __init__(self, runtime: Transformers) -> None:
+        self._shared = runtime
+        self._cache_name = next((name for name in _CACHE_NAMES if name in runtime._parameters), "")
         self.has_cache = bool(self._cache_name)
 
     def start(self, rows: int, length: int) -> None:
-        self._cache = None
+        runtime = self._runtime = self._shared._copy_if_stateful()
+        self._cache, self._has_stepped = None, False
+        if runtime._keeps_state_in_layers:
+            self._cache = runtime.framework().DynamicCache(config=runtime._module.config)
 
     def step(self, inputs: Values) -> Array:
+        if self._has_stepped and self._cache is None:
+            raise CaseError("run", "the model takes a cache and returns none; set `kv_cache: false`")
+        inputs = dict(inputs)
+        if MASK in inputs and inputs[MASK].all():  # Mamba would spread one new token over the whole mask.
+            del inputs[MASK]
+        if POSITIONS in inputs:
+            inputs[POSITIONS] = inputs[POSITIONS] + self._runtime._first_position
         settings = {self._cache_name: self._cache, "use_cache": self.has_cache, "logits_to_keep": 1}
-        outputs = self._bind(inputs, {name: x for name, x in settings.items() if name in self._parameters})()
-        self._cache = getattr(outputs, self._cache_name, None)
+        outputs = self._runtime._bind_known(inputs, settings)()
+        if (returned := getattr(outputs, self._cache_name, None)) is not None:
+            self._cache = returned
+        self._has_stepped = True
         return dtypes.to_numpy(outputs.logits[:, -1].clone())
+
+
+def _find_first_position(model: Any) -> int:
+    """RoBERTa's family counts positions from after its pad token's id, whose row of the table is for padding."""
+    table = getattr(getattr(model.base_model, "embeddings", None), "position_embeddings", None)
+    padding = getattr(table, "padding_idx", None)
+    return 0 if padding is None else int(padding) + 1

@@ -1,0 +1,1 @@
+"""These decoders drive the models that runtimes load, a token at a time."""

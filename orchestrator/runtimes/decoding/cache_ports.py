@@ -1,0 +1,115 @@
+"""A graph's cache is a set of inputs, each filled from an output of the call before. Their names pair them."""
+
+import dataclasses
+import re
+from collections.abc import Sequence
+
+import numpy as np
+
+from orchestrator.common.dtypes import Array, Values
+from orchestrator.common.errors import DataError
+from orchestrator.runtimes.decoder import NO_ENCODER_DECODERS
+from orchestrator.runtimes.decoding.configs import GENAI_CONFIG
+from orchestrator.tensors.plain.signature import Signature, TensorInfo
+from orchestrator.tensors.plain.token_inputs import IDS
+
+_KEYS_AND_VALUES = "past_key_values."
+# How the name of an input starts → how that of its output does.
+_OUTPUT_PREFIXES = {
+    _KEYS_AND_VALUES: "present.",
+    "past.": "present.",  # onnxruntime-genai
+    **{f"past_{kind}.": f"present_{kind}." for kind in ("conv", "ssm", "recurrent")},  # transformers.js
+    "cache_params.past.": "cache_params.present.",  # optimum-intel
+}
+_OF_A_STATE = re.compile("conv|ssm|recurrent")  # A state keeps its size, where keys and values grow.
+_BRANCH = "use_cache_branch"  # A merged graph has one branch for the first call, and one for the others.
+_BEAMS = "beam_idx"  # A stateful OpenVINO model keeps the cache inside, and reorders it by this.
+_OF_AN_ENCODER = ("encoder_hidden_states", "encoder_outputs", "encoder_attention_mask")
+_AFTER_AN_ENCODER = "decoder_input_ids"
+
+
+class CachePorts:
+    def __init__(self, signature: Signature) -> None:
+        inputs = {info.name: info for info in signature or () if info.required}
+        reads_tokens = IDS in inputs or any(name.startswith(_KEYS_AND_VALUES) for name in inputs)
+        self._fed_by = {name: output for name in inputs if reads_tokens and (output := _name_output(name))}
+        self._past = [inputs[name] for name in self._fed_by]
+        self._branch = inputs.get(_BRANCH) if self._past else None
+        self._beams = inputs.get(_BEAMS)
+        self.names = frozenset(info.name for info in (*self._past, self._branch, self._beams) if info)
+        self.is_inside = self._beams is not None and not self._past
+        self.has_state = any(map(_OF_A_STATE.search, self._fed_by))
+        self.lacks_head_size = any(map(_lacks_head_size, self._past))
+        self._of_an_encoder = [name for name in inputs if name in _OF_AN_ENCODER or ".encoder." in name]
+        self._of_an_encoder += [info.name for info in signature or () if info.name == _AFTER_AN_ENCODER]
+
+    @staticmethod
+    def is_output(name: str) -> bool:
+        return name.startswith(tuple(_OUTPUT_PREFIXES.values()))
+
+    def require_no_encoder(self) -> None:
+        if self._of_an_encoder:
+            raise DataError(f"it takes {self._of_an_encoder[0]!r}: {NO_ENCODER_DECODERS}")
+
+    def make_first_inputs(self, rows: int) -> Values:
+        inputs = {info.name: _make_empty(info, rows) for info in self._past}
+        if self._branch:
+            inputs[_BRANCH] = np.zeros(() if self._branch.shape == () else 1, self._branch.dtype or bool)
+        if self._beams:
+            inputs[_BEAMS] = np.arange(rows, dtype=self._beams.dtype or np.int32)
+        return inputs
+
+    def require_all_fed_back(self, outputs: Values) -> None:
+        """A part of the cache that no input takes back would be forgotten at each step."""
+        given = {name for name in outputs if name.startswith("present") or self.is_output(name)}
+        if self._past and (lost := given - set(self._fed_by.values())):
+            raise DataError(
+                f"its output {min(lost)!r} goes to no input, so each step would forget it; name such a pair like "
+                "'past.0.conv' and 'present.0.conv', or set `kv_cache: false`"
+            )
+
+    def make_next_inputs(self, before: Values, outputs: Values) -> Values:
+        try:
+            inputs = before | {name: outputs[source] for name, source in self._fed_by.items()}
+        except KeyError as error:
+            raise DataError(f"it takes a cache, and has no output {error} to fill it from") from None
+        if self._branch:
+            inputs[_BRANCH] = np.ones_like(before[_BRANCH])
+        return inputs
+
+
+def settle_head_size(signature: Sequence[TensorInfo], size: int) -> list[TensorInfo]:
+    """Return the signature with this size on the last axis of each cache that leaves it open."""
+    return [
+        dataclasses.replace(info, shape=(*info.shape[:-1], size)) if info.shape and _lacks_head_size(info) else info
+        for info in signature
+    ]
+
+
+def _name_output(name: str) -> str | None:
+    return next((new + name[len(old) :] for old, new in _OUTPUT_PREFIXES.items() if name.startswith(old)), None)
+
+
+def _lacks_head_size(info: TensorInfo) -> bool:
+    """onnxruntime-genai writes a cache as [texts, heads, tokens, head size], and fixes only the heads."""
+    is_fixed = [isinstance(size, int) for size in (info.shape or ())[1:]]
+    return _name_output(info.name) is not None and is_fixed == [True, False, False]
+
+
+def _make_empty(info: TensorInfo, rows: int) -> Array:
+    """Make a cache of no tokens, or a state of zeros. One axis counts texts, and in a cache one other counts tokens."""
+    shape = info.shape or ()
+    texts = next((axis for axis, size in enumerate(shape) if "batch" in str(size)), 0)
+    open_axes = sum(not isinstance(size, int) for axis, size in enumerate(shape) if axis != texts)
+    if _lacks_head_size(info):
+        why = f"the size of a head is unknown; put the {GENAI_CONFIG} of its export beside the model"
+    elif len(shape) < 2 or open_axes > 1:
+        why = "which axis counts tokens is unknown"
+    elif re.search("head|block", str(shape[texts])):
+        why = "its first axis counts heads or pages, not texts; export it again with a plain cache"
+    elif not open_axes and not _OF_A_STATE.search(info.name):
+        why = "a fixed length isn't supported"
+    else:
+        sizes = [rows if axis == texts else size if isinstance(size, int) else 0 for axis, size in enumerate(shape)]
+        return np.zeros(sizes, info.dtype or np.float32)
+    raise DataError(f"an empty cache can't be supplied for {info}: {why}")
