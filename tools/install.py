@@ -94,6 +94,10 @@ def install(extras: list[str]) -> int:
         return subprocess.call([*PIP, "install", *project])
     if not UV.exists() and (code := subprocess.call([*PIP, "install", *PINNED, "uv"])):
         return code
+    # uv takes a version from the first index that has it, even as soundfile's one wheel that lacks its library.
+    may_lack_library = "audio" in extras and "UV_INDEX" in environment
+    if may_lack_library and (code := subprocess.call([*PIP, "install", *PINNED, "soundfile"])):
+        return code
     code = subprocess.call([UV, "pip", "install", "--python", sys.executable, *project], env=environment)
     if code == 0 and sys.dont_write_bytecode:
         compile_packages()

@@ -34,10 +34,11 @@ def _parse_encoding(encoding: str) -> str:
 
 Classes = Annotated[list[Text], AfterValidator(_require_each_once)]
 Encoding = Annotated[str, AfterValidator(_parse_encoding)]
+TABLE_FILE = "CSV, TSV, JSON Lines or Parquet, with a header."
 
 
 class TableDataset(Dataset):
-    file: FilePath = Field(description="CSV, TSV, JSON Lines or Parquet, with a header.")
+    file: FilePath = Field(description=TABLE_FILE)
     label: Text | None = Field(None, description="The label's column.")
     classes: Classes | None = Field(None, description="The labels' names, in index order.")
     encoding: Encoding = "utf-8"

@@ -188,7 +188,7 @@ class GenerateSpec(Spec):
 
     max_new_tokens: Annotated[Count, Field(le=2**20)] = Field(description="The most tokens in an answer.")
     stop: _StopTokens | None = Field(
-        None, description="Ids or tokens that end an answer. By default, the tokenizer's `eos_token`."
+        None, description="Ids or tokens that end an answer. By default, those of the tokenizer's checkpoint."
     )
 
 

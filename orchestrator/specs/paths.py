@@ -58,6 +58,8 @@ def _resolve_name_or_code(value: Any, info: ValidationInfo) -> Any:
 def _resolve_checkpoint(value: Any, info: ValidationInfo) -> str:
     if isinstance(value, str) and is_repository(repository := value.removesuffix("/")):
         return str(info.context(repository) if info.context else repository)
+    if is_on_hub(value) and not HUB_URL.fullmatch(value):
+        raise ValueError("a checkpoint on the hub is written hf://OWNER/REPO@REVISION")
     return resolve_path(CheckpointName(value) if type(value) is str else value, info)
 
 
@@ -65,11 +67,6 @@ CheckpointPath = Annotated[str, BeforeValidator(_resolve_checkpoint)]  # A folde
 FilePath = Annotated[str, BeforeValidator(resolve_path)]
 Code = Annotated[str, BeforeValidator(resolve_code)]
 NameOrCode = Annotated[str, BeforeValidator(_resolve_name_or_code)]  # A plugin's name, or `file.py:Class`.
-
-
-def locate_beside(path: str, name: str) -> str:
-    """Return the path of another file in the same folder, here or on the hub."""
-    return f"{path.rpartition('/')[0]}/{name}" if is_on_hub(path) else str(Path(path).with_name(name))
 
 
 def find_local_file(path: str) -> Path | None:

@@ -12,9 +12,10 @@ from orchestrator.datasets.base import Dataset, find_other_axis
 from orchestrator.datasets.batches import DataBatch, Samples
 from orchestrator.datasets.table import Classes, Encoding
 from orchestrator.datasets.text.conll_files import ConllFile, Word
-from orchestrator.datasets.text.tokenizer import build_token_batch, load_tokenizer, pad_rows, take_over_padding
+from orchestrator.datasets.text.tokenizer import TOKENIZER, build_token_batch, choose_padding, pad_rows
+from orchestrator.datasets.text.tokenizer_files import load_vocabulary
 from orchestrator.specs.fields import Count
-from orchestrator.specs.paths import FilePath
+from orchestrator.specs.paths import CheckpointPath, FilePath
 from orchestrator.tensors.from_specs import Opener
 
 _UNLABELLED = -100
@@ -24,7 +25,7 @@ _UNKNOWN_WORDS = ("[UNK]", "<unk>")
 class ConllDataset(Dataset):
     format: Literal["conll"]
     file: FilePath = Field(description="A word and its tag on each line; sentences end at an empty one.")
-    tokenizer: FilePath = Field(description="A `tokenizer.json` or a WordPiece `vocab.txt`.")
+    tokenizer: CheckpointPath = Field(description=TOKENIZER)
     classes: Classes = Field(min_length=1, description="The tags, in the order of the model's scores.")
     word_column: Count | None = Field(None, description="The words' column, from 1.")
     tag_column: Count | None = Field(None, description="The tags' column, from 1.")
@@ -41,8 +42,8 @@ class ConllDataset(Dataset):
         return self
 
     def batches(self, opener: Opener) -> Iterator[DataBatch]:
-        path, tokenizer = opener.fetch(self.file), load_tokenizer(opener.fetch(self.tokenizer))
-        padding = take_over_padding(tokenizer)._replace(on_left=False)
+        path, vocabulary = opener.fetch(self.file), load_vocabulary(self.tokenizer, opener)
+        tokenizer, padding = vocabulary.tokenizer, choose_padding(vocabulary)._replace(on_left=False)
         if hasattr(steps := getattr(tokenizer, "pre_tokenizer", None), "add_prefix_space"):
             setattr(steps, "add_prefix_space", True)  # noqa: B010 (words come without the space that GPT-2's need)
         file = ConllFile(path, self.encoding, self.classes, self.word_column, self.tag_column, self.comments)

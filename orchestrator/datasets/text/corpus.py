@@ -12,10 +12,11 @@ from orchestrator.common.errors import DataError
 from orchestrator.common.wording import to_one_line
 from orchestrator.datasets.base import Dataset, find_other_axis
 from orchestrator.datasets.batches import DataBatch, InputForm, Padding, Samples
-from orchestrator.datasets.text.tokenizer import list_files_beside, load_tokenizer, pad_rows
+from orchestrator.datasets.text.tokenizer import TOKENIZER, pad_rows
+from orchestrator.datasets.text.tokenizer_files import load_vocabulary
 from orchestrator.datasets.text.vocabulary import Vocabulary
 from orchestrator.specs.fields import Count
-from orchestrator.specs.paths import FilePath
+from orchestrator.specs.paths import CheckpointPath, FilePath
 from orchestrator.tensors.files.text_files import read_pieces
 from orchestrator.tensors.from_specs import Opener
 
@@ -26,24 +27,20 @@ _PIECE, _OVERLAP = 32_000, 1_000  # Characters.
 class CorpusDataset(Dataset):
     format: Literal["corpus"]
     file: FilePath = Field(description="Plain text, in UTF-8.")
-    tokenizer: FilePath = Field(description="A `tokenizer.json` or a WordPiece `vocab.txt`.")
+    tokenizer: CheckpointPath = Field(description=TOKENIZER)
     window: Annotated[Count, Field(ge=2, le=2**24)] = Field(512, description="Tokens in each sample.")
+    special_tokens: bool = Field(True, description="Start each window with BOS, if the tokenizer adds one.")
 
     always_holds = ("labels",)
     leaves_padding_out = True
     is_running_text = True
 
-    def files_within(self) -> Iterator[Path]:
-        return list_files_beside(self.tokenizer)
-
     def batches(self, opener: Opener) -> Iterator[DataBatch]:
-        path, tokenizer = opener.fetch(self.file), load_tokenizer(opener.fetch(self.tokenizer))
-        tokenizer.no_padding()
-        vocabulary, tokens = Vocabulary(tokenizer, self.tokenizer), _read_tokens(path, tokenizer)
-        if len(first := list(itertools.islice(tokens, self.window))) < 2:
+        path, vocabulary = opener.fetch(self.file), load_vocabulary(self.tokenizer, opener)
+        remaining = self._cut_windows(path, vocabulary)
+        if len(first := next(remaining, [])) < 2:
             raise DataError(f"{path} holds {'one token' if first else 'no text'}, so there is nothing to predict")
-        later = iter(lambda: list(itertools.islice(tokens, self.window)), [])
-        for windows in self._cut_into_batches(itertools.chain([first], later)):
+        for windows in self._cut_into_batches(itertools.chain([first], remaining)):
             inputs = {
                 "input_ids": pad_rows(windows, 0),
                 "attention_mask": pad_rows([[1] * len(window) for window in windows], 0),
@@ -60,6 +57,12 @@ class CorpusDataset(Dataset):
             )
             names = frozenset(inputs)
             yield DataBatch(inputs, samples, InputForm(names, names, Padding({}, length_key="window"), vocabulary))
+
+    def _cut_windows(self, path: Path, vocabulary: Vocabulary) -> Iterator[list[int]]:
+        tokens, start = _read_tokens(path, vocabulary.tokenizer), vocabulary.added_first * self.special_tokens
+        while part := list(itertools.islice(tokens, self.window - len(start))):
+            window = start + part
+            yield window[vocabulary.count_spare_first(window) :]
 
     def state_token_axis(self, output: str, shape: tuple[int, ...], class_axis: int) -> int | None:
         return find_other_axis(shape, class_axis)

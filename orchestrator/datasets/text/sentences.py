@@ -1,70 +1,106 @@
-"""The `text` format reads sentences from a table, and may tokenize them."""
+"""The `text` format reads sentences or chats from a table, and may tokenize them."""
 
-from collections.abc import Iterator
+import contextlib
+import functools
+import numbers
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
 import numpy as np
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from orchestrator.common.dtypes import TEXT
 from orchestrator.common.errors import DataError
 from orchestrator.common.notices import Code, Notice
 from orchestrator.common.wording import plural
 from orchestrator.datasets.batches import DataBatch, InputForm
-from orchestrator.datasets.table import TableDataset
-from orchestrator.datasets.text.tokenizer import build_token_batch, list_files_beside, load_tokenizer, take_over_padding
-from orchestrator.datasets.text.vocabulary import Vocabulary
+from orchestrator.datasets.table import TABLE_FILE, TableDataset
+from orchestrator.datasets.table_files import TableRow
+from orchestrator.datasets.text import chats
+from orchestrator.datasets.text.chats import Chat, ChatTemplate
+from orchestrator.datasets.text.column_template import ColumnTemplate
+from orchestrator.datasets.text.tokenizer import TOKENIZER, build_token_batch, choose_padding, encode_text
+from orchestrator.datasets.text.tokenizer_files import load_vocabulary
 from orchestrator.specs.fields import Count, as_list
-from orchestrator.specs.paths import FilePath
+from orchestrator.specs.paths import CheckpointPath, FilePath
 from orchestrator.specs.tensor_specs import Text
 from orchestrator.tensors.from_specs import Opener
 from orchestrator.tensors.plain.signature import name_by_position
 
-Columns = Annotated[list[Text], BeforeValidator(as_list, json_schema_input_type=list[str] | str)]
+Columns = Annotated[
+    list[Text],
+    Field(min_length=1, max_length=2),
+    BeforeValidator(as_list, json_schema_input_type=list[str] | str),
+]
+
+
+class _Prompt(NamedTuple):
+    name: str  # Reports show this.
+    texts: list[str]  # One, or a pair.
+    adds_special: bool = False  # A chat has only its template's special tokens.
 
 
 class TextDataset(TableDataset):
     format: Literal["text"]
-    column: Columns = Field(min_length=1, max_length=2, description="The text's column; two for pairs.")
-    tokenizer: FilePath | None = Field(None, description="A `tokenizer.json` or a WordPiece `vocab.txt`.")
+    file: FilePath | None = Field(None, description=TABLE_FILE)  # type: ignore[assignment]
+    texts: list[Text | Chat] | None = Field(None, min_length=1, description="In place of `file`: texts or chats.")
+    column: Columns | None = Field(None, description="The column of the text or the chat; two for pairs.")
+    template: Text | None = Field(None, description="In place of `column`: a text with columns in braces.")
+    tokenizer: CheckpointPath | None = Field(None, description=TOKENIZER)
+    chat: bool | None = Field(None, description="Make each text a user's turn in a chat.")
+    special_tokens: bool = Field(True, description="Let the tokenizer add its own around a text, such as BOS.")
     max_length: Count | None = Field(None, description="Cut each sample to this many tokens.")
     pad_token: Text | None = Field(None, description="The token to pad with, where the tokenizer has none.")
 
+    @field_validator("template")
+    @classmethod
+    def _require_valid_template(cls, template: str | None) -> str | None:
+        if template is not None:
+            ColumnTemplate(template)
+        return template
+
     @model_validator(mode="after")
-    def _require_tokenizer(self) -> Self:
-        for key in ("max_length", "pad_token"):
-            if getattr(self, key) is not None and not self.tokenizer:
-                raise ValueError(f"`{key}` needs `tokenizer`")
+    def _require_keys_to_agree(self) -> Self:
+        if self.texts and (clash := [x for x in ("file", "column", "template", "label") if getattr(self, x)]):
+            raise ValueError(f"`texts` stands in place of a table, so it clashes with `{clash[0]}`")
+        if not (self.texts or self.file):
+            raise ValueError("give a `file`, or the `texts` themselves")
+        if self.file and (self.column is None) == (self.template is None):
+            raise ValueError("give either `column` or `template`")
+        if self.chat and len(self.column or ()) > 1:
+            raise ValueError("`chat` takes one text; join the two columns with `template`")
+        stated = {"max_length": self.max_length, "pad_token": self.pad_token, "chat": self.chat}
+        for key, value in (stated | {"special_tokens": not self.special_tokens}).items():
+            if value and not self.tokenizer:
+                raise ValueError(f"`{key}` needs `tokenizer`, which has the chat template and the special tokens")
         return self
 
     def _check_cells(self, where: str, cells: list[Any], path: Path) -> None:
-        if None in cells:
-            raise DataError(f"{where}: the text is missing")
-
-    def files_within(self) -> Iterator[Path]:
-        return list_files_beside(self.tokenizer)
+        with _naming_row(where):
+            self._read_chat(cells) or self._read_texts(cells)
 
     def batches(self, opener: Opener) -> Iterator[DataBatch]:
-        path = opener.fetch(self.file)
-        tokenizer = load_tokenizer(opener.fetch(self.tokenizer)) if self.tokenizer else None
-        padding = None if tokenizer is None else take_over_padding(tokenizer, self.pad_token)
-        if tokenizer is not None and self.max_length:
-            tokenizer.enable_truncation(self.max_length)
-        vocabulary = Vocabulary(tokenizer, self.tokenizer) if self.tokenizer else None
+        path = opener.fetch(self.file) if self.file else Path("`texts`")
+        columns = _parse_template(self.template).columns if self.template else self.column or ["text"]
+        vocabulary = load_vocabulary(self.tokenizer, opener) if self.tokenizer else None
+        padding = choose_padding(vocabulary, self.pad_token) if vocabulary else None
+        template = ChatTemplate(vocabulary) if vocabulary else None
         cut = empty = 0
-        for found, known in self._read_rows(path, self.column, opener):
-            rows = [[str(cell) for cell in cells] for _, cells in found]
-            empty += sum(not all(text.strip() for text in row) for row in rows)
-            texts = [" | ".join(row) for row in rows]
-            samples = known._replace(names=texts, details=[{"text": text} for text in texts])
-            if tokenizer is None or padding is None:
-                names = name_by_position(self.column, opener.signature)
-                inputs = {name: np.array([row[i] for row in rows], TEXT) for i, name in enumerate(names)}
+        for rows, known in self._read_rows(path, columns, opener):
+            prompts = [self._read_prompt(row, template) for row in rows]
+            empty += sum(not all(str(cell).strip() for cell in cells) for _, cells in rows)
+            details = [{"text": " | ".join(each.texts)} for each in prompts]
+            samples = known._replace(names=[each.name for each in prompts], details=details)
+            if vocabulary is None or padding is None:
+                names = name_by_position(self.column or ["text"], opener.signature)
+                inputs = {name: np.array([each.texts[i] for each in prompts], TEXT) for i, name in enumerate(names)}
                 yield DataBatch(inputs, samples, InputForm(adaptable=frozenset(inputs)))
             else:
-                encoded = tokenizer.encode_batch([row[0] if len(row) == 1 else tuple(row) for row in rows])
-                cut += sum(bool(each.overflowing) for each in encoded)
+                encoded = [
+                    encode_text(vocabulary, x.texts, self.max_length, adds_special=x.adds_special) for x in prompts
+                ]
+                cut += sum(each.is_cut for each in encoded)
                 yield build_token_batch(encoded, samples, padding, vocabulary)
         if empty:
             text = f"{plural(empty, 'sample')} of {path.name} with an empty text"
@@ -72,3 +108,46 @@ class TextDataset(TableDataset):
         if cut:
             text = f"{plural(cut, 'sample')} cut to `max_length`, {self.max_length} tokens"
             opener.notices.append(Notice(text, Code.CUT_TEXT))
+
+    def _read_table(self, path: Path, columns: Sequence[str]) -> Iterator[list[TableRow]]:
+        if self.texts is None:
+            return super()._read_table(path, columns)
+        return self._cut_into_batches((f"texts[{i}]", [text]) for i, text in enumerate(self.texts))
+
+    def _read_prompt(self, row: TableRow, template: ChatTemplate | None) -> _Prompt:
+        where, cells = row
+        with _naming_row(where):
+            if (chat := self._read_chat(cells)) and template:
+                return _Prompt(chat[-1].get("content", ""), [template.render(chat)])
+            return _Prompt(" | ".join(texts := self._read_texts(cells)), texts, self.special_tokens)
+
+    def _read_chat(self, cells: list[Any]) -> Chat | None:
+        cell, is_alone = cells[0], len(cells) == 1 and not self.template
+        may_be_written_out = is_alone and self.tokenizer and self.chat is not False and isinstance(cell, str)
+        if may_be_written_out and chats.is_written_out(cell):
+            cell = chats.parse_chat(cell)
+        if not (is_alone and isinstance(cell, list | dict)):
+            return [{"role": "user", "content": self._read_texts(cells)[0]}] if self.chat else None
+        chat = chats.read_messages(cell)
+        if not self.tokenizer:
+            raise DataError("it is a chat, which needs a `tokenizer` with a chat template")
+        return chat
+
+    def _read_texts(self, cells: list[Any]) -> list[str]:
+        if any(cell is None or cell != cell for cell in cells):
+            raise DataError("the text is missing")
+        if any(isinstance(cell, bool) or not isinstance(cell, str | numbers.Number) for cell in cells):
+            raise DataError("a cell is neither text nor a number; see that `column` or `template` names the right one")
+        texts = list(map(str, cells))
+        return [_parse_template(self.template).fill(texts)] if self.template else texts
+
+
+_parse_template = functools.lru_cache(maxsize=8)(ColumnTemplate)
+
+
+@contextlib.contextmanager
+def _naming_row(where: str) -> Iterator[None]:
+    try:
+        yield
+    except DataError as error:
+        raise DataError(f"{where}: {error}") from None

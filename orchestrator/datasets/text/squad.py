@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterator
-from typing import Any, Literal, NamedTuple, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 from pydantic import Field, model_validator
@@ -13,20 +13,13 @@ from orchestrator.common.errors import DataError
 from orchestrator.datasets.base import Dataset
 from orchestrator.datasets.batches import DataBatch, Samples, Window
 from orchestrator.datasets.text.squad_files import Question, read_questions
-from orchestrator.datasets.text.tokenizer import build_token_batch, load_tokenizer, take_over_padding
+from orchestrator.datasets.text.tokenizer import TOKENIZER, Tokens, build_token_batch, choose_padding
+from orchestrator.datasets.text.tokenizer_files import load_vocabulary
 from orchestrator.specs.fields import Count, Whole
-from orchestrator.specs.paths import FilePath
+from orchestrator.specs.paths import CheckpointPath, FilePath
 from orchestrator.tensors.from_specs import Opener
 
 START, END = "start_logits", "end_logits"
-
-
-class _Tokens(NamedTuple):
-    """These are one window's tokens, under the names that an encoding has for them."""
-
-    ids: list[int]
-    type_ids: list[int]
-    attention_mask: list[int]
 
 
 class SquadDataset(Dataset):
@@ -34,7 +27,7 @@ class SquadDataset(Dataset):
 
     format: Literal["squad"]
     file: FilePath = Field(description="SQuAD's nested JSON, or its flat rows as JSON, JSON Lines or Parquet.")
-    tokenizer: FilePath = Field(description="A `tokenizer.json` or a WordPiece `vocab.txt`.")
+    tokenizer: CheckpointPath = Field(description=TOKENIZER)
     max_length: Count = Field(384, description="Tokens in a window, with the question's.")
     stride: Whole = Field(128, description="Tokens of the passage that one window shares with the next.")
 
@@ -48,8 +41,8 @@ class SquadDataset(Dataset):
         return self
 
     def batches(self, opener: Opener) -> Iterator[DataBatch]:
-        path, tokenizer = opener.fetch(self.file), load_tokenizer(opener.fetch(self.tokenizer))
-        padding = take_over_padding(tokenizer)._replace(on_left=False)
+        path, vocabulary = opener.fetch(self.file), load_vocabulary(self.tokenizer, opener)
+        tokenizer, padding = vocabulary.tokenizer, choose_padding(vocabulary)._replace(on_left=False)
         asked, may_be_empty = read_questions(path, self.limit)
         rows = ((each, *window) for each in asked for window in self._cut_windows(each, tokenizer, may_be_empty))
         while batch := list(itertools.islice(rows, self.batch)):
@@ -69,7 +62,7 @@ class SquadDataset(Dataset):
     def state_token_axis(self, output: str, shape: tuple[int, ...], class_axis: int) -> int | None:
         return 1 if output in (START, END) else None
 
-    def _cut_windows(self, asked: Question, tokenizer: Any, may_be_empty: bool) -> Iterator[tuple[_Tokens, Window]]:
+    def _cut_windows(self, asked: Question, tokenizer: Any, may_be_empty: bool) -> Iterator[tuple[Tokens, Window]]:
         whole = tokenizer.encode(asked.text.strip(), asked.context)
         inside = [i for i, sequence in enumerate(whole.sequence_ids) if sequence == 1]
         if not inside:
@@ -84,7 +77,8 @@ class SquadDataset(Dataset):
         columns = whole.ids, whole.type_ids, whole.attention_mask
         for start in itertools.count(first, max(room - self.stride, 1)):
             stop = min(start + room, end)
-            tokens = _Tokens(*(column[:first] + column[start:stop] + column[end:] for column in columns))
+            ids, types, mask = (column[:first] + column[start:stop] + column[end:] for column in columns)
+            tokens = Tokens(ids, types, mask)
             yield tokens, Window(asked.context, first, offsets[start:stop], len(tokens.ids), stop == end, may_be_empty)
             if stop == end:
                 return

@@ -1,57 +1,54 @@
-"""Load a dataset's tokenizer, and turn its encodings into batches."""
+"""Encode a dataset's texts, and turn the encodings into batches."""
 
-from collections.abc import Iterator, Sequence
-from pathlib import Path
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from orchestrator.common.errors import DataError
 from orchestrator.datasets.batches import DataBatch, InputForm, Padding, Samples
-from orchestrator.datasets.text.vocabulary import Vocabulary, locate_config
-from orchestrator.specs.paths import is_on_hub, require_file
-from orchestrator.tensors.files.tensor_files import explain_read_errors
-from orchestrator.tensors.files.text_files import read_numbered_lines
+from orchestrator.datasets.text.vocabulary import Vocabulary, read_token
 
+TOKENIZER = "A checkpoint's folder or repository, its `tokenizer.json`, or a WordPiece `vocab.txt`."
 _ENCODING_FIELDS = {"input_ids": "ids", "attention_mask": "attention_mask", "token_type_ids": "type_ids"}
 
 
-def load_tokenizer(path: Path) -> Any:
-    """Load a tokenizer with truncation off, since a saved one may cut to a length of its own, in silence."""
-    import tokenizers
+class Tokens(NamedTuple):
+    """These are one row's tokens, under the names that an encoding has for them."""
 
-    require_file(path)
-    with explain_read_errors(path):
-        if path.suffix.lower() == ".txt":
-            cased = any(word != word.lower() for _, word in read_numbered_lines(path) if not word.startswith("["))
-            tokenizer = tokenizers.BertWordPieceTokenizer(str(path), lowercase=not cased)
-        else:
-            tokenizer = tokenizers.Tokenizer.from_file(str(path))
-    tokenizer.no_truncation()
-    return tokenizer
+    ids: list[int]
+    type_ids: list[int]
+    attention_mask: list[int]
+    is_cut: bool = False
 
 
-def list_files_beside(tokenizer: str | None) -> Iterator[Path]:
-    """Yield the files that may be read with the tokenizer."""
-    if tokenizer and not is_on_hub(tokenizer):
-        yield Path(locate_config(tokenizer))
+def encode_text(vocabulary: Vocabulary, texts: Sequence[str], most: int | None, *, adds_special: bool) -> Tokens:
+    """Encode a text or a pair. One that brings its own BOS, as pasted markup does, gets no second."""
+    tokenizer = vocabulary.tokenizer
+    encoding = tokenizer.encode(*texts, add_special_tokens=adds_special)
+    spare = vocabulary.count_spare_first(encoding.ids)
+    is_cut = most is not None and len(encoding) - spare > most
+    if most and is_cut:
+        side = "left" if vocabulary.settings.get("truncation_side") == "left" else "right"
+        tokenizer.enable_truncation(most + spare * (side == "right"), direction=side)
+        encoding = tokenizer.encode(*texts, add_special_tokens=adds_special)
+        tokenizer.no_truncation()
+        spare = vocabulary.count_spare_first(encoding.ids)
+    return Tokens(encoding.ids[spare:], encoding.type_ids[spare:], encoding.attention_mask[spare:], is_cut)
 
 
-def take_over_padding(tokenizer: Any, stated: str | None = None) -> Padding:
-    """Turn the tokenizer's own padding off, and return how it would pad."""
-    saved = tokenizer.padding or {}
-    tokenizer.no_padding()
+def choose_padding(vocabulary: Vocabulary, stated: str | None = None) -> Padding:
+    """Return how the checkpoint pads. `stated` is the dataset's `pad_token`."""
+    tokenizer, settings, saved = vocabulary.tokenizer, vocabulary.settings, vocabulary.saved_padding
     if stated is not None and tokenizer.token_to_id(stated) is None:
         raise DataError(f"`pad_token` is {stated!r}, which the tokenizer doesn't have")
-    usual = (token for token in ("[PAD]", "<pad>") if tokenizer.token_to_id(token) is not None)
-    token = stated or saved.get("pad_token") or next(usual, None)
-    pad_id = tokenizer.token_to_id(token) if token else None
-    if saved and stated is None:
-        pad_id = saved["pad_id"]
     # `enable_padding()` with no arguments saves [PAD] as id 0, whether there is such a token or not.
-    has_token = bool(pad_id) or (token is not None and tokenizer.token_to_id(token) == 0)
+    named = stated, read_token(settings, "pad_token"), *([saved["pad_token"]] if saved else ["[PAD]", "<pad>"])
+    ids = [tokenizer.token_to_id(token) if token else None for token in named]
+    ids.insert(2, saved.get("pad_id") or None)
+    pad_id = next((each for each in ids if each is not None), None)
     values = {"input_ids": pad_id or 0, "token_type_ids": saved.get("pad_type_id", 0)}
-    return Padding(values, saved.get("direction") == "left", has_token)
+    return Padding(values, settings.get("padding_side", saved.get("direction")) == "left", pad_id is not None)
 
 
 def pad_rows(rows: Sequence[Sequence[int]], value: int, *, on_left: bool = False) -> Any:

@@ -1,27 +1,23 @@
-"""Turn a dataset's token ids back into text, and the names of tokens into ids."""
+"""A vocabulary is a dataset's tokenizer with its checkpoint's settings. It knows which tokens start and end a text."""
 
 import functools
-import json
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from orchestrator.common.errors import DataError
-from orchestrator.specs.paths import locate_beside
-from orchestrator.tensors.files.text_files import read_lines
+from orchestrator.model_files.checkpoint import Checkpoint
 
-_CONFIG = "tokenizer_config.json"
-
-
-def locate_config(tokenizer: str) -> str:
-    return locate_beside(tokenizer, _CONFIG)
+SETTINGS = "tokenizer_config.json"
+_NO_TOKEN = 2**32 - 1
 
 
 @dataclass
 class Vocabulary:
-    tokenizer: Any
-    file: str  # As the suite names it.
+    tokenizer: Any  # It neither pads nor cuts.
+    checkpoint: Checkpoint
+    settings: Mapping[str, Any]
+    saved_padding: Mapping[str, Any]  # How the tokenizer would have padded.
 
     @functools.cached_property
     def size(self) -> int:
@@ -40,12 +36,48 @@ class Vocabulary:
         ids = self.tokenizer.encode(token, add_special_tokens=False).ids
         return int(ids[0]) if len(ids) == 1 and self.text(ids) == token else None
 
-    def read_end_token(self, fetch: Callable[[str], Path | None]) -> str | None:
-        if (path := fetch(locate_config(self.file))) is None:
-            return None
-        try:
-            token = json.loads("".join(read_lines(path))).get("eos_token")
-            token = token["content"] if isinstance(token, dict) else token
-        except (json.JSONDecodeError, AttributeError, KeyError) as error:
-            raise DataError(f"{path} is not a tokenizer's configuration ({error}); mend it, or state `stop`") from None
-        return None if token is None else str(token)
+    @staticmethod
+    def find_wrapping(tokenizer: Any) -> tuple[list[int], list[int]]:
+        """Return the ids that a tokenizer puts before a text, and those that it puts after."""
+        text = tokenizer.encode("", add_special_tokens=False)
+        text.pad(1, pad_id=_NO_TOKEN)
+        ids = tokenizer.post_process(text).ids
+        return ids[: ids.index(_NO_TOKEN)], ids[ids.index(_NO_TOKEN) + 1 :]
+
+    @functools.cached_property
+    def added_first(self) -> list[int]:
+        """The tokenizer puts these before each text. It is BOS, or nothing."""
+        return self.find_wrapping(self.tokenizer)[0][:1]
+
+    @functools.cached_property
+    def _bos(self) -> int | None:
+        token = read_token(self.settings, "bos_token")
+        return next(iter(self.added_first), self.tokenizer.token_to_id(token) if token else None)
+
+    def count_spare_first(self, ids: Sequence[int]) -> int:
+        """Count the BOS tokens that a text begins with, beyond one."""
+        return max(next((i for i, each in enumerate(ids) if each != self._bos), len(ids)) - 1, 0)
+
+    def read_end_ids(self) -> set[int]:
+        """Return every token at which the checkpoint's own settings end an answer."""
+        found, read = set(), self.checkpoint.read_settings
+        if (token := read_token(self.settings, "eos_token")) is not None:
+            if (number := self.find_id(token)) is None:
+                where = self.checkpoint.locate(SETTINGS)
+                raise DataError(f"{where}: the `eos_token` {token!r} is not one token of the tokenizer; state `stop`")
+            found.add(number)
+        for file, *keys in (["generation_config.json"], ["genai_config.json", "model"], ["config.json"]):
+            settings = functools.reduce(lambda part, key: dict(part.get(key) or {}), keys, read(file))
+            if (stated := settings.get("eos_token_id")) is not None:
+                ids = stated if isinstance(stated, list) else [stated]
+                if any(type(each) is not int for each in ids):
+                    raise DataError(f"{self.checkpoint.locate(file)}: `eos_token_id` must be ids; or state `stop`")
+                return found | {x for x in ids if 0 <= x < _NO_TOKEN and self.tokenizer.id_to_token(x) is not None}
+        return found
+
+
+def read_token(settings: Mapping[str, Any], key: str) -> str | None:
+    """Return a token's text, which settings hold as it is or among its flags."""
+    stated = settings.get(key)
+    token = stated.get("content") if isinstance(stated, dict) else stated
+    return token if isinstance(token, str) and token else None

@@ -72,7 +72,7 @@ class Decoding(LanguageCall):
 
     def find_doubts(self) -> Iterator[Notice]:
         if self._most_steps and not self._said_anything and self._job.plan.expected is None:
-            yield Notice("every answer stops at once; the prompts may need the model's chat markup", Code.EMPTY_OUTPUT)
+            yield Notice("every answer stops at once; a chat model needs `chat: true` in `dataset`", Code.EMPTY_OUTPUT)
         elif self._most_steps == 1 and not all(side.kv_cache for side in self._job.plan.sides):
             yield Notice("`kv_cache` has no effect: no answer has a second step, which would use it", Code.UNUSED_KEY)
 
@@ -130,20 +130,20 @@ class Decoding(LanguageCall):
 
     def _find_stop_ids(self, batch: SideBatch) -> frozenset[int]:
         self._job.enter("reading data", "data")
-        vocabulary, stop, source = batch.form.vocabulary, self._spec.stop, "`stop`"
-        if stop is None:
-            end = vocabulary.read_end_token(self._job.fetch_if_there) if vocabulary else None
-            if end is None:
+        vocabulary = batch.form.vocabulary
+        if self._spec.stop is None:
+            ids = vocabulary.read_end_ids() if vocabulary else set()
+            if not ids:
                 self._job.findings.notice(note("no `stop` token is known, so every answer has `max_new_tokens`"))
-            stop, source = [] if end is None else [end], "the `eos_token` in tokenizer_config.json"
+            return frozenset(ids)
         ids = set()
-        for token in stop:
+        for token in self._spec.stop:
             found = token if isinstance(token, int) else None
             if isinstance(token, str) and vocabulary:
                 found = vocabulary.find_id(token)
             if found is None:
                 why = "is not one token of the tokenizer" if vocabulary else "needs a `tokenizer`; give its id"
-                raise DataError(f"{source}: {token!r} {why}")
+                raise DataError(f"`stop`: {token!r} {why}")
             ids.add(found)
         return frozenset(ids)
 

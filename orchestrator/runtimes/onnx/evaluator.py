@@ -1,6 +1,5 @@
 """The evaluator that ships with onnx is plain numpy, slow, and the standard's own reading of each operator."""
 
-
 from orchestrator.common.dtypes import Values
 from orchestrator.runtimes.base import Request, Runtime
 from orchestrator.runtimes.decoder import Limits

@@ -34,7 +34,7 @@ def project(project):
         ({"reference": {}, "dataset": TABLE | {"tokenizer": None}}, "a `tokenizer`"),
         ({"reference": {}, "compare": "kl"}, "needs a gate"),
         ({"reference": {}, "compare": {"mode": "kl", "max": 1, "confidence": 0.9}}, "needs `max_mean`"),
-        ({"reference": {}, "dataset": TABLE | {"tokenizer": "hf://a/b@main"}}, "REVISION/FILE"),
+        ({"reference": {}, "dataset": TABLE | {"tokenizer": "hf://a/b"}}, "@REVISION"),
     ],
 )
 def test_keys_that_cannot_work_are_refused(project, keys, words):

@@ -1,0 +1,123 @@
+"""A chat is a list of messages. The checkpoint's own template turns it into the text that the model continues."""
+
+import ast
+import datetime
+import functools
+import json
+import re
+from typing import Any, ClassVar, NoReturn
+
+import jinja2
+import jinja2.ext
+import jinja2.meta
+import jinja2.sandbox
+
+from orchestrator.common.errors import DataError, describe
+from orchestrator.common.wording import listing
+from orchestrator.datasets.text.vocabulary import SETTINGS, Vocabulary, read_token
+from orchestrator.tensors.files.text_files import read_pieces
+
+Chat = list[dict[str, Any]]
+_TEMPLATE = "chat_template.jinja"
+_TODAY = datetime.datetime(2025, 1, 1)  # Some templates print the date, and a suite must feed the same text every day.
+_WRITTEN_OUT = re.compile(r"""\s*\[\s*\{\s*(["'])(role|content)\1\s*:""")
+
+
+def is_written_out(text: str) -> bool:
+    """Tell whether a text is a chat, as a table with no cell for a list holds one."""
+    return bool(_WRITTEN_OUT.match(text))
+
+
+def parse_chat(text: str) -> Any:
+    """Parse a chat as JSON has it, or as pandas prints it."""
+    try:
+        return json.loads(text) if text.lstrip("[{ \t\r\n").startswith('"') else ast.literal_eval(text.strip())
+    except (ValueError, SyntaxError, RecursionError, MemoryError):
+        raise DataError("it starts like a chat, and isn't valid JSON; mend it, or set `chat: false`") from None
+
+
+def read_messages(cell: Any) -> Chat:
+    if not (isinstance(cell, list) and cell and all(isinstance(each, dict) for each in cell)):
+        raise DataError("it is neither text, a number nor a chat, which is a list of {role, content}")
+    return [_read_message(message, number) for number, message in enumerate(cell, 1)]
+
+
+def _read_message(stated: dict[str, Any], number: int) -> dict[str, Any]:
+    message = {key: value for key, value in stated.items() if value is not None}  # Parquet fills absent keys with null.
+    match message.get("content"):
+        case [{"type": "text", "text": str(text)}]:
+            message["content"] = text
+    if not isinstance(message.get("role"), str) or not message.keys() & {"content", "tool_calls"}:
+        raise DataError(f"message {number} needs a `role` and a `content`, and has {listing(map(str, message))}")
+    if not isinstance(message.get("content", ""), str):
+        raise DataError(f"the `content` of message {number} must be one text")
+    return message
+
+
+class ChatTemplate:
+    """A template is a stranger's code, so it runs in Jinja's sandbox, with what transformers offers one."""
+
+    def __init__(self, vocabulary: Vocabulary) -> None:
+        self._vocabulary, settings = vocabulary, vocabulary.settings
+        self._tokens = {key: x for key in settings if key.endswith("_token") and (x := read_token(settings, key))}
+
+    @functools.cached_property
+    def _compiled(self) -> tuple[str, jinja2.Template]:
+        """It is read for the first chat, since a dataset of plain texts needs none."""
+        file, source = _read_source(self._vocabulary)
+        environment = jinja2.sandbox.ImmutableSandboxedEnvironment(
+            trim_blocks=True, lstrip_blocks=True, extensions=[jinja2.ext.loopcontrols, _GenerationTag]
+        )
+        environment.filters["tojson"] = _to_json
+        environment.globals |= {"raise_exception": _refuse, "strftime_now": _TODAY.strftime}
+        try:
+            template = environment.from_string(source)
+            variables = jinja2.meta.find_undeclared_variables(environment.parse(source))
+        except jinja2.TemplateSyntaxError as error:
+            raise DataError(f"{file}: line {error.lineno} of the chat template: {error.message}") from None
+        if not self._vocabulary.settings and (unknown := variables & {"bos_token", "eos_token"}):
+            raise DataError(f"{file} uses `{min(unknown)}`, and no {SETTINGS} beside it says what that is")
+        return file, template
+
+    def render(self, chat: Chat) -> str:
+        """Return the chat's text, up to where the model's answer starts."""
+        file, template = self._compiled
+        try:
+            return template.render(self._tokens, messages=chat, add_generation_prompt=True, tools=None, documents=None)
+        except Exception as error:
+            why = str(error) if isinstance(error, DataError) else describe(error)
+            raise DataError(f"the chat template in {file} refuses it: {why}") from None
+
+
+def _read_source(vocabulary: Vocabulary) -> tuple[str, str]:
+    checkpoint = vocabulary.checkpoint
+    if path := checkpoint.find(_TEMPLATE):
+        return checkpoint.locate(_TEMPLATE), "".join(read_pieces(path, 2**20))
+    stated = vocabulary.settings.get("chat_template")
+    if isinstance(stated, list):  # It has one for each purpose.
+        stated = next((x.get("template") for x in stated if isinstance(x, dict) and x.get("name") == "default"), None)
+    if not (isinstance(stated, str) and stated):
+        raise DataError(
+            f"a chat needs a chat template, and {checkpoint.location} has none in {_TEMPLATE} or in {SETTINGS}; "
+            "name the checkpoint of a chat model as `tokenizer`"
+        )
+    return checkpoint.locate(SETTINGS), stated
+
+
+class _GenerationTag(jinja2.ext.Extension):
+    """Templates mark the assistant's turns with this tag, for training. It changes no text."""
+
+    tags: ClassVar[set[str]] = {"generation"}  # type: ignore[misc]
+
+    def parse(self, parser: Any) -> Any:
+        next(parser.stream)
+        return parser.parse_statements(("name:endgeneration",), drop_needle=True)
+
+
+def _to_json(value: Any, ensure_ascii: bool = False, indent: Any = None, **layout: Any) -> str:
+    """Jinja's own filter escapes HTML, and sorts keys."""
+    return json.dumps(value, ensure_ascii=ensure_ascii, indent=indent, **layout)
+
+
+def _refuse(message: str) -> NoReturn:
+    raise DataError(str(message))
