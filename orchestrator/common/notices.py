@@ -39,6 +39,7 @@ class Code(str, Enum):
     UNSTATED_AXIS = "unstated-axis"
     CLASS_IDS = "class-ids"
     NO_PAD_TOKEN = "no-pad-token"
+    OWN_TOKENIZER = "own-tokenizer"
     FLOAT16_WIDENED = "float16-widened"
     TRAINING_MODE = "training-mode"
     POOLED_LABELS = "pooled-labels"

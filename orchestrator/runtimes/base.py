@@ -80,6 +80,7 @@ class Runtime(ABC):
     takes_only_tokens: ClassVar[bool] = False  # Every model is a language model, whose `read_token_limits` always hold.
     device_kinds: ClassVar[tuple[str, ...]] = ()  # Besides the CPU, it can use these on some machine.
     knows_devices: ClassVar[bool] = True  # Otherwise `device` is any name that the user likes.
+    follows_links: ClassVar[bool] = False  # The files beside a model may be links, as in the hub's cache.
     library_options: ClassVar[tuple[str, ...]] = ()  # These options name a shared library, or a list of them.
 
     signature: Signature = None
@@ -154,6 +155,14 @@ class Runtime(ABC):
     def read_token_limits(self) -> Limits:
         """Return the limits of a language model. They are asked for once."""
         return Limits()
+
+    def tokenize(self, text: str, add_special_tokens: bool) -> list[int] | None:
+        """Encode a text with its markup by the tokenizer in the model's own file, or return None if it has none."""
+        return None
+
+    def is_end_token(self, token: int) -> bool:
+        """Tell whether the model may end its answer at a token where it is deployed."""
+        return True
 
     @classmethod
     def framework(cls) -> Any:

@@ -1,21 +1,27 @@
 """This runtime runs GGUF models, through llama-cpp-python's bindings of llama.cpp's C interface."""
 
 import ctypes
+import functools
+import math
 import os
+import re
 import weakref
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from orchestrator.common.dtypes import Array, Values
-from orchestrator.common.errors import CaseError
+from orchestrator.common.errors import CaseError, DataError
 from orchestrator.runtimes.base import Request, Runtime, defer_options
 from orchestrator.runtimes.decoder import LOGITS, NO_ENCODER_DECODERS, Decoder, Limits, describe_token_inputs
 from orchestrator.system.machine import count_usable_cores
 
 _CACHE_TYPES = {"float32": "F32", "float16": "F16", "q8_0": "Q8_0", "q4_0": "Q4_0"}
 _TOKENS_AT_ONCE = 512
+_ROOM_STEP = 256  # llama.cpp rounds each text's room up to a multiple of this.
+_PART = re.compile(r"(?P<stem>.+)-(?P<number>\d{5})-of-(?P<count>\d{5})\.gguf")
 _NO_LOGITS = "is no causal language model, so it has no logits; run an embedding model through `python` or `command`"
 
 
@@ -24,7 +30,7 @@ class LlamaCpp(Runtime):
     module, package = "llama_cpp", "llama-cpp-python"
     suffixes = (".gguf",)
     also_loads = ()
-    only_cpu = takes_only_tokens = True
+    only_cpu = takes_only_tokens = follows_links = True
     keeps_state = False
 
     def __init__(self, request: Request) -> None:
@@ -35,15 +41,19 @@ class LlamaCpp(Runtime):
         settings.n_gpu_layers = 0
         self.model = llama.llama_model_load_from_file(os.fsencode(request.model), settings)
         if not self.model:
-            raise CaseError("load", f"llama.cpp can't load {request.model}; the case's log says why")
+            raise CaseError("load", f"llama.cpp can't load {request.model}; {_explain_failure(Path(request.model))}")
         weakref.finalize(self, llama.llama_model_free, self.model)
         if llama.llama_model_has_encoder(self.model):
             raise CaseError("load", NO_ENCODER_DECODERS)
-        self.vocabulary = llama.llama_vocab_n_tokens(llama.llama_model_get_vocab(self.model))
+        self._tokenizer = llama.llama_model_get_vocab(self.model)
+        self._has_tokenizer = llama.llama_vocab_type(self._tokenizer) != llama.LLAMA_VOCAB_TYPE_NONE
+        self.vocabulary = llama.llama_vocab_n_tokens(self._tokenizer)
         self.signature = describe_token_inputs(["input_ids", "attention_mask"])
         description = ctypes.create_string_buffer(256)
         llama.llama_model_desc(self.model, description, len(description))
         self.precision = f"{description.value.decode(errors='replace')}, cache in {request.options.cache_dtype}"
+        if request.options.context:
+            self.precision += f", context of {request.options.context}"
 
     def infer(self, inputs: Values) -> Values:
         context = _Context(self)
@@ -54,7 +64,40 @@ class LlamaCpp(Runtime):
         return _Context(self)
 
     def read_token_limits(self) -> Limits:
-        return Limits(self.llama.llama_model_n_ctx_train(self.model) or None, self.vocabulary)
+        contexts = self.llama.llama_model_n_ctx_train(self.model), self.request.options.context
+        return Limits(min(filter(None, contexts), default=None), self.vocabulary)
+
+    def tokenize(self, text: str, add_special_tokens: bool) -> list[int] | None:
+        if not self._has_tokenizer:
+            return None
+        data = text.encode()
+        encode = functools.partial(self.llama.llama_tokenize, self._tokenizer, data, len(data))
+        count = -encode(None, 0, add_special_tokens, True)  # Given no room, it says how much it needs.
+        encode(ids := (self.llama.llama_token * count)(), count, add_special_tokens, True)
+        return list(ids)
+
+    def is_end_token(self, token: int) -> bool:
+        return not self._has_tokenizer or bool(self.llama.llama_vocab_is_eog(self._tokenizer, token))
+
+    @classmethod
+    def list_weight_files(cls, model: Path) -> list[Path]:
+        return [part for part in _list_parts(model) if part != model]
+
+
+def _list_parts(model: Path) -> list[Path]:
+    """List all files of a model that `gguf-split` has cut up. llama.cpp finds them by their names."""
+    if not (match := _PART.fullmatch(model.name)):
+        return [model]
+    numbers = range(1, int(match["count"]) + 1)
+    return [model.with_name(f"{match['stem']}-{number:05}-of-{match['count']}.gguf") for number in numbers] or [model]
+
+
+def _explain_failure(model: Path) -> str:
+    parts = _list_parts(model)
+    if parts[0] != model:
+        return f"give its first part, {parts[0].name}, as the `model`"
+    absent = [part.name for part in parts if not part.is_file()]
+    return f"its part {absent[0]} must lie beside it" if absent else "the case's log says why"
 
 
 class _Context(Decoder):
@@ -69,16 +112,20 @@ class _Context(Decoder):
         weakref.finalize(self, self._llama.llama_batch_free, self._tokens)
 
     def start(self, rows: int, length: int) -> None:
-        if rows > self._room[0] or length > self._room[1]:
-            self._make_room(rows, length)
+        # LongRoPE's factors go by the room, so an earlier batch's room must not serve.
+        room = self._runtime.request.options.context or _ROOM_STEP * math.ceil(max(length, 1) / _ROOM_STEP)
+        if rows > self._room[0] or room != self._room[1]:
+            self._make_room(rows, room)
         self._llama.llama_memory_clear(self._llama.llama_get_memory(self._handle), False)
         self._lengths = [0] * rows
 
     def _make_room(self, rows: int, length: int) -> None:
         llama, request = self._llama, self._runtime.request
+        if rows > (most := llama.llama_max_parallel_sequences()):
+            raise DataError(f"llama.cpp takes at most {most} texts at once, and this batch has {rows:,}; lower `batch`")
         self._free()
         settings = llama.llama_context_default_params()
-        settings.n_seq_max, settings.n_ctx = rows, rows * max(length, 1)
+        settings.n_seq_max, settings.n_ctx = rows, rows * length
         settings.n_batch = settings.n_ubatch = _TOKENS_AT_ONCE
         settings.n_threads = settings.n_threads_batch = request.threads or count_usable_cores()
         settings.type_k = settings.type_v = getattr(llama, f"GGML_TYPE_{_CACHE_TYPES[request.options.cache_dtype]}")

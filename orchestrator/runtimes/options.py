@@ -51,6 +51,7 @@ class TransformersOptions(Options):
 class LlamaOptions(Options):
     cache_dtype: Literal["float32", "float16", "q8_0", "q4_0"] = Field("float32", description="Of keys and values.")
     flash_attention: bool = Field(False, description="A quantised cache needs it.")
+    context: int | None = Field(None, ge=1, le=2**24, description="Tokens to allocate for each text, as with -c.")
 
 
 class LiteRtOptions(Options):

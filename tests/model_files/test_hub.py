@@ -202,3 +202,25 @@ def test_the_pauses_grow_and_an_outage_is_waited_out_only_once(monkeypatch, stat
         with pytest.raises(OSError):
             hub_retries.retry_while_busy(refuse)
     assert slept == pauses
+
+
+def test_the_parts_of_a_split_gguf_are_downloaded_and_not_copied(project, hub):
+    names = [f"m-0000{i}-of-00002.gguf" for i in (1, 2)]
+    for name in names:
+        project.write(f"hub/{OLD}/q4/{name}", name)
+    project.write(
+        "parts.py",
+        """
+        import pathlib
+        import numpy as np
+        import orchestrator
+        from orchestrator.runtimes.llama_cpp import LlamaCpp
+
+        class Parts(orchestrator.Runtime):
+            follows_links, list_weight_files = LlamaCpp.follows_links, LlamaCpp.list_weight_files
+            def infer(self, inputs):
+                return {"y": np.array([x.is_symlink() for x in pathlib.Path(self.request.model).parent.iterdir()])}
+        """,
+    )
+    case = from_hub("a", f"q4/{names[0]}", runtime="parts.py:Parts", expected={"y": [True, True]}, compare="exact")
+    assert project.run([case]).ends == {"a": "passed"}

@@ -14,6 +14,7 @@ from orchestrator.common.errors import CaseError, DataError, describe
 from orchestrator.common.wording import format_shape
 from orchestrator.execution.answering.one_call import OneCall
 from orchestrator.execution.batches.side_batch import SideBatch
+from orchestrator.execution.decoding.own_tokenizer import TokenizerCheck
 from orchestrator.execution.sides.export_settings import find_context_beside
 from orchestrator.execution.sides.side import Side
 from orchestrator.runtimes.decoder import LOGITS, Limits
@@ -25,7 +26,7 @@ class LanguageCall(OneCall):
 
     def __init__(self, side: Side) -> None:
         super().__init__(side)
-        self._is_stated = side.job.plan.models_language
+        self._is_stated, self._tokenizers = side.job.plan.models_language, TokenizerCheck(side)
         if self._is_stated:
             side.enter("feeding", "data")
             side.feed.cache.require_no_encoder()
@@ -48,6 +49,7 @@ class LanguageCall(OneCall):
         side.enter("feeding", "data")
         if self._has_limits(batch):
             require_within(self.limits, batch)
+            self._tokenizers.compare_texts(batch)
         if side.feed.find_supplied(batch.inputs):
             side.feed.cache.require_no_encoder()
             cache = side.feed.cache.make_first_inputs(batch.rows)

@@ -13,6 +13,7 @@ from orchestrator.common.wording import listing
 from orchestrator.datasets.text.tokenizer import pad_rows
 from orchestrator.execution.batches.side_batch import SideBatch
 from orchestrator.execution.decoding import language_call
+from orchestrator.execution.decoding.own_tokenizer import TokenizerCheck
 from orchestrator.execution.on_host.decoder_steps import GrowingTexts, Route, TimedAnswer
 from orchestrator.execution.sides.side import Side
 from orchestrator.records.findings import NanSighting
@@ -34,6 +35,7 @@ class DecodingLoop:
 
     def __init__(self, side: Side, token_limits: Limits, most_new_tokens: int) -> None:
         self._side, self._most_new_tokens = side, most_new_tokens
+        self._tokenizers = TokenizerCheck(side)
         side.enter("loading", "load")
         self._limits, self._decoder = token_limits, side.runtime.new_decoder()
         self._uses_cache = side.plan.kv_cache and self._decoder.has_cache
@@ -49,6 +51,7 @@ class DecodingLoop:
             raise DataError(f"the case supplies {min(stated)!r}, and `generate` keeps the cache itself")
         self.prompts = to_prompts(side.fill(batch))
         language_call.require_within(self._limits, self.prompts)
+        self._tokenizers.compare_texts(batch)
         ids, mask = self.prompts.inputs[IDS], self.prompts.inputs[MASK]
         width, self._lengths, context = ids.shape[1], mask.sum(axis=1), self._limits.context
         room = (0, 0), (0, min(self._most_new_tokens, context or self._most_new_tokens))
@@ -122,6 +125,7 @@ class DecodingLoop:
                 break
             self._require_room(step + 1, going)
             self._texts.extend(step, tokens)
+        self._tokenizers.compare_ends(stop, [answer.chosen[-1] for answer in lead or answers])
         return answers
 
     def _require_known(self, token: int, logits: Array) -> int:

@@ -254,6 +254,12 @@ class FarRuntime(Runtime, Held):
     def read_token_limits(self) -> Limits:
         return Limits(*self._call_method("read_token_limits"))
 
+    def tokenize(self, text: str, add_special_tokens: bool) -> list[int] | None:
+        return self._call_method("tokenize", text, add_special_tokens) if self._has_own("tokenize") else None
+
+    def is_end_token(self, token: int) -> bool:
+        return not self._has_own("is_end_token") or bool(self._call_method("is_end_token", token))
+
     def new_decoder(self) -> Decoder:
         return FarDecoder(self._host, self)
 

@@ -234,7 +234,11 @@ def _download(job: Job, file: hub.HubFile, kind: type[Runtime]) -> str:
         job.get_commit(file)  # Its files' URLs don't show that it couldn't be resolved.
         return str(kind.fetch_repository(lambda name: job.fetch_if_there(file.with_name(name).url, "load")))
     model = job.fetch(file.url, "load")
-    if weights := list_weights(model, kind):
+    weights = list_weights(model, kind)
+    if kind.follows_links:
+        for part in weights:
+            job.fetch(file.with_name(str(Path(file.name).with_name(part.name))).url, "load")
+    elif weights:
         with job.setting_up("downloading", "load"):
             model = hub.copy_with_weights(file, job.get_commit(file), weights)
     return str(model)
