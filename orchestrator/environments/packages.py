@@ -62,10 +62,10 @@ def make_environment(packages: list[str], python: str | None) -> str:
 
 
 def _run_uv(packages: list[str], *words: str) -> None:
-    """Run uv outside any project, and without UV_OVERRIDE: either could overrule a pin."""
-    argv = [import_library("uv").find_uv_bin(), "--color", "never", "--no-progress", *words]
+    """Run uv with no project and no UV_OVERRIDE, which could overrule a pin. Its settings' paths start from here."""
+    argv = [import_library("uv").find_uv_bin(), "--project", "/", "--color", "never", "--no-progress", *words]
     variables = {name: value for name, value in os.environ.items() if name != "UV_OVERRIDE"}
-    done = subprocess.run(argv, cwd="/", env=variables, capture_output=True, text=True, errors="replace", check=False)
+    done = subprocess.run(argv, env=variables, capture_output=True, text=True, errors="replace", check=False)
     if done.returncode:
         text = f"an environment of {listing(packages)} can't be made; uv says:\n{done.stderr.strip()[-_LAST_WORDS:]}"
         said = " ".join(done.stderr.replace("│", " ").split())  # uv wraps its lines.

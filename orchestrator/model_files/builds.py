@@ -1,9 +1,12 @@
 """A build is a model that a user's function makes. It is cached for as long as all that went into it is the same."""
 
+import contextlib
 import json
+import os
 import shutil
 import subprocess
 import sys
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,6 +23,7 @@ from orchestrator.system.cache import get_cache_folder, lock_for_filling
 from orchestrator.system.fingerprint import Fingerprint, find_named_paths, hash_contents, hash_facts
 
 _RECEIPT_VERSION = 2  # Earlier receipts knew of less, so their builds are not served.
+_KEPT_SECONDS = 30 * 24 * 3600  # It counts from the last use.
 _UNSEEN = "is made again in each run, since this system can't show all that it reads; list those files in its `files`"
 
 
@@ -75,6 +79,8 @@ class Builder:
             built = _read_receipt(receipt, home)
             may_serve = built.only_for_run in (None, self.run_id) and built.model.exists()
             if may_serve and built.variables.is_current() and built.fingerprint.is_current():
+                with contextlib.suppress(OSError):  # The cache may be read-only.
+                    os.utime(receipt.parent)
                 return built
         return None
 
@@ -93,6 +99,15 @@ class Builder:
         shutil.rmtree(folder, ignore_errors=True)  # It served an earlier run, or someone removed its model by hand.
         partial.rename(folder)
         return _read_receipt(folder / RECEIPT, home)
+
+
+def remove_unused_builds() -> None:
+    """Call it after a run, which has marked the builds that it used, however old they were."""
+    for receipt in get_cache_folder().glob(f"builds/*/*/{RECEIPT}"):
+        with contextlib.suppress(OSError):
+            if receipt.parent.stat().st_mtime < time.time() - _KEPT_SECONDS:
+                receipt.unlink()  # It goes first, so that half a build is never served.
+                shutil.rmtree(receipt.parent)
 
 
 def list_named_by_args(spec: BuildSpec) -> list[Path]:

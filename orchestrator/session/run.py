@@ -16,6 +16,7 @@ from orchestrator.common.masking import mask_record, mask_stated
 from orchestrator.common.wording import listing, plural, to_printable
 from orchestrator.execution.stage_memory import Progress
 from orchestrator.execution.task import Task
+from orchestrator.model_files.builds import remove_unused_builds
 from orchestrator.plan.keys import Xfail
 from orchestrator.records.findings import Findings
 from orchestrator.records.results import EXIT_INTERRUPTED, EXIT_PASSED, RED, Baseline, CaseResult, Results
@@ -254,6 +255,8 @@ class _SuiteRun:
             results.exit_code = EXIT_INTERRUPTED
         self.folder.publish(results, self.options.templates)
         add_to_step_summary(results)
+        if not self.stop.is_set():
+            remove_unused_builds()
         for path, entries in self.known_failure_changes.items():
             with writing(path):
                 added, dropped = update_known_failures(path, {self.cases[i].id: entries[i] for i in sorted(entries)})

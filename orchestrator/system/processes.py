@@ -42,12 +42,9 @@ def kill(pid: int, number: int = signal.SIGKILL) -> None:
 
 
 def list_descendants() -> list[int]:
-    """List this process's descendants, where there is a /proc to tell."""
     children: dict[int, list[int]] = {}
-    with contextlib.suppress(FileNotFoundError):
-        for pid in map(int, filter(str.isdecimal, os.listdir("/proc"))):  # noqa: PTH208
-            if status := _read_status(pid):
-                children.setdefault(int(status[1]), []).append(pid)
+    for pid, (parent, _) in _describe_processes().items():
+        children.setdefault(parent, []).append(pid)
     found = list(children.get(os.getpid(), ()))
     for pid in found:
         found += children.get(pid, ())
@@ -55,7 +52,30 @@ def list_descendants() -> list[int]:
 
 
 def count_resident_bytes(pids: list[int]) -> int:
-    return os.sysconf("SC_PAGE_SIZE") * sum(int(status[21]) for status in map(_read_status, pids) if status)
+    """Count the memory of these processes. It is 0 on a machine that can't tell."""
+    described = _describe_processes(pids)
+    return sum(described[pid][1] for pid in pids if pid in described)
+
+
+def _describe_processes(wanted: "list[int] | None" = None) -> dict[int, tuple[int, int]]:
+    """Map at least the wanted processes, or else all, to their parents and their resident bytes."""
+    if not _read_status(os.getpid()):
+        return _ask_ps()
+    pids = map(int, filter(str.isdecimal, os.listdir("/proc"))) if wanted is None else wanted  # noqa: PTH208
+    page = os.sysconf("SC_PAGE_SIZE")
+    return {pid: (int(status[1]), page * int(status[21])) for pid in pids if (status := _read_status(pid))}
+
+
+def _ask_ps() -> dict[int, tuple[int, int]]:
+    """This serves where there is no /proc, as on macOS."""
+    import subprocess
+
+    argv = ["ps", "-A", "-o", "pid=", "-o", "ppid=", "-o", "rss="]
+    with contextlib.suppress(OSError, ValueError):
+        with subprocess.Popen(argv, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as ps:
+            rows = [map(int, line.split()) for line in ps.communicate()[0].splitlines()]
+        return {pid: (parent, 1024 * kibibytes) for pid, parent, kibibytes in rows if pid != ps.pid}
+    return {}
 
 
 def _read_status(pid: int) -> list[bytes]:

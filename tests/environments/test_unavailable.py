@@ -98,3 +98,14 @@ def test_an_overruled_pin_is_refused_and_not_kept(project, index, package):
     index.write_text(plain)
     make_environment(packages, None)
     assert [each.name for each in project.root.glob("cache/**/pinned-*.dist-info")] == ["pinned-1.dist-info"]
+
+
+def test_uvs_relative_paths_start_from_our_folder_and_its_project_is_ignored(project, index, monkeypatch):
+    monkeypatch.chdir(project.write("my work/limits.txt", "pinned<2").parent)
+    project.write("my work/uv.toml", 'override-dependencies = ["pinned==2"]')
+    monkeypatch.delenv("UV_CONFIG_FILE")
+    for name, value in {"UV_CONSTRAINT": "limits.txt", "UV_CACHE_DIR": ".uv", "UV_FIND_LINKS": "../wheels"}.items():
+        monkeypatch.setenv(name, value)
+    make_environment(["pinned"], None)
+    assert [path.name for path in project.root.rglob("cache/**/pinned-*.dist-info")] == ["pinned-1.dist-info"]
+    assert (project / "my work/.uv").is_dir()

@@ -119,3 +119,14 @@ def test_a_build_that_hangs_or_crashes_costs_its_case(project):
     cases = [{**built(name), "model": {"build": f"code.py:{name}"}} for name in ("hangs", "aborts")]
     run = project.run([*cases, passing("next")], "--setup-timeout", 4)
     assert list(run.ends.values()) == ["timeout", "crash", "passed"]
+
+
+def test_a_build_that_nothing_has_used_for_a_month_is_removed(project):
+    save_chain(project / "m.onnx")
+    project.write("code.py", RECIPE)
+    env = {"ORCHESTRATOR_CACHE": str(project / ".cache")}
+    assert project.run([built(name, note=name) for name in "ab"], "-j", 1, env=env).code == 0
+    for receipt in project.root.glob(f".cache/builds/*/*/{RECEIPT}"):
+        os.utime(receipt.parent, (0, 0))
+    assert project.run([built("a", note="a")], env=env).code == 0
+    assert ((project / "calls").read_text(), len(list(project.root.glob(".cache/builds/*/*/m.onnx")))) == ("ab", 1)

@@ -91,7 +91,7 @@ def test_each_fault_of_its_tokenizer_is_red_and_named(module_project, convert):
         reading("convert it again", pre, **TALKING, **far),
         reading("merges", convert("merges", token_merges=right["token_merges"][:-9]), "book"),
         reading("the dataset's gives", convert("unmarked", token_types=unmarked), "marked"),
-        reading("in '<s><user>It", "unmarked.gguf", dataset={"chat": True}),
+        reading("<s><user>It's", "unmarked.gguf", dataset={"chat": True}),
         reading("it adds nothing to each text", convert("no-bos", add_bos_token=False), **TALKING),
         reading("it adds [2 '<user>']", convert("other-bos", bos_token_id=2)),
     ]

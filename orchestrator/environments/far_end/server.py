@@ -14,7 +14,7 @@ from orchestrator.common.errors import CaseError, UnavailableError, is_absent
 from orchestrator.environments.far_end import frames, wire
 from orchestrator.environments.far_end.call_limits import LONGEST_WAIT, CallLimits
 from orchestrator.runtimes import tf32
-from orchestrator.system import memory
+from orchestrator.system import memory, processes
 from orchestrator.system.housekeeping import Housekeeping, log_foreign_traceback
 from orchestrator.system.telemetry import NO_TELEMETRY
 from orchestrator.user_code.imported_code import ImportedCode
@@ -68,6 +68,8 @@ class Server:
         return value
 
     def begin_case(self, folder: Path, cap: int | None) -> None:
+        if cap and not processes.count_resident_bytes([os.getpid()]):
+            raise CaseError("load", "its `environment` has neither /proc nor `ps` to watch the cap; remove `memory`")
         folder.mkdir(parents=True, exist_ok=True)
         os.chdir(folder)
         self._folder, self._cap = folder, cap if cap and memory.forget_peak() else 0

@@ -12,7 +12,7 @@ from orchestrator import user_code
 from orchestrator.common.notices import Notice
 from orchestrator.runtimes.base import Request, Runtime
 from orchestrator.system.fingerprint import ABSENT, Fingerprint
-from orchestrator.system.machine import describe_machine
+from orchestrator.system.machine import describe_machine, find_core_quota
 
 
 @dataclasses.dataclass
@@ -33,6 +33,8 @@ def require_available(kind: type[Runtime], device: str, options: Any) -> None:
 
 def open_runtime(kind: type[Runtime], request: Request) -> Opened:
     user_code.mark_as_a_side(request.model)
+    # Left to itself, a framework would start a thread for each core of a container's host.
+    request = dataclasses.replace(request, threads=request.threads or find_core_quota())
     started = time.perf_counter()
     runtime = kind(request)
     return Opened(runtime, 1000 * (time.perf_counter() - started), runtime.version())

@@ -138,3 +138,10 @@ def test_temporaries_stay_small_when_everything_mismatches():
     tracemalloc.stop()
     assert check.metrics["mismatches"] == e.size
     assert peak < a.nbytes / 4
+
+
+@pytest.mark.heavy
+def test_with_numba_switched_off_numpy_compares(project):
+    large = {"fill": 1, "shape": [scan.KERNEL_PAYS_AFTER], "dtype": "float32"}
+    cases = [{"name": "a", "actual": {"y": large}, "expected": {"y": large | {"fill": 2}}, "compare": "exact"}]
+    assert project.cold().run(cases, env={"NUMBA_DISABLE_JIT": "1"}).ends == {"a": "failed"}

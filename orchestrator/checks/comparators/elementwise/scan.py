@@ -111,7 +111,13 @@ def _should_use_kernel(rule: Rule, actual: Array, expected: Array) -> bool:
     if not _can_use_kernel(rule, actual, expected):
         return False
     _elements_seen += actual.size if actual.size >= _LARGE else 0
-    return _elements_seen >= KERNEL_PAYS_AFTER or _KERNEL_MODULE in sys.modules
+    return (_elements_seen >= KERNEL_PAYS_AFTER or _KERNEL_MODULE in sys.modules) and _can_compile()
+
+
+def _can_compile() -> bool:
+    import numba
+
+    return not numba.config.DISABLE_JIT
 
 
 def _can_use_kernel(rule: Rule, a: Array, e: Array) -> bool:
