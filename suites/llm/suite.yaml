@@ -15,7 +15,7 @@ vars:
     args: {source: "${fp32}"}
   text: text.txt                           # model-written, as the prompts are; or --var text=book.txt
   windows: 4                               # of 256 tokens, from the text's start
-  prompts: prompts.tsv                     # any table with a column `prompt`
+  prompts: prompts.tsv                     # any table with a column `prompt`, of texts or chats
 
 defaults:
   model: ${fp32}
@@ -24,7 +24,8 @@ defaults:
     format: text
     file: ${prompts}
     column: prompt
-    tokenizer: ${hub}/tokenizer.json
+    tokenizer: ${hub}                      # with its chat template and its stop tokens
+    chat: true
     batch: 4
   generate: {max_new_tokens: 24}
 
@@ -37,7 +38,7 @@ cases:
     description: On a running text, int8 expects nearly the same tokens, and is as good at predicting them.
     model: ${int8}
     generate: null
-    dataset: {format: corpus, file: "${text}", tokenizer: "${hub}/tokenizer.json", window: 256, limit: "${windows}"}
+    dataset: {format: corpus, file: "${text}", tokenizer: "${hub}", window: 256, limit: "${windows}"}
     compare:
       - {mode: kl, max_mean: 0.01, max_p99: 0.05}
       - {mode: ranking, k: 1, min_accuracy: 92%}  # the same likeliest token

@@ -24,7 +24,8 @@ if TYPE_CHECKING:
     from orchestrator.specs.models import ModelReference
 
 _WEIGHTS, _SHARD_INDEX = "model.safetensors", "model.safetensors.index.json"
-_CACHE_NAMES = ("cache", "past_key_values", "cache_params", "state")  # It depends on the model and the version.
+# The name depends on the model and the version. RWKV's `state` is left out, since it mixes up the texts of a batch.
+_CACHE_NAMES = ("cache", "past_key_values", "cache_params")
 _NO_WEIGHTS = f"it has no {_WEIGHTS}, and weights in other formats are pickles, which are never loaded"
 
 

@@ -1,0 +1,236 @@
+"""Texts and chats get the tokens that their checkpoint's own files ask for."""
+
+import csv
+import json
+
+import pyarrow
+import pyarrow.parquet
+import pytest
+import tokenizers
+from pydantic import ValidationError
+
+from orchestrator.common.errors import DataError
+from orchestrator.datasets.text.tokenizer_files import load_vocabulary
+from orchestrator.plan.dependencies import list_case_files
+from orchestrator.plan.encoding import encode
+from orchestrator.plan.keys import get_adapter
+from orchestrator.tensors.from_specs import Opener
+
+WORDS = ["?", "<b>", "<e>", "[system]", "[user]", "[assistant]", "be", "kind", "hello", "there", "12", "0.5"]
+_, BOS, EOS, SYSTEM, USER, ASSISTANT, BE, KIND, HELLO, THERE, TWELVE, HALF = range(len(WORDS))
+TEMPLATE = """{{ bos_token }}
+{% for turn in messages %}
+  {% if turn.role == 'tool' %}{{ raise_exception('no tools here') }}{% endif %}
+  [{{ turn.role }}] {% generation %}{{ turn.content }}{% endgeneration %}{{ eos_token }}
+{% endfor %}
+{% if add_generation_prompt %}[assistant]{% endif %}"""
+CHAT = [{"role": "system", "content": "be kind"}, {"role": "user", "content": "hello"}]
+CHAT_IDS = [BOS, SYSTEM, BE, KIND, EOS, USER, HELLO, EOS, ASSISTANT]
+
+
+def save_checkpoint(folder, adds="<b> $A", files=None, **settings):
+    tokenizer = tokenizers.Tokenizer(tokenizers.models.WordLevel({x: i for i, x in enumerate(WORDS)}, unk_token="?"))
+    tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.WhitespaceSplit()
+    tokenizer.add_special_tokens(["<b>", "<e>"])
+    if adds:
+        ends = [("<b>", BOS), ("<e>", EOS)]
+        tokenizer.post_processor = tokenizers.processors.TemplateProcessing(single=adds, special_tokens=ends)
+    tokenizer.save(str(folder / "tokenizer.json"))
+    stated = {"bos_token": {"content": "<b>"}, "eos_token": "<e>", "chat_template": TEMPLATE} | settings
+    for name, content in ({"tokenizer_config.json": stated} | (files or {})).items():
+        (folder / name).write_text(content if isinstance(content, str) else json.dumps(content))
+    return str(folder)
+
+
+def read_batches(**keys):
+    return list(get_adapter("dataset").validate_python({"format": "text", **keys}).batches(Opener()))
+
+
+def read_ids(**keys):
+    return [row for batch in read_batches(**keys) for row in batch.inputs["input_ids"].tolist()]
+
+
+def save_rows(path, *rows):
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    return str(path)
+
+
+@pytest.mark.parametrize("kept", ["in the settings", "in a file", "among others"])
+def test_a_chat_has_only_its_templates_special_tokens(tmp_path, kept):
+    named = [{"name": "tool_use", "template": "hello"}, {"name": "default", "template": TEMPLATE}]
+    keys = {
+        "in the settings": {},
+        "in a file": {"chat_template": "outdated", "files": {"chat_template.jinja": TEMPLATE}},
+        "among others": {"chat_template": named},
+    }[kept]
+    folder = save_checkpoint(tmp_path, "<b> $A <e>", **keys)
+    assert read_ids(texts=[CHAT], tokenizer=folder) == [CHAT_IDS]
+    turn = [BOS, USER, THERE, EOS, ASSISTANT]
+    assert read_ids(texts=["there", CHAT], tokenizer=f"{folder}/tokenizer.json", chat=True) == [turn, CHAT_IDS]
+
+
+@pytest.mark.parametrize("name", ["a.jsonl", "a.parquet", "json.csv", "pandas.csv", "parts.jsonl"])
+def test_a_chat_is_the_same_in_any_table(tmp_path, name):
+    save_rows(tmp_path / "a.jsonl", {"messages": CHAT})
+    save_rows(
+        tmp_path / "parts.jsonl",
+        {"messages": [x | {"content": [{"type": "text", "text": x["content"]}]} for x in CHAT]},
+    )
+    with_nulls = [CHAT[0] | {"name": None}, CHAT[1] | {"name": "x"}]
+    pyarrow.parquet.write_table(pyarrow.table({"messages": [with_nulls]}), tmp_path / "a.parquet")
+    for file, cell in (("json.csv", json.dumps(CHAT)), ("pandas.csv", repr(CHAT))):
+        with (tmp_path / file).open("w", newline="") as stream:
+            csv.writer(stream).writerows([["messages"], [cell]])
+    (batch,) = read_batches(file=str(tmp_path / name), column="messages", tokenizer=save_checkpoint(tmp_path))
+    assert (batch.inputs["input_ids"].tolist(), batch.samples.names) == ([CHAT_IDS], ["hello"])
+
+
+@pytest.mark.parametrize(
+    ("cell", "settings", "words"),
+    [
+        (["hello"], {}, "neither text"),
+        (CHAT[0], {}, "neither text"),
+        (True, {}, "neither text"),
+        ([], {}, "neither text"),
+        (None, {}, "missing"),
+        (float("nan"), {}, "missing"),
+        ([{"from": "human", "value": "hello"}], {}, "needs a `role`"),
+        ([{"role": "user", "content": None}], {}, "needs a `role` and a `content`"),
+        ([{"role": "user", "content": [{"type": "image"}]}], {}, "one text"),
+        ("[{'role': 'user', 'content': 'a'}\n {'role': 'user'}]", {}, "`chat: false`"),
+        ([{"role": "tool", "content": "hello"}], {}, "no tools here"),
+        (CHAT, {"chat_template": None}, "needs a chat template"),
+        (CHAT, {"chat_template": "{% for %}"}, "line 1 of the chat template"),
+        (CHAT, {"chat_template": "{{ messages.__class__.__base__ }}"}, "unsafe"),
+        (CHAT, {"files": {"tokenizer_config.json": {}, "chat_template.jinja": TEMPLATE}}, "`bos_token`"),
+    ],
+)
+def test_what_cannot_be_rendered_is_refused_with_its_line(tmp_path, cell, settings, words):
+    file = save_rows(tmp_path / "a.jsonl", {"a": "hello"}, {"a": cell})
+    with pytest.raises(DataError, match=f"a.jsonl:2: .*{words}"):
+        read_ids(file=file, column="a", tokenizer=save_checkpoint(tmp_path, **settings))
+
+
+def test_a_template_that_prints_the_date_prints_the_same_every_day(tmp_path):
+    folder = save_checkpoint(
+        tmp_path, chat_template="{{ strftime_now('%d %b %Y') }} {{ {'b': '<é>', 'a': 1} | tojson }}"
+    )
+    (batch,) = read_batches(texts=[CHAT], tokenizer=folder)
+    assert batch.samples.details == [{"text": '01 Jan 2025 {"b": "<é>", "a": 1}'}]
+
+
+def test_columns_fill_a_template(tmp_path):
+    file, folder = save_rows(tmp_path / "a.jsonl", {"a b": "{n}", "n": 12, "x": 0.5}), save_checkpoint(tmp_path)
+    assert read_batches(file=file, template="{{{a b}}} {n}")[0].inputs["text"].tolist() == ["{{n}} 12"]
+    wanted = [[BOS, USER, HELLO, TWELVE, HALF, TWELVE, EOS, ASSISTANT]]
+    assert read_ids(file=file, template="hello {n} {x} {n}", tokenizer=folder, chat=True) == wanted
+
+
+@pytest.mark.parametrize(
+    ("keys", "words"),
+    [
+        ({"template": "a {"}, "unmatched"),
+        ({"template": "{a!r}"}, "other than a column"),
+        ({"template": "plain"}, "names no column"),
+        ({"template": "{a}", "column": "a"}, "either"),
+        ({}, "either"),
+        ({"column": "a", "chat": True}, "needs `tokenizer`"),
+        ({"column": ["a", "b"], "chat": True, "tokenizer": "."}, "one text"),
+        ({"texts": ["a"]}, "clashes with `file`"),
+    ],
+)
+def test_keys_that_disagree_are_refused(keys, words):
+    with pytest.raises(ValidationError, match=words):
+        read_ids(file="a.tsv", **keys)
+
+
+def test_a_text_never_begins_with_two_first_tokens(tmp_path):
+    keys = {"texts": ["hello there", "<b>hello there", "<b><b> hello there"], "tokenizer": save_checkpoint(tmp_path)}
+    assert read_ids(**keys) == [[BOS, HELLO, THERE]] * 3
+    assert read_ids(**keys, max_length=2) == [[BOS, HELLO]] * 3
+    assert read_ids(**keys, special_tokens=False) == [[HELLO, THERE], *[[BOS, HELLO, THERE]] * 2]
+
+
+@pytest.mark.parametrize(
+    ("adds", "settings", "wanted"),
+    [
+        (None, {}, [HELLO]),
+        (None, {"add_bos_token": True}, [BOS, HELLO]),
+        ("<b> $A", {"add_bos_token": False}, [HELLO]),
+        ("<b> $A", {"add_bos_token": True, "add_eos_token": True}, [BOS, HELLO, EOS]),
+    ],
+)
+def test_the_settings_decide_what_surrounds_a_text(tmp_path, adds, settings, wanted):
+    assert read_ids(texts=["hello"], tokenizer=save_checkpoint(tmp_path, adds, **settings)) == [wanted]
+
+
+def test_the_settings_decide_padding_cutting_and_added_tokens(tmp_path):
+    added = {"added_tokens_decoder": {"12": {"content": "<new>", "special": True}}, "pad_token": "<new>"}
+    folder = save_checkpoint(tmp_path, padding_side="left", truncation_side="left", **added)
+    wanted = [[12, BOS, BE], [BOS, 12, THERE]]
+    assert read_ids(texts=["be", "hello<new>there"], tokenizer=folder, batch=2, max_length=3) == wanted
+    with pytest.raises(DataError, match="gives 'be' the id 3, and the vocabulary gives it 6"):
+        read_ids(texts=["be"], tokenizer=save_checkpoint(tmp_path, added_tokens_decoder={"3": {"content": "be"}}))
+
+
+def test_each_window_of_a_corpus_begins_with_one_first_token(tmp_path):
+    (tmp_path / "book.txt").write_text("<b> be kind hello there")
+    keys = {"format": "corpus", "file": str(tmp_path / "book.txt"), "tokenizer": save_checkpoint(tmp_path), "window": 3}
+    assert read_ids(**keys) == [[BOS, BE], [BOS, KIND, HELLO], [BOS, THERE]]
+    assert read_ids(**keys, special_tokens=False) == [[BOS, BE, KIND], [HELLO, THERE]]
+
+
+@pytest.mark.parametrize(
+    ("files", "wanted"),
+    [
+        ({"generation_config.json": {"eos_token_id": [USER, 999]}, "config.json": {"eos_token_id": BE}}, {EOS, USER}),
+        ({"genai_config.json": {"model": {"eos_token_id": [USER, KIND]}}}, {EOS, USER, KIND}),
+        ({"generation_config.json": {}, "config.json": {"eos_token_id": BE}}, {EOS, BE}),
+        ({"special_tokens_map.json": {"eos_token": "be"}}, {BE}),
+    ],
+)
+def test_every_end_token_of_the_checkpoint_is_known(tmp_path, files, wanted):
+    assert load_vocabulary(save_checkpoint(tmp_path, files=files), Opener()).read_end_ids() == wanted
+
+
+def test_a_bare_vocabulary_takes_its_tokens_and_its_case_from_the_settings(tmp_path):
+    file = tmp_path / "vocab.txt"
+    file.write_text("[PAD]\n[UNK]\n[CLS]\n[SEP]\nhello\n<S>\n")
+    assert read_ids(texts=["Hello"], tokenizer=str(file)) == [[2, 4, 3]]
+    file.write_text("<s>\n<pad>\n</s>\n[PAD]\n[UNK]\n[CLS]\n[SEP]\nhello\n")
+    with pytest.raises(DataError, match=r"may start with that or with '\[CLS\]'"):
+        read_ids(texts=["Hello"], tokenizer=str(file))
+    settings = {"cls_token": "<s>", "sep_token": "</s>", "pad_token": "<pad>", "do_lower_case": False}
+    (tmp_path / "tokenizer_config.json").write_text(json.dumps(settings))
+    assert read_ids(texts=["hello Hello", "hello"], tokenizer=str(tmp_path), batch=2) == [[0, 7, 4, 2], [0, 7, 2, 1]]
+
+
+def test_a_case_depends_on_a_checkpoints_settings_and_not_on_its_weights(tmp_path):
+    folder = save_checkpoint(tmp_path, files={"chat_template.jinja": TEMPLATE, "model.safetensors": ""})
+    for location in (folder, f"{folder}/tokenizer.json"):
+        dataset = get_adapter("dataset").validate_python({"format": "text", "texts": ["a"], "tokenizer": location})
+        names = {file.name for file in list_case_files({"dataset": encode("dataset", dataset)}, tmp_path)}
+        assert names == {"tokenizer.json", "tokenizer_config.json", "chat_template.jinja"}
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize(
+    ("repository", "names"),
+    [
+        ("HuggingFaceTB/SmolLM2-135M-Instruct", ["tokenizer.json"]),
+        ("HuggingFaceTB/SmolLM2-135M-Instruct", ["vocab.json", "merges.txt"]),
+        ("sentence-transformers/all-mpnet-base-v2", ["vocab.txt"]),
+        ("dslim/bert-base-NER", ["vocab.txt"]),
+    ],
+)
+def test_real_checkpoints_give_the_ids_that_transformers_does(tmp_path, repository, names):
+    import huggingface_hub
+    import transformers
+
+    for name in (*names, "config.json", "tokenizer_config.json", "special_tokens_map.json"):
+        (tmp_path / name).symlink_to(huggingface_hub.hf_hub_download(repository, name))
+    own, texts = transformers.AutoTokenizer.from_pretrained(tmp_path), ["Héllo, Anna from 北京!\n  Ok", "No"]
+    assert read_ids(texts=texts, tokenizer=str(tmp_path), batch=2) == own(texts, padding=True)["input_ids"]
+    for chat in [CHAT, CHAT[1:]] if own.chat_template else []:
+        wanted = own.apply_chat_template(chat, add_generation_prompt=True)["input_ids"]
+        assert read_ids(texts=[chat], tokenizer=str(tmp_path)) == [wanted]
