@@ -17,7 +17,8 @@ PROMPTS = {
     "format": "text",
     "file": str(SUITE / "prompts.tsv"),
     "column": "prompt",
-    "tokenizer": f"{HUB}/tokenizer.json",
+    "tokenizer": HUB,
+    "chat": True,
 }
 
 

@@ -147,7 +147,8 @@ def test_a_count_of_logits_and_positions_in_three_axes_are_supplied(project):
 
 
 def test_logits_for_only_the_last_token_serve_only_to_generate(project):
-    nodes = "from = Constant<value_ints = [-1]>()  far = Constant<value_ints = [999]>()  logits = Slice(raw, from, far, axis)"
+    nodes = """from = Constant<value_ints = [-1]>()  far = Constant<value_ints = [999]>()
+        logits = Slice(raw, from, far, axis)"""
     cases = [{"name": "talks", **TALK, **RIGHT}, {"name": "reads", **READ, "reference": {}, **CLOSE}]
     run = project.run({"defaults": {"model": save_edited(project / "last.onnx", nodes)}, "cases": cases}, "-j", 1)
     assert run.ends == {"talks": "passed", "reads": "data"}
