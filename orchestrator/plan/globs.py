@@ -4,6 +4,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 
+from orchestrator.common.accents import compose
 from orchestrator.common.wording import matches_glob
 
 
@@ -11,7 +12,7 @@ class Globs:
     """This is an index of globs, in which None matches any name."""
 
     def __init__(self, globs: Iterable[str | None]) -> None:
-        self._globs = ["*" if glob is None else glob for glob in globs]
+        self._globs = ["*" if glob is None else compose(glob) for glob in globs]
         self._exact: dict[str, list[int]] = defaultdict(list)
         pieces: dict[int, list[str]] = {}
         for position, glob in enumerate(self._globs):
@@ -29,7 +30,7 @@ class Globs:
 
     def match(self, *names: str) -> list[int]:
         """Return the positions of the globs that match any of the names, in order."""
-        return sorted({position for name in names for position in self._match(name)})
+        return sorted({position for name in names for position in self._match(compose(name))})
 
     def _match(self, name: str) -> list[int]:
         if name not in self._found:

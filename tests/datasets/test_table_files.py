@@ -128,6 +128,8 @@ def test_names_match_however_their_accents_are_composed(project):
             {"name": "names", **scored, "dataset": table},
             {"name": "classes", **scored, "dataset": {**table, "classes": ["the", split]}},
             {"name": "files", "model": "code.py:two", "inputs": "dump", "expected": "dump"},
+            {"name": "renamed", "actual": "dump", "rename": {split: "z"}, "expected": {"z": [1, 2], "y": [1, 2]}},
+            {"name": "unchecked", "actual": {"y": [1, 2]}, "expected": "dump", "unchecked": [split]},
         ]
     )
     assert set(run.ends.values()) == {"passed"}, run.stderr

@@ -116,7 +116,7 @@ def pair(batch: CaseBatch, actual: Values, expected: Values | None, plan: Plan, 
     rename = plan.rename or {}
     actual = flatten(actual, [*rename, *(expected or ())])
     if rename:
-        actual = _rename(actual, rename)
+        actual = _rename(respell(actual, rename), rename)
         pairing.aliases = {new: old for old, new in rename.items()}
     expected = expected and respell(flatten(expected, actual), actual)
     pairing.carried = _find_carried(actual, plan.model, rename)
