@@ -87,7 +87,7 @@ def test_numbers_with_ties_and_a_large_offset(seed, shape):
 @SEEDS
 def test_transcripts_and_translations(seed):
     random = np.random.default_rng(seed)
-    answers, labels = texts(random, [*WORDS, "naïve", "도쿄", "«да»"])
+    answers, labels = texts(random, [*WORDS, "naïve", "東京", "«да»"])
     assert value("wer", answers, labels) == jiwer.wer(labels, answers)
     assert value("cer", answers, labels) == jiwer.cer(labels, answers)
     dashes = jiwer.SubstituteRegexes({"-": " "})
@@ -131,7 +131,7 @@ def test_a_character_is_a_word_only_in_those_scripts():
     assert value("answer_f1", answers, labels) == 4 / 5
     assert value("answer_match", ["北京"], ["北京。"]) == 1
     assert value("wer", answers, labels, tokenize="none") == jiwer.wer(labels, answers)
-    answers, labels = ["we flew from 京都 to Oslo on a cold day"], ["we flew from 東京 to Oslo on a cold day"]
+    answers, labels = ["we flew from 名古屋 to Oslo on a cold day"], ["we flew from 北海道 to Oslo on a very cold day"]
     assert value("wer", answers, labels) == jiwer.wer(labels, answers)
     assert value("bleu", answers, labels) == sacrebleu.corpus_bleu(answers, [labels]).score / 100
 

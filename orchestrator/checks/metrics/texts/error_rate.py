@@ -45,7 +45,7 @@ class Cer(ErrorMetric, TextMetric):
             raise DataError(f"an error rate needs one label for a sample, not {len(label)}")
         texts = [answer, label[0]]
         texts = list(map(_normalise, texts)) if self.options.normalize else texts
-        said, wanted = (self.split_units(text, texts[1]) for text in texts)
+        said, wanted = (self.split_units(text, label[0]) for text in texts)
         return self._distance(said, wanted), len(wanted)
 
     def find_extremes(self, samples: Sequence[Numbers], counts: Array) -> Extremes[Numbers]:

@@ -10,6 +10,7 @@ _THAI_TO_KHMER = "\u0e00-\u109f\u1780-\u17ff"  # Thai, Lao, Tibetan, Burmese and
 _CHINESE = re.compile(f"[{_HAN}]")
 _UNSPACED = re.compile(f"[{_HAN}{_KANA}{_THAI_TO_KHMER}]")
 _LEAST_SHARE = 0.25  # Below this, a text only quotes a name in such a script.
+_LONGEST_WORD = 2  # More characters between two spaces may be several words.
 
 
 def space_out(text: str) -> str:
@@ -19,8 +20,11 @@ def space_out(text: str) -> str:
 
 def is_unspaced(text: str) -> bool:
     """Tell whether the text is written in one of them, though it may hold other words too."""
-    characters = len(_UNSPACED.findall(text))
-    return characters > 0 and characters >= _LEAST_SHARE * len(space_out(text).split())
+    if not (characters := len(_UNSPACED.findall(text))):
+        return False
+    pieces = text.split()
+    is_cut_into_words = len(pieces) > 1 and all(len(each) <= _LONGEST_WORD for each in pieces if _UNSPACED.search(each))
+    return not is_cut_into_words and characters >= _LEAST_SHARE * len(space_out(text).split())
 
 
 def is_chinese(text: str) -> bool:
