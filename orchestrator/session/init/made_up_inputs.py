@@ -24,7 +24,7 @@ def make_up_inputs(infos: Sequence[TensorInfo]) -> dict[str, MadeUpInput]:
 def render_inputs(inputs: dict[str, MadeUpInput]) -> str:
     """Return the key `inputs`, indented to stand in `defaults`."""
     advice = "  # Made-up inputs are a start. Real ones, from a file or a `dataset`, find more.\n"
-    return advice + (render_block("inputs", inputs) or "  inputs: {}\n")
+    return advice + (render_block("inputs", inputs) or "  inputs: {}  # it declares none: state any that it takes\n")
 
 
 def render_block(key: str, entries: Mapping[str, tuple[Any, str]]) -> str:
