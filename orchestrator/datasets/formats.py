@@ -9,6 +9,7 @@ from orchestrator.datasets.audio.clip_table import AudioDataset
 from orchestrator.datasets.dumps.onnx_test import OnnxTestDataset
 from orchestrator.datasets.dumps.paddle_lite import PaddleDataset
 from orchestrator.datasets.dumps.polygraphy import PolygraphyDataset
+from orchestrator.datasets.made_up import MadeUpDataset
 from orchestrator.datasets.python_source import PythonDataset
 from orchestrator.datasets.text.conll import ConllDataset
 from orchestrator.datasets.text.corpus import CorpusDataset
@@ -25,6 +26,7 @@ AnyDataset = Annotated[
     | ImagesDataset
     | CocoDataset
     | AudioDataset
+    | MadeUpDataset
     | ArraysDataset
     | PaddleDataset
     | PolygraphyDataset

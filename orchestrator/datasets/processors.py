@@ -28,33 +28,29 @@ def refuse_overridden_keys(dataset: BaseModel, keys: Iterable[str]) -> None:
             raise ValueError(f"`{key}` clashes with `processor`, whose checkpoint decides that; remove one of them")
 
 
-def has_processor(checkpoint: Checkpoint) -> bool:
-    shared = checkpoint.read_settings(_SHARED_FILE)
-    return bool(checkpoint.read_settings(_OWN_FILE)) or any(x.section in shared for x in Processor.__subclasses__())
+def read_own_settings(checkpoint: Checkpoint, section: str) -> dict[str, Any]:
+    """Return a processor's settings. They have a file of their own, or a section in one that a tokenizer shares."""
+    shared = checkpoint.read_settings(_SHARED_FILE).get(section)
+    return shared if isinstance(shared, dict) else checkpoint.read_settings(_OWN_FILE)
 
 
 class Processor(ABC):
     auto_class: ClassVar[str]
-    section: ClassVar[str]  # Its settings have this key in a file that it shares with a tokenizer.
+    section: ClassVar[str]
     mask_name: ClassVar[str]
     takes: ClassVar[str]
 
     def __init__(self, location: str, opener: Opener) -> None:
         self._location, checkpoint = location, Checkpoint(location, opener.fetch_if_there)
-        folder = self._fetch(checkpoint)
-        stated = checkpoint.read_settings(_SHARED_FILE).get(self.section) or checkpoint.read_settings(_OWN_FILE)
+        if checkpoint.names_a_file and Path(location).name not in (_OWN_FILE, _SHARED_FILE):
+            raise DataError(f"`processor` needs a checkpoint's folder or repository, and {location} is neither")
+        if not (stated := read_own_settings(checkpoint, self.section)):
+            raise DataError(f"`processor` names {location}, which has no settings for {self.takes} in a {_OWN_FILE}")
+        found = [path for name in (_OWN_FILE, _SHARED_FILE, _MODEL_FILE) if (path := checkpoint.find(name))]
         loader = getattr(import_library("transformers"), self.auto_class)
         with self._explaining(f"can't be loaded as one for {self.takes}"):
             self._require_no_own_code(stated)
-            self._own = loader.from_pretrained(folder, trust_remote_code=False, local_files_only=True)
-
-    def _fetch(self, checkpoint: Checkpoint) -> Path:
-        if checkpoint.names_a_file and Path(self._location).name not in (_OWN_FILE, _SHARED_FILE):
-            raise DataError(f"`processor` needs a checkpoint's folder or repository, and {self._location} is neither")
-        if not has_processor(checkpoint):
-            raise DataError(f"`processor` names {self._location}, which has no settings in a {_OWN_FILE}")
-        found = [path for name in (_OWN_FILE, _SHARED_FILE, _MODEL_FILE) if (path := checkpoint.find(name))]
-        return found[0].parent
+            self._own = loader.from_pretrained(found[0].parent, trust_remote_code=False, local_files_only=True)
 
     def _require_no_own_code(self, stated: dict[str, Any]) -> None:
         if {"AutoImageProcessor", "AutoFeatureExtractor"}.intersection(stated.get("auto_map") or ()):
