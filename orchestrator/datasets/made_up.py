@@ -34,7 +34,8 @@ class MadeUpDataset(Dataset):
 
     def batches(self, opener: Opener) -> Iterator[DataBatch]:
         settings = read_own_settings(Checkpoint(self.processor, opener.fetch_if_there), ClipProcessor.section)
-        processor: Processor = (ClipProcessor if "sampling_rate" in settings else ImageProcessor)(self.processor, opener)
+        kind: type[Processor] = ClipProcessor if "sampling_rate" in settings else ImageProcessor
+        processor = kind(self.processor, opener)
         for seeds in self._cut_into_batches(range(self.samples)):
             draws = map(np.random.RandomState, seeds)  # This generator's numbers stay the same in every numpy.
             originals: list[Any] = [

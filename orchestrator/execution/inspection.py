@@ -1,26 +1,33 @@
 """These kinds of work look at a model or a runtime without running a case."""
 
+import re
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import PlainSerializer, PlainValidator
 
 from orchestrator.common import dtypes
-from orchestrator.common.dtypes import Values
 from orchestrator.common.errors import CaseError, UnavailableError
 from orchestrator.execution.case_run import CaseRun
 from orchestrator.execution.decoding.language_call import find_limits
 from orchestrator.execution.decoding.loop import MADE_INPUTS
 from orchestrator.execution.job import Job
-from orchestrator.execution.outputs.flattening import flatten
 from orchestrator.execution.rounded_pass import can_round
 from orchestrator.execution.sides.side import Side
 from orchestrator.execution.stage_memory import Clock
+from orchestrator.execution.usual_inputs import complete_inputs
 from orchestrator.execution.work import Work
+from orchestrator.model_files.checkpoint import Checkpoint
+from orchestrator.runtimes.decoding.configs import CONFIG
 from orchestrator.runtimes.onnx.lookup_tables import list_onnx_nodes
+from orchestrator.runtimes.onnx.quantisation import Quantisation, read_quantisation
 from orchestrator.runtimes.registry import RUNTIMES
-from orchestrator.tensors.plain.signature import TensorInfo, describe_values, find_info
+from orchestrator.specs.paths import find_local_file
+from orchestrator.tensors.plain.signature import TensorInfo, find_info
 from orchestrator.tensors.plain.token_inputs import IDS, MASK, POSITIONS
+
+_QUANTISED_IR = re.compile(rb'type="FakeQuantize"|element_type="(i8|u8|i4|u4|nf4)"[^>]*offset=')
 
 
 def _dump_info(info: TensorInfo) -> list[Any]:
@@ -33,7 +40,7 @@ def _load_info(fields: list[Any]) -> TensorInfo:
     return TensorInfo(name, dtype and dtypes.parse(dtype), None if shape is None else tuple(shape), *others)
 
 
-_SentInfo = Annotated[TensorInfo, PlainValidator(_load_info), PlainSerializer(_dump_info)]
+SentInfo = Annotated[TensorInfo, PlainValidator(_load_info), PlainSerializer(_dump_info)]
 
 
 @dataclass
@@ -58,22 +65,36 @@ class TokenFacts:
 
 @dataclass
 class Inspected:
-    inputs: list[_SentInfo]
+    inputs: list[SentInfo]
     tokens: TokenFacts | None
     is_widened: bool  # It is float16, and the CPU computes it in float32.
     hides_overflows: bool  # It is widened, and no rounded pass can be made.
+    vocabulary: int | None
+    quantisation: Quantisation | None
 
 
 @dataclass
 class ReadSignature(Work[Inspected]):
     def perform(self, job: Job) -> Inspected:
         (model,) = CaseRun(job).sides
+        inputs, file = list(model.runtime.signature or ()), model.runtime.request.model
+        if model.plan.runtime == "transformers":
+            inputs = complete_inputs(inputs, Checkpoint(file, find_local_file).read_settings(CONFIG))
         return Inspected(
-            inputs=list(model.runtime.signature or ()),
+            inputs=inputs,
             tokens=_read_token_facts(model),
             is_widened=model.runtime.widens_float16,
-            hides_overflows=model.runtime.widens_float16 and not can_round(model.runtime.request.model),
+            hides_overflows=model.runtime.widens_float16 and not can_round(file),
+            vocabulary=model.loaded.limits().vocabulary if find_info(IDS, inputs) in inputs else None,
+            quantisation=_find_quantisation(file, model.runtime.precision),
         )
+
+
+def _find_quantisation(model: str, precision: str | None) -> Quantisation | None:
+    if model.lower().endswith(".onnx"):
+        return read_quantisation(model)
+    is_quantised_ir = model.lower().endswith(".xml") and _QUANTISED_IR.search(Path(model).read_bytes())
+    return Quantisation(8) if is_quantised_ir or "int8" in (precision or "") else None
 
 
 def _read_token_facts(model: Side) -> TokenFacts | None:
@@ -107,28 +128,6 @@ def _is_quantised_dynamically(model: str) -> bool:
 
     nodes = list_onnx_nodes(onnx.load(model, format="protobuf", load_external_data=False).graph)
     return any(node.operator.startswith("DynamicQuantize") for node in nodes)
-
-
-@dataclass
-class TryBothSides(Work[list[list[_SentInfo]]]):
-    def perform(self, job: Job) -> list[list[_SentInfo]]:
-        """Describe each side's outputs. Where only one side has sequences, those are taken apart."""
-        run = CaseRun(job)
-        batch = next(run.read_batches())
-        outputs = [each.answer(batch).own for each in (run.model, run.reference) if each]
-        has_sequences = [any(isinstance(value, list) for value in each.values()) for each in outputs]
-        if not all(has_sequences):
-            outputs = [_flatten_sequences(each) for each in outputs]
-        return [describe_values(each) for each in outputs]
-
-
-def _flatten_sequences(outputs: Values) -> Values:
-    outputs = {name: dtypes.as_matrix(value) for name, value in outputs.items()}
-    while items := [f"{name}.0" for name, value in outputs.items() if isinstance(value, list) and value]:
-        if (flat := flatten(outputs, items)).keys() == outputs.keys():
-            break
-        outputs = flat
-    return outputs
 
 
 @dataclass

@@ -1,3 +1,9 @@
+import json
+
+import numpy as np
+import onnx
+import pytest
+
 from models import save_onnx
 
 
@@ -12,3 +18,127 @@ def test_init_writes_a_suite_that_passes_with_its_comments_uncommented_too(proje
     project.write("suite.yaml", text.replace("  # - name", "  - name").replace("  #   ", "    "))
     assert project.cli("record", "suite.yaml").code == 0
     assert list(project.cli("run", "suite.yaml", out="out").ends.values()) == ["passed"] * 4
+
+
+def run_first_suite(project, *words):
+    printed = project.cli("init", *words)
+    assert printed.code == 0, printed.stderr
+    return printed.stdout, project.run(printed.stdout, "--strict", "-j", 1)
+
+
+def test_a_suite_that_would_not_run_is_only_shown_as_a_draft(project):
+    project.write("code.py", "def f(x): return x.reshape(3, 5)")
+    printed = project.cli("init", "code.py:f")
+    assert (printed.code, printed.stdout) == (2, "")
+    assert "cannot reshape" in printed.stderr and "two-runs-agree" in printed.stderr
+
+
+def save_network(path, seed=0, gain=1, offset=0):
+    graph = """g (float[n, 64] x) => (float[n, 32] y, int64[n, 1] best)
+        { a = MatMul(x, first) b = Relu(a) c = MatMul(b, second) y = Add(c, offset) best = ArgMax<axis=1>(y) }"""
+    model, random = (
+        onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["": 21]> {graph}'),
+        np.random.default_rng(seed),
+    )
+    weights = {"first": random.normal(size=(64, 64)) / 800, "second": gain * random.normal(size=(64, 32)) / 8}
+    for name, value in {**weights, "offset": offset}.items():
+        model.graph.initializer.append(onnx.numpy_helper.from_array(np.array(value, "f4"), name))
+    onnx.save(model, path)
+    return path
+
+
+def quantise(source, target, how):
+    from onnxruntime import quantization
+    from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
+
+    class Bytes(quantization.CalibrationDataReader):
+        batches = iter([{"x": np.random.default_rng(0).uniform(0, 255, (200, 64)).astype("f4")}])
+
+        def get_next(self):
+            return next(self.batches, None)
+
+    if how == "dynamic":
+        quantization.quantize_dynamic(source, target)
+    elif how == "qdq":
+        quantization.quantize_static(source, target, Bytes())
+    else:
+        quantiser = MatMulNBitsQuantizer(onnx.load(source), block_size=32)
+        quantiser.process()
+        onnx.save(quantiser.model.model, target)
+
+
+@pytest.mark.grid("qdq")
+@pytest.mark.parametrize("how", ["dynamic", "qdq", "nbits"])
+def test_a_quantised_graph_passes_and_a_wrong_one_fails(project, how):
+    quantise(save_network(project / "float.onnx"), project / "small.onnx", how)
+    for words in ((), ("--reference", "float.onnx")):
+        suite, run = run_first_suite(project, "small.onnx", *words)
+        assert run.code == 0, suite + run.stderr
+    quantise(save_network(project / "louder.onnx", gain=1.5), project / "small.onnx", how)
+    assert project.run(suite).code == run_first_suite(project, "small.onnx", *words)[1].code == 1
+
+
+def test_an_offset_that_all_outputs_share_hides_no_wrong_graph(project):
+    save_network(project / "float.onnx", offset=10)
+    for seed, code in ((0, 0), (1, 1)):
+        quantise(save_network(project / "other.onnx", seed, offset=10), project / "small.onnx", "dynamic")
+        suite, run = run_first_suite(project, "small.onnx", "--reference", "float.onnx")
+        assert run.code == code, suite
+
+
+def save_checkpoint(folder, kind, seed=0):
+    import torch
+    import transformers
+
+    small = {"hidden_size": 16, "intermediate_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
+    convolutions = {"conv_dim": (8, 8), "conv_stride": (50, 2), "conv_kernel": (10, 3), "num_conv_pos_embeddings": 4}
+    config, processor = {
+        "ViTForImageClassification": ({**small, "image_size": 32, "patch_size": 8}, {"size": 32}),
+        "ResNetForImageClassification": ({"hidden_sizes": [8], "depths": [1], "embedding_size": 8}, {"size": 32}),
+        "Wav2Vec2ForCTC": ({**small, **convolutions}, {"sampling_rate": 8000}),
+        "BertModel": ({**small, "vocab_size": 20}, None),
+    }[kind]
+    torch.manual_seed(seed)
+    kind = getattr(transformers, kind)
+    model = kind(kind.config_class(**config)).eval()
+    model.save_pretrained(folder)
+    if processor:
+        (folder / "preprocessor_config.json").write_text(json.dumps(processor))
+    return model
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize(
+    ("kind", "has_processor"),
+    [("ViTForImageClassification", False), ("Wav2Vec2ForCTC", True), ("BertModel", False)],
+)
+def test_a_checkpoint_passes_alone_and_fails_against_another(project, kind, has_processor):
+    for name, seed in (("net", 0), ("other", 1)):
+        save_checkpoint(project / name, kind, seed)
+        if not has_processor:
+            (project / name / "preprocessor_config.json").unlink(missing_ok=True)
+    for words, code in ((["net"], 0), (["other", "--reference", "net"], 1)):
+        suite, run = run_first_suite(project, *words)
+        assert (run.code, "processor: net" in suite) == (code, has_processor), suite + run.stderr
+
+
+@pytest.mark.heavy
+@pytest.mark.filterwarnings("ignore")  # The exporter has many.
+def test_an_export_gets_the_processor_beside_it_or_its_sources(project):
+    import torch
+
+    class ChannelsLast(torch.nn.Module):
+        def __init__(self, inner):
+            super().__init__()
+            self.inner = inner
+
+        def forward(self, image):
+            return self.inner(image.permute(0, 3, 1, 2)).logits
+
+    model = ChannelsLast(save_checkpoint(project / "net", "ResNetForImageClassification")).eval()
+    (project / "net/onnx").mkdir()
+    for file, shape in (("net/onnx/m.onnx", (2, 32, 32, 3)), ("m.onnx", (1, 32, 32, 3)), ("big.onnx", (1, 40, 40, 3))):
+        torch.onnx.export(model, (torch.ones(shape),), project / file, input_names=["image"], dynamo=False)
+    for words in (["net/onnx/m.onnx"], ["m.onnx", "--reference", "net"], ["big.onnx", "--reference", "net"]):
+        suite, run = run_first_suite(project, *words)
+        assert (run.code, "processor: net" in suite) == (0, words[0] != "big.onnx"), suite + run.stderr

@@ -32,7 +32,7 @@ def init(
         if decoder.is_applicable(seen, source):
             suite = decoder.render_suite(seen, source)
         elif source is None:
-            suite = one_model.render_suite(seen)
+            suite = one_model.render_suite(seen, pool)
         else:
             suite = two_models.render_suite(seen, source, pool)
     show(suite.rstrip("\n"))

@@ -15,9 +15,10 @@ from orchestrator.plan.encoding import encode, list_paths
 from orchestrator.plan.keys import get_adapter
 from orchestrator.plan.mistakes import explain
 from orchestrator.plan.plans import SidePlan
+from orchestrator.runtimes.decoding.configs import CONFIG
 from orchestrator.runtimes.registry import RUNTIMES, choose_default_runtime
 from orchestrator.scheduler.pool import WorkerPool
-from orchestrator.specs.models import parse_model
+from orchestrator.specs.models import CodeModel, parse_model
 from orchestrator.specs.paths import is_on_hub
 from orchestrator.tensors.plain.signature import TensorInfo
 
@@ -36,11 +37,25 @@ class InspectedModel(Inspected):
 
     @property
     def stem(self) -> str:
-        return parse_model(self.path).stem
+        return parse_model(self.path).stem or Path(self.path).resolve().name
 
     @property
     def required(self) -> list[TensorInfo]:
         return [info for info in self.inputs if info.required]
+
+    @property
+    def is_checkpoint(self) -> bool:
+        return self.side.runtime == "transformers"
+
+    @property
+    def is_a_file(self) -> bool:
+        return not (self.is_checkpoint or isinstance(self.side.model, CodeModel))
+
+    @property
+    def fixed_rows(self) -> int:
+        """This is 1 if any number will do."""
+        first = next((info.shape[0] for info in self.required if info.shape), None)
+        return first if isinstance(first, int) else 1
 
     def render_heading(self) -> str:
         runtime = f"  runtime: {self.side.runtime}\n" if self.names_runtime else ""
@@ -50,9 +65,11 @@ class InspectedModel(Inspected):
 
 def inspect_model(path: str, runtime: str | None, pool: WorkerPool) -> InspectedModel:
     try:
-        located = get_adapter("model").validate_python(path, context=_make_absolute)
+        located = get_adapter("model").validate_python(path, context=make_absolute)
     except ValidationError as error:
         raise UsageError(f"{path}: {next(explain(error, str, path)).message}") from None
+    if runtime is None and Path(path, CONFIG).is_file():
+        runtime = "transformers"
     name = runtime or choose_default_runtime(parse_model(path))
     if runtime is None and not RUNTIMES[name].is_installed() and path.lower().endswith(".onnx"):
         name = runtime = "onnx"
@@ -70,5 +87,5 @@ def build_init_task(**plan: Any) -> Task:
     return Task("init", encoded, str(Path.cwd()), devices=["cpu"], hub_files=hub_files)
 
 
-def _make_absolute(path: str) -> str:
+def make_absolute(path: str) -> str:
     return path if is_on_hub(path) else str(Path(path).absolute())

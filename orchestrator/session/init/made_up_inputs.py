@@ -1,14 +1,20 @@
 """Make up inputs that a model is likely to accept, from its signature alone."""
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from orchestrator.common import dtypes
 from orchestrator.common.wording import to_flow_yaml, to_one_line, to_yaml_key
+from orchestrator.execution.inspection import Inspected
+from orchestrator.tensors.matching import Match
 from orchestrator.tensors.plain.signature import TensorInfo
+from orchestrator.tensors.plain.token_inputs import IDS
 
-_OPEN_SIZES = 1, 16  # These are for the first axis, and for any other.
-_OPEN_IMAGE_SIDE = 224
+_OPEN_SIZE = 16
+_OPEN_IMAGE_SIDE, _OPEN_CLIP_LENGTH = 224, 16000
+_ROWS_FOR_NOISE = 8  # The noise of a quantised model is measured on these, and one row may be unlucky.
+_OF_THE_RANGE = 0.75  # A quantised input's range ends at the rarest values that calibration saw.
 
 
 class MadeUpInput(NamedTuple):
@@ -16,9 +22,25 @@ class MadeUpInput(NamedTuple):
     remark: str = ""
 
 
-def make_up_inputs(infos: Sequence[TensorInfo]) -> dict[str, MadeUpInput]:
+def list_row_counts(sides: Sequence[Inspected]) -> list[int]:
+    """List the sizes to try for an open first axis. Some models declare one, and yet take only a single row."""
+    return [_ROWS_FOR_NOISE, 1] if any(side.quantisation for side in sides) else [1]
+
+
+def make_up_inputs(
+    infos: Sequence[TensorInfo], sides: Sequence[Inspected] = (), rows: int = 1
+) -> dict[str, MadeUpInput]:
+    """Make up inputs that stay within the vocabularies of these sides, and the ranges that they are quantised to."""
     sizes: dict[str, int] = {}  # A named dimension has one size wherever it stands.
-    return {info.name: _make_up_tensor(info, sizes) for info in infos}
+    quantised = [side.quantisation for side in sides if side.quantisation]
+    inputs = {info.name: _make_up_tensor(info, sizes, rows) for info in infos}
+    for name, (spec, _) in inputs.items():
+        if name == IDS and "high" in spec:
+            spec["high"] = min([spec["high"], *(side.vocabulary for side in sides if side.vocabulary)])
+        for ends in (each.input_ranges[name] for each in quantised if name in each.input_ranges and "high" in spec):
+            low, high = (float(f"{_OF_THE_RANGE * end:.2g}") for end in ends)
+            spec |= {"random": "normal" if low < 0 else "uniform", "low": low, "high": high}
+    return inputs
 
 
 def render_inputs(inputs: dict[str, MadeUpInput]) -> str:
@@ -36,7 +58,17 @@ def render_block(key: str, entries: Mapping[str, tuple[Any, str]]) -> str:
     return "".join([f"  {key}:\n", *lines]) if lines else ""
 
 
-def _make_up_tensor(info: TensorInfo, named: dict[str, int]) -> MadeUpInput:
+def render_feed(feed: Mapping[str, Match]) -> str:
+    return render_block("feed", {name: (each.as_feed(), describe_guess(each)) for name, each in feed.items()})
+
+
+def describe_guess(found: Match) -> str:
+    if found.clue != "name":
+        return f"a guess, by {found.clue}"
+    return "the order of axes is a guess" if found.transpose else ""
+
+
+def _make_up_tensor(info: TensorInfo, named: dict[str, int], rows: int) -> MadeUpInput:
     dtype, declared = "float32" if info.dtype is None else dtypes.name_of(info.dtype), info.shape
     kind = dtypes.kind_of(dtypes.parse(dtype))
     if info.container in ("sequence", "map"):
@@ -45,7 +77,7 @@ def _make_up_tensor(info: TensorInfo, named: dict[str, int]) -> MadeUpInput:
     spec = {**_choose_values(info.name.lower(), dtype), "dtype": dtype}
     if declared is None:
         return MadeUpInput(spec | {"shape": [1, 4]}, "the model states no shape: check this")
-    sizes = [_choose_size(size, axis, len(declared)) for axis, size in enumerate(declared)]
+    sizes = [_choose_size(size, axis, info, rows) for axis, size in enumerate(declared)]
     for axis, size in enumerate(declared):
         if isinstance(size, str):
             sizes[axis] = named.setdefault(size, sizes[axis])
@@ -66,9 +98,12 @@ def _choose_values(name: str, dtype: str) -> dict[str, Any]:
     return {"random": "uniform", "low": 0.1, "high": 1}
 
 
-def _choose_size(size: object, axis: int, rank: int) -> int:
+def _choose_size(size: object, axis: int, info: TensorInfo, rows: int) -> int:
+    rank = len(info.shape or ())
     if isinstance(size, int):
         return size
     if rank == 4 and axis:
         return 3 if "chan" in str(size).lower() else _OPEN_IMAGE_SIDE
-    return _OPEN_SIZES[axis > 0]
+    if rank == 2 and axis and re.search("input_values|audio|wav|speech", info.name.lower()):
+        return _OPEN_CLIP_LENGTH
+    return _OPEN_SIZE if axis else rows

@@ -1,16 +1,36 @@
 """Write a suite that holds one model against itself."""
 
+import itertools
+import textwrap
+
 from orchestrator.common.wording import to_flow_yaml
 from orchestrator.runtimes.registry import RUNTIMES
+from orchestrator.scheduler.pool import WorkerPool
+from orchestrator.session.init.first_data import FirstData, offer_processed_data
+from orchestrator.session.init.first_limits import choose_noise_limits, choose_tolerance
 from orchestrator.session.init.inspected_model import InspectedModel
-from orchestrator.session.init.made_up_inputs import make_up_inputs, render_inputs
+from orchestrator.session.init.made_up_inputs import list_row_counts, make_up_inputs, render_feed
+from orchestrator.session.init.trials import FirstRun, try_data
 
 
-def render_suite(model: InspectedModel) -> str:
-    variant = next(iter(RUNTIMES[str(model.side.runtime)].honest_options), None)
-    inputs = render_inputs(make_up_inputs(model.required))
-    cases = _CASES + (_VARIANT.format(options=to_flow_yaml(variant)) if variant else "")
-    return model.render_heading() + inputs + cases + _NEXT_STEPS
+def render_suite(model: InspectedModel, pool: WorkerPool) -> str:
+    inputs = (make_up_inputs(model.required, [model], rows) for rows in list_row_counts([model]))
+    made_up = (FirstData.of_inputs(each, [{}]) for each in inputs)
+    run = try_data([model], itertools.chain(offer_processed_data([model], pool), made_up), pool)
+    data = run.remarks + run.data.text + render_feed(run.data.feeds[0])
+    return run.require_success(model.render_heading() + data + _CASES + _render_variant(model, run, pool) + _NEXT_STEPS)
+
+
+def _render_variant(model: InspectedModel, run: FirstRun, pool: WorkerPool) -> str:
+    if not (options := next(iter(RUNTIMES[str(model.side.runtime)].honest_options), None)):
+        return ""
+    measured = run.measure_outputs(pool, reference=run.plan["model"].model_copy(update={"options": options}))
+    if model.quantisation:  # Fused, its products are in integers, and a value that rounds otherwise moves a whole step.
+        checks = choose_noise_limits(measured, model.quantisation)
+    else:
+        checks = choose_tolerance(measured, is_half=model.is_widened, same_dtypes=True)
+    unchecked = f"unchecked: {to_flow_yaml(checks.unchecked)}\n" if checks.unchecked else ""
+    return _VARIANT.format(options=to_flow_yaml(options)) + textwrap.indent(unchecked + checks.text, "    ")
 
 
 _CASES = """
@@ -23,7 +43,6 @@ cases:
 _VARIANT = """
   - name: optimisations-keep-the-outputs
     reference: {{options: {options}}}
-    compare: {{mode: tolerance, atol: 1e-3, rtol: 1e-3}}  # `orchestrator calibrate` measures a tighter bound
 """
 _NEXT_STEPS = """
   # To catch any later change, uncomment this and store today's outputs with `orchestrator record FILE`.

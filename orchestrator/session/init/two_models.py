@@ -1,18 +1,31 @@
 """Write a suite that compares a converted model with its source."""
 
 import dataclasses
-from typing import Any
+import itertools
+import re
+import textwrap
+from typing import Any, NamedTuple
 
 from orchestrator.common import dtypes
-from orchestrator.common.wording import to_flow_yaml, to_one_line
-from orchestrator.execution.inspection import TryBothSides
-from orchestrator.plan.keys import get_adapter
+from orchestrator.common.wording import to_flow_yaml
 from orchestrator.scheduler.pool import WorkerPool
-from orchestrator.session.init.inspected_model import ALLOW_WIDENED, HEADING, InspectedModel, build_init_task
-from orchestrator.session.init.made_up_inputs import MadeUpInput, make_up_inputs, render_block, render_inputs
+from orchestrator.session.init.first_data import FirstData, offer_processed_data
+from orchestrator.session.init.first_limits import choose_noise_limits, choose_tolerance
+from orchestrator.session.init.inspected_model import ALLOW_WIDENED, HEADING, InspectedModel
+from orchestrator.session.init.made_up_inputs import (
+    MadeUpInput,
+    describe_guess,
+    list_row_counts,
+    make_up_inputs,
+    render_block,
+    render_feed,
+)
+from orchestrator.session.init.trials import try_data
 from orchestrator.tensors.matching import Match, match_tensors
 from orchestrator.tensors.plain.signature import TensorInfo, undo_transpose
 
+# A checkpoint gives these beside its answer, and exporters leave them out.
+_INNER_OUTPUTS = re.compile("hidden_state|attentions|pooler_output|extract_features|^(intermediate|init|enc)_")
 _NEXT_STEPS = """
   # To gate on speed:
   # - name: no-slower-than-its-source
@@ -20,37 +33,56 @@ _NEXT_STEPS = """
 """
 
 
+class _PairedOutputs(NamedTuple):
+    rename: dict[str, tuple[str, str]]  # Each has a remark.
+    unchecked: list[str]
+    lost: list[str]  # The model lacks these, which may be the very fault.
+    same_dtypes: bool = True
+
+
 def render_suite(model: InspectedModel, reference: InspectedModel, pool: WorkerPool) -> str:
-    matches = match_tensors(model.required, _list_offered_inputs(reference, model))
-    inputs = _make_up_shared_inputs(model, reference, matches)
-    feed = {name: each for name, each in matches.items() if each.as_feed() != name}
-    is_half = model.is_widened or reference.is_widened
-    outputs, same_dtypes = _match_outputs(model, reference, feed, inputs, pool)
-    bound = "1e-2" if is_half else "1e-3"
-    dtype_rule = "" if same_dtypes else ", check_dtype: false"
-    return "".join(
+    sides = [model, reference]
+    made_up = (_make_up_shared_data(model, reference, rows) for rows in list_row_counts(sides))
+    run = try_data(sides, itertools.chain(offer_processed_data(sides, pool), made_up), pool)
+    paired = _match_outputs(run.outputs[0], run.outputs[1], reference) if run.outputs else _PairedOutputs({}, [], [])
+    rename = {name: source for name, (source, _) in paired.rename.items()}
+    measured = run.measure_outputs(pool, rename=rename, unchecked=paired.unchecked + paired.lost)
+    if quantised := [side.quantisation for side in sides if side.quantisation]:
+        checks = choose_noise_limits(measured, min(quantised, key=lambda each: each.bits))
+    else:
+        is_half = model.is_widened or reference.is_widened
+        checks = choose_tolerance(measured, is_half=is_half, same_dtypes=paired.same_dtypes)
+    own_feed, their_feed = run.data.feeds
+    fed = {"feed": {name: each.as_feed() for name, each in their_feed.items()}} if their_feed else {}
+    suite = "".join(
         [
             HEADING,
             f"name: {to_flow_yaml(model.stem)}\n\ndefaults:\n",
             *(f"  {key}: {to_flow_yaml(value)}\n" for key, value in _build_keys(model).items()),
-            f"  reference: {to_flow_yaml(_build_keys(reference, beside=model))}\n",
-            render_inputs(inputs),
-            render_block("feed", {name: (each.as_feed(), _describe_guess(each)) for name, each in feed.items()}),
-            outputs,
+            f"  reference: {to_flow_yaml(_build_keys(reference, beside=model) | fed)}\n",
+            run.remarks + run.data.text,
+            render_feed(own_feed),
+            render_block("rename", paired.rename),
+            _render_unchecked(paired.unchecked + checks.unchecked, paired.lost),
             ALLOW_WIDENED if model.hides_overflows else "",
-            f"  compare: {{mode: tolerance, atol: {bound}, rtol: {bound}{dtype_rule}}}",
-            "  # a guess: `orchestrator calibrate` measures one\n",
+            textwrap.indent(checks.text, "  "),
             "\ncases:\n  - name: matches-its-source\n",
             _NEXT_STEPS,
         ]
     )
+    return run.require_success(suite)
 
 
-def _make_up_shared_inputs(
-    model: InspectedModel, reference: InspectedModel, matches: dict[str, Match]
-) -> dict[str, MadeUpInput]:
-    """Return the inputs, and drop from `matches` the conversions that they make needless."""
-    inputs = make_up_inputs(_describe_data(model, reference, matches))
+def _render_unchecked(unchecked: list[str], lost: list[str]) -> str:
+    if lost:  # The case fails until the user says otherwise.
+        return f"  # unchecked: {to_flow_yaml(unchecked + lost)}  # these found no match: uncomment if that is meant\n"
+    remark = "a guess: the other side has nothing quite like these"
+    return f"  unchecked: {to_flow_yaml(unchecked)}  # {remark}\n" if unchecked else ""
+
+
+def _make_up_shared_data(model: InspectedModel, reference: InspectedModel, rows: int) -> FirstData:
+    matches = match_tensors(model.required, _list_offered_inputs(reference, model))
+    inputs = make_up_inputs(_describe_data(model, reference, matches), [model, reference], rows)
     for name, found in matches.items():
         # Fractions don't fit integers. Data that states no dtype takes the model's, and then the reference's.
         if found.dtype and dtypes.kind_of(dtypes.parse(found.dtype)) == "int":
@@ -63,7 +95,7 @@ def _make_up_shared_inputs(
         for name in inputs.keys() - {each.source for each in matches.values()}:
             taker = "reference" if name in of_the_reference else "model"
             inputs[name] = inputs[name]._replace(remark=f"only the {taker} takes this: check its value")
-    return inputs
+    return FirstData.of_inputs(inputs, [{name: x for name, x in matches.items() if x.as_feed() != name}, {}])
 
 
 def _list_offered_inputs(reference: InspectedModel, model: InspectedModel) -> list[TensorInfo]:
@@ -111,44 +143,16 @@ def _build_keys(model: InspectedModel, beside: InspectedModel | None = None) -> 
     return keys
 
 
-def _match_outputs(
-    model: InspectedModel,
-    reference: InspectedModel,
-    feed: dict[str, Match],
-    inputs: dict[str, MadeUpInput],
-    pool: WorkerPool,
-) -> tuple[str, bool]:
-    """Return `rename` and `unchecked`, from a trial run, and whether the outputs that pair have the same dtypes."""
-    stated = get_adapter("feed").validate_python({name: each.as_feed() for name, each in feed.items()})
-    task = build_init_task(
-        model=model.side.model_copy(update={"feed": stated}),
-        reference=reference.side,
-        inputs=get_adapter("inputs").validate_python({name: each.spec for name, each in inputs.items()}),
-    )
-    outcome = pool.perform(TryBothSides(), task)
-    if fault := outcome.findings.fault:
-        return f"  # A trial run failed, so outputs aren't matched: {to_one_line(fault.message, 400)}\n", True
-    own, theirs = outcome.read_result()
+def _match_outputs(own: list[TensorInfo], theirs: list[TensorInfo], reference: InspectedModel) -> _PairedOutputs:
     matches = match_tensors(own, theirs)
-    if len(own) == len(theirs) == 1 and not matches:
-        return "", True
     paired = {*matches, *(each.source for each in matches.values())}
     needs_names = len(own) > 1 or len(theirs) > 1
     rename = {}
     for name, each in matches.items():
         if each.source != name and (needs_names or each.transpose):
             axes = "; its axes differ too, which a `postprocess` can mend" if each.transpose else ""
-            rename[name] = each.source, _describe_guess(each) + axes
+            rename[name] = each.source, describe_guess(each) + axes
     extra, lost = ([info.name for info in side if matches and info.name not in paired] for side in (own, theirs))
-    unchecked = ""
-    if lost:  # That may be the very fault, so the case fails until the user says otherwise.
-        unchecked = f"  # unchecked: {to_flow_yaml(extra + lost)}  # these found no match: uncomment if that is meant\n"
-    elif extra:
-        unchecked = f"  unchecked: {to_flow_yaml(extra)}  # a guess: the reference has nothing like these\n"
-    return render_block("rename", rename) + unchecked, not any(each.dtype for each in matches.values())
-
-
-def _describe_guess(found: Match) -> str:
-    if found.clue != "name":
-        return f"a guess, by {found.clue}"
-    return "the order of axes is a guess" if found.transpose else ""
+    inner = [name for name in lost if reference.is_checkpoint and _INNER_OUTPUTS.search(name)]
+    same_dtypes = not any(each.dtype for each in matches.values())
+    return _PairedOutputs(rename, extra + inner, [name for name in lost if name not in inner], same_dtypes)

@@ -1,0 +1,91 @@
+"""`init` tries the suite that it is about to print, with these kinds of work."""
+
+import math
+from collections import defaultdict
+from dataclasses import dataclass
+
+import numpy as np
+
+from orchestrator.common import dtypes
+from orchestrator.common.dtypes import Array, Values
+from orchestrator.execution.case_run import CaseRun
+from orchestrator.execution.inspection import SentInfo
+from orchestrator.execution.job import Job
+from orchestrator.execution.outputs.flattening import flatten
+from orchestrator.execution.work import Work
+from orchestrator.tensors.from_specs import Opener
+from orchestrator.tensors.plain.signature import describe_values
+
+_FEWEST_FOR_A_MEAN = 16
+_NO_NOISE_DB = 300.0
+
+
+@dataclass
+class DescribeData(Work[list[SentInfo]]):
+    def perform(self, job: Job) -> list[SentInfo]:
+        assert job.plan.dataset is not None
+        batches = job.plan.dataset.batches(Opener(job.fetch, fetch_if_there=job.fetch_if_there))
+        return describe_values(next(batches).inputs)
+
+
+@dataclass
+class TrySides(Work[list[list[SentInfo]]]):
+    def perform(self, job: Job) -> list[list[SentInfo]]:
+        """Describe each side's outputs. Where only one side has sequences, those are taken apart."""
+        run = CaseRun(job)
+        batch = next(run.read_batches())
+        outputs = [each.answer(batch).own for each in (run.model, run.reference) if each]
+        has_sequences = [any(isinstance(value, list) for value in each.values()) for each in outputs]
+        if not all(has_sequences):
+            outputs = [_flatten_sequences(each) for each in outputs]
+        return [describe_values(each) for each in outputs]
+
+
+def _flatten_sequences(outputs: Values) -> Values:
+    outputs = {name: dtypes.as_matrix(value) for name, value in outputs.items()}
+    while items := [f"{name}.0" for name, value in outputs.items() if isinstance(value, list) and value]:
+        if (flat := flatten(outputs, items)).keys() == outputs.keys():
+            break
+        outputs = flat
+    return outputs
+
+
+@dataclass
+class Signal:
+    """This describes one output of numbers with fractions. Its ratios of signal to noise are in decibels."""
+
+    peak: float  # This is the reference's largest magnitude.
+    spread: float  # The reference's answers to different samples lie so far apart, or else from 0.
+    db: float  # This is the model's ratio.
+    worthless_db: float  # The mean of all values, or the answer to the first sample, would get this ratio.
+
+
+@dataclass
+class MeasureOutputs(Work[dict[str, Signal | bool]]):
+    def perform(self, job: Job) -> dict[str, Signal | bool]:
+        """Return each paired output's signal or, if it has none, whether both sides gave the same."""
+        pairs = defaultdict(list)
+        for pairing in CaseRun(job).run_batches():
+            for name in pairing.actual.keys() & (expected := pairing.expected or {}).keys():
+                pairs[name].append((pairing.actual[name], expected[name]))
+        return {name: _measure(*map(list, zip(*each, strict=True))) for name, each in sorted(pairs.items())}
+
+
+def _measure(own: list[Array], theirs: list[Array]) -> Signal | bool:
+    """Each list has an item for each batch."""
+    are_floats = all(isinstance(x, np.ndarray) and dtypes.kind_of(x.dtype) == "float" for x in (*own, *theirs))
+    if are_floats and len({each.shape for each in (*own, *theirs)}) == 1:
+        actual, expected = (np.stack(each).astype(np.float64) for each in (own, theirs))
+        if expected.any() and np.isfinite(expected).all():
+            answers = [expected[0] + 0 * expected, *[expected.mean()] * (expected.size >= _FEWEST_FOR_A_MEAN)]
+            worthless = [_compute_db(each, expected) for each in answers if (each != expected).any()]
+            peak, spread = np.abs(expected).max(), np.abs(expected - expected[0]).max()
+            return Signal(peak, spread or peak, _compute_db(actual, expected), max(worthless, default=0))
+    return all(map(dtypes.are_identical, own, theirs))
+
+
+def _compute_db(actual: Array, expected: Array) -> float:
+    noise = float(np.square(actual - expected).sum() / np.square(expected).sum())
+    if not math.isfinite(noise):
+        return -_NO_NOISE_DB
+    return -10 * math.log10(noise) if noise else _NO_NOISE_DB

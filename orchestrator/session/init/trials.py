@@ -1,0 +1,52 @@
+"""Run the sides on the data that a first suite could have."""
+
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+from orchestrator.common.errors import UsageError
+from orchestrator.common.wording import to_one_line
+from orchestrator.execution.first_trials import MeasureOutputs, TrySides
+from orchestrator.plan.keys import get_adapter
+from orchestrator.scheduler.pool import WorkerPool
+from orchestrator.session.init.first_data import FirstData
+from orchestrator.session.init.first_limits import Measured
+from orchestrator.session.init.inspected_model import InspectedModel, build_init_task
+from orchestrator.tensors.plain.signature import TensorInfo
+
+
+class FirstRun(NamedTuple):
+    data: FirstData
+    plan: dict[str, Any]
+    outputs: list[list[TensorInfo]]  # These are each side's, or none if the run failed.
+    remarks: str  # They are comments in `defaults`.
+    fault: str | None = None
+
+    def require_success(self, suite: str) -> str:
+        """Return the suite if it is known to run."""
+        if self.fault:
+            advice = "Give this draft inputs of your own, and check its outputs:"
+            raise UsageError(f"no data that `init` can make up runs: {self.fault}\n{advice}\n\n{suite}")
+        return suite
+
+    def measure_outputs(self, pool: WorkerPool, **keys: Any) -> Measured:
+        if self.fault:
+            return {}
+        outcome = pool.perform(MeasureOutputs(), build_init_task(**self.plan | keys))
+        return {} if outcome.findings.fault else outcome.read_result()
+
+
+def try_data(sides: list[InspectedModel], offers: Iterable[FirstData], pool: WorkerPool) -> FirstRun:
+    """Settle on the first data that the sides can run on, or else on the last."""
+    fault = remarks = ""
+    for data in offers:
+        plan = dict(data.keys)
+        for role, side, feed in zip(("model", "reference"), sides, data.feeds, strict=False):
+            stated = get_adapter("feed").validate_python({name: each.as_feed() for name, each in feed.items()})
+            plan[role] = side.side.model_copy(update={"feed": stated})
+        outcome = pool.perform(TrySides(), build_init_task(**plan))
+        if not outcome.findings.fault:
+            return FirstRun(data, plan, outcome.read_result(), "" if "dataset" in plan else remarks)
+        fault = to_one_line(outcome.findings.fault.message, 400)
+        if "dataset" in plan:
+            remarks = f"  # The checkpoint's processor isn't used, since its data failed: {fault}\n"
+    return FirstRun(data, plan, [], remarks, fault)
