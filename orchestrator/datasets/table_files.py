@@ -19,6 +19,7 @@ from orchestrator.tensors.files.text_files import read_encoded_lines, require_un
 TableRow = tuple[str, list[Any]]  # Where it stands, and the wanted cells.
 _LINES_ABOVE_THE_HEADER = 50
 _LONGEST_CELL = 2**31 - 1
+_PARQUET_ROWS_AT_ONCE = 64  # A cell may hold a whole sound file.
 _NOT_QUOTED = "if quotes are part of the text, say `quoted: false`"
 
 
@@ -148,7 +149,9 @@ def _read_parquet(path: Path, columns: Sequence[str], optional: Collection[str],
         indices = _find_columns(file.schema_arrow.names, columns, optional, str(path))
         names = [None if i is None else file.schema_arrow.names[i] for i in indices]
         batches = file.iter_batches(
-            1024, columns=list(dict.fromkeys(name for name in names if name is not None)), use_threads=False
+            _PARQUET_ROWS_AT_ONCE,
+            columns=list(dict.fromkeys(name for name in names if name is not None)),
+            use_threads=False,
         )
         for number, row in enumerate(itertools.chain.from_iterable(batch.to_pylist() for batch in batches), 1):
             where = f"{path}, row {number}"

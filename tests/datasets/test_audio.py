@@ -46,7 +46,15 @@ def test_a_manifest_picks_a_part_of_a_recording(tmp_path, row, start, stop):
 
 
 @pytest.mark.parametrize(
-    "row", [{"offset": 3}, {"offset": 0, "duration": 1500}, {"offset": -1}, {"offset": "soon"}, {"offset": True}]
+    "row",
+    [
+        {"offset": 3},
+        {"offset": 0, "duration": 1500},
+        {"offset": -1},
+        {"offset": "soon"},
+        {"offset": "1,500"},
+        {"offset": True},
+    ],
 )
 def test_a_part_that_the_recording_lacks_is_refused_with_its_line(tmp_path, row):
     save_ramp(tmp_path / "a.wav")
