@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from orchestrator.history.store.tables import load_history
     from orchestrator.plugins import Options
     from orchestrator.runtimes.base import Request, Runtime
-    from orchestrator.runtimes.decoder import Decoder
+    from orchestrator.runtimes.decoding.decoder import Decoder
     from orchestrator.tensors.plain.signature import TensorInfo
 
 __all__ = [
@@ -43,7 +43,7 @@ _HOMES = {
     "load_history": "history.store.tables",
     **dict.fromkeys(("Batch", "Comparator", "Verdict"), "checks.base"),
     **dict.fromkeys(("Request", "Runtime"), "runtimes.base"),
-    "Decoder": "runtimes.decoder",
+    "Decoder": "runtimes.decoding.decoder",
     "Metric": "checks.metrics.custom",
     "Options": "plugins",
     "TensorInfo": "tensors.plain.signature",

@@ -13,7 +13,7 @@ from orchestrator.common.dtypes import Values
 from orchestrator.common.errors import CaseError, UnavailableError, describe, is_absent
 from orchestrator.common.notices import Notice
 from orchestrator.common.wording import listing, suggest
-from orchestrator.runtimes.decoder import Decoder, Limits
+from orchestrator.runtimes.decoding.decoder import Decoder, Limits
 from orchestrator.runtimes.decoding.graph_decoder import GraphDecoder
 from orchestrator.tensors.plain.signature import Signature, copy_value
 

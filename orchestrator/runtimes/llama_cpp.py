@@ -15,7 +15,7 @@ import numpy as np
 from orchestrator.common.dtypes import Array, Values
 from orchestrator.common.errors import CaseError, DataError
 from orchestrator.runtimes.base import Request, Runtime, defer_options
-from orchestrator.runtimes.decoder import LOGITS, NO_ENCODER_DECODERS, Decoder, Limits, describe_token_inputs
+from orchestrator.runtimes.decoding.decoder import LOGITS, NO_ENCODER_DECODERS, Decoder, Limits, describe_token_inputs
 from orchestrator.system.machine import count_usable_cores
 
 _CACHE_TYPES = {"float32": "F32", "float16": "F16", "q8_0": "Q8_0", "q4_0": "Q4_0"}

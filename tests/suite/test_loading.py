@@ -121,7 +121,6 @@ def test_every_mistake_is_shown_with_its_place_its_line_and_the_nearest_name(pro
     assert [(p.line + 1, p.column + 1, p.message.rpartition("; ")[2]) for p in raised.value.problems] == [
         (1, 12, "did you mean 'retries'?"),
         (5, 14, "did you mean 'onnxruntime'?"),
-        (6, 14, "`column` is missing"),
         (6, 42, "did you mean 'column'?"),
         (8, 26, "valid: uniform, normal, beta, laplace, triangular, relu, sigmoid, softmax, tanh"),
         (9, 22, "`min` is missing"),

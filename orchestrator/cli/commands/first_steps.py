@@ -30,7 +30,7 @@ def init(
         seen = inspected_model.inspect_model(model, runtime, pool)
         source = inspected_model.inspect_model(reference, reference_runtime, pool) if reference else None
         if decoder.is_applicable(seen, source):
-            suite = decoder.render_suite(seen, source)
+            suite = decoder.render_suite(seen, source, pool)
         elif source is None:
             suite = one_model.render_suite(seen, pool)
         else:
@@ -40,7 +40,7 @@ def init(
 
 def devices() -> None:
     """Show the runtimes and devices that work here, and why the rest don't."""
-    from orchestrator.execution.inspection import ListDevices
+    from orchestrator.execution.inspection.devices import ListDevices
     from orchestrator.execution.task import Task
     from orchestrator.runtimes.registry import RUNTIMES
     from orchestrator.scheduler.pool import open_local_pool

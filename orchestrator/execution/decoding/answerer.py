@@ -22,7 +22,7 @@ from orchestrator.execution.on_host.timing import Call, pick_percentile
 from orchestrator.execution.outputs.axes import Sighting, find_token_axes
 from orchestrator.execution.outputs.passages import TokenPassages
 from orchestrator.execution.sides.side import Side
-from orchestrator.runtimes.decoder import Limits
+from orchestrator.runtimes.decoding.decoder import Limits
 from orchestrator.tensors.plain.token_inputs import IDS, MASK
 
 

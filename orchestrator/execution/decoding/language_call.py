@@ -17,7 +17,7 @@ from orchestrator.execution.batches.side_batch import SideBatch
 from orchestrator.execution.decoding.own_tokenizer import TokenizerCheck
 from orchestrator.execution.sides.export_settings import find_context_beside
 from orchestrator.execution.sides.side import Side
-from orchestrator.runtimes.decoder import LOGITS, Limits
+from orchestrator.runtimes.decoding.decoder import LOGITS, Limits
 from orchestrator.tensors.plain.token_inputs import IDS, POSITIONS
 
 

@@ -17,7 +17,7 @@ from orchestrator.execution.decoding.own_tokenizer import TokenizerCheck
 from orchestrator.execution.on_host.decoder_steps import GrowingTexts, Route, TimedAnswer
 from orchestrator.execution.sides.side import Side
 from orchestrator.records.findings import NanSighting
-from orchestrator.runtimes.decoder import LOGITS, Limits
+from orchestrator.runtimes.decoding.decoder import LOGITS, Limits
 from orchestrator.tensors.plain.signature import describe_values
 from orchestrator.tensors.plain.token_inputs import CACHE_POSITIONS, IDS, KEPT_LOGITS, MASK, POSITIONS, TYPES
 

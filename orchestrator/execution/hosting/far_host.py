@@ -23,7 +23,7 @@ from orchestrator.execution.stage_memory import Clock
 from orchestrator.plan.side_keys import EnvironmentSpec
 from orchestrator.runtimes.base import ProfiledLayer, Request, Runtime
 from orchestrator.runtimes.command.runtime import Written, read_written
-from orchestrator.runtimes.decoder import Decoder, Limits
+from orchestrator.runtimes.decoding.decoder import Decoder, Limits
 from orchestrator.runtimes.own_runtime import OwnRuntime, load_own_runtime
 from orchestrator.system.fingerprint import Fingerprint, hash_file, list_files_to_send
 from orchestrator.user_code.imported_code import ImportedCode

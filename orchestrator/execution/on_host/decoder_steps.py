@@ -13,7 +13,7 @@ from orchestrator.common.errors import DataError
 from orchestrator.common.wording import format_shape
 from orchestrator.execution.on_host import timing
 from orchestrator.runtimes.base import Runtime
-from orchestrator.runtimes.decoder import Decoder
+from orchestrator.runtimes.decoding.decoder import Decoder
 from orchestrator.tensors.plain.signature import copy_value
 from orchestrator.tensors.plain.token_inputs import CACHE_POSITIONS, IDS, KEPT_LOGITS, MASK, POSITIONS, TYPES
 

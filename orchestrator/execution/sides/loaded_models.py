@@ -26,7 +26,7 @@ from orchestrator.plan.plans import SidePlan, require_possible_device, require_p
 from orchestrator.plan.sides import NOTHING_TO_RUN
 from orchestrator.records.results import SideRecord
 from orchestrator.runtimes.base import Request, Runtime
-from orchestrator.runtimes.decoder import Limits
+from orchestrator.runtimes.decoding.decoder import Limits
 from orchestrator.runtimes.registry import choose_default_runtime, load_runtime, shorten_runtime_name
 from orchestrator.specs.models import (
     BuildSpec,

@@ -20,7 +20,7 @@ from orchestrator.common.notices import Code, Notice, note
 from orchestrator.common.wording import describe_exit, listing
 from orchestrator.runtimes.base import Request, Runtime, SelfTimed, defer_options
 from orchestrator.runtimes.command.resident import Acknowledgement, Resident
-from orchestrator.runtimes.decoder import Decoder
+from orchestrator.runtimes.decoding.decoder import Decoder
 from orchestrator.runtimes.decoding.graph_decoder import GraphDecoder
 from orchestrator.system.machine import count_usable_cores
 from orchestrator.tensors.plain import packing

@@ -1,1 +1,1 @@
-"""These decoders drive the models that runtimes load, a token at a time."""
+"""A runtime offers a decoder, which drives its model a token at a time."""

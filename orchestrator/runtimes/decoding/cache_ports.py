@@ -8,8 +8,8 @@ import numpy as np
 
 from orchestrator.common.dtypes import Array, Values
 from orchestrator.common.errors import DataError
-from orchestrator.runtimes.decoder import NO_ENCODER_DECODERS
 from orchestrator.runtimes.decoding.configs import GENAI_CONFIG
+from orchestrator.runtimes.decoding.decoder import NO_ENCODER_DECODERS
 from orchestrator.tensors.plain.signature import Signature, TensorInfo
 from orchestrator.tensors.plain.token_inputs import IDS
 

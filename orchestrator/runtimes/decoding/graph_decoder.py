@@ -7,8 +7,8 @@ import numpy as np
 from orchestrator.common.dtypes import Array, Values
 from orchestrator.common.errors import DataError
 from orchestrator.common.wording import listing
-from orchestrator.runtimes.decoder import LOGITS, Decoder
 from orchestrator.runtimes.decoding.cache_ports import CachePorts
+from orchestrator.runtimes.decoding.decoder import LOGITS, Decoder
 from orchestrator.tensors.plain.signature import Signature
 from orchestrator.tensors.plain.token_inputs import IDS, KEPT_LOGITS, MASK, POSITIONS, TYPES
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from orchestrator.common.dtypes import Array, Values
-from orchestrator.runtimes.decoder import Decoder
+from orchestrator.runtimes.decoding.decoder import Decoder
 from orchestrator.tensors.plain.token_inputs import CACHE_POSITIONS, IDS, MASK, POSITIONS, TYPES
 
 

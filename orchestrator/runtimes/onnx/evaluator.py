@@ -2,7 +2,7 @@
 
 from orchestrator.common.dtypes import Values
 from orchestrator.runtimes.base import Request, Runtime
-from orchestrator.runtimes.decoder import Limits
+from orchestrator.runtimes.decoding.decoder import Limits
 from orchestrator.runtimes.onnx import lookup_tables
 from orchestrator.runtimes.onnx.graphs import copy_if_linked
 from orchestrator.tensors.plain import onnx_values

@@ -9,7 +9,7 @@ from typing import Any
 
 from orchestrator.common import dtypes
 from orchestrator.common.worker_calls import runs_in_worker
-from orchestrator.runtimes.decoder import LOGITS, Limits
+from orchestrator.runtimes.decoding.decoder import LOGITS, Limits
 from orchestrator.runtimes.onnx import float16, lookup_tables
 from orchestrator.runtimes.onnx.lookup_tables import GROUPED_ATTENTION
 from orchestrator.system.cache import fill_once, get_cache_folder

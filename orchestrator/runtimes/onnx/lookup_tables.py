@@ -6,7 +6,7 @@ Past a table's end, ONNX Runtime fails with a node's name, and OpenVINO reads ze
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
-from orchestrator.runtimes.decoder import Limits
+from orchestrator.runtimes.decoding.decoder import Limits
 from orchestrator.tensors.plain.token_inputs import IDS, MASK, POSITIONS
 
 GROUPED_ATTENTION = "GroupQueryAttention"

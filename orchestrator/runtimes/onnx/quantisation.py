@@ -16,6 +16,7 @@ class Quantisation(NamedTuple):
     bits: int  # The narrowest weights have so many.
     products: int | None = None  # Each matrix product or convolution adds noise of its own.
     input_ranges: dict[str, tuple[float, float]] = {}  # noqa: RUF012  # Values outside them are clipped.
+    is_dynamic: bool = False  # Its scales depend on all the values of a call.
 
 
 def read_quantisation(model: str) -> Quantisation | None:
@@ -31,7 +32,8 @@ def read_quantisation(model: str) -> Quantisation | None:
     if has_nibbles or any(node.op_type == "MatMulBnb4" for node in nodes):
         widths.append(4)
     products = sum(bool(_PRODUCT.search(node.op_type)) for node in nodes)
-    return Quantisation(min(widths), products, dict(_find_input_ranges(graph)))
+    is_dynamic = any(node.op_type.startswith("DynamicQuantize") for node in nodes)
+    return Quantisation(min(widths), products, dict(_find_input_ranges(graph)), is_dynamic)
 
 
 def _walk_nodes(graph: Any) -> Iterator[Any]:

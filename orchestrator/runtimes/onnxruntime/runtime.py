@@ -25,8 +25,8 @@ from orchestrator.runtimes.base import (
     require_kind_among,
     split_device,
 )
-from orchestrator.runtimes.decoder import Decoder, Limits
 from orchestrator.runtimes.decoding.cache_ports import CachePorts
+from orchestrator.runtimes.decoding.decoder import Decoder, Limits
 from orchestrator.runtimes.decoding.graph_decoder import RightPaddingDecoder
 from orchestrator.runtimes.decoding.unpadded import UnpaddedDecoder
 from orchestrator.runtimes.onnx import float16, graphs

@@ -13,8 +13,8 @@ from orchestrator.common.dtypes import Array, DType, Values
 from orchestrator.common.errors import CaseError
 from orchestrator.common.notices import Code, Notice
 from orchestrator.runtimes.base import ProfiledLayer, Request, Runtime, defer_options, locate_library, split_device
-from orchestrator.runtimes.decoder import Decoder, Limits
 from orchestrator.runtimes.decoding.cache_ports import CachePorts
+from orchestrator.runtimes.decoding.decoder import Decoder, Limits
 from orchestrator.runtimes.decoding.graph_decoder import GraphDecoder
 from orchestrator.runtimes.decoding.unpadded import UnpaddedDecoder
 from orchestrator.runtimes.onnx import graphs, lookup_tables

@@ -13,8 +13,8 @@ from orchestrator.common import dtypes
 from orchestrator.common.dtypes import Array, Values
 from orchestrator.common.errors import CaseError, UnavailableError, UsageError
 from orchestrator.runtimes.base import defer_options
-from orchestrator.runtimes.decoder import NO_ENCODER_DECODERS, Decoder, Limits, describe_token_inputs
 from orchestrator.runtimes.decoding.configs import CONFIG, read_context
+from orchestrator.runtimes.decoding.decoder import NO_ENCODER_DECODERS, Decoder, Limits, describe_token_inputs
 from orchestrator.runtimes.decoding.unpadded import UnpaddedDecoder
 from orchestrator.runtimes.torch.checkpoint_loading import load_checkpoint
 from orchestrator.runtimes.torch.module_runtime import TorchModule

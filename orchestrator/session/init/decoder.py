@@ -1,12 +1,12 @@
 """Write a suite that holds a decoder's cache and padding against itself, and its answers against its source."""
 
 from orchestrator.common.wording import to_flow_yaml
+from orchestrator.execution.inspection.trials import MeasureWorthlessKl
+from orchestrator.scheduler.pool import WorkerPool
+from orchestrator.session.init.first_limits import choose_kl_limits
+from orchestrator.session.init.first_prompts import FirstPrompts
 from orchestrator.session.init.inspected_model import InspectedModel
-from orchestrator.session.init.made_up_inputs import make_up_inputs, render_block
-
-_PROMPT_LENGTHS = 6, 3
-_NEW_TOKENS = 8
-_LIKELY_IDS = 16
+from orchestrator.session.init.trials import try_data
 
 
 def is_applicable(model: InspectedModel, reference: InspectedModel | None) -> bool:
@@ -14,44 +14,34 @@ def is_applicable(model: InspectedModel, reference: InspectedModel | None) -> bo
     return all(sides) and any(side and side.has_cache for side in sides)
 
 
-def render_suite(model: InspectedModel, reference: InspectedModel | None) -> str:
-    sides = [side.tokens for side in (model, reference) if side and side.tokens]
-    context = min(side.context or 2**31 for side in sides)
-    longest = min(max(_PROMPT_LENGTHS), max(context // 2, 1))
-    vocabulary = min((side.vocabulary for side in sides if side.vocabulary), default=_LIKELY_IDS)
-    models = filter(None, (model, reference))
-    others = [x for each in models for x in each.inputs if each.tokens and x.name in each.tokens.other_inputs]
-    fixed_rows = next(filter(None, (side.fixed_rows for side in sides)), None)
-    can_pad = all(side.takes_padding for side in sides) and not (others or fixed_rows)
-    rows = len(_PROMPT_LENGTHS) if can_pad else fixed_rows or 1
-    inputs = {"input_ids": [[(7 * i + 3 * row + 1) % vocabulary for i in range(longest)] for row in range(rows)]}
-    if can_pad:
-        inputs["attention_mask"] = [[int(i >= longest - length) for i in range(longest)] for length in _PROMPT_LENGTHS]
-    entries: dict[str, tuple[object, str]] = {name: (table, "") for name, table in inputs.items()}
-    entries |= {name: (each.spec, "a guess") for name, each in make_up_inputs(others).items()}
-    suite = model.render_heading() + _REAL_PROMPTS + render_block("inputs", entries)
-    suite += f"  generate: {{max_new_tokens: {min(_NEW_TOKENS, context - longest)}}}\n{_CASES}"
-    if sides[0].scales_by_batch:
+def render_suite(model: InspectedModel, reference: InspectedModel | None, pool: WorkerPool) -> str:
+    sides = [model, reference] if reference else [model]
+    prompts = FirstPrompts(sides)
+    run = try_data(sides, prompts.offer(pool), pool)
+    worthless_kl = run.measure(MeasureWorthlessKl(), pool, reference=run.plan["reference" if reference else "model"])
+    against_source, against_itself = (_render_check(limit) for limit in choose_kl_limits(sides, worthless_kl))
+    suite = model.render_heading() + run.remarks + run.data.text + _CASES.format(check=against_itself)
+    if model.quantisation and model.quantisation.is_dynamic:
         suite += _DYNAMIC
     else:
-        suite += (_CACHE if sides[0].has_cache else "") + (_PADDING if can_pad else "")
+        suite += (_CACHE if model.tokens and model.tokens.has_cache else "") + (_PADDING if prompts.can_pad else "")
     if reference:
         runtime = {"runtime": reference.side.runtime} if model.names_runtime or reference.names_runtime else {}
-        suite += _SOURCE.format(keys=to_flow_yaml({"model": reference.path, **runtime}))
-    return suite + _NEXT_STEPS
+        suite += _SOURCE.format(keys=to_flow_yaml({"model": reference.path, **runtime}), check=against_source)
+    return run.require_success(suite + _NEXT_STEPS)
 
 
-_REAL_PROMPTS = """\
-  # Made-up token ids are a start. Real prompts find more: in place of `inputs`,
-  # dataset: {format: text, file: prompts.tsv, column: prompt, tokenizer: tokenizer.json, batch: 2}
-"""
+def _render_check(limit: float) -> str:
+    return f"compare: {to_flow_yaml({'mode': 'kl', 'max_mean': limit})}  # a guess, from the model's precision"
+
+
 _CASES = """\
-  compare: {mode: kl, max_mean: 0.005}  # a guess, with room for quantised arithmetic; float32 keeps within 1e-6
+  {check}
 
 cases:
   - name: two-runs-agree
     description: The same prompts get the same answers, and no logit is NaN.
-    reference: {}
+    reference: {{}}
 """
 _CACHE = """
   - name: the-cache-changes-nothing
@@ -70,7 +60,7 @@ _DYNAMIC = """
 _SOURCE = """
   - name: answers-like-its-source
     reference: {keys}
-    compare: {{mode: kl, max_mean: 0.05}}  # a guess: 8-bit weights stay far below it, and 4-bit ones may not
+    {check}
 """
 _NEXT_STEPS = """
   # To score it on a text of your own:

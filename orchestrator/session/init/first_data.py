@@ -5,7 +5,7 @@ from pathlib import PurePosixPath
 from typing import Any, NamedTuple
 
 from orchestrator.common.wording import to_flow_yaml
-from orchestrator.execution.first_trials import DescribeData
+from orchestrator.execution.inspection.trials import DescribeData
 from orchestrator.plan.keys import get_adapter
 from orchestrator.scheduler.pool import WorkerPool
 from orchestrator.session.init.inspected_model import InspectedModel, build_init_task, make_absolute
@@ -21,6 +21,7 @@ class FirstData(NamedTuple):
     text: str  # It is indented to stand in `defaults`.
     keys: dict[str, Any]  # These say the same to a trial.
     feeds: list[dict[str, Match]]  # There is one for each side.
+    origin: str = ""  # This part of a checkpoint prepares it.
 
     @classmethod
     def of_inputs(cls, inputs: dict[str, MadeUpInput], feeds: list[dict[str, Match]]) -> "FirstData":
@@ -28,27 +29,40 @@ class FirstData(NamedTuple):
         return cls(render_inputs(inputs), {"inputs": specs}, feeds)
 
 
+class TriedDataset(NamedTuple):
+    keys: dict[str, Any]
+    tensors: list[TensorInfo]
+
+
+def try_dataset(stated: dict[str, Any], pool: WorkerPool) -> TriedDataset | None:
+    """Return None if it gives no batch, as when a checkpoint has no processor."""
+    keys = {"dataset": get_adapter("dataset").validate_python(stated, context=make_absolute)}
+    outcome = pool.perform(DescribeData(), build_init_task(**keys))
+    return None if outcome.findings.fault else TriedDataset(keys, outcome.read_result())
+
+
 def offer_processed_data(sides: list[InspectedModel], pool: WorkerPool) -> Iterator[FirstData]:
-    """Yield the data of each processor that comes with a side, starting with the source's."""
-    for location in dict.fromkeys(each for side in reversed(sides) for each in _list_checkpoints(side)):
+    """Yield the data of each processor that comes with a side."""
+    for location in list_checkpoints(sides, "preprocessor_config.json"):
         stated: dict[str, Any] = {"format": "made_up", "processor": location}
         if (rows := max(side.fixed_rows for side in sides)) > 1:
             stated |= {"batch": rows, "samples": max(rows, 4)}
-        keys = {"dataset": get_adapter("dataset").validate_python(stated, context=make_absolute)}
-        outcome = pool.perform(DescribeData(), build_init_task(**keys))
-        if outcome.findings.fault:
-            continue
-        given = outcome.read_result()
-        own = _OWN_IMAGES if given[0].name == "pixel_values" else _OWN_CLIPS
-        text = (
-            f"  # The checkpoint's processor prepares made-up samples. Real ones find more: write `{own}`.\n"
-            f"  dataset: {to_flow_yaml(stated)}\n"
-        )
-        yield FirstData(text, keys, [_match_feed(side, given) for side in sides])
+        if found := try_dataset(stated, pool):
+            own = _OWN_IMAGES if found.tensors[0].name == "pixel_values" else _OWN_CLIPS
+            text = (
+                f"  # The checkpoint's processor prepares made-up samples. Real ones find more: write `{own}`.\n"
+                f"  dataset: {to_flow_yaml(stated)}\n"
+            )
+            yield FirstData(text, found.keys, [_match_feed(side, found.tensors) for side in sides], "processor")
 
 
-def _list_checkpoints(side: InspectedModel) -> list[str]:
-    """List where a side's processor may be. Exports on the hub lie one folder below their settings."""
+def list_checkpoints(sides: list[InspectedModel], main_file: str) -> list[str]:
+    """List where the sides' settings may be, the source's first. A folder on the hub is named by its `main_file`."""
+    return list(dict.fromkeys(each for side in reversed(sides) for each in _list_places(side, main_file)))
+
+
+def _list_places(side: InspectedModel, main_file: str) -> list[str]:
+    """Exports on the hub lie one folder below their settings."""
     if side.is_checkpoint:
         return [side.path]
     if not side.is_a_file:
@@ -59,7 +73,7 @@ def _list_checkpoints(side: InspectedModel) -> list[str]:
     if not hub:
         return list(map(str, folders))
     repository = side.path.removesuffix(f"/{hub['file']}")
-    return [f"{repository}/{each}/preprocessor_config.json" if each.name else repository for each in folders]
+    return [f"{repository}/{each}/{main_file}" if each.name else repository for each in folders]
 
 
 def _match_feed(side: InspectedModel, given: list[TensorInfo]) -> dict[str, Match]:

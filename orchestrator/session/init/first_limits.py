@@ -1,16 +1,21 @@
 """Choose the checks with which a first suite compares two sides."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from orchestrator.common.wording import to_flow_yaml
-from orchestrator.execution.first_trials import Signal
+from orchestrator.execution.inspection.models import Inspected
+from orchestrator.execution.inspection.trials import Signal
 from orchestrator.runtimes.onnx.quantisation import Quantisation
 
 Measured = dict[str, Signal | bool]
 _LOWEST_DB, _HIGHEST_DB = 3, 30
 _ABOVE_WORTHLESS_DB = 2
 _ROOM_DB = 6  # Another CPU rounds in its own way. This lets the noise double.
+# Weights of at least so many bits → the mean KL that they may cause against their source, and against themselves.
+_KL_BY_BITS = {32: (1e-5, 1e-5), 16: (0.005, 0.005), 8: (0.05, 0.005), 5: (0.2, 0.02), 0: (1, 0.02)}
+_OF_WORTHLESS_KL, _LOWEST_KL = 1 / 3, 1e-9
 
 
 class Checks(NamedTuple):
@@ -55,3 +60,11 @@ def _estimate_least_db(quantisation: Quantisation) -> float:
     if quantisation.products is None:
         return _LOWEST_DB
     return max(3 * quantisation.bits - 15 * math.log10(max(quantisation.products, 1)), _LOWEST_DB)
+
+
+def choose_kl_limits(sides: Sequence[Inspected], worthless_kl: float | None) -> tuple[float, float]:
+    """Limit a decoder against its source, and against itself. Where logits are much alike, the limits shrink."""
+    widths = [side.quantisation.bits if side.quantisation else 32 if side.is_float32 else 16 for side in sides]
+    of_the_pair, of_the_model = (next(x for x in _KL_BY_BITS if bits >= x) for bits in (min(widths), widths[0]))
+    highest = float(f"{max(worthless_kl * _OF_WORTHLESS_KL, _LOWEST_KL):.1g}") if worthless_kl else math.inf
+    return min(_KL_BY_BITS[of_the_pair][0], highest), min(_KL_BY_BITS[of_the_model][1], highest)

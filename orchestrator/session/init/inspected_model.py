@@ -9,7 +9,7 @@ from pydantic import ValidationError
 from orchestrator.common.errors import UsageError
 from orchestrator.common.notices import Code
 from orchestrator.common.wording import to_flow_yaml
-from orchestrator.execution.inspection import Inspected, ReadSignature
+from orchestrator.execution.inspection.models import Inspected, ReadSignature
 from orchestrator.execution.task import Task
 from orchestrator.plan.encoding import encode, list_paths
 from orchestrator.plan.keys import get_adapter

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from orchestrator.common import dtypes
 from orchestrator.common.wording import to_flow_yaml, to_one_line, to_yaml_key
-from orchestrator.execution.inspection import Inspected
+from orchestrator.execution.inspection.models import Inspected
 from orchestrator.tensors.matching import Match
 from orchestrator.tensors.plain.signature import TensorInfo
 from orchestrator.tensors.plain.token_inputs import IDS

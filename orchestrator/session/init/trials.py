@@ -1,17 +1,20 @@
 """Run the sides on the data that a first suite could have."""
 
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from orchestrator.common.errors import UsageError
 from orchestrator.common.wording import to_one_line
-from orchestrator.execution.first_trials import MeasureOutputs, TrySides
+from orchestrator.execution.inspection.trials import MeasureOutputs, TrySides
+from orchestrator.execution.work import Work
 from orchestrator.plan.keys import get_adapter
 from orchestrator.scheduler.pool import WorkerPool
 from orchestrator.session.init.first_data import FirstData
 from orchestrator.session.init.first_limits import Measured
 from orchestrator.session.init.inspected_model import InspectedModel, build_init_task
 from orchestrator.tensors.plain.signature import TensorInfo
+
+Found = TypeVar("Found")
 
 
 class FirstRun(NamedTuple):
@@ -29,15 +32,18 @@ class FirstRun(NamedTuple):
         return suite
 
     def measure_outputs(self, pool: WorkerPool, **keys: Any) -> Measured:
+        return self.measure(MeasureOutputs(), pool, **keys) or {}
+
+    def measure(self, work: Work[Found], pool: WorkerPool, **keys: Any) -> Found | None:
         if self.fault:
-            return {}
-        outcome = pool.perform(MeasureOutputs(), build_init_task(**self.plan | keys))
-        return {} if outcome.findings.fault else outcome.read_result()
+            return None
+        outcome = pool.perform(work, build_init_task(**self.plan | keys))
+        return None if outcome.findings.fault else outcome.read_result()
 
 
 def try_data(sides: list[InspectedModel], offers: Iterable[FirstData], pool: WorkerPool) -> FirstRun:
     """Settle on the first data that the sides can run on, or else on the last."""
-    fault = remarks = ""
+    fault, failures = "", dict[str, str]()
     for data in offers:
         plan = dict(data.keys)
         for role, side, feed in zip(("model", "reference"), sides, data.feeds, strict=False):
@@ -45,8 +51,12 @@ def try_data(sides: list[InspectedModel], offers: Iterable[FirstData], pool: Wor
             plan[role] = side.side.model_copy(update={"feed": stated})
         outcome = pool.perform(TrySides(), build_init_task(**plan))
         if not outcome.findings.fault:
-            return FirstRun(data, plan, outcome.read_result(), "" if "dataset" in plan else remarks)
-        fault = to_one_line(outcome.findings.fault.message, 400)
-        if "dataset" in plan:
-            remarks = f"  # The checkpoint's processor isn't used, since its data failed: {fault}\n"
-    return FirstRun(data, plan, [], remarks, fault)
+            failures.pop(data.origin, None)
+            return FirstRun(data, plan, outcome.read_result(), _render_failures(failures))
+        fault = failures[data.origin] = to_one_line(outcome.findings.fault.message, 400)
+    return FirstRun(data, plan, [], _render_failures(failures), fault)
+
+
+def _render_failures(failures: dict[str, str]) -> str:
+    remark = "  # The checkpoint's {} isn't used, since its data failed: {}\n"
+    return "".join(remark.format(origin, fault) for origin, fault in failures.items() if origin)

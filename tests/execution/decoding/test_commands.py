@@ -5,7 +5,7 @@ import pytest
 from orchestrator.common.errors import UsageError
 from orchestrator.suite.loader import load_suite
 
-from decoders import answer, save_decoder, save_tokenizer, spell, weights
+from decoders import CONTEXT, answer, save_decoder, save_tokenizer, spell, weights
 
 CORPUS = {"format": "corpus", "file": "book.txt", "tokenizer": "tokenizer.json", "window": 8, "batch": 2}
 TABLE = {"format": "text", "file": "prompts.tsv", "column": "prompt", "tokenizer": "tokenizer.json", "batch": 2}
@@ -48,6 +48,38 @@ def test_init_writes_a_suite_that_finds_a_fault_in_the_cache(project):
     assert (run.code, len(run.ends)) == (0, 3), run.stderr
     save_decoder(project / "good.onnx", fault="cache")
     assert project.cli("run", "suite.yaml", out="out").ends["the-cache-changes-nothing"] == "failed"
+
+
+@pytest.mark.grid("chat")
+@pytest.mark.parametrize(
+    ("template", "words"),
+    [
+        pytest.param("t3 {{ messages[0].content }} t4", "chat: true", id="chat"),
+        pytest.param(None, "batch: 2\n    texts", id="no-template"),
+        pytest.param("t3 " * CONTEXT, "The checkpoint's chat template isn't used", id="past-the-context"),
+    ],
+)
+def test_init_prompts_a_decoder_as_its_checkpoint_says(project, template, words):
+    if template:
+        project.write("chat_template.jinja", template)
+    suite = project.cli("init", "good.onnx").stdout
+    assert words in suite
+    assert project.run(suite, "--strict").code == 0
+
+
+def test_init_makes_up_ids_where_the_tokenizer_is_another_models(project):
+    save_tokenizer(project / "tokenizer.json", size=1000)
+    suite = project.cli("init", "good.onnx").stdout
+    assert "The checkpoint's tokenizer isn't used" in suite and "input_ids: [[" in suite
+    assert project.run(suite, "--strict").code == 0
+
+
+def test_init_narrows_its_limits_for_logits_that_are_much_alike(project):
+    for name, noise in (("source", 0), ("same", 0), ("other", 1)):
+        save_decoder(project / f"{name}.onnx", head=weights(noise)["head"] / 1000)
+    for name, end in (("same", "passed"), ("other", "failed")):
+        run = project.run(project.cli("init", f"{name}.onnx", "--reference", "source.onnx").stdout, "--strict")
+        assert run.ends["answers-like-its-source"] == end, run.stderr
 
 
 def test_init_pairs_a_decoder_with_one_that_has_no_cache_and_a_further_input(project):

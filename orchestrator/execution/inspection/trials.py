@@ -6,10 +6,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from orchestrator.checks.generation import LOGITS
 from orchestrator.common import dtypes
 from orchestrator.common.dtypes import Array, Values
 from orchestrator.execution.case_run import CaseRun
-from orchestrator.execution.inspection import SentInfo
+from orchestrator.execution.inspection.models import SentInfo
 from orchestrator.execution.job import Job
 from orchestrator.execution.outputs.flattening import flatten
 from orchestrator.execution.work import Work
@@ -89,3 +90,14 @@ def _compute_db(actual: Array, expected: Array) -> float:
     if not math.isfinite(noise):
         return -_NO_NOISE_DB
     return -10 * math.log10(noise) if noise else _NO_NOISE_DB
+
+
+@dataclass
+class MeasureWorthlessKl(Work[float]):
+    def perform(self, job: Job) -> float:
+        """Return the mean divergence from the reference of the better of two guesses: an even one, and its mean."""
+        from scipy.special import rel_entr, softmax
+
+        logits = [(pairing.expected or {})[LOGITS] for pairing in CaseRun(job).run_batches()]
+        steps = softmax(np.concatenate([np.vstack(each) for each in logits]).astype(np.float64), axis=-1)
+        return float(min(rel_entr(steps, guess).sum(axis=-1).mean() for guess in (1 / steps.shape[1], steps.mean(0))))

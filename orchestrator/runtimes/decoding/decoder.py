@@ -1,4 +1,4 @@
-"""The decoding loop asks a runtime for a `Decoder`. The package `decoding` has those that runtimes share."""
+"""The decoding loop asks a runtime for a `Decoder`."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping

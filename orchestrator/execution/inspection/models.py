@@ -1,4 +1,4 @@
-"""These kinds of work look at a model or a runtime without running a case."""
+"""Read what a model takes, and how it computes, without running it."""
 
 import re
 from dataclasses import dataclass
@@ -8,26 +8,26 @@ from typing import Annotated, Any
 from pydantic import PlainSerializer, PlainValidator
 
 from orchestrator.common import dtypes
-from orchestrator.common.errors import CaseError, UnavailableError
+from orchestrator.common.errors import CaseError
 from orchestrator.execution.case_run import CaseRun
 from orchestrator.execution.decoding.language_call import find_limits
 from orchestrator.execution.decoding.loop import MADE_INPUTS
+from orchestrator.execution.inspection.usual_inputs import complete_inputs
 from orchestrator.execution.job import Job
 from orchestrator.execution.rounded_pass import can_round
 from orchestrator.execution.sides.side import Side
-from orchestrator.execution.stage_memory import Clock
-from orchestrator.execution.usual_inputs import complete_inputs
 from orchestrator.execution.work import Work
 from orchestrator.model_files.checkpoint import Checkpoint
 from orchestrator.runtimes.decoding.configs import CONFIG
-from orchestrator.runtimes.onnx.lookup_tables import list_onnx_nodes
 from orchestrator.runtimes.onnx.quantisation import Quantisation, read_quantisation
-from orchestrator.runtimes.registry import RUNTIMES
 from orchestrator.specs.paths import find_local_file
 from orchestrator.tensors.plain.signature import TensorInfo, find_info
 from orchestrator.tensors.plain.token_inputs import IDS, MASK, POSITIONS
 
 _QUANTISED_IR = re.compile(rb'type="FakeQuantize"|element_type="(i8|u8|i4|u4|nf4)"[^>]*offset=')
+_NIBBLES_IN_IR = re.compile(rb'element_type="(i4|u4|nf4)"[^>]*offset=')
+_NAMED_WIDTH = re.compile(r"\b(?:u?int|[IT]?Q|MXFP)([1-8])(?!\d)")  # A runtime says int8, or a GGUF says Q4_K.
+_HALF = re.compile(r"float16|F16|tf32")
 
 
 def _dump_info(info: TensorInfo) -> list[Any]:
@@ -44,13 +44,6 @@ SentInfo = Annotated[TensorInfo, PlainValidator(_load_info), PlainSerializer(_du
 
 
 @dataclass
-class Devices:
-    version: str | None
-    present: list[str]
-    absent: dict[str, str]
-
-
-@dataclass
 class TokenFacts:
     """These describe a model that takes texts of any length. If it has a cache, it is a decoder."""
 
@@ -60,7 +53,6 @@ class TokenFacts:
     other_inputs: list[str]  # `generate` doesn't supply these.
     has_cache: bool
     takes_padding: bool  # It is told where padding lies, and what the positions are.
-    scales_by_batch: bool
 
 
 @dataclass
@@ -71,6 +63,7 @@ class Inspected:
     hides_overflows: bool  # It is widened, and no rounded pass can be made.
     vocabulary: int | None
     quantisation: Quantisation | None
+    is_float32: bool  # Nothing that it holds or computes is known to be narrower.
 
 
 @dataclass
@@ -80,21 +73,25 @@ class ReadSignature(Work[Inspected]):
         inputs, file = list(model.runtime.signature or ()), model.runtime.request.model
         if model.plan.runtime == "transformers":
             inputs = complete_inputs(inputs, Checkpoint(file, find_local_file).read_settings(CONFIG))
+        precision = model.runtime.precision or ""
+        quantisation = _find_quantisation(file, precision)
         return Inspected(
             inputs=inputs,
             tokens=_read_token_facts(model),
             is_widened=model.runtime.widens_float16,
             hides_overflows=model.runtime.widens_float16 and not can_round(file),
             vocabulary=model.loaded.limits().vocabulary if find_info(IDS, inputs) in inputs else None,
-            quantisation=_find_quantisation(file, model.runtime.precision),
+            quantisation=quantisation,
+            is_float32=not (quantisation or model.runtime.widens_float16 or _HALF.search(precision)),
         )
 
 
-def _find_quantisation(model: str, precision: str | None) -> Quantisation | None:
+def _find_quantisation(model: str, precision: str) -> Quantisation | None:
     if model.lower().endswith(".onnx"):
         return read_quantisation(model)
-    is_quantised_ir = model.lower().endswith(".xml") and _QUANTISED_IR.search(Path(model).read_bytes())
-    return Quantisation(8) if is_quantised_ir or "int8" in (precision or "") else None
+    if model.lower().endswith(".xml") and _QUANTISED_IR.search(graph := Path(model).read_bytes()):
+        return Quantisation(4 if _NIBBLES_IN_IR.search(graph) else 8)
+    return Quantisation(int(named[1])) if (named := _NAMED_WIDTH.search(precision)) else None
 
 
 def _read_token_facts(model: Side) -> TokenFacts | None:
@@ -117,27 +114,4 @@ def _read_token_facts(model: Side) -> TokenFacts | None:
         other_inputs=sorted(feed.required_data - MADE_INPUTS - feed.cache.names),
         has_cache=decoder.has_cache,
         takes_padding=feed.takes_by_name(MASK) and knows_positions and decoder.passes_padding_on,
-        scales_by_batch=_is_quantised_dynamically(runtime.request.model),
     )
-
-
-def _is_quantised_dynamically(model: str) -> bool:
-    if not model.lower().endswith(".onnx"):
-        return False
-    import onnx
-
-    nodes = list_onnx_nodes(onnx.load(model, format="protobuf", load_external_data=False).graph)
-    return any(node.operator.startswith("DynamicQuantize") for node in nodes)
-
-
-@dataclass
-class ListDevices(Work[Devices]):
-    runtime: str
-
-    def perform(self, job: Job) -> Devices:
-        job.enter("importing the runtime", "load", clock=Clock.START)
-        kind = RUNTIMES[self.runtime]
-        kind.framework()
-        if not (present := kind.devices()):
-            raise UnavailableError("it finds no device")
-        return Devices(version=kind.version(), present=present, absent=kind.explain_absent_devices())
