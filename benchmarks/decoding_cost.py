@@ -42,7 +42,7 @@ def row(title, model, rows):
     batch = next(run.read_batches())
     tokenizer = tokenizers.Tokenizer.from_file(str(checkpoint() / "tokenizer.json"))
     tokenizer.enable_padding(direction="left")
-    encoded = tokenizer.encode_batch(batch.samples.names)
+    encoded = tokenizer.encode_batch([each["text"] for each in batch.samples.details], add_special_tokens=False)
     ids, mask = np.array([x.ids for x in encoded]), np.array([x.attention_mask for x in encoded])
     loops = {
         "ours": lambda: np.array(run.model.answer(batch).own["tokens"]),

@@ -81,6 +81,13 @@ class ChatTemplate:
 
     def render(self, chat: Chat) -> str:
         """Return the chat's text, up to where the model's answer starts."""
+        text, said = self._fill(chat), chat[-1].get("content", "")
+        if said.strip() not in text and text == self._fill([*chat[:-1], chat[-1] | {"content": f"Yes. {said}"}]):
+            role = chat[-1]["role"]
+            raise DataError(f"the chat template in {self._compiled[0]} leaves out the last message, of role {role!r}")
+        return text
+
+    def _fill(self, chat: Chat) -> str:
         file, template = self._compiled
         try:
             return template.render(self._tokens, messages=chat, add_generation_prompt=True, tools=None, documents=None)

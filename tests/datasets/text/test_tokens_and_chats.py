@@ -100,6 +100,8 @@ def test_a_chat_is_the_same_in_any_table(tmp_path, name):
         ("[{'role': 'user', 'content': 'a'}\n {'role': 'user'}]", {}, "`chat: false`"),
         ([{"role": "tool", "content": "hello"}], {}, "no tools here"),
         (CHAT, {"chat_template": None}, "needs a chat template"),
+        (CHAT, {"files": {"chat_template.jinja": ""}}, "leaves out the last message"),
+        (CHAT, {"chat_template": "{% for x in messages[-1].content %}{{ x.text }}{% endfor %}"}, "leaves out"),
         (CHAT, {"chat_template": "{% for %}"}, "line 1 of the chat template"),
         (CHAT, {"chat_template": "{{ messages.__class__.__base__ }}"}, "unsafe"),
         (CHAT, {"files": {"tokenizer_config.json": {}, "chat_template.jinja": TEMPLATE}}, "`bos_token`"),
@@ -113,10 +115,11 @@ def test_what_cannot_be_rendered_is_refused_with_its_line(tmp_path, cell, settin
 
 def test_a_template_that_prints_the_date_prints_the_same_every_day(tmp_path):
     folder = save_checkpoint(
-        tmp_path, chat_template="{{ strftime_now('%d %b %Y') }} {{ {'b': '<é>', 'a': 1} | tojson }}"
+        tmp_path,
+        chat_template="{{ strftime_now('%d %b %Y') }} {{ {'b': '<é>', 'a': 1} | tojson }} {{ messages[1].content | upper }}",
     )
     (batch,) = read_batches(texts=[CHAT], tokenizer=folder)
-    assert batch.samples.details == [{"text": '01 Jan 2025 {"b": "<é>", "a": 1}'}]
+    assert batch.samples.details == [{"text": '01 Jan 2025 {"b": "<é>", "a": 1} HELLO'}]
 
 
 def test_columns_fill_a_template(tmp_path):
