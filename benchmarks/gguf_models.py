@@ -14,7 +14,8 @@ def describe_tokenizer(checkpoint, pre):
     added = {each["content"]: each["id"] for each in stored["added_tokens"]}
     ids = stored["model"]["vocab"] | added
     names = sorted(ids, key=ids.get)
-    return {
+    template = Path(checkpoint, "chat_template.jinja")
+    return ({"chat_template": template.read_text()} if template.exists() else {}) | {
         "tokenizer_model": "gpt2",
         "tokenizer_pre": pre,
         "token_list": names,
@@ -41,7 +42,8 @@ def save_gguf(checkpoint, path, kind="F32", rope_base=None, tokenizer=None, tens
     writer.add_layer_norm_rms_eps(config["rms_norm_eps"])
     writer.add_vocab_size(config["vocab_size"])
     for key, value in (tokenizer or {"tokenizer_model": "none"}).items():
-        getattr(writer, f"add_{key}")(value)
+        if value is not None:
+            getattr(writer, f"add_{key}")(value)
     if long_rope_from:
         writer.add_rope_scaling_type(gguf.RopeScalingType.LONGROPE)
         writer.add_rope_scaling_orig_ctx_len(long_rope_from)

@@ -76,6 +76,7 @@ class InputForm(NamedTuple):
     vocabulary: Vocabulary | None = None
     picture: Picture | None = None
     processing: Processing | None = None
+    has_chats: bool = False
 
 
 class DataBatch(NamedTuple):

@@ -9,10 +9,11 @@ from typing import Any
 from orchestrator.common.errors import DataError
 from orchestrator.specs.paths import HUB_URL, is_on_hub, require_file
 
+TOKENIZER_FILE = "tokenizer.json"
 _OF_SETTINGS = (".json", ".jinja", ".txt", ".model")
 _READ_BESIDE_A_FILE = (
-    *("tokenizer_config.json", "special_tokens_map.json", "generation_config.json", "config.json"),
-    *("chat_template.jinja", "chat_template.json", "genai_config.json"),
+    *("tokenizer_config.json", "special_tokens_map.json", "added_tokens.json", "chat_template.jinja"),
+    *("generation_config.json", "config.json", "genai_config.json"),
     *("preprocessor_config.json", "processor_config.json"),
 )
 

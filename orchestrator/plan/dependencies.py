@@ -11,7 +11,7 @@ from orchestrator import user_code
 from orchestrator.common.errors import DataError
 from orchestrator.datasets.arrays import ArraysDataset
 from orchestrator.model_files.builds import list_named_by_args
-from orchestrator.model_files.checkpoint import list_settings_files
+from orchestrator.model_files.checkpoint import TOKENIZER_FILE, list_settings_files
 from orchestrator.plan.encoding import Encoded, decode, list_paths
 from orchestrator.plan.plans import Plan, SidePlan
 from orchestrator.runtimes.base import Runtime
@@ -65,6 +65,8 @@ def list_case_files(encoded: Encoded, folder: Path) -> list[Path]:
             files += RUNTIMES[side.runtime].list_program_files(side.options, folder)
         if model:
             files += [Path(model).with_name(name) for name in (GENAI_CONFIG, *[CONFIG] * plan.models_language)]
+            if Path(model).with_name(GENAI_CONFIG).is_file():  # Its own tokenizer is held against the dataset's.
+                files += list_settings_files(str(Path(model).with_name(TOKENIZER_FILE)))
     return files
 
 

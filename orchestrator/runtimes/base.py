@@ -79,6 +79,7 @@ class Runtime(ABC):
     only_cpu: ClassVar[bool] = False  # That holds on any machine, so a reference on it inherits no device.
     takes_only_tokens: ClassVar[bool] = False  # Every model is a language model, whose `read_token_limits` always hold.
     device_kinds: ClassVar[tuple[str, ...]] = ()  # Besides the CPU, it can use these on some machine.
+    may_reuse_outputs: ClassVar[bool] = True  # A later call may write to the same arrays, so they are copied.
     knows_devices: ClassVar[bool] = True  # Otherwise `device` is any name that the user likes.
     follows_links: ClassVar[bool] = False  # The files beside a model may be links, as in the hub's cache.
     library_options: ClassVar[tuple[str, ...]] = ()  # These options name a shared library, or a list of them.
@@ -103,7 +104,7 @@ class Runtime(ABC):
 
     @abstractmethod
     def infer(self, inputs: Values) -> Values:
-        """Return the outputs by name. They must stay as they are after later calls."""
+        """Return the outputs by name."""
 
     def reset_state(self) -> None:  # noqa: B027 (most have none)
         """Forget what earlier calls left behind."""
@@ -160,9 +161,13 @@ class Runtime(ABC):
         """Encode a text with its markup by the tokenizer in the model's own file, or return None if it has none."""
         return None
 
-    def is_end_token(self, token: int) -> bool:
-        """Tell whether the model may end its answer at a token where it is deployed."""
-        return True
+    def list_end_tokens(self) -> list[int] | None:
+        """List the tokens at which the model ends an answer where it is deployed, or return None if that is unknown."""
+        return None
+
+    def read_chat_template(self) -> str | None:
+        """Return the chat template in the model's own file: empty if it lacks one, and None if such files have none."""
+        return None
 
     @classmethod
     def framework(cls) -> Any:

@@ -30,6 +30,7 @@ class LlamaCpp(Runtime):
     module, package = "llama_cpp", "llama-cpp-python"
     suffixes = (".gguf",)
     also_loads = ()
+    may_reuse_outputs = False
     only_cpu = takes_only_tokens = follows_links = True
     keeps_state = False
 
@@ -76,8 +77,13 @@ class LlamaCpp(Runtime):
         encode(ids := (self.llama.llama_token * count)(), count, add_special_tokens, True)
         return list(ids)
 
-    def is_end_token(self, token: int) -> bool:
-        return not self._has_tokenizer or bool(self.llama.llama_vocab_is_eog(self._tokenizer, token))
+    def list_end_tokens(self) -> list[int] | None:
+        if not self._has_tokenizer:
+            return None
+        return [token for token in range(self.vocabulary) if self.llama.llama_vocab_is_eog(self._tokenizer, token)]
+
+    def read_chat_template(self) -> str | None:
+        return (self.llama.llama_model_chat_template(self.model, None) or b"").decode(errors="replace")
 
     @classmethod
     def list_weight_files(cls, model: Path) -> list[Path]:

@@ -24,6 +24,7 @@ class Paddle(Runtime):
     module = "paddle.inference"
     package = "paddlepaddle setuptools"
     suffixes = (".pdmodel", ".json")
+    may_reuse_outputs = False
     honest_options = ({"ir_optim": False},)
     device_kinds = ("cuda", "gpu")
     keeps_state = False

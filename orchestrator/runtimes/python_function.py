@@ -21,6 +21,7 @@ class PythonFunction(Runtime):
     Options = defer_options("PythonOptions")
     suffixes = (".py",)
     also_loads = ()
+    may_reuse_outputs = False
     only_cpu = True
 
     def __init__(self, request: Request) -> None:

@@ -65,7 +65,7 @@ def reading(name, model, texts="plain", folder="llama", **keys):
     return case | keys | {"dataset": data | {"tokenizer": f"{folder}/tokenizer.json"} | keys.get("dataset", {})}
 
 
-TALKING = {"generate": {"max_new_tokens": 3}}
+TALKING, CHAT = {"generate": {"max_new_tokens": 3}}, {"chat": True}
 
 
 def test_a_right_conversion_passes_with_no_warning(module_project, convert):
@@ -74,6 +74,7 @@ def test_a_right_conversion_passes_with_no_warning(module_project, convert):
     cases += [reading("talks", right, "marked", **TALKING), reading("far", right, **TALKING, **far)]
     cases += [reading(key, right, dataset={key: x}) for key, x in {"chat": True, "special_tokens": False}.items()]
     cases += [reading("cut", right, dataset={"max_length": 3}, allow_warnings=["cut-text"])]
+    cases += [reading("no bos", convert("lean", chat_template="<user>{{ messages[0].content }}<turn>"), dataset=CHAT)]
     run = module_project.run(cases, "-j", 1, "--strict")
     assert run.code == 0, run.stdout
 
@@ -94,6 +95,9 @@ def test_each_fault_of_its_tokenizer_is_red_and_named(module_project, convert):
         reading("<s><user>It's", "unmarked.gguf", dataset={"chat": True}),
         reading("it adds nothing to each text", convert("no-bos", add_bos_token=False), **TALKING),
         reading("it adds [2 '<user>']", convert("other-bos", bos_token_id=2)),
+        reading("it writes '[INST]", convert("inst", chat_template="[INST]{{ messages[0].content }}"), dataset=CHAT),
+        reading("it has no chat template", convert("mute", chat_template=None), dataset=CHAT),
+        reading("it would break off", convert("hasty", eot_token_id=right["token_list"].index("a")), **TALKING),
     ]
     cases = [case | {"name": str(i), "description": case["name"]} for i, case in enumerate(cases)]
     run = module_project.run([*cases, reading("allowed", pre, allow_warnings=["own-tokenizer"])], "-j", 1)

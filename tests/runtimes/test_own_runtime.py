@@ -140,3 +140,37 @@ def test_calibrate_varies_its_threads(project):
     project.write("suite.yaml", [scaled("a")])
     run = project.cli("calibrate", "suite.yaml", out="out")
     assert (run.code, "own.py:Scaled, threads" in run.stdout) == (0, True), run.stdout + run.stderr
+
+
+def test_outputs_in_a_buffer_that_later_calls_write_to_are_kept(project):
+    project.write("shared.py", """
+        import numpy as np
+        import orchestrator
+
+        BUFFER = np.zeros((1, 4))
+
+        class Stepping(orchestrator.Decoder):
+            def __init__(self, gain): self.gain, self.logits = gain, np.zeros((1, 4))
+            def start(self, rows, length): self.steps = 0
+            def step(self, inputs):
+                self.steps += 1
+                self.logits[:] = np.arange(4) * (1 if self.steps == 3 else self.gain)
+                return self.logits
+
+        class Bound(orchestrator.Runtime):
+            needs_model = False
+            class Options(orchestrator.Options):
+                gain: float = 1
+            def infer(self, inputs):
+                return {"y": np.multiply(inputs["input_ids"], self.request.options.gain, out=BUFFER)}
+            def new_decoder(self):
+                return Stepping(self.request.options.gain)
+    """)  # fmt: skip
+    case = {
+        "runtime": "shared.py:Bound",
+        "inputs": {"input_ids": [[1, 2, 3, 0]]},
+        "reference": {"options": {"gain": 3}},
+    }
+    steps = {"generate": {"max_new_tokens": 3}, "compare": {"mode": "kl", "max": 1e-6}}
+    run = project.run([case | {"name": "calls"}, case | steps | {"name": "steps"}])
+    assert run.ends == {"calls": "failed", "steps": "failed"}, run.stdout

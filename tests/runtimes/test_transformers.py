@@ -3,7 +3,9 @@
 import json
 import shutil
 
+import numpy as np
 import pytest
+from safetensors.numpy import load_file, save_file
 
 from decoders import VOCABULARY, save_tokenizer, spell
 
@@ -27,12 +29,9 @@ def save_checkpoint(folder, kind, **config):
 
 
 def alter(project, source, name, add=(), drop="?", **config):
-    import torch
-    from safetensors.torch import load_file, save_file
-
     folder = shutil.copytree(project / source, project / name)
     tensors = {key: x for key, x in load_file(project / source / "model.safetensors").items() if drop not in key}
-    save_file(tensors | {key: torch.ones(16) for key in add}, folder / "model.safetensors", {"format": "pt"})
+    save_file(tensors | {key: np.ones(16, "f4") for key in add}, folder / "model.safetensors", {"format": "pt"})
     project.write(f"{name}/config.json", json.dumps(json.loads((folder / "config.json").read_text()) | config))
     return {"name": name, "model": name, "reference": {"model": source}}
 
@@ -49,16 +48,34 @@ def test_a_checkpoint_that_would_not_run_as_stored_is_refused(project):
         "`auto_map`": alter(project, "llama", "code", auto_map=own_code),
         "'home_made'": alter(project, "llama", "scales", quantization_config={"quant_method": "home_made"}),
         "lacks classifier.bias": alter(project, "tagger", "half", drop="classifier.bias"),
+        "lora_A": alter(project, "llama", "lora", ["base_model.model.q_proj.lora_A.weight"]),
+        "an adapter": alter(project, "llama", "adapter"),
+        "`model_type` 'llama'": alter(project, "llama", "gemma", architectures=["GemmaForCausalLM"]),
+        "config.json makes it [16, 8]": alter(project, "llama", "narrow", intermediate_size=8),
+        "in `architectures`": alter(project, "tagger", "nameless", architectures=None),
+        "output.weight": alter(project, "llama", "head", drop="lm_head", tie_word_embeddings=True),
+        "in I8": alter(project, "llama", "bytes"),
+        "model.safetensors is damaged": alter(project, "llama", "cut"),
     }
+    project.write("adapter/adapter_config.json", "{}")
+    project.write("cut/model.safetensors", (project / "cut/model.safetensors").read_bytes()[:-8])
+    for folder, name, dtype in (("head", "output.weight", "f4"), ("bytes", "lm_head.weight", "i1")):
+        file = project / folder / "model.safetensors"
+        save_file(load_file(file) | {name: np.ones((VOCABULARY, 16), dtype)}, file, {"format": "pt"})
+    namesake = alter(project, "llama", "namesake", auto_map={"AutoModelForCausalLM": "mine.LlamaForCausalLM"})
     sound = [
         alter(project, "llama", "heads", ["value_head.weight", "model.layers.0.self_attn.rotary_emb.inv_freq"]),
+        alter(project, "llama", "plain", return_dict=False),
         alter(project, "tagger", "pooler", ["bert.pooler.dense.bias"]),
         refused["q_proj.bias"] | {"name": "stated", "options": {"unused_tensors": ["*.q_proj.bias"]}},
     ]
-    run = project.run({"defaults": ONCE | {"compare": "exact"}, "cases": [*refused.values(), *sound]}, "-j", 1)
+    run = project.run(
+        {"defaults": ONCE | {"compare": "exact"}, "cases": [*refused.values(), *sound, namesake]}, "-j", 1
+    )
+    assert (run.ends["namesake"], "code of its own" in run["namesake"]["message"]) == ("failed", True)
     for words, case in refused.items():
         assert (run.ends[case["name"]], words in run[case["name"]]["message"]) == ("load", True), case
-    assert [run.ends[case["name"]] for case in sound] == ["passed"] * 3, run.stdout
+    assert [run.ends[case["name"]] for case in sound] == ["passed"] * 4, run.stdout
 
 
 def test_what_inference_does_not_need_may_be_missing(project):
@@ -125,3 +142,12 @@ def test_a_context_can_be_stated(project):
         {"defaults": ONCE | {"model": "short", "reference": {}, "compare": "exact"}, "cases": cases}, "-j", 1
     )
     assert run.ends == {"own": "data", "stated": "passed"}
+
+
+def test_longrope_starts_over_where_a_text_grows_long(project):
+    rope = {"rope_type": "longrope", "rope_theta": 100.0, "short_factor": [1.0] * 4, "long_factor": [8.0] * 4}
+    lengths = {"max_position_embeddings": 32, "original_max_position_embeddings": 6}
+    save_checkpoint(project / "phi", "Phi3ForCausalLM", **SMALL, **lengths, rope_parameters=rope, pad_token_id=0)
+    case = {"name": "a", "model": "phi", "generate": {"max_new_tokens": STEPS}, "reference": {"kv_cache": False}}
+    run = project.run([ONCE | case | {"compare": {"mode": "kl", "max": 1e-9}}])
+    assert run.code == 0, run.stdout

@@ -5,7 +5,8 @@ import datetime
 import functools
 import json
 import re
-from typing import Any, ClassVar, NoReturn
+from collections.abc import Callable
+from typing import Any, ClassVar, NamedTuple, NoReturn
 
 import jinja2
 import jinja2.ext
@@ -20,20 +21,26 @@ from orchestrator.tensors.files.text_files import read_pieces
 Chat = list[dict[str, Any]]
 _TEMPLATE = "chat_template.jinja"
 _TODAY = datetime.datetime(2025, 1, 1)  # Some templates print the date, and a suite must feed the same text every day.
-_WRITTEN_OUT = re.compile(r"""\s*\[\s*\{\s*(["'])(role|content)\1\s*:""")
+_STARTS_LIKE_JSON = re.compile(r"""\s*[\[{][\s\[{]*(["'])\w+\1\s*:""")
+_KEY = re.compile(r"""["'](\w+)["']\s*:""")
 
 
 def is_written_out(text: str) -> bool:
-    """Tell whether a text is a chat, as a table with no cell for a list holds one."""
-    return bool(_WRITTEN_OUT.match(text))
+    """Tell whether a text is a chat, ShareGPT's kind included, as a table with no cell for a list holds one."""
+    keys = set(_KEY.findall(text)) if _STARTS_LIKE_JSON.match(text) else set()
+    return keys >= {"role", "content"} or keys >= {"from", "value"}
 
 
 def parse_chat(text: str) -> Any:
     """Parse a chat as JSON has it, or as pandas prints it."""
     try:
-        return json.loads(text) if text.lstrip("[{ \t\r\n").startswith('"') else ast.literal_eval(text.strip())
-    except (ValueError, SyntaxError, RecursionError, MemoryError):
+        chat = json.loads(text) if text.lstrip("[{ \t\r\n").startswith('"') else ast.literal_eval(text.strip())
+        json.dumps(chat, ensure_ascii=False, default=str).encode()
+    except UnicodeError:
+        raise DataError("its chat holds half of a character, such as a cut emoji") from None
+    except (ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
         raise DataError("it starts like a chat, and isn't valid JSON; mend it, or set `chat: false`") from None
+    return chat
 
 
 def read_messages(cell: Any) -> Chat:
@@ -54,17 +61,28 @@ def _read_message(stated: dict[str, Any], number: int) -> dict[str, Any]:
     return message
 
 
+class TemplateSource(NamedTuple):
+    file: str
+    text: str  # It is empty if there is no template.
+
+
 class ChatTemplate:
     """A template is a stranger's code, so it runs in Jinja's sandbox, with what transformers offers one."""
 
-    def __init__(self, vocabulary: Vocabulary) -> None:
-        self._vocabulary, settings = vocabulary, vocabulary.settings
+    def __init__(self, vocabulary: Vocabulary, own: str | None = None) -> None:
+        """`own` is a model's template, to be used in place of the checkpoint's."""
+        self._vocabulary, self._own, settings = vocabulary, own, vocabulary.settings
         self._tokens = {key: x for key in settings if key.endswith("_token") and (x := read_token(settings, key))}
 
     @functools.cached_property
     def _compiled(self) -> tuple[str, jinja2.Template]:
         """It is read for the first chat, since a dataset of plain texts needs none."""
-        file, source = _read_source(self._vocabulary)
+        file, source = ("the model", self._own) if self._own else find_template(self._vocabulary)
+        if not source:
+            raise DataError(
+                f"a chat needs a chat template, and {self._vocabulary.checkpoint.location} has none in {_TEMPLATE} or "
+                f"in {SETTINGS}; name the checkpoint of a chat model as `tokenizer`"
+            )
         environment = jinja2.sandbox.ImmutableSandboxedEnvironment(
             trim_blocks=True, lstrip_blocks=True, extensions=[jinja2.ext.loopcontrols, _GenerationTag]
         )
@@ -81,11 +99,20 @@ class ChatTemplate:
 
     def render(self, chat: Chat) -> str:
         """Return the chat's text, up to where the model's answer starts."""
-        text, said = self._fill(chat), chat[-1].get("content", "")
-        if said.strip() not in text and text == self._fill([*chat[:-1], chat[-1] | {"content": f"Yes. {said}"}]):
+        if (text := self._fill_unless_lost(chat)) is None:  # A template for images may read only lists of parts.
+            text = self._fill_unless_lost(chat, lambda said: [{"type": "text", "text": said}])
+        if text is None:
             role = chat[-1]["role"]
             raise DataError(f"the chat template in {self._compiled[0]} leaves out the last message, of role {role!r}")
         return text
+
+    def _fill_unless_lost(self, chat: Chat, wrap: Callable[[str], object] = str) -> str | None:
+        """Return None if the text doesn't depend on the last message."""
+        messages = [each | {"content": wrap(each["content"])} if "content" in each else each for each in chat]
+        text, said = self._fill(messages), chat[-1].get("content", "")
+        if said.strip() in text or text != self._fill([*messages[:-1], chat[-1] | {"content": wrap(f"So {said}")}]):
+            return text
+        return None
 
     def _fill(self, chat: Chat) -> str:
         file, template = self._compiled
@@ -96,19 +123,14 @@ class ChatTemplate:
             raise DataError(f"the chat template in {file} refuses it: {why}") from None
 
 
-def _read_source(vocabulary: Vocabulary) -> tuple[str, str]:
+def find_template(vocabulary: Vocabulary) -> TemplateSource:
     checkpoint = vocabulary.checkpoint
     if path := checkpoint.find(_TEMPLATE):
-        return checkpoint.locate(_TEMPLATE), "".join(read_pieces(path, 2**20))
+        return TemplateSource(checkpoint.locate(_TEMPLATE), "".join(read_pieces(path, 2**20)))
     stated = vocabulary.settings.get("chat_template")
     if isinstance(stated, list):  # It has one for each purpose.
         stated = next((x.get("template") for x in stated if isinstance(x, dict) and x.get("name") == "default"), None)
-    if not (isinstance(stated, str) and stated):
-        raise DataError(
-            f"a chat needs a chat template, and {checkpoint.location} has none in {_TEMPLATE} or in {SETTINGS}; "
-            "name the checkpoint of a chat model as `tokenizer`"
-        )
-    return checkpoint.locate(SETTINGS), stated
+    return TemplateSource(checkpoint.locate(SETTINGS), stated if isinstance(stated, str) else "")
 
 
 class _GenerationTag(jinja2.ext.Extension):

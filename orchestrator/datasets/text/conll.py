@@ -14,6 +14,7 @@ from orchestrator.datasets.table import Classes, Encoding
 from orchestrator.datasets.text.conll_files import ConllFile, Word
 from orchestrator.datasets.text.tokenizer import TOKENIZER, build_token_batch, choose_padding, pad_rows
 from orchestrator.datasets.text.tokenizer_files import load_vocabulary
+from orchestrator.datasets.text.vocabulary import Vocabulary
 from orchestrator.specs.fields import Count
 from orchestrator.specs.paths import CheckpointPath, FilePath
 from orchestrator.tensors.from_specs import Opener
@@ -43,9 +44,7 @@ class ConllDataset(Dataset):
 
     def batches(self, opener: Opener) -> Iterator[DataBatch]:
         path, vocabulary = opener.fetch(self.file), load_vocabulary(self.tokenizer, opener)
-        tokenizer, padding = vocabulary.tokenizer, choose_padding(vocabulary)._replace(on_left=False)
-        if hasattr(steps := getattr(tokenizer, "pre_tokenizer", None), "add_prefix_space"):
-            setattr(steps, "add_prefix_space", True)  # noqa: B010 (words come without the space that GPT-2's need)
+        padding = choose_padding(vocabulary)._replace(on_left=False)
         file = ConllFile(path, self.encoding, self.classes, self.word_column, self.tag_column, self.comments)
         # This first pass also finds a bad line before any model runs.
         total = sum(map(len, self._cut_into_batches(file.read_sentences())))
@@ -53,7 +52,7 @@ class ConllDataset(Dataset):
             raise DataError(f"{path} holds no sentences")
         classes = dict(enumerate(self.classes))
         for sentences in self._cut_into_batches(file.read_sentences()):
-            encodings = [_encode(sentence, tokenizer, path) for sentence in sentences]
+            encodings = [_encode(sentence, vocabulary, path) for sentence in sentences]
             texts = [" ".join(word.text for word in sentence) for sentence in sentences]
             samples = Samples(
                 len(texts),
@@ -73,9 +72,9 @@ class ConllDataset(Dataset):
         return axis if axis and shape[class_axis % 3] == len(self.classes) else None
 
 
-def _encode(sentence: list[Word], tokenizer: Any, path: Path) -> Any:
+def _encode(sentence: list[Word], vocabulary: Vocabulary, path: Path) -> Any:
     """Keep a token for each word, since an invisible one that the tokenizer drops would take its tag along."""
-    words = [word.text for word in sentence]
+    tokenizer, words = vocabulary.tokenizer, [vocabulary.word_prefix + word.text for word in sentence]
     encoding = tokenizer.encode(words, is_pretokenized=True)
     if not (dropped := set(range(len(words))) - set(encoding.word_ids)):
         return encoding

@@ -43,10 +43,19 @@ class ConllColumn:
 
     @property
     def could_be_ids(self) -> bool:
-        """Tell whether it has no letters, or names a sentence or a document in each of its lines."""
+        """Tell whether it has no letters, has digits in most cells, or names a sentence in each of its lines."""
         longer = [sentence for sentence in self._sentences if len(sentence) > 1]
         is_repeated = bool(longer) and all(len(set(sentence)) == 1 for sentence in longer)
-        return is_repeated or not any(character.isalpha() for cell in self._cells for character in cell)
+        has_digits = 2 * sum(any(map(str.isdecimal, cell)) for cell in self._cells) > len(self._cells)
+        return is_repeated or has_digits or not any(character.isalpha() for cell in self._cells for character in cell)
+
+    @property
+    def is_in_capitals(self) -> bool:
+        return "".join(self._cells).isupper()
+
+    @property
+    def has_small_letters(self) -> bool:
+        return any(map(str.islower, "".join(self._cells)))
 
 
 def find_tag_column(columns: list[ConllColumn], path: Path) -> ConllColumn:
@@ -69,7 +78,9 @@ def find_word_column(columns: list[ConllColumn], path: Path) -> ConllColumn:
     others = [each for each in columns if not each.counts_the_words]
     if not others:
         raise DataError(f"{path}: beside its tags, it has no column of words; state `word_column` and `tag_column`")
-    if len(others) > 1 and others[0].could_be_ids:
-        number = others[0].index + 1
-        raise DataError(f"{path}: column {number} could hold ids or words; say which has the words with `word_column`")
-    return others[0]
+    first, *later = others
+    could_be_tags = first.is_in_capitals and any(each.has_small_letters for each in later)
+    if could_be_tags or (later and first.could_be_ids):
+        what = f"column {first.index + 1} could hold {'ids' if first.could_be_ids else 'tags'} or words"
+        raise DataError(f"{path}: {what}; say which has the words with `word_column`")
+    return first

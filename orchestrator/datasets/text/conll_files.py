@@ -16,6 +16,7 @@ from orchestrator.tensors.labels import LabelColumn
 
 _SURVEYED_SENTENCES = 1000
 _KEY_AND_VALUE = re.compile(r"#[ \t]+\S.*[ \t]=([ \t]|$)")
+_DOCUMENT = re.compile(r"(^|[ \t])-DOCSTART-([ \t]|$)")
 _Block = list[tuple[int, str]]  # The lines between two empty ones, with their numbers.
 
 
@@ -52,7 +53,7 @@ class ConllFile:
 
     def _read_blocks(self) -> Iterator[_Block]:
         lines = enumerate((line.rstrip("\r\n\x1a") for line in read_encoded_lines(self._path, self._encoding)), 1)
-        groups = itertools.groupby(lines, lambda each: bool(each[1].strip(" \t")) and "-DOCSTART-" not in each[1])
+        groups = itertools.groupby(lines, lambda each: bool(each[1].strip(" \t")) and not _DOCUMENT.search(each[1]))
         return (list(group) for is_filled, group in groups if is_filled)
 
     def _survey(self) -> list[ConllColumn]:
@@ -65,6 +66,9 @@ class ConllFile:
             advice = "a line needs a word and its tag, with a space or a tab between them"
             raise DataError(f"{self._path} holds no sentences; {advice}")
         [(self._width, _)] = widths.most_common(1)
+        self._is_in_tabs = 2 * sum(line.count("\t") + 1 >= self._width for x in sure for line in x) > sum(
+            map(len, sure)
+        )
         fitting = [[cells for cells in map(self._split, lines) if len(cells) == self._width] for lines in sure]
         words = [[cells for cells in rows if not BETWEEN_WORDS.fullmatch(cells[0])] for rows in fitting]
         is_numbered = any(words) and ConllColumn(0, words, set()).counts_the_words
@@ -73,6 +77,8 @@ class ConllFile:
     def _split(self, line: str) -> list[str]:
         """Split at tabs alone where that fits, since a word may then hold spaces."""
         at_tabs, at_any_space = _split_both_ways(line)
+        if self._is_in_tabs and 1 < len(at_tabs) < self._width:  # A word with a space would hide the missing cell.
+            return at_tabs
         return at_tabs if len(at_tabs) == self._width else at_any_space
 
     def read_sentences(self) -> Iterator[list[Word]]:

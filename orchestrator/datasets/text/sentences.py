@@ -20,8 +20,9 @@ from orchestrator.datasets.table_files import TableRow
 from orchestrator.datasets.text import chats
 from orchestrator.datasets.text.chats import Chat, ChatTemplate
 from orchestrator.datasets.text.column_template import ColumnTemplate
-from orchestrator.datasets.text.tokenizer import TOKENIZER, build_token_batch, choose_padding, encode_text
+from orchestrator.datasets.text.tokenizer import TOKENIZER, Tokens, build_token_batch, choose_padding, encode_text
 from orchestrator.datasets.text.tokenizer_files import load_vocabulary
+from orchestrator.datasets.text.vocabulary import Vocabulary
 from orchestrator.specs.fields import Count, as_list
 from orchestrator.specs.paths import CheckpointPath, FilePath
 from orchestrator.specs.tensor_specs import Text
@@ -39,6 +40,7 @@ class _Prompt(NamedTuple):
     name: str  # Reports show this.
     texts: list[str]  # One, or a pair.
     adds_special: bool = False  # A chat has only its template's special tokens.
+    last_role: str | None = None  # Only a chat has one.
 
 
 class TextDataset(TableDataset):
@@ -86,7 +88,7 @@ class TextDataset(TableDataset):
         vocabulary = load_vocabulary(self.tokenizer, opener) if self.tokenizer else None
         padding = choose_padding(vocabulary, self.pad_token) if vocabulary else None
         template = ChatTemplate(vocabulary) if vocabulary else None
-        cut = empty = 0
+        cut = empty = answered = 0
         for rows, known in self._read_rows(path, columns, opener):
             prompts = [self._read_prompt(row, template) for row in rows]
             empty += sum(not all(str(cell).strip() for cell in cells) for _, cells in rows)
@@ -100,8 +102,15 @@ class TextDataset(TableDataset):
                 encoded = [
                     encode_text(vocabulary, x.texts, self.max_length, adds_special=x.adds_special) for x in prompts
                 ]
+                _require_whole_chats(rows, prompts, encoded, vocabulary)
                 cut += sum(each.is_cut for each in encoded)
-                yield build_token_batch(encoded, samples, padding, vocabulary)
+                answered += sum(each.last_role == "assistant" for each in prompts)
+                batch = build_token_batch(encoded, samples, padding, vocabulary)
+                yield batch._replace(form=batch.form._replace(has_chats=any(each.last_role for each in prompts)))
+        if answered:  # A label may be that very answer.
+            text = f"the prompt holds an answer in {plural(answered, 'chat')} of {path.name}, whose last turn is the "
+            text += "assistant's; take that turn out, to have the model answer the user"
+            opener.notices.append(Notice(text, Code.ANSWERED_CHAT, voids_a_pass=bool(self.label)))
         if empty:
             text = f"{plural(empty, 'sample')} of {path.name} with an empty text"
             opener.notices.append(Notice(text, Code.EMPTY_TEXT))
@@ -118,7 +127,7 @@ class TextDataset(TableDataset):
         where, cells = row
         with _naming_row(where):
             if (chat := self._read_chat(cells)) and template:
-                return _Prompt(chat[-1].get("content", ""), [template.render(chat)])
+                return _Prompt(chat[-1].get("content", ""), [template.render(chat)], last_role=chat[-1]["role"])
             return _Prompt(" | ".join(texts := self._read_texts(cells)), texts, self.special_tokens)
 
     def _read_chat(self, cells: list[Any]) -> Chat | None:
@@ -140,6 +149,17 @@ class TextDataset(TableDataset):
             raise DataError("a cell is neither text nor a number; see that `column` or `template` names the right one")
         texts = list(map(str, cells))
         return [_parse_template(self.template).fill(texts)] if self.template else texts
+
+
+def _require_whole_chats(
+    rows: list[TableRow], prompts: list[_Prompt], encoded: list[Tokens], vocabulary: Vocabulary
+) -> None:
+    for (where, _), prompt, tokens in zip(rows, prompts, encoded, strict=True):
+        if prompt.last_role and tokens.is_cut and not vocabulary.cuts_on_left:
+            raise DataError(f"{where}: `max_length` would cut off the chat's end, where the answer starts; raise it")
+        if prompt.last_role and (markup := vocabulary.find_leading_markup(prompt.name)):
+            why = f"a message starts with {markup!r}, and the chat template would add its markup a second time"
+            raise DataError(f"{where}: {why}; take the markup out, or don't set `chat: true`")
 
 
 _parse_template = functools.lru_cache(maxsize=8)(ColumnTemplate)

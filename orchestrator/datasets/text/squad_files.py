@@ -12,8 +12,8 @@ from orchestrator.datasets.json_entries import Entry, explain_misfits
 from orchestrator.datasets.table_files import TableRow, read_json_lines, read_table_rows
 from orchestrator.tensors.files.text_files import read_json_text
 
-_COLUMNS = ("question", "context", "answers", "id")
-_OPTIONAL = ("id",)
+_COLUMNS = ("question", "context", "answers", "id", "is_impossible")
+_OPTIONAL = ("id", "is_impossible")
 
 
 class Question(NamedTuple):
@@ -57,13 +57,16 @@ class _FlatQuestion(Entry):
     question: str
     context: str
     answers: _AnswerColumns
+    is_impossible: bool | None = None
 
     @field_validator("answers", mode="before")
     @classmethod
     def _gather_texts(cls, answers: Any) -> Any:
         """Rows that were flattened by hand keep the nested file's list of answers, or only their texts."""
-        if not isinstance(answers, list):
+        if isinstance(answers, dict):
             return answers
+        if not isinstance(answers, list):
+            raise ValueError("it must be {text: [...]}, or a list of answers")
         return {"text": [each.get("text") if isinstance(each, dict) else each for each in answers]}
 
 
@@ -101,11 +104,18 @@ def _name_cells(rows: Iterable[TableRow]) -> Iterator[tuple[str, object]]:
 
 
 def _read_flat(rows: Iterable[tuple[str, object]]) -> Iterator[Question]:
-    """Here a question with no answers is an unanswerable one, since rows have no mark for that."""
+    """Here a question with no answers is an unanswerable one, since the hub's rows have no mark for that."""
+    may_be_hidden, where = True, None
     for where, row in rows:
         with explain_misfits(where, "SQuAD"):
             entry = _FlatQuestion.model_validate(row)
-        yield Question(where, entry.id, entry.question, entry.context, list(filter(str.strip, entry.answers.text)))
+        answers = list(filter(str.strip, entry.answers.text))
+        if not answers and entry.is_impossible is False:
+            raise DataError(f"{where} has no answer, and its `is_impossible` is false")
+        may_be_hidden &= not (answers or entry.is_impossible)
+        yield Question(where, entry.id, entry.question, entry.context, answers)
+    if where and may_be_hidden:
+        raise DataError(f"{where} has no answer, and nor has any row before it; a test split keeps its answers hidden")
 
 
 def _read_nested(path: Path, whole: object) -> Iterator[Question]:
@@ -115,6 +125,6 @@ def _read_nested(path: Path, whole: object) -> Iterator[Question]:
         for p, paragraph in enumerate(article.paragraphs):
             for q, entry in enumerate(paragraph.qas):
                 where = f"{path}: data[{a}].paragraphs[{p}].qas[{q}]"
-                if not (entry.answers or entry.is_impossible):
+                if not (any(each.text.strip() for each in entry.answers) or entry.is_impossible):
                     raise DataError(f"{where} has no answer, and isn't marked `is_impossible`")
                 yield Question(where, entry.id, entry.question, paragraph.context, [x.text for x in entry.answers])

@@ -29,7 +29,7 @@ def encode_text(vocabulary: Vocabulary, texts: Sequence[str], most: int | None, 
     spare = vocabulary.count_spare_first(encoding.ids)
     is_cut = most is not None and len(encoding) - spare > most
     if most and is_cut:
-        side = "left" if vocabulary.settings.get("truncation_side") == "left" else "right"
+        side = "left" if vocabulary.cuts_on_left else "right"
         tokenizer.enable_truncation(most + spare * (side == "right"), direction=side)
         encoding = tokenizer.encode(*texts, add_special_tokens=adds_special)
         tokenizer.no_truncation()

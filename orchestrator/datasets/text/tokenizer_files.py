@@ -7,15 +7,21 @@ from typing import Any
 
 from orchestrator.common.errors import DataError, describe, import_library
 from orchestrator.datasets.text.vocabulary import SETTINGS, Vocabulary, read_token
-from orchestrator.model_files.checkpoint import Checkpoint
+from orchestrator.model_files.checkpoint import TOKENIZER_FILE, Checkpoint
 from orchestrator.specs.paths import require_file
 from orchestrator.tensors.files.tensor_files import explain_read_errors
 from orchestrator.tensors.files.text_files import read_numbered_lines
 from orchestrator.tensors.from_specs import Opener
 
-_WHOLE, _WORD_PIECES = "tokenizer.json", "vocab.txt"
+_WORD_PIECES = "vocab.txt"
 _SOURCES = (_WORD_PIECES, "vocab.json", "tokenizer.model", "spiece.model", "sentencepiece.bpe.model", "spm.model")
 _LIKE_BERT = re.compile(r"((Distil|Mobile|Conv|Squeeze)?Bert|Electra|LayoutLM|PreTrained)Tokenizer(Fast)?")
+_GENERAL = re.compile("PreTrainedTokenizer(Fast)?|TokenizersBackend")
+_BERTS_SETTINGS = {
+    "do_lower_case": "lowercase",
+    "strip_accents": "strip_accents",
+    "tokenize_chinese_chars": "handle_chinese_chars",
+}
 _BERTS_TOKENS = {f"{role}_token": f"[{role.upper()}]" for role in ("unk", "sep", "cls", "pad", "mask")}
 _FLAGS_OF_A_TOKEN = ("single_word", "lstrip", "rstrip", "normalized", "special")
 
@@ -28,12 +34,15 @@ def load_vocabulary(location: str, opener: Opener) -> Vocabulary:
     settings = checkpoint.read_settings(SETTINGS)
     if "added_tokens_decoder" not in settings:  # Older checkpoints keep their special tokens apart.
         settings |= checkpoint.read_settings("special_tokens_map.json")
+        if added := checkpoint.read_settings("added_tokens.json"):
+            settings["added_tokens_decoder"] = {str(number): {"content": text} for text, number in added.items()}
     with explain_read_errors(path):
         tokenizer = _read_tokenizer(path, checkpoint, settings)
     saved_padding = tokenizer.padding or {}
     tokenizer.no_truncation()
     tokenizer.no_padding()
     try:
+        _split_texts_as_stated(tokenizer, settings)
         _add_stated_tokens(tokenizer, settings)
         _wrap_texts_as_stated(tokenizer, settings)
     except (AttributeError, KeyError, TypeError, ValueError) as error:
@@ -42,8 +51,10 @@ def load_vocabulary(location: str, opener: Opener) -> Vocabulary:
 
 
 def _find_main_file(checkpoint: Checkpoint) -> Path:
-    if (path := next(filter(None, map(checkpoint.find, (_WHOLE, *_SOURCES))), None)) is None:
-        raise DataError(f"`tokenizer` is {checkpoint.location}, which has no {_WHOLE} and no vocabulary to make one of")
+    if (path := next(filter(None, map(checkpoint.find, (TOKENIZER_FILE, *_SOURCES))), None)) is None:
+        raise DataError(
+            f"`tokenizer` is {checkpoint.location}, which has no {TOKENIZER_FILE} and no vocabulary to make one of"
+        )
     return path
 
 
@@ -64,7 +75,7 @@ def _read_word_pieces(path: Path, settings: dict[str, Any]) -> Any:
     if "<s>" in words and not read_token(settings, "cls_token"):
         raise DataError(
             f"{path} has '<s>', so its texts may start with that or with '[CLS]'; "
-            f"name the checkpoint's {_WHOLE} as `tokenizer`, or put its {SETTINGS} beside the vocabulary"
+            f"name the checkpoint's {TOKENIZER_FILE} as `tokenizer`, or put its {SETTINGS} beside the vocabulary"
         )
     has_capitals = any(word != word.lower() for word in words if not re.fullmatch(r"[\[<].+[\]>]", word))
     assembled = tokenizers.BertWordPieceTokenizer(
@@ -79,13 +90,13 @@ def _read_word_pieces(path: Path, settings: dict[str, Any]) -> Any:
 
 def _convert(path: Path, checkpoint: Checkpoint) -> Any:
     """Only a tokenizer's class knows what to make of a bare vocabulary."""
-    for name in ("config.json", "merges.txt", "added_tokens.json", _WHOLE):
+    for name in ("config.json", "merges.txt", "added_tokens.json", TOKENIZER_FILE):
         checkpoint.find(name)
     kind = import_library("transformers").AutoTokenizer
     try:
         return kind.from_pretrained(path.parent, local_files_only=True, trust_remote_code=False).backend_tokenizer
     except Exception as error:
-        why = f"transformers can't make a {_WHOLE} of {checkpoint.locate(path.name)} ({describe(error)})"
+        why = f"transformers can't make a {TOKENIZER_FILE} of {checkpoint.locate(path.name)} ({describe(error)})"
         raise DataError(f"{why}; name one as `tokenizer`, or tokenize in `preprocess`") from None
 
 
@@ -101,15 +112,39 @@ def _add_stated_tokens(tokenizer: Any, settings: dict[str, Any]) -> None:
             raise ValueError(f"it gives {text!r} the id {number:,}, and the vocabulary gives it {own:,}")
     encode = functools.partial(tokenizer.encode, add_special_tokens=False)
     for token in _list_special_tokens(settings):
-        if token not in added and (own := tokenizer.token_to_id(token)) is not None and encode(token).ids != [own]:
+        is_known = (own := tokenizer.token_to_id(token)) is not None
+        if token not in added and (encode(token).ids != [own] if is_known else token in _list_extra_tokens(settings)):
             tokenizer.add_special_tokens([token])
+    tokenizer.encode_special_tokens = bool(settings.get("split_special_tokens"))
 
 
 def _list_special_tokens(settings: dict[str, Any]) -> list[str]:
-    others = settings.get("extra_special_tokens") or settings.get("additional_special_tokens") or []
-    named = {key: value for key, value in settings.items() if key.endswith("_token")}
-    named |= others if isinstance(others, dict) else {str(i): each for i, each in enumerate(others)}
+    named = (read_token(settings, key) for key in settings if key.endswith("_token"))
+    return [*filter(None, named), *_list_extra_tokens(settings)]
+
+
+def _list_extra_tokens(settings: dict[str, Any]) -> list[str]:
+    stated = settings.get("extra_special_tokens") or settings.get("additional_special_tokens") or []
+    named = stated if isinstance(stated, dict) else {str(i): each for i, each in enumerate(stated)}
     return list(filter(None, (read_token(named, key) for key in named)))
+
+
+def _split_texts_as_stated(tokenizer: Any, settings: dict[str, Any]) -> None:
+    """A model's own class of tokenizer lets these settings overrule its file. The general class doesn't."""
+    from tokenizers import normalizers, pre_tokenizers
+
+    if _GENERAL.fullmatch(kind := settings.get("tokenizer_class") or ""):
+        return
+    if isinstance(tokenizer.normalizer, normalizers.BertNormalizer):
+        for key, name in _BERTS_SETTINGS.items():
+            if isinstance(settings.get(key), bool):
+                setattr(tokenizer.normalizer, name, settings[key])
+    if isinstance(tokenizer.pre_tokenizer, pre_tokenizers.ByteLevel) and settings.get("add_prefix_space") is not None:
+        tokenizer.pre_tokenizer.add_prefix_space = settings["add_prefix_space"]
+    is_outdated = tokenizer.pre_tokenizer is None and "Prepend" in str(tokenizer.normalizer)
+    if kind.startswith("Llama") and settings.get("legacy") is False and is_outdated:  # It spaces each special token.
+        scheme = "never" if settings.get("add_prefix_space") is False else "first"
+        tokenizer.normalizer, tokenizer.pre_tokenizer = None, pre_tokenizers.Metaspace("▁", scheme, split=False)
 
 
 def _wrap_texts_as_stated(tokenizer: Any, settings: dict[str, Any]) -> None:

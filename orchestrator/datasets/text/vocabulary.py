@@ -24,6 +24,26 @@ class Vocabulary:
         """Count the tokens without added ones, which a tokenizer may have for its model's larger relatives."""
         return int(self.tokenizer.get_vocab_size(with_added_tokens=False))
 
+    @property
+    def cuts_on_left(self) -> bool:
+        return self.settings.get("truncation_side") == "left"
+
+    @functools.cached_property
+    def _markup(self) -> tuple[str, ...]:
+        return tuple(each.content for each in self.tokenizer.get_added_tokens_decoder().values() if each.special)
+
+    def find_leading_markup(self, text: str) -> str | None:
+        """Return the special token that a text starts with."""
+        return next(filter(text.startswith, self._markup)) if text.startswith(self._markup) else None
+
+    @functools.cached_property
+    def word_prefix(self) -> str:
+        """A word that comes alone needs this before it, to get the tokens that it has within a text."""
+        encode = functools.partial(self.tokenizer.encode, add_special_tokens=False)
+        first, within = encode("of").ids, encode("of the").ids
+        is_alike = {x: encode([f"{x}the"], is_pretokenized=True).ids == within[len(first) :] for x in ("", " ")}
+        return " " if is_alike[" "] and not is_alike[""] else ""
+
     def text(self, ids: Sequence[int]) -> str:
         """Show an id that the tokenizer lacks, which would vanish and so make a wrong answer read as a right one."""
         unknown = "".join(f"<id {each}>" for each in ids if self.tokenizer.id_to_token(each) is None)

@@ -103,9 +103,7 @@ def _bin_latencies(latencies: Array) -> list[int]:
 def _infer_untimed(model: Answerer, batch: SideBatch) -> Values:
     """Make one call from a fresh state, as the case itself does."""
     model.reset()
-    inputs = model.build_inputs(batch)
-    model.side.enter("running", "run")
-    return model.side.runtime.infer(inputs)
+    return model.side.call(model.build_inputs(batch), may_remember=False)
 
 
 def _time_group(run: CaseRun, timer: Timer, spec: BenchmarkSpec, whole: CaseBatch, *, restore: bool) -> _Timings:

@@ -115,7 +115,7 @@ class DecodingLoop:
             for row in np.flatnonzero(going).tolist():
                 answers[row].chosen.append(int(tokens[row]))
                 if keeps_logits:
-                    answers[row].logits.append(logits[row])
+                    answers[row].logits.append(logits[row].copy())  # A decoder may write to the same array again.
                 if not np.isfinite(logits[row, tokens[row]]):  # Any NaN counts as the highest.
                     self._side.job.findings.see_nan(NanSighting(LOGITS, "decoding", is_the_references=is_reference))
                 if lead:
@@ -125,7 +125,7 @@ class DecodingLoop:
                 break
             self._require_room(step + 1, going)
             self._texts.extend(step, tokens)
-        self._tokenizers.compare_ends(stop, [answer.chosen[-1] for answer in lead or answers])
+        self._tokenizers.compare_ends([answer.chosen[-1] for answer in lead or answers])
         return answers
 
     def _require_known(self, token: int, logits: Array) -> int:

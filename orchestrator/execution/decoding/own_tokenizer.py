@@ -1,22 +1,58 @@
-"""A model's file may bring a tokenizer of its own, as a GGUF does. It is held against the dataset's.
+"""A model may bring a tokenizer of its own, in its file or beside it. That is held against the dataset's.
 
 Both sides are fed the dataset's ids, so no logits could show that the model gets other ids where it is deployed.
 """
 
+import contextlib
 import itertools
-from collections.abc import Collection, Iterable, Iterator
-from typing import Any
+import re
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any, Protocol
 
+from orchestrator.common.errors import DataError
 from orchestrator.common.notices import Code, doubt, warning
 from orchestrator.common.wording import listing, shorten
-from orchestrator.datasets.text.vocabulary import Vocabulary
+from orchestrator.datasets.text.chats import ChatTemplate, find_template
+from orchestrator.datasets.text.tokenizer_files import load_vocabulary
+from orchestrator.datasets.text.vocabulary import Vocabulary, read_token
 from orchestrator.execution.batches.side_batch import SideBatch
+from orchestrator.execution.sides.export_settings import locate_own_tokenizer, read_own_end_tokens
 from orchestrator.execution.sides.side import Side
+from orchestrator.tensors.from_specs import Opener
 
 # Pre-tokenizers differ in how they cut these, and a few prompts may hold none of them.
 _PROBE = "It's 1234567 or 3.50, I'VE said (twice)...\n\n    if x_1 == f(y):  \n\treturn McCoy's a/b +   2"
+_TURNS = [{"role": role, "content": f"Text {i}."} for i, role in enumerate(("system", "user", "assistant", "user"))]
+_PROBE_CHATS = _TURNS[1:2], _TURNS[:2], _TURNS[1:]
+_MARKUP = re.compile(r"[<\[].+[>\]]")  # llama.cpp ends at some of these by their names alone, in any conversion.
+_ENDS = "see `tokenizer.ggml.eos_token_id` and `eot_token_id` in a GGUF, or `eos_token_id` in genai_config.json"
 _TOKENS_SHOWN = 4
 _CONVERT_AGAIN = "convert it again from its checkpoint, or give the dataset the `tokenizer` that it was converted with"
+
+
+class OwnTokenizer(Protocol):
+    """Every `Runtime` is one."""
+
+    def tokenize(self, text: str, add_special_tokens: bool) -> list[int] | None: ...
+
+    def list_end_tokens(self) -> list[int] | None: ...
+
+    def read_chat_template(self) -> str | None: ...
+
+
+class _BesideAnExport:
+    def __init__(self, side: Side, location: str) -> None:
+        self._side = side
+        self._vocabulary = load_vocabulary(location, Opener(side.job.fetch, fetch_if_there=side.job.fetch_if_there))
+
+    def tokenize(self, text: str, add_special_tokens: bool) -> list[int]:
+        return list(self._vocabulary.tokenizer.encode(text, add_special_tokens=add_special_tokens).ids)
+
+    def list_end_tokens(self) -> list[int]:
+        return read_own_end_tokens(self._side.job, self._side.loaded)
+
+    def read_chat_template(self) -> str:
+        return find_template(self._vocabulary).text
 
 
 class TokenizerCheck:
@@ -24,39 +60,77 @@ class TokenizerCheck:
 
     def __init__(self, side: Side) -> None:
         self._side = side
+        self._own: OwnTokenizer = side.runtime
         self._tokenizer: Any = None  # This is the dataset's, once it is known that the model has one too.
-        self._is_settled = self._has_warned = False
-        self._ignored_ends: set[int] | None = None
+        self._is_settled = self._has_warned = self._has_met_a_chat = False
+        self._ignored_ends: set[int] = set()
 
     def compare_texts(self, batch: SideBatch) -> None:
         if self._is_settled or (vocabulary := batch.form.vocabulary) is None:
             return
         texts = [details["text"] for details in batch.samples.details or () if "text" in details]
         if self._tokenizer is None:
-            if self._side.runtime.tokenize("", False) is None:
+            if location := locate_own_tokenizer(self._side.job, self._side.loaded):
+                self._own = _BesideAnExport(self._side, location)
+            elif self._own.tokenize("", False) is None:
                 self._is_settled = True
                 return
             self._tokenizer = vocabulary.tokenizer
             self._compare_added_tokens()
+            self._compare_listed_ends(vocabulary)
             if vocabulary.text(self._encode(_PROBE)[1]) == _PROBE:  # Otherwise the vocabulary can't spell it.
                 texts.append(_PROBE)
         dataset = self._side.job.plan.dataset
         for text in texts:
             if not self._is_settled:
                 self._compare_text(_trim_window(text, vocabulary) if dataset and dataset.is_running_text else text)
+        if batch.form.has_chats and not (self._has_met_a_chat or self._is_settled):
+            self._has_met_a_chat = True
+            self._compare_templates(vocabulary)
 
-    def compare_ends(self, stop: Collection[int], last_tokens: Iterable[int]) -> None:
-        """Some listed end tokens never come, so one counts if an answer ends at it, or if all are ignored."""
+    def _compare_listed_ends(self, vocabulary: Vocabulary) -> None:
         generate = self._side.job.plan.generate
-        if self._tokenizer is None or generate is None or generate.stop is not None:
+        if generate is None or generate.stop or (own := self._own.list_end_tokens()) is None:
             return
-        if self._ignored_ends is None:
-            self._ignored_ends = {token for token in stop if not self._side.runtime.is_end_token(token)}
-        ignored = self._ignored_ends
-        if missed := sorted(ignored if len(ignored) == len(stop) else ignored.intersection(last_tokens)):
+        wanted = vocabulary.read_end_ids()
+        self._ignored_ends = wanted.difference(own)
+        if self._ignored_ends == wanted:
+            self.compare_ends(wanted)
+        spelt = {token: self._tokenizer.id_to_token(token) for token in sorted(set(own) - wanted)}
+        added = self._tokenizer.get_added_tokens_decoder()
+        if early := [x for x, text in spelt.items() if text and x not in added and not _MARKUP.fullmatch(text)]:
+            what = f"its own tokenizer ends an answer at {self._spell(early)}, and the checkpoint doesn't"
+            self._side.warn(doubt(f"{what}, so it would break off where it is deployed; {_ENDS}", Code.OWN_TOKENIZER))
+
+    def compare_ends(self, last_tokens: Collection[int]) -> None:
+        """Some listed end tokens never come, so one counts if an answer ends at it, or if all are ignored."""
+        if missed := sorted(self._ignored_ends.intersection(last_tokens)):
             what = f"the checkpoint ends an answer at {self._spell(missed)}, and the model's own tokenizer doesn't"
-            advice = "make that an end token (in a GGUF, `tokenizer.ggml.eos_token_id` or `eot_token_id`)"
-            self._side.warn(doubt(f"{what}, so it would talk on where it is deployed; {advice}", Code.OWN_TOKENIZER))
+            self._side.warn(doubt(f"{what}, so it would talk on where it is deployed; {_ENDS}", Code.OWN_TOKENIZER))
+
+    def _compare_templates(self, vocabulary: Vocabulary) -> None:
+        if (source := self._own.read_chat_template()) is None:
+            return
+        suspect, first = (
+            "chat template (in a GGUF, `tokenizer.chat_template`)",
+            read_token(vocabulary.settings, "bos_token"),
+        )
+        if not source:
+            self._raise_doubt("it has no chat template", suspect)
+            return
+        templates = ChatTemplate(vocabulary), ChatTemplate(vocabulary, own=source)
+        for chat in _PROBE_CHATS:
+            texts = []
+            with contextlib.suppress(DataError):  # Some take no system prompt.
+                for template in templates:
+                    texts.append(template.render(chat).removeprefix(first or ""))
+            if texts and texts[1:] != texts[:1]:
+                wanted, own = texts[0], "".join(texts[1:])
+                at = _count_alike(own, wanted)
+                gives, should_give = (repr(shorten(text[at:], 40)) for text in (own, wanted))
+                where = f"from character {at} of a chat it writes {gives}, and the dataset's writes {should_give}"
+                self._raise_doubt(where, suspect)
+                return
 
     def _compare_added_tokens(self) -> None:
         own, wanted = self._encode("", add_special_tokens=True)
@@ -81,14 +155,14 @@ class TokenizerCheck:
 
     def _encode(self, text: str, *, add_special_tokens: bool = False) -> tuple[list[int], list[int]]:
         """Return the ids that the model's own tokenizer gives, and those that the dataset's does."""
-        own = self._side.runtime.tokenize(text, add_special_tokens) or []
+        own = self._own.tokenize(text, add_special_tokens) or []
         return own, self._tokenizer.encode(text, add_special_tokens=add_special_tokens).ids
 
     def _find_parting(self, text: str) -> str | None:
         own, wanted = self._encode(text)
         if own == wanted:
             return None
-        at = next(i for i, (a, b) in enumerate(itertools.zip_longest(own, wanted)) if a != b)
+        at = _count_alike(own, wanted)
         gives, should_give = (self._spell(ids[at : at + _TOKENS_SHOWN]) for ids in (own, wanted))
         where = f"{'our own sample ' * (text == _PROBE)}{shorten(text, 60)!r}"
         return f"in {where}, from token {at} on it gives {gives}, and the dataset's gives {should_give}"
@@ -106,6 +180,11 @@ class TokenizerCheck:
     def _spell(self, ids: list[int]) -> str:
         pieces = (f"{token} {self._tokenizer.id_to_token(token) or ''!r}" for token in ids)
         return f"[{listing(pieces)}]" if ids else "nothing"
+
+
+def _count_alike(own: Sequence[object], wanted: Sequence[object]) -> int:
+    """Count the items before the first that differs."""
+    return next((i for i, (a, b) in enumerate(itertools.zip_longest(own, wanted)) if a != b), len(own))
 
 
 def _trim_window(text: str, vocabulary: Vocabulary) -> str:

@@ -200,6 +200,8 @@ class Held(wire.Handle):
 class FarRuntime(Runtime, Held):
     """This runtime's `request` has the worker's own paths. A benchmark's calls are bound and timed at the far end."""
 
+    may_reuse_outputs = False
+
     def __init__(
         self, host: FarHost, kind: type[Runtime], request: Request, getter: Callable[..., Any], *args: Any
     ) -> None:
@@ -257,8 +259,11 @@ class FarRuntime(Runtime, Held):
     def tokenize(self, text: str, add_special_tokens: bool) -> list[int] | None:
         return self._call_method("tokenize", text, add_special_tokens) if self._has_own("tokenize") else None
 
-    def is_end_token(self, token: int) -> bool:
-        return not self._has_own("is_end_token") or bool(self._call_method("is_end_token", token))
+    def list_end_tokens(self) -> list[int] | None:
+        return self._call_method("list_end_tokens") if self._has_own("list_end_tokens") else None
+
+    def read_chat_template(self) -> str | None:
+        return self._call_method("read_chat_template") if self._has_own("read_chat_template") else None
 
     def new_decoder(self) -> Decoder:
         return FarDecoder(self._host, self)

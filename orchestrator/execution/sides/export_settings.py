@@ -1,12 +1,13 @@
 """What an exported decoder's graph leaves open is read from the configuration beside it, here or on the hub."""
 
+import functools
 from typing import Any
 
 from orchestrator.common.errors import DataError
 from orchestrator.execution.job import Job
 from orchestrator.execution.sides.loaded_models import Loaded
-from orchestrator.model_files.checkpoint import Checkpoint
-from orchestrator.runtimes.decoding.cache_ports import CachePorts, settle_head_size
+from orchestrator.model_files.checkpoint import TOKENIZER_FILE, Checkpoint
+from orchestrator.runtimes.decoding.cache_ports import CachePorts, settle_head_size, settle_window
 from orchestrator.runtimes.decoding.configs import CONFIG, GENAI_CONFIG, read_context
 
 _GRAPHS = (".onnx", ".ort", ".xml")
@@ -18,18 +19,40 @@ def find_context_beside(job: Job, loaded: Loaded) -> int | None:
 
 
 def complete_signature(job: Job, loaded: Loaded) -> None:
-    """Give the cache the size of its heads, without which no empty one can be made."""
+    """Give the cache the sizes of its heads and of its sliding windows, without which no empty one can be made."""
     runtime = loaded.runtime
-    if runtime.signature and CachePorts(runtime.signature).lacks_head_size:
-        size = _read_setting(job, loaded, GENAI_CONFIG, "model", "decoder", "head_size")
-        if type(size) is int and size > 0:
-            runtime.signature = settle_head_size(runtime.signature, size)
-            loaded.host.call(setattr, runtime, "signature", runtime.signature)
+    if not (runtime.signature and CachePorts(runtime.signature).names):
+        return
+    signature, read = runtime.signature, functools.partial(_read_setting, job, loaded, GENAI_CONFIG, "model", "decoder")
+    if type(size := read("head_size")) is int and size > 0:
+        signature = settle_head_size(signature, size)
+    window, slack, layers = (read("sliding_window", key) for key in ("window_size", "cache_slack", "layers"))
+    if type(window) is int and isinstance(layers, list):
+        signature = settle_window(signature, layers, window + (slack if type(slack) is int else 0))
+    if signature is not runtime.signature:
+        runtime.signature = signature
+        loaded.host.call(setattr, runtime, "signature", signature)
+
+
+def locate_own_tokenizer(job: Job, loaded: Loaded) -> str | None:
+    """onnxruntime-genai deploys an export with the tokenizer beside it."""
+    if not _read_setting(job, loaded, GENAI_CONFIG):
+        return None
+    export = Checkpoint(_name_model(loaded), job.fetch_if_there)
+    return export.locate(TOKENIZER_FILE) if export.find(TOKENIZER_FILE) else None
+
+
+def read_own_end_tokens(job: Job, loaded: Loaded) -> list[int]:
+    stated = _read_setting(job, loaded, GENAI_CONFIG, "model", "eos_token_id")
+    return [each for each in (stated if isinstance(stated, list) else [stated]) if type(each) is int]
+
+
+def _name_model(loaded: Loaded) -> str:
+    return loaded.used.model or loaded.runtime.request.model  # The first is as the suite names it.
 
 
 def _read_setting(job: Job, loaded: Loaded, file: str, *keys: str) -> Any:
-    model = loaded.used.model or loaded.runtime.request.model  # The first is as the suite names it.
-    if not model.lower().endswith(_GRAPHS):
+    if not (model := _name_model(loaded)).lower().endswith(_GRAPHS):
         return None
     try:
         value: Any = Checkpoint(model, job.fetch_if_there).read_settings(file)

@@ -17,6 +17,7 @@ from orchestrator.execution.sides.feed import Feed, MisfitError
 from orchestrator.execution.sides.loaded_models import Loaded
 from orchestrator.execution.sides.state import CarriedState
 from orchestrator.plan.plans import SidePlan
+from orchestrator.tensors.plain.signature import copy_value
 from orchestrator.user_code.scope import Account
 
 
@@ -164,6 +165,8 @@ class Side:
             outputs = self.runtime.infer(inputs)
             if not isinstance(outputs, dict):
                 raise CaseError("run", f"{self.loaded.kind.__name__}.infer must return a dict of outputs")
+            if self.runtime.may_reuse_outputs:
+                outputs = dict(copy_value(outputs))
             if digest:
                 REMEMBERED.add((self.loaded.serial, digest), outputs)
         return outputs

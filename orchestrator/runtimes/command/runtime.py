@@ -55,6 +55,7 @@ class Command(Runtime):
     Options = defer_options("CommandOptions")
     needs_model = False
     knows_devices = False
+    may_reuse_outputs = False
 
     def __init__(self, request: Request) -> None:
         super().__init__(request)

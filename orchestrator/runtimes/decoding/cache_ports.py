@@ -2,7 +2,7 @@
 
 import dataclasses
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 
@@ -22,10 +22,11 @@ _OUTPUT_PREFIXES = {
     "cache_params.past.": "cache_params.present.",  # optimum-intel
 }
 _OF_A_STATE = re.compile("conv|ssm|recurrent")  # A state keeps its size, where keys and values grow.
+_WINDOW = re.compile(r"a window of (\d+)")  # Such an axis keeps its size, and holds the latest tokens.
 _BRANCH = "use_cache_branch"  # A merged graph has one branch for the first call, and one for the others.
 _BEAMS = "beam_idx"  # A stateful OpenVINO model keeps the cache inside, and reorders it by this.
 _OF_AN_ENCODER = ("encoder_hidden_states", "encoder_outputs", "encoder_attention_mask")
-_AFTER_AN_ENCODER = "decoder_input_ids"
+AFTER_AN_ENCODER = "decoder_input_ids"
 
 
 class CachePorts:
@@ -38,10 +39,10 @@ class CachePorts:
         self._beams = inputs.get(_BEAMS)
         self.names = frozenset(info.name for info in (*self._past, self._branch, self._beams) if info)
         self.is_inside = self._beams is not None and not self._past
-        self.has_state = any(map(_OF_A_STATE.search, self._fed_by))
-        self.lacks_head_size = any(map(_lacks_head_size, self._past))
+        self.has_window = any(_WINDOW.search(str(info.shape)) for info in self._past)
+        self.keeps_padding = self.has_window or any(map(_OF_A_STATE.search, self._fed_by))
         self._of_an_encoder = [name for name in inputs if name in _OF_AN_ENCODER or ".encoder." in name]
-        self._of_an_encoder += [info.name for info in signature or () if info.name == _AFTER_AN_ENCODER]
+        self._of_an_encoder += [info.name for info in signature or () if info.name == AFTER_AN_ENCODER]
 
     @staticmethod
     def is_output(name: str) -> bool:
@@ -86,6 +87,17 @@ def settle_head_size(signature: Sequence[TensorInfo], size: int) -> list[TensorI
     ]
 
 
+def settle_window(signature: Sequence[TensorInfo], layers: Collection[object], size: int) -> list[TensorInfo]:
+    """Return the signature with room for so many tokens in the cache of these layers."""
+    names = {f"{_KEYS_AND_VALUES}{layer}.{part}" for layer in layers for part in ("key", "value")}
+    return [
+        dataclasses.replace(info, shape=(*info.shape[:-2], f"a window of {size}", info.shape[-1]))
+        if info.name in names and info.shape and len(info.shape) == 4 and not isinstance(info.shape[2], int)
+        else info
+        for info in signature
+    ]
+
+
 def _name_output(name: str) -> str | None:
     return next((new + name[len(old) :] for old, new in _OUTPUT_PREFIXES.items() if name.startswith(old)), None)
 
@@ -110,6 +122,12 @@ def _make_empty(info: TensorInfo, rows: int) -> Array:
     elif not open_axes and not _OF_A_STATE.search(info.name):
         why = "a fixed length isn't supported"
     else:
-        sizes = [rows if axis == texts else size if isinstance(size, int) else 0 for axis, size in enumerate(shape)]
+        sizes = [rows if axis == texts else _settle_size(size) for axis, size in enumerate(shape)]
         return np.zeros(sizes, info.dtype or np.float32)
     raise DataError(f"an empty cache can't be supplied for {info}: {why}")
+
+
+def _settle_size(size: object) -> int:
+    if window := _WINDOW.fullmatch(str(size)):
+        return int(window[1])
+    return size if isinstance(size, int) else 0

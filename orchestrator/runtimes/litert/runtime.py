@@ -32,6 +32,7 @@ class LiteRt(Runtime):
     module = "ai_edge_litert.interpreter"
     package = "ai-edge-litert"
     suffixes = (".tflite",)
+    may_reuse_outputs = False
     also_loads = ()
     keeps_state = True  # A fused LSTM keeps some, even where the model declares none.
     honest_options = ({"xnnpack": False},)

@@ -14,6 +14,7 @@ class OnnxReference(Runtime):
     package = "onnx"
     also_loads = (".onnx",)
     is_slow = True
+    may_reuse_outputs = False
     only_cpu = True
     keeps_state = False
     precision = "the model's own"

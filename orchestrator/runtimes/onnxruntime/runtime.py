@@ -50,6 +50,7 @@ class OnnxRuntime(Runtime):
     module = package = "onnxruntime"
     suffixes = (".onnx", ".ort")
     also_loads = ()
+    may_reuse_outputs = False
     keeps_state = False
     honest_options = ({"graph_optimization_level": "disable"}, {"graph_optimization_level": "basic"})
     library_options = ("custom_ops", "provider_library")
@@ -215,7 +216,8 @@ class OnnxRuntime(Runtime):
     def new_decoder(self) -> Decoder:
         if not self._token_limits.counts_tokens:
             return super().new_decoder()
-        if self._is_onnx and not CachePorts(self.signature).has_state and graphs.takes_padding_on_right(self._file):
+        may_pad = self._is_onnx and not CachePorts(self.signature).keeps_padding
+        if may_pad and graphs.takes_padding_on_right(self._file):
             return RightPaddingDecoder(self.infer, self.signature, self.reset_state)
         return UnpaddedDecoder(super().new_decoder)
 

@@ -43,6 +43,7 @@ class OpenVino(Runtime):
     Options = defer_options("OpenVinoOptions")
     module = package = "openvino"
     suffixes = (".xml",)
+    may_reuse_outputs = False
     also_loads = (".onnx", ".tflite", ".pdmodel")
     device_kinds = ("gpu", "npu")
     library_options = ("extensions",)

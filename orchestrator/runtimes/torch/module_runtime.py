@@ -20,6 +20,7 @@ from orchestrator.system.machine import count_usable_cores
 
 class TorchModule(Runtime):
     module = package = "torch"
+    may_reuse_outputs = False
     device_kinds = ("cuda", "mps", "xpu", "gpu", "mtia", "hpu", "npu")
     _module: Any
     _flags_set_for: ClassVar[bool | None] = None

@@ -16,7 +16,7 @@ from orchestrator.runtimes.base import defer_options
 from orchestrator.runtimes.decoding.configs import CONFIG, read_context
 from orchestrator.runtimes.decoding.decoder import NO_ENCODER_DECODERS, Decoder, Limits, describe_token_inputs
 from orchestrator.runtimes.decoding.unpadded import UnpaddedDecoder
-from orchestrator.runtimes.torch.checkpoint_loading import load_checkpoint
+from orchestrator.runtimes.torch.checkpoint_loading import ADAPTER_CONFIG, load_checkpoint
 from orchestrator.runtimes.torch.module_runtime import TorchModule
 from orchestrator.tensors.plain.token_inputs import IDS, MASK, POSITIONS
 
@@ -91,6 +91,8 @@ class Transformers(TorchModule):
     def new_decoder(self) -> Decoder:
         if self._module.config.is_encoder_decoder:
             raise CaseError("load", NO_ENCODER_DECODERS)
+        if "perm_mask" in self._parameters:
+            raise CaseError("load", "XLNet predicts a token at a mask, and not after the last, so it can't `generate`")
         if not self._is_decoder:
             why = "".join(f"; {each}" for each in self.warnings)
             raise CaseError("load", f"`generate` needs a decoder, and this is a {type(self._module).__name__}{why}")
@@ -107,6 +109,7 @@ class Transformers(TorchModule):
     def fetch_repository(cls, fetch: Callable[[str], Path | None]) -> Path:
         if (config := fetch(CONFIG)) is None:
             raise CaseError("load", f"the repository has no {CONFIG}, so it isn't a checkpoint of transformers")
+        fetch(ADAPTER_CONFIG)
         if fetch(_WEIGHTS) is None:
             if (index := fetch(_SHARD_INDEX)) is None:
                 raise CaseError("load", _NO_WEIGHTS)
@@ -136,17 +139,20 @@ class _TransformersDecoder(Decoder):
         self._shared = runtime
         self._cache_name = next((name for name in _CACHE_NAMES if name in runtime._parameters), "")
         self.has_cache = bool(self._cache_name)
+        rope = getattr(runtime._module.config.get_text_config(), "rope_parameters", None) or {}
+        self._long_from = rope.get("original_max_position_embeddings") if rope.get("rope_type") == "longrope" else None
 
     def start(self, rows: int, length: int) -> None:
         runtime = self._runtime = self._shared._copy_if_stateful()
         self._cache, self._has_stepped = None, False
+        self._steps: list[Values] = []
         if runtime._keeps_state_in_layers:
             self._cache = runtime.framework().DynamicCache(config=runtime._module.config)
 
     def step(self, inputs: Values) -> Array:
         if self._has_stepped and self._cache is None:
             raise CaseError("run", "the model takes a cache and returns none; set `kv_cache: false`")
-        inputs = dict(inputs)
+        inputs = self._start_over_if_stale(inputs)
         if MASK in inputs and inputs[MASK].all():  # Mamba would spread one new token over the whole mask.
             del inputs[MASK]
         if POSITIONS in inputs:
@@ -157,6 +163,15 @@ class _TransformersDecoder(Decoder):
             self._cache = returned
         self._has_stepped = True
         return dtypes.to_numpy(outputs.logits[:, -1].clone())
+
+    def _start_over_if_stale(self, inputs: Values) -> Values:
+        """LongRoPE turns every token otherwise once a text is long, so transformers' own loop starts over there."""
+        if self._long_from and POSITIONS in inputs:
+            self._steps.append({name: inputs[name].copy() for name in (IDS, POSITIONS)})
+            if self._has_stepped and inputs[POSITIONS].max() == self._long_from:
+                self._cache = None
+                return inputs | {name: np.hstack([each[name] for each in self._steps]) for name in (IDS, POSITIONS)}
+        return dict(inputs)
 
 
 def _find_first_position(model: Any) -> int:

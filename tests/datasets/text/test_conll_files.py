@@ -102,3 +102,20 @@ def test_a_suite_states_the_columns_and_the_encoding(project):
     run = project.run([{"name": "stated", "dataset": stated, **case}, {"name": "bare", "dataset": dataset, **case}])
     assert run.ends == {"stated": "passed", "bare": "data"}, run.stderr
     assert "name its `encoding`" in run["bare"]["message"]
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        (lay_out("t{0}\t{1}\t{2}"), "column 1 could hold ids"),
+        ("NNP Zoë B-PER\nVBZ sings O\n", "column 1 could hold tags"),
+        ("Zoë\tNN\tB-PER\nin\tIN\tO\nNew York\tO\n", "a.txt:3: 'New York.*it has 2 columns"),
+    ],
+)
+def test_no_other_cell_is_taken_for_the_word(tmp_path, text, words):
+    with pytest.raises(DataError, match=words):
+        read(tmp_path, text)
+
+
+def test_a_word_may_hold_the_mark_of_a_document(tmp_path):
+    assert read(tmp_path, "-DOCSTART- O\n\na O\nx-DOCSTART- O\n") == ["a/O x-DOCSTART-/O"]

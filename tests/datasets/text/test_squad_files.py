@@ -50,6 +50,7 @@ def test_a_lone_row_with_an_answer_allows_no_empty_one(tmp_path):
         ("a.jsonl", {"context": None}, "a.jsonl:2 is not in SQuAD's format: context"),
         ("a.jsonl", {"answers": None}, "a.jsonl:2 is not in SQuAD's format: answers"),
         ("a.jsonl", {"answers": {"text": [None]}}, "a.jsonl:2 is not in SQuAD's format: answers.text[0]"),
+        ("a.jsonl", {"is_impossible": False}, "a.jsonl:2 has no answer, and its `is_impossible` is false"),
         ("a.json", {"question": ["who"]}, "a.json:2 is not in SQuAD's format: question"),
         ("a.json", {"question": "who \ud83d"}, "a.json:2: \\ud83d is half of a character"),
     ],
@@ -58,3 +59,10 @@ def test_a_bad_row_is_named(tmp_path, name, change, words):
     (tmp_path / name).write_text(to_lines([ROWS[0], ROWS[1] | change]))
     with pytest.raises(DataError, match=re.escape(words)):
         read_questions(tmp_path / name, None)
+
+
+@pytest.mark.parametrize("answers", [[], [""]])
+def test_a_split_whose_answers_are_hidden_is_refused(tmp_path, answers):
+    (tmp_path / "a.jsonl").write_text(to_lines({**row, "answers": answers} for row in ROWS))
+    with pytest.raises(DataError, match="keeps its answers hidden"):
+        read_questions(tmp_path / "a.jsonl", None)

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import shutil
 
 import pyarrow
 import pyarrow.parquet
@@ -100,8 +101,11 @@ def test_a_chat_is_the_same_in_any_table(tmp_path, name):
         ("[{'role': 'user', 'content': 'a'}\n {'role': 'user'}]", {}, "`chat: false`"),
         ([{"role": "tool", "content": "hello"}], {}, "no tools here"),
         (CHAT, {"chat_template": None}, "needs a chat template"),
-        (CHAT, {"files": {"chat_template.jinja": ""}}, "leaves out the last message"),
-        (CHAT, {"chat_template": "{% for x in messages[-1].content %}{{ x.text }}{% endfor %}"}, "leaves out"),
+        (CHAT, {"chat_template": "hi {{ messages[0].content }}"}, "leaves out the last message"),
+        (json.dumps([{"from": "human", "value": "hello"}]), {}, "needs a `role`"),
+        (json.dumps({"messages": CHAT}), {}, "neither text"),
+        (repr([{"role": "user", "content": "\ud83d"}]), {}, "half of a"),
+        ([{"role": "user", "content": "<b>[user] hello"}], {}, "a second time"),
         (CHAT, {"chat_template": "{% for %}"}, "line 1 of the chat template"),
         (CHAT, {"chat_template": "{{ messages.__class__.__base__ }}"}, "unsafe"),
         (CHAT, {"files": {"tokenizer_config.json": {}, "chat_template.jinja": TEMPLATE}}, "`bos_token`"),
@@ -113,11 +117,25 @@ def test_what_cannot_be_rendered_is_refused_with_its_line(tmp_path, cell, settin
         read_ids(file=file, column="a", tokenizer=save_checkpoint(tmp_path, **settings))
 
 
+def test_a_template_that_reads_parts_gets_them_and_any_key_may_come_first(tmp_path):
+    folder = save_checkpoint(tmp_path, chat_template="{% for x in messages[-1].content %}{{ x.text }}{% endfor %}")
+    assert read_ids(texts=[CHAT, json.dumps([{"name": "a"} | CHAT[1]])], tokenizer=folder) == [[HELLO]] * 2
+
+
+def test_a_chat_keeps_its_end_and_an_answer_in_it_voids_a_score(tmp_path):
+    folder, opener = save_checkpoint(tmp_path), Opener()
+    with pytest.raises(DataError, match="cut off the chat's end"):
+        read_ids(texts=[CHAT], tokenizer=folder, max_length=5)
+    file = save_rows(tmp_path / "a.jsonl", {"a": [*CHAT, {"role": "assistant", "content": "12"}], "b": "12"})
+    for label in (None, "b"):
+        keys = {"format": "text", "file": file, "column": "a", "label": label, "tokenizer": folder}
+        list(get_adapter("dataset").validate_python(keys).batches(opener))
+    assert [(each.code, each.voids_a_pass) for each in opener.notices] == [("answered-chat", x) for x in (False, True)]
+
+
 def test_a_template_that_prints_the_date_prints_the_same_every_day(tmp_path):
-    folder = save_checkpoint(
-        tmp_path,
-        chat_template="{{ strftime_now('%d %b %Y') }} {{ {'b': '<é>', 'a': 1} | tojson }} {{ messages[1].content | upper }}",
-    )
+    template = "{{ strftime_now('%d %b %Y') }} {{ {'b': '<é>', 'a': 1} | tojson }} {{ messages[1].content | upper }}"
+    folder = save_checkpoint(tmp_path, chat_template=template)
     (batch,) = read_batches(texts=[CHAT], tokenizer=folder)
     assert batch.samples.details == [{"text": '01 Jan 2025 {"b": "<é>", "a": 1} HELLO'}]
 
@@ -237,3 +255,50 @@ def test_real_checkpoints_give_the_ids_that_transformers_does(tmp_path, reposito
     for chat in [CHAT, CHAT[1:]] if own.chat_template else []:
         wanted = own.apply_chat_template(chat, add_generation_prompt=True)["input_ids"]
         assert read_ids(texts=[chat], tokenizer=str(tmp_path)) == [wanted]
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize(
+    ("repository", "name", "settings"),
+    [
+        ("HuggingFaceTB/SmolLM2-135M-Instruct", "tokenizer.json", {"split_special_tokens": True}),
+        ("FacebookAI/roberta-base", "tokenizer.json", {"add_prefix_space": True}),
+        ("google-bert/bert-base-cased", "tokenizer.json", {"do_lower_case": True, "tokenize_chinese_chars": False}),
+        ("google-bert/bert-base-cased", "tokenizer.json", {"additional_special_tokens": ["[E1]"]}),
+        ("google-bert/bert-base-cased", "vocab.txt", {}),
+    ],
+)
+def test_settings_overrule_a_tokenizers_file_as_in_transformers(tmp_path, repository, name, settings):
+    import huggingface_hub
+    import transformers
+
+    for each in (name, "config.json", "tokenizer_config.json"):
+        shutil.copy(huggingface_hub.hf_hub_download(repository, each), tmp_path)
+    stated = json.loads((file := tmp_path / "tokenizer_config.json").read_bytes())
+    file.write_text(json.dumps(stated | settings))
+    if name == "vocab.txt":
+        (tmp_path / "added_tokens.json").write_text('{"[E1]": 28996}')
+    texts = ["Héllo [E1] from 北京<|im_end|>"]
+    own = transformers.AutoTokenizer.from_pretrained(tmp_path)
+    assert read_ids(texts=texts, tokenizer=str(tmp_path)) == own(texts)["input_ids"]
+
+
+def test_llamas_old_file_puts_no_space_after_a_special_token_unless_it_is_legacy(tmp_path):
+    tokenizer = tokenizers.Tokenizer(tokenizers.models.BPE({"</s>": 0, "▁": 1, "a": 2}, []))
+    tokenizer.normalizer = tokenizers.normalizers.Prepend("▁")
+    tokenizer.add_special_tokens(["</s>"])
+    tokenizer.save(str(tmp_path / "tokenizer.json"))
+    for legacy, wanted in ((True, [1, 2, 0, 1, 2]), (False, [1, 2, 0, 2])):
+        settings = {"tokenizer_class": "LlamaTokenizer", "legacy": legacy}
+        (tmp_path / "tokenizer_config.json").write_text(json.dumps(settings))
+        assert read_ids(texts=["a</s>a"], tokenizer=str(tmp_path)) == [wanted]
+
+
+def test_a_tagged_word_keeps_the_space_that_it_has_in_a_text(tmp_path):
+    steps, names = tokenizers.pre_tokenizers, sorted(tokenizers.pre_tokenizers.ByteLevel.alphabet())
+    tokenizer = tokenizers.Tokenizer(tokenizers.models.BPE({name: i for i, name in enumerate(names)}, []))
+    tokenizer.pre_tokenizer = steps.Sequence([steps.Digits(True), steps.ByteLevel(add_prefix_space=False)])
+    tokenizer.save(str(tmp_path / "tokenizer.json"))
+    (tmp_path / "a.txt").write_text("in O\n12 O\n")
+    keys = {"format": "conll", "file": str(tmp_path / "a.txt"), "classes": ["O"], "tokenizer": str(tmp_path)}
+    assert read_ids(**keys) == [tokenizer.encode(" in 12").ids]

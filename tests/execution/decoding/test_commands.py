@@ -56,7 +56,11 @@ def test_init_writes_a_suite_that_finds_a_fault_in_the_cache(project):
     [
         pytest.param("t3 {{ messages[0].content }} t4", "chat: true", id="chat"),
         pytest.param(None, "batch: 2\n    texts", id="no-template"),
-        pytest.param("t3 " * CONTEXT, "The checkpoint's chat template isn't used", id="past-the-context"),
+        pytest.param(
+            "t3 " * CONTEXT + "{{ messages[0].content }}",
+            "The checkpoint's chat template isn't used",
+            id="past-the-context",
+        ),
     ],
 )
 def test_init_prompts_a_decoder_as_its_checkpoint_says(project, template, words):

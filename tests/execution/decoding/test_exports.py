@@ -10,6 +10,7 @@ import pytest
 from decoders import VOCABULARY, WIDTH, answer, save_decoder, save_tokenizer, spell
 
 PROMPTS, STEPS, HEAD = [[5], [2, 9, 9, 17, 3], [11, 4], [20, 1]], 6, 16
+END = 7
 TABLE = {"format": "text", "texts": list(map(spell, PROMPTS)), "tokenizer": "tokenizer.json", "batch": 4}
 TALK = {"dataset": TABLE, "generate": {"max_new_tokens": STEPS}}
 READ = {"dataset": {"format": "corpus", "file": "book.txt", "tokenizer": "tokenizer.json", "window": 9, "batch": 2}}
@@ -52,7 +53,7 @@ def save_hybrid(path, past, present, after="Slice(joined, minus, far, axis)"):
     return save_edited(path, nodes, [(past, 1, ["B", 1, WIDTH])], [(present, 1, ["B", 1, WIDTH])])
 
 
-def save_grouped(folder, count="ReduceSum<keepdims = 0>(attention_mask, axis)", head_size=HEAD):
+def save_grouped(folder, count="ReduceSum<keepdims = 0>(attention_mask, axis)", head_size=HEAD, sliding="", **settings):
     """Save a decoder as onnxruntime-genai does, with GroupQueryAttention, and with its head size beside it."""
     cache = "float[batch_size, 1, {}_sequence_length, kv_cache_dim]"
     past, present = ([f'"{x}.0.{part}"' for part in ("key", "value")] for x in ("past_key_values", "present"))
@@ -65,7 +66,7 @@ def save_grouped(folder, count="ReduceSum<keepdims = 0>(attention_mask, axis)", 
             sizes = Shape(attention_mask)  width = Gather(sizes, one)  total = Cast<to = 6>(width)
             x = Gather(words, input_ids)  k = MatMul(x, keys)
             mixed, {", ".join(present)} = com.microsoft.GroupQueryAttention<num_heads = 1, kv_num_heads = 1,
-                do_rotary = 1>(x, k, x, {", ".join(past)}, last, total, cos, sin)
+                do_rotary = 1{sliding}>(x, k, x, {", ".join(past)}, last, total, cos, sin)
             both = Add(x, mixed)  logits = MatMul(both, head) }}"""
     model, random = onnx.parser.parse_model(text), np.random.default_rng(0)
     angles = np.arange(32)[:, None] / 2 ** np.arange(HEAD // 2)
@@ -77,8 +78,8 @@ def save_grouped(folder, count="ReduceSum<keepdims = 0>(attention_mask, axis)", 
     model.graph.initializer.extend(onnx.numpy_helper.from_array(np.float32(x), name) for name, x in values.items())
     folder.mkdir()
     onnx.save(model, folder / "model.onnx")
-    settings = {"model": {"context_length": 32, "decoder": {"head_size": head_size}}}
-    (folder / "genai_config.json").write_text(json.dumps(settings))
+    model = {"context_length": 32, "eos_token_id": END, "decoder": {"head_size": head_size, **settings}}
+    (folder / "genai_config.json").write_text(json.dumps({"model": model}))
     return f"{folder.name}/model.onnx"
 
 
@@ -109,6 +110,40 @@ def test_grouped_attention_is_padded_on_the_right(project):
         "one call": "batch: 1",
     }.items():
         assert words in run[name]["message"]
+
+
+@pytest.mark.grid("onnxruntime")
+@pytest.mark.parametrize("runtime", ["onnxruntime", "openvino"])
+def test_a_cache_that_holds_only_a_window_gives_what_a_whole_one_does(project, runtime):
+    whole = save_grouped(project / "whole", sliding=", local_window_size = 3")
+    window = {"window_size": 3, "layers": [0]}
+    small = ", local_window_size = 3, sliding_window_cache = 1"
+    model = save_grouped(project / "small", sliding=small, sliding_window=window)
+    case = {"model": model, "runtime": runtime, "reference": {"model": whole, "runtime": "onnxruntime"}, **CLOSE}
+    sizes = {"talks": (TALK, 1 if runtime == "openvino" else 4), "reads": (READ, 1), "padded": (READ, 4)}
+    cases = [case | x | {"name": name, "dataset": x["dataset"] | {"batch": n}} for name, (x, n) in sizes.items()]
+    run = project.run(cases, "-j", 1)
+    assert run.ends == {"talks": "passed", "reads": "passed", "padded": "data"}, run.stdout
+
+
+def test_the_tokenizer_beside_an_export_is_held_against_the_datasets(project):
+    template = "t1 {{ messages[-1].content }}"
+    save_tokenizer(project / "tokenizer.json", end=END)
+    project.write("chat_template.jinja", template)
+    faults = {"": {}, "the dataset's gives": {"size": 5}, "it writes": {"template": f"t2 {template}"}}
+    cases = []
+    for i, (words, fault) in enumerate(faults.items()):
+        model = save_grouped(project / str(i))
+        save_tokenizer(project / f"{i}/tokenizer.json", fault.get("size", VOCABULARY))
+        project.write(f"{i}/chat_template.jinja", fault.get("template", template))
+        cases.append({"name": str(i), "model": model, "description": words})
+    save_tokenizer(project / "other/tokenizer.json", end=END + 1)
+    other = TABLE | {"tokenizer": "other"}
+    cases.append({"name": "end", "model": "0/model.onnx", "dataset": other, "description": "would talk on"})
+    defaults = {**TALK, "dataset": TABLE | {"chat": True}, "reference": {}, **CLOSE}
+    run = project.run({"defaults": defaults, "cases": cases}, "-j", 1)
+    assert list(run.ends.values()) == ["passed", *["failed"] * 3], run.stdout
+    assert all(case["description"] in run[case["name"]]["message"] for case in cases[1:]), run.stdout
 
 
 def test_a_state_beside_the_cache_is_carried(project):

@@ -46,6 +46,8 @@ class Rouge(ShareMetric, TextMetric):
             self._by_lines = scorers.RougeScorer(["rougeLsum"], tokenizer=self._words)
 
     def compute_statistics(self, answer: str, label: list[str]) -> Numbers:
+        if answer.strip() and answer.strip() in map(str.strip, label):  # It may have no words, as an emoji hasn't.
+            return 1.0, 1
         if self._by_lines:
             return max(self._by_lines.score(wanted, answer)["rougeLsum"].fmeasure for wanted in label), 1
         said, accepted = self._words.tokenize(answer), map(self._words.tokenize, label)
