@@ -2,7 +2,7 @@
 
 import functools
 import os
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 
 from orchestrator.common.accents import compose
 
@@ -16,6 +16,9 @@ def find_named_file(folder: Path, typed: str) -> Path:
     path = folder / typed.replace("\\", "/")
     if is_present(path):
         return path
+    if (theirs := PureWindowsPath(typed)).drive:  # It is another machine's, and its end says where in the folder.
+        ends = (_respell(folder.joinpath(*theirs.parts[i:])) for i in range(1, len(theirs.parts)))
+        return next(filter(is_present, ends), path)
     return folder / typed if is_present(folder / typed) else _respell(path)
 
 

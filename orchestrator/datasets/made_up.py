@@ -1,4 +1,4 @@
-"""The `made_up` format draws images or clips for a checkpoint's processor, so that a suite runs before it has data."""
+"""The `made_up` format draws images or clips, so that a suite runs before it has data."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,31 +11,23 @@ from orchestrator.common.dtypes import Array
 from orchestrator.datasets.audio.clip_processor import ClipProcessor
 from orchestrator.datasets.base import Dataset
 from orchestrator.datasets.batches import DataBatch, Samples
-from orchestrator.datasets.processors import Processor, read_own_settings
+from orchestrator.datasets.processors import read_own_settings
 from orchestrator.datasets.vision.image_files import Photo
-from orchestrator.datasets.vision.image_processor import ImageProcessor
+from orchestrator.datasets.vision.pixels import PreparationKeys
 from orchestrator.model_files.checkpoint import Checkpoint
 from orchestrator.specs.fields import Count
-from orchestrator.specs.paths import CheckpointPath
 from orchestrator.tensors.from_specs import Opener
 
 _WIDTH, _HEIGHT = 320, 240
 _SHAPES, _SYLLABLES = 12, 5
 
 
-class MadeUpDataset(Dataset):
+class MadeUpDataset(PreparationKeys, Dataset):
     format: Literal["made_up"]
-    processor: CheckpointPath = Field(description="A checkpoint whose processor takes images or clips.")
     samples: Count = Field(4, le=10_000, description="How many to draw.")
 
-    @property
-    def has_processor(self) -> bool:
-        return True
-
     def batches(self, opener: Opener) -> Iterator[DataBatch]:
-        settings = read_own_settings(Checkpoint(self.processor, opener.fetch_if_there), ClipProcessor.section)
-        kind: type[Processor] = ClipProcessor if "sampling_rate" in settings else ImageProcessor
-        processor = kind(self.processor, opener)
+        processor = self._find_clip_processor(opener) or self._choose_preparation(opener)
         for seeds in self._cut_into_batches(range(self.samples)):
             draws = map(np.random.RandomState, seeds)  # This generator's numbers stay the same in every numpy.
             originals: list[Any] = [
@@ -43,7 +35,14 @@ class MadeUpDataset(Dataset):
                 for draw in draws
             ]
             inputs, form = processor.prepare(originals)
-            yield DataBatch(inputs, Samples(len(seeds), len(seeds), self._cap(self.samples), originals=originals), form)
+            samples = Samples(len(seeds), len(seeds), self._cap(self.samples))
+            yield DataBatch(inputs, samples._replace(originals=originals if form.processing else None), form)
+
+    def _find_clip_processor(self, opener: Opener) -> ClipProcessor | None:
+        if not self.processor:
+            return None
+        settings = read_own_settings(Checkpoint(self.processor, opener.fetch_if_there), ClipProcessor.section)
+        return ClipProcessor(self.processor, opener) if "sampling_rate" in settings else None
 
 
 def _draw_photo(draw: np.random.RandomState) -> Photo:

@@ -108,3 +108,16 @@ def test_clips_inside_parquet(tmp_path):
     for cell, words in (None, "missing"), ({"bytes": None, "path": None}, "missing"), ({"bytes": b"x"}, "damaged"):
         with pytest.raises(DataError, match=f"row 2: .*{words}"):
             read(sound, cell)
+
+
+def test_a_lone_duration_cuts_nothing_outside_a_manifest(tmp_path):
+    save_ramp(tmp_path / "a.wav")
+    (tmp_path / "a.csv").write_text("path,Duration\na.wav,0.05\n")
+    (batch,) = read_batches(format="audio", file=tmp_path / "a.csv", column="path")
+    np.testing.assert_array_equal(batch.inputs["audio"], RAMP[None])
+
+
+def test_floats_that_were_never_scaled_are_refused(tmp_path):
+    soundfile.write(tmp_path / "a.wav", RAMP * 2**15, 16000, "FLOAT")
+    with pytest.raises(DataError, match="save it with floats on −1…1"):
+        read_manifest(tmp_path, {})

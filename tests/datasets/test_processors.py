@@ -158,3 +158,23 @@ def test_features_are_those_of_the_checkpoints_own_processor(project, settings, 
     heard = clips if rate == 16000 else [soxr.resample(clip, 16000, rate) for clip in clips]
     assert_same(batch.inputs, own(heard, sampling_rate=rate, return_tensors="np", **call))
     assert [notice.is_doubt and "clips.csv:3" in notice.text for notice in opener.notices] == [True] * (not call)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"feature_extractor_type": "ASTFeatureExtractor", "max_length": 50},
+        {"feature_extractor_type": "ClapFeatureExtractor", "max_length_s": 1, "truncation": "rand_trunc"},
+    ],
+    ids=["ast", "clap"],
+)
+@pytest.mark.filterwarnings("ignore:At least one mel filter")
+def test_a_long_clip_is_cut_at_its_end_each_time_and_that_is_said(tmp_path, settings):
+    (tmp_path / "preprocessor_config.json").write_text(json.dumps(settings | {"sampling_rate": 16000}))
+    soundfile.write(tmp_path / "a.wav", np.random.default_rng(0).uniform(-1, 1, 32000), 16000)
+    (tmp_path / "a.csv").write_text("path\na.wav\na.wav\n")
+    first, second = read_batches(
+        opener := Opener(), format="audio", file=tmp_path / "a.csv", column="path", processor=tmp_path
+    )
+    np.testing.assert_equal(first.inputs, second.inputs)
+    assert [each.code for each in opener.notices] == ["cut-text"]

@@ -7,6 +7,8 @@ from PIL import Image
 from pydantic import ValidationError
 
 from orchestrator.common.errors import DataError
+from orchestrator.datasets.file_names import find_named_file
+from orchestrator.tensors.from_specs import Opener
 from orchestrator.tensors.labels import LabelColumn
 
 from reading import read_batches
@@ -105,6 +107,45 @@ def test_borders_are_left_out_of_a_palette_and_asked_about_in_grey(project, pale
     run = segment(project, {"plain": ("perfect", {}), "stated": ("perfect", {"ignore": 255})})
     assert run.ends == {"plain": end, "stated": "passed"}
     assert palette or "`ignore: 255`" in run["plain"]["message"]
+
+
+def read_masks(folder, *masks, **keys):
+    from PIL import Image
+
+    for i, mask in enumerate(masks):
+        save(folder / f"in/{i}.png", np.zeros(np.shape(mask)[:2]))
+        (folder / "masks").mkdir(exist_ok=True)
+        Image.fromarray(mask).save(folder / f"masks/{i}.png")
+    batches = read_batches(opener := Opener(), format="images", folder=folder / "in", masks=folder / "masks", **keys)
+    return [np.unique(each.samples.labels).tolist() for each in batches], [each.code for each in opener.notices]
+
+
+SQUARE = np.pad(np.full((6, 6), 255, "u1"), 2)
+STRAY = SQUARE + np.eye(100, 1, dtype="u1").reshape(10, 10)
+
+
+def test_a_foreground_may_be_in_alpha_or_in_sixteen_bits(tmp_path):
+    in_alpha = [np.dstack([np.full_like(SQUARE, grey)] * 3 + [SQUARE]) for grey in (0, 255)]
+    assert read_masks(tmp_path, *in_alpha, SQUARE.astype("u2") * 257) == ([[0, 1]] * 3, [])
+
+
+@pytest.mark.parametrize("odd", [STRAY, SQUARE // 255], ids=["stray", "mixed"])
+def test_one_odd_mask_among_black_and_white_ones_is_named(tmp_path, odd):
+    with pytest.raises(DataError, match=r"1\.png holds 1 in"):
+        read_masks(tmp_path, SQUARE, odd)
+
+
+def test_a_limit_does_not_turn_borders_into_a_class(tmp_path):
+    assert read_masks(tmp_path, SQUARE, np.where(SQUARE, SQUARE, 1), limit=1) == ([[0, 255]], [])
+
+
+def test_masks_with_nothing_in_them_are_a_doubt(tmp_path):
+    assert read_masks(tmp_path, SQUARE * 0) == ([[0]], ["zeros-pass"])
+
+
+def test_another_machines_path_is_found_by_its_end(tmp_path):
+    save(tmp_path / "day/a.png")
+    assert find_named_file(tmp_path, r"C:\Users\x\photos\day\a.png") == tmp_path / "day/a.png"
 
 
 def test_ignoring_the_foreground_of_stored_labels_is_refused(project):

@@ -86,6 +86,40 @@ def test_an_offset_that_all_outputs_share_hides_no_wrong_graph(project):
         assert run.code == code, suite
 
 
+def test_a_graph_that_ignores_its_mask_fails(project):
+    graph = """g (int64[b, n] input_ids, int64[b, n] attention_mask) => (float[b, 1] y) {{
+        kept = {} x = Cast<to=1>(kept) axis = Constant<value_ints=[1]>() y = ReduceSum(x, axis) }}"""
+    for name, kept in {"source": "Mul(input_ids, attention_mask)", "deaf": "Identity(input_ids)"}.items():
+        save_onnx(project / f"{name}.onnx", graph.format(kept))
+    assert run_first_suite(project, "source.onnx")[1].code == 0
+    assert run_first_suite(project, "deaf.onnx", "--reference", "source.onnx")[1].code == 1
+
+
+def test_an_int8_graph_that_sees_its_images_upside_down_fails(project):
+    graph = """<ir_version: 10, opset_import: ["": 21]> g (float[n, 3, 8, 8] x) => (float[n, 500] y)
+        { flat = Flatten(x) y = MatMul(flat, weights) }"""
+    random = np.random.default_rng(0)
+    weights = random.normal(size=(3, 1, 8, 500)) + 0.1 * random.normal(size=(3, 8, 8, 500))  # Rows hardly matter.
+    for name, values in {"right": weights, "flipped": weights[:, ::-1]}.items():
+        model = onnx.parser.parse_model(graph)
+        model.graph.initializer.append(onnx.numpy_helper.from_array(np.float32(values.reshape(-1, 500)), "weights"))
+        onnx.save(model, project / f"{name}.onnx")
+        quantise(project / f"{name}.onnx", project / "small.onnx", "dynamic")
+        suite, run = run_first_suite(project, "small.onnx", "--reference", "right.onnx")
+        assert run.code == (name == "flipped") and "format: made_up" in suite, suite
+    assert "against a source that sees images upside down" in suite
+
+
+def test_weights_that_openvino_saved_in_float16_pass_and_others_fail(project):
+    import openvino
+
+    save_network(project / "float.onnx", gain=10_000)
+    for gain, code in ((10_000, 0), (11_000, 1)):
+        openvino.save_model(openvino.Core().read_model(save_network(project / "a.onnx", gain=gain)), project / "a.xml")
+        suite, run = run_first_suite(project, "a.xml", "--reference", "float.onnx")
+        assert run.code == code, suite
+
+
 def save_checkpoint(folder, kind, seed=0):
     import torch
     import transformers

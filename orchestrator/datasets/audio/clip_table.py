@@ -26,6 +26,7 @@ from orchestrator.tensors.plain.signature import list_main_inputs
 from orchestrator.tensors.plain.token_inputs import MASK
 
 _COMMON_VOICE_FOLDER = "clips"
+_MANIFESTS = ".json", ".jsonl", ".ndjson"
 
 
 class AudioDataset(TableDataset):
@@ -54,6 +55,8 @@ class AudioDataset(TableDataset):
 
     def _parse_clip(self, where: str, cells: list[Any], table: Path) -> Clip:
         folders = [Path(self.folder)] if self.folder else [table.parent, table.parent / _COMMON_VOICE_FOLDER]
+        if cells[1] is None and table.suffix.lower() not in _MANIFESTS:  # Alone, a `duration` may be in any unit.
+            cells = [cells[0], None, None]
         return parse_clip(where, cells, folders)
 
     def _check_cells(self, where: str, cells: list[Any], path: Path) -> None:

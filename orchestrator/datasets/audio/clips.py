@@ -19,6 +19,7 @@ from orchestrator.tensors.files.tensor_files import explain_read_errors
 
 _MOST_OVERRUN_SECONDS = 0.5  # Annotations often end a little after their recording.
 _MOST_UPSAMPLING = 200
+_LOUDEST = 16  # Floats may pass 1 a little. Far beyond it, they are integers that were never scaled.
 
 
 class Clip(NamedTuple):
@@ -47,6 +48,8 @@ class Clip(NamedTuple):
                 channels = file.read(count, dtype="float32", always_2d=True)
                 if not len(channels):
                     raise DataError("it holds no sound")
+                if (peak := np.abs(channels).max()) > _LOUDEST:
+                    raise DataError(f"its samples reach {peak:g}; save it with floats on −1…1, or with integers")
         except DataError as error:
             raise DataError(f"{self.where}: {error}") from None
         mono: Array = channels.mean(axis=1)

@@ -8,12 +8,13 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from orchestrator.common.errors import DataError
+from orchestrator.common.notices import Code, Notice
 from orchestrator.datasets.batches import DataBatch
 from orchestrator.datasets.table import Classes
 from orchestrator.datasets.vision.image_files import Photo
 from orchestrator.datasets.vision.image_labels import interleave, label_by_file, label_by_subfolder
 from orchestrator.datasets.vision.image_listing import DIFFICULT, Labelled, find_images, find_masks, read_stem_list
-from orchestrator.datasets.vision.masks import VOID, Mask, are_black_and_white, read_mask
+from orchestrator.datasets.vision.masks import VOID, Mask, is_white_the_foreground, read_mask
 from orchestrator.datasets.vision.pixels import PixelsDataset
 from orchestrator.specs.paths import FilePath
 from orchestrator.tensors.from_specs import Opener
@@ -72,8 +73,8 @@ class ImagesDataset(PixelsDataset):
         files = [file for file, _ in self._list_images(opener, folder)]
         are_all = not self.list and len(files) == self._cap(len(files))
         found = find_masks(files[: self.limit], folder, opener.notices, are_all=are_all)
-        are_binary = are_black_and_white(folder / mask for mask in found.values())
-        preparation = self._choose_preparation(opener)
+        are_binary = is_white_the_foreground([folder / mask for mask in found.values()], folder)
+        preparation, ends = self._choose_preparation(opener), set[int]()
         for some in self._cut_into_batches(files):
             photos, labels, has_void = [self._open(Path(self.folder, file)) for file in some], [], False
             batch = self._build_batch(some, photos, len(files), preparation)
@@ -83,7 +84,11 @@ class ImagesDataset(PixelsDataset):
                 has_void |= mask.has_void or preparation.voids_a_class
             if len({each.shape for each in labels}) > 1:
                 raise DataError(f"the masks of {some[0]} and the rest of its batch differ in size; set `batch: 1`")
+            ends |= {int(end) for each in labels for end in (each.min(), each.max())}
             yield batch.replace_samples(labels=np.stack(labels), unlabelled=VOID if has_void else None)
+        if ends == {0}:
+            text = f"every pixel of the masks used from {folder} is 0, so a model that finds nothing would be perfect"
+            opener.notices.append(Notice(text, Code.ZEROS_PASS))
 
     def _read_mask(self, path: Path, photo: Photo) -> Mask:
         mask = read_mask(path, upright=self.upright is not False)

@@ -19,10 +19,8 @@ from orchestrator.specs.paths import CheckpointPath, FilePath
 from orchestrator.tensors.from_specs import Opener
 
 
-class PixelsDataset(StepKeys, Dataset):
-    folder: FilePath
+class PreparationKeys(StepKeys):
     processor: CheckpointPath | None = Field(None, description="A checkpoint whose processor prepares the images.")
-    upright: StrictBool | None = Field(None, description="Whether to turn images by their EXIF tag, as labels may be.")
 
     @model_validator(mode="after")
     def _require_one_preparation(self) -> Self:
@@ -36,6 +34,11 @@ class PixelsDataset(StepKeys, Dataset):
 
     def _choose_preparation(self, opener: Opener) -> Preparation:
         return ImageProcessor(self.processor, opener) if self.processor else StatedSteps(self, opener.signature)
+
+
+class PixelsDataset(PreparationKeys, Dataset):
+    folder: FilePath
+    upright: StrictBool | None = Field(None, description="Whether to turn images by their EXIF tag, as labels may be.")
 
     def _open(self, path: Path) -> Photo:
         return open_photo(path, upright=self.upright is not False)

@@ -26,6 +26,7 @@ from orchestrator.tensors.plain.token_inputs import IDS, MASK, POSITIONS
 
 _QUANTISED_IR = re.compile(rb'type="FakeQuantize"|element_type="(i8|u8|i4|u4|nf4)"[^>]*offset=')
 _NIBBLES_IN_IR = re.compile(rb'element_type="(i4|u4|nf4)"[^>]*offset=')
+_HALF_IN_IR = re.compile(rb'element_type="b?f16"[^>]*offset=')  # OpenVINO saves weights so by default.
 _NAMED_WIDTH = re.compile(r"\b(?:u?int|[IT]?Q|MXFP)([1-8])(?!\d)")  # A runtime says int8, or a GGUF says Q4_K.
 _HALF = re.compile(r"float16|F16|tf32")
 
@@ -74,7 +75,9 @@ class ReadSignature(Work[Inspected]):
         if model.plan.runtime == "transformers":
             inputs = complete_inputs(inputs, Checkpoint(file, find_local_file).read_settings(CONFIG))
         precision = model.runtime.precision or ""
-        quantisation = _find_quantisation(file, precision)
+        ir = Path(file).read_bytes() if file.lower().endswith(".xml") else b""
+        quantisation = _find_quantisation(file, ir, precision)
+        is_half = model.runtime.widens_float16 or _HALF.search(precision) or _HALF_IN_IR.search(ir)
         return Inspected(
             inputs=inputs,
             tokens=_read_token_facts(model),
@@ -82,15 +85,15 @@ class ReadSignature(Work[Inspected]):
             hides_overflows=model.runtime.widens_float16 and not can_round(file),
             vocabulary=model.loaded.limits().vocabulary if find_info(IDS, inputs) in inputs else None,
             quantisation=quantisation,
-            is_float32=not (quantisation or model.runtime.widens_float16 or _HALF.search(precision)),
+            is_float32=not (quantisation or is_half),
         )
 
 
-def _find_quantisation(model: str, precision: str) -> Quantisation | None:
+def _find_quantisation(model: str, ir: bytes, precision: str) -> Quantisation | None:
     if model.lower().endswith(".onnx"):
         return read_quantisation(model)
-    if model.lower().endswith(".xml") and _QUANTISED_IR.search(graph := Path(model).read_bytes()):
-        return Quantisation(4 if _NIBBLES_IN_IR.search(graph) else 8)
+    if _QUANTISED_IR.search(ir):
+        return Quantisation(4 if _NIBBLES_IN_IR.search(ir) else 8)
     return Quantisation(int(named[1])) if (named := _NAMED_WIDTH.search(precision)) else None
 
 

@@ -2,13 +2,15 @@
 
 import math
 from collections import defaultdict
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from orchestrator.checks.generation import LOGITS
 from orchestrator.common import dtypes
 from orchestrator.common.dtypes import Array, Values
+from orchestrator.execution.batches.side_batch import SideBatch
 from orchestrator.execution.case_run import CaseRun
 from orchestrator.execution.inspection.models import SentInfo
 from orchestrator.execution.job import Job
@@ -16,9 +18,11 @@ from orchestrator.execution.outputs.flattening import flatten
 from orchestrator.execution.work import Work
 from orchestrator.tensors.from_specs import Opener
 from orchestrator.tensors.plain.signature import describe_values
+from orchestrator.tensors.plain.token_inputs import MASK
 
 _FEWEST_FOR_A_MEAN = 16
 _NO_NOISE_DB = 300.0
+_Pairs = dict[str, list[tuple[Array, Array]]]
 
 
 @dataclass
@@ -59,21 +63,48 @@ class Signal:
     spread: float  # The reference's answers to different samples lie so far apart, or else from 0.
     db: float  # This is the model's ratio.
     worthless_db: float  # The mean of all values, or the answer to the first sample, would get this ratio.
+    size: int  # So many values were measured.
+    error: float  # The largest error, as a share of 1 plus the reference's magnitude there.
+    spoilt_db: dict[str, float] = field(default_factory=dict)  # The ratio if the reference's data is spoilt.
 
 
 @dataclass
 class MeasureOutputs(Work[dict[str, Signal | bool]]):
     def perform(self, job: Job) -> dict[str, Signal | bool]:
         """Return each paired output's signal or, if it has none, whether both sides gave the same."""
-        pairs = defaultdict(list)
-        for pairing in CaseRun(job).run_batches():
-            for name in pairing.actual.keys() & (expected := pairing.expected or {}).keys():
-                pairs[name].append((pairing.actual[name], expected[name]))
-        return {name: _measure(*map(list, zip(*each, strict=True))) for name, each in sorted(pairs.items())}
+        run, pairs = CaseRun(job), defaultdict[str, _Pairs](lambda: defaultdict(list))
+        for batch in run.read_batches():
+            fed = batch.for_reference
+            assert isinstance(fed, SideBatch)
+            for how, spoilt in {"": {}, **dict(_spoil(fed.inputs))}.items():
+                pairing = run.run_batch(batch._replace(for_reference=fed.replace_inputs(fed.inputs | spoilt)))
+                for name in pairing.actual.keys() & (expected := pairing.expected or {}).keys():
+                    pairs[how][name].append((pairing.actual[name], expected[name]))
+        measured = {how: {name: _measure(x) for name, x in sorted(each.items())} for how, each in pairs.items()}
+        plain = measured.pop("", {})
+        for name, signal in plain.items():
+            if isinstance(signal, Signal):
+                signal.spoilt_db = {how: x.db for how, each in measured.items() if isinstance(x := each[name], Signal)}
+        return plain
 
 
-def _measure(own: list[Array], theirs: list[Array]) -> Signal | bool:
-    """Each list has an item for each batch."""
+def _spoil(inputs: Values) -> Iterator[tuple[str, Values]]:
+    """Yield inputs as a wrong conversion would take them."""
+    for name, value in inputs.items():
+        shape: tuple[int, ...] = getattr(value, "shape", ())
+        if name == MASK and not np.all(value):
+            yield "that ignores the mask", {name: np.ones_like(value)}
+        elif len(shape) == 4 and 3 in (shape[1], shape[3]):
+            channels, rows = (1, 2) if shape[1] == 3 else (3, 1)
+            yield "that sees images upside down", {name: np.flip(value, rows).copy()}
+            yield "that swaps red and blue", {name: np.flip(value, channels).copy()}
+            if shape[rows] == shape[rows + 1]:
+                yield "that swaps rows and columns", {name: np.swapaxes(value, rows, rows + 1).copy()}
+
+
+def _measure(pairs: list[tuple[Array, Array]]) -> Signal | bool:
+    """There is a pair of outputs for each batch."""
+    own, theirs = zip(*pairs, strict=True)
     are_floats = all(isinstance(x, np.ndarray) and dtypes.kind_of(x.dtype) == "float" for x in (*own, *theirs))
     if are_floats and len({each.shape for each in (*own, *theirs)}) == 1:
         actual, expected = (np.stack(each).astype(np.float64) for each in (own, theirs))
@@ -81,7 +112,9 @@ def _measure(own: list[Array], theirs: list[Array]) -> Signal | bool:
             answers = [expected[0] + 0 * expected, *[expected.mean()] * (expected.size >= _FEWEST_FOR_A_MEAN)]
             worthless = [_compute_db(each, expected) for each in answers if (each != expected).any()]
             peak, spread = np.abs(expected).max(), np.abs(expected - expected[0]).max()
-            return Signal(peak, spread or peak, _compute_db(actual, expected), max(worthless, default=0))
+            error = np.nan_to_num(np.abs(actual - expected) / (1 + np.abs(expected)), nan=np.inf).max().clip(max=1e30)
+            db = _compute_db(actual, expected)
+            return Signal(peak, spread or peak, db, max(worthless, default=0), expected.size, error)
     return all(map(dtypes.are_identical, own, theirs))
 
 

@@ -1,19 +1,23 @@
-"""Choose the data of a first suite: what a checkpoint's processor makes of drawn samples, or else made-up tensors."""
+"""Choose the data of a first suite: drawn samples, through a checkpoint's processor if there is one."""
 
+import contextlib
 from collections.abc import Iterator
 from pathlib import PurePosixPath
 from typing import Any, NamedTuple
+
+from pydantic import ValidationError
 
 from orchestrator.common.wording import to_flow_yaml
 from orchestrator.execution.inspection.trials import DescribeData
 from orchestrator.plan.keys import get_adapter
 from orchestrator.scheduler.pool import WorkerPool
 from orchestrator.session.init.inspected_model import InspectedModel, build_init_task, make_absolute
-from orchestrator.session.init.made_up_inputs import MadeUpInput, render_inputs
+from orchestrator.session.init.made_up_inputs import OPEN_IMAGE_SIDE, MadeUpInput, render_inputs
 from orchestrator.specs.paths import HUB_URL
 from orchestrator.tensors.matching import Match, match_tensors
 from orchestrator.tensors.plain.signature import TensorInfo
 
+_PICTURES, _USUAL_RANGE = 8, (-2.0, 2.0)
 _OWN_IMAGES, _OWN_CLIPS = "format: images, folder: photos", "format: audio, file: clips.tsv, column: path"
 
 
@@ -54,6 +58,27 @@ def offer_processed_data(sides: list[InspectedModel], pool: WorkerPool) -> Itera
                 f"  dataset: {to_flow_yaml(stated)}\n"
             )
             yield FirstData(text, found.keys, [_match_feed(side, found.tensors) for side in sides], "processor")
+
+
+def offer_pictures(sides: list[InspectedModel]) -> Iterator[FirstData]:
+    """Yield drawn pictures for an image model of few bits. It answers all noise alike, so noise would show little."""
+    if len(sides[0].required) != 1 or all(side.is_float32 for side in sides):
+        return
+    (info,) = sides[0].required
+    shape = info.shape or ()
+    if len(shape) != 4 or 3 not in (shape[1], shape[3]) or info.dtype is None or info.dtype.kind != "f":
+        return
+    layout, size = ("NCHW", shape[2:]) if shape[1] == 3 else ("NHWC", shape[1:3])
+    ranges = (each for side in sides if side.quantisation for each in side.quantisation.input_ranges.values())
+    low, high = next(ranges, _USUAL_RANGE)
+    rows = max(side.fixed_rows for side in sides)
+    stated = {"format": "made_up", "samples": max(rows, _PICTURES), "batch": rows, "layout": layout}
+    stated["resize"] = [each if isinstance(each, int) else OPEN_IMAGE_SIDE for each in size]
+    stated |= {"mean": float(f"{low / (low - high):.2g}") + 0, "std": float(f"{1 / (high - low):.2g}")}
+    text = f"  # Drawn pictures are a start. Real ones find more: write `{_OWN_IMAGES}`, with your `mean` and `std`.\n"
+    with contextlib.suppress(ValidationError):  # The range is too narrow to be one of pixels.
+        keys = {"dataset": get_adapter("dataset").validate_python(stated)}
+        yield FirstData(f"{text}  dataset: {to_flow_yaml(stated)}\n", keys, [{}, {}])
 
 
 def list_checkpoints(sides: list[InspectedModel], main_file: str) -> list[str]:

@@ -11,7 +11,11 @@ from orchestrator.runtimes.onnx.quantisation import Quantisation
 
 Measured = dict[str, Signal | bool]
 _LOWEST_DB, _HIGHEST_DB = 3, 30
-_ABOVE_WORTHLESS_DB = 2
+_ABOVE_WORTHLESS_DB = 1
+# Gaps between a source and a spoilt one. Noise can favour the spoilt one a little, so failing takes a wider gap.
+_TELLING_DB, _DAMNING_DB = 0.5, 1.5
+_CHANCE_DB = 26  # This is three deviations of such a gap, if it is measured on one value.
+_HALF_TOLERANCE = 1e-2
 _ROOM_DB = 6  # Another CPU rounds in its own way. This lets the noise double.
 # Weights of at least so many bits → the mean KL that they may cause against their source, and against themselves.
 _KL_BY_BITS = {32: (1e-5, 1e-5), 16: (0.005, 0.005), 8: (0.05, 0.005), 5: (0.2, 0.02), 0: (1, 0.02)}
@@ -23,10 +27,19 @@ class Checks(NamedTuple):
     unchecked: list[str]
 
 
-def choose_tolerance(measured: Measured, *, is_half: bool, same_dtypes: bool) -> Checks:
+def choose_checks(measured: Measured, sides: Sequence[Inspected], *, same_dtypes: bool = True) -> Checks:
+    if quantised := [side.quantisation for side in sides if side.quantisation]:
+        return _choose_noise_limits(measured, _estimate_least_db(min(quantised, key=lambda each: each.bits)))
+    is_half = not all(side.is_float32 for side in sides)
+    if is_half and any(isinstance(each, Signal) and each.error > _HALF_TOLERANCE / 2 for each in measured.values()):
+        return _choose_noise_limits(measured, _HIGHEST_DB)  # In a deep model, the rounding adds up.
+    return _choose_tolerance(measured, is_half=is_half, same_dtypes=same_dtypes)
+
+
+def _choose_tolerance(measured: Measured, *, is_half: bool, same_dtypes: bool) -> Checks:
     """Narrow the usual bounds for outputs that are small or much alike, among which a wrong model could hide."""
     signals = [] if is_half else [each for each in measured.values() if isinstance(each, Signal)]
-    usual = 1e-2 if is_half else 1e-3
+    usual = _HALF_TOLERANCE if is_half else 1e-3
     atol = min([usual, *(max(each.spread / 20, each.peak * 1e-5) for each in signals)])
     rtol = min([usual, *(max(each.spread / each.peak / 20, 1e-5) for each in signals)])
     bounds = f"atol: 1e{math.floor(math.log10(atol))}, rtol: 1e{math.floor(math.log10(rtol))}"
@@ -34,17 +47,14 @@ def choose_tolerance(measured: Measured, *, is_half: bool, same_dtypes: bool) ->
     return Checks(f"compare: {{{keys}}}  # a guess: `orchestrator calibrate` measures one\n", [])
 
 
-def choose_noise_limits(measured: Measured, quantisation: Quantisation) -> Checks:
+def _choose_noise_limits(measured: Measured, least: float) -> Checks:
     """Limit each output's noise. What was measured may raise a limit but never lowers it, so a wrong model fails."""
-    least = _estimate_least_db(quantisation)
     has_a_signal = any(isinstance(each, Signal) for each in measured.values())
     lines, unchecked = [], []
     for name, found in measured.items():
         if isinstance(found, Signal):
-            floor = math.ceil(max(least, found.worthless_db + _ABOVE_WORTHLESS_DB))
-            limit = max(floor, min(math.floor(found.db - _ROOM_DB), _HIGHEST_DB))
+            limit, remark = _choose_least_db(found, least)
             check = {"mode": "snr", "output": name, "min_db": limit}
-            remark = f"it has {found.db:.1f} dB here, and a worthless output would have {found.worthless_db:.1f}"
             lines.append(f"  - {to_flow_yaml(check)}  # {remark}\n")
         elif found or not has_a_signal:
             lines.append(f"  - {to_flow_yaml({'mode': 'exact', 'output': name})}\n")
@@ -52,7 +62,22 @@ def choose_noise_limits(measured: Measured, quantisation: Quantisation) -> Check
             unchecked.append(name)
     if not lines:
         return Checks(f"compare: {{mode: snr, min_db: {math.ceil(least)}}}  # a guess\n", [])
-    return Checks("compare:  # quantising adds noise; these limits are guesses\n" + "".join(lines), unchecked)
+    return Checks(
+        "compare:  # fewer bits add noise; these limits are guesses, and real data finds more\n" + "".join(lines),
+        unchecked,
+    )
+
+
+def _choose_least_db(found: Signal, least: float) -> tuple[float, str]:
+    """Return a limit and its remark. A model fails it if it is nearer to a spoilt source than to the real one."""
+    limit = max(least, found.worthless_db + _ABOVE_WORTHLESS_DB, min(found.db - _ROOM_DB, _HIGHEST_DB))
+    remark = f"it has {found.db:.1f} dB here, and a worthless output would have {found.worthless_db:.1f}"
+    by_chance = _CHANCE_DB / math.sqrt(found.size)
+    for how, db in found.spoilt_db.items():
+        is_clear = abs(found.db - db) >= max(by_chance, _DAMNING_DB if db > found.db else _TELLING_DB)
+        if is_clear and (between := min((found.db + db) / 2, db + 1)) > limit:
+            limit, remark = between, f"it has {found.db:.1f} dB here, and {db:.1f} against a source {how}"
+    return round(limit, 1), remark
 
 
 def _estimate_least_db(quantisation: Quantisation) -> float:

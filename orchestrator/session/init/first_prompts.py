@@ -5,6 +5,7 @@ from typing import Any
 
 from orchestrator.common.wording import to_flow_yaml
 from orchestrator.execution.inspection.models import TokenFacts
+from orchestrator.model_files.checkpoint import TOKENIZER_FILE
 from orchestrator.plan.keys import get_adapter
 from orchestrator.scheduler.pool import WorkerPool
 from orchestrator.session.init.first_data import FirstData, list_checkpoints, try_dataset
@@ -37,7 +38,7 @@ class FirstPrompts:
     def offer(self, pool: WorkerPool) -> Iterator[FirstData]:
         """Yield the prompts that might suit the sides, the best first."""
         if not (self._others or self._fixed_rows):
-            for location in list_checkpoints(self._models, "tokenizer.json"):
+            for location in list_checkpoints(self._models, TOKENIZER_FILE):
                 stated = {"format": "text", "tokenizer": location, "batch": 2 if self.can_pad else 1}
                 yield from self._offer_texts(stated | {"chat": True, "texts": _QUESTIONS}, "chat template", pool)
                 yield from self._offer_texts(stated | {"texts": _OPENINGS}, "tokenizer", pool)

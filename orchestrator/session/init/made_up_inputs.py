@@ -9,10 +9,10 @@ from orchestrator.common.wording import to_flow_yaml, to_one_line, to_yaml_key
 from orchestrator.execution.inspection.models import Inspected
 from orchestrator.tensors.matching import Match
 from orchestrator.tensors.plain.signature import TensorInfo
-from orchestrator.tensors.plain.token_inputs import IDS
+from orchestrator.tensors.plain.token_inputs import IDS, MASK
 
-_OPEN_SIZE = 16
-_OPEN_IMAGE_SIDE, _OPEN_CLIP_LENGTH = 224, 16000
+_OPEN_SIZE, _MOST_WRITTEN_OUT = 16, 1024
+OPEN_IMAGE_SIDE, _OPEN_CLIP_LENGTH = 224, 16000
 _ROWS_FOR_NOISE = 8  # The noise of a quantised model is measured on these, and one row may be unlucky.
 _OF_THE_RANGE = 0.75  # A quantised input's range ends at the rarest values that calibration saw.
 
@@ -82,6 +82,10 @@ def _make_up_tensor(info: TensorInfo, named: dict[str, int], rows: int) -> MadeU
         if isinstance(size, str):
             sizes[axis] = named.setdefault(size, sizes[axis])
     open_axes = [str(size or axis) for axis, size in enumerate(declared) if not isinstance(size, int)]
+    if info.name == MASK and len(sizes) == 2 and 4 <= sizes[1] <= _MOST_WRITTEN_OUT / sizes[0]:
+        lengths = [sizes[1] // (2 + row % 3) for row in range(sizes[0])]
+        table = [[int(i < length) for i in range(sizes[1])] for length in lengths]
+        return MadeUpInput({"values": table, "dtype": dtype, "shape": sizes}, "the texts end in padding")
     return MadeUpInput(spec | {"shape": sizes}, f"open: {', '.join(open_axes)}" if open_axes else "")
 
 
@@ -103,7 +107,7 @@ def _choose_size(size: object, axis: int, info: TensorInfo, rows: int) -> int:
     if isinstance(size, int):
         return size
     if rank == 4 and axis:
-        return 3 if "chan" in str(size).lower() else _OPEN_IMAGE_SIDE
+        return 3 if "chan" in str(size).lower() else OPEN_IMAGE_SIDE
     if rank == 2 and axis and re.search("input_values|audio|wav|speech", info.name.lower()):
         return _OPEN_CLIP_LENGTH
     return _OPEN_SIZE if axis else rows

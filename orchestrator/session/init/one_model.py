@@ -7,7 +7,7 @@ from orchestrator.common.wording import to_flow_yaml
 from orchestrator.runtimes.registry import RUNTIMES
 from orchestrator.scheduler.pool import WorkerPool
 from orchestrator.session.init.first_data import FirstData, offer_processed_data
-from orchestrator.session.init.first_limits import choose_noise_limits, choose_tolerance
+from orchestrator.session.init.first_limits import choose_checks
 from orchestrator.session.init.inspected_model import InspectedModel
 from orchestrator.session.init.made_up_inputs import list_row_counts, make_up_inputs, render_feed
 from orchestrator.session.init.trials import FirstRun, try_data
@@ -25,10 +25,7 @@ def _render_variant(model: InspectedModel, run: FirstRun, pool: WorkerPool) -> s
     if not (options := next(iter(RUNTIMES[str(model.side.runtime)].honest_options), None)):
         return ""
     measured = run.measure_outputs(pool, reference=run.plan["model"].model_copy(update={"options": options}))
-    if model.quantisation:  # Fused, its products are in integers, and a value that rounds otherwise moves a whole step.
-        checks = choose_noise_limits(measured, model.quantisation)
-    else:
-        checks = choose_tolerance(measured, is_half=model.is_widened, same_dtypes=True)
+    checks = choose_checks(measured, [model])
     unchecked = f"unchecked: {to_flow_yaml(checks.unchecked)}\n" if checks.unchecked else ""
     return _VARIANT.format(options=to_flow_yaml(options)) + textwrap.indent(unchecked + checks.text, "    ")
 

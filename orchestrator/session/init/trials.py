@@ -8,6 +8,7 @@ from orchestrator.common.wording import to_one_line
 from orchestrator.execution.inspection.trials import MeasureOutputs, TrySides
 from orchestrator.execution.work import Work
 from orchestrator.plan.keys import get_adapter
+from orchestrator.runtimes.decoding.cache_ports import AFTER_AN_ENCODER
 from orchestrator.scheduler.pool import WorkerPool
 from orchestrator.session.init.first_data import FirstData
 from orchestrator.session.init.first_limits import Measured
@@ -54,6 +55,8 @@ def try_data(sides: list[InspectedModel], offers: Iterable[FirstData], pool: Wor
             failures.pop(data.origin, None)
             return FirstRun(data, plan, outcome.read_result(), _render_failures(failures))
         fault = failures[data.origin] = to_one_line(outcome.findings.fault.message, 400)
+    if any(info.name == AFTER_AN_ENCODER for side in sides for info in side.inputs):
+        fault += f". An encoder-decoder model needs {AFTER_AN_ENCODER!r} too"
     return FirstRun(data, plan, [], _render_failures(failures), fault)
 
 

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 from orchestrator.common import dtypes
 from orchestrator.common.wording import to_flow_yaml
 from orchestrator.scheduler.pool import WorkerPool
-from orchestrator.session.init.first_data import FirstData, offer_processed_data
-from orchestrator.session.init.first_limits import choose_noise_limits, choose_tolerance
+from orchestrator.session.init.first_data import FirstData, offer_pictures, offer_processed_data
+from orchestrator.session.init.first_limits import choose_checks
 from orchestrator.session.init.inspected_model import ALLOW_WIDENED, HEADING, InspectedModel
 from orchestrator.session.init.made_up_inputs import (
     MadeUpInput,
@@ -43,15 +43,11 @@ class _PairedOutputs(NamedTuple):
 def render_suite(model: InspectedModel, reference: InspectedModel, pool: WorkerPool) -> str:
     sides = [model, reference]
     made_up = (_make_up_shared_data(model, reference, rows) for rows in list_row_counts(sides))
-    run = try_data(sides, itertools.chain(offer_processed_data(sides, pool), made_up), pool)
+    run = try_data(sides, itertools.chain(offer_processed_data(sides, pool), offer_pictures(sides), made_up), pool)
     paired = _match_outputs(run.outputs[0], run.outputs[1], reference) if run.outputs else _PairedOutputs({}, [], [])
     rename = {name: source for name, (source, _) in paired.rename.items()}
     measured = run.measure_outputs(pool, rename=rename, unchecked=paired.unchecked + paired.lost)
-    if quantised := [side.quantisation for side in sides if side.quantisation]:
-        checks = choose_noise_limits(measured, min(quantised, key=lambda each: each.bits))
-    else:
-        is_half = model.is_widened or reference.is_widened
-        checks = choose_tolerance(measured, is_half=is_half, same_dtypes=paired.same_dtypes)
+    checks = choose_checks(measured, sides, same_dtypes=paired.same_dtypes)
     own_feed, their_feed = run.data.feeds
     fed = {"feed": {name: each.as_feed() for name, each in their_feed.items()}} if their_feed else {}
     suite = "".join(

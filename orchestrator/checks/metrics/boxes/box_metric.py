@@ -68,7 +68,8 @@ class BoxMetric(TaskMetric[Statistics]):
         if not (np.isfinite(corners).all() and (corners[:, 2:] >= corners[:, :2]).all()):
             raise DataError("a label's box ends before it starts, or isn't finite; labels are xyxy")
         classes = self.names.to_ids(_read_per_box(label["classes"], corners, "classes"), "a label's classes")
-        crowd = _read_per_box(label.get("crowd", np.zeros(len(corners))), corners, "`crowd`") != 0
+        flags = _read_per_box(label.get("crowd", np.zeros(len(corners))), corners, "`crowd`")
+        crowd = _to_numbers(flags, "the flags of `crowd`") != 0
         image_id = label.get("id", np.array(0))
         return Boxes(corners, classes, crowd, image_id=image_id.item() if image_id.dtype.kind in "iu" else 0)
 

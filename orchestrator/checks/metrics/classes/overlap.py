@@ -96,7 +96,7 @@ class Dice(F1):
         if _WHITE in ignored and labels == {0}:
             raise DataError(
                 "with 255 left out, every label is 0, so a model that finds nothing would be perfect; "
-                "if 255 is the foreground, label it 1 and remove `ignore`"
+                "if 255 is the foreground, label it 1 and remove `ignore`, or the processor's `do_reduce_labels`"
             )
         if _WHITE in labels - answers and len(labels) < _WHITE / 2:
             raise DataError(
