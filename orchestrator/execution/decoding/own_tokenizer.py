@@ -78,7 +78,8 @@ class TokenizerCheck:
             self._tokenizer = vocabulary.tokenizer
             self._compare_added_tokens()
             self._compare_listed_ends(vocabulary)
-            if vocabulary.text(self._encode(_PROBE)[1]) == _PROBE:  # Otherwise the vocabulary can't spell it.
+            # transformers saves an export's tokenizer anew, which changes rare cuts in any sound export.
+            if not location and vocabulary.text(self._encode(_PROBE)[1]) == _PROBE:  # The vocabulary can spell it.
                 texts.append(_PROBE)
         dataset = self._side.job.plan.dataset
         for text in texts:
