@@ -28,10 +28,11 @@ _KEY = re.compile(r"""["'](\w+)["']\s*:""")
 def is_written_out(text: str) -> bool:
     """Tell whether a text is a chat, ShareGPT's kind included, as a table with no cell for a list holds one."""
     keys = set(_KEY.findall(text)) if _STARTS_LIKE_JSON.match(text) else set()
-    return keys >= {"role", "content"} or keys >= {"from", "value"}
+    is_a_list = text.lstrip().startswith("[")
+    return keys >= {"role", "content"} or (is_a_list and ("role" in keys or keys >= {"from", "value"}))
 
 
-def parse_chat(text: str) -> Any:
+def parse_chat(text: str) -> Chat:
     """Parse a chat as JSON has it, or as pandas prints it."""
     try:
         chat = json.loads(text) if text.lstrip("[{ \t\r\n").startswith('"') else ast.literal_eval(text.strip())
@@ -40,7 +41,10 @@ def parse_chat(text: str) -> Any:
         raise DataError("its chat holds half of a character, such as a cut emoji") from None
     except (ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
         raise DataError("it starts like a chat, and isn't valid JSON; mend it, or set `chat: false`") from None
-    return chat
+    try:
+        return read_messages(chat)
+    except DataError as error:
+        raise DataError(f"{error}; `chat: false` keeps such a cell as text") from None
 
 
 def read_messages(cell: Any) -> Chat:
@@ -109,10 +113,9 @@ class ChatTemplate:
     def _fill_unless_lost(self, chat: Chat, wrap: Callable[[str], object] = str) -> str | None:
         """Return None if the text doesn't depend on the last message."""
         messages = [each | {"content": wrap(each["content"])} if "content" in each else each for each in chat]
-        text, said = self._fill(messages), chat[-1].get("content", "")
-        if said.strip() in text or text != self._fill([*messages[:-1], chat[-1] | {"content": wrap(f"So {said}")}]):
-            return text
-        return None
+        text, said = self._fill(messages), chat[-1].get("content")
+        is_lost = said is not None and text == self._fill([*messages[:-1], chat[-1] | {"content": wrap(f"So {said}")}])
+        return None if is_lost else text
 
     def _fill(self, chat: Chat) -> str:
         file, template = self._compiled

@@ -66,9 +66,8 @@ class ConllFile:
             advice = "a line needs a word and its tag, with a space or a tab between them"
             raise DataError(f"{self._path} holds no sentences; {advice}")
         [(self._width, _)] = widths.most_common(1)
-        self._is_in_tabs = 2 * sum(line.count("\t") + 1 >= self._width for x in sure for line in x) > sum(
-            map(len, sure)
-        )
+        has_all_tabs = [line.count("\t") + 1 >= self._width for lines in sure for line in lines]
+        self._is_in_tabs = 2 * sum(has_all_tabs) > len(has_all_tabs)
         fitting = [[cells for cells in map(self._split, lines) if len(cells) == self._width] for lines in sure]
         words = [[cells for cells in rows if not BETWEEN_WORDS.fullmatch(cells[0])] for rows in fitting]
         is_numbered = any(words) and ConllColumn(0, words, set()).counts_the_words

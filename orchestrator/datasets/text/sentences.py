@@ -134,7 +134,7 @@ class TextDataset(TableDataset):
         cell, is_alone = cells[0], len(cells) == 1 and not self.template
         may_be_written_out = is_alone and self.tokenizer and self.chat is not False and isinstance(cell, str)
         if may_be_written_out and chats.is_written_out(cell):
-            cell = chats.parse_chat(cell)
+            return chats.parse_chat(cell)
         if not (is_alone and isinstance(cell, list | dict)):
             return [{"role": "user", "content": self._read_texts(cells)[0]}] if self.chat else None
         chat = chats.read_messages(cell)
