@@ -70,7 +70,7 @@ def test_transformers(module_project, truth):
 
     refused = {
         "drawn at random": changed("deeper", num_hidden_layers=3),
-        "encoder-decoder": changed("translator", model_type="t5", is_encoder_decoder=True),
+        "encoder-decoder": changed("translator", is_encoder_decoder=True),
         "pickles": changed("pickled"),
     }
     (module_project / "pickled/model.safetensors").rename(module_project / "pickled/pytorch_model.bin")
