@@ -1,8 +1,10 @@
 """Check that a model's answers are the reference's. At each step, it may differ only at a near tie."""
 
+import itertools
 import math
 import os
 from collections import Counter
+from collections.abc import Sequence
 from fractions import Fraction
 from typing import Any, NamedTuple
 
@@ -94,7 +96,7 @@ class GenerationCheck(RunningCheck):
             return
         pairs = zip(_read_answers(actual, passages), _read_answers(expected, passages), strict=True)
         for row, (own, theirs) in enumerate(pairs):
-            common = _count_common(own.tokens, theirs.tokens)
+            common = count_common(own.tokens, theirs.tokens)
             if own.tokens == theirs.tokens:
                 self._counts["same"] += 1
             else:
@@ -177,9 +179,9 @@ def _as_logits(scores: Array) -> Array:
     return as_logits(scores, "probabilities" if are_probabilities(scores) else "logits")
 
 
-def _count_common(first: list[int], second: list[int]) -> int:
-    length = min(len(first), len(second))
-    return int(np.append(np.array(first[:length]) != second[:length], True).argmax())
+def count_common(first: Sequence[object], second: Sequence[object]) -> int:
+    """Count the items before the first that differs."""
+    return next((i for i, (a, b) in enumerate(itertools.zip_longest(first, second)) if a != b), len(first))
 
 
 def _keep_end(text: str, limit: int) -> str:

@@ -17,6 +17,7 @@ from orchestrator.tensors.files.tensor_files import explain_read_errors
 from orchestrator.tensors.files.text_files import read_encoded_lines, require_unique_keys, require_whole_characters
 
 TableRow = tuple[str, list[Any]]  # Where it stands, and the wanted cells.
+JSON_LINES = ".jsonl", ".ndjson", ".json"
 _LINES_ABOVE_THE_HEADER = 50
 _LONGEST_CELL = 2**31 - 1
 _PARQUET_ROWS_AT_ONCE = 64  # A cell may hold a whole sound file.
@@ -30,7 +31,7 @@ def read_table_rows(
     suffix = path.suffix.lower()
     if suffix == ".parquet":
         return _read_parquet(path, columns, optional, encoding)
-    if suffix in (".jsonl", ".ndjson", ".json"):
+    if suffix in JSON_LINES:
         return read_json_lines(path, columns, optional, encoding)
     return _read_delimited(path, columns, optional, encoding, quoted)
 

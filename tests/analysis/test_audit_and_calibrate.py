@@ -1,3 +1,4 @@
+import pytest
 import yaml
 
 from models import SAMPLE, nudge, save_chain
@@ -64,3 +65,28 @@ def test_calibrate_with_labels_alone_proposes_an_accuracy(project):
     )
     found = entries(project.cli("calibrate", "suite.yaml", out="out"), "calibrate.json")
     assert found["a"]["compare"] == [{"mode": "top_k", "min_accuracy": 0.74}]
+
+
+def test_calibrate_proposes_gates_and_blesses_no_real_loss(project):
+    def case(name, right, **gates):
+        answers = {
+            key: {"y": [int(i < count) for i in range(200)]} for key, count in (("actual", right), ("expected", 180))
+        }
+        return {"name": name, **answers, "labels": [1] * 200, "compare": {"mode": "accuracy", **gates}}
+
+    cases = [
+        case("close", 178, min=1, max_drop=0),
+        case("far", 120, min_relative=0.1),
+        case("bound", 180, min=0.1, confidence=0.95),
+    ]
+    rounding = {"actual": {"y": [1.000001, 1]}, "expected": {"y": [1.0, 1.0]}, "compare": {"mode": "mae", "max": 9}}
+    cases.append({"name": "rounding", **rounding})
+    project.write("suite.yaml", cases)
+    done = project.cli("calibrate", "suite.yaml", out="out")
+    close, far, bound, _ = found = done.load("calibrate.json")["cases"]
+    assert (done.code, [each["verdict"] for each in found]) == (1, ["ok", "wrong_or_lossy", "ok", "ok"])
+    assert close["compare"] == [{"mode": "accuracy", "min": 0.88, "max_drop": 0.02}] and "zeros" in close["caught"]
+    assert (far["compare"][0]["min_relative"], far["if_lossy_on_purpose"][0]["min_relative"]) == (0.99, 0.656)
+    assert bound["compare"][0]["min"] == pytest.approx(0.848, abs=0.003)
+    pasted = [{**each, "compare": proposal["compare"]} for each, proposal in zip(cases, found, strict=True)]
+    assert project.run(pasted).ends == {"close": "passed", "far": "failed", "bound": "passed", "rounding": "passed"}

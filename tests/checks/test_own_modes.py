@@ -45,3 +45,31 @@ def test_a_mode_that_works_in_place_changes_no_other_check(project, own):
     case |= {"expected": {"y": [[1.0, 1, 1]]}, "labels": [[1.0, 1, 1]]}
     case["compare"] = [own | {"mask": "m"}, {"mode": "tolerance", "mask": "m"}]
     assert [check["passed"] for check in project.run([case])["a"]["checks"]] == [True, False]
+
+
+@pytest.mark.heavy
+def test_a_plugin_wins_over_any_built_in_but_not_over_another_plugin(project):
+    project.write(
+        "site/theirs.py",
+        """
+        import orchestrator
+        class Theirs(orchestrator.Comparator):
+            kinds = {"str"}
+            def update(self, batch): self.length = len(batch.actual[0])
+            def verdict(self): return orchestrator.Verdict(self.length > 0, {"length": self.length})
+    """,
+    )
+    project.write("site/theirs-1.dist-info/METADATA", "Name: theirs\nVersion: 1\n")
+    project.write(
+        "site/theirs-1.dist-info/entry_points.txt",
+        "[orchestrator.comparators]\nwer = theirs:Theirs\nexact = theirs:Theirs\n",
+    )
+    cases = [
+        {"name": mode, "actual": {"y": ["abc"]}, "expected": {"y": ["x"]}, "compare": mode} for mode in ("wer", "exact")
+    ]
+    run = project.run(cases, env={"PYTHONPATH": str(project / "site")})
+    assert (run.ends, run.metrics("wer")) == ({"wer": "passed", "exact": "passed"}, {"length": 3})
+    project.write("site/other-1.dist-info/METADATA", "Name: other\nVersion: 1\n")
+    project.write("site/other-1.dist-info/entry_points.txt", "[orchestrator.comparators]\nexact = other:Other\n")
+    run = project.run(cases, env={"PYTHONPATH": str(project / "site")})
+    assert (run.code, "other:Other" in run.stderr) == (2, True)

@@ -29,10 +29,10 @@ class ClipProcessor(Processor):
     def _call(self, originals: Sequence[Any]) -> Values:
         """Pad to the longest clip, unless it has a length of its own, as Whisper's has."""
         originals = [sound[: self.most_samples] for sound in originals]  # CLAP's would crop at a random place.
-        inputs = self._join(self._own(list(originals), **self._settings))
+        inputs = self._join(self._own(originals, **self._settings))
         if all(isinstance(value, np.ndarray) for value in inputs.values()):
             return inputs
-        return self._join(self._own(list(originals), padding=True, **self._settings))
+        return self._join(self._own(originals, padding=True, **self._settings))
 
 
 def _find_most_samples(extractor: Any, rate: int) -> int | None:

@@ -17,6 +17,7 @@ from orchestrator.datasets.batches import DataBatch, InputForm
 from orchestrator.datasets.file_names import is_present
 from orchestrator.datasets.processors import refuse_overridden_keys
 from orchestrator.datasets.table import TableDataset
+from orchestrator.datasets.table_files import JSON_LINES
 from orchestrator.specs.fields import Count
 from orchestrator.specs.paths import CheckpointPath, FilePath, is_on_hub, require_file
 from orchestrator.specs.tensor_specs import Text
@@ -26,7 +27,6 @@ from orchestrator.tensors.plain.signature import list_main_inputs
 from orchestrator.tensors.plain.token_inputs import MASK
 
 _COMMON_VOICE_FOLDER = "clips"
-_MANIFESTS = ".json", ".jsonl", ".ndjson"
 
 
 class AudioDataset(TableDataset):
@@ -55,7 +55,7 @@ class AudioDataset(TableDataset):
 
     def _parse_clip(self, where: str, cells: list[Any], table: Path) -> Clip:
         folders = [Path(self.folder)] if self.folder else [table.parent, table.parent / _COMMON_VOICE_FOLDER]
-        if cells[1] is None and table.suffix.lower() not in _MANIFESTS:  # Alone, a `duration` may be in any unit.
+        if cells[1] is None and table.suffix.lower() not in JSON_LINES:  # Alone, a `duration` may be in any unit.
             cells = [cells[0], None, None]
         return parse_clip(where, cells, folders)
 

@@ -2,7 +2,6 @@
 
 import contextlib
 import io
-import math
 import re
 from collections.abc import Sequence
 from decimal import Decimal, InvalidOperation
@@ -87,7 +86,7 @@ def parse_clip(where: str, cells: Sequence[Any], folders: Sequence[Path]) -> Cli
 
 
 def _parse_seconds(cell: Any, subject: str) -> Decimal | None:
-    if cell is None or not str(cell).strip() or (isinstance(cell, float) and math.isnan(cell)):
+    if cell is None or not str(cell).strip():
         return None
     if re.fullmatch(r"[1-9]\d*,\d{3}", str(cell).strip()):
         raise DataError(f"{subject} is {cell!r}, whose comma could mark decimals or thousands; write it with a point")

@@ -1,17 +1,11 @@
 """A chat is a list of messages. The checkpoint's own template turns it into the text that the model continues."""
 
 import ast
-import datetime
 import functools
 import json
 import re
 from collections.abc import Callable
-from typing import Any, ClassVar, NamedTuple, NoReturn
-
-import jinja2
-import jinja2.ext
-import jinja2.meta
-import jinja2.sandbox
+from typing import Any, NamedTuple
 
 from orchestrator.common.errors import DataError, describe
 from orchestrator.common.wording import listing
@@ -20,7 +14,7 @@ from orchestrator.tensors.files.text_files import read_pieces
 
 Chat = list[dict[str, Any]]
 _TEMPLATE = "chat_template.jinja"
-_TODAY = datetime.datetime(2025, 1, 1)  # Some templates print the date, and a suite must feed the same text every day.
+_READY_FOR_AN_ANSWER = {"add_generation_prompt": True, "tools": None, "documents": None}
 _STARTS_LIKE_JSON = re.compile(r"""\s*[\[{][\s\[{]*(["'])\w+\1\s*:""")
 _KEY = re.compile(r"""["'](\w+)["']\s*:""")
 
@@ -71,32 +65,23 @@ class TemplateSource(NamedTuple):
 
 
 class ChatTemplate:
-    """A template is a stranger's code, so it runs in Jinja's sandbox, with what transformers offers one."""
-
     def __init__(self, vocabulary: Vocabulary, own: str | None = None) -> None:
         """`own` is a model's template, to be used in place of the checkpoint's."""
         self._vocabulary, self._own, settings = vocabulary, own, vocabulary.settings
         self._tokens = {key: x for key in settings if key.endswith("_token") and (x := read_token(settings, key))}
 
     @functools.cached_property
-    def _compiled(self) -> tuple[str, jinja2.Template]:
+    def _compiled(self) -> tuple[str, Any]:
         """It is read for the first chat, since a dataset of plain texts needs none."""
+        from orchestrator.datasets.text.chat_sandbox import compile_template  # Jinja would slow every worker's start.
+
         file, source = ("the model", self._own) if self._own else find_template(self._vocabulary)
         if not source:
             raise DataError(
                 f"a chat needs a chat template, and {self._vocabulary.checkpoint.location} has none in {_TEMPLATE} or "
                 f"in {SETTINGS}; name the checkpoint of a chat model as `tokenizer`"
             )
-        environment = jinja2.sandbox.ImmutableSandboxedEnvironment(
-            trim_blocks=True, lstrip_blocks=True, extensions=[jinja2.ext.loopcontrols, _GenerationTag]
-        )
-        environment.filters["tojson"] = _to_json
-        environment.globals |= {"raise_exception": _refuse, "strftime_now": _TODAY.strftime}
-        try:
-            template = environment.from_string(source)
-            variables = jinja2.meta.find_undeclared_variables(environment.parse(source))
-        except jinja2.TemplateSyntaxError as error:
-            raise DataError(f"{file}: line {error.lineno} of the chat template: {error.message}") from None
+        template, variables = compile_template(source, file)
         if not self._vocabulary.settings and (unknown := variables & {"bos_token", "eos_token"}):
             raise DataError(f"{file} uses `{min(unknown)}`, and no {SETTINGS} beside it says what that is")
         return file, template
@@ -120,7 +105,7 @@ class ChatTemplate:
     def _fill(self, chat: Chat) -> str:
         file, template = self._compiled
         try:
-            return template.render(self._tokens, messages=chat, add_generation_prompt=True, tools=None, documents=None)
+            return str(template.render(self._tokens, messages=chat, **_READY_FOR_AN_ANSWER))
         except Exception as error:
             why = str(error) if isinstance(error, DataError) else describe(error)
             raise DataError(f"the chat template in {file} refuses it: {why}") from None
@@ -134,22 +119,3 @@ def find_template(vocabulary: Vocabulary) -> TemplateSource:
     if isinstance(stated, list):  # It has one for each purpose.
         stated = next((x.get("template") for x in stated if isinstance(x, dict) and x.get("name") == "default"), None)
     return TemplateSource(checkpoint.locate(SETTINGS), stated if isinstance(stated, str) else "")
-
-
-class _GenerationTag(jinja2.ext.Extension):
-    """Templates mark the assistant's turns with this tag, for training. It changes no text."""
-
-    tags: ClassVar[set[str]] = {"generation"}  # type: ignore[misc]
-
-    def parse(self, parser: Any) -> Any:
-        next(parser.stream)
-        return parser.parse_statements(("name:endgeneration",), drop_needle=True)
-
-
-def _to_json(value: Any, ensure_ascii: bool = False, indent: Any = None, **layout: Any) -> str:
-    """Jinja's own filter escapes HTML, and sorts keys."""
-    return json.dumps(value, ensure_ascii=ensure_ascii, indent=indent, **layout)
-
-
-def _refuse(message: str) -> NoReturn:
-    raise DataError(str(message))

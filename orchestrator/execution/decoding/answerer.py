@@ -22,7 +22,6 @@ from orchestrator.execution.on_host.timing import Call, pick_percentile
 from orchestrator.execution.outputs.axes import Sighting, find_token_axes
 from orchestrator.execution.outputs.passages import TokenPassages
 from orchestrator.execution.sides.side import Side
-from orchestrator.runtimes.decoding.decoder import Limits
 from orchestrator.tensors.plain.token_inputs import IDS, MASK
 
 
@@ -67,8 +66,11 @@ class Decoding(LanguageCall):
     def build_inputs(self, batch: SideBatch) -> Values:
         return super().build_inputs(to_prompts(batch))
 
+    def make_loop(self) -> DecodingLoop:
+        return DecodingLoop(self.side, self.limits, self._spec.max_new_tokens, self._tokenizers)
+
     def build_timer(self) -> Timer:
-        return AnswerTimer(self, self.limits, self._spec.max_new_tokens)
+        return AnswerTimer(self, self._spec.max_new_tokens)
 
     def find_doubts(self) -> Iterator[Notice]:
         if self._most_steps and not self._said_anything and self._job.plan.expected is None:
@@ -98,7 +100,7 @@ class Decoding(LanguageCall):
     def _decode_prompts(self, batch: SideBatch, lead: Sequence[Answer] = (), keeps_logits: bool = True) -> list[Answer]:
         if self._loop is None:
             self._stop = self._find_stop_ids(batch)
-            self._loop = DecodingLoop(self.side, self.limits, self._spec.max_new_tokens)
+            self._loop = self.make_loop()
         self._loop.take_prompts(batch)
         rows = len(list_tokens(batch))
         if lead and len(lead) != rows:
@@ -153,9 +155,9 @@ class AnswerTimer(CallTimer):
 
     default_iterations, has_one_path = 20, True
 
-    def __init__(self, answerer: Answerer, limits: Limits, tokens: int) -> None:
+    def __init__(self, answerer: Decoding, tokens: int) -> None:
         super().__init__(answerer)
-        self._limits, self._tokens = limits, tokens
+        self._limits, self._make_loop, self._tokens = answerer.limits, answerer.make_loop, tokens
 
     def reshape(self, batch: SideBatch, shapes: dict[str, list[int]]) -> SideBatch:
         """Repeat or cut each prompt without its padding, which would be stripped and so shorten what is timed."""
@@ -174,7 +176,7 @@ class AnswerTimer(CallTimer):
             return answer() / 1e6, False
 
     def bind(self, batch: SideBatch, *, restore: bool) -> Call:
-        loop = DecodingLoop(self._side, self._limits, self._tokens)
+        loop = self._make_loop()
         loop.take_prompts(batch)
         answer = loop.bind_timed_answer()
         self._side.job.enter("benchmarking", "run", "model")

@@ -33,9 +33,9 @@ class Answer:
 class DecodingLoop:
     """It holds one side's decoder, and one batch of texts as they grow."""
 
-    def __init__(self, side: Side, token_limits: Limits, most_new_tokens: int) -> None:
+    def __init__(self, side: Side, token_limits: Limits, most_new_tokens: int, tokenizers: TokenizerCheck) -> None:
         self._side, self._most_new_tokens = side, most_new_tokens
-        self._tokenizers = TokenizerCheck(side)
+        self._tokenizers = tokenizers
         side.enter("loading", "load")
         self._limits, self._decoder = token_limits, side.runtime.new_decoder()
         self._uses_cache = side.plan.kv_cache and self._decoder.has_cache

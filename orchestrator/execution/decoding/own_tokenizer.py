@@ -4,11 +4,11 @@ Both sides are fed the dataset's ids, so no logits could show that the model get
 """
 
 import contextlib
-import itertools
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator
 from typing import Any, Protocol
 
+from orchestrator.checks.generation import count_common
 from orchestrator.common.errors import DataError
 from orchestrator.common.notices import Code, doubt, warning
 from orchestrator.common.wording import listing, shorten
@@ -112,10 +112,8 @@ class TokenizerCheck:
     def _compare_templates(self, vocabulary: Vocabulary) -> None:
         if (source := self._own.read_chat_template()) is None:
             return
-        suspect, first = (
-            "chat template (in a GGUF, `tokenizer.chat_template`)",
-            read_token(vocabulary.settings, "bos_token"),
-        )
+        suspect = "chat template (in a GGUF, `tokenizer.chat_template`)"
+        first = read_token(vocabulary.settings, "bos_token") or ""
         if not source:
             self._raise_doubt("it has no chat template", suspect)
             return
@@ -124,10 +122,10 @@ class TokenizerCheck:
             texts = []
             with contextlib.suppress(DataError):  # Some take no system prompt.
                 for template in templates:
-                    texts.append(template.render(chat).removeprefix(first or ""))
+                    texts.append(template.render(chat).removeprefix(first))
             if texts and texts[1:] != texts[:1]:
                 wanted, own = texts[0], "".join(texts[1:])
-                at = _count_alike(own, wanted)
+                at = count_common(own, wanted)
                 gives, should_give = (repr(shorten(text[at:], 40)) for text in (own, wanted))
                 where = f"from character {at} of a chat it writes {gives}, and the dataset's writes {should_give}"
                 self._raise_doubt(where, suspect)
@@ -163,7 +161,7 @@ class TokenizerCheck:
         own, wanted = self._encode(text)
         if own == wanted:
             return None
-        at = _count_alike(own, wanted)
+        at = count_common(own, wanted)
         gives, should_give = (self._spell(ids[at : at + _TOKENS_SHOWN]) for ids in (own, wanted))
         where = f"{'our own sample ' * (text == _PROBE)}{shorten(text, 60)!r}"
         return f"in {where}, from token {at} on it gives {gives}, and the dataset's gives {should_give}"
@@ -181,11 +179,6 @@ class TokenizerCheck:
     def _spell(self, ids: list[int]) -> str:
         pieces = (f"{token} {self._tokenizer.id_to_token(token) or ''!r}" for token in ids)
         return f"[{listing(pieces)}]" if ids else "nothing"
-
-
-def _count_alike(own: Sequence[object], wanted: Sequence[object]) -> int:
-    """Count the items before the first that differs."""
-    return next((i for i, (a, b) in enumerate(itertools.zip_longest(own, wanted)) if a != b), len(own))
 
 
 def _trim_window(text: str, vocabulary: Vocabulary) -> str:

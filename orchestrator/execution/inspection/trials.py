@@ -70,13 +70,15 @@ class Signal:
 
 @dataclass
 class MeasureOutputs(Work[dict[str, Signal | bool]]):
+    spoils: bool  # Each way of spoiling the data takes another run of both sides.
+
     def perform(self, job: Job) -> dict[str, Signal | bool]:
         """Return each paired output's signal or, if it has none, whether both sides gave the same."""
         run, pairs = CaseRun(job), defaultdict[str, _Pairs](lambda: defaultdict(list))
         for batch in run.read_batches():
             fed = batch.for_reference
             assert isinstance(fed, SideBatch)
-            for how, spoilt in {"": {}, **dict(_spoil(fed.inputs))}.items():
+            for how, spoilt in {"": {}, **dict(_spoil(fed.inputs) if self.spoils else ())}.items():
                 pairing = run.run_batch(batch._replace(for_reference=fed.replace_inputs(fed.inputs | spoilt)))
                 for name in pairing.actual.keys() & (expected := pairing.expected or {}).keys():
                     pairs[how][name].append((pairing.actual[name], expected[name]))

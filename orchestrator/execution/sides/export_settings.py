@@ -1,6 +1,5 @@
 """What an exported decoder's graph leaves open is read from the configuration beside it, here or on the hub."""
 
-import functools
 from typing import Any
 
 from orchestrator.common.errors import DataError
@@ -23,10 +22,10 @@ def complete_signature(job: Job, loaded: Loaded) -> None:
     runtime = loaded.runtime
     if not (runtime.signature and CachePorts(runtime.signature).names):
         return
-    signature, read = runtime.signature, functools.partial(_read_setting, job, loaded, GENAI_CONFIG, "model", "decoder")
-    if type(size := read("head_size")) is int and size > 0:
+    signature, decoder = runtime.signature, _read_setting(job, loaded, GENAI_CONFIG, "model", "decoder")
+    if type(size := _pick(decoder, "head_size")) is int and size > 0:
         signature = settle_head_size(signature, size)
-    window, slack, layers = (read("sliding_window", key) for key in ("window_size", "cache_slack", "layers"))
+    window, slack, layers = (_pick(decoder, "sliding_window", key) for key in ("window_size", "cache_slack", "layers"))
     if type(window) is int and isinstance(layers, list):
         signature = settle_window(signature, layers, window + (slack if type(slack) is int else 0))
     if signature is not runtime.signature:
@@ -55,9 +54,12 @@ def _read_setting(job: Job, loaded: Loaded, file: str, *keys: str) -> Any:
     if not (model := _name_model(loaded)).lower().endswith(_GRAPHS):
         return None
     try:
-        value: Any = Checkpoint(model, job.fetch_if_there).read_settings(file)
+        return _pick(Checkpoint(model, job.fetch_if_there).read_settings(file), *keys)
     except DataError:  # It may be something else's.
         return None
+
+
+def _pick(value: Any, *keys: str) -> Any:
     for key in keys:
         value = value.get(key) if isinstance(value, dict) else None
     return value

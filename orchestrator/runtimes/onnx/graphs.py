@@ -20,7 +20,7 @@ from orchestrator.tensors.plain.signature import TensorInfo
 _BIAS = 10  # This input of GroupQueryAttention may mask the cache in a way of its own.
 
 
-def _load_without_weights(model: Path) -> Any:
+def load_without_weights(model: Path) -> Any:
     import onnx
 
     return onnx.load(model, format="protobuf", load_external_data=False)
@@ -28,36 +28,36 @@ def _load_without_weights(model: Path) -> Any:
 
 @runs_in_worker
 def read_inputs_and_outputs(model: Path) -> tuple[list[TensorInfo], list[str]]:
-    graph = _load_without_weights(model).graph
+    graph = load_without_weights(model).graph
     return onnx_values.list_graph_inputs(graph), [value.name for value in graph.output]
 
 
 @runs_in_worker
 def computes_in_float16(model: Path, is_likely: bool) -> bool:
     may_have = is_likely or float16.may_hold_float16(model)
-    return may_have and float16.computes_in_float16(_load_without_weights(model))
+    return may_have and float16.computes_in_float16(load_without_weights(model))
 
 
 @runs_in_worker
 def serialise_with_rounding(model: Path) -> bytes:
-    float16.watch_peaks(graph := _load_without_weights(model))
+    float16.watch_peaks(graph := load_without_weights(model))
     float16.keep_rounding(graph)
     return bytes(graph.SerializeToString())
 
 
 def hides_float16_tensors(model: Path) -> bool:
-    return float16.hides_tensors(_load_without_weights(model))
+    return float16.hides_tensors(load_without_weights(model))
 
 
 @runs_in_worker
 def read_token_limits(model: Path) -> Limits:
-    return lookup_tables.find_token_limits(lookup_tables.list_onnx_nodes(_load_without_weights(model).graph))
+    return lookup_tables.find_token_limits(lookup_tables.list_onnx_nodes(load_without_weights(model).graph))
 
 
 @runs_in_worker
 def takes_padding_on_right(model: Path) -> bool:
     """Tell whether a decoder's only attention is GroupQueryAttention with no bias, and every token gets logits."""
-    graph = _load_without_weights(model).graph
+    graph = load_without_weights(model).graph
     nodes = [node for node in lookup_tables.list_onnx_nodes(graph) if re.search("Attention|Softmax", node.operator)]
     is_plain = {(x.operator, any(x.inputs[_BIAS : _BIAS + 1])) for x in nodes} == {(GROUPED_ATTENTION, False)}
     shapes = [value.type.tensor_type.shape.dim for value in graph.output if value.name == LOGITS]

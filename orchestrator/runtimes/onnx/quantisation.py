@@ -2,11 +2,14 @@
 
 import re
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from orchestrator.common import dtypes
+from orchestrator.runtimes.onnx.float16 import walk_bodies
+from orchestrator.runtimes.onnx.graphs import load_without_weights
 
 _QUANTISED = re.compile(r"Quantize|Integer|NBits|Bnb4|^Q(Linear|Gemm|Attention|MoE)")
 _PRODUCT = re.compile(r"MatMul|Gemm|Conv|Attention|LSTM|GRU|Einsum")
@@ -23,8 +26,8 @@ def read_quantisation(model: str) -> Quantisation | None:
     """Return None for a graph that is all in floating point."""
     import onnx
 
-    graph = onnx.load(model, format="protobuf", load_external_data=False).graph
-    nodes = list(_walk_nodes(graph))
+    proto = load_without_weights(Path(model))
+    graph, nodes = proto.graph, [node for body in walk_bodies(proto) for node in body.node]
     if not any(_QUANTISED.search(node.op_type) for node in nodes):
         return None
     widths = [8, *(each.i for node in nodes for each in node.attribute if each.name == "bits")]
@@ -34,14 +37,6 @@ def read_quantisation(model: str) -> Quantisation | None:
     products = sum(bool(_PRODUCT.search(node.op_type)) for node in nodes)
     is_dynamic = any(node.op_type.startswith("DynamicQuantize") for node in nodes)
     return Quantisation(min(widths), products, dict(_find_input_ranges(graph)), is_dynamic)
-
-
-def _walk_nodes(graph: Any) -> Iterator[Any]:
-    for node in graph.node:
-        yield node
-        for attribute in node.attribute:
-            if attribute.HasField("g"):
-                yield from _walk_nodes(attribute.g)
 
 
 def _find_input_ranges(graph: Any) -> Iterator[tuple[str, tuple[float, float]]]:

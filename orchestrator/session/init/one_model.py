@@ -24,7 +24,7 @@ def render_suite(model: InspectedModel, pool: WorkerPool) -> str:
 def _render_variant(model: InspectedModel, run: FirstRun, pool: WorkerPool) -> str:
     if not (options := next(iter(RUNTIMES[str(model.side.runtime)].honest_options), None)):
         return ""
-    measured = run.measure_outputs(pool, reference=run.plan["model"].model_copy(update={"options": options}))
+    measured = run.measure_outputs([model], pool, reference=run.plan["model"].model_copy(update={"options": options}))
     checks = choose_checks(measured, [model])
     unchecked = f"unchecked: {to_flow_yaml(checks.unchecked)}\n" if checks.unchecked else ""
     return _VARIANT.format(options=to_flow_yaml(options)) + textwrap.indent(unchecked + checks.text, "    ")

@@ -32,8 +32,9 @@ class FirstRun(NamedTuple):
             raise UsageError(f"no data that `init` can make up runs: {self.fault}\n{advice}\n\n{suite}")
         return suite
 
-    def measure_outputs(self, pool: WorkerPool, **keys: Any) -> Measured:
-        return self.measure(MeasureOutputs(), pool, **keys) or {}
+    def measure_outputs(self, sides: list[InspectedModel], pool: WorkerPool, **keys: Any) -> Measured:
+        """Only a limit on noise has a use for spoilt data, and float32 gets none."""
+        return self.measure(MeasureOutputs(spoils=not all(side.is_float32 for side in sides)), pool, **keys) or {}
 
     def measure(self, work: Work[Found], pool: WorkerPool, **keys: Any) -> Found | None:
         if self.fault:

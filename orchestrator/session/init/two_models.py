@@ -46,7 +46,7 @@ def render_suite(model: InspectedModel, reference: InspectedModel, pool: WorkerP
     run = try_data(sides, itertools.chain(offer_processed_data(sides, pool), offer_pictures(sides), made_up), pool)
     paired = _match_outputs(run.outputs[0], run.outputs[1], reference) if run.outputs else _PairedOutputs({}, [], [])
     rename = {name: source for name, (source, _) in paired.rename.items()}
-    measured = run.measure_outputs(pool, rename=rename, unchecked=paired.unchecked + paired.lost)
+    measured = run.measure_outputs(sides, pool, rename=rename, unchecked=paired.unchecked + paired.lost)
     checks = choose_checks(measured, sides, same_dtypes=paired.same_dtypes)
     own_feed, their_feed = run.data.feeds
     fed = {"feed": {name: each.as_feed() for name, each in their_feed.items()}} if their_feed else {}

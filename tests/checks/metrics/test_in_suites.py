@@ -1,4 +1,4 @@
-"""Metrics on datasets, through the command."""
+"""Metrics on datasets and stored answers, through the command."""
 
 import json
 
@@ -339,59 +339,6 @@ def test_a_malformed_file_is_named_with_its_line_or_entry(project):
     run = project.run([{"name": str(i), "dataset": dataset, **keys} for i, dataset in enumerate(datasets)])
     for i, words in enumerate([*(words for *_, words in files), "holds colours"]):
         assert (run.ends[str(i)], words in run[str(i)]["message"]) == ("data", True), run[str(i)]["message"]
-
-
-def test_calibrate_proposes_gates_and_blesses_no_real_loss(project):
-    def case(name, right, **gates):
-        answers = {
-            key: {"y": [int(i < count) for i in range(200)]} for key, count in (("actual", right), ("expected", 180))
-        }
-        return {"name": name, **answers, "labels": [1] * 200, "compare": {"mode": "accuracy", **gates}}
-
-    cases = [
-        case("close", 178, min=1, max_drop=0),
-        case("far", 120, min_relative=0.1),
-        case("bound", 180, min=0.1, confidence=0.95),
-    ]
-    rounding = {"actual": {"y": [1.000001, 1]}, "expected": {"y": [1.0, 1.0]}, "compare": {"mode": "mae", "max": 9}}
-    cases.append({"name": "rounding", **rounding})
-    project.write("suite.yaml", cases)
-    done = project.cli("calibrate", "suite.yaml", out="out")
-    close, far, bound, _ = found = done.load("calibrate.json")["cases"]
-    assert (done.code, [each["verdict"] for each in found]) == (1, ["ok", "wrong_or_lossy", "ok", "ok"])
-    assert close["compare"] == [{"mode": "accuracy", "min": 0.88, "max_drop": 0.02}] and "zeros" in close["caught"]
-    assert (far["compare"][0]["min_relative"], far["if_lossy_on_purpose"][0]["min_relative"]) == (0.99, 0.656)
-    assert bound["compare"][0]["min"] == pytest.approx(0.848, abs=0.003)
-    pasted = [{**each, "compare": proposal["compare"]} for each, proposal in zip(cases, found, strict=True)]
-    assert project.run(pasted).ends == {"close": "passed", "far": "failed", "bound": "passed", "rounding": "passed"}
-
-
-@pytest.mark.heavy
-def test_a_plugin_wins_over_any_built_in_but_not_over_another_plugin(project):
-    project.write(
-        "site/theirs.py",
-        """
-        import orchestrator
-        class Theirs(orchestrator.Comparator):
-            kinds = {"str"}
-            def update(self, batch): self.length = len(batch.actual[0])
-            def verdict(self): return orchestrator.Verdict(self.length > 0, {"length": self.length})
-    """,
-    )
-    project.write("site/theirs-1.dist-info/METADATA", "Name: theirs\nVersion: 1\n")
-    project.write(
-        "site/theirs-1.dist-info/entry_points.txt",
-        "[orchestrator.comparators]\nwer = theirs:Theirs\nexact = theirs:Theirs\n",
-    )
-    cases = [
-        {"name": mode, "actual": {"y": ["abc"]}, "expected": {"y": ["x"]}, "compare": mode} for mode in ("wer", "exact")
-    ]
-    run = project.run(cases, env={"PYTHONPATH": str(project / "site")})
-    assert (run.ends, run.metrics("wer")) == ({"wer": "passed", "exact": "passed"}, {"length": 3})
-    project.write("site/other-1.dist-info/METADATA", "Name: other\nVersion: 1\n")
-    project.write("site/other-1.dist-info/entry_points.txt", "[orchestrator.comparators]\nexact = other:Other\n")
-    run = project.run(cases, env={"PYTHONPATH": str(project / "site")})
-    assert (run.code, "other:Other" in run.stderr) == (2, True)
 
 
 def test_max_drop_passes_no_broken_model_on_chinese(project):
