@@ -56,6 +56,9 @@ class TableDataset(Dataset):
     def states(self) -> set[str]:
         return set() if self.label is None else {"labels"}
 
+    def _is_labelled(self, opener: Opener) -> bool:
+        return self.label is not None or opener.has_own_labels
+
     def _check_cells(self, where: str, cells: list[Any], path: Path) -> None:
         """Refuse a row whose cells, other than its label, can't be used."""
 

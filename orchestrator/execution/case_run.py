@@ -61,6 +61,7 @@ class CaseRun:
         job.enter("reading data", "data")
         opener = Opener(job.fetch, *self.intake.describe_wanted_data(), seed_shift, fetch_if_there=job.fetch_if_there)
         opener.label_kind = self.roles.label_kind or modes.choose_label_kind(plan)
+        opener.has_own_labels = plan.labels is not None
         opener.outputs_may_be_uneven = modes.has_a_metric(plan) or self.roles.tokens is not None
         self._unread, reader = opener.unread_outputs, BatchReader(job, opener, self.roles.select_labels)
         for batch in self.intake.prepare(reader.read()):

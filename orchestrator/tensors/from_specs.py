@@ -43,6 +43,7 @@ class Opener:
     other_signature: Signature = None  # It covers data that only the other side takes.
     seed_shift: int = 0  # It gives fresh draws from the same distributions.
     label_kind: LabelKind | None = None  # What the checks need a table's labels to be.
+    has_own_labels: bool = False  # The case states `labels`, beside its dataset.
     outputs_may_be_uneven: bool = False  # Otherwise rows of unequal lengths are a mistake.
     notices: list[Notice] = field(default_factory=list)
     fetch_if_there: Callable[[str], Path | None] = find_local_file

@@ -89,7 +89,7 @@ class AudioDataset(TableDataset):
                 f"the `processor` cut {plural(len(cut), 'clip')} to {(processor.most_samples or 0) / rate:g} s "
                 f"({listing(cut, 2)}); the columns `offset` and `duration` can divide a long one"
             )
-            opener.notices.append(Notice(text, Code.CUT_TEXT, voids_a_pass=bool(self.label)))
+            opener.notices.append(Notice(text, Code.CUT_TEXT, voids_a_pass=self._is_labelled(opener)))
 
 
 def _join_sounds(sounds: list[Array], opener: Opener) -> Values:

@@ -110,7 +110,7 @@ class TextDataset(TableDataset):
         if answered:  # A label may be that very answer.
             text = f"the prompt holds an answer in {plural(answered, 'chat')} of {path.name}, whose last turn is the "
             text += "assistant's; take that turn out, to have the model answer the user"
-            opener.notices.append(Notice(text, Code.ANSWERED_CHAT, voids_a_pass=bool(self.label)))
+            opener.notices.append(Notice(text, Code.ANSWERED_CHAT, voids_a_pass=self._is_labelled(opener)))
         if empty:
             text = f"{plural(empty, 'sample')} of {path.name} with an empty text"
             opener.notices.append(Notice(text, Code.EMPTY_TEXT))

@@ -16,6 +16,7 @@ from orchestrator.execution.decoding import language_call
 from orchestrator.execution.decoding.own_tokenizer import TokenizerCheck
 from orchestrator.execution.on_host.decoder_steps import GrowingTexts, Route, TimedAnswer
 from orchestrator.execution.sides.side import Side
+from orchestrator.plan.plans import Plan
 from orchestrator.records.findings import NanSighting
 from orchestrator.runtimes.decoding.decoder import LOGITS, Limits
 from orchestrator.tensors.plain.signature import describe_values
@@ -66,6 +67,11 @@ class DecodingLoop:
     def _warn_of_padding(self) -> None:
         feed, advice = self._side.feed, "`batch: 1` needs none"
         if not self._decoder.passes_padding_on:
+            if self._limits.counts_tokens and _varies_only_the_batch(self._side.job.plan):  # That may be its fault.
+                raise DataError(
+                    "it reduces its mask to a count, so it can take no padding here, and `reference.batch` has nothing "
+                    "to test; export it with a whole mask, or remove this case"
+                )
             self._side.warn(note("it can't skip padding, so it is given none: prompts of each length run apart"))
         elif not feed.takes_by_name(MASK):
             self._side.warn(Notice(f"it takes no {MASK!r}, so it reads padding as text; {advice}", Code.UNUSED_INPUT))
@@ -132,6 +138,11 @@ class DecodingLoop:
         if token >= logits.shape[1]:
             raise DataError(f"the reference chose token {token:,}, beyond this vocabulary of {logits.shape[1]:,}")
         return token
+
+
+def _varies_only_the_batch(plan: Plan) -> bool:
+    reference = plan.reference
+    return bool(reference and reference.batch and reference.model_copy(update={"batch": None}) == plan.model)
 
 
 def list_tokens(batch: SideBatch) -> list[list[int]]:

@@ -6,7 +6,7 @@ Both sides are fed the dataset's ids, so no logits could show that the model get
 import contextlib
 import re
 from collections.abc import Collection, Iterator
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from orchestrator.checks.generation import count_common
 from orchestrator.common.errors import DataError
@@ -21,13 +21,19 @@ from orchestrator.execution.sides.side import Side
 from orchestrator.tensors.from_specs import Opener
 
 # Pre-tokenizers differ in how they cut these, and a few prompts may hold none of them.
-_PROBE = "It's 1234567 or 3.50, I'VE said (twice)...\n\n    if x_1 == f(y):  \n\treturn McCoy's a/b +   2"
+_PROBE = "It's 1234567 or 3.50, I'VE said (twice)...\n\n    if x_1 == f(y):  \n\treturn McCoy's a/b"
+_RARE_CUT = " +   2"  # transformers saves an export's tokenizer anew, and may then cut this otherwise in a sound one.
 _TURNS = [{"role": role, "content": f"Text {i}."} for i, role in enumerate(("system", "user", "assistant", "user"))]
 _PROBE_CHATS = _TURNS[1:2], _TURNS[:2], _TURNS[1:]
 _MARKUP = re.compile(r"[<\[].+[>\]]")  # llama.cpp ends at some of these by their names alone, in any conversion.
 _ENDS = "see `tokenizer.ggml.eos_token_id` and `eot_token_id` in a GGUF, or `eos_token_id` in genai_config.json"
 _TOKENS_SHOWN = 4
 _CONVERT_AGAIN = "convert it again from its checkpoint, or give the dataset the `tokenizer` that it was converted with"
+
+
+class _Part(NamedTuple):
+    text: str
+    is_added: bool = False
 
 
 class OwnTokenizer(Protocol):
@@ -78,9 +84,9 @@ class TokenizerCheck:
             self._tokenizer = vocabulary.tokenizer
             self._compare_added_tokens()
             self._compare_listed_ends(vocabulary)
-            # transformers saves an export's tokenizer anew, which changes rare cuts in any sound export.
-            if not location and vocabulary.text(self._encode(_PROBE)[1]) == _PROBE:  # The vocabulary can spell it.
-                texts.append(_PROBE)
+            probe = _PROBE if location else _PROBE + _RARE_CUT
+            if vocabulary.text(self._encode(probe)[1]) == probe:  # Otherwise the vocabulary can't spell it.
+                texts.append(probe)
         dataset = self._side.job.plan.dataset
         for text in texts:
             if not self._is_settled:
@@ -140,12 +146,19 @@ class TokenizerCheck:
     def _compare_text(self, text: str) -> None:
         if (parting := self._find_parting(text)) is None:
             return
-        if any(map(self._find_parting, self._split_at_added_tokens(text))):
+        if not self._only_starts_parts_with_a_space(text):
             self._raise_doubt(parting, "pre-tokenizer (in a GGUF, `tokenizer.ggml.pre`), merges or special tokens")
-        elif not self._has_warned:  # llama.cpp starts each part with a space, as SentencePiece does, in any conversion.
+        elif not self._has_warned:
             self._has_warned = True
-            what = "its own tokenizer differs from the dataset's only in spaces at the start or beside special tokens"
+            what = "its own tokenizer differs from the dataset's only by a space at the start or after special tokens"
             self._side.warn(warning(f"{what}: {parting}", Code.OWN_TOKENIZER))
+
+    def _only_starts_parts_with_a_space(self, text: str) -> bool:
+        """llama.cpp does that for SentencePiece in any conversion, so no wrong one is excused by it."""
+        parts = [part for part in self._split_at_added_tokens(text) if part.text]
+        spaced = [token for part in parts for token in self._encode(" " * (not part.is_added) + part.text)[1]]
+        agree_alone = not any(self._find_parting(part.text.lstrip(" ")) for part in parts)
+        return agree_alone and self._encode(text)[0] == spaced
 
     def _raise_doubt(self, where: str, suspects: str) -> None:
         self._is_settled = True
@@ -163,18 +176,18 @@ class TokenizerCheck:
             return None
         at = count_common(own, wanted)
         gives, should_give = (self._spell(ids[at : at + _TOKENS_SHOWN]) for ids in (own, wanted))
-        where = f"{'our own sample ' * (text == _PROBE)}{shorten(text, 60)!r}"
+        where = f"{'our own sample ' * text.startswith(_PROBE)}{shorten(text, 60)!r}"
         return f"in {where}, from token {at} on it gives {gives}, and the dataset's gives {should_give}"
 
-    def _split_at_added_tokens(self, text: str) -> Iterator[str]:
-        """Yield a text's added tokens and the parts between them, without the spaces that those start with."""
+    def _split_at_added_tokens(self, text: str) -> Iterator[_Part]:
+        """Yield a text's added tokens and the parts between them."""
         added, done = self._tokenizer.get_added_tokens_decoder(), 0
         encoding = self._tokenizer.encode(text, add_special_tokens=False)
         for token, (start, end) in zip(encoding.ids, encoding.offsets, strict=True):
             if token in added and added[token].content in text[start:end]:  # The unknown token stands for other text.
-                yield from (text[done:start].lstrip(" "), added[token].content)
+                yield from (_Part(text[done:start]), _Part(added[token].content, is_added=True))
                 done = end
-        yield text[done:].lstrip(" ")
+        yield _Part(text[done:])
 
     def _spell(self, ids: list[int]) -> str:
         pieces = (f"{token} {self._tokenizer.id_to_token(token) or ''!r}" for token in ids)

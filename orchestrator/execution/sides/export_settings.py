@@ -1,5 +1,6 @@
 """What an exported decoder's graph leaves open is read from the configuration beside it, here or on the hub."""
 
+import contextlib
 from typing import Any
 
 from orchestrator.common.errors import DataError
@@ -14,7 +15,11 @@ _GRAPHS = (".onnx", ".ort", ".xml")
 
 def find_context_beside(job: Job, loaded: Loaded) -> int | None:
     context = _read_setting(job, loaded, GENAI_CONFIG, "model", "context_length")
-    return context if type(context) is int else read_context(_read_setting(job, loaded, CONFIG) or {})
+    if type(context) is int:
+        return context
+    with contextlib.suppress(DataError):  # A file of so common a name may be something else's.
+        return read_context(_read_setting(job, loaded, CONFIG) or {})
+    return None
 
 
 def complete_signature(job: Job, loaded: Loaded) -> None:
@@ -53,10 +58,7 @@ def _name_model(loaded: Loaded) -> str:
 def _read_setting(job: Job, loaded: Loaded, file: str, *keys: str) -> Any:
     if not (model := _name_model(loaded)).lower().endswith(_GRAPHS):
         return None
-    try:
-        return _pick(Checkpoint(model, job.fetch_if_there).read_settings(file), *keys)
-    except DataError:  # It may be something else's.
-        return None
+    return _pick(Checkpoint(model, job.fetch_if_there).read_settings(file), *keys)
 
 
 def _pick(value: Any, *keys: str) -> Any:

@@ -354,3 +354,11 @@ def test_max_drop_passes_no_broken_model_on_chinese(project):
     run = project.run([*cases, case("both-score-0", broken, mode="bleu", tokenize="13a")])
     assert [run.ends[each["name"]] for each in cases] == ["passed", "failed"] * len(modes), run.stderr
     assert run.ends["both-score-0"] != "passed" and "worthless" in run["both-score-0"]["message"]
+
+
+def test_no_answer_passes_for_a_label_that_the_script_empties(project):
+    check = {"labels": ["A", "A", "B", "<"], "compare": {"mode": "answer_match", "min": 0.9}}
+    answers = {"right": ["a.", "A", "B", "<"], "silent": ["", "", "B", "<"], "other sign": ["A", "A", "B", ">"]}
+    run = project.run([{"name": name, "actual": {"y": each}, **check} for name, each in answers.items()])
+    assert run.ends == {"right": "passed", "silent": "failed", "other sign": "failed"}, run.stdout
+    assert "`accuracy`" in run["silent"]["message"]

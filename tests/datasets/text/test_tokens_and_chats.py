@@ -134,6 +134,15 @@ def test_a_chat_keeps_its_end_and_an_answer_in_it_voids_a_score(tmp_path):
     assert [(each.code, each.voids_a_pass) for each in opener.notices] == [("answered-chat", x) for x in (False, True)]
 
 
+def test_an_answer_in_a_chat_voids_a_score_against_the_cases_own_labels(project):
+    project.write("code.py", "def f(input_ids): return ['12']")
+    chat = [*CHAT, {"role": "assistant", "content": "12"}]
+    dataset = {"format": "text", "texts": [chat], "tokenizer": save_checkpoint(project.root)}
+    case = {"name": "a", "model": "code.py:f", "dataset": dataset, "labels": {"values": ["12"], "dtype": "str"}}
+    run = project.run([case | {"compare": {"mode": "answer_match", "min": 1}}])
+    assert (run.ends, "answered-chat" in run["a"]["message"]) == ({"a": "failed"}, True), run.stdout
+
+
 def test_a_template_that_prints_the_date_prints_the_same_every_day(tmp_path):
     template = "{{ strftime_now('%d %b %Y') }} {{ {'b': '<é>', 'a': 1} | tojson }} {{ messages[1].content | upper }}"
     folder = save_checkpoint(tmp_path, chat_template=template)

@@ -6,6 +6,7 @@ import sys
 import numpy as np
 import onnx
 import pytest
+import tokenizers
 
 from decoders import VOCABULARY, WIDTH, answer, save_decoder, save_tokenizer, spell
 
@@ -53,14 +54,21 @@ def save_hybrid(path, past, present, after="Slice(joined, minus, far, axis)"):
     return save_edited(path, nodes, [(past, 1, ["B", 1, WIDTH])], [(present, 1, ["B", 1, WIDTH])])
 
 
-def save_grouped(folder, count="ReduceSum<keepdims = 0>(attention_mask, axis)", head_size=HEAD, sliding="", **settings):
+def save_grouped(
+    folder,
+    count="ReduceSum<keepdims = 0>(attention_mask, axis)",
+    head_size=HEAD,
+    sliding="",
+    vocabulary=VOCABULARY,
+    **settings,
+):
     """Save a decoder as onnxruntime-genai does, with GroupQueryAttention, and with its head size beside it."""
     cache = "float[batch_size, 1, {}_sequence_length, kv_cache_dim]"
     past, present = ([f'"{x}.0.{part}"' for part in ("key", "value")] for x in ("past_key_values", "present"))
     text = f"""<ir_version: 10, opset_import: ["" : 21, "com.microsoft" : 1]>
         g (int64[batch_size, S] input_ids, int64[batch_size, T] attention_mask,
            {", ".join(f"{cache.format('past')} {x}" for x in past)})
-        => (float[batch_size, S, {VOCABULARY}] logits, {", ".join(f"{cache.format('total')} {x}" for x in present)}) {{
+        => (float[batch_size, S, {vocabulary}] logits, {", ".join(f"{cache.format('total')} {x}" for x in present)}) {{
             one = Constant<value = int64 {{1}}>()  axis = Constant<value_ints = [1]>()
             same = Max(attention_mask, one)  counts = {count}  ends = Sub(counts, one)  last = Cast<to = 6>(ends)
             sizes = Shape(attention_mask)  width = Gather(sizes, one)  total = Cast<to = 6>(width)
@@ -70,7 +78,7 @@ def save_grouped(folder, count="ReduceSum<keepdims = 0>(attention_mask, axis)", 
             both = Add(x, mixed)  logits = MatMul(both, head) }}"""
     model, random = onnx.parser.parse_model(text), np.random.default_rng(0)
     angles = np.arange(32)[:, None] / 2 ** np.arange(HEAD // 2)
-    shapes = {"words": (VOCABULARY, HEAD), "keys": (HEAD, HEAD), "head": (HEAD, VOCABULARY)}
+    shapes = {"words": (vocabulary, HEAD), "keys": (HEAD, HEAD), "head": (HEAD, vocabulary)}
     values = {name: random.normal(0, 0.5, x) for name, x in shapes.items()} | {
         "cos": np.cos(angles),
         "sin": np.sin(angles),
@@ -144,6 +152,39 @@ def test_the_tokenizer_beside_an_export_is_held_against_the_datasets(project):
     run = project.run({"defaults": defaults, "cases": cases}, "-j", 1)
     assert list(run.ends.values()) == ["passed", *["failed"] * 3], run.stdout
     assert all(case["description"] in run[case["name"]]["message"] for case in cases[1:]), run.stdout
+
+
+def test_what_could_not_be_tested_of_an_export_is_no_pass(project):
+    damaged = save_grouped(project / "damaged")
+    project.write("damaged/genai_config.json", "{")
+    cases = [
+        {"name": "padding", "model": save_grouped(project / "a"), "runtime": "openvino", "reference": {"batch": 1}},
+        {"name": "settings", "model": damaged, "reference": {}},
+    ]
+    run = project.run({"defaults": {**TALK, **CLOSE}, "cases": cases}, "-j", 1)
+    assert run.ends == {"padding": "data", "settings": "data"}, run.stdout
+    assert "nothing to test" in run["padding"]["message"] and "is not JSON" in run["settings"]["message"]
+
+
+def test_an_exports_tokenizer_must_agree_beyond_the_prompts_and_on_spaces(project):
+    def save_letters(path, normalizer=None, strips=False):
+        letters = sorted(tokenizers.pre_tokenizers.ByteLevel.alphabet())
+        tokenizer = tokenizers.Tokenizer(tokenizers.models.BPE({x: i for i, x in enumerate(["<e>", *letters])}, []))
+        tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False)
+        tokenizer.decoder = tokenizers.decoders.ByteLevel()
+        tokenizer.add_special_tokens([tokenizers.AddedToken("<e>", rstrip=strips)])
+        tokenizer.normalizer = normalizer
+        tokenizer.save(str(project / path))
+
+    save_letters("tokenizer.json")
+    project.write("generation_config.json", json.dumps({"eos_token_id": END}))
+    faults = {"right": {}, "lowers": {"normalizer": tokenizers.normalizers.Lowercase()}, "strips": {"strips": True}}
+    for name, fault in faults.items():
+        save_grouped(project / name, vocabulary=257)
+        save_letters(f"{name}/tokenizer.json", **fault)
+    talk = TALK | {"dataset": TABLE | {"texts": ["ab<e> ba"]}, "reference": {}, **CLOSE}
+    run = project.run([{"name": name, "model": f"{name}/model.onnx", **talk} for name in faults], "-j", 1)
+    assert run.ends == {"right": "passed", "lowers": "failed", "strips": "failed"}, run.stdout
 
 
 def test_a_state_beside_the_cache_is_carried(project):
