@@ -160,6 +160,7 @@ def test_features_are_those_of_the_checkpoints_own_processor(project, settings, 
     assert [notice.is_doubt and "clips.csv:3" in notice.text for notice in opener.notices] == [True] * (not call)
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize(
     "settings",
     [

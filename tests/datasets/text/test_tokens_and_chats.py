@@ -17,6 +17,8 @@ from orchestrator.plan.encoding import encode
 from orchestrator.plan.keys import get_adapter
 from orchestrator.tensors.from_specs import Opener
 
+from reading import read_batches
+
 WORDS = ["?", "<b>", "<e>", "[system]", "[user]", "[assistant]", "be", "kind", "hello", "there", "12", "0.5"]
 _, BOS, EOS, SYSTEM, USER, ASSISTANT, BE, KIND, HELLO, THERE, TWELVE, HALF = range(len(WORDS))
 TEMPLATE = """{{ bos_token }}
@@ -43,12 +45,8 @@ def save_checkpoint(folder, adds="<b> $A", files=None, **settings):
     return str(folder)
 
 
-def read_batches(**keys):
-    return list(get_adapter("dataset").validate_python({"format": "text", **keys}).batches(Opener()))
-
-
-def read_ids(**keys):
-    return [row for batch in read_batches(**keys) for row in batch.inputs["input_ids"].tolist()]
+def read_ids(format="text", **keys):
+    return [row for batch in read_batches(format=format, **keys) for row in batch.inputs["input_ids"].tolist()]
 
 
 def save_rows(path, *rows):
@@ -82,7 +80,9 @@ def test_a_chat_is_the_same_in_any_table(tmp_path, name):
     for file, cell in (("json.csv", json.dumps(CHAT)), ("pandas.csv", repr(CHAT))):
         with (tmp_path / file).open("w", newline="") as stream:
             csv.writer(stream).writerows([["messages"], [cell]])
-    (batch,) = read_batches(file=str(tmp_path / name), column="messages", tokenizer=save_checkpoint(tmp_path))
+    (batch,) = read_batches(
+        format="text", file=str(tmp_path / name), column="messages", tokenizer=save_checkpoint(tmp_path)
+    )
     assert (batch.inputs["input_ids"].tolist(), batch.samples.names) == ([CHAT_IDS], ["hello"])
 
 
@@ -130,7 +130,7 @@ def test_a_chat_keeps_its_end_and_an_answer_in_it_voids_a_score(tmp_path):
     file = save_rows(tmp_path / "a.jsonl", {"a": [*CHAT, {"role": "assistant", "content": "12"}], "b": "12"})
     for label in (None, "b"):
         keys = {"format": "text", "file": file, "column": "a", "label": label, "tokenizer": folder}
-        list(get_adapter("dataset").validate_python(keys).batches(opener))
+        read_batches(opener, **keys)
     assert [(each.code, each.voids_a_pass) for each in opener.notices] == [("answered-chat", x) for x in (False, True)]
 
 
@@ -146,13 +146,13 @@ def test_an_answer_in_a_chat_voids_a_score_against_the_cases_own_labels(project)
 def test_a_template_that_prints_the_date_prints_the_same_every_day(tmp_path):
     template = "{{ strftime_now('%d %b %Y') }} {{ {'b': '<é>', 'a': 1} | tojson }} {{ messages[1].content | upper }}"
     folder = save_checkpoint(tmp_path, chat_template=template)
-    (batch,) = read_batches(texts=[CHAT], tokenizer=folder)
+    (batch,) = read_batches(format="text", texts=[CHAT], tokenizer=folder)
     assert batch.samples.details == [{"text": '01 Jan 2025 {"b": "<é>", "a": 1} HELLO'}]
 
 
 def test_columns_fill_a_template(tmp_path):
     file, folder = save_rows(tmp_path / "a.jsonl", {"a b": "{n}", "n": 12, "x": 0.5}), save_checkpoint(tmp_path)
-    assert read_batches(file=file, template="{{{a b}}} {n}")[0].inputs["text"].tolist() == ["{{n}} 12"]
+    assert read_batches(format="text", file=file, template="{{{a b}}} {n}")[0].inputs["text"].tolist() == ["{{n}} 12"]
     wanted = [[BOS, USER, HELLO, TWELVE, HALF, TWELVE, EOS, ASSISTANT]]
     assert read_ids(file=file, template="hello {n} {x} {n}", tokenizer=folder, chat=True) == wanted
 
