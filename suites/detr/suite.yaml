@@ -38,7 +38,7 @@ vars:
           \.downsample\.1\.: .shortcut.normalization.
       inputs: {pixel_values: [1, 3, {height: 480}, {width: 640}]}
       outputs: [logits, pred_boxes]
-  # Only the large weights. With the small ones it loses 6 points of mAP, and `quantise_products` halves it.
+  # Only the large weights. With the small ones it loses 7 points of mAP, and `quantise_products` halves it.
   int8:
     build: ../_recipes/checkpoints.py:quantise_weights
     files: [../_recipes]
