@@ -2,6 +2,9 @@
 
 import contextlib
 import json
+import shutil
+import tempfile
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
@@ -9,12 +12,16 @@ from typing import Any, TypeVar
 from orchestrator import verdict
 from orchestrator.analysis import audit, calibrate
 from orchestrator.analysis.locate import reproducer, search
+from orchestrator.analysis.mend.budget import PROGRESS, STOP
+from orchestrator.analysis.mend.work import MODEL_FILES, MendCase
+from orchestrator.common.wording import listing
+from orchestrator.scheduler.interrupts import stop_on_signals
 from orchestrator.common.errors import CaseError, UsageError
 from orchestrator.common.masking import mask_record
 from orchestrator.execution.task import Task
 from orchestrator.execution.work import Work
-from orchestrator.records.analyses import Audited, Calibrated, CaseAnalysis, Located
-from orchestrator.reports.html import locate_html
+from orchestrator.records.analyses import Audited, Calibrated, CaseAnalysis, Located, Mended
+from orchestrator.reports.html import locate_html, mend_html
 from orchestrator.scheduler.pool import WorkerPool, open_local_pool
 from orchestrator.scheduler.tasks import build_task
 from orchestrator.scheduler.worker.process import WorkerProcess
@@ -24,6 +31,7 @@ from orchestrator.suite.case_template import PlannedCase
 from orchestrator.suite.loader import Suite
 
 _TIME_ALLOWED = 20  # An analysis runs a case many times over, so it gets this many of the case's timeouts.
+MEND_JSON, MEND_HTML = "mend.json", "mend.html"
 Found = TypeVar("Found", bound=CaseAnalysis)
 
 
@@ -94,6 +102,52 @@ class Analysis:
             raise error or CaseError("unavailable", "none of the selected cases can run here")
         return found
 
+    def mend(self, most_evaluations: int | None, show_progress: Callable[[str], None]) -> tuple[Mended, bool]:
+        """Return the record, and whether a signal cut the search short."""
+        cases = [case for case in self.cases if case.plan.model and case.plan.reference]
+        if len(cases) != 1:
+            selected = f"{listing((case.id for case in cases), 5)} are selected, so name one with -k"
+            raise UsageError(f"mend takes one case with a `model` and a `reference`; {selected if cases else 'none is'}")
+        self._clear_mended_model(cases[0])
+        self._clear(MEND_JSON, MEND_HTML)
+        with tempfile.TemporaryDirectory() as name, stop_on_signals() as stop:
+            scratch = Path(name)
+
+            def watch() -> None:
+                if stop.interrupted and not (scratch / STOP).exists():
+                    (scratch / STOP).touch()
+                    show_progress("stopping, and checking the best so far; another Ctrl-C ends it at once")
+                with contextlib.suppress(FileNotFoundError):
+                    show_progress((scratch / PROGRESS).read_text("utf-8"))
+
+            with open_local_pool(self.suite.device_slots, self.setup_timeout, 1, self.worker) as pool:
+                outcome = pool.perform_watched(MendCase(name, most_evaluations), _build_long_task(cases[0]), watch)
+            if fault := outcome.findings.fault:
+                raise CaseError(fault.reason or "run", f"{cases[0].id}: {fault.message}")
+            found = outcome.read_result()
+            self._publish_mended_model([scratch / file for file in MODEL_FILES if (scratch / file).exists()])
+        mask_record(found)
+        self._write(MEND_JSON, found.model_dump(mode="json"))
+        write_whole(self.folder / MEND_HTML, mend_html.render(found, self.folder))
+        return found, stop.interrupted
+
+    def _clear_mended_model(self, case: PlannedCase) -> None:
+        files = [self.folder / name for name in MODEL_FILES if (self.folder / name).exists()]
+        if any(Path(path).exists() and file.samefile(path) for file in files for path in case.paths):
+            raise UsageError(f"{files[0]} is one of the case's own files, so it is not replaced; choose another --out")
+        self._remove_with_witness(files, self.folder / MODEL_FILES[0])
+
+    def _publish_mended_model(self, files: list[Path]) -> None:
+        """The model's name comes last, so that it never stands for half a file."""
+        for file in reversed(files):
+            partial = self.folder / f".{file.name}.partial"
+            try:
+                with writing(self.folder / file.name):
+                    shutil.move(file, partial)
+                    partial.replace(self.folder / file.name)
+            finally:
+                partial.unlink(missing_ok=True)
+
     def _update_link(self) -> None:
         # A run that holds the folder is about to replace both pages.
         with contextlib.suppress(UsageError), contextlib.closing(OutFolder(self.folder)) as folder:
@@ -106,16 +160,19 @@ class Analysis:
             own_files.remove_ours(self.folder, names)
 
     def _clear_reproducer(self) -> None:
-        """Remove the last reproducer, whose suite shows that the other files are ours."""
         folder = self.folder / "repro"
         files = [folder / name for name in reproducer.FILES if (folder / name).exists()]
-        if files and not own_files.is_ours(folder / "suite.yaml"):
-            own_files.refuse(files[0])
-        with writing(folder):
-            for file in reversed(files):
-                file.unlink()
+        self._remove_with_witness(files, folder / "suite.yaml")
         with contextlib.suppress(OSError):
             folder.rmdir()
+
+    def _remove_with_witness(self, files: list[Path], witness: Path) -> None:
+        """Remove files of which one, the witness, shows that all are ours."""
+        if files and not own_files.is_ours(witness):
+            own_files.refuse(files[0])
+        with writing(witness.parent):
+            for file in reversed(files):
+                file.unlink()
 
     def _write(self, file: str, content: dict[str, Any]) -> None:
         write_whole(self.folder / file, [json.dumps({"version": 1, **content}, indent=1), "\n"])

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from orchestrator.cli.commands import analyses, compare, first_steps, history, inspect_suite, record, run
+from orchestrator.cli.commands import analyses, compare, first_steps, history, inspect_suite, mend, record, run
 from orchestrator.cli.terminal import prepare_streams, say
 from orchestrator.common.errors import CaseError, NothingSelectedError, UsageError
 
@@ -29,6 +29,7 @@ for command in (
     first_steps.init,
     record.record,
     analyses.locate,
+    mend.mend,
     analyses.audit,
     analyses.calibrate,
     first_steps.devices,

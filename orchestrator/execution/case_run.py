@@ -24,9 +24,10 @@ from orchestrator.tensors.from_specs import Opener
 class CaseRun:
     """`intake` readies each batch, `model` and `reference` answer it, and their outputs are paired."""
 
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: Job, *, keeps_model: bool = True) -> None:
+        """Without `keeps_model`, the model is a temporary one that no later run will load."""
         self.job, self.plan, self.sides = job, job.plan, list[Side]()
-        if model := self._open(self.plan.model, "model"):
+        if model := self._open(self.plan.model, "model", keep=keeps_model):
             job.findings.used = model.loaded.used
         if reference := self._open(self.plan.reference, "reference"):
             job.findings.reference_used = reference.loaded.used
@@ -43,10 +44,10 @@ class CaseRun:
         may_need_padding = (self._leaves_padding_out or self.plan.masks) and not self.roles.views
         self._padding = PaddingFinder(self.plan, self._ask_for_another_length) if may_need_padding else None
 
-    def _open(self, plan: SidePlan | None, role: Role) -> Side | None:
+    def _open(self, plan: SidePlan | None, role: Role, *, keep: bool = True) -> Side | None:
         if plan is None:
             return None
-        side = Side(self.job, plan, role, other=self.sides[0].loaded if self.sides else None)
+        side = Side(self.job, plan, role, other=self.sides[0].loaded if self.sides else None, keep=keep)
         self.sides.append(side)
         self.job.on_close.append(side.close)
         return side

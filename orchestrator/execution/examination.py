@@ -5,14 +5,18 @@ import itertools
 from orchestrator.execution.case_run import CaseRun
 from orchestrator.execution.checking.checker import Checker
 from orchestrator.execution.checking.controls import Controls
-from orchestrator.execution.evaluation import evaluate
+from orchestrator.execution.evaluation import Observer, evaluate
 from orchestrator.execution.job import Job
 from orchestrator.execution.rounded_pass import RoundedPass
 from orchestrator.records.results import Check
 
 
 def examine(job: Job) -> None:
-    run, findings = CaseRun(job), job.findings
+    examine_run(CaseRun(job))
+
+
+def examine_run(run: CaseRun, *watchers: Observer) -> None:
+    job, findings = run.job, run.job.findings
     checker = Checker(job.plan, findings, job.task.artefacts, all_mismatches=job.task.all_mismatches)
     controls = Controls(checker)
     rounded = RoundedPass(run, run.model) if run.model and run.model.side.runtime.widens_float16 else None
@@ -25,6 +29,6 @@ def examine(job: Job) -> None:
         findings.benchmark, gates = run_benchmark(run, job.plan.benchmark, first)
         run.reset()
         batches = itertools.chain([first], batches)
-    evaluate(run, *observers, checker=checker, pairings=map(run.run_batch, batches))
+    evaluate(run, *observers, *watchers, checker=checker, pairings=map(run.run_batch, batches))
     findings.notice(*controls.find_doubts(), *(rounded.find_notices() if rounded else ()))
     findings.checks += gates

@@ -16,6 +16,7 @@ from orchestrator.execution.task import Task
 from orchestrator.model_files import hub
 from orchestrator.model_files.builds import Builder, Built
 from orchestrator.plan.encoding import decode
+from orchestrator.plan.plans import Plan
 from orchestrator.records.findings import Findings, NanPlace, NanSighting, Receipt
 from orchestrator.specs.models import BuildSpec
 from orchestrator.specs.paths import find_local_file, is_on_hub
@@ -87,6 +88,20 @@ class Job:
         finally:
             kept.changed_its_worker |= self.findings.changed_its_worker
             self.findings = kept
+
+    @contextlib.contextmanager
+    def following(self, plan: Plan) -> Iterator[Findings]:
+        """Within the block it is a job of another plan, with findings of its own. Its sides are closed at the end."""
+        kept, self.plan, self.on_close = (self.plan, self.on_close), plan, []
+        try:
+            with self.setting_findings_aside() as findings, contextlib.ExitStack() as stack:
+                try:
+                    yield findings
+                finally:
+                    for action in reversed(self.on_close):
+                        stack.callback(action)
+        finally:
+            self.plan, self.on_close = kept
 
     def look_for_nan(self, outputs: Values, place: NanPlace, is_reference: bool, group: int | None = None) -> None:
         """Note NaN in outputs that no check will see."""

@@ -14,6 +14,7 @@ from orchestrator.common.wording import listing, to_one_line
 from orchestrator.execution.answering.answerer import Answerer
 from orchestrator.execution.case_run import CaseRun
 from orchestrator.execution.outputs.pairing import Pairing, pair
+from orchestrator.execution.sides.side import Side
 from orchestrator.plan.plans import Plan, SidePlan
 from orchestrator.runtimes.onnx import graphs
 from orchestrator.runtimes.onnxruntime.runtime import OnnxRuntime
@@ -36,6 +37,14 @@ _TO_SEE = "`options: {round_float16: true}` on onnxruntime shows that, and `fals
 
 def can_round(model: str) -> bool:
     return model.lower().endswith(".onnx") and OnnxRuntime.is_installed()
+
+
+def plan_rounded(side: Side) -> SidePlan:
+    """Plan to run a side's ONNX file as a float16 device would."""
+    is_at_home = side.loaded.used.runtime == "onnxruntime" and not side.plan.environment
+    options = (side.plan.options if is_at_home else {}) | {"round_float16": True}
+    keys = {"runtime": "onnxruntime", "device": "cpu", "options": options, "environment": None}
+    return side.plan.model_copy(update={"model": LocalModel(side.runtime.request.model), **keys})
 
 
 class RoundedPass:
@@ -63,7 +72,7 @@ class RoundedPass:
         """Return a pairing of the rounded model's outputs with the widened one's."""
         run = self._run
         if self._rounded is None:
-            self._rounded = self._answerer.open_variant(self._plan_rounded())
+            self._rounded = self._answerer.open_variant(plan_rounded(self._model))
             self._hides_tensors = graphs.hides_float16_tensors(Path(self._file))
         if self._answerer.has_later_steps:  # Its scores must lie along the same answer.
             return run.run_variant(self._rounded, self._answerer, pairing.batch)
@@ -71,12 +80,6 @@ class RoundedPass:
         paired = pair(pairing.batch, self._rounded.answer(pairing.batch).own, pairing.actual, plan)
         paired.unpadded = pairing.unpadded
         return paired
-
-    def _plan_rounded(self) -> SidePlan:
-        is_at_home = self._model.loaded.used.runtime == "onnxruntime" and not self._model.plan.environment
-        options = (self._model.plan.options if is_at_home else {}) | {"round_float16": True}
-        keys = {"runtime": "onnxruntime", "device": "cpu", "options": options, "environment": None}
-        return self._model.plan.model_copy(update={"model": LocalModel(self._file), **keys})
 
     def _find_overflow(self, pairing: Pairing, *, has_nan: bool) -> str | None:
         runtime = self._rounded and self._rounded.side.runtime

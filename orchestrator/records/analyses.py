@@ -1,10 +1,11 @@
-"""Define what the analyses store in `audit.json`, `calibrate.json` and `locate.json`."""
+"""Define what the analyses store in `audit.json`, `calibrate.json`, `locate.json` and `mend.json`."""
 
 from typing import Any, Literal
 
 from pydantic import Field
 
 from orchestrator.records.base import Real, Record
+from orchestrator.records.results import Margin
 
 
 class CaseAnalysis(Record):
@@ -52,6 +53,7 @@ class Layer(Record):
     error: Real = Field(description="‖a − e‖ / ‖e‖, with what it inherits.")
     own_error: Real = Field(description="The same, when its nodes are fed the reference's tensors.")
     max_abs_error: Real = Field(description="The largest element of the own error.")
+    harm: Real | None = Field(None, description="The outputs' relative error if this layer alone is quantised.")
 
 
 class DifferingWeight(Record):
@@ -62,7 +64,9 @@ class DifferingWeight(Record):
 
 
 class Culprit(Layer):
-    weights: list[DifferingWeight]
+    weights: list[DifferingWeight] = Field([])
+    certain: bool = Field(True, description="If false, only the stretch that this layer ends is known to hold it.")
+    between: tuple[str, str] | None = Field(None, description="The last tensor that agrees, and the first that doesn't.")
 
 
 class Reproducer(Record):
@@ -80,5 +84,71 @@ class Located(Record):
     notes: list[str] = Field([])
     repro: Reproducer | None = None
 
+    @property
+    def ranks_by_harm(self) -> bool:
+        return any(layer.harm is not None for layer in self.layers)
+
     def rank_layers(self) -> list[Layer]:
-        return sorted((layer for layer in self.layers if layer.own_error), key=lambda layer: -layer.own_error)
+        figures = [(layer.harm or 0 if self.ranks_by_harm else layer.own_error) for layer in self.layers]
+        ranked = sorted(zip(figures, self.layers, strict=True), key=lambda each: -each[0])
+        return [layer for figure, layer in ranked if figure]
+
+
+class KeptUnit(Record):
+    tensor: str
+    node: str
+    op_type: str
+    scope: Literal["activations", "all"] = Field(description="With `activations`, its weights stay quantised.")
+    harm: Real = Field(description="The outputs' relative error if this unit alone is left as it was.")
+    bytes: int = Field(description="What its weights add to the file.")
+    arithmetic: float = Field(description="The share of all multiplications that it takes out of low precision.")
+
+
+class MendStep(Record):
+    """A step is a model that the search tried, on its own samples."""
+
+    units: int
+    bytes: int
+    margin: Margin | None = Field(description="That of the gate which the model missed by most.")
+    allowance_used: Real = Field(description="Of the way from the source's figure to a limit, at the tightest gate.")
+    is_enough: bool
+    is_chosen: bool
+
+
+class Sizes(Record):
+    model: int
+    mended: int | None = None
+    reference: int
+
+
+class LowPrecision(Record):
+    """This says how much of a model's matrix products and convolutions has operands in low precision."""
+
+    arithmetic: float = Field(description="Their share of the multiplications.")
+    products: int
+    of: int
+
+
+class MendedLatency(Record):
+    median_ms: float
+    to_model: float = Field(description="The mended model's time over the model's, in turns.")
+    to_reference: float
+
+
+class Mended(Record):
+    case: str
+    passed: bool = Field(False, description="The case passes as it is.")
+    mended: bool = False
+    confirmed: bool = Field(False, description="It also held on samples that the search didn't see.")
+    kept: list[KeptUnit] = Field([], description="If it isn't mended, these are the best found, if any.")
+    evaluations: int = 0
+    bytes: Sizes
+    units: int = 0
+    searched_samples: int = 0
+    unseen_samples: int = 0
+    low_precision: dict[Literal["model", "mended"], LowPrecision] = Field({})
+    latency: MendedLatency | None = None
+    exclude: list[str] = Field([], description="The source's nodes to leave out when quantising it again.")
+    gate: str | None = Field(None, description="The check to which each step's margin belongs.")
+    steps: list[MendStep] = Field([])
+    notes: list[str] = Field([])

@@ -20,6 +20,7 @@ RED: frozenset[Status] = frozenset({"failed", "xpassed", "error", "not_run"})
 VERSION = 1
 LATENCY, DOUBT, STRICT = "latency", "doubt", "strict"  # The modes of checks that don't look at outputs.
 OF_THE_REFERENCE = "share of the reference's"  # The figure of a relative gate's margin.
+DECIBELS = "dB"  # The figure of a signal-to-noise ratio's margin.
 _FAILURES_IN_MESSAGE = 3
 LONGEST_REPR = 210  # pytest cuts the middle out of one past 240 characters.
 

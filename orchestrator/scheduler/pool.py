@@ -87,6 +87,12 @@ class WorkerPool:
     def perform(self, work: Work[Result_co], task: Task) -> Outcome[Result_co]:
         return Outcome(work, self.run_one(_assign(work, task)))
 
+    def perform_watched(self, work: Work[Result_co], task: Task, on_tick: Callable[[], None]) -> Outcome[Result_co]:
+        """Call `on_tick` several times a second meanwhile. Signals are left to the caller."""
+        findings: dict[int, Findings] = {}
+        self.run_round([_assign(work, task)], findings.__setitem__, Stop(), lambda _: on_tick())
+        return Outcome(work, findings[0])
+
     def perform_all(
         self, orders: Sequence[tuple[Work[Result_co], Task]], jobs: int | None = None
     ) -> list[Outcome[Result_co]]:

@@ -4,6 +4,7 @@ import json
 import math
 import shlex
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import typer
@@ -21,6 +22,19 @@ if TYPE_CHECKING:
 _RANKED = 5
 
 
+def open_analysis(
+    suite: str, globs: list[str] | None, variables: list[str] | None, out: Path | None, setup_timeout: float | None
+) -> "Analysis":
+    worker = WorkerProcess()  # It warms up while the suite is read.
+    from orchestrator.analysis.commands import Analysis
+    from orchestrator.session.folder.stale_reports import name_default_folder
+    from orchestrator.suite.selection import load_runnable_cases
+
+    loaded, cases = load_runnable_cases(suite, arguments.parse_assignments(variables), globs or ())
+    warn(*loaded.warnings)
+    return Analysis(loaded, cases, out or name_default_folder(loaded.name), setup_timeout, worker)
+
+
 def _as_command(report: Callable[["Analysis"], None]) -> Callable[..., None]:
     """Make a command that takes the arguments which all analyses share, and hands the analysis to `report`."""
 
@@ -31,14 +45,7 @@ def _as_command(report: Callable[["Analysis"], None]) -> Callable[..., None]:
         out: arguments.Out = None,
         setup_timeout: arguments.SetupTimeout = None,
     ) -> None:
-        worker = WorkerProcess()  # It warms up while the suite is read.
-        from orchestrator.analysis.commands import Analysis
-        from orchestrator.session.folder.stale_reports import name_default_folder
-        from orchestrator.suite.selection import load_runnable_cases
-
-        loaded, cases = load_runnable_cases(suite, arguments.parse_assignments(variables), globs or ())
-        warn(*loaded.warnings)
-        report(Analysis(loaded, cases, out or name_default_folder(loaded.name), setup_timeout, worker))
+        report(open_analysis(suite, globs, variables, out, setup_timeout))
 
     command.__name__, command.__doc__ = report.__name__, report.__doc__
     return command

@@ -77,9 +77,10 @@ class Loaded:
     def kind(self) -> type[Runtime]:
         return load_runtime(self.runtime_name)
 
-    def load_another(self, model: Path) -> Runtime:
-        """Load a temporary model, to be run in the same way."""
-        request = dataclasses.replace(self.runtime.request, model=str(model))
+    def load_another(self, model: Path, **options: Any) -> Runtime:
+        """Load a temporary model, to be run in the same way but for these options."""
+        own = self.runtime.request
+        request = dataclasses.replace(own, model=str(model), options=own.options.model_copy(update=options))
         files = [model, *list_weights(model, self.kind)]
         return self.host.open(self.kind, request, files, once=True).runtime
 

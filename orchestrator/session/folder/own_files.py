@@ -21,6 +21,8 @@ _OPENINGS = {
     "audit.json": _ANALYSES,
     "calibrate.json": _ANALYSES,
     "locate.json": rb'{\n "version": 1,\n "case": .*,\n "passed": ',
+    "mend.json": rb'{\n "version": 1,\n "case": .*,\n "passed": \w+,\n "mended": ',
+    "mended.onnx": rb"(?s)\x08.\x12\x0corchestrator",
     "history.csv": '\ufeff"started","commit","id","figure","value",'.encode(),
     "history.json": rb'{\n "runs": \d+,\n "changes": \[',
     "suite.yaml": rb"# The bound is a tenth of the error that was found\.",

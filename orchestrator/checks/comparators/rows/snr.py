@@ -14,7 +14,7 @@ from orchestrator.checks.numerics import energy
 from orchestrator.checks.numerics.threaded_chunks import Scratch, map_chunks
 from orchestrator.common.dtypes import Array
 from orchestrator.common.wording import format_beside
-from orchestrator.records.results import Margin
+from orchestrator.records.results import DECIBELS, Margin
 from orchestrator.specs.fields import Finite, Positive
 
 
@@ -46,7 +46,7 @@ class Snr(Similarity):
         db, bar = energy.to_decibels(self.compute_signal(), self._noise), self.options.min_db
         message = f"{format_beside(db, bar)} dB, {'at least' if db >= bar else 'below'} {bar:g} dB"
         zeros_would_pass = energy.to_decibels(self.compute_signal(), self._energy) >= bar
-        margins = [Margin.at_least("dB", db, bar)]
+        margins = [Margin.at_least(DECIBELS, db, bar)]
         return Verdict(db >= bar, {"db": db}, message, zeros_would_pass=zeros_would_pass, margins=margins)
 
 

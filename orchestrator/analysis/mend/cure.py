@@ -1,0 +1,186 @@
+"""Search, check the result on the whole case and on unseen samples, and search again with more to spare if it fails."""
+
+import math
+from pathlib import Path
+from typing import NamedTuple
+
+from orchestrator.analysis.graphs.anchors import align
+from orchestrator.analysis.graphs.files import count_weight_bytes, load_graph
+from orchestrator.analysis.graphs.harm import HarmMeter, HarmSample
+from orchestrator.analysis.graphs.parts import GraphParts
+from orchestrator.analysis.graphs.units import Unit
+from orchestrator.analysis.mend.allowance import Use
+from orchestrator.analysis.mend.budget import Budget, StoppedError
+from orchestrator.analysis.mend.costs import Costs
+from orchestrator.analysis.mend.exclusions import list_exclusions
+from orchestrator.analysis.mend.judging import Judge, WholeVerdict
+from orchestrator.analysis.mend.latency import measure_latency
+from orchestrator.analysis.mend.ranking import Ranking
+from orchestrator.analysis.mend.samples import FEWEST_UNSEEN
+from orchestrator.analysis.mend.search import Attempt, Kept, Search
+from orchestrator.common.errors import DataError
+from orchestrator.common.wording import plural
+from orchestrator.execution.case_run import CaseRun
+from orchestrator.records.analyses import KeptUnit, Mended, MendStep
+from orchestrator.records.results import LATENCY, CaseResult, select_failed
+from orchestrator.specs.models import LocalModel
+from orchestrator.tensors.plain.onnx_values import list_weight_files
+
+# A search that aims at the gate itself fits its own samples, and fails on others.
+_AIM, _ROUNDS = 0.6, 5
+_FAR_OFF = 4  # Unseen samples that use so many allowances show a harm that the ranking lacks.
+_NEXT_TO_NOTHING, _NOT_MUCH = 0.03, 0.5  # These are shares of what quantising saved.
+
+
+class _Checked(NamedTuple):
+    kept: Kept
+    files: list[Path]
+    verdict: WholeVerdict
+
+    @property
+    def is_confirmed(self) -> bool:
+        return self.verdict.on_unseen is not None and self.verdict.on_unseen.share <= 1
+
+
+class Cure:
+    """It fills in a record. If that says `mended`, the model lies at `target`."""
+
+    def __init__(self, run: CaseRun, judge: Judge, budget: Budget, before: CaseResult, found: Mended) -> None:
+        assert run.model is not None
+        self._run, self._judge, self._budget, self._found = run, judge, budget, found
+        self._failing = [check.output or "" for check in select_failed(before.checks)]
+        self._files = [Path(side.runtime.request.model) for side in run.sides]
+        self._samples = [HarmSample(run, each, self._failing) for each in judge.worst.kept]
+        run.model.reset()
+        own_inputs = run.model.build_inputs(judge.worst.kept[0].pairing.batch.for_model)
+        model, source = GraphParts(run.sides[0], own_inputs, {}), GraphParts(run.sides[1], self._samples[0].inputs, {})
+        self._meter = HarmMeter(model, source)
+        if not self._meter.regions:
+            raise DataError("the model computes every tensor as its reference does, so nothing can go back to float")
+        self._costs = Costs(self._meter.regions, source)
+        self._ranking = Ranking(self._meter, self._costs)
+        self._graphs = align(*map(load_graph, self._files))
+        self._search = Search(self._graphs, judge, self._ranking, self._costs, budget)
+        self._aim, self._checked = _AIM, dict[Kept, _Checked]()
+
+    def run(self, target: Path) -> None:
+        best = None
+        try:
+            self._ranking.measure(self._samples, self._budget)
+            self._search_in_rounds()
+        except StoppedError as error:
+            self._found.notes.append(f"{error}, so this is the best so far.")
+            best = self._search.find_best(self._aim) or self._search.find_best(1)
+            if best and best not in self._checked and self._budget.left >= 0 and self._saves_something(best):
+                self._check(best)
+        passing = [each for each in self._checked.values() if each.verdict.result.status == "passed"]
+        if chosen := min(passing, key=lambda x: (not x.is_confirmed, self._costs.weigh(x.kept)), default=None):
+            self._deliver(chosen, target)
+        elif self._checked:
+            best, last = list(self._checked.items())[-1]
+            self._found.notes.append(f"With the best units found, the case still fails: {last.verdict.result.message}")
+        self._describe_search(chosen.kept if chosen else best)
+
+    def _search_in_rounds(self) -> None:
+        for _ in range(_ROUNDS):
+            kept = self._search.minimise(self._aim)
+            if self._aim == _AIM and not (kept is not None and self._saves_something(kept)):
+                self._aim, kept = 1, self._search.minimise(1)
+            if kept is None or not self._saves_something(kept):
+                self._found.notes.append(self._explain_failure(kept))
+                return
+            checked = self._checked.get(kept) or self._check(kept)
+            result, on_unseen, worst = checked.verdict
+            if result.status == "passed" and (on_unseen is None or checked.is_confirmed):
+                return
+            if result.status != "passed" and all(x.mode == LATENCY for x in select_failed(result.checks)):
+                return  # More in float would be no faster.
+            is_far_off = on_unseen is None or on_unseen.share > _FAR_OFF
+            if not (worst and is_far_off):
+                self._aim = min(self._aim, self._search.attempt(kept).use.share or self._aim) * _AIM
+            if worst:
+                self._judge.search_too(worst)
+                self._search.forget()
+            if worst and is_far_off:
+                self._ranking.measure([HarmSample(self._run, worst, self._failing)], self._budget)
+
+    def _saves_something(self, kept: Kept) -> bool:
+        return self._costs.measure_saving_left(kept) > _NEXT_TO_NOTHING
+
+    def _explain_failure(self, kept: Kept | None) -> str:
+        if kept is None:
+            return (
+                "The case fails with every unit back in float, so precision isn't the cause: "
+                "`orchestrator locate` compares the two runtimes."
+            )
+        return (
+            "Only the whole source passes, or next to it: the harm is spread over the model, and no small set of units "
+            "helps. Quantise it more finely, such as per channel or with more bits, or loosen the gate."
+        )
+
+    def _check(self, kept: Kept) -> _Checked:
+        self._budget.spend_last(f"checking {plural(len(kept), 'unit')} in float on the whole case")
+        (folder := self._budget.scratch / f"checked-{self._budget.spent}").mkdir()
+        beside = bool(list_weight_files(self._files[0]))
+        files = self._search.save(kept, folder / "mended.onnx", weights_beside=beside)
+        return self._checked.setdefault(kept, _Checked(kept, files, self._judge.examine_wholly(files[0])))
+
+    def _deliver(self, chosen: _Checked, target: Path) -> None:
+        found, model = self._found, self._run.sides[0]
+        found.mended, found.confirmed = True, chosen.is_confirmed
+        found.bytes.mended = sum(file.stat().st_size for file in chosen.files)
+        self._budget.say("timing the mended model")
+        mended = model.plan.model_copy(update={"model": LocalModel(str(chosen.files[0]))})
+        found.latency = measure_latency(self._run, mended, self._judge.split.searched[0])
+        for file in chosen.files:
+            file.rename(target.with_name(file.name))
+        if chosen.verdict.on_unseen is None:
+            found.notes.append(
+                "There are too few samples to keep some back from the search, so nothing shows that the model holds on "
+                f"others. Give the case a `dataset` of at least {2 * FEWEST_UNSEEN}."
+            )
+        elif not chosen.is_confirmed:
+            found.notes.append("On the unseen samples alone it loses more than the gate allows. Try it on more data.")
+        if (left := self._costs.measure_saving_left(chosen.kept)) < _NOT_MUCH:
+            found.notes.append(
+                f"The harm is spread over the model, and no small set of units helps: only {left:.0%} of what was "
+                "saved is left. Quantising more finely, such as per channel or with more bits, may do better."
+            )
+        if model.runtime.widens_float16 or getattr(model.runtime.request.options, "round_float16", None):
+            found.notes.append("This CPU only imitates float16, so time the model on its own device.")
+
+    def _describe_search(self, kept: Kept | None) -> None:
+        found, split, regions = self._found, self._judge.split, {x.tensor: x for x in self._meter.regions}
+        found.units, found.searched_samples = len(regions), split.searched_samples
+        found.unseen_samples = split.unseen_samples
+        found.low_precision = {"model": self._costs.describe_low_precision(())}
+        if kept is not None:
+            found.low_precision["mended"] = self._costs.describe_low_precision({unit.tensor for unit in kept})
+            found.kept = [self._describe_unit(x) for x in sorted(sorted(kept), key=self._ranking.get_harm, reverse=True)]
+            found.exclude = list_exclusions((regions[unit.tensor] for unit in kept), *self._meter.graphs)
+        if attempts := self._search.attempts:
+            gate = next((each.use for each in attempts if each.use.figure), attempts[0].use)
+            found.gate = gate.title or None
+            found.steps = [self._describe_step(each, gate, kept) for each in attempts]
+
+    def _describe_unit(self, unit: Unit) -> KeptUnit:
+        node = next(region.main_node for region in self._meter.regions if region.tensor == unit.tensor)
+        return KeptUnit(
+            **unit._asdict(),
+            node=node.name or unit.tensor,
+            op_type=node.op_type,
+            harm=math.sqrt(self._ranking.get_harm(unit)),
+            bytes=self._costs.count_bytes(unit),
+            arithmetic=self._costs.measure_arithmetic(unit),
+        )
+
+    def _describe_step(self, attempt: Attempt, gate: Use, chosen: Kept | None) -> MendStep:
+        margins = attempt.checks[gate.title].margins if gate.title in attempt.checks else []
+        return MendStep(
+            units=len(attempt.kept),
+            bytes=self._found.bytes.model + attempt.weight_bytes - count_weight_bytes(self._graphs[0]),
+            margin=next((margin for margin in margins if margin.figure == gate.figure), None),
+            allowance_used=attempt.use.share,
+            is_enough=attempt.use.share <= self._aim,
+            is_chosen=attempt.kept == chosen,
+        )

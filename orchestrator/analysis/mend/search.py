@@ -1,0 +1,90 @@
+"""Search for the cheapest units with which the case passes. Every candidate is a real, edited graph."""
+
+import math
+from collections.abc import Callable, Collection, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import onnx_ir as ir
+
+from orchestrator.analysis import minimiser
+from orchestrator.analysis.graphs.files import count_weight_bytes, save_graph
+from orchestrator.analysis.graphs.hybrid import build_hybrid
+from orchestrator.analysis.graphs.units import Unit
+from orchestrator.analysis.mend.allowance import Checks, Use
+from orchestrator.analysis.mend.budget import Budget
+from orchestrator.analysis.mend.costs import Costs
+from orchestrator.analysis.mend.judging import Judge
+from orchestrator.analysis.mend.ranking import Ranking
+from orchestrator.common.wording import plural
+
+Kept = frozenset[Unit]
+
+
+class Attempt(NamedTuple):
+    kept: Kept
+    weight_bytes: int
+    use: Use
+    checks: Checks
+
+
+class Search:
+    def __init__(
+        self, graphs: tuple[ir.Model, ir.Model], judge: Judge, ranking: Ranking, costs: Costs, budget: Budget
+    ) -> None:
+        self._graphs, self._judge, self._ranking, self._costs, self._budget = graphs, judge, ranking, costs, budget
+        self.attempts: list[Attempt] = []
+        self._current: dict[Kept, Attempt] = {}  # These were made on the samples that the search has now.
+
+    def forget(self) -> None:
+        self._current = {}
+
+    def find_best(self, aim: float) -> Kept | None:
+        """Return the cheapest of the sets tried so far that use at most this share of the allowance."""
+        enough = (kept for kept, attempt in self._current.items() if attempt.use.share <= aim)
+        return min(enough, key=self._costs.weigh, default=None)
+
+    def minimise(self, aim: float) -> Kept | None:
+        """Return None if not even all units are enough."""
+
+        def holds(units: Sequence[Unit]) -> bool:
+            return self.attempt(units).use.share <= aim
+
+        if holds([]):
+            return Kept()
+        prefix = minimiser.find_shortest_prefix(self._ranking.list_in_order(), holds)
+        if not holds(prefix):
+            return None
+        costliest_first = sorted(reversed(prefix), key=lambda unit: -self._costs.weigh([unit]))
+        return _simplify(minimiser.prune(costliest_first, holds, self._guess_what_may_go(prefix)))
+
+    def _guess_what_may_go(self, prefix: list[Unit]) -> Callable[[Sequence[Unit]], bool]:
+        """A set that leaves more harm than a shorter prefix, which failed, could only pass by luck."""
+        too_much = self._ranking.measure_harm_left(prefix[:-1])
+        return lambda dropped: self._ranking.measure_harm_left(set(prefix).difference(dropped)) < too_much
+
+    def attempt(self, units: Collection[Unit]) -> Attempt:
+        if (kept := _simplify(units)) not in self._current:
+            self._budget.spend(f"trying {plural(len(kept), 'unit')} in float{self._describe_closest()}")
+            model = build_hybrid(*self._graphs, kept)
+            path = self._budget.scratch / f"{self._budget.spent}.onnx"
+            files = save_graph(model, path, weights_beside=True)
+            self._current[kept] = Attempt(kept, count_weight_bytes(model), *self._judge.try_on_searched(path))
+            self.attempts.append(self._current[kept])
+            for file in files:
+                file.unlink()
+        return self._current[kept]
+
+    def _describe_closest(self) -> str:
+        if not self.attempts or (last := self.attempts[-1]).use.share == math.inf:
+            return ""
+        return f"; {len(last.kept):,} used {last.use.share:.0%} of the allowance"
+
+    def save(self, kept: Kept, path: Path, *, weights_beside: bool) -> list[Path]:
+        model = build_hybrid(*self._graphs, kept)
+        model.producer_name, model.producer_version = "orchestrator", None
+        return save_graph(model, path, weights_beside=weights_beside)
+
+
+def _simplify(units: Collection[Unit]) -> Kept:
+    return Kept(unit for unit in units if unit.scope == "all" or Unit(unit.tensor) not in units)

@@ -1,0 +1,36 @@
+"""Word what `mend` found, for the terminal and for its page alike."""
+
+from collections.abc import Iterator
+
+from orchestrator.common.wording import format_number, plural
+from orchestrator.records.analyses import LowPrecision, Mended
+
+
+def name_outcome(found: Mended) -> str:
+    if found.mended:
+        return f"Mended, with {len(found.kept):,} of {plural(found.units, 'unit')} in float"
+    return "Nothing to mend" if found.passed else "Not mended"
+
+
+def format_size(size: float) -> str:
+    return f"{size / 1e6:,.1f} MB" if size >= 1e6 else f"{size / 1e3:,.1f} kB"
+
+
+def list_figures(found: Mended) -> Iterator[tuple[str, str]]:
+    sizes, low, latency = found.bytes, found.low_precision, found.latency
+    if sizes.mended is not None:
+        inputs = f"the model has {format_size(sizes.model)}, and its source {format_size(sizes.reference)}"
+        yield "size", f"{format_size(sizes.mended)}; {inputs}"
+    if "mended" in low and low["model"].products:
+        yield "in low precision", f"{_describe_low(low['mended'])}; the model has {_describe_low(low['model'])}"
+    if latency:
+        ratios = f"{latency.to_model:.2f}× the model's, and {latency.to_reference:.2f}× its source's"
+        yield "latency", f"{format_number(latency.median_ms, 3)} ms a batch; {ratios}"
+    if found.confirmed:
+        yield "confirmed", f"it holds on the {found.unseen_samples:,} samples that the search didn't see"
+    if found.steps:
+        yield "search", f"{plural(found.evaluations, 'evaluation')}, on {plural(found.searched_samples, 'sample')}"
+
+
+def _describe_low(low: LowPrecision) -> str:
+    return f"{low.arithmetic:.0%} of the arithmetic, in {low.products:,} of {plural(low.of, 'product')}"
