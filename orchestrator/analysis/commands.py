@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 from orchestrator import verdict
 from orchestrator.analysis import audit, calibrate
-from orchestrator.analysis.locate import reproducer, search
+from orchestrator.analysis.locate.work import REPRODUCER_FILES, LocateCase
 from orchestrator.analysis.mend.budget import PROGRESS, STOP
 from orchestrator.analysis.mend.work import MODEL_FILES, MendCase
 from orchestrator.common.wording import listing
@@ -89,7 +89,7 @@ class Analysis:
         return found
 
     def _locate_first_failure(self, cases: list[PlannedCase], pool: WorkerPool) -> Located:
-        work = search.LocateCase(str(self.folder.absolute() / "repro"), even_if_passed=len(cases) == 1)
+        work = LocateCase(str(self.folder.absolute() / "repro"), is_alone=len(cases) == 1)
         found, error = None, None
         for case in cases:
             outcome = pool.perform(work, _build_long_task(case))
@@ -107,7 +107,9 @@ class Analysis:
         cases = [case for case in self.cases if case.plan.model and case.plan.reference]
         if len(cases) != 1:
             selected = f"{listing((case.id for case in cases), 5)} are selected, so name one with -k"
-            raise UsageError(f"mend takes one case with a `model` and a `reference`; {selected if cases else 'none is'}")
+            raise UsageError(
+                f"mend takes one case with a `model` and a `reference`; {selected if cases else 'none is'}"
+            )
         self._clear_mended_model(cases[0])
         self._clear(MEND_JSON, MEND_HTML)
         with tempfile.TemporaryDirectory() as name, stop_on_signals() as stop:
@@ -161,7 +163,7 @@ class Analysis:
 
     def _clear_reproducer(self) -> None:
         folder = self.folder / "repro"
-        files = [folder / name for name in reproducer.FILES if (folder / name).exists()]
+        files = [folder / name for name in REPRODUCER_FILES if (folder / name).exists()]
         self._remove_with_witness(files, folder / "suite.yaml")
         with contextlib.suppress(OSError):
             folder.rmdir()

@@ -66,7 +66,9 @@ class DifferingWeight(Record):
 class Culprit(Layer):
     weights: list[DifferingWeight] = Field([])
     certain: bool = Field(True, description="If false, only the stretch that this layer ends is known to hold it.")
-    between: tuple[str, str] | None = Field(None, description="The last tensor that agrees, and the first that doesn't.")
+    between: tuple[str, str] | None = Field(
+        None, description="The last tensor that agrees, and the first that doesn't."
+    )
 
 
 class Reproducer(Record):

@@ -90,20 +90,26 @@ def _find_thread_pools() -> Any:
     return threadpoolctl.ThreadpoolController()
 
 
-def name_outputs(returned: Any) -> Values:
+def name_returned(returned: Any) -> dict[str, Any]:
     """Name the outputs. A dict keeps its names, a tuple gives `output_0`…, and anything else is `output`."""
     if returned is None:
         raise CaseError("run", "it returned None, not its outputs")
     if dataclasses.is_dataclass(returned) and not isinstance(returned, Mapping):
-        returned = vars(returned)
-    elif isinstance(returned, tuple):
-        returned = {f"output_{i}": item for i, item in enumerate(returned)}
-    elif not isinstance(returned, Mapping):
-        returned = {"output": returned}
+        return vars(returned)
+    if isinstance(returned, tuple):
+        return {f"output_{i}": item for i, item in enumerate(returned)}
+    return (
+        {str(name): value for name, value in returned.items()}
+        if isinstance(returned, Mapping)
+        else {"output": returned}
+    )
+
+
+def name_outputs(returned: Any) -> Values:
     outputs = {}
-    for name, value in returned.items():
+    for name, value in name_returned(returned).items():
         try:
-            outputs[str(name)] = copy_value(as_value(value))  # The function may fill the same buffer next time.
+            outputs[name] = copy_value(as_value(value))  # The function may fill the same buffer next time.
         except (DataError, ValueError) as error:
             raise CaseError("run", f"{name!r}, a {type(value).__name__}, is not a tensor: {error}") from None
     return outputs

@@ -80,6 +80,10 @@ class HarmSample:
         self._names = [name for name in floats if name in outputs] or floats
         self.exact: Values | None = None
 
+    @property
+    def judges_as_the_case(self) -> bool:
+        return bool(self._names)
+
     def take_exact(self, outputs: Values) -> None:
         self.exact = self._select_judged(outputs)
         if not all(_is_float(self.exact.get(name)) for name in self._names):

@@ -21,8 +21,8 @@ Given = Mapping[str, Array]
 class GraphParts:
     """Its `model` is the graph as it runs on these inputs: each `If` has given way to the branch that they take."""
 
-    def __init__(self, side: Side, inputs: Values, renamed: Mapping[str, str]) -> None:
-        """`inputs` may override weights, and `renamed` outputs take the other side's names."""
+    def __init__(self, side: Side, inputs: Values) -> None:
+        """`inputs` may override weights."""
         self.side, self.inputs = side, inputs
         self.model = load_graph(Path(side.runtime.request.model))
         graph = self.model.graph
@@ -31,11 +31,6 @@ class GraphParts:
         self._index()
         while choices := [node for node in self.find_nodes(list_names(graph.outputs)) if node.op_type == "If"]:
             self._take_branches(choices)
-        # A tensor that has one of the new names already makes way.
-        names = {new: f"{new}::other" for new in renamed.values()} | dict(renamed)
-        for value in (value for node in graph for value in node.outputs if value.name in names):
-            value.name = names[str(value.name)]
-        self._index()
 
     def _index(self) -> None:
         graph = self.model.graph
@@ -154,7 +149,9 @@ def _inline(choice: ir.Node, branch: ir.Graph) -> None:
         value.name = find_free_name(str(value.name), taken, "::inner")
     for weight in weights:
         graph.register_initializer(weight)
-    copies = [ir.node("Identity", [result], name=choice.name and f"{choice.name}::{i}") for i, result in enumerate(results)]
+    copies = [
+        ir.node("Identity", [result], name=choice.name and f"{choice.name}::{i}") for i, result in enumerate(results)
+    ]
     graph.insert_before(choice, [*nodes, *copies])
     for old, copy in zip(choice.outputs, copies, strict=True):
         copy.outputs[0].name, copy.outputs[0].type = old.name, old.type

@@ -69,7 +69,9 @@ class _Builder:
         for node in region.low:
             plain = bypassed.get(node.outputs[0])
             nodes.append(_convert(str(plain.name), str(node.outputs[0].name)) if plain else _copy(node))
-        result = _convert(str(region.anchor.low.name), f"{region.tensor}::result", region.anchor.low, region.anchor.source)
+        result = _convert(
+            str(region.anchor.low.name), f"{region.tensor}::result", region.anchor.low, region.anchor.source
+        )
         return _list_needed([*nodes, result], list_names(result.outputs))
 
     def _choose(self, unit: Unit, output: str, if_on: list[ir.Node], if_off: list[ir.Node]) -> ir.Node:

@@ -1,1 +1,1 @@
-"""`locate` matches the tensors of two runs by name, and feeds each node the reference's inputs."""
+"""`locate` pairs the tensors of two runs, by name or by value, and feeds each node the reference's inputs."""

@@ -2,85 +2,111 @@
 
 import json
 import os
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from orchestrator.analysis.locate.comparison import Comparison
+from orchestrator.analysis.locate.onnx_probe import OnnxProbe
 from orchestrator.analysis.locate.probe import Probe
-from orchestrator.analysis.spread import measure_spread
+from orchestrator.analysis.locate.work import REPRODUCER_FILES
+from orchestrator.analysis.spread import Spread
 from orchestrator.common import dtypes
-from orchestrator.common.dtypes import Array
+from orchestrator.common.dtypes import Array, Values
 from orchestrator.common.masking import keep_secret, mask_stated
 from orchestrator.common.wording import escape_variables
+from orchestrator.execution.sides.side import Side
 from orchestrator.records.analyses import Layer, Reproducer
 from orchestrator.tensors.files.tensor_writer import write_tensors
 
-FILES = ("suite.yaml", "model.onnx", "reference.onnx", "inputs.npz", "model.onnx.data", "reference.onnx.data")
+SUITE, MODEL, REFERENCE, INPUTS, EXPECTED = REPRODUCER_FILES[:5]
 HEADING = "# The bound is a tenth of the error that was found. To see it fail: orchestrator run suite.yaml\n"
+_MOST_GROWTH = 50
 
 
-def write_reproducer(
-    folder: Path, model: Probe, reference: Probe, culprit: Layer, layers: list[Layer]
-) -> Reproducer | None:
-    """Start from the culprit's own nodes, and take in those before them until the error shows."""
-    name, sides = culprit.tensor, (model, reference)
-    cuts = {layer.tensor for layer in layers} - {name}
-    while True:
-        reads = [side.trace([name], cuts).read for side in sides]
-        read = {*reads[0], *reads[1]}
-        shared = reference.capture(sorted(read & cuts))
-        own = model.capture(list(shared))
-        givens = [{key: np.asarray(x, own[key].dtype) for key, x in shared.items()}, shared]
-        givens = [
-            given | {key: side.inputs[key] for key in keys if key in side.inputs}
-            for side, given, keys in zip(sides, givens, reads, strict=True)
-        ]
-        outputs = [side.replay([name], given)[name] for side, given in zip(sides, givens, strict=True)]
-        spread = measure_spread(*outputs)
-        if spread.relative > 0 and spread.relative >= min(culprit.own_error / 10, 1):
-            break
-        if not read & cuts:
-            return None
-        cuts -= read
+def write_reproducer(folder: Path, comparison: Comparison, culprit: Layer) -> Reproducer | None:
+    """A reference that is no ONNX graph, or has another layout, gives way to its stored values."""
+    model, reference, name = comparison.model, comparison.reference, culprit.tensor
+    if not isinstance(model, OnnxProbe) or not (found := _find_smallest_part(comparison, culprit)):
+        return None
+    (givens, outputs, spread), partner = found, comparison.pairs[name]
     folder.mkdir(parents=True, exist_ok=True)
-    (folder / "suite.yaml").write_text(HEADING)  # It comes first, since it shows that the other files are ours.
-    exported = model.export(folder / FILES[1], name, outputs[0], givens[0], {})
+    (folder / SUITE).write_text(HEADING)  # It comes first, since it shows that the other files are ours.
+    exported = model.export(folder / MODEL, name, outputs[0], givens[0], {})
     fed = {key: givens[0][key] for key in exported.inputs}
-    renamed = {key: f"{key}.reference" for key, x in givens[1].items() if key in fed and not _is_same(fed[key], x)}
-    taken = reference.export(folder / FILES[2], name, outputs[1], givens[1], renamed).inputs
-    fed |= {renamed.get(key, key): givens[1][key] for key in taken}
-    check = {"mode": "tolerance", "atol": float(f"{spread.max_abs_error / 10:.2g}"), "check_dtype": False}
-    inputs = {key: {"file": "inputs.npz", "dtype": dtypes.name_of(value.dtype)} for key, value in fed.items()}
-    (folder / "suite.yaml").write_text(_render_suite(culprit, model, reference, inputs, check), encoding="utf-8")
-    write_tensors(folder / "inputs.npz", fed)
-    size = sum((folder / file).stat().st_size for file in FILES if (folder / file).exists())
-    return Reproducer(suite="repro/suite.yaml", nodes=exported.nodes, bytes=size)
+    case = {"name": culprit.node, **_describe_side(model.side, MODEL)}
+    if isinstance(reference, OnnxProbe) and partner.layout is None:
+        renamed = {key: f"{key}.reference" for key, x in givens[1].items() if key in fed and not _is_same(fed[key], x)}
+        taken = reference.export(folder / REFERENCE, partner.name, outputs[1], givens[1], renamed).inputs
+        fed |= {renamed.get(key, key): givens[1][key] for key in taken}
+        # The reference must inherit nothing.
+        case["reference"] = dict.fromkeys(case.keys() & {"threads", "environment"}) | _describe_side(
+            reference.side, REFERENCE
+        )
+    else:
+        write_tensors(folder / EXPECTED, {name: outputs[1]})
+        case["expected"] = {name: {"file": EXPECTED, "dtype": dtypes.name_of(outputs[1].dtype)}}
+    case["inputs"] = {key: {"file": INPUTS, "dtype": dtypes.name_of(value.dtype)} for key, value in fed.items()}
+    case["compare"] = {"mode": "tolerance", "atol": float(f"{spread.max_abs_error / 10:.2g}"), "check_dtype": False}
+    (folder / SUITE).write_text(_render_suite(case, [model.side, reference.side]), encoding="utf-8")
+    write_tensors(folder / INPUTS, fed)
+    size = sum((folder / file).stat().st_size for file in REPRODUCER_FILES if (folder / file).exists())
+    return Reproducer(suite=f"repro/{SUITE}", nodes=exported.nodes, bytes=size)
+
+
+def _find_smallest_part(comparison: Comparison, culprit: Layer) -> tuple[list[Values], list[Array], Spread] | None:
+    """Start from the culprit's own nodes, and take in those before them until the error shows."""
+    name, partner = culprit.tensor, comparison.pairs[culprit.tensor]
+    cuts = {each: other for each, other in comparison.pairs.items() if each != name}
+    for _ in range(_MOST_GROWTH):
+        theirs = {x for other in cuts.values() for x in (other.name, *other.copies)}
+        givens = [
+            _gather(comparison.model, name, comparison.select(cuts), cuts.keys()),
+            _gather(comparison.reference, partner.name, comparison.theirs, theirs - {partner.name}),
+        ]
+        ((_, own),) = comparison.model.replay([name], givens[0])
+        ((_, other),) = comparison.reference.replay([partner.name], givens[1])
+        outputs = [own, partner.layout.apply(other) if partner.layout else other]
+        spread = comparison.ruler.measure(*outputs)
+        if spread.relative > 0 and spread.relative >= min(culprit.own_error / 10, 1):
+            return givens, outputs, spread
+        if cuts.keys().isdisjoint(givens[0]):
+            break
+        cuts = {each: other for each, other in cuts.items() if each not in givens[0]}
+    return None
+
+
+def _gather(probe: Probe, name: str, values: Mapping[str, Array], cuts: Collection[str]) -> Values:
+    return {key: values[key] if key in cuts else probe.inputs[key] for key in probe.trace([name], cuts).read}
 
 
 def _is_same(one: Array, other: Array) -> bool:
     return one.dtype == other.dtype and np.array_equal(one, other)
 
 
-def _render_suite(culprit: Layer, model: Probe, reference: Probe, inputs: dict[str, Any], check: dict[str, Any]) -> str:
-    environments = [probe.side.plan.environment for probe in (model, reference) if probe.side.plan.environment]
+def _describe_side(side: Side, file: str) -> dict[str, Any]:
+    """Paths that start in the suite's folder are written in full, since the reproducer lies elsewhere."""
+    spec, folder = side.plan, side.runtime.request.folder
 
-    def build_keys(probe: Probe, file: str) -> dict[str, Any]:
-        spec, runtime = probe.side.plan, probe.side.loaded.runtime_name
-        keys: dict[str, Any] = {"model": file, "runtime": runtime, "device": spec.device, "options": spec.options}
-        if environments:  # The reference must not inherit the model's.
-            keys["environment"] = spec.environment and spec.environment.model_dump(exclude_unset=True)
-        return keys
+    def anchor(word: Any) -> Any:
+        if isinstance(word, list | dict):
+            return dtypes.map_parts(anchor, word)
+        return str(folder / word) if isinstance(word, str) and word and os.path.isfile(folder / word) else word  # noqa: PTH113 (any text)
 
-    case = {
-        "name": culprit.node,
-        **build_keys(model, FILES[1]),
-        "inputs": inputs,
-        "reference": build_keys(reference, FILES[2]),
-        "compare": check,
-    }
+    keys = {"model": file, "runtime": side.loaded.runtime_name, "device": spec.device}
+    environment = spec.environment and spec.environment.model_dump(exclude_unset=True)
+    if environment and "launch" in environment:
+        program, *words = environment["launch"]
+        environment["launch"] = [anchor(program) if "/" in program else program, *anchor(words)]
+    stated = {"threads": spec.threads, "environment": environment}
+    return keys | {"options": anchor(spec.options)} | {key: value for key, value in stated.items() if value}
+
+
+def _render_suite(case: dict[str, Any], sides: list[Side]) -> str:
     # A side's variable may also have come from our own environment, by way of `--var`.
-    stated = {value for environment in environments for value in environment.variables.values()}
+    stated = {value for side in sides if side.plan.environment for value in side.plan.environment.variables.values()}
     for name, value in os.environ.items():
         if value in stated:
             keep_secret(name, value)

@@ -53,7 +53,7 @@ class Cure:
         self._samples = [HarmSample(run, each, self._failing) for each in judge.worst.kept]
         run.model.reset()
         own_inputs = run.model.build_inputs(judge.worst.kept[0].pairing.batch.for_model)
-        model, source = GraphParts(run.sides[0], own_inputs, {}), GraphParts(run.sides[1], self._samples[0].inputs, {})
+        model, source = GraphParts(run.sides[0], own_inputs), GraphParts(run.sides[1], self._samples[0].inputs)
         self._meter = HarmMeter(model, source)
         if not self._meter.regions:
             raise DataError("the model computes every tensor as its reference does, so nothing can go back to float")
@@ -156,7 +156,9 @@ class Cure:
         found.low_precision = {"model": self._costs.describe_low_precision(())}
         if kept is not None:
             found.low_precision["mended"] = self._costs.describe_low_precision({unit.tensor for unit in kept})
-            found.kept = [self._describe_unit(x) for x in sorted(sorted(kept), key=self._ranking.get_harm, reverse=True)]
+            found.kept = [
+                self._describe_unit(x) for x in sorted(sorted(kept), key=self._ranking.get_harm, reverse=True)
+            ]
             found.exclude = list_exclusions((regions[unit.tensor] for unit in kept), *self._meter.graphs)
         if attempts := self._search.attempts:
             gate = next((each.use for each in attempts if each.use.figure), attempts[0].use)

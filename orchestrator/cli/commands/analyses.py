@@ -17,7 +17,7 @@ from orchestrator.scheduler.worker.process import WorkerProcess
 
 if TYPE_CHECKING:
     from orchestrator.analysis.commands import Analysis
-    from orchestrator.records.analyses import Calibrated
+    from orchestrator.records.analyses import Calibrated, Culprit
 
 _RANKED = 5
 
@@ -125,25 +125,36 @@ def _list_remarks(entry: "Calibrated") -> Iterator[str]:
 
 @_as_command
 def locate(analysis: "Analysis") -> None:
-    """Name the ONNX node at which a failing case parts from its reference. Exit 1 if the case fails."""
+    """Name the node or the module at which a case parts from its reference. Exit 1 if the case fails."""
     found = analysis.locate()
     show((found.case, "bold"))
     if culprit := found.culprit:
-        module = f" in {culprit.module}" if culprit.module else ""
-        show(("culprit: ", "red"), f"{culprit.node} ({culprit.op_type}){module}")
-        show(f"  it makes {culprit.tensor}, with a relative error of its own of {format_number(culprit.own_error, 3)}")
-        for each in culprit.weights:
-            differing = f"{each.differing:,} of {plural(each.of, 'value')}"
-            show(f"  its weight {each.name} differs in {differing}, first at {format_shape(each.first)}")
+        _show_culprit(culprit)
     for note in found.notes:
         show(note)
     if ranked := found.rank_layers()[:_RANKED]:
-        show((f"\n{'own error':>10} {'all error':>10}  node (of {len(found.layers):,} compared)", "dim"))
+        titles = ["harm"] * found.ranks_by_harm + ["own error", "all error"]
+        show(("\n" + " ".join(f"{each:>10}" for each in titles) + f"  node (of {len(found.layers):,} compared)", "dim"))
     for layer in ranked:
-        figures = f"{format_number(layer.own_error, 3):>10} {format_number(layer.error, 3):>10}"
-        show(f"{figures}  {to_one_line(layer.node, 90)} ({layer.op_type})")
+        figures = [layer.harm] * found.ranks_by_harm + [layer.own_error, layer.error]
+        columns = " ".join(f"{format_number(each, 3):>10}" for each in figures)
+        show(f"{columns}  {to_one_line(layer.node, 90)} ({layer.op_type})")
     show(f"\nPlot: {analysis.folder / 'locate.html'}")
     if repro := found.repro:
         command = shlex.join(["orchestrator", "run", str(analysis.folder / repro.suite)])
         show(f"Reproducer ({plural(repro.nodes, 'node')}, {repro.bytes / 1000:,.0f} kB): {command}")
     raise typer.Exit(0 if found.passed else 1)
+
+
+def _show_culprit(culprit: "Culprit") -> None:
+    module = f" in {culprit.module}" if culprit.module else ""
+    if culprit.between:
+        start, end = culprit.between
+        show(("not certain: ", "yellow"), f"the fault lies{module} after the tensor {start}, and no later than {end}")
+        show(f"  no tensor between them has a partner; {culprit.node} ({culprit.op_type}) ends the stretch")
+        return
+    show(("culprit: ", "red"), f"{culprit.node} ({culprit.op_type}){module}")
+    show(f"  it makes {culprit.tensor}, with a relative error of its own of {format_number(culprit.own_error, 3)}")
+    for each in culprit.weights:
+        differing = f"{each.differing:,} of {plural(each.of, 'value')}"
+        show(f"  its weight {each.name} differs in {differing}, first at {format_shape(each.first)}")

@@ -54,7 +54,9 @@ def _show_units(found: "Mended") -> None:
         show((f"\n{'harm':>10} {'bytes':>12}  node", "dim"))
     for unit in found.kept[:_LISTED]:
         scope = ", its activations only" * (unit.scope == "activations")
-        show(f"{format_number(unit.harm, 3):>10} {unit.bytes:>12,}  {to_one_line(unit.node, 90)} ({unit.op_type}{scope})")
+        show(
+            f"{format_number(unit.harm, 3):>10} {unit.bytes:>12,}  {to_one_line(unit.node, 90)} ({unit.op_type}{scope})"
+        )
     if rest := found.kept[_LISTED:]:
         show((f"…and {plural(len(rest), 'more unit')}", "dim"))
     if found.exclude:

@@ -11,7 +11,7 @@ from orchestrator.common import dtypes
 from orchestrator.runtimes.onnx.float16 import walk_bodies
 from orchestrator.runtimes.onnx.graphs import load_without_weights
 
-_QUANTISED = re.compile(r"Quantize|Integer|NBits|Bnb4|^Q(Linear|Gemm|Attention|MoE)")
+QUANTISED = re.compile(r"Quantize|Integer|NBits|Bnb4|^Q(Linear|Gemm|Attention|MoE)")
 _PRODUCT = re.compile(r"MatMul|Gemm|Conv|Attention|LSTM|GRU|Einsum")
 
 
@@ -28,7 +28,7 @@ def read_quantisation(model: str) -> Quantisation | None:
 
     proto = load_without_weights(Path(model))
     graph, nodes = proto.graph, [node for body in walk_bodies(proto) for node in body.node]
-    if not any(_QUANTISED.search(node.op_type) for node in nodes):
+    if not any(QUANTISED.search(node.op_type) for node in nodes):
         return None
     widths = [8, *(each.i for node in nodes for each in node.attribute if each.name == "bits")]
     has_nibbles = any(x.data_type in (onnx.TensorProto.INT4, onnx.TensorProto.UINT4) for x in graph.initializer)

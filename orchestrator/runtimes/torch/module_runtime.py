@@ -46,6 +46,10 @@ class TorchModule(Runtime):
     def _load(self) -> None:
         """Set `_module`, on `_device`, and the `signature`."""
 
+    @property
+    def torch_module(self) -> Any:
+        return self._module
+
     def _read_forward(self) -> None:
         # Hugging Face models end in **kwargs, where a misspelt input would be swallowed.
         parameters = inspect.signature(self._module.forward).parameters.values()
@@ -57,11 +61,11 @@ class TorchModule(Runtime):
         weights = (each for each in self._module.parameters() if each.is_floating_point())
         return next(map(get_dtype, weights), np.dtype(np.float32))
 
-    def _to_torch(self, value: Any) -> Any:
+    def to_torch(self, value: Any) -> Any:
         if isinstance(value, dict):
-            return {key: self._to_torch(item) for key, item in value.items()}
+            return {key: self.to_torch(item) for key, item in value.items()}
         if not isinstance(value, np.ndarray):
-            return value and [self._to_torch(item) for item in value]
+            return value and [self.to_torch(item) for item in value]
         if value.dtype == dtypes.TEXT:
             return value.tolist()
         if not dtypes.is_narrow(value.dtype):
@@ -76,7 +80,7 @@ class TorchModule(Runtime):
 
     def _bind_with(self, inputs: Values, settings: dict[str, Any]) -> Callable[[], Any]:
         """Bind a call. `settings` are further arguments, which go in as they are."""
-        torch, named = self._torch, {name: self._to_torch(value) for name, value in inputs.items()}
+        torch, named = self._torch, {name: self.to_torch(value) for name, value in inputs.items()}
         named |= {name: inputs[name].item() if name in inputs else x for name, x in self._constants.items()}
         positional = list(named) if self.signature is None else self._positional
         args = [named.pop(name) for name in positional]

@@ -1,0 +1,62 @@
+"""Choose the culprit among the measured layers, and say how sure that is."""
+
+from collections.abc import Collection
+
+from orchestrator.analysis.locate.comparison import Comparison
+from orchestrator.analysis.locate.fusions import find_bad_fusion
+from orchestrator.analysis.locate.overflow import find_first_overflow
+from orchestrator.analysis.locate.stretch import Stretch
+from orchestrator.analysis.locate.weights import list_differing_weights
+from orchestrator.records.analyses import Culprit, Located
+
+_CANCELLED = 1e-5  # An error that falls below this, and far below what it was, has been undone.
+
+
+def blame(comparison: Comparison, outputs: Collection[str], found: Located) -> None:
+    """Set the culprit, if there is one. `outputs` are the model's points that fail, or else all of its outputs."""
+    if not found.passed and (overflow := find_first_overflow(comparison)):
+        layer = next((each for each in found.layers if each.tensor == overflow), comparison.describe(overflow))
+        found.overflow, found.culprit = overflow, Culprit(**dict(layer))
+        found.notes.append(
+            f"{overflow} is the first tensor that overflows float16, whose largest value is 65,504. "
+            "Keep this node and those that read it in float32, as `orchestrator mend` does, or scale its input down."
+        )
+        return
+    departure = _choose_departure(comparison, outputs, has_failed=not found.passed)
+    paired = [name for name in outputs if name in comparison.pairs]
+    if not found.passed and (fused := find_bad_fusion(comparison, paired, has_departure=departure is not None)):
+        found.culprit = Culprit(**dict(fused))
+        found.notes.append(
+            "The failure vanishes when every tensor is exposed, which turns fusions off: it comes from a fusion or "
+            "another optimisation. The culprit was found by exposing one tensor at a time; it ends the fused part."
+        )
+    elif departure:
+        found.culprit = _name_departure(comparison, departure)
+        found.layers = comparison.list_layers()
+
+
+def _choose_departure(comparison: Comparison, outputs: Collection[str], *, has_failed: bool) -> str | None:
+    """An error that later cancels out, as a rescaled weight's does, or that leads elsewhere, isn't the cause."""
+    failure = max((comparison.errors.get(name, 0) for name in outputs), default=0)
+    most = min(_CANCELLED, failure / 100) if has_failed and failure > comparison.rounding else _CANCELLED
+    for name in sorted(comparison.find_departures(), key=lambda each: -comparison.own_errors[each].relative):
+        negligible = min(most, comparison.own_errors[name].relative / 100)
+        undone = {each for each, error in comparison.errors.items() if error <= negligible}
+        if name in comparison.model.trace(set(outputs) - undone, undone).made:
+            return name
+    return None
+
+
+def _name_departure(comparison: Comparison, name: str) -> Culprit:
+    stretch = Stretch(comparison, name, comparison.pairs[name])
+    if not stretch.is_certain and (narrower := stretch.narrow()):
+        comparison.add_pair(narrower.name, narrower.partner)
+        stretch = narrower
+    layer = comparison.describe(stretch.name, list(comparison.pairs).index(stretch.name))
+    if len(stretch.own.computing) == 1:  # What follows it only hands its values on.
+        point = comparison.model.points[stretch.own.computing[0]]
+        layer.node, layer.op_type = (point.node, point.op_type) if stretch.is_certain else (layer.node, layer.op_type)
+    layer.module = stretch.module
+    if not stretch.is_certain:
+        return Culprit(**dict(layer), certain=False, between=stretch.ends)
+    return Culprit(**dict(layer), weights=list_differing_weights(stretch))

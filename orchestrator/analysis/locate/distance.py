@@ -1,0 +1,38 @@
+"""Measure how far two inner tensors lie apart, in the places that can matter."""
+
+import numpy as np
+
+from orchestrator.analysis.spread import Spread, measure_spread
+from orchestrator.common import dtypes
+from orchestrator.common.dtypes import Array
+
+# An attention mask adds -10,000, the lowest float or -inf to some scores. Their size would hide the others' error.
+MASKED = -9000.0
+
+
+class Ruler:
+    def __init__(self, real_tokens: Array | None = None) -> None:
+        """`real_tokens` is false at the padding, if the case leaves that out. Right models differ there."""
+        self._real = None if real_tokens is None or real_tokens.all() else real_tokens
+
+    def measure(self, actual: Array, expected: Array) -> Spread:
+        if actual.shape != expected.shape:
+            return measure_spread(actual, expected)
+        if (real := self._find_real(actual.shape)) is not None:
+            actual, expected = actual[real], expected[real]
+        if dtypes.kind_of(actual.dtype) == dtypes.kind_of(expected.dtype) == "float":
+            with np.errstate(invalid="ignore"):
+                masked = (dtypes.widen(actual) < MASKED) & (dtypes.widen(expected) < MASKED)
+            if masked.any() and not masked.all():
+                actual, expected = actual[~masked], expected[~masked]
+        return measure_spread(actual, expected)
+
+    def _find_real(self, shape: tuple[int, ...]) -> Array | None:
+        """Return the real tokens of a tensor by token, or by head and token."""
+        if (real := self._real) is None or len(shape) < 2:
+            return None
+        if shape[:2] == real.shape:
+            return real
+        if len(shape) == 4 and (shape[0], shape[2]) == real.shape:
+            return np.broadcast_to(real[:, None], shape[:3])
+        return real.reshape(-1) if shape[0] == real.size else None
