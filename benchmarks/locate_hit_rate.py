@@ -106,7 +106,9 @@ def find_module(node):
 
 def erase_names(model, random):
     graph, kept = model.graph, {each.name for each in (*model.graph.input, *model.graph.output)} | {""}
-    names = [x for x in (*(x.name for x in graph.initializer), *(x for n in graph.node for x in n.output)) if x not in kept]
+    names = [
+        x for x in (*(x.name for x in graph.initializer), *(x for n in graph.node for x in n.output)) if x not in kept
+    ]
     new = {name: f"t{number}" for name, number in zip(names, random.permutation(len(names)), strict=True)}
     for number, node in zip(random.permutation(len(graph.node)), graph.node, strict=True):
         node.name = f"n{number}"
@@ -170,7 +172,14 @@ def describe_resnet(folder):
 def main(folder, trials, names):
     models = {"minilm": describe_minilm, "resnet": describe_resnet}
     rows = [measure(name, folder, *models[name](folder), trials) for name in names or models]
-    titles = "named", "of which certain", "unsure", "confidently wrong", "passes, with no culprit", "sound exports blamed"
+    titles = (
+        "named",
+        "of which certain",
+        "unsure",
+        "confidently wrong",
+        "passes, with no culprit",
+        "sound exports blamed",
+    )
     print_table(("model", "faults", *titles, "seconds"), rows)
 
 

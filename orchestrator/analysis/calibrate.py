@@ -11,6 +11,7 @@ from orchestrator.analysis.audit import audit_checks
 from orchestrator.analysis.bars import POINTS_SPARED, Bars, propose_bars, stand_in_for_model
 from orchestrator.analysis.spread import FAR_OUTSIDE, MARGIN, Spread, compute_honest_bound, propose_lossy_check
 from orchestrator.checks.base import Comparator
+from orchestrator.common import dtypes
 from orchestrator.common.errors import CaseError, DataError, describe
 from orchestrator.common.wording import to_one_line
 from orchestrator.execution.answering.answerer import Answerer
@@ -61,7 +62,7 @@ class CalibrateCase(Work[Calibrated]):
             raise DataError("it runs no model, so there is no variation to measure")
         own, seeds = _measure_model(run)
         honest, tried, left_out = _Spreads(job.plan), [], {}
-        for label, spec in _list_honest_variants(base.side):
+        for label, spec in [*_list_honest_variants(base.side), *_list_other_floats(run, own)]:
             try:  # They are open one at a time, so that memory holds three models at most.
                 variant = base.open_variant(spec)
                 with contextlib.closing(variant.side):
@@ -122,6 +123,17 @@ def _list_honest_variants(base: Side) -> Iterator[tuple[str, SidePlan]]:
         for options in (*([] if name == own else [{}]), *kind.honest_options):
             label = ", ".join([name, *(f"{key}: {value}" for key, value in options.items())])
             yield label, start.model_copy(update={"options": start.options | options})
+
+
+def _list_other_floats(run: CaseRun, own: dict[str, Spread]) -> Iterator[tuple[str, SidePlan]]:
+    """Code has no other runtime to differ from. Its rounding shows in float64, and a narrower port's in that type."""
+    if run.reference:
+        side, coarsest = run.reference.side, {dtypes.name_of(x.dtype) for x in own.values() if x.dtype is not None}
+        for name in (
+            x for x in side.loaded.kind.other_floats if x in {"float64", *coarsest} - {side.runtime.precision}
+        ):
+            options = side.plan.options | {"dtype": name}
+            yield f"{side.loaded.used.runtime}, dtype: {name}", side.plan.model_copy(update={"options": options})
 
 
 def _measure_variant(run: CaseRun, base: Answerer, variant: Answerer, seeds: int) -> dict[str, Spread]:

@@ -14,14 +14,14 @@ from orchestrator.analysis import audit, calibrate
 from orchestrator.analysis.locate.work import REPRODUCER_FILES, LocateCase
 from orchestrator.analysis.mend.budget import PROGRESS, STOP
 from orchestrator.analysis.mend.work import MODEL_FILES, MendCase
-from orchestrator.common.wording import listing
-from orchestrator.scheduler.interrupts import stop_on_signals
 from orchestrator.common.errors import CaseError, UsageError
 from orchestrator.common.masking import mask_record
+from orchestrator.common.wording import listing
 from orchestrator.execution.task import Task
 from orchestrator.execution.work import Work
 from orchestrator.records.analyses import Audited, Calibrated, CaseAnalysis, Located, Mended
 from orchestrator.reports.html import locate_html, mend_html
+from orchestrator.scheduler.interrupts import stop_on_signals
 from orchestrator.scheduler.pool import WorkerPool, open_local_pool
 from orchestrator.scheduler.tasks import build_task
 from orchestrator.scheduler.worker.process import WorkerProcess

@@ -46,7 +46,7 @@ class Spread:
         elif actual.shape != expected.shape or dtypes.TEXT in (actual.dtype, expected.dtype):
             self.incomparable |= not np.array_equal(actual, expected)
         else:
-            self.dtype = expected.dtype
+            self.dtype = find_coarser(actual.dtype, expected.dtype)
             if self.region is not None:
                 index = expand_region(self.region, actual.shape)
                 actual, expected = actual[*index, ...], expected[*index, ...]
@@ -77,6 +77,13 @@ class Spread:
         if self.dtype is None or dtypes.kind_of(self.dtype) not in ("float", "complex"):
             return 0.0
         return float(dtypes.get_float_info(self.dtype).eps) * (self.peak or self.typical)
+
+
+def find_coarser(actual: DType, expected: DType) -> DType:
+    """Return the one of two float types that rounds more, or else the expected type."""
+    if {dtypes.kind_of(actual), dtypes.kind_of(expected)} <= {"float", "complex"}:
+        return max(expected, actual, key=lambda each: float(dtypes.get_float_info(each).eps))
+    return expected
 
 
 def measure_spread(actual: Any, expected: Any, judged: Array | None = None) -> Spread:

@@ -174,12 +174,13 @@ def describe_far_end(side: results.SideRecord) -> str:
 
 
 def format_locate(run: Results, case: CaseResult, out: Path | None = None) -> str | None:
-    """Write the `locate` command for a failure between two ONNX runs. Its page goes to `out`."""
-    models = [side.model or "" for side in (case.used, case.reference_used) if side]
+    """Write the `locate` command for a failure between ONNX graphs or PyTorch modules. Its page goes to `out`."""
+    sides = [side for side in (case.used, case.reference_used) if side]
     differs = any(not check.passed and check.mode not in _NOT_ON_OUTPUTS for check in case.checks)
-    if not (differs and run.command and len(models) == 2 and all(each.lower().endswith(".onnx") for each in models)):
+    can_probe = [x.runtime in ("torch", "transformers") or (x.model or "").lower().endswith(".onnx") for x in sides]
+    if not (differs and run.command and can_probe == [True, True]):
         return None
-    if models[0] == models[1] and "batch" in case.stated.get("reference", {}):  # `locate` gives both one batch.
+    if sides[0].model == sides[1].model and "batch" in case.stated.get("reference", {}):  # Both get one batch.
         return None
     words = [word for word in (case.command or run.command)[2:] if word != "--strict"]
     words += ["--out", str(out)] if out and out != Path("reports", run.suite) else []

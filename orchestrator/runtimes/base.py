@@ -75,6 +75,7 @@ class Runtime(ABC):
     also_loads: ClassVar[tuple[str, ...] | None] = None  # It can load these suffixes too, or any if this is None.
     needs_model: ClassVar[bool] = True
     honest_options: ClassVar[tuple[dict[str, Any], ...]] = ()  # These may change rounding, and nothing else.
+    other_floats: ClassVar[tuple[str, ...]] = ()  # Its option `dtype` has the same model compute in these.
     is_slow: ClassVar[bool] = False  # It is too slow to try on a large model unasked.
     only_cpu: ClassVar[bool] = False  # That holds on any machine, so a reference on it inherits no device.
     takes_only_tokens: ClassVar[bool] = False  # Every model is a language model, whose `read_token_limits` always hold.

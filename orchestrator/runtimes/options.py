@@ -9,6 +9,7 @@ from orchestrator.specs.fields import Count, wrap_text_in_list
 from orchestrator.specs.tensor_specs import DTypeName, Text
 
 Setting = str | bool | int | float
+FloatName = Literal["float32", "float16", "bfloat16", "float64"]
 Libraries = Annotated[list[str], BeforeValidator(wrap_text_in_list, json_schema_input_type=str | list[str])]
 
 
@@ -38,11 +39,12 @@ class OpenVinoOptions(Options):
 
 class TorchOptions(Options):
     args: dict[str, Any] = Field({}, description="Keyword arguments for the function that returns the module.")
+    dtype: FloatName | None = Field(None, description="To convert a copy of the module, and its float inputs, to.")
     allow_tf32: bool = Field(False, description="Let CUDA round float32 products to TF32.")
 
 
 class TransformersOptions(Options):
-    dtype: Literal["float32", "float16", "bfloat16"] = Field("float32", description="To compute in.")
+    dtype: FloatName = Field("float32", description="To compute in.")
     context: Count | None = Field(None, description="The most tokens in a text, in place of the config's.")
     unused_tensors: list[Text] = Field([], description="Patterns for stored tensors that the model may ignore.")
     allow_tf32: bool = Field(False, description="Let CUDA round float32 products to TF32.")
@@ -69,6 +71,7 @@ class PaddleOptions(Options):
 
 class PythonOptions(Options):
     args: dict[str, Any] = Field({}, description="Keyword arguments for each call, beside the inputs.")
+    dtype: Literal["float64"] | None = Field(None, description="To widen the float inputs to.")
 
 
 class RawOutput(Options):

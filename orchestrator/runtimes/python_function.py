@@ -8,7 +8,10 @@ import inspect
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
+import numpy as np
+
 from orchestrator import user_code
+from orchestrator.common import dtypes
 from orchestrator.common.dtypes import DType, Values
 from orchestrator.common.errors import CaseError, DataError
 from orchestrator.runtimes.base import Request, Runtime, defer_options
@@ -23,6 +26,7 @@ class PythonFunction(Runtime):
     also_loads = ()
     may_reuse_outputs = False
     only_cpu = True
+    other_floats = ("float64",)
 
     def __init__(self, request: Request) -> None:
         super().__init__(request)
@@ -56,6 +60,8 @@ class PythonFunction(Runtime):
     def bind(self, inputs: Values) -> Callable[[], object]:
         for name in sorted(inputs.keys() & self.request.options.args.keys()):
             raise DataError(f"{name!r} is both an input and one of `args`")
+        if self.request.options.dtype:
+            inputs = convert_floats(inputs, self.request.options.dtype)
         arguments = inputs | copy.deepcopy(self.request.options.args)  # The function may change them.
 
         def call() -> object:
@@ -66,6 +72,13 @@ class PythonFunction(Runtime):
 
         _limit_threads(self.request.threads)
         return call
+
+
+def convert_floats(value: Any, dtype: str) -> Any:
+    if isinstance(value, (list, dict)):
+        return dtypes.map_parts(lambda item: convert_floats(item, dtype), value)
+    is_float = isinstance(value, np.ndarray) and dtypes.kind_of(value.dtype) == "float"
+    return dtypes.widen(value).astype(dtypes.parse(dtype)) if is_float else value
 
 
 def describe_parameters(parameters: Collection[inspect.Parameter], floats_as: DType | None = None) -> Signature:

@@ -42,7 +42,7 @@ class Anchors:
 
     def _pair_scope(self, low: ir.Graph, source: ir.Graph) -> Iterator[Anchor]:
         self.scopes.append((low, source))
-        made = {value.name: value for node in low for value in node.outputs if value.name}
+        made: dict[str | None, ir.Value] = {value.name: value for node in low for value in node.outputs if value.name}
         outputs = _pair_outputs(low, source)
         for node in source:
             partners = {value: outputs.get(value) or made.get(value.name) for value in node.outputs}

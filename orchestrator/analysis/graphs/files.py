@@ -9,6 +9,7 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
+from orchestrator.common.dtypes import Array
 from orchestrator.runtimes.onnx.float16 import walk_bodies
 
 LARGEST_PROTOBUF = 1_800_000_000
@@ -66,8 +67,9 @@ def save_graph(model: ir.Model, path: Path, *, weights_beside: bool) -> list[Pat
                 model, path.parent, data.name, size_threshold_bytes=_SMALLEST_WEIGHT, alignment=4096, align_threshold=0
             )
         else:
-            for value in (each for each in values if isinstance(each.const_value, ir.ExternalTensor)):
-                value.const_value = ir.Tensor(read_weight(value), value.const_value and value.const_value.dtype)
+            for value, tensor in zip(values, originals, strict=True):
+                if isinstance(tensor, ir.ExternalTensor):
+                    value.const_value = ir.Tensor(read_weight(value), tensor.dtype)
         path.write_bytes(to_proto(model).SerializeToString())
     finally:
         for value, original in zip(values, originals, strict=True):
@@ -77,7 +79,7 @@ def save_graph(model: ir.Model, path: Path, *, weights_beside: bool) -> list[Pat
     return [path, data] if data.exists() else [path]
 
 
-def read_weight(value: ir.Value) -> Any:
+def read_weight(value: ir.Value) -> Array:
     """Return a copy, since the pages of a mapped file would count as memory for as long as the graph lasts."""
     tensor = ir.convenience.get_const_tensor(value)
     assert tensor is not None

@@ -106,7 +106,7 @@ def _is_float(dtype: dtypes.DType) -> bool:
 
 def _tame(values: Array) -> Array:
     """Return plain numbers, in which a mask or a NaN counts as 0."""
-    wide = dtypes.widen(values).real.astype(np.float64 if values.dtype.itemsize > 4 else np.float32)
+    wide: Array = dtypes.widen(values).real.astype(np.float64 if values.dtype.itemsize > 4 else np.float32)
     with np.errstate(invalid="ignore"):
         wide[~(np.isfinite(wide) & (wide >= MASKED))] = 0
     return wide
@@ -116,4 +116,4 @@ def _sketch(value: Array) -> Array:
     """Return the means of equal parts of its sorted values, which no change of layout moves."""
     ordered = np.sort(_tame(value.reshape(-1)))
     starts = np.unique(np.linspace(0, ordered.size, _QUANTILES)[:-1].astype(np.int64))
-    return np.add.reduceat(ordered, starts, dtype=np.float64) / np.diff([*starts, ordered.size])
+    return np.asarray(np.add.reduceat(ordered, starts, dtype=np.float64) / np.diff([*starts, ordered.size]))

@@ -1,5 +1,7 @@
 """Measure how far two inner tensors lie apart, in the places that can matter."""
 
+import math
+
 import numpy as np
 
 from orchestrator.analysis.spread import Spread, measure_spread
@@ -20,12 +22,17 @@ class Ruler:
             return measure_spread(actual, expected)
         if (real := self._find_real(actual.shape)) is not None:
             actual, expected = actual[real], expected[real]
-        if dtypes.kind_of(actual.dtype) == dtypes.kind_of(expected.dtype) == "float":
-            with np.errstate(invalid="ignore"):
-                masked = (dtypes.widen(actual) < MASKED) & (dtypes.widen(expected) < MASKED)
-            if masked.any() and not masked.all():
+        if not (actual.size and dtypes.kind_of(actual.dtype) == dtypes.kind_of(expected.dtype) == "float"):
+            return measure_spread(actual, expected)
+        actual, expected = dtypes.widen(actual).reshape(-1), dtypes.widen(expected).reshape(-1)
+        with np.errstate(all="ignore"):
+            if not expected.min() >= MASKED and not (masked := (actual < MASKED) & (expected < MASKED)).all():
                 actual, expected = actual[~masked], expected[~masked]
-        return measure_spread(actual, expected)
+            gap = np.abs(np.subtract(actual, expected, dtype=np.result_type(actual, expected, np.float32)))
+            noise, signal = (float(np.einsum("i,i", each, each, dtype=np.float64)) for each in (gap, expected))
+        if not math.isfinite(noise + signal):
+            return measure_spread(actual, expected)
+        return Spread(max_abs_error=float(gap.max()), noise=noise, signal=signal)
 
     def _find_real(self, shape: tuple[int, ...]) -> Array | None:
         """Return the real tokens of a tensor by token, or by head and token."""

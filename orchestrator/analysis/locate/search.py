@@ -113,7 +113,7 @@ def _explain_outcome(found: Located, comparison: Comparison, outputs: Collection
         return []
     if unpaired := [name for name in outputs if name not in comparison.pairs]:
         return [
-            f"The sides agree where they can be compared, and {listing(unpaired)} has no partner: look at the last layers."
+            f"The sides agree wherever they can be compared. {listing(unpaired)} can't be: look at the last layers."
         ]
     if not any(layer.own_error for layer in found.layers):
         return ["The sides agree on every tensor that they share: look at the hooks, the labels or the other outputs."]

@@ -1,7 +1,6 @@
 """A departure's stretch is the nodes of each side that nothing vouches for. If those are one layer, it is certain."""
 
 import itertools
-import os
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
@@ -31,7 +30,8 @@ class Nodes(NamedTuple):
 
     @property
     def common_module(self) -> str:
-        return ".".join(os.path.commonprefix([each.split(".") for each in self.modules]))
+        levels = zip(*(each.split(".") for each in self.modules), strict=False)
+        return ".".join(names[0] for names in itertools.takewhile(lambda names: len(set(names)) == 1, levels))
 
     @property
     def is_one_node(self) -> bool:
@@ -105,7 +105,7 @@ def _find_nodes(probe: Probe, name: str, paired: Collection[str], agreeing: list
     """A tensor with no partner was fused or folded, and is sound, if one that agrees is computed from it."""
     made, read = probe.trace([name], paired)
     computing = [each for each in agreeing if probe.points[each].work in ("computes", "moves")]
-    sound = set(probe.trace(computing, paired).made) - {name}
+    sound = set(probe.trace(computing, {*paired, name}).made) - {name}
     working = [each for each in made if probe.points[each].work in ("computes", "moves")]
     return Nodes(probe, [each for each in working if each not in sound] or working or [name], read)
 

@@ -10,13 +10,14 @@ from typing import NamedTuple
 from orchestrator.records.analyses import Layer, Located
 from orchestrator.reports.html import templating
 
-_WIDTH, _HEIGHT = 900, 260
 _LOWEST, _HIGHEST = -9, 1  # Powers of ten on the plot; errors beyond lie on its edges.
 _RANKED = 25
 _PLACE_FOR_THE_LINK = re.compile(r"(?<=<!--locate-->).*?(?=<!--/locate-->)", re.DOTALL)
 
 
 class _Dot(NamedTuple):
+    """Its places are in percent of the plot, from the top left."""
+
     x: float
     y: float
     own: float
@@ -24,9 +25,9 @@ class _Dot(NamedTuple):
 
 
 def render(found: Located, folder: Path) -> Iterator[str]:
-    step = _WIDTH / max(len(found.layers), 1)
+    step = 100 / max(len(found.layers), 1)
     points = [
-        _Dot(round((layer.depth + 0.5) * step, 1), _scale_error(layer.error), _scale_error(layer.own_error), layer)
+        _Dot(round((layer.depth + 0.5) * step, 2), _scale_error(layer.error), _scale_error(layer.own_error), layer)
         for layer in found.layers
     ]
     # Shape arithmetic stays exact after a fault, and would drag the line to the floor and back.
@@ -43,8 +44,6 @@ def render(found: Located, folder: Path) -> Iterator[str]:
         line=line,
         ticks=ticks,
         ranked=found.rank_layers()[:_RANKED],
-        width=_WIDTH,
-        height=_HEIGHT,
     )
 
 
@@ -56,4 +55,4 @@ def set_link(summary: str, found: Located | None) -> str:
 
 def _scale_error(error: float) -> float:
     power = min(max(math.log10(error) if error else _LOWEST, _LOWEST), _HIGHEST)
-    return round(_HEIGHT * (_HIGHEST - power) / (_HIGHEST - _LOWEST), 1)
+    return round(100 * (_HIGHEST - power) / (_HIGHEST - _LOWEST), 1)

@@ -22,6 +22,7 @@ class TorchModule(Runtime):
     module = package = "torch"
     may_reuse_outputs = False
     device_kinds = ("cuda", "mps", "xpu", "gpu", "mtia", "hpu", "npu")
+    other_floats = ("float64", "float32", "float16", "bfloat16")
     _module: Any
     _flags_set_for: ClassVar[bool | None] = None
 

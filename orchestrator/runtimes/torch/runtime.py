@@ -12,6 +12,7 @@ from orchestrator.common.errors import CaseError, describe
 from orchestrator.common.notices import Code, Notice
 from orchestrator.common.wording import listing
 from orchestrator.runtimes.base import Runtime, defer_options
+from orchestrator.runtimes.python_function import convert_floats
 from orchestrator.runtimes.torch.module_runtime import TorchModule, get_dtype
 from orchestrator.runtimes.torch.module_state import SharedModule
 from orchestrator.tensors.plain.signature import TensorInfo
@@ -30,11 +31,14 @@ class Torch(TorchModule):
             self._load_exported()
         else:
             self._load_script()
+        if dtype := self.request.options.dtype:  # The other side may hold the same module, and `to` works in place.
+            self._module = copy.deepcopy(self._module).to(getattr(self._torch, dtype))
         self._shared = SharedModule.find_or_make(self._torch, self._module)
 
     def bind(self, inputs: Values) -> Callable[[], Any]:
         self._shared.hand_to(self)
-        return super().bind(inputs)
+        dtype = self.request.options.dtype
+        return super().bind(convert_floats(inputs, dtype) if dtype else inputs)
 
     def reset_state(self) -> None:
         self._shared.reset_for(self)
