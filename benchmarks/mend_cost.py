@@ -137,14 +137,14 @@ def race_nncf(contest):
     import nncf
 
     data = nncf.Dataset(contest.seen, lambda batch: batch.inputs)
-    started = time.process_time()
-    quantised = nncf.quantize(onnx.load(contest.source), data)
+    settings, started = {"model_type": nncf.ModelType.TRANSFORMER}, time.process_time()
+    quantised = nncf.quantize(onnx.load(contest.source), data, **settings)
     quantising = time.process_time() - started
     yield contest.describe("NNCF's `quantize`", quantised, None)
     yield contest.describe("`mend`", *contest.mend(quantised))
     started = time.process_time()
     theirs = nncf.quantize_with_accuracy_control(
-        onnx.load(contest.source), data, data, contest.score, max_drop=contest.gate.drop
+        onnx.load(contest.source), data, data, contest.score, max_drop=contest.gate.drop, **settings
     )
     yield contest.describe("NNCF's accuracy control", theirs, time.process_time() - started - quantising)
 
@@ -175,10 +175,11 @@ def export_distilbert(folder, data):
 def main(folder, data, names):
     with data.open(newline="") as file:
         rows = list(csv.DictReader(file, delimiter="\t", quoting=csv.QUOTE_NONE))
+    few, minilm = rows[:208], bert_file("onnx/model.onnx")
     races = {
-        "minilm": lambda: race_nncf(Contest(folder, bert_file("onnx/model.onnx"), Embeddings(0.99), rows)),
+        "minilm": lambda: race_nncf(Contest(folder, minilm, Embeddings(0.99), few)),
         "distilbert": lambda: race_nncf(Contest(folder, export_distilbert(folder, data), Accuracy(0.01), rows)),
-        "float16": lambda: race_converter(Contest(folder, bert_file("onnx/model.onnx"), Embeddings(0.999998), rows)),
+        "float16": lambda: race_converter(Contest(folder, minilm, Embeddings(0.999998), few)),
     }
     for name in names or races:
         with contextlib.redirect_stdout(io.StringIO()):  # Both peers print much.

@@ -87,7 +87,7 @@ def choose_layout(own: Array, theirs: Array) -> Layout | None:
         return float(np.abs(_tame(turned[np.unravel_index(places, turned.shape)]) - wanted).sum())
 
     best = min(_list_layouts(own.shape, theirs.shape), key=measure_gap)
-    return None if own.shape == theirs.shape and best.axes == tuple(sorted(best.axes)) else best
+    return None if own.shape == theirs.shape and not best.turns else best
 
 
 def _list_layouts(own: tuple[int, ...], theirs: tuple[int, ...]) -> Iterator[Layout]:

@@ -17,6 +17,10 @@ class Layout(NamedTuple):
     axes: tuple[int, ...]
     after: tuple[int, ...]
 
+    @property
+    def turns(self) -> bool:
+        return self.axes != tuple(sorted(self.axes))
+
     def transpose(self, theirs: Array) -> Array:
         return theirs.reshape(self.before).transpose(self.axes)
 

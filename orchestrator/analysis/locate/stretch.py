@@ -43,13 +43,22 @@ class Stretch:
         self._comparison, self.name, self.partner, pairs = comparison, name, partner, comparison.pairs
         agreeing = [each for each in pairs if comparison.agrees(each) and each != name]
         self.own = _find_nodes(comparison.model, name, pairs.keys(), agreeing)
-        theirs = {x for each, other in pairs.items() if each != name for x in (other.name, *other.copies)}
-        theirs -= {partner.name, *partner.copies}
-        self.theirs = _find_nodes(comparison.reference, partner.name, theirs, [pairs[each].name for each in agreeing])
+        same = {partner.name, *partner.copies}  # The model's later copies of a wrong tensor agree with these.
+        theirs = {x for each, other in pairs.items() if each != name for x in (other.name, *other.copies)} - same
+        vouching = [pairs[each].name for each in agreeing if pairs[each].name not in same]
+        self.theirs = _find_nodes(comparison.reference, partner.name, theirs, vouching)
         self._in_modules = next((each for each in (self.theirs, self.own) if each.probe.knows_modules), None)
 
     @property
+    def _may_be_turned_earlier(self) -> bool:
+        """Nodes that compute nothing can only have the wrong order, which tensors before them had already."""
+        layouts = (self._comparison.pairs[name].layout for name in self.own.read if name in self._comparison.pairs)
+        return not self.own.computing and any(each and each.turns for each in layouts)
+
+    @property
     def is_certain(self) -> bool:
+        if self._may_be_turned_earlier:
+            return False
         if (nodes := self._in_modules) is None:
             return self.own.is_one_node
         is_one_layer = all(nodes.common_module in (each, each.rpartition(".")[0]) for each in nodes.modules)
@@ -58,35 +67,47 @@ class Stretch:
 
     @property
     def module(self) -> str | None:
+        if self._may_be_turned_earlier:
+            return None
         nodes = self._in_modules or self.own
         return nodes.common_module or (None if self._in_modules else self.theirs.common_module or None)
 
     @property
     def ends(self) -> tuple[str, str]:
         """Return the last tensor that agrees before the first suspect, and the one that departs."""
-        model = self._comparison.model
-        read = model.trace((self.own.computing or self.own.suspects)[:1], self._comparison.pairs).read
+        model, pairs = self._comparison.model, self._comparison.pairs
+        unturned = {name for name, each in pairs.items() if not (each.layout and each.layout.turns)}
+        first = (self.own.computing or self.own.suspects)[:1]
+        read = model.trace(first, unturned if self._may_be_turned_earlier else pairs).read
         values = [name for name in model.points if name in read and model.points[name].work != "describes"]
         return [self.name, *read[:1], *values][-1], self.name
 
     def narrow(self) -> "Stretch | None":
         """Find where a gross fault ends: at the first tensor after which the model agrees again, if given a partner."""
+        if self._may_be_turned_earlier:
+            return None
         comparison = self._comparison
-        matcher = Matcher(
-            comparison.reference, comparison.theirs, self.theirs.computing[: 4 * _FIRST_THEIRS], comparison.ruler
-        )
-        for name, partner in itertools.islice(self._list_trials(), _MOST_TRIALS):
-            later = _list_later(comparison.reference, partner.name, self.theirs.computing)
-            following = _list_later(comparison.model, name, self.own.computing)[:_FOLLOWING]
-            try:
-                values = list(comparison.model.replay(following, comparison.select(comparison.pairs | {name: partner})))
-            except Exception:  # A stranger's values may make no sense there.
-                continue
-            varied = (value for _, value in values if value.size and value.min() != value.max())
-            matches = (match for value in varied for match in matcher.find_matches(value, computes=True))
-            if any(x.theirs in later and x.error <= _FEW_OPERATORS * comparison.rounding for x in matches):
-                return Stretch(comparison, name, partner)
-        return None
+        candidates = self.theirs.computing[: 4 * _FIRST_THEIRS]
+        matcher = Matcher(comparison.reference, comparison.theirs, candidates, comparison.ruler)
+        trials = itertools.islice(self._list_trials(), _MOST_TRIALS)
+        return next((Stretch(comparison, *each) for each in trials if self._agrees_after(*each, matcher)), None)
+
+    def _agrees_after(self, name: str, partner: Partner, matcher: Matcher) -> bool:
+        """One tensor that agrees may be chance, unless it is the stretch's end."""
+        comparison, most = self._comparison, _FEW_OPERATORS * self._comparison.rounding
+        later = _list_later(comparison.reference, partner.name, self.theirs.computing)
+        following = _list_later(comparison.model, name, [*self.own.computing, self.name])[:_FOLLOWING]
+        try:
+            values = dict(comparison.model.replay(following, comparison.select(comparison.pairs | {name: partner})))
+        except Exception:  # A stranger's values may make no sense there.
+            return False
+        if self.name in values:
+            expected = comparison.select({self.name: self.partner}).read_exact(self.name)
+            if comparison.ruler.measure(values[self.name], expected).relative <= most:
+                return True
+        varied = (value for value in values.values() if value.size and value.min() != value.max())
+        matches = [matcher.find_matches(value, computes=True) for value in varied]
+        return sum(any(x.theirs in later and x.error <= most for x in each) for each in matches) >= 2
 
     def _list_trials(self) -> Iterator[tuple[str, Partner]]:
         """A side may lack a node that the other has, so the last tensors that agree take part too."""
@@ -104,7 +125,7 @@ class Stretch:
 def _find_nodes(probe: Probe, name: str, paired: Collection[str], agreeing: list[str]) -> Nodes:
     """A tensor with no partner was fused or folded, and is sound, if one that agrees is computed from it."""
     made, read = probe.trace([name], paired)
-    computing = [each for each in agreeing if probe.points[each].work in ("computes", "moves")]
+    computing = [each for each in agreeing if probe.points[each].work == "computes"]
     sound = set(probe.trace(computing, {*paired, name}).made) - {name}
     working = [each for each in made if probe.points[each].work in ("computes", "moves")]
     return Nodes(probe, [each for each in working if each not in sound] or working or [name], read)

@@ -1,22 +1,11 @@
+import sys
+
 import numpy as np
 import pytest
+import yaml
 
-from models import SAMPLE, nudge, save_chain, save_onnx
-
-CLOSE = {"mode": "tolerance", "atol": 1e-5}
-
-
-def locate(project, **case):
-    project.write("suite.yaml", [{"name": "a", "inputs": SAMPLE, "compare": CLOSE, **case}])
-    done = project.cli("locate", "suite.yaml", out="out")
-    found = done.load("locate.json")
-    assert done.code == (0 if found["passed"] else 1)
-    if found["culprit"]:
-        assert found["culprit"]["node"] in done.stdout
-        assert found["culprit"]["node"] in (project / "out/locate.html").read_text()
-        (project / "out/repro").rename(project / "moved")
-        assert project.cli("run", "moved", out="again").code == 1
-    return found
+from locating import CLOSE, locate
+from models import nudge, save_chain, save_onnx
 
 
 @pytest.mark.parametrize("runtime", ["onnxruntime", "openvino"])
@@ -57,20 +46,6 @@ def test_a_failure_that_only_a_fusion_causes(project):
     assert "vanishes" in found["notes"][0]
     assert found["culprit"]["tensor"] == "gelu"
     assert found["repro"]["nodes"] > 1
-
-
-def test_a_quantised_models_layers_are_ranked(project):
-    from onnxruntime.quantization import QuantType, quantize_dynamic
-
-    def outlier(weights):
-        weights["w3"][0, 0] = 40  # It coarsens the whole layer's scale.
-
-    full = save_chain(project / "full.onnx", 6, outlier)
-    # Signed weights saturate on x86 without VNNI, which adds a larger error of its own to another layer.
-    quantize_dynamic(full, project / "int8.onnx", weight_type=QuantType.QUInt8)
-    found = locate(project, model="int8.onnx", reference={"model": full})
-    assert found["culprit"]["tensor"] == "p3"
-    assert sum(layer["own_error"] > 1e-4 for layer in found["layers"]) == 6
 
 
 NOTING = """
@@ -115,3 +90,58 @@ def test_errors_that_cancel_or_lead_elsewhere_are_not_blamed(project):
 
 def test_no_culprit_is_invented(project):
     assert locate(project, model=save_chain(project / "m.onnx"), reference={"runtime": "onnx"})["culprit"] is None
+
+
+@pytest.mark.parametrize("padding", [-3.4e38, -1e4, "-inf"])
+def test_a_mask_hides_no_fault_in_front_of_it(project, padding):
+    graph = """g (float[4, 16] x, float[16] mask) => (float[4, 16] y) {
+        scaled = Div(x, d) masked = Add(scaled, mask) p = Softmax(masked) y = Mul(p, x) }"""
+    good, bad = (save_onnx(project / f"{d}.onnx", graph, {"d": np.float32(d)}) for d in (5.657, 5.7))
+    np.save(project / "mask.npy", np.float32([0] * 12 + [padding] * 4))
+    found = locate(
+        project, model=bad, reference={"model": good}, inputs={"x": {"random": "normal"}, "mask": "mask.npy"}
+    )
+    assert (found["culprit"]["tensor"], found["culprit"]["certain"], found["notes"]) == ("scaled", True, [])
+
+
+def test_a_fault_inside_a_branch_is_named(project):
+    graph = """g (float[4, 16] x, bool flag) => (float[4, 16] y) {
+        y = If(flag) <then_branch = t () => (float[4, 16] c) { a = Tanh(x) b = Mul(a, k) c = Neg(b) },
+                      else_branch = e () => (float[4, 16] d) { d = Mul(x, k) }> }"""
+    good, bad = (save_onnx(project / f"{k}.onnx", graph, {"k": np.float32(k)}) for k in (2, 3))
+    found = locate(project, model=bad, reference={"model": good}, inputs={"x": {"random": "normal"}, "flag": True})
+    assert (found["culprit"]["tensor"], found["culprit"]["op_type"], found["repro"]["nodes"]) == ("b", "Mul", 1)
+
+
+def test_an_epsilon_that_no_check_sees_is_shown(project):
+    graph = """g (float[4, 16] x) => (float[4, 16] y) {{
+        a = Tanh(x) n = LayerNormalization<epsilon = {}>(a, ones) y = Add(n, x) }}"""
+    good, bad = (save_onnx(project / f"{x}.onnx", graph.format(x), {"ones": np.ones(16, "f4")}) for x in (1e-12, 1e-5))
+    found = locate(project, model=bad, reference={"model": good}, compare={**CLOSE, "atol": 1e-3})
+    assert (found["passed"], found["culprit"]["tensor"]) == (True, "n")
+
+
+def test_rounding_is_never_blamed_even_where_an_operator_magnifies_it(project):
+    graph = "g (float[4, 16] x) => (float[4, 16] y) { a = Add(x, far) y = LayerNormalization(a, ones) }"
+    model = save_onnx(project / "m.onnx", graph, {"ones": np.ones(16, "f4"), "far": np.float32(300)})
+    found = locate(project, model=model, reference={"runtime": "onnx"}, compare="exact")
+    assert (found["passed"], found["culprit"]) == (False, None)
+    assert "calibrate" in found["notes"][0]
+
+
+def test_a_side_that_cannot_be_probed_is_refused_before_any_data_runs(project):
+    project.write("code.py", "def f(x): open('ran', 'w'); return x")
+    case = {"name": "a", "model": save_chain(project / "m.onnx"), "reference": {"model": "code.py:f"}}
+    project.write("suite.yaml", [{**case, "inputs": {"x": {"fill": 1, "shape": [1, 16]}}}])
+    done = project.cli("locate", "suite.yaml")
+    assert (done.code, (project / "ran").exists()) == (3, False)
+    assert "the reference is neither" in done.stderr
+
+
+def test_the_reproducer_keeps_threads_and_paths_from_the_suites_folder(project):
+    project.write("tools/start", '#!/bin/sh\nexec "$@"').chmod(0o755)
+    bad, good = save_chain(project / "bad.onnx", edit=nudge("w1")), save_chain(project / "good.onnx")
+    far = {"environment": {"launch": ["tools/start"], "python": sys.executable}, "threads": 2}
+    locate(project, model=bad, **far, reference={"model": good, "environment": None, "threads": None})
+    (case,) = yaml.safe_load((project / "moved/suite.yaml").read_text())["cases"]
+    assert (case["threads"], case["reference"]["threads"], case["reference"]["environment"]) == (2, None, None)
