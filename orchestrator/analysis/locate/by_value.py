@@ -16,7 +16,7 @@ from orchestrator.common import dtypes
 from orchestrator.common.dtypes import Array
 
 CLOSE = 0.5  # Two tensors that are further apart than this relative error are strangers.
-_CANDIDATES, _QUANTILES, _SAMPLED, _MOST_AXES = 8, 17, 256, 5
+_CANDIDATES, _PARTS, _SAMPLED, _MOST_AXES = 8, 16, 256, 5
 _SAME = 1.001  # Errors within this factor come from copies of one tensor.
 
 
@@ -34,7 +34,7 @@ class Matcher:
         self._by_size: dict[int, dict[str, Array]] = defaultdict(dict)
         for name in names:
             if (size := recording.entries[name].size) and self._points[name].work != "describes":
-                self._by_size[size][name] = _sketch(recording[name])
+                self._by_size[size][name] = _sketch(ruler.drop_padding(recording[name]))
 
     def has_size(self, size: int) -> bool:
         return size in self._by_size
@@ -50,7 +50,8 @@ class Matcher:
         ]
         if not names:
             return []
-        gaps = np.linalg.norm(np.stack([sketches[name] for name in names]) - (own := _sketch(value)), axis=1)
+        own = _sketch(self._ruler.drop_padding(value))
+        gaps = np.linalg.norm(np.stack([sketches[name] for name in names]) - own, axis=1)
         likely = np.flatnonzero(gaps <= min(CLOSE * np.linalg.norm(own), 30 * gaps.min() + 1e-4 * np.linalg.norm(own)))
         matches = []
         for name in (names[i] for i in likely[np.argsort(gaps[likely], kind="stable")][:_CANDIDATES]):
@@ -115,5 +116,6 @@ def _tame(values: Array) -> Array:
 def _sketch(value: Array) -> Array:
     """Return the means of equal parts of its sorted values, which no change of layout moves."""
     ordered = np.sort(_tame(value.reshape(-1)))
-    starts = np.unique(np.linspace(0, ordered.size, _QUANTILES)[:-1].astype(np.int64))
+    ordered = np.repeat(ordered, _PARTS) if ordered.size < _PARTS else ordered
+    starts = np.arange(_PARTS) * ordered.size // _PARTS
     return np.asarray(np.add.reduceat(ordered, starts, dtype=np.float64) / np.diff([*starts, ordered.size]))

@@ -50,10 +50,10 @@ class Comparison:
         self.pairs = {name: pairs[name] for name in model.points if name in pairs}
         self.rounding = self._choose_rounding()
         self._allowed: dict[str, float] = {}
-        self.own_errors = self.measure_own(self.pairs, self.pairs)
-        self._drop_bad_guesses()
         values = self.select(self.pairs)
         self.errors = {name: ruler.measure(self.own[name], values.read_exact(name)).relative for name in self.pairs}
+        self.own_errors = self.measure_own(self.pairs, self.pairs)
+        self._drop_bad_guesses()
 
     def _is_same_tensor(self, name: str, partner: str, *, is_output: bool) -> bool:
         """Two exports may give one name to unrelated tensors. Another shape from the same operator is a fault."""
@@ -107,8 +107,11 @@ class Comparison:
             passing = (x for x in readers[name] if self.model.points[x].work != "computes")
             return any(map(self.agrees, computing)) or any(self.agrees(x) and is_vouched_for(x) for x in passing)
 
+        def spoils(name: str) -> bool:
+            return any(self.errors[x] < min(self.own_errors[x].relative, self.errors[name]) / 100 and not self.agrees(x) for x in readers[name])
+
         differing = (name for name, partner in self.pairs.items() if partner.is_a_guess and not self.agrees(name))
-        bad = [name for name in differing if not (is_vouched_for(name) or self._leads_to_output(name, readers))]
+        bad = [x for x in differing if spoils(x) or not (is_vouched_for(x) or self._leads_to_output(x, readers))]
         for name in bad:
             bad += [
                 x
@@ -116,6 +119,7 @@ class Comparison:
                 if self.pairs[x].is_a_guess and self.model.points[x].work != "computes" and x not in bad
             ]
         self.pairs = {name: partner for name, partner in self.pairs.items() if name not in bad}
+        self.errors = {name: self.errors[name] for name in self.pairs}
         affected = {x: self.pairs[x] for name in bad for x in readers[name] if x in self.pairs}
         self.own_errors = {name: self.own_errors[name] for name in self.pairs} | self.measure_own(affected, self.pairs)
 

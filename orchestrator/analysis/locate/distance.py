@@ -20,8 +20,7 @@ class Ruler:
     def measure(self, actual: Array, expected: Array) -> Spread:
         if actual.shape != expected.shape:
             return measure_spread(actual, expected)
-        if (real := self._find_real(actual.shape)) is not None:
-            actual, expected = actual[real], expected[real]
+        actual, expected = self.drop_padding(actual), self.drop_padding(expected)
         if not (actual.size and dtypes.kind_of(actual.dtype) == dtypes.kind_of(expected.dtype) == "float"):
             return measure_spread(actual, expected)
         actual, expected = dtypes.widen(actual).reshape(-1), dtypes.widen(expected).reshape(-1)
@@ -34,12 +33,12 @@ class Ruler:
             return measure_spread(actual, expected)
         return Spread(max_abs_error=float(gap.max()), noise=noise, signal=signal)
 
-    def _find_real(self, shape: tuple[int, ...]) -> Array | None:
-        """Return the real tokens of a tensor by token, or by head and token."""
-        if (real := self._real) is None or len(shape) < 2:
-            return None
-        if shape[:2] == real.shape:
-            return real
-        if len(shape) == 4 and (shape[0], shape[2]) == real.shape:
-            return np.broadcast_to(real[:, None], shape[:3])
-        return real.reshape(-1) if shape[0] == real.size else None
+    def drop_padding(self, value: Array) -> Array:
+        """Return only the real tokens of a tensor that goes by token, or by head and token."""
+        if (real := self._real) is None or value.ndim < 2:
+            return value
+        if value.ndim == 4 and (value.shape[0], value.shape[2]) == real.shape:
+            value = value.swapaxes(1, 2)
+        if value.shape[:2] == real.shape:
+            return np.asarray(value[real])
+        return np.asarray(value[real.reshape(-1)]) if len(value) == real.size else value
