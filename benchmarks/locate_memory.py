@@ -41,7 +41,12 @@ def measure(layers, beside):
             save_chain(folder / "good.onnx", layers, None, beside)
             os._exit(0)
         os.wait4(child, 0)
-        case = {"name": "a", "model": "bad.onnx", "reference": {"model": "good.onnx"}, "inputs": {"a0": {"random": "normal"}}}
+        case = {
+            "name": "a",
+            "model": "bad.onnx",
+            "reference": {"model": "good.onnx"},
+            "inputs": {"a0": {"random": "normal"}},
+        }
         (folder / "suite.yaml").write_text(json.dumps({"cases": [case]}))
         for command in ("run", "locate"):
             started, quiet = time.perf_counter(), dict.fromkeys(("stdout", "stderr"), subprocess.DEVNULL)

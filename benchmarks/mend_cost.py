@@ -137,14 +137,22 @@ def race_nncf(contest):
     import nncf
 
     data = nncf.Dataset(contest.seen, lambda batch: batch.inputs)
+    # SmoothQuant takes MiniLM's worst cosine from 0.92 to 0.51, and NNCF's search never undoes it.
+    plain = nncf.AdvancedQuantizationParameters(smooth_quant_alphas=nncf.AdvancedSmoothQuantParameters(matmul=-1))
     settings, started = {"model_type": nncf.ModelType.TRANSFORMER}, time.process_time()
-    quantised = nncf.quantize(onnx.load(contest.source), data, **settings)
+    quantised = nncf.quantize(onnx.load(contest.source), data, **settings, advanced_parameters=plain)
     quantising = time.process_time() - started
     yield contest.describe("NNCF's `quantize`", quantised, None)
     yield contest.describe("`mend`", *contest.mend(quantised))
     started = time.process_time()
     theirs = nncf.quantize_with_accuracy_control(
-        onnx.load(contest.source), data, data, contest.score, max_drop=contest.gate.drop, **settings
+        onnx.load(contest.source),
+        data,
+        data,
+        contest.score,
+        max_drop=contest.gate.drop,
+        **settings,
+        advanced_quantization_parameters=plain,
     )
     yield contest.describe("NNCF's accuracy control", theirs, time.process_time() - started - quantising)
 

@@ -151,6 +151,7 @@ class Mended(Record):
     low_precision: dict[Literal["model", "mended"], LowPrecision] = Field({})
     latency: MendedLatency | None = None
     exclude: list[str] = Field([], description="The source's nodes to leave out when quantising it again.")
+    extra_options: dict[str, Any] = Field({}, description="What ONNX Runtime's `quantize_static` needs besides.")
     gate: str | None = Field(None, description="The check to which each step's margin belongs.")
     steps: list[MendStep] = Field([])
     notes: list[str] = Field([])

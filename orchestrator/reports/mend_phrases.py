@@ -32,5 +32,13 @@ def list_figures(found: Mended) -> Iterator[tuple[str, str]]:
         yield "search", f"{plural(found.evaluations, 'evaluation')}, on {plural(found.searched_samples, 'sample')}"
 
 
+def list_recipes(found: Mended) -> Iterator[tuple[str, str]]:
+    """Yield what to paste into the script that quantises the source, each with a label."""
+    if found.exclude:
+        yield "For a model like this from your own quantiser, leave these nodes out", repr(found.exclude)
+    if found.extra_options:
+        yield "Give ONNX Runtime's quantize_static these extra_options too", repr(found.extra_options)
+
+
 def _describe_low(low: LowPrecision) -> str:
     return f"{low.arithmetic:.0%} of the arithmetic, in {low.products:,} of {plural(low.of, 'product')}"

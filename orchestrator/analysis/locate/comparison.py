@@ -108,7 +108,10 @@ class Comparison:
             return any(map(self.agrees, computing)) or any(self.agrees(x) and is_vouched_for(x) for x in passing)
 
         def spoils(name: str) -> bool:
-            return any(self.errors[x] < min(self.own_errors[x].relative, self.errors[name]) / 100 and not self.agrees(x) for x in readers[name])
+            return any(
+                self.errors[x] < min(self.own_errors[x].relative, self.errors[name]) / 100 and not self.agrees(x)
+                for x in readers[name]
+            )
 
         differing = (name for name, partner in self.pairs.items() if partner.is_a_guess and not self.agrees(name))
         bad = [x for x in differing if spoils(x) or not (is_vouched_for(x) or self._leads_to_output(x, readers))]

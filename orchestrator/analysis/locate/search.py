@@ -44,7 +44,9 @@ def look_into(run: CaseRun, worst: WorstBatch, failing: Collection[str], found: 
     found.notes += _list_caveats(run, model, reference)
     outputs = _pair_outputs(model, reference, worst.pairing)
     own_names = {name for each in failing for name in worst.pairing.get_names(each)}
-    suspect = [point for name, point in model.outputs.items() if name in own_names] or [*(outputs or model.outputs.values())]
+    suspect = [point for name, point in model.outputs.items() if name in own_names] or [
+        *(outputs or model.outputs.values())
+    ]
     is_quantised = model.is_quantised and not reference.is_quantised
     harms = _measure_harms(run, worst, failing, model, reference) if is_quantised else None
     comparison = Comparison(model, reference, outputs, Ruler(real_tokens), harms.pairs if harms else {})

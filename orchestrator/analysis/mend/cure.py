@@ -27,7 +27,7 @@ from orchestrator.specs.models import LocalModel
 from orchestrator.tensors.plain.onnx_values import list_weight_files
 
 # A search that aims at the gate itself fits its own samples, and fails on others.
-_AIM, _ROUNDS = 0.6, 5
+_AIM, _ROUNDS = 0.5, 5
 _FAR_OFF = 4  # Unseen samples that use so many allowances show a harm that the ranking lacks.
 _NEXT_TO_NOTHING, _NOT_MUCH = 0.03, 0.5  # These are shares of what quantising saved.
 
@@ -159,7 +159,9 @@ class Cure:
             found.kept = [
                 self._describe_unit(x) for x in sorted(sorted(kept), key=self._ranking.get_harm, reverse=True)
             ]
-            found.exclude = list_exclusions((regions[unit.tensor] for unit in kept), *self._meter.graphs)
+            found.exclude, found.extra_options = list_exclusions(
+                (regions[unit.tensor] for unit in kept), *self._meter.graphs
+            )
         if attempts := self._search.attempts:
             gate = next((each.use for each in attempts if each.use.figure), attempts[0].use)
             found.gate = gate.title or None

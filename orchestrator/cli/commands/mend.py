@@ -1,6 +1,5 @@
 """The command `mend` makes a quantised or float16 model that passes its case."""
 
-import json
 import time
 from typing import TYPE_CHECKING, Annotated
 
@@ -43,6 +42,8 @@ def mend(
     for label, text in mend_phrases.list_figures(found):
         show((f"  {label}: ", "dim"), text)
     _show_units(found)
+    for label, text in mend_phrases.list_recipes(found):
+        show(f"\n{label}:\n{text}")
     show(f"\nPlot: {analysis.folder / 'mend.html'}")
     if found.mended:
         show(f"Model: {analysis.folder / 'mended.onnx'}")
@@ -59,9 +60,6 @@ def _show_units(found: "Mended") -> None:
         )
     if rest := found.kept[_LISTED:]:
         show((f"…and {plural(len(rest), 'more unit')}", "dim"))
-    if found.exclude:
-        show("\nTo make such a model with your own quantiser, leave these nodes out:")
-        show(json.dumps(found.exclude, ensure_ascii=False))
 
 
 class _Progress:

@@ -1,6 +1,5 @@
 """Render `mend.html`: the gate's figure against the size at each step, and what each kept unit is worth."""
 
-import json
 import math
 from collections.abc import Iterator
 from pathlib import Path
@@ -38,7 +37,6 @@ def render(found: Mended, folder: Path) -> Iterator[str]:
         plot=_lay_out(found),
         show_figure=_show_figure,
         model=str(folder.absolute() / "mended.onnx"),
-        exclusions=json.dumps(found.exclude, ensure_ascii=False),
     )
 
 

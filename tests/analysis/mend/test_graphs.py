@@ -35,7 +35,9 @@ def test_only_the_planted_layers_go_back_to_float_and_the_list_does_as_much(proj
     assert list_operators(done.folder / "mended.onnx").count("Cast") == 4 * (form in ("float16", "dynamic"))
 
     assert all(name in done.stdout for name in found["exclude"])
-    shrink(form, project / "source.onnx", project / "again.onnx", found["exclude"])
+    settings = {"extra_options": found["extra_options"]} if found["extra_options"] else {}
+    shrink(form, project / "source.onnx", project / "again.onnx", found["exclude"], **settings)
+    assert (project / "again.onnx").stat().st_size < 1.1 * found["bytes"]["mended"]
     assert project.run([{**case, "model": "again.onnx"}]).ends == {"a": "passed"}
 
 
