@@ -1,7 +1,7 @@
 """`mend` beside NNCF's accuracy-aware quantisation, and beside onnxconverter-common's mixed precision.
 
 pip install nncf onnxconverter-common
-python benchmarks/mend_cost.py SST-2/dev.tsv [minilm] [distilbert] [float16]
+python benchmarks/mend_cost.py SST-2/dev.tsv [minilm] [minilm-transformer] [distilbert] [float16]
 
 Each tool gets the even batches of the sentences, and its model is then scored on the odd ones.
 """
@@ -133,26 +133,18 @@ def count_low_products(model):
     return sum(node.output[0] in halves or all(map(is_integer, node.input[:2])) for node in products)
 
 
-def race_nncf(contest):
+def race_nncf(contest, model_type=None):
     import nncf
 
-    data = nncf.Dataset(contest.seen, lambda batch: batch.inputs)
-    # SmoothQuant takes MiniLM's worst cosine from 0.92 to 0.51, and NNCF's search never undoes it.
-    plain = nncf.AdvancedQuantizationParameters(smooth_quant_alphas=nncf.AdvancedSmoothQuantParameters(matmul=-1))
-    settings, started = {"model_type": nncf.ModelType.TRANSFORMER}, time.process_time()
-    quantised = nncf.quantize(onnx.load(contest.source), data, **settings, advanced_parameters=plain)
+    data, started = nncf.Dataset(contest.seen, lambda batch: batch.inputs), time.process_time()
+    settings = {"model_type": model_type and nncf.ModelType(model_type)}
+    quantised = nncf.quantize(onnx.load(contest.source), data, **settings)
     quantising = time.process_time() - started
     yield contest.describe("NNCF's `quantize`", quantised, None)
     yield contest.describe("`mend`", *contest.mend(quantised))
     started = time.process_time()
     theirs = nncf.quantize_with_accuracy_control(
-        onnx.load(contest.source),
-        data,
-        data,
-        contest.score,
-        max_drop=contest.gate.drop,
-        **settings,
-        advanced_quantization_parameters=plain,
+        onnx.load(contest.source), data, data, contest.score, max_drop=contest.gate.drop, **settings
     )
     yield contest.describe("NNCF's accuracy control", theirs, time.process_time() - started - quantising)
 
@@ -174,6 +166,16 @@ def race_converter(contest):
     yield contest.describe("`auto_convert_mixed_precision`", theirs, time.process_time() - started, rounds=True)
 
 
+def prepare_minilm(folder):
+    """NNCF needs opset 13 for a scale per channel, and onnxconverter-common makes a graph with a `Cast` invalid."""
+    model = onnx.version_converter.convert_version(onnx.load(bert_file("onnx/model.onnx")), 17)
+    model.graph.initializer.append(onnx.numpy_helper.from_array(np.float32([0, 1]), "as_float"))
+    for node in (x for x in model.graph.node if x.op_type == "Cast" and x.attribute[0].i == onnx.TensorProto.FLOAT):
+        node.CopyFrom(onnx.helper.make_node("Gather", ["as_float", node.input[0]], node.output, node.name))
+    onnx.save(model, folder / "minilm.onnx")
+    return folder / "minilm.onnx"
+
+
 def export_distilbert(folder, data):
     words = "sst2", "--var", f"data={data}", "-k", "exported[runtime=onnxruntime]", "--out", "export"
     call([*ORCHESTRATOR, "run", *words], folder)
@@ -183,10 +185,11 @@ def export_distilbert(folder, data):
 def main(folder, data, names):
     with data.open(newline="") as file:
         rows = list(csv.DictReader(file, delimiter="\t", quoting=csv.QUOTE_NONE))
-    few, minilm = rows[:208], bert_file("onnx/model.onnx")
+    few, minilm = rows[:208], prepare_minilm(folder)
     races = {
         "minilm": lambda: race_nncf(Contest(folder, minilm, Embeddings(0.99), few)),
-        "distilbert": lambda: race_nncf(Contest(folder, export_distilbert(folder, data), Accuracy(0.01), rows)),
+        "minilm-transformer": lambda: race_nncf(Contest(folder, minilm, Embeddings(0.99), few), "transformer"),
+        "distilbert": lambda: race_nncf(Contest(folder, export_distilbert(folder, data), Accuracy(0.02), rows[:400])),
         "float16": lambda: race_converter(Contest(folder, minilm, Embeddings(0.999998), few)),
     }
     for name in names or races:

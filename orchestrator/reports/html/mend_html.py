@@ -12,6 +12,9 @@ from orchestrator.reports import mend_phrases
 from orchestrator.reports.html import templating
 from orchestrator.reports.html.plotting import Axis
 
+_LEAST_USED, _MOST_USED = 0.01, 1000  # A step beyond these shares of the allowance lies on the plot's edge.
+_BETWEEN_LABELS = 12
+
 
 class _Dot(NamedTuple):
     """Its place is in percent of the plot, from the top left."""
@@ -45,19 +48,21 @@ def _show_figure(margin: Margin, value: float) -> str:
 
 
 def _lay_out(found: Mended) -> _Plot | None:
+    """The figure goes by the logarithm of the allowance used, since a cosine of 0.2 would flatten all those near 1."""
     steps = [(step, step.margin) for step in found.steps if step.margin]
     if not steps:
         return None
     gate, sizes = steps[0][1], [step.bytes for step, _ in steps]
-    values = [gate.limit, *(margin.value for _, margin in steps if math.isfinite(margin.value))]
-    down = Axis(min(values), max(values)) if min(values) < max(values) else Axis(gate.limit - 1, gate.limit + 1)
+    losses = [math.log10(min(max(step.allowance_used, _LEAST_USED), _MOST_USED)) for step, _ in steps]
+    down = Axis(min(*losses, -0.5), max(*losses, 0.5))
     across = Axis(min(sizes), max(sizes) if max(sizes) > min(sizes) else max(found.bytes.reference, min(sizes) + 1))
-    worst = -math.inf if gate.is_floor else math.inf
-    dots = [
-        _Dot(across.place(step.bytes), 100 - down.place(worst if math.isnan(margin.value) else margin.value), step)
-        for step, margin in steps
-    ]
-    limit_at = 100 - down.place(gate.limit)
-    ends = [(100 - down.place(value), _show_figure(gate, value)) for value in down]
-    figures = [(limit_at, _show_figure(gate, gate.limit)), *(end for end in ends if abs(end[0] - limit_at) > 7)]
-    return _Plot(gate.figure, dots, limit_at, figures, [(across.place(x), mend_phrases.format_size(x)) for x in across])
+
+    def place(loss: float) -> float:
+        return down.place(loss) if gate.is_floor else 100 - down.place(loss)
+
+    dots = [_Dot(across.place(step.bytes), place(loss), step) for (step, _), loss in zip(steps, losses, strict=True)]
+    figures = [(place(0), _show_figure(gate, gate.limit))]
+    for dot, (_, margin) in sorted(zip(dots, steps, strict=True), key=lambda each: -abs(each[0].y - place(0))):
+        if all(abs(dot.y - y) > _BETWEEN_LABELS for y, _ in figures):
+            figures.append((dot.y, _show_figure(gate, margin.value)))
+    return _Plot(gate.figure, dots, place(0), figures, [(across.place(x), mend_phrases.format_size(x)) for x in across])
