@@ -188,7 +188,7 @@ def main(folder, data, names):
     few, minilm = rows[:208], prepare_minilm(folder)
     races = {
         "minilm": lambda: race_nncf(Contest(folder, minilm, Embeddings(0.99), few)),
-        "minilm-transformer": lambda: race_nncf(Contest(folder, minilm, Embeddings(0.99), few), "transformer"),
+        "minilm-transformer": lambda: race_nncf(Contest(folder, minilm, Embeddings(0.998), few), "transformer"),
         "distilbert": lambda: race_nncf(Contest(folder, export_distilbert(folder, data), Accuracy(0.02), rows[:400])),
         "float16": lambda: race_converter(Contest(folder, minilm, Embeddings(0.999998), few)),
     }

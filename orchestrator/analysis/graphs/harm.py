@@ -40,9 +40,9 @@ class HarmMeter:
         self._switches = [str(value.name) for value in switched.graph.inputs if value.name not in reference.fed]
         self._fed, self._side = reference.fed, model.side
         self._side.enter("loading a switch for each layer of", "run")
-        self._folder = tempfile.TemporaryDirectory()  # The runtime may read weights for as long as it lasts.
-        save_graph(switched, path := Path(self._folder.name, "switched.onnx"), weights_beside=True)
-        self._runtime = _load_beside(self._side, path)
+        with tempfile.TemporaryDirectory() as folder:
+            save_graph(switched, path := Path(folder, "switched.onnx"), weights_beside=True)
+            self._runtime = _load_beside(self._side, path)
 
     def get_own_name(self, region: Region) -> str:
         """Return the model's name for a region's tensor."""

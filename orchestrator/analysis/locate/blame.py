@@ -3,6 +3,7 @@
 from collections.abc import Collection
 
 from orchestrator.analysis.locate.comparison import Comparison
+from orchestrator.analysis.locate.departures import find_departures
 from orchestrator.analysis.locate.fusions import find_bad_fusion
 from orchestrator.analysis.locate.overflow import find_first_overflow
 from orchestrator.analysis.locate.stretch import Stretch
@@ -39,7 +40,7 @@ def _choose_departure(comparison: Comparison, outputs: Collection[str], *, has_f
     """An error that later cancels out, as a rescaled weight's does, or that leads elsewhere, isn't the cause."""
     failure = max((comparison.errors.get(name, 0) for name in outputs), default=0)
     most = min(_CANCELLED, failure / 100) if has_failed and failure > comparison.rounding else _CANCELLED
-    for name in sorted(comparison.find_departures(), key=lambda each: -comparison.own_errors[each].relative):
+    for name in sorted(find_departures(comparison), key=lambda each: -comparison.own_errors[each].relative):
         negligible = min(most, comparison.own_errors[name].relative / 100)
         undone = {each for each, error in comparison.errors.items() if error <= negligible}
         if name in comparison.model.trace(set(outputs) - undone, undone).made:
@@ -50,12 +51,12 @@ def _choose_departure(comparison: Comparison, outputs: Collection[str], *, has_f
 def _name_departure(comparison: Comparison, name: str) -> Culprit:
     stretch = Stretch(comparison, name, comparison.pairs[name])
     if not stretch.is_certain and (narrower := stretch.narrow()):
-        comparison.add_pair(narrower.name, narrower.partner)
+        comparison.set_pairs(comparison.pairs | {narrower.name: narrower.partner})
         stretch = narrower
     layer = comparison.describe(stretch.name, list(comparison.pairs).index(stretch.name))
-    if len(stretch.own.computing) == 1:  # What follows it only hands its values on.
+    if stretch.is_certain and len(stretch.own.computing) == 1:  # What follows it only hands its values on.
         point = comparison.model.points[stretch.own.computing[0]]
-        layer.node, layer.op_type = (point.node, point.op_type) if stretch.is_certain else (layer.node, layer.op_type)
+        layer.node, layer.op_type = point.node, point.op_type
     layer.module = stretch.module
     if not stretch.is_certain:
         return Culprit(**dict(layer), certain=False, between=stretch.ends)

@@ -3,11 +3,8 @@
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from orchestrator.analysis.locate.probe import Probe
 from orchestrator.analysis.locate.recording import Recording
 from orchestrator.common.dtypes import Array
-
-_MOSTLY = 0.8
 
 
 class Layout(NamedTuple):
@@ -59,20 +56,3 @@ class PartnersValues(Mapping[str, Array]):
 
     def __len__(self) -> int:
         return len(self._pairs)
-
-
-def pair_by_name(model: Probe, reference: Probe, outputs: Pairs) -> Pairs:
-    """Return no pairs if the names agree only by chance, as those do that two exporters have numbered."""
-    taken = {*outputs, *(partner.name for partner in outputs.values())}
-    shared = {name for name in model.points if name in reference.points and name not in taken}
-    if model.knows_modules or reference.knows_modules or not shared:
-        return {}
-    pairs = {name: Partner(name) for name in model.points if name in shared}
-    if model.is_quantised != reference.is_quantised:
-        return pairs
-    own, theirs = model.find_nearest_readers(shared), reference.find_nearest_readers(shared)
-    agreeing = [
-        x for x in shared if set(own[x]) == set(theirs[x]) and model.points[x].op_type == reference.points[x].op_type
-    ]
-    is_one_graph = len(shared) + len(outputs) >= _MOSTLY * min(len(model.points), len(reference.points))
-    return pairs if is_one_graph and len(agreeing) + len(outputs) >= _MOSTLY * (len(shared) + len(outputs)) else {}

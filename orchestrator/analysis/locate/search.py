@@ -9,9 +9,10 @@ from orchestrator.analysis.graphs.harm import HarmSample
 from orchestrator.analysis.locate.batch_choice import build_inputs
 from orchestrator.analysis.locate.blame import blame
 from orchestrator.analysis.locate.comparison import Comparison
+from orchestrator.analysis.locate.departures import drop_bad_guesses
 from orchestrator.analysis.locate.distance import Ruler
 from orchestrator.analysis.locate.onnx_probe import OnnxProbe
-from orchestrator.analysis.locate.pairs import Pairs, Partner
+from orchestrator.analysis.locate.pairing import pair_outputs, record_and_pair
 from orchestrator.analysis.locate.probe import Probe
 from orchestrator.analysis.locate.quantised import Harms
 from orchestrator.analysis.locate.reproducer import write_reproducer
@@ -21,7 +22,6 @@ from orchestrator.analysis.worst_batches import WorstBatch
 from orchestrator.common.errors import DataError, UnavailableError
 from orchestrator.common.wording import listing
 from orchestrator.execution.case_run import CaseRun
-from orchestrator.execution.outputs.pairing import Pairing
 from orchestrator.execution.sides.side import Side
 from orchestrator.records.analyses import Located
 from orchestrator.runtimes.torch.module_runtime import TorchModule
@@ -42,14 +42,15 @@ def look_into(run: CaseRun, worst: WorstBatch, failing: Collection[str], found: 
     inputs, real_tokens = build_inputs(run, worst)
     model, reference = (choose_probe(side)(side, each) for side, each in zip(run.sides, inputs, strict=True))
     found.notes += _list_caveats(run, model, reference)
-    outputs = _pair_outputs(model, reference, worst.pairing)
+    outputs = pair_outputs(model, reference, worst.pairing)
     own_names = {name for each in failing for name in worst.pairing.get_names(each)}
-    suspect = [point for name, point in model.outputs.items() if name in own_names] or [
-        *(outputs or model.outputs.values())
-    ]
+    suspect = [point for name, point in model.outputs.items() if name in own_names]
+    suspect = suspect or list(outputs or model.outputs.values())
     is_quantised = model.is_quantised and not reference.is_quantised
     harms = _measure_harms(run, worst, failing, model, reference) if is_quantised else None
-    comparison = Comparison(model, reference, outputs, Ruler(real_tokens), harms.pairs if harms else {})
+    ruler = Ruler(real_tokens)
+    recorded = record_and_pair(model, reference, outputs, harms.pairs if harms else {}, ruler)
+    drop_bad_guesses(comparison := Comparison(model, reference, recorded, ruler))
     if not comparison.pairs:
         raise DataError("no tensor of the model has a partner in the reference, by name or by value")
     found.layers = comparison.list_layers()
@@ -81,18 +82,6 @@ def _measure_harms(
     return None
 
 
-def _pair_outputs(model: Probe, reference: Probe, pairing: Pairing) -> Pairs:
-    """Pair the outputs as the case does. Lone ones go together, whatever their names."""
-    if len(model.outputs) == len(reference.outputs) == 1:
-        names = [(*model.outputs, *reference.outputs)]
-    else:
-        aliases = [each for pair in pairing.aliases.items() for each in (pair, pair[::-1])]
-        aliases = [(own, other) for own, other in aliases if own in model.outputs and other in reference.outputs]
-        taken = {name for pair in aliases for name in pair}
-        names = [*((name, name) for name in model.outputs if name in reference.outputs and name not in taken), *aliases]
-    return {model.outputs[own]: Partner(reference.outputs[other]) for own, other in names}
-
-
 def _list_caveats(run: CaseRun, model: Probe, reference: Probe) -> list[str]:
     notes, shared = [], sorted(model.inputs.keys() & reference.inputs.keys() - model.side.last_state.keys())
     # A narrower dtype explains less than this.
@@ -103,6 +92,8 @@ def _list_caveats(run: CaseRun, model: Probe, reference: Probe) -> list[str]:
         )
     if run.intake.regroups:
         notes.append("Both sides were run on one batch, so what `reference.batch` changes isn't seen here.")
+    if any(side.carries_state and side.runtime.keeps_state for side in run.sides):
+        notes.append("Both sides started afresh, so a fault in what they keep between batches isn't seen here.")
     if run.model and run.model.has_later_steps:
         notes.append("Both sides were run on the prompts alone, so a fault in a later step isn't seen here.")
     return notes
@@ -112,7 +103,7 @@ def _explain_outcome(found: Located, comparison: Comparison, outputs: Collection
     if found.culprit:
         return ["The case's checks don't see this difference, which is more than rounding."] * found.passed
     if found.passed:
-        return []
+        return [] if comparison.model.is_quantised else ["No layer adds more than rounding."]
     if unpaired := [name for name in outputs if name not in comparison.pairs]:
         return [
             f"The sides agree wherever they can be compared. {listing(unpaired)} can't be: look at the last layers."

@@ -1,27 +1,24 @@
 """Search, check the result on the whole case and on unseen samples, and search again with more to spare if it fails."""
 
-import math
 from pathlib import Path
 from typing import NamedTuple
 
 from orchestrator.analysis.graphs.anchors import align
-from orchestrator.analysis.graphs.files import count_weight_bytes, load_graph
+from orchestrator.analysis.graphs.files import load_graph
 from orchestrator.analysis.graphs.harm import HarmMeter, HarmSample
 from orchestrator.analysis.graphs.parts import GraphParts
-from orchestrator.analysis.graphs.units import Unit
-from orchestrator.analysis.mend.allowance import Use
+from orchestrator.analysis.mend import summary
 from orchestrator.analysis.mend.budget import Budget, StoppedError
 from orchestrator.analysis.mend.costs import Costs
-from orchestrator.analysis.mend.exclusions import list_exclusions
 from orchestrator.analysis.mend.judging import Judge, WholeVerdict
 from orchestrator.analysis.mend.latency import measure_latency
 from orchestrator.analysis.mend.ranking import Ranking
 from orchestrator.analysis.mend.samples import FEWEST_UNSEEN
-from orchestrator.analysis.mend.search import Attempt, Kept, Search
-from orchestrator.common.errors import DataError
+from orchestrator.analysis.mend.search import Kept, Search
+from orchestrator.common.errors import CaseError, DataError
 from orchestrator.common.wording import plural
 from orchestrator.execution.case_run import CaseRun
-from orchestrator.records.analyses import KeptUnit, Mended, MendStep
+from orchestrator.records.analyses import Mended
 from orchestrator.records.results import LATENCY, CaseResult, select_failed
 from orchestrator.specs.models import LocalModel
 from orchestrator.tensors.plain.onnx_values import list_weight_files
@@ -59,8 +56,7 @@ class Cure:
             raise DataError("the model computes every tensor as its reference does, so nothing can go back to float")
         self._costs = Costs(self._meter.regions, source)
         self._ranking = Ranking(self._meter, self._costs)
-        self._graphs = align(*map(load_graph, self._files))
-        self._search = Search(self._graphs, judge, self._ranking, self._costs, budget)
+        self._search = Search(align(*map(load_graph, self._files)), judge, self._ranking, self._costs, budget)
         self._aim, self._checked = _AIM, dict[Kept, _Checked]()
 
     def run(self, target: Path) -> None:
@@ -73,19 +69,26 @@ class Cure:
             best = self._search.find_best(self._aim) or self._search.find_best(1)
             if best and best not in self._checked and self._budget.left >= 0 and self._saves_something(best):
                 self._check(best)
+            best = best or self._search.find_closest() or None
         passing = [each for each in self._checked.values() if each.verdict.result.status == "passed"]
         if chosen := min(passing, key=lambda x: (not x.is_confirmed, self._costs.weigh(x.kept)), default=None):
             self._deliver(chosen, target)
         elif self._checked:
             best, last = list(self._checked.items())[-1]
             self._found.notes.append(f"With the best units found, the case still fails: {last.verdict.result.message}")
-        self._describe_search(chosen.kept if chosen else best)
+        kept = chosen.kept if chosen else best
+        summary.describe_units(self._found, kept, self._meter, self._ranking, self._costs)
+        summary.describe_steps(self._found, self._search, self._aim, kept)
+        self._found.searched_samples = self._judge.split.searched_samples
+        self._found.unseen_samples = self._judge.split.unseen_samples
 
     def _search_in_rounds(self) -> None:
         for _ in range(_ROUNDS):
             kept = self._search.minimise(self._aim)
             if self._aim == _AIM and not (kept is not None and self._saves_something(kept)):
                 self._aim, kept = 1, self._search.minimise(1)
+            if self._search.errors and (kept is None or not self._saves_something(kept)):
+                raise CaseError("run", f"the graphs that were made from the two can't be run: {self._search.errors[0]}")
             if kept is None or not self._saves_something(kept):
                 self._found.notes.append(self._explain_failure(kept))
                 return
@@ -148,43 +151,3 @@ class Cure:
             )
         if model.runtime.widens_float16 or getattr(model.runtime.request.options, "round_float16", None):
             found.notes.append("This CPU only imitates float16, so time the model on its own device.")
-
-    def _describe_search(self, kept: Kept | None) -> None:
-        found, split, regions = self._found, self._judge.split, {x.tensor: x for x in self._meter.regions}
-        found.units, found.searched_samples = len(regions), split.searched_samples
-        found.unseen_samples = split.unseen_samples
-        found.low_precision = {"model": self._costs.describe_low_precision(())}
-        if kept is not None:
-            found.low_precision["mended"] = self._costs.describe_low_precision({unit.tensor for unit in kept})
-            found.kept = [
-                self._describe_unit(x) for x in sorted(sorted(kept), key=self._ranking.get_harm, reverse=True)
-            ]
-            found.exclude, found.extra_options = list_exclusions(
-                (regions[unit.tensor] for unit in kept), *self._meter.graphs
-            )
-        if attempts := self._search.attempts:
-            gate = next((each.use for each in attempts if each.use.figure), attempts[0].use)
-            found.gate = gate.title or None
-            found.steps = [self._describe_step(each, gate, kept) for each in attempts]
-
-    def _describe_unit(self, unit: Unit) -> KeptUnit:
-        node = next(region.main_node for region in self._meter.regions if region.tensor == unit.tensor)
-        return KeptUnit(
-            **unit._asdict(),
-            node=node.name or unit.tensor,
-            op_type=node.op_type,
-            harm=math.sqrt(self._ranking.get_harm(unit)),
-            bytes=self._costs.count_bytes(unit),
-            arithmetic=self._costs.measure_arithmetic(unit),
-        )
-
-    def _describe_step(self, attempt: Attempt, gate: Use, chosen: Kept | None) -> MendStep:
-        margins = attempt.checks[gate.title].margins if gate.title in attempt.checks else []
-        return MendStep(
-            units=len(attempt.kept),
-            bytes=self._found.bytes.model + attempt.weight_bytes - count_weight_bytes(self._graphs[0]),
-            margin=next((margin for margin in margins if margin.figure == gate.figure), None),
-            allowance_used=attempt.use.share,
-            is_enough=attempt.use.share <= self._aim,
-            is_chosen=attempt.kept == chosen,
-        )

@@ -16,14 +16,15 @@ from orchestrator.analysis.mend.budget import Budget
 from orchestrator.analysis.mend.costs import Costs
 from orchestrator.analysis.mend.judging import Judge
 from orchestrator.analysis.mend.ranking import Ranking
-from orchestrator.common.wording import plural
+from orchestrator.common.errors import CaseError, describe
+from orchestrator.common.wording import plural, to_one_line
 
 Kept = frozenset[Unit]
 
 
 class Attempt(NamedTuple):
     kept: Kept
-    weight_bytes: int
+    added_bytes: int
     use: Use
     checks: Checks
 
@@ -34,6 +35,7 @@ class Search:
     ) -> None:
         self._graphs, self._judge, self._ranking, self._costs, self._budget = graphs, judge, ranking, costs, budget
         self.attempts: list[Attempt] = []
+        self.errors: list[str] = []  # They come from the attempts that couldn't be run.
         self._current: dict[Kept, Attempt] = {}  # These were made on the samples that the search has now.
 
     def forget(self) -> None:
@@ -43,6 +45,9 @@ class Search:
         """Return the cheapest of the sets tried so far that use at most this share of the allowance."""
         enough = (kept for kept, attempt in self._current.items() if attempt.use.share <= aim)
         return min(enough, key=self._costs.weigh, default=None)
+
+    def find_closest(self) -> Kept | None:
+        return min(self._current, key=lambda kept: self._current[kept].use.share, default=None)
 
     def minimise(self, aim: float) -> Kept | None:
         """Return None if not even all units are enough."""
@@ -69,11 +74,19 @@ class Search:
             model = build_hybrid(*self._graphs, kept)
             path = self._budget.scratch / f"{self._budget.spent}.onnx"
             files = save_graph(model, path, weights_beside=True)
-            self._current[kept] = Attempt(kept, count_weight_bytes(model), *self._judge.try_on_searched(path))
+            added = count_weight_bytes(model) - count_weight_bytes(self._graphs[0])
+            self._current[kept] = Attempt(kept, added, *self._try(path))
             self.attempts.append(self._current[kept])
             for file in files:
                 file.unlink()
         return self._current[kept]
+
+    def _try(self, path: Path) -> tuple[Use, Checks]:
+        try:
+            return self._judge.try_on_searched(path)
+        except Exception as error:  # A runtime may refuse one mix of types, or a hook its NaN, and take the next.
+            self.errors.append(to_one_line(str(error) if isinstance(error, CaseError) else describe(error), 400))
+            return Use(math.inf), {}
 
     def _describe_closest(self) -> str:
         if not self.attempts or (last := self.attempts[-1]).use.share == math.inf:
