@@ -138,11 +138,14 @@ def race_nncf(contest, model_type=None):
 
     data, started = nncf.Dataset(contest.seen, lambda batch: batch.inputs), time.process_time()
     settings = {"model_type": model_type and nncf.ModelType(model_type)}
-    quantised = nncf.quantize(onnx.load(contest.source), data, **settings)
+    # With SmoothQuant, which its mode for transformers turns on, NNCF's search only makes the model worse.
+    plain = nncf.AdvancedQuantizationParameters(smooth_quant_alphas=nncf.AdvancedSmoothQuantParameters(matmul=-1))
+    quantised = nncf.quantize(onnx.load(contest.source), data, **settings, advanced_parameters=plain)
     quantising = time.process_time() - started
     yield contest.describe("NNCF's `quantize`", quantised, None)
     yield contest.describe("`mend`", *contest.mend(quantised))
     started = time.process_time()
+    settings["advanced_quantization_parameters"] = plain
     theirs = nncf.quantize_with_accuracy_control(
         onnx.load(contest.source), data, data, contest.score, max_drop=contest.gate.drop, **settings
     )
@@ -188,8 +191,8 @@ def main(folder, data, names):
     few, minilm = rows[:208], prepare_minilm(folder)
     races = {
         "minilm": lambda: race_nncf(Contest(folder, minilm, Embeddings(0.99), few)),
-        "minilm-transformer": lambda: race_nncf(Contest(folder, minilm, Embeddings(0.998), few), "transformer"),
-        "distilbert": lambda: race_nncf(Contest(folder, export_distilbert(folder, data), Accuracy(0.02), rows[:400])),
+        "minilm-transformer": lambda: race_nncf(Contest(folder, minilm, Embeddings(0.99), few), "transformer"),
+        "distilbert": lambda: race_nncf(Contest(folder, export_distilbert(folder, data), Accuracy(0.02), rows[:320])),
         "float16": lambda: race_converter(Contest(folder, minilm, Embeddings(0.999998), few)),
     }
     for name in names or races:

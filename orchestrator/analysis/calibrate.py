@@ -9,7 +9,14 @@ from typing import Any
 
 from orchestrator.analysis.audit import audit_checks
 from orchestrator.analysis.bars import POINTS_SPARED, Bars, propose_bars, stand_in_for_model
-from orchestrator.analysis.spread import FAR_OUTSIDE, MARGIN, Spread, compute_honest_bound, propose_lossy_check
+from orchestrator.analysis.spread import (
+    FAR_OUTSIDE,
+    MARGIN,
+    Spread,
+    compute_honest_bound,
+    propose_coarse_check,
+    propose_lossy_check,
+)
 from orchestrator.checks.base import Comparator
 from orchestrator.common import dtypes
 from orchestrator.common.errors import CaseError, DataError, describe
@@ -161,6 +168,8 @@ def _propose_tolerances(run: CaseRun, own: dict[str, Spread], honest: dict[str, 
         spread.dtype, spread.peak, spread.typical = own[name].dtype, max(spread.peak, own[name].peak), own[name].typical
         bound = compute_honest_bound(spread)
         is_far = own[name].incomparable or own[name].max_abs_error > FAR_OUTSIDE * bound
+        coarse = None if is_far else propose_coarse_check(own[name], spread)
+        is_far |= coarse is not None
         if is_far:
             proposal.verdict = "wrong_or_lossy"
         else:  # The model is one more honest run.
@@ -170,6 +179,7 @@ def _propose_tolerances(run: CaseRun, own: dict[str, Spread], honest: dict[str, 
         target |= first.find_shared_exclusions(name, run.plan)
         check = {"mode": "tolerance", "atol": bound} if bound else {"mode": "exact"}
         proposal.compare.append(check | target | _choose_leniencies(name, first, run.plan))
+        proposal.compare += [coarse | target] if coarse else []
         if is_far and (alternative := propose_lossy_check(own[name])):
             proposal.if_lossy_on_purpose.append(alternative | target)
         own_error = math.inf if own[name].incomparable else own[name].max_abs_error

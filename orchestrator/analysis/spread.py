@@ -15,6 +15,7 @@ from orchestrator.common.dtypes import Array, DType
 
 MARGIN = 4
 FAR_OUTSIDE = 5  # An error of this many proposed bounds isn't honest.
+_MARGIN_IF_COARSE = 2
 
 
 @dataclass
@@ -95,6 +96,16 @@ def measure_spread(actual: Any, expected: Any, judged: Array | None = None) -> S
 def compute_honest_bound(spread: Spread) -> float:
     bound = MARGIN * max(spread.max_abs_error, spread.rounding)
     return float(decimal.Context(prec=2, rounding=decimal.ROUND_UP).create_decimal(repr(bound)))
+
+
+def propose_coarse_check(own: Spread, honest: Spread) -> dict[str, Any] | None:
+    """In integers or a narrow float, a few steps at the peak hide any fault. Return a check that shows it, if any."""
+    if own.dtype is None or (own.dtype.itemsize > 2 and dtypes.kind_of(own.dtype) != "int"):
+        return None
+    step = float(dtypes.get_float_info(own.dtype).eps) if dtypes.kind_of(own.dtype) == "float" else 0
+    if not 0 < (most := _MARGIN_IF_COARSE * max(honest.relative, step)) < own.relative:
+        return None
+    return {"mode": "snr", "min_db": math.ceil(-20 * math.log10(most))}
 
 
 def propose_lossy_check(spread: Spread) -> dict[str, Any] | None:

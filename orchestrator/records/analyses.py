@@ -65,7 +65,8 @@ class DifferingWeight(Record):
 
 class Culprit(Layer):
     weights: list[DifferingWeight] = Field([])
-    certain: bool = Field(True, description="If false, only the stretch that this layer ends is known to hold it.")
+    lacks: str | None = Field(None, description="This node is sound, and the reference has that one after it.")
+    certain: bool = Field(True, description="If false, only a stretch next to this layer is known to hold it.")
     between: tuple[str, str] | None = Field(
         None, description="The last tensor that agrees, and the first that doesn't."
     )

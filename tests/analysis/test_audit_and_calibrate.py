@@ -90,3 +90,37 @@ def test_calibrate_proposes_gates_and_blesses_no_real_loss(project):
     assert bound["compare"][0]["min"] == pytest.approx(0.848, abs=0.003)
     pasted = [{**each, "compare": proposal["compare"]} for each, proposal in zip(cases, found, strict=True)]
     assert project.run(pasted).ends == {"close": "passed", "far": "failed", "bound": "passed", "rounding": "passed"}
+
+
+NORMS = """
+    import ml_dtypes, numpy as np
+    def plain(input): return (input - input.mean(1, keepdims=True)) / input.std(1, keepdims=True)
+    def precise(input): return plain(input.astype("f8"))
+    def module():
+        import torch
+        return torch.nn.LayerNorm(32, eps=0)
+    def right(input, lost=0):
+        centred = input - input.cumsum(1)[:, -1:] / 32
+        return centred / np.sqrt((centred * centred).cumsum(1)[:, -1:] / (32 - lost))
+    def wrong(input): return right(input, lost=1)
+    def right_narrow(input): return right(input).astype(ml_dtypes.bfloat16)
+    def wrong_narrow(input): return right(input, lost=3).astype(ml_dtypes.bfloat16)
+"""
+
+
+@pytest.mark.grid("plain-", "precise-", "plain-_narrow")
+@pytest.mark.parametrize(
+    ("reference", "ending"), [("plain", ""), ("precise", ""), ("module", ""), ("plain", "_narrow")]
+)
+def test_calibrate_tells_rounding_from_a_bug_against_code(project, reference, ending):
+    project.write("code.py", NORMS)
+    noise = {"random": "normal", "shape": [4, 32], "dtype": "float32", "mean": 300 * (reference != "precise")}
+    side = {"model": f"code.py:{reference}", "runtime": "torch" if reference == "module" else "python"}
+    shared = {"reference": side, "inputs": {"input": noise}}
+    cases = [{"name": name, "model": f"code.py:{name}{ending}", **shared} for name in ("right", "wrong")]
+    project.write("suite.yaml", cases)
+    found = entries(project.cli("calibrate", "suite.yaml", out="out"), "calibrate.json")
+    assert (found["right"]["verdict"], found["wrong"]["verdict"]) == ("ok", "wrong_or_lossy")
+    assert found["right"]["compare"][0]["atol"] > 1e-7
+    pasted = [case | {"compare": found[case["name"]]["compare"]} for case in cases]
+    assert project.run(pasted).ends == {"right": "passed", "wrong": "failed"}

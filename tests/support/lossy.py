@@ -13,7 +13,8 @@ SAMPLES = {"format": "arrays", "inputs": {"x": {"random": "normal", "shape": [64
 # Each form's layers that are made to suffer, and a gate in decibels that the others leave room for.
 PLANTED = {"static": ([3], 18), "dynamic": ([1, 4], 22), "four_bits": ([2], 8), "float16": ([3], 35)}
 _LAYER = "p{i} = MatMul({x}, w{i}) a{i} = Tanh(p{i}) "
-_NORMALISING = "p{i} = MatMul({x}, w{i}) s{i} = Mul(p{i}, p{i}) m{i} = ReduceMean(s{i}, one) r{i} = Sqrt(m{i}) a{i} = Div(p{i}, r{i}) "
+_NORMALISING = """p{i} = MatMul({x}, w{i}) s{i} = Mul(p{i}, p{i}) m{i} = ReduceMean(s{i}, one)
+    r{i} = Sqrt(m{i}) a{i} = Div(p{i}, r{i}) """
 
 
 def save_source(path, form, planted=None, opsets='"": 21'):

@@ -22,6 +22,7 @@ class UnrelatedGraphsError(DataError):
 class Anchor(NamedTuple):
     low: ir.Value
     source: ir.Value
+    unit: str = ""  # All anchors of one node go by the name of the first.
     is_fixed: bool = False  # It comes from outside, or from a branch or a loop that has anchors within.
 
 
@@ -57,9 +58,13 @@ class Anchors:
                 continue
             # A pair of Q and DQ before a reshape belongs to what reads the result.
             is_passing = node.op_type in LAYOUT_OPERATORS
-            for own, value in pairs:
-                if value in outputs or not (is_passing and (value.dtype is None or value.dtype.is_floating_point())):
-                    yield Anchor(own, _find_meaning(own, value, made))
+            kept = [x for x in pairs if x[1] in outputs or not (is_passing and may_be_float(x[1]))]
+            meanings = [(own, _find_meaning(own, value, made)) for own, value in kept]
+            yield from (Anchor(own, value, str(meanings[0][1].name)) for own, value in meanings)
+
+
+def may_be_float(value: ir.Value) -> bool:
+    return value.dtype is None or value.dtype.is_floating_point()
 
 
 def _pair_outputs(low: ir.Graph, source: ir.Graph) -> dict[ir.Value, ir.Value]:

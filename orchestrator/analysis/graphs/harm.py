@@ -30,11 +30,10 @@ from orchestrator.runtimes.options import OnnxRuntimeOptions
 
 class HarmMeter:
     def __init__(self, model: GraphParts, reference: GraphParts) -> None:
-        low, source = self.graphs = align(model.model, reference.model)
+        low, source = align(model.model, reference.model)
         anchors = Anchors(low, source)
         main = {value for node in source.graph for value in node.outputs}
         self.regions: list[Region] = [x for x in list_regions(anchors) if x.anchor.source in main and may_do_harm(x)]
-        self.varying = anchors.varying
         self._low_names = {region.tensor: str(region.anchor.low.name) for region in self.regions}
         switched = build_switched(low, source, anchors, self.regions)
         self._switches = [str(value.name) for value in switched.graph.inputs if value.name not in reference.fed]

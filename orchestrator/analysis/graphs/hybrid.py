@@ -16,12 +16,12 @@ def build_hybrid(low: ir.Model, source: ir.Model, kept: Collection[Unit]) -> ir.
     own = {*model.graph.all_nodes(), *_list_values(model)}
     restored = {unit.tensor for unit in kept if unit.scope == "all"}
     unpaired = {unit.tensor for unit in kept} - restored
-    for region in [each for each in list_regions(anchors) if each.tensor in unpaired]:
+    for region in [each for each in list_regions(anchors) if each.unit in unpaired]:
         _bypass_pairs(region, anchors)
     for target, origin in anchors.scopes:
         _move_contents(origin, target)
     for anchor in anchors.all:
-        if anchor.source.name in restored and not anchor.is_fixed:
+        if anchor.unit in restored:
             _substitute(anchor.low, anchor.source)
         else:
             _substitute(anchor.source, anchor.low)

@@ -28,6 +28,7 @@ class GraphParts:
         graph = self.model.graph
         for name in inputs.keys() & graph.initializers.keys():
             graph.initializers[name].const_value = ir.tensor(onnx.numpy_helper.from_array(inputs[name], name))
+        self.taken: list[bool] = []  # It says which way each `If` went.
         self._index()
         while choices := [node for node in self.find_nodes(list_names(graph.outputs)) if node.op_type == "If"]:
             self._take_branches(choices)
@@ -42,7 +43,8 @@ class GraphParts:
         conditions = {node: list_names(node.inputs)[0] for node in choices}
         known = self.run(self._wrap_outputs(set(conditions.values()), {}, "Identity"), {})
         for node, condition in conditions.items():
-            _inline(node, node.attributes["then_branch" if known[condition].item() else "else_branch"].as_graph())
+            self.taken.append(bool(known[condition].item()))
+            _inline(node, node.attributes["then_branch" if self.taken[-1] else "else_branch"].as_graph())
         self._index()
 
     def find_nodes(self, names: Iterable[str], given: Container[str] = ()) -> list[ir.Node]:

@@ -34,7 +34,7 @@ def build_switched(low: ir.Model, source: ir.Model, anchors: Anchors, regions: S
     read = {name for node in nodes for name in _list_all_reads(node)}
     weights = [value for model in (low, source) for value in model.graph.initializers.values() if value.name in read]
     graph = ir.Graph(
-        [*map(_declare, list_fed_inputs(source.graph)), *builder.switches],
+        [*map(_declare, list_fed_inputs(source.graph)), *builder.switches.values()],
         list(map(_declare, source.graph.outputs)),
         nodes=nodes,
         initializers=[ir.Value(name=value.name, const_value=value.const_value) for value in weights],
@@ -50,18 +50,20 @@ class _Builder:
 
     def __init__(self, anchors: Anchors) -> None:
         self._anchors, self._sources = anchors, {each.low: each.source for each in anchors.all}
-        self.switches: list[ir.Value] = []
+        self.switches: dict[Unit, ir.Value] = {}
 
     def build_choice(self, region: Region) -> ir.Node:
         tensor, lossy = region.tensor, self._list_low_nodes(region, {})
         if region.can_keep_weights_small(self._anchors.varying):
             pairs = region.list_pairs(self._anchors.varying)
             bypassed = {rounded: self._anchors.clipped.get(plain, plain) for rounded, plain in pairs}
-            unit = Unit(tensor, "activations")
+            unit = Unit(region.unit, "activations")
             lossy = [self._choose(unit, f"{tensor}::lossy", self._list_low_nodes(region, bypassed), lossy)]
         maker = region.source[-1]
         exact = _copy(maker, made={name: f"{name}::exact" for name in list_names(maker.outputs)})
-        return self._choose(Unit(tensor), tensor, lossy, [exact, _convert(f"{tensor}::exact", f"{tensor}::result")])
+        return self._choose(
+            Unit(region.unit), tensor, lossy, [exact, _convert(f"{tensor}::exact", f"{tensor}::result")]
+        )
 
     def _list_low_nodes(self, region: Region, bypassed: Mapping[ir.Value, ir.Value]) -> list[ir.Node]:
         ends = dict.fromkeys(x for node in region.low for x in list_reads(node) if x in self._sources)
@@ -75,7 +77,7 @@ class _Builder:
         return _list_needed([*nodes, result], list_names(result.outputs))
 
     def _choose(self, unit: Unit, output: str, if_on: list[ir.Node], if_off: list[ir.Node]) -> ir.Node:
-        self.switches.append(switch := ir.val(name_switch(unit), ir.DataType.BOOL, []))
+        switch = self.switches.setdefault(unit, ir.val(name_switch(unit), ir.DataType.BOOL, []))
         branches = {
             key: ir.Graph([], [nodes[-1].outputs[0]], nodes=nodes, name=key)
             for key, nodes in (("then_branch", if_on), ("else_branch", if_off))

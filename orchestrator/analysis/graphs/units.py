@@ -34,6 +34,10 @@ class Region(NamedTuple):
         return str(self.anchor.source.name)
 
     @property
+    def unit(self) -> str:
+        return self.anchor.unit
+
+    @property
     def main_node(self) -> ir.Node:
         """This is the source's node that users know the unit by."""
         return [self.source[-1], *self.products][-1]
@@ -66,6 +70,14 @@ class Region(NamedTuple):
 def list_regions(anchors: Anchors) -> Iterator[Region]:
     for anchor in (each for each in anchors.all if not each.is_fixed):
         yield Region(anchor, find_region(anchor.low, anchors.ends), find_region(anchor.source, anchors.ends))
+
+
+def index_units(anchors: Anchors) -> dict[str, Region]:
+    """Return one region for each unit that may do harm. Two branches may both have it."""
+    units: dict[str, Region] = {}
+    for region in filter(may_do_harm, list_regions(anchors)):
+        units.setdefault(region.unit, region)
+    return units
 
 
 def may_do_harm(region: Region) -> bool:

@@ -5,11 +5,13 @@ from collections.abc import Collection
 from orchestrator.analysis.locate.comparison import Comparison
 from orchestrator.analysis.locate.departures import find_departures
 from orchestrator.analysis.locate.fusions import find_bad_fusion
+from orchestrator.analysis.locate.narrowing import narrow
 from orchestrator.analysis.locate.overflow import find_first_overflow
 from orchestrator.analysis.locate.stretch import Stretch
 from orchestrator.analysis.locate.weights import list_differing_weights
 from orchestrator.records.analyses import Culprit, Located
 
+_SLIGHT = 0.01
 _CANCELLED = 1e-5  # An error that falls below this, and far below what it was, has been undone.
 
 
@@ -40,24 +42,32 @@ def _choose_departure(comparison: Comparison, outputs: Collection[str], *, has_f
     """An error that later cancels out, as a rescaled weight's does, or that leads elsewhere, isn't the cause."""
     failure = max((comparison.errors.get(name, 0) for name in outputs), default=0)
     most = min(_CANCELLED, failure / 100) if has_failed and failure > comparison.rounding else _CANCELLED
-    for name in sorted(find_departures(comparison), key=lambda each: -comparison.own_errors[each].relative):
+
+    def reaches(name: str) -> bool:
         negligible = min(most, comparison.own_errors[name].relative / 100)
         undone = {each for each, error in comparison.errors.items() if error <= negligible}
-        if name in comparison.model.trace(set(outputs) - undone, undone).made:
-            return name
-    return None
+        return name in comparison.model.trace(set(outputs) - undone, undone).made
+
+    sizes = {name: comparison.own_errors[name].relative for name in find_departures(comparison) if reaches(name)}
+    if not (sizes and any(partner.is_a_guess for partner in comparison.pairs.values())):
+        return max(sizes, key=sizes.__getitem__, default=None)
+    # After a fault, pairs by value are less sure. So the first departure counts, unless it is slight beside the others.
+    return next(name for name, size in sizes.items() if size >= _SLIGHT * min(max(sizes.values()), 1))
 
 
-def _name_departure(comparison: Comparison, name: str) -> Culprit:
-    stretch = Stretch(comparison, name, comparison.pairs[name])
-    if not stretch.is_certain and (narrower := stretch.narrow()):
-        comparison.set_pairs(comparison.pairs | {narrower.name: narrower.partner})
-        stretch = narrower
-    layer = comparison.describe(stretch.name, list(comparison.pairs).index(stretch.name))
-    if stretch.is_certain and len(stretch.own.computing) == 1:  # What follows it only hands its values on.
-        point = comparison.model.points[stretch.own.computing[0]]
-        layer.node, layer.op_type = point.node, point.op_type
+def _name_departure(comparison: Comparison, end: str) -> Culprit:
+    name, partner = narrow(comparison, Stretch(comparison, end)) or (end, comparison.pairs[end])
+    before = comparison.pairs[name] if name in comparison.pairs and comparison.agrees(name) else None
+    comparison.set_pairs(comparison.pairs | {name: partner})
+    stretch, layer = Stretch(comparison, name, before), comparison.describe(name, list(comparison.pairs).index(name))
     layer.module = stretch.module
-    if not stretch.is_certain:
-        return Culprit(**dict(layer), certain=False, between=stretch.ends)
-    return Culprit(**dict(layer), weights=list_differing_weights(stretch))
+    if before and stretch.theirs.is_one_node:
+        point = comparison.reference.points[stretch.theirs.suspects[0]]
+        return Culprit(**dict(layer), lacks=f"{point.node} ({point.op_type})")
+    if before or not stretch.is_certain:
+        return Culprit(**dict(layer), certain=False, between=(name, end) if before else stretch.ends)
+    points, weights = comparison.model.points, list_differing_weights(stretch)
+    holders = [each for each in stretch.own.suspects if weights and weights[0].name in points[each].weights]
+    point = points[(holders or stretch.own.computing or stretch.own.suspects)[-1]]
+    layer.node, layer.op_type = point.node, point.op_type
+    return Culprit(**dict(layer), weights=weights)

@@ -60,9 +60,7 @@ class Comparison:
             spread = self.ruler.measure(value, expected.read_exact(name))
             errors[name] = OwnError(spread.relative, spread.max_abs_error, self.rounding)
         magnified = self._shake([name for name in errors if self.rounding < errors[name].relative < math.inf], values)
-        return errors | {
-            x: errors[x]._replace(allowed=error) for x, error in magnified.items() if error > self.rounding
-        }
+        return errors | {x: errors[x]._replace(allowed=max(move, self.rounding)) for x, move in magnified.items()}
 
     def _shake(self, names: Collection[str], given: Given) -> dict[str, float]:
         """Return how far the rounding of their inputs moves these points. A difference of near numbers moves far."""

@@ -31,6 +31,10 @@ class Partner(NamedTuple):
     is_a_guess: bool = False  # Only their values being close says that the two go together.
     copies: tuple[str, ...] = ()  # The reference has the same values in these points too.
 
+    @property
+    def turns(self) -> bool:
+        return bool(self.layout and self.layout.turns)
+
 
 Pairs = dict[str, Partner]
 

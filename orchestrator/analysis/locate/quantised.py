@@ -17,7 +17,7 @@ class Harms:
         meter, self._model, self._reference = HarmMeter(model.parts, reference.parts), model, reference
         regions = {meter.get_own_name(region): region for region in meter.regions}
         self._regions = {x: y for x, y in regions.items() if x in model.points and y.tensor in reference.points}
-        self._harms = {x: math.sqrt(meter.measure([sample], [Unit(y.tensor)])) for x, y in self._regions.items()}
+        self._harms = {x: math.sqrt(meter.measure([sample], [Unit(y.unit)])) for x, y in self._regions.items()}
         self.total = math.hypot(*self._harms.values())
 
     @property
@@ -41,7 +41,7 @@ class Harms:
         if len(nodes) <= 1:
             return Culprit(**dict(layer))
         start = self._reference.trace(nodes[:1], {each.tensor for each in self._regions.values()}).read[0]
-        return Culprit(**dict(layer), certain=False, between=(start, layer.tensor))
+        return Culprit(**dict(layer) | {"module": None}, certain=False, between=(start, layer.tensor))
 
     def _list_computing(self, region: Region) -> list[str]:
         computing = (node for node in region.source if node.op_type not in LAYOUT_OPERATORS | {"Relu", "Clip"})

@@ -29,7 +29,7 @@ class Shaken(Mapping[str, Array]):
         self._values, self._share = ChainMap(cast("Values", values), inputs), share
 
     def __getitem__(self, name: str) -> Array:
-        value = self._values[name]
+        value: Array = self._values[name]
         if not isinstance(value, np.ndarray) or dtypes.kind_of(value.dtype) != "float":
             return value
         moves = np.random.default_rng(list(name.encode(errors="replace"))).random(value.shape, np.float32)

@@ -35,7 +35,7 @@ class TorchProbe(Probe):
         operations, self.outputs, _ = self._trace([], {})
         self._bytes = {name: each.bytes for name, each in operations.items()}
         points = {
-            name: Point(name.lstrip("/"), x.operator, x.module or None, x.reads, x.weights, _classify(x.operator))
+            name: Point(name, x.operator, x.module or None, x.reads, x.weights, _classify(x.operator))
             for name, x in operations.items()
         }
         self.points = keep_reaching(points, self.outputs.values())

@@ -36,7 +36,7 @@ class LocateCase(Work[Located]):
         worst = WorstBatches(run)
         checks = verdict.list_judged_checks(evaluate(run, worst.update))
         failing = [check.output or "" for check in checks if not check.passed]
-        found = Located(case=job.task.id, passed=not failing, notes=[] if failing else ["The case passes."])
+        found = Located(case=job.task.id, passed=not failing, notes=[] if failing else ["The case's checks pass."])
         if failing or self.is_alone:
             search.look_into(run, worst.kept[0], failing, found, Path(self.reproducer_folder))
         return found

@@ -1,7 +1,7 @@
 """What a unit costs in float: bytes, and products that leave low precision."""
 
 import math
-from collections.abc import Collection, Container, Sequence
+from collections.abc import Collection, Container, Iterable, Mapping
 
 import onnx_ir as ir
 
@@ -14,21 +14,17 @@ _OF_ANY_UNIT = 0.02  # All units together cost this much besides, since each may
 
 
 class Costs:
-    def __init__(self, regions: Sequence[Region], source: GraphParts) -> None:
-        products = [node for node in source.reads if PRODUCT.search(node.op_type)]
-        names = {name for node in products for name in list_names([*node.inputs[:2], node.outputs[0]])}
-        weights = source.model.graph.initializers
-        shapes = {x: list(weight.shape.numpy()) for x in names & weights.keys() if (weight := weights[x].const_value)}
-        shapes |= source.measure_shapes(sorted(names - shapes.keys()), {})
-        work = {node.outputs[0].name: _count_multiplications(node, shapes) for node in products}
-        self._all_work, self._all_products = sum(work.values()) or 1, len(products)
+    def __init__(self, regions: Mapping[str, Region], sources: Iterable[GraphParts]) -> None:
+        """`sources` has the source once for each way through its branches. A product in no such way costs nothing."""
+        work = {name: count for source in sources for name, count in _count_work(source).items()}
+        self._all_work, self._all_products = sum(work.values()) or 1, len(work)
         self._low = {
-            region.tensor: [work.get(node.outputs[0].name, 0) for node in region.products]
-            for region in regions
+            unit: [work[name] for node in region.products if (name := _name_product(node)) in work]
+            for unit, region in regions.items()
             if region.has_low_product
         }
-        self._bytes = {region.tensor: region.added_bytes for region in regions}
-        self._totals = sum(self._bytes.values()) or 1, *(x or 1 for x in self._count_low(self._low))
+        self._bytes = {unit: region.added_bytes for unit, region in regions.items()}
+        self._saved_bytes, (self._low_work, self._low_products) = sum(self._bytes.values()), self._count_low(self._low)
 
     def _count_low(self, tensors: Collection[str]) -> tuple[int, int]:
         """Return the multiplications and the products that these units have in low precision."""
@@ -41,28 +37,49 @@ class Costs:
     def measure_arithmetic(self, unit: Unit) -> float:
         return self._count_low([unit.tensor])[0] / self._all_work
 
-    def measure_shares(self, units: Collection[Unit]) -> tuple[float, float]:
-        """Return the shares that the units give up: of the bytes that were saved, and of the low arithmetic."""
+    def _measure_shares(self, units: Collection[Unit]) -> tuple[float, float, float]:
+        """Return the shares that the units give up: of the bytes saved, the low multiplications and their products."""
         work, products = self._count_low({unit.tensor for unit in units})
         size = sum(map(self.count_bytes, units))
-        return size / self._totals[0], (work / self._totals[1] + products / self._totals[2]) / 2
+        return size / (self._saved_bytes or 1), work / (self._low_work or 1), products / (self._low_products or 1)
 
     def weigh(self, units: Collection[Unit]) -> float:
-        return sum(self.measure_shares(units)) + _OF_ANY_UNIT * len(units) / max(len(self._bytes), 1)
+        size, work, products = self._measure_shares(units)
+        return size + (work + products) / 2 + _OF_ANY_UNIT * len(units) / len(self._bytes)
 
     def measure_saving_left(self, units: Collection[Unit]) -> float:
         """Return the share that is left of what the model saved, in bytes or in arithmetic, whichever is more."""
-        size, arithmetic = self.measure_shares(units)
-        return max((1 - size) * any(self._bytes.values()), (1 - arithmetic) * bool(self._low))
+        size, work, _ = self._measure_shares(units)
+        shares = [1 - size] * bool(self._saved_bytes) + [1 - work] * bool(self._low_work)
+        return max(shares, default=1 - len(units) / len(self._bytes))
 
     def describe_low_precision(self, kept: Container[str]) -> LowPrecision:
         work, products = self._count_low([tensor for tensor in self._low if tensor not in kept])
         return LowPrecision(arithmetic=work / self._all_work, products=products, of=self._all_products)
 
 
+def _name_product(node: ir.Node) -> str:
+    return list_names(node.outputs)[0]
+
+
+def _count_work(source: GraphParts) -> dict[str, int]:
+    """Return the multiplications of each product that the outputs need."""
+    graph = source.model.graph
+    products = [node for node in source.find_nodes(list_names(graph.outputs)) if PRODUCT.search(node.op_type)]
+    names = {name for node in products for name in (*list_names(node.inputs[:2]), _name_product(node))}
+    weights = {name: graph.initializers[name].const_value for name in names & graph.initializers.keys()}
+    shapes = {name: list(weight.shape.numpy()) for name, weight in weights.items() if weight is not None}
+    shapes |= source.measure_shapes(sorted(names - shapes.keys()), {})
+    return {_name_product(node): _count_multiplications(node, shapes) for node in products}
+
+
 def _count_multiplications(node: ir.Node, shapes: dict[str, list[int]]) -> int:
     """An operator that isn't a plain product is taken to multiply its first input's last axis away."""
-    first, second, result = ([*shapes.get(str(x and x.name), ())] for x in (*node.inputs[:2], node.outputs[0]))
+    first, second = (shapes.get(name, []) for name in [*list_names(node.inputs[:2]), "", ""][:2])
+    result = shapes[_name_product(node)]
+    if node.op_type in ("LSTM", "GRU"):  # Each step multiplies the input, and the state, by all gates' weights.
+        hidden = node.attributes.get_int("hidden_size", 0)
+        return math.prod(first[:-1]) * math.prod(second[:-1]) * (first[-1] + hidden)
     if node.op_type == "ConvTranspose":
         return math.prod(first) * math.prod(second[1:])
     if "Conv" in node.op_type:

@@ -3,18 +3,19 @@
 from pathlib import Path
 from typing import NamedTuple
 
-from orchestrator.analysis.graphs.anchors import align
+from orchestrator.analysis.graphs.anchors import Anchors, align
 from orchestrator.analysis.graphs.files import load_graph
-from orchestrator.analysis.graphs.harm import HarmMeter, HarmSample
-from orchestrator.analysis.graphs.parts import GraphParts
+from orchestrator.analysis.graphs.units import index_units
 from orchestrator.analysis.mend import summary
 from orchestrator.analysis.mend.budget import Budget, StoppedError
 from orchestrator.analysis.mend.costs import Costs
+from orchestrator.analysis.mend.exclusions import list_exclusions
 from orchestrator.analysis.mend.judging import Judge, WholeVerdict
 from orchestrator.analysis.mend.latency import measure_latency
 from orchestrator.analysis.mend.ranking import Ranking
 from orchestrator.analysis.mend.samples import FEWEST_UNSEEN
 from orchestrator.analysis.mend.search import Kept, Search
+from orchestrator.analysis.mend.survey import Survey
 from orchestrator.common.errors import CaseError, DataError
 from orchestrator.common.wording import plural
 from orchestrator.execution.case_run import CaseRun
@@ -43,26 +44,24 @@ class Cure:
     """It fills in a record. If that says `mended`, the model lies at `target`."""
 
     def __init__(self, run: CaseRun, judge: Judge, budget: Budget, before: CaseResult, found: Mended) -> None:
-        assert run.model is not None
         self._run, self._judge, self._budget, self._found = run, judge, budget, found
         self._failing = [check.output or "" for check in select_failed(before.checks)]
         self._files = [Path(side.runtime.request.model) for side in run.sides]
-        self._samples = [HarmSample(run, each, self._failing) for each in judge.worst.kept]
-        run.model.reset()
-        own_inputs = run.model.build_inputs(judge.worst.kept[0].pairing.batch.for_model)
-        model, source = GraphParts(run.sides[0], own_inputs), GraphParts(run.sides[1], self._samples[0].inputs)
-        self._meter = HarmMeter(model, source)
-        if not self._meter.regions:
+        graphs = self._graphs = align(*map(load_graph, self._files))
+        anchors = Anchors(*graphs)
+        self._regions = index_units(anchors)
+        if not self._regions:
             raise DataError("the model computes every tensor as its reference does, so nothing can go back to float")
-        self._costs = Costs(self._meter.regions, source)
-        self._ranking = Ranking(self._meter, self._costs)
-        self._search = Search(align(*map(load_graph, self._files)), judge, self._ranking, self._costs, budget)
+        self._survey = Survey(run, self._failing, judge.worst.kept, judge.split.searched)
+        self._costs = Costs(self._regions, self._survey.sources)
+        self._ranking = Ranking(self._regions, anchors.varying, self._costs)
+        self._search = Search(graphs, judge, self._ranking, self._costs, budget)
         self._aim, self._checked = _AIM, dict[Kept, _Checked]()
 
     def run(self, target: Path) -> None:
         best = None
         try:
-            self._ranking.measure(self._samples, self._budget)
+            self._survey.measure(self._ranking, self._budget)
             self._search_in_rounds()
         except StoppedError as error:
             self._found.notes.append(f"{error}, so this is the best so far.")
@@ -77,7 +76,9 @@ class Cure:
             best, last = list(self._checked.items())[-1]
             self._found.notes.append(f"With the best units found, the case still fails: {last.verdict.result.message}")
         kept = chosen.kept if chosen else best
-        summary.describe_units(self._found, kept, self._meter, self._ranking, self._costs)
+        summary.describe_units(self._found, kept, self._regions, self._ranking, self._costs)
+        kept_regions = [self._regions[unit.tensor] for unit in kept or ()]
+        self._found.exclude, self._found.extra_options = list_exclusions(kept_regions, *self._graphs)
         summary.describe_steps(self._found, self._search, self._aim, kept)
         self._found.searched_samples = self._judge.split.searched_samples
         self._found.unseen_samples = self._judge.split.unseen_samples
@@ -105,7 +106,7 @@ class Cure:
                 self._judge.search_too(worst)
                 self._search.forget()
             if worst and is_far_off:
-                self._ranking.measure([HarmSample(self._run, worst, self._failing)], self._budget)
+                Survey(self._run, self._failing, [worst], []).measure(self._ranking, self._budget)
 
     def _saves_something(self, kept: Kept) -> bool:
         return self._costs.measure_saving_left(kept) > _NEXT_TO_NOTHING
@@ -116,9 +117,17 @@ class Cure:
                 "The case fails with every unit back in float, so precision isn't the cause: "
                 "`orchestrator locate` compares the two runtimes."
             )
+        return f"Only the whole source passes, or next to it. {self._explain_cost(kept)}"
+
+    def _explain_cost(self, kept: Kept) -> str:
+        if (products := max((len(self._regions[unit.tensor].products) for unit in kept), default=0)) > 1:
+            return (
+                f"The two graphs share so few tensors' names that one unit has {products} products. Make the reference "
+                "the very file that was quantised, and quantise it to Q/DQ rather than to QLinear operators."
+            )
         return (
-            "Only the whole source passes, or next to it: the harm is spread over the model, and no small set of units "
-            "helps. Quantise it more finely, such as per channel or with more bits, or loosen the gate."
+            "The harm is spread over the model, and no small set of units helps. "
+            "Quantising more finely, such as per channel or with more bits, may do better."
         )
 
     def _check(self, kept: Kept) -> _Checked:
@@ -145,9 +154,6 @@ class Cure:
         elif not chosen.is_confirmed:
             found.notes.append("On the unseen samples alone it loses more than the gate allows. Try it on more data.")
         if (left := self._costs.measure_saving_left(chosen.kept)) < _NOT_MUCH:
-            found.notes.append(
-                f"The harm is spread over the model, and no small set of units helps: only {left:.0%} of what was "
-                "saved is left. Quantising more finely, such as per channel or with more bits, may do better."
-            )
+            found.notes.append(f"Only {left:.0%} of what was saved is left. {self._explain_cost(chosen.kept)}")
         if model.runtime.widens_float16 or getattr(model.runtime.request.options, "round_float16", None):
             found.notes.append("This CPU only imitates float16, so time the model on its own device.")

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import onnx_ir as ir
 
-from orchestrator.analysis.graphs.anchors import CLIPPING
+from orchestrator.analysis.graphs.anchors import CLIPPING, may_be_float
 from orchestrator.analysis.graphs.units import PRODUCT, Region
 from orchestrator.analysis.graphs.walking import find_varying
 
@@ -40,9 +40,10 @@ def list_exclusions(regions: Iterable[Region], low: ir.Model, source: ir.Model) 
     }
     nodes |= (makers | readers) - costly
     names = (name for node in source.graph.all_nodes() if node in nodes for name in (node.name, renamed.get(node)))
-    return Exclusions(list(dict.fromkeys(filter(None, names))), {key: x for key, x in options.items() if x})
+    listed = list(dict.fromkeys(filter(None, names)))
+    return Exclusions(listed, {key: x for key, x in options.items() if x and listed})
 
 
 def _list_float_inputs(region: Region, varying: set[ir.Value]) -> Iterator[ir.Value]:
     inputs = (value for node in region.source for value in node.inputs if value is not None and value in varying)
-    return (value for value in inputs if value.dtype is None or value.dtype.is_floating_point())
+    return filter(may_be_float, inputs)

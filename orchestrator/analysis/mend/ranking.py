@@ -1,10 +1,13 @@
 """Put the units in the order in which they go back to float: the most harm for their cost first."""
 
 import math
-from collections.abc import Collection, Sequence
+import statistics
+from collections.abc import Collection, Container, Mapping, Sequence
+
+import onnx_ir as ir
 
 from orchestrator.analysis.graphs.harm import HarmMeter, HarmSample
-from orchestrator.analysis.graphs.units import Unit
+from orchestrator.analysis.graphs.units import Region, Unit
 from orchestrator.analysis.mend.budget import Budget
 from orchestrator.analysis.mend.costs import Costs
 
@@ -12,20 +15,25 @@ from orchestrator.analysis.mend.costs import Costs
 class Ranking:
     """A harm is a squared relative error, so the harms of several units add up, roughly."""
 
-    def __init__(self, meter: HarmMeter, costs: Costs) -> None:
-        self._meter, self._costs = meter, costs
-        self._whole = [Unit(region.tensor) for region in meter.regions]
-        self._split = [Unit(x.tensor, "activations") for x in meter.regions if x.can_keep_weights_small(meter.varying)]
-        self._alone = dict.fromkeys([*self._whole, *self._split], 0.0)  # As `HarmMeter.measure` gives them.
+    def __init__(self, regions: Mapping[str, Region], varying: Container[ir.Value], costs: Costs) -> None:
+        self._costs, self._whole = costs, list(map(Unit, regions))
+        self._split = [Unit(name, "activations") for name, x in regions.items() if x.can_keep_weights_small(varying)]
+        self._measured: dict[Unit, float] = {}  # They are as `HarmMeter.measure` gives them.
+        self._alone = dict.fromkeys([*self._whole, *self._split], 0.0)
 
-    def measure(self, samples: Sequence[HarmSample], budget: Budget) -> None:
+    def measure(self, meter: HarmMeter, samples: Sequence[HarmSample], budget: Budget) -> None:
         """With too few evaluations for each unit, neighbours are measured together, in half of those that are left."""
-        size = math.ceil(len(self._alone) / max(budget.left / 2, 1)) if budget.left < math.inf else 1
-        groups = [units[i : i + size] for units in (self._whole, self._split) for i in range(0, len(units), size)]
+        known = {region.unit for region in meter.regions}
+        kinds = [[unit for unit in units if unit.tensor in known] for units in (self._whole, self._split)]
+        size = max(math.ceil(sum(map(len, kinds)) / max(budget.left / 2, 1)), 1)
+        groups = [units[i : i + size] for units in kinds for i in range(0, len(units), size)]
         for done, group in enumerate(groups):
             budget.spend(f"measuring the harm of each unit: {done:,} of {len(groups):,}")
-            harm = self._meter.measure(samples, group) / len(group)
-            self._alone |= {unit: max(self._alone[unit], harm) for unit in group}
+            harm = meter.measure(samples, group) / len(group)
+            self._measured |= {unit: max(self._measured.get(unit, 0), harm) for unit in group}
+        # A unit in a loop, or in a branch that no sample's first call takes, gets a middling place.
+        typical = statistics.median(self._measured.values() or [1])
+        self._alone = {unit: self._measured.get(unit, typical) for unit in self._alone}
 
     def get_harm(self, unit: Unit) -> float:
         """Return the harm that this unit takes away, if it is the only one of its tensor that is kept."""

@@ -60,7 +60,7 @@ class Search:
         prefix = minimiser.find_shortest_prefix(self._ranking.list_in_order(), holds)
         if not holds(prefix):
             return None
-        costliest_first = sorted(prefix[::-1], key=lambda unit: -self._costs.weigh([unit]))
+        costliest_first = sorted(prefix, key=lambda unit: self._costs.weigh([unit]))[::-1]
         return _simplify(minimiser.prune(costliest_first, holds, self._guess_what_may_go(prefix)))
 
     def _guess_what_may_go(self, prefix: list[Unit]) -> Callable[[Sequence[Unit]], bool]:

@@ -1,22 +1,22 @@
 """Put a search's units and steps into the record."""
 
 import math
+from collections.abc import Mapping
 
-from orchestrator.analysis.graphs.harm import HarmMeter
+from orchestrator.analysis.graphs.units import Region
 from orchestrator.analysis.mend.costs import Costs
-from orchestrator.analysis.mend.exclusions import list_exclusions
 from orchestrator.analysis.mend.ranking import Ranking
 from orchestrator.analysis.mend.search import Kept, Search
 from orchestrator.records.analyses import KeptUnit, Mended, MendStep
 
 
-def describe_units(found: Mended, kept: Kept | None, meter: HarmMeter, ranking: Ranking, costs: Costs) -> None:
-    regions = {region.tensor: region for region in meter.regions}
+def describe_units(
+    found: Mended, kept: Kept | None, regions: Mapping[str, Region], ranking: Ranking, costs: Costs
+) -> None:
     found.units, found.low_precision = len(regions), {"model": costs.describe_low_precision(())}
     if kept is None:
         return
     found.low_precision["mended"] = costs.describe_low_precision({unit.tensor for unit in kept})
-    found.exclude, found.extra_options = list_exclusions([regions[unit.tensor] for unit in kept], *meter.graphs)
     found.kept = [
         KeptUnit(
             **unit._asdict(),

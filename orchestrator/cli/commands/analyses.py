@@ -151,7 +151,11 @@ def _show_culprit(culprit: "Culprit") -> None:
     if culprit.between:
         start, end = culprit.between
         show(("not certain: ", "yellow"), f"the fault lies{module} after the tensor {start}, and no later than {end}")
-        show(f"  no tensor between them has a partner; {culprit.node} ({culprit.op_type}) ends the stretch")
+        show(f"  no tensor between them is known to agree; start at {culprit.node} ({culprit.op_type})")
+        return
+    if culprit.lacks:
+        show(("culprit: ", "red"), f"the model lacks the reference's {culprit.lacks}{module}")
+        show(f"  it should come after {culprit.node} ({culprit.op_type}), which makes {culprit.tensor}")
         return
     show(("culprit: ", "red"), f"{culprit.node} ({culprit.op_type}){module}")
     show(f"  it makes {culprit.tensor}, with a relative error of its own of {format_number(culprit.own_error, 3)}")

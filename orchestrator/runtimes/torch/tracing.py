@@ -99,6 +99,7 @@ class _Tracer:
     def _run(self, operator: Any, args: Any, kwargs: Any) -> Any:
         kind = operator._schema.name.rpartition("::")[2]
         reads, weights = self._find_origins([] if kind in _READS_NO_VALUES else self._list_tensors([args, kwargs]))
+        reads = self._inputs if kind == "arange" else reads  # Positions follow from the inputs' shapes.
         storages = {id(each.untyped_storage()) for each in self._list_tensors([args, kwargs])}
         returned = operator(*args, **kwargs)
         for tensor in self._list_tensors(returned):

@@ -68,10 +68,27 @@ def test_a_stretch_with_no_partners_is_not_certain(project):
 
 @pytest.mark.parametrize("perm", ["0, 2, 3, 1", "0, 3, 2, 1"])
 def test_channels_last_is_paired_with_channels_first(project, perm):
-    first = "g (float[2, 3, 4, 4] x) => (float[2, 4, 4, 3] y) { a = Tanh(x) b = Mul(a, k) c = Exp(b) y = Transpose<perm = [0, 2, 3, 1]>(c) }"
-    last = f"g (float[2, 3, 4, 4] x) => (float[2, 4, 4, 3] y) {{ t = Transpose<perm = [{perm}]>(x) u = Tanh(t) v = Mul(u, k) w = Exp(v) y = Identity(w) }}"
+    ends = "g (float[2, 3, 4, 4] x) => (float[2, 4, 4, 3] y)"
+    first = ends + "{ a = Tanh(x) b = Mul(a, k) c = Exp(b) y = Transpose<perm = [0, 2, 3, 1]>(c) }"
+    last = ends + f"{{ t = Transpose<perm = [{perm}]>(x) u = Tanh(t) v = Mul(u, k) w = Exp(v) y = Identity(w) }}"
     is_turned_right = perm == "0, 2, 3, 1"
     source = save_onnx(project / "source.onnx", first, {"k": np.float32(2)})
     port = save_onnx(project / "port.onnx", last, {"k": np.float32(2.1 if is_turned_right else 2)})
     culprit = locate(project, model=port, reference={"model": source}, inputs={"x": {"random": "normal"}})["culprit"]
     assert (culprit["tensor"], culprit["certain"]) == (("v", True) if is_turned_right else ("y", False))
+
+
+def test_a_missing_node_is_named_and_its_sound_neighbour_is_not_blamed(project):
+    graph = "g (float[4, 16] x) => (float[4, 16] y) {{ {0}0 = MatMul(x, w) {1} {0}2 = MatMul({2}, w) y = Tanh({0}2) }}"
+    source = save_onnx(project / "source.onnx", graph.format("a", "a1 = Add(a0, x)", "a1"), {"w": WEIGHTS[0]})
+    port = save_onnx(project / "port.onnx", graph.format("b", "", "b0"), {"w": WEIGHTS[0]})
+    culprit = locate(project, model=port, reference={"model": source})["culprit"]
+    assert (culprit["tensor"], culprit["lacks"], culprit["weights"]) == ("b0", "/block/a1/Add (Add)", [])
+
+
+def test_a_stray_transposition_is_not_blamed_on_the_next_product(project):
+    graph = "g (float[16, 16] x) => (float[16, 16] y) {{ {0}0 = MatMul(x, w) {1} y = MatMul({0}2, w) }}"
+    source = save_onnx(project / "source.onnx", graph.format("a", "a2 = Tanh(a0)"), {"w": WEIGHTS[0]})
+    port = save_onnx(project / "port.onnx", graph.format("b", "b1 = Transpose(b0) b2 = Tanh(b1)"), {"w": WEIGHTS[0]})
+    culprit = locate(project, model=port, reference={"model": source}, inputs={"x": {"random": "normal"}})["culprit"]
+    assert (culprit["certain"], culprit["between"]) == (False, ["b0", "y"])

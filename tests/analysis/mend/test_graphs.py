@@ -1,8 +1,11 @@
 """What `mend` makes of each form of graph."""
 
+import re
+
 import numpy as np
 import onnx
 import pytest
+from onnxruntime.quantization import QuantFormat
 
 from decoders import save_decoder, save_tokenizer, spell
 from lossy import PLANTED, SAMPLES, WIDTH, lossy_case, mend, save_source, shrink
@@ -126,3 +129,50 @@ def test_a_decoder_is_mended_by_its_answers(project):
     case = {**SIDES, "dataset": data, "generate": {"max_new_tokens": 4}, "compare": {"mode": "kl", "max_mean": 0.005}}
     found = mend(project, case)[1]
     assert ([unit["tensor"] for unit in found["kept"]], found["confirmed"]) == (["logits"], True)
+
+
+def test_both_branches_are_mended_when_the_batches_take_both(project):
+    def branch(p):
+        nodes = f"{p}0 = MatMul(x, {p}_bad) {p}1 = Tanh({p}0) {p}2 = MatMul({p}1, {p}_good)"
+        return f"{p} () => (float[n, 16] {p}2) {{ {nodes} }}"
+
+    graph = f"""g (float[n, 16] x) => (float[n, 16] y) {{ sum = ReduceSum<keepdims = 0>(x) flag = Less(sum, zero)
+        y = If(flag) <then_branch = {branch("t")}, else_branch = {branch("e")}> }}"""
+    weights = np.random.default_rng(0).normal(0, 0.25, (4, 16, 16)).astype("f4")
+    weights[:2, 0, 0] = 60
+    named = dict(zip(["t_bad", "e_bad", "t_good", "e_good"], weights, strict=True))
+    save_onnx(project / "source.onnx", graph, named | {"zero": np.float32(0)})
+    shrink("dynamic", project / "source.onnx", project / "small.onnx", extra_options={"EnableSubgraph": True})
+    data = {**SAMPLES, "inputs": {"x": {"random": "normal", "shape": [96, 16]}}}
+    found = mend(project, {**SIDES, "dataset": data, "compare": {"mode": "snr", "min_db": 28}})[1]
+    assert sorted(unit["tensor"] for unit in found["kept"]) == ["e0", "t0"]
+
+
+def test_a_node_with_several_outputs_is_one_unit(project):
+    graph = """g (float[5, n, 16] x) => (float[5, 1, n, 16] y, float[1, n, 16] last) {
+        a = MatMul(x, w) y, last = LSTM<hidden_size = 16>(a, inner, state) }"""
+    inner, state = np.random.default_rng(0).normal(0, 0.25, (2, 1, 64, 16)).astype("f4")
+    weight = inner[0, :16].copy()
+    weight[0, 0] = 200
+    save_onnx(project / "source.onnx", graph, {"w": weight, "inner": inner, "state": state})
+    shrink("dynamic", project / "source.onnx", project / "small.onnx")
+    case = {
+        **SIDES,
+        "inputs": {"x": {"random": "normal", "shape": [5, 8, 16]}},
+        "compare": {"mode": "snr", "min_db": 14},
+    }
+    found = mend(project, case)[1]
+    assert (found["units"], found["low_precision"]["mended"]) == (2, {"arithmetic": 8 / 9, "products": 1, "of": 2})
+
+
+def test_a_graph_that_kept_few_names_is_not_called_spread(project):
+    case = lossy_case(project, "static")
+    shrink("static", project / "source.onnx", project / "small.onnx", quant_format=QuantFormat.QOperator)
+    model = onnx.load(project / "small.onnx")
+    for node in model.graph.node:
+        node.input[:], node.output[:] = (
+            [re.sub(r"^([ap]\d)$", r"\1_", x) for x in each] for each in (node.input, node.output)
+        )
+    onnx.save(model, project / "small.onnx")
+    done, _ = mend(project, case)
+    assert (done.code, "so few tensors' names" in done.stdout) == (1, True)

@@ -63,7 +63,7 @@ def test_it_says_when_no_samples_can_be_kept_back(project, data, confirmed):
 @pytest.mark.parametrize(
     ("keys", "words"),
     [
-        ({"compare": {"mode": "snr", "min_db": 100}}, "the harm is spread"),
+        ({"compare": {"mode": "snr", "min_db": 100}}, "The harm is spread"),
         (
             {"compare": [{"mode": "snr", "min_db": 22}, {"mode": "range", "min": 5}]},
             "Not even the source passes: range",
