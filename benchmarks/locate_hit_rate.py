@@ -185,4 +185,4 @@ def main(folder, trials, names):
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as temporary:
-        main(Path(temporary), int(sys.argv[1]) if sys.argv[1:] else 100, sys.argv[2:])
+        main(Path(temporary), int(sys.argv[1]) if sys.argv[1:] else 60, sys.argv[2:])

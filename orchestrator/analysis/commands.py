@@ -110,6 +110,7 @@ class Analysis:
             raise UsageError(
                 f"mend takes one case with a `model` and a `reference`; {selected if cases else 'none is'}"
             )
+        own_files.require_no_strangers(self.folder, [MEND_JSON, MEND_HTML])  # A refusal must not cost the last model.
         self._clear_mended_model(cases[0])
         self._clear(MEND_JSON, MEND_HTML)
         with tempfile.TemporaryDirectory() as name, stop_on_signals() as stop:

@@ -1,10 +1,14 @@
 import sys
 
+import numpy as np
+import onnx
 import pytest
 
 from locating import CLOSE, locate
+from project import ROOT, bert_file
 
 pytestmark = pytest.mark.heavy
+MINILM = "hf://sentence-transformers/all-MiniLM-L6-v2@1110a243fdf4706b3f48f1d95db1a4f5529b4d41"
 NETS = """
     import torch
     from torch import nn
@@ -122,3 +126,17 @@ def test_a_module_at_a_far_end(project, build):
 def test_another_precision_is_not_blamed(project, build, dtype):
     port, check = {**SOURCE, "options": {"dtype": dtype}}, {"mode": "snr", "min_db": 20}
     assert locate(project, **port, reference=SOURCE, inputs=IMAGES, compare=check)["culprit"] is None
+
+
+@pytest.mark.parametrize("module", [None, "encoder.layer.2.output.LayerNorm"])
+def test_an_epsilon_in_minilm_shows_against_its_checkpoint_on_a_padded_batch(project, module):
+    model = onnx.load(bert_file("onnx/model.onnx"))
+    model.graph.initializer.append(onnx.numpy_helper.from_array(np.float32(1e-5), "epsilon"))
+    for node in (each for each in model.graph.node if module and each.name == "/encoder/layer.2/output/LayerNorm/Add"):
+        node.input[1] = "epsilon"
+    onnx.save(model, project / "m.onnx")
+    data = {"format": "text", "file": str(ROOT / "suites/bert/sentences.tsv"), "column": "sentence", "limit": 4}
+    data |= {"tokenizer": str(bert_file("tokenizer.json")), "batch": 4}
+    case = {"dataset": data, "unchecked": ["pooler_output"], "compare": {**CLOSE, "atol": 1e-3}}
+    found = locate(project, model="m.onnx", reference={"model": MINILM, "runtime": "transformers"}, **case)
+    assert (found["passed"], found["culprit"] and found["culprit"]["module"]) == (True, module)
