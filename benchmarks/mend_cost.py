@@ -3,7 +3,8 @@
 pip install nncf onnxconverter-common
 python benchmarks/mend_cost.py SST-2/dev.tsv [minilm] [minilm-transformer] [distilbert] [float16]
 
-Each tool gets the even batches of the sentences, and its model is then scored on the odd ones.
+The last sentences are for calibrating. Of the first, each tool gets the even batches, and its model is then scored on
+the odd ones.
 """
 
 import contextlib
@@ -29,7 +30,7 @@ from timing import ORCHESTRATOR, bert_file, call, print_table
 
 os.environ["NNCF_CI"] = "1"  # It turns NNCF's telemetry off.
 HOOKS = Path(__file__).parent.parent / "suites/bert/hooks.py"
-BATCH = 8
+BATCH, CALIBRATION_BATCHES = 8, 13
 
 
 class Embeddings:
@@ -66,8 +67,9 @@ class Batch(NamedTuple):
 
 
 class Contest:
-    def __init__(self, folder, source, gate, rows):
+    def __init__(self, folder, source, gate, rows, count):
         self.folder, self.source, self.gate = folder, source, gate
+        rows, last = rows[:count] + rows[-BATCH * CALIBRATION_BATCHES :], -CALIBRATION_BATCHES
         tokenizer = tokenizers.Tokenizer.from_file(str(bert_file("tokenizer.json")))  # DistilBERT has the same.
         tokenizer.enable_padding()
         groups, session = [rows[i : i + BATCH] for i in range(0, len(rows), BATCH)], open_session(onnx.load(source))
@@ -77,8 +79,8 @@ class Contest:
             fields = {"input_ids": "ids", "attention_mask": "attention_mask", "token_type_ids": "type_ids"}
             inputs = {x.name: np.array([getattr(y, fields[x.name]) for y in encoded]) for x in session.get_inputs()}
             batches.append(Batch(inputs, np.array([int(x["label"]) for x in group]), session.run(None, inputs)[0]))
-        self.seen, self.unseen = batches[::2], batches[1::2]
-        (folder / "seen.jsonl").write_text("\n".join(json.dumps(row) for group in groups[::2] for row in group))
+        self.seen, self.unseen, self.calibration = batches[:last:2], batches[1:last:2], batches[last:]
+        (folder / "seen.jsonl").write_text("\n".join(json.dumps(row) for group in groups[:last:2] for row in group))
 
     def score(self, model, batches, *, rounds=False):
         session = open_session(model, rounds=rounds)
@@ -93,7 +95,7 @@ class Contest:
         case = {"name": "a", **sides, "dataset": data, **self.gate.keys, **keys}
         (self.folder / "suite.yaml").write_text(json.dumps({"cases": [case]}))
         before = count_childrens_seconds()
-        print(call([*ORCHESTRATOR, "mend", "suite.yaml", "--out", "out"], self.folder)[-6000:], file=sys.stderr)
+        call([*ORCHESTRATOR, "mend", "suite.yaml", "--out", "out"], self.folder)
         return onnx.load(self.folder / "out/mended.onnx"), count_childrens_seconds() - before
 
     def describe(self, title, model, seconds, *, rounds=False):
@@ -101,6 +103,7 @@ class Contest:
         exact = self.gate.sum_up(np.concatenate([self.gate.score(each.exact, each) for each in self.unseen]))
         verdict = "passes" if exact - scores[1] <= self.gate.drop else "fails"
         size, took = f"{model.ByteSize() / 1e6:.1f}", "" if seconds is None else f"{seconds:.0f}"
+        print(title, size, took, scores, verdict, file=sys.stderr)
         return title, size, count_low_products(model), took, f"{scores[0]:.7g}", f"{scores[1]:.7g}, {verdict}"
 
 
@@ -136,7 +139,8 @@ def count_low_products(model):
 def race_nncf(contest, model_type=None):
     import nncf
 
-    data, started = nncf.Dataset(contest.seen, lambda batch: batch.inputs), time.process_time()
+    data, seen = (nncf.Dataset(each, lambda batch: batch.inputs) for each in (contest.calibration, contest.seen))
+    started = time.process_time()
     settings = {"model_type": model_type and nncf.ModelType(model_type)}
     # With SmoothQuant, which its mode for transformers turns on, NNCF's search only makes the model worse.
     plain = nncf.AdvancedQuantizationParameters(smooth_quant_alphas=nncf.AdvancedSmoothQuantParameters(matmul=-1))
@@ -147,7 +151,7 @@ def race_nncf(contest, model_type=None):
     started = time.process_time()
     settings["advanced_quantization_parameters"] = plain
     theirs = nncf.quantize_with_accuracy_control(
-        onnx.load(contest.source), data, data, contest.score, max_drop=contest.gate.drop, **settings
+        onnx.load(contest.source), data, seen, contest.score, max_drop=contest.gate.drop, **settings
     )
     yield contest.describe("NNCF's accuracy control", theirs, time.process_time() - started - quantising)
 
@@ -188,12 +192,12 @@ def export_distilbert(folder, data):
 def main(folder, data, names):
     with data.open(newline="") as file:
         rows = list(csv.DictReader(file, delimiter="\t", quoting=csv.QUOTE_NONE))
-    few, minilm = rows[:208], prepare_minilm(folder)
+    minilm = prepare_minilm(folder)
     races = {
-        "minilm": lambda: race_nncf(Contest(folder, minilm, Embeddings(0.99), few)),
-        "minilm-transformer": lambda: race_nncf(Contest(folder, minilm, Embeddings(0.99), few), "transformer"),
-        "distilbert": lambda: race_nncf(Contest(folder, export_distilbert(folder, data), Accuracy(0.02), rows[:320])),
-        "float16": lambda: race_converter(Contest(folder, minilm, Embeddings(0.999998), few)),
+        "minilm": lambda: race_nncf(Contest(folder, minilm, Embeddings(0.99), rows, 208)),
+        "minilm-transformer": lambda: race_nncf(Contest(folder, minilm, Embeddings(0.99), rows, 208), "transformer"),
+        "distilbert": lambda: race_nncf(Contest(folder, export_distilbert(folder, data), Accuracy(0.02), rows, 320)),
+        "float16": lambda: race_converter(Contest(folder, minilm, Embeddings(0.999998), rows, 208)),
     }
     for name in names or races:
         with contextlib.redirect_stdout(io.StringIO()):  # Both peers print much.

@@ -87,6 +87,7 @@ def mend(project, case, *words):
     done = project.cli("mend", "suite.yaml", *words, out="cure")
     found, model = done.load("mend.json"), done.folder / "mended.onnx"
     assert (done.code, model.exists()) == (0 if found["mended"] or found["passed"] else 1, found["mended"])
+    assert "couldn't be run" not in done.stdout
     if found["mended"]:
         onnx.checker.check_model(model, full_check=True)
         assert found["bytes"]["mended"] == sum(file.stat().st_size for file in done.folder.glob("mended.*"))

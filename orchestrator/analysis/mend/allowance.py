@@ -4,67 +4,110 @@ That share means the same on any samples, where a pass doesn't: some are harder 
 a confidence bound.
 """
 
+import contextlib
 import math
+import statistics
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from orchestrator import verdict
 from orchestrator.analysis.bars import stand_in_for_model
+from orchestrator.common.errors import DataError
 from orchestrator.execution.checking.checker import Checker
 from orchestrator.execution.outputs.pairing import Pairing
 from orchestrator.plan.plans import Plan
+from orchestrator.records.findings import Findings
 from orchestrator.records.results import DECIBELS, Check, Margin, list_titles
 
 Checks = dict[str, Check]  # They go by their titles.
+_FEWEST_FOLDS = 3
+_STANDARD_ERRORS = 2
+_DEVIATIONS_OF_THE_WORST = 4  # The worst of a hundred times the samples lies about so far beyond.
 
 
-class SourceChecker:
-    """It observes a run, and judges the reference's outputs as if they were the model's."""
+class Reading(NamedTuple):
+    whole: Checks
+    folds: dict[int, Checks]
 
-    def __init__(self, plan: Plan) -> None:
-        self._checker = Checker(plan)
+
+class Reader:
+    """It observes a run, and judges all its batches together, and each fold of them apart."""
+
+    def __init__(self, plan: Plan, folds: Iterable[int] = (), findings: Findings | None = None) -> None:
+        """`folds` has a number for each batch."""
+        self._plan, self._numbers, self._whole = plan, iter(folds), Checker(plan, findings)
+        self._folds: dict[int, Checker] = {}
 
     def update(self, pairing: Pairing) -> None:
-        self._checker.update(stand_in_for_model(pairing))
+        self._whole.update(pairing)
+        if (number := next(self._numbers, None)) is not None:
+            with contextlib.suppress(DataError):  # A few samples may be too few for a metric.
+                self._folds.setdefault(number, Checker(self._plan)).update(pairing)
 
-    def finish(self) -> Checks:
-        return finish_checks(self._checker)
+    def finish(self) -> Reading:
+        return Reading(_finish(self._whole), {number: _finish(each) for number, each in self._folds.items()})
 
 
-def finish_checks(checker: Checker) -> Checks:
+class SourceReader(Reader):
+    """It judges the reference's outputs as if they were the model's."""
+
+    def update(self, pairing: Pairing) -> None:
+        super().update(stand_in_for_model(pairing))
+
+
+def _finish(checker: Checker) -> Checks:
     checks = verdict.list_all_checks(checker.finish())
     return dict(zip(list_titles(checks), checks, strict=True))
 
 
 class Use(NamedTuple):
     share: float
+    with_bad_luck: float  # Other samples may well use so much.
     title: str = ""
     figure: str = ""
 
+    def is_within(self, aim: float) -> bool:
+        return self.share <= aim and (aim >= 1 or self.with_bad_luck <= 2 * aim)
 
-def measure_use(own: Checks, source: Checks, source_on_all: Checks) -> Use:
+
+def measure_use(own: Reading, source: Reading, source_on_all: Checks) -> Use:
     """Return the gate whose allowance is most used. `own` and `source` are on the same samples."""
-    uses = [Use(0)]
-    for title, check in own.items():
-        theirs, on_all = source.get(title), source_on_all.get(title)
+    uses = [Use(0, 0)]
+    for title, check in own.whole.items():
+        theirs = source.whole.get(title)
         is_explained = not all(margin.holds for margin in check.margins) and check.failed_on in (None, "values")
         if not (check.passed or is_explained) and (theirs is None or theirs.passed):
-            uses.append(Use(math.inf, title, check.margins[0].figure if check.margins else ""))
+            uses.append(Use(math.inf, math.inf, title, check.margins[0].figure if check.margins else ""))
         for margin in check.margins:
-            share = _measure_share(margin, _find_twin(margin, theirs), _find_twin(margin, on_all))
-            uses.append(Use(math.inf if math.isnan(share) else share, title, margin.figure))
-    return max(uses, key=lambda use: use.share)
+            parts = [(own.whole, source.whole), *((x, source.folds[number]) for number, x in own.folds.items())]
+            found = [[_find_twin(margin, x.get(title)) for x in (*part, source_on_all)] for part in parts]
+            share, *of_folds = (_measure_share(mine, *others) for mine, *others in found if mine)
+            uses.append(Use(share, share + _estimate_luck(share, of_folds), title, margin.figure))
+    return max(uses, key=lambda use: use.share)._replace(with_bad_luck=max(use.with_bad_luck for use in uses))
+
+
+def _estimate_luck(share: float, of_folds: list[float]) -> float:
+    """As many answers may be gained as are lost, and the net loss is then no measure. The folds' scatter is one."""
+    if len(of_folds) < _FEWEST_FOLDS or not all(map(math.isfinite, of_folds)):
+        return 0
+    if math.isclose(share, max(of_folds)):  # The gate is on the worst sample.
+        return _DEVIATIONS_OF_THE_WORST * statistics.stdev(of_folds)
+    return _STANDARD_ERRORS * statistics.stdev(of_folds) / math.sqrt(len(of_folds))
 
 
 def _find_twin(margin: Margin, check: Check | None) -> Margin | None:
-    twins = (x for x in (check.margins if check else ()) if (x.figure, x.is_floor) == (margin.figure, margin.is_floor))
-    return next(twins, None)
+    margins = [] if check is None else check.margins
+    return next((x for x in margins if (x.figure, x.is_floor) == (margin.figure, margin.is_floor)), None)
 
 
 def _measure_share(own: Margin, source: Margin | None, on_all: Margin | None) -> float:
+    """It is below 0 for a model that is ahead of its source."""
+    if math.isnan(own.value):
+        return math.inf
     if own.figure == DECIBELS:  # It is the noise's power that adds up.
         return float(10 ** min((own.limit - own.value) / 10, 99))
-    if source is None or on_all is None:
-        return 0 if own.holds else math.inf
+    if source is None or on_all is None or own.value == source.value:
+        return 0 if own.holds or source else math.inf
     sign, start = -1 if own.is_floor else 1, on_all.value if on_all.bound is None else on_all.bound
     loss, allowance = sign * (own.value - source.value), sign * (own.limit - start)
-    return 0 if loss <= 0 else loss / allowance if allowance > 0 else math.inf
+    return loss / allowance if 0 < allowance < math.inf else math.inf if loss > 0 else 0

@@ -75,6 +75,8 @@ class Cure:
         elif self._checked:
             best, last = list(self._checked.items())[-1]
             self._found.notes.append(f"With the best units found, the case still fails: {last.verdict.result.message}")
+        if errors := self._search.errors:
+            self._found.notes.append(f"{plural(len(errors), 'candidate')} couldn't be run. The first gave: {errors[0]}")
         kept = chosen.kept if chosen else best
         summary.describe_units(self._found, kept, self._regions, self._ranking, self._costs)
         kept_regions = [self._regions[unit.tensor] for unit in kept or ()]
@@ -101,7 +103,8 @@ class Cure:
                 return  # More in float would be no faster.
             is_far_off = on_unseen is None or on_unseen.share > _FAR_OFF
             if not (worst and is_far_off):
-                self._aim = min(self._aim, self._search.attempt(kept).use.share or self._aim) * _AIM
+                used = self._search.attempt(kept).use.share
+                self._aim = _AIM * (used if 0 < used < self._aim else self._aim)
             if worst:
                 self._judge.search_too(worst)
                 self._search.forget()

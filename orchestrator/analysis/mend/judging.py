@@ -8,13 +8,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from orchestrator import verdict
-from orchestrator.analysis.mend.allowance import Checks, SourceChecker, Use, finish_checks, measure_use
+from orchestrator.analysis.mend.allowance import Checks, Reader, Reading, SourceReader, Use, measure_use
 from orchestrator.analysis.mend.budget import Budget
 from orchestrator.analysis.mend.samples import FEWEST_UNSEEN, SampleSplit
 from orchestrator.analysis.worst_batches import WorstBatch, WorstBatches
 from orchestrator.common.errors import CaseError
 from orchestrator.execution.case_run import CaseRun
-from orchestrator.execution.checking.checker import Checker
 from orchestrator.execution.evaluation import Observer
 from orchestrator.execution.examination import examine_run
 from orchestrator.execution.outputs.pairing import Pairing
@@ -40,7 +39,7 @@ class Judge:
         # On a CPU, only rounding shows what float16 does on a device.
         self._quick_side = plan_rounded(model) if model.runtime.widens_float16 else model.plan
         self._quick = dataclasses.replace(self._stated, benchmark=None)
-        self._source_on_searched: Checks | None = None
+        self._source_on_searched: Reading | None = None
 
     def examine_as_it_is(self) -> CaseResult:
         """Run the case, and meanwhile split its samples and judge its source."""
@@ -55,13 +54,13 @@ class Judge:
                 for pairing in run.run_batches():
                     for observe in observers:
                         observe(pairing)
-        self.source_on_all = self._source.finish()
+        self.source_on_all = self._source.finish().whole
         for each in self.worst.kept:
             self.search_too(each)
         return result
 
     def _start_observers(self, run: CaseRun) -> list[Observer]:
-        self.split, self._source = SampleSplit(), SourceChecker(run.plan)
+        self.split, self._source = SampleSplit(), SourceReader(run.plan)
         self.worst = WorstBatches(run, _SAMPLES_FOR_HARM)
         return [self.split.update, self._source.update, self.worst.update, self._budget.require_no_interrupt]
 
@@ -73,13 +72,14 @@ class Judge:
 
     def try_on_searched(self, model: Path) -> tuple[Use, Checks]:
         with self._open(_replace_model(self._quick, self._quick_side, model)) as run:
-            checker, source = Checker(run.plan, run.job.findings), SourceChecker(run.plan)
+            folds = self.split.list_folds()
+            own, source = Reader(run.plan, folds, run.job.findings), SourceReader(run.plan, folds)
             for pairing in map(run.run_batch, self.split.searched):
-                checker.update(pairing)
+                own.update(pairing)
                 if self._source_on_searched is None:
                     source.update(pairing)
-            self._source_on_searched, checks = self._source_on_searched or source.finish(), finish_checks(checker)
-        return measure_use(checks, self._source_on_searched, self.source_on_all), checks
+            self._source_on_searched, reading = self._source_on_searched or source.finish(), own.finish()
+        return measure_use(reading, self._source_on_searched, self.source_on_all), reading.whole
 
     def examine_wholly(self, model: Path) -> WholeVerdict:
         assert self._stated.model is not None
@@ -119,7 +119,7 @@ class _Unseen:
 
     def __init__(self, run: CaseRun, split: SampleSplit) -> None:
         self._split, self._counter, self._numbers = split, itertools.count(), list[int]()
-        self._own, self._source, self._worst = Checker(run.plan), SourceChecker(run.plan), WorstBatches(run)
+        self._own, self._source, self._worst = Reader(run.plan), SourceReader(run.plan), WorstBatches(run)
 
     def update(self, pairing: Pairing) -> None:
         if not self._split.is_searched(number := next(self._counter)):
@@ -128,7 +128,7 @@ class _Unseen:
                 observer.update(pairing)
 
     def measure_use(self, source_on_all: Checks) -> Use:
-        return measure_use(finish_checks(self._own), self._source.finish(), source_on_all)
+        return measure_use(self._own.finish(), self._source.finish(), source_on_all)
 
     def get_worst(self) -> WorstBatch | None:
         return next((each._replace(number=self._numbers[each.number]) for each in self._worst.kept), None)

@@ -8,7 +8,7 @@ from orchestrator.plan.plans import Plan
 
 FEWEST_UNSEEN = 8
 _MOST_SEARCHED, _MOST_BYTES = 1000, 512 * 2**20
-_FEWEST_BATCHES = 4
+_FEWEST_BATCHES = _FOLDS = 8
 
 
 class SampleSplit:
@@ -48,6 +48,12 @@ class SampleSplit:
     @property
     def searched(self) -> list[CaseBatch]:
         return [self._searched[number] for number in sorted(self._searched)]
+
+    def list_folds(self) -> list[int]:
+        """Deal the searched batches out to a few folds."""
+        groups = [self._groups[number] for number in sorted(self._searched)]
+        folds = {group: place % _FOLDS for place, group in enumerate(dict.fromkeys(groups))}
+        return [folds[group] for group in groups]
 
     @property
     def searched_samples(self) -> int:

@@ -43,7 +43,7 @@ class Search:
 
     def find_best(self, aim: float) -> Kept | None:
         """Return the cheapest of the sets tried so far that use at most this share of the allowance."""
-        enough = (kept for kept, attempt in self._current.items() if attempt.use.share <= aim)
+        enough = (kept for kept, attempt in self._current.items() if attempt.use.is_within(aim))
         return min(enough, key=self._costs.weigh, default=None)
 
     def find_closest(self) -> Kept | None:
@@ -53,7 +53,7 @@ class Search:
         """Return None if not even all units are enough."""
 
         def holds(units: Sequence[Unit]) -> bool:
-            return self.attempt(units).use.share <= aim
+            return self.attempt(units).use.is_within(aim)
 
         if holds([]):
             return Kept()
@@ -86,7 +86,7 @@ class Search:
             return self._judge.try_on_searched(path)
         except Exception as error:  # A runtime may refuse one mix of types, or a hook its NaN, and take the next.
             self.errors.append(to_one_line(str(error) if isinstance(error, CaseError) else describe(error), 400))
-            return Use(math.inf), {}
+            return Use(math.inf, math.inf), {}
 
     def _describe_closest(self) -> str:
         if not self.attempts or (last := self.attempts[-1]).use.share == math.inf:

@@ -43,7 +43,7 @@ def describe_steps(found: Mended, search: Search, aim: float, chosen: Kept | Non
             bytes=found.bytes.model + attempt.added_bytes,
             margin=next((margin for margin in margins if gate and margin.figure == gate.figure), None),
             allowance_used=attempt.use.share,
-            is_enough=attempt.use.share <= aim,
+            is_enough=attempt.use.is_within(aim),
             is_chosen=attempt.kept == chosen,
         )
         found.steps.append(step)
