@@ -22,7 +22,7 @@ from orchestrator.records.results import DECIBELS, Check, Margin, list_titles
 Checks = dict[str, Check]  # They go by their titles.
 _FEWEST_FOLDS = 3
 _STANDARD_ERRORS = 2
-_DEVIATIONS_OF_THE_WORST = 4  # The worst of a hundred times the samples lies about so far beyond.
+_WORSE_ELSEWHERE = 3  # The worst of ten times the samples may be so many times as bad: a text of one word, say.
 
 
 class Reading(NamedTuple):
@@ -91,7 +91,7 @@ def _estimate_luck(share: float, of_folds: list[float]) -> float:
     if len(of_folds) < _FEWEST_FOLDS or not all(map(math.isfinite, of_folds)):
         return 0
     if math.isclose(share, max(of_folds)):  # The gate is on the worst sample.
-        return _DEVIATIONS_OF_THE_WORST * statistics.stdev(of_folds)
+        return (_WORSE_ELSEWHERE - 1) * max(share, 0)
     return _STANDARD_ERRORS * statistics.stdev(of_folds) / math.sqrt(len(of_folds))
 
 
