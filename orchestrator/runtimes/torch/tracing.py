@@ -134,7 +134,8 @@ class _Tracer:
     def _note(self, tensor: Any, operator: str, reads: list[str], weights: list[str]) -> str:
         # TorchScript and exported programs call no submodules, but their weights still have names.
         module = self._stack[-1] or (weights[0].rpartition(".")[0] if weights else "")
-        self._counts[title := f"{module}/{operator}"] += 1
+        title = f"{module}/{operator}"
+        self._counts[title] += 1
         name = self.names[tensor] = title if self._counts[title] == 1 else f"{title}#{self._counts[title]}"
         self._order[name] = len(self._order)
         self.operations[name] = Operation(operator, module, reads, weights, tensor.numel() * tensor.element_size())
