@@ -6,10 +6,9 @@ import time
 
 from orchestrator import verdict
 from orchestrator.execution.checking.controls import Controls
-from orchestrator.execution.stage_memory import StageMemory
+from orchestrator.execution.stage_memory import STAGE_MEMORY_BYTES, StageMemory
 from orchestrator.scheduler.tasks import build_task
 from orchestrator.scheduler.worker.loop import perform
-from orchestrator.scheduler.worker.process import STAGE_MEMORY_BYTES
 from orchestrator.suite.loader import load_suite
 
 from timing import print_table

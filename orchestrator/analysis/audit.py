@@ -12,7 +12,7 @@ from orchestrator.common import dtypes
 from orchestrator.common.dtypes import Array
 from orchestrator.execution.case_run import CaseRun
 from orchestrator.execution.checking.checker import Checker
-from orchestrator.execution.checking.trial import Trial, make_zeros, plant
+from orchestrator.execution.checking.planting import PlantedRun, make_zeros, plant
 from orchestrator.execution.evaluation import evaluate
 from orchestrator.execution.job import Job
 from orchestrator.execution.outputs.pairing import Pairing
@@ -109,24 +109,26 @@ def audit_checks(run: CaseRun, plan: Plan, pairings: Iterable[Pairing] | None = 
 
 
 class _Planter:
-    """It follows a checker, with a trial of the same checks for each fault."""
+    """It follows a checker, with a planted run of the same checks for each fault."""
 
     def __init__(self, job: Job, checker: Checker) -> None:
         self._job, self._plan, self._honest = job, checker.plan, checker
-        self._trials: dict[str, Trial] = {}
+        self._planted: dict[str, PlantedRun] = {}
         self._changed: dict[str, set[str]] = {name: set() for name in FAULTS}
         self._random = np.random.default_rng(0)
 
     def update(self, pairing: Pairing) -> None:
         self._job.enter("planting faults", "run")
-        if not self._trials:
-            self._trials = {name: Trial(self._honest.runs, has_one_batch=self._plan.dataset is None) for name in FAULTS}
+        if not self._planted:
+            self._planted = {
+                name: PlantedRun(self._honest.runs, has_one_batch=self._plan.dataset is None) for name in FAULTS
+            }
         with np.errstate(all="ignore"):
-            for fault, trial in self._trials.items():
+            for fault, planted in self._planted.items():
                 # With no check at all, as in a bare benchmark, every output is there to be missed.
-                outputs = trial.open_outputs if self._honest.runs else list(pairing.actual)
+                outputs = planted.open_outputs if self._honest.runs else list(pairing.actual)
                 wanted = [name for name in outputs if fault not in ONCE or name not in self._changed[fault]]
-                trial.update(pairing, {name: self._plant_where_judged(fault, name, pairing) for name in wanted})
+                planted.update(pairing, {name: self._plant_where_judged(fault, name, pairing) for name in wanted})
 
     def _plant_where_judged(self, fault: str, output: str, pairing: Pairing) -> Any:
         value, judged = pairing.actual[output], pairing.find_judged(output, self._plan)
@@ -150,9 +152,9 @@ class _Planter:
         A fault is caught if it is caught in each output that it changed. One that changed nothing is neither.
         """
         caught, missed_in = [], {}
-        for fault, trial in self._trials.items():
+        for fault, planted in self._planted.items():
             needs_no_check = fault == "nan" and not self._honest.runs  # NaN that no check covers fails any case.
-            if not needs_no_check and (slipped := sorted(self._changed[fault] - trial.finish())):
+            if not needs_no_check and (slipped := sorted(self._changed[fault] - planted.finish())):
                 missed_in[fault] = slipped
             elif self._changed[fault]:
                 caught.append(fault)

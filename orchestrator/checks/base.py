@@ -12,6 +12,7 @@ import numpy as np
 from pydantic import PlainSerializer, PlainValidator, WithJsonSchema
 
 from orchestrator import plugins
+from orchestrator.checks.reruns import OutputReruns
 from orchestrator.common.dtypes import Array, Kind, LabelKind
 from orchestrator.common.errors import DataError
 from orchestrator.common.notices import Notice
@@ -85,6 +86,7 @@ class Batch:
     passages: Passages | None = None  # Only for a mode that reads classes.
     samples_before: int = 0  # In earlier batches.
     classes: Mapping[int, str] | None = None  # The dataset's names for its labels.
+    reruns: OutputReruns | None = None  # Only for a mode that `needs_reruns`.
 
     def unravel(self, flat: Any) -> tuple[Any, ...]:
         """Turn flat indices into `actual` into coordinates from before any values were left out."""
@@ -170,6 +172,7 @@ class Mode(ABC):  # noqa: B024 (its two kinds have the abstract methods)
     Options: ClassVar[type[plugins.Options]] = plugins.Options
     needs_expected: ClassVar[bool] = True
     accepts_labels: ClassVar[bool] = False  # In place of `expected`.
+    needs_reruns: ClassVar[bool] = False  # It has the reference answer again, in float64 and on other inputs.
     label_kind: ClassVar[LabelKind | None] = None  # What a table's labels are read as, if it takes only one kind.
     # It works out on the way whether zeros would pass, which spares the control a second pass over the values.
     judges_zeros: ClassVar[bool] = False
@@ -203,6 +206,7 @@ class Comparator(Mode):
     passes_empty: ClassVar[bool] = False  # Otherwise an output with no elements is an error.
     rounds_typed_numbers: ClassVar[bool] = False  # To the other side's narrow dtype. Otherwise they keep their digits.
     whole_axes: ClassVar[int] = 0  # How many of the last axes no mask may cut into.
+    advice_on_dtypes: ClassVar[str] = "set `check_dtype: false` if that is meant"
 
     # These may depend on the options.
     same_dtype: bool = False  # The two sides must have one dtype.
@@ -219,6 +223,13 @@ class Comparator(Mode):
     def met_nonfinite(self) -> bool:
         """Tell whether a mode that `handles_nan` has failed on NaN or infinity."""
         return False
+
+    def screen(self, actual: Array, expected: Array, truth: Array | None) -> float:
+        """Return the share of its limit that a whole output uses, or infinity if that takes more than a glance.
+
+        A sweep asks this of tensors of one shape and dtype, and judges a trial in full unless the share is below 1.
+        """
+        return math.inf
 
     @abstractmethod
     def update(self, batch: Batch) -> None: ...

@@ -8,6 +8,7 @@ import numpy as np
 
 from orchestrator.checks.base import Artefacts, Mode, Passages, Verdict
 from orchestrator.checks.exclusions import Exclusions
+from orchestrator.checks.reruns import OutputReruns
 from orchestrator.checks.selection import LeftOut
 from orchestrator.common.dtypes import Values
 from orchestrator.common.notices import Code, Notice, as_notice
@@ -38,6 +39,7 @@ class OutputContext(NamedTuple):
     exclusions: Exclusions = Exclusions()
     passages: Passages | None = None
     as_typed: bool = False  # A side without a dtype of its own may be in float64, to keep its digits.
+    reruns: OutputReruns | None = None
 
 
 class RunningCheck(ABC):

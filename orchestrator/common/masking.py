@@ -3,6 +3,7 @@
 Text gets here through `wording`, before it is cut or escaped, and records through `mask_record`.
 """
 
+import dataclasses
 import json
 import os
 import re
@@ -97,4 +98,6 @@ def _mask_part(value: Any) -> Any:
         return list(map(_mask_part, value))
     if hasattr(type(value), "model_fields"):
         mask_record(value)
+    elif dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return type(value)(*(_mask_part(getattr(value, field.name)) for field in dataclasses.fields(value)))
     return value

@@ -20,6 +20,7 @@ class Code(str, Enum):
     ZEROS_PASS = "zeros-pass"
     CONSTANT_PASS = "constant-pass"
     EMPTY_OUTPUT = "empty-output"
+    LEFT_OUT = "left-out"
     SAME_FILE = "same-file"
     UNUSED_LABELS = "unused-labels"
     UNUSED_INPUT = "unused-input"

@@ -10,7 +10,7 @@ from orchestrator.common.wording import plural
 from orchestrator.datasets.base import Dataset
 from orchestrator.datasets.batches import DataBatch, InputForm, Samples
 from orchestrator.specs.tensor_specs import Tensor, Tensors
-from orchestrator.tensors.from_specs import Opener, find_untyped
+from orchestrator.tensors.from_specs import Opener, find_layouts, find_untyped
 from orchestrator.tensors.labels import as_labels, infer_label_info
 from orchestrator.tensors.plain.signature import UNKNOWN, TensorInfo
 from orchestrator.tensors.sources import Raw, Source, Unread
@@ -24,7 +24,7 @@ class ArraysDataset(Dataset):
 
     def batches(self, opener: Opener) -> Iterator[DataBatch]:
         inputs = opener.open_inputs(self.inputs)
-        form = InputForm(adaptable=find_untyped(inputs))
+        form = InputForm(adaptable=find_untyped(inputs), layouts=find_layouts(inputs))
         scalars = {name: source for name, source in inputs.items() if source.is_scalar(opener.get_info(name))}
         constants = opener.read_inputs(scalars) if len(scalars) < len(inputs) else {}  # Such as a sample rate.
         inputs = {name: source for name, source in inputs.items() if name not in constants}

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from orchestrator.common.dtypes import Array, Labels, PerSample, Values
+from orchestrator.common.layouts import Layout
 from orchestrator.common.wording import shorten
 from orchestrator.datasets.text.vocabulary import Vocabulary
 from orchestrator.tensors.sources import Unread
@@ -77,6 +78,7 @@ class InputForm(NamedTuple):
     picture: Picture | None = None
     processing: Processing | None = None
     has_chats: bool = False
+    layouts: Mapping[str, Layout] = {}  # Only the model gets these.
 
 
 class DataBatch(NamedTuple):

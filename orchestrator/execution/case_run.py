@@ -1,11 +1,13 @@
 """Runs a case's sides on its batches. Examining, recording and the analyses all start from here."""
 
+import functools
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from orchestrator.common.dtypes import Values
 from orchestrator.common.notices import Notice, note
 from orchestrator.execution.answering.answerer import Answerer, Answers
+from orchestrator.execution.answering.reference_reruns import ReferenceReruns
 from orchestrator.execution.batches import hooks
 from orchestrator.execution.batches.reading import BatchReader
 from orchestrator.execution.batches.side_batch import CaseBatch
@@ -34,9 +36,13 @@ class CaseRun:
         if model and reference:
             model.feed.other, reference.feed.other = reference.feed, model.feed
             job.findings.notice(*_note_same_version(model, reference))
-        answerer, self.roles = choose_answerer(self.plan, self.sides), choose_roles(self.plan)
+        answerer, self.roles = choose_answerer(self.plan, self.sides), choose_roles(self.plan, reference)
         self.model, self.reference = (answerer(side) if side else None for side in (model, reference))
         self._answerers = [each for each in (self.model, self.reference) if each]
+        self.in_float64: Answerer | None = None  # The reference once more, if a check needs that.
+        if reference and modes.needs_reruns(self.plan, self.roles.default_mode):
+            reference.enter("loading", "load")
+            self.in_float64 = answerer(reference.make_float64_twin())
         self.intake = Intake(job, model, reference)
         self._unread: Mapping[str, list[Path]] = {}  # Reading passed these files over, in folders of outputs.
         self._leaves_padding_out = self.intake.regroups or (self.plan.dataset and self.plan.dataset.leaves_padding_out)
@@ -56,21 +62,25 @@ class CaseRun:
         for answerer in self._answerers:
             answerer.reset()
 
-    def read_batches(self, seed_shift: int = 0) -> Iterator[CaseBatch]:
-        """Yield each batch, ready for both sides."""
+    def open_reader(self, seed_shift: int = 0) -> BatchReader:
         job, plan = self.job, self.plan
         job.enter("reading data", "data")
         opener = Opener(job.fetch, *self.intake.describe_wanted_data(), seed_shift, fetch_if_there=job.fetch_if_there)
         opener.label_kind = self.roles.label_kind or modes.choose_label_kind(plan)
         opener.has_own_labels = plan.labels is not None
         opener.outputs_may_be_uneven = modes.has_a_metric(plan) or self.roles.tokens is not None
-        self._unread, reader = opener.unread_outputs, BatchReader(job, opener, self.roles.select_labels)
+        self._unread = opener.unread_outputs
+        return BatchReader(job, opener, self.roles.select_labels)
+
+    def read_batches(self, seed_shift: int = 0) -> Iterator[CaseBatch]:
+        """Yield each batch, ready for both sides."""
+        job, plan, reader = self.job, self.plan, self.open_reader(seed_shift)
         for batch in self.intake.prepare(reader.read()):
             yield batch
             job.done += batch.samples.finished if plan.dataset else 0
         job.enter("reading data", "data")
         reader.require_all_used()
-        job.findings.notice(*opener.notices, *(doubt for each in self._answerers for doubt in each.find_doubts()))
+        job.findings.notice(*reader.notices, *(doubt for each in self._answerers for doubt in each.find_doubts()))
 
     def run_batches(self) -> Iterator[Pairing]:
         """Run every batch, from a fresh start."""
@@ -84,12 +94,18 @@ class CaseRun:
         else:
             answers = Answers(self._read_actual(batch), self.reference.answer(batch).own if self.reference else None)
         pairing = self._pair_answers(batch, answers, self.plan)
+        if self.reference and self.in_float64:
+            name = functools.partial(self._name_as_paired, batch, answers.own)
+            pairing.reruns = ReferenceReruns(self.reference, self.in_float64, batch, name)
         if len(self.sides) == 2 and all(side.is_code for side in self.sides):
             self.sides[0].read_imports().require_apart_from(self.sides[1].read_imports())
         pairing.dtype_advice = next(filter(None, (side.runtime.dtype_advice for side in self.sides)), None)
         if self._unread:
             pairing.notices += unread_files.find_doubts(self._unread, pairing, self.plan)
         return pairing
+
+    def _name_as_paired(self, batch: CaseBatch, actual: Values, of_the_reference: Values) -> Values:
+        return pair(batch, actual, of_the_reference, self.plan).expected or {}
 
     def _read_actual(self, batch: CaseBatch) -> Values:
         """Return the outputs that something else has stored, which stand in for a model's."""

@@ -12,7 +12,12 @@ from orchestrator.records.results import Check
 
 
 def examine(job: Job) -> None:
-    examine_run(CaseRun(job))
+    if job.plan.sweep:
+        from orchestrator.execution.sweeps.search import Search
+
+        Search(CaseRun(job), job.plan.sweep).examine()
+    else:
+        examine_run(CaseRun(job))
 
 
 def examine_run(run: CaseRun, *watchers: Observer) -> None:

@@ -9,15 +9,16 @@ from pathlib import Path
 from typing import Literal
 
 from orchestrator.common.dtypes import Values, holds_nan
-from orchestrator.common.errors import CaseError, Reason
+from orchestrator.common.errors import CaseError, Reason, describe, find_shortage
 from orchestrator.common.notices import Code, Notice
+from orchestrator.common.wording import shorten, to_printable
 from orchestrator.execution.stage_memory import Clock, StageMemory
 from orchestrator.execution.task import Task
 from orchestrator.model_files import hub
 from orchestrator.model_files.builds import Builder, Built
 from orchestrator.plan.encoding import decode
 from orchestrator.plan.plans import Plan
-from orchestrator.records.findings import Findings, NanPlace, NanSighting, Receipt
+from orchestrator.records.findings import Fault, Findings, NanPlace, NanSighting, Receipt
 from orchestrator.specs.models import BuildSpec
 from orchestrator.specs.paths import find_local_file, is_on_hub
 from orchestrator.system import float_mode
@@ -26,6 +27,7 @@ from orchestrator.user_code.imported_code import ImportedCode
 from orchestrator.user_code.imports import IMPORTER
 
 Role = Literal["model", "reference", "variant"]
+_LONGEST_MESSAGE = 4000
 
 
 class Reads:
@@ -55,7 +57,8 @@ class Reads:
 class Job:
     def __init__(self, task: Task, stages: StageMemory) -> None:
         self.task, self._stages, self._pid = task, stages, os.getpid()
-        self.findings, self.reads = Findings(), Reads()
+        self.findings, self.reads, self.journal = Findings(), Reads(), stages.journal
+        self.journal.begin(task.journal)
         self.on_close: list[Callable[[], None]] = []
         self.after_close: list[Callable[[], None]] = []  # These end the hosts, which the sides need until then.
         self._float_modes: dict[Role | None, bytes] = {}  # The key None stands for code of no side.
@@ -69,6 +72,17 @@ class Job:
         self.stage, self.reason, self.role, self.clock = stage, reason, role, clock
         self._hand_float_mode_to(role if reason in ("load", "run") else None)
         self._stages.write(stage, clock, self._pid, self._setups, self.done, self.total)
+
+    def blame(self, error: BaseException) -> Fault:
+        """Put an exception down to the stage, and to the side, that the job is at."""
+        if isinstance(error, CaseError):
+            reason, message = error.reason, f"the reference: {error}" if self.role == "reference" else str(error)
+        elif shortage := find_shortage(error):
+            reason, message = self.reason, f"{shortage} ({self.stage})"
+        else:
+            reason = "memory" if isinstance(error, MemoryError) else self.reason
+            message = f"{self.stage}: {describe(error)}"
+        return Fault(reason, to_printable(shorten(message, _LONGEST_MESSAGE)))
 
     def _hand_float_mode_to(self, owner: Role | None) -> None:
         """A side keeps the mode that it set, and all else is computed in the standard one."""

@@ -5,6 +5,10 @@ import struct
 from enum import IntEnum
 from typing import NamedTuple
 
+from orchestrator.execution.journal import Journal
+
+STAGE_MEMORY_BYTES = 2**21  # It holds the journal of the longest sweep too. Only what is used takes room.
+
 
 class Clock(IntEnum):
     """A clock stands for the limit that a stage counts against."""
@@ -27,7 +31,8 @@ class StageMemory:
     _LAYOUT = struct.Struct("64p5q")
 
     def __init__(self, fd: int) -> None:
-        self._memory = mmap.mmap(fd, self._LAYOUT.size)
+        self._memory = mmap.mmap(fd, STAGE_MEMORY_BYTES)
+        self.journal = Journal(self._memory, self._LAYOUT.size)
 
     def write(self, stage: str, clock: Clock, pid: int = 0, setups: int = 0, done: int = 0, total: int = 0) -> None:
         self._LAYOUT.pack_into(self._memory, 0, stage.encode(), clock, pid, setups, done, total)

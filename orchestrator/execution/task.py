@@ -39,10 +39,18 @@ class Task:
     hub_files: list[str] = field(default_factory=list)  # The plan names these.
     commits: dict[str, str] = field(default_factory=dict)  # A branch on the hub → the commit that it is in this run.
     unresolved: dict[str, Fault] = field(default_factory=dict)  # A hub file → why its branch has no commit.
+    # What earlier workers left of a search, each of which was ended by one of its steps:
+    journal: str = ""
+    last_fault: Fault | None = None
+    step_timeout: float | None = None
     secrets: dict[str, str] = field(default_factory=get_secrets)  # The worker must mask them too.
 
     def share_machine(self, workers: int, cores: int) -> None:
         self.workers_on_machine, self.threads = workers, None if self.alone else max(cores // workers, 1)
+
+    def may_have_broken_a_device(self, fault: Fault) -> bool:
+        """After a fault on a device, all later calls of that process may fail too."""
+        return fault.reason == "run" and self.devices != ["cpu"]
 
     def to_json(self) -> bytes:
         return json.dumps(_get_fields(self)).encode()
@@ -52,6 +60,7 @@ class Task:
         task = cls(*json.loads(text.decode()))
         learn_secrets(task.secrets)
         task.unresolved = {url: Fault(*fault) for url, fault in task.unresolved.items()}
+        task.last_fault = task.last_fault and Fault(*task.last_fault)
         return task
 
 

@@ -25,7 +25,7 @@ from orchestrator.system.fingerprint import find_named_paths
 PARTS = {
     "model": ("model", "actual", "postprocess", "generate"),
     "reference": ("reference",),
-    "data": ("inputs", "dataset", "preprocess", "expected", "labels"),
+    "data": ("inputs", "dataset", "sweep", "preprocess", "expected", "labels"),
     "checks": ("compare", "rename", "unchecked", "benchmark"),
 }
 Place = tuple[str, str | None]  # A file or a folder, and a key in it. With no key, the place is all of it.

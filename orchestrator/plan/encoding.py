@@ -15,7 +15,7 @@ _TYPES: dict[str, Any] = {field.name: field.type for field in dataclasses.fields
 # The fields that cross to a worker just as the suite states them. The sides cross too.
 AS_STATED = frozenset(
     {"inputs", "dataset", "preprocess", "actual", "postprocess", "expected", "labels", "rename"}
-    | {"compare", "unchecked", "benchmark", "files", "generate"}
+    | {"compare", "unchecked", "benchmark", "files", "generate", "sweep"}
 )
 _LONGEST_CACHED = 4096
 

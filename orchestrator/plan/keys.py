@@ -27,6 +27,7 @@ from orchestrator.common.errors import Reason
 from orchestrator.common.notices import Code as WarningCode
 from orchestrator.datasets.formats import AnyDataset
 from orchestrator.plan.side_keys import EnvironmentSpec, FeedKey, StateKey
+from orchestrator.plan.sweep_keys import SweepSpec
 from orchestrator.records.results import FailureKind
 from orchestrator.runtimes.registry import RUNTIMES
 from orchestrator.specs.fields import ONE_OR_MORE, Count, Percentile, Positive, Whole, as_list, wrap_text_in_list
@@ -255,6 +256,7 @@ class Case:
     kv_cache: Annotated[StrictBool | None, _describe_key("Under `generate`; if false, each step starts anew.")] = None
     inputs: Annotated[Tensors | None, _describe_key("Tensors by name, or a file or folder of them.")] = None
     dataset: Annotated[AnyDataset | None, _describe_key("Inputs in batches.")] = None
+    sweep: Annotated[SweepSpec | None, _describe_key("Try the `inputs` in many sizes, layouts and values.")] = None
     actual: Annotated[Tensors | None, _describe_key("Outputs made elsewhere, in place of a model.")] = None
     expected: Annotated[Tensors | None, _describe_key("Stored outputs to compare with.")] = None
     reference: ReferenceSpec | None = None

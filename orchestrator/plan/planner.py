@@ -10,6 +10,7 @@ from orchestrator.plan.keys import Case
 from orchestrator.plan.mistakes import Mistake
 from orchestrator.plan.plans import Plan
 from orchestrator.plan.sides import SIDE_KEYS, Sides, plan_sides
+from orchestrator.plan.sweep_mistakes import find_sweep_mistakes
 from orchestrator.runtimes.registry import RUNTIMES
 
 ENCODED_KEYS = AS_STATED.union(SIDE_KEYS)
@@ -52,6 +53,7 @@ class Planner:
         if not (self._recording and case.reference):  # There, the reference is what makes the expected outputs.
             mistakes += [*_find_clashing_keys(case), *_find_unworkable_checks(case)]
         mistakes += [*_find_generate_mistakes(case, sides), *_find_unmeasurable_keys(case, sides)]
+        mistakes += find_sweep_mistakes(case, sides)
         idle_keys = [*sides.idle_keys, *_find_idle_keys(case), *_find_idle_generate_keys(case, sides)]
         return Planned(plan, encoded | sides.encoded, mistakes, idle_keys)
 

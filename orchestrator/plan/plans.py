@@ -13,6 +13,7 @@ from orchestrator.datasets.formats import AnyDataset
 from orchestrator.plan.globs import Globs
 from orchestrator.plan.keys import BenchmarkSpec, CheckSpec, GenerateSpec, Xfail
 from orchestrator.plan.side_keys import CarrySpec, EnvironmentSpec, FeedKey, StateKey
+from orchestrator.plan.sweep_keys import SweepSpec
 from orchestrator.runtimes.registry import load_runtime
 from orchestrator.specs.models import CodeModel, ModelSpec, RuntimeOptions
 from orchestrator.specs.paths import Code, FilePath, NameOrCode
@@ -61,6 +62,7 @@ class Plan:
     reference: SidePlan | None = None
     inputs: Tensors | None = None
     dataset: AnyDataset | None = None
+    sweep: SweepSpec | None = None
     preprocess: Code | None = None
     generate: GenerateSpec | None = None
     actual: Tensors | None = None

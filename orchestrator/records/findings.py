@@ -8,6 +8,7 @@ from orchestrator.common.errors import Reason
 from orchestrator.common.notices import Notice
 from orchestrator.records.base import Record
 from orchestrator.records.results import Benchmark, Check, SideRecord
+from orchestrator.records.sweeps import Sweep
 
 
 class Fault(NamedTuple):
@@ -58,6 +59,8 @@ class Findings(Record):
     uncovered: list[str] = Field(default_factory=list, description="Outputs that no check covers.")
     notices: list[Notice] = Field(default_factory=list)
     benchmark: Benchmark | None = None
+    sweep: Sweep | None = None
+    journal: str = Field("", description="The steps of a search, if the fault came in the last of them.")
     used: SideRecord | None = None
     reference_used: SideRecord | None = None
     receipt: Receipt | None = None

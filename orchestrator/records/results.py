@@ -10,6 +10,7 @@ from orchestrator.common.errors import Reason
 from orchestrator.common.wording import format_shape, plural, to_one_line
 from orchestrator.records.base import Number, Real, Record, is_empty, is_none
 from orchestrator.records.explanations import Explanation
+from orchestrator.records.sweeps import Sweep
 
 Status = Literal["passed", "failed", "error", "skipped", "xfailed", "xpassed", "not_run"]
 Change = Literal["new", "regressed", "fixed", "changed", "same", "unknown"]
@@ -18,7 +19,8 @@ FailureKind = Literal["values", "structure", "nan"]
 STATUSES: tuple[Status, ...] = get_args(Status)
 RED: frozenset[Status] = frozenset({"failed", "xpassed", "error", "not_run"})
 VERSION = 1
-LATENCY, DOUBT, STRICT = "latency", "doubt", "strict"  # The modes of checks that don't look at outputs.
+# These are the modes of checks that don't look at outputs.
+LATENCY, DOUBT, STRICT, MEMORY = "latency", "doubt", "strict", "memory"
 OF_THE_REFERENCE = "share of the reference's"  # The figure of a relative gate's margin.
 DECIBELS = "dB"  # The figure of a signal-to-noise ratio's margin.
 _FAILURES_IN_MESSAGE = 3
@@ -219,6 +221,7 @@ class CaseResult(Record):
     warnings: list[str] = Field(default_factory=list, description="Warnings and doubts. Each ends with its [code].")
     notes: list[str] = Field(default_factory=list, exclude_if=is_empty, description="They need no action.")
     benchmark: Benchmark | None = None
+    sweep: Sweep | None = Field(None, exclude_if=is_none)
     checks: list[Check] = Field(default_factory=list)
     change: Change | None = Field(None, exclude_if=is_none)
     before: Ending | None = Field(None, exclude_if=is_none, description="Its ending in the baseline, if that differs.")

@@ -2,11 +2,13 @@
 
 import re
 import shlex
+from collections.abc import Sequence
 from pathlib import Path
 
 from orchestrator.common.wording import as_glob, format_number, format_rate, listing, plural, shorten, to_printable
 from orchestrator.records import results
 from orchestrator.records.results import RED, Benchmark, CaseResult, Ending, Results, Status, describe_checks
+from orchestrator.records.sweeps import REPRODUCER, Sweep
 
 _WORDS = {
     results.EXIT_PASSED: "Passed",
@@ -17,7 +19,7 @@ _WORDS = {
 }
 _MOST_URGENT_FIRST: tuple[Status, ...] = ("failed", "xpassed", "error", "not_run", "passed", "xfailed", "skipped")
 CHANGE_WORDS = {change: change for change in ("regressed", "changed", "fixed", "new")} | {"unknown": "not compared"}
-_NOT_ON_OUTPUTS = (results.LATENCY, results.DOUBT, results.STRICT)
+_NOT_ON_OUTPUTS = (results.LATENCY, results.DOUBT, results.STRICT, results.MEMORY)
 _LOG_LINES, _LONGEST_LINE, _GROUPS_SHOWN, _CRASHES_SHOWN = 6, 2000, 12, 3
 
 
@@ -53,12 +55,12 @@ def list_badges(case: CaseResult) -> list[tuple[str, str]]:
     return [(kind, text) for kind, text in words.items() if text]
 
 
-def trim_message(case: CaseResult) -> str:
-    """Return the message, less what only repeats its checks."""
+def trim_message(case: CaseResult, shown: Sequence[str] = ()) -> str:
+    """Return the message, less what only repeats its checks, or lines that are `shown` elsewhere."""
     if not case.message:
         return ""
     repeated = to_printable(results.describe_failures(results.select_failed(case.checks)))
-    lines = repeated.splitlines()
+    lines = [*repeated.splitlines(), *shown]
 
     def is_repeated(line: str) -> bool:
         return line in lines or (line.endswith("…") and line[:-1] in repeated)  # A long message is cut.
@@ -136,9 +138,16 @@ def describe_latency(timed: Benchmark) -> list[str]:
     return lines[:_GROUPS_SHOWN] + ([f"and {plural(rest, 'more group')}"] if rest > 0 else [])
 
 
+def describe_passed_sweep(sweep: Sweep) -> str:
+    closest = "; each check shows the one that came closest to failing" if sweep.trials > 1 else ""
+    return f"{plural(sweep.trials, 'trial')} passed{closest}"
+
+
 def describe_figures(case: CaseResult) -> list[str]:
     """List what there is to say of a case, other than why it is red."""
     lines = describe_checks(case.checks[:6]) if case.status == "passed" else []
+    if case.sweep and case.status == "passed":
+        lines.insert(0, describe_passed_sweep(case.sweep))
     if timed := case.benchmark:
         lines += describe_latency(timed)
     if timed and timed.ttft_ms is not None:
@@ -158,7 +167,8 @@ def quote_log_end(case: CaseResult) -> list[str]:
 
 def list_next_steps(run: Results, case: CaseResult, out: Path | None = None) -> dict[str, str]:
     """Return commands, by what they are for."""
-    commands = {"which node": format_locate(run, case, out), "rerun": format_rerun(run, case)}
+    commands = {"smallest": format_reproducer(case, out), "which node": format_locate(run, case, out)}
+    commands["rerun"] = format_rerun(run, case)
     return {purpose: command for purpose, command in commands.items() if command}
 
 
@@ -185,6 +195,12 @@ def format_locate(run: Results, case: CaseResult, out: Path | None = None) -> st
     words = [word for word in (case.command or run.command)[2:] if word != "--strict"]
     words += ["--out", str(out)] if out and out != Path("reports", run.suite) else []
     return shlex.join([run.command[0], "locate", *words, "-k", as_glob(case.id)])
+
+
+def format_reproducer(case: CaseResult, out: Path | None) -> str | None:
+    """Write the command that runs only a sweep's smallest failing trial. `out` is the run's folder."""
+    has_one = out and case.folder and REPRODUCER in case.files
+    return shlex.join(["orchestrator", "run", f"{out}/{case.folder}/{REPRODUCER}"]) if has_one else None
 
 
 def format_rerun(run: Results, case: CaseResult) -> str:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 from orchestrator.common.dtypes import Values
 from orchestrator.common.errors import CaseError, UnavailableError, describe, is_absent
+from orchestrator.common.layouts import LayoutName
 from orchestrator.common.notices import Notice
 from orchestrator.common.wording import listing, suggest
 from orchestrator.runtimes.decoding.decoder import Decoder, Limits
@@ -83,6 +84,7 @@ class Runtime(ABC):
     may_reuse_outputs: ClassVar[bool] = True  # A later call may write to the same arrays, so they are copied.
     knows_devices: ClassVar[bool] = True  # Otherwise `device` is any name that the user likes.
     follows_links: ClassVar[bool] = False  # The files beside a model may be links, as in the hub's cache.
+    layouts: ClassVar[tuple[LayoutName, ...]] = ("c",)  # Its model gets inputs with these strides as they are.
     library_options: ClassVar[tuple[str, ...]] = ()  # These options name a shared library, or a list of them.
 
     signature: Signature = None
@@ -127,6 +129,14 @@ class Runtime(ABC):
     def make_twin(self) -> "Runtime | None":
         """Return another instance with a state of its own, if that can be had without loading the model again."""
         return None
+
+    def make_float64_twin(self) -> "Runtime":
+        """Return the same model, computing in float64, for mode `rounding`."""
+        raise CaseError("load", "mode rounding runs the reference in float64, which only `python` and `torch` can do")
+
+    @classmethod
+    def has_float64_twin(cls) -> bool:
+        return cls.make_float64_twin is not Runtime.make_float64_twin
 
     def bind(self, inputs: Values) -> Callable[[], object]:
         """Return a call that does one inference to its end, and as little else as it can. Each thread binds its own."""
@@ -180,6 +190,10 @@ class Runtime(ABC):
             if is_absent(cls.module, error):
                 raise UnavailableError(f"{cls.module} is not installed: pip install {cls.package}") from None
             raise CaseError("load", f"{cls.module} is installed, but can't be imported: {describe(error)}") from error
+
+    @classmethod
+    def is_built_in(cls) -> bool:
+        return cls.__module__.startswith("orchestrator.")
 
     @classmethod
     def is_installed(cls) -> bool:

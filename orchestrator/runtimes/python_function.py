@@ -14,6 +14,7 @@ from orchestrator import user_code
 from orchestrator.common import dtypes
 from orchestrator.common.dtypes import DType, Values
 from orchestrator.common.errors import CaseError, DataError
+from orchestrator.common.layouts import LAYOUTS
 from orchestrator.runtimes.base import Request, Runtime, defer_options
 from orchestrator.system.machine import count_usable_cores
 from orchestrator.tensors.plain.signature import Signature, TensorInfo, copy_value
@@ -27,6 +28,7 @@ class PythonFunction(Runtime):
     may_reuse_outputs = False
     only_cpu = True
     other_floats = ("float64",)
+    layouts = LAYOUTS
 
     def __init__(self, request: Request) -> None:
         super().__init__(request)
@@ -42,7 +44,7 @@ class PythonFunction(Runtime):
                 advice = "a reference inherits the case's unless it has `options: {}`"
                 raise CaseError("load", f"`args` names {name!r}, which {request.model} doesn't take; {advice}")
             self.signature = [info for info in self.signature if info.name not in request.options.args]
-        self._scope = user_code.get_scope(request.model)
+        self._scope, self._dtype = user_code.get_scope(request.model), request.options.dtype
         _find_thread_pools.cache_clear()  # The file may have loaded another BLAS.
         _limit_threads.cache_clear()
 
@@ -54,15 +56,20 @@ class PythonFunction(Runtime):
     def infer(self, inputs: Values) -> Values:
         return self.read_outputs(self.bind(inputs)())
 
+    def make_float64_twin(self) -> Runtime:
+        twin = copy.copy(self)
+        twin._dtype, twin.warnings = "float64", []
+        return twin
+
     def read_outputs(self, returned: Any) -> Values:
         return name_outputs(returned)
 
     def bind(self, inputs: Values) -> Callable[[], object]:
-        for name in sorted(inputs.keys() & self.request.options.args.keys()):
-            raise DataError(f"{name!r} is both an input and one of `args`")
-        if self.request.options.dtype:
-            inputs = convert_floats(inputs, self.request.options.dtype)
-        arguments = inputs | copy.deepcopy(self.request.options.args)  # The function may change them.
+        arguments = convert_floats(inputs, self._dtype) if self._dtype else inputs
+        if args := self.request.options.args:
+            for name in sorted(inputs.keys() & args.keys()):
+                raise DataError(f"{name!r} is both an input and one of `args`")
+            arguments = arguments | copy.deepcopy(args)  # The function may change them.
 
         def call() -> object:
             # These belong to the process, and the other side may have set them its own way.
@@ -77,8 +84,11 @@ class PythonFunction(Runtime):
 def convert_floats(value: Any, dtype: str) -> Any:
     if isinstance(value, (list, dict)):
         return dtypes.map_parts(lambda item: convert_floats(item, dtype), value)
-    is_float = isinstance(value, np.ndarray) and dtypes.kind_of(value.dtype) == "float"
-    return dtypes.widen(value).astype(dtypes.parse(dtype)) if is_float else value
+    if not isinstance(value, np.ndarray) or value.dtype == (wanted := dtypes.parse(dtype)):
+        return value
+    if (kind := dtypes.kind_of(value.dtype)) == "complex" and dtype == "float64":
+        return value.astype(np.complex128)
+    return dtypes.widen(value).astype(wanted) if kind == "float" else value
 
 
 def describe_parameters(parameters: Collection[inspect.Parameter], floats_as: DType | None = None) -> Signature:
@@ -119,6 +129,8 @@ def name_returned(returned: Any) -> dict[str, Any]:
 
 
 def name_outputs(returned: Any) -> Values:
+    if type(returned) is np.ndarray and returned.dtype.kind == "f" and returned.dtype.isnative:  # A sweep feels this.
+        return {"output": returned.copy()}
     outputs = {}
     for name, value in name_returned(returned).items():
         try:

@@ -9,6 +9,7 @@ from pydantic import ConfigDict
 
 from orchestrator import plugins, user_code
 from orchestrator.common.errors import UsageError
+from orchestrator.common.layouts import LAYOUTS
 from orchestrator.runtimes.base import Runtime
 from orchestrator.runtimes.own_runtime import load_own_runtime
 from orchestrator.specs.models import HubRepository, ModelReference, NamedModel
@@ -23,6 +24,11 @@ class UnloadedRuntime(Runtime):
 
     Options = _AnyOptions
     needs_model = knows_devices = False
+    layouts = LAYOUTS
+
+    @classmethod
+    def has_float64_twin(cls) -> bool:
+        return True
 
     @classmethod
     def would_run(cls, model: ModelReference, options: dict[str, Any], own_options: dict[str, Any] | None) -> bool:

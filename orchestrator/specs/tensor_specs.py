@@ -1,7 +1,7 @@
 """A suite describes a tensor, or a set of tensors, with these keys."""
 
 import math
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, cast
 
 from pydantic import (
     AfterValidator,
@@ -10,18 +10,21 @@ from pydantic import (
     ConfigDict,
     Discriminator,
     Field,
+    PlainValidator,
     StrictInt,
     Tag,
     model_validator,
 )
 
 from orchestrator.common import dtypes
+from orchestrator.common.layouts import LayoutName
 from orchestrator.specs.fields import Positive, Real, Whole
 from orchestrator.specs.paths import FilePath
 
 MOST_GENERATED_BYTES = 8 * 2**30
 Distribution = Literal["uniform", "normal", "beta", "laplace", "triangular", "relu", "sigmoid", "softmax", "tanh"]
 
+_KEYS_OF_ALL = "dtype", "shape", "layout"
 _KEYS_OF_FORM = {"values": set(), "file": {"key", "decimal"}, "fill": set(), "random": {"seed", "low", "high"}}
 _KEYS_OF_DISTRIBUTION = {"normal": {"mean", "std"}, "laplace": {"mean", "scale"}, "beta": {"alpha", "beta"}}
 
@@ -45,6 +48,16 @@ DTypeName = Annotated[
 ]
 
 
+def _check_size(size: Any) -> int | str:
+    is_a_name = isinstance(size, str) and size.strip()[:1].isidentifier()
+    if not (is_a_name or (type(size) is int and size >= -1)):
+        raise ValueError(f"a size is a whole number, -1, or the name of one of a sweep's `sizes`, not {size!r}")
+    return cast("int | str", size)
+
+
+_Size = Annotated[int | str, PlainValidator(_check_size, json_schema_input_type=int | str)]
+
+
 class TensorSpec(Spec):
     """Exactly one of `values`, `file`, `fill` and `random`."""
 
@@ -53,7 +66,8 @@ class TensorSpec(Spec):
     fill: bool | StrictInt | float | str | None = Field(None, description="One value for every element.")
     random: Distribution | None = Field(None, description="The distribution to draw from.")
     dtype: DTypeName | None = None
-    shape: list[Annotated[int, Field(ge=-1, strict=True)]] | None = Field(None, max_length=64)
+    shape: list[_Size] | None = Field(None, max_length=64, description="In a sweep, a size may be one of its names.")
+    layout: LayoutName | None = Field(None, description="The strides in which a `python` or `torch` model gets it.")
     key: Text | None = Field(None, description="Which tensor, of a file that holds several.")
     decimal: Literal[".", ","] | None = Field(None, description="A table's decimal mark, where it is ambiguous.")
     seed: Whole = 0
@@ -72,18 +86,25 @@ class TensorSpec(Spec):
         if len(forms) != 1:
             raise ValueError("a tensor needs exactly one of `values`, `file`, `fill` and `random`")
         (form,) = forms
-        allowed = {form, "dtype", "shape", *_KEYS_OF_FORM[form], *_KEYS_OF_DISTRIBUTION.get(self.random or "", ())}
+        allowed = {form, *_KEYS_OF_ALL, *_KEYS_OF_FORM[form], *_KEYS_OF_DISTRIBUTION.get(self.random or "", ())}
         if stray := given - allowed:
             raise ValueError(f"`{min(stray)}` doesn't apply to `{form}{f': {self.random}' if self.random else ''}`")
         if self.shape and self.shape.count(-1) > 1:
             raise ValueError("only one size in a shape can be -1")
         if form in ("fill", "random"):
             self._check_generated()
+        elif self.size_names:
+            raise ValueError(f"only a `random` or `fill` tensor can have a size with a name, as {self.size_names[0]!r}")
         return self
+
+    @property
+    def size_names(self) -> list[str]:
+        return [size for size in self.shape or () if isinstance(size, str)]
 
     def _check_generated(self) -> None:
         dtype = dtypes.parse(self.dtype or "float32")
-        if self.shape and math.prod(size for size in self.shape if size >= 0) * dtype.itemsize > MOST_GENERATED_BYTES:
+        known = (size for size in self.shape or () if isinstance(size, int) and size >= 0)
+        if math.prod(known) * dtype.itemsize > MOST_GENERATED_BYTES:
             raise ValueError(f"as {dtypes.name_of(dtype)}, this is past the limit of 8 GiB for a generated tensor")
         if self.low is not None and self.high is not None and self.low >= self.high:
             raise ValueError("`low` must be below `high`")

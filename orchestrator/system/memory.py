@@ -40,6 +40,17 @@ def read_peak_with_children() -> int:
     return max(read_peak(), _read_usage(resource.RUSAGE_CHILDREN))
 
 
+def measure_available() -> int:
+    """Measure the memory that could still be had, within a container's limit if there is one."""
+    import psutil
+
+    available: int = psutil.virtual_memory().available
+    for file in ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"):
+        with contextlib.suppress(OSError, ValueError):
+            available = min(available, int(Path(file).read_text()))
+    return available
+
+
 def measure_bytes_in_use() -> int:
     """Measure this process and its descendants. Free memory is first given back, or a leak could hide in it."""
     gc.collect()

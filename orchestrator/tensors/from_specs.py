@@ -12,6 +12,7 @@ from orchestrator.common import dtypes
 from orchestrator.common.accents import respell
 from orchestrator.common.dtypes import LabelKind, Values
 from orchestrator.common.errors import DataError
+from orchestrator.common.layouts import LayoutName
 from orchestrator.common.notices import Code, Notice
 from orchestrator.common.wording import listing, suggest
 from orchestrator.specs.paths import find_local_file, require_file
@@ -75,7 +76,10 @@ class Opener:
         else:
             source = Inline(label=f"{role} {name!r}", values=spec.values)
         source.dtype = dtypes.parse(spec.dtype) if spec.dtype else None
-        source.shape = None if spec.shape is None else tuple(spec.shape)
+        if spec.size_names:
+            raise DataError(f"{source.label} has the size {spec.size_names[0]!r}, and only a sweep's inputs have names")
+        source.shape = None if spec.shape is None else tuple(map(int, spec.shape))
+        source.layout = spec.layout
         return self._split_by_sample(source, role)
 
     def _split_by_sample(self, source: Source, role: str) -> Source:
@@ -145,6 +149,10 @@ def _pick(contents: tensor_files.Contents, spec: TensorSpec, name: str) -> Sourc
     if (key := spec.key or name) not in contents:
         raise DataError(f"{spec.file} holds {listing(contents)}; say which with `key`")
     return contents[key]
+
+
+def find_layouts(sources: dict[str, Source]) -> dict[str, LayoutName]:
+    return {name: source.layout for name, source in sources.items() if source.layout}
 
 
 def find_untyped(sources: dict[str, Source]) -> frozenset[str]:

@@ -15,6 +15,7 @@ import numpy as np
 from orchestrator.common import dtypes
 from orchestrator.common.dtypes import Array, DType, PerSample, Value
 from orchestrator.common.errors import DataError
+from orchestrator.common.layouts import LayoutName
 from orchestrator.common.notices import Code, Notice
 from orchestrator.common.wording import format_shape, listing, plural
 from orchestrator.system.mapped_files import is_mapped, release_pages
@@ -38,6 +39,7 @@ class Source(ABC):
     label: str  # This names it in messages.
     dtype: DType | None = None  # The dtype and the shape are as the suite states them.
     shape: tuple[int, ...] | None = None
+    layout: LayoutName | None = None
     origin: tuple[int, int, str] | None = None  # Its file's device and inode, and its key there.
     titles: Sequence[str] = ()  # The lines of its table that were left out.
 

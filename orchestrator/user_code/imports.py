@@ -34,6 +34,7 @@ from orchestrator.user_code.packages import (
 )
 from orchestrator.user_code.scope import Scope
 from orchestrator.user_code.switching import Switcher
+from orchestrator.user_code.unwritten_memory import UNWRITTEN
 
 
 class Asker(NamedTuple):
@@ -91,7 +92,8 @@ class Importer(Switcher[Scope], ChoosingFinder):
         if not self._scopes:
             is_installed(str(file))  # Its first call imports, which must not be heard.
             sys.meta_path.insert(0, self)
-            hear_imports(self._carry_out)
+            UNWRITTEN.wrap_torch()
+            hear_imports(self._hear)
         if file not in self._scopes:
             self._scopes[file] = Scope(file, self)
         return self._scopes[file]
@@ -100,6 +102,12 @@ class Importer(Switcher[Scope], ChoosingFinder):
         """Return what each file that has run since the last call imports."""
         used, self.used = self.used, set()
         return {str(scope.file): scope.find_imported_code(self._heard) for scope in used}
+
+    def _hear(self, asker: Asker, top: str, do_import: Callable[[str], ModuleType]) -> ModuleType:
+        module = self._carry_out(asker, top, do_import)
+        if top == "torch":
+            UNWRITTEN.wrap_torch()
+        return module
 
     def _carry_out(self, asker: Asker, top: str, do_import: Callable[[str], ModuleType]) -> ModuleType:
         scope = self.current

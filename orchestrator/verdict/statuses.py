@@ -27,6 +27,10 @@ def judge(case_id: str, plan: Plan, findings: Findings, *, strict: bool = False)
     weighed, notices = weigh_with_breakdown(plan, findings), list_notices(findings)
     status, message = apply_expectations(weighed, plan)
     checks = weighed.checks
+    if findings.sweep:
+        message = "\n".join(
+            filter(None, [shorten(message, _LONGEST_MESSAGE // 2), *findings.sweep.describe_failures()])
+        )
     # An expected failure still claims that its other checks pass.
     claims_a_pass = status == "passed" or (status == "xfailed" and any(checks))
     refused = select_refused(notices, plan.allow_warnings, strict=strict and status == "passed")
@@ -43,6 +47,7 @@ def judge(case_id: str, plan: Plan, findings: Findings, *, strict: bool = False)
         "warnings": [_tidy(str(each)) for each in notices if each.code],
         "notes": [_tidy(each.text) for each in notices if not each.code],
         "benchmark": findings.benchmark,
+        "sweep": findings.sweep,
         "used": findings.used,
         "reference_used": findings.reference_used,
         "log_tail": None if has_passed else findings.log_tail,  # The case's folder has the log.

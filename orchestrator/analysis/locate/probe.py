@@ -43,7 +43,7 @@ class Probe(ABC):
     def run_whole(self) -> Values:
         """Return the outputs of the model as it is, with its fusions, under their points' names."""
         self.side.reset()
-        outputs = self.side.call(copy_value(self.inputs), may_remember=False)
+        outputs = self.side.infer(copy_value(self.inputs), {}, None)
         return {self.outputs[name]: value for name, value in outputs.items() if name in self.outputs}
 
     @abstractmethod

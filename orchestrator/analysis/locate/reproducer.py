@@ -1,10 +1,7 @@
 """A reproducer is a suite that fails by itself: the smallest part of both models that shows the error."""
 
-import json
-import os
 from collections.abc import Collection, Mapping
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -15,9 +12,7 @@ from orchestrator.analysis.locate.work import REPRODUCER_FILES
 from orchestrator.analysis.spread import Spread
 from orchestrator.common import dtypes
 from orchestrator.common.dtypes import Array, Values
-from orchestrator.common.masking import keep_secret, mask_stated
-from orchestrator.common.wording import escape_variables
-from orchestrator.execution.sides.side import Side
+from orchestrator.execution.sides.restating import describe_side, render_suite
 from orchestrator.records.analyses import Layer, Reproducer
 from orchestrator.tensors.files.tensor_writer import write_tensors
 
@@ -36,21 +31,20 @@ def write_reproducer(folder: Path, comparison: Comparison, culprit: Layer) -> Re
     (folder / SUITE).write_text(HEADING)  # It comes first, since it shows that the other files are ours.
     exported = model.export(folder / MODEL, name, outputs[0], givens[0], {})
     fed = {key: givens[0][key] for key in exported.inputs}
-    case = {"name": culprit.node, **_describe_side(model.side, MODEL)}
+    case = {"name": culprit.node, "model": MODEL, **describe_side(model.side)}
     if isinstance(reference, OnnxProbe) and partner.layout is None:
         renamed = {key: f"{key}.reference" for key, x in givens[1].items() if key in fed and not _is_same(fed[key], x)}
         taken = reference.export(folder / REFERENCE, partner.name, outputs[1], givens[1], renamed).inputs
         fed |= {renamed.get(key, key): givens[1][key] for key in taken}
         # The reference must inherit nothing.
-        case["reference"] = dict.fromkeys(case.keys() & {"threads", "environment"}) | _describe_side(
-            reference.side, REFERENCE
-        )
+        unset = dict.fromkeys(case.keys() & {"threads", "environment"})
+        case["reference"] = unset | {"model": REFERENCE} | describe_side(reference.side)
     else:
         write_tensors(folder / EXPECTED, {name: outputs[1]})
         case["expected"] = {name: {"file": EXPECTED, "dtype": dtypes.name_of(outputs[1].dtype)}}
     case["inputs"] = {key: {"file": INPUTS, "dtype": dtypes.name_of(value.dtype)} for key, value in fed.items()}
     case["compare"] = {"mode": "tolerance", "atol": float(f"{spread.max_abs_error / 10:.2g}"), "check_dtype": False}
-    (folder / SUITE).write_text(_render_suite(case, [model.side, reference.side]), encoding="utf-8")
+    (folder / SUITE).write_text(render_suite(HEADING, case, [model.side, reference.side]), encoding="utf-8")
     write_tensors(folder / INPUTS, fed)
     size = sum((folder / file).stat().st_size for file in REPRODUCER_FILES if (folder / file).exists())
     return Reproducer(suite=f"repro/{SUITE}", nodes=exported.nodes, bytes=size)
@@ -84,31 +78,3 @@ def _gather(probe: Probe, name: str, values: Mapping[str, Array], cuts: Collecti
 
 def _is_same(one: Array, other: Array) -> bool:
     return one.dtype == other.dtype and np.array_equal(one, other)
-
-
-def _describe_side(side: Side, file: str) -> dict[str, Any]:
-    """Paths that start in the suite's folder are written in full, since the reproducer lies elsewhere."""
-    spec, folder = side.plan, side.runtime.request.folder
-
-    def anchor(word: Any) -> Any:
-        if isinstance(word, list | dict):
-            return dtypes.map_parts(anchor, word)
-        return str(folder / word) if isinstance(word, str) and word and os.path.isfile(folder / word) else word  # noqa: PTH113 (any text)
-
-    keys = {"model": file, "runtime": side.loaded.runtime_name, "device": spec.device}
-    environment = spec.environment and spec.environment.model_dump(exclude_unset=True)
-    if environment and "launch" in environment:
-        program, *words = environment["launch"]
-        environment["launch"] = [anchor(program) if "/" in program else program, *anchor(words)]
-    stated = {"threads": spec.threads, "environment": environment}
-    return keys | {"options": anchor(spec.options)} | {key: value for key, value in stated.items() if value}
-
-
-def _render_suite(case: dict[str, Any], sides: list[Side]) -> str:
-    # A side's variable may also have come from our own environment, by way of `--var`.
-    stated = {value for side in sides if side.plan.environment for value in side.plan.environment.variables.values()}
-    for name, value in os.environ.items():
-        if value in stated:
-            keep_secret(name, value)
-    body = "\n    ".join(f"{key}: {json.dumps(value)}" for key, value in mask_stated(case).items())
-    return f"{HEADING}name: repro\ncases:\n  - {escape_variables(body)}\n"

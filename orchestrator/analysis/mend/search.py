@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import onnx_ir as ir
 
-from orchestrator.analysis import minimiser
+from orchestrator import minimiser
 from orchestrator.analysis.graphs.files import count_weight_bytes, save_graph
 from orchestrator.analysis.graphs.hybrid import build_hybrid
 from orchestrator.analysis.graphs.units import Unit

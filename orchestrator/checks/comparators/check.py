@@ -2,6 +2,8 @@
 
 import copy
 import dataclasses
+import functools
+import operator
 from typing import Any
 
 import numpy as np
@@ -67,7 +69,8 @@ class OutputCheck(RunningCheck):
                 label = labels[i : i + 1] if per_item else labels
                 other = expected[i] if isinstance(expected, list) else ABSENT
                 unpadded = context.exclusions.unpadded[i] if isinstance(context.exclusions.unpadded, list) else None
-                self._update_value(item, other, _build_item_context(context, label, unpadded))
+                reruns = context.reruns and context.reruns.narrow(operator.itemgetter(i))
+                self._update_value(item, other, _build_item_context(context, label, unpadded)._replace(reruns=reruns))
 
     def _count_if_by_sample(self, actual: Value, expected: Value | Absent, context: OutputContext) -> int | None:
         """Samples of unequal sizes come as a list, on one side or both, and are judged one by one."""
@@ -133,18 +136,31 @@ class OutputCheck(RunningCheck):
             self.met_nan = dtypes.holds_nan(batch.actual)
         return nan is not None
 
-    def _select(self, actual: Array, expected: Array | None, context: OutputContext) -> Batch:
-        mode, batch = self._comparator, self._build_batch(actual, expected, context)
-        selection = Selection(batch)
-        if mode.reads_classes and actual.ndim == 3 and mode.options.axis in (None, -1, 2):
-            batch.passages = context.passages
+    def _narrow(self, batch: Batch, context: OutputContext) -> Selection:
+        mode, selection = self._comparator, Selection(batch)
         if mode.reads_classes and mode.options.axis is not None:
             selection.set_class_axis(mode.options.axis)
         exclusions = context.exclusions._replace(unpadded=None) if mode.whole_axes else context.exclusions
-        selection.keep = exclusions.find_kept(actual.shape, selection.class_axis, batch.labels)
+        selection.keep = exclusions.find_kept(batch.actual.shape, selection.class_axis, batch.labels)
         if self.region is not None:
             selection.cut_to(self.region)
         selection.move_classes_last()
+        return selection
+
+    def _select_from_rerun(self, whole: Batch, context: OutputContext, output: Any) -> Array | None:
+        if getattr(output, "shape", None) != whole.full_shape:
+            return None
+        selection = self._narrow(dataclasses.replace(whole, actual=output, expected=None), context)
+        selection.leave_out(self._comparator)
+        return selection.batch.actual
+
+    def _select(self, actual: Array, expected: Array | None, context: OutputContext) -> Batch:
+        mode, batch = self._comparator, self._build_batch(actual, expected, context)
+        if mode.needs_reruns and context.reruns:
+            batch.reruns = context.reruns.narrow(functools.partial(self._select_from_rerun, copy.copy(batch), context))
+        if mode.reads_classes and actual.ndim == 3 and mode.options.axis in (None, -1, 2):
+            batch.passages = context.passages
+        selection = self._narrow(batch, context)
         if mode.reads_classes and batch.actual.size:
             self._require_classes(batch)
             batch.passages = batch.passages if isinstance(batch.origin[-1], range) else None
@@ -189,7 +205,7 @@ class OutputCheck(RunningCheck):
             if "str" in names:
                 self.fail("dtype {}, expected {}".format(*names), "structure")
             elif self._comparator.same_dtype:
-                advice = "set `check_dtype: false` if that is meant"
+                advice = self._comparator.advice_on_dtypes
                 if self.setting.advice_on_integers and "int" in map(dtypes.kind_of, (actual.dtype, expected.dtype)):
                     advice = self.setting.advice_on_integers
                 self.fail("dtype {}, expected {}; {}".format(*names, advice), "structure")

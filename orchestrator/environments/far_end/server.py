@@ -19,6 +19,7 @@ from orchestrator.system.housekeeping import Housekeeping, log_foreign_traceback
 from orchestrator.system.telemetry import NO_TELEMETRY
 from orchestrator.user_code.imported_code import ImportedCode
 from orchestrator.user_code.imports import IMPORTER
+from orchestrator.user_code.unwritten_memory import UNWRITTEN
 
 END_OF_LOG = b"\x1e end-of-log\n"
 ITSELF = wire.Handle()  # The worker names the server by this.
@@ -103,6 +104,7 @@ def serve(requests: int, replies: int, limits: CallLimits) -> None:
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
     frames.widen_pipe(replies)
+    UNWRITTEN.install(lambda: IMPORTER.running)
     server = Server(requests, replies, limits)
     worker_calls.ask_worker = server.ask_worker
     with contextlib.suppress(EOFError, BrokenPipeError):

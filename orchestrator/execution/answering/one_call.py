@@ -73,7 +73,7 @@ class OneCall(Answerer):
         return self.side.feed_call(batch)
 
     def _call(self, inputs: Values, batch: SideBatch) -> Values:
-        return self.side.call(inputs)
+        return self.side.call(inputs, batch)
 
     def _answer_once(self, group: SideBatch, answer: Callable[[SideBatch], T]) -> T:
         """A group may hold samples of several batches, and is run once."""
@@ -167,7 +167,8 @@ class CallTimer(Timer):
     def time_first_call(self, batch: SideBatch) -> tuple[float, bool]:
         side, inputs = self._side, self._answerer.build_inputs(batch)
         side.job.enter("benchmarking", "run", "model")
-        nanoseconds, overwrites = side.host.call(timing.time_first_inference, side.runtime, inputs)
+        layouts = side.choose_layouts(batch, inputs)
+        nanoseconds, overwrites = side.host.call(timing.time_first_inference, side.runtime, inputs, layouts)
         if overwrites:
             side.job.findings.notice(note("the model overwrites its inputs, so its latency includes restoring them"))
         return nanoseconds / 1e6, overwrites
@@ -179,4 +180,4 @@ class CallTimer(Timer):
         is_judged = runtime.request.requests > 1 and runtime.holds_declared_state()
         starts_fresh = is_judged or side.starts_each_call_fresh(batch)
         resets = starts_fresh and runtime.keeps_state is not False and runtime.can_reset
-        return side.host.hold(timing.bind_call, runtime, inputs, resets, restore)
+        return side.host.hold(timing.bind_call, runtime, inputs, side.choose_layouts(batch, inputs), resets, restore)

@@ -5,8 +5,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from orchestrator import user_code
-from orchestrator.common.dtypes import Values
+from orchestrator.common.dtypes import Array, Values, to_numpy
 from orchestrator.common.errors import CaseError
+from orchestrator.common.layouts import Strides
 from orchestrator.execution.batches.side_batch import SideBatch
 from orchestrator.execution.job import Job, Role
 from orchestrator.plan.plans import Plan
@@ -14,16 +15,35 @@ from orchestrator.runtimes.python_function import name_outputs
 from orchestrator.tensors.plain.signature import UNKNOWN, copy_value
 from orchestrator.tensors.sources import Source, Unread
 
+_ALIGNED_BY_MALLOC = 16
+
 
 def preprocess(job: Job, hook: str, batch: SideBatch, role: Role | None = None) -> SideBatch:
     job.enter("preprocessing", "run", role)
     returned = _call(hook, batch, copy_value(batch.inputs))
     if not isinstance(returned, Mapping):
         raise CaseError("run", f"{hook} must return a dict of inputs")
-    form = batch.form._replace(picture=None)
+    inputs = name_outputs(returned)
+    form = batch.form._replace(picture=None, layouts={**batch.form.layouts, **_read_layouts(returned)})
     if batch.samples.names is not None:  # The hook may hand on the text or the image that it made its tensors from.
         form = form._replace(optional=form.optional.union(batch.inputs))
-    return batch._replace(form=form).replace_inputs(name_outputs(returned))
+    return batch._replace(form=form).replace_inputs(inputs)
+
+
+def _read_layouts(returned: Mapping[Any, Any]) -> dict[str, Strides]:
+    tensors = {str(name): value for name, value in returned.items() if hasattr(value, "dtype")}
+    return {name: strides for name, value in tensors.items() if (strides := _read_strides(to_numpy(value)))}
+
+
+def _read_strides(array: Array) -> Strides | None:
+    """Return None for the usual layout, and for one that doesn't count in whole elements."""
+    size = array.itemsize
+    if array.dtype.hasobject or not array.size or any(stride % size for stride in array.strides):
+        return None
+    skew = array.ctypes.data % _ALIGNED_BY_MALLOC // size
+    if array.flags.c_contiguous and not skew:
+        return None
+    return Strides(array.shape, tuple(stride // size for stride in array.strides), skew)
 
 
 def postprocess(job: Job, hook: str | None, outputs: Values, batch: SideBatch, role: Role = "model") -> Values:

@@ -5,7 +5,7 @@ import functools
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from orchestrator.common.dtypes import Value
+from orchestrator.common.dtypes import Value, Values
 from orchestrator.common.errors import DataError
 from orchestrator.common.notices import Code, warning
 from orchestrator.common.wording import plural
@@ -13,8 +13,10 @@ from orchestrator.datasets.batches import DataBatch, InputForm, Samples, count_r
 from orchestrator.datasets.formats import AnyDataset
 from orchestrator.execution.batches import hooks
 from orchestrator.execution.batches.side_batch import CaseBatch, SideBatch
+from orchestrator.execution.batches.trial_inputs import TrialInputs
 from orchestrator.execution.job import Job
-from orchestrator.tensors.from_specs import Opener, find_untyped
+from orchestrator.records.sweeps import Trial
+from orchestrator.tensors.from_specs import Opener, find_layouts, find_untyped
 from orchestrator.tensors.generators import Synthetic
 from orchestrator.tensors.labels import as_labels, infer_label_info, read_labels
 from orchestrator.tensors.plain.signature import UNKNOWN, TensorInfo
@@ -34,12 +36,28 @@ class BatchReader:
         self._labels = None if plan.labels is None else opener.open_tensor(plan.labels, "labels", "labels")
         self._needs_details = hooks.any_takes_samples(plan)
         self._to_use_up: list[_Cutter] = []
-        self._seen = 0
+        self._seen, self.notices = 0, opener.notices
 
     def read(self) -> Iterable[CaseBatch]:
         """Return the batches as they are read, the same for both sides."""
-        dataset = self._job.plan.dataset
-        return self._read_dataset(dataset) if dataset else [self._read_inputs()]
+        dataset, sweep = self._job.plan.dataset, self._job.plan.sweep
+        if sweep is None:
+            return self._read_dataset(dataset) if dataset else [self._read_inputs()]
+        if sweep.only is None:
+            raise DataError("this command takes one set of inputs, and a `sweep` has many; give it a case without one")
+        return [self.build_trial(sweep.only, self.trial_inputs.make(sweep.only))]
+
+    @functools.cached_property
+    def trial_inputs(self) -> TrialInputs:
+        plan = self._job.plan
+        assert plan.sweep is not None and isinstance(plan.inputs, dict)
+        return TrialInputs(plan.sweep, plan.inputs, self._opener)
+
+    def build_trial(self, trial: Trial, inputs: Values) -> CaseBatch:
+        data = DataBatch(inputs, Samples(count_rows(inputs)), self.trial_inputs.describe_form(trial))
+        batch = self._build_batch(data, {}, {name: Unread.whole(source) for name, source in self._expected.items()})
+        guarded = batch.as_read._replace(guarding=self.trial_inputs.choose_guarding(trial))
+        return batch._replace(as_read=guarded, for_model=guarded, for_reference=guarded)
 
     def require_all_used(self) -> None:
         """Call it once the last batch has been run, since stored outputs are read only then."""
@@ -51,7 +69,7 @@ class BatchReader:
         sources = {} if stated is None else opener.open_inputs(stated)
         inputs = opener.read_inputs(sources)
         samples = Samples(count_rows(inputs), labels=read_labels(self._labels) if self._labels else None)
-        data = DataBatch(inputs, samples, InputForm(adaptable=find_untyped(sources)))
+        data = DataBatch(inputs, samples, InputForm(adaptable=find_untyped(sources), layouts=find_layouts(sources)))
         actual = {name: Unread.whole(source) for name, source in self._actual.items()}
         return self._build_batch(data, actual, {name: Unread.whole(source) for name, source in self._expected.items()})
 
@@ -61,7 +79,7 @@ class BatchReader:
         labels = _Cutter(self._labels) if self._labels else None
         labels_like, full = infer_label_info(self._labels) if self._labels else UNKNOWN, 0
         for data in dataset.batches(self._opener):
-            samples = data.samples
+            samples, self._job.total = data.samples, data.samples.total or 0
             if labels:
                 if samples.labels is not None and not (samples.labels_are_optional or self._seen):
                     self._opener.notices.append(_LABELS_GIVE_WAY)
@@ -80,7 +98,7 @@ class BatchReader:
     def _build_batch(
         self, data: DataBatch, actual: dict[str, Unread], expected: dict[str, Unread], *, is_short: bool = False
     ) -> CaseBatch:
-        samples, self._job.total = self._select_labels(data.samples), data.samples.total or 0
+        samples = self._select_labels(data.samples)
         if self._needs_details:
             samples = samples._replace(details=_name_details(samples, self._seen))
         self._seen += max(samples.finished, samples.rows)

@@ -8,6 +8,7 @@ import numpy as np
 from orchestrator.common.dtypes import Array, Labels, PerSample, Values
 from orchestrator.datasets.batches import InputForm, Samples, count_rows
 from orchestrator.execution.batches.token_mask import read_token_mask, select_token_inputs, still_holds
+from orchestrator.execution.on_host.placed_call import Guarding
 from orchestrator.tensors.plain.token_inputs import IDS, MASK
 from orchestrator.tensors.sources import Unread
 
@@ -22,6 +23,7 @@ class SideBatch(NamedTuple):
     mask_name: str = MASK  # `real` is read from this input.
     constants: frozenset[str] = frozenset()  # The first axis of these inputs doesn't count rows, whatever its size.
     may_be_filled: bool = False  # Copies of its last row may bring it up to a model's fixed size.
+    guarding: Guarding | None = None  # In a sweep, the model's inputs lie between guard zones.
 
     @property
     def rows(self) -> int:

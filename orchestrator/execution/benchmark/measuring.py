@@ -103,7 +103,7 @@ def _bin_latencies(latencies: Array) -> list[int]:
 def _infer_untimed(model: Answerer, batch: SideBatch) -> Values:
     """Make one call from a fresh state, as the case itself does."""
     model.reset()
-    return model.side.call(model.build_inputs(batch), may_remember=False)
+    return model.side.call(model.build_inputs(batch), batch, may_remember=False)
 
 
 def _time_group(run: CaseRun, timer: Timer, spec: BenchmarkSpec, whole: CaseBatch, *, restore: bool) -> _Timings:
@@ -181,7 +181,8 @@ def _profile(model: Answerer, batch: SideBatch, iterations: int) -> list[list[La
     model.reset()
     job, inputs, name = model.side.job, model.build_inputs(batch), model.side.loaded.used.runtime
     job.enter("profiling layers", "run")
-    runs = model.side.runtime.profile(inputs, min(max(iterations, _FEWEST_PROFILED_RUNS), _MOST_PROFILED_RUNS)) or []
+    count = min(max(iterations, _FEWEST_PROFILED_RUNS), _MOST_PROFILED_RUNS)
+    runs = model.side.host.call(timing.profile, model.side.runtime, inputs, count) or []
     if not any(runs):
         job.findings.notice(Notice(f"runtime {name} has no per-layer counters", Code.NO_COUNTERS))
         return []

@@ -59,9 +59,10 @@ def select_outputs(spec: CheckSpec, matches: list[str], pairing: Pairing, plan: 
     labels = None if named and pairing.by_step.issuperset(named) else pairing.batch.samples.labels
     given = {key for key, has in (("expected", pairing.expected), ("labels", labels)) if has is not None}
     given |= {LED_ANSWERS} if roles.is_led else set()
+    given |= {"reference"} if pairing.reruns else set()
     if need := spec.find_unmet_need(given):  # Planning can't tell for a user's own mode, or a dataset that may lack it.
         raise DataError(f"{need}, and the batch has none")
-    stands_alone = kind.find_lack(spec.options, given - {"expected"}) is None
+    stands_alone = kind.find_lack(spec.options, given - {"expected", "reference"}) is None
     usable = pairing.actual if stands_alone else pairing.expected or {}
     selected = [name for name in matches if name in usable]
     if meant in selected:

@@ -1,6 +1,7 @@
 """Follows one of a case's checks from its first batch to its conclusion."""
 
 import contextlib
+import operator
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +11,7 @@ from orchestrator.checks.comparators.check import OutputCheck
 from orchestrator.checks.exclusions import Exclusions, MaskReader
 from orchestrator.checks.generation import GenerationCheck
 from orchestrator.checks.metrics.check import MetricCheck
+from orchestrator.checks.reruns import OutputReruns
 from orchestrator.checks.running_check import Compared, OutputContext, RunningCheck, Setting
 from orchestrator.common import dtypes
 from orchestrator.common.errors import DataError
@@ -101,7 +103,8 @@ class CheckRun:
         ignore = check.list_ignored_labels(samples.unlabelled)
         exclusions = Exclusions(unpadded, mask, self._setting.left_out.mask, ignore)
         size = samples.rows if self._plan.dataset else None
-        return OutputContext(samples, size, exclusions, pairing.passages, as_typed=name in pairing.as_typed)
+        reruns = OutputReruns(pairing.reruns, operator.itemgetter(name)) if pairing.reruns else None
+        return OutputContext(samples, size, exclusions, pairing.passages, name in pairing.as_typed, reruns)
 
     def _require_tokens(self, pairing: Pairing, name: str) -> None:
         """Refuse the texts' mask on an output that may only be as wide as they are long."""

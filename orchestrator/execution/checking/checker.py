@@ -69,7 +69,8 @@ class Checker:
         if also := pairing.also:
             for spec, names in zip(specs, check_choice.match_outputs(specs, also.expected or (), also), strict=True):
                 mode = load_mode(spec)
-                if mode.needs_expected and not issubclass(mode, Generation):  # Stored outputs have no logits.
+                # Stored outputs have no logits, and can't be made again.
+                if mode.needs_expected and not (issubclass(mode, Generation) or mode.needs_reruns):
                     self._add_checks(spec, names, pairing, is_also=True)
             self._add_missing(also, specs, OF_THE_DATASET)
         return Coverage(plan, pairing, specs, self.runs)

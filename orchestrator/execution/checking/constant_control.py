@@ -10,7 +10,7 @@ from orchestrator.common import dtypes
 from orchestrator.common.dtypes import PerSample
 from orchestrator.execution.batches.side_batch import SideBatch, has_rows
 from orchestrator.execution.checking.check_run import CheckRun
-from orchestrator.execution.checking.trial import Trial
+from orchestrator.execution.checking.planting import PlantedRun
 from orchestrator.execution.outputs.pairing import Pairing
 
 FEWEST_DIFFERENT = 4  # Fewer samples than this may well have one answer.
@@ -20,8 +20,8 @@ _MOST_ROWS_LOOKED_AT = 256  # This holds for each batch.
 class ConstantControl:
     def __init__(self, runs: list[CheckRun], first: Pairing) -> None:
         rows = first.batch.samples.rows
-        self._trial = Trial(runs if rows else (), has_one_batch=False)
-        self._answers = {name: _FirstAnswer(first.actual[name], rows) for name in self._trial.open_outputs}
+        self._planted = PlantedRun(runs if rows else (), has_one_batch=False)
+        self._answers = {name: _FirstAnswer(first.actual[name], rows) for name in self._planted.open_outputs}
         # A check stays here for as long as its expected values have been the same for every sample.
         self.unchanged = {
             run: _FirstAnswer(expected[run.outputs[0]], rows)
@@ -32,12 +32,12 @@ class ConstantControl:
         self._samples, self._batches = set[bytes](), set[bytes]()
 
     def update(self, pairing: Pairing) -> None:
-        if not (outputs := self._trial.open_outputs):
+        if not (outputs := self._planted.open_outputs):
             return
         rows = pairing.batch.samples.rows
-        self._trial.update(pairing, {name: self._answers[name].repeat(rows) for name in outputs})
+        self._planted.update(pairing, {name: self._answers[name].repeat(rows) for name in outputs})
         self._count_inputs(pairing.batch.for_model)
-        self._answers = {name: self._answers[name] for name in self._trial.open_outputs}
+        self._answers = {name: self._answers[name] for name in self._planted.open_outputs}
         self.unchanged = {
             run: answer
             for run, answer in self.unchanged.items()
@@ -56,7 +56,7 @@ class ConstantControl:
 
     def passes(self, runs: list[CheckRun]) -> bool:
         outputs = {name for run in runs if not run.is_also for name in run.outputs}
-        if not (outputs and self._answers.keys() >= outputs) or self._trial.finish() & outputs:
+        if not (outputs and self._answers.keys() >= outputs) or self._planted.finish() & outputs:
             return False
         # The first batch's whole output is sure to pass on that batch, so then it takes another.
         are_by_sample = all(self._answers[name].is_by_sample for name in outputs)

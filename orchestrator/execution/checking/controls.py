@@ -12,7 +12,7 @@ from orchestrator.datasets.batches import Samples
 from orchestrator.execution.checking.check_run import CheckRun
 from orchestrator.execution.checking.checker import Checker
 from orchestrator.execution.checking.constant_control import FEWEST_DIFFERENT, ConstantControl
-from orchestrator.execution.checking.trial import Trial, make_zeros, plant
+from orchestrator.execution.checking.planting import PlantedRun, make_zeros, plant
 from orchestrator.execution.outputs.pairing import Pairing
 
 _ZEROS_PASS = "an all-zero output would have passed as well"
@@ -36,7 +36,7 @@ class Controls:
     def __init__(self, checker: Checker) -> None:
         self._checker, self._plan = checker, checker.plan
         self._by_subject: dict[str, list[CheckRun]] | None = None
-        self._zeros: Trial | None = None
+        self._zeros: PlantedRun | None = None
         self._constant: ConstantControl | None = None
         self._one_class: _OneClassControl | None = None
 
@@ -61,7 +61,7 @@ class Controls:
         self._by_subject = {x: runs for x, runs in groups.items() if any(run.mode.needs_expected for run in runs)}
         undecided = (runs for runs in self._by_subject.values() if not any(map(_has_rejected_zeros, runs)))
         if untried := dict.fromkeys(run for runs in undecided for run in runs if not run.mode.judges_zeros):
-            self._zeros = Trial(untried, has_one_batch=self._plan.dataset is None)
+            self._zeros = PlantedRun(untried, has_one_batch=self._plan.dataset is None)
         if self._plan.dataset is None:
             return
         runs = list(dict.fromkeys(run for runs in self._by_subject.values() for run in runs))
@@ -73,6 +73,11 @@ class Controls:
     def find_doubts(self) -> Iterator[Notice]:
         """Call it after the checker's `finish`."""
         yield from self._one_class.find_doubts() if self._one_class else ()
+        yield from self.map_doubts().values()
+
+    def map_doubts(self) -> dict[str, Notice]:
+        """Return the doubts about outputs, by the titles of their checks."""
+        doubts = {}
         passing = [runs for runs in (self._by_subject or {}).values() if all(run.conclude().result for run in runs)]
         caught = self._zeros.finish() if self._zeros else set()
         weaknesses = [self._find_weakness(runs, caught) for runs in passing]
@@ -87,7 +92,8 @@ class Controls:
                 continue
             is_chosen = weakness.code != Code.EMPTY_OUTPUT and all(run.conclude().is_own_choice for run in runs)
             titles = listing(dict.fromkeys(run.conclude().result.title for run in runs), 4)
-            yield Notice(f"{titles}: {weakness.text}", weakness.code, voids_a_pass=not is_chosen)
+            doubts[titles] = Notice(f"{titles}: {weakness.text}", weakness.code, voids_a_pass=not is_chosen)
+        return doubts
 
     def _find_weakness(self, runs: list[CheckRun], caught_zeros: set[str]) -> _Weakness | None:
         comparing = [run for run in runs if run.mode.needs_expected]

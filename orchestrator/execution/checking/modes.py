@@ -31,6 +31,12 @@ def has_a_metric(plan: Plan) -> bool:
     return any(map(is_a_metric, plan.compare or ()))
 
 
+def needs_reruns(plan: Plan, default_mode: str | None) -> bool:
+    if plan.compare is None:
+        return default_mode is not None and COMPARATORS[default_mode].needs_reruns
+    return any(load_mode(spec).needs_reruns for spec in plan.compare)
+
+
 def choose_label_kind(plan: Plan) -> LabelKind | None:
     """Return the narrowest kind that a check needs. Unless some check could take others, they are class ids."""
     modes = [load_mode(spec) for spec in plan.compare or ()]

@@ -29,11 +29,13 @@ def choose_answerer(plan: Plan, sides: Sequence[Side]) -> type[Answerer]:
     return LanguageCall if plan.models_language or has_a_decoder else OneCall
 
 
-def choose_roles(plan: Plan) -> Roles:
+def choose_roles(plan: Plan, reference: Side | None) -> Roles:
     if plan.generate:
         is_led = bool(plan.model and plan.reference)
         mode, most_tokens = "generation" if is_led else None, plan.generate.max_new_tokens
         return GeneratedRoles(TOKENS, TEXT, LOGITS, is_led, "text", mode, "wer", most_tokens)
+    if plan.sweep and reference and reference.loaded.kind.has_float64_twin():
+        return Roles(default_mode="rounding")
     # Nobody predicts every next token, so a running text's labels don't call for `top_k`.
     return Roles(advised_metric="perplexity") if plan.models_language else NO_ROLES
 

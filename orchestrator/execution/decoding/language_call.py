@@ -57,13 +57,13 @@ class LanguageCall(OneCall):
 
     def _call(self, inputs: Values, batch: SideBatch) -> Values:
         if not self._has_limits(batch):
-            return self.side.call(inputs)
+            return self.side.call(inputs, batch)
         if self.limits.counts_tokens and batch.real is not None and not batch.real[:, 0].all():
             raise DataError("it takes a count of tokens, so it would read padding on the left as text; set `batch: 1`")
         if self.side.feed.cache.has_window and batch.real is not None and not batch.real.all():
             raise DataError("its cache holds only a sliding window, which takes no padding; set `batch: 1`")
         with suspect_limits(self.limits, batch):
-            outputs = self.side.call(inputs, may_remember=False)  # The logits of a corpus would fill any memory.
+            outputs = self.side.call(inputs, batch, may_remember=False)  # A corpus's logits would fill any memory.
         shape: tuple[int, ...] = getattr(outputs.get(LOGITS), "shape", ())
         if self.side.feed.find_supplied(batch.inputs) and len(shape) == 3:
             require_in_vocabulary(shape[2], batch)

@@ -21,7 +21,7 @@ from orchestrator.execution.job import Job
 from orchestrator.execution.on_host import runtime_calls
 from orchestrator.execution.stage_memory import Clock
 from orchestrator.plan.side_keys import EnvironmentSpec
-from orchestrator.runtimes.base import ProfiledLayer, Request, Runtime
+from orchestrator.runtimes.base import Request, Runtime
 from orchestrator.runtimes.command.runtime import Written, read_written
 from orchestrator.runtimes.decoding.decoder import Decoder, Limits
 from orchestrator.runtimes.own_runtime import OwnRuntime, load_own_runtime
@@ -91,6 +91,9 @@ class FarHost(Host):
 
     def hold(self, function: Callable[[*Args], Result], *args: *Args) -> Result:
         return cast("Result", Held(self, function, *args))
+
+    def receive_outputs(self, outputs: Values) -> Values:
+        return read_written(outputs) if isinstance(outputs, Written) else outputs
 
     def get_place(self, path: str) -> str:
         return self._root + os.path.normpath(path) if self._root and path else path
@@ -217,8 +220,7 @@ class FarRuntime(Runtime, Held):
         return getattr(self._kind, method) is not getattr(Runtime, method)
 
     def infer(self, inputs: Values) -> Values:
-        outputs: Values = self._call_method("infer", inputs)
-        return read_written(outputs) if isinstance(outputs, Written) else outputs
+        return self._host.receive_outputs(self._call_method("infer", inputs))
 
     @property
     def can_reset(self) -> bool:
@@ -249,9 +251,8 @@ class FarRuntime(Runtime, Held):
         twin.warnings = list(self.warnings)
         return twin
 
-    def profile(self, inputs: Values, runs: int) -> list[list[ProfiledLayer]] | None:
-        timed: list[list[ProfiledLayer]] | None = self._call_method("profile", inputs, runs)
-        return timed
+    def make_float64_twin(self) -> Runtime:
+        return FarRuntime(self._host, self._kind, self.request, server.call_method, self, "make_float64_twin")
 
     def read_token_limits(self) -> Limits:
         return Limits(*self._call_method("read_token_limits"))

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, TypeVar, TypeVarTuple
 
+from orchestrator.common.dtypes import Values
 from orchestrator.execution.on_host import runtime_calls
 from orchestrator.runtimes.base import Request, Runtime
 from orchestrator.user_code.scope import Account
@@ -39,6 +40,10 @@ class Host:
 
     def require_sent(self, account: Account) -> None:
         """Refuse code that misses its checkout at the host, and would get whatever is installed in its place."""
+
+    def receive_outputs(self, outputs: Values) -> Values:
+        """Read what a runtime's `infer` has returned at the host."""
+        return outputs
 
     def get_place(self, path: str) -> str:
         """Return where the host has a file."""

@@ -17,7 +17,7 @@ def hash_inputs(inputs: Values) -> bytes | None:
         if not isinstance(value, np.ndarray):
             return None
         digest.update(repr((name, value.dtype, value.shape)).encode())
-        digest.update(repr(value.tolist()).encode() if value.dtype == object else value.reshape(-1).view(np.uint8).data)
+        digest.update(repr(value.tolist()).encode() if value.dtype == object else value.ravel().view(np.uint8).data)
     return digest.digest()
 
 

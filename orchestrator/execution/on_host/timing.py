@@ -9,7 +9,7 @@ import random
 import threading
 import time
 from array import array
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from fractions import Fraction
@@ -19,10 +19,13 @@ import numpy as np
 
 from orchestrator.common import dtypes
 from orchestrator.common.dtypes import Array, Values
+from orchestrator.common.layouts import Layout
+from orchestrator.execution.on_host.placed_call import lay_out
 from orchestrator.execution.on_host.remembered_outputs import hash_inputs
-from orchestrator.runtimes.base import Runtime, SelfTimed
+from orchestrator.runtimes.base import ProfiledLayer, Runtime, SelfTimed
 from orchestrator.system import memory
 from orchestrator.tensors.plain.signature import copy_value
+from orchestrator.user_code.unwritten_memory import UNWRITTEN
 
 _SHORT_NANOSECONDS, _MOST_TO_WARM = 500_000, 5
 _FEWEST_CALLS_READ = 100
@@ -43,13 +46,17 @@ class Call:
     def __call__(self) -> int:
         if self._before:
             self._before()
-        if self._self_timed:
-            nanoseconds, returned = self._self_timed(), self._self_timed.leaves
-        else:
-            timed, clock = self._timed, time.perf_counter_ns
-            start = clock()
-            returned = timed()
-            nanoseconds = clock() - start
+        UNWRITTEN.timed_calls.add(self)
+        try:
+            if self._self_timed:
+                nanoseconds, returned = self._self_timed(), self._self_timed.leaves
+            else:
+                timed, clock = self._timed, time.perf_counter_ns
+                start = clock()
+                returned = timed()
+                nanoseconds = clock() - start
+        finally:
+            UNWRITTEN.timed_calls.discard(self)
         if self.watch:
             self.watch(returned, nanoseconds)
         return nanoseconds
@@ -179,15 +186,23 @@ def estimate_median(values: Array) -> tuple[float, float, float]:
     return float(np.median(ordered)), float(ordered[outside - 1]), float(ordered[-outside])
 
 
-def time_first_inference(runtime: Runtime, inputs: Values) -> tuple[int, bool]:
+def time_first_inference(runtime: Runtime, inputs: Values, layouts: Mapping[str, Layout]) -> tuple[int, bool]:
     """Return its nanoseconds, and whether it wrote into its inputs."""
-    before = hash_inputs(inputs)
+    before, inputs = hash_inputs(inputs), lay_out(inputs, layouts)
     return Call(runtime.bind(inputs))(), hash_inputs(inputs) != before
 
 
-def bind_call(runtime: Runtime, inputs: Values, resets: bool, restores: bool) -> Call:
+def profile(runtime: Runtime, inputs: Values, runs: int) -> list[list[ProfiledLayer]] | None:
+    UNWRITTEN.timed_calls.add(runtime)
+    try:
+        return runtime.profile(inputs, runs)
+    finally:
+        UNWRITTEN.timed_calls.discard(runtime)
+
+
+def bind_call(runtime: Runtime, inputs: Values, layouts: Mapping[str, Layout], resets: bool, restores: bool) -> Call:
     """Before each call, it `resets` the state off the clock, and `restores` the inputs on it."""
-    originals = copy_value(inputs) if restores else {}
+    originals, inputs = copy_value(inputs) if restores else {}, lay_out(inputs, layouts)
     call, reset = runtime.bind_with_reset(inputs) if resets else (runtime.bind(inputs), None)
 
     def restore_and_call() -> object:

@@ -9,6 +9,7 @@ import numpy as np
 
 from orchestrator.checks.base import COMPARATORS, Passages
 from orchestrator.checks.exclusions import Exclusions, MaskReader
+from orchestrator.checks.reruns import Reruns
 from orchestrator.common import dtypes
 from orchestrator.common.accents import respell
 from orchestrator.common.dtypes import Array, DType, Value, Values
@@ -48,6 +49,7 @@ class Pairing:
     roles: Roles = NO_ROLES
     passages: Passages | None = None
     by_step: frozenset[str] = frozenset()  # These outputs have a row for each step of an answer.
+    reruns: Reruns | None = None  # It is there if a check needs the reference to answer again.
 
     def get_samples(self, output: str) -> Samples:
         """An answer's label says nothing of its steps."""

@@ -1,15 +1,19 @@
 """A side is the model or the reference: loaded, with its feed and its state. An `Answerer` drives it."""
 
 import contextlib
-from collections.abc import Iterator
+import copy
+from collections.abc import Iterator, Mapping
 
 from orchestrator import user_code
 from orchestrator.common.dtypes import Values
 from orchestrator.common.errors import CaseError, DataError, Reason
+from orchestrator.common.layouts import Layout, Strides
 from orchestrator.common.notices import Code, Notice, as_notice
 from orchestrator.common.wording import listing
 from orchestrator.execution.batches.side_batch import SideBatch
 from orchestrator.execution.job import Job, Role
+from orchestrator.execution.on_host import placed_call
+from orchestrator.execution.on_host.placed_call import Damage, Guarding
 from orchestrator.execution.on_host.remembered_outputs import REMEMBERED, hash_inputs
 from orchestrator.execution.outputs.axes import Filler
 from orchestrator.execution.sides import export_settings, loaded_models, misfit
@@ -27,7 +31,11 @@ class Side:
         self.job, self.plan, self.role, self.is_reference = job, plan, role, role == "reference"
         self.loaded = loaded_models.load(job, plan, role, other=other, keep=keep)
         self.runtime, self.host = self.loaded.runtime, self.loaded.host
-        self.is_code = bool(plan.code)
+        self.is_code, self.layouts = bool(plan.code), self.loaded.kind.layouts
+        # The user's own code makes its outputs, and may leave them unwritten.
+        self._allocates_outputs = self.is_code or len(self.layouts) > 1 or not self.loaded.kind.is_built_in()
+        self._running = f"running the {role}"
+        self.damage: list[Damage] = []  # Its guarded calls have done this, until a sweep takes it.
         self._warnings_of_loading = len(self.runtime.warnings)
         self.enter("feeding", "data")
         export_settings.complete_signature(job, self.loaded)
@@ -44,6 +52,12 @@ class Side:
         side = Side(self.job, plan, "variant", keep=False)
         side.is_reference, side.feed.other = self.is_reference, self.feed.other
         return side
+
+    def make_float64_twin(self) -> "Side":
+        """Return this side, computing in float64. It needs no closing."""
+        twin = copy.copy(self)
+        twin.runtime, twin.remembers = self.runtime.make_float64_twin(), False
+        return twin
 
     def read_imports(self) -> Account:
         """Call it only if the model or its runtime is the user's Python."""
@@ -156,20 +170,53 @@ class Side:
             text = f"the model's variables carry on from batch to batch; say {advice}"
             self.warn(Notice(text, Code.UNSTATED_STATE, voids_a_pass=is_regrouped))
 
-    def call(self, inputs: Values, *, may_remember: bool = True) -> Values:
+    def choose_layouts(self, batch: SideBatch, inputs: Values) -> dict[str, Layout]:
+        """Return the layouts for those of a call's `inputs` that have one."""
+        if self.is_reference or not batch.form.layouts:
+            return {}
+        chosen, taken = dict[str, Layout](), self.layouts
+        for name, source in self.feed.map_sources(batch.inputs).items():
+            layout = batch.form.layouts.get(source, "c")
+            if isinstance(layout, Strides):  # A hook made it, and the data may have been reshaped since.
+                if layout.needs in taken and layout.shape == getattr(inputs.get(name), "shape", None):
+                    chosen[name] = layout
+            elif layout not in taken:
+                text = f"runtime {self.loaded.used.runtime} gives its model no {layout!r} strides"
+                self.warn(Notice(f"`layout` has no effect on {source!r}: {text}", Code.UNUSED_KEY))
+            elif layout != "c" and name in inputs:
+                chosen[name] = layout
+        return chosen
+
+    def call(self, inputs: Values, batch: SideBatch, *, may_remember: bool = True) -> Values:
+        """Run the model on inputs that were made from this batch."""
         remembers = may_remember and self.remembers and self.runtime.keeps_state is False
         digest = hash_inputs(inputs) if remembers else None
         outputs = REMEMBERED.get((self.loaded.serial, digest)) if digest else None
         if outputs is None:
-            self.enter("running", "run")
-            outputs = self.runtime.infer(inputs)
-            if not isinstance(outputs, dict):
-                raise CaseError("run", f"{self.loaded.kind.__name__}.infer must return a dict of outputs")
-            if self.runtime.may_reuse_outputs:
-                outputs = dict(copy_value(outputs))
+            guarding = batch.guarding
+            if guarding and guarding.in_place:  # The suite may name the data, or the input that takes it.
+                fed = [name for name, x in self.feed.map_sources(batch.inputs).items() if x in guarding.in_place]
+                guarding = guarding._replace(in_place=(*guarding.in_place, *fed))
+            outputs = self.infer(inputs, self.choose_layouts(batch, inputs), guarding)
             if digest:
                 REMEMBERED.add((self.loaded.serial, digest), outputs)
         return outputs
+
+    def infer(self, inputs: Values, layouts: Mapping[str, Layout], guarding: Guarding | None) -> Values:
+        """Run the model on inputs of its own, which it may overwrite unless they are guarded."""
+        self.job.enter(self._running, "run", self.role)
+        host = self.host
+        if guarding and not self.is_reference:
+            outputs, damage = host.call(placed_call.call_guarded, self.runtime, inputs, layouts, guarding)
+            outputs = host.receive_outputs(outputs)
+            self.damage += damage
+        elif self._allocates_outputs and not self.is_reference:
+            outputs = host.receive_outputs(host.call(placed_call.call_laid_out, self.runtime, inputs, layouts))
+        else:
+            outputs = self.runtime.infer(inputs)
+        if not isinstance(outputs, dict):
+            raise CaseError("run", f"{self.loaded.kind.__name__}.infer must return a dict of outputs")
+        return dict(copy_value(outputs)) if self.runtime.may_reuse_outputs else outputs
 
     def keep_state(self, outputs: Values) -> None:
         if self.feed.carried:

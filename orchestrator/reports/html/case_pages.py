@@ -54,7 +54,9 @@ def _shorten_evidence(case: CaseResult) -> CaseResult:
         return check.model_copy(update={"explanation": short})
 
     checks = [keep_a_few_rows(check) for check in _sort_failed_first(case)[:12]]
-    return case.model_copy(update={"checks": checks, "log_tail": case.log_tail and case.log_tail[-600:]})
+    sweep = case.sweep and case.sweep.model_copy(update={"passing": {}, "failing": {}})
+    log_tail = case.log_tail and case.log_tail[-600:]
+    return case.model_copy(update={"checks": checks, "log_tail": log_tail, "sweep": sweep})
 
 
 def _outline(case: CaseResult) -> CaseResult:
@@ -65,7 +67,10 @@ def _outline(case: CaseResult) -> CaseResult:
     ]
     message = "" if case.status == "failed" and checks else shorten(case.message, 200)
     texts = {name: [shorten(each, 100) for each in getattr(case, name)[:1]] for name in ("warnings", "notes")}
-    gone: dict[str, Any] = {"log_tail": None, "description": None, "benchmark": None, "stated": {}, "moved": []}
+    gone: dict[str, Any] = dict.fromkeys(("log_tail", "description", "benchmark", "sweep")) | {
+        "stated": {},
+        "moved": [],
+    }
     return case.model_copy(update={"checks": checks, "message": message, **texts, **gone})
 
 

@@ -10,7 +10,7 @@ import jinja2
 
 from orchestrator.common import wording
 from orchestrator.reports import phrases
-from orchestrator.reports.html import differences, plotting, sides
+from orchestrator.reports.html import differences, plotting, sides, sweep_plots
 
 _OWN = Path(__file__).parent.parent / "templates"
 
@@ -47,6 +47,7 @@ def get_environment(overrides: Path | None = None) -> jinja2.Environment:
         "phrases": phrases,
         "plotting": plotting,
         "sides": sides,
+        "sweep_plots": sweep_plots,
         "split_after": differences.split_after,
         "remembered": functools.lru_cache(maxsize=256),  # For a macro that many cases call alike.
     }

@@ -23,6 +23,7 @@ class Torch(TorchModule):
     suffixes = (".pt2", ".pt", ".pth", ".ts", ".torchscript")
     also_loads = (".py",)
     keeps_state = True  # It lies in buffers and attributes.
+    layouts = ("c", "fortran", "strided", "offset")  # It has no negative strides.
 
     def _load(self) -> None:
         if user_code.is_code(self.request.model):
@@ -31,14 +32,17 @@ class Torch(TorchModule):
             self._load_exported()
         else:
             self._load_script()
-        if dtype := self.request.options.dtype:  # The other side may hold the same module, and `to` works in place.
+        self._convert_to(self.request.options.dtype)
+
+    def _convert_to(self, dtype: str | None) -> None:
+        self._dtype = dtype
+        if dtype:  # The other side may hold the same module, and `to` works in place.
             self._module = copy.deepcopy(self._module).to(getattr(self._torch, dtype))
         self._shared = SharedModule.find_or_make(self._torch, self._module)
 
     def bind(self, inputs: Values) -> Callable[[], Any]:
         self._shared.hand_to(self)
-        dtype = self.request.options.dtype
-        return super().bind(convert_floats(inputs, dtype) if dtype else inputs)
+        return super().bind(convert_floats(inputs, self._dtype) if self._dtype else inputs)
 
     def reset_state(self) -> None:
         self._shared.reset_for(self)
@@ -50,6 +54,13 @@ class Torch(TorchModule):
         """Return a twin on the same weights, which a function that draws them at random wouldn't give twice."""
         twin = copy.copy(self)
         twin.warnings = list(self.warnings)
+        return twin
+
+    def make_float64_twin(self) -> Runtime:
+        self.reset_state()
+        twin = copy.copy(self)
+        twin.warnings = []
+        twin._convert_to("float64")
         return twin
 
     def _load_module(self) -> None:

@@ -22,6 +22,7 @@ from orchestrator.execution.task import Task
 from orchestrator.plan.encoding import decode
 from orchestrator.plan.plans import require_possible_elsewhere
 from orchestrator.records.findings import INTERRUPTED, Fault, Findings
+from orchestrator.records.sweeps import REPRODUCER, REPRODUCER_INPUTS
 from orchestrator.scheduler.cluster import remote
 from orchestrator.scheduler.cluster.remote import Manifest, build_manifest
 from orchestrator.scheduler.pool import WorkerPool, build_slot_counter, count_lanes
@@ -183,8 +184,10 @@ class ClusterLane:
 
 def _unpack(task: Task, reply: dict[str, Any]) -> Findings:
     for name, content in reply["files"].items() if task.artefacts else ():
-        Path(str(task.artefacts)).mkdir(parents=True, exist_ok=True)
-        Path(str(task.artefacts), Path(name).name).write_bytes(content)
+        # A worker's names must not lead out of the folder.
+        file = Path(str(task.artefacts), name if name in (REPRODUCER, REPRODUCER_INPUTS) else Path(name).name)
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_bytes(content)
     return Findings.model_validate_json(reply["findings"])
 
 

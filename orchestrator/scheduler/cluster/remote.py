@@ -14,6 +14,7 @@ from orchestrator.execution.stage_memory import Progress
 from orchestrator.execution.task import Task
 from orchestrator.plan.dependencies import list_case_files
 from orchestrator.plan.encoding import replace_paths
+from orchestrator.records.case_files import list_folder
 from orchestrator.scheduler.worker.slot import Slot
 from orchestrator.specs.paths import is_on_hub
 from orchestrator.system.cache import get_cache_folder
@@ -143,7 +144,7 @@ def run_task(run_id: str, task_json: bytes, manifest_json: str, share: int | Non
             run.give_back(task, slot)
         if run.ended:  # Its lease ran out. A client that is still there sends the task again.
             return {"worker": worker.address, "missing": []}
-        files = {file.name: file.read_bytes() for file in Path(task.artefacts).glob("*") if file.is_file()}
+        files = {name: Path(task.artefacts, name).read_bytes() for name in list_folder(Path(task.artefacts))}
     return {"worker": worker.address, "findings": findings.replace(task.mirror.encode(), b""), "files": files}
 
 

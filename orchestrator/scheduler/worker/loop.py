@@ -8,22 +8,20 @@ import sys
 import time
 from pathlib import Path
 
-from orchestrator.common.errors import CaseError, StaleWorkerError, describe, find_shortage
-from orchestrator.common.wording import shorten, to_printable
+from orchestrator.common.errors import StaleWorkerError
 from orchestrator.execution import examination
 from orchestrator.execution.hosting import pool
 from orchestrator.execution.job import Job
 from orchestrator.execution.stage_memory import StageMemory
 from orchestrator.execution.task import Task
 from orchestrator.execution.work import perform_work
-from orchestrator.records.findings import Fault, Findings
+from orchestrator.records.findings import Findings
 from orchestrator.runtimes import tf32
 from orchestrator.scheduler.worker.process import END_OF_LOG
 from orchestrator.system import memory
 from orchestrator.system.housekeeping import Housekeeping, log_foreign_traceback
 from orchestrator.user_code.imports import IMPORTER
-
-_LONGEST_MESSAGE = 4000
+from orchestrator.user_code.unwritten_memory import UNWRITTEN
 
 
 def serve(tasks: int, replies: int, stages_fd: int) -> None:
@@ -31,6 +29,7 @@ def serve(tasks: int, replies: int, stages_fd: int) -> None:
     signal.signal(signal.SIGUSR1, lambda *_: pool.cut_all())
     house, stages, folder = Housekeeping(), StageMemory(stages_fd), Path.cwd()
     log = os.dup(sys.stdout.fileno())  # A model may close or redirect stdout.
+    UNWRITTEN.install(lambda: IMPORTER.running)
     gc.freeze()  # What is imported stays, so collections needn't walk it.
     with open(tasks, "rb") as incoming, open(replies, "wb") as outgoing:
         for line in incoming:
@@ -64,19 +63,10 @@ def perform(task: Task, stages: StageMemory) -> Findings:
     except StaleWorkerError:
         return Findings(needs_fresh_worker=True)
     except BaseException as error:  # This catches SystemExit too, since a model's sys.exit(0) is no pass.
-        fault = _blame(error, job)
+        log_foreign_traceback(error)
+        fault = job.blame(error)
         with contextlib.suppress(Exception):  # The fault, such as a shortage, may stand in the way of this too.
             findings.receipt = findings.receipt or job.reads.make_receipt(task)
-        findings.fault = fault._replace(message=to_printable(shorten(fault.message, _LONGEST_MESSAGE)))
-        findings.checks = []
+        findings.fault, findings.checks, findings.journal = fault, [], job.journal.read_if_cut_short()
     findings.seconds = time.perf_counter() - started
     return findings
-
-
-def _blame(error: BaseException, job: Job) -> Fault:
-    log_foreign_traceback(error)
-    if isinstance(error, CaseError):
-        return Fault(error.reason, f"the reference: {error}" if job.role == "reference" else str(error))
-    if shortage := find_shortage(error):
-        return Fault(job.reason, f"{shortage} ({job.stage})")
-    return Fault("memory" if isinstance(error, MemoryError) else job.reason, f"{job.stage}: {describe(error)}")

@@ -10,9 +10,10 @@ import tempfile
 import threading
 from collections.abc import Mapping, Sequence
 
+from orchestrator.execution.stage_memory import STAGE_MEMORY_BYTES
 from orchestrator.system.telemetry import NO_TELEMETRY
 
-STAGE_MEMORY_BYTES = 4096
+_ALWAYS_USED_BYTES = 4096
 END_OF_LOG = b"\0\x1eend of a task\x1e\0"
 _QUIET = {"HF_HUB_DISABLE_PROGRESS_BARS": "1", "PYTHONUNBUFFERED": "1", "PYTHONIOENCODING": "utf-8:backslashreplace"}
 _GRACE_SECONDS = 5
@@ -43,7 +44,8 @@ class WorkerProcess:
         self._obituary, obituary = os.pipe()
         self._lock, self._is_cut = threading.Lock(), False
         self.stage_file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
-        self.stage_file.write(bytes(STAGE_MEMORY_BYTES))
+        self.stage_file.write(bytes(_ALWAYS_USED_BYTES))
+        self.stage_file.truncate(STAGE_MEMORY_BYTES)
         scratch = tempfile.mkdtemp(prefix="orchestrator-")
         theirs = (tasks, replies, self.stage_file.fileno(), lifeline, obituary)
         variables = {**(environment or os.environ), **NO_TELEMETRY, **_QUIET, "TMPDIR": scratch}

@@ -1,6 +1,7 @@
 """A slot supervises a worker. Whatever a task does to it, the slot returns findings and is ready for the next."""
 
 import contextlib
+import dataclasses
 import os
 import signal
 import threading
@@ -19,31 +20,17 @@ from orchestrator.records.case_files import remove_case_files
 from orchestrator.records.findings import INTERRUPTED, Breakdown, Fault, Findings
 from orchestrator.scheduler.worker.exchange import Exchange, Log
 from orchestrator.scheduler.worker.process import WorkerProcess
+from orchestrator.scheduler.worker.watch import Watch
 from orchestrator.system import processes
 
 _TICK = 0.05
-_STARTUP_SECONDS = 600  # Starting and importing don't count against a case, but can't last for ever.
 _LEAK_CHECK_SECONDS = 2
-_MOST_SUSPECTS = 100
+_MOST_SUSPECTS, _MOST_RESUMPTIONS = 100, 200
 
 
 class _FaultError(Exception):
-    def __init__(self, reason: Reason | None, message: str) -> None:
-        self.fault = Fault(reason, message)
-
-
-class _Clocks:
-    """These count how long a task has spent on each kind of stage."""
-
-    def __init__(self, task: Task) -> None:
-        self._limits = {Clock.START: _STARTUP_SECONDS, Clock.CASE: task.timeout, Clock.SETUP: task.setup_timeout}
-        self._spent: dict[tuple[Clock, int], float] = {}
-
-    def find_passed_limit(self, progress: Progress, elapsed: float) -> float | None:
-        clock = Clock(progress.clock)
-        key, limit = (clock, progress.setups if clock == Clock.SETUP else 0), self._limits[clock]
-        self._spent[key] = self._spent.get(key, 0) + elapsed
-        return limit if limit is not None and self._spent[key] > limit else None
+    def __init__(self, reason: Reason | None, message: str, *, is_a_steps_own: bool = True) -> None:
+        self.fault, self.is_a_steps_own = Fault(reason, message), is_a_steps_own
 
 
 class Slot:
@@ -58,13 +45,13 @@ class Slot:
     def run(self, task: Task, ahead: Sequence[Task] = ()) -> Findings:
         """The worker may go on to those `ahead` at once. They must be the next that are run, in that order."""
         log = Log()
-        findings = self._attempt_twice(task, log, ahead, fresh=task.alone)
+        findings = self._attempt_to_the_end(task, log, ahead, fresh=task.alone)
         for attempt in range(2, task.retries + 2):
             if not verdict.deserves_retry(findings):
                 break
             first_line = verdict.weigh(findings).message.partition("\n")[0]
             log.add(f"\n--- attempt {attempt}, after: {first_line}\n".encode(errors="backslashreplace"))
-            findings = self._attempt_twice(task, log, fresh=True)
+            findings = self._attempt_to_the_end(task, log, fresh=True)
             if verdict.weigh(findings).status == "passed":
                 findings.flaky = True
                 findings.notice(warning(f"it passed on attempt {attempt}, after: {first_line}", Code.FLAKY))
@@ -72,6 +59,25 @@ class Slot:
             findings.log_tail = log.format_tail()
             if task.artefacts:
                 log.save(Path(task.artefacts))
+        return findings
+
+    def _attempt_to_the_end(self, task: Task, log: Log, ahead: Sequence[Task] = (), *, fresh: bool) -> Findings:
+        """A search that was cut short by one of its own steps goes on in a fresh worker, which knows of that step."""
+        started, findings = time.monotonic(), self._attempt_twice(task, log, ahead, fresh=fresh)
+        if not findings.journal or task.work:
+            return findings
+        first, patience = findings, self._watch.choose_patience()
+        for _ in range(_MOST_RESUMPTIONS):
+            self.close()
+            resumed = dataclasses.replace(
+                task, journal=findings.journal, last_fault=findings.fault, step_timeout=patience
+            )
+            findings = self._attempt(resumed, Log(), fresh=True)
+            if not findings.journal:
+                break
+        # Whatever keeps the search from its end, such as a board that is down now, must not replace its fault.
+        findings = findings if findings.sweep or findings.fault == INTERRUPTED else first
+        findings.seconds = time.monotonic() - started
         return findings
 
     def _attempt_twice(self, task: Task, log: Log, ahead: Sequence[Task] = (), *, fresh: bool) -> Findings:
@@ -106,41 +112,43 @@ class Slot:
             findings = Findings.model_validate_json(self._await_reply(exchange, task, log))
         except _FaultError as error:
             self.close()
-            return Findings(fault=error.fault, seconds=time.monotonic() - started)
+            journal = exchange.stages.journal.read_if_cut_short() if error.is_a_steps_own else ""
+            return Findings(fault=error.fault, journal=journal, seconds=time.monotonic() - started)
         except BaseException:  # A signal's handler may raise. The next task must not get this one's reply.
             self.close()
             raise
         if task.work is None and not (findings.fault and findings.fault.breaks_a_worker):
             self._company.append(task.id)
-        may_have_broken_a_device = findings.fault and findings.fault.reason == "run" and task.devices != ["cpu"]
-        if findings.spoil_their_worker or may_have_broken_a_device:
+        if findings.spoil_their_worker or (findings.fault and task.may_have_broken_a_device(findings.fault)):
             self.close()
         return findings
 
     def _await_reply(self, exchange: Exchange, task: Task, log: Log) -> bytes:
-        clocks, last_tick = None, time.monotonic()
+        self._watch, last_tick = Watch(task), time.monotonic()
         while not self._aborted.is_set():
             if (reply := exchange.take_reply(log, _TICK)) is not None:
                 return reply
             if exchange.has_closed:
                 raise self._explain_crash(exchange, log)
             if (now := time.monotonic()) - last_tick >= _TICK:
-                clocks = clocks or _Clocks(task)
-                self._supervise(exchange, task, log, clocks, now - last_tick)
+                self._supervise(exchange, task, log, now - last_tick)
                 last_tick = now
-        raise _FaultError(*INTERRUPTED)
+        raise _FaultError(*INTERRUPTED, is_a_steps_own=False)
 
-    def _supervise(self, exchange: Exchange, task: Task, log: Log, clocks: _Clocks, elapsed: float) -> None:
+    def _supervise(self, exchange: Exchange, task: Task, log: Log, elapsed: float) -> None:
         progress = exchange.stages.read()
         stage, is_setup = progress.stage, progress.clock == Clock.SETUP
         if exchange.worker.has_ended() and not exchange.has_news():
             raise self._explain_crash(exchange, log)
-        if limit := clocks.find_passed_limit(progress, elapsed):
+        if limit := self._watch.find_passed_limit(progress, exchange.stages.journal, elapsed):
             if progress.pid and not is_setup:
                 processes.kill(progress.pid, signal.SIGUSR1)
                 time.sleep(4 * _TICK)
             exchange.drain_all(log)
             setting = "--setup-timeout" if is_setup else "`timeout`"
+            if not self._watch.is_stuck and exchange.stages.journal.count_steps():
+                message = f"only {progress.done:,} of {progress.total:,} trials ran in {limit:g} s"
+                raise _FaultError("timeout", f"{message}; raise `timeout`, or lower `trials`", is_a_steps_own=False)
             raise _FaultError("timeout", f"no result after {limit:g} s, while {stage}; see {setting}{_find_stack(log)}")
         if task.memory and not is_setup and (used := _measure_resident_bytes(exchange.worker)) > task.memory:
             cap = format_mebibytes(task.memory)
@@ -148,7 +156,7 @@ class Slot:
 
     def _explain_crash(self, exchange: Exchange, log: Log) -> _FaultError:
         if self._aborted.is_set():
-            return _FaultError(*INTERRUPTED)
+            return _FaultError(*INTERRUPTED, is_a_steps_own=False)
         time.sleep(_TICK)  # Its pipes close a moment before it ends; killing it now would hide how it did.
         code = exchange.worker.wait()
         exchange.drain_all(log)

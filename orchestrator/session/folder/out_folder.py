@@ -8,7 +8,7 @@ from pathlib import Path
 
 from orchestrator.common.errors import OutputError, UsageError, describe
 from orchestrator.common.wording import to_file_name, to_printable
-from orchestrator.records.case_files import remove_case_files
+from orchestrator.records.case_files import list_folder, remove_case_files
 from orchestrator.records.results import CaseResult, Results
 from orchestrator.reports import junit, markdown, results_json, summary_csv
 from orchestrator.session.folder.own_files import PAGE_MARK, is_ours, remove_ours, require_no_strangers
@@ -120,7 +120,7 @@ class OutFolder:
         """List the case's files, finding its folder by its id and never by a stored path."""
         name = name_case_folder(case.id)
         case.folder = name if (self.path / name).is_dir() else None
-        case.files = sorted(to_printable(file.name) for file in (self.path / name).iterdir()) if case.folder else []
+        case.files = list(map(to_printable, list_folder(self.path / name))) if case.folder else []
 
     def start_journal(self, run: Results) -> None:
         write_whole(self.path / JOURNAL, [run.model_dump_json(exclude_unset=True), "\n"])

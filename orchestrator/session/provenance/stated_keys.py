@@ -11,7 +11,7 @@ from orchestrator.suite.case_template import PlannedCase
 
 _SIDES = "model", "reference"
 _PARTS = {
-    **dict.fromkeys(("inputs", "dataset", "preprocess", "generate", "labels", "actual", "expected"), "data"),
+    **dict.fromkeys(("inputs", "dataset", "sweep", "preprocess", "generate", "labels", "actual", "expected"), "data"),
     **dict.fromkeys(("compare", "rename", "unchecked", "benchmark"), "checks"),
 }
 _LONGEST, _MOST_ITEMS = 400, 12

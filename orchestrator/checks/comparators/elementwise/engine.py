@@ -85,14 +85,23 @@ class Elementwise(Comparator):
         share: Fraction = self.options.max_mismatch
         return compared * share.numerator // share.denominator
 
-    def update(self, batch: Batch) -> None:
-        actual, expected = batch.actual, batch.expected
-        assert expected is not None
+    def _choose_rule(self, actual: Array, expected: Array) -> Rule:
         key = actual.dtype, expected.dtype
         if key not in self._rules:
             rule, nonfinite = self.make_rule(*key), self.options.nonfinite
             self._rules[key] = rule if rule.nonfinite == nonfinite else dataclasses.replace(rule, nonfinite=nonfinite)
-        rule, self._is_text = self.fit_rule(self._rules[key], expected), actual.dtype == TEXT
+        return self.fit_rule(self._rules[key], expected)
+
+    def screen(self, actual: Array, expected: Array, truth: Array | None) -> float:
+        if actual.size > BLOCK or dtypes.kind_of(actual.dtype) not in self.kinds:
+            return math.inf
+        measured = measure(self._choose_rule(actual, expected), actual.ravel(), expected.ravel())
+        return math.inf if measured.mismatch.any() else float(measured.score.max())
+
+    def update(self, batch: Batch) -> None:
+        actual, expected = batch.actual, batch.expected
+        assert expected is not None
+        rule, self._is_text = self._choose_rule(actual, expected), actual.dtype == TEXT
         if not self._mismatches:  # The message gives the bounds under which the first mismatch arose.
             self.rule = rule
         per_row = self.options.per == "row"

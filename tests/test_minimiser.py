@@ -1,7 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from orchestrator.analysis.minimiser import find_shortest_prefix, prune
+from orchestrator.minimiser import find_shortest_prefix, prune
 
 
 @given(st.integers(1, 300), st.data())

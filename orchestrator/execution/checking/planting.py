@@ -1,4 +1,4 @@
-"""Runs a case's checks once more, on outputs that are wrong on purpose. The controls and `audit` are such trials."""
+"""Runs a case's checks once more, on outputs that are wrong on purpose. The controls and `audit` do this."""
 
 import dataclasses
 from collections.abc import Callable, Iterable
@@ -11,7 +11,7 @@ from orchestrator.execution.checking.check_run import CheckRun
 from orchestrator.execution.outputs.pairing import Pairing
 
 
-class Trial:
+class PlantedRun:
     def __init__(self, runs: Iterable[CheckRun], *, has_one_batch: bool) -> None:
         # A check against the dataset's own `expected` repeats another, with the same limits.
         self._twins = [run.start_twin() for run in runs if not run.is_also]

@@ -1,4 +1,4 @@
-"""Find a small set of items for which a costly test holds."""
+"""Find a small set of items, or the first item, for which a costly test holds."""
 
 import bisect
 from collections.abc import Callable, Sequence
@@ -9,13 +9,18 @@ _MOST_MISSES = 6
 _FEW = 10  # Of so few items, each is tried, however unlikely.
 
 
+def find_first(items: Sequence[Item], holds: Callable[[Item], bool]) -> int:
+    """Search by halves for the first place where the test holds. It is taken to hold past the last item."""
+    return bisect.bisect_left(items, True, key=holds)
+
+
 def find_shortest_prefix(items: Sequence[Item], holds: Callable[[Sequence[Item]], bool]) -> list[Item]:
     """The test is taken to hold for all items together, and is never run on them. Short prefixes come first."""
     fails, length = 0, 1
     while length < len(items) and not holds(items[:length]):
         fails, length = length, 4 * length
     shorter = range(fails + 1, min(length, len(items)))
-    return list(items[: shorter.start + bisect.bisect_left(shorter, True, key=lambda each: holds(items[:each]))])
+    return list(items[: shorter.start + find_first(shorter, lambda each: holds(items[:each]))])
 
 
 def prune(

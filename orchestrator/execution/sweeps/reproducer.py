@@ -1,0 +1,50 @@
+"""Writes the suite that runs only a sweep's smallest failing trial, and that trial's inputs for a debugger."""
+
+import dataclasses
+import json
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from orchestrator.common.dtypes import Values
+from orchestrator.common.notices import Code
+from orchestrator.execution.case_run import CaseRun
+from orchestrator.execution.sides.restating import describe_side, render_suite
+from orchestrator.plan.encoding import AS_STATED
+from orchestrator.records.sweeps import REPRODUCER, REPRODUCER_HEADING, REPRODUCER_INPUTS, Trial
+from orchestrator.tensors.files.tensor_writer import write_tensors
+
+_MOST_STORED_BYTES = 2**24
+# The whole sweep has answered these. One trial of zeros, such as a layer norm of one column, couldn't.
+_ALLOWED = Code.ZEROS_PASS, Code.EMPTY_OUTPUT, Code.UNUSED_KEY
+
+
+def write_reproducer(run: CaseRun, trial: Trial, inputs: Values) -> None:
+    task = run.job.task
+    if task.artefacts is None:
+        return
+    suite = Path(task.artefacts, REPRODUCER)
+    suite.parent.mkdir(parents=True, exist_ok=True)
+    text = render_suite(REPRODUCER_HEADING, _describe_case(run, trial), run.sides)
+    suite.write_text(text.replace(task.mirror, "") if task.mirror else text, encoding="utf-8")
+    tensors = {name: x for name, x in inputs.items() if isinstance(x, np.ndarray) and not x.dtype.hasobject}
+    if tensors and sum(each.nbytes for each in tensors.values()) <= _MOST_STORED_BYTES:
+        write_tensors(Path(task.artefacts, REPRODUCER_INPUTS), tensors)
+
+
+def _describe_case(run: CaseRun, trial: Trial) -> dict[str, Any]:
+    task = run.job.task
+    stated = {key: json.loads(text) for key, text in task.plan.items()}
+    case: dict[str, Any] = {"name": task.id}
+    for side in run.sides:
+        keys = stated[side.role] | describe_side(side)
+        if keys.pop("starts_from_raw_data", False):
+            keys.setdefault("preprocess", None)
+        # The reference must inherit nothing.
+        case |= {"reference": dict.fromkeys(case.keys() - {"name"}) | keys} if side.is_reference else keys
+    case |= {key: value for key, value in stated.items() if key in AS_STATED}
+    sweep = case.pop("sweep")
+    sweep["sizes"] = {name: size.get("ends") or size for name, size in sweep["sizes"].items()}
+    limits = {"timeout": task.timeout} | ({"memory": task.memory} if task.memory else {})
+    return case | limits | {"allow_warnings": list(_ALLOWED), "sweep": sweep | {"only": dataclasses.asdict(trial)}}

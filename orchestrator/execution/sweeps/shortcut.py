@@ -1,0 +1,119 @@
+"""Most trials plainly pass, and a small kernel takes far less time than a batch's usual way from its data to a verdict.
+
+So where nothing lies between the data and the two sides, they are called directly, and each mode only screens their
+outputs. A trial that doesn't plainly pass goes the usual way, with the model's outputs from here.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from orchestrator.checks.base import Comparator
+from orchestrator.common.dtypes import Values
+from orchestrator.execution.answering.one_call import OneCall
+from orchestrator.execution.batches.side_batch import SideBatch
+from orchestrator.execution.batches.trial_inputs import TrialInputs
+from orchestrator.execution.case_run import CaseRun
+from orchestrator.execution.checking.check_run import CheckRun
+from orchestrator.execution.checking.checker import Checker
+from orchestrator.execution.outputs.pairing import Pairing
+from orchestrator.execution.sides.side import Side
+from orchestrator.records.sweeps import Trial
+
+
+class _Screen(NamedTuple):
+    mode: Comparator
+    names: tuple[str, str]  # These are the output's on the two sides, in either order.
+
+
+class Shortcut:
+    @classmethod
+    def find(cls, run: CaseRun, inputs: TrialInputs, pairing: Pairing, checker: Checker) -> "Shortcut | None":
+        """Return one if this trial, which has passed, shows that the case is plain enough."""
+        plan, batch = run.plan, pairing.batch.for_model
+        has_hooks = plan.preprocess or any(side.preprocess or side.postprocess or side.feed for side in plan.sides)
+        if has_hooks or plan.rename or not all(type(each) is OneCall for each in (run.model, run.reference)):
+            return None
+        is_covered = {name for each in checker.runs for name in each.outputs} == pairing.actual.keys()
+        if not (
+            is_covered and all(map(_can_screen, checker.runs)) and all(_takes_as_it_is(x, batch) for x in run.sides)
+        ):
+            return None
+        screens = [(each.mode(each.spec.options), pairing.get_names(each.outputs[0])) for each in checker.runs]
+        return cls(run, inputs, [_Screen(mode, names) for mode, names in screens if isinstance(mode, Comparator)])
+
+    def __init__(self, run: CaseRun, inputs: TrialInputs, screens: list[_Screen]) -> None:
+        self._inputs, self._screens = inputs, screens
+        self._model, self._reference = run.sides
+        self._in_float64 = run.in_float64.side if run.in_float64 else None
+        self._resettable = [side for side in (*run.sides, self._in_float64) if side and side.runtime.can_reset]
+        self._declared = [info for side in run.sides for info in side.feed.inputs or () if info.shape is not None]
+        self._known_names: tuple[object, object] | None = None
+        self._closest = [-1.0] * len(screens)
+
+    def call_model(self, trial: Trial, inputs: Values) -> Values | None:
+        """Return None if a side has fixed one of the trial's sizes, which the usual way explains."""
+        if self._declared and not all(
+            info.accepts(inputs[info.name]) for info in self._declared if info.name in inputs
+        ):
+            return None
+        for side in self._resettable:
+            side.reset()
+        return self._model.infer(inputs, trial.layouts, self._inputs.choose_guarding(trial))
+
+    def plainly_passes(self, inputs: Values, outputs: Values) -> bool:
+        """A trial that comes closer to a limit than any before is no plain pass, since its figures are reported."""
+        if self._model.damage:
+            return False
+        try:
+            expected = _call(self._reference, inputs)
+            truth = _call(self._in_float64, inputs) if self._in_float64 else {}
+        except Exception:
+            if not self._reference.host.is_alive:
+                raise
+            return False
+        self._model.job.enter("comparing", "run")
+        if (names := (outputs.keys(), expected.keys())) != self._known_names:  # The usual way must pair these first.
+            self._known_names = names
+            return False
+        with np.errstate(all="ignore"):
+            shares = [_measure_share(screen, outputs, expected, truth) for screen in self._screens]
+        if all(share <= closest for share, closest in zip(shares, self._closest, strict=True)):
+            return True
+        self._closest = [max(x, share) if share < 1 else x for share, x in zip(shares, self._closest, strict=True)]
+        return False
+
+    def forget_names(self) -> None:
+        """Call it after a trial that didn't pass, since its outputs' names may be the cause."""
+        self._known_names = None
+
+
+def _call(side: Side, inputs: Values) -> Values:
+    return side.infer({name: value.copy() for name, value in inputs.items()}, {}, None)
+
+
+def _measure_share(screen: _Screen, outputs: Values, expected: Values, truth: Values) -> float:
+    first, second = screen.names
+    own, theirs = (first, second) if first in outputs and second in expected else (second, first)
+    actual, wanted = outputs.get(own), expected.get(theirs)
+    if not (isinstance(actual, np.ndarray) and isinstance(wanted, np.ndarray) and actual.size):
+        return math.inf
+    if actual.shape != wanted.shape or actual.dtype != wanted.dtype:
+        return math.inf
+    return screen.mode.screen(actual, wanted, truth.get(theirs))
+
+
+def _can_screen(run: CheckRun) -> bool:
+    is_whole = run.spec.region is None and run.spec.left_out.mask is None and not run.is_also
+    return is_whole and issubclass(run.mode, Comparator) and run.mode.screen is not Comparator.screen
+
+
+def _takes_as_it_is(side: Side, batch: SideBatch) -> bool:
+    fed, given = side.adapt(batch), batch.inputs
+    if fed.keys() != given.keys() or side.feed.fixed_length:
+        return False
+    is_same = (
+        isinstance(x, np.ndarray) and (x.dtype, x.shape) == (given[n].dtype, given[n].shape) for n, x in fed.items()
+    )
+    return all(is_same) and all(layout in side.layouts or side.is_reference for layout in batch.form.layouts.values())
