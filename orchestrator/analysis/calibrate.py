@@ -61,6 +61,9 @@ def _is_kept(spec: CheckSpec) -> bool:
 @dataclasses.dataclass
 class CalibrateCase(Work[Calibrated]):
     def perform(self, job: Job) -> Calibrated:
+        if job.plan.sweep:
+            why = "a limit from one input wouldn't hold for a whole sweep; mode `rounding` needs none"
+            return Calibrated(id=job.task.id, skipped=why)
         run = CaseRun(job)
         if has_a_metric(job.plan) and all(map(_is_kept, job.plan.compare or ())):
             return _propose_only_bars(run)

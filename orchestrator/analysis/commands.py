@@ -89,26 +89,28 @@ class Analysis:
         return found
 
     def _locate_first_failure(self, cases: list[PlannedCase], pool: WorkerPool) -> Located:
-        work = LocateCase(str(self.folder.absolute() / "repro"), is_alone=len(cases) == 1)
-        found, error = None, None
+        found, doubted, error = None, None, None
         for case in cases:
+            work = LocateCase(str(self.folder.absolute() / "repro"), len(cases) == 1, list(case.plan.allow_warnings))
             outcome = pool.perform(work, _build_long_task(case))
             if fault := outcome.findings.fault:
                 if len(cases) == 1 or not verdict.is_expected(case.plan, outcome.findings):
                     error = error or CaseError(fault.reason or "run", f"{case.id}: {fault.message}")
             elif not (found := outcome.read_result()).passed:
-                return found
+                if not all(verdict.list_all_checks(outcome.findings)):
+                    return found
+                doubted = doubted or found  # A later case may have a node to blame.
         if error or found is None:
             raise error or CaseError("unavailable", "none of the selected cases can run here")
-        return found
+        return doubted or found
 
     def mend(self, most_evaluations: int | None, show_progress: Callable[[str], None]) -> tuple[Mended, bool]:
         """Return the record, and whether a signal cut the search short."""
-        cases = [case for case in self.cases if case.plan.model and case.plan.reference]
+        cases = [case for case in self.cases if case.plan.model and case.plan.reference and not case.plan.sweep]
         if len(cases) != 1:
             selected = f"{listing((case.id for case in cases), 5)} are selected, so name one with -k"
             raise UsageError(
-                f"mend takes one case with a `model` and a `reference`; {selected if cases else 'none is'}"
+                f"mend takes one case with a `model`, a `reference` and no `sweep`; {selected if cases else 'none is'}"
             )
         own_files.require_no_strangers(self.folder, [MEND_JSON, MEND_HTML])  # A refusal must not cost the last model.
         self._clear_mended_model(cases[0])

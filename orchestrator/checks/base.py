@@ -3,7 +3,7 @@
 import math
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from fractions import Fraction
 from typing import Annotated, Any, ClassVar, NamedTuple, Protocol
@@ -224,7 +224,7 @@ class Comparator(Mode):
         """Tell whether a mode that `handles_nan` has failed on NaN or infinity."""
         return False
 
-    def screen(self, actual: Array, expected: Array, truth: Array | None) -> float:
+    def screen(self, actual: Array, expected: Array, find_truth: Callable[[], Any]) -> float:
         """Return the share of its limit that a whole output uses, or infinity if that takes more than a glance.
 
         A sweep asks this of tensors of one shape and dtype, and judges a trial in full unless the share is below 1.

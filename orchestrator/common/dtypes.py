@@ -101,6 +101,8 @@ def get_integer_range(dtype: DType) -> tuple[int, int]:
 
 
 def get_float_info(dtype: DType) -> Any:
+    if not is_narrow(dtype):  # Importing ml_dtypes may take a second.
+        return np.finfo(dtype)
     import ml_dtypes
 
     return ml_dtypes.finfo(dtype)

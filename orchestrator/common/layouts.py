@@ -1,7 +1,5 @@
 """A layout says where a tensor's elements lie in memory."""
 
-import functools
-import math
 from typing import Literal, NamedTuple, Union, get_args
 
 LayoutName = Literal["c", "fortran", "strided", "reversed", "offset"]
@@ -15,17 +13,13 @@ class Strides(NamedTuple):
     steps: tuple[int, ...]
     skew: int = 0  # The lowest element lies so far past an aligned address.
 
-    @property
-    def first(self) -> int:
-        """Return how far the first element lies past the lowest."""
-        return sum(-step * (size - 1) for size, step in zip(self.shape, self.steps) if step < 0 < size)
-
-    @property
-    def span(self) -> int:
-        """Count the places from the lowest element to the highest."""
-        if 0 in self.shape:
-            return 0
-        return 1 + sum(abs(step) * (size - 1) for size, step in zip(self.shape, self.steps))
+    def measure_reach(self) -> tuple[int, int]:
+        """Return how far the first element lies past the lowest, and the places from the lowest to the highest."""
+        first, span = 0, 1
+        for size, step in zip(self.shape, self.steps):
+            span += abs(step) * (size - 1)
+            first -= step * (size - 1) if step < 0 else 0
+        return (0, 0) if 0 in self.shape else (first, span)
 
     @property
     def needs(self) -> LayoutName:
@@ -36,11 +30,10 @@ class Strides(NamedTuple):
 Layout = Union[LayoutName, Strides]
 
 
-@functools.lru_cache(maxsize=4096)
 def plan_strides(layout: LayoutName, shape: tuple[int, ...]) -> Strides:
-    sizes = [max(size, 1) for size in shape]
-    if layout == "fortran":
-        return Strides(shape, tuple(math.prod(sizes[:axis]) for axis in range(len(shape))))
-    unit = {"strided": 2, "reversed": -1}.get(layout, 1)
-    steps = tuple(unit * math.prod(sizes[axis + 1 :]) for axis in range(len(shape)))
-    return Strides(shape, steps, skew=int(layout == "offset"))
+    steps, step = [], {"strided": 2, "reversed": -1}.get(layout, 1)
+    inner_first = 1 if layout == "fortran" else -1
+    for size in shape[::inner_first]:
+        steps.append(step)
+        step *= size or 1
+    return Strides(shape, tuple(steps[::inner_first]), int(layout == "offset"))

@@ -6,6 +6,7 @@ from orchestrator.execution.case_run import CaseRun
 from orchestrator.execution.checking.checker import Checker
 from orchestrator.execution.outputs.pairing import Pairing
 from orchestrator.records.findings import Findings
+from orchestrator.records.results import MEMORY, Check
 
 Observer = Callable[[Pairing], None]
 
@@ -24,4 +25,9 @@ def evaluate(
         for observe in observers:
             observe(pairing)
     run.job.enter("comparing", "run")
-    return checker.finish()
+    findings = checker.finish()
+    findings.checks[:0] = [
+        Check(mode=MEMORY, output=damage.input, passed=False, message=damage.text, failed_on="values")
+        for damage in (run.model.side.take_damage() if run.model else ())
+    ]
+    return findings

@@ -70,7 +70,10 @@ class Job:
     def enter(self, stage: str, reason: Reason, role: Role | None = None, clock: Clock = Clock.CASE) -> None:
         """Say what is going on, and so what an exception from here on is put down to, and which side."""
         self.stage, self.reason, self.role, self.clock = stage, reason, role, clock
-        self._hand_float_mode_to(role if reason in ("load", "run") else None)
+        owner = role if reason in ("load", "run") else None
+        if self._float_modes or not float_mode.is_standard():
+            self._hand_float_mode_to(owner)
+        self._float_owner = owner
         self._stages.write(stage, clock, self._pid, self._setups, self.done, self.total)
 
     def blame(self, error: BaseException) -> Fault:

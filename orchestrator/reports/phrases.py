@@ -139,7 +139,7 @@ def describe_latency(timed: Benchmark) -> list[str]:
 
 
 def describe_passed_sweep(sweep: Sweep) -> str:
-    closest = "; each check shows the one that came closest to failing" if sweep.trials > 1 else ""
+    closest = "; each check shows one of those closest to its limit" if sweep.trials > 1 else ""
     return f"{plural(sweep.trials, 'trial')} passed{closest}"
 
 

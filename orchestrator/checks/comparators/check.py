@@ -16,6 +16,7 @@ from orchestrator.checks.selection import Selection
 from orchestrator.common import dtypes
 from orchestrator.common.dtypes import Array, DType, PerSample, Value, Values, count_items, get_item
 from orchestrator.common.errors import DataError
+from orchestrator.common.marked_nan import explain_nan
 from orchestrator.common.notices import Code, Notice
 from orchestrator.common.wording import format_shape, listing, plural
 from orchestrator.datasets.batches import Samples
@@ -38,6 +39,7 @@ class OutputCheck(RunningCheck):
         self._had_values = False
         self._rows = self._vectors = self._elements = 0
         self._counts_samples = True
+        self._cause_of_nan: str | None = None
 
     @property
     def has_failed(self) -> bool:
@@ -124,6 +126,7 @@ class OutputCheck(RunningCheck):
                 raise
         if mode.met_nonfinite and not self.met_nan:
             self.met_nan = _holds_stray_nan(batch, may_match=getattr(mode.options, "nonfinite", None) == "match_all")
+            self._cause_of_nan = explain_nan(batch.actual) if self.met_nan else None
 
     def _note_what_is_expected(self, expected: Array | None) -> None:
         self.expects_zeros = self.expects_zeros and expected is not None and are_all_zero(expected)
@@ -132,7 +135,7 @@ class OutputCheck(RunningCheck):
 
     def _fails_on_nan(self, batch: Batch) -> bool:
         if nan := _describe_nan(batch):
-            self.fail(nan)
+            self.fail("; ".join(filter(None, [nan, explain_nan(batch.actual)])))
             self.met_nan = dtypes.holds_nan(batch.actual)
         return nan is not None
 
@@ -213,7 +216,9 @@ class OutputCheck(RunningCheck):
 
     def verdict(self) -> Verdict:
         if self._elements:
-            return self._comparator.verdict()
+            verdict = self._comparator.verdict()
+            verdict.message += f"; {self._cause_of_nan}" if self._cause_of_nan else ""
+            return verdict
         if self._had_values:
             raise DataError("every value is left out, by `mask`, by `ignore` or as padding, so nothing is judged")
         if not self._comparator.passes_empty:

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,6 +26,7 @@ _FLOAT32_UNIT = 2.0**-24  # A right kernel sums in at least this precision.
 _JUMP = 32
 # Values that lie below this, and so many times as far from zero as all others, are a mask's, and are judged apart.
 _HIGHEST_MASK, _MASK_GAP = -1000, 100
+_PLAINLY_WITHIN = 0.6
 
 
 class RoundingOptions(ElementwiseOptions):
@@ -123,23 +125,21 @@ class Rounding(Elementwise):
             each[masked] = sum(_sum_up(sizes[masked], noise.each[masked], noise.of_the_peak, precision))
         return _Allowance(own_error, rounding, self._choose_factor(precision) * each)
 
-    def screen(self, actual: Array, expected: Array, truth: Array | None) -> float:
+    def screen(self, actual: Array, expected: Array, find_truth: Callable[[], Any]) -> float:
         precision = _describe_precision(actual.dtype)
         if not precision.unit:
             return 0 if np.array_equal(actual, expected) else math.inf
-        if not isinstance(truth, np.ndarray) or truth.shape != actual.shape or truth.dtype.kind != "f":
+        factor = self._choose_factor(precision)
+        # What lies this near the reference is within the bound whatever the truth is, and that saves a run.
+        gap, peak = float(np.abs(actual - expected).max()), float(np.abs(expected).max())
+        share = gap / (factor * precision.round_off(peak))
+        is_plain = peak < -_HIGHEST_MASK or (peak < math.inf and not _find_masked(expected, np.abs(expected)).any())
+        if not is_plain or (share < _PLAINLY_WITHIN and factor > 1):
+            return share if is_plain else math.inf
+        if not isinstance(truth := find_truth(), np.ndarray) or truth.shape != actual.shape:
             return math.inf
-        gaps = np.ndarray((3, *truth.shape))
-        gaps[0], gaps[1], gaps[2] = actual, expected, 0
-        gaps -= truth
-        error, own_error, peak = np.abs(gaps, out=gaps).reshape(3, -1).max(axis=1).tolist()
-        is_plain = own_error + peak < math.inf and (peak < -_HIGHEST_MASK or not _find_masked(truth, gaps[2]).any())
-        if not is_plain:
-            return math.inf
-        rounding = precision.round_off(peak)
-        if own_error > _JUMP * rounding:
-            own_error, rounding = _sum_up(gaps[2].ravel(), gaps[1].ravel(), 0, precision)
-        return float(error / (self._choose_factor(precision) * (own_error + rounding)))
+        error, noise, sizes = (np.abs(as_float(each) - truth).ravel() for each in (actual, expected, np.zeros(())))
+        return float(error.max()) / (factor * sum(_sum_up(sizes, noise, 0, precision)))
 
     def describe_limits(self) -> str:
         if not self._rounding:

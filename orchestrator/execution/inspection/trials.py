@@ -16,6 +16,7 @@ from orchestrator.execution.inspection.models import SentInfo
 from orchestrator.execution.job import Job
 from orchestrator.execution.outputs.flattening import flatten
 from orchestrator.execution.work import Work
+from orchestrator.records.sweeps import Trial
 from orchestrator.tensors.from_specs import Opener
 from orchestrator.tensors.plain.signature import describe_values
 from orchestrator.tensors.plain.token_inputs import MASK
@@ -44,6 +45,25 @@ class TrySides(Work[list[list[SentInfo]]]):
         if not all(has_sequences):
             outputs = [_flatten_sequences(each) for each in outputs]
         return [describe_values(each) for each in outputs]
+
+
+@dataclass
+class TrySizes(Work[list[bool]]):
+    trials: list[dict[str, int]]
+
+    def perform(self, job: Job) -> list[bool]:
+        """Tell for each trial's sizes whether the reference runs on them or, if there is none, the model."""
+        run = CaseRun(job)
+        reader, answerer, ran = run.open_reader(), run.reference or run.model, []
+        assert answerer is not None
+        for trial in map(Trial, self.trials):
+            try:
+                run.reset()
+                (batch,) = run.intake.prepare([reader.build_trial(trial, reader.trial_inputs.make(trial))])
+                ran.append(not dtypes.holds_nan(answerer.answer(batch).own))
+            except Exception:
+                ran.append(False)
+        return ran
 
 
 def _flatten_sequences(outputs: Values) -> Values:

@@ -1,5 +1,6 @@
 """Calls a model on inputs that lie in given layouts and, in a sweep, between guard zones."""
 
+import ctypes
 import functools
 from collections.abc import Mapping
 from typing import Literal, NamedTuple
@@ -9,6 +10,7 @@ import numpy as np
 from orchestrator.common import dtypes
 from orchestrator.common.dtypes import Array, DType, Values
 from orchestrator.common.layouts import Layout, Strides, plan_strides
+from orchestrator.common.marked_nan import GUARD_BITS
 from orchestrator.common.wording import format_shape, plural
 from orchestrator.runtimes.base import Runtime
 from orchestrator.user_code.unwritten_memory import UNWRITTEN
@@ -18,15 +20,8 @@ Filling = Literal["nan", "highest", "lowest"]
 _ALIGNMENT = 64
 _NARROWEST_ZONE, _WIDEST_ZONE = 1024, 2**20
 _MOST_GUARDED_ARRAYS = 32  # They all stay in memory until the call has ended.
-# Each NaN is a signalling one, so that arithmetic in place changes its bits.
-_FLOAT_BITS = {
-    "float16": (0x7D55, 0x7BFF, 0xFBFF),
-    "bfloat16": (0x7FA5, 0x7F7F, 0xFF7F),
-    "float32": (0x7FA55555, 0x7F7FFFFF, 0xFF7FFFFF),
-    "float64": (0x7FF5555555555555, 0x7FEFFFFFFFFFFFFF, 0xFFEFFFFFFFFFFFFF),
-}
-_OTHER_BYTES = 0x7F, 0x55, 0x80
-_FILLINGS = "nan", "highest", "lowest"
+_HIGHEST_BITS = {"float16": 0x7BFF, "bfloat16": 0x7F7F, "float32": 0x7F7FFFFF, "float64": 0x7FEFFFFFFFFFFFFF}
+_OTHER_BYTES = {"nan": 0x55, "highest": 0x7F, "lowest": 0x8F}
 
 
 class Guarding(NamedTuple):
@@ -44,11 +39,12 @@ class Damage(NamedTuple):
 @functools.cache
 def _choose_pattern(dtype: DType, filling: Filling, variant: int) -> Array:
     """Return what fills a zone. Each `variant` differs, so that a copy from one zone to another shows."""
-    name, which = dtypes.name_of(dtype), _FILLINGS.index(filling)
-    name = {"complex64": "float32", "complex128": "float64"}.get(name, name)
-    if name in _FLOAT_BITS:
-        return np.array(_FLOAT_BITS[name][which] - variant, f"u{int(name[-2:]) // 8}")
-    return np.array(_OTHER_BYTES[which] - variant, np.uint8)
+    name = {"complex64": "float32", "complex128": "float64"}.get(dtypes.name_of(dtype), dtypes.name_of(dtype))
+    if name not in GUARD_BITS:
+        return np.array(_OTHER_BYTES[filling] - variant, np.uint8)
+    width = int(name[-2:])
+    bits = GUARD_BITS[name] if filling == "nan" else _HIGHEST_BITS[name] | (filling == "lowest") << width - 1
+    return np.array(bits - variant, f"u{width // 8}")
 
 
 class _Plot(NamedTuple):
@@ -61,15 +57,15 @@ class _Plot(NamedTuple):
     strides: tuple[int, ...]
 
 
-@functools.lru_cache(maxsize=4096)
+@functools.lru_cache(maxsize=2**13)
 def _plan_plot(layout: Layout, shape: tuple[int, ...], itemsize: int) -> _Plot:
     strides = layout if isinstance(layout, Strides) else plan_strides(layout, shape)
-    in_bytes = tuple(step * itemsize for step in strides.steps)
+    in_bytes, (first, span) = tuple([step * itemsize for step in strides.steps]), strides.measure_reach()
     # A zone holds a whole row, since a loop over rows may go one too far.
     zone = _round_up(min(max([_NARROWEST_ZONE, *map(abs, in_bytes)]), _WIDEST_ZONE))
     start = zone + strides.skew * itemsize
-    end = start + strides.span * itemsize
-    return _Plot(_round_up(end) + zone, start, end, start + strides.first * itemsize, in_bytes)
+    end = start + span * itemsize
+    return _Plot(_round_up(end) + zone, start, end, start + first * itemsize, in_bytes)
 
 
 def _round_up(size: int) -> int:
@@ -83,7 +79,7 @@ class _Placed:
         plot = self._plot = _plan_plot(layout, value.shape, value.itemsize)
         room = np.ndarray(((plot.size + _ALIGNMENT) // pattern.itemsize,), pattern.dtype)
         room.fill(pattern)
-        self._room, self._shift = room, -room.ctypes.data % _ALIGNMENT
+        self._room, self._shift = room, -ctypes.addressof(ctypes.c_char.from_buffer(room.data)) % _ALIGNMENT
         self.array: Array = np.ndarray(value.shape, value.dtype, room, self._shift + plot.first, plot.strides)
         self.array[...] = value
         self._shape, self._size = value.shape, value.itemsize  # The model may change the array's own.
@@ -91,9 +87,11 @@ class _Placed:
     def remember(self) -> None:
         self._before = self._room.tobytes()
 
+    def is_untouched(self) -> bool:
+        return self._room.tobytes() == self._before
+
     def describe_damage(self, what: str, *, may_change: bool) -> str | None:
-        if (after := self._room.tobytes()) == self._before:
-            return None
+        after = self._room.tobytes()
         start, end = self._shift + self._plot.start, self._shift + self._plot.end
         is_dense = end - start == self.array.nbytes
         if may_change and is_dense and after[:start] == self._before[:start] and after[end:] == self._before[end:]:
@@ -179,6 +177,8 @@ def call_guarded(
         UNWRITTEN.end_call()
     damage = []
     for owner, placed in watched:
+        if placed.is_untouched():
+            continue
         what = "this input" if owner else f"an array of {format_shape(placed.array.shape)} that it got from `empty`"
         if text := placed.describe_damage(what, may_change=owner is None or owner in guarding.in_place):
             damage.append(Damage(owner, text))

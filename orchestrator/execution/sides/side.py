@@ -35,7 +35,7 @@ class Side:
         # The user's own code makes its outputs, and may leave them unwritten.
         self._allocates_outputs = self.is_code or len(self.layouts) > 1 or not self.loaded.kind.is_built_in()
         self._running = f"running the {role}"
-        self.damage: list[Damage] = []  # Its guarded calls have done this, until a sweep takes it.
+        self.damage: list[Damage] = []  # Its guarded calls have done this since it was last taken.
         self._warnings_of_loading = len(self.runtime.warnings)
         self.enter("feeding", "data")
         export_settings.complete_signature(job, self.loaded)
@@ -217,6 +217,10 @@ class Side:
         if not isinstance(outputs, dict):
             raise CaseError("run", f"{self.loaded.kind.__name__}.infer must return a dict of outputs")
         return dict(copy_value(outputs)) if self.runtime.may_reuse_outputs else outputs
+
+    def take_damage(self) -> list[Damage]:
+        taken, self.damage = self.damage, []
+        return taken
 
     def keep_state(self, outputs: Values) -> None:
         if self.feed.carried:

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import Any
 
 import numpy as np
 
@@ -17,12 +16,10 @@ from orchestrator.execution.case_run import CaseRun
 from orchestrator.execution.checking.checker import Checker
 from orchestrator.execution.checking.controls import Controls
 from orchestrator.execution.evaluation import evaluate
-from orchestrator.execution.on_host.placed_call import Damage
 from orchestrator.execution.outputs.pairing import Pairing
 from orchestrator.execution.rounded_pass import RoundedPass
 from orchestrator.execution.sweeps.shortcut import Shortcut
 from orchestrator.records.findings import Findings
-from orchestrator.records.results import MEMORY, Check
 from orchestrator.records.sweeps import Trial
 
 _ALWAYS_THE_USUAL_WAY = 4  # The first trials hold the largest, whose figures and outputs are wanted.
@@ -87,13 +84,12 @@ class TrialJudge:
     def _judge_the_usual_way(self, trial: Trial, inputs: Values, outputs: Values | None, found: Findings) -> Judged:
         run = self._run
         pairing = run.run_batch(self._prepare(trial, inputs), timed=outputs)
-        damage = self._model.damage[:]
-        if not damage and self._is_beyond_reference(trial, pairing, found):
+        if not self._model.damage and self._is_beyond_reference(trial, pairing, found):
             return _LEFT_OUT
         checker = Checker(run.plan, found)
         controls = Controls(checker) if self._doubts != {} else None
         observers = [each.update for each in (controls, self._rounded) if each]
-        self._check(checker, pairing, damage, observers)
+        evaluate(run, *observers, checker=checker, pairings=[pairing])
         weighed = verdict.weigh(found)
         if weighed.status == "error":
             raise DataError(weighed.message)
@@ -106,12 +102,6 @@ class TrialJudge:
             self._has_looked_for_shortcut = True
             self._shortcut = Shortcut.find(run, self._inputs, pairing, checker)
         return Judged(Ending.PASSED, found, pairing)
-
-    def _check(self, checker: Checker, pairing: Pairing, damage: list[Damage], observers: list[Any]) -> None:
-        found = evaluate(self._run, *observers, checker=checker, pairings=[pairing])
-        found.checks[:0] = [Check(mode=MEMORY, output=x.input, passed=False, message=x.text) for x in damage]
-        for check in found.checks[: len(damage)]:
-            check.failed_on = "values"
 
     def write_error_reports(self, pairing: Pairing) -> None:
         """Judge a failure's outputs once more, this time with a folder for the files that checks leave."""

@@ -42,12 +42,15 @@ class Search:
         self._shrunk: list[Trial] = []
         self._remarks: list[str] = []
 
-    def find_smallest(self) -> Trial | None:
+    def _find_smallest(self) -> Trial | None:
         """Run the sweep, and return its smallest failing trial if it has one."""
         self._run_drawn_trials()
         if self._worst and not self._spec.only:
             self._shrink(*self._worst)
         return self._worst and self._worst[0]
+
+    def find_largest_pass(self) -> Trial | None:
+        return max(self._tally.passing, key=lambda trial: math.prod(trial.sizes.values()), default=None)
 
     def _take_step(self, trial: Trial) -> Judged:
         journal = self._job.journal
@@ -117,7 +120,7 @@ class Search:
 
     def examine(self) -> None:
         """Run the sweep, and put all that it found into the job's findings."""
-        smallest, findings, tally = self.find_smallest(), self._job.findings, self._tally
+        smallest, findings, tally = self._find_smallest(), self._job.findings, self._tally
         self._job.enter("summing up the sweep", "data")
         findings.notice(*self._judge.list_notices(has_passed=smallest is None))
         tally.report_to(findings, self._worst and self._worst[1].findings)

@@ -5,7 +5,8 @@ outputs. A trial that doesn't plainly pass goes the usual way, with the model's 
 """
 
 import math
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -66,19 +67,27 @@ class Shortcut:
         """A trial that comes closer to a limit than any before is no plain pass, since its figures are reported."""
         if self._model.damage:
             return False
+        job, in_float64 = self._model.job, self._in_float64
+        truth: Values = {}
+
+        def find_truth(name: str) -> Any:
+            if in_float64 and not truth:
+                truth.update(_call(in_float64, inputs))
+                job.enter("comparing", "run")
+            return truth.get(name)
+
         try:
             expected = _call(self._reference, inputs)
-            truth = _call(self._in_float64, inputs) if self._in_float64 else {}
+            job.enter("comparing", "run")
+            # The usual way must have paired these very names.
+            if (names := (outputs.keys(), expected.keys())) != self._known_names:
+                self._known_names = names
+                return False
+            shares = [_measure_share(screen, outputs, expected, find_truth) for screen in self._screens]
         except Exception:
             if not self._reference.host.is_alive:
                 raise
             return False
-        self._model.job.enter("comparing", "run")
-        if (names := (outputs.keys(), expected.keys())) != self._known_names:  # The usual way must pair these first.
-            self._known_names = names
-            return False
-        with np.errstate(all="ignore"):
-            shares = [_measure_share(screen, outputs, expected, truth) for screen in self._screens]
         if all(share <= closest for share, closest in zip(shares, self._closest, strict=True)):
             return True
         self._closest = [max(x, share) if share < 1 else x for share, x in zip(shares, self._closest, strict=True)]
@@ -93,7 +102,8 @@ def _call(side: Side, inputs: Values) -> Values:
     return side.infer({name: value.copy() for name, value in inputs.items()}, {}, None)
 
 
-def _measure_share(screen: _Screen, outputs: Values, expected: Values, truth: Values) -> float:
+@np.errstate(all="ignore")
+def _measure_share(screen: _Screen, outputs: Values, expected: Values, find_truth: Callable[[str], Any]) -> float:
     first, second = screen.names
     own, theirs = (first, second) if first in outputs and second in expected else (second, first)
     actual, wanted = outputs.get(own), expected.get(theirs)
@@ -101,7 +111,7 @@ def _measure_share(screen: _Screen, outputs: Values, expected: Values, truth: Va
         return math.inf
     if actual.shape != wanted.shape or actual.dtype != wanted.dtype:
         return math.inf
-    return screen.mode.screen(actual, wanted, truth.get(theirs))
+    return screen.mode.screen(actual, wanted, lambda: find_truth(theirs))
 
 
 def _can_screen(run: CheckRun) -> bool:

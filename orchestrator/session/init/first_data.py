@@ -1,7 +1,7 @@
 """Choose the data of a first suite: drawn samples, through a checkpoint's processor if there is one."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import PurePosixPath
 from typing import Any, NamedTuple
 
@@ -26,11 +26,12 @@ class FirstData(NamedTuple):
     keys: dict[str, Any]  # These say the same to a trial.
     feeds: list[dict[str, Match]]  # There is one for each side.
     origin: str = ""  # This part of a checkpoint prepares it.
+    inputs: Mapping[str, MadeUpInput] = {}  # There are none if it is a dataset.
 
     @classmethod
     def of_inputs(cls, inputs: dict[str, MadeUpInput], feeds: list[dict[str, Match]]) -> "FirstData":
         specs = get_adapter("inputs").validate_python({name: each.spec for name, each in inputs.items()})
-        return cls(render_inputs(inputs), {"inputs": specs}, feeds)
+        return cls(render_inputs(inputs), {"inputs": specs}, feeds, inputs=inputs)
 
 
 class TriedDataset(NamedTuple):

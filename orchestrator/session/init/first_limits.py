@@ -25,6 +25,7 @@ _OF_WORTHLESS_KL, _LOWEST_KL = 1 / 3, 1e-9
 class Checks(NamedTuple):
     text: str  # It is the key `compare`, with its remarks and with no indent.
     unchecked: list[str]
+    for_a_sweep: str | None = None  # It stands in for `text` on other shapes, whose noise wasn't measured.
 
 
 def choose_checks(measured: Measured, sides: Sequence[Inspected], *, same_dtypes: bool = True) -> Checks:
@@ -50,14 +51,16 @@ def _choose_tolerance(measured: Measured, *, is_half: bool, same_dtypes: bool) -
 def _choose_noise_limits(measured: Measured, least: float) -> Checks:
     """Limit each output's noise. What was measured may raise a limit but never lowers it, so a wrong model fails."""
     has_a_signal = any(isinstance(each, Signal) for each in measured.values())
-    lines, unchecked = [], []
+    lines, unchecked, looser = [], [], list[dict[str, object]]()
     for name, found in measured.items():
         if isinstance(found, Signal):
             limit, remark = _choose_least_db(found, least)
             check = {"mode": "snr", "output": name, "min_db": limit}
             lines.append(f"  - {to_flow_yaml(check)}  # {remark}\n")
+            looser.append(check | {"min_db": round(max(limit - _ROOM_DB, _ABOVE_WORTHLESS_DB), 1)})
         elif found or not has_a_signal:
-            lines.append(f"  - {to_flow_yaml({'mode': 'exact', 'output': name})}\n")
+            looser.append({"mode": "exact", "output": name})
+            lines.append(f"  - {to_flow_yaml(looser[-1])}\n")
         else:  # Noise in the scores may change a class id.
             unchecked.append(name)
     if not lines:
@@ -65,6 +68,7 @@ def _choose_noise_limits(measured: Measured, least: float) -> Checks:
     return Checks(
         "compare:  # fewer bits add noise; these limits are guesses, and real data finds more\n" + "".join(lines),
         unchecked,
+        f"compare: {to_flow_yaml(looser)}  # with room for other shapes\n",
     )
 
 

@@ -8,10 +8,10 @@ from orchestrator.common import dtypes
 from orchestrator.common.wording import to_flow_yaml, to_one_line, to_yaml_key
 from orchestrator.execution.inspection.models import Inspected
 from orchestrator.tensors.matching import Match
-from orchestrator.tensors.plain.signature import TensorInfo
+from orchestrator.tensors.plain.signature import Shape, TensorInfo
 from orchestrator.tensors.plain.token_inputs import IDS, MASK
 
-_OPEN_SIZE, _MOST_WRITTEN_OUT = 16, 1024
+OPEN_SIZE, _MOST_WRITTEN_OUT = 16, 1024
 OPEN_IMAGE_SIDE, _OPEN_CLIP_LENGTH = 224, 16000
 _ROWS_FOR_NOISE = 8  # The noise of a quantised model is measured on these, and one row may be unlucky.
 _OF_THE_RANGE = 0.75  # A quantised input's range ends at the rarest values that calibration saw.
@@ -20,6 +20,7 @@ _OF_THE_RANGE = 0.75  # A quantised input's range ends at the rarest values that
 class MadeUpInput(NamedTuple):
     spec: dict[str, Any]
     remark: str = ""
+    declared: Shape = ()  # It is the shape with its open axes, if the model states one.
 
 
 def list_row_counts(sides: Sequence[Inspected]) -> list[int]:
@@ -34,7 +35,7 @@ def make_up_inputs(
     sizes: dict[str, int] = {}  # A named dimension has one size wherever it stands.
     quantised = [side.quantisation for side in sides if side.quantisation]
     inputs = {info.name: _make_up_tensor(info, sizes, rows) for info in infos}
-    for name, (spec, _) in inputs.items():
+    for name, (spec, *_) in inputs.items():
         if name == IDS and "high" in spec:
             spec["high"] = min([spec["high"], *(side.vocabulary for side in sides if side.vocabulary)])
         for ends in (each.input_ranges[name] for each in quantised if name in each.input_ranges and "high" in spec):
@@ -45,8 +46,9 @@ def make_up_inputs(
 
 def render_inputs(inputs: dict[str, MadeUpInput]) -> str:
     """Return the key `inputs`, indented to stand in `defaults`."""
+    lines = {name: (each.spec, each.remark) for name, each in inputs.items()}
     advice = "  # Made-up inputs are a start. Real ones, from a file or a `dataset`, find more.\n"
-    return advice + (render_block("inputs", inputs) or "  inputs: {}  # it declares none: state any that it takes\n")
+    return advice + (render_block("inputs", lines) or "  inputs: {}  # it declares none: state any that it takes\n")
 
 
 def render_block(key: str, entries: Mapping[str, tuple[Any, str]]) -> str:
@@ -85,8 +87,8 @@ def _make_up_tensor(info: TensorInfo, named: dict[str, int], rows: int) -> MadeU
     if info.name == MASK and len(sizes) == 2 and 4 <= sizes[1] <= _MOST_WRITTEN_OUT / sizes[0]:
         lengths = [sizes[1] // (2 + row % 3) for row in range(sizes[0])]
         table = [[int(i < length) for i in range(sizes[1])] for length in lengths]
-        return MadeUpInput({"values": table, "dtype": dtype, "shape": sizes}, "the texts end in padding")
-    return MadeUpInput(spec | {"shape": sizes}, f"open: {', '.join(open_axes)}" if open_axes else "")
+        return MadeUpInput({"values": table, "dtype": dtype, "shape": sizes}, "the texts end in padding", declared)
+    return MadeUpInput(spec | {"shape": sizes}, f"open: {', '.join(open_axes)}" if open_axes else "", declared)
 
 
 def _choose_values(name: str, dtype: str) -> dict[str, Any]:
@@ -110,4 +112,4 @@ def _choose_size(size: object, axis: int, info: TensorInfo, rows: int) -> int:
         return 3 if "chan" in str(size).lower() else OPEN_IMAGE_SIDE
     if rank == 2 and axis and re.search("input_values|audio|wav|speech", info.name.lower()):
         return _OPEN_CLIP_LENGTH
-    return _OPEN_SIZE if axis else rows
+    return OPEN_SIZE if axis else rows

@@ -6,6 +6,7 @@ import textwrap
 from orchestrator.common.wording import to_flow_yaml
 from orchestrator.runtimes.registry import RUNTIMES
 from orchestrator.scheduler.pool import WorkerPool
+from orchestrator.session.init import first_sweep
 from orchestrator.session.init.first_data import FirstData, offer_processed_data
 from orchestrator.session.init.first_limits import choose_checks
 from orchestrator.session.init.inspected_model import InspectedModel
@@ -18,16 +19,26 @@ def render_suite(model: InspectedModel, pool: WorkerPool) -> str:
     made_up = (FirstData.of_inputs(each, [{}]) for each in inputs)
     run = try_data([model], itertools.chain(offer_processed_data([model], pool), made_up), pool)
     data = run.remarks + run.data.text + render_feed(run.data.feeds[0])
-    return run.require_success(model.render_heading() + data + _CASES + _render_variant(model, run, pool) + _NEXT_STEPS)
+    return run.require_success(
+        model.render_heading() + data + _CASES + _render_variants(model, run, pool) + _NEXT_STEPS
+    )
 
 
-def _render_variant(model: InspectedModel, run: FirstRun, pool: WorkerPool) -> str:
-    if not (options := next(iter(RUNTIMES[str(model.side.runtime)].honest_options), None)):
-        return ""
-    measured = run.measure_outputs([model], pool, reference=run.plan["model"].model_copy(update={"options": options}))
-    checks = choose_checks(measured, [model])
-    unchecked = f"unchecked: {to_flow_yaml(checks.unchecked)}\n" if checks.unchecked else ""
-    return _VARIANT.format(options=to_flow_yaml(options)) + textwrap.indent(unchecked + checks.text, "    ")
+def _render_variants(model: InspectedModel, run: FirstRun, pool: WorkerPool) -> str:
+    """Hold the model against itself without optimisations, if its runtime has any, and then in other shapes."""
+    variant, keys = "", "reference: {}\ncompare: tolerance\n"
+    if options := next(iter(RUNTIMES[str(model.side.runtime)].honest_options), None):
+        reference = run.plan["model"].model_copy(update={"options": options})
+        checks = choose_checks(run.measure_outputs([model], pool, reference=reference), [model])
+        keys = f"reference: {to_flow_yaml({'options': options})}\n"
+        keys += f"unchecked: {to_flow_yaml(checks.unchecked)}\n" if checks.unchecked else ""
+        variant = _VARIANT + textwrap.indent(keys + checks.text, "    ")
+        keys += checks.for_a_sweep or checks.text
+    if run.fault or not (run.data.inputs or model.is_float32):
+        return variant
+    data = run.data if run.data.inputs else FirstData.of_inputs(make_up_inputs(model.required, [model]), [{}])
+    keys += "" if run.data.inputs else "dataset: null\nfeed: null\n"
+    return variant + first_sweep.render_case("works-in-other-shapes", data, [model], keys, pool)
 
 
 _CASES = """
@@ -39,7 +50,6 @@ cases:
 """
 _VARIANT = """
   - name: optimisations-keep-the-outputs
-    reference: {{options: {options}}}
 """
 _NEXT_STEPS = """
   # To catch any later change, uncomment this and store today's outputs with `orchestrator record FILE`.

@@ -43,14 +43,19 @@ class FirstRun(NamedTuple):
         return None if outcome.findings.fault else outcome.read_result()
 
 
+def plan_sides(sides: list[InspectedModel], data: FirstData) -> dict[str, Any]:
+    plan = {}
+    for role, side, feed in zip(("model", "reference"), sides, data.feeds, strict=False):
+        stated = get_adapter("feed").validate_python({name: each.as_feed() for name, each in feed.items()})
+        plan[role] = side.side.model_copy(update={"feed": stated})
+    return plan
+
+
 def try_data(sides: list[InspectedModel], offers: Iterable[FirstData], pool: WorkerPool) -> FirstRun:
     """Settle on the first data that the sides can run on, or else on the last."""
     fault, failures = "", dict[str, str]()
     for data in offers:
-        plan = dict(data.keys)
-        for role, side, feed in zip(("model", "reference"), sides, data.feeds, strict=False):
-            stated = get_adapter("feed").validate_python({name: each.as_feed() for name, each in feed.items()})
-            plan[role] = side.side.model_copy(update={"feed": stated})
+        plan = data.keys | plan_sides(sides, data)
         outcome = pool.perform(TrySides(), build_init_task(**plan))
         if not outcome.findings.fault:
             failures.pop(data.origin, None)

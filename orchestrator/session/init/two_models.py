@@ -9,18 +9,18 @@ from typing import Any, NamedTuple
 from orchestrator.common import dtypes
 from orchestrator.common.wording import to_flow_yaml
 from orchestrator.scheduler.pool import WorkerPool
+from orchestrator.session.init import first_sweep
 from orchestrator.session.init.first_data import FirstData, offer_pictures, offer_processed_data
-from orchestrator.session.init.first_limits import choose_checks
+from orchestrator.session.init.first_limits import Checks, choose_checks
 from orchestrator.session.init.inspected_model import ALLOW_WIDENED, HEADING, InspectedModel
 from orchestrator.session.init.made_up_inputs import (
-    MadeUpInput,
     describe_guess,
     list_row_counts,
     make_up_inputs,
     render_block,
     render_feed,
 )
-from orchestrator.session.init.trials import try_data
+from orchestrator.session.init.trials import FirstRun, try_data
 from orchestrator.tensors.matching import Match, match_tensors
 from orchestrator.tensors.plain.signature import TensorInfo, undo_transpose
 
@@ -48,25 +48,44 @@ def render_suite(model: InspectedModel, reference: InspectedModel, pool: WorkerP
     rename = {name: source for name, (source, _) in paired.rename.items()}
     measured = run.measure_outputs(sides, pool, rename=rename, unchecked=paired.unchecked + paired.lost)
     checks = choose_checks(measured, sides, same_dtypes=paired.same_dtypes)
-    own_feed, their_feed = run.data.feeds
-    fed = {"feed": {name: each.as_feed() for name, each in their_feed.items()}} if their_feed else {}
     suite = "".join(
         [
             HEADING,
             f"name: {to_flow_yaml(model.stem)}\n\ndefaults:\n",
             *(f"  {key}: {to_flow_yaml(value)}\n" for key, value in _build_keys(model).items()),
-            f"  reference: {to_flow_yaml(_build_keys(reference, beside=model) | fed)}\n",
+            f"  reference: {to_flow_yaml(_build_reference(model, reference, run.data))}\n",
             run.remarks + run.data.text,
-            render_feed(own_feed),
+            render_feed(run.data.feeds[0]),
             render_block("rename", paired.rename),
             _render_unchecked(paired.unchecked + checks.unchecked, paired.lost),
             ALLOW_WIDENED if model.hides_overflows else "",
             textwrap.indent(checks.text, "  "),
             "\ncases:\n  - name: matches-its-source\n",
+            _render_sweep(model, reference, run, checks, pool),
             _NEXT_STEPS,
         ]
     )
     return run.require_success(suite)
+
+
+def _build_reference(model: InspectedModel, reference: InspectedModel, data: FirstData) -> dict[str, Any]:
+    feed = {name: each.as_feed() for name, each in data.feeds[1].items()}
+    return _build_keys(reference, beside=model) | ({"feed": feed} if feed else {})
+
+
+def _render_sweep(
+    model: InspectedModel, reference: InspectedModel, run: FirstRun, checks: Checks, pool: WorkerPool
+) -> str:
+    """A limit on noise that was measured on pictures or clips says nothing of random tensors."""
+    data, keys = run.data, checks.for_a_sweep or ""
+    if run.fault or not (data.inputs or (model.is_float32 and reference.is_float32)):
+        return ""
+    if not data.inputs:
+        data = _make_up_shared_data(model, reference, 1)
+        feed = {name: each.as_feed() for name, each in data.feeds[0].items()}
+        keys += f"dataset: null\nfeed: {to_flow_yaml(feed or None)}\n"
+        keys += f"reference: {to_flow_yaml(_build_reference(model, reference, data))}\n"
+    return first_sweep.render_case("matches-in-other-shapes", data, [model, reference], keys, pool)
 
 
 def _render_unchecked(unchecked: list[str], lost: list[str]) -> str:
@@ -85,7 +104,8 @@ def _make_up_shared_data(model: InspectedModel, reference: InspectedModel, rows:
             matches[name], spec = found._replace(dtype=None), inputs[found.source].spec
             if dtypes.kind_of(dtypes.parse(spec.pop("dtype", found.dtype))) == "float":
                 whole = {"random": "uniform", "low": 1, "high": 100, "shape": spec["shape"]}
-                inputs[found.source] = MadeUpInput(whole, "a guess: both sides get these whole numbers, unscaled")
+                remark = "a guess: both sides get these whole numbers, unscaled"
+                inputs[found.source] = inputs[found.source]._replace(spec=whole, remark=remark)
     if reference.inputs:
         of_the_reference = {info.name for info in reference.required}
         for name in inputs.keys() - {each.source for each in matches.values()}:

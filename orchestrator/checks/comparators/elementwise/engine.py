@@ -3,6 +3,7 @@
 import dataclasses
 import math
 from abc import abstractmethod
+from collections.abc import Callable
 from fractions import Fraction
 from typing import Any, ClassVar, Literal
 
@@ -13,7 +14,7 @@ from orchestrator import plugins
 from orchestrator.checks.base import NUMBER_KINDS, Batch, Comparator, Share, Verdict, declare_directions
 from orchestrator.checks.comparators.elementwise.error_report import ErrorReport
 from orchestrator.checks.comparators.elementwise.evidence import Evidence
-from orchestrator.checks.comparators.elementwise.rule import TINY, NonFinite, Rule, measure
+from orchestrator.checks.comparators.elementwise.rule import TINY, NonFinite, Rule, measure, within_sum
 from orchestrator.checks.comparators.elementwise.scan import BLOCK, Tally, scan
 from orchestrator.checks.numerics.chunks import measure_rows
 from orchestrator.common import dtypes
@@ -92,10 +93,15 @@ class Elementwise(Comparator):
             self._rules[key] = rule if rule.nonfinite == nonfinite else dataclasses.replace(rule, nonfinite=nonfinite)
         return self.fit_rule(self._rules[key], expected)
 
-    def screen(self, actual: Array, expected: Array, truth: Array | None) -> float:
+    def screen(self, actual: Array, expected: Array, find_truth: Callable[[], Any]) -> float:
         if actual.size > BLOCK or dtypes.kind_of(actual.dtype) not in self.kinds:
             return math.inf
-        measured = measure(self._choose_rule(actual, expected), actual.ravel(), expected.ravel())
+        rule = self._choose_rule(actual, expected)
+        if actual.dtype.kind == "f" and rule.formula is within_sum and rule.absolute and not rule.distance:
+            wide = expected.astype(np.float64)
+            share = float((np.abs(actual - wide) / (rule.absolute + rule.relative * np.abs(wide))).max())
+            return share if share < 1 else math.inf
+        measured = measure(rule, actual.ravel(), expected.ravel())
         return math.inf if measured.mismatch.any() else float(measured.score.max())
 
     def update(self, batch: Batch) -> None:
