@@ -87,14 +87,15 @@ def epsilon_too_small(x, order):
     return (centred / np.sqrt((centred * centred).mean(1, keepdims=True) + 1e-6)).astype(x.dtype)
 def padded_with_zero(x, order): return softmax(np.pad(x, ((0, 0), (0, -x.shape[1] % 8))), order)[:, :x.shape[1]]
 """
-# The first computes as PyTorch does, in at least float32. The second is as exact as its dtype allows, and excuses least.
+# The first computes as PyTorch does, in at least float32. The second hides its own rounding, and excuses least.
 PLAIN = """
 import numpy as np
 
 def widened(function):
     def reference(least, **inputs):
         dtype = next(iter(inputs.values())).dtype
-        return function(**{name: x.astype("f8" if x.itemsize == 8 else least) for name, x in inputs.items()}).astype(dtype)
+        wide = {name: x.astype("f8" if x.itemsize == 8 else least) for name, x in inputs.items()}
+        return function(**wide).astype(dtype)
     return reference
 
 @widened

@@ -13,7 +13,7 @@ from project import ROOT, bert_file
 NODE_TESTS = 2228
 
 
-@pytest.mark.parametrize("name", ["quickstart", "rules", pytest.param("bert", marks=pytest.mark.heavy)])
+@pytest.mark.parametrize("name", ["quickstart", "rules", "kernels", pytest.param("bert", marks=pytest.mark.heavy)])
 def test_it_passes(project, name):
     run = project.cli("run", name, "--strict", out="out")
     assert (run.code, run.load()["summary"]["skipped"]) == (0, 0), run.stderr

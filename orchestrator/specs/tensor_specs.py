@@ -50,7 +50,7 @@ DTypeName = Annotated[
 
 def _check_size(size: Any) -> int | str:
     is_a_name = isinstance(size, str) and size.strip()[:1].isidentifier()
-    if not (is_a_name or (type(size) is int and size >= -1)):
+    if not (is_a_name or (isinstance(size, int) and not isinstance(size, bool) and size >= -1)):
         raise ValueError(f"a size is a whole number, -1, or the name of one of a sweep's `sizes`, not {size!r}")
     return cast("int | str", size)
 

@@ -31,7 +31,7 @@ class _Allocator:
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         made = self._original(*args, **kwargs)
-        if not UNWRITTEN.is_filling or kwargs.get("out") is not None:
+        if UNWRITTEN.is_compiling() or not UNWRITTEN.is_filling or kwargs.get("out") is not None:
             return made
         return self._fill(made, sys._getframe(1).f_code.co_filename)
 
@@ -52,6 +52,9 @@ class _Allocator:
 class _UnwrittenMemory:
     def __init__(self) -> None:
         self._is_users_turn: Callable[[], object] = bool
+        self.is_compiling: Callable[[], bool] = (
+            bool  # PyTorch's compiler traces the stand-ins, and must get no further.
+        )
         self._in_a_call = self._has_wrapped_torch = self._is_installed = False
         self.timed_calls: set[object] = set()  # While any is under way, nothing is filled, since that takes time.
         # It may give the user's own code a new array with guard zones, in place of this one.
@@ -73,6 +76,7 @@ class _UnwrittenMemory:
         if not hasattr(torch, "jit") or getattr(torch.__spec__, "_initializing", False):
             return
         self._has_wrapped_torch = True
+        self.is_compiling = getattr(getattr(torch, "compiler", None), "is_compiling", bool)
         for owner, names in ((torch, _OF_TORCH), (torch.Tensor, _OF_A_TENSOR)):
             for name in (name for name in names if hasattr(owner, name)):
                 setattr(owner, name, wrapped := _Allocator(getattr(owner, name), self._fill_tensor))

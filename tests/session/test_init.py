@@ -17,7 +17,7 @@ def test_init_writes_a_suite_that_passes_with_its_comments_uncommented_too(proje
     assert project.run(text, "--strict").code == 0
     project.write("suite.yaml", text.replace("  # - name", "  - name").replace("  #   ", "    "))
     assert project.cli("record", "suite.yaml").code == 0
-    assert list(project.cli("run", "suite.yaml", out="out").ends.values()) == ["passed"] * 4
+    assert list(project.cli("run", "suite.yaml", out="out").ends.values()) == ["passed"] * 5
 
 
 def run_first_suite(project, *words):

@@ -186,7 +186,7 @@ def _sum_up(sizes: Array, noise: Array, of_the_peak: float, precision: _Precisio
     rounding = precision.round_off(peak)
     if largest > _JUMP * rounding:
         rank = (len(noise) - 1) * 9 // 10
-        largest = min(largest, _JUMP * (float(np.partition(noise, rank)[rank]) + rounding))
+        largest = float(noise.max(where=noise <= _JUMP * (np.partition(noise, rank)[rank] + rounding), initial=0))
     return largest + of_the_peak * peak, rounding
 
 

@@ -4,6 +4,8 @@ import inspect
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from orchestrator import user_code
 from orchestrator.common.dtypes import Array, Values, to_numpy
 from orchestrator.common.errors import CaseError
@@ -40,7 +42,7 @@ def _read_strides(array: Array) -> Strides | None:
     size = array.itemsize
     if array.dtype.hasobject or not array.size or any(stride % size for stride in array.strides):
         return None
-    skew = array.ctypes.data % _ALIGNED_BY_MALLOC // size
+    skew = np.lib.array_utils.byte_bounds(array)[0] % _ALIGNED_BY_MALLOC // size
     if array.flags.c_contiguous and not skew:
         return None
     return Strides(array.shape, tuple(stride // size for stride in array.strides), skew)

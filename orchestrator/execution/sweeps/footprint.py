@@ -24,13 +24,13 @@ class Footprint:
         self._require_room(self._of_inputs, "its inputs alone")
 
     def see_outputs(self, trial: Trial, outputs: Any) -> None:
-        """The ramp's trials lie at equal steps on a log scale, and the next step leads to the highest sizes."""
+        """The ramp's trials lie at equal steps on a log scale, and two more such steps lead to the highest sizes."""
         if self._ramp and trial.sizes == self._ramp[0]:
             self._ramp = self._ramp[1:]
             self._of_outputs.append(_weigh(_list_extents(outputs)))
             if not self._ramp and self._of_outputs[0]:
                 smaller, larger = self._of_outputs
-                self._require_room(self._of_inputs + larger**2 // smaller, "going by how its outputs grow")
+                self._require_room(self._of_inputs + larger**3 // smaller**2, "going by how its outputs grow")
 
     def _require_room(self, needed: int, how: str) -> None:
         room = self._cap or (measure_available() if needed > _SURELY_FITS else _SURELY_FITS)

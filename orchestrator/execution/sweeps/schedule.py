@@ -14,6 +14,7 @@ T = TypeVar("T")
 Sizes = dict[str, int]
 # Past one of these, two smaller trials come before the largest, to foretell the size of its outputs.
 _SAFE_SIZE, _SAFE_PRODUCT = 2**12, 2**24
+_FEWEST_TO_CLIMB = 256
 
 
 @dataclass
@@ -25,15 +26,15 @@ class Space:
     values: Mapping[str, Sequence[ValueFamily]]
 
     def list_ramp(self) -> list[Sizes]:
-        """Return sizes a third and two thirds of the way up on a log scale, if the highest may be too large."""
+        """Return sizes a quarter and half of the way up on a log scale, if the highest may be too large."""
         highest = [sizes[-1] for sizes in self.sizes.values()]
         if max(highest, default=0) <= _SAFE_SIZE and math.prod(highest) <= _SAFE_PRODUCT:
             return []
-        return [{name: _climb(sizes, third / 3) for name, sizes in self.sizes.items()} for third in (1, 2)]
+        return [{name: _climb(sizes, share) for name, sizes in self.sizes.items()} for share in (1 / 4, 1 / 2)]
 
 
 def _climb(sizes: Sequence[int], share: float) -> int:
-    if not isinstance(sizes, range):
+    if not isinstance(sizes, range) or len(sizes) < _FEWEST_TO_CLIMB:  # Rounding would make the steps unequal.
         return sizes[-1]
     return min(round(float(max(sizes[0], 1) ** (1 - share) * sizes[-1] ** share)), sizes[-1])
 

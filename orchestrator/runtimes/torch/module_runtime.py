@@ -15,6 +15,7 @@ from orchestrator.common.notices import Code, Notice
 from orchestrator.runtimes import tf32
 from orchestrator.runtimes.base import ProfiledLayer, Request, Runtime, split_device
 from orchestrator.runtimes.python_function import describe_parameters, name_outputs
+from orchestrator.runtimes.torch.device_copy import DeviceCopy, lies_in_a_buffer
 from orchestrator.system.machine import count_usable_cores
 
 
@@ -36,6 +37,7 @@ class TorchModule(Runtime):
             self.warnings += tf32.use_cuda(allows_tf32=request.options.allow_tf32)
         self._uses_tf32 = kind == "cuda" and request.options.allow_tf32 and not tf32.is_overridden()
         self._positional: list[str] = []
+        self._copies: list[DeviceCopy] = []  # These inputs of the latest call went to the device as they lay.
         self._constants: dict[str, Any] = {}
         self._scope: AbstractContextManager[None] = nullcontext()
         self._load()
@@ -63,6 +65,9 @@ class TorchModule(Runtime):
         return next(map(get_dtype, weights), np.dtype(np.float32))
 
     def to_torch(self, value: Any) -> Any:
+        if self._device.type != "cpu" and isinstance(value, np.ndarray) and lies_in_a_buffer(value):
+            self._copies.append(DeviceCopy(self._torch, value, self._device))
+            return self._copies[-1].tensor
         if isinstance(value, dict):
             return {key: self.to_torch(item) for key, item in value.items()}
         if not isinstance(value, np.ndarray):
@@ -81,6 +86,7 @@ class TorchModule(Runtime):
 
     def _bind_with(self, inputs: Values, settings: dict[str, Any]) -> Callable[[], Any]:
         """Bind a call. `settings` are further arguments, which go in as they are."""
+        self._copies = []
         torch, named = self._torch, {name: self.to_torch(value) for name, value in inputs.items()}
         named |= {name: inputs[name].item() if name in inputs else x for name, x in self._constants.items()}
         positional = list(named) if self.signature is None else self._positional
@@ -116,7 +122,10 @@ class TorchModule(Runtime):
         TorchModule._flags_set_for = allowed
 
     def infer(self, inputs: Values) -> Values:
-        return self.read_outputs(self.bind(inputs)())
+        outputs = self.read_outputs(self.bind(inputs)())
+        while self._copies:
+            self._copies.pop().copy_back()
+        return outputs
 
     def read_outputs(self, returned: Any) -> Values:
         if isinstance(returned, Mapping):  # A Hugging Face output may carry its cache along.

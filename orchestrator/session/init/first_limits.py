@@ -25,7 +25,11 @@ _OF_WORTHLESS_KL, _LOWEST_KL = 1 / 3, 1e-9
 class Checks(NamedTuple):
     text: str  # It is the key `compare`, with its remarks and with no indent.
     unchecked: list[str]
-    for_a_sweep: str | None = None  # It stands in for `text` on other shapes, whose noise wasn't measured.
+
+    def render(self, also_unchecked: Sequence[str] = ()) -> str:
+        """Return both keys."""
+        unchecked = [*also_unchecked, *self.unchecked]
+        return (f"unchecked: {to_flow_yaml(unchecked)}\n" if unchecked else "") + self.text
 
 
 def choose_checks(measured: Measured, sides: Sequence[Inspected], *, same_dtypes: bool = True) -> Checks:
@@ -35,6 +39,18 @@ def choose_checks(measured: Measured, sides: Sequence[Inspected], *, same_dtypes
     if is_half and any(isinstance(each, Signal) and each.error > _HALF_TOLERANCE / 2 for each in measured.values()):
         return _choose_noise_limits(measured, _HIGHEST_DB)  # In a deep model, the rounding adds up.
     return _choose_tolerance(measured, is_half=is_half, same_dtypes=same_dtypes)
+
+
+def choose_sweep_checks(measured: Measured, sides: Sequence[Inspected]) -> Checks | None:
+    """Leave room for the noise of shapes that weren't measured. Return None where the usual checks have enough."""
+    signals = {name: found for name, found in measured.items() if isinstance(found, Signal)}
+    if not signals or all(side.is_float32 for side in sides):
+        return None
+    quantised = [side.quantisation for side in sides if side.quantisation]
+    least = _estimate_least_db(min(quantised, key=lambda each: each.bits)) if quantised else _HIGHEST_DB
+    limits = {name: max(_choose_least_db(x, least)[0] - _ROOM_DB, _ABOVE_WORTHLESS_DB) for name, x in signals.items()}
+    checks = [{"mode": "snr", "output": name, "min_db": round(limit, 1)} for name, limit in limits.items()]
+    return Checks(f"compare: {to_flow_yaml(checks)}\n", [name for name in measured if name not in signals])
 
 
 def _choose_tolerance(measured: Measured, *, is_half: bool, same_dtypes: bool) -> Checks:
@@ -51,16 +67,14 @@ def _choose_tolerance(measured: Measured, *, is_half: bool, same_dtypes: bool) -
 def _choose_noise_limits(measured: Measured, least: float) -> Checks:
     """Limit each output's noise. What was measured may raise a limit but never lowers it, so a wrong model fails."""
     has_a_signal = any(isinstance(each, Signal) for each in measured.values())
-    lines, unchecked, looser = [], [], list[dict[str, object]]()
+    lines, unchecked = [], []
     for name, found in measured.items():
         if isinstance(found, Signal):
             limit, remark = _choose_least_db(found, least)
             check = {"mode": "snr", "output": name, "min_db": limit}
             lines.append(f"  - {to_flow_yaml(check)}  # {remark}\n")
-            looser.append(check | {"min_db": round(max(limit - _ROOM_DB, _ABOVE_WORTHLESS_DB), 1)})
         elif found or not has_a_signal:
-            looser.append({"mode": "exact", "output": name})
-            lines.append(f"  - {to_flow_yaml(looser[-1])}\n")
+            lines.append(f"  - {to_flow_yaml({'mode': 'exact', 'output': name})}\n")
         else:  # Noise in the scores may change a class id.
             unchecked.append(name)
     if not lines:
@@ -68,7 +82,6 @@ def _choose_noise_limits(measured: Measured, least: float) -> Checks:
     return Checks(
         "compare:  # fewer bits add noise; these limits are guesses, and real data finds more\n" + "".join(lines),
         unchecked,
-        f"compare: {to_flow_yaml(looser)}  # with room for other shapes\n",
     )
 
 

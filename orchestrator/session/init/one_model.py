@@ -8,7 +8,7 @@ from orchestrator.runtimes.registry import RUNTIMES
 from orchestrator.scheduler.pool import WorkerPool
 from orchestrator.session.init import first_sweep
 from orchestrator.session.init.first_data import FirstData, offer_processed_data
-from orchestrator.session.init.first_limits import choose_checks
+from orchestrator.session.init.first_limits import choose_checks, choose_sweep_checks
 from orchestrator.session.init.inspected_model import InspectedModel
 from orchestrator.session.init.made_up_inputs import list_row_counts, make_up_inputs, render_feed
 from orchestrator.session.init.trials import FirstRun, try_data
@@ -29,11 +29,10 @@ def _render_variants(model: InspectedModel, run: FirstRun, pool: WorkerPool) -> 
     variant, keys = "", "reference: {}\ncompare: tolerance\n"
     if options := next(iter(RUNTIMES[str(model.side.runtime)].honest_options), None):
         reference = run.plan["model"].model_copy(update={"options": options})
-        checks = choose_checks(run.measure_outputs([model], pool, reference=reference), [model])
-        keys = f"reference: {to_flow_yaml({'options': options})}\n"
-        keys += f"unchecked: {to_flow_yaml(checks.unchecked)}\n" if checks.unchecked else ""
-        variant = _VARIANT + textwrap.indent(keys + checks.text, "    ")
-        keys += checks.for_a_sweep or checks.text
+        measured = run.measure_outputs([model], pool, reference=reference)
+        keys, checks = f"reference: {to_flow_yaml({'options': options})}\n", choose_checks(measured, [model])
+        variant = _VARIANT + textwrap.indent(keys + checks.render(), "    ")
+        keys += (choose_sweep_checks(measured, [model]) or checks).render()
     if run.fault or not (run.data.inputs or model.is_float32):
         return variant
     data = run.data if run.data.inputs else FirstData.of_inputs(make_up_inputs(model.required, [model]), [{}])

@@ -11,7 +11,7 @@ from orchestrator.common.wording import to_flow_yaml
 from orchestrator.scheduler.pool import WorkerPool
 from orchestrator.session.init import first_sweep
 from orchestrator.session.init.first_data import FirstData, offer_pictures, offer_processed_data
-from orchestrator.session.init.first_limits import Checks, choose_checks
+from orchestrator.session.init.first_limits import choose_checks, choose_sweep_checks
 from orchestrator.session.init.inspected_model import ALLOW_WIDENED, HEADING, InspectedModel
 from orchestrator.session.init.made_up_inputs import (
     describe_guess,
@@ -48,6 +48,8 @@ def render_suite(model: InspectedModel, reference: InspectedModel, pool: WorkerP
     rename = {name: source for name, (source, _) in paired.rename.items()}
     measured = run.measure_outputs(sides, pool, rename=rename, unchecked=paired.unchecked + paired.lost)
     checks = choose_checks(measured, sides, same_dtypes=paired.same_dtypes)
+    of_a_sweep = choose_sweep_checks(measured, sides)
+    sweep_keys = of_a_sweep.render(paired.unchecked) if of_a_sweep else ""
     suite = "".join(
         [
             HEADING,
@@ -61,7 +63,7 @@ def render_suite(model: InspectedModel, reference: InspectedModel, pool: WorkerP
             ALLOW_WIDENED if model.hides_overflows else "",
             textwrap.indent(checks.text, "  "),
             "\ncases:\n  - name: matches-its-source\n",
-            _render_sweep(model, reference, run, checks, pool),
+            _render_sweep(model, reference, run, sweep_keys, pool),
             _NEXT_STEPS,
         ]
     )
@@ -73,11 +75,9 @@ def _build_reference(model: InspectedModel, reference: InspectedModel, data: Fir
     return _build_keys(reference, beside=model) | ({"feed": feed} if feed else {})
 
 
-def _render_sweep(
-    model: InspectedModel, reference: InspectedModel, run: FirstRun, checks: Checks, pool: WorkerPool
-) -> str:
+def _render_sweep(model: InspectedModel, reference: InspectedModel, run: FirstRun, keys: str, pool: WorkerPool) -> str:
     """A limit on noise that was measured on pictures or clips says nothing of random tensors."""
-    data, keys = run.data, checks.for_a_sweep or ""
+    data = run.data
     if run.fault or not (data.inputs or (model.is_float32 and reference.is_float32)):
         return ""
     if not data.inputs:

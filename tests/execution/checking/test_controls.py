@@ -140,7 +140,7 @@ LIMITS = {
 
 
 def test_a_mode_that_judges_zeros_on_its_way_agrees_with_a_real_try():
-    modes = {name: COMPARATORS[name] for name in COMPARATORS.names()}
+    modes = {name: COMPARATORS[name] for name in COMPARATORS.names() if name != "rounding"}  # It needs a reference.
     assert {name for name, mode in modes.items() if issubclass(mode, Comparator) and mode.judges_zeros} == set(LIMITS)
     for seed in range(5):
         values = np.random.default_rng(seed).normal(size=(6, 3))
