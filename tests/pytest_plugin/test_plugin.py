@@ -9,6 +9,7 @@ import pytest
 import orchestrator
 
 from project import echoing, erring, failing, is_alive, passing
+from sweeping import PLAIN, sweep
 
 CODE = """
 import ctypes, os, time
@@ -208,3 +209,13 @@ def test_the_figures_of_a_pass_do_not_steer_the_terminal(project, capsys):
     code = pytest.main([*QUICKLY, "--orchestrator-suite=suite.yaml", "-rP", "--color=no"])
     printed = capsys.readouterr().out
     assert (code, "y\\x1b]0;title" in printed, "\x1b" in printed) == (0, True, False)
+
+
+def test_a_sweep_is_one_test_that_names_its_smallest_trial(project):
+    project.write("plain.py", PLAIN)
+    project.write(
+        "ours.py", "import os\ndef right(x): return x + x\ndef aborts(x): return os.abort() if len(x) > 3 else x + x"
+    )
+    project.write("suite.yaml", [sweep("aborts"), sweep("right")])
+    done, ends = run_pytest(project, "--orchestrator-suite=suite.yaml")
+    assert ends == {"aborts": "failure", "right": "passed"} and "the smallest has n = 4" in done.stdout

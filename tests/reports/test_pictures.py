@@ -12,6 +12,7 @@ from sklearn.metrics import confusion_matrix
 from decoders import save_decoder, save_tokenizer
 from pages import ATTACK, cells_of, visit_case, what_overflows
 from project import passing
+from sweeping import run_kernels, sweep
 
 pytestmark = pytest.mark.heavy
 
@@ -232,3 +233,15 @@ def test_nothing_overflows_on_a_phone_and_no_label_is_clipped(browser, run):
 def test_a_checks_margins_hold_exactly_when_it_passes(run):
     for check in (check for case in run.load()["cases"] for check in case["checks"]):
         assert check["margins"] and all(each["holds"] for each in check["margins"]) == check["passed"]
+
+
+def test_a_sweeps_trials_lie_over_its_sizes(project, browser):
+    code = "def tail(x): return x * (2 + (x.shape[-1] > 16))"
+    hostile = {"x": ["rows", f"n{ATTACK}"]}, {"rows": [1, 4], f"n{ATTACK}": [1, 600]}
+    run = run_kernels(project, code, [sweep("tail", over=hostile), sweep("tail", name="line")])
+    for name in ("tail", "line"):
+        case = visit_case(browser, run, name, viewport={"width": 390, "height": 800})
+        assert case.inner_text().count("is over 16") == 1 and not what_overflows(case.page) and not case.page.trouble
+        passing, failing, ring = (case.locator(f"svg .{x}").bounding_box() for x in ("passing", "failing", "smallest"))
+        assert passing["x"] + passing["width"] < ring["x"] + ring["width"] < failing["x"] + failing["width"] / 2
+        assert case.get_by_role("link", name="repro/suite.yaml").get_attribute("href").endswith("/repro/suite.yaml")

@@ -16,6 +16,7 @@ import pytest
 from models import SAMPLE, nudge, save_chain
 from needs import require_mounts
 from project import ROOT, echoing, eventually, failing, is_alive
+from sweeping import rerun, sweep
 
 CODE = """
     import os, pathlib, time
@@ -92,13 +93,15 @@ def test_files_travel_artefacts_return_and_a_lost_worker_costs_a_rerun(project, 
         echoing("", "no-device", **on_device, device="npu"),
         {"name": "misspelt", **onnx_case, "compare": "range", "device": "cdua", "if_unavailable": "skip"},
         echoing("", "own-runtime", model="factor.txt", runtime="runtimes/own.py:Scaling"),
+        sweep("", "code.py:same", name="swept", case={"model": "code.py:aborts", "files": ["factor.txt"]}),
     ]
     project.write("runtimes/own.py", OWN_RUNTIME)
     project.write("suite.yaml", cases)
     run = project.cli(*documented("orchestrator run", address)[1:], out="out")
-    ends = ["passed", "passed", "failed", "crash", "passed", "unavailable", "load", "passed"]
+    ends = ["passed", "passed", "failed", "crash", "passed", "unavailable", "load", "passed", "crash"]
     assert list(run.ends.values()) == ends, run.stderr
     assert (run.files("wrong") / "y_error_report.csv").exists()
+    assert rerun(project, run, "swept").ends == {"swept": "crash"}
     assert str(home) not in json.dumps(run.load())
     assert run["right"]["used"]["model"] == onnx_case["model"]
     stored = list((home / "cache/files").iterdir())

@@ -5,7 +5,7 @@ The sizes are those that the source runs on. The model has no say, so that one w
 
 import math
 import textwrap
-from collections import defaultdict
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from orchestrator.common.wording import listing, to_flow_yaml, to_one_line
@@ -35,13 +35,12 @@ class _Axis(NamedTuple):
 
 def render_case(name: str, data: FirstData, sides: list[InspectedModel], keys: str, pool: WorkerPool) -> str:
     """Return the case with these further `keys`, a remark on why there is none, or nothing if no axis is open."""
-    axes = _group_axes(data, by_name=True)
-    sizes = _find_sizes(axes, data, sides, pool)
-    if any(each is None for each in sizes.values()):  # Some exporters give each input's batch a name of its own.
-        merged = _group_axes(data, by_name=False, among=[axis for axis in axes if sizes[axis.name] is None])
-        if len(axes := [axis for axis in axes if sizes[axis.name]] + merged) < len(sizes):
-            sizes = _find_sizes(axes, data, sides, pool)
-    swept = [axis for axis in axes if sizes.get(axis.name)]
+    axes = _group_axes(data, by_position=True)
+    swept, sizes = _select_free(axes, data, sides, pool)
+    if swept != axes and (fewer := _group_axes(data, by_position=False)) != axes:  # Such as the sides of a square.
+        together = _select_free(fewer, data, sides, pool)
+        if _count_places(together[0]) > _count_places(swept):
+            axes, (swept, sizes) = fewer, together
     stuck = to_one_line(listing(axis.name for axis in axes if axis not in swept))
     who = "its source" if len(sides) > 1 else "it"
     remark = f"\n  # Of the open axes, {who} runs on only one size of: {stuck}" if len(swept) < len(axes) else ""
@@ -59,23 +58,41 @@ def render_case(name: str, data: FirstData, sides: list[InspectedModel], keys: s
     return f"{remark}\n  - name: {name}\n    description: An export may have frozen the one size that it saw.\n{body}"
 
 
-def _group_axes(data: FirstData, *, by_name: bool, among: list[_Axis] | None = None) -> list[_Axis]:
-    """Axes go together by their names, and otherwise by their position and their made-up size."""
-    wanted = among and {place for axis in among for place in axis.places}
-    groups: defaultdict[object, list[Place]] = defaultdict(list)
-    names: dict[object, str] = {}
+def _group_axes(data: FirstData, *, by_position: bool) -> list[_Axis]:
+    """Axes go together if they have one name, or one made-up size and perhaps position.
+
+    Names can't tell axes apart, since some exporters give each input's batch a name of its own.
+    """
+    groups: list[tuple[set[object], _Axis]] = []
     for name, each in data.inputs.items():
-        for axis, size in enumerate(each.declared):
-            if isinstance(size, int) or (wanted and (name, axis) not in wanted):
+        for position, size in enumerate(each.declared):
+            if isinstance(size, int):
                 continue
-            key = size if by_name and size else (axis, each.spec["shape"][axis])
-            groups[key].append((name, axis))
-            own_name = f"{name}_{axis}" if name[:1].isidentifier() else f"axis_{len(groups)}"
-            names.setdefault(key, size if size and size[0].isidentifier() else own_name)
-    firsts = {key: places[0] for key, places in groups.items()}
-    return [
-        _Axis(names[key], data.inputs[name].spec["shape"][axis], groups[key]) for key, (name, axis) in firsts.items()
-    ]
+            usual = each.spec["shape"][position]
+            marks: set[object] = {(usual, position * by_position), *filter(None, [size])}
+            if (group := next((group for group in groups if group[0] & marks), None)) is None:
+                names = size or "", f"{name}_{position}", f"axis_{len(groups)}"
+                groups.append(group := (set(), _Axis(next(x for x in names if x[:1].isidentifier()), usual, [])))
+            group[0].update(marks)
+            group[1].places.append((name, position))
+    return [axis for _, axis in groups]
+
+
+def _count_places(axes: list[_Axis]) -> int:
+    return sum(len(axis.places) for axis in axes)
+
+
+def _select_free(
+    axes: list[_Axis], data: FirstData, sides: list[InspectedModel], pool: WorkerPool
+) -> tuple[list[_Axis], dict[str, Any]]:
+    """Return the axes that take several sizes, and those sizes as a sweep states them."""
+    working = _find_sizes(axes, data, sides, pool) if axes else {}
+    # A size of 1 may work only because it is broadcast.
+    free = [axis for axis in axes if set(working.get(axis.name, ())) - {1, axis.usual}]
+    return free, {
+        name: [sizes[0], sizes[-1]] if isinstance(sizes, range) else {"values": sizes}
+        for name, sizes in working.items()
+    }
 
 
 def _name_sizes(data: FirstData, axes: list[_Axis]) -> dict[str, dict[str, Any]]:
@@ -95,10 +112,10 @@ def _choose_range(axis: _Axis, longest: int) -> range:
     return range(1, (longest if axis.usual == OPEN_SIZE else max(axis.usual, _MOST_ROWS)) + 1)
 
 
-def _find_sizes(axes: list[_Axis], data: FirstData, sides: list[InspectedModel], pool: WorkerPool) -> dict[str, Any]:
-    """Return each axis's sizes as a sweep states them, or None if it takes only its usual one."""
-    if not axes:
-        return {}
+def _find_sizes(
+    axes: list[_Axis], data: FirstData, sides: list[InspectedModel], pool: WorkerPool
+) -> dict[str, Sequence[int]]:
+    """Return the sizes that each axis takes, or nothing if those don't work together."""
     usual = {axis.name: axis.usual for axis in axes}
     specs = _name_sizes(data, axes)
     ranges = {axis.name: _choose_range(axis, _LONGEST) for axis in axes}
@@ -114,14 +131,11 @@ def _find_sizes(axes: list[_Axis], data: FirstData, sides: list[InspectedModel],
         outcome = pool.perform(TrySizes(trials), build_init_task(**plan))
         return [False] * len(trials) if outcome.findings.fault else outcome.read_result()
 
-    working = {}
+    working: dict[str, Sequence[int]] = {}
     for name, sizes in ranges.items():
         tried = sorted({usual[name], *list_awkward_sizes(sizes), *sizes[len(sizes) // 3 :][:1]})
         passed = [size for size, ran in zip(tried, try_sizes([usual | {name: x} for x in tried]), strict=True) if ran]
         working[name] = sizes if passed == tried else passed or [usual[name]]
-    if not all(try_sizes([{name: sizes[end] for name, sizes in working.items()} for end in (0, -1)])):
-        return dict.fromkeys(usual)
-    return {
-        name: [sizes[0], sizes[-1]] if isinstance(sizes, range) else {"values": sizes} if sizes[1:] else None
-        for name, sizes in working.items()
-    }
+    together = [{name: sizes[end] for name, sizes in working.items()} for end in (0, -1)]
+    together.append({name: sizes[-1 - i % len(sizes)] for i, (name, sizes) in enumerate(working.items())})
+    return working if all(try_sizes(together)) else {}

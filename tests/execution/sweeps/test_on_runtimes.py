@@ -127,4 +127,10 @@ def test_init_sweeps_the_axes_that_the_source_runs_on(project):
 
     graph = "g (float[first, n] a, float[second, n] b) => (float[?, 2] y) { c = Concat<axis=1>(a, b) d = Reshape(c, s) y = Neg(d) }"  # noqa: E501
     suite = project.cli("init", save_onnx(project / "fours.onnx", graph, {"s": np.array([0, -1, 8])})).stdout
-    assert "n: {values: [4, 8, 16, 32, 44, 64, 128]}, first: [1, 4]}" in suite and project.run(suite).code == 0
+    assert "{first: [1, 4], n: {values: [4, 8, 16, 32, 44, 64, 128]}}" in suite and project.run(suite).code == 0
+
+
+def test_init_keeps_axes_together_that_only_broadcasting_lets_differ(project):
+    graph = "g (float[rows, n] a, float[batch, length] b, float[n, n] square) => (float[?, ?] y) { c = Add(a, b) y = MatMul(c, square) }"  # noqa: E501
+    suite = project.cli("init", save_onnx(project / "a.onnx", graph)).stdout
+    assert suite.count("shape: [rows, n]") == 2 and project.run(suite).code == 0, suite
