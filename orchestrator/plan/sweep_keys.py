@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, Tag, model_validator
 
 from orchestrator.common.layouts import LayoutName
 from orchestrator.common.wording import listing
@@ -13,37 +13,29 @@ from orchestrator.specs.tensor_specs import Spec, Text
 
 MOST_TRIALS, _MOST_SIZES = 1_000_000, 32
 _Size = Annotated[Whole, Field(lt=2**31)]
-_FORMS = "write `[lowest, highest]`, or `{values: […]}` for a list of sizes"
 
 
-class SizeSpec(Spec):
-    """This is either a range, which a suite writes as a list of its ends, or `values`."""
+class ListedSizes(Spec):
+    values: list[_Size] = Field(min_length=1, description="The only sizes to try.")
 
-    values: list[_Size] | None = Field(None, min_length=1, description="The only sizes to try.")
-    ends: tuple[_Size, _Size] | None = Field(None, description="The lowest and the highest size.")
 
-    @model_validator(mode="after")
-    def _require_one_form(self) -> Self:
-        if (self.values is None) == (self.ends is None):
-            raise ValueError(_FORMS)
-        if self.ends and self.ends[0] > self.ends[1]:
-            raise ValueError(f"the lowest size, {self.ends[0]:,}, lies above the highest, {self.ends[1]:,}")
-        return self
-
-    def list_sizes(self) -> Sequence[int]:
-        """List all that may be tried, from the lowest."""
-        return range(self.ends[0], self.ends[1] + 1) if self.ends else sorted(set(self.values or ()))
+def _check_range(ends: list[int]) -> list[int]:
+    if len(ends) != 2:
+        raise ValueError("write `[lowest, highest]`, or `{values: […]}` for a list of sizes")
+    if ends[0] > ends[1]:
+        raise ValueError(f"the lowest size, {ends[0]:,}, lies above the highest, {ends[1]:,}")
+    return ends
 
 
 def _spell_out_size(value: Any) -> Any:
-    if isinstance(value, dict | SizeSpec):
-        return value
-    if isinstance(value, list) and len(value) != 2:
-        raise ValueError(_FORMS)
-    return {"ends": value} if isinstance(value, list) else {"values": [value]}
+    return value if isinstance(value, dict | list | ListedSizes) else [value, value]
 
 
-_SizeField = Annotated[SizeSpec, BeforeValidator(_spell_out_size, json_schema_input_type=SizeSpec | list[int] | int)]
+_SizeField = Annotated[
+    Annotated[list[_Size], AfterValidator(_check_range), Tag("<range>")] | Annotated[ListedSizes, Tag("<map>")],
+    Discriminator(lambda value: "<range>" if isinstance(value, list) else "<map>"),
+    BeforeValidator(_spell_out_size, json_schema_input_type=list[int] | ListedSizes | int),
+]
 _ONCE_EACH = AfterValidator(lambda names: list(dict.fromkeys(names)))
 _Layouts = Annotated[
     list[LayoutName],
@@ -78,6 +70,13 @@ class SweepSpec(Spec):
             raise ValueError("no number in `only` can be negative")
         return self
 
+    def list_sizes(self) -> dict[str, Sequence[int]]:
+        """List all sizes that may be tried for each name, from the lowest."""
+        return {
+            name: range(size[0], size[1] + 1) if isinstance(size, list) else sorted(set(size.values))
+            for name, size in self.sizes.items()
+        }
+
     @property
     def highest(self) -> dict[str, int]:
-        return self.only.sizes if self.only else {name: size.list_sizes()[-1] for name, size in self.sizes.items()}
+        return self.only.sizes if self.only else {name: sizes[-1] for name, sizes in self.list_sizes().items()}

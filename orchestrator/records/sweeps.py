@@ -51,5 +51,5 @@ class Sweep(Record):
     def describe_failures(self) -> list[str]:
         if self.smallest is None:
             return []
-        tally = f"{self.failed:,} of {plural(self.trials, 'trial')} failed"
+        tally = f"the sweep failed {self.failed:,} of {plural(self.trials, 'trial')}"
         return [f"{tally}; the smallest has {self.smallest.describe()}", *self.shared, *self.remarks]

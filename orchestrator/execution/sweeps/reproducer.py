@@ -45,6 +45,5 @@ def _describe_case(run: CaseRun, trial: Trial) -> dict[str, Any]:
         case |= {"reference": dict.fromkeys(case.keys() - {"name"}) | keys} if side.is_reference else keys
     case |= {key: value for key, value in stated.items() if key in AS_STATED}
     sweep = case.pop("sweep")
-    sweep["sizes"] = {name: size.get("ends") or size for name, size in sweep["sizes"].items()}
     limits = {"timeout": task.timeout} | ({"memory": task.memory} if task.memory else {})
     return case | limits | {"allow_warnings": list(_ALLOWED), "sweep": sweep | {"only": dataclasses.asdict(trial)}}

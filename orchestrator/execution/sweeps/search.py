@@ -176,7 +176,7 @@ def _map_space(run: CaseRun, spec: SweepSpec, inputs: TrialInputs) -> Space:
         text = "they vary only floats that are `random` and state no `low` or `high`"
         findings.notice(Notice(f"the sweep's `values` have no effect: {text}", Code.UNUSED_KEY))
     return Space(
-        {name: size.list_sizes() for name, size in spec.sizes.items()},
+        spec.list_sizes(),
         {name: [stated] if (stated := inputs.stated_layouts.get(name)) else layouts for name in inputs.names},
         {name: values if name in inputs.variable else VALUE_FAMILIES[:1] for name in inputs.names},
     )

@@ -31,3 +31,10 @@ def test_a_quantised_model_that_passes_is_ranked_and_not_blamed(project):
     found = locate(project, **lossy_case(project, "dynamic", compare={"mode": "snr", "min_db": 1}))
     assert (found["passed"], found["culprit"]) == (True, None)
     assert sum(layer["harm"] > 0 for layer in found["layers"]) == 6
+
+
+def test_a_case_that_only_a_doubt_fails_is_red_here_too(project):
+    case = lossy_case(project, "dynamic", compare={"mode": "tolerance", "atol": 1000})
+    found = locate(project, **case)
+    assert not found["passed"] and "[zeros-pass]" in found["notes"][0]
+    assert locate(project, **case, allow_warnings=["zeros-pass"])["passed"]

@@ -81,7 +81,7 @@ EXPECTED = [
     (sweep("oblong", "matmul", PRODUCT), "failed", [2, 1, 1], "every failing `m` is over 1 and above `n`"),
     (sweep("second_strides", "matmul", PRODUCT), "failed", [1, 2, 2], "trial has `b` in layout fortran"),
     (sweep("unaligned", layouts=["c", "offset"]), "failed", [1], "every failing trial has `x` in layout offset"),
-    (sweep("once"), "failed", None, "1 of 200 trials failed"),
+    (sweep("once"), "failed", None, "failed 1 of 200 trials"),
     (sweep("nan_when_long", case={"xfail": "its values"}), "failed", [1], "only `when: nan` excuses that"),
     (sweep("renames", "ours.py:two"), "failed", [90], "expected output 'z' is missing"),
     (sweep("widens"), "failed", [31], "dtype float64, expected float32"),
