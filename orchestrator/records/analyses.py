@@ -92,7 +92,8 @@ class Located(Record):
         return any(layer.harm is not None for layer in self.layers)
 
     def rank_layers(self) -> list[Layer]:
-        figures = [(layer.harm or 0 if self.ranks_by_harm else layer.own_error) for layer in self.layers]
+        by_harm = self.ranks_by_harm
+        figures = [(layer.harm or 0 if by_harm else layer.own_error) for layer in self.layers]
         ranked = sorted(zip(figures, self.layers, strict=True), key=lambda each: -each[0])
         return [layer for figure, layer in ranked if figure]
 

@@ -25,7 +25,7 @@ def build_hybrid(low: ir.Model, source: ir.Model, kept: Collection[Unit]) -> ir.
             _substitute(anchor.low, anchor.source)
         else:
             _substitute(anchor.source, anchor.low)
-    _drop_unused(model.graph, set())
+    _drop_unused(model.graph)
     model.graph.sort()
     _settle_names(model, own, outputs)
     model.opset_imports.update(source.opset_imports | model.opset_imports)
@@ -69,15 +69,15 @@ def _substitute(old: ir.Value, new: ir.Value) -> None:
     old.replace_all_uses_with(new, replace_graph_outputs=True)
 
 
-def _drop_unused(graph: ir.Graph, live: set[ir.Value]) -> None:
+def _drop_unused(graph: ir.Graph) -> None:
     """onnx-ir's own pass counts the uses within a branch that it has dropped, and keeps weights that are inputs."""
-    pending = list(graph.outputs)
+    pending, live = list(graph.outputs), set[ir.Value]()
     while pending:
         if (value := pending.pop()) not in live:
             live.add(value)
             if (node := value.producer()) is not None and node.graph is graph:
                 for body in list_bodies(node):
-                    _drop_unused(body, set())
+                    _drop_unused(body)
                 pending += list_reads(node)
     graph.remove([node for node in graph if live.isdisjoint(node.outputs)])
     for weight in [value for value in graph.initializers.values() if value not in live]:

@@ -10,8 +10,8 @@ import onnx_ir as ir
 from orchestrator.analysis.graphs.anchors import CLIPPING, Anchor, Anchors
 from orchestrator.analysis.graphs.files import read_weight
 from orchestrator.analysis.graphs.walking import LAYOUT_OPERATORS, count_bytes, find_region, list_weights
+from orchestrator.runtimes.onnx.quantisation import PRODUCT
 
-PRODUCT = re.compile(r"MatMul|Gemm|Conv|Attention|LSTM|GRU|Einsum")
 _IN_INTEGERS = re.compile(r"Integer|NBits|Bnb4|^DynamicQuantize(?!Linear)|^Q(Linear|Gemm|Attention|MoE)")
 
 

@@ -4,11 +4,11 @@ import math
 from collections.abc import Collection
 from typing import NamedTuple
 
-from orchestrator.analysis.locate.distance import Ruler
-from orchestrator.analysis.locate.pairing import Recorded
-from orchestrator.analysis.locate.pairs import Pairs, PartnersValues
-from orchestrator.analysis.locate.probe import Given, Probe
-from orchestrator.analysis.locate.recording import Recording
+from orchestrator.analysis.locate.partners.distance import Ruler
+from orchestrator.analysis.locate.partners.pairing import Recorded
+from orchestrator.analysis.locate.partners.pairs import Pairs, PartnersValues
+from orchestrator.analysis.locate.probes.probe import Given, Probe
+from orchestrator.analysis.locate.probes.recording import Recording
 from orchestrator.analysis.locate.rounding import Shaken, choose_rounding
 from orchestrator.common import dtypes
 from orchestrator.records.analyses import Layer

@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 
 from orchestrator.analysis.locate.comparison import Comparison
-from orchestrator.analysis.locate.onnx_probe import OnnxProbe
-from orchestrator.analysis.locate.probe import Probe
+from orchestrator.analysis.locate.probes.onnx_probe import OnnxProbe
+from orchestrator.analysis.locate.probes.probe import Probe
 from orchestrator.analysis.locate.work import REPRODUCER_FILES
 from orchestrator.analysis.spread import Spread
 from orchestrator.common import dtypes

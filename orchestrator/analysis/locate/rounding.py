@@ -6,8 +6,8 @@ from typing import cast
 
 import numpy as np
 
-from orchestrator.analysis.locate.probe import Given, Probe
-from orchestrator.analysis.locate.recording import Recording
+from orchestrator.analysis.locate.probes.probe import Given, Probe
+from orchestrator.analysis.locate.probes.recording import Recording
 from orchestrator.common import dtypes
 from orchestrator.common.dtypes import Array, Values
 

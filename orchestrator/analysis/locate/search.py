@@ -7,16 +7,16 @@ from pathlib import Path
 from orchestrator.analysis.graphs.anchors import UnrelatedGraphsError
 from orchestrator.analysis.graphs.harm import HarmSample
 from orchestrator.analysis.locate.batch_choice import build_inputs
-from orchestrator.analysis.locate.blame import blame
+from orchestrator.analysis.locate.blaming.blame import blame
+from orchestrator.analysis.locate.blaming.departures import drop_bad_guesses
+from orchestrator.analysis.locate.blaming.quantised import Harms
 from orchestrator.analysis.locate.comparison import Comparison
-from orchestrator.analysis.locate.departures import drop_bad_guesses
-from orchestrator.analysis.locate.distance import Ruler
-from orchestrator.analysis.locate.onnx_probe import OnnxProbe
-from orchestrator.analysis.locate.pairing import pair_outputs, record_and_pair
-from orchestrator.analysis.locate.probe import Probe
-from orchestrator.analysis.locate.quantised import Harms
+from orchestrator.analysis.locate.partners.distance import Ruler
+from orchestrator.analysis.locate.partners.pairing import pair_outputs, record_and_pair
+from orchestrator.analysis.locate.probes.onnx_probe import OnnxProbe
+from orchestrator.analysis.locate.probes.probe import Probe
+from orchestrator.analysis.locate.probes.torch_probe import TorchProbe
 from orchestrator.analysis.locate.reproducer import write_reproducer
-from orchestrator.analysis.locate.torch_probe import TorchProbe
 from orchestrator.analysis.spread import measure_spread
 from orchestrator.analysis.worst_batches import WorstBatch
 from orchestrator.common.errors import DataError, UnavailableError

@@ -6,9 +6,10 @@ from collections.abc import Collection, Container, Iterable, Mapping
 import onnx_ir as ir
 
 from orchestrator.analysis.graphs.parts import GraphParts
-from orchestrator.analysis.graphs.units import PRODUCT, Region, Unit
+from orchestrator.analysis.graphs.units import Region, Unit
 from orchestrator.analysis.graphs.walking import list_names
 from orchestrator.records.analyses import LowPrecision
+from orchestrator.runtimes.onnx.quantisation import PRODUCT
 
 _OF_ANY_UNIT = 0.02  # All units together cost this much besides, since each may undo a fusion.
 

@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 import onnx_ir as ir
 
 from orchestrator.analysis.graphs.anchors import CLIPPING, may_be_float
-from orchestrator.analysis.graphs.units import PRODUCT, Region
+from orchestrator.analysis.graphs.units import Region
 from orchestrator.analysis.graphs.walking import find_varying
+from orchestrator.runtimes.onnx.quantisation import PRODUCT
 
 _ONNX_RUNTIME = "onnx.quantize"  # Its quantiser signs a model so.
 

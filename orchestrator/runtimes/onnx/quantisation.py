@@ -12,7 +12,7 @@ from orchestrator.runtimes.onnx.float16 import walk_bodies
 from orchestrator.runtimes.onnx.graphs import load_without_weights
 
 QUANTISED = re.compile(r"Quantize|Integer|NBits|Bnb4|^Q(Linear|Gemm|Attention|MoE)")
-_PRODUCT = re.compile(r"MatMul|Gemm|Conv|Attention|LSTM|GRU|Einsum")
+PRODUCT = re.compile(r"MatMul|Gemm|Conv|Attention|LSTM|GRU|Einsum")
 
 
 class Quantisation(NamedTuple):
@@ -34,7 +34,7 @@ def read_quantisation(model: str) -> Quantisation | None:
     has_nibbles = any(x.data_type in (onnx.TensorProto.INT4, onnx.TensorProto.UINT4) for x in graph.initializer)
     if has_nibbles or any(node.op_type == "MatMulBnb4" for node in nodes):
         widths.append(4)
-    products = sum(bool(_PRODUCT.search(node.op_type)) for node in nodes)
+    products = sum(bool(PRODUCT.search(node.op_type)) for node in nodes)
     is_dynamic = any(node.op_type.startswith("DynamicQuantize") for node in nodes)
     return Quantisation(min(widths), products, dict(_find_input_ranges(graph)), is_dynamic)
 

@@ -7,7 +7,7 @@ import pytest
 from onnx import parser
 
 from orchestrator.analysis.graphs.files import load_graph, save_graph
-from orchestrator.analysis.locate.onnx_probe import OnnxProbe
+from orchestrator.analysis.locate.probes.onnx_probe import OnnxProbe
 from orchestrator.runtimes.base import Request
 from orchestrator.runtimes.onnxruntime.runtime import OnnxRuntime
 

@@ -2,13 +2,13 @@
 
 from collections.abc import Collection
 
+from orchestrator.analysis.locate.blaming.departures import find_departures
+from orchestrator.analysis.locate.blaming.fusions import find_bad_fusion
+from orchestrator.analysis.locate.blaming.narrowing import narrow
+from orchestrator.analysis.locate.blaming.overflow import find_first_overflow
+from orchestrator.analysis.locate.blaming.stretch import Stretch
+from orchestrator.analysis.locate.blaming.weights import list_differing_weights
 from orchestrator.analysis.locate.comparison import Comparison
-from orchestrator.analysis.locate.departures import find_departures
-from orchestrator.analysis.locate.fusions import find_bad_fusion
-from orchestrator.analysis.locate.narrowing import narrow
-from orchestrator.analysis.locate.overflow import find_first_overflow
-from orchestrator.analysis.locate.stretch import Stretch
-from orchestrator.analysis.locate.weights import list_differing_weights
 from orchestrator.records.analyses import Culprit, Located
 
 _SLIGHT = 0.01

@@ -5,8 +5,8 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from orchestrator.analysis.locate.comparison import Comparison
-from orchestrator.analysis.locate.pairs import Partner
-from orchestrator.analysis.locate.probe import Probe
+from orchestrator.analysis.locate.partners.pairs import Partner
+from orchestrator.analysis.locate.probes.probe import Probe
 
 _NOTICEABLE = 0.1  # This is a share of the departure's own error.
 _MANY_OPERATORS = 100

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from orchestrator.analysis.locate.recording import Recording
+from orchestrator.analysis.locate.probes.recording import Recording
 from orchestrator.common.dtypes import Array
 
 

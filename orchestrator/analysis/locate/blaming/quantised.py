@@ -5,8 +5,8 @@ import math
 from orchestrator.analysis.graphs.harm import HarmMeter, HarmSample
 from orchestrator.analysis.graphs.units import Region, Unit
 from orchestrator.analysis.graphs.walking import LAYOUT_OPERATORS
-from orchestrator.analysis.locate.onnx_probe import OnnxProbe
-from orchestrator.analysis.locate.pairs import Pairs, Partner
+from orchestrator.analysis.locate.partners.pairs import Pairs, Partner
+from orchestrator.analysis.locate.probes.onnx_probe import OnnxProbe
 from orchestrator.records.analyses import Culprit, Layer
 
 

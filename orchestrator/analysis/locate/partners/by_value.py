@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from orchestrator.analysis.locate.distance import MASKED, Ruler
-from orchestrator.analysis.locate.pairs import Layout, Pairs, Partner
-from orchestrator.analysis.locate.probe import Probe
-from orchestrator.analysis.locate.recording import Recording
+from orchestrator.analysis.locate.partners.distance import MASKED, Ruler
+from orchestrator.analysis.locate.partners.pairs import Layout, Pairs, Partner
+from orchestrator.analysis.locate.probes.probe import Probe
+from orchestrator.analysis.locate.probes.recording import Recording
 from orchestrator.common import dtypes
 from orchestrator.common.dtypes import Array
 

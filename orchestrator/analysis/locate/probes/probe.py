@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Container, Iterable, Iterator, Mapping
 from typing import Literal, NamedTuple
 
-from orchestrator.analysis.locate.recording import Recording
+from orchestrator.analysis.locate.probes.recording import Recording
 from orchestrator.common.dtypes import Array, Values
 from orchestrator.execution.sides.side import Side
 from orchestrator.tensors.plain.signature import copy_value

@@ -3,11 +3,11 @@
 import itertools
 from collections.abc import Iterator
 
-from orchestrator.analysis.locate.by_value import Matcher
+from orchestrator.analysis.locate.blaming.stretch import Nodes, Stretch
 from orchestrator.analysis.locate.comparison import Comparison
-from orchestrator.analysis.locate.pairs import Layout, Partner
-from orchestrator.analysis.locate.probe import Probe
-from orchestrator.analysis.locate.stretch import Nodes, Stretch
+from orchestrator.analysis.locate.partners.by_value import Matcher
+from orchestrator.analysis.locate.partners.pairs import Layout, Partner
+from orchestrator.analysis.locate.probes.probe import Probe
 from orchestrator.common import dtypes
 
 _FIRST_OWN, _FIRST_THEIRS, _MOST_TRIALS, _FOLLOWING = 16, 12, 60, 12

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from orchestrator.analysis.locate.stretch import Nodes, Stretch
+from orchestrator.analysis.locate.blaming.stretch import Nodes, Stretch
 from orchestrator.common.dtypes import Array
 from orchestrator.records.analyses import DifferingWeight
 

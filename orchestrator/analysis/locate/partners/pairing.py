@@ -2,11 +2,11 @@
 
 from typing import NamedTuple
 
-from orchestrator.analysis.locate.by_value import Matcher, choose_layout, pair_by_value
-from orchestrator.analysis.locate.distance import Ruler
-from orchestrator.analysis.locate.pairs import Pairs, Partner
-from orchestrator.analysis.locate.probe import Probe
-from orchestrator.analysis.locate.recording import Recording
+from orchestrator.analysis.locate.partners.by_value import Matcher, choose_layout, pair_by_value
+from orchestrator.analysis.locate.partners.distance import Ruler
+from orchestrator.analysis.locate.partners.pairs import Pairs, Partner
+from orchestrator.analysis.locate.probes.probe import Probe
+from orchestrator.analysis.locate.probes.recording import Recording
 from orchestrator.common import dtypes
 from orchestrator.execution.outputs.pairing import Pairing
 

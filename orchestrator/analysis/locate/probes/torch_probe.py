@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection, Iterator
 
-from orchestrator.analysis.locate.probe import (
+from orchestrator.analysis.locate.probes.probe import (
     WINDOW_BYTES,
     Given,
     Point,
@@ -12,7 +12,7 @@ from orchestrator.analysis.locate.probe import (
     keep_reaching,
     split_into_windows,
 )
-from orchestrator.analysis.locate.recording import Recording
+from orchestrator.analysis.locate.probes.recording import Recording
 from orchestrator.common.dtypes import Array, Values
 from orchestrator.execution.sides.side import Side
 from orchestrator.runtimes.torch import tracing

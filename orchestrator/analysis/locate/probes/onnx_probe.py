@@ -12,8 +12,8 @@ import onnx_ir as ir
 from orchestrator.analysis.graphs import files, walking
 from orchestrator.analysis.graphs.parts import GraphParts, declare_tensor
 from orchestrator.analysis.graphs.walking import list_names
-from orchestrator.analysis.locate.probe import WINDOW_BYTES, Given, Point, Probe, Work, split_into_windows
-from orchestrator.analysis.locate.recording import Recording
+from orchestrator.analysis.locate.probes.probe import WINDOW_BYTES, Given, Point, Probe, Work, split_into_windows
+from orchestrator.analysis.locate.probes.recording import Recording
 from orchestrator.common.dtypes import Array, Values
 from orchestrator.execution.sides.side import Side
 from orchestrator.runtimes.onnx.float16 import computes_in_float16

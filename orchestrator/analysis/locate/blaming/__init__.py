@@ -1,0 +1,1 @@
+"""These modules go from the tensors that differ to the node that is to blame."""

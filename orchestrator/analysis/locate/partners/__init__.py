@@ -1,0 +1,1 @@
+"""These modules find which of the reference's tensors goes with each of the model's."""

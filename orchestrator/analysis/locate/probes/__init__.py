@@ -1,0 +1,1 @@
+"""A probe records a side's tensors, and replays its nodes."""
