@@ -120,7 +120,7 @@ def _describe_place(place: int, span: int) -> str:
     return f"{place - span + 1:,} past its last one"
 
 
-def _is_a_tensor(value: object) -> bool:
+def is_a_tensor(value: object) -> bool:
     return isinstance(value, np.ndarray) and not value.dtype.hasobject
 
 
@@ -134,7 +134,7 @@ def _place(value: Array, layout: Layout, filling: Filling, variant: int) -> _Pla
 
 
 def lay_out(inputs: Values, layouts: Mapping[str, Layout]) -> Values:
-    wanted = (name for name in layouts if _is_a_tensor(inputs[name]))
+    wanted = (name for name in layouts if is_a_tensor(inputs[name]))
     return {**inputs, **{name: _place(inputs[name], layouts[name], "nan", 0).array for name in wanted}}
 
 
@@ -168,7 +168,7 @@ def call_guarded(
         return watch(None, made, "c" if made.flags.c_contiguous else "fortran")
 
     for name, value in inputs.items():
-        if _is_a_tensor(value):
+        if is_a_tensor(value):
             inputs[name] = watch(name, value, layouts.get(name, "c"))
     UNWRITTEN.begin_call(guard_own_array)
     try:

@@ -68,12 +68,9 @@ class TrialJudge:
                 if outputs is not None and self._shortcut.plainly_passes(inputs, outputs):
                     return _PLAIN_PASS
             with job.setting_findings_aside() as found:
-                judged = self._judge_the_usual_way(trial, inputs, outputs, found)
+                return self._judge_the_usual_way(trial, inputs, outputs, found)
         except BaseException as error:  # This catches SystemExit too.
-            judged = self._judge_exception(trial, error)
-        if self._shortcut and judged.ending != Ending.PASSED:
-            self._shortcut.forget_names()
-        return judged
+            return self._judge_exception(trial, error)
 
     def _prepare(self, trial: Trial, inputs: Values) -> CaseBatch:
         self._run.reset()

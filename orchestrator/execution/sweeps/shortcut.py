@@ -18,6 +18,7 @@ from orchestrator.execution.batches.trial_inputs import TrialInputs
 from orchestrator.execution.case_run import CaseRun
 from orchestrator.execution.checking.check_run import CheckRun
 from orchestrator.execution.checking.checker import Checker
+from orchestrator.execution.on_host.placed_call import is_a_tensor
 from orchestrator.execution.outputs.pairing import Pairing
 from orchestrator.execution.sides.side import Side
 from orchestrator.records.sweeps import Trial
@@ -50,7 +51,8 @@ class Shortcut:
         self._in_float64 = run.in_float64.side if run.in_float64 else None
         self._resettable = [side for side in (*run.sides, self._in_float64) if side and side.runtime.can_reset]
         self._declared = [info for side in run.sides for info in side.feed.inputs or () if info.shape is not None]
-        self._known_names: tuple[object, object] | None = None
+        self._screened = {name for screen in screens for name in screen.names}
+        self._is_unchecked = run.plan.leaves_unchecked
         self._closest = [-1.0] * len(screens)
 
     def call_model(self, trial: Trial, inputs: Values) -> Values | None:
@@ -79,9 +81,7 @@ class Shortcut:
         try:
             expected = _call(self._reference, inputs)
             job.enter("comparing", "run")
-            # The usual way must have paired these very names.
-            if (names := (outputs.keys(), expected.keys())) != self._known_names:
-                self._known_names = names
+            if not all(name in self._screened or self._is_unchecked(name) for name in (*outputs, *expected)):
                 return False
             shares = [_measure_share(screen, outputs, expected, find_truth) for screen in self._screens]
         except Exception:
@@ -92,10 +92,6 @@ class Shortcut:
             return True
         self._closest = [max(x, share) if share < 1 else x for share, x in zip(shares, self._closest, strict=True)]
         return False
-
-    def forget_names(self) -> None:
-        """Call it after a trial that didn't pass, since its outputs' names may be the cause."""
-        self._known_names = None
 
 
 def _call(side: Side, inputs: Values) -> Values:
@@ -121,9 +117,7 @@ def _can_screen(run: CheckRun) -> bool:
 
 def _takes_as_it_is(side: Side, batch: SideBatch) -> bool:
     fed, given = side.adapt(batch), batch.inputs
-    if fed.keys() != given.keys() or side.feed.fixed_length:
+    if fed.keys() != given.keys() or side.feed.fixed_length or not all(map(is_a_tensor, given.values())):
         return False
-    is_same = (
-        isinstance(x, np.ndarray) and (x.dtype, x.shape) == (given[n].dtype, given[n].shape) for n, x in fed.items()
-    )
+    is_same = ((x.dtype, x.shape) == (given[name].dtype, given[name].shape) for name, x in fed.items())
     return all(is_same) and all(layout in side.layouts or side.is_reference for layout in batch.form.layouts.values())

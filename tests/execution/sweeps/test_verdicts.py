@@ -22,6 +22,8 @@ CODE = """
     def nan_when_long(x): return x * (np.nan if len(x) > 50 else 3)
     def renames(x): return {"y": x * 2, "z": x} if len(x) < 90 or len(x) == 100 else {"y": x * 2, "other": x}
     def two(x): return {"y": x * 2, "z": x}
+    def more(x, factor=3): return {"y": x * 2, "z": x} | ({"w": x * factor} if len(x) > 1 else {})
+    def more_and_wrong(x): return more(x, 3 + (len(x) == 65))
     def widens(x): return (x * 2).astype("f8" if len(x) == 31 else x.dtype)
 
     def peak_reads_past(x): return np.fmax.reduce(longer(x))
@@ -84,6 +86,7 @@ EXPECTED = [
     (sweep("once"), "failed", None, "failed 1 of 200 trials"),
     (sweep("nan_when_long", case={"xfail": "its values"}), "failed", [1], "only `when: nan` excuses that"),
     (sweep("renames", "ours.py:two"), "failed", [90], "expected output 'z' is missing"),
+    (sweep("more_and_wrong", "ours.py:more"), "failed", [65], "rounding on w"),
     (sweep("widens"), "failed", [31], "dtype float64, expected float32"),
     (sweep("peak_reads_past", "peak", layouts="c"), "failed", [1], "rounding on output"),
     (sweep("sum_reads_before", "total", trials=1), "failed", [1], "read from outside an array's own elements"),
