@@ -7,6 +7,8 @@ import numpy as np
 
 from orchestrator.common.dtypes import Array, Values
 
+STIRRED_STEPS = 4
+
 
 class Nudged(NamedTuple):
     """These are the outputs in float64 after one element of an input was changed."""
@@ -22,15 +24,14 @@ class Reruns(Protocol):
     def truth(self) -> Values:
         """These are the outputs in float64."""
 
-    @property
-    def input_unit(self) -> float:
-        """This is half of a step at 1, in the coarsest dtype among the inputs that `shake` moves."""
-
     def shake(self) -> Iterator[tuple[Values, Values]]:
         """Yield the outputs as they are and in float64, each time on inputs that are moved by one step."""
 
+    def stir(self) -> Iterator[Values]:
+        """Yield the outputs in float64, on inputs moved by up to `STIRRED_STEPS` of float32 or a finer type."""
+
     def nudge(self) -> Iterator[Nudged]:
-        """Change each float input in turn."""
+        """Change each input in turn."""
 
     def drop_signs(self) -> Values | None:
         """Return the outputs in float64 on the inputs' magnitudes, or None if the reference refuses those."""
@@ -64,6 +65,9 @@ class OutputReruns(NamedTuple):
             own, truth = map(self._find_alike, outputs)
             if own is not None and truth is not None:
                 yield own, truth
+
+    def stir(self) -> Iterator[Array]:
+        return (truth for outputs in self.runs.stir() if (truth := self._find_alike(outputs)) is not None)
 
     def measure_sums(self) -> tuple[float, float]:
         """Return how many input values go into one output value, and the share of their sum that doesn't cancel."""

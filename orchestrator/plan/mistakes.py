@@ -35,6 +35,8 @@ def explain(error: ValidationError, annotation: Any, value: Any) -> Iterator[Mis
             key = str(each["loc"][-1])
             advice = suggest(key, _list_valid_keys(annotation, value, each["loc"][:-1]))
             yield Mistake(route, f"unknown key {key!r}; {advice}", at_key=True)
+        elif each["type"] == "unexpected_keyword_argument":  # A dataclass calls an unknown key so.
+            yield Mistake(route, f"unknown key {each['loc'][-1]!r}", at_key=True)
         elif route not in seen:  # Of a union, the first member's complaint will do.
             seen.add(route)
             place = (*route, "format") if each["type"] == "union_tag_invalid" else route
@@ -64,7 +66,8 @@ def _reword(error: Any) -> str:
             return "must not be empty"
     is_decimal_comma = isinstance(error["input"], str) and re.fullmatch(r"-?\d+,\d+", error["input"])
     advice = "; write the decimal mark as a point" if is_decimal_comma else ""
-    return f"{re.sub(r'^(Input|Value) should', 'must', error['msg']).replace('a valid', 'a')}, not {given}{advice}"
+    words = re.sub(r"^(Input|Value) should", "must", error["msg"]).replace("a valid i", "an i").replace("a valid", "a")
+    return f"{words}, not {given}{advice}"
 
 
 def _to_route(value: Any, location: Route) -> Route:

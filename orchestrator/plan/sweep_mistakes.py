@@ -75,7 +75,7 @@ def _find_clashes(case: Case, sides: Sides) -> Iterator[Mistake]:
     if not (case.dataset or (isinstance(case.inputs, dict) and case.inputs)):
         yield Mistake(("sweep",), "a `sweep` needs `inputs` by name, such as {x: {random: normal, shape: [n]}}", True)
     if sides.has_state:
-        yield Mistake(("sweep",), "each trial of a `sweep` starts fresh; remove `state`, and state such inputs", True)
+        yield Mistake(("sweep",), "a sweep's trials are no stream, so its `state` can only be `reset`", True)
     if sides.reference and sides.reference.batch:
         yield Mistake(("reference", "batch"), "a `sweep` has no samples to regroup; remove `reference.batch`", True)
 

@@ -13,7 +13,7 @@ ValueFamily = Literal["stated", "large", "shifted", "tiny"]
 VALUE_FAMILIES: tuple[ValueFamily, ...] = get_args(ValueFamily)
 _ONLY_STATED = frozenset({"stated"})
 REPRODUCER, REPRODUCER_INPUTS = "repro/suite.yaml", "repro/inputs.npz"  # They lie in the case's folder.
-REPRODUCER_HEADING = "# This is the smallest trial of a sweep that fails. Without `only`, the whole sweep runs.\n"
+REPRODUCER_HEADING = "# This reproduces the failure of a sweep. With `only`, just its smallest failing trial runs.\n"
 
 
 @with_config(ConfigDict(extra="forbid", defer_build=True))

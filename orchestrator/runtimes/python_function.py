@@ -136,5 +136,6 @@ def name_outputs(returned: Any) -> Values:
         try:
             outputs[name] = copy_value(as_value(value))  # The function may fill the same buffer next time.
         except (DataError, ValueError) as error:
-            raise CaseError("run", f"{name!r}, a {type(value).__name__}, is not a tensor: {error}") from None
+            why = "a PyTorch module needs the runtime `torch`" if hasattr(value, "state_dict") else error
+            raise CaseError("run", f"{name!r}, a {type(value).__name__}, is not a tensor: {why}") from None
     return outputs

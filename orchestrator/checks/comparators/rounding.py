@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -12,7 +13,7 @@ from pydantic import Field
 from orchestrator.checks.base import NUMBER_KINDS, Batch, Verdict, declare_directions
 from orchestrator.checks.comparators.elementwise.engine import Elementwise, ElementwiseOptions
 from orchestrator.checks.comparators.elementwise.rule import Rule, as_float, subtract, within_sum
-from orchestrator.checks.reruns import OutputReruns
+from orchestrator.checks.reruns import STIRRED_STEPS, OutputReruns
 from orchestrator.common import dtypes
 from orchestrator.common.dtypes import Array, DType
 from orchestrator.common.errors import DataError
@@ -24,8 +25,8 @@ _FACTOR, _NARROW_FACTOR = 128, 4
 _FLOAT32_UNIT = 2.0**-24  # A right kernel sums in at least this precision.
 # An error so many times the usual one is a jump, as where `floor` tips over, and excuses no other element.
 _JUMP = 32
-# Values that lie below this, and so many times as far from zero as all others, are a mask's, and are judged apart.
-_HIGHEST_MASK, _MASK_GAP = -1000, 100
+# Magnitudes from the first of these that stand so far above all others are a mask's, and are judged apart.
+_LEAST_MASK, _MASK_GAP, _MASK_WIDTH = 1000, 100, 10
 _PLAINLY_WITHIN = 0.6
 
 
@@ -118,11 +119,13 @@ class Rounding(Elementwise):
         if not precision.unit:
             return _Allowance(0, 0, noise.each)
         sizes = np.nan_to_num(np.abs(as_float(truth)), nan=0, posinf=0)
-        masked = _find_masked(truth, sizes)
-        own_error, rounding = _sum_up(sizes[~masked], noise.each[~masked], noise.of_the_peak, precision)
-        each = np.maximum(noise.each, own_error) + rounding
-        if masked.any():
-            each[masked] = sum(_sum_up(sizes[masked], noise.each[masked], noise.of_the_peak, precision))
+        each, rest = np.empty(truth.shape), np.ones(truth.shape, bool)
+        while True:
+            part = rest & (sizes >= (least := _find_least_masked(sizes[rest])))
+            own_error, rounding = _sum_up(sizes[part], noise.each[part], noise.of_the_peak, precision)
+            each[part], rest = np.maximum(noise.each[part], own_error) + rounding, rest & ~part
+            if not least:
+                break
         return _Allowance(own_error, rounding, self._choose_factor(precision) * each)
 
     def screen(self, actual: Array, expected: Array, find_truth: Callable[[], Any]) -> float:
@@ -131,9 +134,10 @@ class Rounding(Elementwise):
             return 0 if np.array_equal(actual, expected) else math.inf
         factor = self._choose_factor(precision)
         # What lies this near the reference is within the bound whatever the truth is, and that saves a run.
-        gap, peak = float(np.abs(actual - expected).max()), float(np.abs(expected).max())
+        sizes = np.abs(expected)
+        gap, peak = float(np.abs(actual - expected).max()), float(sizes.max())
         share = gap / (factor * precision.round_off(peak))
-        is_plain = peak < -_HIGHEST_MASK or (peak < math.inf and not _find_masked(expected, np.abs(expected)).any())
+        is_plain = peak < _LEAST_MASK or (peak < math.inf and not _find_least_masked(sizes))
         if not is_plain or (share < _PLAINLY_WITHIN and factor > 1):
             return share if is_plain else math.inf
         if not isinstance(truth := find_truth(), np.ndarray) or truth.shape != actual.shape:
@@ -173,11 +177,12 @@ def _measure_gap(first: Array, second: Array) -> Array:
     return np.asarray(np.nan_to_num(np.abs(subtract(first, second)), nan=0, posinf=0))
 
 
-def _find_masked(truth: Array, sizes: Array) -> Array:
-    masked: Array = np.asarray((as_float(truth).real <= _HIGHEST_MASK) & (sizes > 0))
-    if masked.all() or not masked.any() or sizes[masked].max() < _MASK_GAP * sizes[~masked].max():
-        return np.zeros(truth.shape, bool)
-    return masked
+def _find_least_masked(sizes: Array) -> float:
+    """Return the magnitude from which values are a mask's, or 0 if none is."""
+    if (peak := float(sizes.max())) < _LEAST_MASK:
+        return 0
+    others = sizes[sizes < peak / _MASK_WIDTH]
+    return peak / _MASK_WIDTH if others.size and float(others.max()) * _MASK_GAP < peak else 0
 
 
 def _sum_up(sizes: Array, noise: Array, of_the_peak: float, precision: _Precision) -> tuple[float, float]:
@@ -192,15 +197,12 @@ def _sum_up(sizes: Array, noise: Array, of_the_peak: float, precision: _Precisio
 
 def _look_again(truth: Array, first: _Noise, precision: _Precision, reruns: OutputReruns) -> _Noise:
     """Find the noise on inputs that are moved by one step, and allow for a sum that is made in order."""
-    noise, moved = first.each, np.zeros(truth.shape)
-    for own, shaken in reruns.shake():
-        noise, moved = np.maximum(noise, _measure_gap(own, shaken)), np.maximum(moved, _measure_gap(shaken, truth))
-    unit = min(precision.unit, _FLOAT32_UNIT) or _FLOAT32_UNIT
+    noise = functools.reduce(np.maximum, itertools.starmap(_measure_gap, reruns.shake()), first.each)
     # Rounding on the way does as much as moving the inputs would, in the precision of the sum.
-    moved *= min(unit / reruns.runs.input_unit, 1)
+    moved = functools.reduce(np.maximum, (_measure_gap(each, truth) for each in reruns.stir()), np.zeros(truth.shape))
     if not precision.unit:
         return _Noise(np.maximum(noise, moved))
-    terms, share_left = reruns.measure_sums()
-    moved *= max(_FACTOR, 4 * math.sqrt(terms)) / precision.usual_factor
+    (terms, share_left), unit = reruns.measure_sums(), min(precision.unit, _FLOAT32_UNIT)
+    moved = moved * max(_FACTOR, 4 * math.sqrt(terms)) / (STIRRED_STEPS * precision.usual_factor)
     # Terms of one sign may all round one way, each by a share of the sum so far.
     return _Noise(np.maximum(noise, moved), terms * share_left * unit / 2 / precision.usual_factor)

@@ -19,15 +19,16 @@ from orchestrator.tensors.from_specs import Opener
 from orchestrator.tensors.generators import Synthetic
 from orchestrator.tensors.plain.signature import TensorInfo
 
-# A family → a factor and a term, for 32 bits or more and for 16.
-_VARIATIONS: dict[ValueFamily, tuple[tuple[float, float], ...]] = {
-    "large": ((100, 0), (10, 0)),
-    "shifted": ((1, 1000), (1, 3)),
-    "tiny": ((0.001, 0), (0.01, 0)),
+# A family → for 32 bits or more, and then for 16: the factors and terms of its two variants, which take turns.
+_VARIATIONS: dict[ValueFamily, tuple[tuple[tuple[float, float], ...], ...]] = {
+    "large": (((100, 0), (100, 0)), ((10, 0), (40, 0))),
+    "shifted": (((1, 1000), (1, -1000)), ((1, 3), (1, -3))),
+    "tiny": (((0.001, 0), (0.001, 0)), ((0.01, 0), (0.01, 0))),
 }
 _FILLINGS: tuple[Filling, ...] = "nan", "highest", "nan", "lowest"
 # Seeding takes longer than a small kernel, so so many trials cut their values from one stream, each further on.
 _TRIALS_IN_A_STREAM, _STEP = 128, 61
+_MOST_KEPT = 2**15  # For trials of up to so many values, a stream is varied once and kept.
 Template = tuple[int | str, ...]
 
 
@@ -74,26 +75,37 @@ class _Random(_Generated):
         super().__init__(name, spec, like, sweep)
         is_float = dtypes.kind_of(self._one.dtype) == "float" and self.itemsize > 1
         self.can_vary = is_float and spec.low is None and spec.high is None
-        self._stream, self._values = -1, dict[ValueFamily, Array]()
+        self._stream, self._stated = -1, self._one
+        self._varied: dict[tuple[ValueFamily, int], Array] = {}
 
     def make(self, trial: Trial) -> Value:
-        shape = self.find_shape(trial.sizes)
+        shape, variant = self.find_shape(trial.sizes), trial.draw // len(_FILLINGS) % 2
         family = trial.values.get(self._name, "stated") if self.can_vary else "stated"
         if self._spec.random == "softmax":  # Its rows can't be cut from a stream.
-            return self._vary(self._draw(shape, trial.draw), family)
-        stream, place = divmod(trial.draw, _TRIALS_IN_A_STREAM)
-        start, count = place * _STEP, math.prod(shape)
-        if stream != self._stream or start + count > len(self._values["stated"]):
-            room = (_TRIALS_IN_A_STREAM - 1) * _STEP + count + min(3 * count, 2**13)
-            self._stream, self._values = stream, {"stated": self._draw((room,), stream)}
-        if family not in self._values:
-            self._values[family] = self._vary(self._values["stated"], family)
-        return self._values[family][start : start + count].reshape(shape)
+            values = self._vary(self._draw(shape, trial.draw), family, variant)
+        else:
+            values = self._cut(trial.draw, math.prod(shape), family, variant).reshape(shape)
+        if family == "tiny" and variant and values.size:  # Several zeros would be ties, which a sort may break any way.
+            values = values.copy()
+            values.flat[trial.draw % values.size] = 0
+        return values
 
-    def _vary(self, values: Array, family: ValueFamily) -> Array:
+    def _cut(self, draw: int, count: int, family: ValueFamily, variant: int) -> Array:
+        stream, place = divmod(draw, _TRIALS_IN_A_STREAM)
+        start = place * _STEP
+        if stream != self._stream or start + count > len(self._stated):
+            room = (_TRIALS_IN_A_STREAM - 1) * _STEP + count + min(3 * count, 2**13)
+            self._stream, self._stated, self._varied = stream, self._draw((room,), stream), {}
+        if count > _MOST_KEPT:
+            return self._vary(self._stated[start : start + count], family, variant)
+        if (key := (family, variant)) not in self._varied:
+            self._varied[key] = self._vary(self._stated[: 2 * _MOST_KEPT], family, variant)
+        return self._varied[key][start : start + count]
+
+    def _vary(self, values: Array, family: ValueFamily, variant: int) -> Array:
         if family == "stated":
             return values
-        factor, term = _VARIATIONS[family][self.itemsize < 4]
+        factor, term = _VARIATIONS[family][self.itemsize < 4][variant]
         most = float(dtypes.get_float_info(values.dtype).max)
         with np.errstate(over="ignore"):
             return np.asarray((values.astype(np.float64) * factor + term).clip(-most, most)).astype(values.dtype)

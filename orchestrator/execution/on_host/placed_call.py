@@ -151,6 +151,17 @@ def call_guarded(
     runtime: Runtime, inputs: Values, layouts: Mapping[str, Layout], guarding: Guarding
 ) -> tuple[Values, list[Damage]]:
     """Return the outputs, and what the model wrote where it must not. It gets copies of the tensors."""
+    try:
+        return _call_guarded(runtime, inputs, layouts, guarding, _MOST_GUARDED_ARRAYS)
+    except (ValueError, RuntimeError) as error:
+        if "resiz" not in str(error):
+            raise
+    return _call_guarded(runtime, inputs, layouts, guarding, 0)  # An array between zones can't be resized.
+
+
+def _call_guarded(
+    runtime: Runtime, inputs: Values, layouts: Mapping[str, Layout], guarding: Guarding, most_own: int
+) -> tuple[Values, list[Damage]]:
     inputs = dict(inputs)
     watched: list[tuple[str | None, _Placed]] = []
 
@@ -161,7 +172,7 @@ def call_guarded(
         return placed.array
 
     def guard_own_array(made: Array) -> Array:
-        if len(watched) >= len(inputs) + _MOST_GUARDED_ARRAYS or not made.flags.forc or made.dtype.names:
+        if len(watched) >= len(inputs) + most_own or not made.flags.forc or made.dtype.names:
             return made
         if guarding.filling != "nan" and made.dtype.kind in "biu":  # All one bits may be the right answer.
             made.fill(0)
@@ -170,7 +181,7 @@ def call_guarded(
     for name, value in inputs.items():
         if is_a_tensor(value):
             inputs[name] = watch(name, value, layouts.get(name, "c"))
-    UNWRITTEN.begin_call(guard_own_array)
+    UNWRITTEN.begin_call(guard_own_array if most_own else None)
     try:
         outputs = runtime.infer(inputs)
     finally:

@@ -1,5 +1,6 @@
 """Runs one trial of a sweep, and judges it by itself with the case's checks."""
 
+import contextlib
 from dataclasses import dataclass
 from enum import IntEnum
 
@@ -53,6 +54,8 @@ class TrialJudge:
         assert run.model is not None
         self._model = run.model.side
         self._rounded = RoundedPass(run, run.model) if self._model.runtime.widens_float16 else None
+        self._has_state = run.reference is None or self._model.plan.state == "reset"
+        self._can_reset = any(side.runtime.can_reset for side in run.sides)
         self._shortcut: Shortcut | None = None
         self._has_looked_for_shortcut = self._rounded is not None
         # Worthless outputs would have passed every trial so far in these outputs. It is None before any pass.
@@ -64,6 +67,8 @@ class TrialJudge:
         try:
             inputs = self._inputs.make(trial)
             if self._shortcut and self._doubts == {} and trial.draw >= _ALWAYS_THE_USUAL_WAY:
+                if self._can_reset:
+                    self._start_afresh()
                 outputs = self._shortcut.call_model(trial, inputs)
                 if outputs is not None and self._shortcut.plainly_passes(inputs, outputs):
                     return _PLAIN_PASS
@@ -72,8 +77,18 @@ class TrialJudge:
         except BaseException as error:  # This catches SystemExit too.
             return self._judge_exception(trial, error)
 
+    def _start_afresh(self) -> None:
+        """The model keeps what it holds, so that a stale cache shows, unless it is meant to have state."""
+        model, reference = self._run.model, self._run.reference
+        assert model is not None
+        self._has_state |= reference is not None and reference.side.carries_state
+        if reference:
+            reference.reset()
+        if self._has_state:
+            model.reset()
+
     def _prepare(self, trial: Trial, inputs: Values) -> CaseBatch:
-        self._run.reset()
+        self._start_afresh()
         self._job.enter("reading data", "data")
         (batch,) = self._run.intake.prepare([self._reader.build_trial(trial, inputs)])
         return batch
@@ -137,6 +152,9 @@ class TrialJudge:
         spoils_worker = fault.breaks_a_worker or fault.reason == "timeout" or job.task.may_have_broken_a_device(fault)
         if spoils_worker or isinstance(error, StaleWorkerError) or not all(x.host.is_alive for x in self._run.sides):
             raise error
+        for side in self._run.sides:  # A program that has died starts again.
+            with contextlib.suppress(CaseError):
+                side.runtime.rest()
         may_be_left_out = trial.is_varied and fault.reason == "run" and role is not None
         if may_be_left_out and (role == "reference" or self._is_left_out_anyway(trial)):
             return _LEFT_OUT

@@ -20,7 +20,8 @@ _MOST_STORED_BYTES = 2**24
 _ALLOWED = Code.ZEROS_PASS, Code.EMPTY_OUTPUT, Code.UNUSED_KEY
 
 
-def write_reproducer(run: CaseRun, trial: Trial, inputs: Values) -> None:
+def write_suite(run: CaseRun, trial: Trial | None) -> None:
+    """Without a trial, it runs the whole sweep."""
     task = run.job.task
     if task.artefacts is None:
         return
@@ -28,12 +29,16 @@ def write_reproducer(run: CaseRun, trial: Trial, inputs: Values) -> None:
     suite.parent.mkdir(parents=True, exist_ok=True)
     text = render_suite(REPRODUCER_HEADING, _describe_case(run, trial), run.sides)
     suite.write_text(text.replace(task.mirror, "") if task.mirror else text, encoding="utf-8")
+
+
+def write_inputs(run: CaseRun, inputs: Values) -> None:
+    task = run.job.task
     tensors = {name: x for name, x in inputs.items() if isinstance(x, np.ndarray) and not x.dtype.hasobject}
-    if tensors and sum(each.nbytes for each in tensors.values()) <= _MOST_STORED_BYTES:
+    if task.artefacts and tensors and sum(each.nbytes for each in tensors.values()) <= _MOST_STORED_BYTES:
         write_tensors(Path(task.artefacts, REPRODUCER_INPUTS), tensors)
 
 
-def _describe_case(run: CaseRun, trial: Trial) -> dict[str, Any]:
+def _describe_case(run: CaseRun, trial: Trial | None) -> dict[str, Any]:
     task = run.job.task
     stated = {key: json.loads(text) for key, text in task.plan.items()}
     case: dict[str, Any] = {"name": task.id}
@@ -44,6 +49,6 @@ def _describe_case(run: CaseRun, trial: Trial) -> dict[str, Any]:
         # The reference must inherit nothing.
         case |= {"reference": dict.fromkeys(case.keys() - {"name"}) | keys} if side.is_reference else keys
     case |= {key: value for key, value in stated.items() if key in AS_STATED}
-    sweep = case.pop("sweep")
+    sweep = case.pop("sweep") | ({"only": dataclasses.asdict(trial)} if trial else {})
     limits = {"timeout": task.timeout} | ({"memory": task.memory} if task.memory else {})
-    return case | limits | {"allow_warnings": list(_ALLOWED), "sweep": sweep | {"only": dataclasses.asdict(trial)}}
+    return case | limits | {"allow_warnings": list(_ALLOWED), "sweep": sweep}

@@ -14,7 +14,7 @@ T = TypeVar("T")
 Sizes = dict[str, int]
 # Past one of these, two smaller trials come before the largest, to foretell the size of its outputs.
 _SAFE_SIZE, _SAFE_PRODUCT = 2**12, 2**24
-_FEWEST_TO_CLIMB = 256
+_FEWEST_TO_CLIMB, _TURNS = 256, 11
 
 
 @dataclass
@@ -57,8 +57,9 @@ class Schedule:
         first, space = self._list_first_sizes(), self._space
         layouts, values = (self._cycle_choices(each) for each in (space.layouts, space.values))
         plain = _take_simplest(space.layouts), _take_simplest(space.values)
+        sizes: Sizes = {}
         for draw in range(count):
-            sizes = first[draw] if draw < len(first) else {name: self._draw_size(name) for name in space.sizes}
+            sizes = first[draw] if draw < len(first) else self._draw_sizes(draw, sizes)
             if draw < min(len(first), count / 2):
                 yield Trial(sizes, *plain, draw)
             else:
@@ -75,6 +76,17 @@ class Schedule:
 
     def _shuffle(self, items: Sequence[T]) -> list[T]:
         return sorted(items, key=lambda _: self._chance())
+
+    def _draw_sizes(self, draw: int, last: Sizes) -> Sizes:
+        """Now and then, repeat the last sizes, which shows a cache that goes by shapes, or make the sizes equal."""
+        turn = draw % _TURNS
+        if turn == 0:
+            return last
+        sizes = {name: self._draw_size(name) for name in self._space.sizes}
+        if turn == _TURNS // 2 and sizes:
+            common = sizes[min(sizes, key=lambda name: self._space.sizes[name][-1])]
+            return {name: common if common in self._space.sizes[name] else size for name, size in sizes.items()}
+        return sizes
 
     def _draw_size(self, name: str) -> int:
         """Draw an awkward size, any size, or one on a log scale, equally often."""

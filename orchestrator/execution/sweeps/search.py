@@ -13,7 +13,7 @@ from orchestrator.execution.batches.trial_inputs import TrialInputs
 from orchestrator.execution.case_run import CaseRun
 from orchestrator.execution.sweeps.footprint import Footprint
 from orchestrator.execution.sweeps.judging import Ending, Judged, TrialJudge
-from orchestrator.execution.sweeps.reproducer import write_reproducer
+from orchestrator.execution.sweeps.reproducer import write_inputs, write_suite
 from orchestrator.execution.sweeps.schedule import Schedule, Space
 from orchestrator.execution.sweeps.shrinking import Shrinker
 from orchestrator.execution.sweeps.tally import MOST_FAILURES, Tally, list_plotted_sizes
@@ -42,7 +42,7 @@ class Search:
         self._shrunk: list[Trial] = []
         self._remarks: list[str] = []
 
-    def _find_smallest(self) -> Trial | None:
+    def find_smallest(self) -> Trial | None:
         """Run the sweep, and return its smallest failing trial if it has one."""
         self._run_drawn_trials()
         if self._worst and not self._spec.only:
@@ -108,19 +108,12 @@ class Search:
             shrinker.shrink()
             if unscanned := shrinker.list_unscanned():
                 self._remarks.append(f"not every lower {listing(f'`{name}`' for name in unscanned)} was tried")
-            self._confirm_fatal()
         except _OutOfBudgetError:
             self._remarks.append("shrinking ran out of time, so a smaller trial may fail too")
 
-    def _confirm_fatal(self) -> None:
-        assert self._worst is not None
-        trial, judged = self._worst
-        if judged.ending == Ending.FATAL and self._take_step(trial).ending != Ending.FATAL:
-            self._remarks.append("it survived a second try, so an earlier trial may have corrupted memory")
-
     def examine(self) -> None:
         """Run the sweep, and put all that it found into the job's findings."""
-        smallest, findings, tally = self._find_smallest(), self._job.findings, self._tally
+        smallest, findings, tally = self.find_smallest(), self._job.findings, self._tally
         self._job.enter("summing up the sweep", "data")
         findings.notice(*self._judge.list_notices(has_passed=smallest is None))
         tally.report_to(findings, self._worst and self._worst[1].findings)
@@ -141,10 +134,8 @@ class Search:
         findings, tally = self._job.findings, self._tally
         alike = tally.failing.get(judged.ending, [])
         if alike and not self._spec.only:
-            shrunk = self._shrunk or [trial]
-            sweep.shared = describe_shared(
-                alike, shrunk if len(alike) > 1 else self._shrunk, tally.passing, self._space
-            )
+            shrunk, was_cut_short = self._shrunk or [trial], judged.ending == Ending.FATAL
+            sweep.shared = describe_shared(alike, shrunk, tally.passing, self._space, was_cut_short=was_cut_short)
         if others := tally.failures - len(alike):
             sweep.remarks.append(f"{others:,} of them failed in another way, which shows once this is mended")
         if judged.pairing:
@@ -157,7 +148,8 @@ class Search:
                 [],
             )
         if not self._spec.only:
-            write_reproducer(self._run, trial, self._inputs.make(trial))
+            write_suite(self._run, trial)
+            write_inputs(self._run, self._inputs.make(trial))
 
 
 def _rank(trial: Trial, judged: Judged) -> tuple[int, int]:

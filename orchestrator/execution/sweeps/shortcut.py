@@ -49,7 +49,6 @@ class Shortcut:
         self._inputs, self._screens = inputs, screens
         self._model, self._reference = run.sides
         self._in_float64 = run.in_float64.side if run.in_float64 else None
-        self._resettable = [side for side in (*run.sides, self._in_float64) if side and side.runtime.can_reset]
         self._declared = [info for side in run.sides for info in side.feed.inputs or () if info.shape is not None]
         self._screened = {name for screen in screens for name in screen.names}
         self._is_unchecked = run.plan.leaves_unchecked
@@ -61,8 +60,6 @@ class Shortcut:
             info.accepts(inputs[info.name]) for info in self._declared if info.name in inputs
         ):
             return None
-        for side in self._resettable:
-            side.reset()
         return self._model.infer(inputs, trial.layouts, self._inputs.choose_guarding(trial))
 
     def plainly_passes(self, inputs: Values, outputs: Values) -> bool:
@@ -74,6 +71,7 @@ class Shortcut:
 
         def find_truth(name: str) -> Any:
             if in_float64 and not truth:
+                in_float64.reset()
                 truth.update(_call(in_float64, inputs))
                 job.enter("comparing", "run")
             return truth.get(name)

@@ -67,6 +67,8 @@ class Tally:
             findings.checks += self._list_other_failures(findings.checks)
         else:
             findings.checks = [check for _, check in self._closest.values()]
+        if Ending.RAISED in self.failing:  # A reference that is broken raises on all kinds of values.
+            return
         left_out, drawn = self.counts[Ending.LEFT_OUT], self.counts[Ending.LEFT_OUT] + self.judged
         if left_out and not self.judged:
             raise DataError(f"the reference can do none of the {plural(left_out, 'trial')}: {_ADVICE}")

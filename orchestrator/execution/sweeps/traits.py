@@ -9,7 +9,7 @@ from orchestrator.execution.sweeps.schedule import Space
 from orchestrator.records.sweeps import Trial
 
 _MOST_TRAITS, _WIDEST_TILE = 4, 256
-_BY_CHANCE = 0.001  # A trait is told only if so many failures would hardly share it by chance.
+_BY_CHANCE = 0.0005  # A trait is told only if so many failures would hardly share it by chance.
 _ORDER_IN_WORDS = {(1,): "above", (-1,): "below", (0,): "equal to", (-1, 1): "other than"}
 
 
@@ -20,29 +20,34 @@ class _Trait(NamedTuple):
     is_shown: bool = False  # Shrinking has shown that the smallest failure needs it.
 
 
-def describe_shared(failing: list[Trial], shrunk: list[Trial], passing: list[Trial], space: Space) -> list[str]:
-    """`shrunk` holds the failures that shrinking met, the smallest last. They are no fair sample, as the others are."""
+def describe_shared(
+    failing: list[Trial], shrunk: list[Trial], passing: list[Trial], space: Space, *, was_cut_short: bool
+) -> list[str]:
+    """`shrunk` holds the failures that shrinking met, the smallest last. They are no fair sample, as the others are.
+
+    A sweep that `was_cut_short` by its first failure has only those to go by.
+    """
     every = [*failing, *shrunk]
     traits = [trait for name, sizes in space.sizes.items() for trait in _list_size_traits(name, sizes, every)]
     traits += [trait for names in itertools.combinations(space.sizes, 2) for trait in _list_orders(*names, every)]
     traits += _list_choice_traits(space.layouts, lambda trial: trial.layouts, "in layout {}", every)
     traits += _list_choice_traits(space.values, lambda trial: trial.values, "with {} values", every)
-    chosen = _choose_telling(traits, len(failing), passing) if len(every) > 1 else []
+    chosen = (
+        [trait for trait in traits if trait.is_shown] if was_cut_short else _choose_telling(traits, failing, passing)
+    )
     sentences: dict[str, list[str]] = {}
     for trait in sorted(chosen, key=traits.index):
         sentences.setdefault(trait.subject, []).append(trait.words)
     return [f"every failing {subject} {' and '.join(words)}" for subject, words in sentences.items()]
 
 
-def _choose_telling(traits: list[_Trait], failures: int, passing: list[Trial]) -> list[_Trait]:
+def _choose_telling(traits: list[_Trait], failing: list[Trial], passing: list[Trial]) -> list[_Trait]:
     """Take the trait that rules out most passes, and go on with the passes that have it."""
-    chosen: list[_Trait] = []
+    chosen, failures = list[_Trait](), len(failing)
     while len(chosen) < _MOST_TRAITS:
         left = {trait: sum(map(trait.holds, passing)) for trait in traits if trait not in chosen}
         shares = {trait: (count + failures) / (len(passing) + failures) for trait, count in left.items()}
-        if not (
-            telling := [trait for trait, share in shares.items() if trait.is_shown or share**failures < _BY_CHANCE]
-        ):
+        if not (telling := [trait for trait, share in shares.items() if share**failures < _BY_CHANCE]):
             break
         chosen.append(min(telling, key=left.__getitem__))
         passing = list(filter(chosen[-1].holds, passing))

@@ -1,7 +1,6 @@
 """A slot supervises a worker. Whatever a task does to it, the slot returns findings and is ready for the next."""
 
 import contextlib
-import dataclasses
 import os
 import signal
 import threading
@@ -19,13 +18,14 @@ from orchestrator.execution.task import Task
 from orchestrator.records.case_files import remove_case_files
 from orchestrator.records.findings import INTERRUPTED, Breakdown, Fault, Findings
 from orchestrator.scheduler.worker.exchange import Exchange, Log
+from orchestrator.scheduler.worker.follow_ups import follow_up
 from orchestrator.scheduler.worker.process import WorkerProcess
 from orchestrator.scheduler.worker.watch import Watch
 from orchestrator.system import processes
 
 _TICK = 0.05
 _LEAK_CHECK_SECONDS = 2
-_MOST_SUSPECTS, _MOST_RESUMPTIONS = 100, 200
+_MOST_SUSPECTS = 100
 
 
 class _FaultError(Exception):
@@ -62,23 +62,16 @@ class Slot:
         return findings
 
     def _attempt_to_the_end(self, task: Task, log: Log, ahead: Sequence[Task] = (), *, fresh: bool) -> Findings:
-        """A search that was cut short by one of its own steps goes on in a fresh worker, which knows of that step."""
         started, findings = time.monotonic(), self._attempt_twice(task, log, ahead, fresh=fresh)
-        if not findings.journal or task.work:
-            return findings
-        first, patience = findings, self._watch.choose_patience()
-        for _ in range(_MOST_RESUMPTIONS):
-            self.close()
-            resumed = dataclasses.replace(
-                task, journal=findings.journal, last_fault=findings.fault, step_timeout=patience
-            )
-            findings = self._attempt(resumed, Log(), fresh=True)
-            if not findings.journal:
-                break
-        # Whatever keeps the search from its end, such as a board that is down now, must not replace its fault.
-        findings = findings if findings.sweep or findings.fault == INTERRUPTED else first
-        findings.seconds = time.monotonic() - started
+        if task.work is None and (findings.journal or findings.sweep):
+            findings = follow_up(task, findings, self._watch.choose_patience(), self._attempt_in_a_new_worker)
+            findings.seconds = time.monotonic() - started
         return findings
+
+    def _attempt_in_a_new_worker(self, task: Task) -> Findings:
+        """Its log would only repeat the first attempt's, whose files stay."""
+        self.close()
+        return self._attempt(task, Log(), fresh=False)
 
     def _attempt_twice(self, task: Task, log: Log, ahead: Sequence[Task] = (), *, fresh: bool) -> Findings:
         """An earlier case may have corrupted the heap or filled the memory, so after these faults it runs again."""

@@ -16,6 +16,15 @@ CODE = """
     def wrong_at_the_edge(x): return np.tanh(x) + (np.arange(x.shape[-1]) == 0).astype(x.dtype)
     def masked(x, factor=1): return x * factor - (np.arange(x.shape[-1]) % 2 * 1e9).astype(x.dtype)
     def masked_and_wrong(x): return masked(x, 1.01)
+    def fenced(x, sign=1): return np.where(np.arange(x.shape[-1]) % 9, sign * x, np.finfo("f4").max).astype(x.dtype)
+    def fenced_and_wrong(x): return fenced(x, -1)
+    def quantise(x): return np.rint(x.astype("f4") / (abs(x).max(1, keepdims=True).astype("f4") / 127)).astype("i1")
+    def quantise_by_product(x):
+        return np.rint(x.astype("f4") * (127 / abs(x).max(1, keepdims=True).astype("f4"))).astype("i1")
+    def first_best(x): return x.argmax(1)
+    def last_best(x): return x.shape[1] - 1 - x[:, ::-1].argmax(1)
+    def squares(x): return (x.astype("f4") ** 2).sum(-1)
+    def squares_in_order(x): return in_order(x.astype("f4") ** 2)
     def steps(x): return np.floor(x / 0.001)
     def steps_by_product(x): return np.floor(x * 1000)
     def nearest_steps(x): return np.rint(x / 0.001)
@@ -51,6 +60,7 @@ def with_mask(stated):
 
 
 BATCHES = {"format": "arrays", "batch": 3, "inputs": {"x": {"random": "normal", "shape": [8, 500], "dtype": "float32"}}}
+HALVES, BYTES = {"random": "normal", "dtype": "float16"}, {"random": "uniform", "low": 0, "high": 256, "dtype": "uint8"}
 EXPECTED = [
     (case("in_order", "total"), "passed"),
     (case("in_order", "total", (1, 10**6), "long"), "passed"),
@@ -66,6 +76,10 @@ EXPECTED = [
     (case("wrong_at_the_edge", "tanh", name="region", check={"region": ":, 1:"}), "passed"),
     (case("masked", "masked"), "passed"),
     (case("masked_and_wrong", "masked"), "failed"),
+    (case("fenced_and_wrong", "fenced"), "failed"),
+    (case("quantise_by_product", "quantise", (2000, 64), x=HALVES), "passed"),
+    (case("last_best", "first_best", (2000, 64), x=HALVES), "failed"),  # A tie is no matter of rounding.
+    (case("squares_in_order", "squares", (4, 10**5), x=BYTES), "passed"),
     (case("steps_by_product", "steps", (10**5,)), "passed"),
     (case("nearest_steps", "steps", (10**5,)), "failed"),  # One step that tips over excuses no other.
     (case("codes_by_product", "codes", (10**5,)), "passed"),

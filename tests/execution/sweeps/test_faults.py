@@ -42,7 +42,7 @@ def test_a_crash_outranks_wrong_values_and_one_that_earlier_trials_caused_says_s
     assert run.ends == {"wrong_then_crashes": "crash", "crashes_late": "crash"} and run.code == 3
     assert smallest(run, "wrong_then_crashes")["sizes"] == {"n": 64}
     assert "failed in another way" in run["wrong_then_crashes"]["message"]
-    assert "an earlier trial may have corrupted memory" in run["crashes_late"]["message"]
+    assert "by itself that trial passes" in run["crashes_late"]["message"]
 
 
 @pytest.mark.heavy

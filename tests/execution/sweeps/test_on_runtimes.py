@@ -59,6 +59,21 @@ def test_a_program(project):
     assert run.ends == rerun(project, run, "a").ends == {"a": "run"} and smallest(run, "a")["sizes"] == {"n": 4}
 
 
+@pytest.mark.heavy
+def test_a_resident_program_starts_again_after_it_has_died(project):
+    code = """
+        import sys, numpy as np
+        for _ in sys.stdin:
+            x = np.load(sys.argv[1] + "/x.npy")
+            np.save(sys.argv[2] + "/y.npy", x * 2) if len(x) % 4 != 3 or len(x) < 20 else sys.exit(1)
+            print("ok", flush=True)
+    """
+    program = {"argv": [sys.executable, "ours.py", "{inputs}", "{outputs}"], "resident": True}
+    case = {"model": None, "runtime": "command", "options": program}
+    run = run_kernels(project, code, [sweep("a", case=case, trials=30)])
+    assert smallest(run, "a")["sizes"] == {"n": 23} and rerun(project, run, "a").code == 3, run.stderr
+
+
 MODULES = """
     import torch
     class Kernel(torch.nn.Module):
@@ -80,6 +95,18 @@ MODULES = """
     by_hand = Kernel(_by_hand)
     class Layer(torch.nn.Linear):
         def forward(self, x): return super().forward(x)
+    class Ramp(torch.nn.Module):
+        table = torch.zeros(0)
+        def forward(self, x):
+            if len(self.table) < x.shape[1]: self.table = torch.linspace(0, 1, x.shape[1])
+            return x + self.table[: x.shape[1]]
+    stale, ramp = Ramp(), Kernel(lambda x: x + torch.linspace(0, 1, x.shape[1]))
+    class Counter(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("calls", torch.zeros(()))
+        def forward(self, x): return x * self.calls.add_(1)
+    grows = Kernel(lambda x: torch.empty(1, dtype=x.dtype).resize_(x.shape).copy_(x * 2))
     def random_weights(): return Layer(8, 3)
 """
 
@@ -93,10 +120,14 @@ def test_pytorch_modules(project):
     cases = [
         *(on_torch("by_hand", "norm", dtype=dtype, name=dtype) for dtype in ("float32", "float16", "bfloat16")),
         on_torch("random_weights", over=({"x": ["n", 8]}, {"n": [1, 9]})) | {"reference": {}},
+        on_torch("Counter", "Counter"),
+        on_torch("grows"),
+        on_torch("stale", "ramp", name="reset", case={"state": "reset"}),
         *map(on_torch, ("views", "in_place", "overruns")),
+        on_torch("stale", "ramp"),
     ]
     run = run_kernels(project, MODULES, cases)
-    assert list(run.ends.values()) == ["passed"] * 4 + ["run", "failed", "failed"], run.stderr
+    assert list(run.ends.values()) == ["passed"] * 7 + ["run"] + ["failed"] * 3, run.stderr
     assert smallest(run, "views") | {"draw": 0} == {
         "sizes": {"rows": 2, "columns": 2},
         "layouts": {"x": "fortran"},

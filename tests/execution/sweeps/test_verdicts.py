@@ -50,6 +50,21 @@ CODE = """
         return y
     def positive(x): return x > 0
 
+    def grows(x):
+        y = np.empty(1, x.dtype)
+        y.resize(x.shape, refcheck=False)
+        return np.add(x, x, out=y)
+    def stale(x, last={}):
+        if last.get("shape") != x.shape: last.update(shape=x.shape, y=x * 2)
+        return last["y"]
+    def square(a, b): return a @ b * (1 + (len(a) == b.shape[1] == len(b) > 4))
+    def peak_from_zero(x): return x.max(initial=0)
+    def gradient(x): return (x > 0).astype(x.dtype)
+    def gradient_at_zero(x): return (x >= 0).astype(x.dtype)
+    def softplus(x): return np.logaddexp(x, 0).astype(x.dtype)
+    def naive_softplus(x):
+        with np.errstate(all="ignore"): return np.log1p(np.exp(x.astype("f4"))).astype(x.dtype)
+
     def raises(x):
         if len(x) > 40: raise ValueError("too long")
         return x + x
@@ -80,7 +95,7 @@ EXPECTED = [
     (sweep("tail", name="tail-listed", sizes={"n": {"values": [64, 3, 99, 33]}}), "failed", [33], ""),
     (sweep("one_size"), "failed", [65], "every failing `n` is 65"),
     (sweep("one_size", name="one-size-tolerance", case={"compare": "tolerance"}), "failed", [65], "atol"),
-    (sweep("oblong", "matmul", PRODUCT), "failed", [2, 1, 1], "every failing `m` is over 1 and above `n`"),
+    (sweep("oblong", "matmul", PRODUCT), "failed", [2, 1, 1], "every failing `m` is above `n`"),
     (sweep("second_strides", "matmul", PRODUCT), "failed", [1, 2, 2], "trial has `b` in layout fortran"),
     (sweep("unaligned", layouts=["c", "offset"]), "failed", [1], "every failing trial has `x` in layout offset"),
     (sweep("once"), "failed", None, "failed 1 of 200 trials"),
@@ -97,6 +112,12 @@ EXPECTED = [
     (sweep("in_place"), "failed", [1], "list it under `in_place`"),
     (sweep("in_place", name="may-change", in_place="x"), "passed", None, ""),
     (sweep("writes_only_false", "ours.py:positive"), "failed", None, "mismatch"),
+    (sweep("grows"), "passed", None, ""),
+    (sweep("stale", sizes={"n": [1, 10**4]}), "failed", None, "by itself that trial passes"),
+    (sweep("square", "matmul", PRODUCT), "failed", None, ""),
+    (sweep("peak_from_zero", "peak", sizes={"n": [50, 100]}), "failed", [50], "with shifted values"),
+    (sweep("gradient_at_zero", "ours.py:gradient"), "failed", [1], "with tiny values"),
+    (sweep("naive_softplus", "ours.py:softplus", dtype="float16"), "failed", None, "with large values"),
     (sweep("raises"), "run", [41], "ValueError: too long"),
     (sweep("exits"), "run", [10], "every failing `n` is over 9"),
     (sweep("right", "ours.py:raises", name="reference-raises"), "run", [41], "running the reference"),
@@ -150,6 +171,11 @@ def test_a_reproducer_is_one_trial_that_fails_in_the_same_way(project, run, name
     assert again.ends == {name: run.ends[name]}
     assert again[name]["message"].splitlines()[0] == run[name]["message"].splitlines()[0]
     assert (again[name]["sweep"]["trials"], smallest(again, name)) == (1, smallest(run, name))
+
+
+def test_a_failure_that_needs_earlier_calls_has_the_whole_sweep_as_its_reproducer(project, run):
+    assert "every failing" not in run["stale"]["message"]
+    assert rerun(project, run, "stale")["stale"]["sweep"]["trials"] == 200
 
 
 def test_the_smallest_trials_inputs_and_mismatches_are_stored(run):
