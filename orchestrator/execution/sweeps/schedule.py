@@ -14,7 +14,7 @@ T = TypeVar("T")
 Sizes = dict[str, int]
 # Past one of these, two smaller trials come before the largest, to foretell the size of its outputs.
 _SAFE_SIZE, _SAFE_PRODUCT = 2**12, 2**24
-_FEWEST_TO_CLIMB, _TURNS = 256, 11
+_FEWEST_TO_CLIMB, _TURNS, _TILE = 256, 11, 8
 
 
 @dataclass
@@ -89,10 +89,11 @@ class Schedule:
         return sizes
 
     def _draw_size(self, name: str) -> int:
-        """Draw an awkward size, any size, or one on a log scale, equally often."""
-        way, share = divmod(3 * self._chance(), 1)
+        """Draw an awkward size, any size, one on a log scale, or a number of whole tiles, equally often."""
+        way, share = divmod(4 * self._chance(), 1)
         sizes = self._space.sizes[name] if way else self._awkward[name]
-        return sizes[int((len(sizes) + 1) ** share) - 1 if way == 2 else int(len(sizes) * share)]
+        size = sizes[int((len(sizes) + 1) ** share) - 1 if way == 2 else int(len(sizes) * share)]
+        return whole if way == 3 and (whole := size - size % _TILE) and whole in sizes else size
 
     def _cycle_choices(self, choices: Mapping[str, Sequence[T]]) -> Iterator[dict[str, T]]:
         """Give every choice to all inputs together and to each alone, and then mix them, in ever new orders."""

@@ -46,7 +46,7 @@ class Search:
         """Run the sweep, and return its smallest failing trial if it has one."""
         self._run_drawn_trials()
         if self._worst and not self._spec.only:
-            self._shrink(*self._worst)
+            self._shrink(self._worst[0])
         return self._worst and self._worst[0]
 
     def find_largest_pass(self) -> Trial | None:
@@ -86,7 +86,7 @@ class Search:
                     return
                 self._deadline = self._started + _FOR_DRAWING * job.task.timeout
 
-    def _shrink(self, start: Trial, first: Judged) -> None:
+    def _shrink(self, start: Trial) -> None:
         now, steps = time.monotonic(), 0
         wanted = now + _MOST_SHRINKING_SECONDS + 2 * (now - self._started)
         self._deadline = min(wanted, self._started + _FOR_SHRINKING * self._job.task.timeout)
@@ -143,10 +143,8 @@ class Search:
         if judged.error:
             log_foreign_traceback(judged.error)
         if judged.ending != Ending.FAILED:
-            findings.fault, findings.checks = (
-                judged.findings.fault if judged.findings else self._job.task.last_fault,
-                [],
-            )
+            findings.fault = judged.findings.fault if judged.findings else self._job.task.last_fault
+            findings.checks = []
         if not self._spec.only:
             write_suite(self._run, trial)
             write_inputs(self._run, self._inputs.make(trial))

@@ -26,7 +26,7 @@ def test_a_seeds_trials_never_change(project):
     run = run_kernels(project, SPY, [sweep("spy", "matmul", PRODUCT, seed=5, trials=300)])
     seen = (project / "seen.txt").read_bytes()
     assert run.code == 0 and len(set(seen.splitlines())) == 300
-    assert hashlib.sha256(seen).hexdigest()[:16] == "7c98e71f1a134aef"
+    assert hashlib.sha256(seen).hexdigest()[:16] == "ea4dd6945f6f4584"
 
 
 def space_of(**sizes):

@@ -58,6 +58,7 @@ CODE = """
         if last.get("shape") != x.shape: last.update(shape=x.shape, y=x * 2)
         return last["y"]
     def square(a, b): return a @ b * (1 + (len(a) == b.shape[1] == len(b) > 4))
+    def whole_tiles(x): return x * (2 + (len(x) % 48 == 0))
     def peak_from_zero(x): return x.max(initial=0)
     def gradient(x): return (x > 0).astype(x.dtype)
     def gradient_at_zero(x): return (x >= 0).astype(x.dtype)
@@ -93,7 +94,7 @@ EXPECTED = [
     (sweep("tail", name="tail-hooked", case=ADDS_ONE), "failed", [17], "over 16 and no multiple of 8"),
     (sweep("tail", name="tail-exact", case={"compare": "exact"}), "failed", [17], "exact on output"),
     (sweep("tail", name="tail-listed", sizes={"n": {"values": [64, 3, 99, 33]}}), "failed", [33], ""),
-    (sweep("one_size"), "failed", [65], "every failing `n` is 65"),
+    (sweep("one_size", trials=1000), "failed", [65], "every failing `n` is 65"),
     (sweep("one_size", name="one-size-tolerance", case={"compare": "tolerance"}), "failed", [65], "atol"),
     (sweep("oblong", "matmul", PRODUCT), "failed", [2, 1, 1], "every failing `m` is above `n`"),
     (sweep("second_strides", "matmul", PRODUCT), "failed", [1, 2, 2], "trial has `b` in layout fortran"),
@@ -114,6 +115,7 @@ EXPECTED = [
     (sweep("writes_only_false", "ours.py:positive"), "failed", None, "mismatch"),
     (sweep("grows"), "passed", None, ""),
     (sweep("stale", sizes={"n": [1, 10**4]}), "failed", None, "by itself that trial passes"),
+    (sweep("whole_tiles", sizes={"n": [1, 600]}), "failed", [48], "a multiple of 48"),
     (sweep("square", "matmul", PRODUCT), "failed", None, ""),
     (sweep("peak_from_zero", "peak", sizes={"n": [50, 100]}), "failed", [50], "with shifted values"),
     (sweep("gradient_at_zero", "ours.py:gradient"), "failed", [1], "with tiny values"),
