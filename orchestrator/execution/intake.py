@@ -47,7 +47,7 @@ class Intake:
         if not (benchmark and benchmark.shapes and self._plan.model and isinstance(inputs, dict)):
             return wanted
         shapes = self._sides[0].feed.to_data_shapes(benchmark.shapes[0], [info.name for info in wanted])
-        generated = shapes.keys() & {name for name, spec in inputs.items() if spec.random or spec.fill is not None}
+        generated = shapes.keys() & {name for name, spec in inputs.items() if spec.is_generated}
         return [dataclasses.replace(x, shape=tuple(shapes[x.name])) if x.name in generated else x for x in wanted]
 
     def prepare(self, batches: Iterable[CaseBatch]) -> Iterator[CaseBatch]:

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from os.path import normpath
 from pathlib import Path
 from typing import Literal
@@ -111,12 +111,11 @@ class Job:
         """Within the block it is a job of another plan, with findings of its own. Its sides are closed at the end."""
         kept, self.plan, self.on_close = (self.plan, self.on_close), plan, []
         try:
-            with self.setting_findings_aside() as findings, contextlib.ExitStack() as stack:
+            with self.setting_findings_aside() as findings:
                 try:
                     yield findings
                 finally:
-                    for action in reversed(self.on_close):
-                        stack.callback(action)
+                    _call_all(self.on_close)
         finally:
             self.plan, self.on_close = kept
 
@@ -129,9 +128,7 @@ class Job:
 
     def close(self) -> None:
         actions, self.on_close, self.after_close = [*self.on_close, *self.after_close], [], []
-        with contextlib.ExitStack() as stack:
-            for action in reversed(actions):
-                stack.callback(action)
+        _call_all(actions)
         self._hand_float_mode_to(None)
 
     def _begin_setup(self, stage: str, reason: Reason) -> None:
@@ -180,3 +177,10 @@ class Job:
         builder = Builder(self.fetch, begin, self.findings.notice, self.task.run_id, self.task.mirror)
         with self.setting_up("building", "load"):
             return builder.build(spec)
+
+
+def _call_all(actions: Sequence[Callable[[], object]]) -> None:
+    """Call each in turn, even after one has raised."""
+    with contextlib.ExitStack() as stack:
+        for action in reversed(actions):
+            stack.callback(action)

@@ -14,7 +14,13 @@ from orchestrator.plan.sweep_mistakes import find_sweep_mistakes
 from orchestrator.runtimes.registry import RUNTIMES
 
 ENCODED_KEYS = AS_STATED.union(SIDE_KEYS)
-_EXCLUSIVE = (("inputs", "dataset"), ("model", "actual"), ("expected", "reference"), ("actual", "benchmark"))
+_EXCLUSIVE = (
+    ("inputs", "dataset"),
+    ("model", "actual"),
+    ("expected", "reference"),
+    ("actual", "benchmark"),
+    *(("sweep", key) for key in ("dataset", "actual", "labels", "generate", "benchmark")),
+)
 _TOKEN_GATES = ("max_ttft_ms", "min_tokens_per_second")
 
 

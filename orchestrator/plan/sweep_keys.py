@@ -11,7 +11,7 @@ from orchestrator.records.sweeps import Trial, ValueFamily
 from orchestrator.specs.fields import ONE_OR_MORE, Count, Whole, wrap_text_in_list
 from orchestrator.specs.tensor_specs import Spec, Text
 
-MOST_TRIALS, _MOST_SIZES = 1_000_000, 32
+_MOST_TRIALS, _MOST_SIZES = 1_000_000, 32
 _Size = Annotated[Whole, Field(lt=2**31)]
 
 
@@ -36,17 +36,14 @@ _SizeField = Annotated[
     Discriminator(lambda value: "<range>" if isinstance(value, list) else "<map>"),
     BeforeValidator(_spell_out_size, json_schema_input_type=list[int] | ListedSizes | int),
 ]
-_ONCE_EACH = AfterValidator(lambda names: list(dict.fromkeys(names)))
 _Layouts = Annotated[
     list[LayoutName],
     Field(min_length=1),
-    _ONCE_EACH,
     BeforeValidator(wrap_text_in_list, json_schema_input_type=list[LayoutName] | LayoutName),
 ]
 _Families = Annotated[
     list[ValueFamily],
     Field(min_length=1),
-    _ONCE_EACH,
     BeforeValidator(wrap_text_in_list, json_schema_input_type=list[ValueFamily] | ValueFamily),
 ]
 
@@ -55,7 +52,7 @@ class SweepSpec(Spec):
     sizes: dict[str, _SizeField] = Field(
         max_length=_MOST_SIZES, description="For each name in a `shape`, or dynamic axis: [lowest, highest]."
     )
-    trials: Annotated[Count, Field(le=MOST_TRIALS)] = 200
+    trials: Annotated[Count, Field(le=_MOST_TRIALS)] = 200
     seed: Whole = 0
     layouts: _Layouts | None = Field(None, description="By default, all that the model's runtime has.")
     values: _Families | None = Field(None, description="How random floats are varied. By default, in all ways.")

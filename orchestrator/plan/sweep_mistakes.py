@@ -16,8 +16,6 @@ from orchestrator.plan.sweep_keys import SweepSpec
 from orchestrator.runtimes.registry import RUNTIMES
 from orchestrator.specs.tensor_specs import MOST_GENERATED_BYTES, TensorSpec
 
-_NOT_WITH_A_SWEEP = "dataset", "actual", "labels", "generate", "benchmark"
-
 
 def find_sweep_mistakes(case: Case, sides: Sides) -> Iterator[Mistake]:
     for route, spec in _list_unusual_tensors(case):
@@ -69,9 +67,6 @@ def _refuse_reruns(case: Case, sides: Sides) -> Iterator[Mistake]:
 
 
 def _find_clashes(case: Case, sides: Sides) -> Iterator[Mistake]:
-    for key in (key for key in _NOT_WITH_A_SWEEP if getattr(case, key) is not None):
-        message = f"a case has `sweep` or `{key}`, not both; `null` unsets an inherited one"
-        yield Mistake((key,), message, at_key=True)
     if not (case.dataset or (isinstance(case.inputs, dict) and case.inputs)):
         yield Mistake(("sweep",), "a `sweep` needs `inputs` by name, such as {x: {random: normal, shape: [n]}}", True)
     if sides.has_state:
@@ -91,7 +86,7 @@ def _check_sizes(sweep: SweepSpec, inputs: dict[str, TensorSpec], sides: Sides) 
         if math.prod(shape) * dtypes.parse(spec.dtype or "float32").itemsize > MOST_GENERATED_BYTES:
             why = f"at the highest sizes, {name!r} is {format_shape(shape)}"
             yield Mistake(("sweep", "sizes"), f"{why}, past the limit of 8 GiB for a generated tensor; lower them")
-    is_open = any((x.random or x.fill is not None) and (x.shape is None or -1 in x.shape) for x in inputs.values())
+    is_open = any(x.is_generated and (x.shape is None or -1 in x.shape) for x in inputs.values())
     # Only a worker can see a model's own dynamic axes, and a Python function has none.
     if not is_open or all(side.runtime == "python" for side in (sides.model, sides.reference) if side):
         for name in (name for name in highest if name not in used):

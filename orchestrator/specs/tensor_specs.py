@@ -98,6 +98,10 @@ class TensorSpec(Spec):
         return self
 
     @property
+    def is_generated(self) -> bool:
+        return self.random is not None or self.fill is not None
+
+    @property
     def size_names(self) -> list[str]:
         return [size for size in self.shape or () if isinstance(size, str)]
 

@@ -69,7 +69,7 @@ class Opener:
             if (key := (spec.file, spec.decimal)) not in opened:
                 opened[key] = self._read_contents(spec.file, role, spec.decimal)
             source = copy.copy(_pick(opened[key], spec, name))
-        elif spec.random is not None or spec.fill is not None:
+        elif spec.is_generated:
             if self.seed_shift:
                 spec = spec.model_copy(update={"seed": spec.seed + self.seed_shift})
             source = Synthetic(label=f"{role} {name!r}", spec=spec, name=name)

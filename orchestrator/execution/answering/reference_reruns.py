@@ -99,8 +99,12 @@ def _has_digits(value: Array) -> bool:
 def _change_largest(value: Array) -> Array:
     """A whole number gives way to a lower one of the same tensor, which is sure to be valid."""
     changed, numbers = value.copy(), np.nan_to_num(dtypes.widen(value).real).ravel()
-    at, places = numbers.argmax(), np.unique(numbers, return_index=True)[1]
-    changed.flat[at] = value.flat[at] * 0.75 if _has_digits(value) else value.flat[places[(len(places) - 1) // 2]]
+    at = numbers.argmax()
+    if _has_digits(value):
+        changed.flat[at] = value.flat[at] * 0.75
+    else:
+        places = np.unique(numbers, return_index=True)[1]
+        changed.flat[at] = value.flat[places[(len(places) - 1) // 2]]
     return changed
 
 

@@ -132,7 +132,7 @@ def _find_template(name: str, spec: TensorSpec, like: TensorInfo, sweep: SweepSp
 
 class TrialInputs:
     def __init__(self, sweep: SweepSpec, specs: dict[str, TensorSpec], opener: Opener) -> None:
-        generated = {name: spec for name, spec in specs.items() if spec.random or spec.fill is not None}
+        generated = {name: spec for name, spec in specs.items() if spec.is_generated}
         sources = opener.open_tensors({name: spec for name, spec in specs.items() if name not in generated}, "input")
         inputs: dict[str, _Input] = {name: _Stated(value) for name, value in opener.read_inputs(sources).items()}
         for name, spec in generated.items():

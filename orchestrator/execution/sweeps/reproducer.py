@@ -5,11 +5,10 @@ import json
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from orchestrator.common.dtypes import Values
 from orchestrator.common.notices import Code
 from orchestrator.execution.case_run import CaseRun
+from orchestrator.execution.on_host.placed_call import is_a_tensor
 from orchestrator.execution.sides.restating import describe_side, render_suite
 from orchestrator.plan.encoding import AS_STATED
 from orchestrator.records.sweeps import REPRODUCER, REPRODUCER_HEADING, REPRODUCER_INPUTS, Trial
@@ -33,7 +32,7 @@ def write_suite(run: CaseRun, trial: Trial | None) -> None:
 
 def write_inputs(run: CaseRun, inputs: Values) -> None:
     task = run.job.task
-    tensors = {name: x for name, x in inputs.items() if isinstance(x, np.ndarray) and not x.dtype.hasobject}
+    tensors = {name: x for name, x in inputs.items() if is_a_tensor(x)}
     if task.artefacts and tensors and sum(each.nbytes for each in tensors.values()) <= _MOST_STORED_BYTES:
         write_tensors(Path(task.artefacts, REPRODUCER_INPUTS), tensors)
 

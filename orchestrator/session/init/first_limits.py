@@ -7,7 +7,6 @@ from typing import NamedTuple
 from orchestrator.common.wording import to_flow_yaml
 from orchestrator.execution.inspection.models import Inspected
 from orchestrator.execution.inspection.trials import Signal
-from orchestrator.runtimes.onnx.quantisation import Quantisation
 
 Measured = dict[str, Signal | bool]
 _LOWEST_DB, _HIGHEST_DB = 3, 30
@@ -33,8 +32,8 @@ class Checks(NamedTuple):
 
 
 def choose_checks(measured: Measured, sides: Sequence[Inspected], *, same_dtypes: bool = True) -> Checks:
-    if quantised := [side.quantisation for side in sides if side.quantisation]:
-        return _choose_noise_limits(measured, _estimate_least_db(min(quantised, key=lambda each: each.bits)))
+    if any(side.quantisation for side in sides):
+        return _choose_noise_limits(measured, _estimate_least_db(sides))
     is_half = not all(side.is_float32 for side in sides)
     if is_half and any(isinstance(each, Signal) and each.error > _HALF_TOLERANCE / 2 for each in measured.values()):
         return _choose_noise_limits(measured, _HIGHEST_DB)  # In a deep model, the rounding adds up.
@@ -46,8 +45,7 @@ def choose_sweep_checks(measured: Measured, sides: Sequence[Inspected]) -> Check
     signals = {name: found for name, found in measured.items() if isinstance(found, Signal)}
     if not signals or all(side.is_float32 for side in sides):
         return None
-    quantised = [side.quantisation for side in sides if side.quantisation]
-    least = _estimate_least_db(min(quantised, key=lambda each: each.bits)) if quantised else _HIGHEST_DB
+    least = _estimate_least_db(sides)
     limits = {name: max(_choose_least_db(x, least)[0] - _ROOM_DB, _ABOVE_WORTHLESS_DB) for name, x in signals.items()}
     checks = [{"mode": "snr", "output": name, "min_db": round(limit, 1)} for name, limit in limits.items()]
     return Checks(f"compare: {to_flow_yaml(checks)}\n", [name for name in measured if name not in signals])
@@ -97,8 +95,11 @@ def _choose_least_db(found: Signal, least: float) -> tuple[float, str]:
     return round(limit, 1), remark
 
 
-def _estimate_least_db(quantisation: Quantisation) -> float:
+def _estimate_least_db(sides: Sequence[Inspected]) -> float:
     """A bit is worth 6 dB, of which outliers may cost half. The products' errors add up, partly in step."""
+    if not (quantised := [side.quantisation for side in sides if side.quantisation]):
+        return _HIGHEST_DB
+    quantisation = min(quantised, key=lambda each: each.bits)
     if quantisation.products is None:
         return _LOWEST_DB
     return max(3 * quantisation.bits - 15 * math.log10(max(quantisation.products, 1)), _LOWEST_DB)
