@@ -16,7 +16,7 @@ from orchestrator.execution.checking.planting import PlantedRun, make_zeros, pla
 from orchestrator.execution.evaluation import evaluate
 from orchestrator.execution.job import Job
 from orchestrator.execution.outputs.pairing import Pairing
-from orchestrator.execution.sweeps.one_trial import narrow_to_one_trial
+from orchestrator.execution.sweeps.one_trial import narrowing_to_one_trial
 from orchestrator.execution.work import Work
 from orchestrator.plan.plans import Plan
 from orchestrator.records.analyses import Audited
@@ -94,8 +94,8 @@ ONCE = ("one_element", "shifted_row")  # These are planted in one batch of a dat
 class AuditCase(Work[Audited | None]):
     def perform(self, job: Job) -> Audited | None:
         """Return None if the case fails with no fault planted."""
-        narrow_to_one_trial(run := CaseRun(job))
-        found, job.findings.checks = audit_checks(run, job.plan)
+        with narrowing_to_one_trial(run := CaseRun(job)):
+            found, job.findings.checks = audit_checks(run, job.plan)
         return found if all(job.findings.checks) else None
 
 

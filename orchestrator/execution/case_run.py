@@ -80,7 +80,11 @@ class CaseRun:
             job.done += batch.samples.finished if plan.dataset else 0
         job.enter("reading data", "data")
         reader.require_all_used()
-        job.findings.notice(*reader.notices, *(doubt for each in self._answerers for doubt in each.find_doubts()))
+        job.findings.notice(*self.list_last_notices(reader))
+
+    def list_last_notices(self, reader: BatchReader) -> list[Notice]:
+        """List what reading and answering have to say once the last batch has been run."""
+        return [*reader.notices, *(doubt for each in self._answerers for doubt in each.find_doubts())]
 
     def run_batches(self) -> Iterator[Pairing]:
         """Run every batch, from a fresh start."""

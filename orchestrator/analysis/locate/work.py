@@ -9,7 +9,7 @@ from orchestrator.common.notices import Code
 from orchestrator.execution.case_run import CaseRun
 from orchestrator.execution.examination import examine_run
 from orchestrator.execution.job import Job
-from orchestrator.execution.sweeps.one_trial import narrow_to_one_trial
+from orchestrator.execution.sweeps.one_trial import narrowing_to_one_trial
 from orchestrator.execution.work import Work
 from orchestrator.records.analyses import Located
 
@@ -36,10 +36,10 @@ class LocateCase(Work[Located]):
         run = CaseRun(job)
         for side in run.sides if self.is_alone else ():  # Among others, one that passes needs no probe.
             search.choose_probe(side)
-        narrow_to_one_trial(run)
-        worst = WorstBatches(run)
         job.plan.benchmark = None
-        examine_run(run, worst.update)
+        with narrowing_to_one_trial(run):
+            worst = WorstBatches(run)
+            examine_run(run, worst.update)
         checks = verdict.list_judged_checks(job.findings)
         failing = [check.output or "" for check in checks if not check.passed]
         doubts = [] if failing else verdict.select_refused(job.findings.notices, self.allowed)

@@ -36,6 +36,13 @@ class Damage(NamedTuple):
     text: str
 
 
+class GuardedCall(NamedTuple):
+    outputs: Values
+    damage: list[Damage]
+    changed: list[str]  # Of the inputs that are `in_place`, these have new values.
+    unreturned: list[str]  # What is in these of them afterwards is not among the outputs.
+
+
 @functools.cache
 def _choose_pattern(dtype: DType, filling: Filling, variant: int) -> Array:
     """Return what fills a zone. Each `variant` differs, so that a copy from one zone to another shows."""
@@ -147,10 +154,8 @@ def call_laid_out(runtime: Runtime, inputs: Values, layouts: Mapping[str, Layout
         UNWRITTEN.end_call()
 
 
-def call_guarded(
-    runtime: Runtime, inputs: Values, layouts: Mapping[str, Layout], guarding: Guarding
-) -> tuple[Values, list[Damage]]:
-    """Return the outputs, and what the model wrote where it must not. It gets copies of the tensors."""
+def call_guarded(runtime: Runtime, inputs: Values, layouts: Mapping[str, Layout], guarding: Guarding) -> GuardedCall:
+    """Run the model on copies of the tensors, and see what it writes to them and around them."""
     try:
         return _call_guarded(runtime, inputs, layouts, guarding, _MOST_GUARDED_ARRAYS)
     except (ValueError, RuntimeError) as error:
@@ -161,7 +166,7 @@ def call_guarded(
 
 def _call_guarded(
     runtime: Runtime, inputs: Values, layouts: Mapping[str, Layout], guarding: Guarding, most_own: int
-) -> tuple[Values, list[Damage]]:
+) -> GuardedCall:
     inputs = dict(inputs)
     watched: list[tuple[str | None, _Placed]] = []
 
@@ -193,4 +198,11 @@ def _call_guarded(
         what = "this input" if owner else f"an array of {format_shape(placed.array.shape)} that it got from `empty`"
         if text := placed.describe_damage(what, may_change=owner is None or owner in guarding.in_place):
             damage.append(Damage(owner, text))
-    return outputs, damage
+    if not (guarding.in_place and isinstance(outputs, dict)):
+        return GuardedCall(outputs, damage, [], [])
+    left = {name: x for name, x in watched if name and name in guarding.in_place and x.array.size}
+    returned = [each.tobytes() for each in outputs.values() if is_a_tensor(each)]
+    changed = [name for name, x in left.items() if not x.is_untouched()]
+    return GuardedCall(
+        outputs, damage, changed, [name for name, x in left.items() if x.array.tobytes() not in returned]
+    )

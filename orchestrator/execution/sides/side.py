@@ -36,6 +36,7 @@ class Side:
         self._allocates_outputs = self.is_code or len(self.layouts) > 1 or not self.loaded.kind.is_built_in()
         self._running = f"running the {role}"
         self.damage: list[Damage] = []  # Its guarded calls have done this since it was last taken.
+        self.changed_inputs, self.unreturned_inputs = set[str](), set[str]()  # As `GuardedCall` says, over all calls.
         self._warnings_of_loading = len(self.runtime.warnings)
         self.enter("feeding", "data")
         export_settings.complete_signature(job, self.loaded)
@@ -206,10 +207,12 @@ class Side:
         """Run the model on inputs of its own, which it may overwrite unless they are guarded."""
         self.job.enter(self._running, "run", self.role)
         host = self.host
-        if guarding and not self.is_reference:
-            outputs, damage = host.call(placed_call.call_guarded, self.runtime, inputs, layouts, guarding)
-            outputs = host.receive_outputs(outputs)
-            self.damage += damage
+        if guarding and (guarding.in_place or not self.is_reference):
+            called = host.call(placed_call.call_guarded, self.runtime, inputs, layouts, guarding)
+            outputs = host.receive_outputs(called.outputs)
+            self.damage += () if self.is_reference else called.damage
+            self.changed_inputs.update(called.changed)
+            self.unreturned_inputs.update(called.unreturned)
         elif self._allocates_outputs and not self.is_reference:
             outputs = host.receive_outputs(host.call(placed_call.call_laid_out, self.runtime, inputs, layouts))
         else:

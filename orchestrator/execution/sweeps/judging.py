@@ -1,6 +1,7 @@
 """Runs one trial of a sweep, and judges it by itself with the case's checks."""
 
 import contextlib
+from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import IntEnum
 
@@ -10,7 +11,7 @@ from orchestrator import verdict
 from orchestrator.common import dtypes
 from orchestrator.common.dtypes import Values
 from orchestrator.common.errors import CaseError, DataError, StaleWorkerError
-from orchestrator.common.notices import Notice
+from orchestrator.common.notices import Code, Notice
 from orchestrator.execution.batches.reading import BatchReader
 from orchestrator.execution.batches.side_batch import CaseBatch
 from orchestrator.execution.case_run import CaseRun
@@ -70,7 +71,7 @@ class TrialJudge:
                 if self._can_reset:
                     self._start_afresh()
                 outputs = self._shortcut.call_model(trial, inputs)
-                if outputs is not None and self._shortcut.plainly_passes(inputs, outputs):
+                if outputs is not None and self._shortcut.plainly_passes(trial, inputs, outputs):
                     return _PLAIN_PASS
             with job.setting_findings_aside() as found:
                 return self._judge_the_usual_way(trial, inputs, outputs, found)
@@ -176,4 +177,17 @@ class TrialJudge:
         return [
             *(each.about("in every trial") for each in doubts),
             *(self._rounded.find_notices() if self._rounded else ()),
+            *self._doubt_inputs_in_place(),
+            *self._run.list_last_notices(self._reader),
         ]
+
+    def _doubt_inputs_in_place(self) -> Iterator[Notice]:
+        """An input that the reference changes is a result, and only outputs are judged."""
+        if self._run.reference is None:
+            return
+        model, reference = self._model, self._run.reference.side
+        own, theirs = (side.feed.map_sources(self._inputs.names) for side in (model, reference))
+        unreturned = {own.get(name, name) for name in model.unreturned_inputs}
+        for name in sorted(unreturned & {theirs.get(name, name) for name in reference.changed_inputs}):
+            text = f"the reference changes {name!r}, but what the model leaves there is none of its outputs"
+            yield Notice(f"{text}, so nothing judges it; have both sides return it", Code.UNCOVERED_OUTPUT)

@@ -16,7 +16,7 @@ from orchestrator.tensors.files.tensor_writer import write_tensors
 
 _MOST_STORED_BYTES = 2**24
 # The whole sweep has answered these. One trial of zeros, such as a layer norm of one column, couldn't.
-_ALLOWED = Code.ZEROS_PASS, Code.EMPTY_OUTPUT, Code.UNUSED_KEY
+_ALLOWED_IN_ONE_TRIAL = Code.ZEROS_PASS, Code.EMPTY_OUTPUT
 
 
 def write_suite(run: CaseRun, trial: Trial | None) -> None:
@@ -50,4 +50,5 @@ def _describe_case(run: CaseRun, trial: Trial | None) -> dict[str, Any]:
     case |= {key: value for key, value in stated.items() if key in AS_STATED}
     sweep = case.pop("sweep") | ({"only": dataclasses.asdict(trial)} if trial else {})
     limits = {"timeout": task.timeout} | ({"memory": task.memory} if task.memory else {})
-    return case | limits | {"allow_warnings": list(_ALLOWED), "sweep": sweep}
+    allowed = [*(_ALLOWED_IN_ONE_TRIAL if trial else ()), Code.UNUSED_KEY]
+    return case | limits | {"allow_warnings": allowed, "sweep": sweep}

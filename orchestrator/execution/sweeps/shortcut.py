@@ -18,7 +18,7 @@ from orchestrator.execution.batches.trial_inputs import TrialInputs
 from orchestrator.execution.case_run import CaseRun
 from orchestrator.execution.checking.check_run import CheckRun
 from orchestrator.execution.checking.checker import Checker
-from orchestrator.execution.on_host.placed_call import is_a_tensor
+from orchestrator.execution.on_host.placed_call import Guarding, is_a_tensor
 from orchestrator.execution.outputs.pairing import Pairing
 from orchestrator.execution.sides.side import Side
 from orchestrator.records.sweeps import Trial
@@ -62,7 +62,7 @@ class Shortcut:
             return None
         return self._model.infer(inputs, trial.layouts, self._inputs.choose_guarding(trial))
 
-    def plainly_passes(self, inputs: Values, outputs: Values) -> bool:
+    def plainly_passes(self, trial: Trial, inputs: Values, outputs: Values) -> bool:
         """A trial that comes closer to a limit than any before is no plain pass, since its figures are reported."""
         if self._model.damage:
             return False
@@ -72,12 +72,12 @@ class Shortcut:
         def find_truth(name: str) -> Any:
             if in_float64 and not truth:
                 in_float64.reset()
-                truth.update(_call(in_float64, inputs))
+                truth.update(_call(in_float64, inputs, None))
                 job.enter("comparing", "run")
             return truth.get(name)
 
         try:
-            expected = _call(self._reference, inputs)
+            expected = _call(self._reference, inputs, self._inputs.choose_guarding(trial))
             job.enter("comparing", "run")
             if not all(name in self._screened or self._is_unchecked(name) for name in (*outputs, *expected)):
                 return False
@@ -92,8 +92,8 @@ class Shortcut:
         return False
 
 
-def _call(side: Side, inputs: Values) -> Values:
-    return side.infer({name: value.copy() for name, value in inputs.items()}, {}, None)
+def _call(side: Side, inputs: Values, guarding: Guarding | None) -> Values:
+    return side.infer({name: value.copy() for name, value in inputs.items()}, {}, guarding)
 
 
 @np.errstate(all="ignore")

@@ -14,7 +14,9 @@ from orchestrator.records.sweeps import Trial
 
 MOST_FAILURES = 500  # More would tell nothing new.
 _MOST_PASSES_KEPT, _MOST_PLOTTED, _MOST_NOTICES_OF_A_CODE = 1000, 200, 3
-_ADVICE = "it gives NaN, overflows or raises there; mend it, or narrow the inputs with `low` and `high`"
+_ADVICE = (
+    "it gives NaN, overflows or raises there; mend it, narrow the `sizes`, or bound the inputs with `low` and `high`"
+)
 
 
 class Tally:
@@ -24,9 +26,11 @@ class Tally:
         self.failing: dict[Ending, list[Trial]] = {}
         self.failures = 0
         self._left_out_as_stated = self._as_stated = 0
+        # This has a trial with the stated values that was left out, for each set of sizes that are 0 or 1.
+        self._left_out_by_edge: dict[frozenset[tuple[str, int]], Trial] = {}
         self._closest: dict[str, tuple[tuple[float, float], Check]] = {}  # By title, the pass nearest to its limit.
         self._failed_checks: dict[tuple[str, str | None], tuple[Trial, Check]] = {}  # One for each title and kind.
-        self._notices: dict[Code | None, dict[Notice, None]] = {}
+        self._notices: dict[tuple[Code | None, bool], dict[Notice, None]] = {}
         self._nans: dict[NanSighting, None] = {}
 
     @property
@@ -38,7 +42,9 @@ class Tally:
         self.counts[ending] += 1
         if not trial.is_varied:
             self._as_stated += 1
-            self._left_out_as_stated += ending == Ending.LEFT_OUT
+            if ending == Ending.LEFT_OUT:
+                self._left_out_as_stated += 1
+                self._left_out_by_edge.setdefault(frozenset(x for x in trial.sizes.items() if x[1] <= 1), trial)
         if ending >= Ending.FAILED:
             self.failures += 1
             self.failing.setdefault(ending, []).append(trial)
@@ -54,7 +60,7 @@ class Tally:
             elif title not in self._closest or _measure_closeness(check) > self._closest[title][0]:
                 self._closest[title] = _measure_closeness(check), check
         for notice in found.notices:
-            if len(kept := self._notices.setdefault(notice.code, {})) < _MOST_NOTICES_OF_A_CODE:
+            if len(kept := self._notices.setdefault((notice.code, notice.is_doubt), {})) < _MOST_NOTICES_OF_A_CODE:
                 kept[notice] = None
         self._nans |= dict.fromkeys(nan for nan in found.nans if not verdict.is_fatal(nan))
 
@@ -73,12 +79,20 @@ class Tally:
         if left_out and not self.judged:
             raise DataError(f"the reference can do none of the {plural(left_out, 'trial')}: {_ADVICE}")
         lost, among = (self._left_out_as_stated, self._as_stated) if self._as_stated else (left_out, drawn)
-        if 2 * lost > among:
+        if (gap := self._find_unjudged_gap()) or 2 * lost > among:
             which = "with the stated values" if self._as_stated else "that were drawn"
+            which += f", such as the one with {gap.describe()}" if gap else ""
             text = f"the reference can't do {lost:,} of the {plural(among, 'trial')} {which}: {_ADVICE}"
             findings.notice(Notice(text, Code.LEFT_OUT))
         elif left_out:
             findings.notice(note(f"the reference can't do {left_out:,} of {drawn:,} trials, which are left out"))
+
+    def _find_unjudged_gap(self) -> Trial | None:
+        """Return a trial that was asked for and left out, unless it has no answer, as the variance of one value."""
+        if not self._left_out_by_edge:
+            return None
+        judged = {size for trials in (self.passing, *self.failing.values()) for x in trials for size in x.sizes.items()}
+        return next((trial for edge, trial in self._left_out_by_edge.items() if edge <= judged), None)
 
     def _list_other_failures(self, shown: list[Check]) -> list[Check]:
         """An `xfail` that excuses the smallest failure must not excuse another check's, or NaN, in a larger one."""

@@ -10,7 +10,7 @@ from orchestrator.execution.inspection.trials import Signal
 
 Measured = dict[str, Signal | bool]
 _LOWEST_DB, _HIGHEST_DB = 3, 30
-_ABOVE_WORTHLESS_DB = 1
+_ABOVE_WORTHLESS_DB, _HALF_NOISE_DB = 1, 6
 # Gaps between a source and a spoilt one. Noise can favour the spoilt one a little, so failing takes a wider gap.
 _TELLING_DB, _DAMNING_DB = 0.5, 1.5
 _CHANCE_DB = 26  # This is three deviations of such a gap, if it is measured on one value.
@@ -46,9 +46,15 @@ def choose_sweep_checks(measured: Measured, sides: Sequence[Inspected]) -> Check
     if not signals or all(side.is_float32 for side in sides):
         return None
     least = _estimate_least_db(sides)
-    limits = {name: max(_choose_least_db(x, least)[0] - _ROOM_DB, _ABOVE_WORTHLESS_DB) for name, x in signals.items()}
+    limits = {name: _leave_room(x, least) for name, x in signals.items()}
     checks = [{"mode": "snr", "output": name, "min_db": round(limit, 1)} for name, limit in limits.items()]
     return Checks(f"compare: {to_flow_yaml(checks)}\n", [name for name in measured if name not in signals])
+
+
+def _leave_room(found: Signal, least: float) -> float:
+    """The room never lets in a worthless output, nor noise of over half the signal that the usual limit refuses."""
+    usual = _choose_least_db(found, least)[0]
+    return max(usual - _ROOM_DB, min(usual, _HALF_NOISE_DB), found.worthless_db + _ABOVE_WORTHLESS_DB)
 
 
 def _choose_tolerance(measured: Measured, *, is_half: bool, same_dtypes: bool) -> Checks:

@@ -44,6 +44,12 @@ CODE = """
     def in_place(x):
         x *= 2
         return x
+    def sum_in_place(x): return in_place(x).sum()
+    def spoils_in_place(x):
+        y = x * 2
+        x[...] = 7
+        return y
+    def late_in_place(x): return in_place(x) if len(x) == 65 else x * 2
     def writes_only_false(x):
         y = np.empty(len(x), bool)
         y[x <= 0] = False
@@ -75,6 +81,9 @@ CODE = """
     def root(x):
         with np.errstate(all="ignore"): return np.sqrt(x)
     def nothing(x): return x * np.nan
+    def nan_at_the_top(x): return x * (np.nan if len(x) > 90 else 2)
+    def wrong_at_the_top(x): return x * (2 + (len(x) > 90))
+    def nan_for_one(x): return x * (np.nan if len(x) == 1 else 2)
     def zeros(x): return x * 0
     def picky(x):
         if abs(x).max() > 50: raise OverflowError
@@ -112,6 +121,12 @@ EXPECTED = [
     (sweep("overruns_its_output"), "failed", [1], "outside an array of [1] that it got from `empty`: 3 elements"),
     (sweep("in_place"), "failed", [1], "list it under `in_place`"),
     (sweep("in_place", name="may-change", in_place="x"), "passed", None, ""),
+    (sweep("in_place", "ours.py:in_place", name="both-change", in_place="x"), "passed", None, ""),
+    (sweep("right", "ours.py:in_place", name="leaves-it", in_place="x"), "failed", None, "reference changes 'x'"),
+    (sweep("spoils_in_place", "ours.py:in_place", in_place="x"), "failed", None, "[uncovered-output]"),
+    (sweep("sum_in_place", "ours.py:sum_in_place", in_place="x"), "failed", None, "have both sides return it"),
+    (sweep("right", "ours.py:late_in_place", name="late", in_place="x"), "failed", None, "reference changes 'x'"),
+    (sweep("spoils_in_place", name="scratch", in_place="x"), "passed", None, ""),
     (sweep("writes_only_false", "ours.py:positive"), "failed", None, "mismatch"),
     (sweep("grows"), "passed", None, ""),
     (sweep("stale", sizes={"n": [1, 10**4]}), "failed", None, "by itself that trial passes"),
@@ -127,6 +142,8 @@ EXPECTED = [
     (sweep("picky", "ours.py:picky"), "passed", None, ""),
     (sweep("picky", name="picky-alone"), "run", [1], "with large or shifted values"),
     (sweep("root", "ours.py:root"), "failed", None, "[left-out]"),
+    (sweep("wrong_at_the_top", "ours.py:nan_at_the_top"), "failed", None, "such as the one with n = 100"),
+    (sweep("right", "ours.py:nan_for_one", name="no-answer-for-one"), "passed", None, ""),
     (sweep("right", "ours.py:nothing", name="none-judged"), "data", None, "can do none of the 200 trials"),
     (sweep("zeros", "ours.py:zeros"), "failed", None, "[zeros-pass]"),
     (sweep("right", name="loose", case={"compare": {"mode": "rounding", "factor": 1e9}}), "failed", None, "zeros-pass"),
@@ -178,6 +195,14 @@ def test_a_reproducer_is_one_trial_that_fails_in_the_same_way(project, run, name
 def test_a_failure_that_needs_earlier_calls_has_the_whole_sweep_as_its_reproducer(project, run):
     assert "every failing" not in run["stale"]["message"]
     assert rerun(project, run, "stale")["stale"]["sweep"]["trials"] == 200
+    assert "zeros-pass" not in (run.files("stale") / "repro/suite.yaml").read_text()
+
+
+@pytest.mark.parametrize("command", ["locate", "audit"])
+def test_an_analysis_is_red_on_a_failure_that_doesnt_come_again(tmp_path, command):
+    run_kernels(project := Project(tmp_path), CODE, [sweep("once"), sweep("right")])
+    found = project.cli(command, "suite.yaml", out="out")
+    assert found.code == 3 and "passes when it is run again" in found.stdout + found.stderr
 
 
 def test_the_smallest_trials_inputs_and_mismatches_are_stored(run):
