@@ -190,6 +190,11 @@ class Mode(ABC):  # noqa: B024 (its two kinds have the abstract methods)
         return cls.directions.get(figure)
 
     @classmethod
+    def reads_logits(cls) -> bool:
+        """Tell whether it reads those under `generate`, if it names no output."""
+        return False
+
+    @classmethod
     def find_lack(cls, options: Any, given: set[str]) -> str | None:
         """Name what the case lacks. `given` is among `expected`, `reference`, `labels` and `LED_ANSWERS`."""
         if not cls.needs_expected or given & {"expected", "reference"} or (cls.accepts_labels and "labels" in given):
@@ -213,6 +218,10 @@ class Comparator(Mode):
     reads_classes: bool = False  # It judges vectors of scores along `options.axis`, and gets them along the last.
     blank_in_a_row: float | None = None  # If it judges whole rows, this can stand on both sides for a value left out.
     artefacts: Artefacts | None = None
+
+    @classmethod
+    def reads_logits(cls) -> bool:
+        return "str" not in cls.kinds
 
     @property
     def has_failed(self) -> bool:

@@ -7,6 +7,7 @@ from typing import ClassVar, Literal, NamedTuple
 import numpy as np
 
 from orchestrator.checks.base import Artefacts, Mode, Passages, Verdict
+from orchestrator.checks.departures import Departures
 from orchestrator.checks.exclusions import Exclusions
 from orchestrator.checks.reruns import OutputReruns
 from orchestrator.checks.selection import LeftOut
@@ -40,6 +41,7 @@ class OutputContext(NamedTuple):
     passages: Passages | None = None
     as_typed: bool = False  # A side without a dtype of its own may be in float64, to keep its digits.
     reruns: OutputReruns | None = None
+    departures: Departures | None = None  # The reference follows a server's answers.
 
 
 class RunningCheck(ABC):

@@ -41,6 +41,8 @@ class Code(str, Enum):
     UNSTATED_AXIS = "unstated-axis"
     CLASS_IDS = "class-ids"
     NO_PAD_TOKEN = "no-pad-token"
+    NO_TOKEN_COUNT = "no-token-count"
+    CACHED_PROMPTS = "cached-prompts"
     OWN_TOKENIZER = "own-tokenizer"
     OWN_CODE = "own-code"
     FLOAT16_WIDENED = "float16-widened"

@@ -9,6 +9,8 @@ from orchestrator.common.wording import shorten
 from orchestrator.datasets.text.vocabulary import Vocabulary
 from orchestrator.tensors.sources import Unread
 
+Prompt = str | list[dict[str, Any]]  # A text, or a chat's messages.
+
 
 class Window(NamedTuple):
     """A window is a row that shows a question with a part of its passage."""
@@ -29,6 +31,7 @@ class Samples(NamedTuple):
     total: int | None = None  # The samples in the dataset, where that is known.
     names: Sequence[str] | None = None
     details: Sequence[dict[str, Any]] | None = None  # Hooks get these.
+    prompts: Sequence[Prompt] | None = None  # A server gets these, and applies its own tokenizer and template.
     photos: Sequence[Callable[..., Array]] | None = None  # Each reads its row's image, for a report.
     originals: Sequence[Any] | None = None  # A processor made the rows from these images or clips.
     windows: Sequence[Window] | None = None

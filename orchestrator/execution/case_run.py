@@ -6,13 +6,13 @@ from pathlib import Path
 
 from orchestrator.common.dtypes import Values
 from orchestrator.common.notices import Notice, note
+from orchestrator.execution.answerer_choice import choose_answerer, choose_roles
 from orchestrator.execution.answering.answerer import Answerer, Answers
 from orchestrator.execution.answering.reference_reruns import ReferenceReruns
 from orchestrator.execution.batches import hooks
 from orchestrator.execution.batches.reading import BatchReader
 from orchestrator.execution.batches.side_batch import CaseBatch
 from orchestrator.execution.checking import modes, unread_files
-from orchestrator.execution.decoding.choice import choose_answerer, choose_roles
 from orchestrator.execution.intake import Intake
 from orchestrator.execution.job import Job, Role
 from orchestrator.execution.outputs.padded_outputs import ExtraAnswer, PaddingFinder
@@ -36,13 +36,13 @@ class CaseRun:
         if model and reference:
             model.feed.other, reference.feed.other = reference.feed, model.feed
             job.findings.notice(*_note_same_version(model, reference))
-        answerer, self.roles = choose_answerer(self.plan, self.sides), choose_roles(self.plan, reference)
-        self.model, self.reference = (answerer(side) if side else None for side in (model, reference))
+        self.roles = choose_roles(self.plan, reference)
+        self.model, self.reference = (self._drive(side) if side else None for side in (model, reference))
         self._answerers = [each for each in (self.model, self.reference) if each]
         self.in_float64: Answerer | None = None  # The reference once more, if a check needs that.
         if reference and modes.needs_reruns(self.plan, self.roles.default_mode):
             reference.enter("loading", "load")
-            self.in_float64 = answerer(reference.make_float64_twin())
+            self.in_float64 = self._drive(reference.make_float64_twin())
         self.intake = Intake(job, model, reference)
         self._unread: Mapping[str, list[Path]] = {}  # Reading passed these files over, in folders of outputs.
         self._leaves_padding_out = self.intake.regroups or (self.plan.dataset and self.plan.dataset.leaves_padding_out)
@@ -58,6 +58,9 @@ class CaseRun:
         self.job.on_close.append(side.close)
         return side
 
+    def _drive(self, side: Side) -> Answerer:
+        return choose_answerer(side, self.sides)(side)
+
     def reset(self) -> None:
         for answerer in self._answerers:
             answerer.reset()
@@ -69,6 +72,7 @@ class CaseRun:
         opener.label_kind = self.roles.label_kind or modes.choose_label_kind(plan)
         opener.has_own_labels = plan.labels is not None
         opener.outputs_may_be_uneven = modes.has_a_metric(plan) or self.roles.tokens is not None
+        opener.takes_chats = bool(self.sides) and not any(side.runtime.gives_logits for side in self.sides)
         self._unread = opener.unread_outputs
         return BatchReader(job, opener, self.roles.select_labels)
 
@@ -93,10 +97,15 @@ class CaseRun:
 
     def run_batch(self, batch: CaseBatch, *, timed: Values | None = None) -> Pairing:
         """Have both sides answer, and pair their outputs. `timed` is as for `Answerer.answer`."""
+        return self.pair_batch(batch, self.answer_batch(batch, timed=timed))
+
+    def answer_batch(self, batch: CaseBatch, *, timed: Values | None = None) -> Answers:
         if self.model:
-            answers = self.model.answer(batch, self.reference, timed=timed)
-        else:
-            answers = Answers(self._read_actual(batch), self.reference.answer(batch).own if self.reference else None)
+            return self.model.answer(batch, self.reference, timed=timed)
+        stored = Answers(self._read_actual(batch))
+        return stored.beside(self.reference.answer(batch)) if self.reference else stored
+
+    def pair_batch(self, batch: CaseBatch, answers: Answers) -> Pairing:
         pairing = self._pair_answers(batch, answers, self.plan)
         if self.reference and self.in_float64:
             name = functools.partial(self._name_as_paired, batch, answers.own)
@@ -135,7 +144,7 @@ class CaseRun:
         if expected:
             actual, expected = self.roles.from_stored(actual, expected, is_actual_stored=self.model is None)
         pairing = pair(batch, actual, expected, plan, also)
-        pairing.roles = self.roles
+        pairing.roles, pairing.departures, pairing.failures = self.roles, answers.departures, answers.failures
         if answers.passages:
             pairing.follow_steps(answers.passages, answers.by_step)
         elif self._padding and (self._leaves_padding_out or batch.for_model.mask_name in self.plan.masks):

@@ -1,14 +1,11 @@
 """A task's usual work is to run a case on all of its data, and gather its findings."""
 
-import itertools
-
 from orchestrator.execution.case_run import CaseRun
 from orchestrator.execution.checking.checker import Checker
 from orchestrator.execution.checking.controls import Controls
 from orchestrator.execution.evaluation import Observer, evaluate
 from orchestrator.execution.job import Job
 from orchestrator.execution.rounded_pass import RoundedPass
-from orchestrator.records.results import Check
 
 
 def examine(job: Job) -> None:
@@ -26,14 +23,13 @@ def examine_run(run: CaseRun, *watchers: Observer) -> None:
     controls = Controls(checker)
     rounded = RoundedPass(run, run.model) if run.model and run.model.side.runtime.widens_float16 else None
     observers = [controls.update, rounded.update] if rounded else [controls.update]
-    batches, gates = run.read_batches(), list[Check]()
-    if job.plan.benchmark:  # It comes first, since it times the very first inference.
+    timed = None
+    if job.plan.benchmark:
         from orchestrator.execution.benchmark.measuring import run_benchmark
 
-        first = next(batches)
-        findings.benchmark, gates = run_benchmark(run, job.plan.benchmark, first)
-        run.reset()
-        batches = itertools.chain([first], batches)
-    evaluate(run, *observers, *watchers, checker=checker, pairings=map(run.run_batch, batches))
+        timed = run_benchmark(run, job.plan.benchmark)
+        findings.benchmark = timed.figures
+    pairings = timed.pairings if timed else map(run.run_batch, run.read_batches())
+    evaluate(run, *observers, *watchers, checker=checker, pairings=pairings)
     findings.notice(*controls.find_doubts(), *(rounded.find_notices() if rounded else ()))
-    findings.checks += gates
+    findings.checks += timed.list_checks() if timed else []

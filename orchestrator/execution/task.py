@@ -20,7 +20,9 @@ class Task:
     work: EncodedWork | None = None  # Without any, the worker examines the case.
     # Where and when it may run:
     devices: list[str] = field(default_factory=list)
-    alone: bool = False  # It needs a fresh worker, and the machine to itself.
+    alone: bool = False  # It needs the machine to itself.
+    fresh: bool = False  # It needs a new worker.
+    servers: list[str] = field(default_factory=list)  # Tasks that share one of these follow each other in one worker.
     model_key: str = ""  # Tasks that load the same model have the same key.
     workers_on_machine: int = 1
     threads: int | None = None  # This is the worker's share of the cores.

@@ -11,7 +11,7 @@ from orchestrator.specs.paths import HUB_URL, is_on_hub, require_file
 
 TOKENIZER_FILE = "tokenizer.json"
 _OF_SETTINGS = (".json", ".jinja", ".txt", ".model")
-_READ_BESIDE_A_FILE = (
+READ_BESIDE_A_FILE = (
     *("tokenizer_config.json", "special_tokens_map.json", "added_tokens.json", "chat_template.jinja"),
     *("generation_config.json", "config.json", "genai_config.json"),
     *("preprocessor_config.json", "processor_config.json"),
@@ -57,4 +57,4 @@ def list_settings_files(location: str) -> list[Path]:
         return []
     if (path := Path(location)).is_dir():
         return sorted(file for file in path.iterdir() if file.suffix.lower() in _OF_SETTINGS and file.is_file())
-    return [path, *(file for name in _READ_BESIDE_A_FILE if (file := path.with_name(name)).is_file())]
+    return [path, *(file for name in READ_BESIDE_A_FILE if (file := path.with_name(name)).is_file())]

@@ -205,12 +205,16 @@ class BenchmarkSpec(Spec):
     seconds: Positive | None = Field(None, description="Time each group for this long.")
     percentile: Percentile = 50
     requests: Count = Field(1, description="Calls in flight at once.")
+    rate: Annotated[Positive, Field(ge=1e-3, le=1e6)] | None = Field(
+        None, description="For a server, in place of `requests`: those that arrive in a second, at random."
+    )
     shapes: list[dict[str, list[Count]]] | None = Field(None, min_length=1, description="A latency group each.")
     counters: Literal["average", "detailed"] | None = Field(None, description="Also time each layer.")
     max_latency_ms: Positive | None = Field(None, description="The limit at the percentile.")
     min_throughput: Positive | None = Field(None, description="Samples a second.")
     max_ratio: Positive | None = Field(None, description="The limit on the model's latency over the reference's.")
     max_ttft_ms: Positive | None = Field(None, description="Under `generate`: to the first token, at the percentile.")
+    max_tpot_ms: Positive | None = Field(None, description="Under `generate`: for each later token, at the percentile.")
     min_tokens_per_second: Positive | None = Field(None, description="Under `generate`: of all answers together.")
     max_growth: Annotated[ByteSize, AfterValidator(_check_growth)] | None = Field(
         None, description="The limit on resident memory gained over the timed calls, such as 20MiB."
@@ -220,6 +224,8 @@ class BenchmarkSpec(Spec):
     def _require_one_length(self) -> Self:
         if self.iterations and self.seconds:
             raise ValueError("give `iterations` or `seconds`, not both")
+        if self.rate and "requests" in self.model_fields_set:
+            raise ValueError("give `requests` or `rate`, not both")
         return self
 
 

@@ -9,6 +9,7 @@ from orchestrator.plan.encoding import AS_STATED, Encoded
 from orchestrator.plan.keys import Case
 from orchestrator.plan.mistakes import Mistake
 from orchestrator.plan.plans import Plan
+from orchestrator.plan.server_mistakes import find_server_mistakes
 from orchestrator.plan.sides import SIDE_KEYS, Sides, plan_sides
 from orchestrator.plan.sweep_mistakes import find_sweep_mistakes
 from orchestrator.runtimes.registry import RUNTIMES
@@ -21,7 +22,7 @@ _EXCLUSIVE = (
     ("actual", "benchmark"),
     *(("sweep", key) for key in ("dataset", "actual", "labels", "generate", "benchmark")),
 )
-_TOKEN_GATES = ("max_ttft_ms", "min_tokens_per_second")
+_TOKEN_GATES = ("max_ttft_ms", "max_tpot_ms", "min_tokens_per_second")
 
 
 class Planned(NamedTuple):
@@ -59,7 +60,7 @@ class Planner:
         if not (self._recording and case.reference):  # There, the reference is what makes the expected outputs.
             mistakes += [*_find_clashing_keys(case), *_find_unworkable_checks(case)]
         mistakes += [*_find_generate_mistakes(case, sides), *_find_unmeasurable_keys(case, sides)]
-        mistakes += find_sweep_mistakes(case, sides)
+        mistakes += [*find_sweep_mistakes(case, sides), *find_server_mistakes(case, sides)]
         idle_keys = [*sides.idle_keys, *_find_idle_keys(case), *_find_idle_generate_keys(case, sides)]
         return Planned(plan, encoded | sides.encoded, mistakes, idle_keys)
 
@@ -129,6 +130,9 @@ def _find_idle_keys(case: Case) -> Iterator[Mistake]:
 
 
 def _find_generate_mistakes(case: Case, sides: Sides) -> Iterator[Mistake]:
+    needs_tokens = not sides.take_only_text
+    if needs_tokens and getattr(case.dataset, "chat", None) and getattr(case.dataset, "tokenizer", "") is None:
+        yield Mistake(("dataset", "chat"), "`chat` needs `tokenizer`, which has the chat template", at_key=True)
     if case.generate is None:
         for key in _TOKEN_GATES:
             if getattr(case.benchmark, key, None):
@@ -139,7 +143,9 @@ def _find_generate_mistakes(case: Case, sides: Sides) -> Iterator[Mistake]:
         return
     if case.inputs is None and case.dataset is None and case.preprocess is None:
         yield Mistake(("generate",), "`generate` needs prompts: a `dataset`, or `inputs` with `input_ids`", at_key=True)
-    if case.dataset and getattr(case.dataset, "tokenizer", "") is None and case.preprocess is None:
+    if case.benchmark and case.benchmark.max_tpot_ms and case.generate.max_new_tokens == 1:
+        yield Mistake(("benchmark", "max_tpot_ms"), "`max_tpot_ms` needs answers of two tokens or more", at_key=True)
+    if needs_tokens and getattr(case.dataset, "tokenizer", "") is None and case.preprocess is None:
         yield Mistake(("dataset",), "`generate` needs the prompts as tokens: give the dataset a `tokenizer`", True)
     if sides.has_state:
         route = ("state",) if case.state else ("reference", "state")

@@ -14,7 +14,7 @@ from orchestrator.plan.globs import Globs
 from orchestrator.plan.keys import BenchmarkSpec, CheckSpec, GenerateSpec, Xfail
 from orchestrator.plan.side_keys import CarrySpec, EnvironmentSpec, FeedKey, StateKey
 from orchestrator.plan.sweep_keys import SweepSpec
-from orchestrator.runtimes.registry import load_runtime
+from orchestrator.runtimes.registry import RUNTIMES, load_runtime
 from orchestrator.specs.models import CodeModel, ModelSpec, RuntimeOptions
 from orchestrator.specs.paths import Code, FilePath, NameOrCode
 from orchestrator.specs.tensor_specs import Spec, Tensor, Tensors
@@ -44,6 +44,18 @@ class SidePlan(Spec):
         if self.runtime and user_code.is_code(self.runtime):
             return self.runtime
         return self.model.text if isinstance(self.model, CodeModel) else None
+
+    @property
+    def server(self) -> str | None:
+        """Return a name for the server that answers for this side, which cases that share it have in common."""
+        if not ("url" in self.options and self.runtime and RUNTIMES[self.runtime].is_served):
+            return None
+        start = self.options.get("start")
+        return str((start, self.model if "{model}" in str(start) else None)) if start else str(self.options["url"])
+
+    @property
+    def gives_logits(self) -> bool:
+        return self.runtime is None or RUNTIMES[self.runtime].gives_logits
 
     @property
     def carried(self) -> dict[str, CarrySpec]:

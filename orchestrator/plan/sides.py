@@ -33,6 +33,8 @@ class Sides:
     idle_keys: list[Mistake] = field(default_factory=list)  # Stated, and with no effect.
     differing: list[str] | None = None  # If there are two sides, they differ in these keys.
     has_state: bool = False  # A side carries something from one batch to the next.
+    has_a_server: bool = False
+    take_only_text: bool = False  # Every side has a tokenizer of its own.
 
 
 def plan_sides(case: Case) -> Sides:
@@ -49,12 +51,16 @@ def plan_sides(case: Case) -> Sides:
         if not sides.mistakes:
             sides.mistakes += _find_unseen_differences(model, reference, sides.differing)
     sides.has_state = any(side and side.state not in (None, "reset") for side in (model, reference))
+    planned = [side for side in (model, reference) if side]
+    sides.has_a_server = any(side.server for side in planned)
+    sides.take_only_text = bool(planned) and not any(side.gives_logits for side in planned)
     if sides.has_state and reference and reference.batch:
         why = "each row carries its own `state`, so other batches would make other streams of the samples"
         advice = "remove `reference.batch`, or say `state: reset`"
         sides.mistakes.append(Mistake(("reference", "batch"), f"{why}; {advice}", at_key=True))
     if not sides.mistakes:
-        sides.idle_keys += _find_idle_keys(model, case, ())
+        handed_on = _list_keys_handed_on(case, model, reference)
+        sides.idle_keys += (idle for idle in _find_idle_keys(model, case, ()) if idle.route[0] not in handed_on)
         sides.idle_keys += _find_idle_keys(reference, case.reference, ("reference",))
     sides.encoded = {role: encode(role, side) for role, side in (("model", model), ("reference", reference)) if side}
     return sides
@@ -87,6 +93,12 @@ def _find_idle_keys(side: SidePlan | None, stated: Case | ReferenceSpec | None, 
             yield Mistake((*route, key), why, at_key=True)
     for option, why in kind.explain_idle_options(side.device, stated.options or {}).items():
         yield Mistake((*route, "options", option), why, at_key=True)
+
+
+def _list_keys_handed_on(case: Case, model: SidePlan | None, reference: SidePlan | None) -> set[str]:
+    """A server ignores these, and a local reference that inherits them doesn't."""
+    is_local = model and model.server and reference and not reference.server
+    return {"model", "threads"} - case.reference.model_fields_set if is_local and case.reference else set()
 
 
 def _choose_runtime(model: object) -> str | None:

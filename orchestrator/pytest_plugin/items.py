@@ -30,7 +30,10 @@ class Runner:
     def run(self, task: Task, suite: Suite) -> Findings:
         count_slots = build_slot_counter(suite.device_slots)
         with self._turns.hold_slots({device: count_slots(device) for device in task.devices}):
-            return self.pool.run_one(task, self._turns.processes)
+            findings = self.pool.run_one(task, self._turns.processes)
+        if task.servers and self._turns.processes > 1:  # Another of xdist's processes may start the same one next.
+            self.pool.renew_workers()
+        return findings
 
 
 class CaseItem(pytest.Item):
@@ -40,6 +43,7 @@ class CaseItem(pytest.Item):
         self.case, self._suite, self._options, self._runner = case, suite, run, runner
         self.task = build_task(case)
         self.needs_the_machine = self.task.alone and not case.plan.skip
+        self.is_a_benchmark = self.needs_the_machine and case.plan.benchmark is not None
         self.was_judged = False
         self.suspicion: str | None = None  # It is set if the case crashed a worker that other cases had used.
 

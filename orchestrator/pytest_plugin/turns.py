@@ -36,7 +36,7 @@ class Turns:
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_makereport(self, item: pytest.Item) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         report = yield
-        if self._is_needed and report.when == "call" and _needs_the_machine(item):
+        if self._is_needed and report.when == "call" and getattr(item, "is_a_benchmark", False):
             setattr(report, _RAN_ALONE, True)
         return report
 

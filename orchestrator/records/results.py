@@ -21,6 +21,7 @@ RED: frozenset[Status] = frozenset({"failed", "xpassed", "error", "not_run"})
 VERSION = 1
 # These are the modes of checks that don't look at outputs.
 LATENCY, DOUBT, STRICT, MEMORY = "latency", "doubt", "strict", "memory"
+REQUESTS, TOKEN_COUNT = "requests", "token_count"
 OF_THE_REFERENCE = "share of the reference's"  # The figure of a relative gate's margin.
 DECIBELS = "dB"  # The figure of a signal-to-noise ratio's margin.
 _FAILURES_IN_MESSAGE = 3
@@ -156,13 +157,31 @@ class LayerTime(Record):
     cpu_ms: float | None = Field(None, description="Null where the runtime reports no CPU time.")
 
 
+class Stretch(Record):
+    """This sums up some requests that followed each other. Failed ones count with the time that they took."""
+
+    at_ms: float = Field(description="When the first was due, from the start.")
+    requests: int
+    median_ms: float
+    max_ms: float
+    ttft_ms: float | None = Field(None, exclude_if=is_none, description="The median.")
+    errors: int = Field(0, exclude_if=is_empty)
+
+
 class Benchmark(Latency):
     load_ms: float
     first_inference_ms: float
     percentile: float
-    requests: int
-    peak_rss_mb: float
-    overhead_us: float = Field(description="What the timing loop measures for a call that does nothing.")
+    requests: int = Field(description="Calls in flight; under `rate`, the most that there were.")
+    peak_rss_mb: float | None = Field(None, exclude_if=is_none, description="A server's is unknown.")
+    overhead_us: float | None = Field(
+        None, exclude_if=is_none, description="What the timing loop measures for a local call that does nothing."
+    )
+    # Only a server has these.
+    rate: float | None = Field(None, exclude_if=is_none, description="Requests a second, as stated.")
+    errors: int | None = Field(None, exclude_if=is_none, description="The requests that failed.")
+    cached_share: float | None = Field(None, exclude_if=is_none, description="Of the timed prompts' tokens.")
+    timeline: list[Stretch] = Field([], exclude_if=is_empty)
     groups: list[LatencyGroup]
     distribution: list[int] = Field(description="Calls in equal steps of log latency, from `min_ms` to `max_ms`.")
     slowest_layers: list[LayerTime] = Field([], description="The first group's slowest layers.")
@@ -183,6 +202,9 @@ class SideRecord(Record):
     )
     environment: dict[str, str] = Field(
         {}, exclude_if=is_empty, description="Where it ran, if that was an `environment` of its own."
+    )
+    server: dict[str, str] = Field(
+        {}, exclude_if=is_empty, description="Which server and which of its models answered."
     )
 
 

@@ -19,7 +19,14 @@ _WORDS = {
 }
 _MOST_URGENT_FIRST: tuple[Status, ...] = ("failed", "xpassed", "error", "not_run", "passed", "xfailed", "skipped")
 CHANGE_WORDS = {change: change for change in ("regressed", "changed", "fixed", "new")} | {"unknown": "not compared"}
-_NOT_ON_OUTPUTS = (results.LATENCY, results.DOUBT, results.STRICT, results.MEMORY)
+_NOT_ON_OUTPUTS = (
+    results.LATENCY,
+    results.DOUBT,
+    results.STRICT,
+    results.MEMORY,
+    results.REQUESTS,
+    results.TOKEN_COUNT,
+)
 _LOG_LINES, _LONGEST_LINE, _GROUPS_SHOWN, _CRASHES_SHOWN = 6, 2000, 12, 3
 
 
@@ -138,6 +145,17 @@ def describe_latency(timed: Benchmark) -> list[str]:
     return lines[:_GROUPS_SHOWN] + ([f"and {plural(rest, 'more group')}"] if rest > 0 else [])
 
 
+def describe_setting(timed: Benchmark) -> str:
+    """Say how a benchmark began, and under which load it ran."""
+    parts = [f"load {format_number(timed.load_ms, 4)} ms"] if timed.load_ms else []
+    parts.append(f"first inference {format_number(timed.first_inference_ms, 4)} ms")
+    if timed.peak_rss_mb is not None:
+        parts.append(f"peak memory {round(timed.peak_rss_mb):,} MiB")
+    in_flight = f"{plural(timed.requests, 'request')} in flight"
+    text = ", ".join([*parts, f"{timed.rate:g} requests a second, with up to {in_flight}" if timed.rate else in_flight])
+    return text[0].upper() + text[1:]
+
+
 def describe_passed_sweep(sweep: Sweep) -> str:
     closest = "; each check shows one of those closest to its limit" if sweep.trials > 1 else ""
     return f"{plural(sweep.trials, 'trial')} passed{closest}"
@@ -152,8 +170,8 @@ def describe_figures(case: CaseResult) -> list[str]:
         lines += describe_latency(timed)
     if timed and timed.ttft_ms is not None:
         later = "" if timed.tpot_ms is None else f", each later one {format_number(timed.tpot_ms, 4)} ms"
-        first, rate = format_number(timed.ttft_ms, 4), format_number(timed.tokens_per_second, 4)
-        lines.append(f"first token {first} ms{later}, {rate} tokens a second")
+        rate = f", {format_number(timed.tokens_per_second, 4)} tokens a second" if timed.tokens_per_second else ""
+        lines.append(f"first token {format_number(timed.ttft_ms, 4)} ms{later}{rate}")
     return lines + [f"note: {note}" for note in case.notes]
 
 

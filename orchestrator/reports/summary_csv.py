@@ -12,6 +12,8 @@ _TEXT_COLUMNS = ("id", "status", "mode", "output", "message")
 _CASE_COLUMNS = ("check_passed", "reason", "change", "runtime", "device", "seconds")
 _BENCHMARK_COLUMNS = ("median_ms", "percentile_ms", "throughput", "ratio", "load_ms", "peak_rss_mb")
 _TOKEN_COLUMNS = ("ttft_ms", "tpot_ms", "tokens_per_second")
+_LOAD_COLUMNS = ("requests", "rate", "errors")
+_TIMINGS = {*_BENCHMARK_COLUMNS, *_TOKEN_COLUMNS, *_LOAD_COLUMNS}
 
 
 def render(run: Results) -> Iterator[str]:
@@ -28,10 +30,12 @@ def build_rows(run: Results, written: Callable[[str], str] = str) -> Iterator[li
         names |= dict.fromkeys(_BENCHMARK_COLUMNS)
     if any(case.benchmark and case.benchmark.ttft_ms is not None for case in run.cases):
         names |= dict.fromkeys(_TOKEN_COLUMNS)
+    if any(case.benchmark and case.benchmark.errors is not None for case in run.cases):
+        names |= dict.fromkeys(_LOAD_COLUMNS)
     figures = [name for name in names if name not in _TEXT_COLUMNS + _CASE_COLUMNS]
     yield [*_TEXT_COLUMNS, *map(written, figures), *_CASE_COLUMNS]
     for case in run.cases:
-        timing = case.benchmark.model_dump(include={*_BENCHMARK_COLUMNS, *_TOKEN_COLUMNS}) if case.benchmark else {}
+        timing = case.benchmark.model_dump(include=_TIMINGS) if case.benchmark else {}
         about = [case.reason, case.change, *(each and written(each) for each in (case.runtime, case.device))]
         rows: list[Any] = [((x.mode, x.output, x.message), timing | x.metrics, x.passed) for x in case.checks]
         for own, values, passed in rows or [((None, None, case.message), timing, None)]:

@@ -77,6 +77,8 @@ class Runtime(ABC):
     needs_model: ClassVar[bool] = True
     honest_options: ClassVar[tuple[dict[str, Any], ...]] = ()  # These may change rounding, and nothing else.
     other_floats: ClassVar[tuple[str, ...]] = ()  # Its option `dtype` has the same model compute in these.
+    is_served: ClassVar[bool] = False  # A server has the model. Only a `ServedRuntime` says so.
+    gives_logits: ClassVar[bool] = True  # Otherwise it answers a prompt with text, and decodes by itself.
     is_slow: ClassVar[bool] = False  # It is too slow to try on a large model unasked.
     only_cpu: ClassVar[bool] = False  # That holds on any machine, so a reference on it inherits no device.
     takes_only_tokens: ClassVar[bool] = False  # Every model is a language model, whose `read_token_limits` always hold.

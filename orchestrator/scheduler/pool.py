@@ -106,7 +106,7 @@ class WorkerPool:
 
 def _assign(work: Work[Result_co], task: Task) -> Task:
     """Return a copy of the task that does this work. Only an examination is timed or retried."""
-    return dataclasses.replace(task, work=work.encode(), alone=False, retries=0)
+    return dataclasses.replace(task, work=work.encode(), alone=bool(task.servers), fresh=False, retries=0)
 
 
 def open_local_pool(

@@ -35,6 +35,7 @@ class TaskQueue:
         self._shared: list[_Group] = []
         self._left = 0
         # These run one at a time: with one lane all of them, in order; else those that must be alone, last.
+        # Those with servers come at the very end, by server, and go to the first lane, whose worker keeps the server.
         self._in_turn: deque[int] = deque()
         groups: dict[tuple[object, ...], _Group] = {}
         for index, task in enumerate(tasks):
@@ -47,6 +48,11 @@ class TaskQueue:
                 self._unclaimed.setdefault(devices, deque()).append(groups[key])
             groups[key].waiting.append(index)
             self._left += 1
+        if servers := dict.fromkeys(server for task in tasks for server in task.servers):
+            ranks = {server: rank for rank, server in enumerate(servers)}
+            self._in_turn = deque(
+                sorted(self._in_turn, key=lambda index: sorted(map(ranks.__getitem__, tasks[index].servers)))
+            )
 
     def take(self, lane: int) -> int | None:
         """Wait for a task that may start. Return None when there will be no more."""
@@ -104,7 +110,8 @@ class TaskQueue:
 
     def _pick(self, lane: int, idle_seconds: float) -> int | None:
         if not self._left:
-            return None if self._running else self._in_turn.popleft()
+            must_wait = self._running or (lane and self.tasks[self._in_turn[0]].servers)
+            return None if must_wait else self._in_turn.popleft()
         group = self._held.get(lane)
         if not (group and group.waiting and self._is_free(group.devices)):
             group = self._claim() or self._join(idle_seconds)

@@ -17,12 +17,15 @@ def normalise_device(device: str) -> str:
 def build_task(case: PlannedCase) -> Task:
     plan = case.plan
     devices = {normalise_device(side.device) for side in plan.sides} | ({"cpu"} if plan.model is None else set())
+    servers = [server for side in plan.sides if (server := side.server)]
     return Task(
         id=case.id,
         plan=case.encoded,
         folder=str(case.folder),
         devices=sorted(devices),
-        alone=plan.benchmark is not None,
+        alone=plan.benchmark is not None or bool(servers),  # Another case's requests would be load.
+        fresh=plan.benchmark is not None and not (plan.model and plan.model.server),
+        servers=servers,
         model_key=str(plan.model.model) if plan.model else "",
         timeout=plan.timeout,
         memory=plan.memory,

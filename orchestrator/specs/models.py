@@ -16,9 +16,12 @@ from pydantic import (
     model_validator,
 )
 
+from orchestrator.common.masking import keep_secret
 from orchestrator.specs.paths import Code, FilePath, is_on_hub, is_repository, resolve_code, resolve_path
 from orchestrator.specs.tensor_specs import Spec
 from orchestrator.user_code import is_code
+
+API_KEY = "api_key"
 
 
 @dataclass(frozen=True)
@@ -138,9 +141,13 @@ def _resolve_builds_in_args(keys: Any, info: ValidationInfo, is_meant: Callable[
     return {**keys, "args": map_args(keys["args"], resolve)} if has_args else keys
 
 
-RuntimeOptions = Annotated[
-    dict[str, Any], BeforeValidator(lambda options, info: _resolve_builds_in_args(options, info, is_built_option))
-]
+def _resolve_options(options: Any, info: ValidationInfo) -> Any:
+    if isinstance(options, dict) and isinstance(key := options.get(API_KEY), str | int):
+        keep_secret(API_KEY.upper(), str(key))  # It is one even if it was written literally.
+    return _resolve_builds_in_args(options, info, is_built_option)
+
+
+RuntimeOptions = Annotated[dict[str, Any], BeforeValidator(_resolve_options)]
 _Named = Annotated[NamedModel, PlainValidator(_resolve_model, json_schema_input_type=str), PlainSerializer(str)]
 ModelSpec = Annotated[
     Annotated[BuildSpec, Tag("<build>")] | Annotated[_Named, Tag("<path>")],

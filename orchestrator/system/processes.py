@@ -5,8 +5,12 @@ import ctypes
 import os
 import signal
 import sys
+import time
+from collections.abc import Callable
 
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
+GENTLE_SECONDS = 3
+_GENTLE_MARK = "end-gently-"
 
 
 def _prctl(option: int, value: int) -> None:
@@ -22,10 +26,37 @@ def fork_guarded_child() -> int:
     return child
 
 
-def outlive(child: int) -> int:
+def prepare_to_end_with_parent() -> "Callable[[], object] | None":
+    """Return what a new process must call to get SIGTERM when we die, even if our guardian has died too."""
+    if sys.platform != "linux":
+        return None
+    prctl = ctypes.CDLL(None).prctl  # Loading it after a fork could deadlock.
+    return lambda: prctl(_PR_SET_PDEATHSIG, signal.SIGTERM, 0, 0, 0)
+
+
+def name_gentle_mark(group: int) -> str:
+    """Name a file in a worker's temporary folder. It has the guardian ask that group to end, before it kills it."""
+    return f"{_GENTLE_MARK}{group}"
+
+
+def _end_gently(folder: str) -> None:
+    names = os.listdir(folder) if os.path.isdir(folder) else []  # noqa: PTH208, PTH112
+    groups = [int(name[len(_GENTLE_MARK) :]) for name in names if name.startswith(_GENTLE_MARK)]
+    for group in groups:
+        kill(-group, signal.SIGTERM)
+    deadline = time.monotonic() + GENTLE_SECONDS
+    for group in groups:
+        with contextlib.suppress(ChildProcessError):  # The last of them has ended.
+            while time.monotonic() < deadline:
+                if os.waitpid(-group, os.WNOHANG)[0] == 0:
+                    time.sleep(0.01)
+
+
+def outlive(child: int, scratch: str = "") -> int:
     """Wait for a child, and kill what it leaves behind. Return its exit code, which is negative for a signal."""
     while (ended := os.wait())[0] != child:
         pass
+    _end_gently(scratch)
     with contextlib.suppress(ChildProcessError):
         while True:
             if os.waitpid(-1, os.WNOHANG)[0] == 0:

@@ -46,6 +46,7 @@ class Opener:
     label_kind: LabelKind | None = None  # What the checks need a table's labels to be.
     has_own_labels: bool = False  # The case states `labels`, beside its dataset.
     outputs_may_be_uneven: bool = False  # Otherwise rows of unequal lengths are a mistake.
+    takes_chats: bool = False  # Every side applies a chat template of its own.
     notices: list[Notice] = field(default_factory=list)
     fetch_if_there: Callable[[str], Path | None] = find_local_file
     unread_outputs: dict[str, list[Path]] = field(default_factory=dict)  # By role, the files of unknown formats.

@@ -77,7 +77,6 @@ class TaskMetric(Mode, Scoring[Statistics]):
     accepts_labels = judges_zeros = True
     perfect: ClassVar[float | None] = 1.0  # A sample with nothing wrong has this score.
     takes_infinity: ClassVar[bool] = False
-    reads_logits: ClassVar[bool] = False  # Under `generate`, it reads those in place of the text.
     answers_in_words: ClassVar[bool] = False  # A report can compare those word by word.
     answers_in_classes: ClassVar[bool] = False  # An answer is an id for each label.
 

@@ -14,7 +14,7 @@ from orchestrator.common.dtypes import TEXT
 from orchestrator.common.errors import DataError
 from orchestrator.common.notices import Code, Notice
 from orchestrator.common.wording import plural
-from orchestrator.datasets.batches import DataBatch, InputForm
+from orchestrator.datasets.batches import DataBatch, InputForm, Prompt
 from orchestrator.datasets.table import TABLE_FILE, TableDataset
 from orchestrator.datasets.table_files import TableRow
 from orchestrator.datasets.text import chats
@@ -40,7 +40,15 @@ class _Prompt(NamedTuple):
     name: str  # Reports show this.
     texts: list[str]  # One, or a pair.
     adds_special: bool = False  # A chat has only its template's special tokens.
-    last_role: str | None = None  # Only a chat has one.
+    chat: Chat | None = None
+
+    @property
+    def last_role(self) -> str | None:
+        return self.chat[-1]["role"] if self.chat else None
+
+    def to_sent(self, tokens: Tokens | None = None) -> Prompt:
+        """Return it for a server. A text is cut as its tokens were."""
+        return self.chat or self.texts[0][tokens.kept if tokens else slice(None)]
 
 
 class TextDataset(TableDataset):
@@ -72,7 +80,7 @@ class TextDataset(TableDataset):
             raise ValueError("give either `column` or `template`")
         if self.chat and len(self.column or ()) > 1:
             raise ValueError("`chat` takes one text; join the two columns with `template`")
-        stated = {"max_length": self.max_length, "pad_token": self.pad_token, "chat": self.chat}
+        stated = {"max_length": self.max_length, "pad_token": self.pad_token}
         for key, value in (stated | {"special_tokens": not self.special_tokens}).items():
             if value and not self.tokenizer:
                 raise ValueError(f"`{key}` needs `tokenizer`, which has the chat template and the special tokens")
@@ -90,11 +98,14 @@ class TextDataset(TableDataset):
         template = ChatTemplate(vocabulary) if vocabulary else None
         cut = empty = answered = 0
         for rows, known in self._read_rows(path, columns, opener):
-            prompts = [self._read_prompt(row, template) for row in rows]
+            prompts = [self._read_prompt(row, template, opener.takes_chats) for row in rows]
             empty += sum(not all(str(cell).strip() for cell in cells) for _, cells in rows)
             details = [{"text": " | ".join(each.texts)} for each in prompts]
             samples = known._replace(names=[each.name for each in prompts], details=details)
+            answered += sum(each.last_role == "assistant" for each in prompts)
+            has_one_text = len(prompts[0].texts) == 1
             if vocabulary is None or padding is None:
+                samples = samples._replace(prompts=list(map(_Prompt.to_sent, prompts)) if has_one_text else None)
                 names = name_by_position(self.column or ["text"], opener.signature)
                 inputs = {name: np.array([each.texts[i] for each in prompts], TEXT) for i, name in enumerate(names)}
                 yield DataBatch(inputs, samples, InputForm(adaptable=frozenset(inputs)))
@@ -104,7 +115,9 @@ class TextDataset(TableDataset):
                 ]
                 _require_whole_chats(rows, prompts, encoded, vocabulary)
                 cut += sum(each.is_cut for each in encoded)
-                answered += sum(each.last_role == "assistant" for each in prompts)
+                samples = samples._replace(
+                    prompts=list(map(_Prompt.to_sent, prompts, encoded)) if has_one_text else None
+                )
                 batch = build_token_batch(encoded, samples, padding, vocabulary)
                 yield batch._replace(form=batch.form._replace(has_chats=any(each.last_role for each in prompts)))
         if answered:  # A label may be that very answer.
@@ -123,24 +136,24 @@ class TextDataset(TableDataset):
             return super()._read_table(path, columns)
         return self._cut_into_batches((f"texts[{i}]", [text]) for i, text in enumerate(self.texts))
 
-    def _read_prompt(self, row: TableRow, template: ChatTemplate | None) -> _Prompt:
+    def _read_prompt(self, row: TableRow, template: ChatTemplate | None, takes_chats: bool) -> _Prompt:
         where, cells = row
         with _naming_row(where):
-            if (chat := self._read_chat(cells)) and template:
-                return _Prompt(chat[-1].get("content", ""), [template.render(chat)], last_role=chat[-1]["role"])
+            if chat := self._read_chat(cells, takes_chats):
+                if not (template or takes_chats):
+                    raise DataError("it is a chat, which needs a `tokenizer` with a chat template")
+                name = chat[-1].get("content", "")
+                return _Prompt(name, [template.render(chat) if template else name], chat=chat)
             return _Prompt(" | ".join(texts := self._read_texts(cells)), texts, self.special_tokens)
 
-    def _read_chat(self, cells: list[Any]) -> Chat | None:
+    def _read_chat(self, cells: list[Any], takes_chats: bool = False) -> Chat | None:
         cell, is_alone = cells[0], len(cells) == 1 and not self.template
-        may_be_written_out = is_alone and self.tokenizer and self.chat is not False and isinstance(cell, str)
-        if may_be_written_out and chats.is_written_out(cell):
+        may_be_written_out = is_alone and (self.tokenizer or takes_chats) and self.chat is not False
+        if may_be_written_out and isinstance(cell, str) and chats.is_written_out(cell):
             return chats.parse_chat(cell)
         if not (is_alone and isinstance(cell, list | dict)):
             return [{"role": "user", "content": self._read_texts(cells)[0]}] if self.chat else None
-        chat = chats.read_messages(cell)
-        if not self.tokenizer:
-            raise DataError("it is a chat, which needs a `tokenizer` with a chat template")
-        return chat
+        return chats.read_messages(cell)
 
     def _read_texts(self, cells: list[Any]) -> list[str]:
         if any(cell is None or cell != cell for cell in cells):

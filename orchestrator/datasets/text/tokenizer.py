@@ -20,6 +20,7 @@ class Tokens(NamedTuple):
     type_ids: list[int]
     attention_mask: list[int]
     is_cut: bool = False
+    kept: slice = slice(None)  # They cover this part of a lone text.
 
 
 def encode_text(vocabulary: Vocabulary, texts: Sequence[str], most: int | None, *, adds_special: bool) -> Tokens:
@@ -28,13 +29,16 @@ def encode_text(vocabulary: Vocabulary, texts: Sequence[str], most: int | None, 
     encoding = tokenizer.encode(*texts, add_special_tokens=adds_special)
     spare = vocabulary.count_spare_first(encoding.ids)
     is_cut = most is not None and len(encoding) - spare > most
+    kept = slice(None)
     if most and is_cut:
         side = "left" if vocabulary.cuts_on_left else "right"
         tokenizer.enable_truncation(most + spare * (side == "right"), direction=side)
         encoding = tokenizer.encode(*texts, add_special_tokens=adds_special)
         tokenizer.no_truncation()
         spare = vocabulary.count_spare_first(encoding.ids)
-    return Tokens(encoding.ids[spare:], encoding.type_ids[spare:], encoding.attention_mask[spare:], is_cut)
+        spans = [(start, end) for start, end in encoding.offsets if end > start] or [(0, 0)]
+        kept = slice(spans[0][0], None) if side == "left" else slice(spans[-1][1])
+    return Tokens(encoding.ids[spare:], encoding.type_ids[spare:], encoding.attention_mask[spare:], is_cut, kept)
 
 
 def choose_padding(vocabulary: Vocabulary, stated: str | None = None) -> Padding:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from orchestrator.common.errors import DataError
+from orchestrator.datasets.text.spelling import Spelling
 from orchestrator.model_files.checkpoint import Checkpoint
 
 SETTINGS = "tokenizer_config.json"
@@ -44,6 +45,10 @@ class Vocabulary:
         is_alike = {x: encode([f"{x}the"], is_pretokenized=True).ids == within[len(first) :] for x in ("", " ")}
         return " " if is_alike[" "] and not is_alike[""] else ""
 
+    @functools.cached_property
+    def spelling(self) -> Spelling:
+        return Spelling(self.tokenizer)
+
     def text(self, ids: Sequence[int]) -> str:
         """Show an id that the tokenizer lacks, which would vanish and so make a wrong answer read as a right one."""
         unknown = "".join(f"<id {each}>" for each in ids if self.tokenizer.id_to_token(each) is None)
@@ -78,8 +83,12 @@ class Vocabulary:
         """Count the BOS tokens that a text begins with, beyond one."""
         return max(next((i for i, each in enumerate(ids) if each != self._bos), len(ids)) - 1, 0)
 
-    def read_end_ids(self) -> set[int]:
-        """Return every token at which the checkpoint's own settings end an answer."""
+    @functools.cached_property
+    def end_ids(self) -> frozenset[int]:
+        """The checkpoint's own settings end an answer at each of these tokens."""
+        return frozenset(self._read_end_ids())
+
+    def _read_end_ids(self) -> set[int]:
         found, read = set(), self.checkpoint.read_settings
         if (token := read_token(self.settings, "eos_token")) is not None:
             if (number := self.find_id(token)) is None:

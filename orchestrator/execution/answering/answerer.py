@@ -1,9 +1,10 @@
 """The protocol by which a side answers a batch. A new kind of side is an `Answerer`, its `Timer` and its `Roles`."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
-from typing import NamedTuple, Self
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, NamedTuple, Self
 
+from orchestrator.checks.departures import Departures
 from orchestrator.common.dtypes import Values
 from orchestrator.common.notices import Notice
 from orchestrator.execution.batches.side_batch import CaseBatch, SideBatch
@@ -12,6 +13,10 @@ from orchestrator.execution.outputs.padded_outputs import ExtraAnswer
 from orchestrator.execution.outputs.passages import TokenPassages
 from orchestrator.execution.sides.side import Side
 from orchestrator.plan.plans import SidePlan
+from orchestrator.records.results import Check
+
+if TYPE_CHECKING:
+    from orchestrator.execution.answering.caller import Caller
 
 Phases = tuple[float, ...]  # These are the seconds that the parts of one timed call took.
 
@@ -23,6 +28,12 @@ class Answers(NamedTuple):
     theirs: Values | None = None  # The reference's, if one was given.
     passages: TokenPassages | None = None  # The texts that were generated.
     by_step: frozenset[str] = frozenset()  # These of its own outputs have a row for each step of those texts.
+    departures: Departures | None = None  # The reference follows a server's answers.
+    failures: Sequence[Check] = ()  # Answering has shown these, whatever the outputs are.
+
+    def beside(self, reference: "Answers") -> "Answers":
+        """Add what the reference has answered by itself."""
+        return self._replace(theirs=reference.own, failures=[*self.failures, *reference.failures])
 
 
 class Timer(ABC):
@@ -71,6 +82,10 @@ class Answerer(ABC):
 
     @abstractmethod
     def build_timer(self) -> Timer: ...
+
+    def build_caller(self) -> "Caller | None":
+        """Return what sends a benchmark's requests, if an answer is a request to a server. It replaces the timer."""
+        return None
 
     def answer_another_length(self, batch: SideBatch) -> ExtraAnswer | None:
         """Answer one of the batch's texts at another length, if that can be done and leaves no trace."""

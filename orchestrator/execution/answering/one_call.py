@@ -3,7 +3,7 @@
 import contextlib
 import math
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import numpy as np
 
@@ -26,6 +26,9 @@ from orchestrator.records.findings import NanSighting
 from orchestrator.specs.tensor_specs import MOST_GENERATED_BYTES
 from orchestrator.tensors.plain.signature import UNKNOWN, TensorInfo
 from orchestrator.tensors.sources import Source
+
+if TYPE_CHECKING:
+    from orchestrator.execution.answering.caller import Caller
 
 T = TypeVar("T")
 _ENOUGH_TOKENS = 32  # An extra call on so few costs little.
@@ -53,6 +56,13 @@ class OneCall(Answerer):
 
     def build_timer(self) -> Timer:
         return CallTimer(self)
+
+    def build_caller(self) -> "Caller | None":
+        if self.has_later_steps or not self.side.plan.server:
+            return None
+        from orchestrator.execution.answering.caller import TensorCaller
+
+        return TensorCaller(self)
 
     def answer_another_length(self, batch: SideBatch) -> ExtraAnswer | None:
         side = self.side

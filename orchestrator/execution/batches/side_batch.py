@@ -90,6 +90,11 @@ class CaseBatch(NamedTuple):
     def samples(self) -> Samples:
         return self.for_model.samples
 
+    def get_undivided(self, is_the_references: bool) -> SideBatch:
+        """Return a side's share as one batch, which is the model's where the reference has groups."""
+        own = self.for_reference
+        return own if is_the_references and isinstance(own, SideBatch) else self.for_model
+
     def find_input(self, name: str) -> Any:
         """Look after `preprocess` and then before it. Return None if there is no such input."""
         return self.for_model.inputs.get(name, self.as_read.inputs.get(name))

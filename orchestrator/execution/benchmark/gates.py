@@ -21,8 +21,10 @@ _GATES = (
     _TimingGate("max_latency_ms", "percentile_ms", False, "p{percentile:g}, ms", "p{percentile:g} is {} ms"),
     _TimingGate("min_throughput", "throughput", True, "samples a second", "{} samples a second"),
     _TimingGate("max_ttft_ms", "ttft_ms", False, "first token, ms", "the first token takes {} ms at p{percentile:g}"),
+    _TimingGate("max_tpot_ms", "tpot_ms", False, "later tokens, ms", "a later token takes {} ms at p{percentile:g}"),
     _TimingGate("min_tokens_per_second", "tokens_per_second", True, "tokens a second", "{} tokens a second"),
 )
+_UNKNOWN = "it needs answers that are streamed in several parts, and a `usage` or a `tokenizer` to count their tokens"
 
 
 def check_gates(spec: BenchmarkSpec, figures: Benchmark) -> list[Check]:
@@ -33,7 +35,10 @@ def check_gates(spec: BenchmarkSpec, figures: Benchmark) -> list[Check]:
 
     checks = []
     for gate in _GATES:
-        if limit := getattr(spec, gate.key):
+        limit = getattr(spec, gate.key)
+        if limit and getattr(figures, gate.figure) is None:
+            checks.append(Check(mode=LATENCY, passed=False, message=f"`{gate.key}` can't be judged: {_UNKNOWN}"))
+        elif limit:
             worst = (min if gate.is_floor else max)(groups, key=operator.attrgetter(gate.figure))
             figure = getattr(worst, gate.figure)
             name = gate.name.format(percentile=spec.percentile)

@@ -1,7 +1,7 @@
-"""Measures a case's latency, on its first batch."""
+"""Measures a case's latency. A local model is timed on the first batch."""
 
 import functools
-import math
+import itertools
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,6 +13,15 @@ from orchestrator.datasets.batches import count_rows
 from orchestrator.execution.answering.answerer import Answerer, Phases, Timer
 from orchestrator.execution.batches.side_batch import CaseBatch, SideBatch
 from orchestrator.execution.benchmark import gates
+from orchestrator.execution.benchmark.figures import (
+    Measurement,
+    bin_latencies,
+    doubt_unequal_timing,
+    find_median_interval,
+    sum_up,
+    sum_up_pairs,
+    time_until_decided,
+)
 from orchestrator.execution.benchmark.under_load import judge_timed_outputs
 from orchestrator.execution.case_run import CaseRun
 from orchestrator.execution.on_host import timing
@@ -22,18 +31,24 @@ from orchestrator.records.results import Benchmark, Check, LatencyGroup, LayerTi
 from orchestrator.reports import benchmark_app
 from orchestrator.system import machine, memory
 
-_FEWEST_PAIRS = 6  # Fewer have no 95% interval.
-_MOST_PAIRS, _MOST_MS_BEFORE_DOUBLING = 800, 15_000
 _FEWEST_PROFILED_RUNS, _MOST_PROFILED_RUNS = 10, 50
 _SLOWEST_LAYERS = 15
-_DISTRIBUTION_BINS = 40
-_UNEQUAL_TIMING = (
-    "only the reference's time includes starting a program, which flatters the ratio; "
-    "give it `options.resident`, or run it in an `environment` in place of a command"
-)
 
 
-def run_benchmark(run: CaseRun, spec: BenchmarkSpec, batch: CaseBatch) -> tuple[Benchmark, list[Check]]:
+def run_benchmark(run: CaseRun, spec: BenchmarkSpec) -> Measurement:
+    assert run.model is not None
+    if caller := run.model.build_caller():
+        from orchestrator.execution.benchmark.served.measuring import ServedBenchmark
+
+        return ServedBenchmark(run, spec, caller).measure()
+    batches = run.read_batches()
+    first = next(batches)
+    figures, checks = _time_first_batch(run, spec, first)
+    run.reset()
+    return Measurement(figures, map(run.run_batch, itertools.chain([first], batches)), lambda: checks)
+
+
+def _time_first_batch(run: CaseRun, spec: BenchmarkSpec, batch: CaseBatch) -> tuple[Benchmark, list[Check]]:
     job, answerer = run.job, run.model
     assert answerer is not None
     model, timer, own = answerer.side, answerer.build_timer(), batch.for_model
@@ -46,7 +61,7 @@ def run_benchmark(run: CaseRun, spec: BenchmarkSpec, batch: CaseBatch) -> tuple[
     duration = sum(group.duration_ms for group in groups)
     samples = sum(group.throughput * group.duration_ms / 1000 for group in groups)
     for each in measured if len(measured) > 1 else ():
-        each.group.distribution = _bin_latencies(each.latencies)
+        each.group.distribution = bin_latencies(each.latencies)
     figures = Benchmark(
         **_sum_up(timer, spec.percentile, latencies, phases, duration, samples),
         **gates.find_worst_ratio(groups).model_dump(include={"ratio", "ratio_low", "ratio_high"}),
@@ -54,12 +69,12 @@ def run_benchmark(run: CaseRun, spec: BenchmarkSpec, batch: CaseBatch) -> tuple[
         first_inference_ms=first_ms,
         percentile=spec.percentile,
         requests=spec.requests,
-        peak_rss_mb=model.host.call(memory.read_peak_with_children) / 2**20,
+        peak_rss_mb=None if model.plan.server else model.host.call(memory.read_peak_with_children) / 2**20,
         overhead_us=model.host.call(timing.measure_overhead_us),
         growth_mb=sum(group.growth_mb or 0 for group in groups) if spec.max_growth else None,
         groups=groups,
         cpu=model.host.call(machine.describe_cpu),
-        distribution=_bin_latencies(latencies),
+        distribution=bin_latencies(latencies),
     )
     runs = _profile(answerer, batches[0], groups[0].iterations) if spec.counters else []
     executed = [layer for layer in benchmark_app.average_layers(runs) if layer.status == "EXECUTED"]
@@ -78,9 +93,8 @@ def run_benchmark(run: CaseRun, spec: BenchmarkSpec, batch: CaseBatch) -> tuple[
         if each.outputs:
             untimed = None if timer.has_one_path else functools.partial(_infer_untimed, answerer, timed_batch)
             wrong += judge_timed_outputs(run, None if spec.shapes else batch, each.outputs, untimed)
-    reference = run.reference.side if spec.max_ratio and run.reference else None
-    if reference and reference.runtime.times_overhead and not model.runtime.times_overhead:
-        job.findings.notice(Notice(_UNEQUAL_TIMING, Code.UNEQUAL_TIMING))
+    if spec.max_ratio and run.reference:
+        job.findings.notice(*doubt_unequal_timing(model, run.reference.side))
     if spec.max_growth and not model.loaded.kind.knows_devices:
         job.findings.notice(note("`growth_mb` covers the command's own processes, and no board that they reach"))
     job.findings.notice(*gates.list_notes(spec, groups))
@@ -92,12 +106,6 @@ class _Timings(NamedTuple):
     latencies: Array
     phases: list[Phases]
     outputs: list[Values]  # With several `requests`, as `TimedOutputs` keeps them.
-
-
-def _bin_latencies(latencies: Array) -> list[int]:
-    latencies = latencies.clip(min=1e-6)
-    edges = np.geomspace(latencies.min(), latencies.max() * (1 + 1e-9), _DISTRIBUTION_BINS + 1)
-    return list(np.histogram(latencies, edges)[0].tolist())
 
 
 def _infer_untimed(model: Answerer, batch: SideBatch) -> Values:
@@ -123,10 +131,8 @@ def _time_group(run: CaseRun, timer: Timer, spec: BenchmarkSpec, whole: CaseBatc
             own = model.host.hold(timing.add_warm_up, own)
             others = [run.reference.side.host.hold(timing.add_warm_up, each) for each in others]
         # A reference with its own `batch` takes several calls for the samples of one.
-        (latencies, theirs), interval = _time_ratio(own, lambda: sum(call() for call in others), spec, length)
-        timed = timing.Timed(latencies, float(latencies.sum()))
-        ratio = dict(zip(("ratio", "ratio_low", "ratio_high"), interval, strict=True))
-        ratio["reference_median_ms"] = timing.pick_percentile(np.sort(theirs), 50)
+        pairs = time_until_decided(own, lambda: sum(call() for call in others), spec.warmup, length, spec.max_ratio)
+        timed, ratio = timing.Timed(pairs[0], float(pairs[0].sum())), sum_up_pairs(*pairs)
     if not ratio or spec.requests > 1 or spec.max_growth:  # In pairs, the reference's leak would count too.
         watch = model.host.hold(TimedOutputs, model.runtime, calls, spec.warmup) if spec.requests > 1 else None
         timer.take_phases(calls, 0)
@@ -138,42 +144,16 @@ def _time_group(run: CaseRun, timer: Timer, spec: BenchmarkSpec, whole: CaseBatc
     outputs = model.host.call(TimedOutputs.finish, watch) if watch else []
     samples = count_rows(fed) * len(timed.latencies)
     figures = _sum_up(timer, spec.percentile, timed.latencies, phases, timed.duration_ms, samples)
-    _, low, high = timing.estimate_median(timed.latencies)
-    interval_ms = (low, high) if high < math.inf else None
+    interval_ms = find_median_interval(timed.latencies)
     group = LatencyGroup(**figures, **ratio, growth_mb=timed.growth_mb, shapes=shapes, median_interval_ms=interval_ms)
     return _Timings(group, timed.latencies, phases, outputs)
-
-
-def _time_ratio(
-    own: timing.Measure, other: timing.Measure, spec: BenchmarkSpec, length: timing.Length
-) -> tuple[Array, tuple[float, float, float]]:
-    """The length is a minimum: pairs are doubled for as long as noise keeps the gate from deciding."""
-    pairs = np.array(timing.time_pairs(own, other, spec.warmup, length))
-    while True:
-        _, low, high = interval = timing.estimate_median(pairs[0] / np.maximum(pairs[1], 1e-6))
-        count = pairs.shape[1]
-        has_room = count < _FEWEST_PAIRS or (count < _MOST_PAIRS and pairs.sum() < _MOST_MS_BEFORE_DOUBLING)
-        if not (has_room and low <= (spec.max_ratio or 0) < high):
-            return pairs, interval
-        more = _FEWEST_PAIRS - count if count < _FEWEST_PAIRS else min(count, _MOST_PAIRS - count)
-        pairs = np.hstack([pairs, timing.time_pairs(own, other, 0, timing.Length(more))])
 
 
 def _sum_up(
     timer: Timer, percentile: float, latencies: Array, phases: list[Phases], duration_ms: float, samples: float
 ) -> dict[str, Any]:
-    ordered, throughput = np.sort(latencies), 1000 * samples / max(duration_ms, 1e-6)
-    return {
-        **timer.sum_up_phases(phases, throughput, percentile),
-        "iterations": len(ordered),
-        "median_ms": timing.pick_percentile(ordered, 50),
-        "percentile_ms": timing.pick_percentile(ordered, percentile),
-        "mean_ms": float(ordered.mean()),
-        "min_ms": float(ordered[0]),
-        "max_ms": float(ordered[-1]),
-        "throughput": throughput,
-        "duration_ms": duration_ms,
-    }
+    figures = sum_up(percentile, latencies, duration_ms, samples)
+    return figures | timer.sum_up_phases(phases, figures["throughput"], percentile)
 
 
 def _profile(model: Answerer, batch: SideBatch, iterations: int) -> list[list[LayerTime]]:

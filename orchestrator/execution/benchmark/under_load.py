@@ -1,5 +1,6 @@
 """Judges the outputs of the calls that a benchmark had in flight together."""
 
+import functools
 from collections.abc import Callable
 
 from orchestrator import verdict
@@ -11,7 +12,7 @@ from orchestrator.execution.case_run import CaseRun
 from orchestrator.execution.checking.checker import Checker
 from orchestrator.execution.checking.modes import load_mode
 from orchestrator.execution.evaluation import evaluate
-from orchestrator.execution.outputs.pairing import pair
+from orchestrator.execution.outputs.pairing import Pairing, pair
 from orchestrator.plan.keys import CheckSpec
 from orchestrator.plan.plans import Plan
 from orchestrator.records.results import Check, select_failed
@@ -35,21 +36,42 @@ def judge_timed_outputs(
     alone, *others = (read_written(each) if isinstance(each, Written) else each for each in timed)
     if not others or run.plan.benchmark is None:
         return []
-    before = _judge_as_the_case(run, batch, alone) if batch else None
+
+    def pair_timed(outputs: Values) -> Pairing:
+        assert batch is not None
+        run.reset()
+        return run.run_batch(batch, timed=outputs)
+
+    lone = LoneCall(run, alone, pair_timed(alone) if batch else None)
     for outputs in others:
-        checks = _judge_as_the_case(run, batch, outputs) if batch and before else None
-        failed = _select_worse(checks, before) if checks and before else _compare_with_lone_call(run, outputs, alone)
-        for check in failed:
-            check.message = f"with {run.plan.benchmark.requests:,} requests in flight, {check.message}; {_ADVICE}"
-        if failed:
+        if failed := lone.find_harm(outputs, functools.partial(pair_timed, outputs)):
+            for check in failed:
+                check.message = f"with {run.plan.benchmark.requests:,} requests in flight, {check.message}; {_ADVICE}"
             return failed
     return []
 
 
-def _judge_as_the_case(run: CaseRun, batch: CaseBatch, outputs: Values) -> list[Check] | None:
+class LoneCall:
+    """What a batch got without load says how the case's checks fare on that batch by itself."""
+
+    def __init__(self, run: CaseRun, outputs: Values, pairing: Pairing | None, *, may_vary: bool = False) -> None:
+        """With `may_vary`, a right answer under load needn't be like this one, so only the case's checks can tell."""
+        self._run, self._outputs, self._may_vary = run, outputs, may_vary
+        self._checks = _judge_as_the_case(run, pairing) if pairing else None
+
+    def find_harm(self, outputs: Values, pair_them: Callable[[], Pairing]) -> list[Check]:
+        """Return the checks that outputs under load fail."""
+        pairing = pair_them() if self._checks or self._may_vary else None
+        checks = _judge_as_the_case(self._run, pairing) if pairing else None
+        if checks and self._checks:
+            return _select_worse(checks, self._checks)
+        if pairing and self._may_vary and not (self._run.plan.compare or pairing.expected):
+            return list(pairing.failures)
+        return _compare_with_lone_call(self._run, outputs, self._outputs)
+
+
+def _judge_as_the_case(run: CaseRun, pairing: Pairing) -> list[Check] | None:
     """Return None if the case's checks can't judge these outputs, as a metric may not on a single batch."""
-    run.reset()
-    pairing = run.run_batch(batch, timed=outputs)
     checker = Checker(run.plan)
     try:
         findings = evaluate(run, checker=checker, pairings=[pairing])

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from orchestrator.checks.base import LED_ANSWERS, Comparator, Mode
+from orchestrator.checks.base import LED_ANSWERS, Mode
 from orchestrator.checks.generation import Generation
 from orchestrator.checks.metrics.base import TaskMetric
 from orchestrator.common import dtypes
@@ -20,15 +20,15 @@ from orchestrator.plan.plans import Plan
 
 
 @functools.cache
-def _build_plain_check(mode: str) -> CheckSpec:
-    return CheckSpec(mode=mode)
+def _build_plain_check(mode: str, output: str | None = None) -> CheckSpec:
+    return CheckSpec(mode=mode, output=output)
 
 
 def choose_default_checks(pairing: Pairing, plan: Plan) -> list[CheckSpec]:
     if plan.unchecked and not (pairing.actual or pairing.missing):
         return []
     if pairing.roles.default_mode:
-        return [_build_plain_check(pairing.roles.default_mode)]
+        return [_build_plain_check(pairing.roles.default_mode, pairing.roles.default_output)]
     labels, needs_a_check = pairing.batch.samples.labels, pairing.expected is None and plan.benchmark is None
     if example := pairing.roles.advised_metric:
         if needs_a_check:
@@ -88,9 +88,7 @@ def select_outputs(spec: CheckSpec, matches: list[str], pairing: Pairing, plan: 
 
 def _choose_view(kind: type[Mode], roles: Roles) -> str | None:
     """Return the view of an answer that a check reads if it names no output, or None for all outputs."""
-    if issubclass(kind, TaskMetric):
-        return roles.scores if kind.reads_logits else roles.text
-    return roles.scores if issubclass(kind, Comparator) and "str" not in kind.kinds else None
+    return roles.scores if kind.reads_logits() else roles.text if issubclass(kind, TaskMetric) else None
 
 
 def group_outputs(spec: CheckSpec, outputs: list[str], pairing: Pairing) -> list[list[str]]:
@@ -98,8 +96,11 @@ def group_outputs(spec: CheckSpec, outputs: list[str], pairing: Pairing) -> list
     kind = load_mode(spec)
     if issubclass(kind, Generation):
         tokens, scores = pairing.roles.tokens, pairing.roles.scores
-        if not {tokens, scores} <= pairing.actual.keys() & (pairing.expected or {}).keys():
-            raise DataError(f"mode {spec.name} needs {tokens!r} and {scores!r}; see `unchecked` and `postprocess`")
+        needed = [tokens] if pairing.departures else [tokens, scores]
+        if not set(needed) <= pairing.actual.keys() & (pairing.expected or {}).keys():
+            raise DataError(
+                f"mode {spec.name} needs {' and '.join(map(repr, needed))}; see `unchecked` and `postprocess`"
+            )
         return [[name for name in pairing.roles.views if name in pairing.actual]]
     if outputs and issubclass(kind, TaskMetric):
         selected = {name: pairing.actual[name] for name in outputs if name in pairing.actual}

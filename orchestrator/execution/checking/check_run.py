@@ -104,7 +104,8 @@ class CheckRun:
         exclusions = Exclusions(unpadded, mask, self._setting.left_out.mask, ignore)
         size = samples.rows if self._plan.dataset else None
         reruns = OutputReruns(pairing.reruns, operator.itemgetter(name)) if pairing.reruns else None
-        return OutputContext(samples, size, exclusions, pairing.passages, name in pairing.as_typed, reruns)
+        as_typed = name in pairing.as_typed
+        return OutputContext(samples, size, exclusions, pairing.passages, as_typed, reruns, pairing.departures)
 
     def _require_tokens(self, pairing: Pairing, name: str) -> None:
         """Refuse the texts' mask on an output that may only be as wide as they are long."""

@@ -27,6 +27,7 @@ class Checker:
         self._findings = findings or Findings()
         self.runs: list[CheckRun] = []  # They are known from the first batch on.
         self._missing: list[Check] = []
+        self._failures: dict[str, Check] = {}  # Of those that answering has shown, the first of each title.
         self._coverage: Coverage | None = None
         self._layout: object = None  # The other batches must share the first one's.
         self._prefixes: set[str] = set()
@@ -42,13 +43,15 @@ class Checker:
                 "in its outputs, in which of them are expected, or in whether it has labels"
             )
         self._batches += 1
+        for failure in pairing.failures:
+            self._failures.setdefault(failure.title, failure)
         nans = []
         for run in self.runs:
             nans += run.update(pairing)
             if self.plan.dataset is None:  # Each check lets go of its evidence before the next one gathers any.
                 run.conclude()
             run.get_part(pairing).release_pages(run.outputs)
-        if self.runs and not self._missing and all(run.given_up is not None for run in self.runs):
+        if self.runs and not (self._missing or self._failures) and all(run.given_up is not None for run in self.runs):
             raise DataError(f"output {self.runs[0].outputs[0]!r}: {self.runs[0].given_up}")
         for spot in self._coverage.blind_spots:
             if dtypes.holds_nan(pairing.actual[spot.output]):
@@ -109,7 +112,7 @@ class Checker:
         if self._coverage:
             findings.uncovered += self._coverage.list_uncovered(self._batches)
             findings.notice(*self._coverage.find_notices(self._batches))
-        findings.checks = [*self._missing, *(each.result for each in conclusions)]
+        findings.checks = [*self._failures.values(), *self._missing, *(each.result for each in conclusions)]
         findings.given_up += [each.why_unjudged for each in conclusions if each.why_unjudged]
         findings.notice(*(notice for each in conclusions for notice in each.notices))
         return findings

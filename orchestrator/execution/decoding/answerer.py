@@ -2,27 +2,30 @@
 
 import contextlib
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import cast
 
 import numpy as np
 
 from orchestrator.checks.generation import LOGITS, TEXT, TOKENS
 from orchestrator.common import dtypes
-from orchestrator.common.dtypes import PerSample, Values
+from orchestrator.common.dtypes import Array, PerSample, Values
 from orchestrator.common.errors import DataError
 from orchestrator.common.notices import Code, Notice, note
 from orchestrator.execution.answering.answerer import Answerer, Answers, Phases, Timer
 from orchestrator.execution.answering.one_call import CallTimer
 from orchestrator.execution.batches.side_batch import CaseBatch, SideBatch
 from orchestrator.execution.decoding.language_call import LanguageCall, suspect_limits
-from orchestrator.execution.decoding.loop import Answer, DecodingLoop, list_tokens, to_prompts
+from orchestrator.execution.decoding.loop import Answer, Continuation, DecodingLoop, list_tokens, to_prompts
+from orchestrator.execution.decoding.stop_tokens import find_stated_stop_ids
 from orchestrator.execution.on_host.decoder_steps import TimedAnswer
 from orchestrator.execution.on_host.timing import Call, pick_percentile
 from orchestrator.execution.outputs.axes import Sighting, find_token_axes
 from orchestrator.execution.outputs.passages import TokenPassages
 from orchestrator.execution.sides.side import Side
 from orchestrator.tensors.plain.token_inputs import IDS, MASK
+
+NOTHING_SAID = Notice("every answer stops at once; a chat model needs `chat: true` in `dataset`", Code.EMPTY_OUTPUT)
 
 
 class Decoding(LanguageCall):
@@ -32,8 +35,9 @@ class Decoding(LanguageCall):
         super().__init__(side)
         assert side.job.plan.generate
         self._job, self._spec = side.job, side.job.plan.generate
+        self.most_tokens = self._spec.max_new_tokens
         self._loop: DecodingLoop | None = None
-        self._stop: frozenset[int] = frozenset()
+        self.stop: frozenset[int] = frozenset()
         self._by_step: frozenset[str] | None = None
         # These describe the answers that it has led with.
         self._most_steps = 0
@@ -41,17 +45,18 @@ class Decoding(LanguageCall):
 
     def answer(self, batch: CaseBatch, reference: Answerer | None = None, *, timed: Values | None = None) -> Answers:
         """The model is first led along the reference's answer, and decodes again only if it would choose otherwise."""
-        assert reference is None or isinstance(reference, Decoding)
+        if not isinstance(reference, Decoding | None):  # A server can't lead.
+            return self.answer(batch, timed=timed).beside(reference.answer(batch))
         if reference is None:
-            lead = led = own = self._lead(batch)
+            lead = led = own = self.lead(batch)
         else:
-            lead = reference._lead(batch)
+            lead = reference.lead(batch)
             led = own = self._decode(batch, lead)
             if any(a.chosen != b.chosen for a, b in zip(led, lead, strict=True)):
                 own = self._decode(batch, keeps_logits=False)
         if timed:  # A timed answer runs on past its stop, and has rows of filler.
             rows = timed[TOKENS][: len(own)].tolist()
-            own = [Answer(list(itertools.takewhile(lambda token: token not in self._stop, row))) for row in rows]
+            own = [Answer(list(itertools.takewhile(lambda token: token not in self.stop, row))) for row in rows]
         views, fed = self._build_views(batch, own, led), self._get_fed(batch)
         outputs = self._postprocess(views, fed)
         if self._by_step is None:
@@ -67,30 +72,38 @@ class Decoding(LanguageCall):
         return super().build_inputs(to_prompts(batch))
 
     def make_loop(self) -> DecodingLoop:
-        return DecodingLoop(self.side, self.limits, self._spec.max_new_tokens, self._tokenizers)
+        return DecodingLoop(self.side, self.limits, self.most_tokens, self._tokenizers)
 
     def build_timer(self) -> Timer:
-        return AnswerTimer(self, self._spec.max_new_tokens)
+        return AnswerTimer(self, self.most_tokens)
 
     def find_doubts(self) -> Iterator[Notice]:
         if self._most_steps and not self._said_anything and self._job.plan.expected is None:
-            yield Notice("every answer stops at once; a chat model needs `chat: true` in `dataset`", Code.EMPTY_OUTPUT)
+            yield NOTHING_SAID
         elif self._most_steps == 1 and not all(side.kv_cache for side in self._job.plan.sides):
             yield Notice("`kv_cache` has no effect: no answer has a second step, which would use it", Code.UNUSED_KEY)
 
-    def _lead(self, batch: CaseBatch) -> list[Answer]:
+    def put_in_words(self, batch: CaseBatch, answers: list[Answer]) -> Values:
+        """Return the outputs for answers that it has led with, without their logits."""
+        return self._postprocess(self._spell(batch, answers), self._get_fed(batch))
+
+    def open_continuation(self, batch: CaseBatch, row: int) -> Callable[[list[int]], Array]:
+        """Return a function that gives the logits after one prompt and any tokens. It must have led before."""
+        assert self._loop is not None
+        return Continuation(self._loop, self._get_fed(batch).take_rows(np.array([row])))
+
+    def lead(self, batch: CaseBatch) -> list[Answer]:
+        """Give its own answers, with their logits."""
         answers = self._decode(batch)
-        if (highest := max(self._stop, default=0)) >= (vocabulary := answers[0].logits[0].size):
+        if (highest := max(self.stop, default=0)) >= (vocabulary := answers[0].logits[0].size):
             text = f"the `stop` token {highest:,} has no effect: the model's vocabulary has {vocabulary:,}"
             self._job.findings.notice(Notice(text, Code.UNUSED_KEY))
         self._most_steps = max(self._most_steps, *(len(answer.chosen) for answer in answers))
-        self._said_anything |= any(answer.chosen[0] not in self._stop for answer in answers)
+        self._said_anything |= any(answer.chosen[0] not in self.stop for answer in answers)
         return answers
 
     def _get_fed(self, batch: CaseBatch) -> SideBatch:
-        """Return the side's share as one batch, which is the model's where the reference has groups."""
-        own = batch.for_reference
-        return own if self.side.is_reference and isinstance(own, SideBatch) else batch.for_model
+        return batch.get_undivided(self.side.is_reference)
 
     def _decode(self, batch: CaseBatch, lead: Sequence[Answer] = (), *, keeps_logits: bool = True) -> list[Answer]:
         if self.side.is_reference and not isinstance(batch.for_reference, SideBatch) and not lead:
@@ -99,20 +112,23 @@ class Decoding(LanguageCall):
 
     def _decode_prompts(self, batch: SideBatch, lead: Sequence[Answer] = (), keeps_logits: bool = True) -> list[Answer]:
         if self._loop is None:
-            self._stop = self._find_stop_ids(batch)
+            self.stop = self._find_stop_ids(batch)
             self._loop = self.make_loop()
         self._loop.take_prompts(batch)
         rows = len(list_tokens(batch))
         if lead and len(lead) != rows:
             raise DataError(f"the sides have {rows} and {len(lead)} prompts for one batch; see their `preprocess`")
-        return self._loop.decode(self._stop, lead, keeps_logits=keeps_logits)[:rows]
+        return self._loop.decode(self.stop, lead, keeps_logits=keeps_logits)[:rows]
 
-    def _build_views(self, batch: CaseBatch, own: list[Answer], led: list[Answer]) -> Values:
-        said = [[token for token in answer.chosen if token not in self._stop] for answer in own]
+    def _spell(self, batch: CaseBatch, own: list[Answer]) -> Values:
+        said = [[token for token in answer.chosen if token not in self.stop] for answer in own]
         views: Values = {TOKENS: PerSample(np.array(tokens, np.int64) for tokens in said)}
         if vocabulary := batch.for_model.form.vocabulary:
             views[TEXT] = np.array(list(map(vocabulary.text, said)), dtypes.TEXT)
-        first = led[0].logits[0]
+        return views
+
+    def _build_views(self, batch: CaseBatch, own: list[Answer], led: list[Answer]) -> Values:
+        views, first = self._spell(batch, own), led[0].logits[0]
         logits = views[LOGITS] = np.zeros((len(led), max(len(x.logits) for x in led), first.size), first.dtype)
         for rows, answer in zip(logits, led, strict=True):
             np.stack(answer.logits, out=rows[: len(answer.logits)])
@@ -133,21 +149,11 @@ class Decoding(LanguageCall):
     def _find_stop_ids(self, batch: SideBatch) -> frozenset[int]:
         self._job.enter("reading data", "data")
         vocabulary = batch.form.vocabulary
-        if self._spec.stop is None:
-            ids = vocabulary.read_end_ids() if vocabulary else set()
-            if not ids:
-                self._job.findings.notice(note("no `stop` token is known, so every answer has `max_new_tokens`"))
-            return frozenset(ids)
-        ids = set()
-        for token in self._spec.stop:
-            found = token if isinstance(token, int) else None
-            if isinstance(token, str) and vocabulary:
-                found = vocabulary.find_id(token)
-            if found is None:
-                why = "is not one token of the tokenizer" if vocabulary else "needs a `tokenizer`; give its id"
-                raise DataError(f"`stop`: {token!r} {why}")
-            ids.add(found)
-        return frozenset(ids)
+        if (stated := find_stated_stop_ids(self._spec, vocabulary)) is not None:
+            return stated
+        if not (vocabulary and vocabulary.end_ids):
+            self._job.findings.notice(note("no `stop` token is known, so every answer has `max_new_tokens`"))
+        return vocabulary.end_ids if vocabulary else frozenset()
 
 
 class AnswerTimer(CallTimer):

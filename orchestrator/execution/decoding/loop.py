@@ -134,10 +134,36 @@ class DecodingLoop:
         self._tokenizers.compare_ends([answer.chosen[-1] for answer in lead or answers])
         return answers
 
+    def compute_after(self, step: int, token: int | None) -> Array:
+        """Return a lone text's logits at a step. Steps come in order, each but the first with the last one's token."""
+        self._side.enter("running", "run")
+        if token is not None:
+            self._require_room(step)
+            self._texts.extend(step - 1, np.array(token))
+        return np.array(self._compute_logits(step)[0])
+
     def _require_known(self, token: int, logits: Array) -> int:
         if token >= logits.shape[1]:
             raise DataError(f"the reference chose token {token:,}, beyond this vocabulary of {logits.shape[1]:,}")
         return token
+
+
+class Continuation:
+    """It gives the logits after one prompt and any tokens, and uses the cache for as long as those only grow."""
+
+    def __init__(self, loop: DecodingLoop, prompt: SideBatch) -> None:
+        self._loop, self._prompt, self._steps = loop, prompt, 0
+        self._last: list[int] | None = None
+
+    def __call__(self, tokens: list[int]) -> Array:
+        goes_on = bool(tokens) and tokens[:-1] == self._last
+        self._last, self._steps = list(tokens), self._steps + 1 if goes_on else 0
+        if not goes_on:
+            prompt = to_prompts(self._prompt)
+            ids = np.array([prompt.inputs[IDS][0].tolist() + tokens])
+            longer = prompt.replace_inputs(prompt.inputs | {IDS: ids, MASK: np.ones_like(ids)})
+            self._loop.take_prompts(longer._replace(may_be_filled=True))
+        return self._loop.compute_after(self._steps, tokens[-1] if goes_on else None)
 
 
 def _varies_only_the_batch(plan: Plan) -> bool:

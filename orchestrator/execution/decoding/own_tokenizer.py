@@ -8,7 +8,7 @@ import re
 from collections.abc import Collection, Iterator
 from typing import Any, NamedTuple, Protocol
 
-from orchestrator.checks.generation import count_common
+from orchestrator.checks.departures import count_common
 from orchestrator.common.errors import DataError
 from orchestrator.common.notices import Code, doubt, warning
 from orchestrator.common.wording import listing, shorten
@@ -99,7 +99,7 @@ class TokenizerCheck:
         generate = self._side.job.plan.generate
         if generate is None or generate.stop or (own := self._own.list_end_tokens()) is None:
             return
-        wanted = vocabulary.read_end_ids()
+        wanted = set(vocabulary.end_ids)
         self._ignored_ends = wanted.difference(own)
         if self._ignored_ends == wanted:
             self.compare_ends(wanted)

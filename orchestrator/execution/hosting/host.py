@@ -17,9 +17,11 @@ class Host:
     """This host is the worker itself. `FarHost` does the same somewhere else."""
 
     is_alive = True
+    keeps_models = True  # What it has loaded may serve later cases.
 
     def __init__(self) -> None:
         self.facts: dict[str, str] = {}  # They go into the results.
+        self.server: dict[str, str] = {}  # So do these, of a server that answers in its place.
 
     def call(self, function: Callable[[*Args], Result], *args: *Args) -> Result:
         """Call one of the package's functions, on plain data and on what the host holds. It must give plain data."""

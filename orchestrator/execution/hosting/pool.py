@@ -1,12 +1,14 @@
 """A worker keeps its far ends for later cases, the latest used last."""
 
 import contextlib
+import sys
 import time
 from typing import TYPE_CHECKING
 
 from orchestrator.common.errors import CaseError
 from orchestrator.execution.hosting.host import HERE, Host
 from orchestrator.execution.job import Job
+from orchestrator.plan.plans import SidePlan
 from orchestrator.plan.side_keys import EnvironmentSpec
 
 if TYPE_CHECKING:
@@ -33,6 +35,17 @@ def find_host(job: Job, spec: EnvironmentSpec | None) -> Host:
         if is_lasting and error.reason in _REASONS_NOT_TO_START:
             _failures[stated] = error
         raise
+
+
+def find_server_host(job: Job, side: SidePlan) -> Host:
+    from orchestrator.execution.hosting.server_host import ServerHost  # Most workers never need it.
+
+    return ServerHost(job, side)
+
+
+def end_servers() -> None:
+    if hosts := sys.modules.get("orchestrator.execution.hosting.server_host"):
+        hosts.end_servers_but(())
 
 
 def _find_far_host(job: Job, spec: EnvironmentSpec) -> Host:

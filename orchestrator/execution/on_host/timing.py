@@ -88,7 +88,7 @@ class Length:
 
 
 @contextlib.contextmanager
-def _keep_collections_short() -> Iterator[None]:
+def keep_collections_short() -> Iterator[None]:
     gc.collect()
     gc.freeze()  # Collections stay possible for a model that makes garbage, but have little to look through.
     try:
@@ -106,7 +106,7 @@ def _call_repeatedly(call: Call, go_on: Callable[[], bool]) -> "array[int]":
 
 def time_calls(calls: Sequence[Call], warmup: int, length: Length, watch_memory: bool = False) -> Timed:
     """Each of `calls` gets a thread."""
-    with _keep_collections_short(), ThreadPoolExecutor(len(calls)) as pool:
+    with keep_collections_short(), ThreadPoolExecutor(len(calls)) as pool:
         started, go_on, in_use = 0.0, length.make_counter(), 0
 
         def start() -> None:
@@ -153,7 +153,7 @@ def time_pairs(first: Measure, second: Measure, warmup: int, length: Length) -> 
     """Time them close together, to meet the same noise, and in random order, so that neither is always colder."""
     calls, shuffler = (first, second), random.Random()
     nanoseconds = array("q"), array("q")
-    with _keep_collections_short():
+    with keep_collections_short():
         for call in calls * warmup:
             call()
         go_on, orders = length.make_counter(), [(0, 1), (1, 0)]

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from orchestrator.checks.base import COMPARATORS, Passages
+from orchestrator.checks.departures import Departures
 from orchestrator.checks.exclusions import Exclusions, MaskReader
 from orchestrator.checks.reruns import Reruns
 from orchestrator.common import dtypes
@@ -22,6 +23,7 @@ from orchestrator.execution.outputs.flattening import flatten, list_parents
 from orchestrator.execution.outputs.gathering import Gathered
 from orchestrator.execution.outputs.roles import NO_ROLES, Roles
 from orchestrator.plan.plans import Plan, SidePlan
+from orchestrator.records.results import Check
 from orchestrator.system.mapped_files import release_pages
 from orchestrator.tensors.plain.signature import UNKNOWN, TensorInfo
 from orchestrator.tensors.sources import Extent, Inline, Ready, Source, Unread
@@ -48,6 +50,8 @@ class Pairing:
     dtype_advice: str | None = None
     roles: Roles = NO_ROLES
     passages: Passages | None = None
+    departures: Departures | None = None  # It stands in for logits, where the reference follows a server.
+    failures: Sequence[Check] = ()  # Answering has shown these, whatever the outputs are.
     by_step: frozenset[str] = frozenset()  # These outputs have a row for each step of an answer.
     reruns: Reruns | None = None  # It is there if a check needs the reference to answer again.
 

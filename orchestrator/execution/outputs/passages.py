@@ -6,11 +6,11 @@ from typing import Self
 import numpy as np
 
 from orchestrator.common.dtypes import Array
+from orchestrator.datasets.text.spelling import BROKEN
 from orchestrator.datasets.text.vocabulary import Vocabulary
 from orchestrator.execution.batches.side_batch import SideBatch
 
 _TOKENS_SHOWN = 16
-_BROKEN = "\N{REPLACEMENT CHARACTER}"  # What a tokenizer makes of a part of a character.
 
 
 @dataclass(slots=True)
@@ -33,7 +33,7 @@ class TokenPassages:
 
     def spell(self, ids: list[int]) -> str:
         text = self._decode(ids)
-        if not (text.startswith(_BROKEN) or text.endswith(_BROKEN)):
+        if not (text.startswith(BROKEN) or text.endswith(BROKEN)):
             return text
         start, end = self._find_whole_characters(ids)
         before, after = ("".join(f"<id {each}>" for each in part) for part in (ids[:start], ids[end:]))
@@ -45,9 +45,9 @@ class TokenPassages:
 
     def _find_whole_characters(self, ids: list[int]) -> tuple[int, int]:
         start, end = 0, len(ids)
-        while start < end and self._decode(ids[start:end]).endswith(_BROKEN):
+        while start < end and self._decode(ids[start:end]).endswith(BROKEN):
             end -= 1
-        while start < end and self._decode(ids[start:end]).startswith(_BROKEN):
+        while start < end and self._decode(ids[start:end]).startswith(BROKEN):
             start += 1
         return start, end
 

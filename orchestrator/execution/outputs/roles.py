@@ -17,6 +17,7 @@ class Roles:
     is_led: bool = False  # The model's scores lie along the reference's answer.
     label_kind: LabelKind | None = None  # None leaves that to the checks.
     default_mode: str | None = None  # None leaves that to the data.
+    default_output: str | None = None  # That mode reads only this one.
     advised_metric: str | None = None  # Where labels can't choose a default check, messages name this one.
 
     @property

@@ -106,7 +106,8 @@ def _find_or_load(job: Job, side: SidePlan, role: Role, other: Loaded | None, *,
     if environment and side.threads and is_code:  # numpy there may have no other way to hear of it.
         environment = environment.with_threads(side.threads)
     job.enter(f"loading the {role}", "load", role)
-    host = pool.find_host(job, environment)
+    host = pool.find_server_host(job, side) if side.server else pool.find_host(job, environment)
+    keep &= host.keeps_models
     files = job.task.plan.get("files") if is_code else None
     threads = _choose_threads(job, side)
     key = _Key(str(side.model), side.runtime, side.device, threads, options, job.task.folder, files, host)
@@ -172,6 +173,10 @@ def _load(job: Job, side: SidePlan, role: Role, key: _Key, *, make_room: bool) -
         revision=job.get_commit(on_hub) if on_hub and on_hub.can_move else None,
         environment=key.host.facts,
     )
+    if server := key.host.server:
+        used.server = server  # Not a copy, since its replies add to it.
+        if "model" in kind.explain_ignored_keys(side.options):  # Nothing says that the server has that file.
+            used.model = used.model_sha256 = used.revision = None
     sources, fingerprint = {} if built or on_hub else own.files, own
     for each in builds:
         read = {path: digest for path, digest in each.fingerprint.files.items() if digest != ABSENT}

@@ -125,6 +125,7 @@ def _build_case_entry(case: CaseResult, cpu_of_the_run: str | None) -> CaseEntry
 
 def _collect_timings(timed: Benchmark) -> dict[str, float]:
     timings = {name: getattr(timed, name) for name in _TIMINGS} | list_group_timings(timed)
+    timings["load_ms"] = timed.load_ms or None  # We didn't start that server.
     return {name: value for name, value in timings.items() if value is not None}
 
 

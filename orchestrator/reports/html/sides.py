@@ -6,6 +6,7 @@ from orchestrator.records.results import CaseResult, SideRecord
 from orchestrator.reports.phrases import describe_far_end
 
 _DIGEST_SHOWN = 12
+_OF_A_SERVER = {"model": "served model", "software": "server", "answered_as": "answered as"}
 
 
 class SideFacts(NamedTuple):
@@ -37,6 +38,7 @@ def _gather_facts(stated: dict[str, str], used: SideRecord | None) -> dict[str, 
         "runtime": f"{used.runtime} {used.version or ''}".strip(),
         "device": used.device,
         "precision": used.precision,
+        **{_OF_A_SERVER.get(name, name): fact for name, fact in used.server.items()},
         "ran with": describe_far_end(used) if used.environment else None,
     }
     facts = {name: value for name, value in found.items() if value}

@@ -10,7 +10,7 @@ import jinja2
 
 from orchestrator.common import wording
 from orchestrator.reports import phrases
-from orchestrator.reports.html import differences, plotting, sides, sweep_plots
+from orchestrator.reports.html import differences, load_plots, plotting, sides, sweep_plots
 
 _OWN = Path(__file__).parent.parent / "templates"
 
@@ -45,6 +45,7 @@ def get_environment(overrides: Path | None = None) -> jinja2.Environment:
     jinja.globals |= {
         "plural": wording.plural,
         "phrases": phrases,
+        "load_plots": load_plots,
         "plotting": plotting,
         "sides": sides,
         "sweep_plots": sweep_plots,

@@ -59,7 +59,7 @@ class Command(Runtime):
 
     def __init__(self, request: Request) -> None:
         super().__init__(request)
-        _require_program(request.options.argv[0], request.folder)
+        require_program(request.options.argv[0], request.folder, "argv")
         self._suffix = f".{request.options.format}"
         self._running: tuple[Resident, tempfile.TemporaryDirectory[str]] | None = None
         self.keeps_state = request.options.resident or None  # Each side then starts its own program.
@@ -197,8 +197,7 @@ class Command(Runtime):
 
     @classmethod
     def list_program_files(cls, options: dict[str, Any], folder: Path) -> list[Path]:
-        named = [folder / word for word in _get_words(options) if len(word) < 255]
-        return [path for path in named if path.is_relative_to(folder) and path.is_file()]
+        return list_named_files(_get_words(options), folder)
 
     @classmethod
     def would_run(cls, model: "ModelReference", options: dict[str, Any], own_options: dict[str, Any] | None) -> bool:
@@ -215,7 +214,12 @@ class Command(Runtime):
         }
 
 
-def _require_program(program: str, folder: Path) -> None:
+def list_named_files(words: list[str], folder: Path) -> list[Path]:
+    named = [folder / word for word in words if len(word) < 255]
+    return [path for path in named if path.is_relative_to(folder) and path.is_file()]
+
+
+def require_program(program: str, folder: Path, key: str) -> None:
     """Refuse a program that can't run. Only an absent one is `unavailable`, since that may skip the case."""
     name = folder / program if "/" in program else program
     if "{" in program or shutil.which(name):
@@ -223,7 +227,7 @@ def _require_program(program: str, folder: Path) -> None:
     if found := shutil.which(name, mode=os.F_OK):
         raise CaseError("load", f"{found} is not executable; run `chmod +x` on it")
     if (folder / program).is_dir() or (" " in program and shutil.which(program.split()[0])):
-        raise CaseError("load", f"{program!r} is no program; `argv` starts with one, and has an item for each argument")
+        raise CaseError("load", f"{program!r} is no program; `{key}` starts with one, with an item for each argument")
     raise UnavailableError(f"no program {program!r} can be run here")
 
 

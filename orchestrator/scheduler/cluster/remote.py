@@ -60,6 +60,8 @@ class _ClientRun:
             return slot
 
     def give_back(self, task: Task, slot: Slot) -> None:
+        if task.servers:  # The next case that needs one may go to another worker.
+            slot.close()
         with self.lock:
             self.busy.pop(task.id, None)
             self.idle.append((task.model_key, slot))

@@ -30,7 +30,7 @@ def main() -> None:
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):  # A model may signal its whole group.
         signal.signal(number, signal.SIG_IGN)
     threading.Thread(target=_kill_when_cut, args=(lifeline, worker), daemon=True).start()
-    code = processes.outlive(worker)
+    code = processes.outlive(worker, sys.argv[6])
     _remove(sys.argv[6])
     with contextlib.suppress(OSError):
         os.write(obituary, str(code).encode())

@@ -48,6 +48,8 @@ def perform(task: Task, stages: StageMemory) -> Findings:
         return Findings(needs_fresh_worker=True)
     started = time.perf_counter()
     tf32.begin_case()
+    if not (task.servers or task.work):  # An idle server holds memory, and perhaps a device.
+        pool.end_servers()
     job = Job(task, stages)
     findings = job.findings
     watch_peak = task.memory is not None and memory.forget_peak()

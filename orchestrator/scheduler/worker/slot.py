@@ -45,7 +45,7 @@ class Slot:
     def run(self, task: Task, ahead: Sequence[Task] = ()) -> Findings:
         """The worker may go on to those `ahead` at once. They must be the next that are run, in that order."""
         log = Log()
-        findings = self._attempt_to_the_end(task, log, ahead, fresh=task.alone)
+        findings = self._attempt_to_the_end(task, log, ahead, fresh=task.fresh)
         for attempt in range(2, task.retries + 2):
             if not verdict.deserves_retry(findings):
                 break
@@ -75,7 +75,7 @@ class Slot:
 
     def _attempt_twice(self, task: Task, log: Log, ahead: Sequence[Task] = (), *, fresh: bool) -> Findings:
         """An earlier case may have corrupted the heap or filled the memory, so after these faults it runs again."""
-        if (fresh and not self._is_fresh) or self._has_leaked(task.workers_on_machine):
+        if (fresh and not self._is_fresh) or (not task.servers and self._has_leaked(task.workers_on_machine)):
             self.close()
         company = self._company
         first = self._attempt(task, log, ahead, fresh=fresh)

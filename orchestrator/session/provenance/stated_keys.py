@@ -7,6 +7,7 @@ from typing import Any
 
 from orchestrator.common.masking import get_secrets, mask, mask_stated
 from orchestrator.common.wording import shorten, to_flow_yaml, to_printable
+from orchestrator.specs.models import API_KEY
 from orchestrator.suite.case_template import PlannedCase
 
 _SIDES = "model", "reference"
@@ -34,6 +35,8 @@ class StatedKeys:
             keys.pop("starts_from_raw_data", None)
             if variables := (keys.get("environment") or {}).get("variables"):
                 keys["environment"]["variables"] = list(variables)
+            if keys.get("options", {}).get(API_KEY):  # One may be too short to be masked.
+                keys["options"][API_KEY] = "…"
         shown = _abridge(mask_stated(keys) if get_secrets() else keys, f"{mask(str(folder))}/")
         texts = {key: each if isinstance(each, str) else to_flow_yaml(each) for key, each in shown.items()}
         return {key: to_printable(shorten(text, _LONGEST)) for key, text in texts.items()}

@@ -221,7 +221,7 @@ def test_each_window_of_a_corpus_begins_with_one_first_token(tmp_path):
     ],
 )
 def test_every_end_token_of_the_checkpoint_is_known(tmp_path, files, wanted):
-    assert load_vocabulary(save_checkpoint(tmp_path, files=files), Opener()).read_end_ids() == wanted
+    assert load_vocabulary(save_checkpoint(tmp_path, files=files), Opener()).end_ids == wanted
 
 
 def test_a_bare_vocabulary_takes_its_tokens_and_its_case_from_the_settings(tmp_path):

@@ -42,10 +42,14 @@ class Perplexity(SumMetric):
     Options = PerplexityOptions
     label_kind = "class"
     higher_is_better = is_a_fraction = False
-    takes_infinity = reads_logits = True
+    takes_infinity = True
     perfect = None
     directions = declare_directions(neither="tokens")
     undefined_when = "a labelled token has no probability at all"
+
+    @classmethod
+    def reads_logits(cls) -> bool:
+        return True
 
     _vocabulary = 0
 

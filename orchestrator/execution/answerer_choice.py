@@ -1,7 +1,7 @@
 """Chooses how a case's sides answer, and what their outputs stand for. Nothing else asks whether a case generates."""
 
+import dataclasses
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -22,18 +22,29 @@ from orchestrator.tensors.plain.signature import UNKNOWN
 from orchestrator.tensors.sources import Unread
 
 
-def choose_answerer(plan: Plan, sides: Sequence[Side]) -> type[Answerer]:
+def choose_answerer(side: Side, sides: Sequence[Side]) -> type[Answerer]:
+    plan = side.job.plan
+    if not side.runtime.gives_logits:
+        from orchestrator.execution.serving import completing, embedding  # Most workers never need httpx.
+
+        return completing.Completing if plan.generate else embedding.Embedding
     if plan.generate:
         return Decoding
-    has_a_decoder = any(side.runtime.takes_only_tokens or side.feed.cache.names for side in sides)
+    has_a_decoder = any(each.runtime.takes_only_tokens or each.feed.cache.names for each in sides)
     return LanguageCall if plan.models_language or has_a_decoder else OneCall
 
 
 def choose_roles(plan: Plan, reference: Side | None) -> Roles:
     if plan.generate:
-        is_led = bool(plan.model and plan.reference)
-        mode, most_tokens = "generation" if is_led else None, plan.generate.max_new_tokens
-        return GeneratedRoles(TOKENS, TEXT, LOGITS, is_led, "text", mode, "wer", most_tokens)
+        roles = GeneratedRoles(TOKENS, TEXT, LOGITS, label_kind="text", advised_metric="wer")
+        roles = dataclasses.replace(roles, most_tokens=plan.generate.max_new_tokens)
+        if plan.reference and not plan.reference.gives_logits:  # Nothing can tell a near tie.
+            return dataclasses.replace(roles, default_mode="exact", default_output=TEXT)
+        return (
+            dataclasses.replace(roles, is_led=True, default_mode="generation")
+            if plan.model and plan.reference
+            else roles
+        )
     if plan.sweep and reference and reference.loaded.kind.has_float64_twin():
         return Roles(default_mode="rounding")
     # Nobody predicts every next token, so a running text's labels don't call for `top_k`.
@@ -43,7 +54,7 @@ def choose_roles(plan: Plan, reference: Side | None) -> Roles:
 _NO_TOKEN = -1  # It fills a stored answer up to `max_new_tokens`.
 
 
-@dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True)
 class GeneratedRoles(Roles):
     """Under `generate`, a side gives one answer in three views: its tokens, its text, and the logits along it."""
 

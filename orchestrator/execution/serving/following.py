@@ -1,0 +1,95 @@
+"""The reference follows a server's answer, and says how far each token lies below its own choice."""
+
+import copy
+import math
+from collections.abc import Sequence
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from orchestrator.checks.departures import Departure, Said, count_common, to_logits
+from orchestrator.common import dtypes
+from orchestrator.common.dtypes import Array
+from orchestrator.common.errors import DataError
+from orchestrator.execution.batches.side_batch import CaseBatch
+from orchestrator.execution.decoding.answerer import Decoding
+from orchestrator.execution.decoding.loop import Answer
+from orchestrator.execution.serving.splitting import Splitter
+
+_TAKEN_APART = (
+    "the server sends a part of its answer as reasoning or as calls of tools, so the reference can't follow it; "
+    "have the server leave that in the text, as llama-server does with `--reasoning-format none`"
+)
+
+
+class Served(NamedTuple):
+    text: str  # It is as the server sent it.
+    shown: str  # This is the output `text`.
+    tokens: list[int]
+    is_chat: bool
+    is_taken_apart: bool = False
+
+
+class Following:
+    """It follows the protocol `Departures`. Nothing runs until a check asks."""
+
+    advice = "; a quantised server may need a higher `max_gap`, and otherwise see its model and its default penalties"
+
+    def __init__(self, reference: Decoding, batch: CaseBatch, lead: Sequence[Answer]) -> None:
+        assert batch.for_model.form.vocabulary
+        self._reference, self._batch, self._lead = reference, batch, lead
+        self._vocabulary = batch.for_model.form.vocabulary
+        self._said = [[token for token in answer.chosen if token not in reference.stop] for answer in lead]
+        self.served: list[Served] = []
+
+    def of(self, served: list[Served]) -> Self:
+        """Return one for these answers. A text that is the reference's own has its tokens too."""
+        twin = copy.copy(self)
+        twin.served = [
+            each._replace(tokens=said) if each.shown == self._vocabulary.text(said) else each
+            for each, said in zip(served, self._said, strict=True)
+        ]
+        return twin
+
+    def measure_zeros(self, row: int) -> float:
+        return Said(self._said[row], to_logits(dtypes.widen(np.stack(self._lead[row].logits)))).measure_zeros()
+
+    def find_worst(self, row: int, tokens: list[int], max_gap: float) -> Departure | None:
+        served, said = self.served[row], self._said[row]
+        if served.is_taken_apart:
+            raise DataError(_TAKEN_APART)
+        if tokens != served.tokens:  # A hook or a control has changed them.
+            text = self._vocabulary.text(tokens)
+            served = Served(text, text, tokens, served.is_chat)
+        if served.shown == self._vocabulary.text(said):
+            return None
+        reference, job = self._reference, self._reference.side.job
+        ends = reference.stop | self._vocabulary.end_ids
+        splitter = Splitter(self._vocabulary.spelling, served.text, served.is_chat, reference.stop, ends)
+        try:
+            steps, unspelt = splitter.split(
+                _Scores(reference, self._batch, row, self._lead[row]), tokens, reference.most_tokens, max_gap
+            )
+        finally:
+            job.enter("comparing", "run")
+        answer = [step.token for step in steps if step.token is not None and not step.ends]
+        if answer == said and steps[-1].gap < math.inf:
+            return None
+        at = max(range(min(count_common(answer, said), len(steps) - 1), len(steps)), key=lambda i: steps[i].gap)
+        worst, is_on_its_own = steps[at], answer[:at] == said[:at]
+        theirs = said if is_on_its_own else [*answer[:at], *[worst.best] * (worst.best not in ends)]
+        return Departure(at, worst.gap, worst.token, answer, worst.best, theirs, unspelt)
+
+
+class _Scores:
+    """It gives the reference's logits after any answer's start. Those along its own answer are known."""
+
+    def __init__(self, reference: Decoding, batch: CaseBatch, row: int, lead: Answer) -> None:
+        self._compute, self._lead = reference.open_continuation(batch, row), lead
+
+    def __call__(self, tokens: list[int]) -> Array:
+        is_known = len(tokens) < len(self._lead.logits) and tokens == self._lead.chosen[: len(tokens)]
+        scores = dtypes.widen(self._lead.logits[len(tokens)] if is_known else self._compute(tokens))
+        if not np.isfinite(scores.max()):
+            raise DataError("the reference's logits hold NaN or overflow along the server's answer")
+        return to_logits(scores[None]).ravel()
