@@ -100,6 +100,12 @@ def listing(names: Iterable[object], limit: int = 12) -> str:
     return (", ".join(shown[:limit]) + rest) or "none"
 
 
+class Unescaped(str):
+    """A suite is meant to fill in this text's variables."""
+
+    __slots__ = ()
+
+
 def to_flow_yaml(value: object) -> str:
     """Write a value on one line, to be pasted into a suite."""
     if isinstance(value, dict):
@@ -107,7 +113,7 @@ def to_flow_yaml(value: object) -> str:
     if isinstance(value, list):
         return f"[{', '.join(map(to_flow_yaml, value))}]"
     if isinstance(value, str):
-        return to_yaml_key(escape_variables(value))
+        return to_yaml_key(value if isinstance(value, Unescaped) else escape_variables(value))
     return str(value) if type(value) is int else json.dumps(value)
 
 

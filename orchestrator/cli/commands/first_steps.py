@@ -11,7 +11,9 @@ from orchestrator.common.wording import to_one_line
 
 
 def init(
-    model: Annotated[str, typer.Argument(help="A path, hf://OWNER/REPO@REVISION[/FILE] or file.py:function.")],
+    model: Annotated[
+        str, typer.Argument(help="A path, hf://OWNER/REPO@REVISION[/FILE], file.py:function or a server's URL.")
+    ],
     runtime: Annotated[
         str | None, typer.Option(metavar="NAME", help="Or file.py:Class. [default: from the suffix]")
     ] = None,
@@ -19,17 +21,30 @@ def init(
         str | None, typer.Option(metavar="MODEL", help="The model that it was converted from.")
     ] = None,
     reference_runtime: Annotated[str | None, typer.Option(metavar="NAME", help="[default: from its suffix]")] = None,
+    name: Annotated[str | None, typer.Option(metavar="MODEL", help="Which of a server's models is meant.")] = None,
+    api_key_variable: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The environment variable that holds a server's key.")
+    ] = None,
 ) -> None:
     """Print a working suite for a model, or one that compares it with its source."""
     from orchestrator.scheduler.pool import open_local_pool
-    from orchestrator.session.init import decoder, inspected_model, one_model, two_models
+    from orchestrator.session.init import decoder, inspected_model, one_model, server, two_models
 
     if reference_runtime and not reference:
         raise UsageError("--reference-runtime needs --reference")
+    if (name or api_key_variable) and not server.is_url(model):
+        raise UsageError("--name and --api-key-variable need a server's URL")
+    if reference and server.is_url(reference):
+        raise UsageError("--reference takes a local model; give the server's URL first")
     with open_local_pool() as pool:
-        seen = inspected_model.inspect_model(model, runtime, pool)
+        if server.is_url(model):
+            seen = server.inspect_server(model, runtime, name, api_key_variable, pool)
+        else:
+            seen = inspected_model.inspect_model(model, runtime, pool)
         source = inspected_model.inspect_model(reference, reference_runtime, pool) if reference else None
-        if decoder.is_applicable(seen, source):
+        if seen.side.server:
+            suite = server.render_suite(seen, source, pool)
+        elif decoder.is_applicable(seen, source):
             suite = decoder.render_suite(seen, source, pool)
         elif source is None:
             suite = one_model.render_suite(seen, pool)

@@ -29,6 +29,9 @@ class _Path(NamedTuple):
     def tokens(self) -> list[int]:
         return [step.token for step in self.steps if step.token is not None]
 
+    def follows(self, hint: list[int]) -> bool:
+        return self.tokens == hint[: len(self.steps)]
+
 
 class Splitter:
     """A server may hide special tokens, trim a chat's answer, and drop a character that `max_new_tokens` has cut."""
@@ -53,29 +56,29 @@ class Splitter:
             return is_full or bool(path.steps and path.steps[-1].ends)
 
         def branch(path: _Path) -> list[_Path]:
-            return self._branch(path, score(path.tokens), hint) if len(path.steps) < most_tokens else []
+            paths = self._branch(path, score(path.tokens), hint) if len(path.steps) < most_tokens else []
+            return sorted(paths, key=lambda each: (not each.follows(hint), each.steps[-1].gap))
 
         waiting, furthest, retreats = [_Path()], _Path(), 0
         while waiting and retreats <= _MOST_RETREATS:
             if is_done(path := waiting.pop()):
                 return path.steps, ""
             near = [each for each in branch(path) if each.steps[-1].gap <= max_gap]
-            near.sort(key=lambda each: each.tokens != hint[: len(each.steps)])
             waiting += reversed(near)
             retreats += not near
             furthest = path if path.at > furthest.at else furthest
         path = furthest
         while not is_done(path) and (onward := branch(path)):
-            path = next((each for each in onward if each.at > path.at or each.steps[-1].ends), onward[0])
+            path = onward[0]
         if is_done(path) or any(step.gap > max_gap for step in path.steps):
             return path.steps, self._text[path.at :].decode(errors="ignore")
         best = path.steps[-1].best if len(path.steps) == most_tokens else int(score(path.tokens).argmax())
         return (*path.steps, Step(None, math.inf, best)), self._text[path.at :].decode(errors="ignore")
 
     def _branch(self, path: _Path, scores: Array, hint: list[int]) -> list[_Path]:
-        """Return each way to go on by one token, the likeliest first."""
+        """Return each way to go on by one token."""
         best, step = int(scores.argmax()), len(path.steps)
-        hinted = hint[step : step + 1] if path.tokens == hint[:step] else []
+        hinted = hint[step : step + 1] if path.follows(hint) else []
         likeliest = np.argpartition(scores, -min(_LIKELIEST, len(scores)))[-_LIKELIEST:].tolist()
         starts = list(self._spelling.list_starts(self._text, path.at))
         if not path.at:
@@ -94,7 +97,7 @@ class Splitter:
                 paths.append(take(token, path.at, path.unseen))
         if path.at == len(self._text) and (ends := [token for token in self._ends if token < len(scores)]):
             paths.append(take(max(ends, key=scores.__getitem__), path.at, path.unseen, ends=True))
-        return sorted(paths, key=lambda each: each.steps[-1].gap)
+        return paths
 
     def _fit(self, piece: bytes, path: _Path) -> tuple[int, bytes] | None:
         """Return where the text is after a token of these bytes, and what is unseen, or None if it doesn't fit."""

@@ -15,9 +15,9 @@ from orchestrator.session.init.made_up_inputs import make_up_inputs, render_bloc
 _NEW_TOKENS = 8
 _PROMPT_LENGTHS = 6, 3
 _LIKELY_IDS = 16
-_QUESTIONS = ["Why does ice float on water, when most solids sink?", "Name a red fruit."]
-_OPENINGS = ["The last train had left, and so the two of them", "In the morning"]
-_OWN_TEXTS = (
+QUESTIONS = ["Why does ice float on water, when most solids sink?", "Name a red fruit."]
+OPENINGS = ["The last train had left, and so the two of them", "In the morning"]
+OWN_TEXTS = (
     "  # Two prompts are a start. Your own find more: in place of `texts`, write `file: prompts.tsv, column: prompt`.\n"
 )
 _OWN_DATASET = """\
@@ -40,13 +40,13 @@ class FirstPrompts:
         if not (self._others or self._fixed_rows):
             for location in list_checkpoints(self._models, TOKENIZER_FILE):
                 stated = {"format": "text", "tokenizer": location, "batch": 2 if self.can_pad else 1}
-                yield from self._offer_texts(stated | {"chat": True, "texts": _QUESTIONS}, "chat template", pool)
-                yield from self._offer_texts(stated | {"texts": _OPENINGS}, "tokenizer", pool)
+                yield from self._offer_texts(stated | {"chat": True, "texts": QUESTIONS}, "chat template", pool)
+                yield from self._offer_texts(stated | {"texts": OPENINGS}, "tokenizer", pool)
         yield self._make_up_ids()
 
     def _offer_texts(self, stated: dict[str, Any], origin: str, pool: WorkerPool) -> Iterator[FirstData]:
         if found := try_dataset(stated, pool):
-            text = _OWN_TEXTS + render_block("dataset", {key: (value, "") for key, value in stated.items()})
+            text = OWN_TEXTS + render_block("dataset", {key: (value, "") for key, value in stated.items()})
             yield self._add_generate(FirstData(text, found.keys, [{}, {}], origin), _NEW_TOKENS)
 
     def _make_up_ids(self) -> FirstData:

@@ -8,7 +8,7 @@ from pydantic import ValidationError
 
 from orchestrator.common.errors import UsageError
 from orchestrator.common.notices import Code
-from orchestrator.common.wording import to_flow_yaml
+from orchestrator.common.wording import Unescaped, to_flow_yaml
 from orchestrator.execution.inspection.models import Inspected, ReadSignature
 from orchestrator.execution.task import Task
 from orchestrator.plan.encoding import encode, list_paths
@@ -18,7 +18,7 @@ from orchestrator.plan.plans import SidePlan
 from orchestrator.runtimes.decoding.configs import CONFIG
 from orchestrator.runtimes.registry import RUNTIMES, choose_default_runtime
 from orchestrator.scheduler.pool import WorkerPool
-from orchestrator.specs.models import CodeModel, parse_model
+from orchestrator.specs.models import API_KEY, CodeModel, parse_model
 from orchestrator.specs.paths import is_on_hub
 from orchestrator.tensors.plain.signature import TensorInfo
 
@@ -31,13 +31,25 @@ ALLOW_WIDENED = f"  allow_warnings: [{Code.FLOAT16_WIDENED}]  # only an .onnx fi
 
 @dataclass
 class InspectedModel(Inspected):
-    path: str  # It is kept as it was typed.
+    path: str  # It is kept as it was typed. For a server, it is the model's name.
     side: SidePlan
     names_runtime: bool  # Its suffix doesn't lead to it.
+    key_variable: str | None = None  # It holds a server's `api_key`.
+
+    @property
+    def keys(self) -> dict[str, Any]:
+        """A suite names the side by these."""
+        runtime = {"runtime": self.side.runtime} if self.names_runtime else {}
+        if not self.side.server:
+            return {"model": self.path, **runtime}
+        key = {API_KEY: Unescaped(f"${{env:{self.key_variable}}}")} if self.key_variable else {}
+        return runtime | {"options": self.side.options | key}
 
     @property
     def stem(self) -> str:
-        return parse_model(self.path).stem or Path(self.path).resolve().name
+        return (
+            Path(self.path).name if self.side.server else parse_model(self.path).stem or Path(self.path).resolve().name
+        )
 
     @property
     def required(self) -> list[TensorInfo]:
@@ -49,7 +61,7 @@ class InspectedModel(Inspected):
 
     @property
     def is_a_file(self) -> bool:
-        return not (self.is_checkpoint or isinstance(self.side.model, CodeModel))
+        return not (self.is_checkpoint or self.side.server or isinstance(self.side.model, CodeModel))
 
     @property
     def fixed_rows(self) -> int:
@@ -58,8 +70,8 @@ class InspectedModel(Inspected):
         return first if isinstance(first, int) else 1
 
     def render_heading(self) -> str:
-        runtime = f"  runtime: {self.side.runtime}\n" if self.names_runtime else ""
-        keys = f"name: {to_flow_yaml(self.stem)}\n\ndefaults:\n  model: {to_flow_yaml(self.path)}\n{runtime}"
+        keys = f"name: {to_flow_yaml(self.stem)}\n\ndefaults:\n"
+        keys += "".join(f"  {key}: {to_flow_yaml(value)}\n" for key, value in self.keys.items())
         return HEADING + keys + (ALLOW_WIDENED if self.hides_overflows else "")
 
 
@@ -74,11 +86,14 @@ def inspect_model(path: str, runtime: str | None, pool: WorkerPool) -> Inspected
     if runtime is None and not RUNTIMES[name].is_installed() and path.lower().endswith(".onnx"):
         name = runtime = "onnx"
     RUNTIMES[name]
-    side = SidePlan(model=located, runtime=name)
+    return inspect_side(SidePlan(model=located, runtime=name), path, pool, names_runtime=runtime is not None)
+
+
+def inspect_side(side: SidePlan, path: str, pool: WorkerPool, *, names_runtime: bool) -> InspectedModel:
     outcome = pool.perform(ReadSignature(), build_init_task(model=side))
     if fault := outcome.findings.fault:
         raise UsageError(fault.message)
-    return InspectedModel(**vars(outcome.read_result()), path=path, side=side, names_runtime=runtime is not None)
+    return InspectedModel(**vars(outcome.read_result()), path=path, side=side, names_runtime=names_runtime)
 
 
 def build_init_task(**plan: Any) -> Task:

@@ -151,8 +151,8 @@ def _choose_options(model: InspectedModel) -> dict[str, Any]:
 
 def _build_keys(model: InspectedModel, beside: InspectedModel | None = None) -> dict[str, Any]:
     """A reference states what it would otherwise inherit from the model `beside` it."""
-    keys: dict[str, Any] = {"model": model.path}
-    if model.names_runtime or (beside and beside.names_runtime):
+    keys = model.keys
+    if beside and beside.names_runtime:
         keys["runtime"] = model.side.runtime
     if _choose_options(model) or (beside and _choose_options(beside)):
         keys["options"] = _choose_options(model)

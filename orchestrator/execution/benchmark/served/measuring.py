@@ -140,6 +140,8 @@ class ServedBenchmark:
     def _pair_batches(self) -> Iterator[Pairing]:
         run, first_errand = self._run, 0
         run.reset()
+        if self._caller.may_vary and not (run.plan.compare or run.plan.reference or run.plan.expected):
+            self._job.findings.notice(note("no check judges what the answers say; a `reference` or `labels` can"))
         for number, batch in enumerate(run.read_batches(), 1):
             answers = run.answer_batch(batch)
             yield run.pair_batch(batch, answers)
