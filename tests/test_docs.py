@@ -21,6 +21,7 @@ from orchestrator.runtimes.registry import RUNTIMES
 from orchestrator.suite.suite_file import TOP_KEYS
 
 from project import ROOT
+from real_servers import require_llama_server, save_smol_lm
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 BLOCK = re.compile(r'(?:<!-- run by (\S+) -->\n)?^```(\w*)(?: title="(.+?)")?\n(.*?)^```$', re.MULTILINE | re.DOTALL)
@@ -49,6 +50,9 @@ WITH_EXAMPLES = [page for page in PAGES if "```" in page.read_text()]
 @pytest.mark.grid("analysis.md", "checks.md", "concepts.md", "metrics.md", "verdicts.md")
 @pytest.mark.parametrize("page", WITH_EXAMPLES, ids=lambda page: page.name)
 def test_examples(project, page):
+    if page.name == "served-model.md":
+        require_llama_server()
+        save_smol_lm(project / "model.gguf")
     if page.parent.name != "reference" and page.name != "concepts.md":
         project = project.cold()
     unused = []
@@ -87,6 +91,7 @@ def test_the_reference_is_complete():
         return [word for name in names for word in (name, *registry[name].Options.model_fields)]
 
     metrics = {name for name in COMPARATORS.names() if issubclass(COMPARATORS[name], TaskMetric)}
+    served = {name for name in RUNTIMES.names() if RUNTIMES[name].is_served}
 
     wanted = {
         "commands": [*commands, *flags],
@@ -95,7 +100,8 @@ def test_the_reference_is_complete():
         "checks": with_options(COMPARATORS, set(COMPARATORS.names()) - metrics),
         "metrics": with_options(COMPARATORS, metrics),
         "data": [key for kind in get_args(get_args(AnyDataset)[0]) for key in kind.model_fields],
-        "runtimes": with_options(RUNTIMES, RUNTIMES.names()),
+        "runtimes": with_options(RUNTIMES, set(RUNTIMES.names()) - served),
+        "servers": with_options(RUNTIMES, served),
         "environments": EnvironmentSpec.model_fields,
         "speed": BenchmarkSpec.model_fields,
     }
