@@ -67,6 +67,9 @@ class CalibrateCase(Work[Calibrated]):
         run = CaseRun(job)
         if has_a_metric(job.plan) and all(map(_is_kept, job.plan.compare or ())):
             return _propose_only_bars(run)
+        if job.plan.generate and not all(side.gives_logits for side in job.plan.sides):
+            why = "a server gives no logits to measure; set `max_gap` from the gaps that the case's page shows"
+            return Calibrated(id=job.task.id, skipped=why)
         base = run.reference or run.model
         if base is None:
             raise DataError("it runs no model, so there is no variation to measure")

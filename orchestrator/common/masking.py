@@ -12,6 +12,10 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 _SHORTEST_SECRET, _SHORTEST_LINE = 6, 16
+_LITERAL_KEY = "API_KEY"
+_KEY_IN_TEXT = re.compile(
+    r"""\bapi[-_]?key["']?[ \t]*[:=][ \t\["']*([^\s"',${}\[\]#]+)|https?://[^\s/:@]*:([^\s/@${}]+)@""", re.IGNORECASE
+)
 
 
 # These are the secrets of every suite that this process has read: a form in which a value may appear → its variable.
@@ -28,6 +32,20 @@ def keep_secret(name: str, *spellings: str) -> None:
     if len(spellings[0]) >= _SHORTEST_SECRET:
         forms = (form for spelling in spellings for form in _list_forms(spelling))
         learn_secrets({form: name for form in forms if len(form) >= _SHORTEST_SECRET})
+
+
+def keep_literal_key(key: str) -> None:
+    """Mask a key that came from no variable. Each gets a name of its own, so that cases' ids stay apart."""
+    if key not in _names:
+        count = len({name for name in _names.values() if name.startswith(_LITERAL_KEY)})
+        keep_secret(f"{_LITERAL_KEY}_{count + 1}" if count else _LITERAL_KEY, key)
+
+
+def keep_keys_in(suite: str) -> None:
+    """Mask what looks like a key or a password in a suite's text, since a message may quote a line that is invalid."""
+    lowered = suite.lower()
+    for match in _KEY_IN_TEXT.finditer(suite) if "key" in lowered or "://" in lowered else ():
+        keep_literal_key(match[1] or match[2])
 
 
 def _list_forms(value: str) -> Iterator[str]:

@@ -3,14 +3,15 @@
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Annotated, Any
 
 import httpx
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from orchestrator.servers.link import parse, quote, read_events
 from orchestrator.servers.queries import RequestError
 
+_Count = Annotated[int, Field(ge=0, lt=2**32)]
 _FAILED_ENDINGS = "error", "abort"
 
 
@@ -31,12 +32,12 @@ class _Choice(BaseModel):
 
 
 class _Details(BaseModel):
-    cached_tokens: int | None = None
+    cached_tokens: _Count | None = None
 
 
 class _Usage(BaseModel):
-    prompt_tokens: int | None = None
-    completion_tokens: int | None = None
+    prompt_tokens: _Count | None = None
+    completion_tokens: _Count | None = None
     prompt_tokens_details: _Details | None = None
 
 
@@ -92,6 +93,8 @@ class Completion:
         said = choice.delta or choice.message
         text = (said and said.content) or choice.text
         aside = said and (said.reasoning_content or said.reasoning or said.tool_calls)
+        if text and self.finished_at:
+            raise RequestError(f"sent text after its `finish_reason`: {quote(text)}")
         if text:
             self.pieces.append(text)
         if text or aside:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from pydantic import BaseModel, NonNegativeInt
 
+from orchestrator.common import dtypes
 from orchestrator.common.dtypes import Values
 from orchestrator.common.errors import DataError
 from orchestrator.common.wording import listing
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     from orchestrator.servers.link import Received
 
 _LENGTH_OF_JSON, _SIZE = "inference-header-content-length", "binary_data_size"
+_NOT_FINITE = "the inputs hold NaN or infinity, which plain JSON lacks, and this server takes no tensors as bytes"
 
 
 class _Server(BaseModel, defer_build=True):
@@ -96,7 +98,9 @@ class KServe(ServedRuntime):
             fields["outputs"] = [{"name": name} | as_bytes for name in self._wanted]
         path = f"{_locate(self.options.name)}/infer"
         if not self._sends_bytes:
-            return Query.of_json(path, fields)
+            floats = (dtypes.widen(x) for x in inputs.values() if dtypes.kind_of(x.dtype) == "float")
+            is_finite = all(np.isfinite(each).all() for each in floats)
+            return Query.of_json(path, fields)._replace(if_refused="" if is_finite else _NOT_FINITE)
         head = json.dumps(fields | {"parameters": {"binary_data_output": True}}).encode()
         headers = {"Content-Type": "application/octet-stream", _LENGTH_OF_JSON: str(len(head))}
         return Query(path, b"".join([head, *contents]), headers)
@@ -117,11 +121,11 @@ class KServe(ServedRuntime):
                     outputs[output.name] = kserve_tensors.from_bytes(content, output.datatype, output.shape)
                 else:
                     outputs[output.name] = kserve_tensors.from_json(output.data, output.datatype, output.shape)
-            except ValueError as error:
+            except (ValueError, OverflowError) as error:
                 raise RequestError(f"sent a malformed output {output.name!r}: {error}") from None
         if at != len(reply.content):
             raise RequestError(f"sent {len(reply.content):,} bytes, and its outputs' sizes add up to {at:,}")
-        if missing := [name for name in self.options.outputs or () if name not in outputs]:
+        if missing := [name for name in self._wanted if name not in outputs]:
             raise RequestError(f"sent no output {listing(missing)}, only {listing(outputs)}; see `outputs`")
         is_another = parsed.model_name != self.options.name.partition("/")[0]
         self._note_facts(answered_as=is_another and parsed.model_name, version=parsed.model_version)

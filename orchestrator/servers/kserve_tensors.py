@@ -1,4 +1,4 @@
-"""Converts tensors to and from the Open Inference Protocol's two forms. What is malformed raises a ValueError."""
+"""Converts tensors to and from the Open Inference Protocol's two forms. What is malformed raises an error."""
 
 import math
 from collections.abc import Iterator

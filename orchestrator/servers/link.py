@@ -71,7 +71,7 @@ class Link:
         method, deadline, has_begun = "GET" if query.body is None else "POST", time.monotonic() + self._seconds, False
         try:
             with client.stream(method, self.url + query.path, content=query.body, headers=query.headers) as response:
-                has_begun = True
+                has_begun, response.encoding = True, "utf-8"  # Events and JSON have no other.
                 response.stream = _Bounded(response.stream, self._most_bytes or query.most_bytes, deadline)
                 _require_success(response)
                 yield response
@@ -84,7 +84,8 @@ class Link:
 
     def name_error(self, query: Query, error: RequestError) -> RequestError:
         words = str(error).replace(f"Bearer {self._key}", "Bearer …") if self._key else str(error)
-        return type(error)(f"{self.url}{query.path} {words}", error.status)
+        advice = f"; {query.if_refused}" if query.if_refused and error.status else ""
+        return type(error)(f"{self.url}{query.path} {words}{advice}", error.status)
 
     def _explain_break(self, query: Query, error: httpx.HTTPError, *, has_begun: bool) -> CaseError:
         if shortage := find_shortage(error):

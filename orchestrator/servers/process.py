@@ -33,16 +33,21 @@ class ServerProcess:
         self._port, self._name, self._last_output = _find_free_port(), Path(options.start[0]).name, b""
         fields = {MODEL: model, PORT: self._port}
         argv = [re.sub(r"\{(model|port)\}", lambda match: fields[match[0]], word) for word in options.start]
-        probe = Link(self.fill_in(options).model_copy(update={"reply_timeout": _SECONDS_FOR_A_PROBE}))
-        with contextlib.closing(probe):
+        with self._open_probe(options) as probe:
             if not isinstance(_try(probe, ready), SilenceError):  # Its answers would be taken for those of ours.
                 raise CaseError("load", f"another server answers at {probe.url} already; stop it, or use {PORT}")
-            self._start(argv, folder)
-            try:
-                self._wait_until_ready(probe, ready)
-            except BaseException:
-                self.end()
-                raise
+        self._began, self.load_ms = time.perf_counter(), 0.0
+        self._start(argv, folder)
+
+    def _open_probe(self, options: ServerOptions) -> contextlib.closing[Link]:
+        hasty = self.fill_in(options).model_copy(update={"reply_timeout": _SECONDS_FOR_A_PROBE})
+        return contextlib.closing(Link(hasty))
+
+    def wait_until_ready(self, options: ServerOptions, ready: Query) -> None:
+        """Each case waits for its own model."""
+        with self._open_probe(options) as probe:
+            self._wait_until_ready(probe, ready)
+        self.load_ms = self.load_ms or 1000 * (time.perf_counter() - self._began)
 
     def fill_in(self, options: ServerOptions) -> ServerOptions:
         return options.model_copy(update={"url": options.url.replace(PORT, self._port)})

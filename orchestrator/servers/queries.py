@@ -14,6 +14,7 @@ class Query(NamedTuple):
     body: bytes | None = None  # Without one, it is a GET.
     headers: Mapping[str, str] = {}
     most_bytes: int = MOST_BYTES  # This holds for the reply, unless the case states `max_reply`.
+    if_refused: str = ""  # This is a likely reason.
 
     @classmethod
     def of_json(cls, path: str, fields: Mapping[str, Any]) -> "Query":

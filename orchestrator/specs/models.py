@@ -16,7 +16,7 @@ from pydantic import (
     model_validator,
 )
 
-from orchestrator.common.masking import keep_secret
+from orchestrator.common.masking import keep_literal_key
 from orchestrator.specs.paths import Code, FilePath, is_on_hub, is_repository, resolve_code, resolve_path
 from orchestrator.specs.tensor_specs import Spec
 from orchestrator.user_code import is_code
@@ -143,7 +143,7 @@ def _resolve_builds_in_args(keys: Any, info: ValidationInfo, is_meant: Callable[
 
 def _resolve_options(options: Any, info: ValidationInfo) -> Any:
     if isinstance(options, dict) and isinstance(key := options.get(API_KEY), str | int):
-        keep_secret(API_KEY.upper(), str(key))  # It is one even if it was written literally.
+        keep_literal_key(str(key))  # It is one even if it was written literally.
     return _resolve_builds_in_args(options, info, is_built_option)
 
 

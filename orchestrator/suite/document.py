@@ -15,6 +15,7 @@ from typing import Any, NoReturn
 import yaml
 
 from orchestrator.common.errors import UsageError
+from orchestrator.common.masking import keep_keys_in
 from orchestrator.plan.mistakes import Route
 from orchestrator.suite.problems import Problem, SuiteError, format_path
 
@@ -133,7 +134,8 @@ class Document:
         self.has_variables = self.has_aliases = False
         self._children: dict[yaml.Node, dict[str, tuple[Any, Any]]] = {}
         try:
-            self._text = _read_text(path)
+            keep_keys_in(text := _read_text(path))
+            self._text = text
             is_large = yaml.__with_libyaml__ and self._text.count(",") + self._text.count("\n") > MOST_NODES // 2
             if is_large and _count_nodes_quickly(self._text) > MOST_NODES:
                 raise UsageError(f"{path} is past the limit of {MOST_NODES:,} nodes; keep large tensors in files")

@@ -45,7 +45,8 @@ def test_the_gap_is_the_widest_along_the_servers_answer_and_its_end(project, ser
 @pytest.mark.parametrize("gives_ids", [False, True])
 @pytest.mark.parametrize("spell", [" \n t{}", " T{}", " t{}\ufffd", "t{}"])
 def test_text_that_the_right_tokens_dont_spell_fails(project, serve, spell, gives_ids):
-    assert project.run([asking("a", serve(spell=spell.format, gives_ids=gives_ids))]).ends == {"a": "failed"}
+    run = project.run([asking("a", serve(spell=spell.format, gives_ids=gives_ids))])
+    assert run.code == 1 and (run.folder / "summary.html").exists()
 
 
 def test_a_server_that_talks_on_past_its_end_fails(project, serve):
@@ -166,6 +167,7 @@ def test_record_and_audit(project, serve):
     assert project.cli("record", "suite.yaml").code == project.cli("run", "suite.yaml", out="out").code == 0
     audit = project.cli("audit", "suite.yaml", "-k", "followed", out="audit")
     assert audit.code == 0, audit.stdout + audit.stderr
+    assert "no logits to measure" in (done := project.cli("calibrate", "suite.yaml", out="bars")).stdout + done.stderr
     server.noise = 1
     assert set(project.cli("run", "suite.yaml", out="out").ends.values()) == {"failed"}
 
@@ -196,6 +198,7 @@ SECOND = {"options": {"url": "http://127.0.0.1:2/v1"}}
         ({"options": URL | {"start": "serve --port 1"}}, "`start` is a list"),
         ({"options": URL | {"start": ["serve", "{model}"]}}, "needs a `model`"),
         ({"options": URL | {"body": {"prompt": "t1"}}}, "can't set 'prompt'"),
+        ({"dataset": {"format": "text", "texts": TEXTS, "chat": True}}, "`chat` needs `tokenizer`"),
         ({"dataset": {"format": "text", "texts": TEXTS}}, "give the dataset a `tokenizer`"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

@@ -78,11 +78,12 @@ def test_every_dtype_travels_as_the_protocol_has_it(project, serve):
         ({"data": ["1", 2]}, "run", "'1' is no number"),
         ({"data": [1.5, 2], "datatype": "INT32"}, "run", "malformed output 'x'"),
         ({"data": [300, 2], "datatype": "INT8"}, "run", "malformed output 'x'"),
+        ({"data": [10**400, 2]}, "run", "malformed output 'x'"),
         ({"datatype": "FP8"}, "run", "'FP8' is none of"),
         ({"shape": [-1]}, "run", "no valid outputs.0.shape.0"),
         ({"parameters": {"binary_data_size": 8}}, "run", "0 values"),
     ],
-    ids=str,
+    ids=lambda value: str(value)[:30],
 )
 def test_an_output_is_read_strictly(project, serve, change, end, words):
     server = serve(Echo, change=lambda outputs: [outputs[0] | change])

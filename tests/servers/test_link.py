@@ -76,6 +76,28 @@ def test_a_literal_key_is_written_nowhere(project, serve, key):
     assert not [text for text in written if key in text]
 
 
+@pytest.mark.parametrize(
+    "line",
+    [
+        "options: {url: 'http://127.0.0.1:1', api_key: KEY, : : [}",
+        "options: {url: 'http://127.0.0.1:1', ApiKey: 'KEY'}",
+        "options: {url: 'http://127.0.0.1:1', api_key: [KEY]}",
+        "options: {url: 'http://me:KEY@127.0.0.1:1'}",
+        "api_key: KEY",
+    ],
+)
+def test_no_mistake_quotes_a_key(project, line):
+    key = f"sk-{len(line)}-0d41c9"
+    done = project.run(f"cases:\n- name: a\n  runtime: openai\n  benchmark: {{}}\n  {line.replace('KEY', key)}")
+    assert done.code == 2 and "${env:API_KEY" in done.stderr and key not in done.stderr
+
+
+def test_literal_keys_keep_a_matrixs_ids_apart(project, serve):
+    keys = ["first-55e1", "second-90ac"]
+    run = project.run([asking("a", serve(), matrix={"k": keys}, options={"api_key": "${k}"})])
+    assert list(run.ends.values()) == ["passed"] * 2 and not any(key in str(run.load()) + run.stderr for key in keys)
+
+
 def test_cases_never_reach_a_server_together(project, serve):
     server = serve(think=0.03)
     assert project.run([asking(name, server) for name in "abcd"], "-j", 4).code == 0 and server.most_in_flight == 1

@@ -39,6 +39,8 @@ FAULTS = {
     "a cut prompt": (recount, "token_count"),
     "a refusal": (lambda _: Reply({"error": "busy"}, 429), "requests"),
     "an error event": (lambda parts: events([*parts[:3], {"error": "busy"}]), "requests"),
+    "text after the end": (lambda parts: events([parts[0], parts[-2], *parts[1:]]), "requests"),
+    "a negative count": (lambda parts: events([*parts, {"usage": {"completion_tokens": -1}}]), "requests"),
     "no ending": (lambda parts: events(parts[:-2]), "requests"),
 }
 
@@ -54,7 +56,7 @@ def test_one_wrong_answer_among_the_timed_fails_the_case(project, serve, fault):
 def test_a_metric_judges_each_timed_answer_and_a_near_tie_passes(project, serve):
     lost, timed = FAULTS["a lost event"][0], {"iterations": 8, "warmup": 0}
     labels = [decoders.spell(decoders.answer(prompt, LENGTH)) for prompt in PROMPTS]
-    metric = {"reference": None, "labels": labels, "compare": {"mode": "wer", "max": 0.1}, "benchmark": timed}
+    metric = {"reference": None, "labels": labels, "compare": {"mode": "wer", "max": 0}, "benchmark": timed}
     noisy = serve(answer=lambda ids, body: decoders.answer(ids, LENGTH, 0.1 * body.get("stream", False)))
     run = project.run(
         [
@@ -63,12 +65,36 @@ def test_a_metric_judges_each_timed_answer_and_a_near_tie_passes(project, serve)
         ]
     )
     assert run.ends == {"metric": "failed", "near": "passed"}, run.stderr
-    assert "none of" not in run["near"]["checks"][-1]["message"]
+    assert not run["near"]["checks"][-1]["message"].endswith(": 0")
+
+
+def test_a_metrics_gate_holds_for_the_worst_answers_to_the_timed_samples_together(project, serve):
+    """One word in six is a loss of 17% on its own sample, and of 4% on the four that are timed."""
+    texts = [*TEXTS, *(f"t{i} t7" for i in range(12))]
+    labels = [" ".join(["t5"] * LENGTH)] * len(texts)
+    keys = {"reference": None, "labels": labels, "compare": {"mode": "wer", "max": 0.1}}
+    keys["benchmark"] = {"iterations": 4, "warmup": 0}
+
+    def spoiling(prompts):
+        return serve(answer=lambda ids, body: [5] * 5 + [6 if body.get("stream") and ids in prompts else 5])
+
+    run = project.run(
+        [asking("one", spoiling(PROMPTS[:1]), texts, **keys), asking("all", spoiling(PROMPTS), texts, **keys)]
+    )
+    assert run.ends == {"one": "passed", "all": "failed"} and "0.1667 on 4 samples" in run["all"]["message"]
+
+
+def test_samples_that_met_no_load_water_nothing_down(project, serve):
+    dataset = {"format": "text", "texts": [f"t{i} t7" for i in range(20)], "batch": 20}
+    keys = {"reference": None, "labels": ["t5"] * 20, "compare": {"mode": "wer", "max": 0.3}, "dataset": dataset}
+    server = serve(answer=lambda _, body: [6 if body.get("stream") else 5])
+    run = project.run([asking("a", server, **keys, benchmark={"iterations": 2, "warmup": 0})])
+    assert failed_modes(run, "a") == ["wer"] and run["a"]["benchmark"]["iterations"] == 2
 
 
 def test_requests_go_through_the_samples_so_many_at_a_time(project, serve):
     server, texts = serve(think=0.1), [f"t{i} t5" for i in range(12)]
-    dataset = {"format": "text", "texts": texts, "batch": 5}
+    dataset = {"format": "text", "texts": texts, "batch": 4}
     run = project.run(
         [asking("a", server, dataset=dataset, reference=None, benchmark={"requests": 3, "iterations": 9, "warmup": 1})]
     )
@@ -100,6 +126,12 @@ def test_tokens_are_timed_from_the_first_text(project, serve):
     )
     assert [failed_modes(run, name) for name in cases] == [["latency"]] * 3
     assert "can't be judged" in run["whole"]["message"]
+
+
+def test_a_stream_with_no_text_has_no_first_token(project, serve):
+    server = serve(answer=lambda _, body: [] if body.get("stream") else [5])
+    run = project.run([asking("a", server, reference=None, benchmark={"iterations": 2, "max_ttft_ms": 9e4})])
+    assert "`max_ttft_ms` can't be judged" in run["a"]["message"]
 
 
 def test_a_local_model_has_the_gate_on_later_tokens(project, serve):

@@ -63,6 +63,25 @@ def test_a_server_that_ends_is_an_error_with_its_last_words(project):
     assert "foreground" in run["in-the-background"]["message"] and "out of memory" in run["under-load"]["message"]
 
 
+LATE = """
+import sys, time, stand_in
+def get(path, ready=time.monotonic() + 1.5):
+    is_late = "/late" in path and time.monotonic() < ready
+    return stand_in.Reply(b"not ready", 400) if is_late else {"name": "a"}
+output = {"name": "y", "datatype": "INT64", "shape": [1], "data": [3]}
+stand_in.StandIn(int(sys.argv[1]), get=get, post=lambda *_: {"outputs": [output]}).server.serve_forever()
+"""
+
+
+def test_each_case_waits_for_its_own_model(project):
+    project.write("late.py", LATE)
+    start = ["env", f"PYTHONPATH={Path(stand_in.__file__).parent}", sys.executable, "late.py", "{port}"]
+    options = {"start": start, "url": "http://127.0.0.1:{port}", "name": "${served}"}
+    case = {"name": "a", "runtime": "kserve", "options": options, "inputs": {"x": [1]}, "expected": {"y": [3]}}
+    run = project.run([case | {"matrix": {"served": ["early", "late"]}}])
+    assert run.code == 0, run.stderr
+
+
 def test_another_server_at_the_url_is_not_taken_for_ours(project, serve):
     run = project.run([asking("a", serve(), options={"start": ["sleep", "60"]})])
     assert run.ends == {"a": "load"} and "answers at" in run["a"]["message"]

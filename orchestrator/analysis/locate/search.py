@@ -34,6 +34,7 @@ def choose_probe(side: Side) -> type[Probe]:
         return TorchProbe
     if side.runtime.request.model.lower().endswith(".onnx"):
         return OnnxProbe
+    side.job.enter("choosing a probe", "data")
     raise DataError(f"locate looks into ONNX graphs and PyTorch modules, and the {side.role} is neither")
 
 

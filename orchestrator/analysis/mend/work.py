@@ -27,6 +27,7 @@ class MendCase(Work[Mended]):
     def perform(self, job: Job) -> Mended:
         run, budget = CaseRun(job), Budget(Path(self.scratch), self.most_evaluations, job.task.timeout)
         for side in (each for each in run.sides if not each.runtime.request.model.lower().endswith(".onnx")):
+            side.job.enter("reading the graphs", "data")
             raise DataError(f"{_TAKES}; the {side.role} is no ONNX file")
         model, reference = (Path(side.runtime.request.model) for side in run.sides)
         found = Mended(case=job.task.id, bytes=Sizes(model=_weigh(model), reference=_weigh(reference)))

@@ -23,6 +23,8 @@ class Spelling:
         self._before = tokenizer.encode("a", add_special_tokens=False).ids[-1:]
         self._start = len(self._decode(self._before))
         self.drops_first_space = self._decode(self._before * 2)[self._start :] == f" {self._decode(self._before)}"
+        # Such a decoder shows a whole run of single bytes as U+FFFD if one of them is out of place.
+        self.breaks_whole_runs = tokenizer.token_to_id("<0xFF>") is not None
 
     def _decode(self, ids: list[int]) -> str:
         return str(self._tokenizer.decode(ids, skip_special_tokens=False))

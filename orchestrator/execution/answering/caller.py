@@ -3,6 +3,7 @@
 import json
 import time
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from orchestrator.execution.answering.answerer import Answerer, Answers
@@ -45,8 +46,8 @@ class Caller(ABC):
         """Any thread may call this. A request that fails raises `RequestError`."""
 
     @abstractmethod
-    def revise(self, batch: CaseBatch, answers: Answers, errand: int, query: Query, content: bytes) -> Answers:
-        """Return a batch's answers, with a timed reply in place of what one of its errands got alone."""
+    def revise(self, batch: CaseBatch, answers: Answers, replies: Mapping[int, bytes]) -> Answers:
+        """Return a batch's answers, with timed replies in place of what some of its errands got alone."""
 
 
 class TensorCaller(Caller):
@@ -66,7 +67,7 @@ class TensorCaller(Caller):
         digest = hash_inputs(self._runtime.decode(query, received)) or b""
         return Reply(ended_at, digest, json.dumps(dict(received.headers)).encode() + b"\n" + received.content)
 
-    def revise(self, batch: CaseBatch, answers: Answers, errand: int, query: Query, content: bytes) -> Answers:
-        headers, _, body = content.partition(b"\n")
-        outputs = self._runtime.decode(query, Received(body, json.loads(headers)))
+    def revise(self, batch: CaseBatch, answers: Answers, replies: Mapping[int, bytes]) -> Answers:
+        headers, _, body = replies[0].partition(b"\n")
+        outputs = self._runtime.decode(self.list_errands(batch.for_model)[0].query, Received(body, json.loads(headers)))
         return answers._replace(own=self._answerer.answer(batch, timed=outputs).own)

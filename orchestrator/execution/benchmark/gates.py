@@ -24,7 +24,7 @@ _GATES = (
     _TimingGate("max_tpot_ms", "tpot_ms", False, "later tokens, ms", "a later token takes {} ms at p{percentile:g}"),
     _TimingGate("min_tokens_per_second", "tokens_per_second", True, "tokens a second", "{} tokens a second"),
 )
-_UNKNOWN = "it needs answers that are streamed in several parts, and a `usage` or a `tokenizer` to count their tokens"
+_UNKNOWN = "it needs texts that are streamed in several parts, and a `usage` or a `tokenizer` to count their tokens"
 
 
 def check_gates(spec: BenchmarkSpec, figures: Benchmark) -> list[Check]:

@@ -54,23 +54,18 @@ def judge_timed_outputs(
 class LoneCall:
     """What a batch got without load says how the case's checks fare on that batch by itself."""
 
-    def __init__(self, run: CaseRun, outputs: Values, pairing: Pairing | None, *, may_vary: bool = False) -> None:
-        """With `may_vary`, a right answer under load needn't be like this one, so only the case's checks can tell."""
-        self._run, self._outputs, self._may_vary = run, outputs, may_vary
-        self._checks = _judge_as_the_case(run, pairing) if pairing else None
+    def __init__(self, run: CaseRun, outputs: Values, pairing: Pairing | None) -> None:
+        self._run, self._outputs = run, outputs
+        self._checks = judge_as_the_case(run, pairing) if pairing else None
 
     def find_harm(self, outputs: Values, pair_them: Callable[[], Pairing]) -> list[Check]:
         """Return the checks that outputs under load fail."""
-        pairing = pair_them() if self._checks or self._may_vary else None
-        checks = _judge_as_the_case(self._run, pairing) if pairing else None
-        if checks and self._checks:
-            return _select_worse(checks, self._checks)
-        if pairing and self._may_vary and not (self._run.plan.compare or pairing.expected):
-            return list(pairing.failures)
+        if self._checks and (checks := judge_as_the_case(self._run, pair_them())):
+            return select_worse(checks, self._checks)
         return _compare_with_lone_call(self._run, outputs, self._outputs)
 
 
-def _judge_as_the_case(run: CaseRun, pairing: Pairing) -> list[Check] | None:
+def judge_as_the_case(run: CaseRun, pairing: Pairing) -> list[Check] | None:
     """Return None if the case's checks can't judge these outputs, as a metric may not on a single batch."""
     checker = Checker(run.plan)
     try:
@@ -82,7 +77,7 @@ def _judge_as_the_case(run: CaseRun, pairing: Pairing) -> list[Check] | None:
     return None if findings.given_up or sees_nothing else verdict.list_all_checks(findings)
 
 
-def _select_worse(checks: list[Check], baseline: list[Check]) -> list[Check]:
+def select_worse(checks: list[Check], baseline: list[Check]) -> list[Check]:
     """A gate on a whole dataset may fail on its first batch by itself. It then counts only if the load did harm."""
     if len(checks) != len(baseline):
         return select_failed(checks)

@@ -37,6 +37,7 @@ _LINKED_FROM_BYTES = 2**24
 
 class FarHost(Host):
     def __init__(self, job: Job, spec: EnvironmentSpec, made_python: str | None) -> None:
+        super().__init__()
         self.job: Job | None = None
         patience = None if job.task.setup_timeout else max(job.task.timeout, _LEAST_SECONDS_TO_ANSWER)
         self.link = Link(plan_launch(spec, made_python, job.task.folder), patience, self._answer_far_end)

@@ -1,7 +1,6 @@
 """A served side's host is the worker, with the server that it has started. Later cases may share that server."""
 
 import dataclasses
-import time
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -19,7 +18,6 @@ from orchestrator.system.fingerprint import hash_contents
 class _Started(NamedTuple):
     process: ServerProcess
     made_of: tuple[object, ...]  # It serves only for as long as this stays the same.
-    milliseconds: float
 
 
 _started: dict[str | None, _Started] = {}
@@ -46,24 +44,26 @@ class ServerHost(Host):
     ) -> runtime_calls.Opened:
         assert issubclass(kind, ServedRuntime)
         end_servers_but(side.server for side in self._job.plan.sides)
-        url, started = request.options.url, self._find_or_start(kind, request) if request.options.start else None
-        if started:
-            request = dataclasses.replace(request, options=started.process.fill_in(request.options))
+        options = request.options
+        process = self._find_or_start(kind, request) if options.start else None
+        if process:
+            process.wait_until_ready(options, kind.build_ready_query(options))
+            request = dataclasses.replace(request, options=process.fill_in(options))
         runtime = kind(request)
-        if started:
-            runtime.link.on_break = started.process.explain_break
-            self._job.on_close.append(started.process.require_running)
-        runtime.facts["url"], self.server = url, runtime.facts
-        return runtime_calls.Opened(runtime, started.milliseconds if started else 0, None)
+        if process:
+            runtime.link.on_break = process.explain_break
+            self._job.on_close.append(process.require_running)
+        runtime.facts["url"], self.server = options.url, runtime.facts
+        return runtime_calls.Opened(runtime, process.load_ms if process else 0, None)
 
-    def _find_or_start(self, kind: type[ServedRuntime], request: Request) -> _Started:
+    def _find_or_start(self, kind: type[ServedRuntime], request: Request) -> ServerProcess:
         made_of = request.folder, request.model, request.model and hash_contents(request.model)
-        known = _started.get(self._server)
-        if known and known.made_of == made_of and known.process.is_running:
-            return known
-        end_servers_but(_started.keys() - {self._server})
         self._job.enter("waiting for the server to be ready", "load", self._job.role)
-        began = time.perf_counter()
-        process = ServerProcess(request.options, request.model, request.folder, kind.build_ready_query(request.options))
-        _started[self._server] = _Started(process, made_of, 1000 * (time.perf_counter() - began))
-        return _started[self._server]
+        known = _started.get(self._server)
+        if not (known and known.made_of == made_of and known.process.is_running):
+            end_servers_but(_started.keys() - {self._server})
+            ready = kind.build_ready_query(request.options)
+            _started[self._server] = _Started(
+                ServerProcess(request.options, request.model, request.folder, ready), made_of
+            )
+        return _started[self._server].process

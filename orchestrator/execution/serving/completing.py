@@ -4,7 +4,7 @@ import hashlib
 import itertools
 import json
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -81,11 +81,12 @@ class Completing(Answerer):
         own = self._hear(fed, self._latest, Answers({}))
         return own.beside(reference.answer(batch)) if reference else own
 
-    def replace_answer(self, batch: CaseBatch, answers: Answers, row: int, heard: Heard) -> Answers:
-        """`answers` must be the latest that it has given."""
-        alone = self._latest[row]
-        heard = heard._replace(ids=alone.ids if heard.text == alone.text else ())
-        return self._hear(batch.for_model, [*self._latest[:row], heard, *self._latest[row + 1 :]], answers)
+    def replace_answers(self, batch: CaseBatch, answers: Answers, others: Mapping[int, Heard]) -> Answers:
+        """`answers` must be the latest that it has given, and `others` go by their rows."""
+        heard = list(self._latest)
+        for row, other in others.items():
+            heard[row] = other._replace(ids=heard[row].ids if other.text == heard[row].text else ())
+        return self._hear(batch.for_model, heard, answers)
 
     def _hear(self, fed: SideBatch, heard: list[Heard], answers: Answers) -> Answers:
         self.side.enter("reading the answers of", "data")
@@ -108,21 +109,18 @@ class Completing(Answerer):
         if vocabulary is None:
             if stated:
                 raise DataError("`stop` needs a `tokenizer`; or have the server stop, with `stop` in its `body`")
-            return Served(heard.text, heard.text, [], is_chat, heard.is_taken_apart)
-        spelling, text, ends = vocabulary.spelling, heard.text, vocabulary.end_ids
-        ids = [token for token in heard.ids if type(token) is int and 0 <= token < 2**31]
-        ids = ids[:-1] if ids and ids[-1] in ends else ids
-        visible = [token for token in ids if token not in spelling.special]
-        is_whole = heard.tokens - 1 <= len(ids) and ends.isdisjoint(ids)
-        if not (is_whole and text.strip() in (vocabulary.text(each).strip() for each in (ids, visible))):
-            ids = spelling.encode_answer(text)
+            return Served(b"", heard.text, [], is_chat, heard.is_taken_apart)
+        spelling, text = vocabulary.spelling, heard.text
+        own_ids = _read_ids(heard, vocabulary, is_chat=is_chat)
+        ids = spelling.encode_answer(text) if own_ids is None else own_ids
         # The server knows only the checkpoint's own ends. Those that the case adds are for us to cut at.
-        cuts = (stated or frozenset()) - ends
+        cuts = (stated or frozenset()) - vocabulary.end_ids
         if len(kept := list(itertools.takewhile(lambda token: token not in cuts, ids))) < len(ids):
-            ids, text = kept, vocabulary.text(kept)
+            ids, own_ids, text = kept, kept, vocabulary.text(kept)
+        spelt = text.encode() if own_ids is None else b"".join(map(spelling.spell, ids))
         # A local model's text lacks the space that such a tokenizer drops at the start.
-        shown = text.removeprefix(" ") if spelling.drops_first_space else text
-        return Served(text, shown, ids, is_chat, heard.is_taken_apart)
+        is_spare = spelling.drops_first_space and text != vocabulary.text(own_ids or [])
+        return Served(spelt, text.removeprefix(" ") if is_spare else text, ids, is_chat, heard.is_taken_apart)
 
     def _compare_counts(self, fed: SideBatch, heard: list[Heard]) -> Iterator[Check]:
         whose = "the reference's server" if self.side.is_reference else "the server"
@@ -150,6 +148,20 @@ class Completing(Answerer):
         return _StreamCaller(self)
 
 
+def _read_ids(heard: Heard, vocabulary: Vocabulary, *, is_chat: bool) -> list[int] | None:
+    """Return the server's ids without the one that ended them, if they are all there and decode to its text."""
+    ids = [token for token in heard.ids if type(token) is int and 0 <= token < 2**31]
+    ids = ids[:-1] if ids and ids[-1] in vocabulary.end_ids else ids
+    if not ids or len(ids) < heard.tokens - 1 or not vocabulary.end_ids.isdisjoint(ids):
+        return None
+    decoded = {vocabulary.text(each) for each in (ids, [x for x in ids if x not in vocabulary.spelling.special])}
+    if vocabulary.spelling.drops_first_space:
+        decoded |= {f" {text}" for text in decoded if vocabulary.spelling.spell(ids[0]).startswith(b" ")}
+    if is_chat:
+        decoded |= {trim(text) for text in decoded for trim in (str.strip, str.lstrip, str.rstrip)}
+    return ids if heard.text in decoded else None
+
+
 def _fail(what: str, message: str) -> Check:
     return Check(mode=TOKEN_COUNT, output=what, passed=False, message=message, failed_on="values")
 
@@ -172,12 +184,13 @@ class _StreamCaller(Caller):
         reply, ended_at = self._answerer.runtime.send(query), time.perf_counter()
         heard, finished_at = Heard.of(reply)._replace(ids=()), reply.finished_at or ended_at
         tokens = reply.tokens or (len(self._vocabulary.spelling.encode_answer(heard.text)) if self._vocabulary else 0)
-        first_at = reply.first_text_at or finished_at
+        first_at = reply.first_text_at
         # An answer that comes in one piece shows nothing of its pace.
-        pace = (finished_at - first_at) / (tokens - 1) if tokens > 1 and reply.texts > 1 else None
+        pace = (finished_at - first_at) / (tokens - 1) if first_at and tokens > 1 and reply.texts > 1 else None
         content = json.dumps(heard).encode()
         counts = tokens, reply.prompt_tokens, reply.cached_tokens
         return Reply(ended_at, hashlib.sha256(content).digest(), content, first_at, pace, *counts)
 
-    def revise(self, batch: CaseBatch, answers: Answers, errand: int, query: Query, content: bytes) -> Answers:
-        return self._answerer.replace_answer(batch, answers, errand, Heard(*json.loads(content)))
+    def revise(self, batch: CaseBatch, answers: Answers, replies: Mapping[int, bytes]) -> Answers:
+        others = {row: Heard(*json.loads(content)) for row, content in replies.items()}
+        return self._answerer.replace_answers(batch, answers, others)

@@ -14,6 +14,7 @@ from orchestrator.common.errors import DataError
 from orchestrator.execution.batches.side_batch import CaseBatch
 from orchestrator.execution.decoding.answerer import Decoding
 from orchestrator.execution.decoding.loop import Answer
+from orchestrator.execution.serving.shown_text import ShownText
 from orchestrator.execution.serving.splitting import Splitter
 
 _TAKEN_APART = (
@@ -23,7 +24,7 @@ _TAKEN_APART = (
 
 
 class Served(NamedTuple):
-    text: str  # It is as the server sent it.
+    spelt: bytes  # It is the text as it was sent or, if the server's own ids decode to that, their bytes.
     shown: str  # This is the output `text`.
     tokens: list[int]
     is_chat: bool
@@ -41,6 +42,7 @@ class Following:
         self._vocabulary = batch.for_model.form.vocabulary
         self._said = [[token for token in answer.chosen if token not in reference.stop] for answer in lead]
         self.served: list[Served] = []
+        self._known: dict[tuple[object, ...], Departure | None] = {}  # Its twins share this.
 
     def of(self, served: list[Served]) -> Self:
         """Return one for these answers. A text that is the reference's own has its tokens too."""
@@ -60,12 +62,19 @@ class Following:
             raise DataError(_TAKEN_APART)
         if tokens != served.tokens:  # A hook or a control has changed them.
             text = self._vocabulary.text(tokens)
-            served = Served(text, text, tokens, served.is_chat)
+            served = Served(text.encode(), text, tokens, served.is_chat)
         if served.shown == self._vocabulary.text(said):
             return None
+        if (key := (row, served.spelt, *tokens, max_gap)) not in self._known:
+            self._known[key] = self._follow(row, served, max_gap)
+        return self._known[key]
+
+    def _follow(self, row: int, served: Served, max_gap: float) -> Departure | None:
+        tokens, said = served.tokens, self._said[row]
         reference, job = self._reference, self._reference.side.job
         ends = reference.stop | self._vocabulary.end_ids
-        splitter = Splitter(self._vocabulary.spelling, served.text, served.is_chat, reference.stop, ends)
+        spelling = self._vocabulary.spelling
+        splitter = Splitter(ShownText(served.spelt, spelling, is_chat=served.is_chat), spelling, reference.stop, ends)
         try:
             steps, unspelt = splitter.split(
                 _Scores(reference, self._batch, row, self._lead[row]), tokens, reference.most_tokens, max_gap

@@ -7,9 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from orchestrator.common.dtypes import Array
-from orchestrator.datasets.text.spelling import BROKEN, Spelling
+from orchestrator.datasets.text.spelling import Spelling
+from orchestrator.execution.serving.shown_text import Place, ShownText
 
 _MOST_RETREATS = 32  # Each costs the reference a pass over the prompt.
+_MOST_BYTES_CUT = 3
 _LIKELIEST = 8  # Only so many tokens of a step are tried as ones that the text doesn't show whole.
 
 
@@ -22,8 +24,7 @@ class Step(NamedTuple):
 
 class _Path(NamedTuple):
     steps: tuple[Step, ...] = ()
-    at: int = 0  # They spell so many of the text's bytes.
-    unseen: bytes = b""  # They spell these too, after the text's end.
+    place: Place = Place()
 
     @property
     def tokens(self) -> list[int]:
@@ -34,14 +35,9 @@ class _Path(NamedTuple):
 
 
 class Splitter:
-    """A server may hide special tokens, trim a chat's answer, and drop a character that `max_new_tokens` has cut."""
-
-    def __init__(
-        self, spelling: Spelling, text: str, is_chat: bool, stop: Collection[int], ends: Collection[int]
-    ) -> None:
+    def __init__(self, text: ShownText, spelling: Spelling, stop: Collection[int], ends: Collection[int]) -> None:
         """`stop` tokens can be no part of an answer, and any of `ends` may be what ended it."""
-        self._spelling, self._is_chat, self._stop, self._ends = spelling, is_chat, stop, ends
-        self._text, self._whole = text.encode(), len(text.rstrip(BROKEN).encode())
+        self._text, self._spelling, self._stop, self._ends = text, spelling, stop, ends
 
     def split(
         self, score: Callable[[list[int]], Array], hint: list[int], most_tokens: int, max_gap: float
@@ -52,7 +48,7 @@ class Splitter:
         """
 
         def is_done(path: _Path) -> bool:
-            is_full = len(path.steps) == most_tokens and path.at == len(self._text)
+            is_full = len(path.steps) == most_tokens and self._text.is_spelt(path.place)
             return is_full or bool(path.steps and path.steps[-1].ends)
 
         def branch(path: _Path) -> list[_Path]:
@@ -66,54 +62,33 @@ class Splitter:
             near = [each for each in branch(path) if each.steps[-1].gap <= max_gap]
             waiting += reversed(near)
             retreats += not near
-            furthest = path if path.at > furthest.at else furthest
+            furthest = path if path.place.at > furthest.place.at else furthest
         path = furthest
         while not is_done(path) and (onward := branch(path)):
-            path = onward[0]
+            # What the text doesn't show would explain away an early end, but for a character that the limit has cut.
+            may_be_cut = most_tokens - len(path.steps) <= _MOST_BYTES_CUT
+            ending = (each for each in onward if each.steps[-1].ends and not may_be_cut)
+            path = next(ending, None) or next((each for each in onward if each.place.at > path.place.at), onward[0])
         if is_done(path) or any(step.gap > max_gap for step in path.steps):
-            return path.steps, self._text[path.at :].decode(errors="ignore")
+            return path.steps, self._text.read_rest(path.place)
         best = path.steps[-1].best if len(path.steps) == most_tokens else int(score(path.tokens).argmax())
-        return (*path.steps, Step(None, math.inf, best)), self._text[path.at :].decode(errors="ignore")
+        return (*path.steps, Step(None, math.inf, best)), self._text.read_rest(path.place)
 
     def _branch(self, path: _Path, scores: Array, hint: list[int]) -> list[_Path]:
         """Return each way to go on by one token."""
         best, step = int(scores.argmax()), len(path.steps)
         hinted = hint[step : step + 1] if path.follows(hint) else []
         likeliest = np.argpartition(scores, -min(_LIKELIEST, len(scores)))[-_LIKELIEST:].tolist()
-        starts = list(self._spelling.list_starts(self._text, path.at))
-        if not path.at:
-            starts += self._spelling.list_starts(b" " + self._text, 0)
 
-        def take(token: int, at: int, unseen: bytes, *, ends: bool = False) -> _Path:
-            return _Path((*path.steps, Step(token, float(scores[best]) - float(scores[token]), best, ends)), at, unseen)
+        def take(token: int, place: Place, *, ends: bool = False) -> _Path:
+            return _Path((*path.steps, Step(token, float(scores[best]) - float(scores[token]), best, ends)), place)
 
         paths = []
-        for token in dict.fromkeys((*starts, *hinted, *likeliest)):
-            if not 0 <= token < len(scores) or token in self._stop:
-                continue
-            if place := self._fit(self._spelling.spell(token), path):
-                paths.append(take(token, *place))
-            elif token in self._spelling.special and token in (best, *hinted):
-                paths.append(take(token, path.at, path.unseen))
-        if path.at == len(self._text) and (ends := [token for token in self._ends if token < len(scores)]):
-            paths.append(take(max(ends, key=scores.__getitem__), path.at, path.unseen, ends=True))
+        for token in dict.fromkeys((*self._text.list_fitting_tokens(path.place), *hinted, *likeliest)):
+            if 0 <= token < len(scores) and token not in self._stop:
+                places = self._text.advance(path.place, self._spelling.spell(token), is_first=not step)
+                is_hidden = not places and token in self._spelling.special and token in (best, *hinted)
+                paths += [take(token, place) for place in ([path.place] if is_hidden else sorted(places, reverse=True))]
+        if self._text.is_spelt(path.place) and (ends := [token for token in self._ends if token < len(scores)]):
+            paths.append(take(max(ends, key=scores.__getitem__), path.place, ends=True))
         return paths
-
-    def _fit(self, piece: bytes, path: _Path) -> tuple[int, bytes] | None:
-        """Return where the text is after a token of these bytes, and what is unseen, or None if it doesn't fit."""
-        text, at = self._text, path.at
-        if not piece:
-            return None
-        if not (at or path.unseen or text.startswith(piece) or piece.startswith(text[: self._whole] or b"\xff")):
-            is_first = self._spelling.drops_first_space and not path.steps
-            piece = piece.lstrip() if self._is_chat else piece.removeprefix(b" " * is_first)
-        if not path.unseen and text.startswith(piece, at):
-            return at + len(piece), b""
-        if not piece.startswith(rest := text[at : self._whole]):
-            return None
-        unseen = path.unseen + piece[len(rest) :]
-        left = unseen.decode(errors="ignore")  # A part of a character leaves nothing.
-        shows_as_broken = at < len(text) and self._whole < len(text)
-        if (left.strip() if self._is_chat else left) or (shows_as_broken and len(left.encode()) == len(unseen)):
-            return None
-        return len(text), unseen

@@ -52,7 +52,7 @@ def inspect_server(
     options = {"url": url} | ({"name": name} if name else {})
     if key_variable:
         if not (key := os.environ.get(key_variable)):
-            raise UsageError(f"the environment variable {key_variable} is not set")
+            raise UsageError("--api-key-variable takes the name of an environment variable, and that one is not set")
         keep_secret(key_variable, key)
         options["api_key"] = key
     try:

@@ -165,7 +165,7 @@ def test_columns_fill_a_template(tmp_path):
         ({"template": "plain"}, "names no column"),
         ({"template": "{a}", "column": "a"}, "either"),
         ({}, "either"),
-        ({"column": "a", "chat": True}, "needs `tokenizer`"),
+        ({"column": "a", "max_length": 3}, "needs `tokenizer`"),
         ({"column": ["a", "b"], "chat": True, "tokenizer": "."}, "one text"),
         ({"texts": ["a"]}, "clashes with `file`"),
     ],

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers
 
 from orchestrator.datasets.text.spelling import Spelling
+from orchestrator.execution.serving.shown_text import ShownText
 from orchestrator.execution.serving.splitting import Splitter
 
 MERGES = [("h", "e"), ("l", "l"), ("he", "ll"), ("hell", "o"), ("ll", "o"), ("_", "hello"), ("_", "a")]
@@ -59,7 +60,7 @@ def measure(kind, liked, text, *, is_chat=False, most=None):
         return scores
 
     end = find_ids(kind, [END])
-    splitter = Splitter(spelling, text, is_chat, end, end)
+    splitter = Splitter(ShownText(text.encode(), spelling, is_chat=is_chat), spelling, end, end)
     steps, _ = splitter.split(score, spelling.encode_answer(text), most or len(ways[0]), 0.1)
     return max(step.gap for step in steps)
 
@@ -100,6 +101,11 @@ def test_any_likely_split_counts(kind):
         ([" a", *DAY, END], " a\ufffd\ufffd\ufffd", False, False),
         ([" a", END], " a\ufffd", True, False),
         ([" a", "\n"], " a\ufffd", True, False),
+        ([" a", *DAY[:2], "hello", END], " a\ufffdhello", False, True),
+        ([" a", *DAY, "hello", END], " a\ufffd\ufffd\ufffdhello", False, False),
+        ([" a", "hello", END], " a\ufffdhello", False, False),
+        ([b"\xe2", b"\x80", b"\xa8", "hello", END], "hello", True, True),
+        ([*DAY, "hello", END], "hello", True, False),
         ([" a", END], f" a{END}", False, False),
         ([" a", "hello"], "", True, False),
     ],
@@ -111,6 +117,22 @@ def test_what_a_server_may_leave_out(kind, liked, text, is_chat, is_right):
 @KINDS
 def test_only_a_tokenizer_that_drops_the_first_space_lets_a_server_drop_it(kind):
     assert (measure(kind, [" hello", END], "hello") == 0) == (kind == "pieces")
+    assert (measure(kind, [" ", " ", "hello", END], " hello") == 0) == (kind == "pieces")
+
+
+def test_byte_fallback_shows_a_cut_run_as_broken_throughout():
+    liked = [" a", *DAY, DAY[0]]
+    assert measure("pieces", liked, build("pieces")[0].decode(find_ids("pieces", liked))) == 0
+
+
+@KINDS
+def test_an_early_end_is_shown_as_one(kind):
+    (tokenizer, spelling), end, liked = build(kind), find_ids(kind, [END]), find_ids(kind, DAY[:1])
+    scores = np.where(np.arange(tokenizer.get_vocab_size()) == liked, 0, -10.0)
+    steps, _ = Splitter(ShownText(b"a", spelling, is_chat=False), spelling, end, end).split(
+        lambda _: scores, [], 9, 0.1
+    )
+    assert [step.ends for step in steps] == [False, True]
 
 
 @KINDS
@@ -127,5 +149,7 @@ def test_after_a_wide_gap_the_rest_is_still_read_fairly(kind):
         scores[[hello, *day][len(tokens)]], scores[a] = 0, -0.3
         return scores
 
-    steps, _ = Splitter(spelling, " a", False, [], find_ids(kind, [END])).split(score, [a], 3, 0.1)
+    steps, _ = Splitter(ShownText(b" a", spelling, is_chat=False), spelling, [], find_ids(kind, [END])).split(
+        score, [a], 3, 0.1
+    )
     assert [step.gap for step in steps] == [0.3, 0, 0]

@@ -1,22 +1,19 @@
 """Times a server. Its replies are judged afterwards, each beside the answer that its sample gets alone."""
 
-import functools
 import math
 from collections.abc import Iterator
 from typing import Any
 
-from orchestrator.common import dtypes
 from orchestrator.common.errors import CaseError, DataError
 from orchestrator.common.notices import Code, Notice, note
 from orchestrator.common.wording import format_percent, plural
-from orchestrator.execution.answering.answerer import Answers
 from orchestrator.execution.answering.caller import Caller, Errand
 from orchestrator.execution.batches.side_batch import CaseBatch
 from orchestrator.execution.benchmark import figures, gates
 from orchestrator.execution.benchmark.figures import Measurement
+from orchestrator.execution.benchmark.served.judging import EachBatch, WorstAnswers
 from orchestrator.execution.benchmark.served.reply_store import ReplyStore
-from orchestrator.execution.benchmark.served.traffic import Traffic
-from orchestrator.execution.benchmark.under_load import LoneCall
+from orchestrator.execution.benchmark.served.traffic import Traffic, name_request
 from orchestrator.execution.case_run import CaseRun
 from orchestrator.execution.on_host import timing
 from orchestrator.execution.outputs.pairing import Pairing
@@ -37,9 +34,9 @@ class ServedBenchmark:
         self._store = ReplyStore()
         self._job.on_close.append(self._store.close)
         self._errands, self._their_errands = list[Errand](), list[Errand]()
+        self._batches: list[range] = []  # Each holds the places of one batch's errands.
         self._first: CaseBatch | None = None
-        self._wrong: list[Check] = []
-        self._differing = 0
+        self._judge = (WorstAnswers if caller.may_vary else EachBatch)(run, caller)
         if spec.seconds:
             self._count = math.ceil(spec.seconds * spec.rate) if spec.rate else None
         else:  # Fewer would never be in flight together.
@@ -60,14 +57,18 @@ class ServedBenchmark:
             percentile=spec.percentile,
             requests=traffic.most_in_flight if spec.rate else spec.requests,
             rate=spec.rate,
-            errors=traffic.errors,
             cached_share=cached,
             groups=[group],
             distribution=figures.bin_latencies(latencies),
             timeline=tally.list_stretches(),
         )
         findings.notice(*gates.list_notes(spec, [group]), *self._doubt_cache(cached))
-        return Measurement(found, self._pair_batches(), lambda: self._list_checks(traffic, found))
+        # Batches are judged whole, and answers that met no load would water down those that did.
+        reached = [places if traffic.reached.intersection(places) else None for places in self._batches]
+        others = [place for places in reached for place in places or () if place not in traffic.reached]
+        traffic.send_untimed(others, traffic.most_in_flight)
+        found.errors = traffic.errors
+        return Measurement(found, self._pair_batches(reached), lambda: self._list_checks(traffic, found))
 
     def _prepare_errands(self) -> None:
         """Encode the requests beforehand, so that reading and tokenizing are no part of the load."""
@@ -75,6 +76,7 @@ class ServedBenchmark:
         wanted = (self._count or math.inf) + max(spec.warmup, spec.requests)
         for batch in run.read_batches():
             self._first, errands = self._first or batch, self._caller.list_errands(batch.for_model)
+            self._batches.append(range(len(self._errands), len(self._errands) + len(errands)))
             self._errands += errands
             theirs = self._their_caller.list_errands(run.intake.prepare_undivided(batch)) if self._their_caller else []
             self._their_errands += theirs
@@ -137,61 +139,35 @@ class ServedBenchmark:
             advice = "use more prompts, or turn its cache off, as `body: {cache_prompt: false}` does for llama-server"
             yield Notice(f"{found}, so `max_ttft_ms` doesn't time reading them; {advice}", Code.CACHED_PROMPTS)
 
-    def _pair_batches(self) -> Iterator[Pairing]:
-        run, first_errand = self._run, 0
+    def _pair_batches(self, reached: list[range | None]) -> Iterator[Pairing]:
+        run, places_by_batch = self._run, iter(reached)
         run.reset()
-        if self._caller.may_vary and not (run.plan.compare or run.plan.reference or run.plan.expected):
-            self._job.findings.notice(note("no check judges what the answers say; a `reference` or `labels` can"))
-        for number, batch in enumerate(run.read_batches(), 1):
+        for batch in run.read_batches():
             answers = run.answer_batch(batch)
-            yield run.pair_batch(batch, answers)
-            if first_errand < len(self._errands) and not self._wrong:
-                errands = self._caller.list_errands(batch.for_model)
-                if errands != self._errands[first_errand : first_errand + len(errands)]:
-                    raise DataError(
-                        "the data changed between two readings, so the timed answers can't be judged; seed it"
-                    )
-                self._wrong = self._judge_replies(batch, answers, errands, first_errand, number)
-                first_errand += len(errands)
-
-    def _judge_replies(
-        self, batch: CaseBatch, answers: Answers, errands: list[Errand], first_errand: int, batch_number: int
-    ) -> list[Check]:
-        run, lone = self._run, None
-        for i, errand in enumerate(errands):
-            for request, content in self._store.read(first_errand + i):
-                revised = self._caller.revise(batch, answers, i, errand.query, content)
-                if dtypes.are_identical(revised.own, answers.own) and len(revised.failures) <= len(answers.failures):
-                    continue
-                self._differing += 1
-                lone = lone or LoneCall(
-                    run, answers.own, run.pair_batch(batch, answers), may_vary=self._caller.may_vary
-                )
-                if failed := lone.find_harm(revised.own, functools.partial(run.pair_batch, batch, revised)):
-                    where = f"{self._describe_load()}, {_name_request(request)} fails in batch {batch_number:,}"
-                    for check in failed:
-                        check.message = f"{where}, judged by itself: {check.message}; {_ADVICE}"
-                    return failed
-        return []
-
-    def _describe_load(self) -> str:
-        spec = self._spec
-        return (
-            f"at {spec.rate:g} requests a second" if spec.rate else f"with {plural(spec.requests, 'request')} in flight"
-        )
+            pairing = run.pair_batch(batch, answers)
+            if self._caller.may_vary and not (run.plan.compare or pairing.expected):
+                self._job.findings.notice(note("no check judges what the answers say; a `reference` or `labels` can"))
+            yield pairing
+            if places := next(places_by_batch, None):
+                if self._caller.list_errands(batch.for_model) != self._errands[places.start : places.stop]:
+                    raise DataError("the data changed between two readings, so no timed answer can be judged; seed it")
+                self._judge.update(batch, answers, list(map(self._store.read, places)))
 
     def _list_checks(self, traffic: Traffic, found: Benchmark) -> list[Check]:
-        load, sent = self._describe_load(), plural(traffic.sent, "request")
+        spec, wrong = self._spec, self._judge.finish()
+        load = (
+            f"at a rate of {spec.rate:g} a second"
+            if spec.rate
+            else f"with {plural(spec.requests, 'request')} in flight"
+        )
+        for check in wrong:
+            check.message = f"{load}, {check.message}; {_ADVICE}"
+        sent = plural(traffic.sent, "request") + f" ({found.iterations:,} timed)" * (traffic.sent > found.iterations)
         if traffic.first_error:
             request, error = traffic.first_error
-            message = f"{load}, {traffic.errors:,} of {sent} failed; the first was {_name_request(request)}: {error}"
+            message = f"{load}, {traffic.errors:,} of {sent} failed; the first was {name_request(request)}: {error}"
         else:
-            message = f"{load}, all {sent} were answered"
-            if not self._wrong:
-                message += f"; {self._differing or 'none'} of their answers differed from those given alone"
+            others = "" if wrong else f"; answers unlike those given alone: {self._judge.differing:,}"
+            message = f"{load}, none of {sent} failed{others}"
         answered = Check(mode=REQUESTS, passed=not traffic.errors, message=message)
-        return [*self._wrong, answered, *gates.check_gates(self._spec, found)]
-
-
-def _name_request(request: int) -> str:
-    return f"timed request {request + 1:,}" if request >= 0 else "a request of the warm-up"
+        return [*wrong, answered, *gates.check_gates(spec, found)]

@@ -8,7 +8,7 @@ from orchestrator.execution.answering.caller import Reply
 
 
 class Kept(NamedTuple):
-    request: int  # It is counted from 0, and is negative in the warm-up.
+    request: int  # It is counted from 0, and is negative if it wasn't timed.
     content: bytes
 
 

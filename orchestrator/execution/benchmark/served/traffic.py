@@ -30,6 +30,7 @@ class Traffic:
         self.sent = self.errors = self.most_in_flight = self._in_flight = 0
         self.first_error: tuple[int, str] | None = None
         self._lock, self._numbers = threading.Lock(), itertools.count()
+        self.reached: set[int] = set()  # These errands have been sent.
         self._fatal: BaseException | None = None
         _allow_many_connections()
 
@@ -38,6 +39,7 @@ class Traffic:
         index = request % len(self._errands)
         errand, reply, error = self._errands[index], None, ""
         with self._lock:
+            self.reached.add(index)
             self._in_flight += 1
             self.most_in_flight = max(self.most_in_flight, self._in_flight)
         due = due or time.perf_counter()
@@ -65,6 +67,10 @@ class Traffic:
     def warm_up(self, count: int, lanes: int) -> None:
         self._keep_in_flight(lanes, timing.Length(count and max(count, lanes)), itertools.count(-1, -1))
 
+    def send_untimed(self, errands: Sequence[int], lanes: int) -> None:
+        numbers = iter([index - len(self._errands) for index in errands])
+        self._keep_in_flight(lanes, timing.Length(len(errands)), numbers)
+
     def keep_in_flight(self, lanes: int, length: timing.Length) -> None:
         self._keep_in_flight(lanes, length, self._numbers)
 
@@ -74,7 +80,8 @@ class Traffic:
                 self.send(next(numbers))
 
         with self._open_threads(lanes) as submit:
-            self.tally.began, go_on = time.perf_counter(), length.make_counter()
+            go_on = length.make_counter()
+            self.tally.began = time.perf_counter() if numbers is self._numbers else self.tally.began
             for _ in range(lanes):
                 submit(work)
 
@@ -122,6 +129,10 @@ class Traffic:
             yield lambda *call: pool.submit(guard, *call)
         if self._fatal:
             raise self._fatal
+
+
+def name_request(request: int) -> str:
+    return f"timed request {request + 1:,}" if request >= 0 else "an untimed request"
 
 
 def draw_arrivals(rate: float, count: int) -> Iterator[float]:
