@@ -45,7 +45,8 @@ def keep_keys_in(suite: str) -> None:
     """Mask what looks like a key or a password in a suite's text, since a message may quote a line that is invalid."""
     lowered = suite.lower()
     for match in _KEY_IN_TEXT.finditer(suite) if "key" in lowered or "://" in lowered else ():
-        keep_literal_key(match[1] or match[2])
+        if not (key := match[1] or match[2]).isalpha() or len(key) >= _SHORTEST_LINE:  # A word may be a comment's.
+            keep_literal_key(key)
 
 
 def _list_forms(value: str) -> Iterator[str]:

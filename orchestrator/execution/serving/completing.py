@@ -154,9 +154,9 @@ def _read_ids(heard: Heard, vocabulary: Vocabulary, *, is_chat: bool) -> list[in
     ids = ids[:-1] if ids and ids[-1] in vocabulary.end_ids else ids
     if not ids or len(ids) < heard.tokens - 1 or not vocabulary.end_ids.isdisjoint(ids):
         return None
-    decoded = {vocabulary.text(each) for each in (ids, [x for x in ids if x not in vocabulary.spelling.special])}
-    if vocabulary.spelling.drops_first_space:
-        decoded |= {f" {text}" for text in decoded if vocabulary.spelling.spell(ids[0]).startswith(b" ")}
+    forms = ids, [token for token in ids if token not in vocabulary.spelling.special]
+    decoded = set(map(vocabulary.text, forms))
+    decoded |= {b"".join(map(vocabulary.spelling.spell, each)).decode(errors="replace") for each in forms}
     if is_chat:
         decoded |= {trim(text) for text in decoded for trim in (str.strip, str.lstrip, str.rstrip)}
     return ids if heard.text in decoded else None

@@ -14,53 +14,49 @@ class Place(NamedTuple):
     unseen: bytes = b""  # The tokens go on with these, which the text doesn't show as they are.
 
 
+Places = frozenset[Place]  # The same tokens may have led to any of these.
+START: Places = frozenset({Place()})
+
+
 class ShownText:
     """A chat's answer may be trimmed. Bytes that make no character show as U+FFFD, or at the end as nothing."""
 
     def __init__(self, text: bytes, spelling: Spelling, *, is_chat: bool) -> None:
         self._text, self._spelling, self._is_chat = text, spelling, is_chat
 
-    def is_spelt(self, place: Place) -> bool:
-        return place.at == len(self._text)
+    def is_spelt(self, places: Places) -> bool:
+        return max(places).at == len(self._text)
 
-    def read_rest(self, place: Place) -> str:
-        return self._text[place.at :].decode(errors="ignore")
+    def read_rest(self, places: Places) -> str:
+        return _read(self._text[max(places).at :])
 
-    def list_fitting_tokens(self, place: Place) -> Iterator[int]:
+    def list_fitting_tokens(self, places: Places) -> Iterator[int]:
         """Yield those whose bytes the text shows next."""
-        yield from self._spelling.list_starts(self._text, place.at)
-        if not place.at:
-            yield from self._spelling.list_starts(b" " + self._text, 0)
+        for at in sorted({place.at for place in places}):
+            yield from self._spelling.list_starts(self._text, at)
+            yield from () if at else self._spelling.list_starts(b" " + self._text, 0)
 
-    def advance(self, place: Place, piece: bytes, *, is_first: bool) -> set[Place]:
-        """Return each place to which a token of these bytes may lead."""
-        if not piece:
-            return set()
-        places = set(self._match(place, piece))
-        if is_first and self._spelling.drops_first_space:
-            places.update(self._match(place, piece.removeprefix(b" ")))
-        if self._is_chat and not place.at and self._text:
-            start = (place.unseen + piece).decode(errors="surrogateescape").lstrip().encode(errors="surrogateescape")
-            places.update(self._match(Place(), start))
-            places.update([Place(0, start)] if not _read(start) else [])  # It may yet turn out to be a space.
-        return places
+    def advance(self, places: Places, piece: bytes, *, is_first: bool) -> Places:
+        """Return where a token of these bytes may lead, which is nowhere if it doesn't fit."""
+        may_drop_a_space = is_first and self._spelling.drops_first_space
+        for i in range(len(piece)):
+            byte = piece[i : i + 1]
+            dropped = places if may_drop_a_space and not i and byte == b" " else ()
+            places = frozenset({*dropped, *(new for old in places for new in self._step(old, byte, len(piece) == 1))})
+        return places if piece else frozenset()
 
-    def _match(self, place: Place, piece: bytes) -> Iterator[Place]:
-        text, (at, unseen) = self._text, place
-        if not unseen and text.startswith(piece, at):
-            yield Place(at + len(piece))
-            return
-        run = _BROKEN_RUN.search(text, at)
-        rest = text[at : run.start() if run else None]
-        if not piece.startswith(rest) or (unseen and rest):
-            return
-        unseen += piece[len(rest) :]
+    def _step(self, place: Place, byte: bytes, is_a_whole_token: bool) -> Iterator[Place]:
+        text, at, unseen = self._text, place.at, place.unseen + byte
         shown = _read(unseen)
-        if run is None:
-            if not (shown.strip() if self._is_chat else shown):
-                yield Place(len(text), unseen)
-        elif not shown or (self._spelling.breaks_whole_runs and len(piece) == 1 and not shown.isascii()):
-            yield Place(run.start(), unseen)
+        if text.startswith(unseen, at) and not place.unseen:
+            yield Place(at + 1)
+        if at == len(text):
+            yield from () if (shown.strip() if self._is_chat else shown) else [Place(at, unseen)]
+        elif self._is_chat and not at and not shown.strip():  # A space may take several bytes.
+            yield Place(0, b"" if shown.encode() == unseen else unseen)
+        run = _BROKEN_RUN.match(text, at)
+        if run and (not shown or (is_a_whole_token and self._spelling.breaks_whole_runs)):
+            yield Place(at, unseen)
             if shown.encode() != unseen:
                 yield Place(run.end(), unseen if run.end() == len(text) else b"")
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from orchestrator.common.dtypes import Array
 from orchestrator.datasets.text.spelling import Spelling
-from orchestrator.execution.serving.shown_text import Place, ShownText
+from orchestrator.execution.serving.shown_text import START, Places, ShownText
 
 _MOST_RETREATS = 32  # Each costs the reference a pass over the prompt.
 _MOST_BYTES_CUT = 3
@@ -24,11 +24,15 @@ class Step(NamedTuple):
 
 class _Path(NamedTuple):
     steps: tuple[Step, ...] = ()
-    place: Place = Place()
+    places: Places = START
 
     @property
     def tokens(self) -> list[int]:
         return [step.token for step in self.steps if step.token is not None]
+
+    @property
+    def at(self) -> int:
+        return max(self.places).at
 
     def follows(self, hint: list[int]) -> bool:
         return self.tokens == hint[: len(self.steps)]
@@ -48,7 +52,7 @@ class Splitter:
         """
 
         def is_done(path: _Path) -> bool:
-            is_full = len(path.steps) == most_tokens and self._text.is_spelt(path.place)
+            is_full = len(path.steps) == most_tokens and self._text.is_spelt(path.places)
             return is_full or bool(path.steps and path.steps[-1].ends)
 
         def branch(path: _Path) -> list[_Path]:
@@ -62,17 +66,17 @@ class Splitter:
             near = [each for each in branch(path) if each.steps[-1].gap <= max_gap]
             waiting += reversed(near)
             retreats += not near
-            furthest = path if path.place.at > furthest.place.at else furthest
+            furthest = path if path.at > furthest.at else furthest
         path = furthest
         while not is_done(path) and (onward := branch(path)):
             # What the text doesn't show would explain away an early end, but for a character that the limit has cut.
             may_be_cut = most_tokens - len(path.steps) <= _MOST_BYTES_CUT
             ending = (each for each in onward if each.steps[-1].ends and not may_be_cut)
-            path = next(ending, None) or next((each for each in onward if each.place.at > path.place.at), onward[0])
+            path = next(ending, None) or next((each for each in onward if each.at > path.at), onward[0])
         if is_done(path) or any(step.gap > max_gap for step in path.steps):
-            return path.steps, self._text.read_rest(path.place)
+            return path.steps, self._text.read_rest(path.places)
         best = path.steps[-1].best if len(path.steps) == most_tokens else int(score(path.tokens).argmax())
-        return (*path.steps, Step(None, math.inf, best)), self._text.read_rest(path.place)
+        return (*path.steps, Step(None, math.inf, best)), self._text.read_rest(path.places)
 
     def _branch(self, path: _Path, scores: Array, hint: list[int]) -> list[_Path]:
         """Return each way to go on by one token."""
@@ -80,15 +84,15 @@ class Splitter:
         hinted = hint[step : step + 1] if path.follows(hint) else []
         likeliest = np.argpartition(scores, -min(_LIKELIEST, len(scores)))[-_LIKELIEST:].tolist()
 
-        def take(token: int, place: Place, *, ends: bool = False) -> _Path:
-            return _Path((*path.steps, Step(token, float(scores[best]) - float(scores[token]), best, ends)), place)
+        def take(token: int, places: Places, *, ends: bool = False) -> _Path:
+            return _Path((*path.steps, Step(token, float(scores[best]) - float(scores[token]), best, ends)), places)
 
         paths = []
-        for token in dict.fromkeys((*self._text.list_fitting_tokens(path.place), *hinted, *likeliest)):
+        for token in dict.fromkeys((*self._text.list_fitting_tokens(path.places), *hinted, *likeliest)):
             if 0 <= token < len(scores) and token not in self._stop:
-                places = self._text.advance(path.place, self._spelling.spell(token), is_first=not step)
-                is_hidden = not places and token in self._spelling.special and token in (best, *hinted)
-                paths += [take(token, place) for place in ([path.place] if is_hidden else sorted(places, reverse=True))]
-        if self._text.is_spelt(path.place) and (ends := [token for token in self._ends if token < len(scores)]):
-            paths.append(take(max(ends, key=scores.__getitem__), path.place, ends=True))
+                places = self._text.advance(path.places, self._spelling.spell(token), is_first=not step)
+                may_be_hidden = token in self._spelling.special and token in (best, *hinted)
+                paths += [take(token, places or path.places)] if places or may_be_hidden else []
+        if self._text.is_spelt(path.places) and (ends := [token for token in self._ends if token < len(scores)]):
+            paths.append(take(max(ends, key=scores.__getitem__), path.places, ends=True))
         return paths

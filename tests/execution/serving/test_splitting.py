@@ -103,6 +103,7 @@ def test_any_likely_split_counts(kind):
         ([" a", "\n"], " a\ufffd", True, False),
         ([" a", *DAY[:2], "hello", END], " a\ufffdhello", False, True),
         ([" a", *DAY, "hello", END], " a\ufffd\ufffd\ufffdhello", False, False),
+        ([" a", DAY[0], DAY[0], DAY[1], DAY[0], *DAY, END], " a\ufffd\ufffd\ufffd日", True, True),
         ([" a", "hello", END], " a\ufffdhello", False, False),
         ([b"\xe2", b"\x80", b"\xa8", "hello", END], "hello", True, True),
         ([*DAY, "hello", END], "hello", True, False),
