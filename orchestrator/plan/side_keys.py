@@ -17,7 +17,7 @@ from pydantic import (
     model_validator,
 )
 
-from orchestrator.specs.fields import ONE_OR_MORE, Whole
+from orchestrator.specs.fields import ONE_OR_MORE, Whole, refuse_map
 from orchestrator.specs.paths import MissingFileError, resolve_path
 from orchestrator.specs.tensor_specs import DTypeName, Spec, Text
 
@@ -93,13 +93,7 @@ def _check_variable_name(name: str) -> str:
     return name
 
 
-def _refuse_map(value: Any) -> Any:
-    if isinstance(value, dict):
-        raise ValueError(f'YAML reads braces as a map; put them in quotes: "{COMMAND}"')
-    return value
-
-
-_Word = Annotated[Text, BeforeValidator(_refuse_map), AfterValidator(_refuse_nul)]
+_Word = Annotated[Text, refuse_map(COMMAND), AfterValidator(_refuse_nul)]
 _Requirement = Annotated[str, BeforeValidator(_resolve_requirement), AfterValidator(_refuse_nul)]
 _Packages = Annotated[list[_Requirement], Field(min_length=1), ONE_OR_MORE]
 _Python = Annotated[StrictStr, Field(min_length=1), BeforeValidator(_refuse_number), AfterValidator(_refuse_nul)]

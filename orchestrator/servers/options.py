@@ -7,17 +7,11 @@ from typing import Annotated, Any, Self
 from pydantic import AfterValidator, BeforeValidator, ByteSize, Field, field_validator, model_validator
 
 from orchestrator.plugins import Options
-from orchestrator.specs.fields import ONE_OR_MORE, Positive
+from orchestrator.specs.fields import ONE_OR_MORE, Positive, refuse_map
 from orchestrator.specs.tensor_specs import Text
 
 PORT, MODEL = "{port}", "{model}"
 _MADE_BY_US = "prompt", "messages", "input", "stream"
-
-
-def _refuse_map(value: Any) -> Any:
-    if isinstance(value, dict):
-        raise ValueError(f'YAML reads braces as a map; put them in quotes: "{PORT}"')
-    return value
 
 
 def _refuse_one_line(words: Any) -> Any:
@@ -26,9 +20,7 @@ def _refuse_one_line(words: Any) -> Any:
     return words
 
 
-_Command = Annotated[
-    list[Annotated[Text, BeforeValidator(_refuse_map)]], Field(min_length=1), BeforeValidator(_refuse_one_line)
-]
+_Command = Annotated[list[Annotated[Text, refuse_map(PORT)]], Field(min_length=1), BeforeValidator(_refuse_one_line)]
 _TextOrNothing = Annotated[Text, AfterValidator(str.strip)]  # So that a variable can be left empty.
 
 

@@ -35,4 +35,15 @@ def wrap_text_in_list(value: Any) -> Any:
     return [value] if isinstance(value, str) else value
 
 
+def refuse_map(placeholder: str) -> BeforeValidator:
+    """This is for a word of a command, which may be such a placeholder."""
+
+    def refuse(value: Any) -> Any:
+        if isinstance(value, dict):
+            raise ValueError(f'YAML reads braces as a map; put them in quotes: "{placeholder}"')
+        return value
+
+    return BeforeValidator(refuse)
+
+
 ONE_OR_MORE = BeforeValidator(wrap_text_in_list, json_schema_input_type=list[str] | str)
