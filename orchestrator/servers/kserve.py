@@ -37,7 +37,7 @@ class _Declared(BaseModel, defer_build=True):
 
     def describe(self) -> TensorInfo:
         shape = tuple(None if size < 0 else size for size in self.shape) if self.shape else None
-        return TensorInfo(self.name, kserve_tensors.DTYPES.get(self.datatype), shape, "tensor")
+        return TensorInfo(self.name, kserve_tensors.find_dtype(self.datatype), shape, "tensor")
 
 
 class _Model(BaseModel, defer_build=True):

@@ -12,22 +12,26 @@ from orchestrator.common.errors import DataError
 from orchestrator.common.wording import format_shape, listing, plural, to_one_line
 from orchestrator.tensors.plain import packing
 
-DTYPES: dict[str, DType] = {
-    "BOOL": np.dtype(bool),
-    **{f"{sign}INT{bits}": np.dtype(f"{sign.lower()}int{bits}") for sign in ("", "U") for bits in (8, 16, 32, 64)},
-    **{f"FP{bits}": np.dtype(f"float{bits}") for bits in (16, 32, 64)},
-    "BF16": dtypes.parse("bfloat16"),
-    "BYTES": dtypes.TEXT,
+_DTYPES = {
+    "BOOL": "bool",
+    **{f"{sign}INT{bits}": f"{sign.lower()}int{bits}" for sign in ("", "U") for bits in (8, 16, 32, 64)},
+    **{f"FP{bits}": f"float{bits}" for bits in (16, 32, 64)},
+    "BF16": "bfloat16",
+    "BYTES": dtypes.name_of(dtypes.TEXT),
 }
-_NAMES = {dtype: name for name, dtype in DTYPES.items()}
+_DATATYPES = {name: datatype for datatype, name in _DTYPES.items()}
 _LENGTH_BYTES = 4
 _NOT_FINITE = "nan", "inf", "-inf", "infinity", "-infinity"  # Some servers write these as text.
 
 
 def name_dtype(name: str, value: Array) -> str:
-    if value.dtype not in _NAMES:
-        raise DataError(f"input {name!r} is {dtypes.name_of(value.dtype)}, which the protocol lacks; see `feed`")
-    return _NAMES[value.dtype]
+    if (dtype := dtypes.name_of(value.dtype)) not in _DATATYPES:
+        raise DataError(f"input {name!r} is {dtype}, which the protocol lacks; see `feed`")
+    return _DATATYPES[dtype]
+
+
+def find_dtype(datatype: str) -> DType | None:
+    return dtypes.parse(_DTYPES[datatype]) if datatype in _DTYPES else None
 
 
 def to_json(value: Array) -> list[Any]:
@@ -42,7 +46,7 @@ def to_bytes(value: Array) -> bytes:
 
 
 def from_json(data: Any, datatype: str, shape: list[int]) -> Array:
-    dtype = _find_dtype(datatype)
+    dtype = _require_dtype(datatype)
     if data is None:
         raise ValueError("it has no `data`")
     items = np.array(data, object).ravel()
@@ -67,7 +71,7 @@ def _read_float(item: Any) -> float:
 
 
 def from_bytes(content: bytes, datatype: str, shape: list[int]) -> Array:
-    dtype = _find_dtype(datatype)
+    dtype = _require_dtype(datatype)
     if dtype == dtypes.TEXT:
         items = np.array(list(_split_texts(content)), dtype)
     elif len(content) % dtype.itemsize:
@@ -87,10 +91,10 @@ def _split_texts(content: bytes) -> Iterator[str]:
         yield content[start:end].decode(errors="backslashreplace")
 
 
-def _find_dtype(datatype: str) -> DType:
-    if datatype not in DTYPES:
-        raise ValueError(f"its datatype {to_one_line(datatype, 40)!r} is none of {listing(DTYPES, len(DTYPES))}")
-    return DTYPES[datatype]
+def _require_dtype(datatype: str) -> DType:
+    if (dtype := find_dtype(datatype)) is None:
+        raise ValueError(f"its datatype {to_one_line(datatype, 40)!r} is none of {listing(_DTYPES, len(_DTYPES))}")
+    return dtype
 
 
 def _require_count(count: int, shape: list[int]) -> None:
