@@ -31,8 +31,8 @@ class ReplyJudge(ABC):
         self.differing = 0
 
     @abstractmethod
-    def update(self, batch: CaseBatch, lone: Answers, replies: Sequence[Iterator[Kept]]) -> None:
-        """Take a batch that was timed, with the replies to each of its errands."""
+    def update(self, number: int, batch: CaseBatch, lone: Answers, replies: Sequence[Iterator[Kept]]) -> None:
+        """Take a batch that met the load, with its number and the replies to each of its errands."""
 
     @abstractmethod
     def finish(self) -> list[Check]:
@@ -51,16 +51,15 @@ class EachBatch(ReplyJudge):
 
     def __init__(self, run: CaseRun, caller: Caller) -> None:
         super().__init__(run, caller)
-        self._batches, self._failed = 0, list[Check]()
+        self._failed: list[Check] = []
 
-    def update(self, batch: CaseBatch, lone: Answers, replies: Sequence[Iterator[Kept]]) -> None:
+    def update(self, number: int, batch: CaseBatch, lone: Answers, replies: Sequence[Iterator[Kept]]) -> None:
         run, alone = self._run, None
-        self._batches += 1
         for errand, each in enumerate(replies):
             for kept, answers in () if self._failed else self._list_others(batch, lone, errand, each):
                 alone = alone or LoneCall(run, lone.own, run.pair_batch(batch, lone))
                 if failed := alone.find_harm(answers.own, functools.partial(run.pair_batch, batch, answers)):
-                    self._failed = _introduce(failed, f"{name_request(kept.request)} fails on batch {self._batches:,}")
+                    self._failed = _introduce(failed, f"{name_request(kept.request)} fails on batch {number:,}")
                     return
 
     def finish(self) -> list[Check]:
@@ -75,7 +74,7 @@ class WorstAnswers(ReplyJudge):
         self._alone, self._loaded = Checker(run.plan), Checker(run.plan)
         self._worst: tuple[tuple[float, float], int] | None = None  # The most harm that a request did, and which.
 
-    def update(self, batch: CaseBatch, lone: Answers, replies: Sequence[Iterator[Kept]]) -> None:
+    def update(self, number: int, batch: CaseBatch, lone: Answers, replies: Sequence[Iterator[Kept]]) -> None:
         if any(check.has_failed for check in self._loaded.runs):  # Following more wrong answers would only take time.
             return
         chosen, measure_lone = dict[int, bytes](), functools.cache(lambda: self._measure(batch, lone))

@@ -142,7 +142,7 @@ class ServedBenchmark:
     def _pair_batches(self, reached: list[range | None]) -> Iterator[Pairing]:
         run, places_by_batch = self._run, iter(reached)
         run.reset()
-        for batch in run.read_batches():
+        for number, batch in enumerate(run.read_batches(), 1):
             answers = run.answer_batch(batch)
             pairing = run.pair_batch(batch, answers)
             if self._caller.may_vary and not (run.plan.compare or pairing.expected):
@@ -151,7 +151,7 @@ class ServedBenchmark:
             if places := next(places_by_batch, None):
                 if self._caller.list_errands(batch.for_model) != self._errands[places.start : places.stop]:
                     raise DataError("the data changed between two readings, so no timed answer can be judged; seed it")
-                self._judge.update(batch, answers, list(map(self._store.read, places)))
+                self._judge.update(number, batch, answers, list(map(self._store.read, places)))
 
     def _list_checks(self, traffic: Traffic, found: Benchmark) -> list[Check]:
         spec, wrong = self._spec, self._judge.finish()

@@ -17,6 +17,7 @@ from orchestrator.execution.on_host import timing
 from orchestrator.plan.server_mistakes import MOST_IN_FLIGHT
 from orchestrator.servers.queries import RequestError
 
+_Submit = Callable[..., object]
 _LATE_SECONDS, _MOST_LATE = 0.1, 0.01
 _FILES_WANTED = 4 * MOST_IN_FLIGHT
 
@@ -65,25 +66,28 @@ class Traffic:
         return self.send(next(self._numbers))
 
     def warm_up(self, count: int, lanes: int) -> None:
-        self._keep_in_flight(lanes, timing.Length(count and max(count, lanes)), itertools.count(-1, -1))
+        self.send_untimed(range(-1, -1 - (count and max(count, lanes)), -1), lanes)
 
     def send_untimed(self, errands: Sequence[int], lanes: int) -> None:
-        numbers = iter([index - len(self._errands) for index in errands])
-        self._keep_in_flight(lanes, timing.Length(len(errands)), numbers)
+        count = len(self._errands)
+        numbers = iter([index % count - count for index in errands])
+        with self._open_threads(lanes) as submit:
+            self._start_lanes(submit, lanes, timing.Length(len(errands)), numbers)
 
     def keep_in_flight(self, lanes: int, length: timing.Length) -> None:
-        self._keep_in_flight(lanes, length, self._numbers)
+        with self._open_threads(lanes) as submit:
+            self.tally.began = time.perf_counter()
+            self._start_lanes(submit, lanes, length, self._numbers)
 
-    def _keep_in_flight(self, lanes: int, length: timing.Length, numbers: Iterator[int]) -> None:
+    def _start_lanes(self, submit: _Submit, lanes: int, length: timing.Length, numbers: Iterator[int]) -> None:
+        go_on = length.make_counter()
+
         def work() -> None:
             while not self._fatal and go_on():
                 self.send(next(numbers))
 
-        with self._open_threads(lanes) as submit:
-            go_on = length.make_counter()
-            self.tally.began = time.perf_counter() if numbers is self._numbers else self.tally.began
-            for _ in range(lanes):
-                submit(work)
+        for _ in range(lanes):
+            submit(work)
 
     def send_at_rate(self, rate: float, count: int) -> None:
         late, room = 0, threading.Semaphore(MOST_IN_FLIGHT)
@@ -116,7 +120,7 @@ class Traffic:
         return f"{found}, so the load wasn't {rate:g} a second; {advice}"
 
     @contextlib.contextmanager
-    def _open_threads(self, most: int) -> Iterator[Callable[..., object]]:
+    def _open_threads(self, most: int) -> Iterator[_Submit]:
         """The first exception in any thread stops the others, and is raised at the end."""
 
         def guard(work: Callable[..., None], *args: object) -> None:
