@@ -1,6 +1,6 @@
 """Every runtime, on a real model of y = x @ WEIGHTS.T. Registering a runtime enrols it.
 
-Those that run only language models are in test_language_checkpoints.py.
+Those that run only language models are in test_language_checkpoints.py, and servers in tests/servers.
 """
 
 import subprocess
@@ -159,7 +159,9 @@ def far_end_for(runtime, project):
 @pytest.mark.parametrize(
     "is_far", [pytest.param(False, id="here"), pytest.param(True, id="far", marks=pytest.mark.heavy)]
 )
-@pytest.mark.parametrize("runtime", [name for name in RUNTIMES.names() if not RUNTIMES[name].takes_only_tokens])
+@pytest.mark.parametrize(
+    "runtime", [name for name in RUNTIMES.names() if not (RUNTIMES[name].takes_only_tokens or RUNTIMES[name].is_served)]
+)
 def test_contract(project, runtime, is_far):
     project.write("nets.py", CODE)
     save_onnx(project / "m.onnx", "g (float[n, 3] x) => (float[n, 2] y) { y = MatMul(x, w) }", {"w": WEIGHTS.T})
