@@ -20,7 +20,7 @@ class Intake:
         self._sides = [side for side in (model, reference) if side]
         self._has_own_start = bool(reference and reference.plan.starts_from_raw_data)
         # With no hook on either side, even a reference that has its own start gets the model's inputs.
-        self._inputs_differ = bool(self._has_own_start and (job.plan.preprocess or self._get_hook(self._sides[-1])))
+        self._inputs_differ = bool(self._has_own_start and (job.plan.preprocess or self._sides[-1].preprocess))
         fed = [side.feed.stated[MASK].source for side in self._sides if MASK in side.feed.stated]
         self._mask_names = [MASK, *filter(None, fed)]
         lengths = [side.feed.fixed_length if side else None for side in (model, reference)]
@@ -31,7 +31,7 @@ class Intake:
 
     def describe_wanted_data(self) -> tuple[Signature, Signature]:
         """Return what the data should be like: by one side, and by the other where that says nothing."""
-        sides = sorted(self._sides, key=lambda side: self._get_hook(side) is not None)
+        sides = sorted(self._sides, key=lambda side: side.preprocess is not None)
         known = [side.feed.wants for side in sides if side.feed.wants is not None]
         if not known:
             return None, None
@@ -72,9 +72,6 @@ class Intake:
         (own,) = (each.for_reference for each in self._regroup([batch]))
         return [own] if isinstance(own, SideBatch) else [group for group, row in own if row == 0]
 
-    def _get_hook(self, side: Side) -> str | None:
-        return side.plan.preprocess if side.plan.starts_from_raw_data else self._plan.preprocess
-
     def _get_start(self, batch: CaseBatch) -> SideBatch:
         return batch.as_read if self._has_own_start else batch.for_model
 
@@ -94,7 +91,7 @@ class Intake:
 
     def _prepare_group(self, batch: SideBatch) -> SideBatch:
         assert self._reference is not None
-        if hook := self._get_hook(self._reference) if self._has_own_start else None:
+        if hook := self._reference.preprocess if self._has_own_start else None:
             batch = self._read_mask(hooks.preprocess(self._job, hook, batch, "reference"))
         self._reference.enter("feeding", "data")
         batch = self._pad(batch, self._reference_length)
@@ -167,7 +164,7 @@ class Intake:
         supplied = {name for side in declaring for name in side.feed.find_supplied(batch.inputs)}
         unfed = sorted(taken - batch.inputs.keys() - supplied)
         may_be_for_postprocess = hook and any(side.plan.postprocess for side in sides)
-        may_be_for_preprocess = not hook and any(map(self._get_hook, self._sides))
+        may_be_for_preprocess = not hook and any(side.preprocess for side in self._sides)
         for name in sorted(batch.inputs.keys() - taken - batch.form.optional - self._plan.masks):
             why = f"no side declares {name!r}" + (f"; {suggest(name, unfed)}" if unfed else "")
             if any(name in side.feed.carried for side in declaring):

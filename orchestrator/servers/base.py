@@ -11,7 +11,7 @@ from orchestrator.common.notices import Code, Notice
 from orchestrator.common.wording import to_one_line
 from orchestrator.model_files.checkpoint import READ_BESIDE_A_FILE, TOKENIZER_FILE
 from orchestrator.runtimes.base import Request, Runtime
-from orchestrator.runtimes.command.runtime import list_named_files, require_program
+from orchestrator.runtimes.command.runtime import get_words, list_named_files, require_program
 from orchestrator.runtimes.registry import RUNTIMES, choose_default_runtime
 from orchestrator.servers.options import MODEL, ServerOptions
 from orchestrator.servers.queries import Query, RequestError, SilenceError
@@ -81,10 +81,6 @@ class ServedRuntime(Runtime):
         self.facts |= {name: to_one_line(str(fact)) for name, fact in facts.items() if fact}
 
     @classmethod
-    def require_device(cls, device: str, options: Any) -> None:
-        """Accept any device, since only the server knows its own."""
-
-    @classmethod
     def require_startable(cls, options: ServerOptions, folder: Path) -> None:
         if options.start:
             require_program(options.start[0], folder, "start")
@@ -109,20 +105,15 @@ class ServedRuntime(Runtime):
 
     @classmethod
     def list_program_files(cls, options: dict[str, Any], folder: Path) -> list[Path]:
-        return list_named_files(_get_words(options), folder)
+        return list_named_files(get_words(options, "start"), folder)
 
     @classmethod
     def explain_ignored_keys(cls, options: dict[str, Any]) -> dict[str, str]:
         reasons = {"threads": "`threads` has no effect on a server", "device": "`device` has no effect on a server"}
-        if not any(MODEL in word for word in _get_words(options)):
+        if not any(MODEL in word for word in get_words(options, "start")):
             reasons["model"] = f"`model` has no effect: no `start` holds {MODEL}, and `name` picks a served model"
         return reasons
 
     @classmethod
     def explain_unmeasurable(cls, options: dict[str, Any]) -> dict[str, str]:
         return _UNMEASURABLE
-
-
-def _get_words(options: dict[str, Any]) -> list[str]:
-    start = options.get("start")
-    return list(map(str, start)) if isinstance(start, list) else []

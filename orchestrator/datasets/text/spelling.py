@@ -33,6 +33,9 @@ class Spelling:
         """Return nothing for an id that the tokenizer lacks."""
         return self._to_bytes(token, self._decode([*self._before, token]))
 
+    def spell_all(self, ids: Sequence[int]) -> bytes:
+        return b"".join(map(self.spell, ids))
+
     def _to_bytes(self, token: int, decoded: str) -> bytes:
         text = decoded[self._start :]
         name = self._tokenizer.id_to_token(token) if BROKEN in text else BROKEN
@@ -66,4 +69,4 @@ class Spelling:
         return ids
 
     def spells(self, ids: Sequence[int], text: str) -> bool:
-        return b"".join(map(self.spell, ids)) == text.encode()
+        return self.spell_all(ids) == text.encode()

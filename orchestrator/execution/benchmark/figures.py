@@ -77,9 +77,7 @@ def doubt_unequal_timing(model: Side, reference: Side) -> Iterator[Notice]:
     if reference.plan.server:
         more, advice = "a request to a server", "make the server the model, or serve both"
     else:
-        more, advice = (
-            "starting a program",
-            "give it `options.resident`, or run it in an `environment` in place of a command",
-        )
+        more = "starting a program"
+        advice = "give it `options.resident`, or run it in an `environment` in place of a command"
     text = f"only the reference's time includes {more}, which flatters the ratio; {advice}"
     yield Notice(text, Code.UNEQUAL_TIMING)

@@ -87,6 +87,9 @@ class Decoding(LanguageCall):
         """Return the outputs for answers that it has led with, without their logits."""
         return self._postprocess(self._spell(batch, answers), self._get_fed(batch))
 
+    def drop_stops(self, answers: Sequence[Answer]) -> list[list[int]]:
+        return [[token for token in answer.chosen if token not in self.stop] for answer in answers]
+
     def open_continuation(self, batch: CaseBatch, row: int) -> Callable[[list[int]], Array]:
         """Return a function that gives the logits after one prompt and any tokens. It must have led before."""
         assert self._loop is not None
@@ -121,7 +124,7 @@ class Decoding(LanguageCall):
         return self._loop.decode(self.stop, lead, keeps_logits=keeps_logits)[:rows]
 
     def _spell(self, batch: CaseBatch, own: list[Answer]) -> Values:
-        said = [[token for token in answer.chosen if token not in self.stop] for answer in own]
+        said = self.drop_stops(own)
         views: Values = {TOKENS: PerSample(np.array(tokens, np.int64) for tokens in said)}
         if vocabulary := batch.for_model.form.vocabulary:
             views[TEXT] = np.array(list(map(vocabulary.text, said)), dtypes.TEXT)

@@ -61,7 +61,7 @@ class Completing(Answerer):
         super().__init__(side)
         assert isinstance(side.runtime, OpenAi) and side.job.plan.generate
         self.runtime, self._job, self.spec = side.runtime, side.job, side.job.plan.generate
-        self._has_answered = self._said_anything = False
+        self._said_anything = False
         self._latest: list[Heard] = []
 
     def answer(self, batch: CaseBatch, reference: Answerer | None = None, *, timed: Values | None = None) -> Answers:
@@ -69,7 +69,6 @@ class Completing(Answerer):
         prompts = list_prompts(self.side, fed)
         self.side.enter("running", "run")
         self._latest = [Heard.of(self.runtime.complete(each, self.spec.max_new_tokens)) for each in prompts]
-        self._has_answered = True
         self._said_anything |= any(each.text.strip() for each in self._latest)
         if self._job.plan.reference and not all(each.prompt_tokens for each in self._latest):
             self.side.warn(Notice(_NO_COUNT, Code.NO_TOKEN_COUNT))
@@ -117,7 +116,7 @@ class Completing(Answerer):
         cuts = (stated or frozenset()) - vocabulary.end_ids
         if len(kept := list(itertools.takewhile(lambda token: token not in cuts, ids))) < len(ids):
             ids, own_ids, text = kept, kept, vocabulary.text(kept)
-        spelt = text.encode() if own_ids is None else b"".join(map(spelling.spell, ids))
+        spelt = text.encode() if own_ids is None else spelling.spell_all(ids)
         # A local model's text lacks the space that such a tokenizer drops at the start.
         is_spare = spelling.drops_first_space and text != vocabulary.text(own_ids or [])
         return Served(spelt, text.removeprefix(" ") if is_spare else text, ids, is_chat, heard.is_taken_apart)
@@ -135,7 +134,7 @@ class Completing(Answerer):
                 yield _fail("answer", f"{found}; if it ignores `max_tokens`, set its own field for that in `body`")
 
     def find_doubts(self) -> Iterator[Notice]:
-        if self._has_answered and not self._said_anything and self._job.plan.expected is None:
+        if self._latest and not self._said_anything and self._job.plan.expected is None:
             yield NOTHING_SAID
 
     def build_inputs(self, batch: SideBatch) -> Values:
@@ -156,7 +155,7 @@ def _read_ids(heard: Heard, vocabulary: Vocabulary, *, is_chat: bool) -> list[in
         return None
     forms = ids, [token for token in ids if token not in vocabulary.spelling.special]
     decoded = set(map(vocabulary.text, forms))
-    decoded |= {b"".join(map(vocabulary.spelling.spell, each)).decode(errors="replace") for each in forms}
+    decoded |= {vocabulary.spelling.spell_all(each).decode(errors="replace") for each in forms}
     if is_chat:
         decoded |= {trim(text) for text in decoded for trim in (str.strip, str.lstrip, str.rstrip)}
     return ids if heard.text in decoded else None

@@ -40,7 +40,7 @@ class Following:
         assert batch.for_model.form.vocabulary
         self._reference, self._batch, self._lead = reference, batch, lead
         self._vocabulary = batch.for_model.form.vocabulary
-        self._said = [[token for token in answer.chosen if token not in reference.stop] for answer in lead]
+        self._said = reference.drop_stops(lead)
         self.served: list[Served] = []
         self._known: dict[tuple[object, ...], Departure | None] = {}  # Its twins share this.
 

@@ -16,8 +16,7 @@ from orchestrator.tensors.plain.signature import describe_values
 def list_prompts(side: Side, batch: SideBatch) -> Sequence[Prompt]:
     """They are the dataset's or, after a hook or with no dataset, the one input that is text."""
     side.enter("feeding", "data")
-    hook = side.plan.preprocess if side.plan.starts_from_raw_data else side.job.plan.preprocess
-    prompts = batch.samples.prompts
+    hook, prompts = side.preprocess, batch.samples.prompts
     if prompts and not hook:
         return prompts
     texts = [x for x in batch.inputs.values() if isinstance(x, np.ndarray) and x.dtype == dtypes.TEXT and x.size]

@@ -49,6 +49,11 @@ class Side:
         self._warn_of_idle_state()
         self.reset()
 
+    @property
+    def preprocess(self) -> str | None:
+        """This hook prepares its data. It is its own, or else the case's."""
+        return self.plan.preprocess if self.plan.starts_from_raw_data else self.job.plan.preprocess
+
     def open_variant(self, plan: SidePlan) -> "Side":
         side = Side(self.job, plan, "variant", keep=False)
         side.is_reference, side.feed.other = self.is_reference, self.feed.other

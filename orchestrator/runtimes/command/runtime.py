@@ -191,13 +191,13 @@ class Command(Runtime):
         if not cls.Options.model_validate(options).model_dump()["resident"]:
             return {"max_growth": "a command starts anew for each call, so `max_growth` needs `resident: true`"}
         reasons = {"requests": "a resident command takes one batch at a time, so `requests` must be 1"}
-        if (program := Path(_get_words(options)[0]).name) in _CLIENTS:
+        if (program := Path(get_words(options, "argv")[0]).name) in _CLIENTS:
             reasons["max_growth"] = f"`max_growth` would measure {program} itself, not the program that it reaches"
         return reasons
 
     @classmethod
     def list_program_files(cls, options: dict[str, Any], folder: Path) -> list[Path]:
-        return list_named_files(_get_words(options), folder)
+        return list_named_files(get_words(options, "argv"), folder)
 
     @classmethod
     def would_run(cls, model: "ModelReference", options: dict[str, Any], own_options: dict[str, Any] | None) -> bool:
@@ -210,7 +210,7 @@ class Command(Runtime):
         return {
             key: f"`{key}` has no effect: the command's `argv` holds no {{{key}}}"
             for key in ("model", "device", "threads")
-            if not any(f"{{{key}}}" in word for word in _get_words(options))
+            if not any(f"{{{key}}}" in word for word in get_words(options, "argv"))
         }
 
 
@@ -231,6 +231,7 @@ def require_program(program: str, folder: Path, key: str) -> None:
     raise UnavailableError(f"no program {program!r} can be run here")
 
 
-def _get_words(options: dict[str, Any]) -> list[str]:
-    argv = options.get("argv")
-    return list(map(str, argv)) if isinstance(argv, list) else []
+def get_words(options: dict[str, Any], key: str) -> list[str]:
+    """Return the command that this option holds, which may not have been validated yet."""
+    words = options.get(key)
+    return list(map(str, words)) if isinstance(words, list) else []

@@ -16,9 +16,8 @@ class ReplyStore:
     """One thread at a time may use it."""
 
     def __init__(self) -> None:
-        self._table = sqlite3.connect(
-            "", check_same_thread=False
-        )  # With no name, it is a file that is gone at the end.
+        # With no name, it is a file that is gone at the end.
+        self._table = sqlite3.connect("", check_same_thread=False)
         self._table.execute("CREATE TABLE replies (errand, digest, request, content, UNIQUE (errand, digest))")
         self._latest: dict[int, bytes] = {}
 
