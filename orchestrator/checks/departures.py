@@ -21,12 +21,11 @@ class Departure(NamedTuple):
     reference_token: int
     reference_answer: list[int]
     unspelt: str = ""  # This text follows `answer`.
+    advice: str = ""  # It ends the message of a failure.
 
 
 class Departures(Protocol):
     """It covers one batch. The reference's logits lie along its own answers, or it follows a server's."""
-
-    advice: str  # It ends the message of a failure.
 
     def find_worst(self, row: int, tokens: list[int], max_gap: float) -> Departure | None:
         """Return None if that answer is the reference's own."""
@@ -65,8 +64,6 @@ class Said(NamedTuple):
 
 class AlongTheReference:
     """The model was led along the reference's answers, so its choice at each of their steps counts."""
-
-    advice = ""
 
     def __init__(self, own: list[Said], theirs: list[Said]) -> None:
         self._own, self._theirs = own, theirs

@@ -64,7 +64,7 @@ class GenerationCheck(RunningCheck):
             return
         if not dtypes.count_items(actual[TOKENS]) == dtypes.count_items(expected[TOKENS]) == len(passages.real):
             raise DataError(f"it needs {TOKENS!r} in the shape that `generate` gives them")
-        self._advice, max_gap = departures.advice, self._options.max_gap
+        max_gap = self._options.max_gap
         for row, (own, theirs) in enumerate(zip(_list_tokens(actual), _list_tokens(expected), strict=True)):
             if worst := departures.find_worst(row, own, max_gap):
                 self._note_parting(worst, names[row] if names else passages.before(row, 0), passages)
@@ -97,6 +97,8 @@ class GenerationCheck(RunningCheck):
         shown["common"] = _keep_end(to_printable(common), _LONGEST_TEXT)
         parting = Parting(sample=self._counts["samples"], step=step, gap=worst.gap, near_tie=is_near, **shown)
         self._partings = sorted([*self._partings, parting], key=lambda each: -each.gap)[:_SHOWN]
+        if self._partings[0] is parting:
+            self._advice = worst.advice
 
     def verdict(self) -> Verdict:
         samples, same, near = (self._counts[key] for key in ("samples", "same", "near_ties"))

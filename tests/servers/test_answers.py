@@ -57,6 +57,20 @@ def test_a_server_that_talks_on_past_its_end_fails(project, serve):
     assert run.ends == {"right": "passed", "hidden": "failed", "shown": "failed"}
 
 
+@pytest.mark.parametrize("gives_ids", [False, True])
+def test_a_server_that_runs_on_unseen_past_its_end_fails(project, serve, gives_ids):
+    ending = next([token] for token in range(decoders.VOCABULARY) if END in decoders.answer([token], LENGTH - 2)[1:])
+    right = StandIn.answer(serve(), ending, {"max_tokens": LENGTH})
+    server = serve(answer=lambda _, body: (right + [END] * LENGTH)[: body["max_tokens"]], gives_ids=gives_ids)
+    limits = {"ends-at-the-limit": len(right), "one-more": len(right) + 1, "endless": LENGTH}
+    in_streams = serve(answer=lambda _, body: (right + [END] * LENGTH)[:LENGTH] if body.get("stream") else right)
+    texts = [decoders.spell(ending)]
+    cases = [asking(name, server, texts, generate={"max_new_tokens": n}) for name, n in limits.items()]
+    run = project.run([*cases, asking("timed", in_streams, texts, benchmark={"iterations": 2})])
+    assert run.ends == {"ends-at-the-limit": "passed", "one-more": "failed", "endless": "failed", "timed": "failed"}
+    assert failed_modes(run, "endless") == ["generation"] and "its end tokens" in run["endless"]["message"]
+
+
 def test_counts_that_differ_fail_and_no_count_is_a_doubt(project, serve):
     more = serve(count=lambda ids, _: {"prompt_tokens": len(ids) + 40})
     long, mute = serve(answer=lambda ids, _: decoders.answer(ids, LENGTH + 1)), serve(count=lambda *_: None)

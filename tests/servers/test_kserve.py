@@ -1,3 +1,4 @@
+import itertools
 import json
 import struct
 import subprocess
@@ -12,6 +13,7 @@ from orchestrator.environments.packages import make_environment
 from orchestrator.servers import kserve_tensors
 
 from real_servers import find_free_port
+from serving import failed_modes
 from stand_in import Reply, StandIn
 
 LENGTH_OF_JSON = "Inference-Header-Content-Length"
@@ -103,6 +105,16 @@ def test_anything_is_read_or_refused(datatype, content, data):
         except ValueError:
             continue
         assert tensor.shape == (2,) and tensor.dtype == dtypes.parse(KINDS[datatype][0])
+
+
+def test_a_reply_that_is_timed_against_a_local_model_is_judged(project, serve):
+    replies = itertools.count(1)
+    server = serve(Echo, change=lambda outputs: [outputs[0] | {"data": [1, 3]}] if next(replies) == 3 else outputs)
+    project.write("same.py", "def same(x):\n    return x")
+    local = {"model": "same.py:same", "reference": {"runtime": "python"}, "expected": None}
+    timed = {"iterations": 6, "warmup": 0, "max_ratio": 1e9}
+    run = project.run([echoing("a", server, {"x": [[1, 2]]}, **local, benchmark=timed)])
+    assert failed_modes(run, "a") == ["exact"]
 
 
 def test_its_signature_types_the_inputs_and_init_writes_a_suite(project, serve):

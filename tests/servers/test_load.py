@@ -92,6 +92,13 @@ def test_samples_that_met_no_load_water_nothing_down(project, serve):
     assert failed_modes(run, "a") == ["wer"] and run["a"]["benchmark"]["iterations"] == 2
 
 
+def test_with_no_check_an_answer_that_changes_under_load_is_a_doubt(project, serve):
+    lost, keys = FAULTS["a lost event"][0], {"reference": None, "benchmark": {"iterations": 8, "warmup": 0}}
+    run = project.run([asking("steady", serve(), **keys), asking("changed", serve(WrongOnce, spoil=lost), **keys)])
+    assert run.ends == {"steady": "passed", "changed": "failed"} and failed_modes(run, "changed") == ["doubt"]
+    assert "timed request 6" in run["changed"]["message"] and "[uncovered-output]" in run["changed"]["message"]
+
+
 def test_requests_go_through_the_samples_so_many_at_a_time(project, serve):
     server, texts = serve(think=0.1), [f"t{i} t5" for i in range(12)]
     dataset = {"format": "text", "texts": texts, "batch": 4}

@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from orchestrator.common import dtypes
 from orchestrator.execution.answering.answerer import Answerer, Answers
 from orchestrator.execution.batches.side_batch import CaseBatch, SideBatch
 from orchestrator.execution.on_host.remembered_outputs import hash_inputs
@@ -48,6 +49,10 @@ class Caller(ABC):
     @abstractmethod
     def revise(self, batch: CaseBatch, answers: Answers, replies: Mapping[int, bytes]) -> Answers:
         """Return a batch's answers, with timed replies in place of what some of its errands got alone."""
+
+    def are_alike(self, revised: Answers, lone: Answers) -> bool:
+        """Tell whether the checks would find nothing new in revised answers."""
+        return dtypes.are_identical(revised.own, lone.own) and len(revised.failures) <= len(lone.failures)
 
 
 class TensorCaller(Caller):

@@ -119,7 +119,8 @@ class Completing(Answerer):
         spelt = text.encode() if own_ids is None else spelling.spell_all(ids)
         # A local model's text lacks the space that such a tokenizer drops at the start.
         is_spare = spelling.drops_first_space and text != vocabulary.text(own_ids or [])
-        return Served(spelt, text.removeprefix(" ") if is_spare else text, ids, is_chat, heard.is_taken_apart)
+        is_full = heard.tokens >= self.spec.max_new_tokens and not cuts
+        return Served(spelt, text.removeprefix(" ") if is_spare else text, ids, is_chat, heard.is_taken_apart, is_full)
 
     def _compare_counts(self, fed: SideBatch, heard: list[Heard]) -> Iterator[Check]:
         whose = "the reference's server" if self.side.is_reference else "the server"
@@ -193,3 +194,10 @@ class _StreamCaller(Caller):
     def revise(self, batch: CaseBatch, answers: Answers, replies: Mapping[int, bytes]) -> Answers:
         others = {row: Heard(*json.loads(content)) for row, content in replies.items()}
         return self._answerer.replace_answers(batch, answers, others)
+
+    def are_alike(self, revised: Answers, lone: Answers) -> bool:
+        return super().are_alike(revised, lone) and _list_full(revised) == _list_full(lone)
+
+
+def _list_full(answers: Answers) -> list[bool]:
+    return [each.is_full for each in answers.departures.served] if isinstance(answers.departures, Following) else []

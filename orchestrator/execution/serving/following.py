@@ -21,6 +21,8 @@ _TAKEN_APART = (
     "the server sends a part of its answer as reasoning or as calls of tools, so the reference can't follow it; "
     "have the server leave that in the text, as llama-server does with `--reasoning-format none`"
 )
+_ADVICE = "; a quantised server may need a higher `max_gap`, and otherwise see its model and its default penalties"
+_RAN_ON = "; the server counts all of `max_new_tokens` for this answer, which should end sooner, so see its end tokens"
 
 
 class Served(NamedTuple):
@@ -29,12 +31,11 @@ class Served(NamedTuple):
     tokens: list[int]
     is_chat: bool
     is_taken_apart: bool = False
+    is_full: bool = False  # By the server's count, nothing ended it before `max_new_tokens`.
 
 
 class Following:
     """It follows the protocol `Departures`. Nothing runs until a check asks."""
-
-    advice = "; a quantised server may need a higher `max_gap`, and otherwise see its model and its default penalties"
 
     def __init__(self, reference: Decoding, batch: CaseBatch, lead: Sequence[Answer]) -> None:
         assert batch.for_model.form.vocabulary
@@ -63,9 +64,10 @@ class Following:
         if tokens != served.tokens:  # A hook or a control has changed them.
             text = self._vocabulary.text(tokens)
             served = Served(text.encode(), text, tokens, served.is_chat)
-        if served.shown == self._vocabulary.text(said):
+        has_run_on = served.is_full and len(self._lead[row].chosen) < self._reference.most_tokens
+        if served.shown == self._vocabulary.text(said) and not has_run_on:
             return None
-        if (key := (row, served.spelt, *tokens, max_gap)) not in self._known:
+        if (key := (row, served.spelt, served.is_full, *tokens, max_gap)) not in self._known:
             self._known[key] = self._follow(row, served, max_gap)
         return self._known[key]
 
@@ -75,10 +77,9 @@ class Following:
         ends = reference.stop | self._vocabulary.end_ids
         spelling = self._vocabulary.spelling
         splitter = Splitter(ShownText(served.spelt, spelling, is_chat=served.is_chat), spelling, reference.stop, ends)
+        scores = _Scores(reference, self._batch, row, self._lead[row])
         try:
-            steps, unspelt = splitter.split(
-                _Scores(reference, self._batch, row, self._lead[row]), tokens, reference.most_tokens, max_gap
-            )
+            steps, unspelt = splitter.split(scores, tokens, reference.most_tokens, max_gap, is_full=served.is_full)
         finally:
             job.enter("comparing", "run")
         answer = [step.token for step in steps if step.token is not None and not step.ends]
@@ -87,7 +88,8 @@ class Following:
         at = max(range(min(count_common(answer, said), len(steps) - 1), len(steps)), key=lambda i: steps[i].gap)
         worst, is_on_its_own = steps[at], answer[:at] == said[:at]
         theirs = said if is_on_its_own else [*answer[:at], *[worst.best] * (worst.best not in ends)]
-        return Departure(at, worst.gap, worst.token, answer, worst.best, theirs, unspelt)
+        advice = _RAN_ON if served.is_full and worst.best in ends else _ADVICE
+        return Departure(at, worst.gap, worst.token, answer, worst.best, theirs, unspelt, advice)
 
 
 class _Scores:

@@ -44,19 +44,28 @@ class Splitter:
         self._text, self._spelling, self._stop, self._ends = text, spelling, stop, ends
 
     def split(
-        self, score: Callable[[list[int]], Array], hint: list[int], most_tokens: int, max_gap: float
+        self,
+        score: Callable[[list[int]], Array],
+        hint: list[int],
+        most_tokens: int,
+        max_gap: float,
+        *,
+        is_full: bool = False,
     ) -> tuple[tuple[Step, ...], str]:
         """Return steps that are all within `max_gap` or, failing that, those that got furthest and went on from there.
 
-        With them comes the text that they leave unspelt. The tokens of `hint` are tried first.
+        With them comes the text that they leave unspelt. The tokens of `hint` are tried first. An answer that
+        `is_full` can end only at its last step.
         """
 
         def is_done(path: _Path) -> bool:
-            is_full = len(path.steps) == most_tokens and self._text.is_spelt(path.places)
-            return is_full or bool(path.steps and path.steps[-1].ends)
+            is_at_the_limit = len(path.steps) == most_tokens and self._text.is_spelt(path.places)
+            return is_at_the_limit or bool(path.steps and path.steps[-1].ends)
 
         def branch(path: _Path) -> list[_Path]:
             paths = self._branch(path, score(path.tokens), hint) if len(path.steps) < most_tokens else []
+            if is_full and len(path.steps) + 1 < most_tokens:
+                paths = [each for each in paths if not each.steps[-1].ends]
             return sorted(paths, key=lambda each: (not each.follows(hint), each.steps[-1].gap))
 
         waiting, furthest, retreats = [_Path()], _Path(), 0

@@ -105,7 +105,7 @@ def _render_cases(reference: InspectedModel | None, *, generates: bool) -> str:
         return _EMBEDDINGS
     generate = f"  generate: {to_flow_yaml(_GENERATE)}\n"
     if reference is None:
-        return generate + _NO_REFERENCE + _CASES.format(alone="", judged="gets an answer")
+        return generate + _NO_REFERENCE + _CASES.format(alone="", judged="gets the answer that it gets alone")
     checks = f"  reference: {to_flow_yaml(reference.keys)}\n{_MAX_GAP}"
     return generate + checks + _CASES.format(alone=_ALONE, judged="gets an answer that the reference could have given")
 
@@ -113,7 +113,8 @@ def _render_cases(reference: InspectedModel | None, *, generates: bool) -> str:
 _FLAGS = "With `init`, --name picks a model, --api-key-variable gives a key, and --runtime kserve is for tensors."
 _MAX_GAP = "  compare: {mode: generation, max_gap: 0.6}  # a guess, for 8 bits; for 16 or 32, write 0.1\n"
 _NO_REFERENCE = """\
-  # Nothing judges what the answers say until you name the checkpoint that the server's model was made from:
+  # Each answer is held only to the one given alone, and load can change a right one, which is then a doubt.
+  # To judge what the answers say, name the checkpoint that the server's model was made from:
   #   orchestrator init URL --reference hf://OWNER/REPO@REVISION
 """
 _ALONE = """\

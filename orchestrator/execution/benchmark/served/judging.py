@@ -6,7 +6,8 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from orchestrator import verdict
-from orchestrator.common import dtypes
+from orchestrator.common.notices import Code, doubt
+from orchestrator.common.wording import plural
 from orchestrator.execution.answering.answerer import Answers
 from orchestrator.execution.answering.caller import Caller
 from orchestrator.execution.batches.side_batch import CaseBatch
@@ -41,7 +42,7 @@ class ReplyJudge(ABC):
     def _list_others(self, batch: CaseBatch, lone: Answers, errand: int, replies: Iterator[Kept]) -> Iterator[_Other]:
         for kept in replies:
             answers = self._caller.revise(batch, lone, {errand: kept.content})
-            if not dtypes.are_identical(answers.own, lone.own) or len(answers.failures) > len(lone.failures):
+            if not self._caller.are_alike(answers, lone):
                 self.differing += 1
                 yield _Other(kept, answers)
 
@@ -100,8 +101,13 @@ class WorstAnswers(ReplyJudge):
     def finish(self) -> list[Check]:
         if self._worst is None:
             return []
+        request = name_request(self._worst[1])
+        if not self._loaded.runs:
+            found = f"{plural(self.differing, 'answer')} changed under load, such as that to {request}"
+            advice = "no check can tell a wrong one from a near tie; name a `reference`, or give `labels` and a metric"
+            self._run.job.findings.notice(doubt(f"{found}, and {advice}", Code.UNCOVERED_OUTPUT))
         alone, loaded = (verdict.list_all_checks(checker.finish()) for checker in (self._alone, self._loaded))
-        return _introduce(select_worse(loaded, alone), f"by the worst answers, such as {name_request(self._worst[1])}")
+        return _introduce(select_worse(loaded, alone), f"by the worst answers, such as {request}")
 
 
 def _introduce(checks: list[Check], words: str) -> list[Check]:

@@ -93,7 +93,7 @@ class ServedBenchmark:
         spec = self._spec
         length = timing.Length(self._count, None if self._count else spec.seconds)
         if not (spec.max_ratio and self._their_caller):
-            ratio = self._time_against_a_local_model(spec.max_ratio, length) if spec.max_ratio else {}
+            ratio = self._time_against_a_local_model(traffic, spec.max_ratio, length) if spec.max_ratio else {}
             self._put_under_load(traffic, length)
             return traffic.tally.sum_up(spec.percentile) | ratio
         theirs, duration_ms = Traffic(self._their_caller, self._their_errands, None), None
@@ -122,14 +122,15 @@ class ServedBenchmark:
         else:
             traffic.keep_in_flight(self._spec.requests, timing.Length(count, length.seconds))
 
-    def _time_against_a_local_model(self, max_ratio: float, length: timing.Length) -> dict[str, float]:
+    def _time_against_a_local_model(
+        self, traffic: Traffic, max_ratio: float, length: timing.Length
+    ) -> dict[str, float]:
         """A local model is timed on the first batch, so these pairs are too."""
         run = self._run
         assert run.reference and self._first
         timer, groups = run.reference.build_timer(), run.intake.prepare_groups(self._first)
-        others, query = [timer.bind(group, restore=False) for group in groups], self._errands[0].query
-        own = timing.Call(lambda: self._caller.send(query))
-        warmup = self._spec.warmup
+        others = [timer.bind(group, restore=False) for group in groups]
+        own, warmup = traffic.send_first, self._spec.warmup
         pairs = figures.time_until_decided(own, lambda: sum(call() for call in others), warmup, length, max_ratio)
         return figures.sum_up_pairs(*pairs)
 

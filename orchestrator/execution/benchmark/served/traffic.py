@@ -65,6 +65,10 @@ class Traffic:
         self.tally.began = self.tally.began or time.perf_counter()
         return self.send(next(self._numbers))
 
+    def send_first(self) -> int:
+        """It is a `Measure` too. Its reply is kept to be judged, and its time is no part of the tally."""
+        return self.send(-len(self._errands))
+
     def warm_up(self, count: int, lanes: int) -> None:
         self.send_untimed(range(-1, -1 - (count and max(count, lanes)), -1), lanes)
 
