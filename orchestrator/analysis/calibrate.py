@@ -32,7 +32,7 @@ from orchestrator.plan.keys import CheckSpec
 from orchestrator.plan.plans import Plan, SidePlan
 from orchestrator.records.analyses import Calibrated, OutputErrors
 from orchestrator.runtimes.registry import RUNTIMES
-from orchestrator.specs.models import parse_model
+from orchestrator.specs.models import name_local_files
 from orchestrator.system.machine import count_usable_cores
 
 _SEEDS = 32
@@ -120,14 +120,14 @@ def _is_random(plan: Plan) -> bool:
 
 def _list_honest_variants(base: Side) -> Iterator[tuple[str, SidePlan]]:
     """Yield every other way at hand to run the same model, each with a label."""
-    own, model = base.loaded.runtime_name, parse_model(base.runtime.request.model)
-    spec = base.plan.model_copy(update={"model": model if model.text else None, "runtime": own})
+    own, model = base.loaded.runtime_name, name_local_files(base.loaded.files)
+    spec = base.plan.model_copy(update={"model": model if str(model) else None, "runtime": own})
     threads = 1 if (base.runtime.request.threads or count_usable_cores()) > 1 else 2
     yield f"{base.loaded.used.runtime}, threads: {threads}", spec.model_copy(update={"threads": threads})
     for name in RUNTIMES.names():
         kind = RUNTIMES[name]
         shares_format = model.suffix in kind.suffixes + (kind.also_loads or ()) and model.suffix != ".py"
-        if name != own and not (shares_format and kind.is_installed()):
+        if name != own and not (shares_format and kind.is_installed() and (kind.takes_parts or not base.loaded.parts)):
             continue
         if name != own and kind.is_slow and base.loaded.file_bytes > _SMALL_MODEL_BYTES:
             continue

@@ -130,28 +130,37 @@ class Analysis:
             if fault := outcome.findings.fault:
                 raise CaseError(fault.reason or "run", f"{cases[0].id}: {fault.message}")
             found = outcome.read_result()
-            self._publish_mended_model([scratch / file for file in MODEL_FILES if (scratch / file).exists()])
+            self._publish_mended_model(scratch)
         mask_record(found)
         self._write(MEND_JSON, found.model_dump(mode="json"))
         write_whole(self.folder / MEND_HTML, mend_html.render(found, self.folder))
         return found, stop.interrupted
 
     def _clear_mended_model(self, case: PlannedCase) -> None:
-        files = [self.folder / name for name in MODEL_FILES if (self.folder / name).exists()]
-        if any(Path(path).exists() and file.samefile(path) for file in files for path in case.paths):
-            raise UsageError(f"{files[0]} is one of the case's own files, so it is not replaced; choose another --out")
-        self._remove_with_witness(files, self.folder / MODEL_FILES[0])
+        groups = [[path for name in names if (path := self.folder / name).exists()] for names in MODEL_FILES]
+        own = [Path(path) for path in case.paths if Path(path).exists()]
+        for file in (file for files in groups for file in files):
+            if any(map(file.samefile, own)) or (file.parent != self.folder and any(map(file.parent.samefile, own))):
+                raise UsageError(f"{file} is one of the case's own files, so it is not replaced; choose another --out")
+        for files, (graph, _) in zip(groups, MODEL_FILES, strict=True):
+            if files and not own_files.is_ours(self.folder / graph):  # A refusal must not cost the other parts.
+                own_files.refuse(files[0])
+        for files, (graph, _) in zip(groups, MODEL_FILES, strict=True):
+            self._remove_with_witness(files, self.folder / graph)
 
-    def _publish_mended_model(self, files: list[Path]) -> None:
-        """The model's name comes last, so that it never stands for half a file."""
-        for file in reversed(files):
-            partial = self.folder / f".{file.name}.partial"
+    def _publish_mended_model(self, scratch: Path) -> None:
+        """A graph's name comes after its weights', so that it never stands for half a file."""
+        for name in (name for names in MODEL_FILES for name in reversed(names) if (scratch / name).exists()):
+            target = self.folder / name
+            partial = target.with_name(f".{target.name}.partial")
             try:
-                with writing(self.folder / file.name):
-                    shutil.move(file, partial)
-                    partial.replace(self.folder / file.name)
+                with writing(target):
+                    target.parent.mkdir(exist_ok=True)
+                    shutil.move(scratch / name, partial)
+                    partial.replace(target)
             finally:
-                partial.unlink(missing_ok=True)
+                with contextlib.suppress(OSError):
+                    partial.unlink()
 
     def _update_link(self) -> None:
         # A run that holds the folder is about to replace both pages.

@@ -63,6 +63,9 @@ class Passages(Protocol):
     def before(self, sample: int, position: int) -> str:
         """Return the end of the text from which that row predicts."""
 
+    def lower_barred(self, logits: Array) -> Array:
+        """Return one answer's logits as its tokens were chosen by them, with those that may not be chosen last."""
+
 
 class Kept(NamedTuple):
     indices: Array  # Flat, over the leading axes that were merged into one.

@@ -14,6 +14,7 @@ from orchestrator.datasets.batches import Samples
 from orchestrator.execution.answering.answerer import Answerer
 from orchestrator.execution.answering.one_call import OneCall
 from orchestrator.execution.decoding.answerer import Decoding
+from orchestrator.execution.decoding.behind_encoder import DecodingBehindEncoder
 from orchestrator.execution.decoding.language_call import LanguageCall
 from orchestrator.execution.outputs.roles import NO_ROLES, Roles
 from orchestrator.execution.sides.side import Side
@@ -21,9 +22,21 @@ from orchestrator.plan.plans import Plan
 from orchestrator.tensors.plain.signature import UNKNOWN
 from orchestrator.tensors.sources import Unread
 
+_ONLY_GENERATING = "a model of parts needs `generate: {max_new_tokens: …}`; to test one graph, make that the `model`"
+_START_NEEDS_AN_ENCODER = "`start` is for an encoder-decoder, and this model has no encoder; put it in the prompts"
+
 
 def choose_answerer(side: Side, sides: Sequence[Side]) -> type[Answerer]:
     plan = side.job.plan
+    if plan.generate and any(each.runtime.has_an_encoder for each in sides):
+        side.enter("feeding", "data")
+        if not side.runtime.has_an_encoder:
+            advice = "give it as `{encoder: …, decoder: …}`, as a folder of those, or as a checkpoint"
+            raise DataError(f"only the other side is an encoder-decoder; {advice}")
+        return DecodingBehindEncoder
+    if side.loaded.parts or (plan.generate and plan.generate.start):
+        side.enter("feeding", "data")
+        raise DataError(_ONLY_GENERATING if side.loaded.parts else _START_NEEDS_AN_ENCODER)
     if not side.runtime.gives_logits:
         from orchestrator.execution.serving import completing, embedding  # Most workers never need httpx.
 

@@ -73,6 +73,7 @@ class CaseRun:
         opener.has_own_labels = plan.labels is not None
         opener.outputs_may_be_uneven = modes.has_a_metric(plan) or self.roles.tokens is not None
         opener.takes_chats = bool(self.sides) and not any(side.runtime.gives_logits for side in self.sides)
+        opener.answers_whole_clips = self.roles.tokens is not None
         self._unread = opener.unread_outputs
         return BatchReader(job, opener, self.roles.select_labels)
 

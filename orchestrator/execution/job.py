@@ -58,6 +58,8 @@ class Job:
     def __init__(self, task: Task, stages: StageMemory) -> None:
         self.task, self._stages, self._pid = task, stages, os.getpid()
         self.findings, self.reads, self.journal = Findings(), Reads(), stages.journal
+        # An encoder-decoder's configs lie here. A temporary model that stands in for it later has none of its own.
+        self.homes: dict[str, list[str]] = {}
         self.journal.begin(task.journal)
         self.on_close: list[Callable[[], None]] = []
         self.after_close: list[Callable[[], None]] = []  # These end the hosts, which the sides need until then.

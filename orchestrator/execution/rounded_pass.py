@@ -18,7 +18,7 @@ from orchestrator.execution.sides.side import Side
 from orchestrator.plan.plans import Plan, SidePlan
 from orchestrator.runtimes.onnx import graphs
 from orchestrator.runtimes.onnxruntime.runtime import OnnxRuntime
-from orchestrator.specs.models import LocalModel
+from orchestrator.specs.models import name_local_files
 
 
 class _Harm(NamedTuple):
@@ -35,8 +35,8 @@ _WIDENED = "this CPU computes the float16 model in float32"
 _TO_SEE = "`options: {round_float16: true}` on onnxruntime shows that, and `false` accepts it"
 
 
-def can_round(model: str) -> bool:
-    return model.lower().endswith(".onnx") and OnnxRuntime.is_installed()
+def can_round(side: Side) -> bool:
+    return all(file.lower().endswith(".onnx") for file in side.loaded.files.values()) and OnnxRuntime.is_installed()
 
 
 def plan_rounded(side: Side) -> SidePlan:
@@ -44,21 +44,21 @@ def plan_rounded(side: Side) -> SidePlan:
     is_at_home = side.loaded.used.runtime == "onnxruntime" and not side.plan.environment
     options = (side.plan.options if is_at_home else {}) | {"round_float16": True}
     keys = {"runtime": "onnxruntime", "device": "cpu", "options": options, "environment": None}
-    return side.plan.model_copy(update={"model": LocalModel(side.runtime.request.model), **keys})
+    return side.plan.model_copy(update={"model": name_local_files(side.loaded.files), **keys})
 
 
 class RoundedPass:
     """It follows a case's run, for a model whose runtime `widens_float16`."""
 
     def __init__(self, run: CaseRun, model: Answerer) -> None:
-        self._run, self._answerer, self._model, self._file = run, model, model.side, model.side.runtime.request.model
+        self._run, self._answerer, self._model = run, model, model.side
         self._rounded: Answerer | None = None
         self._doubt: str | None = None
 
     def update(self, pairing: Pairing) -> None:
         if self._doubt:
             return
-        if not can_round(self._file):
+        if not can_round(self._model):
             self._doubt = "nothing shows whether it overflows on a float16 device; test its .onnx file on onnxruntime"
             return
         with self._run.job.setting_findings_aside() as aside:
@@ -73,7 +73,7 @@ class RoundedPass:
         run = self._run
         if self._rounded is None:
             self._rounded = self._answerer.open_variant(plan_rounded(self._model))
-            self._hides_tensors = graphs.hides_float16_tensors(Path(self._file))
+            self._hides_tensors = any(graphs.hides_float16_tensors(Path(x)) for x in self._model.loaded.files.values())
         if self._answerer.has_later_steps:  # Its scores must lie along the same answer.
             return run.run_variant(self._rounded, self._answerer, pairing.batch)
         plan = Plan(unchecked=run.plan.unchecked, model=run.plan.model, rename=run.plan.rename)
@@ -82,17 +82,18 @@ class RoundedPass:
         return paired
 
     def _find_overflow(self, pairing: Pairing, *, has_nan: bool) -> str | None:
-        runtime = self._rounded and self._rounded.side.runtime
-        assert isinstance(runtime, OnnxRuntime)
-        if not (runtime.overflows or self._hides_tensors):
+        assert self._rounded is not None
+        runtimes = self._rounded.side.loaded.runtimes.values()
+        overflows = [name for each in runtimes if isinstance(each, OnnxRuntime) for name in each.overflows]
+        if not (overflows or self._hides_tensors):
             return None
         # An answer's tokens only follow from its scores.
         widened = {name: x for name, x in (pairing.expected or {}).items() if name in (pairing.by_step or [name])}
-        enough, plan = _OF_AN_OVERFLOW if runtime.overflows else _OF_AN_UNSEEN_ONE, self._run.plan
+        enough, plan = _OF_AN_OVERFLOW if overflows else _OF_AN_UNSEEN_ONE, self._run.plan
         spoilt = [x for x in widened if _is_spoilt(pairing.actual[x], widened[x], enough, pairing.find_judged(x, plan))]
         if not (has_nan or spoilt):
             return None
-        where = f" in {listing(runtime.overflows, 3)}" if runtime.overflows else ""
+        where = f" in {listing(overflows, 3)}" if overflows else ""
         harm = f"spoils the output {spoilt[0]!r}" if spoilt else "gives NaN"
         return f"on a float16 device it overflows{where}, which {harm}; {_TO_SEE}"
 

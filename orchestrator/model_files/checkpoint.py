@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.common.errors import DataError
+from orchestrator.common.part_names import EXPORT_FOLDERS
 from orchestrator.specs.paths import HUB_URL, is_on_hub, require_file
 
 TOKENIZER_FILE = "tokenizer.json"
@@ -14,7 +15,7 @@ _OF_SETTINGS = (".json", ".jinja", ".txt", ".model")
 READ_BESIDE_A_FILE = (
     *("tokenizer_config.json", "special_tokens_map.json", "added_tokens.json", "chat_template.jinja"),
     *("generation_config.json", "config.json", "genai_config.json"),
-    *("preprocessor_config.json", "processor_config.json"),
+    *("preprocessor_config.json", "processor_config.json", TOKENIZER_FILE),
 )
 
 
@@ -49,6 +50,12 @@ class Checkpoint:
         if not isinstance(settings, dict):
             raise DataError(f"{self.locate(name)} must hold a JSON object")
         return settings
+
+
+def list_homes(graph: str) -> list[str]:
+    """List where an exported graph's settings may lie: beside it and, in a repository's layout, one folder up."""
+    above, _, folder = graph.rpartition("/")[0].rpartition("/")
+    return [graph, f"{above}/config.json"] if folder in EXPORT_FOLDERS else [graph]
 
 
 def list_settings_files(location: str) -> list[Path]:

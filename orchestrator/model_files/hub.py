@@ -70,7 +70,8 @@ def resolve_commit(file: HubFile) -> str:
     try:
         if is_offline():
             return file.cache.recall_commit(file.revision)
-        commit = _ask_for_commit(file, file.revision)
+        is_a_folder = "." not in file.name.rpartition("/")[2]
+        commit = _ask_for_commit(file.with_name("") if is_a_folder else file, file.revision)
     except Exception as error:
         raise CaseError("load", f"{file.url}: {_diagnose(error, file)}") from None
     if not commit:

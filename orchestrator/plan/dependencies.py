@@ -4,20 +4,31 @@ Loading a model, sending files, the history's digests and `record` all ask here.
 """
 
 import contextlib
+import os
 from collections.abc import Iterator
 from pathlib import Path
 
 from orchestrator import user_code
 from orchestrator.common.errors import DataError
+from orchestrator.common.part_names import find_part_files
 from orchestrator.datasets.arrays import ArraysDataset
 from orchestrator.model_files.builds import list_named_by_args
-from orchestrator.model_files.checkpoint import TOKENIZER_FILE, list_settings_files
+from orchestrator.model_files.checkpoint import TOKENIZER_FILE, list_homes, list_settings_files
 from orchestrator.plan.encoding import Encoded, decode, list_paths
 from orchestrator.plan.plans import Plan, SidePlan
 from orchestrator.runtimes.base import Runtime
 from orchestrator.runtimes.decoding.configs import CONFIG, GENAI_CONFIG
 from orchestrator.runtimes.registry import RUNTIMES
-from orchestrator.specs.models import BuildSpec, LocalModel, flatten_args, is_build, list_built_options
+from orchestrator.specs.models import (
+    GRAPH_SUFFIXES,
+    BuildSpec,
+    LocalModel,
+    PartsSpec,
+    flatten_args,
+    is_build,
+    list_built_options,
+    list_pieces,
+)
 from orchestrator.specs.paths import CheckpointName, is_on_hub
 from orchestrator.system.fingerprint import find_named_paths
 
@@ -56,18 +67,30 @@ def list_case_files(encoded: Encoded, folder: Path) -> list[Path]:
     with contextlib.suppress(DataError):  # The case will say so itself.
         files += plan.dataset.files_within() if plan.dataset else ()
     for side in plan.sides:
-        builds = list_built_options(side.options) + ([side.model] if isinstance(side.model, BuildSpec) else [])
+        pieces = list_pieces(side.model)
+        builds = list_built_options(side.options) + [each for each in pieces if isinstance(each, BuildSpec)]
         files += [file for build in builds for file in _walk_named_by_args(build)]
-        model = side.model.text if isinstance(side.model, LocalModel) else ""
-        if side.runtime and not side.code:  # Code says what it needs in `files`.
-            files += list_side_files(plan, side, model, RUNTIMES[side.runtime], folder)
-        elif side.runtime:
-            files += RUNTIMES[side.runtime].list_program_files(side.options, folder)
-        if model:
-            files += [Path(model).with_name(name) for name in (GENAI_CONFIG, *[CONFIG] * plan.models_language)]
-            if Path(model).with_name(GENAI_CONFIG).is_file():  # Its own tokenizer is held against the dataset's.
-                files += list_settings_files(str(Path(model).with_name(TOKENIZER_FILE)))
+        for model in [each.text for each in pieces if isinstance(each, LocalModel)] or [""]:
+            files += _list_files_of_a_model(plan, side, model, folder)
     return files
+
+
+def _list_files_of_a_model(plan: Plan, side: SidePlan, model: str, folder: Path) -> Iterator[Path]:
+    if side.runtime and not side.code:  # Code says what it needs in `files`.
+        yield from list_side_files(plan, side, model, RUNTIMES[side.runtime], folder)
+    elif side.runtime:
+        yield from RUNTIMES[side.runtime].list_program_files(side.options, folder)
+    if not model:
+        return
+    yield from (Path(model).with_name(name) for name in (GENAI_CONFIG, *[CONFIG] * plan.models_language))
+    if Path(model).with_name(GENAI_CONFIG).is_file():  # Its own tokenizer is held against the dataset's.
+        yield from list_settings_files(str(Path(model).with_name(TOKENIZER_FILE)))
+    parts = (
+        [model]
+        if isinstance(side.model, PartsSpec)
+        else find_part_files(model, GRAPH_SUFFIXES, os.path.isfile).values()
+    )
+    yield from (file for part in parts for home in list_homes(part) for file in list_settings_files(home))
 
 
 def _list_named_files(path: str) -> list[Path]:

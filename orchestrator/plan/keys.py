@@ -180,16 +180,19 @@ def _spell_out_xfail(value: Any) -> Any:
 XfailField = Annotated[Xfail | None, BeforeValidator(_spell_out_xfail, json_schema_input_type=Xfail | str | bool)]
 
 
-_StopToken = Annotated[int, Field(ge=0, lt=2**31, strict=True)] | Annotated[StrictStr, Field(min_length=1)]
-_StopTokens = Annotated[list[_StopToken], BeforeValidator(as_list, json_schema_input_type=list[int | str] | int | str)]
+_Token = Annotated[int, Field(ge=0, lt=2**31, strict=True)] | Annotated[StrictStr, Field(min_length=1)]
+_Tokens = Annotated[list[_Token], BeforeValidator(as_list, json_schema_input_type=list[int | str] | int | str)]
 
 
 class GenerateSpec(Spec):
     """The model decodes greedily."""
 
     max_new_tokens: Annotated[Count, Field(le=2**20)] = Field(description="The most tokens in an answer.")
-    stop: _StopTokens | None = Field(
+    stop: _Tokens | None = Field(
         None, description="Ids or tokens that end an answer. By default, those of the tokenizer's checkpoint."
+    )
+    start: Annotated[_Tokens, Field(min_length=1)] | None = Field(
+        None, description="For an encoder-decoder: the ids or tokens that an answer follows. By default, its configs'."
     )
 
 
@@ -241,7 +244,7 @@ class Case:
     description: Text | None = None
     tags: Annotated[list[Text], BeforeValidator(as_list, json_schema_input_type=list[str] | str)] | None = None
     model: Annotated[
-        ModelSpec | None, _describe_key("A path, hf://OWNER/REPO@REVISION[/FILE], file.py:function or a build.")
+        ModelSpec | None, _describe_key("A path, hf://OWNER/REPO@REVISION[/FILE], file.py:function, a build, or parts.")
     ] = None
     runtime: Annotated[RuntimeName | None, _describe_key("A name or `file.py:Class`; by default, from the suffix.")] = (
         None

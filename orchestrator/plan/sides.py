@@ -13,7 +13,7 @@ from orchestrator.plan.keys import Case, ReferenceSpec
 from orchestrator.plan.mistakes import Mistake, Route, explain
 from orchestrator.plan.plans import SidePlan
 from orchestrator.runtimes.registry import RUNTIMES, UnloadedRuntime, choose_default_runtime
-from orchestrator.specs.models import HubRepository, ModelReference, NamedModel
+from orchestrator.specs.models import HubRepository, ModelReference, PartsSpec
 
 _SHARED_KEYS = (
     *("model", "runtime", "device", "threads", "options", "environment"),
@@ -101,8 +101,8 @@ def _list_keys_handed_on(case: Case, model: SidePlan | None, reference: SidePlan
     return {"model", "threads"} - case.reference.model_fields_set if is_local and case.reference else set()
 
 
-def _choose_runtime(model: object) -> str | None:
-    return choose_default_runtime(model) if isinstance(model, NamedModel) else None
+def _choose_runtime(model: ModelReference | None) -> str | None:
+    return choose_default_runtime(model) if model and model.suffix else None
 
 
 def _find_mistakes(side: SidePlan) -> Iterator[Mistake]:
@@ -110,6 +110,9 @@ def _find_mistakes(side: SidePlan) -> Iterator[Mistake]:
         yield Mistake(("feed", name), f"input {name!r} is fed by `state` already", at_key=True)
     if side.model is None and (side.runtime is None or RUNTIMES[side.runtime].needs_model):
         yield Mistake((), NOTHING_TO_RUN)
+    elif side.runtime and isinstance(side.model, PartsSpec) and not RUNTIMES[side.runtime].takes_parts:
+        advice = "onnxruntime and openvino do, and transformers takes the checkpoint"
+        yield Mistake(("model",), f"runtime {side.runtime} takes no model of parts; {advice}")
     elif side.runtime is not None:
         options = RUNTIMES[side.runtime].Options
         try:
@@ -132,7 +135,11 @@ def _inherit_keys(case: Case, reference: ReferenceSpec, model: SidePlan | None) 
         kind = RUNTIMES[case.runtime]
         # All that is known of a runtime in the user's file is that it loads the case's own kind of model.
         is_alike = kind is UnloadedRuntime and _get_suffix(own["model"]) == _get_suffix(case.model)
-        if own["model"] and not (is_alike or kind.would_run(own["model"], case.options or {}, own.get("options"))):
+        could_run = kind.takes_parts or not isinstance(own["model"], PartsSpec)
+        could_run &= (
+            is_alike or not own["model"] or kind.would_run(own["model"], case.options or {}, own.get("options"))
+        )
+        if not could_run:
             keys |= {"runtime": None, "options": own.get("options")}
             if not kind.knows_devices:  # A board's name, say, means nothing to another runtime.
                 keys["device"] = own.get("device")

@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from orchestrator.records.base import Real, Record
+from orchestrator.records.base import Real, Record, is_empty, is_none
 from orchestrator.records.results import Margin
 
 
@@ -64,6 +64,7 @@ class DifferingWeight(Record):
 
 
 class Culprit(Layer):
+    part: str | None = Field(None, exclude_if=is_none, description="The key of an encoder-decoder's part at fault.")
     weights: list[DifferingWeight] = Field([])
     lacks: str | None = Field(None, description="This node is sound, and the reference has that one after it.")
     certain: bool = Field(True, description="If false, only a stretch next to this layer is known to hold it.")
@@ -78,11 +79,25 @@ class Reproducer(Record):
     bytes: int
 
 
+class SwappedPart(Record):
+    """One part of an encoder-decoder took the place of the reference's."""
+
+    part: str
+    stage: str = Field(description="The part that an unmerged export has for these steps.")
+    mean_kl: Real
+
+    @property
+    def title(self) -> str:
+        return self.part if self.part == self.stage else f"{self.part}, in its later steps"
+
+
 class Located(Record):
     case: str
     passed: bool
     culprit: Culprit | None = None
     overflow: str | None = Field(None, description="The first float16 tensor whose overflow does harm.")
+    parts: list[SwappedPart] = Field([], exclude_if=is_empty)
+    part: str | None = Field(None, exclude_if=is_none, description="The part that `layers` lie in.")
     layers: list[Layer] = Field([])
     notes: list[str] = Field([])
     repro: Reproducer | None = None
@@ -99,11 +114,14 @@ class Located(Record):
 
 
 class KeptUnit(Record):
+    part: str = Field("", exclude_if=is_empty, description="Its key, in a model of parts.")
     tensor: str
     node: str
     op_type: str
     scope: Literal["activations", "all"] = Field(description="With `activations`, its weights stay quantised.")
-    harm: Real = Field(description="The outputs' relative error if this unit alone is left as it was.")
+    harm: Real = Field(
+        description="The outputs' relative error if it alone is left as it was. In a part, the root of a mean KL."
+    )
     bytes: int = Field(description="What its weights add to the file.")
     arithmetic: float = Field(description="The share of all multiplications that it takes out of low precision.")
 
@@ -139,6 +157,13 @@ class MendedLatency(Record):
     to_reference: float
 
 
+class MendedPart(Record):
+    """The fields are as for a whole model."""
+
+    exclude: list[str]
+    extra_options: dict[str, Any]
+
+
 class Mended(Record):
     case: str
     passed: bool = Field(False, description="The case passes as it is.")
@@ -154,6 +179,12 @@ class Mended(Record):
     latency: MendedLatency | None = None
     exclude: list[str] = Field([], description="The source's nodes to leave out when quantising it again.")
     extra_options: dict[str, Any] = Field({}, description="What ONNX Runtime's `quantize_static` needs besides.")
+    parts: dict[str, MendedPart] = Field({}, exclude_if=is_empty, description="A model of parts has those two here.")
     gate: str | None = Field(None, description="The check to which each step's margin belongs.")
     steps: list[MendStep] = Field([])
     notes: list[str] = Field([])
+
+    @property
+    def file_name(self) -> str:
+        """A mended model has this name in the output folder."""
+        return "mended" if self.parts else "mended.onnx"

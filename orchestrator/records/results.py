@@ -132,6 +132,7 @@ class Latency(Record):
     ratio_high: Real | None = None
     # These exist only under `generate`, where a call is an answer.
     ttft_ms: float | None = Field(None, exclude_if=is_none, description="To the first token, at the percentile.")
+    encoder_ms: float | None = Field(None, exclude_if=is_none, description="An encoder's share of that.")
     tpot_ms: float | None = Field(None, exclude_if=is_none, description="For each later token, at the percentile.")
     tokens_per_second: Real | None = Field(None, exclude_if=is_none, description="The rate of all answers together.")
     growth_mb: float | None = Field(None, exclude_if=is_none, description="Resident memory gained, with `max_growth`.")
@@ -188,6 +189,12 @@ class Benchmark(Latency):
     cpu: str | None = Field(None, exclude_if=is_none, description="The CPU that timed it, unless it is the run's own.")
 
 
+class PartRecord(Record):
+    model: str
+    model_sha256: str | None
+    revision: str | None = Field(None, exclude_if=is_empty)
+
+
 class SideRecord(Record):
     """This says what really ran, as the runtime itself reports it."""
 
@@ -199,6 +206,9 @@ class SideRecord(Record):
     model_sha256: str | None = None
     revision: str | None = Field(
         None, exclude_if=is_empty, description="The hub's commit, if `model` names a branch or a tag."
+    )
+    parts: dict[str, PartRecord] = Field(
+        {}, exclude_if=is_empty, description="An encoder-decoder's graphs. `model_sha256` then covers them all."
     )
     environment: dict[str, str] = Field(
         {}, exclude_if=is_empty, description="Where it ran, if that was an `environment` of its own."

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from orchestrator.common.wording import format_number, plural
-from orchestrator.records.analyses import LowPrecision, Mended
+from orchestrator.records.analyses import LowPrecision, Mended, MendedPart
 
 
 def name_outcome(found: Mended) -> str:
@@ -21,6 +21,12 @@ def list_figures(found: Mended) -> Iterator[tuple[str, str]]:
     if sizes.mended is not None:
         inputs = f"the model has {format_size(sizes.model)}, and its source {format_size(sizes.reference)}"
         yield "size", f"{format_size(sizes.mended)}; {inputs}"
+    if found.parts and found.mended:
+        counts = {part: sum(unit.part == part for unit in found.kept) for part in found.parts}
+        yield (
+            "parts",
+            "; ".join(f"{x}, {plural(n, 'unit') + ' in float' if n else 'as it was'}" for x, n in counts.items()),
+        )
     if "mended" in low and low["model"].products:
         yield "in low precision", f"{_describe_low(low['mended'])}; the model has {_describe_low(low['model'])}"
     if latency:
@@ -34,10 +40,12 @@ def list_figures(found: Mended) -> Iterator[tuple[str, str]]:
 
 def list_recipes(found: Mended) -> Iterator[tuple[str, str]]:
     """Yield what to paste into the script that quantises the source, each with a label."""
-    if found.exclude:
-        yield "For a model like this from your own quantiser, leave these nodes out", repr(found.exclude)
-    if found.extra_options:
-        yield "Give ONNX Runtime's quantize_static these extra_options too", repr(found.extra_options)
+    graphs: dict[str, Mended | MendedPart] = {f"a graph of the {part}": each for part, each in found.parts.items()}
+    for name, graph in (graphs or {"a model": found}).items():
+        if graph.exclude:
+            yield f"For {name} like this from your own quantiser, leave these nodes out", repr(graph.exclude)
+        if graph.extra_options:
+            yield "Give ONNX Runtime's quantize_static these extra_options too", repr(graph.extra_options)
 
 
 def _describe_low(low: LowPrecision) -> str:

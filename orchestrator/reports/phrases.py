@@ -171,7 +171,8 @@ def describe_figures(case: CaseResult) -> list[str]:
     if timed and timed.ttft_ms is not None:
         later = "" if timed.tpot_ms is None else f", each later one {format_number(timed.tpot_ms, 4)} ms"
         rate = f", {format_number(timed.tokens_per_second, 4)} tokens a second" if timed.tokens_per_second else ""
-        lines.append(f"first token {format_number(timed.ttft_ms, 4)} ms{later}{rate}")
+        share = "" if timed.encoder_ms is None else f" ({format_number(timed.encoder_ms, 4)} in the encoder)"
+        lines.append(f"first token {format_number(timed.ttft_ms, 4)} ms{share}{later}{rate}")
     return lines + [f"note: {note}" for note in case.notes]
 
 

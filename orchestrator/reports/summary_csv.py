@@ -13,7 +13,7 @@ _CASE_COLUMNS = ("check_passed", "reason", "change", "runtime", "device", "secon
 _BENCHMARK_COLUMNS = ("median_ms", "percentile_ms", "throughput", "ratio", "load_ms", "peak_rss_mb")
 _TOKEN_COLUMNS = ("ttft_ms", "tpot_ms", "tokens_per_second")
 _LOAD_COLUMNS = ("requests", "rate", "errors")
-_TIMINGS = {*_BENCHMARK_COLUMNS, *_TOKEN_COLUMNS, *_LOAD_COLUMNS}
+_TIMINGS = {*_BENCHMARK_COLUMNS, *_TOKEN_COLUMNS, "encoder_ms", *_LOAD_COLUMNS}
 
 
 def render(run: Results) -> Iterator[str]:
@@ -30,6 +30,8 @@ def build_rows(run: Results, written: Callable[[str], str] = str) -> Iterator[li
         names |= dict.fromkeys(_BENCHMARK_COLUMNS)
     if any(case.benchmark and case.benchmark.ttft_ms is not None for case in run.cases):
         names |= dict.fromkeys(_TOKEN_COLUMNS)
+    if any(case.benchmark and case.benchmark.encoder_ms is not None for case in run.cases):
+        names["encoder_ms"] = None
     if any(case.benchmark and case.benchmark.errors is not None for case in run.cases):
         names |= dict.fromkeys(_LOAD_COLUMNS)
     figures = [name for name in names if name not in _TEXT_COLUMNS + _CASE_COLUMNS]

@@ -82,6 +82,7 @@ class Runtime(ABC):
     is_slow: ClassVar[bool] = False  # It is too slow to try on a large model unasked.
     only_cpu: ClassVar[bool] = False  # That holds on any machine, so a reference on it inherits no device.
     takes_only_tokens: ClassVar[bool] = False  # Every model is a language model, whose `read_token_limits` always hold.
+    takes_parts: ClassVar[bool] = False  # It knows its `output_names`, and can load each graph of an encoder-decoder.
     device_kinds: ClassVar[tuple[str, ...]] = ()  # Besides the CPU, it can use these on some machine.
     may_reuse_outputs: ClassVar[bool] = True  # A later call may write to the same arrays, so they are copied.
     knows_devices: ClassVar[bool] = True  # Otherwise `device` is any name that the user likes.
@@ -90,6 +91,8 @@ class Runtime(ABC):
     library_options: ClassVar[tuple[str, ...]] = ()  # These options name a shared library, or a list of them.
 
     signature: Signature = None
+    output_names: Sequence[str] = ()
+    has_an_encoder: bool = False  # Under `generate`, the data goes to that, by way of `Decoder.encode`.
     precision: str | None = None
     # It says whether one call can affect the next, or is None if that is unknown. With state, each side gets an
     # instance of its own. Only without may outputs be remembered.
@@ -169,6 +172,18 @@ class Runtime(ABC):
     def read_token_limits(self) -> Limits:
         """Return the limits of a language model. They are asked for once."""
         return Limits()
+
+    def read_limits_of_parts(self) -> tuple[Limits, Limits]:
+        """Return the limits of its encoder and of its decoder, if it has both."""
+        return Limits(), Limits()
+
+    def open_part(self, part: str) -> "Runtime":
+        """Return one part of an encoder-decoder that was loaded whole, with the names that an export would have."""
+        raise CaseError("load", f"{type(self).__name__} can't run a model's {part} by itself")
+
+    def open_lane(self, outputs: Sequence[str]) -> "Runtime":
+        """Return this model for one thread's `infer`, which need give only these outputs."""
+        return self
 
     def tokenize(self, text: str, add_special_tokens: bool) -> list[int] | None:
         """Encode a text with its markup by the tokenizer in the model's own file, or return None if it has none."""

@@ -15,7 +15,7 @@ import numpy as np
 from orchestrator.common.dtypes import Array, Values
 from orchestrator.common.errors import CaseError, DataError
 from orchestrator.runtimes.base import Request, Runtime, defer_options
-from orchestrator.runtimes.decoding.decoder import LOGITS, NO_ENCODER_DECODERS, Decoder, Limits, describe_token_inputs
+from orchestrator.runtimes.decoding.decoder import LOGITS, Decoder, Limits, describe_token_inputs
 from orchestrator.system.machine import count_usable_cores
 
 _CACHE_TYPES = {"float32": "F32", "float16": "F16", "q8_0": "Q8_0", "q4_0": "Q4_0"}
@@ -45,7 +45,7 @@ class LlamaCpp(Runtime):
             raise CaseError("load", f"llama.cpp can't load {request.model}; {_explain_failure(Path(request.model))}")
         weakref.finalize(self, llama.llama_model_free, self.model)
         if llama.llama_model_has_encoder(self.model):
-            raise CaseError("load", NO_ENCODER_DECODERS)
+            raise CaseError("load", "this is an encoder-decoder model, and runtime llama_cpp takes only decoders")
         self._tokenizer = llama.llama_model_get_vocab(self.model)
         self._has_tokenizer = llama.llama_vocab_type(self._tokenizer) != llama.LLAMA_VOCAB_TYPE_NONE
         self.vocabulary = llama.llama_vocab_n_tokens(self._tokenizer)

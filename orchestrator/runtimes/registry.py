@@ -12,7 +12,7 @@ from orchestrator.common.errors import UsageError
 from orchestrator.common.layouts import LAYOUTS
 from orchestrator.runtimes.base import Runtime
 from orchestrator.runtimes.own_runtime import load_own_runtime
-from orchestrator.specs.models import HubRepository, ModelReference, NamedModel
+from orchestrator.specs.models import HubRepository, ModelReference, list_pieces
 
 
 class _AnyOptions(plugins.Options):
@@ -55,16 +55,16 @@ def shorten_runtime_name(name: str) -> str:
     return name.rpartition("/")[2]
 
 
-def choose_default_runtime(model: NamedModel) -> str:
+def choose_default_runtime(model: ModelReference) -> str:
     if isinstance(model, HubRepository):
         return "transformers"
     if (name := _find_by_suffix(model.suffix)) is None:
-        raise UsageError(f"no runtime is the default for {Path(model.text).name!r}; name a `runtime`")
+        raise UsageError(f"no runtime is the default for {Path(str(list_pieces(model)[0])).name!r}; name a `runtime`")
     return name
 
 
 @functools.cache
-def _find_by_suffix(suffix: str) -> str | None:
+def _find_by_suffix(suffix: str | None) -> str | None:
     for name in RUNTIMES.names():
         with contextlib.suppress(UsageError):  # A broken plugin is reported to those who name it.
             if suffix in RUNTIMES[name].suffixes:

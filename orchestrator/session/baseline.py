@@ -16,7 +16,16 @@ from orchestrator.records.results import (
     map_failure_kinds,
 )
 
-TIMINGS = ("median_ms", "percentile_ms", "throughput", "peak_rss_mb", "ttft_ms", "tpot_ms", "tokens_per_second")
+TIMINGS = (
+    "median_ms",
+    "percentile_ms",
+    "throughput",
+    "peak_rss_mb",
+    "ttft_ms",
+    "encoder_ms",
+    "tpot_ms",
+    "tokens_per_second",
+)
 _TIMINGS_OF_A_GROUP = ("median_ms", "ratio")
 
 

@@ -10,7 +10,7 @@ from orchestrator import verdict
 from orchestrator.common.errors import UsageError
 from orchestrator.records.results import CaseResult, Results, Shards
 from orchestrator.session.provenance.environment import CPU, GIT_COMMIT
-from orchestrator.specs.models import BuildSpec, NamedModel
+from orchestrator.specs.models import BuildSpec, ModelReference, list_pieces
 from orchestrator.suite.case_template import PlannedCase
 from orchestrator.suite.loader import Suite
 from orchestrator.system.fingerprint import Fingerprint, hash_facts
@@ -36,13 +36,17 @@ def add_models(shards: Shards, selected: Sequence[PlannedCase], results: Sequenc
         for role, side in (("model", case.plan.model), ("reference", case.plan.reference)):
             if side and str(side.model) not in names:
                 name = names[str(side.model)] = f"the {role} of {case.id}"
-                if isinstance(side.model, BuildSpec):
-                    shards.contents[name] = hash_facts(_strip_folders(side.model.args))
+                if args := _list_build_args(side.model):
+                    shards.contents[name] = hash_facts(_strip_folders(args[0] if len(args) == 1 else args))
     for result in results:
         plan = selected[result.position].plan
         for side, used in ((plan.model, result.used), (plan.reference, result.reference_used)):
-            if side and isinstance(side.model, NamedModel) and used and used.model_sha256:
-                shards.contents[names[side.model.text]] = used.model_sha256
+            if side and not _list_build_args(side.model) and used and used.model_sha256:
+                shards.contents[names[str(side.model)]] = used.model_sha256
+
+
+def _list_build_args(model: ModelReference | None) -> list[dict[str, Any]]:
+    return [piece.args for piece in list_pieces(model) if isinstance(piece, BuildSpec)]
 
 
 def _strip_folders(value: Any) -> Any:

@@ -1,11 +1,13 @@
 """The kinds of model that a suite can name. A model's text is told apart once, when the key is validated."""
 
+import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, ClassVar
 
 from pydantic import (
+    AfterValidator,
     BeforeValidator,
     Discriminator,
     Field,
@@ -17,11 +19,21 @@ from pydantic import (
 )
 
 from orchestrator.common.masking import keep_literal_key
-from orchestrator.specs.paths import Code, FilePath, is_on_hub, is_repository, resolve_code, resolve_path
+from orchestrator.common.part_names import PARTS, find_part_files
+from orchestrator.specs.paths import (
+    Code,
+    FilePath,
+    find_local_file,
+    is_on_hub,
+    is_repository,
+    resolve_code,
+    resolve_path,
+)
 from orchestrator.specs.tensor_specs import Spec
 from orchestrator.user_code import is_code
 
 API_KEY = "api_key"
+GRAPH_SUFFIXES = ".onnx", ".xml"
 
 
 @dataclass(frozen=True)
@@ -45,13 +57,30 @@ class NamedModel:
 class LocalModel(NamedModel):
     """This is a file or a folder on this machine."""
 
+    @property
+    def suffix(self) -> str:
+        """A folder of parts has theirs, unless it holds a checkpoint too."""
+        is_an_export = os.path.isdir(self.text) and not any(Path(self.text).glob("model*.safetensors"))  # noqa: PTH112 (any text)
+        parts = find_part_files(self.text, GRAPH_SUFFIXES, find_local_file) if is_an_export else {}
+        return next((Path(file).suffix for file in parts.values()), super().suffix)
+
 
 class HubModel(NamedModel):
-    """This is a file on the hub."""
+    """This is a file on the hub, or an export's folder there."""
+
+    @property
+    def is_a_folder(self) -> bool:
+        return "." not in self.text.rpartition("/")[2]
+
+    @property
+    def suffix(self) -> str:
+        return ".onnx" if self.text.endswith("/onnx") else super().suffix
 
 
 class HubRepository(HubModel):
     """This is a whole repository on the hub."""
+
+    is_a_folder = True
 
     @property
     def stem(self) -> str:
@@ -79,9 +108,6 @@ class BuildSpec(Spec):
     @classmethod
     def _resolve_nested(cls, value: Any, info: ValidationInfo) -> Any:
         return _resolve_builds_in_args(value, info, is_build)
-
-
-ModelReference = NamedModel | BuildSpec
 
 
 def parse_model(text: str) -> NamedModel:
@@ -149,7 +175,60 @@ def _resolve_options(options: Any, info: ValidationInfo) -> Any:
 
 RuntimeOptions = Annotated[dict[str, Any], BeforeValidator(_resolve_options)]
 _Named = Annotated[NamedModel, PlainValidator(_resolve_model, json_schema_input_type=str), PlainSerializer(str)]
-ModelSpec = Annotated[
-    Annotated[BuildSpec, Tag("<build>")] | Annotated[_Named, Tag("<path>")],
-    Discriminator(lambda value: "<build>" if isinstance(value, dict | BuildSpec) else "<path>"),
-]
+_Build = Annotated[BuildSpec, Tag("<build>")]
+_Path = Annotated[_Named, Tag("<path>")]
+
+
+def _tell_kind(value: Any) -> str:
+    names_a_part = isinstance(value, dict) and not is_build(value) and any("coder" in str(key).lower() for key in value)
+    return "<parts>" if names_a_part or isinstance(value, PartsSpec) else _tell_build_from_path(value)
+
+
+def _tell_build_from_path(value: Any) -> str:
+    return "<build>" if isinstance(value, dict | BuildSpec) else "<path>"
+
+
+def _require_a_graph(part: NamedModel | BuildSpec) -> NamedModel | BuildSpec:
+    if isinstance(part, CodeModel | HubRepository):
+        raise ValueError("a part is a file, a hub file or a build")
+    return part
+
+
+_Part = Annotated[_Build | _Path, Discriminator(_tell_build_from_path), AfterValidator(_require_a_graph)]
+
+
+class PartsSpec(Spec):
+    """An encoder-decoder is exported as two or three graphs."""
+
+    encoder: _Part
+    decoder: _Part = Field(description="The merged decoder, or the one for an answer's first step.")
+    decoder_with_past: _Part | None = Field(None, description="For the later steps of an unmerged export.")
+
+    @property
+    def parts(self) -> dict[str, NamedModel | BuildSpec]:
+        return {name: part for name in PARTS if (part := getattr(self, name))}
+
+    @property
+    def suffix(self) -> str | None:
+        """OpenVINO loads both kinds of graph, so its own counts first. Builds show none until they are made."""
+        suffixes = [part.suffix for part in self.parts.values() if part.suffix]
+        return ".xml" if ".xml" in suffixes else next(iter(suffixes), None)
+
+    def __str__(self) -> str:
+        return "{" + ", ".join(f"{name}: {part}" for name, part in self.parts.items()) + "}"
+
+
+ModelReference = NamedModel | BuildSpec | PartsSpec
+ModelSpec = Annotated[_Build | _Path | Annotated[PartsSpec, Tag("<parts>")], Discriminator(_tell_kind)]
+
+
+def list_pieces(model: ModelReference | None) -> list[NamedModel | BuildSpec]:
+    """List a model's parts, or else the model itself."""
+    return list(model.parts.values()) if isinstance(model, PartsSpec) else [model] if model else []
+
+
+def name_local_files(files: dict[str, str]) -> ModelReference:
+    """Return the model that these files make. Each goes by its part, or by "" if it is the whole."""
+    if "" in files:
+        return parse_model(files[""])
+    return PartsSpec.model_validate({part: LocalModel(file) for part, file in files.items()})

@@ -47,6 +47,7 @@ class Opener:
     has_own_labels: bool = False  # The case states `labels`, beside its dataset.
     outputs_may_be_uneven: bool = False  # Otherwise rows of unequal lengths are a mistake.
     takes_chats: bool = False  # Every side applies a chat template of its own.
+    answers_whole_clips: bool = False  # An answer would say nothing of a part that was cut off.
     notices: list[Notice] = field(default_factory=list)
     fetch_if_there: Callable[[str], Path | None] = find_local_file
     unread_outputs: dict[str, list[Path]] = field(default_factory=dict)  # By role, the files of unknown formats.

@@ -18,7 +18,7 @@ from orchestrator.analysis.graphs.units import Region, Unit, list_regions, may_d
 from orchestrator.analysis.spread import measure_spread
 from orchestrator.analysis.worst_batches import WorstBatch
 from orchestrator.common import dtypes
-from orchestrator.common.dtypes import Values
+from orchestrator.common.dtypes import Array, Values
 from orchestrator.execution.case_run import CaseRun
 from orchestrator.execution.outputs.flattening import flatten
 from orchestrator.execution.sides.side import Side
@@ -49,7 +49,7 @@ class HarmMeter:
 
     def measure(self, samples: Sequence["HarmSample"], units: Collection[Unit]) -> float:
         """Return the outputs' relative error, squared. An `activations` unit stands for its weights alone."""
-        on = {name_switch(each) for unit in units for each in (unit, Unit(unit.tensor))}
+        on = {name_switch(each) for unit in units for each in (unit, unit.whole)}
         switches = {name: np.array(name in on) for name in self._switches}
         return sum(self._measure_sample(sample, switches) for sample in samples) / len(samples)
 
@@ -66,27 +66,47 @@ class HarmMeter:
 
 
 class HarmSample:
-    """It holds one batch for the source, and judges outputs as the case does: after `postprocess`, and masked."""
+    """It holds the source's inputs for one call, and judges some of the graph's own outputs."""
+
+    least_harm = 0.0  # Units that do less together can't explain the case's error.
+
+    def __init__(self, inputs: Values, outputs: Collection[str]) -> None:
+        self.inputs, self._names = inputs, list(outputs)
+        self.exact: Values | None = None
+
+    def take_exact(self, outputs: Values) -> None:
+        self.exact = self._select_judged(outputs)
+
+    def _select_judged(self, outputs: Values) -> Values:
+        return {name: outputs[name] for name in self._names}
+
+    def _find_judged(self, name: str, exact: Array) -> Array | None:
+        return None
+
+    def measure_error(self, outputs: Values) -> float:
+        assert self.exact is not None
+        own = self._select_judged(outputs)
+        return math.hypot(*(measure_spread(own[x], y, self._find_judged(x, y)).relative for x, y in self.exact.items()))
+
+
+class BatchSample(HarmSample):
+    """It holds one batch, and judges outputs as the case does: after `postprocess`, and masked."""
 
     def __init__(self, run: CaseRun, worst: WorstBatch, outputs: Collection[str]) -> None:
         assert run.reference is not None
         self._run, self._reference, self._pairing = run, run.reference, worst.pairing
         self._batch = worst.pairing.batch._replace(for_reference=run.intake.prepare_undivided(worst.pairing.batch))
         self._reference.reset()
-        self.inputs = self._reference.build_inputs(run.intake.prepare_undivided(self._batch)) | worst.states[1]
+        inputs = self._reference.build_inputs(run.intake.prepare_undivided(self._batch)) | worst.states[1]
         expected = {} if run.reference.has_later_steps else worst.pairing.expected or {}
         floats = [name for name, value in expected.items() if _is_float(value)]
-        self._names = [name for name in floats if name in outputs] or floats
-        self.exact: Values | None = None
-
-    @property
-    def judges_as_the_case(self) -> bool:
-        return bool(self._names)
+        super().__init__(inputs, [name for name in floats if name in outputs] or floats)
+        self.least_harm = worst.error / 10 if self._names else 0
 
     def take_exact(self, outputs: Values) -> None:
         self.exact = self._select_judged(outputs)
         if not all(_is_float(self.exact.get(name)) for name in self._names):
-            self._names = []
+            self._names, self.least_harm = [], 0
             self.exact = self._select_judged(outputs)
 
     def _select_judged(self, outputs: Values) -> Values:
@@ -100,14 +120,9 @@ class HarmSample:
             own = flatten(self._reference.answer(self._batch, timed=outputs).own, self._names)
         return {name: own.get(name, own.get(self._pairing.aliases.get(name, name))) for name in self._names}
 
-    def measure_error(self, outputs: Values) -> float:
-        assert self.exact is not None
-        own, errors = self._select_judged(outputs), []
-        for name, exact in self.exact.items():
-            is_paired = name in self._names and exact.shape == self._pairing.actual[name].shape
-            judged = self._pairing.find_judged(name, self._run.plan) if is_paired else None
-            errors.append(measure_spread(own[name], exact, judged).relative)
-        return math.hypot(*errors)
+    def _find_judged(self, name: str, exact: Array) -> Array | None:
+        is_paired = name in self._names and exact.shape == self._pairing.actual[name].shape
+        return self._pairing.find_judged(name, self._run.plan) if is_paired else None
 
 
 def _is_float(value: object) -> bool:

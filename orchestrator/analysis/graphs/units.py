@@ -20,6 +20,15 @@ class Unit(NamedTuple):
 
     tensor: str  # The source's name for the anchor.
     scope: Literal["activations", "all"] = "all"
+    part: str = ""  # It lies in this part of an encoder-decoder.
+
+    @property
+    def whole(self) -> "Unit":
+        return self._replace(scope="all")
+
+    @property
+    def activations(self) -> "Unit":
+        return self._replace(scope="activations")
 
 
 class Region(NamedTuple):

@@ -7,6 +7,7 @@ from orchestrator import verdict
 from orchestrator.analysis.worst_batches import WorstBatches
 from orchestrator.common.notices import Code
 from orchestrator.execution.case_run import CaseRun
+from orchestrator.execution.decoding.behind_encoder import DecodingBehindEncoder
 from orchestrator.execution.examination import examine_run
 from orchestrator.execution.job import Job
 from orchestrator.execution.sweeps.one_trial import narrowing_to_one_trial
@@ -31,10 +32,13 @@ class LocateCase(Work[Located]):
     allowed: list[Code]  # The case accepts these doubts.
 
     def perform(self, job: Job) -> Located:
-        from orchestrator.analysis.locate import search  # Only a worker should pay for importing onnx.
+        from orchestrator.analysis.locate import in_parts, search  # Only a worker should pay for importing onnx.
 
         run = CaseRun(job)
-        for side in run.sides if self.is_alone else ():  # Among others, one that passes needs no probe.
+        has_parts = isinstance(run.model, DecodingBehindEncoder)
+        for side in (
+            run.sides if self.is_alone and not has_parts else ()
+        ):  # Among others, one that passes needs no probe.
             search.choose_probe(side)
         job.plan.benchmark = None
         with narrowing_to_one_trial(run):
@@ -50,7 +54,9 @@ class LocateCase(Work[Located]):
             found.notes.append(f"The case's checks pass, but it fails on a doubt: {verdict.explain_refusal(doubts)}")
         elif not failing:
             found.notes.append("The case's checks pass.")
-        if failing or self.is_alone:
+        if (failing or self.is_alone) and has_parts:
+            in_parts.look_into_parts(run, worst.kept[0], found, Path(self.reproducer_folder))
+        elif failing or self.is_alone:
             search.look_into(run, worst.kept[0], failing, found, Path(self.reproducer_folder))
         found.passed &= not doubts
         return found

@@ -1,7 +1,7 @@
 """What a unit costs in float: bytes, and products that leave low precision."""
 
 import math
-from collections.abc import Collection, Container, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 
 import onnx_ir as ir
 
@@ -15,32 +15,32 @@ _OF_ANY_UNIT = 0.02  # All units together cost this much besides, since each may
 
 
 class Costs:
-    def __init__(self, regions: Mapping[str, Region], sources: Iterable[GraphParts]) -> None:
-        """`sources` has the source once for each way through its branches. A product in no such way costs nothing."""
-        work = {name: count for source in sources for name, count in _count_work(source).items()}
+    def __init__(self, regions: Mapping[Unit, Region], sources: Iterable[tuple[str, GraphParts]]) -> None:
+        """`sources` has each part once for each way through its branches. A product in no such way costs nothing."""
+        work = {(part, name): count for part, source in sources for name, count in _count_work(source).items()}
         self._all_work, self._all_products = sum(work.values()) or 1, len(work)
         self._low = {
-            unit: [work[name] for node in region.products if (name := _name_product(node)) in work]
+            unit: [work[key] for node in region.products if (key := (unit.part, _name_product(node))) in work]
             for unit, region in regions.items()
             if region.has_low_product
         }
         self._bytes = {unit: region.added_bytes for unit, region in regions.items()}
         self._saved_bytes, (self._low_work, self._low_products) = sum(self._bytes.values()), self._count_low(self._low)
 
-    def _count_low(self, tensors: Collection[str]) -> tuple[int, int]:
+    def _count_low(self, units: Collection[Unit]) -> tuple[int, int]:
         """Return the multiplications and the products that these units have in low precision."""
-        products = [work for tensor in tensors for work in self._low.get(tensor, ())]
+        products = [work for whole in {unit.whole for unit in units} for work in self._low.get(whole, ())]
         return sum(products), len(products)
 
     def count_bytes(self, unit: Unit) -> int:
-        return self._bytes.get(unit.tensor, 0) if unit.scope == "all" else 0
+        return self._bytes.get(unit, 0)
 
     def measure_arithmetic(self, unit: Unit) -> float:
-        return self._count_low([unit.tensor])[0] / self._all_work
+        return self._count_low([unit])[0] / self._all_work
 
     def _measure_shares(self, units: Collection[Unit]) -> tuple[float, float, float]:
         """Return the shares that the units give up: of the bytes saved, the low multiplications and their products."""
-        work, products = self._count_low({unit.tensor for unit in units})
+        work, products = self._count_low(units)
         size = sum(map(self.count_bytes, units))
         return size / (self._saved_bytes or 1), work / (self._low_work or 1), products / (self._low_products or 1)
 
@@ -54,8 +54,8 @@ class Costs:
         shares = [1 - size] * bool(self._saved_bytes) + [1 - work] * bool(self._low_work)
         return max(shares, default=1 - len(units) / len(self._bytes))
 
-    def describe_low_precision(self, kept: Container[str]) -> LowPrecision:
-        work, products = self._count_low([tensor for tensor in self._low if tensor not in kept])
+    def describe_low_precision(self, kept: Collection[Unit]) -> LowPrecision:
+        work, products = self._count_low(self._low.keys() - {unit.whole for unit in kept})
         return LowPrecision(arithmetic=work / self._all_work, products=products, of=self._all_products)
 
 

@@ -3,26 +3,22 @@
 from pathlib import Path
 from typing import NamedTuple
 
-from orchestrator.analysis.graphs.anchors import Anchors, align
-from orchestrator.analysis.graphs.files import load_graph
-from orchestrator.analysis.graphs.units import index_units
 from orchestrator.analysis.mend import summary
 from orchestrator.analysis.mend.budget import Budget, StoppedError
 from orchestrator.analysis.mend.costs import Costs
-from orchestrator.analysis.mend.exclusions import list_exclusions
+from orchestrator.analysis.mend.graph_pairs import GraphPairs, Saved
 from orchestrator.analysis.mend.judging import Judge, WholeVerdict
 from orchestrator.analysis.mend.latency import measure_latency
 from orchestrator.analysis.mend.ranking import Ranking
 from orchestrator.analysis.mend.samples import FEWEST_UNSEEN
 from orchestrator.analysis.mend.search import Kept, Search
-from orchestrator.analysis.mend.survey import Survey
+from orchestrator.analysis.mend.survey import open_survey
 from orchestrator.common.errors import CaseError, DataError
 from orchestrator.common.wording import plural
 from orchestrator.execution.case_run import CaseRun
 from orchestrator.records.analyses import Mended
 from orchestrator.records.results import LATENCY, CaseResult, select_failed
-from orchestrator.specs.models import LocalModel
-from orchestrator.tensors.plain.onnx_values import list_weight_files
+from orchestrator.specs.models import name_local_files
 
 # A search that aims at the gate itself fits its own samples, and fails on others.
 _AIM, _ROUNDS = 0.5, 5
@@ -32,7 +28,8 @@ _NEXT_TO_NOTHING, _NOT_MUCH = 0.03, 0.5  # These are shares of what quantising s
 
 class _Checked(NamedTuple):
     kept: Kept
-    files: list[Path]
+    folder: Path
+    saved: Saved
     verdict: WholeVerdict
 
     @property
@@ -41,20 +38,18 @@ class _Checked(NamedTuple):
 
 
 class Cure:
-    """It fills in a record. If that says `mended`, the model lies at `target`."""
+    """It fills in a record. If that says `mended`, the model lies in the folder `target`."""
 
     def __init__(self, run: CaseRun, judge: Judge, budget: Budget, before: CaseResult, found: Mended) -> None:
         self._run, self._judge, self._budget, self._found = run, judge, budget, found
         self._failing = [check.output or "" for check in select_failed(before.checks)]
-        self._files = [Path(side.runtime.request.model) for side in run.sides]
-        graphs = self._graphs = align(*map(load_graph, self._files))
-        anchors = Anchors(*graphs)
-        self._regions = index_units(anchors)
+        graphs = self._graphs = GraphPairs(run.sides[0].loaded, run.sides[1].loaded)
+        self._regions = graphs.regions
         if not self._regions:
             raise DataError("the model computes every tensor as its reference does, so nothing can go back to float")
-        self._survey = Survey(run, self._failing, judge.worst.kept, judge.split.searched)
+        self._survey = open_survey(run, self._failing, judge.worst.kept, judge.split.searched)
         self._costs = Costs(self._regions, self._survey.sources)
-        self._ranking = Ranking(self._regions, anchors.varying, self._costs)
+        self._ranking = Ranking(self._regions, graphs.varying, self._costs)
         self._search = Search(graphs, judge, self._ranking, self._costs, budget)
         self._aim, self._checked = _AIM, dict[Kept, _Checked]()
 
@@ -79,8 +74,7 @@ class Cure:
             self._found.notes.append(f"{plural(len(errors), 'candidate')} couldn't be run. The first gave: {errors[0]}")
         kept = chosen.kept if chosen else best
         summary.describe_units(self._found, kept, self._regions, self._ranking, self._costs)
-        kept_regions = [self._regions[unit.tensor] for unit in kept or ()]
-        self._found.exclude, self._found.extra_options = list_exclusions(kept_regions, *self._graphs)
+        summary.describe_exclusions(self._found, self._graphs.list_exclusions(kept or ()))
         summary.describe_steps(self._found, self._search, self._aim, kept)
         self._found.searched_samples = self._judge.split.searched_samples
         self._found.unseen_samples = self._judge.split.unseen_samples
@@ -109,7 +103,7 @@ class Cure:
                 self._judge.search_too(worst)
                 self._search.forget()
             if worst and is_far_off:
-                Survey(self._run, self._failing, [worst], []).measure(self._ranking, self._budget)
+                open_survey(self._run, self._failing, [worst], []).measure(self._ranking, self._budget)
 
     def _saves_something(self, kept: Kept) -> bool:
         return self._costs.measure_saving_left(kept) > _NEXT_TO_NOTHING
@@ -123,7 +117,7 @@ class Cure:
         return f"Only the whole source passes, or next to it. {self._explain_cost(kept)}"
 
     def _explain_cost(self, kept: Kept) -> str:
-        if (products := max((len(self._regions[unit.tensor].products) for unit in kept), default=0)) > 1:
+        if (products := max((len(self._regions[unit.whole].products) for unit in kept), default=0)) > 1:
             return (
                 f"The two graphs share so few tensors' names that one unit has {products} products. Make the reference "
                 "the very file that was quantised, and quantise it to Q/DQ rather than to QLinear operators."
@@ -135,20 +129,20 @@ class Cure:
 
     def _check(self, kept: Kept) -> _Checked:
         self._budget.spend_last(f"checking {plural(len(kept), 'unit')} in float on the whole case")
-        (folder := self._budget.scratch / f"checked-{self._budget.spent}").mkdir()
-        beside = bool(list_weight_files(self._files[0]))
-        files = self._search.save(kept, folder / "mended.onnx", weights_beside=beside)
-        return self._checked.setdefault(kept, _Checked(kept, files, self._judge.examine_wholly(files[0])))
+        folder = self._budget.scratch / f"checked-{self._budget.spent}"
+        saved = self._graphs.save_to_deliver(kept, folder)
+        verdict = self._judge.examine_wholly(name_local_files(saved.graphs))
+        return self._checked.setdefault(kept, _Checked(kept, folder, saved, verdict))
 
     def _deliver(self, chosen: _Checked, target: Path) -> None:
         found, model = self._found, self._run.sides[0]
         found.mended, found.confirmed = True, chosen.is_confirmed
-        found.bytes.mended = sum(file.stat().st_size for file in chosen.files)
+        found.bytes.mended = sum(file.stat().st_size for file in chosen.saved.written)
         self._budget.say("timing the mended model")
-        mended = model.plan.model_copy(update={"model": LocalModel(str(chosen.files[0]))})
+        mended = model.plan.model_copy(update={"model": name_local_files(chosen.saved.graphs)})
         found.latency = measure_latency(self._run, mended, self._judge.split.searched[0])
-        for file in chosen.files:
-            file.rename(target.with_name(file.name))
+        for entry in list(chosen.folder.iterdir()):
+            entry.rename(target / entry.name)
         if chosen.verdict.on_unseen is None:
             found.notes.append(
                 "There are too few samples to keep some back from the search, so nothing shows that the model holds on "

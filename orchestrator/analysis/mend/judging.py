@@ -4,7 +4,6 @@ import contextlib
 import dataclasses
 import itertools
 from collections.abc import Iterator
-from pathlib import Path
 from typing import NamedTuple
 
 from orchestrator import verdict
@@ -20,7 +19,7 @@ from orchestrator.execution.outputs.pairing import Pairing
 from orchestrator.execution.rounded_pass import plan_rounded
 from orchestrator.plan.plans import Plan, SidePlan
 from orchestrator.records.results import CaseResult
-from orchestrator.specs.models import LocalModel
+from orchestrator.specs.models import ModelReference
 
 _SAMPLES_FOR_HARM = 8
 
@@ -70,7 +69,7 @@ class Judge:
             self.split.search_too(worst.number, worst.pairing.batch)
             self._source_on_searched = None
 
-    def try_on_searched(self, model: Path) -> tuple[Use, Checks]:
+    def try_on_searched(self, model: ModelReference) -> tuple[Use, Checks]:
         with self._open(_replace_model(self._quick, self._quick_side, model)) as run:
             folds = self.split.list_folds()
             own, source = Reader(run.plan, folds, run.job.findings), SourceReader(run.plan, folds)
@@ -81,7 +80,7 @@ class Judge:
             self._source_on_searched, reading = self._source_on_searched or source.finish(), own.finish()
         return measure_use(reading, self._source_on_searched, self.source_on_all), reading.whole
 
-    def examine_wholly(self, model: Path) -> WholeVerdict:
+    def examine_wholly(self, model: ModelReference) -> WholeVerdict:
         assert self._stated.model is not None
         has_same_batches = self._quick.dataset is self._stated.dataset and self._quick_side is self._stated.model
         with self._open(_replace_model(self._stated, self._stated.model, model)) as run:
@@ -110,8 +109,8 @@ class Judge:
         return result
 
 
-def _replace_model(plan: Plan, side: SidePlan, model: Path) -> Plan:
-    return dataclasses.replace(plan, model=side.model_copy(update={"model": LocalModel(str(model))}))
+def _replace_model(plan: Plan, side: SidePlan, model: ModelReference) -> Plan:
+    return dataclasses.replace(plan, model=side.model_copy(update={"model": model}))
 
 
 class _Unseen:

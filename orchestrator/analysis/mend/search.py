@@ -2,22 +2,19 @@
 
 import math
 from collections.abc import Callable, Collection, Sequence
-from pathlib import Path
 from typing import NamedTuple
 
-import onnx_ir as ir
-
 from orchestrator import minimiser
-from orchestrator.analysis.graphs.files import count_weight_bytes, save_graph
-from orchestrator.analysis.graphs.hybrid import build_hybrid
 from orchestrator.analysis.graphs.units import Unit
 from orchestrator.analysis.mend.allowance import Checks, Use
 from orchestrator.analysis.mend.budget import Budget
 from orchestrator.analysis.mend.costs import Costs
+from orchestrator.analysis.mend.graph_pairs import GraphPairs
 from orchestrator.analysis.mend.judging import Judge
 from orchestrator.analysis.mend.ranking import Ranking
 from orchestrator.common.errors import CaseError, describe
 from orchestrator.common.wording import plural, to_one_line
+from orchestrator.specs.models import ModelReference, name_local_files
 
 Kept = frozenset[Unit]
 
@@ -30,9 +27,7 @@ class Attempt(NamedTuple):
 
 
 class Search:
-    def __init__(
-        self, graphs: tuple[ir.Model, ir.Model], judge: Judge, ranking: Ranking, costs: Costs, budget: Budget
-    ) -> None:
+    def __init__(self, graphs: GraphPairs, judge: Judge, ranking: Ranking, costs: Costs, budget: Budget) -> None:
         self._graphs, self._judge, self._ranking, self._costs, self._budget = graphs, judge, ranking, costs, budget
         self.attempts: list[Attempt] = []
         self.errors: list[str] = []  # They come from the attempts that couldn't be run.
@@ -71,19 +66,16 @@ class Search:
     def attempt(self, units: Collection[Unit]) -> Attempt:
         if (kept := _simplify(units)) not in self._current:
             self._budget.spend(f"trying {plural(len(kept), 'unit')} in float{self._describe_closest()}")
-            model = build_hybrid(*self._graphs, kept)
-            path = self._budget.scratch / f"{self._budget.spent}.onnx"
-            files = save_graph(model, path, weights_beside=True)
-            added = count_weight_bytes(model) - count_weight_bytes(self._graphs[0])
-            self._current[kept] = Attempt(kept, added, *self._try(path))
+            saved = self._graphs.save_to_try(kept, self._budget.scratch / f"tried-{self._budget.spent}")
+            self._current[kept] = Attempt(kept, saved.added_bytes, *self._try(name_local_files(saved.graphs)))
             self.attempts.append(self._current[kept])
-            for file in files:
+            for file in saved.written:
                 file.unlink()
         return self._current[kept]
 
-    def _try(self, path: Path) -> tuple[Use, Checks]:
+    def _try(self, model: ModelReference) -> tuple[Use, Checks]:
         try:
-            return self._judge.try_on_searched(path)
+            return self._judge.try_on_searched(model)
         except Exception as error:  # A runtime may refuse one mix of types, or a hook its NaN, and take the next.
             self.errors.append(to_one_line(str(error) if isinstance(error, CaseError) else describe(error), 400))
             return Use(math.inf, math.inf), {}
@@ -93,11 +85,6 @@ class Search:
             return ""
         return f"; {len(last.kept):,} used {last.use.share:.0%} of the allowance"
 
-    def save(self, kept: Kept, path: Path, *, weights_beside: bool) -> list[Path]:
-        model = build_hybrid(*self._graphs, kept)
-        model.producer_name, model.producer_version = "orchestrator", None
-        return save_graph(model, path, weights_beside=weights_beside)
-
 
 def _simplify(units: Collection[Unit]) -> Kept:
-    return Kept(unit for unit in units if unit.scope == "all" or Unit(unit.tensor) not in units)
+    return Kept(unit for unit in units if unit.scope == "all" or unit.whole not in units)

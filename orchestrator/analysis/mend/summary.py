@@ -3,33 +3,41 @@
 import math
 from collections.abc import Mapping
 
-from orchestrator.analysis.graphs.units import Region
+from orchestrator.analysis.graphs.units import Region, Unit
 from orchestrator.analysis.mend.costs import Costs
+from orchestrator.analysis.mend.exclusions import Exclusions
 from orchestrator.analysis.mend.ranking import Ranking
 from orchestrator.analysis.mend.search import Kept, Search
-from orchestrator.records.analyses import KeptUnit, Mended, MendStep
+from orchestrator.records.analyses import KeptUnit, Mended, MendedPart, MendStep
 
 
 def describe_units(
-    found: Mended, kept: Kept | None, regions: Mapping[str, Region], ranking: Ranking, costs: Costs
+    found: Mended, kept: Kept | None, regions: Mapping[Unit, Region], ranking: Ranking, costs: Costs
 ) -> None:
     found.units, found.low_precision = len(regions), {"model": costs.describe_low_precision(())}
     if kept is None:
         return
-    found.low_precision["mended"] = costs.describe_low_precision({unit.tensor for unit in kept})
+    found.low_precision["mended"] = costs.describe_low_precision(kept)
     found.kept = [
         KeptUnit(
             **unit._asdict(),
-            node=regions[unit.tensor].main_node.name or unit.tensor,
-            op_type=regions[unit.tensor].main_node.op_type,
+            node=regions[unit.whole].main_node.name or unit.tensor,
+            op_type=regions[unit.whole].main_node.op_type,
             harm=math.sqrt(ranking.get_harm(unit)),
             bytes=costs.count_bytes(unit),
             arithmetic=costs.measure_arithmetic(unit),
         )
         for unit in sorted(kept, key=lambda unit: (-ranking.get_harm(unit), unit))
     ]
-    if not all(regions[unit.tensor].main_node.name for unit in kept):
+    if not all(regions[unit.whole].main_node.name for unit in kept):
         found.notes.append("Some of the source's nodes have no names, so no quantiser can be told to leave them out.")
+
+
+def describe_exclusions(found: Mended, by_part: dict[str, Exclusions]) -> None:
+    if "" in by_part:
+        found.exclude, found.extra_options = by_part[""]
+    else:
+        found.parts = {part: MendedPart(exclude=x.nodes, extra_options=x.extra_options) for part, x in by_part.items()}
 
 
 def describe_steps(found: Mended, search: Search, aim: float, chosen: Kept | None) -> None:

@@ -128,13 +128,25 @@ def locate(analysis: "Analysis") -> None:
     """Name the node or the module at which a case parts from its reference. Exit 1 if the case fails."""
     found = analysis.locate()
     show((found.case, "bold"))
+    if found.parts:
+        show((f"{'mean KL':>10}  with only this part from the model", "dim"))
+    for each in found.parts:
+        show(f"{format_number(each.mean_kl, 3):>10}  {each.title}")
     if culprit := found.culprit:
         _show_culprit(culprit)
     for note in found.notes:
         show(note)
     if ranked := found.rank_layers()[:_RANKED]:
         titles = ["harm"] * found.ranks_by_harm + ["own error", "all error"]
-        show(("\n" + " ".join(f"{each:>10}" for each in titles) + f"  node (of {len(found.layers):,} compared)", "dim"))
+        within = f" in the {found.part}" if found.part else ""
+        show(
+            (
+                "\n"
+                + " ".join(f"{each:>10}" for each in titles)
+                + f"  node (of {len(found.layers):,} compared{within})",
+                "dim",
+            )
+        )
     for layer in ranked:
         figures = [layer.harm] * found.ranks_by_harm + [layer.own_error, layer.error]
         columns = " ".join(f"{format_number(each, 3):>10}" for each in figures)
@@ -148,6 +160,8 @@ def locate(analysis: "Analysis") -> None:
 
 def _show_culprit(culprit: "Culprit") -> None:
     module = f" in {culprit.module}" if culprit.module else ""
+    if culprit.part:
+        show(("part at fault: ", "red"), culprit.part)
     if culprit.between:
         start, end = culprit.between
         show(("not certain: ", "yellow"), f"the fault lies{module} after the tensor {start}, and no later than {end}")

@@ -12,7 +12,8 @@ from orchestrator.common.wording import to_one_line
 
 def init(
     model: Annotated[
-        str, typer.Argument(help="A path, hf://OWNER/REPO@REVISION[/FILE], file.py:function or a server's URL.")
+        str,
+        typer.Argument(help="A file or a folder, hf://OWNER/REPO@REVISION[/FILE], file.py:function or a server's URL."),
     ],
     runtime: Annotated[
         str | None, typer.Option(metavar="NAME", help="Or file.py:Class. [default: from the suffix]")

@@ -46,7 +46,7 @@ def mend(
         show(f"\n{label}:\n{text}")
     show(f"\nPlot: {analysis.folder / 'mend.html'}")
     if found.mended:
-        show(f"Model: {analysis.folder / 'mended.onnx'}")
+        show(f"Model: {analysis.folder / found.file_name}")
     raise typer.Exit(EXIT_INTERRUPTED if is_interrupted else EXIT_PASSED if is_green else EXIT_FAILED)
 
 
@@ -55,9 +55,8 @@ def _show_units(found: "Mended") -> None:
         show((f"\n{'harm':>10} {'bytes':>12}  node", "dim"))
     for unit in found.kept[:_LISTED]:
         scope = ", its activations only" * (unit.scope == "activations")
-        show(
-            f"{format_number(unit.harm, 3):>10} {unit.bytes:>12,}  {to_one_line(unit.node, 90)} ({unit.op_type}{scope})"
-        )
+        node = f"{unit.part and f'{unit.part}: '}{to_one_line(unit.node, 90)}"
+        show(f"{format_number(unit.harm, 3):>10} {unit.bytes:>12,}  {node} ({unit.op_type}{scope})")
     if rest := found.kept[_LISTED:]:
         show((f"…and {plural(len(rest), 'more unit')}", "dim"))
 

@@ -27,6 +27,7 @@ from orchestrator.tensors.plain.signature import list_main_inputs
 from orchestrator.tensors.plain.token_inputs import MASK
 
 _COMMON_VOICE_FOLDER = "clips"
+_DIVIDE = "the columns `offset` and `duration` can divide a long one"
 
 
 class AudioDataset(TableDataset):
@@ -81,13 +82,17 @@ class AudioDataset(TableDataset):
                 yield DataBatch(inputs, samples, InputForm(frozenset(inputs)))
                 continue
             inputs, form = processor.prepare(sounds)
-            if most := processor.most_samples:
-                cut += [clip.where for clip, sound in zip(clips, sounds, strict=True) if len(sound) > most]
+            for clip, sound in zip(clips, sounds, strict=True):
+                if (most := processor.most_samples) and len(sound) > most:
+                    cut.append(clip.where)
+                    if opener.answers_whole_clips:
+                        what = f"{clip.name} lasts {len(sound) / rate:.6g} s, longer than the `processor`'s window"
+                        raise DataError(f"{clip.where}: {what} of {most / rate:g} s, and would be cut; {_DIVIDE}")
             yield DataBatch(inputs, samples._replace(originals=sounds), form)
         if processor and cut:  # A label tells of the whole clip.
             text = (
                 f"the `processor` cut {plural(len(cut), 'clip')} to {(processor.most_samples or 0) / rate:g} s "
-                f"({listing(cut, 2)}); the columns `offset` and `duration` can divide a long one"
+                f"({listing(cut, 2)}); {_DIVIDE}"
             )
             opener.notices.append(Notice(text, Code.CUT_TEXT, voids_a_pass=self._is_labelled(opener)))
 

@@ -50,6 +50,12 @@ def load_vocabulary(location: str, opener: Opener) -> Vocabulary:
     return Vocabulary(tokenizer, checkpoint, settings, saved_padding)
 
 
+def locate_tokenizer(location: str, opener: Opener) -> str | None:
+    """Return the tokenizer's file in a checkpoint, or beside a file, if there is one."""
+    checkpoint = Checkpoint(location, opener.fetch_if_there)
+    return next((checkpoint.locate(name) for name in (TOKENIZER_FILE, *_SOURCES) if checkpoint.find(name)), None)
+
+
 def _find_main_file(checkpoint: Checkpoint) -> Path:
     if (path := next(filter(None, map(checkpoint.find, (TOKENIZER_FILE, *_SOURCES))), None)) is None:
         raise DataError(

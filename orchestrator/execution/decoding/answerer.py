@@ -12,13 +12,14 @@ from orchestrator.common import dtypes
 from orchestrator.common.dtypes import Array, PerSample, Values
 from orchestrator.common.errors import DataError
 from orchestrator.common.notices import Code, Notice, note
+from orchestrator.datasets.text.vocabulary import Vocabulary
 from orchestrator.execution.answering.answerer import Answerer, Answers, Phases, Timer
 from orchestrator.execution.answering.one_call import CallTimer
 from orchestrator.execution.batches.side_batch import CaseBatch, SideBatch
 from orchestrator.execution.decoding.language_call import LanguageCall, suspect_limits
 from orchestrator.execution.decoding.loop import Answer, Continuation, DecodingLoop, list_tokens, to_prompts
-from orchestrator.execution.decoding.stop_tokens import find_stated_stop_ids
-from orchestrator.execution.on_host.decoder_steps import TimedAnswer
+from orchestrator.execution.decoding.stated_tokens import find_stated_stop_ids
+from orchestrator.execution.on_host.decoder_steps import Barred, TimedAnswer
 from orchestrator.execution.on_host.timing import Call, pick_percentile
 from orchestrator.execution.outputs.axes import Sighting, find_token_axes
 from orchestrator.execution.outputs.passages import TokenPassages
@@ -29,7 +30,7 @@ NOTHING_SAID = Notice("every answer stops at once; a chat model needs `chat: tru
 
 
 class Decoding(LanguageCall):
-    has_later_steps = True
+    has_later_steps, nothing_said = True, NOTHING_SAID
 
     def __init__(self, side: Side) -> None:
         super().__init__(side)
@@ -64,22 +65,36 @@ class Decoding(LanguageCall):
         theirs = None
         if reference:
             theirs = reference._postprocess(reference._build_views(batch, lead, lead), reference._get_fed(batch))
-        prompts, vocabulary = list_tokens(batch.for_model), batch.for_model.form.vocabulary
-        passages = TokenPassages.of_answers(prompts, [each.chosen for each in lead], vocabulary)
+        prompts = self.make_prompts(batch.for_model)
+        chosen, barred = [each.chosen for each in lead], self.find_barred(fed)
+        passages = TokenPassages.of_answers(list_tokens(prompts), chosen, prompts.form.vocabulary, barred)
         return Answers(outputs, theirs, passages, self._by_step)
+
+    def make_prompts(self, batch: SideBatch) -> SideBatch:
+        """Return the tokens that the answers follow."""
+        return batch
+
+    def find_vocabulary(self, batch: SideBatch) -> Vocabulary | None:
+        return batch.form.vocabulary
+
+    def find_barred(self, batch: SideBatch) -> Barred:
+        return Barred()
+
+    def _find_end_ids(self, batch: SideBatch) -> frozenset[int]:
+        return batch.form.vocabulary.end_ids if batch.form.vocabulary else frozenset()
 
     def build_inputs(self, batch: SideBatch) -> Values:
         return super().build_inputs(to_prompts(batch))
 
     def make_loop(self) -> DecodingLoop:
-        return DecodingLoop(self.side, self.limits, self.most_tokens, self._tokenizers)
+        return DecodingLoop(self.side, self.limits, self.most_tokens)
 
     def build_timer(self) -> Timer:
         return AnswerTimer(self, self.most_tokens)
 
     def find_doubts(self) -> Iterator[Notice]:
         if self._most_steps and not self._said_anything and self._job.plan.expected is None:
-            yield NOTHING_SAID
+            yield self.nothing_said
         elif self._most_steps == 1 and not all(side.kv_cache for side in self._job.plan.sides):
             yield Notice("`kv_cache` has no effect: no answer has a second step, which would use it", Code.UNUSED_KEY)
 
@@ -118,15 +133,18 @@ class Decoding(LanguageCall):
             self.stop = self._find_stop_ids(batch)
             self._loop = self.make_loop()
         self._loop.take_prompts(batch)
-        rows = len(list_tokens(batch))
+        self._tokenizers.compare_texts(batch)
+        rows = len(list_tokens(self.make_prompts(batch)))
         if lead and len(lead) != rows:
             raise DataError(f"the sides have {rows} and {len(lead)} prompts for one batch; see their `preprocess`")
-        return self._loop.decode(self.stop, lead, keeps_logits=keeps_logits)[:rows]
+        answers = self._loop.decode(self.stop, lead, keeps_logits=keeps_logits)[:rows]
+        self._tokenizers.compare_ends([answer.chosen[-1] for answer in lead or answers])
+        return answers
 
     def _spell(self, batch: CaseBatch, own: list[Answer]) -> Values:
         said = self.drop_stops(own)
         views: Values = {TOKENS: PerSample(np.array(tokens, np.int64) for tokens in said)}
-        if vocabulary := batch.for_model.form.vocabulary:
+        if vocabulary := self.find_vocabulary(batch.for_model):
             views[TEXT] = np.array(list(map(vocabulary.text, said)), dtypes.TEXT)
         return views
 
@@ -151,12 +169,11 @@ class Decoding(LanguageCall):
 
     def _find_stop_ids(self, batch: SideBatch) -> frozenset[int]:
         self._job.enter("reading data", "data")
-        vocabulary = batch.form.vocabulary
-        if (stated := find_stated_stop_ids(self._spec, vocabulary)) is not None:
+        if (stated := find_stated_stop_ids(self._spec, self.find_vocabulary(batch))) is not None:
             return stated
-        if not (vocabulary and vocabulary.end_ids):
+        if not (ends := self._find_end_ids(batch)):
             self._job.findings.notice(note("no `stop` token is known, so every answer has `max_new_tokens`"))
-        return vocabulary.end_ids if vocabulary else frozenset()
+        return ends
 
 
 class AnswerTimer(CallTimer):
@@ -167,6 +184,7 @@ class AnswerTimer(CallTimer):
     def __init__(self, answerer: Decoding, tokens: int) -> None:
         super().__init__(answerer)
         self._limits, self._make_loop, self._tokens = answerer.limits, answerer.make_loop, tokens
+        self._make_prompts = answerer.make_prompts
 
     def reshape(self, batch: SideBatch, shapes: dict[str, list[int]]) -> SideBatch:
         """Repeat or cut each prompt without its padding, which would be stripped and so shorten what is timed."""
@@ -181,7 +199,7 @@ class AnswerTimer(CallTimer):
 
     def time_first_call(self, batch: SideBatch) -> tuple[float, bool]:
         answer = self.bind(batch, restore=False)
-        with suspect_limits(self._limits, to_prompts(batch), self._tokens - 1):
+        with suspect_limits(self._limits, to_prompts(self._make_prompts(batch)), self._tokens - 1):
             return answer() / 1e6, False
 
     def bind(self, batch: SideBatch, *, restore: bool) -> Call:

@@ -28,13 +28,17 @@ class LanguageCall(OneCall):
         super().__init__(side)
         self._is_stated, self._tokenizers = side.job.plan.models_language, TokenizerCheck(side)
         if self._is_stated:
-            side.enter("feeding", "data")
-            side.feed.cache.require_no_encoder()
-            if (length := side.feed.fixed_length) and (side.job.plan.generate or length == 1):
-                raise DataError(
-                    f"its {IDS!r} has the fixed length {length}; texts of any length need an export in which that "
-                    "is open, such as Optimum's merged one"
-                )
+            self._require_a_decoder()
+
+    def _require_a_decoder(self) -> None:
+        side = self.side
+        side.enter("feeding", "data")
+        side.feed.cache.require_no_encoder()
+        if (length := side.feed.fixed_length) and (side.job.plan.generate or length == 1):
+            raise DataError(
+                f"its {IDS!r} has the fixed length {length}; texts of any length need an export in which that "
+                "is open, such as Optimum's merged one"
+            )
 
     @functools.cached_property
     def limits(self) -> Limits:

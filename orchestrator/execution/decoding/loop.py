@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from orchestrator.common import dtypes
 from orchestrator.common.dtypes import Array, PerSample, Values
 from orchestrator.common.errors import DataError
 from orchestrator.common.notices import Code, Notice, note
@@ -13,8 +12,7 @@ from orchestrator.common.wording import listing
 from orchestrator.datasets.text.tokenizer import pad_rows
 from orchestrator.execution.batches.side_batch import SideBatch
 from orchestrator.execution.decoding import language_call
-from orchestrator.execution.decoding.own_tokenizer import TokenizerCheck
-from orchestrator.execution.on_host.decoder_steps import GrowingTexts, Route, TimedAnswer
+from orchestrator.execution.on_host.decoder_steps import Barred, GrowingTexts, Route, TimedAnswer
 from orchestrator.execution.sides.side import Side
 from orchestrator.plan.plans import Plan
 from orchestrator.records.findings import NanSighting
@@ -34,9 +32,8 @@ class Answer:
 class DecodingLoop:
     """It holds one side's decoder, and one batch of texts as they grow."""
 
-    def __init__(self, side: Side, token_limits: Limits, most_new_tokens: int, tokenizers: TokenizerCheck) -> None:
+    def __init__(self, side: Side, token_limits: Limits, most_new_tokens: int) -> None:
         self._side, self._most_new_tokens = side, most_new_tokens
-        self._tokenizers = tokenizers
         side.enter("loading", "load")
         self._limits, self._decoder = token_limits, side.runtime.new_decoder()
         self._uses_cache = side.plan.kv_cache and self._decoder.has_cache
@@ -50,17 +47,18 @@ class DecodingLoop:
         side.enter("feeding", "data")
         if stated := side.feed.find_stated_cache(batch.inputs):
             raise DataError(f"the case supplies {min(stated)!r}, and `generate` keeps the cache itself")
-        self.prompts = to_prompts(side.fill(batch))
-        language_call.require_within(self._limits, self.prompts)
-        self._tokenizers.compare_texts(batch)
+        self._begin(to_prompts(side.fill(batch)), Barred(), sorted(side.feed.required_data))
+
+    def _begin(self, prompts: SideBatch, barred: Barred, required: Collection[str]) -> None:
+        self.prompts = prompts
+        language_call.require_within(self._limits, prompts)
         ids, mask = self.prompts.inputs[IDS], self.prompts.inputs[MASK]
         width, self._lengths, context = ids.shape[1], mask.sum(axis=1), self._limits.context
         room = (0, 0), (0, min(self._most_new_tokens, context or self._most_new_tokens))
         ids, mask = np.pad(ids, room), np.pad(mask, room, constant_values=1)
         # A text that has stopped runs on beside the others, and must stay within the context.
         positions = (mask.cumsum(axis=1) - 1).clip(0, context and context - 1)
-        required = sorted(side.feed.required_data)
-        self._texts = GrowingTexts(self._decoder, self._uses_cache, required, width, ids, mask, positions)
+        self._texts = GrowingTexts(self._decoder, self._uses_cache, required, width, ids, mask, positions, barred)
         if not mask.all():
             self._warn_of_padding()
 
@@ -90,9 +88,12 @@ class DecodingLoop:
         lengths, context = np.where(going, self._lengths, 0), self._limits.context
         if context and lengths.max() + new_tokens > context:
             raise DataError(
-                f"the prompt {self.prompts.samples.quote(int(lengths.argmax()))} has {lengths.max():,} tokens, and "
+                f"{self._describe_prompt(int(lengths.argmax()))} has {lengths.max():,} tokens, and "
                 f"with its answer grows longer than the model's context of {context:,}; lower `max_new_tokens`"
             )
+
+    def _describe_prompt(self, row: int) -> str:
+        return f"the prompt {self.prompts.samples.quote(row)}"
 
     def _to_inputs(self, made: Values) -> Values:
         return self._side.adapt(self.prompts._replace(inputs=self.prompts.inputs | made))
@@ -117,7 +118,7 @@ class DecodingLoop:
         for step in range(self._most_new_tokens):
             self._side.enter("running", "run")
             logits = self._compute_logits(step)
-            tokens = dtypes.widen(logits).argmax(axis=1)
+            tokens = self._texts.choose(step, logits)
             for row in np.flatnonzero(going).tolist():
                 answers[row].chosen.append(int(tokens[row]))
                 if keeps_logits:
@@ -131,7 +132,6 @@ class DecodingLoop:
                 break
             self._require_room(step + 1, going)
             self._texts.extend(step, tokens)
-        self._tokenizers.compare_ends([answer.chosen[-1] for answer in lead or answers])
         return answers
 
     def compute_after(self, step: int, token: int | None) -> Array:

@@ -24,6 +24,7 @@ from orchestrator.plan.side_keys import EnvironmentSpec
 from orchestrator.runtimes.base import Request, Runtime
 from orchestrator.runtimes.command.runtime import Written, read_written
 from orchestrator.runtimes.decoding.decoder import Decoder, Limits
+from orchestrator.runtimes.decoding.parts_runtime import PartsRuntime
 from orchestrator.runtimes.own_runtime import OwnRuntime, load_own_runtime
 from orchestrator.system.fingerprint import Fingerprint, hash_file, list_files_to_send
 from orchestrator.user_code.imported_code import ImportedCode
@@ -185,6 +186,10 @@ class FarHost(Host):
         load_ms, version = (self.call(getattr, opened, name) for name in ("load_ms", "version"))
         return runtime_calls.Opened(runtime, load_ms, version)
 
+    def join_parts(self, request: Request, parts: dict[str, Runtime]) -> Runtime:
+        there = dataclasses.replace(request, options=None)
+        return FarRuntime(self, PartsRuntime, request, runtime_calls.join_parts, there, parts)
+
 
 class Held(wire.Handle):
     """This holds what `function(*args)` gives at a far end, which stays there for as long as the holder lasts."""
@@ -258,6 +263,13 @@ class FarRuntime(Runtime, Held):
     def read_token_limits(self) -> Limits:
         return Limits(*self._call_method("read_token_limits"))
 
+    def read_limits_of_parts(self) -> tuple[Limits, Limits]:
+        encoder, decoder = self._call_method("read_limits_of_parts")
+        return encoder, decoder
+
+    def open_part(self, part: str) -> Runtime:
+        return FarRuntime(self._host, self._kind, self.request, server.call_method, self, "open_part", part)
+
     def tokenize(self, text: str, add_special_tokens: bool) -> list[int] | None:
         return self._call_method("tokenize", text, add_special_tokens) if self._has_own("tokenize") else None
 
@@ -278,6 +290,9 @@ class FarDecoder(Decoder, Held):
         Held.__init__(self, host, server.call_method, runtime, "new_decoder")
         self.has_cache = host.call(getattr, self, "has_cache")
         self.passes_padding_on = host.call(getattr, self, "passes_padding_on")
+
+    def encode(self, inputs: Values, mask: Array | None) -> None:
+        self._call_method("encode", inputs, mask)
 
     def start(self, rows: int, length: int) -> None:
         self._call_method("start", rows, length)

@@ -40,6 +40,10 @@ class Host:
         """Load a model. `files` are all that it may read. With `once`, they won't be needed again."""
         return runtime_calls.open_runtime(kind, request)
 
+    def join_parts(self, request: Request, parts: dict[str, Runtime]) -> Runtime:
+        """Make one model of the parts that it has loaded."""
+        return runtime_calls.join_parts(request, parts)
+
     def require_sent(self, account: Account) -> None:
         """Refuse code that misses its checkout at the host, and would get whatever is installed in its place."""
 

@@ -12,6 +12,7 @@ from orchestrator.common import dtypes
 from orchestrator.common.dtypes import Array, Values
 from orchestrator.execution.batches.side_batch import SideBatch
 from orchestrator.execution.case_run import CaseRun
+from orchestrator.execution.decoding.answer_rules import AnswerRules
 from orchestrator.execution.inspection.models import SentInfo
 from orchestrator.execution.job import Job
 from orchestrator.execution.outputs.flattening import flatten
@@ -45,6 +46,14 @@ class TrySides(Work[list[list[SentInfo]]]):
         if not all(has_sequences):
             outputs = [_flatten_sequences(each) for each in outputs]
         return [describe_values(each) for each in outputs]
+
+
+@dataclass
+class ProposeStart(Work[list[int | str]]):
+    def perform(self, job: Job) -> list[int | str]:
+        """Return nothing if an encoder-decoder's configs say what its answers follow."""
+        batch = next(CaseRun(job).read_batches())
+        return AnswerRules(job, batch.for_model.form.vocabulary).propose_start()
 
 
 @dataclass

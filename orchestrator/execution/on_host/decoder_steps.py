@@ -1,7 +1,7 @@
 """Runs one batch of texts on a decoder, a token at a time, and times whole answers for a benchmark."""
 
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -18,6 +18,23 @@ from orchestrator.tensors.plain.signature import copy_value
 from orchestrator.tensors.plain.token_inputs import CACHE_POSITIONS, IDS, KEPT_LOGITS, MASK, POSITIONS, TYPES
 
 
+class Barred(NamedTuple):
+    """These tokens are never chosen, and those not as an answer's first. Their logits stay as they are."""
+
+    always: Sequence[int] = ()
+    at_first: Sequence[int] = ()
+
+    def lower(self, logits: Array, step: int) -> Array:
+        """Return the scores by which a step chooses. NaN stays NaN, so that it still shows."""
+        scores, tokens = dtypes.widen(logits), [*self.always, *(() if step else self.at_first)]
+        if not tokens:
+            return scores
+        scores = scores.astype(np.promote_types(scores.dtype, np.float32))
+        with np.errstate(invalid="ignore"):
+            scores[..., [token for token in tokens if token < scores.shape[-1]]] -= np.inf
+        return scores
+
+
 @dataclass
 class GrowingTexts:
     decoder: Decoder
@@ -27,6 +44,7 @@ class GrowingTexts:
     ids: Array
     mask: Array
     positions: Array
+    barred: Barred
 
     def slice_data(self, start: int, end: int) -> Values:
         made = {IDS: self.ids[:, start:end], MASK: self.mask[:, :end], POSITIONS: self.positions[:, start:end]}
@@ -46,6 +64,9 @@ class GrowingTexts:
         if not step:
             self._require_logits(logits)
         return logits
+
+    def choose(self, step: int, logits: Array) -> Array:
+        return np.asarray(self.barred.lower(logits, step).argmax(axis=1))
 
     def extend(self, step: int, tokens: Array) -> None:
         self.ids[:, self.width + step] = tokens
@@ -73,9 +94,9 @@ class TimedAnswer(timing.Call):
     def __init__(self, texts: GrowingTexts, tokens: int, routes: dict[str, Route], first_inputs: Values) -> None:
         super().__init__(self._answer)
         self._texts, self._tokens, self._routes, self._first_inputs = texts, tokens, routes, first_inputs
-        self._seconds: list[tuple[float, float]] = []
+        self._seconds: list[tuple[float, ...]] = []
 
-    def take_seconds(self) -> list[tuple[float, float]]:
+    def take_seconds(self) -> list[tuple[float, ...]]:
         """Return, for each call since this was last asked, the time to its first token and that of the rest."""
         seconds, self._seconds = self._seconds, []
         return seconds
@@ -94,10 +115,29 @@ class TimedAnswer(timing.Call):
     def _answer(self) -> list[Array]:
         """Return the tokens that were chosen at each step."""
         texts, started = self._texts, time.perf_counter()
-        chosen = [dtypes.widen(texts.compute_logits(0, self._to_inputs)).argmax(axis=1)]
+        chosen = [texts.choose(0, texts.compute_logits(0, self._to_inputs))]
         first = time.perf_counter()
         for step in range(1, self._tokens):
             texts.extend(step - 1, chosen[-1])
-            chosen.append(dtypes.widen(texts.compute_logits(step, self._to_inputs)).argmax(axis=1))
+            chosen.append(texts.choose(step, texts.compute_logits(step, self._to_inputs)))
         self._seconds.append((first - started, time.perf_counter() - first))
+        return chosen
+
+
+class TimedEncodedAnswer(TimedAnswer):
+    """The encoder's time counts towards the first token, and is noted by itself too."""
+
+    def __init__(self, texts: GrowingTexts, tokens: int, source: Values, mask: Array | None) -> None:
+        super().__init__(texts, tokens, {}, {})
+        self._source, self._mask = source, mask
+
+    def _to_inputs(self, data: Values) -> Values:
+        return data
+
+    def _answer(self) -> list[Array]:
+        started = time.perf_counter()
+        self._texts.decoder.encode(self._source, self._mask)
+        encoding = time.perf_counter() - started
+        chosen, (first, rest) = super()._answer(), self._seconds.pop()
+        self._seconds.append((encoding + first, rest, encoding))
         return chosen

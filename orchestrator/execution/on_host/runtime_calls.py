@@ -11,6 +11,7 @@ from typing import Any
 from orchestrator import user_code
 from orchestrator.common.notices import Notice
 from orchestrator.runtimes.base import Request, Runtime
+from orchestrator.runtimes.decoding.parts_runtime import PartsRuntime
 from orchestrator.system.fingerprint import ABSENT, Fingerprint
 from orchestrator.system.machine import describe_machine, find_core_quota
 
@@ -40,9 +41,13 @@ def open_runtime(kind: type[Runtime], request: Request) -> Opened:
     return Opened(runtime, 1000 * (time.perf_counter() - started), runtime.version())
 
 
+def join_parts(request: Request, parts: dict[str, Runtime]) -> Runtime:
+    return PartsRuntime(request, parts)
+
+
 def read_traits(runtime: Runtime) -> dict[str, Any]:
     """Return the attributes that a runtime may set as it loads its model."""
-    of_the_model = "signature", "keeps_state", "takes_only_tokens", "dtype_advice"
+    of_the_model = "signature", "output_names", "has_an_encoder", "keeps_state", "takes_only_tokens", "dtype_advice"
     of_the_device = "device", "precision", "widens_float16", "times_overhead"
     return {name: getattr(runtime, name) for name in (*of_the_model, *of_the_device)}
 

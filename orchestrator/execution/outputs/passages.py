@@ -9,8 +9,10 @@ from orchestrator.common.dtypes import Array
 from orchestrator.datasets.text.spelling import BROKEN
 from orchestrator.datasets.text.vocabulary import Vocabulary
 from orchestrator.execution.batches.side_batch import SideBatch
+from orchestrator.execution.on_host.decoder_steps import Barred
 
 _TOKENS_SHOWN = 16
+_NONE_BARRED = Barred()
 
 
 @dataclass(slots=True)
@@ -19,6 +21,7 @@ class TokenPassages:
     given: list[int]  # How many of each text's tokens the first row of logits follows.
     real: Array  # [samples, positions], false where there is no such row.
     vocabulary: Vocabulary | None
+    barred: Barred = _NONE_BARRED
 
     @classmethod
     def of_windows(cls, batch: SideBatch) -> Self | None:
@@ -26,10 +29,21 @@ class TokenPassages:
         return None if ids is None or real is None else cls(ids.tolist(), [1] * len(ids), real, batch.form.vocabulary)
 
     @classmethod
-    def of_answers(cls, prompts: list[list[int]], answers: list[list[int]], vocabulary: Vocabulary | None) -> Self:
+    def of_answers(
+        cls,
+        prompts: list[list[int]],
+        answers: list[list[int]],
+        vocabulary: Vocabulary | None,
+        barred: Barred = _NONE_BARRED,
+    ) -> Self:
         lengths = np.array(list(map(len, answers)))
         tokens = [prompt + answer for prompt, answer in zip(prompts, answers, strict=True)]
-        return cls(tokens, list(map(len, prompts)), np.arange(lengths.max()) < lengths[:, None], vocabulary)
+        return cls(tokens, list(map(len, prompts)), np.arange(lengths.max()) < lengths[:, None], vocabulary, barred)
+
+    def lower_barred(self, logits: Array) -> Array:
+        if self.barred == _NONE_BARRED:
+            return logits
+        return np.concatenate([self.barred.lower(logits[:1], 0), self.barred.lower(logits[1:], 1)])
 
     def spell(self, ids: list[int]) -> str:
         text = self._decode(ids)

@@ -22,7 +22,7 @@ from orchestrator.execution.batches import hooks
 from orchestrator.execution.batches.side_batch import CaseBatch, SideBatch
 from orchestrator.execution.decoding.answerer import NOTHING_SAID, Decoding
 from orchestrator.execution.decoding.loop import list_tokens
-from orchestrator.execution.decoding.stop_tokens import find_stated_stop_ids
+from orchestrator.execution.decoding.stated_tokens import find_stated_stop_ids
 from orchestrator.execution.outputs.passages import TokenPassages
 from orchestrator.execution.serving.following import Following, Served
 from orchestrator.execution.serving.prompts import list_prompts

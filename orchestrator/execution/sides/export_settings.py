@@ -1,14 +1,16 @@
 """What an exported decoder's graph leaves open is read from the configuration beside it, here or on the hub."""
 
 import contextlib
+from collections.abc import Sequence
 from typing import Any
 
 from orchestrator.common.errors import DataError
 from orchestrator.execution.job import Job
-from orchestrator.execution.sides.loaded_models import Loaded
+from orchestrator.execution.sides.loaded import Loaded
 from orchestrator.model_files.checkpoint import TOKENIZER_FILE, Checkpoint
 from orchestrator.runtimes.decoding.cache_ports import CachePorts, settle_head_size, settle_window
-from orchestrator.runtimes.decoding.configs import CONFIG, GENAI_CONFIG, read_context
+from orchestrator.runtimes.decoding.configs import CONFIG, GENAI_CONFIG, read_context, read_limits_of_parts
+from orchestrator.runtimes.decoding.decoder import Limits
 
 _GRAPHS = (".onnx", ".ort", ".xml")
 
@@ -20,6 +22,21 @@ def find_context_beside(job: Job, loaded: Loaded) -> int | None:
     with contextlib.suppress(DataError):  # A file of so common a name may be something else's.
         return read_context(_read_setting(job, loaded, CONFIG) or {})
     return None
+
+
+def read_configs(job: Job, homes: Sequence[str]) -> dict[str, Any]:
+    """Return what is stated in these places. Earlier ones count first, and in each its settings for generating."""
+    checkpoints = (Checkpoint(home, job.fetch_if_there) for home in homes)
+    files = [each.read_settings(name) for each in checkpoints for name in ("generation_config.json", CONFIG)]
+    return {key: value for file in reversed(files) for key, value in file.items() if value is not None}
+
+
+def find_limits_of_parts(job: Job, loaded: Loaded) -> tuple[Limits, Limits]:
+    """Return the encoder's and the decoder's. A graph's own tables count first."""
+    own = loaded.runtime.read_limits_of_parts()
+    stated = read_limits_of_parts(read_configs(job, loaded.homes)) if loaded.parts else own
+    encoder, decoder = (Limits(x.context or y.context, x.vocabulary) for x, y in zip(own, stated, strict=True))
+    return encoder, decoder
 
 
 def complete_signature(job: Job, loaded: Loaded) -> None:
@@ -56,7 +73,7 @@ def _name_model(loaded: Loaded) -> str:
 
 
 def _read_setting(job: Job, loaded: Loaded, file: str, *keys: str) -> Any:
-    if not (model := _name_model(loaded)).lower().endswith(_GRAPHS):
+    if loaded.parts or not (model := _name_model(loaded)).lower().endswith(_GRAPHS):
         return None
     return _pick(Checkpoint(model, job.fetch_if_there).read_settings(file), *keys)
 

@@ -2,13 +2,11 @@
 
 import dataclasses
 import functools
-import itertools
 import json
 from collections import OrderedDict
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from pydantic import ValidationError
 
@@ -17,22 +15,25 @@ from orchestrator.common.errors import CaseError, DataError, StaleWorkerError, U
 from orchestrator.execution.hosting import pool
 from orchestrator.execution.hosting.host import Host
 from orchestrator.execution.job import Job, Role
+from orchestrator.execution.sides.loaded import Loaded, LoadKey, join_parts
+from orchestrator.execution.sides.part_choice import find_parts_in, require_cache_taken_back
 from orchestrator.execution.stage_memory import Clock
 from orchestrator.model_files import hub
 from orchestrator.model_files.builds import Built
+from orchestrator.model_files.checkpoint import list_settings_files
 from orchestrator.plan.dependencies import list_side_files, list_weights
 from orchestrator.plan.mistakes import explain_in_one_line
 from orchestrator.plan.plans import SidePlan, require_possible_device, require_possible_elsewhere
 from orchestrator.plan.sides import NOTHING_TO_RUN
 from orchestrator.records.results import SideRecord
 from orchestrator.runtimes.base import Request, Runtime
-from orchestrator.runtimes.decoding.decoder import Limits
 from orchestrator.runtimes.registry import choose_default_runtime, load_runtime, shorten_runtime_name
 from orchestrator.specs.models import (
     BuildSpec,
     HubModel,
     LocalModel,
     NamedModel,
+    PartsSpec,
     is_built_option,
     list_built_options,
     map_args,
@@ -44,48 +45,7 @@ _MOST_MODELS = 8
 _MOST_BYTES = 2**30  # Models are weighed by their files.
 
 
-class _Key(NamedTuple):
-    model: str
-    runtime: str | None
-    device: str
-    threads: int | None
-    options: str
-    folder: str
-    files: str | None  # These are the case's `files`, which Python code may load.
-    host: Host
-    is_second: bool = False  # A reference that is the model once more must not share its state.
-
-
-@dataclass(slots=True)
-class Loaded:
-    runtime: Runtime
-    runtime_name: str  # A suite can name the runtime by this, from any folder.
-    used: SideRecord
-    load_ms: float
-    file_bytes: int
-    fingerprint: Fingerprint  # It covers all that the model was loaded from.
-    sources: dict[str, str]  # These files are the user's own, so their digests are the same on any machine.
-    key: _Key
-    limits: Callable[[], Limits]
-    serial: int = field(default_factory=itertools.count().__next__)
-
-    @property
-    def host(self) -> Host:
-        return self.key.host
-
-    @property
-    def kind(self) -> type[Runtime]:
-        return load_runtime(self.runtime_name)
-
-    def load_another(self, model: Path, **options: Any) -> Runtime:
-        """Load a temporary model, to be run in the same way but for these options."""
-        own = self.runtime.request
-        request = dataclasses.replace(own, model=str(model), options=own.options.model_copy(update=options))
-        files = [model, *list_weights(model, self.kind)]
-        return self.host.open(self.kind, request, files, once=True).runtime
-
-
-_loaded: OrderedDict[_Key, Loaded] = OrderedDict()
+_loaded: OrderedDict[LoadKey, Loaded] = OrderedDict()
 _seen_by_code: dict[str, str] = {}  # Earlier jobs' Python models may have read these files, with these digests.
 
 
@@ -97,6 +57,8 @@ def load(job: Job, side: SidePlan, role: Role, *, other: Loaded | None = None, k
         require_possible_elsewhere(job.plan)
         raise
     job.reads.sides[role] = loaded.sources, loaded.used.revision or ""
+    if loaded.runtime.has_an_encoder and role != "variant":
+        job.homes.setdefault(role, loaded.homes)
     return loaded
 
 
@@ -110,7 +72,7 @@ def _find_or_load(job: Job, side: SidePlan, role: Role, other: Loaded | None, *,
     keep &= host.keeps_models
     files = job.task.plan.get("files") if is_code else None
     threads = _choose_threads(job, side)
-    key = _Key(str(side.model), side.runtime, side.device, threads, options, job.task.folder, files, host)
+    key = LoadKey(str(side.model), side.runtime, side.device, threads, options, job.task.folder, files, host)
     if other and other.key == key and other.runtime.keeps_state:
         if twin := other.runtime.make_twin():
             return dataclasses.replace(other, runtime=twin)
@@ -118,11 +80,11 @@ def _find_or_load(job: Job, side: SidePlan, role: Role, other: Loaded | None, *,
     loaded = _loaded.pop(key, None)
     if loaded is None or not loaded.fingerprint.is_current():
         del loaded  # It must go before its successor takes as much memory again.
-        loaded = _load(job, side, role, key, make_room=keep)
+        loaded = _load(job, side, role, key, keep=keep)
     elif job.task.commits:
         for url in filter(is_on_hub, side.model.files if isinstance(side.model, BuildSpec) else [str(side.model)]):
             job.get_commit(hub.HubFile.parse(url))  # Its warning holds for this case too.
-    if keep:
+    if keep and not loaded.parts:  # Each part is kept by itself, and may serve beside others.
         _loaded[key] = loaded
     return loaded
 
@@ -134,16 +96,22 @@ def _choose_threads(job: Job, side: SidePlan) -> int | None:
     return side.environment.threads or (None if side.environment.launch else job.task.threads)
 
 
-def _load(job: Job, side: SidePlan, role: Role, key: _Key, *, make_room: bool) -> Loaded:
+def _load(job: Job, side: SidePlan, role: Role, key: LoadKey, *, keep: bool) -> Loaded:
     # The device comes first: nothing is downloaded or built for a case that can't run here.
     options = _require_available(job, key.host, side.runtime, side, role) if side.runtime else None
     job.enter(f"loading the {role}", "load", role)
+    if isinstance(side.model, PartsSpec):
+        return _load_parts(job, side, role, key, side.model.parts, keep=keep)
     built = job.build(side.model) if isinstance(side.model, BuildSpec) else None
     named = side.model if isinstance(side.model, NamedModel) else LocalModel(str(built.model) if built else "")
     model = named.text
     name = side.runtime or choose_default_runtime(named)
     options = options or _require_available(job, key.host, name, side, role)
-    kind, builds = load_runtime(name), [built] if built else []
+    kind = load_runtime(name)
+    if parts := find_parts_in(job, named, kind):
+        whole = _load_parts(job, side.model_copy(update={"runtime": name}), role, key, parts, keep=keep)
+        return dataclasses.replace(whole, sources=_list_sources(built)) if built else whole
+    builds = [built] if built else []
     if list_built_options(side.options):
         options = kind.Options.model_validate(_build_options(job, side.options, builds))
     on_hub = hub.HubFile.parse(model) if isinstance(named, HubModel) else None
@@ -154,7 +122,7 @@ def _load(job: Job, side: SidePlan, role: Role, key: _Key, *, make_room: bool) -
     own = Fingerprint.take(list_side_files(job.plan, side, model, kind, Path(job.task.folder)))
     if side.code:
         _require_unchanged_since_import(job, own)
-    if make_room:
+    if keep:
         _make_room(size)
     request = Request(model, side.device, key.threads, options, Path(job.task.folder))
     if timing := job.plan.benchmark:
@@ -179,10 +147,37 @@ def _load(job: Job, side: SidePlan, role: Role, key: _Key, *, make_room: bool) -
             used.model = used.model_sha256 = used.revision = None
     sources, fingerprint = {} if built or on_hub else own.files, own
     for each in builds:
-        read = {path: digest for path, digest in each.fingerprint.files.items() if digest != ABSENT}
-        sources, fingerprint = sources | read, fingerprint | each.fingerprint
+        sources, fingerprint = sources | _list_sources(each), fingerprint | each.fingerprint
     limits = functools.cache(runtime.read_token_limits)
     return Loaded(runtime, name, used, opened.load_ms, size, fingerprint, sources, key, limits)
+
+
+def _list_sources(built: Built) -> dict[str, str]:
+    return {path: digest for path, digest in built.fingerprint.files.items() if digest != ABSENT}
+
+
+def _load_parts(
+    job: Job, side: SidePlan, role: Role, key: LoadKey, stated: Mapping[str, NamedModel | BuildSpec], *, keep: bool
+) -> Loaded:
+    parts: dict[str, Loaded] = {}
+    for name, model in stated.items():
+        try:
+            part = parts[name] = _find_or_load(job, side.model_copy(update={"model": model}), role, None, keep=keep)
+        except CaseError as error:
+            if error.reason != "load":
+                raise
+            raise CaseError("load", f"the part `{name}`: {error}") from error.__cause__
+        if part.parts or not part.kind.takes_parts:
+            raise CaseError("load", f"the part `{name}` must be one ONNX or OpenVINO graph, and is {part.used.model}")
+        side = side.model_copy(update={"runtime": part.runtime_name})  # Builds had none until now.
+    job.enter(f"loading the {role}", "load", role)
+    whole = join_parts(parts, key)
+    require_cache_taken_back(side, parts)
+    if not any(isinstance(model, BuildSpec) for model in stated.values()):  # Its configs shape its answers.
+        whole.sources |= Fingerprint.take(
+            x for home in whole.homes for x in list_settings_files(home) if x.is_file()
+        ).files
+    return whole
 
 
 def _build_options(job: Job, options: dict[str, Any], builds: list[Built]) -> dict[str, Any]:

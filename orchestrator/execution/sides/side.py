@@ -18,7 +18,7 @@ from orchestrator.execution.on_host.remembered_outputs import REMEMBERED, hash_i
 from orchestrator.execution.outputs.axes import Filler
 from orchestrator.execution.sides import export_settings, loaded_models, misfit
 from orchestrator.execution.sides.feed import Feed, MisfitError
-from orchestrator.execution.sides.loaded_models import Loaded
+from orchestrator.execution.sides.loaded import Loaded
 from orchestrator.execution.sides.state import CarriedState
 from orchestrator.plan.plans import SidePlan
 from orchestrator.tensors.plain.signature import copy_value
@@ -37,7 +37,7 @@ class Side:
         self._running = f"running the {role}"
         self.damage: list[Damage] = []  # Its guarded calls have done this since it was last taken.
         self.changed_inputs, self.unreturned_inputs = set[str](), set[str]()  # As `GuardedCall` says, over all calls.
-        self._warnings_of_loading = len(self.runtime.warnings)
+        self._warnings_of_loading = {name: len(each.warnings) for name, each in self.loaded.runtimes.items()}
         self.enter("feeding", "data")
         export_settings.complete_signature(job, self.loaded)
         self.feed = Feed(plan, self.runtime.signature, job.plan.masks)
@@ -64,6 +64,13 @@ class Side:
         twin = copy.copy(self)
         twin.runtime, twin.remembers = self.runtime.make_float64_twin(), False
         return twin
+
+    def open_part(self, part: str) -> "Side":
+        """Return one part of an encoder-decoder as a side, for the analyses. It needs no closing."""
+        own = copy.copy(self)
+        own.loaded = self.loaded.parts[part] if self.loaded.parts else self.loaded
+        own.runtime = own.loaded.runtime if self.loaded.parts else self.runtime.open_part(part)
+        return own
 
     def read_imports(self) -> Account:
         """Call it only if the model or its runtime is the user's Python."""
@@ -238,15 +245,25 @@ class Side:
     def close(self) -> None:
         """Hand in what there is to say of this side. The warnings of its calls don't go on to the next case."""
         try:
-            self.runtime.rest()
+            for runtime in self.loaded.runtimes.values():
+                runtime.rest()
         except CaseError as error:
             raise CaseError(error.reason, f"ending the {self.role}: {error}") from error.__cause__
         finally:
             self._hand_in_findings()
 
     def _hand_in_findings(self) -> None:
-        notices = [as_notice(each, Code.FROM_RUNTIME) for each in self.runtime.warnings]
-        del self.runtime.warnings[self._warnings_of_loading :]
+        raised = {}
+        for name, runtime in self.loaded.runtimes.items():
+            raised[name] = [as_notice(each, Code.FROM_RUNTIME) for each in runtime.warnings]
+            del runtime.warnings[self._warnings_of_loading[name] :]
+        notices = []
+        for name, own in raised.items():
+            for notice in own:
+                if all(notice in each for each in raised.values()):
+                    notices.append(notice)
+                elif notice.code != Code.UNUSED_OPTION:  # Another part has a use for it.
+                    notices.append(notice.about(name))
         model = self.job.plan.model
         if self.is_reference and model and model.options == self.plan.options:  # They were meant for the model.
             notices = [each for each in notices if each.code != Code.UNUSED_OPTION]

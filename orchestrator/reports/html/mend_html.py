@@ -39,7 +39,7 @@ def render(found: Mended, folder: Path) -> Iterator[str]:
         wording=mend_phrases,
         plot=_lay_out(found),
         show_figure=_show_figure,
-        model=str(folder.absolute() / "mended.onnx"),
+        model=str(folder.absolute() / found.file_name),
     )
 
 

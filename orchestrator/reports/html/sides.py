@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from orchestrator.records.results import CaseResult, SideRecord
+from orchestrator.records.results import CaseResult, PartRecord, SideRecord
 from orchestrator.reports.phrases import describe_far_end
 
 _DIGEST_SHOWN = 12
@@ -35,6 +35,7 @@ def _gather_facts(stated: dict[str, str], used: SideRecord | None) -> dict[str, 
         "model": stated.get("model") or used.model,
         "sha256": used.model_sha256 and used.model_sha256[:_DIGEST_SHOWN],
         "revision": used.revision,
+        **{name: _describe_part(part) for name, part in used.parts.items()},
         "runtime": f"{used.runtime} {used.version or ''}".strip(),
         "device": used.device,
         "precision": used.precision,
@@ -43,3 +44,8 @@ def _gather_facts(stated: dict[str, str], used: SideRecord | None) -> dict[str, 
     }
     facts = {name: value for name, value in found.items() if value}
     return facts | {name: value for name, value in stated.items() if name not in facts}
+
+
+def _describe_part(part: PartRecord) -> str:
+    revision = f", revision {part.revision}" if part.revision else ""
+    return f"{part.model.rpartition('/')[2]}, sha256 {(part.model_sha256 or '')[:_DIGEST_SHOWN]}{revision}"

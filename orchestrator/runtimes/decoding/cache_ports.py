@@ -9,7 +9,6 @@ import numpy as np
 from orchestrator.common.dtypes import Array, Values
 from orchestrator.common.errors import DataError
 from orchestrator.runtimes.decoding.configs import GENAI_CONFIG
-from orchestrator.runtimes.decoding.decoder import NO_ENCODER_DECODERS
 from orchestrator.tensors.plain.signature import Signature, TensorInfo
 from orchestrator.tensors.plain.token_inputs import IDS
 
@@ -27,21 +26,24 @@ _BRANCH = "use_cache_branch"  # A merged graph has one branch for the first call
 _BEAMS = "beam_idx"  # A stateful OpenVINO model keeps the cache inside, and reorders it by this.
 _OF_AN_ENCODER = ("encoder_hidden_states", "encoder_outputs", "encoder_attention_mask")
 AFTER_AN_ENCODER = "decoder_input_ids"
+OF_THE_ENCODER = ".encoder."  # This part of a cache is made once, from the encoder's states.
+_ONLY_WHOLE = "give `model: {encoder: …, decoder: …}` or the checkpoint, and test it with `generate`"
 
 
 class CachePorts:
     def __init__(self, signature: Signature) -> None:
         inputs = {info.name: info for info in signature or () if info.required}
         reads_tokens = IDS in inputs or any(name.startswith(_KEYS_AND_VALUES) for name in inputs)
-        self._fed_by = {name: output for name in inputs if reads_tokens and (output := _name_output(name))}
-        self._past = [inputs[name] for name in self._fed_by]
+        self.fed_by = {name: output for name in inputs if reads_tokens and (output := _name_output(name))}
+        self._past = [inputs[name] for name in self.fed_by]
         self._branch = inputs.get(_BRANCH) if self._past else None
         self._beams = inputs.get(_BEAMS)
         self.names = frozenset(info.name for info in (*self._past, self._branch, self._beams) if info)
+        self.has_branch = self._branch is not None
         self.is_inside = self._beams is not None and not self._past
         self.has_window = any(_WINDOW.search(str(info.shape)) for info in self._past)
-        self.keeps_padding = self.has_window or any(map(_OF_A_STATE.search, self._fed_by))
-        self._of_an_encoder = [name for name in inputs if name in _OF_AN_ENCODER or ".encoder." in name]
+        self.keeps_padding = self.has_window or any(map(_OF_A_STATE.search, self.fed_by))
+        self._of_an_encoder = [name for name in inputs if name in _OF_AN_ENCODER or OF_THE_ENCODER in name]
         self._of_an_encoder += [info.name for info in signature or () if info.name == AFTER_AN_ENCODER]
 
     @staticmethod
@@ -50,12 +52,21 @@ class CachePorts:
 
     def require_no_encoder(self) -> None:
         if self._of_an_encoder:
-            raise DataError(f"it takes {self._of_an_encoder[0]!r}: {NO_ENCODER_DECODERS}")
+            raise DataError(f"it takes {self._of_an_encoder[0]!r}, as an encoder-decoder does; {_ONLY_WHOLE}")
 
     def make_first_inputs(self, rows: int) -> Values:
-        inputs = {info.name: _make_empty(info, rows) for info in self._past}
+        return {info.name: _make_empty(info, rows) for info in self._past} | self._make_switches(rows, is_later=False)
+
+    def make_later_inputs(self, rows: int, outputs: Values) -> Values:
+        try:
+            return {x: outputs[source] for x, source in self.fed_by.items()} | self._make_switches(rows, is_later=True)
+        except KeyError as error:
+            raise DataError(f"it takes a cache, and has no output {error} to fill it from") from None
+
+    def _make_switches(self, rows: int, *, is_later: bool) -> Values:
+        inputs = {}
         if self._branch:
-            inputs[_BRANCH] = np.zeros(() if self._branch.shape == () else 1, self._branch.dtype or bool)
+            inputs[_BRANCH] = np.full(() if self._branch.shape == () else 1, is_later, self._branch.dtype or bool)
         if self._beams:
             inputs[_BEAMS] = np.arange(rows, dtype=self._beams.dtype or np.int32)
         return inputs
@@ -63,20 +74,11 @@ class CachePorts:
     def require_all_fed_back(self, outputs: Values) -> None:
         """A part of the cache that no input takes back would be forgotten at each step."""
         given = {name for name in outputs if name.startswith("present") or self.is_output(name)}
-        if self._past and (lost := given - set(self._fed_by.values())):
+        if self._past and (lost := given - set(self.fed_by.values())):
             raise DataError(
                 f"its output {min(lost)!r} goes to no input, so each step would forget it; name such a pair like "
                 "'past.0.conv' and 'present.0.conv', or set `kv_cache: false`"
             )
-
-    def make_next_inputs(self, before: Values, outputs: Values) -> Values:
-        try:
-            inputs = before | {name: outputs[source] for name, source in self._fed_by.items()}
-        except KeyError as error:
-            raise DataError(f"it takes a cache, and has no output {error} to fill it from") from None
-        if self._branch:
-            inputs[_BRANCH] = np.ones_like(before[_BRANCH])
-        return inputs
 
 
 def settle_head_size(signature: Sequence[TensorInfo], size: int) -> list[TensorInfo]:
@@ -119,7 +121,7 @@ def _make_empty(info: TensorInfo, rows: int) -> Array:
         why = "which axis counts tokens is unknown"
     elif re.search("head|block", str(shape[texts])):
         why = "its first axis counts heads or pages, not texts; export it again with a plain cache"
-    elif not open_axes and not _OF_A_STATE.search(info.name):
+    elif not (open_axes or _OF_A_STATE.search(info.name) or OF_THE_ENCODER in info.name):
         why = "a fixed length isn't supported"
     else:
         sizes = [rows if axis == texts else _settle_size(size) for axis, size in enumerate(shape)]

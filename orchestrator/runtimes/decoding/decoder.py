@@ -10,7 +10,6 @@ from orchestrator.common.dtypes import Array, Values
 from orchestrator.tensors.plain.signature import TensorInfo
 
 LOGITS = "logits"
-NO_ENCODER_DECODERS = "this is an encoder-decoder model, and only decoders are supported"
 
 
 class Limits(NamedTuple):
@@ -32,6 +31,10 @@ class Decoder(ABC):
 
     has_cache: bool = True  # Otherwise it is started anew for each step, and given the whole texts.
     passes_padding_on: bool = True  # Otherwise the model never sees any.
+
+    def encode(self, inputs: Values, mask: Array | None) -> None:
+        """Run the encoder, if the runtime `has_an_encoder`. What it gives holds until the next such call."""
+        raise NotImplementedError
 
     @abstractmethod
     def start(self, rows: int, length: int) -> None:

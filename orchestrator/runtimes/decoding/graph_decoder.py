@@ -24,7 +24,7 @@ class GraphDecoder(Decoder):
 
     def start(self, rows: int, length: int) -> None:
         self._reset()
-        self._cache, self._last_outputs = self._ports.make_first_inputs(rows), None
+        self._rows, self._cache, self._last_outputs = rows, self._ports.make_first_inputs(rows), None
 
     def step(self, inputs: Values) -> Array:
         logits = self._call(inputs)
@@ -33,7 +33,7 @@ class GraphDecoder(Decoder):
     def _call(self, inputs: Values) -> Array:
         if self._last_outputs is not None:
             self._ports.require_all_fed_back(self._last_outputs)
-            self._cache = self._ports.make_next_inputs(self._cache, self._last_outputs)
+            self._cache = self._ports.make_later_inputs(self._rows, self._last_outputs)
         outputs = self._infer(inputs | self._cache)
         name = _name_logits(outputs)
         self._last_outputs = {key: value for key, value in outputs.items() if key != name}

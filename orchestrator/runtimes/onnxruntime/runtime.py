@@ -1,10 +1,11 @@
 """This runtime is ONNX Runtime, on any of its execution providers."""
 
+import copy
 import functools
 import json
 import re
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -52,6 +53,7 @@ class OnnxRuntime(Runtime):
     also_loads = ()
     may_reuse_outputs = False
     keeps_state = False
+    takes_parts = True
     honest_options = ({"graph_optimization_level": "disable"}, {"graph_optimization_level": "basic"})
     library_options = ("custom_ops", "provider_library")
     list_weight_files = staticmethod(onnx_values.list_weight_files)
@@ -68,6 +70,7 @@ class OnnxRuntime(Runtime):
         overridable = self._session.get_overridable_initializers()
         self._types = {each.name: each.type for each in (*self._session.get_inputs(), *overridable)}
         self._outputs = {each.name: each.type for each in self._session.get_outputs()}
+        self.output_names = [name for name in self._outputs if not name.endswith(float16.PEAK)]
         self._narrow = any(map(ort_values.is_narrow, self._outputs.values()))
         self.signature = self._describe_inputs()
         self.signature += [ort_values.describe_input(each, required=False) for each in overridable]
@@ -203,6 +206,11 @@ class OnnxRuntime(Runtime):
             else:
                 outputs[name] = onnx_values.as_value(value)
         return self._take_peaks(outputs) if self._rounds else outputs
+
+    def open_lane(self, outputs: Sequence[str]) -> Runtime:
+        own, unwanted = copy.copy(self), set(self.output_names).difference(outputs)
+        own._outputs = {name: type_text for name, type_text in self._outputs.items() if name not in unwanted}
+        return own
 
     def read_token_limits(self) -> Limits:
         return self._token_limits

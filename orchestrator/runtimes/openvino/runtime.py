@@ -2,7 +2,7 @@
 
 import copy
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,7 @@ from orchestrator.common.dtypes import Array, DType, Values
 from orchestrator.common.errors import CaseError
 from orchestrator.common.notices import Code, Notice
 from orchestrator.runtimes.base import ProfiledLayer, Request, Runtime, defer_options, locate_library, split_device
-from orchestrator.runtimes.decoding.cache_ports import CachePorts
+from orchestrator.runtimes.decoding.cache_ports import OF_THE_ENCODER, CachePorts
 from orchestrator.runtimes.decoding.decoder import Decoder, Limits
 from orchestrator.runtimes.decoding.graph_decoder import GraphDecoder
 from orchestrator.runtimes.decoding.unpadded import UnpaddedDecoder
@@ -36,6 +36,7 @@ _DTYPES = {
     **{f"{kind[0]}{bits}": f"{kind}{bits}" for kind in ("int", "uint") for bits in (4, 8, 16, 32, 64)},
 }
 _PRECISION, _CACHE_PRECISION = "INFERENCE_PRECISION_HINT", "KV_CACHE_PRECISION"
+_MERGED = "OpenVINO can't compile this merged decoder; give the unmerged `decoder` and `decoder_with_past`"
 _WRAPS = Notice("an int64 input is outside the int32 range, and OpenVINO computes with 32 bits", Code.INT64_WRAPS)
 
 
@@ -44,6 +45,7 @@ class OpenVino(Runtime):
     module = package = "openvino"
     suffixes = (".xml",)
     may_reuse_outputs = False
+    takes_parts = True
     also_loads = (".onnx", ".tflite", ".pdmodel")
     device_kinds = ("gpu", "npu")
     library_options = ("extensions",)
@@ -72,6 +74,7 @@ class OpenVino(Runtime):
         self.widens_float16 = has_float16 and self.precision == "float32"
         self.keeps_state = bool(self._request.query_state())
         self._read_ports()
+        self._unwanted: set[str] = set()
         # Without the hint for accuracy, the CPU keeps a decoder's cache in 8 bits.
         if self.keeps_state and "input_ids" in self._ports and (cache := self._read_precision(_CACHE_PRECISION)):
             self.precision = f"{self.precision}, cache in {cache}"
@@ -90,9 +93,13 @@ class OpenVino(Runtime):
     def new_decoder(self) -> Decoder:
         return UnpaddedDecoder(self._make_decoder) if self._token_limits.counts_tokens else self._make_decoder()
 
-    def _make_decoder(self) -> Decoder:
+    def open_lane(self, outputs: Sequence[str]) -> Runtime:
         own = copy.copy(self)
-        own._request = self._compiled.create_infer_request()
+        own._request, own._unwanted = self._compiled.create_infer_request(), set(self.output_names).difference(outputs)
+        return own
+
+    def _make_decoder(self) -> Decoder:
+        own = self.open_lane(self.output_names)
         decoder = GraphDecoder(own.infer, self.signature, own.reset_state)
         decoder.has_cache |= bool(self.keeps_state)
         return decoder
@@ -123,13 +130,19 @@ class OpenVino(Runtime):
         if self.request.requests > 1:
             config["NUM_STREAMS"] = str(self.request.requests)
         config |= {key: ("NO", "YES")[value] if isinstance(value, bool) else str(value) for key, value in given.items()}
-        return self._core.compile_model(model, self._target, config | more)
+        try:
+            return self._core.compile_model(model, self._target, config | more)
+        except RuntimeError as error:
+            ports = CachePorts([_describe(port, "") for port in model.inputs])
+            if ports.has_branch and any(OF_THE_ENCODER in name for name in ports.names):
+                raise CaseError("load", _MERGED) from error
+            raise
 
     def _read_ports(self) -> None:
         """Name the ports. Each has the names of all tensors merged into it; for ONNX, the graph says which is meant."""
         inputs, outputs = self._compiled.inputs, self._compiled.outputs
         self.signature = [_describe(port, f"input_{i}") for i, port in enumerate(inputs)]
-        self._outputs = [_describe(port, f"output_{i}").name for i, port in enumerate(outputs)]
+        self.output_names = [_describe(port, f"output_{i}").name for i, port in enumerate(outputs)]
         self._ports = {info.name: i for i, info in enumerate(self.signature)}
         if self.request.model.lower().endswith(".onnx"):
             self.signature, declared = graphs.read_inputs_and_outputs(Path(self.request.model))
@@ -138,7 +151,7 @@ class OpenVino(Runtime):
             else:  # It dropped inputs that nothing reads.
                 self._ports = {name: i for i, port in enumerate(inputs) for name in port.get_names()}
             if len(outputs) == len(declared):
-                self._outputs = declared
+                self.output_names = declared
 
     def _fill(self, request: Any, inputs: Values) -> Any:
         for name, value in inputs.items():
@@ -166,7 +179,8 @@ class OpenVino(Runtime):
         return self.read_outputs(self._run(self._fill(self._request, inputs))())
 
     def read_outputs(self, returned: Any) -> Values:
-        return {name: _from_tensor(returned.get_output_tensor(i)) for i, name in enumerate(self._outputs)}
+        wanted = ((i, name) for i, name in enumerate(self.output_names) if name not in self._unwanted)
+        return {name: _from_tensor(returned.get_output_tensor(i)) for i, name in wanted}
 
     @staticmethod
     def _run(request: Any) -> Callable[[], object]:

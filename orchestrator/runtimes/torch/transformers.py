@@ -13,9 +13,10 @@ from orchestrator.common import dtypes
 from orchestrator.common.dtypes import Array, Values
 from orchestrator.common.errors import CaseError, UnavailableError, UsageError
 from orchestrator.runtimes.base import defer_options
-from orchestrator.runtimes.decoding.configs import CONFIG, read_context
-from orchestrator.runtimes.decoding.decoder import NO_ENCODER_DECODERS, Decoder, Limits, describe_token_inputs
+from orchestrator.runtimes.decoding.configs import CONFIG, read_context, read_limits_of_parts
+from orchestrator.runtimes.decoding.decoder import Decoder, Limits, describe_token_inputs
 from orchestrator.runtimes.decoding.unpadded import UnpaddedDecoder
+from orchestrator.runtimes.torch import encoder_decoder
 from orchestrator.runtimes.torch.checkpoint_loading import ADAPTER_CONFIG, load_checkpoint
 from orchestrator.runtimes.torch.module_runtime import TorchModule
 from orchestrator.tensors.plain.token_inputs import IDS, MASK, POSITIONS
@@ -57,6 +58,7 @@ class Transformers(TorchModule):
         self._module = model.to(self._device).eval()
         self._parameters = inspect.signature(model.forward).parameters
         self._is_decoder = model.can_generate() and not model.config.is_encoder_decoder
+        self.has_an_encoder = bool(model.can_generate() and model.config.is_encoder_decoder)
         self._first_position = _find_first_position(model)
         self._read_forward()
         if self._is_decoder:  # GPT-2 would add the embedding of a tokenizer's `token_type_ids`.
@@ -89,8 +91,8 @@ class Transformers(TorchModule):
         return own
 
     def new_decoder(self) -> Decoder:
-        if self._module.config.is_encoder_decoder:
-            raise CaseError("load", NO_ENCODER_DECODERS)
+        if self.has_an_encoder:
+            return encoder_decoder.CheckpointDecoder(self)
         if "perm_mask" in self._parameters:
             raise CaseError("load", "XLNet predicts a token at a mask, and not after the last, so it can't `generate`")
         if not self._is_decoder:
@@ -104,6 +106,15 @@ class Transformers(TorchModule):
         config = self._module.config.get_text_config()
         context = self.request.options.context or read_context(config.to_dict())
         return Limits(context and context - self._first_position, getattr(config, "vocab_size", None))
+
+    def read_limits_of_parts(self) -> tuple[Limits, Limits]:
+        encoder, decoder = read_limits_of_parts(self._module.config.to_dict())
+        context = self.request.options.context
+        vocabulary = getattr(self._module.get_output_embeddings(), "out_features", None)
+        return encoder._replace(context=context or encoder.context), Limits(context or decoder.context, vocabulary)
+
+    def open_part(self, part: str) -> TorchModule:
+        return encoder_decoder.PART_RUNTIMES[part](self)
 
     @classmethod
     def fetch_repository(cls, fetch: Callable[[str], Path | None]) -> Path:

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from orchestrator.common.errors import UsageError
+from orchestrator.common.part_names import PARTS
 from orchestrator.session.folder.stored_runs import JOURNAL, PREVIOUS, RESULTS, is_record
 
 PAGE_MARK = 'content="orchestrator"'
@@ -22,7 +23,7 @@ _OPENINGS = {
     "calibrate.json": _ANALYSES,
     "locate.json": rb'{\n "version": 1,\n "case": .*,\n "passed": ',
     "mend.json": rb'{\n "version": 1,\n "case": .*,\n "passed": \w+,\n "mended": ',
-    "mended.onnx": rb"(?s)\x08.\x12\x0corchestrator",
+    **{f"{name}.onnx": rb"(?s)\x08.\x12\x0corchestrator" for name in ("mended", *PARTS)},
     "history.csv": '\ufeff"started","commit","id","figure","value",'.encode(),
     "history.json": rb'{\n "runs": \d+,\n "changes": \[',
     "suite.yaml": rb"# The bound is a tenth of the error that was found\.",

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from pydantic import ValidationError
 
+from orchestrator.common.part_names import EXPORT_FOLDERS
 from orchestrator.common.wording import to_flow_yaml
 from orchestrator.execution.inspection.trials import DescribeData
 from orchestrator.plan.keys import get_adapter
@@ -94,8 +95,9 @@ def _list_places(side: InspectedModel, main_file: str) -> list[str]:
     if not side.is_a_file:
         return []
     hub = HUB_URL.fullmatch(side.path)
-    folder = PurePosixPath(hub["file"] if hub else side.path).parent
-    folders = [folder, folder.parent] if folder.name in ("onnx", "openvino") else [folder]
+    named = PurePosixPath(hub["file"] or "" if hub else side.path)
+    folder = named if side.has_parts else named.parent
+    folders = [folder, folder.parent] if folder.name in EXPORT_FOLDERS else [folder]
     if not hub:
         return list(map(str, folders))
     repository = side.path.removesuffix(f"/{hub['file']}")

@@ -1,6 +1,6 @@
 """Choose a decoder's first prompts: chats or texts through its checkpoint's tokenizer, or else made-up token ids."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from orchestrator.common.wording import to_flow_yaml
@@ -12,7 +12,7 @@ from orchestrator.session.init.first_data import FirstData, list_checkpoints, tr
 from orchestrator.session.init.inspected_model import InspectedModel
 from orchestrator.session.init.made_up_inputs import make_up_inputs, render_block
 
-_NEW_TOKENS = 8
+NEW_TOKENS = 8
 _PROMPT_LENGTHS = 6, 3
 _LIKELY_IDS = 16
 QUESTIONS = ["Why does ice float on water, when most solids sink?", "Name a red fruit."]
@@ -37,19 +37,24 @@ class FirstPrompts:
 
     def offer(self, pool: WorkerPool) -> Iterator[FirstData]:
         """Yield the prompts that might suit the sides, the best first."""
+        return (add_generate(data, tokens) for data, tokens in self.offer_data(pool))
+
+    def offer_data(self, pool: WorkerPool, *, may_chat: bool = True) -> Iterator[tuple[FirstData, int]]:
+        """Each comes with the length of answer that there is room for."""
         if not (self._others or self._fixed_rows):
             for location in list_checkpoints(self._models, TOKENIZER_FILE):
                 stated = {"format": "text", "tokenizer": location, "batch": 2 if self.can_pad else 1}
-                yield from self._offer_texts(stated | {"chat": True, "texts": QUESTIONS}, "chat template", pool)
+                if may_chat:
+                    yield from self._offer_texts(stated | {"chat": True, "texts": QUESTIONS}, "chat template", pool)
                 yield from self._offer_texts(stated | {"texts": OPENINGS}, "tokenizer", pool)
         yield self._make_up_ids()
 
-    def _offer_texts(self, stated: dict[str, Any], origin: str, pool: WorkerPool) -> Iterator[FirstData]:
+    def _offer_texts(self, stated: dict[str, Any], origin: str, pool: WorkerPool) -> Iterator[tuple[FirstData, int]]:
         if found := try_dataset(stated, pool):
             text = OWN_TEXTS + render_block("dataset", {key: (value, "") for key, value in stated.items()})
-            yield self._add_generate(FirstData(text, found.keys, [{}, {}], origin), _NEW_TOKENS)
+            yield FirstData(text, found.keys, [{}, {}], origin), NEW_TOKENS
 
-    def _make_up_ids(self) -> FirstData:
+    def _make_up_ids(self) -> tuple[FirstData, int]:
         context = min(each.context or 2**31 for each in self._facts)
         longest = min(max(_PROMPT_LENGTHS), max(context // 2, 1))
         vocabulary = min((each.vocabulary for each in self._facts if each.vocabulary), default=_LIKELY_IDS)
@@ -61,11 +66,12 @@ class FirstPrompts:
         entries |= {name: (each.spec, "a guess") for name, each in make_up_inputs(self._others).items()}
         specs = get_adapter("inputs").validate_python({name: value for name, (value, _) in entries.items()})
         data = FirstData(_OWN_DATASET + render_block("inputs", entries), {"inputs": specs}, [{}, {}])
-        return self._add_generate(data, min(_NEW_TOKENS, context - longest))
+        return data, min(NEW_TOKENS, context - longest)
 
-    @staticmethod
-    def _add_generate(data: FirstData, tokens: int) -> FirstData:
-        stated = {"max_new_tokens": tokens, "stop": []}
-        text = f"  generate: {to_flow_yaml(stated)}  # no token ends an answer, so each one uses the cache\n"
-        keys = data.keys | {"generate": get_adapter("generate").validate_python(stated)}
-        return data._replace(text=data.text + text, keys=keys)
+
+def add_generate(data: FirstData, tokens: int, start: Sequence[int | str] = ()) -> FirstData:
+    stated = {"max_new_tokens": tokens, "stop": [], **({"start": list(start)} if start else {})}
+    text = "  # The configs leave open what an answer starts with, so `start` is a guess.\n" * bool(start)
+    text += f"  generate: {to_flow_yaml(stated)}  # no token ends an answer, so each one uses the cache\n"
+    keys = data.keys | {"generate": get_adapter("generate").validate_python(stated)}
+    return data._replace(text=data.text + text, keys=keys)

@@ -18,7 +18,7 @@ from orchestrator.plan.plans import SidePlan
 from orchestrator.runtimes.decoding.configs import CONFIG
 from orchestrator.runtimes.registry import RUNTIMES, choose_default_runtime
 from orchestrator.scheduler.pool import WorkerPool
-from orchestrator.specs.models import API_KEY, CodeModel, parse_model
+from orchestrator.specs.models import API_KEY, GRAPH_SUFFIXES, CodeModel, parse_model
 from orchestrator.specs.paths import is_on_hub
 from orchestrator.tensors.plain.signature import TensorInfo
 
@@ -80,7 +80,7 @@ def inspect_model(path: str, runtime: str | None, pool: WorkerPool) -> Inspected
         located = get_adapter("model").validate_python(path, context=make_absolute)
     except ValidationError as error:
         raise UsageError(f"{path}: {next(explain(error, str, path)).message}") from None
-    if runtime is None and Path(path, CONFIG).is_file():
+    if runtime is None and Path(path, CONFIG).is_file() and located.suffix not in GRAPH_SUFFIXES:
         runtime = "transformers"
     name = runtime or choose_default_runtime(parse_model(path))
     if runtime is None and not RUNTIMES[name].is_installed() and path.lower().endswith(".onnx"):

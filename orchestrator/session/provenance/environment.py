@@ -5,7 +5,7 @@ from importlib import metadata
 from pathlib import Path
 
 from orchestrator.common.wording import listing
-from orchestrator.records.results import CaseResult
+from orchestrator.records.results import CaseResult, PartRecord, SideRecord
 from orchestrator.session.provenance.checkout import GitError, find_checkout_of_suite
 from orchestrator.system.machine import describe_machine
 
@@ -32,6 +32,7 @@ def describe_software_and_models(cases: Iterable[CaseResult]) -> dict[str, str]:
         if side.version:
             name = f"{side.runtime} in other environments" if side.environment else side.runtime
             versions.setdefault(name, {})[side.version] = None
-        if side.model_sha256 and len(models) < _MODELS_LISTED:
-            models[f"{MODEL}{side.model}"] = f"sha256:{side.model_sha256}"
+        files: list[PartRecord | SideRecord] = [*side.parts.values()] or [side]
+        for file in (each for each in files if each.model_sha256 and len(models) < _MODELS_LISTED):
+            models[f"{MODEL}{file.model}"] = f"sha256:{file.model_sha256}"
     return {name: listing(each) for name, each in versions.items()} | models
