@@ -7,8 +7,8 @@ BIN := $(VENV)/bin
 EVERYTHING := onnxruntime openvino torch litert paddle cluster metrics audio transformers export dev
 # What the shipped suites need beside ONNX Runtime.
 NEEDS := $(if $(filter sst2 resnet ner squad detr speech llm,$(SUITE) $(notdir $(SUITE))),export) \
-	$(if $(filter served,$(SUITE) $(notdir $(SUITE))),transformers) \
-	$(if $(filter speech,$(SUITE) $(notdir $(SUITE))),audio metrics)
+	$(if $(filter served whisper,$(SUITE) $(notdir $(SUITE))),transformers) \
+	$(if $(filter speech whisper,$(SUITE) $(notdir $(SUITE))),audio metrics)
 
 # SUITE is a name or a path: it reaches the shell through the environment, so that it stays text.
 export SUITE

@@ -145,7 +145,8 @@ class _Bench:
         sides = self._own.sides[own.part], self._theirs.sides[theirs.part]
         calls = [(own.build_inputs(known), theirs.build_inputs(known)) for known in steps]
         outputs = [own.logits, *own.presents], [theirs.logits, *theirs.presents]
-        return Swap(stage, own.part, *self._sum_up(run), sides, calls, outputs)
+        part = own.part if self._own.answerer.side.loaded.parts else DECODER  # A checkpoint has one decoder.
+        return Swap(stage, part, *self._sum_up(run), sides, calls, outputs)
 
     def _sum_up(self, run: _Run) -> tuple[float, Spread]:
         spread = Spread()

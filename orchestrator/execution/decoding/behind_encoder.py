@@ -46,26 +46,27 @@ class DecodingBehindEncoder(Decoding):
     def limits(self) -> Limits:
         return self.limits_of_parts[1]
 
-    def read_rules(self, batch: SideBatch) -> AnswerRules:
+    def _read_rules(self, batch: SideBatch) -> AnswerRules:
         if self._rules is None:
             self._job.enter("reading the configs", "data")
             self._rules = AnswerRules(self._job, batch.form.vocabulary)
+            self._start = self._rules.find_start()
             for notice in self._rules.doubt_own_configs(self.side.role):
                 self.side.warn(notice)
         return self._rules
 
     def find_vocabulary(self, batch: SideBatch) -> Vocabulary | None:
-        return self.read_rules(batch).vocabulary
+        return self._read_rules(batch).vocabulary
 
     def find_barred(self, batch: SideBatch) -> Barred:
-        return self.read_rules(batch).barred
+        return self._read_rules(batch).barred
 
     def _find_end_ids(self, batch: SideBatch) -> frozenset[int]:
-        return self.read_rules(batch).end_ids
+        return self._read_rules(batch).end_ids
 
     def make_prompts(self, batch: SideBatch) -> SideBatch:
-        ids = np.tile(self.read_rules(batch).find_start(), (batch.rows, 1))
         form = batch.form._replace(vocabulary=self.find_vocabulary(batch), padding=None)
+        ids = np.tile(self._start, (batch.rows, 1))
         return SideBatch({IDS: ids, MASK: np.ones_like(ids)}, batch.samples, form, np.ones(ids.shape, bool))
 
     def feed_encoder(self, batch: SideBatch) -> tuple[Values, Array | None]:

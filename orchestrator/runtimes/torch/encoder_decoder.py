@@ -19,6 +19,8 @@ from orchestrator.tensors.plain.token_inputs import IDS, MASK
 if TYPE_CHECKING:
     from orchestrator.runtimes.torch.transformers import Transformers
 
+_LAYER_COUNTS = "num_decoder_layers", "decoder_layers", "num_hidden_layers"
+
 
 def _bind_encoder(whole: "Transformers", inputs: Values) -> Callable[[], Any]:
     own = copy.copy(whole)
@@ -29,12 +31,15 @@ def _bind_encoder(whole: "Transformers", inputs: Values) -> Callable[[], Any]:
 
 def _bind_step(whole: "Transformers", ids: Array, encoded: Any, mask: Array | None, cache: Any) -> Callable[[], Any]:
     inputs = {AFTER_AN_ENCODER: ids.copy()} | ({} if mask is None else {MASK: mask})
-    return whole._bind_known(inputs, {"encoder_outputs": encoded, "past_key_values": cache, "use_cache": True})
+    return whole._bind_known(inputs, {"encoder_outputs": encoded, whole._cache_name: cache, "use_cache": True})
 
 
 class CheckpointDecoder(Decoder):
     def __init__(self, runtime: "Transformers") -> None:
-        self._runtime, self.has_cache = runtime, "past_key_values" in runtime._parameters
+        self._runtime, self.has_cache = runtime, bool(runtime._cache_name)
+        if lacking := [name for name in (AFTER_AN_ENCODER, "encoder_outputs") if name not in runtime._parameters]:
+            kind = type(runtime._module).__name__
+            raise CaseError("load", f"a {kind} takes no {lacking[0]!r}, so its decoder can't be run step by step")
 
     def encode(self, inputs: Values, mask: Array | None) -> None:
         self._encoded, self._mask = _bind_encoder(self._runtime, inputs)(), mask
@@ -46,7 +51,7 @@ class CheckpointDecoder(Decoder):
         if self._has_stepped and self._cache is None:
             raise CaseError("run", "the model takes a cache and returns none; set `kv_cache: false`")
         outputs = _bind_step(self._runtime, inputs[IDS], self._encoded, self._mask, self._cache)()
-        self._cache, self._has_stepped = getattr(outputs, "past_key_values", None), True
+        self._cache, self._has_stepped = getattr(outputs, self._runtime._cache_name, None), True
         return dtypes.to_numpy(outputs.logits[:, -1].clone())
 
 
@@ -70,11 +75,11 @@ class EncoderPart(_Part):
 
 class DecoderPart(_Part):
     def _load(self) -> None:
-        config = self._module.config.get_text_config(decoder=True)
-        layers = getattr(config, "num_decoder_layers", None) or getattr(config, "decoder_layers", None)
+        config = getattr(self._module.config, DECODER, None) or self._module.config
+        layers = next(filter(None, (getattr(config, key, None) for key in _LAYER_COUNTS)), 0)
         self._places = [
             f"{layer}.{attention}.{kind}"
-            for layer in range(layers or config.num_hidden_layers)
+            for layer in range(layers)
             for attention in ("decoder", "encoder")
             for kind in ("key", "value")
         ]
@@ -90,7 +95,7 @@ class DecoderPart(_Part):
 
         def call() -> Values:
             outputs = step()
-            cache = outputs.past_key_values
+            cache = getattr(outputs, self._whole._cache_name)
             layers = zip(cache.self_attention_cache.layers, cache.cross_attention_cache.layers)
             tensors = [tensor for pair in layers for layer in pair for tensor in (layer.keys, layer.values)]
             return dict(zip(self.output_names, [outputs.logits, *tensors]))

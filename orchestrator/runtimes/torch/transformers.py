@@ -57,6 +57,7 @@ class Transformers(TorchModule):
         self.warnings += notes
         self._module = model.to(self._device).eval()
         self._parameters = inspect.signature(model.forward).parameters
+        self._cache_name = next((name for name in _CACHE_NAMES if name in self._parameters), "")
         self._is_decoder = model.can_generate() and not model.config.is_encoder_decoder
         self.has_an_encoder = bool(model.can_generate() and model.config.is_encoder_decoder)
         self._first_position = _find_first_position(model)
@@ -148,7 +149,7 @@ class Transformers(TorchModule):
 class _TransformersDecoder(Decoder):
     def __init__(self, runtime: Transformers) -> None:
         self._shared = runtime
-        self._cache_name = next((name for name in _CACHE_NAMES if name in runtime._parameters), "")
+        self._cache_name = runtime._cache_name
         self.has_cache = bool(self._cache_name)
         rope = getattr(runtime._module.config.get_text_config(), "rope_parameters", None) or {}
         self._long_from = rope.get("original_max_position_embeddings") if rope.get("rope_type") == "longrope" else None
