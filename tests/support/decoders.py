@@ -97,19 +97,19 @@ def save_decoder(
     }
     for name, value in (weights(noise) | constants | values).items():
         model.graph.initializer.append(onnx.numpy_helper.from_array(np.array(value), name))
-    _rename(model.graph, {"past": PAST, "present": PRESENT, "position_ids": positions_as})
+    rename_ports(model.graph, {"past": PAST, "present": PRESENT, "position_ids": positions_as})
     onnx.save(model, path)
     return path.name
 
 
-def _rename(graph, names):
+def rename_ports(graph, names):
     for port in (*graph.input, *graph.output):
         port.name = names.get(port.name, port.name)
     for node in graph.node:
         node.input[:], node.output[:] = ([names.get(x, x) for x in side] for side in (node.input, node.output))
         for attribute in node.attribute:
             if attribute.HasField("g"):
-                _rename(attribute.g, names)
+                rename_ports(attribute.g, names)
 
 
 def save_stateful(source, path):
