@@ -66,7 +66,7 @@ def test_berts_stored_topics_are_the_models_own(project):
     assert project.run([{**case, "expected": str(ROOT / "suites/bert/topics.npy")}]).code == 0
 
 
-@pytest.mark.parametrize("name", ["sst2", "ner", "squad", "detr", "speech"])
+@pytest.mark.parametrize("name", ["sst2", "ner", "squad", "detr", "speech", "whisper"])
 def test_it_says_where_its_data_is(project, name):
     done = project.cli("run", name)
     assert (done.code, "https://" in done.stderr, "--var data=" in done.stderr) == (2, True, True)

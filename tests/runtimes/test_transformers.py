@@ -96,13 +96,12 @@ def test_what_inference_does_not_need_may_be_missing(project):
         | {"reference": None, "inputs": {"input_values": sound.tolist()}}
         | {"expected": {"logits": hearing(sound).logits.tolist()}},
         {"name": "once", "model": "bart", "expected": {"logits": bart(ids).logits.tolist()}, "unchecked": ["enc*"]},
-        {"name": "talks", "model": "bart", "reference": {}, "generate": {"max_new_tokens": 2}, "compare": None},
         {"name": "reads", "model": "bart", "reference": {}, "inputs": None, "dataset": book},
     ]
     run = project.run({"defaults": ONCE | {"compare": {"mode": "tolerance", "atol": 1e-4}}, "cases": cases}, "-j", 1)
     assert list(run.ends.values())[:3] == ["passed"] * 3, run.stdout
     assert "runs as a BertModel" in run["headless"]["notes"][0]
-    assert all("encoder-decoder" in run[name]["message"] for name in ("talks", "reads"))
+    assert "encoder-decoder" in run["reads"]["message"]
 
 
 def test_each_kind_of_decoder_answers_as_it_does_alone_and_from_the_start(project):

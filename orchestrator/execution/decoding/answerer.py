@@ -19,7 +19,7 @@ from orchestrator.execution.batches.side_batch import CaseBatch, SideBatch
 from orchestrator.execution.decoding.language_call import LanguageCall, suspect_limits
 from orchestrator.execution.decoding.loop import Answer, Continuation, DecodingLoop, list_tokens, to_prompts
 from orchestrator.execution.decoding.stated_tokens import find_stated_stop_ids
-from orchestrator.execution.on_host.decoder_steps import Barred, TimedAnswer
+from orchestrator.execution.on_host.decoder_steps import TimedAnswer
 from orchestrator.execution.on_host.timing import Call, pick_percentile
 from orchestrator.execution.outputs.axes import Sighting, find_token_axes
 from orchestrator.execution.outputs.passages import TokenPassages
@@ -65,9 +65,7 @@ class Decoding(LanguageCall):
         theirs = None
         if reference:
             theirs = reference._postprocess(reference._build_views(batch, lead, lead), reference._get_fed(batch))
-        prompts = self.make_prompts(batch.for_model)
-        chosen, barred = [each.chosen for each in lead], self.find_barred(fed)
-        passages = TokenPassages.of_answers(list_tokens(prompts), chosen, prompts.form.vocabulary, barred)
+        passages = self._build_passages(batch.for_model, [each.chosen for each in lead])
         return Answers(outputs, theirs, passages, self._by_step)
 
     def make_prompts(self, batch: SideBatch) -> SideBatch:
@@ -77,8 +75,8 @@ class Decoding(LanguageCall):
     def find_vocabulary(self, batch: SideBatch) -> Vocabulary | None:
         return batch.form.vocabulary
 
-    def find_barred(self, batch: SideBatch) -> Barred:
-        return Barred()
+    def _build_passages(self, batch: SideBatch, answers: list[list[int]]) -> TokenPassages:
+        return TokenPassages.of_answers(list_tokens(self.make_prompts(batch)), answers, self.find_vocabulary(batch))
 
     def _find_end_ids(self, batch: SideBatch) -> frozenset[int]:
         return batch.form.vocabulary.end_ids if batch.form.vocabulary else frozenset()

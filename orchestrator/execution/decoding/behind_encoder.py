@@ -1,5 +1,6 @@
 """An encoder-decoder answers with the usual loop. Its data goes to the encoder, and each answer follows `start`."""
 
+import dataclasses
 import functools
 from collections.abc import Collection, Iterator, Sequence
 
@@ -20,6 +21,7 @@ from orchestrator.execution.decoding.language_call import require_within, suspec
 from orchestrator.execution.decoding.loop import Answer, DecodingLoop, list_tokens, to_prompts
 from orchestrator.execution.on_host.decoder_steps import Barred, TimedAnswer, TimedEncodedAnswer
 from orchestrator.execution.on_host.timing import pick_percentile
+from orchestrator.execution.outputs.passages import TokenPassages
 from orchestrator.execution.sides.export_settings import find_limits_of_parts
 from orchestrator.execution.sides.side import Side
 from orchestrator.runtimes.decoding.cache_ports import AFTER_AN_ENCODER
@@ -60,6 +62,10 @@ class DecodingBehindEncoder(Decoding):
 
     def find_barred(self, batch: SideBatch) -> Barred:
         return self._read_rules(batch).barred
+
+    def _build_passages(self, batch: SideBatch, answers: list[list[int]]) -> TokenPassages:
+        plain = super()._build_passages(batch, answers)
+        return dataclasses.replace(plain, barred=self.find_barred(batch), sources=batch.samples.names or ())
 
     def _find_end_ids(self, batch: SideBatch) -> frozenset[int]:
         return self._read_rules(batch).end_ids
@@ -130,7 +136,7 @@ class _LoopBehindEncoder(DecodingLoop):
     def __init__(self, answerer: DecodingBehindEncoder) -> None:
         super().__init__(answerer.side, answerer.limits, answerer.most_tokens)
         self._answerer = answerer
-        self._encoded: SideBatch | None = None  # The decoder holds the encoder's states for this batch.
+        self._led_on: SideBatch | None = None  # Its own answer to this batch may follow, from the same states.
 
     def take_prompts(self, batch: SideBatch) -> None:
         self._batch, filled = batch, self._side.fill(batch)
@@ -148,11 +154,11 @@ class _LoopBehindEncoder(DecodingLoop):
         return self._side.host.hold(TimedEncodedAnswer, self._texts, self._most_new_tokens, *self._source)
 
     def decode(self, stop: Collection[int], lead: Sequence[Answer] = (), *, keeps_logits: bool = True) -> list[Answer]:
-        if self._encoded is not self._batch:
+        if lead or self._led_on is not self._batch:
             self._side.enter("running the encoder of", "run")
             with suspect_limits(self._answerer.limits_of_parts[0], self._batch):
                 self._decoder.encode(*self._source)
-            self._encoded = self._batch
+        self._led_on = self._batch if lead else None
         return super().decode(stop, lead, keeps_logits=keeps_logits)
 
 

@@ -1,11 +1,13 @@
 """Keeps the texts behind a batch of logits, so that a check can show a token in its context."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 
 from orchestrator.common.dtypes import Array
+from orchestrator.common.wording import shorten
 from orchestrator.datasets.text.spelling import BROKEN
 from orchestrator.datasets.text.vocabulary import Vocabulary
 from orchestrator.execution.batches.side_batch import SideBatch
@@ -22,6 +24,7 @@ class TokenPassages:
     real: Array  # [samples, positions], false where there is no such row.
     vocabulary: Vocabulary | None
     barred: Barred = _NONE_BARRED
+    sources: Sequence[str] = ()  # These name what an encoder has read for each text.
 
     @classmethod
     def of_windows(cls, batch: SideBatch) -> Self | None:
@@ -29,16 +32,10 @@ class TokenPassages:
         return None if ids is None or real is None else cls(ids.tolist(), [1] * len(ids), real, batch.form.vocabulary)
 
     @classmethod
-    def of_answers(
-        cls,
-        prompts: list[list[int]],
-        answers: list[list[int]],
-        vocabulary: Vocabulary | None,
-        barred: Barred = _NONE_BARRED,
-    ) -> Self:
+    def of_answers(cls, prompts: list[list[int]], answers: list[list[int]], vocabulary: Vocabulary | None) -> Self:
         lengths = np.array(list(map(len, answers)))
         tokens = [prompt + answer for prompt, answer in zip(prompts, answers, strict=True)]
-        return cls(tokens, list(map(len, prompts)), np.arange(lengths.max()) < lengths[:, None], vocabulary, barred)
+        return cls(tokens, list(map(len, prompts)), np.arange(lengths.max()) < lengths[:, None], vocabulary)
 
     def lower_barred(self, logits: Array) -> Array:
         if self.barred == _NONE_BARRED:
@@ -70,4 +67,6 @@ class TokenPassages:
 
     def before(self, sample: int, position: int) -> str:
         end = self.given[sample] + position
-        return ("…" if end > _TOKENS_SHOWN else "") + self.spell(self.tokens[sample][max(end - _TOKENS_SHOWN, 0) : end])
+        source = f"{shorten(self.sources[sample], 40)} → " if sample < len(self.sources) else ""
+        shown = self.tokens[sample][max(end - _TOKENS_SHOWN, self.given[sample] if source else 0) : end]
+        return source + "…" * (len(shown) == _TOKENS_SHOWN < end) + self.spell(shown)

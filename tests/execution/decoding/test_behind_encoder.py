@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 import pytest
 
-from decoders import VOCABULARY, save_decoder, save_tokenizer, spell
+from decoders import VOCABULARY, save_decoder, save_stateful, save_tokenizer, spell
 from far_ends import hiding, old
 from translators import (
     CONTEXT,
@@ -43,11 +43,9 @@ def run_named(project, defaults, cases, *words):
     return project.run({"defaults": defaults, "cases": [{"name": x, **keys} for x, keys in cases.items()]}, *words)
 
 
-def save_stateful(source, folder):
-    """Save an export as optimum-intel does: one decoder, which keeps its own cache inside."""
+def save_as_optimum_intel(source, folder):
+    """Its exports have one decoder, which keeps its own cache inside."""
     import openvino as ov
-
-    from decoders import save_stateful
 
     model = onnx.load(source / FILES["decoder_with_past"])
     states = onnx.load(source / FILES["decoder"])
@@ -68,7 +66,7 @@ def test_every_form_gives_the_right_answers(project):
     save_export(project / "repository/onnx", merged=True)
     (project / "repository/config.json").write_text(json.dumps({"decoder_start_token_id": START[0]}))
     save_part(project / "apart" / MERGED, "merged", fade=np.float32(0))  # The unmerged ones come first.
-    save_stateful(project / "apart", project / "stateful")
+    save_as_optimum_intel(project / "apart", project / "stateful")
     save_tokenizer(project / "left/tokenizer.json")
     project.write("left/tokenizer_config.json", '{"padding_side": "left"}')
     project.write("make.py", RECIPE)
@@ -179,7 +177,6 @@ def test_barred_tokens_are_not_chosen_and_an_exports_other_configs_are_doubted(p
 def test_a_barred_favourite_hides_no_later_difference(project):
     """Both sides score one barred token highest, and differ in the token that they really choose."""
     save_export(project / "good", merged=True, config={"suppress_tokens": [0]})
-    model = onnx.load(project / "good" / MERGED)
     gaps = {}
     for name, head in {"good": weights()["head"], "bad": np.roll(weights()["head"], 1, axis=1)}.items():
         save_export(project / name, merged=True, decoder={"head": head})
@@ -214,9 +211,7 @@ def test_what_is_missing_or_does_not_fit_is_an_error_that_says_so(project):
         "has no `decoder`": {"model": "no-decoder"},
         "`decoder_with_past` is missing": {"model": "no-decoder_with_past"},
         "the part `decoder`: no such file": {"model": parts | {"decoder": "absent.onnx"}},
-        "`decoder` takes 'attention_mask'|`decoder` should give 'logits'": {
-            "model": parts | {"decoder": parts["encoder"]}
-        },
+        "`decoder` should give 'logits'": {"model": parts | {"decoder": parts["encoder"]}},
         "`encoder` is a decoder": {"model": merged | {"encoder": parts["decoder"]}},
         "needs a cache to start from": {"model": parts | {"decoder": parts["decoder_with_past"]}},
         "`decoder_with_past` takes no cache": {"model": parts | {"decoder_with_past": parts["decoder"]}},
@@ -236,7 +231,7 @@ def test_what_is_missing_or_does_not_fit_is_an_error_that_says_so(project):
     }
     run = run_named(project, talk(project, reference={}), {f"c{i}": x for i, x in enumerate(refused.values())})
     messages = {words: run[f"c{i}"]["message"] for i, words in enumerate(refused)}
-    assert not {words: x for words, x in messages.items() if words.rpartition("|")[2] not in x}
+    assert not {words: x for words, x in messages.items() if words not in x}
     assert [each["status"] for each in run.load()["cases"]] == ["error"] * (len(refused) - 1) + ["failed"]
 
 
