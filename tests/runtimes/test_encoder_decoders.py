@@ -71,14 +71,14 @@ def test_t5_translates_as_transformers_does_and_a_fault_is_found_in_each_part(pr
     for part, file in FILES.items():
         graph = onnx.load(project / "t5" / file)
         node = [each for each in graph.graph.node if each.op_type == "Relu"][3]
-        node.op_type = "Abs"
+        node.op_type = "Tanh"
         onnx.save(graph, project / f"{part}.onnx")
         cases.append({"name": part, "model": {x: f"t5/{y}" for x, y in FILES.items()} | {part: f"{part}.onnx"}})
     run = project.run({"defaults": defaults, "cases": cases}, "-j", 1)
     assert list(run.ends.values()) == ["passed"] * 4 + ["failed"] * 3, run.stderr
     for part in FILES:
         culprit = project.cli("locate", "suite.yaml", "-k", part, out=part).load("locate.json")["culprit"]
-        assert (culprit["part"], culprit["op_type"]) == (part, "Abs") and "block.3." in culprit["module"]
+        assert (culprit["part"], culprit["op_type"]) == (part, "Tanh") and "block.3." in culprit["module"]
 
 
 def test_whisper_transcribes_as_transformers_does_and_cuts_no_clip(project):
