@@ -15,7 +15,8 @@ from orchestrator.execution.on_host.decoder_steps import Barred
 from orchestrator.execution.sides.export_settings import read_configs
 from orchestrator.tensors.from_specs import Opener
 
-_FIRST, _FORCED, _SECOND = _OF_THE_START = "decoder_start_token_id", "forced_decoder_ids", "forced_bos_token_id"
+_FIRST, _FORCED, _SECOND = "decoder_start_token_id", "forced_decoder_ids", "forced_bos_token_id"
+_OF_THE_START = _FIRST, _FORCED, _SECOND, "task", "no_timestamps_token_id"
 _NEVER, _NOT_FIRST, _BAD_WORDS = _OF_BARRING = "suppress_tokens", "begin_suppress_tokens", "bad_words_ids"
 _END = "eos_token_id"
 _MOST_FORCED = 1000
@@ -92,10 +93,13 @@ class AnswerRules:
         """A side obeys its own configs where it is deployed, so no answer here shows that those are wrong."""
         keys = [*_OF_BARRING, *(() if self._spec.start else _OF_THE_START), *[_END] * (self._spec.stop is None)]
         own = self._configs.get(role, {})
-        for key in (key for key in keys if key in own and _sort(own[key]) != _sort(self._settings[key])):
+        # Configs that say how an answer starts are meant for generating, so what they leave out counts too.
+        for key in (key for key in keys if key in self._settings and (key in own or _FIRST in own)):
+            if _sort(own.get(key, [])) == _sort(self._settings[key]):
+                continue
             owner = next(name for name, settings in self._configs.items() if key in settings)
-            stated, used = (shorten(str(each[key]), 60) for each in (own, self._settings))
-            what = f"its own configs have `{key}: {stated}`, and those of the {owner} have {used}"
+            stated, used = (shorten(str(each.get(key, "nothing")), 60) for each in (own, self._settings))
+            what = f"for `{key}`, its own configs have {stated}, and those of the {owner} have {used}"
             yield doubt(
                 f"{what}, so it may answer otherwise where it is deployed; mend one of them", Code.OWN_TOKENIZER
             )

@@ -174,6 +174,18 @@ def test_barred_tokens_are_not_chosen_and_an_exports_other_configs_are_doubted(p
     assert "own-tokenizer" in run["other"]["message"] and "NaN" in run["nan"]["message"]
 
 
+def test_an_export_that_has_lost_or_gained_a_rule_is_doubted(project):
+    plain = {"decoder_start_token_id": START[0]}
+    configs = {"plain": plain, "empty": plain | {"suppress_tokens": []}, "more": plain | {"suppress_tokens": [1]}}
+    for name, config in configs.items():
+        save_export(project / name, config=config)
+    pairs = {"empty": "plain", "more": "plain", "plain": "more"}
+    cases = {name: {"model": name, "reference": {"model": source}} for name, source in pairs.items()}
+    run = run_named(project, talk(project), cases)
+    assert run.ends == {"empty": "passed", "more": "failed", "plain": "failed"}, run.stderr
+    assert "for `suppress_tokens`, its own configs have nothing" in run["plain"]["message"]
+
+
 def test_a_barred_favourite_hides_no_later_difference(project):
     """Both sides score one barred token highest, and differ in the token that they really choose."""
     save_export(project / "good", merged=True, config={"suppress_tokens": [0]})
