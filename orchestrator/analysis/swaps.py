@@ -36,6 +36,7 @@ class Swap(NamedTuple):
     sides: tuple[Side, Side]  # Each has only this part.
     calls: list[tuple[Values, Values]]  # Both sides' inputs hold the same values. The worst call comes first.
     outputs: tuple[list[str], list[str]]  # Answers depend on these, of which the first is the main one.
+    repeats: int = 1  # An answer makes so many calls like the last of those.
     real: Array | None = None  # It is false at the padding of the encoder's texts.
 
 
@@ -132,13 +133,14 @@ class _Bench:
         if own.later_in_use and theirs.later and len(self._real) > 1:
             run = self._follow(own.join(theirs.first, own.later_in_use), self._encoded[1])
             steps = 1 + np.argsort(-self._measure_kl(run)[1:].max(axis=1), kind="stable")[:_STEPS_KEPT]
-            yield self._describe(WITH_PAST, (own.later_in_use, theirs.later), run, [run.known[x] for x in steps])
+            later = self._describe(WITH_PAST, (own.later_in_use, theirs.later), run, [run.known[x] for x in steps])
+            yield later._replace(repeats=len(self._real) - 1)
 
     def _describe_first(self, run: _Run) -> Swap:
         """The whole answers show more of a decoder than their start does, if it takes so many tokens."""
         graphs, whole = (self._own.first, self._theirs.first), run.known[0] | describe_tokens(self._ids, 0)
         takes_all = not any(graph.find_misfit(graph.build_inputs(whole)) for graph in graphs)
-        return self._describe(DECODER, graphs, run, [whole if takes_all else run.known[0]])
+        return self._describe(DECODER, graphs, run, [*[whole] * takes_all, run.known[0]])
 
     def _describe(self, stage: str, graphs: tuple[DecoderGraph, DecoderGraph], run: _Run, steps: list[Values]) -> Swap:
         own, theirs = graphs

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Collection, Iterable, Mapping
+from typing import NamedTuple
 
 import onnx_ir as ir
 
@@ -14,10 +15,20 @@ from orchestrator.runtimes.onnx.quantisation import PRODUCT
 _OF_ANY_UNIT = 0.02  # All units together cost this much besides, since each may undo a fusion.
 
 
+class Way(NamedTuple):
+    """This is one way through the branches of a source, or of one of its parts."""
+
+    graph: GraphParts
+    part: str = ""
+    repeats: int = 1
+
+
 class Costs:
-    def __init__(self, regions: Mapping[Unit, Region], sources: Iterable[tuple[str, GraphParts]]) -> None:
-        """`sources` has each part once for each way through its branches. A product in no such way costs nothing."""
-        work = {(part, name): count for part, source in sources for name, count in _count_work(source).items()}
+    def __init__(self, regions: Mapping[Unit, Region], ways: Iterable[Way]) -> None:
+        """A product that lies on none of these ways costs nothing."""
+        work: dict[tuple[str, str], int] = {}
+        for graph, part, repeats in ways:
+            work |= {(part, x): max(repeats * n, work.get((part, x), 0)) for x, n in _count_work(graph).items()}
         self._all_work, self._all_products = sum(work.values()) or 1, len(work)
         self._low = {
             unit: [work[key] for node in region.products if (key := (unit.part, _name_product(node))) in work]

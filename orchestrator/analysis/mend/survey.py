@@ -8,6 +8,7 @@ from typing import NamedTuple, Protocol
 from orchestrator.analysis.graphs.harm import BatchSample, HarmMeter, HarmSample
 from orchestrator.analysis.graphs.parts import GraphParts
 from orchestrator.analysis.mend.budget import Budget
+from orchestrator.analysis.mend.costs import Way
 from orchestrator.analysis.mend.ranking import Ranking
 from orchestrator.analysis.swaps import Swap, swap_parts
 from orchestrator.analysis.worst_batches import WorstBatch
@@ -20,7 +21,7 @@ _MOST_LOOKED_AT, _MOST_SWAPPED = 16, 2
 
 class Survey(Protocol):
     @property
-    def sources(self) -> list[tuple[str, GraphParts]]:
+    def sources(self) -> list[Way]:
         """Each part of the source is here once for each way through it."""
 
     def measure(self, ranking: Ranking, budget: Budget) -> None: ...
@@ -39,17 +40,17 @@ class _SurveyOfParts:
             for swap in swap_parts(run, batch.pairing):
                 self._ways.setdefault(swap.stage, []).append(swap)
         firsts = (swaps[0] for swaps in self._ways.values())
-        self.sources = [(swap.part, GraphParts(swap.sides[1], swap.calls[0][1])) for swap in firsts]
+        self.sources = [Way(GraphParts(x.sides[1], x.calls[-1][1]), x.part, x.repeats) for x in firsts]
 
     def measure(self, ranking: Ranking, budget: Budget) -> None:
-        for (part, source), swaps in zip(self.sources, self._ways.values(), strict=True):
+        for (source, part, _), swaps in zip(self.sources, self._ways.values(), strict=True):
             if ranking.has_units_in(part):
                 meter = HarmMeter(GraphParts(swaps[0].sides[0], swaps[0].calls[0][0]), source)
                 samples = [HarmSample(fed, swap.outputs[1][:1]) for swap in swaps for _, fed in swap.calls]
                 ranking.measure(meter, samples, budget, part, statistics.fmean(swap.mean_kl for swap in swaps))
 
 
-class _Way(NamedTuple):
+class _Sampled(NamedTuple):
     source: GraphParts
     first: WorstBatch
     samples: list[HarmSample]
@@ -61,7 +62,7 @@ class _SurveyOfAGraph:
     def __init__(
         self, run: CaseRun, failing: Collection[str], worst: Iterable[WorstBatch], others: list[CaseBatch]
     ) -> None:
-        self._run, self._failing, self._ways = run, failing, dict[tuple[bool, ...], _Way]()
+        self._run, self._failing, self._ways = run, failing, dict[tuple[bool, ...], _Sampled]()
         for batch in worst:
             self._add(batch, is_wanted=True)
         for batch in self._answer(others[:_MOST_LOOKED_AT]) if any(self._ways) else ():
@@ -76,13 +77,13 @@ class _SurveyOfAGraph:
     def _add(self, batch: WorstBatch, *, is_wanted: bool) -> None:
         sample = BatchSample(self._run, batch, self._failing)
         source = self._ways[()].source if () in self._ways else GraphParts(self._run.sides[1], sample.inputs)
-        way = self._ways.setdefault(tuple(source.taken), _Way(source, batch, []))
+        way = self._ways.setdefault(tuple(source.taken), _Sampled(source, batch, []))
         if is_wanted or not way.samples:
             way.samples.append(sample)
 
     @property
-    def sources(self) -> list[tuple[str, GraphParts]]:
-        return [("", way.source) for way in self._ways.values()]
+    def sources(self) -> list[Way]:
+        return [Way(way.source) for way in self._ways.values()]
 
     def measure(self, ranking: Ranking, budget: Budget) -> None:
         model = self._run.model
