@@ -145,6 +145,7 @@ class Explanation(Record):
         {}, exclude_if=is_empty, description="Counts that include those not in `samples`."
     )
     answers_are_words: bool = Field(False, exclude_if=is_empty, description="So they can be compared word by word.")
+    words_are_normalised: bool = Field(False, exclude_if=is_empty, description="Case and punctuation don't count.")
     confusion: Confusion | None = Field(None, exclude_if=is_none)
     scenes: list[Scene] = Field([], exclude_if=is_empty)
     patterns: list[str] = Field([])

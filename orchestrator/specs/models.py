@@ -126,7 +126,8 @@ def _resolve_model(value: Any, info: ValidationInfo) -> NamedModel:
         return CodeModel(resolve_code(value, info))
     if isinstance(value, str) and is_repository(repository := value.removesuffix("/")):
         return HubRepository(str(info.context(repository) if info.context else repository))
-    return parse_model(resolve_path(value, info))
+    is_a_hub_folder = is_on_hub(value) and value.endswith("/")
+    return parse_model(resolve_path(value[:-1] if is_a_hub_folder else value, info))
 
 
 def is_build(value: Any) -> bool:

@@ -40,3 +40,10 @@ def test_shortening_keeps_the_first_difference(common, a, b):
     first, second = shorten_to_difference(["x" * common + end + "y" * 200 for end in (a, b)], 80)
     assert (first == second) == (a == b) or "y" in a + b
     assert len(first) <= 80
+
+
+def test_a_normalised_text_has_only_its_other_words_marked():
+    marked = mark_differences(
+        " It's a well-known flower, he said.", "ITS A WELL KNOWN FLOUR HE SAID", is_normalised=True
+    )
+    assert re.findall("<mark>(.*?)</mark>", marked) == ["flower,"]

@@ -4,6 +4,7 @@ import numpy as np
 import onnx
 import pytest
 import yaml
+from huggingface_hub import hf_hub_download
 
 from project import ROOT
 from t5_export import T5_SMALL, export
@@ -101,6 +102,16 @@ def test_whisper_transcribes_as_transformers_does_and_cuts_no_clip(project):
     assert list(run.ends.values()) == ["passed"] * 4, run.stderr
     run = project.cli("run", "whisper", *loose, "-k", "int8*quantized*quantized*", out="int8")
     assert 1e-3 < run.load()["cases"][0]["checks"][0]["metrics"]["mean_kl"] < 10
+    processor.feature_extractor.hop_length = 80
+    processor.feature_extractor.save_pretrained(project / "export")
+    for part in run.load()["cases"][0]["used"]["parts"].values():
+        repository, _, revision = "/".join(part["model"].split("/")[2:4]).partition("@")
+        name = part["model"].rpartition("/")[2]
+        (project / "export" / name.replace("_quantized", "")).symlink_to(
+            hf_hub_download(repository, f"onnx/{name}", revision=revision)
+        )
+    run = project.cli("run", "whisper", *loose, "--var", "export=export", "-k", "speed", out="own")
+    assert run.code == 1 and "for `hop_length`, the model's own processor has 80" in run.stderr
     soundfile.write(project / "440.wav", np.zeros(16_000 * 31), 16_000)
     run = project.cli("run", "whisper", *loose, "-k", "the-cache*", out="long")
     assert run.code == 3 and "440.wav lasts 31 s, longer than the `processor`'s window of 30 s" in run.stderr

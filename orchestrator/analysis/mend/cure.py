@@ -111,8 +111,8 @@ class Cure:
     def _explain_failure(self, kept: Kept | None) -> str:
         if kept is None:
             return (
-                "The case fails with every unit back in float, so precision isn't the cause: "
-                "`orchestrator locate` compares the two runtimes."
+                "The case fails with every unit back in float. Unless its own inputs or outputs are too narrow, "
+                "as a float16 cache may be, precision isn't the cause: `orchestrator locate` compares the two runtimes."
             )
         return f"Only the whole source passes, or next to it. {self._explain_cost(kept)}"
 

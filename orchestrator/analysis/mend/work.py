@@ -62,7 +62,8 @@ def _require_graphs(run: CaseRun) -> None:
         raise DataError(f"{_TAKES}; the {side.role} is no ONNX file")
     own, theirs = (list(side.loaded.parts) for side in run.sides)
     if own != theirs:
-        raise DataError(f"{_TAKES}; the model has the parts {listing(own)}, and the reference {listing(theirs)}")
+        advice = "mend needs each part's own source, so name the same parts in the reference's `model`"
+        raise DataError(f"the model has the parts {listing(own)}, and the reference {listing(theirs)}; {advice}")
 
 
 def _is_in_low_precision(graph: Path) -> bool:

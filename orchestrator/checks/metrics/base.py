@@ -78,6 +78,7 @@ class TaskMetric(Mode, Scoring[Statistics]):
     perfect: ClassVar[float | None] = 1.0  # A sample with nothing wrong has this score.
     takes_infinity: ClassVar[bool] = False
     answers_in_words: ClassVar[bool] = False  # A report can compare those word by word.
+    normalises_words = False  # It then marks no word for its case or its punctuation.
     answers_in_classes: ClassVar[bool] = False  # An answer is an id for each label.
 
     def __init__(self, options: Any) -> None:

@@ -168,6 +168,7 @@ class MetricCheck(RunningCheck):
             samples=shown,
             totals={each.kind: self._changes.counts[each.kind] for each in shown},
             answers_are_words=self._metric.answers_in_words,
+            words_are_normalised=self._metric.normalises_words,
             confusion=self._confusion.build_matrix(self._metric.name_in_matrix, has_labels=self._has_labels),
             scenes=self._scenes.draw(),
         )

@@ -8,17 +8,18 @@ import numpy as np
 
 from orchestrator.common.dtypes import Array, PerSample, Values
 from orchestrator.common.errors import DataError
-from orchestrator.common.notices import Code, Notice
-from orchestrator.common.part_names import ENCODER, WITH_PAST
+from orchestrator.common.notices import Code, Notice, note
+from orchestrator.common.part_names import ENCODER
 from orchestrator.datasets.batches import Padding
 from orchestrator.datasets.text.vocabulary import Vocabulary
 from orchestrator.execution.answering.answerer import Phases, Timer
-from orchestrator.execution.batches import regrouping
+from orchestrator.execution.batches import regrouping, token_mask
 from orchestrator.execution.batches.side_batch import SideBatch
 from orchestrator.execution.decoding.answer_rules import AnswerRules
 from orchestrator.execution.decoding.answerer import AnswerTimer, Decoding
-from orchestrator.execution.decoding.language_call import require_within, suspect_limits
+from orchestrator.execution.decoding.language_call import advising, require_within, suspect_limits
 from orchestrator.execution.decoding.loop import Answer, DecodingLoop, list_tokens, to_prompts
+from orchestrator.execution.decoding.own_settings import doubt_own_settings
 from orchestrator.execution.on_host.decoder_steps import Barred, TimedAnswer, TimedEncodedAnswer
 from orchestrator.execution.on_host.timing import pick_percentile
 from orchestrator.execution.outputs.passages import TokenPassages
@@ -53,8 +54,7 @@ class DecodingBehindEncoder(Decoding):
             self._job.enter("reading the configs", "data")
             self._rules = AnswerRules(self._job, batch.form.vocabulary)
             self._start = self._rules.find_start()
-            for notice in self._rules.doubt_own_configs(self.side.role):
-                self.side.warn(notice)
+            self._job.findings.notice(*doubt_own_settings(self._job, self._rules, self.side.role))
         return self._rules
 
     def find_vocabulary(self, batch: SideBatch) -> Vocabulary | None:
@@ -72,6 +72,11 @@ class DecodingBehindEncoder(Decoding):
 
     def make_prompts(self, batch: SideBatch) -> SideBatch:
         form = batch.form._replace(vocabulary=self.find_vocabulary(batch), padding=None)
+        if (size := self.limits.vocabulary) and max(self._start) >= size:
+            advice = "see `start`, and that all parts are from the tokenizer's checkpoint"
+            raise DataError(
+                f"`start` has the id {max(self._start):,}, beyond the decoder's vocabulary of {size:,}; {advice}"
+            )
         ids = np.tile(self._start, (batch.rows, 1))
         return SideBatch({IDS: ids, MASK: np.ones_like(ids)}, batch.samples, form, np.ones(ids.shape, bool))
 
@@ -81,17 +86,19 @@ class DecodingBehindEncoder(Decoding):
         side.enter("feeding", "data")
         if stated := [name for name in batch.inputs if name.startswith("decoder_") or name == "labels"]:
             raise DataError(f"the case supplies {stated[0]!r}, and `generate` feeds the decoder itself; see `start`")
+        if batch.real is None:
+            batch = _supply_mask(batch)
         if IDS in batch.inputs:
             batch = _pad_on_right(batch)
             require_within(self.limits_of_parts[0], batch)
             if batch.real is not None and not batch.real.all():
-                self._warn_of_padding()
+                self._warn_of_padding(batch.mask_name)
         return side.feed_call(batch), None if batch.real is None else batch.real.astype(np.int64)
 
-    def _warn_of_padding(self) -> None:
+    def _warn_of_padding(self, mask: str) -> None:
         for name, part in self.side.loaded.parts.items():
             names = {info.name for info in part.runtime.signature or ()}
-            if not (self.side.feed.takes_by_name(MASK) if name == ENCODER else names & {STATES_MASK, MASK}):
+            if not (self.side.feed.takes_by_name(mask) if name == ENCODER else names & {STATES_MASK, MASK}):
                 text = f"its `{name}` takes no mask, so it reads padding as text; `batch: 1` needs none"
                 self.side.warn(Notice(text, Code.UNUSED_INPUT))
 
@@ -107,16 +114,21 @@ class DecodingBehindEncoder(Decoding):
 
     def find_doubts(self) -> Iterator[Notice]:
         yield from super().find_doubts()
-        model, used = self._job.plan.model, self._job.findings.used
-        if (
-            self._most_steps == 1
-            and self._said_anything
-            and model
-            and model.kv_cache
-            and used
-            and WITH_PAST in used.parts
-        ):
-            yield Notice(f"`{WITH_PAST}` never ran, since no answer has a second step", Code.UNUSED_KEY)
+        if self._most_steps == 1 and self._said_anything:
+            yield note("no answer has a second step, so the decoder's cache never ran")
+
+
+def _supply_mask(batch: SideBatch) -> SideBatch:
+    """The decoder must be told of the encoder's padding, whatever the data calls its mask."""
+    if name := token_mask.find_unnamed_mask(batch.inputs):
+        return batch._replace(mask_name=name).replace_inputs(batch.inputs)
+    if likely := [name for name in token_mask.list_likely_masks(batch.inputs) if name not in (IDS, MASK)]:
+        advice = f"give the data an {MASK!r} of 1 and 0, as [samples, tokens], and `feed` it to the encoder"
+        raise DataError(f"{likely[0]!r} seems to mark padding, which the decoder must know of; {advice}")
+    if batch.ids is None or MASK in batch.inputs:
+        return batch
+    form = batch.form._replace(adaptable=batch.form.adaptable | {MASK})
+    return batch._replace(form=form).replace_inputs(batch.inputs | {MASK: np.ones_like(batch.ids)})
 
 
 def _pad_on_right(batch: SideBatch) -> SideBatch:
@@ -156,7 +168,9 @@ class _LoopBehindEncoder(DecodingLoop):
     def decode(self, stop: Collection[int], lead: Sequence[Answer] = (), *, keeps_logits: bool = True) -> list[Answer]:
         if lead or self._led_on is not self._batch:
             self._side.enter("running the encoder of", "run")
-            with suspect_limits(self._answerer.limits_of_parts[0], self._batch):
+            is_unprepared = getattr(self._side.job.plan.dataset, "processor", "") is None
+            advice = "The dataset has no `processor`, which most such models need" if is_unprepared else None
+            with advising(advice), suspect_limits(self._answerer.limits_of_parts[0], self._batch):
                 self._decoder.encode(*self._source)
         self._led_on = self._batch if lead else None
         return super().decode(stop, lead, keeps_logits=keeps_logits)

@@ -6,6 +6,7 @@ Past a limit, some runtimes would go on with zeros, or with nonsense.
 import contextlib
 import functools
 from collections.abc import Iterator
+from contextlib import AbstractContextManager
 
 import numpy as np
 
@@ -17,8 +18,11 @@ from orchestrator.execution.batches.side_batch import SideBatch
 from orchestrator.execution.decoding.own_tokenizer import TokenizerCheck
 from orchestrator.execution.sides.export_settings import find_context_beside
 from orchestrator.execution.sides.side import Side
+from orchestrator.runtimes.decoding.cache_ports import AFTER_AN_ENCODER
 from orchestrator.runtimes.decoding.decoder import LOGITS, Limits
 from orchestrator.tensors.plain.token_inputs import IDS, POSITIONS
+
+_NEEDS_ANSWERS = f"An encoder-decoder needs `generate`, or {AFTER_AN_ENCODER!r} among its data"
 
 
 class LanguageCall(OneCall):
@@ -66,7 +70,8 @@ class LanguageCall(OneCall):
             raise DataError("it takes a count of tokens, so it would read padding on the left as text; set `batch: 1`")
         if self.side.feed.cache.has_window and batch.real is not None and not batch.real.all():
             raise DataError("its cache holds only a sliding window, which takes no padding; set `batch: 1`")
-        with suspect_limits(self.limits, batch):
+        lacks_answers = self.side.runtime.has_an_encoder and AFTER_AN_ENCODER not in inputs
+        with suspect_limits(self.limits, batch), advising(_NEEDS_ANSWERS if lacks_answers else None):
             outputs = self.side.call(inputs, batch, may_remember=False)  # A corpus's logits would fill any memory.
         shape: tuple[int, ...] = getattr(outputs.get(LOGITS), "shape", ())
         if self.side.feed.find_supplied(batch.inputs) and len(shape) == 3:
@@ -128,17 +133,21 @@ def require_in_vocabulary(size: int, batch: SideBatch) -> None:
 
 
 @contextlib.contextmanager
-def suspect_limits(limits: Limits, batch: SideBatch, more_tokens: int = 0) -> Iterator[None]:
-    """Wrap a call. Where the model doesn't state a limit, the runtime's own error may be all that shows it."""
+def advising(advice: str | None) -> Iterator[None]:
+    """Add a line to a runtime's own error."""
     try:
         yield
-    except (CaseError, MemoryError):
-        raise
     except Exception as error:
-        if (limits.context and limits.vocabulary) or (ids := batch.ids) is None:
+        if advice is None or isinstance(error, CaseError | MemoryError):
             raise
-        raise CaseError(
-            "run",
-            f"{describe(error)}\nThe texts had {ids.shape[1] + more_tokens:,} tokens, with ids up to {ids.max():,}: "
-            "see whether that is beyond the model's context or its vocabulary",
-        ) from error
+        raise CaseError("run", f"{describe(error)}\n{advice}") from error
+
+
+def suspect_limits(limits: Limits, batch: SideBatch, more_tokens: int = 0) -> AbstractContextManager[None]:
+    """Wrap a call. Where the model doesn't state a limit, the runtime's own error may be all that shows it."""
+    if (limits.context and limits.vocabulary) or (ids := batch.ids) is None:
+        return contextlib.nullcontext()
+    return advising(
+        f"The texts had {ids.shape[1] + more_tokens:,} tokens, with ids up to {ids.max():,}: "
+        "see whether that is beyond the model's context or its vocabulary"
+    )

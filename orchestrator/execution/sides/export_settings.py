@@ -24,17 +24,15 @@ def find_context_beside(job: Job, loaded: Loaded) -> int | None:
     return None
 
 
-def read_configs(job: Job, homes: Sequence[str]) -> dict[str, Any]:
-    """Return what is stated in these places. Earlier ones count first, and in each its settings for generating."""
-    checkpoints = (Checkpoint(home, job.fetch_if_there) for home in homes)
-    files = [each.read_settings(name) for each in checkpoints for name in ("generation_config.json", CONFIG)]
-    return {key: value for file in reversed(files) for key, value in file.items() if value is not None}
+def read_first_found(job: Job, homes: Sequence[str], name: str) -> dict[str, Any]:
+    """Return the settings in the first of these places that has such a file."""
+    return next(filter(None, (Checkpoint(home, job.fetch_if_there).read_settings(name) for home in homes)), {})
 
 
 def find_limits_of_parts(job: Job, loaded: Loaded) -> tuple[Limits, Limits]:
     """Return the encoder's and the decoder's. A graph's own tables count first."""
     own = loaded.runtime.read_limits_of_parts()
-    stated = read_limits_of_parts(read_configs(job, loaded.homes)) if loaded.parts else own
+    stated = read_limits_of_parts(read_first_found(job, loaded.homes, CONFIG)) if loaded.parts else own
     encoder, decoder = (Limits(x.context or y.context, x.vocabulary) for x, y in zip(own, stated, strict=True))
     return encoder, decoder
 

@@ -50,7 +50,7 @@ def _shorten_evidence(case: CaseResult) -> CaseResult:
         if (why := check.explanation) is None:
             return check
         rows: dict[str, Any] = {name: getattr(why, name)[:3] for name in ("worst", "samples", "tokens", "partings")}
-        short = Explanation(**rows, totals=why.totals, answers_are_words=why.answers_are_words)
+        short = Explanation(**rows, **why.model_dump(include={"totals", "answers_are_words", "words_are_normalised"}))
         return check.model_copy(update={"explanation": short})
 
     checks = [keep_a_few_rows(check) for check in _sort_failed_first(case)[:12]]

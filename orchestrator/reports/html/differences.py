@@ -10,12 +10,14 @@ from orchestrator.common.wording import to_printable
 
 # A word, a comma, a character of a script without spaces, or any white space but a lone space between words.
 _UNIT = re.compile(r"[,\u2e80-\u9fff]|[^,\s\u2e80-\u9fff]+|(?!(?<=\S) \S)\s+")
+_BARE_WORD = re.compile(r"[\u3040-\u9fff]|(?=\w)[^-\s\u2010-\u2015\u3000-\u9fff]+")
 _SIGNS = {"\n": "↵", "\t": "⇥"}
 
 
-def mark_differences(text: str, other: str) -> Markup:
-    units, others = list(_UNIT.finditer(text)), _UNIT.findall(other)
-    matcher = difflib.SequenceMatcher(None, [unit[0] for unit in units], others, autojunk=False)
+def mark_differences(text: str, other: str, is_normalised: bool = False) -> Markup:
+    pattern, fold = (_BARE_WORD, _fold) if is_normalised else (_UNIT, str)
+    units, others = list(pattern.finditer(text)), list(map(fold, pattern.findall(other)))
+    matcher = difflib.SequenceMatcher(None, [fold(unit[0]) for unit in units], others, autojunk=False)
     looks_alike = unicodedata.normalize("NFKC", text) == unicodedata.normalize("NFKC", other)
     parts, done = [], 0
     for kind, first, last, _, _ in matcher.get_opcodes():
@@ -25,6 +27,10 @@ def mark_differences(text: str, other: str) -> Markup:
             parts += [_add_signs(text[done:start]), Markup("<mark>{}</mark>").format(differing)]
             done = end
     return Markup().join([*parts, _add_signs(text[done:])])
+
+
+def _fold(word: str) -> str:
+    return "".join(x for x in unicodedata.normalize("NFC", word.lower()) if unicodedata.category(x)[0] != "P")
 
 
 def make_visible(text: str, *, only_ascii: bool = False) -> str:

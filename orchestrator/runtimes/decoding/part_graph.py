@@ -8,7 +8,7 @@ import numpy as np
 
 from orchestrator.common import dtypes
 from orchestrator.common.dtypes import Array, Values
-from orchestrator.common.errors import CaseError
+from orchestrator.common.errors import CaseError, DataError
 from orchestrator.common.wording import listing
 from orchestrator.runtimes.decoding.cache_ports import AFTER_AN_ENCODER, OF_THE_ENCODER, CachePorts
 from orchestrator.runtimes.decoding.decoder import LOGITS
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 STATES, STATES_MASK, LAST_STATE = "encoder_hidden_states", "encoder_attention_mask", "last_hidden_state"
 _KNOWN = IDS, MASK, POSITIONS, CACHE_POSITIONS, STATES, STATES_MASK
 _OTHER_NAMES = {AFTER_AN_ENCODER: IDS, "decoder_attention_mask": MASK, "encoder_outputs": STATES}
+_FIXED_SIZES = "a fixed batch must be the dataset's `batch`, and a fixed length that of `start`, with `kv_cache` on"
 _ONLY_FOR_LOOKING = re.compile(r"attentions|hidden_states\.\d")  # They may be far larger than all the rest.
 
 
@@ -76,10 +77,13 @@ class DecoderGraph:
         inputs.update((name, known[source]) for name, source in self._sources.items())
         return {info.name: _convert(inputs[info.name], info) for info in self._inputs}
 
-    def find_misfit(self, inputs: Values) -> str | None:
-        for info in (each for each in self._inputs if not each.accepts(inputs[each.name])):
-            return f"`{self.part}` takes {info}, and would get {TensorInfo.of(inputs[info.name]).type_text}"
-        return None
+    def find_misfit(self, inputs: Values) -> CaseError | None:
+        misfits = {self._sources.get(x.name): x for x in reversed(self._inputs) if not x.accepts(inputs[x.name])}
+        if not misfits:
+            return None
+        info = misfits.get(IDS) or next(reversed(misfits.values()))
+        why = f"`{self.part}` takes {info}, and would get {TensorInfo.of(inputs[info.name]).type_text}"
+        return DataError(f"{why}; {_FIXED_SIZES}") if IDS in misfits else PartsMisfitError(why)
 
 
 def _convert(value: Array, info: TensorInfo) -> Array:

@@ -54,7 +54,7 @@ class PartsDecoder(Decoder):
         self.known = {**self.encoded, **self._presents, **inputs}
         fed = graph.build_inputs(self.known)
         if self._steps <= turn and (misfit := graph.find_misfit(fed)):
-            raise PartsMisfitError(misfit)
+            raise misfit
         outputs = self._lanes[turn].infer(fed)
         if self.uses_cache:
             self._presents.update((name, outputs[name]) for name in graph.presents)

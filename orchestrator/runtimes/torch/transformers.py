@@ -124,7 +124,7 @@ class Transformers(TorchModule):
         fetch(ADAPTER_CONFIG)
         if fetch(_WEIGHTS) is None:
             if (index := fetch(_SHARD_INDEX)) is None:
-                raise CaseError("load", _NO_WEIGHTS)
+                raise CaseError("load", f"{_NO_WEIGHTS}; for an export in it, name its file or folder, such as /onnx")
             for shard in sorted(set(json.loads(index.read_bytes())["weight_map"].values())):
                 fetch(shard)
         return config.parent

@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 import pytest
 
-from decoders import VOCABULARY, save_decoder, save_stateful, save_tokenizer, spell
+from decoders import VOCABULARY, rename_ports, save_decoder, save_stateful, save_tokenizer, spell
 from far_ends import hiding, old
 from translators import (
     CONTEXT,
@@ -174,16 +174,53 @@ def test_barred_tokens_are_not_chosen_and_an_exports_other_configs_are_doubted(p
     assert "own-tokenizer" in run["other"]["message"] and "NaN" in run["nan"]["message"]
 
 
-def test_an_export_that_has_lost_or_gained_a_rule_is_doubted(project):
-    plain = {"decoder_start_token_id": START[0]}
-    configs = {"plain": plain, "empty": plain | {"suppress_tokens": []}, "more": plain | {"suppress_tokens": [1]}}
-    for name, config in configs.items():
-        save_export(project / name, config=config)
-    pairs = {"empty": "plain", "more": "plain", "plain": "more"}
-    cases = {name: {"model": name, "reference": {"model": source}} for name, source in pairs.items()}
-    run = run_named(project, talk(project), cases)
-    assert run.ends == {"empty": "passed", "more": "failed", "plain": "failed"}, run.stderr
-    assert "for `suppress_tokens`, its own configs have nothing" in run["plain"]["message"]
+def test_an_export_whose_own_settings_are_others_is_doubted(project):
+    source = {
+        "decoder_start_token_id": 3,
+        "forced_bos_token_id": 9,
+        "suppress_tokens": [1],
+        "no_timestamps_token_id": 2,
+    }
+    respelt = {
+        "forced_decoder_ids": [[1, 9]],
+        "bad_words_ids": [[1]],
+        "forced_bos_token_id": None,
+        "suppress_tokens": [],
+    }
+    changes = {
+        "source": {},
+        "respelt": respelt,
+        "lost": {"suppress_tokens": None},
+        "timed": {"return_timestamps": True},
+    }
+    changes |= {"gained": {"begin_suppress_tokens": [4]}, "endless": {"eos_token_id": 5}, "tokenizer": {}}
+    for name, change in changes.items():
+        save_export(project / name, config=source | change)
+        project.write(f"{name}/config.json", json.dumps(source))
+        save_tokenizer(project / name / "tokenizer.json", VOCABULARY - (name == "tokenizer"))
+    run = run_named(
+        project, talk(project, reference={"model": "source"}) | UNSTATED, {x: {"model": x} for x in changes}
+    )
+    assert list(run.ends.values()) == ["passed"] * 2 + ["failed"] * 5, run.stderr
+    assert "never chosen: the model's give [], and the reference's give [1]" in run["lost"]["message"]
+    assert "token 23 is None in the model's own tokenizer" in run["tokenizer"]["message"]
+
+
+def test_the_decoder_is_told_of_padding_whatever_the_mask_is_called(project):
+    save_export(project / "m")
+    save_export(project / "renamed")
+    encoder = onnx.load(project / "renamed" / FILES["encoder"])
+    rename_ports(encoder.graph, {"attention_mask": "source_mask"})
+    onnx.save(encoder, project / "renamed" / FILES["encoder"])
+    ids = np.array([text + [0] * (6 - len(text)) for text in TEXTS])
+    noisy = np.where(ids, ids, np.arange(24).reshape(4, 6))
+    cases = {
+        "renamed": {"model": "renamed", "inputs": {"input_ids": ids.tolist(), "source_mask": np.sign(ids).tolist()}},
+        "unsure": {"model": "renamed", "inputs": {"input_ids": noisy.tolist(), "source_mask": np.sign(ids).tolist()}},
+        "none": {"model": "m", "inputs": {"input_ids": TEXTS[:1]}, **expecting(ANSWERS[:1])},
+    }
+    run = run_named(project, talk(project, dataset=None, **expecting(ANSWERS)), cases)
+    assert run.ends == {"renamed": "passed", "unsure": "data", "none": "passed"}, run.stderr
 
 
 def test_a_barred_favourite_hides_no_later_difference(project):
@@ -214,6 +251,9 @@ def test_what_is_missing_or_does_not_fit_is_an_error_that_says_so(project):
     deeper.graph.node.append(onnx.helper.make_node("Identity", ["seen"], ["present.1.decoder.key"]))
     deeper.graph.output.add(name="present.1.decoder.key")
     onnx.save(deeper, project / "deeper.onnx")
+    fixed = onnx.load(project / parts["decoder"])
+    fixed.graph.input[0].type.tensor_type.shape.dim[0].dim_value = 1
+    onnx.save(fixed, project / "fixed.onnx")
     for part in FILES:
         shutil.copytree(project / "m", project / f"no-{part}", ignore=shutil.ignore_patterns(FILES[part]))
     plain = save_decoder(project / "plain.onnx")
@@ -237,14 +277,14 @@ def test_what_is_missing_or_does_not_fit_is_an_error_that_says_so(project):
         "{encoder: …, decoder: …}": {"model": merged["decoder"], **UNSTATED},
         f"longer than the model's context of {CONTEXT}": {"model": parts, "runtime": "openvino", **long},
         "`start` has 1 tokens": {"model": parts, "generate": {"max_new_tokens": CONTEXT + 1, "start": START}},
-        "vocabulary of 24": {"model": parts, "generate": {"max_new_tokens": 2, "start": [VOCABULARY]}},
+        "`start` has the id 24": {"model": parts, "generate": {"max_new_tokens": 2, "start": [VOCABULARY]}},
         "`start`: 'nine' is not one token": {"model": parts, "generate": {"max_new_tokens": 2, "start": ["nine"]}},
-        "never ran": {"model": parts, "generate": {"max_new_tokens": 1, "start": START}},
+        "a fixed batch must be the dataset's `batch`": {"model": parts | {"decoder": "fixed.onnx"}},
     }
     run = run_named(project, talk(project, reference={}), {f"c{i}": x for i, x in enumerate(refused.values())})
     messages = {words: run[f"c{i}"]["message"] for i, words in enumerate(refused)}
     assert not {words: x for words, x in messages.items() if words not in x}
-    assert [each["status"] for each in run.load()["cases"]] == ["error"] * (len(refused) - 1) + ["failed"]
+    assert [each["status"] for each in run.load()["cases"]] == ["error"] * len(refused)
 
 
 @pytest.mark.parametrize(

@@ -35,6 +35,7 @@ class Cer(ErrorMetric, TextMetric):
 
     def __init__(self, options: Any) -> None:
         super().__init__(options)
+        self.normalises_words = options.normalize
         self._distance = import_library("rapidfuzz.distance.Levenshtein").distance
 
     def split_units(self, text: str, label: str) -> Sequence[str]:
