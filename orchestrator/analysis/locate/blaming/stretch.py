@@ -47,7 +47,7 @@ class Stretch:
         same = {partner.name, *partner.copies}  # The model's later copies of a wrong tensor agree with these.
         others = [*(other for each, other in pairs.items() if each != name), *filter(None, [before])]
         theirs = {x for other in others for x in (other.name, *other.copies)} - same
-        vouching = [pairs[each].name for each in agreeing if pairs[each].name not in same]
+        vouching = [pairs[x].name for x in agreeing if pairs[x].name not in same and not _was_given(x, comparison)]
         self.theirs = _find_nodes(comparison.reference, partner.name, theirs, vouching)
         self._in_modules = next((each for each in (self.theirs, self.own) if each.probe.knows_modules), None)
         read = [pairs[each] for each in self.own.read if each in pairs]
@@ -95,6 +95,12 @@ class Stretch:
         read = model.trace(earlier[:1] or first, sound).read
         values = [name for name in model.points if name in read and model.points[name].work != "describes"]
         return [self.name, *read[:1], *values][-1], self.name
+
+
+def _was_given(name: str, comparison: Comparison) -> bool:
+    """A node that changes next to nothing, as one that adds an epsilon, agrees with any partner that it reads."""
+    pairs = comparison.pairs
+    return any(read in pairs and pairs[read].name == pairs[name].name for read in comparison.model.points[name].reads)
 
 
 def _find_nodes(probe: Probe, name: str, paired: Collection[str], agreeing: list[str]) -> Nodes:
