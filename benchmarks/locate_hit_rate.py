@@ -123,7 +123,7 @@ def locate(pool, folder, model, case):
     onnx.save(model, path := folder / f"{time.time_ns()}.onnx")
     (folder / "suite.yaml").write_text(json.dumps({"cases": [{"name": "a", "model": path.name, **case}]}))
     (planned,) = load_runnable_cases(str(folder / "suite.yaml"), {}, ())[1]
-    outcome = pool.perform(LocateCase(str(folder / "repro"), is_alone=True), build_task(planned))
+    outcome = pool.perform(LocateCase(str(folder / "repro"), is_alone=True, allowed=[]), build_task(planned))
     path.unlink()
     if outcome.findings.fault:
         raise SystemExit(f"{outcome.findings.fault.message}\n{outcome.findings.log_tail}")

@@ -17,6 +17,7 @@ from models import SAMPLE, nudge, save_chain
 from needs import require_mounts
 from project import ROOT, echoing, eventually, failing, is_alive
 from sweeping import rerun, sweep
+from translators import save_export, talk
 
 CODE = """
     import os, pathlib, time
@@ -84,6 +85,8 @@ def test_files_travel_artefacts_return_and_a_lost_worker_costs_a_rerun(project, 
         "model": None,
     }
     project.write("board.py", "import shutil, sys; shutil.copytree(*sys.argv[1:], dirs_exist_ok=True)")
+    parts = save_export(project / "export", config={"decoder_start_token_id": 3})
+    save_export(project / "source", merged=True)
     cases = [
         echoing("same", files=["factor.txt"]),
         {"name": "right", **onnx_case, "reference": {"runtime": "onnx"}},
@@ -94,11 +97,12 @@ def test_files_travel_artefacts_return_and_a_lost_worker_costs_a_rerun(project, 
         {"name": "misspelt", **onnx_case, "compare": "range", "device": "cdua", "if_unavailable": "skip"},
         echoing("", "own-runtime", model="factor.txt", runtime="runtimes/own.py:Scaling"),
         sweep("", "code.py:same", name="swept", case={"model": "code.py:aborts", "files": ["factor.txt"]}),
+        {"name": "parts", **talk(project, model=parts, reference={"model": "source"}, generate={"max_new_tokens": 3})},
     ]
     project.write("runtimes/own.py", OWN_RUNTIME)
     project.write("suite.yaml", cases)
     run = project.cli(*documented("orchestrator run", address)[1:], out="out")
-    ends = ["passed", "passed", "failed", "crash", "passed", "unavailable", "load", "passed", "crash"]
+    ends = ["passed", "passed", "failed", "crash", "passed", "unavailable", "load", "passed", "crash", "passed"]
     assert list(run.ends.values()) == ends, run.stderr
     assert (run.files("wrong") / "y_error_report.csv").exists()
     assert rerun(project, run, "swept").ends == {"swept": "crash"}

@@ -20,7 +20,7 @@ from orchestrator.execution.sides.part_choice import find_parts_in, require_cach
 from orchestrator.execution.stage_memory import Clock
 from orchestrator.model_files import hub
 from orchestrator.model_files.builds import Built
-from orchestrator.model_files.checkpoint import list_settings_files
+from orchestrator.model_files.checkpoint import list_homes, list_settings_files
 from orchestrator.plan.dependencies import list_side_files, list_weights
 from orchestrator.plan.mistakes import explain_in_one_line
 from orchestrator.plan.plans import SidePlan, require_possible_device, require_possible_elsewhere
@@ -173,10 +173,9 @@ def _load_parts(
     job.enter(f"loading the {role}", "load", role)
     whole = join_parts(parts, key)
     require_cache_taken_back(side, parts)
-    if not any(isinstance(model, BuildSpec) for model in stated.values()):  # Its configs shape its answers.
-        whole.sources |= Fingerprint.take(
-            x for home in whole.homes for x in list_settings_files(home) if x.is_file()
-        ).files
+    homes = (home for model in stated.values() if isinstance(model, LocalModel) for home in list_homes(model.text))
+    configs = (file for home in homes for file in list_settings_files(home) if file.is_file())
+    whole.sources |= Fingerprint.take(configs).files  # They shape its answers.
     return whole
 
 

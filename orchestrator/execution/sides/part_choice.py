@@ -13,13 +13,13 @@ from orchestrator.specs.models import BuildSpec, HubModel, NamedModel, parse_mod
 
 
 def find_parts_in(job: Job, model: NamedModel, kind: type[Runtime]) -> dict[str, NamedModel | BuildSpec]:
-    """Return nothing unless the model is a folder, and the runtime would take its files."""
+    """Return nothing unless the model is a folder with some part that the runtime would take."""
     is_a_folder = model.is_a_folder if isinstance(model, HubModel) else bool(model.text) and Path(model.text).is_dir()
     if not (kind.takes_parts and is_a_folder):
         return {}
     suffixes = kind.suffixes + (kind.also_loads or ())
     files = find_part_files(model.text, suffixes, lambda file: job.fetch_if_there(file, "load"))
-    if missing := [part for part in (ENCODER, DECODER) if part not in files]:
+    if files and (missing := [part for part in (ENCODER, DECODER) if part not in files]):
         what = f"the folder {model} has no `{missing[0]}`, which Optimum names {missing[0]}_model.onnx"
         raise CaseError("load", f"{what}; name a file, or each part: `model: {{encoder: …, decoder: …}}`")
     return {part: parse_model(file) for part, file in files.items()}

@@ -62,6 +62,9 @@ class OnnxRuntime(Runtime):
         super().__init__(request)
         self._ort, self._is_onnx = self.framework(), not request.model.lower().endswith(".ort")
         self._file = Path(request.model)
+        if self._file.is_dir():
+            advice = "name a file, or each part: `model: {encoder: …, decoder: …}`"
+            raise CaseError("load", f"{self._file} is a folder with no encoder_model.onnx or the like; {advice}")
         self._choose_providers()
         self.overflows: dict[str, None] = {}  # These tensors have held infinity under `round_float16`.
         self._rounds = request.options.round_float16 and self._can_round()

@@ -260,6 +260,7 @@ def test_what_is_missing_or_does_not_fit_is_an_error_that_says_so(project):
     long = {"dataset": None, "inputs": {"input_ids": [[1] * (CONTEXT + 1)], "attention_mask": [[1] * (CONTEXT + 1)]}}
     refused = {
         "has no `encoder`": {"model": "no-encoder"},
+        "a folder with no encoder_model.onnx": {"model": "words", "runtime": "onnxruntime"},
         "has no `decoder`": {"model": "no-decoder"},
         "`decoder_with_past` is missing": {"model": "no-decoder_with_past"},
         "the part `decoder`: no such file": {"model": parts | {"decoder": "absent.onnx"}},
