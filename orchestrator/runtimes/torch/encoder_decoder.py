@@ -19,6 +19,7 @@ from orchestrator.tensors.plain.token_inputs import IDS, MASK
 if TYPE_CHECKING:
     from orchestrator.runtimes.torch.transformers import Transformers
 
+STEP_ARGUMENTS = frozenset({AFTER_AN_ENCODER, "encoder_outputs"})
 _LAYER_COUNTS = "num_decoder_layers", "decoder_layers", "num_hidden_layers"
 
 
@@ -37,9 +38,6 @@ def _bind_step(whole: "Transformers", ids: Array, encoded: Any, mask: Array | No
 class CheckpointDecoder(Decoder):
     def __init__(self, runtime: "Transformers") -> None:
         self._runtime, self.has_cache = runtime, bool(runtime._cache_name)
-        if lacking := [name for name in (AFTER_AN_ENCODER, "encoder_outputs") if name not in runtime._parameters]:
-            kind = type(runtime._module).__name__
-            raise CaseError("load", f"a {kind} takes no {lacking[0]!r}, so its decoder can't be run step by step")
 
     def encode(self, inputs: Values, mask: Array | None) -> None:
         self._encoded, self._mask = _bind_encoder(self._runtime, inputs)(), mask

@@ -59,7 +59,8 @@ class Transformers(TorchModule):
         self._parameters = inspect.signature(model.forward).parameters
         self._cache_name = next((name for name in _CACHE_NAMES if name in self._parameters), "")
         self._is_decoder = model.can_generate() and not model.config.is_encoder_decoder
-        self.has_an_encoder = bool(model.can_generate() and model.config.is_encoder_decoder)
+        takes_steps = model.can_generate() and encoder_decoder.STEP_ARGUMENTS.issubset(self._parameters)
+        self.has_an_encoder = bool(takes_steps and model.config.is_encoder_decoder)
         self._first_position = _find_first_position(model)
         self._read_forward()
         if self._is_decoder:  # GPT-2 would add the embedding of a tokenizer's `token_type_ids`.
@@ -94,6 +95,9 @@ class Transformers(TorchModule):
     def new_decoder(self) -> Decoder:
         if self.has_an_encoder:
             return encoder_decoder.CheckpointDecoder(self)
+        if self._module.config.is_encoder_decoder:
+            kind = type(self._module).__name__
+            raise CaseError("load", f"its config calls it an encoder-decoder, and a {kind} can't answer as one")
         if "perm_mask" in self._parameters:
             raise CaseError("load", "XLNet predicts a token at a mask, and not after the last, so it can't `generate`")
         if not self._is_decoder:
