@@ -15,6 +15,7 @@ from orchestrator.common.errors import CaseError, Reason, describe, find_shortag
 from orchestrator.common.wording import shorten, suggest
 from orchestrator.model_files.hub_cache import CachedRepository
 from orchestrator.model_files.hub_retries import find_status, is_busy, retry_while_busy
+from orchestrator.specs.models import HubModel
 from orchestrator.specs.paths import HUB_URL
 from orchestrator.system.cache import fill_once, get_cache_folder
 from orchestrator.system.fingerprint import hash_facts
@@ -70,8 +71,7 @@ def resolve_commit(file: HubFile) -> str:
     try:
         if is_offline():
             return file.cache.recall_commit(file.revision)
-        is_a_folder = "." not in file.name.rpartition("/")[2]
-        commit = _ask_for_commit(file.with_name("") if is_a_folder else file, file.revision)
+        commit = _ask_for_commit(file.with_name("") if HubModel(file.url).is_a_folder else file, file.revision)
     except Exception as error:
         raise CaseError("load", f"{file.url}: {_diagnose(error, file)}") from None
     if not commit:

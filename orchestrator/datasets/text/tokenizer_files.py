@@ -29,7 +29,7 @@ _FLAGS_OF_A_TOKEN = ("single_word", "lstrip", "rstrip", "normalized", "special")
 def load_vocabulary(location: str, opener: Opener) -> Vocabulary:
     """Load a tokenizer with truncation off, since a saved one may cut to a length of its own, in silence."""
     checkpoint = Checkpoint(location, opener.fetch_if_there)
-    path = opener.fetch(location) if checkpoint.names_a_file else _find_main_file(checkpoint)
+    path = opener.fetch(location if checkpoint.names_a_file else _locate_main_file(location, opener))
     require_file(path)
     settings = checkpoint.read_settings(SETTINGS)
     if "added_tokens_decoder" not in settings:  # Older checkpoints keep their special tokens apart.
@@ -56,12 +56,10 @@ def locate_tokenizer(location: str, opener: Opener) -> str | None:
     return next((checkpoint.locate(name) for name in (TOKENIZER_FILE, *_SOURCES) if checkpoint.find(name)), None)
 
 
-def _find_main_file(checkpoint: Checkpoint) -> Path:
-    if (path := next(filter(None, map(checkpoint.find, (TOKENIZER_FILE, *_SOURCES))), None)) is None:
-        raise DataError(
-            f"`tokenizer` is {checkpoint.location}, which has no {TOKENIZER_FILE} and no vocabulary to make one of"
-        )
-    return path
+def _locate_main_file(location: str, opener: Opener) -> str:
+    if (file := locate_tokenizer(location, opener)) is None:
+        raise DataError(f"`tokenizer` is {location}, which has no {TOKENIZER_FILE} and no vocabulary to make one of")
+    return file
 
 
 def _read_tokenizer(path: Path, checkpoint: Checkpoint, settings: dict[str, Any]) -> Any:

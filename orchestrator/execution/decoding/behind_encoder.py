@@ -170,7 +170,7 @@ class _LoopBehindEncoder(DecodingLoop):
             self._side.enter("running the encoder of", "run")
             is_unprepared = getattr(self._side.job.plan.dataset, "processor", "") is None
             advice = "The dataset has no `processor`, which most such models need" if is_unprepared else None
-            with advising(advice), suspect_limits(self._answerer.limits_of_parts[0], self._batch):
+            with advising(lambda: advice), suspect_limits(self._answerer.limits_of_parts[0], self._batch):
                 self._decoder.encode(*self._source)
         self._led_on = self._batch if lead else None
         return super().decode(stop, lead, keeps_logits=keeps_logits)

@@ -5,7 +5,7 @@ Past a limit, some runtimes would go on with zeros, or with nonsense.
 
 import contextlib
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 
 import numpy as np
@@ -71,7 +71,7 @@ class LanguageCall(OneCall):
         if self.side.feed.cache.has_window and batch.real is not None and not batch.real.all():
             raise DataError("its cache holds only a sliding window, which takes no padding; set `batch: 1`")
         lacks_answers = self.side.runtime.has_an_encoder and AFTER_AN_ENCODER not in inputs
-        with suspect_limits(self.limits, batch), advising(_NEEDS_ANSWERS if lacks_answers else None):
+        with suspect_limits(self.limits, batch), advising(lambda: _NEEDS_ANSWERS if lacks_answers else None):
             outputs = self.side.call(inputs, batch, may_remember=False)  # A corpus's logits would fill any memory.
         shape: tuple[int, ...] = getattr(outputs.get(LOGITS), "shape", ())
         if self.side.feed.find_supplied(batch.inputs) and len(shape) == 3:
@@ -133,21 +133,27 @@ def require_in_vocabulary(size: int, batch: SideBatch) -> None:
 
 
 @contextlib.contextmanager
-def advising(advice: str | None) -> Iterator[None]:
-    """Add a line to a runtime's own error."""
+def advising(advise: Callable[[], str | None]) -> Iterator[None]:
+    """Add a line to a runtime's own error. It is worded only then, since this wraps every step of an answer."""
     try:
         yield
+    except (CaseError, MemoryError):
+        raise
     except Exception as error:
-        if advice is None or isinstance(error, CaseError | MemoryError):
+        if (advice := advise()) is None:
             raise
         raise CaseError("run", f"{describe(error)}\n{advice}") from error
 
 
 def suspect_limits(limits: Limits, batch: SideBatch, more_tokens: int = 0) -> AbstractContextManager[None]:
     """Wrap a call. Where the model doesn't state a limit, the runtime's own error may be all that shows it."""
-    if (limits.context and limits.vocabulary) or (ids := batch.ids) is None:
-        return contextlib.nullcontext()
-    return advising(
-        f"The texts had {ids.shape[1] + more_tokens:,} tokens, with ids up to {ids.max():,}: "
-        "see whether that is beyond the model's context or its vocabulary"
-    )
+
+    def advise() -> str | None:
+        if (limits.context and limits.vocabulary) or (ids := batch.ids) is None:
+            return None
+        return (
+            f"The texts had {ids.shape[1] + more_tokens:,} tokens, with ids up to {ids.max():,}: "
+            "see whether that is beyond the model's context or its vocabulary"
+        )
+
+    return advising(advise)

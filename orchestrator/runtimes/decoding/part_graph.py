@@ -78,12 +78,12 @@ class DecoderGraph:
         return {info.name: _convert(inputs[info.name], info) for info in self._inputs}
 
     def find_misfit(self, inputs: Values) -> CaseError | None:
-        misfits = {self._sources.get(x.name): x for x in reversed(self._inputs) if not x.accepts(inputs[x.name])}
-        if not misfits:
+        if not (misfits := [info for info in self._inputs if not info.accepts(inputs[info.name])]):
             return None
-        info = misfits.get(IDS) or next(reversed(misfits.values()))
+        of_the_ids = [info for info in misfits if self._sources.get(info.name) == IDS]
+        info = (of_the_ids or misfits)[0]
         why = f"`{self.part}` takes {info}, and would get {TensorInfo.of(inputs[info.name]).type_text}"
-        return DataError(f"{why}; {_FIXED_SIZES}") if IDS in misfits else PartsMisfitError(why)
+        return DataError(f"{why}; {_FIXED_SIZES}") if of_the_ids else PartsMisfitError(why)
 
 
 def _convert(value: Array, info: TensorInfo) -> Array:
