@@ -103,7 +103,9 @@ def test_whisper_transcribes_as_transformers_does_and_cuts_no_clip(project):
     run = project.cli("run", "whisper", *loose, "-k", "int8*quantized*quantized*", out="int8")
     assert 1e-3 < run.load()["cases"][0]["checks"][0]["metrics"]["mean_kl"] < 10
     processor.feature_extractor.hop_length = 80
-    processor.feature_extractor.save_pretrained(project / "export")
+    project.write(
+        "export/processor_config.json", f'{{"feature_extractor": {processor.feature_extractor.to_json_string()}}}'
+    )
     for part in run.load()["cases"][0]["used"]["parts"].values():
         repository, _, revision = "/".join(part["model"].split("/")[2:4]).partition("@")
         name = part["model"].rpartition("/")[2]

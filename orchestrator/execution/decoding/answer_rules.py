@@ -98,6 +98,11 @@ def read_barred(settings: Settings) -> Barred:
     return Barred(sorted(always), sorted(set(read_ids(settings, "begin_suppress_tokens")) - always))
 
 
+def read_barred_phrases(settings: Settings) -> list[str]:
+    """Return those of several tokens, which aren't applied. `read_barred` has refused any other form."""
+    return sorted(str(word) for word in settings.get(_BAD_WORDS, []) if len(word) > 1)
+
+
 def _is_a_forced_pair(pair: Any) -> bool:
     is_a_pair = isinstance(pair, list) and len(pair) == 2 and pair[0] in range(_MOST_FORCED) and type(pair[0]) is int
     return is_a_pair and (pair[1] is None or (type(pair[1]) is int and 0 <= pair[1] < 2**31))

@@ -8,7 +8,7 @@ import numpy as np
 
 from orchestrator.common.dtypes import Array, PerSample, Values
 from orchestrator.common.errors import DataError
-from orchestrator.common.notices import Code, Notice, note
+from orchestrator.common.notices import Code, Notice, doubt
 from orchestrator.common.part_names import ENCODER
 from orchestrator.datasets.batches import Padding
 from orchestrator.datasets.text.vocabulary import Vocabulary
@@ -100,7 +100,7 @@ class DecodingBehindEncoder(Decoding):
             names = {info.name for info in part.runtime.signature or ()}
             if not (self.side.feed.takes_by_name(mask) if name == ENCODER else names & {STATES_MASK, MASK}):
                 text = f"its `{name}` takes no mask, so it reads padding as text; `batch: 1` needs none"
-                self.side.warn(Notice(text, Code.UNUSED_INPUT))
+                self.side.warn(doubt(text, Code.UNUSED_INPUT))
 
     def build_inputs(self, batch: SideBatch) -> Values:
         batch = self.side.fill(batch)
@@ -114,8 +114,10 @@ class DecodingBehindEncoder(Decoding):
 
     def find_doubts(self) -> Iterator[Notice]:
         yield from super().find_doubts()
-        if self._most_steps == 1 and self._said_anything:
-            yield note("no answer has a second step, so the decoder's cache never ran")
+        is_an_export = self.side.loaded.parts and not self.side.is_reference
+        if is_an_export and isinstance(self._loop, _LoopBehindEncoder) and self._loop.has_an_untried_cache:
+            text = "no answer has a second step, so the decoder's cache never ran; raise `max_new_tokens`"
+            yield Notice(text, Code.UNCOVERED_OUTPUT)
 
 
 def _supply_mask(batch: SideBatch) -> SideBatch:
@@ -147,7 +149,7 @@ def _pad_on_right(batch: SideBatch) -> SideBatch:
 class _LoopBehindEncoder(DecodingLoop):
     def __init__(self, answerer: DecodingBehindEncoder) -> None:
         super().__init__(answerer.side, answerer.limits, answerer.most_tokens)
-        self._answerer = answerer
+        self._answerer, self.has_an_untried_cache = answerer, self._uses_cache
         self._led_on: SideBatch | None = None  # Its own answer to this batch may follow, from the same states.
 
     def take_prompts(self, batch: SideBatch) -> None:
@@ -173,7 +175,9 @@ class _LoopBehindEncoder(DecodingLoop):
             with advising(lambda: advice), suspect_limits(self._answerer.limits_of_parts[0], self._batch):
                 self._decoder.encode(*self._source)
         self._led_on = self._batch if lead else None
-        return super().decode(stop, lead, keeps_logits=keeps_logits)
+        answers = super().decode(stop, lead, keeps_logits=keeps_logits)
+        self.has_an_untried_cache &= all(len(answer.chosen) == 1 for answer in answers)
+        return answers
 
 
 class _EncodedAnswerTimer(AnswerTimer):

@@ -5,9 +5,12 @@ Both sides run with the same ones here, so no answer could show that those of on
 
 from collections import ChainMap
 from collections.abc import Callable, Iterator
+from operator import methodcaller
+from typing import Any
 
 from orchestrator.common.notices import Code, Notice, doubt
 from orchestrator.common.wording import shorten
+from orchestrator.datasets.processors import read_own_settings
 from orchestrator.datasets.text.tokenizer_files import load_vocabulary
 from orchestrator.datasets.text.vocabulary import Vocabulary
 from orchestrator.execution.decoding.answer_rules import (
@@ -16,15 +19,23 @@ from orchestrator.execution.decoding.answer_rules import (
     AnswerRules,
     Settings,
     read_barred,
+    read_barred_phrases,
     read_ids,
     read_start,
 )
 from orchestrator.execution.job import Job
-from orchestrator.execution.sides.export_settings import read_first_found
 from orchestrator.model_files.checkpoint import TOKENIZER_FILE, Checkpoint
+from orchestrator.specs.fields import as_list
 from orchestrator.tensors.from_specs import Opener
 
-_PROCESSOR_FILE = "preprocessor_config.json"
+_PROCESSOR_SECTIONS = "feature_extractor", "image_processor"
+# These aren't applied here, and change the answers of transformers' own loop. Each has its default.
+_UNAPPLIED = {
+    **dict.fromkeys(("num_beams", "length_penalty", "repetition_penalty", "encoder_repetition_penalty"), 1),
+    **dict.fromkeys(("min_length", "min_new_tokens", "no_repeat_ngram_size", "encoder_no_repeat_ngram_size"), 0),
+    **dict.fromkeys(("max_new_tokens", "forced_eos_token_id", "sequence_bias")),
+    **{"max_length": 20, "do_sample": False},
+}
 
 
 def doubt_own_settings(job: Job, rules: AnswerRules, role: str) -> Iterator[Notice]:
@@ -45,6 +56,8 @@ def _compare_rules(job: Job, rules: AnswerRules, role: str) -> Iterator[str]:
         "tokens that are never chosen": lambda settings: read_barred(settings).always,
         "tokens that are never chosen first": lambda settings: read_barred(settings).at_first,
     }
+    readers |= {f"setting `{key}`": methodcaller("get", key, usual) for key, usual in _UNAPPLIED.items()}
+    readers["barred phrases"] = read_barred_phrases
     if not job.plan.generate.start:
         readers["start of an answer"] = read_start
     if job.plan.generate.stop is None:
@@ -60,14 +73,27 @@ def _compare_rules(job: Job, rules: AnswerRules, role: str) -> Iterator[str]:
 
 
 def _compare_processors(job: Job, homes: list[str], role: str) -> Iterator[str]:
-    """Versions of transformers save other keys, and some in other forms, so only like is compared with like."""
+    """Versions of transformers save other keys and other names of classes, so only shared settings count."""
     processor = getattr(job.plan.dataset, "processor", None)
-    used = read_first_found(job, [processor], _PROCESSOR_FILE) if processor else {}
-    for key, own in read_first_found(job, homes, _PROCESSOR_FILE).items() if used else ():
-        if not isinstance(own, str) and type(own) is type(used.get(key)) and own != used[key]:
+    used = _read_processor(job, [processor]) if processor else {}
+    for key, own in _read_processor(job, homes).items() if used else ():
+        if key in used and not key.endswith(("_type", "_class")) and not _are_alike(own, used[key]):
             values = f"{shorten(str(own), 40)}, and the dataset's {shorten(str(used[key]), 40)}"
             yield f"for `{key}`, the {role}'s own processor has {values}"
             return
+
+
+def _read_processor(job: Job, homes: list[str]) -> Settings:
+    places = (Checkpoint(home, job.fetch_if_there) for home in homes)
+    return next(filter(None, (read_own_settings(x, section) for x in places for section in _PROCESSOR_SECTIONS)), {})
+
+
+def _are_alike(own: Any, used: Any) -> bool:
+    """Older versions save a size as one number, and newer ones as a map of its sides."""
+    if isinstance(own, dict) != isinstance(used, dict):
+        sides, size = (own, used) if isinstance(own, dict) else (used, own)
+        return all(side in (None, *as_list(size)) for side in sides.values())
+    return bool(own == used)
 
 
 def _compare_tokenizers(job: Job, homes: list[str], role: str, used: Vocabulary) -> Iterator[str]:
@@ -76,7 +102,8 @@ def _compare_tokenizers(job: Job, homes: list[str], role: str, used: Vocabulary)
     if place is None or place.find(TOKENIZER_FILE) == used.checkpoint.find(TOKENIZER_FILE):
         return
     own = load_vocabulary(place.locate(TOKENIZER_FILE), Opener(job.fetch, fetch_if_there=job.fetch_if_there))
-    for token in range(max(own.size, used.size)):
+    added_to_both = own.tokenizer.get_added_tokens_decoder().keys() & used.tokenizer.get_added_tokens_decoder().keys()
+    for token in (*range(max(own.size, used.size)), *sorted(added_to_both)):
         ours, theirs = (each.tokenizer.id_to_token(token) for each in (own, used))
         if ours != theirs:
             yield f"token {token} is {ours!r} in the {role}'s own tokenizer, and {theirs!r} in the one in use"

@@ -54,8 +54,9 @@ class _BesideAnExport:
     def tokenize(self, text: str, add_special_tokens: bool) -> list[int]:
         return list(self._vocabulary.tokenizer.encode(text, add_special_tokens=add_special_tokens).ids)
 
-    def list_end_tokens(self) -> list[int]:
-        return read_own_end_tokens(self._side.job, self._side.loaded)
+    def list_end_tokens(self) -> list[int] | None:
+        """Those of a model of parts are compared with the rest of its configs."""
+        return None if self._side.loaded.parts else read_own_end_tokens(self._side.job, self._side.loaded)
 
     def read_chat_template(self) -> str:
         return find_template(self._vocabulary).text

@@ -54,11 +54,10 @@ def complete_signature(job: Job, loaded: Loaded) -> None:
 
 
 def locate_own_tokenizer(job: Job, loaded: Loaded) -> str | None:
-    """onnxruntime-genai deploys an export with the tokenizer beside it."""
-    if not _read_setting(job, loaded, GENAI_CONFIG):
-        return None
-    export = Checkpoint(_name_model(loaded), job.fetch_if_there)
-    return export.locate(TOKENIZER_FILE) if export.find(TOKENIZER_FILE) else None
+    """onnxruntime-genai deploys an export with the tokenizer beside it, and Optimum does so with a model of parts."""
+    homes = loaded.homes if loaded.parts else [_name_model(loaded)] if _read_setting(job, loaded, GENAI_CONFIG) else []
+    exports = (Checkpoint(home, job.fetch_if_there) for home in homes)
+    return next((export.locate(TOKENIZER_FILE) for export in exports if export.find(TOKENIZER_FILE)), None)
 
 
 def read_own_end_tokens(job: Job, loaded: Loaded) -> list[int]:

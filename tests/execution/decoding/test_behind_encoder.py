@@ -6,6 +6,7 @@ import shutil
 import numpy as np
 import onnx
 import pytest
+import tokenizers
 
 from decoders import VOCABULARY, rename_ports, save_decoder, save_stateful, save_tokenizer, spell
 from far_ends import hiding, old
@@ -204,6 +205,31 @@ def test_an_export_whose_own_settings_are_others_is_doubted(project):
     assert list(run.ends.values()) == ["passed"] * 2 + ["failed"] * 5, run.stderr
     assert "never chosen: the model's give [], and the reference's give [1]" in run["lost"]["message"]
     assert "token 23 is None in the model's own tokenizer" in run["tokenizer"]["message"]
+
+
+def test_what_no_answer_could_show_is_red(project):
+    plain = {"decoder_start_token_id": 3}
+    changes = {"source": {}, "defaults": {"repetition_penalty": 1.0, "num_beams": 1}, "cased": {}, "unmasked": {}}
+    changes |= {"penalty": {"repetition_penalty": 5}, "short": {"max_length": 2}, "phrase": {"bad_words_ids": [[1, 2]]}}
+    for name, change in changes.items():
+        save_export(project / name, config=plain | change)
+    tokenizer = tokenizers.Tokenizer.from_file(save_tokenizer(project / "cased/tokenizer.json"))
+    tokenizer.normalizer = tokenizers.normalizers.Replace("t9", "t8")
+    tokenizer.save(str(project / "cased/tokenizer.json"))
+    encoder = onnx.load(project / "unmasked" / FILES["encoder"])
+    encoder.graph.input.pop()
+    encoder.graph.node.insert(0, onnx.helper.make_node("Equal", ["input_ids", "input_ids"], ["attention_mask"]))
+    onnx.save(encoder, project / "unmasked" / FILES["encoder"])
+    cases = {name: {"model": name} for name in changes}
+    cases["unmasked"]["reference"] = {}
+    for merged in (False, True):
+        model = save_export(project / f"broken-{merged}", merged=merged, **FAULTS["cache"][0])
+        cases[f"one-step-{merged}"] = {"model": model, "generate": {"max_new_tokens": 1, "start": START}}
+    run = run_named(project, talk(project, reference={"model": "source"}), cases)
+    assert list(run.ends.values()) == ["passed"] * 2 + ["failed"] * 7, run.stderr
+    causes = ["its own tokenizer disagrees", "takes no mask", "`repetition_penalty`", "`max_length`", "barred phrases"]
+    for name, cause in zip(list(cases)[2:], [*causes, "cache never ran", "cache never ran"], strict=True):
+        assert cause in run[name]["message"]
 
 
 def test_the_decoder_is_told_of_padding_whatever_the_mask_is_called(project):
