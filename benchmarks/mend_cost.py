@@ -29,7 +29,6 @@ from orchestrator.runtimes.onnx.float16 import keep_rounding
 from timing import ORCHESTRATOR, bert_file, call, print_table
 
 os.environ["NNCF_CI"] = "1"  # It turns NNCF's telemetry off.
-HOOKS = Path(__file__).parent.parent / "suites/bert/hooks.py"
 BATCH, CALIBRATION_BATCHES = 8, 13
 
 
@@ -38,7 +37,7 @@ class Embeddings:
 
     def __init__(self, floor):
         self.drop = 1 - floor
-        self.keys = {"postprocess": f"{HOOKS}:embed", "compare": {"mode": "cosine", "per": "row", "min": floor}}
+        self.keys = {"pool": "mean", "compare": {"mode": "cosine", "per": "row", "min": floor}}
         self.columns = {}
 
     def score(self, output, batch):

@@ -11,9 +11,10 @@ from PIL import Image
 from project import ROOT, bert_file
 
 NODE_TESTS = 2228
+HEAVY = [pytest.param(name, marks=pytest.mark.heavy) for name in ("bert", "retrieval")]
 
 
-@pytest.mark.parametrize("name", ["quickstart", "rules", "kernels", pytest.param("bert", marks=pytest.mark.heavy)])
+@pytest.mark.parametrize("name", ["quickstart", "rules", "kernels", *HEAVY])
 def test_it_passes(project, name):
     run = project.cli("run", name, "--strict", out="out")
     assert (run.code, run.load()["summary"]["skipped"]) == (0, 0), run.stderr
@@ -28,7 +29,7 @@ def test_upgrade_shows_which_version_changed_the_answer(project):
     assert run["same-meaning[precision=fp32,version=1.22.0]"]["reference_used"]["version"] == "1.22.0"
 
 
-@pytest.mark.parametrize("name", ["quickstart", pytest.param("bert", marks=pytest.mark.heavy)])
+@pytest.mark.parametrize("name", ["quickstart", *HEAVY])
 def test_its_audit_passes(project, name):
     assert project.cli("audit", name, out="out").code == 0
 
@@ -57,13 +58,9 @@ def test_berts_stored_topics_are_the_models_own(project):
     spec.loader.exec_module(hooks)
     project.write("topics.tsv", "\n".join(["topic", *hooks.TOPICS]))
     dataset = {"format": "text", "file": "topics.tsv", "column": "topic", "tokenizer": str(bert_file("tokenizer.json"))}
-    case = {
-        "name": "a",
-        "model": str(bert_file("onnx/model.onnx")),
-        "dataset": dataset,
-        "postprocess": f"{hooks.__file__}:embed",
-    }
-    assert project.run([{**case, "expected": str(ROOT / "suites/bert/topics.npy")}]).code == 0
+    case = {"name": "a", "model": str(bert_file("onnx/model.onnx")), "dataset": dataset, "pool": "mean"}
+    same_way = {"mode": "cosine", "per": "row", "min": 0.99999}
+    assert project.run([{**case, "expected": str(ROOT / "suites/bert/topics.npy"), "compare": same_way}]).code == 0
 
 
 @pytest.mark.parametrize("name", ["sst2", "ner", "squad", "detr", "speech", "whisper"])

@@ -142,6 +142,7 @@ class Verdict:
     zeros_would_pass: bool = False  # Only a mode that `judges_zeros` sets this.
     why_zeros_pass: str | None = None  # With what to do, unless a limit is simply too loose.
     is_own_choice: bool = False  # If worthless outputs pass, the user set the limit so, knowing what it measures.
+    cannot_fail: bool = False  # No output could fail it on this data, which no choice of a limit excuses.
     margins: list[Margin] = field(default_factory=list)
 
 
@@ -176,6 +177,7 @@ class Mode(ABC):  # noqa: B024 (its two kinds have the abstract methods)
     needs_expected: ClassVar[bool] = True
     accepts_labels: ClassVar[bool] = False  # In place of `expected`.
     needs_reruns: ClassVar[bool] = False  # It has the reference answer again, in float64 and on other inputs.
+    judges_order: ClassVar[bool] = False  # It can judge what a search finds.
     label_kind: ClassVar[LabelKind | None] = None  # What a table's labels are read as, if it takes only one kind.
     # It works out on the way whether zeros would pass, which spares the control a second pass over the values.
     judges_zeros: ClassVar[bool] = False

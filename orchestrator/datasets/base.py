@@ -41,7 +41,8 @@ class Dataset(Spec):
     always_holds: ClassVar[tuple[str, ...]] = ()
     may_hold: ClassVar[tuple[str, ...]] = ()
     leaves_padding_out: ClassVar[bool] = False
-    is_running_text: ClassVar[bool] = False  # A language model is to predict it.
+    is_for_a_decoder: ClassVar[bool] = False  # It is judged by the logits for each of its tokens.
+    is_running_text: ClassVar[bool] = False
 
     @abstractmethod
     def batches(self, opener: Opener) -> Iterator[DataBatch]: ...
@@ -66,7 +67,10 @@ class Dataset(Spec):
         return min(count, self.limit or count)
 
     def _cut_into_batches(self, samples: Iterable[T]) -> Iterator[list[T]]:
-        remaining = itertools.islice(samples, self.limit)
+        return self._cut_rows(itertools.islice(samples, self.limit))
+
+    def _cut_rows(self, rows: Iterable[T]) -> Iterator[list[T]]:
+        remaining = iter(rows)
         while batch := list(itertools.islice(remaining, self.batch)):
             yield batch
 

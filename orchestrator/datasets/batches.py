@@ -1,14 +1,16 @@
 """Define a batch as a dataset gives it. It states its own layout, and nothing changes it afterwards."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from orchestrator.common.dtypes import Array, Labels, PerSample, Values
 from orchestrator.common.layouts import Layout
 from orchestrator.common.wording import shorten
+from orchestrator.datasets.retrieval.collection import Collection
 from orchestrator.datasets.text.vocabulary import Vocabulary
 from orchestrator.tensors.sources import Unread
 
+PAIR_MARK = " | "  # It stands between the two texts of a pair, in a sample's name.
 Prompt = str | list[dict[str, Any]]  # A text, or a chat's messages.
 
 
@@ -23,6 +25,32 @@ class Window(NamedTuple):
     may_be_empty: bool  # Some questions of the dataset have no answer.
 
 
+class Member(NamedTuple):
+    """A member is a row of a `group`."""
+
+    group: str
+    is_last: bool  # No later row has this group.
+    leaves_none_open: bool  # Nor that of any earlier row.
+
+
+class Search(NamedTuple):
+    """A batch's samples are some of the queries that search a corpus."""
+
+    corpus: Collection
+    read_queries: Callable[[], Iterator["DataBatch"]]  # It reads them all.
+    read_documents: Callable[[], Iterator["DataBatch"]]
+    most_relevant: int  # No query has more relevant documents.
+    first: int = 0  # The number of the batch's first query.
+
+
+class Choices(NamedTuple):
+    """A batch's samples are questions, and its inputs have a row for each of their choices."""
+
+    rows: "Samples"
+    divisors: Sequence[Array]  # For each question, what its choices' log-likelihoods are divided by.
+    are_even: bool  # All questions of the dataset have as many choices.
+
+
 class Samples(NamedTuple):
     """This is what is known of a batch's samples, whichever side takes them. Each sequence has an item a row."""
 
@@ -35,10 +63,24 @@ class Samples(NamedTuple):
     photos: Sequence[Callable[..., Array]] | None = None  # Each reads its row's image, for a report.
     originals: Sequence[Any] | None = None  # A processor made the rows from these images or clips.
     windows: Sequence[Window] | None = None
+    members: Sequence[Member] | None = None
+    search: Search | None = None
+    choices: Choices | None = None
+    scored_tokens: Sequence[int] | None = None  # So many tokens at a row's end are its choice.
     labels: Labels | None = None
     classes: Mapping[int, str] | None = None  # The labels' names.
     unlabelled: int | None = None  # This label marks a token, a pixel or a sample that has none.
     labels_are_optional: bool = False  # Nobody asked for them by name, so no check need read them.
+
+    @property
+    def are_parts(self) -> bool:
+        """Tell whether a sample takes several rows, which may lie in several batches."""
+        return bool(self.windows or self.members)
+
+    @property
+    def leave_none_open(self) -> bool:
+        """Tell whether each sample that has begun ends with this batch or before it."""
+        return self.members[-1].leaves_none_open if self.members else not self.windows or self.windows[-1].is_last
 
     def quote(self, row: int) -> str:
         """Return the words with which a message points at this row."""

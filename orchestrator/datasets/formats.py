@@ -11,6 +11,8 @@ from orchestrator.datasets.dumps.paddle_lite import PaddleDataset
 from orchestrator.datasets.dumps.polygraphy import PolygraphyDataset
 from orchestrator.datasets.made_up import MadeUpDataset
 from orchestrator.datasets.python_source import PythonDataset
+from orchestrator.datasets.retrieval.queries import RetrievalDataset
+from orchestrator.datasets.text.choices import ChoicesDataset
 from orchestrator.datasets.text.conll import ConllDataset
 from orchestrator.datasets.text.corpus import CorpusDataset
 from orchestrator.datasets.text.sentences import TextDataset
@@ -23,6 +25,8 @@ AnyDataset = Annotated[
     | CorpusDataset
     | ConllDataset
     | SquadDataset
+    | RetrievalDataset
+    | ChoicesDataset
     | ImagesDataset
     | CocoDataset
     | AudioDataset

@@ -1,6 +1,7 @@
 """Formats that take their samples and labels from a table derive from `TableDataset`."""
 
 import codecs
+import itertools
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Self
@@ -8,6 +9,7 @@ from typing import Annotated, Any, ClassVar, Self
 from pydantic import AfterValidator, Field, model_validator
 
 from orchestrator.common.accents import compose
+from orchestrator.common.dtypes import Array, LabelKind
 from orchestrator.common.errors import DataError
 from orchestrator.datasets.base import Dataset
 from orchestrator.datasets.batches import Samples
@@ -46,6 +48,7 @@ class TableDataset(Dataset):
 
     # The cells of these columns follow a row's others, and are None if the table lacks the column.
     optional_columns: ClassVar[tuple[str, ...]] = ()
+    label_kind: ClassVar[LabelKind | None] = None  # None leaves that to the checks.
 
     @model_validator(mode="after")
     def _require_label_for_classes(self) -> Self:
@@ -63,15 +66,15 @@ class TableDataset(Dataset):
         """Refuse a row whose cells, other than its label, can't be used."""
 
     def _read_rows(
-        self, path: Path, columns: Sequence[str], opener: Opener
+        self, path: Path, columns: Sequence[str], opener: Opener, is_kept: Array | None = None
     ) -> Iterator[tuple[list[TableRow], Samples]]:
         """Yield each batch's rows, with its samples. Their cells are as the file has them, and leave the label out."""
         width = len(columns) + len(self.optional_columns)
-        column, total = LabelColumn(self.classes, opener.label_kind), 0
+        column, total = LabelColumn(self.classes, self.label_kind or opener.label_kind), 0
 
         def check_rows() -> Iterator[tuple[str, object]]:
             nonlocal total
-            for where, cells in (row for batch in self._read_table(path, columns) for row in batch):
+            for where, cells in (row for batch in self._read_table(path, columns, is_kept) for row in batch):
                 total += 1
                 self._check_cells(where, cells[:width], path)
                 if self.label:
@@ -82,11 +85,13 @@ class TableDataset(Dataset):
         if not total:
             raise DataError(f"{path} holds no samples")
         classes = dict(enumerate(self.classes or ()))
-        for batch in self._read_table(path, columns):
+        for batch in self._read_table(path, columns, is_kept):
             labels = column.parse_labels([cells[-1] for _, cells in batch]) if self.label else None
             rows = [(where, cells[:width]) for where, cells in batch]
             yield rows, Samples(len(rows), len(rows), total, labels=labels, classes=classes)
 
-    def _read_table(self, path: Path, columns: Sequence[str]) -> Iterator[list[TableRow]]:
+    def _read_table(self, path: Path, columns: Sequence[str], is_kept: Array | None = None) -> Iterator[list[TableRow]]:
+        """`is_kept` has a flag for each row, and stands in for `limit`."""
         wanted = [*columns, *self.optional_columns, *([self.label] if self.label else [])]
-        return self._cut_into_batches(read_table_rows(path, wanted, self.encoding, self.optional_columns, self.quoted))
+        rows = read_table_rows(path, wanted, self.encoding, self.optional_columns, self.quoted)
+        return self._cut_into_batches(rows) if is_kept is None else self._cut_rows(itertools.compress(rows, is_kept))

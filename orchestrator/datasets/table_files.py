@@ -1,9 +1,11 @@
 """Read the named columns of a CSV, TSV, JSON Lines or Parquet file, a row at a time."""
 
+import contextlib
 import csv
 import itertools
 import json
 import math
+import numbers
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -18,7 +20,7 @@ from orchestrator.tensors.files.text_files import read_encoded_lines, require_un
 
 TableRow = tuple[str, list[Any]]  # Where it stands, and the wanted cells.
 JSON_LINES = ".jsonl", ".ndjson", ".json"
-_LINES_ABOVE_THE_HEADER = 50
+LINES_ABOVE_THE_HEADER = 50
 _LONGEST_CELL = 2**31 - 1
 _PARQUET_ROWS_AT_ONCE = 64  # A cell may hold a whole sound file.
 _NOT_QUOTED = "if quotes are part of the text, say `quoted: false`"
@@ -34,6 +36,32 @@ def read_table_rows(
     if suffix in JSON_LINES:
         return read_json_lines(path, columns, optional, encoding)
     return _read_delimited(path, columns, optional, encoding, quoted)
+
+
+@contextlib.contextmanager
+def naming_row(where: str) -> Iterator[None]:
+    try:
+        yield
+    except DataError as error:
+        raise DataError(f"{where}: {error}") from None
+
+
+def read_texts(cells: Sequence[Any]) -> list[str]:
+    if any(cell is None or cell != cell for cell in cells):
+        raise DataError("the text is missing")
+    if any(isinstance(cell, bool) or not isinstance(cell, str | numbers.Number) for cell in cells):
+        raise DataError("a cell is neither text nor a number; see that the dataset names the right column")
+    return list(map(str, cells))
+
+
+def read_id(cell: Any, subject: str) -> str:
+    """Read a name that one file may hold as a number, and another as a text."""
+    cell = int(cell) if isinstance(cell, float) and cell.is_integer() else cell
+    if cell is None or not str(cell).strip():
+        raise DataError(f"{subject} is missing")
+    if isinstance(cell, bool) or not isinstance(cell, str | int):
+        raise DataError(f"{subject} is neither text nor a whole number")
+    return compose(str(cell).strip())
 
 
 def _find_columns(
@@ -85,7 +113,7 @@ def _read_delimited(
 ) -> Iterator[TableRow]:
     csv.field_size_limit(_LONGEST_CELL)
     lines = read_encoded_lines(path, encoding)
-    start = list(itertools.islice(lines, _LINES_ABOVE_THE_HEADER))
+    start = list(itertools.islice(lines, LINES_ABOVE_THE_HEADER))
     header_line, separator, header = _locate_header(path, start, [each for each in columns if each not in optional])
     indices = _find_columns(header, columns, optional, f"{path}:{header_line}")
     width = max(i for i, name in enumerate(header) if name.strip()) + 1

@@ -7,19 +7,25 @@ from typing import Any
 import numpy as np
 
 from orchestrator.checks.generation import LOGITS, TEXT, TOKENS
+from orchestrator.checks.metrics.rankings.candidates import DOCUMENTS, SCORES
 from orchestrator.common import dtypes
 from orchestrator.common.dtypes import PerSample, Values
 from orchestrator.common.errors import DataError
 from orchestrator.datasets.batches import Samples
+from orchestrator.datasets.retrieval.queries import RetrievalDataset
+from orchestrator.datasets.text.choices import ChoicesDataset
 from orchestrator.execution.answering.answerer import Answerer
 from orchestrator.execution.answering.one_call import OneCall
 from orchestrator.execution.decoding.answerer import Decoding
 from orchestrator.execution.decoding.behind_encoder import DecodingBehindEncoder
+from orchestrator.execution.decoding.choosing import Choosing
 from orchestrator.execution.decoding.language_call import LanguageCall
 from orchestrator.execution.outputs.roles import NO_ROLES, Roles
+from orchestrator.execution.retrieval.retrieving import Prepare, Retrieving
 from orchestrator.execution.sides.side import Side
 from orchestrator.plan.plans import Plan
 from orchestrator.tensors.plain.signature import UNKNOWN
+from orchestrator.tensors.plain.token_inputs import EMBEDDING
 from orchestrator.tensors.sources import Unread
 
 _ONLY_GENERATING = "a model of parts needs `generate: {max_new_tokens: …}`; to test one graph, make that the `model`"
@@ -43,8 +49,20 @@ def choose_answerer(side: Side, sides: Sequence[Side]) -> type[Answerer]:
         return completing.Completing if plan.generate else embedding.Embedding
     if plan.generate:
         return Decoding
+    if isinstance(plan.dataset, ChoicesDataset):
+        return Choosing
     has_a_decoder = any(each.runtime.takes_only_tokens or each.feed.cache.names for each in sides)
     return LanguageCall if plan.models_language or has_a_decoder else OneCall
+
+
+def add_search(
+    plan: Plan, model: Answerer | None, reference: Answerer | None, prepare: Prepare
+) -> tuple[Answerer | None, Answerer | None]:
+    """Under `format: retrieval`, the answerers that were chosen only embed."""
+    if not isinstance(plan.dataset, RetrievalDataset):
+        return model, reference
+    theirs = Retrieving(reference, prepare) if reference else None
+    return Retrieving(model, prepare, theirs) if model else None, theirs
 
 
 def choose_roles(plan: Plan, reference: Side | None) -> Roles:
@@ -58,6 +76,10 @@ def choose_roles(plan: Plan, reference: Side | None) -> Roles:
             if plan.model and plan.reference
             else roles
         )
+    if isinstance(plan.dataset, RetrievalDataset):
+        return Roles(scores=EMBEDDING, others=(DOCUMENTS, SCORES))
+    if isinstance(plan.dataset, ChoicesDataset):
+        return Roles(others=(SCORES,), advised_metric="accuracy")
     if plan.sweep and reference and reference.loaded.kind.has_float64_twin():
         return Roles(default_mode="rounding")
     # Nobody predicts every next token, so a running text's labels don't call for `top_k`.

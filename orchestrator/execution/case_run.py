@@ -1,16 +1,17 @@
 """Runs a case's sides on its batches. Examining, recording and the analyses all start from here."""
 
 import functools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 from orchestrator.common.dtypes import Values
 from orchestrator.common.notices import Notice, note
-from orchestrator.execution.answerer_choice import choose_answerer, choose_roles
+from orchestrator.datasets.batches import DataBatch
+from orchestrator.execution.answerer_choice import add_search, choose_answerer, choose_roles
 from orchestrator.execution.answering.answerer import Answerer, Answers
 from orchestrator.execution.answering.reference_reruns import ReferenceReruns
-from orchestrator.execution.batches import hooks
-from orchestrator.execution.batches.reading import BatchReader
+from orchestrator.execution.batches import hooks, pooling
+from orchestrator.execution.batches.reading import BatchReader, adopt_batches
 from orchestrator.execution.batches.side_batch import CaseBatch
 from orchestrator.execution.checking import modes, unread_files
 from orchestrator.execution.intake import Intake
@@ -37,7 +38,8 @@ class CaseRun:
             model.feed.other, reference.feed.other = reference.feed, model.feed
             job.findings.notice(*_note_same_version(model, reference))
         self.roles = choose_roles(self.plan, reference)
-        self.model, self.reference = (self._drive(side) if side else None for side in (model, reference))
+        own, theirs = (self._drive(side) if side else None for side in (model, reference))
+        self.model, self.reference = add_search(self.plan, own, theirs, self._prepare_other_data)
         self._answerers = [each for each in (self.model, self.reference) if each]
         self.in_float64: Answerer | None = None  # The reference once more, if a check needs that.
         if reference and modes.needs_reruns(self.plan, self.roles.default_mode):
@@ -61,6 +63,9 @@ class CaseRun:
     def _drive(self, side: Side) -> Answerer:
         return choose_answerer(side, self.sides)(side)
 
+    def _prepare_other_data(self, batches: Iterable[DataBatch]) -> Iterator[CaseBatch]:
+        return self.intake.prepare(adopt_batches(self.job, batches))
+
     def reset(self) -> None:
         for answerer in self._answerers:
             answerer.reset()
@@ -71,7 +76,7 @@ class CaseRun:
         opener = Opener(job.fetch, *self.intake.describe_wanted_data(), seed_shift, fetch_if_there=job.fetch_if_there)
         opener.label_kind = self.roles.label_kind or modes.choose_label_kind(plan)
         opener.has_own_labels = plan.labels is not None
-        opener.outputs_may_be_uneven = modes.has_a_metric(plan) or self.roles.tokens is not None
+        opener.outputs_may_be_uneven = modes.has_a_metric(plan) or bool(self.roles.views)
         opener.takes_chats = bool(self.sides) and not any(side.runtime.gives_logits for side in self.sides)
         opener.answers_whole_clips = self.roles.tokens is not None
         self._unread = opener.unread_outputs
@@ -124,12 +129,15 @@ class CaseRun:
     def _read_actual(self, batch: CaseBatch) -> Values:
         """Return the outputs that something else has stored, which stand in for a model's."""
         actual, findings = batch.actual or {}, self.job.findings
-        if self.plan.postprocess:  # What it makes of them no longer shows their files, or whether rows were missing.
+        if (
+            self.plan.pool or self.plan.postprocess
+        ):  # What it makes of them no longer shows their files, or whether rows were missing.
             expected = {each.source.origin: each.source for each in (batch.expected or {}).values()}
             for name, unread in actual.items():
                 findings.notice(*unread.source.doubt_titles())
                 if namesake := expected.get(unread.source.origin):
                     findings.notice(*warn_of_same_file(name, unread.source, namesake))
+        actual = pooling.pool(self.job, self.plan.pool, actual, batch.for_model)
         return hooks.postprocess(self.job, self.plan.postprocess, actual, batch.for_model)
 
     def run_variant(self, variant: Answerer, base: Answerer, batch: CaseBatch) -> Pairing:

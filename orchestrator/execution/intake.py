@@ -87,7 +87,7 @@ class Intake:
         self._require_taken(own, takers, self._plan.preprocess)
         for side in (side for side in self._sides if not (side.is_reference and self._has_own_start)):
             self._require_told_of_padding(own, side)
-        return CaseBatch(as_read, own, own, batch.expected, batch.also_expected, batch.actual)
+        return batch._replace(as_read=as_read, for_model=own, for_reference=own)
 
     def _prepare_group(self, batch: SideBatch) -> SideBatch:
         assert self._reference is not None

@@ -34,7 +34,7 @@ from orchestrator.system.fingerprint import find_named_paths
 
 # A case has four parts, and each is made of these fields of its plan.
 PARTS = {
-    "model": ("model", "actual", "postprocess", "generate"),
+    "model": ("model", "actual", "pool", "postprocess", "generate"),
     "reference": ("reference",),
     "data": ("inputs", "dataset", "sweep", "preprocess", "expected", "labels"),
     "checks": ("compare", "rename", "unchecked", "benchmark"),

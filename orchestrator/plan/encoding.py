@@ -14,7 +14,7 @@ Encoded = dict[str, str]  # A field's name → its value as JSON.
 _TYPES: dict[str, Any] = {field.name: field.type for field in dataclasses.fields(Plan) if field.init}
 # The fields that cross to a worker just as the suite states them. The sides cross too.
 AS_STATED = frozenset(
-    {"inputs", "dataset", "preprocess", "actual", "postprocess", "expected", "labels", "rename"}
+    {"inputs", "dataset", "preprocess", "actual", "pool", "postprocess", "expected", "labels", "rename"}
     | {"compare", "unchecked", "benchmark", "files", "generate", "sweep"}
 )
 _LONGEST_CACHED = 4096

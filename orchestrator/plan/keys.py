@@ -26,7 +26,7 @@ from orchestrator.checks.selection import LeftOut, parse_region
 from orchestrator.common.errors import Reason
 from orchestrator.common.notices import Code as WarningCode
 from orchestrator.datasets.formats import AnyDataset
-from orchestrator.plan.side_keys import EnvironmentSpec, FeedKey, StateKey
+from orchestrator.plan.side_keys import EnvironmentSpec, FeedKey, Pool, StateKey
 from orchestrator.plan.sweep_keys import SweepSpec
 from orchestrator.records.results import FailureKind
 from orchestrator.runtimes.registry import RUNTIMES
@@ -136,6 +136,7 @@ class ReferenceSpec(Spec):
     threads: Count | None = None
     options: RuntimeOptions | None = None
     preprocess: Code | None = None
+    pool: Pool | None = None
     postprocess: Code | None = None
     feed: FeedKey | None = None
     state: StateKey | None = None
@@ -271,6 +272,7 @@ class Case:
     reference: ReferenceSpec | None = None
     labels: Annotated[Tensor | None, _describe_key("Class ids, numbers, text, masks, tags or boxes.")] = None
     preprocess: Annotated[Code | None, _describe_key("f(inputs[, samples]) -> inputs")] = None
+    pool: Annotated[Pool | None, _describe_key("Make one `embedding` of the first output's real tokens.")] = None
     postprocess: Annotated[Code | None, _describe_key("f(outputs, inputs[, samples]) -> outputs")] = None
     rename: Annotated[dict[str, Text] | None, _describe_key("{actual name: expected name}")] = None
     compare: Annotated[list[CheckSpec], Field(min_length=1), BeforeValidator(as_list)] | None = None

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from orchestrator import user_code
 from orchestrator.checks.base import LED_ANSWERS
+from orchestrator.plan.dataset_mistakes import find_dataset_mistakes
 from orchestrator.plan.encoding import AS_STATED, Encoded
 from orchestrator.plan.keys import Case
 from orchestrator.plan.mistakes import Mistake
@@ -20,6 +21,7 @@ _EXCLUSIVE = (
     ("model", "actual"),
     ("expected", "reference"),
     ("actual", "benchmark"),
+    ("generate", "pool"),
     *(("sweep", key) for key in ("dataset", "actual", "labels", "generate", "benchmark")),
 )
 _TOKEN_GATES = ("max_ttft_ms", "max_tpot_ms", "min_tokens_per_second")
@@ -61,6 +63,7 @@ class Planner:
             mistakes += [*_find_clashing_keys(case), *_find_unworkable_checks(case)]
         mistakes += [*_find_generate_mistakes(case, sides), *_find_unmeasurable_keys(case, sides)]
         mistakes += [*find_sweep_mistakes(case, sides), *find_server_mistakes(case, sides)]
+        mistakes += find_dataset_mistakes(case, sides)
         idle_keys = [*sides.idle_keys, *_find_idle_keys(case), *_find_idle_generate_keys(case, sides)]
         return Planned(plan, encoded | sides.encoded, mistakes, idle_keys)
 
@@ -120,7 +123,8 @@ def _find_idle_keys(case: Case) -> Iterator[Mistake]:
     if case.reference is None:
         idle = [key for key in ("runtime", "threads", "options", "environment") if getattr(case, key) is not None]
         idle += ["device"] if case.device != "cpu" else []
-        reads_inputs = case.postprocess or any("mask" in (check.model_extra or ()) for check in case.compare or ())
+        has_a_mask = any("mask" in (check.model_extra or ()) for check in case.compare or ())
+        reads_inputs = case.pool or case.postprocess or has_a_mask
         idle += [key for key in ("inputs", "preprocess") if getattr(case, key) is not None and not reads_inputs]
         for key in idle:
             yield Mistake((key,), f"`{key}` has no effect: the outputs are stored as `actual`, and nothing runs", True)
@@ -147,6 +151,8 @@ def _find_generate_mistakes(case: Case, sides: Sides) -> Iterator[Mistake]:
         yield Mistake(("benchmark", "max_tpot_ms"), "`max_tpot_ms` needs answers of two tokens or more", at_key=True)
     if needs_tokens and getattr(case.dataset, "tokenizer", "") is None and case.preprocess is None:
         yield Mistake(("dataset",), "`generate` needs the prompts as tokens: give the dataset a `tokenizer`", True)
+    if case.reference and case.reference.pool:
+        yield Mistake(("reference", "pool"), "an answer that is generated has nothing to `pool`", at_key=True)
     if sides.has_state:
         route = ("state",) if case.state else ("reference", "state")
         yield Mistake(route, "`generate` keeps the cache itself, and starts each answer fresh; remove `state`", True)

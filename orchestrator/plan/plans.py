@@ -12,7 +12,7 @@ from orchestrator.common.notices import Code as WarningCode
 from orchestrator.datasets.formats import AnyDataset
 from orchestrator.plan.globs import Globs
 from orchestrator.plan.keys import BenchmarkSpec, CheckSpec, GenerateSpec, Xfail
-from orchestrator.plan.side_keys import CarrySpec, EnvironmentSpec, FeedKey, StateKey
+from orchestrator.plan.side_keys import CarrySpec, EnvironmentSpec, FeedKey, Pool, StateKey
 from orchestrator.plan.sweep_keys import SweepSpec
 from orchestrator.runtimes.registry import RUNTIMES, load_runtime
 from orchestrator.specs.models import CodeModel, ModelSpec, RuntimeOptions
@@ -28,6 +28,7 @@ class SidePlan(Spec):
     device: str = "cpu"
     threads: int | None = None
     options: RuntimeOptions = Field({})
+    pool: Pool | None = None
     postprocess: Code | None = None
     feed: FeedKey | None = None
     state: StateKey | None = None
@@ -78,7 +79,8 @@ class Plan:
     preprocess: Code | None = None
     generate: GenerateSpec | None = None
     actual: Tensors | None = None
-    postprocess: Code | None = None  # For `actual`; a side has its own.
+    pool: Pool | None = None  # This and the next are for `actual`; a side has its own.
+    postprocess: Code | None = None
     expected: Tensors | None = None
     labels: Tensor | None = None
     rename: dict[str, str] | None = None
@@ -111,7 +113,7 @@ class Plan:
 
     @property
     def models_language(self) -> bool:
-        return bool(self.generate or (self.dataset and self.dataset.is_running_text))
+        return bool(self.generate or (self.dataset and self.dataset.is_for_a_decoder))
 
     @property
     def judges_padding(self) -> bool:

@@ -42,8 +42,9 @@ def _find_unusable_keys(side: SidePlan) -> Iterator[Mistake]:
 
 
 def _find_needs_of_logits(case: Case, reference: SidePlan | None) -> Iterator[Mistake]:
-    if case.dataset and case.dataset.is_running_text and not case.generate:
-        yield Mistake(("dataset",), f"a running text is judged by logits, and a server gives none; {_INSTEAD}", True)
+    if case.dataset and case.dataset.is_for_a_decoder and not case.generate:
+        subject = "a running text" if case.dataset.is_running_text else "a choice"
+        yield Mistake(("dataset",), f"{subject} is judged by logits, and a server gives none; {_INSTEAD}", True)
     for i, check in enumerate(case.compare or () if case.generate else ()):
         if user_code.is_code(check.mode):
             continue

@@ -1,4 +1,4 @@
-"""Define the keys that say where a side runs and where its inputs come from: `environment`, `feed` and `state`."""
+"""Define the keys that say where a side runs and how it is wired: `environment`, `feed`, `state` and `pool`."""
 
 import contextlib
 import re
@@ -21,6 +21,7 @@ from orchestrator.specs.fields import ONE_OR_MORE, Whole, refuse_map
 from orchestrator.specs.paths import MissingFileError, resolve_path
 from orchestrator.specs.tensor_specs import DTypeName, Spec, Text
 
+Pool = Literal["mean", "cls", "last"]
 COMMAND = "{command}"
 _THREADS = "OMP_NUM_THREADS"
 _VERSION = re.compile(r"\d+(\.\d+){0,2}")

@@ -17,7 +17,7 @@ from orchestrator.specs.models import HubRepository, ModelReference, PartsSpec
 
 _SHARED_KEYS = (
     *("model", "runtime", "device", "threads", "options", "environment"),
-    *("postprocess", "feed", "state", "kv_cache"),
+    *("pool", "postprocess", "feed", "state", "kv_cache"),
 )
 SIDE_KEYS = (*_SHARED_KEYS, "reference")
 NOTHING_TO_RUN = "there is nothing to run: give a `model`, or stored outputs as `actual`"

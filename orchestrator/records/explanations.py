@@ -42,6 +42,15 @@ class ErrorMap(Record):
     sampled: bool
 
 
+class RankedText(Record):
+    """This is a document, or a row of a group. A rank is null if it lies beyond those that were kept."""
+
+    text: str
+    grade: Real
+    rank: int | None
+    reference_rank: int | None
+
+
 class Sample(Record):
     """A check singles out this row or sample."""
 
@@ -55,6 +64,7 @@ class Sample(Record):
     truth: str | None = Field(None, exclude_if=is_none, description="The label in words, with classes by name.")
     answer: str | None = Field(None, exclude_if=is_none)
     reference_answer: str | None = Field(None, exclude_if=is_none)
+    ranked: list[RankedText] = Field([], exclude_if=is_empty, description="The texts whose ranks explain its score.")
 
 
 class WorstToken(Record):

@@ -23,7 +23,9 @@ class Fault(NamedTuple):
 
 
 INTERRUPTED = Fault("interrupted", "the run was stopped")
-NanPlace = Literal["uncovered", "outside region", "left out", "before postprocess", "shapes", "recording", "decoding"]
+NanPlace = Literal[
+    "uncovered", "outside region", "left out", "before pool", "before postprocess", "shapes", "recording", "decoding"
+]
 
 
 class NanSighting(NamedTuple):

@@ -15,13 +15,14 @@ from orchestrator.common.wording import listing, plural, suggest
 from orchestrator.servers.base import ServedRuntime
 from orchestrator.servers.options import OpenAiOptions
 from orchestrator.servers.queries import Query, RequestError, SilenceError
+from orchestrator.tensors.plain.token_inputs import EMBEDDING
 
 if TYPE_CHECKING:
     from orchestrator.datasets.batches import Prompt
     from orchestrator.servers.completions import Completion
     from orchestrator.servers.link import Received
 
-TEXTS, EMBEDDING = "input", "embedding"
+TEXTS = "input"
 _MODELS = Query("/models")
 _BYTES_OF_AN_ANSWER, _BYTES_OF_A_TOKEN = 2**20, 2**14
 _NOT_UNDERSTOOD = 400, 422, 501

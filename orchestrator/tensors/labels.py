@@ -81,7 +81,7 @@ class LabelColumn:
             if isinstance(cell, list) and not all(map(_is_text_or_number, cell)):
                 raise DataError("the label's list holds a null, a list or a map, and not only texts")
             return [str(each) for each in cell] if isinstance(cell, list) else str(cell)
-        return self.parse_class(cell) if kind == "class" else _parse_number(str(cell).strip())
+        return self.parse_class(cell) if kind == "class" else parse_number(str(cell).strip())
 
     def parse_class(self, cell: object) -> int:
         label, classes = compose(str(cell).strip()), self._classes
@@ -102,11 +102,11 @@ def _is_text_or_number(item: object) -> bool:
     return isinstance(item, str | int) or (isinstance(item, float) and not np.isnan(item))
 
 
-def _parse_number(text: str) -> float:
+def parse_number(text: str, subject: str = "the label") -> float:
     whole, comma, fraction = text.partition(",")
     if comma and len(fraction) == 3 and whole.lstrip("-+") != "0":
-        raise DataError(f"the comma in the label {text!r} could mark decimals or thousands; write it with a point")
+        raise DataError(f"the comma in {subject} {text!r} could mark decimals or thousands; write it with a point")
     with contextlib.suppress(ValueError):
         if np.isfinite(value := float(text.replace(",", ".", 1))):
             return value
-    raise DataError(f"the label {text!r} is not a finite number")
+    raise DataError(f"{subject} {text!r} is not a finite number")

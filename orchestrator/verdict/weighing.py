@@ -95,7 +95,7 @@ def describe_nan(nan: NanSighting) -> str:
     advice = "if that is meant, list it under `unchecked`"
     if nan.place == "decoding":
         return f"the {whose} logits hold NaN or overflow at a step, so the answer that follows means nothing"
-    if nan.place == "before postprocess":
-        return f"the {whose} output {nan.output!r} holds NaN before `postprocess`, which may hide it; {advice}"
+    if (key := nan.place.removeprefix("before ")) != nan.place:
+        return f"the {whose} output {nan.output!r} holds NaN before `{key}`, which may hide it; {advice}"
     where = f" in group {nan.group} of `shapes`" if nan.group else ", and no check covers it"
     return f"the output holds NaN{where}; {advice}"

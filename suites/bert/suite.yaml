@@ -42,7 +42,7 @@ cases:
     description: Every sentence's embedding still points the same way.
     model: ${int8}
     reference: {model: "${fp32}"}
-    postprocess: hooks.py:embed
+    pool: mean
     compare: {mode: cosine, per: row, min: 0.95}
 
   - name: finds-the-topic
@@ -54,6 +54,7 @@ cases:
       <<: *sentences
       label: topic
       classes: [cooking, sport, weather, computing, money]
+    pool: mean
     postprocess: hooks.py:score_topics
     files: [topics.npy]
     compare:
@@ -65,6 +66,6 @@ cases:
     tags: [speed]
     model: ${int8}
     reference: {model: "${fp32}"}
-    postprocess: hooks.py:embed
+    pool: mean
     compare: {mode: cosine, per: row, min: 0.95}
     benchmark: {iterations: 40, max_ratio: 5, counters: average}

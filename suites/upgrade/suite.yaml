@@ -36,7 +36,7 @@ cases:
 
   - name: same-meaning
     description: Every sentence's embedding points the same way, even where the numbers moved.
-    postprocess: ../bert/hooks.py:embed
+    pool: mean
     compare: {mode: cosine, per: row, min: 0.98}
 
   - name: no-slower-and-no-leak

@@ -62,7 +62,9 @@ def look_into(run: CaseRun, worst: WorstBatch, failing: Collection[str], found: 
     model, reference = (choose_probe(side)(side, each) for side, each in zip(run.sides, inputs, strict=True))
     found.notes += list_caveats(run, model, reference)
     if run.model and run.model.has_later_steps:
-        found.notes.append("Both sides were run on the prompts alone, so a fault in a later step isn't seen here.")
+        found.notes.append(
+            "Both sides made only a batch's first call, such as on its prompts, so a later fault isn't seen."
+        )
     outputs = pair_outputs(model, reference, worst.pairing)
     own_names = {name for each in failing for name in worst.pairing.get_names(each)}
     suspect = [point for name, point in model.outputs.items() if name in own_names]

@@ -12,7 +12,7 @@ _FEWEST_BATCHES = _FOLDS = 8
 
 
 class SampleSplit:
-    """It observes a run on all the data. A question's windows stay together, though they may fill several batches."""
+    """It observes a run on all the data. A sample's rows stay together, though they may fill several batches."""
 
     def __init__(self) -> None:
         self._groups: list[int] = []  # For each batch, the number of the group that it lies in.
@@ -23,10 +23,10 @@ class SampleSplit:
     def update(self, pairing: Pairing) -> None:
         samples = pairing.batch.samples
         self._groups.append(self._next_group)
-        self._samples.append(samples.finished if samples.windows else max(samples.rows, samples.finished))
+        self._samples.append(samples.finished if samples.are_parts else max(samples.rows, samples.finished))
         if self._next_group % self._stride == 0:
             self._searched[len(self._groups) - 1] = pairing.batch
-        self._next_group += not samples.windows or samples.windows[-1].is_last
+        self._next_group += samples.leave_none_open
         while self._is_too_much() and self._stride < self._next_group:  # Sorted data is still searched throughout.
             self._stride *= 2
             self._searched = {i: x for i, x in self._searched.items() if self._groups[i] % self._stride == 0}

@@ -6,9 +6,10 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from orchestrator.checks.base import Mode, declare_directions
+from orchestrator.checks.base import Mode, Verdict, declare_directions
 from orchestrator.checks.gating.gates import Gates
-from orchestrator.checks.gating.scoring import Numbers, Scoring, ShareScoring, Statistics, SumScoring
+from orchestrator.checks.gating.scoring import Numbers, SampleCounts, Scoring, ShareScoring, Statistics, SumScoring
+from orchestrator.checks.metrics.joining import Choices, Joiner, Spans
 from orchestrator.checks.numerics.numbering import Pairs
 from orchestrator.common import dtypes
 from orchestrator.common.accents import compose
@@ -16,7 +17,8 @@ from orchestrator.common.dtypes import Array, Values
 from orchestrator.common.errors import DataError
 from orchestrator.common.notices import Notice
 from orchestrator.common.wording import describe_mismatch
-from orchestrator.records.explanations import Sample
+from orchestrator.datasets.batches import Samples
+from orchestrator.records.explanations import RankedText, Sample
 from orchestrator.records.results import Direction
 from orchestrator.tensors.files.text_files import parse_class_index
 
@@ -80,6 +82,7 @@ class TaskMetric(Mode, Scoring[Statistics]):
     answers_in_words: ClassVar[bool] = False  # A report can compare those word by word.
     normalises_words = False  # It then marks no word for its case or its punctuation.
     answers_in_classes: ClassVar[bool] = False  # An answer is an id for each label.
+    left_out_when: ClassVar[str] = "every sample is left out, by `mask` or by `ignore`"
 
     def __init__(self, options: Any) -> None:
         super().__init__(options)
@@ -110,6 +113,9 @@ class TaskMetric(Mode, Scoring[Statistics]):
         """Tell whether these lack the axis that would count samples. It is asked only where there is no dataset."""
         return False
 
+    def choose_joiner(self, batch: Samples) -> Joiner:
+        return Spans() if batch.windows else Choices() if batch.choices and self.answers_in_classes else Joiner()
+
     @abstractmethod
     def read_label(self, label: Any) -> Any: ...
 
@@ -136,6 +142,10 @@ class TaskMetric(Mode, Scoring[Statistics]):
         """Put an answer in words, for a metric whose answers point into the sample's own text."""
         return self.describe(answer)
 
+    def list_ranked(self, answer: Any, theirs: Any) -> list[RankedText]:
+        """List the texts whose ranks explain a sample's score."""
+        return []
+
     def name_in_matrix(self, index: int) -> str:
         return self.names[index]
 
@@ -150,6 +160,9 @@ class TaskMetric(Mode, Scoring[Statistics]):
 
     def finish(self) -> None:
         """Refuse, or warn of, what only all samples together show."""
+
+    def review(self, verdict: Verdict, tally: SampleCounts) -> None:
+        """Overturn a pass of the gates that rests on something arbitrary."""
 
 
 class SumMetric(SumScoring, TaskMetric[Numbers]):

@@ -60,6 +60,7 @@ class Changes:
             predicted=self._get_class(own.answer),
             value=score,
             reference_value=their_score,
+            ranked=[] if kind == "gained" else metric.list_ranked(own.answer, theirs and theirs.answer),
             **dict(zip(("truth", "answer", "reference_answer"), map(to_printable, texts), strict=False)),
         )
         heapq.heappush(kept, (size, -row, sample))

@@ -13,8 +13,8 @@ from orchestrator.checks.metrics import samples
 from orchestrator.checks.metrics.base import TaskMetric
 from orchestrator.checks.metrics.boxes.scenes import Layers, Scenes, Subject
 from orchestrator.checks.metrics.changes import Changes, Rank, Scored
+from orchestrator.checks.metrics.joining import Joined, Joiner
 from orchestrator.checks.metrics.samples import Parts, find_judged_pixels
-from orchestrator.checks.metrics.texts.answers import Spans
 from orchestrator.checks.numerics.confusion import ConfusionCounts
 from orchestrator.checks.numerics.numbering import doubt_folder_numbers
 from orchestrator.checks.running_check import OutputContext, RunningCheck, Setting
@@ -56,7 +56,8 @@ class MetricCheck(RunningCheck):
         if setting.left_out.ignore is not None and not metric.accepts_labels:
             raise DataError(f"`ignore` names a label, and mode {setting.name} reads none")
         metric.know_classes(setting.classes or {})
-        self._metric, self._changes, self._spans = metric, Changes(metric), Spans()
+        self._metric, self._changes = metric, Changes(metric)
+        self._joiner: Joiner | None = None
         self.higher_is_better = metric.higher_is_better
         self._tally: SampleCounts = Counter()
         self._confusion, self._scenes, self._has_labels = ConfusionCounts(), Scenes(metric), False
@@ -69,14 +70,16 @@ class MetricCheck(RunningCheck):
         kept = context.exclusions.find_kept_by_sample(output, axis)
         parts = Parts(output, reference, batch.labels if self._metric.accepts_labels else None, kept)
         may_be_nonfinite = self._find_nonfinite([output, reference])
+        joiner = self._joiner = self._joiner or self._metric.choose_joiner(batch)
         for i, whole in enumerate(self._split_samples(parts, context.size, axis)):
             name = batch.names[i] if batch.names and len(batch.names) == batch.rows else None
             try:
                 sample = samples.narrow(whole, ignore)
                 if sample and may_be_nonfinite and self._fails_as_nonfinite(sample, name):
                     return
-                if sample and batch.windows:
-                    sample = self._spans.join(sample, batch.windows[i])
+                if (joined := joiner.join(Joined(sample, name), batch, i)) is None:
+                    continue
+                sample, name = joined
                 if sample:
                     rank, layers = self._score(sample, name)
                     if rank and self._scenes.wants(rank, layers):
@@ -86,7 +89,7 @@ class MetricCheck(RunningCheck):
                         self._scenes.add(subject, find_judged_pixels(whole, ignore))
             except DataError as error:
                 raise DataError(f"{_name_sample(self._row, name)}: {error}") from None
-            self._row += batch.windows[i].is_last if batch.windows else 1
+            self._row += 1
         self.hides_nan |= bool(may_be_nonfinite) and dtypes.holds_nan(output)
 
     def _pick_outputs(self, side: Values) -> Any:
@@ -147,7 +150,7 @@ class MetricCheck(RunningCheck):
 
     def verdict(self) -> Verdict:
         if not self._tally:
-            why = "every sample is left out, by `mask` or by `ignore`" if self._row else "the output is empty"
+            why = self._metric.left_out_when if self._row else "the output is empty"
             raise DataError(f"{why}, so nothing is judged")
         self._metric.finish()
         if self._has_labels:
@@ -156,6 +159,7 @@ class MetricCheck(RunningCheck):
         verdict = self._report_values(scores)
         guesses = self._sameness.ignores_the_labels or self._confusion.reference_guesses()
         apply_gates(verdict, self._metric, scores, reference_guesses=guesses)
+        self._metric.review(verdict, self._tally)
         verdict.warnings += self._metric.notices
         if self._has_labels and self.setting.classes:
             verdict.warnings += doubt_folder_numbers(self._confusion.pairs, self.setting.classes)

@@ -1,7 +1,13 @@
 """A `template` makes one text of a row's cells, whose columns it names in braces."""
 
+import functools
 import string
 from collections.abc import Sequence
+from typing import Annotated
+
+from pydantic import AfterValidator
+
+from orchestrator.specs.tensor_specs import Text
 
 
 class ColumnTemplate:
@@ -21,3 +27,14 @@ class ColumnTemplate:
     def fill(self, cells: Sequence[str]) -> str:
         by_column = dict(zip(self.columns, cells, strict=True))
         return "".join(before + (by_column[name] if name else "") for before, name in self._parts)
+
+
+parse_template = functools.lru_cache(maxsize=8)(ColumnTemplate)
+
+
+def _require_valid(text: str) -> str:
+    parse_template(text)
+    return text
+
+
+Template = Annotated[Text, AfterValidator(_require_valid)]

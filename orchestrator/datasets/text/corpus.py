@@ -33,7 +33,7 @@ class CorpusDataset(Dataset):
 
     always_holds = ("labels",)
     leaves_padding_out = True
-    is_running_text = True
+    is_for_a_decoder = is_running_text = True
 
     def batches(self, opener: Opener) -> Iterator[DataBatch]:
         path, vocabulary = opener.fetch(self.file), load_vocabulary(self.tokenizer, opener)

@@ -45,7 +45,7 @@ class SquadDataset(Dataset):
         tokenizer, padding = vocabulary.tokenizer, choose_padding(vocabulary)._replace(on_left=False)
         asked, may_be_empty = read_questions(path, self.limit)
         rows = ((each, *window) for each in asked for window in self._cut_windows(each, tokenizer, may_be_empty))
-        while batch := list(itertools.islice(rows, self.batch)):
+        for batch in self._cut_rows(rows):
             questions, tokens, windows = zip(*batch, strict=True)
             samples = Samples(
                 len(windows),

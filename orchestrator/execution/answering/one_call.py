@@ -13,7 +13,7 @@ from orchestrator.common.errors import DataError
 from orchestrator.common.notices import note
 from orchestrator.common.wording import suggest
 from orchestrator.execution.answering.answerer import Answerer, Answers, Timer
-from orchestrator.execution.batches import hooks, regrouping
+from orchestrator.execution.batches import hooks, pooling, regrouping
 from orchestrator.execution.batches.side_batch import CaseBatch, SideBatch
 from orchestrator.execution.on_host import timing
 from orchestrator.execution.on_host.timing import Call
@@ -98,6 +98,7 @@ class OneCall(Answerer):
         inputs = self._feed(filled)
         outputs = self._select_outputs(self._call(inputs, batch) if timed is None else timed, batch)
         side.keep_state(outputs)
+        outputs = self._reduce(outputs, filled)
         if filler is None:
             return self._postprocess(outputs, batch)
         outputs = _read(outputs)
@@ -112,6 +113,9 @@ class OneCall(Answerer):
     def _select_outputs(self, outputs: Values, batch: SideBatch) -> Values:
         return outputs
 
+    def _reduce(self, outputs: Values, batch: SideBatch) -> Values:
+        return pooling.pool(self.side.job, self.side.plan.pool, outputs, batch, self.side.role)
+
     def _postprocess(self, outputs: Values, batch: SideBatch) -> Values:
         return hooks.postprocess(self.side.job, self.side.plan.postprocess, outputs, batch, self.side.role)
 
@@ -119,7 +123,7 @@ class OneCall(Answerer):
         """Run copies of the last row alone. A filled batch is the last of its stream, so the state can go."""
         copies = filled.take_rows(np.full(filled.rows, filled.rows - 1))
         with self.side.forget_state():
-            return self._select_outputs(self._call(self._feed(copies), copies), copies)
+            return self._reduce(self._select_outputs(self._call(self._feed(copies), copies), copies), copies)
 
     def _cut(self, filler: Filler, outputs: Values, shown: Values) -> Values:
         """Cut the filler from each output that has a row for each sample in `shown`."""

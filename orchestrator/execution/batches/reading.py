@@ -85,14 +85,15 @@ class BatchReader:
                     self._opener.notices.append(_LABELS_GIVE_WAY)
                 stated = as_labels(labels.cut_next(samples.rows).read(labels_like), labels.source)
                 data = data.replace_samples(labels=stated, labels_are_optional=False)
-            entries = samples.rows if samples.windows else max(samples.finished, 1)
+            entries = samples.rows if samples.are_parts else max(samples.finished, 1)
             full = max(full, samples.rows * dataset.batch // entries)
             parts = ({name: x.cut_next(samples.rows) for name, x in each.items()} for each in (actual, expected))
             yield self._build_batch(data, *parts, is_short=samples.rows < full)
             self._job.enter("reading data", "data")
         if not self._seen:
             raise DataError("the dataset holds no samples")
-        if dataset.limit is None or self._seen < dataset.limit:
+        # A `limit` on groups may leave out rows anywhere, so stored ones could be out of step.
+        if dataset.limit is None or self._seen < dataset.limit or samples.members:
             self._to_use_up = [*actual.values(), *expected.values(), *([labels] if labels else [])]
 
     def _build_batch(
@@ -105,8 +106,9 @@ class BatchReader:
         own, also = (expected, data.expected) if expected else (data.expected, None)
         if own is None and samples.labels is None:
             self._warn_of_titles()
-        as_read = SideBatch(data.inputs, samples, data.form, may_be_filled=is_short)
-        return CaseBatch(as_read, as_read, as_read, own, also, actual)
+        rows = samples.choices.rows if samples.choices else samples
+        as_read = SideBatch(data.inputs, rows, data.form, may_be_filled=is_short)
+        return CaseBatch(as_read, as_read, as_read, own, also, actual, samples if samples.choices else None)
 
     def _warn_of_titles(self) -> None:
         """Lines that were taken for a table's title may have been samples, and only a fixed shape would show that."""
@@ -114,6 +116,17 @@ class BatchReader:
             shape = self._opener.get_info(name).shape
             if shape is None or not all(isinstance(size, int) for size in shape):
                 self._job.findings.notice(*source.doubt_titles())
+
+
+def adopt_batches(job: Job, batches: Iterable[DataBatch]) -> Iterator[CaseBatch]:
+    """Yield batches that a side needs on the way to its answers, and that have no part in the stored tensors."""
+    assert job.plan.dataset is not None
+    job.enter("reading data", "data")
+    for data in batches:
+        samples = data.samples._replace(details=_name_details(data.samples, 0))
+        as_read = SideBatch(data.inputs, samples, data.form, may_be_filled=samples.rows < job.plan.dataset.batch)
+        yield CaseBatch(as_read, as_read, as_read)
+        job.enter("reading data", "data")
 
 
 def _name_details(samples: Samples, start: int) -> list[dict[str, Any]]:

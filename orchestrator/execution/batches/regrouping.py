@@ -58,7 +58,7 @@ def join_rows(rows: Sequence[Row], length: int | None = None) -> SideBatch:
         for name, parts in columns.items():
             if axis := find_token_axis(first.inputs[name], first.real):
                 columns[name] = pad(parts, padding.values.get(name, 0), axis)
-    fields = "names", "details", "prompts", "photos", "originals"
+    fields = "names", "details", "prompts", "photos", "originals", "scored_tokens"
     known: dict[str, Any] = {field: _collect(rows, field) for field in fields}
     return first._replace(
         inputs=first.inputs | {name: uneven.join_batches(parts) for name, parts in columns.items()},

@@ -57,11 +57,12 @@ class SideBatch(NamedTuple):
         return self._replace(inputs=inputs, real=real if fits else None)
 
     def take_rows(self, order: Array) -> "SideBatch":
-        """Return these rows, in this order. Of the samples, only the details that hooks get follow them."""
+        """Return these rows, in this order. Of the samples, only what hooks and scores need follows them."""
         inputs = self.inputs | {name: _take(self.inputs[name], order) for name in self.list_row_inputs()}
-        samples = self.samples
-        if len(samples.details or ()) == self.rows:
-            samples = samples._replace(details=_take(samples.details, order))
+        known = {field: getattr(self.samples, field) or () for field in ("details", "scored_tokens")}
+        samples = self.samples._replace(
+            **{key: _take(x, order) for key, x in known.items() if x and len(x) == self.rows}
+        )
         return self._replace(inputs=inputs, samples=samples, real=None if self.real is None else self.real[order])
 
 
@@ -79,6 +80,7 @@ class CaseBatch(NamedTuple):
     expected: dict[str, Unread] | None = None
     also_expected: dict[str, Unread] | None = None  # The dataset's own, where the case states `expected` too.
     actual: dict[str, Unread] | None = None  # These stored outputs stand in for a model.
+    questions: Samples | None = None  # These are its samples, where the sides' rows are their choices.
 
     @classmethod
     def of_inputs(cls, inputs: Values, labels: Labels | None = None) -> "CaseBatch":
@@ -88,7 +90,7 @@ class CaseBatch(NamedTuple):
 
     @property
     def samples(self) -> Samples:
-        return self.for_model.samples
+        return self.questions or self.for_model.samples
 
     def get_undivided(self, is_the_references: bool) -> SideBatch:
         """Return a side's share as one batch, which is the model's where the reference has groups."""

@@ -98,7 +98,7 @@ def _compare_with_lone_call(run: CaseRun, outputs: Values, alone: Values) -> lis
     unchecked = [name for name in alone if plan.leaves_unchecked(*plan.list_names(name))]
     if len(unchecked) == len(alone):
         return []
-    is_changed_first = plan.postprocess or plan.rename or run.roles.views
+    is_changed_first = plan.pool or plan.postprocess or plan.rename or run.roles.views
     own = [] if is_changed_first else [spec for spec in plan.compare or () if _needs_only_two_tensors(spec)]
 
     def compare_by(specs: list[CheckSpec]) -> list[Check]:

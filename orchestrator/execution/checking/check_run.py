@@ -39,6 +39,7 @@ class Conclusion(NamedTuple):
     zeros_would_pass: bool = False
     why_zeros_pass: str | None = None
     is_own_choice: bool = False
+    cannot_fail: bool = False
 
 
 class CheckRun:
@@ -148,4 +149,5 @@ class CheckRun:
             zeros_would_pass=verdict.zeros_would_pass,
             why_zeros_pass=verdict.why_zeros_pass,
             is_own_choice=verdict.is_own_choice or not self.mode.needs_expected,
+            cannot_fail=verdict.cannot_fail,
         )

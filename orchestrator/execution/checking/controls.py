@@ -90,7 +90,8 @@ class Controls:
             has_overflowed = any(run.conclude().compared == "only nonfinite values" for run in weakness.exact_in)
             if weakness.exact_in and has_a_sound_output and not has_overflowed:
                 continue
-            is_chosen = weakness.code != Code.EMPTY_OUTPUT and all(run.conclude().is_own_choice for run in runs)
+            choices = [run.conclude().is_own_choice for run in runs if not run.conclude().cannot_fail]
+            is_chosen = weakness.code != Code.EMPTY_OUTPUT and bool(choices) and all(choices)
             titles = listing(dict.fromkeys(run.conclude().result.title for run in runs), 4)
             doubts[titles] = Notice(f"{titles}: {weakness.text}", weakness.code, voids_a_pass=not is_chosen)
         return doubts

@@ -17,6 +17,7 @@ from orchestrator.execution.inspection.models import SentInfo
 from orchestrator.execution.job import Job
 from orchestrator.execution.outputs.flattening import flatten
 from orchestrator.execution.work import Work
+from orchestrator.model_files.checkpoint import Checkpoint
 from orchestrator.records.sweeps import Trial
 from orchestrator.tensors.from_specs import Opener
 from orchestrator.tensors.plain.signature import describe_values
@@ -24,6 +25,7 @@ from orchestrator.tensors.plain.token_inputs import MASK
 
 _FEWEST_FOR_A_MEAN = 16
 _NO_NOISE_DB = 300.0
+_POOLS = {"mean": "mean", "mean_tokens": "mean", "cls": "cls", "cls_token": "cls", "lasttoken": "last"}
 _Pairs = dict[str, list[tuple[Array, Array]]]
 
 
@@ -54,6 +56,18 @@ class ProposeStart(Work[list[int | str]]):
         """Return nothing if an encoder-decoder's configs say what its answers follow."""
         batch = next(CaseRun(job).read_batches())
         return AnswerRules(job, batch.for_model.form.vocabulary).propose_start()
+
+
+@dataclass
+class ReadPooling(Work[str | None]):
+    checkpoint: str
+
+    def perform(self, job: Job) -> str | None:
+        """Return the `pool` that a checkpoint of sentence-transformers states, if it is one that we have."""
+        settings = Checkpoint(self.checkpoint, job.fetch_if_there).read_settings("1_Pooling/config.json")
+        flags = [key.removeprefix("pooling_mode_") for key, value in settings.items() if value is True]
+        stated = [_POOLS[name] for name in (str(settings.get("pooling_mode")), *flags) if name in _POOLS]
+        return stated[0] if len(stated) == 1 else None
 
 
 @dataclass

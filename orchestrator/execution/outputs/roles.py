@@ -13,7 +13,8 @@ class Roles:
     # The outputs that are views of one answer:
     tokens: str | None = None
     text: str | None = None
-    scores: str | None = None
+    scores: str | None = None  # A comparator of numbers reads this one.
+    others: tuple[str, ...] = ()
     is_led: bool = False  # The model's scores lie along the reference's answer.
     label_kind: LabelKind | None = None  # None leaves that to the checks.
     default_mode: str | None = None  # None leaves that to the data.
@@ -22,7 +23,7 @@ class Roles:
 
     @property
     def views(self) -> list[str]:
-        return [name for name in (self.tokens, self.text, self.scores) if name]
+        return [name for name in (self.tokens, self.text, self.scores, *self.others) if name]
 
     def select_labels(self, samples: Samples) -> Samples:
         """Drop the dataset's labels, if they say nothing of these outputs."""

@@ -34,7 +34,7 @@ class Shortcut:
     def find(cls, run: CaseRun, inputs: TrialInputs, pairing: Pairing, checker: Checker) -> "Shortcut | None":
         """Return one if this trial, which has passed, shows that the case is plain enough."""
         plan, batch = run.plan, pairing.batch.for_model
-        has_hooks = plan.preprocess or any(side.preprocess or side.postprocess or side.feed for side in plan.sides)
+        has_hooks = plan.preprocess or any(x.preprocess or x.pool or x.postprocess or x.feed for x in plan.sides)
         if has_hooks or plan.rename or not all(type(each) is OneCall for each in (run.model, run.reference)):
             return None
         is_covered = {name for each in checker.runs for name in each.outputs} == pairing.actual.keys()

@@ -11,7 +11,7 @@ from pydantic import ValidationError
 from orchestrator.common.errors import UsageError
 from orchestrator.common.masking import keep_secret
 from orchestrator.common.wording import to_flow_yaml, to_one_line
-from orchestrator.execution.inspection.trials import TrySides
+from orchestrator.execution.inspection.trials import ReadPooling, TrySides
 from orchestrator.model_files.checkpoint import TOKENIZER_FILE
 from orchestrator.plan.keys import get_adapter
 from orchestrator.plan.mistakes import explain_in_one_line
@@ -77,12 +77,15 @@ def render_suite(server: InspectedModel, reference: InspectedModel | None, pool:
             continue
         keys: dict[str, Any] = {"dataset": found.keys["dataset"].model_copy(update={"chat": dataset.get("chat")})}
         keys |= {"generate": get_adapter("generate").validate_python(_GENERATE)} if generates else {}
-        keys |= {"reference": reference.side} if reference else {}
+        stated_pool = _read_pooling(dataset["tokenizer"], pool) if reference and not generates else None
+        if reference:
+            keys["reference"] = reference.side.model_copy(update={} if generates else {"pool": stated_pool or "mean"})
         if fault := pool.perform(TrySides(), build_init_task(model=server.side, **keys)).findings.fault:
             faults.append(to_one_line(fault.message, 400))
             continue
         data = OWN_TEXTS + render_block("dataset", {key: (value, "") for key, value in dataset.items()})
-        return server.render_heading() + data + _render_cases(reference, generates=generates)
+        cases = _render_answers(reference) if generates else _render_embeddings(reference, stated_pool)
+        return server.render_heading() + data + cases
     if reference and not faults:
         raise UsageError(f"the reference needs a {TOKENIZER_FILE} beside it, to follow the server's answers")
     raise UsageError("\n".join(["no request that `init` can make up gets an answer:", *dict.fromkeys(faults)]))
@@ -90,19 +93,29 @@ def render_suite(server: InspectedModel, reference: InspectedModel | None, pool:
 
 def _offer_data(reference: InspectedModel | None) -> Iterator[tuple[dict[str, Any], bool]]:
     """Yield each dataset that might suit, and whether the server is to answer its texts."""
-    if reference and not reference.tokens:
-        raise UsageError("a server that takes text needs a decoder as its reference; for embeddings, leave that out")
     for location in list_checkpoints([reference], TOKENIZER_FILE) if reference else [None]:
         stated = {"format": "text"} | ({"tokenizer": location} if location else {})
-        yield stated | {"chat": True, "texts": QUESTIONS}, True
-        yield stated | {"texts": OPENINGS}, True
-    if not reference:
-        yield {"format": "text", "texts": OPENINGS, "batch": 2}, False
+        if reference is None or reference.tokens:
+            yield stated | {"chat": True, "texts": QUESTIONS}, True
+            yield stated | {"texts": OPENINGS}, True
+        yield stated | {"texts": OPENINGS, "batch": 2}, False
 
 
-def _render_cases(reference: InspectedModel | None, *, generates: bool) -> str:
-    if not generates:
-        return _EMBEDDINGS
+def _read_pooling(checkpoint: str, pool: WorkerPool) -> str | None:
+    """Taking whichever `pool` fits the server would hide that the server has the wrong one."""
+    outcome = pool.perform(ReadPooling(checkpoint), build_init_task())
+    return None if outcome.findings.fault else outcome.read_result()
+
+
+def _render_embeddings(reference: InspectedModel | None, pool: str | None) -> str:
+    if reference is None:
+        return _OWN_REFERENCE + _EMBEDDINGS.format(alone="", judged="the embedding that it gets alone")
+    origin = "as its checkpoint says" if pool else "a guess; see whether the model's makers say `cls` or `last`"
+    keys = f"  reference: {to_flow_yaml(reference.keys)}\n  pool: {pool or 'mean'}  # {origin}\n"
+    return keys + _EMBEDDINGS.format(alone=_EMBEDS_ALONE, judged="the reference's embedding")
+
+
+def _render_answers(reference: InspectedModel | None) -> str:
     generate = f"  generate: {to_flow_yaml(_GENERATE)}\n"
     if reference is None:
         return generate + _NO_REFERENCE + _CASES.format(alone="", judged="gets the answer that it gets alone")
@@ -128,14 +141,19 @@ cases:
     description: With four users at once, every request {judged}.
     benchmark: {{requests: 4, iterations: 16, percentile: 90}}  # gates: max_latency_ms, max_ttft_ms, max_tpot_ms
 """
+_OWN_REFERENCE = "  reference: {}  # the server itself; to judge it by a local model, give `init` that as --reference\n"
+_EMBEDS_ALONE = """\
+  - name: embeds-like-its-source
+    description: Each text's embedding points the way that the reference's does.
+
+"""
 _EMBEDDINGS = """\
-  reference: {}  # the server itself; name a local model, with a `postprocess` that pools, to judge it by that
-  compare: {mode: cosine, min: 0.999}  # a guess
+  compare: {{mode: cosine, per: row, min: 0.999}}  # a guess; for 8 bits, write 0.98
 
 cases:
-  - name: holds-under-load
-    description: With four users at once, each text gets the embedding that it gets alone.
-    benchmark: {requests: 4, percentile: 90}  # gates: max_latency_ms, min_throughput
+{alone}  - name: holds-under-load
+    description: With four users at once, each text gets {judged}.
+    benchmark: {{requests: 4, percentile: 90}}  # gates: max_latency_ms, min_throughput
 """
 _TENSORS_UNDER_LOAD = """
   - name: holds-under-load

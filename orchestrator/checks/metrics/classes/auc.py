@@ -28,7 +28,7 @@ class Auc(ClassMetric[AnswerPairs]):
             raise DataError(f"a label is {name!r}; list both classes in `classes`, with the one that scores high last")
         self.require_labels_below(2, label, "this metric is for the classes")
         if scores.shape[-1:] == (2,) and squeeze_shape(scores.shape[:-1]) == squeeze_shape(label.shape):
-            scores = _as_one_score(scores)
+            scores = as_one_score(scores)
         else:
             self.require_one_label(label.size)
         if scores.dtype == dtypes.TEXT or squeeze_shape(scores.shape) != squeeze_shape(label.shape):
@@ -80,7 +80,7 @@ class Auc(ClassMetric[AnswerPairs]):
         return float(3 * np.sqrt((1 / sizes).sum() / 12))
 
 
-def _as_one_score(scores: Array) -> Array:
+def as_one_score(scores: Array) -> Array:
     """Rank by the difference, since two logits mean something only beside each other.
 
     It is scaled so that two probabilities give the second, with its digits even where the first has rounded to 1.

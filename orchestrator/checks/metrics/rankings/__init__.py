@@ -1,0 +1,1 @@
+"""These metrics judge the order in which a side puts a sample's candidates."""

@@ -1,0 +1,45 @@
+"""Say where a side has put what is relevant, and which texts have moved against the reference's order."""
+
+import math
+from typing import NamedTuple
+
+from orchestrator.checks.metrics.rankings.candidates import Grades, Ranking
+from orchestrator.common.wording import listing, shorten, to_printable
+from orchestrator.records.explanations import RankedText
+
+_MOST_RELEVANT, _MOST_OTHERS, _LONGEST_TEXT = 5, 3, 200
+
+
+class Placing(NamedTuple):
+    ranking: Ranking
+    grades: Grades
+
+    def map_ranks(self) -> dict[int, int]:
+        return {number: rank for rank, number in enumerate(self.ranking.numbers.tolist(), 1)}
+
+    def describe(self) -> str:
+        ranks = [rank for number, rank in self.map_ranks().items() if number in self.grades]
+        beyond = [f"beyond {len(self.ranking.numbers):,}"] * (len(ranks) < len(self.grades))
+        return f"{'rank' if len(self.grades) == 1 else 'ranks'} {listing([*ranks, *beyond], 10)}"
+
+
+def list_moves(own: Placing, theirs: Placing | None, k: int) -> list[RankedText]:
+    """List the relevant texts that fell furthest, and the others that have passed them, in the model's order."""
+    ranks, before = own.map_ranks(), theirs.map_ranks() if theirs else {}
+
+    def measure_fall(number: int) -> float:
+        return 1 / before.get(number, math.inf) - 1 / ranks.get(number, math.inf)
+
+    relevant = sorted(own.grades, key=measure_fall, reverse=theirs is not None)[:_MOST_RELEVANT]
+    lowest = min(max(ranks.get(number, math.inf) for number in relevant), k)
+    others = [number for number, rank in ranks.items() if rank <= lowest and number not in own.grades]
+    shown = [*relevant, *sorted(others, key=measure_fall)[:_MOST_OTHERS]]
+    return [
+        RankedText(
+            text=to_printable(shorten(own.ranking.among.describe(number), _LONGEST_TEXT)),
+            grade=own.grades.get(number, 0),
+            rank=ranks.get(number),
+            reference_rank=before.get(number),
+        )
+        for number in sorted(shown, key=lambda number: ranks.get(number, math.inf))
+    ]

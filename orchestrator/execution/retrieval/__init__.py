@@ -1,0 +1,1 @@
+"""A side answers a query by embedding it, and searching the documents that a side has embedded."""
