@@ -65,6 +65,18 @@ def squad_figures(answers, labels):
     return [np.mean([each[name].item() for each in figures]) / 100 for name in ("f1", "exact_match")]
 
 
+def trec_figures(scores, grades, k):
+    """pytrec_eval's nDCG, reciprocal rank and recall at k. Both arguments map queries to maps from documents."""
+    import pytrec_eval
+
+    judged = {query: each for query, each in grades.items() if any(grade > 0 for grade in each.values())}
+    found = pytrec_eval.RelevanceEvaluator(judged, {f"ndcg_cut.{k}", "recip_rank", f"recall.{k}"}).evaluate(scores)
+    rows = [
+        (x[f"ndcg_cut_{k}"], x["recip_rank"] * (x["recip_rank"] >= 1 / k), x[f"recall_{k}"]) for x in found.values()
+    ]
+    return np.mean(rows, axis=0).tolist()
+
+
 def labelled_boxes(random, images, classes, most=8):
     """On a coarse grid, so that overlaps tie. Some images are empty, and some boxes are crowds."""
     truth = []

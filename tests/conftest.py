@@ -1,3 +1,4 @@
+import contextlib
 import gc
 import os
 import shutil
@@ -19,6 +20,8 @@ sys.modules["openvino_telemetry"] = None
 import in_process
 from needs import require
 from project import Project
+from serving import save_reference
+from stand_in import StandIn
 
 hypothesis.settings.register_profile("quick", derandomize=True, database=None, deadline=None, max_examples=25)
 hypothesis.settings.register_profile("thorough", hypothesis.settings.get_profile("quick"), max_examples=150)
@@ -78,3 +81,11 @@ def _chromium():
 def browser(_chromium):
     yield _chromium
     _chromium.take_back()
+
+
+@pytest.fixture
+def serve(project):
+    """Save the reference, and give a function that starts a stand-in."""
+    save_reference(project)
+    with contextlib.ExitStack() as started:
+        yield lambda kind=StandIn, **ways: started.enter_context(kind(**ways))

@@ -99,14 +99,14 @@ def test_the_reference_is_complete():
         "verdicts": list(Code),
         "checks": with_options(COMPARATORS, set(COMPARATORS.names()) - metrics),
         "metrics": with_options(COMPARATORS, metrics),
-        "data": [key for kind in get_args(get_args(AnyDataset)[0]) for key in kind.model_fields],
+        "data retrieval": [key for kind in get_args(get_args(AnyDataset)[0]) for key in kind.model_fields],
         "runtimes": with_options(RUNTIMES, set(RUNTIMES.names()) - served),
         "servers": with_options(RUNTIMES, served),
         "environments": EnvironmentSpec.model_fields,
         "speed": BenchmarkSpec.model_fields,
     }
     for page, names in wanted.items():
-        text = (ROOT / f"docs/reference/{page}.md").read_text()
+        text = "".join((ROOT / f"docs/reference/{each}.md").read_text() for each in page.split())
         assert not [name for name in names if not re.search(rf"`{name}\b", text)], page
 
 

@@ -117,7 +117,7 @@ class Plan:
 
     @property
     def judges_padding(self) -> bool:
-        if self.generate:
+        if self.generate or self.pool:
             return False
         if (self.reference and self.reference.batch) or (self.dataset and self.dataset.leaves_padding_out):
             return False

@@ -87,7 +87,7 @@ class Opener:
     def _split_by_sample(self, source: Source, role: str) -> Source:
         may_be_uneven = role == "labels" or (self.outputs_may_be_uneven and role != "input")
         if may_be_uneven and isinstance(source, Inline) and source.shape is None and uneven.is_uneven(source.values):
-            return tensor_files.to_source_by_sample(source.values, source.label)
+            return tensor_files.to_source_by_sample(source.values, source.label, is_typed=source.dtype is None)
         return source
 
     def open_tensors(self, specs: dict[str, TensorSpec] | str, role: str) -> dict[str, Source]:

@@ -218,9 +218,14 @@ class Ready(Source):
     """This holds a sequence, a map, an absent optional or an item for each sample, read already."""
 
     value: Value
+    is_typed: bool = False  # Its numbers came without a dtype.
 
     @property
     def own_dtype(self) -> DType | None:
+        return None if self.is_typed else self.natural_dtype
+
+    @property
+    def natural_dtype(self) -> DType | None:
         return TensorInfo.of(self.value).dtype
 
     def _find_shape(self, like: TensorInfo) -> tuple[int, ...]:
@@ -229,7 +234,13 @@ class Ready(Source):
         raise DataError("only a tensor can be cut into batches")
 
     def _read(self, like: TensorInfo, rows: slice | None) -> Value:
-        return PerSample(self.value[rows]) if rows and isinstance(self.value, PerSample) else self.value
+        if not isinstance(self.value, PerSample):
+            return self.value
+        items = self.value[rows or slice(None)]
+        if self.is_typed and like.dtype is not None and dtypes.kind_of(like.dtype) == "float":
+            are_numbers = (isinstance(item, np.ndarray) and item.dtype.kind in "if" for item in items)
+            items = [self._convert(item, like) for item in items] if all(are_numbers) else items
+        return PerSample(items)
 
 
 @dataclass(kw_only=True)

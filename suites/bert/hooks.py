@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-# The float32 model's embeddings of these, as unit vectors in the order of the suite's `classes`, are stored in topics.npy.
+# The float32 model's unit vectors for these, in the order of the suite's `classes`, are stored in topics.npy.
 TOPICS = [
     "cooking food in the kitchen",
     "sport, athletes and matches",

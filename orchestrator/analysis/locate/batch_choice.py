@@ -21,7 +21,7 @@ def build_inputs(run: CaseRun, worst: WorstBatch) -> tuple[list[Values], Array |
         x.build_inputs(batch) | state
         for x, batch, state in zip((run.model, run.reference), batches, states, strict=True)
     ]
-    judges_padding = run.plan.judges_padding and not (run.plan.pool or run.plan.postprocess)
+    judges_padding = run.plan.judges_padding and not run.model.side.plan.postprocess
     mask = inputs[0].get(batches[0].mask_name)
     return inputs, None if judges_padding or not isinstance(mask, np.ndarray) else read_token_mask(mask)
 

@@ -35,6 +35,8 @@ class RetrievalDataset(TokenKeys, Dataset):
     index: Literal["own", "reference"] = Field("own", description="Whose documents the model's queries search.")
     encoding: Encoding = "utf-8"
 
+    leaves_padding_out = True
+
     def states(self) -> set[str]:
         return set() if self.qrels is None else {"labels"}
 

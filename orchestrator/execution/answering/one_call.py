@@ -18,14 +18,13 @@ from orchestrator.execution.batches.side_batch import CaseBatch, SideBatch
 from orchestrator.execution.on_host import timing
 from orchestrator.execution.on_host.timing import Call
 from orchestrator.execution.outputs.axes import Filler
-from orchestrator.execution.outputs.gathering import gather
+from orchestrator.execution.outputs.gathering import gather, read_by_sample
 from orchestrator.execution.outputs.padded_outputs import ExtraAnswer
 from orchestrator.execution.outputs.pairing import UNJUDGED
 from orchestrator.execution.sides.side import Side
 from orchestrator.records.findings import NanSighting
 from orchestrator.specs.tensor_specs import MOST_GENERATED_BYTES
-from orchestrator.tensors.plain.signature import UNKNOWN, TensorInfo
-from orchestrator.tensors.sources import Source
+from orchestrator.tensors.plain.signature import TensorInfo
 
 if TYPE_CHECKING:
     from orchestrator.execution.answering.caller import Caller
@@ -101,10 +100,10 @@ class OneCall(Answerer):
         outputs = self._reduce(outputs, filled)
         if filler is None:
             return self._postprocess(outputs, batch)
-        outputs = _read(outputs)
+        outputs = read_by_sample(outputs)
         repeats = all(map(filler.can_cut, outputs.values()))
         # With state, the filler's rows go on from other states, so only a fresh start shows them as copies.
-        shown = _read(self._call_afresh(filled)) if side.carries_state and not repeats else outputs
+        shown = read_by_sample(self._call_afresh(filled)) if side.carries_state and not repeats else outputs
         if side.plan.postprocess and not all(map(filler.can_cut, shown.values())):  # The hook may give them rows.
             hooked = self._postprocess(outputs, filled)
             return self._cut(filler, hooked, hooked if shown is outputs else self._postprocess(shown, filled))
@@ -147,10 +146,6 @@ class OneCall(Answerer):
                     "dataset on a whole batch with `limit`"
                 )
         return cut
-
-
-def _read(outputs: Values) -> Values:
-    return {name: value.read(UNKNOWN) if isinstance(value, Source) else value for name, value in outputs.items()}
 
 
 class CallTimer(Timer):

@@ -91,7 +91,8 @@ class Controls:
             if weakness.exact_in and has_a_sound_output and not has_overflowed:
                 continue
             choices = [run.conclude().is_own_choice for run in runs if not run.conclude().cannot_fail]
-            is_chosen = weakness.code != Code.EMPTY_OUTPUT and bool(choices) and all(choices)
+            is_about_a_limit = weakness.code == Code.ZEROS_PASS or not weakness.exact_in
+            is_chosen = is_about_a_limit and bool(choices) and all(choices)
             titles = listing(dict.fromkeys(run.conclude().result.title for run in runs), 4)
             doubts[titles] = Notice(f"{titles}: {weakness.text}", weakness.code, voids_a_pass=not is_chosen)
         return doubts

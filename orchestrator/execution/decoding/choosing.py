@@ -13,12 +13,10 @@ from orchestrator.execution.answering.one_call import CallTimer
 from orchestrator.execution.batches import hooks, regrouping
 from orchestrator.execution.batches.side_batch import CaseBatch, SideBatch
 from orchestrator.execution.decoding.language_call import LanguageCall, require_in_vocabulary
-from orchestrator.execution.outputs.pairing import pair
+from orchestrator.execution.outputs.gathering import read_by_sample
 from orchestrator.execution.sides.side import Side
-from orchestrator.plan.plans import Plan
 from orchestrator.runtimes.decoding.decoder import LOGITS
-from orchestrator.tensors.plain.signature import UNKNOWN, describe_values
-from orchestrator.tensors.sources import Source
+from orchestrator.tensors.plain.signature import describe_values
 
 
 class Choosing(LanguageCall):
@@ -34,7 +32,7 @@ class Choosing(LanguageCall):
     def answer(self, batch: CaseBatch, reference: Answerer | None = None, *, timed: Values | None = None) -> Answers:
         side, choices = self.side, batch.samples.choices
         assert choices is not None
-        likelihoods = pair(batch, super().answer(batch, timed=timed).own, None, Plan()).actual[SCORES]
+        likelihoods = read_by_sample(super().answer(batch, timed=timed).own)[SCORES]
         by_question = np.split(likelihoods, np.cumsum([len(each) for each in choices.divisors[:-1]], dtype=int))
         scores = [(own / by).astype(np.float32) for own, by in zip(by_question, choices.divisors, strict=True)]
         outputs = {SCORES: np.stack(scores) if choices.are_even else PerSample(scores)}
@@ -63,16 +61,16 @@ class Choosing(LanguageCall):
 
     def _reduce(self, outputs: Values, batch: SideBatch) -> Values:
         self.side.enter("scoring the choices of", "data")
+        outputs, ids, counts = read_by_sample(outputs), batch.ids, batch.samples.scored_tokens or ()
         logits = outputs.get(LOGITS, next(iter(outputs.values())) if len(outputs) == 1 else None)
-        logits, ids, counts = logits.read(UNKNOWN) if isinstance(logits, Source) else logits, batch.ids, batch.samples
-        if ids is None or batch.real is None or len(counts.scored_tokens or ()) != len(ids):
+        if ids is None or batch.real is None or len(counts) != len(ids):
             raise DataError("`preprocess` must leave each choice its row of 'input_ids' and of 'attention_mask'")
         if not isinstance(logits, np.ndarray) or logits.shape[:-1] != ids.shape or logits.dtype == dtypes.TEXT:
             wanted = f"{LOGITS!r} for each of the {format_shape(ids.shape)} tokens"
             raise DataError(f"`choices` needs {wanted}, and the outputs are {listing(describe_values(outputs))}")
         require_in_vocabulary(logits.shape[-1], batch)
         likelihoods = []
-        for row, count in enumerate(counts.scored_tokens or ()):
+        for row, count in enumerate(counts):
             places = np.flatnonzero(batch.real[row])
             likelihoods.append(self._sum_up(logits[row, places[-count - 1 : -1]], ids[row, places[-count:]]))
         return {SCORES: np.array(likelihoods)}

@@ -1,7 +1,7 @@
 """Brings the outputs of the reference's groups back into the model's batch, with the model's padding."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -37,6 +37,12 @@ def gather(places: Sequence[GroupRow], answer: Callable[[SideBatch], Values], ba
     if unsteady := [name for name, each in pieces.items() if len(each) != len(places)]:
         raise DataError(f"only some of its batches have the output {listing(unsteady)}")
     return {name: Gathered(name, each, batch.real) for name, each in pieces.items()}
+
+
+def read_by_sample(outputs: Values) -> Values:
+    """Read and join outputs in which no axis counts tokens, even one that happens to be as long."""
+    joined = {name: replace(x, real=None).join()[0] if isinstance(x, Gathered) else x for name, x in outputs.items()}
+    return {name: x.read() if isinstance(x, Source) else x for name, x in joined.items()}
 
 
 @dataclass(slots=True)

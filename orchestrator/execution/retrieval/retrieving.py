@@ -16,9 +16,9 @@ from orchestrator.datasets.batches import DataBatch, Search
 from orchestrator.datasets.retrieval.queries import RetrievalDataset
 from orchestrator.execution.answering.answerer import Answerer, Answers, Timer
 from orchestrator.execution.batches.side_batch import CaseBatch, SideBatch, has_rows
-from orchestrator.execution.outputs.pairing import pair
+from orchestrator.execution.outputs.gathering import read_by_sample
 from orchestrator.execution.retrieval.vector_index import VectorIndex
-from orchestrator.plan.plans import Plan, SidePlan
+from orchestrator.plan.plans import SidePlan
 from orchestrator.records.results import Check
 from orchestrator.tensors.plain.signature import describe_values
 from orchestrator.tensors.plain.token_inputs import EMBEDDING
@@ -85,7 +85,7 @@ class Retrieving(Answerer):
         return self._index
 
     def _embed(self, batch: CaseBatch, timed: Values | None = None) -> Array:
-        outputs = pair(batch, self._embedder.answer(batch, timed=timed).own, None, Plan()).actual
+        outputs = read_by_sample(self._embedder.answer(batch, timed=timed).own)
         self.side.enter("reading the embeddings of", "data")
         vectors: Any = outputs.get(EMBEDDING, next(iter(outputs.values())) if len(outputs) == 1 else None)
         is_a_table = has_rows(vectors, batch.samples.rows) and vectors.ndim == 2 and vectors.shape[1] > 1

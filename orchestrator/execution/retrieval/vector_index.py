@@ -8,8 +8,7 @@ import numpy as np
 from orchestrator.common.dtypes import Array
 from orchestrator.common.errors import DataError
 
-_QUERIES_AT_ONCE, _DOCUMENTS_AT_ONCE = 1024, 2048
-_WHOLE_TILES = 64  # BLAS rounds otherwise at a block's ragged edge, which would break the tie of two equal vectors.
+_QUERIES_AT_ONCE, _DOCUMENTS_AT_ONCE, _PAIRS_AT_ONCE = 1024, 2048, 1024
 _NO_KEY = np.iinfo(np.int64).min
 
 
@@ -40,10 +39,14 @@ class VectorIndex:
 
     def search(self, queries: Array, depth: int) -> tuple[Array, Array]:
         """Return the numbers of each query's best documents, from the best down, and their scores."""
-        depth, starts = min(depth, len(self._by_id)), range(0, len(queries), _QUERIES_AT_ONCE)
-        parts = [self._find_best(self._scale(queries[at : at + _QUERIES_AT_ONCE]), depth) for at in starts]
-        keys = np.sort(np.concatenate(parts), axis=1)[:, ::-1]
-        return self._by_id[keys & 0xFFFFFFFF].astype(np.int64), _read_scores(keys)
+        depth, queries = min(depth, len(self._by_id)), self._scale(queries)
+        parts = np.split(queries, range(_QUERIES_AT_ONCE, len(queries), _QUERIES_AT_ONCE))
+        numbers = np.concatenate([self._read_numbers(self._find_best(part, depth)) for part in parts])
+        keys = np.sort(_make_keys(self._score_again(queries, numbers), self._places[numbers]), axis=1)[:, ::-1]
+        return self._read_numbers(keys), _read_scores(keys)
+
+    def _read_numbers(self, keys: Array) -> Array:
+        return np.asarray(self._by_id[keys & 0xFFFFFFFF], np.int64)
 
     def _scale(self, vectors: Array) -> Array:
         vectors = np.ascontiguousarray(vectors, np.float32)
@@ -55,8 +58,8 @@ class VectorIndex:
     def _find_best(self, queries: Array, depth: int) -> Array:
         """Return their keys. Only the few scores that reach a query's worst one so far are looked at."""
         best, floor = np.full((len(queries), depth), _NO_KEY), None
-        for start, count, block in self._read_blocks():
-            scores = (queries @ block.T)[:, :count]
+        for start, block in self._read_blocks():
+            scores, count = queries @ block.T, len(block)
             if floor is None:
                 floor = np.partition(scores, -depth)[:, -depth] if count >= depth else np.full(len(scores), -np.inf)
             rows, columns = np.divmod(np.flatnonzero(scores >= floor[:, None]), count)
@@ -67,13 +70,23 @@ class VectorIndex:
             floor = _read_scores(best[:, 0]) if start + count >= depth else floor
         return best
 
-    def _read_blocks(self) -> Iterator[tuple[int, int, Array]]:
-        """Yield each block's first document, how many it holds, and a buffer of one size that starts with them."""
-        size = min(_DOCUMENTS_AT_ONCE, -(-len(self._by_id) // _WHOLE_TILES) * _WHOLE_TILES)
-        block = np.zeros((size, self.width), np.float32)
+    def _score_again(self, queries: Array, numbers: Array) -> Array:
+        """A matrix product's rounding depends on a document's place, which would break the tie of two equal ones."""
+        order, scores = np.argsort(numbers, axis=None), np.empty(numbers.shape, np.float32)
+        wanted = numbers.ravel()[order]
+        for start, block in self._read_blocks():
+            first, end = np.searchsorted(wanted, [start, start + len(block)])
+            for at in range(first, end, _PAIRS_AT_ONCE):
+                part = slice(at, min(at + _PAIRS_AT_ONCE, end))
+                asked, found = queries[order[part] // numbers.shape[1]], block[wanted[part] - start]
+                scores.flat[order[part]] = np.einsum("ij,ij->i", asked, found, dtype=np.float64)
+        return scores
+
+    def _read_blocks(self) -> Iterator[tuple[int, Array]]:
+        """Yield the number of each block's first document, and its vectors."""
         self._file.seek(0)
-        for start in range(0, len(self._by_id), size):
-            yield start, self._file.readinto(block.data) // block[0].nbytes, block
+        for start in range(0, len(self._by_id), _DOCUMENTS_AT_ONCE):
+            yield start, np.fromfile(self._file, np.float32, _DOCUMENTS_AT_ONCE * self.width).reshape(-1, self.width)
 
 
 def _make_keys(scores: Array, places: Array) -> Array:

@@ -138,7 +138,7 @@ def to_source(value: Any, label: str) -> Source:
     return Inline(label=label, values=value)
 
 
-def to_source_by_sample(value: Any, label: str) -> Source:
+def to_source_by_sample(value: Any, label: str, *, is_typed: bool = False) -> Source:
     """Wrap a value in memory that may be a map, or have an item of any size for each sample."""
     if not (isinstance(value, Mapping) or uneven.is_uneven(value)):
         return to_source(value, label)
@@ -146,7 +146,7 @@ def to_source_by_sample(value: Any, label: str) -> Source:
         read = uneven.as_value(value)
     except ValueError as error:
         raise DataError(f"{label}: {error}") from None
-    return Ready(label=label, value=PerSample(read) if isinstance(read, list) else read)
+    return Ready(label=label, value=PerSample(read) if isinstance(read, list) else read, is_typed=is_typed)
 
 
 def _load_npy(path: Path) -> Array:

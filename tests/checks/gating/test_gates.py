@@ -17,6 +17,7 @@ PERFECT = {
     **dict.fromkeys(("accuracy", "f1", "auc", "iou", "dice"), (0, 1)),
     **dict.fromkeys(("mae", "rmse", "pearson", "spearman"), (0.5, 1.5)),
     **dict.fromkeys(("wer", "cer", "bleu", "rouge", "answer_f1", "answer_match"), ("it is a cat", "it was the dog")),
+    **dict.fromkeys(("ndcg", "mrr", "recall"), (np.eye(40)[0], np.eye(40)[1])),
     "entity_f1": (["B-X", "O"], ["O", "I-X"]),
     **dict.fromkeys(("map", "detections"), (BOX, BOX)),
 }

@@ -27,13 +27,16 @@ def list_moves(own: Placing, theirs: Placing | None, k: int) -> list[RankedText]
     """List the relevant texts that fell furthest, and the others that have passed them, in the model's order."""
     ranks, before = own.map_ranks(), theirs.map_ranks() if theirs else {}
 
-    def measure_fall(number: int) -> float:
-        return 1 / before.get(number, math.inf) - 1 / ranks.get(number, math.inf)
+    def measure_fall(number: int) -> tuple[bool, float]:
+        now, then = ranks.get(number, math.inf), before.get(number, math.inf)
+        return then <= k < now, 1 / then - 1 / now
 
     relevant = sorted(own.grades, key=measure_fall, reverse=theirs is not None)[:_MOST_RELEVANT]
     lowest = min(max(ranks.get(number, math.inf) for number in relevant), k)
     others = [number for number, rank in ranks.items() if rank <= lowest and number not in own.grades]
-    shown = [*relevant, *sorted(others, key=measure_fall)[:_MOST_OTHERS]]
+    was_at = before.get(relevant[0], math.inf)
+    others.sort(key=lambda number: before.get(number, math.inf) < was_at)
+    shown = [*relevant, *others[:_MOST_OTHERS]]
     return [
         RankedText(
             text=to_printable(shorten(own.ranking.among.describe(number), _LONGEST_TEXT)),

@@ -1,0 +1,95 @@
+"""`ndcg`, `mrr` and `recall` on a `group`'s rows, and on rows of scores."""
+
+import itertools
+
+import numpy as np
+import pytest
+
+import orchestrator
+from orchestrator.checks.metrics.rankings.rank_metrics import Mrr, Ndcg, RankOptions, Recall
+
+import oracles
+from searching import MODES, list_values, measure, write_lines
+
+RERANKERS = """
+import numpy as np
+def read(query, passage): return np.float32([each.split()[-1] for each in passage])
+def two(query, passage): return read(query, passage)[:, None] * np.float32([5, 6])
+def three(query, passage): return read(query, passage)[:, None] * np.float32([1, 2, 3])
+def backwards(query, passage): return -read(query, passage)
+def constant(query, passage): return 0 * read(query, passage) + 1
+"""
+
+
+def write_groups(project, rows, **keys):
+    project.write("m.py", RERANKERS)
+    table = [{"id": x, "query": f"about {x}", "passage": f"it is {score}", "grade": grade} for x, score, grade in rows]
+    dataset = {"format": "text", "file": write_lines(project, "pairs.jsonl", table), "column": ["query", "passage"]}
+    return dataset | {"label": "grade", "group": "id", "batch": 4, **keys}
+
+
+def by_trec(rows, k):
+    """A row's id sorts the later, the less relevant it is."""
+    scores, grades = {}, {}
+    for i, (group, score, grade) in enumerate(rows):
+        scores.setdefault(str(group), {})[f"{5 - grade}-{i}"] = float(score)
+        grades.setdefault(str(group), {})[f"{5 - grade}-{i}"] = grade
+    return pytest.approx(oracles.trec_figures(scores, grades, k), abs=1e-9)
+
+
+def test_scattered_groups_with_ties_score_as_in_trec_eval(project):
+    rows = np.random.default_rng(0).integers((0, 0, -1), (25, 4, 3), (110, 3)).tolist()
+    dataset, first = write_groups(project, rows), list(dict.fromkeys(x for x, *_ in rows))[:7]
+    cases = {
+        "one": {},
+        "two": {"model": "m.py:two", "reference": {"model": "m.py:read", "batch": 7}},
+        "limited": {"dataset": dataset | {"limit": 7}},
+        "ignoring": {"compare": measure(k=3, ignore=-1)},
+        "three": {"model": "m.py:three"},
+        "ungrouped": {"dataset": dataset | {"group": None}},
+        "out-of-step": {"dataset": dataset | {"limit": 7, "label": None}, "labels": [x[2] for x in rows]},
+    }
+    defaults = {"model": "m.py:read", "dataset": dataset, "compare": measure(k=3)}
+    run = project.run({"defaults": defaults, "cases": [{"name": name, **keys} for name, keys in cases.items()]})
+    assert list(run.ends.values()) == ["passed"] * 4 + ["data"] * 3, run.stderr
+    assert (
+        list_values(run, "one")
+        == list_values(run, "two")
+        == list_values(run, "two", "reference_value")
+        == by_trec(rows, 3)
+    )
+    assert list_values(run, "limited") == by_trec([x for x in rows if x[0] in first], 3)
+    assert list_values(run, "ignoring") == by_trec([x for x in rows if x[2] >= 0], 3)
+    assert run.metrics("one")["samples"] == len({group for group, _, grade in rows if grade > 0}) < 25
+    assert "`region` can pick one" in run["three"]["message"] and "`group` names" in run["ungrouped"]["message"]
+
+
+@pytest.mark.parametrize("label", ["grade", None])
+def test_a_file_that_lists_the_best_first_helps_no_model(project, label):
+    rows = [(group, 9 - place, int(not place)) for group in "abcdefgh" for place in range(5)]
+    case = {"reference": {"model": "m.py:read"}, "dataset": write_groups(project, rows, label=label)}
+    case["compare"] = {"mode": "mrr", "k": 1, "min": 0.5, "confidence": 0.9}
+    run = project.run([{"name": x, "model": f"m.py:{x}", **case} for x in ("read", "constant", "backwards")])
+    assert run.ends == {"read": "passed", "constant": "failed", "backwards": "failed"}
+    assert run.metrics("constant")["value"] == 0
+    assert run.metrics("read")["value_bound"] == pytest.approx(0.1 ** (1 / 8), abs=0.01)
+    worst = run["backwards"]["checks"][0]["explanation"]["samples"][0]
+    ranks = [(each["text"], each["rank"], each["reference_rank"]) for each in worst["ranked"]]
+    assert (worst["text"], ranks) == ("a: about a", [("it is 5", 1, 5), ("it is 9", 5, 1)])
+
+
+def test_rows_of_scores_take_grades_or_the_right_ones_number():
+    scores = np.float32([[3, 2, 1], [1, 1, 0], [0, 5, 7]])
+    for labels in ([1, 0, 2], np.eye(3)[[1, 0, 2]]):
+        values = [
+            orchestrator.compare(scores, mode=x, labels=labels, k=2, min=0.7).metrics["value"] for x in MODES[::2]
+        ]
+        assert values == pytest.approx([(2 / np.log2(3) + 1) / 3, 1])
+
+
+@pytest.mark.parametrize("kind", [Ndcg, Mrr, Recall])
+@pytest.mark.parametrize("k", [1, 3, 9])
+def test_chance_is_the_mean_over_all_orders(kind, k):
+    metric, ideal = kind(RankOptions(k=k, min=0)), np.array([3.0, 1.0])
+    values = [metric.score_gains(np.array(order[:k]), ideal) for order in itertools.permutations([3, 1, 0, 0, 0])]
+    assert metric.score_by_chance(5, ideal) == pytest.approx(np.mean(values))

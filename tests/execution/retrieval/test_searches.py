@@ -1,0 +1,191 @@
+import numpy as np
+import pytest
+
+import decoders
+import oracles
+from pages import ATTACK, cells_of, visit_case, what_overflows
+from searching import (
+    DOCUMENTS,
+    GRADES,
+    SPELT_OUT,
+    WORDS,
+    list_values,
+    measure,
+    save_embedder,
+    score_words,
+    write_collection,
+    write_words,
+)
+
+KEEPS = {"mode": "ndcg", "min_relative": "99%"}
+NOISY = WORDS + np.random.default_rng(0).normal(0, 2, WORDS.shape)
+
+
+@pytest.fixture
+def defaults(project):
+    return {"model": save_embedder(project / "m.onnx"), "pool": "mean", "dataset": write_words(project)}
+
+
+def run_cases(project, defaults, *words, **cases):
+    return project.run({"defaults": defaults, "cases": [{"name": x, **keys} for x, keys in cases.items()]}, *words)
+
+
+def test_the_figures_are_pytrec_evals_with_ties_grades_and_few_documents(project):
+    project.write("m.py", SPELT_OUT)
+    cases, wanted = [], {}
+    for seed, (count, k) in enumerate([(4, 10), (7, 3), (40, 10), (40, 1), (300, 20), (300, 150)]):
+        random = np.random.default_rng(seed)
+        names = [f"{random.choice(list('aZé9'))}{i}" for i in random.permutation(count)]
+        documents = np.vstack([np.zeros(3, int), np.full(3, 2), random.integers(0, 3, (count - 2, 3))])
+        queries = {f"q{i}": random.integers(1, 3, 3) for i in range(9)}
+        judged = {x: random.choice(names, random.integers(1, min(count, 30)), replace=False) for x in queries}
+        grades = {x: {str(name): int(random.integers(-1, 4)) for name in each} for x, each in judged.items()}
+        texts = [
+            {name: " ".join(map(str, vector)) for name, vector in each}
+            for each in (zip(names, documents, strict=True), queries.items())
+        ]
+        dataset = write_collection(project, *texts, grades, tag=seed) | {"similarity": "dot"}
+        cases.append({"name": str(seed), "model": "m.py:embed", "dataset": dataset, "compare": measure(k=k)})
+        scores = {x: dict(zip(names, np.float64(documents @ vector), strict=True)) for x, vector in queries.items()}
+        wanted[str(seed)] = pytest.approx(oracles.trec_figures(scores, grades, k), abs=1e-9)
+    run = project.run(cases)
+    assert run.code == 0 and {name: list_values(run, name) for name in wanted} == wanted
+
+
+def test_no_model_profits_from_ties(project):
+    """The relevant documents have the ids that trec_eval puts first."""
+    project.write("m.py", SPELT_OUT)
+    documents = {f"a{i}": "1 0 0" for i in range(20)} | {"odd": "0 1 0", "z1": "1 0 0", "z2": "1 0 0"}
+    dataset = write_collection(project, documents, dict.fromkeys("pq", "1 0 0"), {"p": {"z1": 1}, "q": {"z2": 1}})
+    case = {"dataset": dataset, "compare": measure(min=0.7)}
+    run = run_cases(project, case, constant={"model": "m.py:constant"}, nearly={"model": "m.py:embed"})
+    assert run.ends == {"constant": "failed", "nearly": "failed"} and list_values(run, "constant") == [0, 0, 0]
+    assert list_values(run, "nearly")[1:] == [0.75, 1] and "ties against the model it is 0;" in run["nearly"]["message"]
+
+
+def test_documents_that_are_there_twice_fail_no_right_model(project):
+    project.write("m.py", SPELT_OUT)
+    documents = {f"{copy}{i}": f"{i} 5 1" for i in range(12) for copy in "ab"}
+    queries = {f"q{i}": f"{i} 5 1" for i in range(12)}
+    dataset = write_collection(project, documents, queries, {f"q{i}": {f"b{i}": 1} for i in range(12)})
+    unjudged = {"dataset": dataset | {"qrels": None}, "compare": {"mode": "recall", "k": 3, "min": 1}}
+    case = {"model": "m.py:embed", "reference": {}, "dataset": dataset, "compare": KEEPS}
+    assert run_cases(project, case, "--strict", judged={}, unjudged=unjudged).code == 0
+
+
+def test_only_the_references_index_shows_that_a_space_has_turned(project, defaults):
+    turned = np.roll(WORDS, 1, axis=1)
+    defaults |= {"model": save_embedder(project / "new.onnx", turned), "reference": {"model": "m.onnx"}}
+    stored = {"dataset": defaults["dataset"] | {"index": "reference"}}
+    narrow = stored | {"model": save_embedder(project / "narrow.onnx", WORDS[:, :4])}
+    run = run_cases(project, defaults | {"compare": KEEPS}, own={}, stored=stored, narrow=narrow)
+    assert run.ends == {"own": "passed", "stored": "failed", "narrow": "data"}
+    assert run.metrics("stored")["value"] == pytest.approx(
+        oracles.trec_figures(score_words(turned, WORDS), GRADES, 10)[0]
+    )
+    assert "have 4 values, and those of the reference's documents 6" in run["narrow"]["message"]
+
+
+def test_any_way_to_run_a_side_gives_the_same_figures(project, defaults, serve):
+    project.write(
+        "hooks.py",
+        "def pool(outputs, inputs):\n    return (outputs['tokens'] * inputs['attention_mask'][..., None]).sum(1)",
+    )
+    served = {"runtime": "openai", "options": serve().options, "model": None, "reference": {"model": "m.onnx"}}
+    ways = {
+        "plain": {},
+        "fixed": {"model": save_embedder(project / "fixed.onnx", rows=4, length=9)},
+        "regrouped": {"reference": {"batch": 3}},
+        "hooked": {"pool": None, "postprocess": "hooks.py:pool"},
+        "timed": {"benchmark": {"iterations": 4, "requests": 2}},
+        "served": served,
+        "loaded": served | {"benchmark": {"iterations": 6, "requests": 2}},
+    }
+    run = run_cases(project, defaults | {"reference": {}, "compare": measure(min=0.6)}, "--strict", **ways)
+    wanted = pytest.approx(oracles.trec_figures(score_words(), GRADES, 10))
+    assert run.code == 0, run.stderr
+    assert all(list_values(run, x) == wanted and list_values(run, x, "reference_value") == wanted for x in ways)
+
+
+def test_what_would_make_a_pass_meaningless_is_red(project, defaults):
+    project.write("more.jsonl", (project / "corpus.jsonl").read_text() + '{"_id": "lost", "text": "t24"}')
+    more = defaults["dataset"] | {
+        "corpus": "more.jsonl",
+        "tokenizer": decoders.save_tokenizer(project / "t/t.json", 25),
+    }
+    whole, broken = (np.vstack([WORDS, np.full(6, x)]) for x in (1, 1e30))
+    shuffled = {"q0": {"d20": 1}, **{f"q{i}": {f"d{29 - i}": 1} for i in range(1, 11)}}
+    project.write("shuffled.txt", "".join(f"{query} 0 {min(each)} 1\n" for query, each in shuffled.items()))
+    cases = {
+        "overflow": {
+            "model": save_embedder(project / "o.onnx", broken),
+            "dataset": more,
+            "reference": {"model": save_embedder(project / "w.onnx", whole)},
+        },
+        "any-order": {"compare": {"mode": "recall", "k": 30, "min": 0.99}},
+        "by-chance": {"dataset": defaults["dataset"] | {"qrels": "shuffled.txt"}},
+        "constant": {
+            "model": save_embedder(project / "c.onnx", WORDS * 0 + 1),
+            "dataset": defaults["dataset"] | {"qrels": None},
+        },
+        "unpooled": {"pool": None},
+    }
+    run = run_cases(project, defaults | {"reference": {}, "compare": KEEPS}, **cases)
+    assert "passed" not in run.ends.values(), run.stderr
+    said = (
+        "the document 'lost: t24' overflows",
+        "any order of these",
+        "answers are worthless",
+        "would have passed",
+        "a `pool`",
+    )
+    assert [words in run[name]["message"] for name, words in zip(cases, said, strict=True)] == [True] * 5, run.stderr
+
+
+@pytest.mark.parametrize(
+    "keys, words",
+    [
+        ({"compare": "tolerance"}, "nothing would judge which documents are found"),
+        ({"compare": None}, "nothing would judge which documents are found"),
+        ({"compare": [KEEPS, "rounding"]}, "can't run a search again"),
+        ({"state": "keep"}, "starts each text fresh"),
+        ({"labels": [1]}, "`labels`"),
+        ({"reference": None, "compare": measure(), "index": "reference"}, "needs a `reference`, to embed"),
+    ],
+)
+def test_keys_that_dont_go_with_it(project, defaults, keys, words):
+    keys = dict(keys)
+    defaults["dataset"]["index"] = keys.pop("index", "own")
+    run = run_cases(project, defaults | {"reference": {}, "compare": KEEPS}, a=keys)
+    assert run.code == 2 and words in run.stderr
+
+
+def test_a_recorded_search_stands_in_for_the_reference(project, defaults):
+    defaults |= {"expected": "found.npz", "unchecked": "embedding", "compare": KEEPS}
+    project.write("suite.yaml", [{"name": "a", **defaults}])
+    assert project.cli("record", "suite.yaml").code == 0
+    run = run_cases(project, defaults, "--strict", a={}, noisy={"model": save_embedder(project / "n.onnx", NOISY)})
+    assert run.ends == {"a": "passed", "noisy": "failed"}, run.stderr
+
+
+@pytest.mark.parametrize("width", [390, 1280])
+def test_the_report_shows_each_query_that_got_worse(project, defaults, browser, width):
+    for name in ("corpus.jsonl", "queries.jsonl", "qrels.tsv"):
+        project.write(name, (project / name).read_text().replace("d1\t", f"{ATTACK}\t").replace('"d1"', f'"{ATTACK}"'))
+    model = save_embedder(project / "n.onnx", NOISY)
+    run = run_cases(project, defaults, a={"model": model, "reference": {"model": "m.onnx"}, "compare": KEEPS})
+    ranked = [
+        {x: sorted(each, key=each.get, reverse=True) for x, each in score_words(y).items()} for y in (NOISY, WORDS)
+    ]
+    case = visit_case(browser, run, "a", viewport={"width": width, "height": 800})
+    shown, query = {}, None
+    for row in cells_of(case.locator(".table", has_text="Lost")):
+        name, _, text = row[0].replace(ATTACK, "d1").partition(": ")
+        if len(row) == 3:
+            query = name
+        else:
+            assert text == decoders.spell(DOCUMENTS[name]) and row[1] == str(GRADES[query].get(name) or "")
+            assert [int(each) for each in row[2:]] == [side[query].index(name) + 1 for side in ranked]
+            shown.setdefault(query, []).append(name)
+    assert len(shown) == run.metrics("a")["lost"] > 1 and all(f"d{x[1:]}" in names for x, names in shown.items())
+    assert not what_overflows(case.page)
