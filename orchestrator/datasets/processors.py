@@ -1,8 +1,9 @@
 """A checkpoint's own processor, as transformers has it, turns images or clips into a model's inputs."""
 
 import contextlib
+import json
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -18,6 +19,7 @@ from orchestrator.tensors.from_specs import Opener
 from orchestrator.tensors.plain import uneven
 
 PROCESSED_INPUTS = "pixel_values", "input_values", "input_features"
+_CLASS_KEYS = "image_processor_type", "feature_extractor_type"
 _OWN_FILE, _SHARED_FILE, _MODEL_FILE = "preprocessor_config.json", "processor_config.json", "config.json"
 
 
@@ -32,6 +34,22 @@ def read_own_settings(checkpoint: Checkpoint, section: str) -> dict[str, Any]:
     """Return a processor's settings. They have a file of their own, or a section in one that a tokenizer shares."""
     shared = checkpoint.read_settings(_SHARED_FILE).get(section)
     return shared if isinstance(shared, dict) else checkpoint.read_settings(_OWN_FILE)
+
+
+def fill_in_defaults(settings: Mapping[str, Any], other: Mapping[str, Any]) -> dict[str, Any]:
+    """Add what a processor falls back to for the keys that only the other one states."""
+    names = [each[key] for each in (settings, other) for key in _CLASS_KEYS if isinstance(each.get(key), str)]
+    if not (names and (lost := other.keys() - settings.keys())):
+        return dict(settings)
+    transformers = import_library("transformers")
+    # An image processor was once called a feature extractor.
+    kinds = (x for name in names for x in (name, name.replace("FeatureExtractor", "ImageProcessor")))
+    try:
+        kind = next(getattr(transformers, name) for name in kinds if hasattr(transformers, name))
+        loaded = json.loads(kind.from_dict(dict(settings)).to_json_string())
+    except Exception as error:
+        raise DataError(f"a {names[0]} can't be loaded from its settings: {to_one_line(describe(error))}") from None
+    return {**settings, **{key: loaded[key] for key in lost if key in loaded}}
 
 
 class Processor(ABC):

@@ -7,6 +7,7 @@ from PIL import Image
 from pydantic import ValidationError
 
 from orchestrator.common.errors import DataError
+from orchestrator.datasets.processors import fill_in_defaults
 from orchestrator.tensors.from_specs import Opener
 
 from models import save_onnx
@@ -179,3 +180,12 @@ def test_a_long_clip_is_cut_at_its_end_each_time_and_that_is_said(tmp_path, sett
     )
     np.testing.assert_equal(first.inputs, second.inputs)
     assert [each.code for each in opener.notices] == ["cut-text"]
+
+
+@pytest.mark.heavy
+def test_a_key_that_a_processor_has_lost_takes_its_default():
+    clips = {"feature_extractor_type": "WhisperFeatureExtractor", "hop_length": 80, "unknown": 1}
+    assert fill_in_defaults({"n_fft": 400}, clips)["hop_length"] == 160
+    assert fill_in_defaults(clips, {"n_fft": 1}) == clips | {"n_fft": 400}
+    images = {"feature_extractor_type": "ViTFeatureExtractor", "image_mean": [0.4] * 3}
+    assert fill_in_defaults({"size": 384}, images)["image_mean"] == [0.5] * 3

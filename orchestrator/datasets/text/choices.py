@@ -86,7 +86,7 @@ class ChoicesDataset(TableDataset):
     def _read_question(self, cells: list[Any]) -> tuple[str, list[str]]:
         context, choices = parse_template(self.context).fill(read_texts(cells[:-1])), _parse_list(cells[-1])
         if not isinstance(choices, list) or len(choices) < 2:
-            given = shorten(str(cells[-1]), 40)
+            given = shorten(repr(cells[-1]), 40)
             raise DataError(f'`choices` needs a list of two texts or more, such as ["yes", "no"], and has {given}')
         texts = read_texts(choices)
         if not all(map(str.strip, texts)):

@@ -83,6 +83,8 @@ class TextDataset(TokenKeys, TableDataset):
         grouping = Grouping(((where, cells[-1:]) for where, cells in rows), self.limit)
         members = grouping.list_members()
         for batch, known in self._read_rows(path, columns, opener, grouping.is_kept):
+            for where, _ in (row for row in batch if not "".join(map(str, row[1])).strip()):
+                raise DataError(f"{where}: the row has no text, as a line of totals hasn't, and would be ranked")
             own = list(itertools.islice(members, len(batch)))
             yield batch, known._replace(finished=sum(each.is_last for each in own), total=grouping.count, members=own)
 

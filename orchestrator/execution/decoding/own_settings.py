@@ -10,7 +10,7 @@ from typing import Any
 
 from orchestrator.common.notices import Code, Notice, doubt
 from orchestrator.common.wording import shorten
-from orchestrator.datasets.processors import read_own_settings
+from orchestrator.datasets.processors import fill_in_defaults, read_own_settings
 from orchestrator.datasets.text.tokenizer_files import load_vocabulary
 from orchestrator.datasets.text.vocabulary import Vocabulary
 from orchestrator.execution.decoding.answer_rules import (
@@ -73,10 +73,13 @@ def _compare_rules(job: Job, rules: AnswerRules, role: str) -> Iterator[str]:
 
 
 def _compare_processors(job: Job, homes: list[str], role: str) -> Iterator[str]:
-    """Versions of transformers save other keys and other names of classes, so only shared settings count."""
+    """Versions of transformers save other keys and other names of classes, so they are compared as loaded."""
     processor = getattr(job.plan.dataset, "processor", None)
     used = _read_processor(job, [processor]) if processor else {}
-    for key, own in _read_processor(job, homes).items() if used else ():
+    if not (used and (stated := _read_processor(job, homes))):
+        return
+    stated, used = fill_in_defaults(stated, used), fill_in_defaults(used, stated)
+    for key, own in stated.items():
         if key in used and not key.endswith(("_type", "_class")) and not _are_alike(own, used[key]):
             values = f"{shorten(str(own), 40)}, and the dataset's {shorten(str(used[key]), 40)}"
             yield f"for `{key}`, the {role}'s own processor has {values}"

@@ -40,6 +40,7 @@ def by_trec(rows, k):
 def test_scattered_groups_with_ties_score_as_in_trec_eval(project):
     rows = np.random.default_rng(0).integers((0, 0, -1), (25, 4, 3), (110, 3)).tolist()
     dataset, first = write_groups(project, rows), list(dict.fromkeys(x for x, *_ in rows))[:7]
+    project.write("totals.csv", "id,query,passage,grade\n1,a,2,1\n1,a,1,0\nTotal,,,1")
     cases = {
         "one": {},
         "two": {"model": "m.py:two", "reference": {"model": "m.py:read", "batch": 7}},
@@ -47,11 +48,12 @@ def test_scattered_groups_with_ties_score_as_in_trec_eval(project):
         "ignoring": {"compare": measure(k=3, ignore=-1)},
         "three": {"model": "m.py:three"},
         "ungrouped": {"dataset": dataset | {"group": None}},
+        "totals": {"dataset": dataset | {"file": "totals.csv"}},
         "out-of-step": {"dataset": dataset | {"limit": 7, "label": None}, "labels": [x[2] for x in rows]},
     }
     defaults = {"model": "m.py:read", "dataset": dataset, "compare": measure(k=3)}
     run = project.run({"defaults": defaults, "cases": [{"name": name, **keys} for name, keys in cases.items()]})
-    assert list(run.ends.values()) == ["passed"] * 4 + ["data"] * 3, run.stderr
+    assert list(run.ends.values()) == ["passed"] * 4 + ["data"] * 4, run.stderr
     assert (
         list_values(run, "one")
         == list_values(run, "two")
@@ -61,6 +63,7 @@ def test_scattered_groups_with_ties_score_as_in_trec_eval(project):
     assert list_values(run, "limited") == by_trec([x for x in rows if x[0] in first], 3)
     assert list_values(run, "ignoring") == by_trec([x for x in rows if x[2] >= 0], 3)
     assert run.metrics("one")["samples"] == len({group for group, _, grade in rows if grade > 0}) < 25
+    assert "totals.csv:4: the row has no text" in run["totals"]["message"]
     assert "`region` can pick one" in run["three"]["message"] and "`group` names" in run["ungrouped"]["message"]
 
 
