@@ -55,7 +55,7 @@ def ours(corpus, documents, queries):
         index.add(documents[start : start + BATCH])
     found = dict(zip(("documents", "scores"), index.search(queries, 100), strict=True))
     labels = PerSample(np.array([[number, 1.0]]) for number in range(QUERIES))
-    batch = SideBatch({}, Samples(QUERIES, labels=labels, search=Search(corpus, list, list, 1)))
+    batch = SideBatch({}, Samples(QUERIES, labels=labels, search=Search(corpus, list, list, 1, None)))
     checker = Checker(Plan(compare=[CheckSpec.model_validate(each) for each in CHECKS]))
     checker.update(Pairing(CaseBatch(batch, batch, batch), found, None))
     return [each.metrics["value"] for each in checker.finish().checks]

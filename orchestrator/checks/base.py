@@ -142,7 +142,7 @@ class Verdict:
     zeros_would_pass: bool = False  # Only a mode that `judges_zeros` sets this.
     why_zeros_pass: str | None = None  # With what to do, unless a limit is simply too loose.
     is_own_choice: bool = False  # If worthless outputs pass, the user set the limit so, knowing what it measures.
-    cannot_fail: bool = False  # No output could fail it on this data, which no choice of a limit excuses.
+    cannot_fail: bool = False  # On this data hardly any output could, which no choice of a limit excuses.
     margins: list[Margin] = field(default_factory=list)
 
 

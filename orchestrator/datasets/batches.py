@@ -40,6 +40,7 @@ class Search(NamedTuple):
     read_queries: Callable[[], Iterator["DataBatch"]]  # It reads them all.
     read_documents: Callable[[], Iterator["DataBatch"]]
     most_relevant: int  # No query has more relevant documents.
+    digests: Array  # Each stands for one query's text, and for the whole corpus.
     first: int = 0  # The number of the batch's first query.
 
 

@@ -36,6 +36,7 @@ def _parse_encoding(encoding: str) -> str:
 
 Classes = Annotated[list[Text], AfterValidator(_require_each_once)]
 Encoding = Annotated[str, AfterValidator(_parse_encoding)]
+QUOTED = "Whether quotes enclose cells, where a TSV file doesn't show it."
 TABLE_FILE = "CSV, TSV, JSON Lines or Parquet, with a header."
 
 
@@ -44,7 +45,7 @@ class TableDataset(Dataset):
     label: Text | None = Field(None, description="The label's column.")
     classes: Classes | None = Field(None, description="The labels' names, in index order.")
     encoding: Encoding = "utf-8"
-    quoted: bool | None = Field(None, description="Whether quotes enclose cells, where a TSV file doesn't show it.")
+    quoted: bool | None = Field(None, description=QUOTED)
 
     # The cells of these columns follow a row's others, and are None if the table lacks the column.
     optional_columns: ClassVar[tuple[str, ...]] = ()

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from orchestrator.checks.generation import LOGITS, TEXT, TOKENS
-from orchestrator.checks.metrics.rankings.candidates import DOCUMENTS, SCORES
+from orchestrator.checks.metrics.rankings.candidates import SCORES
 from orchestrator.common import dtypes
 from orchestrator.common.dtypes import PerSample, Values
 from orchestrator.common.errors import DataError
@@ -16,16 +16,17 @@ from orchestrator.datasets.retrieval.queries import RetrievalDataset
 from orchestrator.datasets.text.choices import ChoicesDataset
 from orchestrator.execution.answering.answerer import Answerer
 from orchestrator.execution.answering.one_call import OneCall
+from orchestrator.execution.checking.modes import load_mode
 from orchestrator.execution.decoding.answerer import Decoding
 from orchestrator.execution.decoding.behind_encoder import DecodingBehindEncoder
 from orchestrator.execution.decoding.choosing import Choosing
 from orchestrator.execution.decoding.language_call import LanguageCall
 from orchestrator.execution.outputs.roles import NO_ROLES, Roles
 from orchestrator.execution.retrieval.retrieving import Prepare, Retrieving
+from orchestrator.execution.retrieval.search_roles import SearchRoles
 from orchestrator.execution.sides.side import Side
 from orchestrator.plan.plans import Plan
 from orchestrator.tensors.plain.signature import UNKNOWN
-from orchestrator.tensors.plain.token_inputs import EMBEDDING
 from orchestrator.tensors.sources import Unread
 
 _ONLY_GENERATING = "a model of parts needs `generate: {max_new_tokens: …}`; to test one graph, make that the `model`"
@@ -77,9 +78,11 @@ def choose_roles(plan: Plan, reference: Side | None) -> Roles:
             else roles
         )
     if isinstance(plan.dataset, RetrievalDataset):
-        return Roles(scores=EMBEDDING, others=(DOCUMENTS, SCORES))
+        return SearchRoles(stores_embedding=not all(load_mode(spec).judges_order for spec in plan.compare or ()))
     if isinstance(plan.dataset, ChoicesDataset):
         return Roles(others=(SCORES,), advised_metric="accuracy")
+    if getattr(plan.dataset, "group", None):
+        return Roles(advised_metric="ndcg")
     if plan.sweep and reference and reference.loaded.kind.has_float64_twin():
         return Roles(default_mode="rounding")
     # Nobody predicts every next token, so a running text's labels don't call for `top_k`.
@@ -99,7 +102,7 @@ class GeneratedRoles(Roles):
         """Labels that go by token are those of the prompts."""
         return samples if samples.unlabelled is None else samples._replace(labels=None, unlabelled=None)
 
-    def to_stored(self, outputs: Values) -> Values:
+    def to_stored(self, outputs: Values, samples: Samples) -> Values:
         """Files hold tensors. Logits along one answer say nothing of another, and are left out."""
         stored = {name: value for name, value in outputs.items() if name != LOGITS}
         if isinstance(answers := stored.get(TOKENS), list):
@@ -108,7 +111,9 @@ class GeneratedRoles(Roles):
                 row[: len(tokens)] = tokens
         return stored
 
-    def from_stored(self, actual: Values, expected: Values, *, is_actual_stored: bool) -> tuple[Values, Values]:
+    def from_stored(
+        self, actual: Values, expected: Values, samples: Samples, *, is_actual_stored: bool
+    ) -> tuple[Values, Values]:
         actual, expected = _read_tokens(actual, expected), _read_tokens(expected, actual)
         if is_actual_stored and actual.keys() & self.views:  # A dump may hold only the text.
             expected = {name: value for name, value in expected.items() if name in actual or name not in self.views}

@@ -137,7 +137,9 @@ class CaseRun:
                 findings.notice(*unread.source.doubt_titles())
                 if namesake := expected.get(unread.source.origin):
                     findings.notice(*warn_of_same_file(name, unread.source, namesake))
-        actual = pooling.pool(self.job, self.plan.pool, actual, batch.for_model)
+        actual = pooling.pool(
+            self.job, self.plan.pool, actual, batch.for_model, are_files=isinstance(self.plan.actual, str)
+        )
         return hooks.postprocess(self.job, self.plan.postprocess, actual, batch.for_model)
 
     def run_variant(self, variant: Answerer, base: Answerer, batch: CaseBatch) -> Pairing:
@@ -151,7 +153,9 @@ class CaseRun:
         actual, theirs = answers.own, answers.theirs
         expected, also = (batch.expected, batch.also_expected) if theirs is None else (theirs, batch.expected)
         if expected:
-            actual, expected = self.roles.from_stored(actual, expected, is_actual_stored=self.model is None)
+            actual, expected = self.roles.from_stored(
+                actual, expected, batch.samples, is_actual_stored=self.model is None
+            )
         pairing = pair(batch, actual, expected, plan, also)
         pairing.roles, pairing.departures, pairing.failures = self.roles, answers.departures, answers.failures
         if answers.passages:

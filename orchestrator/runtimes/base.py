@@ -86,6 +86,7 @@ class Runtime(ABC):
     device_kinds: ClassVar[tuple[str, ...]] = ()  # Besides the CPU, it can use these on some machine.
     may_reuse_outputs: ClassVar[bool] = True  # A later call may write to the same arrays, so they are copied.
     knows_devices: ClassVar[bool] = True  # Otherwise `device` is any name that the user likes.
+    writes_files: ClassVar[bool] = False  # Its outputs then have no order.
     follows_links: ClassVar[bool] = False  # The files beside a model may be links, as in the hub's cache.
     layouts: ClassVar[tuple[LayoutName, ...]] = ("c",)  # Its model gets inputs with these strides as they are.
     library_options: ClassVar[tuple[str, ...]] = ()  # These options name a shared library, or a list of them.

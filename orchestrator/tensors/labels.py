@@ -81,7 +81,7 @@ class LabelColumn:
             if isinstance(cell, list) and not all(map(_is_text_or_number, cell)):
                 raise DataError("the label's list holds a null, a list or a map, and not only texts")
             return [str(each) for each in cell] if isinstance(cell, list) else str(cell)
-        return self.parse_class(cell) if kind == "class" else parse_number(str(cell).strip())
+        return self.parse_class(cell) if kind == "class" else parse_number(cell)
 
     def parse_class(self, cell: object) -> int:
         label, classes = compose(str(cell).strip()), self._classes
@@ -102,7 +102,8 @@ def _is_text_or_number(item: object) -> bool:
     return isinstance(item, str | int) or (isinstance(item, float) and not np.isnan(item))
 
 
-def parse_number(text: str, subject: str = "the label") -> float:
+def parse_number(cell: object, subject: str = "the label") -> float:
+    text = str(int(cell) if isinstance(cell, bool) else cell).strip()
     whole, comma, fraction = text.partition(",")
     if comma and len(fraction) == 3 and whole.lstrip("-+") != "0":
         raise DataError(f"the comma in {subject} {text!r} could mark decimals or thousands; write it with a point")

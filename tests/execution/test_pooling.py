@@ -45,9 +45,11 @@ def test_other_tensors_and_stored_ones(project):
     np.save(project / "x.npy", x)
     np.save(project / "maps.npy", x.reshape(2, 3, 2, 1))
     np.save(project / "vectors.npy", np.float32([[2, 3], [4, 5]]).reshape(2, 2, 1, 1))
+    np.savez(project / "two.npz", first=x[:, 0], tokens=x)
     inputs = {"x": "x.npy", "attention_mask": mask}
     cases = {
         "stored": {"actual": "x.npy", "inputs": inputs},
+        "one-of-two-files": {"actual": "two.npz", "inputs": inputs, "unchecked": "first"},
         "no-mask": {"model": "m.py:same", "inputs": {"x": "x.npy"}, "expected": {"embedding": [[4, 5], [4, 5]]}},
         "pooled-already": {"model": "m.py:same", "inputs": {"x": "vectors.npy"}},
         "nan-in-padding": {
@@ -62,11 +64,12 @@ def test_other_tensors_and_stored_ones(project):
             "expected": {"embedding": [[1, 2], [2, 2]]},
         },
         "unnamed-mask": {"model": "m.py:masked", "inputs": {"x": "x.npy", "mask": mask}},
+        "two-files": {"actual": "two.npz", "inputs": inputs},
         "feature-maps": {"model": "m.py:same", "inputs": {"x": "maps.npy"}},
     }
     defaults = {"pool": "mean", "expected": {"embedding": [[2, 3], [4, 5]]}}
     run = project.run({"defaults": defaults, "cases": [{"name": name, **keys} for name, keys in cases.items()]})
-    assert list(run.ends.values()) == ["passed"] * 4 + ["failed", "data", "data"], run.stderr
+    assert list(run.ends.values()) == ["passed"] * 5 + ["failed"] + ["data"] * 3, run.stderr
     assert "NaN before `pool`" in run["nan-in-a-token"]["message"] and "hidden-nan" in run.stderr
 
 

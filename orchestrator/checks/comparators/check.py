@@ -163,6 +163,8 @@ class OutputCheck(RunningCheck):
             batch.reruns = context.reruns.narrow(functools.partial(self._select_from_rerun, copy.copy(batch), context))
         if mode.reads_classes and actual.ndim == 3 and mode.options.axis in (None, -1, 2):
             batch.passages = context.passages
+        if mode.reads_classes and context.samples.members and actual.ndim == 1:
+            raise DataError(f"mode {self.mode} would mix the rows of several groups; use `mrr` or `recall`, with a `k`")
         selection = self._narrow(batch, context)
         if mode.reads_classes and batch.actual.size:
             self._require_classes(batch)

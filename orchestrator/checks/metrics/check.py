@@ -185,6 +185,7 @@ class MetricCheck(RunningCheck):
     def _report_values(self, scores: Scores) -> Verdict:
         limits = [gate.limit for gate in self._metric.options.stated if gate.figure == "value"]
         message = f"{format_figure(scores.value, *limits)} on {plural(self._tally.total(), 'sample')}"
+        message += f" (of {self._row:,})" if self._row > self._tally.total() else ""
         verdict = Verdict(True, {"value": scores.value}, message)
         if scores.reference is not None:
             verdict.metrics["reference_value"] = scores.reference

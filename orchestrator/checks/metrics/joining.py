@@ -1,6 +1,7 @@
 """A sample may take several rows, which may come in several batches. A `Joiner` makes one of them for a metric."""
 
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -31,17 +32,21 @@ class Choices(Joiner):
     """A choice that ties with the right one beats it, or a constant model would pass where the first is right."""
 
     def join(self, part: Joined, batch: Samples, row: int) -> Joined | None:
-        if (sample := part.sample) is None or getattr(sample.label, "size", 0) != 1:
+        if (sample := part.sample) is None or getattr(sample.label, "size", 0) != 1 or sample.label.dtype.kind != "i":
             return part
-        output, reference = (_lose_ties(each, sample.label.item()) for each in sample[:2])
+        texts = (batch.details[row]["choices"] if batch.details else None) or ()
+        output, reference = (_lose_ties(each, int(sample.label.item()), texts) for each in sample[:2])
         return part._replace(sample=sample._replace(output=output, reference=reference))
 
 
-def _lose_ties(scores: Any, label: Any) -> Any:
-    is_scored = isinstance(scores, np.ndarray) and scores.ndim == 1 and scores.dtype.kind == "f"
-    if not (is_scored and label in range(len(scores)) and (scores == scores[int(label)]).sum() > 1):
+def _lose_ties(scores: Any, label: int, texts: Sequence[str]) -> Any:
+    """A copy of the right choice is no rival."""
+    is_scored = isinstance(scores, np.ndarray) and scores.shape == (len(texts),) and scores.dtype.kind == "f"
+    if not (is_scored and label in range(len(scores))):
         return scores
-    return np.where(np.arange(len(scores)) == label, np.nextafter(scores, -np.inf), scores)
+    settled = np.where([text == texts[label] for text in texts], -np.inf, scores).astype(scores.dtype)
+    settled[label] = np.nextafter(scores, -np.inf)[label] if scores[label] in settled else scores[label]
+    return settled
 
 
 class Spans(Joiner):

@@ -1,6 +1,7 @@
 """A collection keeps a corpus in a temporary database, so that memory doesn't grow with it."""
 
 import contextlib
+import hashlib
 import sqlite3
 import weakref
 from collections.abc import Iterable, Iterator
@@ -23,9 +24,11 @@ class Collection:
     def __init__(self, documents: Iterable[Document]) -> None:
         self._database = database = sqlite3.connect("", check_same_thread=False)
         weakref.finalize(self, database.close)
+        self._digest = hashlib.blake2b(digest_size=8)
         with _naming_a_full_disk():
             database.execute("CREATE TABLE documents (number INTEGER PRIMARY KEY, id TEXT UNIQUE, place, text)")
             for number, document in enumerate(documents):
+                self._digest.update(f"{document.id}\0{document.text}\0".encode())
                 try:
                     database.execute("INSERT INTO documents VALUES (?, ?, ?, ?)", (number, *document))
                 except sqlite3.IntegrityError:
@@ -42,6 +45,12 @@ class Collection:
     def __getitem__(self, number: int) -> Document:
         found = self._database.execute("SELECT id, place, text FROM documents WHERE number = ?", (number,))
         return Document._make(found.fetchone())
+
+    def hash_search(self, query: str) -> int:
+        """Return a number that changes with the query, and with any document or its place."""
+        digest = self._digest.copy()
+        digest.update(query.encode())
+        return int.from_bytes(digest.digest(), signed=True)
 
     def find(self, name: str) -> int | None:
         """Return the number of the document with this id."""

@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterable, Iterator
 from pathlib import Path
 
 from orchestrator.common.errors import DataError
@@ -17,10 +17,10 @@ _HEADER = re.compile(r'(^|[\s,;|"])(query|corpus).id([\s,;|"]|$)', re.IGNORECASE
 Grades = dict[int, float]  # By the document's number.
 
 
-def read_judgements(path: Path, encoding: str, queries: Container[str], corpus: Collection) -> dict[str, Grades]:
+def read_judgements(rows: Iterable[TableRow], queries: Container[str], corpus: Collection) -> dict[str, Grades]:
     """Return the grades by query. A judgement that went unused would change the figures, so each must fit."""
     judged: dict[str, Grades] = {}
-    for where, (query, document, grade) in _read_rows(path, encoding):
+    for where, (query, document, grade) in rows:
         query, document = read_id(query, f"{where}: the query's id"), read_id(document, f"{where}: the document's id")
         if query not in queries:
             raise DataError(f"{where}: `queries` has no id {query!r}; take the judgement out, or add the query")
@@ -29,16 +29,16 @@ def read_judgements(path: Path, encoding: str, queries: Container[str], corpus: 
         if number in (grades := judged.setdefault(query, {})):
             raise DataError(f"{where}: the document {document!r} is judged a second time for the query {query!r}")
         try:
-            grades[number] = parse_number(str(grade).strip(), "the grade")
+            grades[number] = parse_number(grade, "the grade")
         except DataError as error:
             raise DataError(f"{where}: {error}") from None
     return judged
 
 
-def _read_rows(path: Path, encoding: str) -> Iterator[TableRow]:
+def read_judgement_rows(path: Path, encoding: str, quoted: bool | None) -> Iterator[TableRow]:
     start = itertools.islice(read_encoded_lines(path, encoding), LINES_ABOVE_THE_HEADER)
     if path.suffix.lower() == ".parquet" or any(map(_HEADER.search, start)):
-        yield from read_table_rows(path, _COLUMNS, encoding)
+        yield from read_table_rows(path, _COLUMNS, encoding, quoted=quoted)
         return
     for number, line in enumerate(read_encoded_lines(path, encoding), 1):
         if len(cells := line.split()) == 4:

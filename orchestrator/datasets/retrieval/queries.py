@@ -13,8 +13,8 @@ from orchestrator.common.errors import DataError
 from orchestrator.datasets.base import Dataset
 from orchestrator.datasets.batches import DataBatch, Samples, Search
 from orchestrator.datasets.retrieval.collection import Collection, Document, explain_repeated_id
-from orchestrator.datasets.retrieval.judgements import read_judgements
-from orchestrator.datasets.table import Encoding
+from orchestrator.datasets.retrieval.judgements import read_judgement_rows, read_judgements
+from orchestrator.datasets.table import QUOTED, Encoding
 from orchestrator.datasets.table_files import naming_row, read_id, read_table_rows, read_texts
 from orchestrator.datasets.text.text_batches import TextEncoder, TextRow, TokenKeys
 from orchestrator.specs.paths import FilePath
@@ -34,6 +34,7 @@ class RetrievalDataset(TokenKeys, Dataset):
     document_prefix: Text = Field("", description="It goes before each document, with no space added.")
     index: Literal["own", "reference"] = Field("own", description="Whose documents the model's queries search.")
     encoding: Encoding = "utf-8"
+    quoted: bool | None = Field(None, description=QUOTED)
 
     leaves_padding_out = True
 
@@ -58,6 +59,7 @@ class RetrievalDataset(TokenKeys, Dataset):
             functools.partial(read, queries, self.query_prefix, "query", paths[0]),
             functools.partial(read, corpus, self.document_prefix, "document", paths[1]),
             max(map(len, relevant.values()), default=0),
+            np.array([corpus.hash_search(each.text) for each in queries], np.int64),
         )
         for batch in search.read_queries():
             own = queries[search.first : search.first + batch.samples.rows]
@@ -66,7 +68,8 @@ class RetrievalDataset(TokenKeys, Dataset):
             search = search._replace(first=search.first + len(own))
 
     def _read_entries(self, path: Path) -> Iterator[Document]:
-        for where, (name, text, title) in read_table_rows(path, ("_id", "text", "title"), self.encoding, ("title",)):
+        rows = read_table_rows(path, ("_id", "text", "title"), self.encoding, ("title",), self.quoted)
+        for where, (name, text, title) in rows:
             with naming_row(where):
                 title, text = read_texts(["" if title is None else title, text])
                 yield Document(read_id(name, "the id"), where, f"{title} {text}".strip())
@@ -76,7 +79,7 @@ class RetrievalDataset(TokenKeys, Dataset):
         if self.qrels is None:
             return {}
         path = opener.fetch(self.qrels)
-        judged = read_judgements(path, self.encoding, queries, corpus)
+        judged = read_judgements(read_judgement_rows(path, self.encoding, self.quoted), queries, corpus)
         relevant = {query: [each for each in grades.items() if each[1] > 0] for query, grades in judged.items()}
         if not any(relevant.values()):
             raise DataError(f"{path} gives no document a grade above 0, so there is nothing to find")

@@ -113,7 +113,10 @@ class OneCall(Answerer):
         return outputs
 
     def _reduce(self, outputs: Values, batch: SideBatch) -> Values:
-        return pooling.pool(self.side.job, self.side.plan.pool, outputs, batch, self.side.role)
+        side = self.side
+        return pooling.pool(
+            side.job, side.plan.pool, outputs, batch, side.role, are_files=side.loaded.kind.writes_files
+        )
 
     def _postprocess(self, outputs: Values, batch: SideBatch) -> Values:
         return hooks.postprocess(self.side.job, self.side.plan.postprocess, outputs, batch, self.side.role)

@@ -7,6 +7,7 @@ import numpy as np
 from orchestrator.common import dtypes
 from orchestrator.common.dtypes import Array, Values
 from orchestrator.common.errors import DataError
+from orchestrator.common.wording import listing
 from orchestrator.execution.batches.side_batch import SideBatch, has_rows
 from orchestrator.execution.batches.token_mask import list_likely_masks
 from orchestrator.execution.job import Job, Role
@@ -18,11 +19,19 @@ from orchestrator.tensors.sources import Source, Unread
 _INSTEAD = "a `postprocess` can pool it instead"
 
 
-def pool(job: Job, way: Pool | None, outputs: Values, batch: SideBatch, role: Role = "model") -> Values:
+def pool(
+    job: Job, way: Pool | None, outputs: Values, batch: SideBatch, role: Role = "model", *, are_files: bool
+) -> Values:
     """Return the first output, pooled, in place of all."""
     if way is None or not outputs:
         return outputs
     job.enter("pooling", "data", role)
+    if are_files and len(outputs) > 1:
+        wanted = {name: value for name, value in outputs.items() if not job.plan.leaves_unchecked(name)}
+        if len(wanted) != 1:
+            why = f"`pool` reads the first output, and the files of {listing(outputs)} have no order"
+            raise DataError(f"{why}; list all but one under `unchecked`")
+        outputs = wanted
     name, value = next(iter(outputs.items()))
     vectors: Any = value.read(UNKNOWN) if isinstance(value, Source | Unread) else value
     rows = batch.rows if batch.inputs else dtypes.count_items(vectors) or 0

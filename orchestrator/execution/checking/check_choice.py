@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from orchestrator.checks.base import LED_ANSWERS, Mode
+from orchestrator.checks.base import LED_ANSWERS
 from orchestrator.checks.generation import Generation
 from orchestrator.checks.metrics.base import TaskMetric
 from orchestrator.common import dtypes
@@ -13,7 +13,6 @@ from orchestrator.common.errors import DataError
 from orchestrator.common.wording import suggest
 from orchestrator.execution.checking.modes import load_mode
 from orchestrator.execution.outputs.pairing import Pairing
-from orchestrator.execution.outputs.roles import Roles
 from orchestrator.plan.globs import Globs
 from orchestrator.plan.keys import CheckSpec
 from orchestrator.plan.plans import Plan
@@ -54,7 +53,7 @@ def match_outputs(specs: list[CheckSpec], outputs: Iterable[str], pairing: Pairi
 def select_outputs(spec: CheckSpec, matches: list[str], pairing: Pairing, plan: Plan) -> list[str]:
     """Return those that it judges, of the actual and the missing outputs that it `matches`."""
     kind, roles = load_mode(spec), pairing.roles
-    meant = _choose_view(kind, roles) if spec.output is None else None
+    meant = roles.choose_view(kind) if spec.output is None else None
     named = [name for name in matches if name in pairing.actual and meant in (None, name)]
     labels = None if named and pairing.by_step.issuperset(named) else pairing.batch.samples.labels
     given = {key for key, has in (("expected", pairing.expected), ("labels", labels)) if has is not None}
@@ -84,11 +83,6 @@ def select_outputs(spec: CheckSpec, matches: list[str], pairing: Pairing, plan: 
     but = " but for `unchecked` ones" if plan.unchecked else ""
     advice = f"; {suggest(spec.output, pairing.actual)}" if spec.output and pairing.actual else ""
     raise DataError(f"{subject} matches no output{but}{advice}")
-
-
-def _choose_view(kind: type[Mode], roles: Roles) -> str | None:
-    """Return the view of an answer that a check reads if it names no output, or None for all outputs."""
-    return roles.scores if kind.reads_logits() else roles.text if issubclass(kind, TaskMetric) else None
 
 
 def group_outputs(spec: CheckSpec, outputs: list[str], pairing: Pairing) -> list[list[str]]:

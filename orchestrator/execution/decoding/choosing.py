@@ -1,5 +1,7 @@
 """Under `format: choices`, a decoder's answer to a question is the log-likelihood of each choice."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from orchestrator.checks.metrics.rankings.candidates import SCORES
@@ -7,6 +9,7 @@ from orchestrator.checks.numerics.scores import ScoreReader, take_scores
 from orchestrator.common import dtypes
 from orchestrator.common.dtypes import Array, PerSample, Values
 from orchestrator.common.errors import DataError
+from orchestrator.common.notices import Code, Notice, doubt
 from orchestrator.common.wording import format_shape, listing
 from orchestrator.execution.answering.answerer import Answerer, Answers, Timer
 from orchestrator.execution.answering.one_call import CallTimer
@@ -28,6 +31,7 @@ class Choosing(LanguageCall):
         super().__init__(side)
         assert side.job.plan.dataset is not None
         self._rows_a_call, self._scores = side.plan.batch or side.job.plan.dataset.batch, ScoreReader(None)
+        self._were_flat: set[bool] = set()
 
     def answer(self, batch: CaseBatch, reference: Answerer | None = None, *, timed: Values | None = None) -> Answers:
         side, choices = self.side, batch.samples.choices
@@ -45,6 +49,13 @@ class Choosing(LanguageCall):
 
     def build_timer(self) -> Timer:
         return _FirstCallTimer(self)
+
+    def find_doubts(self) -> Iterator[Notice]:
+        """Such scores still differ with the choices' lengths, so no control sees that."""
+        if self._were_flat == {True}:
+            yield doubt(
+                f"the {self.side.role}'s logits are the same for every token of its vocabulary", Code.ZEROS_PASS
+            )
 
     def split_into_calls(self, batch: SideBatch) -> list[SideBatch]:
         if batch.rows <= self._rows_a_call:
@@ -79,6 +90,7 @@ class Choosing(LanguageCall):
         from scipy.special import log_softmax
 
         logits = dtypes.widen(self._scores.read_logits(scores, may_lack_classes=False)).astype(np.float64)
+        self._were_flat.add(bool((logits == logits[:, :1]).all()))
         with np.errstate(invalid="ignore"):
             return float(take_scores(log_softmax(logits, axis=1), tokens).sum())
 

@@ -60,7 +60,7 @@ def _collect_outputs(run: CaseRun) -> dict[str, Array]:
     stacks: dict[str, Stack] = {}
     left_out, uneven = set[str](), set[str]()
     for batch in run.read_batches():
-        made = run.roles.to_stored(answerer.answer(batch).own)
+        made = run.roles.to_stored(answerer.answer(batch).own, batch.samples)
         made = {name: x for name, x in made.items() if not (isinstance(x, Gathered) and _is_unchecked(name, run.plan))}
         pairing = pair(batch, made, None, plan)
         for name, output in pairing.actual.items():

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from orchestrator.checks.base import Mode
+from orchestrator.checks.metrics.base import TaskMetric
 from orchestrator.common.dtypes import LabelKind, Values
 from orchestrator.datasets.batches import Samples
 
@@ -13,7 +15,7 @@ class Roles:
     # The outputs that are views of one answer:
     tokens: str | None = None
     text: str | None = None
-    scores: str | None = None  # A comparator of numbers reads this one.
+    scores: str | None = None
     others: tuple[str, ...] = ()
     is_led: bool = False  # The model's scores lie along the reference's answer.
     label_kind: LabelKind | None = None  # None leaves that to the checks.
@@ -25,15 +27,21 @@ class Roles:
     def views(self) -> list[str]:
         return [name for name in (self.tokens, self.text, self.scores, *self.others) if name]
 
+    def choose_view(self, kind: type[Mode]) -> str | None:
+        """Return the view that a check reads if it names no output, or None for all outputs."""
+        return self.scores if kind.reads_logits() else self.text if issubclass(kind, TaskMetric) else None
+
     def select_labels(self, samples: Samples) -> Samples:
         """Drop the dataset's labels, if they say nothing of these outputs."""
         return samples
 
-    def to_stored(self, outputs: Values) -> Values:
+    def to_stored(self, outputs: Values, samples: Samples) -> Values:
         """Return the outputs as `record` stores them."""
         return outputs
 
-    def from_stored(self, actual: Values, expected: Values, *, is_actual_stored: bool) -> tuple[Values, Values]:
+    def from_stored(
+        self, actual: Values, expected: Values, samples: Samples, *, is_actual_stored: bool
+    ) -> tuple[Values, Values]:
         """Read a stored or typed side in the form that the other one has."""
         return actual, expected
 

@@ -16,6 +16,7 @@ from orchestrator.datasets.batches import DataBatch, Search
 from orchestrator.datasets.retrieval.queries import RetrievalDataset
 from orchestrator.execution.answering.answerer import Answerer, Answers, Timer
 from orchestrator.execution.batches.side_batch import CaseBatch, SideBatch, has_rows
+from orchestrator.execution.decoding.language_call import advising
 from orchestrator.execution.outputs.gathering import read_by_sample
 from orchestrator.execution.retrieval.vector_index import VectorIndex
 from orchestrator.plan.plans import SidePlan
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
     from orchestrator.execution.answering.caller import Caller
 
 Prepare = Callable[[Iterable[DataBatch]], Iterator[CaseBatch]]
+_SHORTEST_CONTEXT = 64
 _FEWEST_RANKED = 100  # A report can say where a document went that fell this far.
 
 
@@ -85,13 +87,15 @@ class Retrieving(Answerer):
         return self._index
 
     def _embed(self, batch: CaseBatch, timed: Values | None = None) -> Array:
-        outputs = read_by_sample(self._embedder.answer(batch, timed=timed).own)
+        with advising(lambda: _suspect_length(batch.for_model)):
+            outputs = read_by_sample(self._embedder.answer(batch, timed=timed).own)
         self.side.enter("reading the embeddings of", "data")
         vectors: Any = outputs.get(EMBEDDING, next(iter(outputs.values())) if len(outputs) == 1 else None)
         is_a_table = has_rows(vectors, batch.samples.rows) and vectors.ndim == 2 and vectors.shape[1] > 1
         if not is_a_table or dtypes.kind_of(vectors.dtype) not in ("float", "int"):
             given = listing(describe_values(outputs))
             advice = f"give the case a `pool`, or a `postprocess` that returns {EMBEDDING!r}"
+            advice = "a model that gives one score is judged with `group`" if self.side.plan.pool else advice
             raise DataError(f"`retrieval` needs one vector for each text, and the outputs are {given}; {advice}")
         self._width = self._width or vectors.shape[1]
         if vectors.shape[1] != self._width:
@@ -135,3 +139,10 @@ class Retrieving(Answerer):
     def open_variant(self, plan: SidePlan) -> Self:
         reference = None if self._indexer is self else self._indexer
         return type(self)(self._embedder.open_variant(plan), self._prepare, reference)
+
+
+def _suspect_length(batch: SideBatch) -> str | None:
+    if batch.real is None or (lengths := batch.real.sum(axis=1)).max() <= _SHORTEST_CONTEXT:
+        return None
+    longest = f"The text {batch.samples.quote(int(lengths.argmax()))} has {lengths.max():,} tokens"
+    return f"{longest}. If that is more than the model takes, `max_length` in `dataset` cuts texts"

@@ -56,6 +56,7 @@ class Command(Runtime):
     needs_model = False
     knows_devices = False
     may_reuse_outputs = False
+    writes_files = True
 
     def __init__(self, request: Request) -> None:
         super().__init__(request)

@@ -81,6 +81,22 @@ def test_a_file_that_lists_the_best_first_helps_no_model(project, label):
     assert (worst["text"], ranks) == ("a: about a", [("it is 5", 1, 5), ("it is 9", 5, 1)])
 
 
+def test_groups_that_are_shorter_than_k_or_mixed_prove_nothing(project):
+    rows = [(group, place, place == 0) for group in range(30) for place in range(5 if group else 11)]
+    dataset = write_groups(project, rows, label=None)
+    cases = {
+        "agreeing": {"compare": {"mode": "ndcg", "min_relative": "95%"}},
+        "labelled": {"dataset": dataset | {"label": "grade"}, "compare": {"mode": "recall", "min": 0.95}},
+        "top": {"compare": "top_k"},
+        "default": {"dataset": dataset | {"label": "grade"}, "reference": None},
+    }
+    defaults = {"model": "m.py:backwards", "reference": {"model": "m.py:read"}, "dataset": dataset}
+    run = project.run({"defaults": defaults, "cases": [{"name": name, **keys} for name, keys in cases.items()]})
+    assert list(run.ends.values()) == ["failed", "failed", "data", "data"], run.stderr
+    said = "so lower `k`", "so lower `k`", "would mix the rows of several groups", "such as ndcg"
+    assert all(words in run[name]["message"] for name, words in zip(cases, said, strict=True)), run.stderr
+
+
 def test_rows_of_scores_take_grades_or_the_right_ones_number():
     scores = np.float32([[3, 2, 1], [1, 1, 0], [0, 5, 7]])
     for labels in ([1, 0, 2], np.eye(3)[[1, 0, 2]]):

@@ -87,6 +87,23 @@ def test_a_model_that_knows_nothing_wins_no_tie(project):
     assert run.ends == {"a": "failed"} and run.metrics("a")["value"] == 0 and "(0) t3 (1) t4" in run["a"]["message"]
 
 
+def test_flat_logits_on_both_sides_are_a_doubt_and_a_repeated_choice_is_no_rival(project):
+    flat = decoders.save_decoder(project / "flat.onnx", head=np.zeros((decoders.WIDTH, decoders.VOCABULARY), "f4"))
+    rows = [{"q": "t2", "options": ["t3 t4 t5 t6", "t7", "t7"], "right": 2}]
+    dataset = write_questions(project)
+    twice = {
+        "dataset": dataset | {"file": write_lines(project, "twice.jsonl", rows)},
+        "compare": {"mode": "accuracy", "min": 1},
+    }
+    run = project.run(
+        [
+            {"name": "flat", "model": flat, "reference": {}, "dataset": dataset},
+            {"name": "twice", "model": decoders.save_decoder(project / "m.onnx"), **twice},
+        ]
+    )
+    assert run.ends == {"flat": "failed", "twice": "passed"} and "the same for every token" in run["flat"]["message"]
+
+
 def test_a_bad_question_has_its_line(project):
     dataset, good = write_questions(project), {"q": "t2", "options": ["t3", "t4"], "right": 0}
     faults = [

@@ -134,7 +134,7 @@ def test_what_would_make_a_pass_meaningless_is_red(project, defaults):
     assert "passed" not in run.ends.values(), run.stderr
     said = (
         "the document 'lost: t24' overflows",
-        "any order of these",
+        "a random order scores 1, so lower `k`",
         "answers are worthless",
         "would have passed",
         "a `pool`",
@@ -147,7 +147,8 @@ def test_what_would_make_a_pass_meaningless_is_red(project, defaults):
     [
         ({"compare": "tolerance"}, "nothing would judge which documents are found"),
         ({"compare": None}, "nothing would judge which documents are found"),
-        ({"compare": [KEEPS, "rounding"]}, "can't run a search again"),
+        ({"compare": [KEEPS, "rounding"]}, "can't judge a search"),
+        ({"compare": [KEEPS, "top_k"]}, "can't judge a search"),
         ({"state": "keep"}, "starts each text fresh"),
         ({"labels": [1]}, "`labels`"),
         ({"reference": None, "compare": measure(), "index": "reference"}, "needs a `reference`, to embed"),
@@ -161,11 +162,26 @@ def test_keys_that_dont_go_with_it(project, defaults, keys, words):
 
 
 def test_a_recorded_search_stands_in_for_the_reference(project, defaults):
-    defaults |= {"expected": "found.npz", "unchecked": "embedding", "compare": KEEPS}
+    defaults |= {"expected": "found.npz", "compare": KEEPS}
     project.write("suite.yaml", [{"name": "a", **defaults}])
     assert project.cli("record", "suite.yaml").code == 0
     run = run_cases(project, defaults, "--strict", a={}, noisy={"model": save_embedder(project / "n.onnx", NOISY)})
     assert run.ends == {"a": "passed", "noisy": "failed"}, run.stderr
+    project.write("corpus.jsonl", '{"_id": "new", "text": "t1"}\n' + (project / "corpus.jsonl").read_text())
+    run = run_cases(project, defaults, noisy={"model": "n.onnx"})
+    assert run.ends == {"noisy": "data"} and "was recorded on another corpus" in run["noisy"]["message"]
+
+
+def test_other_checks_read_only_the_embedding(project, defaults):
+    run = run_cases(project, defaults, "--strict", a={"reference": {}, "compare": [KEEPS, "tolerance"]})
+    assert run.code == 0 and [each["output"] for each in run["a"]["checks"]] == ["documents", "embedding"]
+
+
+def test_a_text_that_the_model_refuses_is_named(project, defaults):
+    project.write("m.py", "def embed(input_ids):\n    assert input_ids.shape[1] < 99\n    return input_ids[:, :2]")
+    project.write("corpus.jsonl", (project / "corpus.jsonl").read_text() + f'{{"_id": "long", "text": "{"t1 " * 99}"}}')
+    message = run_cases(project, defaults, a={"model": "m.py:embed", "compare": measure()})["a"]["message"]
+    assert "The text 'long: t1 t1" in message and "99 tokens" in message and "`max_length`" in message
 
 
 @pytest.mark.parametrize("width", [390, 1280])

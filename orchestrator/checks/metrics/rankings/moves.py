@@ -19,7 +19,7 @@ class Placing(NamedTuple):
 
     def describe(self) -> str:
         ranks = [rank for number, rank in self.map_ranks().items() if number in self.grades]
-        beyond = [f"beyond {len(self.ranking.numbers):,}"] * (len(ranks) < len(self.grades))
+        beyond = [f"over {len(self.ranking.numbers):,}"] * (len(ranks) < len(self.grades))
         return f"{'rank' if len(self.grades) == 1 else 'ranks'} {listing([*ranks, *beyond], 10)}"
 
 

@@ -24,7 +24,8 @@ from orchestrator.datasets.batches import Samples
 from orchestrator.records.explanations import RankedText, Sample
 from orchestrator.specs.fields import Count
 
-_ANY_ORDER = "any order of these candidates has the best score, so lower `k`, or add some that aren't relevant"
+_HARDLY_A_TEST, _HIGHEST_GRADE = 0.9, 1e100
+_TO_MAKE_IT_A_TEST = "lower `k`, or add candidates that aren't relevant"
 
 
 class RankOptions(Gates):
@@ -68,6 +69,8 @@ class RankMetric(SumMetric):
         return candidates.choose_joiner(batch)
 
     def read_label(self, label: Grades) -> _Relevant:
+        if not max(label.values()) < _HIGHEST_GRADE:
+            raise DataError(f"the grade {max(label.values()):g} is too large to add up")
         return _Relevant(label)
 
     def stand_in(self, output: Ranking) -> _Relevant:
@@ -107,10 +110,11 @@ class RankMetric(SumMetric):
         return 3 * math.sqrt(max(chance * (1 - chance), 0) / counts.sum())
 
     def review(self, verdict: Verdict, tally: SampleCounts) -> None:
-        if math.isclose(chance := self.score_worthless(), 1):
-            verdict.cannot_fail, verdict.why_zeros_pass = True, _ANY_ORDER
+        by_chance = f"a random order scores {format_number(chance := self.score_worthless(), 3)}"
+        if chance >= _HARDLY_A_TEST:
+            verdict.cannot_fail, verdict.why_zeros_pass = True, f"{by_chance}, so {_TO_MAKE_IT_A_TEST}"
         elif verdict.is_own_choice:
-            verdict.why_zeros_pass = f"a random order scores {format_number(chance, 2)}, so tighten the limit"
+            verdict.why_zeros_pass = f"{by_chance}, so tighten the limit"
         if verdict.passed and any(own[0] != own[1] for own, _ in tally):
             self._try_ties_against(verdict, tally)
 
