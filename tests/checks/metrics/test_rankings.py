@@ -74,7 +74,7 @@ def test_a_file_that_lists_the_best_first_helps_no_model(project, label):
     case["compare"] = {"mode": "mrr", "k": 1, "min": 0.5, "confidence": 0.9}
     run = project.run([{"name": x, "model": f"m.py:{x}", **case} for x in ("read", "constant", "backwards")])
     assert run.ends == {"read": "passed", "constant": "failed", "backwards": "failed"}
-    assert run.metrics("constant")["value"] == 0
+    assert run.metrics("constant")["value"] == 0 and "at rank 5 (in a tie), and" in run["constant"]["message"]
     assert run.metrics("read")["value_bound"] == pytest.approx(0.1 ** (1 / 8), abs=0.01)
     worst = run["backwards"]["checks"][0]["explanation"]["samples"][0]
     ranks = [(each["text"], each["rank"], each["reference_rank"]) for each in worst["ranked"]]

@@ -18,7 +18,8 @@ class Placing(NamedTuple):
         return {number: rank for rank, number in enumerate(self.ranking.numbers.tolist(), 1)}
 
     def describe(self) -> str:
-        ranks = [rank for number, rank in self.map_ranks().items() if number in self.grades]
+        scores, found = self.ranking.scores, (rank for x, rank in self.map_ranks().items() if x in self.grades)
+        ranks = [f"{rank} (in a tie)" if (scores == scores[rank - 1]).sum() > 1 else rank for rank in found]
         beyond = [f"over {len(self.ranking.numbers):,}"] * (len(ranks) < len(self.grades))
         return f"{'rank' if len(self.grades) == 1 else 'ranks'} {listing([*ranks, *beyond], 10)}"
 
