@@ -87,11 +87,12 @@ class RoundedPass:
         overflows = [name for each in runtimes if isinstance(each, OnnxRuntime) for name in each.overflows]
         if not (overflows or self._hides_tensors):
             return None
-        # An answer's tokens only follow from its scores.
+        # An answer's tokens, and a search's order, only follow from its scores.
         widened = {name: x for name, x in (pairing.expected or {}).items() if name in (pairing.by_step or [name])}
+        widened = {name: x for name, x in widened.items() if name != pairing.roles.order}
         enough, plan = _OF_AN_OVERFLOW if overflows else _OF_AN_UNSEEN_ONE, self._run.plan
         spoilt = [x for x in widened if _is_spoilt(pairing.actual[x], widened[x], enough, pairing.find_judged(x, plan))]
-        if not (has_nan or spoilt):
+        if not (has_nan or spoilt or pairing.failures):
             return None
         where = f" in {listing(overflows, 3)}" if overflows else ""
         harm = f"spoils the output {spoilt[0]!r}" if spoilt else "gives NaN"

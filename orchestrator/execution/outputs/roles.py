@@ -16,6 +16,7 @@ class Roles:
     tokens: str | None = None
     text: str | None = None
     scores: str | None = None
+    order: str | None = None
     others: tuple[str, ...] = ()
     is_led: bool = False  # The model's scores lie along the reference's answer.
     label_kind: LabelKind | None = None  # None leaves that to the checks.
@@ -25,7 +26,7 @@ class Roles:
 
     @property
     def views(self) -> list[str]:
-        return [name for name in (self.tokens, self.text, self.scores, *self.others) if name]
+        return [name for name in (self.tokens, self.text, self.scores, self.order, *self.others) if name]
 
     def choose_view(self, kind: type[Mode]) -> str | None:
         """Return the view that a check reads if it names no output, or None for all outputs."""

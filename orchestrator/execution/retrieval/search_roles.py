@@ -19,7 +19,8 @@ _SEARCHED = "searched"  # It is stored with the outputs, and has a digest of eac
 
 @dataclass(frozen=True)
 class SearchRoles(Roles):
-    others: tuple[str, ...] = EMBEDDING, DOCUMENTS, SCORES
+    order: str | None = DOCUMENTS
+    others: tuple[str, ...] = EMBEDDING, SCORES
     stores_embedding: bool = False
 
     def choose_view(self, kind: type[Mode]) -> str | None:

@@ -3,6 +3,7 @@ import pytest
 
 import decoders
 import oracles
+from models import save_onnx
 from pages import ATTACK, cells_of, visit_case, what_overflows
 from searching import (
     DOCUMENTS,
@@ -170,6 +171,24 @@ def test_a_recorded_search_stands_in_for_the_reference(project, defaults):
     project.write("corpus.jsonl", '{"_id": "new", "text": "t1"}\n' + (project / "corpus.jsonl").read_text())
     run = run_cases(project, defaults, noisy={"model": "n.onnx"})
     assert run.ends == {"noisy": "data"} and "was recorded on another corpus" in run["noisy"]["message"]
+
+
+def test_an_overflow_in_float16_counts_if_it_spoils_a_document_that_nobody_finds(project, defaults):
+    graph = """g (int64[B,S] input_ids) => (float[B,S,6] y) {
+        x = Gather(words, input_ids)  big = Gather(large, input_ids)  huge = Mul(big, big)  gone = Div(big, huge)
+        tiny = Mul(gone, scale)  own = Gather(rare, input_ids)  square = Mul(own, own)  small = Mul(square, scale)
+        both = Add(tiny, small)  sum = Add(x, both)  y = Cast<to=1>(sum) }"""
+    words = np.vstack([WORDS, np.zeros(6)])
+    for name, last in (("harmless", 0), ("harmful", 300)):
+        tables = {"words": words, "large": words * 0 + 300, "rare": np.vstack([WORDS * 0, np.full(6, last)])}
+        save_onnx(project / f"{name}.onnx", graph, {x: np.float16(y) for x, y in (tables | {"scale": 1e-3}).items()})
+    twins = "".join(f'{{"_id": "x{i}", "text": "t{i % 24} t{i // 24} t24"}}\n' for i in range(300))
+    project.write("corpus.jsonl", (project / "corpus.jsonl").read_text() + twins)
+    defaults["dataset"]["tokenizer"] = decoders.save_tokenizer(project / "t/t.json", 25)
+    cases = {name: {"model": f"{name}.onnx"} for name in ("harmless", "harmful")}
+    run = run_cases(project, defaults | {"compare": measure()}, **cases)
+    assert run.ends == {"harmless": "passed", "harmful": "failed"}, run.stderr
+    assert "on a float16 device it overflows" in run["harmful"]["message"]
 
 
 def test_other_checks_read_only_the_embedding(project, defaults):
