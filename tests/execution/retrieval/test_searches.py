@@ -178,13 +178,16 @@ def test_an_overflow_in_float16_counts_if_it_spoils_a_document_that_nobody_finds
         x = Gather(words, input_ids)  big = Gather(large, input_ids)  huge = Mul(big, big)  gone = Div(big, huge)
         tiny = Mul(gone, scale)  own = Gather(rare, input_ids)  square = Mul(own, own)  small = Mul(square, scale)
         both = Add(tiny, small)  sum = Add(x, both)  y = Cast<to=1>(sum) }"""
-    words = np.vstack([WORDS, np.zeros(6)])
+    # Only float32 tells t24 from t25, so rounding swaps documents. The one with t26 comes last for every query.
+    words = np.vstack([abs(WORDS), np.ones((3, 6))])
     for name, last in (("harmless", 0), ("harmful", 300)):
-        tables = {"words": words, "large": words * 0 + 300, "rare": np.vstack([WORDS * 0, np.full(6, last)])}
-        save_onnx(project / f"{name}.onnx", graph, {x: np.float16(y) for x, y in (tables | {"scale": 1e-3}).items()})
-    twins = "".join(f'{{"_id": "x{i}", "text": "t{i % 24} t{i // 24} t24"}}\n' for i in range(300))
-    project.write("corpus.jsonl", (project / "corpus.jsonl").read_text() + twins)
-    defaults["dataset"]["tokenizer"] = decoders.save_tokenizer(project / "t/t.json", 25)
+        rare = np.vstack([WORDS * 0, np.outer([0, 0.4, last], np.ones(6))])
+        tables = {"words": words, "large": words * 0 + 300, "rare": rare, "scale": -1e-3}
+        save_onnx(project / f"{name}.onnx", graph, {x: np.float16(y) for x, y in tables.items()})
+    texts = ["t26", *(f"t{a} t{b} t{twin}" for twin in (24, 25) for a in range(12) for b in range(12, 18))]
+    more = "".join(f'{{"_id": "x{i}", "text": "{text}"}}\n' for i, text in enumerate(texts))
+    project.write("corpus.jsonl", (project / "corpus.jsonl").read_text() + more)
+    defaults["dataset"]["tokenizer"] = decoders.save_tokenizer(project / "t/t.json", 27)
     cases = {name: {"model": f"{name}.onnx"} for name in ("harmless", "harmful")}
     run = run_cases(project, defaults | {"compare": measure()}, **cases)
     assert run.ends == {"harmless": "passed", "harmful": "failed"}, run.stderr
