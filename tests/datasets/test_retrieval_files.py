@@ -1,3 +1,4 @@
+import gzip
 import json
 
 import pandas as pd
@@ -28,7 +29,8 @@ def read(folder, changed, **keys):
     paths = {}
     for name, content in (FILES | changed).items():
         paths[name.partition(".")[0]] = str(folder / name)
-        content.to_parquet(folder / name) if isinstance(content, pd.DataFrame) else (folder / name).write_text(content)
+        content = content.to_parquet() if isinstance(content, pd.DataFrame) else content
+        (folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
     (batch,) = RetrievalDataset(format="retrieval", batch=9, **paths, **keys).batches(Opener())
     (documents,) = batch.samples.search.read_documents()
     return documents.inputs["text"].tolist(), batch.inputs["text"].tolist(), [x.tolist() for x in batch.samples.labels]
@@ -86,3 +88,16 @@ def test_prefixes_and_a_limit_that_leaves_the_corpus_whole(tmp_path):
 def test_a_mistake_has_its_file_and_line(tmp_path, name, more, words):
     with pytest.raises(DataError, match=words):
         read(tmp_path, {name: FILES.get(name, "") + more})
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n"])
+@pytest.mark.parametrize("line", [1, 2, 311, 1000])
+def test_a_byte_that_is_no_text_has_its_line(tmp_path, line, end):
+    rows = [f'{{"_id": {i}, "text": "{"café" if i == line else "tea"}"}}{end}' for i in range(1, 1001)]
+    with pytest.raises(DataError, match=f"corpus.jsonl:{line} is not UTF-8 text; save it as UTF-8, or name its"):
+        read(tmp_path, {"corpus.jsonl": "".join(rows).encode("latin-1")})
+
+
+def test_a_compressed_file_is_called_so(tmp_path):
+    with pytest.raises(DataError, match=r"corpus\.jsonl\.gz is compressed; unpack it first"):
+        read(tmp_path, {"corpus.jsonl.gz": gzip.compress(FILES["corpus.jsonl"].encode())})

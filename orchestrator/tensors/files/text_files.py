@@ -1,23 +1,32 @@
 """Read the lines of a user's text file, and the labels and JSON objects on them."""
 
-import contextlib
 import re
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any
 
 from orchestrator.common.errors import DataError
 from orchestrator.specs.paths import require_file
 
 # An escaped backslash and a whole pair of surrogates are matched only to get past them.
 _ESCAPES = re.compile(r"\\\\|\\ud[89ab]..\\ud[c-f]..|(?P<half>\\ud[89a-f]..)", re.IGNORECASE)
+_LINE_END = re.compile(r"\r\n?|\n")
+_PACKED = ".gz", ".bz2", ".xz", ".zst", ".zip"
 
 
 def read_lines(path: Path, encoding: str = "utf-8-sig", advice: str = "save it as UTF-8") -> Iterator[str]:
     """Yield the lines with their ends, as `csv` wants them."""
-    with _open_text(path, encoding, advice, newline="") as file:
-        yield from file
+    require_file(path)
+    count = 0
+    try:
+        with path.open(encoding=encoding, newline="") as file:
+            for line in file:
+                yield line
+                count += 1
+    except UnicodeError as error:
+        where = f"{path}:{count + _count_lines_ahead(error) + 1}"
+        raise _explain_undecodable(path, where, encoding, advice) from None
 
 
 def read_encoded_lines(path: Path, encoding: str) -> Iterator[str]:
@@ -29,21 +38,28 @@ def read_encoded_lines(path: Path, encoding: str) -> Iterator[str]:
 
 def read_pieces(path: Path, characters: int) -> Iterator[str]:
     """Yield the text in pieces, with every line end as a line feed."""
-    with _open_text(path, "utf-8-sig", "save it as UTF-8", newline=None) as file:
-        while piece := file.read(characters):
-            if "\0" in piece:
-                raise DataError(f"{path} holds zero bytes, so it is not plain text; save it as UTF-8")
-            yield piece
-
-
-@contextlib.contextmanager
-def _open_text(path: Path, encoding: str, advice: str, newline: str | None) -> Iterator[TextIO]:
     require_file(path)
     try:
-        with path.open(encoding=encoding, newline=newline) as file:
-            yield file
+        with path.open(encoding="utf-8-sig") as file:
+            while piece := file.read(characters):
+                if "\0" in piece:
+                    raise DataError(f"{path} holds zero bytes, so it is not plain text; save it as UTF-8")
+                yield piece
     except UnicodeError:
-        raise DataError(f"{path} is not {encoding.removesuffix('-sig').upper()} text; {advice}") from None
+        raise _explain_undecodable(path, str(path), "utf-8", "save it as UTF-8") from None
+
+
+def _count_lines_ahead(error: UnicodeError) -> int:
+    """A file is decoded a block at a time, so whole lines may lie between the last one read and the bad byte."""
+    if not isinstance(error, UnicodeDecodeError):
+        return 0
+    return len(_LINE_END.findall(error.object[: error.start].decode(error.encoding, "ignore")))
+
+
+def _explain_undecodable(path: Path, where: str, encoding: str, advice: str) -> DataError:
+    if path.suffix.lower() in _PACKED:
+        return DataError(f"{path} is compressed; unpack it first")
+    return DataError(f"{where} is not {encoding.removesuffix('-sig').upper()} text; {advice}")
 
 
 def read_numbered_lines(path: Path) -> Iterator[tuple[int, str]]:
