@@ -74,6 +74,21 @@ def test_its_embeddings_and_its_cache(project, right):
     assert "[cached-prompts]" in run["cached"]["message"] and run.ends["embeds"] == "passed", run.stderr
 
 
+def test_its_embeddings_are_those_of_the_local_model_with_the_same_pool(project, right):
+    from transformers import AutoModel
+
+    AutoModel.from_pretrained(smol_lm.checkpoint()).save_pretrained(project / "headless")
+    # One at a time, since in a batch of uneven lengths the server's own mean of the longer text is wrong.
+    dataset = {"format": "text", "texts": QUESTIONS, "tokenizer": smol_lm.HUB, "batch": 1}
+    keys = {"dataset": dataset, "generate": None, "compare": {"mode": "cosine", "min": 0.99}}
+    local = {"model": "headless", "runtime": "transformers"}
+    cases = [serving(way, right, reference=local | {"pool": way}, **keys) for way in ("mean", "last")]
+    for case in cases:
+        case["options"]["start"] += ["--embeddings", "--pooling", "mean"]
+    run = project.run(cases)
+    assert run.ends == {"mean": "passed", "last": "failed"}, run.stderr
+
+
 def test_the_guide_on_a_running_server(project, right):
     port, guide = find_free_port(), (ROOT / "docs/guides/served-model.md").read_text()
     lines = re.search(r"test_llama_server.py -->\n```sh\n(.*?)```", guide, re.DOTALL)[1].replace(":8080", f":{port}")
