@@ -18,7 +18,7 @@ _LAYOUTS: dict[tuple[int, ...], str] = {
 }
 
 
-def find_patterns(actual: Array, expected: Array) -> list[str]:
+def find_patterns(actual: Array, expected: Array, *, ignores_scale: bool = False) -> list[str]:
     """Name the patterns in the difference of two tensors of one shape."""
     if not _are_real(actual, expected):
         return []
@@ -35,15 +35,17 @@ def find_patterns(actual: Array, expected: Array) -> list[str]:
     if len(a) < _FEWEST_VALUES:
         return []
     with np.errstate(all="ignore"):
-        return _find_constant_error(a, e) or find_transposition(actual, expected)
+        return _find_constant_error(a, e, ignores_scale=ignores_scale) or find_transposition(actual, expected)
 
 
-def _find_constant_error(a: Array, e: Array) -> list[str]:
-    small = 0.02 * np.linalg.norm(a - e)
+def _find_constant_error(a: Array, e: Array, *, ignores_scale: bool) -> list[str]:
+    """What is left must be small beside the values too, or any output would pass for a multiple of a far larger one."""
+    small = 0.02 * min(np.linalg.norm(a - e), np.linalg.norm(a))
     factor, offset = float(a @ e / (e @ e)), float(np.mean(a - e))
     if np.count_nonzero(e) >= _FEWEST_VALUES and np.linalg.norm(a - factor * e) < small:
-        return [f"the output is off by a constant factor of {format_number(factor)}"]
-    if np.linalg.norm(a - e - offset) < small:
+        is_harmless = ignores_scale and factor > 0
+        return [] if is_harmless else [f"the output is off by a constant factor of {format_number(factor)}"]
+    if np.linalg.norm(a - e - offset) < min(small, 0.02 * np.linalg.norm(e)):
         return [f"the output is off by a constant offset of {format_number(offset)}"]
     return []
 

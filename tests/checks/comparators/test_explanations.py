@@ -57,11 +57,16 @@ def test_plain_patterns_are_named(actual, words):
     assert words in compare(actual, IMAGE).message
 
 
-def test_noise_is_given_no_pattern():
-    assert (
-        compare(IMAGE + np.random.default_rng(2).normal(size=IMAGE.shape).astype("f4"), IMAGE).explanation.patterns
-        == []
-    )
+@pytest.mark.parametrize(("factor", "offset"), [(1, 0), (0.001, 0), (1, 1000)])
+def test_noise_is_given_no_pattern(factor, offset):
+    noisy = IMAGE + np.random.default_rng(2).normal(size=IMAGE.shape).astype("f4")
+    assert compare(noisy * factor + offset, IMAGE).explanation.patterns == []
+
+
+@pytest.mark.parametrize("factor", [3, -3])
+def test_a_factor_is_blamed_for_a_cosine_only_if_it_is_negative(factor):
+    check = compare(np.round(IMAGE, 3) * factor, IMAGE, mode="cosine", min=1 - 1e-10)
+    assert not check.passed and ("constant factor" in check.message) == (factor < 0)
 
 
 def test_nan_in_the_reference_is_pointed_out():

@@ -33,6 +33,7 @@ class CosineOptions(ClassOptions):
 class Cosine(Similarity):
     Options = CosineOptions
     directions = declare_directions(higher="cosine mean_cosine", neither="rows")
+    ignores_scale = True
 
     def __init__(self, options: Any) -> None:
         super().__init__(options)

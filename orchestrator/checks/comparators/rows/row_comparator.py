@@ -91,6 +91,7 @@ class Similarity(Comparator):
 
     kinds = NUMBER_KINDS
     finds_nan = judges_zeros = True
+    ignores_scale = False
 
     _infinite = 0
     _patterns: list[str] | None = None
@@ -113,7 +114,7 @@ class Similarity(Comparator):
                 raise NanFound from None
             self._infinite += sum(int((np.isinf(a) | np.isinf(e)).sum()) for a, e in iter_chunks(actual, expected))
         if self._patterns is None:
-            self._patterns = find_patterns(actual, expected)
+            self._patterns = find_patterns(actual, expected, ignores_scale=self.ignores_scale)
 
     def verdict(self) -> Verdict:
         if self._infinite:
