@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from orchestrator.common.dtypes import Array, Labels, PerSample, Values
 from orchestrator.common.layouts import Layout
 from orchestrator.common.wording import shorten
@@ -29,6 +31,7 @@ class Member(NamedTuple):
     """A member is a row of a `group`."""
 
     group: str
+    row: int  # Its number among all rows of the file, from 0.
     is_last: bool  # No later row has this group.
     leaves_none_open: bool  # Nor that of any earlier row.
 
@@ -50,6 +53,12 @@ class Choices(NamedTuple):
     rows: "Samples"
     divisors: Sequence[Array]  # For each question, what its choices' log-likelihoods are divided by.
     are_even: bool  # All questions of the dataset have as many choices.
+
+    def score_questions(self, likelihoods: Array) -> Array | PerSample:
+        """Turn a log-likelihood for each row into a row of scores for each question."""
+        by_question = np.split(likelihoods, np.cumsum([len(each) for each in self.divisors[:-1]], dtype=int))
+        scores = [(own / by).astype(np.float32) for own, by in zip(by_question, self.divisors, strict=True)]
+        return np.stack(scores) if self.are_even else PerSample(scores)
 
 
 class Samples(NamedTuple):

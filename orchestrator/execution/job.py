@@ -8,7 +8,9 @@ from os.path import normpath
 from pathlib import Path
 from typing import Literal
 
-from orchestrator.common.dtypes import Values, holds_nan
+import numpy as np
+
+from orchestrator.common.dtypes import Array, Values, holds_nan
 from orchestrator.common.errors import CaseError, Reason, describe, find_shortage
 from orchestrator.common.notices import Code, Notice
 from orchestrator.common.wording import shorten, to_printable
@@ -127,6 +129,16 @@ class Job:
             names = self.plan.list_names(name, is_the_references=is_reference)
             if not self.plan.leaves_unchecked(*names) and holds_nan(value):
                 self.findings.see_nan(NanSighting(name, place, self.plan.lets_nan_match(*names), group, is_reference))
+
+    def look_for_nan_by_token(self, outputs: Values, real: Array | None, place: NanPlace, is_reference: bool) -> None:
+        """Do the same, but in an output with a vector for each token, NaN in the padding is only left out."""
+        for name, value in outputs.items():
+            shape = value.shape if isinstance(value, np.ndarray) else ()
+            if real is None or len(shape) < 3 or shape[:2] != real.shape:
+                self.look_for_nan({name: value}, place, is_reference)
+            elif holds_nan(value):
+                self.look_for_nan({name: value[real]}, place, is_reference)
+                self.look_for_nan({name: value[~real]}, "left out", is_reference)
 
     def close(self) -> None:
         actions, self.on_close, self.after_close = [*self.on_close, *self.after_close], [], []

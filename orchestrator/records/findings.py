@@ -24,7 +24,16 @@ class Fault(NamedTuple):
 
 INTERRUPTED = Fault("interrupted", "the run was stopped")
 NanPlace = Literal[
-    "uncovered", "outside region", "left out", "before pool", "before postprocess", "shapes", "recording", "decoding"
+    "uncovered",
+    "outside region",
+    "left out",
+    "before pool",
+    "before choices",
+    "before retrieval",
+    "before postprocess",
+    "shapes",
+    "recording",
+    "decoding",
 ]
 
 

@@ -17,6 +17,7 @@ import numpy as np
 def same(x): return x
 def masked(x, mask): return x
 def nan_at(x, attention_mask, at): return np.where(np.arange(3)[:, None] == at, np.float32("nan"), x)
+def spare(x, attention_mask): return {"tokens": x, "sentence": x[:, 0] * np.nan}
 """
 
 
@@ -57,6 +58,8 @@ def test_other_tensors_and_stored_ones(project):
             "inputs": inputs | {"attention_mask": [[1, 1, 0]] * 2, "at": [2]},
             "expected": {"embedding": [[2, 3], [3, 4]]},
         },
+        "nan-unchecked": {"model": "m.py:spare", "inputs": inputs, "unchecked": "sentence"},
+        "nan-in-another-output": {"model": "m.py:spare", "inputs": inputs},
         "nan-in-a-token": {
             "model": "m.py:nan_at",
             "inputs": inputs | {"at": [1]},
@@ -69,7 +72,8 @@ def test_other_tensors_and_stored_ones(project):
     }
     defaults = {"pool": "mean", "expected": {"embedding": [[2, 3], [4, 5]]}}
     run = project.run({"defaults": defaults, "cases": [{"name": name, **keys} for name, keys in cases.items()]})
-    assert list(run.ends.values()) == ["passed"] * 5 + ["failed"] + ["data"] * 3, run.stderr
+    assert list(run.ends.values()) == ["passed"] * 6 + ["failed"] * 2 + ["data"] * 3, run.stderr
+    assert "'sentence' holds NaN before `pool`" in run["nan-in-another-output"]["message"]
     assert "NaN before `pool`" in run["nan-in-a-token"]["message"] and "hidden-nan" in run.stderr
 
 

@@ -20,8 +20,8 @@ class Grouping:
     def list_members(self) -> Iterator[Member]:
         """Yield one for each row that is kept."""
         to_come, begun, ended = np.bincount(self._groups), 0, 0
-        for group in map(int, self._groups):
+        for row, group in zip(map(int, np.flatnonzero(self.is_kept)), map(int, self._groups), strict=True):
             to_come[group] -= 1
             is_last = not to_come[group]
             begun, ended = max(begun, group + 1), ended + is_last
-            yield Member(self._keys[group], is_last, leaves_none_open=begun == ended)
+            yield Member(self._keys[group], row, is_last, leaves_none_open=begun == ended)

@@ -38,13 +38,12 @@ def pool(
     subject = f"`pool` reads the first output, which is {TensorInfo.of(vectors, name)}"
     if not has_rows(vectors, rows) or vectors.ndim < 2 or dtypes.kind_of(vectors.dtype) not in ("float", "int"):
         raise DataError(f"{subject}, and needs [{rows}, tokens, values] or [{rows}, values]; {_INSTEAD}")
-    if (real := _find_real_tokens(vectors, batch)) is None:
+    real = _find_real_tokens(vectors, batch)
+    job.look_for_nan_by_token(outputs | {name: vectors}, real, "before pool", is_reference=role == "reference")
+    if real is None:
         if sum(size != 1 for size in vectors.shape[1:]) > 1:
             raise DataError(f"{subject}, and no {MASK!r} of that size marks its real tokens; {_INSTEAD}")
         return {EMBEDDING: vectors.reshape(rows, -1)}
-    if dtypes.holds_nan(vectors):
-        job.look_for_nan({name: vectors[real]}, "before pool", is_reference=role == "reference")
-        job.look_for_nan({name: vectors[~real]}, "left out", is_reference=role == "reference")
     is_float = dtypes.kind_of(vectors.dtype) == "float"
     pooled = np.zeros((rows, vectors.shape[2]), vectors.dtype if is_float or way != "mean" else np.float32)
     for row in np.flatnonzero(real.any(axis=1)):

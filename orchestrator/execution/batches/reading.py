@@ -92,8 +92,9 @@ class BatchReader:
             self._job.enter("reading data", "data")
         if not self._seen:
             raise DataError("the dataset holds no samples")
-        # A `limit` on groups may leave out rows anywhere, so stored ones could be out of step.
-        if dataset.limit is None or self._seen < dataset.limit or samples.members:
+        # A `limit` on scattered groups leaves out rows in between, so stored ones could be out of step.
+        has_gaps = samples.members and samples.members[-1].row >= self._seen
+        if dataset.limit is None or (self._job.total if samples.members else self._seen) < dataset.limit or has_gaps:
             self._to_use_up = [*actual.values(), *expected.values(), *([labels] if labels else [])]
 
     def _build_batch(

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from orchestrator.checks.metrics.rankings.candidates import SCORES
 from orchestrator.common.notices import Code, Notice
 from orchestrator.common.wording import listing
 from orchestrator.datasets.batches import Samples
@@ -17,9 +18,11 @@ from orchestrator.execution.outputs.pairing import Pairing
 
 _ZEROS_PASS = "an all-zero output would have passed as well"
 _CONSTANT_PASS = "a model that always gave the first sample's answer would have passed as well"
+_LENGTHS_PASS = "scores that only count each choice's tokens would have passed as well"
 _TOO_LOOSE = "tighten the limit, which `orchestrator calibrate` helps with"
 _TOO_ALIKE = "check how the inputs are prepared, use more varied ones, or tighten the limit"
 _IF_MEANT = "check the inputs or, if that is meant, state it in `expected` or list the output under `unchecked`"
+_OF_A_BLIND_GUESS = -10.0  # It is about the log-likelihood of one token in a usual vocabulary.
 
 
 class _Weakness(NamedTuple):
@@ -38,6 +41,7 @@ class Controls:
         self._by_subject: dict[str, list[CheckRun]] | None = None
         self._zeros: PlantedRun | None = None
         self._constant: ConstantControl | None = None
+        self._lengths: _LengthControl | None = None
         self._one_class: _OneClassControl | None = None
 
     def update(self, pairing: Pairing) -> None:
@@ -47,6 +51,8 @@ class Controls:
             self._zeros.update(pairing, {name: plant(pairing.actual[name], make_zeros) for name in outputs})
         if self._constant:
             self._constant.update(pairing)
+        if self._lengths:
+            self._lengths.update(pairing)
         if self._one_class:
             self._one_class.update(pairing.batch.samples)
 
@@ -65,9 +71,11 @@ class Controls:
         if self._plan.dataset is None:
             return
         runs = list(dict.fromkeys(run for runs in self._by_subject.values() for run in runs))
+        has_choices = pairing.batch.samples.choices is not None
         if not any(run.mode.accepts_labels and pairing.get_samples(run.outputs[0]).labels is not None for run in runs):
             self._constant = ConstantControl(runs, pairing)
-        elif self._plan.dataset.limit:
+            self._lengths = _LengthControl(runs) if has_choices else None
+        elif self._plan.dataset.limit and not has_choices:  # Each choice is scored alone, so its place can't help.
             self._one_class = _OneClassControl(self._plan.dataset.limit)
 
     def find_doubts(self) -> Iterator[Notice]:
@@ -112,6 +120,10 @@ class Controls:
             exact_in = [run for run in comparing if run in self._constant.unchanged]
             why = f"the reference's never changes, so {_IF_MEANT}" if exact_in else _TOO_ALIKE
             return _Weakness(f"{_CONSTANT_PASS}; {why}", Code.CONSTANT_PASS, exact_in)
+        if self._lengths and self._lengths.passes(runs):
+            return _Weakness(
+                f"{_LENGTHS_PASS}; add a check of their values, such as `tolerance`", Code.CONSTANT_PASS, []
+            )
         return None
 
 
@@ -121,6 +133,23 @@ def _has_rejected_zeros(run: CheckRun) -> bool:
     if conclusion is None or conclusion.compared == "nothing":
         return False
     return run.mode.judges_zeros and not conclusion.zeros_would_pass
+
+
+class _LengthControl:
+    """It tries a decoder that ignores its input. That one's scores aren't constant, since choices differ in length."""
+
+    def __init__(self, runs: list[CheckRun]) -> None:
+        self._runs = [run for run in runs if list(run.outputs) == [SCORES]]
+        self._planted, self._questions = PlantedRun(self._runs, has_one_batch=False), 0
+
+    def update(self, pairing: Pairing) -> None:
+        if self._planted.open_outputs and (choices := pairing.batch.samples.choices):
+            likelihoods = _OF_A_BLIND_GUESS * np.array(choices.rows.scored_tokens)
+            self._planted.update(pairing, {SCORES: choices.score_questions(likelihoods)})
+            self._questions += pairing.batch.samples.rows
+
+    def passes(self, runs: list[CheckRun]) -> bool:
+        return self._questions >= FEWEST_DIFFERENT and set(runs) <= set(self._runs) and not self._planted.finish()
 
 
 class _OneClassControl:

@@ -7,7 +7,7 @@ import numpy as np
 from orchestrator.checks.metrics.rankings.candidates import SCORES
 from orchestrator.checks.numerics.scores import ScoreReader, take_scores
 from orchestrator.common import dtypes
-from orchestrator.common.dtypes import Array, PerSample, Values
+from orchestrator.common.dtypes import Array, Values
 from orchestrator.common.errors import DataError
 from orchestrator.common.notices import Code, Notice, doubt
 from orchestrator.common.wording import format_shape, listing
@@ -37,9 +37,7 @@ class Choosing(LanguageCall):
         side, choices = self.side, batch.samples.choices
         assert choices is not None
         likelihoods = read_by_sample(super().answer(batch, timed=timed).own)[SCORES]
-        by_question = np.split(likelihoods, np.cumsum([len(each) for each in choices.divisors[:-1]], dtype=int))
-        scores = [(own / by).astype(np.float32) for own, by in zip(by_question, choices.divisors, strict=True)]
-        outputs = {SCORES: np.stack(scores) if choices.are_even else PerSample(scores)}
+        outputs = {SCORES: choices.score_questions(likelihoods)}
         fed = batch.get_undivided(side.is_reference)._replace(samples=batch.samples)
         answers = Answers(hooks.postprocess(side.job, side.plan.postprocess, outputs, fed, side.role))
         return answers.beside(reference.answer(batch)) if reference else answers
@@ -74,12 +72,13 @@ class Choosing(LanguageCall):
         self.side.enter("scoring the choices of", "data")
         outputs, ids, counts = read_by_sample(outputs), batch.ids, batch.samples.scored_tokens or ()
         logits = outputs.get(LOGITS, next(iter(outputs.values())) if len(outputs) == 1 else None)
-        if ids is None or batch.real is None or len(counts) != len(ids):
-            raise DataError("`preprocess` must leave each choice its row of 'input_ids' and of 'attention_mask'")
+        if ids is None or batch.real is None or len(counts) != len(ids) or (batch.real.sum(axis=1) <= counts).any():
+            raise DataError("`preprocess` must leave each choice its whole row of 'input_ids' and of 'attention_mask'")
         if not isinstance(logits, np.ndarray) or logits.shape[:-1] != ids.shape or logits.dtype == dtypes.TEXT:
             wanted = f"{LOGITS!r} for each of the {format_shape(ids.shape)} tokens"
             raise DataError(f"`choices` needs {wanted}, and the outputs are {listing(describe_values(outputs))}")
         require_in_vocabulary(logits.shape[-1], batch)
+        self.side.job.look_for_nan_by_token(outputs, batch.real, "before choices", self.side.is_reference)
         likelihoods = []
         for row, count in enumerate(counts):
             places = np.flatnonzero(batch.real[row])

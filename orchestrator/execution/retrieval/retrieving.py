@@ -90,18 +90,29 @@ class Retrieving(Answerer):
         with advising(lambda: _suspect_length(batch.for_model)):
             outputs = read_by_sample(self._embedder.answer(batch, timed=timed).own)
         self.side.enter("reading the embeddings of", "data")
-        vectors: Any = outputs.get(EMBEDDING, next(iter(outputs.values())) if len(outputs) == 1 else None)
+        vectors = self._pick_vectors(outputs, batch)
         is_a_table = has_rows(vectors, batch.samples.rows) and vectors.ndim == 2 and vectors.shape[1] > 1
         if not is_a_table or dtypes.kind_of(vectors.dtype) not in ("float", "int"):
             given = listing(describe_values(outputs))
             advice = f"give the case a `pool`, or a `postprocess` that returns {EMBEDDING!r}"
-            advice = "a model that gives one score is judged with `group`" if self.side.plan.pool else advice
-            raise DataError(f"`retrieval` needs one vector for each text, and the outputs are {given}; {advice}")
+            if getattr(vectors, "size", 0) == batch.samples.rows:
+                advice = "a model that gives one score is judged with `group`"
+            raise DataError(
+                f"`retrieval` needs one vector of numbers for each text, and the outputs are {given}; {advice}"
+            )
         self._width = self._width or vectors.shape[1]
         if vectors.shape[1] != self._width:
             sizes = f"{self._width:,} values for one text, and {vectors.shape[1]:,} for another"
             raise DataError(f"its embeddings have {sizes}; see that its first output has a vector for each token")
         return self._blank_unusable(vectors, batch)
+
+    def _pick_vectors(self, outputs: Values, batch: CaseBatch) -> Any:
+        """Return None unless one output is called `embedding`, or is the only one that isn't `unchecked`."""
+        job, others = self.side.job, dict(outputs)
+        wanted = [name for name in outputs if len(outputs) == 1 or not job.plan.leaves_unchecked(name)]
+        vectors = others.pop(wanted[0] if len(wanted) == 1 and EMBEDDING not in outputs else EMBEDDING, None)
+        job.look_for_nan_by_token(others, batch.for_model.real, "before retrieval", self.side.is_reference)
+        return vectors
 
     def _blank_unusable(self, vectors: Array, batch: CaseBatch) -> Array:
         """No check sees a document's embedding, and one with NaN would merely never be found."""

@@ -18,6 +18,9 @@ def two(query, passage): return read(query, passage)[:, None] * np.float32([5, 6
 def three(query, passage): return read(query, passage)[:, None] * np.float32([1, 2, 3])
 def backwards(query, passage): return -read(query, passage)
 def constant(query, passage): return 0 * read(query, passage) + 1
+def saturated(query, passage): return np.minimum(read(query, passage), 15)
+def top_reversed(query, passage): return np.where((x := read(query, passage)) < 10, x, 30 - x)
+def one_swap(query, passage): return np.where((x := read(query, passage)) == 13, 14.5, x)
 """
 
 
@@ -81,11 +84,34 @@ def test_a_file_that_lists_the_best_first_helps_no_model(project, label):
     assert (worst["text"], ranks) == ("a: about a", [("it is 5", 1, 5), ("it is 9", 5, 1)])
 
 
+def test_without_labels_ndcg_is_no_pass_for_the_right_ten_in_a_wrong_order(project):
+    rows = [(group, (score + group) % 20, 0) for group in range(6) for score in range(20)]
+    case = {"reference": {"model": "m.py:read"}, "dataset": write_groups(project, rows, label=None)}
+    case["compare"] = {"mode": "ndcg", "min": 0.99}
+    ends = {"read": "passed", "one_swap": "passed", "saturated": "failed", "top_reversed": "failed"}
+    run = project.run([{"name": x, "model": f"m.py:{x}", **case} for x in ends])
+    assert run.ends == ends and {run.metrics(x)["value"] for x in ends} == {1}, run.stderr
+    discounts, grades = 1 / np.log2(np.arange(2, 12)), np.arange(1, 11)
+    assert f"it is {grades @ discounts / (grades[::-1] @ discounts):.4f}" in run["top_reversed"]["message"]
+
+
+def test_a_limit_on_groups_in_one_piece_takes_the_first_stored_rows(project):
+    rows = [(group, place, int(place == group % 3)) for group in range(6) for place in range(3)]
+    dataset, labels = write_groups(project, rows, label=None), [x[2] for x in rows]
+    case = {"model": "m.py:read", "compare": measure(k=1)}
+    cases = [
+        {"name": "first", "dataset": dataset | {"limit": 4}, "labels": labels, **case},
+        {"name": "too-many", "dataset": dataset | {"limit": 7}, "labels": [*labels, 0], **case},
+    ]
+    run = project.run(cases)
+    assert run.ends == {"first": "passed", "too-many": "data"} and list_values(run, "first") == [1 / 4] * 3
+
+
 def test_groups_that_are_shorter_than_k_or_mixed_prove_nothing(project):
     rows = [(group, place, place == 0) for group in range(30) for place in range(5 if group else 11)]
     dataset = write_groups(project, rows, label=None)
     cases = {
-        "agreeing": {"compare": {"mode": "ndcg", "min_relative": "95%"}},
+        "agreeing": {"compare": {"mode": "recall", "min_relative": "95%"}},
         "labelled": {"dataset": dataset | {"label": "grade"}, "compare": {"mode": "recall", "min": 0.95}},
         "top": {"compare": "top_k"},
         "default": {"dataset": dataset | {"label": "grade"}, "reference": None},

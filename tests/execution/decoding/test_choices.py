@@ -13,6 +13,15 @@ QUESTIONS = [
     [RANDOM.integers(2, 24, RANDOM.integers(1, 5)).tolist() for _ in range(n + 1)] for n in (2, 5, 3, 4, 2, 3, 3)
 ]
 NEAR = {"mode": "tolerance", "atol": 1e-4}
+CODE = """
+import numpy as np
+def right(input_ids): return np.float32(np.sin(np.arange(24) * (input_ids[..., None] + 1)))
+def blind(input_ids): return right(0 * input_ids) / 100
+def spare(input_ids): return {"logits": right(input_ids), "hidden": right(input_ids) * np.nan}
+def first(input_ids): return np.where(np.arange(input_ids.shape[1])[:, None] == 0, np.nan, right(input_ids))
+def cut(inputs): return {name: x[:, :2] for name, x in inputs.items()}
+def best_first(outputs, inputs): return -np.sort(-outputs["scores"]) - np.float32([0, 1])
+"""
 
 
 def score(questions, first=(), normalize=False, room=99):
@@ -119,3 +128,25 @@ def test_a_bad_question_has_its_line(project):
     run = project.run([{"name": file, "dataset": dataset | {"file": file}, **keys} for file in files])
     for file, (_, words) in zip(files, faults, strict=True):
         assert run.ends[file] == "data" and f"{file}:2: {words}" in run[file]["message"]
+
+
+def test_faults_that_the_scores_would_hide(project):
+    project.write("m.py", CODE)
+    lengths = np.random.default_rng(0).integers(3, 20, (12, 2))
+    rows = [{"q": "t2 t3", "options": [decoders.spell(range(2, 2 + n)) for n in x], "right": 0} for x in lengths]
+    dataset = write_questions(project) | {"file": write_lines(project, "long.jsonl", rows), "label": None}
+    sure = {"postprocess": "m.py:best_first", "compare": {"mode": "accuracy", "min": 0.95}}
+    cases = {
+        "right": {},
+        "first-is-right": {"dataset": dataset | {"label": "right", "limit": 8}, **sure},
+        "always-the-first": sure,
+        "blind": {"model": "m.py:blind", "compare": {"mode": "cosine", "min": 0.99}},
+        "spare": {"model": "m.py:spare"},
+        "first": {"model": "m.py:first"},
+        "cut": {"preprocess": "m.py:cut"},
+    }
+    defaults = {"model": "m.py:right", "reference": {"model": "m.py:right"}, "dataset": dataset}
+    run = project.run({"defaults": defaults, "cases": [{"name": x, **keys} for x, keys in cases.items()]})
+    assert list(run.ends.values()) == ["passed"] * 2 + ["failed"] * 4 + ["data"], run.stderr
+    said = "first sample's answer", "only count each choice's tokens", *["NaN before `choices`"] * 2, "its whole row"
+    assert all(words in run[x]["message"] for x, words in zip(list(cases)[2:], said, strict=True)), run.stderr

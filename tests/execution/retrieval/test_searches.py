@@ -20,6 +20,17 @@ from searching import (
 
 KEEPS = {"mode": "ndcg", "min_relative": "99%"}
 NOISY = WORDS + np.random.default_rng(0).normal(0, 2, WORDS.shape)
+# As under dynamic quantisation, a text's embedding depends a little on its batch.
+UNSTEADY = """
+import itertools
+calls = itertools.count()
+def rising(text): return embed(text) * (1 + 1e-5 * next(calls))
+def falling(text): return embed(text) * (1 - 1e-5 * next(calls))
+"""
+BESIDE = """
+def named(text): return {"embedding": embed(text), "more": embed(text) * np.nan}
+def unnamed(text): return {"more": embed(text) * np.nan, "vectors": embed(text)}
+"""
 
 
 @pytest.fixture
@@ -227,3 +238,22 @@ def test_the_report_shows_each_query_that_got_worse(project, defaults, browser, 
             shown.setdefault(query, []).append(name)
     assert len(shown) == run.metrics("a")["lost"] > 1 and all(f"d{x[1:]}" in names for x, names in shown.items())
     assert not what_overflows(case.page)
+
+
+def test_without_judgements_a_copy_of_a_document_is_as_good(project):
+    project.write("m.py", SPELT_OUT + UNSTEADY)
+    texts = [f"{np.cos(i / 2):.3f} {np.sin(i / 2):.3f}" for i in range(12)]
+    documents = {f"{copy}{i}": text for copy in "ab" for i, text in enumerate(texts)}
+    dataset = write_collection(project, documents, dict(enumerate(texts)), {}) | {"qrels": None, "similarity": "dot"}
+    case = {"reference": {"model": "m.py:rising"}, "dataset": dataset, "compare": measure(k=1, min=1)}
+    run = project.run([{"name": x, "model": f"m.py:{x}", **case} for x in ("falling", "constant")])
+    assert run.ends == {"falling": "passed", "constant": "failed"}, run.stderr
+
+
+def test_outputs_beside_the_embedding_may_hold_nan_only_if_unchecked(project):
+    project.write("m.py", SPELT_OUT + BESIDE)
+    dataset = write_collection(project, {"a": "1 0", "b": "0 1", "c": "1 1"}, {"q": "1 0"}, {"q": {"a": 1}})
+    cases = {"named": {}, "meant": {"unchecked": "more"}, "picked": {"model": "m.py:unnamed", "unchecked": "more"}}
+    run = run_cases(project, {"model": "m.py:named", "dataset": dataset, "compare": measure(k=1, min=1)}, **cases)
+    assert list(run.ends.values()) == ["failed", "passed", "passed"], run.stderr
+    assert "'more' holds NaN before `retrieval`" in run["named"]["message"]

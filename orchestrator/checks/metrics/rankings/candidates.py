@@ -15,6 +15,7 @@ from orchestrator.common.dtypes import Array
 from orchestrator.common.errors import DataError
 from orchestrator.common.wording import format_shape, shorten
 from orchestrator.datasets.batches import PAIR_MARK, Samples
+from orchestrator.datasets.retrieval.collection import Collection
 
 DOCUMENTS, SCORES = "documents", "scores"
 Grades = dict[int, float]  # Those of the relevant candidates, by their numbers.
@@ -23,7 +24,7 @@ Grades = dict[int, float]  # Those of the relevant candidates, by their numbers.
 class Candidates(NamedTuple):
     size: int
     describe: Callable[[int], str]
-    have_ids: bool = False  # Those settle a tie.
+    corpus: Collection | None = None  # Its ids settle a tie.
 
 
 class Ranking(NamedTuple):
@@ -42,7 +43,7 @@ class _Searches(Joiner):
     def __init__(self, batch: Samples) -> None:
         assert batch.search is not None
         corpus = batch.search.corpus
-        self._among = Candidates(len(corpus), lambda number: "{0}: {2}".format(*corpus[number]), have_ids=True)
+        self._among = Candidates(len(corpus), lambda number: "{0}: {2}".format(*corpus[number]), corpus)
 
     def join(self, part: Joined, batch: Samples, row: int) -> Joined | None:
         if (sample := part.sample) is None:

@@ -2,7 +2,7 @@
 
 import math
 from abc import abstractmethod
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Annotated, Any, NamedTuple
 
@@ -33,13 +33,31 @@ class RankOptions(Gates):
 
 
 class _Relevant(NamedTuple):
-    grades: Grades
-    # Where the reference's first k stand in for labels, these tie with its last, and so might as well have been.
-    as_good: frozenset[int] = frozenset()
+    grades: Grades  # Where the reference's first k stand in for labels, these fall with its order.
+    # These then tie with its last, and so might as well have been among them.
+    as_good: tuple[int, ...] = ()
+
+    def grade(self, ranking: Ranking) -> Grades:
+        """Without labels, a copy of a relevant document can take its place, since only rounding tells them apart."""
+        corpus, best = ranking.among.corpus, ranking.numbers[: len(self.grades)].tolist()
+        if not self.as_good or corpus is None or self.grades.keys() >= set(best):
+            return self.grades
+        missing, grades = defaultdict(list), dict(self.grades)
+        for number in self.grades:
+            missing[corpus[number].text].append(number)
+        for number in best:
+            if copies := missing.get(corpus[number].text):
+                copies.remove(replaced := number if number in copies else copies[0])
+                grades[number] = grades.pop(replaced)
+        return grades
 
 
 class RankMetric(SumMetric):
-    """A sample's statistics are its value, its value with each tie against the model, and 1."""
+    """A sample's statistics are its value, its value at worst, and 1.
+
+    At worst, each tie goes against the model. Without labels, the value takes the reference's first k as alike, and
+    at worst they are graded by its order.
+    """
 
     Options = RankOptions
     label_kind = "number"
@@ -49,6 +67,7 @@ class RankMetric(SumMetric):
     def __init__(self, options: Any) -> None:
         super().__init__(options)
         self._by_chance: Counter[float] = Counter()  # What a random order would score, over both sides' samples.
+        self._has_labels = True
 
     @abstractmethod
     def score_gains(self, gains: Array, ideal: Array) -> float:
@@ -74,26 +93,27 @@ class RankMetric(SumMetric):
         return _Relevant(label)
 
     def stand_in(self, output: Ranking) -> _Relevant:
-        best = output.numbers[: self.options.k].tolist()
+        best, self._has_labels = output.numbers[: self.options.k].tolist(), False
         tied = output.numbers[output.scores == output.scores[len(best) - 1]]
-        return _Relevant(dict.fromkeys(best, 1.0), frozenset(tied.tolist()))
+        grades = 1.0 + np.searchsorted(output.scores[len(best) - 1 :: -1], output.scores[: len(best)])
+        return _Relevant(dict(zip(best, grades.tolist(), strict=True)), tuple(tied.tolist()))
 
     def read(self, output: Ranking, label: _Relevant) -> moves.Placing:
         """Ids settle a tie, as in trec_eval, unless it takes in all candidates. Any other counts against the side."""
         if len(output.numbers) < min(self.options.k, output.among.size):
             raise DataError(f"only its best {len(output.numbers):,} documents are stored, and `k` asks for more")
-        is_settled = output.among.have_ids and output.scores[0] != output.scores[-1]
-        return moves.Placing(output if is_settled else _break_ties_against(output, label), label.grades)
+        is_settled = output.among.corpus is not None and output.scores[0] != output.scores[-1]
+        ranking = output if is_settled else _break_ties_against(output, label)
+        return moves.Placing(ranking, label.grades if self._has_labels else dict.fromkeys(label.grade(ranking), 1.0))
 
     def compute_statistics(self, answer: moves.Placing, label: _Relevant) -> Numbers:
-        ideal = np.array(sorted(label.grades.values(), reverse=True))
-        self._by_chance[self.score_by_chance(answer.ranking.among.size, ideal)] += 1
+        self._by_chance[self.score_by_chance(answer.ranking.among.size, _sort_down(answer.grades))] += 1
+        worst = _break_ties_against(answer.ranking, label)
+        return self._score(answer.ranking, answer.grades), self._score(worst, label.grade(worst)), 1
 
-        def score(ranking: Ranking) -> float:
-            gains = [label.grades.get(number, 0.0) for number in ranking.numbers[: self.options.k].tolist()]
-            return self.score_gains(np.array(gains), ideal)
-
-        return score(answer.ranking), score(_break_ties_against(answer.ranking, label)), 1
+    def _score(self, ranking: Ranking, grades: Grades) -> float:
+        gains = [grades.get(number, 0.0) for number in ranking.numbers[: self.options.k].tolist()]
+        return self.score_gains(np.array(gains), _sort_down(grades))
 
     def compute_values(self, totals: Array) -> Array:
         return np.asarray(totals[0] / totals[2])
@@ -110,16 +130,18 @@ class RankMetric(SumMetric):
         return 3 * math.sqrt(max(chance * (1 - chance), 0) / counts.sum())
 
     def review(self, verdict: Verdict, tally: SampleCounts) -> None:
+        if not self._has_labels and self.options.k > 1:
+            verdict.message += f"; the reference's best {self.options.k:,} count as relevant"
         by_chance = f"a random order scores {format_number(chance := self.score_worthless(), 3)}"
         if chance >= _HARDLY_A_TEST:
             verdict.cannot_fail, verdict.why_zeros_pass = True, f"{by_chance}, so {_TO_MAKE_IT_A_TEST}"
         elif verdict.is_own_choice:
             verdict.why_zeros_pass = f"{by_chance}, so tighten the limit"
         if verdict.passed and any(own[0] != own[1] for own, _ in tally):
-            self._try_ties_against(verdict, tally)
+            self._try_at_worst(verdict, tally)
 
-    def _try_ties_against(self, verdict: Verdict, tally: SampleCounts) -> None:
-        """An index needn't break ties as trec_eval does, so a pass must not rest on that."""
+    def _try_at_worst(self, verdict: Verdict, tally: SampleCounts) -> None:
+        """An index needn't break ties as trec_eval does, and a user of nDCG cares for the order of the first k."""
         at_worst: SampleCounts = Counter()
         for pair, count in tally.items():
             own, theirs = (each and (each[1], each[1], 1) for each in pair)
@@ -128,10 +150,10 @@ class RankMetric(SumMetric):
         apply_gates(trial, self, scores, reference_guesses=False)
         if not trial.passed:
             verdict.passed, verdict.margins = False, trial.margins
-            verdict.message += (
-                "; but that rests on the ids of documents with equal scores, "
-                f"and with ties against the model it is {format_number(scores.value, 4)}{trial.message}"
-            )
+            how = "that rests on the ids of documents with equal scores, and with ties against the model"
+            how = how if self._has_labels else "graded by the reference's order, with ties against the model,"
+            verdict.message += f"; but {how} it is {format_number(scores.value, 4)}{trial.message}"
+            verdict.message += "" if self._has_labels else "; a lower `k` shows which samples differ"
 
     def describe(self, answer: _Relevant | moves.Placing) -> str:
         return answer.describe() if isinstance(answer, moves.Placing) else f"{len(answer.grades):,} relevant"
@@ -144,10 +166,15 @@ class RankMetric(SumMetric):
         return f"the model has what is relevant at {sample.answer}{before}"
 
 
+def _sort_down(grades: Grades) -> Array:
+    return np.array(sorted(grades.values(), reverse=True))
+
+
 def _break_ties_against(ranking: Ranking, label: _Relevant) -> Ranking:
     if (ranking.scores[1:] != ranking.scores[:-1]).all():
         return ranking
-    worth = [label.grades.get(number, number in label.as_good) for number in ranking.numbers.tolist()]
+    as_good = set(label.as_good)
+    worth = [label.grades.get(number, number in as_good) for number in ranking.numbers.tolist()]
     return ranking._replace(numbers=ranking.numbers[np.lexsort([np.array(worth), -ranking.scores])])
 
 
