@@ -1,3 +1,4 @@
+import contextlib
 import itertools
 import json
 import os
@@ -93,8 +94,9 @@ def test_a_dump_may_have_more_large_tensors_than_files_can_be_open(tmp_path, kin
         for name, array in layers.items():
             tensor_writer.write_tensors(tmp_path / f"{name}{kind}", {"": array})
     usual = resource.getrlimit(resource.RLIMIT_NOFILE)
-    with Path(os.devnull).open() as first_free:
-        resource.setrlimit(resource.RLIMIT_NOFILE, (first_free.fileno() + 20, usual[1]))
+    with contextlib.ExitStack() as free:  # Earlier tests leave gaps among the descriptors that are in use.
+        limit = max(free.enter_context(Path(os.devnull).open()).fileno() for _ in range(20))
+        resource.setrlimit(resource.RLIMIT_NOFILE, (limit, usual[1]))
     try:
         sources = Opener().open_tensors(str(tmp_path), "actual")
     finally:
