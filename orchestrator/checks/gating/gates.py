@@ -112,6 +112,10 @@ class Gates(plugins.Options):
         """Return the keys of the gates that need a reference."""
         return [gate.key for gate in self.stated if gate.figure != "value"]
 
+    @property
+    def only_compare_sides(self) -> bool:
+        return len(self.compare_sides) == len(self.stated)
+
 
 def compute_figures(value: Array, reference: Array | None, *, higher_is_better: bool) -> dict[Figure, Array]:
     """Compute each figure, element by element. `relative` is NaN unless the reference is above 0."""

@@ -84,6 +84,6 @@ def _try_worthless_answers(verdict: Verdict, scoring: Scoring[Any], scores: Scor
         is_near = verdict.zeros_would_pass and lead <= _NEARLY_WORTHLESS * span
         may_be_luck = lead < min(scoring.estimate_luck(scores.own, scores.counts), _MOST_BY_LUCK * span)
         is_of_no_use |= (is_near or may_be_luck) and reference != best
-    verdict.is_own_choice = not (is_of_no_use and all(gate.figure != "value" for gate in gates))
+    verdict.is_own_choice = not (is_of_no_use and scoring.options.only_compare_sides)
     if not verdict.is_own_choice:
         verdict.zeros_would_pass, verdict.why_zeros_pass = True, _WORTHLESS_REFERENCE

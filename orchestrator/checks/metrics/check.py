@@ -44,12 +44,8 @@ class Sameness:
             self._first = None
 
     @property
-    def is_constant(self) -> bool:
-        return self._samples >= _FEWEST_SAMPLES and not self._answers_vary
-
-    @property
     def ignores_the_labels(self) -> bool:
-        return self.is_constant and self._labels_vary
+        return self._samples >= _FEWEST_SAMPLES and self._labels_vary and not self._answers_vary
 
 
 class MetricCheck(RunningCheck):
@@ -141,8 +137,6 @@ class MetricCheck(RunningCheck):
         compared = theirs.answer if theirs and self._has_labels else None
         if compared is not None:
             self._sameness.add(sample.reference, label)
-        elif not self._has_labels:
-            self._sameness.add(label, label)
         if metric.answers_in_classes:
             self._confusion.add(label, own.answer, compared)
         layers: Layers = {"label" if self._has_labels else "reference": label, "model": own.answer}
@@ -165,7 +159,6 @@ class MetricCheck(RunningCheck):
         verdict = self._report_values(scores)
         guesses = self._sameness.ignores_the_labels or self._confusion.reference_guesses()
         apply_gates(verdict, self._metric, scores, reference_guesses=guesses)
-        verdict.cannot_fail = self._sameness.is_constant and not self._has_labels
         self._metric.review(verdict, self._tally)
         verdict.warnings += self._metric.notices
         if self._has_labels and self.setting.classes:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from orchestrator.checks.gating.gates import Gates
 from orchestrator.checks.metrics.rankings.candidates import SCORES
 from orchestrator.common.notices import Code, Notice
 from orchestrator.common.wording import listing
@@ -21,6 +22,7 @@ _CONSTANT_PASS = "a model that always gave the first sample's answer would have 
 _LENGTHS_PASS = "scores that only count each choice's tokens would have passed as well"
 _TOO_LOOSE = "tighten the limit, which `orchestrator calibrate` helps with"
 _TOO_ALIKE = "check how the inputs are prepared, use more varied ones, or tighten the limit"
+_TO_SEE_SCORES = "add a check of their values, such as `tolerance`"
 _IF_MEANT = "check the inputs or, if that is meant, state it in `expected` or list the output under `unchecked`"
 _OF_A_BLIND_GUESS = -10.0  # It is about the log-likelihood of one token in a usual vocabulary.
 
@@ -31,6 +33,7 @@ class _Weakness(NamedTuple):
     text: str
     code: Code
     exact_in: list[CheckRun]  # The checks whose expected values are themselves just that.
+    blames_reference: bool = False  # All gates go by a reference that does hardly better.
 
 
 class Controls:
@@ -72,9 +75,9 @@ class Controls:
             return
         runs = list(dict.fromkeys(run for runs in self._by_subject.values() for run in runs))
         has_choices = pairing.batch.samples.choices is not None
+        self._lengths = _LengthControl(runs) if has_choices else None
         if not any(run.mode.accepts_labels and pairing.get_samples(run.outputs[0]).labels is not None for run in runs):
             self._constant = ConstantControl(runs, pairing)
-            self._lengths = _LengthControl(runs) if has_choices else None
         elif self._plan.dataset.limit and not has_choices:  # Each choice is scored alone, so its place can't help.
             self._one_class = _OneClassControl(self._plan.dataset.limit)
 
@@ -100,7 +103,7 @@ class Controls:
                 continue
             choices = [run.conclude().is_own_choice for run in runs if not run.conclude().cannot_fail]
             is_about_a_limit = weakness.code == Code.ZEROS_PASS or not weakness.exact_in
-            is_chosen = is_about_a_limit and bool(choices) and all(choices)
+            is_chosen = is_about_a_limit and not weakness.blames_reference and bool(choices) and all(choices)
             titles = listing(dict.fromkeys(run.conclude().result.title for run in runs), 4)
             doubts[titles] = Notice(f"{titles}: {weakness.text}", weakness.code, voids_a_pass=not is_chosen)
         return doubts
@@ -121,9 +124,8 @@ class Controls:
             why = f"the reference's never changes, so {_IF_MEANT}" if exact_in else _TOO_ALIKE
             return _Weakness(f"{_CONSTANT_PASS}; {why}", Code.CONSTANT_PASS, exact_in)
         if self._lengths and self._lengths.passes(runs):
-            return _Weakness(
-                f"{_LENGTHS_PASS}; add a check of their values, such as `tolerance`", Code.CONSTANT_PASS, []
-            )
+            is_relative = all(isinstance(x := run.spec.options, Gates) and x.only_compare_sides for run in runs)
+            return _Weakness(f"{_LENGTHS_PASS}; {_TO_SEE_SCORES}", Code.CONSTANT_PASS, [], is_relative)
         return None
 
 

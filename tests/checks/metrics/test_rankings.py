@@ -93,6 +93,8 @@ def test_without_labels_ndcg_is_no_pass_for_the_right_ten_in_a_wrong_order(proje
     assert run.ends == ends and {run.metrics(x)["value"] for x in ends} == {1}, run.stderr
     discounts, grades = 1 / np.log2(np.arange(2, 12)), np.arange(1, 11)
     assert f"it is {grades @ discounts / (grades[::-1] @ discounts):.4f}" in run["top_reversed"]["message"]
+    assert "what the reference has at rank 1, the model has at rank 10" in run["top_reversed"]["message"]
+    assert [run.metrics(x)["lost"] for x in ends] == [0, 6, 6, 6]
 
 
 def test_a_limit_on_groups_in_one_piece_takes_the_first_stored_rows(project):

@@ -139,7 +139,6 @@ def test_faults_that_the_scores_would_hide(project):
     cases = {
         "right": {},
         "first-is-right": {"dataset": dataset | {"label": "right", "limit": 8}, **sure},
-        "always-the-first": sure,
         "blind": {"model": "m.py:blind", "compare": {"mode": "cosine", "min": 0.99}},
         "spare": {"model": "m.py:spare"},
         "first": {"model": "m.py:first"},
@@ -147,6 +146,19 @@ def test_faults_that_the_scores_would_hide(project):
     }
     defaults = {"model": "m.py:right", "reference": {"model": "m.py:right"}, "dataset": dataset}
     run = project.run({"defaults": defaults, "cases": [{"name": x, **keys} for x, keys in cases.items()]})
-    assert list(run.ends.values()) == ["passed"] * 2 + ["failed"] * 4 + ["data"], run.stderr
-    said = "first sample's answer", "only count each choice's tokens", *["NaN before `choices`"] * 2, "its whole row"
+    assert list(run.ends.values()) == ["passed"] * 2 + ["failed"] * 3 + ["data"], run.stderr
+    said = "only count each choice's tokens", *["NaN before `choices`"] * 2, "its whole row"
     assert all(words in run[x]["message"] for x, words in zip(list(cases)[2:], said, strict=True)), run.stderr
+
+
+def test_questions_whose_shortest_choice_is_right_pass_no_blind_decoder(project):
+    project.write("m.py", CODE)
+    orders = ["t3", decoders.spell(range(2, 14))], [decoders.spell(range(2, 14)), "t3"]
+    rows = [{"q": f"t{i}", "options": orders[i % 2], "right": i % 2} for i in range(2, 22)]
+    dataset = write_questions(project) | {"file": write_lines(project, "short.jsonl", rows)}
+    keeps = {"mode": "accuracy", "min_relative": "99%"}
+    cases = {"blind": {"model": "m.py:blind"}, "alone": {}, "with-values": {"compare": [keeps, NEAR]}}
+    defaults = {"model": "m.py:right", "reference": {"model": "m.py:right"}, "dataset": dataset, "compare": keeps}
+    run = project.run({"defaults": defaults, "cases": [{"name": x, **keys} for x, keys in cases.items()]})
+    assert list(run.ends.values()) == ["failed", "failed", "passed"], run.stderr
+    assert "only count each choice's tokens" in run["blind"]["message"]

@@ -24,6 +24,13 @@ class Placing(NamedTuple):
         return f"{'rank' if len(self.grades) == 1 else 'ranks'} {listing([*ranks, *beyond], 10)}"
 
 
+def describe_furthest_fall(texts: list[RankedText]) -> str | None:
+    falls = [(x.reference_rank, x.rank or math.inf) for x in texts if x.grade and x.reference_rank]
+    then, now = max(falls, key=lambda ranks: 1 / ranks[0] - 1 / ranks[1], default=(0, 0))
+    where = "far down" if now == math.inf else f"at rank {now:,}"
+    return f"what the reference has at rank {then:,}, the model has {where}" if then < now else None
+
+
 def list_moves(own: Placing, theirs: Placing | None, k: int) -> list[RankedText]:
     """List the relevant texts that fell furthest, and the others that have passed them, in the model's order."""
     ranks, before = own.map_ranks(), theirs.map_ranks() if theirs else {}

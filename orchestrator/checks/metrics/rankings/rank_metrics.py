@@ -118,6 +118,10 @@ class RankMetric(SumMetric):
     def compute_values(self, totals: Array) -> Array:
         return np.asarray(totals[0] / totals[2])
 
+    def score_sample(self, sample: Numbers) -> float:
+        value, at_worst, _ = sample
+        return float(value if self._has_labels else at_worst)
+
     def find_extremes(self, samples: Sequence[Numbers], counts: Array) -> Extremes[Numbers]:
         return Extremes((0, 0, 1), (1, 1, 1))
 
@@ -153,7 +157,6 @@ class RankMetric(SumMetric):
             how = "that rests on the ids of documents with equal scores, and with ties against the model"
             how = how if self._has_labels else "graded by the reference's order, with ties against the model,"
             verdict.message += f"; but {how} it is {format_number(scores.value, 4)}{trial.message}"
-            verdict.message += "" if self._has_labels else "; a lower `k` shows which samples differ"
 
     def describe(self, answer: _Relevant | moves.Placing) -> str:
         return answer.describe() if isinstance(answer, moves.Placing) else f"{len(answer.grades):,} relevant"
@@ -162,6 +165,8 @@ class RankMetric(SumMetric):
         return moves.list_moves(answer, theirs, self.options.k)
 
     def describe_miss(self, sample: Sample) -> str:
+        if sample.answer == sample.reference_answer and (fall := moves.describe_furthest_fall(sample.ranked)):
+            return fall  # The same ranks are taken, by other texts.
         before = f", and the reference at {sample.reference_answer}" if sample.kind == "lost" else ""
         return f"the model has what is relevant at {sample.answer}{before}"
 
