@@ -75,8 +75,9 @@ class Controls:
             return
         runs = list(dict.fromkeys(run for runs in self._by_subject.values() for run in runs))
         has_choices = pairing.batch.samples.choices is not None
-        self._lengths = _LengthControl(runs) if has_choices else None
-        if not any(run.mode.accepts_labels and pairing.get_samples(run.outputs[0]).labels is not None for run in runs):
+        has_labels = any(x.mode.accepts_labels and pairing.get_samples(x.outputs[0]).labels is not None for x in runs)
+        self._lengths = _LengthControl(runs, has_labels=has_labels) if has_choices else None
+        if not has_labels:
             self._constant = ConstantControl(runs, pairing)
         elif self._plan.dataset.limit and not has_choices:  # Each choice is scored alone, so its place can't help.
             self._one_class = _OneClassControl(self._plan.dataset.limit)
@@ -124,8 +125,8 @@ class Controls:
             why = f"the reference's never changes, so {_IF_MEANT}" if exact_in else _TOO_ALIKE
             return _Weakness(f"{_CONSTANT_PASS}; {why}", Code.CONSTANT_PASS, exact_in)
         if self._lengths and self._lengths.passes(runs):
-            is_relative = all(isinstance(x := run.spec.options, Gates) and x.only_compare_sides for run in runs)
-            return _Weakness(f"{_LENGTHS_PASS}; {_TO_SEE_SCORES}", Code.CONSTANT_PASS, [], is_relative)
+            text = f"{_LENGTHS_PASS}; {_TO_SEE_SCORES}"
+            return _Weakness(text, Code.CONSTANT_PASS, [], self._lengths.blames_reference(runs))
         return None
 
 
@@ -140,8 +141,8 @@ def _has_rejected_zeros(run: CheckRun) -> bool:
 class _LengthControl:
     """It tries a decoder that ignores its input. That one's scores aren't constant, since choices differ in length."""
 
-    def __init__(self, runs: list[CheckRun]) -> None:
-        self._runs = [run for run in runs if list(run.outputs) == [SCORES]]
+    def __init__(self, runs: list[CheckRun], *, has_labels: bool) -> None:
+        self._runs, self._has_labels = [run for run in runs if list(run.outputs) == [SCORES]], has_labels
         self._planted, self._questions = PlantedRun(self._runs, has_one_batch=False), 0
 
     def update(self, pairing: Pairing) -> None:
@@ -152,6 +153,11 @@ class _LengthControl:
 
     def passes(self, runs: list[CheckRun]) -> bool:
         return self._questions >= FEWEST_DIFFERENT and set(runs) <= set(self._runs) and not self._planted.finish()
+
+    def blames_reference(self, runs: list[CheckRun]) -> bool:
+        """Tell whether all gates go by the reference. Without labels, even `min` only measures agreement with it."""
+        options = [run.spec.options for run in runs]
+        return not self._has_labels or all(isinstance(x, Gates) and x.only_compare_sides for x in options)
 
 
 class _OneClassControl:

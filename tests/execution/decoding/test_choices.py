@@ -158,7 +158,10 @@ def test_questions_whose_shortest_choice_is_right_pass_no_blind_decoder(project)
     dataset = write_questions(project) | {"file": write_lines(project, "short.jsonl", rows)}
     keeps = {"mode": "accuracy", "min_relative": "99%"}
     cases = {"blind": {"model": "m.py:blind"}, "alone": {}, "with-values": {"compare": [keeps, NEAR]}}
+    agrees = {"dataset": dataset | {"label": None}, "compare": {"mode": "accuracy", "min": 0.99}}
+    cases["blind-unlabelled"] = {"model": "m.py:blind", **agrees}
+    cases["unlabelled-with-values"] = agrees | {"compare": [agrees["compare"], NEAR]}
     defaults = {"model": "m.py:right", "reference": {"model": "m.py:right"}, "dataset": dataset, "compare": keeps}
     run = project.run({"defaults": defaults, "cases": [{"name": x, **keys} for x, keys in cases.items()]})
-    assert list(run.ends.values()) == ["failed", "failed", "passed"], run.stderr
-    assert "only count each choice's tokens" in run["blind"]["message"]
+    assert list(run.ends.values()) == ["failed", "failed", "passed", "failed", "passed"], run.stderr
+    assert all("only count each choice's tokens" in run[x]["message"] for x in ("blind", "blind-unlabelled"))
