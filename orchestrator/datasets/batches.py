@@ -9,7 +9,7 @@ from orchestrator.common.dtypes import Array, Labels, PerSample, Values
 from orchestrator.common.layouts import Layout
 from orchestrator.common.wording import shorten
 from orchestrator.datasets.retrieval.collection import Collection
-from orchestrator.datasets.text.vocabulary import Vocabulary
+from orchestrator.datasets.tokens.vocabulary import Vocabulary
 from orchestrator.tensors.sources import Unread
 
 PAIR_MARK = " | "  # It stands between the two texts of a pair, in a sample's name.

@@ -17,9 +17,9 @@ from orchestrator.datasets.batches import Choices, DataBatch, InputForm, Padding
 from orchestrator.datasets.table import TableDataset
 from orchestrator.datasets.table_files import naming_row, read_texts
 from orchestrator.datasets.text.column_template import Template, parse_template
-from orchestrator.datasets.text.tokenizer import TOKENIZER, pad_rows
-from orchestrator.datasets.text.tokenizer_files import load_vocabulary
-from orchestrator.datasets.text.vocabulary import Vocabulary
+from orchestrator.datasets.tokens.tokenizer import TOKENIZER, pad_rows
+from orchestrator.datasets.tokens.tokenizer_files import load_vocabulary
+from orchestrator.datasets.tokens.vocabulary import Vocabulary
 from orchestrator.specs.fields import Count
 from orchestrator.specs.paths import CheckpointPath
 from orchestrator.specs.tensor_specs import Text

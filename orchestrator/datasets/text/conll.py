@@ -12,9 +12,9 @@ from orchestrator.datasets.base import Dataset, find_other_axis
 from orchestrator.datasets.batches import DataBatch, Samples
 from orchestrator.datasets.table import Classes, Encoding
 from orchestrator.datasets.text.conll_files import ConllFile, Word
-from orchestrator.datasets.text.tokenizer import TOKENIZER, build_token_batch, choose_padding, pad_rows
-from orchestrator.datasets.text.tokenizer_files import load_vocabulary
-from orchestrator.datasets.text.vocabulary import Vocabulary
+from orchestrator.datasets.tokens.tokenizer import TOKENIZER, build_token_batch, choose_padding, pad_rows
+from orchestrator.datasets.tokens.tokenizer_files import load_vocabulary
+from orchestrator.datasets.tokens.vocabulary import Vocabulary
 from orchestrator.specs.fields import Count
 from orchestrator.specs.paths import CheckpointPath, FilePath
 from orchestrator.tensors.from_specs import Opener

@@ -12,9 +12,9 @@ from orchestrator.common.errors import DataError
 from orchestrator.common.wording import to_one_line
 from orchestrator.datasets.base import Dataset, find_other_axis
 from orchestrator.datasets.batches import DataBatch, InputForm, Padding, Samples
-from orchestrator.datasets.text.tokenizer import TOKENIZER, pad_rows
-from orchestrator.datasets.text.tokenizer_files import load_vocabulary
-from orchestrator.datasets.text.vocabulary import Vocabulary
+from orchestrator.datasets.tokens.tokenizer import TOKENIZER, pad_rows
+from orchestrator.datasets.tokens.tokenizer_files import load_vocabulary
+from orchestrator.datasets.tokens.vocabulary import Vocabulary
 from orchestrator.specs.fields import Count
 from orchestrator.specs.paths import CheckpointPath, FilePath
 from orchestrator.tensors.files.text_files import read_pieces

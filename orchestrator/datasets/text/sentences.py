@@ -14,11 +14,11 @@ from orchestrator.common.wording import plural
 from orchestrator.datasets.batches import PAIR_MARK, DataBatch, Samples
 from orchestrator.datasets.table import TABLE_FILE, TableDataset
 from orchestrator.datasets.table_files import TableRow, naming_row, read_table_rows, read_texts
-from orchestrator.datasets.text import chats
-from orchestrator.datasets.text.chats import Chat, ChatTemplate
 from orchestrator.datasets.text.column_template import Template, parse_template
 from orchestrator.datasets.text.groups import Grouping
 from orchestrator.datasets.text.text_batches import TextEncoder, TextRow, TokenKeys
+from orchestrator.datasets.tokens import chats
+from orchestrator.datasets.tokens.chats import Chat, ChatTemplate
 from orchestrator.specs.fields import as_list
 from orchestrator.specs.paths import FilePath
 from orchestrator.specs.tensor_specs import Text

@@ -13,8 +13,8 @@ from orchestrator.common.errors import DataError
 from orchestrator.datasets.base import Dataset
 from orchestrator.datasets.batches import DataBatch, Samples, Window
 from orchestrator.datasets.text.squad_files import Question, read_questions
-from orchestrator.datasets.text.tokenizer import TOKENIZER, Tokens, build_token_batch, choose_padding
-from orchestrator.datasets.text.tokenizer_files import load_vocabulary
+from orchestrator.datasets.tokens.tokenizer import TOKENIZER, Tokens, build_token_batch, choose_padding
+from orchestrator.datasets.tokens.tokenizer_files import load_vocabulary
 from orchestrator.specs.fields import Count, Whole
 from orchestrator.specs.paths import CheckpointPath, FilePath
 from orchestrator.tensors.from_specs import Opener

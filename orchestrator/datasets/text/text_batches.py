@@ -11,10 +11,10 @@ from orchestrator.common.errors import DataError
 from orchestrator.common.notices import Code, Notice
 from orchestrator.common.wording import plural
 from orchestrator.datasets.batches import PAIR_MARK, DataBatch, InputForm, Prompt, Samples
-from orchestrator.datasets.text.chats import Chat
-from orchestrator.datasets.text.tokenizer import TOKENIZER, Tokens, build_token_batch, choose_padding, encode_text
-from orchestrator.datasets.text.tokenizer_files import load_vocabulary
-from orchestrator.datasets.text.vocabulary import Vocabulary
+from orchestrator.datasets.tokens.chats import Chat
+from orchestrator.datasets.tokens.tokenizer import TOKENIZER, Tokens, build_token_batch, choose_padding, encode_text
+from orchestrator.datasets.tokens.tokenizer_files import load_vocabulary
+from orchestrator.datasets.tokens.vocabulary import Vocabulary
 from orchestrator.specs.fields import Count
 from orchestrator.specs.paths import CheckpointPath
 from orchestrator.specs.tensor_specs import Spec, Text

@@ -6,8 +6,8 @@ from typing import Any
 
 from orchestrator.common.errors import DataError
 from orchestrator.common.wording import shorten, to_flow_yaml
-from orchestrator.datasets.text.tokenizer_files import load_vocabulary, locate_tokenizer
-from orchestrator.datasets.text.vocabulary import Vocabulary
+from orchestrator.datasets.tokens.tokenizer_files import load_vocabulary, locate_tokenizer
+from orchestrator.datasets.tokens.vocabulary import Vocabulary
 from orchestrator.execution.decoding.stated_tokens import find_stated_ids
 from orchestrator.execution.job import Job
 from orchestrator.execution.on_host.decoder_steps import Barred

@@ -12,7 +12,7 @@ from orchestrator.common import dtypes
 from orchestrator.common.dtypes import Array, PerSample, Values
 from orchestrator.common.errors import DataError
 from orchestrator.common.notices import Code, Notice, note
-from orchestrator.datasets.text.vocabulary import Vocabulary
+from orchestrator.datasets.tokens.vocabulary import Vocabulary
 from orchestrator.execution.answering.answerer import Answerer, Answers, Phases, Timer
 from orchestrator.execution.answering.one_call import CallTimer
 from orchestrator.execution.batches.side_batch import CaseBatch, SideBatch

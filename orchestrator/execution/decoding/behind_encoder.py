@@ -11,7 +11,7 @@ from orchestrator.common.errors import DataError
 from orchestrator.common.notices import Code, Notice, doubt
 from orchestrator.common.part_names import ENCODER
 from orchestrator.datasets.batches import Padding
-from orchestrator.datasets.text.vocabulary import Vocabulary
+from orchestrator.datasets.tokens.vocabulary import Vocabulary
 from orchestrator.execution.answering.answerer import Phases, Timer
 from orchestrator.execution.batches import regrouping, token_mask
 from orchestrator.execution.batches.side_batch import SideBatch

@@ -9,7 +9,7 @@ from orchestrator.common.dtypes import Array, PerSample, Values
 from orchestrator.common.errors import DataError
 from orchestrator.common.notices import Code, Notice, note
 from orchestrator.common.wording import listing
-from orchestrator.datasets.text.tokenizer import pad_rows
+from orchestrator.datasets.tokens.tokenizer import pad_rows
 from orchestrator.execution.batches.side_batch import SideBatch
 from orchestrator.execution.decoding import language_call
 from orchestrator.execution.on_host.decoder_steps import Barred, GrowingTexts, Route, TimedAnswer

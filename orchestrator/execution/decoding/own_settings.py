@@ -11,8 +11,8 @@ from typing import Any
 from orchestrator.common.notices import Code, Notice, doubt
 from orchestrator.common.wording import shorten
 from orchestrator.datasets.processors import fill_in_defaults, read_own_settings
-from orchestrator.datasets.text.tokenizer_files import load_vocabulary
-from orchestrator.datasets.text.vocabulary import Vocabulary
+from orchestrator.datasets.tokens.tokenizer_files import load_vocabulary
+from orchestrator.datasets.tokens.vocabulary import Vocabulary
 from orchestrator.execution.decoding.answer_rules import (
     END,
     FIRST,

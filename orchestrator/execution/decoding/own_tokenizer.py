@@ -12,9 +12,9 @@ from orchestrator.checks.departures import count_common
 from orchestrator.common.errors import DataError
 from orchestrator.common.notices import Code, doubt, warning
 from orchestrator.common.wording import listing, shorten
-from orchestrator.datasets.text.chats import ChatTemplate, find_template
-from orchestrator.datasets.text.tokenizer_files import load_vocabulary
-from orchestrator.datasets.text.vocabulary import Vocabulary, read_token
+from orchestrator.datasets.tokens.chats import ChatTemplate, find_template
+from orchestrator.datasets.tokens.tokenizer_files import load_vocabulary
+from orchestrator.datasets.tokens.vocabulary import Vocabulary, read_token
 from orchestrator.execution.batches.side_batch import SideBatch
 from orchestrator.execution.sides.export_settings import locate_own_tokenizer, read_own_end_tokens
 from orchestrator.execution.sides.side import Side

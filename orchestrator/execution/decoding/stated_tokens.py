@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from orchestrator.common.errors import DataError
-from orchestrator.datasets.text.vocabulary import Vocabulary
+from orchestrator.datasets.tokens.vocabulary import Vocabulary
 from orchestrator.plan.keys import GenerateSpec
 
 

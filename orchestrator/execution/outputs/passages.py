@@ -8,8 +8,8 @@ import numpy as np
 
 from orchestrator.common.dtypes import Array
 from orchestrator.common.wording import shorten
-from orchestrator.datasets.text.spelling import BROKEN
-from orchestrator.datasets.text.vocabulary import Vocabulary
+from orchestrator.datasets.tokens.spelling import BROKEN
+from orchestrator.datasets.tokens.vocabulary import Vocabulary
 from orchestrator.execution.batches.side_batch import SideBatch
 from orchestrator.execution.on_host.decoder_steps import Barred
 

@@ -15,7 +15,7 @@ from orchestrator.common.dtypes import PerSample, Values
 from orchestrator.common.errors import DataError
 from orchestrator.common.notices import Code, Notice
 from orchestrator.common.wording import plural
-from orchestrator.datasets.text.vocabulary import Vocabulary
+from orchestrator.datasets.tokens.vocabulary import Vocabulary
 from orchestrator.execution.answering.answerer import Answerer, Answers, Timer
 from orchestrator.execution.answering.caller import Caller, Errand, Reply
 from orchestrator.execution.batches import hooks

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from orchestrator.datasets.text.spelling import BROKEN, Spelling
+from orchestrator.datasets.tokens.spelling import BROKEN, Spelling
 
 _BROKEN_RUN = re.compile(b"(?:%s)+" % BROKEN.encode())
 

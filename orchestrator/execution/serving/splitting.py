@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from orchestrator.common.dtypes import Array
-from orchestrator.datasets.text.spelling import Spelling
+from orchestrator.datasets.tokens.spelling import Spelling
 from orchestrator.execution.serving.shown_text import START, Places, ShownText
 
 _MOST_RETREATS = 32  # Each costs the reference a pass over the prompt.

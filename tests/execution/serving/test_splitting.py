@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers
 
-from orchestrator.datasets.text.spelling import Spelling
+from orchestrator.datasets.tokens.spelling import Spelling
 from orchestrator.execution.serving.shown_text import ShownText
 from orchestrator.execution.serving.splitting import Splitter
 

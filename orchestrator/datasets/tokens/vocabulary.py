@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from orchestrator.common.errors import DataError
-from orchestrator.datasets.text.spelling import Spelling
+from orchestrator.datasets.tokens.spelling import Spelling
 from orchestrator.model_files.checkpoint import Checkpoint
 
 SETTINGS = "tokenizer_config.json"

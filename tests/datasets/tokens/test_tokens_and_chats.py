@@ -11,7 +11,7 @@ import tokenizers
 from pydantic import ValidationError
 
 from orchestrator.common.errors import DataError
-from orchestrator.datasets.text.tokenizer_files import load_vocabulary
+from orchestrator.datasets.tokens.tokenizer_files import load_vocabulary
 from orchestrator.plan.dependencies import list_case_files
 from orchestrator.plan.encoding import encode
 from orchestrator.plan.keys import get_adapter

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from orchestrator.common.errors import DataError, describe
 from orchestrator.common.wording import listing
-from orchestrator.datasets.text.vocabulary import SETTINGS, Vocabulary, read_token
+from orchestrator.datasets.tokens.vocabulary import SETTINGS, Vocabulary, read_token
 from orchestrator.tensors.files.text_files import read_pieces
 
 Chat = list[dict[str, Any]]
@@ -73,7 +73,7 @@ class ChatTemplate:
     @functools.cached_property
     def _compiled(self) -> tuple[str, Any]:
         """It is read for the first chat, since a dataset of plain texts needs none."""
-        from orchestrator.datasets.text.chat_sandbox import compile_template  # Jinja would slow every worker's start.
+        from orchestrator.datasets.tokens.chat_sandbox import compile_template  # Jinja would slow every worker's start.
 
         file, source = ("the model", self._own) if self._own else find_template(self._vocabulary)
         if not source:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.common.errors import DataError, describe, import_library
-from orchestrator.datasets.text.vocabulary import SETTINGS, Vocabulary, read_token
+from orchestrator.datasets.tokens.vocabulary import SETTINGS, Vocabulary, read_token
 from orchestrator.model_files.checkpoint import TOKENIZER_FILE, Checkpoint
 from orchestrator.specs.paths import require_file
 from orchestrator.tensors.files.tensor_files import explain_read_errors

@@ -7,7 +7,7 @@ import numpy as np
 
 from orchestrator.common.errors import DataError
 from orchestrator.datasets.batches import DataBatch, InputForm, Padding, Samples
-from orchestrator.datasets.text.vocabulary import Vocabulary, read_token
+from orchestrator.datasets.tokens.vocabulary import Vocabulary, read_token
 
 TOKENIZER = "A checkpoint's folder or repository, its `tokenizer.json`, or a WordPiece `vocab.txt`."
 _ENCODING_FIELDS = {"input_ids": "ids", "attention_mask": "attention_mask", "token_type_ids": "type_ids"}

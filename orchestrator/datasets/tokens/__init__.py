@@ -1,0 +1,1 @@
+"""These modules turn texts and chats into tokens and back, as a checkpoint's own files describe."""
