@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from orchestrator.cli.commands import analyses, compare, first_steps, history, inspect_suite, mend, record, run
+from orchestrator.cli.commands import analyses, cache, compare, first_steps, history, inspect_suite, mend, record, run
 from orchestrator.cli.terminal import prepare_streams, say
 from orchestrator.common.errors import CaseError, NothingSelectedError, UsageError
 
@@ -33,6 +33,7 @@ for command in (
     analyses.audit,
     analyses.calibrate,
     first_steps.devices,
+    cache.cache,
     inspect_suite.schema,
 ):
     app.command(command.__name__.partition("_")[0])(command)

@@ -126,7 +126,11 @@ class ProgressLines(Watcher):
         self._red += result.status in RED
         if self.total <= _LINE_FOR_EACH_UP_TO or (result.status in RED and self._red <= _LINE_FOR_EACH_UP_TO):
             status = f"{phrases.name_status(result) + ', flaky' * result.flaky:<8}", COLOURS[result.status]
-            say(status, f" {to_one_line(result.id, 300)} ", (f"{result.seconds:.2f} s", "dim"))
+            say(
+                status,
+                f" {to_one_line(result.id, 300)} ",
+                ("reused" if result.reused else f"{result.seconds:.2f} s", "dim"),
+            )
             self._spoke = time.monotonic()
 
     def tick(self, progress: Mapping[str, Progress]) -> None:

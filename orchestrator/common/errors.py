@@ -51,6 +51,10 @@ class ReportedError(Exception):
     """Someone else's code raised in another process. The text is what `describe` made of it there."""
 
 
+class TapeEndedError(BaseException):
+    """A reference whose kept outputs have served so far is needed after all. An Exception might be suppressed."""
+
+
 class StaleWorkerError(Exception):
     """Code that this worker has imported may hold an earlier version of a file, so the task needs a fresh worker."""
 

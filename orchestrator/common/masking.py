@@ -81,6 +81,19 @@ def mask(text: str) -> str:
     return _pattern.sub(lambda match: _to_placeholder(_names[match[0]]) if match[0] in _names else match[0], text)
 
 
+def conceal(text: str) -> str | None:
+    """Mask JSON that is to be read again. Return None unless `reveal` would give it back as it is."""
+    masked = mask(text)
+    return masked if reveal(masked) == text else None
+
+
+def reveal(text: str) -> str:
+    """Put the variables' values back into JSON, as far as this process takes them for secrets."""
+    for name in set(_names.values()) & os.environ.keys():
+        text = text.replace(_to_placeholder(name), json.dumps(os.environ[name])[1:-1])
+    return text
+
+
 def is_placeholder(text: str) -> bool:
     return text in map(_to_placeholder, _names.values())
 

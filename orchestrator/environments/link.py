@@ -21,6 +21,7 @@ from orchestrator.common.wording import describe_exit, format_innermost_frames, 
 from orchestrator.environments.far_end import frames, server, wire
 from orchestrator.plan.side_keys import COMMAND, EnvironmentSpec
 from orchestrator.system import processes
+from orchestrator.system.file_trace import call_untraced
 
 READY = "orchestrator-far-end-is-ready"
 # Any Python can run this much. The current folder leaves the path, since a file there must not stand in for a package.
@@ -132,10 +133,11 @@ class Link:
         self.is_open = True
         self._numbers, self._released = itertools.count(1), list[int]()
         pipes: dict[str, Any] = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+        start: Callable[[], subprocess.Popen[Any]] = functools.partial(
+            subprocess.Popen, launch.argv, cwd=launch.folder, env=launch.variables, process_group=0, **pipes
+        )
         try:
-            self._process = subprocess.Popen(
-                launch.argv, cwd=launch.folder, env=launch.variables, process_group=0, **pipes
-            )
+            self._process = call_untraced(start) if launch.has_launcher else start()
         except OSError as error:
             raise _explain_no_start(launch, error) from None
         assert self._process.stdin is not None

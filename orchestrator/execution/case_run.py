@@ -19,6 +19,7 @@ from orchestrator.execution.job import Job, Role
 from orchestrator.execution.outputs.padded_outputs import ExtraAnswer, PaddingFinder
 from orchestrator.execution.outputs.pairing import Pairing, pair, warn_of_same_file
 from orchestrator.execution.outputs.passages import TokenPassages
+from orchestrator.execution.sides.loaded_models import Loader, load
 from orchestrator.execution.sides.side import Side
 from orchestrator.plan.plans import Plan, SidePlan
 from orchestrator.tensors.from_specs import Opener
@@ -27,12 +28,12 @@ from orchestrator.tensors.from_specs import Opener
 class CaseRun:
     """`intake` readies each batch, `model` and `reference` answer it, and their outputs are paired."""
 
-    def __init__(self, job: Job, *, keeps_model: bool = True) -> None:
+    def __init__(self, job: Job, *, keeps_model: bool = True, load_reference: Loader = load) -> None:
         """Without `keeps_model`, the model is a temporary one that no later run will load."""
         self.job, self.plan, self.sides = job, job.plan, list[Side]()
-        if model := self._open(self.plan.model, "model", keep=keeps_model):
+        if model := self._open(self.plan.model, "model", load, keep=keeps_model):
             job.findings.used = model.loaded.used
-        if reference := self._open(self.plan.reference, "reference"):
+        if reference := self._open(self.plan.reference, "reference", load_reference):
             job.findings.reference_used = reference.loaded.used
         if model and reference:
             model.feed.other, reference.feed.other = reference.feed, model.feed
@@ -52,10 +53,11 @@ class CaseRun:
         may_need_padding = (self._leaves_padding_out or self.plan.masks) and not self.roles.views
         self._padding = PaddingFinder(self.plan, self._ask_for_another_length) if may_need_padding else None
 
-    def _open(self, plan: SidePlan | None, role: Role, *, keep: bool = True) -> Side | None:
+    def _open(self, plan: SidePlan | None, role: Role, loader: Loader, *, keep: bool = True) -> Side | None:
         if plan is None:
             return None
-        side = Side(self.job, plan, role, other=self.sides[0].loaded if self.sides else None, keep=keep)
+        other = self.sides[0].loaded if self.sides else None
+        side = Side(self.job, plan, role, loader(self.job, plan, role, other=other, keep=keep))
         self.sides.append(side)
         self.job.on_close.append(side.close)
         return side

@@ -20,6 +20,7 @@ from orchestrator.model_files import hub
 from orchestrator.model_files.builds import Builder, Built
 from orchestrator.plan.encoding import decode
 from orchestrator.plan.plans import Plan
+from orchestrator.receipts.watch import Unwatched
 from orchestrator.records.findings import Fault, Findings, NanPlace, NanSighting, Receipt
 from orchestrator.specs.models import BuildSpec
 from orchestrator.specs.paths import find_local_file, is_on_hub
@@ -37,11 +38,11 @@ class Reads:
 
     def __init__(self) -> None:
         self.sides: dict[str, tuple[dict[str, str], str]] = {}  # A role → its own files' digests, and its hub commit.
-        self.far_imports: dict[str, ImportedCode] = {}  # A Python file that ran at a far end → what it imported.
+        self.imports_elsewhere: dict[str, ImportedCode] = {}  # A file that ran in another process → what it imported.
 
     def make_receipt(self, task: Task) -> Receipt | None:
         """Return the receipt of a job that has closed, or None if it loaded no model and ran no code."""
-        imports = IMPORTER.take_imported_code() | self.far_imports
+        imports = IMPORTER.take_imported_code() | self.imports_elsewhere
         if not (self.sides or imports):
             return None
         sides, files = {}, dict[str, str]()
@@ -57,7 +58,8 @@ class Reads:
 
 
 class Job:
-    def __init__(self, task: Task, stages: StageMemory) -> None:
+    def __init__(self, task: Task, stages: StageMemory, watch: Unwatched | None = None) -> None:
+        self.watch = watch or Unwatched()
         self.task, self._stages, self._pid = task, stages, os.getpid()
         self.findings, self.reads, self.journal = Findings(), Reads(), stages.journal
         # An encoder-decoder's configs lie here. A temporary model that stands in for it later has none of its own.
@@ -152,24 +154,37 @@ class Job:
     @contextlib.contextmanager
     def setting_up(self, stage: str, reason: Reason) -> Iterator[None]:
         """Enter a download or a build, which doesn't count against the case's own limits."""
+        with self.resuming(), self.watch.pausing():
+            self._begin_setup(stage, reason)
+            yield
+
+    @contextlib.contextmanager
+    def resuming(self) -> Iterator[None]:
+        """Go back to this stage after the block, unless that raises."""
         resume = self.stage, self.reason, self.role, self.clock
-        self._begin_setup(stage, reason)
         yield
         self.enter(*resume)
+
+    @contextlib.contextmanager
+    def _downloading(self, reason: Reason) -> Iterator[None]:
+        with self.setting_up("downloading", reason):
+            yield
+            if self.task.is_watched:  # The user's code could go on with that connection unseen.
+                hub.close_connections()
 
     def fetch(self, path: str, reason: Reason = "data") -> Path:
         """Return a file's path, after downloading it if it is on the hub."""
         if not is_on_hub(path):
             return Path(path)
         file = hub.HubFile.parse(path)
-        with self.setting_up("downloading", reason):
+        with self._downloading(reason):
             return hub.download(file, self.get_commit(file, reason), reason)
 
     def fetch_if_there(self, path: str, reason: Reason = "data") -> Path | None:
         if not is_on_hub(path):
             return find_local_file(path)
         file = hub.HubFile.parse(path)
-        with self.setting_up("downloading", reason):
+        with self._downloading(reason):
             return hub.download_if_there(file, self.get_commit(file, reason), reason)
 
     def get_commit(self, file: hub.HubFile, reason: Reason = "load") -> str:
@@ -190,7 +205,9 @@ class Job:
         begin = functools.partial(self._begin_setup, "building", "load")
         builder = Builder(self.fetch, begin, self.findings.notice, self.task.run_id, self.task.mirror)
         with self.setting_up("building", "load"):
-            return builder.build(spec)
+            built = builder.build(spec)
+        self.watch.add_build(built.fingerprint, built.variables, is_complete=built.only_for_run is None)
+        return built
 
 
 def _call_all(actions: Sequence[Callable[[], object]]) -> None:

@@ -38,6 +38,9 @@ class Task:
     all_mismatches: bool = False
     lists_contents: bool = False  # The findings are to say which models and code ran, by content.
     shares_reference: bool = False  # Other cases give its reference the same inputs.
+    is_watched: bool = False  # Its worker notes all that it reads, so that its reference's outputs can be kept.
+    takes_stock: bool = False  # The findings are to list all that.
+    plays_tapes: bool = True  # Kept outputs may stand in for its reference.
     hub_files: list[str] = field(default_factory=list)  # The plan names these.
     commits: dict[str, str] = field(default_factory=dict)  # A branch on the hub → the commit that it is in this run.
     unresolved: dict[str, Fault] = field(default_factory=dict)  # A hub file → why its branch has no commit.

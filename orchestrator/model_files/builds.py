@@ -1,12 +1,9 @@
 """A build is a model that a user's function makes. It is cached for as long as all that went into it is the same."""
 
-import contextlib
 import json
-import os
 import shutil
 import subprocess
 import sys
-import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,23 +11,26 @@ from typing import Any, NamedTuple
 
 from orchestrator import user_code
 from orchestrator.common.errors import CaseError
+from orchestrator.common.masking import conceal, reveal
 from orchestrator.common.notices import Notice, note
 from orchestrator.common.wording import describe_exit
 from orchestrator.model_files.recipe_process import BUILT, RECEIPT, Order
-from orchestrator.model_files.variables_read import VariablesRead
+from orchestrator.receipts.facts import describe
+from orchestrator.receipts.moves import Move, Places, find_place_in_checkout
+from orchestrator.receipts.variables_read import VariablesRead
 from orchestrator.specs.models import BuildSpec, flatten_args, is_build, map_args
-from orchestrator.system.cache import get_cache_folder, lock_for_filling
-from orchestrator.system.fingerprint import Fingerprint, find_named_paths, hash_contents, hash_facts
+from orchestrator.system.cache import get_cache_folder, lock_for_filling, mark_as_used
+from orchestrator.system.file_trace import call_untraced
+from orchestrator.system.fingerprint import Fingerprint, find_named_paths, hash_contents, hash_facts, walk_files
 
-_RECEIPT_VERSION = 2  # Earlier receipts knew of less, so their builds are not served.
-_KEPT_SECONDS = 30 * 24 * 3600  # It counts from the last use.
+_RECEIPT_VERSION = 3  # Earlier receipts knew of less, so their builds are not served.
 _UNSEEN = "is made again in each run, since this system can't show all that it reads; list those files in its `files`"
 
 
 class Built(NamedTuple):
     model: Path
     fingerprint: Fingerprint  # It covers what went into the model.
-    variables: VariablesRead
+    variables: tuple[VariablesRead, ...]  # Its own come first, and then those of the builds that it took.
     only_for_run: str | None  # It is set if some reads may have gone unseen.
 
 
@@ -60,33 +60,34 @@ class Builder:
         self.begin()
         stated = Fingerprint.take([recipe, *files, *list_named_by_args(spec)])
         rivals = user_code.list_rivals_beside(spec.build)  # A new one changes an import, and no file that was read.
-        key = [_RECEIPT_VERSION, spec.build.removeprefix(self.mirror), args, list(stated.files.values()), rivals]
+        # The checkout and the cache may both move.
+        portable = json.dumps(args, sort_keys=True).replace(str(get_cache_folder()), "")
+        place = find_place_in_checkout(recipe.parent) or str(recipe.parent).removeprefix(self.mirror)
+        key = [_RECEIPT_VERSION, place, Path(spec.build).name, portable, list(stated.files.values()), rivals]
         # What the recipe imports and reads is known only once it has run, so each set of those has a folder here.
         versions = get_cache_folder() / "builds" / f"{spec.build.rpartition(':')[2]}-{hash_facts(key)}"
         if (built := self._find_current(versions, recipe.parent)) is None:
             with lock_for_filling(versions) as partial:
                 order = Order(spec.build, args, str(partial), list(stated.files), None if files else self.run_id)
-                built = self._find_current(versions, recipe.parent) or self._make(order, versions, recipe.parent)
+                built = self._find_current(versions, recipe.parent) or self._make(order, versions)
         if built.only_for_run is not None:
             self.notice(note(f"the build {spec.build} {_UNSEEN}"))
-        fingerprint = stated | built.fingerprint
+        fingerprint, variables, only_for_run = stated | built.fingerprint, built.variables, built.only_for_run
         for each in inner:
-            fingerprint |= each.fingerprint
-        return built._replace(fingerprint=fingerprint)
+            fingerprint, variables = fingerprint | each.fingerprint, variables + each.variables
+            only_for_run = only_for_run or each.only_for_run
+        return Built(built.model, fingerprint, variables, only_for_run)
 
     def _find_current(self, versions: Path, home: Path) -> Built | None:
         for receipt in versions.glob(f"*/{RECEIPT}"):
-            built = _read_receipt(receipt, home)
-            may_serve = built.only_for_run in (None, self.run_id) and built.model.exists()
-            if may_serve and built.variables.is_current() and built.fingerprint.is_current():
-                with contextlib.suppress(OSError):  # The cache may be read-only.
-                    os.utime(receipt.parent)
+            if (built := _read_receipt(receipt, home)) and built.only_for_run in (None, self.run_id):
+                mark_as_used(receipt.parent)
                 return built
         return None
 
-    def _make(self, order: Order, versions: Path, home: Path) -> Built:
+    def _make(self, order: Order, versions: Path) -> Built:
         argv, partial = [sys.executable, "-P", "-m", Order.__module__], Path(order.folder)
-        code = subprocess.run(argv, input=json.dumps(order).encode(), check=False).returncode
+        code = call_untraced(subprocess.run, argv, input=json.dumps(order).encode(), check=False).returncode
         if not (partial / RECEIPT).exists():
             raise CaseError("crash", f"the build {order.function} {describe_exit(code)}")
         stored = json.loads((partial / RECEIPT).read_bytes())
@@ -97,17 +98,12 @@ class Builder:
         folder = versions / hash_facts([stored["fingerprint"], stored["variables"], unseen])
         versions.mkdir(exist_ok=True)
         shutil.rmtree(folder, ignore_errors=True)  # It served an earlier run, or someone removed its model by hand.
+        (partial / RECEIPT).unlink()
         partial.rename(folder)
-        return _read_receipt(folder / RECEIPT, home)
-
-
-def remove_unused_builds() -> None:
-    """Call it after a run, which has marked the builds that it used, however old they were."""
-    for receipt in get_cache_folder().glob(f"builds/*/*/{RECEIPT}"):
-        with contextlib.suppress(OSError):
-            if receipt.parent.stat().st_mtime < time.time() - _KEPT_SECONDS:
-                receipt.unlink()  # It goes first, so that half a build is never served.
-                shutil.rmtree(receipt.parent)
+        stored["contents"] = {str(file.relative_to(folder)): hash_contents(file) for file in walk_files(folder)}
+        (folder / RECEIPT).write_text(conceal(json.dumps(stored)) or "", encoding="utf-8")
+        fingerprint, variables = Fingerprint(**stored["fingerprint"]), VariablesRead(*stored["variables"])
+        return Built(folder / stored["model"], fingerprint, (variables,), stored["only_for_run"])
 
 
 def list_named_by_args(spec: BuildSpec) -> list[Path]:
@@ -116,7 +112,17 @@ def list_named_by_args(spec: BuildSpec) -> list[Path]:
     return sorted(find_named_paths(plain, user_code.get_file(spec.build).parent))
 
 
-def _read_receipt(receipt: Path, home: Path) -> Built:
-    stored = json.loads(receipt.read_bytes())
-    fingerprint, variables = Fingerprint(**stored["fingerprint"]).place_in(home), VariablesRead(*stored["variables"])
-    return Built(receipt.parent / stored["model"], fingerprint, variables, stored["only_for_run"])
+def _read_receipt(receipt: Path, home: Path) -> Built | None:
+    """Return a build, unless it is damaged or something that went into it has changed."""
+    try:
+        stored = json.loads(reveal(receipt.read_text("utf-8")))
+        move = Move(Places(*stored["places"]), Places.around(home))
+        made = Built(receipt.parent / stored["model"], Fingerprint(**stored["fingerprint"]), (), stored["only_for_run"])
+        variables, contents = VariablesRead(*stored["variables"]), dict(stored["contents"])
+    except (OSError, ValueError, LookupError, TypeError):
+        return None
+    if not (variables.is_current(move) and move.keeps_all(made.fingerprint) and made.model.exists()):
+        return None
+    if any(describe("content", str(receipt.parent / name)) != digest for name, digest in contents.items()):
+        return None
+    return made._replace(fingerprint=made.fingerprint.move(move.forward), variables=(variables,))

@@ -66,6 +66,12 @@ def is_offline() -> bool:
     return bool(constants.HF_HUB_OFFLINE)
 
 
+def close_connections() -> None:
+    from huggingface_hub import close_session
+
+    close_session()
+
+
 def resolve_commit(file: HubFile) -> str:
     """Return the commit that a revision stands for, as the hub says now or, offline, as the cache remembers."""
     try:

@@ -1,10 +1,8 @@
 """A build's function runs in a process of its own, where all that is imported and read is the function's doing."""
 
 import ast
-import contextlib
 import dataclasses
 import faulthandler
-import importlib.util
 import json
 import os
 import re
@@ -19,7 +17,9 @@ from typing import Any, NamedTuple
 
 from orchestrator import user_code
 from orchestrator.common.errors import CaseError, describe, find_shortage
-from orchestrator.model_files.variables_read import VariablesRead, VariableWatch
+from orchestrator.receipts.hearing import MODULE_FINDERS, find_source, hear_looks
+from orchestrator.receipts.moves import Places
+from orchestrator.receipts.variables_read import VariablesRead, VariableWatch
 from orchestrator.system.cache import get_cache_folder
 from orchestrator.system.file_trace import FileTrace
 from orchestrator.system.fingerprint import Fingerprint
@@ -29,7 +29,6 @@ from orchestrator.user_code.packages import get_attribute, is_installed
 
 _SYSTEM = re.compile(r"/(proc|sys|dev|etc|run|(usr/)?(s?bin|lib(32|64|exec)?|share|include)|usr/local/(lib|cuda.*?))/")
 _PYTHONS_OWN = [Path(top, part) for top in (sys.prefix, sys.base_prefix) for part in ("bin", "lib", "pyvenv.cfg")]
-_MODULE_FINDERS = ("importlib", "_frozen_importlib", "pkgutil", "pkg_resources")
 _CHECKPOINTS = (".safetensors", ".onnx", ".pt", ".pth", ".ckpt", ".bin", ".h5", ".keras", ".pb", ".tflite", ".gguf")
 _OUR_PACKAGE = Path(__file__).parent.parent  # Exporters read the sources on the stack, and ours may be a checkout.
 _SHELL_WORD = re.compile(r"""[^\s'"=<>|;&]+""")
@@ -42,7 +41,7 @@ class RecipeWatch:
     """It learns what goes into a build from Python's own events, and from a trace where the system has one."""
 
     def __init__(self) -> None:
-        self._trace = FileTrace()
+        self._trace = FileTrace(("open", "run"))
         self._started = time.time_ns()
         self._read: set[Path] = set()
         self._looked_at: set[Path] = set()  # The build may go another way once one of these appears, goes or changes.
@@ -54,15 +53,14 @@ class RecipeWatch:
         self._modules_before = set(sys.modules)
         self._variables = VariableWatch()
         sys.addaudithook(self._hear)
-        for name in ("stat", "lstat", "readlink", "access"):
-            self._listen_to(name)
+        hear_looks(lambda _, path: self._looked_at.add(_make_absolute(path)))
 
     def _hear(self, event: str, details: tuple[Any, ...]) -> None:
         if event == "open" and not isinstance(details[0], int):
             self._note_opening(_make_absolute(details[0]), flags=details[2])
         elif event in ("os.listdir", "os.scandir") and not isinstance(details[0], int):
             folder = _make_absolute(details[0] or ".")
-            if sys._getframe(1).f_globals.get("__name__", "").startswith(_MODULE_FINDERS):
+            if sys._getframe(1).f_globals.get("__name__", "").startswith(MODULE_FINDERS):
                 self._searched[folder.resolve()] += 1
             else:
                 self._listed.add(folder)
@@ -70,19 +68,6 @@ class RecipeWatch:
             self._note_command(details[1], folder=_make_absolute(details[2] or "."))
         elif event == "os.system":
             self._note_command(details, folder=Path.cwd())
-
-    def _listen_to(self, name: str) -> None:
-        """Note the paths that this function of `os` is asked about, since it raises no event."""
-        ask = getattr(os, name)
-
-        def note_and_ask(path: Any, *args: Any, **options: Any) -> Any:
-            if not isinstance(path, int) and options.get("dir_fd") is None:
-                self._looked_at.add(_make_absolute(path))
-            return ask(path, *args, **options)
-
-        for able in (os.supports_dir_fd, os.supports_fd, os.supports_follow_symlinks):
-            able.update([note_and_ask] if ask in able else [])
-        setattr(os, name, note_and_ask)
 
     def _note_opening(self, file: Path, flags: int) -> None:
         if not flags & (os.O_WRONLY | os.O_TRUNC | os.O_EXCL):
@@ -97,14 +82,14 @@ class RecipeWatch:
 
     def add_trace(self) -> bool:
         """Add what the trace saw, and tell whether it saw everything."""
-        openings, listings = self._trace.list_openings(), Counter[Path]()
-        for path, flags in openings or ():
-            if flags & os.O_DIRECTORY:
-                listings[Path(path).resolve()] += 1
+        calls, listings = self._trace.take_calls(), Counter[Path]()
+        for call in (call for call in calls if call.path):
+            if call.flags & os.O_DIRECTORY:
+                listings[Path(call.path).resolve()] += 1
             else:
-                self._note_opening(_make_absolute(path), flags)
+                self._note_opening(_make_absolute(call.path), call.flags)
         self._listed.update(listings - self._searched)
-        return openings is not None
+        return self._trace.is_on and all(call.path for call in calls)
 
     def conclude(self, near: set[Path]) -> tuple[Fingerprint, VariablesRead]:
         """Return what the build depends on. `near` holds the folders of the recipe and of the suite's files for it."""
@@ -112,7 +97,7 @@ class RecipeWatch:
         opened, listed, looked_at = set(self._read), set(self._listed), self._looked_at - self._written
         modules = {name: sys.modules[name] for name in sys.modules.keys() - self._modules_before}
         named = self._named.union(_find_checkpoints_named_in(IMPORTER.loaded.files)) - self._written
-        read = {*map(_find_source, opened | looked_at), *filter(os.path.isfile, named)}
+        read = {*(Path(find_source(str(file))) for file in opened | looked_at), *filter(os.path.isfile, named)}
         files = {file for file in read if self._is_an_input(file, near) and not os.path.isdir(file)}  # noqa: PTH112
         sources = [get_attribute(module, "__file__") or "" for module in modules.values()]
         values = map(_make_absolute, self._variables.list_values())
@@ -153,13 +138,6 @@ class RecipeWatch:
 
 def _make_absolute(path: Any) -> Path:
     return Path(os.path.abspath(os.fsdecode(path)))  # noqa: PTH100 (links must stay links, since they can be moved)
-
-
-def _find_source(file: Path) -> Path:
-    """Return the source of cached bytecode, which is all that another Python opens of a module, or else the file."""
-    with contextlib.suppress(ValueError):
-        return Path(importlib.util.source_from_cache(file)) if file.suffix == ".pyc" else file
-    return file
 
 
 def _is_users(path: Path) -> bool:
@@ -204,7 +182,8 @@ def _run(order: Order) -> dict[str, Any]:
     fingerprint, variables = watch.conclude(near={*parents, *(parent.resolve() for parent in parents)})
     return {
         "model": str(model.relative_to(folder.resolve())),
-        "fingerprint": dataclasses.asdict(fingerprint.relative_to(home)),
+        "fingerprint": dataclasses.asdict(fingerprint),
+        "places": Places.around(home),
         "variables": variables,
         "only_for_run": None if is_complete else order.run_id,
     }

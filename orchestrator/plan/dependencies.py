@@ -108,6 +108,21 @@ def runs_own_code(plan: Plan, paths: list[str]) -> bool:
     return any(path.lower().endswith(".py") for path in paths) or any(x.runtime == "command" for x in plan.sides)
 
 
+def explain_unseen_reads(side: SidePlan) -> str | None:
+    """Say why no watch could learn all that a side's answers depend on, if that is so."""
+    if side.server:
+        return "a server answers it"
+    if side.runtime == "command":
+        return "it runs a `command`"
+    if side.environment and side.environment.launch:
+        return "it runs behind a launcher"
+    return "its code runs in an `environment`, where no watch is" if side.environment and side.code else None
+
+
+def explain_no_reuse(plan: Plan) -> str | None:
+    return "it is a benchmark" if plan.benchmark else next(filter(None, map(explain_unseen_reads, plan.sides)), None)
+
+
 def list_places_read(plan: Plan, encoded: Encoded) -> set[Place]:
     """List all that a case's keys name, but for its goldens."""
     stated, other_fields = [plan.inputs, plan.labels], encoded.keys() - {"inputs", "labels", "expected"}

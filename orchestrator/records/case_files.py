@@ -6,7 +6,12 @@ from pathlib import Path
 
 from orchestrator.records.sweeps import REPRODUCER, REPRODUCER_HEADING, REPRODUCER_INPUTS
 
+LOG = "log.txt"
 _OURS = re.compile(r"log\.txt|benchmark_(\w+_counters_)?report\.(csv|json)|.*_error_report\w*\.csv")
+
+
+def is_ours(name: str) -> bool:
+    return _OURS.fullmatch(name) is not None
 
 
 def list_folder(folder: Path) -> list[str]:
@@ -23,6 +28,6 @@ def remove_case_files(folder: Path) -> None:
             (folder / REPRODUCER).parent.rmdir()
     with contextlib.suppress(OSError):
         for file in folder.iterdir():
-            if _OURS.fullmatch(file.name):
+            if is_ours(file.name):
                 file.unlink()
         folder.rmdir()

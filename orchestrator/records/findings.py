@@ -7,6 +7,7 @@ from pydantic import Field
 from orchestrator.common.errors import Reason
 from orchestrator.common.notices import Notice
 from orchestrator.records.base import Record
+from orchestrator.records.inventory import Inventory
 from orchestrator.records.results import Benchmark, Check, SideRecord
 from orchestrator.records.sweeps import Sweep
 
@@ -75,6 +76,9 @@ class Findings(Record):
     used: SideRecord | None = None
     reference_used: SideRecord | None = None
     receipt: Receipt | None = None
+    inventory: Inventory | None = None
+    reused: bool = Field(False, description="They were kept from an earlier run.")
+    needs_reference: bool = Field(False, description="It didn't finish: the reference's kept outputs ran out.")
     seconds: float = 0.0
     log_tail: str | None = None
     flaky: bool = Field(False, description="An earlier attempt went wrong by itself.")

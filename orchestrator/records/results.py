@@ -241,6 +241,7 @@ class CaseResult(Record):
     message: str = ""
     seconds: float = 0.0
     flaky: bool = False
+    reused: bool = Field(False, exclude_if=is_empty, description="It didn't run: an earlier pass still holds.")
     suspects: list[str] = Field(
         default_factory=list,
         exclude_if=is_empty,

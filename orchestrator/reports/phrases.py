@@ -57,6 +57,7 @@ def list_badges(case: CaseResult) -> list[tuple[str, str]]:
         case.status: name_status(case),
         case.change or "": describe_change(case),
         "flaky": "flaky" if case.flaky else "",
+        "reused": "reused" if case.reused else "",
         "warning": plural(len(case.warnings), "warning") if case.warnings else "",
     }
     return [(kind, text) for kind, text in words.items() if text]
@@ -90,9 +91,10 @@ def format_count(status: str, count: int) -> str:
 
 
 def format_tally(run: Results) -> str:
-    flaky = sum(case.flaky for case in run.cases)
+    marks = {"flaky": sum(case.flaky for case in run.cases), "reused": sum(case.reused for case in run.cases)}
+    marked = ", ".join(f"{count:,} {mark}" for mark, count in marks.items() if count)
     parts = [format_count(status, count) for status, count in count_statuses(run)]
-    return (", ".join(parts) or "no cases") + (f" ({flaky:,} flaky)" if flaky else "")
+    return (", ".join(parts) or "no cases") + (f" ({marked})" if marked else "")
 
 
 def describe_suspects(case: CaseResult) -> str:

@@ -1,5 +1,6 @@
 """A pool keeps its workers, and the models that they have loaded, from one round of tasks to the next."""
 
+import contextlib
 import dataclasses
 import itertools
 import math
@@ -19,6 +20,7 @@ from orchestrator.scheduler.revisions import Revisions
 from orchestrator.scheduler.tasks import normalise_device
 from orchestrator.scheduler.worker.process import WorkerProcess
 from orchestrator.scheduler.worker.slot import Slot
+from orchestrator.system.cache_upkeep import using_cache
 from orchestrator.system.machine import count_usable_cores
 
 _TICK = 0.1
@@ -41,6 +43,8 @@ class WorkerPool:
     def __init__(self, lanes: Sequence[Lane], count_slots: Callable[[str], float], setup_timeout: float | None) -> None:
         self._lanes, self._count_slots, self._setup_timeout = lanes, count_slots, setup_timeout
         self.revisions, self._run_id = Revisions(), os.urandom(8).hex()
+        self._holding = contextlib.ExitStack()
+        self._holding.enter_context(using_cache())
 
     def __enter__(self) -> Self:
         return self
@@ -52,6 +56,7 @@ class WorkerPool:
         for lane in self._lanes:  # All are told first, so that they end side by side.
             lane.abort()
         self.renew_workers()
+        self._holding.close()
 
     def renew_workers(self) -> None:
         """End the idle workers, so that later tasks meet nothing that earlier ones have read."""
@@ -60,9 +65,13 @@ class WorkerPool:
 
     def run_one(self, task: Task, workers_on_machine: int = 1) -> Findings:
         """Run a task from the calling thread. An exception there, as from a signal, costs only the worker."""
+        self.settle(task, workers_on_machine)
+        return self._lanes[0].run(task)
+
+    def settle(self, task: Task, workers_on_machine: int = 1) -> None:
+        """Tell a task which commits its branches on the hub are."""
         self._prepare([task], workers_on_machine)
         self.revisions.settle(task, self._lanes[0].run)
-        return self._lanes[0].run(task)
 
     def run_round(
         self,

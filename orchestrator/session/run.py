@@ -16,7 +16,6 @@ from orchestrator.common.masking import mask_record, mask_stated
 from orchestrator.common.wording import listing, plural, to_printable
 from orchestrator.execution.stage_memory import Progress
 from orchestrator.execution.task import Task
-from orchestrator.model_files.builds import remove_unused_builds
 from orchestrator.plan.keys import Xfail
 from orchestrator.records.findings import Findings
 from orchestrator.records.results import EXIT_INTERRUPTED, EXIT_PASSED, RED, Baseline, CaseResult, Results
@@ -25,7 +24,7 @@ from orchestrator.scheduler.interrupts import Stop, stop_on_signals
 from orchestrator.scheduler.pool import WorkerPool, count_lanes, open_local_pool
 from orchestrator.scheduler.tasks import build_task, mark_shared_references
 from orchestrator.scheduler.worker.process import WorkerProcess
-from orchestrator.session import shards
+from orchestrator.session import reuse, shards
 from orchestrator.session.baseline import EarlierRun, compare_with_baseline
 from orchestrator.session.folder.out_folder import OutFolder, add_to_step_summary, name_case_folder, writing
 from orchestrator.session.folder.stale_reports import name_default_folder, retiring_on_failure
@@ -37,6 +36,7 @@ from orchestrator.suite.document import as_text
 from orchestrator.suite.known_failures import update_known_failures
 from orchestrator.suite.loader import Suite, load_suite
 from orchestrator.suite.selection import explain_empty_selection, select_cases
+from orchestrator.system import cache_upkeep
 
 
 @dataclass
@@ -57,6 +57,7 @@ class RunOptions:
     all_mismatches: bool = False
     cluster: str | None = None
     templates: Path | None = None
+    reuse: bool = False
 
     def build_command(self) -> list[str]:
         """Return the command that reruns a case, and to the same end, once `-k ID` is added."""
@@ -161,6 +162,9 @@ class _SuiteRun:
         folder.remove_case_folders(case.id for case in self.cases)
         self.to_run = [i for i, case in enumerate(self.cases) if not case.plan.skip]
         root = str(folder.path.absolute())
+        self.kept, self.reuses = reuse.KeptResults(strict=options.strict), options.reuse and not options.cluster
+        if options.reuse and options.cluster:
+            watcher.note("nothing is reused on a cluster, since a case may go to any of its machines")
         self.tasks = [self._build_task(self.cases[i], root) for i in self.to_run]
         mark_shared_references(self.tasks)
 
@@ -194,9 +198,31 @@ class _SuiteRun:
         self.watcher.start(len(self.tasks))
         try:
             with writing(self.folder.path):
-                pool.run_round(self.tasks, self._finish_case, self.stop, self._tick)
+                waiting = list(range(len(self.tasks)))
+                if self.reuses:
+                    self._run_what_changed(pool, waiting)
+                else:
+                    self._run(pool, waiting)
         finally:
             self.watcher.stop()
+
+    def _run(self, pool: WorkerPool, indices: list[int]) -> None:
+        tasks = [self.tasks[index] for index in indices]
+        pool.run_round(tasks, lambda i, findings: self._finish_case(indices[i], findings), self.stop, self._tick)
+
+    def _run_what_changed(self, pool: WorkerPool, waiting: list[int]) -> None:
+        """Kept passes are taken last, and only if they still hold, since a case may write what another reads."""
+        for task in (task for task in self.tasks if task.hub_files and not self.stop.is_set()):
+            pool.settle(task)
+        while waiting and not self.stop.is_set():
+            hits = {i: hit for i in waiting if (hit := self.kept.find(self.cases[self.to_run[i]], self.tasks[i]))}
+            if len(hits) == len(waiting):
+                for index, hit in hits.items():
+                    self._finish_case(index, hit.take(self.tasks[index]))
+                return
+            self._run(pool, [index for index in waiting if index not in hits])
+            self.kept.look_again()
+            waiting = list(hits)
 
     def _mask_heading(self) -> None:
         """The time and the commit come from the clock and from git, and a history needs them whole."""
@@ -206,6 +232,8 @@ class _SuiteRun:
         task = build_task(case)
         task.artefacts, task.all_mismatches = f"{root}/{name_case_folder(case.id)}", self.options.all_mismatches
         task.lists_contents = self.options.shard is not None
+        if self.reuses:
+            reuse.prepare_task(task, case)
         return task
 
     def _tick(self, progress: Mapping[str, Progress]) -> None:
@@ -218,6 +246,10 @@ class _SuiteRun:
         i, artefacts = self.to_run[index], str(self.tasks[index].artefacts)
         case = self.cases[i]
         result = verdict.judge(case.id, case.plan, findings, strict=self.options.strict)
+        if not findings.reused:
+            self.kept.withdraw(case, self.tasks[index], findings, result)
+            if self.reuses and (notes := self.kept.keep(case, self.tasks[index], findings, result)):
+                result.notes = [*result.notes, *map(to_printable, notes)]
         if os.path.isdir(artefacts):  # noqa: PTH112 (pathlib is slow for 100,000 cases)
             self.folder.note_files_of(result)
         result.digests, result.stated = self.digests.describe(case, findings), self.stated.describe(case)
@@ -256,7 +288,7 @@ class _SuiteRun:
         self.folder.publish(results, self.options.templates)
         add_to_step_summary(results)
         if not self.stop.is_set():
-            remove_unused_builds()
+            cache_upkeep.prune(cache_upkeep.KEPT_DAYS)
         for path, entries in self.known_failure_changes.items():
             with writing(path):
                 added, dropped = update_known_failures(path, {self.cases[i].id: entries[i] for i in sorted(entries)})

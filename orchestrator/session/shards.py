@@ -1,6 +1,7 @@
 """A shard notes what it ran on, so that only shards that belong together are merged."""
 
 import hashlib
+import os
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -26,7 +27,7 @@ def start_shard(index: int, count: int, suite: Suite, selected: Sequence[Planned
 
 def add_contents(shards: Shards, suite: Suite, files: Mapping[str, str]) -> None:
     """Note files by paths that are the same in every checkout."""
-    shards.contents |= Fingerprint(dict(files)).relative_to(suite.path.parent).files
+    shards.contents |= {os.path.relpath(path, suite.path.parent): digest for path, digest in files.items()}
 
 
 def add_models(shards: Shards, selected: Sequence[PlannedCase], results: Sequence[CaseResult]) -> None:

@@ -14,33 +14,57 @@ import signal
 import socket
 import struct
 import sys
-import tempfile
 import threading
-from typing import NamedTuple, Optional
+from collections.abc import Callable, Collection
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, Literal, NamedTuple, Optional, TypeVar
 
 from orchestrator.system import processes
+from orchestrator.system.fingerprint import Stamp, read_stamp
+
+Action = Literal["open", "run", "look", "connect", "unknown"]
+T = TypeVar("T")
 
 
-class Opening(NamedTuple):
-    path: str
-    flags: int  # These are the flags of `os.open`.
+class Traced(NamedTuple):
+    """This is a call that was made or tried."""
+
+    action: Action
+    path: str = ""  # A connection over a network has none.
+    flags: int = os.O_RDONLY  # These are the flags of `os.open`.
+    pid: int = 0
+    stamp: Stamp = None  # This is how the file was just before.
+
+
+class _Call(NamedTuple):
+    action: Action
+    path_at: int  # These say which of its arguments are which.
+    flags_at: Optional[int] = None
 
 
 class _Abi(NamedTuple):
     architecture: int
     seccomp: int
-    calls: dict[int, tuple[int, Optional[int]]]  # A call's number → which arguments are its path and its flags.
+    calls: dict[int, _Call]
 
 
-# They are openat, openat2, execve, execveat, linkat, renameat and renameat2; on x86-64 also open, link and rename.
-_AT, _PLAIN = (1, None), (0, None)
+def _describe_calls(openat: int, connect: int, execve: int, execveat: int, faccessat: int, *others: int) -> Any:
+    """`others` are linkat, renameat and renameat2. openat2 and faccessat2 have one number on all processors."""
+    return {
+        **dict.fromkeys((437, *others), _Call("open", 1)),
+        **dict.fromkeys((439, faccessat), _Call("look", 1)),
+        openat: _Call("open", 1, 2),
+        connect: _Call("connect", 1),
+        execve: _Call("run", 0),
+        execveat: _Call("run", 1),
+    }
+
+
+# Only x86-64 has open, access, link and rename.
+_OLD_CALLS = {2: _Call("open", 0, 1), 21: _Call("look", 0), 86: _Call("open", 0), 82: _Call("open", 0)}
 _ABIS = {
-    "x86_64": _Abi(
-        0xC000003E,
-        317,
-        {257: (1, 2), 437: _AT, 59: _PLAIN, 322: _AT, 265: _AT, 264: _AT, 316: _AT, 2: (0, 1), 86: _PLAIN, 82: _PLAIN},
-    ),
-    "aarch64": _Abi(0xC00000B7, 277, {56: (1, 2), 437: _AT, 221: _PLAIN, 281: _AT, 37: _AT, 38: _AT, 276: _AT}),
+    "x86_64": _Abi(0xC000003E, 317, _describe_calls(257, 42, 59, 322, 269, 265, 264, 316) | _OLD_CALLS),
+    "aarch64": _Abi(0xC00000B7, 277, _describe_calls(56, 203, 221, 281, 48, 37, 38, 276)),
 }
 _IO_URING_SETUP = 425  # A ring can open files without a call.
 _OLDEST_KERNEL = (5, 8)
@@ -49,35 +73,49 @@ _NO_NEW_PRIVILEGES, _SET_FILTER, _KEEP_SPECULATION, _NEW_LISTENER = 38, 1, 4, 8
 _RECEIVE, _SEND, _CONTINUE = 0xC0502100, 0xC0182101, 1
 _REQUEST, _RESPONSE = struct.Struct("QIIiIQ6Q"), struct.Struct("QqiI")
 _CURRENT_FOLDER, _LONGEST_PATH = -100, 4096
+_OF_A_LOCAL_SOCKET = struct.pack("H", socket.AF_UNIX)
+_untraced: Optional[ThreadPoolExecutor] = None  # Its thread is older than the filter, which holds only for later ones.
+
+
+def call_untraced(function: Callable[..., T], *args: Any, **options: Any) -> T:
+    """Start a program that may need `sudo`, or a trace of its own. Neither works under this process's trace."""
+    return _untraced.submit(function, *args, **options).result() if _untraced else function(*args, **options)
 
 
 class FileTrace:
     """Making one forks. Only the child returns; the parent takes the notes, and then ends as the child did."""
 
-    def __init__(self) -> None:
-        self._notes = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
-        self._is_on = False
+    def __init__(self, actions: Collection[Action] = ("open", "run", "look", "connect")) -> None:
+        global _untraced
+        self.is_on, self._taken = False, 0
         abi = _ABIS.get(platform.machine())
         kernel = tuple(map(int, re.findall(r"\d+", platform.release())[:2]))
         if sys.platform != "linux" or abi is None or kernel < _OLDEST_KERNEL:
             return
+        abi = abi._replace(calls={number: call for number, call in abi.calls.items() if call.action in actions})
+        self._notes = os.memfd_create("notes")  # A full disk must not cost one.
         ours, theirs = socket.socketpair()
         if child := processes.fork_guarded_child():
             theirs.close()
             for listener in socket.recv_fds(ours, 1, 1)[1]:
                 threading.Thread(target=self._take_notes, args=(listener, abi), daemon=True).start()
             _end_with(processes.outlive(child))
+        _untraced = ThreadPoolExecutor(1)
+        _untraced.submit(int).result()
         with ours, theirs:
             if (listener := _install_filter(abi)) >= 0:
                 socket.send_fds(theirs, [b"."], [listener])
                 os.close(listener)
-                self._is_on = True
+                self.is_on = True
 
-    def list_openings(self) -> Optional[list[Opening]]:
-        """List what was opened or tried so far, in order. Return None if some of that may have gone unseen."""
-        notes = self._notes.fileno()
-        lines = os.pread(notes, os.fstat(notes).st_size, 0).split(b"\n")[:-1]
-        return [Opening(*json.loads(line)) for line in lines] if self._is_on and b"null" not in lines else None
+    def take_calls(self) -> list[Traced]:
+        """Return the calls since this was last asked, in order."""
+        if not (self.is_on and (size := os.fstat(self._notes).st_size - self._taken)):
+            return []
+        *lines, unfinished = os.pread(self._notes, size, self._taken).split(b"\n")
+        self._taken += size - len(unfinished)
+        notes = json.loads(b"[%b]" % b",".join(lines))
+        return [Traced(action, path, flags, pid, stamp and tuple(stamp)) for action, path, flags, pid, stamp in notes]
 
     def _take_notes(self, listener: int, abi: _Abi) -> None:
         try:
@@ -85,8 +123,8 @@ class FileTrace:
                 with contextlib.suppress(FileNotFoundError, InterruptedError):  # A signal took the caller away.
                     request = fcntl.ioctl(listener, _RECEIVE, bytes(_REQUEST.size))
                     number, pid, _, call, architecture, _, *args = _REQUEST.unpack(request)
-                    opening = _read_call(pid, abi.calls.get(call) if architecture == abi.architecture else None, args)
-                    self._notes.write(json.dumps(opening).encode() + b"\n")
+                    traced = _read_call(pid, abi.calls.get(call) if architecture == abi.architecture else None, args)
+                    os.write(self._notes, json.dumps(traced).encode() + b"\n")
                     fcntl.ioctl(listener, _SEND, _RESPONSE.pack(number, 0, 0, _CONTINUE))
         finally:
             os.close(listener)  # The calls then fail, where they would otherwise wait for ever.
@@ -104,21 +142,23 @@ def _install_filter(abi: _Abi) -> int:
     return int(libc.syscall(abi.seccomp, _SET_FILTER, _KEEP_SPECULATION | _NEW_LISTENER, program))
 
 
-def _read_call(pid: int, layout: Optional[tuple[int, Optional[int]]], args: list[int]) -> Optional[Opening]:
-    """Return what a held call opens, or None if that can't be told."""
-    if layout is None:
-        return None
-    path_at, flags_at = layout
+def _read_call(pid: int, call: Optional[_Call], args: list[int]) -> Traced:
+    if call is None:
+        return Traced("unknown")
     try:
         with open(f"/proc/{pid}/mem", "rb", buffering=0) as memory:  # noqa: PTH123
-            path = os.fsdecode(os.pread(memory.fileno(), _LONGEST_PATH, args[path_at]).partition(b"\0")[0])
+            named = os.pread(memory.fileno(), _LONGEST_PATH, args[call.path_at])
+        if call.action == "connect":
+            local = named[len(_OF_A_LOCAL_SOCKET) : args[2]] if named.startswith(_OF_A_LOCAL_SOCKET) else b""
+            return Traced("connect", os.fsdecode(local.strip(b"\0").partition(b"\0")[0]))
+        path = os.fsdecode(named.partition(b"\0")[0])
         if not path.startswith("/"):
-            folder = ctypes.c_int(args[0]).value if path_at else _CURRENT_FOLDER
+            folder = ctypes.c_int(args[0]).value if call.path_at else _CURRENT_FOLDER
             link = f"/proc/{pid}/cwd" if folder == _CURRENT_FOLDER else f"/proc/{pid}/fd/{folder}"
             path = f"{os.readlink(link)}/{path}"  # noqa: PTH115
     except (OSError, OverflowError):
-        return None
-    return Opening(path, args[flags_at] if flags_at else os.O_RDONLY)
+        return Traced("unknown")
+    return Traced(call.action, path, args[call.flags_at] if call.flags_at else os.O_RDONLY, pid, read_stamp(path))
 
 
 def _end_with(code: int) -> None:

@@ -8,9 +8,11 @@ import stat
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Optional
 
 ABSENT = "absent"
+Stamp = Optional[tuple[int, ...]]  # It is None where there is no file.
+_read_status = os.stat  # A watch doesn't hear this one.
 
 
 @dataclass(frozen=True)
@@ -47,15 +49,8 @@ class Fingerprint:
             return True
         return self == self.take(self.files, self.libraries, map(Path, self.listings), map(Path, self.entries))
 
-    def relative_to(self, folder: Path) -> "Fingerprint":
-        """Make the paths relative, so that the fingerprint holds for a copy of `folder` in another place."""
-        return self._move_paths(lambda path: os.path.relpath(path, folder))
-
-    def place_in(self, folder: Path) -> "Fingerprint":
-        """Undo `relative_to`."""
-        return self._move_paths(lambda path: os.path.normpath(folder / path))
-
-    def _move_paths(self, move: Callable[[str], str]) -> "Fingerprint":
+    def move(self, move: Callable[[str], str]) -> "Fingerprint":
+        """Return the same facts of other paths."""
         by_path = self.files, self.listings, self.entries
         files, listings, entries = ({move(path): fact for path, fact in each.items()} for each in by_path)
         return Fingerprint(files, self.libraries, listings, entries)
@@ -96,7 +91,15 @@ def hash_file(path: Path) -> str:
 
 def _stamp(status: os.stat_result) -> tuple[int, ...]:
     """Identify a file's state. The time of change is included, since `cp -p` and archives can't set it back."""
-    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+    return stat.S_IFMT(status.st_mode), status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def read_stamp(path: str) -> Stamp:
+    """Return what changes whenever a file does. It starts with the file's type, and ends with its time of change."""
+    try:
+        return _stamp(_read_status(path))
+    except (OSError, ValueError):
+        return None
 
 
 @functools.cache

@@ -12,7 +12,8 @@ from pathlib import Path
 
 import numpy as np
 
-_PROC, _CGROUPS = Path("/proc"), Path("/sys/fs/cgroup")
+_PROC, _CGROUPS, _DEVICES = Path("/proc"), Path("/sys/fs/cgroup"), Path("/sys/bus/pci/devices")
+_ACCELERATORS = "0x03", "0x12"  # These are PCI's classes of graphics cards and of other accelerators.
 
 
 def count_usable_cores() -> int:
@@ -51,6 +52,15 @@ def describe_machine() -> dict[str, str]:
         "system": f"{platform.system()} {platform.release()} {platform.machine()}",
         "cpu": describe_cpu(),
     }
+
+
+@functools.cache
+def identify_machine() -> list[str]:
+    """List all that is known of this machine and may change a result. Its name is no part of that."""
+    features = re.findall(r"(?m)^(?:flags|Features)\s*:(.*)", _read(_PROC / "cpuinfo", 8192))[:1]
+    cards = (card for card in _DEVICES.glob("*") if _read(card / "class").startswith(_ACCELERATORS))
+    accelerators = sorted(_read(card / "vendor") + _read(card / "device") for card in cards)
+    return [*describe_machine().values(), sys.version, *features, *accelerators, _read(_PROC / "driver/nvidia/version")]
 
 
 def describe_cpu() -> str:

@@ -10,6 +10,7 @@ from collections.abc import Callable
 
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 GENTLE_SECONDS = 3
+WATCHED = "ORCHESTRATOR_WATCHED"  # This variable tells a new worker to note all that it reads.
 _GENTLE_MARK = "end-gently-"
 
 

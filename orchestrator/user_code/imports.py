@@ -10,7 +10,7 @@ work for the user's code, and never a mere namesake.
 import builtins
 import importlib
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from importlib.abc import Loader
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from pathlib import Path
@@ -102,6 +102,11 @@ class Importer(Switcher[Scope], ChoosingFinder):
         """Return what each file that has run since the last call imports."""
         used, self.used = self.used, set()
         return {str(scope.file): scope.find_imported_code(self._heard) for scope in used}
+
+    def find_code_of(self, files: Iterable[str]) -> dict[str, ImportedCode]:
+        """Return what each of these files imports, if it has ever run here."""
+        scopes = {file: self._scopes[Path(file)] for file in files if Path(file) in self._scopes}
+        return {file: scope.find_imported_code(self._heard) for file, scope in scopes.items()}
 
     def _hear(self, asker: Asker, top: str, do_import: Callable[[str], ModuleType]) -> ModuleType:
         module = self._carry_out(asker, top, do_import)

@@ -102,11 +102,13 @@ class Scope(Namespace):
         return module
 
     def __enter__(self) -> None:
+        self._switcher.before_each_turn()
         self._switcher.switch_to(self)
         self._switcher.running.append(self)
         self._switcher.used.add(self)
 
     def __exit__(self, *_: object) -> None:
+        self._switcher.before_each_turn()
         self._switcher.running.pop()
         for package in self._adopt_path():
             self._refuse_a_second(package)
@@ -191,6 +193,11 @@ class Scope(Namespace):
             self._code = find_imported_code(str(self.file), self.loaded_files, heard, self.path)
             self._code_size = count_imports()
         return self._code
+
+    def list_known_modules(self) -> list[str]:
+        """List its file and the user's modules that it is known to have, without reading any."""
+        places = [*(x.got for x in self._imports.values()), *(x.place for x in self.packages.values())]
+        return [str(self.file), *self.loaded_files, *(place for place in places if place and not is_installed(place))]
 
     def give_account(self) -> Account:
         doubts = {name: f"{place}, which its own sys.path doesn't lead to" for name, place in self.borrowed.items()}

@@ -1,7 +1,7 @@
 """Only one file's path and packages are in force at a time. They are switched in `sys.path` and `sys.modules`."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Generic, TypeVar
 
@@ -27,6 +27,7 @@ class Switcher(Generic[AnyNamespace]):
     def __init__(self) -> None:
         self.current: AnyNamespace | None = None
         self.running: list[AnyNamespace] = []  # Their code is being run, in any thread.
+        self.before_each_turn: Callable[[], object] = bool  # It is called just before `running` changes.
         self.used: set[AnyNamespace] = set()  # Their code has run in this case.
         self.loaded = Fingerprint()  # It covers the user's modules, as they were when they were imported.
         self.held_by_libraries: dict[str, dict[str, str]] = {}  # A library → what it imported for a scope, and where.

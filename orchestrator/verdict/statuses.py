@@ -43,6 +43,7 @@ def judge(case_id: str, plan: Plan, findings: Findings, *, strict: bool = False)
         "reason": weighed.reason,
         "message": _tidy(message),
         "flaky": has_passed and (findings.flaky or bool(breakdown and not breakdown.suspects)),
+        "reused": findings.reused,
         "suspects": breakdown and not accepts_breakdowns(plan) and breakdown.suspects,
         "warnings": [_tidy(str(each)) for each in notices if each.code],
         "notes": [_tidy(each.text) for each in notices if not each.code],

@@ -40,12 +40,13 @@ def run(
         str | None, typer.Option(metavar="ADDRESS", help="A Dask scheduler's address, or `local`.")
     ] = None,
     templates: arguments.Templates = None,
+    reuse: Annotated[bool, typer.Option("--reuse", help="Keep passes, and run only what has changed.")] = False,
 ) -> None:
     """Run a suite, judge it and write its reports.
 
     Exit code: 0 passed, 1 failed, 2 invalid, 3 not judged, 4 nothing ran, 130 interrupted.
     """
-    worker = None if cluster else WorkerProcess()
+    worker = None if cluster else WorkerProcess(is_watched=reuse)
     # The record is many small objects and no garbage: frequent collections would only walk it again and again.
     gc.set_threshold(200_000, 50, 1000)
 
@@ -75,6 +76,7 @@ def run(
             all_mismatches=all_mismatches,
             cluster=cluster,
             templates=templates,
+            reuse=reuse,
         )
     if (finished := run_suite(options, build_watcher(), worker)) is None:
         say(f"the run in {failed} was green, so there is nothing to rerun")

@@ -13,7 +13,7 @@ from orchestrator.system.cache import fill_once, get_cache_folder
 
 
 def prepare_node_tests() -> Path:
-    return fill_once(get_cache_folder() / f"onnx-node-tests-{metadata.version('onnx')}", _write_in_a_child)
+    return fill_once(get_cache_folder() / "onnx-node-tests" / metadata.version("onnx"), _write_in_a_child)
 
 
 def _write_in_a_child(folder: Path) -> None:

@@ -10,12 +10,13 @@ from typing import Any, cast
 
 from orchestrator import user_code
 from orchestrator.common import worker_calls
-from orchestrator.common.dtypes import Array, Values, map_parts
+from orchestrator.common.dtypes import Values, map_parts
 from orchestrator.common.errors import CaseError, UnavailableError
 from orchestrator.environments import packages
 from orchestrator.environments.far_end import mirror, server, wire
 from orchestrator.environments.far_end.call_limits import LONGEST_WAIT
 from orchestrator.environments.link import EndedError, Link, plan_launch
+from orchestrator.execution.hosting.forwarding import ForwardingDecoder, ForwardingRuntime
 from orchestrator.execution.hosting.host import Args, Host, Result
 from orchestrator.execution.job import Job
 from orchestrator.execution.on_host import runtime_calls
@@ -23,7 +24,7 @@ from orchestrator.execution.stage_memory import Clock
 from orchestrator.plan.side_keys import EnvironmentSpec
 from orchestrator.runtimes.base import Request, Runtime
 from orchestrator.runtimes.command.runtime import Written, read_written
-from orchestrator.runtimes.decoding.decoder import Decoder, Limits
+from orchestrator.runtimes.decoding.decoder import Decoder
 from orchestrator.runtimes.decoding.parts_runtime import PartsRuntime
 from orchestrator.runtimes.own_runtime import OwnRuntime, load_own_runtime
 from orchestrator.system.fingerprint import Fingerprint, hash_file, list_files_to_send
@@ -67,7 +68,7 @@ class FarHost(Host):
             self.link.log.wait_for_end_of_case()
             for place, code in imports.items():
                 files = {str(file): code.files[each] for each in code.files if (file := self._find_own_file(each))}
-                job.reads.far_imports[self._restore_paths(place)] = code._replace(files=files)
+                job.reads.imports_elsewhere[self._restore_paths(place)] = code._replace(files=files)
                 IMPORTER.loaded = Fingerprint(files) | IMPORTER.loaded  # An edit to one then calls for a fresh worker.
 
     def ask(self, function: Callable[..., Any], args: tuple[Any, ...], hold_as: int = 0) -> Any:
@@ -103,12 +104,15 @@ class FarHost(Host):
     def _find_own_file(self, place: str) -> Path | None:
         return self._sent.get(place) if self._root else Path(place)
 
-    def require_sent(self, account: Account) -> None:
+    def read_imports(self, code: str) -> Account:
+        """Refuse code that misses its checkout there, and would get whatever is installed in its place."""
+        account = super().read_imports(code)
         for name, entries in account.not_found_in.items() if self._root else ():
             own = [os.path.normpath(entry.removeprefix(self._root)) for entry in entries]
             if (found := PathFinder.find_spec(name, own)) and found.origin:
                 advice = "list its folder in `files`, and find it from `__file__`"
                 raise CaseError("load", f"sys.path leads to {found.origin}, which its `environment` lacks; {advice}")
+        return account
 
     def _answer_far_end(self, name: str, args: tuple[Any, ...]) -> Any:
         """Do what the far end asks. Another machine gets to know of no file but those that were sent to it."""
@@ -206,7 +210,7 @@ class Held(wire.Handle):
         return self._call_method("__call__")
 
 
-class FarRuntime(Runtime, Held):
+class FarRuntime(Held, ForwardingRuntime):
     """This runtime's `request` has the worker's own paths. A benchmark's calls are bound and timed at the far end."""
 
     may_reuse_outputs = False
@@ -232,19 +236,6 @@ class FarRuntime(Runtime, Held):
     def can_reset(self) -> bool:
         return self._has_own("reset_state")
 
-    def reset_state(self) -> None:
-        if self.can_reset:
-            self._call_method("reset_state")
-
-    def holds_declared_state(self) -> bool:
-        if self._has_own("holds_declared_state"):
-            return bool(self._call_method("holds_declared_state"))
-        return super().holds_declared_state()
-
-    def drop_leftovers(self) -> None:
-        if self._has_own("drop_leftovers"):
-            self._call_method("drop_leftovers")
-
     def rest(self) -> None:
         if self._host.is_alive:
             self._call_method("rest")
@@ -260,43 +251,17 @@ class FarRuntime(Runtime, Held):
     def make_float64_twin(self) -> Runtime:
         return FarRuntime(self._host, self._kind, self.request, server.call_method, self, "make_float64_twin")
 
-    def read_token_limits(self) -> Limits:
-        return Limits(*self._call_method("read_token_limits"))
-
-    def read_limits_of_parts(self) -> tuple[Limits, Limits]:
-        encoder, decoder = self._call_method("read_limits_of_parts")
-        return encoder, decoder
-
     def open_part(self, part: str) -> Runtime:
         return FarRuntime(self._host, self._kind, self.request, server.call_method, self, "open_part", part)
-
-    def tokenize(self, text: str, add_special_tokens: bool) -> list[int] | None:
-        return self._call_method("tokenize", text, add_special_tokens) if self._has_own("tokenize") else None
-
-    def list_end_tokens(self) -> list[int] | None:
-        return self._call_method("list_end_tokens") if self._has_own("list_end_tokens") else None
-
-    def read_chat_template(self) -> str | None:
-        return self._call_method("read_chat_template") if self._has_own("read_chat_template") else None
 
     def new_decoder(self) -> Decoder:
         return FarDecoder(self._host, self)
 
 
-class FarDecoder(Decoder, Held):
+class FarDecoder(Held, ForwardingDecoder):
     """This decoder's cache never crosses."""
 
     def __init__(self, host: FarHost, runtime: FarRuntime) -> None:
         Held.__init__(self, host, server.call_method, runtime, "new_decoder")
         self.has_cache = host.call(getattr, self, "has_cache")
         self.passes_padding_on = host.call(getattr, self, "passes_padding_on")
-
-    def encode(self, inputs: Values, mask: Array | None) -> None:
-        self._call_method("encode", inputs, mask)
-
-    def start(self, rows: int, length: int) -> None:
-        self._call_method("start", rows, length)
-
-    def step(self, inputs: Values) -> Array:
-        logits: Array = self._call_method("step", inputs)
-        return logits

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, TypeVar, TypeVarTuple
 
+from orchestrator import user_code
 from orchestrator.common.dtypes import Values
 from orchestrator.execution.on_host import runtime_calls
 from orchestrator.runtimes.base import Request, Runtime
@@ -44,8 +45,8 @@ class Host:
         """Make one model of the parts that it has loaded."""
         return runtime_calls.join_parts(request, parts)
 
-    def require_sent(self, account: Account) -> None:
-        """Refuse code that misses its checkout at the host, and would get whatever is installed in its place."""
+    def read_imports(self, code: str) -> Account:
+        return self.call(user_code.describe_imports, self.get_place(code))
 
     def receive_outputs(self, outputs: Values) -> Values:
         """Read what a runtime's `infer` has returned at the host."""

@@ -15,6 +15,7 @@ from orchestrator.execution.inspection.usual_inputs import complete_inputs
 from orchestrator.execution.job import Job
 from orchestrator.execution.rounded_pass import can_round
 from orchestrator.execution.sides.export_settings import find_limits_of_parts
+from orchestrator.execution.sides.loaded_models import load
 from orchestrator.execution.sides.side import Side
 from orchestrator.execution.work import Work
 from orchestrator.model_files.checkpoint import Checkpoint
@@ -74,7 +75,7 @@ class Inspected:
 class ReadSignature(Work[Inspected]):
     def perform(self, job: Job) -> Inspected:
         assert job.plan.model is not None
-        model = Side(job, job.plan.model, "model")
+        model = Side(job, job.plan.model, "model", load(job, job.plan.model, "model"))
         job.on_close.append(model.close)
         runtime, files = model.runtime, list(model.loaded.files.values())
         inputs, precision = list(runtime.signature or ()), runtime.precision or ""

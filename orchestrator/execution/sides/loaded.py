@@ -14,6 +14,7 @@ from orchestrator.common.part_names import ENCODER
 from orchestrator.execution.hosting.host import Host
 from orchestrator.model_files.checkpoint import list_homes
 from orchestrator.plan.dependencies import list_weights
+from orchestrator.receipts.reads import Read
 from orchestrator.records.results import PartRecord, SideRecord
 from orchestrator.runtimes.base import Runtime
 from orchestrator.runtimes.decoding.decoder import Limits
@@ -45,6 +46,7 @@ class Loaded:
     key: LoadKey
     limits: Callable[[], Limits]
     parts: dict[str, "Loaded"] = field(default_factory=dict)  # An exported encoder-decoder has these.
+    reads: set[Read] = field(default_factory=set)  # A watch heard of these as it was loaded.
     serial: int = field(default_factory=itertools.count().__next__)
 
     @property

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import json
 from collections import OrderedDict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -36,6 +36,7 @@ from orchestrator.specs.models import (
     PartsSpec,
     is_built_option,
     list_built_options,
+    list_pieces,
     map_args,
 )
 from orchestrator.specs.paths import is_on_hub, require_file
@@ -43,23 +44,29 @@ from orchestrator.system.fingerprint import ABSENT, Fingerprint
 
 _MOST_MODELS = 8
 _MOST_BYTES = 2**30  # Models are weighed by their files.
-
-
+Loader = Callable[..., Loaded]  # It takes what `load` does.
 _loaded: OrderedDict[LoadKey, Loaded] = OrderedDict()
 _seen_by_code: dict[str, str] = {}  # Earlier jobs' Python models may have read these files, with these digests.
 
 
 def load(job: Job, side: SidePlan, role: Role, *, other: Loaded | None = None, keep: bool = True) -> Loaded:
-    """Return a side's model, loaded. `other` is what the case's other side has loaded."""
+    """Return a side's model, loaded. `other` is the other side's. Without `keep`, later cases load it anew."""
     try:
         loaded = _find_or_load(job, side, role, other, keep=keep)
     except UnavailableError:
         require_possible_elsewhere(job.plan)
         raise
+    note_as_loaded(job, side, role, loaded)
+    return loaded
+
+
+def note_as_loaded(job: Job, side: SidePlan, role: Role, loaded: Loaded) -> None:
+    for model in list_pieces(side.model) if job.task.commits else ():
+        for url in filter(is_on_hub, model.files if isinstance(model, BuildSpec) else [str(model)]):
+            job.get_commit(hub.HubFile.parse(url))  # Its warning holds for each case, whichever loaded it.
     job.reads.sides[role] = loaded.sources, loaded.used.revision or ""
     if loaded.runtime.has_an_encoder and role != "variant":
         job.homes.setdefault(role, loaded.homes)
-    return loaded
 
 
 def _find_or_load(job: Job, side: SidePlan, role: Role, other: Loaded | None, *, keep: bool) -> Loaded:
@@ -80,10 +87,10 @@ def _find_or_load(job: Job, side: SidePlan, role: Role, other: Loaded | None, *,
     loaded = _loaded.pop(key, None)
     if loaded is None or not loaded.fingerprint.is_current():
         del loaded  # It must go before its successor takes as much memory again.
-        loaded = _load(job, side, role, key, keep=keep)
-    elif job.task.commits:
-        for url in filter(is_on_hub, side.model.files if isinstance(side.model, BuildSpec) else [str(side.model)]):
-            job.get_commit(hub.HubFile.parse(url))  # Its warning holds for this case too.
+        with job.watch.collecting() as reads:
+            loaded = _load(job, side, role, key, keep=keep)
+        loaded.reads = reads
+    job.watch.add(loaded.reads)
     if keep and not loaded.parts:  # Each part is kept by itself, and may serve beside others.
         _loaded[key] = loaded
     return loaded

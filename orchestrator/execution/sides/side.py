@@ -4,7 +4,6 @@ import contextlib
 import copy
 from collections.abc import Iterator, Mapping
 
-from orchestrator import user_code
 from orchestrator.common.dtypes import Values
 from orchestrator.common.errors import CaseError, DataError, Reason
 from orchestrator.common.layouts import Layout, Strides
@@ -26,10 +25,9 @@ from orchestrator.user_code.scope import Account
 
 
 class Side:
-    def __init__(self, job: Job, plan: SidePlan, role: Role, *, other: Loaded | None = None, keep: bool = True) -> None:
-        """`other` is what the case's other side has loaded. Without `keep`, later cases load the model anew."""
+    def __init__(self, job: Job, plan: SidePlan, role: Role, loaded: Loaded) -> None:
         self.job, self.plan, self.role, self.is_reference = job, plan, role, role == "reference"
-        self.loaded = loaded_models.load(job, plan, role, other=other, keep=keep)
+        self.loaded = loaded
         self.runtime, self.host = self.loaded.runtime, self.loaded.host
         self.is_code, self.layouts = bool(plan.code), self.loaded.kind.layouts
         # The user's own code makes its outputs, and may leave them unwritten.
@@ -45,7 +43,7 @@ class Side:
         self._carried = CarriedState(self.feed.carried, self.runtime.signature)
         self.last_state: Values = {}  # What `state` fed its latest call.
         # If so, a model that is known to keep no state isn't run twice on the same inputs.
-        self.remembers = self.is_reference and job.task.shares_reference
+        self.remembers = self.is_reference and job.task.shares_reference and self.host.keeps_models
         self._warn_of_idle_state()
         self.reset()
 
@@ -55,7 +53,7 @@ class Side:
         return self.plan.preprocess if self.plan.starts_from_raw_data else self.job.plan.preprocess
 
     def open_variant(self, plan: SidePlan) -> "Side":
-        side = Side(self.job, plan, "variant", keep=False)
+        side = Side(self.job, plan, "variant", loaded_models.load(self.job, plan, "variant", keep=False))
         side.is_reference, side.feed.other = self.is_reference, self.feed.other
         return side
 
@@ -74,9 +72,7 @@ class Side:
 
     def read_imports(self) -> Account:
         """Call it only if the model or its runtime is the user's Python."""
-        account = self.host.call(user_code.describe_imports, self.host.get_place(str(self.plan.code)))
-        self.host.require_sent(account)
-        return account
+        return self.host.read_imports(str(self.plan.code))
 
     def enter(self, doing: str, reason: Reason) -> None:
         self.job.enter(f"{doing} the {self.role}", reason, self.role)

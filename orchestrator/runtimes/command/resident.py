@@ -12,6 +12,7 @@ from typing import NamedTuple
 from orchestrator.common.errors import CaseError
 from orchestrator.common.wording import describe_exit, to_one_line
 from orchestrator.system import processes
+from orchestrator.system.file_trace import call_untraced
 
 _OK = re.compile(rb"\s*ok(?:\s+(\d{1,9}(?:\.\d*)?(?:[eE]-\d+|[eE]\+?0?\d)?|\.\d+)\s*(?:ms)?)?\s*")
 _MEANT_AS_OK = re.compile(rb"\s*ok\s+(?:[-+.\d]\S*|(?i:nan|inf|infinity))\s*(?:[un]?s|sec|seconds)?\s*")
@@ -27,8 +28,14 @@ class Acknowledgement(NamedTuple):
 class Resident:
     def __init__(self, argv: list[str], folder: Path) -> None:
         self._name, self._unread = argv[0], b""
-        self._process = subprocess.Popen(
-            argv, cwd=folder, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0, start_new_session=True
+        self._process: subprocess.Popen[bytes] = call_untraced(
+            subprocess.Popen,
+            argv,
+            cwd=folder,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            bufsize=0,
+            start_new_session=True,
         )
         assert self._process.stdin is not None and self._process.stdout is not None
         self._input, self._output = self._process.stdin, self._process.stdout

@@ -22,6 +22,7 @@ from orchestrator.runtimes.base import Request, Runtime, SelfTimed, defer_option
 from orchestrator.runtimes.command.resident import Acknowledgement, Resident
 from orchestrator.runtimes.decoding.decoder import Decoder
 from orchestrator.runtimes.decoding.graph_decoder import GraphDecoder
+from orchestrator.system.file_trace import call_untraced
 from orchestrator.system.machine import count_usable_cores
 from orchestrator.tensors.plain import packing
 
@@ -104,7 +105,7 @@ class Command(Runtime):
         """Run the program, which finds nothing of its last run, and return the nanoseconds that it alone took."""
         self._prepare(folder, inputs)
         argv, started = self._fill_argv(folder), time.perf_counter_ns()
-        if code := subprocess.run(argv, cwd=self.request.folder, stdin=subprocess.DEVNULL, check=False).returncode:
+        if code := call_untraced(subprocess.call, argv, cwd=self.request.folder, stdin=subprocess.DEVNULL):
             raise CaseError("run", f"{argv[0]} {describe_exit(code)}")
         return time.perf_counter_ns() - started
 

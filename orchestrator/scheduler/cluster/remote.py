@@ -17,7 +17,7 @@ from orchestrator.plan.encoding import replace_paths
 from orchestrator.records.case_files import list_folder
 from orchestrator.scheduler.worker.slot import Slot
 from orchestrator.specs.paths import is_on_hub
-from orchestrator.system.cache import get_cache_folder
+from orchestrator.system.cache import get_cache_folder, mark_as_used
 from orchestrator.system.fingerprint import Fingerprint, hash_contents, hash_file, list_files_to_send
 from orchestrator.system.machine import count_usable_cores
 
@@ -169,5 +169,6 @@ def _mirror(task: Task, manifest: Manifest, root: str) -> Task:
             # It is copied, since onnx refuses weights behind a link, and a case may write to its files.
             shutil.copyfile(_locate_stored(digest), target)
             target.chmod(0o755)
+            mark_as_used(_locate_stored(digest))
     plan = replace_paths(task.plan, lambda path: path if is_on_hub(path) else root + path)
     return dataclasses.replace(task, plan=plan, folder=root + task.folder, mirror=root)

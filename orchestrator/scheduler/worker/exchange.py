@@ -12,6 +12,7 @@ from orchestrator.common.masking import get_secrets, mask_bytes
 from orchestrator.common.wording import to_printable
 from orchestrator.execution.stage_memory import StageMemory
 from orchestrator.execution.task import Task
+from orchestrator.records.case_files import LOG
 from orchestrator.scheduler.worker.process import END_OF_LOG, WorkerProcess
 
 _KEPT_AT_EACH_END = 256 * 2**10
@@ -51,7 +52,7 @@ class Log:
 
     def save(self, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
-        (folder / "log.txt").write_bytes(self._join_ends())
+        (folder / LOG).write_bytes(self._join_ends())
 
 
 class Exchange:

@@ -9,8 +9,12 @@ import os
 import signal
 import sys
 import threading
+from typing import TYPE_CHECKING
 
 from orchestrator.system import processes
+
+if TYPE_CHECKING:
+    from orchestrator.system.file_trace import FileTrace
 
 
 def main() -> None:
@@ -21,9 +25,10 @@ def main() -> None:
     if worker == 0:
         os.close(lifeline)
         os.close(obituary)
+        trace = _start_trace() if os.environ.pop(processes.WATCHED, None) else None
         from orchestrator.scheduler.worker.loop import serve
 
-        serve(tasks, replies, stages)
+        serve(tasks, replies, stages, trace)
         os._exit(0)
     os.close(tasks)
     os.close(replies)
@@ -35,6 +40,13 @@ def main() -> None:
     with contextlib.suppress(OSError):
         os.write(obituary, str(code).encode())
     os.killpg(0, signal.SIGKILL)
+
+
+def _start_trace() -> "FileTrace":
+    """It forks once more, and must come before any thread that a library starts."""
+    from orchestrator.system.file_trace import FileTrace
+
+    return FileTrace()
 
 
 def _kill_when_cut(lifeline: int, worker: int) -> None:

@@ -11,6 +11,7 @@ import threading
 from collections.abc import Mapping, Sequence
 
 from orchestrator.execution.stage_memory import STAGE_MEMORY_BYTES
+from orchestrator.system.processes import WATCHED
 from orchestrator.system.telemetry import NO_TELEMETRY
 
 _ALWAYS_USED_BYTES = 4096
@@ -36,7 +37,8 @@ def start_guardian(files: Sequence[int], scratch: str, log: int, variables: dict
 class WorkerProcess:
     """It can be started before anything heavy is imported, so that it warms up while the suite is read."""
 
-    def __init__(self, environment: Mapping[str, str] | None = None) -> None:
+    def __init__(self, environment: Mapping[str, str] | None = None, *, is_watched: bool = False) -> None:
+        self.is_watched = is_watched
         tasks, self.tasks = os.pipe()
         self.replies, replies = os.pipe()
         self.log, log = os.pipe()
@@ -49,6 +51,7 @@ class WorkerProcess:
         scratch = tempfile.mkdtemp(prefix="orchestrator-")
         theirs = (tasks, replies, self.stage_file.fileno(), lifeline, obituary)
         variables = {**(environment or os.environ), **NO_TELEMETRY, **_QUIET, "TMPDIR": scratch}
+        variables |= {WATCHED: "1"} if is_watched else {}
         self._process = start_guardian(theirs, scratch, log, variables)
         self.pid = self._process.pid
         for fd in (tasks, replies, log, lifeline, obituary):

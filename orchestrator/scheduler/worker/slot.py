@@ -75,11 +75,17 @@ class Slot:
 
     def _attempt_twice(self, task: Task, log: Log, ahead: Sequence[Task] = (), *, fresh: bool) -> Findings:
         """An earlier case may have corrupted the heap or filled the memory, so after these faults it runs again."""
-        if (fresh and not self._is_fresh) or (not task.servers and self._has_leaked(task.workers_on_machine)):
+        is_unfit = self._exchange and not task.work and self._exchange.worker.is_watched != task.is_watched
+        if (
+            is_unfit
+            or (fresh and not self._is_fresh)
+            or (not task.servers and self._has_leaked(task.workers_on_machine))
+        ):
             self.close()
         company = self._company
         first = self._attempt(task, log, ahead, fresh=fresh)
         if first.needs_fresh_worker:
+            task.plays_tapes &= not first.needs_reference
             return self._attempt_twice(task, log, fresh=True)
         if not (first.fault and first.fault.breaks_a_worker):
             return first
@@ -95,7 +101,8 @@ class Slot:
     def _attempt(self, task: Task, log: Log, ahead: Sequence[Task] = (), *, fresh: bool) -> Findings:
         if fresh and task.artefacts:
             remove_case_files(Path(task.artefacts))
-        exchange = self._exchange = self._exchange or Exchange(WorkerProcess(self._environment))
+        exchange = self._exchange or Exchange(WorkerProcess(self._environment, is_watched=task.is_watched))
+        self._exchange = exchange
         if not exchange.sent:
             exchange.stages.write("starting a worker", Clock.START)
             exchange.send([task, *ahead])

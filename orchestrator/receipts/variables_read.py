@@ -7,13 +7,15 @@ import os
 import re
 import sys
 import traceback
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from orchestrator.receipts.hearing import hear_variables
+from orchestrator.receipts.moves import Move
 from orchestrator.user_code.packages import NEVER_THE_USERS, is_installed
 
 # These describe the session, the network or where things are kept. They count only if the user's code asks for one.
-_AMBIENT = re.compile(
+AMBIENT = re.compile(
     r"_|(OLD)?PWD|SHLVL|HOME|USER(NAME)?|LOGNAME|HOSTNAME|TE?MP(DIR)?|COLUMNS|LINES|CI|(NO|FORCE)_COLOR|COLORTERM"
     r"|(TERM|TMUX|SSH|XDG|DBUS|ORCHESTRATOR|PYTEST|HF_HUB)(_.*)?|HF_TOKEN|(?i:.*_proxy)|.*_NUM_THREADS"
 )
@@ -29,15 +31,15 @@ class VariablesRead(NamedTuple):
     digest: str = ""
 
     def hash_values(self, environment: Mapping[str, str]) -> str:
-        names = {*self.names, *(name for name in environment if self.may_be_any and not _AMBIENT.fullmatch(name))}
-        return _hash_slowly(json.dumps([[name, environment.get(name)] for name in sorted(names)]))
+        names = {*self.names, *(name for name in environment if self.may_be_any and not AMBIENT.fullmatch(name))}
+        return hash_slowly(json.dumps([[name, environment.get(name)] for name in sorted(names)]))
 
-    def is_current(self) -> bool:
-        return self.hash_values(os.environ) == self.digest
+    def is_current(self, move: Move) -> bool:
+        return self.hash_values({name: move.backward(value) for name, value in os.environ.items()}) == self.digest
 
 
 @functools.cache
-def _hash_slowly(text: str) -> str:
+def hash_slowly(text: str) -> str:
     return hashlib.pbkdf2_hmac("sha256", text.encode(), b"orchestrator", _ROUNDS).hex()
 
 
@@ -49,18 +51,7 @@ class VariableWatch:
         self._names = {"PYTHONPATH"}  # Python has read it already.
         self._may_be_any = False
         self._loops: set[tuple[str, int]] = set()  # These lines go through all variables.
-        watch = self
-
-        class WatchedEnviron(os._Environ):  # type: ignore[type-arg]
-            def __getitem__(self, name: Any) -> Any:
-                watch._note_name(os.fsdecode(name))
-                return super().__getitem__(name)
-
-            def __iter__(self) -> Iterator[Any]:
-                watch._note_all()
-                return super().__iter__()
-
-        os.environ.__class__ = os.environb.__class__ = WatchedEnviron
+        hear_variables(self._note_name, self._note_all)
         sys.addaudithook(self._hear)
 
     def _hear(self, event: str, details: tuple[Any, ...]) -> None:
@@ -71,7 +62,7 @@ class VariableWatch:
 
     def _note_name(self, name: str) -> None:
         asker = _find_asker()
-        if asker and asker not in self._loops and not (is_installed(asker[0]) and _AMBIENT.fullmatch(name)):
+        if asker and asker not in self._loops and not (is_installed(asker[0]) and AMBIENT.fullmatch(name)):
             self._names.add(name)
 
     def _note_all(self) -> None:
@@ -87,7 +78,7 @@ class VariableWatch:
         names = self._names | {
             name
             for name, value in self._at_start.items()
-            if value and not _AMBIENT.fullmatch(name) and _leads_to_any(os.path.abspath(value), files)  # noqa: PTH100
+            if value and not AMBIENT.fullmatch(name) and _leads_to_any(os.path.abspath(value), files)  # noqa: PTH100
         }
         runs_native_code = any(re.search(r"\.(so|dylib)(\.\d+)*$", file) for file in files)
         may_be_any = self._may_be_any or runs_native_code or not _SPAWNING_MODULES.isdisjoint(sys.modules)

@@ -1,0 +1,53 @@
+"""The stack says on whose behalf something is read."""
+
+import functools
+import sys
+from types import CodeType, FrameType
+from typing import Literal, NamedTuple
+
+from orchestrator.receipts.libraries import OUR_PACKAGE, find_library
+from orchestrator.user_code.packages import is_installed
+
+Author = Literal["user", "library", "neither"]  # The last is Python itself, or this package.
+_OF_A_FILES_TIME = frozenset({"st_mtime", "st_mtime_ns", "st_ctime", "st_ctime_ns", "getmtime", "getctime"})
+
+
+class Caller(NamedTuple):
+    files: frozenset[str] = frozenset()  # These modules of the user's are waiting for the answer.
+    nearest: Author = "neither"  # It wrote the innermost frame that the user or a library did.
+    line: tuple[CodeType, int] | None = None  # That frame is at this line.
+    is_for_all: bool = False  # A library is being imported, which happens only once.
+    is_the_importer: bool = False  # Python itself asks, as it looks for a module or loads one.
+    asks_for_times: bool = False
+
+    @property
+    def is_for_the_user(self) -> bool:
+        return bool(self.files) and not self.is_for_all
+
+
+def find_caller(outermost: CodeType) -> Caller:
+    """Look at the frames between the watch's own and that of the function with this code."""
+    frame: FrameType | None = sys._getframe()
+    while frame and frame.f_globals.get("__package__") == __package__:
+        frame = frame.f_back
+    is_the_importer = bool(frame and str(frame.f_globals.get("__name__")).startswith(("importlib", "_frozen_import")))
+    nearest: Author = "neither"
+    line, files, is_for_all, asks_for_times = None, set[str](), False, False
+    while frame and (code := frame.f_code) is not outermost:
+        if (author := _find_author(code.co_filename)) != "neither" and line is None:
+            nearest, line = author, (code, frame.f_lineno)
+        if author == "user":
+            files.add(code.co_filename)
+            asks_for_times |= not _OF_A_FILES_TIME.isdisjoint(code.co_names)
+        is_for_all |= author == "library" and code.co_name == "<module>" and not files
+        frame = frame.f_back
+    return Caller(frozenset(files), nearest, line, is_for_all, is_the_importer, asks_for_times)
+
+
+@functools.cache
+def _find_author(file: str) -> Author:
+    if file.startswith(f"{OUR_PACKAGE}/"):
+        return "user" if file.startswith(f"{OUR_PACKAGE}/suites/") else "neither"
+    if find_library(file):
+        return "library"
+    return "neither" if file.startswith("<") or is_installed(file) else "user"

@@ -1,0 +1,62 @@
+"""A ledger says which reads count for which case.
+
+A module is imported once in a worker, and may remember what it reads. So what is read for one of the user's modules
+counts for every later case that has that module, and what a library reads for itself counts for all.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+
+from orchestrator.receipts.callers import Caller
+from orchestrator.receipts.libraries import find_library
+from orchestrator.receipts.reads import NATIVE_CODE, Read
+
+EVERYONE, ANY_NATIVE_CODE = "everyone", "native code"  # These own reads, as the paths of modules do.
+
+
+class Ledger:
+    def __init__(self) -> None:
+        self.collectors: list[set[Read]] = []  # Each gets all that is read while it is here.
+        self.pauses = 0
+        self._owned: dict[str, set[Read]] = defaultdict(set)
+
+    def note(self, read: Read, caller: Caller) -> None:
+        if caller.is_for_all:
+            self.count_for_all(read)
+        elif not self.pauses:
+            self.count(read, caller.files)
+
+    def count(self, read: Read, owners: Iterable[str] = ()) -> None:
+        for reads in (*self.collectors, *(self._owned[owner] for owner in owners)):
+            reads.add(read)
+
+    def count_for_all(self, read: Read) -> None:
+        self._owned[EVERYONE].add(read)
+
+    def count_library(self, path: str) -> bool:
+        """Tell whether a path is a library's, and count that library if so."""
+        if (library := find_library(path)) is None:
+            return False
+        site, package = library
+        reads = Read("site", site), Read("library", package), Read("native code", path * bool(NATIVE_CODE.search(path)))
+        self._owned[EVERYONE].update(read for read in reads if read.subject)
+        return True
+
+    def complete(self, reads: Iterable[Read]) -> set[Read]:
+        """Add what was read earlier for the modules among these reads, and for all."""
+        whole, seen = set(reads), set[str]()
+        waiting = [EVERYONE, *_list_owners(whole)]
+        while waiting:
+            if (owner := waiting.pop()) not in seen and owner in self._owned:
+                seen.add(owner)
+                whole |= self._owned[owner]
+                waiting += _list_owners(self._owned[owner])
+        return whole
+
+
+def _list_owners(reads: Iterable[Read]) -> Iterator[str]:
+    for read in reads:
+        if read.kind == "content" and read.subject.endswith(".py"):
+            yield read.subject
+        elif read.kind == "native code" and not find_library(read.subject):
+            yield ANY_NATIVE_CODE

@@ -1,0 +1,117 @@
+"""A read is one thing that a worker has used, as it was then. A case's reads come to its inventory."""
+
+import re
+import stat
+import sys
+from collections import defaultdict
+from collections.abc import Collection, Iterator
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from orchestrator.receipts import facts
+from orchestrator.receipts.libraries import find_library, is_users_own
+from orchestrator.receipts.moves import Move
+from orchestrator.records.inventory import Aspect, Inventory
+from orchestrator.system.fingerprint import ABSENT, Stamp, read_stamp
+from orchestrator.system.mapped_files import map_bytes
+
+Kind = Aspect | Literal["output", "native code", "sought module", "variable", "all variables", "blind spot"]
+NATIVE_CODE = re.compile(r"\.(so|dylib)(\.\d+)*$")
+_OF_THE_SYSTEM = re.compile(r"/(etc|(usr/)?(s?bin|lib(32|64|exec)?|share)|usr/local/cuda[^/]*|opt/(rocm|intel)[^/]*)/")
+# Native code that has these functions among its symbols may use them where no watch sees it.
+_READS_VARIABLES = re.compile(rb"\0_*(secure_)?(getenv|environ)[\0@]")
+_LOOKS_FOR_FILES = re.compile(rb"\0(__)?(l?x?stat|fx?statat|statx)(64)?[\0@]|10filesystem\d+(symlink_)?status")
+
+
+class Read(NamedTuple):
+    kind: Kind
+    subject: str = ""  # A path, a name or, for a blind spot, what the case's code did.
+    stamp: Stamp = None
+
+    @classmethod
+    def of(cls, kind: Kind, path: str, stamp: Stamp) -> "Read":
+        """Of a folder that was only looked at, nothing counts but that it is one."""
+        return cls(kind, path, stamp[:1] if stamp and kind == "content" and not stat.S_ISREG(stamp[0]) else stamp)
+
+
+ALL_VARIABLES = Read("all variables")
+
+
+def is_of_the_system(path: str) -> bool:
+    return bool(_OF_THE_SYSTEM.match(path)) or path.startswith((f"{sys.prefix}/lib/", f"{sys.base_prefix}/lib/"))
+
+
+def list_reads_of_native_code(symbols: bytes | memoryview, name: str) -> Iterator[Read]:
+    if _READS_VARIABLES.search(symbols):
+        yield ALL_VARIABLES
+    if _LOOKS_FOR_FILES.search(symbols):
+        yield Read("blind spot", f"its native code ({name}) can look for files unseen")
+
+
+def list_reads(inventory: Inventory, move: Move) -> Iterator[Read]:
+    """Return what it would be to read all that an inventory lists, now."""
+    for aspect, paths in inventory.facts.items():
+        for path in map(move.forward, paths):
+            yield Read.of(aspect, path, read_stamp(path) if aspect in ("content", "names") else None)
+    yield from (Read("sought module", name) for name in inventory.sought_modules)
+    yield from (Read("variable", name) for name in inventory.variables)
+    yield from [ALL_VARIABLES] if inventory.reads_any_variable else []
+
+
+class Stocktaker:
+    """A worker keeps one, since a library that it has imported stays as it was."""
+
+    def __init__(self) -> None:
+        self.libraries: dict[tuple[Aspect, str], str] = {}
+        self._of_native_code: dict[str, list[Read]] = {}
+
+    def take_inventory(self, reads: Collection[Read]) -> Inventory:
+        by_kind: dict[Kind, dict[str, set[Stamp]]] = defaultdict(lambda: defaultdict(set))
+        native = [each for read in reads if read.kind == "native code" for each in self._scan(read.subject)]
+        for kind, subject, stamp in (*reads, *native):
+            by_kind[kind][subject].add(stamp)
+        if by_kind["blind spot"]:
+            return Inventory(blind_spot=min(by_kind["blind spot"]))
+        inventory = Inventory(
+            sought_modules=sorted(by_kind["sought module"]),
+            variables=sorted(by_kind["variable"]),
+            reads_any_variable=bool(by_kind["all variables"]),
+        )
+        aspect: Aspect
+        for aspect in ("content", "names"):
+            for path, stamps in sorted(by_kind[aspect].items()):
+                if (fact := _describe_as_read(aspect, path, stamps)) is None:
+                    return Inventory(blind_spot=f"{path} changed after it was read")
+                inventory.facts.setdefault(aspect, {})[path] = fact
+        for path in sorted(by_kind["output"]):  # A later case may read it, so it must still be there.
+            inventory.facts.setdefault("content", {}).setdefault(path, facts.describe("content", path))
+        sought = frozenset(inventory.sought_modules)
+        for aspect in ("link", "time", "modules"):
+            inventory.facts[aspect] = {path: facts.describe(aspect, path, sought) for path in sorted(by_kind[aspect])}
+        for aspect in ("site", "library"):
+            inventory.facts[aspect] = {path: self._describe_library(aspect, path) for path in sorted(by_kind[aspect])}
+        return inventory
+
+    def _describe_library(self, aspect: Aspect, path: str) -> str:
+        if (aspect, path) not in self.libraries:
+            self.libraries[aspect, path] = facts.describe(aspect, path)
+        return self.libraries[aspect, path]
+
+    def _scan(self, path: str) -> list[Read]:
+        if path not in self._of_native_code:
+            library, self._of_native_code[path] = find_library(path), []
+            is_own = library[1] and is_users_own(library[1]) if library else not is_of_the_system(path)
+            if is_own and Path(path).is_file() and Path(path).stat().st_size:
+                with Path(path).open("rb") as file:
+                    self._of_native_code[path] += list_reads_of_native_code(map_bytes(file).data, Path(path).name)
+        return self._of_native_code[path]
+
+
+def _describe_as_read(aspect: Aspect, path: str, stamps: set[Stamp]) -> str | None:
+    """Return the fact as it was when it was read, or None if that can no longer be told."""
+    if stamps == {None} and aspect == "content":
+        return ABSENT
+    if stamps == {(stat.S_IFDIR,)}:
+        return facts.FOLDER
+    fact = facts.describe(aspect, path)
+    return fact if stamps == {Read.of(aspect, path, read_stamp(path)).stamp} else None
