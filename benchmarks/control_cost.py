@@ -7,6 +7,7 @@ import time
 from orchestrator import verdict
 from orchestrator.execution.checking.controls import Controls
 from orchestrator.execution.stage_memory import STAGE_MEMORY_BYTES, StageMemory
+from orchestrator.receipts.watch import Unwatched
 from orchestrator.scheduler.tasks import build_task
 from orchestrator.scheduler.worker.loop import perform
 from orchestrator.suite.loader import load_suite
@@ -31,7 +32,7 @@ def timed(method):
 def run_once(cases, stages):
     """Return the seconds in the controls, and those outside them."""
     spent.clear()
-    findings = [perform(build_task(case), stages) for case in cases]
+    findings = [perform(build_task(case), stages, Unwatched()) for case in cases]
     assert all(verdict.weigh(each).status == "passed" for each in findings)
     return sum(spent), sum(each.seconds for each in findings) - sum(spent)
 

@@ -203,7 +203,9 @@ class Job:
 
     def build(self, spec: BuildSpec) -> Built:
         begin = functools.partial(self._begin_setup, "building", "load")
-        builder = Builder(self.fetch, begin, self.findings.notice, self.task.run_id, self.task.mirror)
+        builder = Builder(
+            self.fetch, begin, self.findings.notice, self.task.run_id, self.task.mirror, self.watch.variables
+        )
         with self.setting_up("building", "load"):
             built = builder.build(spec)
         self.watch.add_build(built.fingerprint, built.variables, is_complete=built.only_for_run is None)

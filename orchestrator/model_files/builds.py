@@ -4,7 +4,7 @@ import json
 import shutil
 import subprocess
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -41,6 +41,7 @@ class Builder:
     notice: Callable[[Notice], None]
     run_id: str
     mirror: str  # A cluster's worker keeps the client's files below this folder, which is no part of a key.
+    variables: Mapping[str, str]  # The worker started with these. What its libraries have set since is no input.
 
     def build(self, spec: BuildSpec) -> Built:
         recipe = user_code.get_file(spec.build)
@@ -80,14 +81,14 @@ class Builder:
 
     def _find_current(self, versions: Path, home: Path) -> Built | None:
         for receipt in versions.glob(f"*/{RECEIPT}"):
-            if (built := _read_receipt(receipt, home)) and built.only_for_run in (None, self.run_id):
+            if (built := _read_receipt(receipt, home, self.variables)) and built.only_for_run in (None, self.run_id):
                 mark_as_used(receipt.parent)
                 return built
         return None
 
     def _make(self, order: Order, versions: Path) -> Built:
         argv, partial = [sys.executable, "-P", "-m", Order.__module__], Path(order.folder)
-        code = call_untraced(subprocess.run, argv, input=json.dumps(order).encode(), check=False).returncode
+        code = call_untraced(subprocess.run, argv, input=json.dumps(order).encode(), env=self.variables).returncode
         if not (partial / RECEIPT).exists():
             raise CaseError("crash", f"the build {order.function} {describe_exit(code)}")
         stored = json.loads((partial / RECEIPT).read_bytes())
@@ -112,7 +113,7 @@ def list_named_by_args(spec: BuildSpec) -> list[Path]:
     return sorted(find_named_paths(plain, user_code.get_file(spec.build).parent))
 
 
-def _read_receipt(receipt: Path, home: Path) -> Built | None:
+def _read_receipt(receipt: Path, home: Path, environment: Mapping[str, str]) -> Built | None:
     """Return a build, unless it is damaged or something that went into it has changed."""
     try:
         stored = json.loads(reveal(receipt.read_text("utf-8")))
@@ -121,7 +122,7 @@ def _read_receipt(receipt: Path, home: Path) -> Built | None:
         variables, contents = VariablesRead(*stored["variables"]), dict(stored["contents"])
     except (OSError, ValueError, LookupError, TypeError):
         return None
-    if not (variables.is_current(move) and move.keeps_all(made.fingerprint) and made.model.exists()):
+    if not (variables.is_current(environment, move) and move.keeps_all(made.fingerprint) and made.model.exists()):
         return None
     if any(describe("content", str(receipt.parent / name)) != digest for name, digest in contents.items()):
         return None

@@ -28,6 +28,8 @@ def describe(aspect: Aspect, path: str, sought_modules: Collection[str] = ()) ->
             return describe_link(path)
         case "time":
             return str((read_stamp(path) or (0, 0))[-2])
+        case "modules" if os.path.isfile(path):  # noqa: PTH113 (it is an archive)
+            return _describe_content(path)
         case "modules":
             return hash_facts([each for each in _list_entries(path) if _is_a_module(*each, sought_modules)])
         case "library":

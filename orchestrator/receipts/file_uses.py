@@ -8,8 +8,9 @@ import tempfile
 from pathlib import Path
 
 from orchestrator.receipts.callers import Caller
-from orchestrator.receipts.hearing import find_source
+from orchestrator.receipts.hearing import describe_link, find_source
 from orchestrator.receipts.ledger import ANY_NATIVE_CODE, Ledger
+from orchestrator.receipts.libraries import OUR_PACKAGE
 from orchestrator.receipts.reads import NATIVE_CODE, Kind, Read, is_of_the_system
 from orchestrator.system.cache import LOCK, find_entry, get_cache_folder
 from orchestrator.system.fingerprint import Stamp, read_stamp
@@ -36,8 +37,13 @@ class FileUses:
         scratch = [tempfile.gettempdir(), *filter(None, [own_folder])]
         self._scratch = tuple(f"{folder}/" for folder in scratch)
         # That these are folders says only where the project lies.
-        ends = [Path(each, "*") for each in (home, *scratch, str(self._cache), sys.prefix)]
+        ends = [Path(each, "*") for each in (home, *scratch, str(self._cache), OUR_PACKAGE)]
+        ends += [Path(each) for each in sys.path if is_installed(each)]
         self._on_the_way = {str(folder) for end in ends for folder in end.parents}
+
+    def is_only_a_way(self, path: str) -> bool:
+        """Tell quickly that a look can't matter. To import PyTorch is to look at these ten thousand times."""
+        return (path in self._on_the_way and not describe_link(path)) or is_installed(path)
 
     def note_opening(self, path: str, flags: int, stamp: Stamp, caller: Caller) -> None:
         if stamp and stat.S_ISDIR(stamp[0]):

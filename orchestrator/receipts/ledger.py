@@ -19,6 +19,7 @@ class Ledger:
         self.collectors: list[set[Read]] = []  # Each gets all that is read while it is here.
         self.pauses = 0
         self._owned: dict[str, set[Read]] = defaultdict(set)
+        self._of_libraries: set[str] = set()
 
     def note(self, read: Read, caller: Caller) -> None:
         if caller.is_for_all:
@@ -35,11 +36,13 @@ class Ledger:
 
     def count_library(self, path: str) -> bool:
         """Tell whether a path is a library's, and count that library if so."""
-        if (library := find_library(path)) is None:
-            return False
-        site, package = library
-        reads = Read("site", site), Read("library", package), Read("native code", path * bool(NATIVE_CODE.search(path)))
-        self._owned[EVERYONE].update(read for read in reads if read.subject)
+        if path not in self._of_libraries:
+            if (library := find_library(path)) is None:
+                return False
+            reads = Read("site", library[0]), Read("library", library[1])
+            self._owned[EVERYONE].update(read for read in reads if read.subject)
+            self._owned[EVERYONE].update([Read("native code", path)] if NATIVE_CODE.search(path) else [])
+            self._of_libraries.add(path)
         return True
 
     def complete(self, reads: Iterable[Read]) -> set[Read]:

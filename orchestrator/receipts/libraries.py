@@ -31,7 +31,7 @@ class _Installed(NamedTuple):
 
 def find_library(path: str) -> tuple[str, str] | None:
     """Return the site that a path lies in, and the package or the module there, which may be none."""
-    if not (match := _IN_A_SITE.match(path)):
+    if not (match := "-packages" in path and _IN_A_SITE.match(path)):
         return ("", OUR_PACKAGE) if path.startswith(f"{OUR_PACKAGE}/") else None
     top = match[2] or ""
     is_about_others = not top or top == "__pycache__" or top.endswith(_METADATA) or _POINTERS.fullmatch(top)

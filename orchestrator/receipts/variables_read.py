@@ -34,8 +34,8 @@ class VariablesRead(NamedTuple):
         names = {*self.names, *(name for name in environment if self.may_be_any and not AMBIENT.fullmatch(name))}
         return hash_slowly(json.dumps([[name, environment.get(name)] for name in sorted(names)]))
 
-    def is_current(self, move: Move) -> bool:
-        return self.hash_values({name: move.backward(value) for name, value in os.environ.items()}) == self.digest
+    def is_current(self, environment: Mapping[str, str], move: Move) -> bool:
+        return self.hash_values({name: move.backward(value) for name, value in environment.items()}) == self.digest
 
 
 @functools.cache

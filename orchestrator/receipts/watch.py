@@ -33,6 +33,9 @@ _NO_TRACE = Read("blind spot", "this system can't show all that its code reads")
 class Unwatched:
     """This stands in for the watch in a worker that has none."""
 
+    def __init__(self) -> None:
+        self.variables = dict(os.environ)  # The worker started with these.
+
     @contextlib.contextmanager
     def collecting(self) -> Iterator[set[Read]]:
         """Yield a set that holds, after the block, what was read in it."""
@@ -53,7 +56,8 @@ class Unwatched:
 class Watch(Unwatched):
     def __init__(self, trace: FileTrace, outermost: CodeType) -> None:
         """Callers are looked for only within the function whose code is `outermost`."""
-        self.variables, self.stocktaker, self._ledger = dict(os.environ), Stocktaker(), Ledger()
+        super().__init__()
+        self.stocktaker, self._ledger = Stocktaker(), Ledger()
         self._trace, self._outermost, self._files = trace, outermost, FileUses(self._ledger)
         self._lock, self._pid, self._is_busy, self._has_connected = threading.RLock(), os.getpid(), False, False
         self._loops: set[tuple[CodeType, int] | None] = set()  # These lines of libraries go through all variables.
@@ -185,7 +189,9 @@ class Watch(Unwatched):
             self._files.made.add(folder)
 
     def _hear_look(self, function: str, path: str) -> None:
-        if not (self._ledger.count_library(path) or (caller := find_caller(self._outermost)).is_the_importer):
+        if self._ledger.count_library(path) or self._files.is_only_a_way(path):
+            return
+        if not (caller := find_caller(self._outermost)).is_the_importer:
             self._files.note("content", path, read_stamp(path), caller)
             if function in ("lstat", "readlink"):
                 self._files.note("link", path, None, caller)

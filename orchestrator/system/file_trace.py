@@ -71,8 +71,10 @@ _OLDEST_KERNEL = (5, 8)
 _LOAD, _JUMP_IF_EQUAL, _RETURN, _ALLOW, _NOTIFY = 0x20, 0x15, 0x06, 0x7FFF0000, 0x7FC00000
 _NO_NEW_PRIVILEGES, _SET_FILTER, _KEEP_SPECULATION, _NEW_LISTENER = 38, 1, 4, 8
 _RECEIVE, _SEND, _CONTINUE = 0xC0502100, 0xC0182101, 1
+_SET_FLAGS, _WAKE_IN_TURN = 0x40082104, 1
 _REQUEST, _RESPONSE = struct.Struct("QIIiIQ6Q"), struct.Struct("QqiI")
 _CURRENT_FOLDER, _LONGEST_PATH = -100, 4096
+_IN_A_LIBRARY = re.compile(r".*?/(site|dist)-packages/[^/]+/")
 _OF_A_LOCAL_SOCKET = struct.pack("H", socket.AF_UNIX)
 _untraced: Optional[ThreadPoolExecutor] = None  # Its thread is older than the filter, which holds only for later ones.
 
@@ -118,13 +120,18 @@ class FileTrace:
         return [Traced(action, path, flags, pid, stamp and tuple(stamp)) for action, path, flags, pid, stamp in notes]
 
     def _take_notes(self, listener: int, abi: _Abi) -> None:
+        noted: set[Optional[str]] = set()
+        with contextlib.suppress(OSError):  # From Linux 6.6, the two can take turns on one core, which is far quicker.
+            fcntl.ioctl(listener, _SET_FLAGS, _WAKE_IN_TURN)
         try:
             while True:
                 with contextlib.suppress(FileNotFoundError, InterruptedError):  # A signal took the caller away.
                     request = fcntl.ioctl(listener, _RECEIVE, bytes(_REQUEST.size))
                     number, pid, _, call, architecture, _, *args = _REQUEST.unpack(request)
                     traced = _read_call(pid, abi.calls.get(call) if architecture == abi.architecture else None, args)
-                    os.write(self._notes, json.dumps(traced).encode() + b"\n")
+                    if (gist := _sum_up(traced)) is None or gist not in noted:
+                        os.write(self._notes, json.dumps([*traced[:-1], read_stamp(traced.path)]).encode() + b"\n")
+                        noted.add(gist)
                     fcntl.ioctl(listener, _SEND, _RESPONSE.pack(number, 0, 0, _CONTINUE))
         finally:
             os.close(listener)  # The calls then fail, where they would otherwise wait for ever.
@@ -146,8 +153,11 @@ def _read_call(pid: int, call: Optional[_Call], args: list[int]) -> Traced:
     if call is None:
         return Traced("unknown")
     try:
-        with open(f"/proc/{pid}/mem", "rb", buffering=0) as memory:  # noqa: PTH123
-            named = os.pread(memory.fileno(), _LONGEST_PATH, args[call.path_at])
+        memory = os.open(f"/proc/{pid}/mem", os.O_RDONLY)
+        try:
+            named = os.pread(memory, _LONGEST_PATH, args[call.path_at])
+        finally:
+            os.close(memory)
         if call.action == "connect":
             local = named[len(_OF_A_LOCAL_SOCKET) : args[2]] if named.startswith(_OF_A_LOCAL_SOCKET) else b""
             return Traced("connect", os.fsdecode(local.strip(b"\0").partition(b"\0")[0]))
@@ -158,7 +168,14 @@ def _read_call(pid: int, call: Optional[_Call], args: list[int]) -> Traced:
             path = f"{os.readlink(link)}/{path}"  # noqa: PTH115
     except (OSError, OverflowError):
         return Traced("unknown")
-    return Traced(call.action, path, args[call.flags_at] if call.flags_at else os.O_RDONLY, pid, read_stamp(path))
+    return Traced(call.action, path, args[call.flags_at] if call.flags_at else os.O_RDONLY, pid)
+
+
+def _sum_up(traced: Traced) -> Optional[str]:
+    """Return the library that a call reads, if that is all there is to say. An import reads thousands of its files."""
+    is_plain = traced.action == "open" and ".so" not in traced.path and "/../" not in traced.path
+    match = _IN_A_LIBRARY.match(traced.path) if is_plain else None
+    return match and f"{traced.pid} {traced.flags} {match[0]}"
 
 
 def _end_with(code: int) -> None:

@@ -38,7 +38,11 @@ class Recipe:
         self._spec = BuildSpec(build=f"{project.write('recipes/make.py', RECIPE.format(code=code))}:build", **keys)
 
     def build(self, run_id="run"):
-        return Builder(Path, lambda: None, self.notices.append, run_id, "").build(self._spec).model.read_text()
+        return (
+            Builder(Path, lambda: None, self.notices.append, run_id, "", dict(os.environ))
+            .build(self._spec)
+            .model.read_text()
+        )
 
     def require_to_follow(self, change):
         change(1)

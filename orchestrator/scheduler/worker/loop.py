@@ -15,7 +15,7 @@ from orchestrator.execution.job import Job
 from orchestrator.execution.stage_memory import StageMemory
 from orchestrator.execution.task import Task
 from orchestrator.execution.work import perform_work
-from orchestrator.receipts.watch import Watch
+from orchestrator.receipts.watch import Unwatched, Watch
 from orchestrator.records.findings import Findings
 from orchestrator.runtimes import tf32
 from orchestrator.scheduler.worker.process import END_OF_LOG
@@ -32,7 +32,7 @@ def serve(tasks: int, replies: int, stages_fd: int, trace: FileTrace | None = No
     house, stages, folder = Housekeeping(), StageMemory(stages_fd), Path.cwd()
     log = os.dup(sys.stdout.fileno())  # A model may close or redirect stdout.
     UNWRITTEN.install(lambda: IMPORTER.running)
-    watch = Watch(trace, serve.__code__) if trace else None
+    watch = Watch(trace, serve.__code__) if trace else Unwatched()
     gc.freeze()  # What is imported stays, so collections needn't walk it.
     with open(tasks, "rb") as incoming, open(replies, "wb") as outgoing:
         for line in incoming:
@@ -46,7 +46,7 @@ def serve(tasks: int, replies: int, stages_fd: int, trace: FileTrace | None = No
                 incoming.read()  # Wait until the slot ends this worker.
 
 
-def perform(task: Task, stages: StageMemory, watch: Watch | None = None) -> Findings:
+def perform(task: Task, stages: StageMemory, watch: Unwatched) -> Findings:
     if not IMPORTER.loaded.is_current():
         return Findings(needs_fresh_worker=True)
     started = time.perf_counter()
@@ -60,7 +60,7 @@ def perform(task: Task, stages: StageMemory, watch: Watch | None = None) -> Find
         with contextlib.closing(job):
             if task.work:
                 perform_work(task.work, job)
-            elif watch:
+            elif isinstance(watch, Watch):
                 from orchestrator.execution.reuse.watched import examine_watched
 
                 examine_watched(job, watch)
