@@ -101,6 +101,7 @@ def run(
     tags: str | Sequence[str] = (),
     variables: Mapping[str, Any] | None = None,
     strict: bool = False,
+    reuse: bool = False,
 ) -> Run:
     """Run a suite and write its reports. The record returned has `exit_code`, `summary` and `cases`.
 
@@ -120,6 +121,7 @@ def run(
         out=None if out is None else Path(out),
         jobs=jobs,
         strict=strict,
+        reuse=reuse,
     )
     finished = run_suite(options)
     assert finished is not None

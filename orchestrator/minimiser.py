@@ -1,6 +1,7 @@
 """Find a small set of items, or the first item, for which a costly test holds."""
 
 import bisect
+import itertools
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
@@ -12,6 +13,26 @@ _FEW = 10  # Of so few items, each is tried, however unlikely.
 def find_first(items: Sequence[Item], holds: Callable[[Item], bool]) -> int:
     """Search by halves for the first place where the test holds. It is taken to hold past the last item."""
     return bisect.bisect_left(items, True, key=holds)
+
+
+def narrow_down(
+    good: Item, bad: Item, list_between: Callable[[list[Item], Item], list[Item]], is_bad: Callable[[Item], bool | None]
+) -> tuple[list[Item], Item]:
+    """Search by halves where the test may have no answer. Return the good items, and the first one known to be bad.
+
+    `list_between` gives the items that are still open. Those with no answer tend to lie together, so the next is taken
+    from the middle of the longest stretch that has none.
+    """
+    goods, unanswered = [good], list[Item]()
+    while True:
+        grouped = itertools.groupby(list_between(goods, bad), unanswered.__contains__)
+        stretch = max((list(items) for is_passed_over, items in grouped if not is_passed_over), key=len, default=[])
+        if not stretch:
+            return goods, bad
+        if answer := is_bad(item := stretch[len(stretch) // 2]):
+            bad = item
+        else:
+            (unanswered if answer is None else goods).append(item)
 
 
 def find_shortest_prefix(items: Sequence[Item], holds: Callable[[Sequence[Item]], bool]) -> list[Item]:

@@ -59,6 +59,15 @@ def project(tmp_path, monkeypatch):
     return Project(tmp_path)
 
 
+@pytest.fixture
+def checkout(tmp_path, monkeypatch):
+    """Give a project that has room beside it, and a cache of its own in `tmp_path`."""
+    (root := tmp_path / "work/checkout").mkdir(parents=True)
+    monkeypatch.chdir(root)
+    monkeypatch.setenv("ORCHESTRATOR_CACHE", str(tmp_path / "cache"))
+    return Project(root)
+
+
 @pytest.fixture(scope="module")
 def module_project(tmp_path_factory):
     """Give a folder for a run that several tests look at."""

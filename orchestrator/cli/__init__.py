@@ -7,7 +7,18 @@ from typing import Annotated
 
 import typer
 
-from orchestrator.cli.commands import analyses, cache, compare, first_steps, history, inspect_suite, mend, record, run
+from orchestrator.cli.commands import (
+    analyses,
+    bisect,
+    cache,
+    compare,
+    first_steps,
+    history,
+    inspect_suite,
+    mend,
+    record,
+    run,
+)
 from orchestrator.cli.terminal import prepare_streams, say
 from orchestrator.common.errors import CaseError, NothingSelectedError, UsageError
 
@@ -30,6 +41,7 @@ for command in (
     record.record,
     analyses.locate,
     mend.mend,
+    bisect.bisect,
     analyses.audit,
     analyses.calibrate,
     first_steps.devices,

@@ -1,4 +1,4 @@
-"""Define what the analyses store in `audit.json`, `calibrate.json`, `locate.json` and `mend.json`."""
+"""Define what is stored in `audit.json`, `calibrate.json`, `locate.json`, `mend.json` and `bisect.json`."""
 
 from typing import Any, Literal
 
@@ -188,3 +188,23 @@ class Mended(Record):
     def file_name(self) -> str:
         """A mended model has this name in the output folder."""
         return "mended" if self.parts else "mended.onnx"
+
+
+class Tried(Record):
+    point: str = Field(description="A commit, or a value.")
+    title: str
+    verdict: Literal["good", "bad", "skipped"]
+    why: str
+
+
+class Bisected(Record):
+    case: str
+    sought: str = Field(description="What makes a point bad.")
+    last_good: str
+    first_bad: str | None = Field(description="Null if skipped points leave several.")
+    candidates: list[str] = Field(description="Any of these may be the first bad one. The last is known to be bad.")
+    skipped: list[str]
+    runs: int
+    steps: list[Tried] = Field(description="The runs after those of the two ends.")
+    titles: dict[str, str] = Field(description="For a commit, its subject.")
+    next_steps: dict[str, str] = Field(description="Commands, by what they are for.")

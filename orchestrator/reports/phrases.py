@@ -204,14 +204,22 @@ def describe_far_end(side: results.SideRecord) -> str:
     return "; ".join(form.format(side.environment[key]) for key, form in forms.items() if key in side.environment)
 
 
-def format_locate(run: Results, case: CaseResult, out: Path | None = None) -> str | None:
-    """Write the `locate` command for a failure between ONNX graphs or PyTorch modules. Its page goes to `out`."""
+def has_other_outputs(case: CaseResult) -> bool:
+    return any(not check.passed and check.mode not in _NOT_ON_OUTPUTS for check in case.checks)
+
+
+def can_locate(case: CaseResult) -> bool:
+    """Tell whether it is a failure between ONNX graphs or PyTorch modules."""
     sides = [side for side in (case.used, case.reference_used) if side]
-    differs = any(not check.passed and check.mode not in _NOT_ON_OUTPUTS for check in case.checks)
     can_probe = [x.runtime in ("torch", "transformers") or (x.model or "").lower().endswith(".onnx") for x in sides]
-    if not (differs and run.command and can_probe == [True, True]):
-        return None
-    if sides[0].model == sides[1].model and "batch" in case.stated.get("reference", {}):  # Both get one batch.
+    if not (has_other_outputs(case) and can_probe == [True, True]):
+        return False
+    return not (sides[0].model == sides[1].model and "batch" in case.stated.get("reference", {}))  # Both get one batch.
+
+
+def format_locate(run: Results, case: CaseResult, out: Path | None = None) -> str | None:
+    """Write the `locate` command, if that can look into the failure. Its page goes to `out`."""
+    if not (run.command and can_locate(case)):
         return None
     words = [word for word in (case.command or run.command)[2:] if word != "--strict"]
     words += ["--out", str(out)] if out and out != Path("reports", run.suite) else []

@@ -40,7 +40,7 @@ class EarlierRun(NamedTuple):
 
     @classmethod
     def from_results(cls, source: str, run: Results) -> "EarlierRun":
-        return cls(source, {case.id: EarlierCase(_build_ending(case), _collect_figures(case)) for case in run.cases})
+        return cls(source, {case.id: EarlierCase(_build_ending(case), collect_figures(case)) for case in run.cases})
 
 
 def name_figure(title: str, metric: str) -> str:
@@ -56,7 +56,7 @@ def compare_with_baseline(result: CaseResult, before: EarlierCase | None) -> Non
         result.before = before.ending
     result.moved = [
         Movement(figure=name, before=old[name], after=value)
-        for name, value in _collect_figures(result).items()
+        for name, value in collect_figures(result).items()
         if name in old and old[name] != value and not (math.isnan(value) and math.isnan(old[name]))
     ]
 
@@ -87,7 +87,7 @@ def list_group_timings(timed: Benchmark) -> dict[str, float | None]:
     return timings
 
 
-def _collect_figures(result: CaseResult) -> dict[str, float]:
+def collect_figures(result: CaseResult) -> dict[str, float]:
     timings = {name: getattr(result.benchmark, name, None) for name in TIMINGS}
     timings |= list_group_timings(result.benchmark) if result.benchmark else {}
     figures: dict[str, float] = {name: value for name, value in timings.items() if value is not None}

@@ -166,7 +166,7 @@ class Stored(Source):
         dtype, shape = self._choose_dtype(like), self._find_shape(like)
         if shape != self.array.shape:  # Otherwise `reshape` may copy all of it for each batch.
             self.array = np.asarray(self.array, order="C")
-        array = _cut(self.array.reshape(shape), rows)
+        array = cut_rows(self.array.reshape(shape), rows)
         if _is_void(array.dtype):
             if not dtypes.is_narrow(dtype) or dtype.itemsize != array.itemsize:
                 raise DataError(f"numpy saved it without its dtype, which isn't {dtypes.name_of(dtype)}; state `dtype`")
@@ -205,11 +205,11 @@ class Raw(Source):
     def _read(self, like: TensorInfo, rows: slice | None) -> Value:
         dtype, shape = self._choose_dtype(like), self._find_shape(like)
         if rows is None or (per_byte := packing.count_per_byte(dtype)) == 1:
-            return _cut(packing.from_bytes(self.raw, dtype, shape), rows)
+            return cut_rows(packing.from_bytes(self.raw, dtype, shape), rows)
         wanted, width = range(shape[0])[rows], math.prod(shape[1:])
         first_byte, skipped = divmod(wanted.start * width, per_byte)
         count = skipped + len(wanted) * width
-        raw = _cut(self.raw, slice(first_byte, first_byte + packing.count_bytes(dtype, count)))
+        raw = cut_rows(self.raw, slice(first_byte, first_byte + packing.count_bytes(dtype, count)))
         return packing.from_bytes(raw, dtype, (count,))[skipped:].reshape(len(wanted), *shape[1:])
 
 
@@ -313,7 +313,7 @@ def _is_void(dtype: DType) -> bool:
     return dtype.type is np.void
 
 
-def _cut(array: Array, rows: slice | None) -> Array:
+def cut_rows(array: Array, rows: slice | None) -> Array:
     if rows is None:
         return array
     if not is_mapped(array):

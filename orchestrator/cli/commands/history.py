@@ -55,6 +55,11 @@ def _print_standing(review: "Review", accept_command: str) -> None:
             say(f"  {to_one_line(change.figure)} {phrases.describe_movement(change)}", (where, "dim"))
         for line in phrases.list_circumstances(group):
             say(f"  {line}")
+        if gap := group[0].gap:
+            say((f"  {phrases.describe_gap(gap)}: ", "dim"), gap.command)
         say(("  if it was meant: ", "dim"), phrases.format_accept(accept_command, group[0]))
     if len(groups) > _CHANGES_SHOWN:
         say(f"\n…and {len(groups) - _CHANGES_SHOWN:,} more, in the report")
+    for gap in phrases.list_other_failures(review)[:_CHANGES_SHOWN]:
+        say("\n", ("TURNED RED ", "red"), (to_one_line(gap.id, 300), "bold"))
+        say((f"  {phrases.describe_gap(gap)}: ", "dim"), gap.command)

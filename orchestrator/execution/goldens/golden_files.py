@@ -17,6 +17,7 @@ from orchestrator.specs.paths import is_on_hub
 from orchestrator.specs.tensor_specs import TensorSpec
 from orchestrator.system.safe_files import Rewrite, rewriting
 from orchestrator.tensors.files import tensor_files, tensor_writer
+from orchestrator.tensors.files.uneven_files import Uneven
 from orchestrator.tensors.plain import packing
 
 _CAN_BE_ADDED_TO = (".npz", ".safetensors", ".json")
@@ -93,7 +94,7 @@ def list_goldens(plan: Plan) -> list[Golden]:
     return [Golden(file, outputs) for file, outputs in files.items()]
 
 
-def write_golden(golden: Golden, tensors: dict[str, Array], note: Note) -> None:
+def write_golden(golden: Golden, tensors: dict[str, Array | Uneven], note: Note) -> None:
     with rewriting(golden.lock_target) as rewrite:
         kept = [golden] if _is_added_to(golden) else []
         if golden.is_folder:
@@ -119,7 +120,7 @@ def _is_added_to(golden: Golden) -> bool:
     return not (golden.takes_any_lone_tensor and list(tensor_files.read_file(path)) == [""])
 
 
-def _write_folder(rewrite: Rewrite, folder: Path, tensors: dict[str, Array]) -> None:
+def _write_folder(rewrite: Rewrite, folder: Path, tensors: dict[str, Array | Uneven]) -> None:
     files = {folder / packing.name_tensor_file(name, ".npy"): array for name, array in tensors.items()}
     if others := [file.name for file in tensor_files.list_tensor_files(folder) if file not in files]:
         raise DataError(f"{folder} also holds {listing(others)}, which no output replaces; remove those")

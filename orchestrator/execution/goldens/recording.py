@@ -3,17 +3,17 @@
 import dataclasses
 import datetime
 import os
-
-import numpy as np
+from collections import defaultdict
 
 from orchestrator import verdict
 from orchestrator.common import dtypes
-from orchestrator.common.dtypes import Array
+from orchestrator.common.dtypes import Array, DType
 from orchestrator.common.errors import DataError
 from orchestrator.common.masking import mask
 from orchestrator.common.wording import suggest
 from orchestrator.execution.case_run import CaseRun
 from orchestrator.execution.goldens.golden_files import Golden, Note, get_expected, list_goldens, write_golden
+from orchestrator.execution.goldens.joining import Joined, find_problem
 from orchestrator.execution.job import Job
 from orchestrator.execution.outputs.gathering import Gathered
 from orchestrator.execution.outputs.pairing import pair
@@ -22,7 +22,7 @@ from orchestrator.plan.dependencies import Place
 from orchestrator.plan.plans import Plan
 from orchestrator.records.findings import NanSighting
 from orchestrator.specs.paths import is_on_hub
-from orchestrator.tensors.plain.uneven import Stack
+from orchestrator.tensors.files.uneven_files import Uneven
 
 
 @dataclasses.dataclass
@@ -53,46 +53,29 @@ class RecordCase(Work[list[str]]):
         return sorted(golden.file for golden, _ in to_write)
 
 
-def _collect_outputs(run: CaseRun) -> dict[str, Array]:
+def _collect_outputs(run: CaseRun) -> dict[str, Array | Uneven]:
     answerer = run.reference or run.model
     assert answerer is not None
     plan = Plan(model=answerer.side.plan, rename=None if run.reference else run.plan.rename)
-    stacks: dict[str, Stack] = {}
-    left_out, uneven = set[str](), set[str]()
+    outputs, left_out = defaultdict[str, Joined](Joined), set[str]()
     for batch in run.read_batches():
         made = run.roles.to_stored(answerer.answer(batch).own, batch.samples)
         made = {name: x for name, x in made.items() if not (isinstance(x, Gathered) and _is_unchecked(name, run.plan))}
         pairing = pair(batch, made, None, plan)
         for name, output in pairing.actual.items():
-            value = dtypes.as_matrix(output)
-            if problem := _find_problem(value, batch.samples.rows if run.plan.dataset else None):
-                if name not in pairing.carried and not _is_unchecked(name, run.plan):
-                    raise DataError(f"output {name!r} {problem}")
+            value, rows = dtypes.as_matrix(output), batch.samples.rows if run.plan.dataset else None
+            may_be_left_out = name in pairing.carried or _is_unchecked(name, run.plan)
+            if (problem := find_problem(value, rows)) and not may_be_left_out:
+                raise DataError(f"output {name!r} {problem}")
+            if not (problem or name in left_out):
+                outputs[name].add(value, rows)
+            if problem or (may_be_left_out and outputs[name].is_uneven):  # State may grow with every batch.
                 left_out.add(name)
-            elif name not in stacks:
-                stacks[name] = Stack(value)
-            elif stacks[name].fits(value):
-                stacks[name].add(value)
-            else:
-                uneven.add(name)
-        for name in pairing.carried & (left_out | uneven):  # State may grow, or count samples along another axis.
-            stacks.pop(name, None)
+        for name in left_out:
+            outputs.pop(name, None)
     if nan := next(filter(verdict.is_fatal, run.job.findings.nans), None):
         raise DataError(f"nothing was recorded: {verdict.describe_nan(nan)}")
-    if uneven & stacks.keys():
-        raise DataError(
-            "the batches' outputs differ in shape, so they can't be stored as one; "
-            "pool or pad them in `postprocess`, or compare with a `reference`"
-        )
-    return {name: stack.finish() for name, stack in stacks.items()}
-
-
-def _find_problem(value: object, rows: int | None) -> str | None:
-    if not isinstance(value, np.ndarray):
-        return "is not a tensor, and only tensors can be recorded"
-    if rows is not None and value.shape[:1] != (rows,):
-        return "has no row for each sample, so its batches can't be stored as one"
-    return None
+    return {name: joined.finish() for name, joined in outputs.items()}
 
 
 def _is_unchecked(name: str, plan: Plan) -> bool:
@@ -100,8 +83,8 @@ def _is_unchecked(name: str, plan: Plan) -> bool:
 
 
 def _select_tensors(
-    golden: Golden, outputs: dict[str, Array], wanted: set[Place], plan: Plan, aliases: dict[str, str]
-) -> dict[str, Array]:
+    golden: Golden, outputs: dict[str, Array | Uneven], wanted: set[Place], plan: Plan, aliases: dict[str, str]
+) -> dict[str, Array | Uneven]:
     """Return the tensors to write, by their keys in the file."""
     names = list(outputs) if golden.outputs is None else [x for x in golden.outputs if golden.get_place(x) in wanted]
     if not names:
@@ -116,24 +99,36 @@ def _select_tensors(
         spec = (golden.outputs or {}).get(name)
         if spec and spec.decimal == ",":
             raise DataError(f"{spec.file} would be written with decimal points; remove `decimal`")
-        array = dtypes.convert(outputs[name], dtypes.parse(spec.dtype)) if spec and spec.dtype else outputs[name]
+        array = _convert(outputs[name], dtypes.parse(spec.dtype)) if spec and spec.dtype else outputs[name]
         tensors[spec.key if spec and spec.key else name] = array
     return tensors
 
 
-def _refuse_nan(value: Array, plan: Plan, *names: str) -> None:
+def _convert(value: Array | Uneven, dtype: DType) -> Array | Uneven:
+    if isinstance(value, Uneven):
+        return Uneven(item if isinstance(item, dict) else dtypes.convert(item, dtype) for item in value)
+    return dtypes.convert(value, dtype)
+
+
+def _refuse_nan(value: Array | Uneven, plan: Plan, *names: str) -> None:
     nan = NanSighting(names[0], "recording", plan.lets_nan_match(*names))
     if verdict.is_fatal(nan) and not plan.leaves_unchecked(*names) and dtypes.holds_nan(value):
         advice = "`nonfinite: match_all` or `unchecked` allows it"
         raise DataError(f"{nan.output} holds NaN, so nothing was recorded; {advice}")
 
 
-def _build_note(job: Job, tensors: dict[str, Array]) -> Note:
+def _describe(value: Array | Uneven) -> Note:
+    if isinstance(value, Uneven):
+        return {"dtype": dtypes.name_of(value.list_tensors()[0].dtype), "shape": [len(value)], "uneven": True}
+    return {"dtype": dtypes.name_of(value.dtype), "shape": value.shape}
+
+
+def _build_note(job: Job, tensors: dict[str, Array | Uneven]) -> Note:
     used = job.findings.reference_used or job.findings.used
     made_by = used.model_dump() if used else {}
     if used and used.model and not is_on_hub(used.model) and mask(used.model) == used.model:
         made_by["model"] = os.path.relpath(used.model, job.task.folder)
-    outputs = {name: {"dtype": dtypes.name_of(x.dtype), "shape": x.shape} for name, x in tensors.items()}
+    outputs = {name: _describe(x) for name, x in tensors.items()}
     return {
         "version": 1,
         "case": job.task.id,

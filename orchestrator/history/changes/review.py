@@ -7,6 +7,7 @@ from collections.abc import Iterable
 
 from orchestrator.common.wording import listing, plural
 from orchestrator.history.changes import acceptances, case_events
+from orchestrator.history.changes.gaps import Gaps
 from orchestrator.history.changes.review_format import Change, Edit, Review, State
 from orchestrator.history.changes.series import Series
 from orchestrator.history.shifts.levels import Shift, are_equal
@@ -30,6 +31,10 @@ def build_review(tables: Tables, all_series: list[Series], *, ignore_speeds: boo
         notes=_write_notes(tables, [x for x in all_series if not finder.is_gone(x)], changes, finder.removed),
     )
     acceptances.apply(tables, tables.acceptances, review.standing)
+    gaps = Gaps(tables)
+    for change in reversed(review.standing):
+        change.gap = gaps.find_before(change)
+    review.turned_red = list(gaps.find_before_failures(finder.removed))
     return review
 
 
@@ -89,6 +94,7 @@ class _Finder:
             started=tables.starts[run],
             run=run,
             last_run=last,
+            previous_run=previous,
             span=shift.span,
         )
 

@@ -10,6 +10,17 @@ from orchestrator.records.base import Real, Record
 State = Literal["stands", "undone", "accepted", "ignored"]
 
 
+class Gap(Record):
+    """Commits that no run of the case tested lie between a good run and a bad one."""
+
+    id: str
+    suite: str
+    good: str
+    bad: str
+    untested: int
+    command: str = Field(description="It finds the one that made the difference.")
+
+
 class Change(Record):
     """A figure moved to another level, and stayed."""
 
@@ -34,6 +45,8 @@ class Change(Record):
     started: datetime.datetime
     run: int = Field(description="The place of `commit`'s run among all, from 0.")
     last_run: int
+    gap: Gap | None = Field(None, description="Only a change that stands has one.")
+    previous_run: int = Field(exclude=True)
     span: tuple[Real, Real] = Field(exclude=True)
 
 
@@ -55,6 +68,7 @@ class Flake(Record):
 class Review(Record):
     runs: int
     changes: list[Change] = Field(description="In order of their start.")
+    turned_red: list[Gap] = Field([], description="Of the cases that are red now.")
     flaky: list[str]
     edits: list[Edit]
     warnings: list[str]

@@ -6,7 +6,7 @@ from collections import defaultdict
 
 from orchestrator.common.wording import plural
 from orchestrator.history.changes.acceptances import ALL
-from orchestrator.history.changes.review_format import Change, Review
+from orchestrator.history.changes.review_format import Change, Gap, Review
 from orchestrator.session.provenance.checkout import DIRTY
 
 _MOST_TELLING_FIRST = ("value", "accuracy", "median_ms")
@@ -66,6 +66,17 @@ def list_circumstances(group: list[Change]) -> list[str]:
         *(f"{key}: {old} → {new}" for key, (old, new) in differences.items()),
         *(f"accepted: {reason}" for reason in dict.fromkeys(change.reason for change in group) if reason),
     ]
+
+
+def describe_gap(gap: Gap) -> str:
+    lie = f"{plural(gap.untested, 'untested commit')} {'lies' if gap.untested == 1 else 'lie'}"
+    return f"{lie} between {shorten_commit(gap.good)} and {shorten_commit(gap.bad)}"
+
+
+def list_other_failures(review: Review) -> list[Gap]:
+    """List the gaps before cases turned red, but for those that are shown with a change."""
+    shown = {group[0].gap.command for group in group_by_cause(review.standing) if group[0].gap}
+    return [gap for gap in review.turned_red if gap.command not in shown]
 
 
 def format_accept(accept_command: str, change: Change) -> str:

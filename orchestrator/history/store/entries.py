@@ -59,6 +59,7 @@ class RunEntry(_HistoryRecord):
     shards: list[int] = Field(default_factory=list, description="The shards that it holds, if it was split.")
     shard_count: int | None = None
     environment: dict[str, str] = Field(default_factory=dict)
+    command: list[str] = Field(default_factory=list, exclude_if=is_empty, description="It reruns a case, with `-k ID`.")
     cases: list[CaseEntry]
 
 
@@ -77,6 +78,7 @@ def build_entry(run: Results, source: object) -> RunEntry:
             shards=run.shards.present if run.shards else [],
             shard_count=run.shards and run.shards.count,
             environment={k: x for k, x in run.environment.items() if k != GIT_COMMIT and not k.startswith(MODEL)},
+            command=run.command,
             cases=[_build_case_entry(case, run.environment.get(CPU)) for case in run.cases],
         )
     except ValidationError as error:

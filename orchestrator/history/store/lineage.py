@@ -21,6 +21,7 @@ class StoredRun(NamedTuple):
     suite: str
     scope: str
     environment: dict[str, str]
+    command: Sequence[str] = ()
 
 
 @dataclass
@@ -33,6 +34,7 @@ class Lineage:
     notes: list[str] = field(default_factory=list)
     refusal: str | None = None  # Why git didn't answer.
     is_unrelated: bool = False  # The repository has the runs' commits, but the checkout descends from none.
+    checkout: Checkout | None = None  # It placed the runs.
 
 
 def parse_hash(commit: str | None) -> str | None:
@@ -75,7 +77,7 @@ class _Line:
         head = self._ancestors[-1][:_DIGITS]
         edited = {run.commit for run in runs if parse_hash(run.commit) == head and str(run.commit).endswith(DIRTY)}
         reverted = edited if edited and not self._checkout.describe().endswith(DIRTY) else ()
-        lineage, latest = Lineage([], [], []), 0.0
+        lineage, latest = Lineage([], [], [], checkout=self._checkout), 0.0
         for run in runs:
             each = parse_hash(run.commit)
             is_foreign = each in foreign[run.suite]

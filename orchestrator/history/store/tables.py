@@ -160,7 +160,9 @@ class _RowCollector:
             machine = cpu if case.device in (None, "cpu") else f"{case.device}, {cpu}"
             repeated = case.id, case.status, case.flaky, case.device or "", machine, tuple(case.digests.items())
             self.cases.append((len(self.runs), entry.suite, *share(repeated, repeated)))
-        self.runs.append(StoredRun(entry.started, entry.commit, entry.suite, entry.scope, entry.environment))
+        self.runs.append(
+            StoredRun(entry.started, entry.commit, entry.suite, entry.scope, entry.environment, entry.command)
+        )
 
     def _add_figures(self, case: CaseEntry) -> None:
         for title, figures in [(None, case.timings), *case.checks.items()]:

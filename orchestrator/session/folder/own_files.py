@@ -21,6 +21,7 @@ _OPENINGS = {
     "summary.csv": "\ufeffid,status,mode,output,message,".encode(),
     "audit.json": _ANALYSES,
     "calibrate.json": _ANALYSES,
+    "bisect.json": rb'{\n "version": 1,\n "case": .*,\n "sought": ',
     "locate.json": rb'{\n "version": 1,\n "case": .*,\n "passed": ',
     "mend.json": rb'{\n "version": 1,\n "case": .*,\n "passed": \w+,\n "mended": ',
     **{f"{name}.onnx": rb"(?s)\x08.\x12\x0corchestrator" for name in ("mended", *PARTS)},

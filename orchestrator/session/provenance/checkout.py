@@ -1,6 +1,7 @@
 """Git is asked about the repository that a folder is in."""
 
 import os
+import re
 import subprocess
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -21,9 +22,10 @@ class Checkout:
     """A checkout is a folder in a git repository that has a commit."""
 
     folder: Path
+    patience: float | None = _GIT_SECONDS
 
     def ask(self, *words: str, given: str = "") -> str:
-        done = _run_git(self.folder, words, given)
+        done = _run_git(self.folder, words, given, self.patience)
         if done.returncode:
             raise _quote_failure(done)
         return done.stdout.strip()
@@ -31,6 +33,11 @@ class Checkout:
     def describe(self) -> str:
         """Return the commit's whole name, of 40 or 64 digits, with `DIRTY` if that applies."""
         return self.ask("describe", "--always", "--dirty", "--abbrev=64", "--exclude=*")
+
+    def read_settings(self, pattern: str) -> list[str]:
+        """Return the repository's own settings whose names match, each as its name, a newline and its value."""
+        listed = self.ask("config", "--local", "--list", "-z").split("\0")
+        return [each for each in listed if re.fullmatch(pattern, each.partition("\n")[0])]
 
     def is_shallow(self) -> bool:
         return self.ask("rev-parse", "--is-shallow-repository") == "true"
@@ -57,7 +64,9 @@ def find_checkout_of_suite(suite_folder: Path) -> Checkout | None:
     return find_checkout(suite_folder) or find_checkout(Path.cwd())
 
 
-def _run_git(folder: Path, words: Iterable[str], given: str = "") -> "subprocess.CompletedProcess[str]":
+def _run_git(
+    folder: Path, words: Iterable[str], given: str = "", patience: float | None = _GIT_SECONDS
+) -> "subprocess.CompletedProcess[str]":
     # Git's message is read, so it must be in English. A partial clone must not fetch a commit that it lacks.
     variables = {**os.environ, "GIT_OPTIONAL_LOCKS": "0", "LC_ALL": "C", "GIT_NO_LAZY_FETCH": "1"}
     try:
@@ -68,11 +77,11 @@ def _run_git(folder: Path, words: Iterable[str], given: str = "") -> "subprocess
             input=given,
             capture_output=True,
             text=True,
-            errors="replace",
-            timeout=_GIT_SECONDS,
+            errors="surrogateescape",
+            timeout=patience,
         )
     except subprocess.TimeoutExpired:
-        raise GitError(f"git didn't answer within {_GIT_SECONDS} seconds in {folder}") from None
+        raise GitError(f"git didn't answer within {patience} seconds in {folder}") from None
 
 
 def _quote_failure(done: "subprocess.CompletedProcess[str]") -> GitError:

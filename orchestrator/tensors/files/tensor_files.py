@@ -25,6 +25,7 @@ from orchestrator.specs.paths import require_file
 from orchestrator.system.mapped_files import map_bytes
 from orchestrator.tensors.files.number_table import read_table
 from orchestrator.tensors.files.text_files import read_json_text, require_unique_keys
+from orchestrator.tensors.files.uneven_files import UnevenSource, are_columns, regroup
 from orchestrator.tensors.plain import onnx_values, packing, uneven
 from orchestrator.tensors.sources import Inline, Raw, Ready, Source, Stored
 
@@ -127,6 +128,8 @@ def load_json(path: Path) -> Any:
 
 def to_source(value: Any, label: str) -> Source:
     """Wrap a value in memory. Arrays have a dtype, and plain lists have none."""
+    if isinstance(value, dict) and are_columns(value):
+        return UnevenSource(label=label, columns=value)
     leaf = value
     while isinstance(leaf, list | tuple) and leaf:
         leaf = leaf[0]
@@ -153,7 +156,7 @@ def _load_npy(path: Path) -> Array:
     array = np.load(path, mmap_mode="r" if path.stat().st_size >= _MAPPED_FROM else None, allow_pickle=False)
     if not isinstance(array, np.ndarray):
         raise DataError("it is an .npz archive; rename it")
-    if array.dtype.names:
+    if array.dtype.names and not are_columns(array.dtype.names):
         raise DataError("it holds records, not a tensor")
     if isinstance(array, np.memmap):  # numpy has checked the file, but its own map would keep it open.
         return np.ndarray(array.shape, array.dtype, _load_bytes(path), array.offset, array.strides)
@@ -161,7 +164,15 @@ def _load_npy(path: Path) -> Array:
 
 
 def _read_npy(path: Path) -> Contents:
-    return {"": Stored(label=str(path), array=_load_npy(path))}
+    return {"": _wrap_array(_load_npy(path), str(path))}
+
+
+def _wrap_array(array: Array | dict[str, Array], label: str) -> Source:
+    if isinstance(array, dict):
+        return UnevenSource(label=label, columns=array)
+    if array.dtype.names and are_columns(array.dtype.names):
+        return UnevenSource(label=label, columns={name: array[name][0] for name in array.dtype.names})
+    return Stored(label=label, array=array)
 
 
 def _read_npz(path: Path) -> Contents:
@@ -177,7 +188,7 @@ def _read_npz(path: Path) -> Contents:
                         unpacked.flush()
                         array = _load_npy(Path(unpacked.name))
             name = member.filename.removesuffix(".npy")
-            contents[name] = Stored(label=f"{path}[{name}]", array=array)
+            contents[name] = _wrap_array(array, f"{path}[{name}]")
     return contents
 
 
@@ -199,13 +210,12 @@ def _read_safetensors(path: Path) -> Contents:
     raw = _load_bytes(path)
     start = 8 + int.from_bytes(raw[:8].tobytes(), "little")
     header = json.loads(raw[8:start].tobytes())
-    contents: Contents = {}
+    tensors = {}
     for name in names:
         entry = header[name]
         dtype = dtypes.parse(_SAFETENSORS_DTYPES.get(entry["dtype"], entry["dtype"]))
-        array = packing.from_bytes(raw[start:][slice(*entry["data_offsets"])], dtype, tuple(entry["shape"]))
-        contents[name] = Stored(label=f"{path}[{name}]", array=array)
-    return contents
+        tensors[name] = packing.from_bytes(raw[start:][slice(*entry["data_offsets"])], dtype, tuple(entry["shape"]))
+    return {name: _wrap_array(array, f"{path}[{name}]") for name, array in regroup(tensors).items()}
 
 
 def _read_pb(path: Path) -> Contents:
@@ -241,7 +251,7 @@ def _read_json(path: Path) -> Contents:
 
 
 def _to_contents(value: Any, path: Path) -> Contents:
-    if isinstance(value, dict):
+    if isinstance(value, dict) and not are_columns(value):
         return {str(name): to_source(item, f"{path}[{name}]") for name, item in value.items()}
     return {"": to_source(value, str(path))}
 

@@ -4,7 +4,7 @@ import copy
 import json
 import shutil
 import zipfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -14,10 +14,11 @@ from orchestrator.common.dtypes import Array
 from orchestrator.common.errors import DataError
 from orchestrator.tensors.files import tensor_files
 from orchestrator.tensors.files.text_files import read_lines, require_unique_keys
+from orchestrator.tensors.files.uneven_files import Uneven, UnevenSource
 from orchestrator.tensors.plain.packing import make_savable, write_plain
 
 
-def write_tensors(path: Path, tensors: dict[str, Array], keeping: Sequence[Path] = ()) -> None:
+def write_tensors(path: Path, tensors: Mapping[str, Array | Uneven], keeping: Sequence[Path] = ()) -> None:
     """Write tensors in the suffix's format, with all else that the files in `keeping` hold, just as it is there.
 
     Of tensors with one name the last stays, and the metadata is the first file's.
@@ -35,7 +36,7 @@ def write_tensors(path: Path, tensors: dict[str, Array], keeping: Sequence[Path]
         _write_one(path, *next(iter(tensors.items())))
 
 
-def _write_npz(path: Path, tensors: dict[str, Array], keeping: Sequence[Path]) -> None:
+def _write_npz(path: Path, tensors: Mapping[str, Array | Uneven], keeping: Sequence[Path]) -> None:
     last_holder = {name: file for file in keeping for name in _list_npz_names(file)} | dict.fromkeys(tensors, path)
     with zipfile.ZipFile(path, "w") as archive:
         for file in keeping:
@@ -49,7 +50,9 @@ def _write_npz(path: Path, tensors: dict[str, Array], keeping: Sequence[Path]) -
             member = zipfile.ZipInfo(f"{name or 'output'}.npy")
             member.compress_type = zipfile.ZIP_DEFLATED
             with archive.open(member, "w", force_zip64=True) as stream:
-                np.save(stream, make_savable(array), allow_pickle=False)
+                np.save(
+                    stream, array.to_record() if isinstance(array, Uneven) else make_savable(array), allow_pickle=False
+                )
 
 
 def _list_npz_names(path: Path) -> list[str]:
@@ -57,20 +60,24 @@ def _list_npz_names(path: Path) -> list[str]:
         return [name.removesuffix(".npy") for name in archive.namelist()]
 
 
-def _write_safetensors(path: Path, tensors: dict[str, Array], keeping: Sequence[Path]) -> None:
+def _write_safetensors(path: Path, tensors: Mapping[str, Array | Uneven], keeping: Sequence[Path]) -> None:
     import safetensors.numpy
 
-    kept = {key: source.read() for file in keeping for key, source in tensor_files.read_file(file).items()}
+    sources = {key: source for file in keeping for key, source in tensor_files.read_file(file).items()}
+    kept = {key: x.read_samples() if isinstance(x, UnevenSource) else x.read() for key, x in sources.items()}
     metadata = None
     if keeping:
         with safetensors.safe_open(keeping[0], "numpy") as old:
             metadata = old.metadata()
-    safetensors.numpy.save_file(
-        {name or "output": np.asarray(x, order="C") for name, x in (kept | tensors).items()}, path, metadata
-    )
+    arrays = {
+        (name or "output") + ending: np.asarray(array, order="C")
+        for name, value in {**kept, **tensors}.items()
+        for ending, array in (value.to_columns() if isinstance(value, Uneven) else {"": value}).items()
+    }
+    safetensors.numpy.save_file(arrays, path, metadata)
 
 
-def _write_json(path: Path, tensors: dict[str, Array], keeping: Sequence[Path]) -> None:
+def _write_json(path: Path, tensors: Mapping[str, Array | Uneven], keeping: Sequence[Path]) -> None:
     entries: dict[str, object] = {}
     for file in keeping:
         with tensor_files.explain_read_errors(file):
@@ -78,11 +85,23 @@ def _write_json(path: Path, tensors: dict[str, Array], keeping: Sequence[Path]) 
         if not isinstance(kept, dict) or tensor_files.POLYGRAPHY_TAG in kept:
             raise DataError(f"{file} is not a map of names to tensors, so none can be added to it")
         entries |= kept
-    entries |= {name: dtypes.widen(array).tolist() for name, array in tensors.items()}
+    entries |= {name: _to_lists(array) for name, array in tensors.items()}
     path.write_text(json.dumps(entries[""] if "" in tensors else entries, default=str), encoding="utf-8")
 
 
-def _write_one(path: Path, name: str, array: Array) -> None:
+def _to_lists(array: Array | Uneven) -> object:
+    if isinstance(array, Uneven):
+        return {name: _to_lists(column) for name, column in array.to_columns().items()}
+    return dtypes.widen(array).tolist()
+
+
+def _write_one(path: Path, name: str, array: Array | Uneven) -> None:
+    if isinstance(array, Uneven):
+        if path.suffix.lower() != ".npy":
+            raise DataError(f"its samples differ in size, which a {path.suffix} file can't hold; use .npz")
+        with path.open("wb") as stream:
+            np.save(stream, array.to_record(), allow_pickle=False)
+        return
     suffix, kind = path.suffix.lower(), dtypes.kind_of(array.dtype)
     if suffix == ".pb":
         import onnx
