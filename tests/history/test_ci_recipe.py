@@ -29,16 +29,19 @@ def test_the_script(tmp_path):
     work.git("init", "--bare", origin)
 
     def push(error, branch="main"):
-        cases = [passing("a", actual={"y": [3, 4 + error]}, compare={"mode": "tolerance", "atol": 1})]
+        cases = [passing("accuracy", actual={"y": [3, 4 + error]}, compare={"mode": "tolerance", "atol": 1})]
         work.write("suite.yaml", {"name": "models", "cases": cases})
         work.git("add", ".")
         commit = work.commit()
         work.git("push", origin, f"HEAD:refs/heads/{branch}")
         return commit
 
-    def start(name, branch, keep):
+    def start(name, branch, keep, cache=None):
         work.git("clone", "--branch", branch, origin, tmp_path / name)
-        return subprocess.Popen(["sh", "ci/models.sh", keep], cwd=tmp_path / name)
+        if cache:
+            shutil.copytree(tmp_path / cache / ".cache", tmp_path / name / ".cache")
+        variables = os.environ | {"ORCHESTRATOR_CACHE": str(tmp_path / name / ".cache/orchestrator")}
+        return subprocess.Popen(["sh", "ci/models.sh", keep], cwd=tmp_path / name, env=variables)
 
     def report(name, file):
         return json.loads((tmp_path / name / "report" / file).read_text())
@@ -49,6 +52,8 @@ def test_the_script(tmp_path):
     fork = push(0)
     assert [job.wait() for job in [start(f"first-{i}", "main", "keep") for i in range(2)]] == [0, 0]
     assert len(kept()) == 2
+    assert start("again", "main", "", cache="first-0").wait() == 0
+    assert report("again", "results.json")["cases"][0]["reused"]
 
     push(0.5)
     assert start("drifts", "main", "keep").wait() == 1
@@ -56,8 +61,12 @@ def test_the_script(tmp_path):
     assert report("drifts", "history.json")["changes"][0]["previous_commit"] == fork
 
     work.git("checkout", "--detach", fork)
-    push(2, "mine")
-    assert start("pull-request", "mine", "").wait() == 1
+    broke, _ = push(2, "mine"), push(3, "mine")
+    assert start("pull-request", "mine", "", cache="first-0").wait() == 1
+    command = re.search(r"(?m)^orchestrator bisect .*", PAGE)[0]
+    assert f"first bad: {broke[:10]}" in subprocess.check_output(
+        command, shell=True, cwd=tmp_path / "pull-request", text=True
+    )
     run = report("pull-request", "results.json")
     assert fork in run["baseline"]["source"] and run["cases"][0]["change"] == "regressed"
     assert len(kept()) == 3 and (tmp_path / "pull-request/report/history.html").exists()
