@@ -19,6 +19,8 @@ class Caller(NamedTuple):
     is_for_all: bool = False  # A library is being imported, which happens only once.
     is_the_importer: bool = False  # Python itself asks, as it looks for a module or loads one.
     asks_for_times: bool = False
+    is_importing: bool = False  # One of the user's modules is being imported.
+    is_remembered: bool = False  # A library caches the function that asks.
 
     @property
     def is_for_the_user(self) -> bool:
@@ -32,16 +34,22 @@ def find_caller(outermost: CodeType) -> Caller:
         frame = frame.f_back
     is_the_importer = bool(frame and str(frame.f_globals.get("__name__")).startswith(("importlib", "_frozen_import")))
     nearest: Author = "neither"
-    line, files, is_for_all, asks_for_times = None, set[str](), False, False
+    line, files = None, set[str]()
+    is_for_all = asks_for_times = is_importing = is_remembered = False
     while frame and (code := frame.f_code) is not outermost:
         if (author := _find_author(code.co_filename)) != "neither" and line is None:
             nearest, line = author, (code, frame.f_lineno)
         if author == "user":
             files.add(code.co_filename)
             asks_for_times |= not _OF_A_FILES_TIME.isdisjoint(code.co_names)
-        is_for_all |= author == "library" and code.co_name == "<module>" and not files
+            is_importing |= code.co_name == "<module>"
+        elif author == "library" and not files:
+            is_for_all |= code.co_name == "<module>"
+            is_remembered |= hasattr(type(frame.f_globals.get(code.co_name)), "cache_info")
         frame = frame.f_back
-    return Caller(frozenset(files), nearest, line, is_for_all, is_the_importer, asks_for_times)
+    return Caller(
+        frozenset(files), nearest, line, is_for_all, is_the_importer, asks_for_times, is_importing, is_remembered
+    )
 
 
 @functools.cache

@@ -2,10 +2,12 @@
 
 A module is imported once in a worker, and may remember what it reads. So what is read for one of the user's modules
 counts for every later case that has that module, and what a library reads for itself counts for all.
+
+A file that a case hands to its code as an argument is the exception. It doesn't count where that argument is another.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 
 from orchestrator.receipts.callers import Caller
 from orchestrator.receipts.libraries import find_library
@@ -18,14 +20,25 @@ class Ledger:
     def __init__(self) -> None:
         self.collectors: list[set[Read]] = []  # Each gets all that is read while it is here.
         self.pauses = 0
+        self.arguments: dict[str, str] = {}  # A file or a folder that the case's `args` name → that argument's name.
         self._owned: dict[str, set[Read]] = defaultdict(set)
+        self._by_argument: dict[str, dict[str, set[Read]]] = defaultdict(lambda: defaultdict(set))
         self._of_libraries: set[str] = set()
 
     def note(self, read: Read, caller: Caller) -> None:
         if caller.is_for_all:
             self.count_for_all(read)
-        elif not self.pauses:
-            self.count(read, caller.files)
+        elif self.pauses:
+            return
+        elif not caller.is_importing and (argument := self._find_argument(read.subject)):
+            self.count(read)
+            for file in caller.files:
+                self._by_argument[file][argument].add(read)
+        else:
+            self.count(read, [EVERYONE] if caller.is_remembered and caller.files else caller.files)
+
+    def _find_argument(self, path: str) -> str | None:
+        return next((name for named, name in self.arguments.items() if f"{path}/".startswith(f"{named}/")), None)
 
     def count(self, read: Read, owners: Iterable[str] = ()) -> None:
         for reads in (*self.collectors, *(self._owned[owner] for owner in owners)):
@@ -45,15 +58,16 @@ class Ledger:
             self._of_libraries.add(path)
         return True
 
-    def complete(self, reads: Iterable[Read]) -> set[Read]:
-        """Add what was read earlier for the modules among these reads, and for all."""
+    def complete(self, reads: Iterable[Read], stated: Collection[str]) -> set[Read]:
+        """Add what was read earlier for the modules among these reads, and for all. `stated` names its own `args`."""
         whole, seen = set(reads), set[str]()
         waiting = [EVERYONE, *_list_owners(whole)]
         while waiting:
-            if (owner := waiting.pop()) not in seen and owner in self._owned:
+            if (owner := waiting.pop()) not in seen:
                 seen.add(owner)
-                whole |= self._owned[owner]
-                waiting += _list_owners(self._owned[owner])
+                by_default = (each for name, each in self._by_argument[owner].items() if name not in stated)
+                whole |= (inherited := self._owned[owner].union(*by_default))
+                waiting += _list_owners(inherited)
         return whole
 
 

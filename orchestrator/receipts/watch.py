@@ -6,7 +6,7 @@ import re
 import sys
 import threading
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from types import CodeType
 from typing import Any
 
@@ -63,7 +63,7 @@ class Watch(Unwatched):
         self._loops: set[tuple[CodeType, int] | None] = set()  # These lines of libraries go through all variables.
         self._modules: set[str] = set()
         # Python has told of these since the trace was last read, so the trace needn't.
-        self._heard, self._programs_of_libraries = Counter[str](), 0
+        self._heard, self._programs_of_libraries, self._modules_loaded = Counter[str](), 0, 0
         self._handlers: dict[str, Callable[..., object]] = {
             "open": self._hear_opening,
             "os.rename": lambda _, path, *__: self._hear_opening(path, None, os.O_WRONLY | os.O_TRUNC),
@@ -84,8 +84,10 @@ class Watch(Unwatched):
         sys.meta_path.insert(0, self)
         IMPORTER.before_each_turn = self._read_trace
 
-    def begin_case(self, home: str, own_folder: str | None) -> None:
+    def begin_case(self, home: str, own_folder: str | None, arguments: Mapping[str, str]) -> None:
+        """`arguments` maps the paths that its `args` name to those arguments' names."""
         self._read_trace()
+        self._ledger.arguments = {make_absolute(path): name for path, name in arguments.items()}
         self._files.begin_case(home, own_folder)
 
     @contextlib.contextmanager
@@ -130,15 +132,17 @@ class Watch(Unwatched):
         for each in variables:
             self.add([*(Read("variable", name) for name in each.names), *[ALL_VARIABLES] * each.may_be_any])
 
-    def take_inventory(self, reads: set[Read], imports: Mapping[str, ImportedCode]) -> Inventory:
-        """`imports` has the user's files that had a part in these reads."""
+    def take_inventory(
+        self, reads: set[Read], imports: Mapping[str, ImportedCode], stated: Collection[str]
+    ) -> Inventory:
+        """`imports` has the user's files that had a part in these reads, and `stated` names their `args`."""
         code = [file for each in imports.values() for file in each.files]
         with self.looking_away():
             for name in sys.modules.keys() - self._modules:  # The trace has missed those that came before it.
                 self._modules.add(name)
                 self._ledger.count_library(str(get_attribute(sys.modules.get(name), "__file__")))
             sources = [x for x in map(make_absolute, code) if not self._ledger.count_library(x)]
-            whole = self._ledger.complete([*reads, *(Read.of("content", x, read_stamp(x)) for x in sources)])
+            whole = self._ledger.complete([*reads, *(Read.of("content", x, read_stamp(x)) for x in sources)], stated)
             if not IMPORTER.loaded.is_current():
                 whole.add(Read("blind spot", "a module changed after it was imported"))
             if code and self._has_connected and _holds_a_connection():  # It may be used with no call to connect.
@@ -229,7 +233,8 @@ class Watch(Unwatched):
     def _note_traced(self) -> None:
         calls = self._trace.take_calls()
         if calls or not self._trace.is_on:
-            caller = Caller(frozenset(file for scope in IMPORTER.running for file in scope.list_known_modules()))
+            files = frozenset(file for scope in IMPORTER.running for file in scope.list_known_modules())
+            caller = Caller(files, is_importing=self._modules_loaded != len(IMPORTER.loaded.files))
             for call in calls:
                 self._note_call(call, caller)
             programs = len({call.pid for call in calls if call.action == "run"})
@@ -237,6 +242,7 @@ class Watch(Unwatched):
                 self._ledger.note(_STARTS_A_PROGRAM if self._trace.is_on else _NO_TRACE, caller)
             self._heard.clear()
             self._programs_of_libraries = 0
+        self._modules_loaded = len(IMPORTER.loaded.files)
 
     def _note_call(self, call: Traced, caller: Caller) -> None:
         if call.action == "unknown":

@@ -29,8 +29,9 @@ def render(run: Results) -> Iterator[str]:
             child = SubElement(element, tag, type=case.reason or case.status, message=to_one_line(case.message, 1000))
             if case.status in RED:
                 child.text = to_printable(f"{phrases.explain_red(case)}\n\nRerun: {phrases.format_rerun(run, case)}")
-        if case.warnings or case.notes or case.log_tail:
-            _add_output(element, case.warnings, [*(f"note: {each}" for each in case.notes), case.log_tail])
+        notes = [*["reused"] * case.reused, *(f"note: {each}" for each in case.notes)]
+        if case.warnings or notes or case.log_tail:
+            _add_output(element, case.warnings, [*notes, case.log_tail])
     if run.warnings or caveats:
         _add_output(suite, run.warnings, caveats)
     yield '<?xml version="1.0" encoding="utf-8"?>\n'

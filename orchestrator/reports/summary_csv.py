@@ -35,11 +35,19 @@ def build_rows(run: Results, written: Callable[[str], str] = str) -> Iterator[li
     if any(case.benchmark and case.benchmark.errors is not None for case in run.cases):
         names |= dict.fromkeys(_LOAD_COLUMNS)
     figures = [name for name in names if name not in _TEXT_COLUMNS + _CASE_COLUMNS]
-    yield [*_TEXT_COLUMNS, *map(written, figures), *_CASE_COLUMNS]
+    has_reused = any(case.reused for case in run.cases)
+    yield [*_TEXT_COLUMNS, *map(written, figures), *_CASE_COLUMNS, *["reused"] * has_reused]
     for case in run.cases:
         timing = case.benchmark.model_dump(include=_TIMINGS) if case.benchmark else {}
         about = [case.reason, case.change, *(each and written(each) for each in (case.runtime, case.device))]
         rows: list[Any] = [((x.mode, x.output, x.message), timing | x.metrics, x.passed) for x in case.checks]
         for own, values, passed in rows or [((None, None, case.message), timing, None)]:
             texts = [each and written(each) for each in (case.id, case.status, *own)]
-            yield [*texts, *map(values.get, figures), passed, *about, round(case.seconds, 4)]
+            yield [
+                *texts,
+                *map(values.get, figures),
+                passed,
+                *about,
+                round(case.seconds, 4),
+                *[case.reused] * has_reused,
+            ]

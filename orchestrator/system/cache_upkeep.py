@@ -15,8 +15,8 @@ from orchestrator.system.cache import LOCK, PARTIAL, SECTIONS, get_cache_folder
 KEPT_DAYS = 30
 _DAY = 24 * 3600
 _IN_USE, _REMOVED = ".in-use", ".removed"
-# Every name of ours holds a digest or a version, so a folder `results` of the user's own loses nothing.
-_OURS = re.compile(r"(.*-)?[0-9a-f]{20,}(\..*)?|\d+(\.\w+)+")
+# Every name of ours holds a digest, so a folder `results` of the user's own loses nothing.
+_OURS = re.compile(r"(\w+-)?([0-9a-f]{20}|[0-9a-f]{64})(\.zip|\.lock|(\.[\w.-]*)?\.(partial|removed))?")
 
 
 class Holding(NamedTuple):

@@ -132,6 +132,31 @@ def test_only_the_cases_that_read_a_file_run_again_and_they_say_why(checkout):
 
 
 @pytest.mark.heavy
+def test_a_file_among_the_args_counts_only_where_that_argument_is_not_another(checkout):
+    code = "import functools\nread = functools.cache(lambda x: float(open(x).read()))\n"
+    checkout.write("code.py", code + "def f(x, file='a'): return x * read(file)")
+    for name in "ab":
+        checkout.write(name, "1")
+    cases = [*(echoing("f", name, options={"args": {"file": name}}) for name in "ab"), echoing("f", "by default")]
+    reuse(checkout, cases)
+    checkout.write("a", "2")
+    assert outcomes(reuse(checkout, cases)) == {"a": "failed", "b": "reused", "by default": "failed"}
+
+
+@pytest.mark.heavy
+def test_what_a_library_remembers_counts_for_all(checkout):
+    site = checkout.root.parent / "site-packages"
+    checkout.write(site / "mine.py", "import functools\n@functools.cache\ndef read(): return open('gain').read()")
+    checkout.write("gain", "1")
+    for name in "ab":
+        write_model(checkout, "mine.read()", setup="import mine", name=f"{name}.py")
+    cases, env = [echoing("f", name, model=f"{name}.py:f") for name in "ab"], {"PYTHONPATH": str(site)}
+    reuse(checkout, cases, env=env)
+    checkout.write("gain", "2")
+    assert outcomes(reuse(checkout, cases, env=env)) == dict.fromkeys("ab", "failed")
+
+
+@pytest.mark.heavy
 def test_a_case_that_reads_what_another_writes_follows_it(checkout):
     cases = [echoing("f", "writes"), {"name": "reads", "actual": {"y": "y.npy"}, "expected": {"y": [1.0]}}]
 

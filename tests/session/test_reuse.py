@@ -25,6 +25,7 @@ def test_a_kept_pass_is_shown_as_it_was_and_judged_again(checkout):
     first, files = reuse(checkout, cases).load(), sorted((checkout / "out").glob("cases/*/*"))
     run = reuse(checkout, cases)
     assert set(outcomes(run).values()) == {"reused"} and "3 passed (3 reused)" in run.stderr
+    assert all("reused" in (checkout / "out" / name).read_text() for name in ("summary.csv", "summary.md", "junit.xml"))
     for before, now in zip(first["cases"], run.load()["cases"], strict=True):
         assert now == {**before, "reused": True, "seconds": 0}
     assert sorted((checkout / "out").glob("cases/*/*")) == files

@@ -7,7 +7,14 @@ from project import passing
 
 DIGEST = "0123456789abcdef0123"
 OURS = [f"builds/f-{DIGEST}/{DIGEST}/m.onnx", f"environments/{DIGEST}/bin/python", f"results/{DIGEST}/{DIGEST}.zip"]
-THEIRS = ["notes.txt", "results/monday.csv", "results/v1/a.zip", "hub/models--a--b/refs/main", "files/a"]
+THEIRS = [
+    "notes.txt",
+    "results/monday.csv",
+    "results/v1/a.zip",
+    "hub/models--a--b/refs/main",
+    "files/a",
+    f"builds/{DIGEST * 2}/1.0",
+]
 
 
 @pytest.fixture

@@ -10,10 +10,11 @@ from typing import Any
 
 from orchestrator.common.errors import DataError
 from orchestrator.system.cache import fill_once, get_cache_folder
+from orchestrator.system.fingerprint import hash_facts
 
 
 def prepare_node_tests() -> Path:
-    return fill_once(get_cache_folder() / "onnx-node-tests" / metadata.version("onnx"), _write_in_a_child)
+    return fill_once(get_cache_folder() / "onnx-node-tests" / hash_facts(metadata.version("onnx")), _write_in_a_child)
 
 
 def _write_in_a_child(folder: Path) -> None:

@@ -13,7 +13,7 @@ from orchestrator.execution.job import Job, Role
 from orchestrator.execution.reuse import tape
 from orchestrator.execution.reuse.shared_data import share_data
 from orchestrator.execution.reuse.stand_ins import WHOLE, Outline, describe
-from orchestrator.execution.reuse.stocktaking import look_at_environment
+from orchestrator.execution.reuse.stocktaking import find_arguments, look_at_environment
 from orchestrator.execution.sides import export_settings, loaded_models
 from orchestrator.execution.sides.loaded import Loaded
 from orchestrator.plan.dependencies import explain_unseen_reads
@@ -187,6 +187,6 @@ class KeptReference(Host):
         with self._recording():
             imports: dict[str, ImportedCode] = IMPORTER.find_code_of(str(user_code.get_file(x)) for x in named)
             recorder.record(_CODE, (account, imports))
-        inventory = self._watch.take_inventory(self._reads, imports)
+        inventory = self._watch.take_inventory(self._reads, imports, find_arguments(self._job, self._plan).values())
         if self._recorder and not inventory.blind_spot:
             recorder.draft.inventory, recorder.draft.variant = inventory, self._last_name

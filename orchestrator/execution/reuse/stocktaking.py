@@ -13,14 +13,15 @@ from orchestrator.plan.plans import SidePlan
 from orchestrator.receipts.reads import Read
 from orchestrator.receipts.watch import Watch
 from orchestrator.specs.paths import CheckpointName, is_on_hub
-from orchestrator.system.fingerprint import hash_contents
+from orchestrator.system.fingerprint import find_named_paths, hash_contents
 from orchestrator.user_code.imports import IMPORTER
 
 
 @contextlib.contextmanager
 def taking_stock(job: Job, watch: Watch) -> Iterator[None]:
     """Add to the findings an inventory of what the case reads in the block."""
-    watch.begin_case(job.task.folder, job.task.artefacts)
+    arguments = [find_arguments(job, side) for side in job.plan.sides if side.code]
+    watch.begin_case(job.task.folder, job.task.artefacts, {path: x for each in arguments for path, x in each.items()})
     named = [path for field, text in job.task.plan.items() for path in list_paths(field, text) if not is_on_hub(path)]
     with watch.collecting() as reads:
         for path in named:
@@ -34,7 +35,17 @@ def taking_stock(job: Job, watch: Watch) -> Iterator[None]:
     if job.task.takes_stock:
         with watch.looking_away():
             code = IMPORTER.find_code_of(named)
-        job.findings.inventory = watch.take_inventory(reads, code)
+        # A hook, or a side without such an argument, may go by a default.
+        are_all = arguments and len(arguments) == sum(path.endswith(".py") for path in named)
+        stated = set.intersection(*(set(each.values()) for each in arguments)) if are_all else set()
+        job.findings.inventory = watch.take_inventory(reads, code, stated)
+
+
+def find_arguments(job: Job, side: SidePlan) -> dict[str, str]:
+    """Map each path that a side's `args` name to the name of that argument."""
+    args, folders = side.options.get("args"), {Path(job.task.folder), Path.cwd()}
+    items = args.items() if isinstance(args, dict) else ()
+    return {str(path): name for name, value in items for folder in folders for path in find_named_paths(value, folder)}
 
 
 def look_at_environment(side: SidePlan, watch: Watch) -> None:
