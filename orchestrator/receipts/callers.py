@@ -1,7 +1,10 @@
 """The stack says on whose behalf something is read."""
 
+import contextlib
 import functools
+import re
 import sys
+from pathlib import Path
 from types import CodeType, FrameType
 from typing import Literal, NamedTuple
 
@@ -9,7 +12,7 @@ from orchestrator.receipts.libraries import OUR_PACKAGE, find_library
 from orchestrator.user_code.packages import is_installed
 
 Author = Literal["user", "library", "neither"]  # The last is Python itself, or this package.
-_OF_A_FILES_TIME = frozenset({"st_mtime", "st_mtime_ns", "st_ctime", "st_ctime_ns", "getmtime", "getctime"})
+_ASKS_FOR_TIMES = re.compile(rb"(st_|get|['\"])[mc]time|st_size")
 
 
 class Caller(NamedTuple):
@@ -18,7 +21,7 @@ class Caller(NamedTuple):
     line: tuple[CodeType, int] | None = None  # That frame is at this line.
     is_for_all: bool = False  # A library is being imported, which happens only once.
     is_the_importer: bool = False  # Python itself asks, as it looks for a module or loads one.
-    asks_for_times: bool = False
+    asks_for_times: bool = False  # Their text shows that they may go by a file's time or size.
     is_importing: bool = False  # One of the user's modules is being imported.
     is_remembered: bool = False  # A library caches the function that asks.
 
@@ -41,7 +44,7 @@ def find_caller(outermost: CodeType) -> Caller:
             nearest, line = author, (code, frame.f_lineno)
         if author == "user":
             files.add(code.co_filename)
-            asks_for_times |= not _OF_A_FILES_TIME.isdisjoint(code.co_names)
+            asks_for_times |= _asks_for_times(code.co_filename)
             is_importing |= code.co_name == "<module>"
         elif author == "library" and not files:
             is_for_all |= code.co_name == "<module>"
@@ -50,6 +53,17 @@ def find_caller(outermost: CodeType) -> Caller:
     return Caller(
         frozenset(files), nearest, line, is_for_all, is_the_importer, asks_for_times, is_importing, is_remembered
     )
+
+
+def is_users_file(file: object) -> bool:
+    return isinstance(file, str) and _find_author(file) == "user"
+
+
+@functools.cache
+def _asks_for_times(file: str) -> bool:
+    with contextlib.suppress(OSError):
+        return _ASKS_FOR_TIMES.search(Path(file).read_bytes()) is not None
+    return False
 
 
 @functools.cache

@@ -27,7 +27,7 @@ def describe(aspect: Aspect, path: str, sought_modules: Collection[str] = ()) ->
         case "link":
             return describe_link(path)
         case "time":
-            return str((read_stamp(path) or (0, 0))[-2])
+            return str((read_stamp(path) or ())[2:4])  # With its size.
         case "modules" if os.path.isfile(path):  # noqa: PTH113 (it is an archive)
             return _describe_content(path)
         case "modules":

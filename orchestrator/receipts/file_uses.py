@@ -8,7 +8,7 @@ import tempfile
 from pathlib import Path
 
 from orchestrator.receipts.callers import Caller
-from orchestrator.receipts.hearing import describe_link, find_source
+from orchestrator.receipts.hearing import describe_link, find_source, make_absolute
 from orchestrator.receipts.ledger import ANY_NATIVE_CODE, Ledger
 from orchestrator.receipts.libraries import OUR_PACKAGE
 from orchestrator.receipts.reads import NATIVE_CODE, Kind, Read, is_of_the_system
@@ -29,6 +29,7 @@ _HARMLESS = re.compile(r"/dev/(null|zero|tty|stdout|stderr)")
 class FileUses:
     def __init__(self, ledger: Ledger) -> None:
         self._ledger, self._cache = ledger, get_cache_folder()
+        self._links: dict[str, str] = {}  # The worker made these links to those places, perhaps in its scratch folder.
         self.begin_case(str(Path.cwd()), None)
 
     def begin_case(self, home: str, own_folder: str | None) -> None:
@@ -40,6 +41,10 @@ class FileUses:
         ends = [Path(each, "*") for each in (home, *scratch, str(self._cache), OUR_PACKAGE)]
         ends += [Path(each) for each in sys.path if is_installed(each)]
         self._on_the_way = {str(folder) for end in ends for folder in end.parents}
+
+    def note_new_link(self, link: str, text: str) -> None:
+        if not f"{(target := make_absolute(Path(link).parent / text))}/".startswith(f"{link}/"):
+            self._links[link] = target
 
     def is_only_a_way(self, path: str) -> bool:
         """Tell quickly that a look can't matter. To import PyTorch is to look at these ten thousand times."""
@@ -69,7 +74,13 @@ class FileUses:
 
     def note(self, kind: Kind, path: str, stamp: Stamp, caller: Caller) -> None:
         if (kind == "content" and path in self._on_the_way) or not self._is_an_input(path, stamp):
+            if link := next((link for link in self._links if f"{path}/".startswith(f"{link}/")), None):
+                self.note(kind, self._links[link] + path.removeprefix(link), stamp, caller)
             return
+        if path.endswith(".py") and caller.is_the_importer:  # Whoever has the module has it as it is now.
+            self._ledger.count(Read.of(kind, path, stamp), [path])
+        elif path.endswith(".py") and caller.is_for_all and caller.nearest == "library":
+            return  # A library looks at the code on the stack, which counts only for those that run it.
         read, is_a_plugin = Read.of(kind, path, stamp), caller.is_the_importer and not IMPORTER.running
         if caller.is_for_all or self._ledger.pauses:
             self._ledger.note(read, caller)

@@ -1,19 +1,26 @@
-"""Python raises no audit event when it looks at a file or reads a variable, so those functions are wrapped."""
+"""Python raises no audit event when it looks at a file, reads a variable or finds a module imported already."""
 
+import builtins
 import contextlib
 import importlib.util
 import os
-from collections.abc import Callable, Iterator
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from types import ModuleType
 from typing import Any
 
+from orchestrator.system.fingerprint import choose_untraced_start
+
 MODULE_FINDERS = ("importlib", "_frozen_importlib", "pkgutil", "pkg_resources")
-_read_link = os.readlink  # This one is never heard.
+_read_link, _read_status = os.readlink, os.stat  # These are never heard.
 
 
 def hear_looks(note: Callable[[str, str], None]) -> None:
     """From now on, `note` gets the name of each function that is asked about a path, and that path."""
     for name in ("stat", "lstat", "readlink", "access"):
         _hear_function(name, note)
+    importer: Any = sys.modules["_frozen_importlib_external"]  # It looks at ten thousand files for PyTorch.
+    importer._path_stat = lambda path: _read_status(path, dir_fd=choose_untraced_start(path))
 
 
 def _hear_function(name: str, note: Callable[[str, str], None]) -> None:
@@ -23,11 +30,30 @@ def _hear_function(name: str, note: Callable[[str, str], None]) -> None:
         if isinstance(path, str | bytes | os.PathLike):
             is_a_link = options.get("follow_symlinks") is False
             note("lstat" if is_a_link else name, make_absolute(path, options.get("dir_fd")))
+            if name != "access" and options.get("dir_fd") is None:
+                options["dir_fd"] = choose_untraced_start(os.fsdecode(path))
         return ask(path, *args, **options)
 
     for able in (os.supports_dir_fd, os.supports_fd, os.supports_follow_symlinks):
         able.update([note_and_ask] if ask in able else [])
     setattr(os, name, note_and_ask)
+
+
+def hear_imported_modules(note: Callable[[str, Sequence[str]], None]) -> None:
+    """From now on, `note` gets the name of each module that is imported, even once more, and what is taken from it."""
+    import_statement, import_module = builtins.__import__, importlib.import_module
+
+    def hear_statement(name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0) -> Any:
+        module = import_statement(name, globals, locals, fromlist, level)
+        note(getattr(module, "__name__", "") if level else name, fromlist or ())
+        return module
+
+    def hear_function(name: str, package: str | None = None) -> ModuleType:
+        module = import_module(name, package)
+        note(importlib.util.resolve_name(name, package), ())
+        return module
+
+    builtins.__import__, importlib.import_module = hear_statement, hear_function
 
 
 def hear_variables(note_name: Callable[[str], None], note_all: Callable[[], None]) -> None:
@@ -66,7 +92,7 @@ def make_absolute(path: Any, folder: int | None = None) -> str:
 def describe_link(path: str) -> str:
     """Return where a link leads, which is nowhere for any other path."""
     try:
-        return _read_link(path)
+        return _read_link(path, dir_fd=choose_untraced_start(path))
     except (OSError, ValueError):
         return ""
 

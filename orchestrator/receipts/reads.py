@@ -1,5 +1,6 @@
 """A read is one thing that a worker has used, as it was then. A case's reads come to its inventory."""
 
+import functools
 import re
 import stat
 import sys
@@ -18,9 +19,6 @@ from orchestrator.system.mapped_files import map_bytes
 Kind = Aspect | Literal["output", "native code", "sought module", "variable", "all variables", "blind spot"]
 NATIVE_CODE = re.compile(r"\.(so|dylib)(\.\d+)*$")
 _OF_THE_SYSTEM = re.compile(r"/(etc|(usr/)?(s?bin|lib(32|64|exec)?|share)|usr/local/cuda[^/]*|opt/(rocm|intel)[^/]*)/")
-# Native code that has these functions among its symbols may use them where no watch sees it.
-_READS_VARIABLES = re.compile(rb"\0_*(secure_)?(getenv|environ)[\0@]")
-_LOOKS_FOR_FILES = re.compile(rb"\0(__)?(l?x?stat|fx?statat|statx)(64)?[\0@]|10filesystem\d+(symlink_)?status")
 
 
 class Read(NamedTuple):
@@ -41,11 +39,9 @@ def is_of_the_system(path: str) -> bool:
     return bool(_OF_THE_SYSTEM.match(path)) or path.startswith((f"{sys.prefix}/lib/", f"{sys.base_prefix}/lib/"))
 
 
-def list_reads_of_native_code(symbols: bytes | memoryview, name: str) -> Iterator[Read]:
-    if _READS_VARIABLES.search(symbols):
-        yield ALL_VARIABLES
-    if _LOOKS_FOR_FILES.search(symbols):
-        yield Read("blind spot", f"its native code ({name}) can look for files unseen")
+def can_read_variables(symbols: bytes | memoryview) -> bool:
+    """Tell by its symbols whether native code may read variables, which no watch would see."""
+    return re.search(rb"\0_*(secure_)?(getenv|environ)[\0@]", symbols) is not None
 
 
 def list_reads(inventory: Inventory, move: Move) -> Iterator[Read]:
@@ -63,19 +59,17 @@ class Stocktaker:
 
     def __init__(self) -> None:
         self.libraries: dict[tuple[Aspect, str], str] = {}
-        self._of_native_code: dict[str, list[Read]] = {}
 
     def take_inventory(self, reads: Collection[Read]) -> Inventory:
         by_kind: dict[Kind, dict[str, set[Stamp]]] = defaultdict(lambda: defaultdict(set))
-        native = [each for read in reads if read.kind == "native code" for each in self._scan(read.subject)]
-        for kind, subject, stamp in (*reads, *native):
+        for kind, subject, stamp in reads:
             by_kind[kind][subject].add(stamp)
         if by_kind["blind spot"]:
             return Inventory(blind_spot=min(by_kind["blind spot"]))
         inventory = Inventory(
             sought_modules=sorted(by_kind["sought module"]),
             variables=sorted(by_kind["variable"]),
-            reads_any_variable=bool(by_kind["all variables"]),
+            reads_any_variable=ALL_VARIABLES in reads or any(map(_is_own_and_reads_variables, by_kind["native code"])),
         )
         aspect: Aspect
         for aspect in ("content", "names"):
@@ -97,14 +91,15 @@ class Stocktaker:
             self.libraries[aspect, path] = facts.describe(aspect, path)
         return self.libraries[aspect, path]
 
-    def _scan(self, path: str) -> list[Read]:
-        if path not in self._of_native_code:
-            library, self._of_native_code[path] = find_library(path), []
-            is_own = library[1] and is_users_own(library[1]) if library else not is_of_the_system(path)
-            if is_own and Path(path).is_file() and Path(path).stat().st_size:
-                with Path(path).open("rb") as file:
-                    self._of_native_code[path] += list_reads_of_native_code(map_bytes(file).data, Path(path).name)
-        return self._of_native_code[path]
+
+@functools.cache
+def _is_own_and_reads_variables(native_code: str) -> bool:
+    library, file = find_library(native_code), Path(native_code)
+    is_own = library[1] and is_users_own(library[1]) if library else not is_of_the_system(native_code)
+    if not (is_own and file.is_file() and file.stat().st_size):
+        return False
+    with file.open("rb") as opened:
+        return can_read_variables(map_bytes(opened).data)
 
 
 def _describe_as_read(aspect: Aspect, path: str, stamps: set[Stamp]) -> str | None:

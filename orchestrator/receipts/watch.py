@@ -1,25 +1,26 @@
 """A watch learns all that a worker reads. Python's events say who asks, and a trace adds what native code does."""
 
 import contextlib
+import itertools
 import os
 import re
 import sys
 import threading
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
 from types import CodeType
 from typing import Any
 
-from orchestrator.receipts.callers import Caller, find_caller
+from orchestrator.receipts.callers import Caller, find_caller, is_users_file
 from orchestrator.receipts.file_uses import FileUses
-from orchestrator.receipts.hearing import hear_looks, hear_variables, make_absolute
-from orchestrator.receipts.ledger import Ledger
-from orchestrator.receipts.reads import ALL_VARIABLES, Read, Stocktaker, list_reads_of_native_code
+from orchestrator.receipts.hearing import hear_imported_modules, hear_looks, hear_variables, make_absolute
+from orchestrator.receipts.ledger import EVERYONE, Ledger
+from orchestrator.receipts.reads import ALL_VARIABLES, Read, Stocktaker, can_read_variables
 from orchestrator.receipts.variables_read import AMBIENT, VariablesRead
 from orchestrator.records.inventory import Inventory
 from orchestrator.system.file_trace import FileTrace, Traced
 from orchestrator.system.fingerprint import Fingerprint, read_stamp
-from orchestrator.user_code.imported_code import ImportedCode
 from orchestrator.user_code.imports import IMPORTER
 from orchestrator.user_code.packages import get_attribute, is_installed
 
@@ -64,9 +65,11 @@ class Watch(Unwatched):
         self._modules: set[str] = set()
         # Python has told of these since the trace was last read, so the trace needn't.
         self._heard, self._programs_of_libraries, self._modules_loaded = Counter[str](), 0, 0
+        self._looked_at: set[str] = set()
         self._handlers: dict[str, Callable[..., object]] = {
             "open": self._hear_opening,
             "os.rename": lambda _, path, *__: self._hear_opening(path, None, os.O_WRONLY | os.O_TRUNC),
+            "os.symlink": lambda text, link, _: self._files.note_new_link(make_absolute(link), os.fsdecode(text)),
             "os.mkdir": self._hear_making,
             "ctypes.dlopen": lambda _: self._note_for_the_user(Read("native code")),
             "ctypes.dlsym": self._hear_symbol,
@@ -80,6 +83,7 @@ class Watch(Unwatched):
         is_installed(__file__)  # Its first call imports.
         hear_looks(lambda function, path: self._handle(self._hear_look, function, path))
         hear_variables(lambda name: self._handle(self._hear_variable, name), lambda: self._handle(self._hear_loop))
+        hear_imported_modules(self._hear_import)
         sys.addaudithook(self._hear)
         sys.meta_path.insert(0, self)
         IMPORTER.before_each_turn = self._read_trace
@@ -120,6 +124,7 @@ class Watch(Unwatched):
                 yield
             finally:
                 self._trace.take_calls()
+                self._heard.clear()
                 self._is_busy = False
 
     def add(self, reads: Iterable[Read]) -> None:
@@ -132,11 +137,8 @@ class Watch(Unwatched):
         for each in variables:
             self.add([*(Read("variable", name) for name in each.names), *[ALL_VARIABLES] * each.may_be_any])
 
-    def take_inventory(
-        self, reads: set[Read], imports: Mapping[str, ImportedCode], stated: Collection[str]
-    ) -> Inventory:
-        """`imports` has the user's files that had a part in these reads, and `stated` names their `args`."""
-        code = [file for each in imports.values() for file in each.files]
+    def take_inventory(self, reads: set[Read], code: Collection[str], stated: Collection[str]) -> Inventory:
+        """`code` has the user's modules that had a part in these reads, and `stated` names their `args`."""
         with self.looking_away():
             for name in sys.modules.keys() - self._modules:  # The trace has missed those that came before it.
                 self._modules.add(name)
@@ -154,6 +156,8 @@ class Watch(Unwatched):
             return
         with self._lock:
             if self._is_busy:
+                if handler in (self._hear_opening, self._hear_listing) and isinstance(details[0], str | Path):
+                    self._heard[make_absolute(details[0])] += 1  # The watch's own doing is no read.
                 return
             self._is_busy = True
             try:
@@ -167,8 +171,15 @@ class Watch(Unwatched):
         if event in self._handlers:
             self._handle(self._handlers[event], *details)
 
+    def _find_caller(self) -> Caller:
+        """A pool's thread has none of the user's frames, and works for whoever's turn it is."""
+        caller = find_caller(self._outermost)
+        if caller.files or threading.current_thread() is threading.main_thread():
+            return caller
+        return caller._replace(files=_list_running_modules() or frozenset([EVERYONE]), is_importing=True)
+
     def _note_for_the_user(self, read: Read) -> bool:
-        if (caller := find_caller(self._outermost)).is_for_the_user:
+        if (caller := self._find_caller()).is_for_the_user:
             self._ledger.note(read, caller)
         return caller.is_for_the_user
 
@@ -183,19 +194,31 @@ class Watch(Unwatched):
                 self._ledger.count_for_all(Read("modules", folder))
                 self._ledger.count_for_all(Read("sought module", name.rpartition(".")[2]))
 
+    def _hear_import(self, name: str, taken: Sequence[str]) -> None:
+        """No text shows what a pickle or a library imports for the user's code."""
+        if IMPORTER.running and is_users_file(get_attribute(sys.modules.get(name), "__file__")):
+            above = itertools.accumulate(name.split("."), "{}.{}".format)
+            self._handle(self._note_modules, [*above, *(f"{name}.{each}" for each in taken)])
+
+    def _note_modules(self, names: list[str]) -> None:
+        caller = self._find_caller()._replace(is_the_importer=True)
+        for file in filter(is_users_file, (get_attribute(sys.modules.get(name), "__file__") for name in names)):
+            self._files.note("content", path := make_absolute(file), read_stamp(path), caller)
+
     def _hear_opening(self, path: Any, _: object, flags: int) -> None:
         if not isinstance(path, int) and not self._ledger.count_library(file := make_absolute(path)):
             self._heard[file] += 1
-            self._files.note_opening(file, flags, read_stamp(file), find_caller(self._outermost))
+            self._files.note_opening(file, flags, read_stamp(file), self._find_caller())
 
     def _hear_making(self, path: Any, _: object, parent: int) -> None:
         if read_stamp(folder := make_absolute(path, None if parent < 0 else parent)) is None:
             self._files.made.add(folder)
 
     def _hear_look(self, function: str, path: str) -> None:
+        self._looked_at.add(path)
         if self._ledger.count_library(path) or self._files.is_only_a_way(path):
             return
-        if not (caller := find_caller(self._outermost)).is_the_importer:
+        if not (caller := self._find_caller()).is_the_importer:
             self._files.note("content", path, read_stamp(path), caller)
             if function in ("lstat", "readlink"):
                 self._files.note("link", path, None, caller)
@@ -205,18 +228,20 @@ class Watch(Unwatched):
     def _hear_listing(self, path: Any) -> None:
         folder = make_absolute(".", path) if isinstance(path, int) else make_absolute(path or ".")
         self._heard[folder] += 1
-        if not (self._ledger.count_library(folder) or (caller := find_caller(self._outermost)).is_the_importer):
+        if not (self._ledger.count_library(folder) or (caller := self._find_caller()).is_the_importer):
             self._files.note("names", folder, read_stamp(folder), caller)
+            for entry in Path(folder).glob("*") if caller.asks_for_times else ():  # `scandir` gives times unheard.
+                self._files.note("time", str(entry), None, caller)
 
     def _hear_program(self, *_: object) -> None:
         self._programs_of_libraries += not self._note_for_the_user(_STARTS_A_PROGRAM)
 
     def _hear_symbol(self, _: object, name: object) -> None:
-        for read in list_reads_of_native_code(f"\0{name}\0".encode(), str(name)):
-            self._note_for_the_user(read)
+        if can_read_variables(f"\0{name}\0".encode()):
+            self._note_for_the_user(ALL_VARIABLES)
 
     def _hear_variable(self, name: str) -> None:
-        caller = find_caller(self._outermost)
+        caller = self._find_caller()
         if caller.nearest == "library" and caller.line not in self._loops and not AMBIENT.fullmatch(name):
             self._ledger.count_for_all(Read("variable", name))
         elif caller.is_for_the_user:
@@ -224,7 +249,7 @@ class Watch(Unwatched):
 
     def _hear_loop(self) -> None:
         if not self._note_for_the_user(ALL_VARIABLES):
-            self._loops.add(find_caller(self._outermost).line)
+            self._loops.add(self._find_caller().line)
 
     def _read_trace(self) -> None:
         """Call it whenever the turn passes to or from the user's code, since the trace knows no callers."""
@@ -233,14 +258,14 @@ class Watch(Unwatched):
     def _note_traced(self) -> None:
         calls = self._trace.take_calls()
         if calls or not self._trace.is_on:
-            files = frozenset(file for scope in IMPORTER.running for file in scope.list_known_modules())
-            caller = Caller(files, is_importing=self._modules_loaded != len(IMPORTER.loaded.files))
+            caller = Caller(_list_running_modules(), is_importing=self._modules_loaded != len(IMPORTER.loaded.files))
             for call in calls:
                 self._note_call(call, caller)
             programs = len({call.pid for call in calls if call.action == "run"})
             if caller.files and (programs > self._programs_of_libraries or not self._trace.is_on):
                 self._ledger.note(_STARTS_A_PROGRAM if self._trace.is_on else _NO_TRACE, caller)
             self._heard.clear()
+            self._looked_at.clear()
             self._programs_of_libraries = 0
         self._modules_loaded = len(IMPORTER.loaded.files)
 
@@ -254,9 +279,16 @@ class Watch(Unwatched):
         elif not self._ledger.count_library(path := make_absolute(call.path)):
             if call.action == "open" and self._heard[path]:
                 self._heard[path] -= 1
+            elif call.action in ("look", "follow"):
+                if path not in self._looked_at and not self._files.is_only_a_way(path):
+                    self._files.note("content" if call.action == "look" else "link", path, call.stamp, caller)
             else:
                 is_a_far_ends = not caller.files and path.endswith(_OF_MODULES)  # It imports each only once too.
                 self._files.note_opening(path, call.flags, call.stamp, caller._replace(is_for_all=is_a_far_ends))
+
+
+def _list_running_modules() -> frozenset[str]:
+    return frozenset(file for scope in IMPORTER.running for file in scope.list_known_modules())
 
 
 def _holds_a_connection() -> bool:

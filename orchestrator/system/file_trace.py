@@ -22,7 +22,7 @@ from typing import Any, Literal, NamedTuple, Optional, TypeVar
 from orchestrator.system import processes
 from orchestrator.system.fingerprint import Stamp, read_stamp
 
-Action = Literal["open", "run", "look", "connect", "unknown"]
+Action = Literal["open", "run", "look", "follow", "connect", "unknown"]
 T = TypeVar("T")
 
 
@@ -40,6 +40,7 @@ class _Call(NamedTuple):
     action: Action
     path_at: int  # These say which of its arguments are which.
     flags_at: Optional[int] = None
+    is_frequent: bool = False  # It is held only if it names no folder to start from, so a caller can opt out.
 
 
 class _Abi(NamedTuple):
@@ -48,23 +49,32 @@ class _Abi(NamedTuple):
     calls: dict[int, _Call]
 
 
-def _describe_calls(openat: int, connect: int, execve: int, execveat: int, faccessat: int, *others: int) -> Any:
-    """`others` are linkat, renameat and renameat2. openat2 and faccessat2 have one number on all processors."""
-    return {
-        **dict.fromkeys((437, *others), _Call("open", 1)),
-        **dict.fromkeys((439, faccessat), _Call("look", 1)),
-        openat: _Call("open", 1, 2),
-        connect: _Call("connect", 1),
-        execve: _Call("run", 0),
-        execveat: _Call("run", 1),
-    }
-
-
-# Only x86-64 has open, access, link and rename.
-_OLD_CALLS = {2: _Call("open", 0, 1), 21: _Call("look", 0), 86: _Call("open", 0), 82: _Call("open", 0)}
+# Each call has its numbers on x86-64 and on ARM64, which lacks the older ones.
+_CALLS = {
+    "openat": (257, 56, _Call("open", 1, 2)),
+    "openat2": (437, 437, _Call("open", 1)),
+    "linkat": (265, 37, _Call("open", 1)),
+    "renameat": (264, 38, _Call("open", 1)),
+    "renameat2": (316, 276, _Call("open", 1)),
+    "execve": (59, 221, _Call("run", 0)),
+    "execveat": (322, 281, _Call("run", 1)),
+    "faccessat": (269, 48, _Call("look", 1)),
+    "faccessat2": (439, 439, _Call("look", 1)),
+    "newfstatat": (262, 79, _Call("look", 1, is_frequent=True)),
+    "statx": (332, 291, _Call("look", 1, is_frequent=True)),
+    "readlinkat": (267, 78, _Call("follow", 1, is_frequent=True)),
+    "connect": (42, 203, _Call("connect", 1)),
+    "open": (2, 0, _Call("open", 0, 1)),
+    "link": (86, 0, _Call("open", 0)),
+    "rename": (82, 0, _Call("open", 0)),
+    "access": (21, 0, _Call("look", 0)),
+    "stat": (4, 0, _Call("look", 0)),
+    "lstat": (6, 0, _Call("look", 0)),
+    "readlink": (89, 0, _Call("follow", 0)),
+}
 _ABIS = {
-    "x86_64": _Abi(0xC000003E, 317, _describe_calls(257, 42, 59, 322, 269, 265, 264, 316) | _OLD_CALLS),
-    "aarch64": _Abi(0xC00000B7, 277, _describe_calls(56, 203, 221, 281, 48, 37, 38, 276)),
+    "x86_64": _Abi(0xC000003E, 317, {number: call for number, _, call in _CALLS.values()}),
+    "aarch64": _Abi(0xC00000B7, 277, {number: call for _, number, call in _CALLS.values() if number}),
 }
 _IO_URING_SETUP = 425  # A ring can open files without a call.
 _OLDEST_KERNEL = (5, 8)
@@ -87,7 +97,7 @@ def call_untraced(function: Callable[..., T], *args: Any, **options: Any) -> T:
 class FileTrace:
     """Making one forks. Only the child returns; the parent takes the notes, and then ends as the child did."""
 
-    def __init__(self, actions: Collection[Action] = ("open", "run", "look", "connect")) -> None:
+    def __init__(self, actions: Collection[Action] = ("open", "run", "look", "follow", "connect")) -> None:
         global _untraced
         self.is_on, self._taken = False, 0
         abi = _ABIS.get(platform.machine())
@@ -140,8 +150,11 @@ class FileTrace:
 def _install_filter(abi: _Abi) -> int:
     """Return the descriptor on which this process's calls are announced, or -1 if the system refuses."""
     calls = [*abi.calls, _IO_URING_SETUP]
-    steps = [(_LOAD, 0, 0, 4), (_JUMP_IF_EQUAL, 0, len(calls) + 2, abi.architecture), (_LOAD, 0, 0, 0)]
-    steps += [(_JUMP_IF_EQUAL, len(calls) - i, 0, call) for i, call in enumerate(calls)]
+    frequent = {number for number, call in abi.calls.items() if call.is_frequent}
+    # A jump counts the steps that it leaves out. The last five allow, load the first argument, test it, allow and hold.
+    steps = [(_LOAD, 0, 0, 4), (_JUMP_IF_EQUAL, 0, len(calls) + 5, abi.architecture), (_LOAD, 0, 0, 0)]
+    steps += [(_JUMP_IF_EQUAL, len(calls) - i + 3 * (x not in frequent), 0, x) for i, x in enumerate(calls)]
+    steps += [(_RETURN, 0, 0, _ALLOW), (_LOAD, 0, 0, 16), (_JUMP_IF_EQUAL, 1, 0, _CURRENT_FOLDER % 2**32)]
     steps += [(_RETURN, 0, 0, _ALLOW), (_RETURN, 0, 0, _NOTIFY)]
     code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in steps))
     program, libc = struct.pack("HP", len(steps), ctypes.addressof(code)), ctypes.CDLL(None)
@@ -173,7 +186,7 @@ def _read_call(pid: int, call: Optional[_Call], args: list[int]) -> Traced:
 
 def _sum_up(traced: Traced) -> Optional[str]:
     """Return the library that a call reads, if that is all there is to say. An import reads thousands of its files."""
-    is_plain = traced.action == "open" and ".so" not in traced.path and "/../" not in traced.path
+    is_plain = traced.action != "run" and ".so" not in traced.path and "/../" not in traced.path
     match = _IN_A_LIBRARY.match(traced.path) if is_plain else None
     return match and f"{traced.pid} {traced.flags} {match[0]}"
 

@@ -103,6 +103,9 @@ class Importer(Switcher[Scope], ChoosingFinder):
         used, self.used = self.used, set()
         return {str(scope.file): scope.find_imported_code(self._heard) for scope in used}
 
+    def list_files(self) -> list[str]:
+        return list(map(str, self._scopes))
+
     def find_code_of(self, files: Iterable[str]) -> dict[str, ImportedCode]:
         """Return what each of these files imports, if it has ever run here."""
         scopes = {file: self._scopes[Path(file)] for file in files if Path(file) in self._scopes}

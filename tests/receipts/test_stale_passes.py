@@ -57,6 +57,32 @@ WAYS = {
         "getattr(colorama, 'GAIN', 1)",
         write("colorama/__init__.py", "GAIN = 2"),
     ),
+    "by a pickle": ("import pickle", "pickle.loads(b'cgain_one\\nGAIN\\n.')", write("gain_one.py", "GAIN = 2")),
+    "staged": (
+        "import tempfile\nd = tempfile.mkdtemp()\nos.symlink(HERE, d + '/x')\nG = open(d + '/x/gain').read()",
+        "G",
+        write("gain", "2"),
+    ),
+    "in a pool": (
+        "import concurrent.futures as c\nGAIN = c.ThreadPoolExecutor().submit(np.loadtxt, 'gain').result()",
+        "GAIN",
+        write("gain", "2"),
+    ),
+    "by an entry's time": (
+        "",
+        "1 + (next(os.scandir('steps')).stat().st_mtime < 9)",
+        lambda *_: os.utime("steps/a", (0, 0)),
+    ),
+    "absent to a library": (
+        "from pyarrow import fs",
+        "1 + fs.LocalFileSystem().get_file_info('flag').is_file",
+        write("flag", ""),
+    ),
+    "a link in native code": (
+        "REAL = ctypes.create_string_buffer(4096)\nctypes.CDLL(None).realpath(b'link', REAL)",
+        "open(REAL.value).read()",
+        point_link,
+    ),
     "variable": ("GAIN = os.getenv('GAIN', 1)", "GAIN", set_variable("GAIN")),
     "usual variable": ("", "os.environ.get('LINES', 1)", set_variable("LINES")),
     "all variables": ("ALL = dict(os.environ)", "ALL.get('TERM_GAIN', 1)", set_variable("TERM_GAIN")),
@@ -84,7 +110,8 @@ def test_a_change_to_what_code_read_runs_the_case_again(checkout, monkeypatch, w
     checkout.write("helper.py", "import functools\nread = functools.cache(lambda: open('gain').read())")
     for name in ("code.py", "other.py"):
         write_model(checkout, gain, setup=setup, name=name)
-    cases = [*TWO, echoing("f", "c", model="other.py:f")]
+    checkout.write("code.py", (checkout / "code.py").read_text() + "g = f")
+    cases = [echoing("f", "a"), echoing("g", "b"), echoing("f", "c", model="other.py:f")]
     assert outcomes(reuse(checkout, cases)) == dict.fromkeys("abc", "passed")
     checkout.write("unread.py", "")
     assert outcomes(reuse(checkout, cases)) == dict.fromkeys("abc", "reused")
@@ -192,7 +219,10 @@ def test_native_code_of_the_users_own(checkout, monkeypatch):
     assert outcomes(reuse(checkout, cases)) == dict.fromkeys("ab", "passed")
     assert outcomes(reuse(checkout, cases, env={"GAIN": "2"})) == dict.fromkeys("ab", "failed")
     compile_library("inner", 'int inner(void) { struct stat s; return 2 + stat("flag", &s); }')
-    assert "can look for files unseen" in notes(reuse(checkout, cases), "b")
+    reuse(checkout, cases)
+    assert outcomes(reuse(checkout, cases)) == dict.fromkeys("ab", "reused")
+    checkout.write("flag", "")
+    assert outcomes(reuse(checkout, cases)) == dict.fromkeys("ab", "failed")
 
 
 @pytest.mark.heavy

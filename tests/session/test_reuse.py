@@ -87,6 +87,8 @@ def test_the_cache_holds_no_secret(checkout):
     assert outcomes(reuse(checkout, cases, env=secrets)) == {"f": "reused"}
     assert outcomes(reuse(checkout, cases, env=secrets | {"TOKEN": "another-token"})) == {"f": "passed"}
     assert len(list_archives(checkout)) == 4
+    checkout.write("source.py", "import numpy\ndef f(x, token): return numpy.frombuffer(token.encode(), 'u1')")
+    assert "it holds a secret" in notes(reuse(checkout, cases, env=secrets), "f")
     for path in list_archives(checkout):
         with zipfile.ZipFile(path) as archive:
             contents = b"".join([bytes(path), *map(archive.read, archive.namelist())])

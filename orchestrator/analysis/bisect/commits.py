@@ -14,7 +14,7 @@ from pathlib import Path
 from orchestrator.analysis.bisect import redirection
 from orchestrator.analysis.bisect.lines import PreparingError, Setting
 from orchestrator.analysis.bisect.tree import Tree
-from orchestrator.common.errors import UsageError
+from orchestrator.common.errors import DataError, UsageError
 from orchestrator.common.wording import describe_exit
 from orchestrator.receipts.libraries import OUR_PACKAGE
 from orchestrator.session.provenance.checkout import Checkout, GitError, find_checkout, find_checkout_of_suite
@@ -31,7 +31,7 @@ _LAST_WORDS = 1500
 
 class Commits:
     unit = "commit"
-    if_alike = "if the case runs something that is built or installed from these commits, make that with --build"
+    if_alike = "see that the case uses each commit's own files: by relative paths, and with --build if they are built"
 
     def __init__(
         self, good: str, bad: str, start: Setting, build: str | None, scratch: Path, timeout: float | None
@@ -79,6 +79,9 @@ class Commits:
             self._trees[to_stay].check_out(point)
         except GitError as error:
             raise PreparingError(f"it can't be checked out: {error}") from None
+        except OSError as error:
+            advice = "set TMPDIR to a larger disk, or make large untracked files read-only, which has them linked"
+            raise DataError(f"the checkout can't be copied: {error.strerror or error}; {advice}") from None
         setting = self._move_into(root, place)
         if self._build:
             self._run_build(self._build, setting, place)
@@ -99,7 +102,7 @@ class Commits:
         folder = root / Path.cwd().relative_to("/")
         folder.mkdir(parents=True, exist_ok=True)  # An older commit may lack it.
         suite = move(str(self._suite.parent.resolve() / self._suite.name))
-        return Setting(suite, list(map(move, self._start.assignments)), folder, variables)
+        return Setting(suite, list(map(move, self._start.assignments)), folder, variables, str(root))
 
     def _run_build(self, command: str, setting: Setting, place: Path) -> None:
         folder = setting.folder if setting.folder.resolve().is_relative_to(place) else place

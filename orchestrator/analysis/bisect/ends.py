@@ -48,14 +48,17 @@ def try_ends(line: Line, figure: str | None, open_trial: Callable[[str, bool], T
     if figure:
         symptom = MovedFigure(figure, _read_figure(line.good, at_good, figure), _read_figure(line.bad, at_bad, figure))
     elif failed:
-        symptom = FailedChecks([title for title, check in failed.items() if check.mode != LATENCY] or list(failed))
+        titles = [title for title, check in failed.items() if check.mode != LATENCY] or list(failed)
+        symptom = FailedChecks(titles, at_bad.stated.get("checks"))
     else:
         symptom = SameError(at_bad, line.bad)
     if isinstance(symptom, MovedFigure) and str(symptom.good) == str(symptom.bad):
         raise UsageError(f"{figure} is {format_number(symptom.bad, 6)} at both ends; {line.if_alike}")
     is_bad, why = symptom.judge_result(at_good, line.good)
+    if is_bad and at_good.reason:
+        raise UsageError(f"the case can't be judged at either end: {at_good.message}")
     if is_bad is not False:
-        advice = f"\nBoth ends are bad in the same way; choose an earlier good one, or {line.if_alike}" * bool(is_bad)
+        advice = f"\nBoth ends are bad in the same way. Choose an earlier good one, or {line.if_alike}" * bool(is_bad)
         raise UsageError(f"the good end, {line.describe(line.good)}, isn't good: {why}{advice}")
     return Ends(symptom, at_bad)
 

@@ -18,6 +18,7 @@ class Setting(NamedTuple):
     assignments: Sequence[str]  # They are as `--var` takes them.
     folder: Path
     environment: Mapping[str, str]
+    mirror: str = ""  # The checkout's copy lies below this folder, which no message need show.
 
     @contextlib.contextmanager
     def entered(self) -> Iterator[None]:

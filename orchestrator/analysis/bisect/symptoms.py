@@ -45,18 +45,22 @@ def describe_ending(result: CaseResult) -> str:
 @dataclass
 class FailedChecks(SymptomOfARun):
     titles: list[str]
+    stated: object  # These are the checks at the bad end, as the suite states them.
 
     def describe(self) -> str:
         return f"a failure of {listing(self.titles, 5)}"
 
     def judge_result(self, result: CaseResult, point: str) -> Judgement:
-        checks = dict(zip(list_titles(result.checks), result.checks, strict=True))
-        if failed := [title for title in self.titles if title in checks and not checks[title].passed]:
-            return Judgement(True, f"{failed[0]}: {checks[failed[0]].message}")
+        titles, sought = list_titles(result.checks), self.titles
+        if result.stated.get("checks") != self.stated:  # A repeat's number may then mean another check.
+            titles, sought = [check.title for check in result.checks], [re.sub(r" #\d+$", "", x) for x in sought]
+        for title, check in zip(titles, result.checks, strict=True):
+            if title in sought and not check.passed:
+                return Judgement(True, f"{title}: {check.message}")
         if result.status in ("passed", "xpassed"):
             return Judgement(False, "passed")
         # A doubt shows only where all else passes, and one that stands says that the checks may mean nothing.
-        if DOUBT not in checks and all(title in checks for title in self.titles):
+        if DOUBT not in titles and set(sought) <= set(titles):
             return Judgement(False, f"only other checks fail; {describe_ending(result)}")
         return Judgement(None, describe_ending(result))
 

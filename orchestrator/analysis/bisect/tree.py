@@ -15,7 +15,7 @@ _SUBMODULE = "160000"
 
 class Tree:
     def __init__(self, source: Checkout, place: Path, shared: Collection[Path], *, is_built: bool) -> None:
-        """The folders in `shared` are linked. So are large files, unless a build might write to them."""
+        """The folders in `shared` are linked. So are large read-only files, unless a build might replace them."""
         self._source, self._own, self._shared, self._is_built = source, Checkout(place, None), shared, is_built
         store = source.folder / source.ask("rev-parse", "--git-common-dir") / "lfs"
         settings = [each.replace("\n", "=", 1) for each in source.read_settings(_OF_ITS_FILES)]
@@ -69,11 +69,15 @@ class Tree:
             if file.is_symlink():
                 leads_to = str(file.readlink()).replace(f"{self._source.folder}/", f"{self._own.folder}/")
                 target.symlink_to(leads_to)
-            elif file.is_dir() or (not self._is_built and file.stat().st_size >= _LINKED_FROM_BYTES):
+            elif file.is_dir() or (not self._is_built and _is_large_and_read_only(file)):
                 target.symlink_to(file)
             else:
                 shutil.copy2(file, target)
             self._supplied[target] = _stamp(target)
+
+
+def _is_large_and_read_only(file: Path) -> bool:
+    return (status := file.stat()).st_size >= _LINKED_FROM_BYTES and not status.st_mode & 0o222
 
 
 def _stamp(path: Path) -> tuple[int, ...]:

@@ -54,10 +54,13 @@ class Trial:
         """Return the case, or why there is none here."""
         try:
             setting = self._line.prepare(self.point, to_stay=self._to_stay)
+        except PreparingError as error:
+            return str(error)
+        try:
             with setting.entered():
                 suite = load_suite(setting.suite, parse_assignments(list(setting.assignments), "--var"))
-        except (PreparingError, UsageError) as error:
-            return str(error)
+        except UsageError as error:
+            return str(error).replace(setting.mirror, "")
         if len(cases := select_cases(suite, [self._glob], ())) > 1:
             raise UsageError(f"bisect takes one case, and -k {self._glob} selects {listing((x.id for x in cases), 5)}")
         if not cases:
@@ -77,7 +80,7 @@ class Trial:
             findings = self._pool.run_one(task)
         self._line.require_own_files(self.point, list(findings.receipt.files) if findings.receipt else [])
         result = verdict.judge(case.id, case.plan, findings)
-        result.stated = StatedKeys().describe(case)
+        result.stated, result.message = StatedKeys().describe(case), result.message.replace(setting.mirror, "")
         return result
 
     def time(self) -> Benchmark:

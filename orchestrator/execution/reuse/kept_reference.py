@@ -11,12 +11,13 @@ from orchestrator.common.notices import note
 from orchestrator.execution.hosting.host import Host
 from orchestrator.execution.job import Job, Role
 from orchestrator.execution.reuse import tape
-from orchestrator.execution.reuse.shared_data import share_data
+from orchestrator.execution.reuse.meddling import list_meddlers, share_data
 from orchestrator.execution.reuse.stand_ins import WHOLE, Outline, describe
 from orchestrator.execution.reuse.stocktaking import find_arguments, look_at_environment
 from orchestrator.execution.sides import export_settings, loaded_models
 from orchestrator.execution.sides.loaded import Loaded
 from orchestrator.plan.dependencies import explain_unseen_reads
+from orchestrator.plan.encoding import list_paths
 from orchestrator.plan.plans import Plan, SidePlan
 from orchestrator.receipts.reads import Read, list_reads
 from orchestrator.receipts.shelf import Question, Shelves
@@ -24,12 +25,12 @@ from orchestrator.receipts.watch import Watch
 from orchestrator.runtimes.base import Runtime
 from orchestrator.runtimes.decoding.decoder import Decoder
 from orchestrator.tensors.plain.signature import copy_value
-from orchestrator.user_code.imported_code import ImportedCode
 from orchestrator.user_code.imports import IMPORTER
 from orchestrator.user_code.scope import Account
 
 _SHAPE_ITS_CALLS = "reference", "inputs", "dataset", "preprocess", "generate", "files"
 _OUTLINE, _CODE = "outline", "code"
+_NOT_KEPT = "the reference's outputs aren't kept"
 _TAPES_KEPT = 4
 _MOST_BYTES_TO_CATCH_UP = 2**26
 
@@ -49,8 +50,11 @@ class KeptReference(Host):
         super().__init__()
         assert job.plan.reference is not None
         self._job, self._watch, self._closing, self._plan = job, watch, closing, job.plan.reference
-        keys = {field: json.loads(text) for field, text in job.task.plan.items() if field in _SHAPE_ITS_CALLS}
-        self._question = Question("references", job.task.folder, [keys, job.task.commits], _TAPES_KEPT)
+        self._file = str(user_code.get_file(self._plan.code)) if self._plan.code else None
+        named = (
+            path for field, text in job.task.plan.items() if field != "reference" for path in list_paths(field, text)
+        )
+        self._other_files = [path for path in named if path.endswith(".py")]
         self._shelves = Shelves(watch.variables, dict(watch.stocktaker.libraries))
         self._players: list[tape.Player] = []
         self._recorder: tape.Recorder | None = None
@@ -65,6 +69,11 @@ class KeptReference(Host):
         """Do as `loaded_models.load` does, but return a stand-in."""
         self._other = other
         job.enter("looking for the reference's kept outputs", "load")
+        with self._watch.looking_away():
+            self._meddlers = list_meddlers(self._file, self._other_files)
+        keys = {field: json.loads(text) for field, text in job.task.plan.items() if field in _SHAPE_ITS_CALLS}
+        terms = [keys, job.task.commits, sorted(self._meddlers.values())]
+        self._question = Question("references", job.task.folder, terms, _TAPES_KEPT)
         outline = self._find_tapes() if job.task.plays_tapes else None
         self._stand_in = (outline or self._load_real()).stand_in(self._ask, self)
         loaded_models.note_as_loaded(job, side, role, self._stand_in)
@@ -115,7 +124,7 @@ class KeptReference(Host):
                 yield
         except (OSError, DataError) as error:
             self._recorder, why = None, getattr(error, "strerror", None) or error
-            self._job.findings.notice(note(f"the reference's outputs aren't kept: {why}"))
+            self._job.findings.notice(note(f"{_NOT_KEPT}: {why}"))
 
     def _ask(self, target: str, method: str, args: tuple[Any, ...]) -> Any:
         name, size = tape.name_call(self._last_name, target, method, args)
@@ -177,16 +186,28 @@ class KeptReference(Host):
                 for player in self._players[:1]:
                     player.found.mark_as_used()
         elif recorder := self._recorder:
-            code, model = self._plan.code, self._job.plan.model
-            account = self.read_imports(code) if code else None
-            if not (account and (account.doubts or (model and model.code and share_data(model.code, str(code))))):
+            account = self.read_imports(self._plan.code) if self._plan.code else None
+            if why := self._explain_not_keeping(account):
+                self._job.findings.notice(note(f"{_NOT_KEPT}: {why}"))
+            else:
                 self._shelve(recorder, account)
 
+    def _explain_not_keeping(self, account: Account | None) -> str | None:
+        with self._watch.looking_away():
+            if account and account.doubts:
+                return "what it imports depends on the cases before it"
+            if self._file and share_data(self._file, self._other_files):
+                return "it shares tensors with the case's other code, which may have been drawn at random"
+            if list_meddlers(self._file, self._other_files) != self._meddlers:
+                return "a hook's imports may have changed what it answers"
+        return None
+
     def _shelve(self, recorder: tape.Recorder, account: Account | None) -> None:
-        named = (str(each) for each in (self._plan.model, self._plan.runtime) if user_code.is_code(str(each)))
+        own = (str(user_code.get_file(x)) for x in map(str, (self._plan.model, self._plan.runtime)))
         with self._recording():
-            imports: dict[str, ImportedCode] = IMPORTER.find_code_of(str(user_code.get_file(x)) for x in named)
+            imports = IMPORTER.find_code_of(own)
             recorder.record(_CODE, (account, imports))
-        inventory = self._watch.take_inventory(self._reads, imports, find_arguments(self._job, self._plan).values())
+        code = [*self._meddlers, *(file for each in imports.values() for file in each.files)]
+        inventory = self._watch.take_inventory(self._reads, code, find_arguments(self._job, self._plan).values())
         if self._recorder and not inventory.blind_spot:
             recorder.draft.inventory, recorder.draft.variant = inventory, self._last_name

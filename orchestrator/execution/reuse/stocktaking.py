@@ -34,7 +34,7 @@ def taking_stock(job: Job, watch: Watch) -> Iterator[None]:
         yield
     if job.task.takes_stock:
         with watch.looking_away():
-            code = IMPORTER.find_code_of(named)
+            code = [file for each in IMPORTER.find_code_of(named).values() for file in each.files]
         # A hook, or a side without such an argument, may go by a default.
         are_all = arguments and len(arguments) == sum(path.endswith(".py") for path in named)
         stated = set.intersection(*(set(each.values()) for each in arguments)) if are_all else set()

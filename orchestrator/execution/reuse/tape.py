@@ -5,13 +5,15 @@ A call's name is a digest of its arguments and of all the calls before it, so a 
 
 import hashlib
 import json
+import os
 import zipfile
 from typing import Any
 
 import numpy as np
 
+from orchestrator.common.masking import get_secrets
 from orchestrator.environments.far_end import wire
-from orchestrator.receipts.shelf import Draft, Found
+from orchestrator.receipts.shelf import Draft, Found, SecretError
 
 MOST_BYTES = 2**30
 
@@ -56,4 +58,6 @@ class Recorder:
             raise TooLongError(f"they are larger than {MOST_BYTES >> 30} GiB")
         self._bytes += len(self.draft.write_text(name, [encoded, len(buffers)]))
         for i, buffer in enumerate(buffers):
+            if get_secrets() and any(map(buffer.tobytes().__contains__, map(os.fsencode, get_secrets()))):
+                raise SecretError
             self.draft.archive.writestr(f"{name}.{i}", buffer.data)

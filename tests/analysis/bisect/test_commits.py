@@ -51,7 +51,7 @@ def test_ends_that_are_not_good_and_bad_are_refused(checkout):
         (["--good", commits[0], "--bad", commits[1]], "isn't bad"),
         (["--good", "HEAD", "--bad", commits[0]], "must be an ancestor"),
         (["--good", "--help-me"], "no such commit"),
-        (["--good", commits[0], "-k", "absent"], "no case matches"),
+        (["--good", commits[0], "-k", "absent"], "at either end: no case matches"),
         (["--good", commits[0], "--over", "a=1,2"], "give either"),
         ([], "give either"),
     ]:
@@ -69,6 +69,26 @@ def test_a_build_starts_clean_at_each_commit_and_a_failed_one_is_skipped(checkou
     assert describe_checkout(checkout) == before
     run = bisect(checkout, "--good", commits[1], "--bad", commits[4], "--build", "grep -q 2 code.in && " + build)
     assert run.code == 2 and "--build exited with code 1" in run.stderr
+
+
+@pytest.mark.heavy
+def test_a_large_untracked_file_that_the_case_writes_stays_as_it_is(checkout):
+    np.save("dump.npy", np.zeros(3_000_000))
+    commits = commit_each(checkout, [f"import numpy\nnumpy.save('dump.npy', [1])\n{each}" for each in (RIGHT, WRONG)])
+    before = describe_checkout(checkout)
+    assert (
+        name_first_bad(bisect(checkout, "--good", commits[0])) == commits[1] and describe_checkout(checkout) == before
+    )
+
+
+@pytest.mark.heavy
+def test_checks_that_change_places_are_no_cause(checkout):
+    checks = [{"mode": "tolerance", "atol": 0.1}, {"mode": "tolerance", "atol": 0.9}]
+    commits = commit_each(
+        checkout, [RIGHT, RIGHT, *["def f(x): return x + 0.5"] * 2], cases=[echoing("f", compare=checks)]
+    )
+    commit_each(checkout, [{}, {}], cases=[echoing("f", compare=checks[::-1])])
+    assert name_first_bad(bisect(checkout, "--good", commits[0])) == commits[2]
 
 
 @pytest.mark.heavy

@@ -64,6 +64,39 @@ def test_weights_that_both_sides_draw_at_random_are_not_kept(checkout):
         assert outcomes(reuse(checkout, [case()])) == {"a": "passed"}
 
 
+@pytest.mark.grid("patch")
+@pytest.mark.parametrize(
+    "meddling",
+    ["np.tanh = np.sin", "shared.SHIFT = 1", "shared.configure(1)", "np.random.seed(1)"],
+    ids=["patch", "set", "call", "seed"],
+)
+def test_outputs_that_the_model_had_a_hand_in_serve_no_other_model(checkout, meddling):
+    np.save("x.npy", np.arange(12.0).reshape(4, 3))
+    configure = "def configure(x):\n    global SHIFT\n    SHIFT = x" * ("configure" in meddling)
+    checkout.write("shared.py", f"SHIFT = 0\n{configure}")
+    noise = "np.random.rand()" if "seed" in meddling else "0"
+    checkout.write("source.py", f"import numpy as np, shared\ndef f(x): return np.tanh(x) + shared.SHIFT + {noise}")
+    noise = "np.random.RandomState(1).rand()" if "seed" in meddling else "0"
+    alike = f"def f(x): return np.{'sin' if 'sin' in meddling else 'tanh'}(x) + {int('shared' in meddling)} + {noise}"
+    for line, ending in ((meddling, "passed"), ("", "failed")):
+        checkout.write("code.py", f"import numpy as np, shared\n{line}\n{alike}")
+        assert outcomes(reuse(checkout, [case(batch=4)])) == {"a": ending}
+
+
+@pytest.mark.heavy
+def test_an_edit_to_the_file_that_first_imported_pytorch_costs_only_its_own_case(checkout):
+    np.save("x.npy", np.arange(12.0, dtype="f4").reshape(4, 3))
+    module = "import torch\ndef make():\n    torch.manual_seed(0)\n    return torch.nn.Linear(3, 2)\n"
+    for name in ("a", "b", "source"):
+        checkout.write(f"{name}.py", module)
+    source = {"runtime": "torch", "reference": {"model": "source.py:make"}, "inputs": {"input": "x.npy"}}
+    cases = [{"name": name, "model": f"{name}.py:make", **source} for name in "ab"]
+    assert KEPT in notes(reuse(checkout, cases), "b")
+    checkout.write("a.py", f"{module}# An edit.")
+    run = reuse(checkout, cases)
+    assert outcomes(run) == {"a": "passed", "b": "reused"} and KEPT in notes(run, "a")
+
+
 def build_decoder_case(checkout):
     for name in ("model", "source"):
         decoders.save_decoder(checkout / f"{name}.onnx")
