@@ -9,6 +9,7 @@ from types import CodeType, FrameType
 from typing import Literal, NamedTuple
 
 from orchestrator.receipts.libraries import OUR_PACKAGE, find_library
+from orchestrator.user_code.imports import IMPORTER
 from orchestrator.user_code.packages import is_installed
 
 Author = Literal["user", "library", "neither"]  # The last is Python itself, or this package.
@@ -53,6 +54,11 @@ def find_caller(outermost: CodeType) -> Caller:
     return Caller(
         frozenset(files), nearest, line, is_for_all, is_the_importer, asks_for_times, is_importing, is_remembered
     )
+
+
+def list_running_modules() -> frozenset[str]:
+    """Return the files of the user's code whose turn it is, for a read that comes with no stack of theirs."""
+    return frozenset(file for scope in IMPORTER.running for file in scope.list_known_modules())
 
 
 def is_users_file(file: object) -> bool:

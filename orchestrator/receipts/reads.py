@@ -33,6 +33,9 @@ class Read(NamedTuple):
 
 
 ALL_VARIABLES = Read("all variables")
+STARTS_A_PROGRAM = Read("blind spot", "its code starts a program, and what that reads can't be known")
+OPENS_A_SOCKET = Read("blind spot", "its code opens a socket, and what answers there can't be known")
+NO_TRACE = Read("blind spot", "this system can't show all that its code reads")
 
 
 def is_of_the_system(path: str) -> bool:
