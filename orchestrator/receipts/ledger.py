@@ -1,7 +1,8 @@
 """A ledger says which reads count for which case.
 
 A module is imported once in a worker, and may remember what it reads. So what is read for one of the user's modules
-counts for every later case that has that module, and what a library reads for itself counts for all.
+counts for every later case that has that module, and what a library reads for itself counts for all. A module that
+comes to hold something new may have kept whatever the user's code read meanwhile.
 
 A file that a case hands to its code as an argument is the exception. It doesn't count where that argument is another.
 """
@@ -10,6 +11,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 
 from orchestrator.receipts.callers import Caller
+from orchestrator.receipts.holdings import Holdings
 from orchestrator.receipts.libraries import find_library
 from orchestrator.receipts.reads import NATIVE_CODE, Read
 
@@ -24,18 +26,28 @@ class Ledger:
         self._owned: dict[str, set[Read]] = defaultdict(set)
         self._by_argument: dict[str, dict[str, set[Read]]] = defaultdict(lambda: defaultdict(set))
         self._of_libraries: set[str] = set()
+        self.holdings = Holdings()
+        self._unsettled: set[tuple[Read, str | None]] = set()  # Any module may have kept these, each with its argument.
 
     def note(self, read: Read, caller: Caller) -> None:
         if caller.is_for_all:
             self.count_for_all(read)
-        elif self.pauses:
-            return
-        elif not caller.is_importing and (argument := self._find_argument(read.subject)):
+        elif not self.pauses:
             self.count(read)
-            for file in caller.files:
-                self._by_argument[file][argument].add(read)
-        else:
-            self.count(read, [EVERYONE] if caller.is_remembered and caller.files else caller.files)
+            argument = None if caller.is_importing else self._find_argument(read.subject)
+            if caller.files:
+                self._hand_to([EVERYONE] if caller.is_remembered else caller.files, read, argument)
+                self._unsettled.add((read, argument))
+
+    def settle(self) -> None:
+        """Hand what the user's code has read to the modules that may have kept it."""
+        keepers = self.holdings.take_changed() if self._unsettled else set()
+        while self._unsettled:
+            self._hand_to(keepers, *self._unsettled.pop())
+
+    def _hand_to(self, owners: Iterable[str], read: Read, argument: str | None) -> None:
+        for owner in owners:
+            (self._by_argument[owner][argument] if argument else self._owned[owner]).add(read)
 
     def _find_argument(self, path: str) -> str | None:
         return next((name for named, name in self.arguments.items() if f"{path}/".startswith(f"{named}/")), None)
@@ -60,6 +72,7 @@ class Ledger:
 
     def complete(self, reads: Iterable[Read], stated: Collection[str]) -> set[Read]:
         """Add what was read earlier for the modules among these reads, and for all. `stated` names its own `args`."""
+        self.settle()
         whole, seen = set(reads), set[str]()
         waiting = [EVERYONE, *_list_owners(whole)]
         while waiting:

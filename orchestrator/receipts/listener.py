@@ -117,8 +117,10 @@ class Listener:
 
     def _note_modules(self, names: list[str]) -> None:
         caller = self._find_caller()._replace(is_the_importer=True)
-        for file in filter(is_users_file, (get_attribute(sys.modules.get(name), "__file__") for name in names)):
-            self._files.note("content", path := make_absolute(file), read_stamp(path), caller)
+        for module in filter(None, map(sys.modules.get, names)):
+            if is_users_file(file := get_attribute(module, "__file__")):
+                self._files.note("content", path := make_absolute(file), read_stamp(path), caller)
+                self._ledger.holdings.add(module, path)
 
     def _hear_opening(self, path: Any, _: object, flags: int) -> None:
         if not isinstance(path, int) and not self._ledger.count_library(file := make_absolute(path)):

@@ -56,7 +56,8 @@ class Watch(Unwatched):
 
     def begin_case(self, home: str, own_folder: str | None, arguments: Mapping[str, str]) -> None:
         """`arguments` maps the paths that its `args` name to those arguments' names."""
-        self._read_trace()
+        with self.looking_away():
+            self._ledger.settle()  # The last case may have ended before it took stock.
         self._ledger.arguments = {make_absolute(path): name for path, name in arguments.items()}
         self._files.begin_case(home, own_folder)
 

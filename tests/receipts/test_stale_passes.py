@@ -145,10 +145,11 @@ def test_a_case_whose_reads_cannot_be_known_runs_and_says_why(checkout, way):
 
 
 def test_only_the_cases_that_read_a_file_run_again_and_they_say_why(checkout):
-    checkout.write("helper.py", "ONE = 1")
+    checkout.write("helper.py", "import logging\nLABELS, log = ['cat'], logging.getLogger('helper')")
     for name in "ab":
         checkout.write(f"{name}.txt", "1")
-        write_model(checkout, f"open('{name}.txt').read()", setup="import helper", name=f"{name}.py")
+        read = f"helper.log.info('Reading.') or open('{name}.txt').read()"
+        write_model(checkout, read, setup="import helper", name=f"{name}.py")
     cases = [echoing("f", name, model=f"{name}.py:f") for name in "ab"]
     reuse(checkout, cases)
     checkout.write("a.txt", "1.0")
@@ -168,6 +169,29 @@ def test_a_file_among_the_args_counts_only_where_that_argument_is_not_another(ch
     reuse(checkout, cases)
     checkout.write("a", "2")
     assert outcomes(reuse(checkout, cases)) == {"a": "failed", "b": "reused", "by default": "failed"}
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize(
+    ("helper", "read"),
+    [
+        ("import functools, numpy\nload = functools.cache(numpy.loadtxt)", "helper.load('gain')"),
+        ("KEPT = {'gains': []}", "(x := helper.KEPT['gains'], x or x.append(open('gain').read()))[0][0]"),
+        ("GAIN = None", "helper.GAIN or setattr(helper, 'GAIN', open('gain').read()) or helper.GAIN"),
+        ("class Kept: x = 0", "helper.Kept.x or setattr(helper.Kept, 'x', open('gain').read()) or helper.Kept.x"),
+    ],
+    ids=["cache", "list", "name", "class"],
+)
+def test_what_a_shared_module_keeps_for_another_counts_for_all_that_have_it(checkout, helper, read):
+    checkout.write("helper.py", helper)
+    checkout.write("gain", "1")
+    for name in "ab":
+        write_model(checkout, read, setup="import helper", name=f"{name}.py")
+    cases = [echoing("f", name, model=f"{name}.py:f") for name in "ab"]
+    reuse(checkout, cases)
+    assert outcomes(reuse(checkout, cases)) == dict.fromkeys("ab", "reused")
+    checkout.write("gain", "2")
+    assert outcomes(reuse(checkout, cases)) == dict.fromkeys("ab", "failed")
 
 
 @pytest.mark.heavy
