@@ -5,9 +5,10 @@ Outputs are therefore kept together with the code that could have done that, and
 
 import ast
 import functools
+import itertools
 import re
 import sys
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from types import ModuleType
 from typing import NamedTuple
@@ -21,6 +22,7 @@ _CHANGES_A_SETTING = re.compile(
     r"(?!set_(seed|grad_enabled|num_threads|printoptions|verbosity)|disable_progress|apply_(along|over|rotary))"
     r"((set|use|enable|disable|apply|register)(_\w+)?|update|setattr|setdefault|putenv|(\w+_)?(monkey)?patch(_\w+)?)"
 )
+_GIVE_MODULES = "import_module", "__import__", "getattr", "vars"
 # Tensors, modules of PyTorch, generators of random numbers and cached functions have these.
 _MARKS_OF_DATA = "__array__", "state_dict", "random", "cache_info"
 
@@ -57,7 +59,7 @@ def _parse_habits(file: str, _digest: str) -> _Habits:
         nodes = list(ast.walk(ast.parse(Path(file).read_bytes())))
     except (OSError, SyntaxError, ValueError):  # It can't be imported either.
         return _Habits()
-    imported = {(x.asname or x.name).partition(".")[0] for x in nodes if isinstance(x, ast.alias)}
+    imported = _find_imported_names(nodes)
     stored = (x for x in nodes if isinstance(x, ast.Attribute | ast.Subscript) and not isinstance(x.ctx, ast.Load))
     calls = [[*_list_names(x.func)] for x in nodes if isinstance(x, ast.Call)]
     called = [names[-1] for names in calls if names and (names[0] in imported or names == ["setattr"])]
@@ -68,12 +70,53 @@ def _parse_habits(file: str, _digest: str) -> _Habits:
     )
 
 
+def _find_imported_names(nodes: list[ast.AST]) -> set[str]:
+    """Return the names that may stand for something imported, under whichever alias."""
+    names = {*_GIVE_MODULES, *((x.asname or x.name).partition(".")[0] for x in nodes if isinstance(x, ast.alias))}
+    bindings = [
+        (target.id, next(_list_names(value), ""))
+        for targets, values in _list_bindings(nodes)
+        for target, value in itertools.product(_unpack(targets), _unpack(values))
+        if isinstance(target, ast.Name)
+    ]
+    while more := {alias for alias, source in bindings if source in names} - names:
+        names |= more
+    return names
+
+
+def _list_bindings(nodes: list[ast.AST]) -> Iterator[tuple[Sequence[ast.expr], Sequence[ast.expr | None]]]:
+    """Yield names with what they may be given. Any parameter of the file's functions may get any argument."""
+    parameters = {
+        x.name: [ast.Name(each.arg) for each in ast.walk(x.args) if isinstance(each, ast.arg)]
+        for x in nodes
+        if isinstance(x, ast.FunctionDef)
+    }
+    for node in nodes:
+        match node:
+            case ast.Assign(targets, value):
+                yield targets, [value]
+            case ast.AnnAssign(target=target, value=given) | ast.NamedExpr(target, given):
+                yield [target], [given]
+            case ast.For(target, value) | ast.comprehension(target, value):
+                yield [target], [value]
+            case ast.Call(ast.Name(name), args, keywords):
+                yield parameters.get(name, []), [*args, *(each.value for each in keywords)]
+
+
+def _unpack(nodes: Sequence[ast.expr | None]) -> Iterator[ast.expr]:
+    for node in filter(None, nodes):
+        yield from _unpack(node.elts) if isinstance(node, ast.Tuple | ast.List) else [node]
+
+
 def _list_names(node: ast.expr) -> Iterator[str]:
     """Yield the names in a dotted one, from the left."""
     if isinstance(node, ast.Attribute | ast.Subscript):
         yield from _list_names(node.value)
     if isinstance(node, ast.Attribute | ast.Name):
         yield node.attr if isinstance(node, ast.Attribute) else node.id
+    if isinstance(node, ast.Call) and (names := [*_list_names(node.func)]) and names[-1] in _GIVE_MODULES:
+        is_a_lookup = names[-1] in ("getattr", "vars") and node.args
+        yield from _list_names(node.args[0]) if is_a_lookup else names[-1:]
 
 
 def share_data(reference: str, others: Collection[str]) -> bool:

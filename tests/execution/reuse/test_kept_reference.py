@@ -67,8 +67,8 @@ def test_weights_that_both_sides_draw_at_random_are_not_kept(checkout):
 @pytest.mark.grid("patch")
 @pytest.mark.parametrize(
     "meddling",
-    ["np.tanh = np.sin", "shared.SHIFT = 1", "shared.configure(1)", "np.random.seed(1)"],
-    ids=["patch", "set", "call", "seed"],
+    ["np.tanh = np.sin", "shared.SHIFT = 1", "shared.configure(1)", "np.random.seed(1)", "lib = np\nlib.tanh = np.sin"],
+    ids=["patch", "set", "call", "seed", "alias"],
 )
 def test_outputs_that_the_model_had_a_hand_in_serve_no_other_model(checkout, meddling):
     np.save("x.npy", np.arange(12.0).reshape(4, 3))
