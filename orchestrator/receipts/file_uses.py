@@ -10,8 +10,8 @@ from pathlib import Path
 from orchestrator.receipts.callers import Caller
 from orchestrator.receipts.hearing import describe_link, find_source, make_absolute
 from orchestrator.receipts.ledger import ANY_NATIVE_CODE, Ledger
-from orchestrator.receipts.libraries import OUR_PACKAGE
-from orchestrator.receipts.reads import NATIVE_CODE, Kind, Read, is_of_the_system
+from orchestrator.receipts.libraries import NATIVE_CODE, OUR_PACKAGE
+from orchestrator.receipts.reads import Kind, Read, is_of_the_system
 from orchestrator.system.cache import LOCK, find_entry, get_cache_folder
 from orchestrator.system.fingerprint import Stamp, read_stamp
 from orchestrator.user_code.imports import IMPORTER

@@ -12,8 +12,8 @@ from collections.abc import Collection, Iterable, Iterator
 
 from orchestrator.receipts.callers import Caller
 from orchestrator.receipts.holdings import Holdings
-from orchestrator.receipts.libraries import find_library
-from orchestrator.receipts.reads import NATIVE_CODE, Read
+from orchestrator.receipts.libraries import NATIVE_CODE, find_library
+from orchestrator.receipts.reads import Read
 
 EVERYONE, ANY_NATIVE_CODE = "everyone", "native code"  # These own reads, as the paths of modules do.
 

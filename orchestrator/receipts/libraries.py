@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 from orchestrator.system.fingerprint import ABSENT, hash_contents, hash_facts, read_stamp
 
 OUR_PACKAGE = str(Path(__file__).parent.parent)
+NATIVE_CODE = re.compile(r"\.(so|dylib)(\.\d+)*$")
 _IN_A_SITE = re.compile(r"(.*?/(?:site|dist)-packages)(?:/([^/]+)|$)")
 _METADATA = (".dist-info", ".egg-info")
 _POINTERS = re.compile(r".*\.(pth|egg-link)|__editable__.*\.py")

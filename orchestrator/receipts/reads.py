@@ -17,7 +17,6 @@ from orchestrator.system.fingerprint import ABSENT, Stamp, read_stamp
 from orchestrator.system.mapped_files import map_bytes
 
 Kind = Aspect | Literal["output", "native code", "sought module", "variable", "all variables", "blind spot"]
-NATIVE_CODE = re.compile(r"\.(so|dylib)(\.\d+)*$")
 _OF_THE_SYSTEM = re.compile(r"/(etc|(usr/)?(s?bin|lib(32|64|exec)?|share)|usr/local/cuda[^/]*|opt/(rocm|intel)[^/]*)/")
 
 

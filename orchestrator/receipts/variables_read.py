@@ -11,6 +11,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from orchestrator.receipts.hearing import hear_variables
+from orchestrator.receipts.libraries import NATIVE_CODE
 from orchestrator.receipts.moves import Move
 from orchestrator.user_code.packages import NEVER_THE_USERS, is_installed
 
@@ -80,7 +81,7 @@ class VariableWatch:
             for name, value in self._at_start.items()
             if value and not AMBIENT.fullmatch(name) and _leads_to_any(os.path.abspath(value), files)  # noqa: PTH100
         }
-        runs_native_code = any(re.search(r"\.(so|dylib)(\.\d+)*$", file) for file in files)
+        runs_native_code = any(map(NATIVE_CODE.search, files))
         may_be_any = self._may_be_any or runs_native_code or not _SPAWNING_MODULES.isdisjoint(sys.modules)
         read = VariablesRead(sorted(names), may_be_any)
         return read._replace(digest=read.hash_values(self._at_start))

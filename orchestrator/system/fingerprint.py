@@ -67,7 +67,7 @@ def hash_contents(path: Path | str) -> str:
         status = os.stat(path)  # noqa: PTH116 (pathlib is slow for 100,000 cases)
         if stat.S_ISDIR(status.st_mode):
             return hash_facts({str(file.relative_to(path)): hash_contents(file) for file in walk_files(Path(path))})
-        return _hash_bytes_in(str(path), _stamp(status)) if stat.S_ISREG(status.st_mode) else ABSENT
+        return _hash_bytes_in(str(path), make_stamp(status)) if stat.S_ISREG(status.st_mode) else ABSENT
     except (FileNotFoundError, NotADirectoryError, PermissionError):
         return ABSENT
 
@@ -86,10 +86,10 @@ def _is_hidden(name: str) -> bool:
 
 def hash_file(path: Path) -> str:
     """Return the SHA-256 of a file that must be there."""
-    return _hash_bytes_in(str(path), _stamp(path.stat()))
+    return _hash_bytes_in(str(path), make_stamp(path.stat()))
 
 
-def _stamp(status: os.stat_result) -> tuple[int, ...]:
+def make_stamp(status: os.stat_result) -> tuple[int, ...]:
     """Identify a file's state. The time of change is included, since `cp -p` and archives can't set it back."""
     return stat.S_IFMT(status.st_mode), status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
@@ -102,7 +102,7 @@ def choose_untraced_start(path: str) -> Optional[int]:
 def read_stamp(path: str) -> Stamp:
     """Return what changes whenever a file does. It starts with the file's type, and ends with its time of change."""
     try:
-        return _stamp(_read_status(path, dir_fd=choose_untraced_start(path)))
+        return make_stamp(_read_status(path, dir_fd=choose_untraced_start(path)))
     except (OSError, ValueError):
         return None
 

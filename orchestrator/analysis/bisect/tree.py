@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from orchestrator.session.provenance.checkout import Checkout
+from orchestrator.system.fingerprint import make_stamp
 
 _LINKED_FROM_BYTES = 2**24
 _OF_ITS_FILES = r"(filter|lfs)\..*|core\.(autocrlf|eol|symlinks)"  # These settings change what a checkout gets.
@@ -42,7 +43,7 @@ class Tree:
         for name in filter(None, self._own.ask("ls-files", "-z", "--others").split("\0")):
             if name.endswith("/"):
                 shutil.rmtree(self._own.folder / name)
-            elif self._supplied.get(path := self._own.folder / name) != _stamp(path):
+            elif self._supplied.get(path := self._own.folder / name) != make_stamp(path.lstat()):
                 path.unlink()
                 with contextlib.suppress(OSError):
                     os.removedirs(path.parent)
@@ -73,12 +74,8 @@ class Tree:
                 target.symlink_to(file)
             else:
                 shutil.copy2(file, target)
-            self._supplied[target] = _stamp(target)
+            self._supplied[target] = make_stamp(target.lstat())
 
 
 def _is_large_and_read_only(file: Path) -> bool:
     return (status := file.stat()).st_size >= _LINKED_FROM_BYTES and not status.st_mode & 0o222
-
-
-def _stamp(path: Path) -> tuple[int, ...]:
-    return (status := path.lstat()).st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns

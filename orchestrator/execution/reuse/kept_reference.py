@@ -102,10 +102,11 @@ class KeptReference(Host):
         self._real, self._held = real, {WHOLE: real.runtime, **real.runtimes}
         for runtime in real.runtimes.values():  # The warnings of its calls don't go on to the next case.
             self._closing.callback(runtime.warnings.__delitem__, slice(len(runtime.warnings), None))
+        outline = Outline.of(real)
         with self._recording():
             self._recorder = tape.Recorder(self._closing.enter_context(self._drafting()))
-            self._recorder.record(_OUTLINE, Outline.of(real))
-        return Outline.of(real)
+            self._recorder.record(_OUTLINE, outline)
+        return outline
 
     @contextlib.contextmanager
     def _drafting(self) -> Iterator[Any]:
