@@ -1,17 +1,13 @@
 """A run's peak memory on a dataset, and on one ten times as large."""
 
-import contextlib
 import json
-import subprocess
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
-import psutil
 from PIL import Image
 
-from timing import ORCHESTRATOR, bert_file, print_table
+from timing import ORCHESTRATOR, bert_file, measure_peak, print_table
 
 MODELS = """
 import numpy as np
@@ -71,14 +67,7 @@ def peak_mib(make_case, scale):
         folder = Path(name)
         (folder / "models.py").write_text(MODELS)
         (folder / "suite.yaml").write_text(json.dumps({"cases": [{"name": "a", **make_case(folder, scale)}]}))
-        run, peak = subprocess.Popen([*ORCHESTRATOR, "run", "."], cwd=folder, stderr=subprocess.DEVNULL), 0
-        while run.poll() is None:
-            with contextlib.suppress(psutil.Error):
-                parent = psutil.Process(run.pid)
-                peak = max(peak, sum(each.memory_info().rss for each in (parent, *parent.children(recursive=True))))
-            time.sleep(0.01)
-        assert run.returncode == 0
-    return peak / 2**20
+        return measure_peak([*ORCHESTRATOR, "run", "."], folder)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """What the benchmarks share. Each reports ratios to a peer that is measured in the same run."""
 
+import contextlib
 import itertools
 import os
 import statistics
@@ -7,6 +8,8 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+
+import psutil
 
 os.environ.update(ORT_DISABLE_TELEMETRY="1", HF_HUB_DISABLE_TELEMETRY="1")
 sys.modules["openvino_telemetry"] = None
@@ -31,6 +34,17 @@ def call(argv, folder, codes=(0,)):
     if done.returncode not in codes:
         raise SystemExit(f"{argv} exited with {done.returncode}:\n{done.stdout[-2000:]}{done.stderr[-2000:]}")
     return done.stdout + done.stderr
+
+
+def measure_peak(argv, folder):
+    """The MiB that a command and its workers hold at most, summed, as sampled every 10 ms. It must exit with 0."""
+    run, peak = psutil.Popen(argv, cwd=folder, stderr=subprocess.DEVNULL), 0
+    while run.poll() is None:
+        with contextlib.suppress(psutil.Error):
+            peak = max(peak, sum(each.memory_info().rss for each in (run, *run.children(recursive=True))))
+        time.sleep(0.01)
+    assert run.returncode == 0
+    return peak / 2**20
 
 
 def bert_file(name):

@@ -63,8 +63,8 @@ class Passages(Protocol):
     def before(self, sample: int, position: int) -> str:
         """Return the end of the text from which that row predicts."""
 
-    def lower_barred(self, logits: Array) -> Array:
-        """Return one answer's logits as its tokens were chosen by them, with those that may not be chosen last."""
+    def lower_barred(self, logits: Array, step: int) -> Array:
+        """Return one step's logits as its token was chosen by them, with those that may not be chosen last."""
 
 
 class Kept(NamedTuple):

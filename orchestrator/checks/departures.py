@@ -2,12 +2,14 @@
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from orchestrator.checks.numerics.scores import are_probabilities, as_logits, take_scores
+from orchestrator.checks.numerics.scores import are_probabilities, as_logits
+from orchestrator.common import dtypes
+from orchestrator.common.disk_arrays import note_reading
 from orchestrator.common.dtypes import Array
 
 
@@ -39,27 +41,35 @@ def to_logits(scores: Array) -> Array:
 
 
 class Said(NamedTuple):
-    """This is one side's part in one sample."""
+    """This is one side's part in one sample. Its logits are read a step at a time."""
 
     tokens: list[int]
     logits: Array  # For each step along the reference's answer, with that of its stop token.
+    lower_barred: Callable[[Array, int], Array] = lambda scores, _step: scores
+
+    def read_scores(self, step: int) -> Array:
+        return self.lower_barred(dtypes.widen(note_reading(self.logits[step])), step)
 
     def get_choice(self, step: int) -> int:
         """Return the token chosen where both answers still agree on all before. Past the end, it is a stop token."""
-        return self.tokens[step] if step < len(self.tokens) else int(self.logits[step].argmax())
+        return self.tokens[step] if step < len(self.tokens) else int(self.read_scores(step).argmax())
 
     def measure_gap(self, token: int, step: int) -> float:
         """Return the gap between `token` and the chosen one. Logits and log-probabilities differ by the same."""
-        scores, chosen = self.logits[step], self.get_choice(step)
+        scores, chosen = self.read_scores(step), self.get_choice(step)
         is_a_rival = token != chosen and 0 <= token < len(scores)
         return abs(float(scores[chosen]) - float(scores[token])) if is_a_rival else math.inf
 
-    def measure_gaps(self, tokens: Array) -> Array:
-        """Return how far one token for each step lies below the best."""
-        return np.asarray(self.logits.max(axis=1) - take_scores(self.logits, tokens).astype(np.float64))
+    def list_likeliest(self) -> list[int]:
+        return [int(self.read_scores(step).argmax()) for step in range(len(self.logits))]
+
+    def measure_gaps(self, tokens: list[int]) -> Array:
+        """Return how far one token for each step lies below the best. One beyond the vocabulary has no score."""
+        steps = zip(map(self.read_scores, range(len(self.logits))), tokens, strict=True)
+        return np.array([float(x.max()) - float(x[token]) if token < len(x) else math.inf for x, token in steps])
 
     def measure_zeros(self) -> float:
-        return float(self.measure_gaps(np.zeros(len(self.logits), np.int64)).max())
+        return float(self.measure_gaps([0] * len(self.logits)).max())
 
 
 class AlongTheReference:
@@ -77,12 +87,10 @@ class AlongTheReference:
             return None
         step = count_common(tokens, theirs.tokens)
         token, answer = own.get_choice(step), tokens
-        gap, choices = theirs.measure_gap(token, step), own.logits.argmax(axis=1)
-        # A token beyond the reference's vocabulary has no score there.
-        width = theirs.logits.shape[1]
-        gaps = np.where(choices < width, theirs.measure_gaps(choices.clip(max=width - 1)), np.inf)
+        gap, choices = theirs.measure_gap(token, step), own.list_likeliest()
+        gaps = theirs.measure_gaps(choices)
         if (later := int(gaps.argmax())) > step and gaps[later] > gap:
-            step, token, gap = later, int(choices[later]), float(gaps[later])
+            step, token, gap = later, choices[later], float(gaps[later])
             answer = [*theirs.tokens[:step], token]
         return Departure(step, gap, token, answer, theirs.get_choice(step), theirs.tokens)
 

@@ -141,8 +141,8 @@ def _read_answers(outputs: Values, passages: Passages) -> list[Said]:
     tokens, logits = outputs[TOKENS], outputs[LOGITS]
     if getattr(logits, "shape", ())[:-1] != passages.real.shape or dtypes.count_items(tokens) != len(logits):
         raise DataError(f"it needs {TOKENS!r} and {LOGITS!r} in the shapes that `generate` gives them")
-    parts = zip(_list_tokens(outputs), dtypes.widen(logits), passages.real.sum(axis=1), strict=True)
-    return [Said(each, passages.lower_barred(to_logits(rows[:steps]))) for each, rows, steps in parts]
+    parts = zip(_list_tokens(outputs), logits, passages.real.sum(axis=1), strict=True)
+    return [Said(each, to_logits(rows[:steps]), passages.lower_barred) for each, rows, steps in parts]
 
 
 def _list_tokens(outputs: Values) -> list[list[int]]:

@@ -13,6 +13,7 @@ from orchestrator import plugins
 from orchestrator.checks.base import Batch, Comparator, Kept
 from orchestrator.checks.numerics.chunks import pick_flagged, squeeze_shape
 from orchestrator.common import dtypes
+from orchestrator.common.disk_arrays import iter_pieces
 from orchestrator.common.dtypes import Array
 from orchestrator.common.errors import DataError
 from orchestrator.common.wording import format_shape
@@ -127,7 +128,7 @@ class Selection:
         if keep is None:
             return False
         shape = batch.actual.shape
-        hides_nan = not keep.all() and dtypes.holds_nan(batch.actual) and bool((np.isnan(batch.actual) & ~keep).any())
+        hides_nan = not keep.all() and dtypes.holds_nan(batch.actual) and _leaves_nan_out(batch.actual, keep)
         if shape and keep.shape[-1] > 1 and (blank := mode.blank_in_a_row) is not None:
             batch.actual = _blank_out(batch.actual, keep, blank)
             batch.expected = None if batch.expected is None else _blank_out(batch.expected, keep, blank)
@@ -154,6 +155,11 @@ class Selection:
         if mode.accepts_labels:
             raise DataError(f"labels of {format_shape(labels.shape)} don't fit an output of {format_shape(shape)}")
         return None
+
+
+def _leaves_nan_out(values: Array, keep: Array) -> bool:
+    pieces = iter_pieces(values, np.broadcast_to(keep, values.shape))
+    return any((np.isnan(piece) & ~kept).any() for piece, kept in pieces)
 
 
 def _blank_out(values: Array, keep: Array, blank: float) -> Array:

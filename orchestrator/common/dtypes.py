@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, Literal, Union
 
 import numpy as np
 
+from orchestrator.common.disk_arrays import is_on_disk, iter_pieces
 from orchestrator.common.errors import DataError
 from orchestrator.common.wording import suggest
 
@@ -116,6 +117,8 @@ def holds_nan(value: object) -> bool:
         isinstance(value, np.ndarray) and value.size and (value.dtype.kind in "fc" or is_narrow_float(value.dtype))
     ):
         return False
+    if is_on_disk(value):
+        return any(holds_nan(piece) for (piece,) in iter_pieces(value))
     with np.errstate(invalid="ignore"):
         if value.dtype.type in (np.float32, np.float64):  # The maximum is NaN if any value is, and needs no copy.
             return bool(np.isnan(value.max()))
@@ -135,6 +138,8 @@ def are_identical(first: Any, second: Any) -> bool:
         )
     if first.dtype != second.dtype or first.shape != second.shape:
         return False
+    if is_on_disk(first) or is_on_disk(second):
+        return all(are_identical(*pieces) for pieces in iter_pieces(first, second))
     first, second = widen(first), widen(second)
     return np.array_equal(first, second) or (holds_nan(first) and np.array_equal(first, second, equal_nan=True))
 

@@ -9,12 +9,12 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from orchestrator.common.mapped_files import map_bytes
 from orchestrator.receipts import facts
 from orchestrator.receipts.libraries import find_library, is_users_own
 from orchestrator.receipts.moves import Move
 from orchestrator.records.inventory import Aspect, Inventory
 from orchestrator.system.fingerprint import ABSENT, Stamp, read_stamp
-from orchestrator.system.mapped_files import map_bytes
 
 Kind = Aspect | Literal["output", "native code", "sought module", "variable", "all variables", "blind spot"]
 _OF_THE_SYSTEM = re.compile(r"/(etc|(usr/)?(s?bin|lib(32|64|exec)?|share)|usr/local/cuda[^/]*|opt/(rocm|intel)[^/]*)/")

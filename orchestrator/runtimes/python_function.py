@@ -16,6 +16,8 @@ from orchestrator.common.dtypes import DType, Values
 from orchestrator.common.errors import CaseError, DataError
 from orchestrator.common.layouts import LAYOUTS
 from orchestrator.runtimes.base import Request, Runtime, defer_options
+from orchestrator.runtimes.decoding.decoder import Decoder
+from orchestrator.runtimes.decoding.graph_decoder import GraphDecoder, name_logits
 from orchestrator.system.machine import count_usable_cores
 from orchestrator.tensors.plain.signature import Signature, TensorInfo, copy_value
 from orchestrator.tensors.plain.uneven import as_value
@@ -55,6 +57,16 @@ class PythonFunction(Runtime):
 
     def infer(self, inputs: Values) -> Values:
         return self.read_outputs(self.bind(inputs)())
+
+    def new_decoder(self) -> Decoder:
+        return GraphDecoder(self._infer_last_token, self.signature, self.reset_state)
+
+    def _infer_last_token(self, inputs: Values) -> Values:
+        """Copy only the logits that a decoder reads. Those of a whole long text take gigabytes."""
+        returned = name_returned(self.bind(inputs)())
+        name = name_logits(returned)
+        is_by_token = getattr(returned[name], "ndim", 0) == 3
+        return name_outputs(returned | {name: returned[name][:, -1:]} if is_by_token else returned)
 
     def make_float64_twin(self) -> Runtime:
         twin = copy.copy(self)

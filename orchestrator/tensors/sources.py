@@ -16,9 +16,9 @@ from orchestrator.common import dtypes
 from orchestrator.common.dtypes import Array, DType, PerSample, Value
 from orchestrator.common.errors import DataError
 from orchestrator.common.layouts import LayoutName
+from orchestrator.common.mapped_files import is_mapped, release_pages
 from orchestrator.common.notices import Code, Notice
 from orchestrator.common.wording import format_shape, listing, plural
-from orchestrator.system.mapped_files import is_mapped, release_pages
 from orchestrator.tensors import typed_numbers
 from orchestrator.tensors.plain import packing
 from orchestrator.tensors.plain.signature import UNKNOWN, Shape, TensorInfo

@@ -11,8 +11,8 @@ import pytest
 import safetensors.numpy
 
 from orchestrator.common import dtypes
+from orchestrator.common.mapped_files import release_pages
 from orchestrator.specs.tensor_specs import TensorSpec
-from orchestrator.system.mapped_files import release_pages
 from orchestrator.tensors import from_specs
 from orchestrator.tensors.files import tensor_files, tensor_writer
 from orchestrator.tensors.from_specs import Opener

@@ -6,26 +6,35 @@ from collections.abc import Iterator
 import numpy as np
 
 from orchestrator.common import dtypes
+from orchestrator.common.disk_arrays import is_on_disk, join_on_disk, note_reading
 from orchestrator.common.dtypes import TEXT, Array
+from orchestrator.common.mapped_files import release_pages
 
 CHUNK = 1 << 16
 _FIRST_FEW = 256
+_SCATTERED_READS = 16  # Each may bring megabytes around it in from the disk.
 
 
 def slice_flat(array: Array, start: int, stop: int) -> Array:
     """Return elements in C order. Of a strided array, little more than those is copied."""
     if array.flags.c_contiguous or array.ndim <= 1:
-        return array.reshape(-1)[start:stop]
+        return note_reading(array.reshape(-1)[start:stop])
     stop = min(stop, array.size)
     step = array.size // len(array)
     first, last = start // step, -(-stop // step)
     if (last - first) * step <= 4 * (stop - start):
-        return array[first:last].reshape(-1)[start - first * step : stop - first * step]
+        return note_reading(array[first:last]).reshape(-1)[start - first * step : stop - first * step]
     parts = [slice_flat(array[i], max(start - i * step, 0), stop - i * step) for i in range(first, last)]
     return np.concatenate(parts)
 
 
 def take_flat(array: Array, indices: Array) -> Array:
+    if is_on_disk(array) and np.size(indices) > _SCATTERED_READS:
+        parts = []
+        for some in np.array_split(indices, -(-len(indices) // _SCATTERED_READS)):
+            parts.append(take_flat(array, some))
+            release_pages(array)
+        return np.concatenate(parts)
     if array.flags.c_contiguous:
         return array.reshape(-1)[indices]
     return array[np.unravel_index(indices, array.shape)]
@@ -37,6 +46,9 @@ def pick_flagged(array: Array, chosen: Array) -> Array:
     first, count = int(flags.argmax()) if flags.size else 0, np.count_nonzero(flags)
     if array.flags.c_contiguous and count and flags[first : first + count].all():
         return array.reshape(flags.size, *array.shape[chosen.ndim :])[first : first + count]
+    if is_on_disk(array) and count:
+        rows = (array[tuple(index)] for index in np.argwhere(chosen).tolist())
+        return join_on_disk(rows, (int(count), *array.shape[chosen.ndim :]), array.dtype)
     return np.asarray(array[chosen])
 
 

@@ -10,6 +10,7 @@ from orchestrator.checks.numerics.chunks import are_all_zero, measure_rows
 from orchestrator.checks.numerics.threaded_chunks import CHUNK, Scratch, map_rows, take_rows
 from orchestrator.checks.selection import ClassOptions
 from orchestrator.common import dtypes
+from orchestrator.common.disk_arrays import is_on_disk, join_on_disk, note_reading
 from orchestrator.common.dtypes import Array
 from orchestrator.common.errors import DataError
 
@@ -80,11 +81,14 @@ def _sum_shares(scores: Array) -> Array | None:
     """Return each row's sum, or None if a value lies outside 0…1."""
     if not scores.size:
         return None
-    first = take_rows(scores, measure_rows(scores)[1], 0, 1)  # Of logits, that is mostly all that is read.
-    for rows in map(dtypes.widen, (first, scores)):
-        if not (rows.min() >= 0 and rows.max() <= 1 + _SLACK_OF_FEW):
-            return None
-    return np.asarray(rows.sum(axis=-1, dtype=np.float64))
+    if not _are_shares(take_rows(scores, measure_rows(scores)[1], 0, 1)).all():  # Logits mostly show it at once.
+        return None
+    are_shares, sums = map_rows(lambda _, rows: (_are_shares(rows), rows.sum(axis=1, dtype=np.float64)), scores)
+    return sums if are_shares.all() else None
+
+
+def _are_shares(rows: Array) -> Array:
+    return np.asarray((rows.min(axis=1) >= 0) & (rows.max(axis=1) <= 1 + _SLACK_OF_FEW))
 
 
 def classify_scores(scores: Array, *, may_lack_classes: bool = False) -> ScoreKind:
@@ -101,6 +105,9 @@ def as_logits(scores: Array, kind: ScoreKind) -> Array:
     """Take the logarithm of probabilities."""
     if kind == "logits" or not scores.size:
         return scores
+    if is_on_disk(scores):
+        rows = (np.array(note_reading(scores[index])) for index in np.ndindex(scores.shape[:-1]))
+        return join_on_disk((as_logits(row, kind) for row in rows), scores.shape, np.dtype(np.float64))
     if (values := dtypes.widen(scores).astype(np.float64)).min() < 0:
         raise DataError(f"`scores` says probabilities, and one is {values.min():g}")
     values[~values.any(axis=-1)] = 1  # Padding favours no class.

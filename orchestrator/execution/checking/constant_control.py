@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from orchestrator.common import dtypes
+from orchestrator.common.disk_arrays import is_on_disk
 from orchestrator.common.dtypes import PerSample
 from orchestrator.execution.batches.side_batch import SideBatch, has_rows
 from orchestrator.execution.checking.check_run import CheckRun
@@ -69,7 +70,7 @@ class _FirstAnswer:
     def __init__(self, output: Any, rows: int) -> None:
         first = _take_first(output, rows)
         self.is_by_sample = first is not None
-        self._answer = copy.deepcopy(first if self.is_by_sample else output)
+        self._answer = first if is_on_disk(first) else copy.deepcopy(first if self.is_by_sample else output)
 
     def repeat(self, rows: int) -> Any:
         return _repeat(self._answer, rows) if self.is_by_sample else self._answer
@@ -80,7 +81,7 @@ def _take_first(output: Any, rows: int) -> Any:
     # A sequence whose tensors each have a row for each sample may be as long as the batch by chance.
     is_a_plain_list = isinstance(output, list) and not isinstance(output, PerSample)
     if dtypes.count_items(output) == rows and not (is_a_plain_list and all(has_rows(item, rows) for item in output)):
-        return PerSample(output[:1]) if isinstance(output, list) else np.array(output[:1])
+        return PerSample(output[:1]) if isinstance(output, list) else output[:1]
     parts = {key: _take_first(part, rows) for key, part in dtypes.index_parts(output).items()}
     if not parts or any(part is None for part in parts.values()):
         return None
@@ -92,6 +93,8 @@ def _repeat(answer: Any, rows: int) -> Any:
         return PerSample(answer * rows)
     if isinstance(answer, list | dict):
         return dtypes.map_parts(lambda part: _repeat(part, rows), answer)
+    if is_on_disk(answer):
+        return np.broadcast_to(answer, (rows, *answer.shape[1:]))
     return np.repeat(answer, rows, axis=0)
 
 

@@ -1,6 +1,7 @@
 """`generate` gives each side's own answers, and both sides' logits along the reference's."""
 
 import contextlib
+import functools
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import cast
@@ -17,8 +18,9 @@ from orchestrator.execution.answering.answerer import Answerer, Answers, Phases,
 from orchestrator.execution.answering.one_call import CallTimer
 from orchestrator.execution.batches.side_batch import CaseBatch, SideBatch
 from orchestrator.execution.decoding.language_call import LanguageCall, suspect_limits
-from orchestrator.execution.decoding.loop import Answer, Continuation, DecodingLoop, list_tokens, to_prompts
+from orchestrator.execution.decoding.loop import Continuation, DecodingLoop, list_tokens, to_prompts
 from orchestrator.execution.decoding.stated_tokens import find_stated_stop_ids
+from orchestrator.execution.decoding.step_logits import Answer, are_logits_read, repeat_last_step, stack_logits
 from orchestrator.execution.on_host.decoder_steps import TimedAnswer
 from orchestrator.execution.on_host.timing import Call, pick_percentile
 from orchestrator.execution.outputs.axes import Sighting, find_token_axes
@@ -109,9 +111,10 @@ class Decoding(LanguageCall):
         return Continuation(self._loop, self._get_fed(batch).take_rows(np.array([row])))
 
     def lead(self, batch: CaseBatch) -> list[Answer]:
-        """Give its own answers, with their logits."""
+        """Give its own answers, with their logits if anything reads those."""
         answers = self._decode(batch)
-        if (highest := max(self.stop, default=0)) >= (vocabulary := answers[0].logits[0].size):
+        assert self._loop is not None
+        if (highest := max(self.stop, default=0)) >= (vocabulary := self._loop.vocabulary_size):
             text = f"the `stop` token {highest:,} has no effect: the model's vocabulary has {vocabulary:,}"
             self._job.findings.notice(Notice(text, Code.UNUSED_KEY))
         self._most_steps = max(self._most_steps, *(len(answer.chosen) for answer in answers))
@@ -122,11 +125,13 @@ class Decoding(LanguageCall):
         return batch.get_undivided(self.side.is_reference)
 
     def _decode(self, batch: CaseBatch, lead: Sequence[Answer] = (), *, keeps_logits: bool = True) -> list[Answer]:
+        keeps_logits = keeps_logits and are_logits_read(self._job.plan, batch)
+        decode = functools.partial(self._decode_prompts, lead=lead, keeps_logits=keeps_logits)
         if self.side.is_reference and not isinstance(batch.for_reference, SideBatch) and not lead:
-            return [self._answer_once(group, self._decode_prompts)[row] for group, row in batch.for_reference]
-        return self._decode_prompts(self._get_fed(batch), lead, keeps_logits)
+            return [self._answer_once(group, decode)[row] for group, row in batch.for_reference]
+        return decode(self._get_fed(batch))
 
-    def _decode_prompts(self, batch: SideBatch, lead: Sequence[Answer] = (), keeps_logits: bool = True) -> list[Answer]:
+    def _decode_prompts(self, batch: SideBatch, lead: Sequence[Answer], *, keeps_logits: bool) -> list[Answer]:
         if self._loop is None:
             self.stop = self._find_stop_ids(batch)
             self._loop = self.make_loop()
@@ -147,19 +152,17 @@ class Decoding(LanguageCall):
         return views
 
     def _build_views(self, batch: CaseBatch, own: list[Answer], led: list[Answer]) -> Values:
-        views, first = self._spell(batch, own), led[0].logits[0]
-        logits = views[LOGITS] = np.zeros((len(led), max(len(x.logits) for x in led), first.size), first.dtype)
-        for rows, answer in zip(logits, led, strict=True):
-            np.stack(answer.logits, out=rows[: len(answer.logits)])
-        return views
+        return self._spell(batch, own) | ({} if led[0].table is None else {LOGITS: stack_logits(led)})
 
     def _find_outputs_by_step(self, views: Values, outputs: Values, batch: SideBatch) -> frozenset[str]:
         """Give `postprocess` logits with one more step, and see which of its outputs follow."""
+        if LOGITS not in views:
+            return frozenset()
         rows, steps = views[LOGITS].shape[:2]
         shapes = {name: x.shape for name, x in outputs.items() if getattr(x, "shape", ())[:2] == (rows, steps)}
         if self.side.plan.postprocess:
             with self._job.setting_findings_aside(), contextlib.suppress(Exception):
-                longer = self._postprocess(views | {LOGITS: views[LOGITS][:, [*range(steps), -1]]}, batch)
+                longer = self._postprocess(views | {LOGITS: repeat_last_step(views[LOGITS])}, batch)
                 first = {name: Sighting(shape, rows, steps) for name, shape in shapes.items()}
                 second = {name: Sighting(longer[name].shape, rows, steps + 1) for name in shapes}
                 return frozenset(name for name in shapes if find_token_axes([first[name], second[name]]) == (1,))

@@ -18,8 +18,9 @@ from orchestrator.execution.batches.side_batch import SideBatch
 from orchestrator.execution.decoding.answer_rules import AnswerRules
 from orchestrator.execution.decoding.answerer import AnswerTimer, Decoding
 from orchestrator.execution.decoding.language_call import advising, require_within, suspect_limits
-from orchestrator.execution.decoding.loop import Answer, DecodingLoop, list_tokens, to_prompts
+from orchestrator.execution.decoding.loop import DecodingLoop, list_tokens, to_prompts
 from orchestrator.execution.decoding.own_settings import doubt_own_settings
+from orchestrator.execution.decoding.step_logits import Answer
 from orchestrator.execution.on_host.decoder_steps import Barred, TimedAnswer, TimedEncodedAnswer
 from orchestrator.execution.on_host.timing import pick_percentile
 from orchestrator.execution.outputs.passages import TokenPassages
@@ -167,7 +168,7 @@ class _LoopBehindEncoder(DecodingLoop):
         self._require_room(self._most_new_tokens - 1)
         return self._side.host.hold(TimedEncodedAnswer, self._texts, self._most_new_tokens, *self._source)
 
-    def decode(self, stop: Collection[int], lead: Sequence[Answer] = (), *, keeps_logits: bool = True) -> list[Answer]:
+    def decode(self, stop: Collection[int], lead: Sequence[Answer] = (), *, keeps_logits: bool) -> list[Answer]:
         if lead or self._led_on is not self._batch:
             self._side.enter("running the encoder of", "run")
             is_unprepared = getattr(self._side.job.plan.dataset, "processor", "") is None

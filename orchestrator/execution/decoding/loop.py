@@ -1,7 +1,6 @@
 """Decodes greedily, a token at a time, on any runtime's `Decoder`."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -12,6 +11,7 @@ from orchestrator.common.wording import listing
 from orchestrator.datasets.tokens.tokenizer import pad_rows
 from orchestrator.execution.batches.side_batch import SideBatch
 from orchestrator.execution.decoding import language_call
+from orchestrator.execution.decoding.step_logits import Answer, LogitsWriter
 from orchestrator.execution.on_host.decoder_steps import Barred, GrowingTexts, Route, TimedAnswer
 from orchestrator.execution.sides.side import Side
 from orchestrator.plan.plans import Plan
@@ -23,12 +23,6 @@ from orchestrator.tensors.plain.token_inputs import CACHE_POSITIONS, IDS, KEPT_L
 MADE_INPUTS = frozenset({IDS, MASK, TYPES, POSITIONS, CACHE_POSITIONS, *KEPT_LOGITS})  # The loop makes these.
 
 
-@dataclass(slots=True)
-class Answer:
-    chosen: list[int] = field(default_factory=list)  # The likeliest token at each step, a stop token too.
-    logits: list[Array] = field(default_factory=list)
-
-
 class DecodingLoop:
     """It holds one side's decoder, and one batch of texts as they grow."""
 
@@ -36,6 +30,7 @@ class DecodingLoop:
         self._side, self._most_new_tokens = side, most_new_tokens
         side.enter("loading", "load")
         self._limits, self._decoder = token_limits, side.runtime.new_decoder()
+        self.vocabulary_size = 0  # It is known once something has been decoded.
         self._uses_cache = side.plan.kv_cache and self._decoder.has_cache
         if not self._decoder.has_cache and side.plan.kv_cache:
             side.warn(note("it has no cache, so every step is computed from the start"))
@@ -110,19 +105,22 @@ class DecodingLoop:
         }
         return self._side.host.hold(TimedAnswer, self._texts, self._most_new_tokens, routes, inputs)
 
-    def decode(self, stop: Collection[int], lead: Sequence[Answer] = (), *, keeps_logits: bool = True) -> list[Answer]:
+    def decode(self, stop: Collection[int], lead: Sequence[Answer] = (), *, keeps_logits: bool) -> list[Answer]:
         """With a `lead`, the texts go on with its tokens, whatever was chosen, and end where it does."""
         answers, going = [Answer() for _ in self._lengths], np.ones(len(self._lengths), bool)
         lead = lead and [*lead, *[lead[-1]] * (len(answers) - len(lead))]  # Filler repeats the last.
-        is_reference = self._side.is_reference
+        is_reference, writer = self._side.is_reference, None
         for step in range(self._most_new_tokens):
             self._side.enter("running", "run")
             logits = self._compute_logits(step)
+            if not step:
+                self.vocabulary_size, room = logits.shape[1], self._texts.ids.shape[1] - self._texts.width
+                writer = LogitsWriter(room, logits) if keeps_logits else None
             tokens = self._texts.choose(step, logits)
             for row in np.flatnonzero(going).tolist():
                 answers[row].chosen.append(int(tokens[row]))
-                if keeps_logits:
-                    answers[row].logits.append(logits[row].copy())  # A decoder may write to the same array again.
+                if writer:
+                    writer.write(row, step, logits[row])
                 if not np.isfinite(logits[row, tokens[row]]):  # Any NaN counts as the highest.
                     self._side.job.findings.see_nan(NanSighting(LOGITS, "decoding", is_the_references=is_reference))
                 if lead:
@@ -132,6 +130,8 @@ class DecodingLoop:
                 break
             self._require_room(step + 1, going)
             self._texts.extend(step, tokens)
+        if writer:
+            writer.hand_to(answers)
         return answers
 
     def compute_after(self, step: int, token: int | None) -> Array:

@@ -15,6 +15,7 @@ from orchestrator.common import dtypes
 from orchestrator.common.accents import respell
 from orchestrator.common.dtypes import Array, DType, Value, Values
 from orchestrator.common.errors import DataError
+from orchestrator.common.mapped_files import release_pages
 from orchestrator.common.notices import Code, Notice
 from orchestrator.common.wording import format_shape, suggest
 from orchestrator.datasets.batches import Samples
@@ -24,7 +25,6 @@ from orchestrator.execution.outputs.gathering import Gathered
 from orchestrator.execution.outputs.roles import NO_ROLES, Roles
 from orchestrator.plan.plans import Plan, SidePlan
 from orchestrator.records.results import Check
-from orchestrator.system.mapped_files import release_pages
 from orchestrator.tensors.plain.signature import UNKNOWN, TensorInfo
 from orchestrator.tensors.sources import Extent, Inline, Ready, Source, Unread
 

@@ -37,10 +37,8 @@ class TokenPassages:
         tokens = [prompt + answer for prompt, answer in zip(prompts, answers, strict=True)]
         return cls(tokens, list(map(len, prompts)), np.arange(lengths.max()) < lengths[:, None], vocabulary)
 
-    def lower_barred(self, logits: Array) -> Array:
-        if self.barred == _NONE_BARRED:
-            return logits
-        return np.concatenate([self.barred.lower(logits[:1], 0), self.barred.lower(logits[1:], 1)])
+    def lower_barred(self, logits: Array, step: int) -> Array:
+        return self.barred.lower(logits, step)
 
     def spell(self, ids: list[int]) -> str:
         text = self._decode(ids)

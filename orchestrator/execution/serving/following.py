@@ -9,11 +9,12 @@ import numpy as np
 
 from orchestrator.checks.departures import Departure, Said, count_common, to_logits
 from orchestrator.common import dtypes
+from orchestrator.common.disk_arrays import note_reading
 from orchestrator.common.dtypes import Array
 from orchestrator.common.errors import DataError
 from orchestrator.execution.batches.side_batch import CaseBatch
 from orchestrator.execution.decoding.answerer import Decoding
-from orchestrator.execution.decoding.loop import Answer
+from orchestrator.execution.decoding.step_logits import Answer
 from orchestrator.execution.serving.shown_text import ShownText
 from orchestrator.execution.serving.splitting import Splitter
 
@@ -55,7 +56,7 @@ class Following:
         return twin
 
     def measure_zeros(self, row: int) -> float:
-        return Said(self._said[row], to_logits(dtypes.widen(np.stack(self._lead[row].logits)))).measure_zeros()
+        return Said(self._said[row], to_logits(self._lead[row].logits)).measure_zeros()
 
     def find_worst(self, row: int, tokens: list[int], max_gap: float) -> Departure | None:
         served, said = self.served[row], self._said[row]
@@ -100,7 +101,7 @@ class _Scores:
 
     def __call__(self, tokens: list[int]) -> Array:
         is_known = len(tokens) < len(self._lead.logits) and tokens == self._lead.chosen[: len(tokens)]
-        scores = dtypes.widen(self._lead.logits[len(tokens)] if is_known else self._compute(tokens))
+        scores = dtypes.widen(note_reading(self._lead.logits[len(tokens)]) if is_known else self._compute(tokens))
         if not np.isfinite(scores.max()):
             raise DataError("the reference's logits hold NaN or overflow along the server's answer")
         return to_logits(scores[None]).ravel()

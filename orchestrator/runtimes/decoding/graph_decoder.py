@@ -35,7 +35,7 @@ class GraphDecoder(Decoder):
             self._ports.require_all_fed_back(self._last_outputs)
             self._cache = self._ports.make_later_inputs(self._rows, self._last_outputs)
         outputs = self._infer(inputs | self._cache)
-        name = _name_logits(outputs)
+        name = name_logits(outputs)
         self._last_outputs = {key: value for key, value in outputs.items() if key != name}
         logits: Array = outputs[name]
         return logits
@@ -59,7 +59,7 @@ class RightPaddingDecoder(GraphDecoder):
         return np.asarray(logits[each_row, lengths - 1])
 
 
-def _name_logits(outputs: Values) -> str:
+def name_logits(outputs: Values) -> str:
     others = [name for name in outputs if not CachePorts.is_output(name)]
     if LOGITS not in outputs and len(others) != 1:
         raise DataError(f"`generate` needs an output named {LOGITS!r}, and the outputs are {listing(others)}")

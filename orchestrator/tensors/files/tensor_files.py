@@ -20,9 +20,9 @@ from orchestrator.common import dtypes
 from orchestrator.common.accents import compose, respell
 from orchestrator.common.dtypes import Array, PerSample
 from orchestrator.common.errors import CaseError, DataError, describe, find_shortage
+from orchestrator.common.mapped_files import map_bytes
 from orchestrator.common.wording import listing, shorten
 from orchestrator.specs.paths import require_file
-from orchestrator.system.mapped_files import map_bytes
 from orchestrator.tensors.files.number_table import read_table
 from orchestrator.tensors.files.text_files import read_json_text, require_unique_keys
 from orchestrator.tensors.files.uneven_files import UnevenSource, are_columns, regroup

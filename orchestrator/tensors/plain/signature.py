@@ -8,6 +8,7 @@ from typing import Any, Literal, Optional, TypeVar, Union
 import numpy as np
 
 from orchestrator.common import dtypes
+from orchestrator.common.disk_arrays import is_on_disk, join_on_disk
 from orchestrator.common.dtypes import DType, PerSample, Value, Values
 from orchestrator.common.errors import DataError
 from orchestrator.common.wording import format_shape
@@ -124,6 +125,8 @@ def build_misfit_error(
 
 def copy_value(value: Any) -> Any:
     if isinstance(value, np.ndarray):
+        if is_on_disk(value):
+            return join_on_disk([value], value.shape, value.dtype)
         return np.array(value, order="C", subok=False)
     if isinstance(value, dict):
         return {key: copy_value(item) for key, item in value.items()}

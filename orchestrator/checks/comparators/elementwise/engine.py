@@ -18,6 +18,7 @@ from orchestrator.checks.comparators.elementwise.rule import TINY, NonFinite, Ru
 from orchestrator.checks.comparators.elementwise.scan import BLOCK, Tally, scan
 from orchestrator.checks.numerics.chunks import measure_rows
 from orchestrator.common import dtypes
+from orchestrator.common.disk_arrays import iter_pieces
 from orchestrator.common.dtypes import TEXT, Array, DType
 from orchestrator.common.wording import (
     describe_mismatch,
@@ -208,9 +209,10 @@ class Elementwise(Comparator):
 
 def _make_zeros(expected: Array, zero: Array) -> Array:
     """Make an output of zeros. A mask's infinity stays, or it alone would tell a wrong output from zeros."""
-    if dtypes.kind_of(expected.dtype) not in ("float", "complex") or (finite := np.isfinite(expected)).all():
+    may_be_infinite = dtypes.kind_of(expected.dtype) in ("float", "complex")
+    if not may_be_infinite or all(np.isfinite(piece).all() for (piece,) in iter_pieces(expected)):
         return np.broadcast_to(zero, expected.shape)
-    return np.where(finite, np.zeros((), expected.dtype), expected)
+    return np.where(np.isfinite(expected), np.zeros((), expected.dtype), expected)
 
 
 def _describe_worst(worst: Mismatch, is_text: bool) -> str:

@@ -8,21 +8,22 @@ import numpy as np
 
 from orchestrator.checks.base import Artefacts, Batch
 from orchestrator.checks.comparators.elementwise import rule
-from orchestrator.checks.comparators.elementwise.evidence import Spool
 from orchestrator.checks.comparators.elementwise.scan import Scan
 from orchestrator.checks.numerics.chunks import take_flat
 from orchestrator.common.dtypes import TEXT, Array
 from orchestrator.common.wording import to_spreadsheet_text
+from orchestrator.system.spool import Spool
 
 ROWS_PER_FILE = 50_000
 HEADER = "Index,ExpectOut,RealOut,FpDiff,RateDiff\n"
+_BYTE = np.dtype(np.uint8)
 Rate = Callable[[Array, Array], Array]  # (d, the larger of |a| and |e|) → RateDiff
 
 
 class ErrorReport:
     def __init__(self, artefacts: Artefacts, rate: Rate) -> None:
         self._artefacts, self._rate = artefacts, rate
-        self._pending = Spool()  # The next file's rows.
+        self._pending = Spool(_BYTE)  # The next file's rows.
         self._rows = self._files = self._elements_before = 0
 
     def add(self, batch: Batch, scan: Scan) -> None:
@@ -44,7 +45,7 @@ class ErrorReport:
             self._name_file(str(number)).unlink()
 
     def _append(self, lines: list[str]) -> None:
-        self._pending.write("".join(lines).encode())
+        self._pending.append(np.frombuffer("".join(lines).encode(), _BYTE))
         self._rows += len(lines)
 
     def _has_room(self) -> bool:
@@ -55,8 +56,8 @@ class ErrorReport:
 
     def _write(self, number: str) -> None:
         self._name_file(number).parent.mkdir(parents=True, exist_ok=True)
-        self._name_file(number).write_bytes(HEADER.encode() + self._pending.read())
-        self._pending, self._rows = Spool(), 0
+        self._name_file(number).write_bytes(HEADER.encode() + self._pending.read().tobytes())
+        self._pending, self._rows = Spool(_BYTE), 0
         self._files += 1
 
     def _format(self, batch: Batch, scan: Scan, indices: Array) -> list[str]:

@@ -1,8 +1,6 @@
 """Keep what it takes to explain a failure, in memory that doesn't grow with the data."""
 
-import contextlib
 import math
-import tempfile
 from typing import Any
 
 import numpy as np
@@ -13,97 +11,73 @@ from orchestrator.checks.comparators.elementwise.scan import BLOCK, Scan
 from orchestrator.checks.comparators.patterns import find_patterns
 from orchestrator.checks.numerics.chunks import measure_rows, spread_indices, take_flat
 from orchestrator.common import dtypes
-from orchestrator.common.dtypes import Array
+from orchestrator.common.dtypes import Array, DType
 from orchestrator.common.wording import shorten_to_difference, to_printable
 from orchestrator.records.explanations import ErrorMap, Explanation, Histogram, Mismatch
-from orchestrator.system.mapped_files import map_bytes, release_pages
+from orchestrator.system.spool import Spool
 
-_IN_MEMORY = 1 << 18
-_NOTHING: Array = np.empty(0, np.uint8)
+_PLACE = np.dtype(np.float64)
 SHOWN = 10
 _KEPT = 1 << 16
 _SAMPLED = 1 << 13  # So many values are sampled from a batch that is too large to keep.
-_MOST_PARTS = 256
 _LONGEST_TEXT = 200
 _MAP_ROWS, _MAP_COLUMNS = 16, 32
-
-
-class Spool:
-    """This gathers bytes until a case ends. A case may have thousands of checks, so most bytes wait on disk."""
-
-    def __init__(self) -> None:
-        self._stored = _NOTHING  # A map of a deleted file, which no crash can leave behind.
-        self._recent = bytearray()
-
-    def write(self, data: bytes) -> None:
-        self._recent += data
-        if len(self._recent) < _IN_MEMORY:
-            return
-        # With no room on disk, they stay in memory.
-        with contextlib.suppress(OSError), tempfile.TemporaryFile() as file:
-            file.writelines([self._stored.data, self._recent])
-            file.flush()
-            self._stored, self._recent = map_bytes(file), bytearray()
-
-    def read(self) -> bytes:
-        data = b"".join([self._stored.data, self._recent])
-        release_pages(self._stored)
-        return data
 
 
 class KeptPairs:
     """This keeps every pair seen or, past a limit, an even sample of them."""
 
     def __init__(self) -> None:
-        self._parts: list[tuple[Array, Array]] = []
+        self._spools: dict[tuple[DType, DType], tuple[Spool, Spool]] = {}  # A sequence's tensors may differ in dtype.
         self._kept = 0
         self.stride = 1
 
     def add(self, actual: Array, expected: Array) -> None:
         if self.stride == 1 and actual.size <= _KEPT:
-            part = actual.flatten(), expected.flatten()
+            self._keep(actual.flatten(), expected.flatten())
         else:
             while actual.size > _SAMPLED * self.stride:
                 self._thin()
             indices = spread_indices(actual.size, max(1, actual.size // self.stride))
-            part = take_flat(actual, indices), take_flat(expected, indices)
-        self._parts.append(part)
-        self._kept += len(part[0])
+            self._keep(take_flat(actual, indices), take_flat(expected, indices))
         if self._kept > 2 * _KEPT:
             self._thin()
-        elif len(self._parts) > _MOST_PARTS:
-            self._parts = [self.join()]
+
+    def _keep(self, a: Array, e: Array) -> None:
+        key = a.dtype, e.dtype
+        spools = self._spools.pop(key) if key in self._spools else (Spool(a.dtype), Spool(e.dtype))
+        own, other = self._spools[key] = spools
+        own.append(a)
+        other.append(e)
+        self._kept += len(a)
 
     def _thin(self) -> None:
-        self.stride *= 2
-        self._parts = [(a[::2].copy(), e[::2].copy()) for a, e in self._parts]
-        self._kept = sum(len(a) for a, _ in self._parts)
+        spools, self._spools, self._kept, self.stride = self._spools, {}, 0, 2 * self.stride
+        for own, other in spools.values():
+            self._keep(own.read()[::2].copy(), other.read()[::2].copy())
 
     def join(self) -> tuple[Array, Array]:
-        """Join the parts that have the latest dtypes: a sequence's tensors may differ."""
-        last = self._parts[-1]
-        if len(self._parts) == 1:
-            return last
-        alike = [(a, e) for a, e in self._parts if (a.dtype, e.dtype) == (last[0].dtype, last[1].dtype)]
-        return np.concatenate([a for a, _ in alike]), np.concatenate([e for _, e in alike])
+        """Return the pairs that have the latest dtypes."""
+        own, other = next(reversed(self._spools.values()))
+        return own.read(), other.read()
 
 
 class _Spots:
     """This keeps each mismatch's row and its place along it, from 0 to 1; past a limit, it keeps a sample."""
 
     def __init__(self) -> None:
-        self._spool, self._count = Spool(), 0
+        self._spool, self._count = Spool(_PLACE), 0
 
     def add(self, places: Array) -> None:
         if self._count + len(places) >= 2 * _KEPT:
             places = np.concatenate([self.join(), places])
             places = places[spread_indices(len(places), _KEPT)]
-            self._spool, self._count = Spool(), 0
-        self._spool.write(places.tobytes())
+            self._spool, self._count = Spool(_PLACE), 0
+        self._spool.append(places.ravel())
         self._count += len(places)
 
     def join(self) -> Array:
-        return np.frombuffer(self._spool.read(), np.float64).reshape(-1, 2)
+        return self._spool.read().reshape(-1, 2)
 
 
 class Evidence:

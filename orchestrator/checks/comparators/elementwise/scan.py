@@ -16,12 +16,13 @@ from orchestrator.checks.comparators.elementwise.rule import (
 )
 from orchestrator.checks.numerics.chunks import measure_rows, slice_flat
 from orchestrator.common import dtypes
+from orchestrator.common.disk_arrays import is_on_disk
 from orchestrator.common.dtypes import Array
 
 BLOCK = 1 << 13  # Its float64 temporaries stay below the size at which malloc asks the system for memory.
 # Loading the kernel takes about as long as numpy needs for this many elements.
 KERNEL_PAYS_AFTER = 1 << 24
-# Only large tensors count: for a stream of small batches, numba would nearly double the memory to save little.
+# Only large tensors in memory count: for the others, numba would nearly double the memory to save little.
 _LARGE = 1 << 22
 _KERNEL_MODULE = "orchestrator.checks.comparators.elementwise.kernel"
 _elements_seen = 0
@@ -110,7 +111,7 @@ def _should_use_kernel(rule: Rule, actual: Array, expected: Array) -> bool:
     global _elements_seen
     if not _can_use_kernel(rule, actual, expected):
         return False
-    _elements_seen += actual.size if actual.size >= _LARGE else 0
+    _elements_seen += actual.size if actual.size >= _LARGE and not is_on_disk(actual) else 0
     return (_elements_seen >= KERNEL_PAYS_AFTER or _KERNEL_MODULE in sys.modules) and _can_compile()
 
 
