@@ -2,6 +2,7 @@
 
 import errno
 import importlib
+import re
 import sys
 from typing import Any, Literal
 
@@ -85,6 +86,8 @@ _SHORTAGES = {
     errno.ENFILE: "too many files are open on this machine",
     errno.ENOMEM: "there is not enough memory",
 }
+# numpy and native libraries tell of a full disk only in words.
+_SHORT_WRITE = re.compile(r"^\d+ requested and \d+ written$|No space left on device")
 
 
 def find_shortage(error: BaseException | None) -> str | None:
@@ -92,6 +95,7 @@ def find_shortage(error: BaseException | None) -> str | None:
     if error is None:
         return None
     own = _SHORTAGES.get(error.errno or 0) if isinstance(error, OSError) else None
+    own = own or (_SHORTAGES[errno.ENOSPC] if _SHORT_WRITE.search(str(error)) else None)
     return own or find_shortage(error.__cause__ or error.__context__)
 
 

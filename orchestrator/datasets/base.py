@@ -14,7 +14,7 @@ from orchestrator.common.dtypes import Labels, Values, count_items
 from orchestrator.common.errors import DataError
 from orchestrator.common.wording import format_shape, listing, plural
 from orchestrator.datasets.batches import DataBatch, InputForm, Samples, count_rows
-from orchestrator.specs.fields import Count
+from orchestrator.specs.fields import BatchSize, Count
 from orchestrator.specs.tensor_specs import Spec
 from orchestrator.tensors.from_specs import Opener, find_untyped
 from orchestrator.tensors.plain import uneven
@@ -34,7 +34,7 @@ class Item:
 
 
 class Dataset(Spec):
-    batch: Count = Field(1, description="Samples fed to the model at once.")
+    batch: BatchSize = Field(1, description="Samples fed to the model at once.")
     limit: Count | None = Field(None, description="Use only this many samples, from the start.")
 
     # Of `expected` and `labels`, the format's own files always hold the first of these, and may hold the second.

@@ -24,6 +24,7 @@ from orchestrator.system.file_trace import call_untraced
 from orchestrator.system.fingerprint import Fingerprint, find_named_paths, hash_contents, hash_facts, walk_files
 
 _RECEIPT_VERSION = 3  # Earlier receipts knew of less, so their builds are not served.
+_LEAST_ROOM = 2**20
 _UNSEEN = "is made again in each run, since this system can't show all that it reads; list those files in its `files`"
 
 
@@ -89,9 +90,12 @@ class Builder:
     def _make(self, order: Order, versions: Path) -> Built:
         argv, partial = [sys.executable, "-P", "-m", Order.__module__], Path(order.folder)
         code = call_untraced(subprocess.run, argv, input=json.dumps(order).encode(), env=self.variables).returncode
-        if not (partial / RECEIPT).exists():
+        stored = json.loads((partial / RECEIPT).read_bytes()) if code == 0 and (partial / RECEIPT).exists() else {}
+        if "model" not in stored and shutil.disk_usage(partial).free < _LEAST_ROOM:  # Exporters seldom say so.
+            advice = "make room, as `orchestrator cache --prune` does, or point ORCHESTRATOR_CACHE at another"
+            raise CaseError("load", f"the build {order.function} failed, and the cache's disk is full; {advice}")
+        if not stored:
             raise CaseError("crash", f"the build {order.function} {describe_exit(code)}")
-        stored = json.loads((partial / RECEIPT).read_bytes())
         if "error" in stored:
             raise CaseError("load", stored["error"])
         # A build that takes this one goes by its path, so the path must tell of all that may differ.

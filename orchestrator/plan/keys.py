@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 import re
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal, Self, get_args
@@ -30,10 +31,21 @@ from orchestrator.plan.side_keys import EnvironmentSpec, FeedKey, Pool, StateKey
 from orchestrator.plan.sweep_keys import SweepSpec
 from orchestrator.records.results import FailureKind
 from orchestrator.runtimes.registry import RUNTIMES
-from orchestrator.specs.fields import ONE_OR_MORE, Count, Percentile, Positive, Whole, as_list, wrap_text_in_list
+from orchestrator.specs.fields import (
+    ONE_OR_MORE,
+    BatchSize,
+    Count,
+    Percentile,
+    Positive,
+    Whole,
+    as_list,
+    wrap_text_in_list,
+)
 from orchestrator.specs.models import ModelSpec, RuntimeOptions
 from orchestrator.specs.paths import Code, FilePath, NameOrCode, resolve_code
 from orchestrator.specs.tensor_specs import Spec, Tensor, Tensors, Text
+
+_MOST_CALLS, MOST_IN_FLIGHT, _MOST_SHAPED = 10_000_000, 1024, 2**29
 
 
 def _check_runtime(name: str) -> str:
@@ -56,6 +68,7 @@ def _parse_reason(value: Any) -> Any:
     return value
 
 
+_Threads = Annotated[Count, Field(le=4096)]
 RuntimeName = Annotated[NameOrCode, AfterValidator(_check_runtime)]
 Device = Annotated[str, AfterValidator(_parse_device)]
 WarningCodes = Annotated[
@@ -133,7 +146,7 @@ class ReferenceSpec(Spec):
     model: ModelSpec | None = None
     runtime: RuntimeName | None = None
     device: Device | None = None
-    threads: Count | None = None
+    threads: _Threads | None = None
     options: RuntimeOptions | None = None
     preprocess: Code | None = None
     pool: Pool | None = None
@@ -142,7 +155,7 @@ class ReferenceSpec(Spec):
     state: StateKey | None = None
     kv_cache: StrictBool | None = None
     environment: EnvironmentSpec | None = None
-    batch: Count | None = Field(None, description="Run the same samples in batches of this size.")
+    batch: BatchSize | None = Field(None, description="Run the same samples in batches of this size.")
 
 
 _Titles = Annotated[list[StrictStr], Field(min_length=1), ONE_OR_MORE]
@@ -204,15 +217,19 @@ def _check_growth(size: ByteSize) -> ByteSize:
 
 
 class BenchmarkSpec(Spec):
-    warmup: Whole = Field(5, description="Calls before the timed ones.")
-    iterations: Count | None = Field(None, description="Timed calls for each group; 100 unless `seconds` is given.")
+    warmup: Whole = Field(5, le=_MOST_CALLS, description="Calls before the timed ones.")
+    iterations: Annotated[Count, Field(le=_MOST_CALLS)] | None = Field(
+        None, description="Timed calls for each group; 100 unless `seconds` is given."
+    )
     seconds: Positive | None = Field(None, description="Time each group for this long.")
     percentile: Percentile = 50
-    requests: Count = Field(1, description="Calls in flight at once.")
+    requests: Count = Field(1, le=MOST_IN_FLIGHT, description="Calls in flight at once.")
     rate: Annotated[Positive, Field(ge=1e-3, le=1e6)] | None = Field(
         None, description="For a server, in place of `requests`: those that arrive in a second, at random."
     )
-    shapes: list[dict[str, list[Count]]] | None = Field(None, min_length=1, description="A latency group each.")
+    shapes: list[dict[str, list[Count]]] | None = Field(
+        None, min_length=1, max_length=1000, description="A latency group each."
+    )
     counters: Literal["average", "detailed"] | None = Field(None, description="Also time each layer.")
     max_latency_ms: Positive | None = Field(None, description="The limit at the percentile.")
     min_throughput: Positive | None = Field(None, description="Samples a second.")
@@ -223,6 +240,13 @@ class BenchmarkSpec(Spec):
     max_growth: Annotated[ByteSize, AfterValidator(_check_growth)] | None = Field(
         None, description="The limit on resident memory gained over the timed calls, such as 20MiB."
     )
+
+    @field_validator("shapes")
+    @classmethod
+    def _check_sizes(cls, groups: list[dict[str, list[int]]] | None) -> list[dict[str, list[int]]] | None:
+        if (values := sum(math.prod(shape) for group in groups or () for shape in group.values())) > _MOST_SHAPED:
+            raise ValueError(f"these shapes have {values:.3g} values in all, and may have {_MOST_SHAPED:,}")
+        return groups
 
     @model_validator(mode="after")
     def _require_one_length(self) -> Self:
@@ -251,7 +275,7 @@ class Case:
         None
     )
     device: Annotated[Device, _describe_key("cpu, cuda, cuda:1, gpu, npu…")] = "cpu"
-    threads: Annotated[Count | None, _describe_key("By default, the cores shared out among the workers.")] = None
+    threads: Annotated[_Threads | None, _describe_key("By default, the cores shared out among the workers.")] = None
     options: Annotated[RuntimeOptions | None, _describe_key("The runtime's own.")] = None
     environment: Annotated[
         EnvironmentSpec | None, _describe_key("Other packages, another Python, or another machine.")
@@ -284,7 +308,7 @@ class Case:
     memory: Annotated[
         Annotated[ByteSize, Field(ge=2**20)] | None, _describe_key("A cap such as 2GiB on resident memory.")
     ] = None
-    retries: Annotated[Whole, _describe_key("Reruns; a late pass is marked flaky.")] = 0
+    retries: Annotated[Whole, _describe_key("Reruns; a late pass is marked flaky.", le=100)] = 0
     xfail: Annotated[XfailField, _describe_key("Why it is expected to fail.")] = None
     skip: Annotated[Text | None, BeforeValidator(_parse_reason), _describe_key("Why it isn't run.")] = None
     if_unavailable: Annotated[

@@ -84,6 +84,9 @@ def _find_clashing_keys(case: Case) -> Iterator[Mistake]:
     timing, reference = case.benchmark, case.reference
     if timing and timing.max_ratio and reference is None:
         yield Mistake(("benchmark", "max_ratio"), "`max_ratio` needs a `reference` to be timed against", at_key=True)
+    if timing and (seconds := (timing.seconds or 0) * len(timing.shapes or [{}])) >= case.timeout:
+        message = f"the benchmark would take {seconds:g} s, and the case's `timeout` is {case.timeout:g}; raise that"
+        yield Mistake(("benchmark", "seconds"), message)
     if timing and timing.shapes and timing.max_ratio and reference and "preprocess" in reference.model_fields_set:
         message = "`shapes` can't reach a reference with its own `preprocess`; use `feed`, or a case for each shape"
         yield Mistake(("benchmark", "shapes"), message, at_key=True)

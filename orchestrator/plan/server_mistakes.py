@@ -10,7 +10,6 @@ from orchestrator.plan.mistakes import Mistake, Route
 from orchestrator.plan.plans import SidePlan
 from orchestrator.plan.sides import Sides
 
-MOST_IN_FLIGHT = 1024
 _INSTEAD = "use `generation` with a local reference, or a check on `text`"
 
 
@@ -71,8 +70,6 @@ def _find_unworkable_load(case: Case, timing: BenchmarkSpec, sides: Sides, model
     if timing.rate and not takes_requests:
         message = "`rate` is for a server that answers with one request; use `requests`"
         yield Mistake(("benchmark", "rate"), message, at_key=True)
-    if takes_requests and timing.requests > MOST_IN_FLIGHT:
-        yield Mistake(("benchmark", "requests"), f"at most {MOST_IN_FLIGHT:,} requests can be in flight")
     if takes_requests and sides.has_state:
         yield Mistake(("benchmark",), "timed requests come in any order, so they can't carry a `state`", at_key=True)
     if timing.max_ratio and case.generate and sides.reference and model.gives_logits != sides.reference.gives_logits:

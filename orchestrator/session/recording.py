@@ -2,23 +2,25 @@
 
 import functools
 import tempfile
-from collections import Counter, defaultdict
+from collections import Counter, deque
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from orchestrator import verdict
-from orchestrator.common.errors import CaseError, describe
-from orchestrator.execution.goldens.golden_files import Golden, list_goldens, merge_parts, read_keys
+from orchestrator.execution.goldens.golden_files import list_goldens, read_keys
 from orchestrator.execution.goldens.recording import RecordCase
+from orchestrator.execution.task import Task
+from orchestrator.execution.work import Outcome
 from orchestrator.plan.dependencies import Place
-from orchestrator.records.findings import Fault
 from orchestrator.scheduler.interrupts import stop_on_signals
 from orchestrator.scheduler.pool import WorkerPool
 from orchestrator.scheduler.tasks import build_task
+from orchestrator.session.recorded_parts import RecordedParts
 from orchestrator.session.stale_goldens import GoldenReads, hash_places
 from orchestrator.suite.case_template import PlannedCase
 from orchestrator.system.safe_files import remove_drafts
 
+_Outcome = Outcome[list[str]]
 _UNSETTLED = "its outputs change each time, and a case's code reads {}, which is being recorded; record one at a time"
 
 
@@ -103,31 +105,42 @@ class _Recorder:
         shared = {file for file, count in writers.items() if count > 1}
         # A worker that added to a file itself would open it, and so pass for a reader.
         in_parts = {file for file in writers if file in shared or Path(file).exists()} - self._list_needed_at_once(turn)
-        parts: dict[str, dict[str, Golden]] = defaultdict(dict)  # They are kept by file, and then by case.
         with tempfile.TemporaryDirectory() as folder:
-            orders = []
-            for number, case in enumerate(turn):
-                places, paths = self._places[case.id], dict[str, str]()
-                for golden in (x for x in self.goldens[case.id] if x.file in in_parts and x.list_places() & places):
-                    paths[golden.file] = f"{folder}/{number}-{len(paths)}{Path(golden.file).suffix}"
-                    parts[golden.file][case.id] = golden._replace(file=paths[golden.file])
-                orders.append((RecordCase(sorted(places, key=str), paths), build_task(case)))
-            try:
-                with self._reads.watch():  # In a shared file, one case may read what an earlier one records.
-                    outcomes = self._pool.perform_all(orders, 1 if shared else None) if orders else []
-            finally:  # Finished work is kept after an interrupt too.
-                with stop_on_signals() as stop:
-                    faults = _merge(parts)
-        if stop.interrupted:
-            raise KeyboardInterrupt
+            parts, orders = RecordedParts(folder), []
+            for case in turn:
+                places = self._places[case.id]
+                goldens = [x for x in self.goldens[case.id] if x.file in in_parts and x.list_places() & places]
+                orders.append((RecordCase(sorted(places, key=str), parts.assign(case.id, goldens)), build_task(case)))
+            if shared or in_parts:  # One case may read what an earlier one records, and a merge opens the file.
+                outcomes = self._perform_in_order(deque(orders), parts)
+            else:
+                with self._reads.watch():
+                    outcomes = self._pool.perform_all(orders) if orders else []
         for case, outcome in zip(turn, outcomes, strict=True):
             findings = outcome.findings
-            findings.fault = findings.fault or faults.get(case.id)
+            findings.fault = findings.fault or parts.faults.get(case.id)
             if findings.fault is None:
                 self._writers |= dict.fromkeys(self._places[case.id], case.id)
                 self.done.written |= dict.fromkeys(map(Path, outcome.read_result()))
             elif not verdict.is_expected(case.plan, findings):
                 self.done.errors[case.id] = findings.fault.message
+
+    def _perform_in_order(self, orders: deque[tuple[RecordCase, Task]], parts: RecordedParts) -> list[_Outcome]:
+        """Merge as the cases finish, so that even a kill loses next to nothing."""
+        outcomes: list[_Outcome] = []
+        while orders:
+            begun: list[str] = []
+            try:
+                with self._reads.watch():
+                    while orders and not (begun and parts.is_merge_due):
+                        begun.append(orders[0][1].id)
+                        outcomes += self._pool.perform_all([orders.popleft()])
+            finally:
+                with stop_on_signals() as stop:
+                    parts.merge(begun)
+            if stop.interrupted:
+                raise KeyboardInterrupt
+        return outcomes
 
     def _list_needed_at_once(self, turn: list[PlannedCase]) -> set[str]:
         """List the files that a case writes whole, or says that it reads, perhaps before the others have finished."""
@@ -137,17 +150,3 @@ class _Recorder:
         files = {file for file, _ in written}
         in_folders = {file for file in files if not whole.isdisjoint(map(str, Path(file).absolute().parents))}
         return whole | in_folders | {file for file, _ in written & read}
-
-
-def _merge(parts: dict[str, dict[str, Golden]]) -> dict[str, Fault]:
-    """Add the finished parts to their files, and return the fault of each case whose part couldn't be added."""
-    faults: dict[str, Fault] = {}
-    for file, by_case in parts.items():
-        finished = {case_id: part for case_id, part in by_case.items() if part.provenance.exists()}
-        try:
-            if finished:
-                merge_parts(file, list(finished.values()))
-        except Exception as error:  # Whatever a format's library raises, the other files are still to be written.
-            why = str(error) if isinstance(error, CaseError) else f"{file} can't be written: {describe(error)}"
-            faults |= dict.fromkeys(finished, Fault("data", why))
-    return faults

@@ -18,7 +18,8 @@ _UNQUOTED = BeforeValidator(_unquote)
 
 Integer = Annotated[int, Field(ge=-(2**63), lt=2**63, strict=True), _UNQUOTED]
 Whole = Annotated[int, Field(ge=0, strict=True), _UNQUOTED]
-Count = Annotated[int, Field(ge=1, strict=True), _UNQUOTED]
+Count = Annotated[int, Field(ge=1, lt=2**63, strict=True), _UNQUOTED]
+BatchSize = Annotated[Count, Field(le=1_000_000)]
 Finite = Annotated[float, Field(allow_inf_nan=False, strict=True), _UNQUOTED]
 Bound = Annotated[float, Field(ge=0, allow_inf_nan=False, strict=True), _UNQUOTED]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False, strict=True), _UNQUOTED]

@@ -121,3 +121,10 @@ def test_floats_that_were_never_scaled_are_refused(tmp_path):
     soundfile.write(tmp_path / "a.wav", RAMP * 2**15, 16000, "FLOAT")
     with pytest.raises(DataError, match="save it with floats on −1…1"):
         read_manifest(tmp_path, {})
+
+
+def test_a_clip_that_would_fill_the_memory_is_refused_and_a_part_of_it_is_read(tmp_path):
+    soundfile.write(tmp_path / "a.wav", np.zeros(2_000_000), 100)
+    with pytest.raises(DataError, match="its 20,000 s are more than the 268,435,456 samples"):
+        read_manifest(tmp_path, {})
+    assert read_manifest(tmp_path, {"offset": 5, "duration": 1})[0].inputs["audio"].shape == (1, 16000)

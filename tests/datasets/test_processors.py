@@ -189,3 +189,11 @@ def test_a_key_that_a_processor_has_lost_takes_its_default():
     assert fill_in_defaults(clips, {"n_fft": 1}) == clips | {"n_fft": 400}
     images = {"feature_extractor_type": "ViTFeatureExtractor", "image_mean": [0.4] * 3}
     assert fill_in_defaults({"size": 384}, images)["image_mean"] == [0.5] * 3
+
+
+@pytest.mark.heavy
+def test_a_strip_that_a_processor_would_blow_up_is_refused(project):
+    checkpoint = save_checkpoint(project, {"image_processor_type": "CLIPImageProcessor"})
+    Image.new("RGB", (12000, 1)).save(project.write("in/strip.png", b""))
+    with pytest.raises(DataError, match=r"strip\.png is 12000×1, so a shorter side of 224"):
+        read_batches(format="images", folder=project / "in", processor=checkpoint)

@@ -275,3 +275,13 @@ def test_box_labels_in_json_and_more_boxes_than_count(project):
     run = project.run(cases)
     assert run.ends == {"1-150": "passed", "2-150": "passed", "2-100": "data"}
     assert "`max_boxes`" in run["2-100"]["message"]
+
+
+@pytest.mark.parametrize(
+    ("size", "words"), [((12000, 1), "would make it 3072000×256, past the limit"), ((20000, 9000), "is too large")]
+)
+def test_an_image_that_would_fill_the_memory_is_refused(tmp_path, size, words):
+    Image.new("1", size).save(tmp_path / "a.png")
+    with pytest.raises(DataError, match=words) as refusal:
+        read_batches(format="images", folder=tmp_path, resize=256, crop=224)
+    assert "a.png" in str(refusal.value) and "damaged" not in str(refusal.value)

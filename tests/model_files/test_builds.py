@@ -1,5 +1,6 @@
 import json
 import os
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -7,7 +8,8 @@ import pytest
 from orchestrator.model_files.recipe_process import RECEIPT
 
 from models import SAMPLE, save_chain
-from project import eventually, passing
+from needs import require_mounts
+from project import COMMAND, eventually, passing
 
 RECIPE = """
     import pathlib, shutil, time
@@ -130,3 +132,14 @@ def test_a_build_that_nothing_has_used_for_a_month_is_removed(project):
         os.utime(receipt.parent, (0, 0))
     assert project.run([built("a", note="a")], env=env).code == 0
     assert ((project / "calls").read_text(), len(list(project.root.glob(".cache/builds/*/*/m.onnx")))) == ("ab", 1)
+
+
+@pytest.mark.heavy
+def test_a_full_disk_is_named(project):
+    require_mounts()
+    project.write("recipe.py", "def build(folder):\n    (folder / 'm.onnx').write_bytes(bytes(10**5))")
+    project.write("suite.yaml", [{"name": "a", "model": {"build": "recipe.py:build"}, "expected": {"y": [1]}}])
+    script = 'mkdir small && mount -t tmpfs -o size=16k none small && ORCHESTRATOR_CACHE=small exec "$@"'
+    argv = ["unshare", "-rm", "sh", "-c", script, "-", *COMMAND, "run", "suite.yaml"]
+    done = subprocess.run(argv, cwd=project.root, capture_output=True, text=True)
+    assert (done.returncode, "the cache's disk is full; make room" in done.stderr) == (3, True), done.stderr

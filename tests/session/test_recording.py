@@ -115,6 +115,6 @@ def test_an_interrupted_recording_leaves_nothing_behind(project):
     """)  # fmt: skip
     project.write("suite.yaml", [echoing("same", expected="gold/y.npy")])
     with subprocess.Popen([*COMMAND, "record", "suite.yaml"], stderr=subprocess.DEVNULL) as process:
-        eventually(lambda: list(project.root.glob("gold/.*/y.npy")))
+        eventually(lambda: list(project.root.glob("gold/.*/*/y.npy")))
         process.send_signal(signal.SIGTERM)
     assert (process.returncode, os.listdir(project / "gold")) == (130, [])  # noqa: PTH208

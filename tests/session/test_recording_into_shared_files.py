@@ -54,7 +54,8 @@ def test_cases_that_share_a_file_are_recorded_though_one_fails(project):
 
 
 @pytest.mark.heavy
-def test_an_interrupted_recording_keeps_the_cases_that_had_finished(project):
+@pytest.mark.parametrize(("number", "code"), [(signal.SIGTERM, 130), (signal.SIGKILL, -9)])
+def test_an_interrupted_recording_keeps_the_cases_that_had_finished(project, number, code):
     project.write("code.py", MODELS)
     np.savez(project / "all.npz", old=[7])
     project.write("suite.yaml", [into("all.npz", "a", 1), into("all.npz", "b", 2), into("all.npz", "c", 3, "hangs")])
@@ -62,8 +63,8 @@ def test_an_interrupted_recording_keeps_the_cases_that_had_finished(project):
         try:
             eventually((project / "hanging").exists)
         finally:
-            process.send_signal(signal.SIGTERM)
-    assert (process.returncode, held(project / "all.npz")) == (130, {"old": [7], "a": [1], "b": [2]})
+            process.send_signal(number)
+    assert (process.returncode, held(project / "all.npz")) == (code, {"old": [7], "a": [1], "b": [2]})
     assert not list(project.root.glob(".*draft"))
 
 

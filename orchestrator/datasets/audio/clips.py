@@ -17,7 +17,7 @@ from orchestrator.datasets.file_names import find_named_file, is_present
 from orchestrator.tensors.files.tensor_files import explain_read_errors
 
 _MOST_OVERRUN_SECONDS = 0.5  # Annotations often end a little after their recording.
-_MOST_UPSAMPLING = 200
+_MOST_UPSAMPLING, _MOST_SAMPLES = 200, 2**28
 _LOUDEST = 16  # Floats may pass 1 a little. Far beyond it, they are integers that were never scaled.
 
 
@@ -42,6 +42,11 @@ class Clip(NamedTuple):
                 if (own_rate := file.samplerate) * _MOST_UPSAMPLING < rate:
                     raise DataError(f"it claims {own_rate} samples a second, which is too few for `rate` {rate}")
                 start, count = self._find_part(file.frames, own_rate)
+                if (frames := min(count, file.frames - start)) * max(file.channels, rate / own_rate) > _MOST_SAMPLES:
+                    raise DataError(
+                        f"its {frames / own_rate:,.0f} s are more than the {_MOST_SAMPLES:,} samples that a clip may "
+                        "have; the columns `offset` and `duration` can divide it"
+                    )
                 if start:
                     file.seek(start)
                 channels = file.read(count, dtype="float32", always_2d=True)

@@ -17,6 +17,7 @@ from orchestrator.datasets.batches import Choices, DataBatch, InputForm, Padding
 from orchestrator.datasets.table import TableDataset
 from orchestrator.datasets.table_files import naming_row, read_texts
 from orchestrator.datasets.text.column_template import Template, parse_template
+from orchestrator.datasets.tokens.long_texts import encode_within_limit, keep_enough
 from orchestrator.datasets.tokens.tokenizer import TOKENIZER, pad_rows
 from orchestrator.datasets.tokens.tokenizer_files import load_vocabulary
 from orchestrator.datasets.tokens.vocabulary import Vocabulary
@@ -51,7 +52,10 @@ class ChoicesDataset(TableDataset):
             ids, scored = [], []
             for (where, _), (context, choices) in zip(rows, questions, strict=True):
                 with naming_row(where):
-                    for before, own in _encode(vocabulary, context, choices, self._list_first(vocabulary)):
+                    end = context
+                    if self.max_length:
+                        end = keep_enough(vocabulary.tokenizer, context, self.max_length, cuts_on_left=True)
+                    for before, own in _encode(vocabulary, end, choices, self._list_first(vocabulary)):
                         ids.append(self._fit(before, own, vocabulary))
                         scored.append(len(own))
                         cut += len(ids[-1]) < len(before) + len(own)
@@ -110,7 +114,7 @@ def _encode(
 ) -> Iterator[tuple[list[int], list[int]]]:
     """Yield the context's tokens with each choice's. As in lm-evaluation-harness, its last spaces are the choice's."""
     texts = [context.rstrip(), *(f"{context} {choice}" for choice in choices)]
-    alone, *joined = (vocabulary.tokenizer.encode(text, add_special_tokens=False).ids for text in texts)
+    alone, *joined = (encode_within_limit(vocabulary.tokenizer, text, add_special_tokens=False).ids for text in texts)
     before = (first + alone)[vocabulary.count_spare_first(first + alone) :]
     if not before:
         raise DataError("the context is empty, so nothing predicts a choice's first token")

@@ -12,6 +12,7 @@ from orchestrator.common.errors import DataError
 from orchestrator.common.wording import to_one_line
 from orchestrator.datasets.base import Dataset, find_other_axis
 from orchestrator.datasets.batches import DataBatch, InputForm, Padding, Samples
+from orchestrator.datasets.tokens.long_texts import CONTEXT
 from orchestrator.datasets.tokens.tokenizer import TOKENIZER, pad_rows
 from orchestrator.datasets.tokens.tokenizer_files import load_vocabulary
 from orchestrator.datasets.tokens.vocabulary import Vocabulary
@@ -21,7 +22,7 @@ from orchestrator.tensors.files.text_files import read_pieces
 from orchestrator.tensors.from_specs import Opener
 
 _UNLABELLED = -100
-_PIECE, _OVERLAP = 32_000, 1_000  # Characters.
+_PIECE = 32_000  # Characters.
 
 
 class CorpusDataset(Dataset):
@@ -78,7 +79,7 @@ def _read_tokens(path: Path, tokenizer: Any) -> Iterator[int]:
         text += piece
         encoding = tokenizer.encode(text, add_special_tokens=False)
         starts = np.array([start for start, _ in encoding.offsets], np.int64)
-        end = max(len(text) - _OVERLAP, done) if piece else len(text) + 1
+        end = max(len(text) - CONTEXT, done) if piece else len(text) + 1
         yield from np.array(encoding.ids, np.int64)[(starts >= done) & (starts < end)].tolist()
-        kept_from = int(starts.max(where=starts <= end - _OVERLAP, initial=0))
+        kept_from = int(starts.max(where=starts <= end - CONTEXT, initial=0))
         text, done = text[kept_from:], end - kept_from

@@ -13,6 +13,7 @@ from orchestrator.common.errors import DataError
 from orchestrator.datasets.base import Dataset
 from orchestrator.datasets.batches import DataBatch, Samples, Window
 from orchestrator.datasets.text.squad_files import Question, read_questions
+from orchestrator.datasets.tokens.long_texts import encode_within_limit
 from orchestrator.datasets.tokens.tokenizer import TOKENIZER, Tokens, build_token_batch, choose_padding
 from orchestrator.datasets.tokens.tokenizer_files import load_vocabulary
 from orchestrator.specs.fields import Count, Whole
@@ -63,7 +64,7 @@ class SquadDataset(Dataset):
         return 1 if output in (START, END) else None
 
     def _cut_windows(self, asked: Question, tokenizer: Any, may_be_empty: bool) -> Iterator[tuple[Tokens, Window]]:
-        whole = tokenizer.encode(asked.text.strip(), asked.context)
+        whole = encode_within_limit(tokenizer, asked.text.strip(), asked.context)
         inside = [i for i, sequence in enumerate(whole.sequence_ids) if sequence == 1]
         if not inside:
             raise DataError(f"{asked.where}: its passage is empty")

@@ -7,9 +7,11 @@ import numpy as np
 
 from orchestrator.common.errors import DataError
 from orchestrator.datasets.batches import DataBatch, InputForm, Padding, Samples
+from orchestrator.datasets.tokens.long_texts import cut_the_longer, encode_within_limit
 from orchestrator.datasets.tokens.vocabulary import Vocabulary, read_token
 
 TOKENIZER = "A checkpoint's folder or repository, its `tokenizer.json`, or a WordPiece `vocab.txt`."
+_ROOM_FOR_A_SPARE = 4  # The tokens of a second BOS don't count.
 _ENCODING_FIELDS = {"input_ids": "ids", "attention_mask": "attention_mask", "token_type_ids": "type_ids"}
 
 
@@ -26,7 +28,10 @@ class Tokens(NamedTuple):
 def encode_text(vocabulary: Vocabulary, texts: Sequence[str], most: int | None, *, adds_special: bool) -> Tokens:
     """Encode a text or a pair. One that brings its own BOS, as pasted markup does, gets no second."""
     tokenizer = vocabulary.tokenizer
-    encoding = tokenizer.encode(*texts, add_special_tokens=adds_special)
+    whole = texts[0]
+    if most:
+        texts = cut_the_longer(tokenizer, texts, most + _ROOM_FOR_A_SPARE, cuts_on_left=vocabulary.cuts_on_left)
+    encoding = encode_within_limit(tokenizer, *texts, add_special_tokens=adds_special)
     spare = vocabulary.count_spare_first(encoding.ids)
     is_cut = most is not None and len(encoding) - spare > most
     kept = slice(None)
@@ -37,7 +42,7 @@ def encode_text(vocabulary: Vocabulary, texts: Sequence[str], most: int | None, 
         tokenizer.no_truncation()
         spare = vocabulary.count_spare_first(encoding.ids)
         spans = [(start, end) for start, end in encoding.offsets if end > start] or [(0, 0)]
-        kept = slice(spans[0][0], None) if side == "left" else slice(spans[-1][1])
+        kept = slice(len(whole) - len(texts[0]) + spans[0][0], None) if side == "left" else slice(spans[-1][1])
     return Tokens(encoding.ids[spare:], encoding.type_ids[spare:], encoding.attention_mask[spare:], is_cut, kept)
 
 

@@ -1,5 +1,7 @@
 """Open images, and settle which way up their labels are."""
 
+import contextlib
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -9,6 +11,7 @@ from orchestrator.common.errors import DataError
 from orchestrator.specs.paths import require_file
 from orchestrator.tensors.files.tensor_files import explain_read_errors
 
+LONGEST_SIDE = 8192  # A resized image has at most the pixels of such a square.
 _ORIENTATION_TAG = 0x0112
 _TURNS, _QUARTER_TURNS = range(2, 9), range(5, 9)  # These are the tag's values. Mirroring counts as a turn.
 
@@ -33,11 +36,35 @@ def read_turn(stored: Any) -> int | None:
     return turn if turn in _TURNS else None
 
 
+@contextlib.contextmanager
+def open_image(path: Path) -> Iterator[Any]:
+    from PIL import Image
+
+    require_file(path)
+    with explain_read_errors(path):
+        try:
+            with Image.open(path) as stored:
+                yield stored
+        except Image.DecompressionBombError:
+            most = 2 * (Image.MAX_IMAGE_PIXELS or 0)
+            raise DataError(f"it is too large: an image may have {most:,} pixels; scale it down") from None
+
+
+def scale_shorter_side(size: tuple[int, int], side: int, path: Path) -> tuple[int, int]:
+    """Return the width and the height. A thin strip would grow without bounds, and is refused."""
+    width, height = (side * each // min(size) for each in size)
+    if width * height > LONGEST_SIDE**2:
+        raise DataError(
+            f"{path} is {size[0]}×{size[1]}, so a shorter side of {side} would make it {width}×{height}, past the "
+            f"limit of {LONGEST_SIDE**2:,} pixels; leave it out, or give `resize` as [height, width]"
+        )
+    return width, height
+
+
 def open_photo(path: Path, *, upright: bool) -> Photo:
     from PIL import Image, ImageOps
 
-    require_file(path)
-    with explain_read_errors(path), Image.open(path) as stored:
+    with open_image(path) as stored:
         turn = read_turn(stored) if upright else None
         image: Any = ImageOps.exif_transpose(stored) if upright else stored.copy()
         is_16_bit_pgm = stored.format == "PPM" and image.mode == "I"  # Pillow widens those, on 0…65535.

@@ -9,7 +9,7 @@ import numpy as np
 from orchestrator.common.dtypes import Array, Values
 from orchestrator.common.errors import DataError
 from orchestrator.datasets.processors import Processor
-from orchestrator.datasets.vision.image_files import Photo, convert_photo
+from orchestrator.datasets.vision.image_files import Photo, convert_photo, scale_shorter_side
 from orchestrator.datasets.vision.masks import VOID
 
 _NEAREST = 0  # This is Pillow's number for it.
@@ -22,6 +22,9 @@ class ImageProcessor(Processor):
         return self._join(self._own([self._convert(photo) for photo in originals]))
 
     def _convert(self, photo: Photo) -> Any:
+        size = dict(getattr(self._own, "size", None) or {}) if getattr(self._own, "do_resize", False) else {}
+        if size.get("shortest_edge") and not size.get("longest_edge"):
+            scale_shorter_side(photo.image.size, size["shortest_edge"], photo.path)
         if getattr(self._own, "do_convert_rgb", False):  # Some lay a transparent image on white.
             return photo.image
         means: Any = getattr(self._own, "image_mean", None)

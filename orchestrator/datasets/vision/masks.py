@@ -10,10 +10,8 @@ import numpy as np
 from orchestrator.common.dtypes import Array
 from orchestrator.common.errors import DataError
 from orchestrator.common.wording import plural
-from orchestrator.datasets.vision.image_files import read_turn
+from orchestrator.datasets.vision.image_files import open_image, read_turn
 from orchestrator.datasets.vision.image_listing import find_images
-from orchestrator.specs.paths import require_file
-from orchestrator.tensors.files.tensor_files import explain_read_errors
 
 VOID = 255  # VOC's masks have it on the borders of objects, where no class is right.
 _WHITE, _WHITE_IN_16_BITS = 255, 65535
@@ -27,10 +25,9 @@ class Mask(NamedTuple):
 
 
 def read_mask(path: Path, *, upright: bool) -> Mask:
-    from PIL import Image, ImageOps
+    from PIL import ImageOps
 
-    require_file(path)
-    with explain_read_errors(path), Image.open(path) as stored:
+    with open_image(path) as stored:
         if stored.format == "JPEG":
             raise DataError("JPEG blurs class ids; save masks as PNG")
         turn = read_turn(stored) if upright else None

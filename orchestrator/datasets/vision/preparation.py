@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Literal, Protocol
+from typing import Annotated, Any, Literal, Protocol
 
 import numpy as np
 from pydantic import Field
@@ -11,12 +11,13 @@ from orchestrator.common.dtypes import Array, Values
 from orchestrator.common.errors import DataError
 from orchestrator.common.wording import format_number, format_shape
 from orchestrator.datasets.batches import InputForm, Picture
-from orchestrator.datasets.vision.image_files import Photo, convert_photo
+from orchestrator.datasets.vision.image_files import LONGEST_SIDE, Photo, convert_photo, scale_shorter_side
 from orchestrator.specs.fields import Count, Positive, Real
 from orchestrator.specs.tensor_specs import Spec
 from orchestrator.tensors.plain.signature import Signature, list_main_inputs
 
 _WIDEST_STD = 10  # On 0…1 a spread is at most 0.5, and on 0…255 it is about 60.
+_Side = Annotated[Count, Field(le=LONGEST_SIDE)]
 
 
 class Preparation(Protocol):
@@ -34,7 +35,7 @@ class Preparation(Protocol):
 
 
 class StepKeys(Spec):
-    resize: Count | tuple[Count, Count] | None = Field(None, description="The shorter side, or [height, width].")
+    resize: _Side | tuple[_Side, _Side] | None = Field(None, description="The shorter side, or [height, width].")
     crop: Count | tuple[Count, Count] | None = Field(None, description="The centre's side, or [height, width].")
     crop_rounding: Literal["down", "even"] = Field("down", description="Of an odd margin; torchvision's is `even`.")
     interpolation: Literal["nearest", "bilinear", "bicubic", "lanczos", "box"] = "bilinear"
@@ -100,7 +101,7 @@ class StatedSteps:
             if isinstance(resize, tuple):
                 height, width = resize
             else:
-                width, height = (resize * side // min(image.size) for side in image.size)
+                width, height = scale_shorter_side(image.size, resize, path)
             image = image.resize((width, height), Image.Resampling[interpolation.upper()])
         if crop:
             height, width = (crop, crop) if isinstance(crop, int) else crop

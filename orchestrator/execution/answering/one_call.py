@@ -1,7 +1,6 @@
 """Most models answer a batch with one call, and are timed by that call."""
 
 import contextlib
-import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
@@ -23,7 +22,6 @@ from orchestrator.execution.outputs.padded_outputs import ExtraAnswer
 from orchestrator.execution.outputs.pairing import UNJUDGED
 from orchestrator.execution.sides.side import Side
 from orchestrator.records.findings import NanSighting
-from orchestrator.specs.tensor_specs import MOST_GENERATED_BYTES
 from orchestrator.tensors.plain.signature import TensorInfo
 
 if TYPE_CHECKING:
@@ -165,13 +163,11 @@ class CallTimer(Timer):
             if not isinstance(value, np.ndarray):
                 advice = suggest(name, inputs)
                 raise DataError(f"`shapes` names {name!r}, which is not a tensor among the inputs; {advice}")
-            if math.prod(shape) * value.itemsize > MOST_GENERATED_BYTES:
-                raise DataError(f"`shapes` makes {name!r} larger than the limit of 8 GiB for a generated tensor")
             if not value.size:  # A cache is empty at its first step.
                 inputs[name] = np.full(shape, "" if value.dtype == dtypes.TEXT else 0, value.dtype)
             elif value.ndim == len(shape) > 0:
-                indices = (np.arange(new) % old for new, old in zip(shape, value.shape, strict=True))
-                inputs[name] = value[np.ix_(*indices)]
+                cut = value[tuple(map(slice, shape))]
+                inputs[name] = np.pad(cut, [(0, new - old) for new, old in zip(shape, cut.shape, strict=True)], "wrap")
             else:
                 inputs[name] = np.resize(value, shape)
         return batch._replace(may_be_filled=batch.may_be_filled and not shapes).replace_inputs(inputs)

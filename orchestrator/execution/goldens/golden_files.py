@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,7 +16,7 @@ from orchestrator.plan.dependencies import Place
 from orchestrator.plan.plans import Plan
 from orchestrator.specs.paths import is_on_hub
 from orchestrator.specs.tensor_specs import TensorSpec
-from orchestrator.system.safe_files import Rewrite, rewriting
+from orchestrator.system.safe_files import HALF_REPLACED, FolderRewrite, Rewrite, rewriting
 from orchestrator.tensors.files import tensor_files, tensor_writer
 from orchestrator.tensors.files.uneven_files import Uneven
 from orchestrator.tensors.plain import packing
@@ -47,8 +48,10 @@ class Golden(NamedTuple):
 
     @property
     def lock_target(self) -> Path:
-        """Those who rewrite the golden wait for this path."""
-        return self.provenance if self.is_folder else Path(self.file)
+        """Those who rewrite the golden wait for this path, and keep their drafts beside it."""
+        path = Path(self.file)
+        is_boxed_in = self.is_folder and path.is_dir() and not os.access(path.resolve().parent, os.W_OK)
+        return self.provenance if is_boxed_in else path
 
     def get_place(self, output: str) -> Place:
         key = (self.outputs or {})[output].key or output
@@ -60,7 +63,11 @@ class Golden(NamedTuple):
     def find_missing_places(self, read_keys: Callable[[Path], set[str] | None]) -> set[Place]:
         """Find the places that hold nothing yet. `read_keys` is the function of that name, or a cache of it."""
         places, path = self.list_places(), Path(self.file)
-        if not path.exists() or (path.is_dir() and not tensor_files.list_tensor_files(path)):
+        if (
+            not path.exists()
+            or (path / HALF_REPLACED).exists()
+            or (path.is_dir() and not tensor_files.list_tensor_files(path))
+        ):
             return places
         if not self.may_be_shared or (held := read_keys(path)) is None:
             return set()
@@ -95,7 +102,7 @@ def list_goldens(plan: Plan) -> list[Golden]:
 
 
 def write_golden(golden: Golden, tensors: dict[str, Array | Uneven], note: Note) -> None:
-    with rewriting(golden.lock_target) as rewrite:
+    with rewriting(golden.lock_target, FolderRewrite if golden.is_folder else Rewrite) as rewrite:
         kept = [golden] if _is_added_to(golden) else []
         if golden.is_folder:
             _write_folder(rewrite, Path(golden.file), tensors)
@@ -122,7 +129,8 @@ def _is_added_to(golden: Golden) -> bool:
 
 def _write_folder(rewrite: Rewrite, folder: Path, tensors: dict[str, Array | Uneven]) -> None:
     files = {folder / packing.name_tensor_file(name, ".npy"): array for name, array in tensors.items()}
-    if others := [file.name for file in tensor_files.list_tensor_files(folder) if file not in files]:
+    held = tensor_files.list_tensor_files(folder) if folder.exists() else []
+    if others := [file.name for file in held if file not in files]:
         raise DataError(f"{folder} also holds {listing(others)}, which no output replaces; remove those")
     for file, array in files.items():
         tensor_writer.write_tensors(rewrite.start_draft(file), {"": array})

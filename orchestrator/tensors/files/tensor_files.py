@@ -23,6 +23,7 @@ from orchestrator.common.errors import CaseError, DataError, describe, find_shor
 from orchestrator.common.mapped_files import map_bytes
 from orchestrator.common.wording import listing, shorten
 from orchestrator.specs.paths import require_file
+from orchestrator.system.safe_files import HALF_REPLACED
 from orchestrator.tensors.files.number_table import read_table
 from orchestrator.tensors.files.text_files import read_json_text, require_unique_keys
 from orchestrator.tensors.files.uneven_files import UnevenSource, are_columns, regroup
@@ -102,6 +103,8 @@ def list_tensor_files(folder: Path, suffixes: tuple[str, ...] | None = None) -> 
 
 def read_folder(folder: Path, role: str = "", suffixes: tuple[str, ...] | None = None) -> Contents:
     """Read a folder's tensors. Of an ONNX test data set, read only the `input` or the `output` files."""
+    if (folder / HALF_REPLACED).exists():
+        raise DataError(f"`record` was stopped while it replaced {folder}, so that mixes old and new; record it again")
     files = list_tensor_files(folder, suffixes)
     if role and all(re.fullmatch(r"(input|output)_\d+\.pb", file.name) for file in files):
         files = [file for file in files if file.name.startswith(role)]

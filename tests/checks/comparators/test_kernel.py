@@ -1,5 +1,6 @@
 """The compiled path and the numpy path give the same verdict, figures and explanation."""
 
+import subprocess
 import tracemalloc
 
 import numpy as np
@@ -8,6 +9,9 @@ import pytest
 from orchestrator import compare
 from orchestrator.checks.comparators.elementwise import kernel, scan
 from orchestrator.common import dtypes
+
+from needs import require_mounts
+from project import COMMAND
 
 SHAPE = 37, 2311
 CHECKS = [
@@ -145,3 +149,20 @@ def test_with_numba_switched_off_numpy_compares(project):
     large = {"fill": 1, "shape": [scan.KERNEL_PAYS_AFTER], "dtype": "float32"}
     cases = [{"name": "a", "actual": {"y": large}, "expected": {"y": large | {"fill": 2}}, "compare": "exact"}]
     assert project.cold().run(cases, env={"NUMBA_DISABLE_JIT": "1"}).ends == {"a": "failed"}
+
+
+@pytest.mark.heavy
+def test_a_cache_that_is_damaged_or_full_stops_no_comparison(project):
+    large = {"y": {"fill": 1, "dtype": "int8", "shape": [scan.KERNEL_PAYS_AFTER]}}
+    cases, env = [{"name": "a", "actual": large, "expected": large}], {"NUMBA_CACHE_DIR": str(project / "kernels")}
+    assert project.cold().run(cases, env=env).code == 0
+    files = list((project / "kernels").rglob("*.nb?"))
+    for file in files:
+        file.write_bytes(b"")
+    assert project.cold().run(cases, env=env).code == 0
+    assert files and all(file.stat().st_size for file in files)
+
+    require_mounts()
+    script = 'mount -t tmpfs -o size=4k none kernels && NUMBA_CACHE_DIR=kernels exec "$@"'
+    argv = ["unshare", "-rm", "sh", "-c", script, "-", *COMMAND, "run", "suite.yaml"]
+    assert subprocess.run(argv, cwd=project.root, capture_output=True).returncode == 0

@@ -11,6 +11,7 @@ from typing import Any
 import numba
 import numpy as np
 from llvmlite import binding, ir
+from numba.core.caching import FunctionCache
 from numba.extending import intrinsic, register_jitable
 
 from orchestrator.checks.comparators.elementwise.rule import TINY, Formula, Rule, have_exact_distance, within_sum
@@ -26,10 +27,25 @@ _JUST_OVER_1 = 1 + 2.0**-51  # Rounding must not make a new maximum of a tie.
 _INFINITY_BITS = int(np.float64(np.inf).view(np.int64))
 
 
+class _OptionalCache(FunctionCache):  # type: ignore[misc]
+    """A cache only saves time, so one that is damaged or has no room must not stop a comparison."""
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        with contextlib.suppress(Exception):  # A damaged file raises errors of many kinds.
+            return super().load_overload(sig, target_context)
+        with contextlib.suppress(OSError):
+            self.flush()
+        return None
+
+    def save_overload(self, sig: Any, data: Any) -> None:
+        with contextlib.suppress(Exception):
+            super().save_overload(sig, data)
+
+
 def compile_function(function: Callable[..., None]) -> Any:
     dispatcher = numba.njit(nogil=True, error_model="numpy")(function)
     with contextlib.suppress(RuntimeError):  # There may be nowhere to write.
-        dispatcher.enable_caching()
+        dispatcher._cache = _OptionalCache(function)
     return dispatcher
 
 
@@ -150,9 +166,24 @@ def _round_steps_up(steps: Any) -> Any:
     return float_of(bits_of(nearest) + is_short)
 
 
+@inlined
+def _measure_bytes(a: Any, e: Any) -> Any:
+    """Return the widest gap, and the smallest expected magnitude among the pairs that differ."""
+    widest, smallest = np.uint8(0), np.uint8(255)
+    for i in range(len(a)):
+        widest = max(widest, np.uint8(max(a[i], e[i]) - min(a[i], e[i])))
+        smallest = min(smallest, np.uint8(np.uint8(abs(e[i])) | np.uint8(255 * (a[i] == e[i]))))
+    return widest, smallest
+
+
 @functools.cache
-def _build_kernel(formula: Formula, read_a: Any, read_e: Any, steps_of: Any, has_one_bound: bool) -> Any:
-    """Build a kernel. With `has_one_bound`, a block's figures follow from its steps, without the formula."""
+def _build_kernel(
+    formula: Formula, read_a: Any, read_e: Any, steps_of: Any, has_one_bound: bool, has_bytes: bool
+) -> Any:
+    """Build a kernel. With `has_one_bound`, a block's figures follow from its steps, without the formula.
+
+    With `has_bytes`, a block is first screened in bytes: its widest gap must fit the bound of its smallest value.
+    """
     inlined(formula)
     # numba's cache watches this file only, and the closure: this ties it to the formula too.
     version = int.from_bytes(hashlib.sha256(inspect.getsource(formula).encode()).digest()[:7])
@@ -175,6 +206,10 @@ def _build_kernel(formula: Formula, read_a: Any, read_e: Any, steps_of: Any, has
             if counts_steps:
                 return False
             share, within = min(score * _JUST_OVER_1, 1.0), 0
+            if has_bytes:
+                widest, smallest = _measure_bytes(a, e)
+                if widest <= min(largest, share * (constants[0] + constants[1] * smallest)):
+                    return True
             for i in range(len(a)):
                 x, y = read_a(a[i]), read_e(e[i])
                 error, bound = formula(abs(x - y), abs(x), abs(y), constants)
@@ -222,7 +257,7 @@ def _build_kernel(formula: Formula, read_a: Any, read_e: Any, steps_of: Any, has
 
     # The name picks the cache's files. Kernels that shared them could be swapped when two processes write at once.
     parts = [each.__name__.strip("_") for each in (formula, read_a, read_e, steps_of)]
-    kernel.__qualname__ = ".".join([*parts, str(has_one_bound)])
+    kernel.__qualname__ = ".".join([*parts, str(has_one_bound), str(has_bytes)])
     return compile_function(kernel)
 
 
@@ -236,7 +271,8 @@ def summarise_blocks(rule: Rule, actual: Array, expected: Array, block: int) -> 
     has_one_bound = rule.formula is within_sum and not rule.relative
     steps_of, counted_in = _choose_counter(rule, actual, expected, has_one_bound)
     readers = choose_reader(actual.dtype), choose_reader(expected.dtype)
-    kernel = _build_kernel(rule.formula, *readers, steps_of, has_one_bound and counted_in is not None)
+    has_bytes = rule.formula is within_sum and actual.dtype == expected.dtype in (np.int8, np.uint8)
+    kernel = _build_kernel(rule.formula, *readers, steps_of, has_one_bound and counted_in is not None, has_bytes)
     out = np.zeros((-(-actual.size // block), _COLUMNS))
     farthest = np.zeros(len(out), np.uint64)
     unsigned = np.dtype(np.uint64 if counted_in is None else f"u{counted_in.itemsize}")

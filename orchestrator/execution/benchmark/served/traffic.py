@@ -14,7 +14,7 @@ from orchestrator.execution.answering.caller import Caller, Errand
 from orchestrator.execution.benchmark.served.reply_store import ReplyStore
 from orchestrator.execution.benchmark.served.tally import Tally
 from orchestrator.execution.on_host import timing
-from orchestrator.plan.server_mistakes import MOST_IN_FLIGHT
+from orchestrator.plan.keys import MOST_IN_FLIGHT
 from orchestrator.servers.queries import RequestError
 
 _Submit = Callable[..., object]
