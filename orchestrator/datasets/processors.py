@@ -1,4 +1,7 @@
-"""A checkpoint's own processor, as transformers has it, turns images or clips into a model's inputs."""
+"""A checkpoint's own processor, as transformers has it, turns images or clips into a model's inputs.
+
+Pixels and audio features differ in too many ways to copy. Tokens and chats need only `tokenizers` and Jinja.
+"""
 
 import contextlib
 import json

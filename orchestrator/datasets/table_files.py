@@ -1,4 +1,7 @@
-"""Read the named columns of a CSV, TSV, JSON Lines or Parquet file, a row at a time."""
+"""Read the named columns of a CSV, TSV, JSON Lines or Parquet file, a row at a time.
+
+It doesn't use pandas, whose guesses (that `NA` is missing, that a ragged row has an index) would be silent misreads.
+"""
 
 import contextlib
 import csv

@@ -1,4 +1,7 @@
-"""Read one suite file's top level, and validate the keys of its cases."""
+"""Read one suite file's top level, and validate the keys of its cases.
+
+Each key is validated by itself, so a default that 100,000 cases share is validated once.
+"""
 
 import functools
 import json

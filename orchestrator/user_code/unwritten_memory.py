@@ -1,6 +1,8 @@
 """Memory that users' code asks for and never writes must not pass for an answer, so it starts as all one bits.
 
 `np.empty`, `torch.empty` and their kin are wrapped. What native code allocates is left to glibc's `M_PERTURB`.
+
+glibc alone would miss small arrays and devices, and a mode of PyTorch's would change which kernels run.
 """
 
 import contextlib

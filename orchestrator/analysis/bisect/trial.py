@@ -1,4 +1,7 @@
-"""A trial is the case at one point, with a worker of its own."""
+"""A trial is the case at one point, with a worker of its own.
+
+To compare speed, two such workers take turns. One worker with two sides would give both the same checkout.
+"""
 
 import functools
 from dataclasses import dataclass

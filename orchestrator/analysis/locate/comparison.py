@@ -1,4 +1,7 @@
-"""Measure how much of each paired tensor's error its own nodes add."""
+"""Measure how much of each paired tensor's error its own nodes add.
+
+A pair that differs is trusted only if the model's next nodes agree once they are given the reference's tensor.
+"""
 
 import math
 from collections.abc import Collection

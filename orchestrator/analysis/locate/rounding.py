@@ -1,4 +1,7 @@
-"""How much error rounding explains in one operator."""
+"""How much error rounding explains in one operator.
+
+It is measured by shaking a node's inputs, which works for any runtime, where a second run in float64 would not.
+"""
 
 from collections import ChainMap
 from collections.abc import Iterable, Iterator, Mapping

@@ -1,4 +1,7 @@
-"""Search for the cheapest units with which the case passes. Every candidate is a real, edited graph."""
+"""Search for the cheapest units with which the case passes. Every candidate is a real, edited graph.
+
+A graph with switches only ranks the units, since a runtime's fusions change the result.
+"""
 
 import math
 from collections.abc import Callable, Collection, Sequence

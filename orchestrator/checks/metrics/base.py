@@ -1,4 +1,7 @@
-"""A metric is statistics for each sample, and a formula over those in which each sample has a weight."""
+"""A metric is statistics for each sample, and a formula over those in which each sample has a weight.
+
+Weights of 1 give its value and random ones its bounds, so gates, pairing and the changed samples are written once.
+"""
 
 from abc import abstractmethod
 from collections.abc import Collection, Mapping, Sequence

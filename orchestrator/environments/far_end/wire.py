@@ -1,6 +1,8 @@
 """Values and errors cross to a far end and back as JSON, with each tensor as its dtype, shape and bytes.
 
 Nothing is pickled. Besides plain data, only the package's own types can be made.
+
+No RPC library is used, since those either pickle, or need installing at both ends.
 """
 
 import dataclasses

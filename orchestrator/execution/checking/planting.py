@@ -1,4 +1,8 @@
-"""Runs a case's checks once more, on outputs that are wrong on purpose. The controls and `audit` do this."""
+"""Runs a case's checks once more, on outputs that are wrong on purpose. The controls and `audit` do this.
+
+That works for any mode. The built-in modes also work out on their way whether zeros would pass, because a second run
+would double the cost of a large comparison. A test holds the two ways together.
+"""
 
 import dataclasses
 from collections.abc import Callable, Iterable

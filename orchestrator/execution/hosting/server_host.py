@@ -1,4 +1,7 @@
-"""A served side's host is the worker, with the server that it has started. Later cases may share that server."""
+"""A served side's host is the worker, with the server that it has started. Later cases may share that server.
+
+Only a worker can build or fetch a server's model, and its guardian already ends all that it leaves.
+"""
 
 import dataclasses
 from collections.abc import Iterable

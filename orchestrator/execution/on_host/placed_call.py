@@ -1,4 +1,7 @@
-"""Calls a model on inputs that lie in given layouts and, in a sweep, between guard zones."""
+"""Calls a model on inputs that lie in given layouts and, in a sweep, between guard zones.
+
+Until here, a batch holds plain arrays and only names its layouts, so that a far end can lay them out in the same way.
+"""
 
 import ctypes
 import functools

@@ -2,6 +2,9 @@
 
 One shape can't tell, since a size may equal the batch's by chance. So an axis must show what it is: a sample axis by
 repeating where samples are repeated, and a token axis by following the texts' length from one call to another.
+
+A model's declared outputs would not do: most runtimes name no axes, exporters misname them, and hooks change them.
+Inputs do go by their sizes, since a mistake there gives the reference other data, which fails the case.
 """
 
 from collections.abc import Sequence

@@ -1,4 +1,7 @@
-"""Under `format: retrieval`, a side's answer to a query is the documents that lie nearest to it."""
+"""Under `format: retrieval`, a side's answer to a query is the documents that lie nearest to it.
+
+A side answers all queries at its first batch, since a pass over the vectors costs nearly as much for one as for all.
+"""
 
 from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, Self

@@ -1,6 +1,8 @@
 """A tape holds what a reference answered to each of its calls in one case.
 
 A call's name is a digest of its arguments and of all the calls before it, so a reference may keep any state it likes.
+
+The calls are those to the runtime, so no `Answerer` knows of tapes, and hooks and checks always run afresh.
 """
 
 import hashlib

@@ -1,4 +1,7 @@
-"""The reference follows a server's answer, and says how far each token lies below its own choice."""
+"""The reference follows a server's answer, and says how far each token lies below its own choice.
+
+It follows the text, since that is what users get. The server's ids are only a first guess at the split.
+"""
 
 import copy
 import math

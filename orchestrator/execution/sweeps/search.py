@@ -2,6 +2,8 @@
 
 Each trial is a step in the job's journal. After one that ends the worker, a new worker starts the search again, and
 reads there how the earlier steps ended. So the search must depend on nothing but those endings.
+
+A fork for each trial would be simpler, but doesn't work with threads, devices or far ends.
 """
 
 import math

@@ -1,4 +1,8 @@
-"""The loaded parts of an encoder-decoder are joined into one runtime, in the process where they run."""
+"""The loaded parts of an encoder-decoder are joined into one runtime, in the process where they run.
+
+Each part is loaded as any other model, so builds, the hub, far ends and the worker's cache need nothing new. A
+checkpoint runs with its own cache instead, so that a reference shares no wiring with the export.
+"""
 
 from collections.abc import Mapping
 

@@ -1,4 +1,7 @@
-"""Times a server. Its replies are judged afterwards, each beside the answer that its sample gets alone."""
+"""Times a server. Its replies are judged afterwards, each beside the answer that its sample gets alone.
+
+The load comes first, because the reference would take the server's cores, and a lone pass would fill its prefix cache.
+"""
 
 import math
 from collections.abc import Iterator
