@@ -1,7 +1,4 @@
-"""Read one suite file's top level, and validate the keys of its cases.
-
-Each key is validated by itself, so a default that 100,000 cases share is validated once.
-"""
+"""Read one suite file's top level, and validate the keys of its cases."""
 
 import functools
 import json
