@@ -87,13 +87,13 @@ class GenerationCheck(RunningCheck):
         own_text, their_text = passages.spell(worst.answer) + worst.unspelt, passages.spell(theirs)
         common = os.path.commonprefix([passages.spell_whole_characters(start), own_text, their_text])  # noqa: RUF071
         texts = {
-            "prompt": prompt,
             "token": "" if worst.token is None else _spell_token(worst.token, worst.answer, step, common, passages),
             "reference_token": _spell_token(worst.reference_token, theirs, step, common, passages),
             "rest": own_text[len(common) :],
             "reference_rest": their_text[len(common) :],
         }
         shown = {name: to_printable(shorten(text, _LONGEST_TEXT)) for name, text in texts.items()}
+        shown["prompt"] = prompt  # `excerpts` cuts it, once the others are known.
         shown["common"] = _keep_end(to_printable(common), _LONGEST_TEXT)
         parting = Parting(sample=self._counts["samples"], step=step, gap=worst.gap, near_tie=is_near, **shown)
         self._partings = sorted([*self._partings, parting], key=lambda each: -each.gap)[:_SHOWN]
@@ -114,9 +114,8 @@ class GenerationCheck(RunningCheck):
 
     def _describe_parting(self, worst: Parting) -> str:
         own, theirs = (_keep_end(worst.common, 60) + shorten(rest, 60) for rest in (worst.rest, worst.reference_rest))
-        found = (
-            f"the worst is sample {worst.sample:,} ({shorten(worst.prompt, 60)!r}): got {own!r}, expected {theirs!r}"
-        )
+        prompt = self.excerpts.quote(worst.prompt)
+        found = f"the worst is sample {worst.sample:,} ({prompt}): got {own!r}, expected {theirs!r}"
         if not worst.token and worst.gap == math.inf:
             return (
                 f"{found}; after {plural(worst.step, 'token')}, the reference has no way to go on or to end as it does"

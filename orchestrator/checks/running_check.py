@@ -8,6 +8,7 @@ import numpy as np
 
 from orchestrator.checks.base import Artefacts, Mode, Passages, Verdict
 from orchestrator.checks.departures import Departures
+from orchestrator.checks.excerpts import Excerpts
 from orchestrator.checks.exclusions import Exclusions
 from orchestrator.checks.reruns import OutputReruns
 from orchestrator.checks.selection import LeftOut
@@ -55,6 +56,7 @@ class RunningCheck(ABC):
         self.region, self.left_out = setting.region, setting.left_out
         self._reads_labels = mode.accepts_labels
         self.notices: list[Notice] = []  # They are known once there is a result.
+        self.excerpts = Excerpts()
         self.hides_nan = False
         self.met_nan = False  # The model's output has NaN among the values that it judges.
         self.compared: Compared = "values"
@@ -93,6 +95,8 @@ class RunningCheck(ABC):
     def conclude(self) -> tuple[Check, Verdict]:
         verdict = self._fault or self.verdict()
         self.notices += [as_notice(each, Code.FROM_MODE) for each in verdict.warnings]
+        if verdict.explanation:
+            self.excerpts.cut_texts_of(verdict.explanation)
         patterns = verdict.explanation.patterns if verdict.explanation else []
         result = Check(
             mode=self.mode,

@@ -156,6 +156,7 @@ class Explanation(Record):
     )
     answers_are_words: bool = Field(False, exclude_if=is_empty, description="So they can be compared word by word.")
     words_are_normalised: bool = Field(False, exclude_if=is_empty, description="Case and punctuation don't count.")
+    answers_are_orders: bool = Field(False, exclude_if=is_empty, description="Each lists classes, the highest first.")
     confusion: Confusion | None = Field(None, exclude_if=is_none)
     scenes: list[Scene] = Field([], exclude_if=is_empty)
     patterns: list[str] = Field([])

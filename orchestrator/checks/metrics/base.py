@@ -3,6 +3,7 @@
 Weights of 1 give its value and random ones its bounds, so gates, pairing and the changed samples are written once.
 """
 
+import math
 from abc import abstractmethod
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, ClassVar
@@ -166,6 +167,20 @@ class TaskMetric(Mode, Scoring[Statistics]):
 
     def review(self, verdict: Verdict, tally: SampleCounts) -> None:
         """Overturn a pass of the gates that rests on something arbitrary."""
+
+
+class PooledMetric(TaskMetric[Statistics]):
+    """Such a metric ignores the answers' scale, so how well a sample did shows only among all the others."""
+
+    perfect = None
+    smallest_change: ClassVar[float] = 0.0  # Rounding alone may move a sample's score so far.
+
+    def score_sample(self, sample: Statistics) -> float:
+        return math.nan
+
+    @abstractmethod
+    def score_among_all(self, samples: Sequence[Statistics]) -> Array:
+        """Say how well each of one side's samples did."""
 
 
 class SumMetric(SumScoring, TaskMetric[Numbers]):

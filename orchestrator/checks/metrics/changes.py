@@ -1,17 +1,19 @@
 """Keep the samples that got worse and better than with the reference, and those that are wrong regardless."""
 
+import functools
 import heapq
 import math
 from collections import Counter
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from orchestrator.checks.metrics.base import TaskMetric
-from orchestrator.common.wording import shorten, shorten_to_difference, to_printable
-from orchestrator.records.explanations import MOST_SAMPLES, Sample, SampleKind
+from orchestrator.checks.metrics.base import PooledMetric, TaskMetric
+from orchestrator.common.wording import shorten_to_difference, to_printable
+from orchestrator.records.explanations import MOST_SAMPLES, RankedText, Sample, SampleKind
 
-_LONGEST_NAME, _LONGEST_ANSWER, _ALL_ANSWERS = 300, 600, 100_000
+_LONGEST_ANSWER, _ALL_ANSWERS = 600, 100_000
 
 
 class Scored(NamedTuple):
@@ -28,6 +30,18 @@ class Rank(NamedTuple):
     size: float
 
 
+class _Words(NamedTuple):
+    """These are the fields of a `Sample` that don't depend on its score."""
+
+    text: str | None
+    label: int | None
+    predicted: int | None
+    ranked: list[RankedText]
+    truth: str
+    answer: str
+    reference_answer: str | None = None
+
+
 class Changes:
     """This keeps the samples of each kind that differ most."""
 
@@ -41,6 +55,12 @@ class Changes:
         metric = self._metric
         score = metric.score_sample(own.statistics)
         their_score = None if theirs is None else metric.score_sample(theirs.statistics)
+        return self._keep(row, score, their_score, lambda: self._describe(name, label, own, theirs))
+
+    def finish(self) -> None:
+        """Take note that all samples are in."""
+
+    def _keep(self, row: int, score: float, their_score: float | None, describe: Callable[[], _Words]) -> Rank | None:
         kind, size = self._classify(score, their_score)
         if kind is None:
             return None
@@ -50,21 +70,17 @@ class Changes:
             if size <= kept[0][0]:
                 return rank
             heapq.heappop(kept)
-        answers = [label, own.answer, *([theirs.answer] if theirs else [])]
-        texts = shorten_to_difference([metric.describe_in(name, each) for each in answers], _LONGEST_ANSWER)
-        sample = Sample(
-            row=row,
-            kind=kind,
-            text=name and to_printable(shorten(name, _LONGEST_NAME)),
-            label=self._get_class(label),
-            predicted=self._get_class(own.answer),
-            value=score,
-            reference_value=their_score,
-            ranked=[] if kind == "gained" else metric.list_ranked(own.answer, theirs and theirs.answer),
-            **dict(zip(("truth", "answer", "reference_answer"), map(to_printable, texts), strict=False)),
-        )
+        sample = Sample(row=row, kind=kind, value=score, reference_value=their_score, **describe()._asdict())
+        if kind == "gained":
+            sample.ranked = []
         heapq.heappush(kept, (size, -row, sample))
         return rank
+
+    def _describe(self, name: str | None, label: Any, own: Scored, theirs: Scored | None) -> _Words:
+        metric, answers = self._metric, [label, own.answer, *([theirs.answer] if theirs else [])]
+        texts = shorten_to_difference([metric.describe_in(name, each) for each in answers], _LONGEST_ANSWER)
+        ranked = metric.list_ranked(own.answer, theirs and theirs.answer)
+        return _Words(name, self._get_class(label), self._get_class(own.answer), ranked, *map(to_printable, texts))
 
     def _classify(self, score: float, their_score: float | None) -> tuple[SampleKind | None, float]:
         if math.isnan(score):
@@ -85,6 +101,34 @@ class Changes:
         kinds: list[SampleKind] = ["lost", "gained"] if passed else list(self._kept)
         ordered = ([sample for *_, sample in sorted(self._kept[kind], reverse=True)] for kind in kinds)
         return [sample for samples in ordered for sample in _limit_length(samples)]
+
+
+class PooledChanges(Changes):
+    """This holds all samples until the last is in, since only then can any be scored."""
+
+    def __init__(self, metric: PooledMetric[Any]) -> None:
+        super().__init__(metric)
+        self._score_among_all, self._smallest_change = metric.score_among_all, metric.smallest_change
+        self._waiting: list[tuple[int, _Words, Any, Any]] = []
+
+    def add(self, row: int, name: str | None, label: Any, own: Scored, theirs: Scored | None) -> None:
+        words = self._describe(name, label, own, theirs)  # The answers themselves may be large.
+        self._waiting.append((row, words, own.statistics, theirs and theirs.statistics))
+
+    def finish(self) -> None:
+        waiting, self._waiting = self._waiting, []
+        if not waiting:
+            return
+        rows, words, own, theirs = zip(*waiting, strict=True)
+        scores = self._score_among_all(own).tolist()
+        their_scores = [None] * len(rows) if None in theirs else self._score_among_all(theirs).tolist()
+        for i, (row, score, other) in enumerate(zip(rows, scores, their_scores, strict=True)):
+            is_level = other is not None and abs(score - other) <= self._smallest_change
+            self._keep(row, score, score if is_level else other, functools.partial(words.__getitem__, i))
+
+
+def start_changes(metric: TaskMetric[Any]) -> Changes:
+    return PooledChanges(metric) if isinstance(metric, PooledMetric) else Changes(metric)
 
 
 def _limit_length(samples: list[Sample]) -> list[Sample]:

@@ -12,7 +12,7 @@ from orchestrator.checks.gating.scoring import SampleCounts, Scores
 from orchestrator.checks.metrics import samples
 from orchestrator.checks.metrics.base import TaskMetric
 from orchestrator.checks.metrics.boxes.scenes import Layers, Scenes, Subject
-from orchestrator.checks.metrics.changes import Changes, Rank, Scored
+from orchestrator.checks.metrics.changes import Rank, Scored, start_changes
 from orchestrator.checks.metrics.joining import Joined, Joiner
 from orchestrator.checks.metrics.samples import Parts, find_judged_pixels
 from orchestrator.checks.numerics.confusion import ConfusionCounts
@@ -21,7 +21,7 @@ from orchestrator.checks.running_check import OutputContext, RunningCheck, Setti
 from orchestrator.common import dtypes
 from orchestrator.common.dtypes import Values
 from orchestrator.common.errors import DataError
-from orchestrator.common.wording import format_figure, format_number, plural, shorten
+from orchestrator.common.wording import format_figure, format_number, plural
 from orchestrator.records.explanations import Explanation
 
 _FEWEST_SAMPLES = 4
@@ -56,7 +56,7 @@ class MetricCheck(RunningCheck):
         if setting.left_out.ignore is not None and not metric.accepts_labels:
             raise DataError(f"`ignore` names a label, and mode {setting.name} reads none")
         metric.know_classes(setting.classes or {})
-        self._metric, self._changes = metric, Changes(metric)
+        self._metric, self._changes = metric, start_changes(metric)
         self._joiner: Joiner | None = None
         self.higher_is_better = metric.higher_is_better
         self._tally: SampleCounts = Counter()
@@ -88,7 +88,7 @@ class MetricCheck(RunningCheck):
                         subject = Subject(rank, self._row, name, layers, photo)
                         self._scenes.add(subject, find_judged_pixels(whole, ignore))
             except DataError as error:
-                raise DataError(f"{_name_sample(self._row, name)}: {error}") from None
+                raise DataError(f"{self._name_sample(self._row, name)}: {error}") from None
             self._row += 1
         self.hides_nan |= bool(may_be_nonfinite) and dtypes.holds_nan(output)
 
@@ -120,7 +120,7 @@ class MetricCheck(RunningCheck):
     def _fails_as_nonfinite(self, sample: Parts, name: str | None) -> bool:
         for side, value in (("the output", sample.output), ("the reference's output", sample.reference)):
             if kind := self._find_nonfinite(value):
-                self.fail(f"{side} holds {kind} for {_name_sample(self._row, name)}")
+                self.fail(f"{side} holds {kind} for {self._name_sample(self._row, name)}")
         self.met_nan = dtypes.holds_nan(sample.output)
         return self.has_fault
 
@@ -153,6 +153,7 @@ class MetricCheck(RunningCheck):
             why = self._metric.left_out_when if self._row else "the output is empty"
             raise DataError(f"{why}, so nothing is judged")
         self._metric.finish()
+        self._changes.finish()
         if self._has_labels:
             self._metric.require_same_classes(self._confusion.pairs, self._ignored)
         scores = self._metric.score_sides(self._tally)
@@ -179,7 +180,7 @@ class MetricCheck(RunningCheck):
         verdict.explanation = explanation if shown or explanation.confusion or explanation.scenes else None
         if not verdict.passed and (worst := next((each for each in shown if each.kind != "gained"), None)):
             miss = self._metric.describe_miss(worst)
-            verdict.message += f"; the worst is {_name_sample(worst.row, worst.text)}: {miss}"
+            verdict.message += f"; the worst is {self._name_sample(worst.row, worst.text)}: {miss}"
         return verdict
 
     def _report_values(self, scores: Scores) -> Verdict:
@@ -195,9 +196,8 @@ class MetricCheck(RunningCheck):
             verdict.metrics |= self._metric.compute_more_figures(scores.own, scores.counts)
         return verdict
 
-
-def _name_sample(row: int, name: str | None) -> str:
-    return f"sample {row:,}" + (f" ({shorten(name, 60)!r})" if name else "")
+    def _name_sample(self, row: int, name: str | None) -> str:
+        return f"sample {row:,}" + (f" ({self.excerpts.quote(name)})" if name else "")
 
 
 def _holds_infinity(value: Any) -> bool:

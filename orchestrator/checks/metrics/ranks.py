@@ -28,6 +28,18 @@ def join_pairs(samples: Sequence[AnswerPairs]) -> tuple[Array, Array, Array]:
     return answers, labels, np.repeat(np.arange(len(samples)), [len(each.labels) // 8 for each in samples])
 
 
+def average_by_sample(values: Array, owners: Array, count: int) -> Array:
+    """Return the mean of each sample's values, which is NaN for a sample with none."""
+    with np.errstate(invalid="ignore"):
+        return np.asarray(np.bincount(owners, values, count) / np.bincount(owners, minlength=count))
+
+
+def count_below(values: Array, among: Array) -> Array:
+    """Count, for each value, those of `among` that are lower, and half of those that are equal."""
+    among = np.sort(among)
+    return np.asarray((np.searchsorted(among, values, "left") + np.searchsorted(among, values, "right")) / 2)
+
+
 def build_tie_matrix(places: Array, owners: Array, shape: tuple[int, int]) -> Any:
     """Build a matrix that turns the samples' weights into the weight at each place in an order."""
     from scipy import sparse

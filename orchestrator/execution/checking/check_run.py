@@ -80,7 +80,9 @@ class CheckRun:
         if not (self.given_up or check.has_fault):
             try:
                 with self._scope:
-                    check.update(pairing.actual, pairing.expected, self._build_context(pairing, check))
+                    context = self._build_context(pairing, check)
+                    check.excerpts.meet(context.samples.names or ())
+                    check.update(pairing.actual, pairing.expected, context)
             except DataError as error:  # The other checks go on, so that this hides no failure of theirs.
                 self.given_up = str(error)
         if (self.given_up or check.has_fault) and not (check.met_nan or self._lets_nan_match(pairing)):

@@ -27,6 +27,7 @@ class Coverage:
             for name in pairing.actual
             if name not in seen_whole
         ]
+        self._checked = {name for run in runs for name in run.outputs}
         self._unread: list[str] = []
         self._stored: list[str] = []  # Outputs whose stored expected values no check reads.
         self._state: list[str] = []  # Outputs that feed the `state`, and that no check reads.
@@ -75,8 +76,11 @@ class Coverage:
             yield from (note(f"output {name!r} feeds the `state`, and is judged by its effect") for name in self._state)
         else:
             unread += self._state
-        if unread:
-            yield warning(f"no check covers {listing(unread)}; {_ADVICE}", Code.UNCOVERED_OUTPUT)
+        if uncompared := [name for name in unread if name in self._checked]:
+            text = f"no check compares {listing(uncompared)} with the reference's output; add one that does"
+            yield warning(text, Code.UNCOVERED_OUTPUT)
+        if unchecked := [name for name in unread if name not in self._checked]:
+            yield warning(f"no check covers {listing(unchecked)}; {_ADVICE}", Code.UNCOVERED_OUTPUT)
 
 
 def _warn_of_labels(pairing: Pairing, specs: list[CheckSpec]) -> Iterator[Notice]:

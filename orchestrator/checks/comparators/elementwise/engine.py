@@ -165,11 +165,12 @@ class Elementwise(Comparator):
             margins[0].holds = tally.mismatches == tally.unmatched
         else:
             margins = [Margin.at_most(f"mismatching {self.options.per}s", self._mismatches, allowed)]
-        if tally.unmatched:
-            margins.insert(0, Margin.at_most("NaN or infinite values", tally.unmatched, 0))
         if tally.mismatches and rule.cap < math.inf:
             margins.append(Margin.at_most("worst error, against the cap", tally.max_mismatch_error, rule.cap))
             margins[-1].holds = tally.max_mismatch_error < rule.cap
+        if tally.unmatched:  # The other figures leave those values out, so one that holds proves nothing.
+            missed = (margin for margin in margins if not margin.holds)
+            return [Margin.at_most("NaN or infinite values", tally.unmatched, 0), *missed]
         return margins
 
     def verdict(self) -> Verdict:

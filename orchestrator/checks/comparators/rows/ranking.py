@@ -1,6 +1,7 @@
 """Apply Paddle-Lite's BERT rule: the scores keep the order that they have in `expected`."""
 
 import functools
+from collections.abc import Mapping
 from fractions import Fraction
 from typing import Any
 
@@ -8,13 +9,14 @@ import numpy as np
 from pydantic import Field
 
 from orchestrator.checks.base import Batch, NanFound, Share, Verdict, declare_directions, judge_share
-from orchestrator.checks.comparators.rows.row_comparator import ClassScores, build_sample
+from orchestrator.checks.comparators.rows.orders import find_parting
+from orchestrator.checks.comparators.rows.row_comparator import ClassScores, spell_column
 from orchestrator.checks.numerics.scores import take_scores
 from orchestrator.checks.numerics.threaded_chunks import CHUNK, Scratch, map_rows, take_rows
 from orchestrator.checks.selection import ClassOptions
 from orchestrator.common import dtypes
 from orchestrator.common.dtypes import Array
-from orchestrator.common.wording import plural
+from orchestrator.common.wording import plural, to_printable
 from orchestrator.records.explanations import MOST_SAMPLES, Explanation, Sample
 from orchestrator.specs.fields import Count
 
@@ -45,8 +47,7 @@ class Ranking(ClassScores):
         chunk = CHUNK if _are_few(k, width) else CHUNK // 16  # Sorting takes many temporaries.
         kept, is_unordered = map_rows(functools.partial(_judge_rows, k), batch.actual, batch.expected, chunk=chunk)
         for row in np.flatnonzero(~kept)[: MOST_SAMPLES["wrong"] - len(self._wrong)].tolist():
-            ids = [int(take_rows(side, width, row, row + 1).argmax()) for side in (batch.expected, batch.actual)]
-            self._wrong.append(build_sample(batch, row, "wrong", ids, lambda each: names.get(each, str(each))))
+            self._wrong.append(_describe_row(batch, row, names))
         self._rows += len(kept)
         self._correct += int(kept.sum())
         self._unordered += int(is_unordered.sum())
@@ -58,9 +59,32 @@ class Ranking(ClassScores):
         verdict.metrics = {"rows": rows, "correct": correct, "accuracy": correct / rows}
         verdict.zeros_would_pass = self._unordered >= least * rows
         if not verdict.passed:
-            verdict.message += f"; the first that isn't is row {self._wrong[0].row:,}"
-            verdict.explanation = Explanation(samples=self._wrong, totals={"wrong": rows - correct})
+            first, totals = self._wrong[0], {"wrong": rows - correct}
+            verdict.message += (
+                f"; the first that isn't is row {first.row:,}: got {first.answer}, expected {first.truth}"
+            )
+            verdict.explanation = Explanation(samples=self._wrong, totals=totals, answers_are_orders=True)
         return verdict
+
+
+def _describe_row(batch: Batch, row: int, names: Mapping[int, str]) -> Sample:
+    """Describe a row by its two orders. Its `label` and `predicted` are the classes at which they part."""
+
+    def name_of(column: int) -> str:
+        return repr(spell_column(batch, column)) if batch.passages else to_printable(names.get(column, str(column)))
+
+    assert batch.expected is not None
+    width = batch.actual.shape[-1]
+    own, theirs, place = find_parting(*(take_rows(x, width, row, row + 1)[0] for x in (batch.actual, batch.expected)))
+    return Sample(
+        row=batch.number_row(row),
+        kind="wrong",
+        text=batch.find_text(row),
+        label=int(theirs.columns[place]),
+        predicted=int(own.columns[place]),
+        truth=theirs.describe(name_of, place, width),
+        answer=own.describe(name_of, place, width),
+    )
 
 
 def _are_few(count: int, width: int) -> bool:

@@ -7,11 +7,12 @@ import numpy as np
 
 from orchestrator.checks.base import NUMBER_KINDS, Batch, Comparator, NanFound, Verdict
 from orchestrator.checks.comparators.patterns import find_patterns
+from orchestrator.checks.excerpts import Excerpts
 from orchestrator.checks.numerics.chunks import iter_chunks
 from orchestrator.checks.numerics.energy import NotFinite
 from orchestrator.common import dtypes
 from orchestrator.common.dtypes import Array
-from orchestrator.common.wording import plural, shorten, to_printable
+from orchestrator.common.wording import plural, to_printable
 from orchestrator.records.explanations import Explanation, Sample, SampleKind
 
 _WORST_SHOWN = 10
@@ -29,7 +30,7 @@ class WorstRows:
     def add(self, batch: Batch, values: Array) -> None:
         """Take in a value for each of the batch's rows."""
         for row in argsort_first(self._sign * values, _WORST_SHOWN):
-            text = quote_sample(batch, row)
+            text = batch.find_text(row)
             self.samples.append(Sample(row=batch.number_row(row), kind="worst", text=text, value=float(values[row])))
         self.samples = sorted(self.samples, key=lambda sample: self._sign * (sample.value or 0))[:_WORST_SHOWN]
         self.rows += len(values)
@@ -41,9 +42,9 @@ class WorstRows:
 
     @property
     def place(self) -> str:
-        worst = self.samples[0]
+        worst, excerpts = self.samples[0], Excerpts(each.text for each in self.samples)
         total = f" of {self.rows:,}" if self._counts_all else ""
-        return f"row {worst.row:,}{total}" + (f" ({shorten(worst.text, 60)!r})" if worst.text else "")
+        return f"row {worst.row:,}{total}" + (f" ({excerpts.quote(worst.text)})" if worst.text else "")
 
 
 def argsort_first(values: Array, count: int) -> list[int]:
@@ -55,18 +56,13 @@ def argsort_first(values: Array, count: int) -> list[int]:
     return [*below[np.argsort(values[below], kind="stable")].tolist(), *level.tolist()][:count]
 
 
-def quote_sample(batch: Batch, row: int) -> str | None:
-    text = batch.find_text(row)
-    return text and to_printable(shorten(text, 300))
-
-
 def build_sample(batch: Batch, row: int, kind: SampleKind, ids: Sequence[int], name_of: Callable[[int], str]) -> Sample:
     """Describe a row. `ids` are the label, the model's class and any reference's; tokens are spelt out."""
     names = [spell_column(batch, each) if batch.passages else to_printable(name_of(each)) for each in ids]
     return Sample(
         row=batch.number_row(row),
         kind=kind,
-        text=quote_sample(batch, row),
+        text=batch.find_text(row),
         label=ids[0],
         predicted=ids[1],
         **dict(zip(("truth", "answer", "reference_answer"), names, strict=False)),

@@ -7,6 +7,7 @@ import numpy as np
 
 from orchestrator.checks.gating.scoring import Extremes, Scorer
 from orchestrator.checks.metrics import ranks
+from orchestrator.checks.metrics.base import PooledMetric
 from orchestrator.checks.metrics.classes.class_metric import ClassMetric
 from orchestrator.checks.metrics.ranks import AnswerPairs
 from orchestrator.checks.metrics.samples import as_tensor
@@ -17,8 +18,7 @@ from orchestrator.common.errors import DataError
 from orchestrator.common.wording import format_number, format_shape
 
 
-class Auc(ClassMetric[AnswerPairs]):
-    perfect = None
+class Auc(PooledMetric[AnswerPairs], ClassMetric[AnswerPairs]):
     answers_in_classes = False
     undefined_when = "the labels hold only one class"
 
@@ -60,10 +60,13 @@ class Auc(ClassMetric[AnswerPairs]):
         right = np.where(own == 1, np.inf, -np.inf)
         return Extremes(AnswerPairs.of(-right, own), AnswerPairs.of(right, own))
 
-    def score_sample(self, sample: AnswerPairs) -> float:
-        """Return how far its scores lie on their own class's side."""
-        scores, labels = sample.to_arrays()
-        return float((scores - 0.5) @ (2 * labels - 1)) / max(len(labels), 1)
+    def score_among_all(self, samples: Sequence[AnswerPairs]) -> Array:
+        """Return the share of the other class that each sample is rightly ranked against."""
+        scores, labels, owners = ranks.join_pairs(samples)
+        is_high, shares = labels == 1, np.empty(len(scores))
+        for own, signed in ((is_high, scores), (~is_high, -scores)):
+            shares[own] = ranks.count_below(signed[own], signed[~own]) / max((~own).sum(), 1)
+        return ranks.average_by_sample(shares, owners, len(samples))
 
     def describe(self, answer: Array) -> str:
         if answer.dtype.kind != "f":

@@ -7,14 +7,14 @@ import numpy as np
 
 from orchestrator.checks.gating.scoring import Extremes, Scorer, Statistics
 from orchestrator.checks.metrics import ranks
+from orchestrator.checks.metrics.base import PooledMetric
 from orchestrator.checks.metrics.numbers.number_metric import NumberMetric
 from orchestrator.checks.metrics.ranks import AnswerPairs
 from orchestrator.common.dtypes import Array
 from orchestrator.common.notices import Code, Notice
 
 
-class CorrelationMetric(NumberMetric[Statistics]):
-    perfect = None
+class CorrelationMetric(PooledMetric[Statistics], NumberMetric[Statistics]):
     undefined_when = "the labels or the answers are all the same"
 
     _widest = 1
@@ -52,6 +52,8 @@ class Moments(NamedTuple):
 
 
 class Pearson(CorrelationMetric[Moments]):
+    smallest_change = 1e-5
+
     def compute_statistics(self, answer: Array, label: Array) -> Moments:
         if label.size <= 1:
             return Moments(label.size, float(answer.sum()), float(label.sum()), 0, 0, 0)
@@ -73,10 +75,14 @@ class Pearson(CorrelationMetric[Moments]):
     def find_extremes(self, samples: Sequence[Moments], counts: Array) -> Extremes[Moments]:
         return self._make_extremes(max(each.size for each in samples))
 
-    def score_sample(self, sample: Moments) -> float:
-        """Return minus the root of its mean squared error."""
-        scatter = max(sample.answer_squares + sample.label_squares - 2 * sample.products, 0) / max(sample.size, 1)
-        return -float(np.hypot(sample.answer - sample.label, scatter**0.5))
+    def score_among_all(self, samples: Sequence[Moments]) -> Array:
+        """Return minus the root of each one's mean squared error, once answers and labels are standardised."""
+        size, a, b, aa, bb, ab = np.array(samples, np.float64).T
+        with np.errstate(all="ignore"):
+            a, b = (each - size @ each / size.sum() for each in (a, b))
+            of_a, of_b = (np.sqrt((squares + size * x * x).sum() / size.sum()) for squares, x in ((aa, a), (bb, b)))
+            scatter = np.maximum(aa / of_a**2 + bb / of_b**2 - 2 * ab / (of_a * of_b), 0) / size
+            return np.asarray(-np.hypot(a / of_a - b / of_b, np.sqrt(scatter)))
 
 
 class Spearman(CorrelationMetric[AnswerPairs]):
@@ -105,10 +111,11 @@ class Spearman(CorrelationMetric[AnswerPairs]):
     def find_extremes(self, samples: Sequence[AnswerPairs], counts: Array) -> Extremes[AnswerPairs]:
         return self._make_extremes(max(len(each.labels) for each in samples) // 8)
 
-    def score_sample(self, sample: AnswerPairs) -> float:
-        """Return minus the root of its mean squared error."""
-        errors = np.subtract(*sample.to_arrays())
-        return -float((errors @ errors / max(len(errors), 1)) ** 0.5)
+    def score_among_all(self, samples: Sequence[AnswerPairs]) -> Array:
+        """Return minus the mean distance between the ranks of each one's answers and those of its labels."""
+        answers, labels, owners = ranks.join_pairs(samples)
+        distances = np.abs(ranks.count_below(answers, answers) - ranks.count_below(labels, labels))
+        return np.asarray(0 - ranks.average_by_sample(distances, owners, len(samples)))
 
 
 def _correlate(products: Array, answer_squares: Array, label_squares: Array) -> Array:
