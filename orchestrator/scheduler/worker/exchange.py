@@ -14,6 +14,7 @@ from orchestrator.execution.stage_memory import StageMemory
 from orchestrator.execution.task import Task
 from orchestrator.records.case_files import LOG
 from orchestrator.scheduler.worker.process import END_OF_LOG, WorkerProcess
+from orchestrator.scheduler.worker.terminal_text import to_plain_text
 
 _KEPT_AT_EACH_END = 256 * 2**10
 _TAIL = 6000
@@ -48,7 +49,7 @@ class Log:
         return head[: len(head) - cut] + gap + tail[cut:]
 
     def format_tail(self) -> str:
-        return to_printable(self._join_ends()[-_TAIL:].decode(errors="replace").replace("\r\n", "\n")).strip()[-_TAIL:]
+        return to_printable(to_plain_text(self._join_ends().decode(errors="replace"))).strip()[-_TAIL:]
 
     def save(self, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
