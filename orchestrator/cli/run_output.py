@@ -85,7 +85,7 @@ def _print_figures(case: CaseResult) -> None:
 def _print_changes(run: Results) -> None:
     parts = [f"{change}: {listing(ids, 5)}" for change, ids in phrases.group_changes(run).items()]
     say(f"Against the baseline, {'; '.join(parts) or 'no status changed'}")
-    moves = [(case.id, move) for case in run.cases for move in case.moved]
+    moves = [(case.id, move) for case in phrases.list_moved(run) for move in case.moved]
     for case_id, move in moves[:_SHOWN]:
         before, after = format_beside(move.before, move.after), format_beside(move.after, move.before)
         say((f"  {to_one_line(case_id)}: {move.figure} {before} → {after}", "dim"))

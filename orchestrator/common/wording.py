@@ -81,6 +81,11 @@ def shorten_to_difference(texts: Sequence[str], limit: int) -> list[str]:
     return [shorten(f"…{text[start:]}" if start else text, limit) for text in texts]
 
 
+def drop_folders(text: str) -> str:
+    """Cut each absolute path in a text down to its last part."""
+    return re.sub(r"(?<![\w.}])/(?:[^\s/:'\"]+/)+", "", mask(text))
+
+
 def format_rate(value: float) -> str:
     """Write a rate, with no exponent if it is large."""
     return format_number(round(value)) if 1000 <= value < 1e15 else format_number(value, 4)

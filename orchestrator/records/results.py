@@ -219,7 +219,7 @@ class SideRecord(Record):
 
 
 class Movement(Record):
-    """A figure differs from the baseline's."""
+    """A figure differs from the baseline's by more than noise."""
 
     figure: str
     before: Number
@@ -239,6 +239,9 @@ class CaseResult(Record):
     status: Status
     reason: Reason | None = None
     message: str = ""
+    xfail_reason: str | None = Field(
+        None, exclude_if=is_none, description="Why an `xfailed` case is expected to fail. `message` starts with it."
+    )
     seconds: float = 0.0
     flaky: bool = False
     reused: bool = Field(False, exclude_if=is_empty, description="It didn't run: an earlier pass still holds.")

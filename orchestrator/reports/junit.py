@@ -26,7 +26,8 @@ def render(run: Results) -> Iterator[str]:
     for case, tag in zip(cases, tags, strict=True):
         element = SubElement(suite, "testcase", classname=name, name=to_printable(case.id), time=f"{case.seconds:.3f}")
         if tag:
-            child = SubElement(element, tag, type=case.reason or case.status, message=to_one_line(case.message, 1000))
+            message = to_one_line(phrases.label_message(case), 1000)
+            child = SubElement(element, tag, type=case.reason or case.status, message=message)
             if case.status in RED:
                 child.text = to_printable(f"{phrases.explain_red(case)}\n\nRerun: {phrases.format_rerun(run, case)}")
         notes = [*["reused"] * case.reused, *(f"note: {each}" for each in case.notes)]

@@ -1,11 +1,21 @@
 """Choose the words that every summary uses for a run and its cases."""
 
+import math
 import re
 import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
-from orchestrator.common.wording import as_glob, format_number, format_rate, listing, plural, shorten, to_printable
+from orchestrator.common.wording import (
+    as_glob,
+    drop_folders,
+    format_number,
+    format_rate,
+    listing,
+    plural,
+    shorten,
+    to_printable,
+)
 from orchestrator.records import results
 from orchestrator.records.results import RED, Benchmark, CaseResult, Ending, Results, Status, describe_checks
 from orchestrator.records.sweeps import REPRODUCER, Sweep
@@ -63,8 +73,33 @@ def list_badges(case: CaseResult) -> list[tuple[str, str]]:
     return [(kind, text) for kind, text in words.items() if text]
 
 
+def split_message(case: CaseResult) -> tuple[str, str]:
+    """Return why an `xfailed` case is expected to fail, and what happened. Any other case has only the latter."""
+    if case.status != "xfailed":
+        return "", case.message
+    reason = case.xfail_reason or case.message.partition("\n")[0]  # Older records have only the message.
+    return reason.strip(), case.message[len(reason) :].strip()
+
+
+def describe_expectation(case: CaseResult) -> str:
+    """Label an `xfailed` case's reason. That of a known failure only quotes what happened, so it isn't repeated."""
+    reason, happened = split_message(case)
+    if not reason:
+        return ""
+    quoted, actual = (" ".join(drop_folders(text).split()) for text in (reason, happened))
+    is_a_quote = quoted == actual or (quoted.endswith("…") and actual.startswith(quoted[:-1]))
+    return "Expected to fail in this way" if is_a_quote else f"Expected to fail: {reason}"
+
+
+def label_message(case: CaseResult) -> str:
+    """Return the message in a form that still reads well on one line."""
+    if case.status != "xfailed":
+        return case.message
+    return " · ".join(filter(None, (describe_expectation(case), split_message(case)[1])))
+
+
 def trim_message(case: CaseResult, shown: Sequence[str] = ()) -> str:
-    """Return the message, less what only repeats its checks, or lines that are `shown` elsewhere."""
+    """Return the message, less an `xfail` reason, what only repeats its checks, and lines `shown` elsewhere."""
     if not case.message:
         return ""
     repeated = to_printable(results.describe_failures(results.select_failed(case.checks)))
@@ -73,7 +108,7 @@ def trim_message(case: CaseResult, shown: Sequence[str] = ()) -> str:
     def is_repeated(line: str) -> bool:
         return line in lines or (line.endswith("…") and line[:-1] in repeated)  # A long message is cut.
 
-    return "\n".join(line for line in case.message.splitlines() if not is_repeated(line))
+    return "\n".join(line for line in split_message(case)[1].splitlines() if not is_repeated(line))
 
 
 def explain_red(case: CaseResult) -> str:
@@ -134,6 +169,20 @@ def group_changes(run: Results) -> dict[str, list[str]]:
     ids = {kind: [case.id for case in run.cases if case.change == kind] for kind in CHANGE_WORDS}
     ids["gone"] = run.baseline.gone if run.baseline else []
     return {CHANGE_WORDS.get(kind, kind): each for kind, each in ids.items() if each}
+
+
+def describe_size(move: results.Movement) -> str:
+    """Say by which share a figure moved, where that means something."""
+    share = (move.after - move.before) / abs(move.before) if move.before else math.nan
+    if not math.isfinite(share):
+        return ""
+    return f"{100 * share:+.3g}%" if abs(share) < 9 else f"{format_rate(move.after / move.before)}×"
+
+
+def list_moved(run: Results) -> list[CaseResult]:
+    """List the cases whose figures moved: first those that end differently, and last those with only timings."""
+    moved = (case for case in run.cases if case.moved)
+    return sorted(moved, key=lambda case: (case.change == "same", " on " not in case.moved[0].figure))
 
 
 def describe_latency(timed: Benchmark) -> list[str]:

@@ -1,10 +1,10 @@
 """Find how a case differs from what it was in an earlier run."""
 
-import math
 from typing import NamedTuple
 
 from orchestrator.common.wording import format_shape
 from orchestrator.records.results import (
+    LATENCY,
     RED,
     Benchmark,
     CaseResult,
@@ -15,8 +15,9 @@ from orchestrator.records.results import (
     list_titles,
     map_failure_kinds,
 )
+from orchestrator.session import noise
 
-TIMINGS = (
+_TIMINGS = (
     "median_ms",
     "percentile_ms",
     "throughput",
@@ -25,6 +26,8 @@ TIMINGS = (
     "encoder_ms",
     "tpot_ms",
     "tokens_per_second",
+    "ratio",
+    "growth_mb",
 )
 _TIMINGS_OF_A_GROUP = ("median_ms", "ratio")
 
@@ -54,10 +57,26 @@ def compare_with_baseline(result: CaseResult, before: EarlierCase | None) -> Non
     result.change, old = _classify_change(_build_ending(result), before.ending), before.figures
     if result.change != "same" or before.ending.status != result.status:
         result.before = before.ending
-    result.moved = [
-        Movement(figure=name, before=old[name], after=value)
-        for name, value in collect_figures(result).items()
-        if name in old and old[name] != value and not (math.isnan(value) and math.isnan(old[name]))
+    result.moved = _list_movements(result, old)
+
+
+def _list_movements(result: CaseResult, old: dict[str, float]) -> list[Movement]:
+    """List the figures that moved by more than noise. Those of checks come first, as reports show only a few."""
+    of_checks = [
+        Movement(figure=figure, before=old[figure], after=value)
+        for title, check in zip(list_titles(result.checks), result.checks, strict=True)
+        for name, value in check.metrics.items()
+        if check.mode != LATENCY  # Such a gate only repeats a timing.
+        and (figure := name_figure(title, name)) in old
+        and noise.has_figure_moved(old[figure], value)
+    ]
+    timings = collect_timings(result.benchmark) if result.benchmark else {}
+    if result.benchmark and result.benchmark.percentile == 50:
+        del timings["percentile_ms"]
+    return of_checks + [
+        Movement(figure=figure, before=old[figure], after=value)
+        for figure, value in timings.items()
+        if figure in old and noise.has_timing_moved(figure.rpartition(": ")[2], old[figure], value)
     ]
 
 
@@ -78,7 +97,7 @@ def _classify_change(now: Ending, before: Ending) -> Change:
     return "fixed" if now.status == "passed" and before.status in (*RED, "xfailed") else "same"
 
 
-def list_group_timings(timed: Benchmark) -> dict[str, float | None]:
+def _list_group_timings(timed: Benchmark) -> dict[str, float | None]:
     """Return the timings of several groups, since their pooled median may not move when one of them does."""
     timings: dict[str, float | None] = {}
     for group in timed.groups if len(timed.groups) > 1 else ():
@@ -87,10 +106,13 @@ def list_group_timings(timed: Benchmark) -> dict[str, float | None]:
     return timings
 
 
+def collect_timings(timed: Benchmark) -> dict[str, float]:
+    timings = {name: getattr(timed, name) for name in _TIMINGS} | _list_group_timings(timed)
+    return {name: value for name, value in timings.items() if value is not None}
+
+
 def collect_figures(result: CaseResult) -> dict[str, float]:
-    timings = {name: getattr(result.benchmark, name, None) for name in TIMINGS}
-    timings |= list_group_timings(result.benchmark) if result.benchmark else {}
-    figures: dict[str, float] = {name: value for name, value in timings.items() if value is not None}
+    figures = collect_timings(result.benchmark) if result.benchmark else {}
     for title, check in zip(list_titles(result.checks), result.checks, strict=True):
         figures |= {name_figure(title, name): value for name, value in check.metrics.items()}
     return figures

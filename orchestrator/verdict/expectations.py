@@ -1,9 +1,7 @@
 """Hold a case's ending against what the suite expects of it: `if_unavailable`, `xfail` and known failures."""
 
-import re
-
 from orchestrator.common.masking import mask
-from orchestrator.common.wording import listing, to_one_line
+from orchestrator.common.wording import drop_folders, listing, to_one_line
 from orchestrator.plan.keys import Xfail
 from orchestrator.plan.plans import Plan
 from orchestrator.records.findings import Findings
@@ -74,7 +72,7 @@ def derive_known_failure(plan: Plan, findings: Findings, *, is_listed: bool) -> 
     if status not in ("failed", "error"):
         return old
     # Paths differ between machines, and say nothing that the id doesn't.
-    reason = to_one_line(re.sub(r"(?<![\w.}])/(?:[^\s/:'\"]+/)+", "", mask(weighed.message)), 240)
+    reason = to_one_line(drop_folders(weighed.message), 240)
     return _build_entry(weighed, reason or status)
 
 

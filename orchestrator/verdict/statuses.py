@@ -42,6 +42,7 @@ def judge(case_id: str, plan: Plan, findings: Findings, *, strict: bool = False)
     fields: dict[str, Any] = {
         "reason": weighed.reason,
         "message": _tidy(message),
+        "xfail_reason": status == "xfailed" and plan.xfail and _tidy(plan.xfail.reason),
         "flaky": has_passed and (findings.flaky or bool(breakdown and not breakdown.suspects)),
         "reused": findings.reused,
         "suspects": breakdown and not accepts_breakdowns(plan) and breakdown.suspects,

@@ -85,8 +85,8 @@ def _sum_up_error(result: CaseResult, point: str) -> tuple[str | None, str]:
 
 
 def read_figures(result: CaseResult) -> dict[str, float]:
-    others = result.benchmark.model_dump(include={"growth_mb", "load_ms", "ratio"}) if result.benchmark else {}
-    return {name: value for name, value in others.items() if value is not None} | collect_figures(result)
+    loading = {"load_ms": result.benchmark.load_ms} if result.benchmark else {}
+    return loading | collect_figures(result)
 
 
 @dataclass

@@ -8,7 +8,7 @@ from orchestrator.common.errors import DataError
 from orchestrator.common.wording import listing, plural, to_one_line
 
 if TYPE_CHECKING:
-    from orchestrator.history.changes.review_format import Review
+    from orchestrator.history.changes.review_format import Change, Gap, Review
 
 _CHANGES_SHOWN, _FIGURES_SHOWN = 20, 6
 
@@ -47,9 +47,12 @@ def history(
 def _print_standing(review: "Review", accept_command: str) -> None:
     from orchestrator.history.output import phrases
 
-    groups = phrases.group_by_cause(review.standing)
+    def name(finding: "Change | Gap") -> str:
+        return to_one_line(finding.id, 300) + " (flaky)" * ((finding.suite, finding.id) in review.flaky_cases)
+
+    groups = [group for each, _ in phrases.list_findings(review) for group in each]
     for group in groups[:_CHANGES_SHOWN]:
-        say("\n", ("WORSE ", "red"), (to_one_line(group[0].id, 300), "bold"), f" {phrases.describe_start(group[0])}")
+        say("\n", ("WORSE ", "red"), (name(group[0]), "bold"), f" {phrases.describe_start(group[0])}")
         for change in group[:_FIGURES_SHOWN]:
             where = f" on {change.machine}" if change.machine else ""
             say(f"  {to_one_line(change.figure)} {phrases.describe_movement(change)}", (where, "dim"))
@@ -61,5 +64,5 @@ def _print_standing(review: "Review", accept_command: str) -> None:
     if len(groups) > _CHANGES_SHOWN:
         say(f"\n…and {len(groups) - _CHANGES_SHOWN:,} more, in the report")
     for gap in phrases.list_other_failures(review)[:_CHANGES_SHOWN]:
-        say("\n", ("TURNED RED ", "red"), (to_one_line(gap.id, 300), "bold"))
+        say("\n", ("TURNED RED ", "red"), (name(gap), "bold"))
         say((f"  {phrases.describe_gap(gap)}: ", "dim"), gap.command)

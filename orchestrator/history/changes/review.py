@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from orchestrator.common.wording import listing, plural
 from orchestrator.history.changes import acceptances, case_events
 from orchestrator.history.changes.gaps import Gaps
-from orchestrator.history.changes.review_format import Change, Edit, Review, State
+from orchestrator.history.changes.review_format import Change, Edit, Flake, Review, State
 from orchestrator.history.changes.series import Series
 from orchestrator.history.shifts.levels import Shift, are_equal
 from orchestrator.history.shifts.noisy_shifts import FEWEST_RUNS
@@ -28,7 +28,7 @@ def build_review(tables: Tables, all_series: list[Series], *, ignore_speeds: boo
         is_complete=not tables.blind_spots,
         edits=edits,
         warnings=[*tables.blind_spots, *_warn_of_unknown_directions(tables, changes)],
-        notes=_write_notes(tables, [x for x in all_series if not finder.is_gone(x)], changes, finder.removed),
+        notes=_write_notes(tables, [x for x in all_series if not finder.is_gone(x)], changes, finder.removed, flakes),
     )
     acceptances.apply(tables, tables.acceptances, review.standing)
     gaps = Gaps(tables)
@@ -114,13 +114,15 @@ def _warn_of_unknown_directions(tables: Tables, changes: list[Change]) -> list[s
 
 
 def _write_notes(
-    tables: Tables, current: list[Series], changes: list[Change], removed: set[case_events.Case]
+    tables: Tables, current: list[Series], changes: list[Change], removed: set[case_events.Case], flakes: list[Flake]
 ) -> list[str]:
     """Write the notes on a history. `current` holds the series that aren't gone."""
     ran = tables.current[tables.current["status"] != "not_run"]
     statuses = {case: status for case, status in case_events.find_latest(ran, "status").items() if case not in removed}
+    red, flaky = [case for case, status in statuses.items() if status in RED], {(x.suite, x.id) for x in flakes}
     ids: dict[str, Iterable[str]] = {
-        "Red in their latest run": (case[1] for case, status in statuses.items() if status in RED),
+        "Red in their latest run": (case[1] for case in red if case not in flaky),
+        "Flaky, and red in their latest run": (case[1] for case in red if case in flaky),
         "Skipped in their latest run, so their figures are old": (
             series.id for series in current if statuses.get((series.suite, series.id)) == "skipped"
         ),

@@ -1,6 +1,7 @@
 """Define what `history` finds, as it stands in `history.json`."""
 
 import datetime
+import functools
 from typing import Literal
 
 from pydantic import Field
@@ -75,6 +76,11 @@ class Review(Record):
     notes: list[str]
     flakes: list[Flake] = Field(exclude=True)
     is_complete: bool = Field(description="False if a file couldn't be read, or git couldn't be asked.")
+
+    @functools.cached_property
+    def flaky_cases(self) -> set[tuple[str, str]]:
+        """Return the suite and the id of each."""
+        return {(flake.suite, flake.id) for flake in self.flakes}
 
     @property
     def standing(self) -> list[Change]:

@@ -17,6 +17,7 @@ from orchestrator.records.results import RED, STATUSES
 from orchestrator.reports.html import templating
 
 _ROWS = 200  # Each table of changes, and that of flaky cases, shows so many.
+_SHOWN_STATUSES = (*STATUSES, "passed_on_a_retry")
 _DIGITS_OF_A_TIMING, _DIGITS_OF_ANY_OTHER = 4, 10
 
 
@@ -35,11 +36,11 @@ def render(tables: Tables, all_series: list[Series], review: Review, accept_comm
         phrases=phrases,
         suites=suites,
         name_case=name_case,
-        standing=phrases.group_by_cause(review.standing),
+        findings=phrases.list_findings(review),
         others=phrases.group_by_cause([change for change in review.changes if change.state != "stands"]),
         most_rows=_ROWS,
         accept_command=accept_command,
-        data={"runs": runs, "statuses": STATUSES, "cases": cases},
+        data={"runs": runs, "statuses": _SHOWN_STATUSES, "cases": cases},
     )
 
 
@@ -57,16 +58,21 @@ def _build_cases(tables: Tables, all_series: list[Series], review: Review) -> It
     standing, changed = ({(x.suite, x.id) for x in each} for each in (review.standing, review.changes))
     runs = tables.cases["run"].to_numpy()
     codes = tables.cases["status"].cat.set_categories(STATUSES).cat.codes.to_numpy()
+    has_retried = tables.cases["flaky"] & (tables.cases["status"] == "passed")
+    codes = np.where(has_retried, len(STATUSES), codes)
     is_red = tables.cases["status"].isin(RED).to_numpy()
     rows_of = index_groups(tables.cases.groupby(CASE, observed=True))
 
-    def rank_by_urgency(case: Case) -> tuple[bool, bool, bool, bool, int]:
-        rows = rows_of[case]
-        return case not in standing, not is_red[rows[-1]], case not in changed, not is_red[rows].any(), rows[0]
+    def rank_by_urgency(case: Case) -> tuple[int, ...]:
+        rows, is_flaky = rows_of[case], case in review.flaky_cases
+        signs = case in standing, is_red[rows[-1]], case in changed
+        urgency = any(signs) and not is_flaky, *signs, is_red[rows].any(), is_flaky
+        return *(not each for each in urgency), rows[0]
 
     for case in sorted(rows_of, key=rank_by_urgency):
         statuses = _pack_values(runs[rows_of[case]], codes[rows_of[case]], review.runs, 2)
-        yield case, {"worse": case in standing, "statuses": statuses, "edits": edits[case], "trends": trends[case]}
+        marks = {"worse": case in standing, "flaky": case in review.flaky_cases}
+        yield case, {**marks, "statuses": statuses, "edits": edits[case], "trends": trends[case]}
 
 
 def _build_trend(series: Series, changes: list[Change], run_count: int) -> dict[str, Any]:

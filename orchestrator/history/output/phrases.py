@@ -79,6 +79,21 @@ def list_other_failures(review: Review) -> list[Gap]:
     return [gap for gap in review.turned_red if gap.command not in shown]
 
 
+def list_findings(review: Review) -> list[tuple[list[list[Change]], list[Gap]]]:
+    """List the changes that stand and the other failures: first of steady cases, and then of flaky ones.
+
+    A flaky case's change is often the latest, and may well be chance.
+    """
+    groups, gaps, flaky = group_by_cause(review.standing), list_other_failures(review), review.flaky_cases
+    return [
+        (
+            [group for group in groups if ((group[0].suite, group[0].id) in flaky) == is_flaky],
+            [gap for gap in gaps if ((gap.suite, gap.id) in flaky) == is_flaky],
+        )
+        for is_flaky in (False, True)
+    ]
+
+
 def format_accept(accept_command: str, change: Change) -> str:
     commit = change.commit or ALL
     start = commit if commit.endswith(DIRTY) else shorten_commit(commit)  # A dirty one would lose its middle.

@@ -8,12 +8,11 @@ from pydantic import AfterValidator, ConfigDict, Field, ValidationError
 from orchestrator.common.errors import UsageError
 from orchestrator.records.base import Number, Record, is_empty
 from orchestrator.records.results import LATENCY, Benchmark, CaseResult, Direction, Results, Status, list_titles
-from orchestrator.session.baseline import TIMINGS, list_group_timings, name_figure
+from orchestrator.session.baseline import collect_timings, name_figure
 from orchestrator.session.provenance.environment import CPU, GIT_COMMIT, GIT_ERROR, MODEL
 from orchestrator.system.fingerprint import hash_facts
 
 VERSION = 1
-_TIMINGS = (*TIMINGS, "ratio", "growth_mb", "load_ms")
 
 
 def _to_utc(moment: datetime.datetime) -> datetime.datetime:
@@ -126,9 +125,8 @@ def _build_case_entry(case: CaseResult, cpu_of_the_run: str | None) -> CaseEntry
 
 
 def _collect_timings(timed: Benchmark) -> dict[str, float]:
-    timings = {name: getattr(timed, name) for name in _TIMINGS} | list_group_timings(timed)
-    timings["load_ms"] = timed.load_ms or None  # We didn't start that server.
-    return {name: value for name, value in timings.items() if value is not None}
+    loading = {"load_ms": timed.load_ms} if timed.load_ms else {}  # Otherwise we didn't start that server.
+    return collect_timings(timed) | loading
 
 
 def _collect_model_digests(case: CaseResult) -> dict[str, str]:

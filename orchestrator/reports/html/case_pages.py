@@ -16,7 +16,8 @@ _PLAIN_BYTES = 300_000  # So much is left unpacked, which spares a small report 
 _ALL_BYTES, _ALWAYS_WHOLE_BYTES = 5_500_000, 2_000_000
 _BYTES_IN_SHORT, _BYTES_IN_OUTLINE = 1000, 330  # These are the most that one case may take.
 _LEFT_OUT = "to keep this page small, part of its evidence is left out; `results.json` or a rerun shows it all"
-Page = dict[str, str] | str  # It holds markup by id, or is packed.
+_ABOUT_THE_ROWS = {"totals", "answers_are_words", "words_are_normalised", "answers_are_orders"}
+Page = list[tuple[str, str]] | str  # It holds ids with their markup, or is packed.
 
 
 def pack_if_large(data: Any, room: int = _PLAIN_BYTES) -> Any:
@@ -29,19 +30,20 @@ def paginate(cases: Sequence[CaseResult], markup_of: Callable[[CaseResult], str]
     """Return the pages, and the page of each id. The cases that come first are the last to be cut short."""
     pages: list[Page] = []
     places: dict[str, int] = {}
-    page: dict[str, str] = {}
+    page: list[tuple[str, str]] = []
     characters = spent = 0
     for i, case in enumerate(cases):
         room = (_ALL_BYTES - spent) / min(len(cases) - i, 10_000)
         if spent > _ALWAYS_WHOLE_BYTES and room < _BYTES_IN_SHORT:
             short = _shorten_evidence(case) if room > _BYTES_IN_OUTLINE else _outline(case)
             case = case if short == case else short.model_copy(update={"notes": [*short.notes, _LEFT_OUT]})
-        page[case.id], places[case.id] = markup_of(case), len(pages)
-        characters += len(page[case.id])
+        markup, places[case.id] = markup_of(case), len(pages)
+        page.append((case.id, markup))
+        characters += len(markup)
         if characters > _PAGE_CHARACTERS or i == len(cases) - 1:
             pages.append(pack_if_large(page, 0 if pages else _PLAIN_BYTES))
             spent += len(pages[-1]) if isinstance(pages[-1], str) else characters
-            page, characters = {}, 0
+            page, characters = [], 0
     return pages, places
 
 
@@ -50,7 +52,7 @@ def _shorten_evidence(case: CaseResult) -> CaseResult:
         if (why := check.explanation) is None:
             return check
         rows: dict[str, Any] = {name: getattr(why, name)[:3] for name in ("worst", "samples", "tokens", "partings")}
-        short = Explanation(**rows, **why.model_dump(include={"totals", "answers_are_words", "words_are_normalised"}))
+        short = Explanation(**rows, **why.model_dump(include=_ABOUT_THE_ROWS))
         return check.model_copy(update={"explanation": short})
 
     checks = [keep_a_few_rows(check) for check in _sort_failed_first(case)[:12]]

@@ -1,10 +1,12 @@
 """Mark the words in which a text differs from another. What would be invisible is spelt out."""
 
-import difflib
+import functools
+import itertools
 import re
 import unicodedata
+from collections import defaultdict
 
-from markupsafe import Markup
+from markupsafe import Markup, escape
 
 from orchestrator.common.wording import to_printable
 
@@ -17,18 +19,42 @@ _SIGNS = {"\n": "↵", "\t": "⇥"}
 def mark_differences(text: str, other: str, is_normalised: bool = False) -> Markup:
     pattern, fold = (_BARE_WORD, _fold) if is_normalised else (_UNIT, str)
     units, others = list(pattern.finditer(text)), list(map(fold, pattern.findall(other)))
-    matcher = difflib.SequenceMatcher(None, [fold(unit[0]) for unit in units], others, autojunk=False)
+    is_shared = _mark_shared([fold(unit[0]) for unit in units], others)
     looks_alike = unicodedata.normalize("NFKC", text) == unicodedata.normalize("NFKC", other)
     parts, done = [], 0
-    for kind, first, last, _, _ in matcher.get_opcodes():
-        if kind != "equal" and first < last:
-            start, end = units[first].start(), units[last - 1].end()
+    for are_shared, group in itertools.groupby(range(len(units)), is_shared.__getitem__):
+        if not are_shared:
+            places = list(group)
+            start, end = units[places[0]].start(), units[places[-1]].end()
             differing = make_visible(text[start:end], only_ascii=looks_alike)
-            parts += [_add_signs(text[done:start]), Markup("<mark>{}</mark>").format(differing)]
+            parts += [escape(_add_signs(text[done:start])), f"<mark>{escape(differing)}</mark>"]
             done = end
-    return Markup().join([*parts, _add_signs(text[done:])])
+    return Markup("".join([*parts, escape(_add_signs(text[done:]))]))
 
 
+def _mark_shared(words: list[str], others: list[str]) -> list[bool]:
+    """Tell which words belong to a longest subsequence that both lists have.
+
+    difflib takes cubic time on a text that repeats itself, and rapidfuzz is optional. So this is the usual table,
+    with each row in the bits of one integer: a bit is clear where the subsequence grows.
+    """
+    places = defaultdict[str, int](int)
+    for i, word in enumerate(reversed(others)):  # Filled from the end, the table is read from the start.
+        places[word] |= 1 << i
+    rows = [every := (1 << len(others)) - 1]
+    for word in reversed(words):
+        matches = rows[-1] & places[word]
+        rows.append(((rows[-1] + matches) | (rows[-1] - matches)) & every)
+    is_shared, left = [], len(others)
+    for word, row in zip(words, reversed(rows), strict=False):
+        while left and others[-left] != word and row >> (left - 1) & 1:
+            left -= 1
+        is_shared.append(left > 0 and others[-left] == word)
+        left -= is_shared[-1]
+    return is_shared
+
+
+@functools.lru_cache(maxsize=4096)
 def _fold(word: str) -> str:
     return "".join(x for x in unicodedata.normalize("NFC", word.lower()) if unicodedata.category(x)[0] != "P")
 

@@ -4,7 +4,6 @@ import contextlib
 import functools
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +13,7 @@ from orchestrator.common.wording import to_one_line
 from orchestrator.records.results import RED, CaseResult, Results, describe_checks
 from orchestrator.reports import phrases
 from orchestrator.reports.html import case_pages, templating
+from orchestrator.reports.html.grids import build_grids
 from orchestrator.system.memory import pause_collector
 
 # These keep the page small and quick, however many cases there are.
@@ -23,8 +23,6 @@ _OPEN = 3
 _ONE_LINE_EACH = 500
 _TABLE_CHARACTERS, _LONGEST_RESULT, _LONGEST_SEARCHED = 1_600_000, 600, 20_000
 _ALWAYS_NEEDED = "summary.html", "page.html", "case.html", "pictures.html", "parts.html", "style.css", "table.js"
-_MOST_GRIDS, _MOST_ROWS, _MOST_COLUMNS, _MOST_CELLS = 20, 200, 500, 4000
-_FIT_SIDE_BY_SIDE = 10
 
 
 @functools.cache
@@ -85,7 +83,7 @@ def _fit_to_budget(cases: list[CaseResult], run: Results) -> list[CaseResult]:
 def _build_row(case: CaseResult, page: int, room: int) -> dict[str, Any]:
     """Build a row of the script's table. `marks` are what it can be filtered by."""
     latency = phrases.describe_latency(case.benchmark) if case.benchmark else []
-    result = case.message or " · ".join([*latency, *describe_checks(case.checks[:8])])
+    result = phrases.label_message(case) or " · ".join([*latency, *describe_checks(case.checks[:8])])
     badges, searched = phrases.list_badges(case), [*case.warnings, case.description]
     if len(case.checks) > 1 or len(result) > _LONGEST_RESULT:  # The result may not hold them whole.
         searched += [*describe_checks(case.checks), case.message]
@@ -100,45 +98,3 @@ def _build_row(case: CaseResult, page: int, room: int) -> dict[str, Any]:
         "about": to_one_line(" ".join(filter(None, searched)), min(room // 2, _LONGEST_SEARCHED)),
         "seconds": round(case.seconds, 3),
     }
-
-
-@dataclass
-class Grid:
-    axis: str
-    columns: dict[str, None] = field(default_factory=dict)
-    rows: dict[str, dict[str, CaseResult]] = field(default_factory=dict)
-    hidden: int = 0  # Cases that it has no room for.
-
-    @property
-    def is_wide(self) -> bool:
-        return len(self.columns) > _FIT_SIDE_BY_SIDE
-
-
-def build_grids(cases: list[CaseResult]) -> list[Grid]:
-    """Build the grids, with runtimes across where a matrix has them, and otherwise its last axis."""
-    grids: dict[str, Grid] = {}
-    for case in cases:
-        if case.matrix:
-            axis = "runtime" if "runtime" in case.matrix else list(case.matrix)[-1]
-            rest = ",".join(f"{key}={value}" for key, value in case.matrix.items() if key != axis)
-            grid = grids.setdefault(axis, Grid(axis))
-            grid.columns[case.matrix[axis]] = None
-            grid.rows.setdefault(f"{case.name}[{rest}]" if rest else case.name or "", {})[case.matrix[axis]] = case
-    shown = list(grids.values())[:_MOST_GRIDS]
-    for grid in shown:
-        _cut_down(grid, _MOST_CELLS // len(shown))
-    return shown
-
-
-def _cut_down(grid: Grid, cells: int) -> None:
-    """Cut a grid to size. Rows and columns with a red case are the last to go."""
-    total = sum(map(len, grid.rows.values()))
-    red = [(row, column) for row, each in grid.rows.items() for column, case in each.items() if case.status in RED]
-    columns = _choose(list(grid.columns), {column for _, column in red}, min(_MOST_COLUMNS, cells))
-    rows = _choose(list(grid.rows), {row for row, _ in red}, min(_MOST_ROWS, cells // len(columns)))
-    grid.columns, grid.rows = dict.fromkeys(columns), {row: grid.rows[row] for row in rows}
-    grid.hidden = total - sum(column in grid.columns for each in grid.rows.values() for column in each)
-
-
-def _choose(names: list[str], red: set[str], count: int) -> list[str]:
-    return names if len(names) <= count else sorted(names, key=lambda name: name not in red)[:count]

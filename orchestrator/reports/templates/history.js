@@ -3,7 +3,7 @@
   const PAGE = 50, OPEN_AT_FIRST = 3, DOTS_UP_TO = 60;
   const CHART = { width: 360, height: 130, left: 62, right: 354, top: 12, bottom: 110 };
   const PLOT = { x: CHART.left, y: CHART.top, width: CHART.right - CHART.left, height: CHART.bottom - CHART.top };
-  let limit = PAGE;
+  const casesByName = new Map(cases.map((item) => [item.name.toWellFormed(), item]));
 
   // Taken from parsed markup, so that the page holds no address of any kind.
   const SVG = new DOMParser().parseFromString("<svg></svg>", "text/html").body.firstChild.namespaceURI;
@@ -12,8 +12,10 @@
   // The page stores repeats once. This gives a value, or null, for each run.
   const unpacked = ({ values, counts }) => values.flatMap((value, i) => Array(counts[i] ?? 1).fill(value));
   const runsWithValues = (values) => values.flatMap((value, run) => (value === null ? [] : [run]));
-  const statusWord = (code) => statuses[code].replace("_", " ");
-  const linkTo = (name) => "#case=" + encodeURIComponent(name.toWellFormed());
+  const statusWord = (code) => statuses[code].replaceAll("_", " ");
+  const limitOf = (view) => Math.max(Number(view.rows) || 0, PAGE);
+
+  let described; // The picture that the tip is about.
 
   // Hovering, touching and the arrow keys all pick one of `present`, and show `describe` of it.
   function makeReadable(picture, { present, xOf, top, bottom, describe }) {
@@ -24,15 +26,19 @@
       cursor.setAttribute("d", `M${xOf(run)},${top}V${bottom}`);
       tip.textContent = [`${commit} · ${started}`, ...describe(run)].join("\n");
       tip.hidden = false;
+      described = picture;
       const at = new DOMPoint(xOf(run), bottom).matrixTransform(picture.getScreenCTM());
       const room = document.documentElement.clientWidth - tip.offsetWidth;
       const above = picture.getBoundingClientRect().top - tip.offsetHeight - 4;
-      tip.style.left = Math.max(0, Math.min(at.x - tip.offsetWidth / 2, room)) + "px";
-      tip.style.top = (at.y + tip.offsetHeight + 8 < innerHeight ? at.y + 8 : above) + "px";
+      tip.style.left = scrollX + Math.max(0, Math.min(at.x - tip.offsetWidth / 2, room)) + "px";
+      tip.style.top = scrollY + (at.y + tip.offsetHeight + 8 < innerHeight ? at.y + 8 : above) + "px";
     }
     function hide() {
       cursor.removeAttribute("d");
-      tip.hidden = true;
+      if (described === picture) tip.hidden = true; // A tap on another picture comes before this one's blur.
+    }
+    function leave(event) {
+      if (event.pointerType !== "touch") hide(); // A finger leaves at the end of each tap.
     }
     function point(event) {
       const { x } = new DOMPoint(event.clientX, event.clientY).matrixTransform(picture.getScreenCTM().inverse());
@@ -47,7 +53,7 @@
       place = Math.max(0, Math.min(wanted, present.length - 1));
       show();
     }
-    const listeners = { pointermove: point, pointerdown: point, keydown: step, focus: show, pointerleave: hide, blur: hide };
+    const listeners = { pointermove: point, pointerdown: point, keydown: step, focus: show, pointerleave: leave, blur: hide };
     for (const [type, listener] of Object.entries(listeners)) picture.addEventListener(type, listener);
     return filled(picture, { role: "img", tabindex: 0 }, []);
   }
@@ -126,11 +132,15 @@
     );
   }
 
+  const badgesOf = (item, marks) =>
+    marks.filter((mark) => item[mark]).flatMap((mark) => [" ", html("span", { class: `badge ${mark}` }, mark)]);
+
   // Each is made once, so that it stays open through a search. Its charts are drawn when it first opens.
   function sectionOf(item) {
     if (item.section) return item.section;
-    const badge = item.worse ? [" ", html("span", { class: "badge worse" }, "worse")] : [];
-    item.section = html("details", { class: item.worse ? "case worse" : "case" }, html("summary", {}, item.name, ...badge));
+    const summary = html("summary", {}, item.name, ...badgesOf(item, ["worse", "flaky"]));
+    item.section = html("details", { class: item.worse ? "case worse" : "case" }, summary);
+    summary.addEventListener("click", () => rememberToggle(item.section, item.name.toWellFormed()));
     item.section.addEventListener("toggle", () => open(item), { once: true });
     return item.section;
   }
@@ -156,43 +166,62 @@
     );
     const describe = (run) => [statusWord(codes[run]), ...editsAt(item.edits, run)];
     return [
-      html("a", { href: linkTo(item.name) }, item.name),
+      html("span", {}, html("a", { href: hashOf({ case: item.name }) }, item.name), ...badgesOf(item, ["flaky"])),
       makeReadable(picture, { present: runsWithValues(codes), xOf: (run) => run + 0.5, top: 0, bottom: 1, describe }),
     ];
   }
 
-  function showCases() {
+  function draw() {
+    const view = viewIn(location.hash), wanted = casesByName.get(view.case);
+    if (byId("search").value !== (view.q ?? "")) byId("search").value = view.q ?? "";
     const words = byId("search").value.toLowerCase().split(/\s+/).filter(Boolean);
     const matching = cases.filter((item) => words.every((word) => item.name.toLowerCase().includes(word)));
-    const shown = matching.slice(0, limit), ends = [runs[0], runs.at(-1)].map(([commit]) => html("span", {}, commit));
+    const shown = matching.slice(0, limitOf(view)), ends = [runs[0], runs.at(-1)].map(([commit]) => html("span", {}, commit));
+    byId("count").textContent = `${shown.length} of ${matching.length} shown`;
+    for (const button of document.querySelectorAll("button.more")) button.hidden = matching.length === shown.length;
+    if (wanted && !shown.includes(wanted)) shown.unshift(wanted);
     byId("trend-list").replaceChildren(...shown.map(sectionOf));
     byId("status-grid").replaceChildren(html("div", { class: "span soft" }, ...ends), ...shown.flatMap(statusRow));
-    byId("count").textContent = `${shown.length} of ${matching.length} shown`;
-    for (const button of document.querySelectorAll("button.more")) button.hidden = matching.length <= limit;
+    byId("tip").hidden = true;
+    if (wanted) open(wanted);
   }
 
-  function follow(hash) {
-    const name = new URLSearchParams(hash.slice(1)).get("case"), item = cases.find((each) => each.name === name);
-    if (!item) return;
-    if (!item.section?.isConnected) {
-      byId("search").value = item.name;
-      showCases();
-      byId("trend-list").prepend(sectionOf(item));
-    }
-    open(item);
-    item.section.scrollIntoView();
+  function arrive() {
+    const view = viewIn(location.hash), section = casesByName.get(view.case)?.section;
+    (byId(view.section ?? location.hash.slice(1)) ?? section)?.scrollIntoView();
+    if (!view.section) section?.firstElementChild.focus({ preventScroll: true });
   }
 
-  byId("search").addEventListener("input", () => { limit = PAGE; showCases(); });
+  function change(changes, kind) {
+    remember({ section: "", ...changes }, kind);
+    draw();
+  }
+
+  function followLink(event) {
+    const link = event.target.closest("a[href^='#']");
+    if (!link || !isPlainClick(event)) return;
+    event.preventDefault();
+    link.focus({ preventScroll: true });
+    change(link.closest("nav") ? { section: link.hash.slice(1) } : viewIn(link.hash));
+    arrive();
+  }
+
+  function closeCase({ target }) {
+    const named = casesByName.get(viewIn(location.hash).case)?.section, origin = history.state?.origin;
+    const section = target.closest("details.case[open]") ?? named;
+    if (!section) return;
+    if (section === named) change({ case: "" });
+    section.open = false;
+    if (section !== named || !returnTo(origin)) (section.isConnected ? section.firstElementChild : byId("search")).focus();
+  }
+
+  byId("search").addEventListener("input", ({ target }) => change({ q: target.value, case: "", rows: "" }, "search"));
   for (const button of document.querySelectorAll("button.more")) {
-    button.addEventListener("click", () => { limit += 4 * PAGE; showCases(); });
+    button.addEventListener("click", () => change({ rows: limitOf(viewIn(location.hash)) + 4 * PAGE }, "rows"));
   }
-  addEventListener("hashchange", () => follow(location.hash));
-  document.addEventListener("click", (event) => {
-    if (event.target.closest("a")?.hash === location.hash) follow(location.hash);  // No hashchange comes of that.
-  });
+  document.addEventListener("click", followLink);
+  onEscape(closeCase);
   document.querySelector(".controls").hidden = false;
-  showCases();
   cases.slice(0, OPEN_AT_FIRST).forEach(open);
-  follow(location.hash);
+  followAddress(draw, arrive);
 })();

@@ -50,7 +50,7 @@ function showTable(view) {
   byId("more").hidden = shown.length === found.length;
   for (const heading of byId("cases").tHead.rows[0].cells) {
     const name = heading.textContent.trim();
-    heading.ariaSort = { [name]: "ascending", [`-${name}`]: "descending" }[view.sort] ?? null;
+    heading.ariaSort = view.sort === name ? "ascending" : view.sort === `-${name}` ? "descending" : null;
   }
   const counts = `${shown.length.toLocaleString("en")} of ${found.length.toLocaleString("en")} shown`;
   byId("count").textContent = found.length ? counts : "No case matches";

@@ -1,4 +1,4 @@
-// `data` holds the rows of the table, and the markup of each case.
+// `data` holds the rows of the table, and pages of [id, markup] pairs. Ids are never keys, as `__proto__` can't be one.
 // Large parts are deflated JSON, in base64.
 async function unpacked(part) {
   if (typeof part !== "string") return part;
@@ -11,5 +11,5 @@ const rows = await unpacked(data.rows);
 const rowsById = new Map(rows.map((row) => [row.id, row]));
 
 async function markupOf(row) {
-  return (await unpacked(data.pages[row.page]))[row.id];
+  return new Map(await unpacked(data.pages[row.page])).get(row.id);
 }

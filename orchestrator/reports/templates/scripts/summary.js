@@ -1,48 +1,54 @@
 // Each thing that the reader does changes the address, and the page is drawn from the address.
 const hasTable = Boolean(byId("cases") && byId("search")); // A template may leave either out.
 
-let opener; // The link that was followed last.
+let opened; // The element that shows the case in the address.
 
-async function show({ goesToCase = false } = {}) {
+async function draw() {
   const view = viewIn(location.hash);
   document.body.classList.toggle("narrowed", hasTable && Boolean(view.q || view.show));
   if (hasTable) {
     showControls(view);
     showTable(view);
   }
-  const opened = await showCase(view.case);
-  if (opened && goesToCase) {
-    opened.querySelector("summary, [role=alert]")?.focus({ preventScroll: true });
-    opened.scrollIntoView();
-  }
+  opened = await showCase(view.case);
 }
 
-function change(changes, kind) {
+function goToCase() {
+  if (!opened) return;
+  opened.querySelector("summary, [role=alert]")?.focus({ preventScroll: true });
+  opened.scrollIntoView();
+}
+
+async function change(changes, kind) {
   remember(changes, kind);
-  return show({ goesToCase: Boolean(changes.case) });
+  await draw();
+  if (changes.case) goToCase();
 }
 
 function followLink(event, link) {
   const wanted = viewIn(link.hash);
-  if (event.ctrlKey || event.metaKey || event.shiftKey || !Object.keys(wanted).length) return;
+  if (!isPlainClick(event) || !Object.keys(wanted).length) return;
   event.preventDefault();
-  opener = link;
+  link.focus({ preventScroll: true }); // Safari gives a link no focus on a click.
   change(wanted.case ? wanted : { case: "", q: "", rows: "", ...wanted });
 }
 
 async function closeCase() {
+  const id = viewIn(location.hash).case, origin = history.state?.origin, card = cards.get(id);
   await change({ case: "" });
-  // The table has been drawn anew, so its link is another element by now.
-  const links = [opener, ...document.querySelectorAll("#cases a")].filter((link) => link?.isConnected);
-  (links.find((link) => link.hash === opener?.hash) ?? byId("search"))?.focus();
+  if (card) card.open = false;
+  if (returnTo(origin)) return;
+  const link = [...document.querySelectorAll("#cases a")].find((each) => viewIn(each.hash).case === id);
+  (card?.offsetParent ? card.firstElementChild : (link ?? byId("search")))?.focus();
 }
 
-function toggleCard(card) {
-  const id = idOfCard(card);
-  // The click's own effect comes first, and then the card is as the reader wants it.
-  setTimeout(() => {
-    if (card.open || viewIn(location.hash).case === id) remember({ case: card.open ? id : "" }, "card");
-  });
+// A card may be open without being in the address, as the first failures are.
+function closeByKey({ target }) {
+  const id = viewIn(location.hash).case, card = target.closest("details.case[id][open]");
+  if (card && idOfCard(card) !== id) {
+    card.open = false;
+    card.firstElementChild.focus();
+  } else if (id) closeCase();
 }
 
 async function search({ target }) {
@@ -58,7 +64,7 @@ function sortBy(button) {
 const CLICKS = {
   "a[href^='#']": followLink,
   "#close": closeCase,
-  "details.case[id] > summary": (_, summary) => toggleCard(summary.parentElement),
+  "details.case[id] > summary": (_, summary) => rememberToggle(summary.parentElement, idOfCard(summary.parentElement)),
   "#cases th button": (_, button) => sortBy(button),
   "#more": () => change({ rows: rowLimitOf(viewIn(location.hash)) + 1000 }, "rows"),
 };
@@ -78,8 +84,8 @@ if (hasTable) {
   panel.after(byId("search").closest(".controls") ?? ""); // Above the failures, so that the first Tab reaches it.
   byId("browser")?.removeAttribute("hidden");
 }
-addEventListener("hashchange", () => {
+onEscape(closeByKey);
+await followAddress(() => {
   resetCards();
-  show({ goesToCase: true });
-});
-await show({ goesToCase: true });
+  return draw();
+}, goToCase);
