@@ -1,6 +1,7 @@
 """Render `summary.csv`, with a row per check, or per case that has none."""
 
 import csv
+import functools
 import io
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -19,7 +20,8 @@ _TIMINGS = {*_BENCHMARK_COLUMNS, *_TOKEN_COLUMNS, "encoder_ms", *_LOAD_COLUMNS}
 def render(run: Results) -> Iterator[str]:
     text = io.StringIO()
     text.write("\ufeff")  # Without it, Excel doesn't read UTF-8.
-    csv.writer(text).writerows(build_rows(run, to_spreadsheet_text))
+    written = functools.lru_cache(maxsize=256)(to_spreadsheet_text)  # Most texts repeat from row to row.
+    csv.writer(text).writerows(build_rows(run, written))
     yield text.getvalue()
 
 

@@ -6,6 +6,8 @@ import zlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import pydantic_core
+
 from orchestrator.common.wording import shorten
 from orchestrator.records.explanations import Explanation
 from orchestrator.records.results import CaseResult, Check
@@ -22,7 +24,10 @@ Page = list[tuple[str, str]] | str  # It holds ids with their markup, or is pack
 
 def pack_if_large(data: Any, room: int = _PLAIN_BYTES) -> Any:
     """Return the data itself, or its JSON, deflated and in base64."""
-    text = json.dumps(data, ensure_ascii=False, separators=(",", ":")).encode(errors="backslashreplace")
+    try:
+        text = pydantic_core.to_json(data)  # It is several times as quick as `json`.
+    except pydantic_core.PydanticSerializationError:  # A path that isn't UTF-8 holds lone surrogates.
+        text = json.dumps(data).encode()
     return data if len(text) <= room else base64.b64encode(zlib.compress(text)).decode()
 
 

@@ -15,7 +15,7 @@ class SideFacts(NamedTuple):
 
 
 def list_sides(case: CaseResult) -> tuple[SideFacts, ...]:
-    """List the sides that a case has. They can be hashed, since many cases have the same."""
+    """List the sides that a case has."""
     used = {"model": case.used, "reference": case.reference_used}
     sides = (SideFacts(name, tuple(_gather_facts(case.stated.get(name, {}), used[name]).items())) for name in used)
     return tuple(side for side in sides if side.facts)

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -48,7 +48,8 @@ def render(run: Results, templates: Path | None = None, out: Path | None = None)
     context: dict[str, Any] = {"run": run, "out": out, "anchors": anchors}
     macros: Any = jinja.get_template("case.html").make_module(context)
     pages, places = case_pages.paginate(failures + notable + plain, lambda case: str(macros.case_details(case, True)))
-    rows = [_build_row(case, places[case.id], room) for case in run.cases]
+    to_line = functools.lru_cache(maxsize=256)(to_one_line)  # Most texts repeat from row to row.
+    rows = [_build_row(case, places[case.id], room, to_line) for case in run.cases]
     return jinja.get_template("summary.html").generate(
         **context,
         marks=Counter(mark for row in rows for mark in row["marks"]),
@@ -80,7 +81,7 @@ def _fit_to_budget(cases: list[CaseResult], run: Results) -> list[CaseResult]:
     return shown
 
 
-def _build_row(case: CaseResult, page: int, room: int) -> dict[str, Any]:
+def _build_row(case: CaseResult, page: int, room: int, to_line: Callable[[str, int], str]) -> dict[str, Any]:
     """Build a row of the script's table. `marks` are what it can be filtered by."""
     latency = phrases.describe_latency(case.benchmark) if case.benchmark else []
     result = phrases.label_message(case) or " · ".join([*latency, *describe_checks(case.checks[:8])])
@@ -93,8 +94,8 @@ def _build_row(case: CaseResult, page: int, room: int) -> dict[str, Any]:
         "case": to_one_line(case.id, 300),
         "badges": badges,
         "marks": [mark for mark, _ in badges] + ["red"] * (case.status in RED),
-        "ranOn": to_one_line(" ".join(filter(None, (case.runtime, case.device)))),
-        "result": to_one_line(result, min(room, _LONGEST_RESULT)),
-        "about": to_one_line(" ".join(filter(None, searched)), min(room // 2, _LONGEST_SEARCHED)),
+        "ranOn": to_line(" ".join(filter(None, (case.runtime, case.device))), 200),
+        "result": to_line(result, min(room, _LONGEST_RESULT)),
+        "about": to_line(" ".join(filter(None, searched)), min(room // 2, _LONGEST_SEARCHED)),
         "seconds": round(case.seconds, 3),
     }

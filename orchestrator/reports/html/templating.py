@@ -2,17 +2,34 @@
 
 import functools
 import math
+import types
 import urllib.parse
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import jinja2
+from jinja2.runtime import Context, Macro
 
 from orchestrator.common import wording
 from orchestrator.reports import phrases
-from orchestrator.reports.html import differences, load_plots, plotting, sides, sweep_plots
+from orchestrator.reports.html import differences, load_plots, plotting, sharing, sides, sweep_plots
 
 _OWN = Path(__file__).parent.parent / "templates"
+_PLAIN_CALLABLES = types.FunctionType, types.MethodType, types.BuiltinFunctionType, type(functools.cache(id))
+_FOR_THE_CONTEXT = {"_loop_vars", "_block_vars"}  # Only a callable that takes the context needs these.
+
+
+class _QuickContext(Context):
+    """Jinja inspects each callable at each call, which costs more than most of our macros and functions do."""
+
+    def call(self, callee: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        if kwargs.keys() <= _FOR_THE_CONTEXT:
+            if type(callee) is Macro:
+                return callee(self.eval_ctx, *args)
+            if type(callee) in _PLAIN_CALLABLES and not hasattr(callee, "jinja_pass_arg"):
+                return callee(*args)
+        return super().call(callee, *args, **kwargs)
 
 
 @functools.cache
@@ -28,6 +45,7 @@ def get_environment(overrides: Path | None = None) -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
+    jinja.context_class = _QuickContext
     jinja.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "ensure_ascii": False}
     jinja.filters |= {
         "number": wording.format_number,
@@ -50,7 +68,8 @@ def get_environment(overrides: Path | None = None) -> jinja2.Environment:
         "sides": sides,
         "sweep_plots": sweep_plots,
         "split_after": differences.split_after,
-        "remembered": functools.lru_cache(maxsize=256),  # For a macro that many cases call alike.
+        "SharedMarkup": sharing.SharedMarkup,
+        "remembered": functools.lru_cache(maxsize=2048),  # For a macro that many cases call alike.
     }
     jinja.tests["finite"] = math.isfinite
     return jinja
