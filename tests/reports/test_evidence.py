@@ -67,3 +67,19 @@ def test_a_long_answer_is_cut_where_the_model_parts_from_the_reference():
 def test_mismatches_everywhere_are_shaded_evenly():
     error_map = compare(np.ones((20, 45)), np.zeros((20, 45))).explanation.error_map
     assert list(shade_cells(error_map)) == [4]
+
+
+def test_long_orders_are_shown_around_the_place_where_they_part():
+    expected = -np.arange(1000.0)
+    actual = expected.copy()
+    actual[[500, 501]] = expected[[501, 500]]
+    (sample,) = compare(actual[None], expected[None], mode="ranking").explanation.samples
+    assert sample.answer == "(497 higher) … 497 > 498 > 499 > 501 > 500 > 502 > 503 > 504 > …"
+    assert (sample.label, sample.predicted) == (500, 501) and "499 > 500 > 501" in sample.truth
+
+
+@pytest.mark.parametrize(("mode", "labels"), [("auc", [0, 0, 1, 1]), ("spearman", [1, 2, 3, 4])])
+def test_only_the_samples_that_change_places_are_lost(mode, labels):
+    check = compare([10.0, 30, 20, 40], [0.1, 0.2, 0.3, 0.4], labels=labels, mode=mode, max_drop=0.01)
+    assert [each.row for each in check.explanation.samples if each.kind != "worst"] == [1, 2]
+    assert (check.metrics["lost"], check.metrics["gained"]) == (2, 0)

@@ -23,11 +23,13 @@ class Browser:
     """Lends tabs, and takes them back after each test: a new one costs five times as much as loading a page."""
 
     def __init__(self, chromium):
-        self._context = functools.cache(lambda scripts: chromium.new_context(java_script_enabled=scripts))
+        self._context = functools.cache(
+            lambda scripts, touch: chromium.new_context(java_script_enabled=scripts, has_touch=touch)
+        )
         self._lent, self._free, self._shared = [], [], {}
 
-    def tab(self, java_script_enabled=True, viewport=DESKTOP, color_scheme="light", permissions=()):
-        context = self._context(java_script_enabled)
+    def tab(self, java_script_enabled=True, viewport=DESKTOP, color_scheme="light", permissions=(), has_touch=False):
+        context = self._context(java_script_enabled, has_touch)
         if page := next((each for each in self._free if each.context == context), None):
             self._free.remove(page)
         else:
