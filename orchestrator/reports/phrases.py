@@ -38,6 +38,8 @@ _NOT_ON_OUTPUTS = (
     results.TOKEN_COUNT,
 )
 _LOG_LINES, _LONGEST_LINE, _GROUPS_SHOWN, _CRASHES_SHOWN = 6, 2000, 12, 3
+_TELLING_START, _TELLING_END = 60, 20
+_NUMBER = re.compile(r"-?\d(?:[.,]?\d)*(?:e[-+]?\d+)?")
 
 
 def name_verdict(run: Results) -> str:
@@ -86,9 +88,14 @@ def describe_expectation(case: CaseResult) -> str:
     reason, happened = split_message(case)
     if not reason:
         return ""
-    quoted, actual = (" ".join(drop_folders(text).split()) for text in (reason, happened))
-    is_a_quote = quoted == actual or (quoted.endswith("…") and actual.startswith(quoted[:-1]))
-    return "Expected to fail in this way" if is_a_quote else f"Expected to fail: {reason}"
+    return "Expected to fail in this way" if _is_a_quote(reason, happened) else f"Expected to fail: {reason}"
+
+
+def _is_a_quote(reason: str, happened: str) -> bool:
+    """Compare only the ends, since a quote is of an earlier run, whose figures, paths and details may differ."""
+    quoted, actual = (_NUMBER.sub("0", " ".join(drop_folders(text).split())) for text in (reason, happened))
+    ends_alike = quoted.endswith("…") or quoted[-_TELLING_END:] == actual[-_TELLING_END:]
+    return ends_alike and quoted[:_TELLING_START] == actual[:_TELLING_START]
 
 
 def label_message(case: CaseResult) -> str:

@@ -81,6 +81,7 @@ def test_a_failed_ranking_shows_both_orders(browser, run):
     case = browser.show_case(run, "ranking")
     assert case.locator(".table th").all_inner_texts() == ["row", "expected order", "the model's order"]
     assert cells_of(case.locator(".table")) == [["0", "0 > 1 > 2", "0 > 2 > 1"], ["1", "0 > 1 > 2", "0 = 1 > 2"]]
+    assert case.locator("mark").all_inner_texts() == ["1", "2", "2", "1", ">", "="]
 
 
 @pytest.mark.parametrize("scripts", [True, False])
@@ -109,7 +110,7 @@ def test_a_known_failure_does_not_tell_its_error_twice(browser, project):
     project.write("code.py", CODE)
     suite = {"known_failures": "known.yaml", "cases": [echoing("raises"), failing("off")]}
     project.run(suite, "--update-known-failures")
-    run = project.run(suite)
+    run = project.run(suite | {"cases": [echoing("raises"), failing("off", actual={"y": [3, 6]})]})
     for case_id, words in (("raises", "no such kernel"), ("off", "values mismatch")):
         messages = visit_case(browser, run, case_id).locator("p.message").all_inner_texts()
         assert messages[0] == "Expected to fail in this way" and "".join(messages).count(words) == 1
@@ -137,7 +138,7 @@ def test_a_benchmarked_matrix_has_its_latencies_side_by_side(browser, run):
 
 def test_the_layers_times_name_their_statistic(browser, run):
     layers = browser.show_case(run, "generation").locator(".table", has_text="The slowest layers")
-    assert layers.locator("th").last.inner_text() == "mean ms a call"
+    assert layers.locator("th").last.inner_text() == "mean ms per inference"
 
 
 def test_an_output_with_a_check_is_not_called_uncovered(browser, run):

@@ -13,6 +13,7 @@ from orchestrator.common.wording import to_printable
 # A word, a comma, a character of a script without spaces, or any white space but a lone space between words.
 _UNIT = re.compile(r"[,\u2e80-\u9fff]|[^,\s\u2e80-\u9fff]+|(?!(?<=\S) \S)\s+")
 _BARE_WORD = re.compile(r"[\u3040-\u9fff]|(?=\w)[^-\s\u2010-\u2015\u3000-\u9fff]+")
+_SIGN_IN_AN_ORDER = re.compile(" ([>=…]) ")
 _SIGNS = {"\n": "↵", "\t": "⇥"}
 
 
@@ -30,6 +31,14 @@ def mark_differences(text: str, other: str, is_normalised: bool = False) -> Mark
             parts += [escape(_add_signs(text[done:start])), f"<mark>{escape(differing)}</mark>"]
             done = end
     return Markup("".join([*parts, escape(_add_signs(text[done:]))]))
+
+
+def mark_places(order: str, other: str) -> Markup:
+    """Mark the places, and the ties, in which one order of classes differs from another."""
+    parts, others = _SIGN_IN_AN_ORDER.split(order), _SIGN_IN_AN_ORDER.split(other)
+    return Markup(" ").join(
+        part if others[i : i + 1] == [part] else Markup("<mark>{}</mark>").format(part) for i, part in enumerate(parts)
+    )
 
 
 def _mark_shared(words: list[str], others: list[str]) -> list[bool]:

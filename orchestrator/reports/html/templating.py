@@ -58,6 +58,7 @@ def get_environment(overrides: Path | None = None) -> jinja2.Environment:
         "beside": wording.format_beside,
         "compact": _abbreviate,
         "marked": differences.mark_differences,
+        "marked_places": differences.mark_places,
         "visible": differences.make_visible,
     }
     jinja.globals |= {

@@ -264,7 +264,8 @@ def test_bounds_resample_windows(run):
 def test_a_sliding_window_shows_by_position(run):
     check, ranking = run["window"]["checks"]
     wrong = ranking["explanation"]["samples"][0]
-    assert (wrong["truth"], wrong["answer"]) == (f"t{wrong['label']}", f"t{wrong['predicted']}")
+    assert wrong["truth"].startswith(f"'t{wrong['label']}' > ")
+    assert wrong["answer"].startswith(f"'t{wrong['predicted']}' > ")
     assert [mean > 1e-6 for mean in check["explanation"]["by_position"]["mean"]] == [False] * 12 + [True] * 8
     assert "before position 12" in check["message"]
 

@@ -1,7 +1,7 @@
 // A place is what is on the screen and what has the focus. Each step of the browser's history keeps its own.
 // The browser would restore a distance from the top, before the script has drawn what lies above.
 history.scrollRestoration = "manual";
-const LANDMARKS = "h1, h2, h3, summary, p, li, tr, figure, pre, dl, #status-grid a";
+const LANDMARKS = "h1, h2, h3, summary, p, li, tr, figure, pre, dl, .scroll, #status-grid a";
 const REST_MS = 150;
 const edition = document.querySelector("header")?.textContent ?? ""; // A place means nothing in another run's page.
 let resting;
@@ -25,7 +25,8 @@ function findPlace() {
   const focused = document.activeElement === document.body ? null : document.activeElement;
   const candidates = [focused, ...document.querySelectorAll(LANDMARKS)];
   // What scrolls in a box of its own says nothing of the page's position.
-  const landmark = scrollY ? candidates.find((each) => each && !each.closest(".scroll") && isOnScreen(each)) : null;
+  const isLandmark = (each) => each?.parentElement?.closest(".scroll") === null && isOnScreen(each);
+  const landmark = scrollY ? candidates.find(isLandmark) : null;
   return { edition, scrollY, landmark: pathTo(landmark), top: landmark?.getBoundingClientRect().top, focus: pathTo(focused) };
 }
 
@@ -51,12 +52,20 @@ function notePlace() {
   history.replaceState({ ...history.state, place: findPlace() }, "");
 }
 
+async function afterLoading() {
+  if (document.readyState !== "complete") await new Promise((done) => addEventListener("load", done));
+  await new Promise((done) => setTimeout(done));
+}
+
 // `draw` shows the view in the address. `arrive` goes to it, on a step that has no place yet.
 async function followAddress(draw, arrive) {
   async function enter() {
-    const place = history.state?.place;
+    const place = history.state?.place, { hash } = location, settle = () => returnTo(place) || arrive();
     await draw();
-    if (!returnTo(place)) arrive();
+    settle();
+    if (!byId(hash.slice(1))) return;
+    await afterLoading(); // Only then does Firefox scroll to the element that the address names, and drop the focus.
+    if (location.hash === hash) settle();
   }
   addEventListener("popstate", () => clearTimeout(resting));
   addEventListener("hashchange", enter);
