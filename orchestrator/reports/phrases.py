@@ -38,7 +38,7 @@ _NOT_ON_OUTPUTS = (
     results.TOKEN_COUNT,
 )
 _LOG_LINES, _LONGEST_LINE, _GROUPS_SHOWN, _CRASHES_SHOWN = 6, 2000, 12, 3
-_TELLING_START, _TELLING_END = 60, 20
+_TELLING_START, _TELLING_END = 60, 16
 _NUMBER = re.compile(r"-?\d(?:[.,]?\d)*(?:e[-+]?\d+)?")
 
 

@@ -31,15 +31,27 @@ class Rank(NamedTuple):
 
 
 class _Words(NamedTuple):
-    """These are the fields of a `Sample` that don't depend on its score."""
+    """This is what is said of a sample, whatever its score is."""
 
     text: str | None
     label: int | None
     predicted: int | None
     ranked: list[RankedText]
-    truth: str
-    answer: str
-    reference_answer: str | None = None
+    answers: tuple[str, ...]  # These are the label, the model's answer and any reference's, all still whole.
+
+    def build_sample(self, row: int, kind: SampleKind, score: float, their_score: float | None) -> Sample:
+        texts = map(to_printable, shorten_to_difference(self.answers, _LONGEST_ANSWER))
+        return Sample(
+            row=row,
+            kind=kind,
+            text=self.text,
+            label=self.label,
+            predicted=self.predicted,
+            value=score,
+            reference_value=their_score,
+            ranked=[] if kind == "gained" else self.ranked,
+            **dict(zip(("truth", "answer", "reference_answer"), texts, strict=False)),
+        )
 
 
 class Changes:
@@ -70,17 +82,14 @@ class Changes:
             if size <= kept[0][0]:
                 return rank
             heapq.heappop(kept)
-        sample = Sample(row=row, kind=kind, value=score, reference_value=their_score, **describe()._asdict())
-        if kind == "gained":
-            sample.ranked = []
-        heapq.heappush(kept, (size, -row, sample))
+        heapq.heappush(kept, (size, -row, describe().build_sample(row, kind, score, their_score)))
         return rank
 
     def _describe(self, name: str | None, label: Any, own: Scored, theirs: Scored | None) -> _Words:
         metric, answers = self._metric, [label, own.answer, *([theirs.answer] if theirs else [])]
-        texts = shorten_to_difference([metric.describe_in(name, each) for each in answers], _LONGEST_ANSWER)
+        texts = tuple(metric.describe_in(name, each) for each in answers)
         ranked = metric.list_ranked(own.answer, theirs and theirs.answer)
-        return _Words(name, self._get_class(label), self._get_class(own.answer), ranked, *map(to_printable, texts))
+        return _Words(name, self._get_class(label), self._get_class(own.answer), ranked, texts)
 
     def _classify(self, score: float, their_score: float | None) -> tuple[SampleKind | None, float]:
         if math.isnan(score):
