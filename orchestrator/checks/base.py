@@ -16,7 +16,7 @@ from orchestrator.checks.reruns import OutputReruns
 from orchestrator.common.dtypes import Array, Kind, LabelKind
 from orchestrator.common.errors import DataError
 from orchestrator.common.notices import Notice
-from orchestrator.common.wording import format_percent
+from orchestrator.common.wording import describe_stance, format_percent
 from orchestrator.records.explanations import Explanation
 from orchestrator.records.results import Direction, Margin
 
@@ -149,8 +149,8 @@ class Verdict:
 def judge_share(figure: str, count: int, total: int, least: Fraction, words: str) -> Verdict:
     """Judge whether `count` is a large enough share of `total`. The message starts with `words`."""
     passed, share, floor = count >= least * total, count / total, float(least)
-    limit = f"{'at least' if passed else 'below'} {format_percent(floor, share)}"
-    message = f"{words} ({format_percent(share, floor)}), {limit}"
+    stance = describe_stance("min_accuracy", format_percent(floor, share), holds=passed, is_floor=True)
+    message = f"{words} ({format_percent(share, floor)}), which {stance}"
     margins = [Margin.at_least(figure, share, floor, is_share=True)]
     return Verdict(passed, message=message, is_own_choice=not least, margins=margins)
 

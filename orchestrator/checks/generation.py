@@ -103,7 +103,9 @@ class GenerationCheck(RunningCheck):
     def verdict(self) -> Verdict:
         samples, same, near = (self._counts[key] for key in ("samples", "same", "near_ties"))
         least, mean_prefix = self._options.min_accuracy, self._counts["common"] / samples
-        words = f"of {plural(samples, 'answer')}, {same:,} the same and {near:,} parting at a near tie"
+        words = (
+            f"{same:,} of {plural(samples, 'answer')} are the reference's, and {near:,} more part only at a near tie"
+        )
         verdict = judge_share("answers that count", same + near, samples, least, words)
         verdict.metrics = {"samples": samples, "same": same, "near_ties": near, "mean_prefix": mean_prefix}
         verdict.zeros_would_pass = self._counts["zeros"] >= least * samples
@@ -121,9 +123,9 @@ class GenerationCheck(RunningCheck):
                 f"{found}; after {plural(worst.step, 'token')}, the reference has no way to go on or to end as it does"
             )
         return (
-            f"{found}; they part after {plural(worst.step, 'token')}, "
-            f"with {worst.token!r} for {worst.reference_token!r}, "
-            f"which the reference puts {format_number(worst.gap, 3)} apart, above `max_gap`, {self._options.max_gap:g}"
+            f"{found}; after {plural(worst.step, 'token')} the model chooses {worst.token!r} and the reference "
+            f"{worst.reference_token!r}; the reference's log-probabilities of the two are "
+            f"{format_number(worst.gap, 3)} apart, which is above `max_gap: {self._options.max_gap:g}`"
         )
 
 

@@ -64,6 +64,19 @@ def format_percent(share: float, *beside: float) -> str:
     return format_figure(100.0 * share, *(100.0 * each for each in beside)) + "%"
 
 
+def describe_stance(key: str, limit: str, *, holds: bool, is_floor: bool) -> str:
+    """Say how a figure stands to a limit, which is written as a suite has it: "is below `min: 0.8`"."""
+    return f"{'meets' if holds else 'is below' if is_floor else 'is above'} `{key}: {limit}`"
+
+
+def describe_bound(confidence: float, bound: str, *, holds: bool, is_floor: bool) -> str:
+    """Go on from a figure to its confidence bound."""
+    level = format_percent(confidence)
+    if holds:
+        return f", and with {level} confidence at {'least' if is_floor else 'most'} {bound}"
+    return f", and with {level} confidence could be as {'low' if is_floor else 'high'} as {bound}"
+
+
 def describe_mismatch(got: object, expected: object) -> str:
     if isinstance(got, str) and isinstance(expected, str):
         space = "␣" if got.split() == expected.split() else " "  # A table of messages would collapse them.

@@ -10,7 +10,7 @@ from pydantic import BaseModel, ValidationError
 from orchestrator.checks.base import COMPARATORS
 from orchestrator.checks.selection import LeftOut
 from orchestrator.common.errors import UsageError
-from orchestrator.common.wording import shorten, suggest
+from orchestrator.common.wording import format_number, shorten, suggest
 from orchestrator.plan.keys import CheckSpec
 from orchestrator.specs.paths import MissingFileError
 
@@ -64,6 +64,8 @@ def _reword(error: Any) -> str:
             return f"must be a mapping, not {given}"
         case "too_short" if context["min_length"] == 1:
             return "must not be empty"
+        case "less_than_equal":
+            return f"must be at most {format_number(context['le'])}, not {given}"
     is_decimal_comma = isinstance(error["input"], str) and re.fullmatch(r"-?\d+,\d+", error["input"])
     advice = "; write the decimal mark as a point" if is_decimal_comma else ""
     words = re.sub(r"^(Input|Value) should", "must", error["msg"]).replace("a valid i", "an i").replace("a valid", "a")

@@ -215,7 +215,7 @@ def describe_setting(timed: Benchmark) -> str:
 
 
 def describe_passed_sweep(sweep: Sweep) -> str:
-    closest = "; each check shows one of those closest to its limit" if sweep.trials > 1 else ""
+    closest = "; each check shows a trial that came closest to failing it" if sweep.trials > 1 else ""
     return f"{plural(sweep.trials, 'trial')} passed{closest}"
 
 

@@ -48,7 +48,7 @@ def test_rounding_is_not_shown_as_a_difference():
     check = compare(
         np.int64(np.arange(10) < 3), np.int64(np.arange(10) < 2), labels=labels, mode="accuracy", max_drop=0.1
     )
-    assert "drop 0.1 is within 0.1" in check.message
+    assert "the drop is 0.1, which meets `max_drop: 0.1`" in check.message
     assert build_bar(check.margins[0]).about == "must be at most 0.1"
 
 

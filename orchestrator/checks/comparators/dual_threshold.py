@@ -33,7 +33,7 @@ class DualThreshold(Elementwise):
         return Rule(dual_error, relative=threshold, extra=2**-14 / threshold, cap=self.options.cap)
 
     def describe_limits(self) -> str:
-        return f"threshold {self.options.threshold:g}, cap {self.options.cap:g}"
+        return f"with threshold {self.options.threshold:g} and cap {self.options.cap:g}"
 
     def compute_rate(self, d: Array, larger: Array) -> Array:
         return np.asarray(dual_error(d, larger, larger, self.rule.constants)[0])

@@ -29,4 +29,4 @@ class Relative(Elementwise):
         return Rule(relative_error, max(self.options.floor, _SMALLEST_FLOAT), self.options.max_error)
 
     def describe_limits(self) -> str:
-        return f"max_error {self.options.max_error:g}, floor {self.options.floor:g}"
+        return f"with max_error {self.options.max_error:g} and floor {self.options.floor:g}"

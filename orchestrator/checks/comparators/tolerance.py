@@ -66,7 +66,7 @@ class Tolerance(Elementwise):
 
     def describe_limits(self) -> str:
         wrap = f", wrap {self.options.wrap:g}" if self.options.wrap else ""
-        return f"atol {self.rule.absolute:g}, rtol {self.rule.relative:g}{wrap}"
+        return f"with atol {self.rule.absolute:g} and rtol {self.rule.relative:g}{wrap}"
 
     def add_figures(self, verdict: Verdict) -> None:
         if verdict.passed or self.tally.unmatched or "max_abs_error" not in verdict.metrics:

@@ -26,7 +26,7 @@ class Ulp(Elementwise):
         return Rule(within_sum, float(min(self.options.max_ulp, 2**64)), distance=count_steps)
 
     def describe_limits(self) -> str:
-        return f"max_ulp {self.options.max_ulp:,}"
+        return f"with max_ulp {self.options.max_ulp:,}"
 
     def add_figures(self, verdict: Verdict) -> None:
         verdict.metrics["max_ulp"] = self.tally.max_distance

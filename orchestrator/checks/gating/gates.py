@@ -9,10 +9,11 @@ from pydantic import BeforeValidator, Field, ValidationInfo, model_validator
 
 from orchestrator import plugins
 from orchestrator.common.dtypes import Array
-from orchestrator.common.wording import format_figure, format_percent
+from orchestrator.common.wording import describe_bound, describe_stance, format_figure, format_percent
 from orchestrator.records.results import OF_THE_REFERENCE, Margin
 
 Figure = Literal["value", "relative", "drop"]
+_SUBJECTS = {"value": "the {name} is {}", "relative": "it reaches {} of the reference's", "drop": "the drop is {}"}
 _ROUNDING = 1e-12  # Relative. Limits include their ends, and 0.03 − 0.02 isn't 0.01 in floats.
 
 
@@ -59,10 +60,16 @@ class Gate(NamedTuple):
             bound=bound,
         )
 
-    def describe_limit(self, holds: bool) -> str:
-        words = ("at least", "below") if self.is_floor else ("within", "above")
+    def describe(self, margin: Margin, confidence: float | None) -> str:
+        """Say what was measured, and how that stands to this gate."""
         limit = f"{100 * self.limit:.10g}%" if self.is_share else f"{self.limit:.10g}"
-        return f"{words[0] if holds else words[1]} {limit}"
+        stance = describe_stance(self.key, limit, holds=margin.holds, is_floor=self.is_floor)
+        found = _SUBJECTS[self.figure].format(self.show(margin.value), name=self.share_name or "value")
+        if confidence and margin.bound is not None:
+            found += describe_bound(confidence, self.show(margin.bound), holds=margin.holds, is_floor=self.is_floor)
+        elif self.figure == "value":  # The message starts with the number.
+            return f"the {self.share_name or 'value'} {stance}"
+        return f"{found}, which {stance}"
 
 
 _GATES: dict[str, tuple[Figure, bool]] = {

@@ -10,7 +10,7 @@ from orchestrator.checks.gating.bounds import Bounds, ConfidenceBound, compute_b
 from orchestrator.checks.gating.gates import Figure, Gate, compute_figures
 from orchestrator.checks.gating.scoring import Scores, Scoring
 from orchestrator.common.errors import DataError
-from orchestrator.common.wording import format_number, format_percent
+from orchestrator.common.wording import format_number
 
 _WORTHLESS_REFERENCE = (
     "its gates go by the reference, whose own answers are worthless; "
@@ -56,20 +56,18 @@ def _add_bounds(verdict: Verdict, bounds: Bounds, gates: list[Gate], value: str)
 def _apply_gate(gate: Gate, figure: float, bound: ConfidenceBound | None, verdict: Verdict) -> None:
     verdict.margins.append(margin := gate.build_margin(figure, bound.value if bound else None))
     verdict.passed &= margin.holds
-    subject = f"the {gate.share_name or 'value'}" if gate.figure == "value" else f"{gate.figure} {gate.show(figure)}"
-    link = f"has the {format_percent(bound.confidence)} bound {gate.show(bound.value)}," if bound else "is"
-    verdict.message += f"; {subject} {link} {gate.describe_limit(margin.holds)}"
+    verdict.message += f"; {gate.describe(margin, bound.confidence if bound else None)}"
 
 
 def _say_what_would_decide(verdict: Verdict, gates: list[Gate], bounds: Bounds) -> None:
     with_bounds = [(gate, bounds[gate.figure, gate.is_floor]) for gate in gates]
     needed = [bound.forecast_samples(gate) for gate, bound in with_bounds if not gate.admits(bound.value)]
-    verdict.message += "; these samples can't decide, and "
+    verdict.message += "; so these samples can't decide"
     if None in needed:
-        verdict.message += "no number of them would, at this rate"
+        verdict.message += ", and at this rate more wouldn't either: improve the model, or ease the limit"
     else:
         verdict.metrics["samples_needed"] = most = max(filter(None, needed))
-        verdict.message += f"about {most:,} would"
+        verdict.message += f": use about {most:,}"
 
 
 def _try_worthless_answers(verdict: Verdict, scoring: Scoring[Any], scores: Scores, guesses: bool) -> None:

@@ -167,7 +167,7 @@ class MetricCheck(RunningCheck):
         if "reference_value" in verdict.metrics:
             lost, gained = self._changes.counts["lost"], self._changes.counts["gained"]
             verdict.metrics |= {"lost": lost, "gained": gained}
-            verdict.message += f"; {lost:,} got worse and {gained:,} better"
+            verdict.message += f"; {plural(lost, 'sample')} got worse and {gained:,} better" if lost or gained else ""
         shown = self._changes.list_samples(passed=verdict.passed)
         explanation = Explanation(
             samples=shown,

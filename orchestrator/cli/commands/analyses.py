@@ -72,7 +72,8 @@ def audit(analysis: "Analysis") -> None:
             show(f"  missed: {listing(entry.missed)}")
         if gross:
             outputs = listing(sorted({name for fault in gross for name in entry.missed_in[fault]}))
-            show(f"  {outputs} could be {listing(gross)} and pass: tighten the check, or see `orchestrator calibrate`")
+            show(f"  the case would still pass with these faults in {outputs}: {listing(gross)}")
+            show("  tighten the check; `orchestrator calibrate` proposes limits")
         if entry.unchecked:
             show(f"  no check covers: {listing(entry.unchecked)}")
     if all(entry.skipped for entry in entries):
@@ -110,13 +111,13 @@ def _list_remarks(entry: "Calibrated") -> Iterator[str]:
         yield f"Each limit is what is reached now, rounded, with {plural(entry.points_spared, 'point')} to spare."
     if entry.outputs is not None:
         seeds = f", on {plural(entry.seeds, 'seed')}" if entry.seeds and entry.seeds > 1 else ""
-        yield f"Honest variants{seeds}: {'; '.join(entry.variants) or 'none could run'}."
+        yield f"Other right ways to run the reference{seeds}: {'; '.join(entry.variants) or 'none could run'}."
         yield from (f"Left out, {label}: {why}" for label, why in entry.left_out.items())
         for name, each in entry.outputs.items():
             honest, own = format_number(each.honest_max_abs_error, 3), format_number(each.model_max_abs_error, 3)
             how = f"by {own}" if math.isfinite(each.model_max_abs_error) else "in a shape, a text or a NaN"
-            yield f"{name}: they differ by up to {honest}, and the model {how}."
-        yield f"The margin is {entry.margin}× the honest error, or the dtype's rounding if that is more."
+            yield f"{name}: those runs differ from the reference by up to {honest}, and the model {how}."
+        yield f"The margin is {entry.margin}× that difference, or the dtype's rounding if that is more."
     if entry.verdict == "wrong_or_lossy":
         yield "The model is far from its reference: it looks wrong or lossy, and fails these checks. See `locate`."
         yield from (f"If it is lossy on purpose: {_format_check(check)}" for check in entry.if_lossy_on_purpose)
@@ -169,10 +170,10 @@ def _show_culprit(culprit: "Culprit") -> None:
         return
     if culprit.lacks:
         show(("culprit: ", "red"), f"the model lacks the reference's {culprit.lacks}{module}")
-        show(f"  it should come after {culprit.node} ({culprit.op_type}), which makes {culprit.tensor}")
+        show(f"  it should come after {culprit.node} ({culprit.op_type}), which makes {culprit.tensor!r}")
         return
     show(("culprit: ", "red"), f"{culprit.node} ({culprit.op_type}){module}")
-    show(f"  it makes {culprit.tensor}, with a relative error of its own of {format_number(culprit.own_error, 3)}")
+    show(f"  by itself it puts a relative error of {format_number(culprit.own_error, 3)} into {culprit.tensor!r}")
     for each in culprit.weights:
         differing = f"{each.differing:,} of {plural(each.of, 'value')}"
-        show(f"  its weight {each.name} differs in {differing}, first at {format_shape(each.first)}")
+        show(f"  its weight {each.name!r} differs in {differing}, first at {format_shape(each.first)}")

@@ -4,7 +4,7 @@ import operator
 from typing import NamedTuple
 
 from orchestrator.common.notices import Notice, note
-from orchestrator.common.wording import format_beside, format_number, plural
+from orchestrator.common.wording import describe_stance, format_beside, format_number, plural
 from orchestrator.plan.keys import BenchmarkSpec
 from orchestrator.records.results import LATENCY, Benchmark, Check, LatencyGroup, Margin
 
@@ -43,10 +43,9 @@ def check_gates(spec: BenchmarkSpec, figures: Benchmark) -> list[Check]:
             figure = getattr(worst, gate.figure)
             name = gate.name.format(percentile=spec.percentile)
             margin = (Margin.at_least if gate.is_floor else Margin.at_most)(name, figure, limit)
-            passed = margin.holds
-            stance = ("at least" if passed else "below") if gate.is_floor else ("within" if passed else "above")
+            stance = describe_stance(gate.key, f"{limit:.10g}", holds=margin.holds, is_floor=gate.is_floor)
             found = gate.wording.format(format_beside(figure, limit), percentile=spec.percentile)
-            message = f"{found}{where(worst)}, {stance} {limit:g}{'' if gate.is_floor else ' ms'}"
+            message = f"{found}{where(worst)}, which {stance}"
             checks.append(_build_check(margin, {gate.figure: figure}, message))
     if spec.max_ratio:
         worst = find_worst_ratio(groups)
@@ -59,7 +58,8 @@ def check_gates(spec: BenchmarkSpec, figures: Benchmark) -> list[Check]:
 def _check_growth(limit: float, growth: float, calls: int) -> Check:
     found = f"its memory grew by {format_number(growth, 4)} MiB over {plural(calls, 'call')}"
     advice = "look for what each call keeps, or raise `warmup` if a cache is still filling"
-    message = f"{found}, within {limit:.4g} MiB" if growth <= limit else f"{found}, above {limit:.4g} MiB; {advice}"
+    stance = describe_stance("max_growth", f"{limit:.4g}MiB", holds=growth <= limit, is_floor=False)
+    message = f"{found}, which {stance}" + f"; {advice}" * (growth > limit)
     return _build_check(Margin.at_most("growth, MiB", growth, limit), {"growth_mb": growth}, message)
 
 
@@ -71,7 +71,8 @@ def list_notes(spec: BenchmarkSpec, groups: list[LatencyGroup]) -> list[Notice]:
     worst = find_worst_ratio(groups)
     if not (spec.max_ratio and (worst.ratio_low or 0) <= spec.max_ratio < (worst.ratio_high or 0)):
         return []
-    return [note(f"the ratio's interval still holds {spec.max_ratio:g}, so its median decides; raise `iterations`")]
+    why = f"the ratio is too close to {spec.max_ratio:g} to be sure at this noise"
+    return [note(f"{why}, so its median decides; raise `iterations`")]
 
 
 def find_worst_ratio(groups: list[LatencyGroup]) -> LatencyGroup:
@@ -83,6 +84,6 @@ def _check_ratio(limit: float, group: LatencyGroup, where: str) -> Check:
     margin = Margin.at_most("times the reference's", ratio, limit)
     if not low <= limit < high:
         margin.bound = high if margin.holds else low
-    stance = ("within" if margin.holds else "above") + (", by its median," if margin.bound is None else "")
-    message = f"{ratio:.3f}× the reference's latency{where} (95% interval {low:.3f} to {high:.3f}), {stance} {limit:g}×"
+    stance = describe_stance("max_ratio", f"{limit:g}", holds=margin.holds, is_floor=False)
+    message = f"{ratio:.3f}× the reference's latency{where} (95% interval {low:.3f} to {high:.3f}), which {stance}"
     return _build_check(margin, {"ratio": ratio, "ratio_low": low, "ratio_high": high}, message)

@@ -12,7 +12,7 @@ def test_a_failure_says_how_many_where_and_by_how_much():
     check = compare(a, np.ones_like(a), atol=0.125)
     why = check.explanation
     assert "2 of 2,000 values" in check.message
-    assert "all within [7:31, 9]" in check.message
+    assert "all mismatches lie in [7:31, 9]" in check.message
     assert why.worst[0].model_dump() == {
         "index": [30, 9],
         "sample": 30,

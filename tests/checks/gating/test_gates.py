@@ -145,3 +145,23 @@ def test_a_gate_that_nothing_could_fail_gets_a_warning():
     assert orchestrator.compare(["a"], mode="wer", labels=["a"], max=5).warnings
     assert orchestrator.compare([2.0], mode="mae", labels=[2.1], max=3).warnings
     assert not right_in(9, 10, min=0.1).warnings
+
+
+def test_a_message_says_what_was_measured_and_names_the_limit():
+    labels = [0, 1] * 500
+    check = orchestrator.compare(
+        [1 - x for x in labels[:8]] + labels[8:],
+        labels,
+        "accuracy",
+        labels=labels,
+        min=0.9,
+        min_relative="99%",
+        confidence=0.95,
+    )
+    assert re.match(
+        r"0\.992 on 1,000 samples, against the reference's 1; "
+        r"the value is 0\.992, and with 95% confidence at least 0\.98\d+, which meets `min: 0\.9`; "
+        r"it reaches 99\.2% of the reference's, and with 95% confidence could be as low as 98\.\d+%, "
+        r"which is below `min_relative: 99%`; so these samples can't decide: use about [\d,]+; 8 samples got worse",
+        check.message,
+    ), check.message

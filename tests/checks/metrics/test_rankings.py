@@ -26,7 +26,9 @@ def one_swap(query, passage): return np.where((x := read(query, passage)) == 13,
 
 def write_groups(project, rows, **keys):
     project.write("m.py", RERANKERS)
-    table = [{"id": x, "query": f"about {x}", "passage": f"it is {score}", "grade": grade} for x, score, grade in rows]
+    table = [
+        {"id": x, "query": f"about {x}", "passage": f"the value is {score}", "grade": grade} for x, score, grade in rows
+    ]
     dataset = {"format": "text", "file": write_lines(project, "pairs.jsonl", table), "column": ["query", "passage"]}
     return dataset | {"label": "grade", "group": "id", "batch": 4, **keys}
 
@@ -92,7 +94,7 @@ def test_without_labels_ndcg_is_no_pass_for_the_right_ten_in_a_wrong_order(proje
     run = project.run([{"name": x, "model": f"m.py:{x}", **case} for x in ends])
     assert run.ends == ends and {run.metrics(x)["value"] for x in ends} == {1}, run.stderr
     discounts, grades = 1 / np.log2(np.arange(2, 12)), np.arange(1, 11)
-    assert f"it is {grades @ discounts / (grades[::-1] @ discounts):.4f}" in run["top_reversed"]["message"]
+    assert f"the value is {grades @ discounts / (grades[::-1] @ discounts):.4f}" in run["top_reversed"]["message"]
     assert "what the reference has at rank 1, the model has at rank 10" in run["top_reversed"]["message"]
     assert [run.metrics(x)["lost"] for x in ends] == [0, 6, 6, 6]
 

@@ -93,7 +93,8 @@ def test_the_median_decides_a_ratio_that_stays_undecided(median, holds):
     spec = BenchmarkSpec(max_ratio=1.1)
     groups = [LatencyGroup.model_construct(ratio=median, ratio_low=0.9, ratio_high=1.3, shapes={})]
     (check,) = gates.check_gates(spec, Benchmark.model_construct(groups=groups))
-    assert (check.passed, "by its median" in check.message, len(gates.list_notes(spec, groups))) == (holds, True, 1)
+    (note,) = gates.list_notes(spec, groups)
+    assert (check.passed, "its median decides" in note.text) == (holds, True)
 
 
 def test_pairs_are_interleaved_in_both_orders(run):

@@ -126,4 +126,7 @@ def test_calibrate_never_calls_another_text_an_error_of_zero(project):
         "suite.yaml", [TALK | {"model": "noisy.onnx", "reference": {"model": "good.onnx"}, "compare": "tolerance"}]
     )
     done = project.cli("calibrate", "suite.yaml", out="out")
-    assert "text: they differ by up to 0, and the model in a shape, a text or a NaN." in done.stdout
+    assert (
+        "text: those runs differ from the reference by up to 0, and the model in a shape, a text or a NaN."
+        in done.stdout
+    )

@@ -72,7 +72,9 @@ def test_no_model_profits_from_ties(project):
     case = {"dataset": dataset, "compare": measure(min=0.7)}
     run = run_cases(project, case, constant={"model": "m.py:constant"}, nearly={"model": "m.py:embed"})
     assert run.ends == {"constant": "failed", "nearly": "failed"} and list_values(run, "constant") == [0, 0, 0]
-    assert list_values(run, "nearly")[1:] == [0.75, 1] and "ties against the model it is 0;" in run["nearly"]["message"]
+    assert (
+        list_values(run, "nearly")[1:] == [0.75, 1] and "in the worst one the value is 0;" in run["nearly"]["message"]
+    )
 
 
 def test_documents_that_are_there_twice_fail_no_right_model(project):

@@ -199,9 +199,9 @@ class Elementwise(Comparator):
         with np.errstate(all="ignore"):
             if not verdict.passed:
                 verdict.explanation = self.evidence.explain(self.rule)
-                verdict.message += f"; worst {_describe_worst(verdict.explanation.worst[0], self._is_text)}"
+                verdict.message += f"; the worst is {_describe_worst(verdict.explanation.worst[0], self._is_text)}"
                 if where := self.evidence.describe_extent():
-                    verdict.message += f"; all within {where}"
+                    verdict.message += f"; all mismatches lie in {where}"
             self.add_figures(verdict)
         if self._report:
             self._report.close(keep=not verdict.passed)
@@ -217,7 +217,7 @@ def _make_zeros(expected: Array, zero: Array) -> Array:
 
 
 def _describe_worst(worst: Mismatch, is_text: bool) -> str:
-    place = f"at {format_shape(worst.index)}: " if worst.index else "is the only one: "
+    place = f"at {format_shape(worst.index)}: " if worst.index else "the only one: "
     values = place + describe_mismatch(worst.actual, worst.expected)
     if is_text or not np.isfinite(worst.error):
         return values

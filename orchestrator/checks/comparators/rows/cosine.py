@@ -13,7 +13,7 @@ from orchestrator.checks.numerics import energy
 from orchestrator.checks.numerics.threaded_chunks import Scratch, dot_rows, map_chunks, map_rows
 from orchestrator.checks.selection import ClassOptions
 from orchestrator.common.dtypes import Array
-from orchestrator.common.wording import format_beside
+from orchestrator.common.wording import describe_stance, format_beside
 from orchestrator.records.explanations import Explanation
 from orchestrator.records.results import Margin
 from orchestrator.specs.fields import Correlation
@@ -61,14 +61,15 @@ class Cosine(Similarity):
 
     def judge(self) -> Verdict:
         if self.options.per == "row":
-            cosine, where = self._worst.value, f" in the worst, {self._worst.place}"
+            cosine, where = self._worst.value, f", in {self._worst.place}"
             metrics = {"cosine": cosine, "mean_cosine": self._total / self._worst.rows, "rows": self._worst.rows}
         else:
             cosine, where = self._compute_whole(), ""
             metrics = {"cosine": cosine}
         passed = cosine >= self.options.min
         found = format_beside(cosine, self.options.min)
-        message = f"cosine {found}{where}, {'at least' if passed else 'below'} {self.options.min:.10g}"
+        stance = describe_stance("min", f"{self.options.min:.10g}", holds=passed, is_floor=True)
+        message = f"the {'lowest ' * bool(where)}cosine is {found}{where}, which {stance}"
         verdict = Verdict(passed, metrics, message, zeros_would_pass=self._expected_is_zero or self.options.min <= 0)
         verdict.margins = [Margin.at_least("worst row's cosine" if where else "cosine", cosine, self.options.min)]
         verdict.explanation = None if passed else Explanation(samples=self._worst.samples)

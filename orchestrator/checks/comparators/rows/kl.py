@@ -14,7 +14,7 @@ from orchestrator.checks.gating.bounds import bound_ratio
 from orchestrator.checks.numerics.scores import ScoreOptions, ScoreReader, shift, weigh
 from orchestrator.checks.numerics.threaded_chunks import Scratch, count_in_rows, dot_rows, map_rows
 from orchestrator.common.dtypes import Array
-from orchestrator.common.wording import format_beside, format_percent, plural
+from orchestrator.common.wording import describe_bound, describe_stance, format_beside, plural
 from orchestrator.records.explanations import Explanation
 from orchestrator.records.results import Margin
 from orchestrator.specs.fields import Bound
@@ -132,14 +132,15 @@ class Kl(ClassScores):
         verdict = Verdict(all(margin.holds for margin in margins), metrics, margins=margins)
         if options.max_mean is not None:
             mean = format_beside(figures.mean, options.max_mean)
-            parts.append(f"mean KL {mean} over {plural(figures.rows, 'row')}{self._judge_mean(verdict)}")
+            parts.append(f"the mean KL is {mean} over {plural(figures.rows, 'row')}{self._judge_mean(verdict)}")
         if options.max_p99 is not None:
             p99 = format_beside(figures.p99, options.max_p99)
-            parts.append(f"99th-percentile KL {p99}{_describe_limit(figures.p99, options.max_p99)}")
+            parts.append(f"the 99th percentile is {p99}{_describe_limit('max_p99', figures.p99, options.max_p99)}")
         if options.max is not None or not verdict.passed:
             place = self._tokens.describe_worst(briefly=verdict.passed) or self._worst.place
             highest = format_beside(figures.highest, options.max)
-            parts.append(f"KL {highest} in the worst, {place}{_describe_limit(figures.highest, options.max)}")
+            stance = _describe_limit("max", figures.highest, options.max)
+            parts.append(f"the highest KL is {highest}{stance}; it is in {place}")
         if math.isinf(figures.highest):
             parts.append("the model rules out a class that the reference doesn't; compare their logits, or use `snr`")
         verdict.message = "; ".join(parts)
@@ -152,19 +153,22 @@ class Kl(ClassScores):
     def _judge_mean(self, verdict: Verdict) -> str:
         limit, level, figures = self.options.max_mean, self.options.confidence, self._figures
         if not level:
-            return _describe_limit(figures.mean, limit)
+            return _describe_limit("max_mean", figures.mean, limit)
         bound = verdict.metrics["mean_kl_bound"] = figures.bound_mean(level)
         verdict.metrics["samples"] = figures.samples
         verdict.passed &= bound <= limit
         verdict.margins[0].judge_by(bound)
-        text = f" has the {format_percent(level)} bound {format_beside(bound, limit)}{_describe_limit(bound, limit)}"
+        text = describe_bound(level, format_beside(bound, limit), holds=bound <= limit, is_floor=False)
+        text += _describe_limit("max_mean", bound, limit)
         if figures.mean <= limit < bound:
-            text += f", so {plural(figures.samples, 'sample')} can't decide; use more"
+            text += f"; so {plural(figures.samples, 'sample')} can't decide: use more"
         return text
 
 
-def _describe_limit(figure: float, limit: float | None) -> str:
-    return "" if limit is None else f", {'within' if figure <= limit else 'above'} {limit:g}"
+def _describe_limit(key: str, figure: float, limit: float | None) -> str:
+    if limit is None:
+        return ""
+    return f", which {describe_stance(key, f'{limit:g}', holds=figure <= limit, is_floor=False)}"
 
 
 def _compute_divergences(scratch: Scratch, a: Array, e: Array) -> tuple[Array, Array, Array]:

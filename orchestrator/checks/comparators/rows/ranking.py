@@ -1,6 +1,7 @@
 """Apply Paddle-Lite's BERT rule: the scores keep the order that they have in `expected`."""
 
 import functools
+import math
 from collections.abc import Mapping
 from fractions import Fraction
 from typing import Any
@@ -12,13 +13,15 @@ from orchestrator.checks.base import Batch, NanFound, Share, Verdict, declare_di
 from orchestrator.checks.comparators.rows.orders import find_parting
 from orchestrator.checks.comparators.rows.row_comparator import ClassScores, spell_column
 from orchestrator.checks.numerics.scores import take_scores
-from orchestrator.checks.numerics.threaded_chunks import CHUNK, Scratch, map_rows, take_rows
+from orchestrator.checks.numerics.threaded_chunks import Scratch, map_rows, take_rows
 from orchestrator.checks.selection import ClassOptions
 from orchestrator.common import dtypes
 from orchestrator.common.dtypes import Array
 from orchestrator.common.wording import plural, to_printable
 from orchestrator.records.explanations import MOST_SAMPLES, Explanation, Sample
 from orchestrator.specs.fields import Count
+
+_READ_AT_ONCE, _SORTED_AT_ONCE = 1 << 22, 1 << 15  # Sorting takes many temporaries.
 
 
 class RankingOptions(ClassOptions):
@@ -44,7 +47,7 @@ class Ranking(ClassScores):
         width = batch.actual.shape[-1]
         names = batch.classes if batch.classes and len(batch.classes) == width else {}
         k = min(self.options.k or width, width)
-        chunk = CHUNK if _are_few(k, width) else CHUNK // 16  # Sorting takes many temporaries.
+        chunk = _READ_AT_ONCE if _are_few(k, width) else _SORTED_AT_ONCE
         kept, is_unordered = map_rows(functools.partial(_judge_rows, k), batch.actual, batch.expected, chunk=chunk)
         for row in np.flatnonzero(~kept)[: MOST_SAMPLES["wrong"] - len(self._wrong)].tolist():
             self._wrong.append(_describe_row(batch, row, names))
@@ -91,34 +94,44 @@ def _are_few(count: int, width: int) -> bool:
     return 16 * count <= width
 
 
-def _judge_rows(k: int, scratch: Scratch, a: Array, e: Array) -> tuple[Array, Array]:
+def _judge_rows(k: int, _: Scratch, a: Array, e: Array) -> tuple[Array, Array]:
     """Tell for each row whether it keeps its order, and whether it has none to keep."""
+    if _are_few(k, e.shape[1]):
+        a, e = _keep_contenders(a, e, k)
     if dtypes.holds_nan([a, e]):
         raise NanFound
-    if _are_few(k, e.shape[1]) and (columns := _pick_columns(scratch, a, e, k)) is not None:
-        a, e = np.take_along_axis(a, columns, axis=1), np.take_along_axis(e, columns, axis=1)
-    return _keeps_order(a, e, k), (e == e[:, :1]).all(axis=1)
+    step = max(_SORTED_AT_ONCE // e.shape[1], 1)
+    kept = [_keeps_order(a[i : i + step], e[i : i + step], k) for i in range(0, len(e), step)]
+    return np.concatenate(kept), (e == e[:, :1]).all(axis=1)
 
 
-def _pick_columns(scratch: Scratch, a: Array, e: Array, k: int) -> Array | None:
-    """Pick each row's possible k highest, and fill up with the strongest of the rest. None stands for all.
+def _keep_contenders(a: Array, e: Array, k: int) -> tuple[Array, Array]:
+    """Keep the columns that may hold a row's k highest, and the strongest of the rest. Any NaN stays too.
 
-    Sorting a language model's whole rows takes longer than running it.
+    Sorting a language model's whole rows takes longer than running it. So the columns are dealt out to groups, and
+    one pass finds each group's peak. The k-th highest peak is no higher than the k-th highest score.
     """
     rows, width = e.shape
-    peaks = np.maximum.reduceat(e, np.arange(3 * k) * (width // (3 * k)), axis=1)
-    contends = e >= np.sort(peaks, axis=1)[:, [-k]]  # The k-th highest peak is no higher than the k-th highest score.
-    row, column = np.divmod(np.flatnonzero(contends), width)
-    counts = np.bincount(row)
-    if counts.max() == width:
-        return None
-    rest = scratch.copy("rest", a, a.dtype)
-    rest[row, column] = a.min()
-    strongest = rest.argmax(axis=1)
+    depth = math.isqrt(width // k) // 4 + 2
+    groups = width // depth
+    dealt = [side[:, : depth * groups].reshape(rows, depth, groups) for side in (a, e)]
+    own, theirs = (side.max(axis=1) for side in dealt)
+    if dtypes.holds_nan([own, theirs]):
+        raise NanFound
+    contends = theirs >= np.partition(theirs, -k, axis=1)[:, [-k]]
+    row, group = np.divmod(np.flatnonzero(contends), groups)
+    if (counts := np.bincount(row)).max() == groups:
+        return a, e
+    own[row, group] = own.min()
+    strongest = own.argmax(axis=1)
     strongest = np.where(take_scores(contends, strongest), contends.argmin(axis=1), strongest)
-    columns = np.repeat(strongest, counts.max() + 1).reshape(rows, -1)
-    columns[row, np.arange(len(row)) - (np.cumsum(counts) - counts)[row]] = column
-    return columns
+    kept, each_row = np.repeat(strongest, counts.max() + 1).reshape(rows, -1), np.arange(rows)[:, None]
+    kept[row, np.arange(len(row)) - (np.cumsum(counts) - counts)[row]] = group
+    a, e = (
+        np.hstack([grouped[each_row, :, kept].reshape(rows, -1), side[:, depth * groups :]])
+        for grouped, side in zip(dealt, (a, e), strict=True)
+    )
+    return a, e
 
 
 def _keeps_order(a: Array, e: Array, k: int) -> Array:

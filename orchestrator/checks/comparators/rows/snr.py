@@ -13,7 +13,7 @@ from orchestrator.checks.comparators.rows.row_comparator import Similarity
 from orchestrator.checks.numerics import energy
 from orchestrator.checks.numerics.threaded_chunks import Scratch, map_chunks
 from orchestrator.common.dtypes import Array
-from orchestrator.common.wording import format_beside
+from orchestrator.common.wording import describe_stance, format_beside
 from orchestrator.records.results import DECIBELS, Margin
 from orchestrator.specs.fields import Finite, Positive
 
@@ -44,7 +44,8 @@ class Snr(Similarity):
 
     def judge(self) -> Verdict:
         db, bar = energy.to_decibels(self.compute_signal(), self._noise), self.options.min_db
-        message = f"{format_beside(db, bar)} dB, {'at least' if db >= bar else 'below'} {bar:g} dB"
+        stance = describe_stance("min_db", f"{bar:g}", holds=db >= bar, is_floor=True)
+        message = f"{format_beside(db, bar)} dB, which {stance}"
         zeros_would_pass = energy.to_decibels(self.compute_signal(), self._energy) >= bar
         margins = [Margin.at_least(DECIBELS, db, bar)]
         return Verdict(db >= bar, {"db": db}, message, zeros_would_pass=zeros_would_pass, margins=margins)

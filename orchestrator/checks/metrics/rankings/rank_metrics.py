@@ -135,7 +135,7 @@ class RankMetric(SumMetric):
 
     def review(self, verdict: Verdict, tally: SampleCounts) -> None:
         if not self._has_labels and self.options.k > 1:
-            verdict.message += f"; the reference's best {self.options.k:,} count as relevant"
+            verdict.message += f"; with no labels, the reference's best {self.options.k:,} count as relevant"
         by_chance = f"a random order scores {format_number(chance := self.score_worthless(), 3)}"
         if chance >= _HARDLY_A_TEST:
             verdict.cannot_fail, verdict.why_zeros_pass = True, f"{by_chance}, so {_TO_MAKE_IT_A_TEST}"
@@ -154,9 +154,9 @@ class RankMetric(SumMetric):
         apply_gates(trial, self, scores, reference_guesses=False)
         if not trial.passed:
             verdict.passed, verdict.margins = False, trial.margins
-            how = "that rests on the ids of documents with equal scores, and with ties against the model"
-            how = how if self._has_labels else "graded by the reference's order, with ties against the model,"
-            verdict.message += f"; but {how} it is {format_number(scores.value, 4)}{trial.message}"
+            how = "equal scores may come in any order, and in the worst one"
+            how = how if self._has_labels else "when the order among those counts too,"
+            verdict.message += f"; but {how} the value is {format_number(scores.value, 4)}{trial.message}"
 
     def describe(self, answer: _Relevant | moves.Placing) -> str:
         return answer.describe() if isinstance(answer, moves.Placing) else f"{len(answer.grades):,} relevant"

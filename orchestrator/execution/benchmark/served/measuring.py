@@ -171,7 +171,7 @@ class ServedBenchmark:
             request, error = traffic.first_error
             message = f"{load}, {traffic.errors:,} of {sent} failed; the first was {name_request(request)}: {error}"
         else:
-            others = "" if wrong else f"; answers unlike those given alone: {self._judge.differing:,}"
+            others = "" if wrong else f", and {self._judge.differing:,} had another answer than when sent alone"
             message = f"{load}, none of {sent} failed{others}"
         answered = Check(mode=REQUESTS, passed=not traffic.errors, message=message)
         return [*wrong, answered, *gates.check_gates(spec, found)]
