@@ -127,9 +127,9 @@ class Unescaped(str):
 def to_flow_yaml(value: object) -> str:
     """Write a value on one line, to be pasted into a suite."""
     if isinstance(value, dict):
-        return "{" + ", ".join(f"{to_yaml_key(key)}: {to_flow_yaml(item)}" for key, item in value.items()) + "}"
+        return "{" + ", ".join([f"{to_yaml_key(key)}: {to_flow_yaml(item)}" for key, item in value.items()]) + "}"
     if isinstance(value, list):
-        return f"[{', '.join(map(to_flow_yaml, value))}]"
+        return repr(value) if set(map(type, value)) == {int} else f"[{', '.join(map(to_flow_yaml, value))}]"
     if isinstance(value, str):
         return to_yaml_key(value if isinstance(value, Unescaped) else escape_variables(value))
     return str(value) if type(value) is int else json.dumps(value)
@@ -140,6 +140,7 @@ def escape_variables(text: str) -> str:
     return "".join(part if is_placeholder(part) else part.replace("${", "$${") for part in _VARIABLE.split(text))
 
 
+@functools.lru_cache(maxsize=256)
 def to_yaml_key(text: str) -> str:
     is_plain = re.fullmatch(r"[A-Za-z_/][\w./@-]*", text) and text.lower() not in ("null", "true", "false")
     return text if is_plain else json.dumps(text, ensure_ascii=not text.isprintable())

@@ -2,7 +2,6 @@
 
 import functools
 import json
-from pathlib import Path
 from typing import Any
 
 from orchestrator.common.masking import get_secrets, mask, mask_stated
@@ -26,10 +25,10 @@ class StatedKeys:
         stated: dict[str, dict[str, str]] = {}
         for field, text in case.encoded.items():
             if part := field if field in _SIDES else _PARTS.get(field):
-                stated.setdefault(part, {}).update(self._describe_cached(field, text, case.folder))
+                stated.setdefault(part, {}).update(self._describe_cached(field, text, str(case.folder)))
         return stated
 
-    def _describe_field(self, field: str, text: str, folder: Path) -> dict[str, str]:
+    def _describe_field(self, field: str, text: str, folder: str) -> dict[str, str]:
         keys = json.loads(text) if field in _SIDES else {field: json.loads(text)}
         if field in _SIDES:
             keys.pop("starts_from_raw_data", None)
@@ -37,7 +36,7 @@ class StatedKeys:
                 keys["environment"]["variables"] = list(variables)
             if keys.get("options", {}).get(API_KEY):  # One may be too short to be masked.
                 keys["options"][API_KEY] = "…"
-        shown = _abridge(mask_stated(keys) if get_secrets() else keys, f"{mask(str(folder))}/")
+        shown = _abridge(mask_stated(keys) if get_secrets() else keys, f"{mask(folder)}/")
         texts = {key: each if isinstance(each, str) else to_flow_yaml(each) for key, each in shown.items()}
         return {key: to_printable(shorten(text, _LONGEST)) for key, text in texts.items()}
 
@@ -47,5 +46,6 @@ def _abridge(value: Any, folder: str) -> Any:
     if isinstance(value, dict):
         return {key: _abridge(item, folder) for key, item in value.items()}
     if isinstance(value, list):
-        return [_abridge(item, folder) for item in value[:_MOST_ITEMS]] + ["…"] * (len(value) > _MOST_ITEMS)
+        items = [each if type(each) in (int, float) else _abridge(each, folder) for each in value[:_MOST_ITEMS]]
+        return items + ["…"] * (len(value) > _MOST_ITEMS)
     return value.removeprefix(folder) if isinstance(value, str) else value
