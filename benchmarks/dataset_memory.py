@@ -59,7 +59,8 @@ def corpus(folder, scale):
     (folder / "book.txt").write_text("".join(f"Sentence number {i} of a long book.\n" for i in range(600 * scale)))
     dataset = {"format": "corpus", "file": "book.txt", "tokenizer": str(bert_file("tokenizer.json")), "window": 128}
     compare = [{"mode": "kl", "max_mean": 1, "confidence": 0.95}, {"mode": "perplexity", "max_relative": 2}]
-    return {"model": "models.py:logits", "dataset": dataset, "reference": {}, "compare": compare}
+    case = {"model": "models.py:logits", "dataset": dataset, "reference": {}, "compare": compare}
+    return case | {"allow_warnings": ["zeros-pass"]}  # Its logits are flat.
 
 
 def peak_mib(make_case, scale):

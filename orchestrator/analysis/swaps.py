@@ -1,6 +1,6 @@
 """Put one part of an encoder-decoder at a time into its reference, and measure what that alone does to the logits."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -41,10 +41,8 @@ class Swap(NamedTuple):
 
 
 class _Run(NamedTuple):
-    """Each list has an item for each step."""
-
-    logits: list[Array]
-    known: list[Values]
+    logits: list[Array]  # It has an item for each step.
+    known: dict[int, Values]  # Only some steps are kept, since each holds a whole cache.
 
 
 class _Parts:
@@ -83,14 +81,15 @@ class _Bench:
         self._ids = np.array([[*text, *text[-1:] * length][:length] for text in texts])
         self._exact = self._follow(self._theirs.decoder, self._encoded[1]).logits
 
-    def _follow(self, decoder: PartsDecoder, encoded: Values) -> _Run:
+    def _follow(self, decoder: PartsDecoder, encoded: Values, kept: Collection[int] = (0,)) -> _Run:
         self._job.enter("swapping parts", "run")
-        decoder.encoded, mask, run = encoded, np.ones_like(self._ids), _Run([], [])
+        decoder.encoded, mask, run = encoded, np.ones_like(self._ids), _Run([], {})
         positions = mask.cumsum(axis=1) - 1
         texts = GrowingTexts(decoder, decoder.uses_cache, (), self._width, self._ids, mask, positions, Barred())
         for step in range(len(self._real)):
             run.logits.append(texts.compute_logits(step, dict))
-            run.known.append(decoder.known)
+            if step in kept:
+                run.known[step] = decoder.known
         return run
 
     def _measure_kl(self, run: _Run) -> Array:
@@ -131,8 +130,10 @@ class _Bench:
         first = own.join(own.first, theirs.later_in_use if own.later_in_use else None)
         yield self._describe_first(self._follow(first, self._encoded[1]))
         if own.later_in_use and theirs.later and len(self._real) > 1:
-            run = self._follow(own.join(theirs.first, own.later_in_use), self._encoded[1])
-            steps = 1 + np.argsort(-self._measure_kl(run)[1:].max(axis=1), kind="stable")[:_STEPS_KEPT]
+            mixed = own.join(theirs.first, own.later_in_use)
+            worst = self._measure_kl(self._follow(mixed, self._encoded[1]))[1:].max(axis=1)
+            steps = (1 + np.argsort(-worst, kind="stable")[:_STEPS_KEPT]).tolist()
+            run = self._follow(mixed, self._encoded[1], steps)
             later = self._describe(WITH_PAST, (own.later_in_use, theirs.later), run, [run.known[x] for x in steps])
             yield later._replace(repeats=len(self._real) - 1)
 

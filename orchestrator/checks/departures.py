@@ -32,8 +32,8 @@ class Departures(Protocol):
     def find_worst(self, row: int, tokens: list[int], max_gap: float) -> Departure | None:
         """Return None if that answer is the reference's own."""
 
-    def measure_zeros(self, row: int) -> float:
-        """Return the widest gap of a model whose logits are all zero."""
+    def excuses_guesses(self, row: int, max_gap: float) -> bool:
+        """Tell whether a model that knows nothing would stay within the gap."""
 
 
 def to_logits(scores: Array) -> Array:
@@ -68,8 +68,11 @@ class Said(NamedTuple):
         steps = zip(map(self.read_scores, range(len(self.logits))), tokens, strict=True)
         return np.array([float(x.max()) - float(x[token]) if token < len(x) else math.inf for x, token in steps])
 
-    def measure_zeros(self) -> float:
-        return float(self.measure_gaps([0] * len(self.logits)).max())
+    def excuses_guesses(self, max_gap: float) -> bool:
+        """Tell whether most tokens are near ties at each step, or the first is, which logits of zero would choose."""
+        steps = map(self.read_scores, range(len(self.logits)))
+        are_near = (float(scores.max()) - scores.astype(np.float64) <= max_gap for scores in steps)
+        return all(near[0] or near.mean() > 0.5 for near in are_near)
 
 
 class AlongTheReference:
@@ -78,8 +81,8 @@ class AlongTheReference:
     def __init__(self, own: list[Said], theirs: list[Said]) -> None:
         self._own, self._theirs = own, theirs
 
-    def measure_zeros(self, row: int) -> float:
-        return self._theirs[row].measure_zeros()
+    def excuses_guesses(self, row: int, max_gap: float) -> bool:
+        return self._theirs[row].excuses_guesses(max_gap)
 
     def find_worst(self, row: int, tokens: list[int], max_gap: float) -> Departure | None:
         own, theirs = self._own[row], self._theirs[row]

@@ -68,7 +68,7 @@ class GenerationCheck(RunningCheck):
         for row, (own, theirs) in enumerate(zip(_list_tokens(actual), _list_tokens(expected), strict=True)):
             if worst := departures.find_worst(row, own, max_gap):
                 self._note_parting(worst, names[row] if names else passages.before(row, 0), passages)
-            excuses_zeros = departures.measure_zeros(row) <= max_gap
+            excuses_zeros = departures.excuses_guesses(row, max_gap)
             self._counts.update(
                 samples=1, same=int(not worst), common=count_common(own, theirs), zeros=int(excuses_zeros)
             )
@@ -103,9 +103,8 @@ class GenerationCheck(RunningCheck):
     def verdict(self) -> Verdict:
         samples, same, near = (self._counts[key] for key in ("samples", "same", "near_ties"))
         least, mean_prefix = self._options.min_accuracy, self._counts["common"] / samples
-        words = (
-            f"{same:,} of {plural(samples, 'answer')} are the reference's, and {near:,} more part only at a near tie"
-        )
+        words = f"the model gives the reference's answer to {same:,} of {plural(samples, 'prompt')}"
+        words += f", and differs only at a near tie in {near:,} more" if near else ""
         verdict = judge_share("answers that count", same + near, samples, least, words)
         verdict.metrics = {"samples": samples, "same": same, "near_ties": near, "mean_prefix": mean_prefix}
         verdict.zeros_would_pass = self._counts["zeros"] >= least * samples
@@ -119,9 +118,7 @@ class GenerationCheck(RunningCheck):
         prompt = self.excerpts.quote(worst.prompt)
         found = f"the worst is sample {worst.sample:,} ({prompt}): got {own!r}, expected {theirs!r}"
         if not worst.token and worst.gap == math.inf:
-            return (
-                f"{found}; after {plural(worst.step, 'token')}, the reference has no way to go on or to end as it does"
-            )
+            return f"{found}; after {plural(worst.step, 'token')}, no token can go on with that text or end it there"
         return (
             f"{found}; after {plural(worst.step, 'token')} the model chooses {worst.token!r} and the reference "
             f"{worst.reference_token!r}; the reference's log-probabilities of the two are "

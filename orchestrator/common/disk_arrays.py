@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from orchestrator.common.dtypes import Array, DType
 
 _PIECE, _MOST_RESIDENT = 1 << 20, 4 << 20
+_READ_LATE = 64 << 20  # Another thread may have gone on reading a piece nearby after that was given back.
 
 
 class _DiskMap(FileMap):
@@ -29,7 +30,7 @@ class _DiskMap(FileMap):
     def note_reading(self, piece: Array) -> None:
         low, high = np.lib.array_utils.byte_bounds(piece)
         if self._read >= _MOST_RESIDENT:
-            self.release(self._low, self._high)
+            self.release(self._low - _READ_LATE, self._high + _READ_LATE)
             self._read, self._low, self._high = 0, low, high
         self._read, self._low, self._high = self._read + piece.nbytes, min(self._low, low), max(self._high, high)
 
@@ -44,26 +45,29 @@ class DiskWriter:
 
     def write(self, start: int, values: Array) -> None:
         """Write values from a flat index on. A full disk raises an error here, where a map would crash."""
-        data, offset = (
-            np.ascontiguousarray(values, self._dtype).reshape(-1).view(np.uint8),
-            start * self._dtype.itemsize,
-        )
-        while data.size:
-            written = os.pwrite(self._file.fileno(), data.data, offset)
-            data, offset = data[written:], offset + written
+        offset = start * self._dtype.itemsize
+        for (piece,) in iter_pieces(values):
+            offset = write_at(self._file.fileno(), np.ascontiguousarray(piece, self._dtype).tobytes(), offset)
 
     def finish(self) -> Array:
         with self._file:
             return np.asarray(_DiskMap(self._file.fileno())).view(self._dtype).reshape(self.shape)
 
 
+def write_at(descriptor: int, data: bytes, offset: int) -> int:
+    """Write all of the data, and return where it ends."""
+    end = offset + len(data)
+    while offset < end:
+        offset += os.pwrite(descriptor, memoryview(data)[offset - end :], offset)
+    return end
+
+
 def join_on_disk(pieces: Iterable[Array], shape: tuple[int, ...], dtype: DType) -> Array:
     """Return an array that holds the pieces' values one after another."""
     writer, start = DiskWriter(shape, dtype), 0
-    for whole in pieces:
-        for (piece,) in iter_pieces(whole):
-            writer.write(start, piece)
-            start += piece.size
+    for piece in pieces:
+        writer.write(start, piece)
+        start += piece.size
     return writer.finish()
 
 

@@ -57,7 +57,8 @@ def _draw_photo(draw: np.random.RandomState) -> Photo:
         stripes = np.sin(across * x[inside] + down * y[inside])[:, None]
         pixels[inside] = draw.uniform(size=3) + stripes * draw.uniform(0, 0.25)
     pixels += draw.normal(0, 0.02, pixels.shape)
-    return Photo(Path("made up"), Image.fromarray((255 * pixels.clip(0, 1)).astype(np.uint8)), None)
+    image = Image.fromarray((255 * pixels.clip(0, 1)).astype(np.uint8))
+    return Photo(Path("made up"), lambda: (image, None))
 
 
 def _draw_clip(draw: np.random.RandomState, rate: int) -> Array:

@@ -20,6 +20,7 @@ from orchestrator.common.wording import listing
 from orchestrator.plan.side_keys import find_local_path
 from orchestrator.system.cache import fill_once, get_cache_folder
 from orchestrator.system.fingerprint import hash_contents, hash_facts
+from orchestrator.system.folder_walk import walk_following_links
 
 _LAST_WORDS = 3000
 _CHECKED = "checked"  # A folder with this in its key was held against the requirements, which uv may overrule.
@@ -139,7 +140,7 @@ def _find_path(requirement: str) -> Path | None:
 
 def _list_sources(project: Path) -> Iterator[Path]:
     """Yield a project's files, from its folder, without what builds and runs have left in it."""
-    for parent, folders, names in os.walk(project, followlinks=True):
+    for parent, folders, names in walk_following_links(project):
         left_out = ("__pycache__", *(_MADE_AT_THE_TOP if Path(parent) == project else ()))
         folders[:] = [name for name in folders if not (name[0] == "." or name in left_out or _is_made(parent, name))]
         yield from (Path(parent, name).relative_to(project) for name in names if Path(parent, name).is_file())

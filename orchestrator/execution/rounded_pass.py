@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from orchestrator.checks.numerics.chunks import iter_chunks
+from orchestrator.checks.numerics.chunks import iter_chunks, pick_flagged
 from orchestrator.common import dtypes
 from orchestrator.common.errors import CaseError, describe
 from orchestrator.common.notices import Code, Notice, note
@@ -114,7 +114,7 @@ def _is_spoilt(rounded: Any, widened: Any, enough: _Harm, judged: dtypes.Array |
     if not are_alike or widened.dtype == dtypes.TEXT:
         return not dtypes.are_identical(rounded, widened)
     if judged is not None:
-        rounded, widened = rounded[judged], widened[judged]
+        rounded, widened = pick_flagged(rounded, judged), pick_flagged(widened, judged)
     largest_move = peak = 0.0
     for chunks in iter_chunks(rounded, widened):
         own, wide = (dtypes.widen(chunk).astype(np.complex128) for chunk in chunks)

@@ -92,8 +92,9 @@ class Builder:
         code = call_untraced(subprocess.run, argv, input=json.dumps(order).encode(), env=self.variables).returncode
         stored = json.loads((partial / RECEIPT).read_bytes()) if code == 0 and (partial / RECEIPT).exists() else {}
         if "model" not in stored and shutil.disk_usage(partial).free < _LEAST_ROOM:  # Exporters seldom say so.
-            advice = "make room, as `orchestrator cache --prune` does, or point ORCHESTRATOR_CACHE at another"
-            raise CaseError("load", f"the build {order.function} failed, and the cache's disk is full; {advice}")
+            advice = "make room, as `orchestrator cache --prune` does, or set ORCHESTRATOR_CACHE to another disk"
+            failure = stored.get("error", f"the build {order.function} failed")
+            raise CaseError("load", f"{failure}; the cache's disk is full; {advice}")
         if not stored:
             raise CaseError("crash", f"the build {order.function} {describe_exit(code)}")
         if "error" in stored:

@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from orchestrator.system.fingerprint import ABSENT, hash_contents, hash_facts, read_stamp
+from orchestrator.system.folder_walk import walk_following_links
 
 OUR_PACKAGE = str(Path(__file__).parent.parent)
 NATIVE_CODE = re.compile(r"\.(so|dylib)(\.\d+)*$")
@@ -76,7 +77,7 @@ def is_users_own(library: str) -> bool:
 def _walk(path: str) -> Iterator[str]:
     if not Path(path).is_dir():
         yield from [path] if read_stamp(path) else []
-    for parent, folders, names in os.walk(path, followlinks=True):
+    for parent, folders, names in walk_following_links(path):
         folders[:] = [name for name in folders if name != "__pycache__"]
         yield from (f"{parent}/{name}" for name in names)
 

@@ -25,6 +25,7 @@ REQUESTS, TOKEN_COUNT = "requests", "token_count"
 OF_THE_REFERENCE = "share of the reference's"  # The figure of a relative gate's margin.
 DECIBELS = "dB"  # The figure of a signal-to-noise ratio's margin.
 _FAILURES_IN_MESSAGE = 3
+RATES = "throughput", "tokens_per_second"  # Of a benchmark's figures, only these are better when higher.
 LONGEST_REPR = 210  # pytest cuts the middle out of one past 240 characters.
 
 IMPORTS_FOLLOW = "+"  # In a part's digest, it comes before that of the imported code, which older runs lack.

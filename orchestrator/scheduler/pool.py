@@ -79,10 +79,9 @@ class WorkerPool:
         on_findings: Callable[[int, Findings], None],
         stop: Stop,
         on_tick: Callable[[Mapping[str, Progress]], None] = lambda _: None,
-        jobs: int | None = None,
     ) -> None:
         """Run tasks side by side. `on_findings` gets one at a time, and none that `stop` kept from starting."""
-        count = count_lanes(tasks, min(jobs or len(self._lanes), len(self._lanes)))
+        count = count_lanes(tasks, len(self._lanes))
         self._prepare(tasks, count)
         queue = TaskQueue(tasks, count, self._count_slots)
         _Round(queue, self._lanes, self.revisions, on_findings, stop).run(on_tick)
@@ -102,12 +101,10 @@ class WorkerPool:
         self.run_round([_assign(work, task)], findings.__setitem__, Stop(), lambda _: on_tick())
         return Outcome(work, findings[0])
 
-    def perform_all(
-        self, orders: Sequence[tuple[Work[Result_co], Task]], jobs: int | None = None
-    ) -> list[Outcome[Result_co]]:
+    def perform_all(self, orders: Sequence[tuple[Work[Result_co], Task]]) -> list[Outcome[Result_co]]:
         findings: dict[int, Findings] = {}
         with stop_on_signals() as stop:
-            self.run_round([_assign(*order) for order in orders], findings.__setitem__, stop, jobs=jobs)
+            self.run_round([_assign(*order) for order in orders], findings.__setitem__, stop)
         if stop.interrupted:
             raise KeyboardInterrupt
         return [Outcome(work, findings[i]) for i, (work, _) in enumerate(orders)]

@@ -3,6 +3,8 @@
 import math
 from typing import NamedTuple
 
+from orchestrator.records.results import RATES
+
 _ROUNDING = 1e-4
 
 
@@ -22,12 +24,11 @@ _OF_TIMINGS = {
     "growth_mb": _Noise(0.05, 10),
 }
 _OF_OTHER_TIMINGS = _Noise(0.2, 0.05)
-_RATES = "throughput", "tokens_per_second"
 
 
 def has_timing_moved(name: str, before: float, after: float) -> bool:
     noise = _OF_TIMINGS.get(name, _OF_OTHER_TIMINGS)
-    if name in _RATES:
+    if name in RATES:
         before, after = (1000 / rate if rate else math.inf for rate in (before, after))
     return _differ(before, after, max(noise.amount, noise.share * min(abs(before), abs(after))))
 

@@ -1,6 +1,5 @@
 """Cases that share a golden file each record a part of it, and `record` adds those parts to the file as they come."""
 
-import time
 from collections import defaultdict
 from pathlib import Path
 
@@ -8,13 +7,10 @@ from orchestrator.common.errors import CaseError, describe, find_shortage
 from orchestrator.execution.goldens.golden_files import Golden, merge_parts
 from orchestrator.records.findings import Fault
 
-# Each merge rewrites the whole file. So past the first seconds, merging may take only this share of the time.
-_FREE_SECONDS, _SHARE = 1.0, 0.1
-
 
 class RecordedParts:
     def __init__(self, folder: str) -> None:
-        self._folder, self._started, self._seconds_merging = folder, time.monotonic(), 0.0
+        self._folder = folder
         self._by_case: dict[str, dict[str, Golden]] = {}  # A case → its parts, by the files that they belong to.
         self.faults: dict[str, Fault] = {}  # These cases' parts couldn't be added.
 
@@ -25,13 +21,9 @@ class RecordedParts:
         self._by_case[case_id] = parts
         return {file: part.file for file, part in parts.items()}
 
-    @property
-    def is_merge_due(self) -> bool:
-        return self._seconds_merging <= _FREE_SECONDS + _SHARE * (time.monotonic() - self._started)
-
     def merge(self, case_ids: list[str]) -> None:
         """Add the parts that these cases have finished."""
-        started, by_file = time.monotonic(), defaultdict[str, dict[str, Golden]](dict)
+        by_file = defaultdict[str, dict[str, Golden]](dict)
         for case_id in case_ids:
             for file, part in self._by_case[case_id].items():
                 if part.provenance.exists():
@@ -42,4 +34,5 @@ class RecordedParts:
             except Exception as error:  # Whatever a format's library raises, the other files are still to be written.
                 why = f"{file} can't be written: {find_shortage(error) or describe(error)}"
                 self.faults |= dict.fromkeys(parts, Fault("data", str(error) if isinstance(error, CaseError) else why))
-        self._seconds_merging += time.monotonic() - started
+            for part in parts.values():
+                Path(part.file).unlink(missing_ok=True)

@@ -2,6 +2,7 @@
 
 import functools
 import tempfile
+import time
 from collections import Counter, deque
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -18,10 +19,17 @@ from orchestrator.scheduler.tasks import build_task
 from orchestrator.session.recorded_parts import RecordedParts
 from orchestrator.session.stale_goldens import GoldenReads, hash_places
 from orchestrator.suite.case_template import PlannedCase
+from orchestrator.system.machine import count_usable_cores
 from orchestrator.system.safe_files import remove_drafts
 
+_Order = tuple[RecordCase, Task]
 _Outcome = Outcome[list[str]]
-_UNSETTLED = "its outputs change each time, and a case's code reads {}, which is being recorded; record one at a time"
+# Each merge rewrites a whole file. So after the first second, merges may only slow the cases down so much.
+_FREE_SECONDS, _MOST_SLOWDOWN = 1.0, 1.1
+_UNSETTLED = (
+    "its outputs change each time, and a case's code reads {}, which is being recorded; "
+    "record each case by itself, with -k"
+)
 
 
 @dataclass
@@ -111,11 +119,9 @@ class _Recorder:
                 places = self._places[case.id]
                 goldens = [x for x in self.goldens[case.id] if x.file in in_parts and x.list_places() & places]
                 orders.append((RecordCase(sorted(places, key=str), parts.assign(case.id, goldens)), build_task(case)))
-            if shared or in_parts:  # One case may read what an earlier one records, and a merge opens the file.
-                outcomes = self._perform_in_order(deque(orders), parts)
-            else:
-                with self._reads.watch():
-                    outcomes = self._pool.perform_all(orders) if orders else []
+            # In a shared file, one case may read what an earlier one records. A merge comes between two waves.
+            wave = 1 if shared else count_usable_cores() if in_parts else len(orders)
+            outcomes = self._perform_in_waves(deque(orders), wave, parts)
         for case, outcome in zip(turn, outcomes, strict=True):
             findings = outcome.findings
             findings.fault = findings.fault or parts.faults.get(case.id)
@@ -125,16 +131,22 @@ class _Recorder:
             elif not verdict.is_expected(case.plan, findings):
                 self.done.errors[case.id] = findings.fault.message
 
-    def _perform_in_order(self, orders: deque[tuple[RecordCase, Task]], parts: RecordedParts) -> list[_Outcome]:
+    def _perform_in_waves(self, orders: deque[_Order], size: int, parts: RecordedParts) -> list[_Outcome]:
         """Merge as the cases finish, so that even a kill loses next to nothing."""
         outcomes: list[_Outcome] = []
+        started, performing = time.monotonic(), 0.0
         while orders:
             begun: list[str] = []
             try:
                 with self._reads.watch():
-                    while orders and not (begun and parts.is_merge_due):
-                        begun.append(orders[0][1].id)
-                        outcomes += self._pool.perform_all([orders.popleft()])
+                    while orders:
+                        wave = [orders.popleft() for _ in range(min(size, len(orders)))]
+                        begun += [task.id for _, task in wave]
+                        before = time.monotonic()
+                        outcomes += self._pool.perform_all(wave)
+                        performing += time.monotonic() - before
+                        if time.monotonic() - started <= _FREE_SECONDS + _MOST_SLOWDOWN * performing:
+                            break
             finally:
                 with stop_on_signals() as stop:
                     parts.merge(begun)

@@ -1,6 +1,5 @@
 """Expand one entry of `cases`, by its matrix, overrides and `discover`, into planned cases."""
 
-import os
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -19,6 +18,7 @@ from orchestrator.suite.document import as_text
 from orchestrator.suite.matrix import Matrix, Point
 from orchestrator.suite.suite_file import KeyEntry, Layer, SuiteFile, build_layer
 from orchestrator.suite.variables import UnresolvedError
+from orchestrator.system.folder_walk import walk_following_links
 from orchestrator.tensors.files.tensor_files import explain_read_errors, load_json, to_natural_key
 from orchestrator.tensors.files.text_files import read_numbered_lines
 
@@ -157,7 +157,7 @@ def _is_set(keys: Layer, key: str) -> bool:
 def find_test_folders(root: Path) -> dict[str, Path]:
     """Find the test folders, by their path below `root`. One that lacks its model or data is kept, to fail."""
     found = []
-    for parent, folders, files in os.walk(root, followlinks=True):
+    for parent, folders, files in walk_following_links(root):
         if "model.onnx" in files or any(name.startswith("test_data_set_") for name in folders):
             found.append(Path(parent))
             folders.clear()

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from orchestrator.common.errors import UsageError
+from orchestrator.common.masking import mask
 from orchestrator.common.notices import Notice
 from orchestrator.common.wording import plural, to_printable
 
@@ -24,11 +25,10 @@ class Problem:
         heading = f"{format_path(self.file)}:{self.line + 1}:{self.column + 1}: {self.message}"
         if not self.source.strip():
             return heading
-        start = max(self.column - _EXCERPT, 0)
-        before, rest = (
-            to_printable(part).replace("\t", " ")
-            for part in (self.source[start : self.column], self.source[self.column :][:_EXCERPT])
-        )
+        source = mask(self.source)  # Cutting first would leave a part of a secret.
+        column = len(os.path.commonprefix([source, mask(self.source[: self.column])]))  # noqa: RUF071 (not of paths)
+        parts = source[max(column - _EXCERPT, 0) : column], source[column:][:_EXCERPT]
+        before, rest = (to_printable(part).replace("\t", " ") for part in parts)
         return f"{heading}\n    {before}{rest}\n    {' ' * len(before)}^"
 
 

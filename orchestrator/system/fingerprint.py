@@ -10,6 +10,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Optional
 
+from orchestrator.system.folder_walk import walk_following_links
+
 ABSENT = "absent"
 Stamp = Optional[tuple[int, ...]]  # It is None where there is no file.
 _read_status = os.stat  # A watch doesn't hear this one.
@@ -128,7 +130,7 @@ def _find_version(library: str) -> str:
 
 def walk_files(folder: Path) -> Iterator[Path]:
     """Yield a folder's files at any depth, but for those in hidden folders and Python's caches."""
-    for parent, folders, names in os.walk(folder, followlinks=True):
+    for parent, folders, names in walk_following_links(folder):
         folders[:] = [name for name in folders if not _is_hidden(name)]
         yield from (Path(parent, name) for name in names if Path(parent, name).is_file())
 

@@ -5,6 +5,7 @@ import ctypes
 import fcntl
 import os
 import shutil
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -16,13 +17,11 @@ class Rewrite:
     """New contents are written as drafts, which then take their files' places."""
 
     def __init__(self, staging: Path) -> None:
-        self._staging = staging / "new"
-        shutil.rmtree(self._staging, ignore_errors=True)  # A process that was killed may have left its own.
+        self._staging = staging
         self._drafts: dict[Path, tuple[Path, int]] = {}
 
     def start_draft(self, path: Path) -> Path:
         """Return where to write what `path` is to hold. The draft has the same name."""
-        self._staging.mkdir(exist_ok=True)
         draft = self._staging / path.name
         draft.touch()
         self._drafts[path] = draft, (path if path.exists() else draft).stat().st_mode
@@ -65,7 +64,7 @@ def rewriting(target: Path, kind: type[Rewrite] = Rewrite) -> Iterator[Rewrite]:
     """Wait for others who rewrite `target`, a file or a folder. Read it within the block, not before."""
     staging = _locate_staging(target)
     with _hold_lock(staging):
-        rewrite = kind(staging)
+        rewrite = kind(Path(tempfile.mkdtemp(dir=staging)))  # A process that was killed may have left its drafts.
         yield rewrite
         rewrite.commit()
 

@@ -1,6 +1,7 @@
 """A case may have thousands of checks that each gather evidence until it ends, so that evidence waits on disk."""
 
 import contextlib
+import os
 import tempfile
 import threading
 import weakref
@@ -8,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from orchestrator.common.disk_arrays import write_at
 from orchestrator.common.dtypes import Array, DType
 
 _IN_MEMORY, _COST_OF_AN_ARRAY = 1 << 15, 128
@@ -17,20 +19,17 @@ class _SharedFile:
     """All spools append to one deleted file, which takes one descriptor and which no crash can leave behind."""
 
     def __init__(self) -> None:
-        self._file, self._lock = tempfile.TemporaryFile(), threading.Lock()  # noqa: SIM115
-        weakref.finalize(self, self._file.raw.close)
+        self._file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115 (it is closed with this object)
+        self._end, self._lock = 0, threading.Lock()
+        weakref.finalize(self, self._file.close)
 
     def append(self, data: bytes) -> int:
         with self._lock:
-            offset = self._file.seek(0, 2)
-            self._file.write(data)
-            self._file.flush()
+            offset, self._end = self._end, write_at(self._file.fileno(), data, self._end)
         return offset
 
     def read(self, offset: int, size: int) -> bytes:
-        with self._lock:
-            self._file.seek(offset)
-            return self._file.read(size)
+        return os.pread(self._file.fileno(), size, offset)
 
 
 _IN_USE: "weakref.WeakSet[_SharedFile]" = weakref.WeakSet()  # The file goes with the last spool that needs it.

@@ -125,6 +125,6 @@ def test_floats_that_were_never_scaled_are_refused(tmp_path):
 
 def test_a_clip_that_would_fill_the_memory_is_refused_and_a_part_of_it_is_read(tmp_path):
     soundfile.write(tmp_path / "a.wav", np.zeros(2_000_000), 100)
-    with pytest.raises(DataError, match="its 20,000 s are more than the 268,435,456 samples"):
+    with pytest.raises(DataError, match="it lasts 20,000 s, and a clip may have 268,435,456 samples"):
         read_manifest(tmp_path, {})
     assert read_manifest(tmp_path, {"offset": 5, "duration": 1})[0].inputs["audio"].shape == (1, 16000)

@@ -285,3 +285,17 @@ def test_an_image_that_would_fill_the_memory_is_refused(tmp_path, size, words):
     with pytest.raises(DataError, match=words) as refusal:
         read_batches(format="images", folder=tmp_path, resize=256, crop=224)
     assert "a.png" in str(refusal.value) and "damaged" not in str(refusal.value)
+
+
+def test_links_that_lead_back_list_no_image_twice(tmp_path):
+    save(tmp_path / "in/cat/a.png")
+    save(tmp_path / "elsewhere/b.png")
+    for link, target in (
+        ("in/cat/self", "."),
+        ("in/cat/up", ".."),
+        ("in/dog", "../elsewhere"),
+        ("elsewhere/in", "../in"),
+    ):
+        (tmp_path / link).symlink_to(target)
+    batches = read_batches(format="images", folder=tmp_path / "in")
+    assert [name for batch in batches for name in batch.samples.names] == ["cat/a.png", "dog/b.png"]

@@ -160,7 +160,7 @@ def test_a_gate_needs_something_to_judge(kept, review):
     with pytest.raises(NothingSelectedError, match="nothing to judge"):
         review(gate=True)
     add_run(kept, 1, [case("a", 10)])
-    assert "have fewer: a." in review(gate=True).notes[0]
+    assert "would show: a." in review(gate=True).notes[0]
 
 
 def test_on_a_noisy_machine_only_a_ratio_counts_as_speed(kept, review):

@@ -68,7 +68,7 @@ def test_a_server_that_runs_on_unseen_past_its_end_fails(project, serve, gives_i
     cases = [asking(name, server, texts, generate={"max_new_tokens": n}) for name, n in limits.items()]
     run = project.run([*cases, asking("timed", in_streams, texts, benchmark={"iterations": 2})])
     assert run.ends == {"ends-at-the-limit": "passed", "one-more": "failed", "endless": "failed", "timed": "failed"}
-    assert failed_modes(run, "endless") == ["generation"] and "its end tokens" in run["endless"]["message"]
+    assert failed_modes(run, "endless") == ["generation"] and "the server's end tokens" in run["endless"]["message"]
 
 
 def test_counts_that_differ_fail_and_no_count_is_a_doubt(project, serve):

@@ -176,3 +176,18 @@ def test_an_export_gets_the_processor_beside_it_or_its_sources(project):
     for words in (["net/onnx/m.onnx"], ["m.onnx", "--reference", "net"], ["big.onnx", "--reference", "net"]):
         suite, run = run_first_suite(project, *words)
         assert (run.code, "processor: net" in suite) == (0, words[0] != "big.onnx"), suite + run.stderr
+
+
+@pytest.mark.parametrize(("choice", "code"), [("ArgMax", 0), ("ArgMin", 1)])
+def test_class_ids_beside_noisy_scores_are_still_checked(project, choice, code):
+    from onnxruntime.quantization import quantize_dynamic
+
+    weights = onnx.numpy_helper.from_array(np.random.default_rng(0).normal(size=(64, 10)).astype("f4"), "w")
+    for name, operator in (("source", "ArgMax"), ("exported", choice)):
+        model = onnx.parser.parse_model(f"""<ir_version: 8, opset_import: ["": 17]>
+            g (float[8,64] x) => (float[8,10] scores, int64[8] label) {{
+                scores = MatMul(x, w)  label = {operator}<axis = 1, keepdims = 0>(scores) }}""")
+        model.graph.initializer.append(weights)
+        onnx.save(model, project / f"{name}.onnx")
+    quantize_dynamic(project / "exported.onnx", project / "int8.onnx")
+    assert project.run(project.cli("init", "int8.onnx", "--reference", "source.onnx").stdout).code == code

@@ -2,6 +2,7 @@
 
 import pytest
 
+from bisecting import RIGHT, bisect, commit_each
 from models import SAMPLE, nudge, save_chain
 from project import echoing, failing, passing
 
@@ -83,3 +84,17 @@ def test_a_value_that_is_also_a_word_or_a_figure_spoils_no_record(project, value
     run = project.run([case], env={"WORD": value})
     assert (run.ends, run["a"]["description"], run.metrics("a")["compared"]) == ({"a": "passed"}, "${env:WORD}", 100000)
     assert project.cli("report", "out").code == 0
+
+
+@pytest.mark.parametrize("line", ["options: {{api_key: {}}}, tgas: [x]", "tgas: [x], options: {{api_key: {}}}"])
+def test_a_mistake_beside_a_long_key_shows_no_part_of_it(project, line):
+    project.write("suite.yaml", f"cases:\n  - {{name: a, {line.format('sk-' + 'Zq7x' * 40)}}}\n")
+    said = project.cli("validate", "suite.yaml").stderr
+    assert "tgas" in said and "Zq7x" not in said
+
+
+def test_a_build_that_fails_under_bisect_shows_no_secret(project):
+    case = passing("f", description="${env:TOKEN}")
+    good, _ = commit_each(project, [RIGHT, RIGHT], cases=[case])
+    run = bisect(project, "--good", good, "--build", 'echo "sent $TOKEN"; false', env={"TOKEN": "tok-Zq7xZq7x"})
+    assert "sent ${env:TOKEN}" in run.stdout + run.stderr and "Zq7x" not in run.stdout + run.stderr

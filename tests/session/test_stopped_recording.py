@@ -49,7 +49,7 @@ def test_a_folder_that_holds_more_is_refused_while_it_is_half_new(project, monke
     project.write("golden/README.md", "mine")
     with pytest.raises(SystemExit):
         replace_both(project / "golden", monkeypatch)
-    assert "mixes old and new; record it again" in project.run([CASE])["a"]["message"]
+    assert "holds both old and new outputs" in project.run([CASE])["a"]["message"]
     record(project)
     assert (project.run([CASE]).code, (project / "golden/README.md").read_text()) == (0, "mine")
 

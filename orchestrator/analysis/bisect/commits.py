@@ -1,5 +1,6 @@
 """Each commit is checked out and built in a temporary folder, and run as if that were the checkout."""
 
+import contextlib
 import json
 import os
 import re
@@ -15,10 +16,13 @@ from orchestrator.analysis.bisect import redirection
 from orchestrator.analysis.bisect.lines import PreparingError, Setting
 from orchestrator.analysis.bisect.tree import Tree
 from orchestrator.common.errors import DataError, UsageError
+from orchestrator.common.masking import mask
 from orchestrator.common.wording import describe_exit
 from orchestrator.receipts.libraries import OUR_PACKAGE
 from orchestrator.session.provenance.checkout import Checkout, GitError, find_checkout, find_checkout_of_suite
 from orchestrator.suite.finder import find_shipped_suites, find_suite
+from orchestrator.suite.loader import load_suite
+from orchestrator.suite.variables import parse_assignments
 from orchestrator.system import processes
 from orchestrator.system.cache import get_cache_folder
 
@@ -27,6 +31,7 @@ _OF_SHARED_PLACES = re.compile(r"(HF|XDG|PIP|UV|TORCH)_.*|HOME|TMPDIR|VIRTUAL_EN
 # With one of these, git would work on the checkout wherever it is run.
 _OF_THE_REPOSITORY = "GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR"
 _LAST_WORDS = 1500
+_READ_BACK = 2**20  # A secret that reaches into the last words must be whole to be masked.
 
 
 class Commits:
@@ -118,8 +123,10 @@ class Commits:
                 processes.kill(-process.pid, signal.SIGKILL)
                 process.wait()
             if ending:
-                log.seek(max(log.seek(0, os.SEEK_END) - _LAST_WORDS, 0))
-                *earlier, last = log.read().decode(errors="replace").strip().split("\n")
+                with contextlib.suppress(UsageError):  # Only the suite says which variables are secrets.
+                    load_suite(setting.suite, parse_assignments(list(setting.assignments), "--var"))
+                log.seek(max(log.seek(0, os.SEEK_END) - _READ_BACK, 0))
+                *earlier, last = mask(log.read().decode(errors="replace"))[-_LAST_WORDS:].strip().split("\n")
                 raise PreparingError("\n".join([f"--build {ending}: {last}".rstrip(": "), *earlier]))
 
     def require_own_files(self, point: str, files: Sequence[str]) -> None:

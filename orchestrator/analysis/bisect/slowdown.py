@@ -13,11 +13,10 @@ from orchestrator.analysis.bisect.trial import Trial
 from orchestrator.common.dtypes import Array
 from orchestrator.execution.benchmark.figures import FEWEST_PAIRS
 from orchestrator.execution.on_host.timing import estimate_median
-from orchestrator.records.results import Margin
+from orchestrator.records.results import RATES, Margin
 
-_RATES = "throughput", "tokens_per_second"  # These are turned into times.
 # A figure → the one that is timed for it.
-SPEEDS = {name: name for name in ("median_ms", "percentile_ms", "ttft_ms", "encoder_ms", "tpot_ms", *_RATES)}
+SPEEDS = {name: name for name in ("median_ms", "percentile_ms", "ttft_ms", "encoder_ms", "tpot_ms", *RATES)}
 SPEEDS["ratio"] = "median_ms"
 _MOST_PAIRS = 96
 _LEAST_SLOWDOWN = 1.05  # Two processes of one model may differ by nearly this much, for as long as they last.
@@ -41,7 +40,7 @@ def _take_pairs(trial: Trial, anchor: Trial, figure: str) -> Iterator[Array]:
         values = [getattr(group, figure) for group in side.time().groups]
         if not all(values):
             raise PreparingError(f"its benchmark has no {figure}")
-        return np.array([1 / each if figure in _RATES else each for each in values])
+        return np.array([1 / each if figure in RATES else each for each in values])
 
     if len(time(trial)) != len(time(anchor)):  # This first pair loads the models.
         raise PreparingError("its benchmark has other `shapes` than the good end's")

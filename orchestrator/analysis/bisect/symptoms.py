@@ -85,7 +85,7 @@ def _sum_up_error(result: CaseResult, point: str) -> tuple[str | None, str]:
 
 
 def read_figures(result: CaseResult) -> dict[str, float]:
-    loading = {"load_ms": result.benchmark.load_ms} if result.benchmark else {}
+    loading = {"load_ms": result.benchmark.load_ms} if result.benchmark and result.benchmark.load_ms else {}
     return loading | collect_figures(result)
 
 

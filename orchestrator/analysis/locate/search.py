@@ -127,7 +127,7 @@ def list_caveats(run: CaseRun, model: Probe, reference: Probe) -> list[str]:
 
 def _explain_outcome(found: Located, comparison: Comparison, outputs: Collection[str]) -> list[str]:
     if found.culprit:
-        return ["They don't see this difference, which is more than rounding."] * found.passed
+        return ["The case's checks miss this difference, which is more than rounding."] * found.passed
     if found.passed:
         return [] if comparison.model.is_quantised else ["No layer adds more than rounding."]
     if unpaired := [name for name in outputs if name not in comparison.pairs]:

@@ -114,7 +114,7 @@ class Cure:
                 "The case fails with every unit back in float. Unless its own inputs or outputs are too narrow, "
                 "as a float16 cache may be, precision isn't the cause: `orchestrator locate` compares the two runtimes."
             )
-        return f"Only the whole source passes, or next to it. {self._explain_cost(kept)}"
+        return f"The case passes only with nearly every layer back in float. {self._explain_cost(kept)}"
 
     def _explain_cost(self, kept: Kept) -> str:
         if (products := max((len(self._regions[unit.whole].products) for unit in kept), default=0)) > 1:
@@ -151,6 +151,7 @@ class Cure:
         elif not chosen.is_confirmed:
             found.notes.append("On the unseen samples alone it loses more than the gate allows. Try it on more data.")
         if (left := self._costs.measure_saving_left(chosen.kept)) < _NOT_MUCH:
-            found.notes.append(f"Only {left:.0%} of what was saved is left. {self._explain_cost(chosen.kept)}")
+            kept = f"The mended model keeps only {left:.0%} of what low precision saved."
+            found.notes.append(f"{kept} {self._explain_cost(chosen.kept)}")
         if model.runtime.widens_float16 or getattr(model.runtime.request.options, "round_float16", None):
             found.notes.append("This CPU only imitates float16, so time the model on its own device.")

@@ -32,9 +32,8 @@ class SampleSplit:
             self._searched = {i: x for i, x in self._searched.items() if self._groups[i] % self._stride == 0}
 
     def _is_too_much(self) -> bool:
-        size = sum(
-            getattr(x, "nbytes", 0) for batch in self._searched.values() for x in batch.for_model.inputs.values()
-        )
+        held = ((*x.for_model.inputs.values(), *(x.samples.originals or ())) for x in self._searched.values())
+        size = sum(getattr(value, "nbytes", 0) for values in held for value in values)
         return self.searched_samples > _MOST_SEARCHED or size > _MOST_BYTES
 
     def search_too(self, number: int, batch: CaseBatch) -> None:

@@ -6,6 +6,7 @@ from pathlib import Path
 from orchestrator.analysis.mend.budget import Budget, StoppedError
 from orchestrator.analysis.mend.judging import Judge
 from orchestrator.common.errors import DataError
+from orchestrator.common.notices import Code
 from orchestrator.common.part_names import PARTS
 from orchestrator.common.wording import listing
 from orchestrator.execution.case_run import CaseRun
@@ -80,6 +81,6 @@ def _find_obstacle(before: CaseResult, judge: Judge) -> str | None:
         return "The case passes as it is, so there is nothing to mend."
     if of_the_source := select_failed(judge.source_on_all.values()):
         return f"Not even the source passes: {describe_failures(of_the_source)}"
-    if all(x.mode == LATENCY or (x.mode == DOUBT and "float16-widened" not in x.message) for x in failed):
+    if all(x.mode == LATENCY or (x.mode == DOUBT and Code.FLOAT16_WIDENED not in x.message) for x in failed):
         return f"Its outputs pass their checks, and more float wouldn't change this: {before.message}"
     return None

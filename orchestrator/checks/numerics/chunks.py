@@ -75,7 +75,7 @@ def spread_indices(size: int, count: int) -> Array:
     return starts + np.random.default_rng(0).integers(0, step, len(starts))
 
 
-def _iter_pieces(values: Array) -> Iterator[Array]:
+def _iter_few_then_all(values: Array) -> Iterator[Array]:
     """Yield the first few values, which mostly settle a question, and then all of them in chunks."""
     yield dtypes.widen(values.flat[:_FIRST_FEW])
     if values.size > _FIRST_FEW:
@@ -84,17 +84,17 @@ def _iter_pieces(values: Array) -> Iterator[Array]:
 
 def are_all_zero(values: Array) -> bool:
     """Tell whether all finite values are zero. An empty text counts as zero."""
-    return not any(np.count_nonzero(x if x.dtype == TEXT else x[np.isfinite(x)]) for x in _iter_pieces(values))
+    return not any(np.count_nonzero(x if x.dtype == TEXT else x[np.isfinite(x)]) for x in _iter_few_then_all(values))
 
 
 def holds_finite(values: Array) -> bool:
-    return values.dtype == TEXT or any(np.isfinite(piece).any() for piece in _iter_pieces(values))
+    return values.dtype == TEXT or any(np.isfinite(piece).any() for piece in _iter_few_then_all(values))
 
 
 def find_peak(values: Array, enough: float) -> float:
     """Return the largest finite magnitude, or the first that reaches `enough`."""
     largest = 0.0
-    for piece in _iter_pieces(values):
+    for piece in _iter_few_then_all(values):
         sizes = np.abs(piece if piece.dtype.kind in "fc" else piece.astype(np.float64))
         if (largest := max(largest, float(sizes.max(where=np.isfinite(sizes), initial=0)))) >= enough:
             break

@@ -8,6 +8,7 @@ import numpy as np
 
 from orchestrator.checks.numerics.chunks import measure_rows, slice_flat
 from orchestrator.common import dtypes
+from orchestrator.common.disk_arrays import is_on_disk
 from orchestrator.common.dtypes import Array
 from orchestrator.system.machine import count_usable_cores
 
@@ -75,6 +76,7 @@ def map_rows(function: Callable[..., Sequence[Array]], *arrays: Array, chunk: in
     The first array decides what a row is; another may have a single value for each.
     """
     rows, width = measure_rows(arrays[0])
+    chunk = min(chunk, CHUNK) if is_on_disk(arrays[0]) else chunk
     step = max(1, min(chunk // max(width, 1), _MOST_ROWS))
 
     def work(scratch: Scratch, start: int) -> Sequence[Array]:

@@ -116,8 +116,8 @@ def _list_remarks(entry: "Calibrated") -> Iterator[str]:
         for name, each in entry.outputs.items():
             honest, own = format_number(each.honest_max_abs_error, 3), format_number(each.model_max_abs_error, 3)
             how = f"by {own}" if math.isfinite(each.model_max_abs_error) else "in a shape, a text or a NaN"
-            yield f"{name}: those runs differ from the reference by up to {honest}, and the model {how}."
-        yield f"The margin is {entry.margin}× that difference, or the dtype's rounding if that is more."
+            yield f"{name}: those runs differ from the reference by up to {honest}; the model differs {how}."
+        yield f"The limits allow {entry.margin}× those runs' difference, or the dtype's rounding if that is more."
     if entry.verdict == "wrong_or_lossy":
         yield "The model is far from its reference: it looks wrong or lossy, and fails these checks. See `locate`."
         yield from (f"If it is lossy on purpose: {_format_check(check)}" for check in entry.if_lossy_on_purpose)

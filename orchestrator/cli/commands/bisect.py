@@ -39,7 +39,7 @@ def bisect(
     say(f"\n{plural(found.runs, 'run')} of {to_one_line(found.case)}")
     show(("last good: ", "green"), to_one_line(found.titles[found.last_good]))
     if found.first_bad is None:
-        show(("not certain: ", "yellow"), "the first bad one is among these, of which only the last could be judged")
+        show(("not certain: ", "yellow"), "the first bad one is among these; the last is bad, the rest can't be judged")
         show(indent("\n".join(to_one_line(found.titles[point]) for point in found.candidates)))
         raise typer.Exit(1)
     show(("first bad: ", "red"), to_one_line(found.titles[found.first_bad]))

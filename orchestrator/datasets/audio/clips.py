@@ -44,8 +44,8 @@ class Clip(NamedTuple):
                 start, count = self._find_part(file.frames, own_rate)
                 if (frames := min(count, file.frames - start)) * max(file.channels, rate / own_rate) > _MOST_SAMPLES:
                     raise DataError(
-                        f"its {frames / own_rate:,.0f} s are more than the {_MOST_SAMPLES:,} samples that a clip may "
-                        "have; the columns `offset` and `duration` can divide it"
+                        f"it lasts {frames / own_rate:,.0f} s, and a clip may have {_MOST_SAMPLES:,} samples, over all "
+                        "channels or once resampled; the columns `offset` and `duration` can divide it"
                     )
                 if start:
                     file.seek(start)

@@ -12,6 +12,7 @@ from orchestrator.datasets.base import Dataset, find_other_axis
 from orchestrator.datasets.batches import DataBatch, Samples
 from orchestrator.datasets.table import Classes, Encoding
 from orchestrator.datasets.text.conll_files import ConllFile, Word
+from orchestrator.datasets.tokens.long_texts import require_within_limit
 from orchestrator.datasets.tokens.tokenizer import TOKENIZER, build_token_batch, choose_padding, pad_rows
 from orchestrator.datasets.tokens.tokenizer_files import load_vocabulary
 from orchestrator.datasets.tokens.vocabulary import Vocabulary
@@ -75,6 +76,7 @@ class ConllDataset(Dataset):
 def _encode(sentence: list[Word], vocabulary: Vocabulary, path: Path) -> Any:
     """Keep a token for each word, since an invisible one that the tokenizer drops would take its tag along."""
     tokenizer, words = vocabulary.tokenizer, [vocabulary.word_prefix + word.text for word in sentence]
+    require_within_limit(" ".join(words))
     encoding = tokenizer.encode(words, is_pretokenized=True)
     if not (dropped := set(range(len(words))) - set(encoding.word_ids)):
         return encoding

@@ -9,7 +9,7 @@ import numpy as np
 from pydantic import Field
 
 from orchestrator.common.errors import DataError
-from orchestrator.common.wording import to_one_line
+from orchestrator.common.wording import shorten, to_one_line
 from orchestrator.datasets.base import Dataset, find_other_axis
 from orchestrator.datasets.batches import DataBatch, InputForm, Padding, Samples
 from orchestrator.datasets.tokens.long_texts import CONTEXT
@@ -22,7 +22,7 @@ from orchestrator.tensors.files.text_files import read_pieces
 from orchestrator.tensors.from_specs import Opener
 
 _UNLABELLED = -100
-_PIECE = 32_000  # Characters.
+_PIECE, _LONGEST_TOKEN = 32_000, 200_000  # Characters.
 
 
 class CorpusDataset(Dataset):
@@ -76,6 +76,9 @@ def _read_tokens(path: Path, tokenizer: Any) -> Iterator[int]:
     """
     text, done = "", 0  # The tokens that start before `done` have been given.
     for piece in itertools.chain(read_pieces(path, _PIECE), [""]):
+        if len(text) > _LONGEST_TOKEN:  # It would be encoded again with each piece.
+            why = f"no token starts in {_LONGEST_TOKEN:,} characters from {shorten(text, 40)!r} on"
+            raise DataError(f"{path}: {why}; check that the `tokenizer` is meant for such text")
         text += piece
         encoding = tokenizer.encode(text, add_special_tokens=False)
         starts = np.array([start for start, _ in encoding.offsets], np.int64)

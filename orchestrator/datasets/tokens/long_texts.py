@@ -11,12 +11,16 @@ CONTEXT = 1_000  # A token depends on its neighbours, but on none that lies so m
 _CHARACTERS_IN_A_TOKEN = 8  # Most have fewer.
 
 
-def encode_within_limit(tokenizer: Any, *texts: str, add_special_tokens: bool = True) -> Any:
-    if len(longest := max(texts, key=len)) > MOST_CHARACTERS:
+def require_within_limit(text: str) -> None:
+    if len(text) > MOST_CHARACTERS:
         raise DataError(
-            f"the text {shorten(longest, 40)!r} has {len(longest):,} characters, and at most {MOST_CHARACTERS:,} are "
+            f"the text {shorten(text, 40)!r} has {len(text):,} characters, and at most {MOST_CHARACTERS:,} are "
             "encoded at once; split it"
         )
+
+
+def encode_within_limit(tokenizer: Any, *texts: str, add_special_tokens: bool = True) -> Any:
+    require_within_limit(max(texts, key=len))
     return tokenizer.encode(*texts, add_special_tokens=add_special_tokens)
 
 
@@ -33,7 +37,7 @@ def keep_enough(tokenizer: Any, text: str, tokens: int, *, cuts_on_left: bool) -
 
 
 def cut_the_longer(tokenizer: Any, texts: Sequence[str], tokens: int, *, cuts_on_left: bool) -> list[str]:
-    """Cut a lone text, or the longer of a pair. That one stays the longer, since it gets the odd token."""
+    """Cut a lone text, or the longer of a pair. It stays the longer, since truncation gives that one any odd token."""
     kept, at = list(texts), max(range(len(texts)), key=lambda i: len(texts[i]))
     if len(texts) == 2 and len(texts[at]) > 2 * CONTEXT:
         tokens = max(tokens, len(encode_within_limit(tokenizer, texts[1 - at], add_special_tokens=False)))

@@ -11,7 +11,7 @@ from orchestrator.datasets.tokens.long_texts import cut_the_longer, encode_withi
 from orchestrator.datasets.tokens.vocabulary import Vocabulary, read_token
 
 TOKENIZER = "A checkpoint's folder or repository, its `tokenizer.json`, or a WordPiece `vocab.txt`."
-_ROOM_FOR_A_SPARE = 4  # The tokens of a second BOS don't count.
+_EXTRA_TOKENS = 4  # A repeated BOS is dropped later, so a few more are kept.
 _ENCODING_FIELDS = {"input_ids": "ids", "attention_mask": "attention_mask", "token_type_ids": "type_ids"}
 
 
@@ -30,7 +30,7 @@ def encode_text(vocabulary: Vocabulary, texts: Sequence[str], most: int | None, 
     tokenizer = vocabulary.tokenizer
     whole = texts[0]
     if most:
-        texts = cut_the_longer(tokenizer, texts, most + _ROOM_FOR_A_SPARE, cuts_on_left=vocabulary.cuts_on_left)
+        texts = cut_the_longer(tokenizer, texts, most + _EXTRA_TOKENS, cuts_on_left=vocabulary.cuts_on_left)
     encoding = encode_within_limit(tokenizer, *texts, add_special_tokens=adds_special)
     spare = vocabulary.count_spare_first(encoding.ids)
     is_cut = most is not None and len(encoding) - spare > most

@@ -75,7 +75,7 @@ class CocoDataset(PixelsDataset):
             for image, photo in zip(images, photos, strict=True):
                 if self.upright is None and by_image[image.id]:
                     photo.require_labels_upright((image.width, image.height), f"its boxes in {path} were")
-                width, height = photo.image.size
+                width, height = photo.size
                 if (image.width or width, image.height or height) != (width, height):
                     size = f"{width}×{height}, and {path} says {image.width}×{image.height}"
                     raise DataError(f"{photo.path} is {size}, so its boxes wouldn't fit")

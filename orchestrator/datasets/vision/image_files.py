@@ -1,9 +1,9 @@
 """Open images, and settle which way up their labels are."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -16,14 +16,43 @@ _ORIENTATION_TAG = 0x0112
 _TURNS, _QUARTER_TURNS = range(2, 9), range(5, 9)  # These are the tag's values. Mirroring counts as a turn.
 
 
-class Photo(NamedTuple):
-    path: Path
-    image: Any  # It is Pillow's, with 8 bits a channel.
-    turn: int | None  # This is the EXIF orientation that was applied, if it changed anything.
+class Photo:
+    """A photo is decoded whenever it is needed, since a batch of them at full size would take gigabytes."""
+
+    def __init__(self, path: Path, decode: Callable[[], tuple[Any, int | None]]) -> None:
+        """`decode` returns Pillow's image, with 8 bits a channel, and its `turn`."""
+        self.path, self._decode = path, decode
+        self._known: tuple[tuple[int, int], int | None] | None = None
+
+    def load(self) -> Any:
+        image, turn = self._decode()
+        self._known = image.size, turn
+        return image
+
+    def _describe(self) -> tuple[tuple[int, int], int | None]:
+        if self._known is None:
+            self.load()
+        assert self._known is not None
+        return self._known
+
+    @property
+    def size(self) -> tuple[int, int]:
+        """Return its width and its height."""
+        return self._describe()[0]
+
+    @property
+    def turn(self) -> int | None:
+        """Return the EXIF orientation that is applied, if it changes anything."""
+        return self._describe()[1]
+
+    def convert(self, mode: str) -> Any:
+        image = self.load()
+        with explain_read_errors(self.path):
+            return image.convert(mode)
 
     def require_labels_upright(self, size: tuple[int | None, int | None], labels: str) -> None:
         """Refuse a turned photo, unless the width and height that its labels state show that they were turned too."""
-        width, height = self.image.size
+        width, height = self.size
         if self.turn and not (self.turn in _QUARTER_TURNS and width != height and size == (width, height)):
             raise DataError(
                 f"{self.path} is turned by its EXIF tag, and nothing shows that {labels} turned with it; "
@@ -62,6 +91,10 @@ def scale_shorter_side(size: tuple[int, int], side: int, path: Path) -> tuple[in
 
 
 def open_photo(path: Path, *, upright: bool) -> Photo:
+    return Photo(path, lambda: _decode_photo(path, upright=upright))
+
+
+def _decode_photo(path: Path, *, upright: bool) -> tuple[Any, int | None]:
     from PIL import Image, ImageOps
 
     with open_image(path) as stored:
@@ -72,9 +105,4 @@ def open_photo(path: Path, *, upright: bool) -> Photo:
             raise DataError("its 32-bit pixels have no fixed range; save it with 8 or 16 bits, or as a tensor")
         if image.mode.startswith("I"):  # Pillow would clip 16 bits to 8, turning nearly everything white.
             image = Image.fromarray((np.asarray(image) / 257).round().clip(0, 255).astype(np.uint8))
-    return Photo(path, image, turn)
-
-
-def convert_photo(photo: Photo, mode: str) -> Any:
-    with explain_read_errors(photo.path):
-        return photo.image.convert(mode)
+    return image, turn

@@ -1,6 +1,5 @@
 """List the images that a folder holds, those that a list picks of them, and their masks."""
 
-import os
 import re
 from collections import defaultdict
 from collections.abc import Collection
@@ -10,6 +9,7 @@ from orchestrator.common.accents import compose
 from orchestrator.common.errors import DataError
 from orchestrator.common.notices import Code, Notice
 from orchestrator.common.wording import listing, plural, shorten
+from orchestrator.system.folder_walk import walk_following_links
 from orchestrator.tensors.files.text_files import read_numbered_lines
 
 IMAGE_SUFFIX = r"\.(jpe?g|jpe|jfif|png|bmp|gif|tiff?|webp|ppm|pgm|avif)"
@@ -56,7 +56,7 @@ def find_images(folder: Path, notices: list[Notice], but: Collection[Path | None
         raise DataError(f"no such folder: {folder}")
     files: list[str] = []
     others: list[str] = []
-    for parent, folders, names in os.walk(folder, followlinks=True):
+    for parent, folders, names in walk_following_links(folder):
         folders[:] = [name for name in folders if is_content(name) and Path(parent, name) not in but]
         for name in filter(is_content, names):
             path = Path(parent, name)

@@ -9,7 +9,7 @@ import numpy as np
 from orchestrator.common.dtypes import Array, Values
 from orchestrator.common.errors import DataError
 from orchestrator.datasets.processors import Processor
-from orchestrator.datasets.vision.image_files import Photo, convert_photo, scale_shorter_side
+from orchestrator.datasets.vision.image_files import Photo, scale_shorter_side
 from orchestrator.datasets.vision.masks import VOID
 
 _NEAREST = 0  # This is Pillow's number for it.
@@ -22,13 +22,13 @@ class ImageProcessor(Processor):
         return self._join(self._own([self._convert(photo) for photo in originals]))
 
     def _convert(self, photo: Photo) -> Any:
+        means: Any = getattr(self._own, "image_mean", None)
+        converts_itself = getattr(self._own, "do_convert_rgb", False)  # Some lay a transparent image on white.
+        image = photo.load() if converts_itself else photo.convert("L" if np.shape(means) == (1,) else "RGB")
         size = dict(getattr(self._own, "size", None) or {}) if getattr(self._own, "do_resize", False) else {}
         if size.get("shortest_edge") and not size.get("longest_edge"):
-            scale_shorter_side(photo.image.size, size["shortest_edge"], photo.path)
-        if getattr(self._own, "do_convert_rgb", False):  # Some lay a transparent image on white.
-            return photo.image
-        means: Any = getattr(self._own, "image_mean", None)
-        return convert_photo(photo, "L" if np.shape(means) == (1,) else "RGB")
+            scale_shorter_side(photo.size, size["shortest_edge"], photo.path)
+        return image
 
     def fit_mask(self, ids: Array, path: Path) -> Array:
         """Send the mask through as an image of even greys, in which padding shows as 0 and blending as odd values."""
@@ -49,7 +49,7 @@ class ImageProcessor(Processor):
         return bool(getattr(self._own, "do_reduce_labels", False))
 
     def fit_photo(self, photo: Photo) -> Array:
-        pixels = self._move(np.asarray(convert_photo(photo, "RGB"))).clip(0, 255).astype(np.uint8)
+        pixels = self._move(np.asarray(photo.convert("RGB"))).clip(0, 255).astype(np.uint8)
         return pixels[..., ::-1] if getattr(self._own, "do_flip_channel_order", False) else pixels
 
     def _move(self, pixels: Array, **settings: Any) -> Array:

@@ -95,6 +95,6 @@ class ImagesDataset(PixelsDataset):
         height, width = mask.ids.shape
         if self.upright is None and mask.turn != photo.turn:
             photo.require_labels_upright((width, height), "its mask was")
-        if (width, height) != photo.image.size:
-            raise DataError(f"{path} is {width}×{height}, and its image is {photo.image.width}×{photo.image.height}")
+        if (width, height) != photo.size:
+            raise DataError(f"{path} is {width}×{height}, and its image is {photo.size[0]}×{photo.size[1]}")
         return mask

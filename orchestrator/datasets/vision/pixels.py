@@ -12,7 +12,7 @@ from orchestrator.common.dtypes import Array
 from orchestrator.datasets.base import Dataset
 from orchestrator.datasets.batches import DataBatch, Samples
 from orchestrator.datasets.processors import refuse_overridden_keys
-from orchestrator.datasets.vision.image_files import Photo, convert_photo, open_photo
+from orchestrator.datasets.vision.image_files import Photo, open_photo
 from orchestrator.datasets.vision.image_processor import ImageProcessor
 from orchestrator.datasets.vision.preparation import Preparation, StatedSteps, StepKeys
 from orchestrator.specs.paths import CheckpointPath, FilePath
@@ -53,7 +53,7 @@ class PixelsDataset(PreparationKeys, Dataset):
             len(names),
             self._cap(total),
             names=names,
-            details=[{"file": str(x.path), "height": x.image.height, "width": x.image.width} for x in photos],
+            details=[{"file": str(x.path), "height": x.size[1], "width": x.size[0]} for x in photos],
             photos=[functools.partial(self._read_photo, each.path, preparation) for each in photos],
             originals=photos if form.processing else None,
         )
@@ -62,4 +62,4 @@ class PixelsDataset(PreparationKeys, Dataset):
     def _read_photo(self, path: Path, preparation: Preparation, *, as_fed: bool) -> Array:
         """Read an image in RGB. With `as_fed`, it is resized and cropped."""
         photo = self._open(path)
-        return preparation.fit_photo(photo) if as_fed else np.asarray(convert_photo(photo, "RGB"))
+        return preparation.fit_photo(photo) if as_fed else np.asarray(photo.convert("RGB"))

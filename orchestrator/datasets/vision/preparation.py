@@ -11,7 +11,7 @@ from orchestrator.common.dtypes import Array, Values
 from orchestrator.common.errors import DataError
 from orchestrator.common.wording import format_number, format_shape
 from orchestrator.datasets.batches import InputForm, Picture
-from orchestrator.datasets.vision.image_files import LONGEST_SIDE, Photo, convert_photo, scale_shorter_side
+from orchestrator.datasets.vision.image_files import LONGEST_SIDE, Photo, scale_shorter_side
 from orchestrator.specs.fields import Count, Positive, Real
 from orchestrator.specs.tensor_specs import Spec
 from orchestrator.tensors.plain.signature import Signature, list_main_inputs
@@ -91,7 +91,7 @@ class StatedSteps:
 
     def _read_pixels(self, photo: Photo, mode: str) -> Array:
         """Return bytes of [height, width, channels]."""
-        return np.atleast_3d(self._fit(convert_photo(photo, mode), self._keys.interpolation, photo.path))
+        return np.atleast_3d(self._fit(photo.convert(mode), self._keys.interpolation, photo.path))
 
     def _fit(self, image: Any, interpolation: str, path: Path) -> Array:
         from PIL import Image

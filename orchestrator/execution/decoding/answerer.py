@@ -50,11 +50,12 @@ class Decoding(LanguageCall):
         """The model is first led along the reference's answer, and decodes again only if it would choose otherwise."""
         if not isinstance(reference, Decoding | None):  # A server can't lead.
             return self.answer(batch, timed=timed).beside(reference.answer(batch))
+        keeps_logits = self.side.role == "variant" or are_logits_read(self._job, batch)
         if reference is None:
-            lead = led = own = self.lead(batch)
+            lead = led = own = self.lead(batch, keeps_logits=keeps_logits)
         else:
-            lead = reference.lead(batch)
-            led = own = self._decode(batch, lead)
+            lead = reference.lead(batch, keeps_logits=keeps_logits)
+            led = own = self._decode(batch, lead, keeps_logits=keeps_logits)
             if any(a.chosen != b.chosen for a, b in zip(led, lead, strict=True)):
                 own = self._decode(batch, keeps_logits=False)
         if timed:  # A timed answer runs on past its stop, and has rows of filler.
@@ -93,10 +94,14 @@ class Decoding(LanguageCall):
         return AnswerTimer(self, self.most_tokens)
 
     def find_doubts(self) -> Iterator[Notice]:
+        is_an_export = self.side.loaded.parts or self.side.feed.cache.names
         if self._most_steps and not self._said_anything and self._job.plan.expected is None:
             yield self.nothing_said
         elif self._most_steps == 1 and not all(side.kv_cache for side in self._job.plan.sides):
             yield Notice("`kv_cache` has no effect: no answer has a second step, which would use it", Code.UNUSED_KEY)
+        elif is_an_export and not self.side.is_reference and self._loop and self._loop.has_an_untried_cache:
+            text = "no answer has a second step, so the decoder's cache never ran; raise `max_new_tokens`"
+            yield Notice(text, Code.UNCOVERED_OUTPUT)
 
     def put_in_words(self, batch: CaseBatch, answers: list[Answer]) -> Values:
         """Return the outputs for answers that it has led with, without their logits."""
@@ -110,9 +115,9 @@ class Decoding(LanguageCall):
         assert self._loop is not None
         return Continuation(self._loop, self._get_fed(batch).take_rows(np.array([row])))
 
-    def lead(self, batch: CaseBatch) -> list[Answer]:
-        """Give its own answers, with their logits if anything reads those."""
-        answers = self._decode(batch)
+    def lead(self, batch: CaseBatch, *, keeps_logits: bool) -> list[Answer]:
+        """Give its own answers."""
+        answers = self._decode(batch, keeps_logits=keeps_logits)
         assert self._loop is not None
         if (highest := max(self.stop, default=0)) >= (vocabulary := self._loop.vocabulary_size):
             text = f"the `stop` token {highest:,} has no effect: the model's vocabulary has {vocabulary:,}"
@@ -124,8 +129,7 @@ class Decoding(LanguageCall):
     def _get_fed(self, batch: CaseBatch) -> SideBatch:
         return batch.get_undivided(self.side.is_reference)
 
-    def _decode(self, batch: CaseBatch, lead: Sequence[Answer] = (), *, keeps_logits: bool = True) -> list[Answer]:
-        keeps_logits = keeps_logits and are_logits_read(self._job.plan, batch)
+    def _decode(self, batch: CaseBatch, lead: Sequence[Answer] = (), *, keeps_logits: bool) -> list[Answer]:
         decode = functools.partial(self._decode_prompts, lead=lead, keeps_logits=keeps_logits)
         if self.side.is_reference and not isinstance(batch.for_reference, SideBatch) and not lead:
             return [self._answer_once(group, decode)[row] for group, row in batch.for_reference]

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 
@@ -113,13 +113,6 @@ class DecodingBehindEncoder(Decoding):
     def build_timer(self) -> Timer:
         return _EncodedAnswerTimer(self, self.most_tokens)
 
-    def find_doubts(self) -> Iterator[Notice]:
-        yield from super().find_doubts()
-        is_an_export = self.side.loaded.parts and not self.side.is_reference
-        if is_an_export and isinstance(self._loop, _LoopBehindEncoder) and self._loop.has_an_untried_cache:
-            text = "no answer has a second step, so the decoder's cache never ran; raise `max_new_tokens`"
-            yield Notice(text, Code.UNCOVERED_OUTPUT)
-
 
 def _supply_mask(batch: SideBatch) -> SideBatch:
     """The decoder must be told of the encoder's padding, whatever the data calls its mask."""
@@ -150,7 +143,7 @@ def _pad_on_right(batch: SideBatch) -> SideBatch:
 class _LoopBehindEncoder(DecodingLoop):
     def __init__(self, answerer: DecodingBehindEncoder) -> None:
         super().__init__(answerer.side, answerer.limits, answerer.most_tokens)
-        self._answerer, self.has_an_untried_cache = answerer, self._uses_cache
+        self._answerer = answerer
         self._led_on: SideBatch | None = None  # Its own answer to this batch may follow, from the same states.
 
     def take_prompts(self, batch: SideBatch) -> None:
@@ -176,9 +169,7 @@ class _LoopBehindEncoder(DecodingLoop):
             with advising(lambda: advice), suspect_limits(self._answerer.limits_of_parts[0], self._batch):
                 self._decoder.encode(*self._source)
         self._led_on = self._batch if lead else None
-        answers = super().decode(stop, lead, keeps_logits=keeps_logits)
-        self.has_an_untried_cache &= all(len(answer.chosen) == 1 for answer in answers)
-        return answers
+        return super().decode(stop, lead, keeps_logits=keeps_logits)
 
 
 class _EncodedAnswerTimer(AnswerTimer):

@@ -31,7 +31,7 @@ class DecodingLoop:
         side.enter("loading", "load")
         self._limits, self._decoder = token_limits, side.runtime.new_decoder()
         self.vocabulary_size = 0  # It is known once something has been decoded.
-        self._uses_cache = side.plan.kv_cache and self._decoder.has_cache
+        self._uses_cache = self.has_an_untried_cache = side.plan.kv_cache and self._decoder.has_cache
         if not self._decoder.has_cache and side.plan.kv_cache:
             side.warn(note("it has no cache, so every step is computed from the start"))
         elif not self._decoder.has_cache:
@@ -60,10 +60,10 @@ class DecodingLoop:
     def _warn_of_padding(self) -> None:
         feed, advice = self._side.feed, "`batch: 1` needs none"
         if not self._decoder.passes_padding_on:
-            if self._limits.counts_tokens and _varies_only_the_batch(self._side.job.plan):  # That may be its fault.
+            if self._limits.counts_tokens and _varies_only_the_batch(self._side.job.plan):  # It would test nothing.
                 raise DataError(
-                    "it reduces its mask to a count, so it can take no padding here, and `reference.batch` has nothing "
-                    "to test; export it with a whole mask, or remove this case"
+                    "the graph uses only its mask's sum, so it is never given padding, and `reference.batch` has "
+                    "nothing to test; export it with a whole mask, or remove this case"
                 )
             self._side.warn(note("it can't skip padding, so it is given none: prompts of each length run apart"))
         elif not feed.takes_by_name(MASK):
@@ -130,6 +130,7 @@ class DecodingLoop:
                 break
             self._require_room(step + 1, going)
             self._texts.extend(step, tokens)
+            self.has_an_untried_cache = False
         if writer:
             writer.hand_to(answers)
         return answers

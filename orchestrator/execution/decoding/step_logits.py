@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 
 from orchestrator.checks.generation import LOGITS, Generation
 from orchestrator.checks.metrics.base import TaskMetric
-from orchestrator.common.disk_arrays import DiskWriter, iter_pieces, join_on_disk
+from orchestrator.common.disk_arrays import DiskWriter, join_on_disk
 from orchestrator.common.dtypes import Array
 from orchestrator.execution.batches.side_batch import CaseBatch
 from orchestrator.execution.checking.modes import load_mode
-from orchestrator.plan.plans import Plan
+from orchestrator.execution.job import Job
 
 
 @dataclass(slots=True)
@@ -48,10 +48,7 @@ def stack_logits(answers: Sequence[Answer]) -> Array:
     width = table.shape[2]
     writer = DiskWriter((len(answers), steps, width), table.dtype)
     for row, answer in enumerate(answers):
-        start = row * steps * width
-        for (piece,) in iter_pieces(answer.logits):
-            writer.write(start, piece)
-            start += piece.size
+        writer.write(row * steps * width, answer.logits)
     return writer.finish()
 
 
@@ -60,10 +57,11 @@ def repeat_last_step(logits: Array) -> Array:
     return join_on_disk((part for row in logits for part in (row, row[-1])), (rows, steps + 1, width), logits.dtype)
 
 
-def are_logits_read(plan: Plan, batch: CaseBatch) -> bool:
-    """Tell whether a hook or a check may read the output `logits`."""
+def are_logits_read(job: Job, batch: CaseBatch) -> bool:
+    """Tell whether an analysis, a hook or a check may read the output `logits`."""
+    plan = job.plan
     stored = (*(batch.expected or ()), *(batch.also_expected or ()))
-    if LOGITS in stored or plan.rename or any(side.postprocess for side in plan.sides):
+    if job.task.work or LOGITS in stored or plan.rename or any(side.postprocess for side in plan.sides):
         return True
     if plan.compare is None:
         return bool(plan.reference and plan.reference.gives_logits)

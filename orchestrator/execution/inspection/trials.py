@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import Literal
 
 import numpy as np
 
@@ -111,12 +112,16 @@ class Signal:
     spoilt_db: dict[str, float] = field(default_factory=dict)  # The ratio if the reference's data is spoilt.
 
 
+Likeness = Literal["same", "nearly the same ids", "different"]
+FEW_IDS = 0.25  # Noise in a model's scores may change this share of its class ids.
+
+
 @dataclass
-class MeasureOutputs(Work[dict[str, Signal | bool]]):
+class MeasureOutputs(Work[dict[str, Signal | Likeness]]):
     spoils: bool  # Each way of spoiling the data takes another run of both sides.
 
-    def perform(self, job: Job) -> dict[str, Signal | bool]:
-        """Return each paired output's signal or, if it has none, whether both sides gave the same."""
+    def perform(self, job: Job) -> dict[str, Signal | Likeness]:
+        """Return each paired output's signal or, if it has none, how alike the sides' values are."""
         run, pairs = CaseRun(job), defaultdict[str, _Pairs](lambda: defaultdict(list))
         for batch in run.read_batches():
             fed = batch.for_reference
@@ -147,7 +152,7 @@ def _spoil(inputs: Values) -> Iterator[tuple[str, Values]]:
                 yield "that swaps rows and columns", {name: np.swapaxes(value, rows, rows + 1).copy()}
 
 
-def _measure(pairs: list[tuple[Array, Array]]) -> Signal | bool:
+def _measure(pairs: list[tuple[Array, Array]]) -> Signal | Likeness:
     """There is a pair of outputs for each batch."""
     own, theirs = zip(*pairs, strict=True)
     are_floats = all(isinstance(x, np.ndarray) and dtypes.kind_of(x.dtype) == "float" for x in (*own, *theirs))
@@ -160,7 +165,12 @@ def _measure(pairs: list[tuple[Array, Array]]) -> Signal | bool:
             error = np.nan_to_num(np.abs(actual - expected) / (1 + np.abs(expected)), nan=np.inf).max().clip(max=1e30)
             db = _compute_db(actual, expected)
             return Signal(peak, spread or peak, db, max(worthless, default=0), expected.size, error)
-    return all(map(dtypes.are_identical, own, theirs))
+    if all(map(dtypes.are_identical, own, theirs)):
+        return "same"
+    are_ids = all(isinstance(x, np.ndarray) and x.dtype.kind in "biu" for x in (*own, *theirs))
+    if are_ids and len({each.shape for each in (*own, *theirs)}) == 1:
+        return "nearly the same ids" if np.not_equal(own, theirs).mean() <= FEW_IDS else "different"
+    return "different"
 
 
 def _compute_db(actual: Array, expected: Array) -> float:

@@ -14,6 +14,7 @@ from orchestrator.execution.batches.side_batch import SideBatch
 from orchestrator.execution.on_host.decoder_steps import Barred
 
 _TOKENS_SHOWN = 16
+_MOST_CUT = 16  # More tokens than this that spell no character are garbage, and not part of one.
 _NONE_BARRED = Barred()
 
 
@@ -54,9 +55,9 @@ class TokenPassages:
 
     def _find_whole_characters(self, ids: list[int]) -> tuple[int, int]:
         start, end = 0, len(ids)
-        while start < end and self._decode(ids[start:end]).endswith(BROKEN):
+        while max(start, len(ids) - _MOST_CUT) < end and self._decode(ids[start:end]).endswith(BROKEN):
             end -= 1
-        while start < end and self._decode(ids[start:end]).startswith(BROKEN):
+        while start < min(end, _MOST_CUT) and self._decode(ids[start:end]).startswith(BROKEN):
             start += 1
         return start, end
 

@@ -13,8 +13,8 @@ from orchestrator.checks.metrics.rankings.rank_metrics import RankOptions
 from orchestrator.common import dtypes
 from orchestrator.common.dtypes import Array, Values
 from orchestrator.common.errors import DataError
-from orchestrator.common.notices import Notice
-from orchestrator.common.wording import listing
+from orchestrator.common.notices import Code, Notice
+from orchestrator.common.wording import listing, plural
 from orchestrator.datasets.batches import DataBatch, Search
 from orchestrator.datasets.retrieval.queries import RetrievalDataset
 from orchestrator.execution.answering.answerer import Answerer, Answers, Timer
@@ -36,7 +36,7 @@ _FEWEST_RANKED = 100  # A report can say where a document went that fell this fa
 
 
 class Retrieving(Answerer):
-    """It embeds the corpus once, and answers all queries at the first batch, since one search costs as much as many."""
+    """It answers all queries at the first batch, since one search of the corpus costs as much as many."""
 
     has_later_steps = True
 
@@ -50,17 +50,17 @@ class Retrieving(Answerer):
         self._found: Values | None = None
         self._width: int | None = None
         self._failures: list[Check] = []
+        self._reference, self._blanks, self._first_blank = reference, 0, ""  # Documents whose vector is all zeros.
 
     def answer(self, batch: CaseBatch, reference: Answerer | None = None, *, timed: Values | None = None) -> Answers:
         search = batch.samples.search
         assert search is not None
-        if timed is not None:
-            own = self._search(search, self._embed(batch, timed))
-        else:
-            if self._found is None:
-                embedded = map(self._embed, self._prepare(search.read_queries()))
-                self._found = self._search(search, np.concatenate(list(embedded)))
-            own = {name: x[search.first : search.first + batch.samples.rows] for name, x in self._found.items()}
+        if self._found is None:
+            embedded = map(self._embed, self._prepare(search.read_queries()))
+            self._found = self._search(search, np.concatenate(list(embedded)))
+        own = {name: x[search.first : search.first + batch.samples.rows] for name, x in self._found.items()}
+        if timed is not None and not dtypes.are_identical(queries := self._embed(batch, timed), own[EMBEDDING]):
+            own = self._search(search, queries)
         answers = Answers(own, failures=self._failures[:1])
         return answers.beside(reference.answer(batch)) if reference else answers
 
@@ -84,10 +84,25 @@ class Retrieving(Answerer):
             job.on_close.append(index.close)
             of_queries, job.done, job.total = (job.done, job.total), 0, len(search.corpus)
             for batch in self._prepare(search.read_documents()):
-                index.add(self._embed(batch))
+                index.add(vectors := self._embed(batch))
+                self._count_blanks(vectors, batch)
                 job.done += batch.samples.rows
             self._index, (job.done, job.total) = index, of_queries
         return self._index
+
+    def _count_blanks(self, vectors: Array, batch: CaseBatch) -> None:
+        names = batch.samples.details or [{}] * len(vectors)
+        for row in np.flatnonzero(~vectors.any(axis=1)).tolist():
+            if str(names[row].get("text", "?")).strip():
+                self._blanks, self._first_blank = self._blanks + 1, self._first_blank or batch.samples.quote(row)
+
+    def _doubt_blanks(self) -> Iterator[Notice]:
+        """A document that is never found only makes the search easier, unless it is relevant."""
+        if not self.side.is_reference and self._blanks > (self._reference._blanks if self._reference else 0):
+            found = f"the model embeds {plural(self._blanks, 'document')} as all zeros, first {self._first_blank}"
+            text = f"{found}, so no search can find them; check how it handles such texts"
+            # With no reference to differ from, that may be meant, as in a bag of words.
+            yield Notice(text, Code.EMPTY_OUTPUT, voids_a_pass=self._reference is not None)
 
     def _embed(self, batch: CaseBatch, timed: Values | None = None) -> Array:
         with advising(lambda: _suspect_length(batch.for_model)):
@@ -106,7 +121,7 @@ class Retrieving(Answerer):
         self._width = self._width or vectors.shape[1]
         if vectors.shape[1] != self._width:
             sizes = f"{self._width:,} values for one text, and {vectors.shape[1]:,} for another"
-            raise DataError(f"its embeddings have {sizes}; see that its first output has a vector for each token")
+            raise DataError(f"its embeddings have {sizes}; if it gives a vector for each token, set `pool`")
         return self._blank_unusable(vectors, batch)
 
     def _pick_vectors(self, outputs: Values, batch: CaseBatch) -> Any:
@@ -145,7 +160,8 @@ class Retrieving(Answerer):
         return TensorCaller(self) if self.side.plan.server else None
 
     def find_doubts(self) -> Iterator[Notice]:
-        return self._embedder.find_doubts()
+        yield from self._embedder.find_doubts()
+        yield from self._doubt_blanks()
 
     def reset(self) -> None:
         self._embedder.reset()

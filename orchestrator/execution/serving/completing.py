@@ -23,6 +23,7 @@ from orchestrator.execution.batches.side_batch import CaseBatch, SideBatch
 from orchestrator.execution.decoding.answerer import NOTHING_SAID, Decoding
 from orchestrator.execution.decoding.loop import list_tokens
 from orchestrator.execution.decoding.stated_tokens import find_stated_stop_ids
+from orchestrator.execution.decoding.step_logits import are_logits_read
 from orchestrator.execution.outputs.passages import TokenPassages
 from orchestrator.execution.serving.following import Following, Served
 from orchestrator.execution.serving.prompts import list_prompts
@@ -73,7 +74,7 @@ class Completing(Answerer):
         if self._job.plan.reference and not all(each.prompt_tokens for each in self._latest):
             self.side.warn(Notice(_NO_COUNT, Code.NO_TOKEN_COUNT))
         if isinstance(reference, Decoding):
-            lead = reference.lead(batch)
+            lead = reference.lead(batch, keeps_logits=are_logits_read(self._job, batch))
             theirs, following = reference.put_in_words(batch, lead), Following(reference, batch, lead)
             passages = TokenPassages.of_answers(list_tokens(fed), [x.chosen for x in lead], fed.form.vocabulary)
             return self._hear(fed, self._latest, Answers({}, theirs, passages, departures=following))

@@ -25,8 +25,8 @@ _TAKEN_APART = (
     "the server sends a part of its answer as reasoning or as calls of tools, so the reference can't follow it; "
     "have the server leave that in the text, as llama-server does with `--reasoning-format none`"
 )
-_ADVICE = "; a quantised server may need a higher `max_gap`, and otherwise see its model and its default penalties"
-_RAN_ON = "; the server counts all of `max_new_tokens` for this answer, which should end sooner, so see its end tokens"
+_ADVICE = "; a quantised server may need a higher `max_gap`, or else check its model and its repetition penalties"
+_RAN_ON = "; the server ran on to `max_new_tokens` where the reference stops; check the server's end tokens"
 
 
 class Served(NamedTuple):
@@ -42,7 +42,8 @@ class Following:
     """It follows the protocol `Departures`. Nothing runs until a check asks."""
 
     def __init__(self, reference: Decoding, batch: CaseBatch, lead: Sequence[Answer]) -> None:
-        assert batch.for_model.form.vocabulary
+        if batch.for_model.form.vocabulary is None:
+            raise DataError("the reference can follow a server's answers only if the dataset has a `tokenizer`")
         self._reference, self._batch, self._lead = reference, batch, lead
         self._vocabulary = batch.for_model.form.vocabulary
         self._said = reference.drop_stops(lead)
@@ -58,8 +59,8 @@ class Following:
         ]
         return twin
 
-    def measure_zeros(self, row: int) -> float:
-        return Said(self._said[row], to_logits(self._lead[row].logits)).measure_zeros()
+    def excuses_guesses(self, row: int, max_gap: float) -> bool:
+        return Said(self._said[row], to_logits(self._lead[row].logits)).excuses_guesses(max_gap)
 
     def find_worst(self, row: int, tokens: list[int], max_gap: float) -> Departure | None:
         served, said = self.served[row], self._said[row]

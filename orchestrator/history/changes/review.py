@@ -126,7 +126,7 @@ def _write_notes(
         "Skipped in their latest run, so their figures are old": (
             series.id for series in current if statuses.get((series.suite, series.id)) == "skipped"
         ),
-        f"Only a large slowdown shows before {FEWEST_RUNS} runs on one CPU, and these have fewer": (
+        f"These have under {FEWEST_RUNS} runs on one CPU, so only a large slowdown would show": (
             x.id for x in current if x.kind.is_timing and x.runs[-1] == x.last_seen and len(x.runs) < FEWEST_RUNS
         ),
         "Their metrics go up and down, so a small loss counts only once it lasts": (x.id for x in current if x.wobbles),

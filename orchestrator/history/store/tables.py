@@ -20,13 +20,12 @@ from orchestrator.common.dtypes import Array
 from orchestrator.history.store import folder as stored
 from orchestrator.history.store.entries import Acceptance, CaseEntry, RunEntry
 from orchestrator.history.store.lineage import Lineage, StoredRun, trace_lineage
-from orchestrator.records.results import Direction
+from orchestrator.records.results import RATES, Direction
 from orchestrator.session.baseline import name_figure
 from orchestrator.session.provenance.checkout import DIRTY
 from orchestrator.session.provenance.environment import CPU
 from orchestrator.system.memory import pause_collector
 
-_HIGHER_TIMINGS = frozenset({"throughput", "tokens_per_second"})
 _NO_SPEEDS = frozenset({"ratio", "peak_rss_mb", "growth_mb"})
 # In milliseconds, or MiB for memory. A median shrugs off a stall; a tail, a mean and a single loading don't.
 _JITTERS = {"median_ms": 0.01, "ratio": 0.0, "peak_rss_mb": 0.0, "growth_mb": 10.0, "load_ms": 500.0}
@@ -52,7 +51,7 @@ class FigureKind(NamedTuple):
 def classify_timing(figure: str) -> FigureKind:
     name = figure.rpartition(": ")[2]  # A group's has its shapes in front.
     return FigureKind(
-        name in _HIGHER_TIMINGS,
+        name in RATES,
         is_timing=True,
         is_growth=name == "growth_mb",
         is_a_speed=name not in _NO_SPEEDS,

@@ -6,9 +6,14 @@ from typing import NamedTuple
 
 from orchestrator.common.wording import to_flow_yaml
 from orchestrator.execution.inspection.models import Inspected
-from orchestrator.execution.inspection.trials import Signal
+from orchestrator.execution.inspection.trials import FEW_IDS, Likeness, Signal
 
-Measured = dict[str, Signal | bool]
+Measured = dict[str, Signal | Likeness]
+_EXACT_CHECKS: dict[Likeness, tuple[dict[str, float], str]] = {
+    "same": ({}, ""),
+    "nearly the same ids": ({"max_mismatch": FEW_IDS}, "  # a guess: noise in the scores may change a class id"),
+    "different": ({}, "  # it differs here, so the case fails: list it under `unchecked` if that is meant"),
+}
 _LOWEST_DB, _HIGHEST_DB = 3, 30
 _ABOVE_WORTHLESS_DB, _HALF_NOISE_DB = 1, 6
 # Gaps between a source and a spoilt one. Noise can favour the spoilt one a little, so failing takes a wider gap.
@@ -70,22 +75,20 @@ def _choose_tolerance(measured: Measured, *, is_half: bool, same_dtypes: bool) -
 
 def _choose_noise_limits(measured: Measured, least: float) -> Checks:
     """Limit each output's noise. What was measured may raise a limit but never lowers it, so a wrong model fails."""
-    has_a_signal = any(isinstance(each, Signal) for each in measured.values())
-    lines, unchecked = [], []
+    lines = []
     for name, found in measured.items():
         if isinstance(found, Signal):
             limit, remark = _choose_least_db(found, least)
             check = {"mode": "snr", "output": name, "min_db": limit}
             lines.append(f"  - {to_flow_yaml(check)}  # {remark}\n")
-        elif found or not has_a_signal:
-            lines.append(f"  - {to_flow_yaml({'mode': 'exact', 'output': name})}\n")
-        else:  # Noise in the scores may change a class id.
-            unchecked.append(name)
+        else:
+            budget, remark = _EXACT_CHECKS[found]
+            lines.append(f"  - {to_flow_yaml({'mode': 'exact', 'output': name} | budget)}{remark}\n")
     if not lines:
         return Checks(f"compare: {{mode: snr, min_db: {math.ceil(least)}}}  # a guess\n", [])
     return Checks(
         "compare:  # fewer bits add noise; these limits are guesses, and real data finds more\n" + "".join(lines),
-        unchecked,
+        [],
     )
 
 

@@ -59,7 +59,7 @@ def render_suite(model: InspectedModel, reference: InspectedModel, pool: WorkerP
             run.remarks + run.data.text,
             render_feed(run.data.feeds[0]),
             render_block("rename", paired.rename),
-            _render_unchecked(paired.unchecked + checks.unchecked, paired.lost),
+            _render_unchecked(paired.unchecked, paired.lost),
             ALLOW_WIDENED if model.hides_overflows else "",
             textwrap.indent(checks.text, "  "),
             "\ncases:\n  - name: matches-its-source\n",

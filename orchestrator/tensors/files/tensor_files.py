@@ -104,7 +104,7 @@ def list_tensor_files(folder: Path, suffixes: tuple[str, ...] | None = None) -> 
 def read_folder(folder: Path, role: str = "", suffixes: tuple[str, ...] | None = None) -> Contents:
     """Read a folder's tensors. Of an ONNX test data set, read only the `input` or the `output` files."""
     if (folder / HALF_REPLACED).exists():
-        raise DataError(f"`record` was stopped while it replaced {folder}, so that mixes old and new; record it again")
+        raise DataError(f"{folder} holds both old and new outputs, since `record` was stopped; record it again")
     files = list_tensor_files(folder, suffixes)
     if role and all(re.fullmatch(r"(input|output)_\d+\.pb", file.name) for file in files):
         files = [file for file in files if file.name.startswith(role)]

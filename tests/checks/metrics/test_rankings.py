@@ -26,9 +26,7 @@ def one_swap(query, passage): return np.where((x := read(query, passage)) == 13,
 
 def write_groups(project, rows, **keys):
     project.write("m.py", RERANKERS)
-    table = [
-        {"id": x, "query": f"about {x}", "passage": f"the value is {score}", "grade": grade} for x, score, grade in rows
-    ]
+    table = [{"id": x, "query": f"about {x}", "passage": f"it is {score}", "grade": grade} for x, score, grade in rows]
     dataset = {"format": "text", "file": write_lines(project, "pairs.jsonl", table), "column": ["query", "passage"]}
     return dataset | {"label": "grade", "group": "id", "batch": 4, **keys}
 
@@ -142,3 +140,15 @@ def test_chance_is_the_mean_over_all_orders(kind, k):
     metric, ideal = kind(RankOptions(k=k, min=0)), np.array([3.0, 1.0])
     values = [metric.score_gains(np.array(order[:k]), ideal) for order in itertools.permutations([3, 1, 0, 0, 0])]
     assert metric.score_by_chance(5, ideal) == pytest.approx(np.mean(values))
+
+
+def test_without_labels_mrr_asks_for_the_references_very_best(project):
+    rows = [(group, (score + group) % 40, 0) for group in range(6) for score in range(40)]
+    case = {"reference": {"model": "m.py:read"}, "dataset": write_groups(project, rows, label=None)}
+    case["compare"] = {"mode": "mrr", "k": 3, "min": 0.99}
+    project.write(
+        "n.py", "from m import read\ndef third_first(query, passage): return (x := read(0, passage)) + 9 * (x == 37)"
+    )
+    run = project.run([{"name": x, "model": x, **case} for x in ("m.py:read", "n.py:third_first")])
+    assert list(run.ends.values()) == ["passed", "failed"]
+    assert "graded by the reference's order, the value is 0.5;" in run["n.py:third_first"]["message"]

@@ -12,6 +12,8 @@ from orchestrator.datasets.tokens.tokenizer import encode_text
 from orchestrator.datasets.tokens.tokenizer_files import load_vocabulary
 from orchestrator.tensors.from_specs import Opener
 
+from reading import read_batches
+
 DRAW = random.Random(0)
 PROSE = " ".join("".join(DRAW.choices("abcdé", k=DRAW.randint(1, 9))) for _ in range(8000))
 
@@ -46,3 +48,10 @@ def test_a_text_past_the_limit_is_refused_unless_it_is_cut(tmp_path):
     assert len(encode_text(vocabulary, [text], 8, adds_special=True).ids) == 8
     with pytest.raises(DataError, match="at most 5,000,000 are encoded"):
         encode_text(vocabulary, [text], None, adds_special=True)
+
+
+def test_a_corpus_in_which_no_token_starts_is_refused(tmp_path):
+    load(tmp_path, "right")
+    (tmp_path / "text.txt").write_text("ab ab" + "z" * 300_000)
+    with pytest.raises(DataError, match="no token starts in 200,000 characters"):
+        read_batches(format="corpus", file=tmp_path / "text.txt", tokenizer=str(tmp_path))

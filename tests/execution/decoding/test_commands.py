@@ -127,6 +127,6 @@ def test_calibrate_never_calls_another_text_an_error_of_zero(project):
     )
     done = project.cli("calibrate", "suite.yaml", out="out")
     assert (
-        "text: those runs differ from the reference by up to 0, and the model in a shape, a text or a NaN."
+        "text: those runs differ from the reference by up to 0; the model differs in a shape, a text or a NaN."
         in done.stdout
     )

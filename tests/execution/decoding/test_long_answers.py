@@ -1,6 +1,7 @@
 """Logits that are too large for memory are judged from disk, a piece at a time, with the same results."""
 
 import numpy as np
+import onnx
 import pytest
 from scipy.special import rel_entr, softmax
 
@@ -53,3 +54,17 @@ def test_nan_fails_a_case_that_keeps_no_logits(project):
     case = {"name": "a", "model": "code.py:f", "inputs": {"input_ids": [[1]]}, "generate": {"max_new_tokens": 2}}
     run = project.run([case | {"expected": {"tokens": [[0, 0]]}}])
     assert run.code == 1 and "NaN" in run["a"]["message"]
+
+
+def test_a_float16_decoder_is_rounded_along_its_logits_though_no_check_reads_them(project):
+    """Its overflow does no harm, and rounding tips only a near tie."""
+    model = onnx.parser.parse_model("""<ir_version: 10, opset_import: ["": 21]>
+        g (int64[B,S] input_ids) => (float[B,S,4] logits) {
+            a = Gather(A, input_ids)  b = Gather(Bs, input_ids)  c = Gather(C, input_ids)  h = Gather(H, input_ids)
+            s = Add(a, b)  d = Sub(s, a)  l = Add(d, c)
+            big = Mul(h, h)  low = Neg(big)  none = Exp(low)  all = Add(l, none)  logits = Cast<to = 1>(all) }""")
+    for name, row in {"A": [64] * 4, "Bs": [0, 0.01, 0.02, 0], "C": [1, 4, 4, 1], "H": [30000] * 4}.items():
+        model.graph.initializer.append(onnx.numpy_helper.from_array(np.float16([row] * 4), name))
+    onnx.save(model, project / "half.onnx")
+    case = {"name": "a", "model": "half.onnx", "inputs": {"input_ids": [[1, 3]]}, "generate": {"max_new_tokens": 3}}
+    assert project.run([case | {"expected": {"tokens": [[2, 2, 2]]}}]).code == 0

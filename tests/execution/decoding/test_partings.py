@@ -3,6 +3,8 @@
 import pytest
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
+from decoders import save_decoder
+
 TIES = """
     import numpy as np
     RIGHT = 9 * np.eye(6, dtype="f4")[[0, 2, 4, 4, 5, 4]]
@@ -46,3 +48,26 @@ def test_answers_that_part_inside_a_character(project, own, theirs):
     shown = [parting[key] for key in ("common", "token", "rest", "reference_token", "reference_rest")]
     assert (run.code, shown) == (1, ["a", own[1], own[1:], theirs[1], theirs[1:]])
     assert "\N{REPLACEMENT CHARACTER}" not in str(run.load()) and (run.folder / "summary.html").exists()
+
+
+def test_a_reference_that_ties_on_most_tokens_passes_nothing(project):
+    project.write("code.py", """
+        import numpy as np
+        def run(seed, ids):
+            table = np.float32(0.01 * np.random.default_rng(seed).normal(size=(50, 50)))
+            table[:, 0] = -5
+            return {"logits": table[ids]}
+        def good(input_ids): return run(0, input_ids)
+        def unrelated(input_ids): return run(1, input_ids)
+    """)  # fmt: skip
+    keys = {"reference": {"model": "code.py:good"}, "inputs": {"input_ids": [[1]]}, "generate": {"max_new_tokens": 8}}
+    run = project.run([{"name": "a", "model": "code.py:unrelated", **keys}])
+    assert run.code == 1 and "[zeros-pass]" in run["a"]["message"]
+
+
+def test_one_step_says_nothing_of_an_exports_cache(project):
+    save_decoder(project / "good.onnx")
+    save_decoder(project / "bad.onnx", fault="cache")
+    keys = {"reference": {"model": "good.onnx"}, "inputs": {"input_ids": [[3, 4]]}, "generate": {"max_new_tokens": 1}}
+    run = project.run([{"name": "a", "model": "bad.onnx", **keys}])
+    assert run.code == 1 and "the decoder's cache never ran" in run["a"]["message"]

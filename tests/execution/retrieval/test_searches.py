@@ -259,3 +259,13 @@ def test_outputs_beside_the_embedding_may_hold_nan_only_if_unchecked(project):
     run = run_cases(project, {"model": "m.py:named", "dataset": dataset, "compare": measure(k=1, min=1)}, **cases)
     assert list(run.ends.values()) == ["failed", "passed", "passed"], run.stderr
     assert "'more' holds NaN before `retrieval`" in run["named"]["message"]
+
+
+def test_a_model_that_blanks_the_other_documents_is_no_pass(project):
+    project.write("m.py", SPELT_OUT + "\ndef blanks(text): return (x := embed(text)) * (x[:, 2:] == 0)")
+    documents = {"a": "1 0 0", "b": "0 1 0", **{f"d{i}": f"1 {i} 5" for i in range(30)}}
+    dataset = write_collection(project, documents, {"p": "1 0 0", "q": "0 1 0"}, {"p": {"a": 1}, "q": {"b": 1}})
+    case = {"dataset": dataset, "reference": {"model": "m.py:embed"}, "compare": {"mode": "ndcg", "k": 2, "min": 0.9}}
+    run = project.run([{"name": name, "model": f"m.py:{name}", **case} for name in ("embed", "blanks")])
+    assert run.ends == {"embed": "passed", "blanks": "failed"}
+    assert "embeds 30 documents as all zeros" in run["blanks"]["message"]

@@ -160,7 +160,7 @@ def count_no_steps(_x: Any, _y: Any, _mask: Any) -> Any:
 
 @inlined
 def _round_steps_up(steps: Any) -> Any:
-    """Do what `distance.round_up` does."""
+    """Do what `rule.round_up` does."""
     nearest = np.float64(steps)
     is_short = np.uint64(min(nearest, 2.0**64 - 2048)) < steps and nearest < 2.0**64
     return float_of(bits_of(nearest) + is_short)

@@ -155,7 +155,7 @@ class RankMetric(SumMetric):
         if not trial.passed:
             verdict.passed, verdict.margins = False, trial.margins
             how = "equal scores may come in any order, and in the worst one"
-            how = how if self._has_labels else "when the order among those counts too,"
+            how = how if self._has_labels else "graded by the reference's order,"
             verdict.message += f"; but {how} the value is {format_number(scores.value, 4)}{trial.message}"
 
     def describe(self, answer: _Relevant | moves.Placing) -> str:
@@ -168,7 +168,7 @@ class RankMetric(SumMetric):
         if sample.answer == sample.reference_answer and (fall := moves.describe_furthest_fall(sample.ranked)):
             return fall  # The same ranks are taken, by other texts.
         before = f", and the reference at {sample.reference_answer}" if sample.kind == "lost" else ""
-        return f"the model has what is relevant at {sample.answer}{before}"
+        return f"the model puts what is relevant at {sample.answer}{before}"
 
 
 def _sort_down(grades: Grades) -> Array:
@@ -197,7 +197,9 @@ def _discount(gains: Array) -> float:
 
 class Mrr(RankMetric):
     def score_gains(self, gains: Array, ideal: Array) -> float:
-        return 1 / (int(np.flatnonzero(gains)[0]) + 1) if gains.any() else 0.0
+        """Graded by the reference's order, only its best is a hit. Any of its first k would let a reversal pass."""
+        hits = gains > 0 if self._has_labels else gains >= ideal[0]
+        return 1 / (int(hits.argmax()) + 1) if hits.any() else 0.0
 
     def score_by_chance(self, count: int, ideal: Array) -> float:
         places = np.arange(min(self.options.k, count - len(ideal) + 1))

@@ -107,7 +107,7 @@ class WorstAnswers(ReplyJudge):
             advice = "no check can tell a wrong one from a near tie; name a `reference`, or give `labels` and a metric"
             self._run.job.findings.notice(doubt(f"{found}, and {advice}", Code.UNCOVERED_OUTPUT))
         alone, loaded = (verdict.list_all_checks(checker.finish()) for checker in (self._alone, self._loaded))
-        return _introduce(select_worse(loaded, alone), f"by the worst answers, such as {request}")
+        return _introduce(select_worse(loaded, alone), f"taking each sample's worst answer, such as that to {request}")
 
 
 def _introduce(checks: list[Check], words: str) -> list[Check]:

@@ -88,7 +88,7 @@ class ServedBenchmark:
                 break
             if size > _MOST_BYTES or len(self._errands) >= _MOST_ERRANDS:
                 samples = plural(sum(each.samples for each in self._errands), "sample")
-                self._job.findings.notice(note(f"the timed requests go round the first {samples}"))
+                self._job.findings.notice(note(f"the timed requests repeat the first {samples}"))
                 break
         self._job.done = 0
 
