@@ -329,7 +329,7 @@ def test_an_answer_from_nan_never_passes(run):
     ],
 )
 def test_what_shows_less_than_it_seems_gets_a_warning(run, name, code):
-    assert f"[{code}]" in run[name]["warnings"][0]
+    assert any(f"[{code}]" in each for each in run[name]["warnings"])
 
 
 def test_answers_from_elsewhere_need_no_logits(run):
