@@ -32,6 +32,7 @@ def main(folder):
         "model": "converted.onnx",
         "reference": {"model": "model.onnx"},
         "dataset": {"format": "text", "tokenizer": "tokenizer.json", **table},
+        "pool": "mean",
         "postprocess": "hooks.py:score_topics",
         "compare": {"mode": "top_k", "min_relative": "99%"},
     }

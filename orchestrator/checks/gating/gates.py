@@ -13,7 +13,11 @@ from orchestrator.common.wording import describe_bound, describe_stance, format_
 from orchestrator.records.results import OF_THE_REFERENCE, Margin
 
 Figure = Literal["value", "relative", "drop"]
-_SUBJECTS = {"value": "the {name} is {}", "relative": "it reaches {} of the reference's", "drop": "the drop is {}"}
+_SUBJECTS = {
+    "value": "the {name} is {}",
+    "relative": "the model reaches {} of the reference's score",
+    "drop": "the drop is {}",
+}
 _ROUNDING = 1e-12  # Relative. Limits include their ends, and 0.03 − 0.02 isn't 0.01 in floats.
 
 

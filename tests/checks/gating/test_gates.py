@@ -161,7 +161,7 @@ def test_a_message_says_what_was_measured_and_names_the_limit():
     assert re.match(
         r"0\.992 on 1,000 samples, against the reference's 1; "
         r"the value is 0\.992, and with 95% confidence at least 0\.98\d+, which meets `min: 0\.9`; "
-        r"it reaches 99\.2% of the reference's, and with 95% confidence could be as low as 98\.\d+%, "
+        r"the model reaches 99\.2% of the reference's score, and with 95% confidence could be as low as 98\.\d+%, "
         r"which is below `min_relative: 99%`; so these samples can't decide: use about [\d,]+; 8 samples got worse",
         check.message,
     ), check.message
