@@ -150,7 +150,7 @@ def test_an_output_with_a_check_is_not_called_uncovered(browser, run):
 @pytest.mark.parametrize("mode", POOLED)
 def test_a_change_of_scale_makes_no_sample_worse(browser, run, mode):
     text = browser.show_case(run, mode).inner_text()
-    assert "0 got worse and 0 better" in text and "Lost" not in text
+    assert "the drop is 0," in text and "got worse" not in text and "Lost" not in text
 
 
 def test_a_baseline_shows_the_changes_that_matter(browser, project):
