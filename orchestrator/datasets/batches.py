@@ -13,6 +13,7 @@ from orchestrator.datasets.tokens.vocabulary import Vocabulary
 from orchestrator.tensors.sources import Unread
 
 PAIR_MARK = " | "  # It stands between the two texts of a pair, in a sample's name.
+UNLABELLED = -100  # This is the label of a token that has none.
 Prompt = str | list[dict[str, Any]]  # A text, or a chat's messages.
 
 

@@ -189,7 +189,11 @@ def describe_size(move: results.Movement) -> str:
 def list_moved(run: Results) -> list[CaseResult]:
     """List the cases whose figures moved: first those that end differently, and last those with only timings."""
     moved = (case for case in run.cases if case.moved)
-    return sorted(moved, key=lambda case: (case.change == "same", " on " not in case.moved[0].figure))
+    return sorted(moved, key=lambda case: (case.change == "same", not _has_a_check_moved(case)))
+
+
+def _has_a_check_moved(case: CaseResult) -> bool:
+    return any(each.figure.startswith(check.title) for each in case.moved for check in case.checks)
 
 
 def describe_latency(timed: Benchmark) -> list[str]:

@@ -111,6 +111,11 @@ def collect_timings(timed: Benchmark) -> dict[str, float]:
     return {name: value for name, value in timings.items() if value is not None}
 
 
+def collect_loading(timed: Benchmark | None) -> dict[str, float]:
+    """A server that we didn't start has no such time."""
+    return {"load_ms": timed.load_ms} if timed and timed.load_ms else {}
+
+
 def collect_figures(result: CaseResult) -> dict[str, float]:
     figures = collect_timings(result.benchmark) if result.benchmark else {}
     for title, check in zip(list_titles(result.checks), result.checks, strict=True):

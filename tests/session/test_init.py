@@ -191,3 +191,32 @@ def test_class_ids_beside_noisy_scores_are_still_checked(project, choice, code):
         onnx.save(model, project / f"{name}.onnx")
     quantize_dynamic(project / "exported.onnx", project / "int8.onnx")
     assert project.run(project.cli("init", "int8.onnx", "--reference", "source.onnx").stdout).code == code
+
+
+def run_quantised_pair(project, outputs, right, exported):
+    """Both graphs start with `scores`. Return the first suite's run."""
+    from onnxruntime.quantization import quantize_dynamic
+
+    weights = onnx.numpy_helper.from_array(np.random.default_rng(0).normal(size=(64, 10)).astype("f4"), "w")
+    for name, steps in (("source", right), ("exported", exported)):
+        model = onnx.parser.parse_model(f"""<ir_version: 8, opset_import: ["": 17]>
+            g (float[n,400,64] x) => (float[n,400,10] scores, {outputs}) {{ scores = MatMul(x, w)  {steps} }}""")
+        model.graph.initializer.append(weights)
+        onnx.save(model, project / f"{name}.onnx")
+    quantize_dynamic(project / "exported.onnx", project / "int8.onnx")
+    return project.run(project.cli("init", "int8.onnx", "--reference", "source.onnx").stdout)
+
+
+@pytest.mark.parametrize(("highest", "code"), [(9, 0), (8, 1)])
+def test_only_noise_in_the_scores_excuses_other_class_ids(project, highest, code):
+    steps = "best = ArgMax<axis = 2, keepdims = 0>(scores)  top = Constant<value_int = {}>()  label = Min(best, top)"
+    run = run_quantised_pair(project, "int64[n,400] label", steps.format(9), steps.format(highest))
+    assert run.code == code, run.stderr
+
+
+def test_the_sweep_checks_whole_numbers_that_follow_no_scores(project):
+    right = "sizes = Shape(x)"
+    frozen = "sizes = Constant<value_ints = [8, 400, 64]>()"
+    assert run_quantised_pair(project, "int64[3] sizes", right, right).code == 0
+    ends = run_quantised_pair(project, "int64[3] sizes", right, frozen).ends
+    assert ends == {"matches-its-source": "passed", "matches-in-other-shapes": "failed"}

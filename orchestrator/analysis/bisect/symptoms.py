@@ -10,7 +10,7 @@ from orchestrator.analysis.bisect.trial import Trial
 from orchestrator.common.wording import format_number, listing
 from orchestrator.records.results import DOUBT, CaseResult, list_titles
 from orchestrator.reports import phrases
-from orchestrator.session.baseline import collect_figures
+from orchestrator.session.baseline import collect_figures, collect_loading
 
 
 class Judgement(NamedTuple):
@@ -85,8 +85,7 @@ def _sum_up_error(result: CaseResult, point: str) -> tuple[str | None, str]:
 
 
 def read_figures(result: CaseResult) -> dict[str, float]:
-    loading = {"load_ms": result.benchmark.load_ms} if result.benchmark and result.benchmark.load_ms else {}
-    return loading | collect_figures(result)
+    return collect_loading(result.benchmark) | collect_figures(result)
 
 
 @dataclass

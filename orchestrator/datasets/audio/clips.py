@@ -14,6 +14,7 @@ from orchestrator.common.dtypes import Array
 from orchestrator.common.errors import DataError, import_library
 from orchestrator.common.wording import shorten
 from orchestrator.datasets.file_names import find_named_file, is_present
+from orchestrator.datasets.table_files import naming_row
 from orchestrator.tensors.files.tensor_files import explain_read_errors
 
 _MOST_OVERRUN_SECONDS = 0.5  # Annotations often end a little after their recording.
@@ -37,25 +38,22 @@ class Clip(NamedTuple):
         soundfile, soxr = import_library("soundfile"), import_library("soxr")
         source = io.BytesIO(self.content) if isinstance(self.content, bytes) else self.content
         path = self.content if isinstance(self.content, Path) else Path(self.typed)
-        try:
-            with explain_read_errors(path), soundfile.SoundFile(source) as file:
-                if (own_rate := file.samplerate) * _MOST_UPSAMPLING < rate:
-                    raise DataError(f"it claims {own_rate} samples a second, which is too few for `rate` {rate}")
-                start, count = self._find_part(file.frames, own_rate)
-                if (frames := min(count, file.frames - start)) * max(file.channels, rate / own_rate) > _MOST_SAMPLES:
-                    raise DataError(
-                        f"it lasts {frames / own_rate:,.0f} s, and a clip may have {_MOST_SAMPLES:,} samples, over all "
-                        "channels or once resampled; the columns `offset` and `duration` can divide it"
-                    )
-                if start:
-                    file.seek(start)
-                channels = file.read(count, dtype="float32", always_2d=True)
-                if not len(channels):
-                    raise DataError("it holds no sound")
-                if (peak := np.abs(channels).max()) > _LOUDEST:
-                    raise DataError(f"its samples reach {peak:g}; save it with floats on −1…1, or with integers")
-        except DataError as error:
-            raise DataError(f"{self.where}: {error}") from None
+        with naming_row(self.where), explain_read_errors(path), soundfile.SoundFile(source) as file:
+            if (own_rate := file.samplerate) * _MOST_UPSAMPLING < rate:
+                raise DataError(f"it claims {own_rate} samples a second, which is too few for `rate` {rate}")
+            start, count = self._find_part(file.frames, own_rate)
+            if (frames := min(count, file.frames - start)) * max(file.channels, rate / own_rate) > _MOST_SAMPLES:
+                raise DataError(
+                    f"it lasts {frames / own_rate:,.0f} s, and a clip may have {_MOST_SAMPLES:,} samples, over all "
+                    "channels or once resampled; the columns `offset` and `duration` can divide it"
+                )
+            if start:
+                file.seek(start)
+            channels = file.read(count, dtype="float32", always_2d=True)
+            if not len(channels):
+                raise DataError("it holds no sound")
+            if (peak := np.abs(channels).max()) > _LOUDEST:
+                raise DataError(f"its samples reach {peak:g}; save it with floats on −1…1, or with integers")
         mono: Array = channels.mean(axis=1)
         return mono if own_rate == rate else np.asarray(soxr.resample(mono, own_rate, rate))
 

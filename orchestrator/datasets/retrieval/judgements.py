@@ -8,7 +8,7 @@ from pathlib import Path
 from orchestrator.common.errors import DataError
 from orchestrator.common.wording import plural
 from orchestrator.datasets.retrieval.collection import Collection
-from orchestrator.datasets.table_files import LINES_ABOVE_THE_HEADER, TableRow, read_id, read_table_rows
+from orchestrator.datasets.table_files import LINES_ABOVE_THE_HEADER, TableRow, naming_row, read_id, read_table_rows
 from orchestrator.tensors.files.text_files import read_encoded_lines
 from orchestrator.tensors.labels import parse_number
 
@@ -28,10 +28,8 @@ def read_judgements(rows: Iterable[TableRow], queries: Container[str], corpus: C
             raise DataError(f"{where}: `corpus` has no id {document!r}; take the judgement out, or add the document")
         if number in (grades := judged.setdefault(query, {})):
             raise DataError(f"{where}: the document {document!r} is judged a second time for the query {query!r}")
-        try:
+        with naming_row(where):
             grades[number] = parse_number(grade, "the grade")
-        except DataError as error:
-            raise DataError(f"{where}: {error}") from None
     return judged
 
 

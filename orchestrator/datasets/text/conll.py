@@ -9,7 +9,7 @@ from pydantic import Field, model_validator
 
 from orchestrator.common.errors import DataError
 from orchestrator.datasets.base import Dataset, find_other_axis
-from orchestrator.datasets.batches import DataBatch, Samples
+from orchestrator.datasets.batches import UNLABELLED, DataBatch, Samples
 from orchestrator.datasets.table import Classes, Encoding
 from orchestrator.datasets.text.conll_files import ConllFile, Word
 from orchestrator.datasets.tokens.long_texts import require_within_limit
@@ -20,7 +20,6 @@ from orchestrator.specs.fields import Count
 from orchestrator.specs.paths import CheckpointPath, FilePath
 from orchestrator.tensors.from_specs import Opener
 
-_UNLABELLED = -100
 _UNKNOWN_WORDS = ("[UNK]", "<unk>")
 
 
@@ -61,9 +60,9 @@ class ConllDataset(Dataset):
                 total,
                 names=texts,
                 details=[{"text": text} for text in texts],
-                labels=pad_rows(list(map(_tag_tokens, sentences, encodings)), _UNLABELLED),
+                labels=pad_rows(list(map(_tag_tokens, sentences, encodings)), UNLABELLED),
                 classes=classes,
-                unlabelled=_UNLABELLED,
+                unlabelled=UNLABELLED,
                 labels_are_optional=True,
             )
             yield build_token_batch(encodings, samples, padding)
@@ -89,4 +88,4 @@ def _encode(sentence: list[Word], vocabulary: Vocabulary, path: Path) -> Any:
 
 def _tag_tokens(sentence: list[Word], encoding: Any) -> list[int]:
     pairs = itertools.pairwise([None, *encoding.word_ids])
-    return [_UNLABELLED if word in (None, before) else sentence[word].tag for before, word in pairs]
+    return [UNLABELLED if word in (None, before) else sentence[word].tag for before, word in pairs]

@@ -11,7 +11,7 @@ from pydantic import Field
 from orchestrator.common.errors import DataError
 from orchestrator.common.wording import shorten, to_one_line
 from orchestrator.datasets.base import Dataset, find_other_axis
-from orchestrator.datasets.batches import DataBatch, InputForm, Padding, Samples
+from orchestrator.datasets.batches import UNLABELLED, DataBatch, InputForm, Padding, Samples
 from orchestrator.datasets.tokens.long_texts import CONTEXT
 from orchestrator.datasets.tokens.tokenizer import TOKENIZER, pad_rows
 from orchestrator.datasets.tokens.tokenizer_files import load_vocabulary
@@ -21,7 +21,6 @@ from orchestrator.specs.paths import CheckpointPath, FilePath
 from orchestrator.tensors.files.text_files import read_pieces
 from orchestrator.tensors.from_specs import Opener
 
-_UNLABELLED = -100
 _PIECE, _LONGEST_TOKEN = 32_000, 200_000  # Characters.
 
 
@@ -52,8 +51,8 @@ class CorpusDataset(Dataset):
                 len(windows),
                 names=[to_one_line(text, 80) for text in texts],
                 details=[{"text": text} for text in texts],
-                labels=pad_rows([[*window[1:], _UNLABELLED] for window in windows], _UNLABELLED),
-                unlabelled=_UNLABELLED,
+                labels=pad_rows([[*window[1:], UNLABELLED] for window in windows], UNLABELLED),
+                unlabelled=UNLABELLED,
                 labels_are_optional=True,
             )
             names = frozenset(inputs)

@@ -1,10 +1,10 @@
 """`init` tries the suite that it is about to print, with these kinds of work."""
 
+import itertools
 import math
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Literal
 
 import numpy as np
 
@@ -112,8 +112,12 @@ class Signal:
     spoilt_db: dict[str, float] = field(default_factory=dict)  # The ratio if the reference's data is spoilt.
 
 
-Likeness = Literal["same", "nearly the same ids", "different"]
-FEW_IDS = 0.25  # Noise in a model's scores may change this share of its class ids.
+@dataclass
+class Likeness:
+    """This describes any other output."""
+
+    differing: float  # The share of its values in which the sides differ, or 1 if they can't be counted.
+    follows_scores: bool = False  # On both sides it is the best class of another output, whose noise may change it.
 
 
 @dataclass
@@ -135,6 +139,9 @@ class MeasureOutputs(Work[dict[str, Signal | Likeness]]):
         for name, signal in plain.items():
             if isinstance(signal, Signal):
                 signal.spoilt_db = {how: x.db for how, each in measured.items() if isinstance(x := each[name], Signal)}
+            else:
+                scores = (pairs[""][other] for other, found in plain.items() if isinstance(found, Signal))
+                signal.follows_scores = any(_are_best_classes(pairs[""][name], each) for each in scores)
         return plain
 
 
@@ -166,11 +173,19 @@ def _measure(pairs: list[tuple[Array, Array]]) -> Signal | Likeness:
             db = _compute_db(actual, expected)
             return Signal(peak, spread or peak, db, max(worthless, default=0), expected.size, error)
     if all(map(dtypes.are_identical, own, theirs)):
-        return "same"
+        return Likeness(0)
     are_ids = all(isinstance(x, np.ndarray) and x.dtype.kind in "biu" for x in (*own, *theirs))
     if are_ids and len({each.shape for each in (*own, *theirs)}) == 1:
-        return "nearly the same ids" if np.not_equal(own, theirs).mean() <= FEW_IDS else "different"
-    return "different"
+        return Likeness(float(np.not_equal(own, theirs).mean()))
+    return Likeness(1)
+
+
+def _are_best_classes(ids: list[tuple[Array, Array]], scores: list[tuple[Array, Array]]) -> bool:
+    pairs = list(zip(itertools.chain(*ids), itertools.chain(*scores), strict=True))
+    return all(isinstance(own, np.ndarray) for own, _ in pairs) and any(
+        all(np.array_equal(own.ravel(), dtypes.widen(theirs).argmax(axis).ravel()) for own, theirs in pairs)
+        for axis in range(scores[0][0].ndim)
+    )
 
 
 def _compute_db(actual: Array, expected: Array) -> float:

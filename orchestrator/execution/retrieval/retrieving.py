@@ -13,9 +13,10 @@ from orchestrator.checks.metrics.rankings.rank_metrics import RankOptions
 from orchestrator.common import dtypes
 from orchestrator.common.dtypes import Array, Values
 from orchestrator.common.errors import DataError
-from orchestrator.common.notices import Code, Notice
-from orchestrator.common.wording import listing, plural
+from orchestrator.common.notices import Code, Notice, doubt
+from orchestrator.common.wording import listing, plural, shorten
 from orchestrator.datasets.batches import DataBatch, Search
+from orchestrator.datasets.retrieval.collection import Collection
 from orchestrator.datasets.retrieval.queries import RetrievalDataset
 from orchestrator.execution.answering.answerer import Answerer, Answers, Timer
 from orchestrator.execution.batches.side_batch import CaseBatch, SideBatch, has_rows
@@ -36,8 +37,6 @@ _FEWEST_RANKED = 100  # A report can say where a document went that fell this fa
 
 
 class Retrieving(Answerer):
-    """It answers all queries at the first batch, since one search of the corpus costs as much as many."""
-
     has_later_steps = True
 
     def __init__(self, embedder: Answerer, prepare: Prepare, reference: "Retrieving | None" = None) -> None:
@@ -50,7 +49,9 @@ class Retrieving(Answerer):
         self._found: Values | None = None
         self._width: int | None = None
         self._failures: list[Check] = []
-        self._reference, self._blanks, self._first_blank = reference, 0, ""  # Documents whose vector is all zeros.
+        self._reference = reference
+        self._blanks: set[int] = set()  # The numbers of the documents whose vector is all zeros.
+        self._corpus: Collection | None = None
 
     def answer(self, batch: CaseBatch, reference: Answerer | None = None, *, timed: Values | None = None) -> Answers:
         search = batch.samples.search
@@ -82,27 +83,24 @@ class Retrieving(Answerer):
         if self._index is None:
             job, index = self.side.job, VectorIndex(search.corpus.by_id, by_cosine=self._by_cosine)
             job.on_close.append(index.close)
+            self._corpus = search.corpus
             of_queries, job.done, job.total = (job.done, job.total), 0, len(search.corpus)
             for batch in self._prepare(search.read_documents()):
                 index.add(vectors := self._embed(batch))
-                self._count_blanks(vectors, batch)
+                self._blanks.update((job.done + np.flatnonzero(~vectors.any(axis=1))).tolist())
                 job.done += batch.samples.rows
             self._index, (job.done, job.total) = index, of_queries
         return self._index
 
-    def _count_blanks(self, vectors: Array, batch: CaseBatch) -> None:
-        names = batch.samples.details or [{}] * len(vectors)
-        for row in np.flatnonzero(~vectors.any(axis=1)).tolist():
-            if str(names[row].get("text", "?")).strip():
-                self._blanks, self._first_blank = self._blanks + 1, self._first_blank or batch.samples.quote(row)
-
     def _doubt_blanks(self) -> Iterator[Notice]:
         """A document that is never found only makes the search easier, unless it is relevant."""
-        if not self.side.is_reference and self._blanks > (self._reference._blanks if self._reference else 0):
-            found = f"the model embeds {plural(self._blanks, 'document')} as all zeros, first {self._first_blank}"
-            text = f"{found}, so no search can find them; check how it handles such texts"
-            # With no reference to differ from, that may be meant, as in a bag of words.
-            yield Notice(text, Code.EMPTY_OUTPUT, voids_a_pass=self._reference is not None)
+        if self.side.is_reference or (corpus := self._corpus) is None:
+            return
+        own = self._blanks - (self._reference._blanks if self._reference else set())
+        if blanks := [number for number in sorted(own) if corpus[number].text]:
+            first = shorten(f"{corpus[blanks[0]].id}: {corpus[blanks[0]].text}", 60)
+            found = f"the model embeds {plural(len(blanks), 'document')} as all zeros, first {first!r}"
+            yield doubt(f"{found}, so no search can find them; check how it handles such texts", Code.EMPTY_OUTPUT)
 
     def _embed(self, batch: CaseBatch, timed: Values | None = None) -> Array:
         with advising(lambda: _suspect_length(batch.for_model)):
@@ -167,8 +165,7 @@ class Retrieving(Answerer):
         self._embedder.reset()
 
     def open_variant(self, plan: SidePlan) -> Self:
-        reference = None if self._indexer is self else self._indexer
-        return type(self)(self._embedder.open_variant(plan), self._prepare, reference)
+        return type(self)(self._embedder.open_variant(plan), self._prepare, self._reference)
 
 
 def _suspect_length(batch: SideBatch) -> str | None:

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from orchestrator.common.wording import listing, plural
 from orchestrator.history.changes import acceptances, case_events
 from orchestrator.history.changes.gaps import Gaps
-from orchestrator.history.changes.review_format import Change, Edit, Flake, Review, State
+from orchestrator.history.changes.review_format import Change, Edit, Review, State
 from orchestrator.history.changes.series import Series
 from orchestrator.history.shifts.levels import Shift, are_equal
 from orchestrator.history.shifts.noisy_shifts import FEWEST_RUNS
@@ -28,8 +28,9 @@ def build_review(tables: Tables, all_series: list[Series], *, ignore_speeds: boo
         is_complete=not tables.blind_spots,
         edits=edits,
         warnings=[*tables.blind_spots, *_warn_of_unknown_directions(tables, changes)],
-        notes=_write_notes(tables, [x for x in all_series if not finder.is_gone(x)], changes, finder.removed, flakes),
+        notes=[],
     )
+    review.notes = _write_notes(tables, [x for x in all_series if not finder.is_gone(x)], review, finder.removed)
     acceptances.apply(tables, tables.acceptances, review.standing)
     gaps = Gaps(tables)
     for change in reversed(review.standing):
@@ -113,13 +114,11 @@ def _warn_of_unknown_directions(tables: Tables, changes: list[Change]) -> list[s
     return [f"which way is worse is unknown for {listing(changed, 5)}; {advice}"] if changed else []
 
 
-def _write_notes(
-    tables: Tables, current: list[Series], changes: list[Change], removed: set[case_events.Case], flakes: list[Flake]
-) -> list[str]:
+def _write_notes(tables: Tables, current: list[Series], review: Review, removed: set[case_events.Case]) -> list[str]:
     """Write the notes on a history. `current` holds the series that aren't gone."""
     ran = tables.current[tables.current["status"] != "not_run"]
     statuses = {case: status for case, status in case_events.find_latest(ran, "status").items() if case not in removed}
-    red, flaky = [case for case, status in statuses.items() if status in RED], {(x.suite, x.id) for x in flakes}
+    red, flaky = [case for case, status in statuses.items() if status in RED], review.flaky_cases
     ids: dict[str, Iterable[str]] = {
         "Red in their latest run": (case[1] for case in red if case not in flaky),
         "Flaky, and red in their latest run": (case[1] for case in red if case in flaky),
@@ -130,7 +129,7 @@ def _write_notes(
             x.id for x in current if x.kind.is_timing and x.runs[-1] == x.last_seen and len(x.runs) < FEWEST_RUNS
         ),
         "Their metrics go up and down, so a small loss counts only once it lasts": (x.id for x in current if x.wobbles),
-        "Slower, which --noisy-machine leaves out of the gate": (x.id for x in changes if x.state == "ignored"),
+        "Slower, which --noisy-machine leaves out of the gate": (x.id for x in review.changes if x.state == "ignored"),
     }
     found = [f"{text}: {listing(names, 5)}." for text, each in ids.items() if (names := dict.fromkeys(each))]
     if unplaced := tables.commits.count(None):

@@ -8,7 +8,7 @@ from pydantic import AfterValidator, ConfigDict, Field, ValidationError
 from orchestrator.common.errors import UsageError
 from orchestrator.records.base import Number, Record, is_empty
 from orchestrator.records.results import LATENCY, Benchmark, CaseResult, Direction, Results, Status, list_titles
-from orchestrator.session.baseline import collect_timings, name_figure
+from orchestrator.session.baseline import collect_loading, collect_timings, name_figure
 from orchestrator.session.provenance.environment import CPU, GIT_COMMIT, GIT_ERROR, MODEL
 from orchestrator.system.fingerprint import hash_facts
 
@@ -125,8 +125,7 @@ def _build_case_entry(case: CaseResult, cpu_of_the_run: str | None) -> CaseEntry
 
 
 def _collect_timings(timed: Benchmark) -> dict[str, float]:
-    loading = {"load_ms": timed.load_ms} if timed.load_ms else {}  # Otherwise we didn't start that server.
-    return collect_timings(timed) | loading
+    return collect_timings(timed) | collect_loading(timed)
 
 
 def _collect_model_digests(case: CaseResult) -> dict[str, str]:

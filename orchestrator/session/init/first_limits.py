@@ -2,41 +2,28 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any
 
 from orchestrator.common.wording import to_flow_yaml
 from orchestrator.execution.inspection.models import Inspected
-from orchestrator.execution.inspection.trials import FEW_IDS, Likeness, Signal
+from orchestrator.execution.inspection.trials import Likeness, Signal
 
 Measured = dict[str, Signal | Likeness]
-_EXACT_CHECKS: dict[Likeness, tuple[dict[str, float], str]] = {
-    "same": ({}, ""),
-    "nearly the same ids": ({"max_mismatch": FEW_IDS}, "  # a guess: noise in the scores may change a class id"),
-    "different": ({}, "  # it differs here, so the case fails: list it under `unchecked` if that is meant"),
-}
 _LOWEST_DB, _HIGHEST_DB = 3, 30
 _ABOVE_WORTHLESS_DB, _HALF_NOISE_DB = 1, 6
 # Gaps between a source and a spoilt one. Noise can favour the spoilt one a little, so failing takes a wider gap.
 _TELLING_DB, _DAMNING_DB = 0.5, 1.5
 _CHANCE_DB = 26  # This is three deviations of such a gap, if it is measured on one value.
 _HALF_TOLERANCE = 1e-2
+_MOST_CHANGED_IDS = 0.5
 _ROOM_DB = 6  # Another CPU rounds in its own way. This lets the noise double.
 # Weights of at least so many bits → the mean KL that they may cause against their source, and against themselves.
 _KL_BY_BITS = {32: (1e-5, 1e-5), 16: (0.005, 0.005), 8: (0.05, 0.005), 5: (0.2, 0.02), 0: (1, 0.02)}
 _OF_WORTHLESS_KL, _LOWEST_KL = 1 / 3, 1e-9
 
 
-class Checks(NamedTuple):
-    text: str  # It is the key `compare`, with its remarks and with no indent.
-    unchecked: list[str]
-
-    def render(self, also_unchecked: Sequence[str] = ()) -> str:
-        """Return both keys."""
-        unchecked = [*also_unchecked, *self.unchecked]
-        return (f"unchecked: {to_flow_yaml(unchecked)}\n" if unchecked else "") + self.text
-
-
-def choose_checks(measured: Measured, sides: Sequence[Inspected], *, same_dtypes: bool = True) -> Checks:
+def choose_checks(measured: Measured, sides: Sequence[Inspected], *, same_dtypes: bool = True) -> str:
+    """Return the key `compare`, with its remarks and with no indent."""
     if any(side.quantisation for side in sides):
         return _choose_noise_limits(measured, _estimate_least_db(sides))
     is_half = not all(side.is_float32 for side in sides)
@@ -45,15 +32,22 @@ def choose_checks(measured: Measured, sides: Sequence[Inspected], *, same_dtypes
     return _choose_tolerance(measured, is_half=is_half, same_dtypes=same_dtypes)
 
 
-def choose_sweep_checks(measured: Measured, sides: Sequence[Inspected]) -> Checks | None:
-    """Leave room for the noise of shapes that weren't measured. Return None where the usual checks have enough."""
-    signals = {name: found for name, found in measured.items() if isinstance(found, Signal)}
-    if not signals or all(side.is_float32 for side in sides):
-        return None
-    least = _estimate_least_db(sides)
-    limits = {name: _leave_room(x, least) for name, x in signals.items()}
-    checks = [{"mode": "snr", "output": name, "min_db": round(limit, 1)} for name, limit in limits.items()]
-    return Checks(f"compare: {to_flow_yaml(checks)}\n", [name for name in measured if name not in signals])
+def choose_sweep_checks(measured: Measured, sides: Sequence[Inspected], unchecked: Sequence[str] = ()) -> str:
+    """Return keys that leave room for the noise of other shapes, or nothing where the usual checks have enough.
+
+    Best classes are left to the check of their scores: in a trial of one row, one near tie changes them all.
+    """
+    if not any(isinstance(each, Signal) for each in measured.values()) or all(side.is_float32 for side in sides):
+        return ""
+    least, checks, unchecked = _estimate_least_db(sides), list[dict[str, Any]](), list(unchecked)
+    for name, found in measured.items():
+        if isinstance(found, Signal):
+            checks.append({"mode": "snr", "output": name, "min_db": round(_leave_room(found, least), 1)})
+        elif found.follows_scores:
+            unchecked.append(name)
+        else:
+            checks.append({"mode": "exact", "output": name})
+    return (f"unchecked: {to_flow_yaml(unchecked)}\n" if unchecked else "") + f"compare: {to_flow_yaml(checks)}\n"
 
 
 def _leave_room(found: Signal, least: float) -> float:
@@ -62,7 +56,7 @@ def _leave_room(found: Signal, least: float) -> float:
     return max(usual - _ROOM_DB, min(usual, _HALF_NOISE_DB), found.worthless_db + _ABOVE_WORTHLESS_DB)
 
 
-def _choose_tolerance(measured: Measured, *, is_half: bool, same_dtypes: bool) -> Checks:
+def _choose_tolerance(measured: Measured, *, is_half: bool, same_dtypes: bool) -> str:
     """Narrow the usual bounds for outputs that are small or much alike, among which a wrong model could hide."""
     signals = [] if is_half else [each for each in measured.values() if isinstance(each, Signal)]
     usual = _HALF_TOLERANCE if is_half else 1e-3
@@ -70,10 +64,10 @@ def _choose_tolerance(measured: Measured, *, is_half: bool, same_dtypes: bool) -
     rtol = min([usual, *(max(each.spread / each.peak / 20, 1e-5) for each in signals)])
     bounds = f"atol: 1e{math.floor(math.log10(atol))}, rtol: 1e{math.floor(math.log10(rtol))}"
     keys = f"mode: tolerance, {bounds}{'' if same_dtypes else ', check_dtype: false'}"
-    return Checks(f"compare: {{{keys}}}  # a guess: `orchestrator calibrate` measures one\n", [])
+    return f"compare: {{{keys}}}  # a guess: `orchestrator calibrate` measures one\n"
 
 
-def _choose_noise_limits(measured: Measured, least: float) -> Checks:
+def _choose_noise_limits(measured: Measured, least: float) -> str:
     """Limit each output's noise. What was measured may raise a limit but never lowers it, so a wrong model fails."""
     lines = []
     for name, found in measured.items():
@@ -82,14 +76,23 @@ def _choose_noise_limits(measured: Measured, least: float) -> Checks:
             check = {"mode": "snr", "output": name, "min_db": limit}
             lines.append(f"  - {to_flow_yaml(check)}  # {remark}\n")
         else:
-            budget, remark = _EXACT_CHECKS[found]
+            budget, remark = _choose_budget(found)
             lines.append(f"  - {to_flow_yaml({'mode': 'exact', 'output': name} | budget)}{remark}\n")
     if not lines:
-        return Checks(f"compare: {{mode: snr, min_db: {math.ceil(least)}}}  # a guess\n", [])
-    return Checks(
-        "compare:  # fewer bits add noise; these limits are guesses, and real data finds more\n" + "".join(lines),
-        [],
-    )
+        return f"compare: {{mode: snr, min_db: {math.ceil(least)}}}  # a guess\n"
+    return "compare:  # fewer bits add noise; these limits are guesses, and real data finds more\n" + "".join(lines)
+
+
+def _choose_budget(found: Likeness) -> tuple[dict[str, float], str]:
+    """Only noise in scores that are checked themselves excuses a difference."""
+    if not found.differing:
+        return {}, ""
+    share = f"{100 * found.differing:.2g}% of its values differ here"
+    if found.follows_scores and found.differing < _MOST_CHANGED_IDS:
+        budget = min(float(f"{2 * found.differing:.2g}"), _MOST_CHANGED_IDS)
+        return {"max_mismatch": budget}, f"  # {share}, through the noise in the scores"
+    differs = share if found.differing < 1 else "it differs here"
+    return {}, f"  # {differs}, so the case fails: if that is meant, set `max_mismatch` or list it under `unchecked`"
 
 
 def _choose_least_db(found: Signal, least: float) -> tuple[float, str]:

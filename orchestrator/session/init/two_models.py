@@ -48,8 +48,7 @@ def render_suite(model: InspectedModel, reference: InspectedModel, pool: WorkerP
     rename = {name: source for name, (source, _) in paired.rename.items()}
     measured = run.measure_outputs(sides, pool, rename=rename, unchecked=paired.unchecked + paired.lost)
     checks = choose_checks(measured, sides, same_dtypes=paired.same_dtypes)
-    of_a_sweep = choose_sweep_checks(measured, sides)
-    sweep_keys = of_a_sweep.render(paired.unchecked) if of_a_sweep else ""
+    sweep_keys = choose_sweep_checks(measured, sides, paired.unchecked)
     suite = "".join(
         [
             HEADING,
@@ -61,7 +60,7 @@ def render_suite(model: InspectedModel, reference: InspectedModel, pool: WorkerP
             render_block("rename", paired.rename),
             _render_unchecked(paired.unchecked, paired.lost),
             ALLOW_WIDENED if model.hides_overflows else "",
-            textwrap.indent(checks.text, "  "),
+            textwrap.indent(checks, "  "),
             "\ncases:\n  - name: matches-its-source\n",
             _render_sweep(model, reference, run, sweep_keys, pool),
             _NEXT_STEPS,

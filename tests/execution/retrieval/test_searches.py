@@ -60,7 +60,7 @@ def test_the_figures_are_pytrec_evals_with_ties_grades_and_few_documents(project
         cases.append({"name": str(seed), "model": "m.py:embed", "dataset": dataset, "compare": measure(k=k)})
         scores = {x: dict(zip(names, np.float64(documents @ vector), strict=True)) for x, vector in queries.items()}
         wanted[str(seed)] = pytest.approx(oracles.trec_figures(scores, grades, k), abs=1e-9)
-    run = project.run(cases)
+    run = project.run([case | {"allow_warnings": ["empty-output"]} for case in cases])  # One vector is all zeros.
     assert run.code == 0 and {name: list_values(run, name) for name in wanted} == wanted
 
 
@@ -261,11 +261,26 @@ def test_outputs_beside_the_embedding_may_hold_nan_only_if_unchecked(project):
     assert "'more' holds NaN before `retrieval`" in run["named"]["message"]
 
 
+BLANKING = """
+def blanks(text): return (x := embed(text)) * (x[:, 2:] == 0)
+def even(text): return (x := embed(text)) * ((x[:, 2:] == 0) | (x[:, 1:2] % 2 == 1))
+def odd(text): return (x := embed(text)) * ((x[:, 2:] == 0) | (x[:, 1:2] % 2 == 0))
+"""
+
+
 def test_a_model_that_blanks_the_other_documents_is_no_pass(project):
-    project.write("m.py", SPELT_OUT + "\ndef blanks(text): return (x := embed(text)) * (x[:, 2:] == 0)")
+    project.write("m.py", SPELT_OUT + BLANKING)
     documents = {"a": "1 0 0", "b": "0 1 0", **{f"d{i}": f"1 {i} 5" for i in range(30)}}
     dataset = write_collection(project, documents, {"p": "1 0 0", "q": "0 1 0"}, {"p": {"a": 1}, "q": {"b": 1}})
     case = {"dataset": dataset, "reference": {"model": "m.py:embed"}, "compare": {"mode": "ndcg", "k": 2, "min": 0.9}}
-    run = project.run([{"name": name, "model": f"m.py:{name}", **case} for name in ("embed", "blanks")])
-    assert run.ends == {"embed": "passed", "blanks": "failed"}
-    assert "embeds 30 documents as all zeros" in run["blanks"]["message"]
+    cases = {
+        "right": {"model": "m.py:embed"},
+        "blanks": {"model": "m.py:blanks"},
+        "alone": {"model": "m.py:blanks", "reference": None},
+        "as-many": {"model": "m.py:odd", "reference": {"model": "m.py:even"}},
+        "the-same": {"model": "m.py:odd", "reference": {"model": "m.py:odd"}},
+    }
+    run = run_cases(project, case, **cases)
+    assert list(run.ends.values()) == ["passed", "failed", "failed", "failed", "passed"]
+    assert all("embeds 30 documents as all zeros, first 'd0:" in run[name]["message"] for name in ("blanks", "alone"))
+    assert "embeds 15 documents as all zeros, first 'd1:" in run["as-many"]["message"]

@@ -12,4 +12,4 @@ from orchestrator.session.init.first_limits import choose_sweep_checks
 def test_its_room_lets_nothing_worthless_in(db, worthless_db, limit):
     side = SimpleNamespace(is_float32=False, quantisation=SimpleNamespace(bits=8, products=None))
     checks = choose_sweep_checks({"y": Signal(1, 1, db, worthless_db, 1000, 0.1)}, [side])
-    assert float(checks.text.split("min_db:")[1].strip(" }]\n")) == limit
+    assert float(checks.split("min_db:")[1].strip(" }]\n")) == limit
