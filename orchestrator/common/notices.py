@@ -22,6 +22,7 @@ class Code(str, Enum):
     EMPTY_OUTPUT = "empty-output"
     LEFT_OUT = "left-out"
     SAME_FILE = "same-file"
+    SAME_MODULE = "same-module"
     UNUSED_LABELS = "unused-labels"
     UNUSED_INPUT = "unused-input"
     UNUSED_OPTION = "unused-option"

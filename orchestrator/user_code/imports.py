@@ -155,7 +155,7 @@ class Importer(Switcher[Scope], ChoosingFinder):
         if scope is None or target is not None:
             return None
         if path is not None:
-            is_own = (top := name.partition(".")[0]) not in self._yielded and self._adopts(top, scope)
+            is_own = (top := name.partition(".")[0]) not in self._yielded and scope.adopts(top)
             return self._load_from_source(resolve(name, path)) if is_own else None
         if (rival := self.find_rival(name)) and self._means_the_library(rival, scope):
             return resolve_on(name, self.list_library_path())
@@ -175,15 +175,6 @@ class Importer(Switcher[Scope], ChoosingFinder):
     def _means_the_library(self, rival: Rival, scope: Scope) -> bool:
         name = rival.own.name
         return name in self._yielded or not (rival.may_be_a_copy and (self.running or name in scope.packages))
-
-    def _adopts(self, top: str, scope: Scope) -> bool:
-        """Tell whether a package is the scope's. One that its code loaded by hand, from a file's path, becomes so."""
-        if top not in scope.packages and top not in NEVER_THE_USERS:
-            place = get_attribute(sys.modules.get(top), "__file__")
-            is_users = place and not is_installed(place) and not self.find_rival(top)
-            if is_users and not ((spec := resolve(top)) and spec.origin == place):
-                scope.packages[top] = Package(top, place)
-        return top in scope.packages
 
     def _find_own_spec(self, name: str) -> ModuleSpec | None:
         own = PathFinder.find_spec(name.removesuffix(ALIAS), self.list_roots(sys.path))

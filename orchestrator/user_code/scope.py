@@ -1,5 +1,7 @@
 """Each of a suite's Python files has a scope, with a `sys.path` and imports of its own."""
 
+import contextlib
+import os
 import sys
 from collections import Counter
 from collections.abc import Mapping
@@ -19,11 +21,14 @@ from orchestrator.user_code.packages import (
     Package,
     Rival,
     UsersSource,
+    get_attribute,
     get_place,
     is_installed,
     resolve,
 )
 from orchestrator.user_code.switching import Namespace, Switcher
+
+_UNNAMED = "suite_code_"  # The module of a file that can't be imported by its own name starts so.
 
 
 class Import(NamedTuple):
@@ -63,9 +68,13 @@ class Scope(Namespace):
         self._not_found_in: dict[str, list[str]] = {}
         self._prepared: set[tuple[str, ...]] = set()  # Each is a name, and the path that it was looked up on.
         self._code, self._code_size = ImportedCode({}, ""), -1
+        self._known_modules: set[str] = set()
+        # If it changes the current folder as it is imported, these are its own and everyone else's.
+        self._current_folders: tuple[Path, Path] | None = None
 
     def load(self) -> ModuleType:
         if self.module is None:
+            before = Path.cwd()
             with self:
                 try:
                     module = self._import()
@@ -75,6 +84,8 @@ class Scope(Namespace):
                     self.module = self._import()
                 else:
                     self.module = self._import() if self._must_start_over() else module
+                if Path.cwd() != before:
+                    self._current_folders = Path.cwd(), before
         return self.module
 
     def _must_start_over(self) -> bool:
@@ -94,7 +105,7 @@ class Scope(Namespace):
         is_taken = name in sys.modules and Package.from_modules(name).place != str(self.file)
         if spec and spec.origin == str(self.file) and not is_taken:
             return import_module(name)  # Under its own name, a spawned process finds it too.
-        loader = UsersSource(f"suite_code_{hash_facts(str(self.file))}", str(self.file), self._switcher.note_loaded)
+        loader = UsersSource(_UNNAMED + hash_facts(str(self.file)), str(self.file), self._switcher.note_loaded)
         spec = spec_from_loader(loader.name, loader)
         assert spec is not None
         module = sys.modules[loader.name] = module_from_spec(spec)
@@ -106,6 +117,11 @@ class Scope(Namespace):
         self._switcher.switch_to(self)
         self._switcher.running.append(self)
         self._switcher.used.add(self)
+        if len(sys.modules) != len(self._known_modules):
+            self._known_modules = set(sys.modules)
+        if self._current_folders:
+            with contextlib.suppress(OSError):  # It may have been a temporary one.
+                os.chdir(self._current_folders[0])
 
     def __exit__(self, *_: object) -> None:
         self._switcher.before_each_turn()
@@ -114,6 +130,27 @@ class Scope(Namespace):
             self._refuse_a_second(package)
             if package.name in self._imports:
                 self.borrowed[package.name] = str(package.place)
+        if len(sys.modules) != len(self._known_modules) and self._switcher.current is self:
+            self._keep_imports_apart()
+        if self._current_folders and self not in self._switcher.running:
+            os.chdir(self._current_folders[1])
+
+    def _keep_imports_apart(self) -> None:
+        """Leave no other file what this one's code has just loaded by hand, or found by a relative path."""
+        for name in set(sys.modules) - self._known_modules:
+            if "." not in name and not name.startswith(_UNNAMED):
+                self.adopts(name)
+        for entry in [each for each in list(sys.path_importer_cache) if not str(each).startswith("/")]:
+            del sys.path_importer_cache[entry]
+
+    def adopts(self, top: str) -> bool:
+        """Tell whether a package is the scope's. One that its code loaded by hand, from a file's path, becomes so."""
+        if top not in self.packages and top not in NEVER_THE_USERS:
+            place = get_attribute(sys.modules.get(top), "__file__")
+            is_users = isinstance(place, str) and not is_installed(place) and not self._switcher.find_rival(top)
+            if is_users and not ((spec := resolve(top)) and spec.origin == place):
+                self.packages[top] = Package(top, place)
+        return top in self.packages
 
     def _refuse_a_second(self, package: Package) -> None:
         if package.name in self.packages:
@@ -124,7 +161,7 @@ class Scope(Namespace):
         """Take over what its code did to `sys.path`, and return the packages that this puts out of reach."""
         if sys.path == self.path or self._switcher.current is not self:
             return []
-        sys.path[:] = self.path = list(dict.fromkeys(sys.path))
+        sys.path[:] = self.path = list(dict.fromkeys(x if x in self.path else _anchor(x) for x in sys.path))
         roots = [each for each in self._switcher.list_roots(sys.path) if each != self.folder]
         names = {name for name in sys.modules if "." not in name} - NEVER_THE_USERS
         return [package for name in names if (package := self._find_shadowed(name, roots))]
@@ -207,3 +244,8 @@ class Scope(Namespace):
         advice = "put the copy that it means beside it, or at the start of sys.path"
         texts = [f"it got {name!r} from {doubt}; {advice}" for name, doubt in doubts.items()]
         return Account(str(self.file), self._imports, texts, self._not_found_in)
+
+
+def _anchor(entry: str) -> str:
+    """Return the folder that an entry of the path leads to. A relative one would follow another file's `chdir`."""
+    return str(getattr(sys.path_importer_cache.get(entry), "path", None) or Path(entry).absolute())

@@ -7,6 +7,7 @@ from typing import Generic, TypeVar
 
 from orchestrator.system.fingerprint import Fingerprint
 from orchestrator.user_code.packages import ALIAS, Package, Rival, find_rival, is_installed
+from orchestrator.user_code.process_pools import ProcessPools
 
 
 class Namespace:
@@ -18,6 +19,7 @@ class Namespace:
         self.packages: dict[str, Package] = {}
         self.borrowed: dict[str, str] = {}  # Its own path doesn't lead to these packages, which have these places.
         self.loaded_files: set[str] = set()  # These modules were loaded while it was in force.
+        self.pools = ProcessPools()
 
 
 AnyNamespace = TypeVar("AnyNamespace", bound=Namespace)
@@ -77,6 +79,7 @@ class Switcher(Generic[AnyNamespace]):
         self._leave()
         sys.path[:] = scope.path = list(dict.fromkeys([*(scope.path or [scope.folder]), *self._common_path]))
         self.current = scope
+        scope.pools.put_in()
         for package in scope.packages.values():
             self._put_in(package)
 
@@ -113,6 +116,8 @@ class Switcher(Generic[AnyNamespace]):
 
     def _leave(self) -> None:
         old = self.current
+        if old:
+            old.pools.take_out()
         for entry in sys.path:
             if entry not in self._common_path and (old is None or entry not in old.path or _is_library(entry, old)):
                 self._common_path.append(entry)

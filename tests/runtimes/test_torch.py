@@ -51,3 +51,43 @@ def test_an_exported_program_is_called_as_it_was_traced(project):
     run = project.run([case, {**dropout, "compare": "range"}], "--strict", "-j", 1)
     assert list(run.ends.values()) == ["passed", "failed", "passed"]
     assert "[training-mode]" in run["d[model=training.pt2]"]["warnings"][0]
+
+
+GLOBAL_MODULES = """
+import torch
+net = torch.nn.Linear(2, 1, bias=False)
+torch.nn.init.ones_(net.weight)
+def original(): return net
+def pruned():
+    net.weight.data[:, 0] = 0
+    return net
+class Sum(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("total", torch.zeros(1))
+    def forward(self, input): return self.total.add_(input.sum()).clone()
+total = Sum()
+"""
+
+
+@pytest.mark.heavy
+def test_a_module_that_is_changed_in_place_is_not_its_own_reference(project):
+    project.write("code.py", GLOBAL_MODULES)
+    cases = [
+        {"name": "both", "model": "code.py:pruned", "reference": {"model": "code.py:original"}},
+        {"name": "pruned", "model": "code.py:pruned", "expected": {"y": [2.0]}},
+        {"name": "original", "model": "code.py:original", "expected": {"y": [3.0]}},
+        {"name": "sum", "model": "code.py:total", "expected": {"y": [3.0]}},
+        {"name": "copy", "model": "code.py:total", "options": {"dtype": "float64"}, "expected": {"y": [3.0]}},
+    ]
+    run = project.run({"defaults": {"runtime": "torch", "inputs": {"input": [1.0, 2.0]}}, "cases": cases}, "-j", 1)
+    assert list(run.ends.values()) == ["failed", "passed", "passed", "passed", "passed"]
+    assert "code.py:pruned and code.py:original give one and the same module" in run["both"]["message"]
+
+
+def test_a_source_with_a_doubt_records_nothing(project):
+    project.write("code.py", GLOBAL_MODULES)
+    case = {"name": "a", "runtime": "torch", "model": "code.py:pruned", "reference": {"model": "code.py:original"}}
+    project.write("suite.yaml", [case | {"inputs": {"input": [1.0, 2.0]}, "expected": "y.npy"}])
+    done = project.cli("record", "suite.yaml")
+    assert done.code == 3 and "[same-module]" in done.stderr and not (project / "y.npy").exists()

@@ -12,6 +12,7 @@ from pydantic import ValidationError
 
 from orchestrator import user_code
 from orchestrator.common.errors import CaseError, DataError, StaleWorkerError, UnavailableError
+from orchestrator.common.notices import Code
 from orchestrator.execution.hosting import pool
 from orchestrator.execution.hosting.host import Host
 from orchestrator.execution.job import Job, Role
@@ -90,10 +91,19 @@ def _find_or_load(job: Job, side: SidePlan, role: Role, other: Loaded | None, *,
         with job.watch.collecting() as reads:
             loaded = _load(job, side, role, key, keep=keep)
         loaded.reads = reads
+        _keep_to_this_case(job, loaded)
     job.watch.add(loaded.reads)
     if keep and not loaded.parts:  # Each part is kept by itself, and may serve beside others.
         _loaded[key] = loaded
     return loaded
+
+
+def _keep_to_this_case(job: Job, loaded: Loaded) -> None:
+    """Where two names give one module, neither an earlier case nor a later one may have a part in it."""
+    if any(getattr(each, "code", None) == Code.SAME_MODULE for each in loaded.runtime.warnings):
+        if _seen_by_code:
+            raise StaleWorkerError
+        job.findings.changed_its_worker = True
 
 
 def _choose_threads(job: Job, side: SidePlan) -> int | None:

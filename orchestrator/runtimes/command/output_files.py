@@ -1,5 +1,6 @@
 """The files that a command wrote become its outputs."""
 
+import shutil
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -13,8 +14,19 @@ from orchestrator.tensors.sources import Extent, Raw, Source
 
 def read_folder(folder: Path, suffix: str, stated: Mapping[str, Any]) -> Values:
     """Read the outputs in a folder. `stated` is `options.outputs`."""
+    for file in folder.iterdir():
+        if file.is_file() and (file.is_symlink() or file.stat().st_nlink > 1):
+            _make_private(file)
     sources = tensor_files.read_folder(folder, suffixes=(suffix,))
     return {name: _read(name, x, RawOutput.model_validate(stated.get(name, {}))) for name, x in sources.items()}
+
+
+def _make_private(link: Path) -> None:
+    """An output is mapped, so it would change if the program's next run rewrote the file behind its link."""
+    with link.open("rb") as shared:
+        link.unlink()
+        with link.open("wb") as own:
+            shutil.copyfileobj(shared, own)
 
 
 def _read(name: str, source: Source, stated: RawOutput) -> Any:

@@ -3,6 +3,7 @@
 import copy
 import inspect
 import warnings
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -16,6 +17,8 @@ from orchestrator.runtimes.python_function import convert_floats
 from orchestrator.runtimes.torch.module_runtime import TorchModule, get_dtype
 from orchestrator.runtimes.torch.module_state import SharedModule
 from orchestrator.tensors.plain.signature import TensorInfo
+
+_FIRST_NAMES: weakref.WeakKeyDictionary[Any, str] = weakref.WeakKeyDictionary()  # A module → what first gave it.
 
 
 class Torch(TorchModule):
@@ -37,8 +40,13 @@ class Torch(TorchModule):
     def _convert_to(self, dtype: str | None) -> None:
         self._dtype = dtype
         if dtype:  # The other side may hold the same module, and `to` works in place.
-            self._module = copy.deepcopy(self._module).to(getattr(self._torch, dtype))
+            self._module = self._copy_fresh(self._module).to(getattr(self._torch, dtype))
         self._shared = SharedModule.find_or_make(self._torch, self._module)
+
+    def _copy_fresh(self, module: Any) -> Any:
+        """An earlier case may have left its state in a module that is a global of the user's file."""
+        SharedModule.find_or_make(self._torch, module).reset_for(self)
+        return copy.deepcopy(module)
 
     def bind(self, inputs: Values) -> Callable[[], Any]:
         self._shared.hand_to(self)
@@ -71,16 +79,26 @@ class Torch(TorchModule):
             self._warn_of_idle_args()
         else:
             module = user_code.call(self.request.model, **self.request.options.args)
-        if self._device.type != "cpu":  # It may be one that the other side holds too, and `to` moves in place.
-            module = copy.deepcopy(module)
         if not isinstance(module, self._torch.nn.Module):
             kind = type(module).__name__
             raise CaseError("load", f"{self.request.model} must return a torch.nn.Module, not a {kind}")
+        self._doubt_another_name(module)
+        if self._device.type != "cpu":  # It may be one that the other side holds too, and `to` moves in place.
+            module = self._copy_fresh(module)
         self._module = module.to(self._device).eval()
         if isinstance(module, self._torch.jit.ScriptModule):
             self._read_schema()
         else:
             self._read_forward()
+
+    def _doubt_another_name(self, module: Any) -> None:
+        """A function that prunes or quantises a global module in place changes it for every other name too."""
+        args = self.request.options.args
+        name = self.request.model + (f" with {args}" if args else "")
+        if (first := _FIRST_NAMES.setdefault(module, name)) != name:
+            both = (each.removeprefix(f"{self.request.folder}/") for each in (first, name))
+            text = f"{' and '.join(both)} give one and the same module, so a change to either holds for both"
+            self.warnings.append(Notice(f"{text}; change a `copy.deepcopy` of it", Code.SAME_MODULE))
 
     def _warn_of_idle_args(self) -> None:
         if self.request.options.args:
