@@ -91,6 +91,14 @@ def test_an_edit_that_was_taken_back_mends_nothing(project, kept, review, commit
     assert standing(review) == [head]
     project.write("file", "edited")
     assert standing(review) == []
+    project.write("file", "committed")
+    project.commit()
+    assert standing(review) == [head]
+
+
+def test_a_loss_in_an_edit_that_may_have_been_committed_stands(kept, review, commits):
+    add_runs(kept, (commits[0], 0.9), (commits[1], 0.9), (f"{commits[1]}-dirty", 0.5))
+    assert standing(review) == [f"{commits[1]}-dirty"]
 
 
 def test_a_suite_of_another_repository_is_still_judged(kept, review, commits):

@@ -10,6 +10,8 @@ from orchestrator.common.dtypes import Array
 from orchestrator.history.store.tables import CASE, FigureKind, Tables, index_groups
 from orchestrator.records.results import IMPORTS_FOLLOW
 
+_ENOUGH_INHERITED = 50  # Runs. An id that changes with every run would otherwise cost their square.
+
 
 @dataclass(eq=False)
 class Track:
@@ -38,9 +40,10 @@ class Track:
 
     def gather_rows(self) -> Array:
         """Return its rows after those that it had under former names."""
-        parts, track = [self.rows], self.former
-        while track:
+        parts, track, count = [self.rows], self.former, 0
+        while track and count < _ENOUGH_INHERITED:
             parts.append(track.rows)
+            count += len(track.rows)
             track = track.former
         return np.concatenate(parts[::-1])
 

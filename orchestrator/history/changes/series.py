@@ -4,6 +4,7 @@ import functools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from orchestrator.history.shifts.noisy_shifts import LASTING
 from orchestrator.history.shifts.timing_shifts import find_timing_shifts
 from orchestrator.history.shifts.wobbles import count_wobbling_runs, find_wobbling_shifts
 from orchestrator.history.store.tables import CASE, FigureKind, Tables, index_groups, is_clean
+from orchestrator.session.provenance.checkout import DIRTY
 
 _RETURNS_THAT_TELL = 3  # Fewer may be a commit and its revert.
 _GAINS_THAT_ARE_NOISE = 3  # Each lost in the next run.
@@ -83,6 +85,8 @@ def build_series(tables: Tables) -> Iterator[Series]:
     for track in tracks:
         all_rows = track.gather_rows()
         rows = all_rows[_are_usable(values[all_rows], track.kind)]
+        if len(rows) and (last := cases["commit"].array[owners[rows[-1]]]) in tables.lineage.past_edits:
+            rows = rows[~_are_unproven_gains(values[rows], cases["commit"].array[owners[rows]], last, track.kind)]
         for machine, places in _split_by_machine(values[rows], machines[owners[rows]], track.kind):
             part = rows[places]
             inherited, own = int(np.searchsorted(part, track.rows[0])), owners[part]
@@ -130,6 +134,16 @@ def _are_usable(values: Array, kind: FigureKind) -> Array:
     if is_usable.any() and not is_usable[-1] and kind.higher_is_better is not None:
         is_usable[np.flatnonzero(is_usable)[-1] + 1] = True
     return is_usable
+
+
+def _are_unproven_gains(values: Array, commits: Any, edited: str, kind: FigureKind) -> Array:
+    """An edit that may have been taken back mends nothing. `edited` is the dirty commit of the last run."""
+    clean = np.flatnonzero(commits == edited.removesuffix(DIRTY))
+    if not len(clean) or kind.higher_is_better is None:
+        return np.zeros(len(values), bool)
+    level = values[clean[-1]]
+    is_better = ~(values <= level) if kind.higher_is_better else ~(values >= level)  # Any number is better than NaN.
+    return np.asarray(is_better & ~np.isnan(values) & (np.arange(len(values)) > clean[-1]))
 
 
 def _split_by_machine(values: Array, machines: Array, kind: FigureKind) -> list[tuple[int | None, Array]]:

@@ -35,6 +35,7 @@ class Lineage:
     refusal: str | None = None  # Why git didn't answer.
     is_unrelated: bool = False  # The repository has the runs' commits, but the checkout descends from none.
     checkout: Checkout | None = None  # It placed the runs.
+    past_edits: set[str] = field(default_factory=set)  # Nothing says if these dirty commits' edits were kept.
 
 
 def parse_hash(commit: str | None) -> str | None:
@@ -89,6 +90,8 @@ class _Line:
             lineage.ranks.append(rank)
             lineage.is_ancestor.append(each in self.ranks)
             lineage.is_foreign.append(is_foreign)
+            if each in self.ranks and each != head and str(run.commit).endswith(DIRTY):
+                lineage.past_edits.add(str(run.commit))
         if head not in self.ranks:
             lineage.notes.append(f"The checkout, {head[:10]}, has no run, so only earlier commits are judged.")
         return lineage
