@@ -102,6 +102,19 @@ def mask_bytes(data: bytes) -> bytes:
     return mask(data.decode(errors="surrogateescape")).encode(errors="surrogateescape") if _names else data
 
 
+def measure_longest_secret() -> int:
+    """Return its length in bytes."""
+    return max(map(len, map(os.fsencode, _names)), default=0)
+
+
+def mask_end(data: bytes, count: int) -> bytes:
+    """Return about `count` last bytes, masked. A secret that begins before them is left out."""
+    text, start = data.decode(errors="surrogateescape"), len(data[:-count].decode(errors="surrogateescape"))
+    for match in _pattern.finditer(text) if _pattern else ():
+        start = match.end() if match.start() < start < match.end() else start
+    return mask(text[start:]).encode(errors="surrogateescape")
+
+
 def mask_stated(value: Any) -> Any:
     """Mask a value from a suite, in which a secret may have been read as a number."""
     if isinstance(value, dict):

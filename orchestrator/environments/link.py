@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from orchestrator.common.errors import CaseError, Reason, UnavailableError
+from orchestrator.common.masking import mask_end, measure_longest_secret
 from orchestrator.common.wording import describe_exit, format_innermost_frames, format_mebibytes
 from orchestrator.environments.far_end import frames, server, wire
 from orchestrator.plan.side_keys import COMMAND, EnvironmentSpec
@@ -106,7 +107,7 @@ class _LogRelay:
 
     def add(self, data: bytes) -> None:
         text = data.replace(server.END_OF_LOG, b"")
-        self._tail = (self._tail + text)[-_LAST_WORDS:]
+        self._tail = (self._tail + text)[-_LAST_WORDS - measure_longest_secret() :]
         with contextlib.suppress(OSError):
             os.write(2, text)
         if text != data or server.END_OF_LOG in self._tail:  # It may come in two parts.
@@ -122,7 +123,7 @@ class _LogRelay:
 
     def read_last_words(self) -> str:
         self._thread.join(_SECONDS_TO_END)
-        return self._tail.decode(errors="replace").strip()
+        return mask_end(self._tail, _LAST_WORDS).decode(errors="replace").strip()
 
 
 class Link:
@@ -148,7 +149,7 @@ class Link:
 
     def _greet(self, launch: Launch, patience: float | None) -> Any:
         """Send the code, and return the far end's temporary folder."""
-        giving_up = threading.Timer(patience or 0, processes.kill, [-self._process.pid])
+        giving_up = threading.Timer(patience or 0, processes.kill_family, [self._process.pid])
         if patience:
             giving_up.start()
         was_reached = False

@@ -16,6 +16,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion
 
 from orchestrator.common.errors import CaseError, UnavailableError, import_library
+from orchestrator.common.masking import mask
 from orchestrator.common.wording import listing
 from orchestrator.plan.side_keys import find_local_path
 from orchestrator.system.cache import fill_once, get_cache_folder
@@ -35,7 +36,8 @@ _ABSENT_HERE = re.compile(
 _BROKEN = re.compile(r"Failed to (download and )?build|build backend|Failed to parse", re.IGNORECASE)
 _FILE_URL = re.compile(r"file://(/[^\s#]+)")
 _MADE_AT_THE_TOP = "build", "dist", "reports"
-_MARKS_OF_A_MADE_FOLDER = "pyvenv.cfg", "PKG-INFO", "CACHEDIR.TAG", "journal.jsonl", "summary.html"
+_MARKS_OF_A_MADE_FOLDER = "pyvenv.cfg", "PKG-INFO", "CACHEDIR.TAG", "journal.jsonl"
+_RUN_OF_A_HISTORY = "[0-9]" * 8 + "T" + "[0-9]" * 6 + "Z-*.json"
 
 
 def make_environment(packages: list[str], python: str | None) -> str:
@@ -68,7 +70,8 @@ def _run_uv(packages: list[str], *words: str) -> None:
     variables = {name: value for name, value in os.environ.items() if name != "UV_OVERRIDE"}
     done = subprocess.run(argv, env=variables, capture_output=True, text=True, errors="replace", check=False)
     if done.returncode:
-        text = f"an environment of {listing(packages)} can't be made; uv says:\n{done.stderr.strip()[-_LAST_WORDS:]}"
+        last_words = mask(done.stderr).strip()[-_LAST_WORDS:]
+        text = f"an environment of {listing(packages)} can't be made; uv says:\n{last_words}"
         said = " ".join(done.stderr.replace("│", " ").split())  # uv wraps its lines.
         is_absent = _ABSENT_HERE.search(said) and not _BROKEN.search(said)
         raise UnavailableError(text) if is_absent else CaseError("load", text)
@@ -141,13 +144,20 @@ def _find_path(requirement: str) -> Path | None:
 def _list_sources(project: Path) -> Iterator[Path]:
     """Yield a project's files, from its folder, without what builds and runs have left in it."""
     for parent, folders, names in walk_following_links(project):
-        left_out = ("__pycache__", *(_MADE_AT_THE_TOP if Path(parent) == project else ()))
-        folders[:] = [name for name in folders if not (name[0] == "." or name in left_out or _is_made(parent, name))]
+        folders[:] = [name for name in folders if not _is_made(Path(parent, name), project)]
         yield from (Path(parent, name).relative_to(project) for name in names if Path(parent, name).is_file())
 
 
-def _is_made(parent: str, name: str) -> bool:
-    return any(Path(parent, name, mark).exists() for mark in _MARKS_OF_A_MADE_FOLDER)
+def _is_made(folder: Path, project: Path) -> bool:
+    if (folder / "__init__.py").exists():
+        return False
+    return (
+        folder.name.startswith((".", "__pycache__"))
+        or (folder.parent == project and folder.name in _MADE_AT_THE_TOP)
+        or any((folder / mark).exists() for mark in _MARKS_OF_A_MADE_FOLDER)
+        or all((folder / report).exists() for report in ("summary.html", "results.json"))
+        or any(folder.glob(_RUN_OF_A_HISTORY))
+    )
 
 
 def hash_local_package(requirement: str) -> str | None:

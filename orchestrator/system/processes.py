@@ -73,11 +73,18 @@ def kill(pid: int, number: int = signal.SIGKILL) -> None:
         os.kill(pid, number)
 
 
-def list_descendants() -> list[int]:
+def kill_family(leader: int) -> None:
+    """Kill a group, and those descendants of its leader that have left it."""
+    for pid in (*list_descendants(leader), -leader):
+        kill(pid)
+
+
+def list_descendants(ancestor: int = 0) -> list[int]:
+    """List ours, unless another process is named."""
     children: dict[int, list[int]] = {}
     for pid, (parent, _) in _describe_processes().items():
         children.setdefault(parent, []).append(pid)
-    found = list(children.get(os.getpid(), ()))
+    found = list(children.get(ancestor or os.getpid(), ()))
     for pid in found:
         found += children.get(pid, ())
     return found

@@ -6,6 +6,10 @@ import sys
 import psutil
 import pytest
 
+from orchestrator.common.errors import CaseError
+from orchestrator.environments.link import Link, plan_launch
+from orchestrator.plan.side_keys import EnvironmentSpec
+
 from far_ends import through
 from project import echoing, eventually, is_alive, passing
 
@@ -122,3 +126,9 @@ def test_a_far_end_that_went_between_two_cases_is_started_again(project):
     assert run.code == 0, run.stderr
     assert run.log("talks") == "through the stream"
     assert not is_alive(int((project / "pid").read_text()))
+
+
+def test_a_launcher_whose_child_left_its_group_is_given_up_on(tmp_path):
+    spec = EnvironmentSpec(launch=["sh", "-c", "timeout 3600 sleep 3600; true"])
+    with pytest.raises(CaseError, match="gave no answer in 1 s"):
+        Link(plan_launch(spec, None, str(tmp_path)), 1, print)

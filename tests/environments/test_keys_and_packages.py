@@ -3,6 +3,7 @@ import zipfile
 import pytest
 
 from orchestrator.common.errors import UsageError
+from orchestrator.environments.packages import hash_local_package
 from orchestrator.suite.loader import load_suite
 from orchestrator.suite.variables import parse_command_line_value
 
@@ -157,3 +158,20 @@ def test_variables_and_threads_reach_only_their_side(project):
     ]
     ends = project.run(cases, "-j", 1).ends
     assert ends == {"there": "passed", "here": "passed", "inherited": "passed", "apart": "failed"}
+
+
+@pytest.mark.parametrize(
+    ("files", "count"),
+    [
+        (["reports/__init__.py"], True),
+        (["mine/templates/summary.html"], True),
+        (["out/summary.html", "out/results.json"], False),
+        (["past/20270102T100000Z-0123456789ab-1.json"], False),
+    ],
+)
+def test_a_projects_sources_leave_out_only_what_runs_made(project, files, count):
+    project.write("pyproject.toml", "")
+    before = hash_local_package(str(project.root))
+    for file in files:
+        project.write(file, "")
+    assert (hash_local_package(str(project.root)) != before) == count

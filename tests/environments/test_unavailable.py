@@ -109,3 +109,10 @@ def test_uvs_relative_paths_start_from_our_folder_and_its_project_is_ignored(pro
     make_environment(["pinned"], None)
     assert [path.name for path in project.root.rglob("cache/**/pinned-*.dist-info")] == ["pinned-1.dist-info"]
     assert (project / "my work/.uv").is_dir()
+
+
+def test_a_board_that_goes_away_before_a_retry_skips_no_failure(project):
+    project.write("code.py", "def f(x): return x + 1")
+    once = {"launch": ["sh", "-c", "mkdir reached || exit 255; {command}"]}
+    case = {"name": "a", "model": "code.py:f", "inputs": {"x": [1.0]}, "expected": {"y": [1.0]}, "environment": once}
+    assert project.run([case | {"retries": 1, "if_unavailable": "skip"}]).ends == {"a": "failed"}

@@ -98,3 +98,12 @@ def test_a_build_that_fails_under_bisect_shows_no_secret(project):
     good, _ = commit_each(project, [RIGHT, RIGHT], cases=[case])
     run = bisect(project, "--good", good, "--build", 'echo "sent $TOKEN"; false', env={"TOKEN": "tok-Zq7xZq7x"})
     assert "sent ${env:TOKEN}" in run.stdout + run.stderr and "Zq7x" not in run.stdout + run.stderr
+
+
+def test_a_far_ends_last_words_are_not_cut_within_it(project):
+    project.write(
+        "code.py", "import os\ndef dies(x, token):\n    os.write(2, token.encode() + b'.' * 1485)\n    os._exit(1)"
+    )
+    case = echoing("dies", options=TOKEN, environment={})
+    run = project.run([case], env={"TOKEN": f"first-part-{MARK}-1"})
+    assert run.ends == {"dies": "crash"} and leaks_in(project, run) == []

@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import Sequence
 from pathlib import Path
 
-from orchestrator.common.masking import get_secrets, mask_bytes
+from orchestrator.common.masking import mask_bytes, measure_longest_secret
 from orchestrator.common.wording import to_printable
 from orchestrator.execution.stage_memory import StageMemory
 from orchestrator.execution.task import Task
@@ -44,7 +44,7 @@ class Log:
         if not self._dropped:
             return mask_bytes(bytes(self._head + self._tail))
         head, tail = mask_bytes(bytes(self._head)), mask_bytes(bytes(self._tail))
-        cut = max(map(len, map(os.fsencode, get_secrets())), default=0)  # A secret may reach into the gap.
+        cut = measure_longest_secret()  # A secret may reach into the gap.
         gap = f"\n[… {self._dropped + 2 * cut:,} bytes left out …]\n".encode()
         return head[: len(head) - cut] + gap + tail[cut:]
 

@@ -51,7 +51,10 @@ class Slot:
                 break
             first_line = verdict.weigh(findings).message.partition("\n")[0]
             log.add(f"\n--- attempt {attempt}, after: {first_line}\n".encode(errors="backslashreplace"))
-            findings = self._attempt_to_the_end(task, log, fresh=True)
+            again = self._attempt_to_the_end(task, log, fresh=True)
+            if again.fault and again.fault.reason == "unavailable":  # That must not turn a failure into a skip.
+                break
+            findings = again
             if verdict.weigh(findings).status == "passed":
                 findings.flaky = True
                 findings.notice(warning(f"it passed on attempt {attempt}, after: {first_line}", Code.FLAKY))
