@@ -30,6 +30,7 @@ from orchestrator.specs.models import (
     list_pieces,
 )
 from orchestrator.specs.paths import CheckpointName, is_on_hub
+from orchestrator.specs.tensor_specs import TensorSpec
 from orchestrator.system.fingerprint import find_named_paths
 
 # A case has four parts, and each is made of these fields of its plan.
@@ -123,12 +124,19 @@ def explain_no_reuse(plan: Plan) -> str | None:
     return "it is a benchmark" if plan.benchmark else next(filter(None, map(explain_unseen_reads, plan.sides)), None)
 
 
-def list_places_read(plan: Plan, encoded: Encoded) -> set[Place]:
-    """List all that a case's keys name, but for its goldens."""
-    stated, other_fields = [plan.inputs, plan.labels], encoded.keys() - {"inputs", "labels", "expected"}
+def list_stated_data(plan: Plan) -> list[tuple[str | None, TensorSpec | str]]:
+    """List the inputs and labels that a case states as tensors, each with its name if it has one."""
+    stated = [plan.inputs, plan.labels]
     if isinstance(plan.dataset, ArraysDataset):
         stated += [plan.dataset.inputs, plan.dataset.labels]
+    return [part for x in filter(None, stated) for part in (x.items() if isinstance(x, dict) else [(None, x)])]
+
+
+def list_places_read(plan: Plan, encoded: Encoded) -> set[Place]:
+    """List all that a case's keys name, but for its goldens."""
+    other_fields = encoded.keys() - {"inputs", "labels", "expected"}
+    if isinstance(plan.dataset, ArraysDataset):
         other_fields.remove("dataset")
-    parts = [part for each in stated for part in (each.values() if isinstance(each, dict) else [each]) if part]
+    parts = [part for _, part in list_stated_data(plan)]
     places = {(part, None) if isinstance(part, str) else (part.file or "", part.key) for part in parts}
     return places | {(path, None) for field in other_fields for path in list_paths(field, encoded[field])}

@@ -1,6 +1,5 @@
 """`record` decides here which goldens are to be written, and by which case."""
 
-import functools
 import tempfile
 import time
 from collections import Counter, deque
@@ -8,7 +7,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from orchestrator import verdict
-from orchestrator.execution.goldens.golden_files import list_goldens, read_keys
 from orchestrator.execution.goldens.recording import RecordCase
 from orchestrator.execution.task import Task
 from orchestrator.execution.work import Outcome
@@ -16,6 +14,7 @@ from orchestrator.plan.dependencies import Place
 from orchestrator.scheduler.interrupts import stop_on_signals
 from orchestrator.scheduler.pool import WorkerPool
 from orchestrator.scheduler.tasks import build_task
+from orchestrator.session.golden_claims import GoldenClaims
 from orchestrator.session.recorded_parts import RecordedParts
 from orchestrator.session.stale_goldens import GoldenReads, hash_places
 from orchestrator.suite.case_template import PlannedCase
@@ -37,6 +36,7 @@ class Recorded:
     written: dict[Path, None] = field(default_factory=dict)
     kept: set[str] = field(default_factory=set)
     errors: dict[str, str] = field(default_factory=dict)
+    skipped: dict[str, str] = field(default_factory=dict)  # These couldn't be recorded, as the suite expects.
 
 
 def record_cases(cases: list[PlannedCase], pool: WorkerPool, *, force: bool) -> Recorded:
@@ -45,6 +45,7 @@ def record_cases(cases: list[PlannedCase], pool: WorkerPool, *, force: bool) -> 
         recorder.record_each_place(recorder.cases)
         recorder.retry_failed_readers()
         recorder.record_readers_again()
+        recorder.done.errors |= recorder.claims.explain_unmet()
         return recorder.done
     finally:  # A worker that is stopped or crashes can't clean up after itself.
         for target in {golden.lock_target for each in recorder.goldens.values() for golden in each}:
@@ -53,15 +54,10 @@ def record_cases(cases: list[PlannedCase], pool: WorkerPool, *, force: bool) -> 
 
 class _Recorder:
     def __init__(self, cases: list[PlannedCase], pool: WorkerPool, *, force: bool) -> None:
-        self.cases, self._pool, self.done = cases, pool, Recorded()
-        self.goldens = {case.id: list_goldens(case.plan) for case in cases}
-        self._places: dict[str, set[Place]] = {}  # A case → what it is to record.
+        self.cases, self._pool, self.claims = cases, pool, GoldenClaims(cases, force=force)
+        self.done = Recorded(kept=self.claims.kept, errors=dict(self.claims.refusals))
+        self.goldens, self._places = self.claims.goldens, self.claims.places
         self._writers: dict[Place, str] = {}  # A place → the case that has recorded it.
-        known_keys = functools.cache(read_keys)
-        for case_id, goldens in self.goldens.items():
-            wanted = (each.list_places() if force else each.find_missing_places(known_keys) for each in goldens)
-            self._places[case_id] = set().union(*wanted)
-            self.done.kept |= {golden.file for golden in goldens} - {file for file, _ in self._places[case_id]}
         self._reads = GoldenReads(cases, {file for places in self._places.values() for file, _ in places})
 
     def record_each_place(self, waiting: list[PlannedCase]) -> None:
@@ -127,8 +123,11 @@ class _Recorder:
             findings.fault = findings.fault or parts.faults.get(case.id)
             if findings.fault is None:
                 self._writers |= dict.fromkeys(self._places[case.id], case.id)
+                self.done.skipped.pop(case.id, None)
                 self.done.written |= dict.fromkeys(map(Path, outcome.read_result()))
-            elif not verdict.is_expected(case.plan, findings):
+            elif verdict.is_expected(case.plan, findings):
+                self.done.skipped[case.id] = findings.fault.message
+            else:
                 self.done.errors[case.id] = findings.fault.message
 
     def _perform_in_waves(self, orders: deque[_Order], size: int, parts: RecordedParts) -> list[_Outcome]:

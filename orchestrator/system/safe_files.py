@@ -11,6 +11,7 @@ from pathlib import Path
 
 HALF_REPLACED = ".half-replaced"  # While this file lies in a folder, some of the others are old and some new.
 _WORKING_FOLDER, _EXCHANGE = -100, 2
+_LONGEST_STEM = 240  # A file's name may have 255 bytes.
 
 
 class Rewrite:
@@ -71,14 +72,14 @@ def rewriting(target: Path, kind: type[Rewrite] = Rewrite) -> Iterator[Rewrite]:
 
 def remove_drafts(target: Path) -> None:
     """Remove the drafts of a process that was killed while it rewrote `target`."""
-    if (staging := _locate_staging(target)).exists():
+    if os.path.isdir(staging := _locate_staging(target)):  # noqa: PTH112 (this one never raises)
         with _hold_lock(staging):
             pass
 
 
 def _locate_staging(target: Path) -> Path:
-    real = target.resolve()
-    return real.with_name(f".{real.name}.draft")
+    real = Path(os.path.realpath(target))
+    return real.with_name(f".{os.fsdecode(os.fsencode(real.name)[:_LONGEST_STEM])}.draft")
 
 
 @contextlib.contextmanager
@@ -101,6 +102,8 @@ def _try_lock(staging: Path) -> int | None:
     try:
         fd = os.open(staging, os.O_RDONLY | os.O_DIRECTORY)
     except FileNotFoundError:
+        if staging.is_symlink():
+            raise
         return None
     with contextlib.suppress(OSError):  # Some file systems have no locks.
         fcntl.flock(fd, fcntl.LOCK_EX)

@@ -118,3 +118,75 @@ def test_an_interrupted_recording_leaves_nothing_behind(project):
         eventually(lambda: list(project.root.glob("gold/.*/*/y.npy")))
         process.send_signal(signal.SIGTERM)
     assert (process.returncode, os.listdir(project / "gold")) == (130, [])  # noqa: PTH208
+
+
+SCALED = "def twice(x): return x * 2\ndef thrice(x): return x * 3\n"
+
+
+def record_cases(project, cases, *words):
+    project.write("code.py", SCALED)
+    project.write("suite.yaml", [{"model": "code.py:twice", "inputs": {"x": [1.0, 2.0]}, **case} for case in cases])
+    return project.cli("record", "suite.yaml", *words)
+
+
+@pytest.mark.parametrize(
+    ("inputs", "expected"),
+    [
+        ({"x": "io/output.npy"}, {"y": "io/output.npy"}),
+        ({"x": "io/output.npy"}, "io"),
+        ({"x": "io.npz"}, "io.npz"),
+        ("io.npz", {"y": {"file": "io.npz", "key": "x"}}),
+    ],
+)
+def test_no_case_overwrites_its_own_inputs(project, inputs, expected):
+    np.save(project.write("io/output.npy", ""), [1.0, 2.0])
+    np.savez(project / "io.npz", x=[1.0, 2.0])
+    done = record_cases(project, [{"name": "round-trip", "inputs": inputs, "expected": expected}], "--force")
+    assert done.code == 3 and "would overwrite its own data" in done.stderr
+    assert np.load(project / "io/output.npy").tolist() == np.load(project / "io.npz")["x"].tolist() == [1, 2]
+
+
+def test_outputs_may_lie_beside_their_inputs_in_one_file(project):
+    np.savez(project / "io.npz", x=[1.0, 2.0], y=[0.0, 0.0])
+    case = {"name": "a", "inputs": {"x": "io.npz"}, "expected": {"y": "io.npz"}}
+    assert record_cases(project, [case], "--force").code == 0
+    assert {key: x.tolist() for key, x in np.load(project / "io.npz").items()} == {"x": [1, 2], "y": [2, 4]}
+
+
+def test_the_case_with_the_most_samples_records_a_file_that_they_share(project):
+    dataset = {"format": "arrays", "inputs": {"x": [[1.0], [2.0], [3.0]]}, "expected": "y.npy"}
+    cases = [{"name": str(n), "inputs": None, "dataset": dataset | {"limit": n}} for n in (1, None, 2)]
+    assert record_cases(project, cases).code == 0
+    assert np.load(project / "y.npy").tolist() == [[2], [4], [6]]
+
+
+def test_another_cases_tensor_is_not_taken_for_a_recording(project):
+    cases = [
+        {"name": "a", "expected": {"a": "g.npz"}},
+        {"name": "b", "model": "code.py:thrice", "expected": {"b": "g.npz"}},
+    ]
+    assert record_cases(project, cases[:1]).code == record_cases(project, cases).code == 0
+    assert np.load(project / "g.npz")["b"].tolist() == [3, 6]
+
+
+@pytest.mark.parametrize(("key", "code"), [("output", 0), ("other", 3)])
+def test_a_file_that_one_case_records_whole_is_only_read_by_others(project, key, code):
+    keyed = {"name": "keyed", "model": "code.py:thrice", "expected": {"y": {"file": "g.npz", "key": key}}}
+    done = record_cases(project, [{"name": "whole", "expected": "g.npz"}, keyed])
+    assert (done.code, "with no 'other'" in done.stderr) == (code, code == 3)
+    assert np.load(project / "g.npz")["output"].tolist() == [2, 4]
+
+
+def test_a_skipped_case_is_named(project):
+    absent = {"model": None, "runtime": "command", "options": {"argv": ["./absent"]}, "if_unavailable": "skip"}
+    cases = [{"name": "board", "expected": "b.npy", **absent}, {"name": "a", "expected": "a.npy"}]
+    alone, beside = record_cases(project, cases[:1]), record_cases(project, cases)
+    assert (alone.code, beside.code) == (4, 0) and "skipped board" in alone.stderr and "skipped board" in beside.stderr
+
+
+def test_odd_paths_neither_crash_nor_hang(project):
+    (project / "loop.npy").symlink_to("loop.npy")
+    (project / ".stuck.npy.draft").symlink_to("absent")
+    names = {"long": "n" * 237 + ".npy", "loop": "loop.npy", "stuck": "stuck.npy", "longer": "n" * 249 + ".npy"}
+    done = record_cases(project, [{"name": name, "expected": file} for name, file in names.items()])
+    assert done.code == 3 and (project / names["long"]).exists() and "not recorded stuck" in done.stderr

@@ -31,8 +31,11 @@ def record(
         say(("recorded ", "green"), format_path(file))
     if done.kept:
         say(f"{plural(len(done.kept), 'file')} kept as recorded before; --force overwrites")
+    for case_id, message in done.skipped.items():
+        say(("skipped ", "yellow"), case_id, "\n", indent(message))
     for case_id, message in done.errors.items():
         say(("not recorded ", "yellow"), case_id, "\n", indent(message))
     if not (done.written or done.kept or done.errors):
-        raise NothingSelectedError("no selected case has a model and names a file or folder as `expected`")
+        none_apply = "no selected case has a model and names a file or folder as `expected`"
+        raise NothingSelectedError("every case was skipped, so nothing was recorded" if done.skipped else none_apply)
     raise typer.Exit(3 if done.errors else 0)

@@ -60,8 +60,11 @@ class Golden(NamedTuple):
     def list_places(self) -> set[Place]:
         return {self.get_place(name) for name in self.outputs} if self.outputs else {(self.file, None)}
 
-    def find_missing_places(self, read_keys: Callable[[Path], set[str] | None]) -> set[Place]:
-        """Find the places that hold nothing yet. `read_keys` is the function of that name, or a cache of it."""
+    def find_missing_places(self, read_keys: Callable[[Path], set[str] | None], named: set[Place]) -> set[Place]:
+        """Find the places that hold nothing yet. `read_keys` is the function of that name, or a cache of it.
+
+        A file's only tensor serves under any name, unless a case has `named` it as its own.
+        """
         places, path = self.list_places(), Path(self.file)
         if (
             not path.exists()
@@ -71,7 +74,9 @@ class Golden(NamedTuple):
             return places
         if not self.may_be_shared or (held := read_keys(path)) is None:
             return set()
-        return set() if len(held) == 1 and self.takes_any_lone_tensor else {x for x in places if x[1] not in held}
+        if len(held) == 1 and self.takes_any_lone_tensor and (self.file, *held) not in named:
+            return set()
+        return {place for place in places if place[1] not in held}
 
     @property
     def takes_any_lone_tensor(self) -> bool:

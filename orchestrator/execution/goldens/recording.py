@@ -40,6 +40,8 @@ class RecordCase(Work[list[str]]):
         outputs = _collect_outputs(CaseRun(job))
         job.close()  # Some faults show only then, and nothing may have been written.
         job.enter("writing outputs", "data")
+        if doubts := verdict.select_refused(job.findings.notices, plan.allow_warnings):
+            raise DataError(f"nothing was recorded: {verdict.explain_refusal(doubts)}")
         aliases: dict[str, str] = {}
         if isinstance(expected, dict) and len(expected) == len(outputs) == 1:  # They pair whatever their names.
             aliases = dict(zip(expected, outputs, strict=True))
