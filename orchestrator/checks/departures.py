@@ -89,13 +89,14 @@ class AlongTheReference:
         if tokens == theirs.tokens:
             return None
         step = count_common(tokens, theirs.tokens)
-        token, answer = own.get_choice(step), tokens
+        token, answer, advice = own.get_choice(step), tokens, ""
         gap, choices = theirs.measure_gap(token, step), own.list_likeliest()
         gaps = theirs.measure_gaps(choices)
         if (later := int(gaps.argmax())) > step and gaps[later] > gap:
+            advice = f"; the model was led there along the reference's answer, which it first leaves at step {step:,}"
             step, token, gap = later, choices[later], float(gaps[later])
             answer = [*theirs.tokens[:step], token]
-        return Departure(step, gap, token, answer, theirs.get_choice(step), theirs.tokens)
+        return Departure(step, gap, token, answer, theirs.get_choice(step), theirs.tokens, advice=advice)
 
 
 def count_common(first: Sequence[object], second: Sequence[object]) -> int:

@@ -23,6 +23,7 @@ class Code(str, Enum):
     LEFT_OUT = "left-out"
     SAME_FILE = "same-file"
     SAME_MODULE = "same-module"
+    STALE_RECORDING = "stale-recording"
     UNUSED_LABELS = "unused-labels"
     UNUSED_INPUT = "unused-input"
     UNUSED_OPTION = "unused-option"

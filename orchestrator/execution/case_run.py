@@ -14,6 +14,7 @@ from orchestrator.execution.batches import hooks, pooling
 from orchestrator.execution.batches.reading import BatchReader, adopt_batches
 from orchestrator.execution.batches.side_batch import CaseBatch
 from orchestrator.execution.checking import modes, unread_files
+from orchestrator.execution.goldens.sample_marks import SampleMarks, may_be_a_baseline
 from orchestrator.execution.intake import Intake
 from orchestrator.execution.job import Job, Role
 from orchestrator.execution.outputs.padded_outputs import ExtraAnswer, PaddingFinder
@@ -87,12 +88,15 @@ class CaseRun:
     def read_batches(self, seed_shift: int = 0) -> Iterator[CaseBatch]:
         """Yield each batch, ready for both sides."""
         job, plan, reader = self.job, self.plan, self.open_reader(seed_shift)
+        marks = SampleMarks()
         for batch in self.intake.prepare(reader.read()):
+            if batch.samples.labels is not None and may_be_a_baseline(plan):
+                marks.add(batch.samples)
             yield batch
             job.done += batch.samples.finished if plan.dataset else 0
         job.enter("reading data", "data")
         reader.require_all_used()
-        job.findings.notice(*self.list_last_notices(reader))
+        job.findings.notice(*self.list_last_notices(reader), *marks.find_doubts(plan))
 
     def list_last_notices(self, reader: BatchReader) -> list[Notice]:
         """List what reading and answering have to say once the last batch has been run."""

@@ -32,6 +32,7 @@ from orchestrator.specs.models import (
 from orchestrator.specs.paths import CheckpointName, is_on_hub
 from orchestrator.specs.tensor_specs import TensorSpec
 from orchestrator.system.fingerprint import find_named_paths
+from orchestrator.tensors.files.tensor_files import PROVENANCE_SUFFIX
 
 # A case has four parts, and each is made of these fields of its plan.
 PARTS = {
@@ -64,6 +65,7 @@ def list_case_files(encoded: Encoded, folder: Path) -> list[Path]:
     """List the files and folders that a case's keys name on this machine, and those that belong with them."""
     named = (path for field, text in encoded.items() for path in list_paths(field, text) if not is_on_hub(path))
     files = [file for path in named for file in _list_named_files(path)]
+    files += [note for file in files if os.path.isfile(note := Path(f"{file}{PROVENANCE_SUFFIX}"))]  # noqa: PTH113
     plan = decode(encoded)
     with contextlib.suppress(DataError):  # The case will say so itself.
         files += plan.dataset.files_within() if plan.dataset else ()

@@ -46,6 +46,7 @@ class NanSighting(NamedTuple):
     may_match: bool = False  # A check of this output has `nonfinite: match_all`.
     group: int | None = None  # The group of `shapes`, counted from 1.
     is_the_references: bool = False
+    step: str = ""  # Under `generate`, this names the first step, and its prompt.
 
 
 class Breakdown(NamedTuple):

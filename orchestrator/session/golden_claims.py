@@ -13,33 +13,35 @@ from orchestrator.suite.problems import format_path
 
 
 class GoldenClaims:
-    def __init__(self, cases: list[PlannedCase], *, force: bool) -> None:
-        self.goldens = {case.id: list_goldens(case.plan) for case in cases}
+    def __init__(self, cases: list[PlannedCase], whole_suite: list[PlannedCase], *, force: bool) -> None:
+        rivals = [case for case in whole_suite if case.plan.sides and not case.plan.skip]
+        all_goldens = {case.id: list_goldens(case.plan) for case in rivals}
+        self.goldens = {case.id: all_goldens[case.id] for case in cases}
         self.places: dict[str, set[Place]] = {}  # A case → what it is to record.
         self.refusals: dict[str, str] = {}
         self.kept: set[str] = set()  # Some case needs nothing written to these files.
         self._within_wholes: dict[str, list[Golden]] = defaultdict(list)  # Another case writes these files whole.
-        self._named = {place for each in self.goldens.values() for golden in each for place in golden.list_places()}
-        known_keys = functools.cache(read_keys)
+        fittest: dict[Place, PlannedCase] = {}
+        for case in sorted(rivals, key=lambda case: (_rank(case), case.id in self.goldens)):
+            fittest |= {place: case for golden in all_goldens[case.id] for place in golden.list_places()}
+        known_keys, named = functools.cache(read_keys), set(fittest)
         for case in cases:
             goldens = self.goldens[case.id]
-            wanted = (x.list_places() if force else x.find_missing_places(known_keys, self._named) for x in goldens)
-            self.places[case.id] = places = set[Place]().union(*wanted)
+            wanted = (x.list_places() if force else x.find_missing_places(known_keys, named) for x in goldens)
+            places = set[Place]().union(*wanted)
             self.kept |= {golden.file for golden in goldens} - {file for file, _ in places}
-            if file := _find_own_data(case, places):
-                self.refusals[case.id] = f"it would overwrite its own data in {file}; give `expected` another file"
-                places.clear()
-        self._leave_to_the_longest(cases)
+            ceded = {place: fittest[place] for place in places if _rank(fittest[place]) > _rank(case)}
+            places -= ceded.keys()
+            refusal = self._explain_ceding(ceded) or _explain_loss(case, goldens, places)
+            self.places[case.id] = set() if refusal else places
+            self.refusals |= {case.id: refusal} if refusal else {}
         self._leave_to_whole_files()
 
-    def _leave_to_the_longest(self, cases: list[PlannedCase]) -> None:
-        """A case with a lower `limit` reads the start of what a longer one records."""
-        limits = {case.id: (case.plan.dataset and case.plan.dataset.limit) or math.inf for case in cases}
-        longest: dict[Place, float] = defaultdict(float)
-        for case_id, places in self.places.items():
-            longest |= {place: max(longest[place], limits[case_id]) for place in places}
-        for case_id, places in self.places.items():
-            places -= {place for place in places if longest[place] > limits[case_id]}
+    def _explain_ceding(self, ceded: dict[Place, PlannedCase]) -> str | None:
+        for (file, _), other in ceded.items():
+            if other.id not in self.goldens:
+                return f"{format_path(Path(file))} is shared with the case {other.id!r}, which records it; select that"
+        return None
 
     def _leave_to_whole_files(self) -> None:
         wholes = {file for places in self.places.values() for file, key in places if key is None}
@@ -57,6 +59,28 @@ class GoldenClaims:
             for golden in goldens
             for file, key in sorted(golden.find_missing_places(read_keys, set()))
         }
+
+
+def _rank(case: PlannedCase) -> tuple[bool, bool, float]:
+    """Of the cases that share a place, only those that rank highest record it."""
+    plan = case.plan
+    return (
+        bool(plan.reference),
+        bool(plan.reference or not plan.xfail),
+        (plan.dataset and plan.dataset.limit) or math.inf,
+    )
+
+
+def _explain_loss(case: PlannedCase, goldens: list[Golden], places: set[Place]) -> str | None:
+    """Say what recording these places would destroy, if anything."""
+    if file := _find_own_data(case, places):
+        return f"it would overwrite its own data in {file}; give `expected` another file"
+    for golden in () if case.plan.reference else goldens:
+        is_replaced = not places.isdisjoint(golden.list_places()) and os.path.exists(golden.file)  # noqa: PTH110
+        if is_replaced and any(about.get("side") == "reference" for about in golden.read_notes()):
+            file = format_path(Path(golden.file))
+            return f"{file} holds a reference's outputs, and the case has none now; give it that, or delete the file"
+    return None
 
 
 def _find_own_data(case: PlannedCase, places: set[Place]) -> str | None:

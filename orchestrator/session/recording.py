@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from orchestrator import verdict
-from orchestrator.execution.goldens.recording import RecordCase
+from orchestrator.execution.recording import RecordCase
 from orchestrator.execution.task import Task
 from orchestrator.execution.work import Outcome
 from orchestrator.plan.dependencies import Place
@@ -18,6 +18,7 @@ from orchestrator.session.golden_claims import GoldenClaims
 from orchestrator.session.recorded_parts import RecordedParts
 from orchestrator.session.stale_goldens import GoldenReads, hash_places
 from orchestrator.suite.case_template import PlannedCase
+from orchestrator.suite.loader import Suite
 from orchestrator.system.machine import count_usable_cores
 from orchestrator.system.safe_files import remove_drafts
 
@@ -33,14 +34,15 @@ _UNSETTLED = (
 
 @dataclass
 class Recorded:
-    written: dict[Path, None] = field(default_factory=dict)
+    written: dict[Path, PlannedCase] = field(default_factory=dict)  # Each has the last case that wrote to it.
     kept: set[str] = field(default_factory=set)
     errors: dict[str, str] = field(default_factory=dict)
     skipped: dict[str, str] = field(default_factory=dict)  # These couldn't be recorded, as the suite expects.
 
 
-def record_cases(cases: list[PlannedCase], pool: WorkerPool, *, force: bool) -> Recorded:
-    recorder = _Recorder([case for case in cases if case.plan.sides], pool, force=force)
+def record_cases(suite: Suite, cases: list[PlannedCase], pool: WorkerPool, *, force: bool) -> Recorded:
+    cases = [case for case in cases if case.plan.sides]
+    recorder = _Recorder(cases, pool, GoldenClaims(cases, suite.cases, force=force))
     try:
         recorder.record_each_place(recorder.cases)
         recorder.retry_failed_readers()
@@ -53,8 +55,8 @@ def record_cases(cases: list[PlannedCase], pool: WorkerPool, *, force: bool) -> 
 
 
 class _Recorder:
-    def __init__(self, cases: list[PlannedCase], pool: WorkerPool, *, force: bool) -> None:
-        self.cases, self._pool, self.claims = cases, pool, GoldenClaims(cases, force=force)
+    def __init__(self, cases: list[PlannedCase], pool: WorkerPool, claims: GoldenClaims) -> None:
+        self.cases, self._pool, self.claims = cases, pool, claims
         self.done = Recorded(kept=self.claims.kept, errors=dict(self.claims.refusals))
         self.goldens, self._places = self.claims.goldens, self.claims.places
         self._writers: dict[Place, str] = {}  # A place → the case that has recorded it.
@@ -114,7 +116,8 @@ class _Recorder:
             for case in turn:
                 places = self._places[case.id]
                 goldens = [x for x in self.goldens[case.id] if x.file in in_parts and x.list_places() & places]
-                orders.append((RecordCase(sorted(places, key=str), parts.assign(case.id, goldens)), build_task(case)))
+                work = RecordCase(sorted(places, key=str), parts.assign(case.id, goldens), [*case.plan.allow_warnings])
+                orders.append((work, build_task(case)))
             # In a shared file, one case may read what an earlier one records. A merge comes between two waves.
             wave = 1 if shared else count_usable_cores() if in_parts else len(orders)
             outcomes = self._perform_in_waves(deque(orders), wave, parts)
@@ -124,7 +127,7 @@ class _Recorder:
             if findings.fault is None:
                 self._writers |= dict.fromkeys(self._places[case.id], case.id)
                 self.done.skipped.pop(case.id, None)
-                self.done.written |= dict.fromkeys(map(Path, outcome.read_result()))
+                self.done.written |= dict.fromkeys(map(Path, outcome.read_result()), case)
             elif verdict.is_expected(case.plan, findings):
                 self.done.skipped[case.id] = findings.fault.message
             else:

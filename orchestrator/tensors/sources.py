@@ -23,6 +23,7 @@ from orchestrator.tensors import typed_numbers
 from orchestrator.tensors.plain import packing
 from orchestrator.tensors.plain.signature import UNKNOWN, Shape, TensorInfo
 
+_MOST_AXES = 32  # numpy walks through no more.
 _NOT_ELEMENTS = frozenset({list, dict, type(None)})
 
 
@@ -251,6 +252,8 @@ class Inline(Source):
 
     def __post_init__(self) -> None:
         self._array = np.array(self.values, dtypes.TEXT)
+        if self._array.ndim > _MOST_AXES:
+            raise DataError(f"{self.label} has {self._array.ndim} axes, and a tensor may have {_MOST_AXES}")
 
     @functools.cached_property
     def _is_a_tensor(self) -> bool:

@@ -94,7 +94,7 @@ def describe_nan(nan: NanSighting) -> str:
     whose = "reference's" if nan.is_the_references else "model's"
     advice = "if that is meant, list it under `unchecked`"
     if nan.place == "decoding":
-        return f"the {whose} logits hold NaN or overflow at a step, so the answer that follows means nothing"
+        return f"the {whose} logits hold NaN or overflow at {nan.step}, so the answer that follows means nothing"
     if (key := nan.place.removeprefix("before ")) != nan.place:
         return f"the {whose} output {nan.output!r} holds NaN before `{key}`, which may hide it; {advice}"
     where = f" in group {nan.group} of `shapes`" if nan.group else ", and no check covers it"

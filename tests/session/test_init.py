@@ -220,3 +220,12 @@ def test_the_sweep_checks_whole_numbers_that_follow_no_scores(project):
     assert run_quantised_pair(project, "int64[3] sizes", right, right).code == 0
     ends = run_quantised_pair(project, "int64[3] sizes", right, frozen).ends
     assert ends == {"matches-its-source": "passed", "matches-in-other-shapes": "failed"}
+
+
+@pytest.mark.parametrize(("end", "status"), [(1000, "passed"), (8, "failed")])
+def test_the_sweep_checks_the_shape_of_class_ids(project, end, status):
+    steps = """best = ArgMax<axis = 2, keepdims = 0>(scores)  twice = Concat<axis = 0>(best, best)
+        start = Constant<value_ints = [0]>()  end = Constant<value_ints = [{}]>()  label = Slice(twice, start, end)"""
+    right = steps.format(1000).replace("twice, start", "best, start")
+    run = run_quantised_pair(project, "int64[m,400] label", right, right if end > 8 else steps.format(end))
+    assert run.ends == {"matches-its-source": "passed", "matches-in-other-shapes": status}, run.stderr

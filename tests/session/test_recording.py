@@ -190,3 +190,59 @@ def test_odd_paths_neither_crash_nor_hang(project):
     names = {"long": "n" * 237 + ".npy", "loop": "loop.npy", "stuck": "stuck.npy", "longer": "n" * 249 + ".npy"}
     done = record_cases(project, [{"name": name, "expected": file} for name, file in names.items()])
     assert done.code == 3 and (project / names["long"]).exists() and "not recorded stuck" in done.stderr
+
+
+def test_a_reference_records_a_shared_file_before_any_model_does(project):
+    cases = [
+        {"name": "known-bug", "model": "code.py:thrice", "xfail": "it triples", "expected": "a.npy"},
+        {"name": "right", "expected": "a.npy"},
+        {"name": "port", "model": "code.py:thrice", "expected": "b.npy"},
+        {"name": "sourced", "model": "code.py:thrice", "reference": {"model": "code.py:twice"}, "expected": "b.npy"},
+    ]
+    assert "b.npy from the reference of sourced" in record_cases(project, cases).stderr
+    for done, why in (
+        (record_cases(project, cases, "--force", "-k", "port"), "shared with the case 'sourced'"),
+        (record_cases(project, cases[:3], "--force"), "b.npy holds a reference's outputs"),
+    ):
+        assert done.code == 3 and why in done.stderr
+    assert np.load(project / "a.npy").tolist() == np.load(project / "b.npy").tolist() == [2, 4]
+
+
+@pytest.mark.parametrize(("answer", "code"), [("x * 0", "zeros-pass"), ("x * 0 + 1", "constant-pass")])
+def test_worthless_outputs_are_recorded_only_if_they_are_meant(project, answer, code):
+    project.write("flat.py", f"def f(x): return {answer}")
+    dataset = {"format": "arrays", "inputs": {"x": [[1.0], [2.0], [3.0], [4.0]]}}
+    case = {"name": "a", "model": "flat.py:f", "inputs": None, "dataset": dataset, "expected": "y.npy"}
+    done = record_cases(project, [case])
+    assert done.code == 3 and f"[{code}]" in done.stderr and not (project / "y.npy").exists()
+    assert record_cases(project, [case | {"allow_warnings": [code]}]).code == 0
+
+
+def test_text_is_not_recorded_as_safetensors(project):
+    project.write("words.py", "def f(x): return ['a', 'b']")
+    done = record_cases(project, [{"name": "a", "model": "words.py:f", "expected": "y.safetensors"}])
+    assert done.code == 3 and "is text, which a .safetensors file can't hold" in done.stderr
+
+
+@pytest.mark.parametrize("form", ["text", "arrays"])
+def test_a_recording_is_no_baseline_on_other_samples(project, form):
+    project.write("code.py", """
+        import numpy as np
+        def right(text): return np.eye(2)[np.array(text).astype(int).ravel() % 2]
+        def wrong(text): return np.eye(2)[[n % 2 if n % 5 else 1 - n % 2 for n in np.array(text).astype(int).ravel()]]
+    """)  # fmt: skip
+
+    def run_on(numbers, model, *, records=False, limit=None):
+        project.write("rows.csv", "text,label\n" + "".join(f"{n},{n % 2}\n" for n in numbers))
+        dataset = {
+            "text": {"file": "rows.csv", "column": "text", "label": "label"},
+            "arrays": {"inputs": {"text": [[n] for n in numbers]}, "labels": [n % 2 for n in numbers]},
+        }[form] | {"format": form, "limit": limit, "batch": 3 if records else 4}
+        case = {"name": "a", "model": f"code.py:{model}", "dataset": dataset, "expected": "gold.npz"}
+        project.write("suite.yaml", [case | {"compare": {"mode": "accuracy", "min_relative": 0.99, "min": 0.6}}])
+        return project.cli("record", "suite.yaml") if records else project.cli("run", "suite.yaml", out="out")
+
+    assert run_on(range(40), "right", records=True).code == 0
+    assert [run_on(range(40), "right", limit=n).code for n in (None, 10)] == [0, 0]
+    shifted = run_on([*range(7), *range(8, 41)], "wrong")
+    assert shifted.code == 1 and "recorded on other samples, from sample 7 on" in shifted["a"]["message"]

@@ -26,9 +26,10 @@ def record(
     loaded, cases = load_runnable_cases(suite, assigned, globs or (), tags or (), "record")
     warn(*loaded.warnings)
     with open_local_pool(loaded.device_slots, setup_timeout) as pool:
-        done = record_cases(cases, pool, force=force)
-    for file in done.written:
-        say(("recorded ", "green"), format_path(file))
+        done = record_cases(loaded, cases, pool, force=force)
+    for file, case in done.written.items():
+        side = "reference" if case.plan.reference else "model"
+        say(("recorded ", "green"), format_path(file), f" from the {side} of ", case.id)
     if done.kept:
         say(f"{plural(len(done.kept), 'file')} kept as recorded before; --force overwrites")
     for case_id, message in done.skipped.items():

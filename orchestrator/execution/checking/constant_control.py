@@ -29,15 +29,14 @@ class ConstantControl:
             for run in runs
             if rows and run.outputs[0] in (expected := run.get_part(first).expected or {})
         }
-        # These digests count the different samples and batches, until there are enough.
-        self._samples, self._batches = set[bytes](), set[bytes]()
+        self._variety = InputVariety()
 
     def update(self, pairing: Pairing) -> None:
         if not (outputs := self._planted.open_outputs):
             return
         rows = pairing.batch.samples.rows
         self._planted.update(pairing, {name: self._answers[name].repeat(rows) for name in outputs})
-        self._count_inputs(pairing.batch.for_model)
+        self._variety.add(pairing.batch.for_model)
         self._answers = {name: self._answers[name] for name in self._planted.open_outputs}
         self.unchanged = {
             run: answer
@@ -46,7 +45,22 @@ class ConstantControl:
             and dtypes.are_identical(answer.repeat(rows), (run.get_part(pairing).expected or {})[run.outputs[0]])
         }
 
-    def _count_inputs(self, batch: SideBatch) -> None:
+    def passes(self, runs: list[CheckRun]) -> bool:
+        outputs = {name for run in runs if not run.is_also for name in run.outputs}
+        if not (outputs and self._answers.keys() >= outputs) or self._planted.finish() & outputs:
+            return False
+        # The first batch's whole output is sure to pass on that batch, so then it takes another.
+        are_by_sample = all(self._answers[name].is_by_sample for name in outputs)
+        return self._variety.is_enough(by_sample=are_by_sample)
+
+
+class InputVariety:
+    """It counts the different samples and batches, until there are enough to expect different answers."""
+
+    def __init__(self) -> None:
+        self._samples, self._batches = set[bytes](), set[bytes]()
+
+    def add(self, batch: SideBatch) -> None:
         if len(self._batches) < 2:
             self._batches.add(_digest(batch.inputs))
         columns = [batch.inputs[name] for name in batch.list_row_inputs()]
@@ -55,13 +69,8 @@ class ConstantControl:
                 break
             self._samples.add(_digest([dtypes.get_item(column, row) for column in columns]))
 
-    def passes(self, runs: list[CheckRun]) -> bool:
-        outputs = {name for run in runs if not run.is_also for name in run.outputs}
-        if not (outputs and self._answers.keys() >= outputs) or self._planted.finish() & outputs:
-            return False
-        # The first batch's whole output is sure to pass on that batch, so then it takes another.
-        are_by_sample = all(self._answers[name].is_by_sample for name in outputs)
-        return len(self._samples) >= FEWEST_DIFFERENT and (are_by_sample or len(self._batches) > 1)
+    def is_enough(self, *, by_sample: bool) -> bool:
+        return len(self._samples) >= FEWEST_DIFFERENT and (by_sample or len(self._batches) > 1)
 
 
 class _FirstAnswer:

@@ -87,6 +87,12 @@ class DecodingLoop:
                 f"with its answer grows longer than the model's context of {context:,}; lower `max_new_tokens`"
             )
 
+    def _see_nan(self, row: int, step: int) -> None:
+        findings = self._side.job.findings
+        sighting = NanSighting(LOGITS, "decoding", is_the_references=self._side.is_reference)
+        if all(each._replace(step="") != sighting for each in findings.nans):
+            findings.see_nan(sighting._replace(step=f"step {step:,} of {self._describe_prompt(row)}"))
+
     def _describe_prompt(self, row: int) -> str:
         return f"the prompt {self.prompts.samples.quote(row)}"
 
@@ -109,7 +115,7 @@ class DecodingLoop:
         """With a `lead`, the texts go on with its tokens, whatever was chosen, and end where it does."""
         answers, going = [Answer() for _ in self._lengths], np.ones(len(self._lengths), bool)
         lead = lead and [*lead, *[lead[-1]] * (len(answers) - len(lead))]  # Filler repeats the last.
-        is_reference, writer = self._side.is_reference, None
+        writer = None
         for step in range(self._most_new_tokens):
             self._side.enter("running", "run")
             logits = self._compute_logits(step)
@@ -122,7 +128,7 @@ class DecodingLoop:
                 if writer:
                     writer.write(row, step, logits[row])
                 if not np.isfinite(logits[row, tokens[row]]):  # Any NaN counts as the highest.
-                    self._side.job.findings.see_nan(NanSighting(LOGITS, "decoding", is_the_references=is_reference))
+                    self._see_nan(row, step)
                 if lead:
                     tokens[row] = self._require_known(lead[row].chosen[step], logits)
                 going[row] = step + 1 < self._most_new_tokens and tokens[row] not in stop

@@ -53,6 +53,13 @@ class Golden(NamedTuple):
         is_boxed_in = self.is_folder and path.is_dir() and not os.access(path.resolve().parent, os.W_OK)
         return self.provenance if is_boxed_in else path
 
+    def read_notes(self) -> list[Note]:
+        """Return what was noted of each of its outputs as that was recorded."""
+        noted = _read_noted_outputs(self.provenance)
+        return [
+            about for key, about in noted.items() if not self.may_be_shared or (self.file, key) in self.list_places()
+        ]
+
     def get_place(self, output: str) -> Place:
         key = (self.outputs or {})[output].key or output
         return self.file, key if self.may_be_shared else None
@@ -149,7 +156,7 @@ def _write_note(rewrite: Rewrite, golden: Golden, latest: Note, earlier: Sequenc
 
 
 def _read_noted_outputs(note: Path) -> dict[str, Any]:
-    with contextlib.suppress(FileNotFoundError, ValueError, LookupError, TypeError, AttributeError):
+    with contextlib.suppress(OSError, ValueError, LookupError, TypeError, AttributeError):
         stored = json.loads(note.read_bytes())
         maker = {key: stored[key] for key in _ABOUT_THE_MAKER}
         return {name: maker | about for name, about in stored["outputs"].items()}

@@ -1,5 +1,6 @@
 """`init` tries the suite that it is about to print, with these kinds of work."""
 
+import functools
 import itertools
 import math
 from collections import defaultdict
@@ -117,6 +118,7 @@ class Likeness:
     """This describes any other output."""
 
     differing: float  # The share of its values in which the sides differ, or 1 if they can't be counted.
+    varies: bool = False  # Other random inputs change it, so noise may too.
     follows_scores: bool = False  # On both sides it is the best class of another output, whose noise may change it.
 
 
@@ -136,10 +138,12 @@ class MeasureOutputs(Work[dict[str, Signal | Likeness]]):
                     pairs[how][name].append((pairing.actual[name], expected[name]))
         measured = {how: {name: _measure(x) for name, x in sorted(each.items())} for how, each in pairs.items()}
         plain = measured.pop("", {})
+        reseeded = functools.cache(lambda: run.run_batch(next(run.read_batches(seed_shift=1))).expected or {})
         for name, signal in plain.items():
             if isinstance(signal, Signal):
                 signal.spoilt_db = {how: x.db for how, each in measured.items() if isinstance(x := each[name], Signal)}
             else:
+                signal.varies = not dtypes.are_identical(reseeded().get(name), pairs[""][name][0][1])
                 scores = (pairs[""][other] for other, found in plain.items() if isinstance(found, Signal))
                 signal.follows_scores = any(_are_best_classes(pairs[""][name], each) for each in scores)
         return plain
@@ -162,8 +166,7 @@ def _spoil(inputs: Values) -> Iterator[tuple[str, Values]]:
 def _measure(pairs: list[tuple[Array, Array]]) -> Signal | Likeness:
     """There is a pair of outputs for each batch."""
     own, theirs = zip(*pairs, strict=True)
-    are_floats = all(isinstance(x, np.ndarray) and dtypes.kind_of(x.dtype) == "float" for x in (*own, *theirs))
-    if are_floats and len({each.shape for each in (*own, *theirs)}) == 1:
+    if all(map(_holds_amounts, (*own, *theirs))) and len({each.shape for each in (*own, *theirs)}) == 1:
         actual, expected = (np.stack(each).astype(np.float64) for each in (own, theirs))
         if expected.any() and np.isfinite(expected).all():
             answers = [expected[0] + 0 * expected, *[expected.mean()] * (expected.size >= _FEWEST_FOR_A_MEAN)]
@@ -178,6 +181,13 @@ def _measure(pairs: list[tuple[Array, Array]]) -> Signal | Likeness:
     if are_ids and len({each.shape for each in (*own, *theirs)}) == 1:
         return Likeness(float(np.not_equal(own, theirs).mean()))
     return Likeness(1)
+
+
+def _holds_amounts(value: object) -> bool:
+    """Quantised scores are whole numbers too, but no id lies below -1."""
+    return isinstance(value, np.ndarray) and (
+        dtypes.kind_of(value.dtype) == "float" or (value.dtype == np.int8 and value.min(initial=0) < -1)
+    )
 
 
 def _are_best_classes(ids: list[tuple[Array, Array]], scores: list[tuple[Array, Array]]) -> bool:

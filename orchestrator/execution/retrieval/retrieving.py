@@ -94,7 +94,7 @@ class Retrieving(Answerer):
 
     def _doubt_blanks(self) -> Iterator[Notice]:
         """A document that is never found only makes the search easier, unless it is relevant."""
-        if self.side.is_reference or (corpus := self._corpus) is None:
+        if self.side.is_reference or self._failures or (corpus := self._corpus) is None:
             return
         own = self._blanks - (self._reference._blanks if self._reference else set())
         if blanks := [number for number in sorted(own) if corpus[number].text]:

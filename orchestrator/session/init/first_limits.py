@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+from orchestrator.common.notices import Code
 from orchestrator.common.wording import to_flow_yaml
 from orchestrator.execution.inspection.models import Inspected
 from orchestrator.execution.inspection.trials import Likeness, Signal
@@ -32,22 +33,23 @@ def choose_checks(measured: Measured, sides: Sequence[Inspected], *, same_dtypes
     return _choose_tolerance(measured, is_half=is_half, same_dtypes=same_dtypes)
 
 
-def choose_sweep_checks(measured: Measured, sides: Sequence[Inspected], unchecked: Sequence[str] = ()) -> str:
-    """Return keys that leave room for the noise of other shapes, or nothing where the usual checks have enough.
-
-    Best classes are left to the check of their scores: in a trial of one row, one near tie changes them all.
-    """
+def choose_sweep_checks(measured: Measured, sides: Sequence[Inspected], *, hides_overflows: bool = False) -> str:
+    """Return keys that leave room for the noise of other shapes, or nothing where the usual checks have enough."""
     if not any(isinstance(each, Signal) for each in measured.values()) or all(side.is_float32 for side in sides):
         return ""
-    least, checks, unchecked = _estimate_least_db(sides), list[dict[str, Any]](), list(unchecked)
+    least, checks = _estimate_least_db(sides), list[dict[str, Any]]()
     for name, found in measured.items():
         if isinstance(found, Signal):
             checks.append({"mode": "snr", "output": name, "min_db": round(_leave_room(found, least), 1)})
-        elif found.follows_scores:
-            unchecked.append(name)
         else:
-            checks.append({"mode": "exact", "output": name})
-    return (f"unchecked: {to_flow_yaml(unchecked)}\n" if unchecked else "") + f"compare: {to_flow_yaml(checks)}\n"
+            is_noisy = found.varies or found.follows_scores
+            checks.append({"mode": "exact", "output": name} | ({"max_mismatch": 1} if is_noisy else {}))
+    text = f"compare: {to_flow_yaml(checks)}\n"
+    if any("max_mismatch" in check for check in checks):
+        allowed = [Code.ZEROS_PASS.value, *[Code.FLOAT16_WIDENED.value] * hides_overflows]
+        text += "# In a small trial one near tie changes every id, so here only their shape and dtype are checked.\n"
+        text += f"allow_warnings: {to_flow_yaml(allowed)}\n"
+    return text
 
 
 def _leave_room(found: Signal, least: float) -> float:
@@ -86,13 +88,13 @@ def _choose_noise_limits(measured: Measured, least: float) -> str:
 def _choose_budget(found: Likeness) -> tuple[dict[str, float], str]:
     """Only noise in scores that are checked themselves excuses a difference."""
     if not found.differing:
-        return {}, ""
+        return {}, "  # if noise changes it on other data, set `max_mismatch`" if found.varies else ""
     share = f"{100 * found.differing:.2g}% of its values differ here"
     if found.follows_scores and found.differing < _MOST_CHANGED_IDS:
         budget = min(float(f"{2 * found.differing:.2g}"), _MOST_CHANGED_IDS)
         return {"max_mismatch": budget}, f"  # {share}, through the noise in the scores"
     differs = share if found.differing < 1 else "it differs here"
-    return {}, f"  # {differs}, so the case fails: if that is meant, set `max_mismatch` or list it under `unchecked`"
+    return {}, f"  # {differs}, so the case fails: if noise explains that, set `max_mismatch`, or use `snr` on amounts"
 
 
 def _choose_least_db(found: Signal, least: float) -> tuple[float, str]:

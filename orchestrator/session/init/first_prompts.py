@@ -72,6 +72,7 @@ class FirstPrompts:
 def add_generate(data: FirstData, tokens: int, start: Sequence[int | str] = ()) -> FirstData:
     stated = {"max_new_tokens": tokens, "stop": [], **({"start": list(start)} if start else {})}
     text = "  # The configs leave open what an answer starts with, so `start` is a guess.\n" * bool(start)
+    text += "  # Raise `max_new_tokens` to the length of real answers, since a cache may break only late.\n"
     text += f"  generate: {to_flow_yaml(stated)}  # no token ends an answer, so each one uses the cache\n"
     keys = data.keys | {"generate": get_adapter("generate").validate_python(stated)}
     return data._replace(text=data.text + text, keys=keys)

@@ -32,7 +32,7 @@ def _render_variants(model: InspectedModel, run: FirstRun, pool: WorkerPool) -> 
         measured = run.measure_outputs([model], pool, reference=reference)
         keys, checks = f"reference: {to_flow_yaml({'options': options})}\n", choose_checks(measured, [model])
         variant = _VARIANT + textwrap.indent(keys + checks, "    ")
-        keys += choose_sweep_checks(measured, [model]) or checks
+        keys += choose_sweep_checks(measured, [model], hides_overflows=model.hides_overflows) or checks
     if run.fault or not (run.data.inputs or model.is_float32):
         return variant
     data = run.data if run.data.inputs else FirstData.of_inputs(make_up_inputs(model.required, [model]), [{}])

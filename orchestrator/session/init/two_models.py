@@ -48,7 +48,7 @@ def render_suite(model: InspectedModel, reference: InspectedModel, pool: WorkerP
     rename = {name: source for name, (source, _) in paired.rename.items()}
     measured = run.measure_outputs(sides, pool, rename=rename, unchecked=paired.unchecked + paired.lost)
     checks = choose_checks(measured, sides, same_dtypes=paired.same_dtypes)
-    sweep_keys = choose_sweep_checks(measured, sides, paired.unchecked)
+    sweep_keys = choose_sweep_checks(measured, sides, hides_overflows=model.hides_overflows)
     suite = "".join(
         [
             HEADING,

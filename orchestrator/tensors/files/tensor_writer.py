@@ -74,6 +74,8 @@ def _write_safetensors(path: Path, tensors: Mapping[str, Array | Uneven], keepin
         for name, value in {**kept, **tensors}.items()
         for ending, array in (value.to_columns() if isinstance(value, Uneven) else {"": value}).items()
     }
+    if texts := [name for name, array in arrays.items() if array.dtype == dtypes.TEXT]:
+        raise DataError(f"{texts[0]!r} is text, which a .safetensors file can't hold; use .npz")
     safetensors.numpy.save_file(arrays, path, metadata)
 
 

@@ -4,16 +4,23 @@ import dataclasses
 import datetime
 import os
 from collections import defaultdict
+from collections.abc import Iterator
+
+import numpy as np
 
 from orchestrator import verdict
+from orchestrator.checks.numerics.chunks import are_all_zero
 from orchestrator.common import dtypes
 from orchestrator.common.dtypes import Array, DType
 from orchestrator.common.errors import DataError
 from orchestrator.common.masking import mask
+from orchestrator.common.notices import Code, Notice
 from orchestrator.common.wording import suggest
 from orchestrator.execution.case_run import CaseRun
+from orchestrator.execution.checking.constant_control import InputVariety
 from orchestrator.execution.goldens.golden_files import Golden, Note, get_expected, list_goldens, write_golden
 from orchestrator.execution.goldens.joining import Joined, find_problem
+from orchestrator.execution.goldens.sample_marks import MARKS, SampleMarks
 from orchestrator.execution.job import Job
 from orchestrator.execution.outputs.gathering import Gathered
 from orchestrator.execution.outputs.pairing import pair
@@ -29,6 +36,7 @@ from orchestrator.tensors.files.uneven_files import Uneven
 class RecordCase(Work[list[str]]):
     places: list[Place]
     parts: dict[str, str]  # A file that other cases share → where to write this case's part, to be merged later.
+    allow_warnings: list[Code]
 
     def perform(self, job: Job) -> list[str]:
         """Return the files that were written."""
@@ -37,10 +45,11 @@ class RecordCase(Work[list[str]]):
         if dataset and "expected" in dataset.states():
             dataset = dataset.model_copy(update={"expected": None})
         job.plan = dataclasses.replace(plan, expected=None, dataset=dataset, benchmark=None)
-        outputs = _collect_outputs(CaseRun(job))
+        marks = SampleMarks()
+        outputs = _collect_outputs(CaseRun(job), marks)
         job.close()  # Some faults show only then, and nothing may have been written.
         job.enter("writing outputs", "data")
-        if doubts := verdict.select_refused(job.findings.notices, plan.allow_warnings):
+        if doubts := verdict.select_refused(job.findings.notices, self.allow_warnings):
             raise DataError(f"nothing was recorded: {verdict.explain_refusal(doubts)}")
         aliases: dict[str, str] = {}
         if isinstance(expected, dict) and len(expected) == len(outputs) == 1:  # They pair whatever their names.
@@ -51,16 +60,19 @@ class RecordCase(Work[list[str]]):
         to_write = [(golden, tensors) for golden, tensors in contents if tensors]
         for golden, tensors in to_write:
             file = self.parts.get(golden.file, golden.file)
-            write_golden(golden._replace(file=file), tensors, _build_note(job, tensors))
+            write_golden(golden._replace(file=file), tensors, _build_note(job, tensors, marks))
         return sorted(golden.file for golden, _ in to_write)
 
 
-def _collect_outputs(run: CaseRun) -> dict[str, Array | Uneven]:
+def _collect_outputs(run: CaseRun, marks: SampleMarks) -> dict[str, Array | Uneven]:
     answerer = run.reference or run.model
     assert answerer is not None
     plan = Plan(model=answerer.side.plan, rename=None if run.reference else run.plan.rename)
     outputs, left_out = defaultdict[str, Joined](Joined), set[str]()
+    variety = InputVariety()
     for batch in run.read_batches():
+        marks.add(batch.samples)
+        variety.add(batch.for_model)
         made = run.roles.to_stored(answerer.answer(batch).own, batch.samples)
         made = {name: x for name, x in made.items() if not (isinstance(x, Gathered) and _is_unchecked(name, run.plan))}
         pairing = pair(batch, made, None, plan)
@@ -77,7 +89,22 @@ def _collect_outputs(run: CaseRun) -> dict[str, Array | Uneven]:
             outputs.pop(name, None)
     if nan := next(filter(verdict.is_fatal, run.job.findings.nans), None):
         raise DataError(f"nothing was recorded: {verdict.describe_nan(nan)}")
-    return {name: joined.finish() for name, joined in outputs.items()}
+    tensors = {name: joined.finish() for name, joined in outputs.items()}
+    checked = [value for name, value in tensors.items() if not _is_unchecked(name, run.plan)]
+    is_varied = bool(run.plan.dataset) and variety.is_enough(by_sample=True)
+    run.job.findings.notice(*_doubt_worthless(checked, answerer.side.role, is_varied=is_varied))
+    return tensors
+
+
+def _doubt_worthless(outputs: list[Array | Uneven], role: str, *, is_varied: bool) -> Iterator[Notice]:
+    """A run takes stored values as meant, so it would never question these."""
+    if not outputs or not all(isinstance(each, np.ndarray) and each.size for each in outputs):
+        return
+    arrays = list(map(np.atleast_1d, outputs))
+    if all(each.dtype != dtypes.TEXT and are_all_zero(each) for each in arrays):
+        yield Notice(f"the {role}'s outputs are all zeros; check its inputs", Code.ZEROS_PASS)
+    elif is_varied and all(len(each) > 1 and all(np.array_equal(row, each[0]) for row in each) for each in arrays):
+        yield Notice(f"the {role} gives every sample the same answer; check its inputs", Code.CONSTANT_PASS)
 
 
 def _is_unchecked(name: str, plan: Plan) -> bool:
@@ -125,12 +152,13 @@ def _describe(value: Array | Uneven) -> Note:
     return {"dtype": dtypes.name_of(value.dtype), "shape": value.shape}
 
 
-def _build_note(job: Job, tensors: dict[str, Array | Uneven]) -> Note:
+def _build_note(job: Job, tensors: dict[str, Array | Uneven], marks: SampleMarks) -> Note:
     used = job.findings.reference_used or job.findings.used
     made_by = used.model_dump() if used else {}
     if used and used.model and not is_on_hub(used.model) and mask(used.model) == used.model:
         made_by["model"] = os.path.relpath(used.model, job.task.folder)
-    outputs = {name: _describe(x) for name, x in tensors.items()}
+    origin = {"side": "reference" if job.plan.reference else "model", MARKS: marks.to_note()}
+    outputs = {name: _describe(x) | origin for name, x in tensors.items()}
     return {
         "version": 1,
         "case": job.task.id,
