@@ -91,7 +91,7 @@ class CaseRun:
         marks = SampleMarks()
         for batch in self.intake.prepare(reader.read()):
             if batch.samples.labels is not None and may_be_a_baseline(plan):
-                marks.add(batch.samples)
+                marks.add(batch)
             yield batch
             job.done += batch.samples.finished if plan.dataset else 0
         job.enter("reading data", "data")

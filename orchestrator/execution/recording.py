@@ -71,7 +71,7 @@ def _collect_outputs(run: CaseRun, marks: SampleMarks) -> dict[str, Array | Unev
     outputs, left_out = defaultdict[str, Joined](Joined), set[str]()
     variety = InputVariety()
     for batch in run.read_batches():
-        marks.add(batch.samples)
+        marks.add(batch)
         variety.add(batch.for_model)
         made = run.roles.to_stored(answerer.answer(batch).own, batch.samples)
         made = {name: x for name, x in made.items() if not (isinstance(x, Gathered) and _is_unchecked(name, run.plan))}

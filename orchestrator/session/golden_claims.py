@@ -3,10 +3,9 @@
 import functools
 import math
 import os
-from collections import defaultdict
 from pathlib import Path
 
-from orchestrator.execution.goldens.golden_files import Golden, list_goldens, read_keys
+from orchestrator.execution.goldens.golden_files import list_goldens, read_keys, read_noted_outputs
 from orchestrator.plan.dependencies import Place, list_stated_data
 from orchestrator.suite.case_template import PlannedCase
 from orchestrator.suite.problems import format_path
@@ -20,45 +19,65 @@ class GoldenClaims:
         self.places: dict[str, set[Place]] = {}  # A case → what it is to record.
         self.refusals: dict[str, str] = {}
         self.kept: set[str] = set()  # Some case needs nothing written to these files.
-        self._within_wholes: dict[str, list[Golden]] = defaultdict(list)  # Another case writes these files whole.
-        fittest: dict[Place, PlannedCase] = {}
+        self._ceded: dict[str, dict[Place, str]] = {}  # A case → the places that it leaves to others, and to which.
+        self._read_notes = functools.cache(read_noted_outputs)
+        self._named = {place for each in all_goldens.values() for golden in each for place in golden.list_places()}
+        self._fittest: dict[Place, PlannedCase] = {}
         for case in sorted(rivals, key=lambda case: (_rank(case), case.id in self.goldens)):
-            fittest |= {place: case for golden in all_goldens[case.id] for place in golden.list_places()}
-        known_keys, named = functools.cache(read_keys), set(fittest)
+            for golden in all_goldens[case.id]:
+                self._fittest |= dict.fromkeys(map(self._widen, golden.list_places()), case)
+        known_keys = functools.cache(read_keys)
         for case in cases:
             goldens = self.goldens[case.id]
-            wanted = (x.list_places() if force else x.find_missing_places(known_keys, named) for x in goldens)
-            places = set[Place]().union(*wanted)
-            self.kept |= {golden.file for golden in goldens} - {file for file, _ in places}
-            ceded = {place: fittest[place] for place in places if _rank(fittest[place]) > _rank(case)}
-            places -= ceded.keys()
-            refusal = self._explain_ceding(ceded) or _explain_loss(case, goldens, places)
-            self.places[case.id] = set() if refusal else places
-            self.refusals |= {case.id: refusal} if refusal else {}
+            wanted = (x.list_places() if force else x.find_missing_places(known_keys, self._named) for x in goldens)
+            self._claim(case, set[Place]().union(*wanted))
         self._leave_to_whole_files()
 
-    def _explain_ceding(self, ceded: dict[Place, PlannedCase]) -> str | None:
+    def _widen(self, place: Place) -> Place:
+        """Where any case names a file whole, all of its keys are one place."""
+        return (place[0], None) if (place[0], None) in self._named else place
+
+    def _claim(self, case: PlannedCase, wanted: set[Place]) -> None:
+        self.kept |= {golden.file for golden in self.goldens[case.id]} - {file for file, _ in wanted}
+        fittest = {place: self._fittest[self._widen(place)] for place in wanted}
+        ceded = {place: other.id for place, other in fittest.items() if _rank(other) > _rank(case)}
+        places = wanted - ceded.keys()
+        if refusal := self._explain_ceding(ceded) or self._explain_loss(case, places):
+            self.refusals[case.id], places, ceded = refusal, set(), {}
+        self.places[case.id], self._ceded[case.id] = places, ceded
+
+    def _explain_ceding(self, ceded: dict[Place, str]) -> str | None:
         for (file, _), other in ceded.items():
-            if other.id not in self.goldens:
-                return f"{format_path(Path(file))} is shared with the case {other.id!r}, which records it; select that"
+            if other not in self.goldens:
+                return f"{format_path(Path(file))} is shared with the case {other!r}, which records it; select that"
+        return None
+
+    def _explain_loss(self, case: PlannedCase, places: set[Place]) -> str | None:
+        """Say what recording these places would destroy, if anything."""
+        if file := _find_own_data(case, places):
+            return f"it would overwrite its own data in {file}; give `expected` another file"
+        for golden in () if case.plan.reference else self.goldens[case.id]:
+            is_replaced = not places.isdisjoint(golden.list_places()) and os.path.exists(golden.file)  # noqa: PTH110
+            if is_replaced and any(about.get("side") == "reference" for about in golden.read_notes(self._read_notes)):
+                found = f"{format_path(Path(golden.file))} holds a reference's outputs, and the case has none now"
+                return f"{found}; give it that, or delete the file"
         return None
 
     def _leave_to_whole_files(self) -> None:
-        wholes = {file for places in self.places.values() for file, key in places if key is None}
+        wholes = {file: case_id for case_id, places in self.places.items() for file, key in places if key is None}
         for case_id, places in self.places.items():
-            for golden in self.goldens[case_id]:
-                if golden.may_be_shared and golden.file in wholes:
-                    self._within_wholes[case_id].append(golden)
-                    places -= golden.list_places()
+            self._ceded[case_id] |= {(file, key): wholes[file] for file, key in places if key and file in wholes}
+            places.difference_update(self._ceded[case_id])
 
     def explain_unmet(self) -> dict[str, str]:
-        """Once all is recorded, tell each case whose key is not in a file that another case wrote whole."""
-        return {
-            case_id: f"another case records {format_path(Path(file))} whole, with no {key!r}; name another file"
-            for case_id, goldens in self._within_wholes.items()
-            for golden in goldens
-            for file, key in sorted(golden.find_missing_places(read_keys, set()))
-        }
+        """Once all is recorded, tell each case which place it left to another in vain."""
+        unmet, known_keys = {}, functools.cache(read_keys)
+        for case_id, ceded in self._ceded.items():
+            missing = (x.find_missing_places(known_keys, set()) for x in self.goldens[case_id] if ceded)
+            for file, key in sorted(ceded.keys() & set[Place]().union(*missing), key=str):
+                found = f"{format_path(Path(file))} is left to the case {ceded[file, key]!r}"
+                unmet[case_id] = f"{found}, which recorded {f'no {key!r}' if key else 'nothing'}; name another file"
+        return unmet
 
 
 def _rank(case: PlannedCase) -> tuple[bool, bool, float]:
@@ -71,18 +90,6 @@ def _rank(case: PlannedCase) -> tuple[bool, bool, float]:
     )
 
 
-def _explain_loss(case: PlannedCase, goldens: list[Golden], places: set[Place]) -> str | None:
-    """Say what recording these places would destroy, if anything."""
-    if file := _find_own_data(case, places):
-        return f"it would overwrite its own data in {file}; give `expected` another file"
-    for golden in () if case.plan.reference else goldens:
-        is_replaced = not places.isdisjoint(golden.list_places()) and os.path.exists(golden.file)  # noqa: PTH110
-        if is_replaced and any(about.get("side") == "reference" for about in golden.read_notes()):
-            file = format_path(Path(golden.file))
-            return f"{file} holds a reference's outputs, and the case has none now; give it that, or delete the file"
-    return None
-
-
 def _find_own_data(case: PlannedCase, places: set[Place]) -> str | None:
     """Return a file of the case's inputs or labels that recording these places would overwrite."""
     for name, part in list_stated_data(case.plan) if places else ():
@@ -91,7 +98,10 @@ def _find_own_data(case: PlannedCase, places: set[Place]) -> str | None:
             continue
         real = Path(os.path.realpath(file))
         for golden, place in places:
-            is_within = Path(os.path.realpath(golden)) in (real, real.parent)
-            if is_within and (place in (None, key) or (key is None and place in (read_keys(real) or ()))):
+            target = Path(os.path.realpath(golden))
+            is_same = place in (None, key) or (key is None and target == real and place in (read_keys(real) or ()))
+            # The folder of an ONNX test holds its outputs too.
+            is_among_them = target.parent == real and os.path.exists(target) and not target.match("output_*.pb")  # noqa: PTH110
+            if is_among_them or (is_same and target in (real, real.parent)):
                 return format_path(Path(file))
     return None

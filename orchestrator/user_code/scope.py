@@ -69,12 +69,12 @@ class Scope(Namespace):
         self._prepared: set[tuple[str, ...]] = set()  # Each is a name, and the path that it was looked up on.
         self._code, self._code_size = ImportedCode({}, ""), -1
         self._known_modules: set[str] = set()
-        # If it changes the current folder as it is imported, these are its own and everyone else's.
-        self._current_folders: tuple[Path, Path] | None = None
+        self._usual_folder = Path.cwd()
+        self._own_folder: Path | None = None  # The file made this the current one as it was imported.
 
     def load(self) -> ModuleType:
         if self.module is None:
-            before = Path.cwd()
+            self._usual_folder = Path.cwd()
             with self:
                 try:
                     module = self._import()
@@ -84,8 +84,8 @@ class Scope(Namespace):
                     self.module = self._import()
                 else:
                     self.module = self._import() if self._must_start_over() else module
-                if Path.cwd() != before:
-                    self._current_folders = Path.cwd(), before
+                if Path.cwd() != self._usual_folder:
+                    self._own_folder = Path.cwd()
         return self.module
 
     def _must_start_over(self) -> bool:
@@ -119,9 +119,9 @@ class Scope(Namespace):
         self._switcher.used.add(self)
         if len(sys.modules) != len(self._known_modules):
             self._known_modules = set(sys.modules)
-        if self._current_folders:
+        if self._own_folder:
             with contextlib.suppress(OSError):  # It may have been a temporary one.
-                os.chdir(self._current_folders[0])
+                os.chdir(self._own_folder)
 
     def __exit__(self, *_: object) -> None:
         self._switcher.before_each_turn()
@@ -132,8 +132,8 @@ class Scope(Namespace):
                 self.borrowed[package.name] = str(package.place)
         if len(sys.modules) != len(self._known_modules) and self._switcher.current is self:
             self._keep_imports_apart()
-        if self._current_folders and self not in self._switcher.running:
-            os.chdir(self._current_folders[1])
+        if self._own_folder and self not in self._switcher.running:
+            os.chdir(self._usual_folder)
 
     def _keep_imports_apart(self) -> None:
         """Leave no other file what this one's code has just loaded by hand, or found by a relative path."""
@@ -161,10 +161,15 @@ class Scope(Namespace):
         """Take over what its code did to `sys.path`, and return the packages that this puts out of reach."""
         if sys.path == self.path or self._switcher.current is not self:
             return []
-        sys.path[:] = self.path = list(dict.fromkeys(x if x in self.path else _anchor(x) for x in sys.path))
+        sys.path[:] = self.path = list(dict.fromkeys(x if x in self.path else self._anchor(x) for x in sys.path))
         roots = [each for each in self._switcher.list_roots(sys.path) if each != self.folder]
         names = {name for name in sys.modules if "." not in name} - NEVER_THE_USERS
         return [package for name in names if (package := self._find_shadowed(name, roots))]
+
+    def _anchor(self, entry: str) -> str:
+        """Return the folder that a relative entry leads to, if that is only so through the file's own `chdir`."""
+        place = Path(getattr(sys.path_importer_cache.get(entry), "path", None) or entry).absolute()
+        return entry if place == self._usual_folder / entry else str(place)
 
     def _find_shadowed(self, name: str, entries: list[str]) -> Package | None:
         """Return the imported package of that name, if these entries of the path now put another in front of it."""
@@ -244,8 +249,3 @@ class Scope(Namespace):
         advice = "put the copy that it means beside it, or at the start of sys.path"
         texts = [f"it got {name!r} from {doubt}; {advice}" for name, doubt in doubts.items()]
         return Account(str(self.file), self._imports, texts, self._not_found_in)
-
-
-def _anchor(entry: str) -> str:
-    """Return the folder that an entry of the path leads to. A relative one would follow another file's `chdir`."""
-    return str(getattr(sys.path_importer_cache.get(entry), "path", None) or Path(entry).absolute())

@@ -61,6 +61,8 @@ def original(): return net
 def pruned():
     net.weight.data[:, 0] = 0
     return net
+def wrapped(): return torch.nn.Sequential(original())
+def wrapped_and_pruned(): return torch.nn.Sequential(pruned())
 class Sum(torch.nn.Module):
     def __init__(self):
         super().__init__()
@@ -75,14 +77,17 @@ def test_a_module_that_is_changed_in_place_is_not_its_own_reference(project):
     project.write("code.py", GLOBAL_MODULES)
     cases = [
         {"name": "both", "model": "code.py:pruned", "reference": {"model": "code.py:original"}},
+        {"name": "wrapped", "model": "code.py:wrapped", "reference": {"model": "code.py:original"}},
+        {"name": "inside", "model": "code.py:wrapped_and_pruned", "reference": {"model": "code.py:original"}},
+        {"name": "reversed", "model": "code.py:original", "reference": {"model": "code.py:wrapped_and_pruned"}},
         {"name": "pruned", "model": "code.py:pruned", "expected": {"y": [2.0]}},
         {"name": "original", "model": "code.py:original", "expected": {"y": [3.0]}},
         {"name": "sum", "model": "code.py:total", "expected": {"y": [3.0]}},
         {"name": "copy", "model": "code.py:total", "options": {"dtype": "float64"}, "expected": {"y": [3.0]}},
     ]
     run = project.run({"defaults": {"runtime": "torch", "inputs": {"input": [1.0, 2.0]}}, "cases": cases}, "-j", 1)
-    assert list(run.ends.values()) == ["failed", "passed", "passed", "passed", "passed"]
-    assert "code.py:pruned and code.py:original give one and the same module" in run["both"]["message"]
+    assert run.ends == dict.fromkeys(run.ends, "passed") | dict.fromkeys(("both", "inside", "reversed"), "failed")
+    assert "code.py:pruned and code.py:original hold one and the same module" in run["both"]["message"]
 
 
 def test_a_source_with_a_doubt_records_nothing(project):

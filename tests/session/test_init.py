@@ -229,3 +229,10 @@ def test_the_sweep_checks_the_shape_of_class_ids(project, end, status):
     right = steps.format(1000).replace("twice, start", "best, start")
     run = run_quantised_pair(project, "int64[m,400] label", right, right if end > 8 else steps.format(end))
     assert run.ends == {"matches-its-source": "passed", "matches-in-other-shapes": status}, run.stderr
+
+
+def test_quantised_scores_get_a_limit_on_their_noise(project):
+    steps = """scale = Constant<value_float = 0.2>()  zero = Constant<value = int8 {0}>()
+        y = QuantizeLinear(scores, scale, zero)"""
+    run = run_quantised_pair(project, "int8[n,400,10] y", steps, steps)
+    assert run.code == 0 and {check["mode"] for check in run["matches-its-source"]["checks"]} == {"snr"}

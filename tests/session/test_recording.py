@@ -9,6 +9,7 @@ import pytest
 import safetensors.numpy
 
 import orchestrator
+from orchestrator.execution.goldens import sample_marks
 
 from models import SAMPLE, nudge, save_chain
 from project import COMMAND, echoing, eventually
@@ -135,6 +136,7 @@ def record_cases(project, cases, *words):
         ({"x": "io/output.npy"}, {"y": "io/output.npy"}),
         ({"x": "io/output.npy"}, "io"),
         ({"x": "io.npz"}, "io.npz"),
+        ("io", {"y": "io/output.npy"}),
         ("io.npz", {"y": {"file": "io.npz", "key": "x"}}),
     ],
 )
@@ -173,7 +175,7 @@ def test_another_cases_tensor_is_not_taken_for_a_recording(project):
 def test_a_file_that_one_case_records_whole_is_only_read_by_others(project, key, code):
     keyed = {"name": "keyed", "model": "code.py:thrice", "expected": {"y": {"file": "g.npz", "key": key}}}
     done = record_cases(project, [{"name": "whole", "expected": "g.npz"}, keyed])
-    assert (done.code, "with no 'other'" in done.stderr) == (code, code == 3)
+    assert (done.code, "recorded no 'other'" in done.stderr) == (code, code == 3)
     assert np.load(project / "g.npz")["output"].tolist() == [2, 4]
 
 
@@ -246,3 +248,38 @@ def test_a_recording_is_no_baseline_on_other_samples(project, form):
     assert [run_on(range(40), "right", limit=n).code for n in (None, 10)] == [0, 0]
     shifted = run_on([*range(7), *range(8, 41)], "wrong")
     assert shifted.code == 1 and "recorded on other samples, from sample 7 on" in shifted["a"]["message"]
+
+
+def test_a_whole_file_is_left_to_a_reference_too(project):
+    sourced = {"name": "sourced", "reference": {"model": "code.py:twice"}, "expected": {"output": "g.npz"}}
+    cases = [{"name": "port", "model": "code.py:thrice", "expected": "g.npz"}, sourced]
+    assert record_cases(project, cases).code == 0 and np.load(project / "g.npz")["output"].tolist() == [2, 4]
+
+
+def test_a_case_that_left_its_file_to_another_in_vain_says_so(project):
+    dataset = {"format": "arrays", "inputs": {"x": [[1.0], [2.0]]}}
+    full = {"model": None, "runtime": "command", "options": {"argv": ["./absent"]}, "if_unavailable": "skip"}
+    cases = [{"name": "full", "dataset": dataset, **full}, {"name": "smoke", "dataset": dataset | {"limit": 1}}]
+    done = record_cases(project, [case | {"inputs": None, "expected": "g.npz"} for case in cases])
+    assert done.code == 3 and "g.npz is left to the case 'full', which recorded nothing" in done.stderr
+
+
+def test_samples_with_no_names_go_by_their_inputs_and_may_be_labelled_anew(project):
+    project.write("parity.py", "import numpy as np\ndef f(x): return np.eye(2)[x.ravel().astype(int) % 2]")
+
+    def build_cases(numbers, first_label):
+        dataset = {"format": "arrays", "inputs": {"x": [[n] for n in numbers]}}
+        common = {"model": "parity.py:f", "inputs": None, "dataset": dataset, "expected": "g.npz"}
+        labels = [first_label, *(n % 2 for n in numbers[1:])]
+        metric = {"mode": "accuracy", "min_relative": 0.99, "min": 0.6}
+        return [{"name": "plain", **common}, {"name": "scored", "labels": labels, "compare": metric, **common}]
+
+    for first in (0, 1):  # The second time, the labelled case records.
+        assert record_cases(project, build_cases(range(20), 0)[first:], "--force").code == 0
+        assert project.run(build_cases(range(20), 1)).code == 0
+        assert "[stale-recording]" in project.run(build_cases([*range(15), *range(16, 21)], 1))["scored"]["message"]
+
+
+def test_any_label_has_a_mark():
+    labels = [[[1, 2], [3]], {"a": np.arange(2)}, None, "text", np.array(["a"], object), ml_dtypes.bfloat16(1), 2j + 3]
+    assert len(set(map(sample_marks._to_bytes, labels))) == len(labels)

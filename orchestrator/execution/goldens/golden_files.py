@@ -53,12 +53,11 @@ class Golden(NamedTuple):
         is_boxed_in = self.is_folder and path.is_dir() and not os.access(path.resolve().parent, os.W_OK)
         return self.provenance if is_boxed_in else path
 
-    def read_notes(self) -> list[Note]:
-        """Return what was noted of each of its outputs as that was recorded."""
-        noted = _read_noted_outputs(self.provenance)
-        return [
-            about for key, about in noted.items() if not self.may_be_shared or (self.file, key) in self.list_places()
-        ]
+    def read_notes(self, read: Callable[[Path], dict[str, Note]] | None = None) -> list[Note]:
+        """Return what was noted of each of its outputs. `read` is a cache of `read_noted_outputs`."""
+        noted = (read or read_noted_outputs)(self.provenance)
+        keys = [key or "" for _, key in self.list_places()] if self.may_be_shared else list(noted)
+        return [noted[key] for key in keys if key in noted]
 
     def get_place(self, output: str) -> Place:
         key = (self.outputs or {})[output].key or output
@@ -150,12 +149,12 @@ def _write_folder(rewrite: Rewrite, folder: Path, tensors: dict[str, Array | Une
 
 def _write_note(rewrite: Rewrite, golden: Golden, latest: Note, earlier: Sequence[Golden]) -> None:
     """Write the note. Its top level is about the latest recording; an earlier output has such keys of its own."""
-    outputs = {name: about for each in earlier for name, about in _read_noted_outputs(each.provenance).items()}
+    outputs = {name: about for each in earlier for name, about in read_noted_outputs(each.provenance).items()}
     note = mask_stated(latest | {"outputs": outputs | latest["outputs"]})
     rewrite.start_draft(golden.provenance).write_text(json.dumps(note, indent=2) + "\n", encoding="utf-8")
 
 
-def _read_noted_outputs(note: Path) -> dict[str, Any]:
+def read_noted_outputs(note: Path) -> dict[str, Any]:
     with contextlib.suppress(OSError, ValueError, LookupError, TypeError, AttributeError):
         stored = json.loads(note.read_bytes())
         maker = {key: stored[key] for key in _ABOUT_THE_MAKER}

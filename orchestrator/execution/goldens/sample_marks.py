@@ -2,13 +2,15 @@
 
 import base64
 import hashlib
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from typing import Any
 
 import numpy as np
 
 from orchestrator.common import dtypes
 from orchestrator.common.notices import Code, Notice
-from orchestrator.datasets.batches import Samples
+from orchestrator.execution.batches.side_batch import CaseBatch
 from orchestrator.execution.checking.modes import load_mode
 from orchestrator.execution.goldens.golden_files import get_expected, list_goldens
 from orchestrator.plan.plans import Plan
@@ -18,30 +20,39 @@ _MARK_BYTES, _MARK_CHARACTERS = 3, 4
 
 
 class SampleMarks:
-    """A sample goes by its name or, if it has none, by its label. Its inputs may differ from machine to machine."""
+    """A sample goes by its name. One with none is the same if its inputs or its label are.
+
+    Its inputs may differ with the model, the batch or the machine, and its label with the case.
+    """
 
     def __init__(self) -> None:
-        self._kind, self._marks = "", bytearray()
+        self._marks = defaultdict[str, bytearray](bytearray)
 
-    def add(self, samples: Samples) -> None:
+    def add(self, batch: CaseBatch) -> None:
+        samples, read = batch.samples, batch.as_read
         if samples.names:
-            self._kind, contents = "names", [name.encode(errors="replace") for name in samples.names]
-        elif samples.labels is not None and dtypes.count_items(samples.labels):
-            self._kind, contents = "labels", list(map(_to_bytes, dtypes.iter_items(samples.labels)))
-        else:
+            self._mark("names", samples.names)
             return
-        self._marks += b"".join(hashlib.blake2b(each, digest_size=_MARK_BYTES).digest() for each in contents)
+        if samples.labels is not None and dtypes.count_items(samples.labels):
+            self._mark("labels", dtypes.iter_items(samples.labels))
+        if columns := [dtypes.iter_items(read.inputs[name]) for name in sorted(read.list_row_inputs())]:
+            self._mark("inputs", map(list, zip(*columns, strict=False)))
+
+    def _mark(self, kind: str, items: Iterable[Any]) -> None:
+        for item in items:
+            self._marks[kind] += hashlib.blake2b(_to_bytes(item), digest_size=_MARK_BYTES).digest()
 
     def to_note(self) -> dict[str, str]:
-        return {self._kind: base64.b64encode(self._marks).decode()} if self._marks else {}
+        return {kind: base64.b64encode(marks).decode() for kind, marks in self._marks.items()}
 
     def find_doubts(self, plan: Plan) -> Iterator[Notice]:
-        for kind, own in self.to_note().items():
-            for golden in list_goldens(plan):
-                noted = (about[MARKS].get(kind) for about in golden.read_notes() if isinstance(about.get(MARKS), dict))
-                if places := [x for each in noted if isinstance(each, str) for x in _find_difference(own, each)]:
-                    found = f"`expected` was recorded on other samples, from sample {min(places):,} on"
-                    yield Notice(f"{found}; record it again, with a model that you trust", Code.STALE_RECORDING)
+        own = self.to_note()
+        notes = (about.get(MARKS) for golden in (list_goldens(plan) if own else ()) for about in golden.read_notes())
+        for noted in (each for each in notes if isinstance(each, dict)):
+            places = [_find_difference(own[kind], str(noted[kind])) for kind in own.keys() & noted.keys()]
+            if places and min(places) >= 0:
+                found = f"`expected` was recorded on other samples, from sample {min(places):,} on"
+                yield Notice(f"{found}; record it again, with a model that you trust", Code.STALE_RECORDING)
 
 
 def may_be_a_baseline(plan: Plan) -> bool:
@@ -49,13 +60,17 @@ def may_be_a_baseline(plan: Plan) -> bool:
     return bool(get_expected(plan)) and (not plan.compare or any(load_mode(x).accepts_labels for x in plan.compare))
 
 
-def _to_bytes(label: object) -> bytes:
-    """Checks read the same labels with different dtypes."""
-    array = np.asarray(label)
-    return array.astype(np.float32).tobytes() if array.dtype.kind in "biuf" else repr(array.tolist()).encode()
+def _to_bytes(value: Any) -> bytes:
+    """Models and checks read the same numbers with different dtypes."""
+    if isinstance(value, (list, tuple, dict)):
+        return b",".join(map(_to_bytes, value.values() if isinstance(value, dict) else value))
+    if (array := np.asarray(value)).dtype.kind in "OUS":
+        return str(array.tolist()).encode(errors="replace")
+    numbers = dtypes.widen(array).real.astype(np.float32)
+    with np.errstate(all="ignore"):
+        return bytes(np.where(numbers == np.round(numbers), numbers, numbers.astype(np.float16)).tobytes())
 
 
-def _find_difference(own: str, noted: str) -> Iterator[int]:
-    """Yield the first sample that differs, if any does. Under a `limit`, one of them ends early."""
-    if not (own.startswith(noted) or noted.startswith(own)):
-        yield next(i for i, (a, b) in enumerate(zip(own, noted, strict=False)) if a != b) // _MARK_CHARACTERS
+def _find_difference(own: str, noted: str) -> int:
+    """Return the first sample that differs, or -1. Under a `limit`, one of them ends early."""
+    return next((i // _MARK_CHARACTERS for i, (a, b) in enumerate(zip(own, noted, strict=False)) if a != b), -1)

@@ -3,7 +3,6 @@
 import copy
 import inspect
 import warnings
-import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -14,11 +13,10 @@ from orchestrator.common.notices import Code, Notice
 from orchestrator.common.wording import listing
 from orchestrator.runtimes.base import Runtime, defer_options
 from orchestrator.runtimes.python_function import convert_floats
+from orchestrator.runtimes.torch import module_origins
 from orchestrator.runtimes.torch.module_runtime import TorchModule, get_dtype
 from orchestrator.runtimes.torch.module_state import SharedModule
 from orchestrator.tensors.plain.signature import TensorInfo
-
-_FIRST_NAMES: weakref.WeakKeyDictionary[Any, str] = weakref.WeakKeyDictionary()  # A module → what first gave it.
 
 
 class Torch(TorchModule):
@@ -73,16 +71,17 @@ class Torch(TorchModule):
 
     def _load_module(self) -> None:
         found = user_code.load_object(self.request.model)
-        self._scope = user_code.get_scope(self.request.model)
+        scope = self._scope = user_code.get_scope(self.request.model)
         if isinstance(found, self._torch.nn.Module):
-            module = found
+            module, before = found, {}
             self._warn_of_idle_args()
         else:
+            before = module_origins.take_stock(self._torch, vars(scope.load()).values())
             module = user_code.call(self.request.model, **self.request.options.args)
         if not isinstance(module, self._torch.nn.Module):
             kind = type(module).__name__
             raise CaseError("load", f"{self.request.model} must return a torch.nn.Module, not a {kind}")
-        self._doubt_another_name(module)
+        self._doubt_sharing(module, before)
         if self._device.type != "cpu":  # It may be one that the other side holds too, and `to` moves in place.
             module = self._copy_fresh(module)
         self._module = module.to(self._device).eval()
@@ -91,13 +90,12 @@ class Torch(TorchModule):
         else:
             self._read_forward()
 
-    def _doubt_another_name(self, module: Any) -> None:
-        """A function that prunes or quantises a global module in place changes it for every other name too."""
+    def _doubt_sharing(self, module: Any, before: dict[Any, list[object]]) -> None:
         args = self.request.options.args
         name = self.request.model + (f" with {args}" if args else "")
-        if (first := _FIRST_NAMES.setdefault(module, name)) != name:
-            both = (each.removeprefix(f"{self.request.folder}/") for each in (first, name))
-            text = f"{' and '.join(both)} give one and the same module, so a change to either holds for both"
+        if other := module_origins.find_entangled(self._torch, name, module, before):
+            both = (each.removeprefix(f"{self.request.folder}/") for each in (other, name))
+            text = f"{' and '.join(both)} hold one and the same module, so a change to either holds for both"
             self.warnings.append(Notice(f"{text}; change a `copy.deepcopy` of it", Code.SAME_MODULE))
 
     def _warn_of_idle_args(self) -> None:

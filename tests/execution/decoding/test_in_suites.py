@@ -316,7 +316,7 @@ def test_stopping_early_is_a_parting(run):
 
 def test_an_answer_from_nan_never_passes(run):
     assert (run.ends["nan"], run.ends["nan reference"]) == ("failed", "failed")
-    assert "the reference's logits hold NaN" in run["nan reference"]["message"]
+    assert "the reference's logits hold NaN or overflow at step 0 of the prompt" in run["nan reference"]["message"]
 
 
 @pytest.mark.parametrize(

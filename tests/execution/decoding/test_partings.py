@@ -24,6 +24,7 @@ def test_a_near_tie_excuses_no_later_step(project):
     assert (run.ends, run.metrics("rounded")["near_ties"]) == ({"rounded": "passed", "wrong": "failed"}, 1)
     (parting,) = run["wrong"]["checks"][0]["explanation"]["partings"]
     assert [parting[key] for key in ("step", "gap", "token", "reference_token")] == [1, 9, "1", "4"]
+    assert "the reference's answer, which it first leaves at step 0" in run["wrong"]["message"]
 
 
 @pytest.mark.parametrize(("own", "theirs"), [("a😉b", "a😀b"), ("a中文", "a丯文"), ("a,,,,b", "a😀b")])
