@@ -97,11 +97,14 @@ def _collect_outputs(run: CaseRun, marks: SampleMarks) -> dict[str, Array | Unev
 
 
 def _doubt_worthless(outputs: list[Array | Uneven], role: str, *, is_varied: bool) -> Iterator[Notice]:
-    """A run takes stored values as meant, so it would never question these."""
+    """A run takes stored values as meant, so it would never question these.
+
+    A model's own zeros on one input may well be an edge case, and any later change to them shows.
+    """
     if not outputs or not all(isinstance(each, np.ndarray) and each.size for each in outputs):
         return
     arrays = list(map(np.atleast_1d, outputs))
-    if all(each.dtype != dtypes.TEXT and are_all_zero(each) for each in arrays):
+    if (is_varied or role == "reference") and all(x.dtype != dtypes.TEXT and are_all_zero(x) for x in arrays):
         yield Notice(f"the {role}'s outputs are all zeros; check its inputs", Code.ZEROS_PASS)
     elif is_varied and all(len(each) > 1 and all(np.array_equal(row, each[0]) for row in each) for each in arrays):
         yield Notice(f"the {role} gives every sample the same answer; check its inputs", Code.CONSTANT_PASS)

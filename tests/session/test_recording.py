@@ -283,3 +283,9 @@ def test_samples_with_no_names_go_by_their_inputs_and_may_be_labelled_anew(proje
 def test_any_label_has_a_mark():
     labels = [[[1, 2], [3]], {"a": np.arange(2)}, None, "text", np.array(["a"], object), ml_dtypes.bfloat16(1), 2j + 3]
     assert len(set(map(sample_marks._to_bytes, labels))) == len(labels)
+
+
+@pytest.mark.parametrize(("reference", "code"), [(None, 0), ({"model": "code.py:thrice"}, 3)])
+def test_zeros_for_one_input_are_doubted_only_from_a_reference(project, reference, code):
+    case = {"name": "a", "inputs": {"x": [0.0]}, "reference": reference, "expected": "y.npy"}
+    assert record_cases(project, [case]).code == code
