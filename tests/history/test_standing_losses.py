@@ -107,3 +107,9 @@ def test_an_accepted_leap_stays_accepted_until_it_grows(kept, review):
         if number in (7, 9, 19):
             assert not review().standing
     assert [change.run for change in review().standing] == [20]
+
+
+@pytest.mark.parametrize("count", [2, 3, 6])
+def test_no_number_of_lost_gains_clears_the_gate(kept, review, count):
+    add_accuracies(kept, [16] * 20 + ([18] + [16] * 20) * count)
+    assert review().standing

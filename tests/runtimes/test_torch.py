@@ -63,6 +63,11 @@ def pruned():
     return net
 def wrapped(): return torch.nn.Sequential(original())
 def wrapped_and_pruned(): return torch.nn.Sequential(pruned())
+import functools
+load = functools.cache(lambda: torch.nn.Linear(2, 1))
+def cached_and_pruned():
+    load().weight.data[:, 0] = 0
+    return torch.nn.Sequential(load())
 class Sum(torch.nn.Module):
     def __init__(self):
         super().__init__()
@@ -80,13 +85,16 @@ def test_a_module_that_is_changed_in_place_is_not_its_own_reference(project):
         {"name": "wrapped", "model": "code.py:wrapped", "reference": {"model": "code.py:original"}},
         {"name": "inside", "model": "code.py:wrapped_and_pruned", "reference": {"model": "code.py:original"}},
         {"name": "reversed", "model": "code.py:original", "reference": {"model": "code.py:wrapped_and_pruned"}},
+        {"name": "cached", "model": "code.py:cached_and_pruned", "reference": {"model": "code.py:load"}},
         {"name": "pruned", "model": "code.py:pruned", "expected": {"y": [2.0]}},
         {"name": "original", "model": "code.py:original", "expected": {"y": [3.0]}},
         {"name": "sum", "model": "code.py:total", "expected": {"y": [3.0]}},
         {"name": "copy", "model": "code.py:total", "options": {"dtype": "float64"}, "expected": {"y": [3.0]}},
     ]
     run = project.run({"defaults": {"runtime": "torch", "inputs": {"input": [1.0, 2.0]}}, "cases": cases}, "-j", 1)
-    assert run.ends == dict.fromkeys(run.ends, "passed") | dict.fromkeys(("both", "inside", "reversed"), "failed")
+    assert run.ends == dict.fromkeys(run.ends, "passed") | dict.fromkeys(
+        ("both", "inside", "reversed", "cached"), "failed"
+    )
     assert "code.py:pruned and code.py:original hold one and the same module" in run["both"]["message"]
 
 

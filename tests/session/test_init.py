@@ -236,3 +236,11 @@ def test_quantised_scores_get_a_limit_on_their_noise(project):
         y = QuantizeLinear(scores, scale, zero)"""
     run = run_quantised_pair(project, "int8[n,400,10] y", steps, steps)
     assert run.code == 0 and {check["mode"] for check in run["matches-its-source"]["checks"]} == {"snr"}
+
+
+def test_the_sweep_checks_the_values_of_class_ids(project):
+    right = "label = ArgMax<axis = 2, keepdims = 0>(scores)"
+    shifted = """best = ArgMax<axis = 2, keepdims = 0>(scores)  rows = Shape<end = 1>(x)
+        usual = Constant<value_ints = [8]>()  shift = Sub(usual, rows)  label = Add(best, shift)"""
+    ends = run_quantised_pair(project, "int64[n,400] label", right, shifted).ends
+    assert ends == {"matches-its-source": "passed", "matches-in-other-shapes": "failed"}

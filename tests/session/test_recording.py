@@ -248,6 +248,11 @@ def test_a_recording_is_no_baseline_on_other_samples(project, form):
     assert [run_on(range(40), "right", limit=n).code for n in (None, 10)] == [0, 0]
     shifted = run_on([*range(7), *range(8, 41)], "wrong")
     assert shifted.code == 1 and "recorded on other samples, from sample 7 on" in shifted["a"]["message"]
+    note = json.loads((project / "gold.npz.recorded.json").read_text())
+    del note["outputs"]["output"]["samples"]  # The first release noted none.
+    project.write("gold.npz.recorded.json", json.dumps(note))
+    shifted = run_on([*range(7), *range(8, 41)], "wrong")
+    assert shifted.code == 1 and "doesn't say which samples" in shifted["a"]["message"]
 
 
 def test_a_whole_file_is_left_to_a_reference_too(project):

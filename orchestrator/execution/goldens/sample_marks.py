@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from orchestrator.checks.gating.gates import Gates
 from orchestrator.common import dtypes
 from orchestrator.common.notices import Code, Notice
 from orchestrator.execution.batches.side_batch import CaseBatch
@@ -47,12 +48,18 @@ class SampleMarks:
 
     def find_doubts(self, plan: Plan) -> Iterator[Notice]:
         own = self.to_note()
-        notes = (about.get(MARKS) for golden in (list_goldens(plan) if own else ()) for about in golden.read_notes())
-        for noted in (each for each in notes if isinstance(each, dict)):
+        for about in (each for golden in (list_goldens(plan) if own else ()) for each in golden.read_notes()):
+            noted = about[MARKS] if isinstance(about.get(MARKS), dict) else {}
             places = [_find_difference(own[kind], str(noted[kind])) for kind in own.keys() & noted.keys()]
             if places and min(places) >= 0:
                 found = f"`expected` was recorded on other samples, from sample {min(places):,} on"
-                yield Notice(f"{found}; record it again, with a model that you trust", Code.STALE_RECORDING)
+            elif not places and any(
+                isinstance(x.options, Gates) and x.options.compare_sides for x in plan.compare or ()
+            ):
+                found = "a gate goes by `expected`, whose recording doesn't say which samples it was made on"
+            else:
+                continue
+            yield Notice(f"{found}; record it again, with a model that you trust", Code.STALE_RECORDING)
 
 
 def may_be_a_baseline(plan: Plan) -> bool:

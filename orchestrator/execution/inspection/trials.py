@@ -1,6 +1,5 @@
 """`init` tries the suite that it is about to print, with these kinds of work."""
 
-import functools
 import itertools
 import math
 from collections import defaultdict
@@ -118,7 +117,7 @@ class Likeness:
     """This describes any other output."""
 
     differing: float  # The share of its values in which the sides differ, or 1 if they can't be counted.
-    varies: bool = False  # Other random inputs change it, so noise may too.
+    is_one_per_row: bool = False
     follows_scores: bool = False  # On both sides it is the best class of another output, whose noise may change it.
 
 
@@ -138,12 +137,11 @@ class MeasureOutputs(Work[dict[str, Signal | Likeness]]):
                     pairs[how][name].append((pairing.actual[name], expected[name]))
         measured = {how: {name: _measure(x) for name, x in sorted(each.items())} for how, each in pairs.items()}
         plain = measured.pop("", {})
-        reseeded = functools.cache(lambda: run.run_batch(next(run.read_batches(seed_shift=1))).expected or {})
         for name, signal in plain.items():
             if isinstance(signal, Signal):
                 signal.spoilt_db = {how: x.db for how, each in measured.items() if isinstance(x := each[name], Signal)}
             else:
-                signal.varies = not dtypes.are_identical(reseeded().get(name), pairs[""][name][0][1])
+                signal.is_one_per_row = all(dtypes.count_items(x) == getattr(x, "size", 0) for x, _ in pairs[""][name])
                 scores = (pairs[""][other] for other, found in plain.items() if isinstance(found, Signal))
                 signal.follows_scores = any(_are_best_classes(pairs[""][name], each) for each in scores)
         return plain

@@ -18,7 +18,6 @@ from orchestrator.history.store.tables import CASE, FigureKind, Tables, index_gr
 from orchestrator.session.provenance.checkout import DIRTY
 
 _RETURNS_THAT_TELL = 3  # Fewer may be a commit and its revert.
-_GAINS_THAT_ARE_NOISE = 3  # Each lost in the next run.
 
 
 @dataclass
@@ -71,7 +70,7 @@ class Series:
         if self.may_be_luck is not None:
             is_lost &= ~self.may_be_luck[1:-1]
         places = np.flatnonzero(is_lost) + 1
-        return places if self.kind.higher_is_better is not None and len(places) < _GAINS_THAT_ARE_NOISE else places[:0]
+        return places if self.kind.higher_is_better is not None else places[:0]
 
 
 def build_series(tables: Tables) -> Iterator[Series]:

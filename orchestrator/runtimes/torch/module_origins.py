@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from typing import Any
 
 _Names = weakref.WeakKeyDictionary[Any, set[str]]
-# Each maps a module to the models, by name, that are that module, that hold it, and whose function changed it.
+# Each maps a module to the models, by name, that are that module, that hold it, and whose function may have changed it.
 _given, _held, _changed = _Names(), _Names(), _Names()
 
 
@@ -17,9 +17,13 @@ def take_stock(torch: Any, values: Iterable[Any]) -> dict[Any, list[object]]:
     return {layer: _describe(torch, layer) for layer in layers}
 
 
-def find_entangled(torch: Any, name: str, module: Any, before: dict[Any, list[object]]) -> str | None:
-    """Note a model, and return another that is the same module, or shares a layer that either of them changed."""
-    changed = [layer for layer, stock in before.items() if _describe(torch, layer) != stock]
+def find_entangled(torch: Any, name: str, module: Any, before: dict[Any, list[object]] | None) -> str | None:
+    """Note a model, and return another that is the same module, or shares a layer that either may have changed.
+
+    `before` is None if no function made it. A layer that isn't in there may come from a cache, or another file.
+    """
+    changed = [layer for layer, stock in (before or {}).items() if _describe(torch, layer) != stock]
+    changed += [layer for layer in module.modules() if before is not None and layer not in before]
     for names, modules in ((_given, [module]), (_held, module.modules()), (_changed, changed)):
         for each in modules:
             names.setdefault(each, set()).add(name)

@@ -73,7 +73,7 @@ class Torch(TorchModule):
         found = user_code.load_object(self.request.model)
         scope = self._scope = user_code.get_scope(self.request.model)
         if isinstance(found, self._torch.nn.Module):
-            module, before = found, {}
+            module, before = found, None
             self._warn_of_idle_args()
         else:
             before = module_origins.take_stock(self._torch, vars(scope.load()).values())
@@ -90,7 +90,7 @@ class Torch(TorchModule):
         else:
             self._read_forward()
 
-    def _doubt_sharing(self, module: Any, before: dict[Any, list[object]]) -> None:
+    def _doubt_sharing(self, module: Any, before: dict[Any, list[object]] | None) -> None:
         args = self.request.options.args
         name = self.request.model + (f" with {args}" if args else "")
         if other := module_origins.find_entangled(self._torch, name, module, before):

@@ -41,13 +41,16 @@ def choose_sweep_checks(measured: Measured, sides: Sequence[Inspected], *, hides
     for name, found in measured.items():
         if isinstance(found, Signal):
             checks.append({"mode": "snr", "output": name, "min_db": round(_leave_room(found, least), 1)})
+        elif found.follows_scores and found.is_one_per_row:
+            checks.append({"mode": "exact", "output": name, "max_mismatch": 1})
         else:
-            is_noisy = found.varies or found.follows_scores
-            checks.append({"mode": "exact", "output": name} | ({"max_mismatch": 1} if is_noisy else {}))
-    text = f"compare: {to_flow_yaml(checks)}\n"
-    if any("max_mismatch" in check for check in checks):
+            checks.append({"mode": "exact", "output": name} | _choose_budget(found)[0])
+    has_ids = any(isinstance(each, Likeness) for each in measured.values())
+    remark = "  # a near tie may change an id and fail a trial: if so, raise `max_mismatch`" * has_ids
+    text = f"compare: {to_flow_yaml(checks)}{remark}\n"
+    if any(check.get("max_mismatch") == 1 for check in checks):
         allowed = [Code.ZEROS_PASS.value, *[Code.FLOAT16_WIDENED.value] * hides_overflows]
-        text += "# In a small trial one near tie changes every id, so here only their shape and dtype are checked.\n"
+        text += "# In a trial of one row, a near tie changes the only class id. So only its shape and dtype count.\n"
         text += f"allow_warnings: {to_flow_yaml(allowed)}\n"
     return text
 
@@ -88,7 +91,7 @@ def _choose_noise_limits(measured: Measured, least: float) -> str:
 def _choose_budget(found: Likeness) -> tuple[dict[str, float], str]:
     """Only noise in scores that are checked themselves excuses a difference."""
     if not found.differing:
-        return {}, "  # if noise changes it on other data, set `max_mismatch`" if found.varies else ""
+        return {}, "  # if noise changes it on other data, set `max_mismatch`"
     share = f"{100 * found.differing:.2g}% of its values differ here"
     if found.follows_scores and found.differing < _MOST_CHANGED_IDS:
         budget = min(float(f"{2 * found.differing:.2g}"), _MOST_CHANGED_IDS)
